@@ -1,0 +1,134 @@
+//! Puts code before and after an entry program: the pull, the clock reads, the verdict mapping.
+
+use libbpf_sys as k;
+
+use super::op::{self, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp};
+use super::{Code, Function};
+
+/// The two families of hooks, which differ in context and in verdict codes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum Hook {
+    Xdp,
+    Tc,
+}
+
+impl std::fmt::Display for Hook {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(if *self == Self::Xdp { "XDP" } else { "tc" })
+    }
+}
+
+/// The functions of `probe.bpf.c` that finish a sample, compiled for the hook at hand.
+pub struct Timing<'a> {
+    pub prologue: &'a Function,
+    pub epilogue: &'a Function,
+}
+
+pub struct Frame<'a> {
+    /// Whose verdicts the program returns.
+    pub written_for: Hook,
+    pub runs_at: Hook,
+    /// Where XDP_TX sends to at tc. A constant spares the program a slot for its context.
+    pub ifindex: u32,
+    pub pull: bool,
+    /// At tc, "pass" is to mean "next filter", so that no one else's is skipped.
+    pub pass_on: bool,
+    /// An xskmap that takes what an XDP hook would pass.
+    pub pass_to_xskmap: Option<i32>,
+    pub timing: Option<Timing<'a>>,
+}
+
+impl Frame<'_> {
+    pub fn around(&self, mut code: Code) -> Code {
+        let (before, after) = (self.before(), self.after());
+        if before.is_empty() && after.is_empty() {
+            return code;
+        }
+        // Inlined, the frame takes no stack and no call. But a taken tail call would skip
+        // the rest of it, while one from a subprogram returns here.
+        let body = if code.calls_helper(k::BPF_FUNC_tail_call) {
+            code.functions.push(Function::new(code.functions[0].ops.clone()));
+            vec![op::call_function(code.functions.len() - 1)]
+        } else {
+            code.functions[0].inlined()
+        };
+        code.functions[0].ops = op::concat([before, body, after, vec![op::exit()]]);
+        code
+    }
+
+    /// Leaves the context in r1.
+    fn before(&self) -> Vec<Op> {
+        let mut snippets = Vec::new();
+        if self.pull {
+            snippets.push(vec![
+                op::mov(R6, R1),
+                op::load(k::BPF_W, R2, R1, sk_buff::LEN),
+                op::call_helper(k::BPF_FUNC_skb_pull_data),
+                op::mov(R1, R6),
+            ]);
+        }
+        if let Some(timing) = &self.timing {
+            snippets.extend([timing.prologue.detached().inlined(), vec![op::mov(R1, R0)]]);
+        }
+        op::concat(snippets)
+    }
+
+    /// Leaves the hook's return code in r0. On the way, r6 holds the verdict as an xdp_action.
+    fn after(&self) -> Vec<Op> {
+        let to_socket = self.pass_to_xskmap.filter(|_| self.runs_at == Hook::Xdp);
+        let pass_on = self.pass_on && self.runs_at == Hook::Tc;
+        if self.written_for == self.runs_at
+            && self.timing.is_none()
+            && to_socket.is_none()
+            && !pass_on
+        {
+            return Vec::new();
+        }
+        let mut snippets = vec![match self.written_for {
+            Hook::Xdp => vec![op::mov32(R6, R0)],
+            Hook::Tc => op::translate(R6, R0, &TC_AS_XDP, xdp::PASS),
+        }];
+        match (self.written_for, self.runs_at) {
+            (Hook::Xdp, Hook::Tc) => snippets.push(self.xdp_as_tc()),
+            (Hook::Tc, Hook::Xdp) => snippets.push(vec![op::mov(R0, R6)]),
+            _ => {}
+        }
+        if pass_on {
+            snippets.push(vec![op::jump_if(k::BPF_JNE, R0, tc::OK, 2), op::set(R0, tc::UNSPEC)]);
+        }
+        if let Some(fd) = to_socket {
+            snippets.push(vec![
+                op::jump_if(k::BPF_JNE, R6, xdp::PASS, 5),
+                op::map_pointer(R1, fd),
+                op::set(R2, 0),
+                op::set(R3, xdp::ABORTED),
+                op::call_helper(k::BPF_FUNC_redirect_map),
+            ]);
+        }
+        if let Some(timing) = &self.timing {
+            snippets.push(vec![op::mov(R1, R0), op::mov(R2, R6)]);
+            snippets.push(timing.epilogue.detached().inlined());
+        }
+        op::concat(snippets)
+    }
+
+    fn xdp_as_tc(&self) -> Vec<Op> {
+        let table = [(xdp::PASS, tc::OK), (xdp::REDIRECT, tc::REDIRECT)];
+        let bounce = vec![
+            op::jump_if(k::BPF_JNE, R6, xdp::TX, 4),
+            op::set(R1, self.ifindex as i32),
+            op::set(R2, 0),
+            op::call_helper(k::BPF_FUNC_redirect),
+        ];
+        op::concat([op::translate(R0, R6, &table, tc::SHOT), bounce])
+    }
+}
+
+/// Any other code lets the packet go on, to the next filter or to the stack.
+pub const TC_AS_XDP: [(i32, i32); 5] = [
+    (tc::SHOT, xdp::DROP),
+    (tc::REDIRECT, xdp::REDIRECT),
+    (tc::STOLEN, xdp::DROP),
+    (tc::QUEUED, xdp::DROP),
+    (tc::TRAP, xdp::DROP),
+];

@@ -1,0 +1,65 @@
+//! Pure passes over relocated BPF bytecode. Nothing here touches the kernel.
+//!
+//! [`Code`] holds jumps and calls as indexes, so a pass can insert instructions
+//! freely and [`Code::encode`] works out the offsets once at the end.
+
+mod code;
+pub mod coverage;
+mod flow;
+pub mod frame;
+pub mod harm;
+pub mod op;
+mod scratch;
+pub mod to_tc;
+pub mod to_xdp;
+
+pub use code::{Code, Encoded, Function, Insn};
+pub use op::Line;
+
+use std::collections::BTreeMap;
+
+/// Why a program can't be rewritten, and where in its source.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Refusal {
+    pub reason: String,
+    pub line: Option<Line>,
+}
+
+impl Refusal {
+    fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), line: None }
+    }
+
+    fn at(op: &op::Op, reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), line: op.line }
+    }
+}
+
+/// A program rewritten for the other hook. It still returns its own hook's verdicts.
+#[derive(Debug)]
+pub struct Translation {
+    pub code: Code,
+    /// What costs or means something else there.
+    pub caveats: std::collections::BTreeSet<&'static str>,
+}
+
+/// How a call instruction names a kfunc: a slot in the fd array (0 is vmlinux) and a BTF id.
+pub type KfuncId = (i16, i32);
+
+/// What the passes need to know about the things that instructions refer to.
+#[derive(Debug, Default)]
+pub struct Symbols {
+    /// `enum bpf_map_type`, by file descriptor.
+    pub map_types: BTreeMap<i32, u32>,
+    pub kfuncs: BTreeMap<String, KfuncId>,
+}
+
+impl Symbols {
+    fn kfunc_name(&self, op: &op::Op) -> Option<&str> {
+        let mut all = self.kfuncs.iter();
+        all.find(|(_, id)| **id == (op.off, op.imm)).map(|(name, _)| name.as_str())
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod exercise;

@@ -1,0 +1,190 @@
+//! Runs both forms of a program on the same packets with BPF_PROG_TEST_RUN, and compares them.
+//!
+//! A second copy of the original is the control: what differs between those two comes from
+//! time or chance, and is not held against the other form.
+
+mod findings;
+mod stock;
+mod subject;
+
+pub use findings::Findings;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use libbpf_rs::{MapCore, MapFlags};
+
+use crate::bytecode::frame::Hook;
+use crate::pcap::Capture;
+use crate::program::setup::Setup;
+use crate::program::{Form, Instance, Selection};
+use crate::testbed::{Offloads, REDIRECT_IFINDEX, Testbed};
+use crate::{signals, sys};
+use findings::FirstDifference;
+use subject::{Difference, Subject, compare_maps, compare_outcomes};
+
+/// A test run keeps a frame, its headroom and the shared info within one page.
+const LARGEST_MTU: usize = 3500;
+
+pub struct Check {
+    pub program: Selection,
+    pub tc_version: Option<Selection>,
+    pub setup: Setup,
+    pub pcap: Option<PathBuf>,
+}
+
+impl Check {
+    pub fn run(mut self) -> Result<Findings> {
+        // Routes, sockets and devmap entries are looked up in the caller's namespace.
+        let mut testbed = Testbed::veth(1500, Offloads::Wire, false)?;
+        testbed.add_redirect_link()?;
+        self.setup.redirect_ifindex = REDIRECT_IFINDEX;
+        testbed.receiver.context("the testbed has no receiver")?.netns.enter(|| {
+            // On one CPU, per-CPU maps fill alike.
+            sys::pin_this_thread(sys::allowed_cpus()?[0])?;
+            self.compare()
+        })
+    }
+
+    fn forms(&self) -> [Form; 2] {
+        if self.program.written_for == Hook::Xdp {
+            [Form::Xdp, Form::Tc]
+        } else {
+            [Form::Tc, Form::Xdp]
+        }
+    }
+
+    /// The original, the other form and the control, each with fresh maps.
+    fn subjects(&self) -> Result<[Subject; 3]> {
+        let new = |selection, form: Form| {
+            Subject::new(Instance::new(selection, form, &self.setup)?, form.hook())
+        };
+        let [own, other] = self.forms();
+        let original = new(&self.program, own)?;
+        let translated = new(self.tc_version.as_ref().unwrap_or(&self.program), other);
+        let translated = translated
+            .with_context(|| format!("{} can't run at {}", self.program.label(), other.hook()))?;
+        Ok([original, translated, new(&self.program, own)?])
+    }
+
+    /// Gives each packet's name and bytes to `visit` until it returns false. Describes the source.
+    fn each_packet(&self, mut visit: impl FnMut(&str, &[u8]) -> Result<bool>) -> Result<String> {
+        let Some(path) = &self.pcap else {
+            for (name, frame) in stock::packets() {
+                if !visit(&name, &frame)? {
+                    break;
+                }
+            }
+            return Ok("stock packets".into());
+        };
+        let mut capture = Capture::open(path, LARGEST_MTU)?;
+        while let Some(frame) = capture.next_frame().with_context(|| path.display().to_string())? {
+            signals::check()?;
+            if !visit(&format!("packet {} of the capture", capture.tally.read), &frame)? {
+                break;
+            }
+        }
+        capture.tally.require_frames(path)?;
+        Ok(format!("{}: {}", crate::files::name_of(path), capture.tally))
+    }
+
+    fn compare(&self) -> Result<Findings> {
+        let (subjects, forms) = (self.subjects()?, self.forms());
+        let counting = Instance::counting_blocks(&self.program, forms[0], &self.setup);
+        let counting = counting.and_then(|(instance, counters)| {
+            Ok((Subject::new(instance, forms[0].hook())?, counters))
+        });
+        let mut findings = Findings::new(self, forms.map(Form::hook), &subjects[1].instance);
+        findings.source = self.each_packet(|name, frame| {
+            let Some(outcomes) = run_all(&subjects, frame)? else {
+                findings.not_run += 1;
+                return Ok(true);
+            };
+            counting.iter().try_for_each(|(subject, _)| subject.run(frame).map(drop))?;
+            findings.compared += 1;
+            *findings.verdicts.entry(outcomes[0].verdict).or_default() += 1;
+            findings.unsteady += u64::from(outcomes[0] != outcomes[2]);
+            if let Some(difference) = compare_outcomes(&outcomes) {
+                findings.differing += 1;
+                findings.first.get_or_insert_with(|| FirstDifference::new(name, frame, difference));
+            }
+            Ok(true)
+        })?;
+        ensure!(findings.compared > 0, "the kernel would test-run none of the packets");
+
+        let maps = read_all(&subjects)?;
+        findings.maps_compared =
+            maps[0].keys().filter(|name| maps[1].contains_key(*name)).cloned().collect();
+        findings.unsteady_maps = maps[0]
+            .iter()
+            .filter(|(name, entries)| maps[2][*name] != **entries)
+            .map(|(name, _)| name.clone())
+            .collect();
+        if let Some(difference) = compare_maps(&maps) {
+            findings.maps_differ = true;
+            let first = findings.first.take();
+            findings.first = Some(first.map_or_else(
+                || self.first_to_change_maps(findings.compared + findings.not_run, difference),
+                Ok,
+            )?);
+        }
+        findings.blocks =
+            counting.map_err(|error| format!("{error:#}")).and_then(|(_, counters)| {
+                let counts = counters
+                    .lookup(&[0; 4], MapFlags::ANY)
+                    .map_err(|error| error.to_string())?
+                    .unwrap_or_default();
+                Ok([counts.chunks(4).filter(|count| *count != [0; 4]).count(), counts.len() / 4])
+            });
+        Ok(findings)
+    }
+
+    /// Reading large maps after every packet would be slow, so this bisects with fresh copies.
+    fn first_to_change_maps(
+        &self,
+        packets: u64,
+        at_the_end: Difference,
+    ) -> Result<FirstDifference> {
+        let mut found =
+            FirstDifference::new("none in particular; the maps differ at the end", &[], at_the_end);
+        let (mut agree_after, mut differ_after) = (0, packets + 1);
+        while differ_after - agree_after > 1 {
+            let (middle, subjects) = (agree_after.midpoint(differ_after), self.subjects()?);
+            let (mut sent, mut last) = (0, (String::new(), Vec::new()));
+            self.each_packet(|name, frame| {
+                run_all(&subjects, frame)?;
+                (sent, last) = (sent + 1, (name.into(), frame.into()));
+                Ok(sent < middle)
+            })?;
+            match compare_maps(&read_all(&subjects)?) {
+                Some(difference) => {
+                    (differ_after, found) =
+                        (middle, FirstDifference::new(&last.0, &last.1, difference))
+                }
+                None => agree_after = middle,
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// The other form runs between the original and the control, so that their times bracket its own.
+/// `None` for a frame that the kernel won't make an skb of, which then reaches no form.
+fn run_all(
+    [original, other, control]: &[Subject; 3],
+    frame: &[u8],
+) -> Result<Option<[subject::Outcome; 3]>> {
+    // It refuses an IP frame that is shorter than the IP header.
+    let shortest = match frame[12..14] {
+        [0x08, 0x00] => 34,
+        [0x86, 0xdd] => 54,
+        _ => 0,
+    };
+    (frame.len() >= shortest)
+        .then(|| Ok([original.run(frame)?, other.run(frame)?, control.run(frame)?]))
+        .transpose()
+}
+
+fn read_all([original, other, control]: &[Subject; 3]) -> Result<[subject::Maps; 3]> {
+    Ok([original.maps()?, other.maps()?, control.maps()?])
+}

@@ -1,0 +1,126 @@
+//! Reading users' files within limits, and writing ours without ever leaving half of one.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::bufread::MultiGzDecoder;
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+/// The file's content, unpacked if it is gzip.
+pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
+    let cant_read = || format!("can't read {}", path.display());
+    let mut reader = BufReader::new(File::open(path).with_context(cant_read)?);
+    Ok(match reader.fill_buf().with_context(cant_read)?.starts_with(&[0x1f, 0x8b]) {
+        true => Box::new(BufReader::new(MultiGzDecoder::new(reader))),
+        false => Box::new(reader),
+    })
+}
+
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let too_large = || format!("{} is over the limit of {} MiB", path.display(), limit >> 20);
+    ensure!(fs::metadata(path).map_or(0, |file| file.len()) <= limit, too_large());
+    let mut bytes = Vec::new();
+    let read = open(path)?.take(limit + 1).read_to_end(&mut bytes);
+    read.with_context(|| format!("{} is damaged or cut short", path.display()))?;
+    ensure!(bytes.len() as u64 <= limit, too_large());
+    Ok(bytes)
+}
+
+/// Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark, else Latin-1.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read(path, limit)?;
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(
+            &bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>(),
+        )
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, _, 0, ..] => utf16(&bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, 0, ..] => utf16(&bytes, u16::from_be_bytes),
+        _ => String::from_utf8(bytes)
+            .unwrap_or_else(|e| e.as_bytes().iter().map(|&b| char::from(b)).collect()),
+    };
+    Ok(if text.starts_with('\u{feff}') { text.trim_start_matches('\u{feff}').into() } else { text })
+}
+
+/// A place to write to, checked before any time is spent on what goes there.
+pub struct Destination {
+    pub path: PathBuf,
+    /// A device or a pipe, which must be written in place, and only once.
+    pub is_stream: bool,
+}
+
+impl Destination {
+    pub fn new(path: &Path) -> Result<Self> {
+        let cant_write = || format!("can't write {}", path.display());
+        let is_stream = match fs::metadata(path) {
+            Ok(found) if found.is_dir() => bail!("{}: it is a folder", cant_write()),
+            Ok(found) => !found.is_file(),
+            Err(_) => false,
+        };
+        ensure!(!path.to_string_lossy().ends_with('/'), "{}: it names a folder", cant_write());
+        let target = if is_stream {
+            None
+        } else {
+            fs::canonicalize(path).ok().filter(|_| path.is_symlink())
+        };
+        let destination = Self { path: target.unwrap_or_else(|| path.into()), is_stream };
+        if !is_stream {
+            destination
+                .temporary()
+                .and_then(|mut file| file.write_all(b"\n"))
+                .with_context(cant_write)?;
+        }
+        Ok(destination)
+    }
+
+    fn temporary(&self) -> std::io::Result<tempfile::NamedTempFile> {
+        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".hookbench").permissions(fs::Permissions::from_mode(0o666));
+        builder.tempfile_in(folder.unwrap_or(Path::new("."))).map_err(|error| error.kind().into())
+    }
+
+    /// Replaces the file in one step, so a failure leaves the old one whole.
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        let write = || -> std::io::Result<()> {
+            if self.is_stream {
+                return fs::write(&self.path, bytes);
+            }
+            let mut file = self.temporary()?;
+            file.as_file_mut().write_all(bytes)?;
+            file.as_file().sync_all()?;
+            // The file is for whoever typed sudo. If that can't be arranged, root keeps it.
+            let (uid, gid) = sudo_user().unzip();
+            let _ = std::os::unix::fs::fchown(file.as_file(), uid, gid);
+            file.persist(&self.path).map(drop).map_err(|failed| failed.error)
+        };
+        write().with_context(|| format!("can't write {}", self.path.display()))
+    }
+}
+
+/// The user and group of whoever ran us through sudo.
+pub fn sudo_user() -> Option<(u32, u32)> {
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    id("SUDO_UID").zip(id("SUDO_GID"))
+}
+
+pub fn find_on_path(program: &str) -> Option<PathBuf> {
+    let is_executable = |path: &PathBuf| {
+        fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(is_executable)
+}
+
+/// A one-line file of /proc or /sys, if it is there.
+pub fn read_setting(path: impl AsRef<Path>) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().to_string())
+}

@@ -1,0 +1,82 @@
+//! The frames of the test traffic.
+
+use std::net::Ipv4Addr;
+
+use etherparse::PacketBuilder;
+use serde::{Deserialize, Serialize};
+
+pub const ETHERNET_BYTES: usize = 14;
+pub const UDP_HEADER_AT: usize = 34;
+pub const UDP_CHECKSUM_AT: usize = 40;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Transport {
+    Tcp,
+    Udp,
+}
+
+impl Transport {
+    /// From the start of the frame to the payload. TCP has Linux's timestamp option.
+    pub const fn header_bytes(self) -> usize {
+        match self {
+            Self::Tcp => 66,
+            Self::Udp => 42,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    pub mac: [u8; 6],
+    pub ip: Ipv4Addr,
+    pub port: u16,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Addresses {
+    pub sender: Address,
+    pub receiver: Address,
+}
+
+impl Addresses {
+    /// The private link's. RFC 2544 sets 198.18.0.0/15 aside for benchmarks.
+    pub const PRIVATE: Self = Self {
+        sender: Address { mac: [2, 0, 0, 0, 0, 1], ip: Ipv4Addr::new(198, 18, 0, 1), port: 40001 },
+        receiver: Address {
+            mac: [2, 0, 0, 0, 0, 2],
+            ip: Ipv4Addr::new(198, 18, 0, 2),
+            port: 40002,
+        },
+    };
+
+    /// A frame of `size` bytes from the sender to the receiver, with right checksums.
+    pub fn frame(&self, transport: Transport, size: usize) -> Vec<u8> {
+        let Self { sender: from, receiver: to } = self;
+        let payload: Vec<u8> = (0..size - transport.header_bytes()).map(|at| at as u8).collect();
+        let ip =
+            PacketBuilder::ethernet2(from.mac, to.mac).ipv4(from.ip.octets(), to.ip.octets(), 64);
+        let mut frame = Vec::with_capacity(size);
+        let written = match transport {
+            Transport::Udp => ip.udp(from.port, to.port).write(&mut frame, &payload),
+            Transport::Tcp => {
+                let options = [1, 1, 8, 10, 0, 0, 0, 1, 0, 0, 0, 1];
+                let tcp = ip.tcp(from.port, to.port, 1, 512).ack(1).options_raw(&options);
+                tcp.expect("twelve bytes of options fit").write(&mut frame, &payload)
+            }
+        };
+        written.expect("the plan keeps frames within 64 KiB");
+        frame
+    }
+}
+
+/// The folded one's complement sum of RFC 1071, not inverted.
+pub fn sum(bytes: &[u8]) -> u16 {
+    let sum = etherparse::checksum::Sum16BitWords::new().add_slice(bytes);
+    u16::from_be(!sum.ones_complement())
+}
+
+/// What an IPv4 frame's checksum field holds while the rest is left to the device.
+pub fn pseudo_header_sum(frame: &[u8]) -> [u8; 2] {
+    let length = ((frame.len() - UDP_HEADER_AT) as u16).to_be_bytes();
+    sum(&[&frame[26..34], &[0, frame[23]], &length].concat()).to_be_bytes()
+}

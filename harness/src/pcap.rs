@@ -1,0 +1,188 @@
+//! Streams the packets of a pcap or pcapng file as Ethernet frames.
+
+use std::io::{BufRead, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use pcap_file::DataLink;
+use pcap_file::pcap::PcapReader;
+use pcap_file::pcapng::{Block, PcapNgReader};
+
+use crate::files;
+use crate::packets::{Addresses, ETHERNET_BYTES};
+
+type Input = Box<dyn Read + Send>;
+
+enum Reader {
+    Pcap(PcapReader<Input>),
+    PcapNg(PcapNgReader<Input>),
+}
+
+/// What has been done with the packets read so far.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tally {
+    pub read: u64,
+    pub used: u64,
+    given_header: u64,
+    padded: u64,
+    oversized: u64,
+    runts: u64,
+    other_link: u64,
+    is_cut_short: bool,
+}
+
+pub struct Capture {
+    reader: Reader,
+    mtu: usize,
+    pub tally: Tally,
+}
+
+impl Capture {
+    pub fn open(path: &Path, mtu: usize) -> Result<Self> {
+        Self::new(files::open(path)?, mtu).with_context(|| path.display().to_string())
+    }
+
+    pub fn new(mut input: Box<dyn BufRead + Send>, mtu: usize) -> Result<Self> {
+        let is_pcapng = input.fill_buf()?.starts_with(&[0x0a, 0x0d, 0x0d, 0x0a]);
+        let reader = match is_pcapng {
+            true => PcapNgReader::new(input as Input).ok().map(Reader::PcapNg),
+            false => PcapReader::new(input as Input).ok().map(Reader::Pcap),
+        };
+        let reader =
+            reader.context("it is not a pcap or pcapng capture, or its header is cut short")?;
+        Ok(Self { reader, mtu, tally: Tally::default() })
+    }
+
+    /// Reads a whole file, to report on it before any time is spent measuring.
+    pub fn survey(path: &Path, mtu: usize) -> Result<Tally> {
+        let mut capture = Self::open(path, mtu)?;
+        while capture.next_frame().with_context(|| path.display().to_string())?.is_some() {
+            crate::signals::check()?;
+        }
+        capture.tally.require_frames(path)?;
+        Ok(capture.tally)
+    }
+
+    pub fn next_frame(&mut self) -> Result<Option<Vec<u8>>> {
+        while !self.tally.is_cut_short {
+            let (link, bytes, length) = match self.next_packet() {
+                Ok(Some(packet)) => packet,
+                Ok(None) => break,
+                // As a capture ends when tcpdump is killed or the disk fills.
+                Err(error) if ends_early(&error) => {
+                    self.tally.is_cut_short = true;
+                    break;
+                }
+                Err(error) => {
+                    bail!("the capture is damaged after packet {}: {error}", self.tally.read)
+                }
+            };
+            self.tally.read += 1;
+            if let Some(frame) = self.frame(link, &bytes, length as usize) {
+                self.tally.used += 1;
+                return Ok(Some(frame));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The link type, the captured bytes and the length on the wire.
+    fn next_packet(&mut self) -> Result<Option<(DataLink, Vec<u8>, u32)>> {
+        match &mut self.reader {
+            Reader::Pcap(reader) => {
+                let link = reader.header().datalink;
+                let packet = reader.next_raw_packet().transpose()?;
+                Ok(packet.map(|packet| (link, packet.data.into_owned(), packet.orig_len)))
+            }
+            Reader::PcapNg(reader) => loop {
+                let Some((block, state)) = reader.next_block().transpose()? else {
+                    return Ok(None);
+                };
+                let (interface, data, length) = match block {
+                    Block::EnhancedPacket(packet) => {
+                        (packet.interface_id, packet.data, packet.original_len)
+                    }
+                    Block::SimplePacket(packet) => (0, packet.data, packet.original_len),
+                    Block::Packet(packet) => {
+                        (packet.interface_id.into(), packet.data, packet.original_len)
+                    }
+                    _ => continue,
+                };
+                let interface =
+                    state.interfaces().get(interface as usize).context("an unknown interface")?;
+                // A simple packet block's data comes with its padding.
+                return Ok(Some((
+                    interface.linktype,
+                    data[..data.len().min(length as usize)].to_vec(),
+                    length,
+                )));
+            },
+        }
+    }
+
+    fn frame(&mut self, link: DataLink, bytes: &[u8], length: usize) -> Option<Vec<u8>> {
+        let ip_type = |at: usize| {
+            bytes.get(at).map(|first| if first >> 4 == 6 { &[0x86, 0xdd][..] } else { &[8, 0] })
+        };
+        // The length of a header that isn't Ethernet's, and the EtherType that it implies.
+        let foreign = match link {
+            DataLink::ETHERNET => None,
+            DataLink::LINUX_SLL => Some((16, bytes.get(14..16))),
+            DataLink::LINUX_SLL2 => Some((20, bytes.get(..2))),
+            DataLink::RAW | DataLink::IPV4 | DataLink::IPV6 => Some((0, ip_type(0))),
+            DataLink::NULL | DataLink::LOOP => Some((4, ip_type(4))),
+            _ => return count(&mut self.tally.other_link),
+        };
+        let mut frame = match foreign {
+            None if bytes.len() >= ETHERNET_BYTES => bytes.to_vec(),
+            Some((header, Some(ether_type))) if bytes.len() >= header => {
+                let Addresses { sender, receiver } = Addresses::PRIVATE;
+                [&receiver.mac, &sender.mac, ether_type, &bytes[header..]].concat()
+            }
+            _ => return count(&mut self.tally.runts),
+        };
+        let missing = length.saturating_sub(bytes.len());
+        let tag = if frame[12..14] == [0x81, 0] { 4 } else { 0 };
+        if frame.len() + missing > self.mtu + ETHERNET_BYTES + tag {
+            return count(&mut self.tally.oversized);
+        }
+        self.tally.given_header += u64::from(foreign.is_some());
+        self.tally.padded += u64::from(missing > 0);
+        frame.resize(frame.len() + missing, 0);
+        Some(frame)
+    }
+}
+
+fn count(skipped: &mut u64) -> Option<Vec<u8>> {
+    *skipped += 1;
+    None
+}
+
+fn ends_early(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    causes.any(|cause| cause.kind() == std::io::ErrorKind::UnexpectedEof)
+}
+
+impl Tally {
+    pub fn require_frames(&self, path: &Path) -> Result<()> {
+        ensure!(self.used > 0, "{} has no usable frame: {self}", path.display());
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} of {} packets used", self.used, self.read)?;
+        let notes = [
+            (self.given_header, "given an Ethernet header"),
+            (self.padded, "truncated by the capture and padded with zeros"),
+            (self.oversized, "skipped as oversized for the MTU"),
+            (self.runts, "skipped as shorter than a link header"),
+            (self.other_link, "skipped as neither Ethernet nor IP"),
+        ];
+        for (count, what) in notes.into_iter().filter(|(count, _)| *count > 0) {
+            write!(out, "; {count} {what}")?;
+        }
+        out.write_str(if self.is_cut_short { "; the file is cut short in mid-packet" } else { "" })
+    }
+}

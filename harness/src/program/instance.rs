@@ -1,0 +1,235 @@
+//! One program with maps of its own, rewritten for one hook.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result, ensure};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
+use libbpf_sys as k;
+
+use super::elf::{self, TailCall};
+use super::kfuncs::Kfuncs;
+use super::linked::{Linked, Request};
+use super::object::Role;
+use super::setup::Setup;
+use super::{Selection, maps};
+use crate::bytecode::frame::{Frame, Hook, Timing};
+use crate::bytecode::{Code, Symbols, Translation, coverage, harm, to_tc, to_xdp};
+use crate::sys::bpf::{Load, Program, options};
+use crate::sys::btf::Btf;
+
+/// How a program is loaded. A devmap or a program array serves one form only.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Form {
+    Xdp,
+    XdpFrags,
+    Tc,
+}
+
+impl Form {
+    pub fn hook(self) -> Hook {
+        if self == Self::Tc { Hook::Tc } else { Hook::Xdp }
+    }
+}
+
+/// What is put around the entry function. See [`Frame`].
+#[derive(Default)]
+pub struct Variant<'a> {
+    pub ifindex: u32,
+    pub pull: bool,
+    pub pass_on: bool,
+    pub pass_to_xskmap: Option<i32>,
+    pub timing: Option<Timing<'a>>,
+}
+
+pub struct Instance {
+    pub linked: Linked,
+    pub caveats: BTreeSet<&'static str>,
+    /// How it might drop or change a packet, unless it provably can't.
+    pub harm: Option<&'static str>,
+    written_for: Hook,
+    form: Form,
+    entry: String,
+    license: String,
+    /// The entry function and its tail-call targets.
+    codes: BTreeMap<String, Code>,
+    tail_calls: Vec<TailCall>,
+    kfuncs: Kfuncs,
+    btf: Btf,
+    /// The type given to functions that have none, and whether the others keep theirs.
+    static_type: u32,
+    keeps_own_btf: bool,
+}
+
+impl Instance {
+    pub fn new(selection: &Selection, form: Form, setup: &Setup) -> Result<Self> {
+        let instance = Self::rewritten(selection, form, setup)?;
+        instance.fill_program_arrays()?;
+        Ok(instance)
+    }
+
+    /// An instance that counts the runs of each basic block, in the one value of the returned map.
+    pub fn counting_blocks(
+        selection: &Selection,
+        form: Form,
+        setup: &Setup,
+    ) -> Result<(Self, MapHandle)> {
+        let mut instance = Self::rewritten(selection, form, setup)?;
+        let bytes = 4 * instance.codes.values().map(coverage::blocks).sum::<usize>() as u32;
+        let options = options!(bpf_map_create_opts {});
+        let counters = MapHandle::create(MapType::Array, Some("blocks"), 4, bytes, 1, &options)?;
+        let mut first = 0;
+        for code in instance.codes.values_mut() {
+            let counted = coverage::instrument(code, counters.as_fd().as_raw_fd(), first);
+            first += coverage::blocks(code);
+            *code = counted.map_err(|refusal| anyhow::anyhow!(refusal.reason))?;
+        }
+        instance.fill_program_arrays()?;
+        Ok((instance, counters))
+    }
+
+    fn rewritten(selection: &Selection, form: Form, setup: &Setup) -> Result<Self> {
+        let Selection { object, function: entry, written_for } = selection;
+        let mut tail_calls = elf::declared_tail_calls(&object.bytes)?;
+        let is_callable =
+            |name: &str| object.entry(name).is_some_and(|e| e.role == Role::Device(*written_for));
+        // An array of tc programs is no concern of the XDP program in the same file.
+        tail_calls.retain(|call| is_callable(&call.function));
+        for call in &setup.tail_calls {
+            ensure!(
+                is_callable(&call.function),
+                "{} has no program {} for {entry} to tail-call",
+                object.name,
+                call.function
+            );
+            tail_calls.push(call.clone());
+        }
+        let mut functions: Vec<&str> =
+            tail_calls.iter().map(|call| call.function.as_str()).collect();
+        functions.push(entry);
+        let globals = setup.globals_for(object)?;
+        let linked = Linked::new(
+            object,
+            &Request { functions: &functions, globals, map_sizes: &setup.map_sizes },
+        )?;
+        maps::fill(&linked, setup)?;
+
+        let kfuncs = Kfuncs::of(object)?;
+        let map_types = linked.maps.iter().map(|map| (map.fd, map.handle.map_type().into()));
+        let symbols = Symbols { map_types: map_types.collect(), kfuncs: kfuncs.ids.clone() };
+        let (mut codes, mut caveats, mut harm) = (BTreeMap::new(), BTreeSet::new(), None);
+        let mut pending = vec![entry.as_str()];
+        while let Some(name) = pending.pop() {
+            if codes.contains_key(name) {
+                continue;
+            }
+            let mut code = linked.code(name)?;
+            kfuncs.adopt(&mut code);
+            harm = harm.or(harm::possible(&code, *written_for));
+            // Only the arrays that this program can reach are worth translating.
+            let reaches = |map: &str| linked.map(map).map(|map| code.uses_map(map.fd));
+            for call in &tail_calls {
+                pending.extend(reaches(&call.map)?.then_some(call.function.as_str()));
+            }
+            let translation = match (written_for, form.hook()) {
+                (Hook::Xdp, Hook::Tc) => to_tc::translate(&code, &symbols, &shims()?),
+                (Hook::Tc, Hook::Xdp) => to_xdp::translate(&code, &symbols),
+                _ => Ok(Translation { code, caveats: [].into() }),
+            };
+            let translation = translation.map_err(|refusal| linked.explain(&refusal))?;
+            caveats.extend(translation.caveats);
+            codes.insert(name.to_string(), translation.code);
+        }
+        tail_calls.retain(|call| codes.contains_key(&call.function));
+
+        let own = linked.btf.as_deref().map(|bytes| btf_for(Btf::parse(bytes)?, form.hook()));
+        let keeps_own_btf = matches!(own, Some(Ok(_)));
+        let (btf, static_type) =
+            own.and_then(Result::ok).map_or_else(|| btf_for(Btf::empty()?, form.hook()), Ok)?;
+        let (entry, license, written_for) = (entry.clone(), object.license.clone(), *written_for);
+        Ok(Self {
+            linked,
+            caveats,
+            harm,
+            written_for,
+            form,
+            entry,
+            license,
+            codes,
+            tail_calls,
+            kfuncs,
+            btf,
+            static_type,
+            keeps_own_btf,
+        })
+    }
+
+    /// Tail-call targets get no frame: the entry's maps the verdict, exactly once.
+    fn fill_program_arrays(&self) -> Result<()> {
+        for TailCall { map, index, function } in &self.tail_calls {
+            let program = self.load_code(function, &self.codes[function])?;
+            let fd = program.as_fd().as_raw_fd().to_ne_bytes();
+            let updated =
+                self.linked.map(map)?.handle.update(&index.to_ne_bytes(), &fd, MapFlags::ANY);
+            updated.with_context(|| format!("putting {function} in {map}[{index}]"))?;
+        }
+        Ok(())
+    }
+
+    pub fn load(&self, variant: Variant) -> Result<Program> {
+        let Variant { ifindex, pull, pass_on, pass_to_xskmap, timing } = variant;
+        let (written_for, runs_at) = (self.written_for, self.form.hook());
+        let frame = Frame { written_for, runs_at, ifindex, pull, pass_on, pass_to_xskmap, timing };
+        self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
+    }
+
+    fn load_code(&self, name: &str, code: &Code) -> Result<Program> {
+        let encoded = code.encode().map_err(|refusal| self.linked.explain(&refusal))?;
+        let functions = encoded.functions.iter().map(|(&at, own)| k::bpf_func_info {
+            insn_off: at as u32,
+            type_id: own.filter(|_| self.keeps_own_btf).unwrap_or(self.static_type),
+        });
+        let lines = encoded.lines.iter().filter(|_| self.keeps_own_btf);
+        let lines = lines.map(|(&at, line)| k::bpf_line_info {
+            insn_off: at as u32,
+            file_name_off: line.file,
+            line_off: line.text,
+            line_col: line.line_col,
+        });
+        let (program_type, attach_type, flags) = match self.form {
+            Form::Xdp => (k::BPF_PROG_TYPE_XDP, k::BPF_XDP, 0),
+            Form::XdpFrags => (k::BPF_PROG_TYPE_XDP, k::BPF_XDP, k::BPF_F_XDP_HAS_FRAGS),
+            Form::Tc => (k::BPF_PROG_TYPE_SCHED_CLS, 0, 0),
+        };
+        let load = Load {
+            program_type,
+            attach_type,
+            flags,
+            name,
+            license: &self.license,
+            insns: &encoded.insns,
+            btf: self.btf.fd(),
+            functions: &functions.collect::<Vec<_>>(),
+            lines: &lines.collect::<Vec<_>>(),
+            fd_array: &self.kfuncs.fd_array(),
+        };
+        Program::load(&load).with_context(|| format!("loading {name} at {}", self.form.hook()))
+    }
+}
+
+fn shims() -> Result<BTreeMap<String, crate::bytecode::Function>> {
+    let linked = Linked::built_in(hookbench_programs::SHIMS, &[])?;
+    linked.programs.keys().map(|name| Ok((name.clone(), linked.fragment(name)?))).collect()
+}
+
+/// Loads `btf` with the hook's context type in place of the other's: the verifier checks a
+/// global function's argument by that name. Returns it with a type for functions that we add.
+fn btf_for(mut btf: Btf, hook: Hook) -> Result<(Btf, u32)> {
+    match hook {
+        Hook::Xdp => btf.rename_struct("__sk_buff", "xdp_md")?,
+        Hook::Tc => btf.rename_struct("xdp_md", "__sk_buff")?,
+    }
+    let static_type = btf.add_static_function()?;
+    btf.load()?;
+    Ok((btf, static_type))
+}

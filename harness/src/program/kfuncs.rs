@@ -1,0 +1,71 @@
+//! Finds an object's kfuncs in the kernel, so that calls can be named and swapped.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use anyhow::Result;
+use libbpf_sys as k;
+
+use super::{Object, elf};
+use crate::bytecode::to_tc::KFUNC_TWINS;
+use crate::bytecode::{Code, KfuncId};
+use crate::sys::{bpf, btf::Btf};
+
+#[derive(Default)]
+pub struct Kfuncs {
+    pub ids: BTreeMap<String, KfuncId>,
+    /// The modules that hold some of them. The first has slot 1.
+    modules: Vec<(String, OwnedFd)>,
+}
+
+impl Kfuncs {
+    pub fn of(object: &Object) -> Result<Self> {
+        let mut names = elf::undefined_symbols(&object.bytes)?;
+        let twins = KFUNC_TWINS.iter().filter(|(xdp, _)| names.iter().any(|name| name == xdp));
+        names.extend(twins.map(|(_, skb)| skb.to_string()).collect::<Vec<_>>());
+        let mut found = Self::default();
+        if !names.is_empty() {
+            let kernel = Btf::kernel()?;
+            for name in names {
+                // A triple underscore starts a CO-RE flavour, which the kernel's name lacks.
+                let name = name.split("___").next().unwrap_or_default();
+                if let Some(id) = found.locate(&kernel, name)? {
+                    found.ids.insert(name.into(), id);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn locate(&mut self, kernel: &Btf, name: &str) -> Result<Option<KfuncId>> {
+        if let Some(id) = kernel.find(k::BTF_KIND_FUNC, name) {
+            return Ok(Some((0, id as i32)));
+        }
+        for entry in std::fs::read_dir("/sys/kernel/btf")? {
+            let module = entry?.file_name().to_string_lossy().into_owned();
+            let id = (module != "vmlinux").then(|| kernel.module_function(&module, name));
+            let Some(id) = id.flatten() else { continue };
+            let known = self.modules.iter().position(|(known, _)| *known == module);
+            let index = known.unwrap_or(self.modules.len());
+            if known.is_none() {
+                self.modules.push((module.clone(), bpf::module_btf(&module)?));
+            }
+            return Ok(Some((index as i16 + 1, id as i32)));
+        }
+        Ok(None)
+    }
+
+    /// libbpf keeps its own array of module descriptors private, so calls are pointed at ours.
+    pub fn adopt(&self, code: &mut Code) {
+        let ops = code.functions.iter_mut().flat_map(|function| &mut function.ops);
+        for op in ops.filter(|op| op.is_kfunc_call() && op.off != 0) {
+            let mut in_modules = self.ids.values().filter(|(slot, _)| *slot != 0);
+            op.off = in_modules.find(|(_, id)| *id == op.imm).map_or(op.off, |(slot, _)| *slot);
+        }
+    }
+
+    pub fn fd_array(&self) -> Vec<i32> {
+        let fds = self.modules.iter().map(|(_, fd)| fd.as_raw_fd());
+        if self.modules.is_empty() { Vec::new() } else { [0].into_iter().chain(fds).collect() }
+    }
+}

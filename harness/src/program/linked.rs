@@ -1,0 +1,125 @@
+//! An object after relocation: its maps exist, and its programs are plain bytecode.
+
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
+
+use anyhow::{Context, Result, anyhow};
+use libbpf_rs::MapHandle;
+use libbpf_sys as k;
+
+use super::{Object, link_aya, link_libbpf};
+use crate::bytecode::{Code, Encoded, Function, Refusal};
+use crate::sys::bpf::{Load, Program};
+use crate::sys::btf::Btf;
+
+/// What a linker is asked for.
+#[derive(Default)]
+pub struct Request<'a> {
+    /// The programs to relocate.
+    pub functions: &'a [&'a str],
+    /// Bytes to put in data sections: the section, an offset and the bytes.
+    pub globals: Vec<(String, usize, Vec<u8>)>,
+    pub map_sizes: &'a [(String, u32)],
+}
+
+impl Request<'_> {
+    /// Loaders usually size a map that the source leaves at 0.
+    pub fn entries_for(&self, map: &str, map_type: u32, declared: u32) -> Result<u32> {
+        let asked = self.map_sizes.iter().find(|(name, _)| name == map);
+        Ok(match (asked, declared, map_type) {
+            (Some((_, entries)), ..) => *entries,
+            (_, 1.., _) => declared,
+            (.., k::BPF_MAP_TYPE_PERF_EVENT_ARRAY | k::BPF_MAP_TYPE_CPUMAP) => {
+                libbpf_rs::num_possible_cpus()? as u32
+            }
+            (.., k::BPF_MAP_TYPE_RINGBUF | k::BPF_MAP_TYPE_USER_RINGBUF) => 1 << 18,
+            (.., k::BPF_MAP_TYPE_SK_STORAGE | k::BPF_MAP_TYPE_TASK_STORAGE) => 0,
+            (.., k::BPF_MAP_TYPE_INODE_STORAGE | k::BPF_MAP_TYPE_CGRP_STORAGE) => 0,
+            _ => 1024,
+        })
+    }
+
+    pub fn set_globals(&self, section: &str, data: &mut [u8]) -> Result<()> {
+        for (_, offset, bytes) in self.globals.iter().filter(|(name, ..)| name == section) {
+            let place = data.get_mut(*offset..offset + bytes.len());
+            place
+                .with_context(|| format!("a variable lies outside {section}"))?
+                .copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+}
+
+pub struct Map {
+    /// As in the source, or the name of a data section.
+    pub name: String,
+    /// The descriptor by which the bytecode knows it.
+    pub fd: RawFd,
+    pub handle: MapHandle,
+}
+
+pub struct Linked {
+    pub loader: &'static str,
+    pub programs: BTreeMap<String, Encoded>,
+    pub maps: Vec<Map>,
+    pub btf: Option<Vec<u8>>,
+    /// libbpf's object owns the descriptors that the bytecode names.
+    pub(super) _owner: Option<libbpf_rs::OpenObject>,
+}
+
+impl Linked {
+    pub(super) fn new(object: &Object, request: &Request) -> Result<Self> {
+        match object.has_legacy_maps {
+            true => link_aya::link(object, request),
+            false => link_libbpf::link(object, request),
+        }
+    }
+
+    /// Every program of one of our own objects.
+    pub fn built_in(bytes: &[u8], map_sizes: &[(String, u32)]) -> Result<Self> {
+        let object = Object::parse("built-in", bytes.to_vec())?;
+        let functions: Vec<&str> = object.entries.iter().map(|entry| entry.name.as_str()).collect();
+        Self::new(&object, &Request { functions: &functions, map_sizes, ..Request::default() })
+    }
+
+    pub fn map(&self, name: &str) -> Result<&Map> {
+        self.maps.iter().find(|map| map.name == name).with_context(|| {
+            let names: Vec<&str> = self.maps.iter().map(|map| map.name.as_str()).collect();
+            format!("the program has no map named {name} (it has: {})", names.join(", "))
+        })
+    }
+
+    pub fn code(&self, name: &str) -> Result<Code> {
+        let encoded =
+            self.programs.get(name).with_context(|| format!("no program named {name}"))?;
+        Code::decode(encoded).map_err(|refusal| self.explain(&refusal))
+    }
+
+    /// A program of ours that calls no other function, ready to be spliced into another.
+    pub fn fragment(&self, name: &str) -> Result<Function> {
+        let [function] = &self.code(name)?.functions[..] else {
+            anyhow::bail!("the compiler left calls in {name}");
+        };
+        Ok(function.clone())
+    }
+
+    /// Loads one of our own programs as it is.
+    pub fn load_unchanged(&self, name: &str, program_type: u32) -> Result<Program> {
+        let insns =
+            &self.programs.get(name).with_context(|| format!("no program named {name}"))?.insns;
+        let load = Load { program_type, name, license: "Dual MIT/GPL", insns, ..Load::default() };
+        Program::load(&load).with_context(|| format!("loading hookbench's {name} program"))
+    }
+
+    /// Adds the source line to a refusal, where the object has one.
+    pub fn explain(&self, refusal: &Refusal) -> anyhow::Error {
+        let btf = self.btf.as_ref().and_then(|bytes| Btf::parse(bytes).ok());
+        let (Some(line), Some(btf)) = (refusal.line, btf) else {
+            return anyhow!("{} (the object has no source lines)", refusal.reason);
+        };
+        let file = crate::files::name_of(btf.string(line.file).as_ref());
+        let text = btf.string(line.text);
+        let text = if text.is_empty() { text } else { format!(": {}", text.trim()) };
+        anyhow!("{}, at {file}:{}{text}", refusal.reason, line.line_col >> 10)
+    }
+}

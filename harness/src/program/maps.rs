@@ -1,0 +1,79 @@
+//! Writes a user's entries into maps, and reads maps back for comparison.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
+
+use super::Linked;
+use super::setup::{MapEntry, Setup};
+use crate::error::usage;
+
+/// Enough devmap keys for one that is indexed by port number or by ifindex.
+const DEVMAP_KEYS: u32 = 256;
+/// Maps with more entries than this aren't read back.
+pub const MAX_ENTRIES_READ: usize = 1 << 20;
+
+pub(super) fn fill(linked: &Linked, setup: &Setup) -> Result<()> {
+    for (name, _) in &setup.map_sizes {
+        linked.map(name).map_err(usage)?;
+    }
+    for entry in &setup.entries {
+        let map = &linked.map(&entry.map).map_err(usage)?.handle;
+        put(map, entry, setup)
+            .map_err(|e| usage(format!("{}[{}]: {e:#}", entry.map, entry.key)))?;
+    }
+    let untouched = |name: &String| setup.entries.iter().all(|entry| entry.map != *name);
+    for map in linked.maps.iter().filter(|map| setup.redirect_ifindex != 0 && untouched(&map.name))
+    {
+        if matches!(map.handle.map_type(), MapType::Devmap | MapType::DevmapHash) {
+            point_at(&map.handle, setup.redirect_ifindex)
+                .with_context(|| format!("filling devmap {}", map.name))?;
+        }
+    }
+    Ok(())
+}
+
+fn put(map: &MapHandle, entry: &MapEntry, setup: &Setup) -> Result<()> {
+    let key = setup.encode(&entry.key, map.key_size() as usize).context("the key")?;
+    let values = entry.values.iter().map(|value| setup.encode(value, map.value_size() as usize));
+    let values: Vec<Vec<u8>> = values.collect::<Result<_>>().context("the value")?;
+    let first = values.first().context("the entry has no value")?;
+    if !map.map_type().is_percpu() {
+        return Ok(map.update(&key, first, MapFlags::ANY)?);
+    }
+    // A dump may come from a machine with another number of CPUs.
+    let per_cpu: Vec<_> =
+        values.iter().cycle().take(libbpf_rs::num_possible_cpus()?).cloned().collect();
+    Ok(map.update_percpu(&key, &per_cpu, MapFlags::ANY)?)
+}
+
+fn point_at(devmap: &MapHandle, ifindex: u32) -> Result<()> {
+    let mut value = ifindex.to_ne_bytes().to_vec();
+    value.resize(devmap.value_size() as usize, 0);
+    for key in 0..devmap.max_entries().min(DEVMAP_KEYS) {
+        devmap.update(&key.to_ne_bytes(), &value, MapFlags::ANY)?;
+    }
+    Ok(())
+}
+
+/// The entries that aren't all zeros, with a per-CPU map's values joined. `None` for a map that
+/// holds events, descriptors or too many entries.
+pub fn read(map: &MapHandle) -> Result<Option<BTreeMap<Vec<u8>, Vec<u8>>>> {
+    use MapType::*;
+    let is_array = matches!(map.map_type(), Array | PercpuArray);
+    let is_keyed = matches!(map.map_type(), Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie);
+    if !(is_keyed || is_array && map.max_entries() as usize <= MAX_ENTRIES_READ) {
+        return Ok(None);
+    }
+    let mut entries = BTreeMap::new();
+    for key in map.keys() {
+        let value = match map.map_type().is_percpu() {
+            true => map.lookup_percpu(&key, MapFlags::ANY)?.map(|values| values.concat()),
+            false => map.lookup(&key, MapFlags::ANY)?,
+        };
+        let is_set = |value: &Vec<u8>| is_keyed || value.iter().any(|&byte| byte != 0);
+        entries.extend(value.filter(is_set).map(|value| (key, value)));
+    }
+    Ok(Some(entries))
+}

@@ -1,0 +1,22 @@
+//! From an object file to a program that the kernel has loaded for one hook.
+//!
+//! `Object` reads the ELF file, a linker relocates it and creates its maps,
+//! the bytecode passes rewrite it, and `Instance` loads the result.
+
+pub mod elf;
+mod instance;
+mod kfuncs;
+mod link_aya;
+mod link_libbpf;
+mod linked;
+pub mod maps;
+mod object;
+pub mod setup;
+pub mod value;
+pub mod workload;
+
+pub use instance::{Form, Instance, Variant};
+pub use linked::Linked;
+pub use object::{Object, Selection};
+
+pub use link_libbpf::capture_log;

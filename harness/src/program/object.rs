@@ -1,0 +1,203 @@
+//! What an object file holds, read without the kernel's help.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use object::{Architecture, Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+
+use super::elf;
+use crate::bytecode::frame::Hook;
+use crate::error::usage;
+use crate::files;
+use crate::sys::btf::Btf;
+
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Role {
+    Device(Hook),
+    /// XDP that runs from a devmap or cpumap entry.
+    MapEntry,
+    Unrelated,
+}
+
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub section: String,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub struct Object {
+    /// The file's name without its folder, or a built-in program's name.
+    pub name: String,
+    pub bytes: Vec<u8>,
+    pub entries: Vec<Entry>,
+    pub license: String,
+    pub has_legacy_maps: bool,
+}
+
+/// One function of an object, chosen to be attached.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub struct Selection {
+    pub object: Object,
+    pub function: String,
+    pub written_for: Hook,
+}
+
+impl Object {
+    pub fn parse(name: &str, bytes: Vec<u8>) -> Result<Self> {
+        ensure!(
+            bytes.starts_with(b"\x7fELF"),
+            "it is not an ELF file; compile with clang -target bpf -c"
+        );
+        let file = elf::parse(&bytes)?;
+        let architecture = file.architecture();
+        ensure!(
+            architecture == Architecture::Bpf,
+            "it is built for {architecture:?}, not BPF; compile with clang -target bpf"
+        );
+        ensure!(file.is_little_endian(), "it is big-endian BPF; compile with clang -target bpfel");
+        for section in file.sections() {
+            section.data().ok().context(elf::DAMAGED)?;
+        }
+
+        let data = |name| file.section_by_name(name).and_then(|section| section.data().ok());
+        let btf = data(".BTF").and_then(|bytes| Btf::parse(bytes).ok());
+        let mut entries = Vec::new();
+        for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
+            let Some(index) = symbol.section_index() else { continue };
+            let section = file.section_by_index(index)?;
+            let (name, section_name) = (symbol.name()?, section.name()?);
+            if section.kind() == SectionKind::Text && !section_name.starts_with(".text") {
+                let context = btf.as_ref().and_then(|btf| btf.first_parameter(name));
+                let role = role(section_name, context.as_deref());
+                entries.push(Entry { name: name.into(), section: section_name.into(), role });
+            }
+        }
+        let license = data("license").unwrap_or_default().split(|&byte| byte == 0).next();
+        let license = String::from_utf8_lossy(license.unwrap_or_default()).into_owned();
+        let has_legacy_maps =
+            file.sections().any(|s| s.name().is_ok_and(|n| n == "maps" || n.starts_with("maps/")));
+        Ok(Self { name: name.into(), bytes, entries, license, has_legacy_maps })
+    }
+
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.name == name)
+    }
+
+    /// Whether any of its code calls a redirecting helper.
+    pub fn may_redirect(&self) -> bool {
+        let calls = [libbpf_sys::BPF_FUNC_redirect, libbpf_sys::BPF_FUNC_redirect_map]
+            .map(|id| [0x85, 0, 0, 0, id as u8, 0, 0, 0]);
+        let Ok(file) = elf::parse(&self.bytes) else { return false };
+        let code = file
+            .sections()
+            .filter(|section| section.kind() == SectionKind::Text)
+            .flat_map(|section| section.data());
+        code.flat_map(|code| code.as_chunks().0).any(|insn| calls.contains(insn))
+    }
+
+    /// Chooses by function or section name; without one, the only program for `preferred`.
+    fn select(self, wanted: Option<&str>, preferred: Hook) -> Result<Selection> {
+        let those = |keep: &dyn Fn(&Entry) -> bool| -> Vec<&Entry> {
+            self.entries.iter().filter(|entry| keep(entry)).collect()
+        };
+        let network = those(&|entry| entry.role != Role::Unrelated);
+        ensure!(!network.is_empty(), "{}: it holds no XDP or tc program", self.name);
+        let choices = match wanted {
+            Some(name) => vec![those(&|e| e.name == name), those(&|e| e.section == name)],
+            None => vec![
+                those(&|entry| entry.role == Role::Device(preferred)),
+                those(&|entry| matches!(entry.role, Role::Device(_))),
+                network.clone(),
+            ],
+        };
+        let chosen = choices.into_iter().find(|choice| !choice.is_empty()).unwrap_or_default();
+        let [entry] = chosen[..] else {
+            let problem = match wanted {
+                Some(name) if chosen.is_empty() => format!("has no program named {name}"),
+                _ => "holds several programs".into(),
+            };
+            let names: Vec<&str> = network.iter().map(|entry| entry.name.as_str()).collect();
+            let (file, names) = (&self.name, names.join(", "));
+            return Err(usage(format!(
+                "{file} {problem}; choose one with {file}:FUNCTION from: {names}"
+            )));
+        };
+        let Entry { name, section, role } = entry.clone();
+        match role {
+            Role::Device(written_for) => {
+                Ok(Selection { object: self, function: name, written_for })
+            }
+            Role::MapEntry => bail!(
+                "{name} (section {section}) runs from a devmap or cpumap entry, not on a device, \
+                 and tc has no counterpart to that"
+            ),
+            Role::Unrelated => {
+                bail!("{name} (section {section}) is neither an XDP nor a tc program")
+            }
+        }
+    }
+}
+
+impl Selection {
+    /// Reads `NAME`, `FILE` or `FILE:FUNCTION`.
+    pub fn open(spec: &str, preferred: Hook) -> Result<Self> {
+        let built_in = hookbench_programs::BUILT_IN;
+        if let Some((name, bytes)) = built_in.iter().find(|(name, _)| *name == spec) {
+            return Object::parse(name, bytes.to_vec())?.select(None, preferred);
+        }
+        let (path, function) = Self::split(spec);
+        if !path.exists() && !spec.contains(['/', '.']) {
+            let names: Vec<&str> = built_in.iter().map(|(name, _)| *name).collect();
+            let names = names.join(", ");
+            return Err(usage(format!(
+                "{spec} is neither a file nor a built-in program ({names})"
+            )));
+        }
+        let bytes = files::read(path, MAX_BYTES)?;
+        let object = Object::parse(&files::name_of(path), bytes);
+        object.with_context(|| path.display().to_string())?.select(function, preferred)
+    }
+
+    /// A colon may be part of the file's name, so an existing file wins.
+    pub fn split(spec: &str) -> (&Path, Option<&str>) {
+        match spec.rsplit_once(':').filter(|_| !Path::new(spec).exists()) {
+            Some((path, function)) => (Path::new(path), Some(function)),
+            None => (Path::new(spec), None),
+        }
+    }
+
+    pub fn label(&self) -> String {
+        match self.object.name == self.function {
+            true => self.function.clone(),
+            false => format!("{}:{}", self.object.name, self.function),
+        }
+    }
+}
+
+/// The section name decides; where it is one that libbpf doesn't know, the argument's type does.
+fn role(section: &str, context: Option<&str>) -> Role {
+    let section = section.trim_start_matches('?');
+    let (kind, rest) = section.split_once('/').unwrap_or((section, ""));
+    match (kind, rest, context) {
+        ("xdp" | "xdp.frags", "devmap" | "cpumap", _) | ("xdp_devmap" | "xdp_cpumap", ..) => {
+            Role::MapEntry
+        }
+        ("xdp" | "xdp.frags", ..) => Role::Device(Hook::Xdp),
+        ("tc" | "tcx" | "classifier" | "action", ..) => Role::Device(Hook::Tc),
+        _ if super::link_libbpf::knows_section(section) => Role::Unrelated,
+        (.., Some("xdp_md")) => Role::Device(Hook::Xdp),
+        (.., Some("__sk_buff")) => Role::Device(Hook::Tc),
+        (.., Some(_)) => Role::Unrelated,
+        _ if ["tc", "cls", "classifier", "ingress", "egress"]
+            .iter()
+            .any(|p| kind.starts_with(p)) =>
+        {
+            Role::Device(Hook::Tc)
+        }
+        _ => Role::Device(Hook::Xdp),
+    }
+}

@@ -1,0 +1,111 @@
+//! A profile as shares, a call tree and a flame graph.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+
+use super::document::{Block, Table};
+use super::numbers::number;
+use crate::record::{Arm, Profile};
+
+/// A callee below this share of all samples is left out of the tree, as in `perf report`.
+const SHOWN_PERCENT: f64 = 0.5;
+const CALLEE_LEVELS: usize = 2;
+
+pub(super) fn blocks(arm: &Arm, with_charts: bool) -> Result<Vec<Block>> {
+    let Some(profile) = arm.profile.as_ref().filter(|profile| profile.samples() > 0) else {
+        return Ok(Vec::new());
+    };
+    let title = format!(
+        "profile of {}: {} samples of {}",
+        arm.label,
+        number(profile.samples() as f64),
+        profile.event
+    );
+    let mut table = Table::new(title, "function, with its callees").columns("", &["share"]);
+    for (function, has_symbol) in
+        profile.functions.iter().chain([&(Profile::USER.to_string(), true)])
+    {
+        let unseen = if *has_symbol {
+            "not visible (inlined, or not reached)"
+        } else {
+            "not visible (no such symbol)"
+        };
+        table.row(
+            function,
+            [profile.share(function).map_or(unseen.into(), |share| format!("{share:.2}%"))],
+        );
+    }
+    let mut blocks = Vec::from_iter(table.into_block());
+    let tree = tree(profile);
+    blocks.extend((!tree.is_empty()).then_some(Block::Listing(tree)));
+    if with_charts {
+        let title = format!("Flame graph of {}", arm.label);
+        blocks.push(Block::Chart {
+            svg: flame_graph(&[(String::new(), profile)], &title, false)?,
+            title,
+            is_wide: true,
+        });
+    }
+    Ok(blocks)
+}
+
+#[derive(Default)]
+struct Node<'a> {
+    samples: f64,
+    callees: BTreeMap<&'a str, Node<'a>>,
+}
+
+/// The chosen functions as they call one another, each with its nearest callees.
+fn tree(profile: &Profile) -> Vec<String> {
+    let is_chosen = |name: &str| profile.functions.iter().any(|(chosen, _)| chosen == name);
+    let mut root = Node::default();
+    for (stack, &samples) in &profile.stacks {
+        let (mut node, mut levels_left) = (&mut root, 0);
+        for function in stack.split(';').take(256) {
+            levels_left = if is_chosen(function) { CALLEE_LEVELS + 1 } else { levels_left };
+            if levels_left > 0 {
+                levels_left -= 1;
+                node = node.callees.entry(function).or_default();
+                node.samples += samples as f64;
+            }
+        }
+    }
+    let mut lines = Vec::new();
+    list(&root, 0, 100.0 / profile.samples() as f64, &mut lines);
+    lines
+}
+
+fn list(node: &Node, depth: usize, percent_per_sample: f64, lines: &mut Vec<String>) {
+    let mut callees: Vec<_> = node.callees.iter().collect();
+    callees.sort_by(|a, b| b.1.samples.total_cmp(&a.1.samples));
+    for (name, callee) in callees {
+        let share = callee.samples * percent_per_sample;
+        if depth == 0 || share >= SHOWN_PERCENT {
+            lines.push(format!("{:indent$}{share:5.2}% {name}", "", indent = 2 * depth.min(14)));
+            list(callee, depth + 1, percent_per_sample, lines);
+        }
+    }
+}
+
+/// Each profile stands on a frame with its name, unless that is empty.
+pub fn flame_graph(
+    profiles: &[(String, &Profile)],
+    title: &str,
+    is_interactive: bool,
+) -> Result<String> {
+    let mut lines = Vec::new();
+    for (name, profile) in profiles {
+        let root = if name.is_empty() { String::new() } else { name.replace(';', ",") + ";" };
+        lines.extend(profile.stacks.iter().map(|(stack, samples)| {
+            format!("{root}{stack} {samples}").replace(char::is_control, " ")
+        }));
+    }
+    let mut options = inferno::flamegraph::Options::default();
+    (options.title, options.hash, options.no_javascript) = (title.into(), true, !is_interactive);
+    options.image_width = (!is_interactive).then_some(1200);
+    let mut svg = Vec::new();
+    inferno::flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
+        .context("drawing the flame graph")?;
+    Ok(String::from_utf8(svg)?)
+}

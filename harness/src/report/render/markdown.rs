@@ -1,0 +1,57 @@
+//! GitHub-flavoured Markdown.
+
+use crate::report::document::{Block, Document, Table};
+
+pub fn render(document: &Document) -> String {
+    document.blocks.iter().filter_map(block).collect::<Vec<_>>().join("\n\n") + "\n"
+}
+
+fn block(block: &Block) -> Option<String> {
+    Some(match block {
+        Block::Heading(text) => format!("## {}", escape(text)),
+        Block::Table(found) => table(found),
+        Block::Advice(text) => format!("**{}**", escape(text)),
+        Block::Warning(text) => format!("> **Warning:** {}", escape(text)),
+        Block::Paragraph(text) => escape(text),
+        Block::Facts(facts) => facts
+            .iter()
+            .map(|(name, fact)| format!("- {}: {}", escape(name), escape(fact)))
+            .collect::<Vec<_>>()
+            .join("\n"),
+        Block::Listing(lines) => code(&lines.join("\n")),
+        Block::Command(command) => code(command),
+        Block::Chart { .. } => return None,
+    })
+}
+
+fn code(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}\n{}\n{fence}", text.replace(|c: char| c.is_control() && c != '\n', " "))
+}
+
+fn table(table: &Table) -> String {
+    let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
+    let header = table.columns.iter().map(|(group, name)| escape(format!("{group} {name}").trim()));
+    let rule = (0..table.columns.len()).map(|at| if at == 0 { ":--" } else { "--:" }.into());
+    let rows =
+        table.rows.iter().map(|row| line(row.iter().map(|cell| escape(cell.trim())).collect()));
+    let lines = [escape(&table.title), String::new(), line(header.collect()), line(rule.collect())];
+    lines.into_iter().chain(rows).collect::<Vec<_>>().join("\n")
+}
+
+fn escape(text: &str) -> String {
+    let chars: Vec<char> = text.chars().collect();
+    let is_word = |at: usize| chars.get(at).is_some_and(|c| c.is_alphanumeric());
+    let escaped = |(at, &c): (usize, &char)| match c {
+        // Inside a word an underscore is no emphasis, and a lone tilde strikes nothing out.
+        '_' if at > 0 && is_word(at - 1) && is_word(at + 1) => c.to_string(),
+        '~' if chars.len() == 1 => c.to_string(),
+        '<' => "&lt;".into(),
+        '&' => "&amp;".into(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' => format!("\\{c}"),
+        _ if c.is_control() => " ".into(),
+        _ => c.to_string(),
+    };
+    chars.iter().enumerate().map(escaped).collect()
+}

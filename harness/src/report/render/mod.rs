@@ -1,0 +1,18 @@
+//! Lays a document out. Each renderer makes users' text safe for its own medium.
+
+mod html;
+mod markdown;
+pub mod plot;
+mod text;
+
+use super::Format;
+use super::document::Document;
+
+/// CSV and JSON aren't made from documents, so they get text here.
+pub fn document(document: &Document, format: Format) -> String {
+    match format {
+        Format::Markdown => markdown::render(document),
+        Format::Html => html::render(document, &text::render(document)),
+        Format::Text | Format::Csv | Format::Json => text::render(document),
+    }
+}

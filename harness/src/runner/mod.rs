@@ -1,0 +1,13 @@
+//! Carries out a plan. Only this module and those under it touch the kernel.
+
+pub mod bench;
+pub mod health;
+mod programs;
+pub mod run;
+mod session;
+pub mod sink;
+pub mod site;
+pub mod station;
+pub mod tx;
+
+pub use session::Session;

@@ -1,0 +1,188 @@
+//! The bpf(2) commands for programs that we assemble ourselves.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use libbpf_sys as k;
+
+use super::{check, new_fd};
+
+const LOG_BYTES: usize = 16 << 20;
+const LOG_LINES_SHOWN: usize = 12;
+
+/// An options struct of libbpf's, zeroed but for its size and the given fields.
+macro_rules! options {
+    ($kind:ident { $($field:ident: $value:expr),* $(,)? }) => {
+        libbpf_sys::$kind {
+            sz: size_of::<libbpf_sys::$kind>() as _,
+            $($field: $value,)*
+            ..Default::default()
+        }
+    };
+}
+pub(crate) use options;
+
+#[derive(Default)]
+pub struct Load<'a> {
+    pub program_type: u32,
+    pub attach_type: u32,
+    pub flags: u32,
+    pub name: &'a str,
+    pub license: &'a str,
+    pub insns: &'a [crate::bytecode::Insn],
+    pub btf: Option<BorrowedFd<'a>>,
+    pub functions: &'a [k::bpf_func_info],
+    pub lines: &'a [k::bpf_line_info],
+    /// The BTF of the modules whose kfuncs are called, from slot 1 on.
+    pub fd_array: &'a [i32],
+}
+
+/// A loaded program.
+#[derive(Debug)]
+pub struct Program {
+    fd: OwnedFd,
+    pub id: u32,
+}
+
+pub struct TestRun {
+    pub returned: u32,
+    pub frame: Vec<u8>,
+}
+
+impl Program {
+    /// A rejection carries the end of the verifier's log.
+    pub fn load(load: &Load) -> Result<Self> {
+        let is_legal = |c: &char| c.is_ascii_alphanumeric() || *c == '_';
+        let name = CString::new(load.name.chars().filter(is_legal).take(15).collect::<String>())?;
+        let license = CString::new(load.license)?;
+        let mut log = vec![0u8; LOG_BYTES];
+        // At log level 0, libbpf asks for the log only after a failure.
+        let mut options = options!(bpf_prog_load_opts {
+            expected_attach_type: load.attach_type,
+            prog_flags: load.flags,
+            log_buf: log.as_mut_ptr().cast(),
+            log_size: LOG_BYTES as u32,
+        });
+        if !load.fd_array.is_empty() {
+            options.fd_array = load.fd_array.as_ptr();
+        }
+        if let Some(btf) = load.btf {
+            options.prog_btf_fd = btf.as_raw_fd() as u32;
+            options.func_info = load.functions.as_ptr().cast();
+            options.func_info_cnt = load.functions.len() as u32;
+            options.func_info_rec_size = size_of::<k::bpf_func_info>() as u32;
+            options.line_info = load.lines.as_ptr().cast();
+            options.line_info_cnt = load.lines.len() as u32;
+            options.line_info_rec_size = size_of::<k::bpf_line_info>() as u32;
+        }
+        let (insns, count) = (load.insns.as_ptr().cast(), load.insns.len() as _);
+        // SAFETY: every pointer is to a live buffer of the stated length; Insn is bpf_insn.
+        let returned = unsafe {
+            k::bpf_prog_load(
+                load.program_type,
+                name.as_ptr(),
+                license.as_ptr(),
+                insns,
+                count,
+                &mut options,
+            )
+        };
+        let fd = new_fd("BPF_PROG_LOAD", returned).map_err(|error| match end_of(&log) {
+            end if end.is_empty() => error,
+            end => anyhow::anyhow!("the verifier rejects it ({error:#}). Its log ends:\n{end}"),
+        })?;
+        let mut info = k::bpf_prog_info::default();
+        let mut size = size_of_val(&info) as u32;
+        // SAFETY: `info` is writable for `size` bytes, and holds no pointers.
+        check("BPF_OBJ_GET_INFO_BY_FD", unsafe {
+            k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut info, &mut size)
+        })?;
+        Ok(Self { fd, id: info.id })
+    }
+
+    pub fn test_run(&self, frame: &[u8]) -> Result<TestRun> {
+        let mut out = vec![0u8; frame.len() + 4096];
+        let mut options = options!(bpf_test_run_opts {
+            data_in: frame.as_ptr().cast(),
+            data_size_in: frame.len() as u32,
+            data_out: out.as_mut_ptr().cast(),
+            data_size_out: out.len() as u32,
+            repeat: 1,
+        });
+        // SAFETY: both buffers are live and as long as stated.
+        check("BPF_PROG_TEST_RUN", unsafe {
+            k::bpf_prog_test_run_opts(self.fd.as_raw_fd(), &mut options)
+        })?;
+        out.truncate(options.data_size_out as usize);
+        Ok(TestRun { returned: options.retval, frame: out })
+    }
+
+    /// Attached until the returned descriptor closes.
+    pub fn attach_raw_tracepoint(&self, name: &std::ffi::CStr) -> Result<OwnedFd> {
+        // SAFETY: the name is a C string.
+        new_fd("BPF_RAW_TRACEPOINT_OPEN", unsafe {
+            k::bpf_raw_tracepoint_open(name.as_ptr(), self.fd.as_raw_fd())
+        })
+    }
+
+    /// Links to a device in the calling thread's namespace, until the descriptor closes.
+    /// A link never replaces another program.
+    pub fn link(&self, ifindex: u32, attach_type: u32, flags: u32) -> Result<OwnedFd> {
+        let options = options!(bpf_link_create_opts { flags: flags });
+        // SAFETY: the options hold no pointers.
+        new_fd("BPF_LINK_CREATE", unsafe {
+            k::bpf_link_create(self.fd.as_raw_fd(), ifindex as i32, attach_type, &options)
+        })
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+fn end_of(log: &[u8]) -> String {
+    let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
+    let lines: Vec<&str> = log.lines().filter(|line| !line.is_empty()).collect();
+    let end = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
+    end.iter().map(|line| format!("  {line:.160}")).collect::<Vec<_>>().join("\n")
+}
+
+/// The ids of a device's TCX ingress programs, in the calling thread's namespace.
+pub fn tcx_ingress_programs(ifindex: u32) -> Result<Vec<u32>> {
+    let mut ids = vec![0u32; 64];
+    let mut options = options!(bpf_prog_query_opts { prog_ids: ids.as_mut_ptr() });
+    options.__bindgen_anon_1.count = ids.len() as u32;
+    // SAFETY: `ids` has room for `count` entries.
+    check("BPF_PROG_QUERY", unsafe {
+        k::bpf_prog_query_opts(ifindex as i32, k::BPF_TCX_INGRESS, &mut options)
+    })?;
+    // SAFETY: both members of the union are u32.
+    ids.truncate(unsafe { options.__bindgen_anon_1.count } as usize);
+    Ok(ids)
+}
+
+/// The BTF of a loaded module.
+pub fn module_btf(module: &str) -> Result<OwnedFd> {
+    let mut id = 0;
+    loop {
+        // SAFETY: `id` is writable.
+        check("BPF_BTF_GET_NEXT_ID", unsafe { k::bpf_btf_get_next_id(id, &mut id) })
+            .with_context(|| format!("finding the BTF of module {module}"))?;
+        // SAFETY: the call takes no pointers.
+        let Ok(fd) = new_fd("BPF_BTF_GET_FD_BY_ID", unsafe { k::bpf_btf_get_fd_by_id(id) }) else {
+            continue;
+        };
+        let mut name = [0u8; 64];
+        let mut info =
+            k::bpf_btf_info { name: name.as_mut_ptr() as u64, name_len: 64, ..Default::default() };
+        let mut size = size_of_val(&info) as u32;
+        // SAFETY: `info` and the name that it points to are writable for the stated sizes.
+        let found = unsafe { k::bpf_btf_get_info_by_fd(fd.as_raw_fd(), &mut info, &mut size) } == 0;
+        if found && name.get(..info.name_len as usize) == Some(module.as_bytes()) {
+            return Ok(fd);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The ethtool ioctl. The `ethtool` crate can't set features.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use anyhow::Result;
+
+use super::check;
+
+const GDRVINFO: u32 = 0x03;
+const GRINGPARAM: u32 = 0x10;
+const GSTRINGS: u32 = 0x1b;
+const GFEATURES: u32 = 0x3a;
+const SFEATURES: u32 = 0x3b;
+const STRING_SET_FEATURES: u32 = 4;
+/// The kernel has 64 feature bits; this leaves it room to grow.
+const FEATURE_WORDS: usize = 8;
+const STRING_WORDS: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Feature {
+    bit: usize,
+    pub changeable: bool,
+    pub requested: bool,
+    pub active: bool,
+}
+
+/// A device, reached through any socket of its namespace.
+pub struct Ethtool<'a> {
+    pub socket: BorrowedFd<'a>,
+    pub device: &'a str,
+}
+
+impl Ethtool<'_> {
+    /// Every command here reads and writes at most `words` words.
+    fn call(&self, request: &[u32], words: usize) -> Result<Vec<u32>> {
+        let mut buffer = request.to_vec();
+        buffer.resize(words, 0);
+        let mut ifreq = super::net::ifreq(self.device);
+        ifreq.ifr_ifru.ifru_data = buffer.as_mut_ptr().cast();
+        // SAFETY: the request points to a buffer that is large enough for its command.
+        check("SIOCETHTOOL", unsafe {
+            libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut ifreq)
+        })?;
+        Ok(buffer)
+    }
+
+    pub fn features(&self) -> Result<BTreeMap<String, Feature>> {
+        let names =
+            self.call(&[GSTRINGS, STRING_SET_FEATURES], 3 + FEATURE_WORDS * 32 * STRING_WORDS)?;
+        let state = self.call(&[GFEATURES, FEATURE_WORDS as u32], 2 + FEATURE_WORDS * 4)?;
+        let names = names[3..].chunks(STRING_WORDS).take(names[2] as usize).map(text);
+        let named = names.enumerate().filter(|(_, name)| !name.is_empty());
+        let features = named.map(|(bit, name)| {
+            let [changeable, requested, active] =
+                [0, 1, 2].map(|field| state[2 + bit / 32 * 4 + field] >> (bit % 32) & 1 == 1);
+            (name, Feature { bit, changeable, requested, active })
+        });
+        Ok(features.collect())
+    }
+
+    /// Requests each changeable feature for which `wanted` has an answer.
+    pub fn request_features(&self, wanted: impl Fn(&str) -> Option<bool>) -> Result<()> {
+        let words = self.call(&[GFEATURES], 2)?[1];
+        let mut request = vec![0; 2 + words as usize * 2];
+        request[..2].copy_from_slice(&[SFEATURES, words]);
+        for (name, Feature { bit, changeable, .. }) in self.features()? {
+            if let Some(on) = wanted(&name).filter(|_| changeable) {
+                request[2 + bit / 32 * 2] |= 1 << (bit % 32);
+                request[3 + bit / 32 * 2] |= u32::from(on) << (bit % 32);
+            }
+        }
+        self.call(&request, request.len()).map(drop)
+    }
+
+    pub fn driver(&self) -> Result<String> {
+        Ok(text(&self.call(&[GDRVINFO], 49)?[1..1 + STRING_WORDS]))
+    }
+
+    /// The receive and transmit ring sizes.
+    pub fn rings(&self) -> Result<(u32, u32)> {
+        self.call(&[GRINGPARAM], 9).map(|words| (words[5], words[8]))
+    }
+}
+
+fn text(words: &[u32]) -> String {
+    let bytes: &[u8] = bytemuck::cast_slice(words);
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,146 @@
+//! The raw system calls that no crate wraps for us. Errors name the call.
+
+pub mod bpf;
+pub mod btf;
+pub mod ethtool;
+pub mod net;
+pub mod xsk;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, CpuSet};
+use nix::unistd::Pid;
+
+/// Turns a C-style return value into a result.
+fn check<T: Into<i64>>(call: &'static str, returned: T) -> Result<i64> {
+    let value = returned.into();
+    if value < 0 { Err(io::Error::last_os_error()).context(call) } else { Ok(value) }
+}
+
+/// Like [`check`], for a call that has just made a file descriptor.
+fn new_fd<T: Into<i64>>(call: &'static str, returned: T) -> Result<OwnedFd> {
+    let fd = check(call, returned)? as i32;
+    // SAFETY: every caller passes a descriptor that nothing else owns yet.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// The errno at the bottom of an error, if there is one.
+pub fn errno(error: &anyhow::Error) -> Option<i32> {
+    error.chain().find_map(|cause| match cause.downcast_ref::<io::Error>() {
+        Some(error) => error.raw_os_error(),
+        None => cause.downcast_ref::<nix::Error>().map(|&errno| errno as i32),
+    })
+}
+
+pub fn set_option<T: Copy>(socket: impl AsFd, level: i32, name: i32, value: &T) -> Result<()> {
+    let (fd, size) = (socket.as_fd().as_raw_fd(), size_of::<T>() as u32);
+    // SAFETY: `value` is readable for `size` bytes.
+    let returned = unsafe { libc::setsockopt(fd, level, name, (&raw const *value).cast(), size) };
+    check("setsockopt", returned).map(drop)
+}
+
+pub fn get_option<T: bytemuck::Pod>(socket: impl AsFd, level: i32, name: i32) -> Result<T> {
+    let (fd, mut value, mut size) =
+        (socket.as_fd().as_raw_fd(), T::zeroed(), size_of::<T>() as u32);
+    // SAFETY: `value` is writable for `size` bytes, and any bytes make a valid one.
+    check("getsockopt", unsafe {
+        libc::getsockopt(fd, level, name, (&raw mut value).cast(), &mut size)
+    })?;
+    Ok(value)
+}
+
+/// CLOCK_MONOTONIC, the clock that BPF programs read.
+pub fn now_ns() -> u64 {
+    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC);
+    now.map_or(0, |now| now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64)
+}
+
+/// The CPUs that this thread may run on.
+pub fn allowed_cpus() -> Result<Vec<usize>> {
+    let set = nix::sched::sched_getaffinity(Pid::from_raw(0)).context("sched_getaffinity")?;
+    Ok((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect())
+}
+
+pub fn pin_this_thread(cpu: usize) -> nix::Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu)?;
+    nix::sched::sched_setaffinity(Pid::from_raw(0), &set)
+}
+
+/// A sysfs that shows the calling thread's network namespace and is mounted nowhere.
+pub fn private_sysfs() -> Result<OwnedFd> {
+    const CLOEXEC: u32 = 1;
+    const FSCONFIG_CMD_CREATE: u32 = 6;
+    // SAFETY: the name is a C string.
+    let context = unsafe { libc::syscall(libc::SYS_fsopen, c"sysfs".as_ptr(), CLOEXEC) };
+    let context = new_fd("fsopen", context)?;
+    let fd = context.as_raw_fd();
+    // SAFETY: this command takes no pointers.
+    check("fsconfig", unsafe {
+        libc::syscall(libc::SYS_fsconfig, fd, FSCONFIG_CMD_CREATE, 0, 0, 0)
+    })?;
+    // SAFETY: the call takes no pointers.
+    new_fd("fsmount", unsafe { libc::syscall(libc::SYS_fsmount, fd, CLOEXEC, 0) })
+}
+
+/// A file that lives in memory and has no name to leave behind.
+pub fn memory_file() -> Result<std::fs::File> {
+    use nix::sys::memfd::{MFdFlags, memfd_create};
+    Ok(memfd_create("hookbench", MFdFlags::MFD_CLOEXEC).context("memfd_create")?.into())
+}
+
+/// A path by which our children can open one of our files.
+pub fn path_of(file: &std::fs::File) -> std::path::PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
+}
+
+pub fn own_executable() -> std::path::PathBuf {
+    std::env::current_exe()
+        .ok()
+        .filter(|path| path.exists())
+        .unwrap_or_else(|| "/proc/self/exe".into())
+}
+
+/// Where and as whom a child runs.
+#[derive(Default)]
+pub struct Confinement {
+    pub netns: Option<OwnedFd>,
+    pub cpu: Option<usize>,
+    pub as_nobody: bool,
+}
+
+/// Also makes the child die with the thread that spawns it, and keeps Ctrl-C from reaching it.
+pub fn confine(command: &mut Command, confinement: Confinement) {
+    const NOBODY: u32 = 65534;
+    let parent = nix::unistd::getpid();
+    let enter = move || {
+        if let Some(netns) = &confinement.netns {
+            nix::sched::setns(netns, CloneFlags::CLONE_NEWNET)?;
+        }
+        confinement.cpu.map_or(Ok(()), pin_this_thread)?;
+        if confinement.as_nobody {
+            // The secure bit keeps our capabilities until exec, which may need them to reach
+            // the file. The rest fails only for a user who isn't root to begin with.
+            // SAFETY: the only pointer is an empty group list.
+            unsafe {
+                libc::prctl(libc::PR_SET_SECUREBITS, libc::SECBIT_NO_SETUID_FIXUP);
+                libc::setgroups(0, std::ptr::null());
+                libc::setresgid(NOBODY, NOBODY, NOBODY);
+                libc::setresuid(NOBODY, NOBODY, NOBODY);
+            }
+        }
+        // Last, because a change of user clears it.
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?;
+        if nix::unistd::getppid() != parent {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        Ok(())
+    };
+    command.process_group(0);
+    // SAFETY: the closure makes system calls only; it takes no lock and doesn't allocate.
+    unsafe { command.pre_exec(enter) };
+}

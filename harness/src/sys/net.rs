@@ -1,0 +1,81 @@
+//! Taps, packet sockets and batched sends.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result};
+
+use super::{check, new_fd};
+
+pub(super) fn ifreq(device: &str) -> libc::ifreq {
+    // SAFETY: all zeros is a valid ifreq.
+    let mut ifreq: libc::ifreq = unsafe { std::mem::zeroed() };
+    for (to, from) in ifreq.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(device.bytes()) {
+        *to = from as libc::c_char;
+    }
+    ifreq
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct TapOptions {
+    /// Any limit on the send buffer takes the driver off its page-level path.
+    pub limit_sndbuf: bool,
+    /// Each frame is written behind a `virtio_net_hdr`.
+    pub vnet_header: bool,
+}
+
+/// Makes a tap in the calling thread's namespace, which lasts while the file is open.
+pub fn open_tap(name: &str, ifindex: u32, options: TapOptions) -> Result<std::fs::File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let mut open = std::fs::OpenOptions::new();
+    let file = open.read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun");
+    let file = file.context("opening /dev/net/tun")?;
+    let (fd, mut request, sndbuf) = (file.as_raw_fd(), ifreq(name), i32::MAX - 1);
+    let vnet = if options.vnet_header { libc::IFF_VNET_HDR } else { 0 };
+    request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | vnet) as i16;
+    // SAFETY: each argument points to a live value of the type that its request takes.
+    unsafe {
+        check("TUNSETIFINDEX", libc::ioctl(fd, libc::TUNSETIFINDEX, &ifindex))?;
+        check("TUNSETIFF", libc::ioctl(fd, libc::TUNSETIFF, &mut request))?;
+        if options.limit_sndbuf {
+            check("TUNSETSNDBUF", libc::ioctl(fd, libc::TUNSETSNDBUF, &sndbuf))?;
+        }
+    }
+    Ok(file)
+}
+
+/// An AF_PACKET socket on a device of the calling thread's namespace. With `protocol` 0 it
+/// receives nothing, and so doesn't act as a sniffer.
+pub fn packet_socket(ifindex: u32, protocol: u16) -> Result<OwnedFd> {
+    // SAFETY: the call takes no pointers.
+    let socket = unsafe { libc::socket(libc::AF_PACKET, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0) };
+    let socket = new_fd("socket(AF_PACKET)", socket)?;
+    // SAFETY: all zeros is a valid sockaddr_ll.
+    let mut address: libc::sockaddr_ll = unsafe { std::mem::zeroed() };
+    address.sll_family = libc::AF_PACKET as u16;
+    address.sll_protocol = protocol.to_be();
+    address.sll_ifindex = ifindex as i32;
+    let size = size_of_val(&address) as u32;
+    // SAFETY: `address` is readable for `size` bytes.
+    check("bind(AF_PACKET)", unsafe {
+        libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size)
+    })?;
+    Ok(socket)
+}
+
+/// Sends each buffer as a message on a connected socket, without blocking. Returns how many went.
+pub fn send_batch(socket: impl AsFd, buffers: &[Vec<u8>]) -> nix::Result<usize> {
+    let slices: Vec<io::IoSlice> = buffers.iter().map(|buffer| io::IoSlice::new(buffer)).collect();
+    let message = |slice: &io::IoSlice| {
+        // SAFETY: all zeros is a valid mmsghdr.
+        let mut message: libc::mmsghdr = unsafe { std::mem::zeroed() };
+        message.msg_hdr.msg_iov = (&raw const *slice).cast_mut().cast();
+        message.msg_hdr.msg_iovlen = 1;
+        message
+    };
+    let mut messages: Vec<libc::mmsghdr> = slices.iter().map(message).collect();
+    let (fd, count) = (socket.as_fd().as_raw_fd(), messages.len() as u32);
+    // SAFETY: an IoSlice is an iovec, and every slice outlives the call.
+    let sent = unsafe { libc::sendmmsg(fd, messages.as_mut_ptr(), count, libc::MSG_DONTWAIT) };
+    nix::Error::result(sent).map(|sent| sent as usize)
+}

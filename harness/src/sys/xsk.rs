@@ -1,0 +1,215 @@
+//! AF_XDP sockets and their rings. No crate offers multi-buffer and TX metadata together.
+
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result};
+pub use libc::xdp_desc as Descriptor;
+
+use super::{check, get_option, new_fd, set_option};
+
+pub const CHUNK_BYTES: usize = 4096;
+
+/// Memory that the kernel reads and writes too, so it is never lent out as a reference.
+struct Mapping {
+    start: *mut u8,
+    bytes: usize,
+}
+
+// SAFETY: a mapping belongs to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: it is reached only through raw copies and atomics.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn new(bytes: usize, flags: i32, fd: i32, offset: i64) -> Result<Self> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_POPULATE);
+        // SAFETY: the kernel picks the address, so nothing is overwritten.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, fd, offset) };
+        check("mmap", if start == libc::MAP_FAILED { -1 } else { 0 })?;
+        Ok(Self { start: start.cast(), bytes })
+    }
+
+    fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
+        assert!(offset + bytes <= self.bytes, "access beyond an AF_XDP mapping");
+        self.start.wrapping_add(offset)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: we made this mapping and hold the only pointers into it.
+        unsafe { libc::munmap(self.start.cast(), self.bytes) };
+    }
+}
+
+pub struct Umem(Mapping);
+
+impl Umem {
+    pub fn write(&self, address: usize, bytes: &[u8]) {
+        // SAFETY: `at` checks the bounds.
+        unsafe { self.0.at(address, bytes.len()).copy_from(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub fn read(&self, address: usize, bytes: &mut [u8]) {
+        // SAFETY: `at` checks the bounds.
+        unsafe { self.0.at(address, bytes.len()).copy_to(bytes.as_mut_ptr(), bytes.len()) }
+    }
+}
+
+/// One of a socket's four rings. We are its producer or its consumer, never both.
+pub struct Ring<T> {
+    mapping: Mapping,
+    offsets: libc::xdp_ring_offset,
+    size: u32,
+    entries: PhantomData<T>,
+}
+
+impl<T: Copy> Ring<T> {
+    fn word(&self, offset: u64) -> &AtomicU32 {
+        // SAFETY: the kernel aligns these words, and both sides access them atomically.
+        unsafe { AtomicU32::from_ptr(self.mapping.at(offset as usize, 4).cast()) }
+    }
+
+    fn entry(&self, index: u32) -> *mut T {
+        let offset =
+            self.offsets.desc as usize + (index & (self.size - 1)) as usize * size_of::<T>();
+        self.mapping.at(offset, size_of::<T>()).cast()
+    }
+
+    /// Entries that are produced and not yet consumed.
+    pub fn queued(&self) -> u32 {
+        let produced = self.word(self.offsets.producer).load(Ordering::Acquire);
+        produced.wrapping_sub(self.word(self.offsets.consumer).load(Ordering::Acquire))
+    }
+
+    pub fn room(&self) -> u32 {
+        self.size - self.queued()
+    }
+
+    pub fn needs_wakeup(&self) -> bool {
+        self.word(self.offsets.flags).load(Ordering::Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
+    }
+
+    /// Publishes as many of `entries` as there is room for.
+    pub fn produce(&mut self, entries: impl Iterator<Item = T>) {
+        let mut index = self.word(self.offsets.producer).load(Ordering::Relaxed);
+        for entry in entries.take(self.room() as usize) {
+            // SAFETY: the slot is in bounds, and ours until the producer index passes it.
+            unsafe { self.entry(index).write(entry) };
+            index = index.wrapping_add(1);
+        }
+        self.word(self.offsets.producer).store(index, Ordering::Release);
+    }
+
+    /// Hands every queued entry to `each`, and returns how many there were.
+    pub fn consume(&mut self, mut each: impl FnMut(T)) -> u32 {
+        let (first, count) =
+            (self.word(self.offsets.consumer).load(Ordering::Relaxed), self.queued());
+        for index in 0..count {
+            // SAFETY: the slot is in bounds, and ours until the consumer index passes it.
+            each(unsafe { self.entry(first.wrapping_add(index)).read() });
+        }
+        self.word(self.offsets.consumer).store(first.wrapping_add(count), Ordering::Release);
+        count
+    }
+}
+
+pub struct Socket(OwnedFd);
+
+impl Socket {
+    /// A socket in the calling thread's namespace.
+    pub fn new() -> Result<Self> {
+        // SAFETY: the call takes no pointers.
+        let fd = unsafe { libc::socket(libc::AF_XDP, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0) };
+        new_fd("socket(AF_XDP)", fd).map(Self)
+    }
+
+    pub fn set(&self, option: i32, value: u32) -> Result<()> {
+        set_option(self, libc::SOL_XDP, option, &value)
+    }
+
+    pub fn is_zero_copy(&self) -> Result<bool> {
+        Ok(get_option::<u32>(self, libc::SOL_XDP, libc::XDP_OPTIONS)? & libc::XDP_OPTIONS_ZEROCOPY
+            != 0)
+    }
+
+    pub fn register_umem(&self, chunks: usize, tx_metadata_bytes: u32) -> Result<Umem> {
+        const XDP_UMEM_TX_METADATA_LEN: u32 = 1 << 2;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let mapping = Mapping::new(chunks * CHUNK_BYTES, flags, -1, 0)?;
+        let registration = libc::xdp_umem_reg {
+            addr: mapping.start as u64,
+            len: mapping.bytes as u64,
+            chunk_size: CHUNK_BYTES as u32,
+            headroom: 0,
+            flags: if tx_metadata_bytes > 0 { XDP_UMEM_TX_METADATA_LEN } else { 0 },
+            tx_metadata_len: tx_metadata_bytes,
+        };
+        set_option(self, libc::SOL_XDP, libc::XDP_UMEM_REG, &registration)
+            .context("XDP_UMEM_REG")?;
+        Ok(Umem(mapping))
+    }
+
+    fn ring<T>(&self, option: i32, size: u32) -> Result<Ring<T>> {
+        self.set(option, size).context("making an AF_XDP ring")?;
+        let [rx, tx, fill, completion]: [[u64; 4]; 4] =
+            get_option(self, libc::SOL_XDP, libc::XDP_MMAP_OFFSETS)?;
+        let ([producer, consumer, desc, flags], page) = match option {
+            libc::XDP_RX_RING => (rx, libc::XDP_PGOFF_RX_RING),
+            libc::XDP_TX_RING => (tx, libc::XDP_PGOFF_TX_RING),
+            libc::XDP_UMEM_FILL_RING => (fill, libc::XDP_UMEM_PGOFF_FILL_RING as i64),
+            _ => (completion, libc::XDP_UMEM_PGOFF_COMPLETION_RING as i64),
+        };
+        let offsets = libc::xdp_ring_offset { producer, consumer, desc, flags };
+        let bytes = offsets.desc as usize + size as usize * size_of::<T>();
+        let mapping = Mapping::new(bytes, libc::MAP_SHARED, self.0.as_raw_fd(), page)?;
+        Ok(Ring { mapping, offsets, size, entries: PhantomData })
+    }
+
+    pub fn rx_ring(&self, size: u32) -> Result<Ring<Descriptor>> {
+        self.ring(libc::XDP_RX_RING, size)
+    }
+
+    pub fn tx_ring(&self, size: u32) -> Result<Ring<Descriptor>> {
+        self.ring(libc::XDP_TX_RING, size)
+    }
+
+    pub fn fill_ring(&self, size: u32) -> Result<Ring<u64>> {
+        self.ring(libc::XDP_UMEM_FILL_RING, size)
+    }
+
+    pub fn completion_ring(&self, size: u32) -> Result<Ring<u64>> {
+        self.ring(libc::XDP_UMEM_COMPLETION_RING, size)
+    }
+
+    /// Binds to queue 0. With `sharing`, the flags and the UMEM are that socket's.
+    pub fn bind(&self, ifindex: u32, flags: u16, sharing: Option<&Self>) -> Result<()> {
+        let address = libc::sockaddr_xdp {
+            sxdp_family: libc::AF_XDP as u16,
+            sxdp_flags: if sharing.is_some() { libc::XDP_SHARED_UMEM } else { flags },
+            sxdp_ifindex: ifindex,
+            sxdp_queue_id: 0,
+            sxdp_shared_umem_fd: sharing.map_or(0, |owner| owner.0.as_raw_fd() as u32),
+        };
+        let size = size_of_val(&address) as u32;
+        // SAFETY: `address` is readable for `size` bytes.
+        check("bind(AF_XDP)", unsafe {
+            libc::bind(self.0.as_raw_fd(), (&raw const address).cast(), size)
+        })
+        .map(drop)
+    }
+
+    /// Asks the kernel to send from the TX ring.
+    pub fn kick(&self) -> nix::Result<()> {
+        use nix::sys::socket::{MsgFlags, send};
+        send(self.0.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT).map(drop)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,134 @@
+//! One network device, in whichever namespace.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
+};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use rtnetlink::{AddressMessageBuilder, LinkMessageBuilder, LinkUnspec};
+
+use super::Netns;
+use super::journal::Journal;
+use crate::packets::Address;
+use crate::sys::ethtool::Ethtool;
+
+#[derive(Clone)]
+pub struct Device {
+    pub netns: Arc<Netns>,
+    pub name: String,
+    pub ifindex: u32,
+    /// Only a device that isn't ours has one.
+    pub(super) journal: Option<Arc<Journal>>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counters {
+    pub packets: u64,
+    pub bytes: u64,
+    pub dropped: u64,
+}
+
+/// The first of a link's or a filter's attributes that fits a pattern.
+macro_rules! attribute {
+    ($attributes:expr, $pattern:pat => $value:expr) => {
+        $attributes.iter().find_map(|attribute| match attribute {
+            $pattern => Some($value),
+            _ => None,
+        })
+    };
+}
+pub(super) use attribute;
+
+impl Device {
+    pub fn find(netns: &Arc<Netns>, name: &str) -> Result<Self> {
+        ensure!((1..libc::IFNAMSIZ).contains(&name.len()), "there is no device named {name}");
+        let link = get_link(netns, LinkUnspec::new_with_name(name).build());
+        let ifindex = link.with_context(|| format!("finding the device {name}"))?.header.index;
+        Ok(Self { netns: netns.clone(), name: name.into(), ifindex, journal: None })
+    }
+
+    pub(super) fn with_index(netns: &Arc<Netns>, ifindex: u32) -> Result<Self> {
+        let link = get_link(netns, LinkUnspec::new_with_index(ifindex).build())?;
+        let name = attribute!(link.attributes, LinkAttribute::IfName(name) => name.clone())
+            .unwrap_or_default();
+        Ok(Self { netns: netns.clone(), name, ifindex, journal: None })
+    }
+
+    pub fn mtu(&self) -> Result<u32> {
+        attribute!(self.link()?.attributes, LinkAttribute::Mtu(mtu) => *mtu)
+            .context("the device has no MTU")
+    }
+
+    pub fn is_running(&self) -> Result<bool> {
+        Ok(self.link()?.header.flags.contains(LinkFlags::Running))
+    }
+
+    pub(super) fn link(&self) -> Result<LinkMessage> {
+        let link = get_link(&self.netns, LinkUnspec::new_with_index(self.ifindex).build());
+        link.with_context(|| format!("reading the device {}", self.name))
+    }
+
+    pub(super) fn set(
+        &self,
+        change: impl FnOnce(LinkMessageBuilder<LinkUnspec>) -> LinkMessageBuilder<LinkUnspec>,
+    ) -> Result<()> {
+        let message = change(LinkUnspec::new_with_index(self.ifindex)).build();
+        self.netns
+            .netlink
+            .change(Message::SetLink(message))
+            .with_context(|| format!("setting up {}", self.name))
+    }
+
+    /// Gives the device an address, and a fixed neighbour so that no ARP crosses the link.
+    pub(super) fn connect(&self, own: Address, peer: Address) -> Result<()> {
+        let address = AddressMessageBuilder::<std::net::Ipv4Addr>::new()
+            .index(self.ifindex)
+            .address(own.ip, 24);
+        self.netns
+            .netlink
+            .create(Message::NewAddress(address.build()))
+            .context("adding an address")?;
+        let mut neighbour = NeighbourMessage::default();
+        neighbour.header.family = AddressFamily::Inet;
+        neighbour.header.ifindex = self.ifindex;
+        neighbour.header.state = NeighbourState::Permanent;
+        neighbour.attributes = vec![
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(peer.ip)),
+            NeighbourAttribute::LinkLayerAddress(peer.mac.into()),
+        ];
+        self.netns.netlink.create(Message::NewNeighbour(neighbour)).context("adding a neighbour")
+    }
+
+    /// What the device has received.
+    pub fn counters(&self) -> Result<Counters> {
+        let link = self.link()?;
+        let stats = attribute!(link.attributes, LinkAttribute::Stats64(stats) => stats);
+        let stats = stats.with_context(|| format!("{} has no counters", self.name))?;
+        Ok(Counters {
+            packets: stats.rx_packets,
+            bytes: stats.rx_bytes,
+            dropped: stats.rx_dropped + stats.rx_missed_errors,
+        })
+    }
+
+    pub fn ethtool(&self) -> Ethtool<'_> {
+        Ethtool { socket: self.netns.any_socket(), device: &self.name }
+    }
+
+    /// A file in the device's sysfs folder, if it exists.
+    pub fn sysfs_file(&self, name: &str) -> Option<PathBuf> {
+        Some(self.netns.sysfs()?.join("class/net").join(&self.name).join(name))
+            .filter(|path| path.exists())
+    }
+}
+
+fn get_link(netns: &Netns, request: LinkMessage) -> Result<LinkMessage> {
+    match netns.netlink.get(Message::GetLink(request))? {
+        Some(Message::NewLink(link)) => Ok(link),
+        _ => bail!("rtnetlink returned no link"),
+    }
+}

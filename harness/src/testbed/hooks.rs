@@ -1,0 +1,219 @@
+//! Attaches programs, and believes only what the kernel then reports.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result, bail, ensure};
+use libbpf_sys as k;
+use rtnetlink::packet_route::RouteNetlinkMessage as Message;
+use rtnetlink::packet_route::link::{LinkAttribute, LinkXdp, XdpAttached};
+use rtnetlink::packet_route::tc::{
+    TcAttribute, TcBpfFlags, TcFilterBpfOption as Bpf, TcHandle, TcMessage, TcOption,
+};
+
+use super::Device;
+use super::changes::{Change, Held};
+use super::device::attribute;
+use crate::arm::Point;
+use crate::sys::{self, bpf::Program};
+
+/// The last priority, so that ours never runs ahead of someone else's filter.
+const PRIORITY: u16 = 0xfffe;
+const FILTER_NAME: &str = "hookbench";
+
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Direction {
+    Ingress,
+    Egress,
+}
+
+pub struct Filter {
+    pub priority: u16,
+    pub kind: String,
+    pub name: String,
+    pub program_id: Option<u32>,
+    pub direct_action: bool,
+}
+
+impl Device {
+    /// Returns what the kernel says is now attached.
+    pub fn attach(&self, point: Point, program: &Program, held: &mut Held) -> Result<&'static str> {
+        if let (Point::GenericXdp | Point::NativeXdp, Some((_, id))) = (point, self.xdp_program()?)
+        {
+            bail!(
+                "{} already has someone else's XDP program (id {id}), which hookbench won't replace",
+                self.name
+            );
+        }
+        let mut link = |attach_type, flags| {
+            self.netns
+                .enter(|| program.link(self.ifindex, attach_type, flags))
+                .map(|link| held.keep_link(link))
+        };
+        let (confirmed, description) = match point {
+            Point::GenericXdp => {
+                link(k::BPF_XDP, k::XDP_FLAGS_SKB_MODE).context("attaching generic XDP")?;
+                (
+                    self.xdp_program()? == Some((XdpAttached::SocketBuffer, program.id)),
+                    "XDP in skb mode",
+                )
+            }
+            Point::NativeXdp => {
+                link(k::BPF_XDP, k::XDP_FLAGS_DRV_MODE).context("attaching native XDP")?;
+                (
+                    self.xdp_program()? == Some((XdpAttached::Driver, program.id)),
+                    "XDP in driver mode",
+                )
+            }
+            Point::Tcx => {
+                link(k::BPF_TCX_INGRESS, 0).context("attaching TCX, which needs Linux 6.6")?;
+                (self.tcx_programs()?.contains(&program.id), "TCX ingress link")
+            }
+            Point::ClsBpf => {
+                self.add_filter(Direction::Ingress, program, held)?;
+                (true, "direct-action cls_bpf filter on clsact ingress")
+            }
+        };
+        ensure!(
+            confirmed,
+            "the kernel doesn't report our program as {description} on {}",
+            self.name
+        );
+        Ok(description)
+    }
+
+    pub fn add_filter(
+        &self,
+        direction: Direction,
+        program: &Program,
+        held: &mut Held,
+    ) -> Result<()> {
+        let qdisc = self.ingress_qdisc()?;
+        let is_usable = direction == Direction::Ingress || qdisc.as_deref() != Some("ingress");
+        ensure!(
+            is_usable,
+            "{} has an ingress qdisc, which has no egress hook and which hookbench won't replace",
+            self.name
+        );
+        if qdisc.is_none() {
+            let add = || self.netns.netlink.create(Message::NewQueueDiscipline(self.clsact()));
+            self.make(Change::Clsact, add, held)
+                .context("adding a clsact qdisc, which needs the sch_ingress module")?;
+        }
+        let mut filter = self.own_filter(direction);
+        let options = [
+            Bpf::ProgFd(program.as_fd().as_raw_fd() as u32),
+            Bpf::ProgName(FILTER_NAME.into()),
+            Bpf::Flags(TcBpfFlags::DirectAction),
+        ];
+        filter.attributes.push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
+        let add = || self.netns.netlink.create(Message::NewTrafficFilter(filter));
+        self.make(Change::Filter(direction), add, held)
+            .context("adding a filter, which needs the cls_bpf module")?;
+        let is_ours =
+            |f: &Filter| f.kind == "bpf" && f.direct_action && f.program_id == Some(program.id);
+        ensure!(
+            self.filters(direction)?.iter().any(is_ours),
+            "the kernel doesn't report our cls_bpf filter on {}",
+            self.name
+        );
+        Ok(())
+    }
+
+    /// Removes our filter, if it is there.
+    pub(super) fn remove_filter(&self, direction: Direction) -> Result<()> {
+        let is_ours = |filter: &Filter| filter.priority == PRIORITY && filter.name == FILTER_NAME;
+        if self.filters(direction)?.iter().any(is_ours) {
+            self.netns.netlink.change(Message::DelTrafficFilter(self.own_filter(direction)))?;
+        }
+        Ok(())
+    }
+
+    /// Removes the clsact qdisc, unless someone else has put a filter on it meanwhile.
+    pub(super) fn remove_clsact(&self) -> Result<()> {
+        let is_empty = self.filters(Direction::Ingress)?.is_empty()
+            && self.filters(Direction::Egress)?.is_empty();
+        if is_empty && self.ingress_qdisc()?.as_deref() == Some("clsact") {
+            self.netns.netlink.change(Message::DelQueueDiscipline(self.clsact()))?;
+        }
+        Ok(())
+    }
+
+    pub fn xdp_program(&self) -> Result<Option<(XdpAttached, u32)>> {
+        let link = self.link()?;
+        let Some(xdp) = attribute!(link.attributes, LinkAttribute::Xdp(xdp) => xdp) else {
+            return Ok(None);
+        };
+        let mode = attribute!(xdp, LinkXdp::Attached(mode) => *mode)
+            .filter(|mode| *mode != XdpAttached::None);
+        Ok(mode.map(|mode| (mode, attribute!(xdp, LinkXdp::ProgId(id) => *id).unwrap_or(0))))
+    }
+
+    pub fn tcx_programs(&self) -> Result<Vec<u32>> {
+        self.netns.enter(|| sys::bpf::tcx_ingress_programs(self.ifindex))
+    }
+
+    /// The kind of the qdisc that holds ingress filters: `clsact` or `ingress`.
+    pub fn ingress_qdisc(&self) -> Result<Option<String>> {
+        let all = self.netns.netlink.dump(Message::GetQueueDiscipline(TcMessage::default()))?;
+        Ok(all.into_iter().find_map(|message| match message {
+            Message::NewQueueDiscipline(qdisc)
+                if qdisc.header.index == self.ifindex as i32
+                    && qdisc.header.parent == TcHandle::CLSACT =>
+            {
+                attribute!(qdisc.attributes, TcAttribute::Kind(kind) => kind.clone())
+                    .filter(|kind| kind != "noop")
+            }
+            _ => None,
+        }))
+    }
+
+    pub fn filters(&self, direction: Direction) -> Result<Vec<Filter>> {
+        let all =
+            self.netns.netlink.dump(Message::GetTrafficFilter(self.filter_message(direction)))?;
+        let filter = |message| {
+            let Message::NewTrafficFilter(TcMessage { header, attributes, .. }) = message else {
+                return None;
+            };
+            // Each priority is listed once more, with no options, ahead of its filters.
+            let options = attribute!(attributes, TcAttribute::Options(options) => options)?;
+            let flags = attribute!(options, TcOption::Bpf(Bpf::Flags(flags)) => *flags);
+            Some(Filter {
+                priority: (header.info >> 16) as u16,
+                kind: attribute!(attributes, TcAttribute::Kind(kind) => kind.clone())?,
+                name: attribute!(options, TcOption::Bpf(Bpf::ProgName(name)) => name.clone())
+                    .unwrap_or_default(),
+                program_id: attribute!(options, TcOption::Bpf(Bpf::ProgId(id)) => *id),
+                direct_action: flags.is_some_and(|flags| flags.contains(TcBpfFlags::DirectAction)),
+            })
+        };
+        Ok(all.into_iter().filter_map(filter).collect())
+    }
+
+    fn clsact(&self) -> TcMessage {
+        let mut message = TcMessage::with_index(self.ifindex as i32);
+        message.header.parent = TcHandle::CLSACT;
+        message.header.handle = TcHandle { major: 0xffff, minor: 0 };
+        message.attributes.push(TcAttribute::Kind("clsact".into()));
+        message
+    }
+
+    fn filter_message(&self, direction: Direction) -> TcMessage {
+        let mut message = TcMessage::with_index(self.ifindex as i32);
+        let minor = if direction == Direction::Ingress {
+            TcHandle::MIN_INGRESS
+        } else {
+            TcHandle::MIN_EGRESS
+        };
+        message.header.parent = TcHandle { major: 0xffff, minor };
+        message
+    }
+
+    fn own_filter(&self, direction: Direction) -> TcMessage {
+        let mut message = self.filter_message(direction);
+        message.header.handle = TcHandle { major: 0, minor: 1 };
+        message.header.info =
+            u32::from(PRIORITY) << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
+        message.attributes.push(TcAttribute::Kind("bpf".into()));
+        message
+    }
+}

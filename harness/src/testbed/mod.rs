@@ -1,0 +1,17 @@
+//! Namespaces, links, offloads and hooks.
+
+mod changes;
+mod device;
+mod existing;
+pub mod hooks;
+pub mod journal;
+mod netlink;
+mod netns;
+mod offloads;
+mod topology;
+
+pub use changes::Held;
+pub use device::{Counters, Device};
+pub use netns::Netns;
+pub use offloads::Offloads;
+pub use topology::{RECEIVER_IFINDEX, REDIRECT_IFINDEX, Testbed};

@@ -1,0 +1,77 @@
+//! Offload profiles, set by feature name and read back.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Device;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Offloads {
+    /// TSO, GSO and GRO off: every arm sees the same MTU-sized skbs
+    Wire,
+    /// MTU-sized frames merged by GRO, as from a physical NIC
+    Gro,
+    /// Unsegmented skbs, as veth gives containers
+    Tso,
+}
+
+const GSO: &str = "tx-generic-segmentation";
+const GRO: &str = "rx-gro";
+const SHOWN: [(&str, &str); 6] = [
+    ("tso", "tx-tcp-segmentation"),
+    ("gso", GSO),
+    ("gro", GRO),
+    ("lro", "rx-lro"),
+    ("sg", "tx-scatter-gather"),
+    ("tx-csum", "tx-checksum-ip-generic"),
+];
+
+impl Offloads {
+    fn wants(self, feature: &str) -> Option<bool> {
+        match feature {
+            GRO => Some(self == Self::Gro),
+            GSO => Some(self != Self::Wire),
+            _ if self == Self::Tso => None,
+            _ => (feature.ends_with("segmentation") || feature.starts_with("tx-gso"))
+                .then_some(false),
+        }
+    }
+}
+
+impl Device {
+    pub fn set_offloads(&self, profile: Offloads) -> Result<()> {
+        self.set_features(|feature| profile.wants(feature))
+    }
+
+    /// Fails unless the kernel then reports the features as wanted.
+    pub fn set_features(&self, wanted: impl Fn(&str) -> Option<bool>) -> Result<()> {
+        self.ethtool()
+            .request_features(&wanted)
+            .with_context(|| format!("setting the offloads of {}", self.name))?;
+        for (name, feature) in self.ethtool().features()? {
+            ensure!(
+                wanted(&name).is_none_or(|on| on == feature.active),
+                "{} won't change {name}",
+                self.name
+            );
+        }
+        Ok(())
+    }
+
+    /// For example "sg tx-csum on; tso gso gro lro off".
+    pub fn describe_offloads(&self) -> Result<String> {
+        let features = self.ethtool().features()?;
+        let those = |on: bool, word: &str| {
+            let shown = SHOWN
+                .iter()
+                .filter(|(_, name)| features.get(*name).is_some_and(|f| f.active == on));
+            let names: Vec<&str> = shown.map(|(short, _)| *short).collect();
+            (!names.is_empty()).then(|| format!("{} {word}", names.join(" ")))
+        };
+        Ok([those(true, "on"), those(false, "off")]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; "))
+    }
+}

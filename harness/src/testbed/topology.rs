@@ -1,0 +1,144 @@
+//! The private links: a veth pair or a tap, and what some traffic and programs need beside it.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rtnetlink::packet_route::RouteNetlinkMessage as Message;
+use rtnetlink::packet_route::link::{InfoData, InfoVeth};
+use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
+
+use super::{Device, Netns, Offloads};
+use crate::packets::Addresses;
+use crate::record::Side;
+use crate::{signals, sys};
+
+/// Fixed, so that a user's maps and globals can name them. The ends of a veth pair differ,
+/// because the kernel is slow to bring up a pair whose indexes are equal.
+pub const RECEIVER_IFINDEX: u32 = 10;
+const RECEIVER: (&str, u32) = ("hb-rx", RECEIVER_IFINDEX);
+const SENDER: (&str, u32) = ("hb-tx", 11);
+pub const REDIRECT_IFINDEX: u32 = 12;
+
+#[derive(Default)]
+pub struct Testbed {
+    /// On two hosts, each has one of the two. A tap has no sender.
+    pub receiver: Option<Device>,
+    pub sender: Option<Device>,
+    /// A device whose frames reach `sender` through a bridge, and so pass its tc egress hook.
+    pub feeder: Option<Device>,
+    /// The other ends of the links that programs redirect to, the receiver's first.
+    pub far_ends: Vec<Device>,
+    pub tap: Option<File>,
+}
+
+impl Testbed {
+    pub fn of(side: Side, device: Device) -> Self {
+        match side {
+            Side::Receiver => Self { receiver: Some(device), ..Self::default() },
+            Side::Sender => Self { sender: Some(device), ..Self::default() },
+        }
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = (Side, &Device)> {
+        Side::BOTH
+            .into_iter()
+            .zip([&self.receiver, &self.sender])
+            .filter_map(|(side, end)| Some((side, end.as_ref()?)))
+    }
+
+    pub fn veth(mtu: u32, offloads: Offloads, with_feeder: bool) -> Result<Self> {
+        let Addresses { sender: from, receiver: to } = Addresses::PRIVATE;
+        let (receiving, sending) = (Netns::private()?, Netns::private()?);
+        let [receiver, sender] =
+            veth_pair([(&receiving, RECEIVER), (&sending, SENDER)], mtu, offloads)?;
+        receiver.set(|link| link.address(to.mac.into()))?;
+        sender.set(|link| link.address(from.mac.into()))?;
+        receiver.connect(to, from)?;
+        let mut testbed = Self::of(Side::Receiver, receiver);
+        if with_feeder {
+            let [feeder, port] = veth_pair(
+                [(&sending, ("hb-feed", 20)), (&sending, ("hb-port", 21))],
+                mtu,
+                Offloads::Wire,
+            )?;
+            // With snooping off, the bridge sends nothing of its own.
+            let bridge =
+                LinkBridge::new("hb-bridge").mcast_snooping(false).address(from.mac.into());
+            sending
+                .netlink
+                .create(Message::NewLink(bridge.build()))
+                .context("making a bridge, which needs the bridge module")?;
+            let bridge = Device::find(&sending, "hb-bridge")?;
+            port.set(|link| link.controller(bridge.ifindex))?;
+            sender.set(|link| link.controller(bridge.ifindex))?;
+            bring_up(&[&bridge])?;
+            bridge.connect(from, to)?;
+            testbed.feeder = Some(feeder);
+        } else {
+            sender.connect(from, to)?;
+        }
+        Ok(Self { sender: Some(sender), ..testbed })
+    }
+
+    pub fn tap(mtu: u32, options: sys::net::TapOptions) -> Result<Self> {
+        let Addresses { sender: from, receiver: to } = Addresses::PRIVATE;
+        let netns = Netns::private()?;
+        let file = netns.enter(|| sys::net::open_tap(RECEIVER.0, RECEIVER.1, options))?;
+        let receiver = Device::find(&netns, RECEIVER.0)?;
+        receiver.set(|link| link.address(to.mac.into()).mtu(mtu))?;
+        bring_up(&[&receiver])?;
+        receiver.connect(to, from)?;
+        Ok(Self { tap: Some(file), ..Self::of(Side::Receiver, receiver) })
+    }
+
+    /// Gives every namespace that runs the program a link to redirect to.
+    pub fn add_redirect_link(&mut self) -> Result<()> {
+        for device in self.receiver.iter().chain(&self.sender) {
+            let ends = [
+                (&device.netns, ("hb-out", REDIRECT_IFINDEX)),
+                (&Netns::private()?, ("hb-far", 13)),
+            ];
+            // Native XDP can redirect only to a veth that runs NAPI, which GRO turns on. The
+            // MTU leaves room for a program that encapsulates, and for a tap's GSO frames.
+            let [_, far_end] = veth_pair(ends, u16::MAX.into(), Offloads::Tso)?;
+            far_end.set_features(|feature| (feature == "rx-gro").then_some(true))?;
+            self.far_ends.push(far_end);
+        }
+        Ok(())
+    }
+}
+
+fn veth_pair(
+    ends: [(&Arc<Netns>, (&str, u32)); 2],
+    mtu: u32,
+    offloads: Offloads,
+) -> Result<[Device; 2]> {
+    let [(netns, (name, ifindex)), (peer_netns, (peer_name, peer_ifindex))] = ends;
+    let peer = LinkUnspec::new_with_name(peer_name)
+        .index(peer_ifindex)
+        .mtu(mtu)
+        .setns_by_fd(peer_netns.raw_fd());
+    let pair = LinkVeth::new(name, peer_name).index(ifindex).mtu(mtu);
+    let pair = pair.set_info_data(InfoData::Veth(InfoVeth::Peer(peer.build())));
+    netns
+        .netlink
+        .create(Message::NewLink(pair.build()))
+        .context("making a veth pair, which needs the veth module")?;
+    let devices = [Device::find(netns, name)?, Device::find(peer_netns, peer_name)?];
+    devices.iter().try_for_each(|device| device.set_offloads(offloads))?;
+    bring_up(&[&devices[0], &devices[1]])?;
+    Ok(devices)
+}
+
+/// A device drops what it is given until the kernel has noticed its carrier.
+fn bring_up(devices: &[&Device]) -> Result<()> {
+    devices.iter().try_for_each(|device| device.set(|link| link.up()))?;
+    for device in devices {
+        let running = || Ok(device.is_running()?.then_some(()));
+        signals::wait_for(Duration::from_secs(5), running)?
+            .with_context(|| format!("{} didn't come up", device.name))?;
+    }
+    Ok(())
+}

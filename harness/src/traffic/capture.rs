@@ -1,0 +1,78 @@
+//! Replays a capture, over and over, as fast as it goes or at `--rate`.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::datagram::{Source, Stamps};
+use super::flow::attempt;
+use crate::pcap::Capture;
+
+/// A capture up to this size is replayed from memory. A larger one is read again each time.
+const CACHE_BYTES: usize = 16 << 20;
+
+pub struct Replay {
+    path: PathBuf,
+    mtu: usize,
+    /// A packet socket or a tap: either takes one frame per write.
+    outlet: File,
+    frames: Vec<Vec<u8>>,
+    next: usize,
+    /// What remains of a capture that doesn't fit in `frames`.
+    rest: Option<Capture>,
+}
+
+impl Replay {
+    pub fn new(path: &Path, mtu: usize, outlet: File) -> Result<Self> {
+        let mut capture = Capture::open(path, mtu)?;
+        let (frames, is_whole) = read_some(&mut capture, CACHE_BYTES)?;
+        capture.tally.require_frames(path)?;
+        Ok(Self {
+            path: path.into(),
+            mtu,
+            outlet,
+            frames,
+            next: 0,
+            rest: (!is_whole).then_some(capture),
+        })
+    }
+
+    fn refill(&mut self) -> Result<()> {
+        self.next = 0;
+        let Some(capture) = &mut self.rest else { return Ok(()) };
+        // A little at a time, so that no window is spent reading.
+        self.frames = read_some(capture, 64 << 10)?.0;
+        if self.frames.is_empty() {
+            *capture = Capture::open(&self.path, self.mtu)?;
+            self.frames = vec![capture.next_frame()?.context("the capture has changed")?];
+        }
+        Ok(())
+    }
+}
+
+/// Frames until they fill `bytes`, and whether the capture ended first.
+fn read_some(capture: &mut Capture, bytes: usize) -> Result<(Vec<Vec<u8>>, bool)> {
+    let (mut frames, mut held) = (Vec::new(), 0);
+    while held < bytes {
+        let Some(frame) = capture.next_frame()? else { return Ok((frames, true)) };
+        held += frame.len() + size_of::<Vec<u8>>();
+        frames.push(frame);
+    }
+    Ok((frames, false))
+}
+
+impl Source for Replay {
+    fn send(&mut self, count: usize, _: Option<Stamps>) -> Result<usize> {
+        for _ in 0..count {
+            if self.next == self.frames.len() {
+                self.refill()?;
+            }
+            // A frame that the link won't take is passed over; the rate counts arrivals.
+            attempt(self.outlet.write(&self.frames[self.next]), "replaying a frame")?;
+            self.next += 1;
+        }
+        Ok(count)
+    }
+}

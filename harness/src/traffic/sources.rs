@@ -1,0 +1,114 @@
+//! Frames from a UDP socket, an AF_PACKET socket or a tap's file.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::UdpSocket;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+
+use super::Spec;
+use super::datagram::{STAMP_BYTES, Source, Stamps};
+use super::flow::attempt;
+use crate::packets::{self, Transport, UDP_CHECKSUM_AT, UDP_HEADER_AT};
+use crate::sys;
+use crate::testbed::Device;
+
+pub const PAYLOAD_AT: usize = Transport::Udp.header_bytes();
+pub const VNET_HEADER_BYTES: usize = 10;
+
+pub fn packet_socket(device: &Device, bypass_qdisc: bool) -> Result<OwnedFd> {
+    let socket = device.netns.enter(|| sys::net::packet_socket(device.ifindex, 0))?;
+    let bypass = i32::from(bypass_qdisc);
+    sys::set_option(&socket, libc::SOL_PACKET, libc::PACKET_QDISC_BYPASS, &bypass)
+        .context("PACKET_QDISC_BYPASS")?;
+    Ok(socket)
+}
+
+/// A frame whose payload will change. Over IPv4, a UDP checksum of zero means none.
+pub fn without_checksum(frame: &[u8]) -> Vec<u8> {
+    [&frame[..UDP_CHECKSUM_AT], &[0, 0], &frame[PAYLOAD_AT..]].concat()
+}
+
+/// One message, sent many times per `sendmmsg`.
+pub struct Batches {
+    socket: OwnedFd,
+    messages: Vec<Vec<u8>>,
+    stamp_at: usize,
+}
+
+impl Batches {
+    /// The socket is connected, and the kernel makes the headers.
+    pub fn udp(socket: UdpSocket, frame: &[u8]) -> Self {
+        Self { socket: socket.into(), messages: vec![frame[PAYLOAD_AT..].to_vec()], stamp_at: 0 }
+    }
+
+    pub fn packet(device: &Device, frame: &[u8], stamped: bool) -> Result<Self> {
+        let frame = if stamped { without_checksum(frame) } else { frame.to_vec() };
+        Ok(Self {
+            socket: packet_socket(device, true)?,
+            messages: vec![frame],
+            stamp_at: PAYLOAD_AT,
+        })
+    }
+}
+
+impl Source for Batches {
+    fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
+        if self.messages.len() < count {
+            self.messages.resize(count, self.messages[0].clone());
+        }
+        if let Some(stamps) = stamps {
+            for (index, message) in self.messages[..count].iter_mut().enumerate() {
+                message[self.stamp_at..][..STAMP_BYTES].copy_from_slice(&stamps.of(index));
+            }
+        }
+        Ok(attempt(sys::net::send_batch(&self.socket, &self.messages[..count]), "sendmmsg")?
+            .unwrap_or(0))
+    }
+}
+
+/// Writes to a tap as a guest's backend would. A frame above the MTU goes as TCP GSO.
+pub struct Tap {
+    file: File,
+    message: Vec<u8>,
+    is_stamped: bool,
+}
+
+impl Tap {
+    pub fn is_gso(size: usize, mtu: usize) -> bool {
+        size > mtu + packets::ETHERNET_BYTES
+    }
+
+    pub fn new(file: File, spec: &Spec) -> Self {
+        if !Self::is_gso(spec.size, spec.mtu) {
+            let message = without_checksum(&spec.addresses.frame(Transport::Udp, spec.size));
+            return Self { file, message, is_stamped: true };
+        }
+        const NEEDS_CSUM_AND_GSO_TCPV4: [u8; 2] = [1, 1];
+        const TCP_CHECKSUM_OFFSET: usize = 16;
+        let mut frame = spec.addresses.frame(Transport::Tcp, spec.size);
+        let partial = packets::pseudo_header_sum(&frame);
+        frame[UDP_HEADER_AT + TCP_CHECKSUM_OFFSET..][..2].copy_from_slice(&partial);
+        let headers = Transport::Tcp.header_bytes();
+        let segment = spec.mtu + packets::ETHERNET_BYTES - headers;
+        let fields = [headers, segment, UDP_HEADER_AT, TCP_CHECKSUM_OFFSET]
+            .map(|field| (field as u16).to_ne_bytes());
+        let message = [&NEEDS_CSUM_AND_GSO_TCPV4[..], fields.as_flattened(), &frame].concat();
+        Self { file, message, is_stamped: false }
+    }
+}
+
+impl Source for Tap {
+    fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
+        for index in 0..count {
+            if let Some(stamps) = stamps.filter(|_| self.is_stamped) {
+                self.message[PAYLOAD_AT..][..STAMP_BYTES].copy_from_slice(&stamps.of(index));
+            }
+            if attempt(self.file.write(&self.message), "writing to the tap")?.is_none() {
+                return Ok(index);
+            }
+        }
+        Ok(count)
+    }
+}

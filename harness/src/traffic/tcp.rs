@@ -1,0 +1,108 @@
+//! Built-in TCP stream and request/response traffic.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddrV4, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
+use nix::sys::time::{TimeVal, TimeValLike};
+
+use super::flow::{PATIENCE, Shared, attempt};
+use super::{Flow, Place, Spec};
+use crate::sys;
+
+const STREAM_WRITE_BYTES: usize = 64 << 10;
+
+pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
+    let own = &mut spec.addresses.receiver;
+    let listener =
+        place.device.netns.enter(|| TcpListener::bind((own.ip, own.port)).context("listening"))?;
+    own.port = listener.local_addr()?.port();
+    socket::setsockopt(
+        &listener,
+        sockopt::ReceiveTimeout,
+        &TimeVal::milliseconds(PATIENCE.as_millis() as i64),
+    )?;
+    let (echo, mut buffer) = (spec.traffic.is_request_response(), buffer(spec));
+    flow.spawn(place.cpu, move |shared| {
+        while shared.is_running() {
+            let Some((stream, _)) = attempt(listener.accept(), "accepting")? else { continue };
+            prepare(&stream, echo)?;
+            // The sender notices a broken connection and reports it.
+            while let Ok(true) = receive(&stream, &mut buffer, shared) {
+                if echo && send(&stream, &buffer, shared).is_err() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
+    let (from, to) = (spec.addresses.sender, spec.addresses.receiver);
+    let new =
+        || Ok(socket::socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?);
+    let stream = TcpStream::from(place.device.netns.enter(new)?);
+    if let Some(bytes) = segment_limit(spec) {
+        socket::setsockopt(&stream, sockopt::TcpMaxSeg, &bytes)
+            .context("limiting the segment size")?;
+    }
+    stream.set_write_timeout(Some(Duration::from_secs(5)))?;
+    let address = |ip, port| SockaddrIn::from(SocketAddrV4::new(ip, port));
+    socket::bind(stream.as_raw_fd(), &address(from.ip, 0)).context("binding a TCP socket")?;
+    socket::connect(stream.as_raw_fd(), &address(to.ip, to.port))
+        .context("connecting to the receiver")?;
+    let (echo, mut buffer) = (spec.traffic.is_request_response(), buffer(spec));
+    prepare(&stream, echo)?;
+    flow.spawn(place.cpu, move |shared| {
+        while shared.is_running() {
+            let sent_at = sys::now_ns();
+            send(&stream, &buffer, shared)?;
+            if echo && receive(&stream, &mut buffer, shared)? {
+                shared.rtt.record_since(sent_at);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The TCP_MAXSEG that gives frames of the wanted size, where the MTU alone doesn't.
+/// The limit counts TCP's options as payload.
+pub fn segment_limit(spec: &Spec) -> Option<u32> {
+    let is_needed = !spec.traffic.is_request_response() && spec.size < spec.mtu + 14;
+    is_needed.then(|| spec.size as u32 - 54)
+}
+
+fn buffer(spec: &Spec) -> Vec<u8> {
+    vec![
+        0x5a;
+        if spec.traffic.is_request_response() { spec.payload_bytes() } else { STREAM_WRITE_BYTES }
+    ]
+}
+
+fn prepare(stream: &TcpStream, no_delay: bool) -> Result<()> {
+    stream.set_nodelay(no_delay)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    Ok(stream.set_write_timeout(Some(PATIENCE))?)
+}
+
+fn send(mut stream: &TcpStream, mut bytes: &[u8], shared: &Shared) -> Result<()> {
+    while !bytes.is_empty() && shared.is_running() {
+        bytes = &bytes[attempt(stream.write(bytes), "sending over TCP")?.unwrap_or(0)..];
+    }
+    Ok(())
+}
+
+/// Fills the buffer. Returns false if told to stop first.
+fn receive(mut stream: &TcpStream, buffer: &mut [u8], shared: &Shared) -> Result<bool> {
+    let mut filled = 0;
+    while filled < buffer.len() && shared.is_running() {
+        let read = attempt(stream.read(&mut buffer[filled..]), "receiving over TCP")?;
+        ensure!(read != Some(0), "the other end closed the TCP connection");
+        filled += read.unwrap_or(0);
+    }
+    Ok(filled == buffer.len())
+}

@@ -1,0 +1,310 @@
+//! AF_XDP senders and a receiver.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
+
+use super::datagram::{Source, Stamps};
+use super::sources::{PAYLOAD_AT, without_checksum};
+use crate::packets::{self, UDP_CHECKSUM_AT, UDP_HEADER_AT};
+use crate::sys::btf::Btf;
+use crate::sys::xsk::{CHUNK_BYTES, Descriptor, Ring, Socket, Umem};
+use crate::testbed::Device;
+use crate::{signals, sys};
+
+const XDP_MAX_TX_SKB_BUDGET: i32 = 9;
+const XDP_GENERIC_XMIT_BATCH: i32 = 10;
+const RING_ENTRIES: u32 = 2048;
+const STAMPED_FRAMES: usize = 1024;
+/// `struct xsk_tx_metadata`, which lies just before a frame.
+const METADATA_BYTES: usize = 24;
+/// Frames start this far into their first chunk, to leave room for it.
+const HEADROOM: usize = 64;
+pub const LARGEST_RECEIVED: usize = CHUNK_BYTES - 256;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    pub zero_copy: bool,
+    pub budget: Option<u32>,
+    pub xmit_batch: Option<u32>,
+    pub need_wakeup: bool,
+    pub busy_poll: Option<u32>,
+    pub request_checksum: bool,
+    pub stamped: bool,
+}
+
+/// What the sockets on one queue share.
+struct Pool {
+    umem: Umem,
+    completions: Mutex<Ring<u64>>,
+    _fill: Ring<u64>,
+    /// Both count descriptors, of which a multi-buffer frame has several.
+    submitted: AtomicU64,
+    completed: AtomicU64,
+}
+
+struct Sender {
+    socket: Socket,
+    ring: Ring<Descriptor>,
+    pool: Arc<Pool>,
+    /// One frame's descriptors, as they are for the first slot.
+    pieces: Vec<Descriptor>,
+    /// Unstamped frames are all one copy in the UMEM, which then stays in the cache.
+    slots: usize,
+    next_slot: usize,
+    options: Options,
+}
+
+/// `threads` senders of `frame`, all on the device's first queue.
+pub fn senders(
+    device: &Device,
+    frame: &[u8],
+    options: &Options,
+    threads: usize,
+) -> Result<Vec<Box<dyn Source>>> {
+    let pieces = pieces(frame.len(), options.request_checksum);
+    let slots = if options.stamped { STAMPED_FRAMES / pieces.len() } else { 1 };
+    let first = device.netns.enter(Socket::new)?;
+    let metadata_bytes = if options.request_checksum { METADATA_BYTES as u32 } else { 0 };
+    let umem = first.register_umem(slots * pieces.len(), metadata_bytes).with_context(|| {
+        match metadata_bytes {
+            0 => "registering the UMEM, which needs CAP_IPC_LOCK or room under the memlock limit",
+            _ => "registering a UMEM with TX metadata, which needs Linux 6.11",
+        }
+    })?;
+    let bytes = prepared(frame, options);
+    (0..slots).for_each(|slot| umem.write(slot * pieces.len() * CHUNK_BYTES, &bytes));
+    let (completions, _fill) =
+        (Mutex::new(first.completion_ring(2 * RING_ENTRIES)?), first.fill_ring(64)?);
+    let pool =
+        Arc::new(Pool { umem, completions, _fill, submitted: 0.into(), completed: 0.into() });
+
+    let mut flags = if options.zero_copy { libc::XDP_ZEROCOPY } else { libc::XDP_COPY };
+    flags |= if options.need_wakeup { libc::XDP_USE_NEED_WAKEUP } else { 0 };
+    flags |= if pieces.len() > 1 { libc::XDP_USE_SG } else { 0 };
+    let (mut senders, mut first) = (Vec::<Sender>::new(), Some(first));
+    for _ in 0..threads {
+        let socket = first.take().map_or_else(|| device.netns.enter(Socket::new), Ok)?;
+        let ring = socket.tx_ring(RING_ENTRIES)?;
+        bind(&socket, device, flags, senders.first().map(|first| &first.socket))?;
+        ensure!(
+            socket.is_zero_copy()? == options.zero_copy,
+            "the kernel bound the socket in the other copy mode"
+        );
+        tune(&socket, options)?;
+        senders.push(Sender {
+            socket,
+            ring,
+            pool: pool.clone(),
+            pieces: pieces.clone(),
+            slots,
+            next_slot: 0,
+            options: *options,
+        });
+    }
+    Ok(senders.into_iter().map(|sender| Box::new(sender) as _).collect())
+}
+
+fn pieces(length: usize, has_metadata: bool) -> Vec<Descriptor> {
+    let end = HEADROOM + length;
+    let piece = |chunk: usize| {
+        let (from, to) = (chunk.max(HEADROOM), end.min(chunk + CHUNK_BYTES));
+        let continued = if to < end { libc::XDP_PKT_CONTD } else { 0 };
+        let metadata = if chunk == 0 && has_metadata { libc::XDP_TX_METADATA } else { 0 };
+        Descriptor { addr: from as u64, len: (to - from) as u32, options: continued | metadata }
+    };
+    (0..end).step_by(CHUNK_BYTES).map(piece).collect()
+}
+
+/// A slot's bytes: the headroom, with any metadata at its end, and then the frame.
+fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
+    let mut headroom = [0; HEADROOM];
+    let mut frame = if options.stamped { without_checksum(frame) } else { frame.to_vec() };
+    if options.request_checksum {
+        let metadata = &mut headroom[HEADROOM - METADATA_BYTES..];
+        metadata[..8].copy_from_slice(&u64::from(libc::XDP_TXMD_FLAGS_CHECKSUM).to_ne_bytes());
+        metadata[8..10].copy_from_slice(&(UDP_HEADER_AT as u16).to_ne_bytes());
+        metadata[10..12].copy_from_slice(&((UDP_CHECKSUM_AT - UDP_HEADER_AT) as u16).to_ne_bytes());
+        let partial = packets::pseudo_header_sum(&frame);
+        frame[UDP_CHECKSUM_AT..PAYLOAD_AT].copy_from_slice(&partial);
+    }
+    [&headroom, &frame[..]].concat()
+}
+
+/// A queue stays busy for a moment after its last socket has closed.
+fn bind(socket: &Socket, device: &Device, flags: u16, sharing: Option<&Socket>) -> Result<()> {
+    let bound = signals::wait_for(Duration::from_secs(5), || {
+        match socket.bind(device.ifindex, flags, sharing) {
+            Ok(()) => Ok(Some(())),
+            Err(error) => match sys::errno(&error) {
+                Some(libc::EBUSY) => Ok(None),
+                Some(libc::EOPNOTSUPP) if flags & libc::XDP_ZEROCOPY != 0 => {
+                    bail!("the {} driver has no zero-copy AF_XDP", device.ethtool().driver()?)
+                }
+                Some(libc::EINVAL) if flags & libc::XDP_USE_SG != 0 => {
+                    bail!(
+                        "a frame above {} bytes needs multi-buffer AF_XDP (Linux 6.6)",
+                        CHUNK_BYTES - HEADROOM
+                    )
+                }
+                _ => Err(error),
+            },
+        }
+    })?;
+    bound.with_context(|| format!("another AF_XDP socket holds queue 0 of {}", device.name))
+}
+
+fn tune(socket: &Socket, options: &Options) -> Result<()> {
+    // A driver holds frames against the send buffer until it has sent them.
+    let _ = sys::set_option(socket, libc::SOL_SOCKET, libc::SO_SNDBUFFORCE, &(8i32 << 20));
+    if let Some(budget) = options.budget {
+        let set = socket.set(XDP_MAX_TX_SKB_BUDGET, budget.clamp(32, RING_ENTRIES));
+        set.context("this kernel lacks XDP_MAX_TX_SKB_BUDGET (Linux 6.17)")?;
+    }
+    if let Some(batch) = options.xmit_batch {
+        ensure!(has_xmit_batch(), "this kernel lacks the unmerged XDP_GENERIC_XMIT_BATCH");
+        socket.set(XDP_GENERIC_XMIT_BATCH, batch).context("XDP_GENERIC_XMIT_BATCH")?;
+    }
+    if let Some(budget) = options.busy_poll {
+        for (name, value) in [
+            (libc::SO_PREFER_BUSY_POLL, 1),
+            (libc::SO_BUSY_POLL, 20),
+            (libc::SO_BUSY_POLL_BUDGET, budget),
+        ] {
+            sys::set_option(socket, libc::SOL_SOCKET, name, &value)
+                .context("turning on busy polling")?;
+        }
+    }
+    Ok(())
+}
+
+/// The option's number may go to something else upstream, so its state is looked for in BTF.
+fn has_xmit_batch() -> bool {
+    static FOUND: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        let has = |btf: &Btf, name| {
+            btf.member_offset(libbpf_sys::BTF_KIND_STRUCT, name, "generic_xmit_batch")
+        };
+        Btf::kernel().is_ok_and(|btf| has(&btf, "xdp_sock").or(has(&btf, "xsk_batch")).is_some())
+    });
+    *FOUND
+}
+
+impl Sender {
+    /// Kicks for as long as that empties the ring, and collects completions.
+    fn flush(&mut self) -> Result<()> {
+        loop {
+            let before = self.ring.queued();
+            let is_awake = self.options.need_wakeup
+                && self.options.busy_poll.is_none()
+                && !self.ring.needs_wakeup();
+            match if is_awake { Ok(()) } else { self.socket.kick() } {
+                // EAGAIN is the budget running out. EBUSY is a dropped frame, which the counts show.
+                Ok(()) | Err(Errno::EAGAIN | Errno::EBUSY | Errno::ENOBUFS | Errno::EINTR) => {}
+                Err(error) => return Err(error).context("sending with AF_XDP"),
+            }
+            if self.ring.queued() == 0 || self.ring.queued() == before {
+                break;
+            }
+        }
+        if let Ok(mut completions) = self.pool.completions.try_lock() {
+            self.pool.completed.fetch_add(completions.consume(drop).into(), Relaxed);
+        }
+        Ok(())
+    }
+
+    fn in_flight(&self) -> usize {
+        self.pool.submitted.load(Relaxed).saturating_sub(self.pool.completed.load(Relaxed)) as usize
+    }
+}
+
+impl Source for Sender {
+    fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
+        let per_frame = self.pieces.len();
+        let mut count = count.min(self.ring.room() as usize / per_frame);
+        let (first, slots) = (self.next_slot, self.slots);
+        let address = |frame: usize| (first + frame) % slots * per_frame * CHUNK_BYTES;
+        if let Some(stamps) = stamps {
+            count = count.min(slots.saturating_sub(self.in_flight().div_ceil(per_frame)));
+            (0..count).for_each(|frame| {
+                self.pool.umem.write(address(frame) + HEADROOM + PAYLOAD_AT, &stamps.of(frame))
+            });
+        }
+        self.pool.submitted.fetch_add((count * per_frame) as u64, Relaxed);
+        if let ([only], 1) = (&self.pieces[..], slots) {
+            self.ring.produce(std::iter::repeat_n(*only, count));
+        } else {
+            let moved = |frame| {
+                self.pieces
+                    .iter()
+                    .map(move |p| Descriptor { addr: p.addr + address(frame) as u64, ..*p })
+            };
+            self.ring.produce((0..count).flat_map(moved));
+        }
+        self.next_slot = (first + count) % slots;
+        self.flush()?;
+        Ok(count)
+    }
+
+    fn finish(&mut self) -> Result<Option<u64>> {
+        let mut last_progress = (Instant::now(), self.pool.completed.load(Relaxed));
+        while self.in_flight() > 0 && last_progress.0.elapsed() < Duration::from_secs(1) {
+            self.flush()?;
+            std::thread::yield_now();
+            let completed = self.pool.completed.load(Relaxed);
+            if completed != last_progress.1 {
+                last_progress = (Instant::now(), completed);
+            }
+        }
+        Ok(Some(self.pool.completed.load(Relaxed) / self.pieces.len() as u64))
+    }
+}
+
+/// Takes UDP frames from the first queue of a device, once an xskmap holds its socket.
+pub struct Receiver {
+    socket: Socket,
+    umem: Umem,
+    ring: Ring<Descriptor>,
+    fill: Ring<u64>,
+    _completions: Ring<u64>,
+}
+
+impl Receiver {
+    pub fn new(device: &Device) -> Result<Self> {
+        const CHUNKS: u32 = 1024;
+        let socket = device.netns.enter(Socket::new)?;
+        let umem = socket.register_umem(CHUNKS as usize, 0)?;
+        let (ring, mut fill) = (socket.rx_ring(CHUNKS)?, socket.fill_ring(2 * CHUNKS)?);
+        let _completions = socket.completion_ring(64)?;
+        fill.produce((0..u64::from(CHUNKS)).map(|chunk| chunk * CHUNK_BYTES as u64));
+        bind(&socket, device, libc::XDP_COPY, None)?;
+        Ok(Self { socket, umem, ring, fill, _completions })
+    }
+
+    /// Gives each waiting frame's payload and source to `handle`.
+    pub fn receive(&mut self, buffer: &mut [u8], handle: impl Fn(&[u8], SocketAddr)) {
+        self.ring.consume(|Descriptor { addr, len, .. }| {
+            let frame = &mut buffer[..len as usize];
+            self.umem.read(addr as usize, frame);
+            self.fill.produce(std::iter::once(addr));
+            if let Some((headers, payload)) = frame.split_first_chunk::<PAYLOAD_AT>() {
+                let ip = Ipv4Addr::new(headers[26], headers[27], headers[28], headers[29]);
+                handle(
+                    payload,
+                    (ip, u16::from_be_bytes([headers[UDP_HEADER_AT], headers[UDP_HEADER_AT + 1]]))
+                        .into(),
+                );
+            }
+        });
+    }
+}
+
+impl AsFd for Receiver {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+/* The kernel fields that the probe reads. CO-RE finds their offsets at load time. */
+#pragma once
+
+#include <bpf/bpf_core_read.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+	unsigned int inum;
+};
+
+struct net {
+	struct ns_common ns;
+};
+
+typedef struct {
+	struct net *net;
+} possible_net_t;
+
+struct net_device {
+	int ifindex;
+	possible_net_t nd_net;
+};
+
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct skb_shared_info {
+	unsigned short gso_segs;
+	atomic_t dataref;
+};
+
+struct sk_buff {
+	struct net_device *dev;
+	unsigned int len, data_len, end;
+	__u8 cloned : 1;
+	__u16 protocol, mac_header;
+	unsigned char *head, *data;
+};
+
+#pragma clang attribute pop

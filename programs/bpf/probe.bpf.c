@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+/*
+ * One sample is three clock reads on one CPU: the marker's last act, the
+ * prologue's first and the epilogue's first. All other work lies outside.
+ *
+ * The prologue and epilogue are never loaded alone. The harness splices their
+ * bytecode around the program under test. src/layout.rs mirrors the structs.
+ */
+#include "common.h"
+#include "filter.h"
+#include "kernel.h"
+
+#define SIDES 2
+#define BUCKETS 3072
+#define LARGEST ((1 << 30) - 1)
+
+struct control {
+	__u32 window;
+	struct {
+		__u32 ifindex, netns_inode;
+	} watched[SIDES];
+	struct filter filter;
+};
+
+struct histogram {
+	__u64 sum, max;
+	__u32 buckets[BUCKETS];
+};
+
+struct tally {
+	__u64 seen, lost, copied, cloned, nonlinear, short_headroom;
+	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
+	__u64 verdicts[XDP_REDIRECT + 1];
+	struct histogram entry, total, length;
+};
+
+enum state { FINISHED, STARTED, IGNORED };
+
+/* The sample in progress. Softirqs don't nest, so a CPU has at most one. */
+struct sample {
+	__u64 started_at, entered_at;
+	__u64 data, data_end; /* as the program saw them */
+	__u64 head;           /* the buffer at the marker */
+	__u32 size, length, linear, headroom;
+	__u32 window, side, state;
+	__u16 wire_packets;
+	__u8 cloned, vlan_tagged;
+};
+
+MAP(control, BPF_MAP_TYPE_ARRAY, struct control, 1);
+MAP(samples, BPF_MAP_TYPE_PERCPU_ARRAY, struct sample, 1);
+/* One per CPU and side, sized by the loader: too large for a per-CPU map. */
+MAP(tallies, BPF_MAP_TYPE_ARRAY, struct tally, 1);
+
+static __always_inline struct tally *tally_of(__u32 side)
+{
+	return lookup(&tallies, bpf_get_smp_processor_id() * SIDES + side);
+}
+
+static __always_inline int side_of(const struct control *settings, struct net_device *dev)
+{
+	int ifindex = BPF_CORE_READ(dev, ifindex);
+
+	for (int side = 0; side < SIDES; side++)
+		if (settings->watched[side].ifindex == ifindex &&
+		    settings->watched[side].netns_inode == BPF_CORE_READ(dev, nd_net.net, ns.inum))
+			return side;
+	return -1;
+}
+
+SEC("raw_tp/netif_receive_skb")
+int marker(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct sk_buff *skb = (void *)ctx->args[0];
+	struct control *settings = lookup(&control, 0);
+	struct sample *sample = lookup(&samples, 0);
+	struct skb_shared_info *shared;
+	void *head, *data, *frame;
+	__u32 length, linear;
+	__u16 type;
+	int side;
+
+	if (!settings || !sample)
+		return 0;
+	if (sample->state == STARTED && sample->window && sample->window == settings->window) {
+		/* The previous packet never reached the program. */
+		struct tally *tally = tally_of(sample->side);
+
+		if (tally)
+			tally->lost++;
+	}
+	sample->state = IGNORED;
+	side = side_of(settings, BPF_CORE_READ(skb, dev));
+	if (side < 0)
+		return 0;
+
+	head = BPF_CORE_READ(skb, head);
+	data = BPF_CORE_READ(skb, data);
+	type = BPF_CORE_READ(skb, protocol);
+	length = BPF_CORE_READ(skb, len);
+	linear = length - BPF_CORE_READ(skb, data_len);
+	if (!matches(&settings->filter, type, data, data + linear))
+		return 0;
+
+	frame = head + BPF_CORE_READ(skb, mac_header);
+	sample->head = (__u64)head;
+	sample->size = BPF_CORE_READ(skb, end);
+	sample->length = length + (data - frame);
+	sample->linear = linear + (data - frame);
+	sample->headroom = frame - head;
+	sample->vlan_tagged = type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD);
+	shared = head + sample->size;
+	sample->wire_packets = BPF_CORE_READ(shared, gso_segs) ?: 1;
+	sample->cloned = BPF_CORE_READ_BITFIELD_PROBED(skb, cloned) &&
+			 (BPF_CORE_READ(shared, dataref.counter) & 0xffff) != 1;
+	sample->side = side;
+	sample->window = settings->window;
+	sample->state = STARTED;
+	sample->started_at = bpf_ktime_get_ns();
+	return 0;
+}
+
+/* Returns the context, which becomes the program's argument. */
+SEC("xdp")
+void *prologue(struct xdp_md *ctx)
+{
+	__u64 now = bpf_ktime_get_ns();
+	struct sample *sample = lookup(&samples, 0);
+
+	if (sample) {
+		sample->entered_at = now;
+		sample->data = ctx->data;
+		sample->data_end = ctx->data_end;
+	}
+	return ctx;
+}
+
+static __always_inline void record(struct histogram *histogram, __u64 value)
+{
+	__u64 shift = 0, bucket;
+
+	histogram->sum += value;
+	if (value > histogram->max)
+		histogram->max = value;
+	if (value > LARGEST)
+		value = LARGEST;
+	/* Shift until eight bits are left. Branch-free, to spare the verifier. */
+#pragma unroll
+	for (int step = 16; step; step /= 2) {
+		__u64 fits = 127 - (value >> shift >> step);
+
+		barrier_var(fits);
+		shift += (fits >> 63) * step;
+	}
+	bucket = shift * 128 + (value >> shift);
+	barrier_var(bucket);
+	if (bucket < BUCKETS)
+		histogram->buckets[bucket]++;
+}
+
+/* `result` is the hook's own return code and is passed on; `verdict` is an xdp_action. */
+SEC("xdp")
+long epilogue(long result, __u64 verdict)
+{
+	__u64 now = bpf_ktime_get_ns(), visible;
+	struct control *settings = lookup(&control, 0);
+	struct sample *sample = lookup(&samples, 0);
+	struct tally *tally;
+	__u32 state;
+
+	if (!settings || !sample)
+		return result;
+	state = sample->state;
+	sample->state = FINISHED;
+	tally = tally_of(sample->side);
+	if (!tally || !settings->window || state == IGNORED)
+		return result;
+	if (state == FINISHED) {
+		/* The marker missed this packet. */
+		tally->lost++;
+		return result;
+	}
+	if (sample->window != settings->window)
+		return result;
+
+	visible = sample->data_end - sample->data;
+	tally->seen++;
+	/* A copy moves the packet to another buffer, or pulls more of it into this one. */
+	tally->copied += sample->data - sample->head >= sample->size || visible > sample->linear;
+	tally->cloned += sample->cloned;
+	tally->nonlinear += sample->linear < sample->length;
+	tally->short_headroom += sample->headroom < XDP_PACKET_HEADROOM;
+	tally->headroom += sample->headroom;
+	/* A VLAN tag is gone by the time tc runs. */
+	tally->partly_visible += visible + 4 * sample->vlan_tagged < sample->length;
+	tally->vlan_tagged += sample->vlan_tagged;
+	tally->wire_packets += sample->wire_packets;
+	barrier_var(verdict);
+	if (verdict <= XDP_REDIRECT)
+		tally->verdicts[verdict]++;
+	else
+		tally->verdicts[XDP_ABORTED]++;
+	record(&tally->entry, sample->entered_at - sample->started_at);
+	record(&tally->total, now - sample->started_at);
+	record(&tally->length, sample->length);
+	return result;
+}

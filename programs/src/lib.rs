@@ -1,0 +1,37 @@
+//! The compiled BPF objects of hookbench, and the layout of the maps they share with it.
+
+pub mod layout;
+
+macro_rules! object {
+    ($name:literal) => {
+        include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o"))
+    };
+}
+
+/// The programs that `--program NAME` selects. Each is plain XDP.
+pub const BUILT_IN: &[(&str, &[u8])] = &[
+    ("pass", object!("pass")),
+    ("drop", object!("drop")),
+    ("parse", object!("parse")),
+    ("payload", object!("payload")),
+    ("tx", object!("tx")),
+    ("redirect", object!("redirect")),
+];
+
+/// The start marker, and the prologue and epilogue that finish its samples.
+pub const PROBE: &[u8] = object!("probe");
+
+/// A program that times the clock itself.
+pub const CLOCK: &[u8] = object!("clock");
+
+/// The tc egress program behind the `prelinearized` method.
+pub const PRELINEARIZE: &[u8] = object!("prelinearize");
+
+/// The tc program that counts what `hookbench tx` delivers.
+pub const SINK: &[u8] = object!("sink");
+
+/// Functions that stand in for XDP helpers at tc.
+pub const SHIMS: &[u8] = object!("shims");
+
+/// Where the libbpf headers were at build time, for tests that compile BPF C.
+pub const LIBBPF_HEADERS: &str = env!("LIBBPF_HEADERS");
