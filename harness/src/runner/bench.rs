@@ -9,8 +9,9 @@ use super::programs::Programs;
 use super::site::{self, Description};
 use super::station::{Attached, Job, Pass, Station, Window};
 use crate::arm::{Method, Point};
+use crate::files::read_setting;
 use crate::machine::Cpus;
-use crate::packets::Addresses;
+use crate::packets::{Addresses, Transport};
 use crate::plan::{PacketFilter, Receiver, TapPath};
 use crate::probe::Probe;
 use crate::probe::profile::Profiler;
@@ -98,7 +99,7 @@ impl Bench {
     }
 
     fn attach_program(&mut self, pass: Pass, point: Point, form: Form) -> Result<Attached> {
-        let Self { job, programs, attached: held, .. } = self;
+        let Self { job, programs, attached: held, settings, .. } = self;
         let instance = programs.instance(job, form)?;
         let (harm, loader) = (instance.harm, Some(instance.linked.loader.into()));
         let mut attached = Attached {
@@ -108,14 +109,20 @@ impl Bench {
         };
         let is_two_way = job.case.traffic.is_two_way();
         for (side, device) in self.testbed.ends() {
-            if pass.method == Some(Method::Prelinearized) && (side == Side::Sender || is_two_way) {
+            let runs_program = side == Side::Receiver || is_two_way;
+            let prepares =
+                pass.method == Some(Method::Prelinearized) && (side == Side::Sender || is_two_way);
+            if let Some(site) = job.site.as_ref().filter(|_| runs_program) {
+                site.permit(device, &job.selection(form).label(), harm)?;
+            }
+            if prepares || runs_program && point == Point::ClsBpf {
+                device.ensure_clsact(settings)?;
+            }
+            if prepares {
                 device.add_filter(Direction::Egress, programs.prelinearize()?, held)?;
             }
-            if side == Side::Sender && !is_two_way {
+            if !runs_program {
                 continue;
-            }
-            if let Some(site) = &job.site {
-                site.permit(device, &job.selection(form).label(), harm)?;
             }
             if point == Point::GenericXdp && device.has_knob() {
                 device.set_knob(pass.method != Some(Method::Knob), held)?;
@@ -159,7 +166,18 @@ impl Bench {
 
 impl Station for Bench {
     fn describe(&mut self) -> Result<Description> {
-        site::describe(&self.testbed, self.cpus, &std::mem::take(&mut self.warnings))
+        let mut description =
+            site::describe(&self.testbed, self.cpus, &std::mem::take(&mut self.warnings))?;
+        let traffic = &self.job.case.traffic;
+        if let Some(sender) =
+            self.testbed.sender.as_ref().filter(|_| traffic.transport() == Transport::Tcp)
+        {
+            let algorithm = sender
+                .netns
+                .enter(|| Ok(read_setting("/proc/sys/net/ipv4/tcp_congestion_control")))?;
+            description.facts.extend(algorithm.map(|algorithm| ("TCP".into(), algorithm)));
+        }
+        Ok(description)
     }
 
     fn reads_past_headers(&mut self) -> Result<Option<bool>> {

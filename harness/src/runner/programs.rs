@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
@@ -14,7 +14,7 @@ use crate::plan::Receiver;
 use crate::probe::Probe;
 use crate::program::{Form, Instance, Linked, Selection, Variant};
 use crate::sys::bpf::{Program, options};
-use crate::testbed::Device;
+use crate::testbed::{self, Device};
 
 #[derive(Default)]
 pub struct Programs {
@@ -22,6 +22,7 @@ pub struct Programs {
     instances: HashMap<Form, Instance>,
     /// By form, pull, timing and ifindex.
     loaded: HashMap<(Form, bool, bool, u32), Program>,
+    parked: Vec<OwnedFd>,
     prelinearize: Option<Program>,
     xskmap: Option<MapHandle>,
 }
@@ -71,8 +72,7 @@ impl Programs {
         let key = (form, pull, pass.timed, ifindex);
         if !self.loaded.contains_key(&key) {
             // The sender's replies go to a UDP socket.
-            let xskmap =
-                self.xskmap.as_ref().filter(|_| ifindex == crate::testbed::RECEIVER_IFINDEX);
+            let xskmap = self.xskmap.as_ref().filter(|_| ifindex == testbed::RECEIVER_IFINDEX);
             let variant = Variant {
                 ifindex,
                 pull,
@@ -81,6 +81,9 @@ impl Programs {
                 timing: pass.timed.then(|| probe.timing(form.hook())),
             };
             let program = self.instance(job, form)?.load(variant)?;
+            if form != Form::Tc && device.netns.is_private {
+                self.parked.push(testbed::park(&program, &device.netns)?);
+            }
             self.loaded.insert(key, program);
         }
         Ok(&self.loaded[&key])

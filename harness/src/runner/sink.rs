@@ -65,6 +65,7 @@ impl Counter {
         let _program = linked.load_unchanged("sink", libbpf_sys::BPF_PROG_TYPE_SCHED_CLS)?;
         // Until `listen`, it matches an address that no packet has, and drops nothing.
         configure(&linked, SinkSettings { source: [255; 4], port: 0, lets_through: 1 })?;
+        device.ensure_clsact(&mut held)?;
         device.add_filter(Direction::Ingress, &_program, &mut held)?;
         let (watch, addresses) = (Watch::start(Some(&device))?, Addresses::PRIVATE);
         let (socket, application, capture, counted, warnings) = Default::default();

@@ -81,24 +81,30 @@ impl Device {
         Ok(description)
     }
 
+    /// Adding or removing this qdisc stops the device's transmit queues for a moment, and TCP
+    /// takes long to get over the loss. So it is added once for a case, not with each filter.
+    pub fn ensure_clsact(&self, held: &mut Held) -> Result<()> {
+        if self.ingress_qdisc()?.is_some() {
+            return Ok(());
+        }
+        let add = || self.netns.netlink.create(Message::NewQueueDiscipline(self.clsact()));
+        self.make(Change::Clsact, add, held)
+            .context("adding a clsact qdisc, which needs the sch_ingress module")
+    }
+
     pub fn add_filter(
         &self,
         direction: Direction,
         program: &Program,
         held: &mut Held,
     ) -> Result<()> {
-        let qdisc = self.ingress_qdisc()?;
-        let is_usable = direction == Direction::Ingress || qdisc.as_deref() != Some("ingress");
+        let is_usable =
+            direction == Direction::Ingress || self.ingress_qdisc()?.as_deref() != Some("ingress");
         ensure!(
             is_usable,
             "{} has an ingress qdisc, which has no egress hook and which hookbench won't replace",
             self.name
         );
-        if qdisc.is_none() {
-            let add = || self.netns.netlink.create(Message::NewQueueDiscipline(self.clsact()));
-            self.make(Change::Clsact, add, held)
-                .context("adding a clsact qdisc, which needs the sch_ingress module")?;
-        }
         let mut filter = self.own_filter(direction);
         let options = [
             Bpf::ProgFd(program.as_fd().as_raw_fd() as u32),

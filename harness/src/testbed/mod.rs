@@ -14,4 +14,4 @@ pub use changes::Held;
 pub use device::{Counters, Device};
 pub use netns::Netns;
 pub use offloads::Offloads;
-pub use topology::{RECEIVER_IFINDEX, REDIRECT_IFINDEX, Testbed};
+pub use topology::{RECEIVER_IFINDEX, REDIRECT_IFINDEX, Testbed, park};

@@ -14,7 +14,9 @@ use super::netlink::Netlink;
 use crate::sys;
 
 /// They keep stray packets, and work that isn't the hook's, out of a private namespace.
-const QUIET: [(&str, &str); 4] = [
+const QUIET: [(&str, &str); 5] = [
+    // Every kernel has Reno. Under BBR the rate would follow its pacing, not the hook's cost.
+    ("ipv4/tcp_congestion_control", "reno"),
     ("ipv6/conf/default/disable_ipv6", "1"),
     ("ipv4/conf/all/forwarding", "0"),
     ("ipv4/conf/default/forwarding", "0"),

@@ -1,6 +1,7 @@
 //! The private links: a veth pair or a tap, and what some traffic and programs need beside it.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
 use super::{Device, Netns, Offloads};
 use crate::packets::Addresses;
 use crate::record::Side;
+use crate::sys::bpf::Program;
 use crate::{signals, sys};
 
 /// Fixed, so that a user's maps and globals can name them. The ends of a veth pair differ,
@@ -108,6 +110,19 @@ impl Testbed {
         }
         Ok(())
     }
+}
+
+/// Attaches an XDP program to a spare device that stays down, for as long as the link is open.
+///
+/// The kernel waits for RCU whenever a program enters or leaves its XDP dispatcher, which would
+/// take longer than a window. A parked program never leaves it. Native mode keeps the
+/// machine-wide generic XDP key off, so the other arms pay nothing for this.
+pub fn park(program: &Program, netns: &Arc<Netns>) -> Result<OwnedFd> {
+    let [name, peer] = ["a", "b"].map(|end| format!("hb-{}{end}", program.id));
+    let pair = Message::NewLink(LinkVeth::new(&name, &peer).build());
+    netns.netlink.create(pair).context("making a veth pair, which needs the veth module")?;
+    let ifindex = Device::find(netns, &name)?.ifindex;
+    netns.enter(|| program.link(ifindex, libbpf_sys::BPF_XDP, libbpf_sys::XDP_FLAGS_DRV_MODE))
 }
 
 fn veth_pair(
