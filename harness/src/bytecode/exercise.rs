@@ -28,6 +28,7 @@ pub fn all_passes(bytes: &[u8]) {
             ifindex: 1,
             pull: true,
             pass_on: true,
+            count_in: Some(2),
             pass_to_xskmap: Some(1),
             timing,
         };

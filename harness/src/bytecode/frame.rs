@@ -2,7 +2,7 @@
 
 use libbpf_sys as k;
 
-use super::op::{self, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp};
+use super::op::{self, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function};
 
 /// The two families of hooks, which differ in context and in verdict codes.
@@ -33,6 +33,8 @@ pub struct Frame<'a> {
     pub pull: bool,
     /// At tc, "pass" is to mean "next filter", so that no one else's is skipped.
     pub pass_on: bool,
+    /// An array whose one value counts packets and bytes. Only one CPU may run the program.
+    pub count_in: Option<i32>,
     /// An xskmap that takes what an XDP hook would pass.
     pub pass_to_xskmap: Option<i32>,
     pub timing: Option<Timing<'a>>,
@@ -58,7 +60,7 @@ impl Frame<'_> {
 
     /// Leaves the context in r1.
     fn before(&self) -> Vec<Op> {
-        let mut snippets = Vec::new();
+        let mut snippets = Vec::from_iter(self.count_in.map(|fd| self.count(fd)));
         if self.pull {
             snippets.push(vec![
                 op::mov(R6, R1),
@@ -71,6 +73,27 @@ impl Frame<'_> {
             snippets.extend([timing.prologue.detached().inlined(), vec![op::mov(R1, R0)]]);
         }
         op::concat(snippets)
+    }
+
+    fn count(&self, fd: i32) -> Vec<Op> {
+        let length = match self.runs_at {
+            Hook::Tc => vec![op::load(k::BPF_W, R2, R1, sk_buff::LEN)],
+            Hook::Xdp => vec![
+                op::load(k::BPF_W, R2, R1, xdp_md::DATA_END),
+                op::load(k::BPF_W, R3, R1, xdp_md::DATA),
+                op::alu(k::BPF_SUB, R2, R3),
+            ],
+        };
+        let add = |at, addition| {
+            vec![op::load(k::BPF_DW, R0, R3, at), addition, op::store(k::BPF_DW, R3, at, R0)]
+        };
+        let counters = vec![op::map_value_pointer(R3, fd, 0)];
+        op::concat([
+            length,
+            counters,
+            add(0, op::alu_imm(k::BPF_ADD, R0, 1)),
+            add(8, op::alu(k::BPF_ADD, R0, R2)),
+        ])
     }
 
     /// Leaves the hook's return code in r0. On the way, r6 holds the verdict as an xdp_action.

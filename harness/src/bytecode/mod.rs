@@ -63,3 +63,5 @@ impl Symbols {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod exercise;
+#[cfg(test)]
+mod tests;

@@ -18,7 +18,7 @@ use crate::bytecode::frame::Hook;
 use crate::pcap::Capture;
 use crate::program::setup::Setup;
 use crate::program::{Form, Instance, Selection};
-use crate::testbed::{Offloads, REDIRECT_IFINDEX, Testbed};
+use crate::testbed::{Netns, Offloads, REDIRECT_IFINDEX, Testbed};
 use crate::{signals, sys};
 use findings::FirstDifference;
 use subject::{Difference, Subject, compare_maps, compare_outcomes};
@@ -56,8 +56,9 @@ impl Check {
 
     /// The original, the other form and the control, each with fresh maps.
     fn subjects(&self) -> Result<[Subject; 3]> {
+        let netns = Netns::current()?;
         let new = |selection, form: Form| {
-            Subject::new(Instance::new(selection, form, &self.setup)?, form.hook())
+            Subject::new(Instance::new(selection, form, &self.setup, &netns)?, form.hook())
         };
         let [own, other] = self.forms();
         let original = new(&self.program, own)?;
@@ -90,7 +91,8 @@ impl Check {
 
     fn compare(&self) -> Result<Findings> {
         let (subjects, forms) = (self.subjects()?, self.forms());
-        let counting = Instance::counting_blocks(&self.program, forms[0], &self.setup);
+        let counting =
+            Instance::counting_blocks(&self.program, forms[0], &self.setup, &*Netns::current()?);
         let counting = counting.and_then(|(instance, counters)| {
             Ok((Subject::new(instance, forms[0].hook())?, counters))
         });

@@ -55,7 +55,10 @@ impl Profiler {
             signals::sleep(Duration::from_millis(50).min(duration))?;
             for sampler in &mut samplers {
                 while let Some(record) = sampler.next_record() {
-                    if let Ok(Record::Sample(sample)) = record.parse_record() {
+                    if let Record::Sample(sample) = record
+                        .parse_record()
+                        .map_err(|error| anyhow::anyhow!("a perf record: {error}"))?
+                    {
                         *chains
                             .entry(sample.callchain().unwrap_or_default().to_vec())
                             .or_default() += 1;

@@ -17,6 +17,7 @@ use crate::bytecode::frame::{Frame, Hook, Timing};
 use crate::bytecode::{Code, Symbols, Translation, coverage, harm, to_tc, to_xdp};
 use crate::sys::bpf::{Load, Program, options};
 use crate::sys::btf::Btf;
+use crate::testbed::Netns;
 
 /// How a program is loaded. A devmap or a program array serves one form only.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,6 +39,7 @@ pub struct Variant<'a> {
     pub ifindex: u32,
     pub pull: bool,
     pub pass_on: bool,
+    pub count_in: Option<i32>,
     pub pass_to_xskmap: Option<i32>,
     pub timing: Option<Timing<'a>>,
 }
@@ -62,8 +64,8 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(selection: &Selection, form: Form, setup: &Setup) -> Result<Self> {
-        let instance = Self::rewritten(selection, form, setup)?;
+    pub fn new(selection: &Selection, form: Form, setup: &Setup, netns: &Netns) -> Result<Self> {
+        let instance = Self::rewritten(selection, form, setup, netns)?;
         instance.fill_program_arrays()?;
         Ok(instance)
     }
@@ -73,8 +75,9 @@ impl Instance {
         selection: &Selection,
         form: Form,
         setup: &Setup,
+        netns: &Netns,
     ) -> Result<(Self, MapHandle)> {
-        let mut instance = Self::rewritten(selection, form, setup)?;
+        let mut instance = Self::rewritten(selection, form, setup, netns)?;
         let bytes = 4 * instance.codes.values().map(coverage::blocks).sum::<usize>() as u32;
         let options = options!(bpf_map_create_opts {});
         let counters = MapHandle::create(MapType::Array, Some("blocks"), 4, bytes, 1, &options)?;
@@ -88,7 +91,7 @@ impl Instance {
         Ok((instance, counters))
     }
 
-    fn rewritten(selection: &Selection, form: Form, setup: &Setup) -> Result<Self> {
+    fn rewritten(selection: &Selection, form: Form, setup: &Setup, netns: &Netns) -> Result<Self> {
         let Selection { object, function: entry, written_for } = selection;
         let mut tail_calls = elf::declared_tail_calls(&object.bytes)?;
         let is_callable =
@@ -112,7 +115,7 @@ impl Instance {
             object,
             &Request { functions: &functions, globals, map_sizes: &setup.map_sizes },
         )?;
-        maps::fill(&linked, setup)?;
+        netns.enter(|| maps::fill(&linked.maps, setup))?;
 
         let kfuncs = Kfuncs::of(object)?;
         let map_types = linked.maps.iter().map(|map| (map.fd, map.handle.map_type().into()));
@@ -177,9 +180,18 @@ impl Instance {
     }
 
     pub fn load(&self, variant: Variant) -> Result<Program> {
-        let Variant { ifindex, pull, pass_on, pass_to_xskmap, timing } = variant;
+        let Variant { ifindex, pull, pass_on, count_in, pass_to_xskmap, timing } = variant;
         let (written_for, runs_at) = (self.written_for, self.form.hook());
-        let frame = Frame { written_for, runs_at, ifindex, pull, pass_on, pass_to_xskmap, timing };
+        let frame = Frame {
+            written_for,
+            runs_at,
+            ifindex,
+            pull,
+            pass_on,
+            count_in,
+            pass_to_xskmap,
+            timing,
+        };
         self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
     }
 

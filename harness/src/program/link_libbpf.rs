@@ -104,12 +104,11 @@ fn encoded(program: &libbpf_rs::OpenProgram) -> Encoded {
     /// # Safety
     /// `start` is null, or points to `count` values.
     unsafe fn copy<T: Clone>(start: *const T, count: usize) -> Vec<T> {
-        // SAFETY: the caller vouches for both.
         if start.is_null() {
-            Vec::new()
-        } else {
-            unsafe { std::slice::from_raw_parts(start, count) }.to_vec()
+            return Vec::new();
         }
+        // SAFETY: the caller vouches for both.
+        unsafe { std::slice::from_raw_parts(start, count) }.to_vec()
     }
     let raw = program.as_libbpf_object().as_ptr();
     // SAFETY: the program is live, each array comes with its own count, and Insn is bpf_insn.

@@ -58,6 +58,15 @@ pub struct Map {
     pub handle: MapHandle,
 }
 
+impl Map {
+    pub(super) fn named<'a>(maps: &'a [Self], name: &str) -> Result<&'a Self> {
+        maps.iter().find(|map| map.name == name).with_context(|| {
+            let names: Vec<&str> = maps.iter().map(|map| map.name.as_str()).collect();
+            format!("the program has no map named {name} (it has: {})", names.join(", "))
+        })
+    }
+}
+
 pub struct Linked {
     pub loader: &'static str,
     pub programs: BTreeMap<String, Encoded>,
@@ -83,10 +92,7 @@ impl Linked {
     }
 
     pub fn map(&self, name: &str) -> Result<&Map> {
-        self.maps.iter().find(|map| map.name == name).with_context(|| {
-            let names: Vec<&str> = self.maps.iter().map(|map| map.name.as_str()).collect();
-            format!("the program has no map named {name} (it has: {})", names.join(", "))
-        })
+        Map::named(&self.maps, name)
     }
 
     pub fn code(&self, name: &str) -> Result<Code> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
-use super::Linked;
+use super::linked::Map;
 use super::setup::{MapEntry, Setup};
 use crate::error::usage;
 
@@ -14,18 +14,18 @@ const DEVMAP_KEYS: u32 = 256;
 /// Maps with more entries than this aren't read back.
 pub const MAX_ENTRIES_READ: usize = 1 << 20;
 
-pub(super) fn fill(linked: &Linked, setup: &Setup) -> Result<()> {
+/// The kernel looks a devmap's ifindexes up in the calling thread's namespace.
+pub(super) fn fill(maps: &[Map], setup: &Setup) -> Result<()> {
     for (name, _) in &setup.map_sizes {
-        linked.map(name).map_err(usage)?;
+        Map::named(maps, name).map_err(usage)?;
     }
     for entry in &setup.entries {
-        let map = &linked.map(&entry.map).map_err(usage)?.handle;
+        let map = &Map::named(maps, &entry.map).map_err(usage)?.handle;
         put(map, entry, setup)
             .map_err(|e| usage(format!("{}[{}]: {e:#}", entry.map, entry.key)))?;
     }
     let untouched = |name: &String| setup.entries.iter().all(|entry| entry.map != *name);
-    for map in linked.maps.iter().filter(|map| setup.redirect_ifindex != 0 && untouched(&map.name))
-    {
+    for map in maps.iter().filter(|map| setup.redirect_ifindex != 0 && untouched(&map.name)) {
         if matches!(map.handle.map_type(), MapType::Devmap | MapType::DevmapHash) {
             point_at(&map.handle, setup.redirect_ifindex)
                 .with_context(|| format!("filling devmap {}", map.name))?;

@@ -10,26 +10,23 @@ use super::setup::Setup;
 use super::{Form, Instance, Selection, Variant};
 use crate::bytecode::frame::Hook;
 use crate::packets::{Addresses, Transport};
+use crate::testbed::Netns;
 
 /// Compares the basic blocks that run on a whole frame and on its headers alone.
-pub fn reads_past_headers(
-    selection: &Selection,
-    setup: &Setup,
-    addresses: &Addresses,
-) -> Result<bool> {
+pub fn reads_past_headers(selection: &Selection, setup: &Setup, netns: &Netns) -> Result<bool> {
     // A tc program was written for what tc shows it.
     if selection.written_for == Hook::Tc {
         return Ok(false);
     }
-    let (instance, counters) = Instance::counting_blocks(selection, Form::Xdp, setup)?;
+    let (instance, counters) = Instance::counting_blocks(selection, Form::Xdp, setup, netns)?;
     let program = instance.load(Variant::default())?;
     let blocks_run = |frame: &[u8]| {
         counters.update(&[0; 4], &vec![0; counters.value_size() as usize], MapFlags::ANY)?;
-        program.test_run(frame)?;
+        netns.enter(|| program.test_run(frame))?;
         counters.lookup(&[0; 4], MapFlags::ANY)?.context("the block counters are gone")
     };
     for transport in [Transport::Tcp, Transport::Udp] {
-        let frame = addresses.frame(transport, 1514);
+        let frame = Addresses::PRIVATE.frame(transport, 1514);
         // The first packet of a flow often takes a path of its own.
         blocks_run(&frame)?;
         let whole = blocks_run(&frame)?;

@@ -236,9 +236,15 @@ pub struct Delivery {
     pub completed: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nonlinear: Option<u64>,
-    /// What came out of the link that the program redirects to.
+    /// What came out of the link that the program redirects to, over a span of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub far_end: Option<u64>,
+    pub far_end: Option<Box<Delivery>>,
+}
+
+impl Delivery {
+    pub fn per_second(&self, count: u64) -> f64 {
+        count as f64 * 1e9 / self.elapsed as f64
+    }
 }
 
 /// Sampled stacks of our own traffic.

@@ -102,6 +102,7 @@ pub(super) fn for_run(case: &Analysed, unit: Unit) -> Option<String> {
             winners.join(" or ")
         )
     } else {
+        let subject = if winners.len() == 1 { "it" } else { label };
         let why = match (copied(best), copied(rival)) {
             (own, theirs) if theirs - own > NOTABLE => {
                 format!(", which copied {} of the skbs first", percent(theirs))
@@ -110,7 +111,7 @@ pub(super) fn for_run(case: &Analysed, unit: Unit) -> Option<String> {
             _ => String::new(),
         };
         format!(
-            "Use {}: {label} takes {cost}, {} less than {rival_label}{why}.",
+            "Use {}: {subject} takes {cost}, {} less than {rival_label}{why}.",
             winners.join(" or "),
             with_margin(saving)
         )

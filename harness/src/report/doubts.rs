@@ -34,6 +34,20 @@ pub(super) fn warnings(case: &Analysed) -> Vec<String> {
         all.extend(shortfall(case, summary).map(|what| format!("{label} {what}")));
     }
     all.extend(wrong_tap_path(case));
+    let bounces = case
+        .arms
+        .iter()
+        .any(|summary| summary.counts(Side::Receiver).is_some_and(|counts| counts.tx > 0));
+    if bounces
+        && case.arm("xdpdrv").is_some()
+        && case.case.param("link") == "veth"
+        && case.case.param("offloads") != "gro"
+    {
+        all.push("native XDP_TX reaches only a veth peer that runs NAPI, so xdpdrv's frames were dropped: use --offloads gro".into());
+    }
+    if case.case.param("offloads") == "tso" && case.arm("xdpdrv").is_some() {
+        all.push("native XDP on veth turns the peer's TSO off, so xdpdrv got MTU-sized frames: compare bits, not packets".into());
+    }
     all.extend(has_unequal_skbs(case).then(|| {
         "the arms saw skbs of different sizes, because generic XDP bypasses GRO: compare the cost per wire packet, not per skb".into()
     }));

@@ -31,6 +31,7 @@ pub(super) fn blocks(arm: &Arm, with_charts: bool) -> Result<Vec<Block>> {
         } else {
             "not visible (no such symbol)"
         };
+        let unseen = if function == Profile::USER { "no samples" } else { unseen };
         table.row(
             function,
             [profile.share(function).map_or(unseen.into(), |share| format!("{share:.2}%"))],

@@ -24,6 +24,8 @@ pub(super) fn table(case: &Analysed, unit: Unit, preferred: &str) -> Table {
     let (key, is_timed) = (throughput_key(unit), unit == Unit::Ns);
     // Merged skbs are no measure of throughput, so bits are compared there.
     let compared = if is_timed && case.case.param("offloads") == "tso" { Key::BPS } else { key };
+    let redirects = case.arms.iter().any(|summary| summary.value(Key::FAR_END_PPS) > Some(0.0));
+    let on_tap = case.case.param("link") == "tap";
     let what = if is_timed { "rate" } else { "instructions per packet, both ends" };
     let mut table = Table::new(format!("{what}: as delivered, with no marker attached"), "arm")
         .columns(
@@ -37,23 +39,23 @@ pub(super) fn table(case: &Analysed, unit: Unit, preferred: &str) -> Table {
                 "+/-",
             ],
         )
-        .columns("", &["at far end", "tap path"]);
+        .columns("", &["far-end pps", "path"]);
     for summary in case.arms.iter().filter(|summary| summary.get(key).is_some()) {
         let is_base = summary.arm.label == base.arm.label;
-        let count = |stat| summary.value(Key::receiver("packets", stat));
-        let far_end = count("far_end").filter(|count| *count > 0.0).zip(count("received"));
         let cells = [
             numbers::value(summary.get(key)),
             numbers::margin(summary.get(key)),
-            or_missing(summary.value(Key::BPS).map(|bps| number(bps / 1e6))),
-            numbers::value(summary.get(Key::PER_PACKET).filter(|_| is_timed)),
+            or_missing(summary.value(Key::BPS).filter(|_| !on_tap).map(|bps| number(bps / 1e6))),
+            numbers::value(
+                summary.get(Key::PER_PACKET).filter(|_| is_timed && !(on_tap && redirects)),
+            ),
         ];
         let change = numbers::change(
             summary.minus(base, compared).filter(|_| !is_base),
             base.value(compared),
         );
         let observed = [
-            far_end.map(|(far_end, received)| format!("{:.1}%", 100.0 * far_end / received)),
+            summary.value(Key::FAR_END_PPS).filter(|_| redirects).map(number),
             summary
                 .arm
                 .observed

@@ -1,1 +1,248 @@
+//! Reports of made-up rounds.
 
+use super::compare::Comparison;
+use super::{Format, of_record};
+use crate::arm::Method;
+use crate::record::{
+    Arm, Case, Clock, Counts, Delivery, FORMAT, Profile, Record, Round, Sample, Unit,
+};
+
+/// An arm whose every packet takes `entry`, give or take a little from round to round.
+fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> Arm {
+    let mut rng = fastrand::Rng::with_seed(label.len() as u64);
+    let round = |_| {
+        let mut counts = Counts { seen: 100, pass: 100, wire_packets: 100, ..Counts::default() };
+        adjust(&mut counts);
+        let entry = entry + rng.u64(..3);
+        let [entry, total, length] =
+            [entry, entry + 30, 1514].map(|value| std::iter::repeat_n(value, 100).collect());
+        let delivery = Delivery {
+            elapsed: 1_000_000,
+            packets: 500 + rng.u64(..9),
+            bytes: 757_000,
+            ..Delivery::default()
+        };
+        Round {
+            receiver: Some(Sample { counts, entry, total, length, ..Sample::default() }),
+            delivery: Some(delivery),
+            ..Round::default()
+        }
+    };
+    let method = label.ends_with("nolinear").then_some(Method::Prelinearized);
+    Arm { label: label.into(), method, rounds: (0..20).map(round).collect(), ..Arm::default() }
+}
+
+fn record(arms: Vec<Arm>) -> Record {
+    let case = Case { params: [("traffic".into(), "xsk".into())].into(), arms, ..Case::default() };
+    let clock = Clock { unit: Unit::Ns, read_cost: 20.0, resolution: 1.0 };
+    Record {
+        format: FORMAT,
+        command: "hookbench run".into(),
+        complete: true,
+        clock,
+        cases: vec![case],
+        ..Record::default()
+    }
+}
+
+fn usual(adjust_tc: impl Fn(&mut Counts)) -> Record {
+    record(vec![
+        arm("xdpgeneric", 200, |c| c.copied = 100),
+        arm("xdpgeneric-nolinear", 40, |_| {}),
+        arm("cls_bpf", 60, adjust_tc),
+    ])
+}
+
+fn shown(record: &Record, format: Format) -> String {
+    of_record(record, format).unwrap().text
+}
+
+/// The text with its wrapping and alignment undone.
+fn prose(record: &Record) -> String {
+    shown(record, Format::Text).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_table_has_the_figures_and_the_advice_names_a_hook_that_exists() {
+    let text = prose(&usual(|_| {}));
+    for expected in [
+        "xdpgeneric 201 201 201 - - -",
+        "linearization cost 160 160 160",
+        "(method: prelinearized)",
+        "Use cls_bpf: it takes 91 ns",
+        "copied 100% of the skbs",
+    ] {
+        assert!(text.contains(expected), "{expected} in {text}");
+    }
+}
+
+#[test]
+fn an_arm_that_behaved_differently_is_never_recommended() {
+    let text = prose(&usual(|c| (c.pass, c.drop, c.vlan_tagged) = (90, 10, 10)));
+    assert!(
+        text.contains("cls_bpf behaved differently")
+            && text.contains("VLAN tag")
+            && !text.contains("Use cls_bpf"),
+        "{text}"
+    );
+
+    let mut blind = usual(|c| c.partly_visible = 100);
+    assert!(prose(&blind).contains("Use cls_bpf"));
+    blind.cases[0].reads_past_headers = Some(true);
+    assert!(
+        prose(&blind).contains("cls_bpf did less work") && !prose(&blind).contains("Use cls_bpf")
+    );
+}
+
+#[test]
+fn merged_skbs_are_judged_per_wire_packet() {
+    let text = prose(&record(vec![
+        arm("xdpgeneric", 200, |_| {}),
+        arm("cls_bpf-pull", 970, |c| c.wire_packets = 1000),
+    ]));
+    assert!(
+        text.contains("Use cls_bpf-pull: it takes 100 ns per wire packet")
+            && text.contains("bypasses GRO"),
+        "{text}"
+    );
+}
+
+#[test]
+fn no_difference_is_a_tilde_and_no_winner() {
+    assert!(
+        prose(&record(vec![arm("cls_bpf", 60, |_| {}), arm("cls_bpf#2", 60, |_| {})]))
+            .contains("null: cls_bpf#2 ~ ~ ~")
+    );
+    assert!(
+        prose(&record(vec![arm("cls_bpf", 60, |_| {}), arm("xdpgeneric", 60, |_| {})]))
+            .contains("shows no difference in cost")
+    );
+}
+
+#[test]
+fn the_csv_has_a_difference_for_each_pair() {
+    let csv = shown(&usual(|_| {}), Format::Csv);
+    assert!(csv.starts_with("arm,versus,side,params,metric,stat,value,low,high,unit\n"));
+    let rows: Vec<Vec<&str>> = csv
+        .lines()
+        .filter(|line| line.contains(",entry,p50,"))
+        .map(|line| line.split(',').collect())
+        .collect();
+    let figures: Vec<_> =
+        rows.iter().map(|row| (row[0], row[1], row[6].parse::<f64>().unwrap().round())).collect();
+    let (xdp, nolinear, tc) = ("xdpgeneric", "xdpgeneric-nolinear", "cls_bpf");
+    assert_eq!(
+        figures,
+        [
+            (xdp, "", 201.0),
+            (xdp, nolinear, 160.0),
+            (xdp, tc, 140.0),
+            (nolinear, "", 41.0),
+            (nolinear, tc, -20.0),
+            (tc, "", 61.0)
+        ]
+    );
+}
+
+#[test]
+fn an_unseen_function_is_never_zero_percent() {
+    let mut record = usual(|_| {});
+    let functions = vec![("seen".into(), true), ("inlined".into(), true)];
+    record.cases[0].arms[0].profile = Some(Profile {
+        event: "cpu-clock".into(),
+        functions,
+        stacks: [("a;seen;b".into(), 1), ("a".into(), 3)].into(),
+    });
+    assert!(prose(&record).contains("seen 25.00% inlined not visible"));
+    assert!(!shown(&record, Format::Csv).contains("inlined"));
+}
+
+#[test]
+fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
+    let mut rng = fastrand::Rng::with_seed(9);
+    let pieces = [
+        "--- ",
+        "#",
+        "\n",
+        "\r",
+        " ",
+        "\u{e9}",
+        "\u{1b}[2J",
+        "<img src=x>",
+        "</script>",
+        "|",
+        "=1+1",
+        "averyveryverylongname",
+    ];
+    for _ in 0..60 {
+        let mut name =
+            || (0..rng.usize(1..25)).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>();
+        let mut record = record(vec![arm(&name(), 1 << 29, |_| {}), arm("=cmd()", 9, |_| {})]);
+        (record.command, record.warnings) = (name(), vec![name()]);
+        record.cases[0].facts.insert(name(), name());
+        record.cases[0].arms[0].profile = Some(Profile {
+            event: name(),
+            functions: vec![(name(), true)],
+            stacks: [(name() + "x", 5)].into(),
+        });
+        record.cases.push(record.cases[0].clone());
+        record.cases.iter_mut().for_each(|case| drop(case.params.insert("program".into(), name())));
+        let text = shown(&record, Format::Text);
+        let is_fit = |line: &str| {
+            line.is_empty() || line.len() <= 72 && line.starts_with("  ") && !line.ends_with(' ')
+        };
+        assert!(
+            text.split('\n').all(is_fit)
+                && text.chars().all(|c| c == '\n' || (' '..='~').contains(&c))
+                && !text.contains("\n\n\n"),
+            "{text}"
+        );
+        let html = shown(&record, Format::Html);
+        assert!(!html.contains("<img") && html.matches("</script>").count() == 1);
+        for row in csv::Reader::from_reader(shown(&record, Format::Csv).as_bytes())
+            .into_records()
+            .map(Result::unwrap)
+        {
+            assert!(
+                [0, 1, 3, 5].iter().all(|&column| !row[column].starts_with(['=', '+', '-', '@'])),
+                "{row:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_comparison_finds_a_change_and_names_what_else_differs() {
+    let mut after = record(vec![arm("xdpgeneric", 240, |_| {}), arm("cls_bpf", 60, |_| {})]);
+    after.environment.insert("cpu".into(), "another".into());
+    let results = [("old".to_string(), usual(|_| {})), ("new".to_string(), after)];
+    let comparison = Comparison::new(&results).unwrap();
+    let rendered = comparison.render(Format::Text).unwrap();
+    let row =
+        |arm: &str| rendered.text.lines().find(|line| line.trim_start().starts_with(arm)).unwrap();
+    assert!(
+        row("xdpgeneric ").contains("+19.9%") && row("cls_bpf ").contains('~'),
+        "{}",
+        rendered.text
+    );
+    assert_eq!(
+        rendered.warnings,
+        [
+            "arm xdpgeneric-nolinear differs: prelinearized before, absent after",
+            "cpu differs: absent before, another after"
+        ]
+    );
+    assert_eq!((comparison.regressions(5.0).len(), comparison.regressions(25.0).len()), (2, 0));
+}
+
+#[test]
+fn instructions_are_never_shown_as_time() {
+    let mut counted = usual(|_| {});
+    counted.clock.unit = Unit::Instructions;
+    assert!(
+        !prose(&counted).contains(" ns")
+            && !prose(&counted).contains("pps")
+            && !shown(&counted, Format::Csv).contains("1/s")
+    );
+    assert!(Comparison::new(&[("a".into(), usual(|_| {})), ("b".into(), counted)]).is_err());
+}

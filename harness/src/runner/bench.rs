@@ -3,33 +3,26 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use libbpf_rs::{MapCore, MapFlags};
 
+use super::counters::{Count, Reading};
 use super::health::{self, Warning, Watch};
 use super::programs::Programs;
 use super::site::{self, Description};
 use super::station::{Attached, Job, Pass, Station, Window};
-use crate::arm::{Method, Point};
+use crate::arm::{Arm, Method, Point};
 use crate::files::read_setting;
 use crate::machine::Cpus;
-use crate::packets::{Addresses, Transport};
+use crate::packets::Transport;
 use crate::plan::{PacketFilter, Receiver, TapPath};
 use crate::probe::Probe;
 use crate::probe::profile::Profiler;
 use crate::program::{Form, workload};
-use crate::record::{Delivery, Profile, Round, Side};
-use crate::sys::{self, net::TapOptions};
+use crate::record::{Profile, Round, Side};
+use crate::sys::net::TapOptions;
 use crate::testbed::hooks::Direction;
-use crate::testbed::{Counters, Held, Offloads, REDIRECT_IFINDEX, Testbed};
+use crate::testbed::{Device, Held, Offloads, REDIRECT_IFINDEX, Testbed};
 use crate::traffic::{Flow, Place, Spec, sources, xsk};
-
-/// The counters at one end of a window.
-#[derive(Default)]
-struct Reading {
-    at: u64,
-    received: Option<Counters>,
-    far_end: Option<u64>,
-    replies: Option<u64>,
-}
 
 /// Fields drop in order: the pass's programs come off first, the device's settings last.
 pub struct Bench {
@@ -42,7 +35,7 @@ pub struct Bench {
     testbed: Testbed,
     job: Job,
     cpus: Cpus,
-    is_timed: bool,
+    pass: Option<Pass>,
     start: Reading,
     watch: Watch,
     warnings: Vec<Warning>,
@@ -85,7 +78,7 @@ impl Bench {
             probe: Probe::new()?,
             profiler: None,
             cpus: Cpus::choose(&job.cpus)?,
-            is_timed: false,
+            pass: None,
             start: Reading::default(),
             watch: Watch::start(testbed.receiver.as_ref())?,
             testbed,
@@ -94,13 +87,17 @@ impl Bench {
         })
     }
 
+    fn is_timed(&self) -> bool {
+        self.pass.is_some_and(|pass| pass.timed)
+    }
+
     fn flow(&mut self) -> Result<&mut Flow> {
         self.flow.as_mut().context("no traffic has been started")
     }
 
     fn attach_program(&mut self, pass: Pass, point: Point, form: Form) -> Result<Attached> {
         let Self { job, programs, attached: held, settings, .. } = self;
-        let instance = programs.instance(job, form)?;
+        let instance = programs.instance(job, form, self.testbed.netns())?;
         let (harm, loader) = (instance.harm, Some(instance.linked.loader.into()));
         let mut attached = Attached {
             as_reported: None,
@@ -134,32 +131,27 @@ impl Bench {
     }
 
     fn read_counters(&self) -> Result<Reading> {
-        let before = sys::now_ns();
-        let received =
-            self.testbed.receiver.as_ref().map(|device| device.counters()).transpose()?;
-        let at = before.midpoint(sys::now_ns());
-        let far_end = self.testbed.far_ends.first().map(|device| device.counters()).transpose()?;
-        let replies =
-            self.testbed.sender.as_ref().map(|device| device.netns.ip_deliveries()).transpose()?;
-        Ok(Reading { at, received, far_end: far_end.map(|counters| counters.packets), replies })
-    }
-
-    fn delivery(&self, end: &Reading) -> Option<Delivery> {
-        let (from, to) = (self.start.received?, end.received?);
-        let (mut packets, mut bytes) =
-            (to.packets.saturating_sub(from.packets), to.bytes.saturating_sub(from.bytes));
-        // A tap counts what its native XDP program drops apart, and without its bytes.
-        if self.testbed.tap.is_some() {
-            let dropped = to.dropped.saturating_sub(from.dropped);
-            (packets, bytes) = (packets + dropped, bytes + dropped * self.job.case.size as u64);
-        }
-        let far_end = end.far_end.zip(self.start.far_end).map(|(to, from)| to - from);
-        Some(Delivery {
-            elapsed: end.at - self.start.at,
-            packets,
-            bytes,
-            far_end,
-            ..Delivery::default()
+        let of_device =
+            |device: &Device| Count::read(|| device.counters().map(|now| [now.packets, now.bytes]));
+        let received = match &self.programs.arrivals {
+            Some(map) if self.pass.is_some_and(|pass| pass.arm != Arm::None) => {
+                Some(Count::read(|| {
+                    Ok(bytemuck::pod_read_unaligned(
+                        &map.lookup(&[0; 4], MapFlags::ANY)?.context("no counters")?,
+                    ))
+                }))
+            }
+            _ => self.testbed.receiver.as_ref().map(of_device),
+        };
+        Ok(Reading {
+            received: received.transpose()?,
+            far_end: self.testbed.far_ends.first().map(of_device).transpose()?,
+            replies: self
+                .testbed
+                .sender
+                .as_ref()
+                .map(|end| end.netns.ip_deliveries())
+                .transpose()?,
         })
     }
 }
@@ -182,20 +174,19 @@ impl Station for Bench {
 
     fn reads_past_headers(&mut self) -> Result<Option<bool>> {
         let Job { program, setup, .. } = &self.job;
-        let netns = &self.testbed.ends().next().context("the testbed has no device")?.1.netns;
-        Ok(netns.enter(|| workload::reads_past_headers(program, setup, &Addresses::PRIVATE)).ok())
+        Ok(workload::reads_past_headers(program, setup, self.testbed.netns()).ok())
     }
 
     fn attach(&mut self, pass: Pass) -> Result<Attached> {
         self.attached.release()?;
         if pass.timed
-            && !self.is_timed
+            && !self.is_timed()
             && !self.warnings.contains(&Warning::Tracer)
             && health::tracers() > 0
         {
             self.warnings.push(Warning::Tracer);
         }
-        self.is_timed = pass.timed;
+        self.pass = Some(pass);
         self.probe.set_marker(pass.timed)?;
         let attached = pass
             .arm
@@ -207,7 +198,7 @@ impl Station for Bench {
     }
 
     fn detach(&mut self) -> Result<()> {
-        self.is_timed = false;
+        self.pass = None;
         self.probe.set_marker(false)?;
         self.attached.release()
     }
@@ -245,12 +236,12 @@ impl Station for Bench {
         let shared = &self.flow()?.shared;
         drop((shared.rtt.take(), shared.oneway.take()));
         self.start = self.read_counters()?;
-        if self.is_timed { self.probe.open_window() } else { Ok(()) }
+        if self.is_timed() { self.probe.open_window() } else { Ok(()) }
     }
 
     fn end(&mut self) -> Result<Window> {
         let samples =
-            self.is_timed.then(|| self.probe.close_window(self.job.per_cpu)).transpose()?;
+            self.is_timed().then(|| self.probe.close_window(self.job.per_cpu)).transpose()?;
         let end = self.read_counters()?;
         self.flow()?.check()?;
         let round = match samples {
@@ -260,7 +251,8 @@ impl Station for Bench {
                 Round { receiver, sender, ..Round::default() }
             }
             None => {
-                let (delivery, is_one_host) = (self.delivery(&end), self.job.site.is_none());
+                let (delivery, is_one_host) =
+                    (end.delivery_since(&self.start), self.job.site.is_none());
                 let shared = &self.flow()?.shared;
                 // Two hosts' clocks differ, so a stamp from one means nothing on the other.
                 Round {

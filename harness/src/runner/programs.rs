@@ -14,7 +14,7 @@ use crate::plan::Receiver;
 use crate::probe::Probe;
 use crate::program::{Form, Instance, Linked, Selection, Variant};
 use crate::sys::bpf::{Program, options};
-use crate::testbed::{self, Device};
+use crate::testbed::{self, Device, Netns};
 
 #[derive(Default)]
 pub struct Programs {
@@ -25,6 +25,8 @@ pub struct Programs {
     parked: Vec<OwnedFd>,
     prelinearize: Option<Program>,
     xskmap: Option<MapHandle>,
+    /// A tap's counters miss some of what its native XDP drops, so there the program counts.
+    pub arrivals: Option<MapHandle>,
 }
 
 impl Job {
@@ -35,27 +37,24 @@ impl Job {
 
 impl Programs {
     pub fn new(job: &Job) -> Result<Self> {
-        let create = || {
-            MapHandle::create(
-                MapType::Xskmap,
-                Some("receiver"),
-                4,
-                4,
-                1,
-                &options!(bpf_map_create_opts {}),
-            )
+        let create = |is_needed: bool, kind, bytes| {
+            let options = options!(bpf_map_create_opts {});
+            is_needed
+                .then(|| MapHandle::create(kind, Some("hookbench"), 4, bytes, 1, &options))
+                .transpose()
         };
         Ok(Self {
-            xskmap: (job.case.receiver == Receiver::Xsk).then(create).transpose()?,
+            xskmap: create(job.case.receiver == Receiver::Xsk, MapType::Xskmap, 4)?,
+            arrivals: create(job.case.tap_path.is_some(), MapType::Array, 16)?,
             ..Self::default()
         })
     }
 
-    pub fn instance(&mut self, job: &Job, form: Form) -> Result<&Instance> {
+    pub fn instance(&mut self, job: &Job, form: Form, netns: &Netns) -> Result<&Instance> {
         Ok(match self.instances.entry(form) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
-                place.insert(Instance::new(job.selection(form), form, &job.setup)?)
+                place.insert(Instance::new(job.selection(form), form, &job.setup, netns)?)
             }
         })
     }
@@ -77,10 +76,15 @@ impl Programs {
                 ifindex,
                 pull,
                 pass_on: !device.netns.is_private,
+                count_in: self
+                    .arrivals
+                    .as_ref()
+                    .filter(|_| !pass.timed)
+                    .map(|map| map.as_fd().as_raw_fd()),
                 pass_to_xskmap: xskmap.map(|map| map.as_fd().as_raw_fd()),
                 timing: pass.timed.then(|| probe.timing(form.hook())),
             };
-            let program = self.instance(job, form)?.load(variant)?;
+            let program = self.instance(job, form, &device.netns)?.load(variant)?;
             if form != Form::Tc && device.netns.is_private {
                 self.parked.push(testbed::park(&program, &device.netns)?);
             }

@@ -20,6 +20,7 @@ impl Key {
     pub const TOTAL: Self = Self::receiver("total", "p50");
     pub const PER_WIRE_PACKET: Self = Self::receiver("cost", "per_wire_packet");
     pub const PPS: Self = Self::receiver("rate", "pps");
+    pub const FAR_END_PPS: Self = Self::receiver("rate", "far_end_pps");
     pub const BPS: Self = Self::receiver("rate", "bps");
     pub const PER_PACKET: Self = Self::receiver("cost", "per_packet");
 
@@ -205,7 +206,12 @@ impl<'a> Summary<'a> {
             (Side::Sender, "packets", "submitted", total(|d| d.submitted)),
             (Side::Sender, "packets", "completed", total(|d| d.completed)),
             (Side::Receiver, "packets", "received", total(|d| Some(d.packets))),
-            (Side::Receiver, "packets", "far_end", total(|d| d.far_end)),
+            (
+                Side::Receiver,
+                "packets",
+                "far_end",
+                total(|d| d.far_end.as_ref().map(|far| far.packets)),
+            ),
             (Side::Receiver, "skbs", "nonlinear", total(|d| d.nonlinear)),
         ];
         if deliveries().next().is_none() {
@@ -216,8 +222,12 @@ impl<'a> Summary<'a> {
         let mut ratios = vec![(Key::PER_PACKET, ratio(|d| d.elapsed as f64 / d.packets as f64))];
         // A count of instructions is no time, so it makes no rate.
         if unit == Unit::Ns {
-            ratios.push((Key::PPS, ratio(|d| d.packets as f64 * 1e9 / d.elapsed as f64)));
-            ratios.push((Key::BPS, ratio(|d| d.bytes as f64 * 8e9 / d.elapsed as f64)));
+            ratios.push((Key::PPS, ratio(|d| d.per_second(d.packets))));
+            let far_end = |d: &Delivery| {
+                d.far_end.as_ref().map_or(f64::NAN, |far| far.per_second(far.packets))
+            };
+            ratios.push((Key::FAR_END_PPS, ratio(far_end)));
+            ratios.push((Key::BPS, ratio(|d| 8.0 * d.per_second(d.bytes))));
         }
         self.figures.extend(ratios);
         for (side, metric, stat, total) in totals {

@@ -11,7 +11,7 @@ mod offloads;
 mod topology;
 
 pub use changes::Held;
-pub use device::{Counters, Device};
+pub use device::Device;
 pub use netns::Netns;
 pub use offloads::Offloads;
 pub use topology::{RECEIVER_IFINDEX, REDIRECT_IFINDEX, Testbed, park};

@@ -50,6 +50,11 @@ impl Testbed {
             .filter_map(|(side, end)| Some((side, end.as_ref()?)))
     }
 
+    /// The namespace of this host's first end.
+    pub fn netns(&self) -> &Netns {
+        &self.ends().next().expect("every testbed has an end").1.netns
+    }
+
     pub fn veth(mtu: u32, offloads: Offloads, with_feeder: bool) -> Result<Self> {
         let Addresses { sender: from, receiver: to } = Addresses::PRIVATE;
         let (receiving, sending) = (Netns::private()?, Netns::private()?);

@@ -89,7 +89,9 @@ fn pump(
         }),
         None => Ok(None),
     };
-    while shared.is_running() && pace.count != Some(sent) {
+    // On a busy machine a window can end before this thread has run. It still sends once.
+    let mut has_tried = false;
+    while (shared.is_running() || !has_tried) && pace.count != Some(sent) {
         // Each pass has a timetable of its own, so that no arm inherits another's backlog.
         if pass != shared.pass() {
             (pass, epoch, sent_before) = (shared.pass(), sys::now_ns(), sent);
@@ -110,7 +112,7 @@ fn pump(
         }
         let source = &mut sources[pass as usize % 2 % sources.len()];
         let taken = source.send(count, pace.stamped.then_some(Stamps { first, step }))?;
-        sent += taken as u64;
+        (sent, has_tried) = (sent + taken as u64, true);
         if taken == 0 {
             std::thread::yield_now();
         } else if pace.rate.is_none() && replies.is_some() {

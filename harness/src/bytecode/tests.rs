@@ -1,0 +1,319 @@
+//! Generates programs, and has the kernel show that the rewrite keeps their behaviour.
+
+use libbpf_sys as k;
+
+use super::frame::{Frame, Hook};
+use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, Target, tc, xdp, xdp_md};
+use super::{Code, Function, Symbols, coverage, exercise, harm, to_tc, to_xdp};
+use crate::sys::bpf::{Load, Program};
+
+/// Everything that a program learns is mixed into this register.
+const SUM: Reg = R9;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Register(Reg),
+    Slot(i16),
+}
+
+struct Generator {
+    rng: fastrand::Rng,
+    functions: Vec<Function>,
+}
+
+fn fetch(context: Place, to: Reg) -> Op {
+    match context {
+        Place::Register(reg) => op::mov(to, reg),
+        Place::Slot(slot) => op::load(k::BPF_DW, to, FP, slot),
+    }
+}
+
+fn put(place: Place, from: Reg) -> Op {
+    match place {
+        Place::Register(reg) => op::mov(reg, from),
+        Place::Slot(slot) => op::store(k::BPF_DW, FP, slot, from),
+    }
+}
+
+fn mix(reg: Reg) -> Vec<Op> {
+    vec![op::alu_imm(k::BPF_MUL, SUM, 31), op::alu(k::BPF_ADD, SUM, reg)]
+}
+
+fn stack_pointer(reg: Reg, offset: i16) -> Vec<Op> {
+    vec![op::mov(reg, FP), op::alu_imm(k::BPF_ADD, reg, offset.into())]
+}
+
+/// `guard` ends in a jump, which is pointed past `body`.
+fn guarded(mut guard: Vec<Op>, body: Vec<Op>) -> Vec<Op> {
+    let end = guard.len() + body.len();
+    guard.last_mut().unwrap().target = Target::Op(end);
+    op::append(&mut guard, body);
+    guard
+}
+
+/// Runs `body` with r2 at the packet, if the packet has that many bytes.
+fn with_packet(context: Place, bytes: i32, body: Vec<Op>) -> Vec<Op> {
+    let check = vec![
+        fetch(context, R1),
+        op::load(k::BPF_W, R2, R1, xdp_md::DATA),
+        op::load(k::BPF_W, R1, R1, xdp_md::DATA_END),
+        op::mov(R3, R2),
+        op::alu_imm(k::BPF_ADD, R3, bytes),
+        op::jump_if_above(R3, R1, 0),
+    ];
+    guarded(check, body)
+}
+
+impl Generator {
+    fn program(seed: u64) -> Code {
+        let mut generator = Self { rng: fastrand::Rng::with_seed(seed), functions: Vec::new() };
+        generator.function(vec![op::set(SUM, 1)], R1, 0);
+        Code { functions: generator.functions }
+    }
+
+    fn place(&mut self) -> Place {
+        if self.rng.bool() {
+            Place::Register(self.rng.u8(R6..SUM))
+        } else {
+            Place::Slot(-8 * self.rng.i16(1..5))
+        }
+    }
+
+    /// `entry` leaves the context in `context_in`.
+    fn function(&mut self, entry: Vec<Op>, context_in: Reg, depth: u32) -> usize {
+        let (index, context) = (self.functions.len(), self.place());
+        self.functions.push(Function::default());
+        let body = self.block(context, depth, depth == 0);
+        let ending =
+            if depth == 0 { self.ending(context) } else { vec![op::mov(R0, SUM), op::exit()] };
+        self.functions[index] =
+            Function::new(op::concat([entry, vec![put(context, context_in)], body, ending]));
+        index
+    }
+
+    /// Shows the sum in the packet, and returns a verdict that depends on it.
+    fn ending(&mut self, context: Place) -> Vec<Op> {
+        let verdicts = [xdp::ABORTED, xdp::DROP, xdp::PASS, xdp::TX, 77, xdp::PASS];
+        let table = [0, 1, 2].map(|case| (case, verdicts[self.rng.usize(..verdicts.len())]));
+        let show = with_packet(context, 24, vec![op::store(k::BPF_DW, R2, 16, SUM)]);
+        op::concat([
+            show,
+            vec![op::alu_imm(k::BPF_AND, SUM, 7)],
+            op::translate(R0, SUM, &table, xdp::PASS),
+            vec![op::exit()],
+        ])
+    }
+
+    /// Ends with the context where it began.
+    fn block(&mut self, home: Place, depth: u32, may_end: bool) -> Vec<Op> {
+        let (mut ops, mut context) = (Vec::new(), home);
+        for _ in 0..self.rng.usize(1..6) {
+            let step = self.step(&mut context, depth, may_end);
+            op::append(&mut ops, step);
+        }
+        op::concat([ops, vec![fetch(context, R0), put(home, R0)]])
+    }
+
+    fn step(&mut self, context: &mut Place, depth: u32, may_end: bool) -> Vec<Op> {
+        let (at, scratch, from) = (self.rng.i16(14..70), self.rng.u8(0..6), *context);
+        let unless_bit = vec![op::jump_if(k::BPF_JSET, SUM, 1 << self.rng.u32(..6), 0)];
+        match self.rng.u8(..if depth < 3 { 10 } else { 6 }) {
+            0 => {
+                // Where the context was there is now another pointer, read at xdp_md's offsets.
+                *context = self.place();
+                let decoy = [
+                    stack_pointer(R2, -64),
+                    vec![
+                        op::store(k::BPF_DW, R2, 0, SUM),
+                        op::store(k::BPF_DW, R2, 8, SUM),
+                        put(from, R2),
+                    ],
+                ];
+                let read =
+                    vec![fetch(from, R3), op::load(k::BPF_W, R3, R3, 4 * self.rng.i16(0..4))];
+                op::concat([
+                    vec![fetch(from, R0)],
+                    decoy.concat(),
+                    read,
+                    mix(R3),
+                    vec![put(*context, R0)],
+                ])
+            }
+            1 => {
+                let field = [xdp_md::INGRESS_IFINDEX, xdp_md::RX_QUEUE_INDEX][self.rng.usize(..2)];
+                op::concat([
+                    vec![fetch(from, scratch), op::load(k::BPF_W, scratch, scratch, field)],
+                    mix(scratch),
+                ])
+            }
+            2 | 3 => with_packet(
+                from,
+                i32::from(at) + 1,
+                op::concat([vec![op::load(k::BPF_B, R0, R2, at)], mix(R0)]),
+            ),
+            4 => with_packet(from, i32::from(at) + 1, vec![op::store(k::BPF_B, R2, at, SUM)]),
+            5 => op::concat([
+                vec![fetch(from, R1), op::call_helper(k::BPF_FUNC_xdp_get_buff_len)],
+                mix(R0),
+            ]),
+            6 if may_end => {
+                let ending = self.ending(from);
+                guarded(unless_bit, ending)
+            }
+            6 | 7 => {
+                let body = self.block(from, depth + 1, may_end);
+                guarded(unless_bit, body)
+            }
+            8 => {
+                let argument = self.rng.u8(2..6);
+                let callee = self.function(vec![op::mov(SUM, R1)], argument, depth + 1);
+                op::concat([
+                    vec![fetch(from, argument), op::mov(R1, SUM), op::call_function(callee)],
+                    mix(R0),
+                ])
+            }
+            _ => {
+                // The callee finds the context in a struct on our stack.
+                let callee = self.function(
+                    vec![op::mov(SUM, R1), op::load(k::BPF_DW, R2, R2, 8)],
+                    R2,
+                    depth + 1,
+                );
+                let call = vec![op::mov(R1, SUM), op::call_function(callee)];
+                op::concat([
+                    vec![fetch(from, R0), op::store(k::BPF_DW, FP, -40, R0)],
+                    stack_pointer(R2, -48),
+                    call,
+                    mix(R0),
+                ])
+            }
+        }
+    }
+}
+
+fn load(code: Code, written_for: Hook, runs_at: Hook) -> Program {
+    let frame = Frame {
+        written_for,
+        runs_at,
+        ifindex: 1,
+        pull: false,
+        pass_on: false,
+        count_in: None,
+        pass_to_xskmap: None,
+        timing: None,
+    };
+    let insns = &frame.around(code).encode().unwrap().insns;
+    let program_type =
+        if runs_at == Hook::Xdp { k::BPF_PROG_TYPE_XDP } else { k::BPF_PROG_TYPE_SCHED_CLS };
+    Program::load(&Load { program_type, license: "GPL", insns, ..Load::default() }).unwrap()
+}
+
+#[test]
+fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
+    let (mut verdicts, mut went_back) = (std::collections::BTreeSet::new(), 0);
+    for seed in 0..300 {
+        let code = Generator::program(seed);
+        let translated = to_tc::translate(&code, &Symbols::default(), &[].into()).unwrap().code;
+        // XDP has no queue_mapping, so those that read the queue can't make the way back.
+        let back = to_xdp::translate(&translated, &Symbols::default())
+            .ok()
+            .map(|back| load(back.code, Hook::Xdp, Hook::Xdp));
+        let (original, at_tc) =
+            (load(code, Hook::Xdp, Hook::Xdp), load(translated, Hook::Xdp, Hook::Tc));
+        went_back += u32::from(back.is_some());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for _ in 0..10 {
+            let mut frame: Vec<u8> = (0..rng.usize(16..90)).map(|_| rng.u8(..)).collect();
+            frame[12..14].copy_from_slice(&[0x88, 0xb5]);
+            let (wanted, found) =
+                (original.test_run(&frame).unwrap(), at_tc.test_run(&frame).unwrap());
+            let mapped = match wanted.returned as i32 {
+                xdp::PASS => tc::OK,
+                xdp::TX => tc::REDIRECT,
+                _ => tc::SHOT,
+            };
+            assert_eq!(
+                (found.returned as i32, &found.frame),
+                (mapped, &wanted.frame),
+                "seed {seed}"
+            );
+            if let Some(found) = back.as_ref().map(|back| back.test_run(&frame).unwrap()) {
+                assert_eq!(
+                    (found.returned, found.frame),
+                    (wanted.returned, wanted.frame),
+                    "seed {seed}, back at XDP"
+                );
+            }
+            verdicts.insert(wanted.returned);
+        }
+    }
+    assert!(verdicts.len() == 5 && went_back > 50, "{verdicts:?} {went_back}");
+}
+
+#[test]
+fn no_pass_panics_on_damaged_programs() {
+    let mut rng = fastrand::Rng::with_seed(8);
+    for seed in 0..2000 {
+        let (code, encoded) =
+            (Generator::program(seed), Generator::program(seed).encode().unwrap());
+        assert_eq!(Code::decode(&encoded).unwrap().encode().unwrap().insns, encoded.insns);
+        assert!(coverage::instrument(&code, 1, 0).is_ok());
+        let mut bytes: Vec<u8> = bytemuck::cast_slice(&encoded.insns).to_vec();
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..bytes.len());
+            bytes[at] ^= 1 << rng.u8(..8);
+        }
+        exercise::all_passes(&bytes);
+    }
+}
+
+fn single(ops: Vec<Op>) -> Code {
+    Code { functions: vec![Function::new(ops)] }
+}
+
+#[test]
+fn a_pointer_that_may_be_the_context_is_refused() {
+    let either = guarded(
+        vec![op::load(k::BPF_W, R2, R1, 12), op::jump_if(k::BPF_JEQ, R2, 1, 0)],
+        stack_pointer(R1, -16),
+    );
+    let code = single(op::concat([either, vec![op::load(k::BPF_W, R0, R1, 12), op::exit()]]));
+    let refusal = to_tc::translate(&code, &Symbols::default(), &[].into()).unwrap_err();
+    assert!(refusal.reason.contains("may or may not be the context"));
+}
+
+#[test]
+fn only_a_program_that_passes_everything_unchanged_is_harmless() {
+    let judge = |body| {
+        harm::possible(
+            &single(op::concat([vec![op::set(SUM, 0), op::mov(R6, R1)], body, vec![op::exit()]])),
+            Hook::Xdp,
+        )
+    };
+    let (context, pass) = (Place::Register(R6), vec![op::set(R0, xdp::PASS)]);
+    assert_eq!(
+        judge(op::concat([
+            with_packet(context, 20, vec![op::load(k::BPF_B, R0, R2, 19)]),
+            pass.clone()
+        ])),
+        None
+    );
+    assert!(
+        judge(op::concat([
+            with_packet(context, 20, vec![op::store(k::BPF_B, R2, 19, SUM)]),
+            pass.clone()
+        ]))
+        .is_some()
+    );
+    assert!(
+        judge(op::concat([pass.clone(), with_packet(context, 20, vec![op::set(R0, xdp::DROP)])]))
+            .is_some()
+    );
+    assert!(
+        judge(op::concat([
+            vec![op::set(R2, 4), op::call_helper(k::BPF_FUNC_xdp_adjust_head)],
+            pass
+        ]))
+        .is_some()
+    );
+}

@@ -1,0 +1,47 @@
+use crate::support::Scratch;
+
+/// A source tree, its tarball, and two commits on top of it in several forms.
+fn with_series() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("linux/Makefile", "all:\n");
+    scratch.write("linux/net/a.c", "one\n\ttwo\nthree\n");
+    let script = "tar czf linux.tar.gz linux && cp -r linux work && cd work && git init -q . \
+        && git config user.name test && git config user.email test@example.org && git add . && git commit -qm base \
+        && sed -i s/two/2/ net/a.c && echo new > net/b.c && git add . && git commit -qm first \
+        && sed -i s/2/II/ net/a.c && git mv net/b.c net/c.c && git commit -qam second \
+        && git format-patch -q -2 --cover-letter -o ../folder && git format-patch -2 --stdout | gzip > ../mbox.gz \
+        && git diff HEAD~2 | expand > ../spaces.diff && cd .. && ls folder/000[12]* > series";
+    scratch.sh(script).ok();
+    scratch
+}
+
+#[test]
+fn patches_apply_in_every_form_and_the_source_stays_as_it_was() {
+    let scratch = with_series();
+    let state = || scratch.sh("find linux -type f | sort | xargs sha1sum").ok();
+    let before = state();
+    for (source, patch, count) in [
+        ("linux", "mbox.gz", 2),
+        ("linux", "folder", 2),
+        ("linux", "series", 2),
+        ("linux.tar.gz", "spaces.diff", 1),
+    ] {
+        let outcome = scratch.hookbench(&format!(
+            "kernel --source {source} --patch {patch} --dry-run --cache cache"
+        ));
+        outcome.expect(0, &[&format!("patches applied: {count};"), "nothing was built"]);
+    }
+    assert_eq!(state(), before);
+}
+
+#[test]
+fn a_hunk_that_fails_is_named_and_nothing_is_built() {
+    let scratch = with_series();
+    let outcome = scratch
+        .hookbench("kernel --source linux --patch folder/0002* --output image --cache cache");
+    outcome.expect(1, &["[PATCH 2/2] second doesn't apply to net/a.c", "Hunk #1 FAILED"]);
+    scratch
+        .hookbench("kernel --source linux --patch folder/0000* --dry-run")
+        .expect(1, &["holds no patch"]);
+    assert_eq!(scratch.sh("find . -name image -o -name objects").ok(), "");
+}

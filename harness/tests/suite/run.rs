@@ -1,0 +1,137 @@
+use crate::support::Scratch;
+
+#[test]
+fn only_xdpgeneric_copies_under_netperf_and_af_xdp() {
+    let figures =
+        Scratch::new().measure("run --traffic tcp-stream,udp-stream,xsk --generator netperf");
+    for case in [
+        "traffic=tcp-stream generator=netperf",
+        "traffic=udp-stream generator=netperf",
+        "traffic=xsk",
+    ] {
+        let case = figures.case(case);
+        case.assert_copies();
+        assert_eq!(case.get("cls_bpf", "length p50"), 1514.0);
+        assert!(case.get("none", "rate pps") > 0.0);
+        assert_eq!(
+            (case.find("none", "entry p50"), case.find("xdpgeneric-nolinear", "rate pps")),
+            (None, None)
+        );
+    }
+    assert!(figures.case("traffic=tcp-stream").get("cls_bpf", "sender entry n") > 0.0);
+    assert_eq!(figures.case("traffic=xsk").find("cls_bpf", "sender entry n"), None);
+}
+
+#[test]
+fn all_eight_arms_run_under_each_offload_profile() {
+    let hooks =
+        "none,xdpgeneric,xdpgeneric-nolinear,xdpgeneric-frags,cls_bpf,cls_bpf-pull,tcx,xdpdrv";
+    let figures = Scratch::new()
+        .measure(&format!("run --hooks {hooks} --offloads wire,gro,tso --program payload"));
+    let [wire, gro, tso] =
+        ["offloads=wire", "offloads=gro", "offloads=tso"].map(|case| figures.case(case));
+    for (arm, copies) in [("xdpgeneric-frags", true), ("cls_bpf-pull", true), ("tcx", false)] {
+        assert_eq!(wire.share(arm, "skbs copied") > 0.9, copies, "{arm}");
+    }
+    assert!(wire.get("xdpdrv", "rate pps") > 0.0 && wire.find("xdpdrv", "entry p50").is_none());
+    assert!(
+        gro.get("cls_bpf", "length max") > 1514.0 && gro.get("xdpgeneric", "length max") == 1514.0
+    );
+    assert!(tso.get("xdpgeneric", "length max") > 1514.0);
+    assert!(
+        figures.stderr.contains("bypasses GRO") && figures.stderr.contains("cls_bpf did less work")
+    );
+}
+
+#[test]
+fn both_generators_send_the_size_asked_for() {
+    for generator in ["netperf", "builtin"] {
+        let kinds = "tcp-stream,tcp-rr,udp-stream,udp-rr";
+        let figures = Scratch::new().measure(&format!(
+            "run --hooks cls_bpf --traffic {kinds} --size 400 --generator {generator}"
+        ));
+        for kind in kinds.split(',') {
+            let case = figures.case(&format!("traffic={kind} generator={generator}"));
+            assert_eq!(case.get("cls_bpf", "length p50"), 400.0, "{generator} {kind}");
+            assert_eq!(
+                case.find("cls_bpf", "sender rtt p50").is_some(),
+                generator == "builtin" && kind.ends_with("rr")
+            );
+        }
+    }
+}
+
+#[test]
+fn the_built_in_programs_give_their_verdicts_at_both_hooks() {
+    let figures = Scratch::new()
+        .measure("run --hooks xdpgeneric,cls_bpf --traffic xsk --program parse,drop,tx,redirect");
+    for arm in ["xdpgeneric", "cls_bpf"] {
+        for (program, verdict) in
+            [("parse", "pass"), ("drop", "drop"), ("tx", "tx"), ("redirect", "redirect")]
+        {
+            assert_eq!(
+                figures
+                    .case(&format!("program={program}"))
+                    .share(arm, &format!("verdicts {verdict}")),
+                1.0
+            );
+        }
+        assert!(figures.case("program=redirect").get(arm, "packets far_end") > 0.0);
+    }
+}
+
+#[test]
+fn applications_see_latency_through_either_kind_of_socket() {
+    let figures = Scratch::new().measure(
+        "run --hooks xdpgeneric,cls_bpf --traffic xsk,xsk-rr --receiver xsk --rate 5k --batch 8",
+    );
+    for arm in ["xdpgeneric", "cls_bpf"] {
+        // Half of a batch waits for at least three more frames to fall due, 200 us apart.
+        assert!(figures.case("traffic=xsk").get(arm, "oneway p50") > 500_000.0);
+        assert!(figures.case("traffic=xsk-rr").get(arm, "sender rtt p50") > 500_000.0);
+    }
+}
+
+#[test]
+fn a_tap_shows_both_paths_for_drop_and_redirect() {
+    let scratch = Scratch::new();
+    let figures = scratch.measure("run --link tap --program drop,redirect --mtu 4000 --size 64,4000,9000 --hooks xdpdrv,cls_bpf");
+    let result: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(scratch.path("result.json")).unwrap()).unwrap();
+    for case in result["cases"].as_array().unwrap() {
+        let [program, size, asked] =
+            ["program", "size", "tap-path"].map(|name| case["params"][name].as_str().unwrap());
+        let figures = figures.case(&format!("program={program} size={size} tap-path={asked}"));
+        for arm in case["arms"].as_array().unwrap() {
+            assert_eq!(arm["observed"]["tap path"], if size == "64" { asked } else { "slow" });
+            let counted = if program == "drop" { "packets received" } else { "packets far_end" };
+            assert!(figures.get(arm["label"].as_str().unwrap(), counted) > 0.0);
+        }
+    }
+}
+
+#[test]
+fn a_saved_result_shows_again_without_root_and_names_no_machine() {
+    let scratch = Scratch::new();
+    let first = scratch
+        .hookbench("run --rounds 3 --hooks cls_bpf,cls_bpf --per-cpu -o result.json")
+        .exits(0, &["null: cls_bpf#2", "per CPU"]);
+    let again = "chmod 755 . && cp $(command -v hookbench) h && setpriv --reuid 65534 --regid 65534 --clear-groups ./h report result.json";
+    assert_eq!(scratch.sh(again).ok(), first.stdout);
+    let saved = std::fs::read_to_string(scratch.path("result.json")).unwrap();
+    assert!(
+        !saved.contains("198.18.")
+            && !saved.contains(&format!("\"{}\"", scratch.sh("uname -n").ok().trim()))
+    );
+}
+
+#[test]
+fn the_doctor_tries_every_arm_and_explains_the_rest() {
+    let phrases = [
+        "ok xdpgeneric XDP in skb mode",
+        "ok cls_bpf direct-action",
+        "ok netperf",
+        "no xsk-zerocopy the veth driver has no",
+    ];
+    Scratch::new().hookbench("doctor").expect(0, &phrases);
+}
