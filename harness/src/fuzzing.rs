@@ -5,22 +5,16 @@ use crate::program::{self, Object, value};
 use crate::report::{self, Format};
 use crate::{bytecode, kernel, pcap, plan, record};
 
-pub fn bytecode(bytes: &[u8]) {
-    bytecode::exercise::all_passes(bytes);
-}
+pub type Target = fn(&[u8]);
 
-/// The first byte picks the parser.
-pub fn parsers(bytes: &[u8]) {
-    let Some((which, bytes)) = bytes.split_first() else { return };
-    let text = String::from_utf8_lossy(bytes);
-    match which % 5 {
-        0 => object(bytes),
-        1 => capture(bytes),
-        2 => settings(&text),
-        3 => drop(kernel::mail::parse("patch", &text)),
-        _ => result(&text),
-    }
-}
+pub const TARGETS: [(&str, Target); 6] = [
+    ("bytecode", bytecode::exercise::all_passes),
+    ("object", object),
+    ("capture", capture),
+    ("settings", |bytes| settings(&String::from_utf8_lossy(bytes))),
+    ("patch", |bytes| drop(kernel::mail::parse("patch", &String::from_utf8_lossy(bytes)))),
+    ("result", |bytes| result(&String::from_utf8_lossy(bytes))),
+];
 
 fn object(bytes: &[u8]) {
     program::capture_log();
@@ -64,5 +58,20 @@ fn result(text: &str) {
     }
     if let Ok(rendered) = report::of_record(&record, Format::Text) {
         assert!(rendered.text.is_ascii() && rendered.text.lines().all(|line| line.len() <= 72));
+    }
+}
+
+#[test]
+fn no_target_panics_on_damaged_samples() {
+    let samples: [&[u8]; 3] = [
+        hookbench_programs::BUILT_IN[5].1,
+        b"m[10.0.0.0/8,u8:1,...]=hex:00ff\n--- a/x\n+++ b/x\n@@ -1 +1,2 @@\n a\n+b\n",
+        include_bytes!("../tests/fixtures/format-1.json"),
+    ];
+    let mut rng = fastrand::Rng::with_seed(11);
+    for sample in samples.iter().cycle().take(150) {
+        let (mut bytes, at) = (sample.to_vec(), rng.usize(..sample.len()));
+        bytes[at] = rng.u8(b'0'..=b'9');
+        TARGETS.iter().for_each(|(_, target)| target(&bytes));
     }
 }

@@ -57,15 +57,18 @@ impl Check {
     /// The original, the other form and the control, each with fresh maps.
     fn subjects(&self) -> Result<[Subject; 3]> {
         let netns = Netns::current()?;
-        let new = |selection, form: Form| {
-            Subject::new(Instance::new(selection, form, &self.setup, &netns)?, form.hook())
-        };
-        let [own, other] = self.forms();
+        let new = |selection, form| Instance::new(selection, form, &self.setup, &netns);
+        let ([own, other], label) = (self.forms(), self.program.label());
+        let cant = || format!("{label} can't run at {}", other.hook());
+        // A refusal by name says more than the verifier would, so both are rewritten first.
         let original = new(&self.program, own)?;
-        let translated = new(self.tc_version.as_ref().unwrap_or(&self.program), other);
-        let translated = translated
-            .with_context(|| format!("{} can't run at {}", self.program.label(), other.hook()))?;
-        Ok([original, translated, new(&self.program, own)?])
+        let translated =
+            new(self.tc_version.as_ref().unwrap_or(&self.program), other).with_context(cant)?;
+        Ok([
+            Subject::new(original, own.hook())?,
+            Subject::new(translated, other.hook()).with_context(cant)?,
+            Subject::new(new(&self.program, own)?, own.hook())?,
+        ])
     }
 
     /// Gives each packet's name and bytes to `visit` until it returns false. Describes the source.

@@ -110,7 +110,7 @@ fn redacted(arguments: impl Iterator<Item = String>) -> String {
                                 .unwrap_or_default()
                         )
                     ),
-                    _ => without_addresses(&without_folders(value)),
+                    _ => without_folders(&without_addresses(value)),
                 },
         );
         option = argument;

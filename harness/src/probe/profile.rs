@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use perf_event::data::Record;
 use perf_event::events::{Hardware, Software};
 use perf_event::{Builder, SampleFlag, SampleSkid, Sampler};
 
@@ -13,6 +12,7 @@ use crate::signals;
 
 /// A prime, so as not to keep step with the timer tick.
 const SAMPLES_PER_SECOND: u64 = 4999;
+const PERF_RECORD_SAMPLE: u32 = 9;
 const BUFFER_BYTES: usize = 512 << 10;
 /// Entries from here up mark a change of context and are no addresses.
 const CONTEXT_MARKERS: u64 = -4095i64 as u64;
@@ -55,13 +55,11 @@ impl Profiler {
             signals::sleep(Duration::from_millis(50).min(duration))?;
             for sampler in &mut samplers {
                 while let Some(record) = sampler.next_record() {
-                    if let Record::Sample(sample) = record
-                        .parse_record()
-                        .map_err(|error| anyhow::anyhow!("a perf record: {error}"))?
-                    {
-                        *chains
-                            .entry(sample.callchain().unwrap_or_default().to_vec())
-                            .or_default() += 1;
+                    // A sample is its chain's length and then the chain. It is read here because
+                    // the crate's parser fails on an empty chain, which every user-space sample has.
+                    if record.ty() == PERF_RECORD_SAMPLE {
+                        let words: Vec<u64> = bytemuck::pod_collect_to_vec(&record.to_contiguous());
+                        *chains.entry(words.into_iter().skip(1).collect()).or_default() += 1;
                     }
                 }
             }

@@ -226,7 +226,7 @@ fn decision(cases: &[Analysed], names: &[String], unit: Unit) -> Vec<Block> {
                     format!("Use {}", best.arm.label)
                 }
             }
-            None => "There are no two hooks to compare".into(),
+            None => "Fewer than two hooks can be compared".into(),
         };
         match wins.iter_mut().find(|(known, _)| *known == outcome) {
             Some((_, places)) => places.push(name),

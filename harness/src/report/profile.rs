@@ -102,11 +102,31 @@ pub fn flame_graph(
             format!("{root}{stack} {samples}").replace(char::is_control, " ")
         }));
     }
+    // inferno takes a line that starts with # for a comment.
+    lines.iter_mut().filter(|line| line.trim_start().starts_with('#')).for_each(|line| line.insert(0, '_'));
     let mut options = inferno::flamegraph::Options::default();
-    (options.title, options.hash, options.no_javascript) = (title.into(), true, !is_interactive);
+    (options.title, options.hash, options.no_javascript) =
+        (if is_interactive { title } else { " " }.into(), true, !is_interactive);
     options.image_width = (!is_interactive).then_some(1200);
     let mut svg = Vec::new();
     inferno::flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
         .context("drawing the flame graph")?;
-    Ok(String::from_utf8(svg)?)
+    let svg = String::from_utf8(svg)?;
+    Ok(if is_interactive { svg } else { inert(&svg) })
+}
+
+/// Inside a page, inferno's script and styles would act on all of it.
+fn inert(svg: &str) -> String {
+    let without = |svg: &str, tag: &str| match (
+        svg.find(&format!("<{tag}")),
+        svg.rfind(&format!("</{tag}>")),
+    ) {
+        (Some(start), Some(end)) => format!("{}{}", &svg[..start], &svg[end + tag.len() + 3..]),
+        _ => svg.to_string(),
+    };
+    without(&without(svg, "script"), "style").replacen(
+        r#"onload="init(evt)""#,
+        r#"font-family="monospace" font-size="12""#,
+        1,
+    )
 }

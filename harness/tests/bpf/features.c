@@ -102,7 +102,7 @@ int dispatch(struct xdp_md *ctx)
 SEC("xdp")
 int deep(struct xdp_md *ctx)
 {
-	return PACKET_START(ctx) + 1000 <= PACKET_END(ctx) ? XDP_DROP : XDP_PASS;
+	return PACKET_START(ctx) + 5000 <= PACKET_END(ctx) ? XDP_DROP : XDP_PASS;
 }
 
 SEC("xdp")

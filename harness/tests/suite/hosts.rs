@@ -37,7 +37,8 @@ fn sshd(hosts: &Hosts) -> Running {
         "passwd",
         format!("root:*:0:0::{}:/bin/sh\nsshd:*:65534:65534::/:/bin/false\n", path("tmp")),
     );
-    let private = "mount --bind passwd /etc/passwd && mount --bind /dev/null /etc/shadow && mount -t tmpfs -o mode=755 none /run && mkdir /run/sshd";
+    scratch.write("shadow", "root:*:::::::\n");
+    let private = "mount --bind passwd /etc/passwd && mount --bind shadow /etc/shadow && mount -t tmpfs -o mode=755 none /run && mkdir /run/sshd";
     let start = format!("{private} && exec \"$0\" -D -e -f sshd_config");
     let sshd = hosts.start(
         1,

@@ -43,5 +43,5 @@ fn a_hunk_that_fails_is_named_and_nothing_is_built() {
     scratch
         .hookbench("kernel --source linux --patch folder/0000* --dry-run")
         .expect(1, &["holds no patch"]);
-    assert_eq!(scratch.sh("find . -name image -o -name objects").ok(), "");
+    assert_eq!(scratch.sh("find . -name image -o -name guest.config").ok(), "");
 }

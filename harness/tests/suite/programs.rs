@@ -80,7 +80,7 @@ fn objects_load_as_people_have_them() {
     );
     for flags in ["-g", ""] {
         scratch.compile("legacy", flags);
-        check("legacy.o --set every=5", &["loader: aya", "compared: counts", "drop 3, pass 17"]);
+        check("legacy.o --set every=5", &["loader: aya", "compared: counts", "drop 4, pass 16"]);
     }
     // A taken tail call must still end its sample, with the verdict mapped once.
     let figures = scratch.measure("run --program features.o:dispatch --set variable=2 --tail-call 'stages[2]=bounce' --traffic xsk");
@@ -152,7 +152,7 @@ fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
 #[test]
 fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
     let outcome = with("features")
-        .hookbench("run --program features.o:deep --traffic udp-stream --mtu 9000 --rounds 5");
+        .hookbench("run --program features.o:deep --traffic xsk --mtu 9000 --rounds 5");
     let outcome =
         outcome.exits(0, &["cls_bpf behaved differently", "Likely cause: non-linear data"]);
     assert!(!outcome.says("Use cls_bpf:") && !outcome.says("Use cls_bpf or"));

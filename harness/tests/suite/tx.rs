@@ -63,7 +63,21 @@ fn a_profile_has_shares_a_tree_and_a_flame_graph() {
     let profile = "tx --modes xsk-copy --duration 2s --profile --functions __dev_direct_xmit,nonesuch -o p.json";
     scratch.hookbench(profile).expect(
         0,
-        &["samples of", "% __dev_direct_xmit", "% veth_xmit", "nonesuch not visible", "Cheapest"],
+        &[
+            "samples of",
+            "% __dev_direct_xmit",
+            "% veth_xmit",
+            "[user]",
+            "nonesuch not visible",
+            "Cheapest",
+        ],
+    );
+    assert!(
+        scratch
+            .hookbench("report p.json --format csv")
+            .figures()
+            .get("xsk-copy", "sender profile [user]")
+            > 0.0
     );
     assert!(std::fs::read_to_string(scratch.path("p.svg")).unwrap().contains("__dev_direct_xmit"));
     let figures = scratch.measure("run --hooks xdpgeneric,cls_bpf --profile --duration 2s");

@@ -46,7 +46,7 @@ fn paragraphs(block: &Block) -> Vec<Vec<String>> {
         Block::Listing(lines) => lines.iter().flat_map(|line| wrap(line, "", "    ")).collect(),
         Block::Command(command) => {
             let options = wrapping(WIDTH - 2, "$ ", "    ");
-            textwrap::wrap(&ascii(command), options)
+            textwrap::wrap(&ascii(command).replace('\n', "\\n"), options)
                 .join(" \\\n")
                 .lines()
                 .map(String::from)
@@ -75,7 +75,12 @@ fn wrapping<'a>(width: usize, first: &'a str, rest: &'a str) -> textwrap::Option
 }
 
 fn wrap(text: &str, first: &str, rest: &str) -> Vec<String> {
-    textwrap::wrap(&ascii(text), wrapping(WIDTH, first, rest)).into_iter().map(Into::into).collect()
+    let (text, indents) = (ascii(text), [first].into_iter().chain(std::iter::repeat(rest)));
+    let lines = text
+        .split('\n')
+        .zip(indents)
+        .flat_map(|(line, first)| textwrap::wrap(line, wrapping(WIDTH, first, rest)));
+    lines.map(Into::into).collect()
 }
 
 /// A table that is too wide goes on below, with its row names repeated.
