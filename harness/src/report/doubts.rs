@@ -31,6 +31,10 @@ pub(super) fn warnings(case: &Analysed) -> Vec<String> {
                 found.starts_with("WRONG") || found.starts_with("not observed")
             });
         all.extend(wrong.map(|(what, found)| format!("{label}: {what} {found}")));
+        let redirects = summary.counts(Side::Receiver).is_some_and(|counts| counts.redirect > 0);
+        if redirects && summary.value(Key::FAR_END_PPS) == Some(0.0) {
+            all.push(format!("{label} redirected packets, but none reached the second link: give the program @redirect as its ifindex"));
+        }
         all.extend(shortfall(case, summary).map(|what| format!("{label} {what}")));
     }
     all.extend(wrong_tap_path(case));

@@ -103,7 +103,10 @@ pub fn flame_graph(
         }));
     }
     // inferno takes a line that starts with # for a comment.
-    lines.iter_mut().filter(|line| line.trim_start().starts_with('#')).for_each(|line| line.insert(0, '_'));
+    lines
+        .iter_mut()
+        .filter(|line| line.trim_start().starts_with('#'))
+        .for_each(|line| line.insert(0, '_'));
     let mut options = inferno::flamegraph::Options::default();
     (options.title, options.hash, options.no_javascript) =
         (if is_interactive { title } else { " " }.into(), true, !is_interactive);

@@ -123,6 +123,7 @@ impl<'a> Trial<'a> {
             params: case.params(if remote.is_some() { "dev" } else { "veth" }),
             ..Case::default()
         };
+        let site = remote.as_ref().map(|(site, _)| site.clone());
         let (device, mut sink, addresses, mut warnings): (_, Box<dyn Sink>, _, _) = match remote {
             None => {
                 let Testbed { receiver, sender, .. } =
@@ -172,7 +173,10 @@ impl<'a> Trial<'a> {
         };
         let modes = options.modes();
         for (&mode, label) in modes.iter().zip(arm::labels(&modes)) {
-            match trial.inspect(mode) {
+            let harm = (mode == Mode::XskZerocopy).then_some("takes receive queue 0 from the host");
+            let permitted =
+                site.as_ref().map_or(Ok(()), |site| site.permit(&trial.device, "zero-copy", harm));
+            match permitted.and_then(|()| trial.inspect(mode)) {
                 Ok(observed) => {
                     record.arms.push(record::Arm {
                         label: label.clone(),

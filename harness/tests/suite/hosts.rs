@@ -80,6 +80,7 @@ fn a_two_host_run_gives_the_full_table_and_leaves_both_as_they_were() {
         ["xsk-copy", "udp", "packet"].map(|mode| figures.get(mode, "packets received")),
         [5000.0; 3]
     );
+    assert!(hosts.scratch.sh("hookbench report hookbench-tx-*.json").says("takes receive queue 0"));
     hosts.on(0, &format!("{RUN} --program drop --traffic xsk")).expect(1, &["the SSH session"]);
     assert_eq!([0, 1].map(|host| hosts.state(host)), before);
     assert_eq!(hosts.scratch.sh("find tmp journal -mindepth 1").ok(), "");

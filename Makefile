@@ -1,0 +1,69 @@
+export PATH := $(PATH):$(HOME)/.cargo/bin:$(CURDIR)/target/provided/netperf/usr/bin
+export CARGO_TARGET_DIR := $(CURDIR)/target
+
+hookbench := $(CURDIR)/target/release/hookbench
+as_root := $(CURDIR)/scripts/as-root
+python := target/provided/python/bin
+LINUX ?= target/provided/linux/usr/src/linux-source-6.12.tar.xz
+
+.PHONY: run test build lint deb bench results native-results experiments kernels
+.NOTPARALLEL:
+
+run: build
+	$(as_root) $(hookbench) run --traffic tcp-stream,xsk
+
+build:
+	scripts/setup run
+	cargo build --release --locked
+
+test:
+	scripts/setup test
+	$(MAKE) lint
+	cargo test --release --locked --no-fail-fast \
+		--config 'target."cfg(unix)".runner = ["$(as_root)"]' -- --test-threads=1
+	scripts/make-deb
+	$(as_root) scripts/test-deb
+	PATH="$(CURDIR)/target/release:$(CURDIR)/$(python):$$PATH" pytest -q -p no:cacheprovider notebooks
+
+lint:
+	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/main.rs
+	cargo clippy --release --locked --all-targets --all-features -- -D warnings
+	$(python)/ruff check --no-cache
+	$(python)/ruff format --no-cache --check
+	$(python)/mypy --strict --cache-dir target/mypy notebooks/hookbench_results.py bench/bench.py
+
+deb: build
+	scripts/make-deb
+
+bench: build
+	$(as_root) bench/bench.py $(BENCH)
+
+results: native-results experiments
+
+measure := cd results && $(as_root) $(hookbench)
+native-results: build
+	$(measure) run --hooks xdpgeneric,xdpgeneric-nolinear --size 256,512,1024,1514 --rounds 30 -o linearization.json.gz
+	$(measure) run --hooks xdpgeneric,cls_bpf,cls_bpf-pull --program parse,payload --offloads wire,gro,tso --rounds 20 -o hooks.json.gz
+	$(measure) tx --profile --rounds 30 -o tx.json.gz
+	$(measure) run --link tap --program drop,redirect --rounds 20 -o tap.json.gz
+
+kernel := $(hookbench) kernel --source $(LINUX)
+kernels: build
+	scripts/setup kernel
+	mkdir -p target/kernels
+	$(kernel) --patch kernel/xdpgeneric-linearize-knob.patch -o target/kernels/knob
+	$(kernel) -o target/kernels/stock
+	$(kernel) --patch kernel/xsk-skip-validation.patch -o target/kernels/skip-validation
+	$(kernel) --patch kernel/xsk-generic-xmit-batch.patch -o target/kernels/batch
+
+vm := cd results && $(hookbench) vm --clock instructions
+k := --kernel ../target/kernels
+nolinear := run --hooks xdpgeneric,xdpgeneric-nolinear --traffic tcp-stream,xsk --rounds 5 --nolinear
+experiments: kernels
+	$(vm) $(k)/knob -o knob.json.gz -- $(nolinear) knob
+	$(vm) $(k)/knob -o knob-prelinearized.json.gz -- $(nolinear) prelinearized
+	$(vm) $(k)/stock $(k)/skip-validation -o skip-validation.json.gz -- tx --modes xsk-copy,udp,packet --rounds 5
+	$(vm) $(k)/stock $(k)/skip-validation --boots 1 -o skip-validation-objections.json.gz -- \
+		tx --modes xsk-copy --size 64,9000 --scatter-gather off --checksum software --rounds 5
+	$(vm) $(k)/batch -o batch.json.gz -- tx --modes xsk-copy,xsk-batch --count 100000

@@ -1,0 +1,209 @@
+#!/usr/bin/env python3
+"""Measures hookbench itself. Run as root; docs/benchmarks.md has the figures."""
+
+import argparse
+import csv
+import io
+import json
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parent.parent
+BINARY = os.environ.get("HOOKBENCH", str(TOP / "target/release/hookbench"))
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Run:
+    rows: list[Row]
+    seconds: float
+    megabytes: float
+
+    def row(self, arm: str, figure: str, versus: str = "", case: str = "") -> Row:
+        """`figure` is a metric and a stat; the receiver's comes first."""
+        return next(
+            row
+            for row in self.rows
+            if (row["arm"], row["versus"], f"{row['metric']} {row['stat']}")
+            == (arm, versus, figure)
+            and case in row["params"]
+        )
+
+    def get(self, arm: str, figure: str, case: str = "") -> float:
+        return float(self.row(arm, figure, case=case)["value"])
+
+
+def hookbench(arguments: str) -> Run:
+    saves = [] if arguments.startswith(("report", "compare")) else ["--output", "result.json"]
+    command = [BINARY, *shlex.split(arguments), "--format", "csv", *saves]
+    with open("stdout", "w+") as stdout, open("stderr", "w+") as stderr:
+        start = time.monotonic()
+        child = subprocess.Popen(command, stdout=stdout, stderr=stderr)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.monotonic() - start
+    if status != 0:
+        raise SystemExit(f"hookbench {arguments} failed:\n{Path('stderr').read_text()}")
+    rows = list(csv.DictReader(io.StringIO(Path("stdout").read_text())))
+    return Run(rows, seconds, usage.ru_maxrss * 1024 / 1e6)
+
+
+def compile_fixture(name: str) -> str:
+    headers = next(TOP.glob("target/release/build/libbpf-sys-*/out/include"))
+    folders = [TOP / "programs/bpf", headers, Path(f"/usr/include/{os.uname().machine}-linux-gnu")]
+    source = TOP / f"harness/tests/bpf/{name}.c"
+    flags = ["-target", "bpf", "-O2", "-g", *(f"-I{folder}" for folder in folders)]
+    subprocess.run(["clang", *flags, "-c", source, "-o", f"{name}.o"], check=True, timeout=60)
+    return f"{name}.o"
+
+
+def spread(values: list[float]) -> str:
+    return f"{min(values):.3g} to {max(values):.3g}"
+
+
+def default(_: argparse.Namespace) -> None:
+    runs, in_reads = [], []
+    for _turn in range(5):
+        runs.append(hookbench("run"))
+        read = json.loads(Path("result.json").read_text())["clock"]["read_cost"]
+        in_reads.append(runs[-1].get("xdpgeneric-nolinear", "entry p50") / read)
+    ratios = [run.get("xdpgeneric", "entry p50") / run.get("cls_bpf", "entry p50") for run in runs]
+    variation = statistics.stdev(ratios) / statistics.mean(ratios)
+    print(
+        f"seconds: {spread([r.seconds for r in runs])}; MB: {spread([r.megabytes for r in runs])}"
+    )
+    print(f"xdpgeneric / cls_bpf entry p50: {spread(ratios)}; deviation / mean {variation:.1%}")
+    print(f"xdpgeneric-nolinear entry p50, in clock reads: {spread(in_reads)}")
+
+
+def copies(_: argparse.Namespace) -> None:
+    run = hookbench("run --traffic tcp-stream,xsk --duration 4s")
+    for case in ["traffic=tcp-stream", "traffic=xsk"]:
+        for arm in ["xdpgeneric", "xdpgeneric-nolinear", "cls_bpf"]:
+            copied, seen = (run.get(arm, f"skbs {stat}", case) for stat in ["copied", "seen"])
+            longest = run.get(arm, "length max", case)
+            print(f"{case} {arm}: {copied:.0f} of {seen:.0f} copied; longest {longest:.0f} B")
+
+
+def wait(_: argparse.Namespace) -> None:
+    programs = f"pass,{compile_fixture('wait')}"
+    run = hookbench(f"run --program {programs} --hooks xdpgeneric,cls_bpf --duration 4s")
+    for arm in ["xdpgeneric", "cls_bpf"]:
+        plain, waiting = (
+            run.get(arm, "total p50", case) - run.get(arm, "entry p50", case)
+            for case in ["program=pass", "program=wait"]
+        )
+        print(f"{arm}: a 2000 ns wait adds {waiting - plain:.0f} ns")
+
+
+def null(_: argparse.Namespace) -> None:
+    runs = (hookbench("run --hooks cls_bpf,cls_bpf") for _turn in range(20))
+    rows = [run.row("cls_bpf", "entry p50", versus="cls_bpf#2") for run in runs]
+    alarms = sum(float(row["low"]) > 0 or float(row["high"]) < 0 for row in rows)
+    print(f"{alarms} of 20 null runs call the entry p50 difference significant")
+
+
+def twins(_: argparse.Namespace) -> None:
+    twins_object = compile_fixture("twins")
+    for name in ["counter", "firewall", "reflector"]:
+        rewrite = (
+            f"run --hooks cls_bpf --traffic xsk --rounds 8 --program {twins_object}:{name}_xdp"
+        )
+        rewrite += " --map blocked_ports[40002]=1"
+        forms = [rewrite, f"{rewrite} --tc-program {twins_object}:{name}_tc"]
+        pairs = [[hookbench(f).get("cls_bpf", "total p50") for f in forms] for _turn in range(7)]
+        ratio = statistics.median(rewritten / written for rewritten, written in pairs)
+        print(f"{name}: total p50 of the rewrite / of the C version: {ratio:.3f}")
+
+
+def xdpsock(options: argparse.Namespace) -> None:
+    if options.xdpsock is None:
+        print("not run: give --xdpsock PATH")
+        return
+    # Its -s counts the FCS.
+    peer = shlex.quote(f"{shlex.quote(options.xdpsock)} -i $HOOKBENCH_DEV -t -S -s 64")
+    modes = ["xsk-copy", "xsk-budget"]
+    run = hookbench(f"tx --modes {','.join(modes)} --size 60 --duration 30s --traffic-cmd {peer}")
+    theirs = run.get("command", "rate pps")
+    for mode in modes:
+        row = run.row(mode, "rate pps", versus="command")
+        ratio, low, high = (1 + float(row[end]) / theirs for end in ["value", "low", "high"])
+        print(f"{mode} / xdpsock: {ratio:.3f} ({low:.3f} to {high:.3f}); xdpsock {theirs:.0f} pps")
+
+
+def profile(_: argparse.Namespace) -> None:
+    load = "tx --modes xsk-copy --duration 8s"
+    run = hookbench(f"{load} --profile")
+    record = ["perf", "record", "-qg", "-F", "4999", "--", BINARY, *load.split(), "-o", "/dev/null"]
+    subprocess.run(record, check=True, capture_output=True, timeout=120)
+    report = "perf report --stdio --children -g none --comms traffic --percentage relative -s sym"
+    text = subprocess.run(report.split(), check=True, capture_output=True, text=True, timeout=120)
+    theirs = re.findall(r"([\d.]+)% .* __dev_direct_xmit\b", text.stdout)[0]
+    ours = run.get("xsk-copy", "profile __dev_direct_xmit")
+    print(f"__dev_direct_xmit: {ours:.1f}%, and {theirs}% in perf report")
+    print(f"user space: {run.get('xsk-copy', 'profile [user]'):.2f}% of the sender's samples")
+
+
+def count(_: argparse.Namespace) -> None:
+    exact = 0
+    for turn in range(50):
+        run = hookbench(f"tx --modes xsk-copy --count 10007 --batch {1 + turn * 41}")
+        stats = ["submitted", "completed", "received"]
+        exact += all(run.get("xsk-copy", f"packets {stat}") == 10007 for stat in stats)
+    print(f"{exact} of 50 runs submitted, completed and received exactly 10007 frames")
+
+
+def scale(_: argparse.Namespace) -> None:
+    def show(name: str, run: Run) -> None:
+        print(f"{name}: {run.seconds:.3f} s, {run.megabytes:.0f} MB")
+
+    show("default run", hookbench("run"))
+    result = json.loads(Path("result.json").read_text())
+    for times in [1, 10]:
+        for arm in result["cases"][0]["arms"]:
+            arm["rounds"] *= times
+        Path("large.json").write_text(json.dumps(result))
+        show(f"report, {times} x default", hookbench("report large.json"))
+        show(f"compare, {times} x default", hookbench("compare large.json large.json"))
+    for times in [1, 10]:
+        show(f"{30 * times} rounds", hookbench(f"run --hooks cls_bpf --rounds {30 * times}"))
+        sizes = ",".join(str(200 + 10 * step) for step in range(3 * times))
+        show(f"{3 * times} sizes", hookbench(f"run --hooks cls_bpf --rounds 5 --size {sizes}"))
+
+
+def soak(_: argparse.Namespace) -> None:
+    run = hookbench("run --duration 10m")
+    seen, lost = (
+        sum(float(row["value"]) for row in run.rows if row["stat"] == stat)
+        for stat in ["seen", "lost"]
+    )
+    print(f"{run.seconds:.0f} s, {run.megabytes:.0f} MB; {seen:.0f} samples, {lost:.0f} lost")
+
+
+def main() -> None:
+    usual = [default, copies, wait, null, twins, xdpsock, profile, count, scale]
+    known: dict[str, Callable[[argparse.Namespace], None]] = {
+        benchmark.__name__: benchmark for benchmark in [*usual, soak]
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"{', '.join(known)} (default: all but soak)")
+    parser.add_argument("--xdpsock", type=os.path.abspath, help="the peer of `tx`")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(known):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for name in options.names or [benchmark.__name__ for benchmark in usual]:
+            print(f"== {name}", flush=True)
+            known[name](options)
+
+
+if __name__ == "__main__":
+    main()
