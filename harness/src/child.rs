@@ -106,8 +106,8 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         // Once it has been reaped its id may be someone else's.
-        if let Ok(None) = self.process.try_wait() {
-            let _ = killpg(Pid::from_raw(self.process.id() as i32), Signal::SIGKILL);
+        let group = Pid::from_raw(self.process.id() as i32);
+        if matches!(self.process.try_wait(), Ok(None)) && killpg(group, Signal::SIGKILL).is_ok() {
             let _ = self.process.wait();
         }
     }

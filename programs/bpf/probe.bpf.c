@@ -28,6 +28,7 @@ struct histogram {
 };
 
 struct tally {
+	__u64 being_written;
 	__u64 seen, lost, copied, cloned, nonlinear, short_headroom;
 	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
 	__u64 verdicts[XDP_REDIRECT + 1];
@@ -158,32 +159,11 @@ static __always_inline void record(struct histogram *histogram, __u64 value)
 		histogram->buckets[bucket]++;
 }
 
-/* `result` is the hook's own return code and is passed on; `verdict` is an xdp_action. */
-SEC("xdp")
-long epilogue(long result, __u64 verdict)
+static __always_inline void count(struct tally *tally, struct sample *sample, __u64 now,
+				  __u64 verdict)
 {
-	__u64 now = bpf_ktime_get_ns(), visible;
-	struct control *settings = lookup(&control, 0);
-	struct sample *sample = lookup(&samples, 0);
-	struct tally *tally;
-	__u32 state;
+	__u64 visible = sample->data_end - sample->data;
 
-	if (!settings || !sample)
-		return result;
-	state = sample->state;
-	sample->state = FINISHED;
-	tally = tally_of(sample->side);
-	if (!tally || !settings->window || state == IGNORED)
-		return result;
-	if (state == FINISHED) {
-		/* The marker missed this packet. */
-		tally->lost++;
-		return result;
-	}
-	if (sample->window != settings->window)
-		return result;
-
-	visible = sample->data_end - sample->data;
 	tally->seen++;
 	/* A copy moves the packet to another buffer, or pulls more of it into this one. */
 	tally->copied += sample->data - sample->head >= sample->size || visible > sample->linear;
@@ -203,5 +183,34 @@ long epilogue(long result, __u64 verdict)
 	record(&tally->entry, sample->entered_at - sample->started_at);
 	record(&tally->total, now - sample->started_at);
 	record(&tally->length, sample->length);
+}
+
+/* `result` is the hook's own return code and is passed on; `verdict` is an xdp_action. */
+SEC("xdp")
+long epilogue(long result, __u64 verdict)
+{
+	__u64 now = bpf_ktime_get_ns();
+	volatile struct control *settings = lookup(&control, 0);
+	struct sample *sample = lookup(&samples, 0);
+	struct tally *tally;
+	__u32 state;
+
+	if (!settings || !sample)
+		return result;
+	state = sample->state;
+	sample->state = FINISHED;
+	tally = tally_of(sample->side);
+	if (!tally || !settings->window || state == IGNORED)
+		return result;
+
+	/* A hypervisor can stop this CPU here for long after the window has closed. */
+	tally->being_written = 1;
+	barrier();
+	if (state == FINISHED)
+		tally->lost++; /* The marker missed this packet. */
+	else if (sample->window && sample->window == settings->window)
+		count(tally, sample, now, verdict);
+	barrier();
+	tally->being_written = 0;
 	return result;
 }

@@ -45,6 +45,8 @@ pub struct Histogram {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Tally {
+    /// Not zero while a CPU is part-way through a sample.
+    pub being_written: u64,
     pub seen: u64,
     pub lost: u64,
     pub copied: u64,

@@ -1,6 +1,6 @@
 //! Drives every pass over arbitrary bytes, for the fuzzer and a property test.
 
-use super::frame::{Frame, Hook, Timing};
+use super::frame::{Frame, Hook, Timing, Variant};
 use super::{Code, Encoded, Function, Symbols, coverage, harm, op, to_tc, to_xdp};
 
 /// Panics if a pass does, or if one emits code that doesn't decode again.
@@ -22,16 +22,10 @@ pub fn all_passes(bytes: &[u8]) {
     ];
     for (output, written_for, runs_at) in outputs {
         let timing = Some(Timing { prologue: &stub, epilogue: &stub });
-        let frame = Frame {
-            written_for,
-            runs_at,
-            ifindex: 1,
-            pull: true,
-            pass_on: true,
-            count_in: Some(2),
-            pass_to_xskmap: Some(1),
-            timing,
-        };
+        let (count_in, pass_to_xskmap) = (Some(1), Some(2));
+        let variant =
+            Variant { ifindex: 1, pull: true, pass_on: true, count_in, pass_to_xskmap, timing };
+        let frame = Frame { written_for, runs_at, variant };
         if let Ok(encoded) = output.and_then(|code| frame.around(code).encode()) {
             let again = Code::decode(&encoded).expect("a pass emitted malformed code");
             assert_eq!(again.encode().map(|again| again.insns), Ok(encoded.insns));

@@ -24,10 +24,9 @@ pub struct Timing<'a> {
     pub epilogue: &'a Function,
 }
 
-pub struct Frame<'a> {
-    /// Whose verdicts the program returns.
-    pub written_for: Hook,
-    pub runs_at: Hook,
+/// What is put around the entry function.
+#[derive(Default)]
+pub struct Variant<'a> {
     /// Where XDP_TX sends to at tc. A constant spares the program a slot for its context.
     pub ifindex: u32,
     pub pull: bool,
@@ -38,6 +37,13 @@ pub struct Frame<'a> {
     /// An xskmap that takes what an XDP hook would pass.
     pub pass_to_xskmap: Option<i32>,
     pub timing: Option<Timing<'a>>,
+}
+
+pub struct Frame<'a> {
+    /// Whose verdicts the program returns.
+    pub written_for: Hook,
+    pub runs_at: Hook,
+    pub variant: Variant<'a>,
 }
 
 impl Frame<'_> {
@@ -60,8 +66,8 @@ impl Frame<'_> {
 
     /// Leaves the context in r1.
     fn before(&self) -> Vec<Op> {
-        let mut snippets = Vec::from_iter(self.count_in.map(|fd| self.count(fd)));
-        if self.pull {
+        let mut snippets = Vec::from_iter(self.variant.count_in.map(|fd| self.count(fd)));
+        if self.variant.pull {
             snippets.push(vec![
                 op::mov(R6, R1),
                 op::load(k::BPF_W, R2, R1, sk_buff::LEN),
@@ -69,7 +75,7 @@ impl Frame<'_> {
                 op::mov(R1, R6),
             ]);
         }
-        if let Some(timing) = &self.timing {
+        if let Some(timing) = &self.variant.timing {
             snippets.extend([timing.prologue.detached().inlined(), vec![op::mov(R1, R0)]]);
         }
         op::concat(snippets)
@@ -98,10 +104,10 @@ impl Frame<'_> {
 
     /// Leaves the hook's return code in r0. On the way, r6 holds the verdict as an xdp_action.
     fn after(&self) -> Vec<Op> {
-        let to_socket = self.pass_to_xskmap.filter(|_| self.runs_at == Hook::Xdp);
-        let pass_on = self.pass_on && self.runs_at == Hook::Tc;
+        let to_socket = self.variant.pass_to_xskmap.filter(|_| self.runs_at == Hook::Xdp);
+        let pass_on = self.variant.pass_on && self.runs_at == Hook::Tc;
         if self.written_for == self.runs_at
-            && self.timing.is_none()
+            && self.variant.timing.is_none()
             && to_socket.is_none()
             && !pass_on
         {
@@ -128,7 +134,7 @@ impl Frame<'_> {
                 op::call_helper(k::BPF_FUNC_redirect_map),
             ]);
         }
-        if let Some(timing) = &self.timing {
+        if let Some(timing) = &self.variant.timing {
             snippets.push(vec![op::mov(R1, R0), op::mov(R2, R6)]);
             snippets.push(timing.epilogue.detached().inlined());
         }
@@ -139,7 +145,7 @@ impl Frame<'_> {
         let table = [(xdp::PASS, tc::OK), (xdp::REDIRECT, tc::REDIRECT)];
         let bounce = vec![
             op::jump_if(k::BPF_JNE, R6, xdp::TX, 4),
-            op::set(R1, self.ifindex as i32),
+            op::set(R1, self.variant.ifindex as i32),
             op::set(R2, 0),
             op::call_helper(k::BPF_FUNC_redirect),
         ];

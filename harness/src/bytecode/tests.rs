@@ -2,7 +2,7 @@
 
 use libbpf_sys as k;
 
-use super::frame::{Frame, Hook};
+use super::frame::{Frame, Hook, Variant};
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, Target, tc, xdp, xdp_md};
 use super::{Code, Function, Symbols, coverage, exercise, harm, to_tc, to_xdp};
 use crate::sys::bpf::{Load, Program};
@@ -192,16 +192,8 @@ impl Generator {
 }
 
 fn load(code: Code, written_for: Hook, runs_at: Hook) -> Program {
-    let frame = Frame {
-        written_for,
-        runs_at,
-        ifindex: 1,
-        pull: false,
-        pass_on: false,
-        count_in: None,
-        pass_to_xskmap: None,
-        timing: None,
-    };
+    let frame =
+        Frame { written_for, runs_at, variant: Variant { ifindex: 1, ..Variant::default() } };
     let insns = &frame.around(code).encode().unwrap().insns;
     let program_type =
         if runs_at == Hook::Xdp { k::BPF_PROG_TYPE_XDP } else { k::BPF_PROG_TYPE_SCHED_CLS };

@@ -15,10 +15,11 @@ use crate::bytecode::frame::{Hook, Timing};
 use crate::bytecode::{Function, Symbols, to_tc};
 use crate::program::Linked;
 use crate::record::{Counts, Sample, Side};
+use crate::signals;
 use crate::sys::bpf::Program;
 use crate::testbed::Device;
 
-/// Time for the packets in flight to finish their samples once a window has closed.
+/// Time for every CPU to see that a window has closed, with no barrier on the packets' path.
 const DRAIN: Duration = Duration::from_micros(200);
 
 pub struct Probe {
@@ -94,7 +95,11 @@ impl Probe {
         let (mut samples, mut tally) = (<[Sample; 2]>::default(), Tally::zeroed());
         for index in 0..self.cpus * 2 {
             let key = index.to_ne_bytes();
-            tallies.lookup_into(&key, bytemuck::bytes_of_mut(&mut tally), MapFlags::ANY)?;
+            let whole = signals::wait_for(Duration::from_secs(5), || {
+                tallies.lookup_into(&key, bytemuck::bytes_of_mut(&mut tally), MapFlags::ANY)?;
+                Ok((tally.being_written == 0).then_some(()))
+            });
+            whole?.context("a CPU has stalled in mid-sample")?;
             if tally.seen + tally.lost == 0 {
                 continue;
             }
@@ -138,17 +143,5 @@ fn sample_of(tally: &Tally) -> Sample {
         aborted,
     };
     let [entry, total, length] = [&tally.entry, &tally.total, &tally.length].map(Into::into);
-    let sample = Sample { counts, entry, total, length, ..Sample::default() };
-    // A CPU that stalled in mid-sample through the whole drain leaves its tally one sample
-    // short in places. It can't be told which, so all of them count as lost.
-    if [&sample.entry, &sample.total, &sample.length]
-        .iter()
-        .any(|histogram| histogram.count() != seen)
-    {
-        return Sample {
-            counts: Counts { lost: lost + seen, ..Counts::default() },
-            ..Sample::default()
-        };
-    }
-    sample
+    Sample { counts, entry, total, length, ..Sample::default() }
 }

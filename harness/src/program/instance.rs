@@ -13,7 +13,7 @@ use super::linked::{Linked, Request};
 use super::object::Role;
 use super::setup::Setup;
 use super::{Selection, maps};
-use crate::bytecode::frame::{Frame, Hook, Timing};
+use crate::bytecode::frame::{Frame, Hook, Variant};
 use crate::bytecode::{Code, Symbols, Translation, coverage, harm, to_tc, to_xdp};
 use crate::sys::bpf::{Load, Program, options};
 use crate::sys::btf::Btf;
@@ -31,17 +31,6 @@ impl Form {
     pub fn hook(self) -> Hook {
         if self == Self::Tc { Hook::Tc } else { Hook::Xdp }
     }
-}
-
-/// What is put around the entry function. See [`Frame`].
-#[derive(Default)]
-pub struct Variant<'a> {
-    pub ifindex: u32,
-    pub pull: bool,
-    pub pass_on: bool,
-    pub count_in: Option<i32>,
-    pub pass_to_xskmap: Option<i32>,
-    pub timing: Option<Timing<'a>>,
 }
 
 pub struct Instance {
@@ -180,18 +169,7 @@ impl Instance {
     }
 
     pub fn load(&self, variant: Variant) -> Result<Program> {
-        let Variant { ifindex, pull, pass_on, count_in, pass_to_xskmap, timing } = variant;
-        let (written_for, runs_at) = (self.written_for, self.form.hook());
-        let frame = Frame {
-            written_for,
-            runs_at,
-            ifindex,
-            pull,
-            pass_on,
-            count_in,
-            pass_to_xskmap,
-            timing,
-        };
+        let frame = Frame { written_for: self.written_for, runs_at: self.form.hook(), variant };
         self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
     }
 

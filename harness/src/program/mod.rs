@@ -15,7 +15,8 @@ pub mod setup;
 pub mod value;
 pub mod workload;
 
-pub use instance::{Form, Instance, Variant};
+pub use crate::bytecode::frame::Variant;
+pub use instance::{Form, Instance};
 pub use linked::Linked;
 pub use object::{Object, Selection};
 

@@ -1,6 +1,6 @@
 //! What a user puts into a program before it runs: globals, map entries and tail calls.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value as Json;
 
 use super::elf::{self, TailCall};
@@ -61,6 +61,7 @@ impl Setup {
 
     /// Lines of `NAME=VALUE` and `MAP[KEY]=VALUE`, or bpftool's JSON dump of `map`.
     pub fn add_file(&mut self, map: Option<&str>, text: &str) -> Result<()> {
+        ensure!(!text.trim().is_empty(), "the file is empty, as a dump that failed would be");
         if text.trim_start().starts_with(['[', '{']) {
             let dump = serde_json::from_str(text).context("the JSON is damaged or cut short")?;
             return self.add_dump(map, &dump);

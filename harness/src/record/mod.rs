@@ -65,7 +65,6 @@ pub struct Clock {
 
 /// One combination of settings.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Case {
     pub params: Facts,
     pub facts: Facts,
@@ -93,7 +92,6 @@ impl Case {
 
 /// A hook of `run`, or a mode of `tx`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Arm {
     pub label: String,
     pub method: Option<Method>,
@@ -126,7 +124,6 @@ impl Side {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Round {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receiver: Option<Sample>,

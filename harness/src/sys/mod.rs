@@ -102,7 +102,7 @@ pub fn own_executable() -> std::path::PathBuf {
     std::env::current_exe()
         .ok()
         .filter(|path| path.exists())
-        .unwrap_or_else(|| "/proc/self/exe".into())
+        .unwrap_or_else(|| format!("/proc/{}/exe", std::process::id()).into())
 }
 
 /// Where and as whom a child runs.

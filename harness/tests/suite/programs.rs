@@ -95,6 +95,9 @@ fn maps_fill_from_every_form_and_no_pin_is_touched() {
     let dump = r#"[{"key":["0x0f","0x00","0x00","0x00","0xc6","0x12","0x00","0x00"],"value":["0x01","0x00","0x00","0x00"],"formatted":{}}]"#;
     scratch.write("dump.json", dump);
     scratch.write("lines.txt", "\u{feff}# ours\r\n\r\nhookbench_blocked[198.18.0.0/15] = 1\r\n");
+    scratch
+        .sh("touch failed.json; hookbench check pass --map-file failed.json")
+        .expect(1, &["is empty"]);
     let private_bpffs = "unshare -m sh -c 'mount -t bpf none /sys/fs/bpf && \"$@\" && ! ls /sys/fs/bpf/hookbench*' sh";
     for (option, verdicts) in [
         ("", "pass 20"),
