@@ -8,7 +8,7 @@ use aya_obj::btf::{Btf, BtfFeatures};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use libbpf_sys as k;
 
-use super::linked::{Linked, Map, Request};
+use super::linked::{Linked, Map, Request, entry_sizes};
 use super::{Object, elf};
 use crate::bytecode::{Encoded, Insn, Line};
 use crate::sys::bpf::options;
@@ -57,7 +57,7 @@ fn create(name: &str, definition: &mut aya_obj::Map, request: &Request) -> Resul
     let map_type = definition.map_type();
     let entries = request.entries_for(name, map_type, definition.max_entries())?;
     let options = options!(bpf_map_create_opts { map_flags: definition.map_flags() });
-    let (key, value) = (definition.key_size(), definition.value_size());
+    let [key, value] = entry_sizes(map_type, [definition.key_size(), definition.value_size()]);
     let map = MapHandle::create(map_type.into(), None::<&str>, key, value, entries, &options)?;
     if map_type == k::BPF_MAP_TYPE_ARRAY && !definition.data().is_empty() {
         request.set_globals(name, definition.data_mut())?;

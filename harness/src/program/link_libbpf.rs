@@ -9,7 +9,7 @@ use libbpf_rs::{AsRawLibbpf, MapHandle, ObjectBuilder, OpenObject, PrintLevel, P
 use libbpf_sys as k;
 
 use super::Object;
-use super::linked::{Linked, Map, Request};
+use super::linked::{Linked, Map, Request, entry_sizes};
 use super::object::Role;
 use crate::bytecode::frame::Hook;
 use crate::bytecode::{Encoded, Insn, Line};
@@ -93,6 +93,8 @@ fn configure(open: &mut OpenObject, object: &Object, request: &Request) -> Resul
         } else if let Some(data) = map.initial_value_mut() {
             request.set_globals(&name, data)?;
         } else {
+            let [key, value] = entry_sizes(map_type, [map.key_size(), map.value_size()]);
+            map.set_key_size(key).and_then(|()| map.set_value_size(value))?;
             let entries = request.entries_for(&name, map_type, map.max_entries())?;
             map.set_max_entries(entries).with_context(|| format!("sizing map {name}"))?;
         }

@@ -50,6 +50,11 @@ impl Request<'_> {
     }
 }
 
+/// The key's and the value's size. bpf2go's users leave them out of a perf event array.
+pub fn entry_sizes(map_type: u32, declared: [u32; 2]) -> [u32; 2] {
+    if map_type == k::BPF_MAP_TYPE_PERF_EVENT_ARRAY { [4, 4] } else { declared }
+}
+
 pub struct Map {
     /// As in the source, or the name of a data section.
     pub name: String,

@@ -22,6 +22,10 @@ use crate::traffic::{Spec, Traffic};
 const STALL: Duration = Duration::from_millis(800);
 /// Traffic that isn't ours may be sparse, or slow to start.
 const QUIET: Duration = Duration::from_secs(5);
+/// Its windows grow for good until each holds this many packets. Were the empty ones merely
+/// thrown away, the rest would overstate the rate.
+const ENOUGH_PACKETS: u64 = 8;
+const LONGEST_STRETCH: Duration = Duration::from_secs(1);
 /// More than netperf's control connection sends.
 const CONTROL_PACKETS: u64 = 30;
 
@@ -78,6 +82,7 @@ struct Trial<'a> {
     spec: Spec,
     filter: PacketFilter,
     program: String,
+    sparse_window: Duration,
 }
 
 impl<'a> Trial<'a> {
@@ -121,8 +126,14 @@ impl<'a> Trial<'a> {
             lifetime: Duration::ZERO,
         };
         let filter = options.filter.unwrap_or_default();
-        let mut trial =
-            Self { stations, passes: Vec::new(), spec, filter, program: job.program.label() };
+        let mut trial = Self {
+            stations,
+            passes: Vec::new(),
+            spec,
+            filter,
+            program: job.program.label(),
+            sparse_window: Duration::ZERO,
+        };
         trial.admit_arms(options, nolinear_method(options.nolinear, job, &hosts), &mut case)?;
         case.reads_past_headers = trial.stations[0].reads_past_headers()?;
         Ok((trial, case, hosts.into_iter().flat_map(|host| host.warnings).collect()))
@@ -257,14 +268,24 @@ impl<'a> Trial<'a> {
             }
             self.each(|station| station.attach(pass).map(drop))?;
             signals::sleep(schedule.settle)?;
-            let (start, mut length) = (Instant::now(), schedule.window);
+            let (start, mut length) = (Instant::now(), schedule.window.max(self.sparse_window));
             while start.elapsed() < if is_ours { STALL } else { QUIET } {
                 let window = self.window(length)?;
-                if self.is_flowing(&window) {
+                let is_thin = !is_ours
+                    && length < LONGEST_STRETCH
+                    && packets_in(&window.round) < ENOUGH_PACKETS;
+                if self.is_flowing(&window) && !is_thin {
                     return Ok(window.round);
                 }
                 window.round.receiver.iter().for_each(|sample| verdicts.add(&sample.counts));
-                length = (length * 2).min(schedule.window.max(STALL / 4));
+                length = (length * 2).min(schedule.window.max(if is_ours {
+                    STALL / 4
+                } else {
+                    LONGEST_STRETCH
+                }));
+                if !is_ours {
+                    self.sparse_window = length;
+                }
             }
         }
         let (arm, traffic) = (arm::name_of(&pass.arm), &self.spec.traffic);
@@ -341,6 +362,11 @@ impl<'a> Trial<'a> {
         }
         Ok(())
     }
+}
+
+fn packets_in(round: &Round) -> u64 {
+    let delivered = round.delivery.as_ref().map(|delivery| delivery.packets);
+    delivered.or(round.receiver.as_ref().map(|sample| sample.counts.seen)).unwrap_or(0)
 }
 
 /// The method for `xdpgeneric-nolinear`, or why there is none.

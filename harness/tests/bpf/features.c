@@ -15,6 +15,10 @@ struct {
 	__type(value, __u32);
 } hookbench_blocked SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+} events SEC(".maps");
+
 int drop_ipv6(struct xdp_md *ctx);
 
 struct {

@@ -26,6 +26,7 @@ fn the_core_holds_on_every_distribution_kernel() {
         let scratch = Scratch::new();
         scratch.compile("wait", "-g");
         scratch.compile("features", "-g");
+        scratch.compile("conntrack", "-g");
         let tcx = if kernel.ends_with("6.1") { "" } else { ",tcx" };
         let hooks = format!(
             "none,xdpgeneric,xdpgeneric-nolinear,xdpgeneric-frags,cls_bpf,cls_bpf-pull,xdpdrv{tcx}"
@@ -63,6 +64,14 @@ fn the_core_holds_on_every_distribution_kernel() {
             assert!((2000.0..2200.0).contains(&waited), "{kernel} {arm} {waited}");
             assert_eq!(figures.case("program=redirect").share(arm, "verdicts redirect"), 1.0);
         }
+
+        let run =
+            "--module nf_conntrack -- run --program conntrack.o --traffic udp-stream --rounds 2";
+        let figures = scratch.hookbench(&format!("{} {run}", vm(&kernel))).figures();
+        assert_eq!(
+            ["xdpgeneric", "cls_bpf"].map(|arm| figures.share(arm, "verdicts pass")),
+            [1.0; 2]
+        );
 
         let figures = scratch.hookbench(&format!("{} -- tx --count 3000", vm(&kernel))).figures();
         assert_eq!(
