@@ -30,10 +30,11 @@ pub fn boot(
     let (console, result) = (sys::memory_file()?, sys::memory_file()?);
     let (machine, clock) = match unit {
         Unit::Ns => ("-accel kvm -cpu host -smp 2,sockets=2", ""),
-        // One guest nanosecond is then one instruction.
+        // One guest nanosecond is then one instruction. Calibrating and checking the APIC timer
+        // would spin for most of the boot, so the guest does without it.
         Unit::Instructions => (
             "-accel tcg -icount shift=0,sleep=off -smp 1 -rtc clock=vm",
-            "tsc=reliable tsc_early_khz=1000000",
+            "tsc=reliable tsc_early_khz=1000000 nolapic_timer no_timer_check",
         ),
     };
     let mut command = Command::new(QEMU);
