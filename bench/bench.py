@@ -25,7 +25,7 @@ Row = dict[str, str]
 class Run:
     rows: list[Row]
     seconds: float
-    megabytes: float
+    megabytes: float  # An upper bound: the kernel counts this script's memory until the exec.
 
     def row(self, arm: str, figure: str, versus: str = "", case: str = "") -> Row:
         """`figure` is a metric and a stat; the receiver's comes first."""
@@ -127,10 +127,11 @@ def xdpsock(options: argparse.Namespace) -> None:
     if options.xdpsock is None:
         print("not run: give --xdpsock PATH")
         return
-    # Its -s counts the FCS.
-    peer = shlex.quote(f"{shlex.quote(options.xdpsock)} -i $HOOKBENCH_DEV -t -S -s 64")
+    # Its -s counts the FCS, and it gives up if our socket hasn't quite let go of the queue.
+    command = f"{shlex.quote(options.xdpsock)} -i $HOOKBENCH_DEV -t -S -s 64"
+    peer = shlex.quote(f"sleep 0.1; exec {command}")
     modes = ["xsk-copy", "xsk-budget"]
-    run = hookbench(f"tx --modes {','.join(modes)} --size 60 --duration 30s --traffic-cmd {peer}")
+    run = hookbench(f"tx --modes {','.join(modes)} --size 60 --duration 25s --traffic-cmd {peer}")
     theirs = run.get("command", "rate pps")
     for mode in modes:
         row = run.row(mode, "rate pps", versus="command")
@@ -143,7 +144,8 @@ def profile(_: argparse.Namespace) -> None:
     run = hookbench(f"{load} --profile")
     record = ["perf", "record", "-qg", "-F", "4999", "--", BINARY, *load.split(), "-o", "/dev/null"]
     subprocess.run(record, check=True, capture_output=True, timeout=120)
-    report = "perf report --stdio --children -g none --comms traffic --percentage relative -s sym"
+    report = "perf report -i perf.data --stdio --children -g none -s comm,sym"
+    report += " --comms traffic --percentage relative"
     text = subprocess.run(report.split(), check=True, capture_output=True, text=True, timeout=120)
     theirs = re.findall(r"([\d.]+)% .* __dev_direct_xmit\b", text.stdout)[0]
     ours = run.get("xsk-copy", "profile __dev_direct_xmit")
@@ -178,6 +180,19 @@ def scale(_: argparse.Namespace) -> None:
         show(f"{3 * times} sizes", hookbench(f"run --hooks cls_bpf --rounds 5 --size {sizes}"))
 
 
+def guest(_: argparse.Namespace) -> None:
+    kernel = TOP / "target/provided/kernels/6.12"
+    if not kernel.exists():
+        print("not run: `scripts/setup test` unpacks the kernel")
+        return
+    boot = f"vm --kernel {shlex.quote(str(kernel))} --clock instructions -- run"
+    first, second = hookbench(boot), hookbench(boot)
+    for arm in ["xdpgeneric", "xdpgeneric-nolinear", "cls_bpf", "cls_bpf-pull"]:
+        one, other = first.get(arm, "entry p50"), second.get(arm, "entry p50")
+        print(f"{arm}: {one:.1f} and {other:.1f} instructions, {abs(other / one - 1):.2%} apart")
+    print(f"seconds: {spread([first.seconds, second.seconds])}")
+
+
 def soak(_: argparse.Namespace) -> None:
     run = hookbench("run --duration 10m")
     seen, lost = (
@@ -188,7 +203,7 @@ def soak(_: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    usual = [default, copies, wait, null, twins, xdpsock, profile, count, scale]
+    usual = [default, copies, wait, null, twins, xdpsock, profile, count, scale, guest]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }

@@ -23,8 +23,9 @@ const RING_ENTRIES: u32 = 2048;
 const STAMPED_FRAMES: usize = 1024;
 /// `struct xsk_tx_metadata`, which lies just before a frame.
 const METADATA_BYTES: usize = 24;
-/// Frames start this far into their first chunk, to leave room for it.
+/// The kernel wants room for it ahead of every descriptor, not only a frame's first.
 const HEADROOM: usize = 64;
+const PIECE_BYTES: usize = CHUNK_BYTES - HEADROOM;
 pub const LARGEST_RECEIVED: usize = CHUNK_BYTES - 256;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -111,17 +112,16 @@ pub fn senders(
 }
 
 fn pieces(length: usize, has_metadata: bool) -> Vec<Descriptor> {
-    let end = HEADROOM + length;
-    let piece = |chunk: usize| {
-        let (from, to) = (chunk.max(HEADROOM), end.min(chunk + CHUNK_BYTES));
-        let continued = if to < end { libc::XDP_PKT_CONTD } else { 0 };
+    let piece = |(chunk, from): (usize, usize)| {
+        let continued = if from + PIECE_BYTES < length { libc::XDP_PKT_CONTD } else { 0 };
         let metadata = if chunk == 0 && has_metadata { libc::XDP_TX_METADATA } else { 0 };
-        Descriptor { addr: from as u64, len: (to - from) as u32, options: continued | metadata }
+        let (addr, len) = (chunk * CHUNK_BYTES + HEADROOM, PIECE_BYTES.min(length - from));
+        Descriptor { addr: addr as u64, len: len as u32, options: continued | metadata }
     };
-    (0..end).step_by(CHUNK_BYTES).map(piece).collect()
+    (0..length).step_by(PIECE_BYTES).enumerate().map(piece).collect()
 }
 
-/// A slot's bytes: the headroom, with any metadata at its end, and then the frame.
+/// A slot's chunks: in each the headroom, with any metadata at its end, and a piece of the frame.
 fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
     let mut headroom = [0; HEADROOM];
     let mut frame = if options.stamped { without_checksum(frame) } else { frame.to_vec() };
@@ -133,7 +133,7 @@ fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
         let partial = packets::pseudo_header_sum(&frame);
         frame[UDP_CHECKSUM_AT..PAYLOAD_AT].copy_from_slice(&partial);
     }
-    [&headroom, &frame[..]].concat()
+    frame.chunks(PIECE_BYTES).flat_map(|piece| [&headroom, piece].concat()).collect()
 }
 
 /// A queue stays busy for a moment after its last socket has closed.
@@ -149,7 +149,7 @@ fn bind(socket: &Socket, device: &Device, flags: u16, sharing: Option<&Socket>) 
                 Some(libc::EINVAL) if flags & libc::XDP_USE_SG != 0 => {
                     bail!(
                         "a frame above {} bytes needs multi-buffer AF_XDP (Linux 6.6)",
-                        CHUNK_BYTES - HEADROOM
+                        PIECE_BYTES
                     )
                 }
                 _ => Err(error),

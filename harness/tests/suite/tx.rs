@@ -43,7 +43,9 @@ fn a_checksum_request_is_verified_at_the_receiver() {
         ("software", "xsk-copy intact right"),
     ] {
         Scratch::new()
-            .hookbench(&format!("tx --modes xsk-copy --size 301 --checksum {checksum} --count 100"))
+            .hookbench(&format!(
+                "tx --modes xsk-copy --size 301,9001 --checksum {checksum} --count 100"
+            ))
             .expect(0, &[outcome]);
     }
 }
