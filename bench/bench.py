@@ -142,7 +142,8 @@ def xdpsock(options: argparse.Namespace) -> None:
 def profile(_: argparse.Namespace) -> None:
     load = "tx --modes xsk-copy --duration 8s"
     run = hookbench(f"{load} --profile")
-    record = ["perf", "record", "-qg", "-F", "4999", "--", BINARY, *load.split(), "-o", "/dev/null"]
+    perf = "perf record -qg -F 4999 -o perf.data --"
+    record = [*perf.split(), BINARY, *load.split(), "-o", "/dev/null"]
     subprocess.run(record, check=True, capture_output=True, timeout=120)
     report = "perf report -i perf.data --stdio --children -g none -s comm,sym"
     report += " --comms traffic --percentage relative"
