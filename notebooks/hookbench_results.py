@@ -75,7 +75,7 @@ def _require(rows: pd.DataFrame, what: str) -> pd.DataFrame:
 
 
 def _rows(figures: pd.DataFrame, metric: str, stat: str, side: str) -> pd.DataFrame:
-    return figures[(figures[["metric", "stat", "side"]] == (metric, stat, side)).all(axis=1)]
+    return figures[(figures[["metric", "stat", "side"]] == [metric, stat, side]).all(axis=1)]
 
 
 def select(figures: pd.DataFrame, metric: str, stat: str, side: str = "receiver") -> pd.DataFrame:
