@@ -118,7 +118,7 @@ pub fn flame_graph(
     Ok(if is_interactive { svg } else { inert(&svg) })
 }
 
-/// Inside a page, inferno's script and styles would act on all of it.
+/// Inside a page, inferno's script and styles would act on all of it, so they and their buttons go.
 fn inert(svg: &str) -> String {
     let without = |svg: &str, tag: &str| match (
         svg.find(&format!("<{tag}")),
@@ -127,7 +127,8 @@ fn inert(svg: &str) -> String {
         (Some(start), Some(end)) => format!("{}{}", &svg[..start], &svg[end + tag.len() + 3..]),
         _ => svg.to_string(),
     };
-    without(&without(svg, "script"), "style").replacen(
+    let svg = svg.replacen(">Reset Zoom<", "><", 1).replacen(">Search<", "><", 1);
+    without(&without(&svg, "script"), "style").replacen(
         r#"onload="init(evt)""#,
         r#"font-family="monospace" font-size="12""#,
         1,
