@@ -87,16 +87,21 @@ impl Object {
         self.entries.iter().find(|entry| entry.name == name)
     }
 
-    /// Whether any of its code calls a redirecting helper.
     pub fn may_redirect(&self) -> bool {
-        let calls = [libbpf_sys::BPF_FUNC_redirect, libbpf_sys::BPF_FUNC_redirect_map]
-            .map(|id| [0x85, 0, 0, 0, id as u8, 0, 0, 0]);
+        self.calls(libbpf_sys::BPF_FUNC_redirect) || self.calls(libbpf_sys::BPF_FUNC_redirect_map)
+    }
+
+    /// Whether any of its code calls this helper.
+    pub fn calls(&self, helper: u32) -> bool {
+        let call = (u64::from(helper) << 32
+            | u64::from(libbpf_sys::BPF_JMP | libbpf_sys::BPF_CALL))
+        .to_le_bytes();
         let Ok(file) = elf::parse(&self.bytes) else { return false };
         let code = file
             .sections()
             .filter(|section| section.kind() == SectionKind::Text)
             .flat_map(|section| section.data());
-        code.flat_map(|code| code.as_chunks().0).any(|insn| calls.contains(insn))
+        code.flat_map(|code| code.as_chunks().0).any(|insn| *insn == call)
     }
 
     /// Chooses by function or section name; without one, the only program for `preferred`.

@@ -14,8 +14,10 @@ use crate::testbed::Netns;
 
 /// Compares the basic blocks that run on a whole frame and on its headers alone.
 pub fn reads_past_headers(selection: &Selection, setup: &Setup, netns: &Netns) -> Result<bool> {
-    // A tc program was written for what tc shows it.
-    if selection.written_for == Hook::Tc {
+    // A tc program was written for what tc shows it, and load_bytes reaches non-linear data.
+    if selection.written_for == Hook::Tc
+        || selection.object.calls(libbpf_sys::BPF_FUNC_xdp_load_bytes)
+    {
         return Ok(false);
     }
     let (instance, counters) = Instance::counting_blocks(selection, Form::Xdp, setup, netns)?;

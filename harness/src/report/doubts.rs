@@ -158,7 +158,10 @@ pub(super) fn behaves_differently(case: &Analysed, summary: &Summary) -> Option<
             }
         }
     }
-    let counts = summary.counts(Side::Receiver)?;
+    // A user's own tc version pulls what it needs, after we have looked.
+    let is_own_version =
+        case.case.params.contains_key("tc-program") && !summary.arm.label.starts_with("xdp");
+    let counts = summary.counts(Side::Receiver).filter(|_| !is_own_version)?;
     let hidden = counts.share(counts.partly_visible);
     (case.case.reads_past_headers == Some(true) && hidden > NOTABLE).then(|| {
         format!("did less work: the program reads past the headers, and {} of the skbs had non-linear data that it couldn't see", percent(hidden))

@@ -92,6 +92,8 @@ fn an_arm_that_behaved_differently_is_never_recommended() {
     assert!(
         prose(&blind).contains("cls_bpf did less work") && !prose(&blind).contains("Use cls_bpf")
     );
+    blind.cases[0].params.insert("tc-program".into(), "mine.o".into());
+    assert!(prose(&blind).contains("Use cls_bpf"));
 }
 
 #[test]
