@@ -52,14 +52,6 @@ pub fn make(options: &KernelOptions) -> Result<()> {
     let patches =
         options.patch.iter().map(|path| mail::read(path)).collect::<Result<Vec<_>>>()?.concat();
     let extra = options.config.as_ref().map(|path| files::read_text(path, 1 << 20)).transpose()?;
-    let missing: Vec<&str> =
-        TOOLS.into_iter().filter(|tool| files::find_on_path(tool).is_none()).collect();
-    ensure!(
-        options.dry_run || missing.is_empty(),
-        "building a kernel needs {} (pahole is in dwarves)",
-        missing.join(", ")
-    );
-
     let cache = Cache::open(&options.source, options.cache.as_deref())?;
     let changes = patch::apply(&patches, &cache.source)?;
     let Some(destination) = destination else {
@@ -69,6 +61,13 @@ pub fn make(options: &KernelOptions) -> Result<()> {
             changes.len()
         ));
     };
+    let missing: Vec<&str> =
+        TOOLS.into_iter().filter(|tool| files::find_on_path(tool).is_none()).collect();
+    ensure!(
+        missing.is_empty(),
+        "building a kernel needs {} (pahole is in dwarves)",
+        missing.join(", ")
+    );
     terminal::note(format_args!(
         "building in {}; the first build takes some minutes",
         cache.folder.display()
