@@ -1,14 +1,5 @@
-//! The binary against the real kernel. These need root and what `scripts/setup test` provides;
-//! none skips itself. They share two CPUs, so run them with `--test-threads=1`, as `make test` does.
+//! Tests of the binary. None skips itself.
 
-mod captures;
-mod devices;
-mod faults;
-mod guests;
-mod hosts;
-mod patches;
-mod programs;
-mod results;
-mod run;
+mod as_root;
+mod offline;
 mod support;
-mod tx;

@@ -30,6 +30,14 @@ impl Scratch {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// `result.json` is the sample of format 1, which must open in every release.
+    pub fn with_sample() -> Self {
+        let scratch = Self::new();
+        let sample = repository().join("harness/tests/fixtures/format-1.json");
+        fs::copy(sample, scratch.path("result.json")).unwrap();
+        scratch
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -50,7 +58,8 @@ impl Scratch {
 
     /// Starts a shell command, with hookbench and netperf on its PATH.
     pub fn start(&self, script: &str) -> Running {
-        let folders = [Path::new(BINARY).parent().unwrap().into(), provided("netperf/usr/bin")];
+        let netperf = repository().join("target/provided/netperf/usr/bin");
+        let folders = [Path::new(BINARY).parent().unwrap().into(), netperf];
         let path = std::env::join_paths(
             folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
         );

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::devices::Hosts;
+use super::devices::Hosts;
 use crate::support::{Running, descendants, eventually, provided, signal};
 
 const RUN: &str = "hookbench run --dev data --peer peer --ssh-config ssh_config";

@@ -1,21 +1,10 @@
-//! Saved results. Nothing here needs root.
+//! Saved results.
 
 use crate::support::{Scratch, files_under, repository};
 
-/// `result.json` is the sample of format 1, and must open in every release.
-fn with_sample() -> Scratch {
-    let scratch = Scratch::new();
-    std::fs::copy(
-        repository().join("harness/tests/fixtures/format-1.json"),
-        scratch.path("result.json"),
-    )
-    .unwrap();
-    scratch
-}
-
 #[test]
 fn the_sample_of_format_1_opens_whole() {
-    let scratch = with_sample();
+    let scratch = Scratch::with_sample();
     let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).unwrap();
     assert_eq!(
         parse(&scratch.hookbench("report result.json --format json").ok()),
@@ -29,7 +18,7 @@ fn the_sample_of_format_1_opens_whole() {
 
 #[test]
 fn a_result_reads_the_same_after_mail_and_editors() {
-    let scratch = with_sample();
+    let scratch = Scratch::with_sample();
     let expected = scratch.hookbench("report result.json").ok();
     for filter in [
         "sed 's/$/\\r/'",
@@ -48,7 +37,7 @@ fn a_result_reads_the_same_after_mail_and_editors() {
 
 #[test]
 fn a_result_that_cant_be_read_says_why() {
-    let scratch = with_sample();
+    let scratch = Scratch::with_sample();
     let damage = [
         ("head -c 3000 result.json", "truncated"),
         ("gzip < result.json | head -c 3000", "cut short"),
@@ -66,7 +55,7 @@ fn a_result_that_cant_be_read_says_why() {
 
 #[test]
 fn compare_finds_a_slower_arm_and_nothing_in_a_copy() {
-    let scratch = with_sample();
+    let scratch = Scratch::with_sample();
     scratch
         .hookbench("compare result.json result.json --fail-above 0%")
         .expect(0, &["no arm shows a difference", "Unpaired"]);
@@ -82,7 +71,7 @@ fn compare_finds_a_slower_arm_and_nothing_in_a_copy() {
 
 #[test]
 fn every_text_table_survives_git_am() {
-    let scratch = with_sample();
+    let scratch = Scratch::with_sample();
     scratch
         .sh(&format!(
             "sed 's/\"program\":\"pass\"/\"program\":\"{}\"/' result.json > long.json",
@@ -102,54 +91,6 @@ fn every_text_table_survives_git_am() {
         let round_trip = "date +%N > f && git add f && git commit -qF message --cleanup=strip && git format-patch -1 --stdout > mail \
             && git reset -q --hard HEAD~ && git am -q mail && git log -1 --format=%b";
         assert_eq!(scratch.sh(round_trip).ok().trim_end(), table.trim_end(), "{arguments}");
-    }
-}
-
-/// Presses the buttons, and writes what it then finds into the page's title.
-const PROBE: &str = r#"<script>
-let copied, saved;
-navigator.clipboard.writeText = async (text) => { copied = text; };
-URL.createObjectURL = (blob) => { saved = blob; return "data:,"; };
-HTMLAnchorElement.prototype.click = () => {};
-document.querySelector("button.save").click();
-document.getElementById("copy").click();
-document.title = JSON.stringify({
-  copied, saved: saved.size > 1000, first: document.querySelector("section p").className,
-  plots: document.querySelectorAll("svg").length, injected: document.querySelectorAll("img").length,
-  requests: performance.getEntriesByType("resource").length,
-  fits: document.documentElement.scrollWidth <= innerWidth,
-});
-</script>"#;
-
-#[test]
-fn the_page_works_in_a_browser_at_any_width() {
-    let scratch = with_sample();
-    scratch.sh("sed -i 's/\"program\":\"pass\"/\"program\":\"<img src=x>\"/' result.json").ok();
-    let mut commands =
-        vec!["report result.json".to_string(), "compare result.json result.json".into()];
-    commands.extend(
-        ["tx", "skip-validation"]
-            .map(|name| format!("report '{}/results/{name}.json.gz'", repository().display())),
-    );
-    for (command, width) in commands.iter().zip([500, 1400, 500, 1400]) {
-        scratch.write(
-            "page.html",
-            scratch.hookbench(&format!("{command} --format html")).ok() + PROBE,
-        );
-        let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
-        let quiet = "--disable-gpu --disable-background-networking --disable-component-update --no-first-run --user-data-dir=profile";
-        let dom = scratch.sh(&format!("unshare -n ${{CHROMIUM:-chromium}} --headless {sandbox} {quiet} --window-size={width},900 --dump-dom page.html")).ok();
-        let title =
-            dom.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>")).unwrap().0;
-        let found: serde_json::Value =
-            serde_json::from_str(&html_escape::decode_html_entities(title)).unwrap();
-        assert_eq!(found["copied"], scratch.hookbench(command).ok());
-        let expected = serde_json::json!({"saved": true, "first": "advice", "injected": 0, "requests": 0, "fits": true});
-        assert!(
-            expected.as_object().unwrap().iter().all(|(name, value)| found[name] == *value)
-                && found["plots"].as_u64() > Some(0),
-            "{command}: {found}"
-        );
     }
 }
 

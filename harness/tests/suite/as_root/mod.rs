@@ -1,0 +1,12 @@
+//! Against the real kernel. These need root and what `scripts/setup test` provides. They share
+//! the CPUs, so run them with `--test-threads=1`, as `make test` does.
+
+mod browser;
+mod captures;
+mod devices;
+mod faults;
+mod guests;
+mod hosts;
+mod programs;
+mod run;
+mod tx;

@@ -1,0 +1,5 @@
+//! These need no root, no kernel feature and no download. `make check` runs them.
+
+mod patches;
+mod results;
+mod snapshots;
