@@ -2,8 +2,10 @@
 /* Decides which of a device's packets count. */
 #pragma once
 
+/* A field of zeros matches everything. */
 struct filter {
-	__u32 address[4];
+	/* Source or destination; IPv4 in its IPv6-mapped form. */
+	__u8 address[16] __attribute__((aligned(4)));
 	__u16 port;
 	__u16 protocol;
 };
@@ -17,11 +19,12 @@ static __always_inline int same_address(const __u32 *a, const __u32 *b)
 static __always_inline int matches(const struct filter *filter, __u16 type, void *at, void *end)
 {
 	__u32 any[4] = {}, source[4] = {}, destination[4] = {};
+	const __u32 *address = (const __u32 *)filter->address;
 	int has_ports = 1;
 	__u16 ports[2];
 	__u8 protocol;
 
-	if (!filter->port && !filter->protocol && same_address(filter->address, any))
+	if (!filter->port && !filter->protocol && same_address(address, any))
 		return 1;
 	if (type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD)) {
 		bpf_probe_read_kernel(&type, sizeof(type), at + 2);
@@ -53,8 +56,8 @@ static __always_inline int matches(const struct filter *filter, __u16 type, void
 
 	if (filter->protocol && filter->protocol != protocol)
 		return 0;
-	if (!same_address(filter->address, any) && !same_address(filter->address, source) &&
-	    !same_address(filter->address, destination))
+	if (!same_address(address, any) && !same_address(address, source) &&
+	    !same_address(address, destination))
 		return 0;
 	if (!filter->port)
 		return 1;

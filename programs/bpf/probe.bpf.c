@@ -4,7 +4,8 @@
  * prologue's first and the epilogue's first. All other work lies outside.
  *
  * The prologue and epilogue are never loaded alone. The harness splices their
- * bytecode around the program under test. src/layout.rs mirrors the structs.
+ * bytecode around the program under test. The harness gets its Rust
+ * versions of the structs from this object's BTF, through build/layout.rs.
  */
 #include "common.h"
 #include "filter.h"
@@ -14,21 +15,26 @@
 #define BUCKETS 3072
 #define LARGEST ((1 << 30) - 1)
 
+/* An ifindex is unique only within its namespace. */
+struct watched {
+	__u32 ifindex, netns_inode;
+};
+
 struct control {
-	__u32 window;
-	struct {
-		__u32 ifindex, netns_inode;
-	} watched[SIDES];
+	__u32 window;                  /* names the open measuring window; 0 while none is open */
+	struct watched watched[SIDES]; /* the receiver, then the sender */
 	struct filter filter;
 };
 
+/* One bucket per value below 256, then 128 per octave. */
 struct histogram {
 	__u64 sum, max;
 	__u32 buckets[BUCKETS];
 };
 
+/* What one CPU saw of one side during one window. */
 struct tally {
-	__u64 being_written;
+	__u64 being_written; /* not zero while the CPU is part-way through a sample */
 	__u64 seen, lost, copied, cloned, nonlinear, short_headroom;
 	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
 	__u64 verdicts[XDP_REDIRECT + 1];

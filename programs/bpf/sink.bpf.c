@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 #include "common.h"
 
-struct settings {
-	__u32 source;      /* the sender's IPv4 address, or 0 to count every frame */
-	__u16 port;        /* the UDP destination port, with a source */
+struct sink_settings {
+	/* The sender's IPv4 address, or zeros to count every frame. */
+	__u8 source[4] __attribute__((aligned(4)));
+	__u16 port; /* the UDP destination port, with a source */
 	__u16 lets_through;
 };
 
@@ -11,21 +12,22 @@ struct arrivals {
 	__u64 packets, bytes, nonlinear;
 };
 
-MAP(settings, BPF_MAP_TYPE_ARRAY, struct settings, 1);
+MAP(settings, BPF_MAP_TYPE_ARRAY, struct sink_settings, 1);
 MAP(arrivals, BPF_MAP_TYPE_PERCPU_ARRAY, struct arrivals, 1);
 
-static __always_inline int is_test_traffic(struct __sk_buff *skb, const struct settings *wanted)
+static __always_inline int is_test_traffic(struct __sk_buff *skb, const struct sink_settings *wanted)
 {
 	struct {
 		struct iphdr ip;
 		struct udphdr udp;
 	} headers;
+	__u32 source = *(const __u32 *)wanted->source;
 
-	if (!wanted->source)
+	if (!source)
 		return 1;
 	return skb->protocol == bpf_htons(ETH_P_IP) &&
 	       !bpf_skb_load_bytes(skb, ETH_HLEN, &headers, sizeof(headers)) &&
-	       headers.ip.saddr == wanted->source && headers.ip.protocol == IPPROTO_UDP &&
+	       headers.ip.saddr == source && headers.ip.protocol == IPPROTO_UDP &&
 	       headers.udp.dest == bpf_htons(wanted->port);
 }
 
@@ -33,7 +35,7 @@ static __always_inline int is_test_traffic(struct __sk_buff *skb, const struct s
 SEC("tc")
 int sink(struct __sk_buff *skb)
 {
-	struct settings *wanted = lookup(&settings, 0);
+	struct sink_settings *wanted = lookup(&settings, 0);
 	struct arrivals *counted = lookup(&arrivals, 0);
 
 	if (!wanted || !counted || !is_test_traffic(skb, wanted))
