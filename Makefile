@@ -6,7 +6,7 @@ as_root := $(CURDIR)/scripts/as-root
 python := target/provided/python/bin
 LINUX ?= target/provided/linux/usr/src/linux-source-6.12.tar.xz
 
-.PHONY: run test build lint deb bench results native-results experiments kernels
+.PHONY: run check test build lint deb bench results native-results experiments kernels
 .NOTPARALLEL:
 
 run: build
@@ -16,19 +16,26 @@ build:
 	scripts/setup run
 	cargo build --release --locked
 
-test:
-	scripts/setup test
-	$(MAKE) lint
-	cargo test --release --locked --no-fail-fast \
-		--config 'target."cfg(unix)".runner = ["$(as_root)"]' -- --test-threads=1
-	scripts/make-deb
-	$(as_root) scripts/test-deb
+cargo_test := cargo test --release --frozen --no-fail-fast
+
+# All that needs no kernel, no root and no download.
+check: lint
+	$(cargo_test) -- --skip as_root
 	PATH="$(CURDIR)/target/release:$(CURDIR)/$(python):$$PATH" pytest -q -p no:cacheprovider notebooks
 
+test:
+	scripts/setup test
+	$(MAKE) check
+	$(cargo_test) --lib --test suite --config 'target."cfg(unix)".runner = ["$(as_root)"]' \
+		-- --test-threads=1 as_root
+	scripts/make-deb
+	$(as_root) scripts/test-deb
+
 lint:
+	@test -x $(python)/ruff || { echo "the Python tools are missing: run scripts/setup check" >&2; exit 1; }
 	cargo fmt --check
 	rustfmt --check --edition 2024 fuzz/main.rs
-	cargo clippy --release --locked --all-targets --all-features -- -D warnings
+	cargo clippy --release --frozen --all-targets --all-features -- -D warnings
 	$(python)/ruff check --no-cache
 	$(python)/ruff format --no-cache --check
 	$(python)/mypy --strict --cache-dir target/mypy notebooks/hookbench_results.py bench/bench.py

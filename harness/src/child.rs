@@ -33,7 +33,10 @@ impl Child {
     pub fn spawn_family(command: &Command, confinement: Confinement) -> Result<Self> {
         let script = r#"exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null"#;
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
+        shell
+            .args(["-c", script, "sh"])
+            .arg(command.get_program())
+            .args(command.get_args());
         shell.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
         for (name, value) in command.get_envs() {
             match value {
@@ -55,11 +58,23 @@ impl Child {
     ) -> Result<Self> {
         let name = files::name_of(command.get_program().as_ref());
         let output = sys::memory_file()?;
-        let stdout = stdout.map_or_else(|| output.try_clone().map(Stdio::from), Ok)?;
-        command.stdin(stdin).stdout(stdout).stderr(output.try_clone()?);
+        let stdout = match stdout {
+            Some(given) => given,
+            None => output.try_clone()?.into(),
+        };
+        command
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(output.try_clone()?);
         sys::confine(command, confinement);
-        let process = command.spawn().with_context(|| format!("can't start {name}"))?;
-        Ok(Self { name, process, output })
+        let process = command
+            .spawn()
+            .with_context(|| format!("can't start {name}"))?;
+        Ok(Self {
+            name,
+            process,
+            output,
+        })
     }
 
     /// Runs a command to its end, and returns the end of what it printed.
@@ -71,7 +86,11 @@ impl Child {
         match self.wait(limit)? {
             Some(status) if status.success() => Ok(self.output()),
             Some(status) => Err(self.ended(status)),
-            None => bail!("{} didn't finish within {limit:?}{}", self.name, self.last_words()),
+            None => bail!(
+                "{} didn't finish within {limit:?}{}",
+                self.name,
+                self.last_words()
+            ),
         }
     }
 
@@ -81,13 +100,18 @@ impl Child {
 
     /// Fails if the child has ended.
     pub fn check(&mut self) -> Result<()> {
-        self.process.try_wait()?.map_or(Ok(()), |status| Err(self.ended(status)))
+        match self.process.try_wait()? {
+            Some(status) => Err(self.ended(status)),
+            None => Ok(()),
+        }
     }
 
     pub fn output(&self) -> String {
         let length = self.output.metadata().map_or(0, |file| file.len());
         let mut bytes = vec![0; length.min(TAIL_BYTES) as usize];
-        let read = self.output.read_at(&mut bytes, length.saturating_sub(TAIL_BYTES));
+        let read = self
+            .output
+            .read_at(&mut bytes, length.saturating_sub(TAIL_BYTES));
         String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
     }
 
@@ -115,8 +139,11 @@ impl Drop for Child {
 
 /// The last `count` lines that aren't blank, indented and without control characters.
 pub fn last_lines(text: &str, count: usize) -> String {
-    let lines: Vec<&str> =
-        text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
+    let lines: Vec<&str> = text
+        .lines()
+        .map(str::trim_end)
+        .filter(|line| !line.is_empty())
+        .collect();
     let shown = lines[lines.len().saturating_sub(count)..].iter();
     shown
         .map(|line| format!("  {:.200}", line.replace(char::is_control, " ")))

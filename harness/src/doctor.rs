@@ -1,21 +1,20 @@
 //! What this machine can run, found by trying each thing on a private link.
 
-use anyhow::{Context, Result, anyhow};
-use clap::ValueEnum;
+use anyhow::{Context, Result, bail};
+use strum::VariantArray;
 
-use crate::arm::{Arm, Method, name_of};
-use crate::bytecode::frame::Hook;
-use crate::machine::{self, Capability, Cpus};
-use crate::packets::{Addresses, Transport};
-use crate::plan::{Mode, Receiver, RunCase, TapPath, TxCase};
-use crate::probe::{self, profile::Profiler};
-use crate::program::Selection;
-use crate::record::Unit;
-use crate::runner::bench::Bench;
-use crate::runner::health;
-use crate::runner::station::{Job, Pass, Station};
-use crate::testbed::{Offloads, Testbed, journal};
-use crate::traffic::{Traffic, netperf, xsk};
+use crate::engine::nolinear_method;
+use crate::host::local::Local;
+use crate::host::{
+    Attached, Attachment, Description, Host, Machine, PassKind, Request, RunRequest,
+};
+use crate::machine::{self, Capability};
+use crate::model::{Hook, Link, Mode, Offloads, Point, Transport, Unit, fact};
+use crate::packets::Addresses;
+use crate::plan::{self, Plan, RunOptions, Version};
+use crate::probe::profile;
+use crate::testbed::{Testbed, journal};
+use crate::traffic::{netperf, xsk};
 use crate::{files, signals};
 
 #[derive(Default)]
@@ -26,166 +25,192 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// Adds a line, and returns whether the thing works.
-    fn note(&mut self, what: &str, outcome: Result<String>, remedy: &str) -> bool {
-        let line = match &outcome {
-            Ok(detail) => format!("ok    {what:21} {detail}"),
-            Err(error) => format!(
-                "no    {what:21} {error:#}{}{remedy}",
-                if remedy.is_empty() { "" } else { ". " }
-            ),
+    /// Adds a line with the outcome's detail, and returns whether the thing works.
+    fn note(&mut self, what: &str, outcome: Result<String>, remedy: Option<&str>) -> bool {
+        let line = match (&outcome, remedy) {
+            (Ok(detail), _) => format!("ok    {what:21} {detail}"),
+            (Err(error), Some(remedy)) => format!("no    {what:21} {error:#}. {remedy}"),
+            (Err(error), None) => format!("no    {what:21} {error:#}"),
         };
-        self.text += &format!("{}\n", line.trim_end().replace('\n', " "));
+        self.text += &line.trim_end().replace('\n', " ");
+        self.text.push('\n');
         outcome.is_ok()
+    }
+
+    /// The same for something that has no detail to give.
+    fn note_plain<T>(&mut self, what: &str, outcome: Result<T>, remedy: Option<&str>) -> bool {
+        self.note(what, outcome.map(|_| String::new()), remedy)
     }
 }
 
 pub fn examine(repair: bool) -> Result<Diagnosis> {
     let mut found = Diagnosis::default();
-    let plain = |outcome: Result<()>| outcome.map(|()| String::new());
-    let killed_runs = match journal::left_changed(repair) {
-        Err(error) if repair => return Err(error),
-        Ok(names) if names.is_empty() => Ok("none has left a change behind".into()),
-        Ok(names) if repair => Ok(format!("repaired {}", names.join(", "))),
-        Ok(names) => Err(anyhow!(
-            "one has left changes on {}: run `hookbench doctor --repair`",
-            names.join(", ")
-        )),
-        Err(error) => Err(error),
-    };
-    let needed = [Capability::Bpf, Capability::Perfmon, Capability::NetAdmin, Capability::SysAdmin];
-    let is_privileged = found.note("privileges", plain(machine::require_capabilities(&needed)), "");
-    let has_btf = found.note(
-        "BTF",
-        machine::require_btf().map(|()| machine::facts().remove("kernel").unwrap_or_default()),
-        "",
-    );
-    if is_privileged && has_btf {
-        found.can_run = arms(&mut found)?;
-        modes(&mut found);
-        let tap = bench(Traffic::UdpStream, Some(TapPath::Fast)).map(drop);
-        found.note("--link tap", plain(tap), "It needs the tun module and /dev/net/tun");
-        found.note(
-            "--profile",
-            Profiler::new().and_then(|_| probe::profile::best_event()).map(String::from),
-            "",
-        );
-        let clock = probe::clock::measure(Unit::Ns);
-        let warnings = clock
-            .as_ref()
-            .map_or(Ok(Vec::new()), |clock| health::of_machine(clock, Cpus::choose(&[])?))?;
-        found.note(
-            "clock",
-            clock.map(|clock| {
-                format!(
-                    "a read takes {:.0} ns; resolution {} ns",
-                    clock.read_cost, clock.resolution
-                )
-            }),
-            "",
-        );
-        found.text.extend(warnings.iter().map(|warning| format!("warn  {warning}\n")));
+    let killed_runs = if repair {
+        Ok(repair_devices()?)
     } else {
-        found.text += "      The arms and modes can't be tried until that is mended. `report`, `compare`, `vm` and `kernel` need neither.\n";
-    }
-    found.note("netperf", plain(netperf::is_installed()), "");
-    let tools = [
-        ("vm", "qemu-system-x86_64", "Install qemu-system-x86"),
-        ("kernel", "pahole", "Install dwarves, gcc, make, flex, bison and bc"),
-        ("--peer", "ssh", "Install openssh-client"),
-    ];
-    for (what, tool, remedy) in tools {
-        found.note(
-            what,
-            files::find_on_path(tool)
-                .map(|_| format!("has {tool}"))
-                .with_context(|| format!("{tool} is not on PATH")),
-            remedy,
+        look_for_changes()
+    };
+
+    let privileges = machine::require_capabilities(&Capability::FOR_PRIVATE_LINK);
+    let is_privileged = found.note_plain("privileges", privileges, None);
+    let release = machine::facts().get(fact::KERNEL).unwrap_or_default();
+    let has_btf = found.note("BTF", machine::require_btf().map(|()| release), None);
+    if is_privileged && has_btf {
+        found.can_run = try_hooks(&mut found)?;
+        try_modes(&mut found);
+        let tap = set_up(&mut Local::default(), Link::Tap);
+        found.note_plain(
+            "--link tap",
+            tap,
+            Some("It needs the tun module and /dev/net/tun"),
         );
+        found.note("--profile", profile::best_event().map(String::from), None);
+        try_clock(&mut found);
+    } else {
+        found.text += "      The arms and modes can't be tried until that is mended. `report`, \
+            `compare`, `vm` and `kernel` need neither.\n";
     }
-    found.note("killed runs", killed_runs, "");
+    found.note_plain("netperf", netperf::is_installed(), None);
+    look_for_tools(&mut found);
+    found.note("killed runs", killed_runs, None);
     Ok(found)
 }
 
-fn bench(traffic: Traffic, tap_path: Option<TapPath>) -> Result<Bench> {
-    let (program, offloads, receiver) =
-        ("pass".to_string(), Some(Offloads::Wire), Receiver::Socket);
-    let selection = Selection::open(&program, Hook::Xdp)?;
-    let case = RunCase {
-        program,
-        traffic,
-        netperf: false,
-        mtu: 1500,
-        size: 1514,
-        offloads,
-        batch: 1,
-        rate: None,
-        receiver,
-        tap_path,
-    };
-    Bench::new(Job {
-        case,
-        program: selection,
-        tc_version: None,
-        setup: Default::default(),
-        per_cpu: false,
-        cpus: Vec::new(),
-        site: None,
-        facts: Default::default(),
-    })
+const NOTHING_LEFT: &str = "none has left a change behind";
+
+fn repair_devices() -> Result<String> {
+    let names = journal::left_changed(true)?;
+    if names.is_empty() {
+        return Ok(NOTHING_LEFT.into());
+    }
+    Ok(format!("repaired {}", names.join(", ")))
 }
 
-/// Returns whether any arm can be timed.
-fn arms(found: &mut Diagnosis) -> Result<bool> {
-    let mut bench = match bench(Traffic::TcpStream, None) {
-        Ok(bench) => bench,
+fn look_for_changes() -> Result<String> {
+    let names = journal::left_changed(false)?;
+    if names.is_empty() {
+        return Ok(NOTHING_LEFT.into());
+    }
+    bail!(
+        "one has left changes on {}: run `hookbench doctor --repair`",
+        names.join(", ")
+    )
+}
+
+/// Builds the set-up of a default run on this kind of link.
+fn set_up(host: &mut dyn Host, link: Link) -> Result<(Plan, Description)> {
+    let plan = plan::plan_run(&RunOptions {
+        link,
+        ..RunOptions::defaults()
+    })?;
+    let description = host.ask(Request::SetUp(plan.jobs[0].clone().into()))?;
+    Ok((plan, description))
+}
+
+/// Returns whether any hook can be timed.
+fn try_hooks(found: &mut Diagnosis) -> Result<bool> {
+    let host: &mut dyn Host = &mut Local::default();
+    let (plan, description) = match set_up(host, Link::Veth) {
+        Ok(built) => built,
         Err(error) => {
-            return Ok(found.note(
-                "private link",
-                Err(error),
-                "It needs CONFIG_NET_NS, the veth module and raw tracepoints",
-            ));
+            let remedy = "It needs CONFIG_NET_NS, the veth module and raw tracepoints";
+            return Ok(found.note("private link", Err(error), Some(remedy)));
         }
     };
-    let method = if bench.describe()?.has_knob { Method::Knob } else { Method::Prelinearized };
-    let mut any_is_timed = false;
-    for &arm in &Arm::value_variants()[1..] {
+    let work = plan.run_work().next().context("the plan has no job")?;
+    let method = nolinear_method(work, &[description])?;
+    let mut any_can_be_timed = false;
+    for &hook in Hook::VARIANTS {
         signals::check()?;
-        let method = (arm == Arm::XdpgenericNolinear).then_some(method);
-        let attached = bench.attach(Pass { arm, method, timed: arm.is_timed() }).map(|attached| {
-            let method = method.map(|method| format!(", method {}", name_of(&method)));
-            attached.as_reported.unwrap_or_default() + &method.unwrap_or_default()
-        });
-        let remedy = match arm {
-            Arm::ClsBpf | Arm::ClsBpfPull | Arm::XdpgenericNolinear => {
-                "It needs the sch_ingress and cls_bpf modules"
-            }
-            _ => "Use a newer kernel",
+        let Some(point) = hook.point() else { continue };
+        let attachment = Attachment {
+            hook,
+            method: hook.needs_method().then_some(method),
+            version: Version::Main,
+            pass: if hook.can_be_timed() {
+                PassKind::Marked
+            } else {
+                PassKind::Unmarked
+            },
         };
-        any_is_timed |= found.note(&name_of(&arm), attached, remedy) && arm.is_timed();
+        let remedy = if point == Point::ClsBpf || hook.needs_method() {
+            "It needs the sch_ingress and cls_bpf modules"
+        } else {
+            "Use a newer kernel"
+        };
+        let works = found.note(&hook.to_string(), attach(host, attachment), Some(remedy));
+        any_can_be_timed |= works && hook.can_be_timed();
     }
-    Ok(any_is_timed)
+    Ok(any_can_be_timed)
 }
 
-fn modes(found: &mut Diagnosis) {
-    let frame = Addresses::PRIVATE.frame(Transport::Udp, 64);
-    let open = |mode: Mode, with_bridge| {
-        let device =
-            Testbed::veth(1500, Offloads::Wire, with_bridge)?.sender.context("no sender")?;
-        xsk::senders(&device, &frame, &TxCase::default().xsk_options(mode), 1)
-            .map(|_| String::new())
-    };
-    found.note(
-        "--traffic xsk",
-        open(Mode::XskCopy, true),
-        "It needs CONFIG_XDP_SOCKETS, the bridge module and CAP_NET_RAW",
-    );
-    for mode in [Mode::XskCopy, Mode::XskBudget, Mode::XskBatch, Mode::XskZerocopy] {
-        let remedy = match mode {
-            Mode::XskCopy => "It needs CONFIG_XDP_SOCKETS and CAP_NET_RAW",
-            Mode::XskZerocopy => "Try a NIC, with --dev and --peer",
-            _ => "Boot a kernel that has it with `hookbench vm`",
-        };
-        found.note(&name_of(&mode), open(mode, false), remedy);
+/// Returns what the kernel then reports.
+fn attach(host: &mut dyn Host, attachment: Attachment) -> Result<String> {
+    let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
+    let as_reported = attached.as_reported.unwrap_or_default();
+    match attachment.method {
+        Some(method) => Ok(format!("{as_reported}, method {method}")),
+        None => Ok(as_reported),
+    }
+}
+
+fn try_modes(found: &mut Diagnosis) {
+    const PATCHED_KERNEL: &str = "Boot a kernel that has it with `hookbench vm`";
+    let remedy = "It needs CONFIG_XDP_SOCKETS, the bridge module and CAP_NET_RAW";
+    found.note_plain("--traffic xsk", open_xsk(Mode::XskCopy, true), Some(remedy));
+    for (mode, remedy) in [
+        (Mode::XskCopy, "It needs CONFIG_XDP_SOCKETS and CAP_NET_RAW"),
+        (Mode::XskBudget, PATCHED_KERNEL),
+        (Mode::XskBatch, PATCHED_KERNEL),
+        (Mode::XskZerocopy, "Try a NIC, with --dev and --peer"),
+    ] {
+        found.note_plain(&mode.to_string(), open_xsk(mode, false), Some(remedy));
+    }
+}
+
+fn open_xsk(mode: Mode, with_feeder: bool) -> Result<()> {
+    let testbed = Testbed::veth(plan::DEFAULT_MTU as u32, Offloads::Wire, with_feeder)?;
+    let device = testbed.sender.context("no sender")?;
+    let frame = Addresses::PRIVATE.frame(Transport::Udp, plan::SMALL_FRAME);
+    xsk::sender(&device, &frame, &xsk::Options::for_mode(mode, 1))?;
+    Ok(())
+}
+
+fn try_clock(found: &mut Diagnosis) {
+    let host: &mut dyn Host = &mut Local::default();
+    match host.ask(Request::Hello {
+        unit: Unit::Ns,
+        cpus: Vec::new(),
+    }) {
+        Ok(Machine {
+            clock, warnings, ..
+        }) => {
+            let detail = format!(
+                "a read takes {:.0} ns; resolution {} ns",
+                clock.read_cost, clock.resolution
+            );
+            found.note("clock", Ok(detail), None);
+            for warning in warnings {
+                found.text += &format!("warn  {warning}\n");
+            }
+        }
+        Err(error) => {
+            found.note("clock", Err(error), None);
+        }
+    }
+}
+
+fn look_for_tools(found: &mut Diagnosis) {
+    for (what, tool, remedy) in [
+        ("vm", "qemu-system-x86_64", "Install qemu-system-x86"),
+        (
+            "kernel",
+            "pahole",
+            "Install dwarves, gcc, make, flex, bison and bc",
+        ),
+        ("--peer", "ssh", "Install openssh-client"),
+    ] {
+        let path = files::find_on_path(tool).with_context(|| format!("{tool} is not on PATH"));
+        found.note(what, path.map(|_| format!("has {tool}")), Some(remedy));
     }
 }

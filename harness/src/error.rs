@@ -39,6 +39,18 @@ impl fmt::Display for Interrupted {
 
 impl std::error::Error for Interrupted {}
 
+/// The user's traffic command has ended, through no fault of its own.
+#[derive(Debug)]
+pub struct CommandEnded;
+
+impl fmt::Display for CommandEnded {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("the traffic command ended before the measuring did")
+    }
+}
+
+impl std::error::Error for CommandEnded {}
+
 /// Runs a library that may panic on bad input, and keeps its panic off the terminal.
 pub fn without_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
     let hook = std::panic::take_hook();

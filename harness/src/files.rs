@@ -8,23 +8,41 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
 pub fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The file's content, unpacked if it is gzip.
 pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
     let cant_read = || format!("can't read {}", path.display());
     let mut reader = BufReader::new(File::open(path).with_context(cant_read)?);
-    Ok(match reader.fill_buf().with_context(cant_read)?.starts_with(&[0x1f, 0x8b]) {
-        true => Box::new(BufReader::new(MultiGzDecoder::new(reader))),
-        false => Box::new(reader),
-    })
+    if reader
+        .fill_buf()
+        .with_context(cant_read)?
+        .starts_with(&GZIP_MAGIC)
+    {
+        return Ok(Box::new(BufReader::new(MultiGzDecoder::new(reader))));
+    }
+    Ok(Box::new(reader))
 }
 
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let too_large = || format!("{} is over the limit of {} MiB", path.display(), limit >> 20);
-    ensure!(fs::metadata(path).map_or(0, |file| file.len()) <= limit, too_large());
+    let too_large = || {
+        format!(
+            "{} is over the limit of {} MiB",
+            path.display(),
+            limit >> 20
+        )
+    };
+    ensure!(
+        fs::metadata(path).map_or(0, |file| file.len()) <= limit,
+        too_large()
+    );
     let mut bytes = Vec::new();
     let read = open(path)?.take(limit + 1).read_to_end(&mut bytes);
     read.with_context(|| format!("{} is damaged or cut short", path.display()))?;
@@ -37,7 +55,12 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let bytes = read(path, limit)?;
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(
-            &bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>(),
+            &bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|pair| unit(*pair))
+                .collect::<Vec<_>>(),
         )
     };
     let text = match bytes[..] {
@@ -46,7 +69,11 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
         _ => String::from_utf8(bytes)
             .unwrap_or_else(|e| e.as_bytes().iter().map(|&b| char::from(b)).collect()),
     };
-    Ok(if text.starts_with('\u{feff}') { text.trim_start_matches('\u{feff}').into() } else { text })
+    Ok(if text.starts_with('\u{feff}') {
+        text.trim_start_matches('\u{feff}').into()
+    } else {
+        text
+    })
 }
 
 /// A place to write to, checked before any time is spent on what goes there.
@@ -64,13 +91,22 @@ impl Destination {
             Ok(found) => !found.is_file(),
             Err(_) => false,
         };
-        ensure!(!path.to_string_lossy().ends_with('/'), "{}: it names a folder", cant_write());
-        let target = if is_stream {
-            None
-        } else {
-            fs::canonicalize(path).ok().filter(|_| path.is_symlink())
+        ensure!(
+            !path.to_string_lossy().ends_with('/'),
+            "{}: it names a folder",
+            cant_write()
+        );
+        let mut destination = Self {
+            path: path.into(),
+            is_stream,
         };
-        let destination = Self { path: target.unwrap_or_else(|| path.into()), is_stream };
+        // Replacing a link would break it, so its target is replaced.
+        if !is_stream
+            && path.is_symlink()
+            && let Ok(target) = fs::canonicalize(path)
+        {
+            destination.path = target;
+        }
         if !is_stream {
             destination
                 .temporary()
@@ -81,10 +117,17 @@ impl Destination {
     }
 
     fn temporary(&self) -> std::io::Result<tempfile::NamedTempFile> {
-        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let folder = self
+            .path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".hookbench").permissions(fs::Permissions::from_mode(0o666));
-        builder.tempfile_in(folder.unwrap_or(Path::new("."))).map_err(|error| error.kind().into())
+        builder
+            .prefix(".hookbench")
+            .permissions(fs::Permissions::from_mode(0o666));
+        builder
+            .tempfile_in(folder.unwrap_or(Path::new(".")))
+            .map_err(|error| error.kind().into())
     }
 
     /// Replaces the file in one step, so a failure leaves the old one whole.
@@ -99,7 +142,9 @@ impl Destination {
             // The file is for whoever typed sudo. If that can't be arranged, root keeps it.
             let (uid, gid) = sudo_user().unzip();
             let _ = std::os::unix::fs::fchown(file.as_file(), uid, gid);
-            file.persist(&self.path).map(drop).map_err(|failed| failed.error)
+            file.persist(&self.path)
+                .map(drop)
+                .map_err(|failed| failed.error)
         };
         write().with_context(|| format!("can't write {}", self.path.display()))
     }
@@ -117,10 +162,14 @@ pub fn find_on_path(program: &str) -> Option<PathBuf> {
             .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
     let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path).map(|folder| folder.join(program)).find(is_executable)
+    std::env::split_paths(&path)
+        .map(|folder| folder.join(program))
+        .find(is_executable)
 }
 
 /// A one-line file of /proc or /sys, if it is there.
 pub fn read_setting(path: impl AsRef<Path>) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_string())
+    fs::read_to_string(path)
+        .ok()
+        .map(|text| text.trim().to_string())
 }

@@ -1,18 +1,23 @@
 //! What the fuzzer calls. Each function takes any bytes, and panics only on a bug.
 
-use crate::program::setup::Setup;
-use crate::program::{self, Object, value};
+use crate::lab::build::mail;
+use crate::model::PacketFilter;
+use crate::program::{self, Object, Presets, value};
 use crate::report::{self, Format};
-use crate::{bytecode, kernel, pcap, plan, record};
+use crate::{bytecode, cli, pcap, record};
 
 pub type Target = fn(&[u8]);
 
 pub const TARGETS: [(&str, Target); 6] = [
-    ("bytecode", bytecode::exercise::all_passes),
+    ("bytecode", bytecode::fuzz::all_passes),
     ("object", object),
     ("capture", capture),
-    ("settings", |bytes| settings(&String::from_utf8_lossy(bytes))),
-    ("patch", |bytes| drop(kernel::mail::parse("patch", &String::from_utf8_lossy(bytes)))),
+    ("settings", |bytes| {
+        settings(&String::from_utf8_lossy(bytes))
+    }),
+    ("patch", |bytes| {
+        drop(mail::parse("patch", &String::from_utf8_lossy(bytes)))
+    }),
     ("result", |bytes| result(&String::from_utf8_lossy(bytes))),
 ];
 
@@ -40,11 +45,18 @@ fn capture(bytes: &[u8]) {
 }
 
 fn settings(text: &str) {
-    drop((text.parse::<plan::PacketFilter>(), plan::duration(text)));
+    drop((text.parse::<PacketFilter>(), cli::values::duration(text)));
     for map in [None, Some("map")] {
-        let mut setup = Setup::default();
-        drop((setup.add_file(map, text), setup.add_tail_call(text), setup.add_map_size(text)));
-        let values = setup.entries.iter().flat_map(|entry| entry.values.iter().chain([&entry.key]));
+        let mut presets = Presets::default();
+        drop((
+            presets.add_file(map, text),
+            presets.add_tail_call(text),
+            presets.add_map_size(text),
+        ));
+        let values = presets
+            .entries
+            .iter()
+            .flat_map(|entry| entry.values.iter().chain([&entry.key]));
         for (text, size) in values.flat_map(|text| [0, 1, 4, 8, 20].map(|size| (text, size))) {
             assert!(value::encode(text, size).map_or(true, |bytes| bytes.len() == size));
         }
@@ -52,7 +64,9 @@ fn settings(text: &str) {
 }
 
 fn result(text: &str) {
-    let Ok(record) = record::file::parse(text) else { return };
+    let Ok(record) = record::file::parse(text) else {
+        return;
+    };
     for format in [Format::Markdown, Format::Csv, Format::Html] {
         drop(report::of_record(&record, format));
     }
@@ -70,7 +84,8 @@ fn no_target_panics_on_damaged_samples() {
     ];
     let mut rng = fastrand::Rng::with_seed(11);
     for sample in samples.iter().cycle().take(150) {
-        let (mut bytes, at) = (sample.to_vec(), rng.usize(..sample.len()));
+        let mut bytes = sample.to_vec();
+        let at = rng.usize(..sample.len());
         bytes[at] = rng.u8(b'0'..=b'9');
         TARGETS.iter().for_each(|(_, target)| target(&bytes));
     }

@@ -5,25 +5,22 @@ use std::net::Ipv4Addr;
 use etherparse::PacketBuilder;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Transport;
+
 pub const ETHERNET_BYTES: usize = 14;
+pub const ETHER_TYPE_AT: usize = 12;
+pub const VLAN_TAG_BYTES: usize = 4;
+// Offsets in a frame of IPv4 without options.
+pub const IP_PROTOCOL_AT: usize = 23;
+pub const IP_SOURCE_AT: usize = 26;
 pub const UDP_HEADER_AT: usize = 34;
+pub const UDP_DESTINATION_PORT_AT: usize = 36;
 pub const UDP_CHECKSUM_AT: usize = 40;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Transport {
-    Tcp,
-    Udp,
-}
-
-impl Transport {
-    /// From the start of the frame to the payload. TCP has Linux's timestamp option.
-    pub const fn header_bytes(self) -> usize {
-        match self {
-            Self::Tcp => 66,
-            Self::Udp => 42,
-        }
-    }
-}
+pub const PAYLOAD_AT: usize = Transport::Udp.header_bytes();
+/// A UDP payload begins with the time at which it was due to be sent.
+pub const STAMP_BYTES: usize = 8;
+/// Binding to this port has the kernel choose one.
+pub const ANY_PORT: u16 = 0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Address {
@@ -41,7 +38,11 @@ pub struct Addresses {
 impl Addresses {
     /// The private link's. RFC 2544 sets 198.18.0.0/15 aside for benchmarks.
     pub const PRIVATE: Self = Self {
-        sender: Address { mac: [2, 0, 0, 0, 0, 1], ip: Ipv4Addr::new(198, 18, 0, 1), port: 40001 },
+        sender: Address {
+            mac: [2, 0, 0, 0, 0, 1],
+            ip: Ipv4Addr::new(198, 18, 0, 1),
+            port: 40001,
+        },
         receiver: Address {
             mac: [2, 0, 0, 0, 0, 2],
             ip: Ipv4Addr::new(198, 18, 0, 2),
@@ -51,17 +52,27 @@ impl Addresses {
 
     /// A frame of `size` bytes from the sender to the receiver, with right checksums.
     pub fn frame(&self, transport: Transport, size: usize) -> Vec<u8> {
-        let Self { sender: from, receiver: to } = self;
-        let payload: Vec<u8> = (0..size - transport.header_bytes()).map(|at| at as u8).collect();
+        let Self {
+            sender: from,
+            receiver: to,
+        } = self;
+        let payload: Vec<u8> = (0..size - transport.header_bytes())
+            .map(|at| at as u8)
+            .collect();
         let ip =
             PacketBuilder::ethernet2(from.mac, to.mac).ipv4(from.ip.octets(), to.ip.octets(), 64);
         let mut frame = Vec::with_capacity(size);
         let written = match transport {
             Transport::Udp => ip.udp(from.port, to.port).write(&mut frame, &payload),
             Transport::Tcp => {
+                // Two NOPs and a timestamp, as Linux sends.
                 let options = [1, 1, 8, 10, 0, 0, 0, 1, 0, 0, 0, 1];
-                let tcp = ip.tcp(from.port, to.port, 1, 512).ack(1).options_raw(&options);
-                tcp.expect("twelve bytes of options fit").write(&mut frame, &payload)
+                let tcp = ip
+                    .tcp(from.port, to.port, 1, 512)
+                    .ack(1)
+                    .options_raw(&options);
+                tcp.expect("twelve bytes of options fit")
+                    .write(&mut frame, &payload)
             }
         };
         written.expect("the plan keeps frames within 64 KiB");
@@ -78,5 +89,12 @@ pub fn sum(bytes: &[u8]) -> u16 {
 /// What an IPv4 frame's checksum field holds while the rest is left to the device.
 pub fn pseudo_header_sum(frame: &[u8]) -> [u8; 2] {
     let length = ((frame.len() - UDP_HEADER_AT) as u16).to_be_bytes();
-    sum(&[&frame[26..34], &[0, frame[23]], &length].concat()).to_be_bytes()
+    let addresses = &frame[IP_SOURCE_AT..UDP_HEADER_AT];
+    let protocol = [0, frame[IP_PROTOCOL_AT]];
+    sum(&[addresses, &protocol, &length].concat()).to_be_bytes()
+}
+
+/// The 16-bit field at this offset, in host order.
+pub fn be16(frame: &[u8], at: usize) -> u16 {
+    u16::from_be_bytes([frame[at], frame[at + 1]])
 }

@@ -9,7 +9,9 @@ use pcap_file::pcap::PcapReader;
 use pcap_file::pcapng::{Block, PcapNgReader};
 
 use crate::files;
-use crate::packets::{Addresses, ETHERNET_BYTES};
+use crate::packets::{self, Addresses, ETHER_TYPE_AT, ETHERNET_BYTES, VLAN_TAG_BYTES};
+
+const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 
 type Input = Box<dyn Read + Send>;
 
@@ -43,20 +45,29 @@ impl Capture {
     }
 
     pub fn new(mut input: Box<dyn BufRead + Send>, mtu: usize) -> Result<Self> {
-        let is_pcapng = input.fill_buf()?.starts_with(&[0x0a, 0x0d, 0x0d, 0x0a]);
-        let reader = match is_pcapng {
-            true => PcapNgReader::new(input as Input).ok().map(Reader::PcapNg),
-            false => PcapReader::new(input as Input).ok().map(Reader::Pcap),
+        let is_pcapng = input.fill_buf()?.starts_with(&PCAPNG_MAGIC);
+        let reader = if is_pcapng {
+            PcapNgReader::new(input as Input).ok().map(Reader::PcapNg)
+        } else {
+            PcapReader::new(input as Input).ok().map(Reader::Pcap)
         };
         let reader =
             reader.context("it is not a pcap or pcapng capture, or its header is cut short")?;
-        Ok(Self { reader, mtu, tally: Tally::default() })
+        Ok(Self {
+            reader,
+            mtu,
+            tally: Tally::default(),
+        })
     }
 
     /// Reads a whole file, to report on it before any time is spent measuring.
     pub fn survey(path: &Path, mtu: usize) -> Result<Tally> {
         let mut capture = Self::open(path, mtu)?;
-        while capture.next_frame().with_context(|| path.display().to_string())?.is_some() {
+        while capture
+            .next_frame()
+            .with_context(|| path.display().to_string())?
+            .is_some()
+        {
             crate::signals::check()?;
         }
         capture.tally.require_frames(path)?;
@@ -74,7 +85,10 @@ impl Capture {
                     break;
                 }
                 Err(error) => {
-                    bail!("the capture is damaged after packet {}: {error}", self.tally.read)
+                    bail!(
+                        "the capture is damaged after packet {}: {error}",
+                        self.tally.read
+                    )
                 }
             };
             self.tally.read += 1;
@@ -108,8 +122,10 @@ impl Capture {
                     }
                     _ => continue,
                 };
-                let interface =
-                    state.interfaces().get(interface as usize).context("an unknown interface")?;
+                let interface = state
+                    .interfaces()
+                    .get(interface as usize)
+                    .context("an unknown interface")?;
                 // A simple packet block's data comes with its padding.
                 return Ok(Some((
                     interface.linktype,
@@ -122,7 +138,13 @@ impl Capture {
 
     fn frame(&mut self, link: DataLink, bytes: &[u8], length: usize) -> Option<Vec<u8>> {
         let ip_type = |at: usize| {
-            bytes.get(at).map(|first| if first >> 4 == 6 { &[0x86, 0xdd][..] } else { &[8, 0] })
+            bytes.get(at).map(|first| {
+                if first >> 4 == 6 {
+                    &[0x86, 0xdd][..]
+                } else {
+                    &[8, 0]
+                }
+            })
         };
         // The length of a header that isn't Ethernet's, and the EtherType that it implies.
         let foreign = match link {
@@ -142,7 +164,8 @@ impl Capture {
             _ => return count(&mut self.tally.runts),
         };
         let missing = length.saturating_sub(bytes.len());
-        let tag = if frame[12..14] == [0x81, 0] { 4 } else { 0 };
+        let is_tagged = packets::be16(&frame, ETHER_TYPE_AT) == libc::ETH_P_8021Q as u16;
+        let tag = if is_tagged { VLAN_TAG_BYTES } else { 0 };
         if frame.len() + missing > self.mtu + ETHERNET_BYTES + tag {
             return count(&mut self.tally.oversized);
         }
@@ -159,13 +182,19 @@ fn count(skipped: &mut u64) -> Option<Vec<u8>> {
 }
 
 fn ends_early(error: &anyhow::Error) -> bool {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     causes.any(|cause| cause.kind() == std::io::ErrorKind::UnexpectedEof)
 }
 
 impl Tally {
     pub fn require_frames(&self, path: &Path) -> Result<()> {
-        ensure!(self.used > 0, "{} has no usable frame: {self}", path.display());
+        ensure!(
+            self.used > 0,
+            "{} has no usable frame: {self}",
+            path.display()
+        );
         Ok(())
     }
 }
@@ -175,7 +204,10 @@ impl std::fmt::Display for Tally {
         write!(out, "{} of {} packets used", self.used, self.read)?;
         let notes = [
             (self.given_header, "given an Ethernet header"),
-            (self.padded, "truncated by the capture and padded with zeros"),
+            (
+                self.padded,
+                "truncated by the capture and padded with zeros",
+            ),
             (self.oversized, "skipped as oversized for the MTU"),
             (self.runts, "skipped as shorter than a link header"),
             (self.other_link, "skipped as neither Ethernet nor IP"),
@@ -183,6 +215,10 @@ impl std::fmt::Display for Tally {
         for (count, what) in notes.into_iter().filter(|(count, _)| *count > 0) {
             write!(out, "; {count} {what}")?;
         }
-        out.write_str(if self.is_cut_short { "; the file is cut short in mid-packet" } else { "" })
+        out.write_str(if self.is_cut_short {
+            "; the file is cut short in mid-packet"
+        } else {
+            ""
+        })
     }
 }

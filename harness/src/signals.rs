@@ -9,6 +9,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::error::Interrupted;
 
+/// No wait goes longer than this without looking for a signal.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
 static RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 pub fn catch() -> Result<()> {
@@ -21,7 +24,11 @@ pub fn catch() -> Result<()> {
 }
 
 pub fn check() -> Result<()> {
-    if RECEIVED.load(Ordering::Relaxed) { Err(Interrupted.into()) } else { Ok(()) }
+    if RECEIVED.load(Ordering::Relaxed) {
+        Err(Interrupted.into())
+    } else {
+        Ok(())
+    }
 }
 
 pub fn sleep(duration: Duration) -> Result<()> {
@@ -29,7 +36,7 @@ pub fn sleep(duration: Duration) -> Result<()> {
     loop {
         check()?;
         match end.checked_duration_since(Instant::now()) {
-            Some(left) => std::thread::sleep(left.min(Duration::from_millis(100))),
+            Some(left) => std::thread::sleep(left.min(CHECK_INTERVAL)),
             None => return Ok(()),
         }
     }
@@ -46,6 +53,13 @@ pub fn wait_for<T>(
         if answer.is_some() || start.elapsed() > limit {
             return Ok(answer);
         }
-        sleep((start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)))?;
+        sleep(pause_after(start.elapsed()))?;
     }
+}
+
+/// How long to pause before looking again, so that a wait overshoots by an eighth at most.
+pub fn pause_after(waited: Duration) -> Duration {
+    const SHORTEST: Duration = Duration::from_millis(1);
+    const LONGEST: Duration = Duration::from_millis(50);
+    (waited / 8).clamp(SHORTEST, LONGEST)
 }

@@ -35,7 +35,9 @@ fn clear_progress() {
 /// Users' names pass through here, so no control character but a newline does.
 pub fn note(message: impl std::fmt::Display) {
     clear_progress();
-    let message = message.to_string().replace(|c: char| c.is_control() && c != '\n', " ");
+    let message = message
+        .to_string()
+        .replace(|c: char| c.is_control() && c != '\n', " ");
     // With stderr gone there is no one left to tell.
     let _ = writeln!(std::io::stderr(), "{message}");
 }
@@ -48,7 +50,10 @@ pub fn warn(message: impl std::fmt::Display) {
 pub fn print(text: &str) -> Result<()> {
     clear_progress();
     let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("can't write to standard output"),
     }

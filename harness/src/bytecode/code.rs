@@ -51,7 +51,10 @@ pub enum Edit {
 
 impl Function {
     pub fn new(ops: Vec<Op>) -> Self {
-        Self { btf_type: None, ops }
+        Self {
+            btf_type: None,
+            ops,
+        }
     }
 
     /// Applies `edit` to every op and mends the jumps around the changes.
@@ -60,7 +63,8 @@ impl Function {
         mut edit: impl FnMut(usize, &Op) -> Result<Edit, Refusal>,
     ) -> Result<Self, Refusal> {
         let mut ops = Vec::new();
-        let (mut moved_to, mut kept) = (Vec::new(), Vec::new());
+        let mut moved_to = Vec::new();
+        let mut kept = Vec::new();
         for (index, original) in self.ops.iter().enumerate() {
             moved_to.push(ops.len());
             let (snippet, keep) = match edit(index, original)? {
@@ -69,7 +73,10 @@ impl Function {
                 Edit::Replace(snippet) => (snippet, false),
             };
             let line = original.line;
-            op::append(&mut ops, snippet.into_iter().map(|op| Op { line, ..op }).collect());
+            op::append(
+                &mut ops,
+                snippet.into_iter().map(|op| Op { line, ..op }).collect(),
+            );
             if keep {
                 kept.push(ops.len());
                 ops.push(*original);
@@ -80,15 +87,23 @@ impl Function {
                 *to = moved_to[*to];
             }
         }
-        Ok(Self { btf_type: self.btf_type, ops })
+        Ok(Self {
+            btf_type: self.btf_type,
+            ops,
+        })
     }
 
     /// The body as a snippet that falls off its end with the result in r0.
     pub fn inlined(&self) -> Vec<Op> {
         let last_is_exit = self.ops.last().is_some_and(Op::is_exit);
         let body = &self.ops[..self.ops.len() - usize::from(last_is_exit)];
-        let leave = |op: &Op| Op { line: op.line, ..op::jump(body.len()) };
-        body.iter().map(|op| if op.is_exit() { leave(op) } else { *op }).collect()
+        let leave = |op: &Op| Op {
+            line: op.line,
+            ..op::jump(body.len())
+        };
+        body.iter()
+            .map(|op| if op.is_exit() { leave(op) } else { *op })
+            .collect()
     }
 
     /// A copy to put in another object, whose BTF knows nothing of this one's.
@@ -168,8 +183,11 @@ impl Code {
             next += 1 + usize::from(op.is_wide());
             at
         };
-        let offsets: Vec<Vec<usize>> =
-            self.functions.iter().map(|f| f.ops.iter().map(&mut place).collect()).collect();
+        let offsets: Vec<Vec<usize>> = self
+            .functions
+            .iter()
+            .map(|f| f.ops.iter().map(&mut place).collect())
+            .collect();
 
         let mut out = Encoded::default();
         for (function, own) in self.functions.iter().zip(&offsets) {
@@ -183,7 +201,12 @@ impl Code {
                 }
                 let distance = |to: usize| to as i32 - at as i32 - 1;
                 let Op { code, off, imm, .. } = *op;
-                let mut insn = Insn { code, regs: op.src << 4 | op.dst, off, imm };
+                let mut insn = Insn {
+                    code,
+                    regs: op.src << 4 | op.dst,
+                    off,
+                    imm,
+                };
                 match op.target {
                     Target::None => {}
                     Target::Function(index) => insn.imm = distance(offsets[index][0]),
@@ -194,14 +217,22 @@ impl Code {
                             return Err(Refusal::at(op, "a jump outgrows its 16-bit offset"));
                         }
                         Err(_) => {
-                            let (code, imm) = ((k::BPF_JMP32 | k::BPF_JA) as u8, distance(own[to]));
-                            insn = Insn { code, imm, ..Insn::default() };
+                            let code = (k::BPF_JMP32 | k::BPF_JA) as u8;
+                            let imm = distance(own[to]);
+                            insn = Insn {
+                                code,
+                                imm,
+                                ..Insn::default()
+                            };
                         }
                     },
                 }
                 out.insns.push(insn);
                 if op.is_wide() {
-                    out.insns.push(Insn { imm: op.imm_high, ..Insn::default() });
+                    out.insns.push(Insn {
+                        imm: op.imm_high,
+                        ..Insn::default()
+                    });
                 }
             }
         }
@@ -212,13 +243,33 @@ impl Code {
 /// Each op with its offset, wide ones joined and source lines carried forward.
 fn split(encoded: &Encoded) -> Result<Vec<(usize, Op)>, Refusal> {
     if encoded.insns.len() > MAX_INSNS {
-        return Err(Refusal::new(format!("it has over {MAX_INSNS} instructions")));
+        return Err(Refusal::new(format!(
+            "it has over {MAX_INSNS} instructions"
+        )));
     }
-    let (mut flat, mut line) = (Vec::new(), None);
+    let mut flat = Vec::new();
+    let mut line = None;
     let mut insns = encoded.insns.iter().enumerate();
-    while let Some((at, &Insn { code, regs, off, imm })) = insns.next() {
+    while let Some((
+        at,
+        &Insn {
+            code,
+            regs,
+            off,
+            imm,
+        },
+    )) = insns.next()
+    {
         line = encoded.lines.get(&at).copied().or(line);
-        let mut op = Op { code, dst: regs & 0xf, src: regs >> 4, off, imm, line, ..Op::default() };
+        let mut op = Op {
+            code,
+            dst: regs & 0xf,
+            src: regs >> 4,
+            off,
+            imm,
+            line,
+            ..Op::default()
+        };
         if op.dst > FP || op.src > FP {
             return Err(Refusal::at(&op, "an instruction names an unknown register"));
         }
@@ -245,5 +296,9 @@ fn is_long_jump(op: &Op) -> bool {
 
 fn destination(at: usize, op: &Op) -> usize {
     let in_imm = refers_to_function(op) || is_long_jump(op);
-    (at + 1).wrapping_add_signed(if in_imm { op.imm as isize } else { op.off.into() })
+    (at + 1).wrapping_add_signed(if in_imm {
+        op.imm as isize
+    } else {
+        op.off.into()
+    })
 }

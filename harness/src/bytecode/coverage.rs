@@ -3,18 +3,21 @@
 use libbpf_sys as k;
 
 use super::code::Edit;
-use super::flow::Flow;
+use super::dataflow::Dataflow;
 use super::op::{self, R8, R9};
 use super::scratch::{borrowing, with_saved_registers_set};
 use super::{Code, Refusal};
 
 pub fn blocks(code: &Code) -> usize {
-    code.functions.iter().map(|function| function.leaders().len()).sum()
+    code.functions
+        .iter()
+        .map(|function| function.leaders().len())
+        .sum()
 }
 
 /// The counters are 32-bit words in the one value of array map `fd`, from word `first` on.
 pub fn instrument(code: &Code, fd: i32, first: usize) -> Result<Code, Refusal> {
-    let flow = Flow::of(code)?;
+    let flow = Dataflow::of(code)?;
     let mut counter = first as i32;
     let mut functions = Vec::new();
     for (index, function) in code.functions.iter().enumerate() {

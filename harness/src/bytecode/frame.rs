@@ -4,19 +4,7 @@ use libbpf_sys as k;
 
 use super::op::{self, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function};
-
-/// The two families of hooks, which differ in context and in verdict codes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub enum Hook {
-    Xdp,
-    Tc,
-}
-
-impl std::fmt::Display for Hook {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(if *self == Self::Xdp { "XDP" } else { "tc" })
-    }
-}
+use crate::model::Family;
 
 /// The functions of `probe.bpf.c` that finish a sample, compiled for the hook at hand.
 pub struct Timing<'a> {
@@ -41,21 +29,23 @@ pub struct Variant<'a> {
 
 pub struct Frame<'a> {
     /// Whose verdicts the program returns.
-    pub written_for: Hook,
-    pub runs_at: Hook,
+    pub written_for: Family,
+    pub runs_at: Family,
     pub variant: Variant<'a>,
 }
 
 impl Frame<'_> {
     pub fn around(&self, mut code: Code) -> Code {
-        let (before, after) = (self.before(), self.after());
+        let before = self.before();
+        let after = self.after();
         if before.is_empty() && after.is_empty() {
             return code;
         }
         // Inlined, the frame takes no stack and no call. But a taken tail call would skip
         // the rest of it, while one from a subprogram returns here.
         let body = if code.calls_helper(k::BPF_FUNC_tail_call) {
-            code.functions.push(Function::new(code.functions[0].ops.clone()));
+            code.functions
+                .push(Function::new(code.functions[0].ops.clone()));
             vec![op::call_function(code.functions.len() - 1)]
         } else {
             code.functions[0].inlined()
@@ -66,7 +56,10 @@ impl Frame<'_> {
 
     /// Leaves the context in r1.
     fn before(&self) -> Vec<Op> {
-        let mut snippets = Vec::from_iter(self.variant.count_in.map(|fd| self.count(fd)));
+        let mut snippets = Vec::new();
+        if let Some(fd) = self.variant.count_in {
+            snippets.push(self.count(fd));
+        }
         if self.variant.pull {
             snippets.push(vec![
                 op::mov(R6, R1),
@@ -83,15 +76,19 @@ impl Frame<'_> {
 
     fn count(&self, fd: i32) -> Vec<Op> {
         let length = match self.runs_at {
-            Hook::Tc => vec![op::load(k::BPF_W, R2, R1, sk_buff::LEN)],
-            Hook::Xdp => vec![
+            Family::Tc => vec![op::load(k::BPF_W, R2, R1, sk_buff::LEN)],
+            Family::Xdp => vec![
                 op::load(k::BPF_W, R2, R1, xdp_md::DATA_END),
                 op::load(k::BPF_W, R3, R1, xdp_md::DATA),
                 op::alu(k::BPF_SUB, R2, R3),
             ],
         };
         let add = |at, addition| {
-            vec![op::load(k::BPF_DW, R0, R3, at), addition, op::store(k::BPF_DW, R3, at, R0)]
+            vec![
+                op::load(k::BPF_DW, R0, R3, at),
+                addition,
+                op::store(k::BPF_DW, R3, at, R0),
+            ]
         };
         let counters = vec![op::map_value_pointer(R3, fd, 0)];
         op::concat([
@@ -104,8 +101,11 @@ impl Frame<'_> {
 
     /// Leaves the hook's return code in r0. On the way, r6 holds the verdict as an xdp_action.
     fn after(&self) -> Vec<Op> {
-        let to_socket = self.variant.pass_to_xskmap.filter(|_| self.runs_at == Hook::Xdp);
-        let pass_on = self.variant.pass_on && self.runs_at == Hook::Tc;
+        let to_socket = match self.runs_at {
+            Family::Xdp => self.variant.pass_to_xskmap,
+            Family::Tc => None,
+        };
+        let pass_on = self.variant.pass_on && self.runs_at == Family::Tc;
         if self.written_for == self.runs_at
             && self.variant.timing.is_none()
             && to_socket.is_none()
@@ -114,16 +114,19 @@ impl Frame<'_> {
             return Vec::new();
         }
         let mut snippets = vec![match self.written_for {
-            Hook::Xdp => vec![op::mov32(R6, R0)],
-            Hook::Tc => op::translate(R6, R0, &TC_AS_XDP, xdp::PASS),
+            Family::Xdp => vec![op::mov32(R6, R0)],
+            Family::Tc => op::translate(R6, R0, &TC_AS_XDP, xdp::PASS),
         }];
         match (self.written_for, self.runs_at) {
-            (Hook::Xdp, Hook::Tc) => snippets.push(self.xdp_as_tc()),
-            (Hook::Tc, Hook::Xdp) => snippets.push(vec![op::mov(R0, R6)]),
+            (Family::Xdp, Family::Tc) => snippets.push(self.xdp_as_tc()),
+            (Family::Tc, Family::Xdp) => snippets.push(vec![op::mov(R0, R6)]),
             _ => {}
         }
         if pass_on {
-            snippets.push(vec![op::jump_if(k::BPF_JNE, R0, tc::OK, 2), op::set(R0, tc::UNSPEC)]);
+            snippets.push(vec![
+                op::jump_if(k::BPF_JNE, R0, tc::OK, 2),
+                op::set(R0, tc::UNSPEC),
+            ]);
         }
         if let Some(fd) = to_socket {
             snippets.push(vec![

@@ -5,10 +5,10 @@
 
 mod code;
 pub mod coverage;
-mod flow;
+mod dataflow;
 pub mod frame;
-pub mod harm;
 pub mod op;
+pub mod passthrough;
 mod scratch;
 pub mod to_tc;
 pub mod to_xdp;
@@ -27,11 +27,17 @@ pub struct Refusal {
 
 impl Refusal {
     fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), line: None }
+        Self {
+            reason: reason.into(),
+            line: None,
+        }
     }
 
     fn at(op: &op::Op, reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), line: op.line }
+        Self {
+            reason: reason.into(),
+            line: op.line,
+        }
     }
 }
 
@@ -57,11 +63,12 @@ pub struct Symbols {
 impl Symbols {
     fn kfunc_name(&self, op: &op::Op) -> Option<&str> {
         let mut all = self.kfuncs.iter();
-        all.find(|(_, id)| **id == (op.off, op.imm)).map(|(name, _)| name.as_str())
+        all.find(|(_, id)| **id == (op.off, op.imm))
+            .map(|(name, _)| name.as_str())
     }
 }
 
 #[cfg(any(test, feature = "fuzzing"))]
-pub mod exercise;
+pub mod fuzz;
 #[cfg(test)]
 mod tests;

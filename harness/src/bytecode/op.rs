@@ -89,7 +89,14 @@ pub struct Op {
 
 impl Op {
     fn new(code: u32, dst: Reg, src: Reg, off: i16, imm: i32) -> Self {
-        Self { code: code as u8, dst, src, off, imm, ..Self::default() }
+        Self {
+            code: code as u8,
+            dst,
+            src,
+            off,
+            imm,
+            ..Self::default()
+        }
     }
 
     pub fn class(&self) -> u32 {
@@ -179,25 +186,44 @@ pub fn store(size: u32, base: Reg, off: i16, src: Reg) -> Op {
 }
 
 pub fn map_pointer(dst: Reg, fd: i32) -> Op {
-    Op::new(k::BPF_LD | k::BPF_IMM | k::BPF_DW, dst, k::BPF_PSEUDO_MAP_FD as Reg, 0, fd)
+    Op::new(
+        k::BPF_LD | k::BPF_IMM | k::BPF_DW,
+        dst,
+        k::BPF_PSEUDO_MAP_FD as Reg,
+        0,
+        fd,
+    )
 }
 
 /// A pointer into the only value of an array map.
 pub fn map_value_pointer(dst: Reg, fd: i32, offset: i32) -> Op {
-    Op { src: k::BPF_PSEUDO_MAP_VALUE as Reg, imm_high: offset, ..map_pointer(dst, fd) }
+    Op {
+        src: k::BPF_PSEUDO_MAP_VALUE as Reg,
+        imm_high: offset,
+        ..map_pointer(dst, fd)
+    }
 }
 
 pub fn jump(to: usize) -> Op {
-    Op { target: Target::Op(to), ..Op::new(k::BPF_JMP | k::BPF_JA, 0, 0, 0, 0) }
+    Op {
+        target: Target::Op(to),
+        ..Op::new(k::BPF_JMP | k::BPF_JA, 0, 0, 0, 0)
+    }
 }
 
 /// Compares the low 32 bits, which is all that the kernel reads of a verdict.
 pub fn jump_if(test: u32, reg: Reg, imm: i32, to: usize) -> Op {
-    Op { target: Target::Op(to), ..Op::new(k::BPF_JMP32 | test, reg, 0, 0, imm) }
+    Op {
+        target: Target::Op(to),
+        ..Op::new(k::BPF_JMP32 | test, reg, 0, 0, imm)
+    }
 }
 
 pub fn jump_if_above(reg: Reg, other: Reg, to: usize) -> Op {
-    Op { target: Target::Op(to), ..Op::new(k::BPF_JMP | k::BPF_JGT | k::BPF_X, reg, other, 0, 0) }
+    Op {
+        target: Target::Op(to),
+        ..Op::new(k::BPF_JMP | k::BPF_JGT | k::BPF_X, reg, other, 0, 0)
+    }
 }
 
 pub fn call_helper(id: u32) -> Op {
@@ -205,7 +231,11 @@ pub fn call_helper(id: u32) -> Op {
 }
 
 pub fn call_function(index: usize) -> Op {
-    Op { src: k::BPF_PSEUDO_CALL as Reg, target: Target::Function(index), ..call_helper(0) }
+    Op {
+        src: k::BPF_PSEUDO_CALL as Reg,
+        target: Target::Function(index),
+        ..call_helper(0)
+    }
 }
 
 pub fn exit() -> Op {
@@ -216,7 +246,11 @@ pub fn exit() -> Op {
 pub fn translate(dst: Reg, src: Reg, table: &[(i32, i32)], default: i32) -> Vec<Op> {
     let end = table.len() * 2 + 1;
     let row = |&(from, to)| [set(dst, to), jump_if(k::BPF_JEQ, src, from, end)];
-    table.iter().flat_map(row).chain([set(dst, default)]).collect()
+    table
+        .iter()
+        .flat_map(row)
+        .chain([set(dst, default)])
+        .collect()
 }
 
 /// Joins snippets, keeping each one's jumps inside it.
@@ -231,7 +265,10 @@ pub fn concat(snippets: impl IntoIterator<Item = Vec<Op>>) -> Vec<Op> {
 pub fn append(ops: &mut Vec<Op>, snippet: Vec<Op>) {
     let base = ops.len();
     ops.extend(snippet.into_iter().map(|op| match op.target {
-        Target::Op(to) => Op { target: Target::Op(base + to), ..op },
+        Target::Op(to) => Op {
+            target: Target::Op(base + to),
+            ..op
+        },
         _ => op,
     }));
 }

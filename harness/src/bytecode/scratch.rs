@@ -8,7 +8,10 @@ use super::op::{self, FP, Op, R6, R9, Reg};
 /// The verifier won't let a register be spilled before it has been written.
 pub fn with_saved_registers_set(function: Function) -> Function {
     let zeros = (R6..=R9).map(|reg| op::set(reg, 0)).collect();
-    Function { ops: op::concat([zeros, function.ops]), ..function }
+    Function {
+        ops: op::concat([zeros, function.ops]),
+        ..function
+    }
 }
 
 /// Runs `body` with two registers free for its use.

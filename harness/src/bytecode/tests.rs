@@ -2,9 +2,10 @@
 
 use libbpf_sys as k;
 
-use super::frame::{Frame, Hook, Variant};
+use super::frame::{Frame, Variant};
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, Target, tc, xdp, xdp_md};
-use super::{Code, Function, Symbols, coverage, exercise, harm, to_tc, to_xdp};
+use super::{Code, Function, Symbols, coverage, fuzz, passthrough, to_tc, to_xdp};
+use crate::model::Family;
 use crate::sys::bpf::{Load, Program};
 
 /// Everything that a program learns is mixed into this register.
@@ -36,11 +37,17 @@ fn put(place: Place, from: Reg) -> Op {
 }
 
 fn mix(reg: Reg) -> Vec<Op> {
-    vec![op::alu_imm(k::BPF_MUL, SUM, 31), op::alu(k::BPF_ADD, SUM, reg)]
+    vec![
+        op::alu_imm(k::BPF_MUL, SUM, 31),
+        op::alu(k::BPF_ADD, SUM, reg),
+    ]
 }
 
 fn stack_pointer(reg: Reg, offset: i16) -> Vec<Op> {
-    vec![op::mov(reg, FP), op::alu_imm(k::BPF_ADD, reg, offset.into())]
+    vec![
+        op::mov(reg, FP),
+        op::alu_imm(k::BPF_ADD, reg, offset.into()),
+    ]
 }
 
 /// `guard` ends in a jump, which is pointed past `body`.
@@ -66,9 +73,14 @@ fn with_packet(context: Place, bytes: i32, body: Vec<Op>) -> Vec<Op> {
 
 impl Generator {
     fn program(seed: u64) -> Code {
-        let mut generator = Self { rng: fastrand::Rng::with_seed(seed), functions: Vec::new() };
+        let mut generator = Self {
+            rng: fastrand::Rng::with_seed(seed),
+            functions: Vec::new(),
+        };
         generator.function(vec![op::set(SUM, 1)], R1, 0);
-        Code { functions: generator.functions }
+        Code {
+            functions: generator.functions,
+        }
     }
 
     fn place(&mut self) -> Place {
@@ -81,13 +93,21 @@ impl Generator {
 
     /// `entry` leaves the context in `context_in`.
     fn function(&mut self, entry: Vec<Op>, context_in: Reg, depth: u32) -> usize {
-        let (index, context) = (self.functions.len(), self.place());
+        let index = self.functions.len();
+        let context = self.place();
         self.functions.push(Function::default());
         let body = self.block(context, depth, depth == 0);
-        let ending =
-            if depth == 0 { self.ending(context) } else { vec![op::mov(R0, SUM), op::exit()] };
-        self.functions[index] =
-            Function::new(op::concat([entry, vec![put(context, context_in)], body, ending]));
+        let ending = if depth == 0 {
+            self.ending(context)
+        } else {
+            vec![op::mov(R0, SUM), op::exit()]
+        };
+        self.functions[index] = Function::new(op::concat([
+            entry,
+            vec![put(context, context_in)],
+            body,
+            ending,
+        ]));
         index
     }
 
@@ -106,7 +126,8 @@ impl Generator {
 
     /// Ends with the context where it began.
     fn block(&mut self, home: Place, depth: u32, may_end: bool) -> Vec<Op> {
-        let (mut ops, mut context) = (Vec::new(), home);
+        let mut ops = Vec::new();
+        let mut context = home;
         for _ in 0..self.rng.usize(1..6) {
             let step = self.step(&mut context, depth, may_end);
             op::append(&mut ops, step);
@@ -115,7 +136,9 @@ impl Generator {
     }
 
     fn step(&mut self, context: &mut Place, depth: u32, may_end: bool) -> Vec<Op> {
-        let (at, scratch, from) = (self.rng.i16(14..70), self.rng.u8(0..6), *context);
+        let at = self.rng.i16(14..70);
+        let scratch = self.rng.u8(0..6);
+        let from = *context;
         let unless_bit = vec![op::jump_if(k::BPF_JSET, SUM, 1 << self.rng.u32(..6), 0)];
         match self.rng.u8(..if depth < 3 { 10 } else { 6 }) {
             0 => {
@@ -129,8 +152,10 @@ impl Generator {
                         put(from, R2),
                     ],
                 ];
-                let read =
-                    vec![fetch(from, R3), op::load(k::BPF_W, R3, R3, 4 * self.rng.i16(0..4))];
+                let read = vec![
+                    fetch(from, R3),
+                    op::load(k::BPF_W, R3, R3, 4 * self.rng.i16(0..4)),
+                ];
                 op::concat([
                     vec![fetch(from, R0)],
                     decoy.concat(),
@@ -142,7 +167,10 @@ impl Generator {
             1 => {
                 let field = [xdp_md::INGRESS_IFINDEX, xdp_md::RX_QUEUE_INDEX][self.rng.usize(..2)];
                 op::concat([
-                    vec![fetch(from, scratch), op::load(k::BPF_W, scratch, scratch, field)],
+                    vec![
+                        fetch(from, scratch),
+                        op::load(k::BPF_W, scratch, scratch, field),
+                    ],
                     mix(scratch),
                 ])
             }
@@ -151,9 +179,16 @@ impl Generator {
                 i32::from(at) + 1,
                 op::concat([vec![op::load(k::BPF_B, R0, R2, at)], mix(R0)]),
             ),
-            4 => with_packet(from, i32::from(at) + 1, vec![op::store(k::BPF_B, R2, at, SUM)]),
+            4 => with_packet(
+                from,
+                i32::from(at) + 1,
+                vec![op::store(k::BPF_B, R2, at, SUM)],
+            ),
             5 => op::concat([
-                vec![fetch(from, R1), op::call_helper(k::BPF_FUNC_xdp_get_buff_len)],
+                vec![
+                    fetch(from, R1),
+                    op::call_helper(k::BPF_FUNC_xdp_get_buff_len),
+                ],
                 mix(R0),
             ]),
             6 if may_end => {
@@ -168,7 +203,11 @@ impl Generator {
                 let argument = self.rng.u8(2..6);
                 let callee = self.function(vec![op::mov(SUM, R1)], argument, depth + 1);
                 op::concat([
-                    vec![fetch(from, argument), op::mov(R1, SUM), op::call_function(callee)],
+                    vec![
+                        fetch(from, argument),
+                        op::mov(R1, SUM),
+                        op::call_function(callee),
+                    ],
                     mix(R0),
                 ])
             }
@@ -191,34 +230,53 @@ impl Generator {
     }
 }
 
-fn load(code: Code, written_for: Hook, runs_at: Hook) -> Program {
-    let frame =
-        Frame { written_for, runs_at, variant: Variant { ifindex: 1, ..Variant::default() } };
-    let insns = &frame.around(code).encode().unwrap().insns;
-    let program_type =
-        if runs_at == Hook::Xdp { k::BPF_PROG_TYPE_XDP } else { k::BPF_PROG_TYPE_SCHED_CLS };
-    Program::load(&Load { program_type, license: "GPL", insns, ..Load::default() }).unwrap()
+fn load(code: Code, written_for: Family, runs_at: Family) -> Program {
+    let frame = Frame {
+        written_for,
+        runs_at,
+        variant: Variant {
+            ifindex: 1,
+            ..Variant::default()
+        },
+    };
+    let encoded = frame.around(code).encode().unwrap();
+    let insns = bytemuck::cast_slice(&encoded.insns);
+    let program_type = if runs_at == Family::Xdp {
+        k::BPF_PROG_TYPE_XDP
+    } else {
+        k::BPF_PROG_TYPE_SCHED_CLS
+    };
+    Program::load(&Load {
+        program_type,
+        license: "GPL",
+        insns,
+        ..Load::default()
+    })
+    .unwrap()
 }
 
 #[test]
-fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
-    let (mut verdicts, mut went_back) = (std::collections::BTreeSet::new(), 0);
+fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
+    let mut verdicts = std::collections::BTreeSet::new();
+    let mut went_back = 0;
     for seed in 0..300 {
         let code = Generator::program(seed);
-        let translated = to_tc::translate(&code, &Symbols::default(), &[].into()).unwrap().code;
+        let translated = to_tc::translate(&code, &Symbols::default(), &[].into())
+            .unwrap()
+            .code;
         // XDP has no queue_mapping, so those that read the queue can't make the way back.
         let back = to_xdp::translate(&translated, &Symbols::default())
             .ok()
-            .map(|back| load(back.code, Hook::Xdp, Hook::Xdp));
-        let (original, at_tc) =
-            (load(code, Hook::Xdp, Hook::Xdp), load(translated, Hook::Xdp, Hook::Tc));
+            .map(|back| load(back.code, Family::Xdp, Family::Xdp));
+        let original = load(code, Family::Xdp, Family::Xdp);
+        let at_tc = load(translated, Family::Xdp, Family::Tc);
         went_back += u32::from(back.is_some());
         let mut rng = fastrand::Rng::with_seed(seed);
         for _ in 0..10 {
             let mut frame: Vec<u8> = (0..rng.usize(16..90)).map(|_| rng.u8(..)).collect();
             frame[12..14].copy_from_slice(&[0x88, 0xb5]);
-            let (wanted, found) =
-                (original.test_run(&frame).unwrap(), at_tc.test_run(&frame).unwrap());
+            let wanted = original.test_run(&frame).unwrap();
+            let found = at_tc.test_run(&frame).unwrap();
             let mapped = match wanted.returned as i32 {
                 xdp::PASS => tc::OK,
                 xdp::TX => tc::REDIRECT,
@@ -239,37 +297,51 @@ fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
             verdicts.insert(wanted.returned);
         }
     }
-    assert!(verdicts.len() == 5 && went_back > 50, "{verdicts:?} {went_back}");
+    assert!(
+        verdicts.len() == 5 && went_back > 50,
+        "{verdicts:?} {went_back}"
+    );
 }
 
 #[test]
 fn no_pass_panics_on_damaged_programs() {
     let mut rng = fastrand::Rng::with_seed(8);
     for seed in 0..2000 {
-        let (code, encoded) =
-            (Generator::program(seed), Generator::program(seed).encode().unwrap());
-        assert_eq!(Code::decode(&encoded).unwrap().encode().unwrap().insns, encoded.insns);
+        let code = Generator::program(seed);
+        let encoded = Generator::program(seed).encode().unwrap();
+        assert_eq!(
+            Code::decode(&encoded).unwrap().encode().unwrap().insns,
+            encoded.insns
+        );
         assert!(coverage::instrument(&code, 1, 0).is_ok());
         let mut bytes: Vec<u8> = bytemuck::cast_slice(&encoded.insns).to_vec();
         for _ in 0..rng.usize(1..4) {
             let at = rng.usize(..bytes.len());
             bytes[at] ^= 1 << rng.u8(..8);
         }
-        exercise::all_passes(&bytes);
+        fuzz::all_passes(&bytes);
     }
 }
 
 fn single(ops: Vec<Op>) -> Code {
-    Code { functions: vec![Function::new(ops)] }
+    Code {
+        functions: vec![Function::new(ops)],
+    }
 }
 
 #[test]
 fn a_pointer_that_may_be_the_context_is_refused() {
     let either = guarded(
-        vec![op::load(k::BPF_W, R2, R1, 12), op::jump_if(k::BPF_JEQ, R2, 1, 0)],
+        vec![
+            op::load(k::BPF_W, R2, R1, 12),
+            op::jump_if(k::BPF_JEQ, R2, 1, 0),
+        ],
         stack_pointer(R1, -16),
     );
-    let code = single(op::concat([either, vec![op::load(k::BPF_W, R0, R1, 12), op::exit()]]));
+    let code = single(op::concat([
+        either,
+        vec![op::load(k::BPF_W, R0, R1, 12), op::exit()],
+    ]));
     let refusal = to_tc::translate(&code, &Symbols::default(), &[].into()).unwrap_err();
     assert!(refusal.reason.contains("may or may not be the context"));
 }
@@ -277,12 +349,17 @@ fn a_pointer_that_may_be_the_context_is_refused() {
 #[test]
 fn only_a_program_that_passes_everything_unchanged_is_harmless() {
     let judge = |body| {
-        harm::possible(
-            &single(op::concat([vec![op::set(SUM, 0), op::mov(R6, R1)], body, vec![op::exit()]])),
-            Hook::Xdp,
+        passthrough::possible_harm(
+            &single(op::concat([
+                vec![op::set(SUM, 0), op::mov(R6, R1)],
+                body,
+                vec![op::exit()],
+            ])),
+            Family::Xdp,
         )
     };
-    let (context, pass) = (Place::Register(R6), vec![op::set(R0, xdp::PASS)]);
+    let context = Place::Register(R6);
+    let pass = vec![op::set(R0, xdp::PASS)];
     assert_eq!(
         judge(op::concat([
             with_packet(context, 20, vec![op::load(k::BPF_B, R0, R2, 19)]),
@@ -298,8 +375,11 @@ fn only_a_program_that_passes_everything_unchanged_is_harmless() {
         .is_some()
     );
     assert!(
-        judge(op::concat([pass.clone(), with_packet(context, 20, vec![op::set(R0, xdp::DROP)])]))
-            .is_some()
+        judge(op::concat([
+            pass.clone(),
+            with_packet(context, 20, vec![op::set(R0, xdp::DROP)])
+        ]))
+        .is_some()
     );
     assert!(
         judge(op::concat([

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use libbpf_sys as k;
 
 use super::code::Edit;
-use super::flow::{CONTEXT, Flow, Value};
+use super::dataflow::{CONTEXT, Dataflow, Value};
 use super::op::{self, Op, R0, R1, R2, R5, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function, Refusal, Symbols, Translation};
 
@@ -40,9 +40,13 @@ pub fn translate(
     symbols: &Symbols,
     shims: &BTreeMap<String, Function>,
 ) -> Result<Translation, Refusal> {
-    let flow = Flow::of(code)?;
-    let mut pass =
-        Pass { symbols, first_shim: code.functions.len(), shims: Vec::new(), caveats: [].into() };
+    let flow = Dataflow::of(code)?;
+    let mut pass = Pass {
+        symbols,
+        first_shim: code.functions.len(),
+        shims: Vec::new(),
+        caveats: [].into(),
+    };
     let mut functions = Vec::new();
     for (index, function) in code.functions.iter().enumerate() {
         functions.push(function.edit(|at, op| pass.edit(op, flow.regs(index, at)))?);
@@ -51,7 +55,10 @@ pub fn translate(
         let missing = || Refusal::new(format!("the {name} shim is missing from this build"));
         functions.push(shims.get(name).ok_or_else(missing)?.detached());
     }
-    Ok(Translation { code: Code { functions }, caveats: pass.caveats })
+    Ok(Translation {
+        code: Code { functions },
+        caveats: pass.caveats,
+    })
 }
 
 struct Pass<'a> {
@@ -63,7 +70,7 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn edit(&mut self, op: &Op, regs: &[Value; 11]) -> Result<Edit, Refusal> {
-        if let Some(offset) = Flow::context_field(regs, op)? {
+        if let Some(offset) = Dataflow::context_field(regs, op)? {
             return self.field(op, offset).map(Edit::Replace);
         }
         let is_store = matches!(op.class(), k::BPF_ST | k::BPF_STX);
@@ -79,7 +86,10 @@ impl Pass<'_> {
 
     fn field(&mut self, op: &Op, offset: i64) -> Result<Vec<Op>, Refusal> {
         if op.class() != k::BPF_LDX || op.mode() != k::BPF_MEM || op.width() != 4 {
-            return Err(Refusal::at(op, "it uses xdp_md other than by a 32-bit read"));
+            return Err(Refusal::at(
+                op,
+                "it uses xdp_md other than by a 32-bit read",
+            ));
         }
         let read = |off| Op { off, ..*op };
         Ok(match offset as i16 {
@@ -92,7 +102,11 @@ impl Pass<'_> {
                 self.caveats.insert(QUEUE);
                 // The skb holds the queue plus one, or 0 for none.
                 let none = op::jump_if(k::BPF_JEQ, op.dst, 0, 3);
-                vec![read(sk_buff::QUEUE_MAPPING), none, op::alu_imm(k::BPF_SUB, op.dst, 1)]
+                vec![
+                    read(sk_buff::QUEUE_MAPPING),
+                    none,
+                    op::alu_imm(k::BPF_SUB, op.dst, 1),
+                ]
             }
             xdp_md::EGRESS_IFINDEX => return Err(absent(op, "egress_ifindex")),
             _ => return Err(absent(op, &format!("the xdp_md field at offset {offset}"))),
@@ -108,15 +122,22 @@ impl Pass<'_> {
             }
             k::BPF_FUNC_xdp_adjust_head => (ADJUST_HEAD, self.shim("adjust_head")),
             k::BPF_FUNC_xdp_adjust_tail => (ADJUST_TAIL, self.shim("adjust_tail")),
-            k::BPF_FUNC_xdp_load_bytes => {
-                (LOAD_BYTES, vec![op::call_helper(k::BPF_FUNC_skb_load_bytes)])
-            }
-            k::BPF_FUNC_xdp_store_bytes => {
-                (STORE_BYTES, vec![op::set(R5, 0), op::call_helper(k::BPF_FUNC_skb_store_bytes)])
-            }
+            k::BPF_FUNC_xdp_load_bytes => (
+                LOAD_BYTES,
+                vec![op::call_helper(k::BPF_FUNC_skb_load_bytes)],
+            ),
+            k::BPF_FUNC_xdp_store_bytes => (
+                STORE_BYTES,
+                vec![op::set(R5, 0), op::call_helper(k::BPF_FUNC_skb_store_bytes)],
+            ),
             k::BPF_FUNC_fib_lookup | k::BPF_FUNC_check_mtu => (MTU, vec![*op]),
             k::BPF_FUNC_xdp_get_buff_len if regs[1] == CONTEXT => {
-                return Ok(Edit::Replace(vec![op::load(k::BPF_W, R0, R1, sk_buff::LEN)]));
+                return Ok(Edit::Replace(vec![op::load(
+                    k::BPF_W,
+                    R0,
+                    R1,
+                    sk_buff::LEN,
+                )]));
             }
             k::BPF_FUNC_xdp_adjust_meta => return Err(absent(op, "bpf_xdp_adjust_meta")),
             _ => return Ok(Edit::Keep),
@@ -133,10 +154,20 @@ impl Pass<'_> {
         let what = match (map_type, regs[3]) {
             (Some(k::BPF_MAP_TYPE_CPUMAP), _) => "bpf_redirect_map on a cpumap",
             (Some(k::BPF_MAP_TYPE_XSKMAP), _) => "bpf_redirect_map on an xskmap",
-            (None, _) => return Err(Refusal::at(op, "bpf_redirect_map's map isn't one known map")),
+            (None, _) => {
+                return Err(Refusal::at(
+                    op,
+                    "bpf_redirect_map's map isn't one known map",
+                ));
+            }
             (_, Value::Constant(flags)) if flags & !3 == 0 => return Ok(()),
             (_, Value::Constant(_)) => "bpf_redirect_map with BPF_F_BROADCAST",
-            _ => return Err(Refusal::at(op, "bpf_redirect_map's flags may ask for a broadcast")),
+            _ => {
+                return Err(Refusal::at(
+                    op,
+                    "bpf_redirect_map's flags may ask for a broadcast",
+                ));
+            }
         };
         Err(absent(op, what))
     }
@@ -144,14 +175,18 @@ impl Pass<'_> {
     fn kfunc(&mut self, op: &Op) -> Result<Edit, Refusal> {
         let name = self.symbols.kfunc_name(op).unwrap_or_default();
         if let Some((_, twin)) = KFUNC_TWINS.iter().find(|(xdp, _)| *xdp == name) {
-            let &(off, imm) = self.symbols.kfuncs.get(*twin).ok_or_else(|| absent(op, name))?;
+            let &(off, imm) = self
+                .symbols
+                .kfuncs
+                .get(*twin)
+                .ok_or_else(|| absent(op, name))?;
             self.caveats.insert(KFUNC);
             return Ok(Edit::Replace(vec![Op { off, imm, ..*op }]));
         }
         match name {
-            "bpf_xdp_pull_data" => {
-                Ok(Edit::Replace(vec![op::call_helper(k::BPF_FUNC_skb_pull_data)]))
-            }
+            "bpf_xdp_pull_data" => Ok(Edit::Replace(vec![op::call_helper(
+                k::BPF_FUNC_skb_pull_data,
+            )])),
             "bpf_throw" => Err(Refusal::at(op, "bpf_throw would skip the verdict mapping")),
             _ if name.contains("xdp") => Err(absent(op, name)),
             _ => Ok(Edit::Keep),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use libbpf_sys as k;
 
 use super::code::Edit;
-use super::flow::{Flow, Value};
+use super::dataflow::{Dataflow, Value};
 use super::op::{self, Op, R0, R1, R6, R9, sk_buff, tc, xdp, xdp_md};
 use super::scratch::{borrowing, with_saved_registers_set};
 use super::{Code, Refusal, Symbols, Translation};
@@ -32,7 +32,10 @@ const SKB_ONLY: [(u32, &str); 24] = [
     (k::BPF_FUNC_skb_change_tail, "skb_change_tail"),
     (k::BPF_FUNC_skb_change_head, "skb_change_head"),
     (k::BPF_FUNC_skb_adjust_room, "skb_adjust_room"),
-    (k::BPF_FUNC_skb_load_bytes_relative, "skb_load_bytes_relative"),
+    (
+        k::BPF_FUNC_skb_load_bytes_relative,
+        "skb_load_bytes_relative",
+    ),
     (k::BPF_FUNC_skb_ecn_set_ce, "skb_ecn_set_ce"),
     (k::BPF_FUNC_get_hash_recalc, "get_hash_recalc"),
     (k::BPF_FUNC_set_hash, "set_hash"),
@@ -53,16 +56,28 @@ const REDIRECT: &str = "bpf_redirect calls the target's driver at XDP; tc goes t
 const PULL: &str = "bpf_skb_pull_data does nothing at XDP, where the kernel has linearized the skb";
 
 pub fn translate(code: &Code, symbols: &Symbols) -> Result<Translation, Refusal> {
-    let flow = Flow::of(code)?;
+    let flow = Dataflow::of(code)?;
     let mut caveats = BTreeSet::new();
     let mut functions = Vec::new();
     for (index, function) in code.functions.iter().enumerate() {
         let spare = flow.spare_slots(index);
-        let mut pass = Pass { symbols, caveats: &mut caveats, spare, spills: false };
+        let mut pass = Pass {
+            symbols,
+            caveats: &mut caveats,
+            spare,
+            spills: false,
+        };
         let edited = function.edit(|at, op| pass.edit(op, flow.regs(index, at)))?;
-        functions.push(if pass.spills { with_saved_registers_set(edited) } else { edited });
+        functions.push(if pass.spills {
+            with_saved_registers_set(edited)
+        } else {
+            edited
+        });
     }
-    Ok(Translation { code: Code { functions }, caveats })
+    Ok(Translation {
+        code: Code { functions },
+        caveats,
+    })
 }
 
 struct Pass<'a> {
@@ -74,7 +89,7 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn edit(&mut self, op: &Op, regs: &[Value; 11]) -> Result<Edit, Refusal> {
-        if let Some(offset) = Flow::context_field(regs, op)? {
+        if let Some(offset) = Dataflow::context_field(regs, op)? {
             return self.field(op, offset).map(Edit::Replace);
         }
         if op.class() == k::BPF_LD && !op.is_wide() {
@@ -86,17 +101,23 @@ impl Pass<'_> {
                 return Err(absent(op, name));
             }
         }
-        op.helper().map_or(Ok(Edit::Keep), |id| self.helper(op, id, regs))
+        match op.helper() {
+            Some(id) => self.helper(op, id, regs),
+            None => Ok(Edit::Keep),
+        }
     }
 
     fn field(&mut self, op: &Op, offset: i64) -> Result<Vec<Op>, Refusal> {
-        let name = FIELDS.split_whitespace().nth(offset as usize / 4).unwrap_or("?");
+        let name = FIELDS
+            .split_whitespace()
+            .nth(offset as usize / 4)
+            .unwrap_or("?");
         if op.class() != k::BPF_LDX {
             return Err(absent(op, &format!("writing skb->{name}")));
         }
         let read = |dst, off| op::load(k::BPF_W, dst, op.src, off);
         let mut free = (R6..=R9).filter(|reg| ![op.dst, op.src].contains(reg));
-        let [a, b] = [(); 2].map(|()| free.next().expect("two of four registers are free"));
+        let [a, b] = std::array::from_fn(|_| free.next().expect("two of four registers are free"));
         let body = match (offset as i16, op.width()) {
             (sk_buff::DATA, 4) => return Ok(vec![read(op.dst, xdp_md::DATA)]),
             (sk_buff::DATA_END, 4) => return Ok(vec![read(op.dst, xdp_md::DATA_END)]),

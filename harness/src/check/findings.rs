@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Check;
 use super::subject::Difference;
-use crate::bytecode::frame::Hook;
+use crate::model::Family;
 use crate::program::Instance;
 use crate::program::value::hex;
 use crate::report::document::{Block, Document};
@@ -30,7 +30,13 @@ impl FirstDifference {
         frame: &[u8],
         [differs_in, original, other]: Difference,
     ) -> Self {
-        Self { packet: packet.into(), input: hex(frame), differs_in, original, other }
+        Self {
+            packet: packet.into(),
+            input: hex(frame),
+            differs_in,
+            original,
+            other,
+        }
     }
 }
 
@@ -58,13 +64,15 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub(super) fn new(check: &Check, hooks: [Hook; 2], other: &Instance) -> Self {
+    pub(super) fn new(check: &Check, hooks: [Family; 2], other: &Instance) -> Self {
         Self {
             program: check.program.label(),
             other_form: check
                 .tc_version
                 .as_ref()
-                .map_or(format!("its rewrite for {}", hooks[1]), |version| version.label()),
+                .map_or(format!("its rewrite for {}", hooks[1]), |version| {
+                    version.label()
+                }),
             hooks: hooks.map(|hook| hook.to_string()),
             loader: other.linked.loader,
             caveats: other.caveats.iter().copied().collect(),
@@ -95,10 +103,18 @@ impl Findings {
     }
 
     fn facts(&self) -> Vec<(String, String)> {
-        let list =
-            |names: &[String]| if names.is_empty() { "none".into() } else { names.join(", ") };
-        let verdicts: Vec<String> =
-            self.verdicts.iter().map(|(verdict, count)| format!("{verdict} {count}")).collect();
+        let list = |names: &[String]| {
+            if names.is_empty() {
+                "none".into()
+            } else {
+                names.join(", ")
+            }
+        };
+        let verdicts: Vec<String> = self
+            .verdicts
+            .iter()
+            .map(|(verdict, count)| format!("{verdict} {count}"))
+            .collect();
         let not_run = if self.not_run > 0 {
             format!("; {} too short for a test run", self.not_run)
         } else {
@@ -108,7 +124,8 @@ impl Findings {
         let control = match (self.unsteady, &self.unsteady_maps[..]) {
             (0, []) => format!("{own} against {own} agrees"),
             (packets, maps) => format!(
-                "{own} differs from {own} on {packets} packets and in these maps: {}. Those parts are excused",
+                "{own} differs from {own} on {packets} packets and in these maps: {}. \
+                 Those parts are excused",
                 list(maps)
             ),
         };
@@ -120,7 +137,10 @@ impl Findings {
             Err(reason) => format!("not counted: {reason}"),
         };
         let facts = [
-            ("result", if self.agree() { "agree" } else { "DISAGREE" }.into()),
+            (
+                "result",
+                if self.agree() { "agree" } else { "DISAGREE" }.into(),
+            ),
             ("input", self.source.clone()),
             (
                 "packets",
@@ -134,7 +154,11 @@ impl Findings {
                 "maps",
                 format!(
                     "{}{}",
-                    if self.maps_differ { "differ; compared: " } else { "compared: " },
+                    if self.maps_differ {
+                        "differ; compared: "
+                    } else {
+                        "compared: "
+                    },
                     list(&self.maps_compared)
                 ),
             ),
@@ -151,7 +175,14 @@ impl Findings {
             Block::Heading(format!("{} against {}", self.program, self.other_form)),
             Block::Facts(self.facts()),
         ]);
-        if let Some(FirstDifference { packet, input, differs_in, original, other }) = &self.first {
+        if let Some(FirstDifference {
+            packet,
+            input,
+            differs_in,
+            original,
+            other,
+        }) = &self.first
+        {
             let [own, theirs] = self.hooks.clone().map(|hook| format!("at {hook}"));
             let facts = [
                 ("first to differ".into(), packet),
@@ -159,20 +190,32 @@ impl Findings {
                 (own, original),
                 (theirs, other),
             ];
-            document.push(Block::Facts(facts.map(|(name, fact)| (name, fact.clone())).into()));
-            let lines = input.as_bytes().chunks(32).take(BYTES_SHOWN / 16).enumerate().map(
-                |(line, digits)| {
+            document.push(Block::Facts(
+                facts.map(|(name, fact)| (name, fact.clone())).into(),
+            ));
+            let lines = input
+                .as_bytes()
+                .chunks(32)
+                .take(BYTES_SHOWN / 16)
+                .enumerate()
+                .map(|(line, digits)| {
                     let words: Vec<_> = digits.chunks(4).map(String::from_utf8_lossy).collect();
                     format!("{:04x}: {}", line * 16, words.join(" "))
-                },
-            );
+                });
             document.push(Block::Listing(lines.collect()));
         }
         document.extend(
-            self.caveats.iter().map(|caveat| Block::Paragraph(format!("Caveat: {caveat}."))),
+            self.caveats
+                .iter()
+                .map(|caveat| Block::Paragraph(format!("Caveat: {caveat}."))),
         );
-        if self.blocks.as_ref().is_ok_and(|[reached, all]| reached * 2 < *all) {
-            let advice = "most of the program never ran. Give it work with --set, --map, --map-file or --pcap";
+        if self
+            .blocks
+            .as_ref()
+            .is_ok_and(|[reached, all]| reached * 2 < *all)
+        {
+            let advice = "most of the program never ran. Give it work with --set, \
+                --map, --map-file or --pcap";
             document.push(Block::Warning(advice.into()));
         }
         document

@@ -12,13 +12,15 @@ pub use findings::Findings;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use etherparse::{EtherType, Ipv4Header, Ipv6Header};
 use libbpf_rs::{MapCore, MapFlags};
 
-use crate::bytecode::frame::Hook;
+use crate::model::{Family, Form, Offloads};
+use crate::packets::{self, ETHER_TYPE_AT, ETHERNET_BYTES};
 use crate::pcap::Capture;
-use crate::program::setup::Setup;
-use crate::program::{Form, Instance, Selection};
-use crate::testbed::{Netns, Offloads, REDIRECT_IFINDEX, Testbed};
+
+use crate::program::{Instance, Presets, Selection};
+use crate::testbed::{Netns, REDIRECT_IFINDEX, Testbed};
 use crate::{signals, sys};
 use findings::FirstDifference;
 use subject::{Difference, Subject, compare_maps, compare_outcomes};
@@ -29,7 +31,7 @@ const LARGEST_MTU: usize = 3500;
 pub struct Check {
     pub program: Selection,
     pub tc_version: Option<Selection>,
-    pub setup: Setup,
+    pub presets: Presets,
     pub pcap: Option<PathBuf>,
 }
 
@@ -38,16 +40,20 @@ impl Check {
         // Routes, sockets and devmap entries are looked up in the caller's namespace.
         let mut testbed = Testbed::veth(1500, Offloads::Wire, false)?;
         testbed.add_redirect_link()?;
-        self.setup.redirect_ifindex = REDIRECT_IFINDEX;
-        testbed.receiver.context("the testbed has no receiver")?.netns.enter(|| {
-            // On one CPU, per-CPU maps fill alike.
-            sys::pin_this_thread(sys::allowed_cpus()?[0])?;
-            self.compare()
-        })
+        self.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
+        testbed
+            .receiver
+            .context("the testbed has no receiver")?
+            .netns
+            .enter(|| {
+                // On one CPU, per-CPU maps fill alike.
+                sys::pin_this_thread(sys::allowed_cpus()?[0])?;
+                self.compare()
+            })
     }
 
     fn forms(&self) -> [Form; 2] {
-        if self.program.written_for == Hook::Xdp {
+        if self.program.written_for == Family::Xdp {
             [Form::Xdp, Form::Tc]
         } else {
             [Form::Tc, Form::Xdp]
@@ -57,17 +63,18 @@ impl Check {
     /// The original, the other form and the control, each with fresh maps.
     fn subjects(&self) -> Result<[Subject; 3]> {
         let netns = Netns::current()?;
-        let new = |selection, form| Instance::new(selection, form, &self.setup, &netns);
-        let ([own, other], label) = (self.forms(), self.program.label());
-        let cant = || format!("{label} can't run at {}", other.hook());
+        let new = |selection, form| Instance::new(selection, form, &self.presets, &netns);
+        let [own, other] = self.forms();
+        let label = self.program.label();
+        let cant = || format!("{label} can't run at {}", other.family());
         // A refusal by name says more than the verifier would, so both are rewritten first.
         let original = new(&self.program, own)?;
         let translated =
             new(self.tc_version.as_ref().unwrap_or(&self.program), other).with_context(cant)?;
         Ok([
-            Subject::new(original, own.hook())?,
-            Subject::new(translated, other.hook()).with_context(cant)?,
-            Subject::new(new(&self.program, own)?, own.hook())?,
+            Subject::new(original, own.family())?,
+            Subject::new(translated, other.family()).with_context(cant)?,
+            Subject::new(new(&self.program, own)?, own.family())?,
         ])
     }
 
@@ -82,44 +89,65 @@ impl Check {
             return Ok("stock packets".into());
         };
         let mut capture = Capture::open(path, LARGEST_MTU)?;
-        while let Some(frame) = capture.next_frame().with_context(|| path.display().to_string())? {
+        while let Some(frame) = capture
+            .next_frame()
+            .with_context(|| path.display().to_string())?
+        {
             signals::check()?;
-            if !visit(&format!("packet {} of the capture", capture.tally.read), &frame)? {
+            if !visit(
+                &format!("packet {} of the capture", capture.tally.read),
+                &frame,
+            )? {
                 break;
             }
         }
         capture.tally.require_frames(path)?;
-        Ok(format!("{}: {}", crate::files::name_of(path), capture.tally))
+        Ok(format!(
+            "{}: {}",
+            crate::files::name_of(path),
+            capture.tally
+        ))
     }
 
     fn compare(&self) -> Result<Findings> {
-        let (subjects, forms) = (self.subjects()?, self.forms());
+        let subjects = self.subjects()?;
+        let forms = self.forms();
         let counting =
-            Instance::counting_blocks(&self.program, forms[0], &self.setup, &*Netns::current()?);
+            Instance::counting_blocks(&self.program, forms[0], &self.presets, &*Netns::current()?);
         let counting = counting.and_then(|(instance, counters)| {
-            Ok((Subject::new(instance, forms[0].hook())?, counters))
+            Ok((Subject::new(instance, forms[0].family())?, counters))
         });
-        let mut findings = Findings::new(self, forms.map(Form::hook), &subjects[1].instance);
+        let mut findings = Findings::new(self, forms.map(Form::family), &subjects[1].instance);
         findings.source = self.each_packet(|name, frame| {
             let Some(outcomes) = run_all(&subjects, frame)? else {
                 findings.not_run += 1;
                 return Ok(true);
             };
-            counting.iter().try_for_each(|(subject, _)| subject.run(frame).map(drop))?;
+            if let Ok((subject, _)) = &counting {
+                subject.run(frame)?;
+            }
             findings.compared += 1;
             *findings.verdicts.entry(outcomes[0].verdict).or_default() += 1;
             findings.unsteady += u64::from(outcomes[0] != outcomes[2]);
             if let Some(difference) = compare_outcomes(&outcomes) {
                 findings.differing += 1;
-                findings.first.get_or_insert_with(|| FirstDifference::new(name, frame, difference));
+                findings
+                    .first
+                    .get_or_insert_with(|| FirstDifference::new(name, frame, difference));
             }
             Ok(true)
         })?;
-        ensure!(findings.compared > 0, "the kernel would test-run none of the packets");
+        ensure!(
+            findings.compared > 0,
+            "the kernel would test-run none of the packets"
+        );
 
         let maps = read_all(&subjects)?;
-        findings.maps_compared =
-            maps[0].keys().filter(|name| maps[1].contains_key(*name)).cloned().collect();
+        findings.maps_compared = maps[0]
+            .keys()
+            .filter(|name| maps[1].contains_key(*name))
+            .cloned()
+            .collect();
         findings.unsteady_maps = maps[0]
             .iter()
             .filter(|(name, entries)| maps[2][*name] != **entries)
@@ -127,20 +155,24 @@ impl Check {
             .collect();
         if let Some(difference) = compare_maps(&maps) {
             findings.maps_differ = true;
-            let first = findings.first.take();
-            findings.first = Some(first.map_or_else(
-                || self.first_to_change_maps(findings.compared + findings.not_run, difference),
-                Ok,
-            )?);
+            if findings.first.is_none() {
+                let packets = findings.compared + findings.not_run;
+                findings.first = Some(self.first_to_change_maps(packets, difference)?);
+            }
         }
         findings.blocks =
-            counting.map_err(|error| format!("{error:#}")).and_then(|(_, counters)| {
-                let counts = counters
-                    .lookup(&[0; 4], MapFlags::ANY)
-                    .map_err(|error| error.to_string())?
-                    .unwrap_or_default();
-                Ok([counts.chunks(4).filter(|count| *count != [0; 4]).count(), counts.len() / 4])
-            });
+            counting
+                .map_err(|error| format!("{error:#}"))
+                .and_then(|(_, counters)| {
+                    let counts = counters
+                        .lookup(&sys::bpf::FIRST_KEY, MapFlags::ANY)
+                        .map_err(|error| error.to_string())?
+                        .unwrap_or_default();
+                    Ok([
+                        counts.chunks(4).filter(|count| *count != [0; 4]).count(),
+                        counts.len() / 4,
+                    ])
+                });
         Ok(findings)
     }
 
@@ -150,21 +182,28 @@ impl Check {
         packets: u64,
         at_the_end: Difference,
     ) -> Result<FirstDifference> {
-        let mut found =
-            FirstDifference::new("none in particular; the maps differ at the end", &[], at_the_end);
-        let (mut agree_after, mut differ_after) = (0, packets + 1);
+        let mut found = FirstDifference::new(
+            "none in particular; the maps differ at the end",
+            &[],
+            at_the_end,
+        );
+        let mut agree_after = 0;
+        let mut differ_after = packets + 1;
         while differ_after - agree_after > 1 {
-            let (middle, subjects) = (agree_after.midpoint(differ_after), self.subjects()?);
-            let (mut sent, mut last) = (0, (String::new(), Vec::new()));
+            let middle = agree_after.midpoint(differ_after);
+            let subjects = self.subjects()?;
+            let mut sent = 0;
+            let mut last = (String::new(), Vec::new());
             self.each_packet(|name, frame| {
                 run_all(&subjects, frame)?;
-                (sent, last) = (sent + 1, (name.into(), frame.into()));
+                sent += 1;
+                last = (name.into(), frame.into());
                 Ok(sent < middle)
             })?;
             match compare_maps(&read_all(&subjects)?) {
                 Some(difference) => {
-                    (differ_after, found) =
-                        (middle, FirstDifference::new(&last.0, &last.1, difference))
+                    differ_after = middle;
+                    found = FirstDifference::new(&last.0, &last.1, difference);
                 }
                 None => agree_after = middle,
             }
@@ -180,14 +219,19 @@ fn run_all(
     frame: &[u8],
 ) -> Result<Option<[subject::Outcome; 3]>> {
     // It refuses an IP frame that is shorter than the IP header.
-    let shortest = match frame[12..14] {
-        [0x08, 0x00] => 34,
-        [0x86, 0xdd] => 54,
-        _ => 0,
+    let shortest = match EtherType(packets::be16(frame, ETHER_TYPE_AT)) {
+        EtherType::IPV4 => ETHERNET_BYTES + Ipv4Header::MIN_LEN,
+        EtherType::IPV6 => ETHERNET_BYTES + Ipv6Header::LEN,
+        _ => ETHERNET_BYTES,
     };
-    (frame.len() >= shortest)
-        .then(|| Ok([original.run(frame)?, other.run(frame)?, control.run(frame)?]))
-        .transpose()
+    if frame.len() < shortest {
+        return Ok(None);
+    }
+    Ok(Some([
+        original.run(frame)?,
+        other.run(frame)?,
+        control.run(frame)?,
+    ]))
 }
 
 fn read_all([original, other, control]: &[Subject; 3]) -> Result<[subject::Maps; 3]> {

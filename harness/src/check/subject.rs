@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::bytecode::frame::{Hook, TC_AS_XDP};
+use crate::bytecode::frame::TC_AS_XDP;
 use crate::bytecode::op::xdp;
+use crate::model::Family;
 use crate::program::value::hex;
 use crate::program::{Instance, Variant, maps};
 use crate::sys::bpf::Program;
@@ -26,13 +27,16 @@ pub type Maps = BTreeMap<String, BTreeMap<Vec<u8>, Vec<u8>>>;
 pub struct Subject {
     pub instance: Instance,
     program: Program,
-    hook: Hook,
+    hook: Family,
 }
 
 impl Subject {
-    pub fn new(instance: Instance, hook: Hook) -> Result<Self> {
+    pub fn new(instance: Instance, hook: Family) -> Result<Self> {
         Ok(Self {
-            program: instance.load(Variant { ifindex: IFINDEX, ..Variant::default() })?,
+            program: instance.load(Variant {
+                ifindex: IFINDEX,
+                ..Variant::default()
+            })?,
             instance,
             hook,
         })
@@ -44,11 +48,26 @@ impl Subject {
             .iter()
             .find(|(tc, _)| *tc == run.returned as i32)
             .map_or(xdp::PASS, |(_, xdp)| *xdp);
-        Ok(match if self.hook == Hook::Xdp { run.returned as i32 } else { as_xdp } {
-            xdp::PASS => Outcome { verdict: "pass", frame: run.frame },
-            xdp::TX | xdp::REDIRECT => Outcome { verdict: "tx or redirect", frame: run.frame },
-            _ => Outcome { verdict: "drop", frame: Vec::new() },
-        })
+        Ok(
+            match if self.hook == Family::Xdp {
+                run.returned as i32
+            } else {
+                as_xdp
+            } {
+                xdp::PASS => Outcome {
+                    verdict: "pass",
+                    frame: run.frame,
+                },
+                xdp::TX | xdp::REDIRECT => Outcome {
+                    verdict: "tx or redirect",
+                    frame: run.frame,
+                },
+                _ => Outcome {
+                    verdict: "drop",
+                    frame: Vec::new(),
+                },
+            },
+        )
     }
 
     /// The maps that can be read back. Constants are left out: they can't come to differ.
@@ -91,28 +110,38 @@ pub fn compare_outcomes([original, other, control]: &[Outcome; 3]) -> Option<Dif
     }
     let at = first_difference(&original.frame, &other.frame, &control.frame)?;
     let [a, b] = [original, other].map(|Outcome { frame, .. }| {
-        format!("{} bytes; from there {}", frame.len(), hex(&frame[at..frame.len().min(at + 16)]))
+        format!(
+            "{} bytes; from there {}",
+            frame.len(),
+            hex(&frame[at..frame.len().min(at + 16)])
+        )
     });
     Some([format!("the frame's bytes, from offset {at}"), a, b])
 }
 
 pub fn compare_maps([original, other, control]: &[Maps; 3]) -> Option<Difference> {
     // A user's own tc version need not have all the same maps.
-    original.iter().filter(|(name, _)| other.contains_key(*name)).find_map(|(name, entries)| {
-        let (theirs, controls) = (&other[name], &control[name]);
-        let is_steady = entries.keys().eq(controls.keys());
-        let key = entries.keys().chain(theirs.keys()).find(|key| {
-            match [entries, theirs, controls].map(|map| map.get(*key)) {
-                [Some(a), Some(b), Some(c)] => first_difference(a, b, c).is_some(),
-                // Where keys are made of time or chance, each run has its own.
-                [a, b, _] => is_steady && a.is_some() != b.is_some(),
-            }
-        })?;
-        let [a, b] = [entries, theirs].map(|map| {
-            map.get(key).map_or("absent or zero".into(), |value| format!("{:.128}", hex(value)))
-        });
-        Some([format!("map {name}, key {}", hex(key)), a, b])
-    })
+    original
+        .iter()
+        .filter(|(name, _)| other.contains_key(*name))
+        .find_map(|(name, entries)| {
+            let theirs = &other[name];
+            let controls = &control[name];
+            let is_steady = entries.keys().eq(controls.keys());
+            let key = entries.keys().chain(theirs.keys()).find(|key| {
+                match [entries, theirs, controls].map(|map| map.get(*key)) {
+                    [Some(a), Some(b), Some(c)] => first_difference(a, b, c).is_some(),
+                    // Where keys are made of time or chance, each run has its own.
+                    [a, b, _] => is_steady && a.is_some() != b.is_some(),
+                }
+            })?;
+            let [a, b] = [entries, theirs].map(|map| {
+                map.get(key).map_or("absent or zero".into(), |value| {
+                    format!("{:.128}", hex(value))
+                })
+            });
+            Some([format!("map {name}, key {}", hex(key)), a, b])
+        })
 }
 
 #[cfg(test)]
@@ -125,7 +154,13 @@ mod tests {
         let changed = |at: usize| std::array::from_fn::<u8, 16, _>(|index| u8::from(index == at));
         assert_eq!(first_difference(&original, &changed(3), &original), Some(3));
         assert_eq!(first_difference(&original, &changed(3), &changed(0)), None);
-        assert_eq!(first_difference(&original, &changed(9), &changed(0)), Some(9));
-        assert_eq!(first_difference(&original, &original[..12], &original), Some(12));
+        assert_eq!(
+            first_difference(&original, &changed(9), &changed(0)),
+            Some(9)
+        );
+        assert_eq!(
+            first_difference(&original, &original[..12], &original),
+            Some(12)
+        );
     }
 }

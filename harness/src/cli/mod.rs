@@ -1,140 +1,143 @@
-//! The command line: parse, validate, run, report.
+//! The command line: parse, call, print. Every clap struct is in here.
 
-mod args;
+mod commands;
+mod compare;
+mod lab;
 mod measure;
 mod output;
+mod presets;
+mod redact;
+mod run;
+mod shared;
+mod tx;
+pub mod values;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use crate::bytecode::frame::Hook;
 use crate::check::Check;
 use crate::error::{Usage, ensure_usage};
+use crate::host::remote::agent;
+use crate::lab::vm::guest;
 use crate::machine::{self, Capability};
+use crate::model::{Family, Unit};
 use crate::program::{self, Selection};
-use crate::record::{self, Record, Unit};
-use crate::report::compare::Comparison;
-use crate::{doctor, files, kernel, peer, report, signals, terminal, vm};
-use args::{CheckArgs, Cli, Command, CompareArgs};
+use crate::{doctor, record, report, signals, sys, terminal};
+use commands::{CheckArgs, Cli, Command};
 
-const FAILED: u8 = 1;
-const WRONG_USAGE: u8 = 2;
-const FOUND_A_DIFFERENCE: u8 = 3;
+/// The exit status.
+enum Status {
+    Done = 0,
+    Failed = 1,
+    WrongUsage = 2,
+    FoundADifference = 3,
+}
 
 pub fn main() -> ExitCode {
     program::capture_log();
-    if vm::guest::is_init() {
-        vm::guest::init(|arguments, unit| {
-            measure::in_guest(Cli::try_parse_from(arguments)?.command, unit)
-        });
+    if guest::is_init() {
+        guest::init(lab::in_guest);
     }
-    match execute(Cli::parse().command) {
-        Ok(status) => status.into(),
-        Err(error) => {
-            terminal::note(format_args!("error: {error:#}"));
-            if error.is::<Usage>() { WRONG_USAGE } else { FAILED }.into()
+    let status = execute(Cli::parse().command).unwrap_or_else(|error| {
+        terminal::note(format_args!("error: {error:#}"));
+        if error.is::<Usage>() {
+            Status::WrongUsage
+        } else {
+            Status::Failed
         }
-    }
+    });
+    ExitCode::from(status as u8)
 }
 
-fn execute(command: Command) -> Result<u8> {
-    // The rest hold nothing that needs putting back, so a signal may simply end them.
+fn execute(command: Command) -> Result<Status> {
+    // These two hold nothing that needs putting back, so a signal may simply end them.
     if !matches!(command, Command::Report { .. } | Command::Compare(_)) {
         signals::catch()?;
     }
     match command {
-        Command::Run { options, output } => {
-            output.deliver("run", |session| measure::run(&options, Unit::Ns, session)).map(drop)?
+        Command::Run { args, output } => {
+            output.deliver("run", |record, observer| {
+                measure::run(&args, Unit::Ns, record, observer)
+            })?;
         }
-        Command::Tx { options, output } => {
-            output.deliver("tx", |session| measure::tx(&options, Unit::Ns, session)).map(drop)?
+        Command::Tx { args, output } => {
+            output.deliver("tx", |record, observer| {
+                measure::tx(&args, Unit::Ns, record, observer)
+            })?;
         }
-        Command::Vm { options, output, fail_above } => {
-            return measure::vm(&options, output, fail_above);
+        Command::Vm {
+            args,
+            output,
+            fail_above,
+        } => {
+            return lab::vm(args, output, fail_above.fail_above);
         }
         Command::Check(args) => return check(args),
-        Command::Compare(args) => return compare(&args),
+        Command::Compare(args) => return compare::compare(&args),
+        Command::Doctor { repair } => return examine(repair),
         Command::Report { result, format } => {
-            output::print(report::of_record(&record::file::read(&result)?, format.format)?)?
+            let record = record::file::read(&result)?;
+            output::print(report::of_record(&record, format.format)?, format.format)?;
         }
-        Command::Kernel(options) => kernel::make(&options)?,
-        Command::Doctor { repair } => {
-            let diagnosis = doctor::examine(repair)?;
-            terminal::print(&diagnosis.text)?;
-            return Ok(if diagnosis.can_run || repair { 0 } else { FAILED });
-        }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "hookbench", &mut script);
-            terminal::print(&String::from_utf8(script)?)?;
-        }
-        Command::Man { folder: Some(folder) } => clap_mangen::generate_to(Cli::command(), folder)?,
-        Command::Man { folder: None } => {
-            let mut page = Vec::new();
-            clap_mangen::Man::new(Cli::command()).render(&mut page)?;
-            terminal::print(&String::from_utf8(page)?)?;
-        }
+        Command::Kernel(args) => lab::kernel(args)?,
+        Command::Completions { shell } => print_completions(shell)?,
+        Command::Man { folder } => write_manual(folder)?,
         Command::Agent { identify: true } => {
-            terminal::print(&peer::agent::identity(&std::fs::read(crate::sys::own_executable())?))?
+            let executable = std::fs::read(sys::own_executable())?;
+            terminal::print(&agent::identity(&executable))?;
         }
-        Command::Agent { identify: false } => peer::agent::serve()?,
+        Command::Agent { identify: false } => agent::serve()?,
     }
-    Ok(0)
+    Ok(Status::Done)
 }
 
-fn check(CheckArgs { program, pcap, setup, format }: CheckArgs) -> Result<u8> {
-    let program = Selection::open(&program, Hook::Xdp)?;
-    let tc_version = setup.tc_version()?;
+fn check(args: CheckArgs) -> Result<Status> {
+    let program = Selection::open(&args.program, Family::Xdp)?;
+    let tc_version = args.presets.tc_version()?;
     ensure_usage!(
-        tc_version.is_none() || program.written_for == Hook::Xdp,
+        tc_version.is_none() || program.written_for == Family::Xdp,
         "--tc-program needs an XDP program to compare with"
     );
-    let check = Check { program, tc_version, setup: setup.setup()?, pcap };
-    machine::require_capabilities(&[
-        Capability::Bpf,
-        Capability::Perfmon,
-        Capability::NetAdmin,
-        Capability::SysAdmin,
-    ])?;
+    let check = Check {
+        program,
+        tc_version,
+        presets: args.presets.read()?,
+        pcap: args.pcap,
+    };
+    machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
     let findings = check.run()?;
-    terminal::print(&findings.render(format.format)?)?;
-    Ok(if findings.agree() { 0 } else { FOUND_A_DIFFERENCE })
+    terminal::print(&findings.render(args.format.format)?)?;
+    Ok(if findings.agree() {
+        Status::Done
+    } else {
+        Status::FoundADifference
+    })
 }
 
-fn compare(args: &CompareArgs) -> Result<u8> {
-    let mut columns: Vec<(String, Record)> = Vec::new();
-    for result in &args.results {
-        let paths: Vec<&Path> = if Path::new(result).exists() {
-            vec![result.as_ref()]
-        } else {
-            result.split(',').map(Path::new).collect()
-        };
-        let record = Record::joined(
-            paths.iter().map(|path| record::file::read(path)).collect::<Result<_>>()?,
-        )?;
-        match record.by_kernel() {
-            kernels if kernels.is_empty() => columns.push((files::name_of(paths[0]), record)),
-            kernels => columns.extend(kernels),
-        }
+fn examine(repair: bool) -> Result<Status> {
+    let diagnosis = doctor::examine(repair)?;
+    terminal::print(&diagnosis.text)?;
+    Ok(if diagnosis.can_run || repair {
+        Status::Done
+    } else {
+        Status::Failed
+    })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "hookbench", &mut script);
+    terminal::print(&String::from_utf8(script)?)
+}
+
+fn write_manual(folder: Option<PathBuf>) -> Result<()> {
+    if let Some(folder) = folder {
+        return Ok(clap_mangen::generate_to(Cli::command(), folder)?);
     }
-    ensure_usage!(
-        columns.len() > 1,
-        "compare needs two results, or one from `vm` with two kernels"
-    );
-    let (names, records): (Vec<String>, Vec<Record>) = columns.into_iter().unzip();
-    let columns: Vec<_> = crate::arm::numbered(names).into_iter().zip(records).collect();
-    let comparison = Comparison::new(&columns)?;
-    output::print(comparison.render(args.format.format)?)?;
-    Ok(gate(&comparison, args.fail_above.fail_above))
-}
-
-fn gate(comparison: &Comparison, percent: Option<f64>) -> u8 {
-    let regressions = percent.map(|percent| comparison.regressions(percent)).unwrap_or_default();
-    regressions.iter().for_each(|regression| {
-        terminal::note(format_args!("worse than --fail-above allows: {regression}"))
-    });
-    if regressions.is_empty() { 0 } else { FOUND_A_DIFFERENCE }
+    let mut page = Vec::new();
+    clap_mangen::Man::new(Cli::command()).render(&mut page)?;
+    terminal::print(&String::from_utf8(page)?)
 }

@@ -1,75 +1,100 @@
-//! From options to the cases to measure. Pure: what is impossible is refused here, at once.
+//! Options and inputs in, a [`Plan`] out. No I/O: what is impossible is refused here, at once.
 
-mod device;
-mod program;
+mod job;
 mod run;
 mod schedule;
+mod sweep;
 mod tx;
 
-pub use device::{DeviceOptions, PacketFilter};
-pub use program::ProgramOptions;
-pub use run::{Generator, Receiver, RunCase, RunOptions, TapPath};
-pub use schedule::Schedule;
-pub use tx::{Checksum, Mode, Switch, TxCase, TxOptions};
+pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
+pub use run::{RunOptions, plan_run};
+pub use schedule::{Effort, Schedule, time_to_send};
+pub use tx::{TxOptions, plan_tx};
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::error::ensure_usage;
-use crate::record::Facts;
+use crate::model::{Label, Side};
 
-pub const MAX_ARMS: usize = 32;
-const MAX_CASES: usize = 256;
+pub const DEFAULT_MTU: usize = 1500;
+/// The size of a frame where the per-packet cost is what matters.
+pub const SMALL_FRAME: usize = 64;
 /// veth takes no more, and below this a TCP segment has no room for data.
 const MTUS: RangeInclusive<usize> = 128..=65535;
-const PROFILED: &str = "validate_xmit_skb,netif_skb_features,validate_xmit_xfrm,__dev_direct_xmit,\
-    do_xdp_generic,pskb_expand_head,cls_bpf_classify";
+
+/// All that one measuring command will do.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub jobs: Vec<Job>,
+    pub arms: Vec<Label>,
+    /// An arm that the user named must run. A default one that can't is skipped.
+    pub arms_were_named: bool,
+    pub effort: Effort,
+    /// The kernel functions to report on, if the arms are to be profiled.
+    pub profile: Option<Vec<String>>,
+}
+
+impl Plan {
+    pub fn case_count(&self) -> usize {
+        self.jobs.iter().map(|job| job.work.case_count()).sum()
+    }
+
+    /// The work of each job, if this is a plan for `run`.
+    pub fn run_work(&self) -> impl Iterator<Item = &RunWork> {
+        self.jobs.iter().filter_map(|job| match &job.work {
+            Work::Run(work) => Some(work.as_ref()),
+            Work::Tx(_) => None,
+        })
+    }
+
+    pub fn uses_netperf(&self) -> bool {
+        let mut cases = self.run_work().flat_map(|work| &work.cases);
+        cases.any(|case| case.uses_netperf())
+    }
+}
 
 /// The options that `run` and `tx` share.
-#[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Measuring")]
-pub struct Measuring {
-    /// Measuring time of the whole command, such as 10s or 2m [default: until the intervals are tight]
-    #[arg(long, value_parser = duration)]
-    pub duration: Option<Duration>,
-    /// Measure exactly this many rounds of each case
-    #[arg(long, value_parser = clap::value_parser!(u16).range(2..=10_000))]
-    pub rounds: Option<u16>,
-    /// The sender's and the receiver's CPU [default: the last two cores]
-    #[arg(long, value_delimiter = ',', value_name = "SENDER,RECEIVER")]
+#[derive(Debug, Clone, Default)]
+pub struct SharedOptions {
+    pub effort: Effort,
     pub cpus: Vec<usize>,
-    /// Send this many frames a second, open-loop, such as 50k (built-in UDP, AF_XDP and captures)
-    #[arg(long, value_parser = rate, value_name = "PPS")]
     pub rate: Option<f64>,
-    /// Sample the traffic's kernel stacks in a separate pass, and write a flame graph
-    #[arg(long)]
-    pub profile: bool,
-    /// The kernel functions that the profile reports on
-    #[arg(long, value_delimiter = ',', default_value = PROFILED, hide_default_value = true, requires = "profile", value_name = "NAMES")]
-    pub functions: Vec<String>,
+    pub profile: Option<Vec<String>>,
+    pub mtus: Vec<usize>,
+    pub device: Option<ExistingDevice>,
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let units = [("ms", 1e-3), ("s", 1.0), ("min", 60.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
-    let seconds = scaled(text, &units).filter(|seconds| (0.001..=86_400.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("expected a time from 1ms to 24h, such as 500ms, 10s or 2m".into())
+/// The device that `--dev` names.
+#[derive(Debug, Clone)]
+pub struct ExistingDevice {
+    pub name: String,
+    /// As it is now.
+    pub mtu: usize,
+    pub has_peer: bool,
+    /// The peer's end of the link, if the user named it.
+    pub peer_device: Option<String>,
+    pub force: bool,
 }
 
-fn rate(text: &str) -> Result<f64, String> {
-    let rate =
-        scaled(text.trim_end_matches("pps"), &[("k", 1e3), ("K", 1e3), ("M", 1e6), ("", 1.0)]);
-    rate.filter(|rate| (100.0..=1e9).contains(rate))
-        .ok_or("expected 100 or more frames a second, such as 50k".into())
-}
-
-fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {
-    units.iter().find_map(|(unit, scale)| {
-        Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale)
-    })
+impl SharedOptions {
+    /// `side` is this host's end of an existing link, and `mtu` is the case's.
+    fn job(&self, work: Work, side: Side, mtu: usize) -> Job {
+        let device = self.device.as_ref().map(|device| DeviceEnd {
+            device: Locator::Named(device.name.clone()),
+            side,
+            new_mtu: (!self.mtus.is_empty()).then_some(mtu),
+            force: device.force,
+            peer_device: device.peer_device.clone(),
+            ssh_server: None,
+        });
+        Job {
+            work,
+            cpus: self.cpus.clone(),
+            device,
+        }
+    }
 }
 
 fn ensure_within(what: &str, value: usize, range: RangeInclusive<usize>, why: &str) -> Result<()> {
@@ -80,37 +105,4 @@ fn ensure_within(what: &str, value: usize, range: RangeInclusive<usize>, why: &s
         range.end()
     );
     Ok(())
-}
-
-/// Multiplies `cases` by one swept option. An empty list leaves them as they are.
-fn sweep<C: Clone, T: Clone + PartialEq>(
-    cases: &mut Vec<C>,
-    values: &[T],
-    set: impl Fn(&mut C, T),
-) -> Result<()> {
-    let distinct: Vec<&T> = values
-        .iter()
-        .enumerate()
-        .filter(|(at, v)| !values[..*at].contains(v))
-        .map(|(_, v)| v)
-        .collect();
-    ensure_usage!(
-        cases.len() * distinct.len() <= MAX_CASES,
-        "the sweep has over {MAX_CASES} cases"
-    );
-    if !distinct.is_empty() {
-        let with = |case: &C, value: &T| {
-            let mut case = case.clone();
-            set(&mut case, value.clone());
-            case
-        };
-        *cases =
-            cases.iter().flat_map(|case| distinct.iter().map(|value| with(case, value))).collect();
-    }
-    Ok(())
-}
-
-/// The settings that apply, by name.
-fn params<const N: usize>(settings: [(&str, Option<String>); N]) -> Facts {
-    settings.into_iter().filter_map(|(name, value)| Some((name.to_string(), value?))).collect()
 }

@@ -1,309 +1,358 @@
-//! The options and cases of `run`.
+//! The plan of `run`.
+
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
-use super::{
-    DeviceOptions, MAX_ARMS, MTUS, Measuring, PacketFilter, ProgramOptions, ensure_within, params,
-    sweep,
+use super::sweep::Sweep;
+use super::{DEFAULT_MTU, MTUS, Plan, RunWork, SMALL_FRAME, SharedOptions, Work, ensure_within};
+use crate::error::ensure_usage;
+use crate::model::{
+    Arm, Family, Generator, Hook, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter, Receiver,
+    RunCase, Side, TapPath, Traffic, Transport,
 };
-use crate::arm::{Arm, Method, name_of};
-use crate::error::{ensure_usage, usage};
-use crate::packets::{ETHERNET_BYTES, Transport};
-use crate::program::Selection;
-use crate::record::Facts;
-use crate::testbed::Offloads;
-use crate::traffic::datagram::STAMP_BYTES;
-use crate::traffic::{Traffic, xsk};
+use crate::packets::{ETHERNET_BYTES, STAMP_BYTES};
+use crate::program::{Presets, Selection};
+use crate::traffic::xsk;
 
 /// TCP_MAXSEG goes no lower than 88.
 const SMALLEST_TCP_STREAM: usize = 142;
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Generator {
-    /// netperf where it is on PATH and can make the traffic, else the built-in one
-    Auto,
-    Netperf,
-    Builtin,
-}
+const LARGEST_FRAME: usize = *MTUS.end() + ETHERNET_BYTES;
+const LARGEST_TAP_FRAME: usize = 65535;
+const DEFAULT_BATCH: usize = 32;
+const BATCHES: RangeInclusive<usize> = 1..=1024;
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Link {
-    Veth,
-    Tap,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum TapPath {
-    /// Let the driver build small frames in pages, where native XDP runs before any skb
-    Fast,
-    /// Make it allocate an skb first
-    Slow,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Receiver {
-    /// A UDP socket behind every arm
-    Socket,
-    /// An AF_XDP socket behind the XDP arms, and a UDP socket behind the others
-    Xsk,
-}
-
-#[derive(Debug, Clone, clap::Args)]
+/// An empty list means that the option wasn't given.
+#[derive(Debug, Clone)]
 pub struct RunOptions {
-    /// The arms to compare; one named twice is a null control
-    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull]
-    #[arg(long, value_delimiter = ',', value_name = "ARMS")]
-    pub hooks: Vec<Arm>,
-    /// pass, drop, parse, payload, tx, redirect, or a compiled object; a list is a sweep
-    #[arg(long, default_value = "pass", value_name = "NAME|FILE.o[:FUNCTION]")]
-    pub program: Vec<String>,
-    /// tcp-stream, tcp-rr, udp-stream, udp-rr, xsk, xsk-rr or pcap:FILE; a list is a sweep
-    /// [default: tcp-stream, or udp-stream on a tap]
-    #[arg(long, value_name = "KINDS")]
-    pub traffic: Vec<String>,
-    /// What makes TCP and UDP traffic
-    #[arg(long, default_value = "auto")]
-    pub generator: Generator,
-    /// The link's MTU; a list is a sweep [default: 1500]
-    #[arg(long, value_delimiter = ',', value_name = "BYTES")]
-    pub mtu: Vec<usize>,
-    /// The Ethernet frame without FCS; a list is a sweep
-    /// [default: the largest for streams; small for request/response and on a tap]
-    #[arg(long, value_delimiter = ',', value_name = "BYTES")]
-    pub size: Vec<usize>,
-    /// The offload profile; a list is a sweep [default: wire]
-    #[arg(long, value_delimiter = ',')]
+    pub hooks: Vec<Hook>,
+    pub programs: Vec<Selection>,
+    pub tc_version: Option<Selection>,
+    pub presets: Presets,
+    pub traffic: Vec<Traffic>,
+    pub traffic_command: Option<String>,
+    /// `None` takes netperf wherever it can be had and can make the traffic.
+    pub generator: Option<Generator>,
+    pub has_netperf: bool,
+    pub sizes: Vec<usize>,
     pub offloads: Vec<Offloads>,
-    /// Frames per send of the built-in UDP and AF_XDP streams; a list is a sweep
-    /// [default: 32, or 1 with --rate]
-    #[arg(long, value_delimiter = ',', value_name = "FRAMES")]
-    pub batch: Vec<usize>,
-    /// What receives built-in UDP and AF_XDP traffic
-    #[arg(long, default_value = "socket")]
+    pub batches: Vec<usize>,
     pub receiver: Receiver,
-    /// The private link to make
-    #[arg(long, default_value = "veth", conflicts_with = "dev")]
     pub link: Link,
-    /// The tap's receive path; a list is a sweep [default: fast,slow]
-    #[arg(long, value_delimiter = ',')]
-    pub tap_path: Vec<TapPath>,
-    /// How xdpgeneric-nolinear avoids the copy [default: the knob where the kernel has it]
-    #[arg(long, value_name = "METHOD")]
+    pub tap_paths: Vec<TapPath>,
     pub nolinear: Option<Method>,
-    /// Also report each CPU's figures
-    #[arg(long)]
     pub per_cpu: bool,
-    /// With --dev: run this shell command to make the traffic
-    #[arg(long, requires = "dev", conflicts_with_all = ["traffic", "peer"], value_name = "COMMAND")]
-    pub traffic_cmd: Option<String>,
-    /// With --dev: count only packets that match, such as 'tcp port 5201 host 192.0.2.1'
-    #[arg(long, requires = "dev", conflicts_with = "peer", value_name = "EXPRESSION")]
     pub filter: Option<PacketFilter>,
-    #[command(flatten)]
-    pub device: DeviceOptions,
-    #[command(flatten)]
-    pub setup: ProgramOptions,
-    #[command(flatten)]
-    pub measuring: Measuring,
+    pub shared: SharedOptions,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct RunCase {
-    pub program: String,
-    pub traffic: Traffic,
-    pub netperf: bool,
-    pub mtu: usize,
-    pub size: usize,
-    /// `None` leaves them as they are.
-    pub offloads: Option<Offloads>,
-    pub batch: usize,
-    pub rate: Option<f64>,
-    pub receiver: Receiver,
-    /// `None` on veth.
-    pub tap_path: Option<TapPath>,
+/// One combination of the swept options, before the defaults that depend on it are filled in.
+#[derive(Clone)]
+struct Choice {
+    /// An index into the programs.
+    program: usize,
+    traffic: Traffic,
+    offloads: Option<Offloads>,
+    mtu: usize,
+    size: Option<usize>,
+    batch: Option<usize>,
+    tap_path: Option<TapPath>,
+}
+
+pub fn plan_run(options: &RunOptions) -> Result<Plan> {
+    options.validate()?;
+    let mut jobs = Vec::new();
+    for choice in options.choices()? {
+        let work = RunWork {
+            cases: vec![options.case(&choice)?],
+            program: options.programs[choice.program].clone(),
+            tc_version: options.tc_version.clone(),
+            presets: options.presets.clone(),
+            nolinear: options.nolinear,
+            filter: options.filter.unwrap_or_default(),
+            per_cpu: options.per_cpu,
+            capture_survey: None,
+        };
+        jobs.push(
+            options
+                .shared
+                .job(Work::Run(work.into()), Side::Receiver, choice.mtu),
+        );
+    }
+    let arms_were_named = !options.hooks.is_empty();
+    let hooks = if arms_were_named {
+        &options.hooks
+    } else {
+        options.link.default_hooks()
+    };
+    Ok(Plan {
+        jobs,
+        arms: Label::all(hooks.iter().copied().map(Arm::from)),
+        arms_were_named,
+        effort: options.shared.effort,
+        profile: options.shared.profile.clone(),
+    })
 }
 
 impl RunOptions {
-    pub fn arms(&self) -> Vec<Arm> {
-        use Arm::*;
-        match self.link {
-            _ if !self.hooks.is_empty() => self.hooks.clone(),
-            Link::Veth => vec![None, Xdpgeneric, XdpgenericNolinear, ClsBpf, ClsBpfPull],
-            Link::Tap => vec![None, Xdpdrv, Xdpgeneric, ClsBpf],
+    fn validate(&self) -> Result<()> {
+        ensure_usage!(
+            self.hooks.len() <= MAX_ARMS,
+            "--hooks names over {MAX_ARMS} arms"
+        );
+        if self.link == Link::Tap {
+            ensure_usage!(
+                self.offloads.is_empty(),
+                "--offloads is for veth; on a tap, a --size above the MTU makes GSO frames"
+            );
+        } else {
+            ensure_usage!(self.tap_paths.is_empty(), "--tap-path needs --link tap");
+        }
+        for &value in self.sizes.iter().chain(&self.batches) {
+            ensure_within("a size or batch of", value, 1..=LARGEST_FRAME, "")?;
+        }
+        if let Some(device) = &self.shared.device {
+            ensure_usage!(
+                device.has_peer || self.traffic.is_empty(),
+                "--traffic on an existing device needs --peer to send it"
+            );
+            ensure_usage!(
+                self.traffic.iter().all(Traffic::is_generated),
+                "a capture is replayed on the private link only"
+            );
+            ensure_usage!(
+                self.receiver == Receiver::Socket,
+                "--receiver xsk would take a real device's queue from its users"
+            );
+        }
+        Ok(())
+    }
+
+    fn default_traffic(&self) -> Traffic {
+        match (&self.traffic_command, &self.shared.device) {
+            (Some(command), _) => Traffic::Command(command.clone()),
+            (None, Some(device)) if !device.has_peer => Traffic::Ambient,
+            _ => self.link.default_traffic(),
         }
     }
 
-    /// A comma may be part of a file's name, so an existing file wins.
-    pub fn programs(&self) -> Vec<String> {
-        split_lists(&self.program, |spec| Selection::split(spec).0.exists())
+    fn choices(&self) -> Result<Vec<Choice>> {
+        let programs: Vec<usize> = (0..self.programs.len()).collect();
+        let mut tap_paths = self.tap_paths.clone();
+        if self.link == Link::Tap && tap_paths.is_empty() {
+            tap_paths = vec![TapPath::Fast, TapPath::Slow];
+        }
+        let mut sweep = Sweep::starting_from(Choice {
+            program: 0,
+            traffic: self.default_traffic(),
+            offloads: self.link.default_offloads(),
+            mtu: self
+                .shared
+                .device
+                .as_ref()
+                .map_or(DEFAULT_MTU, |device| device.mtu),
+            size: None,
+            batch: None,
+            tap_path: None,
+        });
+        sweep.over(&programs, |choice, program| choice.program = program)?;
+        sweep.over(&self.traffic, |choice, traffic| choice.traffic = traffic)?;
+        sweep.over(&self.offloads, |choice, offloads| {
+            choice.offloads = Some(offloads)
+        })?;
+        sweep.over(&self.shared.mtus, |choice, mtu| choice.mtu = mtu)?;
+        sweep.over(&self.sizes, |choice, size| choice.size = Some(size))?;
+        sweep.over(&self.batches, |choice, batch| choice.batch = Some(batch))?;
+        sweep.over(&tap_paths, |choice, path| choice.tap_path = Some(path))?;
+        Ok(sweep.combinations())
     }
 
-    pub fn traffics(&self) -> Result<Vec<Traffic>> {
-        let is_file = |kind: &str| {
-            kind.strip_prefix("pcap:").is_some_and(|path| std::path::Path::new(path).exists())
-        };
-        let parse = |kind: &String| {
-            kind.parse().map_err(|problem| usage(format!("--traffic {kind}: {problem}")))
-        };
-        split_lists(&self.traffic, is_file).iter().map(parse).collect()
-    }
-
-    fn default_traffic(&self) -> Result<Traffic> {
-        let (on_device, has_peer) = (self.device.dev.is_some(), self.device.peer.is_some());
-        let is_generated = self.traffics()?.iter().all(Traffic::is_generated);
-        ensure_usage!(
-            !on_device || has_peer || self.traffic.is_empty(),
-            "--traffic on an existing device needs --peer to send it"
-        );
-        ensure_usage!(!on_device || is_generated, "a capture is replayed on the private link only");
-        ensure_usage!(
-            !on_device || self.receiver == Receiver::Socket,
-            "--receiver xsk would take a real device's queue from its users"
-        );
-        Ok(match &self.traffic_cmd {
-            Some(command) => Traffic::Command(command.clone()),
-            None if on_device && !has_peer => Traffic::Ambient,
-            None if self.link == Link::Tap => Traffic::UdpStream,
-            None => Traffic::TcpStream,
+    fn case(&self, choice: &Choice) -> Result<RunCase> {
+        let generator = self.generator(choice)?;
+        let batch = self.batch(choice)?;
+        ensure_within("--mtu", choice.mtu, MTUS, "")?;
+        Ok(RunCase {
+            link: self.link,
+            mtu: choice.mtu,
+            offloads: choice.offloads,
+            tap_path: choice.tap_path,
+            traffic: choice.traffic.clone(),
+            generator,
+            size: self.size(choice)?,
+            batch,
+            rate: self.shared.rate,
+            receiver: self.receiver,
         })
     }
 
-    /// `device_mtu` is that of `--dev`.
-    pub fn cases(&self, has_netperf: bool, device_mtu: Option<usize>) -> Result<Vec<RunCase>> {
-        let is_tap = self.link == Link::Tap;
-        ensure_usage!(self.hooks.len() <= MAX_ARMS, "--hooks names over {MAX_ARMS} arms");
-        ensure_usage!(is_tap || self.tap_path.is_empty(), "--tap-path needs --link tap");
+    fn generator(&self, choice: &Choice) -> Result<Option<Generator>> {
+        const SHAPING: &str = "--rate, --batch and --receiver xsk";
+        let traffic = &choice.traffic;
+        let on_tap = self.link == Link::Tap;
         ensure_usage!(
-            !is_tap || self.offloads.is_empty(),
-            "--offloads is for veth; on a tap, a --size above the MTU makes GSO frames"
-        );
-        self.size
-            .iter()
-            .chain(&self.batch)
-            .try_for_each(|&n| ensure_within("a size or batch of", n, 1..=65549, ""))?;
-        let mut cases = vec![RunCase {
-            program: String::new(),
-            traffic: self.default_traffic()?,
-            netperf: false,
-            mtu: device_mtu.unwrap_or(1500),
-            size: 0,
-            offloads: (!is_tap && device_mtu.is_none()).then_some(Offloads::Wire),
-            batch: 0,
-            rate: self.measuring.rate,
-            receiver: self.receiver,
-            tap_path: None,
-        }];
-        let both_paths = [TapPath::Fast, TapPath::Slow];
-        let paths =
-            if is_tap && self.tap_path.is_empty() { &both_paths[..] } else { &self.tap_path };
-        sweep(&mut cases, &self.programs(), |case, program| case.program = program)?;
-        sweep(&mut cases, &self.traffics()?, |case, traffic| case.traffic = traffic)?;
-        sweep(&mut cases, &self.offloads, |case, offloads| case.offloads = Some(offloads))?;
-        sweep(&mut cases, &self.mtu, |case, mtu| case.mtu = mtu)?;
-        sweep(&mut cases, &self.size, |case, size| case.size = size)?;
-        sweep(&mut cases, &self.batch, |case, batch| case.batch = batch)?;
-        sweep(&mut cases, paths, |case, path| case.tap_path = Some(path))?;
-        for case in &mut cases {
-            case.choose_generator(self.generator, has_netperf)?;
-            case.settle_size()?;
-        }
-        Ok(cases)
-    }
-}
-
-fn split_lists(lists: &[String], is_whole: impl Fn(&str) -> bool) -> Vec<String> {
-    let items = lists
-        .iter()
-        .flat_map(|list| if is_whole(list) { vec![&list[..]] } else { list.split(',').collect() });
-    items.map(String::from).collect()
-}
-
-impl RunCase {
-    fn choose_generator(&mut self, generator: Generator, has_netperf: bool) -> Result<()> {
-        let traffic = &self.traffic;
-        let is_capture = matches!(traffic, Traffic::Pcap(_));
-        let on_tap = self.tap_path.is_some();
-        ensure_usage!(
-            !on_tap || is_capture || *traffic == Traffic::UdpStream,
+            !on_tap || traffic.is_capture() || *traffic == Traffic::UdpStream,
             "a tap takes udp-stream or pcap:FILE, not {traffic}"
         );
-        let is_shaped = self.rate.is_some() || self.batch > 0 || self.receiver == Receiver::Xsk;
-        let shaping = "--rate, --batch and --receiver xsk";
+        let is_shaped =
+            self.shared.rate.is_some() || choice.batch.is_some() || self.receiver == Receiver::Xsk;
+        let can_be_shaped = traffic.is_ours() && traffic.transport() == Transport::Udp;
         ensure_usage!(
-            !is_shaped
-                || is_capture
-                || traffic.is_generated() && traffic.transport() == Transport::Udp,
-            "{shaping} are for UDP and AF_XDP traffic, not {traffic}"
+            !is_shaped || can_be_shaped,
+            "{SHAPING} are for UDP and AF_XDP traffic, not {traffic}"
         );
         ensure_usage!(
-            !is_capture || self.receiver == Receiver::Socket,
+            !traffic.is_capture() || self.receiver == Receiver::Socket,
             "a capture has no receiver"
         );
-        let is_netperfs = !traffic.is_xsk() && traffic.is_generated();
-        self.netperf = match generator {
-            Generator::Netperf if is_netperfs => {
-                ensure_usage!(
-                    !is_shaped && !on_tap,
-                    "{shaping}, and a tap, need --generator builtin"
-                );
-                true
-            }
-            Generator::Auto => has_netperf && is_netperfs && !is_shaped && !on_tap,
-            _ => false,
-        };
-        if self.batch == 0 {
-            self.batch = if self.rate.is_some() || traffic.is_request_response() { 1 } else { 32 };
+        if !traffic.is_generated() {
+            return Ok(None);
         }
-        ensure_within("--batch", self.batch, 1..=1024, "")
+        if traffic.is_xsk() {
+            return Ok(Some(Generator::Builtin));
+        }
+        let netperf_can = !is_shaped && !on_tap;
+        let generator = match self.generator {
+            Some(named) => named,
+            None if self.has_netperf && netperf_can => Generator::Netperf,
+            None => Generator::Builtin,
+        };
+        ensure_usage!(
+            generator == Generator::Builtin || netperf_can,
+            "{SHAPING}, and a tap, need --generator builtin"
+        );
+        Ok(Some(generator))
     }
 
-    fn settle_size(&mut self) -> Result<()> {
-        ensure_within("--mtu", self.mtu, MTUS, "")?;
-        let (full, headers) = (self.mtu + ETHERNET_BYTES, self.traffic.transport().header_bytes());
-        let smallest = match self.traffic {
-            _ if !self.traffic.is_generated() => {
-                ensure_usage!(self.size == 0, "--size doesn't apply to {} traffic", self.traffic);
-                return Ok(());
-            }
+    fn batch(&self, choice: &Choice) -> Result<usize> {
+        let sends_singly = self.shared.rate.is_some() || choice.traffic.is_request_response();
+        let default = if sends_singly { 1 } else { DEFAULT_BATCH };
+        let batch = choice.batch.unwrap_or(default);
+        ensure_within("--batch", batch, BATCHES, "")?;
+        Ok(batch)
+    }
+
+    fn size(&self, choice: &Choice) -> Result<Option<usize>> {
+        let traffic = &choice.traffic;
+        if !traffic.is_generated() {
+            ensure_usage!(
+                choice.size.is_none(),
+                "--size doesn't apply to {traffic} traffic"
+            );
+            return Ok(None);
+        }
+        let headers = traffic.transport().header_bytes();
+        let smallest = match traffic {
             Traffic::TcpStream => SMALLEST_TCP_STREAM,
             Traffic::TcpRr => headers + 1,
             _ => headers + STAMP_BYTES,
         };
-        let (largest, why) = match self.tap_path {
-            _ if self.receiver == Receiver::Xsk && full > xsk::LARGEST_RECEIVED => {
-                (xsk::LARGEST_RECEIVED, " for --receiver xsk".into())
-            }
-            Some(_) => (65535, " on a tap".into()),
-            None => (full, format!(" for {} at MTU {}", self.traffic, self.mtu)),
+        let on_tap = self.link == Link::Tap;
+        let full_frame = choice.mtu + ETHERNET_BYTES;
+        let (largest, why) = if self.receiver == Receiver::Xsk && full_frame > xsk::LARGEST_RECEIVED
+        {
+            (xsk::LARGEST_RECEIVED, " for --receiver xsk".into())
+        } else if on_tap {
+            (LARGEST_TAP_FRAME, " on a tap".into())
+        } else {
+            (full_frame, format!(" for {traffic} at MTU {}", choice.mtu))
         };
-        if self.size == 0 {
-            let is_small = self.traffic.is_request_response() || self.tap_path.is_some();
-            self.size = if is_small { smallest.max(64) } else { largest };
+        let default = if traffic.is_request_response() || on_tap {
+            smallest.max(SMALL_FRAME)
+        } else {
+            largest
+        };
+        let size = choice.size.unwrap_or(default);
+        ensure_within("--size", size, smallest..=largest, &why)?;
+        Ok(Some(size))
+    }
+}
+
+impl RunOptions {
+    /// As `hookbench run` has them with no arguments, on a machine with netperf.
+    pub fn defaults() -> Self {
+        Self {
+            hooks: Vec::new(),
+            programs: vec![Selection::open("pass", Family::Xdp).expect("it is built in")],
+            tc_version: None,
+            presets: Presets::default(),
+            traffic: Vec::new(),
+            traffic_command: None,
+            generator: None,
+            has_netperf: true,
+            sizes: Vec::new(),
+            offloads: Vec::new(),
+            batches: Vec::new(),
+            receiver: Receiver::Socket,
+            link: Link::Veth,
+            tap_paths: Vec::new(),
+            nolinear: None,
+            per_cpu: false,
+            filter: None,
+            shared: SharedOptions::default(),
         }
-        ensure_within("--size", self.size, smallest..=largest, &why)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cases(options: &RunOptions) -> Vec<RunCase> {
+        let plan = plan_run(options).unwrap();
+        plan.run_work()
+            .flat_map(|work| work.cases.clone())
+            .collect()
     }
 
-    pub fn params(&self, program: &str, link: &str) -> Facts {
-        let is_batched = !self.netperf
-            && self.size > 0
-            && self.traffic.transport() == Transport::Udp
-            && self.tap_path.is_none();
-        params([
-            ("program", Some(program.into())),
-            ("traffic", Some(self.traffic.to_string())),
-            (
-                "generator",
-                (self.size > 0).then(|| if self.netperf { "netperf" } else { "builtin" }.into()),
-            ),
-            ("link", Some(link.into())),
-            ("mtu", Some(self.mtu.to_string())),
-            ("size", (self.size > 0).then(|| self.size.to_string())),
-            ("offloads", self.offloads.as_ref().map(name_of)),
-            ("batch", is_batched.then(|| self.batch.to_string())),
-            ("rate", self.rate.map(|rate| rate.to_string())),
-            ("receiver", (self.receiver == Receiver::Xsk).then(|| name_of(&self.receiver))),
-            ("tap-path", self.tap_path.as_ref().map(name_of)),
-        ])
+    #[test]
+    fn each_kind_of_traffic_gets_its_own_defaults() {
+        let traffic = ["tcp-stream", "udp-rr", "xsk", "pcap:a"].map(|name| name.parse().unwrap());
+        let options = RunOptions {
+            traffic: traffic.into(),
+            ..RunOptions::defaults()
+        };
+        let found: Vec<_> = cases(&options)
+            .iter()
+            .map(|case| (case.generator, case.size, case.batch))
+            .collect();
+        let expected = [
+            (Some(Generator::Netperf), Some(1514), 32),
+            (Some(Generator::Netperf), Some(64), 1),
+            (Some(Generator::Builtin), Some(1514), 32),
+            (None, None, 32),
+        ];
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_tap_tries_both_paths_with_small_built_in_frames() {
+        let found = cases(&RunOptions {
+            link: Link::Tap,
+            ..RunOptions::defaults()
+        });
+        let paths: Vec<_> = found.iter().map(|case| case.tap_path).collect();
+        assert_eq!(paths, [Some(TapPath::Fast), Some(TapPath::Slow)]);
+        assert!(
+            found
+                .iter()
+                .all(|case| case.size == Some(64) && !case.uses_netperf())
+        );
+    }
+
+    #[test]
+    fn netperf_is_never_replaced_when_it_was_asked_for() {
+        let shaped = RunOptions {
+            traffic: vec![Traffic::UdpStream],
+            batches: vec![8],
+            ..RunOptions::defaults()
+        };
+        assert!(!cases(&shaped)[0].uses_netperf());
+        let insisting = RunOptions {
+            generator: Some(Generator::Netperf),
+            ..shaped
+        };
+        let error = plan_run(&insisting).unwrap_err();
+        assert!(error.to_string().contains("need --generator builtin"));
     }
 }

@@ -1,128 +1,240 @@
-//! How long a window lasts, and when a case has had enough rounds.
+//! How long a window lasts, and when a job has had enough rounds.
 
 use std::time::Duration;
 
-use super::Measuring;
-use crate::record::Unit;
+use super::Work;
+use crate::model::{TxCase, Unit};
 use crate::stats::interval;
 
 /// With start-up, this keeps the default command under 20 s.
-const DEFAULT_CAP: Duration = Duration::from_secs(14);
-const LEAST_CAP_PER_CASE: Duration = Duration::from_secs(4);
+const DEFAULT_BUDGET: Duration = Duration::from_secs(14);
+const LEAST_BUDGET_PER_CASE: Duration = Duration::from_secs(4);
 /// A machine drifts within a second, so windows are short and many.
-const WINDOW: Duration = Duration::from_millis(15);
+const USUAL_WINDOW: Duration = Duration::from_millis(15);
+const SHORTEST_WINDOW: Duration = Duration::from_millis(2);
+/// Opening and closing a sender's socket waits for RCU, so `tx` takes fewer, longer windows.
+const TX_WINDOW_FACTOR: u32 = 2;
+/// A paced window must hold this many batches, or its rate would come in coarse steps.
+const BATCHES_PER_WINDOW: f64 = 10.0;
+/// Windows take about this share of a run. The rest goes on changing arms and settling.
+const WINDOW_SHARE: f64 = 0.75;
 /// Longer runs get longer windows instead, which bounds the result's size.
-const MOST_ROUNDS: u32 = 200;
+const MOST_ROUNDS: usize = 200;
 const FEWEST_ROUNDS: usize = 3;
 /// Fewer rounds than this can look tight by luck.
 const FEWEST_ROUNDS_IF_TIGHT: usize = 30;
+/// A margin is tight at this share of its figure.
 const TIGHT: f64 = 0.01;
 /// Emulation runs about this many times slower than one instruction a nanosecond.
 const EMULATION_SLOWDOWN: u32 = 20;
-const ROUNDS_IN_INSTRUCTIONS: usize = 10;
+const EMULATED_WINDOW: Duration = Duration::from_millis(5);
+const EMULATED_ROUNDS: usize = 10;
+
+/// How much measuring the user asked for. With nothing set, it goes on until it is tight.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Effort {
+    /// Of the whole command.
+    pub duration: Option<Duration>,
+    /// Of each case.
+    pub rounds: Option<usize>,
+    /// `None` measures each job in one block.
+    pub rounds_per_block: Option<usize>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Schedule {
     pub window: Duration,
     /// Discarded after each change of arm.
     pub settle: Duration,
+    /// How long each arm is profiled.
     pub profile: Duration,
     budget: Duration,
     rounds: Option<usize>,
+    rounds_per_block: Option<usize>,
     stops_when_tight: bool,
+    passes: u32,
+    /// How long `--count` frames may take in one arm.
+    counted_sending: Duration,
 }
 
 impl Schedule {
-    /// For one of `cases` cases, each of whose rounds has `passes` windows of `batch`-frame sends.
-    pub fn new(options: &Measuring, unit: Unit, cases: usize, passes: usize, batch: usize) -> Self {
-        let slowdown = if unit == Unit::Ns { 1 } else { EMULATION_SLOWDOWN };
-        let (cases, passes) = (cases as u32, passes.max(1) as u32);
-        let mut rounds = options.rounds.map(usize::from);
-        let (budget, window) = match options.duration {
-            Some(duration) => {
-                let budget = duration / cases / slowdown;
-                let share = |rounds: u32| budget / passes / rounds * 3 / 4;
-                let usual = share(30).min(WINDOW / slowdown).max(share(MOST_ROUNDS));
-                (budget, options.rounds.map_or(usual, |rounds| share(rounds.into())))
-            }
-            None if unit == Unit::Instructions => {
-                rounds = rounds.or(Some(ROUNDS_IN_INSTRUCTIONS));
-                (DEFAULT_CAP, Duration::from_millis(5))
-            }
-            None => ((DEFAULT_CAP / cases).max(LEAST_CAP_PER_CASE), WINDOW),
+    /// For one job of a plan that has `all_cases` cases. Each of its rounds has `passes` passes.
+    pub fn new(effort: Effort, unit: Unit, work: &Work, all_cases: usize, passes: usize) -> Self {
+        let slowdown = match unit {
+            Unit::Ns => 1,
+            Unit::Instructions => EMULATION_SLOWDOWN,
         };
-        let ten_batches =
-            Duration::from_secs_f64(options.rate.map_or(0.0, |rate| 10.0 * batch as f64 / rate));
-        let window = window.max(Duration::from_millis(2)).max(ten_batches);
+        let window_factor = match work {
+            Work::Run(_) => 1,
+            Work::Tx(_) => TX_WINDOW_FACTOR,
+        };
+        let passes = passes.max(1) as u32;
+        let own_cases = work.case_count() as u32;
+        let all_cases = all_cases as u32;
+
+        let mut rounds = effort.rounds;
+        let budget;
+        let window;
+        if let Some(duration) = effort.duration {
+            budget = duration / all_cases * own_cases / slowdown;
+            let per_pass = budget.mul_f64(WINDOW_SHARE) / passes / window_factor;
+            window = window_within(per_pass, rounds, USUAL_WINDOW / slowdown);
+        } else if unit == Unit::Instructions {
+            rounds = rounds.or(Some(EMULATED_ROUNDS));
+            budget = DEFAULT_BUDGET;
+            window = EMULATED_WINDOW;
+        } else {
+            budget = (DEFAULT_BUDGET / all_cases).max(LEAST_BUDGET_PER_CASE) * own_cases;
+            window = USUAL_WINDOW;
+        }
+        let window = window.max(SHORTEST_WINDOW).max(shortest_paced_window(work));
+
+        let mut counted_sending = Duration::ZERO;
+        if let Work::Tx(tx) = work
+            && let Some(frames) = &tx.frames_by_round
+        {
+            rounds = Some(frames.len());
+            counted_sending = time_to_send(frames.iter().sum(), &tx.case);
+        }
         Self {
-            window,
-            settle: (window / 5).clamp(Duration::from_millis(1), Duration::from_millis(20)),
-            profile: (budget / 4).min(Duration::from_secs(2)).max(Duration::from_millis(200))
-                / slowdown.min(4),
+            window: window * window_factor,
+            settle: settling_time(window),
+            profile: profiling_time(budget / own_cases, unit),
             budget,
             rounds,
-            stops_when_tight: options.duration.is_none(),
+            rounds_per_block: effort.rounds_per_block,
+            stops_when_tight: effort.duration.is_none(),
+            passes,
+            counted_sending,
         }
     }
 
-    pub fn with_rounds(self, rounds: usize) -> Self {
-        Self { rounds: Some(rounds), ..self }
+    pub fn block_is_full(&self, rounds_in_block: usize) -> bool {
+        self.rounds_per_block
+            .is_some_and(|full| rounds_in_block >= full)
     }
 
     /// From 0 to 1. `headlines` holds, per round, the figures whose intervals are to be tight.
-    pub fn progress(&self, rounds: usize, elapsed: Duration, headlines: &[Vec<f64>]) -> f64 {
+    pub fn progress(
+        &self,
+        rounds: usize,
+        elapsed: Duration,
+        headlines: &[Vec<Option<f64>>],
+    ) -> f64 {
         if let Some(wanted) = self.rounds {
             return rounds as f64 / wanted as f64;
         }
-        let is_tight = |values: &Vec<f64>| {
-            interval::estimate(values)
-                .is_none_or(|e| e.margin.is_some_and(|margin| margin <= TIGHT * e.value))
-        };
-        if self.stops_when_tight
-            && rounds >= FEWEST_ROUNDS_IF_TIGHT
-            && headlines.iter().all(is_tight)
-        {
+        let may_stop_early = self.stops_when_tight && rounds >= FEWEST_ROUNDS_IF_TIGHT;
+        if may_stop_early && headlines.iter().all(|values| is_tight(values)) {
             return 1.0;
         }
-        elapsed.div_duration_f64(self.budget).min(rounds as f64 / FEWEST_ROUNDS as f64).min(1.0)
+        let of_time = elapsed.div_duration_f64(self.budget);
+        let of_fewest_rounds = rounds as f64 / FEWEST_ROUNDS as f64;
+        of_time.min(of_fewest_rounds).min(1.0)
     }
 
-    /// A generous bound on the whole case, for the traffic's own deadline.
-    pub fn lifetime(&self, passes: usize) -> Duration {
-        let pass = self.window + self.settle + Duration::from_millis(200);
+    /// A generous bound on the whole job, for the traffic's own deadline.
+    pub fn lifetime(&self) -> Duration {
+        const SLOWEST_CHANGE_OF_ARM: Duration = Duration::from_millis(200);
+        const SPARE: Duration = Duration::from_secs(60);
         let rounds = self.rounds.unwrap_or(FEWEST_ROUNDS) as u32;
-        self.budget * 2
-            + (pass * rounds + self.profile) * 2 * passes as u32
-            + Duration::from_secs(60)
+        let pass = self.window + self.settle + SLOWEST_CHANGE_OF_ARM;
+        let per_arm = pass * rounds + self.profile + self.counted_sending;
+        (self.budget + per_arm * self.passes) * 2 + SPARE
     }
+
+    /// The longest that a peer may go without a request.
+    pub fn longest_pause(&self) -> Duration {
+        self.window + self.profile * self.passes + self.counted_sending
+    }
+}
+
+/// The window that lets the rounds fill `per_pass`, the time that each pass has in all of them.
+fn window_within(per_pass: Duration, rounds: Option<usize>, usual: Duration) -> Duration {
+    let for_rounds = |rounds: usize| per_pass / rounds as u32;
+    match rounds {
+        Some(rounds) => for_rounds(rounds),
+        None => usual.clamp(for_rounds(MOST_ROUNDS), for_rounds(FEWEST_ROUNDS_IF_TIGHT)),
+    }
+}
+
+fn shortest_paced_window(work: &Work) -> Duration {
+    let for_pace = |batch: usize, rate: Option<f64>| match rate {
+        Some(rate) => Duration::from_secs_f64(BATCHES_PER_WINDOW * batch as f64 / rate),
+        None => Duration::ZERO,
+    };
+    match work {
+        Work::Run(run) => {
+            let windows = run.cases.iter().map(|case| for_pace(case.batch, case.rate));
+            windows.max().unwrap_or_default()
+        }
+        Work::Tx(tx) => for_pace(tx.case.batch, tx.case.rate),
+    }
+}
+
+fn settling_time(window: Duration) -> Duration {
+    const SHORTEST: Duration = Duration::from_millis(1);
+    const LONGEST: Duration = Duration::from_millis(20);
+    (window / 5).clamp(SHORTEST, LONGEST)
+}
+
+fn profiling_time(budget: Duration, unit: Unit) -> Duration {
+    const SHORTEST: Duration = Duration::from_millis(200);
+    const LONGEST: Duration = Duration::from_secs(2);
+    let time = (budget / 4).clamp(SHORTEST, LONGEST);
+    match unit {
+        Unit::Ns => time,
+        Unit::Instructions => time / 4,
+    }
+}
+
+fn is_tight(values: &[Option<f64>]) -> bool {
+    match interval::estimate(values) {
+        Some(estimate) => estimate
+            .margin
+            .is_some_and(|margin| margin <= TIGHT * estimate.value),
+        None => true,
+    }
+}
+
+/// Far more than any working sender needs for `frames`.
+pub fn time_to_send(frames: u64, case: &TxCase) -> Duration {
+    const START_UP: Duration = Duration::from_secs(10);
+    const SECONDS_PER_FRAME: f64 = 20e-6;
+    const SECONDS_PER_BYTE: f64 = 10e-9;
+    let per_frame = match case.rate {
+        Some(rate) => SECONDS_PER_FRAME + 2.0 / rate,
+        None => SECONDS_PER_FRAME + SECONDS_PER_BYTE * case.size as f64,
+    };
+    START_UP + Duration::from_secs_f64(frames as f64 * per_frame)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::{RunOptions, plan_run};
 
-    fn schedule(duration: Option<u64>, cases: usize) -> Schedule {
-        let duration = duration.map(Duration::from_secs);
-        let options = Measuring {
-            duration,
-            rounds: None,
-            cpus: vec![],
-            rate: None,
-            profile: false,
-            functions: vec![],
+    fn schedule(seconds: Option<u64>, cases: usize) -> Schedule {
+        let effort = Effort {
+            duration: seconds.map(Duration::from_secs),
+            ..Effort::default()
         };
-        Schedule::new(&options, Unit::Ns, cases, 8, 1)
+        let plan = plan_run(&RunOptions::defaults()).unwrap();
+        Schedule::new(effort, Unit::Ns, &plan.jobs[0].work, cases, 8)
     }
 
     #[test]
     fn a_default_run_ends_when_tight_or_at_the_cap() {
-        let (schedule, second) = (schedule(None, 1), Duration::from_secs(1));
-        let steady = [(0..30).map(|n| 100.0 + f64::from(n % 2)).collect()];
-        let noisy = [(0..30).map(|n| 100.0 + f64::from(n % 2) * 50.0).collect()];
+        let schedule = schedule(None, 1);
+        let second = Duration::from_secs(1);
+        let steady = [(0..30).map(|n| Some(100.0 + f64::from(n % 2))).collect()];
+        let noisy = [(0..30)
+            .map(|n| Some(100.0 + f64::from(n % 2) * 50.0))
+            .collect()];
         assert_eq!(schedule.progress(30, second, &steady), 1.0);
         assert!(schedule.progress(29, second, &steady) < 1.0);
         assert!(schedule.progress(30, second, &noisy) < 1.0);
-        assert_eq!(schedule.progress(30, DEFAULT_CAP, &noisy), 1.0);
+        assert_eq!(schedule.progress(30, DEFAULT_BUDGET, &noisy), 1.0);
     }
 
     #[test]
@@ -136,8 +248,8 @@ mod tests {
     #[test]
     fn a_long_run_has_longer_windows_and_not_more_of_them() {
         for seconds in [600, 86_400] {
-            let rounds = Duration::from_secs(seconds)
-                .div_duration_f64(schedule(Some(seconds), 1).window * 8);
+            let round = schedule(Some(seconds), 1).window * 8;
+            let rounds = Duration::from_secs(seconds).div_duration_f64(round);
             assert!((200.0..300.0).contains(&rounds), "{rounds}");
         }
     }

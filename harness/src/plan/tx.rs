@@ -1,180 +1,186 @@
-//! The options and cases of `tx`.
+//! The plan of `tx`.
+
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use strum::VariantArray;
 
-use super::{DeviceOptions, MAX_ARMS, MTUS, Measuring, ensure_within, params, sweep};
-use crate::arm::name_of;
+use super::sweep::Sweep;
+use super::{DEFAULT_MTU, MTUS, Plan, SMALL_FRAME, SharedOptions, TxWork, Work, ensure_within};
 use crate::error::ensure_usage;
-use crate::packets::{ETHERNET_BYTES, Transport};
-use crate::record::Facts;
-use crate::traffic::datagram::STAMP_BYTES;
-use crate::traffic::xsk;
+use crate::model::{Arm, Checksum, Label, Link, MAX_ARMS, Mode, Side, Switch, Transport, TxCase};
+use crate::packets::{ETHERNET_BYTES, STAMP_BYTES};
+use crate::traffic::datagram::even_shares;
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Mode {
-    /// AF_XDP in copy mode, 32 frames a system call
-    XskCopy,
-    /// The same with XDP_MAX_TX_SKB_BUDGET raised to the batch size (Linux 6.17)
-    XskBudget,
-    /// The same with the unmerged XDP_GENERIC_XMIT_BATCH
-    XskBatch,
-    /// AF_XDP in zero-copy mode, where the driver has it
-    XskZerocopy,
-    /// A connected UDP socket, with sendmmsg
-    Udp,
-    /// AF_PACKET with the qdisc bypassed, with sendmmsg
-    Packet,
-}
+const DEFAULT_BATCH: usize = 256;
+const BATCHES: RangeInclusive<usize> = 1..=2048;
+const THREADS: RangeInclusive<usize> = 1..=64;
+const MOST_ROUNDS_WITH_COUNT: u64 = 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Switch {
-    On,
-    Off,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Checksum {
-    /// AF_XDP frames carry a finished checksum
-    None,
-    /// They ask for one through TX metadata, and the device offers to compute it
-    Offload,
-    /// They ask for one, and the device's checksum offload is off
-    Software,
-}
-
-#[derive(Debug, Clone, clap::Args)]
+/// An empty list means that the option wasn't given.
+#[derive(Debug, Clone, Default)]
 pub struct TxOptions {
-    /// The ways of sending to compare [default: all that this machine has]
-    #[arg(long, value_delimiter = ',')]
     pub modes: Vec<Mode>,
-    /// The Ethernet frame without FCS; above 4032 it is multi-buffer; a list is a sweep [default: 64]
-    #[arg(long, value_delimiter = ',', value_name = "BYTES")]
-    pub size: Vec<usize>,
-    /// The link's MTU; a list is a sweep [default: 1500, or what the size needs]
-    #[arg(long, value_delimiter = ',', value_name = "BYTES")]
-    pub mtu: Vec<usize>,
-    /// Frames handed to the kernel at a time; a list is a sweep [default: 256, or 1 with --rate]
-    #[arg(long, value_delimiter = ',', value_name = "FRAMES")]
-    pub batch: Vec<usize>,
-    /// Send exactly this many frames in each mode, in place of sending for a time
-    #[arg(long, conflicts_with_all = ["duration", "rounds", "traffic_cmd"], value_parser = clap::value_parser!(u64).range(1..=10_000_000_000))]
+    pub sizes: Vec<usize>,
+    pub batches: Vec<usize>,
     pub count: Option<u64>,
-    /// Threads that compete for one queue; a list is a sweep [default: 1]
-    #[arg(long, value_delimiter = ',')]
     pub threads: Vec<usize>,
-    /// The sending device's scatter-gather; a list is a sweep
-    #[arg(long, value_delimiter = ',', alias = "sg")]
     pub scatter_gather: Vec<Switch>,
-    /// Checksum requests of the AF_XDP modes; a list is a sweep
-    #[arg(long, value_delimiter = ',')]
     pub checksum: Vec<Checksum>,
-    /// Bind with XDP_USE_NEED_WAKEUP; a list is a sweep
-    #[arg(long, value_delimiter = ',', num_args = 0..=1, default_missing_value = "on")]
     pub need_wakeup: Vec<Switch>,
-    /// Turn on preferred busy polling; a list is a sweep
-    #[arg(long, value_delimiter = ',', num_args = 0..=1, default_missing_value = "on")]
     pub busy_poll: Vec<Switch>,
-    /// Also measure this shell command as a sender, on the device named by $HOOKBENCH_DEV
-    #[arg(long, value_name = "COMMAND", conflicts_with = "rate")]
-    pub traffic_cmd: Option<String>,
-    #[command(flatten)]
-    pub device: DeviceOptions,
-    #[command(flatten)]
-    pub measuring: Measuring,
+    pub traffic_command: Option<String>,
+    pub shared: SharedOptions,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct TxCase {
-    pub size: usize,
-    pub mtu: usize,
-    pub batch: usize,
-    pub threads: usize,
-    pub rate: Option<f64>,
-    pub scatter_gather: Option<Switch>,
-    pub checksum: Option<Checksum>,
-    pub need_wakeup: Option<Switch>,
-    pub busy_poll: Option<Switch>,
+pub fn plan_tx(options: &TxOptions) -> Result<Plan> {
+    options.validate()?;
+    let mut jobs = Vec::new();
+    for case in options.cases()? {
+        let mtu = case.mtu;
+        let work = TxWork {
+            command: options.traffic_command.clone(),
+            frames_by_round: options.count.map(|count| frames_by_round(count, &case)),
+            case,
+        };
+        jobs.push(options.shared.job(Work::Tx(work), Side::Sender, mtu));
+    }
+    let arms_were_named = !options.modes.is_empty();
+    let modes = if arms_were_named {
+        &options.modes
+    } else {
+        Mode::VARIANTS
+    };
+    let mut arms: Vec<Arm> = modes.iter().copied().map(Arm::from).collect();
+    if options.traffic_command.is_some() {
+        arms.push(Arm::Command);
+    }
+    Ok(Plan {
+        jobs,
+        arms: Label::all(arms),
+        arms_were_named,
+        effort: options.shared.effort,
+        profile: options.shared.profile.clone(),
+    })
+}
+
+/// Spreads `count` over as many rounds as leave every thread a full batch in each.
+fn frames_by_round(count: u64, case: &TxCase) -> Vec<u64> {
+    let full_round = (case.batch * case.threads) as u64;
+    even_shares(count, (count / full_round).clamp(1, MOST_ROUNDS_WITH_COUNT))
 }
 
 impl TxOptions {
-    pub fn modes(&self) -> Vec<Mode> {
-        if self.modes.is_empty() {
-            clap::ValueEnum::value_variants().to_vec()
-        } else {
-            self.modes.clone()
+    fn validate(&self) -> Result<()> {
+        ensure_usage!(
+            self.modes.len() < MAX_ARMS,
+            "--modes names {MAX_ARMS} modes or more"
+        );
+        for &mtu in &self.shared.mtus {
+            ensure_within("--mtu", mtu, MTUS, "")?;
         }
+        if let Some(device) = &self.shared.device {
+            ensure_usage!(
+                device.has_peer,
+                "tx --dev needs --peer, to count what arrives"
+            );
+        }
+        Ok(())
     }
 
-    /// `device_mtu` is that of `--dev`.
-    pub fn cases(&self, device_mtu: Option<usize>) -> Result<Vec<TxCase>> {
-        ensure_usage!(self.modes.len() < MAX_ARMS, "--modes names {MAX_ARMS} modes or more");
-        self.mtu.iter().try_for_each(|&mtu| ensure_within("--mtu", mtu, MTUS, ""))?;
-        ensure_usage!(
-            self.device.dev.is_none() || self.device.peer.is_some(),
-            "tx --dev needs --peer, to count what arrives"
-        );
-        let rate = self.measuring.rate;
-        let mut cases = vec![TxCase {
-            size: 64,
-            mtu: device_mtu.unwrap_or(0),
-            batch: if rate.is_some() { 1 } else { 256 },
+    fn cases(&self) -> Result<Vec<TxCase>> {
+        let SharedOptions {
+            rate, device, mtus, ..
+        } = &self.shared;
+        let mut sweep = Sweep::starting_from(TxCase {
+            link: if device.is_some() {
+                Link::Dev
+            } else {
+                Link::Veth
+            },
+            mtu: device.as_ref().map_or(DEFAULT_MTU, |device| device.mtu),
+            size: SMALL_FRAME,
+            batch: if rate.is_some() { 1 } else { DEFAULT_BATCH },
             threads: 1,
-            rate,
-            ..TxCase::default()
-        }];
-        sweep(&mut cases, &self.mtu, |case, mtu| case.mtu = mtu)?;
-        sweep(&mut cases, &self.size, |case, size| case.size = size)?;
-        sweep(&mut cases, &self.batch, |case, batch| case.batch = batch)?;
-        sweep(&mut cases, &self.threads, |case, threads| case.threads = threads)?;
-        sweep(&mut cases, &self.scatter_gather, |case, on| case.scatter_gather = Some(on))?;
-        sweep(&mut cases, &self.checksum, |case, checksum| case.checksum = Some(checksum))?;
-        sweep(&mut cases, &self.need_wakeup, |case, on| case.need_wakeup = Some(on))?;
-        sweep(&mut cases, &self.busy_poll, |case, on| case.busy_poll = Some(on))?;
+            rate: *rate,
+            scatter_gather: None,
+            checksum: None,
+            need_wakeup: None,
+            busy_poll: None,
+        });
+        sweep.over(mtus, |case, mtu| case.mtu = mtu)?;
+        sweep.over(&self.sizes, |case, size| case.size = size)?;
+        sweep.over(&self.batches, |case, batch| case.batch = batch)?;
+        sweep.over(&self.threads, |case, threads| case.threads = threads)?;
+        sweep.over(&self.scatter_gather, |case, switch| {
+            case.scatter_gather = Some(switch)
+        })?;
+        sweep.over(&self.checksum, |case, checksum| {
+            case.checksum = Some(checksum)
+        })?;
+        sweep.over(&self.need_wakeup, |case, switch| {
+            case.need_wakeup = Some(switch)
+        })?;
+        sweep.over(&self.busy_poll, |case, switch| {
+            case.busy_poll = Some(switch)
+        })?;
+
+        let mtu_follows_size = mtus.is_empty() && device.is_none();
+        let mut cases = sweep.combinations();
         for case in &mut cases {
-            if case.mtu == 0 {
-                case.mtu = case.size.saturating_sub(ETHERNET_BYTES).clamp(1500, *MTUS.end());
+            if mtu_follows_size {
+                let needed = case.size.saturating_sub(ETHERNET_BYTES);
+                case.mtu = needed.clamp(DEFAULT_MTU, *MTUS.end());
             }
-            let sizes = Transport::Udp.header_bytes() + STAMP_BYTES..=case.mtu + ETHERNET_BYTES;
-            ensure_within("--size", case.size, sizes, &format!(" at MTU {}", case.mtu))?;
-            ensure_within("--batch", case.batch, 1..=2048, "")?;
-            ensure_within("--threads", case.threads, 1..=64, "")?;
-            ensure_usage!(
-                rate.is_none() || case.threads == 1,
-                "--rate paces one thread, not {}",
-                case.threads
-            );
+            validate_case(case)?;
         }
         Ok(cases)
     }
 }
 
-impl TxCase {
-    pub fn xsk_options(&self, mode: Mode) -> xsk::Options {
-        /// The size that the series advises.
-        const XMIT_BATCH: u32 = 32;
-        xsk::Options {
-            zero_copy: mode == Mode::XskZerocopy,
-            budget: (mode == Mode::XskBudget).then_some(self.batch as u32),
-            xmit_batch: (mode == Mode::XskBatch).then_some(XMIT_BATCH),
-            need_wakeup: self.need_wakeup == Some(Switch::On),
-            busy_poll: (self.busy_poll == Some(Switch::On)).then_some(self.batch as u32),
-            request_checksum: self.checksum.is_some_and(|checksum| checksum != Checksum::None),
-            stamped: false,
-        }
-    }
+fn validate_case(case: &TxCase) -> Result<()> {
+    let smallest = Transport::Udp.header_bytes() + STAMP_BYTES;
+    let largest = case.mtu + ETHERNET_BYTES;
+    ensure_within(
+        "--size",
+        case.size,
+        smallest..=largest,
+        &format!(" at MTU {}", case.mtu),
+    )?;
+    ensure_within("--batch", case.batch, BATCHES, "")?;
+    ensure_within("--threads", case.threads, THREADS, "")?;
+    ensure_usage!(
+        case.rate.is_none() || case.threads == 1,
+        "--rate paces one thread, not {}",
+        case.threads
+    );
+    Ok(())
+}
 
-    pub fn params(&self, link: &str) -> Facts {
-        params([
-            ("link", Some(link.into())),
-            ("size", Some(self.size.to_string())),
-            ("mtu", Some(self.mtu.to_string())),
-            ("batch", Some(self.batch.to_string())),
-            ("threads", Some(self.threads.to_string())),
-            ("rate", self.rate.map(|rate| rate.to_string())),
-            ("scatter-gather", self.scatter_gather.as_ref().map(name_of)),
-            ("checksum", self.checksum.as_ref().map(name_of)),
-            ("need-wakeup", self.need_wakeup.as_ref().map(name_of)),
-            ("busy-poll", self.busy_poll.as_ref().map(name_of)),
-        ])
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mtu_follows_the_size_unless_it_is_given() {
+        let mut options = TxOptions {
+            sizes: vec![64, 9000],
+            ..TxOptions::default()
+        };
+        let mtus: Vec<usize> = options
+            .cases()
+            .unwrap()
+            .iter()
+            .map(|case| case.mtu)
+            .collect();
+        assert_eq!(mtus, [1500, 8986]);
+        options.shared.mtus = vec![1500];
+        assert!(
+            options
+                .cases()
+                .unwrap_err()
+                .to_string()
+                .contains("--size 9000 is impossible")
+        );
     }
 }

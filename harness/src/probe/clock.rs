@@ -4,28 +4,48 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use crate::model::Unit;
 use crate::program::Linked;
-use crate::record::{Clock, Unit};
+use crate::record::Clock;
 use crate::sys;
+
+/// The program reads the clock this many times in each run.
+const READS_PER_RUN: f64 = 100.0;
+const RUNS: usize = 101;
 
 pub fn measure(unit: Unit) -> Result<Clock> {
     let program = Linked::built_in(hookbench_programs::CLOCK, &[])?
         .load_unchanged("clock_reads", libbpf_sys::BPF_PROG_TYPE_XDP)?;
-    let hundred_reads = (0..101).map(|_| Ok(program.test_run(&[0; 64])?.returned));
-    let mut hundred_reads = hundred_reads.collect::<Result<Vec<u32>>>()?;
-    hundred_reads.sort();
-    let resolution = if unit == Unit::Ns { tick(&spans()) } else { 1.0 };
-    Ok(Clock { unit, read_cost: f64::from(hundred_reads[50]) / 100.0, resolution })
+    let mut times = Vec::new();
+    for _ in 0..RUNS {
+        times.push(program.test_run(&[0; 64])?.returned);
+    }
+    times.sort();
+    let read_cost = f64::from(times[RUNS / 2]) / READS_PER_RUN;
+    let resolution = if unit == Unit::Ns {
+        tick(&spans())
+    } else {
+        1.0
+    };
+    Ok(Clock {
+        unit,
+        read_cost,
+        resolution,
+    })
 }
 
 /// The different readings that busy loops of many lengths give.
 fn spans() -> BTreeSet<u64> {
+    const LONGEST_LOOP: u32 = 500;
+    const LOOPS: u32 = 20_000;
     let span = |turn: u32| {
         let start = sys::now_ns();
-        (0..turn % 500).for_each(|step| _ = std::hint::black_box(step));
+        for step in 0..turn % LONGEST_LOOP {
+            std::hint::black_box(step);
+        }
         sys::now_ns() - start
     };
-    (0..20_000).map(span).collect()
+    (0..LOOPS).map(span).collect()
 }
 
 /// clock_getres says 1 ns on every machine, yet some counters advance in larger steps. Their
@@ -36,7 +56,10 @@ fn tick(readings: &BTreeSet<u64>) -> f64 {
     if gaps.filter(|&gap| gap == 1).count() * 3 > lowest.len() * 2 {
         return 1.0;
     }
-    let starts: Vec<u64> = lowest.chunk_by(|a, b| b - a == 1).map(|cluster| cluster[0]).collect();
+    let starts: Vec<u64> = lowest
+        .chunk_by(|a, b| b - a == 1)
+        .map(|cluster| cluster[0])
+        .collect();
     let mut steps: Vec<u64> = starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
     steps.sort();
     steps.get(steps.len() / 2).map_or(1.0, |&step| step as f64)
@@ -49,7 +72,10 @@ mod tests {
     #[test]
     fn finds_the_tick_of_fine_and_coarse_clocks() {
         assert_eq!(tick(&(18..200).filter(|n| n % 9 != 0).collect()), 1.0);
-        assert_eq!(tick(&(2..40).flat_map(|n| [n * 10, n * 10 + 1]).collect()), 10.0);
+        assert_eq!(
+            tick(&(2..40).flat_map(|n| [n * 10, n * 10 + 1]).collect()),
+            10.0
+        );
         assert_eq!(tick(&(1..40).map(|n| n * 40).collect()), 40.0);
     }
 }

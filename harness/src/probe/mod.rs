@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod profile;
 
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -11,16 +12,24 @@ use bytemuck::Zeroable;
 use hookbench_programs::layout::{Control, Filter, Tally, Watched};
 use libbpf_rs::{MapCore, MapFlags};
 
-use crate::bytecode::frame::{Hook, Timing};
+use crate::bytecode::frame::Timing;
 use crate::bytecode::{Function, Symbols, to_tc};
+use crate::model::{Family, PacketFilter, Side};
 use crate::program::Linked;
-use crate::record::{Counts, Sample, Side};
+use crate::record::{Counts, Sample};
 use crate::signals;
-use crate::sys::bpf::Program;
+use crate::sys::bpf::{FIRST_KEY, Program};
 use crate::testbed::Device;
 
 /// Time for every CPU to see that a window has closed, with no barrier on the packets' path.
 const DRAIN: Duration = Duration::from_micros(200);
+
+/// A hypervisor may stop a CPU in mid-sample, but not for longer than this.
+const LONGEST_SAMPLE: Duration = Duration::from_secs(5);
+/// The window number that tells the probe that none is open.
+const NO_WINDOW: u32 = 0;
+/// Each CPU has a tally for each side.
+const SIDES: u32 = Side::BOTH.len() as u32;
 
 pub struct Probe {
     linked: Linked,
@@ -37,7 +46,10 @@ pub struct Probe {
 impl Probe {
     pub fn new() -> Result<Self> {
         let cpus = libbpf_rs::num_possible_cpus()? as u32;
-        let linked = Linked::built_in(hookbench_programs::PROBE, &[("tallies".into(), cpus * 2)])?;
+        let linked = Linked::built_in(
+            hookbench_programs::PROBE,
+            &[("tallies".into(), cpus * SIDES)],
+        )?;
         let at_tc = to_tc::translate(&linked.code("prologue")?, &Symbols::default(), &[].into());
         Ok(Self {
             marker: linked.load_unchanged("marker", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?,
@@ -56,18 +68,29 @@ impl Probe {
         })
     }
 
-    pub fn timing(&self, hook: Hook) -> Timing<'_> {
-        let prologue = if hook == Hook::Xdp { &self.xdp_prologue } else { &self.tc_prologue };
-        Timing { prologue, epilogue: &self.epilogue }
+    pub fn timing(&self, family: Family) -> Timing<'_> {
+        let prologue = match family {
+            Family::Xdp => &self.xdp_prologue,
+            Family::Tc => &self.tc_prologue,
+        };
+        Timing {
+            prologue,
+            epilogue: &self.epilogue,
+        }
     }
 
-    pub fn watch(&mut self, devices: &[(Side, &Device)], filter: Filter) -> Result<()> {
-        self.control = Control { filter, ..Control::default() };
+    pub fn watch(&mut self, devices: &[(Side, &Device)], filter: PacketFilter) -> Result<()> {
+        self.control = Control {
+            filter: for_the_marker(filter),
+            ..Control::default()
+        };
         for (side, device) in devices {
-            self.control.watched[*side as usize] =
-                Watched { ifindex: device.ifindex, netns_inode: device.netns.inode };
+            self.control.watched[*side as usize] = Watched {
+                ifindex: device.ifindex,
+                netns_inode: device.netns.inode,
+            };
         }
-        self.set_window(0)
+        self.set_window(NO_WINDOW)
     }
 
     /// The marker costs every packet on the machine, so rates are measured without it.
@@ -89,13 +112,14 @@ impl Probe {
 
     /// Returns the receiver's and the sender's samples, and clears the tallies.
     pub fn close_window(&mut self, per_cpu: bool) -> Result<[Sample; 2]> {
-        self.set_window(0)?;
+        self.set_window(NO_WINDOW)?;
         std::thread::sleep(DRAIN);
         let tallies = &self.linked.map("tallies")?.handle;
-        let (mut samples, mut tally) = (<[Sample; 2]>::default(), Tally::zeroed());
-        for index in 0..self.cpus * 2 {
+        let mut samples = <[Sample; 2]>::default();
+        let mut tally = Tally::zeroed();
+        for index in 0..self.cpus * SIDES {
             let key = index.to_ne_bytes();
-            let whole = signals::wait_for(Duration::from_secs(5), || {
+            let whole = signals::wait_for(LONGEST_SAMPLE, || {
                 tallies.lookup_into(&key, bytemuck::bytes_of_mut(&mut tally), MapFlags::ANY)?;
                 Ok((tally.being_written == 0).then_some(()))
             });
@@ -104,9 +128,12 @@ impl Probe {
                 continue;
             }
             tallies.update(&key, bytemuck::bytes_of(&Tally::zeroed()), MapFlags::ANY)?;
-            let (sample, side) = (sample_of(&tally), &mut samples[index as usize % 2]);
-            side.add(&sample);
-            side.per_cpu.extend(per_cpu.then_some((index / 2, sample)));
+            let sample = sample_of(&tally);
+            let of_side = &mut samples[(index % SIDES) as usize];
+            of_side.add(&sample);
+            if per_cpu {
+                of_side.per_cpu.insert(index / SIDES, sample);
+            }
         }
         Ok(samples)
     }
@@ -114,16 +141,45 @@ impl Probe {
     fn set_window(&mut self, window: u32) -> Result<()> {
         self.control.window = window;
         Ok(self.linked.map("control")?.handle.update(
-            &[0; 4],
+            &FIRST_KEY,
             bytemuck::bytes_of(&self.control),
             MapFlags::ANY,
         )?)
     }
 }
 
+/// To the marker, a field of zeros matches everything.
+fn for_the_marker(filter: PacketFilter) -> Filter {
+    let address = match filter.host {
+        Some(IpAddr::V4(address)) => address.to_ipv6_mapped().octets(),
+        Some(IpAddr::V6(address)) => address.octets(),
+        None => [0; 16],
+    };
+    Filter {
+        address,
+        port: filter.port.unwrap_or(0),
+        protocol: filter.protocol.unwrap_or(0).into(),
+    }
+}
+
 fn sample_of(tally: &Tally) -> Sample {
-    let Tally { seen, lost, copied, cloned, nonlinear, short_headroom, .. } = *tally;
-    let Tally { partly_visible, vlan_tagged, wire_packets, headroom, verdicts, .. } = *tally;
+    let Tally {
+        seen,
+        lost,
+        copied,
+        cloned,
+        nonlinear,
+        short_headroom,
+        ..
+    } = *tally;
+    let Tally {
+        partly_visible,
+        vlan_tagged,
+        wire_packets,
+        headroom,
+        verdicts,
+        ..
+    } = *tally;
     let [aborted, drop, pass, tx, redirect] = verdicts;
     let counts = Counts {
         seen,
@@ -143,5 +199,11 @@ fn sample_of(tally: &Tally) -> Sample {
         aborted,
     };
     let [entry, total, length] = [&tally.entry, &tally.total, &tally.length].map(Into::into);
-    Sample { counts, entry, total, length, ..Sample::default() }
+    Sample {
+        counts,
+        entry,
+        total,
+        length,
+        ..Sample::default()
+    }
 }

@@ -28,8 +28,9 @@ impl Profiler {
         let list = std::fs::read_to_string("/proc/kallsyms").context("reading /proc/kallsyms")?;
         let symbol = |line: &str| {
             let mut fields = line.split_whitespace();
-            let (address, kind, name) =
-                (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?);
+            let address = u64::from_str_radix(fields.next()?, 16).ok()?;
+            let kind = fields.next()?;
+            let name = fields.next()?;
             // Compilers name their copies of a function NAME.isra.0 and the like.
             let name = name.split('.').next()?;
             (address != 0 && "tTwW".contains(kind)).then(|| (address, name.to_string()))
@@ -50,7 +51,8 @@ impl Profiler {
         functions: &[String],
     ) -> Result<Profile> {
         let (event, mut samplers) = open(tasks)?;
-        let (start, mut chains) = (Instant::now(), HashMap::<Vec<u64>, u64>::new());
+        let start = Instant::now();
+        let mut chains = HashMap::<Vec<u64>, u64>::new();
         while start.elapsed() < duration {
             signals::sleep(Duration::from_millis(50).min(duration))?;
             for sampler in &mut samplers {
@@ -59,7 +61,9 @@ impl Profiler {
                     // the crate's parser fails on an empty chain, which every user-space sample has.
                     if record.ty() == PERF_RECORD_SAMPLE {
                         let words: Vec<u64> = bytemuck::pod_collect_to_vec(&record.to_contiguous());
-                        *chains.entry(words.into_iter().skip(1).collect()).or_default() += 1;
+                        *chains
+                            .entry(words.into_iter().skip(1).collect())
+                            .or_default() += 1;
                     }
                 }
             }
@@ -70,41 +74,63 @@ impl Profiler {
             *stacks.entry(self.fold(&chain)).or_default() += count;
         }
         let has_symbol = |function: &String| self.symbols.iter().any(|(_, name)| name == function);
-        let functions =
-            functions.iter().map(|function| (function.clone(), has_symbol(function))).collect();
-        Ok(Profile { event: event.into(), functions, stacks })
+        let functions = functions
+            .iter()
+            .map(|function| (function.clone(), has_symbol(function)))
+            .collect();
+        Ok(Profile {
+            event: event.into(),
+            functions,
+            stacks,
+        })
     }
 
     fn fold(&self, chain: &[u64]) -> String {
-        let addresses = chain.iter().filter(|&&address| address < CONTEXT_MARKERS).enumerate();
+        let addresses = chain
+            .iter()
+            .filter(|&&address| address < CONTEXT_MARKERS)
+            .enumerate();
         let mut names: Vec<&str> = addresses
             .map(|(depth, address)| {
                 // A return address lies just past its call, which may end a function.
                 let after = self
                     .symbols
                     .partition_point(|(start, _)| *start + u64::from(depth > 0) <= *address);
-                after.checked_sub(1).map_or("[unknown]", |index| &self.symbols[index].1)
+                after
+                    .checked_sub(1)
+                    .map_or("[unknown]", |index| &self.symbols[index].1)
             })
             .collect();
         names.reverse();
-        if names.is_empty() { Profile::USER.into() } else { names.join(";") }
+        if names.is_empty() {
+            Profile::USER.into()
+        } else {
+            names.join(";")
+        }
     }
 }
 
+/// The event that a profile would use. Fails if none can be taken here.
 pub fn best_event() -> Result<&'static str> {
+    Profiler::new()?;
     open(&[nix::unistd::gettid().as_raw()]).map(|(event, _)| event)
 }
 
 /// The best event that the machine has, and a running sampler for each task.
 fn open(tasks: &[i32]) -> Result<(&'static str, Vec<Sampler>)> {
     let start = |mut builder: Builder, skid| {
-        builder.include_kernel().include_hv().precise_ip(skid).enabled(true);
+        builder
+            .include_kernel()
+            .include_hv()
+            .precise_ip(skid)
+            .enabled(true);
         builder
             .sample(SampleFlag::CALLCHAIN)
             .exclude_callchain_user(true)
             .sample_frequency(SAMPLES_PER_SECOND);
-        let samplers =
-            tasks.iter().map(|&task| builder.observe_pid(task).build()?.sampled(BUFFER_BYTES));
+        let samplers = tasks
+            .iter()
+            .map(|&task| builder.observe_pid(task).build()?.sampled(BUFFER_BYTES));
         samplers.collect::<std::io::Result<Vec<_>>>()
     };
     let cycles = || Builder::new(Hardware::CPU_CYCLES);

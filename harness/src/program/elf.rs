@@ -7,6 +7,13 @@ use crate::sys::btf::Btf;
 
 pub const DAMAGED: &str = "the ELF file is truncated or damaged";
 
+// Offsets and sizes in ELF64's file header and section headers.
+const E_SHOFF: usize = 0x28;
+const E_SHSTRNDX: usize = 0x3e;
+const SECTION_HEADER_BYTES: usize = 64;
+const SH_OFFSET: usize = 24;
+const SH_SIZE: usize = 32;
+
 pub fn parse(bytes: &[u8]) -> Result<File<'_>> {
     File::parse(bytes).ok().context(DAMAGED)
 }
@@ -20,12 +27,26 @@ pub struct Global {
 
 pub fn globals(bytes: &[u8]) -> Result<Vec<Global>> {
     let file = parse(bytes)?;
-    let variables = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data);
+    let variables = file
+        .symbols()
+        .filter(|symbol| symbol.kind() == SymbolKind::Data);
     let globals = variables.filter_map(|symbol| {
-        let section = file.section_by_index(symbol.section_index()?).ok()?.name().ok()?;
-        [".data", ".rodata", ".bss"].iter().find(|prefix| section.starts_with(**prefix))?;
-        let (offset, size) = (symbol.address() as usize, symbol.size() as usize);
-        Some(Global { name: symbol.name().ok()?.into(), section: section.into(), offset, size })
+        let section = file
+            .section_by_index(symbol.section_index()?)
+            .ok()?
+            .name()
+            .ok()?;
+        [".data", ".rodata", ".bss"]
+            .iter()
+            .find(|prefix| section.starts_with(**prefix))?;
+        let offset = symbol.address() as usize;
+        let size = symbol.size() as usize;
+        Some(Global {
+            name: symbol.name().ok()?.into(),
+            section: section.into(),
+            offset,
+            size,
+        })
     });
     Ok(globals.collect())
 }
@@ -34,7 +55,9 @@ pub fn globals(bytes: &[u8]) -> Result<Vec<Global>> {
 pub fn undefined_symbols(bytes: &[u8]) -> Result<Vec<String>> {
     let file = parse(bytes)?;
     let undefined = file.symbols().filter(|symbol| symbol.is_undefined());
-    Ok(undefined.filter_map(|symbol| Some(symbol.name().ok()?.to_string())).collect())
+    Ok(undefined
+        .filter_map(|symbol| Some(symbol.name().ok()?.to_string()))
+        .collect())
 }
 
 /// A function in a program array.
@@ -54,35 +77,52 @@ pub fn declared_tail_calls(bytes: &[u8]) -> Result<Vec<TailCall>> {
     };
     let btf = Btf::parse(btf.data()?)?;
     let slots = maps.relocations().filter_map(|(offset, relocation)| {
-        let RelocationTarget::Symbol(target) = relocation.target() else { return None };
-        let function =
-            file.symbol_by_index(target).ok().filter(|s| s.kind() == SymbolKind::Text)?;
-        let in_maps = file.symbols().filter(|symbol| symbol.section_index() == Some(maps.index()));
+        let RelocationTarget::Symbol(target) = relocation.target() else {
+            return None;
+        };
+        let function = file
+            .symbol_by_index(target)
+            .ok()
+            .filter(|s| s.kind() == SymbolKind::Text)?;
+        let in_maps = file
+            .symbols()
+            .filter(|symbol| symbol.section_index() == Some(maps.index()));
         let map = in_maps.filter(|s| s.kind() == SymbolKind::Data && s.address() <= offset);
         let map = map.max_by_key(|symbol| symbol.address())?;
         let values = btf.member_offset(libbpf_sys::BTF_KIND_VAR, map.name().ok()?, "values")?;
         let index = (offset - map.address()).checked_sub(values)? / 8;
-        let (map, function) = (map.name().ok()?.into(), function.name().ok()?.into());
-        Some(TailCall { map, index: index as u32, function })
+        let map = map.name().ok()?.into();
+        let function = function.name().ok()?.into();
+        Some(TailCall {
+            map,
+            index: index as u32,
+            function,
+        })
     });
     Ok(slots.collect())
 }
 
 /// A copy in which each of `sections` is called `classifier/N`.
 ///
-/// aya refuses section names that it doesn't know, `tc` among them. The program type
+/// aya-obj refuses section names that it doesn't know, `tc` among them. The program type
 /// that it infers is never used. `.BTF.ext` refers to sections by name, so it follows.
 pub fn with_sections_renamed(bytes: &[u8], sections: &[&str]) -> Result<Vec<u8>> {
     let file = parse(bytes)?;
     let mut out = Patch(bytes.to_vec());
-    let table = out.get::<8>(0x28)?;
-    let header = |index: usize| table.saturating_add(index * 64);
+    let table = out.get::<8>(E_SHOFF)?;
+    let header = |index: usize| table.saturating_add(index * SECTION_HEADER_BYTES);
     let new_name = |name: &str| {
-        sections.iter().position(|known| *known == name).map(|n| format!("classifier/{n}"))
+        sections
+            .iter()
+            .position(|known| *known == name)
+            .map(|n| format!("classifier/{n}"))
     };
 
-    let names_index = out.get::<2>(0x3e)?;
-    let mut names = file.section_by_index(object::SectionIndex(names_index))?.data()?.to_vec();
+    let names_index = out.get::<2>(E_SHSTRNDX)?;
+    let mut names = file
+        .section_by_index(object::SectionIndex(names_index))?
+        .data()?
+        .to_vec();
     for section in file.sections() {
         if let Some(name) = new_name(section.name()?) {
             out.put::<4>(header(section.index().0), names.len())?;
@@ -91,9 +131,10 @@ pub fn with_sections_renamed(bytes: &[u8], sections: &[&str]) -> Result<Vec<u8>>
     }
     out.replace_section(header(names_index), &names)?;
 
-    if let (Some(types), Some(ext)) =
-        (file.section_by_name(".BTF"), file.section_by_name(".BTF.ext"))
-    {
+    if let (Some(types), Some(ext)) = (
+        file.section_by_name(".BTF"),
+        file.section_by_name(".BTF.ext"),
+    ) {
         let mut btf = Btf::parse(types.data()?)?;
         let mut tables = Patch(ext.data()?.to_vec());
         for at in tables.section_names_in_btf_ext()? {
@@ -113,7 +154,10 @@ struct Patch(Vec<u8>);
 impl Patch {
     fn get<const N: usize>(&self, at: usize) -> Result<usize> {
         let field = self.0.get(at..at.saturating_add(N)).context(DAMAGED)?;
-        Ok(field.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
+        Ok(field
+            .iter()
+            .rev()
+            .fold(0, |value, &byte| value << 8 | usize::from(byte)))
     }
 
     fn put<const N: usize>(&mut self, at: usize, value: usize) -> Result<()> {
@@ -124,8 +168,8 @@ impl Patch {
 
     fn replace_section(&mut self, header: usize, data: &[u8]) -> Result<()> {
         self.0.resize(self.0.len().next_multiple_of(8), 0);
-        self.put::<8>(header.saturating_add(24), self.0.len())?;
-        self.put::<8>(header.saturating_add(32), data.len())?;
+        self.put::<8>(header.saturating_add(SH_OFFSET), self.0.len())?;
+        self.put::<8>(header.saturating_add(SH_SIZE), data.len())?;
         self.0.extend(data);
         Ok(())
     }
@@ -136,7 +180,8 @@ impl Patch {
         let mut names = Vec::new();
         for field in (8..header_bytes.min(32)).step_by(8) {
             let start = header_bytes + self.get::<4>(field)?;
-            let (mut at, end) = (start + 4, start + self.get::<4>(field + 4)?);
+            let mut at = start + 4;
+            let end = start + self.get::<4>(field + 4)?;
             while at < end {
                 names.push(at);
                 at = (at + 8).saturating_add(self.get::<4>(start)? * self.get::<4>(at + 4)?);

@@ -11,34 +11,21 @@ use super::elf::{self, TailCall};
 use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
 use super::object::Role;
-use super::setup::Setup;
+use super::presets::Presets;
 use super::{Selection, maps};
-use crate::bytecode::frame::{Frame, Hook, Variant};
-use crate::bytecode::{Code, Symbols, Translation, coverage, harm, to_tc, to_xdp};
-use crate::sys::bpf::{Load, Program, options};
+use crate::bytecode::frame::{Frame, Variant};
+use crate::bytecode::{Code, Symbols, Translation, coverage, passthrough, to_tc, to_xdp};
+use crate::model::{Family, Form};
+use crate::sys::bpf::{self, Load, Program};
 use crate::sys::btf::Btf;
 use crate::testbed::Netns;
-
-/// How a program is loaded. A devmap or a program array serves one form only.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Form {
-    Xdp,
-    XdpFrags,
-    Tc,
-}
-
-impl Form {
-    pub fn hook(self) -> Hook {
-        if self == Self::Tc { Hook::Tc } else { Hook::Xdp }
-    }
-}
 
 pub struct Instance {
     pub linked: Linked,
     pub caveats: BTreeSet<&'static str>,
     /// How it might drop or change a packet, unless it provably can't.
     pub harm: Option<&'static str>,
-    written_for: Hook,
+    written_for: Family,
     form: Form,
     entry: String,
     license: String,
@@ -53,8 +40,13 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(selection: &Selection, form: Form, setup: &Setup, netns: &Netns) -> Result<Self> {
-        let instance = Self::rewritten(selection, form, setup, netns)?;
+    pub fn new(
+        selection: &Selection,
+        form: Form,
+        presets: &Presets,
+        netns: &Netns,
+    ) -> Result<Self> {
+        let instance = Self::rewritten(selection, form, presets, netns)?;
         instance.fill_program_arrays()?;
         Ok(instance)
     }
@@ -63,13 +55,12 @@ impl Instance {
     pub fn counting_blocks(
         selection: &Selection,
         form: Form,
-        setup: &Setup,
+        presets: &Presets,
         netns: &Netns,
     ) -> Result<(Self, MapHandle)> {
-        let mut instance = Self::rewritten(selection, form, setup, netns)?;
-        let bytes = 4 * instance.codes.values().map(coverage::blocks).sum::<usize>() as u32;
-        let options = options!(bpf_map_create_opts {});
-        let counters = MapHandle::create(MapType::Array, Some("blocks"), 4, bytes, 1, &options)?;
+        let mut instance = Self::rewritten(selection, form, presets, netns)?;
+        let blocks: usize = instance.codes.values().map(coverage::blocks).sum();
+        let counters = bpf::one_entry_map(MapType::Array, blocks * size_of::<u32>())?;
         let mut first = 0;
         for code in instance.codes.values_mut() {
             let counted = coverage::instrument(code, counters.as_fd().as_raw_fd(), first);
@@ -80,14 +71,26 @@ impl Instance {
         Ok((instance, counters))
     }
 
-    fn rewritten(selection: &Selection, form: Form, setup: &Setup, netns: &Netns) -> Result<Self> {
-        let Selection { object, function: entry, written_for } = selection;
+    fn rewritten(
+        selection: &Selection,
+        form: Form,
+        presets: &Presets,
+        netns: &Netns,
+    ) -> Result<Self> {
+        let Selection {
+            object,
+            function: entry,
+            written_for,
+        } = selection;
         let mut tail_calls = elf::declared_tail_calls(&object.bytes)?;
-        let is_callable =
-            |name: &str| object.entry(name).is_some_and(|e| e.role == Role::Device(*written_for));
+        let is_callable = |name: &str| {
+            object
+                .entry(name)
+                .is_some_and(|e| e.role == Role::Device(*written_for))
+        };
         // An array of tc programs is no concern of the XDP program in the same file.
         tail_calls.retain(|call| is_callable(&call.function));
-        for call in &setup.tail_calls {
+        for call in &presets.tail_calls {
             ensure!(
                 is_callable(&call.function),
                 "{} has no program {} for {entry} to tail-call",
@@ -96,20 +99,34 @@ impl Instance {
             );
             tail_calls.push(call.clone());
         }
-        let mut functions: Vec<&str> =
-            tail_calls.iter().map(|call| call.function.as_str()).collect();
+        let mut functions: Vec<&str> = tail_calls
+            .iter()
+            .map(|call| call.function.as_str())
+            .collect();
         functions.push(entry);
-        let globals = setup.globals_for(object)?;
+        let globals = presets.globals_for(object)?;
         let linked = Linked::new(
             object,
-            &Request { functions: &functions, globals, map_sizes: &setup.map_sizes },
+            &Request {
+                functions: &functions,
+                globals,
+                map_sizes: &presets.map_sizes,
+            },
         )?;
-        netns.enter(|| maps::fill(&linked.maps, setup))?;
+        netns.enter(|| maps::fill(&linked.maps, presets))?;
 
         let kfuncs = Kfuncs::of(object)?;
-        let map_types = linked.maps.iter().map(|map| (map.fd, map.handle.map_type().into()));
-        let symbols = Symbols { map_types: map_types.collect(), kfuncs: kfuncs.ids.clone() };
-        let (mut codes, mut caveats, mut harm) = (BTreeMap::new(), BTreeSet::new(), None);
+        let map_types = linked
+            .maps
+            .iter()
+            .map(|map| (map.fd, map.handle.map_type().into()));
+        let symbols = Symbols {
+            map_types: map_types.collect(),
+            kfuncs: kfuncs.ids.clone(),
+        };
+        let mut codes = BTreeMap::new();
+        let mut caveats = BTreeSet::new();
+        let mut harm = None;
         let mut pending = vec![entry.as_str()];
         while let Some(name) = pending.pop() {
             if codes.contains_key(name) {
@@ -117,16 +134,20 @@ impl Instance {
             }
             let mut code = linked.code(name)?;
             kfuncs.adopt(&mut code);
-            harm = harm.or(harm::possible(&code, *written_for));
+            harm = harm.or(passthrough::possible_harm(&code, *written_for));
             // Only the arrays that this program can reach are worth translating.
-            let reaches = |map: &str| linked.map(map).map(|map| code.uses_map(map.fd));
             for call in &tail_calls {
-                pending.extend(reaches(&call.map)?.then_some(call.function.as_str()));
+                if code.uses_map(linked.map(&call.map)?.fd) {
+                    pending.push(&call.function);
+                }
             }
-            let translation = match (written_for, form.hook()) {
-                (Hook::Xdp, Hook::Tc) => to_tc::translate(&code, &symbols, &shims()?),
-                (Hook::Tc, Hook::Xdp) => to_xdp::translate(&code, &symbols),
-                _ => Ok(Translation { code, caveats: [].into() }),
+            let translation = match (written_for, form.family()) {
+                (Family::Xdp, Family::Tc) => to_tc::translate(&code, &symbols, &shims()?),
+                (Family::Tc, Family::Xdp) => to_xdp::translate(&code, &symbols),
+                _ => Ok(Translation {
+                    code,
+                    caveats: [].into(),
+                }),
             };
             let translation = translation.map_err(|refusal| linked.explain(&refusal))?;
             caveats.extend(translation.caveats);
@@ -134,19 +155,23 @@ impl Instance {
         }
         tail_calls.retain(|call| codes.contains_key(&call.function));
 
-        let own = linked.btf.as_deref().map(|bytes| btf_for(Btf::parse(bytes)?, form.hook()));
+        let own = linked
+            .btf
+            .as_deref()
+            .map(|bytes| btf_for(Btf::parse(bytes)?, form.family()));
         let keeps_own_btf = matches!(own, Some(Ok(_)));
-        let (btf, static_type) =
-            own.and_then(Result::ok).map_or_else(|| btf_for(Btf::empty()?, form.hook()), Ok)?;
-        let (entry, license, written_for) = (entry.clone(), object.license.clone(), *written_for);
+        let (btf, static_type) = match own {
+            Some(Ok(own)) => own,
+            _ => btf_for(Btf::empty()?, form.family())?,
+        };
         Ok(Self {
             linked,
             caveats,
             harm,
-            written_for,
+            written_for: *written_for,
             form,
-            entry,
-            license,
+            entry: entry.clone(),
+            license: object.license.clone(),
             codes,
             tail_calls,
             kfuncs,
@@ -158,29 +183,48 @@ impl Instance {
 
     /// Tail-call targets get no frame: the entry's maps the verdict, exactly once.
     fn fill_program_arrays(&self) -> Result<()> {
-        for TailCall { map, index, function } in &self.tail_calls {
+        for TailCall {
+            map,
+            index,
+            function,
+        } in &self.tail_calls
+        {
             let program = self.load_code(function, &self.codes[function])?;
             let fd = program.as_fd().as_raw_fd().to_ne_bytes();
             let updated =
-                self.linked.map(map)?.handle.update(&index.to_ne_bytes(), &fd, MapFlags::ANY);
+                self.linked
+                    .map(map)?
+                    .handle
+                    .update(&index.to_ne_bytes(), &fd, MapFlags::ANY);
             updated.with_context(|| format!("putting {function} in {map}[{index}]"))?;
         }
         Ok(())
     }
 
     pub fn load(&self, variant: Variant) -> Result<Program> {
-        let frame = Frame { written_for: self.written_for, runs_at: self.form.hook(), variant };
+        let frame = Frame {
+            written_for: self.written_for,
+            runs_at: self.form.family(),
+            variant,
+        };
         self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
     }
 
     fn load_code(&self, name: &str, code: &Code) -> Result<Program> {
-        let encoded = code.encode().map_err(|refusal| self.linked.explain(&refusal))?;
+        let mut encoded = code
+            .encode()
+            .map_err(|refusal| self.linked.explain(&refusal))?;
         let functions = encoded.functions.iter().map(|(&at, own)| k::bpf_func_info {
             insn_off: at as u32,
-            type_id: own.filter(|_| self.keeps_own_btf).unwrap_or(self.static_type),
+            type_id: match own {
+                Some(own) if self.keeps_own_btf => *own,
+                _ => self.static_type,
+            },
         });
-        let lines = encoded.lines.iter().filter(|_| self.keeps_own_btf);
-        let lines = lines.map(|(&at, line)| k::bpf_line_info {
+        if !self.keeps_own_btf {
+            encoded.lines.clear();
+        }
+        let lines = encoded.lines.iter().map(|(&at, line)| k::bpf_line_info {
             insn_off: at as u32,
             file_name_off: line.file,
             line_off: line.text,
@@ -197,27 +241,31 @@ impl Instance {
             flags,
             name,
             license: &self.license,
-            insns: &encoded.insns,
+            insns: bytemuck::cast_slice(&encoded.insns),
             btf: self.btf.fd(),
             functions: &functions.collect::<Vec<_>>(),
             lines: &lines.collect::<Vec<_>>(),
             fd_array: &self.kfuncs.fd_array(),
         };
-        Program::load(&load).with_context(|| format!("loading {name} at {}", self.form.hook()))
+        Program::load(&load).with_context(|| format!("loading {name} at {}", self.form.family()))
     }
 }
 
 fn shims() -> Result<BTreeMap<String, crate::bytecode::Function>> {
     let linked = Linked::built_in(hookbench_programs::SHIMS, &[])?;
-    linked.programs.keys().map(|name| Ok((name.clone(), linked.fragment(name)?))).collect()
+    linked
+        .programs
+        .keys()
+        .map(|name| Ok((name.clone(), linked.fragment(name)?)))
+        .collect()
 }
 
 /// Loads `btf` with the hook's context type in place of the other's: the verifier checks a
 /// global function's argument by that name. Returns it with a type for functions that we add.
-fn btf_for(mut btf: Btf, hook: Hook) -> Result<(Btf, u32)> {
-    match hook {
-        Hook::Xdp => btf.rename_struct("__sk_buff", "xdp_md")?,
-        Hook::Tc => btf.rename_struct("xdp_md", "__sk_buff")?,
+fn btf_for(mut btf: Btf, family: Family) -> Result<(Btf, u32)> {
+    match family {
+        Family::Xdp => btf.rename_struct("__sk_buff", "xdp_md")?,
+        Family::Tc => btf.rename_struct("xdp_md", "__sk_buff")?,
     }
     let static_type = btf.add_static_function()?;
     btf.load()?;

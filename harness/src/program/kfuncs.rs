@@ -21,7 +21,9 @@ pub struct Kfuncs {
 impl Kfuncs {
     pub fn of(object: &Object) -> Result<Self> {
         let mut names = elf::undefined_symbols(&object.bytes)?;
-        let twins = KFUNC_TWINS.iter().filter(|(xdp, _)| names.iter().any(|name| name == xdp));
+        let twins = KFUNC_TWINS
+            .iter()
+            .filter(|(xdp, _)| names.iter().any(|name| name == xdp));
         names.extend(twins.map(|(_, skb)| skb.to_string()).collect::<Vec<_>>());
         let mut found = Self::default();
         if !names.is_empty() {
@@ -48,7 +50,8 @@ impl Kfuncs {
             let known = self.modules.iter().position(|(known, _)| *known == module);
             let index = known.unwrap_or(self.modules.len());
             if known.is_none() {
-                self.modules.push((module.clone(), bpf::module_btf(&module)?));
+                self.modules
+                    .push((module.clone(), bpf::module_btf(&module)?));
             }
             return Ok(Some((index as i16 + 1, id as i32)));
         }
@@ -57,15 +60,24 @@ impl Kfuncs {
 
     /// libbpf keeps its own array of module descriptors private, so calls are pointed at ours.
     pub fn adopt(&self, code: &mut Code) {
-        let ops = code.functions.iter_mut().flat_map(|function| &mut function.ops);
+        let ops = code
+            .functions
+            .iter_mut()
+            .flat_map(|function| &mut function.ops);
         for op in ops.filter(|op| op.is_kfunc_call() && op.off != 0) {
             let mut in_modules = self.ids.values().filter(|(slot, _)| *slot != 0);
-            op.off = in_modules.find(|(_, id)| *id == op.imm).map_or(op.off, |(slot, _)| *slot);
+            op.off = in_modules
+                .find(|(_, id)| *id == op.imm)
+                .map_or(op.off, |(slot, _)| *slot);
         }
     }
 
     pub fn fd_array(&self) -> Vec<i32> {
         let fds = self.modules.iter().map(|(_, fd)| fd.as_raw_fd());
-        if self.modules.is_empty() { Vec::new() } else { [0].into_iter().chain(fds).collect() }
+        if self.modules.is_empty() {
+            Vec::new()
+        } else {
+            [0].into_iter().chain(fds).collect()
+        }
     }
 }

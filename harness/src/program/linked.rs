@@ -12,6 +12,11 @@ use crate::bytecode::{Code, Encoded, Function, Refusal};
 use crate::sys::bpf::{Load, Program};
 use crate::sys::btf::Btf;
 
+const DEFAULT_ENTRIES: u32 = 1024;
+const DEFAULT_RING_BYTES: u32 = 256 << 10;
+/// BTF keeps the column in the low bits of the line number.
+const COLUMN_BITS: u32 = 10;
+
 /// What a linker is asked for.
 #[derive(Default)]
 pub struct Request<'a> {
@@ -32,10 +37,10 @@ impl Request<'_> {
             (.., k::BPF_MAP_TYPE_PERF_EVENT_ARRAY | k::BPF_MAP_TYPE_CPUMAP) => {
                 libbpf_rs::num_possible_cpus()? as u32
             }
-            (.., k::BPF_MAP_TYPE_RINGBUF | k::BPF_MAP_TYPE_USER_RINGBUF) => 1 << 18,
+            (.., k::BPF_MAP_TYPE_RINGBUF | k::BPF_MAP_TYPE_USER_RINGBUF) => DEFAULT_RING_BYTES,
             (.., k::BPF_MAP_TYPE_SK_STORAGE | k::BPF_MAP_TYPE_TASK_STORAGE) => 0,
             (.., k::BPF_MAP_TYPE_INODE_STORAGE | k::BPF_MAP_TYPE_CGRP_STORAGE) => 0,
-            _ => 1024,
+            _ => DEFAULT_ENTRIES,
         })
     }
 
@@ -52,7 +57,11 @@ impl Request<'_> {
 
 /// The key's and the value's size. bpf2go's users leave them out of a perf event array.
 pub fn entry_sizes(map_type: u32, declared: [u32; 2]) -> [u32; 2] {
-    if map_type == k::BPF_MAP_TYPE_PERF_EVENT_ARRAY { [4, 4] } else { declared }
+    if map_type == k::BPF_MAP_TYPE_PERF_EVENT_ARRAY {
+        [4, 4]
+    } else {
+        declared
+    }
 }
 
 pub struct Map {
@@ -67,7 +76,10 @@ impl Map {
     pub(super) fn named<'a>(maps: &'a [Self], name: &str) -> Result<&'a Self> {
         maps.iter().find(|map| map.name == name).with_context(|| {
             let names: Vec<&str> = maps.iter().map(|map| map.name.as_str()).collect();
-            format!("the program has no map named {name} (it has: {})", names.join(", "))
+            format!(
+                "the program has no map named {name} (it has: {})",
+                names.join(", ")
+            )
         })
     }
 }
@@ -83,17 +95,29 @@ pub struct Linked {
 
 impl Linked {
     pub(super) fn new(object: &Object, request: &Request) -> Result<Self> {
-        match object.has_legacy_maps {
-            true => link_aya::link(object, request),
-            false => link_libbpf::link(object, request),
+        if object.has_legacy_maps {
+            link_aya::link(object, request)
+        } else {
+            link_libbpf::link(object, request)
         }
     }
 
     /// Every program of one of our own objects.
     pub fn built_in(bytes: &[u8], map_sizes: &[(String, u32)]) -> Result<Self> {
         let object = Object::parse("built-in", bytes.to_vec())?;
-        let functions: Vec<&str> = object.entries.iter().map(|entry| entry.name.as_str()).collect();
-        Self::new(&object, &Request { functions: &functions, map_sizes, ..Request::default() })
+        let functions: Vec<&str> = object
+            .entries
+            .iter()
+            .map(|entry| entry.name.as_str())
+            .collect();
+        Self::new(
+            &object,
+            &Request {
+                functions: &functions,
+                map_sizes,
+                ..Request::default()
+            },
+        )
     }
 
     pub fn map(&self, name: &str) -> Result<&Map> {
@@ -101,8 +125,10 @@ impl Linked {
     }
 
     pub fn code(&self, name: &str) -> Result<Code> {
-        let encoded =
-            self.programs.get(name).with_context(|| format!("no program named {name}"))?;
+        let encoded = self
+            .programs
+            .get(name)
+            .with_context(|| format!("no program named {name}"))?;
         Code::decode(encoded).map_err(|refusal| self.explain(&refusal))
     }
 
@@ -116,9 +142,19 @@ impl Linked {
 
     /// Loads one of our own programs as it is.
     pub fn load_unchanged(&self, name: &str, program_type: u32) -> Result<Program> {
-        let insns =
-            &self.programs.get(name).with_context(|| format!("no program named {name}"))?.insns;
-        let load = Load { program_type, name, license: "Dual MIT/GPL", insns, ..Load::default() };
+        let insns = &self
+            .programs
+            .get(name)
+            .with_context(|| format!("no program named {name}"))?
+            .insns;
+        let insns = bytemuck::cast_slice(insns);
+        let load = Load {
+            program_type,
+            name,
+            license: "Dual MIT/GPL",
+            insns,
+            ..Load::default()
+        };
         Program::load(&load).with_context(|| format!("loading hookbench's {name} program"))
     }
 
@@ -130,7 +166,15 @@ impl Linked {
         };
         let file = crate::files::name_of(btf.string(line.file).as_ref());
         let text = btf.string(line.text);
-        let text = if text.is_empty() { text } else { format!(": {}", text.trim()) };
-        anyhow!("{}, at {file}:{}{text}", refusal.reason, line.line_col >> 10)
+        let text = if text.is_empty() {
+            text
+        } else {
+            format!(": {}", text.trim())
+        };
+        anyhow!(
+            "{}, at {file}:{}{text}",
+            refusal.reason,
+            line.line_col >> COLUMN_BITS
+        )
     }
 }

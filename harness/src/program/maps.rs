@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
 use super::linked::Map;
-use super::setup::{MapEntry, Setup};
+use super::presets::{MapEntry, Presets};
 use crate::error::usage;
 
 /// Enough devmap keys for one that is indexed by port number or by ifindex.
@@ -15,36 +15,49 @@ const DEVMAP_KEYS: u32 = 256;
 pub const MAX_ENTRIES_READ: usize = 1 << 20;
 
 /// The kernel looks a devmap's ifindexes up in the calling thread's namespace.
-pub(super) fn fill(maps: &[Map], setup: &Setup) -> Result<()> {
-    for (name, _) in &setup.map_sizes {
+pub(super) fn fill(maps: &[Map], presets: &Presets) -> Result<()> {
+    for (name, _) in &presets.map_sizes {
         Map::named(maps, name).map_err(usage)?;
     }
-    for entry in &setup.entries {
+    for entry in &presets.entries {
         let map = &Map::named(maps, &entry.map).map_err(usage)?.handle;
-        put(map, entry, setup)
+        put(map, entry, presets)
             .map_err(|e| usage(format!("{}[{}]: {e:#}", entry.map, entry.key)))?;
     }
-    let untouched = |name: &String| setup.entries.iter().all(|entry| entry.map != *name);
-    for map in maps.iter().filter(|map| setup.redirect_ifindex != 0 && untouched(&map.name)) {
-        if matches!(map.handle.map_type(), MapType::Devmap | MapType::DevmapHash) {
-            point_at(&map.handle, setup.redirect_ifindex)
+    let Some(ifindex) = presets.redirect_ifindex else {
+        return Ok(());
+    };
+    for map in maps {
+        let is_devmap = matches!(map.handle.map_type(), MapType::Devmap | MapType::DevmapHash);
+        let is_left_empty = presets.entries.iter().all(|entry| entry.map != map.name);
+        if is_devmap && is_left_empty {
+            point_at(&map.handle, ifindex)
                 .with_context(|| format!("filling devmap {}", map.name))?;
         }
     }
     Ok(())
 }
 
-fn put(map: &MapHandle, entry: &MapEntry, setup: &Setup) -> Result<()> {
-    let key = setup.encode(&entry.key, map.key_size() as usize).context("the key")?;
-    let values = entry.values.iter().map(|value| setup.encode(value, map.value_size() as usize));
+fn put(map: &MapHandle, entry: &MapEntry, presets: &Presets) -> Result<()> {
+    let key = presets
+        .encode(&entry.key, map.key_size() as usize)
+        .context("the key")?;
+    let values = entry
+        .values
+        .iter()
+        .map(|value| presets.encode(value, map.value_size() as usize));
     let values: Vec<Vec<u8>> = values.collect::<Result<_>>().context("the value")?;
     let first = values.first().context("the entry has no value")?;
     if !map.map_type().is_percpu() {
         return Ok(map.update(&key, first, MapFlags::ANY)?);
     }
     // A dump may come from a machine with another number of CPUs.
-    let per_cpu: Vec<_> =
-        values.iter().cycle().take(libbpf_rs::num_possible_cpus()?).cloned().collect();
+    let per_cpu: Vec<_> = values
+        .iter()
+        .cycle()
+        .take(libbpf_rs::num_possible_cpus()?)
+        .cloned()
+        .collect();
     Ok(map.update_percpu(&key, &per_cpu, MapFlags::ANY)?)
 }
 
@@ -62,18 +75,26 @@ fn point_at(devmap: &MapHandle, ifindex: u32) -> Result<()> {
 pub fn read(map: &MapHandle) -> Result<Option<BTreeMap<Vec<u8>, Vec<u8>>>> {
     use MapType::*;
     let is_array = matches!(map.map_type(), Array | PercpuArray);
-    let is_keyed = matches!(map.map_type(), Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie);
+    let is_keyed = matches!(
+        map.map_type(),
+        Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie
+    );
     if !(is_keyed || is_array && map.max_entries() as usize <= MAX_ENTRIES_READ) {
         return Ok(None);
     }
     let mut entries = BTreeMap::new();
     for key in map.keys() {
-        let value = match map.map_type().is_percpu() {
-            true => map.lookup_percpu(&key, MapFlags::ANY)?.map(|values| values.concat()),
-            false => map.lookup(&key, MapFlags::ANY)?,
+        let value = if map.map_type().is_percpu() {
+            map.lookup_percpu(&key, MapFlags::ANY)?
+                .map(|values| values.concat())
+        } else {
+            map.lookup(&key, MapFlags::ANY)?
         };
-        let is_set = |value: &Vec<u8>| is_keyed || value.iter().any(|&byte| byte != 0);
-        entries.extend(value.filter(is_set).map(|value| (key, value)));
+        if let Some(value) = value
+            && (is_keyed || value.iter().any(|&byte| byte != 0))
+        {
+            entries.insert(key, value);
+        }
     }
     Ok(Some(entries))
 }

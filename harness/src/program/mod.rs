@@ -11,13 +11,14 @@ mod link_libbpf;
 mod linked;
 pub mod maps;
 mod object;
-pub mod setup;
+mod presets;
 pub mod value;
 pub mod workload;
 
 pub use crate::bytecode::frame::Variant;
-pub use instance::{Form, Instance};
+pub use instance::Instance;
 pub use linked::Linked;
 pub use object::{Object, Selection};
+pub use presets::Presets;
 
 pub use link_libbpf::capture_log;

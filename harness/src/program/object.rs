@@ -6,16 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 use object::{Architecture, Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::elf;
-use crate::bytecode::frame::Hook;
 use crate::error::usage;
 use crate::files;
+use crate::model::Family;
 use crate::sys::btf::Btf;
 
 const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Role {
-    Device(Hook),
+    Device(Family),
     /// XDP that runs from a devmap or cpumap entry.
     MapEntry,
     Unrelated,
@@ -43,7 +43,7 @@ pub struct Object {
 pub struct Selection {
     pub object: Object,
     pub function: String,
-    pub written_for: Hook,
+    pub written_for: Family,
 }
 
 impl Object {
@@ -58,29 +58,56 @@ impl Object {
             architecture == Architecture::Bpf,
             "it is built for {architecture:?}, not BPF; compile with clang -target bpf"
         );
-        ensure!(file.is_little_endian(), "it is big-endian BPF; compile with clang -target bpfel");
+        ensure!(
+            file.is_little_endian(),
+            "it is big-endian BPF; compile with clang -target bpfel"
+        );
         for section in file.sections() {
             section.data().ok().context(elf::DAMAGED)?;
         }
 
-        let data = |name| file.section_by_name(name).and_then(|section| section.data().ok());
+        let data = |name| {
+            file.section_by_name(name)
+                .and_then(|section| section.data().ok())
+        };
         let btf = data(".BTF").and_then(|bytes| Btf::parse(bytes).ok());
         let mut entries = Vec::new();
-        for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
-            let Some(index) = symbol.section_index() else { continue };
+        for symbol in file
+            .symbols()
+            .filter(|symbol| symbol.kind() == SymbolKind::Text)
+        {
+            let Some(index) = symbol.section_index() else {
+                continue;
+            };
             let section = file.section_by_index(index)?;
-            let (name, section_name) = (symbol.name()?, section.name()?);
+            let name = symbol.name()?;
+            let section_name = section.name()?;
             if section.kind() == SectionKind::Text && !section_name.starts_with(".text") {
                 let context = btf.as_ref().and_then(|btf| btf.first_parameter(name));
                 let role = role(section_name, context.as_deref());
-                entries.push(Entry { name: name.into(), section: section_name.into(), role });
+                entries.push(Entry {
+                    name: name.into(),
+                    section: section_name.into(),
+                    role,
+                });
             }
         }
-        let license = data("license").unwrap_or_default().split(|&byte| byte == 0).next();
+        let license = data("license")
+            .unwrap_or_default()
+            .split(|&byte| byte == 0)
+            .next();
         let license = String::from_utf8_lossy(license.unwrap_or_default()).into_owned();
-        let has_legacy_maps =
-            file.sections().any(|s| s.name().is_ok_and(|n| n == "maps" || n.starts_with("maps/")));
-        Ok(Self { name: name.into(), bytes, entries, license, has_legacy_maps })
+        let has_legacy_maps = file.sections().any(|s| {
+            s.name()
+                .is_ok_and(|n| n == "maps" || n.starts_with("maps/"))
+        });
+        Ok(Self {
+            name: name.into(),
+            bytes,
+            entries,
+            license,
+            has_legacy_maps,
+        })
     }
 
     pub fn entry(&self, name: &str) -> Option<&Entry> {
@@ -96,21 +123,28 @@ impl Object {
         let call = (u64::from(helper) << 32
             | u64::from(libbpf_sys::BPF_JMP | libbpf_sys::BPF_CALL))
         .to_le_bytes();
-        let Ok(file) = elf::parse(&self.bytes) else { return false };
+        let Ok(file) = elf::parse(&self.bytes) else {
+            return false;
+        };
         let code = file
             .sections()
             .filter(|section| section.kind() == SectionKind::Text)
             .flat_map(|section| section.data());
-        code.flat_map(|code| code.as_chunks().0).any(|insn| *insn == call)
+        code.flat_map(|code| code.as_chunks().0)
+            .any(|insn| *insn == call)
     }
 
     /// Chooses by function or section name; without one, the only program for `preferred`.
-    fn select(self, wanted: Option<&str>, preferred: Hook) -> Result<Selection> {
+    fn select(self, wanted: Option<&str>, preferred: Family) -> Result<Selection> {
         let those = |keep: &dyn Fn(&Entry) -> bool| -> Vec<&Entry> {
             self.entries.iter().filter(|entry| keep(entry)).collect()
         };
         let network = those(&|entry| entry.role != Role::Unrelated);
-        ensure!(!network.is_empty(), "{}: it holds no XDP or tc program", self.name);
+        ensure!(
+            !network.is_empty(),
+            "{}: it holds no XDP or tc program",
+            self.name
+        );
         let choices = match wanted {
             Some(name) => vec![those(&|e| e.name == name), those(&|e| e.section == name)],
             None => vec![
@@ -119,23 +153,33 @@ impl Object {
                 network.clone(),
             ],
         };
-        let chosen = choices.into_iter().find(|choice| !choice.is_empty()).unwrap_or_default();
+        let chosen = choices
+            .into_iter()
+            .find(|choice| !choice.is_empty())
+            .unwrap_or_default();
         let [entry] = chosen[..] else {
             let problem = match wanted {
                 Some(name) if chosen.is_empty() => format!("has no program named {name}"),
                 _ => "holds several programs".into(),
             };
             let names: Vec<&str> = network.iter().map(|entry| entry.name.as_str()).collect();
-            let (file, names) = (&self.name, names.join(", "));
+            let file = &self.name;
+            let names = names.join(", ");
             return Err(usage(format!(
                 "{file} {problem}; choose one with {file}:FUNCTION from: {names}"
             )));
         };
-        let Entry { name, section, role } = entry.clone();
+        let Entry {
+            name,
+            section,
+            role,
+        } = entry.clone();
         match role {
-            Role::Device(written_for) => {
-                Ok(Selection { object: self, function: name, written_for })
-            }
+            Role::Device(written_for) => Ok(Selection {
+                object: self,
+                function: name,
+                written_for,
+            }),
             Role::MapEntry => bail!(
                 "{name} (section {section}) runs from a devmap or cpumap entry, not on a device, \
                  and tc has no counterpart to that"
@@ -149,7 +193,7 @@ impl Object {
 
 impl Selection {
     /// Reads `NAME`, `FILE` or `FILE:FUNCTION`.
-    pub fn open(spec: &str, preferred: Hook) -> Result<Self> {
+    pub fn open(spec: &str, preferred: Family) -> Result<Self> {
         let built_in = hookbench_programs::BUILT_IN;
         if let Some((name, bytes)) = built_in.iter().find(|(name, _)| *name == spec) {
             return Object::parse(name, bytes.to_vec())?.select(None, preferred);
@@ -164,21 +208,26 @@ impl Selection {
         }
         let bytes = files::read(path, MAX_BYTES)?;
         let object = Object::parse(&files::name_of(path), bytes);
-        object.with_context(|| path.display().to_string())?.select(function, preferred)
+        object
+            .with_context(|| path.display().to_string())?
+            .select(function, preferred)
     }
 
     /// A colon may be part of the file's name, so an existing file wins.
     pub fn split(spec: &str) -> (&Path, Option<&str>) {
-        match spec.rsplit_once(':').filter(|_| !Path::new(spec).exists()) {
-            Some((path, function)) => (Path::new(path), Some(function)),
-            None => (Path::new(spec), None),
+        match spec.rsplit_once(':') {
+            Some((path, function)) if !Path::new(spec).exists() => {
+                (Path::new(path), Some(function))
+            }
+            _ => (Path::new(spec), None),
         }
     }
 
     pub fn label(&self) -> String {
-        match self.object.name == self.function {
-            true => self.function.clone(),
-            false => format!("{}:{}", self.object.name, self.function),
+        if self.object.name == self.function {
+            self.function.clone()
+        } else {
+            format!("{}:{}", self.object.name, self.function)
         }
     }
 }
@@ -191,18 +240,18 @@ fn role(section: &str, context: Option<&str>) -> Role {
         ("xdp" | "xdp.frags", "devmap" | "cpumap", _) | ("xdp_devmap" | "xdp_cpumap", ..) => {
             Role::MapEntry
         }
-        ("xdp" | "xdp.frags", ..) => Role::Device(Hook::Xdp),
-        ("tc" | "tcx" | "classifier" | "action", ..) => Role::Device(Hook::Tc),
+        ("xdp" | "xdp.frags", ..) => Role::Device(Family::Xdp),
+        ("tc" | "tcx" | "classifier" | "action", ..) => Role::Device(Family::Tc),
         _ if super::link_libbpf::knows_section(section) => Role::Unrelated,
-        (.., Some("xdp_md")) => Role::Device(Hook::Xdp),
-        (.., Some("__sk_buff")) => Role::Device(Hook::Tc),
+        (.., Some("xdp_md")) => Role::Device(Family::Xdp),
+        (.., Some("__sk_buff")) => Role::Device(Family::Tc),
         (.., Some(_)) => Role::Unrelated,
         _ if ["tc", "cls", "classifier", "ingress", "egress"]
             .iter()
             .any(|p| kind.starts_with(p)) =>
         {
-            Role::Device(Hook::Tc)
+            Role::Device(Family::Tc)
         }
-        _ => Role::Device(Hook::Xdp),
+        _ => Role::Device(Family::Xdp),
     }
 }

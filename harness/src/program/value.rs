@@ -23,7 +23,11 @@ pub fn encode(text: &str, size: usize) -> Result<Vec<u8>> {
                 .with_context(|| format!("in `{text}`"))?,
         );
     }
-    ensure!(bytes.len() == size, "`{text}` makes {} bytes where {size} are needed", bytes.len());
+    ensure!(
+        bytes.len() == size,
+        "`{text}` makes {} bytes where {size} are needed",
+        bytes.len()
+    );
     Ok(bytes)
 }
 
@@ -32,7 +36,9 @@ fn field(text: &str, remaining: usize) -> Result<Vec<u8>> {
         return Ok(vec![0; remaining]);
     }
     // A prefix is laid out as an LPM trie wants it: the length, then the address.
-    let (address, prefix) = text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p)));
+    let (address, prefix) = text
+        .split_once('/')
+        .map_or((text, None), |(a, p)| (a, Some(p)));
     if let Ok(address) = address.parse::<IpAddr>() {
         let octets = match address {
             IpAddr::V4(address) => address.octets().to_vec(),
@@ -43,7 +49,11 @@ fn field(text: &str, remaining: usize) -> Result<Vec<u8>> {
             prefix.unwrap_or(0) as usize <= octets.len() * 8,
             "the prefix is longer than the address"
         );
-        return Ok(prefix.iter().flat_map(|length| length.to_ne_bytes()).chain(octets).collect());
+        return Ok(prefix
+            .iter()
+            .flat_map(|length| length.to_ne_bytes())
+            .chain(octets)
+            .collect());
     }
     if text.split(':').map(str::len).eq([2; 6]) {
         return unhex(&text.replace(':', ""));

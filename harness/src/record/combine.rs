@@ -3,8 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Case, Record};
-
-const KERNEL: &str = "kernel";
+use crate::model::param;
 
 impl Record {
     /// Repeats of one command, with each case's rounds one after another.
@@ -12,21 +11,12 @@ impl Record {
         let mut runs = runs.into_iter();
         let mut all = runs.next().context("there are no runs to join")?;
         for run in runs {
-            let shape = |case: &Case| {
-                (
-                    case.params.clone(),
-                    case.arms.iter().map(|arm| arm.label.clone()).collect::<Vec<_>>(),
-                )
-            };
-            let is_alike = run.clock.unit == all.clock.unit
-                && run.cases.iter().map(shape).eq(all.cases.iter().map(shape));
-            ensure!(is_alike, "the runs don't have the same cases and arms");
+            ensure!(
+                all.has_same_shape_as(&run),
+                "the runs don't have the same cases and arms"
+            );
             for (case, more) in all.cases.iter_mut().zip(run.cases) {
-                case.runs = [case.run_lengths(), more.run_lengths()].concat();
-                case.arms
-                    .iter_mut()
-                    .zip(more.arms)
-                    .for_each(|(arm, more)| arm.rounds.extend(more.rounds));
+                case.append_run(more);
             }
             all.complete &= run.complete;
             all.add_warnings(run.warnings);
@@ -34,22 +24,28 @@ impl Record {
         Ok(all)
     }
 
+    fn has_same_shape_as(&self, other: &Self) -> bool {
+        self.clock.unit == other.clock.unit
+            && self.cases.len() == other.cases.len()
+            && self
+                .cases
+                .iter()
+                .zip(&other.cases)
+                .all(|(a, b)| a.has_same_shape_as(b))
+    }
+
     /// One record whose cases name their kernel. A fact in which they differ moves to the cases.
     pub fn of_kernels(kernels: Vec<(String, Self)>) -> Option<Self> {
-        let mut all = Self { cases: Vec::new(), ..kernels.first()?.1.clone() };
-        all.environment.retain(|name, fact| {
-            kernels.iter().all(|(_, record)| record.environment.get(name) == Some(fact))
-        });
+        let (_, first) = kernels.first()?;
+        let mut all = first.with_cases(Vec::new());
+        for (_, record) in &kernels {
+            all.environment.keep_shared_with(&record.environment);
+        }
         for (name, record) in kernels {
+            let own_facts = record.environment.not_in(&all.environment);
             for mut case in record.cases {
-                case.params.insert(KERNEL.into(), name.clone());
-                case.facts.extend(
-                    record
-                        .environment
-                        .clone()
-                        .into_iter()
-                        .filter(|(name, _)| !all.environment.contains_key(name)),
-                );
+                case.params.set(param::KERNEL, name.clone());
+                case.facts.merge(&own_facts);
                 all.cases.push(case);
             }
             all.complete &= record.complete;
@@ -59,19 +55,32 @@ impl Record {
     }
 
     /// A record for each kernel, if this one holds several.
-    pub fn by_kernel(&self) -> Vec<(String, Self)> {
-        let groups: Vec<&[Case]> =
-            self.cases.chunk_by(|a, b| a.param(KERNEL) == b.param(KERNEL)).collect();
-        let part = |cases: &&[Case]| {
-            let Self { tool, command, environment, warnings, .. } = self;
-            let (tool, command, environment, warnings) =
-                (tool.clone(), command.clone(), environment.clone(), warnings.clone());
-            (
-                cases[0].param(KERNEL).to_string(),
-                Self { cases: cases.to_vec(), tool, command, environment, warnings, ..*self },
-            )
-        };
-        if groups.len() > 1 { groups.iter().map(part).collect() } else { Vec::new() }
+    pub fn by_kernel(&self) -> Option<Vec<(String, Self)>> {
+        let kernel_of = |case: &Case| case.params.get(param::KERNEL).unwrap_or_default();
+        let groups: Vec<&[Case]> = self
+            .cases
+            .chunk_by(|a, b| kernel_of(a) == kernel_of(b))
+            .collect();
+        if groups.len() < 2 {
+            return None;
+        }
+        let records = groups.iter().map(|cases| {
+            let record = self.with_cases(cases.to_vec());
+            (kernel_of(&cases[0]), record)
+        });
+        Some(records.collect())
+    }
+
+    /// A copy that has these cases in place of its own.
+    pub fn with_cases(&self, cases: Vec<Case>) -> Self {
+        Self {
+            cases,
+            tool: self.tool.clone(),
+            command: self.command.clone(),
+            environment: self.environment.clone(),
+            warnings: self.warnings.clone(),
+            ..*self
+        }
     }
 
     pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = String>) {
@@ -84,7 +93,24 @@ impl Record {
 }
 
 impl Case {
+    /// How many rounds each separate run gave.
     pub fn run_lengths(&self) -> Vec<usize> {
-        if self.runs.is_empty() { vec![self.rounds()] } else { self.runs.clone() }
+        if self.runs.is_empty() {
+            vec![self.rounds()]
+        } else {
+            self.runs.clone()
+        }
+    }
+
+    fn has_same_shape_as(&self, other: &Self) -> bool {
+        let labels = self.arms.iter().map(|arm| &arm.label);
+        self.params == other.params && labels.eq(other.arms.iter().map(|arm| &arm.label))
+    }
+
+    fn append_run(&mut self, more: Self) {
+        self.runs = [self.run_lengths(), more.run_lengths()].concat();
+        for (arm, more) in self.arms.iter_mut().zip(more.arms) {
+            arm.rounds.extend(more.rounds);
+        }
     }
 }

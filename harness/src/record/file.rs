@@ -9,8 +9,11 @@ use serde::Deserialize;
 
 use super::{FORMAT, Record};
 use crate::files::{self, Destination};
+use crate::model::MAX_ARMS;
 
 const MAX_BYTES: u64 = 256 << 20;
+/// No clock ticks more slowly than once a second.
+const COARSEST_CLOCK: f64 = 1e9;
 
 pub fn read(path: &Path) -> Result<Record> {
     parse(&files::read_text(path, MAX_BYTES)?).with_context(|| path.display().to_string())
@@ -42,22 +45,35 @@ pub fn parse(text: &str) -> Result<Record> {
 }
 
 fn validate(record: &Record) -> Result<()> {
-    ensure!(record.format > 0 && !record.cases.is_empty(), "it holds no measurement");
-    ensure!((0.0..=1e9).contains(&record.clock.resolution), "its clock is impossible");
+    ensure!(
+        record.format > 0 && !record.cases.is_empty(),
+        "it holds no measurement"
+    );
+    ensure!(
+        (0.0..=COARSEST_CLOCK).contains(&record.clock.resolution),
+        "its clock is impossible"
+    );
     for case in &record.cases {
         let rounds = case.rounds();
         ensure!(rounds > 0, "a case has no rounds");
-        ensure!(case.arms.len() <= crate::plan::MAX_ARMS, "a case has too many arms");
+        ensure!(case.arms.len() <= MAX_ARMS, "a case has too many arms");
         ensure!(
             case.arms.iter().all(|arm| arm.rounds.len() == rounds),
             "the arms' rounds don't pair up"
         );
-        let in_runs = case.runs.iter().fold(0usize, |all, &run| all.saturating_add(run));
-        ensure!(case.runs.is_empty() || in_runs == rounds, "the runs don't add up to the rounds");
+        let in_runs = case
+            .runs
+            .iter()
+            .fold(0usize, |all, &run| all.saturating_add(run));
+        ensure!(
+            case.runs.is_empty() || in_runs == rounds,
+            "the runs don't add up to the rounds"
+        );
         for round in case.arms.iter().flat_map(|arm| &arm.rounds) {
             for sample in [&round.receiver, &round.sender].into_iter().flatten() {
-                let adds_up =
-                    [&sample.entry, &sample.total].iter().all(|h| h.count() == sample.counts.seen);
+                let adds_up = [&sample.entry, &sample.total]
+                    .iter()
+                    .all(|h| h.count() == sample.counts.seen);
                 ensure!(adds_up, "a histogram doesn't hold the skbs that were seen");
             }
         }
@@ -76,7 +92,11 @@ pub fn to_json(record: &Record) -> Result<String> {
 /// A name that ends in `.gz` gets gzip.
 pub fn write(record: &Record, destination: &Destination) -> Result<()> {
     let json = to_json(record)?;
-    if destination.path.extension().is_none_or(|extension| extension != "gz") {
+    if destination
+        .path
+        .extension()
+        .is_none_or(|extension| extension != "gz")
+    {
         return destination.write(json.as_bytes());
     }
     let mut packed = GzEncoder::new(Vec::new(), Compression::default());

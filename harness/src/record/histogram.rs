@@ -5,6 +5,11 @@
 use hookbench_programs::layout::{self, BUCKETS};
 use serde::{Deserialize, Serialize};
 
+const BUCKETS_PER_OCTAVE: u16 = 128;
+/// A bucket keeps this many of a value's leading bits.
+const KEPT_BITS: u32 = 8;
+const LARGEST: u64 = (1 << 30) - 1;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Stored", into = "Stored")]
 pub struct Histogram {
@@ -24,22 +29,39 @@ struct Stored {
 
 impl From<Histogram> for Stored {
     fn from(Histogram { sum, max, buckets }: Histogram) -> Self {
+        let mut numbers = Vec::with_capacity(buckets.len() * 2);
         let mut previous = 0;
-        let pair =
-            |(bucket, count)| [u32::from(bucket - std::mem::replace(&mut previous, bucket)), count];
-        Self { sum, max, buckets: buckets.into_iter().flat_map(pair).collect() }
+        for (bucket, count) in buckets {
+            numbers.extend([u32::from(bucket - previous), count]);
+            previous = bucket;
+        }
+        Self {
+            sum,
+            max,
+            buckets: numbers,
+        }
     }
 }
 
 impl TryFrom<Stored> for Histogram {
     type Error = &'static str;
 
-    fn try_from(Stored { sum, max, buckets: numbers }: Stored) -> Result<Self, Self::Error> {
-        let (pairs, []) = numbers.as_chunks() else { return Err("a histogram has half a bucket") };
-        let (mut buckets, mut bucket) = (Vec::with_capacity(pairs.len()), 0u32);
+    fn try_from(
+        Stored {
+            sum,
+            max,
+            buckets: numbers,
+        }: Stored,
+    ) -> Result<Self, Self::Error> {
+        let (pairs, []) = numbers.as_chunks() else {
+            return Err("a histogram has half a bucket");
+        };
+        let mut buckets = Vec::with_capacity(pairs.len());
+        let mut bucket = 0u32;
         for &[step, count] in pairs {
             bucket = bucket.saturating_add(step);
-            if bucket as usize >= BUCKETS || count == 0 || step == 0 && !buckets.is_empty() {
+            let is_repeated = step == 0 && !buckets.is_empty();
+            if bucket as usize >= BUCKETS || count == 0 || is_repeated {
                 return Err("a histogram has an impossible bucket");
             }
             buckets.push((bucket as u16, count));
@@ -50,32 +72,48 @@ impl TryFrom<Stored> for Histogram {
 
 impl From<&layout::Histogram> for Histogram {
     fn from(dense: &layout::Histogram) -> Self {
-        let buckets = (0..).zip(dense.buckets).filter(|(_, count)| *count > 0).collect();
-        Self { sum: dense.sum, max: dense.max, buckets }
+        let buckets = (0..)
+            .zip(dense.buckets)
+            .filter(|(_, count)| *count > 0)
+            .collect();
+        Self {
+            sum: dense.sum,
+            max: dense.max,
+            buckets,
+        }
     }
 }
 
 impl FromIterator<u64> for Histogram {
     fn from_iter<T: IntoIterator<Item = u64>>(values: T) -> Self {
         let mut dense = bytemuck::Zeroable::zeroed();
-        values.into_iter().for_each(|value| Self::record(&mut dense, value));
+        for value in values {
+            Self::record(&mut dense, value);
+        }
         Self::from(&dense)
     }
 }
 
 impl Histogram {
+    /// No bucket is wider than this share of its values.
+    pub const PRECISION: f64 = 1.0 / BUCKETS_PER_OCTAVE as f64;
+
     /// Does in user space what `record` in `probe.bpf.c` does.
     pub fn record(dense: &mut layout::Histogram, value: u64) {
         dense.sum = dense.sum.saturating_add(value);
         dense.max = dense.max.max(value);
-        let value = value.min((1 << 30) - 1);
-        let shift = (64 - value.leading_zeros()).saturating_sub(8);
-        let count = &mut dense.buckets[shift as usize * 128 + (value >> shift) as usize];
+        let value = value.min(LARGEST);
+        let shift = (u64::BITS - value.leading_zeros()).saturating_sub(KEPT_BITS);
+        let bucket = shift as usize * usize::from(BUCKETS_PER_OCTAVE) + (value >> shift) as usize;
+        let count = &mut dense.buckets[bucket];
         *count = count.saturating_add(1);
     }
 
     pub fn count(&self) -> u64 {
-        self.buckets.iter().map(|(_, count)| u64::from(*count)).sum()
+        self.buckets
+            .iter()
+            .map(|(_, count)| u64::from(*count))
+            .sum()
     }
 
     pub fn mean(&self) -> f64 {
@@ -88,9 +126,11 @@ impl Histogram {
         self.buckets.extend(&other.buckets);
         self.buckets.sort_by_key(|(bucket, _)| *bucket);
         self.buckets.dedup_by(|next, kept| {
-            let same = next.0 == kept.0;
-            kept.1 = kept.1.saturating_add(if same { next.1 } else { 0 });
-            same
+            let is_same_bucket = next.0 == kept.0;
+            if is_same_bucket {
+                kept.1 = kept.1.saturating_add(next.1);
+            }
+            is_same_bucket
         });
     }
 
@@ -102,21 +142,32 @@ impl Histogram {
     pub fn distribution(&self, tick: f64) -> Distribution {
         let mut edges = Vec::with_capacity(self.buckets.len() * 2);
         for &(bucket, count) in &self.buckets {
-            let shift = (bucket / 128).saturating_sub(1);
-            let (lowest, width) =
-                (f64::from(u32::from(bucket - shift * 128) << shift), f64::from(1 << shift));
-            let (middle, spread) = (lowest + (width - 1.0) / 2.0, width.max(tick));
+            let shift = (bucket / BUCKETS_PER_OCTAVE).saturating_sub(1);
+            let lowest = f64::from(u32::from(bucket - shift * BUCKETS_PER_OCTAVE) << shift);
+            let width = f64::from(1 << shift);
+            let middle = lowest + (width - 1.0) / 2.0;
+            let spread = width.max(tick);
             let density = f64::from(count) / spread;
-            edges.extend([(middle - spread / 2.0, density), (middle + spread / 2.0, -density)]);
+            edges.extend([
+                (middle - spread / 2.0, density),
+                (middle + spread / 2.0, -density),
+            ]);
         }
         edges.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut below, mut density, mut previous) = (0.0, 0.0f64, 0.0);
-        let point = |(value, change): (f64, f64)| {
+        let mut points = Vec::with_capacity(edges.len());
+        let mut below = 0.0;
+        let mut density = 0.0f64;
+        let mut previous = 0.0;
+        for (value, change) in edges {
             below += density.max(0.0) * (value - previous);
-            (density, previous) = (density + change, value);
-            (value, below)
-        };
-        Distribution { points: edges.into_iter().map(point).collect(), max: self.max as f64 }
+            density += change;
+            previous = value;
+            points.push((value, below));
+        }
+        Distribution {
+            points,
+            max: self.max as f64,
+        }
     }
 }
 
@@ -127,14 +178,19 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    /// NaN where there are no samples.
-    pub fn quantile(&self, fraction: f64) -> f64 {
-        let Some(&(_, count)) = self.points.last() else { return f64::NAN };
+    /// `None` where there are no samples.
+    pub fn quantile(&self, fraction: f64) -> Option<f64> {
+        let &(_, count) = self.points.last()?;
         // Just short of the rank, so that rounding can't carry it across a gap.
         let rank = fraction * count * (1.0 - 1e-9);
-        let next = self.points.partition_point(|(_, below)| *below < rank).max(1);
-        let ((low, before), (high, after)) = (self.points[next - 1], self.points[next]);
-        (low + (high - low) * (rank - before) / (after - before)).clamp(0.0, self.max)
+        let next = self
+            .points
+            .partition_point(|(_, below)| *below < rank)
+            .max(1);
+        let (low, before) = self.points[next - 1];
+        let (high, after) = self.points[next];
+        let value = low + (high - low) * (rank - before) / (after - before);
+        Some(value.clamp(0.0, self.max))
     }
 }
 
@@ -143,7 +199,9 @@ mod tests {
     use super::*;
 
     fn values(rng: &mut fastrand::Rng) -> Vec<u64> {
-        (0..rng.usize(1..400)).map(|_| 10f64.powf(rng.f64() * 9.0) as u64).collect()
+        (0..rng.usize(1..400))
+            .map(|_| 10f64.powf(rng.f64() * 9.0) as u64)
+            .collect()
     }
 
     #[test]
@@ -151,13 +209,20 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
             let mut values = values(&mut rng);
-            let distribution = values.iter().copied().collect::<Histogram>().distribution(1.0);
+            let distribution = values
+                .iter()
+                .copied()
+                .collect::<Histogram>()
+                .distribution(1.0);
             values.sort();
             for fraction in [0.5, 0.9, 0.99, 0.999] {
                 let exact =
                     values[(fraction * values.len() as f64 - 1e-9).ceil() as usize - 1] as f64;
-                let error = (distribution.quantile(fraction) - exact).abs();
-                assert!(error <= (exact / 100.0).max(0.5), "{exact} is off by {error}");
+                let error = (distribution.quantile(fraction).unwrap() - exact).abs();
+                assert!(
+                    error <= (exact / 100.0).max(0.5),
+                    "{exact} is off by {error}"
+                );
             }
         }
     }
@@ -166,11 +231,15 @@ mod tests {
     fn adding_and_storing_lose_nothing() {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..100 {
-            let (a, b) = (values(&mut rng), values(&mut rng));
+            let a = values(&mut rng);
+            let b = values(&mut rng);
             let mut sum: Histogram = a.iter().copied().collect();
             sum.add(&b.iter().copied().collect());
             assert_eq!(sum, a.into_iter().chain(b).collect());
-            assert_eq!(sum, serde_json::from_str(&serde_json::to_string(&sum).unwrap()).unwrap());
+            assert_eq!(
+                sum,
+                serde_json::from_str(&serde_json::to_string(&sum).unwrap()).unwrap()
+            );
         }
     }
 
@@ -178,8 +247,12 @@ mod tests {
     fn a_coarse_clock_still_gives_the_true_median() {
         let mut rng = fastrand::Rng::with_seed(3);
         let reading = |_| (rng.u64(0..10) + 44) / 10 * 10;
-        let median =
-            (0..100_000).map(reading).collect::<Histogram>().distribution(10.0).quantile(0.5);
+        let median = (0..100_000)
+            .map(reading)
+            .collect::<Histogram>()
+            .distribution(10.0)
+            .quantile(0.5)
+            .unwrap();
         assert!((median - 44.0).abs() < 1.0, "{median}");
     }
 
@@ -187,7 +260,10 @@ mod tests {
     fn impossible_buckets_are_refused() {
         for buckets in ["[1]", "[3072,1]", "[5,1,0,1]", "[5,0]"] {
             let json = format!(r#"{{"sum":1,"max":1,"buckets":{buckets}}}"#);
-            assert!(serde_json::from_str::<Histogram>(&json).is_err(), "{buckets}");
+            assert!(
+                serde_json::from_str::<Histogram>(&json).is_err(),
+                "{buckets}"
+            );
         }
     }
 }

@@ -13,11 +13,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::arm::Method;
+use crate::model::{Arm, Facts, Kind, Label, Method, Metric, Side, Unit, Verdict};
 
 pub const FORMAT: u32 = 1;
-
-pub type Facts = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -33,25 +31,16 @@ pub struct Record {
     pub cases: Vec<Case>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    #[default]
-    Run,
-    Tx,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unit {
-    #[default]
-    Ns,
-    Instructions,
-}
-
-impl Unit {
-    pub fn name(self) -> &'static str {
-        if self == Self::Ns { "ns" } else { "instructions" }
+impl Record {
+    /// An empty one, made by this release.
+    pub fn new(command: String) -> Self {
+        let tool = format!("hookbench {}", env!("CARGO_PKG_VERSION"));
+        Self {
+            format: FORMAT,
+            tool,
+            command,
+            ..Self::default()
+        }
     }
 }
 
@@ -77,7 +66,7 @@ pub struct Case {
     pub skipped: Facts,
     /// How many of the rounds each separate run gave, where several are joined.
     pub runs: Vec<usize>,
-    pub arms: Vec<Arm>,
+    pub arms: Vec<ArmResult>,
 }
 
 impl Case {
@@ -85,15 +74,15 @@ impl Case {
         self.arms.first().map_or(0, |arm| arm.rounds.len())
     }
 
-    pub fn param(&self, name: &str) -> &str {
-        self.params.get(name).map_or("", String::as_str)
+    pub fn skipped(&self, arm: impl Into<Arm>) -> bool {
+        self.skipped.text(&Label::of(arm).to_string()).is_some()
     }
 }
 
-/// A hook of `run`, or a mode of `tx`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Arm {
-    pub label: String,
+/// What one arm of a case gave.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ArmResult {
+    pub label: Label,
     pub method: Option<Method>,
     /// What was read back from the kernel or seen on the wire.
     pub observed: Facts,
@@ -102,27 +91,19 @@ pub struct Arm {
     pub rounds: Vec<Round>,
 }
 
-impl Arm {
-    /// The label without the mark of a null control.
-    pub fn name(&self) -> &str {
-        self.label.split('#').next().unwrap_or_default()
+impl ArmResult {
+    pub fn new(label: Label) -> Self {
+        Self {
+            label,
+            method: None,
+            observed: Facts::default(),
+            profile: None,
+            rounds: Vec::new(),
+        }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Side {
-    Receiver,
-    Sender,
-}
-
-impl Side {
-    pub const BOTH: [Self; 2] = [Self::Receiver, Self::Sender];
-
-    pub fn name(self) -> &'static str {
-        if self == Self::Receiver { "receiver" } else { "sender" }
-    }
-}
-
+/// What one arm gave in one round, or a part of that.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Round {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -139,18 +120,43 @@ pub struct Round {
 
 impl Round {
     pub fn sample(&self, side: Side) -> Option<&Sample> {
-        if side == Side::Receiver { self.receiver.as_ref() } else { self.sender.as_ref() }
+        match side {
+            Side::Receiver => self.receiver.as_ref(),
+            Side::Sender => self.sender.as_ref(),
+        }
     }
 
-    /// Joins what different passes or hosts saw of one round.
-    pub fn or(self, other: Self) -> Self {
-        Self {
-            receiver: self.receiver.or(other.receiver),
-            sender: self.sender.or(other.sender),
-            delivery: self.delivery.or(other.delivery),
-            rtt: self.rtt.or(other.rtt),
-            oneway: self.oneway.or(other.oneway),
+    /// `None` also for a metric that is no distribution.
+    pub fn histogram(&self, side: Side, metric: Metric) -> Option<&Histogram> {
+        match metric {
+            Metric::Entry => Some(&self.sample(side)?.entry),
+            Metric::Total => Some(&self.sample(side)?.total),
+            Metric::Length => Some(&self.sample(side)?.length),
+            Metric::Rtt => self.rtt.as_ref(),
+            Metric::Oneway => self.oneway.as_ref(),
+            _ => None,
         }
+    }
+
+    /// What reached the receiver: as delivered or, with the marker attached, as timed.
+    pub fn packets(&self) -> u64 {
+        match (&self.delivery, &self.receiver) {
+            (Some(delivery), _) => delivery.packets,
+            (None, Some(sample)) => sample.counts.seen,
+            (None, None) => 0,
+        }
+    }
+
+    /// Takes the parts that it lacks from what another pass or host saw of the same round.
+    pub fn fill_from(&mut self, other: Self) {
+        let own = std::mem::take(self);
+        *self = Self {
+            receiver: own.receiver.or(other.receiver),
+            sender: own.sender.or(other.sender),
+            delivery: own.delivery.or(other.delivery),
+            rtt: own.rtt.or(other.rtt),
+            oneway: own.oneway.or(other.oneway),
+        };
     }
 }
 
@@ -215,9 +221,19 @@ impl Counts {
         part as f64 / self.seen.max(1) as f64
     }
 
-    pub fn verdicts(&self) -> [(&'static str, u64); 5] {
-        let Self { pass, drop, tx, redirect, aborted, .. } = *self;
-        [("pass", pass), ("drop", drop), ("tx", tx), ("redirect", redirect), ("aborted", aborted)]
+    /// More than 1 where GRO or TSO merged packets.
+    pub fn packets_per_skb(&self) -> f64 {
+        self.share(self.wire_packets)
+    }
+
+    pub fn verdicts(&self) -> [(Verdict, u64); 5] {
+        [
+            (Verdict::Pass, self.pass),
+            (Verdict::Drop, self.drop),
+            (Verdict::Tx, self.tx),
+            (Verdict::Redirect, self.redirect),
+            (Verdict::Aborted, self.aborted),
+        ]
     }
 }
 
@@ -242,6 +258,15 @@ impl Delivery {
     pub fn per_second(&self, count: u64) -> f64 {
         count as f64 * 1e9 / self.elapsed as f64
     }
+
+    /// Counts frames that arrived late as part of this delivery.
+    pub fn add_arrivals(&mut self, late: &Self) {
+        self.packets += late.packets;
+        self.bytes += late.bytes;
+        if let (Some(own), Some(more)) = (&mut self.nonlinear, late.nonlinear) {
+            *own += more;
+        }
+    }
 }
 
 /// Sampled stacks of our own traffic.
@@ -259,13 +284,18 @@ impl Profile {
     pub const USER: &str = "[user]";
 
     pub fn samples(&self) -> u64 {
-        self.stacks.values().fold(0, |all, &count| all.saturating_add(count))
+        self.stacks
+            .values()
+            .fold(0, |all, &count| all.saturating_add(count))
     }
 
     /// The percentage of samples in `function` or its callees. `None` if there is none, as
     /// happens when it was inlined: that must never read as 0%.
     pub fn share(&self, function: &str) -> Option<f64> {
-        let under = self.stacks.iter().filter(|(stack, _)| stack.split(';').any(|f| f == function));
+        let under = self
+            .stacks
+            .iter()
+            .filter(|(stack, _)| stack.split(';').any(|f| f == function));
         let samples: f64 = under.map(|(_, &count)| count as f64).sum();
         (samples > 0.0).then(|| 100.0 * samples / self.samples() as f64)
     }

@@ -6,133 +6,178 @@ use anyhow::Result;
 
 use super::document::Block;
 use super::render::plot::{self, Axis, Scale, Series};
-use super::{Analysed, rates, setup};
-use crate::record::{Clock, Histogram, Kind, Round, Side, Unit};
-use crate::stats::{Key, Summary};
+use super::{Analysed, setup};
+use crate::model::{Key, Kind, Metric, Side, Unit, param};
+use crate::record::{Clock, Histogram};
+use crate::stats::Summary;
 
+/// An arm, with its name in the legend.
+type Named<'a> = (String, &'a Summary<'a>);
 type Points = Vec<(f64, f64)>;
-type Pick = fn(&Round) -> Option<&Histogram>;
 
-const LATENCIES: [(&str, Pick); 4] = [
-    ("receiver entry", |round| round.receiver.as_ref().map(|sample| &sample.entry)),
-    ("receiver total", |round| round.receiver.as_ref().map(|sample| &sample.total)),
-    ("round trip", |round| round.rtt.as_ref()),
-    ("one-way latency", |round| round.oneway.as_ref()),
+const LATENCIES: [(&str, Side, Metric); 4] = [
+    ("receiver entry", Side::Receiver, Metric::Entry),
+    ("receiver total", Side::Receiver, Metric::Total),
+    ("round trip", Side::Sender, Metric::Rtt),
+    ("one-way latency", Side::Receiver, Metric::Oneway),
 ];
 
-fn chart(title: String, svg: Option<String>) -> Option<Block> {
-    svg.map(|svg| Block::Chart { title, svg, is_wide: false })
+pub(super) fn of_arms(arms: &[Named], clock: &Clock) -> Result<Vec<Block>> {
+    let unit = clock.unit.to_string();
+    let mut blocks = Vec::new();
+    for (name, side, metric) in LATENCIES {
+        let pooled: Vec<_> = arms
+            .iter()
+            .map(|(_, arm)| arm.pooled(side, metric))
+            .collect();
+        let curves = series(arms, pooled.iter().map(|all| cumulative(all, clock)));
+        let y = Axis::new("% at or below", Scale::Linear);
+        let svg = plot::lines(Axis::new(&unit, Scale::Log), y, curves)?;
+        blocks.extend(chart(
+            format!("Distribution of {name}, all rounds pooled"),
+            svg,
+        ));
+
+        let tails = series(arms, pooled.iter().map(|all| tail(all, clock)));
+        let x = Axis::new("percentile", Scale::Tail);
+        let svg = plot::lines(x, Axis::new(&unit, Scale::Log), tails)?;
+        blocks.extend(chart(format!("Tail of {name}"), svg));
+    }
+    blocks.extend(round_by_round(
+        arms,
+        Key::ENTRY,
+        "Receiver entry p50",
+        &unit,
+    )?);
+    blocks.extend(match clock.unit {
+        Unit::Ns => round_by_round(arms, Key::PPS, "Rate", "packets per second")?,
+        Unit::Instructions => round_by_round(arms, Key::PER_PACKET, "Cost per packet", &unit)?,
+    });
+    blocks.extend(reasons_for_copying(arms)?);
+    Ok(blocks)
 }
 
-pub(super) fn of_arms(arms: &[(String, &Summary)], clock: &Clock) -> Result<Vec<Block>> {
-    let unit = clock.unit.name();
-    let series = |points: &dyn Fn(usize, &Summary) -> Points| -> Vec<Series> {
-        let one = |(colour, (name, arm)): (usize, &(String, &Summary))| Series {
-            name: name.clone(),
-            colour,
-            points: points(colour, arm),
-        };
-        arms.iter().enumerate().map(one).filter(|series| !series.points.is_empty()).collect()
-    };
-    let mut blocks = Vec::new();
-    for (name, pick) in LATENCIES {
-        let pooled = arms.iter().map(|(_, summary)| {
-            let mut all = Histogram::default();
-            summary.arm.rounds.iter().filter_map(pick).for_each(|histogram| all.add(histogram));
-            (all.count() as f64, all.distribution(clock.resolution))
-        });
-        let pooled: Vec<_> = pooled.collect();
-        let cumulative = series(&|at, _| {
-            (1..200)
-                .map(|step| f64::from(step) / 200.0)
-                .map(|p| (pooled[at].1.quantile(p), p * 100.0))
-                .collect()
-        });
-        let svg = plot::lines(
-            Axis(unit.into(), Scale::Log),
-            Axis("% at or below".into(), Scale::Linear),
-            cumulative,
-        )?;
-        blocks.extend(chart(format!("Distribution of {name}, all rounds pooled"), svg));
-        // A tail is drawn only as far out as ten samples still lie beyond it.
-        let odds = || (0..48).map(|step| 2.0 * 10f64.powf(f64::from(step) / 10.0));
-        let tail = series(&|at, _| {
-            odds()
-                .take_while(|odds| odds * 10.0 <= pooled[at].0)
-                .map(|odds| (odds, pooled[at].1.quantile(1.0 - 1.0 / odds)))
-                .collect()
-        });
-        blocks.extend(chart(
-            format!("Tail of {name}"),
-            plot::lines(
-                Axis("percentile".into(), Scale::Tail),
-                Axis(unit.into(), Scale::Log),
-                tail,
-            )?,
-        ));
-    }
+fn chart(title: String, svg: Option<String>) -> Option<Block> {
+    Some(Block::Chart {
+        title,
+        svg: svg?,
+        is_wide: false,
+    })
+}
 
-    let throughput = if clock.unit == Unit::Ns {
-        ("Rate", "packets per second")
-    } else {
-        ("Cost per packet", unit)
-    };
-    for (key, (name, y_title)) in [
-        (Key::ENTRY, ("Receiver entry p50", unit)),
-        (rates::throughput_key(clock.unit), throughput),
-    ] {
-        let rounds = series(&|_, summary| {
-            (1..)
-                .map(f64::from)
-                .zip(summary.rounds(key).unwrap_or_default().iter().copied())
-                .collect()
-        });
-        let svg = plot::lines(
-            Axis("round".into(), Scale::Linear),
-            Axis(y_title.into(), Scale::Linear),
-            rounds,
-        )?;
-        blocks.extend(chart(format!("{name}, round by round"), svg));
+/// Gives each arm its points. An arm has one colour in every chart, even where others are absent.
+fn series(arms: &[Named], points: impl Iterator<Item = Points>) -> Vec<Series> {
+    let mut all = Vec::new();
+    for (colour, ((name, _), points)) in arms.iter().zip(points).enumerate() {
+        if !points.is_empty() {
+            all.push(Series {
+                name: name.clone(),
+                colour,
+                points,
+            });
+        }
     }
+    all
+}
 
-    let reasons = series(&|_, summary| {
-        let shares = summary.counts(Side::Receiver).map(|c| {
-            [c.copied, c.cloned, c.nonlinear, c.short_headroom].map(|n| 100.0 * c.share(n))
-        });
-        (0..).map(f64::from).zip(shares.into_iter().flatten()).collect()
+/// Values, each with the percentage of the samples at or below it.
+fn cumulative(histogram: &Histogram, clock: &Clock) -> Points {
+    const STEPS: u32 = 200;
+    let distribution = histogram.distribution(clock.resolution);
+    let fractions = (1..STEPS).map(|step| f64::from(step) / f64::from(STEPS));
+    let point = |fraction| Some((distribution.quantile(fraction)?, fraction * 100.0));
+    fractions.filter_map(point).collect()
+}
+
+/// For "one sample in N lies beyond this value": N, and the value.
+fn tail(histogram: &Histogram, clock: &Clock) -> Points {
+    const STEPS: u32 = 48;
+    const STEPS_PER_DECADE: f64 = 10.0;
+    const FEWEST_BEYOND: f64 = 10.0;
+    let distribution = histogram.distribution(clock.resolution);
+    let count = histogram.count() as f64;
+    (0..STEPS)
+        .map(|step| 2.0 * 10f64.powf(f64::from(step) / STEPS_PER_DECADE))
+        .take_while(|odds| odds * FEWEST_BEYOND <= count)
+        .filter_map(|odds| Some((odds, distribution.quantile(1.0 - 1.0 / odds)?)))
+        .collect()
+}
+
+fn round_by_round(arms: &[Named], key: Key, name: &str, y_title: &str) -> Result<Option<Block>> {
+    let points = arms.iter().map(|(_, summary)| {
+        let numbered = (1..).zip(summary.rounds(key).unwrap_or_default());
+        numbered
+            .filter_map(|(round, value)| Some((f64::from(round), (*value)?)))
+            .collect()
     });
+    let x = Axis::new("round", Scale::Linear);
+    let svg = plot::lines(x, Axis::new(y_title, Scale::Linear), series(arms, points))?;
+    Ok(chart(format!("{name}, round by round"), svg))
+}
+
+fn reasons_for_copying(arms: &[Named]) -> Result<Option<Block>> {
     let groups = ["copied", "cloned", "non-linear", "short headroom"];
-    let svg = (!reasons.is_empty())
-        .then(|| plot::bars(&groups, "% of the receiver's skbs", &reasons))
-        .transpose()?;
-    blocks.extend(chart("Why skbs were copied".into(), svg));
-    Ok(blocks)
+    let points = arms.iter().map(|(_, summary)| {
+        let Some(counts) = summary.counts(Side::Receiver) else {
+            return Vec::new();
+        };
+        let in_groups = [
+            counts.copied,
+            counts.cloned,
+            counts.nonlinear,
+            counts.short_headroom,
+        ];
+        let numbered = (0..).zip(in_groups);
+        numbered
+            .map(|(group, count)| (f64::from(group), 100.0 * counts.share(count)))
+            .collect()
+    });
+    let bars = series(arms, points);
+    if bars.is_empty() {
+        return Ok(None);
+    }
+    let svg = plot::bars(&groups, "% of the receiver's skbs", &bars)?;
+    Ok(chart("Why skbs were copied".into(), Some(svg)))
 }
 
 /// A chart for each set of cases that differ in size alone.
 pub(super) fn by_size(cases: &[Analysed], kind: Kind, unit: Unit) -> Result<Vec<Block>> {
-    let key = if kind == Kind::Run { Key::PER_WIRE_PACKET } else { Key::PER_PACKET };
-    let mut sweeps = BTreeMap::<String, Vec<(f64, &Analysed)>>::new();
+    let key = match kind {
+        Kind::Run => Key::PER_WIRE_PACKET,
+        Kind::Tx => Key::PER_PACKET,
+    };
+    let mut sweeps = BTreeMap::<String, Vec<(usize, &Analysed)>>::new();
     for case in cases {
-        let mut rest = case.case.params.clone();
-        rest.remove("mtu");
-        if let Some(size) = rest.remove("size").and_then(|size| size.parse().ok()) {
-            sweeps.entry(setup::title(&rest)).or_default().push((size, case));
+        if let Some(size) = case.params().get(param::SIZE) {
+            let rest = case.params().without(param::SIZE).without(param::MTU);
+            sweeps
+                .entry(setup::title(&rest))
+                .or_default()
+                .push((size, case));
         }
     }
+    sweeps.retain(|_, sweep| sweep.len() > 1);
     let mut blocks = Vec::new();
-    for (title, mut sweep) in sweeps.into_iter().filter(|(_, sweep)| sweep.len() > 1) {
-        sweep.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let series = sweep[0].1.arms.iter().enumerate().map(|(colour, first)| {
-            let points = sweep
-                .iter()
-                .filter_map(|(size, case)| Some((*size, case.arm(&first.arm.label)?.value(key)?)));
-            Series { name: first.arm.label.clone(), colour, points: points.collect() }
-        });
-        let y = Axis(format!("{} per packet", unit.name()), Scale::Linear);
+    for (title, mut sweep) in sweeps {
+        sweep.sort_by_key(|(size, _)| *size);
+        let (_, smallest) = sweep[0];
+        let mut lines = Vec::new();
+        for (colour, label) in smallest.arms.iter().map(Summary::label).enumerate() {
+            let points = sweep.iter().filter_map(|(size, case)| {
+                let cost = case.labelled(label)?.value(key)?;
+                Some((*size as f64, cost))
+            });
+            lines.push(Series {
+                name: label.to_string(),
+                colour,
+                points: points.collect(),
+            });
+        }
+        let x = Axis::new("frame bytes", Scale::Linear);
+        let y = Axis::new(&format!("{unit} per packet"), Scale::Linear);
         blocks.extend(chart(
             format!("Cost against size: {title}"),
-            plot::lines(Axis("frame bytes".into(), Scale::Linear), y, series.collect())?,
+            plot::lines(x, y, lines)?,
         ));
     }
     Ok(blocks)

@@ -4,124 +4,140 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Analysed;
-use crate::record::{Facts, Unit};
-use crate::stats::{Estimate, Key};
+use crate::model::{Facts, FigureUnit, Key, Label, Side, Unit};
+use crate::record::{ArmResult, Profile};
+use crate::stats::Estimate;
+
+const COLUMNS: [&str; 10] = [
+    "arm", "versus", "side", "params", "metric", "stat", "value", "low", "high", "unit",
+];
 
 #[derive(Serialize)]
 pub(super) struct Row {
     arm: String,
+    /// Empty, unless the figure is `arm` minus this one.
     versus: String,
-    side: &'static str,
+    side: String,
     params: String,
-    metric: &'static str,
+    metric: String,
     stat: String,
     value: f64,
     low: Option<f64>,
     high: Option<f64>,
-    unit: &'static str,
+    unit: String,
 }
 
 impl Row {
-    pub fn new(
-        [arm, versus]: [&str; 2],
-        params: &str,
-        key: Key,
-        Estimate { value, margin }: Estimate,
-        unit: Unit,
-    ) -> Self {
-        let rounded = |value: f64| (value * 1000.0).round() / 1000.0 + 0.0;
+    pub fn new(arm: &Label, params: &str, key: Key, estimate: Estimate, clock: Unit) -> Self {
+        let Estimate { value, margin } = estimate;
         Self {
-            arm: arm.into(),
-            versus: versus.into(),
-            side: key.side.name(),
+            arm: arm.to_string(),
+            versus: String::new(),
+            side: key.side.to_string(),
             params: params.into(),
-            metric: key.metric,
-            stat: key.stat.into(),
+            metric: key.metric.to_string(),
+            stat: key.stat.to_string(),
             value: rounded(value),
             low: margin.map(|margin| rounded(value - margin)),
             high: margin.map(|margin| rounded(value + margin)),
-            unit: key.unit(unit),
+            unit: key.unit(clock).to_string(),
+        }
+    }
+
+    pub fn versus(self, other: &Label) -> Self {
+        Self {
+            versus: other.to_string(),
+            ..self
         }
     }
 }
 
-/// Pairs are split by spaces, so a value's own spaces are percent-encoded.
-pub(super) fn params(params: &Facts) -> String {
-    let escape = |c: char| {
-        if c == '%' || c.is_ascii_whitespace() || c.is_ascii_control() {
-            format!("%{:02X}", c as u8)
-        } else {
-            c.into()
-        }
-    };
-    let pair = |(name, value): (&String, &String)| {
-        format!("{name}={value}").chars().map(escape).collect::<String>()
-    };
-    params.iter().map(pair).collect::<Vec<_>>().join(" ")
+/// To three decimals. Adding zero turns -0 into 0.
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0 + 0.0
 }
 
-/// `extra` is a setting to add to every case's.
-pub(super) fn rows(cases: &[Analysed], unit: Unit, extra: Option<(String, String)>) -> Vec<Row> {
+/// Pairs are split by spaces, so a value's own spaces are percent-encoded.
+pub(super) fn params(params: &Facts) -> String {
+    let mut pairs = Vec::new();
+    for (name, value) in params.iter() {
+        let mut pair = String::new();
+        for c in format!("{name}={value}").chars() {
+            if c == '%' || c.is_ascii_whitespace() || c.is_ascii_control() {
+                pair += &format!("%{:02X}", c as u8);
+            } else {
+                pair.push(c);
+            }
+        }
+        pairs.push(pair);
+    }
+    pairs.join(" ")
+}
+
+/// `extra` holds settings to add to every case's.
+pub(super) fn rows(cases: &[Analysed], extra: &Facts) -> Vec<Row> {
     let mut rows = Vec::new();
     for case in cases {
-        let params = params(&case.case.params.clone().into_iter().chain(extra.clone()).collect());
+        let mut settings = case.params().clone();
+        settings.merge(extra);
+        let params = params(&settings);
         for (index, summary) in case.arms.iter().enumerate() {
-            let label = &*summary.arm.label;
-            for (key, figure) in &summary.figures {
-                rows.extend(
-                    figure
-                        .estimate()
-                        .map(|estimate| Row::new([label, ""], &params, *key, estimate, unit)),
-                );
-                let differences = case.arms[index + 1..]
-                    .iter()
-                    .filter_map(|other| Some((other, summary.minus(other, *key)?)));
-                rows.extend(differences.map(|(other, found)| {
-                    Row::new([label, &other.arm.label], &params, *key, found, unit)
-                }));
+            let row = |key, estimate| Row::new(summary.label(), &params, key, estimate, case.unit);
+            for key in summary.keys() {
+                if let Some(estimate) = summary.get(key) {
+                    rows.push(row(key, estimate));
+                }
+                for other in &case.arms[index + 1..] {
+                    if let Some(difference) = summary.minus(other, key) {
+                        rows.push(row(key, difference).versus(other.label()));
+                    }
+                }
             }
-            let Some(profile) = &summary.arm.profile else { continue };
-            // A function that isn't visible has no row, so that no one takes it for 0%.
-            for function in profile
-                .functions
-                .iter()
-                .map(|(name, _)| &**name)
-                .chain([crate::record::Profile::USER])
-            {
-                let key = Key { side: crate::record::Side::Sender, metric: "profile", stat: "" };
-                let row = |value| {
-                    Row::new([label, ""], &params, key, Estimate { value, margin: None }, unit)
-                };
-                rows.extend(
-                    profile
-                        .share(function)
-                        .map(|share| Row { stat: function.into(), ..row(share) }),
-                );
-            }
+            rows.extend(profile_rows(summary.arm, &params));
         }
     }
     rows
 }
 
-pub(super) fn write(rows: Vec<Row>) -> Result<String> {
-    let mut out = csv::Writer::from_writer(Vec::new());
-    out.write_record([
-        "arm", "versus", "side", "params", "metric", "stat", "value", "low", "high", "unit",
-    ])?;
+/// A function that isn't visible has no row, so that no one takes it for 0%.
+fn profile_rows(arm: &ArmResult, params: &str) -> Vec<Row> {
+    let Some(profile) = &arm.profile else {
+        return Vec::new();
+    };
+    let functions = profile.functions.iter().map(|(name, _)| name.as_str());
+    let row = |function: &str| {
+        Some(Row {
+            arm: arm.label.to_string(),
+            versus: String::new(),
+            side: Side::Sender.to_string(),
+            params: params.into(),
+            metric: "profile".into(),
+            stat: function.into(),
+            value: rounded(profile.share(function)?),
+            low: None,
+            high: None,
+            unit: FigureUnit::Percent.to_string(),
+        })
+    };
+    functions.chain([Profile::USER]).filter_map(row).collect()
+}
+
+pub(super) fn write(rows: &[Row]) -> Result<String> {
     let number = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
-    for Row { arm, versus, side, params, metric, stat, value, low, high, unit } in rows {
-        let [arm, versus, params, stat] = [arm, versus, params, stat].map(as_text);
+    let mut out = csv::Writer::from_writer(Vec::new());
+    out.write_record(COLUMNS)?;
+    for row in rows {
         out.write_record([
-            &arm,
-            &versus,
-            side,
-            &params,
-            metric,
-            &stat,
-            &number(Some(value)),
-            &number(low),
-            &number(high),
-            unit,
+            &as_text(&row.arm),
+            &as_text(&row.versus),
+            &row.side,
+            &as_text(&row.params),
+            &row.metric,
+            &as_text(&row.stat),
+            &row.value.to_string(),
+            &number(row.low),
+            &number(row.high),
+            &row.unit,
         ])?;
     }
     Ok(String::from_utf8(out.into_inner()?)?)
@@ -130,13 +146,17 @@ pub(super) fn write(rows: Vec<Row>) -> Result<String> {
 pub fn facts_as_csv(facts: &[(String, String)]) -> Result<String> {
     let mut out = csv::Writer::from_writer(Vec::new());
     out.write_record(["name", "value"])?;
-    facts.iter().try_for_each(|(name, fact)| {
-        out.write_record([name, fact].map(|cell| as_text(cell.clone())))
-    })?;
+    for (name, fact) in facts {
+        out.write_record([as_text(name), as_text(fact)])?;
+    }
     Ok(String::from_utf8(out.into_inner()?)?)
 }
 
 /// A spreadsheet would run a cell that starts like a formula. An apostrophe makes it text.
-fn as_text(cell: String) -> String {
-    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
+fn as_text(cell: &str) -> String {
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{cell}")
+    } else {
+        cell.into()
+    }
 }

@@ -1,42 +1,111 @@
 //! A report before it has a format. Every string in it is plain text.
 
-#[derive(Debug, Clone, Default)]
+use std::fmt::Display;
+
+use super::numbers::MISSING;
+
+#[derive(Debug, Clone)]
 pub struct Table {
     pub title: String,
-    /// Each column's group, which may be empty, and its name. The first column names the rows.
-    pub columns: Vec<(String, String)>,
-    pub rows: Vec<Vec<String>>,
+    /// The first names the rows.
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Column {
+    /// The heading that it shares with its neighbours.
+    pub group: Option<String>,
+    pub name: String,
+}
+
+impl Column {
+    /// The name of a column that holds the margins of the one before it.
+    const MARGIN: &str = "+/-";
+
+    /// Whether a table may be cut between `previous` and this one.
+    pub fn can_part_from(&self, previous: &Self) -> bool {
+        let shares_group = self.group.is_some() && self.group == previous.group;
+        !shares_group && self.name != Self::MARGIN
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Row {
+    /// One for each column.
+    pub cells: Vec<String>,
+    /// Whether it holds the margins of the row above.
+    pub is_margins: bool,
 }
 
 impl Table {
     pub fn new(title: impl Into<String>, first_column: &str) -> Self {
+        let first = Column {
+            group: None,
+            name: first_column.into(),
+        };
         Self {
             title: title.into(),
-            columns: vec![(String::new(), first_column.into())],
+            columns: vec![first],
             rows: Vec::new(),
         }
     }
 
-    pub fn columns(mut self, group: &str, names: &[&str]) -> Self {
-        self.columns.extend(names.iter().map(|name| (group.into(), name.to_string())));
+    pub fn columns(mut self, names: impl IntoIterator<Item: Display>) -> Self {
+        for name in names {
+            self.columns.push(Column {
+                group: None,
+                name: name.to_string(),
+            });
+        }
         self
     }
 
-    pub fn row(&mut self, name: impl Into<String>, cells: impl IntoIterator<Item = String>) {
-        self.rows.push([name.into()].into_iter().chain(cells).collect());
+    pub fn grouped_columns(mut self, group: &str, names: impl IntoIterator<Item: Display>) -> Self {
+        for name in names {
+            self.columns.push(Column {
+                group: Some(group.into()),
+                name: name.to_string(),
+            });
+        }
+        self
+    }
+
+    pub fn row(&mut self, name: impl Display, cells: impl IntoIterator<Item = String>) {
+        let cells = [name.to_string()].into_iter().chain(cells).collect();
+        self.rows.push(Row {
+            cells,
+            is_margins: false,
+        });
+    }
+
+    pub fn margin_row(&mut self, cells: impl IntoIterator<Item = String>) {
+        let cells = ["  +/- (95%)".to_string()]
+            .into_iter()
+            .chain(cells)
+            .collect();
+        self.rows.push(Row {
+            cells,
+            is_margins: true,
+        });
     }
 
     /// Without the ungrouped columns that hold nothing. `None` if it has no rows.
     pub fn into_block(mut self) -> Option<Block> {
+        if self.rows.is_empty() {
+            return None;
+        }
         for column in (1..self.columns.len()).rev() {
-            if self.columns[column].0.is_empty()
-                && self.rows.iter().all(|row| ["", "-"].contains(&&*row[column]))
-            {
+            let mut cells = self.rows.iter().map(|row| &row.cells[column]);
+            let holds_nothing = cells.all(|cell| cell.is_empty() || cell == MISSING);
+            if holds_nothing && self.columns[column].group.is_none() {
                 self.columns.remove(column);
-                self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+                for row in &mut self.rows {
+                    row.cells.remove(column);
+                }
             }
         }
-        (!self.rows.is_empty()).then_some(Block::Table(self))
+        Some(Block::Table(self))
     }
 }
 
@@ -68,7 +137,10 @@ pub struct Document {
 
 impl Document {
     pub fn new(title: impl Into<String>) -> Self {
-        Self { title: title.into(), blocks: Vec::new() }
+        Self {
+            title: title.into(),
+            blocks: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, block: Block) {
@@ -80,11 +152,10 @@ impl Document {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.blocks
-            .iter()
-            .filter_map(
-                |block| if let Block::Warning(text) = block { Some(text.clone()) } else { None },
-            )
-            .collect()
+        let warning = |block: &Block| match block {
+            Block::Warning(text) => Some(text.clone()),
+            _ => None,
+        };
+        self.blocks.iter().filter_map(warning).collect()
     }
 }

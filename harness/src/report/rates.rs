@@ -1,107 +1,124 @@
 //! The tables of what was delivered.
 
 use super::document::{Block, Table};
-use super::numbers::{self, number, or_missing};
+use super::numbers::{self, Change, number, or_missing};
 use super::{Analysed, run};
-use crate::record::{Side, Unit};
-use crate::stats::{Key, Summary};
+use crate::model::{Arm, Field, Hook, Key, Mode, Offloads, Unit, fact, param};
+use crate::stats::Summary;
 
-/// Under the instruction clock there is no rate, only a cost.
-pub(super) fn throughput_key(unit: Unit) -> Key {
-    if unit == Unit::Ns { Key::PPS } else { Key::PER_PACKET }
+const BITS_PER_MEGABIT: f64 = 1e6;
+
+pub(super) fn of_run(case: &Analysed) -> Option<Block> {
+    rates(
+        case,
+        Hook::None.into(),
+        "as delivered, with no marker attached",
+        "arm",
+    )
 }
 
-/// The arm named `preferred` if it has a rate, else the first that has one.
-pub(super) fn baseline<'c>(case: &'c Analysed, preferred: &str) -> Option<&'c Summary<'c>> {
-    case.arm(preferred)
-        .into_iter()
-        .chain(&case.arms)
-        .find(|summary| summary.get(Key::PER_PACKET).is_some())
+pub(super) fn tx_tables(case: &Analysed) -> Vec<Block> {
+    let tables = [
+        rates(
+            case,
+            Mode::XskCopy.into(),
+            "as delivered to the receiver",
+            "mode",
+        ),
+        frame_counts(case),
+        inspected_frames(case),
+        run::latency(case),
+    ];
+    tables.into_iter().flatten().collect()
 }
 
-pub(super) fn table(case: &Analysed, unit: Unit, preferred: &str) -> Table {
-    let Some(base) = baseline(case, preferred) else { return Table::default() };
-    let (key, is_timed) = (throughput_key(unit), unit == Unit::Ns);
+/// Each arm is set against `baseline`, or against the first that has a rate if that has none.
+fn rates(case: &Analysed, baseline: Arm, how: &str, row_kind: &str) -> Option<Block> {
+    let mut candidates = case.arm(baseline).into_iter().chain(&case.arms);
+    let base = candidates.find(|summary| summary.has(Key::PER_PACKET))?;
+    let key = Key::throughput(case.unit);
+    let is_timed = case.unit == Unit::Ns;
     // Merged skbs are no measure of throughput, so bits are compared there.
-    let compared = if is_timed && case.case.param("offloads") == "tso" { Key::BPS } else { key };
-    let redirects = case.arms.iter().any(|summary| summary.value(Key::FAR_END_PPS) > Some(0.0));
-    let on_tap = case.case.param("link") == "tap";
-    let what = if is_timed { "rate" } else { "instructions per packet, both ends" };
-    let mut table = Table::new(format!("{what}: as delivered, with no marker attached"), "arm")
-        .columns(
-            "",
-            &[
-                if is_timed { "pps" } else { "insns/pkt" },
-                "+/-",
-                "Mbit/s",
-                "ns/pkt",
-                &format!("vs {}", base.arm.label),
-                "+/-",
-            ],
-        )
-        .columns("", &["far-end pps", "path"]);
-    for summary in case.arms.iter().filter(|summary| summary.get(key).is_some()) {
-        let is_base = summary.arm.label == base.arm.label;
+    let is_merged = case.params().get(param::OFFLOADS) == Some(Offloads::Tso);
+    let compared = if is_timed && is_merged { Key::BPS } else { key };
+    let redirects = case
+        .arms
+        .iter()
+        .any(|summary| summary.value(Key::FAR_END_PPS) > Some(0.0));
+    let link = case.params().get(param::LINK);
+    let has_bits = link.is_none_or(|link| link.has_reliable_counters());
+    // A tap's table has no room for the inverse of the rate beside the far end and the path.
+    let has_inverse = is_timed && (has_bits || !redirects);
+
+    let (what, heading) = match case.unit {
+        Unit::Ns => ("rate", "pps"),
+        Unit::Instructions => ("instructions per packet, both ends", "insns/pkt"),
+    };
+    let versus = format!("vs {}", base.label());
+    let mut table = Table::new(format!("{what}: {how}"), row_kind).columns([
+        heading,
+        "+/-",
+        "Mbit/s",
+        "ns/pkt",
+        &versus,
+        "+/-",
+        "far-end pps",
+        "path",
+    ]);
+    for summary in case.arms.iter().filter(|summary| summary.has(key)) {
+        let value_if = |is_shown: bool, key| if is_shown { summary.value(key) } else { None };
+        let megabits = value_if(has_bits, Key::BPS).map(|bits| bits / BITS_PER_MEGABIT);
+        let is_base = summary.label() == base.label();
+        let change = if is_base {
+            None
+        } else {
+            Change::between(summary, base, compared)
+        };
+        let [change, change_margin] = Change::cells(change);
         let cells = [
             numbers::value(summary.get(key)),
             numbers::margin(summary.get(key)),
-            or_missing(summary.value(Key::BPS).filter(|_| !on_tap).map(|bps| number(bps / 1e6))),
-            numbers::value(
-                summary.get(Key::PER_PACKET).filter(|_| is_timed && !(on_tap && redirects)),
-            ),
+            or_missing(megabits.map(number)),
+            or_missing(value_if(has_inverse, Key::PER_PACKET).map(number)),
+            change,
+            change_margin,
+            or_missing(value_if(redirects, Key::FAR_END_PPS).map(number)),
+            observed(summary, fact::TAP_PATH),
         ];
-        let change = numbers::change(
-            summary.minus(base, compared).filter(|_| !is_base),
-            base.value(compared),
-        );
-        let observed = [
-            summary.value(Key::FAR_END_PPS).filter(|_| redirects).map(number),
-            summary
-                .arm
-                .observed
-                .get("tap path")
-                .map(|path| path.split(':').next().unwrap_or_default().into()),
-        ];
-        table.row(
-            &summary.arm.label,
-            cells.into_iter().chain(change).chain(observed.map(or_missing)),
-        );
+        table.row(summary.label(), cells);
     }
-    table
+    table.into_block()
 }
 
-pub(super) fn tx_tables(case: &Analysed, unit: Unit) -> Vec<Block> {
-    let mut counts = Table::new("frames, counted apart", "mode")
-        .columns("", &["submitted", "completed", "received"]);
-    let mut frames = Table::new("one frame of each mode, as the receiver got it", "mode")
-        .columns("", &["payload", "checksum", "layout"]);
+fn frame_counts(case: &Analysed) -> Option<Block> {
+    let mut table =
+        Table::new("frames, counted apart", "mode").columns(["submitted", "completed", "received"]);
     for summary in &case.arms {
-        let keys = [
-            (Side::Sender, "submitted"),
-            (Side::Sender, "completed"),
-            (Side::Receiver, "received"),
-        ];
-        counts.row(
-            &summary.arm.label,
-            keys.map(|(side, stat)| {
-                numbers::value(summary.get(Key { side, metric: "packets", stat }))
-            }),
-        );
-        let found = |name| {
-            summary
-                .arm
-                .observed
-                .get(name)
-                .map(|found| found.split(':').next().unwrap_or_default().into())
-        };
-        frames
-            .row(&summary.arm.label, ["payload", "checksum", "layout"].map(found).map(or_missing));
+        let counts = [Key::SUBMITTED, Key::COMPLETED, Key::RECEIVED].map(|key| summary.get(key));
+        table.row(summary.label(), counts.map(numbers::value));
     }
-    let mut rates = table(case, unit, "xsk-copy");
-    rates.title = rates.title.replace(", with no marker attached", " to the receiver");
-    rates.columns.iter_mut().take(1).for_each(|(_, name)| *name = "mode".into());
-    [rates, counts, frames, run::latency(case, unit)]
-        .into_iter()
-        .filter_map(Table::into_block)
-        .collect()
+    table.into_block()
+}
+
+fn inspected_frames(case: &Analysed) -> Option<Block> {
+    let mut table = Table::new("one frame of each mode, as the receiver got it", "mode")
+        .columns(["payload", "checksum", "layout"]);
+    for summary in &case.arms {
+        let cells = [
+            observed(summary, fact::PAYLOAD),
+            observed(summary, fact::CHECKSUM),
+            observed(summary, fact::LAYOUT),
+        ];
+        table.row(summary.label(), cells);
+    }
+    table.into_block()
+}
+
+/// An observation as a cell. The explanation behind its colon is left to a warning.
+fn observed<T>(summary: &Summary, field: Field<T>) -> String {
+    let text = summary.arm.observed.text(field.name);
+    or_missing(
+        text.and_then(|text| text.split(':').next())
+            .map(String::from),
+    )
 }

@@ -1,123 +1,174 @@
 //! How the figures were made: the settings, the machine and the command.
 
+use std::collections::{BTreeSet, HashMap};
+
 use super::Analysed;
 use super::document::Block;
 use super::numbers::number;
-use crate::record::{Case, Facts, Record};
+use crate::model::{Facts, fact, param};
+use crate::record::{Case, Record};
 
-/// Settings in the order in which people say them.
-const ORDER: [&str; 7] = ["kernel", "traffic", "program", "link", "mtu", "size", "offloads"];
+/// Settings in the order in which people say them. The rest follow by name.
+const ORDER: [&str; 7] = [
+    param::KERNEL.name,
+    param::TRAFFIC.name,
+    param::PROGRAM.name,
+    param::LINK.name,
+    param::MTU.name,
+    param::SIZE.name,
+    param::OFFLOADS.name,
+];
 
-fn ordered(params: &Facts) -> Vec<(&String, &String)> {
+/// Settings whose value says which setting it is.
+const SELF_EXPLAINING: [&str; 4] = [
+    param::TRAFFIC.name,
+    param::PROGRAM.name,
+    param::OFFLOADS.name,
+    param::TAP_PATH.name,
+];
+
+fn ordered(params: &Facts) -> Vec<(&str, &str)> {
     let mut all: Vec<_> = params.iter().collect();
     all.sort_by_key(|(name, _)| {
-        ORDER.iter().position(|known| known == name).unwrap_or(ORDER.len())
+        ORDER
+            .iter()
+            .position(|known| known == name)
+            .unwrap_or(ORDER.len())
     });
     all
 }
 
 pub(super) fn title(params: &Facts) -> String {
-    ordered(params)
+    let words: Vec<String> = ordered(params)
         .into_iter()
         .map(|(name, value)| format!("{name}={value}"))
-        .collect::<Vec<_>>()
-        .join(" ")
+        .collect();
+    words.join(" ")
 }
 
 /// Each case by the settings that the sweep varies.
 pub(super) fn short_names(cases: &[Analysed]) -> Vec<String> {
-    // These follow from the kind of traffic, so they add nothing where that varies.
-    let implied = |name: &str| {
-        let mut seen = std::collections::HashMap::new();
-        let is_fixed = |a: &Analysed| {
-            *seen
-                .entry(a.case.param("traffic").to_string())
-                .or_insert(a.case.param(name).to_string())
-                == a.case.param(name)
-        };
-        name != "traffic" && cases.iter().all(is_fixed)
-    };
-    let all: std::collections::BTreeSet<&String> =
-        cases.iter().flat_map(|a| a.case.params.keys()).collect();
-    let varies = |name: &&String| {
-        cases.iter().any(|a| a.case.param(name) != cases[0].case.param(name)) && !implied(name)
-    };
-    let varying: Vec<&String> = all.into_iter().filter(varies).collect();
-    let word = |(name, value): (&String, &String)| match &**name {
-        "traffic" | "program" | "offloads" | "tap-path" => value.clone(),
-        _ => format!("{name}={value}"),
-    };
-    let name = |a: &Analysed| {
-        ordered(&a.case.params)
-            .into_iter()
-            .filter(|(name, _)| varying.contains(name))
-            .map(word)
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    cases.iter().map(name).collect()
+    let mut telling: BTreeSet<&str> = cases
+        .iter()
+        .flat_map(|case| case.params().iter())
+        .map(|(name, _)| name)
+        .collect();
+    telling.retain(|name| varies(cases, name) && !follows_from_traffic(cases, name));
+    let mut names = Vec::new();
+    for case in cases {
+        let mut words = Vec::new();
+        for (name, value) in ordered(case.params()) {
+            if telling.contains(name) {
+                let needs_name = !SELF_EXPLAINING.contains(&name);
+                words.push(if needs_name {
+                    format!("{name}={value}")
+                } else {
+                    value.into()
+                });
+            }
+        }
+        names.push(words.join(" "));
+    }
+    names
+}
+
+fn varies(cases: &[Analysed], name: &str) -> bool {
+    cases
+        .iter()
+        .any(|case| case.params().text(name) != cases[0].params().text(name))
+}
+
+/// Whether each kind of traffic has one value of this setting, which then adds nothing to a name.
+fn follows_from_traffic(cases: &[Analysed], name: &str) -> bool {
+    if name == param::TRAFFIC.name {
+        return false;
+    }
+    let mut value_by_traffic = HashMap::new();
+    cases.iter().all(|case| {
+        let traffic = case.params().text(param::TRAFFIC.name);
+        let value = case.params().text(name);
+        *value_by_traffic.entry(traffic).or_insert(value) == value
+    })
 }
 
 /// A case's facts, with what the kernel reported for each arm.
-pub(super) fn facts_of(case: &Case) -> Facts {
-    let mut kinds: Vec<&str> = Vec::new();
-    for kind in case.arms.iter().filter_map(|arm| arm.observed.get("attached")) {
-        kinds.extend((!kinds.contains(&&**kind)).then_some(&**kind));
+fn facts_of(case: &Case) -> Facts {
+    let mut attachments: Vec<String> = Vec::new();
+    for attachment in case
+        .arms
+        .iter()
+        .filter_map(|arm| arm.observed.get(fact::ATTACHED))
+    {
+        if !attachments.contains(&attachment) {
+            attachments.push(attachment);
+        }
     }
     let mut facts = case.facts.clone();
-    facts.extend((!kinds.is_empty()).then(|| ("read back".into(), kinds.join("; "))));
+    if !attachments.is_empty() {
+        facts.note("read back", attachments.join("; "));
+    }
     facts
 }
 
 /// The facts that every case shares.
 pub(super) fn common_facts(record: &Record) -> Facts {
     let mut all = record.cases.iter().map(facts_of);
-    let first = all.next().unwrap_or_default();
-    all.fold(first, |mut common, facts| {
-        common.retain(|name, fact| facts.get(name) == Some(fact));
-        common
-    })
+    let mut common = all.next().unwrap_or_default();
+    for facts in all {
+        common.keep_shared_with(&facts);
+    }
+    common
 }
 
+fn listed(facts: &Facts) -> impl Iterator<Item = (String, String)> {
+    facts.iter().map(|(name, fact)| (name.into(), fact.into()))
+}
+
+/// A case's caveats, and the arms that it skipped.
 pub(super) fn remarks(case: &Case) -> Vec<Block> {
-    let caveats = case.caveats.iter().map(|caveat| Block::Paragraph(format!("Caveat: {caveat}.")));
-    let skipped = case
-        .skipped
-        .iter()
-        .map(|(arm, reason)| Block::Paragraph(format!("Skipped {arm}: {reason}")));
-    caveats.chain(skipped).collect()
+    let mut blocks = Vec::new();
+    for caveat in &case.caveats {
+        blocks.push(Block::Paragraph(format!("Caveat: {caveat}.")));
+    }
+    for (arm, reason) in case.skipped.iter() {
+        blocks.push(Block::Paragraph(format!("Skipped {arm}: {reason}")));
+    }
+    blocks
 }
 
 /// What belongs to one case alone.
 pub(super) fn notes(case: &Case, common: &Facts) -> Vec<Block> {
-    let rounds = ("rounds".to_string(), format!("{}, each in shuffled order", case.rounds()));
-    let own = facts_of(case).into_iter().filter(|(name, _)| !common.contains_key(name));
-    remarks(case)
-        .into_iter()
-        .chain([Block::Facts([rounds].into_iter().chain(own).collect())])
-        .collect()
+    let mut facts = vec![(
+        "rounds".into(),
+        format!("{}, each in shuffled order", case.rounds()),
+    )];
+    facts.extend(listed(&facts_of(case).not_in(common)));
+    let mut blocks = remarks(case);
+    blocks.push(Block::Facts(facts));
+    blocks
 }
 
 pub(super) fn blocks(record: &Record, common: &Facts) -> Vec<Block> {
-    let (clock, unit) = (record.clock, record.clock.unit.name());
-    let clock = format!(
-        "a read takes {} {unit} and is not subtracted; resolution {}",
-        number(clock.read_cost),
-        number(clock.resolution)
-    );
-    let statistic = "20% trimmed mean over rounds, with 95% intervals; ~ means that a difference's interval includes zero";
-    let own = [("clock", clock), ("figures", statistic.into()), ("tool", record.tool.clone())];
-    let facts = record
-        .environment
-        .clone()
-        .into_iter()
-        .chain(common.clone())
-        .chain(own.map(|(name, fact)| (name.into(), fact)));
     let mut blocks = vec![Block::Heading("Set-up".into())];
-    blocks.extend((!record.complete).then(|| {
-        Block::Warning("the run ended early; these are the rounds that it finished".into())
-    }));
+    if !record.complete {
+        let warning = "the run ended early; these are the rounds that it finished";
+        blocks.push(Block::Warning(warning.into()));
+    }
     blocks.extend(record.warnings.iter().cloned().map(Block::Warning));
-    blocks.extend([Block::Facts(facts.collect()), Block::Command(record.command.clone())]);
+
+    let clock = format!(
+        "a read takes {} {} and is not subtracted; resolution {}",
+        number(record.clock.read_cost),
+        record.clock.unit,
+        number(record.clock.resolution)
+    );
+    let statistic = "20% trimmed mean over rounds, with 95% intervals; ~ means that a \
+        difference's interval includes zero";
+    let mut facts: Vec<_> = listed(&record.environment).chain(listed(common)).collect();
+    facts.push(("clock".into(), clock));
+    facts.push(("figures".into(), statistic.into()));
+    facts.push(("tool".into(), record.tool.clone()));
+    blocks.push(Block::Facts(facts));
+    blocks.push(Block::Command(record.command.clone()));
     blocks
 }

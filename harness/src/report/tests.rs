@@ -2,16 +2,21 @@
 
 use super::compare::Comparison;
 use super::{Format, of_record};
-use crate::arm::Method;
+use crate::model::{Facts, Method, Traffic, Unit, param};
 use crate::record::{
-    Arm, Case, Clock, Counts, Delivery, FORMAT, Profile, Record, Round, Sample, Unit,
+    ArmResult, Case, Clock, Counts, Delivery, FORMAT, Profile, Record, Round, Sample,
 };
 
 /// An arm whose every packet takes `entry`, give or take a little from round to round.
-fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> Arm {
+fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> ArmResult {
     let mut rng = fastrand::Rng::with_seed(label.len() as u64);
     let round = |_| {
-        let mut counts = Counts { seen: 100, pass: 100, wire_packets: 100, ..Counts::default() };
+        let mut counts = Counts {
+            seen: 100,
+            pass: 100,
+            wire_packets: 100,
+            ..Counts::default()
+        };
         adjust(&mut counts);
         let entry = entry + rng.u64(..3);
         let [entry, total, length] =
@@ -23,18 +28,38 @@ fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> Arm {
             ..Delivery::default()
         };
         Round {
-            receiver: Some(Sample { counts, entry, total, length, ..Sample::default() }),
+            receiver: Some(Sample {
+                counts,
+                entry,
+                total,
+                length,
+                ..Sample::default()
+            }),
             delivery: Some(delivery),
             ..Round::default()
         }
     };
     let method = label.ends_with("nolinear").then_some(Method::Prelinearized);
-    Arm { label: label.into(), method, rounds: (0..20).map(round).collect(), ..Arm::default() }
+    ArmResult {
+        method,
+        rounds: (0..20).map(round).collect(),
+        ..ArmResult::new(label.to_string().into())
+    }
 }
 
-fn record(arms: Vec<Arm>) -> Record {
-    let case = Case { params: [("traffic".into(), "xsk".into())].into(), arms, ..Case::default() };
-    let clock = Clock { unit: Unit::Ns, read_cost: 20.0, resolution: 1.0 };
+fn record(arms: Vec<ArmResult>) -> Record {
+    let mut params = Facts::default();
+    params.set(param::TRAFFIC, Traffic::Xsk);
+    let case = Case {
+        params,
+        arms,
+        ..Case::default()
+    };
+    let clock = Clock {
+        unit: Unit::Ns,
+        read_cost: 20.0,
+        resolution: 1.0,
+    };
     Record {
         format: FORMAT,
         command: "hookbench run".into(),
@@ -59,7 +84,10 @@ fn shown(record: &Record, format: Format) -> String {
 
 /// The text with its wrapping and alignment undone.
 fn prose(record: &Record) -> String {
-    shown(record, Format::Text).split_whitespace().collect::<Vec<_>>().join(" ")
+    shown(record, Format::Text)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -92,7 +120,9 @@ fn an_arm_that_behaved_differently_is_never_recommended() {
     assert!(
         prose(&blind).contains("cls_bpf did less work") && !prose(&blind).contains("Use cls_bpf")
     );
-    blind.cases[0].params.insert("tc-program".into(), "mine.o".into());
+    blind.cases[0]
+        .params
+        .set(param::TC_PROGRAM, "mine.o".into());
     assert!(prose(&blind).contains("Use cls_bpf"));
 }
 
@@ -112,12 +142,18 @@ fn merged_skbs_are_judged_per_wire_packet() {
 #[test]
 fn no_difference_is_a_tilde_and_no_winner() {
     assert!(
-        prose(&record(vec![arm("cls_bpf", 60, |_| {}), arm("cls_bpf#2", 60, |_| {})]))
-            .contains("null: cls_bpf#2 ~ ~ ~")
+        prose(&record(vec![
+            arm("cls_bpf", 60, |_| {}),
+            arm("cls_bpf#2", 60, |_| {})
+        ]))
+        .contains("null: cls_bpf#2 ~ ~ ~")
     );
     assert!(
-        prose(&record(vec![arm("cls_bpf", 60, |_| {}), arm("xdpgeneric", 60, |_| {})]))
-            .contains("shows no difference in cost")
+        prose(&record(vec![
+            arm("cls_bpf", 60, |_| {}),
+            arm("xdpgeneric", 60, |_| {})
+        ]))
+        .contains("shows no difference in cost")
     );
 }
 
@@ -130,9 +166,13 @@ fn the_csv_has_a_difference_for_each_pair() {
         .filter(|line| line.contains(",entry,p50,"))
         .map(|line| line.split(',').collect())
         .collect();
-    let figures: Vec<_> =
-        rows.iter().map(|row| (row[0], row[1], row[6].parse::<f64>().unwrap().round())).collect();
-    let (xdp, nolinear, tc) = ("xdpgeneric", "xdpgeneric-nolinear", "cls_bpf");
+    let figures: Vec<_> = rows
+        .iter()
+        .map(|row| (row[0], row[1], row[6].parse::<f64>().unwrap().round()))
+        .collect();
+    let xdp = "xdpgeneric";
+    let nolinear = "xdpgeneric-nolinear";
+    let tc = "cls_bpf";
     assert_eq!(
         figures,
         [
@@ -177,18 +217,26 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
         "averyveryverylongname",
     ];
     for _ in 0..60 {
-        let mut name =
-            || (0..rng.usize(1..25)).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>();
-        let mut record = record(vec![arm(&name(), 1 << 29, |_| {}), arm("=cmd()", 9, |_| {})]);
+        let mut name = || {
+            (0..rng.usize(1..25))
+                .map(|_| pieces[rng.usize(..pieces.len())])
+                .collect::<String>()
+        };
+        let mut record = record(vec![
+            arm(&name(), 1 << 29, |_| {}),
+            arm("=cmd()", 9, |_| {}),
+        ]);
         (record.command, record.warnings) = (name(), vec![name()]);
-        record.cases[0].facts.insert(name(), name());
+        record.cases[0].facts.note(name(), name());
         record.cases[0].arms[0].profile = Some(Profile {
             event: name(),
             functions: vec![(name(), true)],
             stacks: [(name() + "x", 5)].into(),
         });
         record.cases.push(record.cases[0].clone());
-        record.cases.iter_mut().for_each(|case| drop(case.params.insert("program".into(), name())));
+        for case in &mut record.cases {
+            case.params.set(param::PROGRAM, name());
+        }
         let text = shown(&record, Format::Text);
         let is_fit = |line: &str| {
             line.is_empty() || line.len() <= 72 && line.starts_with("  ") && !line.ends_with(' ')
@@ -206,7 +254,9 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
             .map(Result::unwrap)
         {
             assert!(
-                [0, 1, 3, 5].iter().all(|&column| !row[column].starts_with(['=', '+', '-', '@'])),
+                [0, 1, 3, 5]
+                    .iter()
+                    .all(|&column| !row[column].starts_with(['=', '+', '-', '@'])),
                 "{row:?}"
             );
         }
@@ -215,13 +265,24 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
 
 #[test]
 fn a_comparison_finds_a_change_and_names_what_else_differs() {
-    let mut after = record(vec![arm("xdpgeneric", 240, |_| {}), arm("cls_bpf", 60, |_| {})]);
-    after.environment.insert("cpu".into(), "another".into());
-    let results = [("old".to_string(), usual(|_| {})), ("new".to_string(), after)];
+    let mut after = record(vec![
+        arm("xdpgeneric", 240, |_| {}),
+        arm("cls_bpf", 60, |_| {}),
+    ]);
+    after.environment.note("cpu", "another");
+    let results = [
+        ("old".to_string(), usual(|_| {})),
+        ("new".to_string(), after),
+    ];
     let comparison = Comparison::new(&results).unwrap();
     let rendered = comparison.render(Format::Text).unwrap();
-    let row =
-        |arm: &str| rendered.text.lines().find(|line| line.trim_start().starts_with(arm)).unwrap();
+    let row = |arm: &str| {
+        rendered
+            .text
+            .lines()
+            .find(|line| line.trim_start().starts_with(arm))
+            .unwrap()
+    };
     assert!(
         row("xdpgeneric ").contains("+19.9%") && row("cls_bpf ").contains('~'),
         "{}",
@@ -234,7 +295,13 @@ fn a_comparison_finds_a_change_and_names_what_else_differs() {
             "cpu differs: absent before, another after"
         ]
     );
-    assert_eq!((comparison.regressions(5.0).len(), comparison.regressions(25.0).len()), (2, 0));
+    assert_eq!(
+        (
+            comparison.regressions(5.0).len(),
+            comparison.regressions(25.0).len()
+        ),
+        (2, 0)
+    );
 }
 
 #[test]

@@ -20,33 +20,51 @@ impl Estimate {
     }
 }
 
-/// A value per round. NaN marks a round that has none.
-pub fn estimate(rounds: &[f64]) -> Option<Estimate> {
-    let values: Vec<f64> = rounds.iter().copied().filter(|value| value.is_finite()).collect();
+/// From the rounds that have a value.
+pub fn estimate(rounds: &[Option<f64>]) -> Option<Estimate> {
+    let values: Vec<f64> = rounds.iter().copied().flatten().collect();
     let (value, winsorized) = trim(&values)?;
-    Some(Estimate { value, margin: margin(&winsorized) })
+    Some(Estimate {
+        value,
+        margin: margin(&winsorized),
+    })
 }
 
 /// `a` minus `b`, where values at the same position were measured together.
-pub fn paired(a: &[f64], b: &[f64]) -> Option<Estimate> {
-    let both = a.iter().zip(b).filter(|(a, b)| a.is_finite() && b.is_finite());
-    let (a, b): (Vec<f64>, Vec<f64>) = both.map(|(a, b)| (*a, *b)).unzip();
-    let ((mean_a, a), (mean_b, b)) = (trim(&a)?, trim(&b)?);
+pub fn paired(a: &[Option<f64>], b: &[Option<f64>]) -> Option<Estimate> {
+    let both = a.iter().zip(b).filter_map(|(a, b)| a.zip(*b));
+    let (a, b): (Vec<f64>, Vec<f64>) = both.unzip();
+    let (mean_a, a) = trim(&a)?;
+    let (mean_b, b) = trim(&b)?;
     let differences: Vec<f64> = a.iter().zip(&b).map(|(a, b)| a - b).collect();
-    Some(Estimate { value: mean_a - mean_b, margin: margin(&differences) })
+    Some(Estimate {
+        value: mean_a - mean_b,
+        margin: margin(&differences),
+    })
+}
+
+/// How many of `count` values are trimmed from each end: 20%.
+fn trimmed(count: usize) -> usize {
+    count / 5
 }
 
 /// The trimmed mean, and the values in their order with the trimmed ones pulled in.
 fn trim(values: &[f64]) -> Option<(f64, Vec<f64>)> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
-    let kept = &sorted[values.len() / 5..values.len() - values.len() / 5];
-    let (&low, &high) = (kept.first()?, kept.last()?);
-    Some((mean(kept), values.iter().map(|value| value.clamp(low, high)).collect()))
+    let cut = trimmed(values.len());
+    let kept = &sorted[cut..values.len() - cut];
+    let &low = kept.first()?;
+    let &high = kept.last()?;
+    Some((
+        mean(kept),
+        values.iter().map(|value| value.clamp(low, high)).collect(),
+    ))
 }
 
 fn margin(winsorized: &[f64]) -> Option<f64> {
-    let (n, kept) = (winsorized.len() as f64, (winsorized.len() - winsorized.len() / 5 * 2) as f64);
+    let n = winsorized.len() as f64;
+    let kept = n - 2.0 * trimmed(winsorized.len()) as f64;
     let t = t_975(kept - 1.0)?;
     Some(t * (variance(winsorized) * (n - 1.0) / (kept * (kept - 1.0))).sqrt())
 }
@@ -57,11 +75,17 @@ pub(super) fn mean(values: &[f64]) -> f64 {
 
 pub(super) fn variance(values: &[f64]) -> f64 {
     let mean = mean(values);
-    values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() as f64 - 1.0)
+    values
+        .iter()
+        .map(|value| (value - mean).powi(2))
+        .sum::<f64>()
+        / (values.len() as f64 - 1.0)
 }
 
 pub(super) fn t_975(freedom: f64) -> Option<f64> {
-    StudentsT::new(0.0, 1.0, freedom).ok().map(|t| t.inverse_cdf(0.975))
+    StudentsT::new(0.0, 1.0, freedom)
+        .ok()
+        .map(|t| t.inverse_cdf(0.975))
 }
 
 #[cfg(test)]
@@ -78,24 +102,37 @@ pub(super) mod tests {
     fn intervals_cover_the_truth_at_least_95_times_in_100() {
         let mut rng = fastrand::Rng::with_seed(4);
         for rounds in [10, 40] {
-            let (mut single, mut pair) = (0, 0);
+            let mut single = 0;
+            let mut pair = 0;
             for _ in 0..2000 {
                 let drift: Vec<f64> = (0..rounds).map(|_| 5.0 * noise(&mut rng)).collect();
-                let [a, b] =
-                    [(); 2].map(|()| drift.iter().map(|d| d + noise(&mut rng)).collect::<Vec<_>>());
+                let [a, b] = [(); 2].map(|()| {
+                    drift
+                        .iter()
+                        .map(|d| Some(d + noise(&mut rng)))
+                        .collect::<Vec<_>>()
+                });
                 single += u32::from(estimate(&a).unwrap().is_significant());
                 pair += u32::from(paired(&a, &b).unwrap().is_significant());
             }
             // Yuen's interval errs on the wide side when the pairs are this closely tied.
-            assert!((50..140).contains(&single) && (10..140).contains(&pair), "{single} {pair}");
+            assert!(
+                (50..140).contains(&single) && (10..140).contains(&pair),
+                "{single} {pair}"
+            );
         }
     }
 
     #[test]
     fn pairing_sees_through_drift() {
         let mut rng = fastrand::Rng::with_seed(5);
-        let b: Vec<f64> = (0..40).map(|round| f64::from(round) * 10.0 + noise(&mut rng)).collect();
-        let a: Vec<f64> = b.iter().map(|b| b + 3.0 + noise(&mut rng) / 2.0).collect();
+        let b: Vec<_> = (0..40)
+            .map(|round| Some(f64::from(round) * 10.0 + noise(&mut rng)))
+            .collect();
+        let a: Vec<_> = b
+            .iter()
+            .map(|b| b.map(|b| b + 3.0 + noise(&mut rng) / 2.0))
+            .collect();
         let difference = paired(&a, &b).unwrap();
         assert!(difference.is_significant() && (difference.value - 3.0).abs() < 1.0);
         let apart = estimate(&a).unwrap().value - estimate(&b).unwrap().value;
@@ -105,14 +142,28 @@ pub(super) mod tests {
     #[test]
     fn matches_a_worked_example() {
         // Trimmed to 2, 3, 4; winsorized variance 1; t(2) = 4.3027.
-        let found = estimate(&[100.0, 2.0, f64::NAN, 3.0, 4.0, 1.0]).unwrap();
+        let found = estimate(&[
+            Some(100.0),
+            Some(2.0),
+            None,
+            Some(3.0),
+            Some(4.0),
+            Some(1.0),
+        ])
+        .unwrap();
         assert_eq!(found.value, 3.0);
         assert!((found.margin.unwrap() - 4.3027 * (4.0f64 / 6.0).sqrt()).abs() < 1e-3);
     }
 
     #[test]
     fn one_round_has_no_interval_and_none_has_no_value() {
-        assert_eq!(estimate(&[7.0]), Some(Estimate { value: 7.0, margin: None }));
-        assert_eq!(estimate(&[f64::NAN]), None);
+        assert_eq!(
+            estimate(&[Some(7.0)]),
+            Some(Estimate {
+                value: 7.0,
+                margin: None
+            })
+        );
+        assert_eq!(estimate(&[None]), None);
     }
 }

@@ -13,55 +13,86 @@ const RESOLUTION: f64 = 0.005;
 /// A figure's value in each round, and how many of the rounds each run gave.
 #[derive(Clone, Copy)]
 pub struct Runs<'a> {
-    pub rounds: &'a [f64],
+    pub rounds: &'a [Option<f64>],
     pub lengths: &'a [usize],
 }
 
 impl Runs<'_> {
     pub const ENOUGH: usize = 3;
 
-    fn split(&self) -> Vec<&[f64]> {
+    fn split(&self) -> Vec<&[Option<f64>]> {
         let mut rest = self.rounds;
-        let runs: Vec<_> =
-            self.lengths.iter().filter_map(|&length| rest.split_off(..length)).collect();
-        if runs.is_empty() { vec![self.rounds] } else { runs }
+        let runs: Vec<_> = self
+            .lengths
+            .iter()
+            .filter_map(|&length| rest.split_off(..length))
+            .collect();
+        if runs.is_empty() {
+            vec![self.rounds]
+        } else {
+            runs
+        }
     }
 
     /// The variance of the figure, and its degrees of freedom.
     fn uncertainty(&self) -> Option<(f64, f64)> {
-        let typical = |parts: &mut dyn Iterator<Item = &[f64]>| -> Vec<f64> {
-            parts.filter_map(interval::estimate).map(|estimate| estimate.value).collect()
-        };
         let runs = self.split();
-        let of_runs = typical(&mut runs.iter().copied());
+        let of_runs = typical_values(runs.iter().copied());
         let count = of_runs.len() as f64;
         if of_runs.len() >= Self::ENOUGH {
             return Some((variance(&of_runs) / count, count - 1.0));
         }
-        let stretches = typical(
-            &mut runs.iter().flat_map(|run| run.chunks(run.len().div_ceil(STRETCHES).max(1))),
-        );
-        (stretches.len() > 1).then(|| (variance(&stretches) / count, stretches.len() as f64 - 1.0))
+        let stretches = runs
+            .iter()
+            .flat_map(|run| run.chunks(run.len().div_ceil(STRETCHES).max(1)));
+        let of_stretches = typical_values(stretches);
+        if of_stretches.len() < 2 {
+            return None;
+        }
+        Some((
+            variance(&of_stretches) / count,
+            of_stretches.len() as f64 - 1.0,
+        ))
     }
 
     pub fn estimate(&self) -> Option<Estimate> {
         let margin = self
             .uncertainty()
             .and_then(|(variance, freedom)| Some(t_975(freedom)? * variance.sqrt()));
-        Some(Estimate { margin, ..interval::estimate(self.rounds)? })
+        Some(Estimate {
+            margin,
+            ..interval::estimate(self.rounds)?
+        })
     }
+}
+
+fn typical_values<'a>(parts: impl Iterator<Item = &'a [Option<f64>]>) -> Vec<f64> {
+    parts
+        .filter_map(interval::estimate)
+        .map(|estimate| estimate.value)
+        .collect()
 }
 
 /// `after` minus `before`.
 pub fn difference(after: Runs, before: Runs) -> Option<Estimate> {
-    let values =
-        [interval::estimate(after.rounds)?.value, interval::estimate(before.rounds)?.value];
+    let values = [
+        interval::estimate(after.rounds)?.value,
+        interval::estimate(before.rounds)?.value,
+    ];
     let margin =
-        after.uncertainty().zip(before.uncertainty()).map(|((a, a_freedom), (b, b_freedom))| {
-            let freedom = (a + b).powi(2) / (a * a / a_freedom + b * b / b_freedom);
-            t_975(freedom).map_or(0.0, |t| t * (a + b).sqrt()).max(RESOLUTION * mean(&values).abs())
-        });
-    Some(Estimate { value: values[0] - values[1], margin })
+        after
+            .uncertainty()
+            .zip(before.uncertainty())
+            .map(|((a, a_freedom), (b, b_freedom))| {
+                let freedom = (a + b).powi(2) / (a * a / a_freedom + b * b / b_freedom);
+                t_975(freedom)
+                    .map_or(0.0, |t| t * (a + b).sqrt())
+                    .max(RESOLUTION * mean(&values).abs())
+            });
+    Some(Estimate {
+        value: values[0] - values[1],
+        margin,
+    })
 }
 
 #[cfg(test)]
@@ -70,9 +101,13 @@ mod tests {
     use crate::stats::interval::tests::noise;
 
     /// Runs of 50 rounds on a machine whose speed wanders slowly.
-    fn runs(rng: &mut fastrand::Rng, count: usize, level: f64) -> Vec<f64> {
-        let levels: Vec<f64> = (0..count * 3).map(|_| level + 4.0 * (rng.f64() - 0.5)).collect();
-        (0..count * 50).map(|round| levels[round * 3 / 50] + noise(rng) / 4.0).collect()
+    fn runs(rng: &mut fastrand::Rng, count: usize, level: f64) -> Vec<Option<f64>> {
+        let levels: Vec<f64> = (0..count * 3)
+            .map(|_| level + 4.0 * (rng.f64() - 0.5))
+            .collect();
+        (0..count * 50)
+            .map(|round| Some(levels[round * 3 / 50] + noise(rng) / 4.0))
+            .collect()
     }
 
     #[test]
@@ -81,29 +116,48 @@ mod tests {
         for lengths in [&[50][..], &[50; 5]] {
             let mut found = |level| {
                 let trial = |_: &_| {
-                    let (a, b) = (
-                        runs(&mut rng, lengths.len(), level),
-                        runs(&mut rng, lengths.len(), 100.0),
-                    );
-                    difference(Runs { rounds: &a, lengths }, Runs { rounds: &b, lengths })
-                        .unwrap()
-                        .is_significant()
+                    let a = runs(&mut rng, lengths.len(), level);
+                    let b = runs(&mut rng, lengths.len(), 100.0);
+                    difference(
+                        Runs {
+                            rounds: &a,
+                            lengths,
+                        },
+                        Runs {
+                            rounds: &b,
+                            lengths,
+                        },
+                    )
+                    .unwrap()
+                    .is_significant()
                 };
                 (0..400).filter(trial).count()
             };
-            let (false_alarms, finds) = (found(100.0), found(108.0));
+            let false_alarms = found(100.0);
+            let finds = found(108.0);
             assert!(false_alarms <= 32 && finds >= 390, "{false_alarms} {finds}");
         }
     }
 
     #[test]
     fn the_order_of_rounds_pairs_nothing() {
-        let ramp: Vec<f64> = (0..50).map(|round| 100.0 + f64::from(round)).collect();
-        let shifted: Vec<f64> = ramp.iter().map(|value| value + 2.0).collect();
+        let ramp: Vec<_> = (0..50)
+            .map(|round| Some(100.0 + f64::from(round)))
+            .collect();
+        let shifted: Vec<_> = ramp
+            .iter()
+            .map(|value| value.map(|value| value + 2.0))
+            .collect();
         assert!(interval::paired(&shifted, &ramp).unwrap().is_significant());
         let unpaired = difference(
-            Runs { rounds: &shifted, lengths: &[] },
-            Runs { rounds: &ramp, lengths: &[] },
+            Runs {
+                rounds: &shifted,
+                lengths: &[],
+            },
+            Runs {
+                rounds: &ramp,
+                lengths: &[],
+            },
         );
         assert!(!unpaired.unwrap().is_significant());
     }
@@ -112,8 +166,14 @@ mod tests {
     fn exact_counts_differ_only_beyond_the_resolution() {
         let change = |to: f64| {
             difference(
-                Runs { rounds: &[to; 10], lengths: &[] },
-                Runs { rounds: &[1000.0; 10], lengths: &[] },
+                Runs {
+                    rounds: &[Some(to); 10],
+                    lengths: &[],
+                },
+                Runs {
+                    rounds: &[Some(1000.0); 10],
+                    lengths: &[],
+                },
             )
         };
         assert!(!change(1001.0).unwrap().is_significant());

@@ -4,10 +4,15 @@ use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
+use libbpf_rs::{MapHandle, MapType};
 use libbpf_sys as k;
 
 use super::{check, new_fd};
 
+/// The key of an array's first entry.
+pub const FIRST_KEY: [u8; 4] = 0u32.to_ne_bytes();
+/// The kernel keeps this many characters of a program's name.
+const NAME_LENGTH: usize = 15;
 const LOG_BYTES: usize = 16 << 20;
 const LOG_LINES_SHOWN: usize = 12;
 
@@ -23,6 +28,20 @@ macro_rules! options {
 }
 pub(crate) use options;
 
+/// A map of our own, whose one entry has the key [`FIRST_KEY`].
+pub fn one_entry_map(kind: MapType, value_bytes: usize) -> Result<MapHandle> {
+    let options = options!(bpf_map_create_opts {});
+    let key_bytes = FIRST_KEY.len() as u32;
+    Ok(MapHandle::create(
+        kind,
+        Some("hookbench"),
+        key_bytes,
+        value_bytes as u32,
+        1,
+        &options,
+    )?)
+}
+
 #[derive(Default)]
 pub struct Load<'a> {
     pub program_type: u32,
@@ -30,7 +49,8 @@ pub struct Load<'a> {
     pub flags: u32,
     pub name: &'a str,
     pub license: &'a str,
-    pub insns: &'a [crate::bytecode::Insn],
+    /// Each is a `struct bpf_insn`.
+    pub insns: &'a [[u8; 8]],
     pub btf: Option<BorrowedFd<'a>>,
     pub functions: &'a [k::bpf_func_info],
     pub lines: &'a [k::bpf_line_info],
@@ -54,7 +74,13 @@ impl Program {
     /// A rejection carries the end of the verifier's log.
     pub fn load(load: &Load) -> Result<Self> {
         let is_legal = |c: &char| c.is_ascii_alphanumeric() || *c == '_';
-        let name = CString::new(load.name.chars().filter(is_legal).take(15).collect::<String>())?;
+        let name = CString::new(
+            load.name
+                .chars()
+                .filter(is_legal)
+                .take(NAME_LENGTH)
+                .collect::<String>(),
+        )?;
         let license = CString::new(load.license)?;
         let mut log = vec![0u8; LOG_BYTES];
         // At log level 0, libbpf asks for the log only after a failure.
@@ -76,8 +102,9 @@ impl Program {
             options.line_info_cnt = load.lines.len() as u32;
             options.line_info_rec_size = size_of::<k::bpf_line_info>() as u32;
         }
-        let (insns, count) = (load.insns.as_ptr().cast(), load.insns.len() as _);
-        // SAFETY: every pointer is to a live buffer of the stated length; Insn is bpf_insn.
+        let insns = load.insns.as_ptr().cast();
+        let count = load.insns.len() as _;
+        // SAFETY: every pointer is to a live buffer of the stated length.
         let returned = unsafe {
             k::bpf_prog_load(
                 load.program_type,
@@ -115,7 +142,10 @@ impl Program {
             k::bpf_prog_test_run_opts(self.fd.as_raw_fd(), &mut options)
         })?;
         out.truncate(options.data_size_out as usize);
-        Ok(TestRun { returned: options.retval, frame: out })
+        Ok(TestRun {
+            returned: options.retval,
+            frame: out,
+        })
     }
 
     /// Attached until the returned descriptor closes.
@@ -147,13 +177,18 @@ fn end_of(log: &[u8]) -> String {
     let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
     let lines: Vec<&str> = log.lines().filter(|line| !line.is_empty()).collect();
     let end = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
-    end.iter().map(|line| format!("  {line:.160}")).collect::<Vec<_>>().join("\n")
+    end.iter()
+        .map(|line| format!("  {line:.160}"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The ids of a device's TCX ingress programs, in the calling thread's namespace.
 pub fn tcx_ingress_programs(ifindex: u32) -> Result<Vec<u32>> {
     let mut ids = vec![0u32; 64];
-    let mut options = options!(bpf_prog_query_opts { prog_ids: ids.as_mut_ptr() });
+    let mut options = options!(bpf_prog_query_opts {
+        prog_ids: ids.as_mut_ptr()
+    });
     options.__bindgen_anon_1.count = ids.len() as u32;
     // SAFETY: `ids` has room for `count` entries.
     check("BPF_PROG_QUERY", unsafe {
@@ -169,15 +204,22 @@ pub fn module_btf(module: &str) -> Result<OwnedFd> {
     let mut id = 0;
     loop {
         // SAFETY: `id` is writable.
-        check("BPF_BTF_GET_NEXT_ID", unsafe { k::bpf_btf_get_next_id(id, &mut id) })
-            .with_context(|| format!("finding the BTF of module {module}"))?;
+        check("BPF_BTF_GET_NEXT_ID", unsafe {
+            k::bpf_btf_get_next_id(id, &mut id)
+        })
+        .with_context(|| format!("finding the BTF of module {module}"))?;
         // SAFETY: the call takes no pointers.
-        let Ok(fd) = new_fd("BPF_BTF_GET_FD_BY_ID", unsafe { k::bpf_btf_get_fd_by_id(id) }) else {
+        let Ok(fd) = new_fd("BPF_BTF_GET_FD_BY_ID", unsafe {
+            k::bpf_btf_get_fd_by_id(id)
+        }) else {
             continue;
         };
         let mut name = [0u8; 64];
-        let mut info =
-            k::bpf_btf_info { name: name.as_mut_ptr() as u64, name_len: 64, ..Default::default() };
+        let mut info = k::bpf_btf_info {
+            name: name.as_mut_ptr() as u64,
+            name_len: 64,
+            ..Default::default()
+        };
         let mut size = size_of_val(&info) as u32;
         // SAFETY: `info` and the name that it points to are writable for the stated sizes.
         let found = unsafe { k::bpf_btf_get_info_by_fd(fd.as_raw_fd(), &mut info, &mut size) } == 0;

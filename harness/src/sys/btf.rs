@@ -15,7 +15,10 @@ pub struct Btf(NonNull<k::btf>);
 
 impl Btf {
     fn own(call: &'static str, pointer: *mut k::btf) -> Result<Self> {
-        NonNull::new(pointer).map(Self).ok_or_else(std::io::Error::last_os_error).context(call)
+        NonNull::new(pointer)
+            .map(Self)
+            .ok_or_else(std::io::Error::last_os_error)
+            .context(call)
     }
 
     pub fn empty() -> Result<Self> {
@@ -25,7 +28,9 @@ impl Btf {
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         // SAFETY: libbpf copies the bytes, which are as long as stated.
-        Self::own("btf__new", unsafe { k::btf__new(bytes.as_ptr().cast(), bytes.len() as u32) })
+        Self::own("btf__new", unsafe {
+            k::btf__new(bytes.as_ptr().cast(), bytes.len() as u32)
+        })
     }
 
     /// # Safety
@@ -46,7 +51,9 @@ impl Btf {
 
     pub fn kernel() -> Result<Self> {
         // SAFETY: the call takes no arguments.
-        Self::own("reading the kernel's BTF", unsafe { k::btf__load_vmlinux_btf() })
+        Self::own("reading the kernel's BTF", unsafe {
+            k::btf__load_vmlinux_btf()
+        })
     }
 
     /// The id of a function in a module, when `self` is the kernel's BTF.
@@ -54,13 +61,17 @@ impl Btf {
         let module = CString::new(module).ok()?;
         // SAFETY: the name is a C string, and the split BTF is dropped before its base.
         let split = unsafe { k::btf__load_module_btf(module.as_ptr(), self.0.as_ptr()) };
-        Self::own("btf__load_module_btf", split).ok()?.find(k::BTF_KIND_FUNC, function)
+        Self::own("btf__load_module_btf", split)
+            .ok()?
+            .find(k::BTF_KIND_FUNC, function)
     }
 
     pub fn find(&self, kind: u32, name: &str) -> Option<u32> {
         let name = CString::new(name).ok()?;
         // SAFETY: the BTF is live and the name is a C string.
-        unsafe { k::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) }.try_into().ok()
+        unsafe { k::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) }
+            .try_into()
+            .ok()
     }
 
     pub fn string(&self, offset: u32) -> String {
@@ -118,8 +129,9 @@ impl Btf {
     pub fn add_string(&mut self, text: &str) -> Result<u32> {
         let text = CString::new(text)?;
         // SAFETY: the BTF is live and ours to change; the text is a C string.
-        Ok(check("btf__add_str", unsafe { k::btf__add_str(self.0.as_ptr(), text.as_ptr()) })?
-            as u32)
+        Ok(check("btf__add_str", unsafe {
+            k::btf__add_str(self.0.as_ptr(), text.as_ptr())
+        })? as u32)
     }
 
     pub fn rename_struct(&mut self, from: &str, to: &str) -> Result<()> {
@@ -145,7 +157,10 @@ impl Btf {
 
     pub fn load(&mut self) -> Result<()> {
         // SAFETY: the BTF is live.
-        check("BPF_BTF_LOAD", unsafe { k::btf__load_into_kernel(self.0.as_ptr()) }).map(drop)
+        check("BPF_BTF_LOAD", unsafe {
+            k::btf__load_into_kernel(self.0.as_ptr())
+        })
+        .map(drop)
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {

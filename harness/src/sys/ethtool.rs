@@ -46,15 +46,28 @@ impl Ethtool<'_> {
     }
 
     pub fn features(&self) -> Result<BTreeMap<String, Feature>> {
-        let names =
-            self.call(&[GSTRINGS, STRING_SET_FEATURES], 3 + FEATURE_WORDS * 32 * STRING_WORDS)?;
+        let names = self.call(
+            &[GSTRINGS, STRING_SET_FEATURES],
+            3 + FEATURE_WORDS * 32 * STRING_WORDS,
+        )?;
         let state = self.call(&[GFEATURES, FEATURE_WORDS as u32], 2 + FEATURE_WORDS * 4)?;
-        let names = names[3..].chunks(STRING_WORDS).take(names[2] as usize).map(text);
+        let names = names[3..]
+            .chunks(STRING_WORDS)
+            .take(names[2] as usize)
+            .map(text);
         let named = names.enumerate().filter(|(_, name)| !name.is_empty());
         let features = named.map(|(bit, name)| {
             let [changeable, requested, active] =
                 [0, 1, 2].map(|field| state[2 + bit / 32 * 4 + field] >> (bit % 32) & 1 == 1);
-            (name, Feature { bit, changeable, requested, active })
+            (
+                name,
+                Feature {
+                    bit,
+                    changeable,
+                    requested,
+                    active,
+                },
+            )
         });
         Ok(features.collect())
     }
@@ -64,8 +77,14 @@ impl Ethtool<'_> {
         let words = self.call(&[GFEATURES], 2)?[1];
         let mut request = vec![0; 2 + words as usize * 2];
         request[..2].copy_from_slice(&[SFEATURES, words]);
-        for (name, Feature { bit, changeable, .. }) in self.features()? {
-            if let Some(on) = wanted(&name).filter(|_| changeable) {
+        for (
+            name,
+            Feature {
+                bit, changeable, ..
+            },
+        ) in self.features()?
+        {
+            if changeable && let Some(on) = wanted(&name) {
                 request[2 + bit / 32 * 2] |= 1 << (bit % 32);
                 request[3 + bit / 32 * 2] |= u32::from(on) << (bit % 32);
             }
@@ -79,7 +98,8 @@ impl Ethtool<'_> {
 
     /// The receive and transmit ring sizes.
     pub fn rings(&self) -> Result<(u32, u32)> {
-        self.call(&[GRINGPARAM], 9).map(|words| (words[5], words[8]))
+        self.call(&[GRINGPARAM], 9)
+            .map(|words| (words[5], words[8]))
     }
 }
 

@@ -18,7 +18,11 @@ use nix::unistd::Pid;
 /// Turns a C-style return value into a result.
 fn check<T: Into<i64>>(call: &'static str, returned: T) -> Result<i64> {
     let value = returned.into();
-    if value < 0 { Err(io::Error::last_os_error()).context(call) } else { Ok(value) }
+    if value < 0 {
+        Err(io::Error::last_os_error()).context(call)
+    } else {
+        Ok(value)
+    }
 }
 
 /// Like [`check`], for a call that has just made a file descriptor.
@@ -30,22 +34,28 @@ fn new_fd<T: Into<i64>>(call: &'static str, returned: T) -> Result<OwnedFd> {
 
 /// The errno at the bottom of an error, if there is one.
 pub fn errno(error: &anyhow::Error) -> Option<i32> {
-    error.chain().find_map(|cause| match cause.downcast_ref::<io::Error>() {
-        Some(error) => error.raw_os_error(),
-        None => cause.downcast_ref::<nix::Error>().map(|&errno| errno as i32),
-    })
+    error
+        .chain()
+        .find_map(|cause| match cause.downcast_ref::<io::Error>() {
+            Some(error) => error.raw_os_error(),
+            None => cause
+                .downcast_ref::<nix::Error>()
+                .map(|&errno| errno as i32),
+        })
 }
 
 pub fn set_option<T: Copy>(socket: impl AsFd, level: i32, name: i32, value: &T) -> Result<()> {
-    let (fd, size) = (socket.as_fd().as_raw_fd(), size_of::<T>() as u32);
+    let fd = socket.as_fd().as_raw_fd();
+    let size = size_of::<T>() as u32;
     // SAFETY: `value` is readable for `size` bytes.
     let returned = unsafe { libc::setsockopt(fd, level, name, (&raw const *value).cast(), size) };
     check("setsockopt", returned).map(drop)
 }
 
 pub fn get_option<T: bytemuck::Pod>(socket: impl AsFd, level: i32, name: i32) -> Result<T> {
-    let (fd, mut value, mut size) =
-        (socket.as_fd().as_raw_fd(), T::zeroed(), size_of::<T>() as u32);
+    let fd = socket.as_fd().as_raw_fd();
+    let mut value = T::zeroed();
+    let mut size = size_of::<T>() as u32;
     // SAFETY: `value` is writable for `size` bytes, and any bytes make a valid one.
     check("getsockopt", unsafe {
         libc::getsockopt(fd, level, name, (&raw mut value).cast(), &mut size)
@@ -56,13 +66,17 @@ pub fn get_option<T: bytemuck::Pod>(socket: impl AsFd, level: i32, name: i32) ->
 /// CLOCK_MONOTONIC, the clock that BPF programs read.
 pub fn now_ns() -> u64 {
     let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC);
-    now.map_or(0, |now| now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64)
+    now.map_or(0, |now| {
+        now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
+    })
 }
 
 /// The CPUs that this thread may run on.
 pub fn allowed_cpus() -> Result<Vec<usize>> {
     let set = nix::sched::sched_getaffinity(Pid::from_raw(0)).context("sched_getaffinity")?;
-    Ok((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect())
+    Ok((0..CpuSet::count())
+        .filter(|&cpu| set.is_set(cpu) == Ok(true))
+        .collect())
 }
 
 pub fn pin_this_thread(cpu: usize) -> nix::Result<()> {
@@ -84,13 +98,17 @@ pub fn private_sysfs() -> Result<OwnedFd> {
         libc::syscall(libc::SYS_fsconfig, fd, FSCONFIG_CMD_CREATE, 0, 0, 0)
     })?;
     // SAFETY: the call takes no pointers.
-    new_fd("fsmount", unsafe { libc::syscall(libc::SYS_fsmount, fd, CLOEXEC, 0) })
+    new_fd("fsmount", unsafe {
+        libc::syscall(libc::SYS_fsmount, fd, CLOEXEC, 0)
+    })
 }
 
 /// A file that lives in memory and has no name to leave behind.
 pub fn memory_file() -> Result<std::fs::File> {
     use nix::sys::memfd::{MFdFlags, memfd_create};
-    Ok(memfd_create("hookbench", MFdFlags::MFD_CLOEXEC).context("memfd_create")?.into())
+    Ok(memfd_create("hookbench", MFdFlags::MFD_CLOEXEC)
+        .context("memfd_create")?
+        .into())
 }
 
 /// A path by which our children can open one of our files.
@@ -121,7 +139,9 @@ pub fn confine(command: &mut Command, confinement: Confinement) {
         if let Some(netns) = &confinement.netns {
             nix::sched::setns(netns, CloneFlags::CLONE_NEWNET)?;
         }
-        confinement.cpu.map_or(Ok(()), pin_this_thread)?;
+        if let Some(cpu) = confinement.cpu {
+            pin_this_thread(cpu)?;
+        }
         if confinement.as_nobody {
             // The secure bit keeps our capabilities until exec, which may need them to reach
             // the file. The rest fails only for a user who isn't root to begin with.

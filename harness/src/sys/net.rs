@@ -10,7 +10,10 @@ use super::{check, new_fd};
 pub(super) fn ifreq(device: &str) -> libc::ifreq {
     // SAFETY: all zeros is a valid ifreq.
     let mut ifreq: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (to, from) in ifreq.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(device.bytes()) {
+    for (to, from) in ifreq.ifr_name[..libc::IFNAMSIZ - 1]
+        .iter_mut()
+        .zip(device.bytes())
+    {
         *to = from as libc::c_char;
     }
     ifreq
@@ -28,14 +31,27 @@ pub struct TapOptions {
 pub fn open_tap(name: &str, ifindex: u32, options: TapOptions) -> Result<std::fs::File> {
     use std::os::unix::fs::OpenOptionsExt;
     let mut open = std::fs::OpenOptions::new();
-    let file = open.read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun");
+    let file = open
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open("/dev/net/tun");
     let file = file.context("opening /dev/net/tun")?;
-    let (fd, mut request, sndbuf) = (file.as_raw_fd(), ifreq(name), i32::MAX - 1);
-    let vnet = if options.vnet_header { libc::IFF_VNET_HDR } else { 0 };
+    let fd = file.as_raw_fd();
+    let mut request = ifreq(name);
+    let sndbuf = i32::MAX - 1;
+    let vnet = if options.vnet_header {
+        libc::IFF_VNET_HDR
+    } else {
+        0
+    };
     request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | vnet) as i16;
     // SAFETY: each argument points to a live value of the type that its request takes.
     unsafe {
-        check("TUNSETIFINDEX", libc::ioctl(fd, libc::TUNSETIFINDEX, &ifindex))?;
+        check(
+            "TUNSETIFINDEX",
+            libc::ioctl(fd, libc::TUNSETIFINDEX, &ifindex),
+        )?;
         check("TUNSETIFF", libc::ioctl(fd, libc::TUNSETIFF, &mut request))?;
         if options.limit_sndbuf {
             check("TUNSETSNDBUF", libc::ioctl(fd, libc::TUNSETSNDBUF, &sndbuf))?;
@@ -65,7 +81,10 @@ pub fn packet_socket(ifindex: u32, protocol: u16) -> Result<OwnedFd> {
 
 /// Sends each buffer as a message on a connected socket, without blocking. Returns how many went.
 pub fn send_batch(socket: impl AsFd, buffers: &[Vec<u8>]) -> nix::Result<usize> {
-    let slices: Vec<io::IoSlice> = buffers.iter().map(|buffer| io::IoSlice::new(buffer)).collect();
+    let slices: Vec<io::IoSlice> = buffers
+        .iter()
+        .map(|buffer| io::IoSlice::new(buffer))
+        .collect();
     let message = |slice: &io::IoSlice| {
         // SAFETY: all zeros is a valid mmsghdr.
         let mut message: libc::mmsghdr = unsafe { std::mem::zeroed() };
@@ -74,7 +93,8 @@ pub fn send_batch(socket: impl AsFd, buffers: &[Vec<u8>]) -> nix::Result<usize> 
         message
     };
     let mut messages: Vec<libc::mmsghdr> = slices.iter().map(message).collect();
-    let (fd, count) = (socket.as_fd().as_raw_fd(), messages.len() as u32);
+    let fd = socket.as_fd().as_raw_fd();
+    let count = messages.len() as u32;
     // SAFETY: an IoSlice is an iovec, and every slice outlives the call.
     let sent = unsafe { libc::sendmmsg(fd, messages.as_mut_ptr(), count, libc::MSG_DONTWAIT) };
     nix::Error::result(sent).map(|sent| sent as usize)

@@ -24,15 +24,22 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(bytes: usize, flags: i32, fd: i32, offset: i64) -> Result<Self> {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_POPULATE);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = flags | libc::MAP_POPULATE;
         // SAFETY: the kernel picks the address, so nothing is overwritten.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, fd, offset) };
         check("mmap", if start == libc::MAP_FAILED { -1 } else { 0 })?;
-        Ok(Self { start: start.cast(), bytes })
+        Ok(Self {
+            start: start.cast(),
+            bytes,
+        })
     }
 
     fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
-        assert!(offset + bytes <= self.bytes, "access beyond an AF_XDP mapping");
+        assert!(
+            offset + bytes <= self.bytes,
+            "access beyond an AF_XDP mapping"
+        );
         self.start.wrapping_add(offset)
     }
 }
@@ -49,12 +56,20 @@ pub struct Umem(Mapping);
 impl Umem {
     pub fn write(&self, address: usize, bytes: &[u8]) {
         // SAFETY: `at` checks the bounds.
-        unsafe { self.0.at(address, bytes.len()).copy_from(bytes.as_ptr(), bytes.len()) }
+        unsafe {
+            self.0
+                .at(address, bytes.len())
+                .copy_from(bytes.as_ptr(), bytes.len())
+        }
     }
 
     pub fn read(&self, address: usize, bytes: &mut [u8]) {
         // SAFETY: `at` checks the bounds.
-        unsafe { self.0.at(address, bytes.len()).copy_to(bytes.as_mut_ptr(), bytes.len()) }
+        unsafe {
+            self.0
+                .at(address, bytes.len())
+                .copy_to(bytes.as_mut_ptr(), bytes.len())
+        }
     }
 }
 
@@ -100,18 +115,20 @@ impl<T: Copy> Ring<T> {
             unsafe { self.entry(index).write(entry) };
             index = index.wrapping_add(1);
         }
-        self.word(self.offsets.producer).store(index, Ordering::Release);
+        self.word(self.offsets.producer)
+            .store(index, Ordering::Release);
     }
 
     /// Hands every queued entry to `each`, and returns how many there were.
     pub fn consume(&mut self, mut each: impl FnMut(T)) -> u32 {
-        let (first, count) =
-            (self.word(self.offsets.consumer).load(Ordering::Relaxed), self.queued());
+        let first = self.word(self.offsets.consumer).load(Ordering::Relaxed);
+        let count = self.queued();
         for index in 0..count {
             // SAFETY: the slot is in bounds, and ours until the consumer index passes it.
             each(unsafe { self.entry(first.wrapping_add(index)).read() });
         }
-        self.word(self.offsets.consumer).store(first.wrapping_add(count), Ordering::Release);
+        self.word(self.offsets.consumer)
+            .store(first.wrapping_add(count), Ordering::Release);
         count
     }
 }
@@ -131,8 +148,10 @@ impl Socket {
     }
 
     pub fn is_zero_copy(&self) -> Result<bool> {
-        Ok(get_option::<u32>(self, libc::SOL_XDP, libc::XDP_OPTIONS)? & libc::XDP_OPTIONS_ZEROCOPY
-            != 0)
+        Ok(
+            get_option::<u32>(self, libc::SOL_XDP, libc::XDP_OPTIONS)? & libc::XDP_OPTIONS_ZEROCOPY
+                != 0,
+        )
     }
 
     pub fn register_umem(&self, chunks: usize, tx_metadata_bytes: u32) -> Result<Umem> {
@@ -144,7 +163,11 @@ impl Socket {
             len: mapping.bytes as u64,
             chunk_size: CHUNK_BYTES as u32,
             headroom: 0,
-            flags: if tx_metadata_bytes > 0 { XDP_UMEM_TX_METADATA_LEN } else { 0 },
+            flags: if tx_metadata_bytes > 0 {
+                XDP_UMEM_TX_METADATA_LEN
+            } else {
+                0
+            },
             tx_metadata_len: tx_metadata_bytes,
         };
         set_option(self, libc::SOL_XDP, libc::XDP_UMEM_REG, &registration)
@@ -162,10 +185,20 @@ impl Socket {
             libc::XDP_UMEM_FILL_RING => (fill, libc::XDP_UMEM_PGOFF_FILL_RING as i64),
             _ => (completion, libc::XDP_UMEM_PGOFF_COMPLETION_RING as i64),
         };
-        let offsets = libc::xdp_ring_offset { producer, consumer, desc, flags };
+        let offsets = libc::xdp_ring_offset {
+            producer,
+            consumer,
+            desc,
+            flags,
+        };
         let bytes = offsets.desc as usize + size as usize * size_of::<T>();
         let mapping = Mapping::new(bytes, libc::MAP_SHARED, self.0.as_raw_fd(), page)?;
-        Ok(Ring { mapping, offsets, size, entries: PhantomData })
+        Ok(Ring {
+            mapping,
+            offsets,
+            size,
+            entries: PhantomData,
+        })
     }
 
     pub fn rx_ring(&self, size: u32) -> Result<Ring<Descriptor>> {
@@ -188,7 +221,11 @@ impl Socket {
     pub fn bind(&self, ifindex: u32, flags: u16, sharing: Option<&Self>) -> Result<()> {
         let address = libc::sockaddr_xdp {
             sxdp_family: libc::AF_XDP as u16,
-            sxdp_flags: if sharing.is_some() { libc::XDP_SHARED_UMEM } else { flags },
+            sxdp_flags: if sharing.is_some() {
+                libc::XDP_SHARED_UMEM
+            } else {
+                flags
+            },
             sxdp_ifindex: ifindex,
             sxdp_queue_id: 0,
             sxdp_shared_umem_fd: sharing.map_or(0, |owner| owner.0.as_raw_fd() as u32),

@@ -27,18 +27,18 @@ enum Item {
     Change(Device, Change),
 }
 
-/// Links and changes, undone in reverse order on release or on drop.
+/// Links and changes, undone in reverse order by `undo_all` or on drop.
 #[derive(Default)]
 #[must_use]
-pub struct Held(Vec<Item>);
+pub struct UndoStack(Vec<Item>);
 
-impl Held {
+impl UndoStack {
     pub(super) fn keep_link(&mut self, link: OwnedFd) {
         self.0.push(Item::Link { _open: link });
     }
 
     /// Undoes all that it can. What it can't stays in the journal.
-    pub fn release(&mut self) -> Result<()> {
+    pub fn undo_all(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         while let Some(item) = self.0.pop() {
             if let Item::Change(device, change) = item {
@@ -49,9 +49,9 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for UndoStack {
     fn drop(&mut self) {
-        let _ = self.release();
+        let _ = self.undo_all();
     }
 }
 
@@ -61,19 +61,24 @@ impl Device {
         &self,
         change: Change,
         apply: impl FnOnce() -> Result<()>,
-        held: &mut Held,
+        undo: &mut UndoStack,
     ) -> Result<()> {
-        self.journal.as_ref().map_or(Ok(()), |journal| journal.push(&change))?;
+        if let Some(journal) = &self.journal {
+            journal.push(&change)?;
+        }
         if let Err(error) = apply() {
             self.forget(&change)?;
             return Err(error);
         }
-        held.0.push(Item::Change(self.clone(), change));
+        undo.0.push(Item::Change(self.clone(), change));
         Ok(())
     }
 
     fn forget(&self, change: &Change) -> Result<()> {
-        self.journal.as_ref().map_or(Ok(()), |journal| journal.pop(change))
+        if let Some(journal) = &self.journal {
+            journal.pop(change)?;
+        }
+        Ok(())
     }
 
     /// Safe to repeat, and safe if the change was never made.
@@ -81,30 +86,41 @@ impl Device {
         let undone = match change {
             Change::Clsact => self.remove_clsact(),
             Change::Filter(direction) => self.remove_filter(*direction),
-            Change::Knob { was } => {
-                self.sysfs_file(KNOB).map_or(Ok(()), |path| Ok(std::fs::write(path, was)?))
-            }
+            Change::Knob { was } => match self.sysfs_file(KNOB) {
+                Some(path) => std::fs::write(path, was).map_err(Into::into),
+                None => Ok(()),
+            },
             Change::Mtu { was } => self.set(|link| link.mtu(*was)),
-            Change::Features { were } => {
-                self.ethtool().request_features(|name| were.get(name).copied())
-            }
+            Change::Features { were } => self
+                .ethtool()
+                .request_features(|name| were.get(name).copied()),
         };
-        let is_gone = || self.link().is_err_and(|error| sys::errno(&error) == Some(libc::ENODEV));
-        undone
-            .or_else(|error| if is_gone() { Ok(()) } else { Err(error) })
-            .with_context(|| format!("restoring {}", self.name))
+        let is_gone = || {
+            self.link()
+                .is_err_and(|error| sys::errno(&error) == Some(libc::ENODEV))
+        };
+        if undone.is_err() && is_gone() {
+            return Ok(());
+        }
+        undone.with_context(|| format!("restoring {}", self.name))
     }
 
     pub fn has_knob(&self) -> bool {
         self.sysfs_file(KNOB).is_some()
     }
 
-    pub fn set_knob(&self, linearize: bool, held: &mut Held) -> Result<()> {
-        let path =
-            self.sysfs_file(KNOB).with_context(|| format!("this kernel has no {KNOB} file"))?;
-        let (was, wanted) = (std::fs::read_to_string(&path)?, u8::from(linearize).to_string());
+    pub fn set_knob(&self, linearize: bool, undo: &mut UndoStack) -> Result<()> {
+        let path = self
+            .sysfs_file(KNOB)
+            .with_context(|| format!("this kernel has no {KNOB} file"))?;
+        let was = std::fs::read_to_string(&path)?;
+        let wanted = u8::from(linearize).to_string();
         if was.trim() != wanted {
-            self.make(Change::Knob { was }, || Ok(std::fs::write(&path, &wanted)?), held)?;
+            self.make(
+                Change::Knob { was },
+                || Ok(std::fs::write(&path, &wanted)?),
+                undo,
+            )?;
         }
         ensure!(
             std::fs::read_to_string(&path)?.trim() == wanted,
@@ -113,20 +129,25 @@ impl Device {
         Ok(())
     }
 
-    pub fn change_mtu(&self, mtu: u32, held: &mut Held) -> Result<()> {
+    pub fn change_mtu(&self, mtu: u32, undo: &mut UndoStack) -> Result<()> {
         let was = self.mtu()?;
         if was == mtu {
             Ok(())
         } else {
-            self.make(Change::Mtu { was }, || self.set(|link| link.mtu(mtu)), held)
+            self.make(Change::Mtu { was }, || self.set(|link| link.mtu(mtu)), undo)
         }
     }
 
     /// Arranges for the offloads to be put back. Attaching generic XDP turns LRO off for good.
-    pub fn guard_features(&self, held: &mut Held) -> Result<()> {
-        let features =
-            self.ethtool().features()?.into_iter().filter(|(_, feature)| feature.changeable);
-        let were = features.map(|(name, feature)| (name, feature.requested)).collect();
-        self.make(Change::Features { were }, || Ok(()), held)
+    pub fn guard_features(&self, undo: &mut UndoStack) -> Result<()> {
+        let features = self
+            .ethtool()
+            .features()?
+            .into_iter()
+            .filter(|(_, feature)| feature.changeable);
+        let were = features
+            .map(|(name, feature)| (name, feature.requested))
+            .collect();
+        self.make(Change::Features { were }, || Ok(()), undo)
     }
 }

@@ -45,17 +45,33 @@ pub(super) use attribute;
 
 impl Device {
     pub fn find(netns: &Arc<Netns>, name: &str) -> Result<Self> {
-        ensure!((1..libc::IFNAMSIZ).contains(&name.len()), "there is no device named {name}");
+        ensure!(
+            (1..libc::IFNAMSIZ).contains(&name.len()),
+            "there is no device named {name}"
+        );
         let link = get_link(netns, LinkUnspec::new_with_name(name).build());
-        let ifindex = link.with_context(|| format!("finding the device {name}"))?.header.index;
-        Ok(Self { netns: netns.clone(), name: name.into(), ifindex, journal: None })
+        let ifindex = link
+            .with_context(|| format!("finding the device {name}"))?
+            .header
+            .index;
+        Ok(Self {
+            netns: netns.clone(),
+            name: name.into(),
+            ifindex,
+            journal: None,
+        })
     }
 
     pub(super) fn with_index(netns: &Arc<Netns>, ifindex: u32) -> Result<Self> {
         let link = get_link(netns, LinkUnspec::new_with_index(ifindex).build())?;
         let name = attribute!(link.attributes, LinkAttribute::IfName(name) => name.clone())
             .unwrap_or_default();
-        Ok(Self { netns: netns.clone(), name, ifindex, journal: None })
+        Ok(Self {
+            netns: netns.clone(),
+            name,
+            ifindex,
+            journal: None,
+        })
     }
 
     pub fn mtu(&self) -> Result<u32> {
@@ -68,7 +84,10 @@ impl Device {
     }
 
     pub(super) fn link(&self) -> Result<LinkMessage> {
-        let link = get_link(&self.netns, LinkUnspec::new_with_index(self.ifindex).build());
+        let link = get_link(
+            &self.netns,
+            LinkUnspec::new_with_index(self.ifindex).build(),
+        );
         link.with_context(|| format!("reading the device {}", self.name))
     }
 
@@ -100,7 +119,10 @@ impl Device {
             NeighbourAttribute::Destination(NeighbourAddress::Inet(peer.ip)),
             NeighbourAttribute::LinkLayerAddress(peer.mac.into()),
         ];
-        self.netns.netlink.create(Message::NewNeighbour(neighbour)).context("adding a neighbour")
+        self.netns
+            .netlink
+            .create(Message::NewNeighbour(neighbour))
+            .context("adding a neighbour")
     }
 
     /// What the device has received.
@@ -116,13 +138,22 @@ impl Device {
     }
 
     pub fn ethtool(&self) -> Ethtool<'_> {
-        Ethtool { socket: self.netns.any_socket(), device: &self.name }
+        Ethtool {
+            socket: self.netns.any_socket(),
+            device: &self.name,
+        }
     }
 
     /// A file in the device's sysfs folder, if it exists.
     pub fn sysfs_file(&self, name: &str) -> Option<PathBuf> {
-        Some(self.netns.sysfs()?.join("class/net").join(&self.name).join(name))
-            .filter(|path| path.exists())
+        Some(
+            self.netns
+                .sysfs()?
+                .join("class/net")
+                .join(&self.name)
+                .join(name),
+        )
+        .filter(|path| path.exists())
     }
 }
 

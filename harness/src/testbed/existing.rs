@@ -15,21 +15,25 @@ use super::device::attribute;
 use super::hooks::Direction;
 use super::{Device, Netns};
 use crate::files::read_setting;
-use crate::packets::Address;
-use crate::record::Facts;
+use crate::model::Facts;
+use crate::packets::{ANY_PORT, Address};
 
 impl Device {
     /// The device through which `address` is reached.
     pub fn toward(netns: &Arc<Netns>, address: IpAddr) -> Result<Self> {
         let bits = if address.is_ipv4() { 32 } else { 128 };
-        let request =
-            RouteMessageBuilder::<IpAddr>::new().destination_prefix(address, bits)?.build();
+        let request = RouteMessageBuilder::<IpAddr>::new()
+            .destination_prefix(address, bits)?
+            .build();
         let route = netns
             .netlink
             .get(Message::GetRoute(request))
             .with_context(|| format!("no route to {address}"))?;
         let ifindex = route.iter().flat_map(outgoing_devices).next();
-        Self::with_index(netns, ifindex.with_context(|| format!("no route to {address}"))?)
+        Self::with_index(
+            netns,
+            ifindex.with_context(|| format!("no route to {address}"))?,
+        )
     }
 
     pub fn require_usable(&self) -> Result<()> {
@@ -38,7 +42,11 @@ impl Device {
             LinkLayerType::Ether | LinkLayerType::Loopback
         );
         ensure!(is_ethernet, "{} is not an Ethernet device", self.name);
-        ensure!(self.is_running()?, "{} is down, or has no carrier", self.name);
+        ensure!(
+            self.is_running()?,
+            "{} is down, or has no carrier",
+            self.name
+        );
         Ok(())
     }
 
@@ -48,11 +56,16 @@ impl Device {
         let mac = attribute!(link.attributes, LinkAttribute::Address(mac) => mac)
             .and_then(|mac| mac[..].try_into().ok());
         let own = |message| -> Option<Ipv4Addr> {
-            let Message::NewAddress(AddressMessage { header, attributes, .. }) = message else {
+            let Message::NewAddress(AddressMessage {
+                header, attributes, ..
+            }) = message
+            else {
                 return None;
             };
+            if header.index != self.ifindex {
+                return None;
+            }
             attribute!(attributes, AddressAttribute::Local(IpAddr::V4(ip)) => *ip)
-                .filter(|_| header.index == self.ifindex)
         };
         let ip = self
             .netns
@@ -61,7 +74,11 @@ impl Device {
             .into_iter()
             .find_map(own);
         let ip = ip.with_context(|| format!("{} has no IPv4 address", self.name))?;
-        Ok(Address { mac: mac.context("the device has no MAC address")?, ip, port: 0 })
+        Ok(Address {
+            mac: mac.context("the device has no MAC address")?,
+            ip,
+            port: ANY_PORT,
+        })
     }
 
     /// What the host would lose with this device, if anything: its default route, or the way
@@ -78,19 +95,31 @@ impl Device {
             stack.extend(uppers.filter_map(|name| Self::find(&self.netns, &name).ok()));
         }
         let is_ours = |ifindex: u32| stack.iter().any(|device| device.ifindex == ifindex);
-        let routes = self.netns.netlink.dump(Message::GetRoute(RouteMessage::default()))?;
-        let is_default = |m: &&Message| matches!(m, Message::NewRoute(route) if route.header.destination_prefix_length == 0);
-        if routes.iter().filter(is_default).flat_map(outgoing_devices).any(is_ours) {
+        let routes = self
+            .netns
+            .netlink
+            .dump(Message::GetRoute(RouteMessage::default()))?;
+        let is_default = |message: &&Message| match message {
+            Message::NewRoute(route) => route.header.destination_prefix_length == 0,
+            _ => false,
+        };
+        let mut default_devices = routes.iter().filter(is_default).flat_map(outgoing_devices);
+        if default_devices.any(is_ours) {
             return Ok(Some("the default route"));
         }
-        let mut toward_ssh =
-            ssh_hosts.iter().filter_map(|&host| Self::toward(&self.netns, host).ok());
-        Ok(toward_ssh.any(|device| is_ours(device.ifindex)).then_some("the SSH session"))
+        let mut toward_ssh = ssh_hosts
+            .iter()
+            .filter_map(|&host| Self::toward(&self.netns, host).ok());
+        Ok(toward_ssh
+            .any(|device| is_ours(device.ifindex))
+            .then_some("the SSH session"))
     }
 
     /// Other people's programs and filters. Each runs ahead of our tc arms.
     pub fn others_ahead(&self) -> Result<Vec<String>> {
-        let xdp = self.xdp_program()?.map(|(_, id)| format!("XDP program {id}"));
+        let xdp = self
+            .xdp_program()?
+            .map(|(_, id)| format!("XDP program {id}"));
         // A kernel that can't list TCX programs has none.
         let tcx = self
             .tcx_programs()
@@ -112,50 +141,79 @@ impl Device {
             .find_map(|name| read_setting(self.sysfs_file(name)?)?.parse().ok())
     }
 
+    pub fn is_veth(&self) -> bool {
+        self.ethtool().driver().is_ok_and(|driver| driver == "veth")
+    }
+
     pub fn facts(&self) -> Result<Facts> {
+        let or_none = |fact: Option<String>| fact.unwrap_or_else(|| "none".into());
+        let mut facts = Facts::default();
+        facts.note("driver", or_none(self.ethtool().driver().ok()));
+        facts.note("offloads", self.describe_offloads()?);
+        // The rest says nothing about a link of our own making.
+        if self.netns.is_private {
+            return Ok(facts);
+        }
         let queues = self.sysfs_names("queues");
-        let [rx, tx] =
-            ["rx-", "tx-"].map(|kind| queues.iter().filter(|name| name.starts_with(kind)).count());
+        let count = |kind| queues.iter().filter(|name| name.starts_with(kind)).count();
+        facts.note(
+            "queues",
+            format!("{} rx, {} tx", count("rx-"), count("tx-")),
+        );
+        let rings = self
+            .ethtool()
+            .rings()
+            .map(|(rx, tx)| format!("{rx} rx, {tx} tx"));
+        facts.note("ring sizes", or_none(rings.ok()));
+        facts.note("IRQ affinity", or_none(self.irq_affinity()));
+        facts.note(
+            "NUMA node",
+            or_none(self.numa_node().map(|node| node.to_string())),
+        );
+        Ok(facts)
+    }
+
+    /// Each interrupt with its CPUs, as `IRQ:CPUS`.
+    fn irq_affinity(&self) -> Option<String> {
         let mut irqs: Vec<u32> = ["device/msi_irqs", "device/../msi_irqs"]
             .iter()
-            .flat_map(|f| self.sysfs_names(f))
+            .flat_map(|folder| self.sysfs_names(folder))
             .flat_map(|irq| irq.parse())
             .collect();
         irqs.sort();
-        let affinity = |irq| {
-            Some(format!("{irq}:{}", read_setting(format!("/proc/irq/{irq}/smp_affinity_list"))?))
-        };
-        let affinities: Vec<String> = irqs.iter().filter_map(affinity).collect();
-        let none = || "none".to_string();
-        let facts = [
-            ("driver", self.ethtool().driver().unwrap_or_else(|_| none())),
-            ("offloads", self.describe_offloads()?),
-            ("queues", format!("{rx} rx, {tx} tx")),
-            (
-                "ring sizes",
-                self.ethtool()
-                    .rings()
-                    .map_or_else(|_| none(), |(rx, tx)| format!("{rx} rx, {tx} tx")),
-            ),
-            ("IRQ affinity", if affinities.is_empty() { none() } else { affinities.join(" ") }),
-            ("NUMA node", self.numa_node().map_or_else(none, |node| node.to_string())),
-        ];
-        // The rest says nothing about a link of our own making.
-        let shown = facts.into_iter().take(if self.netns.is_private { 2 } else { usize::MAX });
-        Ok(shown.map(|(name, fact)| (name.into(), fact)).collect())
+        let mut affinities = Vec::new();
+        for irq in irqs {
+            if let Some(cpus) = read_setting(format!("/proc/irq/{irq}/smp_affinity_list")) {
+                affinities.push(format!("{irq}:{cpus}"));
+            }
+        }
+        if affinities.is_empty() {
+            None
+        } else {
+            Some(affinities.join(" "))
+        }
     }
 
     fn sysfs_names(&self, folder: &str) -> Vec<String> {
-        let entries =
-            self.sysfs_file(folder).and_then(|path| fs::read_dir(path).ok()).into_iter().flatten();
-        entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+        let entries = self
+            .sysfs_file(folder)
+            .and_then(|path| fs::read_dir(path).ok())
+            .into_iter()
+            .flatten();
+        entries
+            .flatten()
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .collect()
     }
 }
 
 fn outgoing_devices(message: &Message) -> Vec<u32> {
-    let Message::NewRoute(route) = message else { return Vec::new() };
-    let hops =
-        attribute!(route.attributes, RouteAttribute::MultiPath(hops) => hops).into_iter().flatten();
+    let Message::NewRoute(route) = message else {
+        return Vec::new();
+    };
+    let hops = attribute!(route.attributes, RouteAttribute::MultiPath(hops) => hops)
+        .into_iter()
+        .flatten();
     hops.map(|hop| hop.interface_index)
         .chain(attribute!(route.attributes, RouteAttribute::Oif(ifindex) => *ifindex))
         .collect()

@@ -11,9 +11,9 @@ use rtnetlink::packet_route::tc::{
 };
 
 use super::Device;
-use super::changes::{Change, Held};
+use super::changes::{Change, UndoStack};
 use super::device::attribute;
-use crate::arm::Point;
+use crate::model::Point;
 use crate::sys::{self, bpf::Program};
 
 /// The last priority, so that ours never runs ahead of someone else's filter.
@@ -36,7 +36,12 @@ pub struct Filter {
 
 impl Device {
     /// Returns what the kernel says is now attached.
-    pub fn attach(&self, point: Point, program: &Program, held: &mut Held) -> Result<&'static str> {
+    pub fn attach(
+        &self,
+        point: Point,
+        program: &Program,
+        undo: &mut UndoStack,
+    ) -> Result<&'static str> {
         if let (Point::GenericXdp | Point::NativeXdp, Some((_, id))) = (point, self.xdp_program()?)
         {
             bail!(
@@ -47,7 +52,7 @@ impl Device {
         let mut link = |attach_type, flags| {
             self.netns
                 .enter(|| program.link(self.ifindex, attach_type, flags))
-                .map(|link| held.keep_link(link))
+                .map(|link| undo.keep_link(link))
         };
         let (confirmed, description) = match point {
             Point::GenericXdp => {
@@ -66,10 +71,13 @@ impl Device {
             }
             Point::Tcx => {
                 link(k::BPF_TCX_INGRESS, 0).context("attaching TCX, which needs Linux 6.6")?;
-                (self.tcx_programs()?.contains(&program.id), "TCX ingress link")
+                (
+                    self.tcx_programs()?.contains(&program.id),
+                    "TCX ingress link",
+                )
             }
             Point::ClsBpf => {
-                self.add_filter(Direction::Ingress, program, held)?;
+                self.add_filter(Direction::Ingress, program, undo)?;
                 (true, "direct-action cls_bpf filter on clsact ingress")
             }
         };
@@ -83,12 +91,16 @@ impl Device {
 
     /// Adding or removing this qdisc stops the device's transmit queues for a moment, and TCP
     /// takes long to get over the loss. So it is added once for a case, not with each filter.
-    pub fn ensure_clsact(&self, held: &mut Held) -> Result<()> {
+    pub fn ensure_clsact(&self, undo: &mut UndoStack) -> Result<()> {
         if self.ingress_qdisc()?.is_some() {
             return Ok(());
         }
-        let add = || self.netns.netlink.create(Message::NewQueueDiscipline(self.clsact()));
-        self.make(Change::Clsact, add, held)
+        let add = || {
+            self.netns
+                .netlink
+                .create(Message::NewQueueDiscipline(self.clsact()))
+        };
+        self.make(Change::Clsact, add, undo)
             .context("adding a clsact qdisc, which needs the sch_ingress module")
     }
 
@@ -96,7 +108,7 @@ impl Device {
         &self,
         direction: Direction,
         program: &Program,
-        held: &mut Held,
+        undo: &mut UndoStack,
     ) -> Result<()> {
         let is_usable =
             direction == Direction::Ingress || self.ingress_qdisc()?.as_deref() != Some("ingress");
@@ -111,9 +123,11 @@ impl Device {
             Bpf::ProgName(FILTER_NAME.into()),
             Bpf::Flags(TcBpfFlags::DirectAction),
         ];
-        filter.attributes.push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
+        filter
+            .attributes
+            .push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
         let add = || self.netns.netlink.create(Message::NewTrafficFilter(filter));
-        self.make(Change::Filter(direction), add, held)
+        self.make(Change::Filter(direction), add, undo)
             .context("adding a filter, which needs the cls_bpf module")?;
         let is_ours =
             |f: &Filter| f.kind == "bpf" && f.direct_action && f.program_id == Some(program.id);
@@ -129,7 +143,9 @@ impl Device {
     pub(super) fn remove_filter(&self, direction: Direction) -> Result<()> {
         let is_ours = |filter: &Filter| filter.priority == PRIORITY && filter.name == FILTER_NAME;
         if self.filters(direction)?.iter().any(is_ours) {
-            self.netns.netlink.change(Message::DelTrafficFilter(self.own_filter(direction)))?;
+            self.netns
+                .netlink
+                .change(Message::DelTrafficFilter(self.own_filter(direction)))?;
         }
         Ok(())
     }
@@ -139,7 +155,9 @@ impl Device {
         let is_empty = self.filters(Direction::Ingress)?.is_empty()
             && self.filters(Direction::Egress)?.is_empty();
         if is_empty && self.ingress_qdisc()?.as_deref() == Some("clsact") {
-            self.netns.netlink.change(Message::DelQueueDiscipline(self.clsact()))?;
+            self.netns
+                .netlink
+                .change(Message::DelQueueDiscipline(self.clsact()))?;
         }
         Ok(())
     }
@@ -151,16 +169,25 @@ impl Device {
         };
         let mode = attribute!(xdp, LinkXdp::Attached(mode) => *mode)
             .filter(|mode| *mode != XdpAttached::None);
-        Ok(mode.map(|mode| (mode, attribute!(xdp, LinkXdp::ProgId(id) => *id).unwrap_or(0))))
+        Ok(mode.map(|mode| {
+            (
+                mode,
+                attribute!(xdp, LinkXdp::ProgId(id) => *id).unwrap_or(0),
+            )
+        }))
     }
 
     pub fn tcx_programs(&self) -> Result<Vec<u32>> {
-        self.netns.enter(|| sys::bpf::tcx_ingress_programs(self.ifindex))
+        self.netns
+            .enter(|| sys::bpf::tcx_ingress_programs(self.ifindex))
     }
 
     /// The kind of the qdisc that holds ingress filters: `clsact` or `ingress`.
     pub fn ingress_qdisc(&self) -> Result<Option<String>> {
-        let all = self.netns.netlink.dump(Message::GetQueueDiscipline(TcMessage::default()))?;
+        let all = self
+            .netns
+            .netlink
+            .dump(Message::GetQueueDiscipline(TcMessage::default()))?;
         Ok(all.into_iter().find_map(|message| match message {
             Message::NewQueueDiscipline(qdisc)
                 if qdisc.header.index == self.ifindex as i32
@@ -174,10 +201,15 @@ impl Device {
     }
 
     pub fn filters(&self, direction: Direction) -> Result<Vec<Filter>> {
-        let all =
-            self.netns.netlink.dump(Message::GetTrafficFilter(self.filter_message(direction)))?;
+        let all = self
+            .netns
+            .netlink
+            .dump(Message::GetTrafficFilter(self.filter_message(direction)))?;
         let filter = |message| {
-            let Message::NewTrafficFilter(TcMessage { header, attributes, .. }) = message else {
+            let Message::NewTrafficFilter(TcMessage {
+                header, attributes, ..
+            }) = message
+            else {
                 return None;
             };
             // Each priority is listed once more, with no options, ahead of its filters.
@@ -198,7 +230,10 @@ impl Device {
     fn clsact(&self) -> TcMessage {
         let mut message = TcMessage::with_index(self.ifindex as i32);
         message.header.parent = TcHandle::CLSACT;
-        message.header.handle = TcHandle { major: 0xffff, minor: 0 };
+        message.header.handle = TcHandle {
+            major: 0xffff,
+            minor: 0,
+        };
         message.attributes.push(TcAttribute::Kind("clsact".into()));
         message
     }
@@ -210,7 +245,10 @@ impl Device {
         } else {
             TcHandle::MIN_EGRESS
         };
-        message.header.parent = TcHandle { major: 0xffff, minor };
+        message.header.parent = TcHandle {
+            major: 0xffff,
+            minor,
+        };
         message
     }
 

@@ -36,15 +36,27 @@ impl Journal {
                 folder().display()
             )
         };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder()).with_context(cant)?;
-        let file =
-            File::options().read(true).append(true).create(true).open(&path).with_context(cant)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder())
+            .with_context(cant)?;
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path)
+            .with_context(cant)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(cant),
             // Its last holder removed it between our open and our lock.
             Ok(()) if file.metadata()?.nlink() == 0 => Self::lock(netns, ifindex),
-            Ok(()) => Ok(Some(Self { path, file, entries: Mutex::default() })),
+            Ok(()) => Ok(Some(Self {
+                path,
+                file,
+                entries: Mutex::default(),
+            })),
         }
     }
 
@@ -57,7 +69,10 @@ impl Journal {
             return Err(error)
                 .with_context(|| format!("can't write the journal {}", self.path.display()));
         }
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner).push((length, change.clone()));
+        self.entries
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push((length, change.clone()));
         Ok(())
     }
 
@@ -68,20 +83,29 @@ impl Journal {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .pop_if(|(_, last)| last == change);
-        Ok(popped.map_or(Ok(()), |(length, _)| self.file.set_len(length))?)
+        if let Some((length, _)) = popped {
+            self.file.set_len(length)?;
+        }
+        Ok(())
     }
 
     /// What a killed run left. A line that it didn't finish names a change that it never made.
     fn left_over(&self) -> Result<Vec<Change>> {
         (&self.file).rewind()?;
         let text = std::io::read_to_string(&self.file)?;
-        Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+        Ok(text
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect())
     }
 
     /// Returns how many changes there were to undo.
     fn repair(&self, device: &Device) -> Result<usize> {
         let changes = self.left_over()?;
-        changes.iter().rev().try_for_each(|change| device.undo(change))?;
+        changes
+            .iter()
+            .rev()
+            .try_for_each(|change| device.undo(change))?;
         self.file.set_len(0)?;
         Ok(changes.len())
     }
@@ -114,20 +138,31 @@ pub fn left_changed(repair: bool) -> Result<Vec<String>> {
         entries => entries.with_context(|| format!("can't read {}", folder().display()))?,
     };
     let netns = Netns::current()?;
-    let (prefix, mut names) = (format!("{}-", netns.cookie()?), Vec::new());
+    let prefix = format!("{}-", netns.cookie()?);
+    let mut names = Vec::new();
     for entry in entries {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        let Some(ifindex) = name.strip_prefix(&prefix).and_then(|index| index.parse().ok()) else {
+        let Some(ifindex) = name
+            .strip_prefix(&prefix)
+            .and_then(|index| index.parse().ok())
+        else {
             continue;
         };
-        let Some(journal) = Journal::lock(&netns, ifindex)? else { continue };
+        let Some(journal) = Journal::lock(&netns, ifindex)? else {
+            continue;
+        };
         match Device::with_index(&netns, ifindex) {
             Err(error) if sys::errno(&error) == Some(libc::ENODEV) => journal.file.set_len(0)?,
             device => {
                 let device = device?;
-                let changes =
-                    if repair { journal.repair(&device)? } else { journal.left_over()?.len() };
-                names.extend((changes > 0).then_some(device.name));
+                let changes = if repair {
+                    journal.repair(&device)?
+                } else {
+                    journal.left_over()?.len()
+                };
+                if changes > 0 {
+                    names.push(device.name);
+                }
             }
         }
     }

@@ -10,8 +10,8 @@ mod netns;
 mod offloads;
 mod topology;
 
-pub use changes::Held;
+pub use changes::UndoStack;
 pub use device::Device;
 pub use netns::Netns;
-pub use offloads::Offloads;
+
 pub use topology::{RECEIVER_IFINDEX, REDIRECT_IFINDEX, Testbed, park};

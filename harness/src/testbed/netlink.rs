@@ -18,7 +18,9 @@ pub struct Netlink {
 
 impl Netlink {
     pub fn open() -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let entered = runtime.enter();
         let (connection, handle, _) = rtnetlink::new_connection().context("opening rtnetlink")?;
         runtime.spawn(connection);
@@ -28,7 +30,8 @@ impl Netlink {
 
     /// Makes something that must not exist yet.
     pub fn create(&self, message: Message) -> Result<()> {
-        self.request(message, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL).map(drop)
+        self.request(message, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL)
+            .map(drop)
     }
 
     pub fn change(&self, message: Message) -> Result<()> {
@@ -47,8 +50,9 @@ impl Netlink {
         let mut request = NetlinkMessage::from(message);
         request.header.flags = NLM_F_REQUEST | flags;
         let replies = self.handle.clone().request(request)?.collect::<Vec<_>>();
-        let replies =
-            self.runtime.block_on(async { tokio::time::timeout(DEADLINE, replies).await });
+        let replies = self
+            .runtime
+            .block_on(async { tokio::time::timeout(DEADLINE, replies).await });
         let mut messages = Vec::new();
         for reply in replies.context("rtnetlink didn't answer")? {
             match reply.payload {

@@ -11,6 +11,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 use super::netlink::Netlink;
+use crate::files::read_setting;
 use crate::sys;
 
 /// They keep stray packets, and work that isn't the hook's, out of a private namespace.
@@ -58,7 +59,12 @@ impl Netns {
             inode: file.metadata()?.ino() as u32,
             file,
             netlink: Netlink::open()?,
-            socket: socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?,
+            socket: socket(
+                AddressFamily::Inet,
+                SockType::Datagram,
+                SockFlag::SOCK_CLOEXEC,
+                None,
+            )?,
             sysfs: sys::private_sysfs().ok(),
             snmp: File::open("/proc/thread-self/net/snmp").context("this kernel lacks IPv4")?,
             packet_sockets: File::open("/proc/thread-self/net/packet").ok(),
@@ -79,19 +85,32 @@ impl Netns {
 
     /// What a child needs to enter, unless it would start inside anyway.
     pub fn for_child(&self) -> Result<Option<OwnedFd>> {
-        Ok(self.is_private.then(|| self.file.try_clone()).transpose()?.map(OwnedFd::from))
+        if self.is_private {
+            Ok(Some(self.file.try_clone()?.into()))
+        } else {
+            Ok(None)
+        }
     }
 
     /// How many IPv4 packets have reached a transport protocol here.
     pub fn ip_deliveries(&self) -> Result<u64> {
         let table = read_afresh(&self.snmp)?;
         let mut rows = table.lines().map(str::split_whitespace);
-        let mut columns = rows.next().into_iter().flatten().zip(rows.next().into_iter().flatten());
+        let mut columns = rows
+            .next()
+            .into_iter()
+            .flatten()
+            .zip(rows.next().into_iter().flatten());
         Ok(columns
             .find(|(name, _)| *name == "InDelivers")
             .context("/proc/net/snmp lacks InDelivers")?
             .1
             .parse()?)
+    }
+
+    /// The congestion control that a new TCP socket gets here.
+    pub fn tcp_algorithm(&self) -> Result<Option<String>> {
+        self.enter(|| Ok(read_setting("/proc/sys/net/ipv4/tcp_congestion_control")))
     }
 
     /// Whether a packet socket takes every protocol from this device, or from all.
@@ -101,10 +120,12 @@ impl Netns {
             .as_ref()
             .and_then(|file| read_afresh(file).ok())
             .unwrap_or_default();
-        table.lines().any(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, _, _, "0003", device, ..] => device == "0" || device == ifindex.to_string(),
-            _ => false,
-        })
+        table.lines().any(
+            |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [_, _, _, "0003", device, ..] => device == "0" || device == ifindex.to_string(),
+                _ => false,
+            },
+        )
     }
 
     /// Unlike the inode, never reused until the next boot.

@@ -1,19 +1,9 @@
 //! Offload profiles, set by feature name and read back.
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 
 use super::Device;
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Offloads {
-    /// TSO, GSO and GRO off: every arm sees the same MTU-sized skbs
-    Wire,
-    /// MTU-sized frames merged by GRO, as from a physical NIC
-    Gro,
-    /// Unsegmented skbs, as veth gives containers
-    Tso,
-}
+use crate::model::Offloads;
 
 const GSO: &str = "tx-generic-segmentation";
 const GRO: &str = "rx-gro";
@@ -26,21 +16,20 @@ const SHOWN: [(&str, &str); 6] = [
     ("tx-csum", "tx-checksum-ip-generic"),
 ];
 
-impl Offloads {
-    fn wants(self, feature: &str) -> Option<bool> {
-        match feature {
-            GRO => Some(self == Self::Gro),
-            GSO => Some(self != Self::Wire),
-            _ if self == Self::Tso => None,
-            _ => (feature.ends_with("segmentation") || feature.starts_with("tx-gso"))
-                .then_some(false),
-        }
+/// Whether a profile has a feature on. `None` leaves it as it is.
+fn wanted_by(profile: Offloads, feature: &str) -> Option<bool> {
+    let is_segmentation = feature.ends_with("segmentation") || feature.starts_with("tx-gso");
+    match feature {
+        GRO => Some(profile == Offloads::Gro),
+        GSO => Some(profile != Offloads::Wire),
+        _ if is_segmentation && profile != Offloads::Tso => Some(false),
+        _ => None,
     }
 }
 
 impl Device {
     pub fn set_offloads(&self, profile: Offloads) -> Result<()> {
-        self.set_features(|feature| profile.wants(feature))
+        self.set_features(|feature| wanted_by(profile, feature))
     }
 
     /// Fails unless the kernel then reports the features as wanted.

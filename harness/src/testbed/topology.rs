@@ -10,9 +10,9 @@ use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
 
-use super::{Device, Netns, Offloads};
+use super::{Device, Netns};
+use crate::model::{Offloads, Side};
 use crate::packets::Addresses;
-use crate::record::Side;
 use crate::sys::bpf::Program;
 use crate::{signals, sys};
 
@@ -22,6 +22,11 @@ pub const RECEIVER_IFINDEX: u32 = 10;
 const RECEIVER: (&str, u32) = ("hb-rx", RECEIVER_IFINDEX);
 const SENDER: (&str, u32) = ("hb-tx", 11);
 pub const REDIRECT_IFINDEX: u32 = 12;
+const REDIRECT: (&str, u32) = ("hb-out", REDIRECT_IFINDEX);
+const FAR_END: (&str, u32) = ("hb-far", 13);
+const FEEDER: (&str, u32) = ("hb-feed", 20);
+const BRIDGE_PORT: (&str, u32) = ("hb-port", 21);
+const CARRIER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Testbed {
@@ -38,26 +43,56 @@ pub struct Testbed {
 impl Testbed {
     pub fn of(side: Side, device: Device) -> Self {
         match side {
-            Side::Receiver => Self { receiver: Some(device), ..Self::default() },
-            Side::Sender => Self { sender: Some(device), ..Self::default() },
+            Side::Receiver => Self {
+                receiver: Some(device),
+                ..Self::default()
+            },
+            Side::Sender => Self {
+                sender: Some(device),
+                ..Self::default()
+            },
+        }
+    }
+
+    pub fn end(&self, side: Side) -> Option<&Device> {
+        match side {
+            Side::Receiver => self.receiver.as_ref(),
+            Side::Sender => self.sender.as_ref(),
         }
     }
 
     pub fn ends(&self) -> impl Iterator<Item = (Side, &Device)> {
         Side::BOTH
             .into_iter()
-            .zip([&self.receiver, &self.sender])
-            .filter_map(|(side, end)| Some((side, end.as_ref()?)))
+            .filter_map(|side| Some((side, self.end(side)?)))
+    }
+
+    /// The device at which this host's frames start, if it sends any. On a tap, the tap itself.
+    pub fn origin(&self) -> Option<&Device> {
+        if self.tap.is_some() {
+            self.receiver.as_ref()
+        } else {
+            self.sender.as_ref()
+        }
     }
 
     /// The namespace of this host's first end.
     pub fn netns(&self) -> &Netns {
-        &self.ends().next().expect("every testbed has an end").1.netns
+        &self
+            .ends()
+            .next()
+            .expect("every testbed has an end")
+            .1
+            .netns
     }
 
     pub fn veth(mtu: u32, offloads: Offloads, with_feeder: bool) -> Result<Self> {
-        let Addresses { sender: from, receiver: to } = Addresses::PRIVATE;
-        let (receiving, sending) = (Netns::private()?, Netns::private()?);
+        let Addresses {
+            sender: from,
+            receiver: to,
+        } = Addresses::PRIVATE;
+        let receiving = Netns::private()?;
+        let sending = Netns::private()?;
         let [receiver, sender] =
             veth_pair([(&receiving, RECEIVER), (&sending, SENDER)], mtu, offloads)?;
         receiver.set(|link| link.address(to.mac.into()))?;
@@ -66,13 +101,14 @@ impl Testbed {
         let mut testbed = Self::of(Side::Receiver, receiver);
         if with_feeder {
             let [feeder, port] = veth_pair(
-                [(&sending, ("hb-feed", 20)), (&sending, ("hb-port", 21))],
+                [(&sending, FEEDER), (&sending, BRIDGE_PORT)],
                 mtu,
                 Offloads::Wire,
             )?;
             // With snooping off, the bridge sends nothing of its own.
-            let bridge =
-                LinkBridge::new("hb-bridge").mcast_snooping(false).address(from.mac.into());
+            let bridge = LinkBridge::new("hb-bridge")
+                .mcast_snooping(false)
+                .address(from.mac.into());
             sending
                 .netlink
                 .create(Message::NewLink(bridge.build()))
@@ -86,27 +122,33 @@ impl Testbed {
         } else {
             sender.connect(from, to)?;
         }
-        Ok(Self { sender: Some(sender), ..testbed })
+        Ok(Self {
+            sender: Some(sender),
+            ..testbed
+        })
     }
 
     pub fn tap(mtu: u32, options: sys::net::TapOptions) -> Result<Self> {
-        let Addresses { sender: from, receiver: to } = Addresses::PRIVATE;
+        let Addresses {
+            sender: from,
+            receiver: to,
+        } = Addresses::PRIVATE;
         let netns = Netns::private()?;
         let file = netns.enter(|| sys::net::open_tap(RECEIVER.0, RECEIVER.1, options))?;
         let receiver = Device::find(&netns, RECEIVER.0)?;
         receiver.set(|link| link.address(to.mac.into()).mtu(mtu))?;
         bring_up(&[&receiver])?;
         receiver.connect(to, from)?;
-        Ok(Self { tap: Some(file), ..Self::of(Side::Receiver, receiver) })
+        Ok(Self {
+            tap: Some(file),
+            ..Self::of(Side::Receiver, receiver)
+        })
     }
 
     /// Gives every namespace that runs the program a link to redirect to.
     pub fn add_redirect_link(&mut self) -> Result<()> {
         for device in self.receiver.iter().chain(&self.sender) {
-            let ends = [
-                (&device.netns, ("hb-out", REDIRECT_IFINDEX)),
-                (&Netns::private()?, ("hb-far", 13)),
-            ];
+            let ends = [(&device.netns, REDIRECT), (&Netns::private()?, FAR_END)];
             // Native XDP can redirect only to a veth that runs NAPI, which GRO turns on. The
             // MTU leaves room for a program that encapsulates, and for a tap's GSO frames.
             let [_, far_end] = veth_pair(ends, u16::MAX.into(), Offloads::Tso)?;
@@ -125,7 +167,10 @@ impl Testbed {
 pub fn park(program: &Program, netns: &Arc<Netns>) -> Result<OwnedFd> {
     let [name, peer] = ["a", "b"].map(|end| format!("hb-{}{end}", program.id));
     let pair = Message::NewLink(LinkVeth::new(&name, &peer).build());
-    netns.netlink.create(pair).context("making a veth pair, which needs the veth module")?;
+    netns
+        .netlink
+        .create(pair)
+        .context("making a veth pair, which needs the veth module")?;
     let ifindex = Device::find(netns, &name)?.ifindex;
     netns.enter(|| program.link(ifindex, libbpf_sys::BPF_XDP, libbpf_sys::XDP_FLAGS_DRV_MODE))
 }
@@ -135,7 +180,10 @@ fn veth_pair(
     mtu: u32,
     offloads: Offloads,
 ) -> Result<[Device; 2]> {
-    let [(netns, (name, ifindex)), (peer_netns, (peer_name, peer_ifindex))] = ends;
+    let [
+        (netns, (name, ifindex)),
+        (peer_netns, (peer_name, peer_ifindex)),
+    ] = ends;
     let peer = LinkUnspec::new_with_name(peer_name)
         .index(peer_ifindex)
         .mtu(mtu)
@@ -146,18 +194,25 @@ fn veth_pair(
         .netlink
         .create(Message::NewLink(pair.build()))
         .context("making a veth pair, which needs the veth module")?;
-    let devices = [Device::find(netns, name)?, Device::find(peer_netns, peer_name)?];
-    devices.iter().try_for_each(|device| device.set_offloads(offloads))?;
+    let devices = [
+        Device::find(netns, name)?,
+        Device::find(peer_netns, peer_name)?,
+    ];
+    for device in &devices {
+        device.set_offloads(offloads)?;
+    }
     bring_up(&[&devices[0], &devices[1]])?;
     Ok(devices)
 }
 
 /// A device drops what it is given until the kernel has noticed its carrier.
 fn bring_up(devices: &[&Device]) -> Result<()> {
-    devices.iter().try_for_each(|device| device.set(|link| link.up()))?;
+    for device in devices {
+        device.set(|link| link.up())?;
+    }
     for device in devices {
         let running = || Ok(device.is_running()?.then_some(()));
-        signals::wait_for(Duration::from_secs(5), running)?
+        signals::wait_for(CARRIER_PATIENCE, running)?
             .with_context(|| format!("{} didn't come up", device.name))?;
     }
     Ok(())

@@ -41,7 +41,9 @@ impl Replay {
 
     fn refill(&mut self) -> Result<()> {
         self.next = 0;
-        let Some(capture) = &mut self.rest else { return Ok(()) };
+        let Some(capture) = &mut self.rest else {
+            return Ok(());
+        };
         // A little at a time, so that no window is spent reading.
         self.frames = read_some(capture, 64 << 10)?.0;
         if self.frames.is_empty() {
@@ -54,9 +56,12 @@ impl Replay {
 
 /// Frames until they fill `bytes`, and whether the capture ended first.
 fn read_some(capture: &mut Capture, bytes: usize) -> Result<(Vec<Vec<u8>>, bool)> {
-    let (mut frames, mut held) = (Vec::new(), 0);
+    let mut frames = Vec::new();
+    let mut held = 0;
     while held < bytes {
-        let Some(frame) = capture.next_frame()? else { return Ok((frames, true)) };
+        let Some(frame) = capture.next_frame()? else {
+            return Ok((frames, true));
+        };
         held += frame.len() + size_of::<Vec<u8>>();
         frames.push(frame);
     }
@@ -70,7 +75,10 @@ impl Source for Replay {
                 self.refill()?;
             }
             // A frame that the link won't take is passed over; the rate counts arrivals.
-            attempt(self.outlet.write(&self.frames[self.next]), "replaying a frame")?;
+            attempt(
+                self.outlet.write(&self.frames[self.next]),
+                "replaying a frame",
+            )?;
             self.next += 1;
         }
         Ok(count)

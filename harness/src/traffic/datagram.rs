@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
-use serde::{Deserialize, Serialize};
 
 use super::flow::{PATIENCE, Shared, attempt};
 use super::{Flow, xsk};
+use crate::packets::STAMP_BYTES;
 use crate::sys;
 
-/// A payload begins with the time at which it was due to be sent.
-pub const STAMP_BYTES: usize = 8;
+/// Room for the largest UDP datagram.
+const BUFFER_BYTES: usize = 64 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pace {
     pub batch: usize,
     /// Frames per second, open-loop. Without it, as fast as they go.
@@ -47,10 +47,39 @@ pub trait Source: Send {
     }
 }
 
-/// A second source, if there is one, serves the timed passes.
+/// Where one thread's frames come from.
+pub struct Sources {
+    usual: Box<dyn Source>,
+    pub for_marked_passes: Option<Box<dyn Source>>,
+}
+
+impl Sources {
+    pub fn one(source: Box<dyn Source>) -> Self {
+        Self {
+            usual: source,
+            for_marked_passes: None,
+        }
+    }
+
+    fn for_pass(&mut self, is_marked: bool) -> &mut dyn Source {
+        match &mut self.for_marked_passes {
+            Some(source) if is_marked => source.as_mut(),
+            _ => self.usual.as_mut(),
+        }
+    }
+}
+
+/// `total` in `parts` shares that differ by at most one.
+pub fn even_shares(total: u64, parts: u64) -> Vec<u64> {
+    (0..parts)
+        .map(|part| total / parts + u64::from(part < total % parts))
+        .collect()
+}
+
+/// Starts a thread that sends. With `replies`, it also times what comes back on that socket.
 pub fn drive(
     flow: &mut Flow,
-    mut sources: Vec<Box<dyn Source>>,
+    mut sources: Sources,
     replies: Option<UdpSocket>,
     pace: Pace,
     cpu: usize,
@@ -61,74 +90,125 @@ pub fn drive(
     flow.spawn(cpu, move |shared| {
         let started_at = sys::now_ns();
         let submitted = pump(&mut sources, replies.as_ref(), pace, shared)?;
-        let completed = sources[0].finish()?;
+        let completed = sources.usual.finish()?;
         let mut totals = shared.totals();
         totals.submitted += submitted;
         totals.completed = totals.completed.max(completed);
-        totals.started_at =
-            Some(totals.started_at.map_or(started_at, |other| other.min(started_at)));
-        totals.ended_at = sys::now_ns();
+        totals.started_at = Some(started_at.min(totals.started_at.unwrap_or(started_at)));
+        totals.ended_at = Some(sys::now_ns());
         Ok(())
     })
 }
 
+/// When each frame of one pass is due. Each pass has its own, so that no arm inherits another's
+/// backlog.
+struct Timetable {
+    pass: u32,
+    start: u64,
+    first_frame: u64,
+    /// Nanoseconds from one frame to the next.
+    step: f64,
+}
+
+impl Timetable {
+    fn starting_now(pass: u32, first_frame: u64, pace: Pace) -> Self {
+        let step = pace.rate.map_or(0.0, |rate| 1e9 / rate);
+        Self {
+            pass,
+            start: sys::now_ns(),
+            first_frame,
+            step,
+        }
+    }
+
+    fn due(&self, frame: u64) -> u64 {
+        self.start + ((frame - self.first_frame) as f64 * self.step) as u64
+    }
+}
+
+/// Sends until the flow stops or the count is reached. Returns how many frames went.
 fn pump(
-    sources: &mut [Box<dyn Source>],
+    sources: &mut Sources,
     replies: Option<&UdpSocket>,
     pace: Pace,
     shared: &Shared,
 ) -> Result<u64> {
-    let step = pace.rate.map_or(0.0, |rate| 1e9 / rate);
-    let (mut sent, mut buffer) = (0, vec![0; 1 << 16]);
-    let (mut pass, mut epoch, mut sent_before) = (u32::MAX, 0, 0);
-    let mut take_reply = || match replies {
-        Some(socket) => attempt(socket.recv(&mut buffer), "receiving a reply").map(|length| {
-            length
-                .and_then(|length| stamp_in(&buffer[..length]))
-                .map(|at| shared.rtt.record_since(at))
-        }),
-        None => Ok(None),
-    };
+    let mut buffer = vec![0; BUFFER_BYTES];
+    let mut sent = 0;
+    let mut timetable = Timetable::starting_now(shared.pass(), sent, pace);
     // On a busy machine a window can end before this thread has run. It still sends once.
     let mut has_tried = false;
     while (shared.is_running() || !has_tried) && pace.count != Some(sent) {
-        // Each pass has a timetable of its own, so that no arm inherits another's backlog.
-        if pass != shared.pass() {
-            (pass, epoch, sent_before) = (shared.pass(), sys::now_ns(), sent);
+        if timetable.pass != shared.pass() {
+            timetable = Timetable::starting_now(shared.pass(), sent, pace);
         }
-        let count = pace.count.map_or(pace.batch, |count| pace.batch.min((count - sent) as usize));
+        let count = match pace.count {
+            Some(all) => pace.batch.min((all - sent) as usize),
+            None => pace.batch,
+        };
         // A frame is stamped with when it was due, however late it goes: a stall then shows
         // in every frame that it held up. A batch goes when its last frame is due.
-        let due = |frame: u64| epoch + ((frame - sent_before) as f64 * step) as u64;
-        let first = if pace.rate.is_some() { due(sent) } else { sys::now_ns() };
+        let first = if pace.rate.is_some() {
+            timetable.due(sent)
+        } else {
+            sys::now_ns()
+        };
         if pace.rate.is_some() {
-            while take_reply()?.is_some() {}
-            let early =
-                Duration::from_nanos(due(sent + count as u64 - 1).saturating_sub(sys::now_ns()));
+            if let Some(socket) = replies {
+                while time_reply(socket, &mut buffer, shared)? {}
+            }
+            let last_due = timetable.due(sent + count as u64 - 1);
+            let early = Duration::from_nanos(last_due.saturating_sub(sys::now_ns()));
             if !early.is_zero() {
                 wait_a_little(early, replies)?;
                 continue;
             }
         }
-        let source = &mut sources[pass as usize % 2 % sources.len()];
-        let taken = source.send(count, pace.stamped.then_some(Stamps { first, step }))?;
-        (sent, has_tried) = (sent + taken as u64, true);
+        let stamps = pace.stamped.then_some(Stamps {
+            first,
+            step: timetable.step,
+        });
+        let taken = sources.for_pass(shared.is_marked()).send(count, stamps)?;
+        sent += taken as u64;
+        has_tried = true;
         if taken == 0 {
             std::thread::yield_now();
-        } else if pace.rate.is_none() && replies.is_some() {
-            (0..taken).try_for_each(|_| take_reply().map(drop))?;
+        } else if pace.rate.is_none()
+            && let Some(socket) = replies
+        {
+            for _ in 0..taken {
+                time_reply(socket, &mut buffer, shared)?;
+            }
         }
     }
     Ok(sent)
 }
 
+/// Takes one reply, and notes its round trip. Returns false if none came.
+fn time_reply(socket: &UdpSocket, buffer: &mut [u8], shared: &Shared) -> Result<bool> {
+    let Some(length) = attempt(socket.recv(buffer), "receiving a reply")? else {
+        return Ok(false);
+    };
+    if let Some(stamp) = stamp_in(&buffer[..length]) {
+        shared.rtt.record_since(stamp);
+    }
+    Ok(true)
+}
+
 /// A sleep overshoots by tens of microseconds, so the last stretch is spent spinning.
 fn wait_a_little(early: Duration, replies: Option<&UdpSocket>) -> Result<()> {
-    match early.checked_sub(Duration::from_millis(2)) {
+    const LAST_STRETCH: Duration = Duration::from_millis(2);
+    match early.checked_sub(LAST_STRETCH) {
         Some(spare) => {
-            let mut fds: Vec<_> =
-                replies.iter().map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN)).collect();
-            attempt(poll(&mut fds, spare.min(PATIENCE).as_millis() as u8), "poll").map(drop)
+            let mut fds: Vec<_> = replies
+                .iter()
+                .map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN))
+                .collect();
+            attempt(
+                poll(&mut fds, spare.min(PATIENCE).as_millis() as u8),
+                "poll",
+            )
+            .map(drop)
         }
         None => {
             std::thread::yield_now();
@@ -138,7 +218,9 @@ fn wait_a_little(early: Duration, replies: Option<&UdpSocket>) -> Result<()> {
 }
 
 fn stamp_in(payload: &[u8]) -> Option<u64> {
-    payload.first_chunk().map(|stamp| u64::from_ne_bytes(*stamp))
+    payload
+        .first_chunk()
+        .map(|stamp| u64::from_ne_bytes(*stamp))
 }
 
 /// Receives on `socket` and, behind an XDP arm, on `xsk`. It echoes, or notes one-way times.
@@ -151,12 +233,15 @@ pub fn serve(
 ) -> Result<()> {
     socket.set_nonblocking(xsk.is_some())?;
     flow.spawn(cpu, move |shared| {
-        let handle = |payload: &[u8], from| match echo {
-            // A reply that can't be sent is a lost one, which the sender copes with.
-            true => drop(socket.send_to(payload, from)),
-            false => stamp_in(payload).into_iter().for_each(|at| shared.oneway.record_since(at)),
+        let handle = |payload: &[u8], from| {
+            if echo {
+                // A reply that can't be sent is a lost one, which the sender copes with.
+                let _ = socket.send_to(payload, from);
+            } else if let Some(stamp) = stamp_in(payload) {
+                shared.oneway.record_since(stamp);
+            }
         };
-        let mut buffer = vec![0; 1 << 16];
+        let mut buffer = vec![0; BUFFER_BYTES];
         while shared.is_running() {
             if let Some(xsk) = &mut xsk {
                 let mut fds =
@@ -174,4 +259,18 @@ pub fn serve(
         }
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn shares_add_up_and_are_even() {
+        let mut rng = fastrand::Rng::with_seed(6);
+        for _ in 0..200 {
+            let total = rng.u64(..100_000);
+            let shares = super::even_shares(total, rng.u64(1..65));
+            assert_eq!(shares.iter().sum::<u64>(), total);
+            assert!(shares[0] - shares[shares.len() - 1] <= 1);
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The pinned threads and the children behind some traffic, and what they share with the runner.
+//! The pinned threads and the children behind some traffic, and what they share with their host.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -9,8 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use bytemuck::Zeroable;
 use hookbench_programs::layout;
+use serde::{Deserialize, Serialize};
 
 use crate::child::Child;
+use crate::error::CommandEnded;
 use crate::record::Histogram;
 use crate::sys::{self, Confinement};
 use crate::testbed::Device;
@@ -20,12 +22,22 @@ pub const PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Stopwatch(Mutex<layout::Histogram>);
 
+impl Default for Stopwatch {
+    fn default() -> Self {
+        Self(Mutex::new(Zeroable::zeroed()))
+    }
+}
+
 impl Stopwatch {
     pub fn record_since(&self, stamp: u64) {
         Histogram::record(&mut lock(&self.0), sys::now_ns().saturating_sub(stamp));
     }
 
-    /// What has been recorded since the last call.
+    pub fn clear(&self) {
+        *lock(&self.0) = Zeroable::zeroed();
+    }
+
+    /// What has been recorded since it was last taken or cleared.
     pub fn take(&self) -> Option<Histogram> {
         let taken = std::mem::replace(&mut *lock(&self.0), Zeroable::zeroed());
         Some(Histogram::from(&taken)).filter(|histogram| histogram.count() > 0)
@@ -33,20 +45,31 @@ impl Stopwatch {
 }
 
 /// What the senders did, once they have finished.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Totals {
     pub submitted: u64,
     /// Only AF_XDP reports completions.
     pub completed: Option<u64>,
     pub started_at: Option<u64>,
-    pub ended_at: u64,
+    pub ended_at: Option<u64>,
+}
+
+impl Totals {
+    /// From the first sender's start to the last one's end.
+    pub fn elapsed_ns(&self) -> u64 {
+        match (self.started_at, self.ended_at) {
+            (Some(start), Some(end)) => end - start,
+            _ => 0,
+        }
+    }
 }
 
 pub struct Shared {
     stop: AtomicBool,
     deadline: u64,
-    /// Counts the runner's passes. It is odd during a timed one.
+    /// Goes up by one with each pass.
     pass: AtomicU32,
+    is_marked: AtomicBool,
     pub rtt: Stopwatch,
     pub oneway: Stopwatch,
     totals: Mutex<Totals>,
@@ -59,6 +82,10 @@ impl Shared {
 
     pub fn pass(&self) -> u32 {
         self.pass.load(Relaxed)
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.is_marked.load(Relaxed)
     }
 
     pub fn totals(&self) -> MutexGuard<'_, Totals> {
@@ -80,30 +107,24 @@ pub struct Flow {
     command: Option<Child>,
 }
 
-#[derive(Debug)]
-pub struct CommandEnded;
-
-impl std::fmt::Display for CommandEnded {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("the traffic command ended before the measuring did")
-    }
-}
-
-impl std::error::Error for CommandEnded {}
-
 impl Flow {
     pub fn new(lifetime: Duration) -> Self {
-        let [rtt, oneway] = [(); 2].map(|()| Stopwatch(Mutex::new(Zeroable::zeroed())));
         let deadline = sys::now_ns().saturating_add(lifetime.as_nanos() as u64);
         let shared = Shared {
             stop: false.into(),
             deadline,
             pass: 0.into(),
-            rtt,
-            oneway,
+            is_marked: false.into(),
+            rtt: Stopwatch::default(),
+            oneway: Stopwatch::default(),
             totals: Mutex::default(),
         };
-        Self { shared: Arc::new(shared), threads: Vec::new(), children: Vec::new(), command: None }
+        Self {
+            shared: Arc::new(shared),
+            threads: Vec::new(),
+            children: Vec::new(),
+            command: None,
+        }
     }
 
     pub fn spawn(
@@ -111,12 +132,16 @@ impl Flow {
         cpu: usize,
         work: impl FnOnce(&Shared) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (shared, (tell, told)) = (self.shared.clone(), mpsc::channel());
-        let thread = std::thread::Builder::new().name("traffic".into()).spawn(move || {
-            let _ = tell.send(nix::unistd::gettid().as_raw());
-            sys::pin_this_thread(cpu).with_context(|| format!("pinning a thread to CPU {cpu}"))?;
-            work(&shared)
-        })?;
+        let shared = self.shared.clone();
+        let (tell, told) = mpsc::channel();
+        let thread = std::thread::Builder::new()
+            .name("traffic".into())
+            .spawn(move || {
+                let _ = tell.send(nix::unistd::gettid().as_raw());
+                sys::pin_this_thread(cpu)
+                    .with_context(|| format!("pinning a thread to CPU {cpu}"))?;
+                work(&shared)
+            })?;
         self.threads.push((told.recv()?, thread));
         Ok(())
     }
@@ -132,9 +157,14 @@ impl Flow {
         cpu: Option<usize>,
     ) -> Result<()> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", command]).env("HOOKBENCH_DEV", &device.name);
-        let confinement =
-            Confinement { netns: device.netns.for_child()?, cpu, ..Confinement::default() };
+        shell
+            .args(["-c", command])
+            .env("HOOKBENCH_DEV", &device.name);
+        let confinement = Confinement {
+            netns: device.netns.for_child()?,
+            cpu,
+            ..Confinement::default()
+        };
         let mut child = Child::spawn_family(&shell, confinement)?;
         child.name = "the traffic command".into();
         self.command = Some(child);
@@ -143,13 +173,21 @@ impl Flow {
 
     /// The thread and process ids, for the profiler.
     pub fn tasks(&self) -> Vec<i32> {
-        let children =
-            self.children.iter().chain(&self.command).map(|child| child.process.id() as i32);
-        self.threads.iter().map(|(id, _)| *id).chain(children).collect()
+        let children = self
+            .children
+            .iter()
+            .chain(&self.command)
+            .map(|child| child.process.id() as i32);
+        self.threads
+            .iter()
+            .map(|(id, _)| *id)
+            .chain(children)
+            .collect()
     }
 
-    pub fn next_pass(&self, timed: bool) {
-        self.shared.pass.store((self.shared.pass() | 1) + 1 + u32::from(timed), Relaxed);
+    pub fn begin_pass(&self, is_marked: bool) {
+        self.shared.is_marked.store(is_marked, Relaxed);
+        self.shared.pass.fetch_add(1, Relaxed);
     }
 
     /// Fails if a child has ended or a thread has failed. Returns whether any still runs.
@@ -157,36 +195,54 @@ impl Flow {
         if let Some(command) = &mut self.command
             && let Err(ended) = command.check()
         {
-            let is_at_fault = command.process.try_wait()?.is_none_or(|status| !status.success());
-            return Err(if is_at_fault { ended } else { CommandEnded.into() });
+            let is_at_fault = command
+                .process
+                .try_wait()?
+                .is_none_or(|status| !status.success());
+            return Err(if is_at_fault {
+                ended
+            } else {
+                CommandEnded.into()
+            });
         }
         self.children.iter_mut().try_for_each(Child::check)?;
-        self.threads.extract_if(.., |(_, thread)| thread.is_finished()).try_for_each(join)?;
+        self.threads
+            .extract_if(.., |(_, thread)| thread.is_finished())
+            .try_for_each(join)?;
         Ok(!self.threads.is_empty() || !self.children.is_empty())
     }
 
     pub fn finish(mut self) -> Result<Totals> {
         self.shared.stop.store(true, Relaxed);
-        std::mem::take(&mut self.threads).into_iter().try_for_each(join)?;
+        std::mem::take(&mut self.threads)
+            .into_iter()
+            .try_for_each(join)?;
         Ok(*self.shared.totals())
     }
 }
 
 fn join((_, thread): (i32, JoinHandle<Result<()>>)) -> Result<()> {
-    thread.join().unwrap_or_else(|_| Err(anyhow!("a traffic thread panicked")))
+    thread
+        .join()
+        .unwrap_or_else(|_| Err(anyhow!("a traffic thread panicked")))
 }
 
 impl Drop for Flow {
     fn drop(&mut self) {
         self.shared.stop.store(true, Relaxed);
-        self.threads.drain(..).for_each(|thread| drop(join(thread)));
+        for thread in self.threads.drain(..) {
+            let _ = join(thread);
+        }
     }
 }
 
 /// Whether an I/O error only means "not now".
 fn is_passing(error: &std::io::Error) -> bool {
     use libc::{EAGAIN, ECONNREFUSED, EINTR, ENOBUFS};
-    matches!(error.raw_os_error(), Some(EAGAIN | EINTR | ENOBUFS | ECONNREFUSED))
+    matches!(
+        error.raw_os_error(),
+        Some(EAGAIN | EINTR | ENOBUFS | ECONNREFUSED)
+    )
 }
 
 /// The outcome of an I/O call, or `None` for "not now".

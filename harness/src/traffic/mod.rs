@@ -8,111 +8,40 @@ pub mod sources;
 mod tcp;
 pub mod xsk;
 
-pub use flow::{CommandEnded, Flow};
+pub use flow::{Flow, Totals};
 
-use std::fmt;
 use std::net::UdpSocket;
-use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::packets::{Addresses, Transport};
+use crate::model::{RunCase, Traffic, Transport};
+use crate::packets::{Address, Addresses};
 use crate::testbed::{Device, Testbed};
-use datagram::{Pace, Source};
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Traffic {
-    TcpStream,
-    TcpRr,
-    UdpStream,
-    UdpRr,
-    Xsk,
-    XskRr,
-    Pcap(PathBuf),
-    /// Whatever reaches an existing device.
-    Ambient,
-    /// The user's shell command.
-    Command(String),
-}
-
-const NAMES: [(&str, Traffic); 6] = [
-    ("tcp-stream", Traffic::TcpStream),
-    ("tcp-rr", Traffic::TcpRr),
-    ("udp-stream", Traffic::UdpStream),
-    ("udp-rr", Traffic::UdpRr),
-    ("xsk", Traffic::Xsk),
-    ("xsk-rr", Traffic::XskRr),
-];
-
-impl FromStr for Traffic {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let named = NAMES.into_iter().find(|(name, _)| *name == text).map(|(_, traffic)| traffic);
-        let capture = text.strip_prefix("pcap:").map(|path| Self::Pcap(path.into()));
-        named.or(capture).ok_or_else(|| {
-            format!("expected {} or pcap:FILE", NAMES.map(|(name, _)| name).join(", "))
-        })
-    }
-}
-
-impl fmt::Display for Traffic {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Pcap(path) => write!(out, "pcap:{}", crate::files::name_of(path)),
-            Self::Ambient => out.write_str("ambient"),
-            Self::Command(_) => out.write_str("command"),
-            _ => out.write_str(
-                NAMES.iter().find(|(_, known)| known == self).map_or("", |(name, _)| name),
-            ),
-        }
-    }
-}
-
-impl Traffic {
-    pub fn transport(&self) -> Transport {
-        if matches!(self, Self::TcpStream | Self::TcpRr) { Transport::Tcp } else { Transport::Udp }
-    }
-
-    pub fn is_request_response(&self) -> bool {
-        matches!(self, Self::TcpRr | Self::UdpRr | Self::XskRr)
-    }
-
-    /// Then the sender runs the program too, and the flow stalls unless packets get through.
-    pub fn is_two_way(&self) -> bool {
-        self.is_request_response() || *self == Self::TcpStream
-    }
-
-    /// Whether we choose its frames, and so their size.
-    pub fn is_generated(&self) -> bool {
-        !matches!(self, Self::Pcap(_) | Self::Ambient | Self::Command(_))
-    }
-
-    pub fn is_xsk(&self) -> bool {
-        matches!(self, Self::Xsk | Self::XskRr)
-    }
-}
+use datagram::{Pace, Sources};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
-    pub traffic: Traffic,
-    pub netperf: bool,
-    pub size: usize,
-    pub mtu: usize,
-    pub pace: Pace,
-    /// A port of 0 is filled in when its socket is bound.
+    pub case: RunCase,
+    /// A port that is left open is filled in when its socket is bound.
     pub addresses: Addresses,
-    pub control_port: u16,
+    /// netserver's, once it listens.
+    pub control_port: Option<u16>,
     /// No loop or child runs for longer, whatever becomes of us.
     pub lifetime: Duration,
 }
 
 impl Spec {
-    fn payload_bytes(&self) -> usize {
-        self.size - self.traffic.transport().header_bytes()
+    fn frame_bytes(&self) -> Result<usize> {
+        let traffic = &self.case.traffic;
+        self.case
+            .size
+            .with_context(|| format!("{traffic} traffic has no one frame size"))
+    }
+
+    fn payload_bytes(&self) -> Result<usize> {
+        Ok(self.frame_bytes()? - self.case.traffic.transport().header_bytes())
     }
 }
 
@@ -124,7 +53,7 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
-    pub fn udp_socket(&self, address: &mut crate::packets::Address) -> Result<UdpSocket> {
+    pub fn udp_socket(&self, address: &mut Address) -> Result<UdpSocket> {
         let bind = || UdpSocket::bind((address.ip, address.port)).context("binding a UDP socket");
         let socket = self.device.netns.enter(bind)?;
         socket.set_read_timeout(Some(flow::PATIENCE))?;
@@ -141,50 +70,69 @@ impl Flow {
         place: Place,
         xsk: Option<xsk::Receiver>,
     ) -> Result<()> {
-        match &spec.traffic {
-            _ if spec.netperf => netperf::serve(self, spec, place),
+        match &spec.case.traffic {
+            _ if spec.case.uses_netperf() => netperf::serve(self, spec, place),
             Traffic::TcpStream | Traffic::TcpRr => tcp::serve(self, spec, place),
             Traffic::Pcap(_) | Traffic::Ambient => Ok(()),
             Traffic::Command(command) => self.run_command(command, place.device, None),
-            _ => {
+            traffic => {
                 let socket = place.udp_socket(&mut spec.addresses.receiver)?;
-                datagram::serve(self, socket, xsk, spec.traffic.is_request_response(), place.cpu)
+                datagram::serve(self, socket, xsk, traffic.is_request_response(), place.cpu)
             }
         }
     }
 
     /// Starts the sending end. On a tap, `place` is the tap itself.
     pub fn drive(&mut self, spec: &Spec, place: Place, testbed: &Testbed) -> Result<()> {
-        if spec.netperf {
+        let case = &spec.case;
+        if case.uses_netperf() {
             return netperf::drive(self, spec, place);
         }
-        if spec.traffic.transport() == Transport::Tcp {
+        if case.traffic.transport() == Transport::Tcp {
             return tcp::drive(self, spec, place);
         }
-        let mut addresses = spec.addresses;
-        let (mut replies, mut sources) = (None, Vec::<Box<dyn Source>>::new());
-        if let Traffic::Pcap(path) = &spec.traffic {
+        let mut replies = None;
+        let sources = if let Traffic::Pcap(path) = &case.traffic {
             let outlet = match &testbed.tap {
                 Some(tap) => tap.try_clone()?,
                 None => sources::packet_socket(place.device, false)?.into(),
             };
-            sources.push(Box::new(capture::Replay::new(path, spec.mtu, outlet)?));
+            Sources::one(Box::new(capture::Replay::new(path, case.mtu, outlet)?))
         } else if let Some(tap) = &testbed.tap {
-            sources.push(Box::new(sources::Tap::new(tap.try_clone()?, spec)));
+            Sources::one(Box::new(sources::Tap::new(tap.try_clone()?, spec)?))
         } else {
+            let mut addresses = spec.addresses;
             let socket = place.udp_socket(&mut addresses.sender)?;
             socket.connect((addresses.receiver.ip, addresses.receiver.port))?;
-            replies = spec.traffic.is_request_response().then(|| socket.try_clone()).transpose()?;
-            let frame = addresses.frame(Transport::Udp, spec.size);
-            if spec.traffic.is_xsk() {
-                let options = xsk::Options { stamped: true, ..xsk::Options::default() };
-                for device in [place.device].into_iter().chain(&testbed.feeder) {
-                    sources.extend(xsk::senders(device, &frame, &options, 1)?);
-                }
-            } else {
-                sources.push(Box::new(sources::Batches::udp(socket, &frame)));
+            if case.traffic.is_request_response() {
+                replies = Some(socket.try_clone()?);
             }
-        }
-        datagram::drive(self, sources, replies, spec.pace, place.cpu)
+            let frame = addresses.frame(Transport::Udp, spec.frame_bytes()?);
+            if case.traffic.is_xsk() {
+                xsk_sources(place.device, testbed.feeder.as_ref(), &frame)?
+            } else {
+                Sources::one(Box::new(sources::Batches::udp(socket, &frame)))
+            }
+        };
+        let pace = Pace {
+            batch: case.batch,
+            rate: case.rate,
+            count: None,
+            stamped: true,
+        };
+        datagram::drive(self, sources, replies, pace, place.cpu)
     }
+}
+
+/// AF_XDP skips tc egress, where skbs are prelinearized. So marked passes go through the feeder.
+fn xsk_sources(device: &Device, feeder: Option<&Device>, frame: &[u8]) -> Result<Sources> {
+    let options = xsk::Options {
+        stamped: true,
+        ..xsk::Options::default()
+    };
+    let mut sources = Sources::one(xsk::sender(device, frame, &options)?);
+    if let Some(feeder) = feeder {
+        sources.for_marked_passes = Some(xsk::sender(feeder, frame, &options)?);
+    }
+    Ok(sources)
 }

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Flow, Place, Spec, Traffic, tcp};
+use super::{Flow, Place, Spec, tcp};
 use crate::child::{Child, last_lines};
+use crate::model::Traffic;
 use crate::sys::Confinement;
 use crate::{files, signals};
 
@@ -28,28 +29,44 @@ pub fn is_installed() -> Result<()> {
 }
 
 fn confinement(place: Place, as_nobody: bool) -> Result<Confinement> {
-    Ok(Confinement { netns: place.device.netns.for_child()?, cpu: Some(place.cpu), as_nobody })
+    Ok(Confinement {
+        netns: place.device.netns.for_child()?,
+        cpu: Some(place.cpu),
+        as_nobody,
+    })
 }
 
 pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     let ip = spec.addresses.receiver.ip;
     let free_ports = || {
-        let (control, data) =
-            (TcpListener::bind((ip, 0))?, TcpListener::bind((ip, spec.addresses.receiver.port))?);
+        let control = TcpListener::bind((ip, 0))?;
+        let data = TcpListener::bind((ip, spec.addresses.receiver.port))?;
         Ok((control.local_addr()?.port(), data.local_addr()?.port()))
     };
     let (port, data_port) = place.device.netns.enter(free_ports)?;
-    (spec.control_port, spec.addresses.receiver.port) = (port, data_port);
+    spec.control_port = Some(port);
+    spec.addresses.receiver.port = data_port;
     // As root, and with a socket for stdin, netserver unlinks /dev/null on exit. Hence -D,
     // no stdin and no privileges. With -f it is one process, which dies with us.
     let mut command = Command::new(locate("netserver")?);
-    command.args(["-D", "-f", "-N", "-4", "-L", &ip.to_string(), "-p", &port.to_string()]);
+    command.args([
+        "-D",
+        "-f",
+        "-N",
+        "-4",
+        "-L",
+        &ip.to_string(),
+        "-p",
+        &port.to_string(),
+    ]);
     let mut server = Child::spawn(&mut command, confinement(place, true)?)?;
-    let (table, entry) =
-        (format!("/proc/{}/net/tcp", server.process.id()), format!(":{port:04X} 00000000:0000 0A"));
+    let table = format!("/proc/{}/net/tcp", server.process.id());
+    let entry = format!(":{port:04X} 00000000:0000 0A");
     let listening = signals::wait_for(START_UP, || {
         server.check()?;
-        Ok(std::fs::read_to_string(&table).is_ok_and(|table| table.contains(&entry)).then_some(()))
+        Ok(std::fs::read_to_string(&table)
+            .is_ok_and(|table| table.contains(&entry))
+            .then_some(()))
     })?;
     listening
         .with_context(|| format!("netserver didn't start to listen{}", server.last_words()))?;
@@ -58,47 +75,40 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
 }
 
 pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
-    let start = |test: &str, length: String, options: &[String]| {
-        let mut command = Command::new(locate("netperf")?);
-        let (from, to) =
-            (spec.addresses.sender.ip.to_string(), spec.addresses.receiver.ip.to_string());
-        command.args([
-            "-4",
-            "-P",
-            "0",
-            "-L",
-            &from,
-            "-H",
-            &to,
-            "-p",
-            &spec.control_port.to_string(),
-        ]);
-        command.args(["-t", test, "-l", &length, "--"]).args(options);
-        Child::spawn(&mut command, confinement(place, false)?)
-    };
-    // Ten transactions first, to see that this is a netperf and that it works.
-    let trial =
-        start("TCP_RR", "-10".into(), &["-k".into(), "THROUGHPUT".into()])?.finish(START_UP)?;
+    // A negative length counts transactions. Ten show that this is a netperf and that it works.
+    let output = start(spec, place, "TCP_RR", "-10", "-k THROUGHPUT")?.finish(START_UP)?;
     ensure!(
-        is_sensible(&trial),
+        is_sensible(&output),
         "netperf printed no sensible throughput for a trial run:\n{}",
-        last_lines(&trial, 5)
+        last_lines(&output, 5)
     );
 
-    let payload = spec.payload_bytes();
-    let (test, options) = match spec.traffic {
+    let payload = spec.payload_bytes()?;
+    let (test, options) = match spec.case.traffic {
         Traffic::TcpRr => ("TCP_RR", format!("-r {payload},{payload} -D")),
         Traffic::UdpRr => ("UDP_RR", format!("-r {payload},{payload}")),
         Traffic::UdpStream => ("UDP_STREAM", format!("-m {payload} -R 1")),
-        _ => (
-            "TCP_STREAM",
-            tcp::segment_limit(spec).map(|bytes| format!("-G {bytes}")).unwrap_or_default(),
-        ),
+        _ => match tcp::segment_limit(spec)? {
+            Some(bytes) => ("TCP_STREAM", format!("-G {bytes}")),
+            None => ("TCP_STREAM", String::new()),
+        },
     };
     let options = format!("{options} -P ,{}", spec.addresses.receiver.port);
-    let options: Vec<String> = options.split_whitespace().map(String::from).collect();
-    flow.adopt(start(test, spec.lifetime.as_secs().to_string(), &options)?);
+    let seconds = spec.lifetime.as_secs().to_string();
+    flow.adopt(start(spec, place, test, &seconds, &options)?);
     Ok(())
+}
+
+fn start(spec: &Spec, place: Place, test: &str, length: &str, options: &str) -> Result<Child> {
+    let control_port = spec.control_port.context("no netserver is listening")?;
+    let mut command = Command::new(locate("netperf")?);
+    command.args(["-4", "-P", "0"]);
+    command.args(["-L", &spec.addresses.sender.ip.to_string()]);
+    command.args(["-H", &spec.addresses.receiver.ip.to_string()]);
+    command.args(["-p", &control_port.to_string()]);
+    command.args(["-t", test, "-l", length, "--"]);
+    command.args(options.split_whitespace());
+    Child::spawn(&mut command, confinement(place, false)?)
 }
 
 fn is_sensible(output: &str) -> bool {
@@ -113,7 +123,13 @@ mod tests {
     #[test]
     fn only_a_positive_number_is_a_throughput() {
         assert!(super::is_sensible("a warning\nTHROUGHPUT=1234.50\n"));
-        for nonsense in ["", "THROUGHPUT=nan", "THROUGHPUT=-1.00", "THROUGHPUT=inf", "12.5"] {
+        for nonsense in [
+            "",
+            "THROUGHPUT=nan",
+            "THROUGHPUT=-1.00",
+            "THROUGHPUT=inf",
+            "12.5",
+        ] {
             assert!(!super::is_sensible(nonsense), "{nonsense}");
         }
     }

@@ -8,20 +8,27 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result};
 
 use super::Spec;
-use super::datagram::{STAMP_BYTES, Source, Stamps};
+use super::datagram::{Source, Stamps};
 use super::flow::attempt;
-use crate::packets::{self, Transport, UDP_CHECKSUM_AT, UDP_HEADER_AT};
+use crate::model::{RunCase, Transport};
+use crate::packets::{self, PAYLOAD_AT, STAMP_BYTES, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use crate::sys;
 use crate::testbed::Device;
 
-pub const PAYLOAD_AT: usize = Transport::Udp.header_bytes();
 pub const VNET_HEADER_BYTES: usize = 10;
 
 pub fn packet_socket(device: &Device, bypass_qdisc: bool) -> Result<OwnedFd> {
-    let socket = device.netns.enter(|| sys::net::packet_socket(device.ifindex, 0))?;
+    let socket = device
+        .netns
+        .enter(|| sys::net::packet_socket(device.ifindex, 0))?;
     let bypass = i32::from(bypass_qdisc);
-    sys::set_option(&socket, libc::SOL_PACKET, libc::PACKET_QDISC_BYPASS, &bypass)
-        .context("PACKET_QDISC_BYPASS")?;
+    sys::set_option(
+        &socket,
+        libc::SOL_PACKET,
+        libc::PACKET_QDISC_BYPASS,
+        &bypass,
+    )
+    .context("PACKET_QDISC_BYPASS")?;
     Ok(socket)
 }
 
@@ -40,11 +47,19 @@ pub struct Batches {
 impl Batches {
     /// The socket is connected, and the kernel makes the headers.
     pub fn udp(socket: UdpSocket, frame: &[u8]) -> Self {
-        Self { socket: socket.into(), messages: vec![frame[PAYLOAD_AT..].to_vec()], stamp_at: 0 }
+        Self {
+            socket: socket.into(),
+            messages: vec![frame[PAYLOAD_AT..].to_vec()],
+            stamp_at: 0,
+        }
     }
 
     pub fn packet(device: &Device, frame: &[u8], stamped: bool) -> Result<Self> {
-        let frame = if stamped { without_checksum(frame) } else { frame.to_vec() };
+        let frame = if stamped {
+            without_checksum(frame)
+        } else {
+            frame.to_vec()
+        };
         Ok(Self {
             socket: packet_socket(device, true)?,
             messages: vec![frame],
@@ -63,8 +78,11 @@ impl Source for Batches {
                 message[self.stamp_at..][..STAMP_BYTES].copy_from_slice(&stamps.of(index));
             }
         }
-        Ok(attempt(sys::net::send_batch(&self.socket, &self.messages[..count]), "sendmmsg")?
-            .unwrap_or(0))
+        Ok(attempt(
+            sys::net::send_batch(&self.socket, &self.messages[..count]),
+            "sendmmsg",
+        )?
+        .unwrap_or(0))
     }
 }
 
@@ -76,33 +94,45 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn is_gso(size: usize, mtu: usize) -> bool {
-        size > mtu + packets::ETHERNET_BYTES
+    pub fn sends_gso(case: &RunCase) -> bool {
+        case.size
+            .is_some_and(|size| size > case.mtu + packets::ETHERNET_BYTES)
     }
 
-    pub fn new(file: File, spec: &Spec) -> Self {
-        if !Self::is_gso(spec.size, spec.mtu) {
-            let message = without_checksum(&spec.addresses.frame(Transport::Udp, spec.size));
-            return Self { file, message, is_stamped: true };
+    pub fn new(file: File, spec: &Spec) -> Result<Self> {
+        let size = spec.frame_bytes()?;
+        if !Self::sends_gso(&spec.case) {
+            let message = without_checksum(&spec.addresses.frame(Transport::Udp, size));
+            return Ok(Self {
+                file,
+                message,
+                is_stamped: true,
+            });
         }
         const NEEDS_CSUM_AND_GSO_TCPV4: [u8; 2] = [1, 1];
         const TCP_CHECKSUM_OFFSET: usize = 16;
-        let mut frame = spec.addresses.frame(Transport::Tcp, spec.size);
+        let mut frame = spec.addresses.frame(Transport::Tcp, size);
         let partial = packets::pseudo_header_sum(&frame);
         frame[UDP_HEADER_AT + TCP_CHECKSUM_OFFSET..][..2].copy_from_slice(&partial);
         let headers = Transport::Tcp.header_bytes();
-        let segment = spec.mtu + packets::ETHERNET_BYTES - headers;
+        let segment = spec.case.mtu + packets::ETHERNET_BYTES - headers;
         let fields = [headers, segment, UDP_HEADER_AT, TCP_CHECKSUM_OFFSET]
             .map(|field| (field as u16).to_ne_bytes());
         let message = [&NEEDS_CSUM_AND_GSO_TCPV4[..], fields.as_flattened(), &frame].concat();
-        Self { file, message, is_stamped: false }
+        Ok(Self {
+            file,
+            message,
+            is_stamped: false,
+        })
     }
 }
 
 impl Source for Tap {
     fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
         for index in 0..count {
-            if let Some(stamps) = stamps.filter(|_| self.is_stamped) {
+            if self.is_stamped
+                && let Some(stamps) = stamps
+            {
                 self.message[PAYLOAD_AT..][..STAMP_BYTES].copy_from_slice(&stamps.of(index));
             }
             if attempt(self.file.write(&self.message), "writing to the tap")?.is_none() {

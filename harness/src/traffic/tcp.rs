@@ -11,24 +11,33 @@ use nix::sys::time::{TimeVal, TimeValLike};
 
 use super::flow::{PATIENCE, Shared, attempt};
 use super::{Flow, Place, Spec};
+use crate::packets::{ANY_PORT, ETHERNET_BYTES};
 use crate::sys;
 
 const STREAM_WRITE_BYTES: usize = 64 << 10;
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+/// Ethernet, IPv4 and TCP, without options.
+const PLAIN_HEADER_BYTES: usize = 54;
 
 pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     let own = &mut spec.addresses.receiver;
-    let listener =
-        place.device.netns.enter(|| TcpListener::bind((own.ip, own.port)).context("listening"))?;
+    let listener = place
+        .device
+        .netns
+        .enter(|| TcpListener::bind((own.ip, own.port)).context("listening"))?;
     own.port = listener.local_addr()?.port();
     socket::setsockopt(
         &listener,
         sockopt::ReceiveTimeout,
         &TimeVal::milliseconds(PATIENCE.as_millis() as i64),
     )?;
-    let (echo, mut buffer) = (spec.traffic.is_request_response(), buffer(spec));
+    let echo = spec.case.traffic.is_request_response();
+    let mut buffer = buffer(spec)?;
     flow.spawn(place.cpu, move |shared| {
         while shared.is_running() {
-            let Some((stream, _)) = attempt(listener.accept(), "accepting")? else { continue };
+            let Some((stream, _)) = attempt(listener.accept(), "accepting")? else {
+                continue;
+            };
             prepare(&stream, echo)?;
             // The sender notices a broken connection and reports it.
             while let Ok(true) = receive(&stream, &mut buffer, shared) {
@@ -42,20 +51,29 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
 }
 
 pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
-    let (from, to) = (spec.addresses.sender, spec.addresses.receiver);
-    let new =
-        || Ok(socket::socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?);
+    let from = spec.addresses.sender;
+    let to = spec.addresses.receiver;
+    let new = || {
+        Ok(socket::socket(
+            AddressFamily::Inet,
+            SockType::Stream,
+            SockFlag::SOCK_CLOEXEC,
+            None,
+        )?)
+    };
     let stream = TcpStream::from(place.device.netns.enter(new)?);
-    if let Some(bytes) = segment_limit(spec) {
+    if let Some(bytes) = segment_limit(spec)? {
         socket::setsockopt(&stream, sockopt::TcpMaxSeg, &bytes)
             .context("limiting the segment size")?;
     }
-    stream.set_write_timeout(Some(Duration::from_secs(5)))?;
+    stream.set_write_timeout(Some(CONNECT_PATIENCE))?;
     let address = |ip, port| SockaddrIn::from(SocketAddrV4::new(ip, port));
-    socket::bind(stream.as_raw_fd(), &address(from.ip, 0)).context("binding a TCP socket")?;
+    socket::bind(stream.as_raw_fd(), &address(from.ip, ANY_PORT))
+        .context("binding a TCP socket")?;
     socket::connect(stream.as_raw_fd(), &address(to.ip, to.port))
         .context("connecting to the receiver")?;
-    let (echo, mut buffer) = (spec.traffic.is_request_response(), buffer(spec));
+    let echo = spec.case.traffic.is_request_response();
+    let mut buffer = buffer(spec)?;
     prepare(&stream, echo)?;
     flow.spawn(place.cpu, move |shared| {
         while shared.is_running() {
@@ -71,16 +89,23 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
 
 /// The TCP_MAXSEG that gives frames of the wanted size, where the MTU alone doesn't.
 /// The limit counts TCP's options as payload.
-pub fn segment_limit(spec: &Spec) -> Option<u32> {
-    let is_needed = !spec.traffic.is_request_response() && spec.size < spec.mtu + 14;
-    is_needed.then(|| spec.size as u32 - 54)
+pub fn segment_limit(spec: &Spec) -> Result<Option<u32>> {
+    let size = spec.frame_bytes()?;
+    if spec.case.traffic.is_request_response() || size >= spec.case.mtu + ETHERNET_BYTES {
+        return Ok(None);
+    }
+    Ok(Some((size - PLAIN_HEADER_BYTES) as u32))
 }
 
-fn buffer(spec: &Spec) -> Vec<u8> {
-    vec![
-        0x5a;
-        if spec.traffic.is_request_response() { spec.payload_bytes() } else { STREAM_WRITE_BYTES }
-    ]
+fn buffer(spec: &Spec) -> Result<Vec<u8>> {
+    const FILLER: u8 = 0x5a;
+    let is_stream = !spec.case.traffic.is_request_response();
+    let bytes = if is_stream {
+        STREAM_WRITE_BYTES
+    } else {
+        spec.payload_bytes()?
+    };
+    Ok(vec![FILLER; bytes])
 }
 
 fn prepare(stream: &TcpStream, no_delay: bool) -> Result<()> {

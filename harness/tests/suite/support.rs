@@ -12,14 +12,25 @@ pub fn repository() -> &'static Path {
 /// Something that `scripts/setup test` has unpacked.
 pub fn provided(name: &str) -> PathBuf {
     let path = repository().join("target/provided").join(name);
-    assert!(path.exists(), "{} is missing: run scripts/setup test", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing: run scripts/setup test",
+        path.display()
+    );
     path
 }
 
 pub fn files_under(folder: &Path, ending: &str) -> Vec<PathBuf> {
-    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().map(Result::unwrap);
-    let files = entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path());
-    files.filter(|path| path.to_string_lossy().ends_with(ending)).collect()
+    let entries = walkdir::WalkDir::new(folder)
+        .sort_by_file_name()
+        .into_iter()
+        .map(Result::unwrap);
+    let files = entries
+        .filter(|entry| entry.file_type().is_file())
+        .map(|entry| entry.into_path());
+    files
+        .filter(|path| path.to_string_lossy().ends_with(ending))
+        .collect()
 }
 
 /// A folder to run commands in.
@@ -49,7 +60,8 @@ impl Scratch {
 
     /// Compiles `tests/bpf/NAME.c` to `NAME.o`.
     pub fn compile(&self, name: &str, flags: &str) {
-        let (top, headers) = (repository().display(), hookbench_programs::LIBBPF_HEADERS);
+        let top = repository().display();
+        let headers = hookbench_programs::LIBBPF_HEADERS;
         let includes = format!(
             "-I'{top}/programs/bpf' -I'{headers}' -idirafter /usr/include/$(uname -m)-linux-gnu"
         );
@@ -61,7 +73,9 @@ impl Scratch {
         let netperf = repository().join("target/provided/netperf/usr/bin");
         let folders = [Path::new(BINARY).parent().unwrap().into(), netperf];
         let path = std::env::join_paths(
-            folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
+            folders
+                .into_iter()
+                .chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
         );
         let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let mut command = Command::new("/bin/sh");
@@ -70,13 +84,20 @@ impl Scratch {
             .current_dir(self.0.path())
             .env("PATH", path.unwrap())
             .env_remove("SUDO_UID");
-        command.env("HOOKBENCH_JOURNAL", self.path("journal")).stdin(Stdio::null());
+        command
+            .env("HOOKBENCH_JOURNAL", self.path("journal"))
+            .stdin(Stdio::null());
         let child = command
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap())
             .spawn()
             .unwrap();
-        Running { script: script.into(), child, stdout, stderr }
+        Running {
+            script: script.into(),
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub fn sh(&self, script: &str) -> Outcome {
@@ -89,7 +110,10 @@ impl Scratch {
 
     /// The figures of a short measurement.
     pub fn measure(&self, arguments: &str) -> Figures {
-        self.hookbench(&format!("{arguments} --rounds 3 --format csv -o result.json")).figures()
+        self.hookbench(&format!(
+            "{arguments} --rounds 3 --format csv -o result.json"
+        ))
+        .figures()
     }
 }
 
@@ -109,7 +133,12 @@ impl Running {
         let status = eventually(&self.script, || self.child.try_wait().unwrap());
         let [stdout, stderr] = [&self.stdout, &self.stderr]
             .map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into());
-        Outcome { script: self.script.clone(), code: status.code(), stdout, stderr }
+        Outcome {
+            script: self.script.clone(),
+            code: status.code(),
+            stdout,
+            stderr,
+        }
     }
 }
 
@@ -126,7 +155,10 @@ pub fn eventually<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
         if let Some(answer) = answer() {
             return answer;
         }
-        assert!(start.elapsed() < Duration::from_secs(300), "gave up waiting for: {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(300),
+            "gave up waiting for: {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -139,7 +171,9 @@ pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
 pub fn descendants(pid: u32, name: &str) -> Vec<u32> {
     let field = |pid: u32, name: &str| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_string()))
+        status
+            .lines()
+            .find_map(|line| Some(line.strip_prefix(name)?.trim().to_string()))
     };
     let ancestors = |pid: u32| {
         std::iter::successors(Some(pid), move |&pid| field(pid, "PPid:")?.parse().ok()).skip(1)
@@ -222,7 +256,9 @@ impl Figures {
     /// The rows of the cases that have all these settings.
     pub fn case(&self, settings: &str) -> Self {
         let has_all = |row: &&csv::StringRecord| {
-            settings.split(' ').all(|wanted| row[3].split(' ').any(|found| found == wanted))
+            settings
+                .split(' ')
+                .all(|wanted| row[3].split(' ').any(|found| found == wanted))
         };
         Self {
             rows: self.rows.iter().filter(has_all).cloned().collect(),
@@ -245,7 +281,8 @@ impl Figures {
 
     #[track_caller]
     pub fn get(&self, arm: &str, figure: &str) -> f64 {
-        self.find(arm, figure).unwrap_or_else(|| panic!("{arm} has no {figure}\n{}", self.stderr))
+        self.find(arm, figure)
+            .unwrap_or_else(|| panic!("{arm} has no {figure}\n{}", self.stderr))
     }
 
     /// A count as a share of the receiver's skbs.
@@ -259,7 +296,10 @@ impl Figures {
     pub fn assert_copies(&self) {
         assert!(self.share("xdpgeneric", "skbs copied") > 0.99);
         for arm in ["xdpgeneric", "xdpgeneric-nolinear", "cls_bpf"] {
-            assert!(arm == "xdpgeneric" || self.share(arm, "skbs copied") < 0.01, "{arm}");
+            assert!(
+                arm == "xdpgeneric" || self.share(arm, "skbs copied") < 0.01,
+                "{arm}"
+            );
             assert!(self.get(arm, "length max") <= 1514.0, "{arm}");
         }
     }

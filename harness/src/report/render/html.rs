@@ -1,28 +1,19 @@
 //! One page that needs nothing else, and whose policy forbids every request.
 
+use std::mem::discriminant;
+
 use html_escape::encode_text as escape;
 
 use crate::report::document::{Block, Document, Table};
 
 pub fn render(document: &Document, mail_text: &str) -> String {
     let mut body = String::new();
-    // In each section the recommendation comes first, and the plots share a grid.
-    for section in document.blocks.chunk_by(|_, next| !matches!(next, Block::Heading(_))) {
-        let mut section: Vec<&Block> = section.iter().collect();
-        section.sort_by_key(|block| !matches!(block, Block::Heading(_) | Block::Advice(_)));
-        body += "<section>\n";
-        for run in section.chunk_by(|a, b| {
-            matches!(
-                (a, b),
-                (Block::Table(_), Block::Table(_)) | (Block::Chart { .. }, Block::Chart { .. })
-            )
-        }) {
-            let blocks: String = run.iter().map(|found| block(found) + "\n").collect();
-            let is_grid = matches!(run[0], Block::Table(_) | Block::Chart { .. });
-            body +=
-                &if is_grid { format!("<div class=\"grid\">\n{blocks}</div>\n") } else { blocks };
-        }
-        body += "</section>\n";
+
+    for blocks in document
+        .blocks
+        .chunk_by(|_, next| !matches!(next, Block::Heading(_)))
+    {
+        body += &section(blocks);
     }
     format!(
         include_str!("page.html"),
@@ -32,6 +23,22 @@ pub fn render(document: &Document, mail_text: &str) -> String {
         mail = escape(mail_text),
         body = body,
     )
+}
+
+/// The recommendation comes first, and neighbouring tables or plots share a grid.
+fn section(blocks: &[Block]) -> String {
+    let mut blocks: Vec<&Block> = blocks.iter().collect();
+    blocks.sort_by_key(|block| !matches!(block, Block::Heading(_) | Block::Advice(_)));
+    let mut html = String::from("<section>\n");
+    for alike in blocks.chunk_by(|a, b| discriminant(*a) == discriminant(*b)) {
+        let content: String = alike.iter().map(|one| block(one) + "\n").collect();
+        if matches!(alike[0], Block::Table(_) | Block::Chart { .. }) {
+            html += &format!("<div class=\"grid\">\n{content}</div>\n");
+        } else {
+            html += &content;
+        }
+    }
+    html + "</section>\n"
 }
 
 fn block(block: &Block) -> String {
@@ -51,41 +58,59 @@ fn block(block: &Block) -> String {
         }
         Block::Listing(lines) => format!("<pre>{}</pre>", escape(&lines.join("\n"))),
         Block::Command(command) => format!("<pre class=\"command\">{}</pre>", escape(command)),
-        Block::Chart { title, svg, is_wide } => format!(
-            "<figure{}><figcaption>{} <button class=\"save\">Save SVG</button></figcaption><div class=\"scroll\">{}</div></figure>",
-            if *is_wide { " class=\"wide\"" } else { "" },
-            escape(title),
-            &svg[svg.find("<svg").unwrap_or(0)..]
-        ),
+        Block::Chart {
+            title,
+            svg,
+            is_wide,
+        } => chart(title, svg, *is_wide),
     }
+}
+
+fn chart(title: &str, svg: &str, is_wide: bool) -> String {
+    let class = if is_wide { " class=\"wide\"" } else { "" };
+    let title = escape(title);
+    // An XML prologue has no place inside a page.
+    let svg = &svg[svg.find("<svg").unwrap_or(0)..];
+    format!(
+        "<figure{class}><figcaption>{title} <button class=\"save\">Save SVG</button></figcaption>\
+         <div class=\"scroll\">{svg}</div></figure>"
+    )
 }
 
 fn table(table: &Table) -> String {
     let mut head = String::new();
-    if table.columns.iter().any(|(group, _)| !group.is_empty()) {
-        let groups = table.columns.chunk_by(|a, b| a.0 == b.0);
-        let cells = groups.map(|same| {
-            format!("<th class=\"group\" colspan=\"{}\">{}</th>", same.len(), escape(&same[0].0))
-        });
-        head = format!("<tr>{}</tr>", cells.collect::<String>());
+    if table.columns.iter().any(|column| column.group.is_some()) {
+        head += "<tr>";
+        for columns in table.columns.chunk_by(|a, b| a.group == b.group) {
+            let name = escape(columns[0].group.as_deref().unwrap_or_default());
+            head += &format!(
+                "<th class=\"group\" colspan=\"{}\">{name}</th>",
+                columns.len()
+            );
+        }
+        head += "</tr>";
     }
-    head += &format!(
-        "<tr>{}</tr>",
-        table
-            .columns
-            .iter()
-            .map(|(_, name)| format!("<th>{}</th>", escape(name)))
-            .collect::<String>()
-    );
-    let row = |row: &Vec<String>| {
-        let class = if row[0].starts_with(' ') { " class=\"interval\"" } else { "" };
-        format!(
-            "<tr{class}>{}</tr>",
-            row.iter().map(|cell| format!("<td>{}</td>", escape(cell.trim()))).collect::<String>()
-        )
-    };
-    let (title, rows) = (escape(&table.title), table.rows.iter().map(row).collect::<String>());
+    head += "<tr>";
+    for column in &table.columns {
+        head += &format!("<th>{}</th>", escape(&column.name));
+    }
+    head += "</tr>";
+
+    let mut body = String::new();
+    for row in &table.rows {
+        body += if row.is_margins {
+            "<tr class=\"interval\">"
+        } else {
+            "<tr>"
+        };
+        for cell in &row.cells {
+            body += &format!("<td>{}</td>", escape(cell.trim()));
+        }
+        body += "</tr>";
+    }
+    let title = escape(&table.title);
     format!(
-        "<figure><figcaption>{title}</figcaption><div class=\"scroll\"><table><thead>{head}</thead><tbody>{rows}</tbody></table></div></figure>"
+        "<figure><figcaption>{title}</figcaption><div class=\"scroll\"><table>\
+         <thead>{head}</thead><tbody>{body}</tbody></table></div></figure>"
     )
 }

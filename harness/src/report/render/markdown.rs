@@ -3,7 +3,13 @@
 use crate::report::document::{Block, Document, Table};
 
 pub fn render(document: &Document) -> String {
-    document.blocks.iter().filter_map(block).collect::<Vec<_>>().join("\n\n") + "\n"
+    document
+        .blocks
+        .iter()
+        .filter_map(block)
+        .collect::<Vec<_>>()
+        .join("\n\n")
+        + "\n"
 }
 
 fn block(block: &Block) -> Option<String> {
@@ -27,17 +33,32 @@ fn block(block: &Block) -> Option<String> {
 fn code(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}\n{}\n{fence}", text.replace(|c: char| c.is_control() && c != '\n', " "))
+    format!(
+        "{fence}\n{}\n{fence}",
+        text.replace(|c: char| c.is_control() && c != '\n', " ")
+    )
 }
 
 fn table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-    let header = table.columns.iter().map(|(group, name)| escape(format!("{group} {name}").trim()));
-    let rule = (0..table.columns.len()).map(|at| if at == 0 { ":--" } else { "--:" }.into());
-    let rows =
-        table.rows.iter().map(|row| line(row.iter().map(|cell| escape(cell.trim())).collect()));
-    let lines = [escape(&table.title), String::new(), line(header.collect()), line(rule.collect())];
-    lines.into_iter().chain(rows).collect::<Vec<_>>().join("\n")
+    let header = table.columns.iter().map(|column| match &column.group {
+        Some(group) => escape(&format!("{group} {}", column.name)),
+        None => escape(column.name.trim()),
+    });
+    let mut alignments = vec!["--:".to_string(); table.columns.len()];
+    alignments[0] = ":--".into();
+    let mut lines = vec![
+        escape(&table.title),
+        String::new(),
+        line(header.collect()),
+        line(alignments),
+    ];
+    for row in &table.rows {
+        lines.push(line(
+            row.cells.iter().map(|cell| escape(cell.trim())).collect(),
+        ));
+    }
+    lines.join("\n")
 }
 
 fn escape(text: &str) -> String {

@@ -34,7 +34,19 @@ pub enum Scale {
     Tail,
 }
 
-pub struct Axis(pub String, pub Scale);
+pub struct Axis {
+    title: String,
+    scale: Scale,
+}
+
+impl Axis {
+    pub fn new(title: &str, scale: Scale) -> Self {
+        Self {
+            title: title.into(),
+            scale,
+        }
+    }
+}
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -46,17 +58,28 @@ fn colour(series: &Series) -> RGBColor {
 /// Draws a plot with the legend below it, where it covers no data.
 fn with_legend(series: &[Series], plot: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
     let mut svg = String::new();
-    let columns = if series.iter().all(|series| series.name.len() < 32) { 2 } else { 1 };
+    let columns = if series.iter().all(|series| series.name.len() < 32) {
+        2
+    } else {
+        1
+    };
     let height = PLOT_HEIGHT + LEGEND_ROW * series.len().div_ceil(columns) as u32 + 6;
     let root = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
     root.fill(&WHITE)?;
     let (above, below) = root.split_vertically(PLOT_HEIGHT);
     plot(&above)?;
     for (index, series) in series.iter().enumerate() {
-        let (x, y) =
-            (20 + (index % columns) as i32 * 270, 4 + (index / columns) as i32 * LEGEND_ROW as i32);
-        below.draw(&Rectangle::new([(x, y + 3), (x + 16, y + 11)], colour(series).filled()))?;
-        below.draw(&Text::new(series.name.replace(char::is_control, " "), (x + 22, y), FONT))?;
+        let x = 20 + (index % columns) as i32 * 270;
+        let y = 4 + (index / columns) as i32 * LEGEND_ROW as i32;
+        below.draw(&Rectangle::new(
+            [(x, y + 3), (x + 16, y + 11)],
+            colour(series).filled(),
+        ))?;
+        below.draw(&Text::new(
+            series.name.replace(char::is_control, " "),
+            (x + 22, y),
+            FONT,
+        ))?;
     }
     root.present()?;
     drop((root, above, below));
@@ -64,8 +87,9 @@ fn with_legend(series: &[Series], plot: impl FnOnce(&Area) -> Result<()>) -> Res
 }
 
 fn range(values: impl Iterator<Item = f64>, scale: Scale) -> Range<f64> {
-    let (low, high) =
-        values.fold((f64::MAX, 1.0f64), |(low, high), value| (low.min(value), high.max(value)));
+    let (low, high) = values.fold((f64::MAX, 1.0f64), |(low, high), value| {
+        (low.min(value), high.max(value))
+    });
     match scale {
         Scale::Linear => 0.0..high * 1.04,
         Scale::Log => low.min(high) / 1.3..high * 1.3,
@@ -86,19 +110,24 @@ fn label(value: f64, scale: Scale) -> String {
 pub fn lines(x: Axis, y: Axis, mut series: Vec<Series>) -> Result<Option<String>> {
     let is_drawable =
         |value: f64, scale| value.is_finite() && (value > 0.0 || scale == Scale::Linear);
-    series.iter_mut().for_each(|series| {
-        series.points.retain(|&(a, b)| is_drawable(a, x.1) && is_drawable(b, y.1))
-    });
+    for series in &mut series {
+        series
+            .points
+            .retain(|&(a, b)| is_drawable(a, x.scale) && is_drawable(b, y.scale));
+    }
     series.retain(|series| !series.points.is_empty());
+    if series.is_empty() {
+        return Ok(None);
+    }
     let points = || series.iter().flat_map(|series| &series.points);
-    let (xs, ys) =
-        (range(points().map(|point| point.0), x.1), range(points().map(|point| point.1), y.1));
-    let plot = |area: &Area| match (x.1, y.1) {
+    let xs = range(points().map(|point| point.0), x.scale);
+    let ys = range(points().map(|point| point.1), y.scale);
+    let plot = |area: &Area| match (x.scale, y.scale) {
         (Scale::Linear, _) => draw_lines(area, xs, ys, [&x, &y], &series),
         (_, Scale::Linear) => draw_lines(area, xs.log_scale(), ys, [&x, &y], &series),
         _ => draw_lines(area, xs.log_scale(), ys.log_scale(), [&x, &y], &series),
     };
-    (!series.is_empty()).then(|| with_legend(&series, plot)).transpose()
+    with_legend(&series, plot).map(Some)
 }
 
 fn draw_lines<X, Y>(area: &Area, xs: X, ys: Y, [x, y]: [&Axis; 2], all: &[Series]) -> Result<()>
@@ -112,10 +141,11 @@ where
         .x_label_area_size(42)
         .y_label_area_size(66)
         .build_cartesian_2d(xs, ys)?;
-    let (x_label, y_label) = (|value: &f64| label(*value, x.1), |value: &f64| label(*value, y.1));
+    let x_label = |value: &f64| label(*value, x.scale);
+    let y_label = |value: &f64| label(*value, y.scale);
     let mut mesh = chart.configure_mesh();
-    mesh.x_desc(&x.0)
-        .y_desc(&y.0)
+    mesh.x_desc(&x.title)
+        .y_desc(&y.title)
         .label_style(FONT)
         .axis_desc_style(FONT)
         .light_line_style(BLACK.mix(0.04));
@@ -143,11 +173,10 @@ pub fn bars(groups: &[&str], y_title: &str, all: &[Series]) -> Result<String> {
             .x_label_area_size(30)
             .y_label_area_size(66)
             .build_cartesian_2d(xs, 0.0..104.0)?;
-        let group = |x: &f64| {
-            groups
-                .get(x.round() as usize)
-                .filter(|_| (x - x.round()).abs() < 0.01)
-                .map_or(String::new(), |g| g.to_string())
+        // Only a tick that falls on a group gets a label.
+        let group = |x: &f64| match groups.get(x.round() as usize) {
+            Some(name) if (x - x.round()).abs() < 0.01 => name.to_string(),
+            _ => String::new(),
         };
         let mut mesh = chart.configure_mesh();
         mesh.disable_x_mesh()

@@ -1,59 +1,92 @@
 //! Text that survives mail and `git am`: ASCII, at most 72 columns, indented so that no line
 //! starts with `---` or `#`, and without the trailing spaces and runs of blank lines that git strips.
 
-use crate::report::document::{Block, Document, Table};
+use std::ops::Range;
+
+use crate::report::document::{Block, Column, Document, Table};
 
 const INDENT: &str = "  ";
 const WIDTH: usize = 72 - INDENT.len();
 const GAP: usize = 2;
 /// A longer name gets lines of its own, above its figures.
 const LONGEST_ROW_NAME: usize = 28;
+/// A longer name pushes its own fact to the right, and not the others.
+const LONGEST_FACT_NAME: usize = 18;
 
 pub fn render(document: &Document) -> String {
-    let paragraphs = document.blocks.iter().flat_map(paragraphs).filter(|lines| !lines.is_empty());
-    let indented = |lines: Vec<String>| -> String {
-        lines
-            .iter()
-            .map(|line| line.trim_end())
-            .filter(|line| !line.is_empty())
-            .flat_map(|line| [INDENT, line, "\n"])
-            .collect()
-    };
-    paragraphs.map(indented).collect::<Vec<_>>().join("\n")
+    let mut texts = Vec::new();
+    for lines in document.blocks.iter().flat_map(paragraphs) {
+        if !lines.is_empty() {
+            texts.push(indented(&lines));
+        }
+    }
+    texts.join("\n")
 }
 
+fn indented(lines: &[String]) -> String {
+    let kept = lines
+        .iter()
+        .map(|line| line.trim_end())
+        .filter(|line| !line.is_empty());
+    kept.flat_map(|line| [INDENT, line, "\n"]).collect()
+}
+
+/// Each paragraph is a list of lines.
 fn paragraphs(block: &Block) -> Vec<Vec<String>> {
-    vec![match block {
-        Block::Table(table) => return tables(table),
-        Block::Heading(text) => {
-            let mut lines = wrap(text, "", "");
-            lines.push("=".repeat(lines.iter().map(String::len).max().unwrap_or(0)));
-            lines
-        }
+    let lines = match block {
+        Block::Table(table) => return TextTable::new(table).parts(),
+        Block::Heading(text) => underlined(text),
         Block::Advice(text) | Block::Paragraph(text) => wrap(text, "", ""),
         Block::Warning(text) => wrap(text, "Warning: ", "  "),
-        Block::Facts(facts) => {
-            let width =
-                facts.iter().map(|(name, _)| ascii(name).len()).max().unwrap_or(0).min(18) + 2;
-            let fact = |(name, fact): &(String, String)| match ascii(name) + ": " {
-                name if name.len() <= width => {
-                    wrap(fact, &format!("{name:width$}"), &" ".repeat(width))
-                }
-                name => wrap(&(name + fact), "", &" ".repeat(width)),
-            };
-            facts.iter().flat_map(fact).collect()
-        }
-        Block::Listing(lines) => lines.iter().flat_map(|line| wrap(line, "", "    ")).collect(),
-        Block::Command(command) => {
-            let options = wrapping(WIDTH - 2, "$ ", "    ");
-            textwrap::wrap(&ascii(command).replace('\n', "\\n"), options)
-                .join(" \\\n")
-                .lines()
-                .map(String::from)
-                .collect()
-        }
+        Block::Facts(facts) => aligned(facts),
+        Block::Listing(lines) => lines
+            .iter()
+            .flat_map(|line| wrap(line, "", "    "))
+            .collect(),
+        Block::Command(command) => continued(command),
         Block::Chart { .. } => Vec::new(),
-    }]
+    };
+    vec![lines]
+}
+
+fn underlined(text: &str) -> Vec<String> {
+    let mut lines = wrap(text, "", "");
+    let width = lines.iter().map(String::len).max().unwrap_or(0);
+    lines.push("=".repeat(width));
+    lines
+}
+
+fn aligned(facts: &[(String, String)]) -> Vec<String> {
+    const SEPARATOR: &str = ": ";
+    let longest = facts
+        .iter()
+        .map(|(name, _)| ascii(name).len())
+        .max()
+        .unwrap_or(0);
+    let width = longest.min(LONGEST_FACT_NAME) + SEPARATOR.len();
+    let hanging = " ".repeat(width);
+    let mut lines = Vec::new();
+    for (name, fact) in facts {
+        let name = ascii(name) + SEPARATOR;
+        if name.len() <= width {
+            lines.extend(wrap(fact, &format!("{name:width$}"), &hanging));
+        } else {
+            lines.extend(wrap(&(name + fact), "", &hanging));
+        }
+    }
+    lines
+}
+
+/// A shell command, with a backslash at the end of each line but the last.
+fn continued(command: &str) -> Vec<String> {
+    const BACKSLASH: &str = " \\";
+    let command = ascii(command).replace('\n', "\\n");
+    let lines = textwrap::wrap(&command, wrapping(WIDTH - BACKSLASH.len(), "$ ", "    "));
+    lines
+        .join(&format!("{BACKSLASH}\n"))
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 fn ascii(text: &str) -> String {
@@ -75,7 +108,8 @@ fn wrapping<'a>(width: usize, first: &'a str, rest: &'a str) -> textwrap::Option
 }
 
 fn wrap(text: &str, first: &str, rest: &str) -> Vec<String> {
-    let (text, indents) = (ascii(text), [first].into_iter().chain(std::iter::repeat(rest)));
+    let text = ascii(text);
+    let indents = [first].into_iter().chain(std::iter::repeat(rest));
     let lines = text
         .split('\n')
         .zip(indents)
@@ -83,71 +117,119 @@ fn wrap(text: &str, first: &str, rest: &str) -> Vec<String> {
     lines.map(Into::into).collect()
 }
 
-/// A table that is too wide goes on below, with its row names repeated.
-fn tables(table: &Table) -> Vec<Vec<String>> {
-    let header: Vec<String> = table.columns.iter().map(|(_, name)| name.clone()).collect();
-    let cell = |text: &String| ascii(text).replace('\n', " ");
-    let rows: Vec<Vec<String>> = [&header]
-        .into_iter()
-        .chain(&table.rows)
-        .map(|row| row.iter().map(cell).collect())
-        .collect();
-    let widest = |column: usize, limit| {
-        rows.iter().map(|row| row[column].len()).filter(|&w| w <= limit).max().unwrap_or(0)
-    };
-    let name_width = widest(0, LONGEST_ROW_NAME);
-    let room = WIDTH - name_width;
-    let widths: Vec<usize> =
-        (0..header.len()).map(|column| (widest(column, usize::MAX) + GAP).min(room)).collect();
+struct TextTable<'a> {
+    table: &'a Table,
+    /// The header, and then each row, in ASCII.
+    rows: Vec<Vec<String>>,
+    name_width: usize,
+    /// Of each column, with the gap in front of it.
+    widths: Vec<usize>,
+}
 
-    let (mut parts, mut first) = (Vec::new(), 1);
-    while first < widths.len() || parts.is_empty() {
-        let fits = |end: &usize| widths[first..*end].iter().sum::<usize>() <= room;
-        let last = (first + 1..=widths.len()).take_while(fits).last().unwrap_or(first);
-        // A figure stays with its margin, and a group together, where that leaves any column.
-        let is_clean_cut = |end: &usize| {
-            table.columns.get(*end).is_none_or(|(group, name)| {
-                name != "+/-" && (group.is_empty() || *group != table.columns[end - 1].0)
-            })
-        };
-        let end = (first + 1..=last).rev().find(is_clean_cut).unwrap_or(last);
-        let mut lines = if first == 1 { wrap(&table.title, "", "") } else { Vec::new() };
-        lines.push(
-            " ".repeat(name_width) + &group_line(&table.columns[first..end], &widths[first..end]),
-        );
-        for row in &rows {
-            let is_long = row[0].len() > name_width;
-            lines.extend(if is_long { wrap(&row[0], "", "") } else { Vec::new() });
-            let cells = (first..end)
-                .map(|at| format!("{:>1$}", shortened(&row[at], widths[at] - GAP), widths[at]));
-            lines.push(format!(
-                "{:name_width$}{}",
-                if is_long { "" } else { &row[0] },
-                cells.collect::<String>()
-            ));
+impl<'a> TextTable<'a> {
+    fn new(table: &'a Table) -> Self {
+        let one_line = |text: &String| ascii(text).replace('\n', " ");
+        let header = table.columns.iter().map(|column| one_line(&column.name));
+        let mut rows: Vec<Vec<String>> = vec![header.collect()];
+        for row in &table.rows {
+            rows.push(row.cells.iter().map(one_line).collect());
         }
-        parts.push(lines);
-        first = end.max(first + 1);
+        let lengths = |column: usize| rows.iter().map(move |row| row[column].len());
+        let name_width = lengths(0)
+            .filter(|&length| length <= LONGEST_ROW_NAME)
+            .max()
+            .unwrap_or(0);
+        let mut widths = Vec::new();
+        for column in 0..table.columns.len() {
+            let widest = lengths(column).max().unwrap_or(0);
+            widths.push((widest + GAP).min(WIDTH - name_width));
+        }
+        Self {
+            table,
+            rows,
+            name_width,
+            widths,
+        }
     }
-    parts
+
+    /// A table that is too wide goes on below, with its row names repeated.
+    fn parts(&self) -> Vec<Vec<String>> {
+        let mut parts = Vec::new();
+        let mut lines = wrap(&self.table.title, "", "");
+        let mut first = 1;
+        loop {
+            let end = self.end_of_part(first);
+            lines.extend(self.part(first..end));
+            parts.push(std::mem::take(&mut lines));
+            first = end;
+            if first >= self.widths.len() {
+                return parts;
+            }
+        }
+    }
+
+    /// A figure stays with its margin, and a group together, where that leaves any column.
+    fn end_of_part(&self, first: usize) -> usize {
+        let room = WIDTH - self.name_width;
+        let fits = |end: &usize| self.widths[first..*end].iter().sum::<usize>() <= room;
+        let furthest = (first + 1..=self.widths.len())
+            .take_while(fits)
+            .last()
+            .unwrap_or(first);
+        let columns = &self.table.columns;
+        let is_clean_cut = |end: &usize| match columns.get(*end) {
+            Some(next) => next.can_part_from(&columns[end - 1]),
+            None => true,
+        };
+        (first + 1..=furthest)
+            .rev()
+            .find(is_clean_cut)
+            .unwrap_or(furthest)
+    }
+
+    fn part(&self, columns: Range<usize>) -> Vec<String> {
+        let name_width = self.name_width;
+        let widths = &self.widths[columns.clone()];
+        let groups = group_line(&self.table.columns[columns.clone()], widths);
+        let mut lines = vec![" ".repeat(name_width) + &groups];
+        for row in &self.rows {
+            let mut name = row[0].as_str();
+            if name.len() > name_width {
+                lines.extend(wrap(name, "", ""));
+                name = "";
+            }
+            let mut line = format!("{name:name_width$}");
+            for (cell, &width) in row[columns.clone()].iter().zip(widths) {
+                line += &format!("{:>width$}", shortened(cell, width - GAP));
+            }
+            lines.push(line);
+        }
+        lines
+    }
 }
 
 fn shortened(cell: &str, width: usize) -> String {
-    if cell.len() <= width { cell.into() } else { format!("{}...", &cell[..width - 3]) }
+    if cell.len() <= width {
+        cell.into()
+    } else {
+        format!("{}...", &cell[..width - 3])
+    }
 }
 
-fn group_line(columns: &[(String, String)], widths: &[usize]) -> String {
+/// Each group's name, with dots across its columns.
+fn group_line(columns: &[Column], widths: &[usize]) -> String {
     let mut widths = widths.iter();
-    let group = |columns: &[(String, String)]| {
+    let mut line = String::new();
+    for columns in columns.chunk_by(|a, b| a.group == b.group) {
         let width = widths.by_ref().take(columns.len()).sum::<usize>() - GAP;
-        match &*columns[0].0 {
-            "" => " ".repeat(width + GAP),
-            name => format!(
-                "{:GAP$}{:.^width$.width$}",
-                "",
-                if name.len() + 2 <= width { format!(" {name} ") } else { name.into() }
-            ),
-        }
-    };
-    columns.chunk_by(|a, b| a.0 == b.0).map(group).collect()
+        line += &" ".repeat(GAP);
+        let Some(name) = &columns[0].group else {
+            line += &" ".repeat(width);
+            continue;
+        };
+        let padded = format!(" {name} ");
+        let shown = if padded.len() <= width { &padded } else { name };
+        line += &format!("{shown:.^width$.width$}");
+    }
+    line
 }

@@ -12,9 +12,19 @@ fn frame(length: usize) -> Vec<u8> {
 
 /// Each packet is its captured bytes and its length on the wire.
 fn pcap(magic: u32, link: u32, word: fn(u32) -> [u8; 4], packets: &[(Vec<u8>, usize)]) -> Vec<u8> {
-    let version = if word(1)[0] == 1 { 0x0004_0002 } else { 0x0002_0004 };
+    let version = if word(1)[0] == 1 {
+        0x0004_0002
+    } else {
+        0x0002_0004
+    };
     let record = |(bytes, length): &(Vec<u8>, usize)| {
-        [[1, 2, bytes.len() as u32, *length as u32].map(word).as_flattened(), bytes].concat()
+        [
+            [1, 2, bytes.len() as u32, *length as u32]
+                .map(word)
+                .as_flattened(),
+            bytes,
+        ]
+        .concat()
     };
     [magic, version, 0, 0, 65535, link]
         .map(word)
@@ -38,37 +48,83 @@ fn pcapng(frames: &[Vec<u8>]) -> Vec<u8> {
     let packets = frames
         .iter()
         .map(|frame| block(6, &[0, 0, 0, frame.len() as u32, frame.len() as u32], frame));
-    [block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, !0, !0], &[]), block(1, &[1, 0], &[])]
-        .into_iter()
-        .chain(packets)
-        .flatten()
-        .collect()
+    [
+        block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, !0, !0], &[]),
+        block(1, &[1, 0], &[]),
+    ]
+    .into_iter()
+    .chain(packets)
+    .flatten()
+    .collect()
 }
 
 fn whole(frames: &[Vec<u8>]) -> Vec<(Vec<u8>, usize)> {
-    frames.iter().map(|frame| (frame.clone(), frame.len())).collect()
+    frames
+        .iter()
+        .map(|frame| (frame.clone(), frame.len()))
+        .collect()
 }
 
 #[test]
 fn every_kind_of_capture_replays_the_same_frames() {
-    let (scratch, frames) = (Scratch::new(), [frame(101), frame(101), frame(203)]);
+    let scratch = Scratch::new();
+    let frames = [frame(101), frame(101), frame(203)];
     let cooked =
         |header: &[u8]| whole(&frames.clone().map(|frame| [header, &frame[14..]].concat()));
-    let (micro, nano, little) = (0xa1b2_c3d4, 0xa1b2_3c4d, u32::to_le_bytes);
+    let micro = 0xa1b2_c3d4;
+    let nano = 0xa1b2_3c4d;
+    let little = u32::to_le_bytes;
     scratch.write("plain", pcap(micro, 1, little, &whole(&frames)));
-    scratch.write("big-endian-nano", pcap(nano, 1, u32::to_be_bytes, &whole(&frames)));
+    scratch.write(
+        "big-endian-nano",
+        pcap(nano, 1, u32::to_be_bytes, &whole(&frames)),
+    );
     scratch.write("ng", pcapng(&frames));
-    scratch.write("any", pcap(micro, 113, little, &cooked(&[&[0; 14][..], &[8, 0]].concat())));
-    scratch.write("any2", pcap(micro, 276, little, &cooked(&[&[8, 0][..], &[0; 18]].concat())));
+    scratch.write(
+        "any",
+        pcap(
+            micro,
+            113,
+            little,
+            &cooked(&[&[0; 14][..], &[8, 0]].concat()),
+        ),
+    );
+    scratch.write(
+        "any2",
+        pcap(
+            micro,
+            276,
+            little,
+            &cooked(&[&[8, 0][..], &[0; 18]].concat()),
+        ),
+    );
     scratch.write(
         "snapped",
-        pcap(micro, 1, little, &frames.clone().map(|frame| (frame[..60].to_vec(), frame.len()))),
+        pcap(
+            micro,
+            1,
+            little,
+            &frames
+                .clone()
+                .map(|frame| (frame[..60].to_vec(), frame.len())),
+        ),
     );
     scratch.sh("gzip -k ng").ok();
-    for name in ["plain", "big-endian-nano", "ng", "ng.gz", "any", "any2", "snapped"] {
+    for name in [
+        "plain",
+        "big-endian-nano",
+        "ng",
+        "ng.gz",
+        "any",
+        "any2",
+        "snapped",
+    ] {
         let figures = scratch.measure(&format!("run --hooks cls_bpf --traffic pcap:{name}"));
         assert_eq!(
-            [figures.get("cls_bpf", "length p50"), figures.get("cls_bpf", "length max")],
+            [
+                figures.get("cls_bpf", "length p50"),
+                figures.get("cls_bpf", "length max")
+            ],
             [101.0, 203.0],
             "{name}"
         );
@@ -95,9 +151,13 @@ fn what_was_done_with_odd_packets_is_said() {
         "cut short in mid-packet",
     ];
     scratch.hookbench("check parse --pcap odd").expect(0, &said);
-    scratch.hookbench("run --hooks cls_bpf --rounds 2 --traffic pcap:odd").expect(0, &said);
+    scratch
+        .hookbench("run --hooks cls_bpf --rounds 2 --traffic pcap:odd")
+        .expect(0, &said);
     scratch.write("empty", &bytes[..24]);
-    scratch.hookbench("run --traffic pcap:empty").expect(1, &["no usable frame"]);
+    scratch
+        .hookbench("run --traffic pcap:empty")
+        .expect(1, &["no usable frame"]);
     scratch
         .sh("echo some text that is no capture at all > text; hookbench run --traffic pcap:text")
         .expect(1, &["not a pcap or pcapng"]);
@@ -105,7 +165,8 @@ fn what_was_done_with_odd_packets_is_said() {
 
 #[test]
 fn a_capture_larger_than_the_cache_is_streamed_to_its_end() {
-    let (scratch, mut frames) = (Scratch::new(), vec![frame(1400); 13_000]);
+    let scratch = Scratch::new();
+    let mut frames = vec![frame(1400); 13_000];
     frames.extend(vec![frame(1500); 13_000]);
     scratch.write("large", pcapng(&frames));
     let figures = scratch
@@ -116,10 +177,18 @@ fn a_capture_larger_than_the_cache_is_streamed_to_its_end() {
 
 #[test]
 fn a_stripped_vlan_tag_is_named_as_the_cause() {
-    let (scratch, plain) = (Scratch::new(), frame(100));
+    let scratch = Scratch::new();
+    let plain = frame(100);
     scratch.compile("features", "-g");
-    scratch
-        .write("vlan", pcapng(&[[&plain[..12], &[0x81, 0, 0, 5], &plain[12..]].concat(), plain]));
+    scratch.write(
+        "vlan",
+        pcapng(&[
+            [&plain[..12], &[0x81, 0, 0, 5], &plain[12..]].concat(),
+            plain,
+        ]),
+    );
     let run = "run --program features.o:drop_vlan --traffic pcap:vlan --hooks xdpgeneric,cls_bpf --rounds 5";
-    scratch.hookbench(run).expect(0, &["cls_bpf behaved differently", "the VLAN tag"]);
+    scratch
+        .hookbench(run)
+        .expect(0, &["cls_bpf behaved differently", "the VLAN tag"]);
 }

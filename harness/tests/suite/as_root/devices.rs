@@ -47,13 +47,19 @@ impl Hosts {
     pub fn wait_until_up(&self, name: &str) {
         eventually("the link", || {
             (0..2)
-                .all(|host| self.on(host, &format!("ip link show {name}")).says("state UP"))
+                .all(|host| {
+                    self.on(host, &format!("ip link show {name}"))
+                        .says("state UP")
+                })
                 .then_some(())
         });
     }
 
     pub fn start(&self, host: usize, command: &str) -> Running {
-        self.scratch.start(&format!("exec nsenter -t {} -n {command}", self.holders[host].id()))
+        self.scratch.start(&format!(
+            "exec nsenter -t {} -n {command}",
+            self.holders[host].id()
+        ))
     }
 
     pub fn on(&self, host: usize, command: &str) -> Outcome {
@@ -82,15 +88,25 @@ impl Hosts {
 #[test]
 fn ambient_traffic_is_measured_through_a_filter_with_the_least_capabilities() {
     let hosts = Hosts::new();
-    let (before, _chatter) = (hosts.state(0), hosts.chatter());
+    let before = hosts.state(0);
+    let _chatter = hosts.chatter();
     let least = "setpriv --bounding-set -all,+bpf,+perfmon,+net_admin";
     let run = |options: &str| {
-        hosts.on(0, &format!("{least} hookbench run --dev data --rounds 3 {options}"))
+        hosts.on(
+            0,
+            &format!("{least} hookbench run --dev data --rounds 3 {options}"),
+        )
     };
-    for (filter, size) in [("udp port 100", 100.0), ("host 198.19.1.2 and port 200", 200.0)] {
+    for (filter, size) in [
+        ("udp port 100", 100.0),
+        ("host 198.19.1.2 and port 200", 200.0),
+    ] {
         let figures = run(&format!("--filter '{filter}' --format csv")).figures();
         assert_eq!(
-            [figures.get("cls_bpf", "length p50"), figures.get("xdpgeneric", "length max")],
+            [
+                figures.get("cls_bpf", "length p50"),
+                figures.get("xdpgeneric", "length max")
+            ],
             [size; 2]
         );
     }
@@ -113,11 +129,18 @@ fn ambient_traffic_is_measured_through_a_filter_with_the_least_capabilities() {
 fn other_tools_see_skb_mode_and_a_cls_bpf_filter() {
     let hosts = Hosts::new();
     let _chatter = hosts.chatter();
-    for (arm, seen) in [("xdpgeneric", "xdpgeneric"), ("cls_bpf", "hookbench direct-action")] {
-        let run =
-            hosts.start(0, &format!("hookbench run --dev data --hooks {arm} --duration 100s"));
+    for (arm, seen) in [
+        ("xdpgeneric", "xdpgeneric"),
+        ("cls_bpf", "hookbench direct-action"),
+    ] {
+        let run = hosts.start(
+            0,
+            &format!("hookbench run --dev data --hooks {arm} --duration 100s"),
+        );
         eventually(seen, || hosts.state(0).contains(seen).then_some(()));
-        hosts.on(0, "hookbench run --dev data").expect(1, &["another hookbench is measuring data"]);
+        hosts
+            .on(0, "hookbench run --dev data")
+            .expect(1, &["another hookbench is measuring data"]);
         signal(run.id(), Signal::SIGTERM);
         run.finish().expect(1, &["interrupted"]);
     }
@@ -131,57 +154,84 @@ fn others_programs_are_left_alone_and_named() {
     let theirs = "ip link set data xdpgeneric obj wait.o sec xdp && tc qdisc add dev data clsact \
         && tc filter add dev data ingress prio 1 protocol ip u32 match ip dport 100 0xffff classid 1:1";
     hosts.on(0, &format!("sh -c '{theirs}'")).ok();
-    let (before, _chatter) = (hosts.state(0), hosts.chatter());
+    let before = hosts.state(0);
+    let _chatter = hosts.chatter();
     let said = [
         "Skipped xdpgeneric: data already has someone else's XDP program",
         "u32 filter at priority 1",
         "shadows",
         "cls_bpf lost",
     ];
-    hosts.on(0, "hookbench run --dev data --rounds 3").expect(0, &said);
-    hosts.on(0, "hookbench run --dev data --hooks xdpdrv").expect(1, &["won't replace"]);
+    hosts
+        .on(0, "hookbench run --dev data --rounds 3")
+        .expect(0, &said);
+    hosts
+        .on(0, "hookbench run --dev data --hooks xdpdrv")
+        .expect(1, &["won't replace"]);
     assert_eq!(hosts.state(0), before);
 }
 
 #[test]
 fn a_program_that_may_drop_is_kept_off_the_hosts_lifelines() {
     let hosts = Hosts::new();
-    let (_chatter, run) = (hosts.chatter(), "hookbench run --dev data --rounds 2 --program");
+    let _chatter = hosts.chatter();
+    let run = "hookbench run --dev data --rounds 2 --program";
     let over_ssh = "env SSH_CONNECTION='198.19.1.2 5 198.19.1.1 22'";
     hosts
         .on(0, &format!("{over_ssh} {run} tx"))
         .expect(1, &["may write to packets", "the SSH session", "--force"]);
     hosts.on(0, "ip route add default via 198.19.1.2").ok();
-    hosts.on(0, &format!("{run} drop")).expect(1, &["may drop", "the default route"]);
-    hosts.on(0, &format!("{run} drop --force")).expect(0, &["verdicts"]);
-    hosts.on(0, &format!("{run} parse,payload")).expect(0, &["program=payload"]);
+    hosts
+        .on(0, &format!("{run} drop"))
+        .expect(1, &["may drop", "the default route"]);
+    hosts
+        .on(0, &format!("{run} drop --force"))
+        .expect(0, &["verdicts"]);
+    hosts
+        .on(0, &format!("{run} parse,payload"))
+        .expect(0, &["program=payload"]);
 }
 
 #[test]
 fn the_users_command_makes_the_traffic_and_ends_with_the_run() {
     let hosts = Hosts::new();
     let _server = hosts.start(1, "iperf3 -s -B 198.19.1.2");
-    eventually("iperf3", || hosts.on(1, "ss -ltn").says(":5201").then_some(()));
+    eventually("iperf3", || {
+        hosts.on(1, "ss -ltn").says(":5201").then_some(())
+    });
     let run = |seconds| {
         format!(
             "hookbench run --dev data --duration 100s --traffic-cmd 'iperf3 -R -b 200M -t {seconds} -c 198.19.1.2; true'"
         )
     };
     let _sniffer = hosts.start(0, "tcpdump -Z root -i data -w /dev/null icmp");
-    eventually("tcpdump", || hosts.on(0, "cat /proc/net/packet").says("0003").then_some(()));
+    eventually("tcpdump", || {
+        hosts
+            .on(0, "cat /proc/net/packet")
+            .says("0003")
+            .then_some(())
+    });
     let outcome = hosts
         .on(0, &format!("{} --rounds 2000", run(3)))
         .exits(0, &["traffic=command", "command ended before", "a sniffer"]);
     assert!(!outcome.says("198.19"));
     hosts
-        .on(0, "hookbench run --dev data --traffic-cmd 'echo no luck; exit 3'")
+        .on(
+            0,
+            "hookbench run --dev data --traffic-cmd 'echo no luck; exit 3'",
+        )
         .expect(1, &["the traffic command ended", "no luck"]);
 
-    let (before, killed) = (hosts.state(0), hosts.start(0, &run(100)));
+    let before = hosts.state(0);
+    let killed = hosts.start(0, &run(100));
     let client = eventually("the client", || descendants(killed.id(), "iperf3").pop());
     signal(killed.id(), Signal::SIGKILL);
     eventually("the client to go", || is_gone(client).then_some(()));
-    hosts.on(0, "hookbench doctor").expect(0, &["has left changes on data"]);
-    hosts.on(0, "hookbench doctor --repair").expect(0, &["repaired data"]);
+    hosts
+        .on(0, "hookbench doctor")
+        .expect(0, &["has left changes on data"]);
+    hosts
+        .on(0, "hookbench doctor --repair")
+        .expect(0, &["repaired data"]);
     assert_eq!(hosts.state(0), before);
 }

@@ -9,7 +9,12 @@ fn sending(run: &Running, packets: u64) -> u32 {
             let devices =
                 std::fs::read_to_string(format!("/proc/{pid}/net/dev")).unwrap_or_default();
             let sent = devices.lines().find_map(|line| {
-                line.trim().strip_prefix("hb-tx:")?.split_whitespace().nth(9)?.parse::<u64>().ok()
+                line.trim()
+                    .strip_prefix("hb-tx:")?
+                    .split_whitespace()
+                    .nth(9)?
+                    .parse::<u64>()
+                    .ok()
             });
             sent > Some(packets)
         })
@@ -28,15 +33,30 @@ fn impossible_requests_are_refused_by_name() {
         ("run --cpus 999", 2, "--cpus"),
         ("run --program nonesuch", 2, "neither a file nor a built-in"),
         ("tx --batch 0", 2, "--batch 0 is impossible"),
-        ("run -o missing/result.json", 1, "can't write missing/result.json"),
+        (
+            "run -o missing/result.json",
+            1,
+            "can't write missing/result.json",
+        ),
         ("run -o .", 1, "it is a folder"),
-        ("run --hooks xdpgeneric-nolinear --link tap", 1, "no veth peer that can prepare"),
+        (
+            "run --hooks xdpgeneric-nolinear --link tap",
+            1,
+            "no veth peer that can prepare",
+        ),
         ("tx --modes xsk-zerocopy", 1, "no zero-copy"),
         ("run --program drop", 1, "drop stalls the tcp-stream flow"),
-        ("run --program tx --hooks xdpdrv", 1, "tx stalls the tcp-stream flow"),
+        (
+            "run --program tx --hooks xdpdrv",
+            1,
+            "tx stalls the tcp-stream flow",
+        ),
     ];
     for (arguments, code, cause) in refusals {
-        assert_eq!(scratch.hookbench(arguments).exits(code, &[cause]).stdout, "");
+        assert_eq!(
+            scratch.hookbench(arguments).exits(code, &[cause]).stdout,
+            ""
+        );
     }
     assert_eq!(scratch.sh("ls -A").ok(), "");
 }
@@ -47,7 +67,9 @@ fn a_machine_that_lacks_something_is_told_what() {
     scratch
         .sh("setpriv --bounding-set -all hookbench run")
         .expect(1, &["missing privileges (CAP_BPF"]);
-    scratch.sh("setpriv --bounding-set -all hookbench doctor").expect(1, &["no privileges"]);
+    scratch
+        .sh("setpriv --bounding-set -all hookbench doctor")
+        .expect(1, &["no privileges"]);
     scratch
         .sh("unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf && hookbench run'")
         .expect(1, &["CONFIG_DEBUG_INFO_BTF"]);
@@ -56,15 +78,18 @@ fn a_machine_that_lacks_something_is_told_what() {
     scratch
         .sh(&format!("{without_netperf} --generator netperf"))
         .expect(1, &["netperf is not on PATH"]);
-    scratch.sh(without_netperf).expect(0, &["generator=builtin"]);
+    scratch
+        .sh(without_netperf)
+        .expect(0, &["generator=builtin"]);
 }
 
 #[test]
 fn a_netperf_that_fails_or_babbles_is_named() {
     let scratch = Scratch::new();
-    for (script, cause) in
-        [("echo no luck; exit 7", "no luck"), ("echo THROUGHPUT=nan", "no sensible throughput")]
-    {
+    for (script, cause) in [
+        ("echo no luck; exit 7", "no luck"),
+        ("echo THROUGHPUT=nan", "no sensible throughput"),
+    ] {
         scratch.write("bin/netperf", format!("#!/bin/sh\n{script}\n"));
         scratch
             .sh("chmod +x bin/netperf; PATH=$PWD/bin:$PATH hookbench run")
@@ -81,8 +106,11 @@ fn ctrl_c_saves_the_finished_rounds() {
     let run = scratch.start("exec hookbench run --hooks cls_bpf --rounds 10000 -o part.json");
     sending(&run, 300_000);
     signal(run.id(), Signal::SIGINT);
-    run.finish().expect(1, &["saved the finished rounds", "interrupted"]);
-    scratch.hookbench("report part.json").expect(0, &["ended early", "cls_bpf"]);
+    run.finish()
+        .expect(1, &["saved the finished rounds", "interrupted"]);
+    scratch
+        .hookbench("report part.json")
+        .expect(0, &["ended early", "cls_bpf"]);
 }
 
 #[test]
@@ -119,9 +147,15 @@ fn two_runs_at_once_see_only_their_own_packets() {
     for (size, run) in [100, 200].map(|size| (size, start(size))) {
         let figures = run.finish().figures();
         assert_eq!(
-            [figures.get("cls_bpf", "length p50"), figures.get("cls_bpf", "length max")],
+            [
+                figures.get("cls_bpf", "length p50"),
+                figures.get("cls_bpf", "length max")
+            ],
             [f64::from(size); 2]
         );
-        assert_eq!(figures.get("cls_bpf", "entry n"), figures.get("cls_bpf", "verdicts pass"));
+        assert_eq!(
+            figures.get("cls_bpf", "entry n"),
+            figures.get("cls_bpf", "verdicts pass")
+        );
     }
 }

@@ -37,7 +37,12 @@ fn the_core_holds_on_every_distribution_kernel() {
                 vm(&kernel)
             ))
             .figures();
-        assert!(figures.rows.iter().all(|row| !["ns", "1/s"].contains(&&row[9])));
+        assert!(
+            figures
+                .rows
+                .iter()
+                .all(|row| !["ns", "1/s"].contains(&&row[9]))
+        );
         for case in
             ["traffic=tcp-stream generator=netperf", "traffic=xsk"].map(|case| figures.case(case))
         {
@@ -61,25 +66,40 @@ fn the_core_holds_on_every_distribution_kernel() {
                     - figures.case(program).get(arm, "entry p50")
             };
             let waited = inside("program=wait.o:wait_2us") - inside("program=pass");
-            assert!((2000.0..2200.0).contains(&waited), "{kernel} {arm} {waited}");
-            assert_eq!(figures.case("program=redirect").share(arm, "verdicts redirect"), 1.0);
+            assert!(
+                (2000.0..2200.0).contains(&waited),
+                "{kernel} {arm} {waited}"
+            );
+            assert_eq!(
+                figures
+                    .case("program=redirect")
+                    .share(arm, "verdicts redirect"),
+                1.0
+            );
         }
 
         let run =
             "--module nf_conntrack -- run --program conntrack.o --traffic udp-stream --rounds 2";
-        let figures = scratch.hookbench(&format!("{} {run}", vm(&kernel))).figures();
+        let figures = scratch
+            .hookbench(&format!("{} {run}", vm(&kernel)))
+            .figures();
         assert_eq!(
             ["xdpgeneric", "cls_bpf"].map(|arm| figures.share(arm, "verdicts pass")),
             [1.0; 2]
         );
 
-        let figures = scratch.hookbench(&format!("{} -- tx --count 3000", vm(&kernel))).figures();
+        let figures = scratch
+            .hookbench(&format!("{} -- tx --count 3000", vm(&kernel)))
+            .figures();
         assert_eq!(
             ["xsk-copy", "udp", "packet"].map(|mode| figures.get(mode, "packets received")),
             [3000.0; 3]
         );
         let tap = scratch
-            .hookbench(&format!("{} -- run --link tap --program redirect --rounds 2", vm(&kernel)))
+            .hookbench(&format!(
+                "{} -- run --link tap --program redirect --rounds 2",
+                vm(&kernel)
+            ))
             .figures();
         assert!(
             ["tap-path=fast", "tap-path=slow"]
@@ -102,13 +122,18 @@ fn a_kernel_against_itself_shows_no_difference() {
 
 #[test]
 fn a_guest_that_fails_ends_with_the_cause() {
-    let (scratch, kernel) = (Scratch::new(), kernels().remove(0));
+    let scratch = Scratch::new();
+    let kernel = kernels().remove(0);
     let image = files_under(kernel.as_ref(), "")
         .into_iter()
         .find(|path| path.to_string_lossy().contains("vmlinuz"))
         .unwrap();
-    scratch.sh(&format!("cp '{}' bare; echo text > text", image.display())).ok();
-    scratch.hookbench(&format!("{} -- run", vm("text"))).expect(1, &["not a kernel image"]);
+    scratch
+        .sh(&format!("cp '{}' bare; echo text > text", image.display()))
+        .ok();
+    scratch
+        .hookbench(&format!("{} -- run", vm("text")))
+        .expect(1, &["not a kernel image"]);
     scratch
         .hookbench(&format!("{} -- run", vm("bare")))
         .expect(1, &["needs the veth module", "Its console ends"]);
@@ -122,13 +147,19 @@ fn a_guest_that_fails_ends_with_the_cause() {
         ))
         .expect(1, &["hangs"]);
     scratch
-        .hookbench(&format!("{} --append initcall_blacklist=btf_vmlinux_init -- run", vm(&kernel)))
+        .hookbench(&format!(
+            "{} --append initcall_blacklist=btf_vmlinux_init -- run",
+            vm(&kernel)
+        ))
         .expect(1, &["has no BTF"]);
     scratch
         .hookbench("vm --kernel bare --accel tcg --clock time -- run")
         .expect(2, &["emulated times mean nothing"]);
 
-    let run = scratch.start(&format!("exec hookbench {} -- run --rounds 1000", vm(&kernel)));
+    let run = scratch.start(&format!(
+        "exec hookbench {} -- run --rounds 1000",
+        vm(&kernel)
+    ));
     let qemu = eventually("QEMU", || descendants(run.id(), "qemu").pop());
     signal(run.id(), Signal::SIGKILL);
     eventually("QEMU to go", || is_gone(qemu).then_some(()));

@@ -10,14 +10,34 @@ fn with(source: &str) -> Scratch {
 fn every_row_of_the_mapping_table_agrees() {
     let scratch = with("mapping");
     let rows = [
-        ("head --set delta=-20", "tx or redirect 20", "bpf_skb_adjust_room"),
-        ("head --set delta=4", "tx or redirect 20", "bpf_skb_adjust_room"),
-        ("head --set delta=20", "drop 1, tx or redirect 19", "bpf_skb_adjust_room"),
+        (
+            "head --set delta=-20",
+            "tx or redirect 20",
+            "bpf_skb_adjust_room",
+        ),
+        (
+            "head --set delta=4",
+            "tx or redirect 20",
+            "bpf_skb_adjust_room",
+        ),
+        (
+            "head --set delta=20",
+            "drop 1, tx or redirect 19",
+            "bpf_skb_adjust_room",
+        ),
         ("tail --set delta=-30", "pass", "bpf_skb_change_tail"),
         ("tail --set delta=30", "pass", "bpf_skb_change_tail"),
         ("bytes", "drop 3, pass 17", "bpf_skb_store_bytes"),
-        ("plain_redirect --set target=@redirect", "tx or redirect 20", "qdisc"),
-        ("plain_redirect --set target=@redirect --set delta=1", "drop 20", "qdisc"),
+        (
+            "plain_redirect --set target=@redirect",
+            "tx or redirect 20",
+            "qdisc",
+        ),
+        (
+            "plain_redirect --set target=@redirect --set delta=1",
+            "drop 20",
+            "qdisc",
+        ),
         ("devmap", "tx or redirect 20", "a lookup"),
         ("devmap --map 'devices[7]=@redirect'", "pass 20", "a lookup"),
         ("dynptr", "pass 12", "skb twins"),
@@ -45,9 +65,13 @@ fn a_refusal_names_the_thing_and_the_line_and_the_other_hook_still_runs() {
             .expect(1, &["has no counterpart to", cause, "at mapping.c:"]);
     }
     let run = "run --program mapping.o:xskmap --traffic xsk --rounds 2";
-    scratch
-        .hookbench(run)
-        .expect(0, &["Skipped cls_bpf: tc has no counterpart", "linearization cost"]);
+    scratch.hookbench(run).expect(
+        0,
+        &[
+            "Skipped cls_bpf: tc has no counterpart",
+            "linearization cost",
+        ],
+    );
     scratch
         .hookbench(&format!("{run} --hooks xdpgeneric,cls_bpf"))
         .expect(1, &["cls_bpf can't run"]);
@@ -60,12 +84,19 @@ fn a_refusal_names_the_thing_and_the_line_and_the_other_hook_still_runs() {
 fn objects_load_as_people_have_them() {
     let scratch = with("features");
     let check = |arguments: &str, phrases: &[&str]| {
-        scratch.hookbench(&format!("check {arguments}")).expect(0, phrases)
+        scratch
+            .hookbench(&format!("check {arguments}"))
+            .expect(0, phrases)
     };
-    scratch.hookbench("check features.o").expect(2, &["several programs", "globals", "dispatch"]);
+    scratch
+        .hookbench("check features.o")
+        .expect(2, &["several programs", "globals", "dispatch"]);
     check(
         "features.o:globals",
-        &["pass 20", "XDP differs from XDP on 0 packets and in these maps: .bss"],
+        &[
+            "pass 20",
+            "XDP differs from XDP on 0 packets and in these maps: .bss",
+        ],
     );
     check(
         "features.o:globals --set constant=1 --set variable=2 --set zeroed=1",
@@ -80,12 +111,21 @@ fn objects_load_as_people_have_them() {
     );
     for flags in ["-g", ""] {
         scratch.compile("legacy", flags);
-        check("legacy.o --set every=5", &["loader: aya", "compared: counts", "drop 4, pass 16"]);
+        check(
+            "legacy.o --set every=5",
+            &["loader: aya", "compared: counts", "drop 4, pass 16"],
+        );
     }
     // A taken tail call must still end its sample, with the verdict mapped once.
     let figures = scratch.measure("run --program features.o:dispatch --set variable=2 --tail-call 'stages[2]=bounce' --traffic xsk");
     for arm in ["xdpgeneric", "cls_bpf", "cls_bpf-pull"] {
-        assert_eq!((figures.share(arm, "verdicts tx"), figures.get(arm, "skbs lost")), (1.0, 0.0));
+        assert_eq!(
+            (
+                figures.share(arm, "verdicts tx"),
+                figures.get(arm, "skbs lost")
+            ),
+            (1.0, 0.0)
+        );
     }
 }
 
@@ -94,7 +134,10 @@ fn maps_fill_from_every_form_and_no_pin_is_touched() {
     let scratch = with("features");
     let dump = r#"[{"key":["0x0f","0x00","0x00","0x00","0xc6","0x12","0x00","0x00"],"value":["0x01","0x00","0x00","0x00"],"formatted":{}}]"#;
     scratch.write("dump.json", dump);
-    scratch.write("lines.txt", "\u{feff}# ours\r\n\r\nhookbench_blocked[198.18.0.0/15] = 1\r\n");
+    scratch.write(
+        "lines.txt",
+        "\u{feff}# ours\r\n\r\nhookbench_blocked[198.18.0.0/15] = 1\r\n",
+    );
     scratch
         .sh("touch failed.json; hookbench check pass --map-file failed.json")
         .expect(1, &["is empty"]);
@@ -106,7 +149,9 @@ fn maps_fill_from_every_form_and_no_pin_is_touched() {
         ("--map-file hookbench_blocked=dump.json", "drop 12"),
     ] {
         scratch
-            .sh(&format!("{private_bpffs} hookbench check features.o:blocklist {option}"))
+            .sh(&format!(
+                "{private_bpffs} hookbench check features.o:blocklist {option}"
+            ))
             .expect(0, &[verdicts]);
     }
     for (option, cause) in [
@@ -114,7 +159,9 @@ fn maps_fill_from_every_form_and_no_pin_is_touched() {
         ("--map 'no[1]=1'", "no map named no"),
         ("--set no=1", "no global named no"),
     ] {
-        scratch.hookbench(&format!("check features.o:blocklist {option}")).expect(2, &[cause]);
+        scratch
+            .hookbench(&format!("check features.o:blocklist {option}"))
+            .expect(2, &[cause]);
     }
 }
 
@@ -125,29 +172,49 @@ fn check_shows_the_first_packet_that_differs() {
     let verdict = "firewall_xdp --map 'blocked_ports[53]=1' --tc-program twins.o:reflector_tc";
     check(verdict).expect(
         3,
-        &["DISAGREE", "first to differ: IPv4 TCP SYN", "at XDP: pass at tc: tx or redirect"],
+        &[
+            "DISAGREE",
+            "first to differ: IPv4 TCP SYN",
+            "at XDP: pass at tc: tx or redirect",
+        ],
     );
-    check("counter_xdp --tc-program twins.o:firewall_tc")
-        .expect(3, &["first to differ: IPv4 TCP SYN", "map per_protocol, key 06000000"]);
+    check("counter_xdp --tc-program twins.o:firewall_tc").expect(
+        3,
+        &[
+            "first to differ: IPv4 TCP SYN",
+            "map per_protocol, key 06000000",
+        ],
+    );
 }
 
 #[test]
 fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
     let scratch = with("twins");
-    for (name, verdict, own_verdict) in
-        [("counter", "pass", "pass"), ("firewall", "drop", "drop"), ("reflector", "tx", "redirect")]
-    {
+    for (name, verdict, own_verdict) in [
+        ("counter", "pass", "pass"),
+        ("firewall", "drop", "drop"),
+        ("reflector", "tx", "redirect"),
+    ] {
         let (program, own) = (
             format!("twins.o:{name}_xdp --map 'blocked_ports[40002]=1'"),
             format!("--tc-program twins.o:{name}_tc"),
         );
-        scratch.hookbench(&format!("check {program} {own}")).expect(0, &["result: agree"]);
+        scratch
+            .hookbench(&format!("check {program} {own}"))
+            .expect(0, &["result: agree"]);
         for (own, verdict) in [("", verdict), (&own, own_verdict)] {
             let figures = scratch.measure(&format!(
                 "run --hooks xdpgeneric,cls_bpf --traffic xsk --program {program} {own}"
             ));
-            assert_eq!(figures.share("cls_bpf", &format!("verdicts {verdict}")), 1.0);
-            assert!(!figures.stderr.contains("differently"), "{}", figures.stderr);
+            assert_eq!(
+                figures.share("cls_bpf", &format!("verdicts {verdict}")),
+                1.0
+            );
+            assert!(
+                !figures.stderr.contains("differently"),
+                "{}",
+                figures.stderr
+            );
         }
     }
 }
@@ -156,8 +223,13 @@ fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
 fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
     let outcome = with("features")
         .hookbench("run --program features.o:deep --traffic xsk --mtu 9000 --rounds 5");
-    let outcome =
-        outcome.exits(0, &["cls_bpf behaved differently", "Likely cause: non-linear data"]);
+    let outcome = outcome.exits(
+        0,
+        &[
+            "cls_bpf behaved differently",
+            "Likely cause: non-linear data",
+        ],
+    );
     assert!(!outcome.says("Use cls_bpf:") && !outcome.says("Use cls_bpf or"));
 }
 
@@ -190,7 +262,8 @@ fn a_file_that_is_no_program_gets_one_line() {
 
 #[test]
 fn every_xdp_program_that_debian_ships_runs_at_both_hooks_or_is_refused_by_name() {
-    let (scratch, mut ran) = (Scratch::new(), 0);
+    let scratch = Scratch::new();
+    let mut ran = 0;
     for object in files_under(&provided("xdp-tools"), ".o") {
         let listing = scratch.hookbench(&format!("check '{}:?'", object.display()));
         let Some((_, names)) = listing.stderr.split_once("from: ") else {
@@ -211,7 +284,11 @@ fn every_xdp_program_that_debian_ships_runs_at_both_hooks_or_is_refused_by_name(
                 figures.get("xdpgeneric", "total n") > 0.0
                     && figures.get("cls_bpf", "total n") > 0.0
             );
-            assert!(!figures.stderr.contains("differently"), "{program}: {}", figures.stderr);
+            assert!(
+                !figures.stderr.contains("differently"),
+                "{program}: {}",
+                figures.stderr
+            );
             ran += 1;
         }
     }

@@ -14,23 +14,41 @@ fn only_xdpgeneric_copies_under_netperf_and_af_xdp() {
         assert_eq!(case.get("cls_bpf", "length p50"), 1514.0);
         assert!(case.get("none", "rate pps") > 0.0);
         assert_eq!(
-            (case.find("none", "entry p50"), case.find("xdpgeneric-nolinear", "rate pps")),
+            (
+                case.find("none", "entry p50"),
+                case.find("xdpgeneric-nolinear", "rate pps")
+            ),
             (None, None)
         );
     }
-    assert!(figures.case("traffic=tcp-stream").get("cls_bpf", "sender entry n") > 0.0);
-    assert_eq!(figures.case("traffic=xsk").find("cls_bpf", "sender entry n"), None);
+    assert!(
+        figures
+            .case("traffic=tcp-stream")
+            .get("cls_bpf", "sender entry n")
+            > 0.0
+    );
+    assert_eq!(
+        figures
+            .case("traffic=xsk")
+            .find("cls_bpf", "sender entry n"),
+        None
+    );
 }
 
 #[test]
 fn all_eight_arms_run_under_each_offload_profile() {
     let hooks =
         "none,xdpgeneric,xdpgeneric-nolinear,xdpgeneric-frags,cls_bpf,cls_bpf-pull,tcx,xdpdrv";
-    let figures = Scratch::new()
-        .measure(&format!("run --hooks {hooks} --offloads wire,gro,tso --program payload"));
+    let figures = Scratch::new().measure(&format!(
+        "run --hooks {hooks} --offloads wire,gro,tso --program payload"
+    ));
     let [wire, gro, tso] =
         ["offloads=wire", "offloads=gro", "offloads=tso"].map(|case| figures.case(case));
-    for (arm, copies) in [("xdpgeneric-frags", true), ("cls_bpf-pull", true), ("tcx", false)] {
+    for (arm, copies) in [
+        ("xdpgeneric-frags", true),
+        ("cls_bpf-pull", true),
+        ("tcx", false),
+    ] {
         assert_eq!(wire.share(arm, "skbs copied") > 0.9, copies, "{arm}");
     }
     assert!(wire.get("xdpdrv", "rate pps") > 0.0 && wire.find("xdpdrv", "entry p50").is_none());
@@ -52,7 +70,11 @@ fn both_generators_send_the_size_asked_for() {
         ));
         for kind in kinds.split(',') {
             let case = figures.case(&format!("traffic={kind} generator={generator}"));
-            assert_eq!(case.get("cls_bpf", "length p50"), 400.0, "{generator} {kind}");
+            assert_eq!(
+                case.get("cls_bpf", "length p50"),
+                400.0,
+                "{generator} {kind}"
+            );
             assert_eq!(
                 case.find("cls_bpf", "sender rtt p50").is_some(),
                 generator == "builtin" && kind.ends_with("rr")
@@ -66,9 +88,12 @@ fn the_built_in_programs_give_their_verdicts_at_both_hooks() {
     let figures = Scratch::new()
         .measure("run --hooks xdpgeneric,cls_bpf --traffic xsk --program parse,drop,tx,redirect");
     for arm in ["xdpgeneric", "cls_bpf"] {
-        for (program, verdict) in
-            [("parse", "pass"), ("drop", "drop"), ("tx", "tx"), ("redirect", "redirect")]
-        {
+        for (program, verdict) in [
+            ("parse", "pass"),
+            ("drop", "drop"),
+            ("tx", "tx"),
+            ("redirect", "redirect"),
+        ] {
             assert_eq!(
                 figures
                     .case(&format!("program={program}"))
@@ -103,8 +128,15 @@ fn a_tap_shows_both_paths_for_drop_and_redirect() {
             ["program", "size", "tap-path"].map(|name| case["params"][name].as_str().unwrap());
         let figures = figures.case(&format!("program={program} size={size} tap-path={asked}"));
         for arm in case["arms"].as_array().unwrap() {
-            assert_eq!(arm["observed"]["tap path"], if size == "64" { asked } else { "slow" });
-            let counted = if program == "drop" { "packets received" } else { "packets far_end" };
+            assert_eq!(
+                arm["observed"]["tap path"],
+                if size == "64" { asked } else { "slow" }
+            );
+            let counted = if program == "drop" {
+                "packets received"
+            } else {
+                "packets far_end"
+            };
             assert!(figures.get(arm["label"].as_str().unwrap(), counted) > 0.0);
         }
     }

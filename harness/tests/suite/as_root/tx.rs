@@ -5,8 +5,12 @@ fn a_count_is_exact_whatever_the_batch_size_and_threads() {
     let scratch = Scratch::new();
     for count in [1, 10_007] {
         let figures = scratch.hookbench(&format!("tx --modes xsk-copy,udp,packet --count {count} --batch 1,33,2048 --threads 1,3 --format csv")).figures();
-        let counts: Vec<&str> =
-            figures.rows.iter().filter(|row| &row[4] == "packets").map(|row| &row[6]).collect();
+        let counts: Vec<&str> = figures
+            .rows
+            .iter()
+            .filter(|row| &row[4] == "packets")
+            .map(|row| &row[6])
+            .collect();
         assert_eq!(counts, vec![count.to_string(); 6 * 7]);
     }
 }
@@ -81,8 +85,15 @@ fn a_profile_has_shares_a_tree_and_a_flame_graph() {
             .get("xsk-copy", "sender profile [user]")
             > 0.0
     );
-    assert!(std::fs::read_to_string(scratch.path("p.svg")).unwrap().contains("__dev_direct_xmit"));
+    assert!(
+        std::fs::read_to_string(scratch.path("p.svg"))
+            .unwrap()
+            .contains("__dev_direct_xmit")
+    );
     let figures = scratch.measure("run --hooks xdpgeneric,cls_bpf --profile --duration 2s");
     assert!(figures.get("xdpgeneric", "sender profile do_xdp_generic") > 0.0);
-    assert_eq!(figures.find("xdpgeneric", "sender profile cls_bpf_classify"), None);
+    assert_eq!(
+        figures.find("xdpgeneric", "sender profile cls_bpf_classify"),
+        None
+    );
 }

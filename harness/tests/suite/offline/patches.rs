@@ -29,7 +29,10 @@ fn patches_apply_in_every_form_and_the_source_stays_as_it_was() {
         let outcome = scratch.hookbench(&format!(
             "kernel --source {source} --patch {patch} --dry-run --cache cache"
         ));
-        outcome.expect(0, &[&format!("patches applied: {count};"), "nothing was built"]);
+        outcome.expect(
+            0,
+            &[&format!("patches applied: {count};"), "nothing was built"],
+        );
     }
     assert_eq!(state(), before);
 }
@@ -39,9 +42,18 @@ fn a_hunk_that_fails_is_named_and_nothing_is_built() {
     let scratch = with_series();
     let outcome = scratch
         .hookbench("kernel --source linux --patch folder/0002* --output image --cache cache");
-    outcome.expect(1, &["[PATCH 2/2] second doesn't apply to net/a.c", "Hunk #1 FAILED"]);
+    outcome.expect(
+        1,
+        &[
+            "[PATCH 2/2] second doesn't apply to net/a.c",
+            "Hunk #1 FAILED",
+        ],
+    );
     scratch
         .hookbench("kernel --source linux --patch folder/0000* --dry-run")
         .expect(1, &["holds no patch"]);
-    assert_eq!(scratch.sh("find . -name image -o -name guest.config").ok(), "");
+    assert_eq!(
+        scratch.sh("find . -name image -o -name guest.config").ok(),
+        ""
+    );
 }

@@ -10,7 +10,10 @@ fn the_sample_of_format_1_opens_whole() {
         parse(&scratch.hookbench("report result.json --format json").ok()),
         parse(&scratch.sh("cat result.json").ok())
     );
-    scratch.hookbench("report result.json --format csv").figures().assert_copies();
+    scratch
+        .hookbench("report result.json --format csv")
+        .figures()
+        .assert_copies();
     scratch
         .hookbench("report result.json --format markdown")
         .expect(0, &["| arm | receiver p50 |"]);
@@ -28,7 +31,11 @@ fn a_result_reads_the_same_after_mail_and_editors() {
         "iconv -t UTF-16",
     ] {
         assert_eq!(
-            scratch.sh(&format!("{filter} < result.json > other && hookbench report other")).ok(),
+            scratch
+                .sh(&format!(
+                    "{filter} < result.json > other && hookbench report other"
+                ))
+                .ok(),
             expected,
             "{filter}"
         );
@@ -49,7 +56,9 @@ fn a_result_that_cant_be_read_says_why() {
         ("truncate -s 300M other", "256 MiB"),
     ];
     for (make, cause) in damage {
-        scratch.sh(&format!("{make} > other; hookbench report other")).expect(1, &[cause]);
+        scratch
+            .sh(&format!("{make} > other; hookbench report other"))
+            .expect(1, &[cause]);
     }
 }
 
@@ -80,17 +89,27 @@ fn every_text_table_survives_git_am() {
         .ok();
     let references = files_under(&repository().join("results"), ".json.gz");
     assert!(references.len() >= 5);
-    let reports = references.iter().map(|path| format!("report '{}'", path.display()));
+    let reports = references
+        .iter()
+        .map(|path| format!("report '{}'", path.display()));
     scratch.sh("git init -q . && git config user.name test && git config user.email test@example.org && git commit -qm base --allow-empty").ok();
-    for arguments in
-        reports.chain(["report long.json".into(), "compare result.json long.json".into()])
-    {
+    for arguments in reports.chain([
+        "report long.json".into(),
+        "compare result.json long.json".into(),
+    ]) {
         let table = scratch.hookbench(&arguments).ok();
-        assert!(table.is_ascii() && table.lines().all(|line| line.len() <= 72), "{arguments}");
+        assert!(
+            table.is_ascii() && table.lines().all(|line| line.len() <= 72),
+            "{arguments}"
+        );
         scratch.write("message", format!("Subject\n\n{table}"));
         let round_trip = "date +%N > f && git add f && git commit -qF message --cleanup=strip && git format-patch -1 --stdout > mail \
             && git reset -q --hard HEAD~ && git am -q mail && git log -1 --format=%b";
-        assert_eq!(scratch.sh(round_trip).ok().trim_end(), table.trim_end(), "{arguments}");
+        assert_eq!(
+            scratch.sh(round_trip).ok().trim_end(),
+            table.trim_end(),
+            "{arguments}"
+        );
     }
 }
 
@@ -98,8 +117,17 @@ fn every_text_table_survives_git_am() {
 fn help_leads_with_examples_and_the_manual_covers_the_commands() {
     let scratch = Scratch::new();
     for command in ["", "run", "tx", "check", "vm"] {
-        assert!(scratch.hookbench(&format!("{command} --help")).ok().starts_with("Examples:"));
+        assert!(
+            scratch
+                .hookbench(&format!("{command} --help"))
+                .ok()
+                .starts_with("Examples:")
+        );
     }
-    scratch.hookbench("completions bash").expect(0, &["--hooks"]);
-    scratch.sh("hookbench man . && cat hookbench-run.1").expect(0, &["offloads"]);
+    scratch
+        .hookbench("completions bash")
+        .expect(0, &["--hooks"]);
+    scratch
+        .sh("hookbench man . && cat hookbench-run.1")
+        .expect(0, &["offloads"]);
 }

@@ -28,8 +28,13 @@ fn assert_every_format(name: &str, arguments: &str) {
         let text = printed(&format!("{arguments} --format {format}"));
         let mut checksum = flate2::Crc::new();
         checksum.update(text.as_bytes());
-        writeln!(snapshot, "=== {format}: {} bytes, CRC {:08x}", text.len(), checksum.sum())
-            .unwrap();
+        writeln!(
+            snapshot,
+            "=== {format}: {} bytes, CRC {:08x}",
+            text.len(),
+            checksum.sum()
+        )
+        .unwrap();
     }
     for format in KEPT_WHOLE {
         let text = printed(&format!("{arguments} --format {format}"));
@@ -60,7 +65,10 @@ fn the_sample_of_format_1() {
 #[test]
 fn comparisons() {
     let sample = sample().display().to_string();
-    assert_every_format("compare-repeats", &format!("compare '{sample}' '{sample},{sample}'"));
+    assert_every_format(
+        "compare-repeats",
+        &format!("compare '{sample}' '{sample},{sample}'"),
+    );
     let results = repository().join("results").display().to_string();
     let methods =
         format!("compare '{results}/knob.json.gz' '{results}/knob-prelinearized.json.gz'");
@@ -70,8 +78,12 @@ fn comparisons() {
 #[test]
 fn the_help() {
     let mut help = String::new();
-    for command in ["", "run", "check", "tx", "report", "compare", "vm", "kernel", "doctor"] {
-        let text = Scratch::new().sh(&format!("COLUMNS=100 hookbench {command} --help")).ok();
+    for command in [
+        "", "run", "check", "tx", "report", "compare", "vm", "kernel", "doctor",
+    ] {
+        let text = Scratch::new()
+            .sh(&format!("COLUMNS=100 hookbench {command} --help"))
+            .ok();
         write!(help, "=== {command}\n{text}").unwrap();
     }
     assert_snapshot("help.txt", &help);

@@ -1,0 +1,165 @@
+//! The commands, their examples, and the options that are too few for a file of their own.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use super::lab::{KernelArgs, VmArgs};
+use super::output::Output;
+use super::presets::PresetArgs;
+use super::run::RunArgs;
+use super::tx::TxArgs;
+use super::values::{named, percentage};
+use crate::report::Format;
+
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+
+/// Measure what generic XDP and tc cls_bpf cost per packet, with one eBPF program at both hooks
+#[derive(Parser)]
+#[command(
+    name = "hookbench",
+    version,
+    max_term_width = 100,
+    arg_required_else_help = true
+)]
+#[command(before_help = examples!(
+    "sudo hookbench run                     compare the hooks; prints a table for mail",
+    "sudo hookbench run --program my.o      the same with your own XDP object",
+    "sudo hookbench tx --profile            AF_XDP transmit against UDP",
+    "hookbench compare old.json new.json    before and after",
+    "sudo hookbench doctor                  what this machine can run"
+))]
+#[command(
+    after_help = "Exit status: 0 done, 1 failed or interrupted, 2 wrong usage, 3 `check` \
+        or --fail-above found a difference."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compare the receive hooks under traffic
+    #[command(before_help = examples!(
+        "sudo hookbench run --traffic tcp-stream,xsk",
+        "sudo hookbench run --program payload --offloads wire,gro --size 256,1514",
+        "sudo hookbench run --link tap --program drop,redirect",
+        "sudo hookbench run --dev eth1 --peer other-host"
+    ))]
+    Run {
+        #[command(flatten)]
+        args: Box<RunArgs>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Test that a program behaves alike at XDP and at tc
+    #[command(before_help = examples!(
+        "sudo hookbench check my.o",
+        "sudo hookbench check my.o:filter --map 'blocked[10.0.0.0/8]=1' --pcap mine.pcap"
+    ))]
+    Check(CheckArgs),
+    /// Compare ways of transmitting: AF_XDP, UDP and AF_PACKET
+    #[command(before_help = examples!(
+        "sudo hookbench tx --profile",
+        "sudo hookbench tx --modes xsk-copy --size 9000 --scatter-gather on,off",
+        "sudo hookbench tx --rate 100k --batch 1,32"
+    ))]
+    Tx {
+        #[command(flatten)]
+        args: Box<TxArgs>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show a saved result again, in any format
+    #[command(before_help = examples!(
+        "hookbench report result.json --format html > result.html"
+    ))]
+    Report {
+        #[arg(value_name = "RESULT.json")]
+        result: PathBuf,
+        #[command(flatten)]
+        format: FormatArg,
+    },
+    /// Set saved results side by side, each against the first
+    #[command(before_help = examples!(
+        "hookbench compare before.json after.json --fail-above 5%",
+        "hookbench compare a1.json,a2.json,a3.json b1.json,b2.json,b3.json"
+    ))]
+    Compare(CompareArgs),
+    /// Boot kernels under QEMU, measure in each, and compare them
+    #[command(before_help = examples!(
+        "hookbench vm --kernel before --kernel after --clock instructions -- tx"
+    ))]
+    Vm {
+        #[command(flatten)]
+        args: VmArgs,
+        #[command(flatten)]
+        fail_above: FailAbove,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Build a small guest kernel, with patches if you like
+    #[command(before_help = examples!(
+        "hookbench kernel --source ~/linux --output before",
+        "hookbench kernel --source ~/linux --patch series.mbox --output after"
+    ))]
+    Kernel(KernelArgs),
+    /// Say what this machine can run and, for the rest, why not
+    Doctor {
+        /// Undo what a killed run left on this namespace's devices
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command into a folder
+    Man { folder: Option<PathBuf> },
+    /// What --peer runs on the other host
+    #[command(hide = true)]
+    Agent {
+        #[arg(long)]
+        identify: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct FormatArg {
+    /// What to print on standard output
+    #[arg(long, default_value = "text", help_heading = "Output", value_parser = named::<Format>())]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct FailAbove {
+    /// Exit with 3 if a median or a rate is significantly worse by more than this, such as 5%
+    #[arg(long, value_parser = percentage, value_name = "PERCENT", help_heading = "Output")]
+    pub fail_above: Option<f64>,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// A built-in program or a compiled object
+    #[arg(value_name = "FILE.o[:FUNCTION]")]
+    pub program: String,
+    /// Take the packets from this capture in place of the stock ones
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    #[command(flatten)]
+    pub presets: PresetArgs,
+    #[command(flatten)]
+    pub format: FormatArg,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// Result files. Repeats of one measurement are joined by commas
+    #[arg(required = true, value_name = "RESULT.json")]
+    pub results: Vec<String>,
+    #[command(flatten)]
+    pub fail_above: FailAbove,
+    #[command(flatten)]
+    pub format: FormatArg,
+}

@@ -1,0 +1,89 @@
+//! The options that give a program something to work with, shared by `run` and `check`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::error::{ensure_usage, usage};
+use crate::files;
+use crate::model::Family;
+use crate::program::{Presets, Selection};
+
+const MAX_MAP_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Program set-up")]
+pub struct PresetArgs {
+    /// Your own tc version of the program, to run at the tc hooks in place of the rewrite
+    #[arg(long, value_name = "FILE.o[:FUNCTION]")]
+    pub tc_program: Option<String>,
+    /// Set a global variable
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub set: Vec<String>,
+    /// Put an entry in a map, such as 'blocked[10.0.0.0/8]=1'
+    #[arg(long, value_name = "MAP[KEY]=VALUE")]
+    pub map: Vec<String>,
+    /// Read such settings from a file, one a line, or a map from `bpftool map dump -j` output
+    #[arg(long, value_name = "[MAP=]FILE")]
+    pub map_file: Vec<String>,
+    /// Give a map this many entries
+    #[arg(long, value_name = "MAP=ENTRIES")]
+    pub map_size: Vec<String>,
+    /// Put one of the object's programs in a program array
+    #[arg(long, value_name = "MAP[INDEX]=FUNCTION")]
+    pub tail_call: Vec<String>,
+}
+
+impl PresetArgs {
+    pub fn read(&self) -> Result<Presets> {
+        let mut presets = Presets::default();
+        for text in &self.map_file {
+            let (map, path) = split_map_file(text);
+            let content = files::read_text(path, MAX_MAP_FILE_BYTES)?;
+            presets
+                .add_file(map, &content)
+                .with_context(|| path.display().to_string())?;
+        }
+        for text in &self.set {
+            presets.add_global(text).map_err(usage)?;
+        }
+        for text in &self.map {
+            presets.add_entry(text).map_err(usage)?;
+        }
+        for text in &self.map_size {
+            presets.add_map_size(text).map_err(usage)?;
+        }
+        for text in &self.tail_call {
+            presets.add_tail_call(text).map_err(usage)?;
+        }
+        Ok(presets)
+    }
+
+    pub fn tc_version(&self) -> Result<Option<Selection>> {
+        let Some(spec) = &self.tc_program else {
+            return Ok(None);
+        };
+        let selection = Selection::open(spec, Family::Tc)?;
+        ensure_usage!(
+            selection.written_for == Family::Tc,
+            "--tc-program {} is an XDP program",
+            selection.label()
+        );
+        Ok(Some(selection))
+    }
+
+    /// The files that these options name.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let programs = self.tc_program.iter().map(|spec| Selection::split(spec).0);
+        let maps = self.map_file.iter().map(|text| split_map_file(text).1);
+        programs.chain(maps).map(PathBuf::from).collect()
+    }
+}
+
+/// Reads `[MAP=]FILE`. An equals sign may be part of the file's name, so an existing file wins.
+fn split_map_file(text: &str) -> (Option<&str>, &Path) {
+    match text.split_once('=') {
+        Some((map, path)) if !Path::new(text).exists() => (Some(map), Path::new(path)),
+        _ => (None, Path::new(text)),
+    }
+}

@@ -1,0 +1,211 @@
+//! The options of `run`, and the files that they name.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::presets::PresetArgs;
+use super::shared::{self, DeviceArgs, MeasuringArgs};
+use super::values::{named, one_of};
+use crate::error::usage;
+use crate::model::{
+    Family, Generator, Hook, Link, Method, Offloads, PacketFilter, Receiver, TapPath, Traffic,
+};
+use crate::pcap::Capture;
+use crate::plan::{self, Plan, RunOptions, Work};
+use crate::program::Selection;
+use crate::traffic::netperf;
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum GeneratorArg {
+    /// netperf where it is on PATH and can make the traffic, else the built-in one
+    Auto,
+    Netperf,
+    Builtin,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct RunArgs {
+    /// The arms to compare; one named twice is a null control
+    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull]
+    #[arg(long, value_delimiter = ',', value_name = "ARMS", value_parser = named::<Hook>())]
+    pub hooks: Vec<Hook>,
+    /// pass, drop, parse, payload, tx, redirect, or a compiled object; a list is a sweep
+    #[arg(long, default_value = "pass", value_name = "NAME|FILE.o[:FUNCTION]")]
+    pub program: Vec<String>,
+    /// tcp-stream, tcp-rr, udp-stream, udp-rr, xsk, xsk-rr or pcap:FILE; a list is a sweep
+    /// [default: tcp-stream, or udp-stream on a tap]
+    #[arg(long, value_name = "KINDS")]
+    pub traffic: Vec<String>,
+    /// What makes TCP and UDP traffic
+    #[arg(long, default_value = "auto")]
+    pub generator: GeneratorArg,
+    /// The link's MTU; a list is a sweep [default: 1500]
+    #[arg(long, value_delimiter = ',', value_name = "BYTES")]
+    pub mtu: Vec<usize>,
+    /// The Ethernet frame without FCS; a list is a sweep
+    /// [default: the largest for streams; small for request/response and on a tap]
+    #[arg(long, value_delimiter = ',', value_name = "BYTES")]
+    pub size: Vec<usize>,
+    /// The offload profile; a list is a sweep [default: wire]
+    #[arg(long, value_delimiter = ',', value_parser = named::<Offloads>())]
+    pub offloads: Vec<Offloads>,
+    /// Frames per send of the built-in UDP and AF_XDP streams; a list is a sweep
+    /// [default: 32, or 1 with --rate]
+    #[arg(long, value_delimiter = ',', value_name = "FRAMES")]
+    pub batch: Vec<usize>,
+    /// What receives built-in UDP and AF_XDP traffic
+    #[arg(long, default_value = "socket", value_parser = named::<Receiver>())]
+    pub receiver: Receiver,
+    /// The private link to make
+    #[arg(
+        long,
+        default_value = "veth",
+        conflicts_with = "dev",
+        value_parser = one_of(&Link::PRIVATE)
+    )]
+    pub link: Link,
+    /// The tap's receive path; a list is a sweep [default: fast,slow]
+    #[arg(long, value_delimiter = ',', value_parser = named::<TapPath>())]
+    pub tap_path: Vec<TapPath>,
+    /// How xdpgeneric-nolinear avoids the copy [default: the knob where the kernel has it]
+    #[arg(long, value_name = "METHOD", value_parser = named::<Method>())]
+    pub nolinear: Option<Method>,
+    /// Also report each CPU's figures
+    #[arg(long)]
+    pub per_cpu: bool,
+    /// With --dev: run this shell command to make the traffic
+    #[arg(long, requires = "dev", conflicts_with_all = ["traffic", "peer"], value_name = "COMMAND")]
+    pub traffic_cmd: Option<String>,
+    /// With --dev: count only packets that match, such as 'tcp port 5201 host 192.0.2.1'
+    #[arg(
+        long,
+        requires = "dev",
+        conflicts_with = "peer",
+        value_name = "EXPRESSION"
+    )]
+    pub filter: Option<PacketFilter>,
+    #[command(flatten)]
+    pub device: DeviceArgs,
+    #[command(flatten)]
+    pub presets: PresetArgs,
+    #[command(flatten)]
+    pub measuring: MeasuringArgs,
+}
+
+impl RunArgs {
+    /// Reads every file that the options name, so that a bad one fails before anything is set up.
+    pub fn read(&self) -> Result<RunOptions> {
+        let shared = shared::options(&self.measuring, &self.device, &self.mtu)?;
+        let traffic = self.traffic_kinds()?;
+        let presets = self.presets.read()?;
+        let tc_version = self.presets.tc_version()?;
+        let mut programs = Vec::new();
+        for spec in self.program_specs() {
+            programs.push(Selection::open(&spec, Family::Xdp)?);
+        }
+        Ok(RunOptions {
+            hooks: self.hooks.clone(),
+            programs,
+            tc_version,
+            presets,
+            traffic,
+            traffic_command: self.traffic_cmd.clone(),
+            generator: match self.generator {
+                GeneratorArg::Auto => None,
+                GeneratorArg::Netperf => Some(Generator::Netperf),
+                GeneratorArg::Builtin => Some(Generator::Builtin),
+            },
+            has_netperf: netperf::is_installed().is_ok(),
+            sizes: self.size.clone(),
+            offloads: self.offloads.clone(),
+            batches: self.batch.clone(),
+            receiver: self.receiver,
+            link: if self.device.dev.is_some() {
+                Link::Dev
+            } else {
+                self.link
+            },
+            tap_paths: self.tap_path.clone(),
+            nolinear: self.nolinear,
+            per_cpu: self.per_cpu,
+            filter: self.filter,
+            shared,
+        })
+    }
+
+    /// The files that `read` and the traffic open.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = self.presets.files();
+        for spec in self.program_specs() {
+            files.push(Selection::split(&spec).0.into());
+        }
+        for traffic in self.traffic_kinds()? {
+            if let Traffic::Pcap(path) = traffic {
+                files.push(path);
+            }
+        }
+        files.retain(|path| path.is_file());
+        Ok(files)
+    }
+
+    fn program_specs(&self) -> Vec<String> {
+        split_lists(&self.program, |spec| Selection::split(spec).0.exists())
+    }
+
+    fn traffic_kinds(&self) -> Result<Vec<Traffic>> {
+        let names_a_file = |kind: &str| {
+            kind.strip_prefix("pcap:")
+                .is_some_and(|path| Path::new(path).exists())
+        };
+        let mut kinds = Vec::new();
+        for kind in split_lists(&self.traffic, names_a_file) {
+            match kind.parse() {
+                Ok(traffic) => kinds.push(traffic),
+                Err(problem) => return Err(usage(format!("--traffic {kind}: {problem}"))),
+            }
+        }
+        Ok(kinds)
+    }
+}
+
+/// The distinct items of some comma lists. A comma may be part of a file's name, so a list that
+/// names a file is one item.
+fn split_lists(lists: &[String], names_a_file: impl Fn(&str) -> bool) -> Vec<String> {
+    let mut items: Vec<String> = Vec::new();
+    for list in lists {
+        let parts = if names_a_file(list) {
+            vec![list.as_str()]
+        } else {
+            list.split(',').collect()
+        };
+        for part in parts {
+            if !items.iter().any(|item| item == part) {
+                items.push(part.into());
+            }
+        }
+    }
+    items
+}
+
+/// Also reads each capture through, so that a damaged one fails before anything is set up.
+pub fn plan(options: &RunOptions) -> Result<Plan> {
+    let mut plan = plan::plan_run(options)?;
+    let mut surveys: HashMap<(PathBuf, usize), String> = HashMap::new();
+    for job in &mut plan.jobs {
+        let Work::Run(work) = &mut job.work else {
+            continue;
+        };
+        let case = work.any_case();
+        let Traffic::Pcap(path) = &case.traffic else {
+            continue;
+        };
+        let key = (path.clone(), case.mtu);
+        if !surveys.contains_key(&key) {
+            surveys.insert(key.clone(), Capture::survey(path, case.mtu)?.to_string());
+        }
+        work.capture_survey = Some(surveys[&key].clone());
+    }
+    Ok(plan)
+}

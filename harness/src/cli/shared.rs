@@ -1,0 +1,111 @@
+//! The options that `run` and `tx` share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::values::{duration, rate};
+use crate::host::remote::Ssh;
+use crate::plan::{Effort, ExistingDevice, SharedOptions};
+use crate::testbed::{Device, Netns};
+
+const PROFILED: &str = "validate_xmit_skb,netif_skb_features,validate_xmit_xfrm,__dev_direct_xmit,\
+    do_xdp_generic,pskb_expand_head,cls_bpf_classify";
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Measuring")]
+pub struct MeasuringArgs {
+    /// Measuring time of the whole command, such as 10s or 2m [default: until the intervals are tight]
+    #[arg(long, value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// Measure exactly this many rounds of each case
+    #[arg(long, value_parser = clap::value_parser!(u16).range(2..=10_000))]
+    pub rounds: Option<u16>,
+    /// The sender's and the receiver's CPU [default: the last two cores]
+    #[arg(long, value_delimiter = ',', value_name = "SENDER,RECEIVER")]
+    pub cpus: Vec<usize>,
+    /// Send this many frames a second, open-loop, such as 50k (built-in UDP, AF_XDP and captures)
+    #[arg(long, value_parser = rate, value_name = "PPS")]
+    pub rate: Option<f64>,
+    /// Sample the traffic's kernel stacks in a separate pass, and write a flame graph
+    #[arg(long)]
+    pub profile: bool,
+    /// The kernel functions that the profile reports on
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = PROFILED,
+        hide_default_value = true,
+        requires = "profile",
+        value_name = "NAMES"
+    )]
+    pub functions: Vec<String>,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Real devices")]
+pub struct DeviceArgs {
+    /// Use this existing device in place of a private link
+    #[arg(long, value_name = "IFACE")]
+    pub dev: Option<String>,
+    /// The host at the other end of the link, as your ssh knows it
+    #[arg(long, requires = "dev", value_name = "SSH-HOST")]
+    pub peer: Option<String>,
+    /// The peer's device [default: the one that leads to --dev's address]
+    #[arg(long, requires = "peer", value_name = "IFACE")]
+    pub peer_dev: Option<String>,
+    /// A hookbench that is already on the peer [default: the same build on its PATH, or a copy]
+    #[arg(long, requires = "peer", value_name = "PATH")]
+    pub peer_binary: Option<String>,
+    /// A configuration file for ssh, in place of your own
+    #[arg(long, requires = "peer", value_name = "FILE")]
+    pub ssh_config: Option<PathBuf>,
+    /// Attach a program that may drop or rewrite packets to a device that the host depends on
+    #[arg(long, requires = "dev")]
+    pub force: bool,
+}
+
+impl DeviceArgs {
+    pub fn ssh(&self) -> Option<Ssh> {
+        Some(Ssh {
+            host: self.peer.clone()?,
+            config: self.ssh_config.clone(),
+            binary: self.peer_binary.clone(),
+        })
+    }
+
+    fn look_up(&self) -> Result<Option<ExistingDevice>> {
+        let Some(name) = &self.dev else {
+            return Ok(None);
+        };
+        let mtu = Device::find(&Netns::current()?, name)?.mtu()?;
+        Ok(Some(ExistingDevice {
+            name: name.clone(),
+            // The loopback's is one more than any frame of ours can use.
+            mtu: mtu.min(u16::MAX.into()) as usize,
+            has_peer: self.peer.is_some(),
+            peer_device: self.peer_dev.clone(),
+            force: self.force,
+        }))
+    }
+}
+
+pub fn options(
+    measuring: &MeasuringArgs,
+    device: &DeviceArgs,
+    mtus: &[usize],
+) -> Result<SharedOptions> {
+    Ok(SharedOptions {
+        effort: Effort {
+            duration: measuring.duration,
+            rounds: measuring.rounds.map(usize::from),
+            rounds_per_block: None,
+        },
+        cpus: measuring.cpus.clone(),
+        rate: measuring.rate,
+        profile: measuring.profile.then(|| measuring.functions.clone()),
+        mtus: mtus.to_vec(),
+        device: device.look_up()?,
+    })
+}

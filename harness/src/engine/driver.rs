@@ -1,0 +1,112 @@
+//! What differs between `run` and `tx`, as one trait, and the words that it shares with the loop.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::hosts::SetUp;
+use super::{Hosts, Timer};
+use crate::host::PassKind;
+use crate::model::{Arm, Facts, Method};
+use crate::plan::{Schedule, Version};
+use crate::record::{Case, Counts, Round};
+
+/// One thing to try in a round: an arm, with a version of the program and a case's settings.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trial {
+    pub arm: Arm,
+    pub method: Option<Method>,
+    /// `None` where no program of the user's runs.
+    pub version: Option<Version>,
+    /// Its case's place in the job.
+    pub case: usize,
+    /// The passes that it takes in each round.
+    pub passes: Vec<PassKind>,
+}
+
+/// One trial's turn, with or without the marker.
+#[derive(Debug, Clone, Copy)]
+pub struct Pass<'a> {
+    pub trial: &'a Trial,
+    pub kind: PassKind,
+    /// The round's place in the job. `None` outside the rounds, as in a warm-up or a profile.
+    pub round: Option<usize>,
+}
+
+/// What trying an arm on a quiet link showed.
+#[derive(Default)]
+pub struct Admission {
+    pub method: Option<Method>,
+    pub version: Option<Version>,
+    pub passes: Vec<PassKind>,
+    /// About the arm.
+    pub observed: Facts,
+    /// About its cases.
+    pub facts: Facts,
+    pub caveats: Vec<String>,
+}
+
+/// What the hosts together saw during one window.
+pub struct Measured {
+    pub round: Round,
+    /// Whether the traffic got through, in every direction that it should.
+    pub is_flowing: bool,
+}
+
+/// What to do about a window in which too little arrives.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Remedy {
+    /// The traffic is ours: wait for it to recover, and failing that start it again.
+    Restart,
+    /// It is someone else's, and may be sparse: take longer windows.
+    Stretch,
+    /// An exact count of frames was asked for, which a second try would exceed.
+    None,
+}
+
+/// What a driver works with.
+pub struct Tools<'a> {
+    pub hosts: &'a mut Hosts,
+    pub timer: &'a dyn Timer,
+}
+
+pub trait Driver {
+    /// Takes over a fresh set-up, whose link is quiet.
+    fn adopt(&mut self, tools: &mut Tools, set_up: &SetUp) -> Result<()>;
+
+    /// Tries an arm on the quiet link. An error is the reason why it can't run.
+    fn admit(&mut self, tools: &mut Tools, arm: &Arm) -> Result<Admission>;
+
+    /// The error for a job in which nothing worth measuring was admitted.
+    fn nothing_admitted(&self, first_reason: anyhow::Error) -> anyhow::Error;
+
+    /// Adds what else is known about a case before it runs.
+    fn describe(&mut self, _tools: &mut Tools, _case: &mut Case) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts a case's traffic afresh, in place of any other.
+    fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()>;
+
+    /// Whether a block begins with a round that is thrown away.
+    fn warms_up(&self) -> bool;
+
+    /// What can be seen of a trial only under traffic.
+    fn observe(&mut self, _: &mut Tools, _: &Trial, _: &Schedule) -> Result<Facts> {
+        Ok(Facts::default())
+    }
+
+    /// Puts a pass in force, and lets it settle.
+    fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()>;
+
+    fn window(&mut self, tools: &mut Tools, pass: Pass, length: Duration) -> Result<Measured>;
+
+    fn end_pass(&mut self, _tools: &mut Tools, _pass: Pass) -> Result<()> {
+        Ok(())
+    }
+
+    fn remedy(&self, trial: &Trial) -> Remedy;
+
+    /// The error for a pass whose traffic never got through. `seen` is what its program saw.
+    fn stalled(&self, trial: &Trial, seen: &Counts) -> anyhow::Error;
+}

@@ -1,0 +1,58 @@
+//! The one loop behind `run` and `tx`: admit the arms, then measure blocks of shuffled rounds,
+//! then profile. It touches nothing itself: it works through hosts, a timer and an observer.
+
+mod driver;
+mod hosts;
+mod job;
+mod pass;
+mod run;
+#[cfg(test)]
+mod tests;
+mod timer;
+mod tx;
+
+pub use hosts::Hosts;
+pub use run::nolinear_method;
+pub use timer::{RealTime, Timer};
+
+use anyhow::Result;
+
+use crate::plan::Plan;
+use crate::record::Record;
+use job::JobRun;
+
+/// Hears how a measurement is getting on.
+pub trait Observer {
+    /// `fraction` runs from 0 to 1 over the whole plan.
+    fn progress(&mut self, fraction: f64, doing: String);
+
+    /// A job has been added to the record, and more are to come.
+    fn checkpoint(&mut self, record: &Record) -> Result<()>;
+}
+
+/// Adds the plan's cases to `record`, with whatever rounds they finished, even on failure.
+pub fn measure(
+    plan: &Plan,
+    hosts: &mut Hosts,
+    timer: &dyn Timer,
+    observer: &mut dyn Observer,
+    record: &mut Record,
+) -> Result<()> {
+    record.clock = hosts.local_machine().clock;
+    record.environment = hosts.local_machine().facts.clone();
+    record.add_warnings(hosts.local_machine().warnings.clone());
+
+    // An arm that the user named must fail before any measuring, in whichever job.
+    if plan.arms_were_named {
+        for job in plan.jobs.iter().skip(1) {
+            JobRun::admit(plan, job, hosts, timer)?.abandon()?;
+        }
+    }
+    for (index, job) in plan.jobs.iter().enumerate() {
+        if index > 0 {
+            observer.checkpoint(record)?;
+        }
+        JobRun::admit(plan, job, hosts, timer)?.measure(observer, record)?;
+    }
+    Ok(())
+}

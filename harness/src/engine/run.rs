@@ -1,0 +1,303 @@
+//! The engine's driver for `run`: one long flow, under which the attachments change.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
+use super::hosts::SetUp;
+use super::pass::QUIET;
+use crate::host::{Attached, Attachment, Description, PassKind, Request, RunRequest, Window};
+use crate::model::{Arm, Facts, Hook, Method, RunCase, TapPath, TapPathSeen, Traffic, fact};
+use crate::packets::Addresses;
+use crate::plan::{RunWork, Schedule};
+use crate::record::{Case, Counts, Profile};
+use crate::traffic::Spec;
+
+/// More than netperf's control connection sends.
+const NETPERF_CONTROL_PACKETS: u64 = 30;
+/// The windows in which we look whether a flow has started.
+const GLANCE: Duration = Duration::from_millis(5);
+
+pub struct RunDriver<'a> {
+    work: &'a RunWork,
+    addresses: Addresses,
+    /// Each host's part of the set-up.
+    parts: Vec<Description>,
+}
+
+impl<'a> RunDriver<'a> {
+    pub fn new(work: &'a RunWork) -> Self {
+        Self {
+            work,
+            addresses: Addresses::PRIVATE,
+            parts: Vec::new(),
+        }
+    }
+
+    fn traffic(&self) -> &Traffic {
+        &self.work.any_case().traffic
+    }
+
+    fn attach(&self, tools: &mut Tools, trial: &Trial, pass: PassKind) -> Result<()> {
+        let attachment = Attachment {
+            hook: hook_of(&trial.arm)?,
+            method: trial.method,
+            version: trial.version.context("the trial has no program")?,
+            pass,
+        };
+        for host in tools.hosts.all() {
+            host.ask::<Attached>(RunRequest::Attach(attachment))?;
+        }
+        Ok(())
+    }
+
+    fn await_traffic(&self, tools: &mut Tools, case: &RunCase) -> Result<()> {
+        let not_yet_traffic = if case.uses_netperf() {
+            NETPERF_CONTROL_PACKETS
+        } else {
+            0
+        };
+        let mut arrived = 0;
+        let timer = tools.timer;
+        let has_started = timer.wait_until(QUIET, || {
+            arrived += take_window(tools, GLANCE)?.round.packets();
+            Ok(arrived > not_yet_traffic)
+        })?;
+        let traffic = &case.traffic;
+        let from = if case.uses_netperf() {
+            " from netperf"
+        } else {
+            ""
+        };
+        ensure!(
+            has_started,
+            "no {traffic} traffic{from} arrived within {QUIET:?}: zero samples"
+        );
+        Ok(())
+    }
+
+    fn is_flowing(&self, window: &Window) -> bool {
+        let round = &window.round;
+        if round.packets() == 0 {
+            return false;
+        }
+        if !self.traffic().is_two_way() {
+            return true;
+        }
+        let is_marked = round.delivery.is_none();
+        let sender_passed = round
+            .sender
+            .as_ref()
+            .is_some_and(|sample| sample.counts.pass > 0);
+        window.replies_arrived == Some(true) && (sender_passed || !is_marked)
+    }
+}
+
+impl Driver for RunDriver<'_> {
+    fn adopt(&mut self, _: &mut Tools, set_up: &SetUp) -> Result<()> {
+        self.addresses = set_up.addresses;
+        self.parts = set_up.parts.clone();
+        Ok(())
+    }
+
+    fn admit(&mut self, tools: &mut Tools, arm: &Arm) -> Result<Admission> {
+        let hook = hook_of(arm)?;
+        let version = self.work.version_for(hook);
+        let mut method = None;
+        if hook.needs_method() {
+            method = Some(nolinear_method(self.work, &self.parts)?);
+        }
+        let mut admission = Admission {
+            method,
+            version: Some(version),
+            ..Admission::default()
+        };
+        if hook.can_be_timed() {
+            admission.passes.push(PassKind::Marked);
+        }
+        if method.is_none_or(Method::saves_the_copy) {
+            admission.passes.push(PassKind::Unmarked);
+        }
+        for &pass in &admission.passes {
+            let attachment = Attachment {
+                hook,
+                method,
+                version,
+                pass,
+            };
+            for host in tools.hosts.all() {
+                let outcome = host.ask::<Attached>(RunRequest::Attach(attachment));
+                host.tell(RunRequest::Detach)?;
+                let attached = outcome?;
+                admission
+                    .observed
+                    .set_if_some(fact::ATTACHED, attached.as_reported);
+                if let Some(loader) = attached.loader {
+                    admission.facts.note("loader", loader);
+                }
+                admission.caveats.extend(attached.caveats);
+            }
+        }
+        Ok(admission)
+    }
+
+    fn nothing_admitted(&self, first_reason: anyhow::Error) -> anyhow::Error {
+        first_reason.context(format!("no arm can run {}", self.work.program.label()))
+    }
+
+    fn describe(&mut self, tools: &mut Tools, case: &mut Case) -> Result<()> {
+        case.facts.merge(&self.work.facts());
+        case.sender_clock = tools.hosts.peer_clock();
+        case.reads_past_headers = tools.hosts.local().ask(RunRequest::ReadsPastHeaders)?;
+        Ok(())
+    }
+
+    /// The flow starts with nothing attached.
+    fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
+        let case = &self.work.cases[case];
+        let mut spec = Spec {
+            case: case.clone(),
+            addresses: self.addresses,
+            control_port: None,
+            lifetime: schedule.lifetime(),
+        };
+        tools.hosts.tell_all(RunRequest::Detach)?;
+        for host in tools.hosts.all() {
+            spec = host.ask(RunRequest::Serve(spec))?;
+        }
+        let mut filter = self.work.filter;
+        if tools.hosts.has_peer() {
+            // The link may carry other traffic too, our own SSH session for one.
+            filter.port = Some(spec.addresses.receiver.port);
+        }
+        tools.hosts.tell_all(RunRequest::Drive(spec, filter))?;
+        self.await_traffic(tools, case)
+    }
+
+    fn warms_up(&self) -> bool {
+        true
+    }
+
+    fn observe(&mut self, tools: &mut Tools, trial: &Trial, schedule: &Schedule) -> Result<Facts> {
+        let mut observed = Facts::default();
+        if self.work.any_case().tap_path.is_some() {
+            self.attach(tools, trial, PassKind::Unmarked)?;
+            observed.set(fact::TAP_PATH, observe_tap_path(tools, schedule)?);
+        }
+        Ok(observed)
+    }
+
+    fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()> {
+        self.attach(tools, pass.trial, pass.kind)?;
+        tools.timer.sleep(schedule.settle)
+    }
+
+    fn window(&mut self, tools: &mut Tools, _: Pass, length: Duration) -> Result<Measured> {
+        let window = take_window(tools, length)?;
+        Ok(Measured {
+            is_flowing: self.is_flowing(&window),
+            round: window.round,
+        })
+    }
+
+    fn remedy(&self, _: &Trial) -> Remedy {
+        if self.traffic().is_ours() {
+            Remedy::Restart
+        } else {
+            Remedy::Stretch
+        }
+    }
+
+    fn stalled(&self, trial: &Trial, seen: &Counts) -> anyhow::Error {
+        let arm = &trial.arm;
+        let traffic = self.traffic();
+        if seen.seen == 0 && seen.lost > 0 {
+            return anyhow!("zero samples under {arm}: something ahead of it takes every packet");
+        }
+        if !traffic.is_two_way() || *arm == Hook::None.into() {
+            return anyhow!(
+                "zero samples under {arm}: no {traffic} packet that counts has arrived"
+            );
+        }
+        let mut tally = format!("skbs seen {}", seen.seen);
+        for (verdict, count) in seen.verdicts() {
+            if count > 0 {
+                tally += &format!(", {verdict} {count}");
+            }
+        }
+        anyhow!(
+            "{} stalls the {traffic} flow under {arm} ({tally}). A program that drops, bounces or \
+             redirects packets needs one-way traffic: try --traffic udp-stream or xsk",
+            self.work.program.label()
+        )
+    }
+}
+
+fn hook_of(arm: &Arm) -> Result<Hook> {
+    arm.hook().with_context(|| format!("{arm} is no hook"))
+}
+
+/// What all the hosts saw during `length`.
+fn take_window(tools: &mut Tools, length: Duration) -> Result<Window> {
+    tools.hosts.tell_all(RunRequest::OpenWindow)?;
+    tools.timer.sleep(length)?;
+    let mut all = Window::default();
+    for host in tools.hosts.all() {
+        let own: Window = host.ask(RunRequest::CloseWindow)?;
+        all.round.fill_from(own.round);
+        all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
+    }
+    Ok(all)
+}
+
+/// Each of the driver's paths calls an allocator that the other doesn't, and neither allocator
+/// can be inlined. So sampled stacks show which path the frames take.
+fn observe_tap_path(tools: &mut Tools, schedule: &Schedule) -> Result<TapPathSeen> {
+    const TRIES: usize = 20;
+    const WINDOWS_PER_TRY: u32 = 4;
+    let request = Request::Profile {
+        duration: schedule.window * WINDOWS_PER_TRY,
+        functions: Vec::new(),
+    };
+    for _ in 0..TRIES {
+        let profile: Profile = match tools.hosts.local().ask(request.clone()) {
+            Ok(profile) => profile,
+            Err(error) => {
+                tools.timer.check_for_signal()?;
+                return Ok(TapPathSeen::NotObserved {
+                    reason: format!("{error:#}"),
+                });
+            }
+        };
+        let took_fast = profile.share("skb_page_frag_refill").is_some();
+        let took_slow = profile.share("sock_alloc_send_pskb").is_some();
+        match (took_fast, took_slow) {
+            (true, false) => return Ok(TapPathSeen::One(TapPath::Fast)),
+            (false, true) => return Ok(TapPathSeen::One(TapPath::Slow)),
+            (true, true) => return Ok(TapPathSeen::Both),
+            (false, false) => {}
+        }
+    }
+    Ok(TapPathSeen::NotObserved {
+        reason: "no sample fell in either allocator".into(),
+    })
+}
+
+/// The method for `xdpgeneric-nolinear` on a set-up of these parts, or why there is none.
+pub fn nolinear_method(work: &RunWork, parts: &[Description]) -> Result<Method> {
+    const NO_KNOB: &str = "the kernel has no xdpgeneric_linearize knob";
+    const NO_PEER: &str = "there is no veth peer that can prepare skbs";
+    let case = work.any_case();
+    let has_knob = parts.iter().all(|part| part.has_knob);
+    // AF_XDP passes tc egress only through the bridge of a private link.
+    let controls_egress = case.link.is_private() || (parts.len() > 1 && !case.traffic.is_xsk());
+    let can_prepare = controls_egress && parts.iter().all(|part| part.is_veth);
+    match work.nolinear {
+        Some(Method::Knob) | None if has_knob => Ok(Method::Knob),
+        Some(Method::Prelinearized) | None if can_prepare => Ok(Method::Prelinearized),
+        Some(Method::Knob) => bail!(NO_KNOB),
+        Some(Method::Prelinearized) => bail!(NO_PEER),
+        None => bail!("{NO_KNOB}, and {NO_PEER}"),
+    }
+}

@@ -1,0 +1,338 @@
+//! A host and a timer that exist only in memory. Packets arrive as a script says.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::engine::{self, Hosts, Observer, Timer};
+use crate::error::Interrupted;
+use crate::host::{
+    Attached, CapturedFrame, Description, Host, Machine, PassKind, Reply, Request, RunRequest,
+    SenderOffers, TxRequest, Window,
+};
+use crate::model::{Arm, Transport, Unit};
+use crate::packets::Addresses;
+use crate::plan::Plan;
+use crate::record::{Counts, Delivery, Profile, Record, Round, Sample};
+use crate::traffic::Totals;
+
+/// A spell in which nothing arrives while one arm is in force.
+#[derive(Clone, Copy)]
+pub enum Stall {
+    /// For this long after the arm's first turn begins.
+    For(Duration),
+    /// Until the traffic has been started a second time.
+    UntilRestart,
+    Forever,
+}
+
+pub struct Script {
+    pub packets_per_second: f64,
+    pub stall: Option<(Arm, Stall)>,
+    pub refused: Vec<Arm>,
+    pub interrupt_after: Option<Duration>,
+}
+
+impl Default for Script {
+    fn default() -> Self {
+        Self {
+            packets_per_second: 10_000.0,
+            stall: None,
+            refused: Vec::new(),
+            interrupt_after: None,
+        }
+    }
+}
+
+/// What the engine asked for, in order.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    SetUp,
+    /// With the frame size, where the request has one.
+    TrafficStarted(Option<usize>),
+    Turn(Arm),
+    TearDown,
+    Checkpoint,
+}
+
+#[derive(Default)]
+struct State {
+    script: Script,
+    events: Vec<Event>,
+    elapsed: Duration,
+    has_traffic: bool,
+    arm: Option<Arm>,
+    is_marked: bool,
+    stalled_since: Option<Duration>,
+    restarted_since_stall: bool,
+    /// With fractions, so that sparse traffic adds up.
+    arrived: f64,
+    /// The time and the arrivals at the start of the window, or at the last look.
+    last_look: (Duration, u64),
+    sending: Totals,
+}
+
+#[derive(Clone)]
+pub struct Fake {
+    state: Rc<RefCell<State>>,
+    epoch: Instant,
+}
+
+pub struct Outcome {
+    pub result: Result<()>,
+    pub record: Record,
+    pub events: Vec<Event>,
+}
+
+pub fn measure(plan: &Plan, script: Script) -> Outcome {
+    let state = Rc::new(RefCell::new(State {
+        script,
+        ..State::default()
+    }));
+    let fake = Fake {
+        state: state.clone(),
+        epoch: Instant::now(),
+    };
+    let mut hosts = Hosts::new(Box::new(fake.clone()), Unit::Ns, Vec::new()).unwrap();
+    let mut record = Record::default();
+    let result = engine::measure(plan, &mut hosts, &fake, &mut fake.clone(), &mut record);
+    Outcome {
+        result,
+        record,
+        events: state.take().events,
+    }
+}
+
+impl Timer for Fake {
+    fn now(&self) -> Instant {
+        self.epoch + self.state.borrow().elapsed
+    }
+
+    fn sleep(&self, duration: Duration) -> Result<()> {
+        let mut state = self.state.borrow_mut();
+        if state.has_traffic && !state.is_stalled() {
+            state.arrived += state.script.packets_per_second * duration.as_secs_f64();
+        }
+        state.elapsed += duration;
+        match state.script.interrupt_after {
+            Some(time) if state.elapsed >= time => Err(Interrupted.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Observer for Fake {
+    fn progress(&mut self, fraction: f64, _: String) {
+        assert!((0.0..1.0).contains(&fraction));
+    }
+
+    fn checkpoint(&mut self, _: &Record) -> Result<()> {
+        self.state.borrow_mut().events.push(Event::Checkpoint);
+        Ok(())
+    }
+}
+
+impl Host for Fake {
+    fn call(&mut self, request: Request) -> Result<Reply> {
+        // Both go through JSON, as they would to a peer and back.
+        let request = serde_json::from_str(&serde_json::to_string(&request)?)?;
+        let reply = self.state.borrow_mut().answer(request)?;
+        Ok(serde_json::from_str(&serde_json::to_string(&reply)?)?)
+    }
+}
+
+impl State {
+    fn answer(&mut self, request: Request) -> Result<Reply> {
+        Ok(match request {
+            Request::Hello { .. } => {
+                let mut machine = Machine::default();
+                machine.clock.resolution = 1.0;
+                machine.into()
+            }
+            Request::ExpectPause(_) => ().into(),
+            Request::SetUp(_) => {
+                self.events.push(Event::SetUp);
+                Description {
+                    is_veth: true,
+                    ..Description::default()
+                }
+                .into()
+            }
+            Request::TearDown => {
+                self.events.push(Event::TearDown);
+                self.has_traffic = false;
+                Vec::new().into()
+            }
+            Request::Profile { .. } => {
+                ensure!(
+                    self.has_traffic && !self.is_marked,
+                    "there is nothing to profile"
+                );
+                let event = self.arm.as_ref().unwrap().to_string();
+                Profile {
+                    event,
+                    ..Profile::default()
+                }
+                .into()
+            }
+            Request::Run(request) => self.answer_run(request)?,
+            Request::Tx(request) => self.answer_tx(request)?,
+        })
+    }
+
+    fn answer_run(&mut self, request: RunRequest) -> Result<Reply> {
+        Ok(match request {
+            RunRequest::ReadsPastHeaders => Some(false).into(),
+            RunRequest::Attach(attachment) => {
+                self.admit(&attachment.hook.into())?;
+                self.is_marked = attachment.pass == PassKind::Marked;
+                if self.has_traffic {
+                    self.begin_turn(attachment.hook.into());
+                }
+                Attached::default().into()
+            }
+            RunRequest::Detach => {
+                self.arm = None;
+                self.is_marked = false;
+                ().into()
+            }
+            RunRequest::Serve(spec) => spec.into(),
+            RunRequest::Drive(spec, _) => {
+                self.note_traffic_start(spec.case.size);
+                self.has_traffic = true;
+                ().into()
+            }
+            RunRequest::OpenWindow => {
+                self.look();
+                ().into()
+            }
+            RunRequest::CloseWindow => self.close_window().into(),
+        })
+    }
+
+    fn answer_tx(&mut self, request: TxRequest) -> Result<Reply> {
+        Ok(match request {
+            TxRequest::Listen { addresses, .. } => {
+                self.note_traffic_start(None);
+                addresses.into()
+            }
+            TxRequest::TakeArrivals => Round {
+                delivery: Some(self.look()),
+                ..Round::default()
+            }
+            .into(),
+            TxRequest::StartCapture => ().into(),
+            TxRequest::EndCapture => {
+                let bytes = Addresses::PRIVATE.frame(Transport::Udp, 64);
+                Some(CapturedFrame {
+                    bytes,
+                    checksum_was_open: false,
+                })
+                .into()
+            }
+            TxRequest::SendOne { mode, .. } => {
+                self.admit(&mode.into())?;
+                SenderOffers::default().into()
+            }
+            TxRequest::StartSending(sending) => {
+                self.begin_turn(sending.arm);
+                self.has_traffic = sending.frames.is_none();
+                self.sending = Totals {
+                    submitted: sending.frames.unwrap_or(150),
+                    started_at: Some(self.elapsed.as_nanos() as u64),
+                    ..Totals::default()
+                };
+                if let Some(frames) = sending.frames
+                    && !self.is_stalled()
+                {
+                    self.arrived += frames as f64;
+                }
+                ().into()
+            }
+            TxRequest::IsSending => self.has_traffic.into(),
+            TxRequest::StopSending => {
+                self.has_traffic = false;
+                Totals {
+                    ended_at: Some(self.elapsed.as_nanos() as u64),
+                    ..self.sending
+                }
+                .into()
+            }
+        })
+    }
+
+    fn admit(&self, arm: &Arm) -> Result<()> {
+        if self.script.refused.contains(arm) {
+            bail!("this kernel lacks it");
+        }
+        Ok(())
+    }
+
+    fn note_traffic_start(&mut self, size: Option<usize>) {
+        self.events.push(Event::TrafficStarted(size));
+        self.restarted_since_stall = self.stalled_since.is_some();
+    }
+
+    fn begin_turn(&mut self, arm: Arm) {
+        if self
+            .script
+            .stall
+            .as_ref()
+            .is_some_and(|(stalling, _)| *stalling == arm)
+        {
+            self.stalled_since.get_or_insert(self.elapsed);
+        }
+        self.events.push(Event::Turn(arm.clone()));
+        self.arm = Some(arm);
+    }
+
+    fn is_stalled(&self) -> bool {
+        let (Some((arm, stall)), Some(since)) = (&self.script.stall, self.stalled_since) else {
+            return false;
+        };
+        let is_over = match stall {
+            Stall::For(length) => self.elapsed >= since + *length,
+            Stall::UntilRestart => self.restarted_since_stall,
+            Stall::Forever => false,
+        };
+        self.arm.as_ref() == Some(arm) && !is_over
+    }
+
+    /// What has arrived since the last look.
+    fn look(&mut self) -> Delivery {
+        let (then, arrived_then) = self.last_look;
+        self.last_look = (self.elapsed, self.arrived as u64);
+        Delivery {
+            elapsed: (self.elapsed - then).as_nanos() as u64,
+            packets: self.arrived as u64 - arrived_then,
+            ..Delivery::default()
+        }
+    }
+
+    fn close_window(&mut self) -> Window {
+        let delivery = self.look();
+        let seen = delivery.packets;
+        let mut round = Round::default();
+        if self.is_marked {
+            let sample = Sample {
+                counts: Counts {
+                    seen,
+                    pass: seen,
+                    ..Counts::default()
+                },
+                entry: (0..seen).map(|_| 100).collect(),
+                ..Sample::default()
+            };
+            round.receiver = Some(sample.clone());
+            round.sender = Some(sample);
+        } else {
+            round.delivery = Some(delivery);
+        }
+        Window {
+            round,
+            replies_arrived: Some(seen > 0),
+        }
+    }
+}

@@ -1,0 +1,383 @@
+//! The engine against a fake host, for `run` and `tx` alike.
+
+mod fake;
+
+use std::time::Duration;
+
+use crate::error::Interrupted;
+use crate::model::{Arm, Hook, Label, Mode, Traffic};
+use crate::plan::{Plan, RunOptions, TxOptions, Work, plan_run, plan_tx};
+use crate::record::{ArmResult, Record};
+use fake::{Event, Outcome, Script, Stall, measure};
+
+const ROUNDS: usize = 4;
+
+fn with_rounds(mut plan: Plan) -> Plan {
+    plan.effort.rounds = Some(ROUNDS);
+    plan
+}
+
+fn run_plan() -> Plan {
+    with_rounds(plan_run(&RunOptions::defaults()).unwrap())
+}
+
+fn tx_plan() -> Plan {
+    with_rounds(plan_tx(&TxOptions::default()).unwrap())
+}
+
+/// Each command's default plan, with one of its arms.
+fn both_commands() -> [(Plan, Arm); 2] {
+    [
+        (run_plan(), Hook::ClsBpf.into()),
+        (tx_plan(), Mode::Udp.into()),
+    ]
+}
+
+/// Each command's plan for traffic that someone else sends, with an arm that carries it.
+fn both_with_foreign_traffic() -> [(Plan, Arm); 2] {
+    let traffic_command = Some("sender".to_string());
+    let run = RunOptions {
+        traffic_command: traffic_command.clone(),
+        ..RunOptions::defaults()
+    };
+    let tx = TxOptions {
+        traffic_command,
+        ..TxOptions::default()
+    };
+    [
+        (with_rounds(plan_run(&run).unwrap()), Hook::None.into()),
+        (with_rounds(plan_tx(&tx).unwrap()), Arm::Command),
+    ]
+}
+
+fn stalling(arm: &Arm, stall: Stall) -> Script {
+    Script {
+        stall: Some((arm.clone(), stall)),
+        ..Script::default()
+    }
+}
+
+fn arm_of<'r>(record: &'r Record, arm: &Arm) -> &'r ArmResult {
+    record.cases[0]
+        .arms
+        .iter()
+        .find(|result| result.label.arm == *arm)
+        .unwrap()
+}
+
+impl Outcome {
+    #[track_caller]
+    fn assert_whole(&self) {
+        self.result.as_ref().unwrap();
+        for arm in self.record.cases.iter().flat_map(|case| &case.arms) {
+            assert_eq!(arm.rounds.len(), ROUNDS, "{}", arm.label);
+            assert!(
+                arm.rounds.iter().all(|round| round.packets() > 0),
+                "{}",
+                arm.label
+            );
+        }
+        assert_eq!(self.events.last(), Some(&Event::TearDown));
+    }
+
+    fn error(&self) -> String {
+        format!("{:#}", self.result.as_ref().unwrap_err())
+    }
+
+    fn count(&self, wanted: &Event) -> usize {
+        self.events.iter().filter(|event| *event == wanted).count()
+    }
+
+    fn traffic_starts(&self) -> usize {
+        self.events
+            .iter()
+            .filter(|event| matches!(event, Event::TrafficStarted(_)))
+            .count()
+    }
+}
+
+#[test]
+fn every_arm_has_a_turn_in_every_round_and_the_order_changes() {
+    fastrand::seed(1);
+    let plan = tx_plan();
+    let outcome = measure(&plan, Script::default());
+    outcome.assert_whole();
+    let turns: Vec<_> = outcome
+        .events
+        .iter()
+        .filter(|e| matches!(e, Event::Turn(_)))
+        .collect();
+    let rounds: Vec<_> = turns.chunks(plan.arms.len()).collect();
+    assert_eq!(rounds.len(), ROUNDS);
+    for round in &rounds {
+        assert!(
+            plan.arms
+                .iter()
+                .all(|label| round.contains(&&Event::Turn(label.arm.clone())))
+        );
+    }
+    assert!(rounds.iter().any(|round| *round != rounds[0]));
+}
+
+#[test]
+fn an_arm_takes_only_the_passes_that_mean_something_for_it() {
+    let outcome = measure(&run_plan(), Script::default());
+    outcome.assert_whole();
+    let passes_of = |hook: Hook| {
+        let round = &arm_of(&outcome.record, &hook.into()).rounds[0];
+        (round.receiver.is_some(), round.delivery.is_some())
+    };
+    assert_eq!(passes_of(Hook::None), (false, true));
+    assert_eq!(passes_of(Hook::Xdpgeneric), (true, true));
+    assert_eq!(passes_of(Hook::XdpgenericNolinear), (true, false));
+}
+
+#[test]
+fn a_short_stall_is_waited_out_without_a_restart() {
+    for (plan, arm) in both_commands() {
+        let usual = measure(&plan, Script::default());
+        let outcome = measure(
+            &plan,
+            stalling(&arm, Stall::For(Duration::from_millis(300))),
+        );
+        outcome.assert_whole();
+        assert_eq!(outcome.traffic_starts(), usual.traffic_starts());
+    }
+}
+
+#[test]
+fn a_flow_that_stays_stalled_is_restarted_once() {
+    for (plan, arm) in both_commands() {
+        let usual = measure(&plan, Script::default());
+        let outcome = measure(&plan, stalling(&arm, Stall::UntilRestart));
+        outcome.assert_whole();
+        assert_eq!(outcome.traffic_starts(), usual.traffic_starts() + 1);
+    }
+}
+
+#[test]
+fn a_stall_that_outlasts_the_restart_names_the_arm() {
+    let causes = [
+        "pass stalls the tcp-stream flow under cls_bpf",
+        "none of udp's 150 frames",
+    ];
+    for ((plan, arm), cause) in both_commands().into_iter().zip(causes) {
+        let outcome = measure(&plan, stalling(&arm, Stall::Forever));
+        assert!(outcome.error().contains(cause), "{}", outcome.error());
+        assert!(outcome.record.cases.is_empty());
+    }
+}
+
+#[test]
+fn a_count_is_sent_exactly_and_never_twice() {
+    let options = TxOptions {
+        modes: vec![Mode::Udp],
+        count: Some(1003),
+        ..TxOptions::default()
+    };
+    let plan = plan_tx(&options).unwrap();
+    let udp = Arm::from(Mode::Udp);
+    let record = measure(&plan, Script::default()).record;
+    let received: Vec<u64> = arm_of(&record, &udp)
+        .rounds
+        .iter()
+        .map(|r| r.packets())
+        .collect();
+    assert_eq!(received, [335, 334, 334]);
+
+    let stalled = measure(&plan, stalling(&udp, Stall::UntilRestart));
+    assert!(stalled.error().contains("none of udp's 335 frames arrived"));
+    assert_eq!(stalled.count(&Event::Turn(udp)), 1);
+}
+
+#[test]
+fn sparse_traffic_gets_longer_windows_and_its_true_rate() {
+    for (mut plan, arm) in both_with_foreign_traffic() {
+        plan.arms = vec![Label::of(arm.clone())];
+        let outcome = measure(
+            &plan,
+            Script {
+                packets_per_second: 40.0,
+                ..Script::default()
+            },
+        );
+        outcome.assert_whole();
+        for round in &arm_of(&outcome.record, &arm).rounds {
+            let delivery = round.delivery.as_ref().unwrap();
+            assert!(delivery.packets >= 8);
+            assert!((35.0..45.0).contains(&delivery.per_second(delivery.packets)));
+        }
+    }
+}
+
+#[test]
+fn traffic_that_is_not_ours_is_never_restarted() {
+    for (plan, arm) in both_with_foreign_traffic() {
+        let usual = measure(&plan, Script::default());
+        let outcome = measure(&plan, stalling(&arm, Stall::UntilRestart));
+        assert!(
+            outcome.error().contains("zero samples"),
+            "{}",
+            outcome.error()
+        );
+        assert_eq!(outcome.traffic_starts(), usual.traffic_starts());
+    }
+}
+
+#[test]
+fn a_default_arm_that_cannot_run_is_skipped_with_its_reason() {
+    for (plan, arm) in both_commands() {
+        let outcome = measure(
+            &plan,
+            Script {
+                refused: vec![arm.clone()],
+                ..Script::default()
+            },
+        );
+        outcome.assert_whole();
+        let case = &outcome.record.cases[0];
+        assert_eq!(
+            case.skipped.text(&arm.to_string()),
+            Some("this kernel lacks it")
+        );
+        assert_eq!(case.arms.len(), plan.arms.len() - 1);
+        assert_eq!(outcome.count(&Event::Turn(arm)), 0);
+    }
+}
+
+#[test]
+fn a_named_arm_that_cannot_run_fails_before_any_measuring() {
+    for (mut plan, arm) in both_commands() {
+        plan.arms_were_named = true;
+        let outcome = measure(
+            &plan,
+            Script {
+                refused: vec![arm.clone()],
+                ..Script::default()
+            },
+        );
+        assert_eq!(
+            outcome.error(),
+            format!("{arm} can't run: this kernel lacks it")
+        );
+        assert!(
+            !outcome
+                .events
+                .iter()
+                .any(|event| matches!(event, Event::Turn(_)))
+        );
+    }
+}
+
+#[test]
+fn a_job_with_nothing_but_a_baseline_left_fails() {
+    for ((plan, _), cause) in both_commands()
+        .into_iter()
+        .zip(["no arm can run", "no mode can run"])
+    {
+        let mut refused: Vec<Arm> = plan.arms.iter().map(|label| label.arm.clone()).collect();
+        refused.retain(|arm| *arm != Hook::None.into());
+        let outcome = measure(
+            &plan,
+            Script {
+                refused,
+                ..Script::default()
+            },
+        );
+        assert!(outcome.error().starts_with(cause), "{}", outcome.error());
+    }
+}
+
+#[test]
+fn an_interrupt_at_any_moment_keeps_only_whole_rounds() {
+    for (mut plan, _) in both_commands() {
+        plan.effort.rounds = Some(100);
+        let mut most_rounds = 0;
+        for milliseconds in (0..1500).step_by(37) {
+            let interrupt_after = Some(Duration::from_millis(milliseconds));
+            let outcome = measure(
+                &plan,
+                Script {
+                    interrupt_after,
+                    ..Script::default()
+                },
+            );
+            assert!(outcome.result.unwrap_err().is::<Interrupted>());
+            for case in &outcome.record.cases {
+                assert!(case.rounds() >= most_rounds.max(1));
+                assert!(
+                    case.arms
+                        .iter()
+                        .all(|arm| arm.rounds.len() == case.rounds())
+                );
+                most_rounds = case.rounds();
+            }
+        }
+        assert!(most_rounds > 3);
+    }
+}
+
+#[test]
+fn each_block_has_a_fresh_set_up() {
+    for (mut plan, _) in both_commands() {
+        plan.effort.rounds_per_block = Some(ROUNDS / 2);
+        let outcome = measure(&plan, Script::default());
+        outcome.assert_whole();
+        let mut ends = outcome.events;
+        ends.retain(|event| matches!(event, Event::SetUp | Event::TearDown));
+        assert_eq!(
+            ends,
+            [Event::SetUp, Event::TearDown, Event::SetUp, Event::TearDown]
+        );
+    }
+}
+
+#[test]
+fn the_cases_of_one_job_share_their_rounds() {
+    let mut plan = run_plan();
+    let Work::Run(work) = &mut plan.jobs[0].work else {
+        unreachable!()
+    };
+    let mut smaller = work.cases[0].clone();
+    smaller.size = Some(300);
+    work.cases.push(smaller);
+    let outcome = measure(&plan, Script::default());
+    outcome.assert_whole();
+    assert_eq!(outcome.record.cases.len(), 2);
+    assert_eq!(outcome.count(&Event::SetUp), 1);
+    for size in [300, 1514] {
+        assert!(outcome.count(&Event::TrafficStarted(Some(size))) >= ROUNDS / 2);
+    }
+}
+
+#[test]
+fn the_result_is_saved_between_jobs() {
+    let traffic = vec![Traffic::TcpStream, Traffic::Xsk];
+    let plan = with_rounds(
+        plan_run(&RunOptions {
+            traffic,
+            ..RunOptions::defaults()
+        })
+        .unwrap(),
+    );
+    let outcome = measure(&plan, Script::default());
+    outcome.assert_whole();
+    assert_eq!(outcome.count(&Event::Checkpoint), 1);
+}
+
+#[test]
+fn each_arm_is_profiled_while_it_is_in_force() {
+    for (mut plan, arm) in both_commands() {
+        plan.profile = Some(Vec::new());
+        let outcome = measure(&plan, Script::default());
+        outcome.assert_whole();
+        assert_eq!(
+            arm_of(&outcome.record, &arm)
+                .profile
+                .as_ref()
+                .unwrap()
+                .event,
+            arm.to_string()
+        );
+    }
+}

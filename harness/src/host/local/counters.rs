@@ -1,0 +1,90 @@
+//! Counters at the two ends of a window, and what was delivered between them.
+
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+
+use crate::record::Delivery;
+use crate::sys;
+use crate::testbed::Device;
+
+/// A read that takes longer was interrupted, and no one knows when in that time it counted.
+const PROMPT_NS: u64 = 100_000;
+/// On a slow machine no read is prompt, so the limit doubles with every second try.
+const MOST_TRIES: u32 = 12;
+
+#[derive(Clone, Copy)]
+pub struct Count {
+    at: u64,
+    packets: u64,
+    bytes: u64,
+}
+
+impl Count {
+    pub fn of_device(device: &Device) -> Result<Self> {
+        Self::read(|| {
+            let counters = device.counters()?;
+            Ok([counters.packets, counters.bytes])
+        })
+    }
+
+    /// From the map in which a program's frame counts what reaches it.
+    pub fn of_program(map: &MapHandle) -> Result<Self> {
+        Self::read(|| {
+            let value = map
+                .lookup(&sys::bpf::FIRST_KEY, MapFlags::ANY)?
+                .context("no counters")?;
+            Ok(bytemuck::pod_read_unaligned(&value))
+        })
+    }
+
+    /// `read` gives packets and bytes.
+    fn read(read: impl Fn() -> Result<[u64; 2]>) -> Result<Self> {
+        let mut tries = 0;
+        loop {
+            let before = sys::now_ns();
+            let [packets, bytes] = read()?;
+            let after = sys::now_ns();
+            tries += 1;
+            let was_prompt = after - before < PROMPT_NS << (tries / 2);
+            if was_prompt || tries == MOST_TRIES {
+                return Ok(Self {
+                    at: before.midpoint(after),
+                    packets,
+                    bytes,
+                });
+            }
+        }
+    }
+
+    fn since(self, start: Self) -> Delivery {
+        Delivery {
+            elapsed: self.at - start.at,
+            packets: self.packets.saturating_sub(start.packets),
+            bytes: self.bytes.saturating_sub(start.bytes),
+            ..Delivery::default()
+        }
+    }
+}
+
+/// Each is there only on the host that has that device.
+#[derive(Default)]
+pub struct Reading {
+    pub received: Option<Count>,
+    pub far_end: Option<Count>,
+    /// The packets that have reached a transport protocol on the sender's side.
+    pub replies: Option<u64>,
+}
+
+impl Reading {
+    pub fn delivery_since(&self, start: &Self) -> Option<Delivery> {
+        let mut delivery = self.received?.since(start.received?);
+        if let (Some(now), Some(then)) = (self.far_end, start.far_end) {
+            delivery.far_end = Some(now.since(then).into());
+        }
+        Some(delivery)
+    }
+
+    pub fn replies_arrived_since(&self, start: &Self) -> Option<bool> {
+        Some(self.replies? > start.replies?)
+    }
+}

@@ -1,0 +1,117 @@
+//! This machine as a host. Every change that a measurement makes to the kernel starts here.
+
+#[cfg(test)]
+mod as_root;
+mod counters;
+mod health;
+mod link;
+mod programs;
+mod run;
+mod sender;
+mod sink;
+mod tx;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Description, Host, Machine, Reply, Request};
+use crate::machine::{self, Cpus};
+use crate::model::Unit;
+use crate::plan::{Job, Work};
+use crate::probe::{self, profile::Profiler};
+use crate::record::Profile;
+use crate::traffic::netperf;
+use run::RunSetUp;
+use tx::TxSetUp;
+
+#[derive(Default)]
+pub struct Local {
+    set_up: Option<SetUp>,
+    /// Made when first needed, and anew for each set-up, so that it knows the programs' names.
+    profiler: Option<Profiler>,
+}
+
+enum SetUp {
+    Run(Box<RunSetUp>),
+    Tx(Box<TxSetUp>),
+}
+
+impl Host for Local {
+    fn call(&mut self, request: Request) -> Result<Reply> {
+        match (request, &mut self.set_up) {
+            (Request::Hello { unit, cpus }, _) => describe_machine(unit, &cpus).map(Reply::from),
+            (Request::ExpectPause(_), _) => Ok(().into()),
+            (Request::SetUp(job), _) => self.set_up(*job).map(Reply::from),
+            (Request::TearDown, _) => self.tear_down().map(Reply::from),
+            (
+                Request::Profile {
+                    duration,
+                    functions,
+                },
+                _,
+            ) => self.profile(duration, &functions).map(Reply::from),
+            (Request::Run(request), Some(SetUp::Run(set_up))) => set_up.answer(request),
+            (Request::Tx(request), Some(SetUp::Tx(set_up))) => set_up.answer(request),
+            (request, _) => bail!("there is no set-up for {request:?}"),
+        }
+    }
+}
+
+impl Local {
+    fn set_up(&mut self, job: Job) -> Result<Description> {
+        // The last set-up's device is restored before the next one claims it.
+        *self = Self::default();
+        let cpus = Cpus::choose(&job.cpus)?;
+        let description;
+        let set_up = match job.work {
+            Work::Run(work) => {
+                let set_up = RunSetUp::new(*work, job.device, cpus)?;
+                description = set_up.describe()?;
+                SetUp::Run(set_up.into())
+            }
+            Work::Tx(work) => {
+                let set_up = TxSetUp::new(work, job.device, cpus)?;
+                description = set_up.describe()?;
+                SetUp::Tx(set_up.into())
+            }
+        };
+        self.set_up = Some(set_up);
+        Ok(description)
+    }
+
+    fn tear_down(&mut self) -> Result<Vec<String>> {
+        let warnings = match self.set_up.take() {
+            Some(SetUp::Run(set_up)) => set_up.tear_down()?,
+            Some(SetUp::Tx(set_up)) => set_up.tear_down()?,
+            None => Vec::new(),
+        };
+        Ok(health::to_text(&warnings))
+    }
+
+    fn profile(&mut self, duration: Duration, functions: &[String]) -> Result<Profile> {
+        let tasks = match &self.set_up {
+            Some(SetUp::Run(set_up)) => set_up.tasks(),
+            Some(SetUp::Tx(set_up)) => set_up.tasks(),
+            None => Vec::new(),
+        };
+        ensure!(!tasks.is_empty(), "there is no traffic of ours to profile");
+        let profiler = match &mut self.profiler {
+            Some(profiler) => profiler,
+            none => none.insert(Profiler::new()?),
+        };
+        profiler.sample(&tasks, duration, functions)
+    }
+}
+
+fn describe_machine(unit: Unit, cpus: &[usize]) -> Result<Machine> {
+    let cpus = Cpus::choose(cpus)?;
+    let clock = probe::clock::measure(unit)?;
+    Ok(Machine {
+        facts: machine::facts(),
+        warnings: health::to_text(&health::of_machine(&clock, cpus)?),
+        clock,
+        has_netperf: netperf::is_installed().is_ok(),
+        ssh_server: machine::ssh_session().map(|session| session.server),
+    })
+}

@@ -1,0 +1,325 @@
+//! This host's part of a set-up for `run`: its devices, programs, probe and traffic.
+
+use anyhow::{Context, Result, ensure};
+
+use super::counters::{Count, Reading};
+use super::health::{self, Warning};
+use super::link::LinkEnds;
+use super::programs::Programs;
+use crate::host::{Attached, Attachment, Description, PassKind, Reply, RunRequest, Window};
+use crate::machine::Cpus;
+use crate::model::{
+    Form, Hook, Link, Method, Offloads, PacketFilter, Point, Receiver, RunCase, Side, TapPath,
+    Transport,
+};
+use crate::plan::{DeviceEnd, RunWork};
+use crate::probe::Probe;
+use crate::program::workload;
+use crate::record::{Round, Sample};
+use crate::sys::net::TapOptions;
+use crate::testbed::hooks::Direction;
+use crate::testbed::{REDIRECT_IFINDEX, Testbed, UndoStack};
+use crate::traffic::{Flow, Place, Spec, sources, xsk};
+
+/// Fields drop in order: the pass's programs come off first, and the link's settings last.
+pub struct RunSetUp {
+    attachments: UndoStack,
+    flow: Option<Flow>,
+    programs: Programs,
+    probe: Probe,
+    link: LinkEnds,
+    work: RunWork,
+    attached: Option<Attachment>,
+    window_start: Reading,
+    saw_a_tracer: bool,
+}
+
+impl RunSetUp {
+    pub fn new(mut work: RunWork, device: Option<DeviceEnd>, cpus: Cpus) -> Result<Self> {
+        let case = work.any_case();
+        let mut link = match device {
+            Some(end) => LinkEnds::borrow(end, cpus)?,
+            None => LinkEnds::private(private_testbed(case)?, cpus)?,
+        };
+        if link.is_private() {
+            if work.may_redirect() {
+                link.testbed.add_redirect_link()?;
+                work.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
+            }
+        } else if let Some(offloads) = case.offloads {
+            for (_, device) in link.testbed.ends() {
+                device.set_offloads(offloads)?;
+            }
+        }
+        Ok(Self {
+            attachments: UndoStack::default(),
+            flow: None,
+            programs: Programs::new(work.any_case())?,
+            probe: Probe::new()?,
+            link,
+            work,
+            attached: None,
+            window_start: Reading::default(),
+            saw_a_tracer: false,
+        })
+    }
+
+    pub fn answer(&mut self, request: RunRequest) -> Result<Reply> {
+        Ok(match request {
+            RunRequest::ReadsPastHeaders => self.reads_past_headers().into(),
+            RunRequest::Attach(attachment) => self.attach(attachment)?.into(),
+            RunRequest::Detach => self.detach()?.into(),
+            RunRequest::Serve(spec) => self.serve(spec)?.into(),
+            RunRequest::Drive(spec, filter) => self.drive(&spec, filter)?.into(),
+            RunRequest::OpenWindow => self.open_window()?.into(),
+            RunRequest::CloseWindow => self.close_window()?.into(),
+        })
+    }
+
+    pub fn describe(&self) -> Result<Description> {
+        let mut description = self.link.describe(Side::Receiver)?;
+        if self.work.any_case().traffic.transport() == Transport::Tcp
+            && let Some(sender) = &self.link.testbed.sender
+            && let Some(algorithm) = sender.netns.tcp_algorithm()?
+        {
+            description.facts.note("TCP", algorithm);
+        }
+        Ok(description)
+    }
+
+    pub fn tasks(&self) -> Vec<i32> {
+        self.flow.iter().flat_map(Flow::tasks).collect()
+    }
+
+    pub fn tear_down(mut self) -> Result<Vec<Warning>> {
+        self.detach()?;
+        self.flow = None;
+        let mut warnings = Vec::new();
+        if self.saw_a_tracer {
+            warnings.push(Warning::Tracer);
+        }
+        warnings.extend(self.link.release()?);
+        Ok(warnings)
+    }
+
+    fn reads_past_headers(&self) -> Option<bool> {
+        let RunWork {
+            program, presets, ..
+        } = &self.work;
+        workload::reads_past_headers(program, presets, self.link.testbed.netns()).ok()
+    }
+
+    fn is_marked(&self) -> bool {
+        self.attached
+            .is_some_and(|attached| attached.pass == PassKind::Marked)
+    }
+
+    fn flow(&mut self) -> Result<&mut Flow> {
+        self.flow.as_mut().context("no traffic has been started")
+    }
+
+    /// The sides that run the program: under two-way traffic, the sender does too.
+    fn runs_program(&self, side: Side) -> bool {
+        side == Side::Receiver || self.work.any_case().traffic.is_two_way()
+    }
+
+    fn attach(&mut self, attachment: Attachment) -> Result<Attached> {
+        self.attachments.undo_all()?;
+        let wants_marker = attachment.pass == PassKind::Marked;
+        // While ours is off, any program on the tracepoint is someone else's.
+        if wants_marker && !self.is_marked() && !self.saw_a_tracer {
+            self.saw_a_tracer = health::has_tracer();
+        }
+        self.attached = Some(attachment);
+        self.probe.set_marker(wants_marker)?;
+        let attached = match attachment.hook.attachment() {
+            Some((point, form)) => self.attach_program(attachment, point, form)?,
+            None => Attached::default(),
+        };
+        if let Some(flow) = &self.flow {
+            flow.begin_pass(wants_marker);
+        }
+        Ok(attached)
+    }
+
+    fn attach_program(&mut self, wanted: Attachment, point: Point, form: Form) -> Result<Attached> {
+        let netns = self.link.testbed.netns();
+        let instance = self
+            .programs
+            .instance(&self.work, wanted.version, form, netns)?;
+        let harm = instance.harm;
+        let mut attached = Attached {
+            as_reported: None,
+            loader: Some(instance.linked.loader.into()),
+            caveats: instance
+                .caveats
+                .iter()
+                .map(|caveat| caveat.to_string())
+                .collect(),
+        };
+        for side in Side::BOTH {
+            let Some(device) = self.link.testbed.end(side).cloned() else {
+                continue;
+            };
+            let runs_program = self.runs_program(side);
+            if runs_program && let Some(harm) = harm {
+                self.link
+                    .permit(&self.work.selection(wanted.version).label(), harm)?;
+            }
+            if wanted.method == Some(Method::Prelinearized) && self.runs_program(side.other()) {
+                device.ensure_clsact(&mut self.link.changes)?;
+                let prelinearize = self.programs.prelinearize()?;
+                device.add_filter(Direction::Egress, prelinearize, &mut self.attachments)?;
+            }
+            if !runs_program {
+                continue;
+            }
+            if point == Point::ClsBpf {
+                device.ensure_clsact(&mut self.link.changes)?;
+            }
+            if point == Point::GenericXdp && device.has_knob() {
+                let linearize = wanted.method != Some(Method::Knob);
+                device.set_knob(linearize, &mut self.attachments)?;
+            }
+            let program = self
+                .programs
+                .load(&self.work, wanted, form, &device, &self.probe)?;
+            let as_reported = device.attach(point, program, &mut self.attachments)?;
+            attached.as_reported = Some(as_reported.into());
+        }
+        Ok(attached)
+    }
+
+    fn detach(&mut self) -> Result<()> {
+        self.attached = None;
+        self.probe.set_marker(false)?;
+        self.attachments.undo_all()
+    }
+
+    fn serve(&mut self, mut spec: Spec) -> Result<Spec> {
+        self.flow = None;
+        let mut flow = Flow::new(spec.lifetime);
+        if let Some(device) = &self.link.testbed.receiver {
+            let mut xsk_socket = None;
+            if spec.case.receiver == Receiver::Xsk {
+                let socket = xsk::Receiver::new(device)?;
+                self.programs.deliver_to(&socket)?;
+                xsk_socket = Some(socket);
+            }
+            flow.serve(
+                &mut spec,
+                Place {
+                    device,
+                    cpu: self.link.cpus.receiver,
+                },
+                xsk_socket,
+            )?;
+        }
+        self.flow = Some(flow);
+        Ok(spec)
+    }
+
+    fn drive(&mut self, spec: &Spec, filter: PacketFilter) -> Result<()> {
+        let testbed = &self.link.testbed;
+        let watched: Vec<_> = testbed
+            .ends()
+            .filter(|(side, _)| self.runs_program(*side))
+            .collect();
+        self.probe.watch(&watched, filter)?;
+        if let Some(device) = testbed.origin()
+            && let Some(flow) = &mut self.flow
+        {
+            flow.drive(
+                spec,
+                Place {
+                    device,
+                    cpu: self.link.cpus.sender,
+                },
+                testbed,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn open_window(&mut self) -> Result<()> {
+        let shared = &self.flow()?.shared;
+        shared.rtt.clear();
+        shared.oneway.clear();
+        self.window_start = self.read_counters()?;
+        if self.is_marked() {
+            self.probe.open_window()?;
+        }
+        Ok(())
+    }
+
+    fn close_window(&mut self) -> Result<Window> {
+        let mut round = Round::default();
+        if self.is_marked() {
+            let [receiver, sender] = self.probe.close_window(self.work.per_cpu)?;
+            round.receiver = unless_empty(receiver);
+            round.sender = unless_empty(sender);
+        }
+        let end = self.read_counters()?;
+        self.flow()?.check()?;
+        if !self.is_marked() {
+            round.delivery = end.delivery_since(&self.window_start);
+            round.rtt = self.flow()?.shared.rtt.take();
+            // Two hosts' clocks differ, so a stamp from one means nothing on the other.
+            if self.link.is_private() {
+                round.oneway = self.flow()?.shared.oneway.take();
+            }
+        }
+        if !self.link.is_private() {
+            for (_, device) in self.link.testbed.ends() {
+                ensure!(device.is_running()?, "{} went down", device.name);
+            }
+        }
+        Ok(Window {
+            round,
+            replies_arrived: end.replies_arrived_since(&self.window_start),
+        })
+    }
+
+    fn read_counters(&self) -> Result<Reading> {
+        let testbed = &self.link.testbed;
+        let has_program = self
+            .attached
+            .is_some_and(|attached| attached.hook != Hook::None);
+        let mut reading = Reading::default();
+        if has_program && let Some(map) = &self.programs.arrivals {
+            reading.received = Some(Count::of_program(map)?);
+        } else if let Some(device) = &testbed.receiver {
+            reading.received = Some(Count::of_device(device)?);
+        }
+        if let Some(device) = testbed.far_ends.first() {
+            reading.far_end = Some(Count::of_device(device)?);
+        }
+        if let Some(device) = &testbed.sender {
+            reading.replies = Some(device.netns.ip_deliveries()?);
+        }
+        Ok(reading)
+    }
+}
+
+fn private_testbed(case: &RunCase) -> Result<Testbed> {
+    let mtu = case.mtu as u32;
+    match case.link {
+        Link::Veth => {
+            let offloads = case.offloads.unwrap_or(Offloads::Wire);
+            Testbed::veth(mtu, offloads, case.traffic.is_xsk())
+        }
+        Link::Tap => {
+            let options = TapOptions {
+                limit_sndbuf: case.tap_path == Some(TapPath::Slow),
+                vnet_header: sources::Tap::sends_gso(case),
+            };
+            Testbed::tap(mtu, options)
+        }
+        Link::Dev => anyhow::bail!("the job names no device"),
+    }
+}
+
+fn unless_empty(sample: Sample) -> Option<Sample> {
+    let is_empty = sample.counts.seen == 0 && sample.counts.lost == 0;
+    if is_empty { None } else { Some(sample) }
+}

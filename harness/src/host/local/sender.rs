@@ -1,0 +1,170 @@
+//! The sending end of `tx`. A queue takes one AF_XDP pool at a time, so each pass opens its own.
+
+use anyhow::{Context, Result, bail};
+
+use crate::host::{SenderOffers, Sending};
+use crate::machine::Cpus;
+use crate::model::{Arm, Checksum, Mode, Switch, Transport, TxCase};
+use crate::packets::{ANY_PORT, Address, Addresses};
+use crate::plan::TxWork;
+use crate::sys;
+use crate::testbed::Device;
+use crate::traffic::datagram::{self, Pace, Source, Sources, even_shares};
+use crate::traffic::sources::Batches;
+use crate::traffic::{Flow, Place, Totals, xsk};
+
+const SCATTER_GATHER: &str = "tx-scatter-gather";
+
+pub struct Sender {
+    flow: Option<Flow>,
+    device: Device,
+    work: TxWork,
+    cpus: Cpus,
+}
+
+impl Sender {
+    pub fn new(device: Device, work: TxWork, cpus: Cpus) -> Result<Self> {
+        set_features(&device, &work.case)?;
+        Ok(Self {
+            flow: None,
+            device,
+            work,
+            cpus,
+        })
+    }
+
+    pub fn tasks(&self) -> Vec<i32> {
+        self.flow.iter().flat_map(Flow::tasks).collect()
+    }
+
+    pub fn send_one(&self, mode: Mode, addresses: Addresses) -> Result<SenderOffers> {
+        for mut source in self.sources(mode, addresses, 1, false)? {
+            source.send(1, None)?;
+            source.finish()?;
+        }
+        let mut offers = SenderOffers::default();
+        for (name, feature) in self.device.ethtool().features()? {
+            offers.checksums |= feature.active && is_checksum_offload(&name);
+            offers.scatter_gather |= feature.active && name == SCATTER_GATHER;
+        }
+        Ok(offers)
+    }
+
+    pub fn start(&mut self, sending: &Sending) -> Result<()> {
+        self.flow = None;
+        let mut flow = Flow::new(sending.lifetime);
+        match (&sending.arm, &self.work.command) {
+            (Arm::Mode(mode), _) => self.start_threads(&mut flow, *mode, sending)?,
+            (Arm::Command, Some(command)) => {
+                flow.run_command(command, &self.device, Some(self.cpus.sender))?;
+            }
+            (arm, _) => bail!("{arm} is no way of sending"),
+        }
+        self.flow = Some(flow);
+        Ok(())
+    }
+
+    pub fn is_sending(&mut self) -> Result<bool> {
+        self.flow.as_mut().context("nothing is being sent")?.check()
+    }
+
+    pub fn stop(&mut self) -> Result<Totals> {
+        self.flow.take().context("nothing is being sent")?.finish()
+    }
+
+    fn start_threads(&self, flow: &mut Flow, mode: Mode, sending: &Sending) -> Result<()> {
+        let TxCase {
+            batch,
+            rate,
+            threads,
+            ..
+        } = self.work.case;
+        let stamped = rate.is_some();
+        // Threads take the sender's CPU, then the receiver's, and then each of the others.
+        let mut cpus = sys::allowed_cpus()?;
+        cpus.sort_by_key(|&cpu| (cpu != self.cpus.sender, cpu != self.cpus.receiver));
+        let shares = sending
+            .frames
+            .map(|frames| even_shares(frames, threads as u64));
+        let sources = self.sources(mode, sending.addresses, threads, stamped)?;
+        for (thread, source) in sources.into_iter().enumerate() {
+            let count = shares.as_ref().map(|shares| shares[thread]);
+            let pace = Pace {
+                batch,
+                rate,
+                count,
+                stamped,
+            };
+            datagram::drive(
+                flow,
+                Sources::one(source),
+                None,
+                pace,
+                cpus[thread % cpus.len()],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// One source for each thread.
+    fn sources(
+        &self,
+        mode: Mode,
+        addresses: Addresses,
+        threads: usize,
+        stamped: bool,
+    ) -> Result<Vec<Box<dyn Source>>> {
+        let case = &self.work.case;
+        let frame = addresses.frame(Transport::Udp, case.size);
+        if !matches!(mode, Mode::Udp | Mode::Packet) {
+            let options = xsk::Options {
+                stamped,
+                ..xsk::Options::for_tx(mode, case)
+            };
+            return xsk::senders(&self.device, &frame, &options, threads);
+        }
+        let mut sources: Vec<Box<dyn Source>> = Vec::new();
+        for _ in 0..threads {
+            let batches = if mode == Mode::Udp {
+                let mut own = Address {
+                    port: ANY_PORT,
+                    ..addresses.sender
+                };
+                let place = Place {
+                    device: &self.device,
+                    cpu: self.cpus.sender,
+                };
+                let socket = place.udp_socket(&mut own)?;
+                socket.connect((addresses.receiver.ip, addresses.receiver.port))?;
+                Batches::udp(socket, &frame)
+            } else {
+                Batches::packet(&self.device, &frame, stamped)?
+            };
+            sources.push(Box::new(batches));
+        }
+        Ok(sources)
+    }
+}
+
+fn is_checksum_offload(feature: &str) -> bool {
+    feature.starts_with("tx-checksum-ip")
+}
+
+fn set_features(device: &Device, case: &TxCase) -> Result<()> {
+    let scatter_gather = case.scatter_gather.map(|wanted| wanted == Switch::On);
+    let checksum_offload = match case.checksum {
+        Some(Checksum::Offload) => Some(true),
+        Some(Checksum::Software) => Some(false),
+        Some(Checksum::None) | None => None,
+    };
+    let features = device.ethtool().features()?;
+    device.set_features(|name| {
+        if name == SCATTER_GATHER {
+            scatter_gather
+        } else if is_checksum_offload(name) && features[name].changeable {
+            checksum_offload
+        } else {
+            None
+        }
+    })
+}

@@ -1,0 +1,199 @@
+//! The receiving end of `tx`: it counts what arrives, and looks closely at one frame.
+
+use std::net::UdpSocket;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hookbench_programs::layout::{Arrivals, SinkSettings};
+use libbpf_rs::{MapCore, MapFlags};
+use nix::sys::socket::{MsgFlags, recv};
+
+use crate::host::CapturedFrame;
+use crate::packets::{self, Addresses, PAYLOAD_AT, UDP_DESTINATION_PORT_AT};
+use crate::program::Linked;
+use crate::record::{Delivery, Round};
+use crate::signals;
+use crate::sys::{self, bpf::FIRST_KEY};
+use crate::testbed::hooks::Direction;
+use crate::testbed::{Device, UndoStack};
+use crate::traffic::sources::VNET_HEADER_BYTES;
+use crate::traffic::{Flow, Place, datagram};
+
+/// To the program, this source means every frame.
+const ANY_SOURCE: [u8; 4] = [0; 4];
+/// No packet comes from the broadcast address.
+const NO_SOURCE: [u8; 4] = [255; 4];
+const CAPTURE_PATIENCE: Duration = Duration::from_millis(300);
+/// Other traffic may keep the capture's socket full, so each look at it is bounded.
+const FRAMES_PER_LOOK: usize = 1000;
+const CAPTURE_BUFFER_BYTES: usize = 128 << 10;
+
+pub struct Sink {
+    device: Device,
+    linked: Linked,
+    cpu: usize,
+    /// Holds the port, so that no one else's traffic is counted or dropped.
+    socket: Option<UdpSocket>,
+    application: Option<Flow>,
+    capture: Option<OwnedFd>,
+    /// What `take_arrivals` has reported so far.
+    taken: Arrivals,
+}
+
+impl Sink {
+    pub fn new(device: Device, cpu: usize, changes: &mut UndoStack) -> Result<Self> {
+        let linked = Linked::built_in(hookbench_programs::SINK, &[])?;
+        let program = linked.load_unchanged("sink", libbpf_sys::BPF_PROG_TYPE_SCHED_CLS)?;
+        let sink = Self {
+            device,
+            linked,
+            cpu,
+            socket: None,
+            application: None,
+            capture: None,
+            taken: Arrivals::default(),
+        };
+        sink.configure(SinkSettings {
+            source: NO_SOURCE,
+            port: 0,
+            lets_through: 1,
+        })?;
+        sink.device.ensure_clsact(changes)?;
+        sink.device
+            .add_filter(Direction::Ingress, &program, changes)?;
+        Ok(sink)
+    }
+
+    pub fn listen(
+        &mut self,
+        mut addresses: Addresses,
+        application: Option<Duration>,
+    ) -> Result<Addresses> {
+        self.application = None;
+        self.socket = None;
+        let place = Place {
+            device: &self.device,
+            cpu: self.cpu,
+        };
+        let socket = place.udp_socket(&mut addresses.receiver)?;
+        if let Some(lifetime) = application {
+            let flow = self.application.insert(Flow::new(lifetime));
+            datagram::serve(flow, socket.try_clone()?, None, false, self.cpu)?;
+        }
+        let is_private = self.device.netns.is_private;
+        self.configure(SinkSettings {
+            source: if is_private {
+                ANY_SOURCE
+            } else {
+                addresses.sender.ip.octets()
+            },
+            port: addresses.receiver.port,
+            lets_through: application.is_some().into(),
+        })?;
+        self.socket = Some(socket);
+        Ok(addresses)
+    }
+
+    pub fn take_arrivals(&mut self) -> Result<Round> {
+        let now = self.read_arrivals()?;
+        let delivery = Delivery {
+            packets: now.packets - self.taken.packets,
+            bytes: now.bytes - self.taken.bytes,
+            nonlinear: Some(now.nonlinear - self.taken.nonlinear),
+            ..Delivery::default()
+        };
+        self.taken = now;
+        let mut round = Round {
+            delivery: Some(delivery),
+            ..Round::default()
+        };
+        // Two hosts' clocks differ, so a stamp from one means nothing on the other.
+        if self.device.netns.is_private
+            && let Some(application) = &self.application
+        {
+            round.oneway = application.shared.oneway.take();
+        }
+        Ok(round)
+    }
+
+    pub fn start_capture(&mut self) -> Result<()> {
+        let open = || sys::net::packet_socket(self.device.ifindex, libc::ETH_P_ALL as u16);
+        let socket = self.device.netns.enter(open)?;
+        sys::set_option(&socket, libc::SOL_PACKET, libc::PACKET_VNET_HDR, &1i32)?;
+        self.capture = Some(socket);
+        Ok(())
+    }
+
+    pub fn end_capture(&mut self) -> Result<Option<CapturedFrame>> {
+        let capture = self.capture.take().context("no capture was started")?;
+        let port = self
+            .socket
+            .as_ref()
+            .context("nothing is listening")?
+            .local_addr()?
+            .port();
+        signals::wait_for(CAPTURE_PATIENCE, || Ok(next_test_frame(&capture, port)))
+    }
+
+    fn configure(&self, settings: SinkSettings) -> Result<()> {
+        let map = &self.linked.map("settings")?.handle;
+        Ok(map.update(&FIRST_KEY, bytemuck::bytes_of(&settings), MapFlags::ANY)?)
+    }
+
+    fn read_arrivals(&self) -> Result<Arrivals> {
+        let map = &self.linked.map("arrivals")?.handle;
+        let mut all = Arrivals::default();
+        for bytes in map
+            .lookup_percpu(&FIRST_KEY, MapFlags::ANY)?
+            .context("no counters")?
+        {
+            let of_cpu: Arrivals = bytemuck::pod_read_unaligned(&bytes);
+            all.packets += of_cpu.packets;
+            all.bytes += of_cpu.bytes;
+            all.nonlinear += of_cpu.nonlinear;
+        }
+        Ok(all)
+    }
+}
+
+fn next_test_frame(capture: &OwnedFd, port: u16) -> Option<CapturedFrame> {
+    let mut buffer = vec![0; CAPTURE_BUFFER_BYTES];
+    for _ in 0..FRAMES_PER_LOOK {
+        let length = recv(capture.as_raw_fd(), &mut buffer, MsgFlags::MSG_DONTWAIT).ok()?;
+        let Some((header, frame)) = buffer[..length].split_first_chunk_mut() else {
+            continue;
+        };
+        if frame.len() >= PAYLOAD_AT && packets::be16(frame, UDP_DESTINATION_PORT_AT) == port {
+            let checksum_was_open = finish_checksum(header, frame);
+            return Some(CapturedFrame {
+                bytes: frame.to_vec(),
+                checksum_was_open,
+            });
+        }
+    }
+    None
+}
+
+/// veth offers to compute checksums and never does. Where the `virtio_net_hdr` shows that one
+/// is still to be computed, does just what a NIC would, so that the request itself is checked.
+fn finish_checksum(header: &[u8; VNET_HEADER_BYTES], frame: &mut [u8]) -> bool {
+    const NEEDS_CSUM: u8 = 1;
+    const CSUM_START_AT: usize = 6;
+    const CSUM_OFFSET_AT: usize = 8;
+    if header[0] & NEEDS_CSUM == 0 {
+        return false;
+    }
+    let field = |at: usize| usize::from(u16::from_ne_bytes([header[at], header[at + 1]]));
+    let start = field(CSUM_START_AT);
+    let checksum_at = start + field(CSUM_OFFSET_AT);
+    if checksum_at + 2 <= frame.len() {
+        let checksum = match !packets::sum(&frame[start..]) {
+            // In UDP, zero would mean that there is no checksum.
+            0 => 0xffff,
+            checksum => checksum,
+        };
+        frame[checksum_at..][..2].copy_from_slice(&checksum.to_be_bytes());
+    }
+    true
+}

@@ -1,0 +1,216 @@
+//! Every request that a host answers, and its replies. A peer gets them as lines of JSON.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Arm, Facts, Hook, Method, Mode, PacketFilter, Unit};
+use crate::packets::{Address, Addresses};
+use crate::plan::{Job, Version};
+use crate::record::{Clock, Profile, Round};
+use crate::traffic::{Spec, Totals};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Request {
+    /// Replies with the [`Machine`], whose warnings are about these CPUs or the default ones.
+    Hello {
+        unit: Unit,
+        cpus: Vec<usize>,
+    },
+    /// A silence of up to this long doesn't mean that the connection is gone.
+    ExpectPause(Duration),
+    /// Takes down any earlier set-up and builds a fresh one. Replies with its [`Description`].
+    SetUp(Box<Job>),
+    /// Puts everything back. Replies with the warnings about the time since the set-up.
+    TearDown,
+    /// Samples the kernel stacks of the running traffic. Replies with a [`Profile`].
+    Profile {
+        duration: Duration,
+        functions: Vec<String>,
+    },
+    Run(RunRequest),
+    Tx(TxRequest),
+}
+
+/// The requests that a set-up for `run` answers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum RunRequest {
+    /// Replies whether the program does more when it sees more than headers, if that can be told.
+    ReadsPastHeaders,
+    /// Takes off the last pass's programs and puts on this one's. Replies with [`Attached`].
+    Attach(Attachment),
+    Detach,
+    /// Ends any earlier flow, and starts the receiving end if this host has it. Replies with the
+    /// [`Spec`], its ports filled in.
+    Serve(Spec),
+    /// Starts the sending end if this host has it, and says which packets count.
+    Drive(Spec, PacketFilter),
+    OpenWindow,
+    /// Replies with the [`Window`].
+    CloseWindow,
+}
+
+/// The requests that a set-up for `tx` answers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum TxRequest {
+    /// Starts counting. Replies with the [`Addresses`], the receiver's port filled in. With a
+    /// lifetime, an application receives the frames and times them.
+    Listen {
+        addresses: Addresses,
+        application: Option<Duration>,
+    },
+    /// Replies with a [`Round`] of what has arrived since the last such request.
+    TakeArrivals,
+    StartCapture,
+    /// Replies with the first test frame since `StartCapture`, if one came.
+    EndCapture,
+    /// Sends one frame. Replies with [`SenderOffers`].
+    SendOne {
+        mode: Mode,
+        addresses: Addresses,
+    },
+    StartSending(Sending),
+    /// Replies whether a thread is still at it. Fails if the sender has.
+    IsSending,
+    /// Replies with the [`Totals`].
+    StopSending,
+}
+
+impl From<RunRequest> for Request {
+    fn from(request: RunRequest) -> Self {
+        Self::Run(request)
+    }
+}
+
+impl From<TxRequest> for Request {
+    fn from(request: TxRequest) -> Self {
+        Self::Tx(request)
+    }
+}
+
+/// Declares [`Reply`], with a conversion to and from what each variant holds.
+macro_rules! replies {
+    ($($variant:ident($content:ty)),* $(,)?) => {
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Reply { $($variant(Box<$content>)),* }
+
+        $(
+            impl From<$content> for Reply {
+                fn from(content: $content) -> Self {
+                    Self::$variant(Box::new(content))
+                }
+            }
+
+            impl TryFrom<Reply> for $content {
+                type Error = Reply;
+
+                fn try_from(reply: Reply) -> Result<Self, Reply> {
+                    match reply {
+                        Reply::$variant(content) => Ok(*content),
+                        other => Err(other),
+                    }
+                }
+            }
+        )*
+    };
+}
+
+replies! {
+    Done(()),
+    Answer(bool),
+    AnswerIfKnown(Option<bool>),
+    Machine(Machine),
+    Description(Description),
+    Warnings(Vec<String>),
+    Profile(Profile),
+    Attached(Attached),
+    Spec(Spec),
+    Window(Window),
+    Addresses(Addresses),
+    Arrivals(Round),
+    Captured(Option<CapturedFrame>),
+    SenderOffers(SenderOffers),
+    Totals(Totals),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Machine {
+    pub facts: Facts,
+    pub clock: Clock,
+    pub warnings: Vec<String>,
+    pub has_netperf: bool,
+    /// The address at which ssh reached this host, if it did.
+    pub ssh_server: Option<IpAddr>,
+}
+
+/// One host's part of a set-up.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Description {
+    pub facts: Facts,
+    pub warnings: Vec<String>,
+    /// An existing device's, if it has one.
+    pub address: Option<Address>,
+    pub mtu: usize,
+    pub has_knob: bool,
+    /// Only across veth does an skb keep its shape.
+    pub is_veth: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum PassKind {
+    /// With the marker attached, for the per-packet times.
+    Marked,
+    /// Without it, for the rate and the application's latency.
+    Unmarked,
+}
+
+/// What is to be attached during one pass of `run`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub hook: Hook,
+    pub method: Option<Method>,
+    pub version: Version,
+    pub pass: PassKind,
+}
+
+/// What the kernel confirmed, and what the rewrite has to say.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Attached {
+    pub as_reported: Option<String>,
+    pub loader: Option<String>,
+    pub caveats: Vec<String>,
+}
+
+/// What one host saw between `OpenWindow` and `CloseWindow`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Window {
+    pub round: Round,
+    /// Whether replies reached the sender's stack, where this host has the sender.
+    pub replies_arrived: Option<bool>,
+}
+
+/// What is to be sent during one pass of `tx`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sending {
+    pub arm: Arm,
+    pub addresses: Addresses,
+    /// `None` sends until it is stopped.
+    pub frames: Option<u64>,
+    /// It stops by itself after this long, whatever becomes of us.
+    pub lifetime: Duration,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CapturedFrame {
+    pub bytes: Vec<u8>,
+    /// Whether its checksum was still to be computed, which has then been done as a NIC would.
+    pub checksum_was_open: bool,
+}
+
+/// What the sending device says that it can do.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct SenderOffers {
+    pub checksums: bool,
+    pub scatter_gather: bool,
+}

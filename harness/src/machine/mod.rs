@@ -1,0 +1,20 @@
+//! What there is to know about this machine. Nothing that goes into a result names or locates it.
+
+mod cpus;
+mod facts;
+mod privileges;
+mod ssh;
+
+pub use cpus::{Cpus, Ticks, governor, has_cpu_flag, numa_node};
+pub use facts::{Platform, clock_source, facts, platform};
+pub use privileges::{Capability, require_btf, require_capabilities};
+pub use ssh::ssh_session;
+
+const CPU_FOLDER: &str = "/sys/devices/system/cpu";
+
+/// The value of the first `name: value` line.
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = fields.find(|(key, _)| key.trim() == name)?;
+    Some(value.trim())
+}

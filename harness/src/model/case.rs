@@ -1,0 +1,89 @@
+//! The settings of one case, with every default filled in.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Checksum, Facts, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic, Transport,
+    param,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunCase {
+    pub link: Link,
+    pub mtu: usize,
+    /// `None` leaves them as they are.
+    pub offloads: Option<Offloads>,
+    /// Only on a tap.
+    pub tap_path: Option<TapPath>,
+    pub traffic: Traffic,
+    /// Only for generated traffic.
+    pub generator: Option<Generator>,
+    /// The Ethernet frame without FCS. Only for generated traffic.
+    pub size: Option<usize>,
+    pub batch: usize,
+    /// Frames a second, if the traffic is paced.
+    pub rate: Option<f64>,
+    pub receiver: Receiver,
+}
+
+impl RunCase {
+    pub fn uses_netperf(&self) -> bool {
+        self.generator == Some(Generator::Netperf)
+    }
+
+    /// The settings that apply to it.
+    pub fn params(&self) -> Facts {
+        let mut params = Facts::default();
+        params.set(param::LINK, self.link);
+        params.set(param::MTU, self.mtu);
+        params.set(param::TRAFFIC, self.traffic.clone());
+        params.set_if_some(param::OFFLOADS, self.offloads);
+        params.set_if_some(param::TAP_PATH, self.tap_path);
+        params.set_if_some(param::GENERATOR, self.generator);
+        params.set_if_some(param::SIZE, self.size);
+        params.set_if_some(param::RATE, self.rate);
+        let sends_batches = self.generator == Some(Generator::Builtin)
+            && self.traffic.transport() == Transport::Udp
+            && self.tap_path.is_none();
+        if sends_batches {
+            params.set(param::BATCH, self.batch);
+        }
+        if self.receiver != Receiver::Socket {
+            params.set(param::RECEIVER, self.receiver);
+        }
+        params
+    }
+}
+
+/// A setting that is `None` wasn't asked for, and is left as the device or the socket has it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TxCase {
+    pub link: Link,
+    pub mtu: usize,
+    pub size: usize,
+    pub batch: usize,
+    pub threads: usize,
+    pub rate: Option<f64>,
+    pub scatter_gather: Option<Switch>,
+    pub checksum: Option<Checksum>,
+    pub need_wakeup: Option<Switch>,
+    pub busy_poll: Option<Switch>,
+}
+
+impl TxCase {
+    /// The settings that apply to it.
+    pub fn params(&self) -> Facts {
+        let mut params = Facts::default();
+        params.set(param::LINK, self.link);
+        params.set(param::MTU, self.mtu);
+        params.set(param::SIZE, self.size);
+        params.set(param::BATCH, self.batch);
+        params.set(param::THREADS, self.threads);
+        params.set_if_some(param::RATE, self.rate);
+        params.set_if_some(param::SCATTER_GATHER, self.scatter_gather);
+        params.set_if_some(param::CHECKSUM, self.checksum);
+        params.set_if_some(param::NEED_WAKEUP, self.need_wakeup);
+        params.set_if_some(param::BUSY_POLL, self.busy_poll);
+        params
+    }
+}

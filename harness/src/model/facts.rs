@@ -1,0 +1,114 @@
+//! Named values as a result file keeps them: text in the file, and typed wherever they decide.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// The name of one entry of [`Facts`], and the type of its value.
+pub struct Field<T> {
+    pub name: &'static str,
+    value: PhantomData<T>,
+}
+
+impl<T> Field<T> {
+    pub const fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            value: PhantomData,
+        }
+    }
+}
+
+/// Entries that this release doesn't know are kept and shown, and decide nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Facts(BTreeMap<String, String>);
+
+impl Facts {
+    pub fn get<T: FromStr>(&self, field: Field<T>) -> Option<T> {
+        self.text(field.name)?.parse().ok()
+    }
+
+    pub fn has<T>(&self, field: Field<T>) -> bool {
+        self.0.contains_key(field.name)
+    }
+
+    pub fn set<T: Display>(&mut self, field: Field<T>, value: T) {
+        self.note(field.name, value);
+    }
+
+    /// Does nothing for a setting that doesn't apply.
+    pub fn set_if_some<T: Display>(&mut self, field: Field<T>, value: Option<T>) {
+        if let Some(value) = value {
+            self.set(field, value);
+        }
+    }
+
+    pub fn without<T>(&self, field: Field<T>) -> Self {
+        let mut rest = self.clone();
+        rest.0.remove(field.name);
+        rest
+    }
+
+    /// Adds an entry that is only for people to read.
+    pub fn note(&mut self, name: impl Into<String>, value: impl Display) {
+        self.0.insert(name.into(), value.to_string());
+    }
+
+    /// An entry as it is written, for showing it.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// Names and values, in the order of the names.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Adds `other`'s entries, in place of any that have the same name.
+    pub fn merge(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
+    }
+
+    /// Keeps only the entries that `other` has too, with the same value.
+    pub fn keep_shared_with(&mut self, other: &Self) {
+        self.0
+            .retain(|name, value| other.0.get(name) == Some(value));
+    }
+
+    /// The entries whose names `other` lacks.
+    pub fn not_in(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.0.retain(|name, _| !other.0.contains_key(name));
+        rest
+    }
+}
+
+/// The settings that make a case, as in the CSV's `params`.
+pub mod param {
+    use super::Field;
+    use crate::model::{Checksum, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic};
+
+    pub const BATCH: Field<usize> = Field::new("batch");
+    pub const BUSY_POLL: Field<Switch> = Field::new("busy-poll");
+    pub const CHECKSUM: Field<Checksum> = Field::new("checksum");
+    pub const GENERATOR: Field<Generator> = Field::new("generator");
+    pub const KERNEL: Field<String> = Field::new("kernel");
+    pub const LINK: Field<Link> = Field::new("link");
+    pub const MTU: Field<usize> = Field::new("mtu");
+    pub const NEED_WAKEUP: Field<Switch> = Field::new("need-wakeup");
+    pub const OFFLOADS: Field<Offloads> = Field::new("offloads");
+    pub const PROGRAM: Field<String> = Field::new("program");
+    pub const RATE: Field<f64> = Field::new("rate");
+    pub const RECEIVER: Field<Receiver> = Field::new("receiver");
+    pub const SCATTER_GATHER: Field<Switch> = Field::new("scatter-gather");
+    pub const SIZE: Field<usize> = Field::new("size");
+    pub const TAP_PATH: Field<TapPath> = Field::new("tap-path");
+    pub const TC_PROGRAM: Field<String> = Field::new("tc-program");
+    pub const THREADS: Field<usize> = Field::new("threads");
+    pub const TRAFFIC: Field<Traffic> = Field::new("traffic");
+}

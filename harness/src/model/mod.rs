@@ -1,0 +1,53 @@
+//! The things that hookbench talks about, as types. This module imports nothing else of ours.
+//!
+//! A type's `Display` is its name on the command line, in a result file and in the CSV, and
+//! `FromStr` reads that name back. The doc comment of a value that an option takes is its help.
+
+mod arm;
+mod case;
+pub mod fact;
+mod facts;
+mod figure;
+mod filter;
+mod hook;
+mod link;
+mod observation;
+mod traffic;
+mod transmit;
+
+pub use arm::{Arm, Label, MAX_ARMS, numbered};
+pub use case::{RunCase, TxCase};
+pub use facts::{Facts, Field, param};
+pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};
+pub use filter::PacketFilter;
+pub use hook::{Family, Form, Hook, Method, Point};
+pub use link::{Link, Offloads, TapPath};
+pub use observation::{ChecksumSeen, LayoutSeen, PayloadSeen, TapPathSeen};
+pub use traffic::{Generator, Receiver, Traffic, Transport};
+pub use transmit::{Checksum, Mode, Switch};
+
+use serde::{Deserialize, Serialize};
+
+/// The two measuring commands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Run,
+    Tx,
+}
+
+/// Declares an enum whose values have kebab-case names, can be listed, and can cross to a peer.
+macro_rules! named_values {
+    ($(#[$attribute:meta])* pub enum $name:ident $values:tt) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr)]
+        #[derive(strum::VariantArray, strum::EnumMessage)]
+        #[serde(rename_all = "kebab-case")]
+        #[strum(serialize_all = "kebab-case")]
+        $(#[$attribute])*
+        pub enum $name $values
+    };
+}
+pub(crate) use named_values;

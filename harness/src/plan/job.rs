@@ -1,0 +1,159 @@
+//! What a host needs to know to build a set-up.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Facts, Family, Hook, Method, PacketFilter, RunCase, Side, TxCase, fact, param};
+use crate::program::{Presets, Selection};
+
+/// The cases that run on one set-up, and so share their rounds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub work: Work,
+    /// The sender's and the receiver's, where the user chose them.
+    pub cpus: Vec<usize>,
+    /// `None` for a private link, whose two ends are both on this host.
+    pub device: Option<DeviceEnd>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Work {
+    Run(Box<RunWork>),
+    Tx(TxWork),
+}
+
+impl Work {
+    pub fn case_count(&self) -> usize {
+        match self {
+            Self::Run(work) => work.cases.len(),
+            Self::Tx(_) => 1,
+        }
+    }
+
+    /// The settings of each case.
+    pub fn params(&self) -> Vec<Facts> {
+        match self {
+            Self::Run(work) => work.cases.iter().map(|case| work.params(case)).collect(),
+            Self::Tx(work) => vec![work.case.params()],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunWork {
+    /// At least one. They differ only in what the sender does.
+    pub cases: Vec<RunCase>,
+    pub program: Selection,
+    pub tc_version: Option<Selection>,
+    pub presets: Presets,
+    /// `None` takes the best that the hosts have.
+    pub nolinear: Option<Method>,
+    pub filter: PacketFilter,
+    pub per_cpu: bool,
+    /// What a survey of the capture found, if the traffic is one.
+    pub capture_survey: Option<String>,
+}
+
+/// Which of a job's programs an arm runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Version {
+    /// That of `--program`, rewritten if it was written for the other family.
+    Main,
+    /// That of `--tc-program`.
+    OwnTc,
+}
+
+impl RunWork {
+    /// A case that stands for all of them, in whatever shapes the set-up.
+    pub fn any_case(&self) -> &RunCase {
+        &self.cases[0]
+    }
+
+    pub fn version_for(&self, hook: Hook) -> Version {
+        if hook.family() == Some(Family::Tc) && self.tc_version.is_some() {
+            Version::OwnTc
+        } else {
+            Version::Main
+        }
+    }
+
+    pub fn selection(&self, version: Version) -> &Selection {
+        match (version, &self.tc_version) {
+            (Version::OwnTc, Some(own)) => own,
+            _ => &self.program,
+        }
+    }
+
+    pub fn may_redirect(&self) -> bool {
+        let mut all = [&self.program].into_iter().chain(&self.tc_version);
+        all.any(|selection| selection.object.may_redirect())
+    }
+
+    /// What is known about its cases before they run.
+    pub fn facts(&self) -> Facts {
+        let mut facts = Facts::default();
+        facts.set(fact::WRITTEN_FOR, self.program.written_for);
+        if let Some(survey) = &self.capture_survey {
+            facts.note("capture", survey);
+        }
+        facts
+    }
+
+    fn params(&self, case: &RunCase) -> Facts {
+        let mut params = case.params();
+        params.set(param::PROGRAM, self.program.label());
+        params.set_if_some(
+            param::TC_PROGRAM,
+            self.tc_version.as_ref().map(Selection::label),
+        );
+        params
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TxWork {
+    pub case: TxCase,
+    /// The shell command behind the arm `command`.
+    pub command: Option<String>,
+    /// With `--count`: the frames that each arm sends in each round.
+    pub frames_by_round: Option<Vec<u64>>,
+}
+
+/// One end of a link that isn't ours.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DeviceEnd {
+    pub device: Locator,
+    pub side: Side,
+    /// Only where the user asked for one.
+    pub new_mtu: Option<usize>,
+    pub force: bool,
+    /// The other end's name, where the user gave it.
+    pub peer_device: Option<String>,
+    /// The address by which we reach the peer's sshd.
+    pub ssh_server: Option<IpAddr>,
+}
+
+impl DeviceEnd {
+    /// The peer's end of the same link, given this end's address.
+    pub fn other_end(&self, own_address: IpAddr) -> Self {
+        let device = match &self.peer_device {
+            Some(name) => Locator::Named(name.clone()),
+            None => Locator::Toward(own_address),
+        };
+        Self {
+            device,
+            side: self.side.other(),
+            peer_device: None,
+            ssh_server: None,
+            ..*self
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Locator {
+    Named(String),
+    /// The device through which this address is reached.
+    Toward(IpAddr),
+}

@@ -1,0 +1,170 @@
+//! What the counts say against taking a case's figures at face value.
+
+use super::numbers::{number, percent};
+use super::{Analysed, NOTABLE, behaviour};
+use crate::model::{Hook, Key, Link, Offloads, Side, TapPathSeen, fact, param};
+use crate::record::ArmResult;
+use crate::stats::Summary;
+
+/// A paced sender that reaches less than this share of its rate is falling behind.
+const KEEPING_PACE: f64 = 0.9;
+/// Skbs that hold this many wire packets on average have clearly been merged.
+const CLEARLY_MERGED: f64 = 1.1;
+
+pub(super) fn of_case(case: &Analysed) -> Vec<String> {
+    let mut all = Vec::new();
+    for summary in &case.arms {
+        all.extend(of_arm(case, summary));
+    }
+    all.extend(wrong_tap_path(case));
+    all.extend(of_native_xdp(case));
+    if has_unequal_skbs(case) {
+        all.push(
+            "the arms saw skbs of different sizes, because generic XDP bypasses GRO: compare the \
+             cost per wire packet, not per skb"
+                .into(),
+        );
+    }
+    all
+}
+
+fn of_arm(case: &Analysed, summary: &Summary) -> Vec<String> {
+    let label = summary.label();
+    let mut all = Vec::new();
+    if let Some(how) = behaviour::difference(case, summary) {
+        all.push(format!("{label} {how}"));
+    }
+    for side in Side::BOTH {
+        let counts = summary.all_counts(side);
+        if counts.lost > 0 {
+            all.push(format!(
+                "{label} lost {} samples on the {side}: the marker and the program didn't both \
+                 see them",
+                number(counts.lost as f64)
+            ));
+        }
+        let copied = counts.share(counts.copied);
+        if summary.arm.method.is_some() && copied > NOTABLE {
+            all.push(format!(
+                "{label} still copied {} of the {side}'s skbs, so the linearization cost is \
+                 understated there",
+                percent(copied)
+            ));
+        }
+    }
+    for fault in faults(summary.arm) {
+        all.push(format!("{label}: {fault}"));
+    }
+    if let Some(seen @ TapPathSeen::NotObserved { .. }) = summary.arm.observed.get(fact::TAP_PATH) {
+        all.push(format!("{label}: tap path {seen}"));
+    }
+    let redirects = summary.all_counts(Side::Receiver).redirect > 0;
+    if redirects && summary.value(Key::FAR_END_PPS) == Some(0.0) {
+        all.push(format!(
+            "{label} redirected packets, but none reached the second link: give the program \
+             @redirect as its ifindex"
+        ));
+    }
+    if let Some(what) = missing_frames(summary).or_else(|| missed_pace(case, summary)) {
+        all.push(format!("{label} {what}"));
+    }
+    all
+}
+
+/// What was wrong with the frame that a mode of `tx` was tried with.
+pub(super) fn faults(arm: &ArmResult) -> Vec<String> {
+    let mut faults = Vec::new();
+    if let Some(seen) = arm.observed.get(fact::CHECKSUM)
+        && seen.is_wrong()
+    {
+        faults.push(format!("checksum {seen}"));
+    }
+    if let Some(seen) = arm.observed.get(fact::LAYOUT)
+        && seen.is_wrong()
+    {
+        faults.push(format!("layout {seen}"));
+    }
+    if let Some(seen) = arm.observed.get(fact::PAYLOAD)
+        && seen.is_wrong()
+    {
+        faults.push(format!("payload {seen}"));
+    }
+    faults
+}
+
+fn missing_frames(summary: &Summary) -> Option<String> {
+    let submitted = summary.value(Key::SUBMITTED)?;
+    let received = summary.value(Key::RECEIVED)?;
+    if submitted == received {
+        return None;
+    }
+    Some(format!(
+        "submitted {} frames and {} arrived; the rate counts arrivals",
+        number(submitted),
+        number(received)
+    ))
+}
+
+fn missed_pace(case: &Analysed, summary: &Summary) -> Option<String> {
+    let asked = case.params().get(param::RATE)?;
+    let reached = summary.value(Key::PPS)?;
+    if reached >= KEEPING_PACE * asked {
+        return None;
+    }
+    Some(format!(
+        "reached {} of the {} frames a second asked for, so its latency is mostly backlog",
+        number(reached),
+        number(asked)
+    ))
+}
+
+fn wrong_tap_path(case: &Analysed) -> Option<String> {
+    let asked = case.params().get(param::TAP_PATH)?;
+    let mut seen = case
+        .arms
+        .iter()
+        .filter_map(|summary| summary.arm.observed.get(fact::TAP_PATH));
+    let taken = seen.find(|seen| match seen {
+        TapPathSeen::One(path) => *path != asked,
+        TapPathSeen::Both => true,
+        TapPathSeen::NotObserved { .. } => false,
+    })?;
+    Some(format!(
+        "tap-path={asked} was asked for, but the path observed was {taken}: a GSO frame, or one \
+         that exceeds a page with its headroom, never takes the fast path"
+    ))
+}
+
+fn of_native_xdp(case: &Analysed) -> Vec<String> {
+    let mut all = Vec::new();
+    if case.arm(Hook::Xdpdrv).is_none() {
+        return all;
+    }
+    let offloads = case.params().get(param::OFFLOADS);
+    let on_veth = case.params().get(param::LINK) == Some(Link::Veth);
+    let bounces = case.receiver_counts().any(|counts| counts.tx > 0);
+    if bounces && on_veth && offloads != Some(Offloads::Gro) {
+        all.push(
+            "native XDP_TX reaches only a veth peer that runs NAPI, so xdpdrv's frames were \
+             dropped: use --offloads gro"
+                .into(),
+        );
+    }
+    if offloads == Some(Offloads::Tso) {
+        all.push(
+            "native XDP on veth turns the peer's TSO off, so xdpdrv got MTU-sized frames: compare \
+             bits, not packets"
+                .into(),
+        );
+    }
+    all
+}
+
+fn has_unequal_skbs(case: &Analysed) -> bool {
+    let merging: Vec<f64> = case
+        .receiver_counts()
+        .map(|counts| counts.packets_per_skb())
+        .collect();
+    merging.iter().any(|&ratio| ratio > CLEARLY_MERGED)
+        && merging.iter().any(|&ratio| ratio < 1.0 + NOTABLE)
+}
