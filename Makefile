@@ -21,7 +21,7 @@ cargo_test := cargo test --release --frozen --no-fail-fast
 # All that needs no kernel, no root and no download.
 check: lint
 	$(cargo_test) -- --skip as_root
-	PATH="$(CURDIR)/target/release:$(CURDIR)/$(python):$$PATH" pytest -q -p no:cacheprovider notebooks
+	PATH="$(CURDIR)/target/release:$(CURDIR)/$(python):$$PATH" pytest -q -n auto -p no:cacheprovider notebooks
 
 test:
 	scripts/setup test
