@@ -70,7 +70,10 @@ fn result(text: &str) {
     for format in [Format::Markdown, Format::Csv, Format::Html] {
         drop(report::of_record(&record, format));
     }
-    if let Ok(rendered) = report::of_record(&record, Format::Text) {
+    for format in [Format::Text, Format::Mail] {
+        let Ok(rendered) = report::of_record(&record, format) else {
+            continue;
+        };
         assert!(rendered.text.is_ascii() && rendered.text.lines().all(|line| line.len() <= 72));
     }
 }

@@ -24,6 +24,9 @@ pub const PROBE: &[u8] = object!("probe");
 /// A program that times the clock itself.
 pub const CLOCK: &[u8] = object!("clock");
 
+/// A program that adds up each CPU's idle time.
+pub const IDLE: &[u8] = object!("idle");
+
 /// The tc egress program behind the `prelinearized` method.
 pub const PRELINEARIZE: &[u8] = object!("prelinearize");
 

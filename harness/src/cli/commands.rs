@@ -25,7 +25,7 @@ macro_rules! examples {
     arg_required_else_help = true
 )]
 #[command(before_help = examples!(
-    "sudo hookbench run                     compare the hooks; prints a table for mail",
+    "sudo hookbench run                     compare the hooks, and measure the copy",
     "sudo hookbench run --program my.o      the same with your own XDP object",
     "sudo hookbench tx --profile            AF_XDP transmit against UDP",
     "hookbench compare old.json new.json    before and after",
@@ -45,6 +45,7 @@ pub enum Command {
     /// Compare the receive hooks under traffic
     #[command(before_help = examples!(
         "sudo hookbench run --traffic tcp-stream,xsk",
+        "sudo hookbench run --hooks xdpgeneric,xdpgeneric-nolinear --cache hot,cold --format mail",
         "sudo hookbench run --program payload --offloads wire,gro --size 256,1514",
         "sudo hookbench run --link tap --program drop,redirect",
         "sudo hookbench run --dev eth1 --peer other-host"
@@ -134,7 +135,7 @@ pub struct FormatArg {
 
 #[derive(Args)]
 pub struct FailAbove {
-    /// Exit with 3 if a median or a rate is significantly worse by more than this, such as 5%
+    /// Exit with 3 if the whole interval of a median, a rate or a cost is worse than this, such as 5%
     #[arg(long, value_parser = percentage, value_name = "PERCENT", help_heading = "Output")]
     pub fail_above: Option<f64>,
 }

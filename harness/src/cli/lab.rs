@@ -122,7 +122,8 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
 
 fn errand_for_run(args: &RunArgs) -> Result<Errand> {
     ensure_usage!(args.device.dev.is_none(), "a guest has no devices of yours");
-    let plan = run::plan(&args.read()?)?;
+    // The guest plans again, and refuses what its own clock or kernel rules out.
+    let plan = run::plan(&args.read(Unit::Ns)?)?;
     let mut executables = Vec::new();
     if plan.uses_netperf() {
         executables = vec![netperf::locate("netperf")?, netperf::locate("netserver")?];

@@ -20,7 +20,7 @@ pub fn run(
     record: &mut Record,
     observer: &mut dyn Observer,
 ) -> Result<()> {
-    let mut options = args.read()?;
+    let mut options = args.read(unit)?;
     let mut plan = run::plan(&options)?;
     if plan.uses_netperf() {
         netperf::is_installed()?;

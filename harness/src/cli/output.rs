@@ -131,7 +131,7 @@ impl Observer for Saver<'_> {
 
 /// A person at a terminal sees the warnings in the text. Otherwise they go to stderr too.
 pub fn print(rendered: Rendered, format: Format) -> Result<()> {
-    let are_seen = format == Format::Text && std::io::stdout().is_terminal();
+    let are_seen = matches!(format, Format::Text | Format::Mail) && std::io::stdout().is_terminal();
     if !are_seen {
         for warning in &rendered.warnings {
             terminal::warn(warning);

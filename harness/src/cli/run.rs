@@ -9,8 +9,10 @@ use super::presets::PresetArgs;
 use super::shared::{self, DeviceArgs, MeasuringArgs};
 use super::values::{named, one_of};
 use crate::error::usage;
+use crate::machine::{self, Cpus};
 use crate::model::{
-    Family, Generator, Hook, Link, Method, Offloads, PacketFilter, Receiver, TapPath, Traffic,
+    Cache, Family, Generator, Hook, Link, Method, Offloads, PacketFilter, Receiver, TapPath,
+    Traffic, Unit,
 };
 use crate::pcap::Capture;
 use crate::plan::{self, Plan, RunOptions, Work};
@@ -51,6 +53,9 @@ pub struct RunArgs {
     /// The offload profile; a list is a sweep [default: wire]
     #[arg(long, value_delimiter = ',', value_parser = named::<Offloads>())]
     pub offloads: Vec<Offloads>,
+    /// Where the payload is when the hook meets it; a list is a sweep [default: hot]
+    #[arg(long, value_delimiter = ',', value_name = "STATE", value_parser = named::<Cache>())]
+    pub cache: Vec<Cache>,
     /// Frames per send of the built-in UDP and AF_XDP streams; a list is a sweep
     /// [default: 32, or 1 with --rate]
     #[arg(long, value_delimiter = ',', value_name = "FRAMES")]
@@ -96,7 +101,7 @@ pub struct RunArgs {
 
 impl RunArgs {
     /// Reads every file that the options name, so that a bad one fails before anything is set up.
-    pub fn read(&self) -> Result<RunOptions> {
+    pub fn read(&self, unit: Unit) -> Result<RunOptions> {
         let shared = shared::options(&self.measuring, &self.device, &self.mtu)?;
         let traffic = self.traffic_kinds()?;
         let presets = self.presets.read()?;
@@ -131,6 +136,10 @@ impl RunArgs {
             nolinear: self.nolinear,
             per_cpu: self.per_cpu,
             filter: self.filter,
+            caches: self.cache.clone(),
+            unit,
+            has_two_cpus: Cpus::choose(&self.measuring.cpus)?.distinct().len() == 2,
+            kernel_version: machine::kernel_version(),
             shared,
         })
     }

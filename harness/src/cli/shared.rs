@@ -16,13 +16,14 @@ const PROFILED: &str = "validate_xmit_skb,netif_skb_features,validate_xmit_xfrm,
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Measuring")]
 pub struct MeasuringArgs {
-    /// Measuring time of the whole command, such as 10s or 2m [default: until the intervals are tight]
+    /// Measuring time of the whole command, such as 10s or 2m [default: about 4s a case]
     #[arg(long, value_parser = duration)]
     pub duration: Option<Duration>,
     /// Measure exactly this many rounds of each case
     #[arg(long, value_parser = clap::value_parser!(u16).range(2..=10_000))]
     pub rounds: Option<u16>,
-    /// The sender's and the receiver's CPU [default: the last two cores]
+    /// The sender's and the receiver's CPU. To `run`, two mean --cache remote
+    /// [default: the last core, and the one before it where two are needed]
     #[arg(long, value_delimiter = ',', value_name = "SENDER,RECEIVER")]
     pub cpus: Vec<usize>,
     /// Send this many frames a second, open-loop, such as 50k (built-in UDP, AF_XDP and captures)
@@ -100,7 +101,6 @@ pub fn options(
         effort: Effort {
             duration: measuring.duration,
             rounds: measuring.rounds.map(usize::from),
-            rounds_per_block: None,
         },
         cpus: measuring.cpus.clone(),
         rate: measuring.rate,

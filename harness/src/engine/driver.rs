@@ -88,12 +88,17 @@ pub trait Driver {
     /// Starts a case's traffic afresh, in place of any other.
     fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()>;
 
-    /// Whether a block begins with a round that is thrown away.
+    /// Whether a job begins with a round that is thrown away.
     fn warms_up(&self) -> bool;
 
     /// What can be seen of a trial only under traffic.
     fn observe(&mut self, _: &mut Tools, _: &Trial, _: &Schedule) -> Result<Facts> {
         Ok(Facts::default())
+    }
+
+    /// The distance between the two CPUs, where the case depends on it.
+    fn cpu_distance(&mut self, _tools: &mut Tools) -> Result<Option<f64>> {
+        Ok(None)
     }
 
     /// Puts a pass in force, and lets it settle.

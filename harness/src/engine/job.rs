@@ -4,24 +4,32 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::driver::{Admission, Driver, Pass, Tools, Trial};
-use super::hosts::SetUp;
+use super::admit::admit_arms;
+use super::driver::{Driver, Pass, Tools, Trial};
+
 use super::pass::PassRun;
 use super::run::RunDriver;
 use super::tx::TxDriver;
 use super::{Hosts, Observer, Timer};
-use crate::error::{CommandEnded, Interrupted, Usage};
+use crate::error::CommandEnded;
 use crate::host::{PassKind, Request};
-use crate::model::{Hook, Label};
+
 use crate::plan::{Job, Plan, Schedule, Work};
-use crate::record::{ArmResult, Case, Counts, Record, Round};
+use crate::record::{Case, Counts, Record, Retries, Round};
 
 /// A traffic command that ends sooner than this has left nothing to report.
 const FEWEST_USEFUL_ROUNDS: usize = 2;
 
+/// What one case gave in one round.
+#[derive(Clone, Default)]
+struct Turn {
+    /// One for each arm.
+    rounds: Vec<Round>,
+    distances: Option<[f64; 2]>,
+}
+
 pub struct JobRun<'a> {
     plan: &'a Plan,
-    job: &'a Job,
     tools: Tools<'a>,
     driver: Box<dyn Driver + 'a>,
     schedule: Schedule,
@@ -32,8 +40,8 @@ pub struct JobRun<'a> {
     /// The case whose traffic is running.
     running: Option<usize>,
     sparse_window: Duration,
-    /// For each trial, the figure of each round by which its interval is judged tight.
-    headlines: Vec<Vec<Option<f64>>>,
+    /// How many rounds each block has had.
+    blocks: Vec<usize>,
     /// From 0 to 1.
     progress: f64,
 }
@@ -51,11 +59,10 @@ impl<'a> JobRun<'a> {
             Work::Run(work) => Box::new(RunDriver::new(work)),
             Work::Tx(work) => Box::new(TxDriver::new(work)),
         };
-        let SetUp {
-            facts, warnings, ..
-        } = set_up(job, driver.as_mut(), &mut tools)?;
+        let set_up = tools.hosts.set_up(job)?;
+        driver.adopt(&mut tools, &set_up)?;
         let mut template = Case {
-            facts,
+            facts: set_up.facts,
             ..Case::default()
         };
         let admitted = admit_arms(plan, driver.as_mut(), &mut tools, &mut template)?;
@@ -87,14 +94,13 @@ impl<'a> JobRun<'a> {
         let schedule = Schedule::new(plan.effort, unit, &job.work, plan.case_count(), passes);
         Ok(Self {
             plan,
-            job,
             tools,
             driver,
             schedule,
-            headlines: vec![Vec::new(); cases.len() * admitted.len()],
+            blocks: Vec::new(),
             trials,
             cases,
-            warnings,
+            warnings: set_up.warnings,
             running: None,
             sparse_window: schedule.window,
             progress: 0.0,
@@ -108,10 +114,22 @@ impl<'a> JobRun<'a> {
     }
 
     /// Adds the job's cases to `record`, with whatever rounds they finished, even on failure.
-    pub fn measure(mut self, observer: &mut dyn Observer, record: &mut Record) -> Result<()> {
+    pub fn measure(
+        mut self,
+        index: usize,
+        observer: &mut dyn Observer,
+        record: &mut Record,
+    ) -> Result<()> {
         let outcome = self.measure_blocks(observer, record.cases.len());
         if self.rounds() > 0 {
-            record.cases.append(&mut self.cases);
+            self.blocks.retain(|&rounds| rounds > 0);
+            for case in self.cases {
+                record.cases.push(Case {
+                    job: Some(index),
+                    blocks: self.blocks.clone(),
+                    ..case
+                });
+            }
         }
         record.add_warnings(self.warnings);
         outcome
@@ -129,32 +147,25 @@ impl<'a> JobRun<'a> {
         self.tools
             .hosts
             .tell_all(Request::ExpectPause(self.schedule.longest_pause()))?;
+        let start = self.tools.timer.now();
         self.warm_up()?;
         self.observe_trials()?;
-        let start = self.tools.timer.now();
         loop {
-            let mut rounds_in_block = 0;
-            while !self.is_done() && !self.schedule.block_is_full(rounds_in_block) {
+            self.blocks.push(0);
+            let block = self.schedule.block_at(self.progress);
+            while !self.is_done() && self.schedule.block_at(self.progress) == block {
                 self.report_progress(observer, cases_done);
                 self.add_round(start)?;
-                rounds_in_block += 1;
             }
             if self.is_done() {
                 break;
             }
-            self.tear_down()?;
-            let fresh = set_up(self.job, self.driver.as_mut(), &mut self.tools)?;
-            self.warnings.extend(fresh.warnings);
-            self.warm_up()?;
+            self.running = None;
+            self.tools.hosts.tell_all(Request::Renew)?;
         }
         if let Some(functions) = &self.plan.profile {
             self.profile(functions)?;
         }
-        self.tear_down()
-    }
-
-    fn tear_down(&mut self) -> Result<()> {
-        self.running = None;
         self.warnings.extend(self.tools.hosts.tear_down()?);
         Ok(())
     }
@@ -167,11 +178,12 @@ impl<'a> JobRun<'a> {
         observer.progress(done / all_cases as f64, doing);
     }
 
-    /// One round to warm caches and open TCP's window. It also meets any stall at once.
+    /// One short round that is thrown away. It meets any stall before time has been spent.
     fn warm_up(&mut self) -> Result<()> {
         if self.driver.warms_up() {
             let in_order: Vec<usize> = (0..self.trials[0].len()).collect();
-            self.measure_case(0, &in_order, None)?;
+            self.run_traffic_of(0)?;
+            self.measure_passes(0, &in_order, None)?;
         }
         Ok(())
     }
@@ -192,8 +204,8 @@ impl<'a> JobRun<'a> {
 
     /// A round is kept whole or not at all, so that the arms' rounds always pair up.
     fn add_round(&mut self, start: Instant) -> Result<()> {
-        let rounds = match self.shuffled_round() {
-            Ok(rounds) => rounds,
+        let turns = match self.shuffled_round() {
+            Ok(turns) => turns,
             Err(error) if error.is::<CommandEnded>() && self.rounds() >= FEWEST_USEFUL_ROUNDS => {
                 let rounds = self.rounds();
                 self.warnings.push(format!(
@@ -204,54 +216,75 @@ impl<'a> JobRun<'a> {
             }
             Err(error) => return Err(error),
         };
-        let tick = self.tools.hosts.local_machine().clock.resolution;
-        let arms = self.cases.iter_mut().flat_map(|case| &mut case.arms);
-        for ((arm, headline), round) in arms.zip(&mut self.headlines).zip(rounds) {
-            headline.push(headline_of(&round, tick));
-            arm.rounds.push(round);
+        for (case, turn) in self.cases.iter_mut().zip(turns) {
+            case.distances.extend(turn.distances);
+            for (arm, round) in case.arms.iter_mut().zip(turn.rounds) {
+                arm.rounds.push(round);
+            }
         }
-        let elapsed = self.tools.timer.since(start);
+        if let Some(rounds_in_block) = self.blocks.last_mut() {
+            *rounds_in_block += 1;
+        }
         self.progress = self
             .schedule
-            .progress(self.rounds(), elapsed, &self.headlines);
+            .progress(self.rounds(), self.tools.timer.since(start));
         Ok(())
     }
 
     /// Tries every trial once. Changing the traffic takes time, so the cases are shuffled and
-    /// then the arms within each. Returns what each trial gave, in the trials' own order.
-    fn shuffled_round(&mut self) -> Result<Vec<Round>> {
+    /// then the arms within each. Returns what each case gave, in the cases' own order.
+    fn shuffled_round(&mut self) -> Result<Vec<Turn>> {
         self.tools.timer.check_for_signal()?;
-        let mut by_case = vec![Vec::new(); self.cases.len()];
+        let mut turns = vec![Turn::default(); self.cases.len()];
         for case in shuffled(self.cases.len()) {
+            self.run_traffic_of(case)?;
             let order = shuffled(self.trials[case].len());
-            by_case[case] = self.measure_case(case, &order, Some(self.rounds()))?;
+            let before = self.driver.cpu_distance(&mut self.tools)?;
+            let rounds = self.measure_passes(case, &order, Some(self.rounds()))?;
+            let after = self.driver.cpu_distance(&mut self.tools)?;
+            turns[case] = Turn {
+                rounds,
+                distances: before.zip(after).map(<[f64; 2]>::from),
+            };
         }
-        Ok(by_case.concat())
+        Ok(turns)
     }
 
-    /// Attaching the marker waits for RCU, so all the marked passes come first.
-    fn measure_case(
+    /// Attaching the marker and moving the receiver take time, so like passes go together.
+    /// `round` is `None` in a warm-up.
+    fn measure_passes(
         &mut self,
         case: usize,
         order: &[usize],
         round: Option<usize>,
     ) -> Result<Vec<Round>> {
-        self.run_traffic_of(case)?;
+        let schedule = if round.is_some() {
+            self.schedule
+        } else {
+            self.schedule.for_warm_up()
+        };
         let mut rounds = vec![Round::default(); order.len()];
-        for kind in [PassKind::Marked, PassKind::Unmarked] {
+        for kind in [PassKind::Marked, PassKind::Unmarked, PassKind::Latency] {
             for &arm in order {
                 let trial = &self.trials[case][arm];
                 if !trial.passes.contains(&kind) {
                     continue;
                 }
+                let mut retries = Retries::default();
                 let run = PassRun {
                     driver: self.driver.as_mut(),
                     tools: &mut self.tools,
-                    schedule: &self.schedule,
+                    schedule: &schedule,
                     pass: Pass { trial, kind, round },
                     seen: Counts::default(),
+                    retries: &mut retries,
                 };
                 rounds[arm].fill_from(run.measure(&mut self.sparse_window)?);
+                // A warm-up's windows are too short to expect a packet in each.
+                if round.is_none() {
+                    retries.discarded_windows = 0;
+                }
+                self.cases[case].arms[arm].retries.add(retries);
             }
         }
         Ok(rounds)
@@ -292,79 +325,8 @@ impl<'a> JobRun<'a> {
     }
 }
 
-fn set_up(job: &Job, driver: &mut dyn Driver, tools: &mut Tools) -> Result<SetUp> {
-    let set_up = tools.hosts.set_up(job)?;
-    driver.adopt(tools, &set_up)?;
-    Ok(set_up)
-}
-
-/// Adds each arm to `case`, as one to measure or as one that is skipped. Returns their trials.
-fn admit_arms(
-    plan: &Plan,
-    driver: &mut dyn Driver,
-    tools: &mut Tools,
-    case: &mut Case,
-) -> Result<Vec<Trial>> {
-    let mut trials = Vec::new();
-    let mut first_reason = None;
-    for label in &plan.arms {
-        match driver.admit(tools, &label.arm) {
-            Ok(admission) => trials.push(add_arm(case, label, admission)),
-            Err(error) if error.is::<Usage>() || error.is::<Interrupted>() => return Err(error),
-            Err(error) if plan.arms_were_named => {
-                return Err(error.context(format!("{label} can't run")));
-            }
-            Err(error) => {
-                case.skipped.note(label.to_string(), format!("{error:#}"));
-                first_reason.get_or_insert(error);
-            }
-        }
-    }
-    let is_only_a_baseline = trials.iter().all(|trial| trial.arm == Hook::None.into());
-    match first_reason {
-        Some(reason) if is_only_a_baseline => Err(driver.nothing_admitted(reason)),
-        _ => Ok(trials),
-    }
-}
-
-fn add_arm(case: &mut Case, label: &Label, admission: Admission) -> Trial {
-    let Admission {
-        method,
-        version,
-        passes,
-        observed,
-        facts,
-        caveats,
-    } = admission;
-    case.arms.push(ArmResult {
-        method,
-        observed,
-        ..ArmResult::new(label.clone())
-    });
-    case.facts.merge(&facts);
-    case.caveats.extend(caveats);
-    case.caveats.sort();
-    case.caveats.dedup();
-    Trial {
-        arm: label.arm.clone(),
-        method,
-        version,
-        case: 0,
-        passes,
-    }
-}
-
 fn shuffled(count: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..count).collect();
     fastrand::shuffle(&mut order);
     order
-}
-
-/// The receiver's median `entry`, or else the rate.
-fn headline_of(round: &Round, tick: f64) -> Option<f64> {
-    if let Some(sample) = &round.receiver {
-        return sample.entry.distribution(tick).quantile(0.5);
-    }
-    let delivery = round.delivery.as_ref()?;
-    Some(delivery.per_second(delivery.packets))
 }

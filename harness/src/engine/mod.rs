@@ -1,6 +1,7 @@
 //! The one loop behind `run` and `tx`: admit the arms, then measure blocks of shuffled rounds,
 //! then profile. It touches nothing itself: it works through hosts, a timer and an observer.
 
+mod admit;
 mod driver;
 mod hosts;
 mod job;
@@ -42,6 +43,8 @@ pub fn measure(
     record.environment = hosts.local_machine().facts.clone();
     record.add_warnings(hosts.local_machine().warnings.clone());
 
+    record.add_warnings(plan.left_out.clone());
+
     // An arm that the user named must fail before any measuring, in whichever job.
     if plan.arms_were_named {
         for job in plan.jobs.iter().skip(1) {
@@ -52,7 +55,7 @@ pub fn measure(
         if index > 0 {
             observer.checkpoint(record)?;
         }
-        JobRun::admit(plan, job, hosts, timer)?.measure(observer, record)?;
+        JobRun::admit(plan, job, hosts, timer)?.measure(index, observer, record)?;
     }
     Ok(())
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::driver::{Driver, Measured, Pass, Remedy, Tools};
+use crate::host::PassKind;
 use crate::plan::Schedule;
-use crate::record::{Counts, Round};
+use crate::record::{Counts, Retries, Round};
 
 /// Past TCP's first two retransmissions, which an attachment can cause.
 const STALL: Duration = Duration::from_millis(800);
@@ -25,6 +26,7 @@ pub struct PassRun<'a, 't> {
     pub pass: Pass<'a>,
     /// What the program saw in the windows that were thrown away.
     pub seen: Counts,
+    pub retries: &'a mut Retries,
 }
 
 impl PassRun<'_, '_> {
@@ -52,6 +54,7 @@ impl PassRun<'_, '_> {
         if let Some(round) = self.wait_out_stall()? {
             return Ok(Some(round));
         }
+        self.retries.restarts += 1;
         self.driver
             .start_traffic(self.tools, self.pass.trial.case, self.schedule)?;
         self.begin()?;
@@ -61,7 +64,10 @@ impl PassRun<'_, '_> {
     fn wait_out_stall(&mut self) -> Result<Option<Round>> {
         let start = self.tools.timer.now();
         let longest = self.schedule.window.max(LONGEST_RETRY_WINDOW);
-        let mut length = self.schedule.window;
+        let mut length = match self.pass.kind {
+            PassKind::Marked => self.schedule.marked_window,
+            PassKind::Unmarked | PassKind::Latency => self.schedule.window,
+        };
         while self.tools.timer.since(start) < STALL {
             if let Some(round) = self.flowing_window(length)? {
                 return Ok(Some(round));
@@ -75,12 +81,13 @@ impl PassRun<'_, '_> {
     /// the rate.
     fn stretch_until_enough(&mut self, length: &mut Duration) -> Result<Option<Round>> {
         let start = self.tools.timer.now();
-        let longest = self.schedule.window.max(LONGEST_STRETCH);
+        let longest = LONGEST_STRETCH.max(*length);
         while self.tools.timer.since(start) < QUIET {
-            if let Some(round) = self.flowing_window(*length)?
-                && (round.packets() >= ENOUGH_PACKETS || *length == longest)
-            {
-                return Ok(Some(round));
+            if let Some(round) = self.flowing_window(*length)? {
+                if round.packets() >= ENOUGH_PACKETS || *length == longest {
+                    return Ok(Some(round));
+                }
+                self.retries.discarded_windows += 1;
             }
             *length = longest.min(*length * 2);
         }
@@ -93,6 +100,7 @@ impl PassRun<'_, '_> {
         if is_flowing {
             return Ok(Some(round));
         }
+        self.retries.discarded_windows += 1;
         if let Some(sample) = &round.receiver {
             self.seen.add(&sample.counts);
         }

@@ -8,7 +8,7 @@ use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::hosts::SetUp;
 use super::pass::QUIET;
 use crate::host::{Attached, Attachment, Description, PassKind, Request, RunRequest, Window};
-use crate::model::{Arm, Facts, Hook, Method, RunCase, TapPath, TapPathSeen, Traffic, fact};
+use crate::model::{Arm, Cache, Facts, Hook, Method, RunCase, TapPath, TapPathSeen, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
 use crate::record::{Case, Counts, Profile};
@@ -18,6 +18,9 @@ use crate::traffic::Spec;
 const NETPERF_CONTROL_PACKETS: u64 = 30;
 /// The windows in which we look whether a flow has started.
 const GLANCE: Duration = Duration::from_millis(5);
+
+/// For TCP to open its window, and for the kernel to finish taking the last set-up apart.
+const RAMP_UP: Duration = Duration::from_millis(10);
 
 pub struct RunDriver<'a> {
     work: &'a RunWork,
@@ -37,6 +40,11 @@ impl<'a> RunDriver<'a> {
 
     fn traffic(&self) -> &Traffic {
         &self.work.any_case().traffic
+    }
+
+    /// On one CPU, an application's latency would be the scheduler's time slice.
+    fn has_latency_pass(&self) -> bool {
+        self.work.any_case().has_application_latency() && self.parts[0].has_spare_cpu
     }
 
     fn attach(&self, tools: &mut Tools, trial: &Trial, pass: PassKind) -> Result<()> {
@@ -118,6 +126,9 @@ impl Driver for RunDriver<'_> {
         }
         if method.is_none_or(Method::saves_the_copy) {
             admission.passes.push(PassKind::Unmarked);
+            if self.has_latency_pass() {
+                admission.passes.push(PassKind::Latency);
+            }
         }
         for &pass in &admission.passes {
             let attachment = Attachment {
@@ -148,6 +159,9 @@ impl Driver for RunDriver<'_> {
 
     fn describe(&mut self, tools: &mut Tools, case: &mut Case) -> Result<()> {
         case.facts.merge(&self.work.facts());
+        if self.has_latency_pass() {
+            case.facts.set(fact::LATENCY_CPUS, 2);
+        }
         case.sender_clock = tools.hosts.peer_clock();
         case.reads_past_headers = tools.hosts.local().ask(RunRequest::ReadsPastHeaders)?;
         Ok(())
@@ -172,7 +186,8 @@ impl Driver for RunDriver<'_> {
             filter.port = Some(spec.addresses.receiver.port);
         }
         tools.hosts.tell_all(RunRequest::Drive(spec, filter))?;
-        self.await_traffic(tools, case)
+        self.await_traffic(tools, case)?;
+        tools.timer.sleep(RAMP_UP)
     }
 
     fn warms_up(&self) -> bool {
@@ -188,17 +203,33 @@ impl Driver for RunDriver<'_> {
         Ok(observed)
     }
 
+    fn cpu_distance(&mut self, tools: &mut Tools) -> Result<Option<f64>> {
+        if self.work.any_case().cache != Some(Cache::Remote) {
+            return Ok(None);
+        }
+        tools
+            .hosts
+            .local()
+            .ask(RunRequest::MeasureDistance)
+            .map(Some)
+    }
+
     fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()> {
         self.attach(tools, pass.trial, pass.kind)?;
         tools.timer.sleep(schedule.settle)
     }
 
-    fn window(&mut self, tools: &mut Tools, _: Pass, length: Duration) -> Result<Measured> {
+    fn window(&mut self, tools: &mut Tools, pass: Pass, length: Duration) -> Result<Measured> {
         let window = take_window(tools, length)?;
-        Ok(Measured {
-            is_flowing: self.is_flowing(&window),
-            round: window.round,
-        })
+        let is_flowing = self.is_flowing(&window);
+        let mut round = window.round;
+        if pass.kind == PassKind::Latency {
+            round.delivery = None;
+        } else if self.has_latency_pass() || !self.work.any_case().has_application_latency() {
+            round.rtt = None;
+            round.oneway = None;
+        }
+        Ok(Measured { round, is_flowing })
     }
 
     fn remedy(&self, _: &Trial) -> Remedy {

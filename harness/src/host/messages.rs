@@ -22,6 +22,8 @@ pub enum Request {
     ExpectPause(Duration),
     /// Takes down any earlier set-up and builds a fresh one. Replies with its [`Description`].
     SetUp(Box<Job>),
+    /// Replaces the set-up with a fresh one like it. An existing device stays as it has been set.
+    Renew,
     /// Puts everything back. Replies with the warnings about the time since the set-up.
     TearDown,
     /// Samples the kernel stacks of the running traffic. Replies with a [`Profile`].
@@ -46,6 +48,8 @@ pub enum RunRequest {
     Serve(Spec),
     /// Starts the sending end if this host has it, and says which packets count.
     Drive(Spec, PacketFilter),
+    /// Replies with the distance between the sender's and the receiver's CPU, in ns.
+    MeasureDistance,
     OpenWindow,
     /// Replies with the [`Window`].
     CloseWindow,
@@ -119,6 +123,7 @@ macro_rules! replies {
 replies! {
     Done(()),
     Answer(bool),
+Number(f64),
     AnswerIfKnown(Option<bool>),
     Machine(Machine),
     Description(Description),
@@ -155,14 +160,19 @@ pub struct Description {
     pub has_knob: bool,
     /// Only across veth does an skb keep its shape.
     pub is_veth: bool,
+    /// Whether the traffic runs on one CPU, and there is another to move its receiver to.
+    pub has_spare_cpu: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PassKind {
     /// With the marker attached, for the per-packet times.
     Marked,
-    /// Without it, for the rate and the application's latency.
+    /// Without it, for the rate and the whole cost.
     Unmarked,
+    /// Without it, and with the receiver on a CPU of its own, for the application's latency. Where
+    /// it has one anyway, or there is no other, the unmarked pass gives that too.
+    Latency,
 }
 
 /// What is to be attached during one pass of `run`.

@@ -16,6 +16,13 @@ pub struct Cpus {
 }
 
 impl Cpus {
+    /// One CPU, or two.
+    pub fn distinct(self) -> Vec<usize> {
+        let mut all = vec![self.sender, self.receiver];
+        all.dedup();
+        all
+    }
+
     /// Without a wish, two different cores from the top: CPU 0 takes most of the housekeeping.
     pub fn choose(wanted: &[usize]) -> Result<Self> {
         let allowed = sys::allowed_cpus()?;
@@ -48,6 +55,27 @@ pub fn has_cpu_flag(flag: &str) -> bool {
     let cpuinfo = read_setting("/proc/cpuinfo").unwrap_or_default();
     let flags = field(&cpuinfo, "flags").unwrap_or_default();
     flags.split(' ').any(|known| known == flag)
+}
+
+/// The caches that hold data, innermost first: the level of each, and its size in bytes.
+pub(super) fn caches() -> Vec<(u32, u64)> {
+    let mut caches = Vec::new();
+    for index in 0.. {
+        let read = |name| read_setting(format!("{CPU_FOLDER}/cpu0/cache/index{index}/{name}"));
+        let Some(kind) = read("type") else { break };
+        let level = read("level").and_then(|level| level.parse().ok());
+        let kibibytes = read("size").and_then(|size| size.strip_suffix('K')?.parse::<u64>().ok());
+        if kind != "Instruction"
+            && let (Some(level), Some(kibibytes)) = (level, kibibytes)
+        {
+            caches.push((level, kibibytes << 10));
+        }
+    }
+    caches
+}
+
+pub fn largest_cache_bytes() -> Option<u64> {
+    caches().into_iter().map(|(_, bytes)| bytes).max()
 }
 
 pub fn governor(cpu: usize) -> Option<String> {

@@ -14,8 +14,10 @@ pub fn facts() -> Facts {
             format!("{release} {}", std::env::consts::ARCH),
         );
     }
-    facts.note("cpu", cpus());
-    facts.note("platform", platform());
+    facts.set(fact::CPU, cpus());
+    facts.note("caches", caches());
+    facts.set(fact::PLATFORM, platform().to_string());
+    facts.merge(&super::kernel::facts());
     facts.note("mitigations", mitigations());
     if let Some(source) = clock_source() {
         facts.note("clock source", source);
@@ -39,6 +41,23 @@ fn cpus() -> String {
     match read_setting("/sys/devices/system/node/online") {
         Some(nodes) => format!("{count} x {model}, NUMA nodes {nodes}"),
         None => format!("{count} x {model}"),
+    }
+}
+
+fn caches() -> String {
+    const MEBIBYTE: u64 = 1 << 20;
+    let describe = |(level, bytes): (u32, u64)| {
+        if bytes.is_multiple_of(MEBIBYTE) {
+            format!("L{level} {} MiB", bytes / MEBIBYTE)
+        } else {
+            format!("L{level} {} KiB", bytes >> 10)
+        }
+    };
+    let all: Vec<String> = super::cpus::caches().into_iter().map(describe).collect();
+    if all.is_empty() {
+        "unknown".into()
+    } else {
+        all.join(", ")
     }
 }
 

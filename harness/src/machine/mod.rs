@@ -2,11 +2,13 @@
 
 mod cpus;
 mod facts;
+mod kernel;
 mod privileges;
 mod ssh;
 
-pub use cpus::{Cpus, Ticks, governor, has_cpu_flag, numa_node};
+pub use cpus::{Cpus, Ticks, governor, has_cpu_flag, largest_cache_bytes, numa_node};
 pub use facts::{Platform, clock_source, facts, platform};
+pub use kernel::kernel_version;
 pub use privileges::{Capability, require_btf, require_capabilities};
 pub use ssh::ssh_session;
 

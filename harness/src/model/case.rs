@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Checksum, Facts, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic, Transport,
-    param,
+    Cache, Checksum, Facts, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic,
+    Transport, param,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct RunCase {
     /// Frames a second, if the traffic is paced.
     pub rate: Option<f64>,
     pub receiver: Receiver,
+    /// `None` on an existing device, which leaves the payload wherever it does.
+    pub cache: Option<Cache>,
 }
 
 impl RunCase {
@@ -31,9 +33,46 @@ impl RunCase {
         self.generator == Some(Generator::Netperf)
     }
 
+    pub fn is_cold(&self) -> bool {
+        self.cache == Some(Cache::Cold)
+    }
+
+    pub fn uses_one_cpu(&self) -> bool {
+        self.cache.is_some_and(Cache::uses_one_cpu)
+    }
+
+    /// Only a tap takes a frame above its MTU, which it must be opened for.
+    pub fn sends_gso(&self) -> bool {
+        self.size
+            .is_some_and(|size| size > self.mtu + libc::ETH_HLEN as usize)
+    }
+
+    /// Whether its traffic gives an `rtt` or a `oneway`.
+    pub fn has_application_latency(&self) -> bool {
+        if self.generator != Some(Generator::Builtin) {
+            return false;
+        }
+        match self.traffic.transport() {
+            Transport::Tcp => self.traffic.is_request_response(),
+            // Writing a time stamp into a cold payload would warm it.
+            Transport::Udp => !self.is_cold(),
+        }
+    }
+
+    /// Whether the two differ only in what the sender does, so that one set-up serves both.
+    pub fn can_share_set_up_with(&self, other: &Self) -> bool {
+        let with_others_sending = Self {
+            size: other.size,
+            batch: other.batch,
+            ..self.clone()
+        };
+        with_others_sending == *other && self.sends_gso() == other.sends_gso()
+    }
+
     /// The settings that apply to it.
     pub fn params(&self) -> Facts {
         let mut params = Facts::default();
+        params.set_if_some(param::CACHE, self.cache);
         params.set(param::LINK, self.link);
         params.set(param::MTU, self.mtu);
         params.set(param::TRAFFIC, self.traffic.clone());
@@ -44,7 +83,8 @@ impl RunCase {
         params.set_if_some(param::RATE, self.rate);
         let sends_batches = self.generator == Some(Generator::Builtin)
             && self.traffic.transport() == Transport::Udp
-            && self.tap_path.is_none();
+            && self.tap_path.is_none()
+            && !self.is_cold();
         if sends_batches {
             params.set(param::BATCH, self.batch);
         }

@@ -4,8 +4,13 @@ use super::{ChecksumSeen, Family, Field, LayoutSeen, PayloadSeen, TapPathSeen};
 
 // Of a machine.
 pub const KERNEL: Field<String> = Field::new("kernel");
+pub const CPU: Field<String> = Field::new("cpu");
+pub const PLATFORM: Field<String> = Field::new("platform");
+pub const INIT_ON_ALLOC: Field<String> = Field::new("init_on_alloc");
 
 // Of a case.
+/// Set where `rtt` and `oneway` were measured on more CPUs than the other figures.
+pub const LATENCY_CPUS: Field<usize> = Field::new("CPUs for latency");
 pub const WRITTEN_FOR: Field<Family> = Field::new("written for");
 
 // Of an arm.

@@ -1,6 +1,6 @@
 //! Named values as a result file keeps them: text in the file, and typed wherever they decide.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::str::FromStr;
@@ -80,6 +80,22 @@ impl Facts {
             .retain(|name, value| other.0.get(name) == Some(value));
     }
 
+    /// Each entry that the two don't share, in the order of the names.
+    pub fn differences(&self, other: &Self) -> Vec<Difference> {
+        let names: BTreeSet<&String> = self.0.keys().chain(other.0.keys()).collect();
+        let mut differences = Vec::new();
+        for name in names {
+            if self.text(name) != other.text(name) {
+                differences.push(Difference {
+                    name: name.clone(),
+                    first: self.text(name).unwrap_or("absent").into(),
+                    second: other.text(name).unwrap_or("absent").into(),
+                });
+            }
+        }
+        differences
+    }
+
     /// The entries whose names `other` lacks.
     pub fn not_in(&self, other: &Self) -> Self {
         let mut rest = self.clone();
@@ -88,14 +104,26 @@ impl Facts {
     }
 }
 
+/// An entry in which two sets of facts differ.
+pub struct Difference {
+    pub name: String,
+    pub first: String,
+    pub second: String,
+}
+
 /// The settings that make a case, as in the CSV's `params`.
 pub mod param {
     use super::Field;
-    use crate::model::{Checksum, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic};
+    use crate::model::{
+        Cache, Checksum, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic,
+    };
 
     pub const BATCH: Field<usize> = Field::new("batch");
     pub const BUSY_POLL: Field<Switch> = Field::new("busy-poll");
+    pub const CACHE: Field<Cache> = Field::new("cache");
     pub const CHECKSUM: Field<Checksum> = Field::new("checksum");
+    /// In ns. Only where a case's rounds were at several distances, and are shown apart.
+    pub const DISTANCE: Field<u64> = Field::new("distance");
     pub const GENERATOR: Field<Generator> = Field::new("generator");
     pub const KERNEL: Field<String> = Field::new("kernel");
     pub const LINK: Field<Link> = Field::new("link");

@@ -56,6 +56,7 @@ pub enum Metric {
     Rate,
     Cost,
     Packets,
+    Machine,
 }
 
 /// Which number of a metric.
@@ -83,6 +84,8 @@ pub enum Stat {
     FarEndPps,
     PerPacket,
     PerWirePacket,
+    CpuPerPacket,
+    CpuDistance,
     Submitted,
     Completed,
     Received,
@@ -97,6 +100,14 @@ impl Stat {
         (Self::P99, 0.99),
         (Self::P999, 0.999),
     ];
+
+    /// For a percentile, the fraction of the packets that lie beyond it.
+    pub fn fraction_beyond(self) -> Option<f64> {
+        let (_, below) = Self::PERCENTILES
+            .into_iter()
+            .find(|(stat, _)| *stat == self)?;
+        Some(1.0 - below)
+    }
 }
 
 /// Names one figure of an arm.
@@ -112,6 +123,8 @@ impl Key {
     pub const TOTAL: Self = Self::receiver(Metric::Total, Stat::P50);
     pub const PER_WIRE_PACKET: Self = Self::receiver(Metric::Cost, Stat::PerWirePacket);
     pub const PER_PACKET: Self = Self::receiver(Metric::Cost, Stat::PerPacket);
+    pub const CPU_PER_PACKET: Self = Self::receiver(Metric::Cost, Stat::CpuPerPacket);
+    pub const CPU_DISTANCE: Self = Self::receiver(Metric::Machine, Stat::CpuDistance);
     pub const PPS: Self = Self::receiver(Metric::Rate, Stat::Pps);
     pub const FAR_END_PPS: Self = Self::receiver(Metric::Rate, Stat::FarEndPps);
     pub const BPS: Self = Self::receiver(Metric::Rate, Stat::Bps);
@@ -155,6 +168,7 @@ impl Key {
             Metric::Skbs | Metric::Verdicts | Metric::Packets => FigureUnit::Count,
             Metric::Length => FigureUnit::Bytes,
             Metric::Rate => FigureUnit::PerSecond,
+            Metric::Machine => FigureUnit::Clock(Unit::Ns),
             Metric::Entry | Metric::Total | Metric::Rtt | Metric::Oneway | Metric::Cost => {
                 FigureUnit::Clock(clock)
             }

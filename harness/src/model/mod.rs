@@ -4,6 +4,7 @@
 //! `FromStr` reads that name back. The doc comment of a value that an option takes is its help.
 
 mod arm;
+mod cache;
 mod case;
 pub mod fact;
 mod facts;
@@ -16,8 +17,9 @@ mod traffic;
 mod transmit;
 
 pub use arm::{Arm, Label, MAX_ARMS, numbered};
+pub use cache::Cache;
 pub use case::{RunCase, TxCase};
-pub use facts::{Facts, Field, param};
+pub use facts::{Difference, Facts, Field, param};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};
 pub use filter::PacketFilter;
 pub use hook::{Family, Form, Hook, Method, Point};

@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Facts, Family, Hook, Method, PacketFilter, RunCase, Side, TxCase, fact, param};
+use crate::model::{
+    Arm, Facts, Family, Hook, Method, PacketFilter, RunCase, Side, TxCase, fact, param,
+};
 use crate::program::{Presets, Selection};
 
 /// The cases that run on one set-up, and so share their rounds.
@@ -29,6 +31,24 @@ impl Work {
             Self::Run(work) => work.cases.len(),
             Self::Tx(_) => 1,
         }
+    }
+
+    /// A fresh set-up starts the traffic again, which the user's own command may not survive.
+    pub fn can_be_renewed(&self) -> bool {
+        match self {
+            Self::Run(work) => work.any_case().traffic.is_ours(),
+            Self::Tx(_) => true,
+        }
+    }
+
+    /// How many passes an arm takes in each round, at most.
+    pub fn most_passes(&self, arm: &Arm) -> usize {
+        let (Self::Run(work), Some(hook)) = (self, arm.hook()) else {
+            return 1;
+        };
+        let case = work.any_case();
+        let has_latency_pass = case.uses_one_cpu() && case.has_application_latency();
+        1 + usize::from(hook.can_be_timed()) + usize::from(has_latency_pass)
     }
 
     /// The settings of each case.

@@ -1,9 +1,12 @@
 //! Options and inputs in, a [`Plan`] out. No I/O: what is impossible is refused here, at once.
 
+mod cache;
 mod job;
 mod run;
 mod schedule;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod tx;
 
 pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
@@ -34,6 +37,8 @@ pub struct Plan {
     pub effort: Effort,
     /// The kernel functions to report on, if the arms are to be profiled.
     pub profile: Option<Vec<String>>,
+    /// The combinations of a sweep that can't be had, each with its reason.
+    pub left_out: Vec<String>,
 }
 
 impl Plan {

@@ -5,15 +5,17 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::sweep::Sweep;
-use super::{DEFAULT_MTU, MTUS, Plan, RunWork, SMALL_FRAME, SharedOptions, Work, ensure_within};
-use crate::error::ensure_usage;
+use super::{
+    DEFAULT_MTU, Job, MTUS, Plan, RunWork, SMALL_FRAME, SharedOptions, Work, ensure_within,
+};
+use crate::error::{ensure_usage, usage};
 use crate::model::{
-    Arm, Family, Generator, Hook, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter, Receiver,
-    RunCase, Side, TapPath, Traffic, Transport,
+    Arm, Cache, Family, Generator, Hook, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter,
+    Receiver, RunCase, Side, TapPath, Traffic, Transport, Unit,
 };
 use crate::packets::{ETHERNET_BYTES, STAMP_BYTES};
 use crate::program::{Presets, Selection};
-use crate::traffic::xsk;
+use crate::traffic::{cold, xsk};
 
 /// TCP_MAXSEG goes no lower than 88.
 const SMALLEST_TCP_STREAM: usize = 142;
@@ -44,6 +46,12 @@ pub struct RunOptions {
     pub nolinear: Option<Method>,
     pub per_cpu: bool,
     pub filter: Option<PacketFilter>,
+    pub caches: Vec<Cache>,
+    /// What the clock will count.
+    pub unit: Unit,
+    pub has_two_cpus: bool,
+    /// Major and minor.
+    pub kernel_version: Option<(u32, u32)>,
     pub shared: SharedOptions,
 }
 
@@ -58,41 +66,46 @@ struct Choice {
     size: Option<usize>,
     batch: Option<usize>,
     tap_path: Option<TapPath>,
+    cache: Option<Cache>,
 }
 
 pub fn plan_run(options: &RunOptions) -> Result<Plan> {
     options.validate()?;
-    let mut jobs = Vec::new();
-    for choice in options.choices()? {
-        let work = RunWork {
-            cases: vec![options.case(&choice)?],
-            program: options.programs[choice.program].clone(),
-            tc_version: options.tc_version.clone(),
-            presets: options.presets.clone(),
-            nolinear: options.nolinear,
-            filter: options.filter.unwrap_or_default(),
-            per_cpu: options.per_cpu,
-            capture_survey: None,
-        };
-        jobs.push(
-            options
-                .shared
-                .job(Work::Run(work.into()), Side::Receiver, choice.mtu),
-        );
+    let mut choices = options.choices()?;
+    let left_out = options.leave_out_impossible(&mut choices)?;
+    // Each entry is a program and the cases that can share one set-up with it.
+    let mut groups: Vec<(usize, Vec<RunCase>)> = Vec::new();
+    for choice in &choices {
+        let case = options.case(choice)?;
+        match groups.last_mut() {
+            Some((program, cases))
+                if *program == choice.program && cases[0].can_share_set_up_with(&case) =>
+            {
+                cases.push(case)
+            }
+            _ => groups.push((choice.program, vec![case])),
+        }
     }
+    let jobs = groups
+        .into_iter()
+        .map(|(program, cases)| options.job(program, cases))
+        .collect();
     let arms_were_named = !options.hooks.is_empty();
     let hooks = if arms_were_named {
         &options.hooks
     } else {
         options.link.default_hooks()
     };
-    Ok(Plan {
+    let plan = Plan {
         jobs,
         arms: Label::all(hooks.iter().copied().map(Arm::from)),
         arms_were_named,
         effort: options.shared.effort,
         profile: options.shared.profile.clone(),
-    })
+        left_out,
+    };
+    plan.require_enough_time()?;
+    Ok(plan)
 }
 
 impl RunOptions {
@@ -129,6 +142,44 @@ impl RunOptions {
         Ok(())
     }
 
+    fn job(&self, program: usize, cases: Vec<RunCase>) -> Job {
+        let mtu = cases[0].mtu;
+        let work = RunWork {
+            cases,
+            program: self.programs[program].clone(),
+            tc_version: self.tc_version.clone(),
+            presets: self.presets.clone(),
+            nolinear: self.nolinear,
+            filter: self.filter.unwrap_or_default(),
+            per_cpu: self.per_cpu,
+            capture_survey: None,
+        };
+        self.shared.job(Work::Run(work.into()), Side::Receiver, mtu)
+    }
+
+    /// Traffic that can't be cold is left out of a sweep, so long as it has another state there
+    /// and some other traffic is cold. Returns what to say about it.
+    fn leave_out_impossible(&self, choices: &mut Vec<Choice>) -> Result<Vec<String>> {
+        let is_cold = |choice: &Choice| choice.cache == Some(Cache::Cold);
+        let mut reasons = Vec::new();
+        choices.retain(|choice| match self.why_not_cold(&choice.traffic) {
+            Some(why) if is_cold(choice) => {
+                reasons.push(format!("{} can't have --cache cold: {why}", choice.traffic));
+                false
+            }
+            _ => true,
+        });
+        reasons.dedup();
+        let has_both_kinds = choices.iter().any(is_cold) && !choices.iter().all(is_cold);
+        match reasons.first() {
+            Some(reason) if !has_both_kinds => Err(usage(reason)),
+            _ => Ok(reasons
+                .iter()
+                .map(|reason| format!("left out, as {reason}"))
+                .collect()),
+        }
+    }
+
     fn default_traffic(&self) -> Traffic {
         match (&self.traffic_command, &self.shared.device) {
             (Some(command), _) => Traffic::Command(command.clone()),
@@ -155,6 +206,7 @@ impl RunOptions {
             size: None,
             batch: None,
             tap_path: None,
+            cache: None,
         });
         sweep.over(&programs, |choice, program| choice.program = program)?;
         sweep.over(&self.traffic, |choice, traffic| choice.traffic = traffic)?;
@@ -162,9 +214,14 @@ impl RunOptions {
             choice.offloads = Some(offloads)
         })?;
         sweep.over(&self.shared.mtus, |choice, mtu| choice.mtu = mtu)?;
+        sweep.over(&tap_paths, |choice, path| choice.tap_path = Some(path))?;
+        sweep.over(&self.cache_states()?, |choice, cache| {
+            choice.cache = Some(cache)
+        })?;
+        // These come last, so that the cases that can share a set-up are neighbours.
         sweep.over(&self.sizes, |choice, size| choice.size = Some(size))?;
         sweep.over(&self.batches, |choice, batch| choice.batch = Some(batch))?;
-        sweep.over(&tap_paths, |choice, path| choice.tap_path = Some(path))?;
+
         Ok(sweep.combinations())
     }
 
@@ -183,6 +240,7 @@ impl RunOptions {
             batch,
             rate: self.shared.rate,
             receiver: self.receiver,
+            cache: choice.cache,
         })
     }
 
@@ -211,7 +269,8 @@ impl RunOptions {
         if traffic.is_xsk() {
             return Ok(Some(Generator::Builtin));
         }
-        let netperf_can = !is_shaped && !on_tap;
+        let needs_sendfile = choice.cache == Some(Cache::Cold) && *traffic != Traffic::TcpStream;
+        let netperf_can = !is_shaped && !on_tap && !needs_sendfile;
         let generator = match self.generator {
             Some(named) => named,
             None if self.has_netperf && netperf_can => Generator::Netperf,
@@ -248,10 +307,14 @@ impl RunOptions {
             _ => headers + STAMP_BYTES,
         };
         let on_tap = self.link == Link::Tap;
+        let is_cold_udp =
+            choice.cache == Some(Cache::Cold) && traffic.transport() == Transport::Udp;
         let full_frame = choice.mtu + ETHERNET_BYTES;
         let (largest, why) = if self.receiver == Receiver::Xsk && full_frame > xsk::LARGEST_RECEIVED
         {
             (xsk::LARGEST_RECEIVED, " for --receiver xsk".into())
+        } else if is_cold_udp && choice.mtu > cold::LARGEST_DATAGRAM {
+            (cold::LARGEST_DATAGRAM, " for a cold datagram".into())
         } else if on_tap {
             (LARGEST_TAP_FRAME, " on a tap".into())
         } else {
@@ -289,70 +352,11 @@ impl RunOptions {
             nolinear: None,
             per_cpu: false,
             filter: None,
+            caches: Vec::new(),
+            unit: Unit::Ns,
+            has_two_cpus: true,
+            kernel_version: None,
             shared: SharedOptions::default(),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn cases(options: &RunOptions) -> Vec<RunCase> {
-        let plan = plan_run(options).unwrap();
-        plan.run_work()
-            .flat_map(|work| work.cases.clone())
-            .collect()
-    }
-
-    #[test]
-    fn each_kind_of_traffic_gets_its_own_defaults() {
-        let traffic = ["tcp-stream", "udp-rr", "xsk", "pcap:a"].map(|name| name.parse().unwrap());
-        let options = RunOptions {
-            traffic: traffic.into(),
-            ..RunOptions::defaults()
-        };
-        let found: Vec<_> = cases(&options)
-            .iter()
-            .map(|case| (case.generator, case.size, case.batch))
-            .collect();
-        let expected = [
-            (Some(Generator::Netperf), Some(1514), 32),
-            (Some(Generator::Netperf), Some(64), 1),
-            (Some(Generator::Builtin), Some(1514), 32),
-            (None, None, 32),
-        ];
-        assert_eq!(found, expected);
-    }
-
-    #[test]
-    fn a_tap_tries_both_paths_with_small_built_in_frames() {
-        let found = cases(&RunOptions {
-            link: Link::Tap,
-            ..RunOptions::defaults()
-        });
-        let paths: Vec<_> = found.iter().map(|case| case.tap_path).collect();
-        assert_eq!(paths, [Some(TapPath::Fast), Some(TapPath::Slow)]);
-        assert!(
-            found
-                .iter()
-                .all(|case| case.size == Some(64) && !case.uses_netperf())
-        );
-    }
-
-    #[test]
-    fn netperf_is_never_replaced_when_it_was_asked_for() {
-        let shaped = RunOptions {
-            traffic: vec![Traffic::UdpStream],
-            batches: vec![8],
-            ..RunOptions::defaults()
-        };
-        assert!(!cases(&shaped)[0].uses_netperf());
-        let insisting = RunOptions {
-            generator: Some(Generator::Netperf),
-            ..shaped
-        };
-        let error = plan_run(&insisting).unwrap_err();
-        assert!(error.to_string().contains("need --generator builtin"));
     }
 }

@@ -1,57 +1,62 @@
-//! How long a window lasts, and when a job has had enough rounds.
+//! How long a window lasts, how rounds make blocks, and when a job has had enough of them.
+//!
+//! Nothing here looks at a figure. A run that stopped once its intervals were tight would end in
+//! the machine's calm spells, and its intervals would be too narrow.
 
 use std::time::Duration;
 
-use super::Work;
-use crate::model::{TxCase, Unit};
-use crate::stats::interval;
+use anyhow::Result;
 
-/// With start-up, this keeps the default command under 20 s.
-const DEFAULT_BUDGET: Duration = Duration::from_secs(14);
+use super::{Plan, Work};
+use crate::error::ensure_usage;
+use crate::model::{TxCase, Unit};
+
+/// For a command of one case. With start-up, this keeps the default command near 5 s.
+const DEFAULT_BUDGET: Duration = Duration::from_millis(4700);
 const LEAST_BUDGET_PER_CASE: Duration = Duration::from_secs(4);
 /// A machine drifts within a second, so windows are short and many.
-const USUAL_WINDOW: Duration = Duration::from_millis(15);
+const USUAL_WINDOW: Duration = Duration::from_millis(12);
 const SHORTEST_WINDOW: Duration = Duration::from_millis(2);
 /// Opening and closing a sender's socket waits for RCU, so `tx` takes fewer, longer windows.
 const TX_WINDOW_FACTOR: u32 = 2;
 /// A paced window must hold this many batches, or its rate would come in coarse steps.
 const BATCHES_PER_WINDOW: f64 = 10.0;
-/// Windows take about this share of a run. The rest goes on changing arms and settling.
-const WINDOW_SHARE: f64 = 0.75;
+/// Windows take about this share of a run. The rest goes on set-ups, changing arms and settling.
+const WINDOW_SHARE: f64 = 0.6;
 /// Longer runs get longer windows instead, which bounds the result's size.
 const MOST_ROUNDS: usize = 200;
+/// Shorter runs get shorter windows, so as to have about this many rounds.
+const USUAL_ROUNDS: usize = 20;
 const FEWEST_ROUNDS: usize = 3;
-/// Fewer rounds than this can look tight by luck.
-const FEWEST_ROUNDS_IF_TIGHT: usize = 30;
-/// A margin is tight at this share of its figure.
-const TIGHT: f64 = 0.01;
+/// A job aims at this many blocks, and at more if they would outlast the longest.
+const USUAL_BLOCKS: usize = 12;
+const LONGEST_BLOCK: Duration = Duration::from_secs(2);
 /// Emulation runs about this many times slower than one instruction a nanosecond.
 const EMULATION_SLOWDOWN: u32 = 20;
 const EMULATED_WINDOW: Duration = Duration::from_millis(5);
 const EMULATED_ROUNDS: usize = 10;
 
-/// How much measuring the user asked for. With nothing set, it goes on until it is tight.
+/// How much measuring the user asked for.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Effort {
     /// Of the whole command.
     pub duration: Option<Duration>,
     /// Of each case.
     pub rounds: Option<usize>,
-    /// `None` measures each job in one block.
-    pub rounds_per_block: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Schedule {
     pub window: Duration,
+    /// A median needs fewer packets than a rate does, so a marked pass has a shorter window.
+    pub marked_window: Duration,
     /// Discarded after each change of arm.
     pub settle: Duration,
     /// How long each arm is profiled.
     pub profile: Duration,
     budget: Duration,
     rounds: Option<usize>,
-    rounds_per_block: Option<usize>,
-    stops_when_tight: bool,
+    blocks: usize,
     passes: u32,
     /// How long `--count` frames may take in one arm.
     counted_sending: Duration,
@@ -64,30 +69,28 @@ impl Schedule {
             Unit::Ns => 1,
             Unit::Instructions => EMULATION_SLOWDOWN,
         };
-        let window_factor = match work {
-            Work::Run(_) => 1,
-            Work::Tx(_) => TX_WINDOW_FACTOR,
-        };
         let passes = passes.max(1) as u32;
         let own_cases = work.case_count() as u32;
         let all_cases = all_cases as u32;
 
         let mut rounds = effort.rounds;
-        let budget;
-        let window;
+        let mut budget = (DEFAULT_BUDGET / all_cases).max(LEAST_BUDGET_PER_CASE) * own_cases;
+        let mut window = USUAL_WINDOW;
         if let Some(duration) = effort.duration {
             budget = duration / all_cases * own_cases / slowdown;
-            let per_pass = budget.mul_f64(WINDOW_SHARE) / passes / window_factor;
+            let per_pass = budget.mul_f64(WINDOW_SHARE) / passes / window_factor(work);
             window = window_within(per_pass, rounds, USUAL_WINDOW / slowdown);
         } else if unit == Unit::Instructions {
             rounds = rounds.or(Some(EMULATED_ROUNDS));
-            budget = DEFAULT_BUDGET;
             window = EMULATED_WINDOW;
-        } else {
-            budget = (DEFAULT_BUDGET / all_cases).max(LEAST_BUDGET_PER_CASE) * own_cases;
-            window = USUAL_WINDOW;
         }
-        let window = window.max(SHORTEST_WINDOW).max(shortest_paced_window(work));
+        let shortest = SHORTEST_WINDOW.max(shortest_paced_window(work));
+        let window = window.max(shortest);
+        let marked_window = if window == USUAL_WINDOW {
+            (window / 2).max(shortest)
+        } else {
+            window
+        };
 
         let mut counted_sending = Duration::ZERO;
         if let Work::Tx(tx) = work
@@ -96,41 +99,47 @@ impl Schedule {
             rounds = Some(frames.len());
             counted_sending = time_to_send(frames.iter().sum(), &tx.case);
         }
+        // A count of instructions doesn't depend on a set-up's luck.
+        let blocks = if unit == Unit::Ns && work.can_be_renewed() {
+            USUAL_BLOCKS.max(budget.div_duration_f64(LONGEST_BLOCK * own_cases) as usize)
+        } else {
+            1
+        };
         Self {
-            window: window * window_factor,
+            window: window * window_factor(work),
+            marked_window,
             settle: settling_time(window),
             profile: profiling_time(budget / own_cases, unit),
             budget,
             rounds,
-            rounds_per_block: effort.rounds_per_block,
-            stops_when_tight: effort.duration.is_none(),
+            blocks,
             passes,
             counted_sending,
         }
     }
 
-    pub fn block_is_full(&self, rounds_in_block: usize) -> bool {
-        self.rounds_per_block
-            .is_some_and(|full| rounds_in_block >= full)
+    /// The same with windows that are just long enough to load every program and meet a stall.
+    pub fn for_warm_up(self) -> Self {
+        Self {
+            window: self.settle,
+            marked_window: self.settle,
+            ..self
+        }
     }
 
-    /// From 0 to 1. `headlines` holds, per round, the figures whose intervals are to be tight.
-    pub fn progress(
-        &self,
-        rounds: usize,
-        elapsed: Duration,
-        headlines: &[Vec<Option<f64>>],
-    ) -> f64 {
+    /// From 0 to 1.
+    pub fn progress(&self, rounds: usize, elapsed: Duration) -> f64 {
         if let Some(wanted) = self.rounds {
             return rounds as f64 / wanted as f64;
-        }
-        let may_stop_early = self.stops_when_tight && rounds >= FEWEST_ROUNDS_IF_TIGHT;
-        if may_stop_early && headlines.iter().all(|values| is_tight(values)) {
-            return 1.0;
         }
         let of_time = elapsed.div_duration_f64(self.budget);
         let of_fewest_rounds = rounds as f64 / FEWEST_ROUNDS as f64;
         of_time.min(of_fewest_rounds).min(1.0)
+    }
+
+    /// Which of the job's equal parts `progress` lies in. A block ends where that changes.
+    pub fn block_at(&self, progress: f64) -> usize {
+        (progress * self.blocks as f64) as usize
     }
 
     /// A generous bound on the whole job, for the traffic's own deadline.
@@ -149,12 +158,47 @@ impl Schedule {
     }
 }
 
+impl Plan {
+    /// Refuses a `--duration` that paced windows would outlast in even the fewest rounds.
+    pub(super) fn require_enough_time(&self) -> Result<()> {
+        let Some(duration) = self.effort.duration else {
+            return Ok(());
+        };
+        let rounds = self.effort.rounds.unwrap_or(FEWEST_ROUNDS);
+        let mut needed = Duration::ZERO;
+        for job in &self.jobs {
+            let passes: usize = self
+                .arms
+                .iter()
+                .map(|label| job.work.most_passes(&label.arm))
+                .sum();
+            let windows = rounds * passes * job.work.case_count();
+            needed += shortest_paced_window(&job.work) * window_factor(&job.work) * windows as u32;
+        }
+        ensure_usage!(
+            needed <= duration,
+            "--duration {duration:?} is too short for this --rate and --batch: a window must hold \
+             {BATCHES_PER_WINDOW} batches, so {rounds} rounds take {:.0} s. Raise the rate, lower \
+             the batch, or allow that long",
+            needed.as_secs_f64().ceil()
+        );
+        Ok(())
+    }
+}
+
+fn window_factor(work: &Work) -> u32 {
+    match work {
+        Work::Run(_) => 1,
+        Work::Tx(_) => TX_WINDOW_FACTOR,
+    }
+}
+
 /// The window that lets the rounds fill `per_pass`, the time that each pass has in all of them.
 fn window_within(per_pass: Duration, rounds: Option<usize>, usual: Duration) -> Duration {
     let for_rounds = |rounds: usize| per_pass / rounds as u32;
     match rounds {
         Some(rounds) => for_rounds(rounds),
-        None => usual.clamp(for_rounds(MOST_ROUNDS), for_rounds(FEWEST_ROUNDS_IF_TIGHT)),
+        None => usual.clamp(for_rounds(MOST_ROUNDS), for_rounds(USUAL_ROUNDS)),
     }
 }
 
@@ -175,7 +219,7 @@ fn shortest_paced_window(work: &Work) -> Duration {
 fn settling_time(window: Duration) -> Duration {
     const SHORTEST: Duration = Duration::from_millis(1);
     const LONGEST: Duration = Duration::from_millis(20);
-    (window / 5).clamp(SHORTEST, LONGEST)
+    (window / 8).clamp(SHORTEST, LONGEST)
 }
 
 fn profiling_time(budget: Duration, unit: Unit) -> Duration {
@@ -185,15 +229,6 @@ fn profiling_time(budget: Duration, unit: Unit) -> Duration {
     match unit {
         Unit::Ns => time,
         Unit::Instructions => time / 4,
-    }
-}
-
-fn is_tight(values: &[Option<f64>]) -> bool {
-    match interval::estimate(values) {
-        Some(estimate) => estimate
-            .margin
-            .is_some_and(|margin| margin <= TIGHT * estimate.value),
-        None => true,
     }
 }
 
@@ -224,25 +259,18 @@ mod tests {
     }
 
     #[test]
-    fn a_default_run_ends_when_tight_or_at_the_cap() {
+    fn a_default_run_takes_its_budget_whatever_it_finds() {
         let schedule = schedule(None, 1);
-        let second = Duration::from_secs(1);
-        let steady = [(0..30).map(|n| Some(100.0 + f64::from(n % 2))).collect()];
-        let noisy = [(0..30)
-            .map(|n| Some(100.0 + f64::from(n % 2) * 50.0))
-            .collect()];
-        assert_eq!(schedule.progress(30, second, &steady), 1.0);
-        assert!(schedule.progress(29, second, &steady) < 1.0);
-        assert!(schedule.progress(30, second, &noisy) < 1.0);
-        assert_eq!(schedule.progress(30, DEFAULT_BUDGET, &noisy), 1.0);
+        assert!(schedule.progress(1000, DEFAULT_BUDGET / 2) < 1.0);
+        assert_eq!(schedule.progress(FEWEST_ROUNDS, DEFAULT_BUDGET), 1.0);
     }
 
     #[test]
     fn a_duration_is_shared_by_the_cases_and_always_spent() {
         let schedule = schedule(Some(10), 2);
-        assert!(schedule.progress(50, Duration::from_secs(4), &[]) < 1.0);
-        assert_eq!(schedule.progress(50, Duration::from_secs(5), &[]), 1.0);
-        assert!(schedule.progress(2, Duration::from_secs(9), &[]) < 1.0);
+        assert!(schedule.progress(50, Duration::from_secs(4)) < 1.0);
+        assert_eq!(schedule.progress(50, Duration::from_secs(5)), 1.0);
+        assert!(schedule.progress(2, Duration::from_secs(9)) < 1.0);
     }
 
     #[test]
@@ -250,7 +278,7 @@ mod tests {
         for seconds in [600, 86_400] {
             let round = schedule(Some(seconds), 1).window * 8;
             let rounds = Duration::from_secs(seconds).div_duration_f64(round);
-            assert!((200.0..300.0).contains(&rounds), "{rounds}");
+            assert!((200.0..350.0).contains(&rounds), "{rounds}");
         }
     }
 }

@@ -55,13 +55,16 @@ pub fn plan_tx(options: &TxOptions) -> Result<Plan> {
     if options.traffic_command.is_some() {
         arms.push(Arm::Command);
     }
-    Ok(Plan {
+    let plan = Plan {
         jobs,
         arms: Label::all(arms),
         arms_were_named,
         effort: options.shared.effort,
         profile: options.shared.profile.clone(),
-    })
+        left_out: Vec::new(),
+    };
+    plan.require_enough_time()?;
+    Ok(plan)
 }
 
 /// Spreads `count` over as many rounds as leave every thread a full batch in each.

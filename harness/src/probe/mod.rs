@@ -1,6 +1,8 @@
 //! The in-kernel instrument: the start marker, measuring windows and their tallies.
 
+pub mod busy;
 pub mod clock;
+pub mod distance;
 pub mod profile;
 
 use std::net::IpAddr;

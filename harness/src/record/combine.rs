@@ -1,9 +1,9 @@
 //! Joins repeated runs into one record, and keeps several kernels in one.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Case, Record};
-use crate::model::param;
+use crate::model::{Difference, Facts, param};
 
 impl Record {
     /// Repeats of one command, with each case's rounds one after another.
@@ -15,6 +15,7 @@ impl Record {
                 all.has_same_shape_as(&run),
                 "the runs don't have the same cases and arms"
             );
+            all.require_same_conditions_as(&run)?;
             for (case, more) in all.cases.iter_mut().zip(run.cases) {
                 case.append_run(more);
             }
@@ -32,6 +33,37 @@ impl Record {
                 .iter()
                 .zip(&other.cases)
                 .all(|(a, b)| a.has_same_shape_as(b))
+    }
+
+    /// Runs that differ in what moves the figures are no repeats: their spread isn't noise.
+    fn require_same_conditions_as(&self, other: &Self) -> Result<()> {
+        for (own, theirs) in self.cases.iter().zip(&other.cases) {
+            let differences = self
+                .conditions_of(own)
+                .differences(&other.conditions_of(theirs));
+            if let Some(Difference {
+                name,
+                first,
+                second,
+            }) = differences.first()
+            {
+                bail!("the runs are not repeats: {name} is {first} in one and {second} in another");
+            }
+        }
+        Ok(())
+    }
+
+    /// Every setting, machine fact and arm under which one of its cases was measured.
+    pub fn conditions_of(&self, case: &Case) -> Facts {
+        let mut all = self.environment.clone();
+        all.merge(&case.facts);
+        all.merge(&case.params.without(param::KERNEL));
+        all.note("tool", &self.tool);
+        for arm in &case.arms {
+            let how = arm.method.map_or("measured", <&str>::from);
+            all.note(format!("arm {}", arm.label), how);
+        }
+        all
     }
 
     /// One record whose cases name their kernel. A fact in which they differ moves to the cases.
@@ -109,7 +141,19 @@ impl Case {
 
     fn append_run(&mut self, more: Self) {
         self.runs = [self.run_lengths(), more.run_lengths()].concat();
+        // Either is kept only if every run has it.
+        if self.blocks.is_empty() || more.blocks.is_empty() {
+            self.blocks.clear();
+        } else {
+            self.blocks.extend(more.blocks);
+        }
+        if self.distances.is_empty() || more.distances.is_empty() {
+            self.distances.clear();
+        } else {
+            self.distances.extend(more.distances);
+        }
         for (arm, more) in self.arms.iter_mut().zip(more.arms) {
+            arm.retries.add(more.retries);
             arm.rounds.extend(more.rounds);
         }
     }

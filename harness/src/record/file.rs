@@ -61,13 +61,25 @@ fn validate(record: &Record) -> Result<()> {
             case.arms.iter().all(|arm| arm.rounds.len() == rounds),
             "the arms' rounds don't pair up"
         );
-        let in_runs = case
-            .runs
-            .iter()
-            .fold(0usize, |all, &run| all.saturating_add(run));
+        for (lengths, what) in [(&case.runs, "runs"), (&case.blocks, "blocks")] {
+            let total = lengths
+                .iter()
+                .fold(0usize, |all, &length| all.saturating_add(length));
+            ensure!(
+                lengths.is_empty() || total == rounds,
+                "the {what} don't add up to the rounds"
+            );
+        }
         ensure!(
-            case.runs.is_empty() || in_runs == rounds,
-            "the runs don't add up to the rounds"
+            case.distances.is_empty() || case.distances.len() == rounds,
+            "the distances don't pair up with the rounds"
+        );
+        ensure!(
+            case.distances
+                .as_flattened()
+                .iter()
+                .all(|&distance| distance > 0.0),
+            "a distance is impossible"
         );
         for round in case.arms.iter().flat_map(|arm| &arm.rounds) {
             for sample in [&round.receiver, &round.sender].into_iter().flatten() {

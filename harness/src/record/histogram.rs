@@ -121,17 +121,26 @@ impl Histogram {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.sum = self.sum.saturating_add(other.sum);
-        self.max = self.max.max(other.max);
-        self.buckets.extend(&other.buckets);
-        self.buckets.sort_by_key(|(bucket, _)| *bucket);
-        self.buckets.dedup_by(|next, kept| {
+        *self = Self::pooled([&*self, other]);
+    }
+
+    /// All of them as one.
+    pub fn pooled<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        for part in parts {
+            all.sum = all.sum.saturating_add(part.sum);
+            all.max = all.max.max(part.max);
+            all.buckets.extend(&part.buckets);
+        }
+        all.buckets.sort_by_key(|(bucket, _)| *bucket);
+        all.buckets.dedup_by(|next, kept| {
             let is_same_bucket = next.0 == kept.0;
             if is_same_bucket {
                 kept.1 = kept.1.saturating_add(next.1);
             }
             is_same_bucket
         });
+        all
     }
 
     /// Reads the histogram as a continuous distribution, for a clock that ticks every `tick`.

@@ -66,6 +66,15 @@ pub struct Case {
     pub skipped: Facts,
     /// How many of the rounds each separate run gave, where several are joined.
     pub runs: Vec<usize>,
+    /// How many of the rounds each set-up gave. Empty where that wasn't recorded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<usize>,
+    /// Cases with the same number were measured in the same rounds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<usize>,
+    /// With `cache=remote`: the two CPUs' distance in ns, before and after each round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub distances: Vec<[f64; 2]>,
     pub arms: Vec<ArmResult>,
 }
 
@@ -87,6 +96,8 @@ pub struct ArmResult {
     /// What was read back from the kernel or seen on the wire.
     pub observed: Facts,
     pub profile: Option<Profile>,
+    #[serde(default, skip_serializing_if = "Retries::is_none")]
+    pub retries: Retries,
     /// Rounds at the same position in a case's arms were measured together.
     pub rounds: Vec<Round>,
 }
@@ -98,8 +109,31 @@ impl ArmResult {
             method: None,
             observed: Facts::default(),
             profile: None,
+            retries: Retries::default(),
             rounds: Vec::new(),
         }
+    }
+}
+
+/// What it took to get an arm's rounds. A stall is no part of any figure, so it is counted here.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Retries {
+    /// Windows that were thrown away, because nothing or too little arrived in them.
+    pub discarded_windows: u64,
+    /// Times that the traffic was started again, because it stayed stalled.
+    pub restarts: u64,
+}
+
+impl Retries {
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.discarded_windows = self
+            .discarded_windows
+            .saturating_add(other.discarded_windows);
+        self.restarts = self.restarts.saturating_add(other.restarts);
     }
 }
 
@@ -249,6 +283,9 @@ pub struct Delivery {
     pub completed: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nonlinear: Option<u64>,
+    /// The time for which the working CPUs weren't idle, summed over them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy: Option<u64>,
     /// What came out of the link that the program redirects to, over a span of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub far_end: Option<Box<Delivery>>,

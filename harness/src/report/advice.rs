@@ -1,31 +1,54 @@
-//! Which arm to use and why, for one case.
+//! What one case shows, in sentences: what linearization costs, and which arm to use and why.
 
-use super::numbers::{self, Change, NO_DIFFERENCE, number, percent};
+use super::numbers::{self, number, percent};
 use super::ranking::Ranking;
-use super::{Analysed, NOTABLE};
-use crate::model::{Hook, Key, Side, Unit, param};
-use crate::stats::Summary;
+use super::{Analysed, NOTABLE, linearization};
+use crate::model::{Hook, Key, Kind, Side, Unit, param};
+use crate::stats::{Answer, Summary};
 
-pub(super) fn for_run(case: &Analysed) -> Option<String> {
+/// The answer first.
+pub(super) fn for_case(case: &Analysed, kind: Kind) -> Vec<String> {
+    if kind == Kind::Tx {
+        return Vec::from_iter(for_tx(case));
+    }
+    let mut sentences = Vec::from_iter(linearization::finding(case));
+    // A run of only these was made to measure the copy, and chooses nothing.
+    let measures_the_copy = [Hook::None, Hook::Xdpgeneric, Hook::XdpgenericNolinear];
+    let is_needed = |summary: &Summary| {
+        summary
+            .label()
+            .arm
+            .hook()
+            .is_some_and(|hook| measures_the_copy.contains(&hook))
+    };
+    if sentences.is_empty() || !case.arms.iter().all(is_needed) {
+        sentences.extend(choose_hook(case).unwrap_or_default());
+    }
+    sentences
+}
+
+fn choose_hook(case: &Analysed) -> Option<Vec<String>> {
     let Some(ranking) = Ranking::of_hooks(case) else {
         let nothing = "No recommendation: no hook that can be deployed was timed and behaved as \
             the program should.";
-        return Some(nothing.into());
+        return Some(vec![nothing.into()]);
     };
     let best = ranking.best();
     let cost = cost_of_best(&ranking, case.unit)?;
     let Some(rival) = ranking.rival() else {
-        return Some(format!(
-            "{} takes {cost}. No other hook that can be deployed ran and behaved alike, so there \
-             is none to compare.",
+        return Some(vec![format!(
+            "{} takes {cost}, and no other hook that can be deployed ran and behaved alike, so \
+             there is none to compare.",
             best.label()
-        ));
+        )]);
     };
     let mut sentences = vec![choice(&ranking, rival, &cost)?];
-    sentences.extend(throughput(best, rival));
-    sentences.extend(hidden_payload(best));
-    sentences.extend(native_xdp(case, best));
-    Some(sentences.join(" "))
+    if case.batches.groups.len() > 1 {
+        sentences.extend(throughput(best, rival));
+        sentences.extend(hidden_payload(best));
+        sentences.extend(native_xdp(case, best));
+    }
+    Some(sentences)
 }
 
 fn cost_of_best(ranking: &Ranking, unit: Unit) -> Option<String> {
@@ -42,7 +65,8 @@ fn cost_of_best(ranking: &Ranking, unit: Unit) -> Option<String> {
 
 fn choice(ranking: &Ranking, rival: &Summary, cost: &str) -> Option<String> {
     let best = ranking.best();
-    let saving = numbers::with_margin(rival.minus(best, ranking.key)?);
+    let difference = rival.minus(best, ranking.key)?;
+    let saving = numbers::with_margin(difference.estimate);
     let winners = ranking.winners();
     let subject = if winners.len() == 1 {
         "it".into()
@@ -50,10 +74,23 @@ fn choice(ranking: &Ranking, rival: &Summary, cost: &str) -> Option<String> {
         best.label().to_string()
     };
     let winners = winners.join(" or ");
-    if ranking.is_tied(rival) {
-        return Some(format!(
-            "Use {winners}: the data shows no difference in cost ({NO_DIFFERENCE}), at about {cost}."
-        ));
+    let pair = format!("{} from {}", best.label(), rival.label());
+    match (difference.answer(), difference.estimate.margin) {
+        (_, None) => return Some(format!("Too few rounds to tell {pair}.")),
+        (Answer::CannotTell, _) => {
+            return Some(format!(
+                "The data can't tell {pair}: {} takes {cost}, and the other {saving} more. Measure \
+                 for longer.",
+                best.label()
+            ));
+        }
+        (Answer::Same, Some(margin)) => {
+            return Some(format!(
+                "Use {winners}: the data shows no difference in cost within +/- {}, at about {cost}.",
+                number(margin)
+            ));
+        }
+        (Answer::Differs, _) => {}
     }
     let why = if copied_share(rival) - copied_share(best) > NOTABLE {
         format!(
@@ -77,20 +114,21 @@ fn copied_share(summary: &Summary) -> f64 {
 }
 
 fn throughput(best: &Summary, rival: &Summary) -> Option<String> {
-    let change = Change::between(best, rival, Key::BPS)?;
-    let margin = change.margin_text();
+    let difference = best.minus(rival, Key::BPS)?;
+    let [change, margin] = numbers::change_cells(Some(difference));
     let best = best.label();
     let rival = rival.label();
-    if change.is_significant() {
-        let change = change.text();
-        Some(format!(
-            "Throughput with {best} is {change} +/- {margin} against {rival}."
-        ))
-    } else {
-        Some(format!(
-            "Throughput shows no difference between {best} and {rival} (+/- {margin})."
-        ))
-    }
+    Some(match difference.answer() {
+        Answer::Differs => {
+            format!("Throughput with {best} is {change} +/- {margin} against {rival}.")
+        }
+        Answer::Same => format!(
+            "Throughput shows no difference between {best} and {rival} within +/- {margin}."
+        ),
+        Answer::CannotTell => {
+            format!("The data can't tell their throughputs apart (+/- {margin}).")
+        }
+    })
 }
 
 fn hidden_payload(best: &Summary) -> Option<String> {
@@ -100,24 +138,25 @@ fn hidden_payload(best: &Summary) -> Option<String> {
         return None;
     }
     Some(format!(
-        "It showed the program only the linear part of {} of the skbs: one that reads the payload \
+        "{} showed the program only the linear part of {} of the skbs: one that reads the payload \
          needs cls_bpf-pull or xdpgeneric.",
+        best.label(),
         percent(hidden)
     ))
 }
 
 fn native_xdp(case: &Analysed, best: &Summary) -> Option<String> {
-    let change = Change::between(case.arm(Hook::Xdpdrv)?, best, Key::BPS)?;
-    if !change.is_significant() || change.percent() < 0.0 {
+    let difference = case.arm(Hook::Xdpdrv)?.minus(best, Key::BPS)?;
+    if !difference.differs() || difference.estimate.value < 0.0 {
         return None;
     }
-    let change = change.text();
+    let [change, _] = numbers::change_cells(Some(difference));
     Some(format!(
         "Native XDP, which can't be timed this way, delivered {change} more still."
     ))
 }
 
-pub(super) fn for_tx(case: &Analysed) -> Option<String> {
+fn for_tx(case: &Analysed) -> Option<String> {
     // Paced senders all take the same time for a packet.
     if case.params().has(param::RATE) {
         return None;
@@ -125,10 +164,13 @@ pub(super) fn for_tx(case: &Analysed) -> Option<String> {
     let ranking = Ranking::of_modes(case)?;
     let best = ranking.best();
     let cost = number(best.value(ranking.key)?);
+    if case.batches.groups.len() < 2 && case.arms.len() > 1 {
+        return Some("Too few rounds to tell which mode is the cheapest.".into());
+    }
     let winners = ranking.winners().join(" or ");
     let mut sentence = format!("Cheapest: {winners}, at {cost} {} per packet", case.unit);
     if let Some(next) = ranking.first_loser() {
-        let lead = numbers::with_margin(next.minus(best, ranking.key)?);
+        let lead = numbers::with_margin(next.minus(best, ranking.key)?.estimate);
         sentence += &format!(", {lead} less than {}", next.label());
     }
     Some(sentence + ".")

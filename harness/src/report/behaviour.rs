@@ -4,10 +4,10 @@ use super::numbers::percent;
 use super::{Analysed, NOTABLE};
 use crate::model::{Family, Side, fact, param};
 use crate::record::Counts;
-use crate::stats::{Summary, interval};
+use crate::stats::Summary;
 
 /// Windows cut a varied flow at random, so shares must differ by this many margins.
-const MARGINS_APART: f64 = 3.0;
+const MARGINS_APART: f64 = 2.0;
 /// With too few rounds for a margin, they must differ by this much.
 const APART_WITHOUT_MARGIN: f64 = 0.05;
 /// A smaller difference is ignored, unless one of the arms never gives the verdict at all.
@@ -72,12 +72,12 @@ fn difference_in_fate(
     let own = summary.counts(side)?;
     let theirs = reference.counts(side)?;
     let shares = |of: &Summary| {
-        of.per_round(|round| {
+        of.over_rounds(|round| {
             let counts = &round.sample(side)?.counts;
             Some(fate.count(counts) as f64 / counts.seen as f64)
         })
     };
-    let difference = interval::paired(&shares(summary), &shares(reference))?;
+    let difference = shares(summary)?.minus(&shares(reference)?).estimate();
     let mut tolerance = match difference.margin {
         Some(margin) => MARGINS_APART * margin,
         None => APART_WITHOUT_MARGIN,

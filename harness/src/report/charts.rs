@@ -8,8 +8,8 @@ use super::document::Block;
 use super::render::plot::{self, Axis, Scale, Series};
 use super::{Analysed, setup};
 use crate::model::{Key, Kind, Metric, Side, Unit, param};
-use crate::record::{Clock, Histogram};
-use crate::stats::Summary;
+use crate::record::{Clock, Histogram, Round};
+use crate::stats::{FEWEST_BEYOND, Summary};
 
 /// An arm, with its name in the legend.
 type Named<'a> = (String, &'a Summary<'a>);
@@ -33,25 +33,37 @@ pub(super) fn of_arms(arms: &[Named], clock: &Clock) -> Result<Vec<Block>> {
         let curves = series(arms, pooled.iter().map(|all| cumulative(all, clock)));
         let y = Axis::new("% at or below", Scale::Linear);
         let svg = plot::lines(Axis::new(&unit, Scale::Log), y, curves)?;
-        blocks.extend(chart(
-            format!("Distribution of {name}, all rounds pooled"),
-            svg,
-        ));
+        blocks.extend(chart(format!("Distribution of {name}, rounds pooled"), svg));
 
         let tails = series(arms, pooled.iter().map(|all| tail(all, clock)));
         let x = Axis::new("percentile", Scale::Tail);
         let svg = plot::lines(x, Axis::new(&unit, Scale::Log), tails)?;
         blocks.extend(chart(format!("Tail of {name}"), svg));
     }
-    blocks.extend(round_by_round(
-        arms,
-        Key::ENTRY,
-        "Receiver entry p50",
-        &unit,
-    )?);
+    let entry = |round: &Round| {
+        round
+            .receiver
+            .as_ref()?
+            .entry
+            .distribution(clock.resolution)
+            .quantile(0.5)
+    };
+    blocks.extend(round_by_round(arms, "Receiver entry p50", &unit, entry)?);
+    let rate = |round: &Round| {
+        round
+            .delivery
+            .as_ref()
+            .map(|got| got.per_second(got.packets))
+    };
+    let cost = |round: &Round| {
+        round
+            .delivery
+            .as_ref()
+            .map(|got| got.elapsed as f64 / got.packets as f64)
+    };
     blocks.extend(match clock.unit {
-        Unit::Ns => round_by_round(arms, Key::PPS, "Rate", "packets per second")?,
-        Unit::Instructions => round_by_round(arms, Key::PER_PACKET, "Cost per packet", &unit)?,
+        Unit::Ns => round_by_round(arms, "Rate", "packets per second", rate)?,
+        Unit::Instructions => round_by_round(arms, "Cost per packet", &unit, cost)?,
     });
     blocks.extend(reasons_for_copying(arms)?);
     Ok(blocks)
@@ -93,7 +105,7 @@ fn cumulative(histogram: &Histogram, clock: &Clock) -> Points {
 fn tail(histogram: &Histogram, clock: &Clock) -> Points {
     const STEPS: u32 = 48;
     const STEPS_PER_DECADE: f64 = 10.0;
-    const FEWEST_BEYOND: f64 = 10.0;
+
     let distribution = histogram.distribution(clock.resolution);
     let count = histogram.count() as f64;
     (0..STEPS)
@@ -103,11 +115,17 @@ fn tail(histogram: &Histogram, clock: &Clock) -> Points {
         .collect()
 }
 
-fn round_by_round(arms: &[Named], key: Key, name: &str, y_title: &str) -> Result<Option<Block>> {
+/// Every round is drawn, also those that the figures leave out.
+fn round_by_round(
+    arms: &[Named],
+    name: &str,
+    y_title: &str,
+    value_of: impl Fn(&Round) -> Option<f64>,
+) -> Result<Option<Block>> {
     let points = arms.iter().map(|(_, summary)| {
-        let numbered = (1..).zip(summary.rounds(key).unwrap_or_default());
+        let numbered = (1..).zip(&summary.arm.rounds);
         numbered
-            .filter_map(|(round, value)| Some((f64::from(round), (*value)?)))
+            .filter_map(|(number, round)| Some((f64::from(number), value_of(round)?)))
             .collect()
     });
     let x = Axis::new("round", Scale::Linear);

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Analysed;
+use super::linearization::Linearization;
 use crate::model::{Facts, FigureUnit, Key, Label, Side, Unit};
 use crate::record::{ArmResult, Profile};
 use crate::stats::Estimate;
@@ -28,7 +29,13 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub fn new(arm: &Label, params: &str, key: Key, estimate: Estimate, clock: Unit) -> Self {
+    pub fn new(
+        arm: &impl ToString,
+        params: &str,
+        key: Key,
+        estimate: Estimate,
+        clock: Unit,
+    ) -> Self {
         let Estimate { value, margin } = estimate;
         Self {
             arm: arm.to_string(),
@@ -81,6 +88,15 @@ pub(super) fn rows(cases: &[Analysed], extra: &Facts) -> Vec<Row> {
         let mut settings = case.params().clone();
         settings.merge(extra);
         let params = params(&settings);
+        if let Some(distance) = case.distance {
+            rows.push(Row::new(
+                &"",
+                &params,
+                Key::CPU_DISTANCE,
+                distance,
+                case.unit,
+            ));
+        }
         for (index, summary) in case.arms.iter().enumerate() {
             let row = |key, estimate| Row::new(summary.label(), &params, key, estimate, case.unit);
             for key in summary.keys() {
@@ -88,14 +104,30 @@ pub(super) fn rows(cases: &[Analysed], extra: &Facts) -> Vec<Row> {
                     rows.push(row(key, estimate));
                 }
                 for other in &case.arms[index + 1..] {
-                    if let Some(difference) = summary.minus(other, key) {
-                        rows.push(row(key, difference).versus(other.label()));
+                    if let Some(difference) = Analysed::difference(summary, other, key) {
+                        rows.push(row(key, difference.estimate).versus(other.label()));
                     }
                 }
             }
             rows.extend(profile_rows(summary.arm, &params));
         }
     }
+    rows
+}
+
+/// Moves each case's linearization cost to the top.
+pub(super) fn with_answer_first(mut rows: Vec<Row>, cases: &[Analysed]) -> Vec<Row> {
+    let Some(linearization) = cases.iter().find_map(Linearization::of) else {
+        return rows;
+    };
+    let arms = linearization.labels().map(Label::to_string);
+    let Key { side, metric, stat } = Key::ENTRY;
+    let figure = [side.to_string(), metric.to_string(), stat.to_string()];
+    rows.sort_by_key(|row| {
+        let is_the_pair = arms.contains(&row.arm) && arms.contains(&row.versus);
+        let is_the_answer = is_the_pair && [&row.side, &row.metric, &row.stat] == figure.each_ref();
+        !is_the_answer
+    });
     rows
 }
 

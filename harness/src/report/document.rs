@@ -121,6 +121,11 @@ pub enum Block {
     /// Lines whose spacing matters.
     Listing(Vec<String>),
     Command(String),
+    /// The end of a mail: how its figures were made.
+    Colophon {
+        set_up: String,
+        command: String,
+    },
     /// Only HTML shows these. The SVG has its text escaped already.
     Chart {
         title: String,

@@ -3,11 +3,14 @@
 //! A report is first a [`Document`], which a renderer then lays out as text, Markdown or HTML.
 
 mod advice;
+mod analysed;
 mod behaviour;
 mod charts;
 pub mod compare;
 mod csv;
 pub mod document;
+mod linearization;
+mod mail;
 mod numbers;
 mod overview;
 pub mod profile;
@@ -24,9 +27,9 @@ pub use csv::facts_as_csv;
 
 use anyhow::Result;
 
-use crate::model::{Arm, Facts, Kind, Label, Side, Unit, named_values};
-use crate::record::{self, Case, Counts, Record};
-use crate::stats::Summary;
+use crate::model::{Facts, Kind, named_values};
+use crate::record::{self, Record};
+use analysed::Analysed;
 use compare::Comparison;
 use document::{Block, Document};
 
@@ -35,8 +38,10 @@ const NOTABLE: f64 = 0.01;
 
 named_values! {
     pub enum Format {
-        /// ASCII within 72 columns, for mail and commit messages
+        /// Every table, in ASCII within 72 columns
         Text,
+        /// The finding, its table, the set-up in brief and the command, for a mail or a commit message
+        Mail,
         Markdown,
         /// One tidy table of every figure
         Csv,
@@ -44,44 +49,6 @@ named_values! {
         Json,
         /// One self-contained page with plots
         Html,
-    }
-}
-
-/// A case with its figures worked out.
-struct Analysed<'a> {
-    case: &'a Case,
-    arms: Vec<Summary<'a>>,
-    unit: Unit,
-}
-
-impl<'a> Analysed<'a> {
-    fn all(record: &'a Record) -> Vec<Self> {
-        let analyse = |case| Self {
-            case,
-            arms: Summary::of_case(case, &record.clock),
-            unit: record.clock.unit,
-        };
-        record.cases.iter().map(analyse).collect()
-    }
-
-    fn params(&self) -> &'a Facts {
-        &self.case.params
-    }
-
-    fn labelled(&self, label: &Label) -> Option<&Summary<'a>> {
-        self.arms.iter().find(|summary| summary.label() == label)
-    }
-
-    /// The arm's first occurrence.
-    fn arm(&self, arm: impl Into<Arm>) -> Option<&Summary<'a>> {
-        self.labelled(&Label::of(arm))
-    }
-
-    /// The receiver's counts in each arm that has them.
-    fn receiver_counts(&self) -> impl Iterator<Item = Counts> {
-        self.arms
-            .iter()
-            .filter_map(|summary| summary.counts(Side::Receiver))
     }
 }
 
@@ -111,8 +78,12 @@ pub fn of_record(record: &Record, format: Format) -> Result<Rendered> {
     }
     let cases = Analysed::all(record);
     let text = match format {
-        Format::Csv => csv::write(&csv::rows(&cases, &Facts::default()))?,
+        Format::Csv => csv::write(&csv::with_answer_first(
+            csv::rows(&cases, &Facts::default()),
+            &cases,
+        ))?,
         Format::Json => record::file::to_json(record)?,
+        Format::Mail => return Ok(Rendered::of(&mail::document(record, &cases), format)),
         _ => {
             let document = document(record, &cases, format == Format::Html)?;
             return Ok(Rendered::of(&document, format));
@@ -127,21 +98,28 @@ fn document(record: &Record, cases: &[Analysed], with_charts: bool) -> Result<Do
     let common_facts = setup::common_facts(record);
     let mut document = Document::new(format!("hookbench {}", record.kind));
     if cases.len() > 1 {
-        document.extend(overview::blocks(cases, record.kind, record.clock.unit));
+        let overview = overview::of(cases, record.kind, record.clock.unit);
+        document.extend(answer(&overview.sentences));
+        document.push(Block::Heading(format!("All {} cases", cases.len())));
+        document.extend(overview.tables);
         if with_charts {
             document.extend(charts::by_size(cases, record.kind, record.clock.unit)?);
         }
     }
     for case in cases {
-        document.push(Block::Heading(setup::title(case.params())));
-        let (tables, advice) = match record.kind {
-            Kind::Run => (run::tables(case), advice::for_run(case)),
-            Kind::Tx => (rates::tx_tables(case), advice::for_tx(case)),
-        };
-        document.extend(tables);
-        document.extend(advice.map(Block::Advice));
+        let heading = Block::Heading(setup::title(case.params()));
+        let answer = answer(&advice::for_case(case, record.kind));
+        // Nothing comes ahead of the report's own answer.
+        document.extend(match cases {
+            [_] => [answer, Some(heading)].into_iter().flatten(),
+            _ => [Some(heading), answer].into_iter().flatten(),
+        });
+        document.extend(match record.kind {
+            Kind::Run => run::tables(case),
+            Kind::Tx => rates::tx_tables(case),
+        });
         document.extend(warnings::of_case(case).into_iter().map(Block::Warning));
-        document.extend(setup::notes(case.case, &common_facts));
+        document.extend(setup::notes(case, &common_facts));
         if with_charts {
             let arms: Vec<_> = case
                 .arms
@@ -156,4 +134,8 @@ fn document(record: &Record, cases: &[Analysed], with_charts: bool) -> Result<Do
     }
     document.extend(setup::blocks(record, &common_facts));
     Ok(document)
+}
+
+fn answer(sentences: &[String]) -> Option<Block> {
+    (!sentences.is_empty()).then(|| Block::Advice(sentences.join(" ")))
 }

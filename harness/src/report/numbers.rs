@@ -1,10 +1,10 @@
 //! How figures are written in tables and sentences.
 
-use crate::model::Key;
-use crate::stats::{Estimate, Summary};
+use crate::stats::{Answer, Difference, Estimate};
 
 pub const MISSING: &str = "-";
 pub const NO_DIFFERENCE: &str = "~";
+pub const CANNOT_TELL: &str = "?";
 
 /// Whole, with digits grouped. A small figure keeps a decimal, so as not to read as zero.
 pub fn number(value: f64) -> String {
@@ -37,7 +37,7 @@ pub fn margin(estimate: Option<Estimate>) -> String {
             margin: Some(margin),
             ..
         }) => number(margin),
-        Some(_) => "?".into(),
+        Some(_) => CANNOT_TELL.into(),
         None => String::new(),
     }
 }
@@ -46,13 +46,44 @@ pub fn with_margin(estimate: Estimate) -> String {
     format!("{} +/- {}", number(estimate.value), margin(Some(estimate)))
 }
 
-/// A difference, or `~` where its interval includes zero.
-pub fn difference(estimate: Option<Estimate>) -> String {
-    match estimate {
-        Some(estimate) if estimate.is_significant() => number(estimate.value),
-        Some(_) => NO_DIFFERENCE.into(),
-        None => MISSING.into(),
+/// `figure` where the two differ, and otherwise the mark of the answer.
+fn if_it_differs(difference: Difference, figure: String) -> String {
+    match difference.answer() {
+        Answer::Differs => figure,
+        Answer::Same => NO_DIFFERENCE.into(),
+        Answer::CannotTell => CANNOT_TELL.into(),
     }
+}
+
+/// A figure and its margin, as two cells of a table.
+pub fn cells(estimate: Option<Estimate>) -> [String; 2] {
+    [value(estimate), margin(estimate)]
+}
+
+/// A difference and its margin, as two cells of a table.
+pub fn difference_cells(difference: Option<Difference>) -> [String; 2] {
+    let text = difference.map(|found| if_it_differs(found, number(found.estimate.value)));
+    [
+        or_missing(text),
+        margin(difference.map(|found| found.estimate)),
+    ]
+}
+
+/// The same in percent of the base.
+pub fn change_cells(difference: Option<Difference>) -> [String; 2] {
+    let (Some(difference), Some(change)) =
+        (difference, difference.and_then(Difference::in_percent))
+    else {
+        return [MISSING.into(), String::new()];
+    };
+    let margin = match change.margin {
+        Some(margin) => format!("{:.1}%", margin.max(0.1)),
+        None => CANNOT_TELL.into(),
+    };
+    [
+        if_it_differs(difference, format!("{:+.1}%", change.value)),
+        margin,
+    ]
 }
 
 /// A share that never rounds to none or all unless it is.
@@ -62,55 +93,5 @@ pub fn percent(share: f64) -> String {
         ..0.1 => "<0.1%".into(),
         99.9..100.0 => ">99.9%".into(),
         percent => format!("{percent:.1}%"),
-    }
-}
-
-/// A difference, as a share of the figure that it is a difference from.
-#[derive(Clone, Copy)]
-pub struct Change {
-    difference: Estimate,
-    base: f64,
-}
-
-impl Change {
-    pub fn new(difference: Estimate, base: f64) -> Option<Self> {
-        (base > 0.0).then_some(Self { difference, base })
-    }
-
-    /// How `arm` differs from `base`, round by round.
-    pub fn between(arm: &Summary, base: &Summary, key: Key) -> Option<Self> {
-        Self::new(arm.minus(base, key)?, base.value(key)?)
-    }
-
-    pub fn is_significant(self) -> bool {
-        self.difference.is_significant()
-    }
-
-    pub fn percent(self) -> f64 {
-        100.0 * self.difference.value / self.base
-    }
-
-    /// A percentage, or `~` where its interval includes zero.
-    pub fn text(self) -> String {
-        if self.is_significant() {
-            format!("{:+.1}%", self.percent())
-        } else {
-            NO_DIFFERENCE.into()
-        }
-    }
-
-    pub fn margin_text(self) -> String {
-        match self.difference.margin {
-            Some(margin) => format!("{:.1}%", (100.0 * margin / self.base).max(0.1)),
-            None => "?".into(),
-        }
-    }
-
-    /// The change and its margin, as two cells of a table.
-    pub fn cells(change: Option<Self>) -> [String; 2] {
-        match change {
-            Some(change) => [change.text(), change.margin_text()],
-            None => [MISSING.into(), String::new()],
-        }
     }
 }

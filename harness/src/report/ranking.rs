@@ -1,7 +1,7 @@
 //! The arms that may be recommended, in order of cost.
 
-use super::{Analysed, NOTABLE, behaviour, warnings};
-use crate::model::{Hook, Key, Method, Side};
+use super::{Analysed, behaviour, warnings};
+use crate::model::{Hook, Key, Method};
 use crate::stats::Summary;
 
 pub(super) struct Ranking<'c> {
@@ -22,18 +22,7 @@ impl<'c> Ranking<'c> {
                 choices.push(summary);
             }
         }
-        let mut counts = choices
-            .iter()
-            .filter_map(|summary| summary.counts(Side::Receiver));
-        let is_merged = counts.any(|counts| counts.packets_per_skb() > 1.0 + NOTABLE);
-        Self::by(
-            if is_merged {
-                Key::PER_WIRE_PACKET
-            } else {
-                Key::TOTAL
-            },
-            choices,
-        )
+        Self::by(case.hook_cost, choices)
     }
 
     /// Leaves out a mode whose frames arrived wrong.
@@ -71,7 +60,7 @@ impl<'c> Ranking<'c> {
     /// Whether the data can't tell `other` from the best.
     pub fn is_tied(&self, other: &Summary) -> bool {
         let difference = other.minus(self.best(), self.key);
-        difference.is_none_or(|difference| !difference.is_significant())
+        difference.is_none_or(|difference| !difference.differs())
     }
 
     /// The labels of the best and of those that are tied with it.

@@ -1,7 +1,7 @@
 //! The tables of what was delivered.
 
 use super::document::{Block, Table};
-use super::numbers::{self, Change, number, or_missing};
+use super::numbers::{self, number, or_missing};
 use super::{Analysed, run};
 use crate::model::{Arm, Field, Hook, Key, Mode, Offloads, Unit, fact, param};
 use crate::stats::Summary;
@@ -17,14 +17,18 @@ pub(super) fn of_run(case: &Analysed) -> Option<Block> {
     )
 }
 
+pub(super) fn of_tx(case: &Analysed) -> Option<Block> {
+    rates(
+        case,
+        Mode::XskCopy.into(),
+        "as delivered to the receiver",
+        "mode",
+    )
+}
+
 pub(super) fn tx_tables(case: &Analysed) -> Vec<Block> {
     let tables = [
-        rates(
-            case,
-            Mode::XskCopy.into(),
-            "as delivered to the receiver",
-            "mode",
-        ),
+        of_tx(case),
         frame_counts(case),
         inspected_frames(case),
         run::latency(case),
@@ -54,8 +58,10 @@ fn rates(case: &Analysed, baseline: Arm, how: &str, row_kind: &str) -> Option<Bl
         Unit::Ns => ("rate", "pps"),
         Unit::Instructions => ("instructions per packet, both ends", "insns/pkt"),
     };
-    let versus = format!("vs {}", base.label());
-    let mut table = Table::new(format!("{what}: {how}"), row_kind).columns([
+    // Where a packet is an skb of any size, the heading says that bits are what is compared.
+    let bits = if compared == Key::BPS { "bits " } else { "" };
+    let versus = format!("{bits}vs {}", base.label());
+    let mut table = Table::new(case.titled(format!("{what}: {how}")), row_kind).columns([
         heading,
         "+/-",
         "Mbit/s",
@@ -72,9 +78,9 @@ fn rates(case: &Analysed, baseline: Arm, how: &str, row_kind: &str) -> Option<Bl
         let change = if is_base {
             None
         } else {
-            Change::between(summary, base, compared)
+            summary.minus(base, compared)
         };
-        let [change, change_margin] = Change::cells(change);
+        let [change, change_margin] = numbers::change_cells(change);
         let cells = [
             numbers::value(summary.get(key)),
             numbers::margin(summary.get(key)),
@@ -86,6 +92,35 @@ fn rates(case: &Analysed, baseline: Arm, how: &str, row_kind: &str) -> Option<Bl
             observed(summary, fact::TAP_PATH),
         ];
         table.row(summary.label(), cells);
+    }
+    table.into_block()
+}
+
+/// The whole bill, beside what the span between the marker and the program's return shows of it.
+pub(super) fn cpu_per_packet(case: &Analysed) -> Option<Block> {
+    let key = Key::CPU_PER_PACKET;
+    let mut candidates = case.arm(Hook::None).into_iter().chain(&case.arms);
+    let base = candidates.find(|summary| summary.has(key))?;
+    let is_merged = case.params().get(param::OFFLOADS) == Some(Offloads::Tso);
+    let per = if is_merged { "skb" } else { "packet" };
+    let title = format!("whole cost: busy CPU, {} per {per}, no marker", case.unit);
+    let versus = format!("vs {}", base.label());
+    let mut table = Table::new(case.titled(title), "arm").columns(["cost", "+/-", &versus, "+/-"]);
+    for summary in case.arms.iter().filter(|summary| summary.has(key)) {
+        let is_base = summary.label() == base.label();
+        let added = if is_base {
+            None
+        } else {
+            summary.minus(base, key)
+        };
+        table.row(
+            summary.label(),
+            [
+                numbers::cells(summary.get(key)),
+                numbers::difference_cells(added),
+            ]
+            .concat(),
+        );
     }
     table.into_block()
 }

@@ -5,29 +5,139 @@ use std::collections::BTreeMap;
 use strum::VariantArray;
 
 use super::document::{Block, Table};
-use super::numbers::{self, number, or_missing, percent};
+use super::linearization::Linearization;
+use super::numbers::{self, MISSING, number, or_missing, percent};
 use super::{Analysed, rates};
-use crate::model::{Hook, Key, Link, Method, Metric, Side, Stat, Unit, Verdict, param};
+use crate::model::{Key, Link, Method, Metric, Side, Stat, Unit, Verdict, fact, param};
 use crate::record::Sample;
-use crate::stats::{Estimate, Summary};
+use crate::stats::{FEWEST_BEYOND, Summary};
 
 const SHOWN: [Stat; 3] = [Stat::P50, Stat::P90, Stat::P99];
 
 pub(super) fn tables(case: &Analysed) -> Vec<Block> {
-    let mut entry = per_skb(case, Metric::Entry, "first instruction");
-    add_null_controls(&mut entry, case);
-    let note = add_linearization_cost(&mut entry, case);
+    let note = Linearization::of(case).map(Linearization::how_it_is_made);
     let blocks = [
-        entry.into_block(),
+        entry(case),
         note.map(Block::Paragraph),
-        per_skb(case, Metric::Total, "the program's return").into_block(),
+        total(case),
         skbs(case),
         verdicts(case),
         rates::of_run(case),
+        rates::cpu_per_packet(case),
         latency(case),
         per_cpu(case),
+        withheld_tails(case),
     ];
     blocks.into_iter().flatten().collect()
+}
+
+/// The table that bears out the case's first sentence, with one line for each arm.
+pub(super) fn main_table(case: &Analysed) -> Option<Block> {
+    if Linearization::of(case).is_some() {
+        in_brief(case, Metric::Entry)
+    } else if case.hook_cost == Key::PER_WIRE_PACKET {
+        per_wire_packet(case)
+    } else {
+        in_brief(case, Metric::Total).or_else(|| rates::of_run(case))
+    }
+}
+
+/// The receiver's percentiles and the sender's median, each with its margin beside it.
+fn in_brief(case: &Analysed, metric: Metric) -> Option<Block> {
+    let mut table = Table::new(title_of_span(case, metric), "arm");
+    let mut keys = Vec::new();
+    for (side, stats) in [(Side::Receiver, &SHOWN[..]), (Side::Sender, &[Stat::P50])] {
+        for &stat in stats {
+            let key = Key { side, metric, stat };
+            if case.arms.iter().any(|summary| summary.has(key)) {
+                table = table.grouped_columns(&side.to_string(), [&stat.to_string(), "+/-"]);
+                keys.push(key);
+            }
+        }
+    }
+    for summary in &case.arms {
+        if keys.iter().any(|&key| summary.has(key)) {
+            table.row(
+                summary.label(),
+                keys.iter()
+                    .flat_map(|&key| numbers::cells(summary.get(key))),
+            );
+        }
+    }
+    if let Some(linearization) = Linearization::of(case) {
+        let costs = keys
+            .iter()
+            .map(|key| linearization.cost(key.side, key.stat));
+        table.row(
+            linearization.row_name(),
+            costs.flat_map(numbers::difference_cells),
+        );
+    }
+    table.into_block()
+}
+
+fn entry(case: &Analysed) -> Option<Block> {
+    let mut table = per_skb(case, Metric::Entry);
+    let groups = Group::of_both_sides(Metric::Entry);
+    for control in case
+        .arms
+        .iter()
+        .filter(|summary| summary.label().is_null_control())
+    {
+        if let Some(first) = case.arm(control.label().arm.clone()) {
+            let cells =
+                keys(&groups).map(|key| numbers::difference_cells(control.minus(first, key)));
+            add_figures(&mut table, &format!("null: {}", control.label()), cells);
+        }
+    }
+    if let Some(linearization) = Linearization::of(case) {
+        let costs = keys(&groups).map(|key| linearization.cost(key.side, key.stat));
+        add_figures(
+            &mut table,
+            linearization.row_name(),
+            costs.map(numbers::difference_cells),
+        );
+    }
+    table.into_block()
+}
+
+fn total(case: &Analysed) -> Option<Block> {
+    per_skb(case, Metric::Total).into_block()
+}
+
+fn per_wire_packet(case: &Analysed) -> Option<Block> {
+    let title = case.titled(format!(
+        "receiver's mean total, {} per wire packet",
+        case.unit
+    ));
+    let mut table = Table::new(title, "arm").columns(["cost", "+/-"]);
+    for summary in case
+        .arms
+        .iter()
+        .filter(|summary| summary.has(Key::PER_WIRE_PACKET))
+    {
+        table.row(
+            summary.label(),
+            numbers::cells(summary.get(Key::PER_WIRE_PACKET)),
+        );
+    }
+    table.into_block()
+}
+
+fn withheld_tails(case: &Analysed) -> Option<Block> {
+    let withholds = |summary: &Summary| {
+        let mut tails = summary
+            .keys()
+            .flat_map(|key| SHOWN.map(|stat| Key { stat, ..key }));
+        tails.any(|key| key.metric != Metric::Length && summary.withholds(key))
+    };
+    let note = format!(
+        "A tail is withheld ({MISSING}) where fewer than {FEWEST_BEYOND} packets lie beyond it."
+    );
+    case.arms
+        .iter()
+        .any(withholds)
+        .then_some(Block::Paragraph(note))
 }
 
 /// The percentiles of one side and metric, as a group of columns.
@@ -53,12 +163,23 @@ fn keys(groups: &[Group]) -> impl Iterator<Item = Key> {
         .flat_map(|&Group { side, metric, .. }| SHOWN.map(|stat| Key { side, metric, stat }))
 }
 
-fn per_skb(case: &Analysed, metric: Metric, end_of_span: &str) -> Table {
-    let title = format!(
-        "{metric}, {} per skb: tracepoint to {end_of_span}",
+fn title_of_span(case: &Analysed, metric: Metric) -> String {
+    let end = match metric {
+        Metric::Entry => "first instruction",
+        _ => "the program's return",
+    };
+    case.titled(format!(
+        "{metric}, {} per skb: tracepoint to {end}",
         case.unit
-    );
-    percentiles(case, title, &Group::of_both_sides(metric))
+    ))
+}
+
+fn per_skb(case: &Analysed, metric: Metric) -> Table {
+    percentiles(
+        case,
+        title_of_span(case, metric),
+        &Group::of_both_sides(metric),
+    )
 }
 
 pub(super) fn latency(case: &Analysed) -> Option<Block> {
@@ -86,6 +207,10 @@ pub(super) fn latency(case: &Analysed) -> Option<Block> {
         }
     }
     let title = format!("application latency, {}: {pacing}", case.unit);
+    let title = match case.case.facts.get(fact::LATENCY_CPUS) {
+        Some(cpus) => format!("{title} (on {cpus} CPUs)"),
+        None => case.titled(title),
+    };
     percentiles(case, title, &groups).into_block()
 }
 
@@ -95,73 +220,20 @@ fn percentiles(case: &Analysed, title: String, groups: &[Group]) -> Table {
         table = table.grouped_columns(&group.name, SHOWN);
     }
     for summary in &case.arms {
-        let figures = keys(groups).map(|key| summary.get(key)).collect();
-        add_figures(
-            &mut table,
-            &summary.label().to_string(),
-            figures,
-            numbers::value,
-        );
+        let cells = keys(groups).map(|key| numbers::cells(summary.get(key)));
+        add_figures(&mut table, &summary.label().to_string(), cells);
     }
     table
 }
 
-/// Adds a row and a row of its margins, unless there is nothing to put in them.
-fn add_figures(
-    table: &mut Table,
-    name: &str,
-    figures: Vec<Option<Estimate>>,
-    write: fn(Option<Estimate>) -> String,
-) {
-    if figures.iter().any(Option::is_some) {
-        table.row(name, figures.iter().copied().map(write));
-        table.margin_row(figures.into_iter().map(numbers::margin));
+/// Adds a row of figures and a row of their margins, unless there is nothing to put in them.
+fn add_figures(table: &mut Table, name: &str, cells: impl Iterator<Item = [String; 2]>) {
+    let (figures, margins): (Vec<String>, Vec<String>) =
+        cells.map(<(String, String)>::from).unzip();
+    if figures.iter().any(|figure| figure != MISSING) {
+        table.row(name, figures);
+        table.margin_row(margins);
     }
-}
-
-/// Adds the `entry` of `a` minus that of `b`.
-fn add_difference(table: &mut Table, name: &str, a: &Summary, b: &Summary) {
-    let groups = Group::of_both_sides(Metric::Entry);
-    let differences = keys(&groups).map(|key| a.minus(b, key)).collect();
-    add_figures(table, name, differences, numbers::difference);
-}
-
-fn add_null_controls(table: &mut Table, case: &Analysed) {
-    for control in case
-        .arms
-        .iter()
-        .filter(|summary| summary.label().is_null_control())
-    {
-        if let Some(first) = case.arm(control.label().arm.clone()) {
-            add_difference(table, &format!("null: {}", control.label()), control, first);
-        }
-    }
-}
-
-/// Returns how it was made.
-fn add_linearization_cost(table: &mut Table, case: &Analysed) -> Option<String> {
-    let copying = case.arm(Hook::Xdpgeneric)?;
-    if let Some(nolinear) = case.arm(Hook::XdpgenericNolinear) {
-        add_difference(table, "linearization cost", copying, nolinear);
-        let method = nolinear.arm.method.map_or("unknown", <&str>::from);
-        return Some(format!(
-            "The linearization cost is xdpgeneric minus xdpgeneric-nolinear (method: {method}), \
-             round by round."
-        ));
-    }
-    if !case.case.skipped(Hook::XdpgenericNolinear) {
-        return None;
-    }
-    add_difference(
-        table,
-        "linearization (est.)",
-        copying,
-        case.arm(Hook::ClsBpf)?,
-    );
-    let note = "With no xdpgeneric-nolinear here, the linearization cost is an estimate: the \
-        entry of xdpgeneric minus that of cls_bpf, which doesn't copy. It is off by the \
-        difference between the two hooks' dispatch.";
-    Some(note.into())
 }
 
 fn skbs(case: &Analysed) -> Option<Block> {
@@ -173,7 +245,7 @@ fn skbs(case: &Analysed) -> Option<Block> {
         Unit::Ns => "ns/wire pkt",
         Unit::Instructions => "insns/wire pkt",
     };
-    let mut table = Table::new("receiver's skbs, as observed", "arm")
+    let mut table = Table::new(case.titled("receiver's skbs, as observed"), "arm")
         .columns(["copied"])
         .grouped_columns("on arrival", ["cloned", "nonlin", "<256 B"])
         .columns(["B/skb", "lost", cost_heading, "headroom", "sender copied"]);
@@ -218,7 +290,7 @@ fn verdicts(case: &Analysed) -> Option<Block> {
     {
         return None;
     }
-    let mut table = Table::new("receiver's verdicts", "arm")
+    let mut table = Table::new(case.titled("receiver's verdicts"), "arm")
         .columns(["skbs"])
         .columns(Verdict::VARIANTS);
     for summary in &case.arms {
@@ -237,7 +309,7 @@ fn verdicts(case: &Analysed) -> Option<Block> {
 
 fn per_cpu(case: &Analysed) -> Option<Block> {
     let title = format!("receiver per CPU, {} per skb: all rounds pooled", case.unit);
-    let mut table = Table::new(title, "arm")
+    let mut table = Table::new(case.titled(title), "arm")
         .columns(["CPU", "skbs"])
         .grouped_columns("entry", ["p50", "p99"])
         .grouped_columns("total", ["p50", "p99"]);

@@ -7,9 +7,10 @@ use super::document::Block;
 use super::numbers::number;
 use crate::model::{Facts, fact, param};
 use crate::record::{Case, Record};
+use crate::stats::{Basis, Difference};
 
 /// Settings in the order in which people say them. The rest follow by name.
-const ORDER: [&str; 7] = [
+const ORDER: [&str; 8] = [
     param::KERNEL.name,
     param::TRAFFIC.name,
     param::PROGRAM.name,
@@ -17,6 +18,7 @@ const ORDER: [&str; 7] = [
     param::MTU.name,
     param::SIZE.name,
     param::OFFLOADS.name,
+    param::CACHE.name,
 ];
 
 /// Settings whose value says which setting it is.
@@ -27,7 +29,7 @@ const SELF_EXPLAINING: [&str; 4] = [
     param::TAP_PATH.name,
 ];
 
-fn ordered(params: &Facts) -> Vec<(&str, &str)> {
+pub(super) fn ordered(params: &Facts) -> Vec<(&str, &str)> {
     let mut all: Vec<_> = params.iter().collect();
     all.sort_by_key(|(name, _)| {
         ORDER
@@ -137,24 +139,47 @@ pub(super) fn remarks(case: &Case) -> Vec<Block> {
 }
 
 /// What belongs to one case alone.
-pub(super) fn notes(case: &Case, common: &Facts) -> Vec<Block> {
-    let mut facts = vec![(
-        "rounds".into(),
-        format!("{}, each in shuffled order", case.rounds()),
-    )];
-    facts.extend(listed(&facts_of(case).not_in(common)));
-    let mut blocks = remarks(case);
+pub(super) fn notes(case: &Analysed, common: &Facts) -> Vec<Block> {
+    let mut facts = vec![("rounds".into(), rounds(case))];
+    facts.extend(listed(&facts_of(case.case).not_in(common)));
+    let mut blocks = remarks(case.case);
     blocks.push(Block::Facts(facts));
     blocks
 }
 
+fn rounds(case: &Analysed) -> String {
+    let used = case.stratum.fast.len();
+    let all = case.case.rounds();
+    let count = if used == all {
+        all.to_string()
+    } else {
+        format!("{used} of {all}")
+    };
+    let basis = match case.batches.basis {
+        Basis::Runs(runs) => format!("the intervals are over {runs} separate runs"),
+        Basis::Blocks(blocks) => {
+            format!("the intervals are over {blocks} blocks, each on a fresh set-up")
+        }
+        Basis::Rounds => {
+            "the intervals are over stretches of them, and leave out the luck of a set-up".into()
+        }
+    };
+    format!("{count}, each in shuffled order; {basis}")
+}
+
+/// Those about the whole run.
+pub(super) fn warnings(record: &Record) -> Vec<String> {
+    let mut all = Vec::new();
+    if !record.complete {
+        all.push("the run ended early; these are the rounds that it finished".into());
+    }
+    all.extend(record.warnings.clone());
+    all
+}
+
 pub(super) fn blocks(record: &Record, common: &Facts) -> Vec<Block> {
     let mut blocks = vec![Block::Heading("Set-up".into())];
-    if !record.complete {
-        let warning = "the run ended early; these are the rounds that it finished";
-        blocks.push(Block::Warning(warning.into()));
-    }
-    blocks.extend(record.warnings.iter().cloned().map(Block::Warning));
+    blocks.extend(warnings(record).into_iter().map(Block::Warning));
 
     let clock = format!(
         "a read takes {} {} and is not subtracted; resolution {}",
@@ -162,11 +187,14 @@ pub(super) fn blocks(record: &Record, common: &Facts) -> Vec<Block> {
         record.clock.unit,
         number(record.clock.resolution)
     );
-    let statistic = "20% trimmed mean over rounds, with 95% intervals; ~ means that a \
-        difference's interval includes zero";
+    let statistic = format!(
+        "percentiles are of all packets, and other figures 20% trimmed means over rounds, with 95% \
+         intervals. ~ is no difference within a margin of {}% or less; ? is too wide a margin to tell",
+        100.0 * Difference::NARROW
+    );
     let mut facts: Vec<_> = listed(&record.environment).chain(listed(common)).collect();
     facts.push(("clock".into(), clock));
-    facts.push(("figures".into(), statistic.into()));
+    facts.push(("figures".into(), statistic));
     facts.push(("tool".into(), record.tool.clone()));
     blocks.push(Block::Facts(facts));
     blocks.push(Block::Command(record.command.clone()));

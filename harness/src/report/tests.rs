@@ -2,7 +2,7 @@
 
 use super::compare::Comparison;
 use super::{Format, of_record};
-use crate::model::{Facts, Method, Traffic, Unit, param};
+use crate::model::{Facts, Method, Offloads, Traffic, Unit, param};
 use crate::record::{
     ArmResult, Case, Clock, Counts, Delivery, FORMAT, Profile, Record, Round, Sample,
 };
@@ -94,7 +94,7 @@ fn prose(record: &Record) -> String {
 fn the_table_has_the_figures_and_the_advice_names_a_hook_that_exists() {
     let text = prose(&usual(|_| {}));
     for expected in [
-        "xdpgeneric 201 201 201 - - -",
+        "xdpgeneric 201 202 202 - - -",
         "linearization cost 160 160 160",
         "(method: prelinearized)",
         "Use cls_bpf: it takes 91 ns",
@@ -148,17 +148,107 @@ fn no_difference_is_a_tilde_and_no_winner() {
         ]))
         .contains("null: cls_bpf#2 ~ ~ ~")
     );
+    let text = prose(&record(vec![
+        arm("cls_bpf", 600, |_| {}),
+        arm("xdpgeneric", 600, |_| {}),
+    ]));
+    assert!(text.contains("shows no difference in cost"), "{text}");
+}
+
+#[test]
+fn one_round_is_too_few_to_tell() {
+    let mut record = record(vec![
+        arm("xdpgeneric", 412, |_| {}),
+        arm("cls_bpf", 150, |_| {}),
+    ]);
+    for arm in &mut record.cases[0].arms {
+        arm.rounds.truncate(1);
+    }
+    let text = prose(&record);
+    assert!(text.starts_with("Too few rounds to tell"), "{text}");
     assert!(
-        prose(&record(vec![
-            arm("cls_bpf", 60, |_| {}),
-            arm("xdpgeneric", 60, |_| {})
-        ]))
-        .contains("shows no difference in cost")
+        !text.contains("shows no difference") && !text.contains("Use "),
+        "{text}"
     );
 }
 
 #[test]
-fn the_csv_has_a_difference_for_each_pair() {
+fn a_sweeps_summary_has_one_unit() {
+    let arms = |wire_packets| {
+        vec![
+            arm("xdpgeneric", 200, |_| {}),
+            arm("cls_bpf", 70, move |c| c.wire_packets = wire_packets),
+        ]
+    };
+    let mut sweep = record(arms(100));
+    sweep.cases.extend(record(arms(1000)).cases);
+    sweep.cases[1].params.set(param::OFFLOADS, Offloads::Gro);
+    let text = prose(&sweep);
+    assert!(text.contains("saving in ns per wire packet"), "{text}");
+    assert!(!text.contains("(total p50)"), "{text}");
+}
+
+/// A cost of 100 ns and 0.1 a byte. In its first `slow_rounds`, the machine is slower.
+fn size_sweep(slow_rounds: usize) -> Record {
+    let mut sweep = record(Vec::new());
+    sweep.cases.clear();
+    for size in [500, 1000, 1500] {
+        let mut arms = Vec::new();
+        for (label, entry) in [("xdpgeneric", 140 + size / 10), ("xdpgeneric-nolinear", 40)] {
+            let mut fast = arm(label, entry, |_| {});
+            // The largest size steps too little to show it by itself.
+            let slow = if size == 1500 {
+                entry + entry / 10
+            } else {
+                entry * 2
+            };
+            fast.rounds.splice(
+                ..slow_rounds,
+                arm(label, slow, |_| {}).rounds.drain(..slow_rounds),
+            );
+            arms.push(fast);
+        }
+        let mut case = record(arms).cases.remove(0);
+        case.params.set(param::SIZE, size as usize);
+        case.job = Some(0);
+        sweep.cases.push(case);
+    }
+    sweep
+}
+
+#[test]
+fn a_line_is_fitted_through_sizes_that_shared_their_rounds() {
+    for slow_rounds in [0, 12] {
+        let text = prose(&size_sweep(slow_rounds));
+        assert!(
+            text.contains("A line through the 3 sizes gives 100 +/-"),
+            "{text}"
+        );
+        assert!(text.contains("plus 0.100 +/-"), "{text}");
+    }
+    let mut one_by_one = size_sweep(0);
+    for case in &mut one_by_one.cases {
+        case.job = None;
+    }
+    assert!(!prose(&one_by_one).contains("A line through"));
+}
+
+#[test]
+fn the_mail_for_two_arms_has_room_for_a_warning() {
+    let mut record = usual(|_| {});
+    record.cases[0].arms.pop();
+    record.warnings.push("CPU 0 was busy".into());
+    let mail = shown(&record, Format::Mail);
+    assert!(mail.starts_with("  Linearization costs 160 +/-"), "{mail}");
+    assert!(
+        mail.contains("CPU 0 was busy") && mail.ends_with("$ hookbench run\n"),
+        "{mail}"
+    );
+    assert!(mail.lines().count() <= 18, "{mail}");
+}
+
+#[test]
+fn the_csv_has_the_answer_first_and_a_difference_for_each_pair() {
     let csv = shown(&usual(|_| {}), Format::Csv);
     assert!(csv.starts_with("arm,versus,side,params,metric,stat,value,low,high,unit\n"));
     let rows: Vec<Vec<&str>> = csv
@@ -176,11 +266,11 @@ fn the_csv_has_a_difference_for_each_pair() {
     assert_eq!(
         figures,
         [
-            (xdp, "", 201.0),
             (xdp, nolinear, 160.0),
+            (xdp, "", 201.0),
             (xdp, tc, 140.0),
             (nolinear, "", 41.0),
-            (nolinear, tc, -20.0),
+            (nolinear, tc, -21.0),
             (tc, "", 61.0)
         ]
     );
@@ -237,7 +327,7 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
         for case in &mut record.cases {
             case.params.set(param::PROGRAM, name());
         }
-        let text = shown(&record, Format::Text);
+        let text = shown(&record, Format::Text) + &shown(&record, Format::Mail);
         let is_fit = |line: &str| {
             line.is_empty() || line.len() <= 72 && line.starts_with("  ") && !line.ends_with(' ')
         };
@@ -276,18 +366,17 @@ fn a_comparison_finds_a_change_and_names_what_else_differs() {
     ];
     let comparison = Comparison::new(&results).unwrap();
     let rendered = comparison.render(Format::Text).unwrap();
-    let row = |arm: &str| {
-        rendered
-            .text
-            .lines()
-            .find(|line| line.trim_start().starts_with(arm))
-            .unwrap()
-    };
-    assert!(
-        row("xdpgeneric ").contains("+19.9%") && row("cls_bpf ").contains('~'),
-        "{}",
-        rendered.text
-    );
+    let words = rendered
+        .text
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    for row in [
+        "xdpgeneric 201 0.5 241 0.5 +19.9%",
+        "cls_bpf 61 0.6 61 0.6 ~",
+    ] {
+        assert!(words.contains(row), "{row} in {words}");
+    }
     assert_eq!(
         rendered.warnings,
         [
@@ -295,13 +384,11 @@ fn a_comparison_finds_a_change_and_names_what_else_differs() {
             "cpu differs: absent before, another after"
         ]
     );
-    assert_eq!(
-        (
-            comparison.regressions(5.0).len(),
-            comparison.regressions(25.0).len()
-        ),
-        (2, 0)
-    );
+    let tripped = comparison.regressions(5.0);
+    assert_eq!(tripped.len(), 2);
+    assert!(tripped[0].starts_with("new: xdpgeneric receiver entry p50 +19.9% +/- 0.5%"));
+    // The change is above this limit, but its interval reaches below it.
+    assert!(comparison.regressions(19.6).is_empty());
 }
 
 #[test]

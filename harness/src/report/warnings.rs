@@ -3,8 +3,8 @@
 use super::numbers::{number, percent};
 use super::{Analysed, NOTABLE, behaviour};
 use crate::model::{Hook, Key, Link, Offloads, Side, TapPathSeen, fact, param};
-use crate::record::ArmResult;
-use crate::stats::Summary;
+use crate::record::{ArmResult, Retries};
+use crate::stats::{Stratum, Summary, is_same_distance};
 
 /// A paced sender that reaches less than this share of its rate is falling behind.
 const KEEPING_PACE: f64 = 0.9;
@@ -12,10 +12,52 @@ const KEEPING_PACE: f64 = 0.9;
 const CLEARLY_MERGED: f64 = 1.1;
 
 pub(super) fn of_case(case: &Analysed) -> Vec<String> {
+    let mut all = Vec::from_iter(of_step(case));
+    all.extend(of_counts(case));
+    all.extend(case.case.arms.iter().filter_map(of_retries));
+    all
+}
+
+/// Gives both levels, for the arm whose figure moved the most.
+pub(super) fn of_step(case: &Analysed) -> Option<String> {
+    let is_timed = case.arms.iter().any(|summary| summary.has(Key::ENTRY));
+    let (key, figure) = if is_timed {
+        (Key::ENTRY, "entry p50")
+    } else {
+        (Key::PER_PACKET, "cost per packet")
+    };
+    let mut levels = Vec::new();
+    for (when_fast, when_slow) in case.arms.iter().zip(&case.slow_arms) {
+        if let (Some(fast), Some(slow)) = (when_fast.value(key), when_slow.value(key)) {
+            levels.push((when_fast.label(), fast, slow));
+        }
+    }
+    let (label, fast, slow) = levels
+        .into_iter()
+        .max_by(|a, b| (a.2 - a.1).total_cmp(&(b.2 - b.1)))?;
+    let Stratum {
+        rounds,
+        fast: fast_rounds,
+        slow: slow_rounds,
+    } = &case.stratum;
+    Some(format!(
+        "the machine changed speed during the run: {label}'s {figure} was {} {} in {} of the {} \
+         rounds, and {} in {}. Times and rates are from the faster ones",
+        number(fast),
+        case.unit,
+        fast_rounds.len(),
+        rounds.len(),
+        number(slow),
+        slow_rounds.len()
+    ))
+}
+
+pub(super) fn of_counts(case: &Analysed) -> Vec<String> {
     let mut all = Vec::new();
     for summary in &case.arms {
         all.extend(of_arm(case, summary));
     }
+    all.extend(moving_cpus(case));
     all.extend(wrong_tap_path(case));
     all.extend(of_native_xdp(case));
     if has_unequal_skbs(case) {
@@ -47,7 +89,7 @@ fn of_arm(case: &Analysed, summary: &Summary) -> Vec<String> {
         if summary.arm.method.is_some() && copied > NOTABLE {
             all.push(format!(
                 "{label} still copied {} of the {side}'s skbs, so the linearization cost is \
-                 understated there",
+                 understated there, and is withheld at the percentiles that those reach",
                 percent(copied)
             ));
         }
@@ -69,6 +111,24 @@ fn of_arm(case: &Analysed, summary: &Summary) -> Vec<String> {
         all.push(format!("{label} {what}"));
     }
     all
+}
+
+fn of_retries(arm: &ArmResult) -> Option<String> {
+    let tally = retries_in_words(arm.retries)?;
+    Some(format!(
+        "{} met stalled or sparse traffic, which no figure covers ({tally})",
+        arm.label
+    ))
+}
+
+/// `None` if there were none.
+pub(super) fn retries_in_words(retries: Retries) -> Option<String> {
+    let Retries {
+        discarded_windows,
+        restarts,
+    } = retries;
+    (!retries.is_none())
+        .then(|| format!("windows discarded: {discarded_windows}, restarts: {restarts}"))
 }
 
 /// What was wrong with the frame that a mode of `tx` was tried with.
@@ -116,6 +176,13 @@ fn missed_pace(case: &Analysed, summary: &Summary) -> Option<String> {
         number(reached),
         number(asked)
     ))
+}
+
+/// Rounds in which the CPUs moved are left out, unless there are no others.
+fn moving_cpus(case: &Analysed) -> Option<String> {
+    let &[before, after] = case.case.distances.get(case.stratum.rounds[0])?;
+    let warning = "the CPUs' distance changed within every round, so the figures mix distances";
+    (!is_same_distance(before, after)).then(|| warning.into())
 }
 
 fn wrong_tap_path(case: &Analysed) -> Option<String> {

@@ -1,8 +1,16 @@
-//! From a case's rounds to its figures.
+//! From a case's rounds to its figures. docs/method.md explains the statistics.
 
-pub mod interval;
+mod batches;
+mod estimate;
+mod levels;
+mod series;
+mod strata;
 mod summary;
-pub mod unpaired;
+#[cfg(test)]
+mod tests;
 
-pub use interval::Estimate;
-pub use summary::Summary;
+pub use batches::{Basis, Batches};
+pub use estimate::{Answer, Difference, Estimate, Uncertainty};
+pub use series::Series;
+pub use strata::{Stratum, is_same_distance};
+pub use summary::{FEWEST_BEYOND, Summary};

@@ -1,64 +1,91 @@
 //! Every figure of one arm.
 
-use super::interval::{self, Estimate};
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::{Batches, Difference, Estimate, Series};
 use crate::model::{Key, Label, Metric, Side, Stat, Unit};
 use crate::record::{ArmResult, Case, Clock, Counts, Delivery, Histogram, Round, Sample};
 
+/// A tail is withheld unless this many packets lie beyond it: a few for each batch.
+pub const FEWEST_BEYOND: f64 = 20.0;
+const NS_PER_SECOND: f64 = 1e9;
+
 enum Figure {
-    /// A count or an extreme over all rounds.
+    /// A count or an extreme.
     Exact(f64),
-    PerRound(Vec<Option<f64>>),
+    Estimated(Series),
 }
 
 pub struct Summary<'a> {
     pub arm: &'a ArmResult,
     /// The resolution of the receiver's clock.
     pub tick: f64,
+    /// The rounds that counts and extremes cover.
+    counted: Vec<&'a Round>,
+    /// The rounds that the other figures come from.
+    batches: Batches,
     figures: Vec<(Key, Figure)>,
 }
 
 impl<'a> Summary<'a> {
-    pub fn of_case(case: &'a Case, clock: &Clock) -> Vec<Self> {
+    /// One for each arm. Counts cover the rounds at the places in `counted`.
+    pub fn of_case(
+        case: &'a Case,
+        clock: &Clock,
+        counted: &[usize],
+        batches: &Batches,
+    ) -> Vec<Self> {
         let senders_clock = case.sender_clock.as_ref().unwrap_or(clock);
-        case.arms
-            .iter()
-            .map(|arm| Self::new(arm, clock, senders_clock))
-            .collect()
+        let mut summaries = Vec::new();
+        for arm in &case.arms {
+            let mut summary = Self {
+                arm,
+                tick: clock.resolution,
+                counted: counted.iter().map(|&round| &arm.rounds[round]).collect(),
+                batches: batches.clone(),
+                figures: Vec::new(),
+            };
+            summary.add_figures(clock, senders_clock);
+            summaries.push(summary);
+        }
+        summaries
     }
 
-    fn new(arm: &'a ArmResult, receivers_clock: &Clock, senders_clock: &Clock) -> Self {
-        let mut summary = Self {
-            arm,
-            tick: receivers_clock.resolution,
-            figures: Vec::new(),
-        };
+    fn add_figures(&mut self, receivers_clock: &Clock, senders_clock: &Clock) {
         for (side, clock) in [
             (Side::Receiver, receivers_clock),
             (Side::Sender, senders_clock),
         ] {
-            summary.add_latency(side, Metric::Entry, clock);
-            summary.add_latency(side, Metric::Total, clock);
-            summary.add_skbs(side);
+            self.add_latency(side, Metric::Entry, clock);
+            self.add_latency(side, Metric::Total, clock);
+            self.add_skbs(side);
         }
-        summary.add_latency(Side::Sender, Metric::Rtt, senders_clock);
-        summary.add_latency(Side::Receiver, Metric::Oneway, receivers_clock);
-        summary.add_rates(receivers_clock.unit);
-        summary.add_packet_counts();
-        summary
+        // Where nothing was passed, whatever an application got was left from another arm's pass.
+        if self
+            .counts(Side::Receiver)
+            .is_none_or(|counts| counts.pass > 0)
+        {
+            self.add_latency(Side::Sender, Metric::Rtt, senders_clock);
+            self.add_latency(Side::Receiver, Metric::Oneway, receivers_clock);
+        }
+        self.add_rates(receivers_clock.unit);
+        self.add_packet_counts();
     }
 
     pub fn label(&self) -> &'a Label {
         &self.arm.label
     }
 
-    /// The figures that it may have, in the CSV's order.
+    /// The figures that it has, in the CSV's order.
     pub fn keys(&self) -> impl Iterator<Item = Key> {
         self.figures.iter().map(|(key, _)| *key)
     }
 
-    pub fn rounds(&self, key: Key) -> Option<&[Option<f64>]> {
+    /// `None` also for a figure that is exact.
+    pub fn series(&self, key: Key) -> Option<&Series> {
         match self.figure(key)? {
-            Figure::PerRound(values) => Some(values),
+            Figure::Estimated(series) => Some(series),
             Figure::Exact(_) => None,
         }
     }
@@ -69,21 +96,33 @@ impl<'a> Summary<'a> {
                 value: *value,
                 margin: None,
             }),
-            Figure::PerRound(values) => interval::estimate(values),
+            Figure::Estimated(series) => Some(series.estimate()),
         }
     }
 
     pub fn has(&self, key: Key) -> bool {
-        self.get(key).is_some()
+        self.figure(key).is_some()
     }
 
     pub fn value(&self, key: Key) -> Option<f64> {
-        self.get(key).map(|estimate| estimate.value)
+        match self.figure(key)? {
+            Figure::Exact(value) => Some(*value),
+            Figure::Estimated(series) => Some(series.value),
+        }
     }
 
-    /// This arm minus `other`, round by round.
-    pub fn minus(&self, other: &Self, key: Key) -> Option<Estimate> {
-        interval::paired(self.rounds(key)?, other.rounds(key)?)
+    /// Whether a percentile is missing because too few packets lie beyond it.
+    pub fn withholds(&self, key: Key) -> bool {
+        !self.has(key)
+            && self.has(Key {
+                stat: Stat::P50,
+                ..key
+            })
+    }
+
+    /// This arm minus `other`, batch by batch.
+    pub fn minus(&self, other: &Self, key: Key) -> Option<Difference> {
+        Some(self.series(key)?.difference_from(other.series(key)?))
     }
 
     /// `None` if the side saw nothing.
@@ -100,39 +139,36 @@ impl<'a> Summary<'a> {
         all
     }
 
-    pub fn samples(&self, side: Side) -> impl Iterator<Item = &'a Sample> + use<'a> {
-        self.arm
-            .rounds
+    pub fn samples(&self, side: Side) -> impl Iterator<Item = &'a Sample> {
+        self.counted
             .iter()
             .filter_map(move |round| round.sample(side))
     }
 
-    /// One histogram for all rounds.
+    /// One histogram for the rounds that the figures come from.
     pub fn pooled(&self, side: Side, metric: Metric) -> Histogram {
-        let mut all = Histogram::default();
-        for histogram in self.histograms(side, metric).flatten() {
-            all.add(histogram);
-        }
-        all
+        self.pooled_over(self.batches.rounds(), side, metric)
     }
 
-    /// A value for each round, where it has a finite one.
-    pub fn per_round(&self, of: impl Fn(&Round) -> Option<f64>) -> Vec<Option<f64>> {
-        let values = self.arm.rounds.iter().map(of);
-        values
-            .map(|value| value.filter(|value| value.is_finite()))
-            .collect()
-    }
-
-    fn histograms(
+    fn pooled_over(
         &self,
+        rounds: impl Iterator<Item = usize>,
         side: Side,
         metric: Metric,
-    ) -> impl Iterator<Item = Option<&'a Histogram>> + use<'a> {
-        self.arm
-            .rounds
+    ) -> Histogram {
+        Histogram::pooled(rounds.filter_map(|round| self.arm.rounds[round].histogram(side, metric)))
+    }
+
+    /// The figure made of a value that each round has.
+    pub fn over_rounds(&self, of: impl Fn(&Round) -> Option<f64>) -> Option<Series> {
+        let values: Vec<Option<f64>> = self.arm.rounds.iter().map(of).collect();
+        Series::of_rounds(&self.batches, &values)
+    }
+
+    fn histograms(&self, side: Side, metric: Metric) -> impl Iterator<Item = &'a Histogram> {
+        self.counted
             .iter()
-            .map(move |round| round.histogram(side, metric))
+            .filter_map(move |round| round.histogram(side, metric))
     }
 
     fn figure(&self, key: Key) -> Option<&Figure> {
@@ -144,18 +180,19 @@ impl<'a> Summary<'a> {
         self.figures.push((key, Figure::Exact(value as f64)));
     }
 
+    fn add_series(&mut self, key: Key, series: Option<Series>) {
+        if let Some(series) = series {
+            self.figures.push((key, Figure::Estimated(series)));
+        }
+    }
+
     fn add_per_round(&mut self, key: Key, of: impl Fn(&Round) -> Option<f64>) {
-        self.figures
-            .push((key, Figure::PerRound(self.per_round(of))));
+        self.add_series(key, self.over_rounds(of));
     }
 
     fn add_latency(&mut self, side: Side, metric: Metric, clock: &Clock) {
         let key = |stat| Key { side, metric, stat };
-        let count: u64 = self
-            .histograms(side, metric)
-            .flatten()
-            .map(Histogram::count)
-            .sum();
+        let count: u64 = self.histograms(side, metric).map(Histogram::count).sum();
         if count == 0 {
             return;
         }
@@ -163,23 +200,45 @@ impl<'a> Summary<'a> {
         self.add_per_round(key(Stat::Mean), |round| {
             Some(round.histogram(side, metric)?.mean())
         });
-        let distributions: Vec<_> = self
-            .histograms(side, metric)
-            .map(|histogram| Some(histogram?.distribution(clock.resolution)))
-            .collect();
-        for (stat, fraction) in Stat::PERCENTILES {
-            let quantiles = distributions
-                .iter()
-                .map(|found| found.as_ref()?.quantile(fraction));
-            self.figures
-                .push((key(stat), Figure::PerRound(quantiles.collect())));
+        for (stat, series) in self.percentiles(side, metric, clock) {
+            self.add_series(key(stat), series);
         }
         let max = self
             .histograms(side, metric)
-            .flatten()
             .map(|histogram| histogram.max)
             .max();
         self.add_exact(key(Stat::Max), max.unwrap_or(0));
+    }
+
+    /// Each is a percentile of all the packets, however the rounds shared them out.
+    fn percentiles(
+        &self,
+        side: Side,
+        metric: Metric,
+        clock: &Clock,
+    ) -> Vec<(Stat, Option<Series>)> {
+        // Every percentile asks about the same sets of rounds.
+        let known = RefCell::new(HashMap::new());
+        let quantile = |rounds: &[usize], fraction| {
+            let mut known = known.borrow_mut();
+            let distribution = known.entry(rounds.to_vec()).or_insert_with(|| {
+                let pooled = self.pooled_over(rounds.iter().copied(), side, metric);
+                pooled.distribution(clock.resolution)
+            });
+            distribution.quantile(fraction)
+        };
+        let packets = self.pooled(side, metric).count() as f64;
+        let mut all = Vec::new();
+        for (stat, fraction) in Stat::PERCENTILES {
+            let beyond = (packets * (1.0 - fraction)).round();
+            if stat == Stat::P50 || beyond >= FEWEST_BEYOND {
+                all.push((
+                    stat,
+                    Series::new(&self.batches, |rounds| quantile(rounds, fraction)),
+                ));
+            }
+        }
+        all
     }
 
     fn add_skbs(&mut self, side: Side) {
@@ -197,7 +256,7 @@ impl<'a> Summary<'a> {
         ] {
             self.add_exact(key(Metric::Skbs, stat), count);
         }
-        let lengths = self.pooled(side, Metric::Length);
+        let lengths = Histogram::pooled(self.histograms(side, Metric::Length));
         if let Some(median) = median_length(&lengths) {
             self.add_exact(key(Metric::Length, Stat::P50), median);
         }
@@ -211,9 +270,8 @@ impl<'a> Summary<'a> {
         });
     }
 
-    fn deliveries(&self) -> impl Iterator<Item = &'a Delivery> + use<'a> {
-        self.arm
-            .rounds
+    fn deliveries(&self) -> impl Iterator<Item = &'a Delivery> {
+        self.counted
             .iter()
             .filter_map(|round| round.delivery.as_ref())
     }
@@ -223,17 +281,22 @@ impl<'a> Summary<'a> {
     }
 
     fn add_rates(&mut self, unit: Unit) {
-        if self.deliveries().next().is_none() {
-            return;
-        }
-        self.add_of_delivery(Key::PER_PACKET, |got| {
-            Some(got.elapsed as f64 / got.packets as f64)
+        let rate = self.over_rounds(|round| {
+            let got = round.delivery.as_ref()?;
+            Some(got.per_second(got.packets))
+        });
+        self.add_series(
+            Key::PER_PACKET,
+            rate.as_ref().and_then(|rate| rate.inverse(NS_PER_SECOND)),
+        );
+        self.add_of_delivery(Key::CPU_PER_PACKET, |got| {
+            Some(got.busy? as f64 / got.packets as f64)
         });
         // A count of instructions is no time, so it makes no rate.
         if unit == Unit::Instructions {
             return;
         }
-        self.add_of_delivery(Key::PPS, |got| Some(got.per_second(got.packets)));
+        self.add_series(Key::PPS, rate);
         self.add_of_delivery(Key::FAR_END_PPS, |got| {
             let far_end = got.far_end.as_ref()?;
             Some(far_end.per_second(far_end.packets))

@@ -4,7 +4,10 @@ pub mod bpf;
 pub mod btf;
 pub mod ethtool;
 pub mod net;
+mod sched;
 pub mod xsk;
+
+pub use sched::{KeptOff, allowed_cpus, make_this_thread_real_time, pin_this_thread, pin_thread};
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
@@ -12,8 +15,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use nix::sched::{CloneFlags, CpuSet};
-use nix::unistd::Pid;
+use nix::sched::CloneFlags;
 
 /// Turns a C-style return value into a result.
 fn check<T: Into<i64>>(call: &'static str, returned: T) -> Result<i64> {
@@ -69,20 +71,6 @@ pub fn now_ns() -> u64 {
     now.map_or(0, |now| {
         now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
     })
-}
-
-/// The CPUs that this thread may run on.
-pub fn allowed_cpus() -> Result<Vec<usize>> {
-    let set = nix::sched::sched_getaffinity(Pid::from_raw(0)).context("sched_getaffinity")?;
-    Ok((0..CpuSet::count())
-        .filter(|&cpu| set.is_set(cpu) == Ok(true))
-        .collect())
-}
-
-pub fn pin_this_thread(cpu: usize) -> nix::Result<()> {
-    let mut set = CpuSet::new();
-    set.set(cpu)?;
-    nix::sched::sched_setaffinity(Pid::from_raw(0), &set)
 }
 
 /// A sysfs that shows the calling thread's network namespace and is mounted nowhere.

@@ -37,6 +37,11 @@ impl UndoStack {
         self.0.push(Item::Link { _open: link });
     }
 
+    /// For changes to devices that are about to go, with their namespace.
+    pub fn abandon(&mut self) {
+        self.0.clear();
+    }
+
     /// Undoes all that it can. What it can't stays in the journal.
     pub fn undo_all(&mut self) -> Result<()> {
         let mut outcome = Ok(());

@@ -1,13 +1,13 @@
 //! The pinned threads and the children behind some traffic, and what they share with their host.
 
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bytemuck::Zeroable;
+
 use hookbench_programs::layout;
 use serde::{Deserialize, Serialize};
 
@@ -20,26 +20,28 @@ use crate::testbed::Device;
 /// How long a thread blocks before it looks whether it should stop.
 pub const PATIENCE: Duration = Duration::from_millis(50);
 
-pub struct Stopwatch(Mutex<layout::Histogram>);
-
-impl Default for Stopwatch {
-    fn default() -> Self {
-        Self(Mutex::new(Zeroable::zeroed()))
-    }
+/// Times packets from their stamps to now.
+#[derive(Default)]
+pub struct Stopwatch {
+    times: Mutex<layout::Histogram>,
+    /// A packet that was sent before this is left over from another arm's pass.
+    pass_began_at: AtomicU64,
 }
 
 impl Stopwatch {
     pub fn record_since(&self, stamp: u64) {
-        Histogram::record(&mut lock(&self.0), sys::now_ns().saturating_sub(stamp));
+        if stamp >= self.pass_began_at.load(Relaxed) {
+            Histogram::record(&mut lock(&self.times), sys::now_ns().saturating_sub(stamp));
+        }
     }
 
     pub fn clear(&self) {
-        *lock(&self.0) = Zeroable::zeroed();
+        *lock(&self.times) = layout::Histogram::default();
     }
 
     /// What has been recorded since it was last taken or cleared.
     pub fn take(&self) -> Option<Histogram> {
-        let taken = std::mem::replace(&mut *lock(&self.0), Zeroable::zeroed());
+        let taken = std::mem::take(&mut *lock(&self.times));
         Some(Histogram::from(&taken)).filter(|histogram| histogram.count() > 0)
     }
 }
@@ -186,6 +188,9 @@ impl Flow {
     }
 
     pub fn begin_pass(&self, is_marked: bool) {
+        let now = sys::now_ns();
+        self.shared.rtt.pass_began_at.store(now, Relaxed);
+        self.shared.oneway.pass_began_at.store(now, Relaxed);
         self.shared.is_marked.store(is_marked, Relaxed);
         self.shared.pass.fetch_add(1, Relaxed);
     }
@@ -254,5 +259,20 @@ pub fn attempt<T>(
         Ok(value) => Ok(Some(value)),
         Err(error) if is_passing(&error) => Ok(None),
         Err(error) => Err(error).context(what),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packet_from_an_earlier_pass_belongs_to_no_arm() {
+        let flow = Flow::new(Duration::ZERO);
+        let left_over = sys::now_ns() - 1;
+        flow.begin_pass(false);
+        flow.shared.oneway.record_since(left_over);
+        flow.shared.oneway.record_since(sys::now_ns());
+        assert_eq!(flow.shared.oneway.take().unwrap().count(), 1);
     }
 }

@@ -1,11 +1,12 @@
 //! Test traffic. A [`Spec`] says what to send; a [`Flow`] owns the threads and children that do.
 
 pub mod capture;
+pub mod cold;
 pub mod datagram;
 mod flow;
 pub mod netperf;
 pub mod sources;
-mod tcp;
+pub mod tcp;
 pub mod xsk;
 
 pub use flow::{Flow, Totals};
@@ -110,6 +111,11 @@ impl Flow {
             let frame = addresses.frame(Transport::Udp, spec.frame_bytes()?);
             if case.traffic.is_xsk() {
                 xsk_sources(place.device, testbed.feeder.as_ref(), &frame)?
+            } else if case.is_cold() {
+                Sources::one(Box::new(cold::Datagrams::new(
+                    socket,
+                    spec.payload_bytes()?,
+                )?))
             } else {
                 Sources::one(Box::new(sources::Batches::udp(socket, &frame)))
             }

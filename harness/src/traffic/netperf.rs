@@ -6,17 +6,20 @@
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Flow, Place, Spec, tcp};
+use super::{Flow, Place, Spec, cold, tcp};
 use crate::child::{Child, last_lines};
-use crate::model::Traffic;
-use crate::sys::Confinement;
+use crate::model::{Traffic, Transport};
+use crate::sys::{self, Confinement};
 use crate::{files, signals};
 
 const START_UP: Duration = Duration::from_secs(5);
+/// What a TCP stream writes at a time. It is netperf's own choice under Linux's default buffers.
+const WRITE_BYTES: u64 = 16 << 10;
 pub const HOW_TO_GET: &str =
     "install netperf (Debian has it in non-free), or use --generator builtin";
 
@@ -75,39 +78,65 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
 }
 
 pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
-    // A negative length counts transactions. Ten show that this is a netperf and that it works.
-    let output = start(spec, place, "TCP_RR", "-10", "-k THROUGHPUT")?.finish(START_UP)?;
+    static IS_PROVEN: AtomicBool = AtomicBool::new(false);
+    if !IS_PROVEN.load(Ordering::Relaxed) {
+        prove(spec, place)?;
+        IS_PROVEN.store(true, Ordering::Relaxed);
+    }
+    let payload = spec.payload_bytes()?;
+    let (test, mut options) = match spec.case.traffic {
+        Traffic::TcpRr => ("-t TCP_RR".into(), format!("-r {payload},{payload} -D")),
+        Traffic::UdpRr => ("-t UDP_RR".into(), format!("-r {payload},{payload}")),
+        Traffic::UdpStream => ("-t UDP_STREAM".into(), format!("-m {payload} -R 1")),
+        _ if spec.case.is_cold() => {
+            // netperf goes round a ring of this many pieces of the file.
+            let pool = cold::pool()?;
+            let pieces = pool.bytes / WRITE_BYTES;
+            let file = sys::path_of(&pool.file);
+            let test = format!("-t TCP_SENDFILE -F {} -W {pieces},", file.display());
+            (test, format!("-m {WRITE_BYTES}"))
+        }
+        _ => ("-t TCP_STREAM".into(), format!("-m {WRITE_BYTES}")),
+    };
+    if spec.case.traffic == Traffic::TcpStream
+        && let Some(bytes) = tcp::segment_limit(spec)?
+    {
+        options += &format!(" -G {bytes}");
+    }
+    if spec.case.traffic.transport() == Transport::Tcp
+        && let Some(bytes) = tcp::buffer_limit(&spec.case)
+    {
+        options += &format!(" -s {bytes} -S {bytes}");
+    }
+    let seconds = spec.lifetime.as_secs();
+    let port = spec.addresses.receiver.port;
+    flow.adopt(start(
+        spec,
+        place,
+        &format!("{test} -l {seconds} -- {options} -P ,{port}"),
+    )?);
+    Ok(())
+}
+
+/// Ten transactions, to see that this is a netperf and that it works.
+fn prove(spec: &Spec, place: Place) -> Result<()> {
+    let output = start(spec, place, "-t TCP_RR -l -10 -- -k THROUGHPUT")?.finish(START_UP)?;
     ensure!(
         is_sensible(&output),
         "netperf printed no sensible throughput for a trial run:\n{}",
         last_lines(&output, 5)
     );
-
-    let payload = spec.payload_bytes()?;
-    let (test, options) = match spec.case.traffic {
-        Traffic::TcpRr => ("TCP_RR", format!("-r {payload},{payload} -D")),
-        Traffic::UdpRr => ("UDP_RR", format!("-r {payload},{payload}")),
-        Traffic::UdpStream => ("UDP_STREAM", format!("-m {payload} -R 1")),
-        _ => match tcp::segment_limit(spec)? {
-            Some(bytes) => ("TCP_STREAM", format!("-G {bytes}")),
-            None => ("TCP_STREAM", String::new()),
-        },
-    };
-    let options = format!("{options} -P ,{}", spec.addresses.receiver.port);
-    let seconds = spec.lifetime.as_secs().to_string();
-    flow.adopt(start(spec, place, test, &seconds, &options)?);
     Ok(())
 }
 
-fn start(spec: &Spec, place: Place, test: &str, length: &str, options: &str) -> Result<Child> {
+fn start(spec: &Spec, place: Place, arguments: &str) -> Result<Child> {
     let control_port = spec.control_port.context("no netserver is listening")?;
     let mut command = Command::new(locate("netperf")?);
     command.args(["-4", "-P", "0"]);
     command.args(["-L", &spec.addresses.sender.ip.to_string()]);
     command.args(["-H", &spec.addresses.receiver.ip.to_string()]);
     command.args(["-p", &control_port.to_string()]);
-    command.args(["-t", test, "-l", length, "--"]);
-    command.args(options.split_whitespace());
+    command.args(arguments.split_whitespace());
     Child::spawn(&mut command, confinement(place, false)?)
 }
 

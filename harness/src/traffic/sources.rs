@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::Spec;
 use super::datagram::{Source, Stamps};
 use super::flow::attempt;
-use crate::model::{RunCase, Transport};
+use crate::model::Transport;
 use crate::packets::{self, PAYLOAD_AT, STAMP_BYTES, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use crate::sys;
 use crate::testbed::Device;
@@ -94,14 +94,9 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn sends_gso(case: &RunCase) -> bool {
-        case.size
-            .is_some_and(|size| size > case.mtu + packets::ETHERNET_BYTES)
-    }
-
     pub fn new(file: File, spec: &Spec) -> Result<Self> {
         let size = spec.frame_bytes()?;
-        if !Self::sends_gso(&spec.case) {
+        if !spec.case.sends_gso() {
             let message = without_checksum(&spec.addresses.frame(Transport::Udp, size));
             return Ok(Self {
                 file,

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddrV4, TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +10,8 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sock
 use nix::sys::time::{TimeVal, TimeValLike};
 
 use super::flow::{PATIENCE, Shared, attempt};
-use super::{Flow, Place, Spec};
+use super::{Flow, Place, Spec, cold};
+use crate::model::RunCase;
 use crate::packets::{ANY_PORT, ETHERNET_BYTES};
 use crate::sys;
 
@@ -31,6 +32,7 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
         sockopt::ReceiveTimeout,
         &TimeVal::milliseconds(PATIENCE.as_millis() as i64),
     )?;
+    limit_buffers(&listener, spec)?;
     let echo = spec.case.traffic.is_request_response();
     let mut buffer = buffer(spec)?;
     flow.spawn(place.cpu, move |shared| {
@@ -66,6 +68,7 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
         socket::setsockopt(&stream, sockopt::TcpMaxSeg, &bytes)
             .context("limiting the segment size")?;
     }
+    limit_buffers(&stream, spec)?;
     stream.set_write_timeout(Some(CONNECT_PATIENCE))?;
     let address = |ip, port| SockaddrIn::from(SocketAddrV4::new(ip, port));
     socket::bind(stream.as_raw_fd(), &address(from.ip, ANY_PORT))
@@ -75,10 +78,14 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
     let echo = spec.case.traffic.is_request_response();
     let mut buffer = buffer(spec)?;
     prepare(&stream, echo)?;
+    let mut cold_payload = spec.case.is_cold().then(cold::Cursor::new).transpose()?;
     flow.spawn(place.cpu, move |shared| {
         while shared.is_running() {
             let sent_at = sys::now_ns();
-            send(&stream, &buffer, shared)?;
+            match &mut cold_payload {
+                Some(cursor) => send_cold(&stream, cursor, buffer.len(), shared)?,
+                None => send(&stream, &buffer, shared)?,
+            }
             if echo && receive(&stream, &mut buffer, shared)? {
                 shared.rtt.record_since(sent_at);
             }
@@ -95,6 +102,24 @@ pub fn segment_limit(spec: &Spec) -> Result<Option<u32>> {
         return Ok(None);
     }
     Ok(Some((size - PLAIN_HEADER_BYTES) as u32))
+}
+
+/// The size to ask for each socket buffer, where the case controls its cache state.
+///
+/// Left to itself, TCP on a fast link grows its buffers to megabytes. The payload then waits so
+/// long that it has left the inner caches when it reaches the hook, in some flows and not others.
+pub fn buffer_limit(case: &RunCase) -> Option<usize> {
+    const USUAL: usize = 64 << 10;
+    const FEWEST_SEGMENTS: usize = 4;
+    case.cache.map(|_| USUAL.max(FEWEST_SEGMENTS * case.mtu))
+}
+
+fn limit_buffers(socket: &impl AsFd, spec: &Spec) -> Result<()> {
+    if let Some(bytes) = buffer_limit(&spec.case) {
+        socket::setsockopt(socket, sockopt::SndBuf, &bytes).context("setting SO_SNDBUF")?;
+        socket::setsockopt(socket, sockopt::RcvBuf, &bytes).context("setting SO_RCVBUF")?;
+    }
+    Ok(())
 }
 
 fn buffer(spec: &Spec) -> Result<Vec<u8>> {
@@ -117,6 +142,18 @@ fn prepare(stream: &TcpStream, no_delay: bool) -> Result<()> {
 fn send(mut stream: &TcpStream, mut bytes: &[u8], shared: &Shared) -> Result<()> {
     while !bytes.is_empty() && shared.is_running() {
         bytes = &bytes[attempt(stream.write(bytes), "sending over TCP")?.unwrap_or(0)..];
+    }
+    Ok(())
+}
+
+fn send_cold(
+    stream: &TcpStream,
+    cursor: &mut cold::Cursor,
+    mut left: usize,
+    shared: &Shared,
+) -> Result<()> {
+    while left > 0 && shared.is_running() {
+        left -= cursor.send(stream, left)?;
     }
     Ok(())
 }

@@ -9,6 +9,10 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+pub fn fixture(name: &str) -> PathBuf {
+    repository().join("harness/tests/fixtures").join(name)
+}
+
 /// Something that `scripts/setup test` has unpacked.
 pub fn provided(name: &str) -> PathBuf {
     let path = repository().join("target/provided").join(name);
@@ -44,8 +48,7 @@ impl Scratch {
     /// `result.json` is the sample of format 1, which must open in every release.
     pub fn with_sample() -> Self {
         let scratch = Self::new();
-        let sample = repository().join("harness/tests/fixtures/format-1.json");
-        fs::copy(sample, scratch.path("result.json")).unwrap();
+        fs::copy(fixture("format-1.json"), scratch.path("result.json")).unwrap();
         scratch
     }
 

@@ -12,9 +12,11 @@ use crate::host::{
     Attached, CapturedFrame, Description, Host, Machine, PassKind, Reply, Request, RunRequest,
     SenderOffers, TxRequest, Window,
 };
+use crate::model::Cache;
 use crate::model::{Arm, Transport, Unit};
 use crate::packets::Addresses;
 use crate::plan::Plan;
+use crate::plan::Work;
 use crate::record::{Counts, Delivery, Profile, Record, Round, Sample};
 use crate::traffic::Totals;
 
@@ -53,6 +55,7 @@ pub enum Event {
     /// With the frame size, where the request has one.
     TrafficStarted(Option<usize>),
     Turn(Arm),
+    Renew,
     TearDown,
     Checkpoint,
 }
@@ -65,6 +68,7 @@ struct State {
     has_traffic: bool,
     arm: Option<Arm>,
     is_marked: bool,
+    is_latency_pass: bool,
     stalled_since: Option<Duration>,
     restarted_since_stall: bool,
     /// With fractions, so that sparse traffic adds up.
@@ -152,13 +156,19 @@ impl State {
                 machine.into()
             }
             Request::ExpectPause(_) => ().into(),
-            Request::SetUp(_) => {
+            Request::SetUp(job) => {
                 self.events.push(Event::SetUp);
                 Description {
                     is_veth: true,
+                    has_spare_cpu: matches!(&job.work, Work::Run(run) if run.any_case().cache != Some(Cache::Remote)),
                     ..Description::default()
                 }
                 .into()
+            }
+            Request::Renew => {
+                self.events.push(Event::Renew);
+                self.has_traffic = false;
+                ().into()
             }
             Request::TearDown => {
                 self.events.push(Event::TearDown);
@@ -188,6 +198,7 @@ impl State {
             RunRequest::Attach(attachment) => {
                 self.admit(&attachment.hook.into())?;
                 self.is_marked = attachment.pass == PassKind::Marked;
+                self.is_latency_pass = attachment.pass == PassKind::Latency;
                 if self.has_traffic {
                     self.begin_turn(attachment.hook.into());
                 }
@@ -204,6 +215,7 @@ impl State {
                 self.has_traffic = true;
                 ().into()
             }
+            RunRequest::MeasureDistance => 50.0.into(),
             RunRequest::OpenWindow => {
                 self.look();
                 ().into()
@@ -329,6 +341,7 @@ impl State {
             round.sender = Some(sample);
         } else {
             round.delivery = Some(delivery);
+            round.oneway = Some([self.is_latency_pass.into()].into_iter().collect());
         }
         Window {
             round,

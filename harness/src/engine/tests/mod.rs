@@ -5,8 +5,8 @@ mod fake;
 use std::time::Duration;
 
 use crate::error::Interrupted;
-use crate::model::{Arm, Hook, Label, Mode, Traffic};
-use crate::plan::{Plan, RunOptions, TxOptions, Work, plan_run, plan_tx};
+use crate::model::{Arm, Cache, Hook, Label, Mode, Traffic};
+use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
 use crate::record::{ArmResult, Record};
 use fake::{Event, Outcome, Script, Stall, measure};
 
@@ -146,12 +146,25 @@ fn a_short_stall_is_waited_out_without_a_restart() {
 }
 
 #[test]
+fn the_windows_that_a_stall_spoils_are_counted() {
+    let udp = Arm::from(Mode::Udp);
+    let outcome = measure(
+        &tx_plan(),
+        stalling(&udp, Stall::For(Duration::from_millis(50))),
+    );
+    // Windows of 24 and 48 ms begin during the stall.
+    assert_eq!(arm_of(&outcome.record, &udp).retries.discarded_windows, 2);
+}
+
+#[test]
 fn a_flow_that_stays_stalled_is_restarted_once() {
     for (plan, arm) in both_commands() {
         let usual = measure(&plan, Script::default());
         let outcome = measure(&plan, stalling(&arm, Stall::UntilRestart));
         outcome.assert_whole();
         assert_eq!(outcome.traffic_starts(), usual.traffic_starts() + 1);
+        assert_eq!(arm_of(&outcome.record, &arm).retries.restarts, 1);
+        assert!(arm_of(&usual.record, &arm).retries.is_none());
     }
 }
 
@@ -220,7 +233,9 @@ fn traffic_that_is_not_ours_is_never_restarted() {
             "{}",
             outcome.error()
         );
-        assert_eq!(outcome.traffic_starts(), usual.traffic_starts());
+        // Each fresh set-up has one start of its own.
+        let restarts = |outcome: &Outcome| outcome.traffic_starts() - outcome.count(&Event::Renew);
+        assert_eq!(restarts(&outcome), restarts(&usual));
     }
 }
 
@@ -305,6 +320,7 @@ fn an_interrupt_at_any_moment_keeps_only_whole_rounds() {
             assert!(outcome.result.unwrap_err().is::<Interrupted>());
             for case in &outcome.record.cases {
                 assert!(case.rounds() >= most_rounds.max(1));
+                assert_eq!(case.blocks.iter().sum::<usize>(), case.rounds());
                 assert!(
                     case.arms
                         .iter()
@@ -320,27 +336,52 @@ fn an_interrupt_at_any_moment_keeps_only_whole_rounds() {
 #[test]
 fn each_block_has_a_fresh_set_up() {
     for (mut plan, _) in both_commands() {
-        plan.effort.rounds_per_block = Some(ROUNDS / 2);
+        plan.effort.rounds = Some(30);
         let outcome = measure(&plan, Script::default());
+        let blocks = &outcome.record.cases[0].blocks;
+        assert_eq!((blocks.len(), blocks.iter().sum()), (12, 30));
+        assert!(blocks.iter().all(|rounds| (2..=3).contains(rounds)));
+        assert_eq!(outcome.count(&Event::Renew), blocks.len() - 1);
+    }
+}
+
+#[test]
+fn the_users_traffic_command_is_started_only_once() {
+    let [(plan, _), _] = both_with_foreign_traffic();
+    let outcome = measure(&plan, Script::default());
+    assert_eq!(outcome.traffic_starts(), 1);
+    assert_eq!(outcome.record.cases[0].blocks, [ROUNDS]);
+}
+
+#[test]
+fn on_one_cpu_the_latency_comes_from_a_pass_of_its_own() {
+    for (cache, from_latency_pass) in [(Cache::Hot, 1), (Cache::Remote, 0)] {
+        let options = RunOptions {
+            traffic: vec![Traffic::Xsk],
+            caches: vec![cache],
+            ..RunOptions::defaults()
+        };
+        let outcome = measure(&with_rounds(plan_run(&options).unwrap()), Script::default());
         outcome.assert_whole();
-        let mut ends = outcome.events;
-        ends.retain(|event| matches!(event, Event::SetUp | Event::TearDown));
+        let round = &arm_of(&outcome.record, &Hook::ClsBpf.into()).rounds[0];
+        assert_eq!(round.oneway.as_ref().unwrap().max, from_latency_pass);
+        let distances = &outcome.record.cases[0].distances;
         assert_eq!(
-            ends,
-            [Event::SetUp, Event::TearDown, Event::SetUp, Event::TearDown]
+            distances.len(),
+            if cache == Cache::Remote { ROUNDS } else { 0 }
         );
     }
 }
 
 #[test]
 fn the_cases_of_one_job_share_their_rounds() {
-    let mut plan = run_plan();
-    let Work::Run(work) = &mut plan.jobs[0].work else {
-        unreachable!()
-    };
-    let mut smaller = work.cases[0].clone();
-    smaller.size = Some(300);
-    work.cases.push(smaller);
+    let plan = with_rounds(
+        plan_run(&RunOptions {
+            sizes: vec![300, 1514],
+            ..RunOptions::defaults()
+        })
+        .unwrap(),
+    );
     let outcome = measure(&plan, Script::default());
     outcome.assert_whole();
     assert_eq!(outcome.record.cases.len(), 2);

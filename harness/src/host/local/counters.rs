@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
+use crate::probe::busy::BusyTime;
 use crate::record::Delivery;
 use crate::sys;
 use crate::testbed::Device;
@@ -73,6 +74,7 @@ pub struct Reading {
     pub far_end: Option<Count>,
     /// The packets that have reached a transport protocol on the sender's side.
     pub replies: Option<u64>,
+    pub busy: Option<BusyTime>,
 }
 
 impl Reading {
@@ -80,6 +82,9 @@ impl Reading {
         let mut delivery = self.received?.since(start.received?);
         if let (Some(now), Some(then)) = (self.far_end, start.far_end) {
             delivery.far_end = Some(now.since(then).into());
+        }
+        if let (Some(now), Some(then)) = (self.busy, start.busy) {
+            delivery.busy = Some((now.cpus_busy_since(then) * delivery.elapsed as f64) as u64);
         }
         Some(delivery)
     }

@@ -1,6 +1,5 @@
 //! What spoils a measurement, each with what to do about it.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -122,7 +121,7 @@ pub fn of_machine(clock: &Clock, cpus: Cpus) -> Result<Vec<Warning>> {
             read_cost: clock.read_cost,
         });
     }
-    let cpus = BTreeSet::from([cpus.sender, cpus.receiver]);
+    let cpus = cpus.distinct();
     let before: Vec<Ticks> = cpus.iter().map(|&cpu| Ticks::of_cpu(cpu)).collect();
     signals::sleep(IDLE_CHECK)?;
     for (&cpu, before) in cpus.iter().zip(before) {

@@ -68,6 +68,15 @@ impl LinkEnds {
         })
     }
 
+    /// Replaces a private link with a new one. A borrowed device stays as it is.
+    pub fn renew(&mut self, build: impl FnOnce() -> Result<Testbed>) -> Result<()> {
+        if self.is_private() {
+            self.changes.abandon();
+            self.testbed = build()?;
+        }
+        Ok(())
+    }
+
     pub fn is_private(&self) -> bool {
         self.borrowed.is_none()
     }
@@ -117,12 +126,16 @@ impl LinkEnds {
             mtu: device.mtu()? as usize,
             has_knob: device.has_knob(),
             is_veth: device.is_veth(),
+            has_spare_cpu: false,
         })
     }
 
     fn pinning(&self, side: Side) -> String {
         let Cpus { sender, receiver } = self.cpus;
         match side {
+            _ if self.is_private() && sender == receiver => {
+                format!("sender and receiver on CPU {sender}")
+            }
             _ if self.is_private() => format!("sender on CPU {sender}, receiver on CPU {receiver}"),
             Side::Receiver => format!("receiver on CPU {receiver}"),
             Side::Sender => format!("sender on CPU {sender}"),

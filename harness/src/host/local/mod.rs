@@ -43,6 +43,14 @@ impl Host for Local {
             (Request::Hello { unit, cpus }, _) => describe_machine(unit, &cpus).map(Reply::from),
             (Request::ExpectPause(_), _) => Ok(().into()),
             (Request::SetUp(job), _) => self.set_up(*job).map(Reply::from),
+            (Request::Renew, Some(SetUp::Run(set_up))) => {
+                self.profiler = None;
+                set_up.renew().map(Reply::from)
+            }
+            (Request::Renew, Some(SetUp::Tx(set_up))) => {
+                self.profiler = None;
+                set_up.renew().map(Reply::from)
+            }
             (Request::TearDown, _) => self.tear_down().map(Reply::from),
             (
                 Request::Profile {

@@ -34,7 +34,7 @@ struct Loaded {
     version: Version,
     form: Form,
     pull: bool,
-    pass: PassKind,
+    is_marked: bool,
     ifindex: u32,
 }
 
@@ -78,7 +78,7 @@ impl Programs {
             version: wanted.version,
             form,
             pull: wanted.hook.pulls(),
-            pass: wanted.pass,
+            is_marked: wanted.pass == PassKind::Marked,
             ifindex: device.ifindex,
         };
         if !self.loaded.contains_key(&key) {
@@ -101,9 +101,10 @@ impl Programs {
             pass_on: !device.netns.is_private,
             ..Variant::default()
         };
-        match key.pass {
-            PassKind::Marked => variant.timing = Some(probe.timing(key.form.family())),
-            PassKind::Unmarked => variant.count_in = self.arrivals.as_ref().map(raw_fd),
+        if key.is_marked {
+            variant.timing = Some(probe.timing(key.form.family()));
+        } else {
+            variant.count_in = self.arrivals.as_ref().map(raw_fd);
         }
         // The sender's replies go to a UDP socket.
         if key.ifindex == testbed::RECEIVER_IFINDEX {

@@ -9,17 +9,17 @@ use super::programs::Programs;
 use crate::host::{Attached, Attachment, Description, PassKind, Reply, RunRequest, Window};
 use crate::machine::Cpus;
 use crate::model::{
-    Form, Hook, Link, Method, Offloads, PacketFilter, Point, Receiver, RunCase, Side, TapPath,
-    Transport,
+    Form, Hook, Link, Method, Offloads, PacketFilter, Point, Receiver, Side, TapPath, Transport,
 };
 use crate::plan::{DeviceEnd, RunWork};
-use crate::probe::Probe;
+use crate::probe::busy::BusyWatch;
+use crate::probe::{Probe, distance};
 use crate::program::workload;
 use crate::record::{Round, Sample};
-use crate::sys::net::TapOptions;
+use crate::sys::{self, net::TapOptions};
 use crate::testbed::hooks::Direction;
 use crate::testbed::{REDIRECT_IFINDEX, Testbed, UndoStack};
-use crate::traffic::{Flow, Place, Spec, sources, xsk};
+use crate::traffic::{Flow, Place, Spec, tcp, xsk};
 
 /// Fields drop in order: the pass's programs come off first, and the link's settings last.
 pub struct RunSetUp {
@@ -32,36 +32,69 @@ pub struct RunSetUp {
     attached: Option<Attachment>,
     window_start: Reading,
     saw_a_tracer: bool,
+    /// Only where the CPUs that do the work are known, and no paced sender spins on them.
+    busy_watch: Option<BusyWatch>,
+    /// Where the receiver goes for a latency pass, if it otherwise shares the sender's CPU.
+    spare_cpu: Option<usize>,
+    receiving_tasks: Vec<i32>,
+    /// Our own work would disturb the traffic's caches, and count as its busy time.
+    _kept_off: Option<sys::KeptOff>,
 }
 
 impl RunSetUp {
-    pub fn new(mut work: RunWork, device: Option<DeviceEnd>, cpus: Cpus) -> Result<Self> {
-        let case = work.any_case();
-        let mut link = match device {
+    pub fn new(mut work: RunWork, device: Option<DeviceEnd>, mut cpus: Cpus) -> Result<Self> {
+        let case = work.any_case().clone();
+        let mut spare_cpu = None;
+        if case.uses_one_cpu() && cpus.receiver != cpus.sender {
+            spare_cpu = Some(cpus.receiver);
+            cpus.receiver = cpus.sender;
+        }
+        let link = match device {
             Some(end) => LinkEnds::borrow(end, cpus)?,
-            None => LinkEnds::private(private_testbed(case)?, cpus)?,
+            None => LinkEnds::private(private_testbed(&work)?, cpus)?,
         };
-        if link.is_private() {
-            if work.may_redirect() {
-                link.testbed.add_redirect_link()?;
-                work.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
-            }
-        } else if let Some(offloads) = case.offloads {
+        if !link.testbed.far_ends.is_empty() {
+            work.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
+        }
+        if !link.is_private()
+            && let Some(offloads) = case.offloads
+        {
             for (_, device) in link.testbed.ends() {
                 device.set_offloads(offloads)?;
             }
         }
+        let kept_off = link
+            .is_private()
+            .then(|| sys::KeptOff::these(&cpus.distinct()))
+            .transpose()?;
+        let mut busy_watch = None;
+        if link.is_private() && case.rate.is_none() {
+            busy_watch = Some(BusyWatch::start(cpus.distinct())?);
+        }
         Ok(Self {
             attachments: UndoStack::default(),
             flow: None,
-            programs: Programs::new(work.any_case())?,
+            programs: Programs::new(&case)?,
             probe: Probe::new()?,
             link,
             work,
             attached: None,
             window_start: Reading::default(),
             saw_a_tracer: false,
+            busy_watch,
+            spare_cpu,
+            receiving_tasks: Vec::new(),
+            _kept_off: kept_off,
         })
+    }
+
+    /// Makes everything anew whose place in memory could be lucky or unlucky.
+    pub fn renew(&mut self) -> Result<()> {
+        self.detach()?;
+        self.flow = None;
+        self.programs = Programs::new(self.work.any_case())?;
+        self.probe = Probe::new()?;
+        self.link.renew(|| private_testbed(&self.work))
     }
 
     pub fn answer(&mut self, request: RunRequest) -> Result<Reply> {
@@ -71,6 +104,7 @@ impl RunSetUp {
             RunRequest::Detach => self.detach()?.into(),
             RunRequest::Serve(spec) => self.serve(spec)?.into(),
             RunRequest::Drive(spec, filter) => self.drive(&spec, filter)?.into(),
+            RunRequest::MeasureDistance => distance::measure(self.link.cpus)?.into(),
             RunRequest::OpenWindow => self.open_window()?.into(),
             RunRequest::CloseWindow => self.close_window()?.into(),
         })
@@ -78,11 +112,18 @@ impl RunSetUp {
 
     pub fn describe(&self) -> Result<Description> {
         let mut description = self.link.describe(Side::Receiver)?;
+        description.has_spare_cpu = self.spare_cpu.is_some();
         if self.work.any_case().traffic.transport() == Transport::Tcp
             && let Some(sender) = &self.link.testbed.sender
             && let Some(algorithm) = sender.netns.tcp_algorithm()?
         {
-            description.facts.note("TCP", algorithm);
+            match tcp::buffer_limit(self.work.any_case()) {
+                Some(bytes) => description.facts.note(
+                    "TCP",
+                    format!("{algorithm}, socket buffers of {} KiB", bytes >> 10),
+                ),
+                None => description.facts.note("TCP", algorithm),
+            }
         }
         Ok(description)
     }
@@ -137,9 +178,28 @@ impl RunSetUp {
             None => Attached::default(),
         };
         if let Some(flow) = &self.flow {
+            self.place_receiver(attachment.pass)?;
             flow.begin_pass(wants_marker);
         }
         Ok(attached)
+    }
+
+    fn place_receiver(&self, pass: PassKind) -> Result<()> {
+        let Some(spare) = self.spare_cpu else {
+            return Ok(());
+        };
+        if !self.work.any_case().has_application_latency() {
+            return Ok(());
+        }
+        let cpu = if pass == PassKind::Latency {
+            spare
+        } else {
+            self.link.cpus.receiver
+        };
+        for &task in &self.receiving_tasks {
+            sys::pin_thread(task, cpu).context("moving the receiver to another CPU")?;
+        }
+        Ok(())
     }
 
     fn attach_program(&mut self, wanted: Attachment, point: Point, form: Form) -> Result<Attached> {
@@ -215,6 +275,7 @@ impl RunSetUp {
                 xsk_socket,
             )?;
         }
+        self.receiving_tasks = flow.tasks();
         self.flow = Some(flow);
         Ok(spec)
     }
@@ -291,6 +352,9 @@ impl RunSetUp {
         } else if let Some(device) = &testbed.receiver {
             reading.received = Some(Count::of_device(device)?);
         }
+        if let Some(watch) = &self.busy_watch {
+            reading.busy = Some(watch.read()?);
+        }
         if let Some(device) = testbed.far_ends.first() {
             reading.far_end = Some(Count::of_device(device)?);
         }
@@ -301,22 +365,27 @@ impl RunSetUp {
     }
 }
 
-fn private_testbed(case: &RunCase) -> Result<Testbed> {
+fn private_testbed(work: &RunWork) -> Result<Testbed> {
+    let case = work.any_case();
     let mtu = case.mtu as u32;
-    match case.link {
+    let mut testbed = match case.link {
         Link::Veth => {
             let offloads = case.offloads.unwrap_or(Offloads::Wire);
-            Testbed::veth(mtu, offloads, case.traffic.is_xsk())
+            Testbed::veth(mtu, offloads, case.traffic.is_xsk())?
         }
         Link::Tap => {
             let options = TapOptions {
                 limit_sndbuf: case.tap_path == Some(TapPath::Slow),
-                vnet_header: sources::Tap::sends_gso(case),
+                vnet_header: case.sends_gso(),
             };
-            Testbed::tap(mtu, options)
+            Testbed::tap(mtu, options)?
         }
         Link::Dev => anyhow::bail!("the job names no device"),
+    };
+    if work.may_redirect() {
+        testbed.add_redirect_link()?;
     }
+    Ok(testbed)
 }
 
 fn unless_empty(sample: Sample) -> Option<Sample> {

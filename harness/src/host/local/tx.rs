@@ -17,29 +17,43 @@ pub struct TxSetUp {
     sender: Option<Sender>,
     sink: Option<Sink>,
     link: LinkEnds,
+    work: TxWork,
 }
 
 impl TxSetUp {
     pub fn new(work: TxWork, device: Option<DeviceEnd>, cpus: Cpus) -> Result<Self> {
         let link = match device {
             Some(end) => LinkEnds::borrow(end, cpus)?,
-            None => {
-                let testbed = Testbed::veth(work.case.mtu as u32, Offloads::Wire, false)?;
-                LinkEnds::private(testbed, cpus)?
-            }
+            None => LinkEnds::private(private_testbed(&work)?, cpus)?,
         };
         let mut set_up = Self {
             sender: None,
             sink: None,
             link,
+            work,
         };
-        if let Some(device) = set_up.link.testbed.sender.clone() {
-            set_up.sender = Some(Sender::new(device, work, cpus)?);
-        }
-        if let Some(device) = set_up.link.testbed.receiver.clone() {
-            set_up.sink = Some(Sink::new(device, cpus.receiver, &mut set_up.link.changes)?);
-        }
+        set_up.build_ends()?;
         Ok(set_up)
+    }
+
+    /// Each pass opens its own sockets, so on a borrowed device there is nothing to renew.
+    pub fn renew(&mut self) -> Result<()> {
+        if self.link.is_private() {
+            self.link.renew(|| private_testbed(&self.work))?;
+            self.build_ends()?;
+        }
+        Ok(())
+    }
+
+    fn build_ends(&mut self) -> Result<()> {
+        let cpus = self.link.cpus;
+        if let Some(device) = self.link.testbed.sender.clone() {
+            self.sender = Some(Sender::new(device, self.work.clone(), cpus)?);
+        }
+        if let Some(device) = self.link.testbed.receiver.clone() {
+            self.sink = Some(Sink::new(device, cpus.receiver, &mut self.link.changes)?);
+        }
+        Ok(())
     }
 
     pub fn answer(&mut self, request: TxRequest) -> Result<Reply> {
@@ -88,4 +102,8 @@ impl TxSetUp {
             .as_mut()
             .context("this host doesn't have the receiving end")
     }
+}
+
+fn private_testbed(work: &TxWork) -> Result<Testbed> {
+    Testbed::veth(work.case.mtu as u32, Offloads::Wire, false)
 }

@@ -27,6 +27,7 @@ const MAX_MODULE_BYTES: u64 = 256 << 20;
 
 pub struct Image {
     pub file: PathBuf,
+    pub release: String,
     module_root: Option<PathBuf>,
 }
 
@@ -34,8 +35,8 @@ impl Image {
     pub fn find(path: &Path) -> Result<Self> {
         let built = path.join("arch/x86/boot/bzImage");
         if built.is_file() {
-            release(&built)?;
             return Ok(Self {
+                release: release(&built)?,
                 file: built,
                 module_root: Some(path.into()),
             });
@@ -59,7 +60,20 @@ impl Image {
             .into_iter()
             .chain(roots)
             .find(|root| root.is_dir());
-        Ok(Self { file, module_root })
+        Ok(Self {
+            file,
+            release,
+            module_root,
+        })
+    }
+
+    /// Its build options: beside a distribution's image, or in its build tree.
+    pub fn config(&self) -> Option<PathBuf> {
+        let mut places = vec![self.file.with_file_name(format!("config-{}", self.release))];
+        if let Some(root) = &self.module_root {
+            places.extend([root.join("config"), root.join(".config")]);
+        }
+        places.into_iter().find(|path| path.is_file())
     }
 
     /// Names and contents, each after those that it depends on.

@@ -12,6 +12,7 @@ use cpio::NewcBuilder;
 
 use super::Errand;
 use super::guest::{BIN, LIB, ORDERS, Orders};
+use super::image::Image;
 use crate::child::Child;
 use crate::model::Unit;
 use crate::{files, sys};
@@ -19,7 +20,12 @@ use crate::{files, sys};
 /// The guest holds it in memory twice while unpacking it.
 const MAX_FILE_BYTES: u64 = 512 << 20;
 
-pub fn make(errand: &Errand, unit: Unit, modules: &[(String, Vec<u8>)]) -> Result<File> {
+pub fn make(
+    errand: &Errand,
+    unit: Unit,
+    image: &Image,
+    modules: &[(String, Vec<u8>)],
+) -> Result<File> {
     let mut archive = Archive {
         out: BufWriter::new(sys::memory_file()?),
         present: HashSet::new(),
@@ -42,6 +48,9 @@ pub fn make(errand: &Errand, unit: Unit, modules: &[(String, Vec<u8>)]) -> Resul
         .files
         .iter()
         .try_for_each(|file| archive.add_file(file, &folder.join(file)))?;
+    if let Some(config) = image.config() {
+        archive.add_file(&config, format!("/boot/config-{}", image.release).as_ref())?;
+    }
     let mut orders = Orders {
         arguments: errand.arguments.clone(),
         unit,

@@ -140,7 +140,7 @@ fn prepare(options: &Options, errand: &Errand, unit: Unit) -> Result<Vec<Kernel>
     }
     let mut kernels = Vec::new();
     for (name, image) in model::numbered(&names).into_iter().zip(images) {
-        let initramfs = initramfs::make(errand, unit, &image.modules(&options.modules)?)?;
+        let initramfs = initramfs::make(errand, unit, &image, &image.modules(&options.modules)?)?;
         kernels.push(Kernel {
             name,
             image,

@@ -2,15 +2,14 @@
 
 mod pair;
 
-use std::collections::HashMap;
-
 use anyhow::{Result, ensure};
 
 use super::csv::{self, Row};
 use super::document::{Block, Document};
-use super::{Analysed, Format, Rendered, charts, profile, rates, setup, warnings};
+use super::{Analysed, Format, Rendered, charts, mail, profile, rates, setup, warnings};
 use crate::model::{Facts, Key, Kind, Stat, Unit, param};
 use crate::record::Record;
+use crate::stats::{Estimate, is_same_distance};
 use pair::{Member, Pair};
 
 /// One result.
@@ -39,6 +38,8 @@ pub struct Comparison<'a> {
     /// At least two. The first is the baseline.
     columns: Vec<Column<'a>>,
     unit: Unit,
+    /// How many figures it tests.
+    tested: usize,
 }
 
 impl<'a> Comparison<'a> {
@@ -66,24 +67,54 @@ impl<'a> Comparison<'a> {
                 cases: Analysed::all(record),
             });
         }
-        let comparison = Self { columns, unit };
+        let mut comparison = Self {
+            columns,
+            unit,
+            tested: 1,
+        };
+        let mut tested = 0;
         for column in &comparison.columns[1..] {
             let pairs = comparison.pairs_with(column);
-            let has_figures = pairs.iter().any(|pair| !pair.changes().is_empty());
+            let figures: usize = pairs.iter().map(|pair| pair.tabulated().len()).sum();
+            let is_remote = column.cases.iter().any(|case| case.distance.is_some());
+            let at_one_distance = if is_remote {
+                ", at one distance between the CPUs"
+            } else {
+                ""
+            };
             ensure!(
-                has_figures,
-                "{first} and {} have no case and arm in common",
+                figures > 0,
+                "{first} and {} have no case and arm in common{at_one_distance}",
                 column.name
             );
+            tested += figures;
         }
+        comparison.tested = tested;
         Ok(comparison)
     }
 
     /// Cases with equal settings. Failing any, and if there are equally many, those in the same
-    /// place.
+    /// place. Cases whose CPUs were at different distances are never paired.
     fn pairs_with<'c>(&'c self, other: &'c Column) -> Vec<Pair<'c>> {
         let base = &self.columns[0];
-        let pair = |before, after| Pair {
+        let mut matched = Vec::new();
+        for before in &base.cases {
+            let wanted = settings(before);
+            let is_alike =
+                |after: &&Analysed| are_equally_far(before, after) && settings(after) == wanted;
+            matched.extend(
+                other
+                    .cases
+                    .iter()
+                    .find(is_alike)
+                    .map(|after| (before, after)),
+            );
+        }
+        if matched.is_empty() && base.cases.len() == other.cases.len() {
+            matched.extend(base.cases.iter().zip(&other.cases));
+            matched.retain(|(before, after)| are_equally_far(before, after));
+        }
+        let pair = |(before, after)| Pair {
             before: Member {
                 column: base,
                 case: before,
@@ -92,24 +123,9 @@ impl<'a> Comparison<'a> {
                 column: other,
                 case: after,
             },
+            tested: self.tested,
         };
-        let by_settings: HashMap<Facts, &Analysed> = other
-            .cases
-            .iter()
-            .map(|case| (settings(case), case))
-            .collect();
-        let mut pairs = Vec::new();
-        for case in &base.cases {
-            if let Some(counterpart) = by_settings.get(&settings(case)) {
-                pairs.push(pair(case, counterpart));
-            }
-        }
-        if pairs.is_empty() && base.cases.len() == other.cases.len() {
-            for (before, after) in base.cases.iter().zip(&other.cases) {
-                pairs.push(pair(before, after));
-            }
-        }
-        pairs
+        matched.into_iter().map(pair).collect()
     }
 
     fn pairs(&self) -> Vec<Pair<'_>> {
@@ -119,24 +135,31 @@ impl<'a> Comparison<'a> {
             .collect()
     }
 
-    /// The medians and rates that got significantly worse by more than `limit` percent.
+    /// The medians, rates and costs whose whole interval is worse by more than `limit` percent.
     pub fn regressions(&self, limit: f64) -> Vec<String> {
         let mut found = Vec::new();
         for pair in self.pairs() {
-            for change in pair.changes() {
+            for change in pair.tabulated() {
                 let Key { side, metric, stat } = change.key;
-                let is_gated = stat == Stat::P50 || change.key == Key::throughput(self.unit);
-                let percent = 100.0 * change.difference.value / change.before.value;
-                let worse_by = if change.key.more_is_better() {
-                    -percent
-                } else {
-                    percent
+                let Some(Estimate {
+                    value,
+                    margin: Some(margin),
+                }) = change.difference.in_percent()
+                else {
+                    continue;
                 };
-                if is_gated && change.difference.is_significant() && worse_by > limit {
-                    let name = pair.after.column.name;
-                    let arm = change.label;
+                let worse_by = if change.key.more_is_better() {
+                    -value
+                } else {
+                    value
+                };
+                let is_tail = stat != Stat::P50 && stat.fraction_beyond().is_some();
+                if !is_tail && worse_by - margin > limit {
                     found.push(format!(
-                        "{name}: {arm} {side} {metric} {stat} {percent:+.1}%"
+                        "{}: {} {side} {metric} {stat} {value:+.1}% +/- {margin:.1}%, in {}",
+                        pair.after.column.name,
+                        change.label,
+                        setup::title(&settings(pair.after.case))
                     ));
                 }
             }
@@ -152,14 +175,55 @@ impl<'a> Comparison<'a> {
                 let json = serde_json::json!({ "figures": self.rows() });
                 serde_json::to_string_pretty(&json)? + "\n"
             }
-            _ => {
-                return Ok(Rendered::of(&document, format));
-            }
+            Format::Mail => return Ok(Rendered::of(&self.mail(&document), format)),
+            _ => return Ok(Rendered::of(&document, format)),
         };
         Ok(Rendered {
             text,
             warnings: document.warnings(),
         })
+    }
+
+    /// What changed in each pair.
+    fn conclusions(&self) -> Block {
+        let names = setup::short_names(&self.columns[0].cases);
+        let mut sentences = Vec::new();
+        for pair in self.pairs() {
+            let mut subject = format!(
+                "From {} to {}",
+                pair.before.column.name, pair.after.column.name
+            );
+            for (case, name) in pair.before.column.cases.iter().zip(&names) {
+                if pair.holds(case) && !name.is_empty() {
+                    subject += &format!(" for {name}");
+                }
+            }
+            sentences.push(format!("{subject}, {}.", pair.conclusion()));
+        }
+        Block::Advice(sentences.join(" "))
+    }
+
+    /// Each pair's first table, with the warnings of the whole document.
+    fn mail(&self, whole: &Document) -> Document {
+        let mut document = Document::new(&whole.title);
+        document.push(self.conclusions());
+        let pairs = self.pairs();
+        for pair in &pairs {
+            if pairs.len() > 1 {
+                let title = setup::title(&settings(pair.after.case));
+                document.push(Block::Paragraph(format!(
+                    "{}: {title}",
+                    pair.after.column.name
+                )));
+            }
+            document.extend(pair.tables().into_iter().next());
+        }
+        document.extend(whole.warnings().into_iter().map(Block::Warning));
+        document.push(mail::colophon(
+            self.columns[0].record,
+            &self.columns[0].cases,
+        ));
+        document
     }
 
     fn rows(&self) -> Vec<Row> {
@@ -177,7 +241,7 @@ impl<'a> Comparison<'a> {
                     change.label,
                     &params,
                     change.key,
-                    change.difference,
+                    change.difference.estimate,
                     self.unit,
                 );
                 rows.push(row.versus(change.label));
@@ -188,6 +252,7 @@ impl<'a> Comparison<'a> {
 
     fn document(&self, with_charts: bool) -> Result<Document> {
         let mut document = Document::new("hookbench: before and after");
+        document.push(self.conclusions());
         let pairs = self.pairs();
         for pair in &pairs {
             document.push(Block::Heading(setup::title(&settings(pair.before.case))));
@@ -246,5 +311,14 @@ fn of_one_case(
 
 /// What must be equal in two cases for one to be the other's counterpart.
 fn settings(case: &Analysed) -> Facts {
-    case.params().without(param::KERNEL)
+    case.params()
+        .without(param::KERNEL)
+        .without(param::DISTANCE)
+}
+
+fn are_equally_far(a: &Analysed, b: &Analysed) -> bool {
+    match (a.distance, b.distance) {
+        (Some(a), Some(b)) => is_same_distance(a.value, b.value),
+        _ => true,
+    }
 }

@@ -1,14 +1,14 @@
 //! A case of the first result, and its counterpart in another.
 
-use std::collections::BTreeSet;
-
-use super::{Column, settings};
-use crate::model::{Facts, Key, Label, Metric, Side, Stat, Unit};
+use super::Column;
+use crate::model::{self, Facts, Key, Label, Metric, Side, Stat, Unit};
 use crate::report::Analysed;
 use crate::report::document::{Block, Table};
-use crate::report::numbers::{self, Change};
-use crate::stats::unpaired::{self, Runs};
-use crate::stats::{Estimate, Summary};
+use crate::report::numbers;
+use crate::stats::{Answer, Basis, Difference, Estimate, Summary, Uncertainty};
+
+/// A histogram's buckets move a figure by up to 0.4%, so no smaller change is claimed.
+const RESOLUTION: f64 = 0.005;
 
 /// The figures that get a table, on either side, where the results have them.
 const TABULATED: [(Metric, Stat); 7] = [
@@ -31,6 +31,8 @@ pub(super) struct Member<'c> {
 pub(super) struct Pair<'c> {
     pub before: Member<'c>,
     pub after: Member<'c>,
+    /// How many figures the whole comparison tests. Their intervals hold together.
+    pub tested: usize,
 }
 
 /// One figure of one arm, in both.
@@ -39,36 +41,12 @@ pub(super) struct FigureChange<'c> {
     pub key: Key,
     pub before: Estimate,
     pub after: Estimate,
-    pub difference: Estimate,
+    pub difference: Difference,
 }
 
-impl FigureChange<'_> {
-    fn relative(&self) -> Option<Change> {
-        Change::new(self.difference, self.before.value)
-    }
-}
-
-impl<'c> Member<'c> {
-    fn runs(&self, label: &Label, key: Key) -> Option<Runs<'c>> {
-        let rounds = self.case.labelled(label)?.rounds(key)?;
-        Some(Runs {
-            rounds,
-            lengths: &self.case.case.runs,
-        })
-    }
-
-    /// Every setting, machine fact and arm.
+impl Member<'_> {
     fn conditions(&self) -> Facts {
-        let record = self.column.record;
-        let mut all = record.environment.clone();
-        all.merge(&self.case.case.facts);
-        all.merge(&settings(self.case));
-        all.note("tool", &record.tool);
-        for arm in &self.case.case.arms {
-            let how = arm.method.map_or("measured", <&str>::from);
-            all.note(format!("arm {}", arm.label), how);
-        }
-        all
+        self.column.record.conditions_of(self.case.case)
     }
 }
 
@@ -100,128 +78,184 @@ impl<'c> Pair<'c> {
         changes
     }
 
+    /// Before and after are the figures of `report`, and the change's interval is Welch's from theirs.
     fn change(&self, label: &'c Label, key: Key) -> Option<FigureChange<'c>> {
-        let before = self.before.runs(label, key)?;
-        let after = self.after.runs(label, key)?;
+        let before = self.before.case.labelled(label)?.series(key)?;
+        let after = self.after.case.labelled(label)?.series(key)?;
+        let mut margin = None;
+        if let (Some(of_before), Some(of_after)) = (before.uncertainty(), after.uncertainty()) {
+            let uncertainty = Uncertainty::of_sum(&[(1.0, of_after), (-1.0, of_before)]);
+            margin = Some(
+                uncertainty
+                    .margin_among(self.tested)
+                    .max(RESOLUTION * before.value.abs()),
+            );
+        }
+        let estimate = Estimate {
+            value: after.value - before.value,
+            margin,
+        };
         Some(FigureChange {
             label,
             key,
-            before: before.estimate()?,
-            after: after.estimate()?,
-            difference: unpaired::difference(after, before)?,
+            before: before.estimate(),
+            after: after.estimate(),
+            difference: Difference {
+                estimate,
+                base: before.value,
+            },
         })
     }
 
-    pub fn blocks(&self) -> Vec<Block> {
-        let unit = self.before.case.unit;
-        let changes = self.changes();
-        let has_entry = changes.iter().any(|change| change.key == Key::ENTRY);
-        let headline = if has_entry {
-            Key::ENTRY
-        } else {
-            Key::throughput(unit)
-        };
+    /// The figures that get a table, the headline first.
+    fn tabulated_keys(&self) -> Vec<Key> {
         let mut keys = Vec::new();
         for side in Side::BOTH {
             keys.extend(TABULATED.map(|(metric, stat)| Key { side, metric, stat }));
         }
-        keys.push(Key::throughput(unit));
-        keys.sort_by_key(|key| *key != headline);
+        keys.extend([Key::throughput(self.before.case.unit), Key::CPU_PER_PACKET]);
+        let is_timed = self
+            .before
+            .case
+            .arms
+            .iter()
+            .any(|summary| summary.has(Key::ENTRY));
+        if !is_timed {
+            keys.sort_by_key(|key| *key != Key::throughput(self.before.case.unit));
+        }
+        keys
+    }
 
+    /// The changes that the tables show, and so that the comparison tests.
+    pub fn tabulated(&self) -> Vec<FigureChange<'c>> {
+        let mut changes = Vec::new();
+        for key in self.tabulated_keys() {
+            let arms = self.before.case.arms.iter();
+            changes.extend(arms.filter_map(|summary| self.change(summary.label(), key)));
+        }
+        changes
+    }
+
+    /// The headline's first.
+    pub fn tables(&self) -> Vec<Block> {
+        let changes = self.tabulated();
+        let by_key = changes.chunk_by(|a, b| a.key == b.key);
+        by_key.filter_map(|changes| self.table(changes)).collect()
+    }
+
+    fn table(&self, changes: &[FigureChange]) -> Option<Block> {
+        let mut title = describe(changes[0].key, self.before.case.unit);
+        let states = [self.before, self.after].map(|member| member.case.cache_state());
+        match states {
+            [Some(before), Some(after)] if before == after => title += &format!(" ({before})"),
+            [Some(before), Some(after)] => title += &format!(" ({before}; then {after})"),
+            _ => {}
+        }
+        let mut table =
+            Table::new(title, "arm").columns(["Before", "+/-", "After", "+/-", "Change", "+/-"]);
+        for change in changes {
+            let cells = [
+                numbers::cells(Some(change.before)),
+                numbers::cells(Some(change.after)),
+                numbers::change_cells(Some(change.difference)),
+            ];
+            table.row(change.label, cells.concat());
+        }
+        table.into_block()
+    }
+
+    pub fn blocks(&self) -> Vec<Block> {
         let mut blocks = vec![Block::Facts(vec![
             ("Before".into(), self.before.column.name.into()),
             ("After".into(), self.after.column.name.into()),
         ])];
-        blocks.extend(
-            keys.into_iter()
-                .filter_map(|key| table(&changes, key, unit)),
-        );
-        blocks.push(Block::Advice(self.conclusion(&changes, headline)));
+        blocks.extend(self.tables());
         blocks.push(Block::Paragraph(self.method()));
         blocks.extend(self.differences().into_iter().map(Block::Warning));
         blocks
     }
 
-    fn conclusion(&self, changes: &[FigureChange], headline: Key) -> String {
-        let mut moved = Vec::new();
-        for change in changes {
-            if change.key == headline && change.difference.is_significant() {
-                let [percent, _] = Change::cells(change.relative());
+    /// Names every figure that changed, whichever it is.
+    pub fn conclusion(&self) -> String {
+        let changes = self.tabulated();
+        let mut findings = Vec::new();
+        for of_figure in changes.chunk_by(|a, b| a.key == b.key) {
+            let mut moved = Vec::new();
+            for change in of_figure
+                .iter()
+                .filter(|change| change.difference.differs())
+            {
+                let [percent, _] = numbers::change_cells(Some(change.difference));
                 moved.push(format!("{} {percent}", change.label));
             }
+            if !moved.is_empty() {
+                let figure = describe(of_figure[0].key, self.before.case.unit);
+                findings.push(format!("{figure}: {}", moved.join(", ")));
+            }
         }
-        if moved.is_empty() {
-            moved.push("no arm shows a difference (~)".into());
+        if !findings.is_empty() {
+            return findings.join("; ");
         }
-        format!(
-            "From {} to {}, {}: {}.",
-            self.before.column.name,
-            self.after.column.name,
-            describe(headline, self.before.case.unit),
-            moved.join(", ")
-        )
+        let count = |answer| {
+            changes
+                .iter()
+                .filter(|change| change.difference.answer() == answer)
+                .count()
+        };
+        match (count(Answer::Same), count(Answer::CannotTell)) {
+            (_, 0) => "no arm shows a difference within the margins (~)".into(),
+            (0, all) => {
+                format!("no arm shows a difference, but all {all} margins are too wide to tell (?)")
+            }
+            (same, unknown) => format!(
+                "no arm shows a difference: {same} figures are the same within their margins (~), \
+                 and {unknown} have too wide a margin to tell (?)"
+            ),
+        }
     }
 
-    fn method(&self) -> String {
-        let before = self.before.case.case;
-        let after = self.after.case.case;
-        let runs_before = before.run_lengths().len();
-        let runs_after = after.run_lengths().len();
-        let basis = if runs_before.min(runs_after) >= Runs::ENOUGH {
+    pub fn method(&self) -> String {
+        let before = self.before.case;
+        let after = self.after.case;
+        let is_over_runs = |case: &Analysed| matches!(case.batches.basis, Basis::Runs(_));
+        let basis = if is_over_runs(before) && is_over_runs(after) {
             "the spread between runs"
         } else {
-            "the drift within a run, which may be less than that between runs; three runs a side \
+            "the spread within a run, which may be less than that between runs; three runs a side \
              settle it"
         };
         format!(
-            "Unpaired, n={runs_before}+{runs_after} runs of {}+{} rounds in all. The intervals \
-             come from {basis}.",
-            before.rounds(),
-            after.rounds()
+            "Unpaired, n={}+{} runs of {}+{} rounds in all. The intervals come from {basis}. Those \
+             of the changes allow for all {} figures that are tested.",
+            before.case.run_lengths().len(),
+            after.case.run_lengths().len(),
+            before.stratum.fast.len(),
+            after.stratum.fast.len(),
+            self.tested
         )
     }
 
     /// Each condition in which the two differ.
-    fn differences(&self) -> Vec<String> {
-        let before = self.before.conditions();
-        let after = self.after.conditions();
-        let names: BTreeSet<&str> = before
-            .iter()
-            .chain(after.iter())
-            .map(|(name, _)| name)
-            .collect();
-        let mut differences = Vec::new();
-        for name in names {
-            if before.text(name) != after.text(name) {
-                differences.push(format!(
-                    "{name} differs: {} before, {} after",
-                    before.text(name).unwrap_or("absent"),
-                    after.text(name).unwrap_or("absent")
-                ));
-            }
-        }
-        differences
+    pub fn differences(&self) -> Vec<String> {
+        let differences = self
+            .before
+            .conditions()
+            .differences(&self.after.conditions());
+        let sentence =
+            |model::Difference {
+                 name,
+                 first,
+                 second,
+             }| format!("{name} differs: {first} before, {second} after");
+        differences.into_iter().map(sentence).collect()
     }
-}
-
-fn table(changes: &[FigureChange], key: Key, unit: Unit) -> Option<Block> {
-    let mut table = Table::new(describe(key, unit), "arm")
-        .columns(["Before", "+/-", "After", "+/-", "Change", "+/-"]);
-    for change in changes.iter().filter(|change| change.key == key) {
-        let mut cells = Vec::new();
-        for estimate in [Some(change.before), Some(change.after)] {
-            cells.extend([numbers::value(estimate), numbers::margin(estimate)]);
-        }
-        cells.extend(Change::cells(change.relative()));
-        table.row(change.label, cells);
-    }
-    table.into_block()
 }
 
 fn describe(key: Key, unit: Unit) -> String {
     match key {
         Key::PPS => "packets per second".into(),
         Key::PER_PACKET => format!("{unit} per packet"),
+        Key::CPU_PER_PACKET => format!("busy CPU in {unit} per packet"),
         Key { side, metric, stat } => format!("{side} {metric} {stat} in {unit}"),
     }
 }

@@ -58,6 +58,11 @@ fn block(block: &Block) -> String {
         }
         Block::Listing(lines) => format!("<pre>{}</pre>", escape(&lines.join("\n"))),
         Block::Command(command) => format!("<pre class=\"command\">{}</pre>", escape(command)),
+        Block::Colophon { set_up, command } => format!(
+            "<p>{}</p><pre class=\"command\">{}</pre>",
+            escape(set_up),
+            escape(command)
+        ),
         Block::Chart {
             title,
             svg,

@@ -26,6 +26,7 @@ fn block(block: &Block) -> Option<String> {
             .join("\n"),
         Block::Listing(lines) => code(&lines.join("\n")),
         Block::Command(command) => code(command),
+        Block::Colophon { set_up, command } => format!("{}\n\n{}", escape(set_up), code(command)),
         Block::Chart { .. } => return None,
     })
 }

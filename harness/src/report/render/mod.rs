@@ -13,6 +13,6 @@ pub fn document(document: &Document, format: Format) -> String {
     match format {
         Format::Markdown => markdown::render(document),
         Format::Html => html::render(document, &text::render(document)),
-        Format::Text | Format::Csv | Format::Json => text::render(document),
+        Format::Text | Format::Mail | Format::Csv | Format::Json => text::render(document),
     }
 }

@@ -44,6 +44,7 @@ fn paragraphs(block: &Block) -> Vec<Vec<String>> {
             .flat_map(|line| wrap(line, "", "    "))
             .collect(),
         Block::Command(command) => continued(command),
+        Block::Colophon { set_up, command } => [wrap(set_up, "", ""), continued(command)].concat(),
         Block::Chart { .. } => Vec::new(),
     };
     vec![lines]

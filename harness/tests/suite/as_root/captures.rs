@@ -1,4 +1,4 @@
-use crate::support::Scratch;
+use crate::support::{Scratch, fixture};
 
 /// IPv4 and UDP, with a length that tells it from the others.
 fn frame(length: usize) -> Vec<u8> {
@@ -191,4 +191,11 @@ fn a_stripped_vlan_tag_is_named_as_the_cause() {
     scratch
         .hookbench(run)
         .expect(0, &["cls_bpf behaved differently", "the VLAN tag"]);
+}
+
+#[test]
+fn tagged_frames_can_be_prelinearized() {
+    let capture = fixture("vlan.pcap");
+    let figures = Scratch::new().measure(&format!("run --traffic 'pcap:{}'", capture.display()));
+    figures.assert_copies();
 }

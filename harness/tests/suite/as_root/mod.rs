@@ -2,6 +2,7 @@
 //! the CPUs, so run them with `--test-threads=1`, as `make test` does.
 
 mod browser;
+mod cache;
 mod captures;
 mod devices;
 mod faults;

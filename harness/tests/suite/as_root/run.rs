@@ -167,3 +167,19 @@ fn the_doctor_tries_every_arm_and_explains_the_rest() {
     ];
     Scratch::new().hookbench("doctor").expect(0, &phrases);
 }
+
+#[test]
+fn the_mail_for_two_arms_is_short() {
+    let mail = Scratch::new()
+        .hookbench("run --hooks xdpgeneric,xdpgeneric-nolinear --rounds 6 --format mail")
+        .ok();
+    // Warnings depend on what else the machine is doing.
+    let paragraphs: Vec<_> = mail
+        .split("\n\n")
+        .filter(|text| !text.starts_with("  Warning"))
+        .collect();
+    assert_eq!(paragraphs.len(), 3, "{mail}");
+    assert!(paragraphs.join("\n\n").lines().count() <= 18, "{mail}");
+    assert!(mail.lines().all(|line| line.len() <= 72), "{mail}");
+    assert!(paragraphs[0].contains("inearization costs") && paragraphs[1].contains("(cache hot)"));
+}

@@ -93,10 +93,11 @@ fn every_text_table_survives_git_am() {
         .iter()
         .map(|path| format!("report '{}'", path.display()));
     scratch.sh("git init -q . && git config user.name test && git config user.email test@example.org && git commit -qm base --allow-empty").ok();
-    for arguments in reports.chain([
+    let commands = reports.chain([
         "report long.json".into(),
         "compare result.json long.json".into(),
-    ]) {
+    ]);
+    for arguments in commands.flat_map(|command| [format!("{command} --format mail"), command]) {
         let table = scratch.hookbench(&arguments).ok();
         assert!(
             table.is_ascii() && table.lines().all(|line| line.len() <= 72),

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use expect_test::expect_file;
 
-use crate::support::{Scratch, files_under, repository};
+use crate::support::{Scratch, files_under, fixture, repository};
 
 /// These formats are kept whole. The others are too large for that, and are kept as checksums.
-const KEPT_WHOLE: [&str; 2] = ["text", "markdown"];
+const KEPT_WHOLE: [&str; 3] = ["mail", "text", "markdown"];
 const KEPT_AS_CHECKSUMS: [&str; 3] = ["csv", "html", "json"];
 
 fn assert_snapshot(name: &str, text: &str) {
@@ -44,7 +44,7 @@ fn assert_every_format(name: &str, arguments: &str) {
 }
 
 fn sample() -> PathBuf {
-    repository().join("harness/tests/fixtures/format-1.json")
+    fixture("format-1.json")
 }
 
 #[test]

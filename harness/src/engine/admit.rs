@@ -1,0 +1,65 @@
+//! Finds out which of a plan's arms can run, by trying each on a quiet link.
+
+use anyhow::Result;
+
+use super::driver::{Admission, Driver, Tools, Trial};
+use crate::error::{Interrupted, Usage};
+use crate::model::{Hook, Label};
+use crate::plan::Plan;
+use crate::record::{ArmResult, Case};
+
+/// Adds each arm to `case`, as one to measure or as one that is skipped. Returns their trials.
+pub fn admit_arms(
+    plan: &Plan,
+    driver: &mut dyn Driver,
+    tools: &mut Tools,
+    case: &mut Case,
+) -> Result<Vec<Trial>> {
+    let mut trials = Vec::new();
+    let mut first_reason = None;
+    for label in &plan.arms {
+        match driver.admit(tools, &label.arm) {
+            Ok(admission) => trials.push(add_arm(case, label, admission)),
+            Err(error) if error.is::<Usage>() || error.is::<Interrupted>() => return Err(error),
+            Err(error) if plan.arms_were_named => {
+                return Err(error.context(format!("{label} can't run")));
+            }
+            Err(error) => {
+                case.skipped.note(label.to_string(), format!("{error:#}"));
+                first_reason.get_or_insert(error);
+            }
+        }
+    }
+    let is_only_a_baseline = trials.iter().all(|trial| trial.arm == Hook::None.into());
+    match first_reason {
+        Some(reason) if is_only_a_baseline => Err(driver.nothing_admitted(reason)),
+        _ => Ok(trials),
+    }
+}
+
+fn add_arm(case: &mut Case, label: &Label, admission: Admission) -> Trial {
+    let Admission {
+        method,
+        version,
+        passes,
+        observed,
+        facts,
+        caveats,
+    } = admission;
+    case.arms.push(ArmResult {
+        method,
+        observed,
+        ..ArmResult::new(label.clone())
+    });
+    case.facts.merge(&facts);
+    case.caveats.extend(caveats);
+    case.caveats.sort();
+    case.caveats.dedup();
+    Trial {
+        arm: label.arm.clone(),
+        method,
+        version,
+        case: 0,
+        passes,
+    }
+}

@@ -1,0 +1,63 @@
+//! How long CPUs have been busy, to the nanosecond. /proc/stat counts in steps of 10 ms, which
+//! is most of a window.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapFlags};
+
+use crate::program::Linked;
+use crate::sys::{self, bpf::FIRST_KEY};
+
+/// A CPU that was idle when the watch began counts as busy until it first wakes.
+pub struct BusyWatch {
+    linked: Linked,
+    _attached: OwnedFd,
+    cpus: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct BusyTime {
+    at: u64,
+    /// Summed over the CPUs, from an arbitrary start.
+    busy: i64,
+}
+
+impl BusyWatch {
+    pub fn start(cpus: Vec<usize>) -> Result<Self> {
+        let linked = Linked::built_in(hookbench_programs::IDLE, &[])?;
+        let program = linked.load_unchanged("idle", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?;
+        let attached = program.attach_raw_tracepoint(c"cpu_idle");
+        let _attached = attached.context("attaching to the cpu_idle tracepoint")?;
+        Ok(Self {
+            linked,
+            _attached,
+            cpus,
+        })
+    }
+
+    pub fn read(&self) -> Result<BusyTime> {
+        let map = &self.linked.map("idle_time")?.handle;
+        let values = map
+            .lookup_percpu(&FIRST_KEY, MapFlags::ANY)?
+            .context("no idle times")?;
+        let at = sys::now_ns();
+        let mut busy = 0;
+        for &cpu in &self.cpus {
+            let mut idle: i64 = bytemuck::pod_read_unaligned(&values[cpu]);
+            let is_idle_now = idle < 0;
+            if is_idle_now {
+                idle += at as i64;
+            }
+            busy += at as i64 - idle;
+        }
+        Ok(BusyTime { at, busy })
+    }
+}
+
+impl BusyTime {
+    /// How many of the CPUs were busy since `start`, on average.
+    pub fn cpus_busy_since(self, start: Self) -> f64 {
+        (self.busy - start.busy).max(0) as f64 / (self.at - start.at) as f64
+    }
+}

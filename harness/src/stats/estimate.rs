@@ -1,0 +1,96 @@
+//! A value with its uncertainty, and the three things that a difference can show.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// One interval in twenty misses, or one family of intervals that are read together.
+const MISS_RATE: f64 = 0.05;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    /// Half the interval's width. `None` for an exact count, and where there are too few rounds.
+    pub margin: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Uncertainty {
+    pub variance: f64,
+    pub freedom: f64,
+}
+
+impl Uncertainty {
+    pub fn margin(self) -> f64 {
+        self.margin_among(1)
+    }
+
+    /// Wide enough that all of `figures` such intervals hold together, by Bonferroni's bound.
+    pub fn margin_among(self, figures: usize) -> f64 {
+        let each_tail = MISS_RATE / 2.0 / figures.max(1) as f64;
+        match StudentsT::new(0.0, 1.0, self.freedom) {
+            Ok(t) if self.variance > 0.0 => t.inverse_cdf(1.0 - each_tail) * self.variance.sqrt(),
+            _ => 0.0,
+        }
+    }
+
+    /// Of a weighted sum of independent figures, with Welch and Satterthwaite's freedom.
+    pub fn of_sum(terms: &[(f64, Self)]) -> Self {
+        let mut variance = 0.0;
+        let mut denominator = 0.0;
+        for (weight, term) in terms {
+            let part = weight * weight * term.variance;
+            variance += part;
+            denominator += part * part / term.freedom;
+        }
+        let freedom = if denominator > 0.0 {
+            variance * variance / denominator
+        } else {
+            1.0
+        };
+        Self { variance, freedom }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Answer {
+    /// The interval excludes zero.
+    Differs,
+    /// It includes zero and is narrow, so any difference is a small one.
+    Same,
+    /// It includes zero and is wide, or there is none.
+    CannotTell,
+}
+
+/// One figure minus another.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Difference {
+    pub estimate: Estimate,
+    /// The figure that was taken off.
+    pub base: f64,
+}
+
+impl Difference {
+    /// A margin is narrow up to this share of the base.
+    pub const NARROW: f64 = 0.05;
+
+    pub fn answer(self) -> Answer {
+        match self.estimate.margin {
+            Some(margin) if self.estimate.value.abs() > margin => Answer::Differs,
+            Some(margin) if margin <= Self::NARROW * self.base.abs() => Answer::Same,
+            _ => Answer::CannotTell,
+        }
+    }
+
+    pub fn differs(self) -> bool {
+        self.answer() == Answer::Differs
+    }
+
+    /// As a percentage of the base, if that is above zero.
+    pub fn in_percent(self) -> Option<Estimate> {
+        let scale = |value: f64| 100.0 * value / self.base;
+        let Estimate { value, margin } = self.estimate;
+        (self.base > 0.0).then(|| Estimate {
+            value: scale(value),
+            margin: margin.map(scale),
+        })
+    }
+}

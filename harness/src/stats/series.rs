@@ -1,0 +1,149 @@
+//! One figure, worked out over all the rounds that count, over each batch and over each round.
+
+use super::{Basis, Batches, Difference, Estimate, Uncertainty};
+
+/// Below this many rounds, their correlation can't be estimated.
+const FEWEST_FOR_CORRELATION: usize = 8;
+/// Nearer to 1, the correction would grow without bound on the strength of a rough estimate.
+const HIGHEST_CORRELATION: f64 = 0.9;
+
+#[derive(Debug, Clone)]
+pub struct Series {
+    pub value: f64,
+    by_batch: Vec<Option<f64>>,
+    /// Only the rounds that count.
+    by_round: Vec<Option<f64>>,
+    basis: Basis,
+}
+
+impl Series {
+    /// `of` works the figure out for the rounds at some places. `None` if it has no value.
+    pub fn new(batches: &Batches, of: impl Fn(&[usize]) -> Option<f64>) -> Option<Self> {
+        let finite = |rounds: &[usize]| of(rounds).filter(|value| value.is_finite());
+        let all: Vec<usize> = batches.rounds().collect();
+        Some(Self {
+            value: finite(&all)?,
+            by_batch: batches.groups.iter().map(|group| finite(group)).collect(),
+            by_round: all.chunks(1).map(finite).collect(),
+            basis: batches.basis,
+        })
+    }
+
+    /// The 20% trimmed mean of a value that each round has: a shared machine spoils some outright.
+    pub fn of_rounds(batches: &Batches, values: &[Option<f64>]) -> Option<Self> {
+        Self::new(batches, |rounds| {
+            let present = rounds.iter().filter_map(|&round| values[round]);
+            trimmed_mean(present.filter(|value| value.is_finite()).collect())
+        })
+    }
+
+    /// `scale` over this figure, as a cost is to a rate.
+    pub fn inverse(&self, scale: f64) -> Option<Self> {
+        let invert =
+            |value: &Option<f64>| Some(scale / (*value)?).filter(|value| value.is_finite());
+        Some(Self {
+            value: invert(&Some(self.value))?,
+            by_batch: self.by_batch.iter().map(invert).collect(),
+            by_round: self.by_round.iter().map(invert).collect(),
+            basis: self.basis,
+        })
+    }
+
+    /// This figure minus another that was measured in the same rounds.
+    pub fn minus(&self, other: &Self) -> Self {
+        let subtract = |own: &[Option<f64>], theirs: &[Option<f64>]| {
+            own.iter()
+                .zip(theirs)
+                .map(|(a, b)| Some((*a)? - (*b)?))
+                .collect()
+        };
+        Self {
+            value: self.value - other.value,
+            by_batch: subtract(&self.by_batch, &other.by_batch),
+            by_round: subtract(&self.by_round, &other.by_round),
+            basis: self.basis,
+        }
+    }
+
+    pub fn difference_from(&self, other: &Self) -> Difference {
+        Difference {
+            estimate: self.minus(other).estimate(),
+            base: other.value,
+        }
+    }
+
+    pub fn estimate(&self) -> Estimate {
+        Estimate {
+            value: self.value,
+            margin: self.uncertainty().map(Uncertainty::margin),
+        }
+    }
+
+    /// From the batches' spread about the figure itself, which also serves for a percentile
+    /// ("sectioning" in Asmussen and Glynn, "Stochastic Simulation"). `None` with only one batch.
+    pub fn uncertainty(&self) -> Option<Uncertainty> {
+        let values: Vec<f64> = self.by_batch.iter().copied().flatten().collect();
+        if values.len() < 2 {
+            return None;
+        }
+        let batches = values.len() as f64;
+        let squares: f64 = values
+            .iter()
+            .map(|value| (value - self.value).powi(2))
+            .sum();
+        let mut variance = squares / (batches * (batches - 1.0));
+        if !matches!(self.basis, Basis::Runs(_)) {
+            let rounds: Vec<f64> = self.by_round.iter().copied().flatten().collect();
+            variance *= correlation_penalty(&rounds, values.len());
+        }
+        Some(Uncertainty {
+            variance,
+            freedom: batches - 1.0,
+        })
+    }
+}
+
+fn trimmed_mean(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let cut = values.len() / 5;
+    let kept = &values[cut..values.len() - cut];
+    (!kept.is_empty()).then(|| mean(kept))
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// Batches of a short run still lean the same way, so their spread understates the variance.
+/// This is the factor by which it would, were the rounds a first-order autoregression.
+fn correlation_penalty(rounds: &[f64], batches: usize) -> f64 {
+    if rounds.len() < FEWEST_FOR_CORRELATION {
+        return 1.0;
+    }
+    let correlation = lag_one_correlation(rounds);
+    let variance_of_mean = |count: usize| {
+        let lags =
+            (1..count).map(|lag| (1.0 - lag as f64 / count as f64) * correlation.powi(lag as i32));
+        (1.0 + 2.0 * lags.sum::<f64>()) / count as f64
+    };
+    let of_all = variance_of_mean(rounds.len());
+    let of_batch = variance_of_mean((rounds.len() / batches).max(1));
+    let as_batches_show_it = (of_batch - of_all) / (batches - 1) as f64;
+    (of_all / as_batches_show_it).max(1.0)
+}
+
+/// With the usual correction for a short series (Marriott and Pope, 1954), and never negative.
+fn lag_one_correlation(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    if squares == 0.0 {
+        return 0.0;
+    }
+    let products: f64 = values
+        .windows(2)
+        .map(|pair| (pair[0] - mean) * (pair[1] - mean))
+        .sum();
+    let count = values.len() as f64;
+    let corrected = (count * products / squares + 1.0) / (count - 4.0);
+    corrected.clamp(0.0, HIGHEST_CORRELATION)
+}

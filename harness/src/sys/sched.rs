@@ -1,0 +1,61 @@
+//! Where a thread runs, and at what priority.
+
+use anyhow::{Context, Result};
+use nix::sched::CpuSet;
+use nix::unistd::Pid;
+
+use super::check;
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// The CPUs that this thread may run on.
+pub fn allowed_cpus() -> Result<Vec<usize>> {
+    let set = nix::sched::sched_getaffinity(THIS_THREAD).context("sched_getaffinity")?;
+    Ok((0..CpuSet::count())
+        .filter(|&cpu| set.is_set(cpu) == Ok(true))
+        .collect())
+}
+
+pub fn pin_this_thread(cpu: usize) -> nix::Result<()> {
+    pin_thread(THIS_THREAD.as_raw(), cpu)
+}
+
+pub fn pin_thread(id: i32, cpu: usize) -> nix::Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu)?;
+    nix::sched::sched_setaffinity(Pid::from_raw(id), &set)
+}
+
+/// Keeps the calling thread off some CPUs until it is dropped, if that leaves it any.
+#[must_use]
+pub struct KeptOff {
+    allowed_before: CpuSet,
+}
+
+impl KeptOff {
+    pub fn these(cpus: &[usize]) -> Result<Self> {
+        let allowed_before = nix::sched::sched_getaffinity(THIS_THREAD)?;
+        if allowed_cpus()?.iter().any(|cpu| !cpus.contains(cpu)) {
+            let mut others = allowed_before;
+            for &cpu in cpus {
+                others.unset(cpu)?;
+            }
+            nix::sched::sched_setaffinity(THIS_THREAD, &others)?;
+        }
+        Ok(Self { allowed_before })
+    }
+}
+
+impl Drop for KeptOff {
+    fn drop(&mut self) {
+        let _ = nix::sched::sched_setaffinity(THIS_THREAD, &self.allowed_before);
+    }
+}
+
+/// Puts it ahead of every ordinary thread on its CPU.
+pub fn make_this_thread_real_time() -> Result<()> {
+    let lowest = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the parameter is a live struct of the type that the call takes.
+    let returned = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &lowest) };
+    check("sched_setscheduler", returned).map(drop)
+}

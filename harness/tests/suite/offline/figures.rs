@@ -1,0 +1,92 @@
+//! Real results that are easy to misread, and what their reports must say.
+
+use crate::support::{Outcome, Scratch, fixture};
+
+fn report(name: &str, options: &str) -> Outcome {
+    let path = fixture(&format!("{name}.json.gz"));
+    Scratch::new().hookbench(&format!("report '{}' {options}", path.display()))
+}
+
+#[test]
+fn a_step_in_the_machines_speed_gives_both_levels_and_no_average() {
+    report("stepped", "").expect(
+        0,
+        &[
+            "Linearization costs 337 +/- 2.1 ns",
+            "and 738 in 18 rounds",
+            "the machine changed speed",
+            "430 ns in 12 of the 30 rounds, and 831 in 18",
+        ],
+    );
+    report("stepped", "--format mail").expect(0, &["337 +/- 2.1", "738"]);
+}
+
+#[test]
+fn an_arm_that_drops_everything_has_no_one_way_latency() {
+    let figures = report("oneway-of-dropped", "--format csv").figures();
+    assert!(figures.get("none", "oneway p50") > 0.0);
+    let mut latencies = figures.rows.iter().filter(|row| &row[4] == "oneway");
+    assert!(latencies.all(|row| &row[0] == "none" && row[1].is_empty()));
+}
+
+#[test]
+fn there_is_no_linearization_cost_where_the_other_arm_copied_too() {
+    let text = report("negative-linearization", "").exits(
+        0,
+        &["no linearization cost to give: xdpgeneric-nolinear still copied 100%"],
+    );
+    assert!(!text.says("Linearization costs"));
+    let figures = report("negative-linearization", "--format csv").figures();
+    let is_the_cost = |row: &csv::StringRecord| {
+        [&row[0], &row[1], &row[2], &row[4]]
+            == ["xdpgeneric", "xdpgeneric-nolinear", "receiver", "entry"]
+    };
+    assert!(!figures.rows.iter().any(is_the_cost));
+}
+
+#[test]
+fn the_time_per_packet_is_the_inverse_of_the_rate() {
+    let figures = report("ns-per-pkt", "--format csv").figures();
+    for arm in ["none", "xdpgeneric", "cls_bpf", "cls_bpf-pull"] {
+        let product = figures.get(arm, "rate pps") * figures.get(arm, "cost per_packet");
+        assert!((product / 1e9 - 1.0).abs() < 1e-6, "{arm}: {product}");
+    }
+}
+
+#[test]
+fn the_heading_says_when_rates_are_compared_in_bits() {
+    report("tso-vs-none", "").expect(0, &["ns/pkt bits vs none"]);
+    report("ns-per-pkt", "").expect(0, &["ns/pkt vs none"]);
+}
+
+#[test]
+fn a_pace_that_cannot_fit_the_duration_is_refused_at_once() {
+    Scratch::new()
+        .hookbench("run --duration 2s --traffic xsk --rate 100 --batch 32")
+        .expect(
+            2,
+            &["--duration 2s is too short for this --rate and --batch"],
+        );
+}
+
+#[test]
+fn unlike_runs_are_not_joined_as_repeats() {
+    let scratch = Scratch::with_sample();
+    let with_fact = |state: &str| {
+        let edit = format!(r#"s/"environment":{{/&"init_on_alloc":"{state}",/"#);
+        scratch
+            .sh(&format!("sed '{edit}' result.json > {state}.json"))
+            .ok();
+    };
+    with_fact("on");
+    with_fact("off");
+    scratch
+        .hookbench("compare on.json off.json")
+        .expect(0, &["init_on_alloc differs: on before, off after"]);
+    scratch
+        .hookbench("compare on.json,off.json result.json")
+        .expect(
+            1,
+            &["not repeats: init_on_alloc is on in one and off in another"],
+        );
+}

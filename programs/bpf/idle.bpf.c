@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+#include "common.h"
+
+#define PWR_EVENT_EXIT 0xffffffffu
+
+/*
+ * Each CPU's idle time so far. While the CPU is idle, the time at which it
+ * became so has been taken off, which makes the value negative. It is one
+ * word, so that a reader never sees half of an update.
+ */
+MAP(idle_time, BPF_MAP_TYPE_PERCPU_ARRAY, __s64, 1);
+
+/* Runs only as a CPU goes idle or wakes, so a busy CPU pays nothing for it. */
+SEC("raw_tp/cpu_idle")
+int idle(struct bpf_raw_tracepoint_args *ctx)
+{
+	int is_waking = (__u32)ctx->args[0] == PWR_EVENT_EXIT;
+	__s64 *time = lookup(&idle_time, 0);
+
+	if (!time)
+		return 0;
+	if (is_waking && *time < 0)
+		*time += bpf_ktime_get_ns();
+	else if (!is_waking && *time >= 0)
+		*time -= bpf_ktime_get_ns();
+	return 0;
+}
