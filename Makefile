@@ -10,7 +10,7 @@ LINUX ?= target/provided/linux/usr/src/linux-source-6.12.tar.xz
 .NOTPARALLEL:
 
 run: build
-	$(as_root) $(hookbench) run --traffic tcp-stream,xsk
+	$(as_root) $(hookbench) run --traffic tcp-stream,xsk --cache hot,cold
 
 build:
 	scripts/setup run
@@ -50,10 +50,11 @@ results: native-results experiments
 
 measure := cd results && $(as_root) $(hookbench)
 native-results: build
-	$(measure) run --hooks xdpgeneric,xdpgeneric-nolinear --size 256,512,1024,1514 --rounds 30 -o linearization.json.gz
-	$(measure) run --hooks xdpgeneric,cls_bpf,cls_bpf-pull --program parse,payload --offloads wire,gro,tso --rounds 20 -o hooks.json.gz
-	$(measure) tx --profile --rounds 30 -o tx.json.gz
-	$(measure) run --link tap --program drop,redirect --rounds 20 -o tap.json.gz
+	$(measure) run --hooks xdpgeneric,xdpgeneric-nolinear --size 256,512,1024,1514 --cache hot,cold --duration 80s -o linearization.json.gz
+	$(measure) run --hooks xdpgeneric,xdpgeneric-nolinear --cache remote --duration 30s -o remote.json.gz
+	$(measure) run --hooks xdpgeneric,cls_bpf,cls_bpf-pull --program parse,payload --offloads wire,gro,tso --duration 60s -o hooks.json.gz
+	$(measure) tx --profile --duration 20s -o tx.json.gz
+	$(measure) run --link tap --program drop,redirect --duration 30s -o tap.json.gz
 
 kernel := $(hookbench) kernel --source $(LINUX)
 kernels: build

@@ -4,6 +4,7 @@
 import argparse
 import csv
 import io
+import itertools
 import json
 import os
 import re
@@ -18,6 +19,9 @@ from pathlib import Path
 
 TOP = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("HOOKBENCH", str(TOP / "target/release/hookbench"))
+REPEATS = 20
+SECONDS_BETWEEN_REPEATS = 32
+GATE_TRIPPED = 3
 Row = dict[str, str]
 
 
@@ -68,19 +72,63 @@ def spread(values: list[float]) -> str:
     return f"{min(values):.3g} to {max(values):.3g}"
 
 
+def excludes_zero(row: Row) -> bool:
+    return float(row["low"]) > 0 or float(row["high"]) < 0
+
+
+def deviation(values: list[float]) -> str:
+    share = statistics.stdev(values) / statistics.mean(values)
+    return f"{spread(values)}; deviation / mean {share:.1%}"
+
+
 def default(_: argparse.Namespace) -> None:
-    runs, in_reads = [], []
-    for _turn in range(5):
+    """A machine keeps one state for minutes, so the runs are spread over more than ten."""
+    runs, null_runs, in_reads, files = [], [], [], []
+    start = time.monotonic()
+    for turn in range(REPEATS):
+        time.sleep(max(0, start + turn * SECONDS_BETWEEN_REPEATS - time.monotonic()))
         runs.append(hookbench("run"))
-        read = json.loads(Path("result.json").read_text())["clock"]["read_cost"]
+        files.append(Path("result.json").rename(f"default-{turn}.json"))
+        read = json.loads(files[-1].read_text())["clock"]["read_cost"]
         in_reads.append(runs[-1].get("xdpgeneric-nolinear", "entry p50") / read)
-    ratios = [run.get("xdpgeneric", "entry p50") / run.get("cls_bpf", "entry p50") for run in runs]
-    variation = statistics.stdev(ratios) / statistics.mean(ratios)
+        null_runs.append(hookbench("run --hooks cls_bpf,cls_bpf"))
+    print(f"{REPEATS} runs over {(time.monotonic() - start) / 60:.1f} minutes")
     print(
         f"seconds: {spread([r.seconds for r in runs])}; MB: {spread([r.megabytes for r in runs])}"
     )
-    print(f"xdpgeneric / cls_bpf entry p50: {spread(ratios)}; deviation / mean {variation:.1%}")
+    show_repeatability(runs)
     print(f"xdpgeneric-nolinear entry p50, in clock reads: {spread(in_reads)}")
+    nulls = [run.row("cls_bpf", "entry p50", versus="cls_bpf#2") for run in null_runs]
+    print(f"{sum(map(excludes_zero, nulls))} of {REPEATS} null runs show a difference in entry p50")
+    show_false_changes(files)
+
+
+def show_repeatability(runs: list[Run]) -> None:
+    rows = [run.row("xdpgeneric", "entry p50", versus="xdpgeneric-nolinear") for run in runs]
+    costs = [float(row["value"]) for row in rows]
+    intervals = [(float(row["low"]), float(row["high"])) for row in rows]
+    margins = [(high - low) / (high + low) for low, high in intervals]
+    median = statistics.median(costs)
+    holding = sum(low <= median <= high for low, high in intervals)
+    ratios = [run.get("xdpgeneric", "entry p50") / run.get("cls_bpf", "entry p50") for run in runs]
+    each = (f"{cost:.0f} ({margin:.1%})" for cost, margin in zip(costs, margins, strict=True))
+    print(f"linearization cost p50 (margin): {', '.join(each)}")
+    print(f"linearization cost p50: {deviation(costs)}")
+    print(f"xdpgeneric / cls_bpf entry p50: {deviation(ratios)}")
+    print(f"{holding} of {len(runs)} intervals hold the median, {median:.0f} ns")
+    print(f"median margin: {statistics.median(margins):.1%}")
+
+
+def show_false_changes(files: list[Path]) -> None:
+    """Nothing changed between these runs, so `compare` should find nothing."""
+    tripped = 0
+    for before, after in itertools.pairwise(files):
+        command = [BINARY, "compare", str(before), str(after), "--fail-above", "0%"]
+        status = subprocess.run(command, capture_output=True, timeout=60).returncode
+        if status not in (0, GATE_TRIPPED):
+            raise SystemExit(f"hookbench compare failed with status {status}")
+        tripped += status == GATE_TRIPPED
+    print(f"{tripped} of {len(files) - 1} pairs of neighbours trip compare --fail-above 0%")
 
 
 def copies(_: argparse.Namespace) -> None:
@@ -101,13 +149,6 @@ def wait(_: argparse.Namespace) -> None:
             for case in ["program=pass", "program=wait"]
         )
         print(f"{arm}: a 2000 ns wait adds {waiting - plain:.0f} ns")
-
-
-def null(_: argparse.Namespace) -> None:
-    runs = (hookbench("run --hooks cls_bpf,cls_bpf") for _turn in range(20))
-    rows = [run.row("cls_bpf", "entry p50", versus="cls_bpf#2") for run in runs]
-    alarms = sum(float(row["low"]) > 0 or float(row["high"]) < 0 for row in rows)
-    print(f"{alarms} of 20 null runs call the entry p50 difference significant")
 
 
 def twins(_: argparse.Namespace) -> None:
@@ -170,6 +211,7 @@ def scale(_: argparse.Namespace) -> None:
     show("default run", hookbench("run"))
     result = json.loads(Path("result.json").read_text())
     for times in [1, 10]:
+        result["cases"][0]["blocks"] *= times
         for arm in result["cases"][0]["arms"]:
             arm["rounds"] *= times
         Path("large.json").write_text(json.dumps(result))
@@ -204,7 +246,7 @@ def soak(_: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    usual = [default, copies, wait, null, twins, xdpsock, profile, count, scale, guest]
+    usual = [default, copies, wait, twins, xdpsock, profile, count, scale, guest]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }
