@@ -6,8 +6,10 @@ use crate::model::param;
 use crate::record::{ArmResult, Case, Clock, Round};
 
 /// Two CPUs that share a cache are several times nearer than two that don't, while repeats of
-/// one distance differ by a fifth or so.
+/// one distance mostly differ by a fifth or so.
 const SAME_DISTANCE_RATIO: f64 = 1.5;
+/// Over a hundred rounds, one distance has been seen to range from 33 to 70 ns.
+const WIDEST_RANGE_OF_ONE_DISTANCE: f64 = 2.5;
 /// A level that one arm alone has counts as the machine's only if it lasted: a step, or a step
 /// and back. Otherwise it is the luck of that arm's set-ups, and belongs inside the margin.
 const MOST_CHANGES_OF_LEVEL: usize = 2;
@@ -127,14 +129,20 @@ fn by_distance(case: &Case) -> Vec<Vec<usize>> {
         return vec![(0..case.rounds()).collect()];
     }
     steady.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut groups = Vec::new();
-    let mut rest = &steady[..];
-    while let Some(&(nearest, _)) = rest.first() {
-        let count = rest.partition_point(|&(distance, _)| is_same_distance(nearest, distance));
-        let mut rounds: Vec<usize> = rest[..count].iter().map(|&(_, round)| round).collect();
-        rounds.sort();
-        groups.push(rounds);
-        rest = &rest[count..];
+    split_at_gaps(&steady)
+}
+
+/// Cuts distances and their rounds, sorted by distance, at the widest gaps.
+fn split_at_gaps(sorted: &[(f64, usize)]) -> Vec<Vec<usize>> {
+    let gap_before = |index: usize| sorted[index].0 / sorted[index - 1].0;
+    let range = sorted[sorted.len() - 1].0 / sorted[0].0;
+    let widest = (1..sorted.len()).max_by(|&a, &b| gap_before(a).total_cmp(&gap_before(b)));
+    if let Some(cut) = widest
+        && (gap_before(cut) > SAME_DISTANCE_RATIO || range > WIDEST_RANGE_OF_ONE_DISTANCE)
+    {
+        return [split_at_gaps(&sorted[..cut]), split_at_gaps(&sorted[cut..])].concat();
     }
-    groups
+    let mut rounds: Vec<usize> = sorted.iter().map(|&(_, round)| round).collect();
+    rounds.sort();
+    vec![rounds]
 }

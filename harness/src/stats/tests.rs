@@ -282,8 +282,8 @@ fn rounds_at_different_distances_are_never_together() {
         [45.0, 50.0],
         [48.0, 235.0],
         [230.0, 245.0],
-        [44.0, 47.0],
-        [52.0, 46.0],
+        [33.0, 36.0],
+        [62.0, 66.0],
     ];
     let rounds: Vec<_> = Stratum::all(&case, &[], &CLOCK)
         .into_iter()
