@@ -51,6 +51,23 @@ impl fmt::Display for CommandEnded {
 
 impl std::error::Error for CommandEnded {}
 
+/// The traffic doesn't get through one arm, though it may through the others.
+#[derive(Debug)]
+pub struct ArmStalled {
+    /// What the arm did, to follow its name.
+    pub cause: String,
+    /// The error, should no arm be left.
+    pub message: String,
+}
+
+impl fmt::Display for ArmStalled {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ArmStalled {}
+
 /// Runs a library that may panic on bad input, and keeps its panic off the terminal.
 pub fn without_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
     let hook = std::panic::take_hook();

@@ -1,4 +1,4 @@
-//! Streams the packets of a pcap or pcapng file as Ethernet frames.
+//! Streams the packets of a pcap or pcapng file as Ethernet frames, and writes such a file.
 
 use std::io::{BufRead, Read};
 use std::path::Path;
@@ -6,9 +6,15 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
-use pcap_file::pcapng::{Block, PcapNgReader};
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption,
+};
+use pcap_file::pcapng::blocks::opt_common::CommonOption;
+use pcap_file::pcapng::{Block, PcapNgReader, PcapNgWriter};
 
 use crate::files;
+use crate::model::Verdict;
 use crate::packets::{self, Addresses, ETHER_TYPE_AT, ETHERNET_BYTES, VLAN_TAG_BYTES};
 
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
@@ -221,4 +227,41 @@ impl std::fmt::Display for Tally {
             ""
         })
     }
+}
+
+/// A frame as it left a program.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub struct LeftFrame {
+    pub verdict: Verdict,
+    pub length: usize,
+    /// Only the start of a long one.
+    pub bytes: Vec<u8>,
+}
+
+/// A pcapng file with an interface for each name, and each frame's verdict as its comment.
+pub fn write_by_interface(interfaces: &[(String, Vec<LeftFrame>)]) -> Result<Vec<u8>> {
+    /// Some readers refuse a file whose interfaces don't all state the same one.
+    const SNAP_LENGTH: u32 = 1 << 18;
+    let mut writer = PcapNgWriter::new(Vec::new())?;
+    for (name, _) in interfaces {
+        let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, SNAP_LENGTH);
+        interface
+            .options
+            .push(InterfaceDescriptionOption::IfName(name.into()));
+        writer.write_pcapng_block(interface)?;
+    }
+    for (id, (_, frames)) in interfaces.iter().enumerate() {
+        for frame in frames {
+            writer.write_pcapng_block(EnhancedPacketBlock {
+                interface_id: id as u32,
+                original_len: frame.length as u32,
+                data: frame.bytes.as_slice().into(),
+                options: vec![EnhancedPacketOption::Common(CommonOption::Comment(
+                    frame.verdict.to_string().into(),
+                ))],
+                ..EnhancedPacketBlock::default()
+            })?;
+        }
+    }
+    Ok(writer.into_inner())
 }

@@ -38,7 +38,8 @@ struct tally {
 	__u64 seen, lost, copied, cloned, nonlinear, short_headroom;
 	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
 	__u64 verdicts[XDP_REDIRECT + 1];
-	struct histogram entry, total, length;
+	struct histogram entry, length;
+	struct histogram totals[XDP_REDIRECT + 1]; /* by verdict */
 };
 
 enum state { FINISHED, STARTED, IGNORED };
@@ -182,12 +183,12 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 	tally->vlan_tagged += sample->vlan_tagged;
 	tally->wire_packets += sample->wire_packets;
 	barrier_var(verdict);
-	if (verdict <= XDP_REDIRECT)
-		tally->verdicts[verdict]++;
-	else
-		tally->verdicts[XDP_ABORTED]++;
+	if (verdict > XDP_REDIRECT)
+		verdict = XDP_ABORTED;
+	barrier_var(verdict);
+	tally->verdicts[verdict]++;
 	record(&tally->entry, sample->entered_at - sample->started_at);
-	record(&tally->total, now - sample->started_at);
+	record(&tally->totals[verdict], now - sample->started_at);
 	record(&tally->length, sample->length);
 }
 

@@ -10,11 +10,12 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The structs that the harness shares with each object.
-const SHARED: [(&str, &[&str]); 2] = [
+const SHARED: [(&str, &[&str]); 3] = [
     (
         "probe.o",
         &["watched", "filter", "control", "histogram", "tally"],
     ),
+    ("audit.o", &["audit_settings", "audit", "kept_frame"]),
     ("sink.o", &["sink_settings", "arrivals"]),
 ];
 

@@ -1,5 +1,5 @@
-//! The structs that `probe.bpf.c` and `sink.bpf.c` share with the harness. The build generates
-//! them from the objects' BTF.
+//! The structs that the BPF programs share with the harness. The build generates them
+//! from the objects' BTF.
 
 use std::mem::offset_of;
 

@@ -21,6 +21,9 @@ pub const BUILT_IN: &[(&str, &[u8])] = &[
 /// The start marker, and the prologue and epilogue that finish its samples.
 pub const PROBE: &[u8] = object!("probe");
 
+/// The programs that count what becomes of the packets.
+pub const AUDIT: &[u8] = object!("audit");
+
 /// A program that times the clock itself.
 pub const CLOCK: &[u8] = object!("clock");
 

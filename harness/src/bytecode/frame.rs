@@ -2,12 +2,17 @@
 
 use libbpf_sys as k;
 
-use super::op::{self, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
+use super::dataflow::Dataflow;
+use super::op::{self, FP, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function};
 use crate::model::Family;
 
-/// The functions of `probe.bpf.c` that finish a sample, compiled for the hook at hand.
-pub struct Timing<'a> {
+/// Our own spliced functions use no more of the stack than this.
+const SPLICED_STACK_BYTES: i16 = 64;
+
+/// Two functions to splice around a program, compiled for the hook at hand. The prologue takes and
+/// returns the context. The epilogue takes the return code and the verdict, and returns the first.
+pub struct Wrapping<'a> {
     pub prologue: &'a Function,
     pub epilogue: &'a Function,
 }
@@ -24,7 +29,12 @@ pub struct Variant<'a> {
     pub count_in: Option<i32>,
     /// An xskmap that takes what an XDP hook would pass.
     pub pass_to_xskmap: Option<i32>,
-    pub timing: Option<Timing<'a>>,
+    /// Finishes the marker's samples.
+    pub timing: Option<Wrapping<'a>>,
+    /// Counts outcomes. Its epilogue takes the context as a third argument.
+    pub audit: Option<Wrapping<'a>>,
+    /// The device's address. A test run has none, and needs no reclassifying.
+    pub mac: Option<[u8; 6]>,
 }
 
 pub struct Frame<'a> {
@@ -32,18 +42,32 @@ pub struct Frame<'a> {
     pub written_for: Family,
     pub runs_at: Family,
     pub variant: Variant<'a>,
+    /// The shim of that name, for a rewritten program that may edit the Ethernet header.
+    pub reclassify: Option<&'a Function>,
 }
 
 impl Frame<'_> {
     pub fn around(&self, mut code: Code) -> Code {
-        let before = self.before();
-        let after = self.after();
+        let first_free_slot = -SPLICED_STACK_BYTES - 8;
+        let mut context_slot = first_free_slot;
+        // Inlined, the frame takes no stack and no call. But a taken tail call would skip
+        // the rest of it, while one from a subprogram returns here.
+        let mut is_called = code.calls_helper(k::BPF_FUNC_tail_call);
+        if self.needs_context_afterwards() && !is_called {
+            match Dataflow::of(&code)
+                .ok()
+                .and_then(|flow| flow.spare_slots(0))
+            {
+                Some([spare, _]) => context_slot = spare.min(first_free_slot),
+                None => is_called = true,
+            }
+        }
+        let before = self.before(context_slot);
+        let after = self.after(context_slot);
         if before.is_empty() && after.is_empty() {
             return code;
         }
-        // Inlined, the frame takes no stack and no call. But a taken tail call would skip
-        // the rest of it, while one from a subprogram returns here.
-        let body = if code.calls_helper(k::BPF_FUNC_tail_call) {
+        let body = if is_called {
             code.functions
                 .push(Function::new(code.functions[0].ops.clone()));
             vec![op::call_function(code.functions.len() - 1)]
@@ -54,8 +78,12 @@ impl Frame<'_> {
         code
     }
 
-    /// Leaves the context in r1.
-    fn before(&self) -> Vec<Op> {
+    fn needs_context_afterwards(&self) -> bool {
+        self.variant.audit.is_some() || (self.reclassify.is_some() && self.variant.mac.is_some())
+    }
+
+    /// Leaves the context in r1, and on the stack if it is needed again.
+    fn before(&self, context_slot: i16) -> Vec<Op> {
         let mut snippets = Vec::new();
         if let Some(fd) = self.variant.count_in {
             snippets.push(self.count(fd));
@@ -68,8 +96,14 @@ impl Frame<'_> {
                 op::mov(R1, R6),
             ]);
         }
-        if let Some(timing) = &self.variant.timing {
-            snippets.extend([timing.prologue.detached().inlined(), vec![op::mov(R1, R0)]]);
+        for wrapping in self.variant.audit.iter().chain(&self.variant.timing) {
+            snippets.extend([
+                wrapping.prologue.detached().inlined(),
+                vec![op::mov(R1, R0)],
+            ]);
+        }
+        if self.needs_context_afterwards() {
+            snippets.push(vec![op::store(k::BPF_DW, FP, context_slot, R1)]);
         }
         op::concat(snippets)
     }
@@ -100,7 +134,7 @@ impl Frame<'_> {
     }
 
     /// Leaves the hook's return code in r0. On the way, r6 holds the verdict as an xdp_action.
-    fn after(&self) -> Vec<Op> {
+    fn after(&self, context_slot: i16) -> Vec<Op> {
         let to_socket = match self.runs_at {
             Family::Xdp => self.variant.pass_to_xskmap,
             Family::Tc => None,
@@ -108,6 +142,7 @@ impl Frame<'_> {
         let pass_on = self.variant.pass_on && self.runs_at == Family::Tc;
         if self.written_for == self.runs_at
             && self.variant.timing.is_none()
+            && self.variant.audit.is_none()
             && to_socket.is_none()
             && !pass_on
         {
@@ -118,7 +153,9 @@ impl Frame<'_> {
             Family::Tc => op::translate(R6, R0, &TC_AS_XDP, xdp::PASS),
         }];
         match (self.written_for, self.runs_at) {
-            (Family::Xdp, Family::Tc) => snippets.push(self.xdp_as_tc()),
+            (Family::Xdp, Family::Tc) => {
+                snippets.extend([self.reclassify_if_passed(context_slot), self.xdp_as_tc()])
+            }
             (Family::Tc, Family::Xdp) => snippets.push(vec![op::mov(R0, R6)]),
             _ => {}
         }
@@ -140,8 +177,36 @@ impl Frame<'_> {
         if let Some(timing) = &self.variant.timing {
             snippets.push(vec![op::mov(R1, R0), op::mov(R2, R6)]);
             snippets.push(timing.epilogue.detached().inlined());
+        } else if let Some(audit) = &self.variant.audit {
+            snippets.push(vec![
+                op::mov(R1, R0),
+                op::mov(R2, R6),
+                op::load(k::BPF_DW, R3, FP, context_slot),
+            ]);
+            snippets.push(audit.epilogue.detached().inlined());
         }
         op::concat(snippets)
+    }
+
+    fn reclassify_if_passed(&self, context_slot: i16) -> Vec<Op> {
+        let (Some(shim), Some([a, b, c, d, e, f])) = (self.reclassify, self.variant.mac) else {
+            return Vec::new();
+        };
+        let arguments = vec![
+            op::load(k::BPF_DW, R1, FP, context_slot),
+            op::set(R2, i32::from_ne_bytes([a, b, c, d])),
+            op::mov32(R2, R2),
+            op::set(R3, u16::from_ne_bytes([e, f]).into()),
+        ];
+        let call = op::concat([
+            arguments,
+            shim.detached().inlined(),
+            vec![op::set(R6, xdp::PASS)],
+        ]);
+        op::concat([
+            vec![op::jump_if(k::BPF_JNE, R6, xdp::PASS, 1 + call.len())],
+            call,
+        ])
     }
 
     fn xdp_as_tc(&self) -> Vec<Op> {

@@ -1,6 +1,6 @@
 //! Drives every pass over arbitrary bytes, for the fuzzer and a property test.
 
-use super::frame::{Frame, Timing, Variant};
+use super::frame::{Frame, Variant, Wrapping};
 use super::{Code, Encoded, Function, Symbols, coverage, op, passthrough, to_tc, to_xdp};
 use crate::model::Family;
 
@@ -42,13 +42,15 @@ pub fn all_passes(bytes: &[u8]) {
         (coverage::instrument(&code, 1, 0), Family::Xdp, Family::Xdp),
     ];
     for (output, written_for, runs_at) in outputs {
-        let timing = Some(Timing {
+        let timing = Some(Wrapping {
             prologue: &stub,
             epilogue: &stub,
         });
         let count_in = Some(1);
         let pass_to_xskmap = Some(2);
         let variant = Variant {
+            audit: None,
+            mac: Some([2; 6]),
             ifindex: 1,
             pull: true,
             pass_on: true,
@@ -57,6 +59,7 @@ pub fn all_passes(bytes: &[u8]) {
             timing,
         };
         let frame = Frame {
+            reclassify: Some(&stub),
             written_for,
             runs_at,
             variant,

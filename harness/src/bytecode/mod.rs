@@ -47,6 +47,8 @@ pub struct Translation {
     pub code: Code,
     /// What costs or means something else there.
     pub caveats: std::collections::BTreeSet<&'static str>,
+    /// Whether the skb may have to be classed anew after the program, as generic XDP would do.
+    pub needs_reclassifying: bool,
 }
 
 /// How a call instruction names a kfunc: a slot in the fd array (0 is vmlinux) and a BTF id.

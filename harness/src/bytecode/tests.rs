@@ -232,6 +232,7 @@ impl Generator {
 
 fn load(code: Code, written_for: Family, runs_at: Family) -> Program {
     let frame = Frame {
+        reclassify: None,
         written_for,
         runs_at,
         variant: Variant {

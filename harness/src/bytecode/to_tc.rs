@@ -8,6 +8,7 @@ use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, Value};
 use super::op::{self, Op, R0, R1, R2, R5, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function, Refusal, Symbols, Translation};
+use crate::model::Caveat;
 
 /// XDP kfuncs and their skb twins.
 pub const KFUNC_TWINS: [(&str, &str); 3] = [
@@ -16,13 +17,6 @@ pub const KFUNC_TWINS: [(&str, &str); 3] = [
     ("bpf_dynptr_from_xdp", "bpf_dynptr_from_skb"),
 ];
 
-const REDIRECT: &str = "bpf_redirect goes through the target's qdisc at tc; XDP calls its driver";
-const DEVMAP: &str = "bpf_redirect_map becomes a lookup and bpf_redirect at tc, which goes \
-    through the target's qdisc and doesn't run a devmap entry's own program";
-const ADJUST_HEAD: &str = "bpf_xdp_adjust_head becomes bpf_skb_adjust_room and a header move \
-    at tc: it costs more, may copy the skb, has other limits and leaves skb->protocol as it was";
-const ADJUST_TAIL: &str = "bpf_xdp_adjust_tail becomes bpf_skb_change_tail at tc, which \
-    linearizes the skb, resets GSO and has other limits";
 const LOAD_BYTES: &str =
     "bpf_xdp_load_bytes becomes bpf_skb_load_bytes at tc, which fails with EFAULT, not EINVAL";
 const STORE_BYTES: &str = "bpf_xdp_store_bytes becomes bpf_skb_store_bytes at tc, which may \
@@ -31,8 +25,6 @@ const MTU: &str = "bpf_fib_lookup and bpf_check_mtu judge the MTU by the skb at 
     answers can differ";
 const KFUNC: &str = "XDP kfuncs are swapped for their skb twins at tc";
 const QUEUE: &str = "rx_queue_index is read from queue_mapping at tc";
-const WRITES: &str = "a direct write to the packet makes the kernel unclone the skb before the \
-    program starts at tc";
 
 /// `shims` holds the functions of `shims.bpf.c`, by name.
 pub fn translate(
@@ -46,6 +38,7 @@ pub fn translate(
         first_shim: code.functions.len(),
         shims: Vec::new(),
         caveats: [].into(),
+        edits_packet: false,
     };
     let mut functions = Vec::new();
     for (index, function) in code.functions.iter().enumerate() {
@@ -58,6 +51,7 @@ pub fn translate(
     Ok(Translation {
         code: Code { functions },
         caveats: pass.caveats,
+        needs_reclassifying: pass.edits_packet,
     })
 }
 
@@ -66,6 +60,7 @@ struct Pass<'a> {
     first_shim: usize,
     shims: Vec<&'static str>,
     caveats: BTreeSet<&'static str>,
+    edits_packet: bool,
 }
 
 impl Pass<'_> {
@@ -75,8 +70,17 @@ impl Pass<'_> {
         }
         let is_store = matches!(op.class(), k::BPF_ST | k::BPF_STX);
         if is_store && regs[usize::from(op.dst)] == Value::Packet {
-            self.caveats.insert(WRITES);
+            self.caveats.insert(Caveat::Writes.into());
         }
+        let is_own_memory = matches!(
+            regs[usize::from(op.dst)],
+            Value::Other | Value::Stack { .. }
+        );
+        self.edits_packet |= is_store && !is_own_memory;
+        self.edits_packet |= matches!(
+            op.helper(),
+            Some(k::BPF_FUNC_xdp_adjust_head | k::BPF_FUNC_xdp_store_bytes)
+        );
         match op.helper() {
             Some(id) => self.helper(op, id, regs),
             None if op.is_kfunc_call() => self.kfunc(op),
@@ -115,13 +119,16 @@ impl Pass<'_> {
 
     fn helper(&mut self, op: &Op, id: u32, regs: &[Value; 11]) -> Result<Edit, Refusal> {
         let (caveat, ops) = match id {
-            k::BPF_FUNC_redirect => (REDIRECT, redirect()),
+            k::BPF_FUNC_redirect => (Caveat::Redirect.into(), redirect()),
             k::BPF_FUNC_redirect_map => {
                 self.require_devmap(op, regs)?;
-                (DEVMAP, self.shim("redirect_map"))
+                (Caveat::Devmap.into(), self.shim("redirect_map"))
             }
-            k::BPF_FUNC_xdp_adjust_head => (ADJUST_HEAD, self.shim("adjust_head")),
-            k::BPF_FUNC_xdp_adjust_tail => (ADJUST_TAIL, self.shim("adjust_tail")),
+            k::BPF_FUNC_xdp_adjust_head => {
+                self.caveats.insert(Caveat::GuessedTunnel.into());
+                (Caveat::AdjustHead.into(), self.shim("adjust_head"))
+            }
+            k::BPF_FUNC_xdp_adjust_tail => (Caveat::AdjustTail.into(), self.shim("adjust_tail")),
             k::BPF_FUNC_xdp_load_bytes => (
                 LOAD_BYTES,
                 vec![op::call_helper(k::BPF_FUNC_skb_load_bytes)],

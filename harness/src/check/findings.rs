@@ -55,7 +55,14 @@ pub struct Findings {
     /// Packets on which the original differed from its own control.
     pub unsteady: u64,
     pub verdicts: BTreeMap<&'static str, u64>,
+    /// What became of the original's packets on a live link.
+    pub fates: BTreeMap<&'static str, u64>,
+    pub differing_live: u64,
+    /// Whether a stock packet with a VLAN tag fared differently there.
+    pub differs_when_tagged: bool,
     pub maps_compared: Vec<String>,
+    /// Each with the reason.
+    pub maps_not_compared: BTreeMap<String, String>,
     pub maps_differ: bool,
     pub unsteady_maps: Vec<String>,
     /// Basic blocks reached and in all, or why they couldn't be counted.
@@ -82,7 +89,11 @@ impl Findings {
             differing: 0,
             unsteady: 0,
             verdicts: BTreeMap::new(),
+            fates: BTreeMap::new(),
+            differing_live: 0,
+            differs_when_tagged: false,
             maps_compared: Vec::new(),
+            maps_not_compared: BTreeMap::new(),
             maps_differ: false,
             unsteady_maps: Vec::new(),
             blocks: Ok([0, 0]),
@@ -110,11 +121,27 @@ impl Findings {
                 names.join(", ")
             }
         };
-        let verdicts: Vec<String> = self
-            .verdicts
+        let tally = |counts: &BTreeMap<&str, u64>| {
+            list(
+                &counts
+                    .iter()
+                    .map(|(what, count)| format!("{what} {count}"))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let sent_live: u64 = self.fates.values().sum();
+        let mut not_compared: Vec<String> = self
+            .maps_not_compared
             .iter()
-            .map(|(verdict, count)| format!("{verdict} {count}"))
+            .map(|(name, why)| format!("map {name} ({why})"))
             .collect();
+        if sent_live < self.compared {
+            not_compared.push(format!(
+                "the last {} packets on a live link",
+                self.compared - sent_live
+            ));
+        }
+        not_compared.push("merged and non-linear skbs, which only `run` makes".into());
         let not_run = if self.not_run > 0 {
             format!("; {} too short for a test run", self.not_run)
         } else {
@@ -149,7 +176,15 @@ impl Findings {
                     self.compared, self.differing
                 ),
             ),
-            ("verdicts", list(&verdicts)),
+            ("verdicts", tally(&self.verdicts)),
+            (
+                "live link",
+                format!(
+                    "{sent_live} sent, {} differ; at {own}: {}",
+                    self.differing_live,
+                    tally(&self.fates)
+                ),
+            ),
             (
                 "maps",
                 format!(
@@ -162,6 +197,7 @@ impl Findings {
                     list(&self.maps_compared)
                 ),
             ),
+            ("not compared", list(&not_compared)),
             ("control", control),
             ("coverage", blocks),
             ("loader", self.loader.into()),
@@ -209,6 +245,11 @@ impl Findings {
                 .iter()
                 .map(|caveat| Block::Paragraph(format!("Caveat: {caveat}."))),
         );
+        if self.differs_when_tagged {
+            let warning = "a packet with a VLAN tag fares differently on a live link, where the kernel \
+                strips the tag between XDP and tc. If your traffic has tags, check it with --pcap";
+            document.push(Block::Warning(warning.into()));
+        }
         if self
             .blocks
             .as_ref()

@@ -1,9 +1,11 @@
-//! Runs both forms of a program on the same packets with BPF_PROG_TEST_RUN, and compares them.
+//! Runs both forms of a program on the same packets, and compares them: with BPF_PROG_TEST_RUN,
+//! and over a live link.
 //!
 //! A second copy of the original is the control: what differs between those two comes from
 //! time or chance, and is not held against the other form.
 
 mod findings;
+mod live;
 mod stock;
 mod subject;
 
@@ -19,14 +21,18 @@ use crate::model::{Family, Form, Offloads};
 use crate::packets::{self, ETHER_TYPE_AT, ETHERNET_BYTES};
 use crate::pcap::Capture;
 
-use crate::program::{Instance, Presets, Selection};
+use crate::program::{Instance, Presets, Selection, maps};
+use crate::record::Coverage;
 use crate::testbed::{Netns, REDIRECT_IFINDEX, Testbed};
 use crate::{signals, sys};
 use findings::FirstDifference;
+use live::{LiveLink, compare_fates};
 use subject::{Difference, Subject, compare_maps, compare_outcomes};
 
 /// A test run keeps a frame, its headroom and the shared info within one page.
 const LARGEST_MTU: usize = 3500;
+/// Each takes three sends and six reads of /proc.
+const MOST_LIVE_PACKETS: u64 = 10_000;
 
 pub struct Check {
     pub program: Selection,
@@ -39,7 +45,7 @@ impl Check {
     pub fn run(mut self) -> Result<Findings> {
         // Routes, sockets and devmap entries are looked up in the caller's namespace.
         let mut testbed = Testbed::veth(1500, Offloads::Wire, false)?;
-        testbed.add_redirect_link()?;
+        testbed.add_redirect_link(Offloads::Tso)?;
         self.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
         testbed
             .receiver
@@ -118,6 +124,7 @@ impl Check {
             Ok((Subject::new(instance, forms[0].family())?, counters))
         });
         let mut findings = Findings::new(self, forms.map(Form::family), &subjects[1].instance);
+        let links = self.live_links()?;
         findings.source = self.each_packet(|name, frame| {
             let Some(outcomes) = run_all(&subjects, frame)? else {
                 findings.not_run += 1;
@@ -135,6 +142,9 @@ impl Check {
                     .first
                     .get_or_insert_with(|| FirstDifference::new(name, frame, difference));
             }
+            if findings.compared <= MOST_LIVE_PACKETS {
+                self.compare_live(&links, name, frame, &outcomes, &mut findings)?;
+            }
             Ok(true)
         })?;
         ensure!(
@@ -148,6 +158,14 @@ impl Check {
             .filter(|name| maps[1].contains_key(*name))
             .cloned()
             .collect();
+        findings.maps_not_compared = maps::unreadable(&subjects[0].instance.linked.maps);
+        for (own, theirs) in [(&maps[0], &maps[1]), (&maps[1], &maps[0])] {
+            for name in own.keys().filter(|name| !theirs.contains_key(*name)) {
+                findings
+                    .maps_not_compared
+                    .insert(name.clone(), "in only one of the two".into());
+            }
+        }
         findings.unsteady_maps = maps[0]
             .iter()
             .filter(|(name, entries)| maps[2][*name] != **entries)
@@ -168,12 +186,50 @@ impl Check {
                         .lookup(&sys::bpf::FIRST_KEY, MapFlags::ANY)
                         .map_err(|error| error.to_string())?
                         .unwrap_or_default();
-                    Ok([
-                        counts.chunks(4).filter(|count| *count != [0; 4]).count(),
-                        counts.len() / 4,
-                    ])
+                    let Coverage { reached, blocks } = Coverage::of_counters(&counts);
+                    Ok([reached, blocks])
                 });
         Ok(findings)
+    }
+
+    /// For the original, the other form and the control.
+    fn live_links(&self) -> Result<[LiveLink; 3]> {
+        let [own, other] = self.forms();
+        let other_version = self.tc_version.as_ref().unwrap_or(&self.program);
+        Ok([
+            LiveLink::new(self, &self.program, own)?,
+            LiveLink::new(self, other_version, other)?,
+            LiveLink::new(self, &self.program, own)?,
+        ])
+    }
+
+    fn compare_live(
+        &self,
+        links: &[LiveLink; 3],
+        name: &str,
+        frame: &[u8],
+        tested: &[subject::Outcome; 3],
+        findings: &mut Findings,
+    ) -> Result<()> {
+        let send = |index: usize| links[index].send(frame, tested[index].is_sent_on());
+        let fates = [send(0)?, send(1)?, send(2)?];
+        *findings.fates.entry(fates[0].name()).or_default() += 1;
+        let Some(difference) = compare_fates(&fates) else {
+            return Ok(());
+        };
+        // Most traffic has no tag, so the stock packets that have one only earn a warning.
+        let ether_type = EtherType(packets::be16(frame, ETHER_TYPE_AT));
+        let is_tagged =
+            [EtherType::VLAN_TAGGED_FRAME, EtherType::PROVIDER_BRIDGING].contains(&ether_type);
+        if is_tagged && self.pcap.is_none() {
+            findings.differs_when_tagged = true;
+        } else {
+            findings.differing_live += 1;
+            findings
+                .first
+                .get_or_insert_with(|| FirstDifference::new(name, frame, difference));
+        }
+        Ok(())
     }
 
     /// Reading large maps after every packet would be slow, so this bisects with fresh copies.

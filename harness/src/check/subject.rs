@@ -13,6 +13,7 @@ use crate::sys::bpf::Program;
 
 /// A test run's device is the loopback.
 const IFINDEX: u32 = 1;
+const SENT_ON: &str = "tx or redirect";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outcome {
@@ -20,6 +21,12 @@ pub struct Outcome {
     pub verdict: &'static str,
     /// Empty for a dropped packet, whose bytes no one sees.
     pub frame: Vec<u8>,
+}
+
+impl Outcome {
+    pub fn is_sent_on(&self) -> bool {
+        self.verdict == SENT_ON
+    }
 }
 
 pub type Maps = BTreeMap<String, BTreeMap<Vec<u8>, Vec<u8>>>;
@@ -59,7 +66,7 @@ impl Subject {
                     frame: run.frame,
                 },
                 xdp::TX | xdp::REDIRECT => Outcome {
-                    verdict: "tx or redirect",
+                    verdict: SENT_ON,
                     frame: run.frame,
                 },
                 _ => Outcome {
@@ -70,19 +77,11 @@ impl Subject {
         )
     }
 
-    /// The maps that can be read back. Constants are left out: they can't come to differ.
     pub fn maps(&self) -> Result<Maps> {
-        let mut all = Maps::new();
-        for map in self
-            .instance
-            .linked
-            .maps
-            .iter()
-            .filter(|map| !map.name.starts_with(".rodata") && map.name != ".kconfig")
-        {
-            all.extend(maps::read(&map.handle)?.map(|entries| (map.name.clone(), entries)));
-        }
-        Ok(all)
+        let dump = maps::dump(&self.instance.linked.maps)?;
+        let by_key =
+            |(name, map): (String, maps::Contents)| (name, map.entries.into_iter().collect());
+        Ok(dump.maps.into_iter().map(by_key).collect())
     }
 }
 

@@ -122,6 +122,10 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
 
 fn errand_for_run(args: &RunArgs) -> Result<Errand> {
     ensure_usage!(args.device.dev.is_none(), "a guest has no devices of yours");
+    ensure_usage!(
+        args.exhibits.capture.is_none() && args.exhibits.dump_maps.is_none(),
+        "only the result comes out of a guest, so --capture and --dump-maps don't work there"
+    );
     // The guest plans again, and refuses what its own clock or kernel rules out.
     let plan = run::plan(&args.read(Unit::Ns)?)?;
     let mut executables = Vec::new();

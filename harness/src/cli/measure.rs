@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::exhibits::Collector;
 use super::run::{self, RunArgs};
 use super::shared::{DeviceArgs, MeasuringArgs};
 use super::tx::TxArgs;
@@ -25,6 +26,7 @@ pub fn run(
     if plan.uses_netperf() {
         netperf::is_installed()?;
     }
+    let mut collector = Collector::new(&args.exhibits, observer)?;
     machine::require_btf()?;
     let mut hosts = reach_hosts(Kind::Run, unit, &args.measuring, &args.device)?;
     if plan.uses_netperf() && hosts.peer_lacks_netperf() {
@@ -37,7 +39,8 @@ pub fn run(
         plan = run::plan(&options)?;
     }
     record.kind = Kind::Run;
-    engine::measure(&plan, &mut hosts, &RealTime, observer, record)
+    let outcome = engine::measure(&plan, &mut hosts, &RealTime, &mut collector, record);
+    outcome.and(collector.save())
 }
 
 pub fn tx(

@@ -2,6 +2,7 @@
 
 mod commands;
 mod compare;
+mod exhibits;
 mod lab;
 mod measure;
 mod output;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::exhibits::ExhibitArgs;
 use super::presets::PresetArgs;
 use super::shared::{self, DeviceArgs, MeasuringArgs};
 use super::values::{named, one_of};
@@ -30,7 +31,7 @@ pub enum GeneratorArg {
 #[derive(Debug, Clone, clap::Args)]
 pub struct RunArgs {
     /// The arms to compare; one named twice is a null control
-    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull]
+    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull, and tcx from Linux 6.6]
     #[arg(long, value_delimiter = ',', value_name = "ARMS", value_parser = named::<Hook>())]
     pub hooks: Vec<Hook>,
     /// pass, drop, parse, payload, tx, redirect, or a compiled object; a list is a sweep
@@ -97,6 +98,8 @@ pub struct RunArgs {
     pub presets: PresetArgs,
     #[command(flatten)]
     pub measuring: MeasuringArgs,
+    #[command(flatten)]
+    pub exhibits: ExhibitArgs,
 }
 
 impl RunArgs {
@@ -135,6 +138,8 @@ impl RunArgs {
             tap_paths: self.tap_path.clone(),
             nolinear: self.nolinear,
             per_cpu: self.per_cpu,
+            keeps_frames: self.exhibits.capture.is_some(),
+            dumps_maps: self.exhibits.dump_maps.is_some(),
             filter: self.filter,
             caches: self.cache.clone(),
             unit,

@@ -16,7 +16,7 @@ const PROFILED: &str = "validate_xmit_skb,netif_skb_features,validate_xmit_xfrm,
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Measuring")]
 pub struct MeasuringArgs {
-    /// Measuring time of the whole command, such as 10s or 2m [default: about 4s a case]
+    /// Measuring time of the whole command, such as 10s or 2m [default: 6.5s, or 4s for each case]
     #[arg(long, value_parser = duration)]
     pub duration: Option<Duration>,
     /// Measure exactly this many rounds of each case

@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::hosts::SetUp;
 use super::{Hosts, Timer};
-use crate::host::PassKind;
+use crate::host::{Audited, PassKind};
 use crate::model::{Arm, Facts, Method};
 use crate::plan::{Schedule, Version};
-use crate::record::{Case, Counts, Round};
+use crate::program::maps::Dump;
+use crate::record::{Case, Counts, Coverage, Round};
 
 /// One thing to try in a round: an arm, with a version of the program and a case's settings.
 #[derive(Debug, Clone, PartialEq)]
@@ -96,6 +97,21 @@ pub trait Driver {
         Ok(Facts::default())
     }
 
+    /// What becomes of a trial's packets, where that can be counted.
+    fn audit(&mut self, _: &mut Tools, _: &Trial, _: &Schedule) -> Result<Option<Audited>> {
+        Ok(None)
+    }
+
+    /// How much of the program the running traffic reaches. The trials are those of its case.
+    fn coverage(&mut self, _: &mut Tools, _: &[Trial], _: &Schedule) -> Result<Option<Coverage>> {
+        Ok(None)
+    }
+
+    /// A trial's maps, if the job asks for them.
+    fn dump_maps(&mut self, _: &mut Tools, _: &Trial) -> Result<Option<Dump>> {
+        Ok(None)
+    }
+
     /// The distance between the two CPUs, where the case depends on it.
     fn cpu_distance(&mut self, _tools: &mut Tools) -> Result<Option<f64>> {
         Ok(None)
@@ -113,5 +129,6 @@ pub trait Driver {
     fn remedy(&self, trial: &Trial) -> Remedy;
 
     /// The error for a pass whose traffic never got through. `seen` is what its program saw.
+    /// If it is an `ArmStalled`, the other arms go on.
     fn stalled(&self, trial: &Trial, seen: &Counts) -> anyhow::Error;
 }

@@ -2,6 +2,7 @@
 //! then profile. It touches nothing itself: it works through hosts, a timer and an observer.
 
 mod admit;
+mod audit;
 mod driver;
 mod hosts;
 mod job;
@@ -18,7 +19,10 @@ pub use timer::{RealTime, Timer};
 
 use anyhow::Result;
 
+use crate::model::{Facts, Label};
+use crate::pcap::LeftFrame;
 use crate::plan::Plan;
+use crate::program::maps::Dump;
 use crate::record::Record;
 use job::JobRun;
 
@@ -29,6 +33,14 @@ pub trait Observer {
 
     /// A job has been added to the record, and more are to come.
     fn checkpoint(&mut self, record: &Record) -> Result<()>;
+
+    /// Something that the plan asks for beside the record, of one arm in one case.
+    fn exhibit(&mut self, _params: &Facts, _arm: &Label, _exhibit: Exhibit) {}
+}
+
+pub enum Exhibit {
+    Frames(Vec<LeftFrame>),
+    Maps(Dump),
 }
 
 /// Adds the plan's cases to `record`, with whatever rounds they finished, even on failure.

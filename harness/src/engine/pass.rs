@@ -66,7 +66,7 @@ impl PassRun<'_, '_> {
         let longest = self.schedule.window.max(LONGEST_RETRY_WINDOW);
         let mut length = match self.pass.kind {
             PassKind::Marked => self.schedule.marked_window,
-            PassKind::Unmarked | PassKind::Latency => self.schedule.window,
+            _ => self.schedule.window,
         };
         while self.tools.timer.since(start) < STALL {
             if let Some(round) = self.flowing_window(length)? {

@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::audit;
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::hosts::SetUp;
 use super::pass::QUIET;
-use crate::host::{Attached, Attachment, Description, PassKind, Request, RunRequest, Window};
-use crate::model::{Arm, Cache, Facts, Hook, Method, RunCase, TapPath, TapPathSeen, Traffic, fact};
+use crate::error::ArmStalled;
+use crate::host::{Attached, Attachment, Audited, Description, PassKind, RunRequest, Window};
+use crate::model::{Arm, Cache, Facts, Hook, Method, RunCase, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
-use crate::record::{Case, Counts, Profile};
+use crate::program::maps::Dump;
+use crate::record::{Case, Counts, Coverage};
 use crate::traffic::Spec;
 
 /// More than netperf's control connection sends.
@@ -198,9 +201,56 @@ impl Driver for RunDriver<'_> {
         let mut observed = Facts::default();
         if self.work.any_case().tap_path.is_some() {
             self.attach(tools, trial, PassKind::Unmarked)?;
-            observed.set(fact::TAP_PATH, observe_tap_path(tools, schedule)?);
+            observed.set(fact::TAP_PATH, audit::observe_tap_path(tools, schedule)?);
         }
         Ok(observed)
+    }
+
+    fn audit(
+        &mut self,
+        tools: &mut Tools,
+        trial: &Trial,
+        schedule: &Schedule,
+    ) -> Result<Option<Audited>> {
+        // An existing device's counters hold other people's traffic too.
+        if !self.work.any_case().link.is_private() {
+            return Ok(None);
+        }
+        self.attach(tools, trial, PassKind::Audit)?;
+        tools.timer.sleep(schedule.settle)?;
+        audit::count_outcomes(tools, schedule)
+    }
+
+    fn coverage(
+        &mut self,
+        tools: &mut Tools,
+        trials: &[Trial],
+        schedule: &Schedule,
+    ) -> Result<Option<Coverage>> {
+        let is_original =
+            |trial: &&Trial| trial.arm.family() == Some(self.work.program.written_for);
+        let has_program = |trial: &&Trial| trial.arm.family().is_some();
+        let Some(trial) = trials
+            .iter()
+            .find(is_original)
+            .or(trials.iter().find(has_program))
+        else {
+            return Ok(None);
+        };
+        // A program that has no room for the counters is measured all the same.
+        if self.attach(tools, trial, PassKind::Coverage).is_err() {
+            tools.timer.check_for_signal()?;
+            return Ok(None);
+        }
+        audit::count_blocks(tools, schedule)
+    }
+
+    fn dump_maps(&mut self, tools: &mut Tools, trial: &Trial) -> Result<Option<Dump>> {
+        if !self.work.dumps_maps || trial.arm.family().is_none() {
+            return Ok(None);
+        }
+        self.attach(tools, trial, PassKind::Unmarked)?;
+        tools.hosts.local().ask(RunRequest::DumpMaps).map(Some)
     }
 
     fn cpu_distance(&mut self, tools: &mut Tools) -> Result<Option<f64>> {
@@ -244,12 +294,24 @@ impl Driver for RunDriver<'_> {
         let arm = &trial.arm;
         let traffic = self.traffic();
         if seen.seen == 0 && seen.lost > 0 {
-            return anyhow!("zero samples under {arm}: something ahead of it takes every packet");
+            let cause = "something ahead of it takes every packet";
+            return ArmStalled {
+                cause: format!("is shadowed: {cause}"),
+                message: format!("zero samples under {arm}: {cause}"),
+            }
+            .into();
         }
-        if !traffic.is_two_way() || *arm == Hook::None.into() {
-            return anyhow!(
-                "zero samples under {arm}: no {traffic} packet that counts has arrived"
-            );
+        let message =
+            format!("zero samples under {arm}: no {traffic} packet that counts has arrived");
+        if !traffic.is_ours() || *arm == Hook::None.into() {
+            return anyhow!(message);
+        }
+        if !traffic.is_two_way() {
+            return ArmStalled {
+                cause: format!("got none of the {traffic} traffic"),
+                message,
+            }
+            .into();
         }
         let mut tally = format!("skbs seen {}", seen.seen);
         for (verdict, count) in seen.verdicts() {
@@ -257,11 +319,16 @@ impl Driver for RunDriver<'_> {
                 tally += &format!(", {verdict} {count}");
             }
         }
-        anyhow!(
+        let mut cause = format!("stalled the {traffic} flow ({tally})");
+        if seen.partly_visible > 0 {
+            cause += ". Likely cause: non-linear data, which a program can't read directly without a pull";
+        }
+        let message = format!(
             "{} stalls the {traffic} flow under {arm} ({tally}). A program that drops, bounces or \
              redirects packets needs one-way traffic: try --traffic udp-stream or xsk",
             self.work.program.label()
-        )
+        );
+        ArmStalled { cause, message }.into()
     }
 }
 
@@ -280,39 +347,6 @@ fn take_window(tools: &mut Tools, length: Duration) -> Result<Window> {
         all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
     }
     Ok(all)
-}
-
-/// Each of the driver's paths calls an allocator that the other doesn't, and neither allocator
-/// can be inlined. So sampled stacks show which path the frames take.
-fn observe_tap_path(tools: &mut Tools, schedule: &Schedule) -> Result<TapPathSeen> {
-    const TRIES: usize = 20;
-    const WINDOWS_PER_TRY: u32 = 4;
-    let request = Request::Profile {
-        duration: schedule.window * WINDOWS_PER_TRY,
-        functions: Vec::new(),
-    };
-    for _ in 0..TRIES {
-        let profile: Profile = match tools.hosts.local().ask(request.clone()) {
-            Ok(profile) => profile,
-            Err(error) => {
-                tools.timer.check_for_signal()?;
-                return Ok(TapPathSeen::NotObserved {
-                    reason: format!("{error:#}"),
-                });
-            }
-        };
-        let took_fast = profile.share("skb_page_frag_refill").is_some();
-        let took_slow = profile.share("sock_alloc_send_pskb").is_some();
-        match (took_fast, took_slow) {
-            (true, false) => return Ok(TapPathSeen::One(TapPath::Fast)),
-            (false, true) => return Ok(TapPathSeen::One(TapPath::Slow)),
-            (true, true) => return Ok(TapPathSeen::Both),
-            (false, false) => {}
-        }
-    }
-    Ok(TapPathSeen::NotObserved {
-        reason: "no sample fell in either allocator".into(),
-    })
 }
 
 /// The method for `xdpgeneric-nolinear` on a set-up of these parts, or why there is none.

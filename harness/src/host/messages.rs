@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Arm, Facts, Hook, Method, Mode, PacketFilter, Unit};
 use crate::packets::{Address, Addresses};
+use crate::pcap::LeftFrame;
 use crate::plan::{Job, Version};
-use crate::record::{Clock, Profile, Round};
+use crate::program::maps::Dump;
+use crate::record::{Clock, Coverage, Outcome, Profile, Round};
 use crate::traffic::{Spec, Totals};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,6 +55,13 @@ pub enum RunRequest {
     OpenWindow,
     /// Replies with the [`Window`].
     CloseWindow,
+    OpenAudit,
+    /// Replies with what was [`Audited`].
+    CloseAudit,
+    /// Replies with the [`Coverage`] since the attachment.
+    ReadCoverage,
+    /// Replies with a [`Dump`] of the attached program's maps.
+    DumpMaps,
 }
 
 /// The requests that a set-up for `tx` answers.
@@ -123,7 +132,7 @@ macro_rules! replies {
 replies! {
     Done(()),
     Answer(bool),
-Number(f64),
+    Number(f64),
     AnswerIfKnown(Option<bool>),
     Machine(Machine),
     Description(Description),
@@ -132,6 +141,9 @@ Number(f64),
     Attached(Attached),
     Spec(Spec),
     Window(Window),
+    Audited(Audited),
+    Coverage(Coverage),
+    Dump(Dump),
     Addresses(Addresses),
     Arrivals(Round),
     Captured(Option<CapturedFrame>),
@@ -173,6 +185,10 @@ pub enum PassKind {
     /// Without it, and with the receiver on a CPU of its own, for the application's latency. Where
     /// it has one anyway, or there is no other, the unmarked pass gives that too.
     Latency,
+    /// Outside the rounds, to count what becomes of the packets.
+    Audit,
+    /// Outside the rounds, with a copy of the program that counts the runs of its basic blocks.
+    Coverage,
 }
 
 /// What is to be attached during one pass of `run`.
@@ -198,6 +214,14 @@ pub struct Window {
     pub round: Round,
     /// Whether replies reached the sender's stack, where this host has the sender.
     pub replies_arrived: Option<bool>,
+}
+
+/// What became of the packets between `OpenAudit` and `CloseAudit`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Audited {
+    pub outcome: Outcome,
+    /// Empty unless the job keeps frames.
+    pub frames: Vec<LeftFrame>,
 }
 
 /// What is to be sent during one pass of `tx`.

@@ -5,7 +5,7 @@ mod messages;
 pub mod remote;
 
 pub use messages::{
-    Attached, Attachment, CapturedFrame, Description, Machine, PassKind, Reply, Request,
+    Attached, Attachment, Audited, CapturedFrame, Description, Machine, PassKind, Reply, Request,
     RunRequest, SenderOffers, Sending, TxRequest, Window,
 };
 

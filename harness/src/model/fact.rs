@@ -11,10 +11,12 @@ pub const INIT_ON_ALLOC: Field<String> = Field::new("init_on_alloc");
 // Of a case.
 /// Set where `rtt` and `oneway` were measured on more CPUs than the other figures.
 pub const LATENCY_CPUS: Field<usize> = Field::new("CPUs for latency");
+pub const EGRESS_SECTION: Field<String> = Field::new("egress program");
 pub const WRITTEN_FOR: Field<Family> = Field::new("written for");
 
 // Of an arm.
 pub const ATTACHED: Field<String> = Field::new("attached");
+pub const NOT_AUDITED: Field<String> = Field::new("not audited");
 pub const TAP_PATH: Field<TapPathSeen> = Field::new("tap path");
 pub const PAYLOAD: Field<PayloadSeen> = Field::new("payload");
 pub const CHECKSUM: Field<ChecksumSeen> = Field::new("checksum");

@@ -63,6 +63,10 @@ impl Facts {
     }
 
     /// Names and values, in the order of the names.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()

@@ -32,7 +32,20 @@ impl Side {
 }
 
 /// What a program decided, in XDP's terms.
-#[derive(Debug, Clone, Copy, PartialEq, Display, VariantArray)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Pass,
@@ -42,12 +55,25 @@ pub enum Verdict {
     Aborted,
 }
 
+impl Verdict {
+    /// In the order of `enum xdp_action`.
+    pub const BY_XDP_CODE: [Self; 5] = [
+        Self::Aborted,
+        Self::Drop,
+        Self::Pass,
+        Self::Tx,
+        Self::Redirect,
+    ];
+}
+
 /// What was measured. docs/results.md lists the stats of each.
 #[derive(Debug, Clone, Copy, PartialEq, Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Metric {
     Entry,
     Total,
+    #[strum(to_string = "total_{0}")]
+    TotalOf(Verdict),
     Rtt,
     Oneway,
     Skbs,
@@ -56,6 +82,7 @@ pub enum Metric {
     Rate,
     Cost,
     Packets,
+    Outcome,
     Machine,
 }
 
@@ -85,11 +112,17 @@ pub enum Stat {
     PerPacket,
     PerWirePacket,
     CpuPerPacket,
+    CpuPerWirePacket,
     CpuDistance,
     Submitted,
     Completed,
     Received,
     FarEnd,
+    Offered,
+    Delivered,
+    Returned,
+    Redirected,
+    Vanished,
 }
 
 impl Stat {
@@ -124,6 +157,7 @@ impl Key {
     pub const PER_WIRE_PACKET: Self = Self::receiver(Metric::Cost, Stat::PerWirePacket);
     pub const PER_PACKET: Self = Self::receiver(Metric::Cost, Stat::PerPacket);
     pub const CPU_PER_PACKET: Self = Self::receiver(Metric::Cost, Stat::CpuPerPacket);
+    pub const CPU_PER_WIRE_PACKET: Self = Self::receiver(Metric::Cost, Stat::CpuPerWirePacket);
     pub const CPU_DISTANCE: Self = Self::receiver(Metric::Machine, Stat::CpuDistance);
     pub const PPS: Self = Self::receiver(Metric::Rate, Stat::Pps);
     pub const FAR_END_PPS: Self = Self::receiver(Metric::Rate, Stat::FarEndPps);
@@ -165,13 +199,18 @@ impl Key {
             return FigureUnit::Count;
         }
         match self.metric {
-            Metric::Skbs | Metric::Verdicts | Metric::Packets => FigureUnit::Count,
+            Metric::Skbs | Metric::Verdicts | Metric::Packets | Metric::Outcome => {
+                FigureUnit::Count
+            }
             Metric::Length => FigureUnit::Bytes,
             Metric::Rate => FigureUnit::PerSecond,
             Metric::Machine => FigureUnit::Clock(Unit::Ns),
-            Metric::Entry | Metric::Total | Metric::Rtt | Metric::Oneway | Metric::Cost => {
-                FigureUnit::Clock(clock)
-            }
+            Metric::Entry
+            | Metric::Total
+            | Metric::TotalOf(_)
+            | Metric::Rtt
+            | Metric::Oneway
+            | Metric::Cost => FigureUnit::Clock(clock),
         }
     }
 }

@@ -27,8 +27,15 @@ impl Link {
                 Hook::XdpgenericNolinear,
                 Hook::ClsBpf,
                 Hook::ClsBpfPull,
+                Hook::Tcx,
             ],
-            Self::Tap => &[Hook::None, Hook::Xdpdrv, Hook::Xdpgeneric, Hook::ClsBpf],
+            Self::Tap => &[
+                Hook::None,
+                Hook::Xdpdrv,
+                Hook::Xdpgeneric,
+                Hook::ClsBpf,
+                Hook::Tcx,
+            ],
         }
     }
 

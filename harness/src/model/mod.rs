@@ -6,6 +6,7 @@
 mod arm;
 mod cache;
 mod case;
+mod condition;
 pub mod fact;
 mod facts;
 mod figure;
@@ -19,6 +20,7 @@ mod transmit;
 pub use arm::{Arm, Label, MAX_ARMS, numbered};
 pub use cache::Cache;
 pub use case::{RunCase, TxCase};
+pub use condition::{Caveat, Condition};
 pub use facts::{Difference, Facts, Field, param};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};
 pub use filter::PacketFilter;

@@ -71,6 +71,10 @@ pub struct RunWork {
     pub nolinear: Option<Method>,
     pub filter: PacketFilter,
     pub per_cpu: bool,
+    /// Whether an audit keeps some of the frames that leave the program.
+    pub keeps_frames: bool,
+    /// Whether each arm has maps of its own, which are read after the last round.
+    pub dumps_maps: bool,
     /// What a survey of the capture found, if the traffic is one.
     pub capture_survey: Option<String>,
 }
@@ -114,6 +118,7 @@ impl RunWork {
     pub fn facts(&self) -> Facts {
         let mut facts = Facts::default();
         facts.set(fact::WRITTEN_FOR, self.program.written_for);
+        facts.set_if_some(fact::EGRESS_SECTION, self.program.sign_of_egress());
         if let Some(survey) = &self.capture_survey {
             facts.note("capture", survey);
         }

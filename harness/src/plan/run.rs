@@ -22,6 +22,7 @@ const SMALLEST_TCP_STREAM: usize = 142;
 
 const LARGEST_FRAME: usize = *MTUS.end() + ETHERNET_BYTES;
 const LARGEST_TAP_FRAME: usize = 65535;
+const FIRST_WITH_TCX: (u32, u32) = (6, 6);
 const DEFAULT_BATCH: usize = 32;
 const BATCHES: RangeInclusive<usize> = 1..=1024;
 
@@ -45,6 +46,8 @@ pub struct RunOptions {
     pub tap_paths: Vec<TapPath>,
     pub nolinear: Option<Method>,
     pub per_cpu: bool,
+    pub keeps_frames: bool,
+    pub dumps_maps: bool,
     pub filter: Option<PacketFilter>,
     pub caches: Vec<Cache>,
     /// What the clock will count.
@@ -92,13 +95,13 @@ pub fn plan_run(options: &RunOptions) -> Result<Plan> {
         .collect();
     let arms_were_named = !options.hooks.is_empty();
     let hooks = if arms_were_named {
-        &options.hooks
+        options.hooks.clone()
     } else {
-        options.link.default_hooks()
+        options.default_hooks()
     };
     let plan = Plan {
         jobs,
-        arms: Label::all(hooks.iter().copied().map(Arm::from)),
+        arms: Label::all(hooks.into_iter().map(Arm::from)),
         arms_were_named,
         effort: options.shared.effort,
         profile: options.shared.profile.clone(),
@@ -152,6 +155,8 @@ impl RunOptions {
             nolinear: self.nolinear,
             filter: self.filter.unwrap_or_default(),
             per_cpu: self.per_cpu,
+            keeps_frames: self.keeps_frames,
+            dumps_maps: self.dumps_maps,
             capture_survey: None,
         };
         self.shared.job(Work::Run(work.into()), Side::Receiver, mtu)
@@ -178,6 +183,14 @@ impl RunOptions {
                 .map(|reason| format!("left out, as {reason}"))
                 .collect()),
         }
+    }
+
+    fn default_hooks(&self) -> Vec<Hook> {
+        let mut hooks = self.link.default_hooks().to_vec();
+        if self.kernel_version < Some(FIRST_WITH_TCX) {
+            hooks.retain(|&hook| hook != Hook::Tcx);
+        }
+        hooks
     }
 
     fn default_traffic(&self) -> Traffic {
@@ -351,6 +364,8 @@ impl RunOptions {
             tap_paths: Vec::new(),
             nolinear: None,
             per_cpu: false,
+            keeps_frames: false,
+            dumps_maps: false,
             filter: None,
             caches: Vec::new(),
             unit: Unit::Ns,

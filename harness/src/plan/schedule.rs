@@ -11,8 +11,9 @@ use super::{Plan, Work};
 use crate::error::ensure_usage;
 use crate::model::{TxCase, Unit};
 
-/// For a command of one case. With start-up, this keeps the default command near 5 s.
-const DEFAULT_BUDGET: Duration = Duration::from_millis(4700);
+/// For a command of one case. With start-up, this keeps the default command near 7 s. The kernel
+/// waits for RCU at each change of a TCX link, so that arm takes about a third of it.
+const DEFAULT_BUDGET: Duration = Duration::from_millis(6500);
 const LEAST_BUDGET_PER_CASE: Duration = Duration::from_secs(4);
 /// A machine drifts within a second, so windows are short and many.
 const USUAL_WINDOW: Duration = Duration::from_millis(12);

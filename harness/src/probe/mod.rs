@@ -1,5 +1,6 @@
 //! The in-kernel instrument: the start marker, measuring windows and their tallies.
 
+pub mod audit;
 pub mod busy;
 pub mod clock;
 pub mod distance;
@@ -14,9 +15,9 @@ use bytemuck::Zeroable;
 use hookbench_programs::layout::{Control, Filter, Tally, Watched};
 use libbpf_rs::{MapCore, MapFlags};
 
-use crate::bytecode::frame::Timing;
+use crate::bytecode::frame::Wrapping;
 use crate::bytecode::{Function, Symbols, to_tc};
-use crate::model::{Family, PacketFilter, Side};
+use crate::model::{Family, PacketFilter, Side, Verdict};
 use crate::program::Linked;
 use crate::record::{Counts, Sample};
 use crate::signals;
@@ -70,12 +71,12 @@ impl Probe {
         })
     }
 
-    pub fn timing(&self, family: Family) -> Timing<'_> {
+    pub fn timing(&self, family: Family) -> Wrapping<'_> {
         let prologue = match family {
             Family::Xdp => &self.xdp_prologue,
             Family::Tc => &self.tc_prologue,
         };
-        Timing {
+        Wrapping {
             prologue,
             epilogue: &self.epilogue,
         }
@@ -130,11 +131,17 @@ impl Probe {
                 continue;
             }
             tallies.update(&key, bytemuck::bytes_of(&Tally::zeroed()), MapFlags::ANY)?;
-            let sample = sample_of(&tally);
+            let mut sample = sample_of(&tally);
             let of_side = &mut samples[(index % SIDES) as usize];
             of_side.add(&sample);
             if per_cpu {
+                sample.totals.clear();
                 of_side.per_cpu.insert(index / SIDES, sample);
+            }
+        }
+        for sample in &mut samples {
+            if sample.totals.len() == 1 {
+                sample.totals.clear();
             }
         }
         Ok(samples)
@@ -200,12 +207,18 @@ fn sample_of(tally: &Tally) -> Sample {
         redirect,
         aborted,
     };
-    let [entry, total, length] = [&tally.entry, &tally.total, &tally.length].map(Into::into);
-    Sample {
+    let mut sample = Sample {
         counts,
-        entry,
-        total,
-        length,
+        entry: (&tally.entry).into(),
+        length: (&tally.length).into(),
         ..Sample::default()
+    };
+    for (code, verdict) in Verdict::BY_XDP_CODE.into_iter().enumerate() {
+        if verdicts[code] > 0 {
+            let total = (&tally.totals[code]).into();
+            sample.total.add(&total);
+            sample.totals.insert(verdict, total);
+        }
     }
+    sample
 }

@@ -14,7 +14,7 @@ use super::object::Role;
 use super::presets::Presets;
 use super::{Selection, maps};
 use crate::bytecode::frame::{Frame, Variant};
-use crate::bytecode::{Code, Symbols, Translation, coverage, passthrough, to_tc, to_xdp};
+use crate::bytecode::{Code, Function, Symbols, Translation, coverage, passthrough, to_tc, to_xdp};
 use crate::model::{Family, Form};
 use crate::sys::bpf::{self, Load, Program};
 use crate::sys::btf::Btf;
@@ -27,6 +27,7 @@ pub struct Instance {
     pub harm: Option<&'static str>,
     written_for: Family,
     form: Form,
+    reclassify: Option<Function>,
     entry: String,
     license: String,
     /// The entry function and its tail-call targets.
@@ -127,6 +128,7 @@ impl Instance {
         let mut codes = BTreeMap::new();
         let mut caveats = BTreeSet::new();
         let mut harm = None;
+        let mut reclassify = None;
         let mut pending = vec![entry.as_str()];
         while let Some(name) = pending.pop() {
             if codes.contains_key(name) {
@@ -147,10 +149,14 @@ impl Instance {
                 _ => Ok(Translation {
                     code,
                     caveats: [].into(),
+                    needs_reclassifying: false,
                 }),
             };
             let translation = translation.map_err(|refusal| linked.explain(&refusal))?;
             caveats.extend(translation.caveats);
+            if translation.needs_reclassifying {
+                reclassify = shims()?.remove("reclassify");
+            }
             codes.insert(name.to_string(), translation.code);
         }
         tail_calls.retain(|call| codes.contains_key(&call.function));
@@ -170,6 +176,7 @@ impl Instance {
             harm,
             written_for: *written_for,
             form,
+            reclassify,
             entry: entry.clone(),
             license: object.license.clone(),
             codes,
@@ -206,6 +213,7 @@ impl Instance {
             written_for: self.written_for,
             runs_at: self.form.family(),
             variant,
+            reclassify: self.reclassify.as_ref(),
         };
         self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
     }
@@ -251,7 +259,7 @@ impl Instance {
     }
 }
 
-fn shims() -> Result<BTreeMap<String, crate::bytecode::Function>> {
+fn shims() -> Result<BTreeMap<String, Function>> {
     let linked = Linked::built_in(hookbench_programs::SHIMS, &[])?;
     linked
         .programs

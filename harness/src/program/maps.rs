@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
+use serde::{Deserialize, Serialize};
 
 use super::linked::Map;
 use super::presets::{MapEntry, Presets};
@@ -70,18 +71,70 @@ fn point_at(devmap: &MapHandle, ifindex: u32) -> Result<()> {
     Ok(())
 }
 
-/// The entries that aren't all zeros, with a per-CPU map's values joined. `None` for a map that
-/// holds events, descriptors or too many entries.
-pub fn read(map: &MapHandle) -> Result<Option<BTreeMap<Vec<u8>, Vec<u8>>>> {
+/// A program's maps, as far as they can be read back.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Dump {
+    pub maps: BTreeMap<String, Contents>,
+    /// The others, each with the reason.
+    pub unread: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Contents {
+    pub is_per_cpu: bool,
+    pub value_bytes: usize,
+    /// By key, and without an array's zeros. A per-CPU map's values are joined.
+    pub entries: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+/// The maps that can't be read back, each with the reason.
+pub fn unreadable(maps: &[Map]) -> BTreeMap<String, String> {
+    let with_reason = |map: &Map| Some((map.name.clone(), why_unreadable(&map.handle)?));
+    maps.iter().filter_map(with_reason).collect()
+}
+
+/// Constants are left out: no program can change them.
+pub fn dump(maps: &[Map]) -> Result<Dump> {
+    let mut dump = Dump {
+        unread: unreadable(maps),
+        ..Dump::default()
+    };
+    for map in maps {
+        let is_constant = map.name.starts_with(".rodata") || map.name == ".kconfig";
+        if is_constant || dump.unread.contains_key(&map.name) {
+            continue;
+        }
+        let contents = Contents {
+            is_per_cpu: map.handle.map_type().is_percpu(),
+            value_bytes: map.handle.value_size() as usize,
+            entries: read(&map.handle)?.into_iter().collect(),
+        };
+        dump.maps.insert(map.name.clone(), contents);
+    }
+    Ok(dump)
+}
+
+fn is_keyed(map: &MapHandle) -> bool {
     use MapType::*;
-    let is_array = matches!(map.map_type(), Array | PercpuArray);
-    let is_keyed = matches!(
+    matches!(
         map.map_type(),
         Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie
-    );
-    if !(is_keyed || is_array && map.max_entries() as usize <= MAX_ENTRIES_READ) {
-        return Ok(None);
+    )
+}
+
+fn why_unreadable(map: &MapHandle) -> Option<String> {
+    match map.map_type() {
+        MapType::Array | MapType::PercpuArray => {
+            let is_too_large = map.max_entries() as usize > MAX_ENTRIES_READ;
+            is_too_large.then(|| format!("an array of over {MAX_ENTRIES_READ} entries"))
+        }
+        _ if is_keyed(map) => None,
+        other => Some(format!("of type {other:?}")),
     }
+}
+
+fn read(map: &MapHandle) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    let is_keyed = is_keyed(map);
     let mut entries = BTreeMap::new();
     for key in map.keys() {
         let value = if map.map_type().is_percpu() {
@@ -96,5 +149,5 @@ pub fn read(map: &MapHandle) -> Result<Option<BTreeMap<Vec<u8>, Vec<u8>>>> {
             entries.insert(key, value);
         }
     }
-    Ok(Some(entries))
+    Ok(entries)
 }

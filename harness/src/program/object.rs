@@ -192,6 +192,15 @@ impl Object {
 }
 
 impl Selection {
+    /// The name of its section or function, if that says that it is meant for egress.
+    pub fn sign_of_egress(&self) -> Option<String> {
+        let section = &self.object.entry(&self.function)?.section;
+        let says_so = |name: &&String| {
+            name.split(|c: char| !c.is_alphabetic())
+                .any(|word| word.eq_ignore_ascii_case("egress"))
+        };
+        [section, &self.function].into_iter().find(says_so).cloned()
+    }
     /// Reads `NAME`, `FILE` or `FILE:FUNCTION`.
     pub fn open(spec: &str, preferred: Family) -> Result<Self> {
         let built_in = hookbench_programs::BUILT_IN;

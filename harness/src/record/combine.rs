@@ -154,6 +154,9 @@ impl Case {
         }
         for (arm, more) in self.arms.iter_mut().zip(more.arms) {
             arm.retries.add(more.retries);
+            if let (Some(outcome), Some(more)) = (&mut arm.outcome, &more.outcome) {
+                outcome.add(more);
+            }
             arm.rounds.extend(more.rounds);
         }
     }

@@ -6,8 +6,10 @@
 mod combine;
 pub mod file;
 mod histogram;
+mod outcome;
 
 pub use histogram::Histogram;
+pub use outcome::{Coverage, Outcome};
 
 use std::collections::BTreeMap;
 
@@ -64,6 +66,11 @@ pub struct Case {
     pub sender_clock: Option<Clock>,
     /// The arms that didn't run, and why.
     pub skipped: Facts,
+    /// The arms that were given up because the traffic didn't get through them, and why.
+    #[serde(default, skip_serializing_if = "Facts::is_empty")]
+    pub stalled: Facts,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
     /// How many of the rounds each separate run gave, where several are joined.
     pub runs: Vec<usize>,
     /// How many of the rounds each set-up gave. Empty where that wasn't recorded.
@@ -98,6 +105,8 @@ pub struct ArmResult {
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "Retries::is_none")]
     pub retries: Retries,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
     /// Rounds at the same position in a case's arms were measured together.
     pub rounds: Vec<Round>,
 }
@@ -110,6 +119,7 @@ impl ArmResult {
             observed: Facts::default(),
             profile: None,
             retries: Retries::default(),
+            outcome: None,
             rounds: Vec::new(),
         }
     }
@@ -165,6 +175,7 @@ impl Round {
         match metric {
             Metric::Entry => Some(&self.sample(side)?.entry),
             Metric::Total => Some(&self.sample(side)?.total),
+            Metric::TotalOf(verdict) => self.sample(side)?.total_of(verdict),
             Metric::Length => Some(&self.sample(side)?.length),
             Metric::Rtt => self.rtt.as_ref(),
             Metric::Oneway => self.oneway.as_ref(),
@@ -201,16 +212,34 @@ pub struct Sample {
     pub entry: Histogram,
     pub total: Histogram,
     pub length: Histogram,
+    /// `total` again, by verdict. Empty where there was only one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub totals: BTreeMap<Verdict, Histogram>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub per_cpu: BTreeMap<u32, Sample>,
 }
 
 impl Sample {
+    pub fn total_of(&self, verdict: Verdict) -> Option<&Histogram> {
+        let is_the_only_one = self
+            .counts
+            .verdicts()
+            .contains(&(verdict, self.counts.seen));
+        if is_the_only_one {
+            Some(&self.total)
+        } else {
+            self.totals.get(&verdict)
+        }
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.counts.add(&other.counts);
         self.entry.add(&other.entry);
         self.total.add(&other.total);
         self.length.add(&other.length);
+        for (&verdict, total) in &other.totals {
+            self.totals.entry(verdict).or_default().add(total);
+        }
     }
 }
 
@@ -289,6 +318,9 @@ pub struct Delivery {
     /// What came out of the link that the program redirects to, over a span of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub far_end: Option<Box<Delivery>>,
+    /// The same for what came back to the sender's end, under one-way traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub returned: Option<Box<Delivery>>,
 }
 
 impl Delivery {

@@ -1,8 +1,11 @@
-//! What one case shows, in sentences: what linearization costs, and which arm to use and why.
+//! What one case shows, in sentences, and the table that holds their figures.
 
-use super::numbers::{self, number, percent};
+use super::behaviour::Fault;
+use super::decision::{self, Choice, Contest, Decision, Finding, Reason};
+use super::document::{Block, Table};
+use super::numbers::{self, as_list, number, percent};
 use super::ranking::Ranking;
-use super::{Analysed, NOTABLE, linearization};
+use super::{Analysed, NOTABLE, linearization, warnings};
 use crate::model::{Hook, Key, Kind, Side, Unit, param};
 use crate::stats::{Answer, Summary};
 
@@ -12,7 +15,14 @@ pub(super) fn for_case(case: &Analysed, kind: Kind) -> Vec<String> {
         return Vec::from_iter(for_tx(case));
     }
     let mut sentences = Vec::from_iter(linearization::finding(case));
-    // A run of only these was made to measure the copy, and chooses nothing.
+    if chooses_a_hook(case) {
+        sentences.extend(choose_hook(case));
+    }
+    sentences
+}
+
+/// A run of only generic XDP, with and without the copy, was made to measure that.
+fn chooses_a_hook(case: &Analysed) -> bool {
     let measures_the_copy = [Hook::None, Hook::Xdpgeneric, Hook::XdpgenericNolinear];
     let is_needed = |summary: &Summary| {
         summary
@@ -21,96 +31,119 @@ pub(super) fn for_case(case: &Analysed, kind: Kind) -> Vec<String> {
             .hook()
             .is_some_and(|hook| measures_the_copy.contains(&hook))
     };
-    if sentences.is_empty() || !case.arms.iter().all(is_needed) {
-        sentences.extend(choose_hook(case).unwrap_or_default());
+    linearization::finding(case).is_none()
+        || !case.arms.iter().all(is_needed)
+        || !case.case.stalled.is_empty()
+}
+
+fn choose_hook(case: &Analysed) -> Vec<String> {
+    let Decision { choice, ruled_out } = Decision::of(case);
+    let mut sentences = Vec::new();
+    match &choice {
+        Choice::Withheld(reason) => sentences.push(format!("No advice: {}.", why_withheld(*reason))),
+        Choice::Unopposed(ranking) => sentences.push(format!(
+            "{} takes {}, and no other hook that can be deployed ran and behaved alike, so there is none to compare.",
+            ranking.best().label(),
+            cost_of_best(ranking, case.unit)
+        )),
+        Choice::Contest(contest) => {
+            sentences.push(finding(contest, case.unit));
+            if matches!(contest.finding, Finding::Cheaper | Finding::Same | Finding::CannotTell) {
+                sentences.extend(throughput(contest.ranking.best(), contest.rival));
+                sentences.extend(hidden_payload(contest.ranking.best()));
+            }
+            if warnings::hardly_ran(case).is_some() {
+                sentences.push("The program hardly ran, so this may not hold once it has work to do.".into());
+            }
+        }
     }
+    sentences.extend(those_ruled_out(&ruled_out));
     sentences
 }
 
-fn choose_hook(case: &Analysed) -> Option<Vec<String>> {
-    let Some(ranking) = Ranking::of_hooks(case) else {
-        let nothing = "No recommendation: no hook that can be deployed was timed and behaved as \
-            the program should.";
-        return Some(vec![nothing.into()]);
-    };
-    let best = ranking.best();
-    let cost = cost_of_best(&ranking, case.unit)?;
-    let Some(rival) = ranking.rival() else {
-        return Some(vec![format!(
-            "{} takes {cost}, and no other hook that can be deployed ran and behaved alike, so \
-             there is none to compare.",
-            best.label()
-        )]);
-    };
-    let mut sentences = vec![choice(&ranking, rival, &cost)?];
-    if case.batches.groups.len() > 1 {
-        sentences.extend(throughput(best, rival));
-        sentences.extend(hidden_payload(best));
-        sentences.extend(native_xdp(case, best));
-    }
-    Some(sentences)
-}
-
-fn cost_of_best(ranking: &Ranking, unit: Unit) -> Option<String> {
-    let measure = if ranking.key == Key::TOTAL {
-        "per packet on the receiver (total p50)"
-    } else {
-        "per wire packet on the receiver (mean total)"
-    };
-    Some(format!(
-        "{} {unit} {measure}",
-        number(ranking.best().value(ranking.key)?)
-    ))
-}
-
-fn choice(ranking: &Ranking, rival: &Summary, cost: &str) -> Option<String> {
-    let best = ranking.best();
-    let difference = rival.minus(best, ranking.key)?;
-    let saving = numbers::with_margin(difference.estimate);
-    let winners = ranking.winners();
-    let subject = if winners.len() == 1 {
-        "it".into()
-    } else {
-        best.label().to_string()
-    };
-    let winners = winners.join(" or ");
-    let pair = format!("{} from {}", best.label(), rival.label());
-    match (difference.answer(), difference.estimate.margin) {
-        (_, None) => return Some(format!("Too few rounds to tell {pair}.")),
-        (Answer::CannotTell, _) => {
-            return Some(format!(
-                "The data can't tell {pair}: {} takes {cost}, and the other {saving} more. Measure \
-                 for longer.",
-                best.label()
-            ));
+pub(super) fn why_withheld(reason: Reason) -> String {
+    match reason {
+        Reason::Under(condition) => format!("{condition}, which may have decided the figures"),
+        Reason::NoneQualifies => {
+            "no hook that can be deployed was measured and behaved as the program should".into()
         }
-        (Answer::Same, Some(margin)) => {
-            return Some(format!(
-                "Use {winners}: the data shows no difference in cost within +/- {}, at about {cost}.",
-                number(margin)
-            ));
+        Reason::OriginalStalled => {
+            "the traffic didn't get through the hook that the program was written for".into()
         }
-        (Answer::Differs, _) => {}
+        Reason::NotFollowed => "the packets that the program sent on weren't followed".into(),
     }
-    let why = if copied_share(rival) - copied_share(best) > NOTABLE {
-        format!(
-            ", which copied {} of the skbs first",
-            percent(copied_share(rival))
-        )
-    } else if copied_share(best) > NOTABLE {
-        "; both copy".into()
-    } else {
-        String::new()
-    };
-    let rival = rival.label();
-    Some(format!(
-        "Use {winners}: {subject} takes {cost}, {saving} less than {rival}{why}."
-    ))
 }
 
-fn copied_share(summary: &Summary) -> f64 {
-    let counts = summary.all_counts(Side::Receiver);
-    counts.share(counts.copied)
+/// A sentence for each kind of fault.
+fn those_ruled_out(ruled_out: &[(String, Fault)]) -> Vec<String> {
+    let mut by_fault: Vec<(Fault, Vec<String>)> = Vec::new();
+    for (arm, fault) in ruled_out {
+        match by_fault.iter_mut().find(|(known, _)| known == fault) {
+            Some((_, arms)) => arms.push(arm.clone()),
+            None => by_fault.push((*fault, vec![arm.clone()])),
+        }
+    }
+    let sentence = |(fault, arms): &(Fault, Vec<String>)| {
+        let verb = if arms.len() == 1 { "is" } else { "are" };
+        format!("{} {verb} ruled out: {fault}.", as_list(arms))
+    };
+    by_fault.iter().map(sentence).collect()
+}
+
+fn cost_of_best(ranking: &Ranking, unit: Unit) -> String {
+    let cost = numbers::value(ranking.best().get(ranking.key));
+    format!("{cost} {unit} {}", decision::measure(ranking.key))
+}
+
+fn finding(contest: &Contest, unit: Unit) -> String {
+    let best = contest.ranking.best();
+    let (name, rival) = (best.label(), contest.rival.label());
+    let cost = cost_of_best(&contest.ranking, unit);
+    let saving = numbers::with_margin(contest.saving.estimate);
+    let winners = contest.winners().join(" or ");
+    match contest.finding {
+        Finding::TooFewRounds => format!("Too few rounds to tell {name} from {rival}."),
+        Finding::CannotTell => format!(
+            "The data can't tell {name} from {rival}: {name} takes {cost}, and the other {saving} more. Measure for longer."
+        ),
+        Finding::Same => format!(
+            "Use {winners}: the data shows no difference in cost within +/- {}, at about {cost}.",
+            numbers::margin(Some(contest.saving.estimate))
+        ),
+        Finding::Disputed(other, key) => {
+            let measure = if key == Key::BPS {
+                "higher throughput"
+            } else {
+                "shorter span"
+            };
+            format!(
+                "No advice, as the measures disagree: {name} takes the least, {cost}, but {} has the {measure}.",
+                other.label()
+            )
+        }
+        Finding::Cheaper => {
+            let subject = if contest.winners.len() == 1 {
+                "it".into()
+            } else {
+                name.to_string()
+            };
+            let copying = who_copied(best, contest.rival);
+            format!("Use {winners}: {subject} takes {cost}, {saving} less than {rival}{copying}.")
+        }
+    }
+}
+
+fn who_copied(best: &Summary, rival: &Summary) -> String {
+    let [by_best, by_rival] = [best, rival].map(|summary| {
+        let counts = summary.all_counts(Side::Receiver);
+        counts.share(counts.copied)
+    });
+    match (by_best > NOTABLE, by_rival > NOTABLE) {
+        (false, true) => format!(", which copied {} of the skbs first", percent(by_rival)),
+        (true, true) => "; both copy".into(),
+        (true, false) => format!(", in spite of copying {} of the skbs", percent(by_best)),
+        (false, false) => String::new(),
+    }
 }
 
 fn throughput(best: &Summary, rival: &Summary) -> Option<String> {
@@ -145,15 +178,39 @@ fn hidden_payload(best: &Summary) -> Option<String> {
     ))
 }
 
-fn native_xdp(case: &Analysed, best: &Summary) -> Option<String> {
-    let difference = case.arm(Hook::Xdpdrv)?.minus(best, Key::BPS)?;
-    if !difference.differs() || difference.estimate.value < 0.0 {
+/// The cheapest hook that qualifies, against each of the others.
+pub(super) fn table(case: &Analysed) -> Option<Block> {
+    let Choice::Contest(Contest { ranking, .. }) = Decision::of(case).choice else {
+        return None;
+    };
+    if !chooses_a_hook(case) {
         return None;
     }
-    let [change, _] = numbers::change_cells(Some(difference));
-    Some(format!(
-        "Native XDP, which can't be timed this way, delivered {change} more still."
-    ))
+    let best = ranking.best();
+    let title = case.titled(format!("{} {}", case.unit, decision::measure(ranking.key)));
+    let mut table = Table::new(title, "arm").columns(["cost", "+/-"]);
+    let mut headings = vec!["saves", "+/-", "throughput", "+/-"];
+    if ranking.key != case.span {
+        headings.extend(["in span", "+/-"]);
+    }
+    table = table.grouped_columns(&format!("{} against it", best.label()), headings);
+    for summary in ranking.arms() {
+        let other = (summary.label() != best.label()).then_some(summary);
+        let saving =
+            |key| numbers::difference_cells(other.and_then(|other| other.minus(best, key)));
+        let gain = numbers::change_cells(other.and_then(|other| best.minus(other, Key::BPS)));
+        let mut cells = [
+            numbers::cells(summary.get(ranking.key)),
+            saving(ranking.key),
+            gain,
+        ]
+        .concat();
+        if ranking.key != case.span {
+            cells.extend(saving(case.span));
+        }
+        table.row(summary.label(), cells);
+    }
+    table.into_block()
 }
 
 fn for_tx(case: &Analysed) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use super::numbers::number;
 use super::{NOTABLE, linearization};
-use crate::model::{Arm, Cache, Facts, Key, Label, Link, Side, Unit, param};
+use crate::model::{Arm, Cache, Condition, Facts, Key, Label, Link, Side, Unit, param};
 use crate::record::{Case, Counts, Record};
 use crate::stats::{Batches, Difference, Estimate, Series, Stratum, Summary};
 
@@ -18,8 +18,9 @@ pub(super) struct Analysed<'a> {
     /// The arms again, over the rounds in which the machine ran slower. Empty if it never did.
     pub slow_arms: Vec<Summary<'a>>,
     pub distance: Option<Estimate>,
-    /// What hooks are ranked by. It is the same for every case of a result.
-    pub hook_cost: Key,
+    /// The fair measure of the time from the marker to the return. It is the same for every case of a result.
+    pub span: Key,
+    pub condition: Option<Condition>,
     params: Facts,
 }
 
@@ -43,7 +44,7 @@ impl<'a> Analysed<'a> {
         let is_merged = |counts: Counts| counts.packets_per_skb() > 1.0 + NOTABLE;
         if all.iter().flat_map(Self::receiver_counts).any(is_merged) {
             for analysed in &mut all {
-                analysed.hook_cost = Key::PER_WIRE_PACKET;
+                analysed.span = Key::PER_WIRE_PACKET;
             }
         }
         all
@@ -73,7 +74,11 @@ impl<'a> Analysed<'a> {
             batches,
             slow_arms,
             distance,
-            hook_cost: Key::TOTAL,
+            span: Key::TOTAL,
+            condition: record
+                .warnings
+                .iter()
+                .find_map(|warning| Condition::of_warning(warning)),
             params: case.params.clone(),
         }
     }

@@ -1,9 +1,9 @@
 //! Whether the program did the same at one hook as at the hook that it was written for.
 
 use super::numbers::percent;
-use super::{Analysed, NOTABLE};
+use super::{Analysed, NOTABLE, outcome};
 use crate::model::{Family, Side, fact, param};
-use crate::record::Counts;
+use crate::record::{Counts, Outcome};
 use crate::stats::Summary;
 
 /// Windows cut a varied flow at random, so shares must differ by this many margins.
@@ -12,6 +12,35 @@ const MARGINS_APART: f64 = 2.0;
 const APART_WITHOUT_MARGIN: f64 = 0.05;
 /// A smaller difference is ignored, unless one of the arms never gives the verdict at all.
 const LEAST_DIFFERENCE: f64 = 0.001;
+
+/// An arm that never gives a verdict differs once it would have given this many at the other's rate.
+const CLEARLY_MISSING: f64 = 20.0;
+/// Two audits meet different parts of a capture.
+const APART_IN_A_CAPTURE: f64 = 0.1;
+const DEVIATIONS_APART: f64 = 4.0;
+
+/// Why an arm is ruled out.
+#[derive(Debug, Clone, Copy, PartialEq, strum::Display)]
+pub(super) enum Fault {
+    #[strum(serialize = "the traffic didn't get through")]
+    Stalled,
+    #[strum(serialize = "frames that were sent on vanished")]
+    Vanishing,
+    #[strum(serialize = "the verdicts were not the original's")]
+    Verdicts,
+    #[strum(serialize = "the packets fared differently after the verdict")]
+    Outcomes,
+    #[strum(serialize = "the checksums of merged TCP are spoiled")]
+    Checksums,
+    #[strum(serialize = "the program couldn't see the non-linear data")]
+    LessWork,
+}
+
+pub(super) struct Objection {
+    pub fault: Fault,
+    /// With the figures and the likely cause, to follow the arm's name.
+    pub detail: String,
+}
 
 /// A tc program can't tell an abort from a drop, nor a bounce from a redirect.
 #[derive(Clone, Copy, strum::Display)]
@@ -34,27 +63,135 @@ impl Fate {
     }
 }
 
-/// How an arm's program behaved unlike the reference's, with the likely cause.
-pub(super) fn difference(case: &Analysed, summary: &Summary) -> Option<String> {
-    let reference = reference(case)?;
+/// What speaks against an arm, if anything does.
+pub(super) fn objection(case: &Analysed, summary: &Summary) -> Option<Objection> {
+    summary.label().arm.family()?;
+    let reference = reference(case);
+    let findings = [
+        (Fault::Vanishing, outcome::sent_nowhere(case, summary)),
+        (
+            Fault::Verdicts,
+            reference.and_then(|reference| difference_in_verdicts(case, summary, reference)),
+        ),
+        (
+            Fault::Outcomes,
+            reference.and_then(|reference| difference_in_outcomes(case, summary, reference)),
+        ),
+        (Fault::Checksums, spoiled_checksums(summary)),
+        (Fault::LessWork, skipped_work(case, summary)),
+    ];
+    findings.into_iter().find_map(|(fault, detail)| {
+        Some(Objection {
+            fault,
+            detail: detail?,
+        })
+    })
+}
+
+fn written_for(case: &Analysed) -> Family {
+    case.case
+        .facts
+        .get(fact::WRITTEN_FOR)
+        .unwrap_or(Family::Xdp)
+}
+
+/// Whether the arm that the others should match is one that was given up.
+pub(super) fn original_has_stalled(case: &Analysed) -> bool {
+    for &hook in written_for(case).reference_hooks() {
+        if case.arm(hook).is_some() {
+            return false;
+        }
+        if case.case.stalled.text(&hook.to_string()).is_some() {
+            return true;
+        }
+    }
+    false
+}
+
+/// Generated traffic is the same in every window. A capture, or someone else's, is not.
+fn is_uniform(case: &Analysed) -> bool {
+    case.params()
+        .get(param::TRAFFIC)
+        .is_some_and(|traffic| traffic.is_generated())
+}
+
+fn difference_in_verdicts(
+    case: &Analysed,
+    summary: &Summary,
+    reference: &Summary,
+) -> Option<String> {
     for side in Side::BOTH {
         for fate in [Fate::Passed, Fate::Dropped, Fate::SentOn] {
-            if let Some(how) = difference_in_fate(summary, reference, side, fate) {
+            if let Some(how) = difference_in_fate(case, summary, reference, side, fate) {
                 return Some(how);
             }
         }
     }
-    skipped_work(case, summary)
+    None
+}
+
+fn difference_in_outcomes(
+    case: &Analysed,
+    summary: &Summary,
+    reference: &Summary,
+) -> Option<String> {
+    type Count = fn(&Outcome) -> u64;
+    let own = summary.arm.outcome.as_ref()?;
+    let theirs = reference.arm.outcome.as_ref()?;
+    let tolerance = if is_uniform(case) {
+        NOTABLE
+    } else {
+        APART_IN_A_CAPTURE
+    };
+    let counts: [(&str, Count); 4] = [
+        ("delivered", |outcome| outcome.delivered),
+        ("returned", |outcome| outcome.returned),
+        ("redirected", |outcome| outcome.redirected),
+        ("dropped", |outcome| outcome.dropped),
+    ];
+    for (what, count) in counts {
+        let [own_share, their_share] = [own, theirs].map(|outcome| outcome.share(count(outcome)));
+        // A program may decide by chance or by hash, so few frames need a wider berth.
+        let variance = |share: f64, of: &Outcome| share * (1.0 - share) / of.offered.max(1) as f64;
+        let chance =
+            DEVIATIONS_APART * (variance(own_share, own) + variance(their_share, theirs)).sqrt();
+        if (own_share - their_share).abs() > tolerance.max(chance) {
+            let loser = if own.share(own.vanished()) > theirs.share(theirs.vanished()) {
+                own
+            } else {
+                theirs
+            };
+            let mut how = format!(
+                "behaved differently: it {what} {} of the frames, and {} {}",
+                percent(own_share),
+                reference.label(),
+                percent(their_share)
+            );
+            if loser.vanished() > 0 {
+                how += &format!(". Where they vanished, {}", outcome::kernels_reason(loser));
+            }
+            return Some(how);
+        }
+    }
+    None
+}
+
+fn spoiled_checksums(summary: &Summary) -> Option<String> {
+    let outcome = summary
+        .arm
+        .outcome
+        .as_ref()
+        .filter(|outcome| outcome.checksum_edits > 0)?;
+    Some(format!(
+        "changed the TCP checksum of merged skbs that it sent on, {} of the frames. A merged skb \
+         holds only the pseudo-header's sum, so an update that suits a single frame spoils it",
+        percent(outcome.share(outcome.checksum_edits))
+    ))
 }
 
 /// The arm at which the program has what it was written for.
 fn reference<'c>(case: &'c Analysed) -> Option<&'c Summary<'c>> {
-    let family = case
-        .case
-        .facts
-        .get(fact::WRITTEN_FOR)
-        .unwrap_or(Family::Xdp);
-    let preferred = family
+    let preferred = written_for(case)
         .reference_hooks()
         .iter()
         .filter_map(|&hook| case.arm(hook));
@@ -64,6 +201,7 @@ fn reference<'c>(case: &'c Analysed) -> Option<&'c Summary<'c>> {
 }
 
 fn difference_in_fate(
+    case: &Analysed,
     summary: &Summary,
     reference: &Summary,
     side: Side,
@@ -85,7 +223,12 @@ fn difference_in_fate(
     if fate.count(&own) > 0 && fate.count(&theirs) > 0 {
         tolerance = tolerance.max(LEAST_DIFFERENCE);
     }
-    if difference.value.abs() <= tolerance {
+    let is_missing_from = |one: &Counts, other: &Counts| {
+        fate.count(one) == 0 && other.share(fate.count(other)) * one.seen as f64 >= CLEARLY_MISSING
+    };
+    let only_one_has_it =
+        is_uniform(case) && (is_missing_from(&own, &theirs) || is_missing_from(&theirs, &own));
+    if difference.value.abs() <= tolerance && !only_one_has_it {
         return None;
     }
     Some(format!(

@@ -46,6 +46,9 @@ fn doubts(record: &Record, cases: &[Analysed]) -> Vec<String> {
             stepped.push(name);
         }
     }
+    if stepped.len() == cases.len() {
+        stepped = vec!["every case".into()];
+    }
     if !stepped.is_empty() {
         all.push(format!(
             "the machine changed speed during {}. The figures are from the faster rounds",

@@ -95,3 +95,10 @@ pub fn percent(share: f64) -> String {
         percent => format!("{percent:.1}%"),
     }
 }
+
+pub fn as_list(names: &[String]) -> String {
+    match names {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}

@@ -2,14 +2,15 @@
 
 use std::fmt;
 
+use super::advice;
 use super::analysed::with_state;
+use super::decision::{self, Choice, Decision, Finding};
 use super::document::{Block, Table};
 use super::linearization::{self, Linearization};
-use super::numbers::{self, number};
+use super::numbers::{self, as_list, number};
 use super::ranking::Ranking;
 use super::{Analysed, setup};
 use crate::model::{Key, Kind, Label, Side, Stat, Unit, param};
-use crate::stats::Answer;
 
 /// With more cases than this, a sentence gives the range of their costs and not each one.
 const MOST_COSTS_IN_A_SENTENCE: usize = 4;
@@ -165,7 +166,8 @@ fn rates(cases: &[Analysed], names: &[String], unit: Unit) -> Option<Block> {
 /// How one case came out.
 #[derive(PartialEq)]
 enum Outcome {
-    Winner(Label),
+    Winners(Vec<String>),
+    Withheld(String),
     Tie(Vec<String>),
     Undecided(Vec<String>),
     NoContest,
@@ -176,7 +178,8 @@ enum Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Winner(label) => write!(out, "Use {label}"),
+            Self::Winners(labels) => write!(out, "Use {}", labels.join(" or ")),
+            Self::Withheld(why) => write!(out, "No advice ({why})"),
             Self::Tie(labels) => write!(out, "{} cost the same within the margin", as_list(labels)),
             Self::Undecided(labels) => {
                 write!(out, "The data can't tell {} apart", as_list(labels))
@@ -184,13 +187,6 @@ impl fmt::Display for Outcome {
             Self::NoContest => write!(out, "Fewer than two hooks can be compared"),
             Self::Cheapest(labels) => write!(out, "The cheapest is {}", labels.join(" or ")),
         }
-    }
-}
-
-fn as_list(names: &[String]) -> String {
-    match names {
-        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => names.concat(),
     }
 }
 
@@ -216,49 +212,60 @@ fn in_words(outcomes: Vec<Outcome>, names: &[String]) -> String {
 }
 
 fn add_decision(overview: &mut Overview, cases: &[Analysed], names: &[String], unit: Unit) {
-    let per = if cases[0].hook_cost == Key::TOTAL {
-        "per skb, total p50"
-    } else {
-        "per wire packet"
-    };
+    let decisions: Vec<Decision> = cases.iter().map(Decision::of).collect();
+    let keys: Vec<Key> = decisions
+        .iter()
+        .filter_map(|decision| match &decision.choice {
+            Choice::Contest(contest) => Some(contest.ranking.key),
+            _ => None,
+        })
+        .collect();
+    // Where skbs aren't merged, a packet is a wire packet.
+    let key = keys
+        .iter()
+        .find(|&&key| key == Key::CPU_PER_WIRE_PACKET)
+        .or(keys.first());
+    let measure = decision::measure(key.copied().unwrap_or(Key::TOTAL));
     let title = with_state(
-        format!("which hook wins where; saving in {unit} {per}"),
+        format!("which hook wins where; saving in {unit} {measure}"),
         shared_state(cases),
     );
     let mut table =
         Table::new(title, "case").columns(["best", "against", "saves", "+/-", "throughput"]);
     let mut outcomes = Vec::new();
-    for (case, name) in cases.iter().zip(names) {
-        outcomes.push(add_contest(&mut table, case, name).unwrap_or(Outcome::NoContest));
+    for (decision, name) in decisions.into_iter().zip(names) {
+        outcomes.push(add_contest(&mut table, decision.choice, name));
     }
     // A sweep that was made to measure the copy has no choice to report.
-    if !table.rows.is_empty() || overview.sentences.is_empty() {
+    if overview.sentences.is_empty()
+        || outcomes
+            .iter()
+            .any(|outcome| *outcome != Outcome::NoContest)
+    {
         overview.sentences.push(in_words(outcomes, names));
     }
     overview.tables.extend(table.into_block());
 }
 
 /// Adds a row for a case in which two hooks can be compared, and says how it came out.
-fn add_contest(table: &mut Table, case: &Analysed, name: &str) -> Option<Outcome> {
-    let ranking = Ranking::of_hooks(case)?;
-    let best = ranking.best();
-    let rival = ranking.rival()?;
-    let difference = rival.minus(best, ranking.key)?;
-    let [saving, margin] = numbers::difference_cells(Some(difference));
-    let [throughput, _] = numbers::change_cells(best.minus(rival, Key::BPS));
+fn add_contest(table: &mut Table, choice: Choice, name: &str) -> Outcome {
+    let contest = match choice {
+        Choice::Contest(contest) => contest,
+        Choice::Unopposed(_) => return Outcome::NoContest,
+        Choice::Withheld(reason) => return Outcome::Withheld(advice::why_withheld(reason)),
+    };
+    let best = contest.ranking.best();
+    let [saving, margin] = numbers::difference_cells(Some(contest.saving));
+    let [throughput, _] = numbers::change_cells(best.minus(contest.rival, Key::BPS));
+    let pair = [best, contest.rival].map(|summary| summary.label().to_string());
     table.row(
         name,
-        [
-            best.label().to_string(),
-            rival.label().to_string(),
-            saving,
-            margin,
-            throughput,
-        ],
+        pair.iter().cloned().chain([saving, margin, throughput]),
     );
-    Some(match difference.answer() {
-        Answer::Differs => Outcome::Winner(best.label().clone()),
-        Answer::Same => Outcome::Tie(ranking.winners()),
-        Answer::CannotTell => Outcome::Undecided(ranking.winners()),
-    })
+    match contest.finding {
+        Finding::Cheaper => Outcome::Winners(contest.winners()),
+        Finding::Same => Outcome::Tie(contest.winners()),
+        Finding::CannotTell | Finding::TooFewRounds => Outcome::Undecided(pair.into()),
+        Finding::Disputed(..) => Outcome::Withheld("the measures disagree".into()),
+    }
 }

@@ -1,7 +1,7 @@
 //! The arms that may be recommended, in order of cost.
 
-use super::{Analysed, behaviour, warnings};
-use crate::model::{Hook, Key, Method};
+use super::{Analysed, warnings};
+use crate::model::Key;
 use crate::stats::Summary;
 
 pub(super) struct Ranking<'c> {
@@ -12,19 +12,6 @@ pub(super) struct Ranking<'c> {
 }
 
 impl<'c> Ranking<'c> {
-    /// Leaves out a hook that no one can deploy, and one at which the program behaved differently.
-    pub fn of_hooks(case: &'c Analysed) -> Option<Self> {
-        let mut choices = Vec::new();
-        for summary in &case.arms {
-            let is_deployable = summary.label().arm != Hook::None.into()
-                && summary.arm.method.is_none_or(Method::saves_the_copy);
-            if is_deployable && behaviour::difference(case, summary).is_none() {
-                choices.push(summary);
-            }
-        }
-        Self::by(case.hook_cost, choices)
-    }
-
     /// Leaves out a mode whose frames arrived wrong.
     pub fn of_modes(case: &'c Analysed) -> Option<Self> {
         let sound = case
@@ -34,7 +21,7 @@ impl<'c> Ranking<'c> {
         Self::by(Key::PER_PACKET, sound.collect())
     }
 
-    fn by(key: Key, choices: Vec<&'c Summary<'c>>) -> Option<Self> {
+    pub fn by(key: Key, choices: Vec<&'c Summary<'c>>) -> Option<Self> {
         let mut costs = Vec::new();
         for summary in choices {
             if let Some(cost) = summary.value(key)
@@ -51,6 +38,10 @@ impl<'c> Ranking<'c> {
             arms: costs.into_iter().map(|(_, summary)| summary).collect(),
             key,
         })
+    }
+
+    pub fn arms(&self) -> impl Iterator<Item = &'c Summary<'c>> {
+        self.arms.iter().copied()
     }
 
     pub fn best(&self) -> &'c Summary<'c> {

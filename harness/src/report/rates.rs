@@ -9,12 +9,19 @@ use crate::stats::Summary;
 const BITS_PER_MEGABIT: f64 = 1e6;
 
 pub(super) fn of_run(case: &Analysed) -> Option<Block> {
-    rates(
-        case,
-        Hook::None.into(),
-        "as delivered, with no marker attached",
-        "arm",
-    )
+    let sends_on = |summary: &Summary| {
+        summary
+            .arm
+            .outcome
+            .as_ref()
+            .is_some_and(|outcome| outcome.sent_on > 0)
+    };
+    let how = if case.arms.iter().any(sends_on) {
+        "as it came out, with no marker attached"
+    } else {
+        "as delivered, with no marker attached"
+    };
+    rates(case, Hook::None.into(), how, "arm")
 }
 
 pub(super) fn of_tx(case: &Analysed) -> Option<Block> {
@@ -39,8 +46,8 @@ pub(super) fn tx_tables(case: &Analysed) -> Vec<Block> {
 /// Each arm is set against `baseline`, or against the first that has a rate if that has none.
 fn rates(case: &Analysed, baseline: Arm, how: &str, row_kind: &str) -> Option<Block> {
     let mut candidates = case.arm(baseline).into_iter().chain(&case.arms);
-    let base = candidates.find(|summary| summary.has(Key::PER_PACKET))?;
     let key = Key::throughput(case.unit);
+    let base = candidates.find(|summary| summary.has(key))?;
     let is_timed = case.unit == Unit::Ns;
     // Merged skbs are no measure of throughput, so bits are compared there.
     let is_merged = case.params().get(param::OFFLOADS) == Some(Offloads::Tso);

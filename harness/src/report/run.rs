@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::document::{Block, Table};
 use super::linearization::Linearization;
 use super::numbers::{self, MISSING, number, or_missing, percent};
-use super::{Analysed, rates};
+use super::{Analysed, advice, outcome, rates};
 use crate::model::{Key, Link, Method, Metric, Side, Stat, Unit, Verdict, fact, param};
 use crate::record::Sample;
 use crate::stats::{FEWEST_BEYOND, Summary};
@@ -22,8 +22,12 @@ pub(super) fn tables(case: &Analysed) -> Vec<Block> {
         total(case),
         skbs(case),
         verdicts(case),
+        by_verdict(case),
+        outcome::table(case),
+        outcome::undelivered(case),
         rates::of_run(case),
         rates::cpu_per_packet(case),
+        advice::table(case),
         latency(case),
         per_cpu(case),
         withheld_tails(case),
@@ -35,7 +39,9 @@ pub(super) fn tables(case: &Analysed) -> Vec<Block> {
 pub(super) fn main_table(case: &Analysed) -> Option<Block> {
     if Linearization::of(case).is_some() {
         in_brief(case, Metric::Entry)
-    } else if case.hook_cost == Key::PER_WIRE_PACKET {
+    } else if let Some(table) = advice::table(case) {
+        Some(table)
+    } else if case.span == Key::PER_WIRE_PACKET {
         per_wire_packet(case)
     } else {
         in_brief(case, Metric::Total).or_else(|| rates::of_run(case))
@@ -303,6 +309,28 @@ fn verdicts(case: &Analysed) -> Option<Block> {
             cells.push(or_missing(share));
         }
         table.row(summary.label(), cells);
+    }
+    table.into_block()
+}
+
+fn by_verdict(case: &Analysed) -> Option<Block> {
+    let title = format!("receiver's total by verdict, {} per skb", case.unit);
+    let mut table = Table::new(case.titled(title), "arm").columns(["verdict"]);
+    for stat in SHOWN {
+        table = table.columns([&stat.to_string(), "+/-"]);
+    }
+    for summary in &case.arms {
+        for &verdict in Verdict::VARIANTS {
+            let figures =
+                SHOWN.map(|stat| summary.get(Key::receiver(Metric::TotalOf(verdict), stat)));
+            if figures[0].is_some() {
+                let cells = figures.into_iter().flat_map(numbers::cells);
+                table.row(
+                    summary.label(),
+                    [verdict.to_string()].into_iter().chain(cells),
+                );
+            }
+        }
     }
     table.into_block()
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::Analysed;
 use super::document::Block;
 use super::numbers::number;
+use super::outcome;
 use crate::model::{Facts, fact, param};
 use crate::record::{Case, Record};
 use crate::stats::{Basis, Difference};
@@ -127,12 +128,14 @@ fn listed(facts: &Facts) -> impl Iterator<Item = (String, String)> {
 }
 
 /// A case's caveats, and the arms that it skipped.
-pub(super) fn remarks(case: &Case) -> Vec<Block> {
+pub(super) fn remarks(case: &Analysed) -> Vec<Block> {
     let mut blocks = Vec::new();
-    for caveat in &case.caveats {
-        blocks.push(Block::Paragraph(format!("Caveat: {caveat}.")));
+    for caveat in &case.case.caveats {
+        if outcome::caveat_applies(case, caveat) {
+            blocks.push(Block::Paragraph(format!("Caveat: {caveat}.")));
+        }
     }
-    for (arm, reason) in case.skipped.iter() {
+    for (arm, reason) in case.case.skipped.iter() {
         blocks.push(Block::Paragraph(format!("Skipped {arm}: {reason}")));
     }
     blocks
@@ -141,8 +144,11 @@ pub(super) fn remarks(case: &Case) -> Vec<Block> {
 /// What belongs to one case alone.
 pub(super) fn notes(case: &Analysed, common: &Facts) -> Vec<Block> {
     let mut facts = vec![("rounds".into(), rounds(case))];
+    if let Some(coverage) = case.case.coverage {
+        facts.push(("reached".into(), coverage.to_string()));
+    }
     facts.extend(listed(&facts_of(case.case).not_in(common)));
-    let mut blocks = remarks(case.case);
+    let mut blocks = remarks(case);
     blocks.push(Block::Facts(facts));
     blocks
 }

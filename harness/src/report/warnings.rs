@@ -1,8 +1,8 @@
 //! What the counts say against taking a case's figures at face value.
 
 use super::numbers::{number, percent};
-use super::{Analysed, NOTABLE, behaviour};
-use crate::model::{Hook, Key, Link, Offloads, Side, TapPathSeen, fact, param};
+use super::{Analysed, NOTABLE, behaviour, outcome};
+use crate::model::{Hook, Key, Offloads, Side, TapPathSeen, fact, param};
 use crate::record::{ArmResult, Retries};
 use crate::stats::{Stratum, Summary, is_same_distance};
 
@@ -10,6 +10,8 @@ use crate::stats::{Stratum, Summary, is_same_distance};
 const KEEPING_PACE: f64 = 0.9;
 /// Skbs that hold this many wire packets on average have clearly been merged.
 const CLEARLY_MERGED: f64 = 1.1;
+/// One kind of packet takes a large program through about a fifth of its basic blocks.
+const HARDLY_RAN: f64 = 0.1;
 
 pub(super) fn of_case(case: &Analysed) -> Vec<String> {
     let mut all = Vec::from_iter(of_step(case));
@@ -57,6 +59,17 @@ pub(super) fn of_counts(case: &Analysed) -> Vec<String> {
     for summary in &case.arms {
         all.extend(of_arm(case, summary));
     }
+    for (arm, cause) in case.case.stalled.iter() {
+        all.push(format!("{arm} {cause}"));
+    }
+    all.extend(outcome::warnings(case));
+    all.extend(hardly_ran(case));
+    if let Some(name) = case.case.facts.get(fact::EGRESS_SECTION) {
+        all.push(format!(
+            "the program seems to be written for egress ({name}), and is measured at ingress, where \
+             packets go the other way and have no socket"
+        ));
+    }
     all.extend(moving_cpus(case));
     all.extend(wrong_tap_path(case));
     all.extend(of_native_xdp(case));
@@ -73,8 +86,8 @@ pub(super) fn of_counts(case: &Analysed) -> Vec<String> {
 fn of_arm(case: &Analysed, summary: &Summary) -> Vec<String> {
     let label = summary.label();
     let mut all = Vec::new();
-    if let Some(how) = behaviour::difference(case, summary) {
-        all.push(format!("{label} {how}"));
+    if let Some(objection) = behaviour::objection(case, summary) {
+        all.push(format!("{label} {}", objection.detail));
     }
     for side in Side::BOTH {
         let counts = summary.all_counts(side);
@@ -101,7 +114,7 @@ fn of_arm(case: &Analysed, summary: &Summary) -> Vec<String> {
         all.push(format!("{label}: tap path {seen}"));
     }
     let redirects = summary.all_counts(Side::Receiver).redirect > 0;
-    if redirects && summary.value(Key::FAR_END_PPS) == Some(0.0) {
+    if redirects && summary.arm.outcome.is_none() && summary.value(Key::FAR_END_PPS) == Some(0.0) {
         all.push(format!(
             "{label} redirected packets, but none reached the second link: give the program \
              @redirect as its ifindex"
@@ -111,6 +124,17 @@ fn of_arm(case: &Analysed, summary: &Summary) -> Vec<String> {
         all.push(format!("{label} {what}"));
     }
     all
+}
+
+pub(super) fn hardly_ran(case: &Analysed) -> Option<String> {
+    let coverage = case
+        .case
+        .coverage
+        .filter(|coverage| coverage.share() < HARDLY_RAN)?;
+    Some(format!(
+        "the program hardly ran: the traffic reached {coverage}. Give it work with --set, --map, \
+         --map-file or --traffic pcap:FILE"
+    ))
 }
 
 fn of_retries(arm: &ArmResult) -> Option<String> {
@@ -208,15 +232,6 @@ fn of_native_xdp(case: &Analysed) -> Vec<String> {
         return all;
     }
     let offloads = case.params().get(param::OFFLOADS);
-    let on_veth = case.params().get(param::LINK) == Some(Link::Veth);
-    let bounces = case.receiver_counts().any(|counts| counts.tx > 0);
-    if bounces && on_veth && offloads != Some(Offloads::Gro) {
-        all.push(
-            "native XDP_TX reaches only a veth peer that runs NAPI, so xdpdrv's frames were \
-             dropped: use --offloads gro"
-                .into(),
-        );
-    }
     if offloads == Some(Offloads::Tso) {
         all.push(
             "native XDP on veth turns the peer's TSO off, so xdpdrv got MTU-sized frames: compare \

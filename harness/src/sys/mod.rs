@@ -7,7 +7,9 @@ pub mod net;
 mod sched;
 pub mod xsk;
 
-pub use sched::{KeptOff, allowed_cpus, make_this_thread_real_time, pin_this_thread, pin_thread};
+pub use sched::{
+    KeptOff, Visit, allowed_cpus, make_this_thread_real_time, pin_this_thread, pin_thread,
+};
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};

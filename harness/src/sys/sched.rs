@@ -52,6 +52,20 @@ impl Drop for KeptOff {
     }
 }
 
+/// Moves the calling thread to one CPU until it is dropped.
+#[must_use]
+pub struct Visit {
+    _way_back: KeptOff,
+}
+
+impl Visit {
+    pub fn to(cpu: usize) -> Result<Self> {
+        let _way_back = KeptOff::these(&[])?;
+        pin_this_thread(cpu).with_context(|| format!("moving to CPU {cpu}"))?;
+        Ok(Self { _way_back })
+    }
+}
+
 /// Puts it ahead of every ordinary thread on its CPU.
 pub fn make_this_thread_real_time() -> Result<()> {
     let lowest = libc::sched_param { sched_priority: 1 };

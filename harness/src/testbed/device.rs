@@ -79,6 +79,13 @@ impl Device {
             .context("the device has no MTU")
     }
 
+    /// `None` if it has no Ethernet address.
+    pub fn mac(&self) -> Result<Option<[u8; 6]>> {
+        let address =
+            attribute!(self.link()?.attributes, LinkAttribute::Address(bytes) => bytes.clone());
+        Ok(address.and_then(|bytes| bytes.try_into().ok()))
+    }
+
     pub fn is_running(&self) -> Result<bool> {
         Ok(self.link()?.header.flags.contains(LinkFlags::Running))
     }

@@ -94,6 +94,15 @@ impl Netns {
 
     /// How many IPv4 packets have reached a transport protocol here.
     pub fn ip_deliveries(&self) -> Result<u64> {
+        self.ip_counter("InDelivers")
+    }
+
+    /// How many IPv4 packets its own stack has sent.
+    pub fn ip_transmissions(&self) -> Result<u64> {
+        self.ip_counter("OutRequests")
+    }
+
+    fn ip_counter(&self, counter: &str) -> Result<u64> {
         let table = read_afresh(&self.snmp)?;
         let mut rows = table.lines().map(str::split_whitespace);
         let mut columns = rows
@@ -102,8 +111,8 @@ impl Netns {
             .flatten()
             .zip(rows.next().into_iter().flatten());
         Ok(columns
-            .find(|(name, _)| *name == "InDelivers")
-            .context("/proc/net/snmp lacks InDelivers")?
+            .find(|(name, _)| *name == counter)
+            .with_context(|| format!("/proc/net/snmp lacks {counter}"))?
             .1
             .parse()?)
     }

@@ -145,13 +145,29 @@ impl Testbed {
         })
     }
 
-    /// Gives every namespace that runs the program a link to redirect to.
-    pub fn add_redirect_link(&mut self) -> Result<()> {
+    /// On veth, a frame that is sent alone has a poll to itself, and GRO finds nothing to merge it
+    /// with. This makes GRO wait for the next, as a NIC's interrupt coalescing does.
+    pub fn let_gro_wait(&self) -> Result<()> {
+        const WAIT_NS: &str = "20000";
+        let file = self
+            .receiver
+            .as_ref()
+            .and_then(|device| device.sysfs_file("gro_flush_timeout"));
+        std::fs::write(
+            file.context("there is no sysfs to set gro_flush_timeout in")?,
+            WAIT_NS,
+        )
+        .context("setting gro_flush_timeout")
+    }
+
+    /// Gives every namespace that runs the program a link to redirect to. With `Tso` it takes
+    /// merged skbs whole, and with `Wire` as frames.
+    pub fn add_redirect_link(&mut self, offloads: Offloads) -> Result<()> {
         for device in self.receiver.iter().chain(&self.sender) {
             let ends = [(&device.netns, REDIRECT), (&Netns::private()?, FAR_END)];
             // Native XDP can redirect only to a veth that runs NAPI, which GRO turns on. The
             // MTU leaves room for a program that encapsulates, and for a tap's GSO frames.
-            let [_, far_end] = veth_pair(ends, u16::MAX.into(), Offloads::Tso)?;
+            let [_, far_end] = veth_pair(ends, u16::MAX.into(), offloads)?;
             far_end.set_features(|feature| (feature == "rx-gro").then_some(true))?;
             self.far_ends.push(far_end);
         }

@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::engine::{self, Hosts, Observer, Timer};
 use crate::error::Interrupted;
+use crate::host::Audited;
 use crate::host::{
     Attached, CapturedFrame, Description, Host, Machine, PassKind, Reply, Request, RunRequest,
     SenderOffers, TxRequest, Window,
@@ -17,7 +18,8 @@ use crate::model::{Arm, Transport, Unit};
 use crate::packets::Addresses;
 use crate::plan::Plan;
 use crate::plan::Work;
-use crate::record::{Counts, Delivery, Profile, Record, Round, Sample};
+use crate::program::maps::Dump;
+use crate::record::{Counts, Coverage, Delivery, Profile, Record, Round, Sample};
 use crate::traffic::Totals;
 
 /// A spell in which nothing arrives while one arm is in force.
@@ -199,7 +201,8 @@ impl State {
                 self.admit(&attachment.hook.into())?;
                 self.is_marked = attachment.pass == PassKind::Marked;
                 self.is_latency_pass = attachment.pass == PassKind::Latency;
-                if self.has_traffic {
+                let is_a_turn = ![PassKind::Audit, PassKind::Coverage].contains(&attachment.pass);
+                if self.has_traffic && is_a_turn {
                     self.begin_turn(attachment.hook.into());
                 }
                 Attached::default().into()
@@ -216,6 +219,18 @@ impl State {
                 ().into()
             }
             RunRequest::MeasureDistance => 50.0.into(),
+            RunRequest::OpenAudit => ().into(),
+            RunRequest::CloseAudit => {
+                let mut audited = Audited::default();
+                audited.outcome.offered = 100;
+                audited.into()
+            }
+            RunRequest::ReadCoverage => Coverage {
+                reached: 1,
+                blocks: 2,
+            }
+            .into(),
+            RunRequest::DumpMaps => Dump::default().into(),
             RunRequest::OpenWindow => {
                 self.look();
                 ().into()

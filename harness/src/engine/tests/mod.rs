@@ -169,12 +169,39 @@ fn a_flow_that_stays_stalled_is_restarted_once() {
 }
 
 #[test]
-fn a_stall_that_outlasts_the_restart_names_the_arm() {
-    let causes = [
-        "pass stalls the tcp-stream flow under cls_bpf",
-        "none of udp's 150 frames",
-    ];
-    for ((plan, arm), cause) in both_commands().into_iter().zip(causes) {
+fn a_hook_that_stays_stalled_is_ruled_out_and_the_others_finish() {
+    let [(plan, arm), _] = both_commands();
+    let outcome = measure(&plan, stalling(&arm, Stall::Forever));
+    outcome.assert_whole();
+    let case = &outcome.record.cases[0];
+    assert!(
+        case.stalled
+            .text("cls_bpf")
+            .unwrap()
+            .starts_with("stalled the tcp-stream flow")
+    );
+    assert_eq!(case.arms.len(), plan.arms.len() - 1);
+    assert!(
+        case.arms
+            .iter()
+            .all(|other| other.label.arm != arm && other.outcome.is_some())
+    );
+}
+
+#[test]
+fn a_stall_of_the_only_hook_or_of_a_mode_fails_and_names_it() {
+    let only_tc = RunOptions {
+        hooks: vec![Hook::None, Hook::ClsBpf],
+        ..RunOptions::defaults()
+    };
+    for (plan, arm, cause) in [
+        (
+            plan_run(&only_tc).unwrap(),
+            Arm::from(Hook::ClsBpf),
+            "pass stalls the tcp-stream flow under cls_bpf",
+        ),
+        (tx_plan(), Mode::Udp.into(), "none of udp's 150 frames"),
+    ] {
         let outcome = measure(&plan, stalling(&arm, Stall::Forever));
         assert!(outcome.error().contains(cause), "{}", outcome.error());
         assert!(outcome.record.cases.is_empty());

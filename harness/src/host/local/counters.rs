@@ -72,6 +72,7 @@ impl Count {
 pub struct Reading {
     pub received: Option<Count>,
     pub far_end: Option<Count>,
+    pub returned: Option<Count>,
     /// The packets that have reached a transport protocol on the sender's side.
     pub replies: Option<u64>,
     pub busy: Option<BusyTime>,
@@ -82,6 +83,11 @@ impl Reading {
         let mut delivery = self.received?.since(start.received?);
         if let (Some(now), Some(then)) = (self.far_end, start.far_end) {
             delivery.far_end = Some(now.since(then).into());
+        }
+        if let (Some(now), Some(then)) = (self.returned, start.returned)
+            && now.packets > then.packets
+        {
+            delivery.returned = Some(now.since(then).into());
         }
         if let (Some(now), Some(then)) = (self.busy, start.busy) {
             delivery.busy = Some((now.cpus_busy_since(then) * delivery.elapsed as f64) as u64);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use libbpf_rs::query::{LinkInfoIter, LinkTypeInfo};
 
 use crate::machine::{self, Cpus, Ticks};
-use crate::model::Unit;
+use crate::model::{Condition, Unit};
 use crate::record::Clock;
 use crate::signals;
 use crate::testbed::Device;
@@ -40,8 +40,8 @@ impl fmt::Display for Warning {
         match self {
             Self::Emulated => write!(
                 out,
-                "this machine is emulated, so its times mean nothing: use \
-                 `hookbench vm --clock instructions`"
+                "{}, so its times mean nothing: use `hookbench vm --clock instructions`",
+                Condition::Emulated
             ),
             Self::FrequencyScaling { cpu, governor } => write!(
                 out,
@@ -73,8 +73,8 @@ impl fmt::Display for Warning {
             ),
             Self::Sniffer => write!(
                 out,
-                "a sniffer is listening on the device. It clones every skb ahead of the tc \
-                 hooks: stop it"
+                "{}. It clones every skb ahead of the tc hooks: stop it",
+                Condition::Sniffer
             ),
             Self::RemoteNode { device, cpu } => write!(
                 out,
@@ -88,9 +88,10 @@ impl fmt::Display for Warning {
             ),
             Self::Shadowed(others) => write!(
                 out,
-                "already on the device and left alone: {}. What runs ahead of our tc arms is in \
+                "{}: {}. What runs ahead of our tc arms is in \
                  their entry, and shadows them by ending the chain; packets kept from them count \
                  as lost",
+                Condition::OthersAhead,
                 others.join(", ")
             ),
             Self::Repaired => write!(

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod as_root;
+mod audit;
 mod counters;
 mod health;
 mod link;

@@ -4,37 +4,68 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
 use crate::host::{Attachment, PassKind};
-use crate::model::{Family, Form, Receiver, RunCase};
+use crate::model::{Family, Form, Hook, Receiver, RunCase};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
+use crate::probe::audit::Auditor;
 use crate::program::{Instance, Linked, Variant};
+use crate::record::Coverage;
 use crate::sys::bpf::{self, Program};
 use crate::testbed::{self, Device, Netns};
 
 #[derive(Default)]
 pub struct Programs {
-    /// Arms of one form share their code and maps, so that neither can tell them apart.
-    instances: HashMap<(Version, Form), Instance>,
+    instances: HashMap<Owner, Instance>,
     loaded: HashMap<Loaded, Program>,
     parked: Vec<OwnedFd>,
     prelinearize: Option<Program>,
     xskmap: Option<MapHandle>,
     /// Where the program counts packets and bytes, on a link whose own counters won't do.
     pub arrivals: Option<MapHandle>,
+    /// Those of the instance that counts its basic blocks.
+    block_counters: Option<MapHandle>,
+}
+
+/// What has an instance to itself. Arms of one form share their code and maps, so that neither can
+/// tell them apart, unless each arm's maps are to be dumped.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Owner {
+    version: Version,
+    form: Form,
+    hook: Option<Hook>,
+    counts_blocks: bool,
+}
+
+impl Owner {
+    fn of(work: &RunWork, wanted: Attachment, form: Form) -> Self {
+        Self {
+            version: wanted.version,
+            form,
+            hook: work.dumps_maps.then_some(wanted.hook),
+            counts_blocks: wanted.pass == PassKind::Coverage,
+        }
+    }
+}
+
+/// What may be spliced around a program.
+#[derive(Clone, Copy)]
+pub struct Instruments<'a> {
+    pub probe: &'a Probe,
+    pub auditor: Option<&'a Auditor>,
 }
 
 /// What tells one loaded program from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Loaded {
-    version: Version,
-    form: Form,
+    owner: Owner,
     pull: bool,
     is_marked: bool,
+    is_audited: bool,
     ifindex: u32,
 }
 
@@ -53,17 +84,36 @@ impl Programs {
     pub fn instance(
         &mut self,
         work: &RunWork,
-        version: Version,
+        wanted: Attachment,
         form: Form,
         netns: &Netns,
     ) -> Result<&Instance> {
-        match self.instances.entry((version, form)) {
-            Entry::Occupied(known) => Ok(known.into_mut()),
-            Entry::Vacant(place) => {
-                let instance = Instance::new(work.selection(version), form, &work.presets, netns)?;
-                Ok(place.insert(instance))
-            }
+        let owner = Owner::of(work, wanted, form);
+        let place = match self.instances.entry(owner) {
+            Entry::Occupied(known) => return Ok(known.into_mut()),
+            Entry::Vacant(place) => place,
+        };
+        let selection = work.selection(owner.version);
+        if !owner.counts_blocks {
+            return Ok(place.insert(Instance::new(selection, form, &work.presets, netns)?));
         }
+        let (instance, counters) =
+            Instance::counting_blocks(selection, form, &work.presets, netns)?;
+        self.block_counters = Some(counters);
+        Ok(place.insert(instance))
+    }
+
+    /// The blocks that have run since this was last asked.
+    pub fn take_coverage(&self) -> Result<Coverage> {
+        let map = self
+            .block_counters
+            .as_ref()
+            .context("no program counts its blocks")?;
+        let counters = map
+            .lookup(&bpf::FIRST_KEY, MapFlags::ANY)?
+            .context("the block counters are gone")?;
+        map.update(&bpf::FIRST_KEY, &vec![0; counters.len()], MapFlags::ANY)?;
+        Ok(Coverage::of_counters(&counters))
     }
 
     pub fn load(
@@ -72,21 +122,23 @@ impl Programs {
         wanted: Attachment,
         form: Form,
         device: &Device,
-        probe: &Probe,
+        instruments: Instruments,
     ) -> Result<&Program> {
         let key = Loaded {
-            version: wanted.version,
-            form,
+            owner: Owner::of(work, wanted, form),
             pull: wanted.hook.pulls(),
             is_marked: wanted.pass == PassKind::Marked,
+            is_audited: wanted.pass == PassKind::Audit
+                && device.ifindex == testbed::RECEIVER_IFINDEX,
             ifindex: device.ifindex,
         };
         if !self.loaded.contains_key(&key) {
-            let variant = self.variant(key, device, probe);
+            let variant = self.variant(key, device, instruments)?;
             let program = self
-                .instance(work, key.version, form, &device.netns)?
+                .instance(work, wanted, form, &device.netns)?
                 .load(variant)?;
-            if form.family() == Family::Xdp && device.netns.is_private {
+            let is_used_often = !key.is_audited && !key.owner.counts_blocks;
+            if form.family() == Family::Xdp && device.netns.is_private && is_used_often {
                 self.parked.push(testbed::park(&program, &device.netns)?);
             }
             self.loaded.insert(key, program);
@@ -94,15 +146,27 @@ impl Programs {
         Ok(&self.loaded[&key])
     }
 
-    fn variant<'p>(&self, key: Loaded, device: &Device, probe: &'p Probe) -> Variant<'p> {
+    fn variant<'p>(
+        &self,
+        key: Loaded,
+        device: &Device,
+        instruments: Instruments<'p>,
+    ) -> Result<Variant<'p>> {
+        let family = key.owner.form.family();
         let mut variant = Variant {
             ifindex: key.ifindex,
+            mac: device.mac()?,
             pull: key.pull,
             pass_on: !device.netns.is_private,
             ..Variant::default()
         };
+        // What an audited program passes goes up the stack, where it can be counted.
+        if key.is_audited {
+            variant.audit = instruments.auditor.map(|auditor| auditor.wrapping(family));
+            return Ok(variant);
+        }
         if key.is_marked {
-            variant.timing = Some(probe.timing(key.form.family()));
+            variant.timing = Some(instruments.probe.timing(family));
         } else {
             variant.count_in = self.arrivals.as_ref().map(raw_fd);
         }
@@ -110,7 +174,7 @@ impl Programs {
         if key.ifindex == testbed::RECEIVER_IFINDEX {
             variant.pass_to_xskmap = self.xskmap.as_ref().map(raw_fd);
         }
-        variant
+        Ok(variant)
     }
 
     pub fn prelinearize(&mut self) -> Result<&Program> {

@@ -2,24 +2,25 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::audit::LinkAudit;
 use super::counters::{Count, Reading};
 use super::health::{self, Warning};
-use super::link::LinkEnds;
-use super::programs::Programs;
+use super::link::{LinkEnds, private_testbed};
+use super::programs::{Instruments, Programs};
 use crate::host::{Attached, Attachment, Description, PassKind, Reply, RunRequest, Window};
 use crate::machine::Cpus;
-use crate::model::{
-    Form, Hook, Link, Method, Offloads, PacketFilter, Point, Receiver, Side, TapPath, Transport,
-};
+use crate::model::{Form, Hook, Method, PacketFilter, Point, Receiver, Side, Transport};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::{Probe, distance};
-use crate::program::workload;
+use crate::program::{maps, workload};
 use crate::record::{Round, Sample};
-use crate::sys::{self, net::TapOptions};
+use crate::sys;
 use crate::testbed::hooks::Direction;
-use crate::testbed::{REDIRECT_IFINDEX, Testbed, UndoStack};
+use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, tcp, xsk};
+
+const NO_AUDIT: &str = "no audit has been attached";
 
 /// Fields drop in order: the pass's programs come off first, and the link's settings last.
 pub struct RunSetUp {
@@ -27,6 +28,8 @@ pub struct RunSetUp {
     flow: Option<Flow>,
     programs: Programs,
     probe: Probe,
+    /// Made when it is first needed.
+    audit: Option<LinkAudit>,
     link: LinkEnds,
     work: RunWork,
     attached: Option<Attachment>,
@@ -76,6 +79,7 @@ impl RunSetUp {
             flow: None,
             programs: Programs::new(&case)?,
             probe: Probe::new()?,
+            audit: None,
             link,
             work,
             attached: None,
@@ -94,6 +98,7 @@ impl RunSetUp {
         self.flow = None;
         self.programs = Programs::new(self.work.any_case())?;
         self.probe = Probe::new()?;
+        self.audit = None;
         self.link.renew(|| private_testbed(&self.work))
     }
 
@@ -107,6 +112,20 @@ impl RunSetUp {
             RunRequest::MeasureDistance => distance::measure(self.link.cpus)?.into(),
             RunRequest::OpenWindow => self.open_window()?.into(),
             RunRequest::CloseWindow => self.close_window()?.into(),
+            RunRequest::OpenAudit => self
+                .audit
+                .as_mut()
+                .context(NO_AUDIT)?
+                .open(&self.link.testbed)?
+                .into(),
+            RunRequest::CloseAudit => self
+                .audit
+                .as_ref()
+                .context(NO_AUDIT)?
+                .close(&self.link.testbed, self.has_program())?
+                .into(),
+            RunRequest::ReadCoverage => self.programs.take_coverage()?.into(),
+            RunRequest::DumpMaps => self.dump_maps()?.into(),
         })
     }
 
@@ -155,6 +174,37 @@ impl RunSetUp {
             .is_some_and(|attached| attached.pass == PassKind::Marked)
     }
 
+    fn has_program(&self) -> bool {
+        self.attached
+            .is_some_and(|attached| attached.hook != Hook::None)
+    }
+
+    fn set_auditing(&mut self, on: bool) -> Result<()> {
+        if on
+            && self.audit.is_none()
+            && let Some(receiver) = &self.link.testbed.receiver
+        {
+            self.audit = Some(LinkAudit::new(&self.work, receiver, self.link.cpus.sender)?);
+        }
+        match &mut self.audit {
+            Some(audit) => audit.auditor.set_tracing(on),
+            None => Ok(()),
+        }
+    }
+
+    fn dump_maps(&mut self) -> Result<maps::Dump> {
+        let attached = self.attached.context("nothing is attached")?;
+        let (_, form) = attached
+            .hook
+            .attachment()
+            .context("the arm has no program")?;
+        self.detach()?;
+        let instance =
+            self.programs
+                .instance(&self.work, attached, form, self.link.testbed.netns())?;
+        maps::dump(&instance.linked.maps)
+    }
+
     fn flow(&mut self) -> Result<&mut Flow> {
         self.flow.as_mut().context("no traffic has been started")
     }
@@ -166,6 +216,7 @@ impl RunSetUp {
 
     fn attach(&mut self, attachment: Attachment) -> Result<Attached> {
         self.attachments.undo_all()?;
+        self.set_auditing(attachment.pass == PassKind::Audit)?;
         let wants_marker = attachment.pass == PassKind::Marked;
         // While ours is off, any program on the tracepoint is someone else's.
         if wants_marker && !self.is_marked() && !self.saw_a_tracer {
@@ -179,7 +230,8 @@ impl RunSetUp {
         };
         if let Some(flow) = &self.flow {
             self.place_receiver(attachment.pass)?;
-            flow.begin_pass(wants_marker);
+            // Only the way that marked passes take leads through the prelinearizing program.
+            flow.begin_pass(wants_marker || attachment.method == Some(Method::Prelinearized));
         }
         Ok(attached)
     }
@@ -204,9 +256,7 @@ impl RunSetUp {
 
     fn attach_program(&mut self, wanted: Attachment, point: Point, form: Form) -> Result<Attached> {
         let netns = self.link.testbed.netns();
-        let instance = self
-            .programs
-            .instance(&self.work, wanted.version, form, netns)?;
+        let instance = self.programs.instance(&self.work, wanted, form, netns)?;
         let harm = instance.harm;
         let mut attached = Attached {
             as_reported: None,
@@ -241,9 +291,13 @@ impl RunSetUp {
                 let linearize = wanted.method != Some(Method::Knob);
                 device.set_knob(linearize, &mut self.attachments)?;
             }
+            let instruments = Instruments {
+                probe: &self.probe,
+                auditor: self.audit.as_ref().map(|audit| &audit.auditor),
+            };
             let program = self
                 .programs
-                .load(&self.work, wanted, form, &device, &self.probe)?;
+                .load(&self.work, wanted, form, &device, instruments)?;
             let as_reported = device.attach(point, program, &mut self.attachments)?;
             attached.as_reported = Some(as_reported.into());
         }
@@ -253,6 +307,7 @@ impl RunSetUp {
     fn detach(&mut self) -> Result<()> {
         self.attached = None;
         self.probe.set_marker(false)?;
+        self.set_auditing(false)?;
         self.attachments.undo_all()
     }
 
@@ -343,11 +398,10 @@ impl RunSetUp {
 
     fn read_counters(&self) -> Result<Reading> {
         let testbed = &self.link.testbed;
-        let has_program = self
-            .attached
-            .is_some_and(|attached| attached.hook != Hook::None);
         let mut reading = Reading::default();
-        if has_program && let Some(map) = &self.programs.arrivals {
+        if self.has_program()
+            && let Some(map) = &self.programs.arrivals
+        {
             reading.received = Some(Count::of_program(map)?);
         } else if let Some(device) = &testbed.receiver {
             reading.received = Some(Count::of_device(device)?);
@@ -360,32 +414,12 @@ impl RunSetUp {
         }
         if let Some(device) = &testbed.sender {
             reading.replies = Some(device.netns.ip_deliveries()?);
+            if self.link.is_private() && !self.runs_program(Side::Sender) {
+                reading.returned = Some(Count::of_device(device)?);
+            }
         }
         Ok(reading)
     }
-}
-
-fn private_testbed(work: &RunWork) -> Result<Testbed> {
-    let case = work.any_case();
-    let mtu = case.mtu as u32;
-    let mut testbed = match case.link {
-        Link::Veth => {
-            let offloads = case.offloads.unwrap_or(Offloads::Wire);
-            Testbed::veth(mtu, offloads, case.traffic.is_xsk())?
-        }
-        Link::Tap => {
-            let options = TapOptions {
-                limit_sndbuf: case.tap_path == Some(TapPath::Slow),
-                vnet_header: case.sends_gso(),
-            };
-            Testbed::tap(mtu, options)?
-        }
-        Link::Dev => anyhow::bail!("the job names no device"),
-    };
-    if work.may_redirect() {
-        testbed.add_redirect_link()?;
-    }
-    Ok(testbed)
 }
 
 fn unless_empty(sample: Sample) -> Option<Sample> {

@@ -299,7 +299,7 @@ fn of_one_case(
     for warning in warnings::of_case(case) {
         blocks.push(Block::Warning(format!("{}: {warning}", column.name)));
     }
-    blocks.extend(setup::remarks(case.case));
+    blocks.extend(setup::remarks(case));
     for arm in &case.case.arms {
         blocks.extend(profile::blocks(arm, with_charts)?);
     }

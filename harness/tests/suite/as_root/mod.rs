@@ -8,6 +8,7 @@ mod devices;
 mod faults;
 mod guests;
 mod hosts;
+mod outcomes;
 mod programs;
 mod run;
 mod tx;

@@ -90,3 +90,9 @@ fn unlike_runs_are_not_joined_as_repeats() {
             &["not repeats: init_on_alloc is on in one and off in another"],
         );
 }
+
+#[test]
+fn there_is_no_advice_under_a_sniffer() {
+    let text = report("both-copy", "").exits(0, &["No advice: a sniffer is listening"]);
+    assert!(!text.says("Use ") && !text.says("both copy"));
+}

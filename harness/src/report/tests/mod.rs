@@ -1,5 +1,7 @@
 //! Reports of made-up rounds.
 
+mod advice;
+
 use super::compare::Comparison;
 use super::{Format, of_record};
 use crate::model::{Facts, Method, Offloads, Traffic, Unit, param};

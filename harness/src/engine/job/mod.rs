@@ -1,24 +1,27 @@
 //! One job from start to end: its arms are admitted, and its rounds are measured in blocks.
 
+mod extras;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::admit::admit_arms;
-use super::driver::{Driver, Pass, Tools, Trial};
-
+use super::driver::{Driver, Pass, Remedy, Tools, Trial};
 use super::pass::PassRun;
 use super::run::RunDriver;
 use super::tx::TxDriver;
 use super::{Hosts, Observer, Timer};
-use crate::error::CommandEnded;
+use crate::error::{ArmStalled, CommandEnded};
 use crate::host::{PassKind, Request};
-
 use crate::plan::{Job, Plan, Schedule, Work};
 use crate::record::{Case, Counts, Record, Retries, Round};
 
 /// A traffic command that ends sooner than this has left nothing to report.
 const FEWEST_USEFUL_ROUNDS: usize = 2;
+
+/// A window with under this share of the most packets seen had a flow that barely moved.
+const CRAWLING: f64 = 0.005;
 
 /// What one case gave in one round.
 #[derive(Clone, Default)]
@@ -44,6 +47,14 @@ pub struct JobRun<'a> {
     blocks: Vec<usize>,
     /// From 0 to 1.
     progress: f64,
+    /// The place of the arm whose pass was begun last.
+    current_arm: usize,
+    /// In any window that was not lengthened.
+    most_packets: u64,
+    /// Spent on arms that have been ruled out, and so not taken from the others' time.
+    time_lost: Duration,
+    /// What the first of those would have failed with.
+    first_stall: Option<anyhow::Error>,
 }
 
 impl<'a> JobRun<'a> {
@@ -104,6 +115,10 @@ impl<'a> JobRun<'a> {
             running: None,
             sparse_window: schedule.window,
             progress: 0.0,
+            current_arm: 0,
+            most_packets: 0,
+            time_lost: Duration::ZERO,
+            first_stall: None,
         })
     }
 
@@ -148,8 +163,8 @@ impl<'a> JobRun<'a> {
             .hosts
             .tell_all(Request::ExpectPause(self.schedule.longest_pause()))?;
         let start = self.tools.timer.now();
-        self.warm_up()?;
-        self.observe_trials()?;
+        self.despite_stalls(Self::warm_up)?;
+        self.observe_trials(observer)?;
         loop {
             self.blocks.push(0);
             let block = self.schedule.block_at(self.progress);
@@ -166,6 +181,7 @@ impl<'a> JobRun<'a> {
         if let Some(functions) = &self.plan.profile {
             self.profile(functions)?;
         }
+        self.dump_maps(observer)?;
         self.warnings.extend(self.tools.hosts.tear_down()?);
         Ok(())
     }
@@ -188,23 +204,37 @@ impl<'a> JobRun<'a> {
         Ok(())
     }
 
-    fn observe_trials(&mut self) -> Result<()> {
-        for case in 0..self.cases.len() {
-            self.run_traffic_of(case)?;
-            for (trial, arm) in self.trials[case].iter().zip(&mut self.cases[case].arms) {
-                arm.observed.merge(
-                    &self
-                        .driver
-                        .observe(&mut self.tools, trial, &self.schedule)?,
-                );
+    /// Does `work` again without each arm that the traffic doesn't get through.
+    fn despite_stalls<T>(&mut self, work: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
+        loop {
+            let start = self.tools.timer.now();
+            let error = match work(self) {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
+            };
+            let Some(ArmStalled { cause, .. }) = error.downcast_ref() else {
+                return Err(error);
+            };
+            let cause = cause.clone();
+            let first_stall = self.first_stall.take().unwrap_or(error);
+            let has_program = |trial: &&Trial| trial.arm.family().is_some();
+            if self.trials[0].iter().filter(has_program).count() == 1 {
+                return Err(first_stall);
             }
+            self.first_stall = Some(first_stall);
+            for (case, trials) in self.cases.iter_mut().zip(&mut self.trials) {
+                trials.remove(self.current_arm);
+                let arm = case.arms.remove(self.current_arm);
+                case.stalled.note(arm.label.to_string(), &cause);
+            }
+            self.running = None;
+            self.time_lost += self.tools.timer.since(start);
         }
-        Ok(())
     }
 
     /// A round is kept whole or not at all, so that the arms' rounds always pair up.
     fn add_round(&mut self, start: Instant) -> Result<()> {
-        let turns = match self.shuffled_round() {
+        let turns = match self.despite_stalls(Self::shuffled_round) {
             Ok(turns) => turns,
             Err(error) if error.is::<CommandEnded>() && self.rounds() >= FEWEST_USEFUL_ROUNDS => {
                 let rounds = self.rounds();
@@ -225,9 +255,10 @@ impl<'a> JobRun<'a> {
         if let Some(rounds_in_block) = self.blocks.last_mut() {
             *rounds_in_block += 1;
         }
-        self.progress = self
-            .schedule
-            .progress(self.rounds(), self.tools.timer.since(start));
+        self.progress = self.schedule.progress(
+            self.rounds(),
+            self.tools.timer.since(start) - self.time_lost,
+        );
         Ok(())
     }
 
@@ -266,10 +297,12 @@ impl<'a> JobRun<'a> {
         let mut rounds = vec![Round::default(); order.len()];
         for kind in [PassKind::Marked, PassKind::Unmarked, PassKind::Latency] {
             for &arm in order {
-                let trial = &self.trials[case][arm];
-                if !trial.passes.contains(&kind) {
+                if !self.trials[case][arm].passes.contains(&kind) {
                     continue;
                 }
+                self.run_traffic_of(case)?;
+                let trial = &self.trials[case][arm];
+                self.current_arm = arm;
                 let mut retries = Retries::default();
                 let run = PassRun {
                     driver: self.driver.as_mut(),
@@ -279,7 +312,17 @@ impl<'a> JobRun<'a> {
                     seen: Counts::default(),
                     retries: &mut retries,
                 };
-                rounds[arm].fill_from(run.measure(&mut self.sparse_window)?);
+                let measured = run.measure(&mut self.sparse_window)?;
+                // TCP that one arm has brought to a crawl would still be backing off in the next.
+                let has_crawled = kind != PassKind::Latency
+                    && (measured.packets() as f64) < CRAWLING * self.most_packets as f64;
+                if has_crawled && round.is_some() && self.driver.remedy(trial) == Remedy::Restart {
+                    self.running = None;
+                    retries.restarts += 1;
+                } else if retries.is_none() {
+                    self.most_packets = self.most_packets.max(measured.packets());
+                }
+                rounds[arm].fill_from(measured);
                 // A warm-up's windows are too short to expect a packet in each.
                 if round.is_none() {
                     retries.discarded_windows = 0;
@@ -295,31 +338,6 @@ impl<'a> JobRun<'a> {
             self.driver
                 .start_traffic(&mut self.tools, case, &self.schedule)?;
             self.running = Some(case);
-        }
-        Ok(())
-    }
-
-    /// Profiles each trial that has a pass without the marker.
-    fn profile(&mut self, functions: &[String]) -> Result<()> {
-        let request = Request::Profile {
-            duration: self.schedule.profile,
-            functions: functions.to_vec(),
-        };
-        for case in 0..self.cases.len() {
-            self.run_traffic_of(case)?;
-            for (trial, arm) in self.trials[case].iter().zip(&mut self.cases[case].arms) {
-                if trial.passes.contains(&PassKind::Unmarked) {
-                    let pass = Pass {
-                        trial,
-                        kind: PassKind::Unmarked,
-                        round: None,
-                    };
-                    self.driver
-                        .begin_pass(&mut self.tools, pass, &self.schedule)?;
-                    arm.profile = Some(self.tools.hosts.local().ask(request.clone())?);
-                    self.driver.end_pass(&mut self.tools, pass)?;
-                }
-            }
         }
         Ok(())
     }

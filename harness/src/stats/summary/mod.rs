@@ -1,15 +1,16 @@
 //! Every figure of one arm.
 
+mod delivery;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::{Batches, Difference, Estimate, Series};
-use crate::model::{Key, Label, Metric, Side, Stat, Unit};
-use crate::record::{ArmResult, Case, Clock, Counts, Delivery, Histogram, Round, Sample};
+use crate::model::{Key, Label, Metric, Side, Stat};
+use crate::record::{ArmResult, Case, Clock, Counts, Histogram, Round, Sample};
 
 /// A tail is withheld unless this many packets lie beyond it: a few for each batch.
 pub const FEWEST_BEYOND: f64 = 20.0;
-const NS_PER_SECOND: f64 = 1e9;
 
 enum Figure {
     /// A count or an extreme.
@@ -46,19 +47,20 @@ impl<'a> Summary<'a> {
                 batches: batches.clone(),
                 figures: Vec::new(),
             };
-            summary.add_figures(clock, senders_clock);
+            summary.add_figures(case, clock, senders_clock);
             summaries.push(summary);
         }
         summaries
     }
 
-    fn add_figures(&mut self, receivers_clock: &Clock, senders_clock: &Clock) {
+    fn add_figures(&mut self, case: &Case, receivers_clock: &Clock, senders_clock: &Clock) {
         for (side, clock) in [
             (Side::Receiver, receivers_clock),
             (Side::Sender, senders_clock),
         ] {
             self.add_latency(side, Metric::Entry, clock);
             self.add_latency(side, Metric::Total, clock);
+            self.add_totals_by_verdict(side, clock);
             self.add_skbs(side);
         }
         // Where nothing was passed, whatever an application got was left from another arm's pass.
@@ -69,8 +71,9 @@ impl<'a> Summary<'a> {
             self.add_latency(Side::Sender, Metric::Rtt, senders_clock);
             self.add_latency(Side::Receiver, Metric::Oneway, receivers_clock);
         }
-        self.add_rates(receivers_clock.unit);
+        self.add_rates(case, receivers_clock.unit);
         self.add_packet_counts();
+        self.add_outcomes();
     }
 
     pub fn label(&self) -> &'a Label {
@@ -241,6 +244,18 @@ impl<'a> Summary<'a> {
         all
     }
 
+    /// Only where there are several verdicts, and the result has every packet under its own.
+    fn add_totals_by_verdict(&mut self, side: Side, clock: &Clock) {
+        let counts = self.all_counts(side);
+        for (verdict, count) in counts.verdicts() {
+            let metric = Metric::TotalOf(verdict);
+            let timed: u64 = self.histograms(side, metric).map(Histogram::count).sum();
+            if count < counts.seen && timed == count {
+                self.add_latency(side, metric, clock);
+            }
+        }
+    }
+
     fn add_skbs(&mut self, side: Side) {
         let Some(counts) = self.counts(side) else {
             return;
@@ -268,58 +283,6 @@ impl<'a> Summary<'a> {
             let sample = round.sample(side)?;
             Some(sample.total.sum as f64 / sample.counts.wire_packets as f64)
         });
-    }
-
-    fn deliveries(&self) -> impl Iterator<Item = &'a Delivery> {
-        self.counted
-            .iter()
-            .filter_map(|round| round.delivery.as_ref())
-    }
-
-    fn add_of_delivery(&mut self, key: Key, of: fn(&Delivery) -> Option<f64>) {
-        self.add_per_round(key, |round| of(round.delivery.as_ref()?));
-    }
-
-    fn add_rates(&mut self, unit: Unit) {
-        let rate = self.over_rounds(|round| {
-            let got = round.delivery.as_ref()?;
-            Some(got.per_second(got.packets))
-        });
-        self.add_series(
-            Key::PER_PACKET,
-            rate.as_ref().and_then(|rate| rate.inverse(NS_PER_SECOND)),
-        );
-        self.add_of_delivery(Key::CPU_PER_PACKET, |got| {
-            Some(got.busy? as f64 / got.packets as f64)
-        });
-        // A count of instructions is no time, so it makes no rate.
-        if unit == Unit::Instructions {
-            return;
-        }
-        self.add_series(Key::PPS, rate);
-        self.add_of_delivery(Key::FAR_END_PPS, |got| {
-            let far_end = got.far_end.as_ref()?;
-            Some(far_end.per_second(far_end.packets))
-        });
-        self.add_of_delivery(Key::BPS, |got| Some(8.0 * got.per_second(got.bytes)));
-    }
-
-    fn add_packet_counts(&mut self) {
-        self.add_total(Key::SUBMITTED, |got| got.submitted);
-        self.add_total(Key::COMPLETED, |got| got.completed);
-        self.add_total(Key::RECEIVED, |got| Some(got.packets));
-        let far_end = Key::receiver(Metric::Packets, Stat::FarEnd);
-        self.add_total(far_end, |got| Some(got.far_end.as_ref()?.packets));
-        self.add_total(Key::receiver(Metric::Skbs, Stat::Nonlinear), |got| {
-            got.nonlinear
-        });
-    }
-
-    /// Adds nothing if no round has the count.
-    fn add_total(&mut self, key: Key, of: fn(&Delivery) -> Option<u64>) {
-        if let Some(total) = self.deliveries().filter_map(of).reduce(u64::saturating_add) {
-            self.add_exact(key, total);
-        }
     }
 }
 

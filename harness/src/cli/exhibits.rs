@@ -1,0 +1,125 @@
+//! `--capture` and `--dump-maps`: what a run shows of the program's work, beside its result.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::engine::{Exhibit, Observer};
+use crate::files::Destination;
+use crate::model::{Facts, Label};
+use crate::pcap::{self, LeftFrame};
+use crate::program::maps::Dump;
+use crate::record::Record;
+use crate::terminal;
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct ExhibitArgs {
+    /// Save the first frames that left the program in each arm, as pcapng
+    #[arg(
+        long,
+        conflicts_with = "dev",
+        value_name = "FILE.pcap",
+        help_heading = "Output"
+    )]
+    pub capture: Option<PathBuf>,
+    /// Give each arm maps of its own, and save them after the run
+    #[arg(long, value_name = "FILE.json", help_heading = "Output")]
+    pub dump_maps: Option<PathBuf>,
+}
+
+/// Gathers the exhibits, and passes everything else on.
+pub struct Collector<'a> {
+    observer: &'a mut dyn Observer,
+    capture: Option<Destination>,
+    dump: Option<Destination>,
+    frames: Vec<(String, Vec<LeftFrame>)>,
+    dumps: Vec<Value>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(args: &ExhibitArgs, observer: &'a mut dyn Observer) -> Result<Self> {
+        Ok(Self {
+            observer,
+            capture: args.capture.as_deref().map(Destination::new).transpose()?,
+            dump: args
+                .dump_maps
+                .as_deref()
+                .map(Destination::new)
+                .transpose()?,
+            frames: Vec::new(),
+            dumps: Vec::new(),
+        })
+    }
+
+    /// A file for which nothing was gathered is left as it is.
+    pub fn save(self) -> Result<()> {
+        if let Some(destination) = self.capture
+            && !self.frames.is_empty()
+        {
+            destination.write(&pcap::write_by_interface(&self.frames)?)?;
+            terminal::note(format_args!(
+                "saved the frames in {}",
+                destination.path.display()
+            ));
+        }
+        if let Some(destination) = self.dump
+            && !self.dumps.is_empty()
+        {
+            destination.write((serde_json::to_string(&self.dumps)? + "\n").as_bytes())?;
+            terminal::note(format_args!(
+                "saved the maps in {}",
+                destination.path.display()
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Observer for Collector<'_> {
+    fn progress(&mut self, fraction: f64, doing: String) {
+        self.observer.progress(fraction, doing);
+    }
+
+    fn checkpoint(&mut self, record: &Record) -> Result<()> {
+        self.observer.checkpoint(record)
+    }
+
+    fn exhibit(&mut self, params: &Facts, arm: &Label, exhibit: Exhibit) {
+        match exhibit {
+            Exhibit::Frames(frames) => {
+                let mut name = arm.to_string();
+                for (setting, value) in params.iter() {
+                    name += &format!(" {setting}={value}");
+                }
+                self.frames.push((name, frames));
+            }
+            Exhibit::Maps(dump) => self.dumps.push(as_json(params, arm, dump)),
+        }
+    }
+}
+
+/// Each map is laid out as `bpftool map dump -j` has it, which `--map-file` reads.
+fn as_json(params: &Facts, arm: &Label, dump: Dump) -> Value {
+    let in_hex =
+        |bytes: &[u8]| -> Value { bytes.iter().map(|byte| format!("{byte:#04x}")).collect() };
+    let mut maps = serde_json::Map::new();
+    for (name, map) in dump.maps {
+        let mut entries = Vec::new();
+        for (key, values) in &map.entries {
+            entries.push(if map.is_per_cpu {
+                let of_cpu = |(cpu, value)| json!({ "cpu": cpu, "value": in_hex(value) });
+                let values: Value = values
+                    .chunks(map.value_bytes)
+                    .enumerate()
+                    .map(of_cpu)
+                    .collect();
+                json!({ "key": in_hex(key), "values": values })
+            } else {
+                json!({ "key": in_hex(key), "value": in_hex(values) })
+            });
+        }
+        maps.insert(name, entries.into());
+    }
+    json!({ "params": params, "arm": arm, "maps": maps, "not_dumped": dump.unread })
+}

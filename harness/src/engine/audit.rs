@@ -1,0 +1,71 @@
+//! The passes of `run` that time nothing, and show what the program and the kernel did.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::driver::Tools;
+use crate::host::{Audited, Request, RunRequest};
+use crate::model::{TapPath, TapPathSeen};
+use crate::plan::Schedule;
+use crate::record::{Coverage, Profile};
+
+/// With fewer frames than this, an audit is taken again for twice as long.
+const ENOUGH_FRAMES: u64 = 100;
+/// Past TCP's first retransmission, which the arm before may have caused.
+const LONGEST_AUDIT: Duration = Duration::from_millis(300);
+
+/// Of the arm that is attached for an audit. `None` if no traffic reached it.
+pub fn count_outcomes(tools: &mut Tools, schedule: &Schedule) -> Result<Option<Audited>> {
+    let mut length = schedule.window;
+    loop {
+        tools.hosts.local().tell(RunRequest::OpenAudit)?;
+        tools.timer.sleep(length)?;
+        let audited: Audited = tools.hosts.local().ask(RunRequest::CloseAudit)?;
+        let offered = audited.outcome.offered;
+        if offered >= ENOUGH_FRAMES || length >= LONGEST_AUDIT {
+            return Ok((offered > 0).then_some(audited));
+        }
+        length *= 2;
+    }
+}
+
+/// Of the program that is attached to count its blocks. `None` if no traffic reached it.
+pub fn count_blocks(tools: &mut Tools, schedule: &Schedule) -> Result<Option<Coverage>> {
+    tools.timer.sleep(schedule.window)?;
+    let coverage: Coverage = tools.hosts.local().ask(RunRequest::ReadCoverage)?;
+    Ok((coverage.reached > 0).then_some(coverage))
+}
+
+/// Each of the driver's paths calls an allocator that the other doesn't, and neither allocator
+/// can be inlined. So sampled stacks show which path the frames take.
+pub fn observe_tap_path(tools: &mut Tools, schedule: &Schedule) -> Result<TapPathSeen> {
+    const TRIES: usize = 20;
+    const WINDOWS_PER_TRY: u32 = 4;
+    let request = Request::Profile {
+        duration: schedule.window * WINDOWS_PER_TRY,
+        functions: Vec::new(),
+    };
+    for _ in 0..TRIES {
+        let profile: Profile = match tools.hosts.local().ask(request.clone()) {
+            Ok(profile) => profile,
+            Err(error) => {
+                tools.timer.check_for_signal()?;
+                return Ok(TapPathSeen::NotObserved {
+                    reason: format!("{error:#}"),
+                });
+            }
+        };
+        let took_fast = profile.share("skb_page_frag_refill").is_some();
+        let took_slow = profile.share("sock_alloc_send_pskb").is_some();
+        match (took_fast, took_slow) {
+            (true, false) => return Ok(TapPathSeen::One(TapPath::Fast)),
+            (false, true) => return Ok(TapPathSeen::One(TapPath::Slow)),
+            (true, true) => return Ok(TapPathSeen::Both),
+            (false, false) => {}
+        }
+    }
+    Ok(TapPathSeen::NotObserved {
+        reason: "no sample fell in either allocator".into(),
+    })
+}

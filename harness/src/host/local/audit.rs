@@ -1,0 +1,144 @@
+//! Counts what becomes of the packets on a private link.
+//!
+//! The counts come from the program, three devices and the IP layer, and must agree to the packet.
+//! So each end of an audit is read with the traffic at rest: from the sender's own CPU, which
+//! keeps the sender off it, and again until nothing has moved.
+
+use anyhow::{Context, Result};
+use hookbench_programs::layout::{Audit, AuditSettings};
+
+use crate::host::Audited;
+use crate::model::Offloads;
+use crate::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
+use crate::plan::RunWork;
+use crate::probe::audit::{self, Auditor};
+use crate::record::Outcome;
+use crate::sys;
+use crate::testbed::{Device, Testbed};
+
+/// One or two do, unless the sender can't be kept off its CPU.
+const MOST_READINGS: usize = 50;
+
+/// The kernel's own counters, in packets.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counters {
+    at_receiver: u64,
+    /// These are skbs, however many frames each was merged from.
+    delivered: u64,
+    replies: u64,
+    at_sender: u64,
+    at_far_end: u64,
+}
+
+impl Counters {
+    fn read(testbed: &Testbed) -> Result<Self> {
+        let receiver = testbed.receiver.as_ref().context("there is no receiver")?;
+        let arrived = |device: Option<&Device>| match device {
+            Some(device) => anyhow::Ok(device.counters()?.packets),
+            None => Ok(0),
+        };
+        Ok(Self {
+            at_receiver: arrived(Some(receiver))?,
+            delivered: receiver.netns.ip_deliveries()?,
+            replies: receiver.netns.ip_transmissions()?,
+            at_sender: arrived(testbed.sender.as_ref())?,
+            at_far_end: arrived(testbed.far_ends.first())?,
+        })
+    }
+
+    fn since(self, start: Self) -> Self {
+        Self {
+            at_receiver: self.at_receiver - start.at_receiver,
+            delivered: self.delivered - start.delivered,
+            replies: self.replies - start.replies,
+            at_sender: self.at_sender - start.at_sender,
+            at_far_end: self.at_far_end - start.at_far_end,
+        }
+    }
+}
+
+pub struct LinkAudit {
+    pub auditor: Auditor,
+    senders_cpu: usize,
+    start: Counters,
+}
+
+impl LinkAudit {
+    pub fn new(work: &RunWork, receiver: &Device, senders_cpu: usize) -> Result<Self> {
+        let case = work.any_case();
+        let settings = AuditSettings {
+            ifindex: receiver.ifindex,
+            netns_inode: receiver.netns.inode,
+            counts_segments: (case.offloads == Some(Offloads::Gro)).into(),
+            longest_frame: (case.mtu + ETHERNET_BYTES + VLAN_TAG_BYTES) as u32,
+            keeps_frames: work.keeps_frames.into(),
+        };
+        Ok(Self {
+            auditor: Auditor::new(settings)?,
+            senders_cpu,
+            start: Counters::default(),
+        })
+    }
+
+    pub fn open(&mut self, testbed: &Testbed) -> Result<()> {
+        (self.start, ()) = self.at_rest(testbed, || self.auditor.clear())?;
+        Ok(())
+    }
+
+    pub fn close(&self, testbed: &Testbed, has_program: bool) -> Result<Audited> {
+        let (end, mut counts) = self.at_rest(testbed, || self.auditor.counts())?;
+        let frames = self.auditor.kept_frames(&counts)?;
+        if !has_program {
+            counts.skbs[PASS] = counts.skbs_in;
+            counts.frames[PASS] = counts.frames_in;
+        }
+        let outcome = outcome(&counts, end.since(self.start));
+        Ok(Audited { outcome, frames })
+    }
+
+    /// Runs `work` at a moment at which the counters have the returned values.
+    fn at_rest<T>(&self, testbed: &Testbed, work: impl Fn() -> Result<T>) -> Result<(Counters, T)> {
+        let _visit = sys::Visit::to(self.senders_cpu)?;
+        let mut before = Counters::read(testbed)?;
+        for _ in 0..MOST_READINGS {
+            let result = work()?;
+            let after = Counters::read(testbed)?;
+            if after == before {
+                return Ok((after, result));
+            }
+            before = after;
+        }
+        anyhow::bail!("the traffic never came to rest")
+    }
+}
+
+const PASS: usize = libbpf_sys::XDP_PASS as usize;
+
+fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
+    let [aborted, dropped, passed, bounced, redirected] = counts.frames;
+    let sent_on = bounced + redirected;
+    // At tc the program met the merged skbs. Elsewhere, any merging came after it.
+    let (frames, skbs) = if passed > counts.skbs[PASS] || counts.skbs_in > counts.skbs[PASS] {
+        (passed, counts.skbs[PASS])
+    } else {
+        (counts.frames_in, counts.skbs_in)
+    };
+    let delivered = (kernel.delivered * frames).checked_div(skbs).unwrap_or(0);
+    let at_far_end = kernel.at_far_end.min(redirected);
+    let not_replies = kernel.at_sender.saturating_sub(kernel.replies);
+    Outcome {
+        // A tap's counter misses some of what native XDP drops.
+        offered: kernel.at_receiver.max(counts.frames.iter().sum()),
+        passed,
+        dropped: dropped + aborted,
+        sent_on,
+        delivered: delivered.min(passed),
+        returned: not_replies.min(sent_on - at_far_end),
+        redirected: at_far_end,
+        resized: counts.resized,
+        oversize: counts.oversize,
+        longest_sent: counts.longest_sent,
+        checksum_edits: counts.checksum_edits,
+        drop_reasons: audit::drop_reasons(counts),
+    }
+}

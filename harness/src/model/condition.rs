@@ -1,0 +1,54 @@
+//! Texts that a result keeps as they are, and that a report also acts on.
+
+use strum::{Display, EnumString, VariantArray};
+
+/// Something on the machine that favours one hook, so that no advice can be given under it.
+#[derive(Debug, Clone, Copy, PartialEq, Display, VariantArray)]
+pub enum Condition {
+    #[strum(serialize = "a sniffer is listening on the device")]
+    Sniffer,
+    #[strum(serialize = "already on the device and left alone")]
+    OthersAhead,
+    #[strum(serialize = "this machine is emulated")]
+    Emulated,
+}
+
+impl Condition {
+    /// A warning about one begins with its text, in every release.
+    pub fn of_warning(warning: &str) -> Option<Self> {
+        let mut all = Self::VARIANTS.iter().copied();
+        all.find(|condition| warning.starts_with(&condition.to_string()))
+    }
+}
+
+/// The caveats of the rewrite for tc that hold only for some traffic.
+#[derive(Debug, Clone, Copy, PartialEq, EnumString, strum::IntoStaticStr)]
+pub enum Caveat {
+    #[strum(serialize = "bpf_redirect goes through the target's qdisc at tc; XDP calls its driver")]
+    Redirect,
+    #[strum(
+        serialize = "bpf_redirect_map becomes a lookup and bpf_redirect at tc, which goes \
+        through the target's qdisc and doesn't run a devmap entry's own program"
+    )]
+    Devmap,
+    #[strum(
+        serialize = "bpf_xdp_adjust_head becomes bpf_skb_adjust_room and a header move at tc: \
+        it costs more, may copy the skb and has other limits"
+    )]
+    AdjustHead,
+    #[strum(
+        serialize = "a merged skb that grows at tc is segmented as the tunnel that its new \
+        header's size suggests: IP, GRE or UDP, over IPv4 or IPv6"
+    )]
+    GuessedTunnel,
+    #[strum(
+        serialize = "bpf_xdp_adjust_tail becomes bpf_skb_change_tail at tc, which linearizes \
+        the skb, resets GSO and has other limits"
+    )]
+    AdjustTail,
+    #[strum(
+        serialize = "a direct write to the packet makes the kernel unclone the skb before the \
+        program starts at tc"
+    )]
+    Writes,
+}

@@ -1,0 +1,108 @@
+//! What became of an arm's packets, as its audit counted them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The counts are of frames on the wire, or of skbs where the link carries those whole.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// What reached the receiver's device.
+    pub offered: u64,
+    /// The program's verdicts. With no program, everything is passed.
+    pub passed: u64,
+    pub dropped: u64,
+    pub sent_on: u64,
+    /// Of those passed, what the receiver's transport layer got.
+    pub delivered: u64,
+    /// Of those sent on, what came back to the sender's end, and what reached the second link.
+    pub returned: u64,
+    pub redirected: u64,
+    /// Those whose length the program changed.
+    pub resized: u64,
+    /// Of those sent on, how many were too long for the MTU, and the longest in bytes.
+    pub oversize: u64,
+    pub longest_sent: u64,
+    /// Of those sent on, the merged TCP whose checksum the program changed.
+    pub checksum_edits: u64,
+    /// The skbs that the kernel dropped in the receiver's namespace, by its name for the reason.
+    pub drop_reasons: BTreeMap<String, u64>,
+}
+
+impl Outcome {
+    pub fn add(&mut self, other: &Self) {
+        for (own, more) in [
+            (&mut self.offered, other.offered),
+            (&mut self.passed, other.passed),
+            (&mut self.dropped, other.dropped),
+            (&mut self.sent_on, other.sent_on),
+            (&mut self.delivered, other.delivered),
+            (&mut self.returned, other.returned),
+            (&mut self.redirected, other.redirected),
+            (&mut self.resized, other.resized),
+            (&mut self.oversize, other.oversize),
+            (&mut self.checksum_edits, other.checksum_edits),
+        ] {
+            *own = own.saturating_add(more);
+        }
+        self.longest_sent = self.longest_sent.max(other.longest_sent);
+        for (reason, &more) in &other.drop_reasons {
+            let own = self.drop_reasons.entry(reason.clone()).or_default();
+            *own = own.saturating_add(more);
+        }
+    }
+
+    pub fn undelivered(&self) -> u64 {
+        self.passed.saturating_sub(self.delivered)
+    }
+
+    pub fn sent_nowhere(&self) -> u64 {
+        self.sent_on
+            .saturating_sub(self.returned)
+            .saturating_sub(self.redirected)
+    }
+
+    /// Passed, bounced or redirected by the program, and arrived nowhere.
+    pub fn vanished(&self) -> u64 {
+        self.undelivered().saturating_add(self.sent_nowhere())
+    }
+
+    /// `part` as a fraction of the frames offered.
+    pub fn share(&self, part: u64) -> f64 {
+        part as f64 / self.offered.max(1) as f64
+    }
+}
+
+/// How many of the program's basic blocks the traffic reached.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub reached: usize,
+    pub blocks: usize,
+}
+
+impl Coverage {
+    /// From a 32-bit counter for each block.
+    pub fn of_counters(bytes: &[u8]) -> Self {
+        let (counters, _) = bytes.as_chunks::<4>();
+        Self {
+            reached: counters.iter().filter(|count| **count != [0; 4]).count(),
+            blocks: counters.len(),
+        }
+    }
+
+    pub fn share(self) -> f64 {
+        self.reached as f64 / self.blocks.max(1) as f64
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { reached, blocks } = self;
+        write!(
+            out,
+            "{reached} of {blocks} basic blocks ({:.0}%)",
+            100.0 * self.share()
+        )
+    }
+}

@@ -1,0 +1,109 @@
+//! An arm's figures from the passes without the marker: rates, whole costs and outcomes.
+
+use super::Summary;
+use crate::model::{Key, Metric, Offloads, Stat, Traffic, Transport, Unit, param};
+use crate::record::{Case, Delivery};
+use crate::stats::Series;
+
+const NS_PER_SECOND: f64 = 1e9;
+
+impl<'a> Summary<'a> {
+    fn deliveries(&self) -> impl Iterator<Item = &'a Delivery> {
+        self.counted
+            .iter()
+            .filter_map(|round| round.delivery.as_ref())
+    }
+
+    fn add_of_delivery(&mut self, key: Key, of: fn(&Delivery) -> Option<f64>) {
+        self.add_per_round(key, |round| of(round.delivery.as_ref()?));
+    }
+
+    /// Per second. What the program sends on counts as it comes out, and the rest as it arrives.
+    fn rate(&self, of: fn(&Delivery) -> u64) -> Option<Series> {
+        let sent_on = self
+            .arm
+            .outcome
+            .as_ref()
+            .map_or(0.0, |outcome| outcome.share(outcome.sent_on));
+        self.over_rounds(|round| {
+            let got = round.delivery.as_ref()?;
+            let mut rate = (1.0 - sent_on) * got.per_second(of(got));
+            if sent_on > 0.0 {
+                for out in got.returned.iter().chain(&got.far_end) {
+                    rate += out.per_second(of(out));
+                }
+            }
+            Some(rate)
+        })
+    }
+
+    pub(super) fn add_rates(&mut self, case: &Case, unit: Unit) {
+        let rate = self.rate(|got| got.packets);
+        self.add_series(
+            Key::PER_PACKET,
+            rate.as_ref().and_then(|rate| rate.inverse(NS_PER_SECOND)),
+        );
+        self.add_of_delivery(Key::CPU_PER_PACKET, |got| {
+            Some(got.busy? as f64 / got.packets as f64)
+        });
+        self.add_per_round(Key::CPU_PER_WIRE_PACKET, |round| {
+            let got = round.delivery.as_ref()?;
+            Some(got.busy? as f64 / wire_packets(case, got)?)
+        });
+        // A count of instructions is no time, so it makes no rate.
+        if unit == Unit::Instructions {
+            return;
+        }
+        self.add_series(Key::PPS, rate);
+        self.add_of_delivery(Key::FAR_END_PPS, |got| {
+            let far_end = got.far_end.as_ref()?;
+            Some(far_end.per_second(far_end.packets))
+        });
+        self.add_series(Key::BPS, self.rate(|got| got.bytes.saturating_mul(8)));
+    }
+
+    pub(super) fn add_outcomes(&mut self) {
+        let Some(outcome) = &self.arm.outcome else {
+            return;
+        };
+        for (stat, count) in [
+            (Stat::Offered, outcome.offered),
+            (Stat::Delivered, outcome.delivered),
+            (Stat::Returned, outcome.returned),
+            (Stat::Redirected, outcome.redirected),
+            (Stat::Vanished, outcome.vanished()),
+        ] {
+            self.add_exact(Key::receiver(Metric::Outcome, stat), count);
+        }
+    }
+
+    pub(super) fn add_packet_counts(&mut self) {
+        self.add_total(Key::SUBMITTED, |got| got.submitted);
+        self.add_total(Key::COMPLETED, |got| got.completed);
+        self.add_total(Key::RECEIVED, |got| Some(got.packets));
+        let far_end = Key::receiver(Metric::Packets, Stat::FarEnd);
+        self.add_total(far_end, |got| Some(got.far_end.as_ref()?.packets));
+        self.add_total(Key::receiver(Metric::Skbs, Stat::Nonlinear), |got| {
+            got.nonlinear
+        });
+    }
+
+    /// Adds nothing if no round has the count.
+    fn add_total(&mut self, key: Key, of: fn(&Delivery) -> Option<u64>) {
+        if let Some(total) = self.deliveries().filter_map(of).reduce(u64::saturating_add) {
+            self.add_exact(key, total);
+        }
+    }
+}
+
+/// How many frames a window's skbs would have made, where TCP sent them unsegmented.
+fn wire_packets(case: &Case, got: &Delivery) -> Option<f64> {
+    let is_unsegmented = case.params.get(param::OFFLOADS) == Some(Offloads::Tso)
+        && case.params.get(param::TRAFFIC) == Some(Traffic::TcpStream);
+    if !is_unsegmented {
+        return None;
+    }
+    let headers = Transport::Tcp.header_bytes() as f64;
+    let payload = got.bytes as f64 - headers * got.packets as f64;
+    Some(payload / (case.params.get(param::SIZE)? as f64 - headers))
+}
