@@ -14,7 +14,6 @@ use crate::model::{Family, Form, Offloads, Point};
 use crate::program::{Instance, Selection, Variant};
 use crate::sys;
 use crate::testbed::{Device, Testbed, UndoStack};
-use crate::traffic::sources;
 
 /// Room for a header that the program adds to the largest frame.
 const MTU: usize = LARGEST_MTU + 256;
@@ -97,7 +96,7 @@ impl LiveLink {
         Ok(Self {
             _attached: attached,
             _instance: instance,
-            outlet: sources::packet_socket(sender, false)?,
+            outlet: outlet(sender)?,
             at_sender: listen(sender)?,
             at_far_end: listen(&testbed.far_ends[0])?,
             receiver,
@@ -124,6 +123,15 @@ impl LiveLink {
             },
         )
     }
+}
+
+/// Told the true protocol, the sender would find the transport header, and veth would pass that on
+/// as no NIC does. At tc, a frame then couldn't be cut short of it.
+fn outlet(device: &Device) -> Result<OwnedFd> {
+    const LOCAL_EXPERIMENTAL: u16 = 0x88b5;
+    device
+        .netns
+        .enter(|| sys::net::packet_socket(device.ifindex, LOCAL_EXPERIMENTAL))
 }
 
 /// A socket for every frame that arrives at the device.

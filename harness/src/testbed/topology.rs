@@ -148,7 +148,9 @@ impl Testbed {
     /// On veth, a frame that is sent alone has a poll to itself, and GRO finds nothing to merge it
     /// with. This makes GRO wait for the next, as a NIC's interrupt coalescing does.
     pub fn let_gro_wait(&self) -> Result<()> {
-        const WAIT_NS: &str = "20000";
+        // Longer than any tick. A timer that was the next to expire would have the CPU's own
+        // reprogrammed for every frame, which takes microseconds in a guest, and only at tc.
+        const WAIT_NS: &str = "20000000";
         let file = self
             .receiver
             .as_ref()

@@ -1,6 +1,7 @@
 //! The engine against a fake host, for `run` and `tx` alike.
 
 mod fake;
+mod stalls;
 
 use std::time::Duration;
 
@@ -133,82 +134,6 @@ fn an_arm_takes_only_the_passes_that_mean_something_for_it() {
 }
 
 #[test]
-fn a_short_stall_is_waited_out_without_a_restart() {
-    for (plan, arm) in both_commands() {
-        let usual = measure(&plan, Script::default());
-        let outcome = measure(
-            &plan,
-            stalling(&arm, Stall::For(Duration::from_millis(300))),
-        );
-        outcome.assert_whole();
-        assert_eq!(outcome.traffic_starts(), usual.traffic_starts());
-    }
-}
-
-#[test]
-fn the_windows_that_a_stall_spoils_are_counted() {
-    let udp = Arm::from(Mode::Udp);
-    let outcome = measure(
-        &tx_plan(),
-        stalling(&udp, Stall::For(Duration::from_millis(50))),
-    );
-    // Windows of 24 and 48 ms begin during the stall.
-    assert_eq!(arm_of(&outcome.record, &udp).retries.discarded_windows, 2);
-}
-
-#[test]
-fn a_flow_that_stays_stalled_is_restarted_once() {
-    for (plan, arm) in both_commands() {
-        let usual = measure(&plan, Script::default());
-        let outcome = measure(&plan, stalling(&arm, Stall::UntilRestart));
-        outcome.assert_whole();
-        assert_eq!(outcome.traffic_starts(), usual.traffic_starts() + 1);
-        assert_eq!(arm_of(&outcome.record, &arm).retries.restarts, 1);
-        assert!(arm_of(&usual.record, &arm).retries.is_none());
-    }
-}
-
-#[test]
-fn a_hook_that_stays_stalled_is_ruled_out_and_the_others_finish() {
-    let [(plan, arm), _] = both_commands();
-    let outcome = measure(&plan, stalling(&arm, Stall::Forever));
-    outcome.assert_whole();
-    let case = &outcome.record.cases[0];
-    assert!(
-        case.stalled
-            .text("cls_bpf")
-            .unwrap()
-            .starts_with("stalled the tcp-stream flow")
-    );
-    assert_eq!(case.arms.len(), plan.arms.len() - 1);
-    assert!(
-        case.arms
-            .iter()
-            .all(|other| other.label.arm != arm && other.outcome.is_some())
-    );
-}
-
-#[test]
-fn a_stall_of_the_only_hook_or_of_a_mode_fails_and_names_it() {
-    let only_tc = RunOptions {
-        hooks: vec![Hook::None, Hook::ClsBpf],
-        ..RunOptions::defaults()
-    };
-    for (plan, arm, cause) in [
-        (
-            plan_run(&only_tc).unwrap(),
-            Arm::from(Hook::ClsBpf),
-            "pass stalls the tcp-stream flow under cls_bpf",
-        ),
-        (tx_plan(), Mode::Udp.into(), "none of udp's 150 frames"),
-    ] {
-        let outcome = measure(&plan, stalling(&arm, Stall::Forever));
-        assert!(outcome.error().contains(cause), "{}", outcome.error());
-        assert!(outcome.record.cases.is_empty());
-    }
-}
-
-#[test]
 fn a_count_is_sent_exactly_and_never_twice() {
     let options = TxOptions {
         modes: vec![Mode::Udp],
@@ -228,42 +153,6 @@ fn a_count_is_sent_exactly_and_never_twice() {
     let stalled = measure(&plan, stalling(&udp, Stall::UntilRestart));
     assert!(stalled.error().contains("none of udp's 335 frames arrived"));
     assert_eq!(stalled.count(&Event::Turn(udp)), 1);
-}
-
-#[test]
-fn sparse_traffic_gets_longer_windows_and_its_true_rate() {
-    for (mut plan, arm) in both_with_foreign_traffic() {
-        plan.arms = vec![Label::of(arm.clone())];
-        let outcome = measure(
-            &plan,
-            Script {
-                packets_per_second: 40.0,
-                ..Script::default()
-            },
-        );
-        outcome.assert_whole();
-        for round in &arm_of(&outcome.record, &arm).rounds {
-            let delivery = round.delivery.as_ref().unwrap();
-            assert!(delivery.packets >= 8);
-            assert!((35.0..45.0).contains(&delivery.per_second(delivery.packets)));
-        }
-    }
-}
-
-#[test]
-fn traffic_that_is_not_ours_is_never_restarted() {
-    for (plan, arm) in both_with_foreign_traffic() {
-        let usual = measure(&plan, Script::default());
-        let outcome = measure(&plan, stalling(&arm, Stall::UntilRestart));
-        assert!(
-            outcome.error().contains("zero samples"),
-            "{}",
-            outcome.error()
-        );
-        // Each fresh set-up has one start of its own.
-        let restarts = |outcome: &Outcome| outcome.traffic_starts() - outcome.count(&Event::Renew);
-        assert_eq!(restarts(&outcome), restarts(&usual));
-    }
 }
 
 #[test]

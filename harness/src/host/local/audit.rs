@@ -60,22 +60,25 @@ impl Counters {
 pub struct LinkAudit {
     pub auditor: Auditor,
     senders_cpu: usize,
+    is_merging: bool,
     start: Counters,
 }
 
 impl LinkAudit {
     pub fn new(work: &RunWork, receiver: &Device, senders_cpu: usize) -> Result<Self> {
         let case = work.any_case();
+        let is_merging = case.offloads == Some(Offloads::Gro);
         let settings = AuditSettings {
             ifindex: receiver.ifindex,
             netns_inode: receiver.netns.inode,
-            counts_segments: (case.offloads == Some(Offloads::Gro)).into(),
+            counts_segments: is_merging.into(),
             longest_frame: (case.mtu + ETHERNET_BYTES + VLAN_TAG_BYTES) as u32,
             keeps_frames: work.keeps_frames.into(),
         };
         Ok(Self {
             auditor: Auditor::new(settings)?,
             senders_cpu,
+            is_merging,
             start: Counters::default(),
         })
     }
@@ -92,7 +95,11 @@ impl LinkAudit {
             counts.skbs[PASS] = counts.skbs_in;
             counts.frames[PASS] = counts.frames_in;
         }
-        let outcome = outcome(&counts, end.since(self.start));
+        let mut outcome = outcome(&counts, end.since(self.start));
+        // GRO may still hold frames that the device has counted.
+        if self.is_merging {
+            outcome.offered = counts.frames.iter().sum();
+        }
         Ok(Audited { outcome, frames })
     }
 

@@ -1,20 +1,21 @@
 //! This host's part of a set-up for `run`: its devices, programs, probe and traffic.
 
-use anyhow::{Context, Result, ensure};
+mod window;
+
+use anyhow::{Context, Result};
 
 use super::audit::LinkAudit;
-use super::counters::{Count, Reading};
+use super::counters::Reading;
 use super::health::{self, Warning};
 use super::link::{LinkEnds, private_testbed};
 use super::programs::{Instruments, Programs};
-use crate::host::{Attached, Attachment, Description, PassKind, Reply, RunRequest, Window};
+use crate::host::{Attached, Attachment, Description, PassKind, Reply, RunRequest};
 use crate::machine::Cpus;
 use crate::model::{Form, Hook, Method, PacketFilter, Point, Receiver, Side, Transport};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::{Probe, distance};
 use crate::program::{maps, workload};
-use crate::record::{Round, Sample};
 use crate::sys;
 use crate::testbed::hooks::Direction;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
@@ -356,73 +357,4 @@ impl RunSetUp {
         }
         Ok(())
     }
-
-    fn open_window(&mut self) -> Result<()> {
-        let shared = &self.flow()?.shared;
-        shared.rtt.clear();
-        shared.oneway.clear();
-        self.window_start = self.read_counters()?;
-        if self.is_marked() {
-            self.probe.open_window()?;
-        }
-        Ok(())
-    }
-
-    fn close_window(&mut self) -> Result<Window> {
-        let mut round = Round::default();
-        if self.is_marked() {
-            let [receiver, sender] = self.probe.close_window(self.work.per_cpu)?;
-            round.receiver = unless_empty(receiver);
-            round.sender = unless_empty(sender);
-        }
-        let end = self.read_counters()?;
-        self.flow()?.check()?;
-        if !self.is_marked() {
-            round.delivery = end.delivery_since(&self.window_start);
-            round.rtt = self.flow()?.shared.rtt.take();
-            // Two hosts' clocks differ, so a stamp from one means nothing on the other.
-            if self.link.is_private() {
-                round.oneway = self.flow()?.shared.oneway.take();
-            }
-        }
-        if !self.link.is_private() {
-            for (_, device) in self.link.testbed.ends() {
-                ensure!(device.is_running()?, "{} went down", device.name);
-            }
-        }
-        Ok(Window {
-            round,
-            replies_arrived: end.replies_arrived_since(&self.window_start),
-        })
-    }
-
-    fn read_counters(&self) -> Result<Reading> {
-        let testbed = &self.link.testbed;
-        let mut reading = Reading::default();
-        if self.has_program()
-            && let Some(map) = &self.programs.arrivals
-        {
-            reading.received = Some(Count::of_program(map)?);
-        } else if let Some(device) = &testbed.receiver {
-            reading.received = Some(Count::of_device(device)?);
-        }
-        if let Some(watch) = &self.busy_watch {
-            reading.busy = Some(watch.read()?);
-        }
-        if let Some(device) = testbed.far_ends.first() {
-            reading.far_end = Some(Count::of_device(device)?);
-        }
-        if let Some(device) = &testbed.sender {
-            reading.replies = Some(device.netns.ip_deliveries()?);
-            if self.link.is_private() && !self.runs_program(Side::Sender) {
-                reading.returned = Some(Count::of_device(device)?);
-            }
-        }
-        Ok(reading)
-    }
-}
-
-fn unless_empty(sample: Sample) -> Option<Sample> {
-    let is_empty = sample.counts.seen == 0 && sample.counts.lost == 0;
-    if is_empty { None } else { Some(sample) }
 }
