@@ -15,14 +15,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use etherparse::{EtherType, Ipv4Header, Ipv6Header};
-use libbpf_rs::{MapCore, MapFlags};
 
 use crate::model::{Family, Form, Offloads};
 use crate::packets::{self, ETHER_TYPE_AT, ETHERNET_BYTES};
 use crate::pcap::Capture;
-
 use crate::program::{Instance, Presets, Selection, maps};
-use crate::record::Coverage;
 use crate::testbed::{Netns, REDIRECT_IFINDEX, Testbed};
 use crate::{signals, sys};
 use findings::FirstDifference;
@@ -178,17 +175,10 @@ impl Check {
                 findings.first = Some(self.first_to_change_maps(packets, difference)?);
             }
         }
-        findings.blocks =
-            counting
-                .map_err(|error| format!("{error:#}"))
-                .and_then(|(_, counters)| {
-                    let counts = counters
-                        .lookup(&sys::bpf::FIRST_KEY, MapFlags::ANY)
-                        .map_err(|error| error.to_string())?
-                        .unwrap_or_default();
-                    let Coverage { reached, blocks } = Coverage::of_counters(&counts);
-                    Ok([reached, blocks])
-                });
+        findings.blocks = counting
+            .and_then(|(_, counters)| counters.take_coverage())
+            .map(|coverage| [coverage.reached, coverage.blocks])
+            .map_err(|error| format!("{error:#}"));
         Ok(findings)
     }
 

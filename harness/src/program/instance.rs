@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
+use libbpf_rs::{MapCore, MapFlags};
 use libbpf_sys as k;
 
 use super::elf::{self, TailCall};
@@ -12,11 +12,11 @@ use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
 use super::object::Role;
 use super::presets::Presets;
-use super::{Selection, maps};
+use super::{BlockCounters, Selection, maps};
 use crate::bytecode::frame::{Frame, Variant};
 use crate::bytecode::{Code, Function, Symbols, Translation, coverage, passthrough, to_tc, to_xdp};
 use crate::model::{Family, Form};
-use crate::sys::bpf::{self, Load, Program};
+use crate::sys::bpf::{Load, Program};
 use crate::sys::btf::Btf;
 use crate::testbed::Netns;
 
@@ -52,19 +52,19 @@ impl Instance {
         Ok(instance)
     }
 
-    /// An instance that counts the runs of each basic block, in the one value of the returned map.
+    /// An instance that counts the runs of each basic block.
     pub fn counting_blocks(
         selection: &Selection,
         form: Form,
         presets: &Presets,
         netns: &Netns,
-    ) -> Result<(Self, MapHandle)> {
+    ) -> Result<(Self, BlockCounters)> {
         let mut instance = Self::rewritten(selection, form, presets, netns)?;
         let blocks: usize = instance.codes.values().map(coverage::blocks).sum();
-        let counters = bpf::one_entry_map(MapType::Array, blocks * size_of::<u32>())?;
+        let counters = BlockCounters::new(blocks)?;
         let mut first = 0;
         for code in instance.codes.values_mut() {
-            let counted = coverage::instrument(code, counters.as_fd().as_raw_fd(), first);
+            let counted = coverage::instrument(code, counters.fd(), first);
             first += coverage::blocks(code);
             *code = counted.map_err(|refusal| anyhow::anyhow!(refusal.reason))?;
         }
@@ -129,6 +129,12 @@ impl Instance {
         let mut caveats = BTreeSet::new();
         let mut harm = None;
         let mut reclassify = None;
+        let is_xdp_at_tc = (*written_for, form.family()) == (Family::Xdp, Family::Tc);
+        let shims = if is_xdp_at_tc {
+            shims()?
+        } else {
+            BTreeMap::new()
+        };
         let mut pending = vec![entry.as_str()];
         while let Some(name) = pending.pop() {
             if codes.contains_key(name) {
@@ -144,7 +150,7 @@ impl Instance {
                 }
             }
             let translation = match (written_for, form.family()) {
-                (Family::Xdp, Family::Tc) => to_tc::translate(&code, &symbols, &shims()?),
+                (Family::Xdp, Family::Tc) => to_tc::translate(&code, &symbols, &shims),
                 (Family::Tc, Family::Xdp) => to_xdp::translate(&code, &symbols),
                 _ => Ok(Translation {
                     code,
@@ -155,7 +161,7 @@ impl Instance {
             let translation = translation.map_err(|refusal| linked.explain(&refusal))?;
             caveats.extend(translation.caveats);
             if translation.needs_reclassifying {
-                reclassify = shims()?.remove("reclassify");
+                reclassify = shims.get("reclassify").cloned();
             }
             codes.insert(name.to_string(), translation.code);
         }

@@ -3,6 +3,7 @@
 //! `Object` reads the ELF file, a linker relocates it and creates its maps,
 //! the bytecode passes rewrite it, and `Instance` loads the result.
 
+mod blocks;
 pub mod elf;
 mod instance;
 mod kfuncs;
@@ -16,6 +17,7 @@ pub mod value;
 pub mod workload;
 
 pub use crate::bytecode::frame::Variant;
+pub use blocks::BlockCounters;
 pub use instance::Instance;
 pub use linked::Linked;
 pub use object::{Object, Selection};

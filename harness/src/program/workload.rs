@@ -3,14 +3,12 @@
 //! cls_bpf shows a program only the linear part of an skb, often the headers alone. One that
 //! reads on then looks cheap because it does less, and its verdicts needn't give that away.
 
-use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags};
+use anyhow::Result;
 
 use super::presets::Presets;
 use super::{Instance, Selection, Variant};
 use crate::model::{Family, Form, Transport};
 use crate::packets::Addresses;
-use crate::sys::bpf::FIRST_KEY;
 use crate::testbed::Netns;
 
 const FULL_FRAME: usize = 1514;
@@ -26,15 +24,8 @@ pub fn reads_past_headers(selection: &Selection, presets: &Presets, netns: &Netn
     let (instance, counters) = Instance::counting_blocks(selection, Form::Xdp, presets, netns)?;
     let program = instance.load(Variant::default())?;
     let blocks_run = |frame: &[u8]| {
-        counters.update(
-            &FIRST_KEY,
-            &vec![0; counters.value_size() as usize],
-            MapFlags::ANY,
-        )?;
         netns.enter(|| program.test_run(frame))?;
-        counters
-            .lookup(&FIRST_KEY, MapFlags::ANY)?
-            .context("the block counters are gone")
+        counters.take()
     };
     for transport in [Transport::Tcp, Transport::Udp] {
         let frame = Addresses::PRIVATE.frame(transport, FULL_FRAME);

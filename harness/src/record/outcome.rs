@@ -82,15 +82,6 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    /// From a 32-bit counter for each block.
-    pub fn of_counters(bytes: &[u8]) -> Self {
-        let (counters, _) = bytes.as_chunks::<4>();
-        Self {
-            reached: counters.iter().filter(|count| **count != [0; 4]).count(),
-            blocks: counters.len(),
-        }
-    }
-
     pub fn share(self) -> f64 {
         self.reached as f64 / self.blocks.max(1) as f64
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkLayerType};
+use rtnetlink::packet_route::link::LinkLayerType;
 use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage};
 
 use super::device::attribute;
@@ -52,9 +52,7 @@ impl Device {
 
     /// Its MAC and first IPv4 address, with the port left open.
     pub fn address(&self) -> Result<Address> {
-        let link = self.link()?;
-        let mac = attribute!(link.attributes, LinkAttribute::Address(mac) => mac)
-            .and_then(|mac| mac[..].try_into().ok());
+        let mac = self.mac()?;
         let own = |message| -> Option<Ipv4Addr> {
             let Message::NewAddress(AddressMessage {
                 header, attributes, ..

@@ -198,7 +198,6 @@ impl<'a> JobRun<'a> {
     fn warm_up(&mut self) -> Result<()> {
         if self.driver.warms_up() {
             let in_order: Vec<usize> = (0..self.trials[0].len()).collect();
-            self.run_traffic_of(0)?;
             self.measure_passes(0, &in_order, None)?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use crate::model::{Family, Form, Hook, Receiver, RunCase};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;
-use crate::program::{Instance, Linked, Variant};
+use crate::program::{BlockCounters, Instance, Linked, Variant};
 use crate::record::Coverage;
 use crate::sys::bpf::{self, Program};
 use crate::testbed::{self, Device, Netns};
@@ -28,7 +28,7 @@ pub struct Programs {
     /// Where the program counts packets and bytes, on a link whose own counters won't do.
     pub arrivals: Option<MapHandle>,
     /// Those of the instance that counts its basic blocks.
-    block_counters: Option<MapHandle>,
+    block_counters: Option<BlockCounters>,
 }
 
 /// What has an instance to itself. Arms of one form share their code and maps, so that neither can
@@ -105,15 +105,10 @@ impl Programs {
 
     /// The blocks that have run since this was last asked.
     pub fn take_coverage(&self) -> Result<Coverage> {
-        let map = self
-            .block_counters
-            .as_ref()
-            .context("no program counts its blocks")?;
-        let counters = map
-            .lookup(&bpf::FIRST_KEY, MapFlags::ANY)?
-            .context("the block counters are gone")?;
-        map.update(&bpf::FIRST_KEY, &vec![0; counters.len()], MapFlags::ANY)?;
-        Ok(Coverage::of_counters(&counters))
+        let counters = self.block_counters.as_ref();
+        counters
+            .context("no program counts its blocks")?
+            .take_coverage()
     }
 
     pub fn load(
