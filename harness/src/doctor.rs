@@ -162,7 +162,10 @@ fn try_modes(found: &mut Diagnosis) {
         (Mode::XskCopy, "It needs CONFIG_XDP_SOCKETS and CAP_NET_RAW"),
         (Mode::XskBudget, PATCHED_KERNEL),
         (Mode::XskBatch, PATCHED_KERNEL),
-        (Mode::XskZerocopy, "Try a NIC, with --dev and --peer"),
+        (
+            Mode::XskZerocopy,
+            "Try a NIC with --dev, or an emulated one with `hookbench vm --nic igb`",
+        ),
     ] {
         found.note_plain(&mode.to_string(), open_xsk(mode, false), Some(remedy));
     }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use etherparse::PacketBuilder;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Transport;
+use crate::model::{Side, Transport};
 
 pub const ETHERNET_BYTES: usize = 14;
 pub const ETHER_TYPE_AT: usize = 12;
@@ -49,6 +49,13 @@ impl Addresses {
             port: 40002,
         },
     };
+
+    pub fn of_mut(&mut self, side: Side) -> &mut Address {
+        match side {
+            Side::Sender => &mut self.sender,
+            Side::Receiver => &mut self.receiver,
+        }
+    }
 
     /// A frame of `size` bytes from the sender to the receiver, with right checksums.
     pub fn frame(&self, transport: Transport, size: usize) -> Vec<u8> {

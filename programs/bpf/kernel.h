@@ -28,7 +28,7 @@ typedef struct {
 } atomic_t;
 
 struct skb_shared_info {
-	unsigned short gso_segs;
+	unsigned short gso_size, gso_segs;
 	atomic_t dataref;
 };
 
@@ -36,7 +36,7 @@ struct sk_buff {
 	struct net_device *dev;
 	unsigned int len, data_len, end;
 	__u8 cloned : 1;
-	__u16 protocol, mac_header;
+	__u16 protocol, mac_header, vlan_tci;
 	unsigned char *head, *data;
 };
 

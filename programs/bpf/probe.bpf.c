@@ -8,22 +8,14 @@
  * versions of the structs from this object's BTF, through build/layout.rs.
  */
 #include "common.h"
-#include "filter.h"
-#include "kernel.h"
+#include "watch.h"
 
-#define SIDES 2
 #define BUCKETS 3072
 #define LARGEST ((1 << 30) - 1)
 
-/* An ifindex is unique only within its namespace. */
-struct watched {
-	__u32 ifindex, netns_inode;
-};
-
 struct control {
-	__u32 window;                  /* names the open measuring window; 0 while none is open */
-	struct watched watched[SIDES]; /* the receiver, then the sender */
-	struct filter filter;
+	__u32 window; /* names the open measuring window; 0 while none is open */
+	struct scope scope;
 };
 
 /* One bucket per value below 256, then 128 per octave. */
@@ -35,7 +27,7 @@ struct histogram {
 /* What one CPU saw of one side during one window. */
 struct tally {
 	__u64 being_written; /* not zero while the CPU is part-way through a sample */
-	__u64 seen, lost, copied, cloned, nonlinear, short_headroom;
+	__u64 seen, lost, unmatched, copied, cloned, nonlinear, short_headroom;
 	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
 	__u64 verdicts[XDP_REDIRECT + 1];
 	struct histogram entry, length;
@@ -47,12 +39,15 @@ enum state { FINISHED, STARTED, IGNORED };
 /* The sample in progress. Softirqs don't nest, so a CPU has at most one. */
 struct sample {
 	__u64 started_at, entered_at;
+	__u64 paused;         /* for looking at the headers, which is no part of the span */
 	__u64 data, data_end; /* as the program saw them */
 	__u64 head;           /* the buffer at the marker */
 	__u32 size, length, linear, headroom;
 	__u32 window, side, state;
 	__u16 wire_packets;
 	__u8 cloned, vlan_tagged;
+	__u8 is_unseen; /* the marker couldn't tell whether the packet counts */
+	struct headers headers;
 };
 
 MAP(control, BPF_MAP_TYPE_ARRAY, struct control, 1);
@@ -65,15 +60,13 @@ static __always_inline struct tally *tally_of(__u32 side)
 	return lookup(&tallies, bpf_get_smp_processor_id() * SIDES + side);
 }
 
-static __always_inline int side_of(const struct control *settings, struct net_device *dev)
+static __always_inline void leave_out(struct sample *sample, __u32 window)
 {
-	int ifindex = BPF_CORE_READ(dev, ifindex);
+	struct tally *tally = tally_of(sample->side);
 
-	for (int side = 0; side < SIDES; side++)
-		if (settings->watched[side].ifindex == ifindex &&
-		    settings->watched[side].netns_inode == BPF_CORE_READ(dev, nd_net.net, ns.inum))
-			return side;
-	return -1;
+	sample->state = IGNORED;
+	if (tally && window)
+		tally->unmatched++;
 }
 
 SEC("raw_tp/netif_receive_skb")
@@ -84,7 +77,8 @@ int marker(struct bpf_raw_tracepoint_args *ctx)
 	struct sample *sample = lookup(&samples, 0);
 	struct skb_shared_info *shared;
 	void *head, *data, *frame;
-	__u32 length, linear;
+	__u32 length, linear, gso_segs, gso_size;
+	enum match found = MATCHES;
 	__u16 type;
 	int side;
 
@@ -98,7 +92,7 @@ int marker(struct bpf_raw_tracepoint_args *ctx)
 			tally->lost++;
 	}
 	sample->state = IGNORED;
-	side = side_of(settings, BPF_CORE_READ(skb, dev));
+	side = side_of(&settings->scope, skb);
 	if (side < 0)
 		return 0;
 
@@ -107,9 +101,6 @@ int marker(struct bpf_raw_tracepoint_args *ctx)
 	type = BPF_CORE_READ(skb, protocol);
 	length = BPF_CORE_READ(skb, len);
 	linear = length - BPF_CORE_READ(skb, data_len);
-	if (!matches(&settings->filter, type, data, data + linear))
-		return 0;
-
 	frame = head + BPF_CORE_READ(skb, mac_header);
 	sample->head = (__u64)head;
 	sample->size = BPF_CORE_READ(skb, end);
@@ -118,10 +109,23 @@ int marker(struct bpf_raw_tracepoint_args *ctx)
 	sample->headroom = frame - head;
 	sample->vlan_tagged = type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD);
 	shared = head + sample->size;
-	sample->wire_packets = BPF_CORE_READ(shared, gso_segs) ?: 1;
+	sample->side = side;
+
+	gso_segs = BPF_CORE_READ(shared, gso_segs);
+	gso_size = BPF_CORE_READ(shared, gso_size);
+	if (!matches_everything(&settings->scope.filter) || (gso_size && !gso_segs)) {
+		copy_linear(&sample->headers, (__u64)frame, sample->linear);
+		found = match(&settings->scope.filter, &sample->headers);
+	}
+	if (found == OTHER) {
+		leave_out(sample, settings->window);
+		return 0;
+	}
+	sample->is_unseen = found == UNSEEN;
+	sample->paused = 0;
+	sample->wire_packets = wire_packets(gso_segs, gso_size, sample->length, &sample->headers);
 	sample->cloned = BPF_CORE_READ_BITFIELD_PROBED(skb, cloned) &&
 			 (BPF_CORE_READ(shared, dataref.counter) & 0xffff) != 1;
-	sample->side = side;
 	sample->window = settings->window;
 	sample->state = STARTED;
 	sample->started_at = bpf_ktime_get_ns();
@@ -141,6 +145,57 @@ void *prologue(struct xdp_md *ctx)
 		sample->data_end = ctx->data_end;
 	}
 	return ctx;
+}
+
+/*
+ * The prologues for a filter. Where the marker couldn't reach the headers,
+ * they look again, and keep the time that this takes out of the span.
+ */
+static __always_inline struct sample *enter(__u64 now, __u64 data, __u64 data_end)
+{
+	struct sample *sample = lookup(&samples, 0);
+
+	if (!sample)
+		return NULL;
+	sample->entered_at = now;
+	sample->data = data;
+	sample->data_end = data_end;
+	return sample->is_unseen && sample->state == STARTED ? sample : NULL;
+}
+
+static __always_inline void decide(struct sample *sample)
+{
+	struct control *settings = lookup(&control, 0);
+
+	if (settings && match(&settings->scope.filter, &sample->headers) == OTHER)
+		leave_out(sample, settings->window);
+	sample->paused = bpf_ktime_get_ns() - sample->entered_at;
+}
+
+SEC("xdp")
+void *filtering_xdp_prologue(struct xdp_md *ctx)
+{
+	__u64 now = bpf_ktime_get_ns();
+	struct sample *sample = enter(now, ctx->data, ctx->data_end);
+
+	if (sample) {
+		copy_linear(&sample->headers, sample->data, sample->data_end - sample->data);
+		decide(sample);
+	}
+	return ctx;
+}
+
+SEC("tc")
+void *filtering_tc_prologue(struct __sk_buff *skb)
+{
+	__u64 now = bpf_ktime_get_ns();
+	struct sample *sample = enter(now, skb->data, skb->data_end);
+
+	if (sample) {
+		copy_from_skb(&sample->headers, skb);
+		decide(sample);
+	}
+	return skb;
 }
 
 static __always_inline void record(struct histogram *histogram, __u64 value)
@@ -188,7 +243,7 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 	barrier_var(verdict);
 	tally->verdicts[verdict]++;
 	record(&tally->entry, sample->entered_at - sample->started_at);
-	record(&tally->totals[verdict], now - sample->started_at);
+	record(&tally->totals[verdict], now - sample->started_at - sample->paused);
 	record(&tally->length, sample->length);
 }
 

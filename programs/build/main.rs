@@ -10,11 +10,19 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The structs that the harness shares with each object.
-const SHARED: [(&str, &[&str]); 3] = [
+const SHARED: [(&str, &[&str]); 4] = [
     (
         "probe.o",
-        &["watched", "filter", "control", "histogram", "tally"],
+        &[
+            "watched",
+            "filter",
+            "scope",
+            "control",
+            "histogram",
+            "tally",
+        ],
     ),
+    ("counter.o", &["counter_settings", "frame_count"]),
     ("audit.o", &["audit_settings", "audit", "kept_frame"]),
     ("sink.o", &["sink_settings", "arrivals"]),
 ];

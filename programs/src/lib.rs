@@ -24,6 +24,8 @@ pub const PROBE: &[u8] = object!("probe");
 /// The programs that count what becomes of the packets.
 pub const AUDIT: &[u8] = object!("audit");
 
+/// The programs that count what arrives at an existing device.
+pub const COUNTER: &[u8] = object!("counter");
 /// A program that times the clock itself.
 pub const CLOCK: &[u8] = object!("clock");
 

@@ -27,6 +27,8 @@ pub struct Variant<'a> {
     pub pass_on: bool,
     /// An array whose one value counts packets and bytes. Only one CPU may run the program.
     pub count_in: Option<i32>,
+    /// Counts what arrives at an existing device. It takes and returns the context.
+    pub counter: Option<&'a Function>,
     /// An xskmap that takes what an XDP hook would pass.
     pub pass_to_xskmap: Option<i32>,
     /// Finishes the marker's samples.
@@ -87,6 +89,9 @@ impl Frame<'_> {
         let mut snippets = Vec::new();
         if let Some(fd) = self.variant.count_in {
             snippets.push(self.count(fd));
+        }
+        if let Some(counter) = self.variant.counter {
+            snippets.extend([counter.detached().inlined(), vec![op::mov(R1, R0)]]);
         }
         if self.variant.pull {
             snippets.push(vec![

@@ -48,6 +48,7 @@ pub enum Command {
         "sudo hookbench run --hooks xdpgeneric,xdpgeneric-nolinear --cache hot,cold --format mail",
         "sudo hookbench run --program payload --offloads wire,gro --size 256,1514",
         "sudo hookbench run --link tap --program drop,redirect",
+        "sudo hookbench run --dev eth1 --loop eth2",
         "sudo hookbench run --dev eth1 --peer other-host"
     ))]
     Run {
@@ -92,7 +93,8 @@ pub enum Command {
     Compare(CompareArgs),
     /// Boot kernels under QEMU, measure in each, and compare them
     #[command(before_help = examples!(
-        "hookbench vm --kernel before --kernel after --clock instructions -- tx"
+        "hookbench vm --kernel before --kernel after --clock instructions -- tx",
+        "hookbench vm --kernel knob --nic igb,virtio-net -- run"
     ))]
     Vm {
         #[command(flatten)]

@@ -14,7 +14,7 @@ use super::values::{duration, named};
 use super::{Status, compare, measure};
 use crate::error::{ensure_usage, usage};
 use crate::lab::build;
-use crate::lab::vm::{self, Accel, Clock, Errand};
+use crate::lab::vm::{self, Accel, Clock, Errand, NIC_PORTS, Nic};
 use crate::model::Unit;
 use crate::record::Record;
 use crate::report::Format;
@@ -59,6 +59,9 @@ pub struct VmArgs {
     /// A bzImage, a kernel build tree or an unpacked distribution kernel; the first is the baseline
     #[arg(long, required = true, value_name = "IMAGE")]
     pub kernel: Vec<PathBuf>,
+    /// Measure on two such emulated ports and a cable, in place of veth; a list is a sweep
+    #[arg(long, value_delimiter = ',', value_name = "MODEL", value_parser = named::<Nic>())]
+    nic: Vec<Nic>,
     /// What the figures count [default: time under KVM, else instructions]
     #[arg(long, value_parser = named::<Clock>())]
     clock: Option<Clock>,
@@ -83,14 +86,26 @@ pub struct VmArgs {
 }
 
 pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<Status> {
-    let arguments = [vec!["hookbench".to_string()], args.command].concat();
+    let has_nic = !args.nic.is_empty();
+    let mut arguments = [vec!["hookbench".to_string()], args.command].concat();
     let inner = Cli::try_parse_from(&arguments)
         .map_err(|error| usage(error.to_string().trim_start_matches("error: ").trim_end()))?;
     let (errand, inner_output) = match inner.command {
-        Command::Run { args, output } => (errand_for_run(&args)?, output),
-        Command::Tx { args, output } => (errand_for_tx(&args)?, output),
+        Command::Run { mut args, output } => {
+            args.device.has_emulated_cable = has_nic;
+            (errand_for_run(&args)?, output)
+        }
+        Command::Tx { mut args, output } => {
+            args.device.has_emulated_cable = has_nic;
+            (errand_for_tx(&args)?, output)
+        }
         _ => return Err(usage("after --, give `run` or `tx` and its options")),
     };
+    if has_nic {
+        let [near, far] = NIC_PORTS;
+        arguments.extend(["--dev", near, "--loop", far].map(String::from));
+        Cli::try_parse_from(&arguments).map_err(|_| usage("--nic takes the place of --link"))?;
+    }
     let errand = Errand {
         arguments,
         ..errand
@@ -106,6 +121,7 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     );
     let options = vm::Options {
         kernels: args.kernel,
+        nics: args.nic,
         clock: args.clock,
         accel: args.accel,
         boots: args.boots.map(usize::from),

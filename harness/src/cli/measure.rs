@@ -63,9 +63,11 @@ fn reach_hosts(
     device: &DeviceArgs,
 ) -> Result<Hosts> {
     Cpus::choose(&measuring.cpus)?;
-    let mut needed = match device.dev {
-        Some(_) => Capability::TO_MEASURE.to_vec(),
-        None => Capability::FOR_PRIVATE_LINK.to_vec(),
+    let makes_a_namespace = device.dev.is_none() || device.loop_dev.is_some();
+    let mut needed = if makes_a_namespace {
+        Capability::FOR_PRIVATE_LINK.to_vec()
+    } else {
+        Capability::TO_MEASURE.to_vec()
     };
     if kind == Kind::Tx {
         needed.push(Capability::NetRaw);

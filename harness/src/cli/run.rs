@@ -31,7 +31,8 @@ pub enum GeneratorArg {
 #[derive(Debug, Clone, clap::Args)]
 pub struct RunArgs {
     /// The arms to compare; one named twice is a null control
-    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull, and tcx from Linux 6.6]
+    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull, tcx from Linux 6.6, and
+    /// xdpdrv with --loop]
     #[arg(long, value_delimiter = ',', value_name = "ARMS", value_parser = named::<Hook>())]
     pub hooks: Vec<Hook>,
     /// pass, drop, parse, payload, tx, redirect, or a compiled object; a list is a sweep
@@ -82,13 +83,13 @@ pub struct RunArgs {
     #[arg(long)]
     pub per_cpu: bool,
     /// With --dev: run this shell command to make the traffic
-    #[arg(long, requires = "dev", conflicts_with_all = ["traffic", "peer"], value_name = "COMMAND")]
+    #[arg(long, requires = "dev", conflicts_with_all = ["traffic", "peer", "loop_dev"], value_name = "COMMAND")]
     pub traffic_cmd: Option<String>,
     /// With --dev: count only packets that match, such as 'tcp port 5201 host 192.0.2.1'
     #[arg(
         long,
         requires = "dev",
-        conflicts_with = "peer",
+        conflicts_with_all = ["peer", "loop_dev"],
         value_name = "EXPRESSION"
     )]
     pub filter: Option<PacketFilter>,
@@ -130,7 +131,7 @@ impl RunArgs {
             offloads: self.offloads.clone(),
             batches: self.batch.clone(),
             receiver: self.receiver,
-            link: if self.device.dev.is_some() {
+            link: if shared.device.is_some() {
                 Link::Dev
             } else {
                 self.link

@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::values::{duration, rate};
 use crate::host::remote::Ssh;
-use crate::plan::{Effort, ExistingDevice, SharedOptions};
+use crate::lab::vm::NIC_PORTS;
+use crate::plan::{DEFAULT_MTU, Effort, ExistingDevice, SharedOptions};
 use crate::testbed::{Device, Netns};
 
 const PROFILED: &str = "validate_xmit_skb,netif_skb_features,validate_xmit_xfrm,__dev_direct_xmit,\
@@ -50,6 +51,14 @@ pub struct DeviceArgs {
     /// Use this existing device in place of a private link
     #[arg(long, value_name = "IFACE")]
     pub dev: Option<String>,
+    /// The port at the other end of a cable from --dev, on this host
+    #[arg(
+        long = "loop",
+        requires = "dev",
+        conflicts_with = "peer",
+        value_name = "IFACE"
+    )]
+    pub loop_dev: Option<String>,
     /// The host at the other end of the link, as your ssh knows it
     #[arg(long, requires = "dev", value_name = "SSH-HOST")]
     pub peer: Option<String>,
@@ -62,9 +71,12 @@ pub struct DeviceArgs {
     /// A configuration file for ssh, in place of your own
     #[arg(long, requires = "peer", value_name = "FILE")]
     pub ssh_config: Option<PathBuf>,
-    /// Attach a program that may drop or rewrite packets to a device that the host depends on
+    /// Drop or rewrite packets, or reset the link, on a device that the host depends on
     #[arg(long, requires = "dev")]
     pub force: bool,
+    /// Stands for a guest's two ports, while its command is checked on the host.
+    #[arg(skip)]
+    pub has_emulated_cable: bool,
 }
 
 impl DeviceArgs {
@@ -77,6 +89,17 @@ impl DeviceArgs {
     }
 
     fn look_up(&self) -> Result<Option<ExistingDevice>> {
+        if self.has_emulated_cable {
+            let [name, far] = NIC_PORTS.map(String::from);
+            return Ok(Some(ExistingDevice {
+                name,
+                mtu: DEFAULT_MTU,
+                has_peer: false,
+                loop_device: Some(far),
+                peer_device: None,
+                force: false,
+            }));
+        }
         let Some(name) = &self.dev else {
             return Ok(None);
         };
@@ -86,6 +109,7 @@ impl DeviceArgs {
             // The loopback's is one more than any frame of ours can use.
             mtu: mtu.min(u16::MAX.into()) as usize,
             has_peer: self.peer.is_some(),
+            loop_device: self.loop_dev.clone(),
             peer_device: self.peer_dev.clone(),
             force: self.force,
         }))

@@ -42,6 +42,7 @@ fn add_arm(case: &mut Case, label: &Label, admission: Admission) -> Trial {
         method,
         version,
         passes,
+        resets_link,
         observed,
         facts,
         caveats,
@@ -61,5 +62,6 @@ fn add_arm(case: &mut Case, label: &Label, admission: Admission) -> Trial {
         version,
         case: 0,
         passes,
+        resets_link,
     }
 }

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::hosts::SetUp;
 use super::{Hosts, Timer};
-use crate::host::{Audited, PassKind};
+use crate::host::{Audited, PassKind, Request};
 use crate::model::{Arm, Facts, Method};
 use crate::plan::{Schedule, Version};
 use crate::program::maps::Dump;
 use crate::record::{Case, Counts, Coverage, Round};
+use crate::testbed::CARRIER_PATIENCE;
 
 /// One thing to try in a round: an arm, with a version of the program and a case's settings.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,6 +24,8 @@ pub struct Trial {
     pub case: usize,
     /// The passes that it takes in each round.
     pub passes: Vec<PassKind>,
+    /// Whether putting it in force resets the link, and so does ending it.
+    pub resets_link: bool,
 }
 
 /// One trial's turn, with or without the marker.
@@ -40,6 +43,7 @@ pub struct Admission {
     pub method: Option<Method>,
     pub version: Option<Version>,
     pub passes: Vec<PassKind>,
+    pub resets_link: bool,
     /// About the arm.
     pub observed: Facts,
     /// About its cases.
@@ -69,6 +73,27 @@ pub enum Remedy {
 pub struct Tools<'a> {
     pub hosts: &'a mut Hosts,
     pub timer: &'a dyn Timer,
+}
+
+impl Tools<'_> {
+    /// Waits until every end of the link has a carrier. Each look keeps a peer awake too.
+    pub fn await_carrier(&mut self) -> Result<()> {
+        let mut missing: Vec<String> = Vec::new();
+        let timer = self.timer;
+        timer.wait_until(CARRIER_PATIENCE, || {
+            missing.clear();
+            for host in self.hosts.all() {
+                missing.extend(host.ask::<Vec<String>>(Request::FindEndsWithoutCarrier)?);
+            }
+            Ok(missing.is_empty())
+        })?;
+        ensure!(
+            missing.is_empty(),
+            "{} went down, and had no carrier {CARRIER_PATIENCE:?} later",
+            missing.join(" and ")
+        );
+        Ok(())
+    }
 }
 
 pub trait Driver {

@@ -62,10 +62,6 @@ impl Hosts {
         self.peer.as_ref().map(|peer| peer.machine.clock)
     }
 
-    pub(super) fn has_peer(&self) -> bool {
-        self.peer.is_some()
-    }
-
     pub(super) fn local(&mut self) -> &mut dyn Host {
         self.local.host.as_mut()
     }
@@ -98,7 +94,7 @@ impl Hosts {
         let mut set_up = SetUp {
             facts: here.facts.clone(),
             warnings: here.warnings.clone(),
-            addresses: Addresses::PRIVATE,
+            addresses: here.addresses.unwrap_or(Addresses::PRIVATE),
             parts: vec![here],
         };
         if let (Some(end), Some(peer)) = (&job.device, &mut self.peer) {

@@ -14,6 +14,8 @@ const STALL: Duration = Duration::from_millis(800);
 const LONGEST_RETRY_WINDOW: Duration = Duration::from_millis(200);
 /// Traffic that isn't ours may be sparse, or slow to start.
 pub const QUIET: Duration = Duration::from_secs(5);
+/// A switch may keep a port from forwarding for some seconds after its carrier is back.
+pub const RECOVERY: Duration = Duration::from_secs(10);
 /// A window of such traffic should hold this many packets.
 const ENOUGH_PACKETS: u64 = 8;
 const LONGEST_STRETCH: Duration = Duration::from_secs(1);

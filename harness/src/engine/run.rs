@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::audit;
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::hosts::SetUp;
-use super::pass::QUIET;
+use super::pass::{QUIET, RECOVERY};
 use crate::error::ArmStalled;
 use crate::host::{Attached, Attachment, Audited, Description, PassKind, RunRequest, Window};
 use crate::model::{Arm, Cache, Facts, Hook, Method, RunCase, Traffic, fact};
@@ -41,6 +41,10 @@ impl<'a> RunDriver<'a> {
         }
     }
 
+    fn has_cable(&self) -> bool {
+        self.parts[0].addresses.is_some()
+    }
+
     fn traffic(&self) -> &Traffic {
         &self.work.any_case().traffic
     }
@@ -50,17 +54,91 @@ impl<'a> RunDriver<'a> {
         self.work.any_case().has_application_latency() && self.parts[0].has_spare_cpu
     }
 
-    fn attach(&self, tools: &mut Tools, trial: &Trial, pass: PassKind) -> Result<()> {
+    /// Returns once the link is up, and says whether it had been disturbed.
+    fn attach(&self, tools: &mut Tools, trial: &Trial, pass: PassKind) -> Result<bool> {
         let attachment = Attachment {
             hook: hook_of(&trial.arm)?,
             method: trial.method,
             version: trial.version.context("the trial has no program")?,
             pass,
         };
+        let mut was_disturbed = false;
         for host in tools.hosts.all() {
-            host.ask::<Attached>(RunRequest::Attach(attachment))?;
+            was_disturbed |= host
+                .ask::<Attached>(RunRequest::Attach(attachment))?
+                .has_disturbed_link;
+        }
+        if was_disturbed {
+            tools.await_carrier()?;
+        }
+        Ok(was_disturbed)
+    }
+
+    fn detach(&self, tools: &mut Tools) -> Result<()> {
+        tools.hosts.tell_all(RunRequest::Detach)?;
+        if !self.work.any_case().link.is_private() {
+            tools.await_carrier()?;
         }
         Ok(())
+    }
+
+    fn try_passes(&self, tools: &mut Tools, hook: Hook, admission: &mut Admission) -> Result<()> {
+        for &pass in &admission.passes {
+            let attachment = Attachment {
+                hook,
+                method: admission.method,
+                version: self.work.version_for(hook),
+                pass,
+            };
+            for host in tools.hosts.all() {
+                let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
+                admission
+                    .observed
+                    .set_if_some(fact::ATTACHED, attached.as_reported);
+                admission
+                    .observed
+                    .set_if_some(fact::OFFLOADS, attached.offloads);
+                if let Some(loader) = attached.loader {
+                    admission.facts.note("loader", loader);
+                }
+                admission.caveats.extend(attached.caveats);
+                admission.resets_link |= attached.resets_link;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a case's traffic under whatever is attached.
+    fn start_flow(&self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
+        let case = &self.work.cases[case];
+        let mut spec = Spec {
+            case: case.clone(),
+            addresses: self.addresses,
+            control_port: None,
+            lifetime: schedule.lifetime(),
+        };
+        for host in tools.hosts.all() {
+            spec = host.ask(RunRequest::Serve(spec))?;
+        }
+        let mut filter = self.work.filter;
+        if self.work.counts_only_its_flow() {
+            filter.port = Some(spec.addresses.receiver.port);
+        }
+        tools.hosts.tell_all(RunRequest::Drive(spec, filter))
+    }
+
+    /// Gets the traffic going again on a link that has just come back. If it stays away, the
+    /// pass will find that.
+    fn recover(&self, tools: &mut Tools, trial: &Trial, schedule: &Schedule) -> Result<()> {
+        // TCP would be backing off for as long again, and netperf's UDP_RR would never go on.
+        if self.traffic().is_two_way() {
+            self.start_flow(tools, trial.case, schedule)?;
+        }
+        let timer = tools.timer;
+        timer.wait_until(RECOVERY, || {
+            Ok(self.is_flowing(&take_window(tools, GLANCE)?))
+        })?;
+        timer.sleep(RAMP_UP)
     }
 
     fn await_traffic(&self, tools: &mut Tools, case: &RunCase) -> Result<()> {
@@ -81,16 +159,21 @@ impl<'a> RunDriver<'a> {
         } else {
             ""
         };
+        let doubt = if self.has_cable() {
+            ". Does a cable join the two ports?"
+        } else {
+            ""
+        };
         ensure!(
             has_started,
-            "no {traffic} traffic{from} arrived within {QUIET:?}: zero samples"
+            "no {traffic} traffic{from} arrived within {QUIET:?}: zero samples{doubt}"
         );
         Ok(())
     }
 
     fn is_flowing(&self, window: &Window) -> bool {
         let round = &window.round;
-        if round.packets() == 0 {
+        if round.packets() == 0 || window.has_lost_carrier {
             return false;
         }
         if !self.traffic().is_two_way() {
@@ -133,26 +216,9 @@ impl Driver for RunDriver<'_> {
                 admission.passes.push(PassKind::Latency);
             }
         }
-        for &pass in &admission.passes {
-            let attachment = Attachment {
-                hook,
-                method,
-                version,
-                pass,
-            };
-            for host in tools.hosts.all() {
-                let outcome = host.ask::<Attached>(RunRequest::Attach(attachment));
-                host.tell(RunRequest::Detach)?;
-                let attached = outcome?;
-                admission
-                    .observed
-                    .set_if_some(fact::ATTACHED, attached.as_reported);
-                if let Some(loader) = attached.loader {
-                    admission.facts.note("loader", loader);
-                }
-                admission.caveats.extend(attached.caveats);
-            }
-        }
+        let tried = self.try_passes(tools, hook, &mut admission);
+        self.detach(tools)?;
+        tried?;
         Ok(admission)
     }
 
@@ -172,24 +238,9 @@ impl Driver for RunDriver<'_> {
 
     /// The flow starts with nothing attached.
     fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
-        let case = &self.work.cases[case];
-        let mut spec = Spec {
-            case: case.clone(),
-            addresses: self.addresses,
-            control_port: None,
-            lifetime: schedule.lifetime(),
-        };
-        tools.hosts.tell_all(RunRequest::Detach)?;
-        for host in tools.hosts.all() {
-            spec = host.ask(RunRequest::Serve(spec))?;
-        }
-        let mut filter = self.work.filter;
-        if tools.hosts.has_peer() {
-            // The link may carry other traffic too, our own SSH session for one.
-            filter.port = Some(spec.addresses.receiver.port);
-        }
-        tools.hosts.tell_all(RunRequest::Drive(spec, filter))?;
-        self.await_traffic(tools, case)?;
+        self.detach(tools)?;
+        self.start_flow(tools, case, schedule)?;
+        self.await_traffic(tools, &self.work.cases[case])?;
         tools.timer.sleep(RAMP_UP)
     }
 
@@ -265,12 +316,17 @@ impl Driver for RunDriver<'_> {
     }
 
     fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()> {
-        self.attach(tools, pass.trial, pass.kind)?;
+        if self.attach(tools, pass.trial, pass.kind)? {
+            self.recover(tools, pass.trial, schedule)?;
+        }
         tools.timer.sleep(schedule.settle)
     }
 
     fn window(&mut self, tools: &mut Tools, pass: Pass, length: Duration) -> Result<Measured> {
         let window = take_window(tools, length)?;
+        if window.has_lost_carrier {
+            tools.await_carrier()?;
+        }
         let is_flowing = self.is_flowing(&window);
         let mut round = window.round;
         if pass.kind == PassKind::Latency {
@@ -294,7 +350,16 @@ impl Driver for RunDriver<'_> {
         let arm = &trial.arm;
         let traffic = self.traffic();
         if seen.seen == 0 && seen.lost > 0 {
-            let cause = "something ahead of it takes every packet";
+            let others: Vec<&str> = self
+                .parts
+                .iter()
+                .flat_map(|part| &part.others_ahead)
+                .map(String::as_str)
+                .collect();
+            let mut cause = "something ahead of it takes every packet".to_string();
+            if !others.is_empty() {
+                cause += &format!(" ({})", others.join(", "));
+            }
             return ArmStalled {
                 cause: format!("is shadowed: {cause}"),
                 message: format!("zero samples under {arm}: {cause}"),
@@ -344,6 +409,7 @@ fn take_window(tools: &mut Tools, length: Duration) -> Result<Window> {
     for host in tools.hosts.all() {
         let own: Window = host.ask(RunRequest::CloseWindow)?;
         all.round.fill_from(own.round);
+        all.has_lost_carrier |= own.has_lost_carrier;
         all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
     }
     Ok(all)
@@ -356,7 +422,8 @@ pub fn nolinear_method(work: &RunWork, parts: &[Description]) -> Result<Method> 
     let case = work.any_case();
     let has_knob = parts.iter().all(|part| part.has_knob);
     // AF_XDP passes tc egress only through the bridge of a private link.
-    let controls_egress = case.link.is_private() || (parts.len() > 1 && !case.traffic.is_xsk());
+    let has_far_end = parts.len() > 1 || parts[0].addresses.is_some();
+    let controls_egress = case.link.is_private() || (has_far_end && !case.traffic.is_xsk());
     let can_prepare = controls_egress && parts.iter().all(|part| part.is_veth);
     match work.nolinear {
         Some(Method::Knob) | None if has_knob => Ok(Method::Knob),

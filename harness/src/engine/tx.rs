@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::hosts::SetUp;
+use super::pass::RECOVERY;
 use crate::host::{CapturedFrame, PassKind, SenderOffers, Sending, TxRequest};
 use crate::model::{Arm, ChecksumSeen, Facts, LayoutSeen, Mode, PayloadSeen, Transport, fact};
 use crate::packets::{self, Addresses, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
@@ -47,6 +48,33 @@ impl<'a> TxDriver<'a> {
         };
         self.addresses = tools.hosts.far_end().ask(request)?;
         Ok(())
+    }
+
+    /// Returns once frames cross the link, and says whether it had been reset.
+    fn prepare(&self, tools: &mut Tools, arm: &Arm) -> Result<bool> {
+        if !tools
+            .hosts
+            .local()
+            .ask::<bool>(TxRequest::Prepare(arm.clone()))?
+        {
+            return Ok(false);
+        }
+        tools.await_carrier()?;
+        let timer = tools.timer;
+        let has_crossed = timer.wait_until(RECOVERY, || {
+            let request = TxRequest::SendOne {
+                mode: Mode::Packet,
+                addresses: self.addresses,
+            };
+            tools.hosts.local().ask::<SenderOffers>(request)?;
+            timer.sleep(STRAGGLER_WAIT)?;
+            Ok(take_arrivals(tools)?.packets() > 0)
+        })?;
+        ensure!(
+            has_crossed,
+            "no frame crossed the link within {RECOVERY:?} of its reset"
+        );
+        Ok(true)
     }
 
     /// Sends one frame, and says what the receiver got.
@@ -120,6 +148,7 @@ impl<'a> TxDriver<'a> {
         delivery.elapsed = totals.elapsed_ns();
         delivery.submitted = Some(submitted);
         delivery.completed = totals.completed;
+        delivery.busy = totals.busy;
         Ok(round)
     }
 
@@ -157,6 +186,9 @@ impl Driver for TxDriver<'_> {
             passes: vec![PassKind::Unmarked],
             ..Admission::default()
         };
+        // The last arm's reset is no part of this one's.
+        self.prepare(tools, &Arm::Command)?;
+        admission.resets_link = self.prepare(tools, arm)?;
         if let Arm::Mode(mode) = arm {
             admission.observed = self.inspect(tools, *mode)?;
         }
@@ -177,6 +209,7 @@ impl Driver for TxDriver<'_> {
     }
 
     fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()> {
+        self.prepare(tools, &pass.trial.arm)?;
         if !sends_for_whole_pass(pass) {
             return Ok(());
         }

@@ -26,6 +26,8 @@ pub enum Request {
     SetUp(Box<Job>),
     /// Replaces the set-up with a fresh one like it. An existing device stays as it has been set.
     Renew,
+    /// Replies with the names of this host's ends that have no carrier. Fails if one was set down.
+    FindEndsWithoutCarrier,
     /// Puts everything back. Replies with the warnings about the time since the set-up.
     TearDown,
     /// Samples the kernel stacks of the running traffic. Replies with a [`Profile`].
@@ -78,6 +80,9 @@ pub enum TxRequest {
     StartCapture,
     /// Replies with the first test frame since `StartCapture`, if one came.
     EndCapture,
+    /// Gives the device what this arm needs, and takes away the last one's. Replies whether that
+    /// may have reset the link.
+    Prepare(Arm),
     /// Sends one frame. Replies with [`SenderOffers`].
     SendOne {
         mode: Mode,
@@ -136,7 +141,7 @@ replies! {
     AnswerIfKnown(Option<bool>),
     Machine(Machine),
     Description(Description),
-    Warnings(Vec<String>),
+    Texts(Vec<String>),
     Profile(Profile),
     Attached(Attached),
     Spec(Spec),
@@ -168,6 +173,12 @@ pub struct Description {
     pub warnings: Vec<String>,
     /// An existing device's, if it has one.
     pub address: Option<Address>,
+    /// Only where this host has both ends of a cable.
+    pub addresses: Option<Addresses>,
+    /// Other people's programs and filters on the device.
+    pub others_ahead: Vec<String>,
+    /// What a reader of this driver's figures must know.
+    pub caveats: Vec<String>,
     pub mtu: usize,
     pub has_knob: bool,
     /// Only across veth does an skb keep its shape.
@@ -206,6 +217,12 @@ pub struct Attached {
     pub as_reported: Option<String>,
     pub loader: Option<String>,
     pub caveats: Vec<String>,
+    /// Those in force on an existing device that receives.
+    pub offloads: Option<String>,
+    /// Whether putting this arm on or taking it off resets the link.
+    pub resets_link: bool,
+    /// Whether the link may be down now, from this arm or the one before it.
+    pub has_disturbed_link: bool,
 }
 
 /// What one host saw between `OpenWindow` and `CloseWindow`.
@@ -214,6 +231,7 @@ pub struct Window {
     pub round: Round,
     /// Whether replies reached the sender's stack, where this host has the sender.
     pub replies_arrived: Option<bool>,
+    pub has_lost_carrier: bool,
 }
 
 /// What became of the packets between `OpenAudit` and `CloseAudit`.

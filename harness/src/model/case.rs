@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cache, Checksum, Facts, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic,
+    Cache, Checksum, Facts, Generator, Link, Offloads, Receiver, Side, Switch, TapPath, Traffic,
     Transport, param,
 };
 
@@ -31,6 +31,11 @@ pub struct RunCase {
 impl RunCase {
     pub fn uses_netperf(&self) -> bool {
         self.generator == Some(Generator::Netperf)
+    }
+
+    /// Under two-way traffic, the sender runs the program too.
+    pub fn runs_program_on(&self, side: Side) -> bool {
+        side == Side::Receiver || self.traffic.is_two_way()
     }
 
     pub fn is_cold(&self) -> bool {

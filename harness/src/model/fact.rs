@@ -11,11 +11,14 @@ pub const INIT_ON_ALLOC: Field<String> = Field::new("init_on_alloc");
 // Of a case.
 /// Set where `rtt` and `oneway` were measured on more CPUs than the other figures.
 pub const LATENCY_CPUS: Field<usize> = Field::new("CPUs for latency");
+pub const DRIVER: Field<String> = Field::new("driver");
 pub const EGRESS_SECTION: Field<String> = Field::new("egress program");
 pub const WRITTEN_FOR: Field<Family> = Field::new("written for");
 
 // Of an arm.
 pub const ATTACHED: Field<String> = Field::new("attached");
+/// On an existing device, as they were while the arm was attached.
+pub const OFFLOADS: Field<String> = Field::new("offloads");
 pub const NOT_AUDITED: Field<String> = Field::new("not audited");
 pub const TAP_PATH: Field<TapPathSeen> = Field::new("tap path");
 pub const PAYLOAD: Field<PayloadSeen> = Field::new("payload");

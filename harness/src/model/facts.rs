@@ -133,6 +133,7 @@ pub mod param {
     pub const LINK: Field<Link> = Field::new("link");
     pub const MTU: Field<usize> = Field::new("mtu");
     pub const NEED_WAKEUP: Field<Switch> = Field::new("need-wakeup");
+    pub const NIC: Field<String> = Field::new("nic");
     pub const OFFLOADS: Field<Offloads> = Field::new("offloads");
     pub const PROGRAM: Field<String> = Field::new("program");
     pub const RATE: Field<f64> = Field::new("rate");

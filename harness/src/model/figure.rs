@@ -98,6 +98,7 @@ pub enum Stat {
     #[strum(serialize = "p99.9")]
     P999,
     Max,
+    Arrived,
     Seen,
     Copied,
     Cloned,

@@ -73,6 +73,12 @@ pub enum Point {
     Tcx,
 }
 
+impl Point {
+    pub fn is_xdp(self) -> bool {
+        matches!(self, Self::GenericXdp | Self::NativeXdp)
+    }
+}
+
 /// The two families of hooks, which differ in context and in verdict codes.
 #[derive(
     Debug,

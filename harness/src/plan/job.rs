@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Arm, Facts, Family, Hook, Method, PacketFilter, RunCase, Side, TxCase, fact, param,
+    Arm, Facts, Family, Hook, Link, Method, PacketFilter, RunCase, Side, TxCase, fact, param,
 };
 use crate::program::{Presets, Selection};
 
@@ -30,6 +30,13 @@ impl Work {
         match self {
             Self::Run(work) => work.cases.len(),
             Self::Tx(_) => 1,
+        }
+    }
+
+    pub fn link(&self) -> Link {
+        match self {
+            Self::Run(work) => work.any_case().link,
+            Self::Tx(work) => work.case.link,
         }
     }
 
@@ -109,6 +116,16 @@ impl RunWork {
         }
     }
 
+    /// An existing link may carry other traffic than ours: our own SSH session, for one.
+    pub fn counts_only_its_flow(&self) -> bool {
+        let case = self.any_case();
+        !case.link.is_private() && case.traffic.is_ours()
+    }
+
+    pub fn has_filter(&self) -> bool {
+        self.counts_only_its_flow() || self.filter != PacketFilter::default()
+    }
+
     pub fn may_redirect(&self) -> bool {
         let mut all = [&self.program].into_iter().chain(&self.tc_version);
         all.any(|selection| selection.object.may_redirect())
@@ -153,6 +170,8 @@ pub struct DeviceEnd {
     /// Only where the user asked for one.
     pub new_mtu: Option<usize>,
     pub force: bool,
+    /// The other port of the cable, where this host has that too.
+    pub loop_device: Option<String>,
     /// The other end's name, where the user gave it.
     pub peer_device: Option<String>,
     /// The address by which we reach the peer's sshd.
@@ -169,6 +188,7 @@ impl DeviceEnd {
         Self {
             device,
             side: self.side.other(),
+            loop_device: None,
             peer_device: None,
             ssh_server: None,
             ..*self

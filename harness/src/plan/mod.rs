@@ -78,9 +78,18 @@ pub struct ExistingDevice {
     /// As it is now.
     pub mtu: usize,
     pub has_peer: bool,
+    /// The other port of a cable, on this host.
+    pub loop_device: Option<String>,
     /// The peer's end of the link, if the user named it.
     pub peer_device: Option<String>,
     pub force: bool,
+}
+
+impl ExistingDevice {
+    /// Whether we can send and count at the far end of its link.
+    fn has_far_end(&self) -> bool {
+        self.has_peer || self.loop_device.is_some()
+    }
 }
 
 impl SharedOptions {
@@ -91,6 +100,7 @@ impl SharedOptions {
             side,
             new_mtu: (!self.mtus.is_empty()).then_some(mtu),
             force: device.force,
+            loop_device: device.loop_device.clone(),
             peer_device: device.peer_device.clone(),
             ssh_server: None,
         });

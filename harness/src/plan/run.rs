@@ -130,8 +130,8 @@ impl RunOptions {
         }
         if let Some(device) = &self.shared.device {
             ensure_usage!(
-                device.has_peer || self.traffic.is_empty(),
-                "--traffic on an existing device needs --peer to send it"
+                device.has_far_end() || self.traffic.is_empty(),
+                "--traffic on an existing device needs --peer or --loop to send it"
             );
             ensure_usage!(
                 self.traffic.iter().all(Traffic::is_generated),
@@ -190,13 +190,22 @@ impl RunOptions {
         if self.kernel_version < Some(FIRST_WITH_TCX) {
             hooks.retain(|&hook| hook != Hook::Tcx);
         }
+        // It may reset the link, which matters to no one on a test cable.
+        if self
+            .shared
+            .device
+            .as_ref()
+            .is_some_and(|device| device.loop_device.is_some())
+        {
+            hooks.push(Hook::Xdpdrv);
+        }
         hooks
     }
 
     fn default_traffic(&self) -> Traffic {
         match (&self.traffic_command, &self.shared.device) {
             (Some(command), _) => Traffic::Command(command.clone()),
-            (None, Some(device)) if !device.has_peer => Traffic::Ambient,
+            (None, Some(device)) if !device.has_far_end() => Traffic::Ambient,
             _ => self.link.default_traffic(),
         }
     }

@@ -35,7 +35,14 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(2);
 /// Emulation runs about this many times slower than one instruction a nanosecond.
 const EMULATION_SLOWDOWN: u32 = 20;
 const EMULATED_WINDOW: Duration = Duration::from_millis(5);
+/// A NIC delivers in bursts of up to a ring, of which a window must hold many.
+const EMULATED_NIC_WINDOW: Duration = Duration::from_millis(20);
 const EMULATED_ROUNDS: usize = 10;
+
+/// Where an arm resets the link, each round waits seconds for it. This gives four batches of two.
+const ROUNDS_WITH_RESETS: usize = 8;
+/// For the link to come back after an arm has gone on, and again after it has come off.
+const TIME_FOR_RESETS: Duration = Duration::from_secs(30);
 
 /// How much measuring the user asked for.
 #[derive(Debug, Clone, Copy, Default)]
@@ -61,6 +68,7 @@ pub struct Schedule {
     passes: u32,
     /// How long `--count` frames may take in one arm.
     counted_sending: Duration,
+    resets_link: bool,
 }
 
 impl Schedule {
@@ -83,7 +91,11 @@ impl Schedule {
             window = window_within(per_pass, rounds, USUAL_WINDOW / slowdown);
         } else if unit == Unit::Instructions {
             rounds = rounds.or(Some(EMULATED_ROUNDS));
-            window = EMULATED_WINDOW;
+            window = if work.link().is_private() {
+                EMULATED_WINDOW
+            } else {
+                EMULATED_NIC_WINDOW
+            };
         }
         let shortest = SHORTEST_WINDOW.max(shortest_paced_window(work));
         let window = window.max(shortest);
@@ -116,7 +128,25 @@ impl Schedule {
             blocks,
             passes,
             counted_sending,
+            resets_link: false,
         }
+    }
+
+    /// The same time in a few long rounds, for a job with an arm that resets the link.
+    pub fn for_resets(self) -> Self {
+        let mut schedule = Self {
+            resets_link: true,
+            ..self
+        };
+        if self.rounds.is_none() {
+            let window =
+                self.budget.mul_f64(WINDOW_SHARE) / self.passes / ROUNDS_WITH_RESETS as u32;
+            schedule.rounds = Some(ROUNDS_WITH_RESETS);
+            schedule.window = window.max(self.window);
+            schedule.marked_window = schedule.window;
+            schedule.settle = settling_time(schedule.window);
+        }
+        schedule
     }
 
     /// The same with windows that are just long enough to load every program and meet a stall.
@@ -150,7 +180,8 @@ impl Schedule {
         let rounds = self.rounds.unwrap_or(FEWEST_ROUNDS) as u32;
         let pass = self.window + self.settle + SLOWEST_CHANGE_OF_ARM;
         let per_arm = pass * rounds + self.profile + self.counted_sending;
-        (self.budget + per_arm * self.passes) * 2 + SPARE
+        let resets = TIME_FOR_RESETS * rounds * u32::from(self.resets_link);
+        (self.budget + per_arm * self.passes + resets) * 2 + SPARE
     }
 
     /// The longest that a peer may go without a request.

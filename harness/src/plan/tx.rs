@@ -84,8 +84,8 @@ impl TxOptions {
         }
         if let Some(device) = &self.shared.device {
             ensure_usage!(
-                device.has_peer,
-                "tx --dev needs --peer, to count what arrives"
+                device.has_far_end(),
+                "tx --dev needs --peer or --loop, to count what arrives"
             );
         }
         Ok(())

@@ -4,14 +4,14 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::program::Linked;
 use crate::sys::{self, bpf::FIRST_KEY};
 
 /// A CPU that was idle when the watch began counts as busy until it first wakes.
 pub struct BusyWatch {
-    linked: Linked,
+    idle_time: MapHandle,
     _attached: OwnedFd,
     cpus: Vec<usize>,
 }
@@ -30,15 +30,15 @@ impl BusyWatch {
         let attached = program.attach_raw_tracepoint(c"cpu_idle");
         let _attached = attached.context("attaching to the cpu_idle tracepoint")?;
         Ok(Self {
-            linked,
+            idle_time: MapHandle::try_from(&linked.map("idle_time")?.handle)?,
             _attached,
             cpus,
         })
     }
 
     pub fn read(&self) -> Result<BusyTime> {
-        let map = &self.linked.map("idle_time")?.handle;
-        let values = map
+        let values = self
+            .idle_time
             .lookup_percpu(&FIRST_KEY, MapFlags::ANY)?
             .context("no idle times")?;
         let at = sys::now_ns();
@@ -56,8 +56,12 @@ impl BusyWatch {
 }
 
 impl BusyTime {
+    pub fn busy_since(self, start: Self) -> u64 {
+        (self.busy - start.busy).max(0) as u64
+    }
+
     /// How many of the CPUs were busy since `start`, on average.
     pub fn cpus_busy_since(self, start: Self) -> f64 {
-        (self.busy - start.busy).max(0) as f64 / (self.at - start.at) as f64
+        self.busy_since(start) as f64 / (self.at - start.at) as f64
     }
 }

@@ -3,26 +3,26 @@
 pub mod audit;
 pub mod busy;
 pub mod clock;
+pub mod counter;
 pub mod distance;
 pub mod profile;
+pub mod scope;
 
-use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
-use hookbench_programs::layout::{Control, Filter, Tally, Watched};
+use hookbench_programs::layout::{Control, Scope, Tally};
 use libbpf_rs::{MapCore, MapFlags};
 
 use crate::bytecode::frame::Wrapping;
 use crate::bytecode::{Function, Symbols, to_tc};
-use crate::model::{Family, PacketFilter, Side, Verdict};
+use crate::model::{Family, Side, Verdict};
 use crate::program::Linked;
 use crate::record::{Counts, Sample};
 use crate::signals;
 use crate::sys::bpf::{FIRST_KEY, Program};
-use crate::testbed::Device;
 
 /// Time for every CPU to see that a window has closed, with no barrier on the packets' path.
 const DRAIN: Duration = Duration::from_micros(200);
@@ -47,22 +47,29 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new() -> Result<Self> {
+    /// Only a probe that is made for a filter can apply one to headers that lie in fragments.
+    pub fn new(has_filter: bool) -> Result<Self> {
         let cpus = libbpf_rs::num_possible_cpus()? as u32;
         let linked = Linked::built_in(
             hookbench_programs::PROBE,
             &[("tallies".into(), cpus * SIDES)],
         )?;
-        let at_tc = to_tc::translate(&linked.code("prologue")?, &Symbols::default(), &[].into());
+        let (xdp_prologue, tc_prologue) = if has_filter {
+            (
+                linked.fragment("filtering_xdp_prologue")?,
+                linked.fragment("filtering_tc_prologue")?,
+            )
+        } else {
+            let at_tc =
+                to_tc::translate(&linked.code("prologue")?, &Symbols::default(), &[].into());
+            let mut at_tc = at_tc.map_err(|refusal| linked.explain(&refusal))?;
+            (linked.fragment("prologue")?, at_tc.code.functions.remove(0))
+        };
         Ok(Self {
             marker: linked.load_unchanged("marker", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?,
             attached: None,
-            xdp_prologue: linked.fragment("prologue")?,
-            tc_prologue: at_tc
-                .map_err(|refusal| linked.explain(&refusal))?
-                .code
-                .functions
-                .remove(0),
+            xdp_prologue,
+            tc_prologue,
             epilogue: linked.fragment("epilogue")?,
             control: Control::default(),
             windows: 0,
@@ -82,17 +89,8 @@ impl Probe {
         }
     }
 
-    pub fn watch(&mut self, devices: &[(Side, &Device)], filter: PacketFilter) -> Result<()> {
-        self.control = Control {
-            filter: for_the_marker(filter),
-            ..Control::default()
-        };
-        for (side, device) in devices {
-            self.control.watched[*side as usize] = Watched {
-                ifindex: device.ifindex,
-                netns_inode: device.netns.inode,
-            };
-        }
+    pub fn watch(&mut self, scope: Scope) -> Result<()> {
+        self.control.scope = scope;
         self.set_window(NO_WINDOW)
     }
 
@@ -127,7 +125,7 @@ impl Probe {
                 Ok((tally.being_written == 0).then_some(()))
             });
             whole?.context("a CPU has stalled in mid-sample")?;
-            if tally.seen + tally.lost == 0 {
+            if tally.seen + tally.lost + tally.unmatched == 0 {
                 continue;
             }
             tallies.update(&key, bytemuck::bytes_of(&Tally::zeroed()), MapFlags::ANY)?;
@@ -157,20 +155,6 @@ impl Probe {
     }
 }
 
-/// To the marker, a field of zeros matches everything.
-fn for_the_marker(filter: PacketFilter) -> Filter {
-    let address = match filter.host {
-        Some(IpAddr::V4(address)) => address.to_ipv6_mapped().octets(),
-        Some(IpAddr::V6(address)) => address.octets(),
-        None => [0; 16],
-    };
-    Filter {
-        address,
-        port: filter.port.unwrap_or(0),
-        protocol: filter.protocol.unwrap_or(0).into(),
-    }
-}
-
 fn sample_of(tally: &Tally) -> Sample {
     let Tally {
         seen,
@@ -191,6 +175,7 @@ fn sample_of(tally: &Tally) -> Sample {
     } = *tally;
     let [aborted, drop, pass, tx, redirect] = verdicts;
     let counts = Counts {
+        arrived: seen + lost + tally.unmatched,
         seen,
         lost,
         copied,

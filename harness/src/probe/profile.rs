@@ -1,6 +1,6 @@
-//! Samples the kernel stacks of our own traffic threads and children.
+//! Samples the kernel stacks of our own traffic, or of the CPUs that handle a device's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +16,14 @@ const PERF_RECORD_SAMPLE: u32 = 9;
 const BUFFER_BYTES: usize = 512 << 10;
 /// Entries from here up mark a change of context and are no addresses.
 const CONTEXT_MARKERS: u64 = -4095i64 as u64;
+
+#[derive(PartialEq)]
+pub enum Target {
+    /// On a private link, all the work is done in these threads and processes.
+    Tasks(Vec<i32>),
+    /// A NIC's work is done where its interrupts go, in whichever task is there.
+    Cpus(BTreeSet<usize>),
+}
 
 pub struct Profiler {
     /// The kernel's functions, by address.
@@ -46,11 +54,11 @@ impl Profiler {
 
     pub fn sample(
         &self,
-        tasks: &[i32],
+        target: &Target,
         duration: Duration,
         functions: &[String],
     ) -> Result<Profile> {
-        let (event, mut samplers) = open(tasks)?;
+        let (event, mut samplers) = open(target)?;
         let start = Instant::now();
         let mut chains = HashMap::<Vec<u64>, u64>::new();
         while start.elapsed() < duration {
@@ -71,7 +79,11 @@ impl Profiler {
         ensure!(!chains.is_empty(), "the profiler got no samples");
         let mut stacks = BTreeMap::new();
         for (chain, count) in chains {
-            *stacks.entry(self.fold(&chain)).or_default() += count;
+            let stack = self.fold(&chain);
+            let is_idle = stack.contains("do_idle") && !stack.contains("softirq");
+            if !is_idle {
+                *stacks.entry(stack).or_default() += count;
+            }
         }
         let has_symbol = |function: &String| self.symbols.iter().any(|(_, name)| name == function);
         let functions = functions
@@ -113,12 +125,12 @@ impl Profiler {
 /// The event that a profile would use. Fails if none can be taken here.
 pub fn best_event() -> Result<&'static str> {
     Profiler::new()?;
-    open(&[nix::unistd::gettid().as_raw()]).map(|(event, _)| event)
+    open(&Target::Tasks(vec![nix::unistd::gettid().as_raw()])).map(|(event, _)| event)
 }
 
-/// The best event that the machine has, and a running sampler for each task.
-fn open(tasks: &[i32]) -> Result<(&'static str, Vec<Sampler>)> {
-    let start = |mut builder: Builder, skid| {
+/// The best event that the machine has, and a running sampler for each task or CPU.
+fn open(target: &Target) -> Result<(&'static str, Vec<Sampler>)> {
+    let start = |mut builder: Builder, skid| -> std::io::Result<Vec<Sampler>> {
         builder
             .include_kernel()
             .include_hv()
@@ -128,10 +140,22 @@ fn open(tasks: &[i32]) -> Result<(&'static str, Vec<Sampler>)> {
             .sample(SampleFlag::CALLCHAIN)
             .exclude_callchain_user(true)
             .sample_frequency(SAMPLES_PER_SECOND);
-        let samplers = tasks
-            .iter()
-            .map(|&task| builder.observe_pid(task).build()?.sampled(BUFFER_BYTES));
-        samplers.collect::<std::io::Result<Vec<_>>>()
+        match target {
+            Target::Tasks(tasks) => tasks
+                .iter()
+                .map(|&task| builder.observe_pid(task).build()?.sampled(BUFFER_BYTES))
+                .collect(),
+            Target::Cpus(cpus) => cpus
+                .iter()
+                .map(|&cpu| {
+                    builder
+                        .any_pid()
+                        .one_cpu(cpu)
+                        .build()?
+                        .sampled(BUFFER_BYTES)
+                })
+                .collect(),
+        }
     };
     let cycles = || Builder::new(Hardware::CPU_CYCLES);
     (start(cycles(), SampleSkid::RequestZero).map(|samplers| ("precise cycles", samplers)))

@@ -66,6 +66,27 @@ impl Record {
         all
     }
 
+    /// One record with the cases of several that were made on one machine.
+    pub fn side_by_side(records: Vec<Self>) -> Option<Self> {
+        let mut records = records.into_iter();
+        let mut all = records.next()?;
+        for record in records {
+            let earlier_jobs = all
+                .cases
+                .iter()
+                .filter_map(|case| case.job)
+                .max()
+                .map_or(0, |last| last + 1);
+            for mut case in record.cases {
+                case.job = case.job.map(|job| earlier_jobs + job);
+                all.cases.push(case);
+            }
+            all.complete &= record.complete;
+            all.add_warnings(record.warnings);
+        }
+        Some(all)
+    }
+
     /// One record whose cases name their kernel. A fact in which they differ moves to the cases.
     pub fn of_kernels(kernels: Vec<(String, Self)>) -> Option<Self> {
         let (_, first) = kernels.first()?;

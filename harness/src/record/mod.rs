@@ -257,6 +257,9 @@ macro_rules! counts {
 }
 
 counts! {
+    /// Whether or not they matched the filter. 0 where that wasn't recorded.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    arrived,
     seen,
     /// Seen by the marker or by the program, but not by both.
     lost,
@@ -276,6 +279,10 @@ counts! {
     tx,
     redirect,
     aborted
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Counts {

@@ -2,6 +2,7 @@
 
 use super::behaviour::Fault;
 use super::decision::{self, Choice, Contest, Decision, Finding, Reason};
+use super::device::Copying;
 use super::document::{Block, Table};
 use super::numbers::{self, as_list, number, percent};
 use super::ranking::Ranking;
@@ -15,6 +16,7 @@ pub(super) fn for_case(case: &Analysed, kind: Kind) -> Vec<String> {
         return Vec::from_iter(for_tx(case));
     }
     let mut sentences = Vec::from_iter(linearization::finding(case));
+    sentences.extend(Copying::of(case).map(|copying| copying.sentence(case)));
     if chooses_a_hook(case) {
         sentences.extend(choose_hook(case));
     }
@@ -108,7 +110,7 @@ fn finding(contest: &Contest, unit: Unit) -> String {
         ),
         Finding::Same => format!(
             "Use {winners}: the data shows no difference in cost within +/- {}, at about {cost}.",
-            numbers::margin(Some(contest.saving.estimate))
+            number(contest.widest_margin())
         ),
         Finding::Disputed(other, key) => {
             let measure = if key == Key::BPS {

@@ -1,7 +1,7 @@
 //! A case with its figures worked out.
 
 use super::numbers::number;
-use super::{NOTABLE, linearization};
+use super::{NOTABLE, device, linearization};
 use crate::model::{Arm, Cache, Condition, Facts, Key, Label, Link, Side, Unit, param};
 use crate::record::{Case, Counts, Record};
 use crate::stats::{Batches, Difference, Estimate, Series, Stratum, Summary};
@@ -66,6 +66,10 @@ impl<'a> Analysed<'a> {
                 .collect();
             distance = Series::of_rounds(&batches, &of_rounds).map(|series| series.estimate());
         }
+        let mut params = case.params.clone();
+        if device::merged_in_spite_of_wire(case).is_some() {
+            params = params.without(param::OFFLOADS);
+        }
         Self {
             case,
             arms: Summary::of_case(case, &record.clock, &stratum.rounds, &batches),
@@ -79,7 +83,7 @@ impl<'a> Analysed<'a> {
                 .warnings
                 .iter()
                 .find_map(|warning| Condition::of_warning(warning)),
-            params: case.params.clone(),
+            params,
         }
     }
 

@@ -115,7 +115,15 @@ fn choose<'c>(case: &'c Analysed, ranking: Ranking<'c>) -> Choice<'c> {
             && beater(summary, ranking.key).is_none()
             && beater(summary, Key::BPS).is_none()
     };
-    let winners = case.arms.iter().filter(is_winner).collect();
+    let mut winners: Vec<&Summary> = case.arms.iter().filter(is_winner).collect();
+    // A tie is claimed only for those whose own margin is narrow.
+    if saving.answer() == Answer::Same {
+        winners.retain(|winner| {
+            winner
+                .minus(best, ranking.key)
+                .is_none_or(|gap| gap.answer() != Answer::CannotTell)
+        });
+    }
     // A span that is shorter at a hook of much the same whole cost contradicts nothing.
     let has_shorter_span =
         |other: &&Summary| beats(other, best, case.span) && beats(best, other, ranking.key);
@@ -148,6 +156,14 @@ fn beats(one: &Summary, other: &Summary, key: Key) -> bool {
 }
 
 impl Contest<'_> {
+    /// Of the differences between the best and the rival, or any other winner.
+    pub fn widest_margin(&self) -> f64 {
+        let others = self.winners.iter().chain([&self.rival]);
+        let gaps = others.filter_map(|other| other.minus(self.ranking.best(), self.ranking.key));
+        gaps.filter_map(|gap| gap.estimate.margin)
+            .fold(0.0, f64::max)
+    }
+
     pub fn winners(&self) -> Vec<String> {
         self.winners
             .iter()

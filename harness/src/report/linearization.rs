@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::numbers::{self, number, percent};
-use super::{Analysed, setup};
+use super::{Analysed, NOTABLE, setup};
 use crate::model::{Facts, Hook, Key, Label, Method, Metric, Side, Stat, Unit, param};
 use crate::stats::{Answer, Difference, Estimate, Summary, Uncertainty};
 
@@ -59,6 +59,9 @@ impl<'c> Linearization<'c> {
     }
 
     pub fn cost(self, side: Side, stat: Stat) -> Option<Difference> {
+        if self.is_estimate() && self.never_copied(side) {
+            return None;
+        }
         Analysed::difference(
             self.copying,
             self.sparing,
@@ -68,6 +71,13 @@ impl<'c> Linearization<'c> {
                 stat,
             },
         )
+    }
+
+    /// An estimate would then be only the difference between the two hooks' dispatch.
+    fn never_copied(self, side: Side) -> bool {
+        self.copying
+            .counts(side)
+            .is_some_and(|counts| counts.share(counts.copied) <= NOTABLE)
     }
 
     /// The receiver's median.
@@ -116,6 +126,9 @@ pub(super) fn is_spoiled(a: &Summary, b: &Summary, key: Key) -> bool {
 pub(super) fn finding(case: &Analysed) -> Option<String> {
     let linearization = Linearization::of(case)?;
     let Some(cost) = linearization.headline() else {
+        if linearization.never_copied(Side::Receiver) {
+            return Some("There is no linearization cost: generic XDP had no need to copy.".into());
+        }
         let counts = linearization.sparing.counts(Side::Receiver)?;
         return Some(format!(
             "There is no linearization cost to give: xdpgeneric-nolinear still copied {} of the \

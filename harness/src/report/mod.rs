@@ -9,6 +9,7 @@ mod charts;
 pub mod compare;
 mod csv;
 mod decision;
+mod device;
 pub mod document;
 mod linearization;
 mod mail;

@@ -9,7 +9,7 @@ use super::document::{Block, Table};
 use super::linearization::{self, Linearization};
 use super::numbers::{self, as_list, number};
 use super::ranking::Ranking;
-use super::{Analysed, setup};
+use super::{Analysed, device, setup};
 use crate::model::{Key, Kind, Label, Side, Stat, Unit, param};
 
 /// With more cases than this, a sentence gives the range of their costs and not each one.
@@ -27,6 +27,7 @@ pub(super) fn of(cases: &[Analysed], kind: Kind, unit: Unit) -> Overview {
     let mut overview = Overview::default();
     match kind {
         Kind::Run => {
+            overview.tables.extend(device::copy_table(cases, &names));
             add_linearization(&mut overview, cases, &names, unit);
             add_decision(&mut overview, cases, &names, unit);
         }

@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::document::{Block, Table};
 use super::linearization::Linearization;
 use super::numbers::{self, MISSING, number, or_missing, percent};
-use super::{Analysed, advice, outcome, rates};
+use super::{Analysed, advice, device, outcome, rates};
 use crate::model::{Key, Link, Method, Metric, Side, Stat, Unit, Verdict, fact, param};
 use crate::record::Sample;
 use crate::stats::{FEWEST_BEYOND, Summary};
@@ -21,6 +21,7 @@ pub(super) fn tables(case: &Analysed) -> Vec<Block> {
         note.map(Block::Paragraph),
         total(case),
         skbs(case),
+        device::offloads_by_arm(case),
         verdicts(case),
         by_verdict(case),
         outcome::table(case),
@@ -254,7 +255,14 @@ fn skbs(case: &Analysed) -> Option<Block> {
     let mut table = Table::new(case.titled("receiver's skbs, as observed"), "arm")
         .columns(["copied"])
         .grouped_columns("on arrival", ["cloned", "nonlin", "<256 B"])
-        .columns(["B/skb", "lost", cost_heading, "headroom", "sender copied"]);
+        .columns([
+            "B/skb",
+            "lost",
+            cost_heading,
+            "headroom",
+            "timed",
+            "sender copied",
+        ]);
     for summary in &case.arms {
         let Some(counts) = summary.counts(Side::Receiver) else {
             continue;
@@ -265,6 +273,8 @@ fn skbs(case: &Analysed) -> Option<Block> {
             None
         };
         let mean_headroom = on_device.then(|| counts.share(counts.headroom));
+        let timed =
+            (on_device && counts.arrived > 0).then(|| counts.seen as f64 / counts.arrived as f64);
         // The knob still copies cloned skbs, which the sender's often are.
         let uses_knob = summary.arm.method == Some(Method::Knob);
         let senders = if uses_knob {
@@ -281,6 +291,7 @@ fn skbs(case: &Analysed) -> Option<Block> {
             number(counts.lost as f64),
             or_missing(cost.map(number)),
             or_missing(mean_headroom.map(number)),
+            or_missing(timed.map(percent)),
             or_missing(senders.map(|counts| percent(counts.share(counts.copied)))),
         ];
         table.row(summary.label(), cells);

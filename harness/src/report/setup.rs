@@ -11,8 +11,9 @@ use crate::record::{Case, Record};
 use crate::stats::{Basis, Difference};
 
 /// Settings in the order in which people say them. The rest follow by name.
-const ORDER: [&str; 8] = [
+const ORDER: [&str; 9] = [
     param::KERNEL.name,
+    param::NIC.name,
     param::TRAFFIC.name,
     param::PROGRAM.name,
     param::LINK.name,
@@ -23,7 +24,8 @@ const ORDER: [&str; 8] = [
 ];
 
 /// Settings whose value says which setting it is.
-const SELF_EXPLAINING: [&str; 4] = [
+const SELF_EXPLAINING: [&str; 5] = [
+    param::NIC.name,
     param::TRAFFIC.name,
     param::PROGRAM.name,
     param::OFFLOADS.name,

@@ -1,7 +1,7 @@
 //! What the counts say against taking a case's figures at face value.
 
 use super::numbers::{number, percent};
-use super::{Analysed, NOTABLE, behaviour, outcome};
+use super::{Analysed, NOTABLE, behaviour, device, outcome};
 use crate::model::{Hook, Key, Offloads, Side, TapPathSeen, fact, param};
 use crate::record::{ArmResult, Retries};
 use crate::stats::{Stratum, Summary, is_same_distance};
@@ -63,6 +63,7 @@ pub(super) fn of_counts(case: &Analysed) -> Vec<String> {
         all.push(format!("{arm} {cause}"));
     }
     all.extend(outcome::warnings(case));
+    all.extend(device::warnings(case));
     all.extend(hardly_ran(case));
     if let Some(name) = case.case.facts.get(fact::EGRESS_SECTION) {
         all.push(format!(

@@ -93,6 +93,17 @@ pub fn private_sysfs() -> Result<OwnedFd> {
     })
 }
 
+/// What `dmesg` prints.
+pub fn kernel_log() -> Result<String> {
+    const READ_ALL: i32 = 3;
+    let mut log = vec![0u8; 1 << 20];
+    // SAFETY: the buffer is writable for the stated length.
+    let length = check("klogctl", unsafe {
+        libc::klogctl(READ_ALL, log.as_mut_ptr().cast(), log.len() as i32)
+    })?;
+    Ok(String::from_utf8_lossy(&log[..length as usize]).into_owned())
+}
+
 /// A file that lives in memory and has no name to leave behind.
 pub fn memory_file() -> Result<std::fs::File> {
     use nix::sys::memfd::{MFdFlags, memfd_create};

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
+use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use serde::{Deserialize, Serialize};
 
 use super::Device;
 use super::hooks::Direction;
+use crate::packets::Address;
 use crate::sys;
 
 const KNOB: &str = "xdpgeneric_linearize";
@@ -17,14 +19,36 @@ const KNOB: &str = "xdpgeneric_linearize";
 pub enum Change {
     Clsact,
     Filter(Direction),
-    Knob { was: String },
-    Mtu { was: u32 },
-    Features { were: BTreeMap<String, bool> },
+    Knob {
+        was: String,
+    },
+    /// An earlier release's journal lacks `set`.
+    Mtu {
+        was: u32,
+        set: Option<u32>,
+    },
+    Ipv6Mtu {
+        was: u32,
+        set: u32,
+    },
+    /// Only those that were changed.
+    Features {
+        were: BTreeMap<String, bool>,
+    },
+    Up,
+    Address {
+        own: Address,
+        peer: Address,
+    },
 }
 
 enum Item {
-    Link { _open: OwnedFd },
+    Link {
+        _open: OwnedFd,
+    },
     Change(Device, Change),
+    /// One that we made on top of someone else's.
+    Device(Device),
 }
 
 /// Links and changes, undone in reverse order by `undo_all` or on drop.
@@ -37,6 +61,11 @@ impl UndoStack {
         self.0.push(Item::Link { _open: link });
     }
 
+    /// Its namespace would take it along, but only some time after we have ended.
+    pub(super) fn delete_later(&mut self, device: Device) {
+        self.0.push(Item::Device(device));
+    }
+
     /// For changes to devices that are about to go, with their namespace.
     pub fn abandon(&mut self) {
         self.0.clear();
@@ -46,9 +75,14 @@ impl UndoStack {
     pub fn undo_all(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         while let Some(item) = self.0.pop() {
-            if let Item::Change(device, change) = item {
-                outcome = outcome.and(device.undo(&change).and_then(|()| device.forget(&change)));
-            }
+            let undone = match item {
+                Item::Link { .. } => Ok(()),
+                Item::Change(device, change) => {
+                    device.undo(&change).and_then(|_| device.forget(&change))
+                }
+                Item::Device(device) => device.delete(),
+            };
+            outcome = outcome.and(undone);
         }
         outcome
     }
@@ -69,7 +103,7 @@ impl Device {
         undo: &mut UndoStack,
     ) -> Result<()> {
         if let Some(journal) = &self.journal {
-            journal.push(&change)?;
+            journal.push(self.ifindex, &change)?;
         }
         if let Err(error) = apply() {
             self.forget(&change)?;
@@ -79,35 +113,89 @@ impl Device {
         Ok(())
     }
 
+    /// For a change that the kernel is about to make, as a consequence of one of ours.
+    pub(super) fn expect(&self, change: Change, undo: &mut UndoStack) -> Result<()> {
+        self.make(change, || Ok(()), undo)
+    }
+
     fn forget(&self, change: &Change) -> Result<()> {
         if let Some(journal) = &self.journal {
-            journal.pop(change)?;
+            journal.pop(self.ifindex, change)?;
         }
         Ok(())
     }
 
+    /// Undoes what is still as we left it, and says what it did or left alone, if anything.
     /// Safe to repeat, and safe if the change was never made.
-    pub(super) fn undo(&self, change: &Change) -> Result<()> {
-        let undone = match change {
-            Change::Clsact => self.remove_clsact(),
-            Change::Filter(direction) => self.remove_filter(*direction),
-            Change::Knob { was } => match self.sysfs_file(KNOB) {
-                Some(path) => std::fs::write(path, was).map_err(Into::into),
-                None => Ok(()),
-            },
-            Change::Mtu { was } => self.set(|link| link.mtu(*was)),
-            Change::Features { were } => self
-                .ethtool()
-                .request_features(|name| were.get(name).copied()),
-        };
-        let is_gone = || {
-            self.link()
-                .is_err_and(|error| sys::errno(&error) == Some(libc::ENODEV))
-        };
-        if undone.is_err() && is_gone() {
-            return Ok(());
+    pub(super) fn undo(&self, change: &Change) -> Result<Option<String>> {
+        let undone = self.try_to_undo(change);
+        if undone.is_err() && self.is_gone() {
+            return Ok(None);
         }
         undone.with_context(|| format!("restoring {}", self.name))
+    }
+
+    fn try_to_undo(&self, change: &Change) -> Result<Option<String>> {
+        let said_if = |was_done: bool, what: &str| was_done.then(|| what.to_string());
+        Ok(match change {
+            Change::Clsact => said_if(self.remove_clsact()?, "removed our clsact qdisc"),
+            Change::Filter(direction) => {
+                said_if(self.remove_filter(*direction)?, "removed our filter")
+            }
+            Change::Address { own, peer } => said_if(
+                self.remove_test_address(*own, *peer)?,
+                "removed our address",
+            ),
+            Change::Up => said_if(self.set_down()?, "set it down again"),
+            Change::Knob { was } => {
+                said_if(self.restore_knob(was)?, "put the linearization knob back")
+            }
+            Change::Features { were } => self.restore_features(were)?,
+            &Change::Mtu { was, set } => {
+                let write = || self.set(|link| link.mtu(was));
+                restore("MTU", self.mtu()?, was, set, write)?
+            }
+            &Change::Ipv6Mtu { was, set } => {
+                let write = || Ok(std::fs::write(self.ipv6_mtu_file(), was.to_string())?);
+                restore(
+                    "IPv6 MTU",
+                    self.ipv6_mtu().unwrap_or(was),
+                    was,
+                    Some(set),
+                    write,
+                )?
+            }
+        })
+    }
+
+    fn is_gone(&self) -> bool {
+        self.link()
+            .is_err_and(|error| sys::errno(&error) == Some(libc::ENODEV))
+    }
+
+    fn delete(&self) -> Result<()> {
+        let request = rtnetlink::LinkUnspec::new_with_index(self.ifindex).build();
+        match self.netns.netlink.change(Message::DelLink(request)) {
+            Err(_) if self.is_gone() => Ok(()),
+            deleted => deleted.with_context(|| format!("deleting {}", self.name)),
+        }
+    }
+
+    /// Returns whether it was up.
+    fn set_down(&self) -> Result<bool> {
+        let was_up = self.is_up()?;
+        self.set(|link| link.down())?;
+        Ok(was_up)
+    }
+
+    /// Returns whether it had another value.
+    fn restore_knob(&self, was: &str) -> Result<bool> {
+        let Some(path) = self.sysfs_file(KNOB) else {
+            return Ok(false);
+        };
+        let differs = std::fs::read_to_string(&path)? != was;
+        std::fs::write(path, was)?;
+        Ok(differs)
     }
 
     pub fn has_knob(&self) -> bool {
@@ -133,26 +221,24 @@ impl Device {
         );
         Ok(())
     }
+}
 
-    pub fn change_mtu(&self, mtu: u32, undo: &mut UndoStack) -> Result<()> {
-        let was = self.mtu()?;
-        if was == mtu {
-            Ok(())
-        } else {
-            self.make(Change::Mtu { was }, || self.set(|link| link.mtu(mtu)), undo)
-        }
+/// Puts back a number that is still as we `set` it.
+fn restore(
+    what: &str,
+    now: u32,
+    was: u32,
+    set: Option<u32>,
+    write: impl FnOnce() -> Result<()>,
+) -> Result<Option<String>> {
+    if now == was {
+        return Ok(None);
     }
-
-    /// Arranges for the offloads to be put back. Attaching generic XDP turns LRO off for good.
-    pub fn guard_features(&self, undo: &mut UndoStack) -> Result<()> {
-        let features = self
-            .ethtool()
-            .features()?
-            .into_iter()
-            .filter(|(_, feature)| feature.changeable);
-        let were = features
-            .map(|(name, feature)| (name, feature.requested))
-            .collect();
-        self.make(Change::Features { were }, || Ok(()), undo)
+    if set.is_some_and(|set| set != now) {
+        return Ok(Some(format!(
+            "left the {what} at {now}, which someone else has set (it was {was})"
+        )));
     }
+    write()?;
+    Ok(Some(format!("set the {what} from {now} back to {was}")))
 }

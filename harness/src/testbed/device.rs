@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
 };
@@ -23,6 +23,8 @@ pub struct Device {
     pub ifindex: u32,
     /// Only a device that isn't ours has one.
     pub(super) journal: Option<Arc<Journal>>,
+    /// Only on the far port of a cable.
+    pub(super) sockets_in: Option<Arc<Netns>>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -59,6 +61,7 @@ impl Device {
             name: name.into(),
             ifindex,
             journal: None,
+            sockets_in: None,
         })
     }
 
@@ -71,7 +74,18 @@ impl Device {
             name,
             ifindex,
             journal: None,
+            sockets_in: None,
         })
+    }
+
+    /// The namespace of the sockets whose traffic goes through it.
+    pub fn socket_netns(&self) -> &Netns {
+        self.sockets_in.as_ref().unwrap_or(&self.netns)
+    }
+
+    /// `None` for the loopback, which has none.
+    pub fn driver(&self) -> Option<String> {
+        self.ethtool().driver().ok()
     }
 
     pub fn mtu(&self) -> Result<u32> {
@@ -84,10 +98,6 @@ impl Device {
         let address =
             attribute!(self.link()?.attributes, LinkAttribute::Address(bytes) => bytes.clone());
         Ok(address.and_then(|bytes| bytes.try_into().ok()))
-    }
-
-    pub fn is_running(&self) -> Result<bool> {
-        Ok(self.link()?.header.flags.contains(LinkFlags::Running))
     }
 
     pub(super) fn link(&self) -> Result<LinkMessage> {
@@ -118,6 +128,13 @@ impl Device {
             .netlink
             .create(Message::NewAddress(address.build()))
             .context("adding an address")?;
+        self.netns
+            .netlink
+            .create(Message::NewNeighbour(self.neighbour(peer)))
+            .context("adding a neighbour")
+    }
+
+    pub(super) fn neighbour(&self, peer: Address) -> NeighbourMessage {
         let mut neighbour = NeighbourMessage::default();
         neighbour.header.family = AddressFamily::Inet;
         neighbour.header.ifindex = self.ifindex;
@@ -126,13 +143,10 @@ impl Device {
             NeighbourAttribute::Destination(NeighbourAddress::Inet(peer.ip)),
             NeighbourAttribute::LinkLayerAddress(peer.mac.into()),
         ];
-        self.netns
-            .netlink
-            .create(Message::NewNeighbour(neighbour))
-            .context("adding a neighbour")
+        neighbour
     }
 
-    /// What the device has received.
+    /// What the device has received, by its driver's account. On a NIC that may be seconds old.
     pub fn counters(&self) -> Result<Counters> {
         let link = self.link()?;
         let stats = attribute!(link.attributes, LinkAttribute::Stats64(stats) => stats);

@@ -1,5 +1,6 @@
 //! What there is to know about a device that we didn't make.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use super::device::attribute;
 use super::hooks::Direction;
 use super::{Device, Netns};
 use crate::files::read_setting;
-use crate::model::Facts;
+use crate::model::{Facts, fact};
 use crate::packets::{ANY_PORT, Address};
 
 impl Device {
@@ -42,11 +43,7 @@ impl Device {
             LinkLayerType::Ether | LinkLayerType::Loopback
         );
         ensure!(is_ethernet, "{} is not an Ethernet device", self.name);
-        ensure!(
-            self.is_running()?,
-            "{} is down, or has no carrier",
-            self.name
-        );
+        ensure!(self.is_up()?, "{} is down", self.name);
         Ok(())
     }
 
@@ -81,16 +78,19 @@ impl Device {
 
     /// What the host would lose with this device, if anything: its default route, or the way
     /// to one of `ssh_hosts`. A bridge, bond or VLAN on top of the device counts as the device.
-    pub fn lifeline(&self, ssh_hosts: &[IpAddr]) -> Result<Option<&'static str>> {
-        let mut stack = vec![self.clone()];
-        let mut next = 0;
-        while let Some(lower) = stack.get(next).cloned() {
-            next += 1;
-            let uppers = lower
-                .sysfs_names("")
-                .into_iter()
-                .filter_map(|name| Some(name.strip_prefix("upper_")?.to_string()));
-            stack.extend(uppers.filter_map(|name| Self::find(&self.netns, &name).ok()));
+    pub fn lifeline(
+        &self,
+        ssh_hosts: &[IpAddr],
+        with_lowers: bool,
+    ) -> Result<Option<&'static str>> {
+        let mut stack = self.uppers();
+        stack.push(self.clone());
+        // What resets a VLAN's link resets that of the device below it.
+        if with_lowers {
+            for lower in self.lowers() {
+                stack.extend(lower.uppers());
+                stack.push(lower);
+            }
         }
         let is_ours = |ifindex: u32| stack.iter().any(|device| device.ifindex == ifindex);
         let routes = self
@@ -140,20 +140,38 @@ impl Device {
     }
 
     pub fn is_veth(&self) -> bool {
-        self.ethtool().driver().is_ok_and(|driver| driver == "veth")
+        self.driver().is_some_and(|driver| driver == "veth")
     }
 
     pub fn facts(&self) -> Result<Facts> {
         let or_none = |fact: Option<String>| fact.unwrap_or_else(|| "none".into());
         let mut facts = Facts::default();
-        facts.note("driver", or_none(self.ethtool().driver().ok()));
+        facts.set(fact::DRIVER, or_none(self.driver()));
         facts.note("offloads", self.describe_offloads()?);
         // The rest says nothing about a link of our own making.
         if self.netns.is_private {
             return Ok(facts);
         }
+        if let Some(underlay) = self.underlay()? {
+            let way = underlay.layers.join(" over ");
+            facts.note(
+                "span starts",
+                format!(
+                    "at the lower device's tracepoint, so entry includes the way up through {way}"
+                ),
+            );
+            let drivers: BTreeSet<String> =
+                self.hardware().iter().filter_map(Self::driver).collect();
+            if !underlay.is_elsewhere {
+                facts.note("lower driver", Vec::from_iter(drivers).join(", "));
+            }
+        }
         let queues = self.sysfs_names("queues");
-        let count = |kind| queues.iter().filter(|name| name.starts_with(kind)).count();
+        // A kernel without RPS may not list the receive queues.
+        let count = |kind| match queues.iter().filter(|name| name.starts_with(kind)).count() {
+            0 => "?".into(),
+            count => count.to_string(),
+        };
         facts.note(
             "queues",
             format!("{} rx, {} tx", count("rx-"), count("tx-")),
@@ -171,16 +189,29 @@ impl Device {
         Ok(facts)
     }
 
-    /// Each interrupt with its CPUs, as `IRQ:CPUS`.
-    fn irq_affinity(&self) -> Option<String> {
-        let mut irqs: Vec<u32> = ["device/msi_irqs", "device/../msi_irqs"]
+    fn irqs(&self) -> Vec<u32> {
+        let folders = ["device/msi_irqs", "device/../msi_irqs"];
+        let mut irqs: Vec<u32> = folders
             .iter()
             .flat_map(|folder| self.sysfs_names(folder))
             .flat_map(|irq| irq.parse())
             .collect();
         irqs.sort();
+        irqs
+    }
+
+    /// The CPUs that its interrupts go to, where its driver sends and receives.
+    pub fn interrupt_cpus(&self) -> BTreeSet<usize> {
+        let irqs = self.hardware().into_iter().flat_map(|device| device.irqs());
+        let lists =
+            irqs.filter_map(|irq| read_setting(format!("/proc/irq/{irq}/effective_affinity_list")));
+        lists.flat_map(|list| cpus_in(&list)).collect()
+    }
+
+    /// Each interrupt with its CPUs, as `IRQ:CPUS`.
+    fn irq_affinity(&self) -> Option<String> {
         let mut affinities = Vec::new();
-        for irq in irqs {
+        for irq in self.irqs() {
             if let Some(cpus) = read_setting(format!("/proc/irq/{irq}/smp_affinity_list")) {
                 affinities.push(format!("{irq}:{cpus}"));
             }
@@ -192,7 +223,7 @@ impl Device {
         }
     }
 
-    fn sysfs_names(&self, folder: &str) -> Vec<String> {
+    pub(super) fn sysfs_names(&self, folder: &str) -> Vec<String> {
         let entries = self
             .sysfs_file(folder)
             .and_then(|path| fs::read_dir(path).ok())
@@ -205,7 +236,7 @@ impl Device {
     }
 }
 
-fn outgoing_devices(message: &Message) -> Vec<u32> {
+pub(super) fn outgoing_devices(message: &Message) -> Vec<u32> {
     let Message::NewRoute(route) = message else {
         return Vec::new();
     };
@@ -215,4 +246,16 @@ fn outgoing_devices(message: &Message) -> Vec<u32> {
     hops.map(|hop| hop.interface_index)
         .chain(attribute!(route.attributes, RouteAttribute::Oif(ifindex) => *ifindex))
         .collect()
+}
+
+/// Reads a list such as `0-3,8`.
+fn cpus_in(list: &str) -> Vec<usize> {
+    let mut cpus = Vec::new();
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) {
+            cpus.extend(first..=last);
+        }
+    }
+    cpus
 }

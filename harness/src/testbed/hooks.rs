@@ -42,13 +42,7 @@ impl Device {
         program: &Program,
         undo: &mut UndoStack,
     ) -> Result<&'static str> {
-        if let (Point::GenericXdp | Point::NativeXdp, Some((_, id))) = (point, self.xdp_program()?)
-        {
-            bail!(
-                "{} already has someone else's XDP program (id {id}), which hookbench won't replace",
-                self.name
-            );
-        }
+        self.require_free(point)?;
         let mut link = |attach_type, flags| {
             self.netns
                 .enter(|| program.link(self.ifindex, attach_type, flags))
@@ -63,7 +57,17 @@ impl Device {
                 )
             }
             Point::NativeXdp => {
-                link(k::BPF_XDP, k::XDP_FLAGS_DRV_MODE).context("attaching native XDP")?;
+                let linked = link(k::BPF_XDP, k::XDP_FLAGS_DRV_MODE);
+                if linked
+                    .as_ref()
+                    .is_err_and(|error| sys::errno(error) == Some(libc::EOPNOTSUPP))
+                {
+                    bail!(
+                        "the {} driver has no native XDP, or none with these settings",
+                        self.driver().unwrap_or(self.name.clone())
+                    );
+                }
+                linked.context("attaching native XDP")?;
                 (
                     self.xdp_program()? == Some((XdpAttached::Driver, program.id)),
                     "XDP in driver mode",
@@ -87,6 +91,19 @@ impl Device {
             self.name
         );
         Ok(description)
+    }
+
+    /// A device has room for one XDP program.
+    pub fn require_free(&self, point: Point) -> Result<()> {
+        if point.is_xdp()
+            && let Some((_, id)) = self.xdp_program()?
+        {
+            bail!(
+                "{} already has someone else's XDP program (id {id}), which hookbench won't replace",
+                self.name
+            );
+        }
+        Ok(())
     }
 
     /// Adding or removing this qdisc stops the device's transmit queues for a moment, and TCP
@@ -139,27 +156,30 @@ impl Device {
         Ok(())
     }
 
-    /// Removes our filter, if it is there.
-    pub(super) fn remove_filter(&self, direction: Direction) -> Result<()> {
+    /// Removes our filter, and returns whether it was there.
+    pub(super) fn remove_filter(&self, direction: Direction) -> Result<bool> {
         let is_ours = |filter: &Filter| filter.priority == PRIORITY && filter.name == FILTER_NAME;
-        if self.filters(direction)?.iter().any(is_ours) {
+        let is_there = self.filters(direction)?.iter().any(is_ours);
+        if is_there {
             self.netns
                 .netlink
                 .change(Message::DelTrafficFilter(self.own_filter(direction)))?;
         }
-        Ok(())
+        Ok(is_there)
     }
 
     /// Removes the clsact qdisc, unless someone else has put a filter on it meanwhile.
-    pub(super) fn remove_clsact(&self) -> Result<()> {
+    /// Returns whether it did.
+    pub(super) fn remove_clsact(&self) -> Result<bool> {
         let is_empty = self.filters(Direction::Ingress)?.is_empty()
             && self.filters(Direction::Egress)?.is_empty();
-        if is_empty && self.ingress_qdisc()?.as_deref() == Some("clsact") {
+        let can_go = is_empty && self.ingress_qdisc()?.as_deref() == Some("clsact");
+        if can_go {
             self.netns
                 .netlink
                 .change(Message::DelQueueDiscipline(self.clsact()))?;
         }
-        Ok(())
+        Ok(can_go)
     }
 
     pub fn xdp_program(&self) -> Result<Option<(XdpAttached, u32)>> {

@@ -1,6 +1,7 @@
 //! The changes in force on someone else's device, kept on disk in case we are killed.
 //!
-//! There is one file per device, locked while a run has it, with one change a line. It lies
+//! There is one file per device, locked while a run has it, with one change a line.
+//! It also holds the changes to the devices above and below. It lies
 //! in /run, which a reboot empties just as it undoes the changes.
 
 use std::fs::{self, File, TryLockError};
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::changes::Change;
 use super::{Device, Netns};
@@ -18,8 +20,16 @@ use crate::sys;
 pub struct Journal {
     path: PathBuf,
     file: File,
+    ifindex: u32,
     /// Each change, with the file's length before it was written.
-    entries: Mutex<Vec<(u64, Change)>>,
+    entries: Mutex<Vec<(u64, Line)>>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Line {
+    OfRelative { ifindex: u32, change: Change },
+    Own(Change),
 }
 
 fn folder() -> PathBuf {
@@ -55,15 +65,26 @@ impl Journal {
             Ok(()) => Ok(Some(Self {
                 path,
                 file,
+                ifindex,
                 entries: Mutex::default(),
             })),
         }
     }
 
-    pub(super) fn push(&self, change: &Change) -> Result<()> {
+    fn line(&self, ifindex: u32, change: &Change) -> Line {
+        let change = change.clone();
+        if ifindex == self.ifindex {
+            Line::Own(change)
+        } else {
+            Line::OfRelative { ifindex, change }
+        }
+    }
+
+    pub(super) fn push(&self, ifindex: u32, change: &Change) -> Result<()> {
+        let line = self.line(ifindex, change);
         let length = self.file.metadata()?.len();
         if let Err(error) =
-            (&self.file).write_all((serde_json::to_string(change)? + "\n").as_bytes())
+            (&self.file).write_all((serde_json::to_string(&line)? + "\n").as_bytes())
         {
             self.file.set_len(length)?;
             return Err(error)
@@ -72,17 +93,17 @@ impl Journal {
         self.entries
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .push((length, change.clone()));
+            .push((length, line));
         Ok(())
     }
 
     /// Does nothing if a later change couldn't be undone: both then wait for a repair.
-    pub(super) fn pop(&self, change: &Change) -> Result<()> {
+    pub(super) fn pop(&self, ifindex: u32, change: &Change) -> Result<()> {
         let popped = self
             .entries
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .pop_if(|(_, last)| last == change);
+            .pop_if(|(_, last)| *last == self.line(ifindex, change));
         if let Some((length, _)) = popped {
             self.file.set_len(length)?;
         }
@@ -90,7 +111,7 @@ impl Journal {
     }
 
     /// What a killed run left. A line that it didn't finish names a change that it never made.
-    fn left_over(&self) -> Result<Vec<Change>> {
+    fn left_over(&self) -> Result<Vec<Line>> {
         (&self.file).rewind()?;
         let text = std::io::read_to_string(&self.file)?;
         Ok(text
@@ -99,15 +120,31 @@ impl Journal {
             .collect())
     }
 
-    /// Returns how many changes there were to undo.
-    fn repair(&self, device: &Device) -> Result<usize> {
-        let changes = self.left_over()?;
-        changes
-            .iter()
-            .rev()
-            .try_for_each(|change| device.undo(change))?;
+    /// Says what it did, and what it left alone. `None` if no run had left anything.
+    fn repair(&self, device: &Device) -> Result<Option<String>> {
+        let lines = self.left_over()?;
+        let mut steps = Vec::new();
+        for line in lines.iter().rev() {
+            match line {
+                Line::Own(change) => steps.extend(device.undo(change)?),
+                Line::OfRelative { ifindex, change } => {
+                    match Device::with_index(&device.netns, *ifindex) {
+                        Ok(relative) => steps.extend(
+                            relative
+                                .undo(change)?
+                                .map(|step| format!("on {}, {step}", relative.name)),
+                        ),
+                        Err(error) if sys::errno(&error) == Some(libc::ENODEV) => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+        }
         self.file.set_len(0)?;
-        Ok(changes.len())
+        if steps.is_empty() {
+            steps.push("nothing was still changed".into());
+        }
+        Ok((!lines.is_empty()).then(|| steps.join("; ")))
     }
 }
 
@@ -120,8 +157,8 @@ impl Drop for Journal {
 }
 
 impl Device {
-    /// Takes an existing device for one run. Returns how many changes of a killed run it undid.
-    pub fn claim(&mut self) -> Result<usize> {
+    /// Takes an existing device for one run. Says what it did about a killed run's changes.
+    pub fn claim(&mut self) -> Result<Option<String>> {
         let Some(journal) = Journal::lock(&self.netns, self.ifindex)? else {
             bail!("another hookbench is measuring {}", self.name);
         };
@@ -131,7 +168,8 @@ impl Device {
     }
 }
 
-/// The devices of this namespace that a killed run left changed. With `repair`, restores them.
+/// The devices of this namespace that a killed run left changed. With `repair`, restores them,
+/// and says after each name what that took.
 pub fn left_changed(repair: bool) -> Result<Vec<String>> {
     let entries = match fs::read_dir(folder()) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -155,12 +193,10 @@ pub fn left_changed(repair: bool) -> Result<Vec<String>> {
             Err(error) if sys::errno(&error) == Some(libc::ENODEV) => journal.file.set_len(0)?,
             device => {
                 let device = device?;
-                let changes = if repair {
-                    journal.repair(&device)?
-                } else {
-                    journal.left_over()?.len()
-                };
-                if changes > 0 {
+                if repair {
+                    let steps = journal.repair(&device)?;
+                    names.extend(steps.map(|steps| format!("{} ({steps})", device.name)));
+                } else if !journal.left_over()?.is_empty() {
                     names.push(device.name);
                 }
             }

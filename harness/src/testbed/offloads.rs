@@ -1,35 +1,138 @@
 //! Offload profiles, set by feature name and read back.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 
-use super::Device;
-use crate::model::Offloads;
+use super::changes::Change;
+use super::{Device, UndoStack};
+use crate::model::{Offloads, Point};
 
 const GSO: &str = "tx-generic-segmentation";
 const GRO: &str = "rx-gro";
-const SHOWN: [(&str, &str); 6] = [
+const LRO: &str = "rx-lro";
+const HARDWARE_GRO: &str = "rx-gro-hw";
+const SHOWN: [(&str, &str); 7] = [
     ("tso", "tx-tcp-segmentation"),
     ("gso", GSO),
     ("gro", GRO),
-    ("lro", "rx-lro"),
+    ("hw-gro", HARDWARE_GRO),
+    ("lro", LRO),
     ("sg", "tx-scatter-gather"),
     ("tx-csum", "tx-checksum-ip-generic"),
 ];
 
 /// Whether a profile has a feature on. `None` leaves it as it is.
 fn wanted_by(profile: Offloads, feature: &str) -> Option<bool> {
-    let is_segmentation = feature.ends_with("segmentation") || feature.starts_with("tx-gso");
+    // These segment our traffic. The others qualify them, as tx-gso-robust does, or add a tunnel,
+    // and some devices have those fixed on.
+    let is_segmentation = feature.starts_with("tx-tcp") || feature == "tx-udp-segmentation";
     match feature {
         GRO => Some(profile == Offloads::Gro),
         GSO => Some(profile != Offloads::Wire),
+        LRO | HARDWARE_GRO if profile == Offloads::Wire => Some(false),
+
         _ if is_segmentation && profile != Offloads::Tso => Some(false),
         _ => None,
     }
 }
 
 impl Device {
+    /// For a device of our own.
     pub fn set_offloads(&self, profile: Offloads) -> Result<()> {
         self.set_features(|feature| wanted_by(profile, feature))
+    }
+
+    /// A VLAN, bond or macvlan gets its packets as the devices below it have merged them.
+    pub fn change_offloads(&self, profile: Offloads, undo: &mut UndoStack) -> Result<()> {
+        for device in self.lowers().iter().rev().chain([self]) {
+            device.change_features(|feature| wanted_by(profile, feature), undo)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn merges_in_hardware(&self) -> Result<bool> {
+        let features = self.ethtool().features()?;
+        Ok([LRO, HARDWARE_GRO]
+            .iter()
+            .any(|name| features.get(*name).is_some_and(|feature| feature.active)))
+    }
+
+    /// Turns off the merging that XDP doesn't run with, so that it can be turned on again.
+    ///
+    /// Generic XDP does the same for good, with a kernel warning if it fails. For native XDP some
+    /// drivers do it, and others refuse the program.
+    pub fn stop_merging_for(&self, point: Point, undo: &mut UndoStack) -> Result<()> {
+        let lowers = self.lowers();
+        let mut turned_off: Vec<(&Self, &[&str])> = lowers
+            .iter()
+            .rev()
+            .map(|lower| (lower, &[LRO][..]))
+            .collect();
+        turned_off.push((self, &[LRO, HARDWARE_GRO]));
+        let has_hidden_lower = self
+            .underlay()?
+            .is_some_and(|underlay| underlay.is_elsewhere);
+
+        for (device, names) in turned_off {
+            let features = device.ethtool().features()?;
+            if point == Point::GenericXdp {
+                for name in names
+                    .iter()
+                    .filter(|name| features.get(**name).is_some_and(|feature| feature.active))
+                {
+                    ensure!(
+                        features[*name].changeable,
+                        "{} has {name} fixed on, so generic XDP would make the kernel warn, and taint it",
+                        device.name
+                    );
+                    ensure!(
+                        *name != LRO || !has_hidden_lower,
+                        "generic XDP would turn LRO off for good below {}, in another namespace",
+                        self.name
+                    );
+                }
+            }
+            device.change_features(
+                |name| (names.contains(&name) && features[name].changeable).then_some(false),
+                undo,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// [`Self::set_features`] for a device that is to be put back.
+    pub fn change_features(
+        &self,
+        wanted: impl Fn(&str) -> Option<bool>,
+        undo: &mut UndoStack,
+    ) -> Result<()> {
+        let mut were = BTreeMap::new();
+        for (name, feature) in self.ethtool().features()? {
+            if feature.changeable && wanted(&name) == Some(!feature.requested) {
+                were.insert(name, feature.requested);
+            }
+        }
+        if !were.is_empty() {
+            self.expect(Change::Features { were }, undo)?;
+        }
+        self.set_features(wanted)
+    }
+
+    /// Says which had to be put back, if any.
+    pub(super) fn restore_features(&self, were: &BTreeMap<String, bool>) -> Result<Option<String>> {
+        let mut steps = Vec::new();
+        for (name, feature) in self.ethtool().features()? {
+            if were.get(&name) == Some(&!feature.requested) {
+                steps.push(format!(
+                    "{name} {}",
+                    if feature.requested { "off" } else { "on" }
+                ));
+            }
+        }
+        self.ethtool()
+            .request_features(|name| were.get(name).copied())?;
+        Ok((!steps.is_empty()).then(|| format!("turned {} again", steps.join(", "))))
     }
 
     /// Fails unless the kernel then reports the features as wanted.

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
@@ -13,8 +12,8 @@ use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
 use super::{Device, Netns};
 use crate::model::{Offloads, Side};
 use crate::packets::Addresses;
+use crate::sys;
 use crate::sys::bpf::Program;
-use crate::{signals, sys};
 
 /// Fixed, so that a user's maps and globals can name them. The ends of a veth pair differ,
 /// because the kernel is slow to bring up a pair whose indexes are equal.
@@ -26,7 +25,6 @@ const REDIRECT: (&str, u32) = ("hb-out", REDIRECT_IFINDEX);
 const FAR_END: (&str, u32) = ("hb-far", 13);
 const FEEDER: (&str, u32) = ("hb-feed", 20);
 const BRIDGE_PORT: (&str, u32) = ("hb-port", 21);
-const CARRIER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Testbed {
@@ -229,9 +227,7 @@ fn bring_up(devices: &[&Device]) -> Result<()> {
         device.set(|link| link.up())?;
     }
     for device in devices {
-        let running = || Ok(device.is_running()?.then_some(()));
-        signals::wait_for(CARRIER_PATIENCE, running)?
-            .with_context(|| format!("{} didn't come up", device.name))?;
+        device.await_carrier()?;
     }
     Ok(())
 }

@@ -54,6 +54,8 @@ pub struct Totals {
     pub completed: Option<u64>,
     pub started_at: Option<u64>,
     pub ended_at: Option<u64>,
+    /// Only across an emulated cable.
+    pub busy: Option<u64>,
 }
 
 impl Totals {
@@ -243,10 +245,10 @@ impl Drop for Flow {
 
 /// Whether an I/O error only means "not now".
 fn is_passing(error: &std::io::Error) -> bool {
-    use libc::{EAGAIN, ECONNREFUSED, EINTR, ENOBUFS};
+    use libc::{EAGAIN, ECONNREFUSED, EHOSTUNREACH, EINTR, ENOBUFS};
     matches!(
         error.raw_os_error(),
-        Some(EAGAIN | EINTR | ENOBUFS | ECONNREFUSED)
+        Some(EAGAIN | EINTR | ENOBUFS | ECONNREFUSED | EHOSTUNREACH)
     )
 }
 

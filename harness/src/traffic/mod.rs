@@ -56,7 +56,7 @@ pub struct Place<'a> {
 impl Place<'_> {
     pub fn udp_socket(&self, address: &mut Address) -> Result<UdpSocket> {
         let bind = || UdpSocket::bind((address.ip, address.port)).context("binding a UDP socket");
-        let socket = self.device.netns.enter(bind)?;
+        let socket = self.device.socket_netns().enter(bind)?;
         socket.set_read_timeout(Some(flow::PATIENCE))?;
         address.port = socket.local_addr()?.port();
         Ok(socket)

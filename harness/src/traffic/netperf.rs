@@ -33,7 +33,7 @@ pub fn is_installed() -> Result<()> {
 
 fn confinement(place: Place, as_nobody: bool) -> Result<Confinement> {
     Ok(Confinement {
-        netns: place.device.netns.for_child()?,
+        netns: place.device.socket_netns().for_child()?,
         cpu: Some(place.cpu),
         as_nobody,
     })
@@ -46,7 +46,7 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
         let data = TcpListener::bind((ip, spec.addresses.receiver.port))?;
         Ok((control.local_addr()?.port(), data.local_addr()?.port()))
     };
-    let (port, data_port) = place.device.netns.enter(free_ports)?;
+    let (port, data_port) = place.device.socket_netns().enter(free_ports)?;
     spec.control_port = Some(port);
     spec.addresses.receiver.port = data_port;
     // As root, and with a socket for stdin, netserver unlinks /dev/null on exit. Hence -D,

@@ -24,7 +24,7 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     let own = &mut spec.addresses.receiver;
     let listener = place
         .device
-        .netns
+        .socket_netns()
         .enter(|| TcpListener::bind((own.ip, own.port)).context("listening"))?;
     own.port = listener.local_addr()?.port();
     socket::setsockopt(
@@ -63,7 +63,7 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
             None,
         )?)
     };
-    let stream = TcpStream::from(place.device.netns.enter(new)?);
+    let stream = TcpStream::from(place.device.socket_netns().enter(new)?);
     if let Some(bytes) = segment_limit(spec)? {
         socket::setsockopt(&stream, sockopt::TcpMaxSeg, &bytes)
             .context("limiting the segment size")?;

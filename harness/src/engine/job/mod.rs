@@ -1,6 +1,7 @@
 //! One job from start to end: its arms are admitted, and its rounds are measured in blocks.
 
 mod extras;
+mod order;
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use crate::error::{ArmStalled, CommandEnded};
 use crate::host::{PassKind, Request};
 use crate::plan::{Job, Plan, Schedule, Work};
 use crate::record::{Case, Counts, Record, Retries, Round};
+use order::shuffled;
 
 /// A traffic command that ends sooner than this has left nothing to report.
 const FEWEST_USEFUL_ROUNDS: usize = 2;
@@ -73,6 +75,7 @@ impl<'a> JobRun<'a> {
         let set_up = tools.hosts.set_up(job)?;
         driver.adopt(&mut tools, &set_up)?;
         let mut template = Case {
+            caveats: set_up.parts[0].caveats.clone(),
             facts: set_up.facts,
             ..Case::default()
         };
@@ -102,7 +105,10 @@ impl<'a> JobRun<'a> {
             .map(|trial| trial.passes.len())
             .sum();
         let unit = tools.hosts.local_machine().clock.unit;
-        let schedule = Schedule::new(plan.effort, unit, &job.work, plan.case_count(), passes);
+        let mut schedule = Schedule::new(plan.effort, unit, &job.work, plan.case_count(), passes);
+        if admitted.iter().any(|trial| trial.resets_link) {
+            schedule = schedule.for_resets();
+        }
         Ok(Self {
             plan,
             tools,
@@ -280,7 +286,6 @@ impl<'a> JobRun<'a> {
         Ok(turns)
     }
 
-    /// Attaching the marker and moving the receiver take time, so like passes go together.
     /// `round` is `None` in a warm-up.
     fn measure_passes(
         &mut self,
@@ -294,40 +299,35 @@ impl<'a> JobRun<'a> {
             self.schedule.for_warm_up()
         };
         let mut rounds = vec![Round::default(); order.len()];
-        for kind in [PassKind::Marked, PassKind::Unmarked, PassKind::Latency] {
-            for &arm in order {
-                if !self.trials[case][arm].passes.contains(&kind) {
-                    continue;
-                }
-                self.run_traffic_of(case)?;
-                let trial = &self.trials[case][arm];
-                self.current_arm = arm;
-                let mut retries = Retries::default();
-                let run = PassRun {
-                    driver: self.driver.as_mut(),
-                    tools: &mut self.tools,
-                    schedule: &schedule,
-                    pass: Pass { trial, kind, round },
-                    seen: Counts::default(),
-                    retries: &mut retries,
-                };
-                let measured = run.measure(&mut self.sparse_window)?;
-                // TCP that one arm has brought to a crawl would still be backing off in the next.
-                let has_crawled = kind != PassKind::Latency
-                    && (measured.packets() as f64) < CRAWLING * self.most_packets as f64;
-                if has_crawled && round.is_some() && self.driver.remedy(trial) == Remedy::Restart {
-                    self.running = None;
-                    retries.restarts += 1;
-                } else if retries.is_none() {
-                    self.most_packets = self.most_packets.max(measured.packets());
-                }
-                rounds[arm].fill_from(measured);
-                // A warm-up's windows are too short to expect a packet in each.
-                if round.is_none() {
-                    retries.discarded_windows = 0;
-                }
-                self.cases[case].arms[arm].retries.add(retries);
+        for (arm, kind) in order::passes(&self.trials[case], order) {
+            self.run_traffic_of(case)?;
+            let trial = &self.trials[case][arm];
+            self.current_arm = arm;
+            let mut retries = Retries::default();
+            let run = PassRun {
+                driver: self.driver.as_mut(),
+                tools: &mut self.tools,
+                schedule: &schedule,
+                pass: Pass { trial, kind, round },
+                seen: Counts::default(),
+                retries: &mut retries,
+            };
+            let measured = run.measure(&mut self.sparse_window)?;
+            // TCP that one arm has brought to a crawl would still be backing off in the next.
+            let has_crawled = kind != PassKind::Latency
+                && (measured.packets() as f64) < CRAWLING * self.most_packets as f64;
+            if has_crawled && round.is_some() && self.driver.remedy(trial) == Remedy::Restart {
+                self.running = None;
+                retries.restarts += 1;
+            } else if retries.is_none() {
+                self.most_packets = self.most_packets.max(measured.packets());
             }
+            rounds[arm].fill_from(measured);
+            // A warm-up's windows are too short to expect a packet in each.
+            if round.is_none() {
+                retries.discarded_windows = 0;
+            }
+            self.cases[case].arms[arm].retries.add(retries);
         }
         Ok(rounds)
     }
@@ -340,10 +340,4 @@ impl<'a> JobRun<'a> {
         }
         Ok(())
     }
-}
-
-fn shuffled(count: usize) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..count).collect();
-    fastrand::shuffle(&mut order);
-    order
 }

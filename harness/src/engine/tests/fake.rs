@@ -158,6 +158,7 @@ impl State {
                 machine.into()
             }
             Request::ExpectPause(_) => ().into(),
+            Request::FindEndsWithoutCarrier => Vec::new().into(),
             Request::SetUp(job) => {
                 self.events.push(Event::SetUp);
                 Description {
@@ -251,6 +252,7 @@ impl State {
             }
             .into(),
             TxRequest::StartCapture => ().into(),
+            TxRequest::Prepare(_) => false.into(),
             TxRequest::EndCapture => {
                 let bytes = Addresses::PRIVATE.frame(Transport::Udp, 64);
                 Some(CapturedFrame {
@@ -361,6 +363,7 @@ impl State {
         Window {
             round,
             replies_arrived: Some(seen > 0),
+            has_lost_carrier: false,
         }
     }
 }

@@ -8,7 +8,7 @@ use rtnetlink::packet_route::link::XdpAttached;
 use crate::model::{Family, Hook, Offloads, Side, Transport};
 
 use crate::packets::Addresses;
-use crate::probe::Probe;
+use crate::probe::{Probe, scope};
 use crate::program::{Instance, Selection, Variant};
 use crate::record::Histogram;
 use crate::testbed::hooks::Direction;
@@ -26,10 +26,10 @@ fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
         std::fs::File::from(sources::packet_socket(bed.sender.as_ref().unwrap(), false).unwrap())
     });
     let receiver = testbed.receiver.as_ref().unwrap();
-    let mut probe = Probe::new().unwrap();
+    let mut probe = Probe::new(false).unwrap();
     let mut settings = UndoStack::default();
     probe
-        .watch(&[(Side::Receiver, receiver)], Default::default())
+        .watch(scope::of(&[(Side::Receiver, receiver)], Default::default()).unwrap())
         .unwrap();
     probe.set_marker(true).unwrap();
     receiver.ensure_clsact(&mut settings).unwrap();

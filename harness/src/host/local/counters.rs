@@ -3,7 +3,9 @@
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
+use crate::model::Side;
 use crate::probe::busy::BusyTime;
+use crate::probe::counter::Counter;
 use crate::record::Delivery;
 use crate::sys;
 use crate::testbed::Device;
@@ -36,6 +38,10 @@ impl Count {
                 .context("no counters")?;
             Ok(bytemuck::pod_read_unaligned(&value))
         })
+    }
+
+    pub fn of_counter(counter: &Counter, side: Side) -> Result<Self> {
+        Self::read(|| counter.total(side))
     }
 
     /// `read` gives packets and bytes.
@@ -75,6 +81,9 @@ pub struct Reading {
     pub returned: Option<Count>,
     /// The packets that have reached a transport protocol on the sender's side.
     pub replies: Option<u64>,
+    /// On an existing device, those of them that are the test flow's.
+    pub flows_replies: Option<u64>,
+    pub carrier_changes: u32,
     pub busy: Option<BusyTime>,
 }
 
@@ -96,6 +105,8 @@ impl Reading {
     }
 
     pub fn replies_arrived_since(&self, start: &Self) -> Option<bool> {
-        Some(self.replies? > start.replies?)
+        let are_the_flows =
+            self.flows_replies.is_none() || self.flows_replies > start.flows_replies;
+        Some(self.replies? > start.replies? && are_the_flows)
     }
 }

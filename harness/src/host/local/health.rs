@@ -1,10 +1,11 @@
 //! What spoils a measurement, each with what to do about it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use libbpf_rs::query::{LinkInfoIter, LinkTypeInfo};
+use libbpf_rs::query::{LinkInfo, LinkInfoIter, LinkTypeInfo};
 
 use crate::machine::{self, Cpus, Ticks};
 use crate::model::{Condition, Unit};
@@ -29,10 +30,11 @@ pub enum Warning {
     Steal { share: f64 },
     Tracer,
     Sniffer,
-    RemoteNode { device: u32, cpu: u32 },
+    RemoteNode { device: u32, cpu: usize, node: u32 },
     Drops(u64),
     Shadowed(Vec<String>),
-    Repaired,
+    Repaired(String),
+    NoCarrier,
 }
 
 impl fmt::Display for Warning {
@@ -76,10 +78,10 @@ impl fmt::Display for Warning {
                 "{}. It clones every skb ahead of the tc hooks: stop it",
                 Condition::Sniffer
             ),
-            Self::RemoteNode { device, cpu } => write!(
+            Self::RemoteNode { device, cpu, node } => write!(
                 out,
-                "the NIC is on NUMA node {device} and the CPU on node {cpu}. Choose CPUs beside \
-                 it with --cpus"
+                "the NIC is on NUMA node {device}, and CPU {cpu}, which handles its packets, on node {node}. \
+                 Move its interrupts, or choose CPUs beside it with --cpus"
             ),
             Self::Drops(count) => write!(
                 out,
@@ -94,9 +96,13 @@ impl fmt::Display for Warning {
                 Condition::OthersAhead,
                 others.join(", ")
             ),
-            Self::Repaired => write!(
+            Self::Repaired(steps) => write!(
                 out,
-                "a killed run had left changes on the device; they have been undone"
+                "a killed run had left changes on the device; they have been undone: {steps}"
+            ),
+            Self::NoCarrier => write!(
+                out,
+                "the link had no carrier when the run ended: check it before you rely on it"
             ),
         }
     }
@@ -122,43 +128,66 @@ pub fn of_machine(clock: &Clock, cpus: Cpus) -> Result<Vec<Warning>> {
             read_cost: clock.read_cost,
         });
     }
-    let cpus = cpus.distinct();
-    let before: Vec<Ticks> = cpus.iter().map(|&cpu| Ticks::of_cpu(cpu)).collect();
-    signals::sleep(IDLE_CHECK)?;
-    for (&cpu, before) in cpus.iter().zip(before) {
+    warnings.extend(of_cpus(cpus.distinct(), &Load::measure()?));
+    Ok(warnings)
+}
+
+/// How busy each CPU was before any traffic of ours.
+#[derive(Default)]
+pub struct Load(Vec<f64>);
+
+impl Load {
+    pub fn measure() -> Result<Self> {
+        let cpus = 0..libbpf_rs::num_possible_cpus()?;
+        let before: Vec<Ticks> = cpus.clone().map(Ticks::of_cpu).collect();
+        signals::sleep(IDLE_CHECK)?;
+        Ok(Self(
+            cpus.map(|cpu| Ticks::of_cpu(cpu).busy_share_since(before[cpu]))
+                .collect(),
+        ))
+    }
+}
+
+pub fn of_cpus(cpus: impl IntoIterator<Item = usize>, load: &Load) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for cpu in cpus {
         if let Some(governor) = machine::governor(cpu)
             && governor != "performance"
         {
             warnings.push(Warning::FrequencyScaling { cpu, governor });
         }
-        let share = Ticks::of_cpu(cpu).busy_share_since(before);
-        if share > BUSY_SHARE {
+        if let Some(&share) = load.0.get(cpu)
+            && share > BUSY_SHARE
+        {
             warnings.push(Warning::BusyCpu { cpu, share });
         }
-    }
-    Ok(warnings)
-}
-
-pub fn of_device(device: &Device, cpus: Cpus) -> Vec<Warning> {
-    let mut warnings = Vec::new();
-    if device.netns.has_sniffer(device.ifindex) {
-        warnings.push(Warning::Sniffer);
-    }
-    if let Some(device) = device.numa_node()
-        && let Some(cpu) = machine::numa_node(cpus.receiver)
-        && device != cpu
-    {
-        warnings.push(Warning::RemoteNode { device, cpu });
     }
     warnings
 }
 
-/// Whether a BPF program is on the marker's tracepoint. Without CAP_SYS_ADMIN, it sees none.
-pub fn has_tracer() -> bool {
-    LinkInfoIter::default().any(|link| match link.info {
+pub fn of_device(device: &Device) -> Option<Warning> {
+    device
+        .netns
+        .has_sniffer(device.ifindex)
+        .then_some(Warning::Sniffer)
+}
+
+/// Names the first of the CPUs that is on another node than the device.
+pub fn of_placement(device: &Device, cpus: &BTreeSet<usize>) -> Option<Warning> {
+    let device = device.hardware().iter().find_map(Device::numa_node)?;
+    cpus.iter().find_map(|&cpu| {
+        let node = machine::numa_node(cpu)?;
+        (node != device).then_some(Warning::RemoteNode { device, cpu, node })
+    })
+}
+
+/// How many BPF programs are on the marker's tracepoint. Without CAP_SYS_ADMIN, it sees none.
+pub fn count_tracers() -> usize {
+    let is_on_it = |link: &LinkInfo| match &link.info {
         LinkTypeInfo::RawTracepoint(tracepoint) => tracepoint.name == "netif_receive_skb",
         _ => false,
-    })
+    };
+    LinkInfoIter::default().filter(is_on_it).count()
 }
 
 /// Watches for what can be told only afterwards.

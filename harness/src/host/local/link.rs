@@ -1,16 +1,26 @@
 //! This host's ends of a set-up's link: made for the purpose, or borrowed and put back.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::health::{self, Warning, Watch};
 use crate::host::Description;
 use crate::machine::{self, Cpus};
 use crate::model::{Link, Offloads, Side, TapPath};
+use crate::packets::Addresses;
 use crate::plan::{DeviceEnd, Locator, RunWork};
 use crate::sys::net::TapOptions;
 use crate::testbed::{Device, Netns, Testbed, UndoStack};
+
+/// How a step could cut the host off.
+#[derive(Clone, Copy)]
+pub enum Harm<'a> {
+    ResetsLink,
+    /// In words that follow the step's name.
+    Other(&'a str),
+}
 
 pub struct LinkEnds {
     /// What lasts as long as the set-up: an MTU, offloads, a qdisc.
@@ -19,8 +29,11 @@ pub struct LinkEnds {
     /// `None` for a private link.
     pub borrowed: Option<DeviceEnd>,
     pub cpus: Cpus,
+    /// Only on a cable.
+    addresses: Option<Addresses>,
     /// What was wrong with a borrowed device when we took it.
     found: Vec<Warning>,
+    others_ahead: Vec<String>,
     watch: Watch,
 }
 
@@ -32,41 +45,64 @@ impl LinkEnds {
             testbed,
             borrowed: None,
             cpus,
+            addresses: None,
             found: Vec::new(),
+            others_ahead: Vec::new(),
         })
     }
 
-    /// Locks an existing device, undoes what a killed run left on it, and arranges to restore it.
-    pub fn borrow(end: DeviceEnd, cpus: Cpus) -> Result<Self> {
-        let netns = Netns::current()?;
-        let mut device = match &end.device {
-            Locator::Named(name) => Device::find(&netns, name)?,
-            Locator::Toward(address) => Device::toward(&netns, *address)?,
+    /// Locks an existing device, or the two of a cable, undoes what a killed run left there, and
+    /// makes the changes that were asked for.
+    pub fn borrow(end: DeviceEnd, offloads: Option<Offloads>, cpus: Cpus) -> Result<Self> {
+        let mut ports = find_ports(&end)?;
+        let mut link = Self::private(Testbed::default(), cpus)?;
+        for port in &mut ports {
+            link.found.extend(port.claim()?.map(Warning::Repaired));
+        }
+        for port in &ports {
+            if end.loop_device.is_some() {
+                port.bring_up(&mut link.changes)?;
+            }
+            port.require_usable()?;
+            if let Some(mtu) = end
+                .new_mtu
+                .filter(|&mtu| port.mtu().ok() != Some(mtu as u32))
+            {
+                if port.may_reset() {
+                    permit(&end, port, "--mtu", Harm::ResetsLink)?;
+                }
+                port.change_mtu(mtu as u32, &mut link.changes)?;
+            }
+            if let Some(offloads) = offloads {
+                port.change_offloads(offloads, &mut link.changes)?;
+            }
+            link.others_ahead.extend(port.others_ahead()?);
+        }
+        for port in &ports {
+            port.await_carrier()?;
+        }
+        if !link.others_ahead.is_empty() {
+            link.found
+                .push(Warning::Shadowed(link.others_ahead.clone()));
+        }
+
+        let near = ports.remove(0);
+        link.testbed = match ports.pop() {
+            Some(far) => {
+                let (near_mtu, far_mtu) = (near.mtu()?, far.mtu()?);
+                ensure!(
+                    near_mtu == far_mtu,
+                    "the two ports' MTUs differ ({near_mtu} and {far_mtu}): give --mtu"
+                );
+                let (testbed, addresses) = Testbed::cable(end.side, near, far, &mut link.changes)?;
+                link.addresses = Some(addresses);
+                testbed
+            }
+            None => Testbed::of(end.side, near),
         };
-        let mut found = Vec::new();
-        if device.claim()? > 0 {
-            found.push(Warning::Repaired);
-        }
-        device.require_usable()?;
-        let mut changes = UndoStack::default();
-        device.guard_features(&mut changes)?;
-        if let Some(mtu) = end.new_mtu {
-            device.change_mtu(mtu as u32, &mut changes)?;
-        }
-        let others = device.others_ahead()?;
-        if !others.is_empty() {
-            found.push(Warning::Shadowed(others));
-        }
-        let testbed = Testbed::of(end.side, device);
-        let watch = Watch::start(testbed.receiver.as_ref())?;
-        Ok(Self {
-            changes,
-            testbed,
-            borrowed: Some(end),
-            cpus,
-            found,
-            watch,
-        })
+        link.watch = Watch::start(link.testbed.receiver.as_ref())?;
+        link.borrowed = Some(end);
+        Ok(link)
     }
 
     /// Replaces a private link with a new one. A borrowed device stays as it is.
@@ -82,29 +118,44 @@ impl LinkEnds {
         self.borrowed.is_none()
     }
 
-    /// Refuses something that could cut the host off. `harm` says how it might.
-    pub fn permit(&self, what: &str, harm: &str) -> Result<()> {
-        let Some(end) = &self.borrowed else {
-            return Ok(());
-        };
-        if end.force {
-            return Ok(());
-        }
-        let mut ssh_hosts: Vec<IpAddr> = Vec::new();
-        ssh_hosts.extend(machine::ssh_session().map(|session| session.client));
-        ssh_hosts.extend(end.ssh_server);
-        for (_, device) in self.testbed.ends() {
-            if let Some(lifeline) = device.lifeline(&ssh_hosts)? {
-                let name = &device.name;
-                bail!(
-                    "{what} {harm}, and {name} carries {lifeline}: use another device, or --force"
-                );
+    /// Then a time stamp from one end means something at the other.
+    pub fn has_both_ends(&self) -> bool {
+        self.is_private() || self.addresses.is_some()
+    }
+
+    /// Refuses something that could cut the host off.
+    pub fn permit(&self, what: &str, harm: Harm) -> Result<()> {
+        if let Some(end) = &self.borrowed {
+            for (_, device) in self.testbed.ends() {
+                permit(end, device, what, harm)?;
             }
         }
         Ok(())
     }
 
-    /// Describes the end on the `preferred` side, or else the one that this host has.
+    pub fn ends_without_carrier(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for (_, device) in self.testbed.ends() {
+            ensure!(device.is_up()?, "{} went down", device.name);
+            if !device.has_carrier()? {
+                names.push(device.name.clone());
+            }
+        }
+        Ok(names)
+    }
+
+    /// Goes up whenever an end of an existing link loses or gains its carrier.
+    pub fn carrier_changes(&self) -> Result<u32> {
+        let mut changes = 0u32;
+        if !self.is_private() {
+            for (_, device) in self.testbed.ends() {
+                changes = changes.wrapping_add(device.carrier_changes()?);
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Describes the device of `--dev`, or on a private link the end on the `preferred` side.
     pub fn describe(&self, preferred: Side) -> Result<Description> {
         let side = self.borrowed.as_ref().map_or(preferred, |end| end.side);
         let device = self
@@ -114,7 +165,16 @@ impl LinkEnds {
         let mut facts = device.facts()?;
         facts.note("pinning", self.pinning(side));
         let mut warnings = self.found.clone();
-        warnings.extend(health::of_device(device, self.cpus));
+        warnings.extend(health::of_device(device));
+        if !self.is_private()
+            && let Some(far) = self.testbed.end(side.other())
+        {
+            for (name, fact) in far.facts()?.iter() {
+                facts.note(format!("loop {name}"), fact);
+            }
+            facts.note("loop", "a cable between two ports of this host; the far one's sockets are behind a macvlan");
+            warnings.extend(health::of_device(far));
+        }
         let address = if self.is_private() {
             None
         } else {
@@ -124,9 +184,12 @@ impl LinkEnds {
             facts,
             warnings: health::to_text(&warnings),
             address,
+            addresses: self.addresses,
+            others_ahead: self.others_ahead.clone(),
+            caveats: Vec::new(),
             mtu: device.mtu()? as usize,
             has_knob: device.has_knob(),
-            is_veth: device.is_veth(),
+            is_veth: self.testbed.ends().all(|(_, end)| end.is_veth()) && device.is_veth(),
             has_spare_cpu: false,
         })
     }
@@ -134,20 +197,78 @@ impl LinkEnds {
     fn pinning(&self, side: Side) -> String {
         let Cpus { sender, receiver } = self.cpus;
         match side {
-            _ if self.is_private() && sender == receiver => {
+            _ if self.has_both_ends() && sender == receiver => {
                 format!("sender and receiver on CPU {sender}")
             }
-            _ if self.is_private() => format!("sender on CPU {sender}, receiver on CPU {receiver}"),
+            _ if self.has_both_ends() => {
+                format!("sender on CPU {sender}, receiver on CPU {receiver}")
+            }
             Side::Receiver => format!("receiver on CPU {receiver}"),
             Side::Sender => format!("sender on CPU {sender}"),
         }
     }
 
+    /// The CPUs of this host's own traffic threads.
+    pub fn pinned_cpus(&self) -> BTreeSet<usize> {
+        let cpu_of = |(side, _)| match side {
+            Side::Receiver => self.cpus.receiver,
+            Side::Sender => self.cpus.sender,
+        };
+        self.testbed.ends().map(cpu_of).collect()
+    }
+
     /// Undoes the changes, and returns the warnings about the time since the start.
     pub fn release(&mut self) -> Result<Vec<Warning>> {
+        let warnings = self.watch.warnings();
         self.changes.undo_all()?;
-        self.watch.warnings()
+        let mut warnings = warnings?;
+        // Undoing may have reset the link. A port that we brought up is down again.
+        let ends: Vec<&Device> = self.testbed.ends().map(|(_, device)| device).collect();
+        if ends.iter().all(|device| device.is_up().unwrap_or(false)) {
+            for device in ends {
+                if device.await_carrier().is_err() {
+                    crate::signals::check()?;
+                    warnings.push(Warning::NoCarrier);
+                }
+            }
+        }
+        Ok(warnings)
     }
+}
+
+/// That of `--dev`, and then that of `--loop`.
+fn find_ports(end: &DeviceEnd) -> Result<Vec<Device>> {
+    let netns = Netns::current()?;
+    let mut ports = vec![match &end.device {
+        Locator::Named(name) => Device::find(&netns, name)?,
+        Locator::Toward(address) => Device::toward(&netns, *address)?,
+    }];
+    if let Some(name) = &end.loop_device {
+        let far = Device::find(&netns, name)?;
+        ports[0].require_apart_from(&far)?;
+        ports.push(far);
+    }
+    Ok(ports)
+}
+
+fn permit(end: &DeviceEnd, device: &Device, what: &str, harm: Harm) -> Result<()> {
+    if end.force {
+        return Ok(());
+    }
+    let mut ssh_hosts: Vec<IpAddr> = Vec::new();
+    ssh_hosts.extend(machine::ssh_session().map(|session| session.client));
+    ssh_hosts.extend(end.ssh_server);
+    let (how, reaches_lowers) = match harm {
+        Harm::ResetsLink => ("may reset the link", true),
+        Harm::Other(how) => (how, false),
+    };
+    if let Some(lifeline) = device.lifeline(&ssh_hosts, reaches_lowers)? {
+        bail!(
+            "{what} {how}, and {} carries {lifeline}: use another device, or --force",
+            device.name
+        );
+    }
+    Ok(())
 }
 
 pub fn private_testbed(work: &RunWork) -> Result<Testbed> {

@@ -6,6 +6,7 @@ mod audit;
 mod counters;
 mod health;
 mod link;
+mod lockstep;
 mod programs;
 mod run;
 mod sender;
@@ -20,9 +21,13 @@ use super::{Description, Host, Machine, Reply, Request};
 use crate::machine::{self, Cpus};
 use crate::model::Unit;
 use crate::plan::{Job, Work};
-use crate::probe::{self, profile::Profiler};
+use crate::probe::{
+    self,
+    profile::{Profiler, Target},
+};
 use crate::record::Profile;
 use crate::traffic::netperf;
+use link::LinkEnds;
 use run::RunSetUp;
 use tx::TxSetUp;
 
@@ -38,6 +43,15 @@ enum SetUp {
     Tx(Box<TxSetUp>),
 }
 
+impl SetUp {
+    fn link(&self) -> &LinkEnds {
+        match self {
+            Self::Run(set_up) => &set_up.link,
+            Self::Tx(set_up) => &set_up.link,
+        }
+    }
+}
+
 impl Host for Local {
     fn call(&mut self, request: Request) -> Result<Reply> {
         match (request, &mut self.set_up) {
@@ -51,6 +65,9 @@ impl Host for Local {
             (Request::Renew, Some(SetUp::Tx(set_up))) => {
                 self.profiler = None;
                 set_up.renew().map(Reply::from)
+            }
+            (Request::FindEndsWithoutCarrier, Some(set_up)) => {
+                set_up.link().ends_without_carrier().map(Reply::from)
             }
             (Request::TearDown, _) => self.tear_down().map(Reply::from),
             (
@@ -99,17 +116,20 @@ impl Local {
     }
 
     fn profile(&mut self, duration: Duration, functions: &[String]) -> Result<Profile> {
-        let tasks = match &self.set_up {
-            Some(SetUp::Run(set_up)) => set_up.tasks(),
-            Some(SetUp::Tx(set_up)) => set_up.tasks(),
-            None => Vec::new(),
+        let target = match &self.set_up {
+            Some(SetUp::Run(set_up)) => set_up.profile_target()?,
+            Some(SetUp::Tx(set_up)) => set_up.profile_target(),
+            None => Target::Tasks(Vec::new()),
         };
-        ensure!(!tasks.is_empty(), "there is no traffic of ours to profile");
+        ensure!(
+            target != Target::Tasks(Vec::new()),
+            "there is no traffic of ours to profile"
+        );
         let profiler = match &mut self.profiler {
             Some(profiler) => profiler,
             none => none.insert(Profiler::new()?),
         };
-        profiler.sample(&tasks, duration, functions)
+        profiler.sample(&target, duration, functions)
     }
 }
 

@@ -13,6 +13,7 @@ use crate::model::{Family, Form, Hook, Receiver, RunCase};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;
+use crate::probe::counter::Counter;
 use crate::program::{BlockCounters, Instance, Linked, Variant};
 use crate::record::Coverage;
 use crate::sys::bpf::{self, Program};
@@ -57,6 +58,7 @@ impl Owner {
 pub struct Instruments<'a> {
     pub probe: &'a Probe,
     pub auditor: Option<&'a Auditor>,
+    pub counter: Option<&'a Counter>,
 }
 
 /// What tells one loaded program from another.
@@ -164,6 +166,7 @@ impl Programs {
             variant.timing = Some(instruments.probe.timing(family));
         } else {
             variant.count_in = self.arrivals.as_ref().map(raw_fd);
+            variant.counter = instruments.counter.map(|counter| counter.prologue(family));
         }
         // The sender's replies go to a UDP socket.
         if key.ifindex == testbed::RECEIVER_IFINDEX {

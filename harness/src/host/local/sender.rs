@@ -1,14 +1,18 @@
 //! The sending end of `tx`. A queue takes one AF_XDP pool at a time, so each pass opens its own.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 
+use super::lockstep::Lockstep;
 use crate::host::{SenderOffers, Sending};
 use crate::machine::Cpus;
-use crate::model::{Arm, Checksum, Mode, Switch, Transport, TxCase};
+use crate::model::{Arm, Checksum, Family, Form, Mode, Point, Switch, Transport, TxCase};
 use crate::packets::{ANY_PORT, Address, Addresses};
 use crate::plan::TxWork;
+use crate::program::{Instance, Presets, Selection, Variant};
 use crate::sys;
-use crate::testbed::Device;
+use crate::testbed::{Device, UndoStack};
 use crate::traffic::datagram::{self, Pace, Source, Sources, even_shares};
 use crate::traffic::sources::Batches;
 use crate::traffic::{Flow, Place, Totals, xsk};
@@ -17,16 +21,21 @@ const SCATTER_GATHER: &str = "tx-scatter-gather";
 
 pub struct Sender {
     flow: Option<Flow>,
+    /// What zero-copy needs on the device, while that is in force.
+    for_zero_copy: Option<UndoStack>,
+    lockstep: Option<Arc<Lockstep>>,
     device: Device,
     work: TxWork,
     cpus: Cpus,
 }
 
 impl Sender {
-    pub fn new(device: Device, work: TxWork, cpus: Cpus) -> Result<Self> {
-        set_features(&device, &work.case)?;
+    pub fn new(device: Device, work: TxWork, cpus: Cpus, changes: &mut UndoStack) -> Result<Self> {
+        set_features(&device, &work.case, changes)?;
         Ok(Self {
             flow: None,
+            for_zero_copy: None,
+            lockstep: None,
             device,
             work,
             cpus,
@@ -35,6 +44,44 @@ impl Sender {
 
     pub fn tasks(&self) -> Vec<i32> {
         self.flow.iter().flat_map(Flow::tasks).collect()
+    }
+
+    /// Threads take the sender's CPU, then the receiver's, and then each of the others.
+    pub fn cpus_in_use(&self) -> Vec<usize> {
+        let mut cpus = sys::allowed_cpus().unwrap_or(vec![self.cpus.sender]);
+        cpus.sort_by_key(|&cpu| (cpu != self.cpus.sender, cpu != self.cpus.receiver));
+        cpus.truncate(self.work.case.threads);
+        cpus
+    }
+
+    /// Most drivers send in zero-copy mode only while they have an XDP program. The other modes
+    /// run without it. Returns whether the link may have been reset.
+    pub fn prepare(&mut self, is_zero_copy: bool) -> Result<bool> {
+        self.flow = None;
+        if is_zero_copy == self.for_zero_copy.is_some() {
+            return Ok(false);
+        }
+        if let Some(mut undo) = self.for_zero_copy.take() {
+            undo.undo_all()?;
+            return Ok(self.device.may_reset());
+        }
+        // This refuses a driver that has no zero-copy, before its link is disturbed.
+        self.sources(Mode::XskZerocopy, Addresses::PRIVATE, 1, false)?;
+        let mut undo = UndoStack::default();
+        // Someone else's program serves as well.
+        if self.device.xdp_program()?.is_none() {
+            let pass = Selection::open("pass", Family::Xdp)?;
+            let instance =
+                Instance::new(&pass, Form::Xdp, &Presets::default(), &self.device.netns)?;
+            self.device.stop_merging_for(Point::NativeXdp, &mut undo)?;
+            self.device.attach(
+                Point::NativeXdp,
+                &instance.load(Variant::default())?,
+                &mut undo,
+            )?;
+        }
+        self.for_zero_copy = Some(undo);
+        Ok(self.device.may_reset())
     }
 
     pub fn send_one(&self, mode: Mode, addresses: Addresses) -> Result<SenderOffers> {
@@ -50,8 +97,9 @@ impl Sender {
         Ok(offers)
     }
 
-    pub fn start(&mut self, sending: &Sending) -> Result<()> {
+    pub fn start(&mut self, sending: &Sending, lockstep: Option<Arc<Lockstep>>) -> Result<()> {
         self.flow = None;
+        self.lockstep = lockstep;
         let mut flow = Flow::new(sending.lifetime);
         match (&sending.arm, &self.work.command) {
             (Arm::Mode(mode), _) => self.start_threads(&mut flow, *mode, sending)?,
@@ -69,7 +117,13 @@ impl Sender {
     }
 
     pub fn stop(&mut self) -> Result<Totals> {
-        self.flow.take().context("nothing is being sent")?.finish()
+        let mut totals = self
+            .flow
+            .take()
+            .context("nothing is being sent")?
+            .finish()?;
+        totals.busy = self.lockstep.take().map(|lockstep| lockstep.busy());
+        Ok(totals)
     }
 
     fn start_threads(&self, flow: &mut Flow, mode: Mode, sending: &Sending) -> Result<()> {
@@ -80,14 +134,15 @@ impl Sender {
             ..
         } = self.work.case;
         let stamped = rate.is_some();
-        // Threads take the sender's CPU, then the receiver's, and then each of the others.
-        let mut cpus = sys::allowed_cpus()?;
-        cpus.sort_by_key(|&cpu| (cpu != self.cpus.sender, cpu != self.cpus.receiver));
+        let cpus = self.cpus_in_use();
         let shares = sending
             .frames
             .map(|frames| even_shares(frames, threads as u64));
         let sources = self.sources(mode, sending.addresses, threads, stamped)?;
-        for (thread, source) in sources.into_iter().enumerate() {
+        for (thread, mut source) in sources.into_iter().enumerate() {
+            if let Some(lockstep) = &self.lockstep {
+                source = lockstep.hold(source);
+            }
             let count = shares.as_ref().map(|shares| shares[thread]);
             let pace = Pace {
                 batch,
@@ -150,7 +205,7 @@ fn is_checksum_offload(feature: &str) -> bool {
     feature.starts_with("tx-checksum-ip")
 }
 
-fn set_features(device: &Device, case: &TxCase) -> Result<()> {
+fn set_features(device: &Device, case: &TxCase, changes: &mut UndoStack) -> Result<()> {
     let scatter_gather = case.scatter_gather.map(|wanted| wanted == Switch::On);
     let checksum_offload = match case.checksum {
         Some(Checksum::Offload) => Some(true),
@@ -158,7 +213,7 @@ fn set_features(device: &Device, case: &TxCase) -> Result<()> {
         Some(Checksum::None) | None => None,
     };
     let features = device.ethtool().features()?;
-    device.set_features(|name| {
+    let wanted = |name: &str| {
         if name == SCATTER_GATHER {
             scatter_gather
         } else if is_checksum_offload(name) && features[name].changeable {
@@ -166,5 +221,6 @@ fn set_features(device: &Device, case: &TxCase) -> Result<()> {
         } else {
             None
         }
-    })
+    };
+    device.change_features(wanted, changes)
 }

@@ -2,11 +2,12 @@
 
 use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hookbench_programs::layout::{Arrivals, SinkSettings};
-use libbpf_rs::{MapCore, MapFlags};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use nix::sys::socket::{MsgFlags, recv};
 
 use crate::host::CapturedFrame;
@@ -29,10 +30,33 @@ const CAPTURE_PATIENCE: Duration = Duration::from_millis(300);
 const FRAMES_PER_LOOK: usize = 1000;
 const CAPTURE_BUFFER_BYTES: usize = 128 << 10;
 
+/// What the program has counted so far.
+pub struct ArrivalCount(MapHandle);
+
+impl ArrivalCount {
+    pub fn read(&self) -> Result<Arrivals> {
+        let mut all = Arrivals::default();
+        for bytes in self
+            .0
+            .lookup_percpu(&FIRST_KEY, MapFlags::ANY)?
+            .context("no counters")?
+        {
+            let of_cpu: Arrivals = bytemuck::pod_read_unaligned(&bytes);
+            all.packets += of_cpu.packets;
+            all.bytes += of_cpu.bytes;
+            all.nonlinear += of_cpu.nonlinear;
+        }
+        Ok(all)
+    }
+}
+
 pub struct Sink {
     device: Device,
     linked: Linked,
+    pub count: Arc<ArrivalCount>,
     cpu: usize,
+    /// Two hosts' clocks differ, so a stamp from one means nothing on the other.
+    shares_senders_clock: bool,
     /// Holds the port, so that no one else's traffic is counted or dropped.
     socket: Option<UdpSocket>,
     application: Option<Flow>,
@@ -42,13 +66,22 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(device: Device, cpu: usize, changes: &mut UndoStack) -> Result<Self> {
+    pub fn new(
+        device: Device,
+        cpu: usize,
+        shares_senders_clock: bool,
+        changes: &mut UndoStack,
+    ) -> Result<Self> {
         let linked = Linked::built_in(hookbench_programs::SINK, &[])?;
         let program = linked.load_unchanged("sink", libbpf_sys::BPF_PROG_TYPE_SCHED_CLS)?;
         let sink = Self {
             device,
+            count: Arc::new(ArrivalCount(MapHandle::try_from(
+                &linked.map("arrivals")?.handle,
+            )?)),
             linked,
             cpu,
+            shares_senders_clock,
             socket: None,
             application: None,
             capture: None,
@@ -96,7 +129,7 @@ impl Sink {
     }
 
     pub fn take_arrivals(&mut self) -> Result<Round> {
-        let now = self.read_arrivals()?;
+        let now = self.count.read()?;
         let delivery = Delivery {
             packets: now.packets - self.taken.packets,
             bytes: now.bytes - self.taken.bytes,
@@ -108,8 +141,7 @@ impl Sink {
             delivery: Some(delivery),
             ..Round::default()
         };
-        // Two hosts' clocks differ, so a stamp from one means nothing on the other.
-        if self.device.netns.is_private
+        if self.shares_senders_clock
             && let Some(application) = &self.application
         {
             round.oneway = application.shared.oneway.take();
@@ -139,21 +171,6 @@ impl Sink {
     fn configure(&self, settings: SinkSettings) -> Result<()> {
         let map = &self.linked.map("settings")?.handle;
         Ok(map.update(&FIRST_KEY, bytemuck::bytes_of(&settings), MapFlags::ANY)?)
-    }
-
-    fn read_arrivals(&self) -> Result<Arrivals> {
-        let map = &self.linked.map("arrivals")?.handle;
-        let mut all = Arrivals::default();
-        for bytes in map
-            .lookup_percpu(&FIRST_KEY, MapFlags::ANY)?
-            .context("no counters")?
-        {
-            let of_cpu: Arrivals = bytemuck::pod_read_unaligned(&bytes);
-            all.packets += of_cpu.packets;
-            all.bytes += of_cpu.bytes;
-            all.nonlinear += of_cpu.nonlinear;
-        }
-        Ok(all)
     }
 }
 

@@ -1,32 +1,47 @@
 //! This host's part of a set-up for `tx`: the sending end, the counting end, or both.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 
-use super::health::Warning;
-use super::link::LinkEnds;
+use super::health::{self, Load, Warning};
+use super::link::{Harm, LinkEnds};
+use super::lockstep::Lockstep;
 use super::sender::Sender;
 use super::sink::Sink;
 use crate::host::{Description, Reply, TxRequest};
-use crate::machine::Cpus;
-use crate::model::{Mode, Offloads, Side};
+use crate::machine::{self, Cpus, Platform};
+use crate::model::{Arm, Mode, Offloads, Side};
 use crate::plan::{DeviceEnd, TxWork};
-use crate::testbed::Testbed;
+use crate::probe::busy::BusyWatch;
+use crate::probe::profile::Target;
+use crate::testbed::{Device, Testbed};
 
 /// Fields drop in order, so the link's settings are restored last.
 pub struct TxSetUp {
     sender: Option<Sender>,
     sink: Option<Sink>,
-    link: LinkEnds,
+    pub(super) link: LinkEnds,
     work: TxWork,
+    /// Only across an emulated cable, with an unpaced sender.
+    busy_watch: Option<Arc<BusyWatch>>,
 }
 
 impl TxSetUp {
     pub fn new(work: TxWork, device: Option<DeviceEnd>, cpus: Cpus) -> Result<Self> {
         let link = match device {
-            Some(end) => LinkEnds::borrow(end, cpus)?,
+            Some(end) => LinkEnds::borrow(end, None, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus)?,
         };
+        let is_emulated_cable =
+            !link.is_private() && link.has_both_ends() && machine::platform() == Platform::Emulated;
+        let mut busy_watch = None;
+        if is_emulated_cable && work.case.rate.is_none() {
+            busy_watch = Some(Arc::new(BusyWatch::start(cpus.distinct())?));
+        }
         let mut set_up = Self {
+            busy_watch,
             sender: None,
             sink: None,
             link,
@@ -48,10 +63,20 @@ impl TxSetUp {
     fn build_ends(&mut self) -> Result<()> {
         let cpus = self.link.cpus;
         if let Some(device) = self.link.testbed.sender.clone() {
-            self.sender = Some(Sender::new(device, self.work.clone(), cpus)?);
+            self.sender = Some(Sender::new(
+                device,
+                self.work.clone(),
+                cpus,
+                &mut self.link.changes,
+            )?);
         }
         if let Some(device) = self.link.testbed.receiver.clone() {
-            self.sink = Some(Sink::new(device, cpus.receiver, &mut self.link.changes)?);
+            self.sink = Some(Sink::new(
+                device,
+                cpus.receiver,
+                self.link.has_both_ends(),
+                &mut self.link.changes,
+            )?);
         }
         Ok(())
     }
@@ -65,30 +90,77 @@ impl TxSetUp {
             TxRequest::TakeArrivals => self.sink()?.take_arrivals()?.into(),
             TxRequest::StartCapture => self.sink()?.start_capture()?.into(),
             TxRequest::EndCapture => self.sink()?.end_capture()?.into(),
+            TxRequest::Prepare(arm) => self.prepare(&arm)?.into(),
             TxRequest::SendOne { mode, addresses } => {
-                if mode == Mode::XskZerocopy {
-                    self.link
-                        .permit("zero-copy", "takes receive queue 0 from the host")?;
-                }
                 self.sender()?.send_one(mode, addresses)?.into()
             }
-            TxRequest::StartSending(sending) => self.sender()?.start(&sending)?.into(),
+            TxRequest::StartSending(sending) => {
+                let lockstep = self.lockstep()?;
+                self.sender()?.start(&sending, lockstep)?.into()
+            }
             TxRequest::IsSending => self.sender()?.is_sending()?.into(),
             TxRequest::StopSending => self.sender()?.stop()?.into(),
         })
     }
 
-    pub fn describe(&self) -> Result<Description> {
-        self.link.describe(Side::Sender)
+    fn lockstep(&self) -> Result<Option<Arc<Lockstep>>> {
+        match (&self.sink, &self.busy_watch) {
+            (Some(sink), Some(watch)) => Lockstep::new(sink.count.clone(), watch.clone()).map(Some),
+            _ => Ok(None),
+        }
     }
 
-    pub fn tasks(&self) -> Vec<i32> {
-        self.sender.iter().flat_map(Sender::tasks).collect()
+    fn prepare(&mut self, arm: &Arm) -> Result<bool> {
+        let is_zero_copy = *arm == Mode::XskZerocopy.into();
+        if is_zero_copy {
+            self.link.permit(
+                "zero-copy",
+                Harm::Other("takes receive queue 0 from the host"),
+            )?;
+        }
+        self.sender()?.prepare(is_zero_copy)
+    }
+
+    pub fn describe(&self) -> Result<Description> {
+        let mut description = self.link.describe(Side::Sender)?;
+        let driver = self.link.testbed.sender.as_ref().and_then(Device::driver);
+        if driver.is_some_and(|driver| driver == "virtio_net") {
+            description.caveats.push("virtio-net's AF_XDP copy mode puts the UMEM's pages in the skb, and copies nothing".into());
+        }
+        Ok(description)
+    }
+
+    /// A NIC's driver completes frames, and in zero-copy mode sends them, where its interrupts go.
+    pub fn profile_target(&self) -> Target {
+        let mut cpus: BTreeSet<usize> = self
+            .link
+            .testbed
+            .sender
+            .iter()
+            .flat_map(Device::interrupt_cpus)
+            .collect();
+        if cpus.is_empty() {
+            return Target::Tasks(self.sender.iter().flat_map(Sender::tasks).collect());
+        }
+        cpus.extend(self.sender.iter().flat_map(Sender::cpus_in_use));
+        Target::Cpus(cpus)
     }
 
     pub fn tear_down(mut self) -> Result<Vec<Warning>> {
         self.sender = None;
-        self.link.release()
+        let mut warnings = Vec::new();
+        if let (Target::Cpus(cpus), Some(device)) =
+            (self.profile_target(), &self.link.testbed.sender)
+        {
+            let pinned = BTreeSet::from_iter(self.link.cpus.distinct());
+            warnings.extend(health::of_placement(
+                device,
+                &(&cpus | &self.link.pinned_cpus()),
+            ));
+            warnings.extend(health::of_cpus(&cpus - &pinned, &Load::default()));
+        }
+        warnings.extend(self.link.release()?);
+        Ok(warnings)
     }
 
     fn sender(&mut self) -> Result<&mut Sender> {

@@ -9,9 +9,12 @@ use nix::mount::{MsFlags, mount};
 use nix::sys::termios;
 use serde::{Deserialize, Serialize};
 
+use super::{NIC_PORTS, Nic};
+use crate::files::read_setting;
 use crate::model::Unit;
 use crate::record::Record;
-use crate::terminal;
+use crate::testbed::{Device, Netns};
+use crate::{sys, terminal};
 
 pub const ORDERS: &str = "/.hookbench/orders.json";
 pub const BIN: &str = "/.hookbench/bin";
@@ -22,6 +25,7 @@ pub const STARTED: &str = "hookbench has started";
 pub struct Orders {
     pub arguments: Vec<String>,
     pub unit: Unit,
+    pub nic: Option<Nic>,
     pub folder: PathBuf,
     pub modules: Vec<PathBuf>,
 }
@@ -35,6 +39,10 @@ pub fn init(measure: impl FnOnce(Vec<String>, Unit) -> Result<Record>) -> ! {
     terminal::hide_progress();
     let result = prepare()
         .and_then(|orders| measure(orders.arguments, orders.unit))
+        .map(|mut record| {
+            record.add_warnings(kernels_complaint());
+            record
+        })
         .map_err(|error| format!("{error:#}"));
     if let Err(error) = answer(&result) {
         terminal::note(format_args!(
@@ -66,8 +74,40 @@ fn prepare() -> Result<Orders> {
         nix::kmod::init_module(&fs::read(module)?, c"")
             .with_context(|| format!("loading the module {}", crate::files::name_of(module)))?;
     }
+    if let Some(nic) = orders.nic {
+        prepare_ports(nic)?;
+    }
     std::env::set_current_dir(&orders.folder)?;
     Ok(orders)
+}
+
+fn prepare_ports(nic: Nic) -> Result<()> {
+    let netns = Netns::current()?;
+    for name in NIC_PORTS {
+        Device::find(&netns, name).ok().with_context(|| format!("this kernel has no {nic} driver. A distribution's generic kernel has, and so has one from `hookbench kernel`"))?;
+    }
+    // TCP would overrun the emulated ring, and then spend whole windows waiting to retransmit.
+    fs::write("/proc/sys/net/ipv4/tcp_rmem", "4096 131072 262144")
+        .context("limiting TCP's window")?;
+
+    Ok(())
+}
+
+/// A kernel that warned may have done anything, and its author wants to know.
+fn kernels_complaint() -> Option<String> {
+    const TAINTED_BY_A_WARNING: u64 = 1 << 9;
+    let taints: u64 = read_setting("/proc/sys/kernel/tainted")?.parse().ok()?;
+    if taints & TAINTED_BY_A_WARNING == 0 {
+        return None;
+    }
+    let log = sys::kernel_log().unwrap_or_default();
+    let first = log
+        .lines()
+        .find_map(|line| Some(&line[line.find("WARNING:")?..]));
+    Some(format!(
+        "the guest's kernel warned, and is tainted: {}",
+        first.unwrap_or("its log has moved on")
+    ))
 }
 
 fn answer(result: &Result<Record, String>) -> Result<()> {

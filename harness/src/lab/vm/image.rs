@@ -77,7 +77,7 @@ impl Image {
     }
 
     /// Names and contents, each after those that it depends on.
-    pub fn modules(&self, extra: &[String]) -> Result<Vec<(String, Vec<u8>)>> {
+    pub fn modules(&self, drivers: &[&str], extra: &[String]) -> Result<Vec<(String, Vec<u8>)>> {
         let entries = self
             .module_root
             .iter()
@@ -100,7 +100,9 @@ impl Image {
             );
         }
         MODULES
-            .into_iter()
+            .iter()
+            .chain(drivers)
+            .copied()
             .chain(extra.iter().map(String::as_str))
             .try_for_each(|name| add(name, &mut index, &mut ordered))?;
         Ok(ordered)

@@ -10,9 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 
-use super::Errand;
 use super::guest::{BIN, LIB, ORDERS, Orders};
 use super::image::Image;
+use super::{Errand, Nic};
 use crate::child::Child;
 use crate::model::Unit;
 use crate::{files, sys};
@@ -23,6 +23,7 @@ const MAX_FILE_BYTES: u64 = 512 << 20;
 pub fn make(
     errand: &Errand,
     unit: Unit,
+    nic: Option<Nic>,
     image: &Image,
     modules: &[(String, Vec<u8>)],
 ) -> Result<File> {
@@ -54,6 +55,7 @@ pub fn make(
     let mut orders = Orders {
         arguments: errand.arguments.clone(),
         unit,
+        nic,
         folder,
         modules: Vec::new(),
     };

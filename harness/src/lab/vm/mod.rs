@@ -3,7 +3,10 @@
 pub mod guest;
 mod image;
 mod initramfs;
+mod nic;
 mod qemu;
+
+pub use nic::{NIC_PORTS, Nic};
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -12,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::error::{ensure_usage, usage};
-use crate::model::{self, Unit, named_values};
+use crate::model::{self, Unit, named_values, param};
 use crate::record::Record;
 use crate::{files, machine, terminal};
 use image::Image;
@@ -42,6 +45,8 @@ named_values! {
 pub struct Options {
     /// The first is the baseline.
     pub kernels: Vec<PathBuf>,
+    /// Empty for the private link.
+    pub nics: Vec<Nic>,
     pub clock: Option<Clock>,
     pub accel: Accel,
     /// Of each kernel.
@@ -64,8 +69,26 @@ pub struct Errand {
 }
 
 impl Options {
+    /// Each has a boot of its own.
+    fn links(&self) -> Vec<Option<Nic>> {
+        let mut links = Vec::new();
+        for &nic in &self.nics {
+            if !links.contains(&Some(nic)) {
+                links.push(Some(nic));
+            }
+        }
+        if links.is_empty() { vec![None] } else { links }
+    }
+
     /// Time is counted under KVM and instructions under emulation, and never the other way round.
     fn unit(&self) -> Result<Unit> {
+        if !self.nics.is_empty() {
+            ensure_usage!(
+                self.clock != Some(Clock::Time) && self.accel != Accel::Kvm,
+                "an emulated NIC's times mean nothing, so --nic counts instructions, without KVM"
+            );
+            return Ok(Unit::Instructions);
+        }
         let has_extensions = machine::has_cpu_flag("vmx") || machine::has_cpu_flag("svm");
         let kvm = || {
             File::options()
@@ -106,13 +129,18 @@ pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Resul
         "vm runs x86-64 guests on an x86-64 host"
     );
     let unit = options.unit()?;
+    qemu::require(&options.nics)?;
     let mut kernels = prepare(options, errand, unit)?;
     let outcome = boot_in_turn(&mut kernels, options, errand, unit);
     let mut finished = Vec::new();
     for kernel in kernels {
-        if !kernel.runs.is_empty() {
-            finished.push((kernel.name, Record::joined(kernel.runs)?));
+        let mut by_link = Vec::new();
+        for guest in kernel.guests {
+            if !guest.runs.is_empty() {
+                by_link.push(Record::joined(guest.runs)?);
+            }
         }
+        finished.extend(Record::side_by_side(by_link).map(|record| (kernel.name, record)));
     }
     if let Some(all) = Record::of_kernels(finished) {
         *record = Record {
@@ -126,6 +154,12 @@ pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Resul
 struct Kernel {
     name: String,
     image: Image,
+    guests: Vec<Guest>,
+}
+
+/// A kernel with one kind of link.
+struct Guest {
+    nic: Option<Nic>,
     initramfs: File,
     /// What each boot has brought back.
     runs: Vec<Record>,
@@ -140,12 +174,20 @@ fn prepare(options: &Options, errand: &Errand, unit: Unit) -> Result<Vec<Kernel>
     }
     let mut kernels = Vec::new();
     for (name, image) in model::numbered(&names).into_iter().zip(images) {
-        let initramfs = initramfs::make(errand, unit, &image, &image.modules(&options.modules)?)?;
+        let mut guests = Vec::new();
+        for nic in options.links() {
+            let modules = image.modules(nic.map_or(&[], Nic::modules), &options.modules)?;
+            let initramfs = initramfs::make(errand, unit, nic, &image, &modules)?;
+            guests.push(Guest {
+                nic,
+                initramfs,
+                runs: Vec::new(),
+            });
+        }
         kernels.push(Kernel {
             name,
             image,
-            initramfs,
-            runs: Vec::new(),
+            guests,
         });
     }
     Ok(kernels)
@@ -166,21 +208,35 @@ fn boot_in_turn(
     let asked_for = errand.duration.unwrap_or_default();
     let default_limit = qemu::START_UP + TIME_PER_CASE * errand.cases as u32 + asked_for * 4;
     let limit = options.timeout.unwrap_or(default_limit);
-    let all_boots = boots * kernels.len();
+    let all_boots = boots * kernels.len() * options.links().len();
     let mut done = 0;
     for boot in 1..=boots {
         for kernel in kernels.iter_mut() {
-            let doing = format!("{}, boot {boot} of {boots}", kernel.name);
-            terminal::progress(done as f64 / all_boots as f64, doing);
-            let run = qemu::boot(
-                &kernel.image.file,
-                &kernel.initramfs,
-                unit,
-                &options.append,
-                limit,
-            );
-            kernel.runs.push(run.with_context(|| kernel.name.clone())?);
-            done += 1;
+            for guest in &mut kernel.guests {
+                let name = match guest.nic {
+                    Some(nic) => format!("{} with {nic}", kernel.name),
+                    None => kernel.name.clone(),
+                };
+                terminal::progress(
+                    done as f64 / all_boots as f64,
+                    format!("{name}, boot {boot} of {boots}"),
+                );
+                let run = qemu::boot(
+                    &kernel.image.file,
+                    &guest.initramfs,
+                    unit,
+                    guest.nic,
+                    &options.append,
+                    limit,
+                );
+                let mut run = run.context(name)?;
+                for case in &mut run.cases {
+                    case.params
+                        .set_if_some(param::NIC, guest.nic.map(|nic| nic.to_string()));
+                }
+                guest.runs.push(run);
+                done += 1;
+            }
         }
     }
     Ok(())

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
+use super::Nic;
 use super::guest::{LIB, STARTED};
 use crate::child::{Child, last_lines};
 use crate::files;
@@ -21,15 +22,32 @@ pub const START_UP: Duration = Duration::from_secs(60);
 /// The guest's memory, before that for its initramfs.
 const BASE_MEBIBYTES: u64 = 768;
 
+/// Refuses what this machine's QEMU can't do, before anything is booted.
+pub fn require(nics: &[Nic]) -> Result<()> {
+    files::find_on_path(QEMU)
+        .with_context(|| format!("{QEMU} is not on PATH: install qemu-system-x86"))?;
+    for nic in nics {
+        let device = nic.qemu_device();
+        let help = Child::run(
+            Command::new(QEMU).args(["-device", &format!("{device},help")]),
+            START_UP,
+        )?;
+        ensure!(
+            help.contains(&format!("{device} options")),
+            "this {QEMU} can't emulate {nic}: put QEMU 8 or later on PATH"
+        );
+    }
+    Ok(())
+}
+
 pub fn boot(
     image: &Path,
     initramfs: &File,
     unit: Unit,
+    nic: Option<Nic>,
     append: &str,
     limit: Duration,
 ) -> Result<Record> {
-    files::find_on_path(QEMU)
-        .with_context(|| format!("{QEMU} is not on PATH: install qemu-system-x86"))?;
     let console = sys::memory_file()?;
     let result = sys::memory_file()?;
     let (machine, clock) = match unit {
@@ -51,6 +69,9 @@ pub fn boot(
         "-nic",
         "none",
     ]);
+    if let Some(nic) = nic {
+        command.args(nic.qemu_arguments());
+    }
     let initramfs_mebibytes = initramfs.metadata()?.len() >> 20;
     command
         .arg("-m")

@@ -1,7 +1,7 @@
 //! An arm's figures from the passes without the marker: rates, whole costs and outcomes.
 
 use super::Summary;
-use crate::model::{Key, Metric, Offloads, Stat, Traffic, Transport, Unit, param};
+use crate::model::{Key, Link, Metric, Offloads, Stat, Traffic, Transport, Unit, param};
 use crate::record::{Case, Delivery};
 use crate::stats::Series;
 
@@ -39,13 +39,19 @@ impl<'a> Summary<'a> {
 
     pub(super) fn add_rates(&mut self, case: &Case, unit: Unit) {
         let rate = self.rate(|got| got.packets);
-        self.add_series(
-            Key::PER_PACKET,
-            rate.as_ref().and_then(|rate| rate.inverse(NS_PER_SECOND)),
-        );
-        self.add_of_delivery(Key::CPU_PER_PACKET, |got| {
-            Some(got.busy? as f64 / got.packets as f64)
-        });
+        let busy_per_packet = |got: &Delivery| Some(got.busy? as f64 / got.packets as f64);
+        // A guest that waits for an emulated NIC is idle, and the instruction clock runs on.
+        let is_emulated =
+            unit == Unit::Instructions && case.params.get(param::LINK) == Some(Link::Dev);
+        if is_emulated && self.deliveries().any(|got| got.busy.is_some()) {
+            self.add_of_delivery(Key::PER_PACKET, busy_per_packet);
+        } else {
+            self.add_series(
+                Key::PER_PACKET,
+                rate.as_ref().and_then(|rate| rate.inverse(NS_PER_SECOND)),
+            );
+        }
+        self.add_of_delivery(Key::CPU_PER_PACKET, busy_per_packet);
         self.add_per_round(Key::CPU_PER_WIRE_PACKET, |round| {
             let got = round.delivery.as_ref()?;
             Some(got.busy? as f64 / wire_packets(case, got)?)

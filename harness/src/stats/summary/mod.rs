@@ -261,6 +261,9 @@ impl<'a> Summary<'a> {
             return;
         };
         let key = |metric, stat| Key { side, metric, stat };
+        if counts.arrived > 0 {
+            self.add_exact(key(Metric::Skbs, Stat::Arrived), counts.arrived);
+        }
         for (stat, count) in [
             (Stat::Seen, counts.seen),
             (Stat::Copied, counts.copied),

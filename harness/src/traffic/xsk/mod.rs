@@ -119,8 +119,14 @@ pub fn senders(
     } else {
         0
     };
+    let sent_chunks = slots * pieces.len();
+    let receiving_chunks = if options.zero_copy {
+        receive_buffers(device)
+    } else {
+        0
+    };
     let umem = first
-        .register_umem(slots * pieces.len(), metadata_bytes)
+        .register_umem(sent_chunks + receiving_chunks as usize, metadata_bytes)
         .with_context(|| match metadata_bytes {
             0 => "registering the UMEM, which needs CAP_IPC_LOCK or room under the memlock limit",
             _ => "registering a UMEM with TX metadata, which needs Linux 6.11",
@@ -130,7 +136,10 @@ pub fn senders(
         umem.write(slot * pieces.len() * CHUNK_BYTES, &bytes);
     }
     let completions = Mutex::new(first.completion_ring(2 * RING_ENTRIES)?);
-    let _fill = first.fill_ring(UNUSED_RING_ENTRIES)?;
+    let mut _fill = first.fill_ring(receiving_chunks.max(UNUSED_RING_ENTRIES))?;
+    _fill.produce(
+        (0..receiving_chunks as usize).map(|chunk| ((sent_chunks + chunk) * CHUNK_BYTES) as u64),
+    );
     let pool = Arc::new(Pool {
         umem,
         completions,
@@ -183,6 +192,17 @@ pub fn senders(
         .into_iter()
         .map(|sender| Box::new(sender) as _)
         .collect())
+}
+
+/// In zero-copy mode the queue receives into the UMEM too. A driver that can't fill its ring from
+/// there keeps trying, and takes a whole CPU.
+fn receive_buffers(device: &Device) -> u32 {
+    const USUAL_RING: u32 = 1024;
+    let ring = device
+        .ethtool()
+        .rings()
+        .map_or(USUAL_RING, |(receiving, _)| receiving);
+    (ring + UNUSED_RING_ENTRIES).next_power_of_two()
 }
 
 fn pieces(length: usize, has_metadata: bool) -> Vec<Descriptor> {
@@ -244,6 +264,12 @@ fn bind(socket: &Socket, device: &Device, flags: u16, sharing: Option<&Socket>) 
                 Some(libc::EOPNOTSUPP) if flags & libc::XDP_ZEROCOPY != 0 => {
                     bail!(
                         "the {} driver has no zero-copy AF_XDP",
+                        device.ethtool().driver()?
+                    )
+                }
+                Some(libc::EINVAL) if flags & libc::XDP_ZEROCOPY != 0 => {
+                    bail!(
+                        "the {} driver refuses zero-copy AF_XDP on this device, at this MTU",
                         device.ethtool().driver()?
                     )
                 }

@@ -1,23 +1,27 @@
 //! This host's part of a set-up for `run`: its devices, programs, probe and traffic.
 
+mod attach;
 mod window;
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
 use super::audit::LinkAudit;
 use super::counters::Reading;
-use super::health::{self, Warning};
+use super::health::{self, Load, Warning};
 use super::link::{LinkEnds, private_testbed};
-use super::programs::{Instruments, Programs};
-use crate::host::{Attached, Attachment, Description, PassKind, Reply, RunRequest};
+use super::programs::Programs;
+use crate::host::{Attachment, Description, PassKind, Reply, RunRequest};
 use crate::machine::Cpus;
-use crate::model::{Form, Hook, Method, PacketFilter, Point, Receiver, Side, Transport};
+use crate::model::{Hook, PacketFilter, Point, Receiver, RunCase, Side, Traffic, Transport};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
-use crate::probe::{Probe, distance};
+use crate::probe::counter::Counter;
+use crate::probe::profile::Target;
+use crate::probe::{Probe, distance, scope};
 use crate::program::{maps, workload};
 use crate::sys;
-use crate::testbed::hooks::Direction;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, tcp, xsk};
 
@@ -26,16 +30,25 @@ const NO_AUDIT: &str = "no audit has been attached";
 /// Fields drop in order: the pass's programs come off first, and the link's settings last.
 pub struct RunSetUp {
     attachments: UndoStack,
+    /// What was turned off for XDP. It stays so from one pass at that point to the next.
+    xdp_offloads: UndoStack,
     flow: Option<Flow>,
     programs: Programs,
     probe: Probe,
+    /// Only on an existing device.
+    counter: Option<Counter>,
     /// Made when it is first needed.
     audit: Option<LinkAudit>,
-    link: LinkEnds,
+    pub(super) link: LinkEnds,
+    /// Where attaching a program resets the link.
+    resetting_points: Vec<Point>,
+    load_before: Load,
     work: RunWork,
     attached: Option<Attachment>,
     window_start: Reading,
     saw_a_tracer: bool,
+    /// Once for each series of marked passes.
+    has_looked_for_tracers: bool,
     /// Only where the CPUs that do the work are known, and no paced sender spins on them.
     busy_watch: Option<BusyWatch>,
     /// Where the receiver goes for a latency pass, if it otherwise shares the sender's CPU.
@@ -54,17 +67,21 @@ impl RunSetUp {
             cpus.receiver = cpus.sender;
         }
         let link = match device {
-            Some(end) => LinkEnds::borrow(end, cpus)?,
+            Some(end) => LinkEnds::borrow(end, case.offloads, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus)?,
         };
         if !link.testbed.far_ends.is_empty() {
             work.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
         }
-        if !link.is_private()
-            && let Some(offloads) = case.offloads
-        {
-            for (_, device) in link.testbed.ends() {
-                device.set_offloads(offloads)?;
+        let mut counter = None;
+        let mut resetting_points = Vec::new();
+        let mut load_before = Load::default();
+        if !link.is_private() {
+            counter = Some(Counter::new()?);
+            resetting_points = points_that_reset(&link, &case)?;
+            // Anyone else's traffic would itself be the load.
+            if case.traffic != Traffic::Ambient {
+                load_before = Load::measure()?;
             }
         }
         let kept_off = link
@@ -72,14 +89,20 @@ impl RunSetUp {
             .then(|| sys::KeptOff::these(&cpus.distinct()))
             .transpose()?;
         let mut busy_watch = None;
-        if link.is_private() && case.rate.is_none() {
+        let is_all_on_one_cpu = link.has_both_ends() && libbpf_rs::num_possible_cpus()? == 1;
+        if (link.is_private() || is_all_on_one_cpu) && case.rate.is_none() {
             busy_watch = Some(BusyWatch::start(cpus.distinct())?);
         }
         Ok(Self {
             attachments: UndoStack::default(),
+            xdp_offloads: UndoStack::default(),
             flow: None,
             programs: Programs::new(&case)?,
-            probe: Probe::new()?,
+            probe: Probe::new(work.has_filter())?,
+            counter,
+            resetting_points,
+            load_before,
+            has_looked_for_tracers: false,
             audit: None,
             link,
             work,
@@ -98,7 +121,7 @@ impl RunSetUp {
         self.detach()?;
         self.flow = None;
         self.programs = Programs::new(self.work.any_case())?;
-        self.probe = Probe::new()?;
+        self.probe = Probe::new(self.work.has_filter())?;
         self.audit = None;
         self.link.renew(|| private_testbed(&self.work))
     }
@@ -135,7 +158,7 @@ impl RunSetUp {
         description.has_spare_cpu = self.spare_cpu.is_some();
         if self.work.any_case().traffic.transport() == Transport::Tcp
             && let Some(sender) = &self.link.testbed.sender
-            && let Some(algorithm) = sender.netns.tcp_algorithm()?
+            && let Some(algorithm) = sender.socket_netns().tcp_algorithm()?
         {
             match tcp::buffer_limit(self.work.any_case()) {
                 Some(bytes) => description.facts.note(
@@ -148,8 +171,20 @@ impl RunSetUp {
         Ok(description)
     }
 
-    pub fn tasks(&self) -> Vec<i32> {
-        self.flow.iter().flat_map(Flow::tasks).collect()
+    pub fn profile_target(&self) -> Result<Target> {
+        Ok(match &self.counter {
+            Some(counter) => Target::Cpus(self.working_cpus(counter)?),
+            None => Target::Tasks(self.flow.iter().flat_map(Flow::tasks).collect()),
+        })
+    }
+
+    /// Where an existing device's packets have arrived, and where our own traffic runs.
+    fn working_cpus(&self, counter: &Counter) -> Result<BTreeSet<usize>> {
+        let mut cpus = counter.receiving_cpus()?;
+        if self.work.any_case().traffic.is_ours() {
+            cpus.extend(self.link.pinned_cpus());
+        }
+        Ok(cpus)
     }
 
     pub fn tear_down(mut self) -> Result<Vec<Warning>> {
@@ -158,6 +193,17 @@ impl RunSetUp {
         let mut warnings = Vec::new();
         if self.saw_a_tracer {
             warnings.push(Warning::Tracer);
+        }
+        if let Some(counter) = &self.counter {
+            // The pinned CPUs were looked at before the run.
+            let pinned = BTreeSet::from_iter(self.link.cpus.distinct());
+            warnings.extend(health::of_cpus(
+                &counter.receiving_cpus()? - &pinned,
+                &self.load_before,
+            ));
+            for (_, device) in self.link.testbed.ends() {
+                warnings.extend(health::of_placement(device, &self.working_cpus(counter)?));
+            }
         }
         warnings.extend(self.link.release()?);
         Ok(warnings)
@@ -180,19 +226,6 @@ impl RunSetUp {
             .is_some_and(|attached| attached.hook != Hook::None)
     }
 
-    fn set_auditing(&mut self, on: bool) -> Result<()> {
-        if on
-            && self.audit.is_none()
-            && let Some(receiver) = &self.link.testbed.receiver
-        {
-            self.audit = Some(LinkAudit::new(&self.work, receiver, self.link.cpus.sender)?);
-        }
-        match &mut self.audit {
-            Some(audit) => audit.auditor.set_tracing(on),
-            None => Ok(()),
-        }
-    }
-
     fn dump_maps(&mut self) -> Result<maps::Dump> {
         let attached = self.attached.context("nothing is attached")?;
         let (_, form) = attached
@@ -210,106 +243,8 @@ impl RunSetUp {
         self.flow.as_mut().context("no traffic has been started")
     }
 
-    /// The sides that run the program: under two-way traffic, the sender does too.
     fn runs_program(&self, side: Side) -> bool {
-        side == Side::Receiver || self.work.any_case().traffic.is_two_way()
-    }
-
-    fn attach(&mut self, attachment: Attachment) -> Result<Attached> {
-        self.attachments.undo_all()?;
-        self.set_auditing(attachment.pass == PassKind::Audit)?;
-        let wants_marker = attachment.pass == PassKind::Marked;
-        // While ours is off, any program on the tracepoint is someone else's.
-        if wants_marker && !self.is_marked() && !self.saw_a_tracer {
-            self.saw_a_tracer = health::has_tracer();
-        }
-        self.attached = Some(attachment);
-        self.probe.set_marker(wants_marker)?;
-        let attached = match attachment.hook.attachment() {
-            Some((point, form)) => self.attach_program(attachment, point, form)?,
-            None => Attached::default(),
-        };
-        if let Some(flow) = &self.flow {
-            self.place_receiver(attachment.pass)?;
-            // Only the way that marked passes take leads through the prelinearizing program.
-            flow.begin_pass(wants_marker || attachment.method == Some(Method::Prelinearized));
-        }
-        Ok(attached)
-    }
-
-    fn place_receiver(&self, pass: PassKind) -> Result<()> {
-        let Some(spare) = self.spare_cpu else {
-            return Ok(());
-        };
-        if !self.work.any_case().has_application_latency() {
-            return Ok(());
-        }
-        let cpu = if pass == PassKind::Latency {
-            spare
-        } else {
-            self.link.cpus.receiver
-        };
-        for &task in &self.receiving_tasks {
-            sys::pin_thread(task, cpu).context("moving the receiver to another CPU")?;
-        }
-        Ok(())
-    }
-
-    fn attach_program(&mut self, wanted: Attachment, point: Point, form: Form) -> Result<Attached> {
-        let netns = self.link.testbed.netns();
-        let instance = self.programs.instance(&self.work, wanted, form, netns)?;
-        let harm = instance.harm;
-        let mut attached = Attached {
-            as_reported: None,
-            loader: Some(instance.linked.loader.into()),
-            caveats: instance
-                .caveats
-                .iter()
-                .map(|caveat| caveat.to_string())
-                .collect(),
-        };
-        for side in Side::BOTH {
-            let Some(device) = self.link.testbed.end(side).cloned() else {
-                continue;
-            };
-            let runs_program = self.runs_program(side);
-            if runs_program && let Some(harm) = harm {
-                self.link
-                    .permit(&self.work.selection(wanted.version).label(), harm)?;
-            }
-            if wanted.method == Some(Method::Prelinearized) && self.runs_program(side.other()) {
-                device.ensure_clsact(&mut self.link.changes)?;
-                let prelinearize = self.programs.prelinearize()?;
-                device.add_filter(Direction::Egress, prelinearize, &mut self.attachments)?;
-            }
-            if !runs_program {
-                continue;
-            }
-            if point == Point::ClsBpf {
-                device.ensure_clsact(&mut self.link.changes)?;
-            }
-            if point == Point::GenericXdp && device.has_knob() {
-                let linearize = wanted.method != Some(Method::Knob);
-                device.set_knob(linearize, &mut self.attachments)?;
-            }
-            let instruments = Instruments {
-                probe: &self.probe,
-                auditor: self.audit.as_ref().map(|audit| &audit.auditor),
-            };
-            let program = self
-                .programs
-                .load(&self.work, wanted, form, &device, instruments)?;
-            let as_reported = device.attach(point, program, &mut self.attachments)?;
-            attached.as_reported = Some(as_reported.into());
-        }
-        Ok(attached)
-    }
-
-    fn detach(&mut self) -> Result<()> {
-        self.attached = None;
-        self.probe.set_marker(false)?;
-        self.set_auditing(false)?;
-        self.attachments.undo_all()
+        self.work.any_case().runs_program_on(side)
     }
 
     fn serve(&mut self, mut spec: Spec) -> Result<Spec> {
@@ -342,7 +277,11 @@ impl RunSetUp {
             .ends()
             .filter(|(side, _)| self.runs_program(*side))
             .collect();
-        self.probe.watch(&watched, filter)?;
+        let scope = scope::of(&watched, filter)?;
+        self.probe.watch(scope)?;
+        if let Some(counter) = &mut self.counter {
+            counter.watch(scope)?;
+        }
         if let Some(device) = testbed.origin()
             && let Some(flow) = &mut self.flow
         {
@@ -357,4 +296,16 @@ impl RunSetUp {
         }
         Ok(())
     }
+}
+
+fn points_that_reset(link: &LinkEnds, case: &RunCase) -> Result<Vec<Point>> {
+    let mut points = Vec::new();
+    for (side, device) in link.testbed.ends() {
+        for point in [Point::GenericXdp, Point::NativeXdp] {
+            if case.runs_program_on(side) && device.may_be_reset_by(point)? {
+                points.push(point);
+            }
+        }
+    }
+    Ok(points)
 }

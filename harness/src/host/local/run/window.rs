@@ -1,6 +1,6 @@
 //! Opens and closes a measuring window on a set-up for `run`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::RunSetUp;
 use crate::host::Window;
@@ -33,25 +33,37 @@ impl RunSetUp {
             round.delivery = end.delivery_since(&self.window_start);
             round.rtt = self.flow()?.shared.rtt.take();
             // Two hosts' clocks differ, so a stamp from one means nothing on the other.
-            if self.link.is_private() {
+            if self.link.has_both_ends() {
                 round.oneway = self.flow()?.shared.oneway.take();
             }
         }
+        let mut has_lost_carrier = end.carrier_changes != self.window_start.carrier_changes;
         if !self.link.is_private() {
-            for (_, device) in self.link.testbed.ends() {
-                ensure!(device.is_running()?, "{} went down", device.name);
-            }
+            has_lost_carrier |= !self.link.ends_without_carrier()?.is_empty();
         }
         Ok(Window {
             round,
+            has_lost_carrier,
             replies_arrived: end.replies_arrived_since(&self.window_start),
         })
     }
 
     fn read_counters(&self) -> Result<Reading> {
         let testbed = &self.link.testbed;
-        let mut reading = Reading::default();
-        if self.has_program()
+        let mut reading = Reading {
+            carrier_changes: self.link.carrier_changes()?,
+            ..Reading::default()
+        };
+        if let Some(counter) = &self.counter {
+            if testbed.receiver.is_some() {
+                reading.received = Some(Count::of_counter(counter, Side::Receiver)?);
+            }
+            // In a marked pass, the sender's own sample shows whether the flow's replies came.
+            if !self.is_marked() {
+                let [packets, _] = counter.total(Side::Sender)?;
+                reading.flows_replies = Some(packets);
+            }
+        } else if self.has_program()
             && let Some(map) = &self.programs.arrivals
         {
             reading.received = Some(Count::of_program(map)?);
@@ -65,7 +77,7 @@ impl RunSetUp {
             reading.far_end = Some(Count::of_device(device)?);
         }
         if let Some(device) = &testbed.sender {
-            reading.replies = Some(device.netns.ip_deliveries()?);
+            reading.replies = Some(device.socket_netns().ip_deliveries()?);
             if self.link.is_private() && !self.runs_program(Side::Sender) {
                 reading.returned = Some(Count::of_device(device)?);
             }

@@ -1,0 +1,112 @@
+//! Counts the frames that arrive at an existing device, whatever its driver's counters say.
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use hookbench_programs::layout::{CounterSettings, FrameCount, Scope};
+use libbpf_rs::{MapCore, MapFlags};
+
+use crate::bytecode::Function;
+use crate::model::{Family, Side};
+use crate::program::Linked;
+use crate::sys::bpf::{FIRST_KEY, Program};
+
+/// A CPU with less of the frames than this got strays, and is no receiving CPU.
+const LEAST_SHARE_OF_FRAMES: f64 = 0.01;
+
+pub struct Counter {
+    linked: Linked,
+    at_tracepoint: Program,
+    attached: Option<OwnedFd>,
+    at_xdp: Function,
+    at_tc: Function,
+    settings: CounterSettings,
+}
+
+impl Counter {
+    pub fn new() -> Result<Self> {
+        let linked = Linked::built_in(hookbench_programs::COUNTER, &[])?;
+        Ok(Self {
+            at_tracepoint: linked
+                .load_unchanged("at_tracepoint", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?,
+            attached: None,
+            at_xdp: linked.fragment("at_xdp")?,
+            at_tc: linked.fragment("at_tc")?,
+            settings: CounterSettings::default(),
+            linked,
+        })
+    }
+
+    /// What counts in front of a program.
+    pub fn prologue(&self, family: Family) -> &Function {
+        match family {
+            Family::Xdp => &self.at_xdp,
+            Family::Tc => &self.at_tc,
+        }
+    }
+
+    pub fn watch(&mut self, scope: Scope) -> Result<()> {
+        self.settings.scope = scope;
+        self.write_settings()
+    }
+
+    /// `has_program` says that a program with the [`Self::prologue`] is attached.
+    pub fn start(&mut self, has_program: bool) -> Result<()> {
+        self.settings.has_program = has_program.into();
+        self.write_settings()?;
+        if self.attached.is_none() {
+            let attached = self
+                .at_tracepoint
+                .attach_raw_tracepoint(c"netif_receive_skb");
+            self.attached =
+                Some(attached.context("attaching to the netif_receive_skb tracepoint")?);
+        }
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        self.attached = None;
+    }
+
+    /// Packets and bytes so far.
+    pub fn total(&self, side: Side) -> Result<[u64; 2]> {
+        let by_cpu = self.by_cpu(side)?;
+        let packets = by_cpu.iter().map(|count| count.packets).sum();
+        let bytes = by_cpu.iter().map(|count| count.bytes).sum();
+        Ok([packets, bytes])
+    }
+
+    /// The CPUs on which either side's frames have arrived.
+    pub fn receiving_cpus(&self) -> Result<BTreeSet<usize>> {
+        let mut cpus = BTreeSet::new();
+        for side in Side::BOTH {
+            let [all, _] = self.total(side)?;
+            for (cpu, count) in self.by_cpu(side)?.iter().enumerate() {
+                if count.packets as f64 > LEAST_SHARE_OF_FRAMES * all as f64 {
+                    cpus.insert(cpu);
+                }
+            }
+        }
+        Ok(cpus)
+    }
+
+    fn by_cpu(&self, side: Side) -> Result<Vec<FrameCount>> {
+        let map = &self.linked.map("frame_counts")?.handle;
+        let values = map.lookup_percpu(&(side as u32).to_ne_bytes(), MapFlags::ANY)?;
+        let values = values.context("no counters")?;
+        Ok(values
+            .iter()
+            .map(|bytes| bytemuck::pod_read_unaligned(bytes))
+            .collect())
+    }
+
+    fn write_settings(&self) -> Result<()> {
+        let map = &self.linked.map("counter_settings")?.handle;
+        Ok(map.update(
+            &FIRST_KEY,
+            bytemuck::bytes_of(&self.settings),
+            MapFlags::ANY,
+        )?)
+    }
+}

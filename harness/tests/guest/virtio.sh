@@ -1,0 +1,37 @@
+# All are virtio-net. eth0 and eth1 are on a hub, so they have no offloads. eth2 and eth3 are on
+# taps, and so are eth4 and eth5, whose hardware GRO is fixed on.
+for port in 0 1 2 3 4 5; do ip link set "eth$port" up; done
+settle
+run="hookbench run --rounds 2 --hooks none,xdpgeneric,cls_bpf"
+
+step hardware-gro $run --dev eth2 --loop eth3 -o hardware-gro.json
+step wire $run --dev eth2 --loop eth3 --offloads wire -o wire.json
+step fixed $run --dev eth4 --loop eth5
+
+ip link add link eth0 name vlan0 type vlan id 5
+ip link add link eth1 name vlan1 type vlan id 5
+ip link set vlan0 up
+ip link set vlan1 up
+settle
+step vlan $run --dev vlan0 --loop vlan1 -o vlan.json
+
+ip link add bond0 type bond mode active-backup
+ip link set eth2 down
+ip link set eth2 master bond0
+ip link set bond0 up
+settle
+step bond $run --dev bond0 --loop eth3 --offloads wire -o bond.json
+
+# Without GRO, nothing pulls a large frame's IP header out of its fragments.
+ethtool -K eth0 gro off
+ip netns add far
+ip link set eth1 netns far
+ip address add 10.0.0.1/24 dev eth0
+ip -n far address add 10.0.0.2/24 dev eth1
+ip -n far link set eth1 up
+ip netns exec far netserver -D -f -N -4 -L 10.0.0.2 </dev/null >/dev/null &
+large="netperf -H 10.0.0.2 -l 60 -t omni -- -T udp -d recv -m ,1472 -R 1 -P 7000,7000"
+settle
+step matching $run --dev eth0 --filter 'udp port 7000' --traffic-cmd "$large" -o matching.json
+step other hookbench run --rounds 2 --hooks xdpgeneric,cls_bpf --dev eth0 --filter 'udp port 7001' \
+	--traffic-cmd 'ping -q -i 0.01 -c 3000 -s 1472 10.0.0.2'
