@@ -1,10 +1,11 @@
-export PATH := $(PATH):$(HOME)/.cargo/bin:$(CURDIR)/target/provided/netperf/usr/bin
+export PATH := $(CURDIR)/target/provided/qemu/bin:$(PATH):$(HOME)/.cargo/bin:$(CURDIR)/target/provided/netperf/usr/bin
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 hookbench := $(CURDIR)/target/release/hookbench
 as_root := $(CURDIR)/scripts/as-root
 python := target/provided/python/bin
 LINUX ?= target/provided/linux/usr/src/linux-source-6.12.tar.xz
+LINUX_7_3 ?= target/provided/linux-7.3/usr/src/linux-source-7.3.tar.xz
 
 .PHONY: run check test build lint deb bench results native-results experiments kernels
 .NOTPARALLEL:
@@ -64,6 +65,7 @@ kernels: build
 	$(kernel) -o target/kernels/stock
 	$(kernel) --patch kernel/xsk-skip-validation.patch -o target/kernels/skip-validation
 	$(kernel) --patch kernel/xsk-generic-xmit-batch.patch -o target/kernels/batch
+	$(hookbench) kernel --source $(LINUX_7_3) --patch kernel/xsk-generic-xmit-batch-7.3.patch -o target/kernels/batch-7.3
 
 vm := cd results && $(hookbench) vm --clock instructions
 k := --kernel ../target/kernels
@@ -75,3 +77,6 @@ experiments: kernels
 	$(vm) $(k)/stock $(k)/skip-validation --boots 1 -o skip-validation-objections.json.gz -- \
 		tx --modes xsk-copy --size 64,9000 --scatter-gather off --checksum software --rounds 5
 	$(vm) $(k)/batch -o batch.json.gz -- tx --modes xsk-copy,xsk-batch --count 100000
+	$(vm) $(k)/knob --nic igb,e1000e,virtio-net,vmxnet3 -o drivers.json.gz -- \
+		run --hooks xdpgeneric,xdpgeneric-nolinear --traffic udp-stream --size 128,1514 --rounds 5
+	$(vm) $(k)/batch-7.3 --nic igb -o zero-copy.json.gz -- tx --modes xsk-copy,xsk-batch,xsk-zerocopy --count 100000

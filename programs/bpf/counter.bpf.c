@@ -13,42 +13,49 @@
 struct counter_settings {
 	struct scope scope;
 	__u32 has_program;
+	__u32 is_native; /* so that the program runs ahead of the tracepoint */
 };
 
 struct frame_count {
 	__u64 packets, bytes;
 };
 
+/* The packet at hand. An XDP program can't see what it was merged from, so the tracepoint says. */
+struct packet {
+	__u32 gso_segs, gso_size;
+	struct headers headers;
+};
+
 MAP(counter_settings, BPF_MAP_TYPE_ARRAY, struct counter_settings, 1);
 MAP(frame_counts, BPF_MAP_TYPE_PERCPU_ARRAY, struct frame_count, SIDES);
-MAP(header_copies, BPF_MAP_TYPE_PERCPU_ARRAY, struct headers, 1);
+MAP(packets, BPF_MAP_TYPE_PERCPU_ARRAY, struct packet, 1);
 
 /* A packet whose headers can't be seen counts. */
-static __always_inline void count(const struct scope *scope, struct headers *headers, int side,
-				  __u32 length, __u32 gso_segs, __u32 gso_size)
+static __always_inline void count(const struct scope *scope, struct packet *packet, int side,
+				  __u32 length)
 {
 	struct frame_count *counted = lookup(&frame_counts, side);
 	__u64 frames;
 
-	if (!counted || match(&scope->filter, headers) == OTHER)
+	if (!counted || match(&scope->filter, &packet->headers) == OTHER)
 		return;
-	frames = wire_packets(gso_segs, gso_size, length, headers);
+	frames = wire_packets(packet->gso_segs, packet->gso_size, length, &packet->headers);
 	counted->packets += frames;
-	counted->bytes += length + (frames - 1) * headers->payload_at;
+	counted->bytes += length + (frames - 1) * packet->headers.payload_at;
 }
 
 SEC("raw_tp/netif_receive_skb")
 int at_tracepoint(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct counter_settings *settings = lookup(&counter_settings, 0);
-	struct headers *headers = lookup(&header_copies, 0);
+	struct packet *packet = lookup(&packets, 0);
 	struct sk_buff *skb = (void *)ctx->args[0];
 	struct skb_shared_info *shared;
-	__u32 length, linear, gso_segs, gso_size;
+	__u32 length, linear;
 	void *head, *frame;
 	int side;
 
-	if (!settings || !headers)
+	if (!settings || !packet)
 		return 0;
 	side = side_of(&settings->scope, skb);
 	if (side < 0)
@@ -58,12 +65,12 @@ int at_tracepoint(struct bpf_raw_tracepoint_args *ctx)
 	length = BPF_CORE_READ(skb, len) + ((void *)BPF_CORE_READ(skb, data) - frame);
 	linear = length - BPF_CORE_READ(skb, data_len);
 	shared = head + BPF_CORE_READ(skb, end);
-	gso_segs = BPF_CORE_READ(shared, gso_segs);
-	gso_size = BPF_CORE_READ(shared, gso_size);
+	packet->gso_segs = BPF_CORE_READ(shared, gso_segs);
+	packet->gso_size = BPF_CORE_READ(shared, gso_size);
 	if (settings->has_program)
 		return 0;
-	copy_linear(headers, (__u64)frame, linear);
-	count(&settings->scope, headers, side, length, gso_segs, gso_size);
+	copy_linear(&packet->headers, (__u64)frame, linear);
+	count(&settings->scope, packet, side, length);
 	return 0;
 }
 
@@ -80,18 +87,20 @@ SEC("xdp")
 void *at_xdp(struct xdp_md *ctx)
 {
 	struct counter_settings *settings = lookup(&counter_settings, 0);
-	struct headers *headers = lookup(&header_copies, 0);
+	struct packet *packet = lookup(&packets, 0);
 	__u32 visible = PACKET_END(ctx) - PACKET_START(ctx);
 	__u32 length = visible;
 
-	if (!settings || !headers)
+	if (!settings || !packet)
 		return ctx;
 	/* The knob and BPF_F_XDP_HAS_FRAGS leave a part out of sight. */
 	if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_xdp_get_buff_len))
 		length = bpf_xdp_get_buff_len(ctx);
-	copy_linear(headers, ctx->data, visible);
-	count(&settings->scope, headers, side_of_program(&settings->scope, ctx->ingress_ifindex),
-	      length, 1, 0);
+	copy_linear(&packet->headers, ctx->data, visible);
+	if (settings->is_native)
+		packet->gso_segs = 1;
+	count(&settings->scope, packet, side_of_program(&settings->scope, ctx->ingress_ifindex),
+	      length);
 	return ctx;
 }
 
@@ -99,12 +108,13 @@ SEC("tc")
 void *at_tc(struct __sk_buff *skb)
 {
 	struct counter_settings *settings = lookup(&counter_settings, 0);
-	struct headers *headers = lookup(&header_copies, 0);
+	struct packet *packet = lookup(&packets, 0);
 
-	if (!settings || !headers)
+	if (!settings || !packet)
 		return skb;
-	copy_from_skb(headers, skb);
-	count(&settings->scope, headers, side_of_program(&settings->scope, skb->ifindex), skb->len,
-	      skb->gso_segs, skb->gso_size);
+	copy_from_skb(&packet->headers, skb);
+	packet->gso_segs = skb->gso_segs;
+	packet->gso_size = skb->gso_size;
+	count(&settings->scope, packet, side_of_program(&settings->scope, skb->ifindex), skb->len);
 	return skb;
 }

@@ -8,7 +8,7 @@ use hookbench_programs::layout::{CounterSettings, FrameCount, Scope};
 use libbpf_rs::{MapCore, MapFlags};
 
 use crate::bytecode::Function;
-use crate::model::{Family, Side};
+use crate::model::{Family, Point, Side};
 use crate::program::Linked;
 use crate::sys::bpf::{FIRST_KEY, Program};
 
@@ -51,9 +51,10 @@ impl Counter {
         self.write_settings()
     }
 
-    /// `has_program` says that a program with the [`Self::prologue`] is attached.
-    pub fn start(&mut self, has_program: bool) -> Result<()> {
-        self.settings.has_program = has_program.into();
+    /// `point` is where a program with the [`Self::prologue`] is attached, if one is.
+    pub fn start(&mut self, point: Option<Point>) -> Result<()> {
+        self.settings.has_program = point.is_some().into();
+        self.settings.is_native = (point == Some(Point::NativeXdp)).into();
         self.write_settings()?;
         if self.attached.is_none() {
             let attached = self

@@ -72,6 +72,9 @@ pub(super) fn why_withheld(reason: Reason) -> String {
         Reason::OriginalStalled => {
             "the traffic didn't get through the hook that the program was written for".into()
         }
+        Reason::EmulatedNic => {
+            "the whole cost holds interrupts, whose number the emulator decides".into()
+        }
         Reason::NotFollowed => "the packets that the program sent on weren't followed".into(),
     }
 }

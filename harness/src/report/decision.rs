@@ -7,7 +7,7 @@
 use super::behaviour::{self, Fault};
 use super::ranking::Ranking;
 use super::{Analysed, outcome};
-use crate::model::{Condition, Hook, Key, Method};
+use crate::model::{Condition, Hook, Key, Method, param};
 use crate::stats::{Answer, Difference, Summary};
 
 pub(super) struct Decision<'c> {
@@ -29,6 +29,7 @@ pub(super) enum Reason {
     NoneQualifies,
     OriginalStalled,
     NotFollowed,
+    EmulatedNic,
 }
 
 pub(super) struct Contest<'c> {
@@ -90,6 +91,8 @@ fn ranking_key(case: &Analysed, qualified: &[&Summary]) -> Key {
 fn reason_to_withhold(case: &Analysed) -> Option<Reason> {
     if let Some(condition) = case.condition {
         Some(Reason::Under(condition))
+    } else if case.params().has(param::NIC) {
+        Some(Reason::EmulatedNic)
     } else if behaviour::original_has_stalled(case) {
         Some(Reason::OriginalStalled)
     } else if outcome::sends_on_unwatched(case) {

@@ -9,6 +9,7 @@ use super::check;
 
 const GDRVINFO: u32 = 0x03;
 const GRINGPARAM: u32 = 0x10;
+const SRINGPARAM: u32 = 0x11;
 const GSTRINGS: u32 = 0x1b;
 const GFEATURES: u32 = 0x3a;
 const SFEATURES: u32 = 0x3b;
@@ -16,6 +17,10 @@ const STRING_SET_FEATURES: u32 = 4;
 /// The kernel has 64 feature bits; this leaves it room to grow.
 const FEATURE_WORDS: usize = 8;
 const STRING_WORDS: usize = 8;
+// In `struct ethtool_ringparam`.
+const RING_WORDS: usize = 9;
+const RX_PENDING: usize = 5;
+const TX_PENDING: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Feature {
@@ -98,8 +103,15 @@ impl Ethtool<'_> {
 
     /// The receive and transmit ring sizes.
     pub fn rings(&self) -> Result<(u32, u32)> {
-        self.call(&[GRINGPARAM], 9)
-            .map(|words| (words[5], words[8]))
+        self.call(&[GRINGPARAM], RING_WORDS)
+            .map(|words| (words[RX_PENDING], words[TX_PENDING]))
+    }
+
+    pub fn set_receive_ring(&self, entries: u32) -> Result<()> {
+        let mut words = self.call(&[GRINGPARAM], RING_WORDS)?;
+        words[0] = SRINGPARAM;
+        words[RX_PENDING] = entries;
+        self.call(&words, RING_WORDS).map(drop)
     }
 }
 

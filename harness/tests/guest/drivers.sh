@@ -8,7 +8,7 @@ done
 settle
 run="hookbench run --rounds 2 --traffic udp-stream"
 
-step igb $run --dev eth0 --loop eth1 --hooks none,xdpgeneric,xdpdrv --profile -o igb.json
+step igb $run --dev eth0 --loop eth1 --hooks none,xdpgeneric,xdpdrv -o igb.json
 step zero-copy hookbench tx --dev eth0 --loop eth1 --modes xsk-zerocopy,xsk-copy --count 600 -o zero-copy.json
 step e1000e $run --dev eth2 --loop eth3 --hooks xdpgeneric,cls_bpf --mtu 1400 -o e1000e.json
 step vmxnet3 $run --dev eth4 --loop eth5 --hooks none,xdpgeneric,cls_bpf -o vmxnet3.json

@@ -7,6 +7,7 @@ run="hookbench run --rounds 2 --hooks none,xdpgeneric,cls_bpf"
 step hardware-gro $run --dev eth2 --loop eth3 -o hardware-gro.json
 step wire $run --dev eth2 --loop eth3 --offloads wire -o wire.json
 step fixed $run --dev eth4 --loop eth5
+step native hookbench run --rounds 2 --hooks xdpdrv --traffic udp-stream --dev eth2 --loop eth3
 
 ip link add link eth0 name vlan0 type vlan id 5
 ip link add link eth1 name vlan1 type vlan id 5
@@ -29,9 +30,7 @@ ip link set eth1 netns far
 ip address add 10.0.0.1/24 dev eth0
 ip -n far address add 10.0.0.2/24 dev eth1
 ip -n far link set eth1 up
-ip netns exec far netserver -D -f -N -4 -L 10.0.0.2 </dev/null >/dev/null &
-large="netperf -H 10.0.0.2 -l 60 -t omni -- -T udp -d recv -m ,1472 -R 1 -P 7000,7000"
 settle
-step matching $run --dev eth0 --filter 'udp port 7000' --traffic-cmd "$large" -o matching.json
-step other hookbench run --rounds 2 --hooks xdpgeneric,cls_bpf --dev eth0 --filter 'udp port 7001' \
-	--traffic-cmd 'ping -q -i 0.01 -c 3000 -s 1472 10.0.0.2'
+large="ping -q -i 0.001 -c 30000 -s 1472 10.0.0.2"
+step matching $run --dev eth0 --filter icmp --traffic-cmd "$large" -o matching.json
+step other $run --dev eth0 --filter udp --traffic-cmd "$large"

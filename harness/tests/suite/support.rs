@@ -71,10 +71,11 @@ impl Scratch {
         self.sh(&format!("clang -target bpf -O2 {flags} {includes} -c '{top}/harness/tests/bpf/{name}.c' -o {name}.o")).ok();
     }
 
-    /// Starts a shell command, with hookbench and netperf on its PATH.
+    /// Starts a shell command, with hookbench, netperf and the newer QEMU on its PATH.
     pub fn start(&self, script: &str) -> Running {
         let netperf = repository().join("target/provided/netperf/usr/bin");
-        let folders = [Path::new(BINARY).parent().unwrap().into(), netperf];
+        let qemu = repository().join("target/provided/qemu/bin");
+        let folders = [Path::new(BINARY).parent().unwrap().into(), netperf, qemu];
         let path = std::env::join_paths(
             folders
                 .into_iter()
@@ -164,6 +165,15 @@ pub fn eventually<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
         );
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Does `work` for each item at once. A guest keeps one CPU busy, and most machines have more.
+pub fn side_by_side<T: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| {
+        for item in items {
+            scope.spawn(|| work(item));
+        }
+    });
 }
 
 pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {

@@ -14,7 +14,7 @@ use crate::host::{
     SenderOffers, TxRequest, Window,
 };
 use crate::model::Cache;
-use crate::model::{Arm, Transport, Unit};
+use crate::model::{Arm, Point, Transport, Unit};
 use crate::packets::Addresses;
 use crate::plan::Plan;
 use crate::plan::Work;
@@ -32,11 +32,15 @@ pub enum Stall {
     Forever,
 }
 
+pub const OUTAGE: Duration = Duration::from_secs(4);
+
 pub struct Script {
     pub packets_per_second: f64,
     pub stall: Option<(Arm, Stall)>,
     pub refused: Vec<Arm>,
     pub interrupt_after: Option<Duration>,
+    /// Attaching here or leaving takes the link down for [`OUTAGE`].
+    pub resetting: Option<Point>,
 }
 
 impl Default for Script {
@@ -46,6 +50,7 @@ impl Default for Script {
             stall: None,
             refused: Vec::new(),
             interrupt_after: None,
+            resetting: None,
         }
     }
 }
@@ -57,6 +62,7 @@ pub enum Event {
     /// With the frame size, where the request has one.
     TrafficStarted(Option<usize>),
     Turn(Arm),
+    Reset,
     Renew,
     TearDown,
     Checkpoint,
@@ -68,6 +74,8 @@ struct State {
     events: Vec<Event>,
     elapsed: Duration,
     has_traffic: bool,
+    point: Option<Point>,
+    down_until: Duration,
     arm: Option<Arm>,
     is_marked: bool,
     is_latency_pass: bool,
@@ -158,7 +166,9 @@ impl State {
                 machine.into()
             }
             Request::ExpectPause(_) => ().into(),
-            Request::FindEndsWithoutCarrier => Vec::new().into(),
+            Request::FindEndsWithoutCarrier => {
+                Vec::from_iter(self.is_down().then(|| "eth0".to_string())).into()
+            }
             Request::SetUp(job) => {
                 self.events.push(Event::SetUp);
                 Description {
@@ -169,6 +179,7 @@ impl State {
                 .into()
             }
             Request::Renew => {
+                self.move_to(None);
                 self.events.push(Event::Renew);
                 self.has_traffic = false;
                 ().into()
@@ -206,10 +217,16 @@ impl State {
                 if self.has_traffic && is_a_turn {
                     self.begin_turn(attachment.hook.into());
                 }
-                Attached::default().into()
+                Attached {
+                    has_disturbed_link: self.move_to(attachment.hook.point()),
+                    resets_link: self.is_reset_by(self.point),
+                    ..Attached::default()
+                }
+                .into()
             }
             RunRequest::Detach => {
                 self.arm = None;
+                self.move_to(None);
                 self.is_marked = false;
                 ().into()
             }
@@ -317,7 +334,29 @@ impl State {
         self.arm = Some(arm);
     }
 
+    fn is_reset_by(&self, point: Option<Point>) -> bool {
+        point.is_some() && point == self.script.resetting
+    }
+
+    /// Returns whether that reset the link.
+    fn move_to(&mut self, point: Option<Point>) -> bool {
+        let resets = self.is_reset_by(point) != self.is_reset_by(self.point);
+        self.point = point;
+        if resets {
+            self.events.push(Event::Reset);
+            self.down_until = self.elapsed + OUTAGE;
+        }
+        resets
+    }
+
+    fn is_down(&self) -> bool {
+        self.elapsed < self.down_until
+    }
+
     fn is_stalled(&self) -> bool {
+        if self.is_down() {
+            return true;
+        }
         let (Some((arm, stall)), Some(since)) = (&self.script.stall, self.stalled_since) else {
             return false;
         };

@@ -13,7 +13,7 @@ use super::sink::ArrivalCount;
 use crate::probe::busy::{BusyTime, BusyWatch};
 use crate::traffic::datagram::{Source, Stamps};
 
-/// QEMU holds back this many frames for a full ring, and many more, without loss.
+/// With the largest batch on top, this fits a guest's igb ring. QEMU's other models queue more.
 const MOST_IN_FLIGHT: u64 = 1024;
 /// About one interval between a NIC's interrupts.
 const NAP: Duration = Duration::from_micros(200);

@@ -82,9 +82,14 @@ fn prepare() -> Result<Orders> {
 }
 
 fn prepare_ports(nic: Nic) -> Result<()> {
+    const IGB_LARGEST_RING: u32 = 4096;
     let netns = Netns::current()?;
     for name in NIC_PORTS {
-        Device::find(&netns, name).ok().with_context(|| format!("this kernel has no {nic} driver. A distribution's generic kernel has, and so has one from `hookbench kernel`"))?;
+        let port = Device::find(&netns, name).ok().with_context(|| format!("this kernel has no {nic} driver. A distribution's generic kernel has, and so has one from `hookbench kernel`"))?;
+        // The other models hold a frame back for a full ring. This one drops it.
+        if nic == Nic::Igb {
+            port.ethtool().set_receive_ring(IGB_LARGEST_RING)?;
+        }
     }
     // TCP would overrun the emulated ring, and then spend whole windows waiting to retransmit.
     fs::write("/proc/sys/net/ipv4/tcp_rmem", "4096 131072 262144")

@@ -44,6 +44,11 @@ impl Hosts {
         self.wait_until_up(name);
     }
 
+    /// A process in a host's namespace.
+    pub fn holder(&self, host: usize) -> u32 {
+        self.holders[host].id()
+    }
+
     pub fn wait_until_up(&self, name: &str) {
         eventually("the link", || {
             (0..2)
@@ -76,8 +81,20 @@ impl Hosts {
         .ok()
     }
 
+    /// Runs several commands on host 0.
+    pub fn sh(&self, script: &str) -> Outcome {
+        self.on(0, &format!("sh -ec {}", shell_words::quote(script)))
+    }
+
+    /// All of host 0's links, addresses, routes and features.
+    pub fn whole_state(&self) -> String {
+        self.sh("ip -d link; ip address; ip route show table all; ip neighbour show nud permanent; tc qdisc; \
+         for device in $(ip -o link | sed 's/^[0-9]*: //; s/[:@].*//'); do ethtool -k $device; done; \
+         grep . /proc/sys/net/ipv6/conf/*/mtu").ok()
+    }
+
     /// Bounded UDP traffic from host 1, in two sizes to two ports.
-    fn chatter(&self) -> Running {
+    pub fn chatter(&self) -> Running {
         let script = "import socket, time\ns = socket.socket(type=socket.SOCK_DGRAM)\nfor _ in range(200000):\n    time.sleep(2e-4)\n    \
             s.sendto(bytes(58), ('198.19.1.1', 100))\n    s.sendto(bytes(158), ('198.19.1.1', 200))\n";
         self.scratch.write("chatter.py", script);
@@ -109,6 +126,14 @@ fn ambient_traffic_is_measured_through_a_filter_with_the_least_capabilities() {
             ],
             [size; 2]
         );
+        for arm in ["none", "xdpgeneric", "cls_bpf"] {
+            let bytes = figures.get(arm, "rate bps") / figures.get(arm, "rate pps") / 8.0;
+            assert!(
+                (bytes - size).abs() < 0.1,
+                "{arm}'s rate holds other packets: {bytes}"
+            );
+        }
+        assert!(figures.get("cls_bpf", "skbs arrived") > 1.5 * figures.get("cls_bpf", "skbs seen"));
     }
     run("--per-cpu --offloads gro --mtu 1400").expect(
         0,
@@ -121,7 +146,7 @@ fn ambient_traffic_is_measured_through_a_filter_with_the_least_capabilities() {
             "mtu=1400",
         ],
     );
-    run("--filter tcp").expect(1, &["zero samples"]);
+    run("--filter tcp --hooks none,xdpdrv").expect(1, &["zero samples"]);
     assert_eq!(hosts.state(0), before);
 }
 
@@ -234,4 +259,59 @@ fn the_users_command_makes_the_traffic_and_ends_with_the_run() {
         .on(0, "hookbench doctor --repair")
         .expect(0, &["repaired data"]);
     assert_eq!(hosts.state(0), before);
+}
+
+#[test]
+fn a_filter_that_ends_the_chain_costs_only_the_arms_behind_it_and_is_named() {
+    let hosts = Hosts::new();
+    hosts.scratch.write(
+        "ok.c",
+        "__attribute__((section(\"tc\"))) int ok(void *skb) { return 0; }",
+    );
+    hosts.sh("clang -target bpf -O2 -c ok.c; tc qdisc add dev data clsact; tc filter add dev data ingress prio 7 bpf da obj ok.o sec tc").ok();
+    let _chatter = hosts.chatter();
+    hosts.on(0, "hookbench run --dev data --rounds 2 --hooks xdpgeneric,cls_bpf").expect(0, &["cls_bpf is shadowed: something ahead of it takes every packet (bpf filter at priority 7)"]);
+}
+
+#[test]
+fn a_macvlan_is_measured_from_the_lower_devices_tracepoint() {
+    let hosts = Hosts::new();
+    hosts.sh("ip address flush dev data; ip link add upper link data type macvlan; ip address add 198.19.1.1/24 dev upper; ip link set upper up").ok();
+    let _chatter = hosts.chatter();
+    let figures = hosts
+        .on(
+            0,
+            "hookbench run --dev upper --rounds 3 --profile --format csv -o upper.json",
+        )
+        .figures();
+    for arm in ["xdpgeneric", "cls_bpf"] {
+        assert!(
+            figures.get(arm, "skbs seen") >= 0.99 * figures.get(arm, "skbs arrived"),
+            "{arm}"
+        );
+        assert!(figures.get(arm, "rate pps") > 0.0);
+    }
+    // None of that traffic is ours, so only a profile of the receiving CPU can show it.
+    assert!(figures.get("xdpgeneric", "sender profile [user]") < 100.0);
+    hosts.scratch.hookbench("report upper.json").expect(
+        0,
+        &[
+            "span starts: at the lower device's tracepoint",
+            "through macvlan",
+        ],
+    );
+}
+
+#[test]
+fn merged_skbs_never_bear_the_label_wire() {
+    let hosts = Hosts::new();
+    let _server = hosts.start(1, "iperf3 -s -B 198.19.1.2");
+    eventually("iperf3", || {
+        hosts.on(1, "ss -ltn").says(":5201").then_some(())
+    });
+    let run = "hookbench run --dev data --offloads wire --hooks cls_bpf --rounds 2 --traffic-cmd 'iperf3 -R -t 60 -c 198.19.1.2'";
+    let outcome = hosts
+        .on(0, run)
+        .exits(0, &["--offloads wire didn't take effect"]);
+    assert!(!outcome.says("offloads=wire"));
 }

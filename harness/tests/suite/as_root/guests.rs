@@ -2,7 +2,9 @@
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Scratch, descendants, eventually, files_under, is_gone, provided, signal};
+use crate::support::{
+    Scratch, descendants, eventually, files_under, is_gone, provided, side_by_side, signal,
+};
 
 /// The unpacked kernels, oldest first.
 fn kernels() -> Vec<String> {
@@ -22,7 +24,7 @@ fn vm(kernel: &str) -> String {
 
 #[test]
 fn the_core_holds_on_every_distribution_kernel() {
-    for kernel in kernels() {
+    side_by_side(kernels(), |kernel| {
         let scratch = Scratch::new();
         scratch.compile("wait", "-g");
         scratch.compile("features", "-g");
@@ -106,7 +108,7 @@ fn the_core_holds_on_every_distribution_kernel() {
                 .iter()
                 .all(|path| tap.case(path).get("xdpdrv", "packets far_end") > 0.0)
         );
-    }
+    });
 }
 
 #[test]

@@ -75,7 +75,12 @@ fn a_two_host_run_gives_the_full_table_and_leaves_both_as_they_were() {
     );
     let report = hosts.scratch.hookbench("report two.json").exits(
         0,
-        &["linearization cost", "Use ", "peer kernel:", "--peer PEER"],
+        &[
+            "linearization cost",
+            "against it",
+            "peer kernel:",
+            "--peer PEER",
+        ],
     );
     assert!(!report.says("198.19"));
 

@@ -2,13 +2,16 @@
 //! the CPUs, so run them with `--test-threads=1`, as `make test` does.
 
 mod browser;
+mod cable;
 mod cache;
 mod captures;
 mod devices;
+mod drivers;
 mod faults;
 mod guests;
 mod hosts;
 mod outcomes;
 mod programs;
+mod restoring;
 mod run;
 mod tx;

@@ -62,12 +62,12 @@ impl RunSetUp {
         let wants_marker = pass == Some(PassKind::Marked);
         self.set_auditing(pass == Some(PassKind::Audit))?;
         self.probe.set_marker(wants_marker)?;
-        let has_program = self.has_program();
+        let point = self.attached.and_then(|attached| attached.hook.point());
         if let Some(counter) = &mut self.counter {
             if wants_marker {
                 counter.stop();
             } else {
-                counter.start(has_program)?;
+                counter.start(point)?;
             }
         }
         if wants_marker && !self.has_looked_for_tracers {

@@ -1,0 +1,244 @@
+//! Real drivers on emulated NICs: through `vm --nic`, and with a shell in the guest.
+
+use std::fs;
+
+use crate::support::{Figures, Scratch, provided, repository, side_by_side};
+
+fn vm(nics: &str) -> String {
+    format!(
+        "vm --kernel '{}' --nic {nics} --format csv -o result.json",
+        provided("generic-kernel").display()
+    )
+}
+
+#[track_caller]
+fn assert_nearly_all_timed(figures: &Figures, arm: &str) {
+    let arrived = figures.get(arm, "skbs arrived");
+    assert!(
+        arrived > 20.0 && figures.get(arm, "entry n") >= 0.99 * arrived,
+        "{arm}"
+    );
+}
+
+#[test]
+fn every_model_gives_the_full_table() {
+    side_by_side(["igb,e1000e", "virtio-net,vmxnet3"], |nics| {
+        let scratch = Scratch::new();
+        let all = scratch
+            .hookbench(&format!(
+                "{} -- run --traffic udp-stream --rounds 2",
+                vm(nics)
+            ))
+            .figures();
+        assert!(!all.stderr.contains("tainted"), "{}", all.stderr);
+        assert!(all.rows.iter().all(|row| !["ns", "1/s"].contains(&&row[9])));
+        for nic in nics.split(',') {
+            let figures = all.case(&format!("nic={nic}"));
+            for arm in ["xdpgeneric", "cls_bpf", "cls_bpf-pull", "tcx"] {
+                assert_nearly_all_timed(&figures, arm);
+                // Without the marker about as many arrive, counted by another program.
+                let timed = figures.get(arm, "entry n") / figures.get(arm, "packets received");
+                assert!((0.5..1.5).contains(&timed), "{nic} {arm} {timed}");
+            }
+            assert!(figures.get("none", "cost per_packet") > 0.0);
+            assert_eq!(
+                figures.find("xdpdrv", "cost per_packet").is_some(),
+                nic != "e1000e",
+                "{nic}"
+            );
+            assert_eq!(figures.share("xdpgeneric", "skbs copied"), 1.0, "{nic}");
+        }
+        scratch
+            .hookbench("report result.json")
+            .expect(0, &["does generic XDP copy?", "B headroom"]);
+    });
+}
+
+#[test]
+fn zero_copy_delivers_every_frame_on_igb() {
+    let scratch = Scratch::new();
+    let figures = scratch
+        .hookbench(&format!(
+            "{} -- tx --modes xsk-copy,xsk-zerocopy --count 10000",
+            vm("igb")
+        ))
+        .figures();
+    assert!(!figures.stderr.contains("warning"), "{}", figures.stderr);
+    for figure in [
+        "sender packets submitted",
+        "sender packets completed",
+        "packets received",
+    ] {
+        assert_eq!(figures.get("xsk-zerocopy", figure), 10_000.0);
+    }
+    assert!(
+        figures.get("xsk-zerocopy", "cost per_packet") < figures.get("xsk-copy", "cost per_packet")
+    );
+    scratch
+        .hookbench("report result.json")
+        .expect(0, &["xsk-zerocopy intact right"]);
+    scratch
+        .hookbench(&format!("{} --clock time -- tx", vm("igb")))
+        .expect(2, &["times mean nothing"]);
+    scratch
+        .hookbench(&format!("{} -- run --link tap", vm("igb")))
+        .expect(2, &[]);
+}
+
+/// What one of the scripts in `tests/guest` left.
+struct Guest(Scratch);
+
+impl Guest {
+    /// Each port is a device and its backend. The taps `t0` and `t1` are bridged, and so are
+    /// `t2` and `t3`, in a namespace around QEMU.
+    fn boot(script: &str, modules: &str, ports: &[(&str, &str)]) -> Self {
+        let mut arguments = String::new();
+        for (port, (device, backend)) in ports.iter().enumerate() {
+            arguments += &format!(
+                " -netdev {backend},id=n{port} -device pcie-root-port,id=b{port},chassis={} \
+                 -device {device},netdev=n{port},bus=b{port},romfile=",
+                port + 1
+            );
+        }
+        let taps = "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6; \
+            for b in 0 1; do ip link add b$b up type bridge mcast_snooping 0; done; \
+            for t in 0 1 2 3; do ip tuntap add t$t mode tap vnet_hdr; ip link set t$t up master b$((t / 2)); done";
+        let folder = repository().join("harness/tests/guest");
+        let (folder, kernel) = (folder.display(), provided("generic-kernel"));
+        let scratch = Scratch::new();
+        scratch.sh(&format!(
+            "exec unshare -n sh -ec '{taps}; exec \"$@\"' sh '{folder}/boot' '{}' '{folder}/{script}' '{modules}' {arguments}",
+            kernel.display()
+        )).ok();
+        Self(scratch)
+    }
+
+    /// Every step must leave the devices as they were, and the kernel without a complaint.
+    #[track_caller]
+    fn step(&self, name: &str, code: i32, phrases: &[&str]) {
+        assert_eq!(
+            fs::read_to_string(self.0.path(&format!("{name}.harm"))).unwrap(),
+            "",
+            "{name}"
+        );
+        self.0
+            .sh(&format!(
+                "cat {name}.out {name}.err; exit $(cat {name}.code)"
+            ))
+            .expect(code, phrases);
+    }
+
+    #[track_caller]
+    fn figures(&self, name: &str) -> Figures {
+        self.step(name, 0, &[]);
+        self.0
+            .hookbench(&format!("report {name}.json --format csv"))
+            .figures()
+    }
+}
+
+#[test]
+fn drivers_are_left_as_they_were_and_the_kernel_never_warns() {
+    side_by_side([intel_and_vmware as fn(), virtio], |test| test());
+}
+
+fn intel_and_vmware() {
+    let hubs = [
+        ("igb", "hubport,hubid=0"),
+        ("e1000e", "hubport,hubid=1"),
+        ("vmxnet3", "hubport,hubid=2"),
+    ];
+    let ports: Vec<_> = hubs.into_iter().flat_map(|port| [port; 2]).collect();
+    let guest = Guest::boot("drivers.sh", "igb e1000e vmxnet3", &ports);
+
+    assert!(guest.figures("igb").get("xdpdrv", "packets received") > 0.0);
+    assert_eq!(
+        guest
+            .figures("zero-copy")
+            .get("xsk-zerocopy", "packets received"),
+        600.0
+    );
+    assert_eq!(
+        guest.figures("e1000e").get("xdpgeneric", "length max"),
+        1414.0
+    );
+    guest.step(
+        "vmxnet3",
+        0,
+        &[
+            "none and cls_bpf had: tso gso gro lro",
+            "xdpgeneric had: tso gso gro sg",
+        ],
+    );
+    guest.step(
+        "killed",
+        0,
+        &[
+            "turned rx-lro on again",
+            "set the MTU from 1400 back to 1500",
+        ],
+    );
+    guest.step(
+        "lifeline",
+        1,
+        &["may reset the link", "the default route", "--force"],
+    );
+}
+
+fn virtio() {
+    let tap = |number| format!("tap,ifname=t{number},script=no,downscript=no");
+    let taps = [0, 1, 2, 3].map(tap);
+    let (plain, fixed) = ("virtio-net-pci", "virtio-net-pci,ctrl_guest_offloads=off");
+    let ports = [
+        (plain, "hubport,hubid=0"),
+        (plain, "hubport,hubid=0"),
+        (plain, &taps[0]),
+        (plain, &taps[1]),
+        (fixed, &taps[2]),
+        (fixed, &taps[3]),
+    ];
+    let guest = Guest::boot("virtio.sh", "virtio_pci virtio_net 8021q bonding", &ports);
+
+    guest.step(
+        "hardware-gro",
+        0,
+        &[
+            "none and cls_bpf had: tso gso gro hw-gro",
+            "xdpgeneric had: tso gso gro sg",
+        ],
+    );
+    guest.step(
+        "fixed",
+        1,
+        &["rx-gro-hw fixed on", "would make the kernel warn"],
+    );
+    guest.step("native", 0, &["XDP in driver mode"]);
+    guest.step("vlan", 0, &["the way up through vlan"]);
+    guest.step("bond", 0, &["the way up through bond"]);
+    for name in ["hardware-gro", "wire", "vlan", "bond"] {
+        let figures = guest.figures(name);
+        for arm in ["xdpgeneric", "cls_bpf"] {
+            let seen = figures.get(arm, "skbs seen");
+            assert!(
+                seen >= 0.99 * figures.get(arm, "skbs arrived") - 2.0,
+                "{name} {arm}"
+            );
+            // A merged skb counts as its frames, though virtio's host doesn't say how many.
+            let frame_bytes = figures.get(arm, "rate bps") / figures.get(arm, "rate pps") / 8.0;
+            assert!(frame_bytes < 1600.0, "{name} {arm} {frame_bytes}");
+        }
+    }
+    assert!(guest.figures("hardware-gro").get("cls_bpf", "length max") > 3000.0);
+    assert!(guest.figures("wire").get("cls_bpf", "length max") <= 1514.0);
+
+    // The IP header of these lies in a fragment.
+    let figures = guest.figures("matching");
+    for arm in ["xdpgeneric", "cls_bpf"] {
+        assert!(figures.get(arm, "skbs nonlinear") > 0.0);
+        assert!(
+            figures.get(arm, "skbs seen") >= 0.99 * figures.get(arm, "skbs arrived") - 2.0,
+            "{arm}"
+        );
+    }
+    guest.step("other", 1, &["zero samples"]);
+}
