@@ -175,7 +175,7 @@ fn open_xsk(mode: Mode, with_feeder: bool) -> Result<()> {
     let testbed = Testbed::veth(plan::DEFAULT_MTU as u32, Offloads::Wire, with_feeder)?;
     let device = testbed.sender.context("no sender")?;
     let frame = Addresses::PRIVATE.frame(Transport::Udp, plan::SMALL_FRAME);
-    xsk::sender(&device, &frame, &xsk::Options::for_mode(mode, 1))?;
+    xsk::sender(&device, &frame, &xsk::Options::for_mode(mode, 1), None)?;
     Ok(())
 }
 

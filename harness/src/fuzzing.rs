@@ -2,7 +2,7 @@
 
 use crate::lab::build::mail;
 use crate::model::PacketFilter;
-use crate::program::{self, Object, Presets, value};
+use crate::program::{self, Object};
 use crate::report::{self, Format};
 use crate::{bytecode, cli, pcap, record};
 
@@ -25,6 +25,8 @@ fn object(bytes: &[u8]) {
     program::capture_log();
     if let Ok(object) = Object::parse("object", bytes.into()) {
         object.may_redirect();
+        program::presets::fuzz::all_globals(&object);
+        let bytes = &object.bytes;
         let sections: Vec<&str> = object.entries.iter().map(|entry| &*entry.section).collect();
         drop((
             program::elf::with_sections_renamed(bytes, &sections),
@@ -46,21 +48,7 @@ fn capture(bytes: &[u8]) {
 
 fn settings(text: &str) {
     drop((text.parse::<PacketFilter>(), cli::values::duration(text)));
-    for map in [None, Some("map")] {
-        let mut presets = Presets::default();
-        drop((
-            presets.add_file(map, text),
-            presets.add_tail_call(text),
-            presets.add_map_size(text),
-        ));
-        let values = presets
-            .entries
-            .iter()
-            .flat_map(|entry| entry.values.iter().chain([&entry.key]));
-        for (text, size) in values.flat_map(|text| [0, 1, 4, 8, 20].map(|size| (text, size))) {
-            assert!(value::encode(text, size).map_or(true, |bytes| bytes.len() == size));
-        }
-    }
+    program::presets::fuzz::all_parsers(text);
 }
 
 fn result(text: &str) {

@@ -1,15 +1,16 @@
 //! The frames of the test traffic.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use etherparse::PacketBuilder;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Side, Transport};
+use crate::model::{Framing, Ip, Side, Transport};
 
 pub const ETHERNET_BYTES: usize = 14;
 pub const ETHER_TYPE_AT: usize = 12;
 pub const VLAN_TAG_BYTES: usize = 4;
+const HOP_LIMIT: u8 = 64;
 // Offsets in a frame of IPv4 without options.
 pub const IP_PROTOCOL_AT: usize = 23;
 pub const IP_SOURCE_AT: usize = 26;
@@ -25,7 +26,7 @@ pub const ANY_PORT: u16 = 0;
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Address {
     pub mac: [u8; 6],
-    pub ip: Ipv4Addr,
+    pub ip: IpAddr,
     pub port: u16,
 }
 
@@ -33,22 +34,62 @@ pub struct Address {
 pub struct Addresses {
     pub sender: Address,
     pub receiver: Address,
+    pub vlan: Option<u16>,
 }
 
+impl Address {
+    pub fn octets(&self) -> Vec<u8> {
+        match self.ip {
+            IpAddr::V4(ip) => ip.octets().into(),
+            IpAddr::V6(ip) => ip.octets().into(),
+        }
+    }
+}
+
+// The private link's. RFC 2544 sets 198.18.0.0/15 aside for benchmarks, and RFC 5180 2001:2::/48.
+pub const SENDER_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const RECEIVER_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
+const SENDER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
+const RECEIVER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 2);
+
 impl Addresses {
-    /// The private link's. RFC 2544 sets 198.18.0.0/15 aside for benchmarks.
+    /// The private link's, for untagged IPv4.
     pub const PRIVATE: Self = Self {
         sender: Address {
             mac: [2, 0, 0, 0, 0, 1],
-            ip: Ipv4Addr::new(198, 18, 0, 1),
+            ip: IpAddr::V4(SENDER_V4),
             port: 40001,
         },
         receiver: Address {
             mac: [2, 0, 0, 0, 0, 2],
-            ip: Ipv4Addr::new(198, 18, 0, 2),
+            ip: IpAddr::V4(RECEIVER_V4),
             port: 40002,
         },
+        vlan: None,
     };
+
+    pub fn private(framing: Framing) -> Self {
+        let mut addresses = Self {
+            vlan: framing.vlan,
+            ..Self::PRIVATE
+        };
+        if framing.ip == Ip::V6 {
+            addresses.sender.ip = SENDER_V6.into();
+            addresses.receiver.ip = RECEIVER_V6.into();
+        }
+        addresses
+    }
+
+    pub fn framing(&self) -> Framing {
+        Framing {
+            ip: if self.sender.ip.is_ipv6() {
+                Ip::V6
+            } else {
+                Ip::V4
+            },
+            vlan: self.vlan,
+        }
+    }
 
     pub fn of_mut(&mut self, side: Side) -> &mut Address {
         match side {
@@ -62,12 +103,21 @@ impl Addresses {
         let Self {
             sender: from,
             receiver: to,
+            vlan,
         } = self;
-        let payload: Vec<u8> = (0..size - transport.header_bytes())
+        let payload: Vec<u8> = (0..size - self.framing().payload_at(transport))
             .map(|at| at as u8)
             .collect();
-        let ip =
-            PacketBuilder::ethernet2(from.mac, to.mac).ipv4(from.ip.octets(), to.ip.octets(), 64);
+        let ethernet = PacketBuilder::ethernet2(from.mac, to.mac);
+        let ip = match (from.ip, to.ip) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => {
+                ethernet.ipv4(from.octets(), to.octets(), HOP_LIMIT)
+            }
+            (IpAddr::V6(from), IpAddr::V6(to)) => {
+                ethernet.ipv6(from.octets(), to.octets(), HOP_LIMIT)
+            }
+            _ => unreachable!("the two ends of a link have one version of IP"),
+        };
         let mut frame = Vec::with_capacity(size);
         let written = match transport {
             Transport::Udp => ip.udp(from.port, to.port).write(&mut frame, &payload),
@@ -83,6 +133,10 @@ impl Addresses {
             }
         };
         written.expect("the plan keeps frames within 64 KiB");
+        if let Some(id) = vlan {
+            let tag = [libc::ETH_P_8021Q as u16, *id].map(u16::to_be_bytes);
+            frame.splice(ETHER_TYPE_AT..ETHER_TYPE_AT, tag.concat());
+        }
         frame
     }
 }

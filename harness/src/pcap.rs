@@ -164,7 +164,9 @@ impl Capture {
         let mut frame = match foreign {
             None if bytes.len() >= ETHERNET_BYTES => bytes.to_vec(),
             Some((header, Some(ether_type))) if bytes.len() >= header => {
-                let Addresses { sender, receiver } = Addresses::PRIVATE;
+                let Addresses {
+                    sender, receiver, ..
+                } = Addresses::PRIVATE;
                 [&receiver.mac, &sender.mac, ether_type, &bytes[header..]].concat()
             }
             _ => return count(&mut self.tally.runts),

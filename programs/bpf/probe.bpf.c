@@ -30,7 +30,7 @@ struct tally {
 	__u64 seen, lost, unmatched, copied, cloned, nonlinear, short_headroom;
 	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
 	__u64 verdicts[XDP_REDIRECT + 1];
-	struct histogram entry, length;
+	struct histogram entry, own, length;
 	struct histogram totals[XDP_REDIRECT + 1]; /* by verdict */
 };
 
@@ -244,6 +244,7 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 	tally->verdicts[verdict]++;
 	record(&tally->entry, sample->entered_at - sample->started_at);
 	record(&tally->totals[verdict], now - sample->started_at - sample->paused);
+	record(&tally->own, now - sample->entered_at - sample->paused);
 	record(&tally->length, sample->length);
 }
 

@@ -35,6 +35,8 @@ pub const IDLE: &[u8] = object!("idle");
 /// The tc egress program behind the `prelinearized` method.
 pub const PRELINEARIZE: &[u8] = object!("prelinearize");
 
+/// The tc programs behind `--vlan`.
+pub const VLAN: &[u8] = object!("vlan");
 /// The tc program that counts what `hookbench tx` delivers.
 pub const SINK: &[u8] = object!("sink");
 

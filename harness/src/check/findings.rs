@@ -9,7 +9,7 @@ use super::Check;
 use super::subject::Difference;
 use crate::model::Family;
 use crate::program::Instance;
-use crate::program::value::hex;
+use crate::program::hex;
 use crate::report::document::{Block, Document};
 use crate::report::{Format, render};
 

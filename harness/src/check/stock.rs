@@ -3,7 +3,7 @@
 use etherparse::{PacketBuilder, VlanId};
 
 use crate::model::Transport;
-use crate::packets::{self, Addresses, ETHERNET_BYTES};
+use crate::packets::{self, Addresses, ETHERNET_BYTES, RECEIVER_V4, SENDER_V4};
 
 const LINK: Addresses = Addresses::PRIVATE;
 
@@ -12,7 +12,7 @@ pub fn packets() -> Vec<(String, Vec<u8>)> {
     let to = LINK.receiver;
     let v6 = |last| std::net::Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, last).octets();
     let ethernet = || PacketBuilder::ethernet2(from.mac, to.mac);
-    let ipv4 = || ethernet().ipv4(from.ip.octets(), to.ip.octets(), 64);
+    let ipv4 = || ethernet().ipv4(SENDER_V4.octets(), RECEIVER_V4.octets(), 64);
     let ipv6 = || ethernet().ipv6(v6(1), v6(2), 64);
     let vlan = |id| VlanId::try_new(id).expect("the id has 12 bits");
     macro_rules! frame {
@@ -30,9 +30,9 @@ pub fn packets() -> Vec<(String, Vec<u8>)> {
         &from.mac,
         &[8, 6, 0, 1, 8, 0, 6, 4, 0, 1],
         &from.mac,
-        &from.ip.octets(),
+        &SENDER_V4.octets(),
         &[0; 6],
-        &to.ip.octets(),
+        &RECEIVER_V4.octets(),
     ];
     let all = [
         (
@@ -77,7 +77,7 @@ pub fn packets() -> Vec<(String, Vec<u8>)> {
             frame!(
                 ethernet()
                     .single_vlan(vlan(100))
-                    .ipv4(from.ip.octets(), to.ip.octets(), 64)
+                    .ipv4(SENDER_V4.octets(), RECEIVER_V4.octets(), 64)
                     .udp(from.port, to.port),
                 64
             ),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::bytecode::frame::TC_AS_XDP;
 use crate::bytecode::op::xdp;
 use crate::model::Family;
-use crate::program::value::hex;
+use crate::program::hex;
 use crate::program::{Instance, Variant, maps};
 use crate::sys::bpf::Program;
 
@@ -29,7 +29,7 @@ impl Outcome {
     }
 }
 
-pub type Maps = BTreeMap<String, BTreeMap<Vec<u8>, Vec<u8>>>;
+pub type Maps = BTreeMap<String, maps::Contents>;
 
 pub struct Subject {
     pub instance: Instance,
@@ -78,10 +78,7 @@ impl Subject {
     }
 
     pub fn maps(&self) -> Result<Maps> {
-        let dump = maps::dump(&self.instance.linked.maps)?;
-        let by_key =
-            |(name, map): (String, maps::Contents)| (name, map.entries.into_iter().collect());
-        Ok(dump.maps.into_iter().map(by_key).collect())
+        Ok(maps::dump(&self.instance.linked.maps)?.maps)
     }
 }
 
@@ -125,10 +122,13 @@ pub fn compare_maps([original, other, control]: &[Maps; 3]) -> Option<Difference
         .filter(|(name, _)| other.contains_key(*name))
         .find_map(|(name, entries)| {
             let theirs = &other[name];
+            if entries == theirs {
+                return None;
+            }
             let controls = &control[name];
             let is_steady = entries.keys().eq(controls.keys());
             let key = entries.keys().chain(theirs.keys()).find(|key| {
-                match [entries, theirs, controls].map(|map| map.get(*key)) {
+                match [entries, theirs, controls].map(|map| map.get(key)) {
                     [Some(a), Some(b), Some(c)] => first_difference(a, b, c).is_some(),
                     // Where keys are made of time or chance, each run has its own.
                     [a, b, _] => is_steady && a.is_some() != b.is_some(),

@@ -47,6 +47,7 @@ pub enum Command {
         "sudo hookbench run --traffic tcp-stream,xsk",
         "sudo hookbench run --hooks xdpgeneric,xdpgeneric-nolinear --cache hot,cold --format mail",
         "sudo hookbench run --program payload --offloads wire,gro --size 256,1514",
+        "sudo hookbench run --program new.o --baseline old.o --flows 5000 --fail-above 2%",
         "sudo hookbench run --link tap --program drop,redirect",
         "sudo hookbench run --dev eth1 --loop eth2",
         "sudo hookbench run --dev eth1 --peer other-host"

@@ -8,6 +8,7 @@ use super::commands::CompareArgs;
 use super::{Status, output};
 use crate::error::ensure_usage;
 use crate::record::{self, Record};
+use crate::report::baseline;
 use crate::report::compare::Comparison;
 use crate::{files, model, terminal};
 
@@ -51,8 +52,19 @@ pub fn gate(comparison: &Comparison, percent: Option<f64>) -> Status {
     let Some(percent) = percent else {
         return Status::Done;
     };
-    let regressions = comparison.regressions(percent);
-    for regression in &regressions {
+    judge(&comparison.regressions(percent))
+}
+
+/// The same for a program against its baseline.
+pub fn gate_versions(record: &Record, percent: Option<f64>) -> Result<Status> {
+    match percent {
+        Some(percent) => Ok(judge(&baseline::regressions(record, percent)?)),
+        None => Ok(Status::Done),
+    }
+}
+
+fn judge(regressions: &[String]) -> Status {
+    for regression in regressions {
         terminal::note(format_args!("worse than --fail-above allows: {regression}"));
     }
     if regressions.is_empty() {

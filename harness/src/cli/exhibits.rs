@@ -106,7 +106,7 @@ fn as_json(params: &Facts, arm: &Label, dump: Dump) -> Value {
     let mut maps = serde_json::Map::new();
     for (name, map) in dump.maps {
         let mut entries = Vec::new();
-        for (key, values) in &map.entries {
+        for (key, values) in map.entries() {
             entries.push(if map.is_per_cpu {
                 let of_cpu = |(cpu, value)| json!({ "cpu": cpu, "value": in_hex(value) });
                 let values: Value = values

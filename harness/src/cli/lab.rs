@@ -90,6 +90,11 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     let mut arguments = [vec!["hookbench".to_string()], args.command].concat();
     let inner = Cli::try_parse_from(&arguments)
         .map_err(|error| usage(error.to_string().trim_start_matches("error: ").trim_end()))?;
+    // With a baseline, the limit is on the program's two versions, wherever it was given.
+    let limit_on_versions = match &inner.command {
+        Command::Run { args, .. } if args.baseline.is_some() => args.fail_above.or(fail_above),
+        _ => None,
+    };
     let (errand, inner_output) = match inner.command {
         Command::Run { mut args, output } => {
             args.device.has_emulated_cable = has_nic;
@@ -116,8 +121,8 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
         output.format = inner_output.format;
     }
     ensure_usage!(
-        fail_above.is_none() || args.kernel.len() > 1,
-        "--fail-above needs two kernels"
+        fail_above.is_none() || args.kernel.len() > 1 || limit_on_versions.is_some(),
+        "--fail-above needs two kernels, or a --baseline"
     );
     let options = vm::Options {
         kernels: args.kernel,
@@ -131,6 +136,7 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     };
     let record = output.deliver("vm", |record, _| vm::measure(&options, &errand, record))?;
     match record.by_kernel() {
+        _ if limit_on_versions.is_some() => compare::gate_versions(&record, limit_on_versions),
         Some(kernels) => Ok(compare::gate(&Comparison::new(&kernels)?, fail_above)),
         None => Ok(Status::Done),
     }

@@ -60,9 +60,10 @@ fn execute(command: Command) -> Result<Status> {
     }
     match command {
         Command::Run { args, output } => {
-            output.deliver("run", |record, observer| {
+            let record = output.deliver("run", |record, observer| {
                 measure::run(&args, Unit::Ns, record, observer)
             })?;
+            return compare::gate_versions(&record, args.fail_above);
         }
         Command::Tx { args, output } => {
             output.deliver("tx", |record, observer| {

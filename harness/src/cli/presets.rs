@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::error::{ensure_usage, usage};
 use crate::files;
@@ -17,13 +17,14 @@ pub struct PresetArgs {
     /// Your own tc version of the program, to run at the tc hooks in place of the rewrite
     #[arg(long, value_name = "FILE.o[:FUNCTION]")]
     pub tc_program: Option<String>,
-    /// Set a global variable
+    /// Set a global variable or one of its fields, such as config.port=80
     #[arg(long, value_name = "NAME=VALUE")]
     pub set: Vec<String>,
-    /// Put an entry in a map, such as 'blocked[10.0.0.0/8]=1'
+    /// Put an entry in a map, such as 'blocked[10.0.0.0/8]=1', 'ring[0..65536]=1' or
+    /// 'vips[{port=be16:80,proto=17}]={number=1}'
     #[arg(long, value_name = "MAP[KEY]=VALUE")]
     pub map: Vec<String>,
-    /// Read such settings from a file, one a line, or a map from `bpftool map dump -j` output
+    /// Read such settings from a file, one a line, or a map from `bpftool map dump` output
     #[arg(long, value_name = "[MAP=]FILE")]
     pub map_file: Vec<String>,
     /// Give a map this many entries
@@ -40,9 +41,7 @@ impl PresetArgs {
         for text in &self.map_file {
             let (map, path) = split_map_file(text);
             let content = files::read_text(path, MAX_MAP_FILE_BYTES)?;
-            presets
-                .add_file(map, &content)
-                .with_context(|| path.display().to_string())?;
+            presets.add_file(&path.display().to_string(), map, &content)?;
         }
         for text in &self.set {
             presets.add_global(text).map_err(usage)?;

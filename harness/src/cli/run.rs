@@ -8,14 +8,14 @@ use anyhow::Result;
 use super::exhibits::ExhibitArgs;
 use super::presets::PresetArgs;
 use super::shared::{self, DeviceArgs, MeasuringArgs};
-use super::values::{named, one_of};
+use super::values::{named, one_of, percentage};
 use crate::error::usage;
 use crate::machine::{self, Cpus};
 use crate::model::{
-    Cache, Family, Generator, Hook, Link, Method, Offloads, PacketFilter, Receiver, TapPath,
+    Cache, Family, Generator, Hook, Ip, Link, Method, Offloads, PacketFilter, Receiver, TapPath,
     Traffic, Unit,
 };
-use crate::pcap::Capture;
+use crate::pcap::{Capture, Tally};
 use crate::plan::{self, Plan, RunOptions, Work};
 use crate::program::Selection;
 use crate::traffic::netperf;
@@ -38,10 +38,26 @@ pub struct RunArgs {
     /// pass, drop, parse, payload, tx, redirect, or a compiled object; a list is a sweep
     #[arg(long, default_value = "pass", value_name = "NAME|FILE.o[:FUNCTION]")]
     pub program: Vec<String>,
+    /// An older version of --program, to run in the same rounds as ARM@baseline
+    /// [then --hooks is xdpgeneric,cls_bpf by default]
+    #[arg(long, conflicts_with = "tc_program", value_name = "FILE.o[:FUNCTION]")]
+    pub baseline: Option<String>,
+    /// With --baseline: exit with 3 if the program's own time is slower by more than this, such as 2%
+    #[arg(long, requires = "baseline", value_parser = percentage, value_name = "PERCENT")]
+    pub fail_above: Option<f64>,
     /// tcp-stream, tcp-rr, udp-stream, udp-rr, xsk, xsk-rr or pcap:FILE; a list is a sweep
-    /// [default: tcp-stream, or udp-stream on a tap]
+    /// [default: tcp-stream, or udp-stream on a tap and with --flows or --baseline]
     #[arg(long, value_name = "KINDS")]
     pub traffic: Vec<String>,
+    /// Flows, each from an address and port of its own: up to a million, or 1000 for TCP; a list is a sweep
+    #[arg(long, value_delimiter = ',', value_name = "N")]
+    pub flows: Vec<u32>,
+    /// The version of IP; a list is a sweep [default: 4]
+    #[arg(long, value_delimiter = ',', value_name = "VERSION", value_parser = named::<Ip>())]
+    pub ip: Vec<Ip>,
+    /// Tag every frame with this VLAN, or with none for 0; a list is a sweep
+    #[arg(long, value_delimiter = ',', value_name = "ID", value_parser = clap::value_parser!(u16).range(..=4094))]
+    pub vlan: Vec<u16>,
     /// What makes TCP and UDP traffic
     #[arg(long, default_value = "auto")]
     pub generator: GeneratorArg,
@@ -114,7 +130,15 @@ impl RunArgs {
         for spec in self.program_specs() {
             programs.push(Selection::open(&spec, Family::Xdp)?);
         }
+        let baseline = self
+            .baseline
+            .as_ref()
+            .map(|spec| Selection::open(spec, programs[0].written_for));
         Ok(RunOptions {
+            baseline: baseline.transpose()?,
+            flows: self.flows.clone(),
+            ips: self.ip.clone(),
+            vlans: self.vlan.clone(),
             hooks: self.hooks.clone(),
             programs,
             tc_version,
@@ -153,7 +177,11 @@ impl RunArgs {
     /// The files that `read` and the traffic open.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         let mut files = self.presets.files();
-        for spec in self.program_specs() {
+        for spec in self
+            .program_specs()
+            .into_iter()
+            .chain(self.baseline.clone())
+        {
             files.push(Selection::split(&spec).0.into());
         }
         for traffic in self.traffic_kinds()? {
@@ -207,7 +235,7 @@ fn split_lists(lists: &[String], names_a_file: impl Fn(&str) -> bool) -> Vec<Str
 /// Also reads each capture through, so that a damaged one fails before anything is set up.
 pub fn plan(options: &RunOptions) -> Result<Plan> {
     let mut plan = plan::plan_run(options)?;
-    let mut surveys: HashMap<(PathBuf, usize), String> = HashMap::new();
+    let mut surveys: HashMap<(PathBuf, usize), Tally> = HashMap::new();
     for job in &mut plan.jobs {
         let Work::Run(work) = &mut job.work else {
             continue;
@@ -218,9 +246,10 @@ pub fn plan(options: &RunOptions) -> Result<Plan> {
         };
         let key = (path.clone(), case.mtu);
         if !surveys.contains_key(&key) {
-            surveys.insert(key.clone(), Capture::survey(path, case.mtu)?.to_string());
+            surveys.insert(key.clone(), Capture::survey(path, case.mtu)?);
         }
-        work.capture_survey = Some(surveys[&key].clone());
+        work.capture_survey = Some(surveys[&key].to_string());
+        work.capture_frames = Some(surveys[&key].used);
     }
     Ok(plan)
 }

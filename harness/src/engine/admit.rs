@@ -18,7 +18,7 @@ pub fn admit_arms(
     let mut trials = Vec::new();
     let mut first_reason = None;
     for label in &plan.arms {
-        match driver.admit(tools, &label.arm) {
+        match driver.admit(tools, label) {
             Ok(admission) => trials.push(add_arm(case, label, admission)),
             Err(error) if error.is::<Usage>() || error.is::<Interrupted>() => return Err(error),
             Err(error) if plan.arms_were_named => {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::hosts::SetUp;
 use super::{Hosts, Timer};
 use crate::host::{Audited, PassKind, Request};
-use crate::model::{Arm, Facts, Method};
+use crate::model::{Arm, Facts, Label, Method};
 use crate::plan::{Schedule, Version};
 use crate::program::maps::Dump;
 use crate::record::{Case, Counts, Coverage, Round};
@@ -73,6 +73,8 @@ pub enum Remedy {
 pub struct Tools<'a> {
     pub hosts: &'a mut Hosts,
     pub timer: &'a dyn Timer,
+    /// Spent on something other than measuring, and so not taken from the rounds' time.
+    pub time_aside: Duration,
 }
 
 impl Tools<'_> {
@@ -101,7 +103,7 @@ pub trait Driver {
     fn adopt(&mut self, tools: &mut Tools, set_up: &SetUp) -> Result<()>;
 
     /// Tries an arm on the quiet link. An error is the reason why it can't run.
-    fn admit(&mut self, tools: &mut Tools, arm: &Arm) -> Result<Admission>;
+    fn admit(&mut self, tools: &mut Tools, label: &Label) -> Result<Admission>;
 
     /// The error for a job in which nothing worth measuring was admitted.
     fn nothing_admitted(&self, first_reason: anyhow::Error) -> anyhow::Error;

@@ -122,7 +122,7 @@ fn join_peer(set_up: &mut SetUp, peer: &mut Member, job: &Job, own_end: &DeviceE
     let peers_job = Job {
         work: job.work.clone(),
         cpus: Vec::new(),
-        device: Some(own_end.other_end(own.ip.into())),
+        device: Some(own_end.other_end(own.ip)),
     };
     let there: Description = peer.host.ask(Request::SetUp(peers_job.into()))?;
     ensure!(
@@ -138,10 +138,12 @@ fn join_peer(set_up: &mut SetUp, peer: &mut Member, job: &Job, own_end: &DeviceE
         Side::Receiver => Addresses {
             sender: theirs,
             receiver: own,
+            vlan: None,
         },
         Side::Sender => Addresses {
             sender: own,
             receiver: theirs,
+            vlan: None,
         },
     };
     for (name, fact) in peer.machine.facts.iter().chain(there.facts.iter()) {

@@ -6,15 +6,17 @@ mod audit;
 mod driver;
 mod hosts;
 mod job;
+mod method;
 mod pass;
 mod run;
 #[cfg(test)]
 mod tests;
 mod timer;
 mod tx;
+mod windows;
 
 pub use hosts::Hosts;
-pub use run::nolinear_method;
+pub use method::nolinear_method;
 pub use timer::{RealTime, Timer};
 
 use anyhow::Result;

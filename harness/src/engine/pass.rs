@@ -10,7 +10,7 @@ use crate::plan::Schedule;
 use crate::record::{Counts, Retries, Round};
 
 /// Past TCP's first two retransmissions, which an attachment can cause.
-const STALL: Duration = Duration::from_millis(800);
+pub const STALL: Duration = Duration::from_millis(800);
 const LONGEST_RETRY_WINDOW: Duration = Duration::from_millis(200);
 /// Traffic that isn't ours may be sparse, or slow to start.
 pub const QUIET: Duration = Duration::from_secs(5);

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::audit;
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::hosts::SetUp;
+use super::method::nolinear_method;
 use super::pass::{QUIET, RECOVERY};
+use super::windows::{GLANCE, show_every_flow, take_window};
 use crate::error::ArmStalled;
 use crate::host::{Attached, Attachment, Audited, Description, PassKind, RunRequest, Window};
-use crate::model::{Arm, Cache, Facts, Hook, Method, RunCase, Traffic, fact};
+use crate::model::{Arm, Cache, Facts, Hook, Label, Method, RunCase, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
 use crate::program::maps::Dump;
@@ -19,8 +21,6 @@ use crate::traffic::Spec;
 
 /// More than netperf's control connection sends.
 const NETPERF_CONTROL_PACKETS: u64 = 30;
-/// The windows in which we look whether a flow has started.
-const GLANCE: Duration = Duration::from_millis(5);
 
 /// For TCP to open its window, and for the kernel to finish taking the last set-up apart.
 const RAMP_UP: Duration = Duration::from_millis(10);
@@ -62,14 +62,20 @@ impl<'a> RunDriver<'a> {
             version: trial.version.context("the trial has no program")?,
             pass,
         };
-        let mut was_disturbed = false;
+        let start = tools.timer.now();
+        let (mut was_disturbed, mut is_fresh) = (false, false);
         for host in tools.hosts.all() {
-            was_disturbed |= host
-                .ask::<Attached>(RunRequest::Attach(attachment))?
-                .has_disturbed_link;
+            let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
+            was_disturbed |= attached.has_disturbed_link;
+            is_fresh |= attached.is_fresh;
         }
         if was_disturbed {
             tools.await_carrier()?;
+        }
+        let has_much_state = self.work.cycle() > 1 || self.work.is_slow_to_set_up();
+        if is_fresh && has_much_state && pass != PassKind::Coverage {
+            show_every_flow(tools, self.work.cycle())?;
+            tools.time_aside += tools.timer.since(start);
         }
         Ok(was_disturbed)
     }
@@ -87,7 +93,7 @@ impl<'a> RunDriver<'a> {
             let attachment = Attachment {
                 hook,
                 method: admission.method,
-                version: self.work.version_for(hook),
+                version: admission.version.context("the arm has no program")?,
                 pass,
             };
             for host in tools.hosts.all() {
@@ -190,14 +196,19 @@ impl<'a> RunDriver<'a> {
 
 impl Driver for RunDriver<'_> {
     fn adopt(&mut self, _: &mut Tools, set_up: &SetUp) -> Result<()> {
-        self.addresses = set_up.addresses;
+        let case = self.work.any_case();
+        self.addresses = if case.link.is_private() {
+            Addresses::private(case.framing())
+        } else {
+            set_up.addresses
+        };
         self.parts = set_up.parts.clone();
         Ok(())
     }
 
-    fn admit(&mut self, tools: &mut Tools, arm: &Arm) -> Result<Admission> {
-        let hook = hook_of(arm)?;
-        let version = self.work.version_for(hook);
+    fn admit(&mut self, tools: &mut Tools, label: &Label) -> Result<Admission> {
+        let hook = hook_of(&label.arm)?;
+        let version = self.work.version_for(label);
         let mut method = None;
         if hook.needs_method() {
             method = Some(nolinear_method(self.work, &self.parts)?);
@@ -399,37 +410,4 @@ impl Driver for RunDriver<'_> {
 
 fn hook_of(arm: &Arm) -> Result<Hook> {
     arm.hook().with_context(|| format!("{arm} is no hook"))
-}
-
-/// What all the hosts saw during `length`.
-fn take_window(tools: &mut Tools, length: Duration) -> Result<Window> {
-    tools.hosts.tell_all(RunRequest::OpenWindow)?;
-    tools.timer.sleep(length)?;
-    let mut all = Window::default();
-    for host in tools.hosts.all() {
-        let own: Window = host.ask(RunRequest::CloseWindow)?;
-        all.round.fill_from(own.round);
-        all.has_lost_carrier |= own.has_lost_carrier;
-        all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
-    }
-    Ok(all)
-}
-
-/// The method for `xdpgeneric-nolinear` on a set-up of these parts, or why there is none.
-pub fn nolinear_method(work: &RunWork, parts: &[Description]) -> Result<Method> {
-    const NO_KNOB: &str = "the kernel has no xdpgeneric_linearize knob";
-    const NO_PEER: &str = "there is no veth peer that can prepare skbs";
-    let case = work.any_case();
-    let has_knob = parts.iter().all(|part| part.has_knob);
-    // AF_XDP passes tc egress only through the bridge of a private link.
-    let has_far_end = parts.len() > 1 || parts[0].addresses.is_some();
-    let controls_egress = case.link.is_private() || (has_far_end && !case.traffic.is_xsk());
-    let can_prepare = controls_egress && parts.iter().all(|part| part.is_veth);
-    match work.nolinear {
-        Some(Method::Knob) | None if has_knob => Ok(Method::Knob),
-        Some(Method::Prelinearized) | None if can_prepare => Ok(Method::Prelinearized),
-        Some(Method::Knob) => bail!(NO_KNOB),
-        Some(Method::Prelinearized) => bail!(NO_PEER),
-        None => bail!("{NO_KNOB}, and {NO_PEER}"),
-    }
 }

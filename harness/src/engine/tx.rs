@@ -8,7 +8,9 @@ use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::hosts::SetUp;
 use super::pass::RECOVERY;
 use crate::host::{CapturedFrame, PassKind, SenderOffers, Sending, TxRequest};
-use crate::model::{Arm, ChecksumSeen, Facts, LayoutSeen, Mode, PayloadSeen, Transport, fact};
+use crate::model::{
+    Arm, ChecksumSeen, Facts, Label, LayoutSeen, Mode, PayloadSeen, Transport, fact,
+};
 use crate::packets::{self, Addresses, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use crate::plan::{Schedule, TxWork, time_to_send};
 use crate::record::{Counts, Round};
@@ -181,7 +183,8 @@ impl Driver for TxDriver<'_> {
         self.listen(tools, ADMISSION_LIFETIME)
     }
 
-    fn admit(&mut self, tools: &mut Tools, arm: &Arm) -> Result<Admission> {
+    fn admit(&mut self, tools: &mut Tools, label: &Label) -> Result<Admission> {
+        let arm = &label.arm;
         let mut admission = Admission {
             passes: vec![PassKind::Unmarked],
             ..Admission::default()

@@ -223,6 +223,8 @@ pub struct Attached {
     pub resets_link: bool,
     /// Whether the link may be down now, from this arm or the one before it.
     pub has_disturbed_link: bool,
+    /// Whether its maps have seen no packet yet.
+    pub is_fresh: bool,
 }
 
 /// What one host saw between `OpenWindow` and `CloseWindow`.

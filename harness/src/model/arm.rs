@@ -11,6 +11,7 @@ pub const MAX_ARMS: usize = 32;
 
 /// The name of the arm that `tx --traffic-cmd` adds.
 const COMMAND: &str = "command";
+const BASELINE: &str = "@baseline";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Arm {
@@ -73,12 +74,14 @@ impl fmt::Display for Arm {
 }
 
 /// One arm of one case. An arm that is named again is a null control, written `NAME#2`.
+/// One that runs the older version of the program is written `NAME@baseline`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Label {
     pub arm: Arm,
     /// 1 the first time that the case has this arm, 2 the second time, and so on.
     occurrence: usize,
+    is_baseline: bool,
 }
 
 impl Label {
@@ -90,6 +93,7 @@ impl Label {
             labels.push(Self {
                 arm,
                 occurrence: earlier + 1,
+                is_baseline: false,
             });
         }
         labels
@@ -100,7 +104,19 @@ impl Label {
         Self {
             arm: arm.into(),
             occurrence: 1,
+            is_baseline: false,
         }
+    }
+
+    pub fn for_baseline(&self) -> Self {
+        Self {
+            is_baseline: true,
+            ..self.clone()
+        }
+    }
+
+    pub fn is_baseline(&self) -> bool {
+        self.is_baseline
     }
 
     pub fn is_null_control(&self) -> bool {
@@ -110,12 +126,18 @@ impl Label {
 
 impl fmt::Display for Label {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&with_occurrence(&self.arm, self.occurrence))
+        out.write_str(&with_occurrence(&self.arm, self.occurrence))?;
+        out.write_str(if self.is_baseline { BASELINE } else { "" })
     }
 }
 
 impl From<String> for Label {
     fn from(text: String) -> Self {
+        if let Some(name) = text.strip_suffix(BASELINE)
+            && !name.ends_with(BASELINE)
+        {
+            return Self::from(name.to_string()).for_baseline();
+        }
         if let Some((name, number)) = text.rsplit_once('#')
             && let Ok(occurrence) = number.parse()
             && with_occurrence(name, occurrence) == text
@@ -123,6 +145,7 @@ impl From<String> for Label {
             return Self {
                 arm: Arm::from_name(name),
                 occurrence,
+                is_baseline: false,
             };
         }
         Self::of(Arm::from_name(&text))
@@ -180,6 +203,9 @@ mod tests {
             "tcx#+2",
             "tcx#2#3",
             "xdp-new#2",
+            "tcx@baseline",
+            "tcx@baseline@baseline",
+            "tcx@baseline#2",
         ] {
             assert_eq!(Label::from(text.to_string()).to_string(), text);
         }

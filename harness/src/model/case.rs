@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cache, Checksum, Facts, Generator, Link, Offloads, Receiver, Side, Switch, TapPath, Traffic,
-    Transport, param,
+    Cache, Checksum, Facts, Framing, Generator, Ip, Link, Offloads, Receiver, Side, Switch,
+    TapPath, Traffic, Transport, param,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,10 @@ pub struct RunCase {
     pub receiver: Receiver,
     /// `None` on an existing device, which leaves the payload wherever it does.
     pub cache: Option<Cache>,
+    /// Each of these three is `None` where it wasn't asked for.
+    pub flows: Option<u32>,
+    pub ip: Option<Ip>,
+    pub vlan: Option<u16>,
 }
 
 impl RunCase {
@@ -38,6 +42,15 @@ impl RunCase {
         side == Side::Receiver || self.traffic.is_two_way()
     }
 
+    pub fn framing(&self) -> Framing {
+        Framing::new(self.ip, self.vlan)
+    }
+
+    /// The longest that the MTU allows.
+    pub fn full_frame(&self) -> usize {
+        self.mtu + self.framing().ip_at()
+    }
+
     pub fn is_cold(&self) -> bool {
         self.cache == Some(Cache::Cold)
     }
@@ -48,8 +61,7 @@ impl RunCase {
 
     /// Only a tap takes a frame above its MTU, which it must be opened for.
     pub fn sends_gso(&self) -> bool {
-        self.size
-            .is_some_and(|size| size > self.mtu + libc::ETH_HLEN as usize)
+        self.size.is_some_and(|size| size > self.full_frame())
     }
 
     /// Whether its traffic gives an `rtt` or a `oneway`.
@@ -81,6 +93,9 @@ impl RunCase {
         params.set(param::LINK, self.link);
         params.set(param::MTU, self.mtu);
         params.set(param::TRAFFIC, self.traffic.clone());
+        params.set_if_some(param::FLOWS, self.flows);
+        params.set_if_some(param::IP, self.ip);
+        params.set_if_some(param::VLAN, self.vlan);
         params.set_if_some(param::OFFLOADS, self.offloads);
         params.set_if_some(param::TAP_PATH, self.tap_path);
         params.set_if_some(param::GENERATOR, self.generator);

@@ -119,16 +119,19 @@ pub struct Difference {
 pub mod param {
     use super::Field;
     use crate::model::{
-        Cache, Checksum, Generator, Link, Offloads, Receiver, Switch, TapPath, Traffic,
+        Cache, Checksum, Generator, Ip, Link, Offloads, Receiver, Switch, TapPath, Traffic,
     };
 
+    pub const BASELINE: Field<String> = Field::new("baseline");
     pub const BATCH: Field<usize> = Field::new("batch");
     pub const BUSY_POLL: Field<Switch> = Field::new("busy-poll");
     pub const CACHE: Field<Cache> = Field::new("cache");
     pub const CHECKSUM: Field<Checksum> = Field::new("checksum");
     /// In ns. Only where a case's rounds were at several distances, and are shown apart.
     pub const DISTANCE: Field<u64> = Field::new("distance");
+    pub const FLOWS: Field<u32> = Field::new("flows");
     pub const GENERATOR: Field<Generator> = Field::new("generator");
+    pub const IP: Field<Ip> = Field::new("ip");
     pub const KERNEL: Field<String> = Field::new("kernel");
     pub const LINK: Field<Link> = Field::new("link");
     pub const MTU: Field<usize> = Field::new("mtu");
@@ -144,4 +147,5 @@ pub mod param {
     pub const TC_PROGRAM: Field<String> = Field::new("tc-program");
     pub const THREADS: Field<usize> = Field::new("threads");
     pub const TRAFFIC: Field<Traffic> = Field::new("traffic");
+    pub const VLAN: Field<u16> = Field::new("vlan");
 }

@@ -74,6 +74,7 @@ pub enum Metric {
     Total,
     #[strum(to_string = "total_{0}")]
     TotalOf(Verdict),
+    Own,
     Rtt,
     Oneway,
     Skbs,
@@ -209,6 +210,7 @@ impl Key {
             Metric::Entry
             | Metric::Total
             | Metric::TotalOf(_)
+            | Metric::Own
             | Metric::Rtt
             | Metric::Oneway
             | Metric::Cost => FigureUnit::Clock(clock),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::named_values;
+use super::{Framing, named_values};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Traffic {
@@ -112,12 +112,9 @@ pub enum Transport {
 }
 
 impl Transport {
-    /// From the start of the frame to the payload. TCP has Linux's timestamp option.
+    /// From the start of an untagged IPv4 frame to the payload.
     pub const fn header_bytes(self) -> usize {
-        match self {
-            Self::Tcp => 66,
-            Self::Udp => 42,
-        }
+        Framing::PLAIN.payload_at(self)
     }
 }
 

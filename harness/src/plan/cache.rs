@@ -48,6 +48,9 @@ impl RunOptions {
                 "netperf has sendfile for TCP streams only; use --generator builtin"
             }
             Traffic::TcpRr => return None,
+            Traffic::UdpStream if !self.flows.is_empty() => {
+                "each frame has its flow's headers written into it"
+            }
             Traffic::UdpStream if self.receiver == Receiver::Xsk || !self.batches.is_empty() => {
                 "cold datagrams go one at a time, and without the time stamps that --batch and \
                  --receiver xsk are for"

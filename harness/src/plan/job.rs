@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Arm, Facts, Family, Hook, Link, Method, PacketFilter, RunCase, Side, TxCase, fact, param,
+    Arm, Facts, Family, Label, Link, Method, PacketFilter, RunCase, Side, Traffic, TxCase, fact,
+    param,
 };
 use crate::program::{Presets, Selection};
+use crate::traffic::{flows, tcp};
 
 /// The cases that run on one set-up, and so share their rounds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -73,6 +75,10 @@ pub struct RunWork {
     pub cases: Vec<RunCase>,
     pub program: Selection,
     pub tc_version: Option<Selection>,
+    /// The older version of `program`.
+    pub baseline: Option<Selection>,
+    /// Whether each marked pass gets an exact stretch of the frames, the same in every arm.
+    pub is_metered: bool,
     pub presets: Presets,
     /// `None` takes the best that the hosts have.
     pub nolinear: Option<Method>,
@@ -84,6 +90,7 @@ pub struct RunWork {
     pub dumps_maps: bool,
     /// What a survey of the capture found, if the traffic is one.
     pub capture_survey: Option<String>,
+    pub capture_frames: Option<u64>,
 }
 
 /// Which of a job's programs an arm runs.
@@ -93,6 +100,8 @@ pub enum Version {
     Main,
     /// That of `--tc-program`.
     OwnTc,
+    /// That of `--baseline`.
+    Baseline,
 }
 
 impl RunWork {
@@ -101,8 +110,10 @@ impl RunWork {
         &self.cases[0]
     }
 
-    pub fn version_for(&self, hook: Hook) -> Version {
-        if hook.family() == Some(Family::Tc) && self.tc_version.is_some() {
+    pub fn version_for(&self, label: &Label) -> Version {
+        if label.is_baseline() {
+            Version::Baseline
+        } else if label.arm.family() == Some(Family::Tc) && self.tc_version.is_some() {
             Version::OwnTc
         } else {
             Version::Main
@@ -110,10 +121,42 @@ impl RunWork {
     }
 
     pub fn selection(&self, version: Version) -> &Selection {
-        match (version, &self.tc_version) {
-            (Version::OwnTc, Some(own)) => own,
-            _ => &self.program,
+        let own = match version {
+            Version::Main => None,
+            Version::OwnTc => self.tc_version.as_ref(),
+            Version::Baseline => self.baseline.as_ref(),
+        };
+        own.unwrap_or(&self.program)
+    }
+
+    /// How many packets it takes for every flow to be seen. A new set of maps gets that many before
+    /// it is measured. Of a capture, that is asked only where two versions are compared.
+    pub fn cycle(&self) -> u64 {
+        let case = self.any_case();
+        match (case.flows, &self.baseline) {
+            (Some(flows), _) if case.traffic == Traffic::TcpStream => {
+                u64::from(flows) * tcp::SEGMENTS_PER_TURN as u64
+            }
+            (Some(flows), _) => flows.into(),
+            (None, Some(_)) => self
+                .capture_frames
+                .unwrap_or(1)
+                .min(flows::MOST_FLOWS.into()),
+            (None, None) => 1,
         }
+    }
+
+    /// The frames of a metered pass: whole cycles, unless even one would take too long.
+    pub fn metered_frames(&self) -> u64 {
+        const FEWEST: u64 = 2_000;
+        const MOST: u64 = 20_000;
+        FEWEST.next_multiple_of(self.cycle()).min(MOST)
+    }
+
+    /// Whether filling its maps, or showing them every flow, takes long.
+    pub fn is_slow_to_set_up(&self) -> bool {
+        const MANY: u64 = 100_000;
+        self.cycle() > MANY || self.presets.entries as u64 > MANY
     }
 
     /// An existing link may carry other traffic than ours: our own SSH session, for one.
@@ -127,7 +170,10 @@ impl RunWork {
     }
 
     pub fn may_redirect(&self) -> bool {
-        let mut all = [&self.program].into_iter().chain(&self.tc_version);
+        let mut all = [&self.program]
+            .into_iter()
+            .chain(&self.tc_version)
+            .chain(&self.baseline);
         all.any(|selection| selection.object.may_redirect())
     }
 
@@ -139,12 +185,29 @@ impl RunWork {
         if let Some(survey) = &self.capture_survey {
             facts.note("capture", survey);
         }
+        let case = self.any_case();
+        if case.flows.is_some() && case.traffic == Traffic::UdpStream && case.link != Link::Tap {
+            facts.note("UDP sender", "AF_PACKET, as a socket has one source");
+        }
+        if case.framing().vlan.is_some() {
+            facts.note(
+                "VLAN",
+                "tagged by a tc filter, and untagged by one behind every arm",
+            );
+        }
+        if self.is_metered {
+            facts.note("packets", format!("{} a pass, the same in the same order for each version; hash maps have one seed", self.metered_frames()));
+        }
         facts
     }
 
     fn params(&self, case: &RunCase) -> Facts {
         let mut params = case.params();
         params.set(param::PROGRAM, self.program.label());
+        params.set_if_some(
+            param::BASELINE,
+            self.baseline.as_ref().map(Selection::label),
+        );
         params.set_if_some(
             param::TC_PROGRAM,
             self.tc_version.as_ref().map(Selection::label),

@@ -4,6 +4,7 @@ mod cache;
 mod job;
 mod run;
 mod schedule;
+mod shape;
 mod sweep;
 #[cfg(test)]
 mod tests;

@@ -5,23 +5,17 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::sweep::Sweep;
-use super::{
-    DEFAULT_MTU, Job, MTUS, Plan, RunWork, SMALL_FRAME, SharedOptions, Work, ensure_within,
-};
+use super::{DEFAULT_MTU, Job, MTUS, Plan, RunWork, SharedOptions, Work, ensure_within};
 use crate::error::{ensure_usage, usage};
 use crate::model::{
-    Arm, Cache, Family, Generator, Hook, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter,
+    Arm, Cache, Family, Generator, Hook, Ip, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter,
     Receiver, RunCase, Side, TapPath, Traffic, Transport, Unit,
 };
-use crate::packets::{ETHERNET_BYTES, STAMP_BYTES};
+use crate::packets::ETHERNET_BYTES;
 use crate::program::{Presets, Selection};
-use crate::traffic::{cold, xsk};
-
-/// TCP_MAXSEG goes no lower than 88.
-const SMALLEST_TCP_STREAM: usize = 142;
 
 const LARGEST_FRAME: usize = *MTUS.end() + ETHERNET_BYTES;
-const LARGEST_TAP_FRAME: usize = 65535;
+
 const FIRST_WITH_TCX: (u32, u32) = (6, 6);
 const DEFAULT_BATCH: usize = 32;
 const BATCHES: RangeInclusive<usize> = 1..=1024;
@@ -32,6 +26,10 @@ pub struct RunOptions {
     pub hooks: Vec<Hook>,
     pub programs: Vec<Selection>,
     pub tc_version: Option<Selection>,
+    pub baseline: Option<Selection>,
+    pub flows: Vec<u32>,
+    pub ips: Vec<Ip>,
+    pub vlans: Vec<u16>,
     pub presets: Presets,
     pub traffic: Vec<Traffic>,
     pub traffic_command: Option<String>,
@@ -60,16 +58,19 @@ pub struct RunOptions {
 
 /// One combination of the swept options, before the defaults that depend on it are filled in.
 #[derive(Clone)]
-struct Choice {
+pub(super) struct Choice {
     /// An index into the programs.
     program: usize,
-    traffic: Traffic,
+    pub traffic: Traffic,
     offloads: Option<Offloads>,
-    mtu: usize,
-    size: Option<usize>,
+    pub mtu: usize,
+    pub size: Option<usize>,
     batch: Option<usize>,
     tap_path: Option<TapPath>,
-    cache: Option<Cache>,
+    pub cache: Option<Cache>,
+    flows: Option<u32>,
+    pub ip: Option<Ip>,
+    pub vlan: Option<u16>,
 }
 
 pub fn plan_run(options: &RunOptions) -> Result<Plan> {
@@ -80,6 +81,7 @@ pub fn plan_run(options: &RunOptions) -> Result<Plan> {
     let mut groups: Vec<(usize, Vec<RunCase>)> = Vec::new();
     for choice in &choices {
         let case = options.case(choice)?;
+        options.validate_shape(&case)?;
         match groups.last_mut() {
             Some((program, cases))
                 if *program == choice.program && cases[0].can_share_set_up_with(&case) =>
@@ -101,7 +103,7 @@ pub fn plan_run(options: &RunOptions) -> Result<Plan> {
     };
     let plan = Plan {
         jobs,
-        arms: Label::all(hooks.into_iter().map(Arm::from)),
+        arms: options.labels(hooks),
         arms_were_named,
         effort: options.shared.effort,
         profile: options.shared.profile.clone(),
@@ -116,6 +118,12 @@ impl RunOptions {
         ensure_usage!(
             self.hooks.len() <= MAX_ARMS,
             "--hooks names over {MAX_ARMS} arms"
+        );
+        ensure_usage!(
+            self.baseline.is_none()
+                || self.hooks.is_empty()
+                || self.hooks.iter().any(|hook| hook.can_be_timed()),
+            "--baseline compares the program's own time, which none of these --hooks has"
         );
         if self.link == Link::Tap {
             ensure_usage!(
@@ -147,11 +155,17 @@ impl RunOptions {
 
     fn job(&self, program: usize, cases: Vec<RunCase>) -> Job {
         let mtu = cases[0].mtu;
+        let mut presets = self.presets.clone();
+        let is_metered = self.is_metered(&cases[0].traffic);
+        presets.has_fixed_seeds = is_metered;
         let work = RunWork {
+            baseline: self.baseline.clone(),
+            is_metered,
+            capture_frames: None,
             cases,
             program: self.programs[program].clone(),
             tc_version: self.tc_version.clone(),
-            presets: self.presets.clone(),
+            presets,
             nolinear: self.nolinear,
             filter: self.filter.unwrap_or_default(),
             per_cpu: self.per_cpu,
@@ -185,7 +199,34 @@ impl RunOptions {
         }
     }
 
+    /// With a baseline, each arm that has a program is followed by its twin.
+    fn labels(&self, hooks: Vec<Hook>) -> Vec<Label> {
+        let mut labels = Vec::new();
+        for label in Label::all(hooks.into_iter().map(Arm::from)) {
+            let has_twin =
+                self.baseline.is_some() && label.arm.family().is_some() && !label.is_null_control();
+            let twin = has_twin.then(|| label.for_baseline());
+            labels.push(label);
+            labels.extend(twin);
+        }
+        labels
+    }
+
+    /// Instructions repeat exactly, if the packets do. TCP's and a NIC's never would.
+    fn is_metered(&self, traffic: &Traffic) -> bool {
+        self.baseline.is_some()
+            && self.unit == Unit::Instructions
+            && self.link.is_private()
+            && self.shared.rate.is_none()
+            && self.generator != Some(Generator::Netperf)
+            && !traffic.is_two_way()
+    }
+
     fn default_hooks(&self) -> Vec<Hook> {
+        // The question is then about the program, and each further arm takes rounds from it.
+        if self.baseline.is_some() {
+            return vec![Hook::Xdpgeneric, Hook::ClsBpf];
+        }
         let mut hooks = self.link.default_hooks().to_vec();
         if self.kernel_version < Some(FIRST_WITH_TCX) {
             hooks.retain(|&hook| hook != Hook::Tcx);
@@ -206,6 +247,8 @@ impl RunOptions {
         match (&self.traffic_command, &self.shared.device) {
             (Some(command), _) => Traffic::Command(command.clone()),
             (None, Some(device)) if !device.has_far_end() => Traffic::Ambient,
+            // A program under test may well drop or bounce, which would stall TCP.
+            _ if self.baseline.is_some() || !self.flows.is_empty() => Traffic::UdpStream,
             _ => self.link.default_traffic(),
         }
     }
@@ -229,9 +272,15 @@ impl RunOptions {
             batch: None,
             tap_path: None,
             cache: None,
+            flows: None,
+            ip: None,
+            vlan: None,
         });
         sweep.over(&programs, |choice, program| choice.program = program)?;
         sweep.over(&self.traffic, |choice, traffic| choice.traffic = traffic)?;
+        sweep.over(&self.flows, |choice, flows| choice.flows = Some(flows))?;
+        sweep.over(&self.ips, |choice, ip| choice.ip = Some(ip))?;
+        sweep.over(&self.vlans, |choice, vlan| choice.vlan = Some(vlan))?;
         sweep.over(&self.offloads, |choice, offloads| {
             choice.offloads = Some(offloads)
         })?;
@@ -263,6 +312,9 @@ impl RunOptions {
             rate: self.shared.rate,
             receiver: self.receiver,
             cache: choice.cache,
+            flows: choice.flows,
+            ip: choice.ip,
+            vlan: choice.vlan,
         })
     }
 
@@ -292,15 +344,17 @@ impl RunOptions {
             return Ok(Some(Generator::Builtin));
         }
         let needs_sendfile = choice.cache == Some(Cache::Cold) && *traffic != Traffic::TcpStream;
-        let netperf_can = !is_shaped && !on_tap && !needs_sendfile;
+        let netperf_can = !is_shaped && !on_tap && !needs_sendfile && choice.flows.is_none();
         let generator = match self.generator {
             Some(named) => named,
-            None if self.has_netperf && netperf_can => Generator::Netperf,
+            None if self.has_netperf && netperf_can && !self.is_metered(traffic) => {
+                Generator::Netperf
+            }
             None => Generator::Builtin,
         };
         ensure_usage!(
             generator == Generator::Builtin || netperf_can,
-            "{SHAPING}, and a tap, need --generator builtin"
+            "{SHAPING}, --flows and a tap need --generator builtin"
         );
         Ok(Some(generator))
     }
@@ -312,45 +366,6 @@ impl RunOptions {
         ensure_within("--batch", batch, BATCHES, "")?;
         Ok(batch)
     }
-
-    fn size(&self, choice: &Choice) -> Result<Option<usize>> {
-        let traffic = &choice.traffic;
-        if !traffic.is_generated() {
-            ensure_usage!(
-                choice.size.is_none(),
-                "--size doesn't apply to {traffic} traffic"
-            );
-            return Ok(None);
-        }
-        let headers = traffic.transport().header_bytes();
-        let smallest = match traffic {
-            Traffic::TcpStream => SMALLEST_TCP_STREAM,
-            Traffic::TcpRr => headers + 1,
-            _ => headers + STAMP_BYTES,
-        };
-        let on_tap = self.link == Link::Tap;
-        let is_cold_udp =
-            choice.cache == Some(Cache::Cold) && traffic.transport() == Transport::Udp;
-        let full_frame = choice.mtu + ETHERNET_BYTES;
-        let (largest, why) = if self.receiver == Receiver::Xsk && full_frame > xsk::LARGEST_RECEIVED
-        {
-            (xsk::LARGEST_RECEIVED, " for --receiver xsk".into())
-        } else if is_cold_udp && choice.mtu > cold::LARGEST_DATAGRAM {
-            (cold::LARGEST_DATAGRAM, " for a cold datagram".into())
-        } else if on_tap {
-            (LARGEST_TAP_FRAME, " on a tap".into())
-        } else {
-            (full_frame, format!(" for {traffic} at MTU {}", choice.mtu))
-        };
-        let default = if traffic.is_request_response() || on_tap {
-            smallest.max(SMALL_FRAME)
-        } else {
-            largest
-        };
-        let size = choice.size.unwrap_or(default);
-        ensure_within("--size", size, smallest..=largest, &why)?;
-        Ok(Some(size))
-    }
 }
 
 impl RunOptions {
@@ -360,6 +375,10 @@ impl RunOptions {
             hooks: Vec::new(),
             programs: vec![Selection::open("pass", Family::Xdp).expect("it is built in")],
             tc_version: None,
+            baseline: None,
+            flows: Vec::new(),
+            ips: Vec::new(),
+            vlans: Vec::new(),
             presets: Presets::default(),
             traffic: Vec::new(),
             traffic_command: None,

@@ -31,6 +31,8 @@ const USUAL_ROUNDS: usize = 20;
 const FEWEST_ROUNDS: usize = 3;
 /// A job aims at this many blocks, and at more if they would outlast the longest.
 const USUAL_BLOCKS: usize = 12;
+/// One for each batch of an interval.
+const FEWEST_BLOCKS: usize = 4;
 const LONGEST_BLOCK: Duration = Duration::from_secs(2);
 /// Emulation runs about this many times slower than one instruction a nanosecond.
 const EMULATION_SLOWDOWN: u32 = 20;
@@ -113,10 +115,10 @@ impl Schedule {
             counted_sending = time_to_send(frames.iter().sum(), &tx.case);
         }
         // A count of instructions doesn't depend on a set-up's luck.
-        let blocks = if unit == Unit::Ns && work.can_be_renewed() {
-            USUAL_BLOCKS.max(budget.div_duration_f64(LONGEST_BLOCK * own_cases) as usize)
-        } else {
-            1
+        let blocks = match work {
+            _ if unit == Unit::Instructions || !work.can_be_renewed() => 1,
+            Work::Run(run) if run.is_slow_to_set_up() => FEWEST_BLOCKS,
+            _ => USUAL_BLOCKS.max(budget.div_duration_f64(LONGEST_BLOCK * own_cases) as usize),
         };
         Self {
             window: window * window_factor(work),

@@ -134,6 +134,7 @@ impl Probe {
             of_side.add(&sample);
             if per_cpu {
                 sample.totals.clear();
+                sample.own = None;
                 of_side.per_cpu.insert(index / SIDES, sample);
             }
         }
@@ -195,6 +196,7 @@ fn sample_of(tally: &Tally) -> Sample {
     let mut sample = Sample {
         counts,
         entry: (&tally.entry).into(),
+        own: Some((&tally.own).into()),
         length: (&tally.length).into(),
         ..Sample::default()
     };

@@ -12,7 +12,7 @@ use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
 use super::object::Role;
 use super::presets::Presets;
-use super::{BlockCounters, Selection, maps};
+use super::{BlockCounters, Selection, fill};
 use crate::bytecode::frame::{Frame, Variant};
 use crate::bytecode::{Code, Function, Symbols, Translation, coverage, passthrough, to_tc, to_xdp};
 use crate::model::{Family, Form};
@@ -23,6 +23,8 @@ use crate::testbed::Netns;
 pub struct Instance {
     pub linked: Linked,
     pub caveats: BTreeSet<&'static str>,
+    /// The maps and globals of the presets that this version of the program lacks.
+    pub not_set: Vec<String>,
     /// How it might drop or change a packet, unless it provably can't.
     pub harm: Option<&'static str>,
     written_for: Family,
@@ -85,9 +87,9 @@ impl Instance {
         } = selection;
         let mut tail_calls = elf::declared_tail_calls(&object.bytes)?;
         let is_callable = |name: &str| {
-            object
-                .entry(name)
-                .is_some_and(|e| e.role == Role::Device(*written_for))
+            object.entry(name).is_some_and(|entry| {
+                entry.role == Role::Device(*written_for) || entry.is_of_either_family
+            })
         };
         // An array of tc programs is no concern of the XDP program in the same file.
         tail_calls.retain(|call| is_callable(&call.function));
@@ -110,11 +112,13 @@ impl Instance {
             object,
             &Request {
                 functions: &functions,
-                globals,
+                globals: globals.values,
                 map_sizes: &presets.map_sizes,
+                has_fixed_seeds: presets.has_fixed_seeds,
             },
         )?;
-        netns.enter(|| maps::fill(&linked.maps, presets))?;
+        let mut not_set = globals.missing;
+        not_set.extend(netns.enter(|| fill::fill(&linked.maps, presets))?);
 
         let kfuncs = Kfuncs::of(object)?;
         let map_types = linked
@@ -179,6 +183,7 @@ impl Instance {
         Ok(Self {
             linked,
             caveats,
+            not_set,
             harm,
             written_for: *written_for,
             form,

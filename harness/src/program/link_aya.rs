@@ -1,17 +1,20 @@
 //! Links with aya-obj, for objects with a legacy `maps` section, which libbpf refuses.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use aya_obj::EbpfSectionKind;
 use aya_obj::btf::{Btf, BtfFeatures};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use libbpf_sys as k;
 
-use super::linked::{Linked, Map, Request, entry_sizes};
+use super::linked::{Linked, Map, Request, Shape, entry_sizes};
+use super::types::Types;
 use super::{Object, elf};
-use crate::bytecode::{Encoded, Insn, Line};
-use crate::sys::bpf::{FIRST_KEY, options};
+use crate::bytecode::{Code, Encoded, Insn, Line};
+use crate::sys::bpf::FIRST_KEY;
 
 pub fn link(object: &Object, request: &Request) -> Result<Linked> {
     // aya-obj indexes by what the file says, so a damaged file can make it panic.
@@ -44,14 +47,32 @@ fn relocate(object: &Object, request: &Request) -> Result<Linked> {
 
     let mut definitions: Vec<_> = parsed.maps.drain().collect();
     definitions.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut types = Types::new(btf.as_deref());
     let mut maps = Vec::new();
+    // Each has a number that is no descriptor, so that a program that needs it can be found out.
+    let mut fds = Vec::new();
+    let mut not_created = Vec::new();
     for (name, definition) in &mut definitions {
-        let handle =
-            create(name, definition, request).with_context(|| format!("creating map {name}"))?;
+        let shape = shape(name, definition, request, &mut types)?;
+        let holds_maps = matches!(
+            shape.map_type,
+            k::BPF_MAP_TYPE_ARRAY_OF_MAPS | k::BPF_MAP_TYPE_HASH_OF_MAPS
+        );
+        if holds_maps && shape.inner.is_none() {
+            let fd = -1 - not_created.len() as i32;
+            not_created.push((name.clone(), fd));
+            fds.push(fd);
+            continue;
+        }
+        let handle = create(name, definition, &shape, request)
+            .with_context(|| format!("creating map {name}"))?;
+        let fd = handle.as_fd().as_raw_fd();
+        fds.push(fd);
         maps.push(Map {
             name: name.clone(),
-            fd: handle.as_fd().as_raw_fd(),
+            fd,
             handle,
+            shape,
         });
     }
     let text_sections = parsed
@@ -59,9 +80,9 @@ fn relocate(object: &Object, request: &Request) -> Result<Linked> {
         .keys()
         .map(|(section, _)| *section)
         .collect();
-    let created = definitions.iter().zip(&maps);
+    let created = definitions.iter().zip(fds);
     parsed.relocate_maps(
-        created.map(|((name, def), map)| (name.as_str(), map.fd, def)),
+        created.map(|((name, def), fd)| (name.as_str(), fd, def)),
         &text_sections,
     )?;
     parsed.relocate_calls(&text_sections)?;
@@ -69,25 +90,64 @@ fn relocate(object: &Object, request: &Request) -> Result<Linked> {
     let programs = parsed.programs.iter();
     let programs =
         programs.map(|(name, p)| (name.clone(), encoded(&parsed.functions[&p.function_key()])));
+    let programs: BTreeMap<String, Encoded> = programs.collect();
+    for (name, fd) in not_created {
+        let is_used = programs
+            .values()
+            .any(|program| Code::decode(program).is_ok_and(|code| code.uses_map(fd)));
+        ensure!(
+            !is_used,
+            "{name} is a map of maps in a legacy `maps` section, which doesn't say what it holds: declare it in `.maps`"
+        );
+    }
     Ok(Linked {
         loader: "aya",
-        programs: programs.collect(),
+        programs,
         maps,
         btf,
         _owner: None,
     })
 }
 
-/// Always a private map: a request to pin is ignored.
-fn create(name: &str, definition: &mut aya_obj::Map, request: &Request) -> Result<MapHandle> {
+fn shape(
+    name: &str,
+    definition: &aya_obj::Map,
+    request: &Request,
+    types: &mut Types,
+) -> Result<Arc<Shape>> {
     let map_type = definition.map_type();
-    let entries = request.entries_for(name, map_type, definition.max_entries())?;
-    let options = options!(bpf_map_create_opts {
-        map_flags: definition.map_flags()
-    });
+    let [key_id, value_id] = match definition {
+        aya_obj::Map::Btf(map) => [map.def.btf_key_type_id, map.def.btf_value_type_id],
+        aya_obj::Map::Legacy(_) => [0; 2],
+    };
     let [key, value] = entry_sizes(map_type, [definition.key_size(), definition.value_size()]);
-    let map = MapHandle::create(map_type.into(), None::<&str>, key, value, entries, &options)?;
-    if map_type == k::BPF_MAP_TYPE_ARRAY && !definition.data().is_empty() {
+    Ok(Arc::new(Shape {
+        map_type,
+        flags: request.flags_for(map_type, definition.map_flags()),
+        max_entries: request.entries_for(name, map_type, definition.max_entries())?,
+        key: types.by_id(key_id, key as usize),
+        value: types.by_id(value_id, value as usize),
+        inner: definition
+            .inner()
+            .map(|inner| shape("", &inner, request, types))
+            .transpose()?,
+    }))
+}
+
+/// Always a private map: a request to pin is ignored.
+fn create(
+    name: &str,
+    definition: &mut aya_obj::Map,
+    shape: &Shape,
+    request: &Request,
+) -> Result<MapHandle> {
+    let template = shape
+        .inner
+        .as_ref()
+        .map(|inner| inner.create(inner.max_entries))
+        .transpose()?;
+    let map = shape.create_holding(shape.max_entries, template.as_ref())?;
+    if shape.map_type == k::BPF_MAP_TYPE_ARRAY && !definition.data().is_empty() {
         request.set_globals(name, definition.data_mut())?;
         map.update(&FIRST_KEY, definition.data(), MapFlags::ANY)?;
     }

@@ -3,14 +3,18 @@
 use std::cell::RefCell;
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use libbpf_rs::{AsRawLibbpf, MapHandle, ObjectBuilder, OpenObject, PrintLevel, ProgramType};
+use libbpf_rs::{
+    AsRawLibbpf, MapHandle, ObjectBuilder, OpenMapMut, OpenObject, PrintLevel, ProgramType,
+};
 use libbpf_sys as k;
 
 use super::Object;
-use super::linked::{Linked, Map, Request, entry_sizes};
+use super::linked::{Linked, Map, Request, Shape, entry_sizes};
 use super::object::Role;
+use super::types::Types;
 use crate::bytecode::{Encoded, Insn, Line};
 use crate::model::Family;
 use crate::sys::btf::Btf;
@@ -48,9 +52,18 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
     // Data maps are named after the object: this leaves the most of the section's name.
     let mut open = ObjectBuilder::default()
         .name("o")?
+        .relaxed_maps(true)
         .open_memory(&object.bytes)
         .map_err(explained)?;
     configure(&mut open, object, request)?;
+    // Creating a map destroys the template of those that it holds.
+    let mut declared: Vec<Declared> = open.maps().map(|map| Declared::of(&map)).collect();
+    let mut templates = Vec::new();
+    for (mut map, declared) in open.maps_mut().zip(&mut declared) {
+        if let Some(inner) = &mut declared.inner {
+            templates.extend(replace_template(&mut map, inner, request)?);
+        }
+    }
     let raw = open.as_libbpf_object().as_ptr();
     // SAFETY: the object is live and has been neither prepared nor loaded.
     if unsafe { k::bpf_object__prepare(raw) } != 0 {
@@ -61,7 +74,14 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
     let programs =
         wanted.map(|program| (program.name().to_string_lossy().into(), encoded(&program)));
     let mut maps = Vec::new();
-    for map in open.maps().filter(|map| map.autocreate()) {
+    // SAFETY: the object is live, and so is its BTF if it has one.
+    let btf = unsafe { Btf::bytes_at(k::bpf_object__btf(raw)) };
+    let mut types = Types::new(btf.as_deref());
+    for (map, declared) in open
+        .maps()
+        .zip(&declared)
+        .filter(|(map, _)| map.autocreate())
+    {
         // SAFETY: the map belongs to the live object, and preparing has created it.
         let created = libbpf_rs::Map::new(unsafe { map.as_libbpf_object().as_ref() });
         let fd = created.as_fd().as_raw_fd();
@@ -70,10 +90,9 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
             name: source_name(&map),
             fd,
             handle,
+            shape: declared.shape(&mut types),
         });
     }
-    // SAFETY: the object is live, and so is its BTF if it has one.
-    let btf = unsafe { Btf::bytes_at(k::bpf_object__btf(raw)) };
     Ok(Linked {
         loader: "libbpf",
         programs: programs.collect(),
@@ -81,6 +100,75 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
         btf,
         _owner: Some(open),
     })
+}
+
+/// What a map of maps declares for those that it holds.
+fn template<'m>(map: &impl AsRawLibbpf<LibbpfType = k::bpf_map>) -> Option<&'m k::bpf_map> {
+    // SAFETY: the map is live, and its template lasts until it is created.
+    unsafe { k::bpf_map__inner_map(map.as_libbpf_object().as_ptr()).as_ref() }
+}
+
+/// A map's definition, whose types can be read once libbpf has finished the BTF.
+struct Declared {
+    map_type: u32,
+    flags: u32,
+    max_entries: u32,
+    /// The key's and the value's BTF id and size.
+    entry: [(u32, u32); 2],
+    inner: Option<Box<Declared>>,
+}
+
+impl Declared {
+    fn of(map: &libbpf_rs::OpenMap) -> Self {
+        let raw = map.as_libbpf_object().as_ptr();
+        // SAFETY: the map is live.
+        let ids = unsafe {
+            (
+                k::bpf_map__btf_key_type_id(raw),
+                k::bpf_map__btf_value_type_id(raw),
+            )
+        };
+        Self {
+            map_type: map.map_type().into(),
+            flags: map.map_flags(),
+            max_entries: map.max_entries(),
+            entry: [(ids.0, map.key_size()), (ids.1, map.value_size())],
+            inner: template(map).map(|inner| Self::of(&libbpf_rs::OpenMap::new(inner)).into()),
+        }
+    }
+
+    fn shape(&self, types: &mut Types) -> Arc<Shape> {
+        let [key, value] = self
+            .entry
+            .map(|(id, bytes)| types.by_id(id, bytes as usize));
+        let inner = self.inner.as_ref().map(|inner| inner.shape(types));
+        Arc::new(Shape {
+            map_type: self.map_type,
+            flags: self.flags,
+            max_entries: self.max_entries,
+            key,
+            value,
+            inner,
+        })
+    }
+}
+
+/// libbpf can't change a template in place, so one that must differ from the source's is made
+/// here. It has to stay open until the outer map exists.
+fn replace_template(
+    outer: &mut OpenMapMut,
+    inner: &mut Declared,
+    request: &Request,
+) -> Result<Option<MapHandle>> {
+    let flags = request.flags_for(inner.map_type, inner.flags);
+    let entries = request.entries_for("", inner.map_type, inner.max_entries)?;
+    if (flags, entries) == (inner.flags, inner.max_entries) {
+        return Ok(None);
+    }
+    (inner.flags, inner.max_entries) = (flags, entries);
+    let template = inner.shape(&mut Types::new(None)).create(entries)?;
+    outer.set_inner_map_fd(template.as_fd())?;
+    Ok(Some(template))
 }
 
 fn source_name(map: &libbpf_rs::OpenMap) -> String {
@@ -116,6 +204,7 @@ fn configure(open: &mut OpenObject, object: &Object, request: &Request) -> Resul
             let entries = request.entries_for(&name, map_type, map.max_entries())?;
             map.set_max_entries(entries)
                 .with_context(|| format!("sizing map {name}"))?;
+            map.set_map_flags(request.flags_for(map_type, map.map_flags()))?;
         }
     }
     Ok(())

@@ -1,15 +1,17 @@
 //! An object after relocation: its maps exist, and its programs are plain bytecode.
 
 use std::collections::BTreeMap;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use libbpf_rs::MapHandle;
 use libbpf_sys as k;
 
+use super::types::Type;
 use super::{Object, link_aya, link_libbpf};
 use crate::bytecode::{Code, Encoded, Function, Refusal};
-use crate::sys::bpf::{Load, Program};
+use crate::sys::bpf::{Load, Program, options};
 use crate::sys::btf::Btf;
 
 const DEFAULT_ENTRIES: u32 = 1024;
@@ -25,6 +27,7 @@ pub struct Request<'a> {
     /// Bytes to put in data sections: the section, an offset and the bytes.
     pub globals: Vec<(String, usize, Vec<u8>)>,
     pub map_sizes: &'a [(String, u32)],
+    pub has_fixed_seeds: bool,
 }
 
 impl Request<'_> {
@@ -42,6 +45,22 @@ impl Request<'_> {
             (.., k::BPF_MAP_TYPE_INODE_STORAGE | k::BPF_MAP_TYPE_CGRP_STORAGE) => 0,
             _ => DEFAULT_ENTRIES,
         })
+    }
+
+    pub fn flags_for(&self, map_type: u32, declared: u32) -> u32 {
+        let is_hashed = matches!(
+            map_type,
+            k::BPF_MAP_TYPE_HASH
+                | k::BPF_MAP_TYPE_PERCPU_HASH
+                | k::BPF_MAP_TYPE_LRU_HASH
+                | k::BPF_MAP_TYPE_LRU_PERCPU_HASH
+                | k::BPF_MAP_TYPE_HASH_OF_MAPS
+        );
+        if is_hashed && self.has_fixed_seeds {
+            declared | k::BPF_F_ZERO_SEED
+        } else {
+            declared
+        }
     }
 
     pub fn set_globals(&self, section: &str, data: &mut [u8]) -> Result<()> {
@@ -64,12 +83,53 @@ pub fn entry_sizes(map_type: u32, declared: [u32; 2]) -> [u32; 2] {
     }
 }
 
+/// What a map is, as far as filling it goes.
+#[derive(Debug, PartialEq)]
+pub struct Shape {
+    pub map_type: u32,
+    pub flags: u32,
+    pub max_entries: u32,
+    pub key: Arc<Type>,
+    pub value: Arc<Type>,
+    /// That of the maps that it holds.
+    pub inner: Option<Arc<Shape>>,
+}
+
+impl Shape {
+    /// An empty map like this, without BTF. `inner` is one like those that it is to hold.
+    pub(super) fn create_holding(
+        &self,
+        entries: u32,
+        inner: Option<&MapHandle>,
+    ) -> Result<MapHandle> {
+        let inner_map_fd = inner.map_or(0, |map| map.as_fd().as_raw_fd() as u32);
+        let options = options!(bpf_map_create_opts {
+            map_flags: self.flags,
+            inner_map_fd: inner_map_fd
+        });
+        let [key, value] = [&self.key, &self.value].map(|of| of.bytes as u32);
+        Ok(MapHandle::create(
+            self.map_type.into(),
+            None::<&str>,
+            key,
+            value,
+            entries,
+            &options,
+        )?)
+    }
+
+    pub(super) fn create(&self, entries: u32) -> Result<MapHandle> {
+        self.create_holding(entries, None)
+    }
+}
+
 pub struct Map {
     /// As in the source, or the name of a data section.
     pub name: String,
     /// The descriptor by which the bytecode knows it.
     pub fd: RawFd,
     pub handle: MapHandle,
+    pub shape: Arc<Shape>,
 }
 
 impl Map {

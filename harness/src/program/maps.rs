@@ -1,75 +1,16 @@
-//! Writes a user's entries into maps, and reads maps back for comparison.
+//! Reads a program's maps back, for comparing and for saving.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
+use anyhow::Result;
+use libbpf_rs::{MapCore, MapHandle, MapType};
 use serde::{Deserialize, Serialize};
 
 use super::linked::Map;
-use super::presets::{MapEntry, Presets};
-use crate::error::usage;
+use crate::sys::bpf;
 
-/// Enough devmap keys for one that is indexed by port number or by ifindex.
-const DEVMAP_KEYS: u32 = 256;
 /// Maps with more entries than this aren't read back.
 pub const MAX_ENTRIES_READ: usize = 1 << 20;
-
-/// The kernel looks a devmap's ifindexes up in the calling thread's namespace.
-pub(super) fn fill(maps: &[Map], presets: &Presets) -> Result<()> {
-    for (name, _) in &presets.map_sizes {
-        Map::named(maps, name).map_err(usage)?;
-    }
-    for entry in &presets.entries {
-        let map = &Map::named(maps, &entry.map).map_err(usage)?.handle;
-        put(map, entry, presets)
-            .map_err(|e| usage(format!("{}[{}]: {e:#}", entry.map, entry.key)))?;
-    }
-    let Some(ifindex) = presets.redirect_ifindex else {
-        return Ok(());
-    };
-    for map in maps {
-        let is_devmap = matches!(map.handle.map_type(), MapType::Devmap | MapType::DevmapHash);
-        let is_left_empty = presets.entries.iter().all(|entry| entry.map != map.name);
-        if is_devmap && is_left_empty {
-            point_at(&map.handle, ifindex)
-                .with_context(|| format!("filling devmap {}", map.name))?;
-        }
-    }
-    Ok(())
-}
-
-fn put(map: &MapHandle, entry: &MapEntry, presets: &Presets) -> Result<()> {
-    let key = presets
-        .encode(&entry.key, map.key_size() as usize)
-        .context("the key")?;
-    let values = entry
-        .values
-        .iter()
-        .map(|value| presets.encode(value, map.value_size() as usize));
-    let values: Vec<Vec<u8>> = values.collect::<Result<_>>().context("the value")?;
-    let first = values.first().context("the entry has no value")?;
-    if !map.map_type().is_percpu() {
-        return Ok(map.update(&key, first, MapFlags::ANY)?);
-    }
-    // A dump may come from a machine with another number of CPUs.
-    let per_cpu: Vec<_> = values
-        .iter()
-        .cycle()
-        .take(libbpf_rs::num_possible_cpus()?)
-        .cloned()
-        .collect();
-    Ok(map.update_percpu(&key, &per_cpu, MapFlags::ANY)?)
-}
-
-fn point_at(devmap: &MapHandle, ifindex: u32) -> Result<()> {
-    let mut value = ifindex.to_ne_bytes().to_vec();
-    value.resize(devmap.value_size() as usize, 0);
-    for key in 0..devmap.max_entries().min(DEVMAP_KEYS) {
-        devmap.update(&key.to_ne_bytes(), &value, MapFlags::ANY)?;
-    }
-    Ok(())
-}
 
 /// A program's maps, as far as they can be read back.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -79,12 +20,42 @@ pub struct Dump {
     pub unread: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// A map's entries, without an array's zeros. A per-CPU map's values are joined.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
     pub is_per_cpu: bool,
     pub value_bytes: usize,
-    /// By key, and without an array's zeros. A per-CPU map's values are joined.
-    pub entries: Vec<(Vec<u8>, Vec<u8>)>,
+    key_bytes: usize,
+    entry_bytes: usize,
+    /// Each key and then its value, in the keys' order. A map may have millions.
+    bytes: Vec<u8>,
+}
+
+impl Contents {
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.bytes
+            .chunks(self.entry_bytes)
+            .map(|entry| entry.split_at(self.key_bytes))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.entries().map(|(key, _)| key)
+    }
+
+    pub fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
+        let (mut low, mut high) = (0, self.bytes.len() / self.entry_bytes);
+        while low < high {
+            let middle = low.midpoint(high);
+            let (key, value) = self.bytes[middle * self.entry_bytes..][..self.entry_bytes]
+                .split_at(self.key_bytes);
+            match key.cmp(wanted) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Equal => return Some(value),
+                std::cmp::Ordering::Greater => high = middle,
+            }
+        }
+        None
+    }
 }
 
 /// The maps that can't be read back, each with the reason.
@@ -104,12 +75,7 @@ pub fn dump(maps: &[Map]) -> Result<Dump> {
         if is_constant || dump.unread.contains_key(&map.name) {
             continue;
         }
-        let contents = Contents {
-            is_per_cpu: map.handle.map_type().is_percpu(),
-            value_bytes: map.handle.value_size() as usize,
-            entries: read(&map.handle)?.into_iter().collect(),
-        };
-        dump.maps.insert(map.name.clone(), contents);
+        dump.maps.insert(map.name.clone(), read(&map.handle)?);
     }
     Ok(dump)
 }
@@ -133,21 +99,36 @@ fn why_unreadable(map: &MapHandle) -> Option<String> {
     }
 }
 
-fn read(map: &MapHandle) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+fn read(map: &MapHandle) -> Result<Contents> {
     let is_keyed = is_keyed(map);
-    let mut entries = BTreeMap::new();
-    for key in map.keys() {
-        let value = if map.map_type().is_percpu() {
-            map.lookup_percpu(&key, MapFlags::ANY)?
-                .map(|values| values.concat())
-        } else {
-            map.lookup(&key, MapFlags::ANY)?
-        };
-        if let Some(value) = value
-            && (is_keyed || value.iter().any(|&byte| byte != 0))
-        {
-            entries.insert(key, value);
+    let is_per_cpu = map.map_type().is_percpu();
+    let key_bytes = map.key_size() as usize;
+    let value_bytes = map.value_size() as usize;
+    let (copies, padded) = if is_per_cpu {
+        (
+            libbpf_rs::num_possible_cpus()?,
+            value_bytes.next_multiple_of(8),
+        )
+    } else {
+        (1, value_bytes)
+    };
+    let mut bytes = Vec::new();
+    bpf::read_batches(map, |key, values| {
+        if is_keyed || values.iter().any(|&byte| byte != 0) {
+            bytes.extend(key);
+            for value in values.chunks(padded) {
+                bytes.extend(&value[..value_bytes]);
+            }
         }
-    }
-    Ok(entries)
+    })?;
+    let entry_bytes = key_bytes + copies * value_bytes;
+    let mut entries: Vec<&[u8]> = bytes.chunks(entry_bytes).collect();
+    entries.sort_unstable();
+    Ok(Contents {
+        is_per_cpu,
+        value_bytes,
+        key_bytes,
+        entry_bytes,
+        bytes: entries.concat(),
+    })
 }

@@ -5,6 +5,7 @@
 
 mod blocks;
 pub mod elf;
+mod fill;
 mod instance;
 mod kfuncs;
 mod link_aya;
@@ -12,15 +13,16 @@ mod link_libbpf;
 mod linked;
 pub mod maps;
 mod object;
-mod presets;
-pub mod value;
+pub mod presets;
+mod types;
 pub mod workload;
 
 pub use crate::bytecode::frame::Variant;
 pub use blocks::BlockCounters;
 pub use instance::Instance;
-pub use linked::Linked;
+pub use linked::{Linked, Shape};
 pub use object::{Object, Selection};
 pub use presets::Presets;
+pub use presets::scalar::hex;
 
 pub use link_libbpf::capture_log;

@@ -26,6 +26,10 @@ pub struct Entry {
     pub name: String,
     pub section: String,
     pub role: Role,
+    /// Whether the source puts it in a program array.
+    pub is_tail_called: bool,
+    /// Nothing says what it was written for, so it goes with whichever program tail-calls it.
+    pub is_of_either_family: bool,
 }
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -52,6 +56,7 @@ impl Object {
             bytes.starts_with(b"\x7fELF"),
             "it is not an ELF file; compile with clang -target bpf -c"
         );
+        let bytes = elf::modernised(&bytes)?;
         let file = elf::parse(&bytes)?;
         let architecture = file.architecture();
         ensure!(
@@ -71,6 +76,7 @@ impl Object {
                 .and_then(|section| section.data().ok())
         };
         let btf = data(".BTF").and_then(|bytes| Btf::parse(bytes).ok());
+        let tail_calls = elf::declared_tail_calls(&bytes)?;
         let mut entries = Vec::new();
         for symbol in file
             .symbols()
@@ -89,6 +95,9 @@ impl Object {
                     name: name.into(),
                     section: section_name.into(),
                     role,
+                    is_tail_called: tail_calls.iter().any(|call| call.function == name),
+                    is_of_either_family: context.is_none()
+                        && elf::slot_in_section_name(section_name).is_some(),
                 });
             }
         }
@@ -140,14 +149,24 @@ impl Object {
             self.entries.iter().filter(|entry| keep(entry)).collect()
         };
         let network = those(&|entry| entry.role != Role::Unrelated);
-        ensure!(
-            !network.is_empty(),
-            "{}: it holds no XDP or tc program",
-            self.name
-        );
+        if network.is_empty() {
+            let sections: Vec<&str> = self
+                .entries
+                .iter()
+                .map(|entry| entry.section.as_str())
+                .collect();
+            let why = if sections.is_empty() {
+                "no function has a section of its own, such as SEC(\"xdp\"), or its symbols were stripped".into()
+            } else {
+                format!("its sections are {}", sections.join(", "))
+            };
+            bail!("{}: it holds no XDP or tc program: {why}", self.name);
+        }
         let choices = match wanted {
             Some(name) => vec![those(&|e| e.name == name), those(&|e| e.section == name)],
             None => vec![
+                those(&|entry| entry.role == Role::Device(preferred) && !entry.is_tail_called),
+                those(&|entry| matches!(entry.role, Role::Device(_)) && !entry.is_tail_called),
                 those(&|entry| entry.role == Role::Device(preferred)),
                 those(&|entry| matches!(entry.role, Role::Device(_))),
                 network.clone(),
@@ -173,6 +192,7 @@ impl Object {
             name,
             section,
             role,
+            ..
         } = entry.clone();
         match role {
             Role::Device(written_for) => Ok(Selection {

@@ -176,6 +176,7 @@ impl Round {
             Metric::Entry => Some(&self.sample(side)?.entry),
             Metric::Total => Some(&self.sample(side)?.total),
             Metric::TotalOf(verdict) => self.sample(side)?.total_of(verdict),
+            Metric::Own => self.sample(side)?.own.as_ref(),
             Metric::Length => Some(&self.sample(side)?.length),
             Metric::Rtt => self.rtt.as_ref(),
             Metric::Oneway => self.oneway.as_ref(),
@@ -211,6 +212,9 @@ pub struct Sample {
     pub counts: Counts,
     pub entry: Histogram,
     pub total: Histogram,
+    /// `total` less `entry`, packet by packet. Only where two versions of a program are compared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own: Option<Histogram>,
     pub length: Histogram,
     /// `total` again, by verdict. Empty where there was only one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -237,6 +241,9 @@ impl Sample {
         self.entry.add(&other.entry);
         self.total.add(&other.total);
         self.length.add(&other.length);
+        if let Some(own) = &other.own {
+            self.own.get_or_insert_default().add(own);
+        }
         for (&verdict, total) in &other.totals {
             self.totals.entry(verdict).or_default().add(total);
         }

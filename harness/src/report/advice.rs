@@ -1,5 +1,6 @@
 //! What one case shows, in sentences, and the table that holds their figures.
 
+use super::baseline::Versions;
 use super::behaviour::Fault;
 use super::decision::{self, Choice, Contest, Decision, Finding, Reason};
 use super::device::Copying;
@@ -15,7 +16,9 @@ pub(super) fn for_case(case: &Analysed, kind: Kind) -> Vec<String> {
     if kind == Kind::Tx {
         return Vec::from_iter(for_tx(case));
     }
-    let mut sentences = Vec::from_iter(linearization::finding(case));
+    let versions = Versions::of(std::slice::from_ref(case), &[]);
+    let mut sentences = Vec::from_iter(versions.map(|versions| versions.finding()));
+    sentences.extend(linearization::finding(case));
     sentences.extend(Copying::of(case).map(|copying| copying.sentence(case)));
     if chooses_a_hook(case) {
         sentences.extend(choose_hook(case));
@@ -24,7 +27,11 @@ pub(super) fn for_case(case: &Analysed, kind: Kind) -> Vec<String> {
 }
 
 /// A run of only generic XDP, with and without the copy, was made to measure that.
+/// One with a baseline was made to compare two programs.
 fn chooses_a_hook(case: &Analysed) -> bool {
+    if case.params().has(param::BASELINE) {
+        return false;
+    }
     let measures_the_copy = [Hook::None, Hook::Xdpgeneric, Hook::XdpgenericNolinear];
     let is_needed = |summary: &Summary| {
         summary

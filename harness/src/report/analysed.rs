@@ -3,7 +3,7 @@
 use super::numbers::number;
 use super::{NOTABLE, device, linearization};
 use crate::model::{Arm, Cache, Condition, Facts, Key, Label, Link, Side, Unit, param};
-use crate::record::{Case, Counts, Record};
+use crate::record::{Case, Clock, Counts, Record};
 use crate::stats::{Batches, Difference, Estimate, Series, Stratum, Summary};
 
 /// A case whose rounds had several distances between their CPUs becomes one of these for each.
@@ -11,6 +11,7 @@ pub(super) struct Analysed<'a> {
     pub case: &'a Case,
     pub arms: Vec<Summary<'a>>,
     pub unit: Unit,
+    pub clock: &'a Clock,
     /// The rounds that it covers.
     pub stratum: Stratum,
     /// Those of them that the figures come from.
@@ -74,6 +75,7 @@ impl<'a> Analysed<'a> {
             case,
             arms: Summary::of_case(case, &record.clock, &stratum.rounds, &batches),
             unit: record.clock.unit,
+            clock: &record.clock,
             stratum,
             batches,
             slow_arms,

@@ -66,7 +66,12 @@ impl Fate {
 /// What speaks against an arm, if anything does.
 pub(super) fn objection(case: &Analysed, summary: &Summary) -> Option<Objection> {
     summary.label().arm.family()?;
-    let reference = reference(case);
+    // A baseline is held against the newer version at its own hook.
+    let reference = if summary.label().is_baseline() {
+        case.arm(summary.label().arm.clone())
+    } else {
+        reference(case)
+    };
     let findings = [
         (Fault::Vanishing, outcome::sent_nowhere(case, summary)),
         (
@@ -236,7 +241,11 @@ fn difference_in_fate(
         percent(own.share(fate.count(&own))),
         reference.label(),
         percent(theirs.share(fate.count(&theirs))),
-        likely_cause(&own, &theirs)
+        if summary.label().is_baseline() {
+            "the versions decide differently, so their times are of different work".into()
+        } else {
+            likely_cause(&own, &theirs)
+        }
     ))
 }
 

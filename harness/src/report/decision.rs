@@ -79,6 +79,7 @@ impl<'c> Decision<'c> {
 fn is_a_choice(summary: &Summary) -> bool {
     summary.label().arm != Hook::None.into()
         && !summary.label().is_null_control()
+        && !summary.label().is_baseline()
         && summary.arm.method.is_none_or(Method::saves_the_copy)
 }
 

@@ -4,6 +4,7 @@
 
 mod advice;
 mod analysed;
+pub mod baseline;
 mod behaviour;
 mod charts;
 pub mod compare;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::advice;
 use super::analysed::with_state;
+use super::baseline::Versions;
 use super::decision::{self, Choice, Decision, Finding};
 use super::document::{Block, Table};
 use super::linearization::{self, Linearization};
@@ -25,13 +26,17 @@ pub(super) struct Overview {
 pub(super) fn of(cases: &[Analysed], kind: Kind, unit: Unit) -> Overview {
     let names = setup::short_names(cases);
     let mut overview = Overview::default();
-    match kind {
-        Kind::Run => {
+    match (kind, Versions::of(cases, &names)) {
+        (Kind::Run, Some(versions)) => {
+            overview.sentences.push(versions.finding());
+            overview.tables.extend(versions.table());
+        }
+        (Kind::Run, None) => {
             overview.tables.extend(device::copy_table(cases, &names));
             add_linearization(&mut overview, cases, &names, unit);
             add_decision(&mut overview, cases, &names, unit);
         }
-        Kind::Tx => overview.sentences.extend(cheapest_modes(cases, &names)),
+        (Kind::Tx, _) => overview.sentences.extend(cheapest_modes(cases, &names)),
     }
     overview.tables.extend(rates(cases, &names, unit));
     overview

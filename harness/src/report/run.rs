@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use strum::VariantArray;
 
+use super::baseline::Versions;
 use super::document::{Block, Table};
 use super::linearization::Linearization;
 use super::numbers::{self, MISSING, number, or_missing, percent};
@@ -17,6 +18,7 @@ const SHOWN: [Stat; 3] = [Stat::P50, Stat::P90, Stat::P99];
 pub(super) fn tables(case: &Analysed) -> Vec<Block> {
     let note = Linearization::of(case).map(Linearization::how_it_is_made);
     let blocks = [
+        versions(case),
         entry(case),
         note.map(Block::Paragraph),
         total(case),
@@ -38,7 +40,9 @@ pub(super) fn tables(case: &Analysed) -> Vec<Block> {
 
 /// The table that bears out the case's first sentence, with one line for each arm.
 pub(super) fn main_table(case: &Analysed) -> Option<Block> {
-    if Linearization::of(case).is_some() {
+    if let Some(table) = versions(case) {
+        Some(table)
+    } else if Linearization::of(case).is_some() {
         in_brief(case, Metric::Entry)
     } else if let Some(table) = advice::table(case) {
         Some(table)
@@ -47,6 +51,10 @@ pub(super) fn main_table(case: &Analysed) -> Option<Block> {
     } else {
         in_brief(case, Metric::Total).or_else(|| rates::of_run(case))
     }
+}
+
+fn versions(case: &Analysed) -> Option<Block> {
+    Versions::of(std::slice::from_ref(case), &[])?.table()
 }
 
 /// The receiver's percentiles and the sender's median, each with its margin beside it.

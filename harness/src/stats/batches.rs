@@ -53,6 +53,16 @@ impl Batches {
         }
     }
 
+    /// With a batch for each block. That suits a ratio within a round, from which the machine's
+    /// mood has cancelled, so that only a set-up's luck is left.
+    pub fn of_single_blocks(case: &Case, rounds: &[usize]) -> Self {
+        let mut batches = Self::new(case, rounds);
+        if let Basis::Blocks(_) = batches.basis {
+            batches.groups = group_by_lengths(rounds, &case.blocks);
+        }
+        batches
+    }
+
     /// The places of all the rounds that count.
     pub fn rounds(&self) -> impl Iterator<Item = usize> + Clone {
         self.groups.iter().flatten().copied()

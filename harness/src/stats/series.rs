@@ -65,6 +65,17 @@ impl Series {
         }
     }
 
+    /// By what share this figure exceeds another in the same round, as a trimmed mean over rounds.
+    /// Both must have been made with `batches`.
+    pub fn rise_by_round(&self, other: &Self, batches: &Batches) -> Option<Self> {
+        let mut rises = vec![None; batches.rounds().max()? + 1];
+        for (index, round) in batches.rounds().enumerate() {
+            let pair = self.by_round[index].zip(other.by_round[index]);
+            rises[round] = pair.map(|(own, theirs)| own / theirs - 1.0);
+        }
+        Self::of_rounds(batches, &rises)
+    }
+
     pub fn difference_from(&self, other: &Self) -> Difference {
         Difference {
             estimate: self.minus(other).estimate(),

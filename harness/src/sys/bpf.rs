@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use libbpf_rs::{MapHandle, MapType};
+use libbpf_rs::{MapCore, MapHandle, MapType};
 use libbpf_sys as k;
 
 use super::{check, new_fd};
@@ -40,6 +40,96 @@ pub fn one_entry_map(kind: MapType, value_bytes: usize) -> Result<MapHandle> {
         1,
         &options,
     )?)
+}
+
+/// Writes many entries in one call. `keys` and `values` hold `count` each, as the kernel lays them out.
+pub fn update_batch(map: &MapHandle, keys: &[u8], values: &[u8], count: usize) -> Result<()> {
+    assert!(
+        keys.len() == count * map.key_size() as usize && values.len() == count * value_stride(map)?
+    );
+    let mut count = count as u32;
+    // SAFETY: both buffers have just been checked to hold `count` entries.
+    let returned = unsafe {
+        k::bpf_map_update_batch(
+            map.as_fd().as_raw_fd(),
+            keys.as_ptr().cast(),
+            values.as_ptr().cast(),
+            &mut count,
+            &options!(bpf_map_batch_opts {}),
+        )
+    };
+    check("BPF_MAP_UPDATE_BATCH", returned).map(drop)
+}
+
+/// The same for one entry, which every kind of map takes.
+pub fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<()> {
+    assert!(key.len() == map.key_size() as usize && value.len() == value_stride(map)?);
+    // SAFETY: both buffers have just been checked to hold an entry.
+    let returned = unsafe {
+        k::bpf_map_update_elem(
+            map.as_fd().as_raw_fd(),
+            key.as_ptr().cast(),
+            value.as_ptr().cast(),
+            0,
+        )
+    };
+    check("BPF_MAP_UPDATE_ELEM", returned).map(drop)
+}
+
+/// Gives `each` every key and value of a hash, an array or a trie.
+pub fn read_batches(map: &MapHandle, mut each: impl FnMut(&[u8], &[u8])) -> Result<()> {
+    const BYTES_AT_A_TIME: usize = 1 << 20;
+    /// A hash hands out whole buckets only.
+    const FEWEST_AT_A_TIME: usize = 64;
+    let (key_bytes, value_bytes) = (map.key_size() as usize, value_stride(map)?);
+    let room = (BYTES_AT_A_TIME / (key_bytes + value_bytes))
+        .max(FEWEST_AT_A_TIME)
+        .min(map.max_entries() as usize);
+    let mut keys = vec![0; room * key_bytes];
+    let mut values = vec![0; room * value_bytes];
+    let mut cursor = vec![0u8; key_bytes.max(size_of::<u64>())];
+    let mut from = std::ptr::null_mut();
+    loop {
+        let mut count = room as u32;
+        let to = cursor.as_mut_ptr().cast();
+        // SAFETY: the buffers have room for `count` entries, and the cursor for a key or a bucket's number.
+        let returned = unsafe {
+            k::bpf_map_lookup_batch(
+                map.as_fd().as_raw_fd(),
+                from,
+                to,
+                keys.as_mut_ptr().cast(),
+                values.as_mut_ptr().cast(),
+                &mut count,
+                &options!(bpf_map_batch_opts {}),
+            )
+        };
+        let is_last = returned == -libc::ENOENT;
+        if !is_last {
+            check("BPF_MAP_LOOKUP_BATCH", returned)?;
+        }
+        for (key, value) in keys
+            .chunks(key_bytes)
+            .zip(values.chunks(value_bytes))
+            .take(count as usize)
+        {
+            each(key, value);
+        }
+        if is_last {
+            return Ok(());
+        }
+        from = to;
+    }
+}
+
+/// A per-CPU map has a value for each possible CPU, padded to 8 bytes.
+pub fn value_stride(map: &MapHandle) -> Result<usize> {
+    let bytes = map.value_size() as usize;
+    Ok(if map.map_type().is_percpu() {
+        bytes.next_multiple_of(8) * libbpf_rs::num_possible_cpus()?
+    } else {
+        bytes
+    })
 }
 
 #[derive(Default)]

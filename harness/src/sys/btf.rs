@@ -83,15 +83,19 @@ impl Btf {
     }
 
     /// A type as 32-bit words: name, info, size or referent, then its members or parameters.
-    fn words(&self, id: u32) -> Option<&[u32]> {
+    pub fn words(&self, id: u32) -> Option<&[u32]> {
         // SAFETY: libbpf checks the id.
         let head = unsafe { k::btf__type_by_id(self.0.as_ptr(), id).as_ref() }?;
-        let entry_words = match kind(head.info) {
-            k::BTF_KIND_STRUCT | k::BTF_KIND_UNION => 3,
-            k::BTF_KIND_FUNC_PROTO => 2,
+        let entries = (head.info & 0xffff) as usize;
+        let words = 3 + match kind(head.info) {
+            k::BTF_KIND_STRUCT | k::BTF_KIND_UNION | k::BTF_KIND_ENUM64 | k::BTF_KIND_DATASEC => {
+                3 * entries
+            }
+            k::BTF_KIND_FUNC_PROTO | k::BTF_KIND_ENUM => 2 * entries,
+            k::BTF_KIND_ARRAY => 3,
+            k::BTF_KIND_INT => 1,
             _ => 0,
         };
-        let words = 3 + entry_words * (head.info & 0xffff) as usize;
         // SAFETY: libbpf checked on parsing that a type's entries follow it.
         Some(unsafe { std::slice::from_raw_parts((&raw const *head).cast(), words) })
     }
@@ -124,6 +128,51 @@ impl Btf {
         members
             .find(|entry| self.string(entry[0]) == member)
             .map(|entry| u64::from(entry[2] & 0xff_ffff) / 8)
+    }
+
+    /// Each `btf_decl_tag` as its text and the name of what it is on.
+    pub fn tags(&self) -> Vec<(String, String)> {
+        let all = (1..).map_while(|id| self.words(id));
+        let tags = all.filter(|words| kind(words[1]) == k::BTF_KIND_DECL_TAG);
+        tags.filter_map(|tag| Some((self.string(tag[0]), self.string(self.words(tag[2])?[0]))))
+            .collect()
+    }
+
+    /// The number that a map's definition gives with `__uint(field, number)`.
+    pub fn map_field(&self, map: &str, field: &str) -> Option<u32> {
+        let mut members = self.underlying(self.find(k::BTF_KIND_VAR, map)?)?[3..].chunks_exact(3);
+        let pointer = self.words(members.find(|entry| self.string(entry[0]) == field)?[1])?;
+        let array = self.words(pointer[2])?;
+        (kind(array[1]) == k::BTF_KIND_ARRAY).then(|| array[5])
+    }
+
+    /// Makes a map's definition say `__uint(field, 0)`. Returns whether it had that field.
+    pub fn zero_map_field(&mut self, map: &str, field: &str) -> Result<bool> {
+        let Some(definition) = self
+            .find(k::BTF_KIND_VAR, map)
+            .and_then(|id| self.underlying(id))
+        else {
+            return Ok(false);
+        };
+        let mut members = definition[3..].chunks_exact(3);
+        let Some(member) = members.position(|entry| self.string(entry[0]) == field) else {
+            return Ok(false);
+        };
+        let btf = self.0.as_ptr();
+        // SAFETY: the BTF is live and ours to change; the name is a C string.
+        let zero = check("btf__add_ptr", unsafe {
+            let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
+            k::btf__add_ptr(btf, k::btf__add_array(btf, int, int, 0))
+        })?;
+        // Adding types has moved the others, and made them writable.
+        let definition = self
+            .find(k::BTF_KIND_VAR, map)
+            .and_then(|id| self.underlying(id));
+        let member_type =
+            &raw const definition.context("the map's type is gone")?[3 + 3 * member + 1];
+        // SAFETY: it points into libbpf's own writable copy, to which no reference is left.
+        unsafe { *member_type.cast_mut() = zero as u32 };
+        Ok(true)
     }
 
     pub fn add_string(&mut self, text: &str) -> Result<u32> {
@@ -171,7 +220,7 @@ impl Btf {
     }
 }
 
-fn kind(info: u32) -> u32 {
+pub fn kind(info: u32) -> u32 {
     info >> 24 & 0x1f
 }
 

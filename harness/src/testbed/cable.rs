@@ -7,17 +7,17 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, ensure};
+use rtnetlink::LinkMacVlan;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
 use rtnetlink::packet_route::link::MacVlanMode;
 use rtnetlink::packet_route::route::RouteMessage;
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
-use rtnetlink::{AddressMessageBuilder, LinkMacVlan};
 
 use super::changes::Change;
 use super::existing::outgoing_devices;
 use super::{Device, Netns, Testbed, UndoStack};
 use crate::model::Side;
-use crate::packets::{Address, Addresses};
+use crate::packets::{Address, Addresses, RECEIVER_V4, SENDER_V4};
 
 const MACVLAN: &str = "hb-loop";
 
@@ -85,20 +85,17 @@ fn free_addresses(netns: &Netns) -> Result<Addresses> {
             }
         }
     }
-    let mut addresses = Addresses::PRIVATE;
-    for _ in 0..PAIRS {
-        let pair = [&mut addresses.sender.ip, &mut addresses.receiver.ip];
-        if pair.iter().all(|ip| !taken.contains(&IpAddr::V4(**ip))) {
+    for pair in 0..PAIRS {
+        let [sender, receiver] = [SENDER_V4, RECEIVER_V4]
+            .map(|ip| IpAddr::from(Ipv4Addr::from_bits(ip.to_bits() + 2 * pair)));
+        if !taken.contains(&sender) && !taken.contains(&receiver) {
+            let mut addresses = Addresses::PRIVATE;
+            addresses.sender.ip = sender;
+            addresses.receiver.ip = receiver;
             return Ok(addresses);
         }
-        for ip in pair {
-            *ip = Ipv4Addr::from_bits(ip.to_bits() + 2);
-        }
     }
-    anyhow::bail!(
-        "this host uses every test address from {}",
-        Addresses::PRIVATE.sender.ip
-    )
+    anyhow::bail!("this host uses every test address from {SENDER_V4}")
 }
 
 impl Device {
@@ -161,13 +158,10 @@ impl Device {
 
     /// Point to point, so that it adds a route to the far port and to nothing else.
     fn test_address(&self, own: Address, peer: Address) -> AddressMessage {
-        let mut message = AddressMessageBuilder::<Ipv4Addr>::new()
-            .index(self.ifindex)
-            .address(own.ip, 32)
-            .build();
+        let mut message = self.address_message(own.ip, 32);
         message.attributes = vec![
-            AddressAttribute::Local(own.ip.into()),
-            AddressAttribute::Address(peer.ip.into()),
+            AddressAttribute::Local(own.ip),
+            AddressAttribute::Address(peer.ip),
         ];
         message
     }

@@ -1,15 +1,18 @@
 //! One network device, in whichever namespace.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use rtnetlink::packet_route::address::{AddressHeaderFlags, AddressMessage};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
 };
+use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
-use rtnetlink::{AddressMessageBuilder, LinkMessageBuilder, LinkUnspec};
+use rtnetlink::{AddressMessageBuilder, LinkMessageBuilder, LinkUnspec, RouteMessageBuilder};
 
 use super::Netns;
 use super::journal::Journal;
@@ -121,12 +124,13 @@ impl Device {
 
     /// Gives the device an address, and a fixed neighbour so that no ARP crosses the link.
     pub(super) fn connect(&self, own: Address, peer: Address) -> Result<()> {
-        let address = AddressMessageBuilder::<std::net::Ipv4Addr>::new()
-            .index(self.ifindex)
-            .address(own.ip, 24);
+        if own.ip.is_ipv6() {
+            self.enable_ipv6()?;
+        }
+        let address = self.address_message(own.ip, if own.ip.is_ipv6() { 64 } else { 24 });
         self.netns
             .netlink
-            .create(Message::NewAddress(address.build()))
+            .create(Message::NewAddress(address))
             .context("adding an address")?;
         self.netns
             .netlink
@@ -134,13 +138,75 @@ impl Device {
             .context("adding a neighbour")
     }
 
+    /// With no link-local address, no duplicate detection and no multicast, IPv6 sends nothing of its own.
+    fn enable_ipv6(&self) -> Result<()> {
+        self.set(|link| link.arp(false))?;
+        self.netns.enter(|| {
+            for (name, value) in [
+                ("addr_gen_mode", "1"),
+                ("accept_dad", "0"),
+                ("accept_ra", "0"),
+                ("disable_ipv6", "0"),
+            ] {
+                std::fs::write(
+                    format!("/proc/sys/net/ipv6/conf/{}/{name}", self.name),
+                    value,
+                )
+                .context("--ip 6 needs a kernel with IPv6, and a writable /proc/sys")?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn address_message(&self, ip: IpAddr, prefix: u8) -> AddressMessage {
+        let mut message = match ip {
+            IpAddr::V4(ip) => AddressMessageBuilder::<Ipv4Addr>::new()
+                .address(ip, prefix)
+                .build(),
+            IpAddr::V6(ip) => AddressMessageBuilder::<Ipv6Addr>::new()
+                .address(ip, prefix)
+                .build(),
+        };
+        message.header.index = self.ifindex;
+        if ip.is_ipv6() {
+            message.header.flags |= AddressHeaderFlags::Nodad;
+        }
+        message
+    }
+
+    /// Reaches a whole network through `gateway` or, without one, takes all its addresses as this host's.
+    pub(super) fn route(
+        &self,
+        (network, prefix): (IpAddr, u8),
+        gateway: Option<IpAddr>,
+    ) -> Result<()> {
+        let route = RouteMessageBuilder::<IpAddr>::new()
+            .destination_prefix(network, prefix)?
+            .output_interface(self.ifindex);
+        let route = match gateway {
+            Some(gateway) => route.gateway(gateway)?,
+            None => route
+                .kind(RouteType::Local)
+                .scope(RouteScope::Host)
+                .table_id(libc::RT_TABLE_LOCAL.into()),
+        };
+        self.netns
+            .netlink
+            .create(Message::NewRoute(route.build()))
+            .context("adding a route")
+    }
+
     pub(super) fn neighbour(&self, peer: Address) -> NeighbourMessage {
         let mut neighbour = NeighbourMessage::default();
-        neighbour.header.family = AddressFamily::Inet;
+        neighbour.header.family = if peer.ip.is_ipv6() {
+            AddressFamily::Inet6
+        } else {
+            AddressFamily::Inet
+        };
         neighbour.header.ifindex = self.ifindex;
         neighbour.header.state = NeighbourState::Permanent;
         neighbour.attributes = vec![
-            NeighbourAttribute::Destination(NeighbourAddress::Inet(peer.ip)),
+            NeighbourAttribute::Destination(NeighbourAddress::from(peer.ip)),
             NeighbourAttribute::LinkLayerAddress(peer.mac.into()),
         ];
         neighbour

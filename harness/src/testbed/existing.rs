@@ -71,7 +71,7 @@ impl Device {
         let ip = ip.with_context(|| format!("{} has no IPv4 address", self.name))?;
         Ok(Address {
             mac: mac.context("the device has no MAC address")?,
-            ip,
+            ip: ip.into(),
             port: ANY_PORT,
         })
     }

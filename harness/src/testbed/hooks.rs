@@ -134,15 +134,7 @@ impl Device {
             "{} has an ingress qdisc, which has no egress hook and which hookbench won't replace",
             self.name
         );
-        let mut filter = self.own_filter(direction);
-        let options = [
-            Bpf::ProgFd(program.as_fd().as_raw_fd() as u32),
-            Bpf::ProgName(FILTER_NAME.into()),
-            Bpf::Flags(TcBpfFlags::DirectAction),
-        ];
-        filter
-            .attributes
-            .push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
+        let filter = self.filter_with(direction, PRIORITY, program);
         let add = || self.netns.netlink.create(Message::NewTrafficFilter(filter));
         self.make(Change::Filter(direction), add, undo)
             .context("adding a filter, which needs the cls_bpf module")?;
@@ -156,14 +148,40 @@ impl Device {
         Ok(())
     }
 
+    /// For a device of our own. It runs nearer to the stack than any other filter of ours.
+    pub(super) fn add_outer_filter(&self, direction: Direction, program: &Program) -> Result<()> {
+        let priority = match direction {
+            Direction::Egress => PRIORITY - 1,
+            Direction::Ingress => PRIORITY + 1,
+        };
+        let filter = self.filter_with(direction, priority, program);
+        self.netns
+            .netlink
+            .create(Message::NewTrafficFilter(filter))
+            .context("adding a filter, which needs the cls_bpf module")
+    }
+
+    fn filter_with(&self, direction: Direction, priority: u16, program: &Program) -> TcMessage {
+        let mut filter = self.own_filter(direction, priority);
+        let options = [
+            Bpf::ProgFd(program.as_fd().as_raw_fd() as u32),
+            Bpf::ProgName(FILTER_NAME.into()),
+            Bpf::Flags(TcBpfFlags::DirectAction),
+        ];
+        filter
+            .attributes
+            .push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
+        filter
+    }
+
     /// Removes our filter, and returns whether it was there.
     pub(super) fn remove_filter(&self, direction: Direction) -> Result<bool> {
         let is_ours = |filter: &Filter| filter.priority == PRIORITY && filter.name == FILTER_NAME;
         let is_there = self.filters(direction)?.iter().any(is_ours);
         if is_there {
-            self.netns
-                .netlink
-                .change(Message::DelTrafficFilter(self.own_filter(direction)))?;
+            self.netns.netlink.change(Message::DelTrafficFilter(
+                self.own_filter(direction, PRIORITY),
+            ))?;
         }
         Ok(is_there)
     }
@@ -272,11 +290,11 @@ impl Device {
         message
     }
 
-    fn own_filter(&self, direction: Direction) -> TcMessage {
+    fn own_filter(&self, direction: Direction, priority: u16) -> TcMessage {
         let mut message = self.filter_message(direction);
         message.header.handle = TcHandle { major: 0, minor: 1 };
         message.header.info =
-            u32::from(PRIORITY) << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
+            u32::from(priority) << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
         message.attributes.push(TcAttribute::Kind("bpf".into()));
         message
     }

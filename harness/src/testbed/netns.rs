@@ -30,6 +30,7 @@ pub struct Netns {
     socket: OwnedFd,
     sysfs: Option<OwnedFd>,
     snmp: File,
+    snmp6: Option<File>,
     packet_sockets: Option<File>,
     pub inode: u32,
     /// Whether we made it. Otherwise it is the one that we were started in.
@@ -67,6 +68,7 @@ impl Netns {
             )?,
             sysfs: sys::private_sysfs().ok(),
             snmp: File::open("/proc/thread-self/net/snmp").context("this kernel lacks IPv4")?,
+            snmp6: File::open("/proc/thread-self/net/snmp6").ok(),
             packet_sockets: File::open("/proc/thread-self/net/packet").ok(),
             is_private,
         }))
@@ -92,14 +94,26 @@ impl Netns {
         }
     }
 
-    /// How many IPv4 packets have reached a transport protocol here.
+    /// How many IP packets have reached a transport protocol here.
     pub fn ip_deliveries(&self) -> Result<u64> {
-        self.ip_counter("InDelivers")
+        Ok(self.ip_counter("InDelivers")? + self.ipv6_counter("Ip6InDelivers")?)
     }
 
-    /// How many IPv4 packets its own stack has sent.
+    /// How many IP packets its own stack has sent.
     pub fn ip_transmissions(&self) -> Result<u64> {
-        self.ip_counter("OutRequests")
+        Ok(self.ip_counter("OutRequests")? + self.ipv6_counter("Ip6OutRequests")?)
+    }
+
+    fn ipv6_counter(&self, counter: &str) -> Result<u64> {
+        let Some(file) = &self.snmp6 else {
+            return Ok(0);
+        };
+        let table = read_afresh(file)?;
+        let count = table.lines().find_map(|line| line.strip_prefix(counter));
+        Ok(count
+            .with_context(|| format!("/proc/net/snmp6 lacks {counter}"))?
+            .trim()
+            .parse()?)
     }
 
     fn ip_counter(&self, counter: &str) -> Result<u64> {

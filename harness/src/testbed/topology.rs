@@ -1,6 +1,7 @@
 //! The private links: a veth pair or a tap, and what some traffic and programs need beside it.
 
 use std::fs::File;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -9,7 +10,8 @@ use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
 
-use super::{Device, Netns};
+use super::hooks::Direction;
+use super::{Device, Netns, UndoStack};
 use crate::model::{Offloads, Side};
 use crate::packets::Addresses;
 use crate::sys;
@@ -84,11 +86,22 @@ impl Testbed {
             .netns
     }
 
+    /// For untagged IPv4.
     pub fn veth(mtu: u32, offloads: Offloads, with_feeder: bool) -> Result<Self> {
+        Self::veth_for(Addresses::PRIVATE, mtu, offloads, with_feeder)
+    }
+
+    pub fn veth_for(
+        addresses: Addresses,
+        mtu: u32,
+        offloads: Offloads,
+        with_feeder: bool,
+    ) -> Result<Self> {
         let Addresses {
             sender: from,
             receiver: to,
-        } = Addresses::PRIVATE;
+            ..
+        } = addresses;
         let receiving = Netns::private()?;
         let sending = Netns::private()?;
         let [receiver, sender] =
@@ -126,11 +139,12 @@ impl Testbed {
         })
     }
 
-    pub fn tap(mtu: u32, options: sys::net::TapOptions) -> Result<Self> {
+    pub fn tap(addresses: Addresses, mtu: u32, options: sys::net::TapOptions) -> Result<Self> {
         let Addresses {
             sender: from,
             receiver: to,
-        } = Addresses::PRIVATE;
+            ..
+        } = addresses;
         let netns = Netns::private()?;
         let file = netns.enter(|| sys::net::open_tap(RECEIVER.0, RECEIVER.1, options))?;
         let receiver = Device::find(&netns, RECEIVER.0)?;
@@ -141,6 +155,37 @@ impl Testbed {
             tap: Some(file),
             ..Self::of(Side::Receiver, receiver)
         })
+    }
+
+    /// Puts a whole network on the sender's side, for its flows to come from. Only TCP needs to own it.
+    pub fn add_sources(
+        &self,
+        network: (IpAddr, u8),
+        gateway: IpAddr,
+        are_owned: bool,
+    ) -> Result<()> {
+        if let Some(receiver) = &self.receiver {
+            receiver.route(network, Some(gateway))?;
+        }
+        match &self.sender {
+            Some(sender) if are_owned => sender.route(network, None),
+            _ => Ok(()),
+        }
+    }
+
+    /// Each end gets the two programs that stand in for a VLAN device.
+    pub fn add_vlan(&self, tag: &Program, untag: &Program) -> Result<()> {
+        // The link goes with its namespace.
+        let mut never_undone = UndoStack::default();
+        for (_, device) in self.ends() {
+            // The tag must be in the frame when XDP sees it, as on a wire.
+            device.set_features(|feature| (feature == "tx-vlan-hw-insert").then_some(false))?;
+            device.ensure_clsact(&mut never_undone)?;
+            device.add_outer_filter(Direction::Egress, tag)?;
+            device.add_outer_filter(Direction::Ingress, untag)?;
+        }
+        never_undone.abandon();
+        Ok(())
     }
 
     /// On veth, a frame that is sent alone has a poll to itself, and GRO finds nothing to merge it

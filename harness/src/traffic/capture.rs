@@ -69,6 +69,22 @@ fn read_some(capture: &mut Capture, bytes: usize) -> Result<(Vec<Vec<u8>>, bool)
 }
 
 impl Source for Replay {
+    fn seek(&mut self, frame: u64) -> Result<()> {
+        if self.rest.is_none() {
+            self.next = (frame % self.frames.len() as u64) as usize;
+            return Ok(());
+        }
+        let mut capture = Capture::open(&self.path, self.mtu)?;
+        for _ in 0..frame {
+            if capture.next_frame()?.is_none() {
+                capture = Capture::open(&self.path, self.mtu)?;
+                capture.next_frame()?;
+            }
+        }
+        self.rest = Some(capture);
+        self.refill()
+    }
+
     fn send(&mut self, count: usize, _: Option<Stamps>) -> Result<usize> {
         for _ in 0..count {
             if self.next == self.frames.len() {

@@ -14,6 +14,8 @@ use crate::sys;
 
 /// Room for the largest UDP datagram.
 const BUFFER_BYTES: usize = 64 << 10;
+/// How often a sender that has been stopped looks whether it may go on.
+const REST: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pace {
@@ -40,6 +42,11 @@ impl Stamps {
 pub trait Source: Send {
     /// Hands up to `count` frames to the kernel, and returns how many it took.
     fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize>;
+
+    /// Goes to this place in its endless sequence of frames, if they aren't all alike.
+    fn seek(&mut self, _frame: u64) -> Result<()> {
+        Ok(())
+    }
 
     /// Waits for the frames in flight. Returns the completions, where the kernel reports them.
     fn finish(&mut self) -> Result<Option<u64>> {
@@ -142,10 +149,16 @@ fn pump(
         if timetable.pass != shared.pass() {
             timetable = Timetable::starting_now(shared.pass(), sent, pace);
         }
-        let count = match pace.count {
-            Some(all) => pace.batch.min((all - sent) as usize),
-            None => pace.batch,
-        };
+        let (allowed, seek_to) = shared.meter.ask();
+        if allowed == 0 {
+            std::thread::sleep(REST);
+            continue;
+        }
+        if let Some(frame) = seek_to {
+            sources.for_pass(shared.is_marked()).seek(frame)?;
+        }
+        let left = pace.count.map_or(allowed, |all| allowed.min(all - sent));
+        let count = left.min(pace.batch as u64) as usize;
         // A frame is stamped with when it was due, however late it goes: a stall then shows
         // in every frame that it held up. A batch goes when its last frame is due.
         let first = if pace.rate.is_some() {
@@ -170,6 +183,7 @@ fn pump(
         });
         let taken = sources.for_pass(shared.is_marked()).send(count, stamps)?;
         sent += taken as u64;
+        shared.meter.spend(taken as u64);
         has_tried = true;
         if taken == 0 {
             std::thread::yield_now();

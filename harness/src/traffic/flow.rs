@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use hookbench_programs::layout;
 use serde::{Deserialize, Serialize};
 
+use super::meter::Meter;
 use crate::child::Child;
 use crate::error::CommandEnded;
 use crate::record::Histogram;
@@ -74,6 +75,7 @@ pub struct Shared {
     /// Goes up by one with each pass.
     pass: AtomicU32,
     is_marked: AtomicBool,
+    pub meter: Meter,
     pub rtt: Stopwatch,
     pub oneway: Stopwatch,
     totals: Mutex<Totals>,
@@ -119,6 +121,7 @@ impl Flow {
             deadline,
             pass: 0.into(),
             is_marked: false.into(),
+            meter: Meter::default(),
             rtt: Stopwatch::default(),
             oneway: Stopwatch::default(),
             totals: Mutex::default(),

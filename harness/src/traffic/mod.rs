@@ -4,6 +4,8 @@ pub mod capture;
 pub mod cold;
 pub mod datagram;
 mod flow;
+pub mod flows;
+mod meter;
 pub mod netperf;
 pub mod sources;
 pub mod tcp;
@@ -17,10 +19,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{RunCase, Traffic, Transport};
+use crate::model::{Framing, RunCase, Traffic, Transport};
 use crate::packets::{Address, Addresses};
 use crate::testbed::{Device, Testbed};
 use datagram::{Pace, Sources};
+use flows::Heads;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
@@ -42,7 +45,17 @@ impl Spec {
     }
 
     fn payload_bytes(&self) -> Result<usize> {
-        Ok(self.frame_bytes()? - self.case.traffic.transport().header_bytes())
+        Ok(self.frame_bytes()?
+            - self
+                .case
+                .framing()
+                .payload_at(self.case.traffic.transport()))
+    }
+
+    /// `None` where a frame needs only its stamp.
+    fn heads(&self, addresses: &Addresses, frame: &[u8]) -> Option<Heads> {
+        let is_plain = self.case.flows.is_none() && self.case.framing() == Framing::PLAIN;
+        (!is_plain).then(|| Heads::new(addresses, frame, self.case.flows.unwrap_or(1)))
     }
 }
 
@@ -109,15 +122,25 @@ impl Flow {
                 replies = Some(socket.try_clone()?);
             }
             let frame = addresses.frame(Transport::Udp, spec.frame_bytes()?);
+            let heads = spec.heads(&addresses, &frame);
             if case.traffic.is_xsk() {
-                xsk_sources(place.device, testbed.feeder.as_ref(), &frame)?
+                xsk_sources(place.device, testbed.feeder.as_ref(), &frame, heads)?
+            } else if let (Some(heads), Some(_)) = (heads, case.flows) {
+                Sources::one(Box::new(sources::Batches::of_flows(
+                    place.device,
+                    &frame,
+                    heads,
+                )?))
             } else if case.is_cold() {
                 Sources::one(Box::new(cold::Datagrams::new(
                     socket,
                     spec.payload_bytes()?,
                 )?))
             } else {
-                Sources::one(Box::new(sources::Batches::udp(socket, &frame)))
+                Sources::one(Box::new(sources::Batches::udp(
+                    socket,
+                    &frame[case.framing().payload_at(Transport::Udp)..],
+                )))
             }
         };
         let pace = Pace {
@@ -131,14 +154,19 @@ impl Flow {
 }
 
 /// AF_XDP skips tc egress, where skbs are prelinearized. So marked passes go through the feeder.
-fn xsk_sources(device: &Device, feeder: Option<&Device>, frame: &[u8]) -> Result<Sources> {
+fn xsk_sources(
+    device: &Device,
+    feeder: Option<&Device>,
+    frame: &[u8],
+    heads: Option<Heads>,
+) -> Result<Sources> {
     let options = xsk::Options {
         stamped: true,
         ..xsk::Options::default()
     };
-    let mut sources = Sources::one(xsk::sender(device, frame, &options)?);
+    let mut sources = Sources::one(xsk::sender(device, frame, &options, heads.clone())?);
     if let Some(feeder) = feeder {
-        sources.for_marked_passes = Some(xsk::sender(feeder, frame, &options)?);
+        sources.for_marked_passes = Some(xsk::sender(feeder, frame, &options, heads)?);
     }
     Ok(sources)
 }

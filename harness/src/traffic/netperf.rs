@@ -3,7 +3,7 @@
 //! The control connection is made before any program is attached and stays idle until after
 //! the last is gone, so neither the samples nor the program ever meet it.
 
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -31,6 +31,10 @@ pub fn is_installed() -> Result<()> {
     locate("netperf").and(locate("netserver")).map(drop)
 }
 
+fn family(ip: IpAddr) -> &'static str {
+    if ip.is_ipv6() { "-6" } else { "-4" }
+}
+
 fn confinement(place: Place, as_nobody: bool) -> Result<Confinement> {
     Ok(Confinement {
         netns: place.device.socket_netns().for_child()?,
@@ -56,15 +60,20 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
         "-D",
         "-f",
         "-N",
-        "-4",
+        family(ip),
         "-L",
         &ip.to_string(),
         "-p",
         &port.to_string(),
     ]);
     let mut server = Child::spawn(&mut command, confinement(place, true)?)?;
-    let table = format!("/proc/{}/net/tcp", server.process.id());
-    let entry = format!(":{port:04X} 00000000:0000 0A");
+    let (table, any_address) = if ip.is_ipv6() {
+        ("tcp6", "0".repeat(32))
+    } else {
+        ("tcp", "0".repeat(8))
+    };
+    let table = format!("/proc/{}/net/{table}", server.process.id());
+    let entry = format!(":{port:04X} {any_address}:0000 0A");
     let listening = signals::wait_for(START_UP, || {
         server.check()?;
         Ok(std::fs::read_to_string(&table)
@@ -132,7 +141,7 @@ fn prove(spec: &Spec, place: Place) -> Result<()> {
 fn start(spec: &Spec, place: Place, arguments: &str) -> Result<Child> {
     let control_port = spec.control_port.context("no netserver is listening")?;
     let mut command = Command::new(locate("netperf")?);
-    command.args(["-4", "-P", "0"]);
+    command.args([family(spec.addresses.sender.ip), "-P", "0"]);
     command.args(["-L", &spec.addresses.sender.ip.to_string()]);
     command.args(["-H", &spec.addresses.receiver.ip.to_string()]);
     command.args(["-p", &control_port.to_string()]);

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::Spec;
 use super::datagram::{Source, Stamps};
 use super::flow::attempt;
+use super::flows::Heads;
 use crate::model::Transport;
 use crate::packets::{self, PAYLOAD_AT, STAMP_BYTES, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use crate::sys;
@@ -37,20 +38,32 @@ pub fn without_checksum(frame: &[u8]) -> Vec<u8> {
     [&frame[..UDP_CHECKSUM_AT], &[0, 0], &frame[PAYLOAD_AT..]].concat()
 }
 
+/// Makes `message` the next frame: by its whole head if there are heads, or else by its stamp.
+fn stamp(message: &mut [u8], stamp_at: usize, heads: Option<&mut Heads>, stamp: [u8; STAMP_BYTES]) {
+    let (at, bytes) = match heads {
+        Some(heads) => (0, heads.next(stamp)),
+        None => (stamp_at, &stamp[..]),
+    };
+    message[at..][..bytes.len()].copy_from_slice(bytes);
+}
+
 /// One message, sent many times per `sendmmsg`.
 pub struct Batches {
     socket: OwnedFd,
     messages: Vec<Vec<u8>>,
     stamp_at: usize,
+    /// Where the frames differ in more than their stamps.
+    heads: Option<Heads>,
 }
 
 impl Batches {
     /// The socket is connected, and the kernel makes the headers.
-    pub fn udp(socket: UdpSocket, frame: &[u8]) -> Self {
+    pub fn udp(socket: UdpSocket, payload: &[u8]) -> Self {
         Self {
             socket: socket.into(),
-            messages: vec![frame[PAYLOAD_AT..].to_vec()],
+            messages: vec![payload.to_vec()],
             stamp_at: 0,
+            heads: None,
         }
     }
 
@@ -64,6 +77,17 @@ impl Batches {
             socket: packet_socket(device, true)?,
             messages: vec![frame],
             stamp_at: PAYLOAD_AT,
+            heads: None,
+        })
+    }
+
+    /// A UDP socket has one source port, so these go through AF_PACKET, and past tc egress.
+    pub fn of_flows(device: &Device, frame: &[u8], heads: Heads) -> Result<Self> {
+        Ok(Self {
+            socket: packet_socket(device, false)?,
+            messages: vec![frame.to_vec()],
+            stamp_at: 0,
+            heads: Some(heads),
         })
     }
 }
@@ -75,14 +99,28 @@ impl Source for Batches {
         }
         if let Some(stamps) = stamps {
             for (index, message) in self.messages[..count].iter_mut().enumerate() {
-                message[self.stamp_at..][..STAMP_BYTES].copy_from_slice(&stamps.of(index));
+                stamp(
+                    message,
+                    self.stamp_at,
+                    self.heads.as_mut(),
+                    stamps.of(index),
+                );
             }
         }
-        Ok(attempt(
+        let sent = attempt(
             sys::net::send_batch(&self.socket, &self.messages[..count]),
             "sendmmsg",
         )?
-        .unwrap_or(0))
+        .unwrap_or(0);
+        if let Some(heads) = &mut self.heads {
+            heads.unsend(count - sent);
+        }
+        Ok(sent)
+    }
+
+    fn seek(&mut self, frame: u64) -> Result<()> {
+        self.heads.iter_mut().for_each(|heads| heads.seek(frame));
+        Ok(())
     }
 }
 
@@ -91,17 +129,20 @@ pub struct Tap {
     file: File,
     message: Vec<u8>,
     is_stamped: bool,
+    heads: Option<Heads>,
 }
 
 impl Tap {
     pub fn new(file: File, spec: &Spec) -> Result<Self> {
         let size = spec.frame_bytes()?;
         if !spec.case.sends_gso() {
-            let message = without_checksum(&spec.addresses.frame(Transport::Udp, size));
+            let frame = spec.addresses.frame(Transport::Udp, size);
+            let message = without_checksum(&frame);
             return Ok(Self {
                 file,
                 message,
                 is_stamped: true,
+                heads: spec.heads(&spec.addresses, &frame),
             });
         }
         const NEEDS_CSUM_AND_GSO_TCPV4: [u8; 2] = [1, 1];
@@ -118,17 +159,28 @@ impl Tap {
             file,
             message,
             is_stamped: false,
+            heads: None,
         })
     }
 }
 
 impl Source for Tap {
+    fn seek(&mut self, frame: u64) -> Result<()> {
+        self.heads.iter_mut().for_each(|heads| heads.seek(frame));
+        Ok(())
+    }
+
     fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
         for index in 0..count {
             if self.is_stamped
                 && let Some(stamps) = stamps
             {
-                self.message[PAYLOAD_AT..][..STAMP_BYTES].copy_from_slice(&stamps.of(index));
+                stamp(
+                    &mut self.message,
+                    PAYLOAD_AT,
+                    self.heads.as_mut(),
+                    stamps.of(index),
+                );
             }
             if attempt(self.file.write(&self.message), "writing to the tap")?.is_none() {
                 return Ok(index);

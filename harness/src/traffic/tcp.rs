@@ -1,24 +1,27 @@
 //! Built-in TCP stream and request/response traffic.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddrV4, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt};
 use nix::sys::time::{TimeVal, TimeValLike};
 
 use super::flow::{PATIENCE, Shared, attempt};
-use super::{Flow, Place, Spec, cold};
+use super::{Flow, Place, Spec, cold, flows};
 use crate::model::RunCase;
-use crate::packets::{ANY_PORT, ETHERNET_BYTES};
+use crate::packets::{ANY_PORT, Address};
 use crate::sys;
 
 const STREAM_WRITE_BYTES: usize = 64 << 10;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
-/// Ethernet, IPv4 and TCP, without options.
-const PLAIN_HEADER_BYTES: usize = 54;
+/// Without options.
+const PLAIN_HEADER_BYTES: usize = 20;
+/// With several connections, each sends this many full segments in its turn.
+pub const SEGMENTS_PER_TURN: usize = 4;
 
 pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     let own = &mut spec.addresses.receiver;
@@ -35,58 +38,99 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     limit_buffers(&listener, spec)?;
     let echo = spec.case.traffic.is_request_response();
     let mut buffer = buffer(spec)?;
+    let flows = connections(spec)?;
+    let no_delay = has_no_delay(spec);
+    socket::listen(&listener, socket::Backlog::MAXCONN)?;
     flow.spawn(place.cpu, move |shared| {
-        while shared.is_running() {
-            let Some((stream, _)) = attempt(listener.accept(), "accepting")? else {
-                continue;
-            };
-            prepare(&stream, echo)?;
+        let mut streams = Vec::new();
+        while shared.is_running() && streams.len() < flows {
+            if let Some((stream, _)) = attempt(listener.accept(), "accepting")? {
+                prepare(&stream, no_delay)?;
+                streams.push(stream);
+            }
+        }
+        // They are served in the order in which they were made, as the sender uses them.
+        for stream in streams.iter().cycle() {
             // The sender notices a broken connection and reports it.
-            while let Ok(true) = receive(&stream, &mut buffer, shared) {
-                if echo && send(&stream, &buffer, shared).is_err() {
-                    break;
-                }
+            if !receive(stream, &mut buffer, shared).unwrap_or(false)
+                || (echo && send(stream, &buffer, shared).is_err())
+            {
+                break;
             }
         }
         Ok(())
     })
 }
 
-pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
-    let from = spec.addresses.sender;
+/// Also makes room for their descriptors.
+fn connections(spec: &Spec) -> Result<usize> {
+    let flows = spec.case.flows.unwrap_or(1);
+    if flows > 1 {
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)
+            .context("raising the limit on open files")?;
+    }
+    Ok(flows as usize)
+}
+
+fn connect(spec: &Spec, from: Address) -> Result<TcpStream> {
     let to = spec.addresses.receiver;
-    let new = || {
-        Ok(socket::socket(
-            AddressFamily::Inet,
-            SockType::Stream,
-            SockFlag::SOCK_CLOEXEC,
-            None,
-        )?)
+    let family = if to.ip.is_ipv6() {
+        AddressFamily::Inet6
+    } else {
+        AddressFamily::Inet
     };
-    let stream = TcpStream::from(place.device.socket_netns().enter(new)?);
+    let stream = TcpStream::from(
+        socket::socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)
+            .context("making a TCP socket")?,
+    );
     if let Some(bytes) = segment_limit(spec)? {
         socket::setsockopt(&stream, sockopt::TcpMaxSeg, &bytes)
             .context("limiting the segment size")?;
     }
     limit_buffers(&stream, spec)?;
     stream.set_write_timeout(Some(CONNECT_PATIENCE))?;
-    let address = |ip, port| SockaddrIn::from(SocketAddrV4::new(ip, port));
-    socket::bind(stream.as_raw_fd(), &address(from.ip, ANY_PORT))
-        .context("binding a TCP socket")?;
-    socket::connect(stream.as_raw_fd(), &address(to.ip, to.port))
-        .context("connecting to the receiver")?;
+    // A flow's address is ours by a route alone, and its port may be in use from an earlier start.
+    socket::setsockopt(&stream, sockopt::IpFreebind, &true)?;
+    socket::setsockopt(&stream, sockopt::ReuseAddr, &true)?;
+    if spec.case.flows.is_some() {
+        socket::setsockopt(
+            &stream,
+            sockopt::Linger,
+            &libc::linger {
+                l_onoff: 1,
+                l_linger: 0,
+            },
+        )?;
+    }
+    let address = |of: Address| SockaddrStorage::from(SocketAddr::new(of.ip, of.port));
+    socket::bind(stream.as_raw_fd(), &address(from)).context("binding a TCP socket")?;
+    socket::connect(stream.as_raw_fd(), &address(to)).context("connecting to the receiver")?;
+    prepare(&stream, has_no_delay(spec))?;
+    Ok(stream)
+}
+
+pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
+    let usual = Address {
+        port: ANY_PORT,
+        ..spec.addresses.sender
+    };
+    let sources = (0..connections(spec)? as u32).map(|number| flows::source(number, usual));
+    let streams: Vec<TcpStream> = place
+        .device
+        .socket_netns()
+        .enter(|| sources.map(|from| connect(spec, from)).collect())?;
     let echo = spec.case.traffic.is_request_response();
     let mut buffer = buffer(spec)?;
-    prepare(&stream, echo)?;
     let mut cold_payload = spec.case.is_cold().then(cold::Cursor::new).transpose()?;
     flow.spawn(place.cpu, move |shared| {
-        while shared.is_running() {
+        for stream in streams.iter().cycle().take_while(|_| shared.is_running()) {
             let sent_at = sys::now_ns();
             match &mut cold_payload {
-                Some(cursor) => send_cold(&stream, cursor, buffer.len(), shared)?,
-                None => send(&stream, &buffer, shared)?,
+                Some(cursor) => send_cold(stream, cursor, buffer.len(), shared)?,
+                None => send(stream, &buffer, shared)?,
             }
-            if echo && receive(&stream, &mut buffer, shared)? {
+            if echo && receive(stream, &mut buffer, shared)? {
                 shared.rtt.record_since(sent_at);
             }
         }
@@ -98,10 +142,12 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
 /// The limit counts TCP's options as payload.
 pub fn segment_limit(spec: &Spec) -> Result<Option<u32>> {
     let size = spec.frame_bytes()?;
-    if spec.case.traffic.is_request_response() || size >= spec.case.mtu + ETHERNET_BYTES {
+    if spec.case.traffic.is_request_response() || size >= spec.case.full_frame() {
         return Ok(None);
     }
-    Ok(Some((size - PLAIN_HEADER_BYTES) as u32))
+    Ok(Some(
+        (size - spec.case.framing().transport_at() - PLAIN_HEADER_BYTES) as u32,
+    ))
 }
 
 /// The size to ask for each socket buffer, where the case controls its cache state.
@@ -124,13 +170,19 @@ fn limit_buffers(socket: &impl AsFd, spec: &Spec) -> Result<()> {
 
 fn buffer(spec: &Spec) -> Result<Vec<u8>> {
     const FILLER: u8 = 0x5a;
-    let is_stream = !spec.case.traffic.is_request_response();
-    let bytes = if is_stream {
-        STREAM_WRITE_BYTES
-    } else {
+    let bytes = if spec.case.traffic.is_request_response() {
         spec.payload_bytes()?
+    } else if spec.case.flows.is_some() {
+        SEGMENTS_PER_TURN * spec.payload_bytes()?
+    } else {
+        STREAM_WRITE_BYTES
     };
     Ok(vec![FILLER; bytes])
+}
+
+/// Where the ends take turns, neither may hold back the last of its bytes.
+fn has_no_delay(spec: &Spec) -> bool {
+    spec.case.traffic.is_request_response() || spec.case.flows.is_some()
 }
 
 fn prepare(stream: &TcpStream, no_delay: bool) -> Result<()> {

@@ -53,9 +53,7 @@ pub struct JobRun<'a> {
     current_arm: usize,
     /// In any window that was not lengthened.
     most_packets: u64,
-    /// Spent on arms that have been ruled out, and so not taken from the others' time.
-    time_lost: Duration,
-    /// What the first of those would have failed with.
+    /// What the first arm that was ruled out would have failed with.
     first_stall: Option<anyhow::Error>,
 }
 
@@ -67,7 +65,11 @@ impl<'a> JobRun<'a> {
         hosts: &'a mut Hosts,
         timer: &'a dyn Timer,
     ) -> Result<Self> {
-        let mut tools = Tools { hosts, timer };
+        let mut tools = Tools {
+            hosts,
+            timer,
+            time_aside: Duration::ZERO,
+        };
         let mut driver: Box<dyn Driver> = match &job.work {
             Work::Run(work) => Box::new(RunDriver::new(work)),
             Work::Tx(work) => Box::new(TxDriver::new(work)),
@@ -123,7 +125,7 @@ impl<'a> JobRun<'a> {
             progress: 0.0,
             current_arm: 0,
             most_packets: 0,
-            time_lost: Duration::ZERO,
+
             first_stall: None,
         })
     }
@@ -213,6 +215,7 @@ impl<'a> JobRun<'a> {
     fn despite_stalls<T>(&mut self, work: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
         loop {
             let start = self.tools.timer.now();
+            let aside_before = self.tools.time_aside;
             let error = match work(self) {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
@@ -233,7 +236,7 @@ impl<'a> JobRun<'a> {
                 case.stalled.note(arm.label.to_string(), &cause);
             }
             self.running = None;
-            self.time_lost += self.tools.timer.since(start);
+            self.tools.time_aside = aside_before + self.tools.timer.since(start);
         }
     }
 
@@ -262,7 +265,10 @@ impl<'a> JobRun<'a> {
         }
         self.progress = self.schedule.progress(
             self.rounds(),
-            self.tools.timer.since(start) - self.time_lost,
+            self.tools
+                .timer
+                .since(start)
+                .saturating_sub(self.tools.time_aside),
         );
         Ok(())
     }

@@ -8,10 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use super::health::{self, Warning, Watch};
 use crate::host::Description;
 use crate::machine::{self, Cpus};
-use crate::model::{Link, Offloads, Side, TapPath};
+use crate::model::{Offloads, Side};
 use crate::packets::Addresses;
-use crate::plan::{DeviceEnd, Locator, RunWork};
-use crate::sys::net::TapOptions;
+use crate::plan::{DeviceEnd, Locator};
 use crate::testbed::{Device, Netns, Testbed, UndoStack};
 
 /// How a step could cut the host off.
@@ -269,36 +268,4 @@ fn permit(end: &DeviceEnd, device: &Device, what: &str, harm: Harm) -> Result<()
         );
     }
     Ok(())
-}
-
-pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
-    let case = work.any_case();
-    let mtu = case.mtu as u32;
-    let mut testbed = match case.link {
-        Link::Veth => {
-            let offloads = case.offloads.unwrap_or(Offloads::Wire);
-            Testbed::veth(mtu, offloads, case.traffic.is_xsk())?
-        }
-        Link::Tap => {
-            let options = TapOptions {
-                limit_sndbuf: case.tap_path == Some(TapPath::Slow),
-                vnet_header: case.sends_gso(),
-            };
-            Testbed::tap(mtu, options)?
-        }
-        Link::Dev => anyhow::bail!("the job names no device"),
-    };
-    let is_merging = case.offloads == Some(Offloads::Gro);
-    if is_merging && case.traffic.is_capture() {
-        testbed.let_gro_wait()?;
-    }
-    if work.may_redirect() {
-        // What GRO merged leaves as the frames that it came as, so that all arms count alike.
-        testbed.add_redirect_link(if is_merging {
-            Offloads::Wire
-        } else {
-            Offloads::Tso
-        })?;
-    }
-    Ok(testbed)
 }

@@ -23,6 +23,8 @@ use crate::testbed::{self, Device, Netns};
 pub struct Programs {
     instances: HashMap<Owner, Instance>,
     loaded: HashMap<Loaded, Program>,
+    /// How many frames of the traffic each has been given, where that is kept count of.
+    frames_given: HashMap<Owner, u64>,
     parked: Vec<OwnedFd>,
     prelinearize: Option<Program>,
     xskmap: Option<MapHandle>,
@@ -30,24 +32,29 @@ pub struct Programs {
     pub arrivals: Option<MapHandle>,
     /// Those of the instance that counts its basic blocks.
     block_counters: Option<BlockCounters>,
+    /// Then a filter behind ours takes the tag off.
+    has_vlan: bool,
 }
 
 /// What has an instance to itself. Arms of one form share their code and maps, so that neither can
-/// tell them apart, unless each arm's maps are to be dumped.
+/// tell them apart, unless each arm's maps are to be dumped or each is to get the same packets.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Owner {
     version: Version,
     form: Form,
     hook: Option<Hook>,
     counts_blocks: bool,
+    is_metered: bool,
 }
 
 impl Owner {
     fn of(work: &RunWork, wanted: Attachment, form: Form) -> Self {
+        let is_metered = work.is_metered && wanted.pass == PassKind::Marked;
         Self {
+            is_metered,
             version: wanted.version,
             form,
-            hook: work.dumps_maps.then_some(wanted.hook),
+            hook: (work.dumps_maps || is_metered).then_some(wanted.hook),
             counts_blocks: wanted.pass == PassKind::Coverage,
         }
     }
@@ -73,7 +80,10 @@ struct Loaded {
 
 impl Programs {
     pub fn new(case: &RunCase) -> Result<Self> {
-        let mut programs = Self::default();
+        let mut programs = Self {
+            has_vlan: case.framing().vlan.is_some(),
+            ..Self::default()
+        };
         if case.receiver == Receiver::Xsk {
             programs.xskmap = Some(bpf::one_entry_map(MapType::Xskmap, size_of::<RawFd>())?);
         }
@@ -96,13 +106,35 @@ impl Programs {
             Entry::Vacant(place) => place,
         };
         let selection = work.selection(owner.version);
+        let mut presets = work.presets.clone();
+        presets.may_lack_names = owner.version == Version::Baseline;
+        let presets = &presets;
         if !owner.counts_blocks {
-            return Ok(place.insert(Instance::new(selection, form, &work.presets, netns)?));
+            return Ok(place.insert(Instance::new(selection, form, presets, netns)?));
         }
-        let (instance, counters) =
-            Instance::counting_blocks(selection, form, &work.presets, netns)?;
+        let (instance, counters) = Instance::counting_blocks(selection, form, presets, netns)?;
         self.block_counters = Some(counters);
         Ok(place.insert(instance))
+    }
+
+    /// Says that an instance is about to get traffic. Returns whether that is its first.
+    pub fn note_traffic(&mut self, work: &RunWork, wanted: Attachment, form: Form) -> bool {
+        match self.frames_given.entry(Owner::of(work, wanted, form)) {
+            Entry::Occupied(_) => false,
+            Entry::Vacant(place) => {
+                place.insert(0);
+                true
+            }
+        }
+    }
+
+    /// Where in the traffic its next metered pass begins.
+    pub fn next_stretch(&mut self, work: &RunWork, wanted: Attachment, form: Form) -> u64 {
+        let given = self
+            .frames_given
+            .entry(Owner::of(work, wanted, form))
+            .or_default();
+        std::mem::replace(given, *given + work.metered_frames())
     }
 
     /// The blocks that have run since this was last asked.
@@ -154,7 +186,7 @@ impl Programs {
             ifindex: key.ifindex,
             mac: device.mac()?,
             pull: key.pull,
-            pass_on: !device.netns.is_private,
+            pass_on: !device.netns.is_private || self.has_vlan,
             ..Variant::default()
         };
         // What an audited program passes goes up the stack, where it can be counted.

@@ -8,7 +8,7 @@ use super::lockstep::Lockstep;
 use crate::host::{SenderOffers, Sending};
 use crate::machine::Cpus;
 use crate::model::{Arm, Checksum, Family, Form, Mode, Point, Switch, Transport, TxCase};
-use crate::packets::{ANY_PORT, Address, Addresses};
+use crate::packets::{ANY_PORT, Address, Addresses, PAYLOAD_AT};
 use crate::plan::TxWork;
 use crate::program::{Instance, Presets, Selection, Variant};
 use crate::sys;
@@ -191,7 +191,7 @@ impl Sender {
                 };
                 let socket = place.udp_socket(&mut own)?;
                 socket.connect((addresses.receiver.ip, addresses.receiver.port))?;
-                Batches::udp(socket, &frame)
+                Batches::udp(socket, &frame[PAYLOAD_AT..])
             } else {
                 Batches::packet(&self.device, &frame, stamped)?
             };

@@ -1,6 +1,6 @@
 //! The receiving end of `tx`: it counts what arrives, and looks closely at one frame.
 
-use std::net::UdpSocket;
+use std::net::{IpAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -114,13 +114,13 @@ impl Sink {
             let flow = self.application.insert(Flow::new(lifetime));
             datagram::serve(flow, socket.try_clone()?, None, false, self.cpu)?;
         }
-        let is_private = self.device.netns.is_private;
+        let source = match addresses.sender.ip {
+            _ if self.device.netns.is_private => ANY_SOURCE,
+            IpAddr::V4(ip) => ip.octets(),
+            IpAddr::V6(_) => anyhow::bail!("`tx` sends IPv4 only"),
+        };
         self.configure(SinkSettings {
-            source: if is_private {
-                ANY_SOURCE
-            } else {
-                addresses.sender.ip.octets()
-            },
+            source,
             port: addresses.receiver.port,
             lets_through: application.is_some().into(),
         })?;

@@ -11,10 +11,11 @@ use crate::stats::{Answer, Basis, Difference, Estimate, Summary, Uncertainty};
 const RESOLUTION: f64 = 0.005;
 
 /// The figures that get a table, on either side, where the results have them.
-const TABULATED: [(Metric, Stat); 7] = [
+const TABULATED: [(Metric, Stat); 8] = [
     (Metric::Entry, Stat::P50),
     (Metric::Entry, Stat::P99),
     (Metric::Total, Stat::P50),
+    (Metric::Own, Stat::P50),
     (Metric::Rtt, Stat::P50),
     (Metric::Rtt, Stat::P99),
     (Metric::Oneway, Stat::P50),

@@ -334,6 +334,60 @@ fn a_comparison_finds_a_change_and_names_what_else_differs() {
 }
 
 #[test]
+fn a_comparison_names_a_figure_other_than_entry() {
+    let mut after = usual(|_| {});
+    for round in &mut after.cases[0].arms[2].rounds {
+        round.receiver.as_mut().unwrap().total = std::iter::repeat_n(500, 100).collect();
+    }
+    let results = [
+        ("old".to_string(), usual(|_| {})),
+        ("new".to_string(), after),
+    ];
+    let text = Comparison::new(&results)
+        .unwrap()
+        .render(Format::Mail)
+        .unwrap()
+        .text;
+    assert!(
+        text.contains("receiver total p50 in ns: cls_bpf +4"),
+        "{text}"
+    );
+}
+
+/// The machine's speed changes from round to round, by far more than the program did.
+#[test]
+fn drift_cancels_between_a_program_and_its_baseline() {
+    let versions = |percent: u64| {
+        let mut record = record(vec![
+            arm("cls_bpf", 60, |_| {}),
+            arm("cls_bpf@baseline", 60, |_| {}),
+        ]);
+        record.cases[0].params.note("baseline", "old.o");
+        record.cases[0].blocks = vec![4; 5];
+        for (arm, percent) in record.cases[0].arms.iter_mut().zip([percent, 100]) {
+            for (round, speed) in arm.rounds.iter_mut().zip(10..) {
+                round.receiver.as_mut().unwrap().own =
+                    Some(std::iter::repeat_n(speed * percent, 100).collect());
+            }
+        }
+        record
+    };
+    assert!(prose(&versions(105)).starts_with("The program is slower than its baseline"));
+    assert_eq!(
+        super::baseline::regressions(&versions(105), 2.0)
+            .unwrap()
+            .len(),
+        2
+    );
+    assert!(
+        super::baseline::regressions(&versions(101), 2.0)
+            .unwrap()
+            .is_empty()
+    );
+    assert!(prose(&versions(100)).contains("shows no difference from its baseline's"));
+}
+
+#[test]
 fn instructions_are_never_shown_as_time() {
     let mut counted = usual(|_| {});
     counted.clock.unit = Unit::Instructions;

@@ -1,7 +1,7 @@
 //! An arm's figures from the passes without the marker: rates, whole costs and outcomes.
 
 use super::Summary;
-use crate::model::{Key, Link, Metric, Offloads, Stat, Traffic, Transport, Unit, param};
+use crate::model::{Framing, Key, Link, Metric, Offloads, Stat, Traffic, Transport, Unit, param};
 use crate::record::{Case, Delivery};
 use crate::stats::Series;
 
@@ -109,7 +109,7 @@ fn wire_packets(case: &Case, got: &Delivery) -> Option<f64> {
     if !is_unsegmented {
         return None;
     }
-    let headers = Transport::Tcp.header_bytes() as f64;
+    let headers = Framing::of_params(&case.params).payload_at(Transport::Tcp) as f64;
     let payload = got.bytes as f64 - headers * got.packets as f64;
     Some(payload / (case.params.get(param::SIZE)? as f64 - headers))
 }

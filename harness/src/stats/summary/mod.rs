@@ -60,6 +60,7 @@ impl<'a> Summary<'a> {
         ] {
             self.add_latency(side, Metric::Entry, clock);
             self.add_latency(side, Metric::Total, clock);
+            self.add_latency(side, Metric::Own, clock);
             self.add_totals_by_verdict(side, clock);
             self.add_skbs(side);
         }

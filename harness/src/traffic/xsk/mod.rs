@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 
 use super::datagram::{Source, Stamps};
+use super::flows::Heads;
 use super::sources::without_checksum;
 use crate::model::{Checksum, Mode, Switch, TxCase};
 use crate::packets::{self, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
@@ -92,12 +93,20 @@ struct Sender {
     slots: usize,
     next_slot: usize,
     options: Options,
+    /// Where the frames differ in more than their stamps.
+    heads: Option<Heads>,
 }
 
-pub fn sender(device: &Device, frame: &[u8], options: &Options) -> Result<Box<dyn Source>> {
-    senders(device, frame, options, 1)?
+pub fn sender(
+    device: &Device,
+    frame: &[u8],
+    options: &Options,
+    heads: Option<Heads>,
+) -> Result<Box<dyn Source>> {
+    let sender = open(device, frame, options, 1)?
         .pop()
-        .context("no socket was opened")
+        .context("no socket was opened")?;
+    Ok(Box::new(Sender { heads, ..sender }))
 }
 
 /// `threads` senders of `frame`, all on the device's first queue.
@@ -107,6 +116,14 @@ pub fn senders(
     options: &Options,
     threads: usize,
 ) -> Result<Vec<Box<dyn Source>>> {
+    let senders = open(device, frame, options, threads)?;
+    Ok(senders
+        .into_iter()
+        .map(|sender| Box::new(sender) as _)
+        .collect())
+}
+
+fn open(device: &Device, frame: &[u8], options: &Options, threads: usize) -> Result<Vec<Sender>> {
     let pieces = pieces(frame.len(), options.request_checksum);
     let slots = if options.stamped {
         STAMPED_FRAMES / pieces.len()
@@ -186,12 +203,10 @@ pub fn senders(
             slots,
             next_slot: 0,
             options: *options,
+            heads: None,
         });
     }
-    Ok(senders
-        .into_iter()
-        .map(|sender| Box::new(sender) as _)
-        .collect())
+    Ok(senders)
 }
 
 /// In zero-copy mode the queue receives into the UMEM too. A driver that can't fill its ring from
@@ -377,9 +392,11 @@ impl Source for Sender {
         if let Some(stamps) = stamps {
             count = count.min(slots.saturating_sub(self.in_flight().div_ceil(per_frame)));
             for frame in 0..count {
-                self.pool
-                    .umem
-                    .write(address(frame) + HEADROOM + PAYLOAD_AT, &stamps.of(frame));
+                let start = address(frame) + HEADROOM;
+                match &mut self.heads {
+                    Some(heads) => self.pool.umem.write(start, heads.next(stamps.of(frame))),
+                    None => self.pool.umem.write(start + PAYLOAD_AT, &stamps.of(frame)),
+                }
             }
         }
         self.pool
@@ -399,6 +416,11 @@ impl Source for Sender {
         self.next_slot = (first + count) % slots;
         self.flush()?;
         Ok(count)
+    }
+
+    fn seek(&mut self, frame: u64) -> Result<()> {
+        self.heads.iter_mut().for_each(|heads| heads.seek(frame));
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<Option<u64>> {

@@ -1,12 +1,13 @@
 //! An AF_XDP socket that receives the test traffic.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 
 use super::{UNUSED_RING_ENTRIES, bind};
-use crate::packets::{self, IP_SOURCE_AT, PAYLOAD_AT, UDP_HEADER_AT};
+use crate::model::{Framing, Ip, Transport};
+use crate::packets;
 use crate::sys::xsk::{CHUNK_BYTES, Descriptor, Ring, Socket, Umem};
 use crate::testbed::Device;
 
@@ -21,10 +22,11 @@ pub struct Receiver {
     ring: Ring<Descriptor>,
     fill: Ring<u64>,
     _completions: Ring<u64>,
+    framing: Framing,
 }
 
 impl Receiver {
-    pub fn new(device: &Device) -> Result<Self> {
+    pub fn new(device: &Device, framing: Framing) -> Result<Self> {
         const CHUNKS: u32 = 1024;
         let socket = device.netns.enter(Socket::new)?;
         let umem = socket.register_umem(CHUNKS as usize, 0)?;
@@ -39,6 +41,7 @@ impl Receiver {
             ring,
             fill,
             _completions,
+            framing,
         })
     }
 
@@ -48,10 +51,19 @@ impl Receiver {
             let frame = &mut buffer[..len as usize];
             self.umem.read(addr as usize, frame);
             self.fill.produce(std::iter::once(addr));
-            if let Some((headers, payload)) = frame.split_first_chunk::<PAYLOAD_AT>() {
-                let octets: [u8; 4] = std::array::from_fn(|at| headers[IP_SOURCE_AT + at]);
-                let port = packets::be16(headers, UDP_HEADER_AT);
-                handle(payload, (Ipv4Addr::from(octets), port).into());
+            let framing = self.framing;
+            if let Some((headers, payload)) =
+                frame.split_at_checked(framing.payload_at(Transport::Udp))
+            {
+                let octet = |at: usize| headers[framing.source_address_at() + at];
+                let ip = match framing.ip {
+                    Ip::V4 => IpAddr::from(std::array::from_fn::<u8, 4, _>(octet)),
+                    Ip::V6 => IpAddr::from(std::array::from_fn::<u8, 16, _>(octet)),
+                };
+                handle(
+                    payload,
+                    (ip, packets::be16(headers, framing.transport_at())).into(),
+                );
             }
         });
     }

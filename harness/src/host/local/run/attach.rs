@@ -22,6 +22,7 @@ impl RunSetUp {
             self.xdp_offloads.undo_all()?;
         }
         self.attached = Some(attachment);
+        self.set_meter()?;
         self.set_instruments(Some(attachment.pass))?;
 
         let mut attached = match attachment.hook.attachment() {
@@ -51,7 +52,18 @@ impl RunSetUp {
         self.attached = None;
         self.set_instruments(None)?;
         self.attachments.undo_all()?;
+        self.set_meter()?;
         self.xdp_offloads.undo_all()
+    }
+
+    /// For a metered pass, the sender rests until the window opens.
+    fn set_meter(&self) -> Result<()> {
+        match &self.flow {
+            Some(flow) if self.is_metered() => flow.shared.meter.stop()?,
+            Some(flow) => flow.shared.meter.run_freely(),
+            None => {}
+        }
+        Ok(())
     }
 
     fn is_reset_by(&self, point: Option<Point>) -> bool {
@@ -122,6 +134,14 @@ impl RunSetUp {
                 .collect(),
             ..Attached::default()
         };
+        if !instance.not_set.is_empty() {
+            attached.caveats.push(format!(
+                "the baseline has no {}, so it runs without that part of the set-up",
+                instance.not_set.join(" or ")
+            ));
+        }
+        attached.is_fresh =
+            self.flow.is_some() && self.programs.note_traffic(&self.work, wanted, form);
         if self.is_reset_by(Some(point)) {
             self.link
                 .permit(&wanted.hook.to_string(), Harm::ResetsLink)?;

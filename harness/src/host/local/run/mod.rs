@@ -1,6 +1,7 @@
 //! This host's part of a set-up for `run`: its devices, programs, probe and traffic.
 
 mod attach;
+mod private_link;
 mod window;
 
 use std::collections::BTreeSet;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result};
 use super::audit::LinkAudit;
 use super::counters::Reading;
 use super::health::{self, Load, Warning};
-use super::link::{LinkEnds, private_testbed};
+use super::link::LinkEnds;
 use super::programs::Programs;
 use crate::host::{Attachment, Description, PassKind, Reply, RunRequest};
 use crate::machine::Cpus;
@@ -24,6 +25,7 @@ use crate::program::{maps, workload};
 use crate::sys;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, tcp, xsk};
+use private_link::private_testbed;
 
 const NO_AUDIT: &str = "no audit has been attached";
 
@@ -221,6 +223,10 @@ impl RunSetUp {
             .is_some_and(|attached| attached.pass == PassKind::Marked)
     }
 
+    fn is_metered(&self) -> bool {
+        self.work.is_metered && self.is_marked()
+    }
+
     fn has_program(&self) -> bool {
         self.attached
             .is_some_and(|attached| attached.hook != Hook::None)
@@ -253,7 +259,7 @@ impl RunSetUp {
         if let Some(device) = &self.link.testbed.receiver {
             let mut xsk_socket = None;
             if spec.case.receiver == Receiver::Xsk {
-                let socket = xsk::Receiver::new(device)?;
+                let socket = xsk::Receiver::new(device, spec.case.framing())?;
                 self.programs.deliver_to(&socket)?;
                 xsk_socket = Some(socket);
             }

@@ -17,13 +17,28 @@ impl RunSetUp {
         if self.is_marked() {
             self.probe.open_window()?;
         }
+        if self.is_metered()
+            && let Some(attached) = self.attached
+            && let Some((_, form)) = attached.hook.attachment()
+        {
+            let first = self.programs.next_stretch(&self.work, attached, form);
+            let frames = self.work.metered_frames();
+            self.flow()?.shared.meter.allow(first, frames);
+        }
         Ok(())
     }
 
     pub(super) fn close_window(&mut self) -> Result<Window> {
         let mut round = Round::default();
+        if self.is_metered() {
+            self.flow()?.shared.meter.await_rest()?;
+        }
         if self.is_marked() {
-            let [receiver, sender] = self.probe.close_window(self.work.per_cpu)?;
+            let [mut receiver, mut sender] = self.probe.close_window(self.work.per_cpu)?;
+            if self.work.baseline.is_none() {
+                receiver.own = None;
+                sender.own = None;
+            }
             round.receiver = unless_empty(receiver);
             round.sender = unless_empty(sender);
         }

@@ -1,4 +1,4 @@
-//! The bytes of a key, a value or a global, from the way a user writes them.
+//! Bytes that are spelled out, and so need no type: numbers, addresses and lists of them.
 
 use std::net::IpAddr;
 
@@ -76,26 +76,38 @@ fn field(text: &str, remaining: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn number(text: &str) -> Option<i128> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" => Some(1),
-        "false" => Some(0),
-        text => text
-            .strip_prefix("0x")
-            .map_or_else(|| text.parse(), |hex| i128::from_str_radix(hex, 16))
-            .ok(),
+pub fn number(text: &str) -> Option<i128> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        // One of 128 bits has only its bits to say.
+        Some(hex) if !hex.starts_with(['+', '-']) => {
+            u128::from_str_radix(hex, 16).ok().map(|bits| bits as i128)
+        }
+        _ if text.eq_ignore_ascii_case("true") => Some(1),
+        _ if text.eq_ignore_ascii_case("false") => Some(0),
+        _ => text.parse().ok(),
     }
 }
 
 /// Signed or unsigned, whichever fits.
-fn integer(number: i128, size: usize) -> Result<Vec<u8>> {
-    let bits = 8 * size.clamp(1, 8);
+pub fn require_fit(number: i128, bits: usize) -> Result<()> {
+    let fits = bits >= 127 || (bits > 0 && (-(1 << (bits - 1))..1 << bits).contains(&number));
     ensure!(
-        (-(1 << (bits - 1))..1 << bits).contains(&number),
-        "{number} doesn't fit in {} bytes",
-        size.min(8)
+        fits || bits.is_multiple_of(8),
+        "{number} doesn't fit in {bits} bits"
     );
-    let mut bytes = (number as u64).to_le_bytes().to_vec();
+    ensure!(fits, "{number} doesn't fit in {} bytes", bits / 8);
+    Ok(())
+}
+
+/// In host order. In a place of over 8 bytes that is no 128-bit number, zeros follow.
+pub fn integer(number: i128, size: usize) -> Result<Vec<u8>> {
+    let own = if size == size_of::<i128>() && i64::try_from(number).is_err() {
+        size
+    } else {
+        size.clamp(1, 8)
+    };
+    require_fit(number, 8 * own)?;
+    let mut bytes = number.to_le_bytes()[..own].to_vec();
     bytes.resize(size, 0);
     Ok(bytes)
 }

@@ -1,0 +1,68 @@
+//! What comes ahead of a test packet's payload, and so where each header lies.
+
+use super::{Facts, Transport, named_values, param};
+
+named_values! {
+    pub enum Ip {
+        #[strum(serialize = "4")]
+        V4,
+        #[strum(serialize = "6")]
+        V6,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Framing {
+    pub ip: Ip,
+    pub vlan: Option<u16>,
+}
+
+impl Framing {
+    /// IPv4 without a tag.
+    pub const PLAIN: Self = Self {
+        ip: Ip::V4,
+        vlan: None,
+    };
+
+    /// As the options give it. There, VLAN 0 is no tag.
+    pub fn new(ip: Option<Ip>, vlan: Option<u16>) -> Self {
+        Self {
+            ip: ip.unwrap_or(Ip::V4),
+            vlan: vlan.filter(|&id| id != 0),
+        }
+    }
+
+    pub fn of_params(params: &Facts) -> Self {
+        Self::new(params.get(param::IP), params.get(param::VLAN))
+    }
+
+    /// Behind the Ethernet header and its tag. The MTU counts from here.
+    pub const fn ip_at(self) -> usize {
+        if self.vlan.is_some() { 18 } else { 14 }
+    }
+
+    pub const fn source_address_at(self) -> usize {
+        self.ip_at()
+            + match self.ip {
+                Ip::V4 => 12,
+                Ip::V6 => 8,
+            }
+    }
+
+    pub const fn transport_at(self) -> usize {
+        self.ip_at()
+            + match self.ip {
+                Ip::V4 => 20,
+                Ip::V6 => 40,
+            }
+    }
+
+    /// TCP has Linux's timestamp option.
+    pub const fn payload_at(self, transport: Transport) -> usize {
+        self.transport_at()
+            + match transport {
+                Transport::Tcp => 32,
+                Transport::Udp => 8,
+            }
+    }
+}
