@@ -59,13 +59,23 @@ def hookbench(arguments: str) -> Run:
     return Run(rows, seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
-def compile_fixture(name: str) -> str:
+def compile_fixture(name: str, *defines: str) -> str:
     headers = next(TOP.glob("target/release/build/libbpf-sys-*/out/include"))
     folders = [TOP / "programs/bpf", headers, Path(f"/usr/include/{os.uname().machine}-linux-gnu")]
     source = TOP / f"harness/tests/bpf/{name}.c"
     flags = ["-target", "bpf", "-O2", "-g", *(f"-I{folder}" for folder in folders)]
-    subprocess.run(["clang", *flags, "-c", source, "-o", f"{name}.o"], check=True, timeout=60)
-    return f"{name}.o"
+    flags += [f"-D{define}" for define in defines]
+    built = "-".join([name, *defines]) + ".o"
+    subprocess.run(["clang", *flags, "-c", source, "-o", built], check=True, timeout=60)
+    return built
+
+
+def trips(*arguments: str) -> bool:
+    """Whether a command with --fail-above finds something worse."""
+    status = subprocess.run([BINARY, *arguments], capture_output=True, timeout=120).returncode
+    if status not in (0, GATE_TRIPPED):
+        raise SystemExit(f"hookbench {shlex.join(arguments)} failed with status {status}")
+    return status == GATE_TRIPPED
 
 
 def spread(values: list[float]) -> str:
@@ -121,14 +131,51 @@ def show_repeatability(runs: list[Run]) -> None:
 
 def show_false_changes(files: list[Path]) -> None:
     """Nothing changed between these runs, so `compare` should find nothing."""
-    tripped = 0
-    for before, after in itertools.pairwise(files):
-        command = [BINARY, "compare", str(before), str(after), "--fail-above", "0%"]
-        status = subprocess.run(command, capture_output=True, timeout=60).returncode
-        if status not in (0, GATE_TRIPPED):
-            raise SystemExit(f"hookbench compare failed with status {status}")
-        tripped += status == GATE_TRIPPED
+    pairs = itertools.pairwise(map(str, files))
+    tripped = sum(trips("compare", *pair, "--fail-above", "0%") for pair in pairs)
     print(f"{tripped} of {len(files) - 1} pairs of neighbours trip compare --fail-above 0%")
+
+
+def baseline(_: argparse.Namespace) -> None:
+    """Like `default`, it is spread over more than ten minutes."""
+    four, six = compile_fixture("firewall"), compile_fixture("firewall", "LOOKUPS=6")
+    gate = ["run", "--baseline", four, "--fail-above", "2%", "-o", "result.json", "--program"]
+    tripped = {six: 0, four: 0}
+    seconds = []
+    start = time.monotonic()
+    for turn in range(REPEATS):
+        time.sleep(max(0, start + turn * SECONDS_BETWEEN_REPEATS - time.monotonic()))
+        for program in tripped:
+            began = time.monotonic()
+            tripped[program] += trips(*gate, program)
+            seconds.append(time.monotonic() - began)
+    print(f"over {(time.monotonic() - start) / 60:.1f} minutes; seconds: {spread(seconds)}")
+    print(f"six lookups against four trip {tripped[six]} of {REPEATS} runs")
+    print(f"four against four trip {tripped[four]} of {REPEATS}")
+
+
+def flows(_: argparse.Namespace) -> None:
+    load = "run --program drop --traffic xsk --hooks xdpgeneric --flows 1,50000 --duration 20s"
+    rows = [row for row in hookbench(load).rows if (row["metric"], row["stat"]) == ("rate", "pps")]
+    one, many = (float(row["value"]) for row in rows)
+    print(f"50,000 flows / one flow: {many / one:.3f}; one flow {one:.0f} pps")
+
+
+def maps(_: argparse.Namespace) -> None:
+    program = compile_fixture("firewall")
+    with open("dump.json", "w") as dump:
+        for index in range(1_000_000):
+            entry = {"key": {"kind": 9, "value": 10**9 + index}, "value": 10**8 + index}
+            dump.write(("," if index else "[") + json.dumps(entry))
+        dump.write("]")
+    run = f"run --program {program} --hooks xdpgeneric --rounds 2 --map-size rules=1000000"
+    for name, option in [
+        ("no entries", ""),
+        ("a million, from a range", "--map 'rules[1..1000000]=1'"),
+        (f"a dump of {os.path.getsize('dump.json') / 1e6:.0f} MB", "--map-file rules=dump.json"),
+    ]:
+        result = hookbench(f"{run} {option}")
+        print(f"{name}: {result.seconds:.2f} s, {result.megabytes:.0f} MB")
 
 
 def copies(_: argparse.Namespace) -> None:
@@ -246,7 +293,8 @@ def soak(_: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    usual = [default, copies, wait, twins, xdpsock, profile, count, scale, guest]
+    usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
+    usual += [wait, twins, xdpsock, profile, count, scale, guest]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }

@@ -63,12 +63,21 @@ impl Scratch {
 
     /// Compiles `tests/bpf/NAME.c` to `NAME.o`.
     pub fn compile(&self, name: &str, flags: &str) {
+        let source = repository().join(format!("harness/tests/bpf/{name}.c"));
+        self.compile_file(&source, flags, &format!("{name}.o"));
+    }
+
+    pub fn compile_file(&self, source: &Path, flags: &str, object: &str) {
+        let source = source.display();
         let top = repository().display();
         let headers = hookbench_programs::LIBBPF_HEADERS;
         let includes = format!(
             "-I'{top}/programs/bpf' -I'{headers}' -idirafter /usr/include/$(uname -m)-linux-gnu"
         );
-        self.sh(&format!("clang -target bpf -O2 {flags} {includes} -c '{top}/harness/tests/bpf/{name}.c' -o {name}.o")).ok();
+        self.sh(&format!(
+            "clang -target bpf -O2 {flags} {includes} -c '{source}' -o {object}"
+        ))
+        .ok();
     }
 
     /// Starts a shell command, with hookbench, netperf and the newer QEMU on its PATH.

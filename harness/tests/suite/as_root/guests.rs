@@ -123,6 +123,22 @@ fn a_kernel_against_itself_shows_no_difference() {
 }
 
 #[test]
+fn under_the_instruction_clock_each_version_meets_the_same_flows() {
+    let scratch = Scratch::new();
+    scratch.compile("firewall", "-g");
+    let versions = "--program firewall.o --baseline firewall.o --set tracks=1 --flows 500";
+    let figures = scratch
+        .hookbench(&format!(
+            "{} -- run {versions} --hooks xdpgeneric --rounds 3 --fail-above 0%",
+            vm(&kernels().pop().unwrap())
+        ))
+        .figures();
+    let [after, before] =
+        ["xdpgeneric", "xdpgeneric@baseline"].map(|arm| figures.get(arm, "own mean"));
+    assert!((after / before - 1.0).abs() < 0.005, "{before} {after}");
+}
+
+#[test]
 fn a_guest_that_fails_ends_with_the_cause() {
     let scratch = Scratch::new();
     let kernel = kernels().remove(0);

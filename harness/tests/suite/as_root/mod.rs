@@ -15,3 +15,5 @@ mod programs;
 mod restoring;
 mod run;
 mod tx;
+
+mod workloads;
