@@ -2,13 +2,22 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 
+use crate::error::ensure_usage;
+
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+const OTHER_PACKERS: [(&[u8], &str); 4] = [
+    (b"\xfd7zXZ\0", "xz"),
+    (b"\x28\xb5\x2f\xfd", "zstd"),
+    (b"BZh91AY", "bzip2"),
+    (b"\x04\x22\x4d\x18", "lz4"),
+];
 
 pub fn name_of(path: &Path) -> String {
     path.file_name()
@@ -21,11 +30,17 @@ pub fn name_of(path: &Path) -> String {
 pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
     let cant_read = || format!("can't read {}", path.display());
     let mut reader = BufReader::new(File::open(path).with_context(cant_read)?);
-    if reader
-        .fill_buf()
-        .with_context(cant_read)?
-        .starts_with(&GZIP_MAGIC)
+    let start = reader.fill_buf().with_context(cant_read)?;
+    if let Some((_, packer)) = OTHER_PACKERS
+        .iter()
+        .find(|(magic, _)| start.starts_with(magic))
     {
+        bail!(
+            "{} is packed with {packer}, and only gzip is read: unpack it with `{packer} -d`",
+            path.display()
+        );
+    }
+    if start.starts_with(&GZIP_MAGIC) {
         return Ok(Box::new(BufReader::new(MultiGzDecoder::new(reader))));
     }
     Ok(Box::new(reader))
@@ -50,30 +65,70 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark, else Latin-1.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read_eight_bit(path, limit)?;
+    Ok(String::from_utf8(bytes).unwrap_or_else(|error| latin1(error.as_bytes())))
+}
+
+/// A character for each byte.
+pub fn latin1(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+/// A text file's own bytes without a byte order mark. Only UTF-16 is converted, to UTF-8.
+pub fn read_eight_bit(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let bytes = read(path, limit)?;
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|pair| unit(*pair))
-                .collect::<Vec<_>>(),
-        )
+        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
+        String::from_utf16_lossy(&units).into_bytes()
     };
-    let text = match bytes[..] {
+    let mut text = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=255, 0, _, 0, ..] => utf16(&bytes, u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=255, 0, ..] => utf16(&bytes, u16::from_be_bytes),
-        _ => String::from_utf8(bytes)
-            .unwrap_or_else(|e| e.as_bytes().iter().map(|&b| char::from(b)).collect()),
+        _ => bytes,
     };
-    Ok(if text.starts_with('\u{feff}') {
-        text.trim_start_matches('\u{feff}').into()
-    } else {
-        text
-    })
+    let mark = "\u{feff}".as_bytes();
+    let marks = text
+        .chunks(mark.len())
+        .take_while(|start| *start == mark)
+        .count();
+    text.drain(..marks * mark.len());
+    Ok(text)
+}
+
+/// Refuses an output that is one of the inputs, or another output, under whatever name.
+pub fn require_apart(outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
+    // One that doesn't exist yet is known by its folder and its name.
+    let identity = |path: &Path| match fs::metadata(path) {
+        Ok(file) => file.is_file().then(|| (file.dev(), file.ino(), None)),
+        Err(_) => {
+            let folder = fs::metadata(folder_of(path)).ok()?;
+            Some((folder.dev(), folder.ino(), Some(name_of(path))))
+        }
+    };
+    for (index, output) in outputs.iter().enumerate() {
+        let Some(own) = identity(output) else {
+            continue;
+        };
+        let is_same = |other: &Path| identity(other).as_ref() == Some(&own);
+        let name = output.display();
+        ensure_usage!(
+            !inputs.iter().any(|input| is_same(input)),
+            "{name} is an input, and writing there would destroy it: choose another name"
+        );
+        ensure_usage!(
+            !outputs[..index].iter().any(|other| is_same(other)),
+            "{name} is given for two outputs"
+        );
+    }
+    Ok(())
+}
+
+fn folder_of(path: &Path) -> &Path {
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
+    folder.unwrap_or(Path::new("."))
 }
 
 /// A place to write to, checked before any time is spent on what goes there.
@@ -108,6 +163,13 @@ impl Destination {
             destination.path = target;
         }
         if !is_stream {
+            let folder = folder_of(&destination.path);
+            ensure!(
+                folder.is_dir(),
+                "{}: there is no folder {}",
+                cant_write(),
+                folder.display()
+            );
             destination
                 .temporary()
                 .and_then(|mut file| file.write_all(b"\n"))
@@ -117,16 +179,12 @@ impl Destination {
     }
 
     fn temporary(&self) -> std::io::Result<tempfile::NamedTempFile> {
-        let folder = self
-            .path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty());
         let mut builder = tempfile::Builder::new();
         builder
             .prefix(".hookbench")
             .permissions(fs::Permissions::from_mode(0o666));
         builder
-            .tempfile_in(folder.unwrap_or(Path::new(".")))
+            .tempfile_in(folder_of(&self.path))
             .map_err(|error| error.kind().into())
     }
 

@@ -15,9 +15,7 @@ pub const TARGETS: [(&str, Target); 6] = [
     ("settings", |bytes| {
         settings(&String::from_utf8_lossy(bytes))
     }),
-    ("patch", |bytes| {
-        drop(mail::parse("patch", &String::from_utf8_lossy(bytes)))
-    }),
+    ("patch", |bytes| drop(mail::parse("patch", bytes))),
     ("result", |bytes| result(&String::from_utf8_lossy(bytes))),
 ];
 

@@ -30,6 +30,9 @@ pub struct KernelArgs {
     /// several are applied in order
     #[arg(long, value_name = "FILE")]
     patch: Vec<PathBuf>,
+    /// Let a hunk apply without up to N lines of its context at each end, and report each that does
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u8).range(..=3))]
+    fuzz: u8,
     /// More CONFIG_ lines, on top of the guest configuration
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -48,6 +51,7 @@ pub fn kernel(args: KernelArgs) -> Result<()> {
     build::make(&build::Options {
         source: args.source,
         patches: args.patch,
+        fuzz: args.fuzz,
         config: args.config,
         output: if args.dry_run { None } else { args.output },
         cache: args.cache,
@@ -124,6 +128,7 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
         fail_above.is_none() || args.kernel.len() > 1 || limit_on_versions.is_some(),
         "--fail-above needs two kernels, or a --baseline"
     );
+    output.require_apart(&[], &[&args.kernel[..], &errand.files].concat())?;
     let options = vm::Options {
         kernels: args.kernel,
         nics: args.nic,

@@ -60,12 +60,18 @@ fn execute(command: Command) -> Result<Status> {
     }
     match command {
         Command::Run { args, output } => {
+            let exhibits = [&args.exhibits.capture, &args.exhibits.dump_maps];
+            let exhibits: Vec<_> = exhibits.into_iter().filter_map(Option::as_deref).collect();
+            let mut inputs = args.files()?;
+            inputs.extend(args.device.ssh_config.clone());
+            output.require_apart(&exhibits, &inputs)?;
             let record = output.deliver("run", |record, observer| {
                 measure::run(&args, Unit::Ns, record, observer)
             })?;
             return compare::gate_versions(&record, args.fail_above);
         }
         Command::Tx { args, output } => {
+            output.require_apart(&[], args.device.ssh_config.as_slice())?;
             output.deliver("tx", |record, observer| {
                 measure::tx(&args, Unit::Ns, record, observer)
             })?;

@@ -10,7 +10,7 @@ use super::commands::FormatArg;
 use super::redact;
 use crate::engine::Observer;
 use crate::error::Interrupted;
-use crate::files::Destination;
+use crate::files::{self, Destination};
 use crate::record::{self, Record};
 use crate::report::{self, Format, Rendered};
 use crate::terminal;
@@ -26,6 +26,14 @@ pub struct Output {
 }
 
 impl Output {
+    /// Checks this and the command's other outputs against its inputs.
+    pub fn require_apart(&self, other_outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
+        let flame_graph = self.output.as_deref().map(svg_beside);
+        let mut outputs = other_outputs.to_vec();
+        outputs.extend(self.output.iter().chain(&flame_graph).map(PathBuf::as_path));
+        files::require_apart(&outputs, inputs)
+    }
+
     /// Runs a measurement, then saves and shows all that it finished, whether or not it failed.
     pub fn deliver(
         &self,
@@ -34,10 +42,7 @@ impl Output {
     ) -> Result<Record> {
         let path = self.output.clone().unwrap_or_else(|| new_name(command));
         let destination = Destination::new(&path)?;
-        let arguments = std::env::args_os()
-            .skip(1)
-            .map(|word| word.to_string_lossy().into());
-        let mut record = Record::new(redact::command_line(arguments));
+        let mut record = Record::new(redact::command_line(arguments()));
         let outcome = measure(&mut record, &mut Saver::to(&destination));
         record.complete = outcome.is_ok();
         if record.cases.is_empty() {
@@ -49,6 +54,7 @@ impl Output {
             }
             return outcome.map(|()| record);
         }
+        let record = redact::record(&record, arguments())?;
         let saved = save(&record, &destination);
         let shown = self.show(&record, &destination);
         saved?;
@@ -65,6 +71,12 @@ impl Output {
         }
         Ok(())
     }
+}
+
+fn arguments() -> impl Iterator<Item = String> {
+    std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into())
 }
 
 fn save(record: &Record, destination: &Destination) -> Result<()> {
@@ -121,7 +133,7 @@ impl Observer for Saver<'_> {
         if let Some(destination) = self.destination
             && start >= self.next_save
         {
-            record::file::write(record, destination)?;
+            record::file::write(&redact::record(record, arguments())?, destination)?;
             let took = start.elapsed().max(Duration::from_millis(1));
             self.next_save = Instant::now() + took * Self::PAUSE_PER_SAVE;
         }

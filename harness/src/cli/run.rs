@@ -20,6 +20,16 @@ use crate::plan::{self, Plan, RunOptions, Work};
 use crate::program::Selection;
 use crate::traffic::netperf;
 
+/// The receive path: the hooks, and the ways in which they copy.
+const PROFILED: &[&str] = &[
+    "__netif_receive_skb_core",
+    "do_xdp_generic",
+    "skb_pp_cow_data",
+    "pskb_expand_head",
+    "__pskb_pull_tail",
+    "cls_bpf_classify",
+];
+
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum GeneratorArg {
     /// netperf where it is on PATH and can make the traffic, else the built-in one
@@ -122,7 +132,7 @@ pub struct RunArgs {
 impl RunArgs {
     /// Reads every file that the options name, so that a bad one fails before anything is set up.
     pub fn read(&self, unit: Unit) -> Result<RunOptions> {
-        let shared = shared::options(&self.measuring, &self.device, &self.mtu)?;
+        let shared = shared::options(&self.measuring, &self.device, &self.mtu, PROFILED)?;
         let traffic = self.traffic_kinds()?;
         let presets = self.presets.read()?;
         let tc_version = self.presets.tc_version()?;

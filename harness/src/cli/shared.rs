@@ -11,9 +11,6 @@ use crate::lab::vm::NIC_PORTS;
 use crate::plan::{DEFAULT_MTU, Effort, ExistingDevice, SharedOptions};
 use crate::testbed::{Device, Netns};
 
-const PROFILED: &str = "validate_xmit_skb,netif_skb_features,validate_xmit_xfrm,__dev_direct_xmit,\
-    do_xdp_generic,pskb_expand_head,cls_bpf_classify";
-
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Measuring")]
 pub struct MeasuringArgs {
@@ -33,12 +30,10 @@ pub struct MeasuringArgs {
     /// Sample the traffic's kernel stacks in a separate pass, and write a flame graph
     #[arg(long)]
     pub profile: bool,
-    /// The kernel functions that the profile reports on
+    /// The kernel functions that the profile reports on [default: those of the path that the command measures]
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = PROFILED,
-        hide_default_value = true,
         requires = "profile",
         value_name = "NAMES"
     )]
@@ -120,7 +115,12 @@ pub fn options(
     measuring: &MeasuringArgs,
     device: &DeviceArgs,
     mtus: &[usize],
+    usual_functions: &[&str],
 ) -> Result<SharedOptions> {
+    let mut functions = measuring.functions.clone();
+    if functions.is_empty() {
+        functions.extend(usual_functions.iter().map(|name| name.to_string()));
+    }
     Ok(SharedOptions {
         effort: Effort {
             duration: measuring.duration,
@@ -128,7 +128,7 @@ pub fn options(
         },
         cpus: measuring.cpus.clone(),
         rate: measuring.rate,
-        profile: measuring.profile.then(|| measuring.functions.clone()),
+        profile: measuring.profile.then_some(functions),
         mtus: mtus.to_vec(),
         device: device.look_up()?,
     })

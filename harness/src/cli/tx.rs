@@ -7,6 +7,15 @@ use super::values::named;
 use crate::model::{Checksum, Mode, Switch};
 use crate::plan::{self, Plan, TxOptions};
 
+/// The transmit path, with the checks that AF_XDP copy mode makes on each frame.
+const PROFILED: &[&str] = &[
+    "validate_xmit_skb",
+    "netif_skb_features",
+    "validate_xmit_xfrm",
+    "__dev_direct_xmit",
+    "__dev_queue_xmit",
+];
+
 #[derive(Debug, Clone, clap::Args)]
 pub struct TxArgs {
     /// The ways of sending to compare [default: all that this machine has]
@@ -77,7 +86,7 @@ impl TxArgs {
             need_wakeup: self.need_wakeup.clone(),
             busy_poll: self.busy_poll.clone(),
             traffic_command: self.traffic_cmd.clone(),
-            shared: shared::options(&self.measuring, &self.device, &self.mtu)?,
+            shared: shared::options(&self.measuring, &self.device, &self.mtu, PROFILED)?,
         })
     }
 }

@@ -133,8 +133,11 @@ impl RunOptions {
         } else {
             ensure_usage!(self.tap_paths.is_empty(), "--tap-path needs --link tap");
         }
-        for &value in self.sizes.iter().chain(&self.batches) {
-            ensure_within("a size or batch of", value, 1..=LARGEST_FRAME, "")?;
+        for &size in &self.sizes {
+            ensure_within("--size", size, 1..=LARGEST_FRAME, "")?;
+        }
+        for &batch in &self.batches {
+            ensure_within("--batch", batch, BATCHES, "")?;
         }
         if let Some(device) = &self.shared.device {
             ensure_usage!(
@@ -298,7 +301,7 @@ impl RunOptions {
 
     fn case(&self, choice: &Choice) -> Result<RunCase> {
         let generator = self.generator(choice)?;
-        let batch = self.batch(choice)?;
+        let batch = self.batch(choice);
         ensure_within("--mtu", choice.mtu, MTUS, "")?;
         Ok(RunCase {
             link: self.link,
@@ -359,12 +362,10 @@ impl RunOptions {
         Ok(Some(generator))
     }
 
-    fn batch(&self, choice: &Choice) -> Result<usize> {
+    fn batch(&self, choice: &Choice) -> usize {
         let sends_singly = self.shared.rate.is_some() || choice.traffic.is_request_response();
         let default = if sends_singly { 1 } else { DEFAULT_BATCH };
-        let batch = choice.batch.unwrap_or(default);
-        ensure_within("--batch", batch, BATCHES, "")?;
-        Ok(batch)
+        choice.batch.unwrap_or(default)
     }
 }
 

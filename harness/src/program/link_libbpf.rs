@@ -12,7 +12,7 @@ use libbpf_rs::{
 use libbpf_sys as k;
 
 use super::Object;
-use super::linked::{Linked, Map, Request, Shape, entry_sizes};
+use super::linked::{Linked, Map, Request, Shape, entry_sizes, too_large};
 use super::object::Role;
 use super::types::Types;
 use crate::bytecode::{Encoded, Insn, Line};
@@ -67,7 +67,17 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
     let raw = open.as_libbpf_object().as_ptr();
     // SAFETY: the object is live and has been neither prepared nor loaded.
     if unsafe { k::bpf_object__prepare(raw) } != 0 {
-        return Err(explained(std::io::Error::last_os_error()));
+        let error = std::io::Error::last_os_error();
+        let has_failed = |map: &libbpf_rs::OpenMap| {
+            let complaint = format!("map '{}': failed to create", map.name().display());
+            WARNINGS.with_borrow(|lines| lines.iter().any(|line| line.contains(&complaint)))
+        };
+        return Err(match (error.raw_os_error(), open.maps().find(has_failed)) {
+            (Some(libc::E2BIG | libc::ENOMEM), Some(map)) => {
+                too_large(&source_name(&map), map.max_entries())
+            }
+            _ => explained(error),
+        });
     }
 
     let wanted = open.progs().filter(|program| program.autoload());

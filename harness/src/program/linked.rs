@@ -74,6 +74,12 @@ impl Request<'_> {
     }
 }
 
+pub fn too_large(map: &str, entries: u32) -> anyhow::Error {
+    anyhow::anyhow!(
+        "the kernel has no room for map {map} with {entries} entries: give it fewer with --map-size {map}=N"
+    )
+}
+
 /// The key's and the value's size. bpf2go's users leave them out of a perf event array.
 pub fn entry_sizes(map_type: u32, declared: [u32; 2]) -> [u32; 2] {
     if map_type == k::BPF_MAP_TYPE_PERF_EVENT_ARRAY {
@@ -108,14 +114,22 @@ impl Shape {
             inner_map_fd: inner_map_fd
         });
         let [key, value] = [&self.key, &self.value].map(|of| of.bytes as u32);
-        Ok(MapHandle::create(
+        MapHandle::create(
             self.map_type.into(),
             None::<&str>,
             key,
             value,
             entries,
             &options,
-        )?)
+        )
+        .map_err(
+            |error| match std::io::Error::last_os_error().raw_os_error() {
+                Some(libc::E2BIG | libc::ENOMEM) => {
+                    anyhow::anyhow!("the kernel has no room for {entries} entries")
+                }
+                _ => error.into(),
+            },
+        )
     }
 
     pub(super) fn create(&self, entries: u32) -> Result<MapHandle> {

@@ -2,17 +2,49 @@
 
 use std::collections::BTreeMap;
 
+use super::render::intervals::{self, Mark};
+use super::render::marks::Style;
 use anyhow::Result;
 
 use super::document::Block;
 use super::render::plot::{self, Axis, Scale, Series};
-use super::{Analysed, setup};
+use super::{Analysed, behaviour, setup};
 use crate::model::{Key, Kind, Metric, Side, Unit, param};
 use crate::record::{Clock, Histogram, Round};
-use crate::stats::{FEWEST_BEYOND, Summary};
+use crate::stats::{Estimate, FEWEST_BEYOND, Summary};
 
-/// An arm, with its name in the legend.
-type Named<'a> = (String, &'a Summary<'a>);
+/// An arm as the plots show it.
+pub(super) struct Drawn<'a> {
+    pub name: String,
+    pub summary: &'a Summary<'a>,
+    is_ruled_out: bool,
+}
+
+impl<'a> Drawn<'a> {
+    pub fn all(case: &'a Analysed) -> Vec<Self> {
+        let drawn = |summary: &'a Summary<'a>| Self {
+            name: summary.label().to_string(),
+            summary,
+            is_ruled_out: behaviour::objection(case, summary).is_some(),
+        };
+        case.arms.iter().map(drawn).collect()
+    }
+
+    pub fn legend(&self) -> String {
+        let mark = if self.is_ruled_out { RULED_OUT } else { "" };
+        format!("{}{mark}", self.name)
+    }
+
+    pub fn style(&self, index: usize) -> Style {
+        Style {
+            index,
+            is_ruled_out: self.is_ruled_out,
+        }
+    }
+}
+
+const RULED_OUT: &str = " (ruled out)";
+
 type Points = Vec<(f64, f64)>;
 
 const LATENCIES: [(&str, Side, Metric); 4] = [
@@ -22,13 +54,13 @@ const LATENCIES: [(&str, Side, Metric); 4] = [
     ("one-way latency", Side::Receiver, Metric::Oneway),
 ];
 
-pub(super) fn of_arms(arms: &[Named], clock: &Clock) -> Result<Vec<Block>> {
+pub(super) fn of_arms(arms: &[Drawn], clock: &Clock) -> Result<Vec<Block>> {
     let unit = clock.unit.to_string();
     let mut blocks = Vec::new();
     for (name, side, metric) in LATENCIES {
         let pooled: Vec<_> = arms
             .iter()
-            .map(|(_, arm)| arm.pooled(side, metric))
+            .map(|arm| arm.summary.pooled(side, metric))
             .collect();
         let curves = series(arms, pooled.iter().map(|all| cumulative(all, clock)));
         let y = Axis::new("% at or below", Scale::Linear);
@@ -69,7 +101,7 @@ pub(super) fn of_arms(arms: &[Named], clock: &Clock) -> Result<Vec<Block>> {
     Ok(blocks)
 }
 
-fn chart(title: String, svg: Option<String>) -> Option<Block> {
+pub(super) fn chart(title: String, svg: Option<String>) -> Option<Block> {
     Some(Block::Chart {
         title,
         svg: svg?,
@@ -77,14 +109,14 @@ fn chart(title: String, svg: Option<String>) -> Option<Block> {
     })
 }
 
-/// Gives each arm its points. An arm has one colour in every chart, even where others are absent.
-fn series(arms: &[Named], points: impl Iterator<Item = Points>) -> Vec<Series> {
+/// Gives each arm its points. An arm has one colour and shape in every chart, even where others are absent.
+fn series(arms: &[Drawn], points: impl Iterator<Item = Points>) -> Vec<Series> {
     let mut all = Vec::new();
-    for (colour, ((name, _), points)) in arms.iter().zip(points).enumerate() {
+    for (index, (arm, points)) in arms.iter().zip(points).enumerate() {
         if !points.is_empty() {
             all.push(Series {
-                name: name.clone(),
-                colour,
+                name: arm.legend(),
+                style: arm.style(index),
                 points,
             });
         }
@@ -117,13 +149,13 @@ fn tail(histogram: &Histogram, clock: &Clock) -> Points {
 
 /// Every round is drawn, also those that the figures leave out.
 fn round_by_round(
-    arms: &[Named],
+    arms: &[Drawn],
     name: &str,
     y_title: &str,
     value_of: impl Fn(&Round) -> Option<f64>,
 ) -> Result<Option<Block>> {
-    let points = arms.iter().map(|(_, summary)| {
-        let numbered = (1..).zip(&summary.arm.rounds);
+    let points = arms.iter().map(|arm| {
+        let numbered = (1..).zip(&arm.summary.arm.rounds);
         numbered
             .filter_map(|(number, round)| Some((f64::from(number), value_of(round)?)))
             .collect()
@@ -133,29 +165,36 @@ fn round_by_round(
     Ok(chart(format!("{name}, round by round"), svg))
 }
 
-fn reasons_for_copying(arms: &[Named]) -> Result<Option<Block>> {
-    let groups = ["copied", "cloned", "non-linear", "short headroom"];
-    let points = arms.iter().map(|(_, summary)| {
-        let Some(counts) = summary.counts(Side::Receiver) else {
-            return Vec::new();
+fn reasons_for_copying(arms: &[Drawn]) -> Result<Option<Block>> {
+    let rows = ["copied", "cloned", "non-linear", "short headroom"].map(String::from);
+    let mut legend = Vec::new();
+    let mut marks = Vec::new();
+    for (index, arm) in arms.iter().enumerate() {
+        let Some(counts) = arm.summary.counts(Side::Receiver) else {
+            continue;
         };
-        let in_groups = [
+        let in_rows = [
             counts.copied,
             counts.cloned,
             counts.nonlinear,
             counts.short_headroom,
         ];
-        let numbered = (0..).zip(in_groups);
-        numbered
-            .map(|(group, count)| (f64::from(group), 100.0 * counts.share(count)))
-            .collect()
-    });
-    let bars = series(arms, points);
-    if bars.is_empty() {
-        return Ok(None);
+        for (row, count) in in_rows.into_iter().enumerate() {
+            let estimate = Estimate {
+                value: 100.0 * counts.share(count),
+                margin: None,
+            };
+            marks.push(Mark {
+                row,
+                lane: legend.len(),
+                style: arm.style(index),
+                estimate,
+            });
+        }
+        legend.push((arm.legend(), arm.style(index)));
     }
-    let svg = plot::bars(&groups, "% of the receiver's skbs", &bars)?;
-    Ok(chart("Why skbs were copied".into(), Some(svg)))
+    let svg = intervals::draw(&rows, "% of the receiver's skbs", &marks, &legend)?;
+    Ok(chart("Why skbs were copied".into(), svg))
 }
 
 /// A chart for each set of cases that differ in size alone.
@@ -180,14 +219,21 @@ pub(super) fn by_size(cases: &[Analysed], kind: Kind, unit: Unit) -> Result<Vec<
         sweep.sort_by_key(|(size, _)| *size);
         let (_, smallest) = sweep[0];
         let mut lines = Vec::new();
-        for (colour, label) in smallest.arms.iter().map(Summary::label).enumerate() {
+        for (index, label) in smallest.arms.iter().map(Summary::label).enumerate() {
             let points = sweep.iter().filter_map(|(size, case)| {
                 let cost = case.labelled(label)?.value(key)?;
                 Some((*size as f64, cost))
             });
+            let is_ruled_out = sweep.iter().any(|(_, case)| {
+                case.labelled(label)
+                    .is_some_and(|arm| behaviour::objection(case, arm).is_some())
+            });
             lines.push(Series {
-                name: label.to_string(),
-                colour,
+                name: format!("{label}{}", if is_ruled_out { RULED_OUT } else { "" }),
+                style: Style {
+                    index,
+                    is_ruled_out,
+                },
                 points: points.collect(),
             });
         }

@@ -24,7 +24,7 @@ impl Copying {
         })
     }
 
-    fn is_rare(&self) -> bool {
+    pub fn is_rare(&self) -> bool {
         self.counts.share(self.counts.copied) <= NOTABLE
     }
 

@@ -137,7 +137,10 @@ pub enum Block {
 #[derive(Debug, Clone)]
 pub struct Document {
     pub title: String,
+    /// Those ahead of the first heading are the lead: the finding and what bears it out.
     pub blocks: Vec<Block>,
+    /// The same report cut down for a mail, which a page offers to copy.
+    pub mail: Option<Box<Document>>,
 }
 
 impl Document {
@@ -145,6 +148,7 @@ impl Document {
         Self {
             title: title.into(),
             blocks: Vec::new(),
+            mail: None,
         }
     }
 
@@ -154,6 +158,19 @@ impl Document {
 
     pub fn extend(&mut self, blocks: impl IntoIterator<Item = Block>) {
         self.blocks.extend(blocks);
+    }
+
+    /// Moves the warnings to the end of the lead, and drops their repeats.
+    pub fn gather_warnings(&mut self) {
+        let mut warnings = self.warnings();
+        let mut seen = std::collections::HashSet::new();
+        warnings.retain(|warning| seen.insert(warning.clone()));
+        self.blocks
+            .retain(|block| !matches!(block, Block::Warning(_)));
+        let is_lead = |block: &&Block| !matches!(block, Block::Heading(_));
+        let end = self.blocks.iter().take_while(is_lead).count();
+        self.blocks
+            .splice(end..end, warnings.into_iter().map(Block::Warning));
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -10,8 +10,7 @@ use crate::stats::Basis;
 pub(super) fn document(record: &Record, cases: &[Analysed]) -> Document {
     let mut document = Document::new(format!("hookbench {}", record.kind));
     let (sentences, table) = match (cases, record.kind) {
-        ([case], Kind::Run) => (advice::for_case(case, Kind::Run), run::main_table(case)),
-        ([case], Kind::Tx) => (advice::for_case(case, Kind::Tx), rates::of_tx(case)),
+        ([case], kind) => (advice::for_case(case, kind), main_table(case, kind)),
         _ => {
             let overview = overview::of(cases, record.kind, record.clock.unit);
             (overview.sentences, overview.tables.into_iter().next())
@@ -22,6 +21,14 @@ pub(super) fn document(record: &Record, cases: &[Analysed]) -> Document {
     document.extend(doubts(record, cases).into_iter().map(Block::Warning));
     document.push(colophon(record, cases));
     document
+}
+
+/// The table that bears out the first sentence about a case.
+pub(super) fn main_table(case: &Analysed, kind: Kind) -> Option<Block> {
+    match kind {
+        Kind::Run => run::main_table(case),
+        Kind::Tx => rates::of_tx(case),
+    }
 }
 
 /// No figure is posted without what speaks against it.
@@ -35,26 +42,7 @@ fn doubts(record: &Record, cases: &[Analysed]) -> Vec<String> {
         all.extend(warnings::of_counts(case));
         return all;
     }
-    let mut stepped = Vec::new();
-    for (case, name) in cases.iter().zip(setup::short_names(cases)) {
-        all.extend(
-            warnings::of_counts(case)
-                .iter()
-                .map(|warning| format!("{name}: {warning}")),
-        );
-        if !case.slow_arms.is_empty() {
-            stepped.push(name);
-        }
-    }
-    if stepped.len() == cases.len() {
-        stepped = vec!["every case".into()];
-    }
-    if !stepped.is_empty() {
-        all.push(format!(
-            "the machine changed speed during {}. The figures are from the faster rounds",
-            stepped.join("; ")
-        ));
-    }
+    all.extend(warnings::of_cases(cases));
     all
 }
 

@@ -12,6 +12,8 @@ mod csv;
 mod decision;
 mod device;
 pub mod document;
+mod grouping;
+mod lead_charts;
 mod linearization;
 mod mail;
 mod numbers;
@@ -94,50 +96,77 @@ pub fn of_record(record: &Record, format: Format) -> Result<Rendered> {
         }
     };
     let mut warnings = record.warnings.clone();
-    warnings.extend(cases.iter().flat_map(warnings::of_case));
+    warnings.extend(warnings::of_cases(&cases));
     Ok(Rendered { text, warnings })
 }
 
 fn document(record: &Record, cases: &[Analysed], with_charts: bool) -> Result<Document> {
     let common_facts = setup::common_facts(record);
     let mut document = Document::new(format!("hookbench {}", record.kind));
-    if cases.len() > 1 {
-        let overview = overview::of(cases, record.kind, record.clock.unit);
-        document.extend(answer(&overview.sentences));
-        document.push(Block::Heading(format!("All {} cases", cases.len())));
-        document.extend(overview.tables);
-        if with_charts {
-            document.extend(charts::by_size(cases, record.kind, record.clock.unit)?);
-        }
-    }
+    document.mail = Some(mail::document(record, cases).into());
+    document.extend(match cases {
+        [case] => lead_of_one(case, record.kind, with_charts)?,
+        _ => lead_of_sweep(record, cases, with_charts)?,
+    });
     for case in cases {
-        let heading = Block::Heading(setup::title(case.params()));
-        let answer = answer(&advice::for_case(case, record.kind));
-        // Nothing comes ahead of the report's own answer.
-        document.extend(match cases {
-            [_] => [answer, Some(heading)].into_iter().flatten(),
-            _ => [Some(heading), answer].into_iter().flatten(),
-        });
+        document.push(Block::Heading(setup::title(case.params())));
+        if cases.len() > 1 {
+            document.extend(answer(&advice::for_case(case, record.kind)));
+        }
         document.extend(match record.kind {
             Kind::Run => run::tables(case),
             Kind::Tx => rates::tx_tables(case),
         });
-        document.extend(warnings::of_case(case).into_iter().map(Block::Warning));
+        if cases.len() > 1 {
+            let details = warnings::details(case).into_iter();
+            document.extend(details.map(|text| Block::Paragraph(format!("Here {text}."))));
+        }
         document.extend(setup::notes(case, &common_facts));
         if with_charts {
-            let arms: Vec<_> = case
-                .arms
-                .iter()
-                .map(|arm| (arm.label().to_string(), arm))
-                .collect();
-            document.extend(charts::of_arms(&arms, &record.clock)?);
+            document.extend(charts::of_arms(&charts::Drawn::all(case), &record.clock)?);
         }
         for arm in &case.case.arms {
             document.extend(profile::blocks(arm, with_charts)?);
         }
     }
     document.extend(setup::blocks(record, &common_facts));
+    let warnings = [setup::warnings(record), warnings::of_cases(cases)].concat();
+    document.extend(warnings.into_iter().map(Block::Warning));
+    document.gather_warnings();
     Ok(document)
+}
+
+/// A page folds the case's tables away, so its lead needs one of its own.
+fn lead_of_one(case: &Analysed, kind: Kind, with_charts: bool) -> Result<Vec<Block>> {
+    let mut blocks = Vec::from_iter(answer(&advice::for_case(case, kind)));
+    if with_charts {
+        blocks.extend(mail::main_table(case, kind));
+        blocks.extend(lead_charts::of_case(case, kind)?);
+    }
+    Ok(blocks)
+}
+
+/// The lead, and then a section with the other tables that cover every case.
+fn lead_of_sweep(record: &Record, cases: &[Analysed], with_charts: bool) -> Result<Vec<Block>> {
+    let overview = overview::of(cases, record.kind, record.clock.unit);
+    let mut tables = overview.tables.into_iter();
+    let mut blocks = Vec::from_iter(answer(&overview.sentences));
+    blocks.extend(tables.next());
+    let mut more: Vec<Block> = overview
+        .remarks
+        .into_iter()
+        .map(Block::Paragraph)
+        .chain(tables)
+        .collect();
+    if with_charts {
+        blocks.extend(lead_charts::of_sweep(cases, overview.question)?);
+        more.extend(charts::by_size(cases, record.kind, record.clock.unit)?);
+    }
+    if !more.is_empty() {
+        blocks.push(Block::Heading(format!("All {} cases", cases.len())));
+        blocks.extend(more);
+    }
+    Ok(blocks)
 }
 
 fn answer(sentences: &[String]) -> Option<Block> {

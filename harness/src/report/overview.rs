@@ -1,26 +1,43 @@
 //! What a sweep shows as a whole: each case's linearization cost, winner and rates side by side.
 
+use super::device::Copying;
+use super::grouping::Grouping;
+use crate::stats::{Estimate, Summary};
+use std::collections::HashSet;
 use std::fmt;
 
 use super::advice;
 use super::analysed::with_state;
 use super::baseline::Versions;
-use super::decision::{self, Choice, Decision, Finding};
+use super::decision::{self, Choice, Contest, Decision, Finding};
 use super::document::{Block, Table};
 use super::linearization::{self, Linearization};
 use super::numbers::{self, as_list, number};
 use super::ranking::Ranking;
 use super::{Analysed, device, setup};
-use crate::model::{Key, Kind, Label, Side, Stat, Unit, param};
+use crate::model::{Family, Hook, Key, Kind, Label, Side, Stat, Unit, param};
 
 /// With more cases than this, a sentence gives the range of their costs and not each one.
 const MOST_COSTS_IN_A_SENTENCE: usize = 4;
 
-/// The answer comes first in each.
+/// What a sweep was made to find out.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Question {
+    #[default]
+    WhichHook,
+    CostOfTheCopy,
+    WhichVersion,
+    WhichMode,
+}
+
+/// What answers the question comes first among the sentences and the tables.
 #[derive(Default)]
 pub(super) struct Overview {
+    pub question: Question,
     pub sentences: Vec<String>,
     pub tables: Vec<Block>,
+    /// Findings that don't belong in the lead.
+    pub remarks: Vec<String>,
 }
 
 pub(super) fn of(cases: &[Analysed], kind: Kind, unit: Unit) -> Overview {
@@ -28,18 +45,93 @@ pub(super) fn of(cases: &[Analysed], kind: Kind, unit: Unit) -> Overview {
     let mut overview = Overview::default();
     match (kind, Versions::of(cases, &names)) {
         (Kind::Run, Some(versions)) => {
+            overview.question = Question::WhichVersion;
             overview.sentences.push(versions.finding());
             overview.tables.extend(versions.table());
         }
+        (Kind::Run, None) if asks_which_hook(cases) => {
+            add_decision(&mut overview, cases, &names, unit);
+            add_copying(&mut overview, cases, &names);
+            add_linearization(&mut overview, cases, &names, unit);
+        }
         (Kind::Run, None) => {
-            overview.tables.extend(device::copy_table(cases, &names));
+            overview.question = Question::CostOfTheCopy;
+            add_copying(&mut overview, cases, &names);
             add_linearization(&mut overview, cases, &names, unit);
             add_decision(&mut overview, cases, &names, unit);
         }
-        (Kind::Tx, _) => overview.sentences.extend(cheapest_modes(cases, &names)),
+        (Kind::Tx, _) => {
+            overview.question = Question::WhichMode;
+            overview.sentences.extend(cheapest_modes(cases));
+        }
     }
+    // Which hook to use may take several sentences itself.
+    let in_the_lead = if overview.question == Question::WhichHook {
+        1
+    } else {
+        2
+    };
+    let beyond_the_lead = overview
+        .sentences
+        .split_off(overview.sentences.len().min(in_the_lead));
+    overview.remarks.splice(..0, beyond_the_lead);
     overview.tables.extend(rates(cases, &names, unit));
     overview
+}
+
+/// The copy's cost doesn't depend on the program, so a sweep of programs is about the hooks.
+fn asks_which_hook(cases: &[Analysed]) -> bool {
+    let has_contest = |case| matches!(Decision::of(case).choice, Choice::Contest(_));
+    let shows_the_copy = |case| Linearization::of(case).is_some() || Copying::of(case).is_some();
+    !cases.iter().any(shows_the_copy)
+        || (setup::varies(cases, param::PROGRAM.name) && cases.iter().any(has_contest))
+}
+
+/// On existing devices: whether generic XDP copies at all.
+fn add_copying(overview: &mut Overview, cases: &[Analysed], names: &[String]) {
+    let copies = |(index, case)| Some((index, !Copying::of(case)?.is_rare()));
+    let groups = Grouping::of(cases).by(cases.iter().enumerate().filter_map(copies));
+    let clause = |(copies, cases): &(bool, String)| {
+        format!(
+            "{} for {cases}",
+            if *copies { "copies" } else { "doesn't copy" }
+        )
+    };
+    if !groups.is_empty() {
+        let clauses: Vec<String> = groups.iter().map(clause).collect();
+        overview
+            .sentences
+            .push(format!("Generic XDP {}.", clauses.join(", and ")));
+    }
+    overview.tables.extend(device::copy_table(cases, names));
+}
+
+/// Ranges of costs, one for each value of a setting where that keeps them apart.
+/// `costs` are by place among the cases, and sorted by value.
+fn ranges(cases: &[Analysed], costs: &[(Estimate, usize)]) -> String {
+    let range = |part: &[(Estimate, usize)]| {
+        let [least, most] = [part[0], part[part.len() - 1]].map(|(cost, _)| number(cost.value));
+        if least == most {
+            least
+        } else {
+            format!("{least} to {most}")
+        }
+    };
+    for words in Grouping::of(cases).settings() {
+        let parts: Vec<_> = costs.chunk_by(|a, b| words[a.1] == words[b.1]).collect();
+        let values: HashSet<&str> = costs.iter().map(|(_, case)| words[*case]).collect();
+        if parts.len() == values.len()
+            && (2..=MOST_COSTS_IN_A_SENTENCE).contains(&parts.len())
+            && !values.contains("")
+        {
+            let each: Vec<String> = parts
+                .iter()
+                .map(|part| format!("{} for {}", range(part), words[part[0].1]))
+                .collect();
+            return each.join("; ");
+        }
+    }
+    format!("from {}", range(costs))
 }
 
 /// The cache state, if every case had the same. Otherwise their names have it.
@@ -65,7 +157,7 @@ fn add_linearization(overview: &mut Overview, cases: &[Analysed], names: &[Strin
     ]);
     let mut costs = Vec::new();
     let mut is_estimate = false;
-    for (case, name) in cases.iter().zip(names) {
+    for (index, (case, name)) in cases.iter().zip(names).enumerate() {
         let Some(linearization) = Linearization::of(case) else {
             continue;
         };
@@ -79,7 +171,7 @@ fn add_linearization(overview: &mut Overview, cases: &[Analysed], names: &[Strin
         table.row(name, cells);
         is_estimate |= linearization.is_estimate();
         if let Some(cost) = linearization.headline().filter(|cost| cost.differs()) {
-            costs.push((cost.estimate, name));
+            costs.push((cost.estimate, index));
         }
     }
     let cases_with_both_arms = table.rows.len();
@@ -104,13 +196,11 @@ fn add_linearization(overview: &mut Overview, cases: &[Analysed], names: &[Strin
                 .push("No case gives a linearization cost; each says why.".into());
             return;
         }
-        [(least, _), .., (most, _)] if costs.len() > MOST_COSTS_IN_A_SENTENCE => {
-            format!("from {} to {}", number(least.value), number(most.value))
-        }
+        many if many.len() > MOST_COSTS_IN_A_SENTENCE => ranges(cases, many),
         few => {
-            let each = few
-                .iter()
-                .map(|(cost, name)| format!("{} for {name}", numbers::with_margin(*cost)));
+            let each = few.iter().map(|(cost, case)| {
+                format!("{} for {}", numbers::with_margin(*cost), names[*case])
+            });
             each.collect::<Vec<_>>().join("; ")
         }
     };
@@ -131,18 +221,18 @@ fn add_linearization(overview: &mut Overview, cases: &[Analysed], names: &[Strin
         "{subject} costs, in {unit} per skb (receiver p50{state}): {amounts}{rest}."
     ));
     overview
-        .sentences
+        .remarks
         .extend(linearization::fitted_lines(cases, unit));
 }
 
-fn cheapest_modes(cases: &[Analysed], names: &[String]) -> Option<String> {
+fn cheapest_modes(cases: &[Analysed]) -> Option<String> {
     // Paced senders all take the same time for a packet.
     if cases[0].params().has(param::RATE) {
         return None;
     }
     let outcome = |case| Some(Outcome::Cheapest(Ranking::of_modes(case)?.winners()));
     let outcomes: Option<Vec<Outcome>> = cases.iter().map(outcome).collect();
-    Some(in_words(outcomes?, names))
+    Some(in_words(outcomes?, cases))
 }
 
 fn rates(cases: &[Analysed], names: &[String], unit: Unit) -> Option<Block> {
@@ -184,37 +274,73 @@ enum Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Winners(labels) => write!(out, "Use {}", labels.join(" or ")),
-            Self::Withheld(why) => write!(out, "No advice ({why})"),
+            Self::Winners(labels) => write!(out, "use {}", labels.join(" or ")),
+            Self::Withheld(why) => write!(out, "no advice, as {why}"),
             Self::Tie(labels) => write!(out, "{} cost the same within the margin", as_list(labels)),
-            Self::Undecided(labels) => {
-                write!(out, "The data can't tell {} apart", as_list(labels))
-            }
-            Self::NoContest => write!(out, "Fewer than two hooks can be compared"),
-            Self::Cheapest(labels) => write!(out, "The cheapest is {}", labels.join(" or ")),
+            Self::Undecided(labels) => write!(out, "the data can't tell {} apart", as_list(labels)),
+            Self::NoContest => write!(out, "fewer than two hooks can be compared"),
+            Self::Cheapest(labels) => write!(out, "the cheapest is {}", labels.join(" or ")),
         }
     }
 }
 
-/// Each outcome, with the cases that had it.
-fn in_words(outcomes: Vec<Outcome>, names: &[String]) -> String {
-    let mut cases_by_outcome: Vec<(Outcome, Vec<&str>)> = Vec::new();
-    for (outcome, name) in outcomes.into_iter().zip(names) {
-        match cases_by_outcome
-            .iter_mut()
-            .find(|(known, _)| *known == outcome)
-        {
-            Some((_, names)) => names.push(name),
-            None => cases_by_outcome.push((outcome, vec![name])),
-        }
-    }
-    if let [(outcome, _)] = &cases_by_outcome[..] {
-        return format!("{outcome} in every case.");
-    }
-    let sentences = cases_by_outcome
+/// Each outcome after the settings that decide it, with the advice first.
+fn in_words(outcomes: Vec<Outcome>, cases: &[Analysed]) -> String {
+    let is_open = |outcome: &Outcome| matches!(outcome, Outcome::Tie(_) | Outcome::Undecided(_));
+    let open_cases = outcomes.iter().filter(|outcome| is_open(outcome)).count();
+    let mut groups = Grouping::of(cases).by(outcomes.into_iter().enumerate());
+    // Noise decides how such cases fall into kinds, so the settings would explain nothing.
+    let are_mixed = groups
         .iter()
-        .map(|(outcome, names)| format!("{outcome} for {}.", names.join("; ")));
-    sentences.collect::<Vec<_>>().join(" ")
+        .filter(|(outcome, _)| is_open(outcome))
+        .count()
+        > 1;
+    groups.retain(|(outcome, _)| !(are_mixed && is_open(outcome)));
+    groups.sort_by_key(|(outcome, _)| !matches!(outcome, Outcome::Winners(_)));
+    let mut sentences: Vec<String> = groups
+        .iter()
+        .map(|(outcome, cases)| format!("For {cases}: {outcome}."))
+        .collect();
+    if are_mixed {
+        let which = if sentences.is_empty() {
+            "all"
+        } else {
+            "the other"
+        };
+        sentences.push(format!(
+            "In {which} {open_cases} cases the data shows no hook to be cheaper."
+        ));
+    }
+    sentences.join(" ")
+}
+
+/// Between an XDP and a tc hook, the finding is about the kind of hook. Which of a kind is the
+/// cheapest often changes from case to case within the noise, and the table has that.
+fn kinds_of_hook(contest: &Contest) -> Option<Vec<String>> {
+    let pair = [contest.ranking.best(), contest.rival];
+    let families = pair.map(|summary| summary.label().arm.family());
+    if families[0] == families[1] {
+        return None;
+    }
+    let kind = |summary: &Summary| {
+        Some(
+            match (summary.label().arm.hook()?, summary.label().arm.family()?) {
+                (Hook::Xdpdrv, _) => "native XDP",
+                (Hook::ClsBpfPull, _)
+                    if contest.winners.iter().all(|winner| {
+                        winner.label() == summary.label()
+                            || winner.label().arm.family() != Some(Family::Tc)
+                    }) =>
+                {
+                    "tc with a pull"
+                }
+                (_, Family::Tc) => "tc",
+                (_, Family::Xdp) => "generic XDP",
+            }
+            .to_string(),
+        )
+    };
+    pair.into_iter().map(kind).collect()
 }
 
 fn add_decision(overview: &mut Overview, cases: &[Analysed], names: &[String], unit: Unit) {
@@ -248,7 +374,7 @@ fn add_decision(overview: &mut Overview, cases: &[Analysed], names: &[String], u
             .iter()
             .any(|outcome| *outcome != Outcome::NoContest)
     {
-        overview.sentences.push(in_words(outcomes, names));
+        overview.sentences.push(in_words(outcomes, cases));
     }
     overview.tables.extend(table.into_block());
 }
@@ -268,10 +394,19 @@ fn add_contest(table: &mut Table, choice: Choice, name: &str) -> Outcome {
         name,
         pair.iter().cloned().chain([saving, margin, throughput]),
     );
+    let kinds = kinds_of_hook(&contest);
+    let in_order = |mut names: Vec<String>| {
+        names.sort();
+        names
+    };
     match contest.finding {
-        Finding::Cheaper => Outcome::Winners(contest.winners()),
-        Finding::Same => Outcome::Tie(contest.winners()),
-        Finding::CannotTell | Finding::TooFewRounds => Outcome::Undecided(pair.into()),
+        Finding::Cheaper => {
+            Outcome::Winners(kinds.map_or(contest.winners(), |kinds| kinds[..1].into()))
+        }
+        Finding::Same => Outcome::Tie(in_order(kinds.unwrap_or(contest.winners()))),
+        Finding::CannotTell | Finding::TooFewRounds => {
+            Outcome::Undecided(in_order(kinds.unwrap_or(pair.into())))
+        }
         Finding::Disputed(..) => Outcome::Withheld("the measures disagree".into()),
     }
 }

@@ -1,6 +1,6 @@
 //! How the figures were made: the settings, the machine and the command.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use super::Analysed;
 use super::document::Block;
@@ -51,33 +51,32 @@ pub(super) fn title(params: &Facts) -> String {
     words.join(" ")
 }
 
-/// Each case by the settings that the sweep varies.
 pub(super) fn short_names(cases: &[Analysed]) -> Vec<String> {
-    let mut telling: BTreeSet<&str> = cases
-        .iter()
-        .flat_map(|case| case.params().iter())
-        .map(|(name, _)| name)
-        .collect();
-    telling.retain(|name| varies(cases, name) && !follows_from_traffic(cases, name));
-    let mut names = Vec::new();
-    for case in cases {
-        let mut words = Vec::new();
-        for (name, value) in ordered(case.params()) {
-            if telling.contains(name) {
-                let needs_name = !SELF_EXPLAINING.contains(&name);
-                words.push(if needs_name {
-                    format!("{name}={value}")
-                } else {
-                    value.into()
-                });
-            }
-        }
-        names.push(words.join(" "));
-    }
-    names
+    let name = |mut words: Vec<String>| {
+        words.retain(|word| !word.is_empty());
+        words.join(" ")
+    };
+    telling_words(cases).into_iter().map(name).collect()
 }
 
-fn varies(cases: &[Analysed], name: &str) -> bool {
+/// For each case, a word for each setting that the sweep varies. It is empty where the case lacks that.
+pub(super) fn telling_words(cases: &[Analysed]) -> Vec<Vec<String>> {
+    let mut all = Facts::default();
+    for case in cases {
+        all.merge(case.params());
+    }
+    let mut telling: Vec<&str> = ordered(&all).into_iter().map(|(name, _)| name).collect();
+    telling.retain(|name| varies(cases, name) && !follows_from_traffic(cases, name));
+    let word = |case: &Analysed, name: &str| match case.params().text(name) {
+        None => String::new(),
+        Some(value) if SELF_EXPLAINING.contains(&name) => value.into(),
+        Some(value) => format!("{name}={value}"),
+    };
+    let words = |case| telling.iter().map(|name| word(case, name)).collect();
+    cases.iter().map(words).collect()
+}
+
+pub(super) fn varies(cases: &[Analysed], name: &str) -> bool {
     cases
         .iter()
         .any(|case| case.params().text(name) != cases[0].params().text(name))
@@ -187,7 +186,6 @@ pub(super) fn warnings(record: &Record) -> Vec<String> {
 
 pub(super) fn blocks(record: &Record, common: &Facts) -> Vec<Block> {
     let mut blocks = vec![Block::Heading("Set-up".into())];
-    blocks.extend(warnings(record).into_iter().map(Block::Warning));
 
     let clock = format!(
         "a read takes {} {} and is not subtracted; resolution {}",

@@ -1,5 +1,6 @@
 //! What the counts say against taking a case's figures at face value.
 
+use super::grouping::Grouping;
 use super::numbers::{number, percent};
 use super::{Analysed, NOTABLE, behaviour, device, outcome};
 use crate::model::{Hook, Key, Offloads, Side, TapPathSeen, fact, param};
@@ -13,7 +14,39 @@ const CLEARLY_MERGED: f64 = 1.1;
 /// One kind of packet takes a large program through about a fifth of its basic blocks.
 const HARDLY_RAN: f64 = 0.1;
 
-pub(super) fn of_case(case: &Analysed) -> Vec<String> {
+/// In a sweep each comes once, with the cases that it is about.
+pub(super) fn of_cases(cases: &[Analysed]) -> Vec<String> {
+    if let [case] = cases {
+        return of_case(case);
+    }
+    let mut keyed = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        let mut texts = of_counts(case);
+        if !case.slow_arms.is_empty() {
+            texts.push(
+                "the machine changed speed during the run. The figures are from the faster rounds"
+                    .into(),
+            );
+        }
+        if case.case.arms.iter().any(|arm| !arm.retries.is_none()) {
+            texts.push("the traffic was stalled or sparse at times, which no figure covers".into());
+        }
+        keyed.extend(texts.into_iter().map(|text| (index, text)));
+    }
+    let groups = Grouping::of(cases).by(keyed);
+    groups
+        .into_iter()
+        .map(|(text, cases)| format!("for {cases}: {text}"))
+        .collect()
+}
+
+/// The figures behind the two warnings that a sweep words alike for all its cases.
+pub(super) fn details(case: &Analysed) -> Vec<String> {
+    let retries = case.case.arms.iter().filter_map(of_retries);
+    of_step(case).into_iter().chain(retries).collect()
+}
+
+fn of_case(case: &Analysed) -> Vec<String> {
     let mut all = Vec::from_iter(of_step(case));
     all.extend(of_counts(case));
     all.extend(case.case.arms.iter().filter_map(of_retries));

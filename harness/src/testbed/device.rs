@@ -116,10 +116,27 @@ impl Device {
         change: impl FnOnce(LinkMessageBuilder<LinkUnspec>) -> LinkMessageBuilder<LinkUnspec>,
     ) -> Result<()> {
         let message = change(LinkUnspec::new_with_index(self.ifindex)).build();
+        if let Some(mtu) = attribute!(message.attributes, LinkAttribute::Mtu(mtu) => *mtu) {
+            self.require_possible_mtu(mtu)?;
+        }
         self.netns
             .netlink
             .change(Message::SetLink(message))
             .with_context(|| format!("setting up {}", self.name))
+    }
+
+    fn require_possible_mtu(&self, mtu: u32) -> Result<()> {
+        let link = self.link()?;
+        let least = attribute!(link.attributes, LinkAttribute::MinMtu(mtu) => *mtu).unwrap_or(0);
+        // A device with no limit reports 0.
+        let most = attribute!(link.attributes, LinkAttribute::MaxMtu(mtu @ 1..) => *mtu)
+            .unwrap_or(u32::MAX);
+        ensure!(
+            (least..=most).contains(&mtu),
+            "an MTU of {mtu} is impossible: {} takes {least} to {most}",
+            self.name
+        );
+        Ok(())
     }
 
     /// Gives the device an address, and a fixed neighbour so that no ARP crosses the link.

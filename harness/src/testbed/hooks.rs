@@ -34,6 +34,8 @@ pub struct Filter {
     pub direct_action: bool,
 }
 
+const USUAL_MTU: u32 = 1500;
+
 impl Device {
     /// Returns what the kernel says is now attached.
     pub fn attach(
@@ -58,14 +60,20 @@ impl Device {
             }
             Point::NativeXdp => {
                 let linked = link(k::BPF_XDP, k::XDP_FLAGS_DRV_MODE);
-                if linked
-                    .as_ref()
-                    .is_err_and(|error| sys::errno(error) == Some(libc::EOPNOTSUPP))
-                {
-                    bail!(
-                        "the {} driver has no native XDP, or none with these settings",
-                        self.driver().unwrap_or(self.name.clone())
-                    );
+                let driver = || self.driver().unwrap_or(self.name.clone());
+                match linked.as_ref().err().and_then(sys::errno) {
+                    Some(libc::EOPNOTSUPP) => bail!(
+                        "the {} driver has no native XDP, or none with these settings, such as the MTU of {}",
+                        driver(),
+                        self.mtu()?
+                    ),
+                    // Drivers answer with either where a frame doesn't fit their buffer.
+                    Some(libc::ERANGE | libc::EINVAL) if self.mtu()? > USUAL_MTU => bail!(
+                        "the {} driver refuses native XDP at an MTU of {}: a frame must fit in a page, so try a smaller --mtu",
+                        driver(),
+                        self.mtu()?
+                    ),
+                    _ => {}
                 }
                 linked.context("attaching native XDP")?;
                 (
@@ -137,7 +145,7 @@ impl Device {
         let filter = self.filter_with(direction, PRIORITY, program);
         let add = || self.netns.netlink.create(Message::NewTrafficFilter(filter));
         self.make(Change::Filter(direction), add, undo)
-            .context("adding a filter, which needs the cls_bpf module")?;
+            .map_err(|error| self.explain_filter(error))?;
         let is_ours =
             |f: &Filter| f.kind == "bpf" && f.direct_action && f.program_id == Some(program.id);
         ensure!(
@@ -158,7 +166,18 @@ impl Device {
         self.netns
             .netlink
             .create(Message::NewTrafficFilter(filter))
-            .context("adding a filter, which needs the cls_bpf module")
+            .map_err(|error| self.explain_filter(error))
+    }
+
+    fn explain_filter(&self, error: anyhow::Error) -> anyhow::Error {
+        match sys::errno(&error) {
+            Some(libc::ENOENT) => error.context("adding a filter, which needs the cls_bpf module"),
+            Some(libc::EOPNOTSUPP) => anyhow::anyhow!(
+                "{} has a shared filter block, and a filter there would act on the block's other devices too: use the tcx hook",
+                self.name
+            ),
+            _ => error.context(format!("adding a filter on {}", self.name)),
+        }
     }
 
     fn filter_with(&self, direction: Direction, priority: u16, program: &Program) -> TcMessage {

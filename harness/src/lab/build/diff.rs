@@ -21,6 +21,7 @@ const GIT_HEADERS: [&str; 9] = [
 pub struct FileDiff {
     /// As the headers give them, with any `a/` or `b/` still on.
     pub paths: Vec<String>,
+    /// A character for each byte, as source files come in any encoding.
     pub text: String,
 }
 
@@ -37,7 +38,7 @@ pub fn extract(text: &str) -> Result<Vec<FileDiff>> {
             |at: usize, prefix: &str| lines.get(at).is_some_and(|line| line.starts_with(prefix));
         let mut paths: Vec<&str> = Vec::new();
         if let Some(names) = lines[at].strip_prefix("diff --git ") {
-            paths.extend(names.split_whitespace());
+            paths.extend(names.split_ascii_whitespace());
             at += 1;
             while GIT_HEADERS.iter().any(|header| starts(at, header)) {
                 at += 1;
@@ -50,7 +51,7 @@ pub fn extract(text: &str) -> Result<Vec<FileDiff>> {
         if starts(at, "--- ") && starts(at + 1, "+++ ") {
             paths = lines[at..at + 2]
                 .iter()
-                .flat_map(|line| line[4..].split_whitespace().next())
+                .flat_map(|line| path_in(&line[4..]))
                 .collect();
             at += 2;
             ensure!(
@@ -64,6 +65,10 @@ pub fn extract(text: &str) -> Result<Vec<FileDiff>> {
         }
         paths.retain(|path| *path != "/dev/null");
         for path in &paths {
+            ensure!(
+                path.is_ascii() && !path.starts_with('"'),
+                "a diff names {path}, and only ASCII file names are supported"
+            );
             let is_inside = Path::new(path)
                 .components()
                 .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
@@ -86,6 +91,14 @@ pub fn extract(text: &str) -> Result<Vec<FileDiff>> {
         at = at.max(start + 1);
     }
     Ok(diffs)
+}
+
+/// A tab ends a name that has spaces. Without one, a space begins the time stamp.
+fn path_in(header: &str) -> Option<&str> {
+    match header.split_once('\t') {
+        Some((path, _)) => Some(path.trim()),
+        None => header.split_ascii_whitespace().next(),
+    }
 }
 
 /// How many of `lines` the hunk at their start takes. Its header gives the counts.

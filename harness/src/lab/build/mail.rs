@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mail_parser::mailbox::mbox::MessageIterator;
-use mail_parser::{MessageParser, PartType};
 
 use super::diff::{self, FileDiff};
+use super::mbox;
 use crate::files;
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -21,15 +20,23 @@ pub struct Patch {
 pub fn read(path: &Path) -> Result<Vec<Patch>> {
     let mut patches = Vec::new();
     for path in members(path)? {
-        let found = parse(&files::name_of(&path), &files::read_text(&path, MAX_BYTES)?);
+        let found = parse(
+            &files::name_of(&path),
+            &files::read_eight_bit(&path, MAX_BYTES)?,
+        );
         patches.extend(found.with_context(|| path.display().to_string())?);
     }
     ensure!(!patches.is_empty(), "{} holds no patch", path.display());
+    // A quilt series lists what its author chose.
+    if path.is_dir() && !path.join("series").is_file() {
+        let subjects: Vec<&str> = patches.iter().map(|patch| patch.name.as_str()).collect();
+        mbox::require_every_part(&subjects).with_context(|| path.display().to_string())?;
+    }
     Ok(patches)
 }
 
 /// The files that a folder or a quilt series stands for. Any other file stands for itself.
-fn members(path: &Path) -> Result<Vec<PathBuf>> {
+pub fn members(path: &Path) -> Result<Vec<PathBuf>> {
     if path.join("series").is_file() {
         return members(&path.join("series"));
     }
@@ -62,7 +69,8 @@ fn members(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// A cover letter gives no patch, and no error.
-pub fn parse(name: &str, text: &str) -> Result<Vec<Patch>> {
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
+    let text = files::latin1(bytes);
     let text = if text.contains('\n') {
         text.replace("\r\n", "\n")
     } else {
@@ -75,9 +83,12 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Patch>> {
             .any(|line| line.to_ascii_lowercase().starts_with(name))
     };
     let bodies = if text.trim_start().starts_with('<') {
-        vec![(name.to_string(), page_text(text))]
+        vec![(
+            name.to_string(),
+            files::latin1(page_text(&String::from_utf8_lossy(&mbox::bytes_of(text))).as_bytes()),
+        )]
     } else if has_header("subject:") && (has_header("from ") || has_header("content-")) {
-        mail_bodies(text)
+        mbox::bodies(text)?
     } else {
         vec![(name.to_string(), text.to_string())]
     };
@@ -89,55 +100,6 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Patch>> {
         }
     }
     Ok(patches)
-}
-
-/// Subjects and decoded bodies in the order of their series, without the replies.
-fn mail_bodies(text: &str) -> Vec<(String, String)> {
-    let messages: Vec<Vec<u8>> = if text.starts_with("From ") {
-        MessageIterator::new(text.as_bytes())
-            .flatten()
-            .map(|message| message.unwrap_contents())
-            .collect()
-    } else {
-        vec![text.into()]
-    };
-    let mut bodies: Vec<(String, String)> = Vec::new();
-    for raw in &messages {
-        let Some(message) = MessageParser::default().parse(raw) else {
-            continue;
-        };
-        let parts = message.parts.iter().filter_map(|part| match &part.body {
-            PartType::Text(text) => Some(text.to_string()),
-            PartType::Binary(bytes) | PartType::InlineBinary(bytes) => {
-                Some(String::from_utf8_lossy(bytes).into())
-            }
-            _ => None,
-        });
-        let mail = (
-            message.subject().unwrap_or("a mail").to_string(),
-            parts.collect::<Vec<_>>().join("\n"),
-        );
-        let is_reply = messages.len() > 1 && mail.0.to_ascii_lowercase().starts_with("re:");
-        // An archive's mbox can hold one mail once for each list that it went to.
-        if !is_reply && !bodies.contains(&mail) {
-            bodies.push(mail);
-        }
-    }
-    let position = |subject: &str| {
-        let mut words = subject
-            .split(']')
-            .flat_map(|tag| tag.rsplit([' ', '[']).next());
-        words.find_map(|word| word.split_once('/')?.0.parse::<u32>().ok())
-    };
-    // Several series in one file keep their order.
-    let positions: std::collections::BTreeSet<_> = bodies
-        .iter()
-        .flat_map(|(subject, _)| position(subject))
-        .collect();
-    if positions.len() == bodies.len() {
-        bodies.sort_by_key(|(subject, _)| position(subject));
-    }
-    bodies
 }
 
 /// Archives show a mail in `<pre>`, so its text is what remains without the tags.
@@ -181,7 +143,7 @@ mod tests {
     }
 
     fn diffs(text: &str) -> Vec<String> {
-        parse("file", text)
+        parse("file", text.as_bytes())
             .unwrap()
             .into_iter()
             .flat_map(|patch| patch.diffs)
@@ -227,7 +189,7 @@ mod tests {
 
     #[test]
     fn damage_and_escapes_are_named() {
-        let error = |text: &str| format!("{:#}", parse("file", text).unwrap_err());
+        let error = |text: &str| format!("{:#}", parse("file", text.as_bytes()).unwrap_err());
         assert!(
             error(&diff(1).replace("&& c", "&&\nc"))
                 .contains("hunk `@@ -1,3 +1,3 @@` of b/net/x.c")

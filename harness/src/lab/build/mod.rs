@@ -2,7 +2,10 @@
 
 pub mod diff;
 pub mod mail;
+mod mbox;
 mod patch;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::fs;
@@ -34,6 +37,8 @@ pub struct Options {
     /// A Linux source tree, or a tarball of one.
     pub source: PathBuf,
     pub patches: Vec<PathBuf>,
+    /// How many lines of context a hunk may lack at each end.
+    pub fuzz: u8,
     /// A file of more `CONFIG_` lines.
     pub config: Option<PathBuf>,
     /// Where to put the image. `None` stops once the patches have applied.
@@ -42,6 +47,13 @@ pub struct Options {
 }
 
 pub fn make(options: &Options) -> Result<()> {
+    let mut inputs = vec![options.source.clone()];
+    inputs.extend(options.config.clone());
+    for path in &options.patches {
+        inputs.extend(mail::members(path)?);
+        inputs.push(path.clone());
+    }
+    files::require_apart(options.output.as_deref().as_slice(), &inputs)?;
     let destination = options
         .output
         .as_deref()
@@ -57,7 +69,7 @@ pub fn make(options: &Options) -> Result<()> {
     };
 
     let cache = Cache::open(&options.source, options.cache.as_deref())?;
-    let changes = patch::apply(&patches, &cache.source)?;
+    let changes = patch::apply(&patches, &cache.source, options.fuzz)?;
     let Some(destination) = destination else {
         return terminal::print(&format!(
             "patches applied: {}; files changed: {}; nothing was built\n",

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use super::diff::FileDiff;
 use super::mail::Patch;
+use super::mbox;
 use crate::child::Child;
 use crate::sys::Confinement;
 use crate::terminal;
@@ -18,7 +19,7 @@ use crate::terminal;
 /// Each changed file's bytes and mode, or `None` for one that is deleted.
 pub type Changes = BTreeMap<PathBuf, Option<(Vec<u8>, u32)>>;
 
-pub fn apply(patches: &[Patch], source: &Path) -> Result<Changes> {
+pub fn apply(patches: &[Patch], source: &Path, fuzz: u8) -> Result<Changes> {
     let scratch = tempfile::tempdir()?;
     let stage = scratch.path().join("tree");
     let mut staged = BTreeSet::new();
@@ -44,14 +45,21 @@ pub fn apply(patches: &[Patch], source: &Path) -> Result<Changes> {
                 }
             }
             let file = paths(diff, strip).last().unwrap_or_default();
-            fs::write(scratch.path().join("diff"), &diff.text)?;
-            apply_one(&stage, strip).with_context(|| {
+            fs::write(scratch.path().join("diff"), mbox::bytes_of(&diff.text))?;
+            let fuzzy = apply_one(&stage, strip, fuzz).with_context(|| {
                 format!(
                     "{} doesn't apply to {}, so nothing was built",
                     patch.name,
                     file.display()
                 )
             })?;
+            for hunk in fuzzy {
+                terminal::warn(format_args!(
+                    "{}, {}: {hunk} Check that it is in the right place",
+                    patch.name,
+                    file.display()
+                ));
+            }
         }
         terminal::note(format_args!("applied {}", patch.name));
     }
@@ -74,9 +82,9 @@ fn paths(diff: &FileDiff, strip: usize) -> impl Iterator<Item = PathBuf> {
         .map(move |path| Path::new(path).components().skip(strip).collect())
 }
 
-/// No fuzz: a hunk in the wrong place would build, and measure something else. Whitespace may
-/// differ, as a page saved from a browser has spaces for tabs.
-fn apply_one(stage: &Path, strip: usize) -> Result<()> {
+/// Returns what `patch` said of each hunk that needed fuzz: one in the wrong place would build, and
+/// measure something else. Whitespace may differ, as a page saved from a browser has spaces for tabs.
+fn apply_one(stage: &Path, strip: usize, fuzz: u8) -> Result<Vec<String>> {
     let mut patch = Command::new("patch");
     patch
         .current_dir(stage)
@@ -84,7 +92,7 @@ fn apply_one(stage: &Path, strip: usize) -> Result<()> {
         .arg(format!("-p{strip}"));
     patch.args([
         "--force",
-        "--fuzz=0",
+        &format!("--fuzz={fuzz}"),
         "--ignore-whitespace",
         "--no-backup-if-mismatch",
         "--reject-file=-",
@@ -95,7 +103,12 @@ fn apply_one(stage: &Path, strip: usize) -> Result<()> {
         .wait(Duration::from_secs(60))?
         .is_some_and(|status| status.success())
     {
-        return Ok(());
+        let output = child.output();
+        return Ok(output
+            .lines()
+            .filter(|line| line.contains("with fuzz"))
+            .map(String::from)
+            .collect());
     }
     let output = child.output();
     match output
@@ -105,6 +118,10 @@ fn apply_one(stage: &Path, strip: usize) -> Result<()> {
     {
         _ if output.contains("can't find file") => bail!("the source has no such file"),
         hunks if hunks.is_empty() => bail!("patch failed{}", child.last_words()),
+        hunks if fuzz == 0 => bail!(
+            "{} If the tree has moved on a little, try --fuzz 2",
+            hunks.join(" ")
+        ),
         hunks => bail!("{}", hunks.join(" ")),
     }
 }

@@ -168,7 +168,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn render(&self, format: Format) -> Result<Rendered> {
-        let document = self.document(format == Format::Html)?;
+        let mut document = self.document(format == Format::Html)?;
         let text = match format {
             Format::Csv => csv::write(&self.rows())?,
             Format::Json => {
@@ -176,7 +176,10 @@ impl<'a> Comparison<'a> {
                 serde_json::to_string_pretty(&json)? + "\n"
             }
             Format::Mail => return Ok(Rendered::of(&self.mail(&document), format)),
-            _ => return Ok(Rendered::of(&document, format)),
+            _ => {
+                document.mail = Some(self.mail(&document).into());
+                return Ok(Rendered::of(&document, format));
+            }
         };
         Ok(Rendered {
             text,
@@ -267,6 +270,9 @@ impl<'a> Comparison<'a> {
                 let is_paired = pairs.iter().any(|pair| pair.holds(case));
                 document.extend(of_one_case(column, case, is_paired, with_charts)?);
             }
+            for warning in warnings::of_cases(&column.cases) {
+                document.push(Block::Warning(format!("{}: {warning}", column.name)));
+            }
         }
         let base = self.columns[0].record;
         let mut all = base.with_cases(Vec::new());
@@ -274,7 +280,9 @@ impl<'a> Comparison<'a> {
             all.complete &= column.record.complete;
             all.add_warnings(column.record.warnings.clone());
         }
+        document.extend(setup::warnings(&all).into_iter().map(Block::Warning));
         document.extend(setup::blocks(&all, &setup::common_facts(base)));
+        document.gather_warnings();
         Ok(document)
     }
 }
@@ -295,9 +303,6 @@ fn of_one_case(
     }
     if column.record.kind == Kind::Tx {
         blocks.extend(rates::tx_tables(case));
-    }
-    for warning in warnings::of_case(case) {
-        blocks.push(Block::Warning(format!("{}: {warning}", column.name)));
     }
     blocks.extend(setup::remarks(case));
     for arm in &case.case.arms {

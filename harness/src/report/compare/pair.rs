@@ -3,9 +3,10 @@
 use super::Column;
 use crate::model::{self, Facts, Key, Label, Metric, Side, Stat, Unit};
 use crate::report::Analysed;
+use crate::report::charts::Drawn;
 use crate::report::document::{Block, Table};
 use crate::report::numbers;
-use crate::stats::{Answer, Basis, Difference, Estimate, Summary, Uncertainty};
+use crate::stats::{Answer, Basis, Difference, Estimate, Uncertainty};
 
 /// A histogram's buckets move a figure by up to 0.4%, so no smaller change is claimed.
 const RESOLUTION: f64 = 0.005;
@@ -57,11 +58,12 @@ impl<'c> Pair<'c> {
     }
 
     /// The arms of both, each with its name for a legend.
-    pub fn named_arms(&self) -> Vec<(String, &'c Summary<'c>)> {
+    pub fn named_arms(&self) -> Vec<Drawn<'c>> {
         let mut arms = Vec::new();
         for (member, when) in [(self.before, "before"), (self.after, "after")] {
-            for summary in &member.case.arms {
-                arms.push((format!("{}, {when}", summary.label()), summary));
+            for mut arm in Drawn::all(member.case) {
+                arm.name += &format!(", {when}");
+                arms.push(arm);
             }
         }
         arms

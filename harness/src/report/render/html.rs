@@ -4,16 +4,32 @@ use std::mem::discriminant;
 
 use html_escape::encode_text as escape;
 
-use crate::report::document::{Block, Document, Table};
+use crate::report::document::{Block, Column, Document, Table};
 
 pub fn render(document: &Document, mail_text: &str) -> String {
-    let mut body = String::new();
-
-    for blocks in document
+    let mut lead = String::new();
+    let mut contents = String::new();
+    let mut folded = String::new();
+    let sections = document
         .blocks
-        .chunk_by(|_, next| !matches!(next, Block::Heading(_)))
-    {
-        body += &section(blocks);
+        .chunk_by(|_, next| !matches!(next, Block::Heading(_)));
+    for (number, blocks) in sections.enumerate() {
+        let [Block::Heading(heading), rest @ ..] = blocks else {
+            lead = section(blocks);
+            continue;
+        };
+        let heading = escape(heading);
+        // A page always shows some table without a click.
+        let open = if folded.is_empty() && !lead.contains("<table") {
+            " open"
+        } else {
+            ""
+        };
+        contents += &format!("<li><a href=\"#part-{number}\">{heading}</a></li>\n");
+        folded += &format!(
+            "<details id=\"part-{number}\"{open}><summary>{heading}</summary>\n{}</details>\n",
+            section(rest)
+        );
     }
     format!(
         include_str!("page.html"),
@@ -21,22 +37,22 @@ pub fn render(document: &Document, mail_text: &str) -> String {
         style = include_str!("page.css"),
         script = include_str!("page.js"),
         mail = escape(mail_text),
-        body = body,
+        lead = lead,
+        contents = contents,
+        folded = folded,
     )
 }
 
-/// The recommendation comes first, and neighbouring tables or plots share a grid.
+/// Neighbouring tables or plots share a grid.
 fn section(blocks: &[Block]) -> String {
-    let mut blocks: Vec<&Block> = blocks.iter().collect();
-    blocks.sort_by_key(|block| !matches!(block, Block::Heading(_) | Block::Advice(_)));
     let mut html = String::from("<section>\n");
-    for alike in blocks.chunk_by(|a, b| discriminant(*a) == discriminant(*b)) {
+    for alike in blocks.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
         let content: String = alike.iter().map(|one| block(one) + "\n").collect();
-        if matches!(alike[0], Block::Table(_) | Block::Chart { .. }) {
-            html += &format!("<div class=\"grid\">\n{content}</div>\n");
-        } else {
-            html += &content;
-        }
+        html += &match alike[0] {
+            Block::Table(_) => format!("<div class=\"tables\">\n{content}</div>\n"),
+            Block::Chart { .. } => format!("<div class=\"plots\">\n{content}</div>\n"),
+            _ => content,
+        };
     }
     html + "</section>\n"
 }
@@ -82,10 +98,22 @@ fn chart(title: &str, svg: &str, is_wide: bool) -> String {
     )
 }
 
+/// On a narrow screen each row wraps by itself, so its cells are told their columns' widths in letters.
+fn widths(table: &Table) -> Vec<usize> {
+    let width = |(index, column): (usize, &Column)| {
+        let group = column.group.iter().flat_map(|group| group.split(' '));
+        let cells = table.rows.iter().map(|row| row.cells[index].trim());
+        let texts = group.chain(column.name.split(' ')).chain(cells);
+        texts.map(str::len).max().unwrap_or(0)
+    };
+    table.columns.iter().enumerate().map(width).collect()
+}
+
 fn table(table: &Table) -> String {
+    let widths = widths(table);
     let mut head = String::new();
     if table.columns.iter().any(|column| column.group.is_some()) {
-        head += "<tr>";
+        head += "<tr class=\"groups\">";
         for columns in table.columns.chunk_by(|a, b| a.group == b.group) {
             let name = escape(columns[0].group.as_deref().unwrap_or_default());
             head += &format!(
@@ -96,8 +124,13 @@ fn table(table: &Table) -> String {
         head += "</tr>";
     }
     head += "<tr>";
-    for column in &table.columns {
-        head += &format!("<th>{}</th>", escape(&column.name));
+    for (column, width) in table.columns.iter().zip(&widths) {
+        // A narrow screen has no row of groups.
+        let group = escape(column.group.as_deref().unwrap_or_default());
+        head += &format!(
+            "<th style=\"--letters:{width}\"><small>{group}</small>{}</th>",
+            escape(&column.name)
+        );
     }
     head += "</tr>";
 
@@ -108,8 +141,11 @@ fn table(table: &Table) -> String {
         } else {
             "<tr>"
         };
-        for cell in &row.cells {
-            body += &format!("<td>{}</td>", escape(cell.trim()));
+        for (cell, width) in row.cells.iter().zip(&widths) {
+            body += &format!(
+                "<td style=\"--letters:{width}\">{}</td>",
+                escape(cell.trim())
+            );
         }
         body += "</tr>";
     }

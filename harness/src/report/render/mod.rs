@@ -1,7 +1,9 @@
 //! Lays a document out. Each renderer makes users' text safe for its own medium.
 
 mod html;
+pub mod intervals;
 mod markdown;
+pub mod marks;
 pub mod plot;
 mod text;
 
@@ -12,7 +14,10 @@ use super::document::Document;
 pub fn document(document: &Document, format: Format) -> String {
     match format {
         Format::Markdown => markdown::render(document),
-        Format::Html => html::render(document, &text::render(document)),
+        Format::Html => html::render(
+            document,
+            &text::render(document.mail.as_deref().unwrap_or(document)),
+        ),
         Format::Text | Format::Mail | Format::Csv | Format::Json => text::render(document),
     }
 }

@@ -21,3 +21,7 @@ for (const button of document.querySelectorAll("button.save")) {
     link.click();
   });
 }
+
+for (const link of document.querySelectorAll("nav a")) {
+  link.addEventListener("click", () => { document.getElementById(link.hash.slice(1)).open = true; });
+}

@@ -1,28 +1,21 @@
-//! Line and bar charts as SVG.
+//! Line charts as SVG.
 
 use std::ops::Range;
 
+use super::marks::{Area, FONT, Style, with_legend};
 use anyhow::Result;
-use plotters::coord::Shift;
+
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
 use crate::report::numbers::number;
 
-const WIDTH: u32 = 560;
 const PLOT_HEIGHT: u32 = 290;
-const LEGEND_ROW: u32 = 20;
-const FONT: (&str, u32) = ("sans-serif", 17);
-/// Okabe and Ito's palette, which people with colour blindness can tell apart, and two more.
-const COLOURS: [u32; 10] = [
-    0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x000000, 0x999999, 0x7b3294,
-    0x8c510a,
-];
+const MARKS_ON_A_LINE: usize = 5;
 
 pub struct Series {
     pub name: String,
-    /// An index into the palette, so that an arm has one colour in every chart.
-    pub colour: usize,
+    pub style: Style,
     pub points: Vec<(f64, f64)>,
 }
 
@@ -48,44 +41,6 @@ impl Axis {
     }
 }
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-
-fn colour(series: &Series) -> RGBColor {
-    let [_, red, green, blue] = COLOURS[series.colour % COLOURS.len()].to_be_bytes();
-    RGBColor(red, green, blue)
-}
-
-/// Draws a plot with the legend below it, where it covers no data.
-fn with_legend(series: &[Series], plot: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
-    let mut svg = String::new();
-    let columns = if series.iter().all(|series| series.name.len() < 32) {
-        2
-    } else {
-        1
-    };
-    let height = PLOT_HEIGHT + LEGEND_ROW * series.len().div_ceil(columns) as u32 + 6;
-    let root = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
-    root.fill(&WHITE)?;
-    let (above, below) = root.split_vertically(PLOT_HEIGHT);
-    plot(&above)?;
-    for (index, series) in series.iter().enumerate() {
-        let x = 20 + (index % columns) as i32 * 270;
-        let y = 4 + (index / columns) as i32 * LEGEND_ROW as i32;
-        below.draw(&Rectangle::new(
-            [(x, y + 3), (x + 16, y + 11)],
-            colour(series).filled(),
-        ))?;
-        below.draw(&Text::new(
-            series.name.replace(char::is_control, " "),
-            (x + 22, y),
-            FONT,
-        ))?;
-    }
-    root.present()?;
-    drop((root, above, below));
-    Ok(svg)
-}
-
 fn range(values: impl Iterator<Item = f64>, scale: Scale) -> Range<f64> {
     let (low, high) = values.fold((f64::MAX, 1.0f64), |(low, high), value| {
         (low.min(value), high.max(value))
@@ -97,7 +52,7 @@ fn range(values: impl Iterator<Item = f64>, scale: Scale) -> Range<f64> {
     }
 }
 
-fn label(value: f64, scale: Scale) -> String {
+pub(super) fn label(value: f64, scale: Scale) -> String {
     match scale {
         Scale::Tail => format!("p{}", (1e5 - 1e5 / value).round() / 1e3),
         _ if value >= 1e6 => format!("{}M", (value / 1e4).round() / 100.0),
@@ -127,7 +82,11 @@ pub fn lines(x: Axis, y: Axis, mut series: Vec<Series>) -> Result<Option<String>
         (_, Scale::Linear) => draw_lines(area, xs.log_scale(), ys, [&x, &y], &series),
         _ => draw_lines(area, xs.log_scale(), ys.log_scale(), [&x, &y], &series),
     };
-    with_legend(&series, plot).map(Some)
+    let legend: Vec<_> = series
+        .iter()
+        .map(|series| (series.name.clone(), series.style))
+        .collect();
+    with_legend(PLOT_HEIGHT, &legend, plot).map(Some)
 }
 
 fn draw_lines<X, Y>(area: &Area, xs: X, ys: Y, [x, y]: [&Axis; 2], all: &[Series]) -> Result<()>
@@ -156,49 +115,23 @@ where
         .y_label_formatter(&y_label)
         .draw()?;
     for series in all {
-        let dots = if series.points.len() < 16 { 3 } else { 0 };
-        chart.draw_series(
-            LineSeries::new(series.points.clone(), colour(series).stroke_width(2)).point_size(dots),
-        )?;
+        let (points, style) = (series.points.clone(), series.style);
+        let stroke = style.colour().stroke_width(2);
+        if style.is_ruled_out {
+            chart.draw_series(DashedLineSeries::new(points, 6, 5, stroke))?;
+        } else {
+            chart.draw_series(LineSeries::new(points, stroke))?;
+        }
+        // Lines that lie on one another have their marks at different places.
+        let step = (series.points.len() / MARKS_ON_A_LINE).max(1);
+        for point in series
+            .points
+            .iter()
+            .skip(style.index * step / all.len() % step)
+            .step_by(step)
+        {
+            style.draw_mark(area, chart.backend_coord(point))?;
+        }
     }
     Ok(())
-}
-
-/// Percentages in groups. A point's x is the index of its group.
-pub fn bars(groups: &[&str], y_title: &str, all: &[Series]) -> Result<String> {
-    with_legend(all, |area| {
-        let xs = -0.5..groups.len() as f64 - 0.5;
-        let mut chart = ChartBuilder::on(area)
-            .margin(10)
-            .x_label_area_size(30)
-            .y_label_area_size(66)
-            .build_cartesian_2d(xs, 0.0..104.0)?;
-        // Only a tick that falls on a group gets a label.
-        let group = |x: &f64| match groups.get(x.round() as usize) {
-            Some(name) if (x - x.round()).abs() < 0.01 => name.to_string(),
-            _ => String::new(),
-        };
-        let mut mesh = chart.configure_mesh();
-        mesh.disable_x_mesh()
-            .max_light_lines(0)
-            .y_desc(y_title)
-            .label_style(FONT)
-            .axis_desc_style(FONT);
-        mesh.x_labels(groups.len())
-            .y_labels(6)
-            .x_label_formatter(&group)
-            .y_label_formatter(&|y| number(*y))
-            .draw()?;
-        let width = 0.8 / all.len() as f64;
-        for (index, series) in all.iter().enumerate() {
-            let left = |x: f64| x - 0.4 + width * index as f64;
-            chart.draw_series(series.points.iter().map(|&(x, y)| {
-                Rectangle::new(
-                    [(left(x), 0.0), (left(x) + width * 0.9, y)],
-                    colour(series).filled(),
-                )
-            }))?;
-        }
-        Ok(())
-    })
 }

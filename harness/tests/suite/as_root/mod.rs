@@ -10,6 +10,7 @@ mod drivers;
 mod faults;
 mod guests;
 mod hosts;
+mod messages;
 mod outcomes;
 mod programs;
 mod restoring;

@@ -2,6 +2,7 @@
 
 mod figures;
 mod layers;
+mod messages;
 mod patches;
 mod results;
 mod snapshots;

@@ -57,3 +57,45 @@ fn a_hunk_that_fails_is_named_and_nothing_is_built() {
         ""
     );
 }
+
+fn commits(count: usize, message: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("linux/Makefile", "all:\n");
+    scratch.write("linux/net/a.c", "a\nb\nc\nvalue = 0\ne\nf\ng\n");
+    scratch.sh("cp -r linux work && cd work && git init -q . && git config user.name test && git config user.email test@example.org && git add . && git commit -qm base").ok();
+    for number in 1..=count {
+        scratch.sh(&format!("cd work && sed -i 's/= .*/= {number}/' net/a.c && git commit -qam 'step {number}' -m '{message}'")).ok();
+    }
+    scratch
+        .sh(&format!(
+            "cd work && git format-patch -q -{count} -o ../parts"
+        ))
+        .ok();
+    scratch
+}
+
+#[test]
+fn a_series_is_put_in_order_and_a_missing_part_is_named() {
+    let scratch = commits(3, "From the start, it was unset.");
+    let apply = |parts: &str| {
+        scratch.sh(&format!("cat {parts} > mbox && hookbench kernel --source linux --patch mbox --dry-run --cache cache"))
+    };
+    apply("parts/0002* parts/0001* parts/0003*").expect(0, &["patches applied: 3;"]);
+    apply("parts/0001* parts/0003*").expect(1, &["the series of 3 lacks part 2"]);
+    scratch
+        .sh("rm parts/0002*; hookbench kernel --source linux --patch parts --dry-run")
+        .expect(1, &["lacks part 2"]);
+}
+
+#[test]
+fn fuzz_is_asked_for_and_each_use_is_reported() {
+    let scratch = commits(1, "Why.");
+    scratch.sh("sed -i s/^a$/moved/ linux/net/a.c").ok();
+    let apply = "kernel --source linux --patch parts --dry-run --cache cache";
+    scratch
+        .hookbench(apply)
+        .expect(1, &["Hunk #1 FAILED", "try --fuzz 2"]);
+    scratch
+        .hookbench(&format!("{apply} --fuzz 2"))
+        .expect(0, &["step 1, net/a.c: Hunk #1 succeeded at 1 with fuzz 1"]);
+}

@@ -143,8 +143,7 @@ impl RunSetUp {
         attached.is_fresh =
             self.flow.is_some() && self.programs.note_traffic(&self.work, wanted, form);
         if self.is_reset_by(Some(point)) {
-            self.link
-                .permit(&wanted.hook.to_string(), Harm::ResetsLink)?;
+            self.link.permit("attaching it", Harm::ResetsLink)?;
         }
         for side in Side::BOTH {
             let Some(device) = self.link.testbed.end(side).cloned() else {
