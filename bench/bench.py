@@ -211,6 +211,25 @@ def twins(_: argparse.Namespace) -> None:
         print(f"{name}: total p50 of the rewrite / of the C version: {ratio:.3f}")
 
 
+def exports(_: argparse.Namespace) -> None:
+    """`--tc-program` replaces the rewrite, so each is set against generic XDP in its own run."""
+    twins_object = compile_fixture("twins")
+    for name in ["counter", "firewall", "reflector"]:
+        program = f"{twins_object}:{name}_xdp"
+        export = [BINARY, "export", program, "--output", "tc.o", "--force"]
+        subprocess.run(export, check=True, capture_output=True, timeout=60)
+        rewrite = f"run --hooks xdpgeneric,cls_bpf --traffic xsk --rounds 8 --program {program}"
+        ratios = []
+        for _turn in range(7):
+            runs = [hookbench(f"{rewrite} --tc-program tc.o"), hookbench(rewrite)]
+            exported, rewritten = (
+                run.get("cls_bpf", "total p50") / run.get("xdpgeneric", "total p50") for run in runs
+            )
+            ratios.append(exported / rewritten)
+        ratio = statistics.median(ratios)
+        print(f"{name}: total p50 of the export / of the rewrite: {ratio:.3f} ({spread(ratios)})")
+
+
 def xdpsock(options: argparse.Namespace) -> None:
     if options.xdpsock is None:
         print("not run: give --xdpsock PATH")
@@ -294,7 +313,7 @@ def soak(_: argparse.Namespace) -> None:
 
 def main() -> None:
     usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
-    usual += [wait, twins, xdpsock, profile, count, scale, guest]
+    usual += [wait, twins, exports, xdpsock, profile, count, scale, guest]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }

@@ -1,16 +1,19 @@
 //! What the fuzzer calls. Each function takes any bytes, and panics only on a bug.
 
 use crate::lab::build::mail;
+use crate::model::Family;
 use crate::model::PacketFilter;
 use crate::program::{self, Object};
+use crate::program::{Selection, export};
 use crate::report::{self, Format};
 use crate::{bytecode, cli, pcap, record};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("bytecode", bytecode::fuzz::all_passes),
     ("object", object),
+    ("export", export),
     ("capture", capture),
     ("settings", |bytes| {
         settings(&String::from_utf8_lossy(bytes))
@@ -18,6 +21,29 @@ pub const TARGETS: [(&str, Target); 6] = [
     ("patch", |bytes| drop(mail::parse("patch", bytes))),
     ("result", |bytes| result(&String::from_utf8_lossy(bytes))),
 ];
+
+/// Whatever is written must be an object with the same program in it, now for tc.
+fn export(bytes: &[u8]) {
+    let Ok(object) = Object::parse("fuzz", bytes.to_vec()) else {
+        return;
+    };
+    for entry in &object.entries {
+        let selection = Selection {
+            object: object.clone(),
+            function: entry.name.clone(),
+            written_for: Family::Xdp,
+        };
+        if let Ok(export) = export::for_tc(&selection, false) {
+            let written = Object::parse("written", export.bytes).unwrap();
+            assert!(
+                written
+                    .entries
+                    .iter()
+                    .any(|entry| entry.section == export::ENTRY_SECTION)
+            );
+        }
+    }
+}
 
 fn object(bytes: &[u8]) {
     program::capture_log();

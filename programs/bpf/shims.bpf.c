@@ -2,7 +2,7 @@
 /*
  * XDP helpers that tc lacks, written with the helpers that it has. None is
  * loaded alone: the rewrite appends each to a program as a static function,
- * except for reclassify, which is spliced in behind it.
+ * except for own_mac and reclassify, which are spliced in around it.
  */
 #include "common.h"
 
@@ -155,3 +155,19 @@ long reclassify(struct __sk_buff *skb, __u32 mac_start, __u16 mac_end)
 		reread_protocol(skb);
 	return 0;
 }
+
+
+/*
+ * An exported program isn't told its device's MAC. But a frame that the kernel
+ * has classed as this host's bears it. For any other frame this gives 0.
+ */
+SEC("tc")
+__u64 own_mac(struct __sk_buff *skb)
+{
+	struct ethhdr *ethernet = PACKET_START(skb);
+
+	if ((void *)(ethernet + 1) > PACKET_END(skb) || skb->pkt_type != PACKET_HOST)
+		return 0;
+	return *(__u32 *)ethernet->h_dest | (__u64)*(__u16 *)(ethernet->h_dest + 4) << 32;
+}
+

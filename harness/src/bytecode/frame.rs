@@ -37,6 +37,9 @@ pub struct Variant<'a> {
     pub audit: Option<Wrapping<'a>>,
     /// The device's address. A test run has none, and needs no reclassifying.
     pub mac: Option<[u8; 6]>,
+    /// For a program that is to run on any device: the shim of that name. `ifindex` and `mac` are
+    /// then taken from each skb.
+    pub own_mac: Option<&'a Function>,
 }
 
 pub struct Frame<'a> {
@@ -81,7 +84,9 @@ impl Frame<'_> {
     }
 
     fn needs_context_afterwards(&self) -> bool {
-        self.variant.audit.is_some() || (self.reclassify.is_some() && self.variant.mac.is_some())
+        self.variant.audit.is_some()
+            || self.variant.own_mac.is_some()
+            || (self.reclassify.is_some() && self.variant.mac.is_some())
     }
 
     /// Leaves the context in r1, and on the stack if it is needed again.
@@ -109,6 +114,13 @@ impl Frame<'_> {
         }
         if self.needs_context_afterwards() {
             snippets.push(vec![op::store(k::BPF_DW, FP, context_slot, R1)]);
+        }
+        if let (Some(shim), Some(_)) = (self.variant.own_mac, self.reclassify) {
+            snippets.push(shim.detached().inlined());
+            snippets.push(vec![
+                op::store(k::BPF_DW, FP, mac_slot(context_slot), R0),
+                op::load(k::BPF_DW, R1, FP, context_slot),
+            ]);
         }
         op::concat(snippets)
     }
@@ -158,9 +170,10 @@ impl Frame<'_> {
             Family::Tc => op::translate(R6, R0, &TC_AS_XDP, xdp::PASS),
         }];
         match (self.written_for, self.runs_at) {
-            (Family::Xdp, Family::Tc) => {
-                snippets.extend([self.reclassify_if_passed(context_slot), self.xdp_as_tc()])
-            }
+            (Family::Xdp, Family::Tc) => snippets.extend([
+                self.reclassify_if_passed(context_slot),
+                self.xdp_as_tc(context_slot),
+            ]),
             (Family::Tc, Family::Xdp) => snippets.push(vec![op::mov(R0, R6)]),
             _ => {}
         }
@@ -194,15 +207,23 @@ impl Frame<'_> {
     }
 
     fn reclassify_if_passed(&self, context_slot: i16) -> Vec<Op> {
-        let (Some(shim), Some([a, b, c, d, e, f])) = (self.reclassify, self.variant.mac) else {
+        let Some(shim) = self.reclassify else {
             return Vec::new();
         };
-        let arguments = vec![
-            op::load(k::BPF_DW, R1, FP, context_slot),
-            op::set(R2, i32::from_ne_bytes([a, b, c, d])),
-            op::mov32(R2, R2),
-            op::set(R3, u16::from_ne_bytes([e, f]).into()),
-        ];
+        let mut arguments = match (self.variant.own_mac, self.variant.mac) {
+            (Some(_), _) => vec![
+                op::load(k::BPF_DW, R3, FP, mac_slot(context_slot)),
+                op::mov32(R2, R3),
+                op::alu_imm(k::BPF_RSH, R3, 32),
+            ],
+            (None, Some([a, b, c, d, e, f])) => vec![
+                op::set(R2, i32::from_ne_bytes([a, b, c, d])),
+                op::mov32(R2, R2),
+                op::set(R3, u16::from_ne_bytes([e, f]).into()),
+            ],
+            (None, None) => return Vec::new(),
+        };
+        arguments.push(op::load(k::BPF_DW, R1, FP, context_slot));
         let call = op::concat([
             arguments,
             shim.detached().inlined(),
@@ -214,16 +235,24 @@ impl Frame<'_> {
         ])
     }
 
-    fn xdp_as_tc(&self) -> Vec<Op> {
+    fn xdp_as_tc(&self, context_slot: i16) -> Vec<Op> {
         let table = [(xdp::PASS, tc::OK), (xdp::REDIRECT, tc::REDIRECT)];
-        let bounce = vec![
-            op::jump_if(k::BPF_JNE, R6, xdp::TX, 4),
-            op::set(R1, self.variant.ifindex as i32),
-            op::set(R2, 0),
-            op::call_helper(k::BPF_FUNC_redirect),
-        ];
+        let mut bounce = match self.variant.own_mac {
+            Some(_) => vec![
+                op::load(k::BPF_DW, R1, FP, context_slot),
+                op::load(k::BPF_W, R1, R1, sk_buff::IFINDEX),
+            ],
+            None => vec![op::set(R1, self.variant.ifindex as i32)],
+        };
+        bounce.extend([op::set(R2, 0), op::call_helper(k::BPF_FUNC_redirect)]);
+        bounce.insert(0, op::jump_if(k::BPF_JNE, R6, xdp::TX, 1 + bounce.len()));
         op::concat([op::translate(R0, R6, &table, tc::SHOT), bounce])
     }
+}
+
+/// The second of the two spare slots.
+fn mac_slot(context_slot: i16) -> i16 {
+    context_slot - 8
 }
 
 /// Any other code lets the packet go on, to the next filter or to the stack.

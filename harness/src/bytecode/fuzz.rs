@@ -49,6 +49,7 @@ pub fn all_passes(bytes: &[u8]) {
         let count_in = Some(1);
         let pass_to_xskmap = Some(2);
         let variant = Variant {
+            own_mac: None,
             counter: None,
             audit: None,
             mac: Some([2; 6]),

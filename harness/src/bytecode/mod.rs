@@ -9,6 +9,7 @@ mod dataflow;
 pub mod frame;
 pub mod op;
 pub mod passthrough;
+pub mod reach;
 mod scratch;
 pub mod to_tc;
 pub mod to_xdp;

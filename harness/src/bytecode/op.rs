@@ -85,6 +85,8 @@ pub struct Op {
     pub imm_high: i32,
     pub target: Target,
     pub line: Option<Line>,
+    /// In code that hasn't been relocated: which of its reader's relocations are on this op.
+    pub relocation: Option<u32>,
 }
 
 impl Op {

@@ -95,7 +95,12 @@ impl Pass<'_> {
                 "it uses xdp_md other than by a 32-bit read",
             ));
         }
-        let read = |off| Op { off, ..*op };
+        // A loader that relocated this access would put the XDP offset back.
+        let read = |off| Op {
+            off,
+            relocation: None,
+            ..*op
+        };
         Ok(match offset as i16 {
             xdp_md::DATA => vec![read(sk_buff::DATA)],
             xdp_md::DATA_END => vec![read(sk_buff::DATA_END)],

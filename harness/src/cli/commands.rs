@@ -64,6 +64,8 @@ pub enum Command {
         "sudo hookbench check my.o:filter --map 'blocked[10.0.0.0/8]=1' --pcap mine.pcap"
     ))]
     Check(CheckArgs),
+    /// Write an XDP program as an object for tc
+    Export(super::export::ExportArgs),
     /// Compare ways of transmitting: AF_XDP, UDP and AF_PACKET
     #[command(before_help = examples!(
         "sudo hookbench tx --profile",

@@ -3,6 +3,7 @@
 mod commands;
 mod compare;
 mod exhibits;
+mod export;
 mod lab;
 mod measure;
 mod output;
@@ -84,6 +85,7 @@ fn execute(command: Command) -> Result<Status> {
             return lab::vm(args, output, fail_above.fail_above);
         }
         Command::Check(args) => return check(args),
+        Command::Export(args) => export::export(&args)?,
         Command::Compare(args) => return compare::compare(&args),
         Command::Doctor { repair } => return examine(repair),
         Command::Report { result, format } => {

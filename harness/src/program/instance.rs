@@ -12,6 +12,7 @@ use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
 use super::object::Role;
 use super::presets::Presets;
+use super::unlinked::shims;
 use super::{BlockCounters, Selection, fill};
 use crate::bytecode::frame::{Frame, Variant};
 use crate::bytecode::{Code, Function, Symbols, Translation, coverage, passthrough, to_tc, to_xdp};
@@ -270,23 +271,14 @@ impl Instance {
     }
 }
 
-fn shims() -> Result<BTreeMap<String, Function>> {
-    let linked = Linked::built_in(hookbench_programs::SHIMS, &[])?;
-    linked
-        .programs
-        .keys()
-        .map(|name| Ok((name.clone(), linked.fragment(name)?)))
-        .collect()
-}
-
 /// Loads `btf` with the hook's context type in place of the other's: the verifier checks a
 /// global function's argument by that name. Returns it with a type for functions that we add.
 fn btf_for(mut btf: Btf, family: Family) -> Result<(Btf, u32)> {
     match family {
-        Family::Xdp => btf.rename_struct("__sk_buff", "xdp_md")?,
-        Family::Tc => btf.rename_struct("xdp_md", "__sk_buff")?,
+        Family::Xdp => btf.rename(k::BTF_KIND_STRUCT, "__sk_buff", "xdp_md")?,
+        Family::Tc => btf.rename(k::BTF_KIND_STRUCT, "xdp_md", "__sk_buff")?,
     }
-    let static_type = btf.add_static_function()?;
+    let static_type = btf.add_static_function("hookbench")?;
     btf.load()?;
     Ok((btf, static_type))
 }

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use anyhow::Result;
 use libbpf_sys as k;
 
+use super::unlinked::without_flavour;
 use super::{Object, elf};
 use crate::bytecode::to_tc::KFUNC_TWINS;
 use crate::bytecode::{Code, KfuncId};
@@ -29,8 +30,7 @@ impl Kfuncs {
         if !names.is_empty() {
             let kernel = Btf::kernel()?;
             for name in names {
-                // A triple underscore starts a CO-RE flavour, which the kernel's name lacks.
-                let name = name.split("___").next().unwrap_or_default();
+                let name = without_flavour(&name);
                 if let Some(id) = found.locate(&kernel, name)? {
                     found.ids.insert(name.into(), id);
                 }

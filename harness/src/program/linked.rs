@@ -232,23 +232,27 @@ impl Linked {
         Program::load(&load).with_context(|| format!("loading hookbench's {name} program"))
     }
 
-    /// Adds the source line to a refusal, where the object has one.
     pub fn explain(&self, refusal: &Refusal) -> anyhow::Error {
         let btf = self.btf.as_ref().and_then(|bytes| Btf::parse(bytes).ok());
-        let (Some(line), Some(btf)) = (refusal.line, btf) else {
-            return anyhow!("{} (the object has no source lines)", refusal.reason);
-        };
-        let file = crate::files::name_of(btf.string(line.file).as_ref());
-        let text = btf.string(line.text);
-        let text = if text.is_empty() {
-            text
-        } else {
-            format!(": {}", text.trim())
-        };
-        anyhow!(
-            "{}, at {file}:{}{text}",
-            refusal.reason,
-            line.line_col >> COLUMN_BITS
-        )
+        explain(refusal, btf.as_ref())
     }
+}
+
+/// Adds the source line to a refusal, where the object has one.
+pub(super) fn explain(refusal: &Refusal, btf: Option<&Btf>) -> anyhow::Error {
+    let (Some(line), Some(btf)) = (refusal.line, btf) else {
+        return anyhow!("{} (the object has no source lines)", refusal.reason);
+    };
+    let file = crate::files::name_of(btf.string(line.file).as_ref());
+    let text = btf.string(line.text);
+    let text = if text.is_empty() {
+        text
+    } else {
+        format!(": {}", text.trim())
+    };
+    anyhow!(
+        "{}, at {file}:{}{text}",
+        refusal.reason,
+        line.line_col >> COLUMN_BITS
+    )
 }

@@ -5,6 +5,7 @@
 
 mod blocks;
 pub mod elf;
+pub mod export;
 mod fill;
 mod instance;
 mod kfuncs;
@@ -15,6 +16,7 @@ pub mod maps;
 mod object;
 pub mod presets;
 mod types;
+mod unlinked;
 pub mod workload;
 
 pub use crate::bytecode::frame::Variant;

@@ -1,14 +1,14 @@
 //! What one case shows, in sentences, and the table that holds their figures.
 
 use super::baseline::Versions;
-use super::behaviour::Fault;
+use super::behaviour::{self, Fault};
 use super::decision::{self, Choice, Contest, Decision, Finding, Reason};
 use super::device::Copying;
 use super::document::{Block, Table};
 use super::numbers::{self, as_list, number, percent};
 use super::ranking::Ranking;
 use super::{Analysed, NOTABLE, linearization, warnings};
-use crate::model::{Hook, Key, Kind, Side, Unit, param};
+use crate::model::{Family, Hook, Key, Kind, Side, Unit, param};
 use crate::stats::{Answer, Summary};
 
 /// The answer first.
@@ -68,6 +68,32 @@ fn choose_hook(case: &Analysed) -> Vec<String> {
     }
     sentences.extend(those_ruled_out(&ruled_out));
     sentences
+}
+
+/// Where the advice is a tc hook for a user's XDP program: the command that writes it for tc.
+pub(super) fn export_command(case: &Analysed) -> Option<Block> {
+    let Choice::Contest(contest) = Decision::of(case).choice else {
+        return None;
+    };
+    let is_advised =
+        chooses_a_hook(case) && matches!(contest.finding, Finding::Cheaper | Finding::Same);
+    let is_rewritten =
+        behaviour::written_for(case) == Family::Xdp && !case.params().has(param::TC_PROGRAM);
+    let at_tc = contest
+        .winners
+        .iter()
+        .map(|winner| &winner.label().arm)
+        .filter(|arm| arm.family() == Some(Family::Tc));
+    let needs_pull = at_tc.map(|arm| *arm == Hook::ClsBpfPull.into()).min()?;
+    // A built-in program has no file.
+    let program = case.params().get(param::PROGRAM)?;
+    let (file, _) = program
+        .rsplit_once(':')
+        .filter(|_| is_advised && is_rewritten)?;
+    let output = format!("{}-tc.o", file.trim_end_matches(".o"));
+    let mut words = vec!["hookbench", "export", &program, "--output", &output];
+    words.extend(needs_pull.then_some("--pull"));
+    Some(Block::Command(shell_words::join(words)))
 }
 
 pub(super) fn why_withheld(reason: Reason) -> String {

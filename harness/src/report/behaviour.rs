@@ -93,7 +93,7 @@ pub(super) fn objection(case: &Analysed, summary: &Summary) -> Option<Objection>
     })
 }
 
-fn written_for(case: &Analysed) -> Family {
+pub(super) fn written_for(case: &Analysed) -> Family {
     case.case
         .facts
         .get(fact::WRITTEN_FOR)

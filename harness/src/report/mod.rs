@@ -112,6 +112,7 @@ fn document(record: &Record, cases: &[Analysed], with_charts: bool) -> Result<Do
         document.push(Block::Heading(setup::title(case.params())));
         if cases.len() > 1 {
             document.extend(answer(&advice::for_case(case, record.kind)));
+            document.extend(advice::export_command(case));
         }
         document.extend(match record.kind {
             Kind::Run => run::tables(case),
@@ -139,6 +140,7 @@ fn document(record: &Record, cases: &[Analysed], with_charts: bool) -> Result<Do
 /// A page folds the case's tables away, so its lead needs one of its own.
 fn lead_of_one(case: &Analysed, kind: Kind, with_charts: bool) -> Result<Vec<Block>> {
     let mut blocks = Vec::from_iter(answer(&advice::for_case(case, kind)));
+    blocks.extend(advice::export_command(case));
     if with_charts {
         blocks.extend(mail::main_table(case, kind));
         blocks.extend(lead_charts::of_case(case, kind)?);

@@ -101,7 +101,7 @@ impl Btf {
     }
 
     /// The struct or prototype that a type leads to through variables, pointers and qualifiers.
-    fn underlying(&self, mut id: u32) -> Option<&[u32]> {
+    pub fn underlying(&self, mut id: u32) -> Option<&[u32]> {
         for _ in 0..32 {
             let words = self.words(id)?;
             match kind(words[1]) {
@@ -183,23 +183,37 @@ impl Btf {
         })? as u32)
     }
 
-    pub fn rename_struct(&mut self, from: &str, to: &str) -> Result<()> {
+    pub fn rename(&mut self, kind: u32, from: &str, to: &str) -> Result<()> {
         let name = self.add_string(to)?;
-        while let Some(id) = self.find(k::BTF_KIND_STRUCT, from) {
+        while let Some(id) = self.find(kind, from) {
             // SAFETY: the id was just found, and adding a string made the types writable.
             unsafe { (*k::btf__type_by_id(self.0.as_ptr(), id).cast_mut()).name_off = name };
         }
         Ok(())
     }
 
-    /// Adds `static int hookbench(void)`. The verifier doesn't hold a static function to its type.
-    pub fn add_static_function(&mut self) -> Result<u32> {
-        let btf = self.0.as_ptr();
+    /// Adds `static int name(void)`. The verifier doesn't hold a static function to its type.
+    pub fn add_static_function(&mut self, name: &str) -> Result<u32> {
+        let (btf, name) = (self.0.as_ptr(), CString::new(name)?);
         // SAFETY: the BTF is live and ours to change; the names are C strings.
         let id = unsafe {
             let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
             let prototype = k::btf__add_func_proto(btf, int);
-            k::btf__add_func(btf, c"hookbench".as_ptr(), k::BTF_FUNC_STATIC, prototype)
+            k::btf__add_func(btf, name.as_ptr(), k::BTF_FUNC_STATIC, prototype)
+        };
+        Ok(check("btf__add_func", id)? as u32)
+    }
+
+    /// Adds `int name(struct context *)`, as the type of a program.
+    pub fn add_program(&mut self, name: &str, context: &str) -> Result<u32> {
+        let (btf, name, context) = (self.0.as_ptr(), CString::new(name)?, CString::new(context)?);
+        // SAFETY: the BTF is live and ours to change; the names are C strings.
+        let id = unsafe {
+            let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
+            let pointer = k::btf__add_ptr(btf, k::btf__add_struct(btf, context.as_ptr(), 0));
+            let prototype = k::btf__add_func_proto(btf, int);
+            k::btf__add_func_param(btf, c"context".as_ptr(), pointer);
+            k::btf__add_func(btf, name.as_ptr(), k::BTF_FUNC_GLOBAL, prototype)
         };
         Ok(check("btf__add_func", id)? as u32)
     }

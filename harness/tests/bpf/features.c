@@ -11,12 +11,19 @@ struct {
 	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__uint(pinning, LIBBPF_PIN_BY_NAME);
+#ifdef SIZED
+	__uint(max_entries, 16);
+#endif
 	__type(key, struct prefix);
 	__type(value, __u32);
 } hookbench_blocked SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+#ifdef SIZED
+	__uint(key_size, 4);
+	__uint(value_size, 4);
+#endif
 } events SEC(".maps");
 
 int drop_ipv6(struct xdp_md *ctx);

@@ -3,7 +3,11 @@
 #include "common.h"
 
 MAP(devices, BPF_MAP_TYPE_DEVMAP_HASH, __u32, 4);
+#ifdef SIZED
+MAP(cpus, BPF_MAP_TYPE_CPUMAP, __u32, 1);
+#else
 MAP(cpus, BPF_MAP_TYPE_CPUMAP, __u32, 0);
+#endif
 MAP(sockets, BPF_MAP_TYPE_XSKMAP, __u32, 4);
 const volatile int delta, target;
 

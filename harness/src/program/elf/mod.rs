@@ -1,5 +1,6 @@
 //! The parts of an ELF file that neither linker tells us about.
 
+pub mod btf_ext;
 mod modern;
 mod patch;
 mod tail_calls;

@@ -108,6 +108,29 @@ fn the_table_has_the_figures_and_the_advice_names_a_hook_that_exists() {
 }
 
 #[test]
+fn advice_for_tc_comes_with_the_command_that_exports_a_users_program() {
+    let with = |program: &str, tc: &str| {
+        let mut record = record(vec![
+            arm("xdpgeneric", 200, |c| c.copied = 100),
+            arm(tc, 60, |_| {}),
+        ]);
+        record.cases[0].params.set(param::PROGRAM, program.into());
+        prose(&record)
+    };
+    assert!(
+        with("fw.o:filter", "cls_bpf")
+            .contains("$ hookbench export fw.o:filter --output fw-tc.o traffic=")
+    );
+    assert!(
+        with("my fw.o:f", "cls_bpf-pull")
+            .contains("export 'my fw.o:f' --output 'my fw-tc.o' --pull")
+    );
+    for (program, hook) in [("pass", "cls_bpf"), ("fw.o:filter", "xdpgeneric-frags")] {
+        assert!(!with(program, hook).contains("export"));
+    }
+}
+
+#[test]
 fn an_arm_that_behaved_differently_is_never_recommended() {
     let text = prose(&usual(|c| (c.pass, c.drop, c.vlan_tagged) = (90, 10, 10)));
     assert!(

@@ -7,7 +7,7 @@ use crate::support::{
 };
 
 /// The unpacked kernels, oldest first.
-fn kernels() -> Vec<String> {
+pub fn kernels() -> Vec<String> {
     let mut all: Vec<_> = provided("kernels")
         .read_dir()
         .unwrap()

@@ -7,6 +7,7 @@ mod cache;
 mod captures;
 mod devices;
 mod drivers;
+mod export;
 mod faults;
 mod guests;
 mod hosts;

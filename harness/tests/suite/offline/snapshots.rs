@@ -79,7 +79,7 @@ fn comparisons() {
 fn the_help() {
     let mut help = String::new();
     for command in [
-        "", "run", "check", "tx", "report", "compare", "vm", "kernel", "doctor",
+        "", "run", "check", "export", "tx", "report", "compare", "vm", "kernel", "doctor",
     ] {
         let text = Scratch::new()
             .sh(&format!("COLUMNS=100 hookbench {command} --help"))
