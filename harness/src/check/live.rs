@@ -44,6 +44,7 @@ impl Fate {
             Self::Delivered | Self::Nowhere => Vec::new(),
         };
         Outcome {
+            has_new_tag: false,
             verdict: self.name(),
             frame,
         }

@@ -7,12 +7,15 @@ use anyhow::Result;
 use crate::bytecode::frame::TC_AS_XDP;
 use crate::bytecode::op::xdp;
 use crate::model::Family;
+use crate::packets::VLAN_TAG_BYTES;
 use crate::program::hex;
 use crate::program::{Instance, Variant, maps};
 use crate::sys::bpf::Program;
 
 /// A test run's device is the loopback.
 const IFINDEX: u32 = 1;
+/// Where a frame has its EtherType.
+const TYPE: std::ops::Range<usize> = 12..14;
 const SENT_ON: &str = "tx or redirect";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -21,12 +24,19 @@ pub struct Outcome {
     pub verdict: &'static str,
     /// Empty for a dropped packet, whose bytes no one sees.
     pub frame: Vec<u8>,
+    /// In a test run: the program passed it with a new outer VLAN tag, which the kernel next moves
+    /// out of the frame. A tc program must do that itself, and the test run doesn't show where the tag went.
+    pub has_new_tag: bool,
 }
 
 impl Outcome {
     pub fn is_sent_on(&self) -> bool {
         self.verdict == SENT_ON
     }
+}
+
+fn is_tagged(frame: &[u8]) -> bool {
+    matches!(frame.get(TYPE), Some([0x81, 0x00] | [0x88, 0xa8]))
 }
 
 pub type Maps = BTreeMap<String, maps::Contents>;
@@ -63,14 +73,17 @@ impl Subject {
             } {
                 xdp::PASS => Outcome {
                     verdict: "pass",
+                    has_new_tag: is_tagged(&run.frame) && run.frame.get(TYPE) != frame.get(TYPE),
                     frame: run.frame,
                 },
                 xdp::TX | xdp::REDIRECT => Outcome {
                     verdict: SENT_ON,
+                    has_new_tag: false,
                     frame: run.frame,
                 },
                 _ => Outcome {
                     verdict: "drop",
+                    has_new_tag: false,
                     frame: Vec::new(),
                 },
             },
@@ -103,6 +116,13 @@ pub fn compare_outcomes([original, other, control]: &[Outcome; 3]) -> Option<Dif
     if original.verdict != other.verdict {
         let verdicts = ["the verdict", original.verdict, other.verdict].map(String::from);
         return (original.verdict == control.verdict).then_some(verdicts);
+    }
+    let untagged = original
+        .frame
+        .get(TYPE.start + VLAN_TAG_BYTES..)
+        .map(|rest| [&original.frame[..TYPE.start], rest].concat());
+    if original.has_new_tag && untagged.as_ref() == Some(&other.frame) {
+        return None;
     }
     let at = first_difference(&original.frame, &other.frame, &control.frame)?;
     let [a, b] = [original, other].map(|Outcome { frame, .. }| {

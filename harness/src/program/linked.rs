@@ -169,6 +169,13 @@ pub struct Linked {
 
 impl Linked {
     pub(super) fn new(object: &Object, request: &Request) -> Result<Self> {
+        // libbpf refuses such a call too, but aya-obj points it at another function.
+        if let Some(name) = super::elf::called_program(&object.bytes)? {
+            anyhow::bail!(
+                "{} calls {name}, which has a section of its own as a program does: a function that is called must have no SEC()",
+                object.name
+            );
+        }
         if object.has_legacy_maps {
             link_aya::link(object, request)
         } else {

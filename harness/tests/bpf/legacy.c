@@ -20,3 +20,19 @@ int sampler(struct xdp_md *ctx)
 
 	return count && ++*count % every ? XDP_PASS : XDP_DROP;
 }
+
+
+#ifdef CALLS_A_PROGRAM
+SEC("other")
+__attribute__((noinline)) int elsewhere(int number)
+{
+	return number + 1;
+}
+
+SEC("xdp")
+int caller(struct xdp_md *ctx)
+{
+	return elsewhere(ctx->ingress_ifindex);
+}
+#endif
+

@@ -118,3 +118,21 @@ int tc_mark(struct __sk_buff *skb)
 {
 	return skb->mark;
 }
+
+
+SEC("xdp")
+int push_tag(struct xdp_md *ctx)
+{
+	struct ethhdr *eth;
+
+	if (bpf_xdp_adjust_head(ctx, -4))
+		return XDP_DROP;
+	eth = PACKET_START(ctx);
+	if ((void *)(eth + 1) + 4 > PACKET_END(ctx))
+		return XDP_DROP;
+	__builtin_memmove(eth, (void *)eth + 4, 2 * ETH_ALEN);
+	eth->h_proto = bpf_htons(ETH_P_8021Q);
+	*(__be16 *)(eth + 1) = bpf_htons(7);
+	return XDP_PASS;
+}
+

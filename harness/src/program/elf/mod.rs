@@ -9,7 +9,9 @@ pub use modern::{modernised, with_sections_renamed};
 pub use tail_calls::{TailCall, declared_tail_calls, slot_in_section_name};
 
 use anyhow::{Context, Result};
-use object::{File, Object as _, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{
+    File, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolKind,
+};
 
 pub const DAMAGED: &str = "the ELF file is truncated or damaged";
 /// The kernel takes no larger value in an array.
@@ -82,4 +84,23 @@ pub fn undefined_symbols(bytes: &[u8]) -> Result<Vec<String>> {
     Ok(undefined
         .filter_map(|symbol| Some(symbol.name().ok()?.to_string()))
         .collect())
+}
+
+/// A function in a program's section that some code calls, as if it were a subprogram.
+pub fn called_program(bytes: &[u8]) -> Result<Option<String>> {
+    let file = parse(bytes)?;
+    let code = file
+        .sections()
+        .filter(|section| section.kind() == SectionKind::Text);
+    let mut relocations = code.flat_map(|section| section.relocations());
+    Ok(relocations.find_map(|(_, relocation)| {
+        let RelocationTarget::Symbol(index) = relocation.target() else {
+            return None;
+        };
+        let symbol = file.symbol_by_index(index).ok()?;
+        let section = file.section_by_index(symbol.section_index()?).ok()?;
+        let holds_programs =
+            section.kind() == SectionKind::Text && !section.name().ok()?.starts_with(".text");
+        holds_programs.then(|| symbol.name().unwrap_or_default().to_string())
+    }))
 }

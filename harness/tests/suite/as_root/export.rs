@@ -124,6 +124,7 @@ fn an_export_agrees_with_its_original() {
         ("features.o:dispatch", ""),
         ("mapping.o:head", "--set delta=-20"),
         ("mapping.o:devmap", ""),
+        ("mapping.o:push_tag", ""),
         ("mapping.o:dynptr", ""),
         ("legacy.o", "--set every=5"),
         ("cilium_style.o:entry", ""),

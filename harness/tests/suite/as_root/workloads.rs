@@ -155,3 +155,12 @@ fn ciliums_pins_and_static_tail_calls_load() {
         .hookbench("check cilium_style.o")
         .expect(0, &["result: agree", "tx or redirect 20"]);
 }
+
+#[test]
+fn a_call_that_the_linker_would_misdirect_is_refused() {
+    let scratch = Scratch::new();
+    scratch.compile("legacy", "-DCALLS_A_PROGRAM");
+    scratch
+        .hookbench("check legacy.o:caller")
+        .expect(1, &["calls elsewhere, which has a section of its own"]);
+}
