@@ -212,22 +212,19 @@ def twins(_: argparse.Namespace) -> None:
 
 
 def exports(_: argparse.Namespace) -> None:
-    """`--tc-program` replaces the rewrite, so each is set against generic XDP in its own run."""
+    """As the baseline, the rewrite shares its rounds with the export."""
     twins_object = compile_fixture("twins")
     for name in ["counter", "firewall", "reflector"]:
         program = f"{twins_object}:{name}_xdp"
         export = [BINARY, "export", program, "--output", "tc.o", "--force"]
         subprocess.run(export, check=True, capture_output=True, timeout=60)
-        rewrite = f"run --hooks xdpgeneric,cls_bpf --traffic xsk --rounds 8 --program {program}"
-        ratios = []
-        for _turn in range(7):
-            runs = [hookbench(f"{rewrite} --tc-program tc.o"), hookbench(rewrite)]
-            exported, rewritten = (
-                run.get("cls_bpf", "total p50") / run.get("xdpgeneric", "total p50") for run in runs
-            )
-            ratios.append(exported / rewritten)
-        ratio = statistics.median(ratios)
-        print(f"{name}: total p50 of the export / of the rewrite: {ratio:.3f} ({spread(ratios)})")
+        both = f"run --hooks cls_bpf --traffic xsk --program tc.o --baseline {program}"
+        ratios = [
+            run.get("cls_bpf", "total p50") / run.get("cls_bpf@baseline", "total p50")
+            for run in (hookbench(both) for _turn in range(3))
+        ]
+        each = ", ".join(f"{ratio:.3f}" for ratio in ratios)
+        print(f"{name}: total p50 of the export / of the rewrite: {each}")
 
 
 def xdpsock(options: argparse.Namespace) -> None:

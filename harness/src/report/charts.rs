@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::render::intervals::{self, Mark};
-use super::render::marks::Style;
 use anyhow::Result;
 
 use super::document::Block;
+use super::render::intervals::{self, Mark};
+use super::render::marks::Style;
 use super::render::plot::{self, Axis, Scale, Series};
 use super::{Analysed, behaviour, setup};
 use crate::model::{Key, Kind, Metric, Side, Unit, param};

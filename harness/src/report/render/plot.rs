@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use super::marks::{Area, FONT, Style, with_legend};
 use anyhow::Result;
-
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
+use super::marks::{Area, FONT, Style, with_legend};
 use crate::report::numbers::number;
 
 const PLOT_HEIGHT: u32 = 290;

@@ -80,8 +80,16 @@ fn the_core_holds_on_every_distribution_kernel() {
             );
         }
 
-        let run =
-            "--module nf_conntrack -- run --program conntrack.o --traffic udp-stream --rounds 2";
+        // At tc the kfunc becomes its skb twin: by the rewrite on one kernel, and in the export on the other.
+        scratch.hookbench("export conntrack.o -o exported.o").ok();
+        let exported = if kernel.ends_with("6.1") {
+            ""
+        } else {
+            " --tc-program exported.o"
+        };
+        let run = format!(
+            "--module nf_conntrack -- run --program conntrack.o{exported} --traffic udp-stream --rounds 2"
+        );
         let figures = scratch
             .hookbench(&format!("{} {run}", vm(&kernel)))
             .figures();
