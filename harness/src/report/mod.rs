@@ -103,7 +103,7 @@ pub fn of_record(record: &Record, format: Format) -> Result<Rendered> {
 fn document(record: &Record, cases: &[Analysed], with_charts: bool) -> Result<Document> {
     let common_facts = setup::common_facts(record);
     let mut document = Document::new(format!("hookbench {}", record.kind));
-    document.mail = Some(mail::document(record, cases).into());
+    document.mail = with_charts.then(|| mail::document(record, cases).into());
     document.extend(match cases {
         [case] => lead_of_one(case, record.kind, with_charts)?,
         _ => lead_of_sweep(record, cases, with_charts)?,

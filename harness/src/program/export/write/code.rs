@@ -197,15 +197,7 @@ impl Writer<'_> {
                         R_BPF_64_64
                     },
                 };
-                self.out.add_relocation(
-                    place.section,
-                    write::Relocation {
-                        offset,
-                        symbol,
-                        addend: 0,
-                        flags,
-                    },
-                )?;
+                self.add_relocation(place.section, offset, symbol, flags)?;
             }
             insns.push(insn);
             insns.extend(op.is_wide().then(|| encoded.insns[at + 1]));

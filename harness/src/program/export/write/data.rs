@@ -3,7 +3,7 @@
 use anyhow::Result;
 use libbpf_sys as k;
 use object::elf::{SHF_ALLOC, STB_WEAK};
-use object::write::{self, SectionId, SymbolSection};
+use object::write::{SectionId, SymbolSection};
 use object::{
     Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SectionFlags, SectionIndex,
     SectionKind, SymbolFlags, SymbolKind,
@@ -116,16 +116,7 @@ impl Writer<'_> {
                 if let RelocationTarget::Symbol(target) = relocation.target()
                     && let Some(&symbol) = self.symbols.get(&target)
                 {
-                    let flags = relocation.flags();
-                    self.out.add_relocation(
-                        section,
-                        write::Relocation {
-                            offset,
-                            symbol,
-                            addend: 0,
-                            flags,
-                        },
-                    )?;
+                    self.add_relocation(section, offset, symbol, relocation.flags())?;
                 }
             }
         }

@@ -9,8 +9,8 @@ use anyhow::Result;
 use libbpf_sys as k;
 use object::write::{self, SectionId, SymbolId, SymbolSection};
 use object::{
-    Architecture, BinaryFormat, Endianness, ObjectSymbol, SectionKind, SymbolFlags, SymbolIndex,
-    SymbolKind, SymbolScope,
+    Architecture, BinaryFormat, Endianness, ObjectSymbol, RelocationFlags, SectionKind,
+    SymbolFlags, SymbolIndex, SymbolKind, SymbolScope,
 };
 
 use crate::bytecode::op::Op;
@@ -81,6 +81,25 @@ pub fn object(source: &Unlinked, programs: &[(&str, Program)]) -> Result<Vec<u8>
         writer.out.append_section_data(section, &bytes, 4);
     }
     Ok(writer.out.write()?)
+}
+
+impl Writer<'_> {
+    /// BPF keeps a relocation's addend in the bytes that it applies to.
+    fn add_relocation(
+        &mut self,
+        section: SectionId,
+        offset: u64,
+        symbol: SymbolId,
+        flags: RelocationFlags,
+    ) -> Result<()> {
+        let relocation = write::Relocation {
+            offset,
+            symbol,
+            addend: 0,
+            flags,
+        };
+        Ok(self.out.add_relocation(section, relocation)?)
+    }
 }
 
 fn symbol(name: &str, kind: SymbolKind, section: SymbolSection) -> write::Symbol {
