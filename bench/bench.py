@@ -198,33 +198,25 @@ def wait(_: argparse.Namespace) -> None:
         print(f"{arm}: a 2000 ns wait adds {waiting - plain:.0f} ns")
 
 
-def twins(_: argparse.Namespace) -> None:
-    twins_object = compile_fixture("twins")
-    for name in ["counter", "firewall", "reflector"]:
-        rewrite = (
-            f"run --hooks cls_bpf --traffic xsk --rounds 8 --program {twins_object}:{name}_xdp"
-        )
-        rewrite += " --map blocked_ports[40002]=1"
-        forms = [rewrite, f"{rewrite} --tc-program {twins_object}:{name}_tc"]
-        pairs = [[hookbench(f).get("cls_bpf", "total p50") for f in forms] for _turn in range(7)]
-        ratio = statistics.median(rewritten / written for rewritten, written in pairs)
-        print(f"{name}: total p50 of the rewrite / of the C version: {ratio:.3f}")
-
-
 def exports(_: argparse.Namespace) -> None:
-    """As the baseline, the rewrite shares its rounds with the export."""
+    """As the baseline, the twin that was written for tc shares its rounds with the export."""
     twins_object = compile_fixture("twins")
     for name in ["counter", "firewall", "reflector"]:
-        program = f"{twins_object}:{name}_xdp"
-        export = [BINARY, "export", program, "--output", "tc.o", "--force"]
+        export = [BINARY, "export", f"{twins_object}:{name}_xdp", "--output", "tc.o"]
         subprocess.run(export, check=True, capture_output=True, timeout=60)
-        both = f"run --hooks cls_bpf --traffic xsk --program tc.o --baseline {program}"
-        ratios = [
-            run.get("cls_bpf", "total p50") / run.get("cls_bpf@baseline", "total p50")
-            for run in (hookbench(both) for _turn in range(3))
-        ]
+        both = (
+            f"run --hooks cls_bpf --traffic xsk --program tc.o --baseline {twins_object}:{name}_tc"
+        )
+        ratios = []
+        for _turn in range(5):
+            run = hookbench(both)
+            if run.get("cls_bpf", "skbs nonlinear") > 0:
+                raise SystemExit("the skbs were not linear")
+            ratios.append(
+                run.get("cls_bpf", "total p50") / run.get("cls_bpf@baseline", "total p50")
+            )
         each = ", ".join(f"{ratio:.3f}" for ratio in ratios)
-        print(f"{name}: total p50 of the export / of the rewrite: {each}")
+        print(f"{name}: total p50 of the export / of the C version: {each}")
 
 
 def xdpsock(options: argparse.Namespace) -> None:
@@ -310,7 +302,7 @@ def soak(_: argparse.Namespace) -> None:
 
 def main() -> None:
     usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
-    usual += [wait, twins, exports, xdpsock, profile, count, scale, guest]
+    usual += [wait, exports, xdpsock, profile, count, scale, guest]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }

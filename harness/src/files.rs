@@ -26,6 +26,13 @@ pub fn name_of(path: &Path) -> String {
         .into_owned()
 }
 
+/// A path as seen from the current folder, unless it is absolute and leads elsewhere.
+pub fn relative(path: &Path) -> Option<String> {
+    let here = std::env::current_dir().ok()?;
+    let absolute = here.join(path);
+    absolute.strip_prefix(here).ok()?.to_str().map(String::from)
+}
+
 /// The file's content, unpacked if it is gzip.
 pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
     let cant_read = || format!("can't read {}", path.display());

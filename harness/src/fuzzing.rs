@@ -1,8 +1,8 @@
 //! What the fuzzer calls. Each function takes any bytes, and panics only on a bug.
 
 use crate::lab::build::mail;
-use crate::model::Family;
-use crate::model::PacketFilter;
+use crate::model::{Family, PacketFilter, Pull};
+use crate::program::export::Section;
 use crate::program::{self, Object};
 use crate::program::{Selection, export};
 use crate::report::{self, Format};
@@ -32,15 +32,11 @@ fn export(bytes: &[u8]) {
             object: object.clone(),
             function: entry.name.clone(),
             written_for: Family::Xdp,
+            path: None,
         };
-        if let Ok(export) = export::for_tc(&selection, false) {
+        if let Ok(export) = export::for_tc(&selection, Pull::Needed, Section::Tc) {
             let written = Object::parse("written", export.bytes).unwrap();
-            assert!(
-                written
-                    .entries
-                    .iter()
-                    .any(|entry| entry.section == export::ENTRY_SECTION)
-            );
+            assert!(written.entries.iter().any(|entry| entry.section == "tc"));
         }
     }
 }
@@ -86,7 +82,10 @@ fn result(text: &str) {
         let Ok(rendered) = report::of_record(&record, format) else {
             continue;
         };
-        assert!(rendered.text.is_ascii() && rendered.text.lines().all(|line| line.len() <= 72));
+        // A command's long word overruns its line, which starts with a prompt or is indented.
+        let is_in_command = |line: &str| line.starts_with("  $ ") || line.starts_with("      ");
+        let fits = |line: &str| line.len() <= 72 || is_in_command(line);
+        assert!(rendered.text.is_ascii() && rendered.text.lines().all(fits));
     }
 }
 

@@ -11,6 +11,7 @@
 #include "watch.h"
 
 #define BUCKETS 3072
+#define HEADER_PULL 256 /* the most that the cls_bpf and tcx arms pull */
 #define LARGEST ((1 << 30) - 1)
 
 struct control {
@@ -225,16 +226,23 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 				  __u64 verdict)
 {
 	__u64 visible = sample->data_end - sample->data;
+	/* A VLAN tag is gone by the time tc runs. */
+	int is_partly_visible = visible + 4 * sample->vlan_tagged < sample->length;
 
 	tally->seen++;
-	/* A copy moves the packet to another buffer, or pulls more of it into this one. */
-	tally->copied += sample->data - sample->head >= sample->size || visible > sample->linear;
+	/*
+	 * A copy moves the packet to another buffer, or pulls more of it into this one.
+	 * A pull of the headers alone leaves the payload where it is, and is no copy.
+	 */
+	if (visible > sample->linear)
+		tally->copied += visible > HEADER_PULL || !is_partly_visible;
+	else
+		tally->copied += sample->data - sample->head >= sample->size;
 	tally->cloned += sample->cloned;
 	tally->nonlinear += sample->linear < sample->length;
 	tally->short_headroom += sample->headroom < XDP_PACKET_HEADROOM;
 	tally->headroom += sample->headroom;
-	/* A VLAN tag is gone by the time tc runs. */
-	tally->partly_visible += visible + 4 * sample->vlan_tagged < sample->length;
+	tally->partly_visible += is_partly_visible;
 	tally->vlan_tagged += sample->vlan_tagged;
 	tally->wire_packets += sample->wire_packets;
 	barrier_var(verdict);

@@ -1,40 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /*
- * XDP helpers that tc lacks, written with the helpers that it has. None is
- * loaded alone: the rewrite appends each to a program as a static function,
- * except for own_mac and reclassify, which are spliced in around it.
+ * What generic XDP does for a program and tc doesn't, written with the helpers
+ * that tc has. None is loaded alone. The stand-ins for XDP helpers are appended
+ * to a program as static functions, and pull, addressing and reclassify are
+ * spliced in around it.
  */
 #include "common.h"
 
 #include <linux/if_packet.h>
 
 #define EINVAL 22
+#define ENOMEM 12
 #define FLAGS (BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET)
 #define GRE_HLEN 4
-#define CHUNK 64
-#define MAX_CHUNKS 32
+#define TYPE_AT offsetof(struct ethhdr, h_proto)
+/* bpf_skb_adjust_room leaves no less than an IP header. */
+#define SHORT_FRAME (ETH_HLEN + sizeof(struct ipv6hdr))
 
-/* adjust_room takes IP packets only. Any other frame is moved down bodily. */
-static __always_inline long slide_down(struct __sk_buff *skb, __u32 by, void *buffer)
+#define ADDRESS_BITS (8 * ETH_ALEN)
+#define BROADCAST ((1ULL << ADDRESS_BITS) - 1)
+
+static __always_inline long make_linear(struct __sk_buff *skb, __u32 bytes)
 {
-	__u32 left = skb->len - by;
+	__u64 linear = PACKET_END(skb) - PACKET_START(skb);
+	__u64 wanted = bytes;
 
-	if (left > CHUNK * MAX_CHUNKS)
-		return -EINVAL;
-#pragma nounroll
-	for (__u32 at = 0; at < CHUNK * MAX_CHUNKS; at += CHUNK) {
-		__u64 last = (long)skb->len - by - at - 1;
+	if (linear >= wanted)
+		return 0;
+	if (wanted > skb->len)
+		wanted = skb->len;
+	return linear >= wanted ? 0 : bpf_skb_pull_data(skb, wanted);
+}
 
-		if ((long)last < 0)
-			break;
-		barrier_var(last);
-		if (last > CHUNK - 1)
-			last = CHUNK - 1;
-		if (bpf_skb_load_bytes(skb, at + by, buffer, last + 1) ||
-		    bpf_skb_store_bytes(skb, at, buffer, last + 1, 0))
-			return -EINVAL;
-	}
-	return bpf_skb_change_tail(skb, left, 0);
+/* Returns the context, or null if the pull failed. */
+SEC("tc")
+void *pull(struct __sk_buff *skb, __u64 bytes)
+{
+	return make_linear(skb, bytes) ? NULL : skb;
+}
+
+/* Whether the network header begins 14 bytes in. The helper reads no further than the linear part. */
+static __always_inline int has_ethernet_header(struct __sk_buff *skb)
+{
+	__u32 behind = PACKET_END(skb) - PACKET_START(skb) - ETH_HLEN;
+	__u8 byte;
+
+	return bpf_skb_load_bytes_relative(skb, behind, &byte, 1, BPF_HDR_START_NET) &&
+	       (!behind || !bpf_skb_load_bytes_relative(skb, behind - 1, &byte, 1, BPF_HDR_START_NET));
+}
+
+/*
+ * No helper sets skb->protocol, but popping a VLAN tag takes it from the bytes
+ * behind the tag. A push puts its tag in the metadata, and moves one that was
+ * there into the frame. So this takes one of each if the skb came with a tag,
+ * and two if not.
+ */
+static __always_inline void reread_protocol(struct __sk_buff *skb)
+{
+	int was_tagged = skb->vlan_present;
+
+	if (!was_tagged)
+		bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), 0);
+	if (!bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), 0))
+		bpf_skb_vlan_pop(skb);
+	if (!was_tagged)
+		bpf_skb_vlan_pop(skb);
+}
+
+/* bpf_skb_adjust_room takes IP only. The frame stays as it is, and reclassify puts the protocol right. */
+static __always_inline void pose_as_ipv4(struct __sk_buff *skb)
+{
+	__be16 type, ipv4 = bpf_htons(ETH_P_IP);
+
+	if (bpf_skb_load_bytes(skb, TYPE_AT, &type, sizeof(type)) ||
+	    bpf_skb_store_bytes(skb, TYPE_AT, &ipv4, sizeof(ipv4), 0))
+		return;
+	reread_protocol(skb);
+	bpf_skb_store_bytes(skb, TYPE_AT, &type, sizeof(type), 0);
 }
 
 /*
@@ -59,25 +101,78 @@ static __always_inline __u64 tunnel_of_size(__u32 size)
 	return size ? 0 : outer;
 }
 
-/* adjust_room works behind the Ethernet header, so that header is carried over. */
-SEC("tc")
-long adjust_head(struct __sk_buff *skb, int delta)
+/* Adds or removes bytes behind the Ethernet header. */
+static __always_inline long adjust_room(struct __sk_buff *skb, int growth)
 {
-	__u8 buffer[CHUNK];
-	__u32 from = delta > 0 ? delta : 0, to = delta > 0 ? 0 : -delta;
-	__u64 flags = FLAGS;
-
-	if (delta < -XDP_PACKET_HEADROOM || bpf_skb_load_bytes(skb, from, buffer, ETH_HLEN))
-		return -EINVAL;
-	if (!delta)
+	/* The kernel takes one tunnel for an skb, and refuses a second. */
+	if (growth > 0 && skb->gso_size &&
+	    !bpf_skb_adjust_room(skb, growth, BPF_ADJ_ROOM_MAC, FLAGS | tunnel_of_size(growth)))
 		return 0;
-	if (delta < 0 && skb->gso_size)
-		flags |= tunnel_of_size(to);
-	if (!bpf_skb_adjust_room(skb, -delta, BPF_ADJ_ROOM_MAC, flags))
-		return bpf_skb_store_bytes(skb, to, buffer, ETH_HLEN, 0);
-	if (delta < 0)
-		return bpf_skb_change_head(skb, to, 0);
-	return slide_down(skb, from, buffer);
+	if (!bpf_skb_adjust_room(skb, growth, BPF_ADJ_ROOM_MAC, FLAGS))
+		return 0;
+	if (skb->protocol == bpf_htons(ETH_P_IP) || !has_ethernet_header(skb))
+		return -EINVAL;
+	pose_as_ipv4(skb);
+	return bpf_skb_adjust_room(skb, growth, BPF_ADJ_ROOM_MAC, FLAGS);
+}
+
+/* Moves what is left of a short frame to its start, and cuts it there. */
+static __always_inline long slide_down(struct __sk_buff *skb, __u32 by, void *buffer)
+{
+	__u64 last = (long)skb->len - by - 1;
+
+	barrier_var(last);
+	if (last >= SHORT_FRAME)
+		return -EINVAL;
+	barrier_var(last);
+	if (bpf_skb_load_bytes(skb, by, buffer, last + 1) ||
+	    bpf_skb_store_bytes(skb, 0, buffer, last + 1, 0))
+		return -EINVAL;
+	return bpf_skb_change_tail(skb, last + 1, 0);
+}
+
+/*
+ * Generic XDP leaves a CHECKSUM_COMPLETE sum alone. The helpers take the removed
+ * bytes out of it, and by now the program may have overwritten those.
+ */
+static __always_inline long shrink(struct __sk_buff *skb, __u32 by, void *buffer)
+{
+	__s64 sum = bpf_csum_update(skb, 0);
+	long error;
+
+	if (adjust_room(skb, -by))
+		error = slide_down(skb, by, buffer);
+	else
+		error = bpf_skb_store_bytes(skb, 0, buffer, ETH_HLEN, 0);
+	if (sum >= 0) {
+		bpf_csum_update(skb, ~bpf_csum_update(skb, 0));
+		bpf_csum_update(skb, sum);
+	}
+	return error;
+}
+
+/*
+ * The room is made or taken behind the Ethernet header, so that header is carried
+ * over. Afterwards the program is to find `pulled` bytes linear again.
+ */
+SEC("tc")
+long adjust_head(struct __sk_buff *skb, int delta, __u64 pulled)
+{
+	__u8 buffer[SHORT_FRAME];
+
+	if (delta < -XDP_PACKET_HEADROOM ||
+	    bpf_skb_load_bytes(skb, delta > 0 ? delta : 0, buffer, ETH_HLEN))
+		return -EINVAL;
+	if (delta < 0) {
+		if (adjust_room(skb, -delta) || bpf_skb_store_bytes(skb, -delta, buffer, ETH_HLEN, 0))
+			return -EINVAL;
+	} else if (delta > 0) {
+		if (shrink(skb, delta, buffer))
+			return -EINVAL;
+		if (make_linear(skb, pulled))
+			return -ENOMEM;
+	}
+	return 0;
 }
 
 SEC("tc")
@@ -103,71 +198,73 @@ long redirect_map(void *devmap, __u32 key, __u64 flags)
 	return bpf_redirect(*ifindex, 0) == TC_ACT_REDIRECT ? XDP_REDIRECT : XDP_ABORTED;
 }
 
-static __always_inline __u32 packet_type(const struct ethhdr *ethernet, __u32 mac_start,
-					 __u16 mac_end)
-{
-	__u32 start = *(__u32 *)ethernet->h_dest;
-	__u16 end = *(__u16 *)(ethernet->h_dest + sizeof(start));
-
-	if (start == mac_start && end == mac_end)
-		return PACKET_HOST;
-	if (start == 0xffffffff && end == 0xffff)
-		return PACKET_BROADCAST;
-	return ethernet->h_dest[0] & 1 ? PACKET_MULTICAST : PACKET_OTHERHOST;
-}
-
-/*
- * No helper sets skb->protocol, but popping a VLAN tag takes it from the bytes
- * behind the tag. A push puts its tag in the metadata, and moves one that was
- * there into the frame. So this takes one of each if the skb came with a tag,
- * and two if not.
- */
-static __always_inline void reread_protocol(struct __sk_buff *skb)
-{
-	int was_tagged = skb->vlan_present;
-
-	if (!was_tagged)
-		bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), 0);
-	if (!bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), 0))
-		bpf_skb_vlan_pop(skb);
-	if (!was_tagged)
-		bpf_skb_vlan_pop(skb);
-}
-
-/*
- * Generic XDP works out pkt_type and protocol again for a packet whose Ethernet
- * header was edited, and tc doesn't. The device's MAC comes in two parts.
- */
-SEC("tc")
-long reclassify(struct __sk_buff *skb, __u32 mac_start, __u16 mac_end)
+/* The destination address in the low bits, and the EtherType above it. */
+static __always_inline __u64 read_addressing(struct __sk_buff *skb)
 {
 	struct ethhdr *ethernet = PACKET_START(skb);
-	__u16 protocol;
-	__u32 type;
+	__u16 *words = PACKET_START(skb);
 
 	if ((void *)(ethernet + 1) > PACKET_END(skb))
 		return 0;
-	protocol = ethernet->h_proto;
-	type = packet_type(ethernet, mac_start, mac_end);
-	if (type != skb->pkt_type)
-		bpf_skb_change_type(skb, type);
-	if (protocol != skb->protocol && bpf_ntohs(protocol) >= ETH_P_802_3_MIN)
-		reread_protocol(skb);
-	return 0;
+	return *(__u32 *)words | (__u64)words[2] << 32 | (__u64)ethernet->h_proto << ADDRESS_BITS;
 }
 
+/* Runs before the program, for reclassify to compare with. */
+SEC("tc")
+__u64 addressing(struct __sk_buff *skb)
+{
+	return read_addressing(skb);
+}
 
 /*
- * An exported program isn't told its device's MAC. But a frame that the kernel
- * has classed as this host's bears it. For any other frame this gives 0.
+ * An export isn't told its device's MAC. But a frame that was classed as this
+ * host's bore it, so any other address is another host's.
  */
-SEC("tc")
-__u64 own_mac(struct __sk_buff *skb)
+static __always_inline __u32 new_packet_type(struct __sk_buff *skb, __u64 before, __u64 now)
 {
-	struct ethhdr *ethernet = PACKET_START(skb);
+	__u64 change = before ^ now;
+	int is_multicast = now & 1;
 
-	if ((void *)(ethernet + 1) > PACKET_END(skb) || skb->pkt_type != PACKET_HOST)
-		return 0;
-	return *(__u32 *)ethernet->h_dest | (__u64)*(__u16 *)(ethernet->h_dest + 4) << 32;
+	if (!(change & BROADCAST))
+		return skb->pkt_type;
+	if (skb->pkt_type != PACKET_HOST && !(change & 1) && !(change >> ADDRESS_BITS))
+		return skb->pkt_type;
+	if (!is_multicast)
+		return PACKET_OTHERHOST;
+	return (now & BROADCAST) == BROADCAST ? PACKET_BROADCAST : PACKET_MULTICAST;
 }
 
+static __always_inline int has_stale_protocol(struct __sk_buff *skb, __u64 before, __u64 now)
+{
+	__be16 type = now >> ADDRESS_BITS;
+
+	/* It may be posing as IPv4. */
+	return type != skb->protocol &&
+	       (type != before >> ADDRESS_BITS || skb->protocol == bpf_htons(ETH_P_IP));
+}
+
+/*
+ * As bpf_prog_run_generic_xdp does, this works out pkt_type and protocol again if
+ * the program has changed what they follow from. Returns the verdict.
+ */
+SEC("tc")
+long reclassify(struct __sk_buff *skb, __u64 before, __u64 verdict)
+{
+	__u64 now = read_addressing(skb);
+	__be16 type = now >> ADDRESS_BITS;
+	__u32 packet_type;
+
+	if (verdict == XDP_PASS) {
+		packet_type = new_packet_type(skb, before, now);
+		if (packet_type != skb->pkt_type && has_ethernet_header(skb))
+			bpf_skb_change_type(skb, packet_type);
+	} else if (verdict != XDP_TX && verdict != XDP_REDIRECT) {
+		return verdict;
+	} else if (type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD)) {
+		/* Rereading would move the tag out of a frame that is about to be sent. */
+		return verdict;
+	}
+	if (has_stale_protocol(skb, before, now) && has_ethernet_header(skb))
+		reread_protocol(skb);
+	return verdict;
+}

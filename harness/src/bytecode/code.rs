@@ -111,6 +111,39 @@ impl Function {
         Self::new(self.ops.iter().map(|&op| Op { line: None, ..op }).collect())
     }
 
+    /// Takes the ops from `start` on out. No jump may lead from them to an earlier one.
+    pub fn split_off(&mut self, start: usize) -> Self {
+        let mut ops = self.ops.split_off(start);
+        for op in &mut ops {
+            if let Target::Op(to) = &mut op.target {
+                *to -= start;
+            }
+        }
+        Self::new(ops)
+    }
+
+    /// For each op, whether a path leads there from `start`. `may_go` is asked about each way out of
+    /// a jump, and told whether that is the taken one.
+    pub fn reachable(&self, start: usize, may_go: impl Fn(&Op, bool) -> bool) -> Vec<bool> {
+        let mut is_seen = vec![false; self.ops.len()];
+        let mut pending = vec![start];
+        while let Some(at) = pending.pop() {
+            if at >= self.ops.len() || std::mem::replace(&mut is_seen[at], true) {
+                continue;
+            }
+            let op = &self.ops[at];
+            if op.falls_through() && (!op.is_jump() || may_go(op, false)) {
+                pending.push(at + 1);
+            }
+            if let Target::Op(target) = op.target
+                && may_go(op, true)
+            {
+                pending.push(target);
+            }
+        }
+        is_seen
+    }
+
     /// Where the basic blocks begin.
     pub fn leaders(&self) -> BTreeSet<usize> {
         let mut leaders = BTreeSet::from([0]);

@@ -1,30 +1,38 @@
 //! Makes a program count how often each of its basic blocks runs.
 
+use std::collections::BTreeSet;
+
 use libbpf_sys as k;
 
+use super::adapter::Margins;
 use super::code::Edit;
 use super::dataflow::Dataflow;
 use super::op::{self, R8, R9};
 use super::scratch::{borrowing, with_saved_registers_set};
 use super::{Code, Refusal};
 
-pub fn blocks(code: &Code) -> usize {
-    code.functions
-        .iter()
-        .map(|function| function.leaders().len())
-        .sum()
+/// Where each function's blocks begin. What the rewrite has put around the entry doesn't count.
+fn leaders(code: &Code, margins: Margins) -> Vec<BTreeSet<usize>> {
+    let mut all: Vec<_> = code.functions.iter().map(|f| f.leaders()).collect();
+    let end = code.functions[0].ops.len() - margins.after;
+    all[0].retain(|at| (margins.before..end).contains(at));
+    all[0].insert(margins.before);
+    all
+}
+
+pub fn blocks(code: &Code, margins: Margins) -> usize {
+    leaders(code, margins).iter().map(BTreeSet::len).sum()
 }
 
 /// The counters are 32-bit words in the one value of array map `fd`, from word `first` on.
-pub fn instrument(code: &Code, fd: i32, first: usize) -> Result<Code, Refusal> {
+pub fn instrument(code: &Code, margins: Margins, fd: i32, first: usize) -> Result<Code, Refusal> {
     let flow = Dataflow::of(code)?;
     let mut counter = first as i32;
     let mut functions = Vec::new();
-    for (index, function) in code.functions.iter().enumerate() {
+    for (index, leaders) in leaders(code, margins).into_iter().enumerate() {
         let full = || Refusal::new("its stack has no room for the block counters");
         let slots = flow.spare_slots(index).ok_or_else(full)?;
-        let leaders = function.leaders();
-        let counted = function.edit(|at, _| {
+        let counted = code.functions[index].edit(|at, _| {
             if !leaders.contains(&at) {
                 return Ok(Edit::Keep);
             }

@@ -1,7 +1,9 @@
 //! Drives every pass over arbitrary bytes, for the fuzzer and a property test.
 
-use super::frame::{Frame, Variant, Wrapping};
-use super::{Code, Encoded, Function, Symbols, coverage, op, passthrough, to_tc, to_xdp};
+use super::adapter::{self, Margins};
+use super::frame::{Frame, Returns, Variant, Wrapping};
+use super::usage::Usage;
+use super::{Code, Encoded, Function, Shims, Symbols, coverage, op, passthrough, to_tc, to_xdp};
 use crate::model::Family;
 
 /// Panics if a pass does, or if one emits code that doesn't decode again.
@@ -17,8 +19,14 @@ pub fn all_passes(bytes: &[u8]) {
         return;
     };
     let stub = Function::new(vec![op::set(op::R0, 0), op::exit()]);
-    let shims = ["adjust_head", "adjust_tail", "redirect_map"];
-    let shims = shims.map(|name| (name.to_string(), stub.clone())).into();
+    let shims = Shims {
+        pull: stub.clone(),
+        adjust_head: stub.clone(),
+        adjust_tail: stub.clone(),
+        redirect_map: stub.clone(),
+        addressing: stub.clone(),
+        reclassify: stub.clone(),
+    };
     let symbols = Symbols {
         map_types: (0..32).map(|fd| (fd, fd as u32)).collect(),
         kfuncs: [
@@ -28,45 +36,38 @@ pub fn all_passes(bytes: &[u8]) {
         .into(),
     };
     passthrough::possible_harm(&code, Family::Xdp);
-    let outputs = [
-        (
-            to_tc::translate(&code, &symbols, &shims).map(|done| done.code),
-            Family::Xdp,
-            Family::Tc,
-        ),
-        (
-            to_xdp::translate(&code, &symbols).map(|done| done.code),
-            Family::Tc,
-            Family::Xdp,
-        ),
-        (coverage::instrument(&code, 1, 0), Family::Xdp, Family::Xdp),
-    ];
-    for (output, written_for, runs_at) in outputs {
-        let timing = Some(Wrapping {
-            prologue: &stub,
-            epilogue: &stub,
-        });
-        let count_in = Some(1);
-        let pass_to_xskmap = Some(2);
+    let exported = Usage::of(&[&code], &symbols).and_then(|usage| {
+        let mut code = to_tc::translate(&code, &symbols, &shims, 64)?.code;
+        let margins = adapter::adapt(&mut code, &usage, 64, &shims);
+        Ok((code, margins.pull))
+    });
+    let for_xdp = to_xdp::translate(&code, &symbols).map(|done| (done.code, 0));
+    let counting = coverage::instrument(&code, Margins::default(), 1, 0).map(|code| (code, 0));
+    for (output, returns, runs_at) in [
+        (exported, Returns::MarkedCodes, Family::Tc),
+        (for_xdp, Returns::Codes(Family::Tc), Family::Xdp),
+        (counting, Returns::Codes(Family::Xdp), Family::Xdp),
+    ] {
+        let Ok((code, pull_ops)) = output else {
+            continue;
+        };
         let variant = Variant {
-            own_mac: None,
-            counter: None,
-            audit: None,
-            mac: Some([2; 6]),
-            ifindex: 1,
-            pull: true,
             pass_on: true,
-            count_in,
-            pass_to_xskmap,
-            timing,
+            count_in: Some(1),
+            pass_to_xskmap: Some(2),
+            timing: Some(Wrapping {
+                prologue: &stub,
+                epilogue: &stub,
+            }),
+            ..Variant::default()
         };
         let frame = Frame {
-            reclassify: Some(&stub),
-            written_for,
+            returns,
             runs_at,
+            pull_ops,
             variant,
         };
-        if let Ok(encoded) = output.and_then(|code| frame.around(code).encode()) {
+        if let Ok(encoded) = frame.around(code).encode() {
             let again = Code::decode(&encoded).expect("a pass emitted malformed code");
             assert_eq!(again.encode().map(|again| again.insns), Ok(encoded.insns));
         }

@@ -3,16 +3,18 @@
 //! [`Code`] holds jumps and calls as indexes, so a pass can insert instructions
 //! freely and [`Code::encode`] works out the offsets once at the end.
 
+pub mod adapter;
+mod body;
 mod code;
 pub mod coverage;
 mod dataflow;
 pub mod frame;
 pub mod op;
 pub mod passthrough;
-pub mod reach;
 mod scratch;
 pub mod to_tc;
 pub mod to_xdp;
+pub mod usage;
 
 pub use code::{Code, Encoded, Function, Insn};
 pub use op::Line;
@@ -48,8 +50,17 @@ pub struct Translation {
     pub code: Code,
     /// What costs or means something else there.
     pub caveats: std::collections::BTreeSet<&'static str>,
-    /// Whether the skb may have to be classed anew after the program, as generic XDP would do.
-    pub needs_reclassifying: bool,
+}
+
+/// The functions of `shims.bpf.c`.
+#[derive(Default)]
+pub struct Shims {
+    pub pull: Function,
+    pub adjust_head: Function,
+    pub adjust_tail: Function,
+    pub redirect_map: Function,
+    pub addressing: Function,
+    pub reclassify: Function,
 }
 
 /// How a call instruction names a kfunc: a slot in the fd array (0 is vmlinux) and a BTF id.
@@ -58,7 +69,7 @@ pub type KfuncId = (i16, i32);
 /// What the passes need to know about the things that instructions refer to.
 #[derive(Debug, Default)]
 pub struct Symbols {
-    /// `enum bpf_map_type`, by file descriptor.
+    /// `enum bpf_map_type`, by the number that the code knows a map by.
     pub map_types: BTreeMap<i32, u32>,
     pub kfuncs: BTreeMap<String, KfuncId>,
 }
@@ -66,7 +77,7 @@ pub struct Symbols {
 impl Symbols {
     fn kfunc_name(&self, op: &op::Op) -> Option<&str> {
         let mut all = self.kfuncs.iter();
-        all.find(|(_, id)| **id == (op.off, op.imm))
+        all.find(|(_, id)| op.is_kfunc_call() && **id == (op.off, op.imm))
             .map(|(name, _)| name.as_str())
     }
 }

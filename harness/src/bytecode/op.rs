@@ -30,7 +30,6 @@ pub mod tc {
     pub const OK: i32 = 0;
     pub const SHOT: i32 = 2;
     pub const STOLEN: i32 = 4;
-    pub const QUEUED: i32 = 5;
     pub const REDIRECT: i32 = 7;
     pub const TRAP: i32 = 8;
 }
@@ -63,6 +62,14 @@ pub struct Line {
     pub file: u32,
     pub text: u32,
     pub line_col: u32,
+}
+
+impl Line {
+    /// Code that the compiler has merged from several lines has none, and nor has the rewrite's.
+    pub fn number(self) -> Option<u32> {
+        const COLUMN_BITS: u32 = 10;
+        Some(self.line_col >> COLUMN_BITS).filter(|&number| number > 0)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -125,6 +132,37 @@ impl Op {
         }
     }
 
+    /// The register through which a load or store goes.
+    pub fn base(&self) -> Option<Reg> {
+        match self.class() {
+            k::BPF_LDX => Some(self.src),
+            k::BPF_ST | k::BPF_STX => Some(self.dst),
+            _ => None,
+        }
+    }
+
+    pub fn is_store(&self) -> bool {
+        matches!(self.class(), k::BPF_ST | k::BPF_STX)
+    }
+
+    pub fn is_arithmetic(&self) -> bool {
+        matches!(self.class(), k::BPF_ALU | k::BPF_ALU64)
+    }
+
+    /// A move of all 64 bits from one register to another.
+    pub fn is_copy(&self) -> bool {
+        u32::from(self.code) == k::BPF_ALU64 | k::BPF_MOV | k::BPF_X && self.off == 0
+    }
+
+    /// A byte swap has the same bit set, and no second operand.
+    pub fn reads_source(&self) -> bool {
+        self.has_register_source() && !(self.is_arithmetic() && self.operation() == k::BPF_END)
+    }
+
+    pub fn wide_immediate(&self) -> i64 {
+        i64::from(self.imm_high) << 32 | i64::from(self.imm as u32)
+    }
+
     pub fn has_register_source(&self) -> bool {
         u32::from(self.code) & k::BPF_X != 0
     }
@@ -147,6 +185,10 @@ impl Op {
 
     pub fn falls_through(&self) -> bool {
         !(self.is_exit() || self.is_jump() && self.operation() == k::BPF_JA)
+    }
+
+    pub fn is_conditional_jump(&self) -> bool {
+        self.is_jump() && self.falls_through()
     }
 
     pub fn helper(&self) -> Option<u32> {
@@ -177,6 +219,19 @@ pub fn mov32(dst: Reg, src: Reg) -> Op {
 
 pub fn set(dst: Reg, imm: i32) -> Op {
     alu_imm(k::BPF_MOV, dst, imm)
+}
+
+/// Sets the low half and clears the high one.
+pub fn set32(dst: Reg, imm: u32) -> Op {
+    Op::new(k::BPF_ALU | k::BPF_MOV, dst, 0, 0, imm as i32)
+}
+
+/// Sets each half of a register.
+pub fn set_wide(dst: Reg, high: i32, low: i32) -> Op {
+    Op {
+        imm_high: high,
+        ..Op::new(k::BPF_LD | k::BPF_IMM | k::BPF_DW, dst, 0, 0, low)
+    }
 }
 
 pub fn load(size: u32, dst: Reg, base: Reg, off: i16) -> Op {
@@ -226,6 +281,18 @@ pub fn jump_if_above(reg: Reg, other: Reg, to: usize) -> Op {
         target: Target::Op(to),
         ..Op::new(k::BPF_JMP | k::BPF_JGT | k::BPF_X, reg, other, 0, 0)
     }
+}
+
+pub fn jump_unless_null(pointer: Reg, to: usize) -> Op {
+    Op {
+        target: Target::Op(to),
+        ..Op::new(k::BPF_JMP | k::BPF_JNE, pointer, 0, 0, 0)
+    }
+}
+
+/// Runs `body` only if the low 32 bits of `reg` are `imm`.
+pub fn when(reg: Reg, imm: i32, body: Vec<Op>) -> Vec<Op> {
+    concat([vec![jump_if(k::BPF_JNE, reg, imm, 1 + body.len())], body])
 }
 
 pub fn call_helper(id: u32) -> Op {

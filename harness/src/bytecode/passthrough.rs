@@ -55,7 +55,7 @@ pub fn possible_harm(code: &Code, hook: Family) -> Option<&'static str> {
                 regs[usize::from(op.dst)],
                 Value::Other | Value::Stack { exact: true, .. }
             );
-            if matches!(op.class(), k::BPF_ST | k::BPF_STX) && !is_own_memory {
+            if op.is_store() && !is_own_memory {
                 return Some("may write to packets");
             }
             if op.is_kfunc_call() || op.helper().is_some_and(|id| !READ_ONLY.contains(&id)) {

@@ -2,9 +2,10 @@
 
 use libbpf_sys as k;
 
-use super::frame::{Frame, Variant};
+use super::adapter::{self, Margins};
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, Target, tc, xdp, xdp_md};
-use super::{Code, Function, Symbols, coverage, fuzz, passthrough, to_tc, to_xdp};
+use super::usage::{Reach, Usage};
+use super::{Code, Function, Shims, Symbols, coverage, fuzz, passthrough, to_tc, to_xdp};
 use crate::model::Family;
 use crate::sys::bpf::{Load, Program};
 
@@ -230,17 +231,8 @@ impl Generator {
     }
 }
 
-fn load(code: Code, written_for: Family, runs_at: Family) -> Program {
-    let frame = Frame {
-        reclassify: None,
-        written_for,
-        runs_at,
-        variant: Variant {
-            ifindex: 1,
-            ..Variant::default()
-        },
-    };
-    let encoded = frame.around(code).encode().unwrap();
+fn load(code: Code, runs_at: Family) -> Program {
+    let encoded = code.encode().unwrap();
     let insns = bytemuck::cast_slice(&encoded.insns);
     let program_type = if runs_at == Family::Xdp {
         k::BPF_PROG_TYPE_XDP
@@ -262,15 +254,18 @@ fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
     let mut went_back = 0;
     for seed in 0..300 {
         let code = Generator::program(seed);
-        let translated = to_tc::translate(&code, &Symbols::default(), &[].into())
+        let shims = Shims::default();
+        let mut translated = to_tc::translate(&code, &Symbols::default(), &shims, 0)
             .unwrap()
             .code;
         // XDP has no queue_mapping, so those that read the queue can't make the way back.
         let back = to_xdp::translate(&translated, &Symbols::default())
             .ok()
-            .map(|back| load(back.code, Family::Xdp, Family::Xdp));
-        let original = load(code, Family::Xdp, Family::Xdp);
-        let at_tc = load(translated, Family::Xdp, Family::Tc);
+            .map(|back| load(back.code, Family::Xdp));
+        let usage = Usage::of(&[&code], &Symbols::default()).unwrap();
+        adapter::adapt(&mut translated, &usage, 0, &shims);
+        let original = load(code, Family::Xdp);
+        let at_tc = load(translated, Family::Tc);
         went_back += u32::from(back.is_some());
         let mut rng = fastrand::Rng::with_seed(seed);
         for _ in 0..10 {
@@ -279,7 +274,7 @@ fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
             let wanted = original.test_run(&frame).unwrap();
             let found = at_tc.test_run(&frame).unwrap();
             let mapped = match wanted.returned as i32 {
-                xdp::PASS => tc::OK,
+                xdp::PASS => tc::UNSPEC,
                 xdp::TX => tc::REDIRECT,
                 _ => tc::SHOT,
             };
@@ -305,6 +300,18 @@ fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
 }
 
 #[test]
+fn the_reach_is_the_furthest_bounds_check_wherever_the_context_has_been() {
+    for seed in 0..300 {
+        let code = Generator::program(seed);
+        // As `with_packet` writes them.
+        let is_a_check = |op: &&Op| **op == op::alu_imm(k::BPF_ADD, R3, op.imm);
+        let furthest = code.ops().filter(is_a_check).map(|op| op.imm as u32).max();
+        let usage = Usage::of(&[&code], &Symbols::default()).unwrap();
+        assert_eq!(usage.reach, Reach::Bytes(furthest.unwrap()), "seed {seed}");
+    }
+}
+
+#[test]
 fn no_pass_panics_on_damaged_programs() {
     let mut rng = fastrand::Rng::with_seed(8);
     for seed in 0..2000 {
@@ -314,7 +321,7 @@ fn no_pass_panics_on_damaged_programs() {
             Code::decode(&encoded).unwrap().encode().unwrap().insns,
             encoded.insns
         );
-        assert!(coverage::instrument(&code, 1, 0).is_ok());
+        assert!(coverage::instrument(&code, Margins::default(), 1, 0).is_ok());
         let mut bytes: Vec<u8> = bytemuck::cast_slice(&encoded.insns).to_vec();
         for _ in 0..rng.usize(1..4) {
             let at = rng.usize(..bytes.len());
@@ -343,7 +350,7 @@ fn a_pointer_that_may_be_the_context_is_refused() {
         either,
         vec![op::load(k::BPF_W, R0, R1, 12), op::exit()],
     ]));
-    let refusal = to_tc::translate(&code, &Symbols::default(), &[].into()).unwrap_err();
+    let refusal = to_tc::translate(&code, &Symbols::default(), &Shims::default(), 0).unwrap_err();
     assert!(refusal.reason.contains("may or may not be the context"));
 }
 

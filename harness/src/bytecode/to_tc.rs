@@ -1,13 +1,13 @@
 //! Rewrites an XDP program to run on an skb. docs/programs.md has the table in prose.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use libbpf_sys as k;
 
 use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, Value};
-use super::op::{self, Op, R0, R1, R2, R5, sk_buff, tc, xdp, xdp_md};
-use super::{Code, Function, Refusal, Symbols, Translation};
+use super::op::{self, Op, R0, R1, R2, R3, R5, sk_buff, tc, xdp, xdp_md};
+use super::{Code, Function, Refusal, Shims, Symbols, Translation};
 use crate::model::Caveat;
 
 /// XDP kfuncs and their skb twins.
@@ -17,70 +17,51 @@ pub const KFUNC_TWINS: [(&str, &str); 3] = [
     ("bpf_dynptr_from_xdp", "bpf_dynptr_from_skb"),
 ];
 
-const LOAD_BYTES: &str =
-    "bpf_xdp_load_bytes becomes bpf_skb_load_bytes at tc, which fails with EFAULT, not EINVAL";
-const STORE_BYTES: &str = "bpf_xdp_store_bytes becomes bpf_skb_store_bytes at tc, which may \
-    copy the skb and fails with EFAULT, not EINVAL";
-const MTU: &str = "bpf_fib_lookup and bpf_check_mtu judge the MTU by the skb at tc, so their \
-    answers can differ";
-const KFUNC: &str = "XDP kfuncs are swapped for their skb twins at tc";
-const QUEUE: &str = "rx_queue_index is read from queue_mapping at tc";
-
-/// `shims` holds the functions of `shims.bpf.c`, by name.
+/// `pulled` is how many bytes the program is to find linear, which must hold after a resize too.
 pub fn translate(
     code: &Code,
     symbols: &Symbols,
-    shims: &BTreeMap<String, Function>,
+    shims: &Shims,
+    pulled: u32,
 ) -> Result<Translation, Refusal> {
     let flow = Dataflow::of(code)?;
     let mut pass = Pass {
         symbols,
-        first_shim: code.functions.len(),
-        shims: Vec::new(),
+        shims,
+        pulled,
+        first_added: code.functions.len(),
+        added: Vec::new(),
         caveats: [].into(),
-        edits_packet: false,
     };
     let mut functions = Vec::new();
     for (index, function) in code.functions.iter().enumerate() {
         functions.push(function.edit(|at, op| pass.edit(op, flow.regs(index, at)))?);
     }
-    for name in pass.shims {
-        let missing = || Refusal::new(format!("the {name} shim is missing from this build"));
-        functions.push(shims.get(name).ok_or_else(missing)?.detached());
-    }
+    functions.extend(pass.added.into_iter().map(Function::detached));
     Ok(Translation {
         code: Code { functions },
-        caveats: pass.caveats,
-        needs_reclassifying: pass.edits_packet,
+        caveats: pass.caveats.into_iter().map(Into::into).collect(),
     })
 }
 
 struct Pass<'a> {
     symbols: &'a Symbols,
-    first_shim: usize,
-    shims: Vec<&'static str>,
-    caveats: BTreeSet<&'static str>,
-    edits_packet: bool,
+    shims: &'a Shims,
+    pulled: u32,
+    first_added: usize,
+    /// The shims that are called so far.
+    added: Vec<&'a Function>,
+    caveats: BTreeSet<Caveat>,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     fn edit(&mut self, op: &Op, regs: &[Value; 11]) -> Result<Edit, Refusal> {
         if let Some(offset) = Dataflow::context_field(regs, op)? {
             return self.field(op, offset).map(Edit::Replace);
         }
-        let is_store = matches!(op.class(), k::BPF_ST | k::BPF_STX);
-        if is_store && regs[usize::from(op.dst)] == Value::Packet {
-            self.caveats.insert(Caveat::Writes.into());
+        if op.is_store() && regs[usize::from(op.dst)] == Value::Packet {
+            self.caveats.insert(Caveat::Writes);
         }
-        let is_own_memory = matches!(
-            regs[usize::from(op.dst)],
-            Value::Other | Value::Stack { .. }
-        );
-        self.edits_packet |= is_store && !is_own_memory;
-        self.edits_packet |= matches!(
-            op.helper(),
-            Some(k::BPF_FUNC_xdp_adjust_head | k::BPF_FUNC_xdp_store_bytes)
-        );
         match op.helper() {
             Some(id) => self.helper(op, id, regs),
             None if op.is_kfunc_call() => self.kfunc(op),
@@ -108,7 +89,7 @@ impl Pass<'_> {
             // skb->ingress_ifindex is 0 in a test run; at ingress the two are equal.
             xdp_md::INGRESS_IFINDEX => vec![read(sk_buff::IFINDEX)],
             xdp_md::RX_QUEUE_INDEX => {
-                self.caveats.insert(QUEUE);
+                self.caveats.insert(Caveat::Queue);
                 // The skb holds the queue plus one, or 0 for none.
                 let none = op::jump_if(k::BPF_JEQ, op.dst, 0, 3);
                 vec![
@@ -124,25 +105,28 @@ impl Pass<'_> {
 
     fn helper(&mut self, op: &Op, id: u32, regs: &[Value; 11]) -> Result<Edit, Refusal> {
         let (caveat, ops) = match id {
-            k::BPF_FUNC_redirect => (Caveat::Redirect.into(), redirect()),
+            k::BPF_FUNC_redirect => (Caveat::Redirect, redirect()),
             k::BPF_FUNC_redirect_map => {
                 self.require_devmap(op, regs)?;
-                (Caveat::Devmap.into(), self.shim("redirect_map"))
+                (Caveat::Devmap, vec![self.call(&self.shims.redirect_map)])
             }
             k::BPF_FUNC_xdp_adjust_head => {
-                self.caveats.insert(Caveat::GuessedTunnel.into());
-                (Caveat::AdjustHead.into(), self.shim("adjust_head"))
+                self.caveats.insert(Caveat::GuessedTunnel);
+                let call = self.call(&self.shims.adjust_head);
+                (Caveat::AdjustHead, vec![op::set32(R3, self.pulled), call])
             }
-            k::BPF_FUNC_xdp_adjust_tail => (Caveat::AdjustTail.into(), self.shim("adjust_tail")),
+            k::BPF_FUNC_xdp_adjust_tail => {
+                (Caveat::AdjustTail, vec![self.call(&self.shims.adjust_tail)])
+            }
             k::BPF_FUNC_xdp_load_bytes => (
-                LOAD_BYTES,
-                vec![op::call_helper(k::BPF_FUNC_skb_load_bytes)],
+                Caveat::LoadBytes,
+                failing_with_einval(k::BPF_FUNC_skb_load_bytes),
             ),
-            k::BPF_FUNC_xdp_store_bytes => (
-                STORE_BYTES,
-                vec![op::set(R5, 0), op::call_helper(k::BPF_FUNC_skb_store_bytes)],
-            ),
-            k::BPF_FUNC_fib_lookup | k::BPF_FUNC_check_mtu => (MTU, vec![*op]),
+            k::BPF_FUNC_xdp_store_bytes => {
+                let call = failing_with_einval(k::BPF_FUNC_skb_store_bytes);
+                (Caveat::StoreBytes, [vec![op::set(R5, 0)], call].concat())
+            }
+            k::BPF_FUNC_fib_lookup | k::BPF_FUNC_check_mtu => (Caveat::Mtu, vec![*op]),
             k::BPF_FUNC_xdp_get_buff_len if regs[1] == CONTEXT => {
                 return Ok(Edit::Replace(vec![op::load(
                     k::BPF_W,
@@ -192,7 +176,7 @@ impl Pass<'_> {
                 .kfuncs
                 .get(*twin)
                 .ok_or_else(|| absent(op, name))?;
-            self.caveats.insert(KFUNC);
+            self.caveats.insert(Caveat::Kfunc);
             return Ok(Edit::Replace(vec![Op { off, imm, ..*op }]));
         }
         match name {
@@ -205,14 +189,23 @@ impl Pass<'_> {
         }
     }
 
-    fn shim(&mut self, name: &'static str) -> Vec<Op> {
-        let known = self.shims.iter().position(|shim| *shim == name);
+    fn call(&mut self, shim: &'a Function) -> Op {
+        let known = self.added.iter().position(|known| *known == shim);
         let index = known.unwrap_or_else(|| {
-            self.shims.push(name);
-            self.shims.len() - 1
+            self.added.push(shim);
+            self.added.len() - 1
         });
-        vec![op::call_function(self.first_shim + index)]
+        op::call_function(self.first_added + index)
     }
+}
+
+/// For bytes that the packet doesn't have, the skb's helpers return EFAULT and XDP's EINVAL.
+fn failing_with_einval(helper: u32) -> Vec<Op> {
+    vec![
+        op::call_helper(helper),
+        op::alu_imm(k::BPF_ARSH, R0, 63),
+        op::alu_imm(k::BPF_AND, R0, -libc::EINVAL),
+    ]
 }
 
 /// XDP's helper takes no flags and returns XDP verdicts; tc's does neither.

@@ -77,7 +77,6 @@ pub fn translate(code: &Code, symbols: &Symbols) -> Result<Translation, Refusal>
     Ok(Translation {
         code: Code { functions },
         caveats,
-        needs_reclassifying: false,
     })
 }
 

@@ -80,11 +80,7 @@ impl LiveLink {
         let receiver = testbed.receiver.clone().context("there is no receiver")?;
         let sender = testbed.sender.as_ref().context("there is no sender")?;
         let instance = Instance::new(selection, form, &check.presets, &receiver.netns)?;
-        let program = instance.load(Variant {
-            ifindex: receiver.ifindex,
-            mac: receiver.mac()?,
-            ..Variant::default()
-        })?;
+        let program = instance.load(Variant::default())?;
         let mut attached = UndoStack::default();
         let point = match form.family() {
             Family::Xdp => Point::GenericXdp,

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use etherparse::{EtherType, Ipv4Header, Ipv6Header};
 
-use crate::model::{Family, Form, Offloads};
+use crate::model::{Family, Form, Offloads, Pull};
 use crate::packets::{self, ETHER_TYPE_AT, ETHERNET_BYTES};
 use crate::pcap::Capture;
 use crate::program::{Instance, Presets, Selection, maps};
@@ -30,6 +30,8 @@ use subject::{Difference, Subject, compare_maps, compare_outcomes};
 const LARGEST_MTU: usize = 3500;
 /// Each takes three sends and six reads of /proc.
 const MOST_LIVE_PACKETS: u64 = 10_000;
+
+const AS_EXPORTED: Form = Form::Tc(Pull::Needed);
 
 pub struct Check {
     pub program: Selection,
@@ -57,9 +59,9 @@ impl Check {
 
     fn forms(&self) -> [Form; 2] {
         if self.program.written_for == Family::Xdp {
-            [Form::Xdp, Form::Tc]
+            [Form::Xdp, AS_EXPORTED]
         } else {
-            [Form::Tc, Form::Xdp]
+            [AS_EXPORTED, Form::Xdp]
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::bytecode::frame::TC_AS_XDP;
+use crate::bytecode::frame::CLS_BPF_AS_XDP;
 use crate::bytecode::op::xdp;
 use crate::model::Family;
 use crate::packets::VLAN_TAG_BYTES;
@@ -12,8 +12,6 @@ use crate::program::hex;
 use crate::program::{Instance, Variant, maps};
 use crate::sys::bpf::Program;
 
-/// A test run's device is the loopback.
-const IFINDEX: u32 = 1;
 /// Where a frame has its EtherType.
 const TYPE: std::ops::Range<usize> = 12..14;
 const SENT_ON: &str = "tx or redirect";
@@ -50,10 +48,7 @@ pub struct Subject {
 impl Subject {
     pub fn new(instance: Instance, hook: Family) -> Result<Self> {
         Ok(Self {
-            program: instance.load(Variant {
-                ifindex: IFINDEX,
-                ..Variant::default()
-            })?,
+            program: instance.load(Variant::default())?,
             instance,
             hook,
         })
@@ -61,7 +56,7 @@ impl Subject {
 
     pub fn run(&self, frame: &[u8]) -> Result<Outcome> {
         let run = self.program.test_run(frame)?;
-        let as_xdp = TC_AS_XDP
+        let as_xdp = CLS_BPF_AS_XDP
             .iter()
             .find(|(tc, _)| *tc == run.returned as i32)
             .map_or(xdp::PASS, |(_, xdp)| *xdp);
@@ -73,7 +68,9 @@ impl Subject {
             } {
                 xdp::PASS => Outcome {
                     verdict: "pass",
-                    has_new_tag: is_tagged(&run.frame) && run.frame.get(TYPE) != frame.get(TYPE),
+                    has_new_tag: is_tagged(&run.frame)
+                        && (run.frame.get(TYPE) != frame.get(TYPE)
+                            || run.frame.len() != frame.len()),
                     frame: run.frame,
                 },
                 xdp::TX | xdp::REDIRECT => Outcome {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use regex_lite::Regex;
 
 use crate::record::Record;
+use crate::shell;
 
 const MASK: &str = "ADDRESS";
 /// A smaller number is no address in use, and a larger one may be.
@@ -61,10 +62,10 @@ pub fn command_line(arguments: impl Iterator<Item = String>) -> String {
                 None => value_of(&previous, &argument),
             },
         };
-        words.push(quoted(&word));
+        words.push(word);
         previous = argument;
     }
-    words.join(" ")
+    shell::line(&words)
 }
 
 fn value_of(option: &str, value: &str) -> String {
@@ -80,16 +81,6 @@ fn value_of(option: &str, value: &str) -> String {
         }
         "--map" | "--set" => without_large_numbers(&without_addresses(value)),
         _ => without_folders(&without_addresses(value)),
-    }
-}
-
-/// shell_words alone would quote every NAME=VALUE.
-fn quoted(word: &str) -> String {
-    let without_equals = word.replace('=', "_");
-    if shell_words::quote(&without_equals) == without_equals {
-        word.into()
-    } else {
-        shell_words::quote(word).into()
     }
 }
 
@@ -160,7 +151,8 @@ fn without_large_numbers(value: &str) -> String {
 #[cfg(test)]
 mod tests {
     fn redacted(line: &str) -> String {
-        super::command_line(shell_words::split(line).unwrap().into_iter())
+        let kept = super::command_line(shell_words::split(line).unwrap().into_iter());
+        crate::shell::Command::from_line(&kept).to_string()
     }
 
     #[test]
@@ -177,7 +169,7 @@ mod tests {
             ("--dev enx02aabbccddee", "--dev ADDRESS"),
             (
                 "--map m[hex:0a010203]=be32:0x0a010203",
-                "--map 'm[ADDRESS]=be32:NUMBER'",
+                "--map $'m[ADDRESS]=be32:NUMBER'",
             ),
             ("--set ip=167838211", "--set ip=NUMBER"),
             (
@@ -199,13 +191,13 @@ mod tests {
             redacted(
                 "run --peer me@db1 --peer=db2 --filter 'host 10.1.2.3 port 5' --program /home/me/a.o --traffic pcap:/srv/x.pcap"
             ),
-            "hookbench run --peer PEER --peer=PEER --filter 'host ADDRESS port 5' --program a.o --traffic pcap:x.pcap"
+            "hookbench run --peer PEER --peer=PEER --filter $'host ADDRESS port 5' --program a.o --traffic pcap:x.pcap"
         );
         assert_eq!(
             redacted(
                 "run --traffic-cmd 'iperf3 -c db1' --map 'm[2001:db8::/32]=02:00:00:00:00:01'"
             ),
-            "hookbench run --traffic-cmd 'iperf3 ...' --map 'm[ADDRESS/32]=ADDRESS'"
+            "hookbench run --traffic-cmd $'iperf3 ...' --map $'m[ADDRESS/32]=ADDRESS'"
         );
     }
 }

@@ -11,10 +11,12 @@ use super::method::nolinear_method;
 use super::pass::{QUIET, RECOVERY};
 use super::windows::{GLANCE, show_every_flow, take_window};
 use crate::error::ArmStalled;
+use crate::files;
 use crate::host::{Attached, Attachment, Audited, Description, PassKind, RunRequest, Window};
 use crate::model::{Arm, Cache, Facts, Hook, Label, Method, RunCase, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
+use crate::program::export::Survey;
 use crate::program::maps::Dump;
 use crate::record::{Case, Counts, Coverage};
 use crate::traffic::Spec;
@@ -243,7 +245,10 @@ impl Driver for RunDriver<'_> {
             case.facts.set(fact::LATENCY_CPUS, 2);
         }
         case.sender_clock = tools.hosts.peer_clock();
-        case.reads_past_headers = tools.hosts.local().ask(RunRequest::ReadsPastHeaders)?;
+        let survey = Survey::of(&self.work.program);
+        case.reads_past_headers = survey.as_ref().map(Survey::reads_past_headers);
+        case.broken_by_merging = survey.as_ref().and_then(Survey::broken_by_merging);
+        case.program_path = self.work.program.path.as_deref().and_then(files::relative);
         Ok(())
     }
 

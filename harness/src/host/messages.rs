@@ -42,8 +42,6 @@ pub enum Request {
 /// The requests that a set-up for `run` answers.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum RunRequest {
-    /// Replies whether the program does more when it sees more than headers, if that can be told.
-    ReadsPastHeaders,
     /// Takes off the last pass's programs and puts on this one's. Replies with [`Attached`].
     Attach(Attachment),
     Detach,
@@ -138,7 +136,6 @@ replies! {
     Done(()),
     Answer(bool),
     Number(f64),
-    AnswerIfKnown(Option<bool>),
     Machine(Machine),
     Description(Description),
     Texts(Vec<String>),

@@ -34,8 +34,9 @@ impl Hook {
             Self::None => None,
             Self::Xdpgeneric | Self::XdpgenericNolinear => Some((Point::GenericXdp, Form::Xdp)),
             Self::XdpgenericFrags => Some((Point::GenericXdp, Form::XdpFrags)),
-            Self::ClsBpf | Self::ClsBpfPull => Some((Point::ClsBpf, Form::Tc)),
-            Self::Tcx => Some((Point::Tcx, Form::Tc)),
+            Self::ClsBpf => Some((Point::ClsBpf, Form::Tc(Pull::Headers))),
+            Self::ClsBpfPull => Some((Point::ClsBpf, Form::Tc(Pull::Everything))),
+            Self::Tcx => Some((Point::Tcx, Form::Tc(Pull::Headers))),
             Self::Xdpdrv => Some((Point::NativeXdp, Form::Xdp)),
         }
     }
@@ -53,11 +54,6 @@ impl Hook {
         self.point().is_some_and(|point| point != Point::NativeXdp)
     }
 
-    /// Whether the whole packet is pulled into the linear part before the program runs.
-    pub fn pulls(self) -> bool {
-        self == Self::ClsBpfPull
-    }
-
     /// Whether it avoids the copy by one of the [`Method`]s.
     pub fn needs_method(self) -> bool {
         self == Self::XdpgenericNolinear
@@ -65,7 +61,7 @@ impl Hook {
 }
 
 /// Where in the kernel a program is attached.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Point {
     GenericXdp,
     NativeXdp,
@@ -119,14 +115,25 @@ impl Family {
 pub enum Form {
     Xdp,
     XdpFrags,
-    Tc,
+    Tc(Pull),
+}
+
+/// How much of a packet is made linear before an XDP program runs at tc. A program that was written
+/// for tc pulls for itself, so only the last applies to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Pull {
+    /// What it can read of the headers.
+    Headers,
+    /// All that it can read.
+    Needed,
+    Everything,
 }
 
 impl Form {
     pub fn family(self) -> Family {
         match self {
             Self::Xdp | Self::XdpFrags => Family::Xdp,
-            Self::Tc => Family::Tc,
+            Self::Tc(_) => Family::Tc,
         }
     }
 }

@@ -26,7 +26,7 @@ pub use facts::{Difference, Facts, Field, param};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};
 pub use filter::PacketFilter;
 pub use framing::{Framing, Ip};
-pub use hook::{Family, Form, Hook, Method, Point};
+pub use hook::{Family, Form, Hook, Method, Point, Pull};
 pub use link::{Link, Offloads, TapPath};
 pub use observation::{ChecksumSeen, LayoutSeen, PayloadSeen, TapPathSeen};
 pub use traffic::{Generator, Receiver, Traffic, Transport};

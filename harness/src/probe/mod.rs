@@ -17,7 +17,7 @@ use hookbench_programs::layout::{Control, Scope, Tally};
 use libbpf_rs::{MapCore, MapFlags};
 
 use crate::bytecode::frame::Wrapping;
-use crate::bytecode::{Function, Symbols, to_tc};
+use crate::bytecode::{Function, Shims, Symbols, to_tc};
 use crate::model::{Family, Side, Verdict};
 use crate::program::Linked;
 use crate::record::{Counts, Sample};
@@ -60,8 +60,12 @@ impl Probe {
                 linked.fragment("filtering_tc_prologue")?,
             )
         } else {
-            let at_tc =
-                to_tc::translate(&linked.code("prologue")?, &Symbols::default(), &[].into());
+            let at_tc = to_tc::translate(
+                &linked.code("prologue")?,
+                &Symbols::default(),
+                &Shims::default(),
+                0,
+            );
             let mut at_tc = at_tc.map_err(|refusal| linked.explain(&refusal))?;
             (linked.fragment("prologue")?, at_tc.code.functions.remove(0))
         };

@@ -1,23 +1,24 @@
-//! One program with maps of its own, rewritten for one hook.
+//! One program with maps of its own, in the form for one hook.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use libbpf_rs::{MapCore, MapFlags};
 use libbpf_sys as k;
 
-use super::elf::{self, TailCall};
+use super::elf::TailCall;
+use super::export::{self, Section};
 use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
-use super::object::Role;
 use super::presets::Presets;
 use super::unlinked::shims;
 use super::{BlockCounters, Selection, fill};
-use crate::bytecode::frame::{Frame, Variant};
-use crate::bytecode::{Code, Function, Symbols, Translation, coverage, passthrough, to_tc, to_xdp};
-use crate::model::{Family, Form};
-use crate::sys::bpf::{Load, Program};
+use crate::bytecode::adapter::{self, Margins};
+use crate::bytecode::frame::{Frame, Returns, Variant};
+use crate::bytecode::{Code, Encoded, Refusal, Symbols, coverage, op, passthrough, to_xdp};
+use crate::model::{Family, Form, Pull};
+use crate::sys::bpf::{Load, Program, Rejection};
 use crate::sys::btf::Btf;
 use crate::testbed::Netns;
 
@@ -28,9 +29,9 @@ pub struct Instance {
     pub not_set: Vec<String>,
     /// How it might drop or change a packet, unless it provably can't.
     pub harm: Option<&'static str>,
-    written_for: Family,
+    returns: Returns,
+    margins: Margins,
     form: Form,
-    reclassify: Option<Function>,
     entry: String,
     license: String,
     /// The entry function and its tail-call targets.
@@ -63,14 +64,23 @@ impl Instance {
         netns: &Netns,
     ) -> Result<(Self, BlockCounters)> {
         let mut instance = Self::rewritten(selection, form, presets, netns)?;
-        let blocks: usize = instance.codes.values().map(coverage::blocks).sum();
-        let counters = BlockCounters::new(blocks)?;
+        let margins_of = |name: &str| {
+            if name == instance.entry {
+                instance.margins
+            } else {
+                Margins::default()
+            }
+        };
+        let codes = instance.codes.iter();
+        let blocks = codes.map(|(name, code)| coverage::blocks(code, margins_of(name)));
+        let counters = BlockCounters::new(blocks.sum())?;
         let mut first = 0;
-        for code in instance.codes.values_mut() {
-            let counted = coverage::instrument(code, counters.fd(), first);
-            first += coverage::blocks(code);
+        for (name, code) in &mut instance.codes {
+            let counted = coverage::instrument(code, margins_of(name), counters.fd(), first);
+            first += coverage::blocks(code, margins_of(name));
             *code = counted.map_err(|refusal| anyhow::anyhow!(refusal.reason))?;
         }
+        instance.margins = Margins::default();
         instance.fill_program_arrays()?;
         Ok((instance, counters))
     }
@@ -81,22 +91,60 @@ impl Instance {
         presets: &Presets,
         netns: &Netns,
     ) -> Result<Self> {
-        let Selection {
-            object,
-            function: entry,
-            written_for,
-        } = selection;
-        let mut tail_calls = elf::declared_tail_calls(&object.bytes)?;
-        let is_callable = |name: &str| {
-            object.entry(name).is_some_and(|entry| {
-                entry.role == Role::Device(*written_for) || entry.is_of_either_family
-            })
-        };
-        // An array of tc programs is no concern of the XDP program in the same file.
-        tail_calls.retain(|call| is_callable(&call.function));
+        if let (Family::Xdp, Form::Tc(pull)) = (selection.written_for, form) {
+            return Self::exported(selection, pull, presets, netns);
+        }
+        let mut instance = Self::linked(selection, form, presets, netns)?;
+        let mut codes = instance.codes.values();
+        instance.harm =
+            codes.find_map(|code| passthrough::possible_harm(code, selection.written_for));
+        match (selection.written_for, form) {
+            (Family::Tc, Form::Xdp | Form::XdpFrags) => instance.rewrite_for_xdp()?,
+            (_, Form::Tc(Pull::Everything)) => instance.pull_first()?,
+            _ => {}
+        }
+        Ok(instance)
+    }
+
+    /// Links the very object that `export` would write.
+    fn exported(
+        selection: &Selection,
+        pull: Pull,
+        presets: &Presets,
+        netns: &Netns,
+    ) -> Result<Self> {
+        let export = export::for_tc(selection, pull, Section::Tc)?;
+        for (name, refusal) in &export.left_out {
+            if let Some(refusal) = refusal
+                && presets.tail_calls.iter().any(|call| call.function == *name)
+            {
+                bail!("{refusal}");
+            }
+        }
+        let exported = export.selection(selection)?;
+        // An entry that makes no tail call is exported alone.
+        let mut presets = presets.clone();
+        presets.tail_calls.retain(|call| {
+            let mut left_out = export.left_out.iter();
+            !left_out.any(|(name, _)| *name == call.function)
+                || !selection.can_tail_call(&call.function)
+        });
+        Ok(Self {
+            caveats: export.caveats,
+            harm: export.harm,
+            returns: Returns::MarkedCodes,
+            margins: export.margins,
+            ..Self::linked(&exported, Form::Tc(pull), &presets, netns)?
+        })
+    }
+
+    /// With the code as its file has it.
+    fn linked(selection: &Selection, form: Form, presets: &Presets, netns: &Netns) -> Result<Self> {
+        let (object, entry) = (&selection.object, &selection.function);
+        let mut tail_calls = selection.declared_tail_calls()?;
         for call in &presets.tail_calls {
             ensure!(
-                is_callable(&call.function),
+                selection.can_tail_call(&call.function),
                 "{} has no program {} for {entry} to tail-call",
                 object.name,
                 call.function
@@ -122,24 +170,7 @@ impl Instance {
         not_set.extend(netns.enter(|| fill::fill(&linked.maps, presets))?);
 
         let kfuncs = Kfuncs::of(object)?;
-        let map_types = linked
-            .maps
-            .iter()
-            .map(|map| (map.fd, map.handle.map_type().into()));
-        let symbols = Symbols {
-            map_types: map_types.collect(),
-            kfuncs: kfuncs.ids.clone(),
-        };
         let mut codes = BTreeMap::new();
-        let mut caveats = BTreeSet::new();
-        let mut harm = None;
-        let mut reclassify = None;
-        let is_xdp_at_tc = (*written_for, form.family()) == (Family::Xdp, Family::Tc);
-        let shims = if is_xdp_at_tc {
-            shims()?
-        } else {
-            BTreeMap::new()
-        };
         let mut pending = vec![entry.as_str()];
         while let Some(name) = pending.pop() {
             if codes.contains_key(name) {
@@ -147,28 +178,13 @@ impl Instance {
             }
             let mut code = linked.code(name)?;
             kfuncs.adopt(&mut code);
-            harm = harm.or(passthrough::possible_harm(&code, *written_for));
-            // Only the arrays that this program can reach are worth translating.
+            // Only the arrays that this program can reach are filled.
             for call in &tail_calls {
                 if code.uses_map(linked.map(&call.map)?.fd) {
                     pending.push(&call.function);
                 }
             }
-            let translation = match (written_for, form.family()) {
-                (Family::Xdp, Family::Tc) => to_tc::translate(&code, &symbols, &shims),
-                (Family::Tc, Family::Xdp) => to_xdp::translate(&code, &symbols),
-                _ => Ok(Translation {
-                    code,
-                    caveats: [].into(),
-                    needs_reclassifying: false,
-                }),
-            };
-            let translation = translation.map_err(|refusal| linked.explain(&refusal))?;
-            caveats.extend(translation.caveats);
-            if translation.needs_reclassifying {
-                reclassify = shims.get("reclassify").cloned();
-            }
-            codes.insert(name.to_string(), translation.code);
+            codes.insert(name.to_string(), code);
         }
         tail_calls.retain(|call| codes.contains_key(&call.function));
 
@@ -183,12 +199,12 @@ impl Instance {
         };
         Ok(Self {
             linked,
-            caveats,
+            caveats: BTreeSet::new(),
             not_set,
-            harm,
-            written_for: *written_for,
+            harm: None,
+            returns: Returns::Codes(selection.written_for),
+            margins: Margins::default(),
             form,
-            reclassify,
             entry: entry.clone(),
             license: object.license.clone(),
             codes,
@@ -198,6 +214,32 @@ impl Instance {
             static_type,
             keeps_own_btf,
         })
+    }
+
+    fn rewrite_for_xdp(&mut self) -> Result<()> {
+        let symbols = Symbols {
+            kfuncs: self.kfuncs.ids.clone(),
+            ..Symbols::default()
+        };
+        for code in self.codes.values_mut() {
+            let translation = to_xdp::translate(code, &symbols);
+            let translation = translation.map_err(|refusal| self.linked.explain(&refusal))?;
+            self.caveats.extend(translation.caveats);
+            *code = translation.code;
+        }
+        Ok(())
+    }
+
+    fn pull_first(&mut self) -> Result<()> {
+        let pull = adapter::pull(adapter::WHOLE_PACKET, &shims()?);
+        (self.margins.pull, self.margins.before) = (pull.len(), pull.len());
+        let code = self
+            .codes
+            .get_mut(&self.entry)
+            .context("the entry is gone")?;
+        let ops = &mut code.functions[0].ops;
+        *ops = op::concat([pull, std::mem::take(ops)]);
+        Ok(())
     }
 
     /// Tail-call targets get no frame: the entry's maps the verdict, exactly once.
@@ -222,10 +264,10 @@ impl Instance {
 
     pub fn load(&self, variant: Variant) -> Result<Program> {
         let frame = Frame {
-            written_for: self.written_for,
+            returns: self.returns,
             runs_at: self.form.family(),
+            pull_ops: self.margins.pull,
             variant,
-            reclassify: self.reclassify.as_ref(),
         };
         self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
     }
@@ -253,7 +295,7 @@ impl Instance {
         let (program_type, attach_type, flags) = match self.form {
             Form::Xdp => (k::BPF_PROG_TYPE_XDP, k::BPF_XDP, 0),
             Form::XdpFrags => (k::BPF_PROG_TYPE_XDP, k::BPF_XDP, k::BPF_F_XDP_HAS_FRAGS),
-            Form::Tc => (k::BPF_PROG_TYPE_SCHED_CLS, 0, 0),
+            Form::Tc(_) => (k::BPF_PROG_TYPE_SCHED_CLS, 0, 0),
         };
         let load = Load {
             program_type,
@@ -267,16 +309,30 @@ impl Instance {
             lines: &lines.collect::<Vec<_>>(),
             fd_array: &self.kfuncs.fd_array(),
         };
-        Program::load(&load).with_context(|| format!("loading {name} at {}", self.form.family()))
+        Program::load(&load).map_err(|error| {
+            let what = format!("loading {name} at {}", self.form.family());
+            self.with_line(error, what, &encoded)
+        })
+    }
+
+    /// Adds the source line at which the verifier gave up, if it did.
+    fn with_line(&self, error: anyhow::Error, what: String, encoded: &Encoded) -> anyhow::Error {
+        let last_insn = error.downcast_ref().and_then(Rejection::last_insn);
+        match last_insn.and_then(|at| encoded.lines.range(..=at).next_back()) {
+            Some((_, &line)) => error.context(self.linked.explain(&Refusal {
+                reason: what,
+                line: Some(line),
+            })),
+            None => error.context(what),
+        }
     }
 }
 
-/// Loads `btf` with the hook's context type in place of the other's: the verifier checks a
+/// Loads `btf`, at XDP with that hook's context type in place of tc's: the verifier checks a
 /// global function's argument by that name. Returns it with a type for functions that we add.
 fn btf_for(mut btf: Btf, family: Family) -> Result<(Btf, u32)> {
-    match family {
-        Family::Xdp => btf.rename(k::BTF_KIND_STRUCT, "__sk_buff", "xdp_md")?,
-        Family::Tc => btf.rename(k::BTF_KIND_STRUCT, "xdp_md", "__sk_buff")?,
+    if family == Family::Xdp {
+        btf.rename(k::BTF_KIND_STRUCT, "__sk_buff", "xdp_md")?;
     }
     let static_type = btf.add_static_function("hookbench")?;
     btf.load()?;

@@ -1,4 +1,4 @@
-//! Finds an object's kfuncs in the kernel, so that calls can be named and swapped.
+//! Finds an object's kfuncs in the kernel, so that calls can be named and loaded.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -8,7 +8,6 @@ use libbpf_sys as k;
 
 use super::unlinked::without_flavour;
 use super::{Object, elf};
-use crate::bytecode::to_tc::KFUNC_TWINS;
 use crate::bytecode::{Code, KfuncId};
 use crate::sys::{bpf, btf::Btf};
 
@@ -21,11 +20,7 @@ pub struct Kfuncs {
 
 impl Kfuncs {
     pub fn of(object: &Object) -> Result<Self> {
-        let mut names = elf::undefined_symbols(&object.bytes)?;
-        let twins = KFUNC_TWINS
-            .iter()
-            .filter(|(xdp, _)| names.iter().any(|name| name == xdp));
-        names.extend(twins.map(|(_, skb)| skb.to_string()).collect::<Vec<_>>());
+        let names = elf::undefined_symbols(&object.bytes)?;
         let mut found = Self::default();
         if !names.is_empty() {
             let kernel = Btf::kernel()?;

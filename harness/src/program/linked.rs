@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use libbpf_rs::MapHandle;
 use libbpf_sys as k;
 
+use super::lines::explain;
 use super::types::Type;
 use super::{Object, link_aya, link_libbpf};
 use crate::bytecode::{Code, Encoded, Function, Refusal};
@@ -16,8 +17,6 @@ use crate::sys::btf::Btf;
 
 const DEFAULT_ENTRIES: u32 = 1024;
 const DEFAULT_RING_BYTES: u32 = 256 << 10;
-/// BTF keeps the column in the low bits of the line number.
-const COLUMN_BITS: u32 = 10;
 
 /// What a linker is asked for.
 #[derive(Default)]
@@ -243,23 +242,4 @@ impl Linked {
         let btf = self.btf.as_ref().and_then(|bytes| Btf::parse(bytes).ok());
         explain(refusal, btf.as_ref())
     }
-}
-
-/// Adds the source line to a refusal, where the object has one.
-pub(super) fn explain(refusal: &Refusal, btf: Option<&Btf>) -> anyhow::Error {
-    let (Some(line), Some(btf)) = (refusal.line, btf) else {
-        return anyhow!("{} (the object has no source lines)", refusal.reason);
-    };
-    let file = crate::files::name_of(btf.string(line.file).as_ref());
-    let text = btf.string(line.text);
-    let text = if text.is_empty() {
-        text
-    } else {
-        format!(": {}", text.trim())
-    };
-    anyhow!(
-        "{}, at {file}:{}{text}",
-        refusal.reason,
-        line.line_col >> COLUMN_BITS
-    )
 }

@@ -1,7 +1,7 @@
 //! From an object file to a program that the kernel has loaded for one hook.
 //!
-//! `Object` reads the ELF file, a linker relocates it and creates its maps,
-//! the bytecode passes rewrite it, and `Instance` loads the result.
+//! `Object` reads the ELF file, and `export` rewrites an XDP program into an object for tc. A linker
+//! relocates an object and creates its maps, and `Instance` adds the instruments and loads it.
 
 mod blocks;
 pub mod elf;
@@ -9,6 +9,7 @@ pub mod export;
 mod fill;
 mod instance;
 mod kfuncs;
+mod lines;
 mod link_aya;
 mod link_libbpf;
 mod linked;
@@ -17,7 +18,6 @@ mod object;
 pub mod presets;
 mod types;
 mod unlinked;
-pub mod workload;
 
 pub use crate::bytecode::frame::Variant;
 pub use blocks::BlockCounters;

@@ -1,6 +1,6 @@
 //! What an object file holds, read without the kernel's help.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use object::{Architecture, Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
@@ -40,6 +40,8 @@ pub struct Object {
     pub entries: Vec<Entry>,
     pub license: String,
     pub has_legacy_maps: bool,
+    /// The maps whose way of pinning libbpf doesn't know. In `bytes` they have none.
+    pub dropped_pins: Vec<String>,
 }
 
 /// One function of an object, chosen to be attached.
@@ -48,6 +50,8 @@ pub struct Selection {
     pub object: Object,
     pub function: String,
     pub written_for: Family,
+    /// The file, as the user named it. A built-in program has none.
+    pub path: Option<PathBuf>,
 }
 
 impl Object {
@@ -56,7 +60,7 @@ impl Object {
             bytes.starts_with(b"\x7fELF"),
             "it is not an ELF file; compile with clang -target bpf -c"
         );
-        let bytes = elf::modernised(&bytes)?;
+        let (bytes, dropped_pins) = elf::modernised(&bytes)?;
         let file = elf::parse(&bytes)?;
         let architecture = file.architecture();
         ensure!(
@@ -116,6 +120,7 @@ impl Object {
             entries,
             license,
             has_legacy_maps,
+            dropped_pins,
         })
     }
 
@@ -199,6 +204,7 @@ impl Object {
                 object: self,
                 function: name,
                 written_for,
+                path: None,
             }),
             Role::MapEntry => bail!(
                 "{name} (section {section}) runs from a devmap or cpumap entry, not on a device, \
@@ -212,6 +218,19 @@ impl Object {
 }
 
 impl Selection {
+    pub fn can_tail_call(&self, function: &str) -> bool {
+        self.object.entry(function).is_some_and(|entry| {
+            entry.role == Role::Device(self.written_for) || entry.is_of_either_family
+        })
+    }
+
+    /// An array of tc programs is no concern of the XDP program in the same file.
+    pub fn declared_tail_calls(&self) -> Result<Vec<elf::TailCall>> {
+        let mut calls = elf::declared_tail_calls(&self.object.bytes)?;
+        calls.retain(|call| self.can_tail_call(&call.function));
+        Ok(calls)
+    }
+
     /// The name of its section or function, if that says that it is meant for egress.
     pub fn sign_of_egress(&self) -> Option<String> {
         let section = &self.object.entry(&self.function)?.section;
@@ -237,9 +256,11 @@ impl Selection {
         }
         let bytes = files::read(path, MAX_BYTES)?;
         let object = Object::parse(&files::name_of(path), bytes);
-        object
-            .with_context(|| path.display().to_string())?
-            .select(function, preferred)
+        let object = object.with_context(|| path.display().to_string())?;
+        Ok(Self {
+            path: Some(path.into()),
+            ..object.select(function, preferred)?
+        })
     }
 
     /// A colon may be part of the file's name, so an existing file wins.

@@ -13,9 +13,10 @@ use object::{
 
 use super::elf::btf_ext::BtfExt;
 use super::elf::{self, DAMAGED};
-use super::linked::explain;
+use super::lines::{explain, place};
+use crate::bytecode::op::Op;
 use crate::bytecode::to_tc::KFUNC_TWINS;
-use crate::bytecode::{Code, Encoded, Function, Insn, Line, Refusal, Symbols};
+use crate::bytecode::{Code, Encoded, Insn, Line, Refusal, Shims, Symbols};
 use crate::sys::btf::Btf;
 
 pub const INSN_BYTES: usize = size_of::<Insn>();
@@ -107,6 +108,10 @@ impl<'o> Unlinked<'o> {
         explain(refusal, self.btf.as_ref())
     }
 
+    pub fn place(&self, line: Option<Line>) -> Option<String> {
+        place(line?, self.btf.as_ref()?)
+    }
+
     /// A kfunc's skb twin that the object doesn't declare has the negated id of the XDP one.
     pub fn symbols(&self) -> Symbols {
         let mut symbols = Symbols::default();
@@ -126,37 +131,23 @@ impl<'o> Unlinked<'o> {
         symbols
     }
 
-    pub fn unsized_maps(&self) -> Vec<String> {
-        let needs_none = [
-            k::BPF_MAP_TYPE_PERF_EVENT_ARRAY,
-            k::BPF_MAP_TYPE_SK_STORAGE,
-            k::BPF_MAP_TYPE_TASK_STORAGE,
-            k::BPF_MAP_TYPE_INODE_STORAGE,
-            k::BPF_MAP_TYPE_CGRP_STORAGE,
-        ];
-        let mut maps = self.maps_where("max_entries", |entries| entries == 0);
-        let exempt = self.maps_where("type", |kind| needs_none.contains(&kind));
-        maps.retain(|map| !exempt.contains(map));
-        maps
+    /// The maps that are declared with BTF.
+    pub fn btf_maps(&self) -> impl Iterator<Item = Symbol<'o, '_>> {
+        let section = self.file.section_by_name(".maps");
+        let section = section.map(|section| section.index());
+        self.file.symbols().filter(move |symbol| {
+            section.is_some()
+                && symbol.kind() == SymbolKind::Data
+                && symbol.section_index() == section
+        })
     }
 
-    /// Of the maps that are declared with BTF. A field that is left out is 0.
-    pub fn maps_where(&self, field: &str, test: impl Fn(u32) -> bool) -> Vec<String> {
-        let (Some(btf), Some(section)) = (&self.btf, self.file.section_by_name(".maps")) else {
-            return Vec::new();
-        };
-        let is_a_map = |symbol: &Symbol| {
-            symbol.kind() == SymbolKind::Data && symbol.section_index() == Some(section.index())
-        };
-        let names = self
-            .file
-            .symbols()
-            .filter(is_a_map)
-            .filter_map(|symbol| symbol.name().ok());
-        names
-            .filter(|name| test(btf.map_field(name, field).unwrap_or(0)))
-            .map(String::from)
-            .collect()
+    /// A string constant has no symbol of its own, and doesn't count. Nor does a static variable.
+    pub fn refers_to_global(&self, op: &Op) -> bool {
+        let symbol = self.file.symbol_by_index(SymbolIndex(op.imm as usize));
+        op.is_wide()
+            && u32::from(op.src) == k::BPF_PSEUDO_MAP_VALUE
+            && symbol.is_ok_and(|symbol| symbol.kind() == SymbolKind::Data)
     }
 
     fn map_type(&self, symbol: &Symbol) -> Option<u32> {
@@ -396,16 +387,18 @@ pub fn without_flavour(name: &str) -> &str {
     name.split("___").next().unwrap_or_default()
 }
 
-/// The functions of `shims.bpf.c`, by name.
-pub fn shims() -> Result<BTreeMap<String, Function>> {
-    let object = super::Object::parse("shims", hookbench_programs::SHIMS.to_vec())?;
-    let mut unlinked = Unlinked::new(&object.bytes)?;
-    let mut shims = BTreeMap::new();
-    for entry in &object.entries {
-        let [function] = &unlinked.program(&entry.name)?.code.functions[..] else {
-            bail!("the compiler left calls in {}", entry.name);
-        };
-        shims.insert(entry.name.clone(), function.clone());
-    }
-    Ok(shims)
+pub fn shims() -> Result<Shims> {
+    let mut unlinked = Unlinked::new(hookbench_programs::SHIMS)?;
+    let mut shim = |name| match &unlinked.program(name)?.code.functions[..] {
+        [function] => Ok(function.clone()),
+        _ => bail!("the compiler left calls in {name}"),
+    };
+    Ok(Shims {
+        pull: shim("pull")?,
+        adjust_head: shim("adjust_head")?,
+        adjust_tail: shim("adjust_tail")?,
+        redirect_map: shim("redirect_map")?,
+        addressing: shim("addressing")?,
+        reclassify: shim("reclassify")?,
+    })
 }

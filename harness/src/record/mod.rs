@@ -59,8 +59,14 @@ pub struct Clock {
 pub struct Case {
     pub params: Facts,
     pub facts: Facts,
-    /// Whether the program was seen to do more work when shown more than the headers.
+    /// Whether the program may look further into a packet than the tc arms pull.
     pub reads_past_headers: Option<bool>,
+    /// What the program does that a merged skb can break. Its export then turns GRO off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broken_by_merging: Option<String>,
+    /// The program's file, from the folder of the run. One that lies outside that isn't recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program_path: Option<String>,
     pub caveats: Vec<String>,
     /// Where the sender is another host.
     pub sender_clock: Option<Clock>,

@@ -14,9 +14,9 @@ pub struct Outcome {
     pub passed: u64,
     pub dropped: u64,
     pub sent_on: u64,
-    /// Of those passed, what the receiver's transport layer got.
+    /// What the receiver's transport layer got, whatever the verdict.
     pub delivered: u64,
-    /// Of those sent on, what came back to the sender's end, and what reached the second link.
+    /// What came back to the sender's end, less the stack's own packets, and what reached the second link.
     pub returned: u64,
     pub redirected: u64,
     /// Those whose length the program changed.

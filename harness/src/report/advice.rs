@@ -9,6 +9,7 @@ use super::numbers::{self, as_list, number, percent};
 use super::ranking::Ranking;
 use super::{Analysed, NOTABLE, linearization, warnings};
 use crate::model::{Family, Hook, Key, Kind, Side, Unit, param};
+use crate::shell::{Command, operand};
 use crate::stats::{Answer, Summary};
 
 /// The answer first.
@@ -71,7 +72,38 @@ fn choose_hook(case: &Analysed) -> Vec<String> {
 }
 
 /// Where the advice is a tc hook for a user's XDP program: the command that writes it for tc.
-pub(super) fn export_command(case: &Analysed) -> Option<Block> {
+pub(super) fn export_command(case: &Analysed) -> Vec<Block> {
+    let Some(hook) = hook_to_export_for(case) else {
+        return Vec::new();
+    };
+    // A built-in program has no file.
+    let program = case.params().get(param::PROGRAM).unwrap_or_default();
+    let Some((name, function)) = program.rsplit_once(':') else {
+        return Vec::new();
+    };
+    let file = case.case.program_path.as_deref().unwrap_or(name);
+    let output = format!("{}-tc.o", file.strip_suffix(".o").unwrap_or(file));
+    let command = Command::new(
+        "hookbench export {} --output {}",
+        &[&operand(format!("{file}:{function}")), &operand(output)],
+    );
+    let command = match hook {
+        Hook::Tcx => command.and("--hook tcx", &[]),
+        Hook::ClsBpfPull => command.and("--pull", &[]),
+        _ => command,
+    };
+    let mut blocks = Vec::new();
+    if case.case.program_path.is_none() {
+        blocks.push(Block::Paragraph(format!(
+            "In the folder that holds {name}:"
+        )));
+    }
+    blocks.push(Block::Command(command));
+    blocks
+}
+
+/// Of the tc hooks that are advised, the cheapest. One that pulls everything comes last.
+fn hook_to_export_for(case: &Analysed) -> Option<Hook> {
     let Choice::Contest(contest) = Decision::of(case).choice else {
         return None;
     };
@@ -79,21 +111,12 @@ pub(super) fn export_command(case: &Analysed) -> Option<Block> {
         chooses_a_hook(case) && matches!(contest.finding, Finding::Cheaper | Finding::Same);
     let is_rewritten =
         behaviour::written_for(case) == Family::Xdp && !case.params().has(param::TC_PROGRAM);
-    let at_tc = contest
-        .winners
-        .iter()
-        .map(|winner| &winner.label().arm)
-        .filter(|arm| arm.family() == Some(Family::Tc));
-    let needs_pull = at_tc.map(|arm| *arm == Hook::ClsBpfPull.into()).min()?;
-    // A built-in program has no file.
-    let program = case.params().get(param::PROGRAM)?;
-    let (file, _) = program
-        .rsplit_once(':')
-        .filter(|_| is_advised && is_rewritten)?;
-    let output = format!("{}-tc.o", file.trim_end_matches(".o"));
-    let mut words = vec!["hookbench", "export", &program, "--output", &output];
-    words.extend(needs_pull.then_some("--pull"));
-    Some(Block::Command(shell_words::join(words)))
+    let is_winner = |arm: &&Summary| contest.winners.iter().any(|w| w.label() == arm.label());
+    let winners = contest.ranking.arms().filter(is_winner);
+    winners
+        .filter_map(|winner| winner.label().arm.hook())
+        .filter(|hook| is_advised && is_rewritten && hook.family() == Some(Family::Tc))
+        .min_by_key(|hook| *hook == Hook::ClsBpfPull)
 }
 
 pub(super) fn why_withheld(reason: Reason) -> String {

@@ -2,7 +2,7 @@
 
 use super::numbers::percent;
 use super::{Analysed, NOTABLE, outcome};
-use crate::model::{Family, Side, fact, param};
+use crate::model::{Family, Offloads, Side, fact, param};
 use crate::record::{Counts, Outcome};
 use crate::stats::Summary;
 
@@ -34,6 +34,8 @@ pub(super) enum Fault {
     Checksums,
     #[strum(serialize = "the program couldn't see the non-linear data")]
     LessWork,
+    #[strum(serialize = "GRO merged the skbs, and this program needs it off at tc")]
+    Merged,
 }
 
 pub(super) struct Objection {
@@ -73,6 +75,7 @@ pub(super) fn objection(case: &Analysed, summary: &Summary) -> Option<Objection>
         reference(case)
     };
     let findings = [
+        (Fault::Outcomes, outcome::escaped(summary)),
         (Fault::Vanishing, outcome::sent_nowhere(case, summary)),
         (
             Fault::Verdicts,
@@ -84,6 +87,7 @@ pub(super) fn objection(case: &Analysed, summary: &Summary) -> Option<Objection>
         ),
         (Fault::Checksums, spoiled_checksums(summary)),
         (Fault::LessWork, skipped_work(case, summary)),
+        (Fault::Merged, gain_from_gro(case, summary)),
     ];
     findings.into_iter().find_map(|(fault, detail)| {
         Some(Objection {
@@ -249,11 +253,29 @@ fn difference_in_fate(
     ))
 }
 
+fn runs_own_version(case: &Analysed, summary: &Summary) -> bool {
+    case.params().has(param::TC_PROGRAM) && summary.label().arm.family() == Some(Family::Tc)
+}
+
+/// The export's commands turn GRO off, so figures that were made with it aren't the export's.
+fn gain_from_gro(case: &Analysed, summary: &Summary) -> Option<String> {
+    let what = case.case.broken_by_merging.as_ref()?;
+    let per_skb = summary.counts(Side::Receiver)?.packets_per_skb();
+    // Under `tso` the sender has merged them, for generic XDP too.
+    let is_by_gro = case.params().get(param::OFFLOADS) != Some(Offloads::Tso);
+    let is_export =
+        summary.label().arm.family() == Some(Family::Tc) && !runs_own_version(case, summary);
+    (is_export && is_by_gro && per_skb > 1.0 + NOTABLE).then(|| {
+        format!(
+            "ran on skbs that GRO had merged, {per_skb:.1} frames each. The program {what}, so its \
+             export needs GRO off: compare the hooks under --offloads wire"
+        )
+    })
+}
+
 fn skipped_work(case: &Analysed, summary: &Summary) -> Option<String> {
     // A user's own tc version pulls what it needs, after we have looked.
-    let runs_own_version =
-        case.params().has(param::TC_PROGRAM) && summary.label().arm.family() == Some(Family::Tc);
-    if runs_own_version || case.case.reads_past_headers != Some(true) {
+    if runs_own_version(case, summary) || case.case.reads_past_headers != Some(true) {
         return None;
     }
     let counts = summary.counts(Side::Receiver)?;
@@ -262,7 +284,7 @@ fn skipped_work(case: &Analysed, summary: &Summary) -> Option<String> {
         return None;
     }
     Some(format!(
-        "did less work: the program reads past the headers, and {} of the skbs had non-linear \
+        "did less work: the program may read past the headers, and {} of the skbs had non-linear \
          data that it couldn't see",
         percent(hidden)
     ))

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::numbers::MISSING;
+use crate::shell::Command;
 
 #[derive(Debug, Clone)]
 pub struct Table {
@@ -120,11 +121,11 @@ pub enum Block {
     Facts(Vec<(String, String)>),
     /// Lines whose spacing matters.
     Listing(Vec<String>),
-    Command(String),
+    Command(Command),
     /// The end of a mail: how its figures were made.
     Colophon {
         set_up: String,
-        command: String,
+        command: Command,
     },
     /// Only HTML shows these. The SVG has its text escaped already.
     Chart {

@@ -5,6 +5,7 @@ use super::linearization::Linearization;
 use super::{Analysed, advice, overview, rates, run, setup, warnings};
 use crate::model::{Facts, Kind, fact, param};
 use crate::record::{Record, Retries};
+use crate::shell::Command;
 use crate::stats::Basis;
 
 pub(super) fn document(record: &Record, cases: &[Analysed]) -> Document {
@@ -71,7 +72,7 @@ pub(super) fn colophon(record: &Record, cases: &[Analysed]) -> Block {
     parts.retain(|part| !part.is_empty());
     Block::Colophon {
         set_up: parts.join("; ") + ".",
-        command: record.command.clone(),
+        command: Command::from_line(&record.command),
     }
 }
 

@@ -16,7 +16,7 @@ mod grouping;
 mod lead_charts;
 mod linearization;
 mod mail;
-mod numbers;
+pub mod numbers;
 mod outcome;
 mod overview;
 pub mod profile;

@@ -59,6 +59,18 @@ fn outcomes<'c>(case: &'c Analysed) -> impl Iterator<Item = &'c Outcome> {
     case.case.arms.iter().filter_map(|arm| arm.outcome.as_ref())
 }
 
+/// What to say of an arm that delivered more than its verdicts allow.
+pub(super) fn escaped(summary: &Summary) -> Option<String> {
+    let outcome = summary.arm.outcome.as_ref()?;
+    let share = outcome.share(outcome.delivered.saturating_sub(outcome.passed));
+    (share > NOTABLE).then(|| {
+        format!(
+            "delivered {} of the frames though the program didn't pass them",
+            percent(share)
+        )
+    })
+}
+
 /// What to say of an arm whose bounced or redirected frames didn't come out.
 pub(super) fn sent_nowhere(case: &Analysed, summary: &Summary) -> Option<String> {
     let is_native_on_veth = summary.label().arm == Hook::Xdpdrv.into()
@@ -185,6 +197,6 @@ pub(super) fn caveat_applies(case: &Analysed, caveat: &str) -> bool {
         Ok(Caveat::AdjustHead | Caveat::AdjustTail) => may_resize,
         Ok(Caveat::GuessedTunnel) => may_resize && any(|counts| counts.wire_packets > counts.seen),
         Ok(Caveat::Writes) => any(|counts| counts.cloned > 0),
-        Err(_) => true,
+        _ => true,
     }
 }

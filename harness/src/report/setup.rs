@@ -8,6 +8,7 @@ use super::numbers::number;
 use super::outcome;
 use crate::model::{Facts, fact, param};
 use crate::record::{Case, Record};
+use crate::shell::Command;
 use crate::stats::{Basis, Difference};
 
 /// Settings in the order in which people say them. The rest follow by name.
@@ -203,6 +204,6 @@ pub(super) fn blocks(record: &Record, common: &Facts) -> Vec<Block> {
     facts.push(("figures".into(), statistic));
     facts.push(("tool".into(), record.tool.clone()));
     blocks.push(Block::Facts(facts));
-    blocks.push(Block::Command(record.command.clone()));
+    blocks.push(Block::Command(Command::from_line(&record.command)));
     blocks
 }

@@ -1,6 +1,7 @@
 //! The bpf(2) commands for programs that we assemble ourselves.
 
 use std::ffi::CString;
+use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
@@ -155,6 +156,33 @@ pub struct Program {
     pub id: u32,
 }
 
+/// The verifier's refusal of a program.
+#[derive(Debug)]
+pub struct Rejection {
+    error: anyhow::Error,
+    log_end: String,
+}
+
+impl Rejection {
+    /// The offset of the last instruction that the log shows, as in `12: (71) r1 = ...`.
+    pub fn last_insn(&self) -> Option<usize> {
+        let offset = |line: &str| line.trim_start().split_once(": (")?.0.parse().ok();
+        self.log_end.lines().rev().find_map(offset)
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { error, log_end } = self;
+        write!(
+            out,
+            "the verifier rejects it ({error:#}). Its log ends:\n{log_end}"
+        )
+    }
+}
+
+impl std::error::Error for Rejection {}
+
 pub struct TestRun {
     pub returned: u32,
     pub frame: Vec<u8>,
@@ -207,7 +235,7 @@ impl Program {
         };
         let fd = new_fd("BPF_PROG_LOAD", returned).map_err(|error| match end_of(&log) {
             end if end.is_empty() => error,
-            end => anyhow::anyhow!("the verifier rejects it ({error:#}). Its log ends:\n{end}"),
+            log_end => Rejection { error, log_end }.into(),
         })?;
         let mut info = k::bpf_prog_info::default();
         let mut size = size_of_val(&info) as u32;

@@ -2,4 +2,5 @@
 
 mod as_root;
 mod offline;
+mod printed;
 mod support;

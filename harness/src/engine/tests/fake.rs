@@ -208,7 +208,6 @@ impl State {
 
     fn answer_run(&mut self, request: RunRequest) -> Result<Reply> {
         Ok(match request {
-            RunRequest::ReadsPastHeaders => Some(false).into(),
             RunRequest::Attach(attachment) => {
                 self.admit(&attachment.hook.into())?;
                 self.is_marked = attachment.pass == PassKind::Marked;

@@ -121,27 +121,26 @@ impl LinkAudit {
 
 const PASS: usize = libbpf_sys::XDP_PASS as usize;
 
+/// What came out is the kernel's count, whatever the verdicts say.
 fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
     let [aborted, dropped, passed, bounced, redirected] = counts.frames;
-    let sent_on = bounced + redirected;
     // At tc the program met the merged skbs. Elsewhere, any merging came after it.
-    let (frames, skbs) = if passed > counts.skbs[PASS] || counts.skbs_in > counts.skbs[PASS] {
+    let met_merged_skbs = passed > counts.skbs[PASS] || counts.skbs_in > counts.skbs[PASS];
+    let (frames, skbs) = if met_merged_skbs && passed > 0 {
         (passed, counts.skbs[PASS])
     } else {
         (counts.frames_in, counts.skbs_in)
     };
-    let delivered = (kernel.delivered * frames).checked_div(skbs).unwrap_or(0);
-    let at_far_end = kernel.at_far_end.min(redirected);
-    let not_replies = kernel.at_sender.saturating_sub(kernel.replies);
+    let delivered = (kernel.delivered * frames).checked_div(skbs);
     Outcome {
         // A tap's counter misses some of what native XDP drops.
         offered: kernel.at_receiver.max(counts.frames.iter().sum()),
         passed,
         dropped: dropped + aborted,
-        sent_on,
-        delivered: delivered.min(passed),
-        returned: not_replies.min(sent_on - at_far_end),
-        redirected: at_far_end,
+        sent_on: bounced + redirected,
+        delivered: delivered.unwrap_or(kernel.delivered),
+        returned: kernel.at_sender.saturating_sub(kernel.replies),
+        redirected: kernel.at_far_end,
         resized: counts.resized,
         oversize: counts.oversize,
         longest_sent: counts.longest_sent,

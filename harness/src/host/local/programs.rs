@@ -9,7 +9,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
 use crate::host::{Attachment, PassKind};
-use crate::model::{Family, Form, Hook, Receiver, RunCase};
+use crate::model::{Family, Form, Hook, Point, Receiver, RunCase};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;
@@ -72,7 +72,7 @@ pub struct Instruments<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Loaded {
     owner: Owner,
-    pull: bool,
+    point: Option<Point>,
     is_marked: bool,
     is_audited: bool,
     ifindex: u32,
@@ -155,14 +155,14 @@ impl Programs {
     ) -> Result<&Program> {
         let key = Loaded {
             owner: Owner::of(work, wanted, form),
-            pull: wanted.hook.pulls(),
+            point: wanted.hook.point(),
             is_marked: wanted.pass == PassKind::Marked,
             is_audited: wanted.pass == PassKind::Audit
                 && device.ifindex == testbed::RECEIVER_IFINDEX,
             ifindex: device.ifindex,
         };
         if !self.loaded.contains_key(&key) {
-            let variant = self.variant(key, device, instruments)?;
+            let variant = self.variant(key, device, instruments);
             let program = self
                 .instance(work, wanted, form, &device.netns)?
                 .load(variant)?;
@@ -180,19 +180,17 @@ impl Programs {
         key: Loaded,
         device: &Device,
         instruments: Instruments<'p>,
-    ) -> Result<Variant<'p>> {
+    ) -> Variant<'p> {
         let family = key.owner.form.family();
         let mut variant = Variant {
-            ifindex: key.ifindex,
-            mac: device.mac()?,
-            pull: key.pull,
+            is_at_tcx: key.point == Some(Point::Tcx),
             pass_on: !device.netns.is_private || self.has_vlan,
             ..Variant::default()
         };
         // What an audited program passes goes up the stack, where it can be counted.
         if key.is_audited {
             variant.audit = instruments.auditor.map(|auditor| auditor.wrapping(family));
-            return Ok(variant);
+            return variant;
         }
         if key.is_marked {
             variant.timing = Some(instruments.probe.timing(family));
@@ -204,7 +202,7 @@ impl Programs {
         if key.ifindex == testbed::RECEIVER_IFINDEX {
             variant.pass_to_xskmap = self.xskmap.as_ref().map(raw_fd);
         }
-        Ok(variant)
+        variant
     }
 
     pub fn prelinearize(&mut self) -> Result<&Program> {

@@ -11,20 +11,20 @@ use crate::sys::btf::Btf;
 /// The only way of pinning that libbpf knows.
 const PIN_BY_NAME: u32 = 1;
 
-/// The same object as a current clang would have written it for libbpf.
-pub fn modernised(bytes: &[u8]) -> Result<Vec<u8>> {
+/// The same object as a current clang would have written it for libbpf, and the maps that this unpins.
+pub fn modernised(bytes: &[u8]) -> Result<(Vec<u8>, Vec<String>)> {
     let file = parse(bytes)?;
     let mut out = Patch(bytes.to_vec());
     if !file.is_64() || !file.is_little_endian() {
-        return Ok(out.0);
+        return Ok((out.0, Vec::new()));
     }
     // LLVM wrote this until BPF had a number.
     if out.get::<2>(E_MACHINE)? == usize::from(EM_NONE) {
         out.put::<2>(E_MACHINE, EM_BPF.into())?;
     }
     complete_symbols(&file, &mut out)?;
-    forget_pinning(&file, &mut out)?;
-    Ok(out.0)
+    let unpinned = forget_pinning(&file, &mut out)?;
+    Ok((out.0, unpinned))
 }
 
 /// Up to clang 7, a symbol has no type and no size, and reaches to the next. And Cilium makes its
@@ -76,32 +76,32 @@ fn complete_symbols(file: &object::File, out: &mut Patch) -> Result<()> {
     Ok(())
 }
 
-/// Pins are ignored, and the linkers refuse a way of pinning that they don't know, such as Cilium's.
-fn forget_pinning(file: &object::File, out: &mut Patch) -> Result<()> {
+/// The linkers refuse a way of pinning that they don't know, such as Cilium's. Returns the maps that had one.
+fn forget_pinning(file: &object::File, out: &mut Patch) -> Result<Vec<String>> {
+    let mut unpinned = Vec::new();
     let (Some(maps), Some(types)) = (file.section_by_name(".maps"), file.section_by_name(".BTF"))
     else {
-        return Ok(());
+        return Ok(unpinned);
     };
     let Ok(mut btf) = Btf::parse(types.data()?) else {
-        return Ok(());
+        return Ok(unpinned);
     };
-    let mut has_changed = false;
     for symbol in file
         .symbols()
         .filter(|symbol| symbol.section_index() == Some(maps.index()))
     {
         let name = symbol.name()?;
-        if btf
+        let is_unknown = btf
             .map_field(name, "pinning")
-            .is_some_and(|way| way > PIN_BY_NAME)
-        {
-            has_changed |= btf.zero_map_field(name, "pinning")?;
+            .is_some_and(|way| way > PIN_BY_NAME);
+        if is_unknown && btf.zero_map_field(name, "pinning")? {
+            unpinned.push(name.into());
         }
     }
-    if has_changed {
+    if !unpinned.is_empty() {
         out.replace_section(types.index().0, &btf.to_bytes())?;
     }
-    Ok(())
+    Ok(unpinned)
 }
 
 /// A copy in which each of `sections` is called `classifier/N`.

@@ -1,126 +1,210 @@
-//! An XDP program as an object for tc: the rewrite that `run` measures, on code that isn't linked yet.
+//! An XDP program as an object for tc. This is the one rewrite: `export` saves its result, and `run`
+//! and `check` load it.
 
+mod maps;
 mod write;
 
-use std::collections::BTreeSet;
+pub use maps::{DeclaredMap, Pinning};
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use libbpf_sys as k;
 
-use super::object::{Entry, Role};
+use super::object::Entry;
 use super::unlinked::{self, Program, Unlinked};
-use super::{Selection, Variant, elf};
-use crate::bytecode::frame::Frame;
-use crate::bytecode::{reach, to_tc};
-use crate::model::Family;
+use super::{Object, Selection, elf};
+use crate::bytecode::adapter::{self, Margins};
+use crate::bytecode::usage::{Act, Reach, Usage};
+use crate::bytecode::{Code, passthrough, to_tc};
+use crate::model::{Family, Pull};
 
-pub const ENTRY_SECTION: &str = "tc";
-/// Loaders take this for tc too, and it leaves the entry alone in its section.
-const TAIL_CALL_SECTION: &str = "classifier";
-
-const OWN_MAC: &str = "a passed frame that came for another address than the device's, and that the program gives the device's, is still dropped as another host's";
+/// The two section names that loaders take for tc. aya knows only the second.
+#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Section {
+    Tc,
+    Classifier,
+}
 
 pub struct Export {
     pub bytes: Vec<u8>,
     pub caveats: BTreeSet<&'static str>,
+    pub survey: Survey,
+    /// How much the entry makes linear.
+    pub pulled: u32,
+    pub margins: Margins,
     /// The programs that are there for the entry to tail-call.
-    pub tail_called: Vec<String>,
-    /// The object's other programs.
-    pub left_out: Vec<String>,
-    pub unsized_maps: Vec<String>,
-    /// Whether the source asks for some map to be pinned by its name.
-    pub pins_maps: bool,
-    /// By its code alone, and erring towards yes.
-    pub may_read_past_headers: bool,
+    pub stages: Vec<String>,
+    /// The object's other programs, each with the refusal if it might have been a stage.
+    pub left_out: Vec<(String, Option<String>)>,
+    pub maps: Vec<DeclaredMap>,
+    /// Whether its code refers to a global variable.
+    pub has_globals: bool,
+    /// How the original might drop or change a packet, unless it provably can't.
+    pub harm: Option<&'static str>,
 }
 
-/// The result depends on nothing but the arguments.
-pub fn for_tc(selection: &Selection, pull: bool) -> Result<Export> {
-    let Selection {
-        object,
-        function: entry,
-        written_for,
-    } = selection;
-    ensure!(
-        *written_for == Family::Xdp,
-        "{entry} is a tc program already"
-    );
-    let mut unlinked = Unlinked::new(&object.bytes)?;
-    let (symbols, shims) = (unlinked.symbols(), unlinked::shims()?);
-    let mut export = Export {
-        bytes: Vec::new(),
-        caveats: [].into(),
-        tail_called: Vec::new(),
-        left_out: Vec::new(),
-        unsized_maps: unlinked.unsized_maps(),
-        pins_maps: !unlinked.maps_where("pinning", |way| way != 0).is_empty(),
-        may_read_past_headers: false,
-    };
-    let mut needs_reclassifying = false;
-    let mut rewrite = |name: &str, export: &mut Export| -> Result<Program> {
-        let Program { code, functions } = unlinked.program(name)?;
-        let explain = |refusal| unlinked.explain(&refusal);
-        let translation = to_tc::translate(&code, &symbols, &shims).map_err(explain)?;
-        export.may_read_past_headers |= reach::may_pass_the_headers(&code).map_err(explain)?;
-        export.caveats.extend(translation.caveats);
-        needs_reclassifying |= translation.needs_reclassifying;
-        Ok(Program {
-            code: translation.code,
-            functions,
+impl Export {
+    /// Its entry, as a tc program.
+    pub fn selection(&self, original: &Selection) -> Result<Selection> {
+        Ok(Selection {
+            object: Object::parse(&original.object.name, self.bytes.clone())?,
+            function: original.function.clone(),
+            written_for: Family::Tc,
+            path: None,
         })
-    };
+    }
+}
 
-    let mut programs = vec![(ENTRY_SECTION, rewrite(entry, &mut export)?)];
-    let makes_tail_calls = programs[0].1.code.calls_helper(k::BPF_FUNC_tail_call);
-    for other in object.entries.iter().filter(|other| other.name != *entry) {
-        // A control plane may put any of them in a program array, whatever the source declares.
-        let is_callable = other.role == Role::Device(Family::Xdp) || other.is_of_either_family;
-        match (makes_tail_calls && is_callable).then(|| rewrite(&other.name, &mut export)) {
-            Some(Ok(program)) => {
-                programs.push((section_for(other), program));
-                export.tail_called.push(other.name.clone());
-            }
-            Some(Err(error)) if other.is_tail_called => return Err(error),
-            _ => export.left_out.push(other.name.clone()),
+/// What a program and its stages do with a packet. A place is a file and a line, where the object has them.
+pub struct Survey {
+    pub reach: Reach,
+    pub reach_place: Option<String>,
+    acts: BTreeMap<Act, Option<String>>,
+}
+
+/// What goes wrong with an skb that GRO has made of several frames, the surest first.
+const BROKEN_BY_MERGING: [(Act, &str); 8] = [
+    (Act::MovesHead, "resizes packets"),
+    (Act::MovesTail, "resizes packets"),
+    (Act::WritesNetworkData, "edits packets"),
+    (
+        Act::JudgesMtu,
+        "has the kernel check packets against an MTU",
+    ),
+    (Act::Redirects, "redirects packets"),
+    (Act::TakesLength, "reads the packet's length"),
+    (Act::ReadsPayload, "may read the payload"),
+    (
+        Act::DecidesByRecord,
+        "acts on what it recorded of earlier packets",
+    ),
+];
+
+impl Survey {
+    /// `None` for a program that was written for tc, or that can't be rewritten.
+    pub fn of(selection: &Selection) -> Option<Self> {
+        let export = for_tc(selection, Pull::Needed, Section::Tc).ok()?;
+        Some(export.survey)
+    }
+
+    fn new(usage: &Usage, source: &Unlinked) -> Self {
+        let acts = usage.acts.iter();
+        Self {
+            reach: usage.reach,
+            reach_place: source.place(usage.reach_line),
+            acts: acts
+                .map(|(act, line)| (*act, source.place(*line)))
+                .collect(),
         }
     }
 
-    let frame = Frame {
-        written_for: Family::Xdp,
-        runs_at: Family::Tc,
-        variant: Variant {
-            pull,
-            own_mac: shims.get("own_mac"),
-            ..Variant::default()
-        },
-        reclassify: shims.get("reclassify").filter(|_| needs_reclassifying),
+    pub fn may(&self, act: Act) -> bool {
+        self.acts.contains_key(&act)
+    }
+
+    pub fn reads_past_headers(&self) -> bool {
+        self.reach > Reach::HEADERS
+    }
+
+    /// What it does that a merged skb can break, if anything, as in "resizes packets (my.c:12)".
+    pub fn broken_by_merging(&self) -> Option<String> {
+        let found = BROKEN_BY_MERGING
+            .iter()
+            .find_map(|(act, what)| Some((*what, self.acts.get(act)?)));
+        let by_reach = ("may read the payload", &self.reach_place);
+        Some(
+            match found.or(self.reads_past_headers().then_some(by_reach))? {
+                (what, Some(place)) => format!("{what} ({place})"),
+                (what, None) => what.into(),
+            },
+        )
+    }
+}
+
+/// The result depends on nothing but the arguments. `section` is the entry's.
+pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Export> {
+    let entry = &selection.function;
+    ensure!(
+        selection.written_for == Family::Xdp,
+        "{entry} is a tc program already"
+    );
+    let mut source = Unlinked::new(&selection.object.bytes)?;
+    let (symbols, shims) = (source.symbols(), unlinked::shims()?);
+    let mut programs = vec![(section.into(), source.program(entry)?)];
+    let makes_tail_calls = programs[0].1.code.calls_helper(k::BPF_FUNC_tail_call);
+    let (mut stages, mut left_out) = (Vec::new(), Vec::new());
+    let entries = &selection.object.entries;
+    for other in entries.iter().filter(|other| other.name != *entry) {
+        // A control plane may put any of them in a program array, whatever the source declares.
+        if !(makes_tail_calls && selection.can_tail_call(&other.name)) {
+            left_out.push((other.name.clone(), None));
+            continue;
+        }
+        let rewritable = source.program(&other.name).and_then(|program| {
+            to_tc::translate(&program.code, &symbols, &shims, 0)
+                .map_err(|refusal| source.explain(&refusal))?;
+            Ok(program)
+        });
+        match rewritable {
+            Ok(program) => {
+                programs.push((section_for(other), program));
+                stages.push(other.name.clone());
+            }
+            Err(error) if other.is_tail_called => return Err(error),
+            Err(error) => left_out.push((other.name.clone(), Some(format!("{error:#}")))),
+        }
+    }
+
+    let explain = |refusal| source.explain(&refusal);
+    let originals: Vec<&Code> = programs.iter().map(|(_, program)| &program.code).collect();
+    let usage = Usage::of(&originals, &symbols).map_err(explain)?;
+    let maps = maps::declared(&source, &selection.object, &originals, &usage);
+    let has_globals = originals
+        .iter()
+        .any(|code| code.ops().any(|op| source.refers_to_global(op)));
+    let harm = originals
+        .iter()
+        .find_map(|code| passthrough::possible_harm(code, Family::Xdp));
+    let pulled = bytes_to_pull(usage.reach, pull);
+    let mut caveats = BTreeSet::new();
+    for (_, Program { code, .. }) in &mut programs {
+        let translation = to_tc::translate(code, &symbols, &shims, pulled).map_err(explain)?;
+        caveats.extend(translation.caveats);
+        *code = translation.code;
+    }
+    let margins = adapter::adapt(&mut programs[0].1.code, &usage, pulled, &shims);
+    Ok(Export {
+        bytes: write::object(&source, &programs)?,
+        caveats,
+        survey: Survey::new(&usage, &source),
+        pulled,
+        margins,
+        stages,
+        left_out,
+        maps,
+        has_globals,
+        harm,
+    })
+}
+
+fn bytes_to_pull(reach: Reach, pull: Pull) -> u32 {
+    let reach = match pull {
+        Pull::Headers => reach.min(Reach::HEADERS),
+        Pull::Needed => reach,
+        Pull::Everything => Reach::Length,
     };
-    programs[0].1.code = frame.around(programs[0].1.code.clone());
-    export
-        .caveats
-        .extend(needs_reclassifying.then_some(OWN_MAC));
-    export.bytes = write::object(&unlinked, &programs)?;
-    Ok(export)
+    match reach {
+        Reach::Bytes(bytes) => bytes,
+        Reach::Unbounded | Reach::Length => adapter::WHOLE_PACKET,
+    }
 }
 
 /// A section named `ID/INDEX` tells iproute2 where the program goes.
-fn section_for(program: &Entry) -> &str {
-    match elf::slot_in_section_name(&program.section) {
-        Some(_) => &program.section,
-        None => TAIL_CALL_SECTION,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Without root, this is all that tells.
-    #[test]
-    fn of_the_built_in_programs_only_payload_reads_past_the_headers() {
-        for (name, _) in hookbench_programs::BUILT_IN {
-            let export = for_tc(&Selection::open(name, Family::Xdp).unwrap(), false).unwrap();
-            assert_eq!(export.may_read_past_headers, *name == "payload", "{name}");
-        }
+fn section_for(stage: &Entry) -> &str {
+    match elf::slot_in_section_name(&stage.section) {
+        Some(_) => &stage.section,
+        None => Section::Classifier.into(),
     }
 }

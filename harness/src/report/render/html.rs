@@ -73,11 +73,14 @@ fn block(block: &Block) -> String {
             format!("<dl>{}</dl>", items.collect::<String>())
         }
         Block::Listing(lines) => format!("<pre>{}</pre>", escape(&lines.join("\n"))),
-        Block::Command(command) => format!("<pre class=\"command\">{}</pre>", escape(command)),
+        Block::Command(command) => format!(
+            "<pre class=\"command\">{}</pre>",
+            escape(&command.to_string())
+        ),
         Block::Colophon { set_up, command } => format!(
             "<p>{}</p><pre class=\"command\">{}</pre>",
             escape(set_up),
-            escape(command)
+            escape(&command.to_string())
         ),
         Block::Chart {
             title,

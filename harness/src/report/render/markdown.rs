@@ -25,8 +25,10 @@ fn block(block: &Block) -> Option<String> {
             .collect::<Vec<_>>()
             .join("\n"),
         Block::Listing(lines) => code(&lines.join("\n")),
-        Block::Command(command) => code(command),
-        Block::Colophon { set_up, command } => format!("{}\n\n{}", escape(set_up), code(command)),
+        Block::Command(command) => code(&command.to_string()),
+        Block::Colophon { set_up, command } => {
+            format!("{}\n\n{}", escape(set_up), code(&command.to_string()))
+        }
         Block::Chart { .. } => return None,
     })
 }

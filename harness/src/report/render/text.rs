@@ -1,9 +1,11 @@
-//! Text that survives mail and `git am`: ASCII, at most 72 columns, indented so that no line
-//! starts with `---` or `#`, and without the trailing spaces and runs of blank lines that git strips.
+//! Text that survives mail and `git am`: ASCII, at most 72 columns but for a command's long
+//! word, indented so that no line starts with `---` or `#`, and without the trailing spaces and runs
+//! of blank lines that git strips.
 
 use std::ops::Range;
 
 use crate::report::document::{Block, Column, Document, Table};
+use crate::shell::Command;
 
 const INDENT: &str = "  ";
 const WIDTH: usize = 72 - INDENT.len();
@@ -78,16 +80,23 @@ fn aligned(facts: &[(String, String)]) -> Vec<String> {
     lines
 }
 
-/// A shell command, with a backslash at the end of each line but the last.
-fn continued(command: &str) -> Vec<String> {
+/// With a backslash at the end of each line but the last. A word that is too long for a line overruns it.
+fn continued(command: &Command) -> Vec<String> {
     const BACKSLASH: &str = " \\";
-    let command = ascii(command).replace('\n', "\\n");
-    let lines = textwrap::wrap(&command, wrapping(WIDTH - BACKSLASH.len(), "$ ", "    "));
+    const STARTS_OF_CLAUSES: [&str; 4] = ["||", "&&", "then", "else"];
+    let is_long = command.to_string().len() + "$ ".len() > WIDTH;
+    let mut lines = Vec::new();
+    let mut line = "$".to_string();
+    for (index, word) in command.words().iter().enumerate() {
+        let is_full = line.len() + 1 + word.len() + BACKSLASH.len() > WIDTH;
+        if is_long && index > 0 && (is_full || STARTS_OF_CLAUSES.contains(&word.as_str())) {
+            lines.push(line + BACKSLASH);
+            line = "   ".into();
+        }
+        line = line + " " + word;
+    }
+    lines.push(line);
     lines
-        .join(&format!("{BACKSLASH}\n"))
-        .lines()
-        .map(String::from)
-        .collect()
 }
 
 fn ascii(text: &str) -> String {

@@ -114,17 +114,27 @@ fn advice_for_tc_comes_with_the_command_that_exports_a_users_program() {
             arm("xdpgeneric", 200, |c| c.copied = 100),
             arm(tc, 60, |_| {}),
         ]);
-        record.cases[0].params.set(param::PROGRAM, program.into());
+        let case = &mut record.cases[0];
+        let (folder, label) = program.split_once('/').unwrap_or(("", program));
+        case.params.set(param::PROGRAM, label.into());
+        case.program_path = (!folder.is_empty()).then(|| format!("{folder}/fw.o"));
         prose(&record)
     };
-    assert!(
-        with("fw.o:filter", "cls_bpf")
-            .contains("$ hookbench export fw.o:filter --output fw-tc.o traffic=")
-    );
-    assert!(
-        with("my fw.o:f", "cls_bpf-pull")
-            .contains("export 'my fw.o:f' --output 'my fw-tc.o' --pull")
-    );
+    for (program, hook, expected) in [
+        (
+            "build/fw.o:filter",
+            "cls_bpf",
+            "$ hookbench export build/fw.o:filter --output build/fw-tc.o traffic=",
+        ),
+        ("build/fw.o:f", "tcx", "--output build/fw-tc.o --hook tcx"),
+        (
+            "my fw.o:f",
+            "cls_bpf-pull",
+            "In the folder that holds my fw.o: $ hookbench export $'my fw.o:f' --output $'my fw-tc.o' --pull",
+        ),
+    ] {
+        assert!(with(program, hook).contains(expected), "{expected}");
+    }
     for (program, hook) in [("pass", "cls_bpf"), ("fw.o:filter", "xdpgeneric-frags")] {
         assert!(!with(program, hook).contains("export"));
     }
@@ -293,8 +303,16 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
             case.params.set(param::PROGRAM, name());
         }
         let text = shown(&record, Format::Text) + &shown(&record, Format::Mail);
+        let command = crate::shell::Command::from_line(&record.command);
+        let is_one_word = |line: &str| {
+            let word = line.trim_start().trim_start_matches("$ ");
+            command
+                .words()
+                .contains(&word.trim_end_matches(" \\").into())
+        };
         let is_fit = |line: &str| {
-            line.is_empty() || line.len() <= 72 && line.starts_with("  ") && !line.ends_with(' ')
+            let is_short = line.len() <= 72 || is_one_word(line);
+            line.is_empty() || is_short && line.starts_with("  ") && !line.ends_with(' ')
         };
         assert!(
             text.split('\n').all(is_fit)

@@ -1,112 +1,14 @@
-//! What `export` writes, under Debian's tc and bpftool and beside its original.
+//! What `export` writes, under `check` and as `run` measures and suggests it.
 
-use super::guests::kernels;
-use crate::support::{Scratch, repository, side_by_side};
-
-const OK: u32 = 0;
-const SHOT: u32 = 2;
-const REDIRECT: u32 = 7;
-
-/// Each program, and its tc verdict on a 64-byte frame that isn't IP.
-const PROGRAMS: [(&str, u32); 14] = [
-    ("pass", OK),
-    ("drop", SHOT),
-    ("parse", OK),
-    ("payload", OK),
-    ("tx", REDIRECT),
-    ("redirect", SHOT),
-    ("core.o:relocated", OK),
-    ("features.o:globals", OK),
-    ("features.o:blocklist", OK),
-    ("features.o:dispatch", OK),
-    ("mapping.o:head", REDIRECT),
-    ("mapping.o:tail", SHOT),
-    ("twins.o:counter_xdp", OK),
-    ("firewall.o:firewall", OK),
-];
-
-fn with_objects() -> Scratch {
-    let scratch = Scratch::new();
-    for source in ["core", "features", "mapping", "twins", "firewall"] {
-        scratch.compile(source, "-g -DSIZED");
-    }
-    scratch
-}
-
-/// The commands under the paragraph that has these words.
-fn commands_after(words: &str, printed: &str) -> Option<String> {
-    let paragraphs = printed
-        .split("\n\n")
-        .skip_while(|paragraph| !paragraph.contains(words))
-        .skip(1);
-    let commands: Vec<&str> = paragraphs
-        .map_while(|paragraph| paragraph.strip_prefix("  $ "))
-        .collect();
-    (!commands.is_empty()).then(|| commands.join("\n") + "\n")
-}
-
-/// Fills `given` for `attach-exports`, and returns what that should print.
-fn export_all(scratch: &Scratch) -> Vec<String> {
-    scratch
-        .sh(&format!(
-            "mkdir given; cp '{}/harness/tests/guest/attach-exports' given",
-            repository().display()
-        ))
-        .ok();
-    let mut lines = Vec::new();
-    for (program, verdict) in PROGRAMS {
-        let name = program.rsplit(':').next().unwrap();
-        let folder = if program.contains(':') { "../" } else { "" };
-        let printed = scratch
-            .sh(&format!(
-                "cd given; hookbench export {folder}{program} --output {name}.o --pull"
-            ))
-            .ok();
-        for tool in ["tc", "bpftool"] {
-            let commands = commands_after(&format!("with {tool}"), &printed);
-            assert_eq!(
-                commands.is_none(),
-                (name, tool) == ("dispatch", "tc"),
-                "{printed}"
-            );
-            if let Some(commands) = commands {
-                scratch.write(&format!("given/{name}.{tool}"), commands);
-                lines.push(format!("{name}.{tool}: Return value: {verdict}"));
-            }
-        }
-    }
-    lines
-}
-
-#[test]
-fn tc_and_bpftool_load_exports_here_and_on_every_distribution_kernel() {
-    let exports = with_objects();
-    let lines = export_all(&exports);
-    let lines: Vec<&str> = lines.iter().map(String::as_str).collect();
-    exports
-        .sh("cd given; PATH=$PATH:/usr/sbin unshare -nm ./attach-exports")
-        .expect(0, &lines);
-    side_by_side(kernels(), |kernel| {
-        let scratch = Scratch::new();
-        scratch.write("script", "./attach-exports > printed 2>&1");
-        let (given, guest) = (
-            exports.path("given"),
-            repository().join("harness/tests/guest"),
-        );
-        scratch
-            .sh(&format!(
-                "cp -r '{}' .; PATH=$PATH:/usr/sbin '{}/boot' '{kernel}' script ''",
-                given.display(),
-                guest.display()
-            ))
-            .ok();
-        scratch.sh("cat printed").expect(0, &lines);
-    });
-}
+use crate::printed::commands;
+use crate::support::Scratch;
 
 #[test]
 fn an_export_agrees_with_its_original() {
-    let scratch = with_objects();
+    let scratch = Scratch::new();
+    for source in ["core", "features", "mapping"] {
+        scratch.compile(source, "-g -DSIZED");
+    }
     scratch.compile("legacy", "");
     scratch.compile("cilium_style", "-g");
     for (program, options) in [
@@ -130,10 +32,57 @@ fn an_export_agrees_with_its_original() {
         ("cilium_style.o:entry", ""),
     ] {
         scratch
-            .hookbench(&format!("export {program} --output tc.o --force"))
+            .hookbench(&format!("export {program} --output tc.o"))
             .ok();
         scratch
             .hookbench(&format!("check {program} --tc-program tc.o:tc {options}"))
             .expect(0, &["result: agree"]);
+    }
+}
+
+#[test]
+fn the_tc_arms_pull_the_headers_and_are_ruled_out_where_that_is_too_little() {
+    let scratch = Scratch::new();
+    scratch.compile("deployed", "-g");
+    let run = "run --hooks xdpgeneric,cls_bpf,tcx,cls_bpf-pull --program deployed.o";
+    // These skbs have little but the Ethernet header in their linear part.
+    let figures = scratch.measure(&format!(
+        "{run}:block_port --traffic udp-stream --flows 2 --mtu 9000 --size 8000"
+    ));
+    for arm in ["cls_bpf", "tcx"] {
+        assert_eq!(figures.share(arm, "skbs nonlinear"), 1.0);
+        assert_eq!(figures.get(arm, "skbs copied"), 0.0);
+    }
+    assert_eq!(figures.share("cls_bpf-pull", "skbs copied"), 1.0);
+    assert!(!scratch.hookbench("report result.json").says("ruled out"));
+
+    scratch.measure(&format!(
+        "{run}:vxlan_by_pointers --traffic udp-stream --cache cold"
+    ));
+    scratch.hookbench("report result.json").expect(
+        0,
+        &["cls_bpf and tcx are ruled out: the program couldn't see the non-linear data"],
+    );
+}
+
+#[test]
+fn the_export_that_run_suggests_can_be_pasted() {
+    let scratch = Scratch::new();
+    scratch.compile("deployed", "-g");
+    scratch
+        .sh("mkdir 'my build'; mv deployed.o 'my build/{a,b}.o'")
+        .ok();
+    for folder in ["", "$PWD/"] {
+        // Generic XDP's copy of so large a frame leaves the advice in no doubt.
+        let printed = scratch
+            .hookbench(&format!(
+                "run --program \"{folder}my build/{{a,b}}.o:block_port\" --hooks xdpgeneric,tcx \\
+                 --traffic udp-stream --mtu 65535 --size 60000 --rounds 24"
+            ))
+            .ok();
+        scratch.write("pasted", commands(&printed)[0]);
+        scratch
+            .sh("bash pasted && rm 'my build/{a,b}-tc.o'")
+            .expect(0, &["net attach tcx_ingress"]);
     }
 }

@@ -5,6 +5,7 @@ mod browser;
 mod cable;
 mod cache;
 mod captures;
+mod deployed;
 mod devices;
 mod drivers;
 mod export;
@@ -17,5 +18,4 @@ mod programs;
 mod restoring;
 mod run;
 mod tx;
-
 mod workloads;

@@ -88,6 +88,21 @@ fn every_frame_is_accounted_for_in_every_arm() {
 }
 
 #[test]
+fn what_came_out_is_counted_whatever_the_verdict_was() {
+    let scratch = Scratch::new();
+    scratch.compile("neighbours", "-g");
+    let run = "run --hooks cls_bpf,tcx --traffic udp-stream --program neighbours.o";
+    let figures = scratch.measure(&format!("{run}:copy_back_and_drop"));
+    assert_all(&figures, &["cls_bpf", "tcx"], "returned");
+
+    let figures = scratch.measure(&format!("{run}:steal"));
+    assert_eq!(figures.get("cls_bpf", "outcome delivered"), 0.0);
+    assert_all(&figures, &["tcx"], "delivered");
+    assert_eq!(figures.share("tcx", "verdicts pass"), 1.0);
+    report(&scratch).expect(0, &["tcx behaved differently"]);
+}
+
+#[test]
 fn frames_that_outgrow_the_mtu_are_no_rate_and_get_no_advice() {
     let scratch = with_programs();
     let run = format!("run {BOTH} --program cases.o:grow_and_bounce --traffic xsk");
@@ -202,7 +217,13 @@ fn a_merged_skb_comes_out_of_a_tunnel_as_its_frames() {
         "nothing was merged"
     );
     assert_all(&figures, &["xdpgeneric", "cls_bpf", "tcx"], "returned");
-    report(&scratch).expect(0, &["Caveat: a merged skb that grows"]);
+    // Its export turns GRO off, so tc gets no credit for the merging.
+    let phrases = [
+        "Caveat: a merged skb that grows",
+        "cls_bpf and tcx are ruled out: GRO merged the skbs",
+        "The program resizes packets (outcomes.c:",
+    ];
+    assert!(!report(&scratch).exits(0, &phrases).says("Use "));
 
     scratch.measure(&format!("{run}:next_port"));
     report(&scratch).expect(0, &["ruled out: the checksums of merged TCP"]);

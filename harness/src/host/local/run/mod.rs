@@ -21,7 +21,7 @@ use crate::probe::busy::BusyWatch;
 use crate::probe::counter::Counter;
 use crate::probe::profile::Target;
 use crate::probe::{Probe, distance, scope};
-use crate::program::{maps, workload};
+use crate::program::maps;
 use crate::sys;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, tcp, xsk};
@@ -130,7 +130,6 @@ impl RunSetUp {
 
     pub fn answer(&mut self, request: RunRequest) -> Result<Reply> {
         Ok(match request {
-            RunRequest::ReadsPastHeaders => self.reads_past_headers().into(),
             RunRequest::Attach(attachment) => self.attach(attachment)?.into(),
             RunRequest::Detach => self.detach()?.into(),
             RunRequest::Serve(spec) => self.serve(spec)?.into(),
@@ -209,13 +208,6 @@ impl RunSetUp {
         }
         warnings.extend(self.link.release()?);
         Ok(warnings)
-    }
-
-    fn reads_past_headers(&self) -> Option<bool> {
-        let RunWork {
-            program, presets, ..
-        } = &self.work;
-        workload::reads_past_headers(program, presets, self.link.testbed.netns()).ok()
     }
 
     fn is_marked(&self) -> bool {

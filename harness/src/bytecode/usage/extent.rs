@@ -1,0 +1,152 @@
+//! Follows where in the packet each pointer may point, and the numbers that move it.
+
+use libbpf_sys as k;
+
+use super::interval::Interval;
+use crate::bytecode::dataflow::{Detail, Registers};
+use crate::bytecode::op::{Op, xdp_md};
+
+/// Each thing that a register may be. Any other pointer counts as an unknown number.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Extent {
+    pub number: Option<Interval>,
+    /// A pointer at this offset from `data`.
+    pub packet: Option<Interval>,
+    /// `data_end` itself.
+    pub is_end: bool,
+}
+
+impl Extent {
+    const fn number(bounds: Interval) -> Self {
+        Self {
+            number: Some(bounds),
+            ..Self::UNSET
+        }
+    }
+
+    /// Its bounds where it is used as a number, as an address can be.
+    pub fn as_number(self) -> Interval {
+        match self.number {
+            Some(bounds) if self.packet.is_none() && !self.is_end => bounds,
+            _ => Interval::ANY,
+        }
+    }
+
+    fn merge(self, other: Self, merge: fn(Interval, Interval) -> Interval) -> Self {
+        let either = |a: Option<Interval>, b| a.into_iter().chain(b).reduce(merge);
+        Self {
+            number: either(self.number, other.number),
+            packet: either(self.packet, other.packet),
+            is_end: self.is_end || other.is_end,
+        }
+    }
+
+    /// The second operand of an ALU op or a jump.
+    pub fn operand(op: &Op, regs: &Registers<Self>) -> Self {
+        if op.reads_source() {
+            regs[usize::from(op.src)].detail
+        } else {
+            Self::number(Interval::exactly(op.imm.into()))
+        }
+    }
+
+    fn arithmetic(op: &Op, own: Self, operand: Self) -> Self {
+        let sum = |(a, b): (Interval, Interval)| a.plus(b);
+        let difference = |(a, b): (Interval, Interval)| a.minus(b);
+        let either = |a: Option<Interval>, b| a.into_iter().chain(b).reduce(Interval::hull);
+        let as_numbers = own.as_number().after(op, operand.as_number());
+        let (number, packet) = match (op.class(), op.operation()) {
+            _ if op.is_copy() => return operand,
+            _ if own.is_end || operand.is_end => (Some(as_numbers), None),
+            (k::BPF_ALU64, k::BPF_ADD) => (
+                own.number.zip(operand.number).map(sum),
+                either(
+                    own.packet.zip(operand.number).map(sum),
+                    own.number.zip(operand.packet).map(sum),
+                ),
+            ),
+            (k::BPF_ALU64, k::BPF_SUB) => (
+                either(
+                    own.number.map(|_| as_numbers),
+                    own.packet.zip(operand.packet).map(difference),
+                ),
+                own.packet.zip(operand.number).map(difference),
+            ),
+            _ => (Some(as_numbers), None),
+        };
+        Self {
+            number,
+            packet,
+            is_end: false,
+        }
+    }
+
+    fn loaded(op: &Op, regs: &Registers<Self>) -> Self {
+        let is_context = regs[usize::from(op.src)].value.may_be_context();
+        match op.off {
+            // Generic XDP gives a program no metadata.
+            xdp_md::DATA | xdp_md::DATA_META if is_context => Self {
+                packet: Some(Interval::exactly(0)),
+                ..Self::UNSET
+            },
+            xdp_md::DATA_END if is_context => Self {
+                is_end: true,
+                ..Self::UNSET
+            },
+            _ if op.mode() == k::BPF_MEM => {
+                Self::number(Interval::of_bits(8 * i32::from(op.width())))
+            }
+            _ => Self::UNKNOWN,
+        }
+    }
+}
+
+impl Detail for Extent {
+    const UNSET: Self = Self {
+        number: None,
+        packet: None,
+        is_end: false,
+    };
+    const UNKNOWN: Self = Self::number(Interval::ANY);
+
+    fn join(self, other: Self) -> Self {
+        self.merge(other, Interval::hull)
+    }
+
+    fn widen(self, other: Self) -> Self {
+        self.merge(other, Interval::widen)
+    }
+
+    fn result(op: &Op, regs: &Registers<Self>) -> Self {
+        match op.class() {
+            k::BPF_ALU | k::BPF_ALU64 => Self::arithmetic(
+                op,
+                regs[usize::from(op.dst)].detail,
+                Self::operand(op, regs),
+            ),
+            k::BPF_LDX => Self::loaded(op, regs),
+            k::BPF_LD if op.src == 0 => Self::number(Interval::exactly(op.wide_immediate())),
+            _ => Self::UNKNOWN,
+        }
+    }
+
+    fn narrow(jump: &Op, is_taken: bool, regs: &mut Registers<Self>) {
+        let sides = [
+            regs[usize::from(jump.dst)].detail,
+            Self::operand(jump, regs),
+        ];
+        if sides
+            .iter()
+            .any(|side| side.packet.is_some() || side.is_end)
+        {
+            return;
+        }
+        let [left, right] = Interval::narrowed(jump, is_taken, sides.map(Self::as_number));
+        if jump.is_conditional_jump() {
+            regs[usize::from(jump.dst)].detail = Self::number(left);
+        }
+        if jump.reads_source() {
+            regs[usize::from(jump.src)].detail = Self::number(right);
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Bounds on a register's value, read as a signed 64-bit number.
+
+use libbpf_sys as k;
+
+use crate::bytecode::op::Op;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Interval {
+    pub least: i64,
+    pub most: i64,
+}
+
+impl Interval {
+    pub const ANY: Self = Self::new(i64::MIN, i64::MAX);
+    const WORD: Self = Self::new(0, u32::MAX as i64);
+    /// What compares alike as 32 or 64 bits, signed or not.
+    const SMALL: Self = Self::new(0, i32::MAX as i64);
+
+    pub const fn new(least: i64, most: i64) -> Self {
+        Self { least, most }
+    }
+
+    pub const fn exactly(value: i64) -> Self {
+        Self::new(value, value)
+    }
+
+    pub fn of_bits(bits: i32) -> Self {
+        match bits {
+            0..64 => Self::new(0, (u64::MAX >> 1 >> (63 - bits)) as i64),
+            _ => Self::ANY,
+        }
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self::new(self.least.min(other.least), self.most.max(other.most))
+    }
+
+    /// Gives up each bound that `other` goes beyond.
+    pub fn widen(self, other: Self) -> Self {
+        let mut widened = self;
+        if other.least < self.least {
+            widened.least = i64::MIN;
+        }
+        if other.most > self.most {
+            widened.most = i64::MAX;
+        }
+        widened
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.least <= other.most && other.least <= self.most
+    }
+
+    fn is_within(self, other: Self) -> bool {
+        self.hull(other) == other
+    }
+
+    pub fn low_half(self) -> Self {
+        if self.is_within(Self::WORD) {
+            self
+        } else {
+            Self::WORD
+        }
+    }
+
+    /// For an operation that is largest and smallest at its operands' bounds.
+    fn by_corners(self, other: Self, apply: fn(i64, i64) -> Option<i64>) -> Self {
+        let corner = |a, b| apply(a, b).map_or(Self::ANY, Self::exactly);
+        let edge = |a| corner(a, other.least).hull(corner(a, other.most));
+        edge(self.least).hull(edge(self.most))
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.by_corners(other, i64::checked_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.by_corners(other, i64::checked_sub)
+    }
+
+    /// The result of an ALU op on `self` and `operand`.
+    pub fn after(self, op: &Op, operand: Self) -> Self {
+        // An offset makes a move or a division signed.
+        let operation = (op.off == 0).then(|| op.operation());
+        match (op.class(), operation) {
+            (_, Some(k::BPF_END)) => Self::of_bits(op.imm),
+            (k::BPF_ALU64, Some(operation)) => self.combine(operation, operand, 64),
+            (k::BPF_ALU64, None) => Self::ANY,
+            (_, Some(k::BPF_ARSH)) if !self.is_within(Self::SMALL) => Self::WORD,
+            (_, Some(operation @ (k::BPF_RSH | k::BPF_DIV | k::BPF_MOD))) => {
+                self.low_half().combine(operation, operand.low_half(), 32)
+            }
+            (_, Some(operation)) => self.combine(operation, operand, 32).low_half(),
+            (_, None) => Self::WORD,
+        }
+    }
+
+    fn combine(self, operation: u32, operand: Self, bits: i64) -> Self {
+        let is_fixed_shift = operand.least == operand.most && (0..bits).contains(&operand.least);
+        let shift = is_fixed_shift.then_some(operand.least);
+        let [is_positive, operand_is_positive] = [self, operand].map(|side| side.least >= 0);
+        match (operation, shift) {
+            (k::BPF_MOV, _) => operand,
+            (k::BPF_ADD, _) => self.plus(operand),
+            (k::BPF_SUB, _) => self.minus(operand),
+            (k::BPF_MUL, _) => self.by_corners(operand, i64::checked_mul),
+            (k::BPF_AND, _) if is_positive && operand_is_positive => {
+                Self::new(0, self.most.min(operand.most))
+            }
+            (k::BPF_AND, _) if operand_is_positive => Self::new(0, operand.most),
+            (k::BPF_OR | k::BPF_XOR, _) if is_positive && operand_is_positive => {
+                Self::of_bits(64 - (self.most | operand.most).leading_zeros() as i32)
+            }
+            (k::BPF_LSH, Some(by @ ..63)) => {
+                self.by_corners(Self::exactly(1 << by), i64::checked_mul)
+            }
+            (k::BPF_RSH, Some(by)) if !is_positive => Self::of_bits(64 - by as i32),
+            (k::BPF_RSH | k::BPF_ARSH, Some(by)) => Self::new(self.least >> by, self.most >> by),
+            (k::BPF_MOD, _) if operand.least > 0 => Self::new(0, operand.most - 1),
+            (k::BPF_AND | k::BPF_RSH | k::BPF_DIV | k::BPF_MOD, _) if is_positive => {
+                Self::new(0, self.most)
+            }
+            _ => Self::ANY,
+        }
+    }
+
+    /// A conditional jump's two operands, given how it came out.
+    pub fn narrowed(jump: &Op, is_taken: bool, [left, right]: [Self; 2]) -> [Self; 2] {
+        if jump.class() == k::BPF_JMP32 && !left.hull(right).is_within(Self::SMALL) {
+            return [left, right];
+        }
+        let (is_signed, left_is_less, is_strict) = match jump.operation() {
+            k::BPF_JEQ | k::BPF_JNE if is_taken == (jump.operation() == k::BPF_JEQ) => {
+                return [left.cut_to(right), right.cut_to(left)];
+            }
+            k::BPF_JLT => (false, true, true),
+            k::BPF_JLE => (false, true, false),
+            k::BPF_JGT => (false, false, true),
+            k::BPF_JGE => (false, false, false),
+            k::BPF_JSLT => (true, true, true),
+            k::BPF_JSLE => (true, true, false),
+            k::BPF_JSGT => (true, false, true),
+            k::BPF_JSGE => (true, false, false),
+            _ => return [left, right],
+        };
+        let gap = i64::from(is_strict == is_taken);
+        if left_is_less == is_taken {
+            Self::ordered(left, right, gap, is_signed)
+        } else {
+            let [right, left] = Self::ordered(right, left, gap, is_signed);
+            [left, right]
+        }
+    }
+
+    /// Where `lower + gap <= upper`.
+    fn ordered(mut lower: Self, upper: Self, gap: i64, is_signed: bool) -> [Self; 2] {
+        if !is_signed {
+            // As an unsigned number, a negative one is larger than any other.
+            if upper.least < 0 {
+                return [lower, upper];
+            }
+            lower = lower.cut_to(Self::new(0, i64::MAX));
+        }
+        [
+            lower.cut_to(Self::new(i64::MIN, upper.most.saturating_sub(gap))),
+            upper.cut_to(Self::new(lower.least.saturating_add(gap), i64::MAX)),
+        ]
+    }
+
+    /// A branch that seems impossible is followed all the same: a loader may change a constant.
+    fn cut_to(self, limits: Self) -> Self {
+        if self.overlaps(limits) {
+            Self::new(self.least.max(limits.least), self.most.min(limits.most))
+        } else {
+            self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A value, and an interval that holds it.
+    fn sample(rng: &mut fastrand::Rng) -> (i64, Interval) {
+        let centre = [0, 0, 32, 1 << 31, 1 << 32, i64::MAX, i64::MIN][rng.usize(..7)];
+        let mut near = || centre.wrapping_add(rng.i64(-40..40) * rng.i64(0..2));
+        let [value, a, b] = [near(), near(), near()];
+        let interval = [a, b].map(Interval::exactly).into_iter();
+        let hull = interval.fold(Interval::exactly(value), Interval::hull);
+        (value, [hull, Interval::exactly(value)][rng.usize(..2)])
+    }
+
+    fn op(class: u32, operation: u32) -> Op {
+        Op {
+            code: (class | operation | k::BPF_X) as u8,
+            ..Op::default()
+        }
+    }
+
+    /// As unsigned and as signed numbers of that many bits.
+    fn read(value: i64, bits: u32) -> (u64, i64) {
+        let high = value << (64 - bits);
+        (high as u64 >> (64 - bits), high >> (64 - bits))
+    }
+
+    fn holds(interval: Interval, value: i64) -> bool {
+        interval.overlaps(Interval::exactly(value))
+    }
+
+    #[test]
+    fn every_result_lies_within_its_bounds() {
+        let mut rng = fastrand::Rng::with_seed(20);
+        for _ in 0..20_000 {
+            let ((left, own), (right, operand)) = (sample(&mut rng), sample(&mut rng));
+            for (class, bits) in [(k::BPF_ALU, 32), (k::BPF_ALU64, 64)] {
+                let ((a, signed), (b, _)) = (read(left, bits), read(right, bits));
+                let by = b % u64::from(bits);
+                for (operation, result) in [
+                    (k::BPF_MOV, b),
+                    (k::BPF_ADD, a.wrapping_add(b)),
+                    (k::BPF_SUB, a.wrapping_sub(b)),
+                    (k::BPF_MUL, a.wrapping_mul(b)),
+                    (k::BPF_DIV, a.checked_div(b).unwrap_or(0)),
+                    (k::BPF_MOD, a.checked_rem(b).unwrap_or(a)),
+                    (k::BPF_AND, a & b),
+                    (k::BPF_OR, a | b),
+                    (k::BPF_XOR, a ^ b),
+                    (k::BPF_NEG, a.wrapping_neg()),
+                    (k::BPF_LSH, a << by),
+                    (k::BPF_RSH, a >> by),
+                    (k::BPF_ARSH, (signed >> by) as u64),
+                ] {
+                    let bounds = own.after(&op(class, operation), operand);
+                    let result = read(result as i64, bits).0 as i64;
+                    assert!(
+                        holds(bounds, result),
+                        "{bits} {operation:#x} {own:?} {operand:?}: {result} {bounds:?}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_branch_never_rules_out_the_values_that_took_it() {
+        let mut rng = fastrand::Rng::with_seed(21);
+        for _ in 0..20_000 {
+            let ((left, own), (right, other)) = (sample(&mut rng), sample(&mut rng));
+            for (class, bits) in [(k::BPF_JMP32, 32), (k::BPF_JMP, 64)] {
+                let ((a, signed_a), (b, signed_b)) = (read(left, bits), read(right, bits));
+                for (test, is_taken) in [
+                    (k::BPF_JEQ, a == b),
+                    (k::BPF_JNE, a != b),
+                    (k::BPF_JSET, a & b != 0),
+                    (k::BPF_JLT, a < b),
+                    (k::BPF_JLE, a <= b),
+                    (k::BPF_JGT, a > b),
+                    (k::BPF_JGE, a >= b),
+                    (k::BPF_JSLT, signed_a < signed_b),
+                    (k::BPF_JSLE, signed_a <= signed_b),
+                    (k::BPF_JSGT, signed_a > signed_b),
+                    (k::BPF_JSGE, signed_a >= signed_b),
+                ] {
+                    let narrowed = Interval::narrowed(&op(class, test), is_taken, [own, other]);
+                    assert!(
+                        holds(narrowed[0], left) && holds(narrowed[1], right),
+                        "{bits} {test:#x} {left} {right}: {narrowed:?}"
+                    );
+                }
+            }
+        }
+    }
+}

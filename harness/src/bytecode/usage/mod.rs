@@ -1,0 +1,119 @@
+//! Works out, without running it, what an XDP program does with a packet.
+
+mod extent;
+mod interval;
+mod packet;
+mod state;
+mod verdicts;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::op::Op;
+use super::{Code, Line, Refusal, Symbols};
+
+/// How far into the linear part a program may look.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Bytes(u32),
+    /// It compares `data_end` with a pointer for which no bound was found.
+    Unbounded,
+    /// It calculates with `data_end`, as in `data_end - data`.
+    Length,
+}
+
+impl Reach {
+    /// Room for a tunnel's headers and the inner ones. Drivers that copy only headers commonly copy this much.
+    pub const HEADERS: Self = Self::Bytes(256);
+}
+
+/// Something that a program may do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Act {
+    Reads,
+    /// From a helper, from its pointers or from the IP header.
+    TakesLength,
+    /// Beyond where the ports of IPv4 with no options end.
+    ReadsBehindPorts,
+    /// Further in than a TCP header's fixed part can end.
+    ReadsPayload,
+    ComparesWithVlanType,
+    WritesDestination,
+    WritesEtherType,
+    /// Behind the Ethernet header.
+    WritesNetworkData,
+    /// Anywhere, through a pointer or otherwise.
+    Writes,
+    MovesHead,
+    MovesTail,
+    Redirects,
+    JudgesMtu,
+    /// In a map or a global, or by sending an event.
+    Records,
+    /// Its path depends on a map or a global that it also writes.
+    DecidesByRecord,
+    Passes,
+    Bounces,
+    /// Returns anything but a pass.
+    Stops,
+}
+
+/// A call of `bpf_tail_call`, as far as its arguments are known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TailCallSite {
+    pub map: Option<i32>,
+    pub index: Option<u32>,
+}
+
+/// Of a program together with those that it may tail-call.
+#[derive(Debug)]
+pub struct Usage {
+    /// Never too short.
+    pub reach: Reach,
+    pub reach_line: Option<Line>,
+    /// Each with the first line that does it.
+    pub acts: BTreeMap<Act, Option<Line>>,
+    pub tail_calls: BTreeSet<TailCallSite>,
+}
+
+impl Usage {
+    pub fn of(programs: &[&Code], symbols: &Symbols) -> Result<Self, Refusal> {
+        let mut usage = Self {
+            reach: Reach::Bytes(0),
+            reach_line: None,
+            acts: BTreeMap::new(),
+            tail_calls: BTreeSet::new(),
+        };
+        for code in programs {
+            packet::survey(code, symbols, &mut usage)?;
+            verdicts::survey(code, &mut usage)?;
+        }
+        state::survey(programs, &mut usage)?;
+        Ok(usage)
+    }
+
+    pub fn may(&self, act: Act) -> bool {
+        self.acts.contains_key(&act)
+    }
+
+    /// Whether generic XDP might class the skb anew after it.
+    pub fn may_change_ethernet_header(&self) -> bool {
+        [Act::WritesDestination, Act::WritesEtherType, Act::MovesHead]
+            .iter()
+            .any(|act| self.may(*act))
+    }
+
+    fn note(&mut self, act: Act, op: &Op) {
+        let line = self.acts.entry(act).or_default();
+        *line = line.or(line_of(op));
+    }
+
+    fn extend_reach(&mut self, reach: Reach, op: &Op) {
+        if reach > self.reach || reach == self.reach && self.reach_line.is_none() {
+            (self.reach, self.reach_line) = (reach, line_of(op));
+        }
+    }
+}
+
+fn line_of(op: &Op) -> Option<Line> {
+    op.line.filter(|line| line.number().is_some())
+}

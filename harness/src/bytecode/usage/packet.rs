@@ -1,0 +1,247 @@
+//! Finds how far a program looks into the packet, and which parts it reads and writes.
+//!
+//! The verifier allows no direct access that a comparison with `data_end` hasn't covered. So the
+//! length of the linear part reaches a program only through `data_end` and through dynptr slices.
+
+use libbpf_sys as k;
+
+use super::extent::Extent;
+use super::interval::Interval;
+use super::{Act, Reach, TailCallSite, Usage};
+use crate::bytecode::dataflow::{Registers, Value, walk};
+use crate::bytecode::op::Op;
+use crate::bytecode::{Code, Refusal, Symbols};
+
+/// The verifier follows a packet pointer no further.
+const FURTHEST_OFFSET: i64 = 0xffff;
+const ANYWHERE: Interval = Interval::new(0, i64::MAX);
+
+const LONGEST_IPV4_HEADER: i64 = 60;
+
+// Bytes of an Ethernet frame.
+const DESTINATION: Interval = Interval::new(0, 5);
+const ETHER_TYPE: Interval = Interval::new(12, 13);
+const NETWORK_DATA: Interval = Interval::new(14, i64::MAX);
+/// IPv4's total length and id, and IPv6's payload length.
+const IP_LENGTH: Interval = Interval::new(16, 19);
+const BEHIND_PORTS: Interval = Interval::new(14 + 20 + 4, i64::MAX);
+/// Behind two VLAN tags, the longest IPv4 header and the fixed part of TCP's.
+const PAYLOAD: Interval = Interval::new(14 + 8 + LONGEST_IPV4_HEADER + 20, i64::MAX);
+
+/// 802.1Q and 802.1ad, in either byte order.
+const VLAN_TYPES: [i32; 4] = [0x8100, 0x0081, 0x88a8, 0xa888];
+
+pub(super) fn survey(code: &Code, symbols: &Symbols, usage: &mut Usage) -> Result<(), Refusal> {
+    let calls = |name| code.ops().any(|op| symbols.kfunc_name(op) == Some(name));
+    let mut survey = Survey {
+        usage,
+        has_dynptr: calls("bpf_dynptr_from_xdp"),
+        moves_dynptr: calls("bpf_dynptr_adjust"),
+        may_be_untagged: true,
+    };
+    let functions = code.functions.iter();
+    let untagged: Vec<_> = functions
+        .map(|f| f.reachable(0, suits_untagged_frame))
+        .collect();
+    walk(code, |visit| {
+        let (op, regs) = (visit.op, visit.regs);
+        survey.may_be_untagged = untagged[visit.function][visit.at];
+        if op.base().is_some() {
+            survey.access(op, regs);
+        } else if op.is_arithmetic() {
+            survey.arithmetic(op, regs);
+        } else if op.is_conditional_jump() {
+            survey.comparison(op, regs);
+        } else if let Some(id) = op.helper() {
+            survey.helper(op, id, regs);
+        } else if let Some(name) = symbols.kfunc_name(op) {
+            survey.kfunc(op, name, regs);
+        }
+    })
+}
+
+fn compares_with_vlan_type(jump: &Op) -> bool {
+    !jump.reads_source() && VLAN_TYPES.contains(&jump.imm)
+}
+
+fn suits_untagged_frame(jump: &Op, is_taken: bool) -> bool {
+    let says_equal = match jump.operation() {
+        k::BPF_JEQ => is_taken,
+        k::BPF_JNE => !is_taken,
+        _ => false,
+    };
+    !(says_equal && compares_with_vlan_type(jump))
+}
+
+struct Survey<'u> {
+    usage: &'u mut Usage,
+    /// Whether it has one for the packet. Every dynptr is then taken for that.
+    has_dynptr: bool,
+    moves_dynptr: bool,
+    /// Whether a frame with no VLAN tag gets to the op at hand.
+    may_be_untagged: bool,
+}
+
+impl Survey<'_> {
+    fn access(&mut self, op: &Op, regs: &Registers<Extent>) {
+        let Some(base) = op.base().map(|reg| regs[usize::from(reg)]) else {
+            return;
+        };
+        // Only a whole register on the stack is followed further.
+        let is_spill = matches!(base.value, Value::Stack { .. }) && op.width() == 8;
+        if op.class() == k::BPF_STX && regs[usize::from(op.src)].detail.is_end && !is_spill {
+            self.take_length_from_pointers(op);
+        }
+        let Some(pointer) = base.detail.packet else {
+            return;
+        };
+        let start = pointer.plus(Interval::exactly(op.off.into()));
+        let length = Interval::exactly(op.width().into());
+        if op.is_store() {
+            self.write(op, start, length);
+        } else {
+            self.read(op, start, length);
+        }
+    }
+
+    fn arithmetic(&mut self, op: &Op, regs: &Registers<Extent>) {
+        let uses_own = op.operation() != k::BPF_MOV && regs[usize::from(op.dst)].detail.is_end;
+        if uses_own || Extent::operand(op, regs).is_end && !op.is_copy() {
+            self.take_length_from_pointers(op);
+        }
+    }
+
+    fn take_length_from_pointers(&mut self, op: &Op) {
+        self.usage.extend_reach(Reach::Length, op);
+        self.usage.note(Act::TakesLength, op);
+    }
+
+    fn comparison(&mut self, op: &Op, regs: &Registers<Extent>) {
+        if compares_with_vlan_type(op) {
+            self.usage.note(Act::ComparesWithVlanType, op);
+        }
+        let (left, right) = (regs[usize::from(op.dst)].detail, Extent::operand(op, regs));
+        // Both `pointer > end` and `pointer <= end` ask whether the bytes up to the pointer exist.
+        let (pointer, asks_for_no_more) = match (left.is_end, right.is_end) {
+            (false, false) => return,
+            (true, true) => return self.usage.extend_reach(Reach::Unbounded, op),
+            (false, true) => (left, [k::BPF_JGT, k::BPF_JLE]),
+            (true, false) => (right, [k::BPF_JLT, k::BPF_JGE]),
+        };
+        let one_more = i64::from(!asks_for_no_more.contains(&op.operation()));
+        match pointer.packet {
+            Some(offset) => self.look_up_to(op, offset.most.saturating_add(one_more)),
+            // A test for null.
+            None if pointer.as_number() == Interval::exactly(0) => {}
+            None => self.usage.extend_reach(Reach::Unbounded, op),
+        }
+    }
+
+    fn look_up_to(&mut self, op: &Op, end: i64) {
+        let reach = match end {
+            ..=FURTHEST_OFFSET => Reach::Bytes(end.max(0) as u32),
+            _ => Reach::Unbounded,
+        };
+        self.usage.extend_reach(reach, op);
+        self.usage.note(Act::Reads, op);
+    }
+
+    fn read(&mut self, op: &Op, start: Interval, length: Interval) {
+        self.usage.note(Act::Reads, op);
+        let if_untagged = bytes_at(Interval::exactly(start.least), length);
+        let is_behind_ip_header = start.most.saturating_sub(start.least) >= LONGEST_IPV4_HEADER;
+        if self.may_be_untagged && !is_behind_ip_header && if_untagged.overlaps(IP_LENGTH) {
+            self.usage.note(Act::TakesLength, op);
+        }
+        for (part, act) in [
+            (BEHIND_PORTS, Act::ReadsBehindPorts),
+            (PAYLOAD, Act::ReadsPayload),
+        ] {
+            if bytes_at(start, length).overlaps(part) {
+                self.usage.note(act, op);
+            }
+        }
+    }
+
+    fn write(&mut self, op: &Op, start: Interval, length: Interval) {
+        self.usage.note(Act::Writes, op);
+        for (part, act) in [
+            (DESTINATION, Act::WritesDestination),
+            (ETHER_TYPE, Act::WritesEtherType),
+            (NETWORK_DATA, Act::WritesNetworkData),
+        ] {
+            if bytes_at(start, length).overlaps(part) {
+                self.usage.note(act, op);
+            }
+        }
+    }
+
+    fn helper(&mut self, op: &Op, id: u32, regs: &Registers<Extent>) {
+        let argument = |reg: usize| regs[reg].detail.as_number().low_half();
+        let act = match id {
+            k::BPF_FUNC_xdp_load_bytes => return self.read(op, argument(2), argument(4)),
+            k::BPF_FUNC_xdp_store_bytes => return self.write(op, argument(2), argument(4)),
+            k::BPF_FUNC_dynptr_read if self.has_dynptr => {
+                return self.read(op, self.in_dynptr(argument(4)), argument(2));
+            }
+            k::BPF_FUNC_dynptr_write if self.has_dynptr => {
+                return self.write(op, self.in_dynptr(argument(2)), argument(4));
+            }
+            k::BPF_FUNC_tail_call => return self.tail_call(regs),
+            k::BPF_FUNC_xdp_get_buff_len => Act::TakesLength,
+            k::BPF_FUNC_xdp_adjust_head => Act::MovesHead,
+            k::BPF_FUNC_xdp_adjust_tail => Act::MovesTail,
+            k::BPF_FUNC_redirect | k::BPF_FUNC_redirect_map => Act::Redirects,
+            k::BPF_FUNC_fib_lookup | k::BPF_FUNC_check_mtu => Act::JudgesMtu,
+            _ => return,
+        };
+        self.usage.note(act, op);
+    }
+
+    fn kfunc(&mut self, op: &Op, name: &str, regs: &Registers<Extent>) {
+        if !self.has_dynptr {
+            return;
+        }
+        let argument = |reg: usize| regs[reg].detail.as_number().low_half();
+        match name {
+            // Outside the linear part a slice is a copy, or fails.
+            "bpf_dynptr_slice" | "bpf_dynptr_slice_rdwr" => {
+                let (start, length) = (self.in_dynptr(argument(2)), argument(4));
+                self.look_up_to(op, start.plus(length).most);
+                self.read(op, start, length);
+                if name.ends_with("rdwr") {
+                    self.write(op, start, length);
+                }
+            }
+            "bpf_dynptr_size" => self.usage.note(Act::TakesLength, op),
+            "bpf_dynptr_from_xdp" | "bpf_dynptr_adjust" | "bpf_dynptr_clone" => {}
+            "bpf_dynptr_is_null" | "bpf_dynptr_is_rdonly" => {}
+            _ if name.contains("dynptr") => {
+                self.read(op, ANYWHERE, Interval::exactly(1));
+                self.write(op, ANYWHERE, Interval::exactly(1));
+            }
+            _ => {}
+        }
+    }
+
+    fn in_dynptr(&self, offset: Interval) -> Interval {
+        if self.moves_dynptr { ANYWHERE } else { offset }
+    }
+
+    fn tail_call(&mut self, regs: &Registers<Extent>) {
+        let Interval { least, most } = regs[3].detail.as_number().low_half();
+        self.usage.tail_calls.insert(TailCallSite {
+            map: match regs[2].value {
+                Value::Map { fd } => Some(fd),
+                _ => None,
+            },
+            index: (least == most).then_some(least as u32),
+        });
+    }
+}
+
+/// From the first byte that an access may touch to the last.
+fn bytes_at(start: Interval, length: Interval) -> Interval {
+    let last = start.most.saturating_add(length.most.saturating_sub(1));
+    Interval::new(start.least, last)
+}

@@ -1,0 +1,100 @@
+//! How an export that is attached as printed can still differ from its original under generic XDP.
+
+use super::Deployment;
+use crate::bytecode::usage::Act;
+use crate::model::{Caveat, Hook, Pull};
+use crate::program::export::Pinning;
+
+const UNVERIFIED: &str =
+    "no kernel has loaded it, which takes root and one that accepts the original";
+const FORCED: &str = "with --force, a packet that isn't linear looks shorter to the program than it is, so \
+    it may pass what it should drop, or write a wrong length";
+const MERGED_RECORDS: &str = "with GRO on, the program runs once for an skb that was merged from several TCP \
+    segments, so it counts or reports them as one. `ethtool -K DEV gro off` prevents that";
+const MERGED_READS: &str = "with GRO on, the program sees only the first of the TCP segments that were merged \
+    into an skb. If it reads sequence numbers or the start of the payload, run `ethtool -K DEV gro off`";
+const VLAN_HANDLED: &str = "the program looks for VLAN tags, and at tc the outer tag is always gone from the \
+    frame. Where the NIC left it in for XDP (`ethtool -k` shows rx-vlan-offload off), a tagged packet now looks untagged";
+const VLAN: &str = "where the NIC leaves a VLAN tag in the frame, the original saw it, and the export sees the \
+    frame without it";
+const BEHIND_TCX: &str = "TCX programs run before every cls_bpf filter, and one that doesn't return TCX_NEXT takes \
+    the packet past this one. `bpftool net show` lists them from version 7.3; if there are any, export with --hook tcx";
+const DEVMAP_PROGRAMS: &str =
+    "a devmap that a tc program uses takes no entry that has a program of its own";
+const SENT_ON: &str = "a packet that it sends on goes through the target's egress filters and qdisc, which XDP \
+    skipped. Where the target is a veth, it skips a generic XDP program on the peer";
+const OVER_MTU: &str = "generic XDP dropped a redirected frame that was over the target's MTU, and tc hands it to the driver";
+const READDRESSED: &str = "if a frame came for another address, and the program gives it the device's and passes \
+    it, the stack drops it as another host's";
+const HEAD_LIMITS: &str = "bpf_xdp_adjust_head has other limits at tc: it can add 256 bytes or remove 4,095 in each \
+    call, whatever the headroom, and a frame can't grow past about 16,000 bytes";
+const TAIL_LIMITS: &str = "bpf_xdp_adjust_tail has other limits at tc: it can grow a frame where XDP had no room, and \
+    may refuse to cut one short of its TCP or UDP checksum";
+const NO_ETHERNET: &str = "on a device with no Ethernet header, such as a tun, or when redirected to one, a packet \
+    that the program resizes, redirects or changes at bytes 12 and 13 can fare differently";
+const FRAGMENTS: &str =
+    "a large packet is all linear here, where an xdp.frags program saw only its first part";
+const SNIFFERS: &str = "tcpdump, and any packet socket for all protocols, now gets each packet before the program \
+    has dropped or changed it";
+const OLD_KERNELS: &str =
+    "its tail calls are made from a subprogram, which takes Linux 5.10 on x86-64 and 6.0 on arm64";
+
+impl Deployment<'_> {
+    /// Those that apply, from what can let blocked traffic through to what only changes a detail.
+    pub(super) fn caveats(&self) -> Vec<String> {
+        let survey = &self.export.survey;
+        let may = |act| survey.may(act);
+        let has = |caveat: Caveat| self.export.caveats.contains(<&str>::from(caveat));
+        let of_rewrite = |caveat: Caveat| (has(caveat), <&str>::from(caveat));
+
+        let keeps_gro = survey.broken_by_merging().is_none();
+        let looks = may(Act::Reads) || may(Act::TakesLength);
+        let changes = may(Act::Writes) || may(Act::MovesHead) || may(Act::MovesTail);
+        let acts = changes || may(Act::Stops);
+        let unpinned = self.map_names(|map| map.pinning == Pinning::Dropped);
+        let unpinned = unpinned.map_or(String::new(), |names| {
+            format!("libbpf doesn't know the way in which the source pins {names}. The export pins no such map, and starts with an empty one")
+        });
+        let readdresses = may(Act::Passes) && may(Act::WritesDestination);
+        let section = self.selection.object.entry(&self.selection.function);
+        let takes_fragments = section.is_some_and(|entry| entry.section.starts_with("xdp.frags"));
+        [
+            (
+                self.pull == Pull::Headers && survey.reads_past_headers(),
+                FORCED,
+            ),
+            (!unpinned.is_empty(), &unpinned),
+            (may(Act::ComparesWithVlanType), VLAN_HANDLED),
+            (
+                self.hook == Hook::ClsBpf && (acts || may(Act::Records)),
+                BEHIND_TCX,
+            ),
+            (keeps_gro && may(Act::Records), MERGED_RECORDS),
+            (keeps_gro && may(Act::ReadsBehindPorts), MERGED_READS),
+            (!self.is_verified, UNVERIFIED),
+            (looks && !may(Act::ComparesWithVlanType), VLAN),
+            (has(Caveat::Devmap), DEVMAP_PROGRAMS),
+            (may(Act::Bounces) || may(Act::Redirects), SENT_ON),
+            (may(Act::Redirects), OVER_MTU),
+            of_rewrite(Caveat::Mtu),
+            (readdresses, READDRESSED),
+            (may(Act::MovesTail), TAIL_LIMITS),
+            (may(Act::MovesHead), HEAD_LIMITS),
+            (
+                may(Act::MovesHead) || may(Act::Redirects) || may(Act::WritesEtherType),
+                NO_ETHERNET,
+            ),
+            (takes_fragments && survey.reads_past_headers(), FRAGMENTS),
+            of_rewrite(Caveat::LoadBytes),
+            (acts, SNIFFERS),
+            (
+                self.used_maps().any(|map| !map.called_slots.is_empty()),
+                OLD_KERNELS,
+            ),
+        ]
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, text)| text.into())
+        .collect()
+    }
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+/* Other people's programs, beside ours. */
+#include "common.h"
+
+SEC("tc")
+int drop_all(struct __sk_buff *skb)
+{
+	return TC_ACT_SHOT;
+}
+
+/* This ends the chain. */
+SEC("tc")
+int accept_all(struct __sk_buff *skb)
+{
+	return TC_ACT_OK;
+}
+
+/* cls_bpf consumes the packet, and TCX takes this for "next". */
+SEC("tc")
+int steal(struct __sk_buff *skb)
+{
+	return TC_ACT_STOLEN;
+}
+
+/* Its verdict says that nothing comes out. */
+SEC("tc")
+int copy_back_and_drop(struct __sk_buff *skb)
+{
+	bpf_clone_redirect(skb, skb->ifindex, 0);
+	return TC_ACT_SHOT;
+}
+
+SEC("xdp")
+int drop_at_xdp(struct xdp_md *ctx)
+{
+	return XDP_DROP;
+}
+
+SEC("xdp/devmap")
+int in_devmap(struct xdp_md *ctx)
+{
+	return XDP_PASS;
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+/* One program for each way of reaching into a packet, and of being hurt by a merged skb. */
+#include "common.h"
+
+MAP(counts, BPF_MAP_TYPE_ARRAY, __u64, 1);
+MAP(blocked, BPF_MAP_TYPE_HASH, __u32, 8);
+
+#define IP_HEADER(ctx)                                        \
+	struct iphdr *ip = PACKET_START(ctx) + ETH_HLEN; \
+	if ((void *)(ip + 1) > PACKET_END(ctx))               \
+		return XDP_PASS
+
+SEC("xdp")
+int behind_options(struct xdp_md *ctx)
+{
+	IP_HEADER(ctx);
+	struct udphdr *udp = (void *)ip + ip->ihl * 4;
+
+	return (void *)(udp + 1) <= PACKET_END(ctx) && udp->dest == 9 ? XDP_DROP : XDP_PASS;
+}
+
+/* `>=` asks for one byte more than `>`. */
+SEC("xdp")
+int longer_than(struct xdp_md *ctx)
+{
+	return PACKET_START(ctx) + 60 >= PACKET_END(ctx) ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int by_total_length(struct xdp_md *ctx)
+{
+	IP_HEADER(ctx);
+	return (void *)ip + bpf_ntohs(ip->tot_len) > PACKET_END(ctx) ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int by_csum_diff(struct xdp_md *ctx)
+{
+	if (PACKET_START(ctx) + 400 > PACKET_END(ctx))
+		return XDP_PASS;
+	return bpf_csum_diff(0, 0, PACKET_START(ctx), 400, 0) ? XDP_DROP : XDP_PASS;
+}
+
+struct cursor {
+	void *at, *end;
+};
+
+static __noinline int has_room(struct cursor *cursor, __u64 bytes)
+{
+	return cursor->at + bytes <= cursor->end;
+}
+
+SEC("xdp")
+int through_a_struct(struct xdp_md *ctx)
+{
+	struct cursor cursor = { PACKET_START(ctx) + ETH_HLEN, PACKET_END(ctx) };
+
+	asm volatile("" : : "r"(&cursor) : "memory");
+	return has_room(&cursor, 20) && has_room(&cursor, 70) ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int by_load_bytes(struct xdp_md *ctx)
+{
+	__u8 byte = 0;
+
+	bpf_xdp_load_bytes(ctx, 900, &byte, 1);
+	return byte ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int counting_firewall(struct xdp_md *ctx)
+{
+	IP_HEADER(ctx);
+	__u32 *action = lookup(&blocked, ip->saddr);
+	__u64 *count = lookup(&counts, 0);
+
+	if (count)
+		++*count;
+	return action && *action ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int rate_limiter(struct xdp_md *ctx)
+{
+	__u64 *count = lookup(&counts, 0);
+
+	return count && ++*count > 1000 ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int no_giants(struct xdp_md *ctx)
+{
+	IP_HEADER(ctx);
+	return bpf_ntohs(ip->tot_len) > 1500 ? XDP_DROP : XDP_PASS;
+}
