@@ -2,7 +2,7 @@
 /*
  * What generic XDP does for a program and tc doesn't, written with the helpers
  * that tc has. None is loaded alone. The stand-ins for XDP helpers are appended
- * to a program as static functions, and pull, addressing and reclassify are
+ * to a program as static functions, and addressing and reclassify are
  * spliced in around it.
  */
 #include "common.h"
@@ -19,25 +19,6 @@
 
 #define ADDRESS_BITS (8 * ETH_ALEN)
 #define BROADCAST ((1ULL << ADDRESS_BITS) - 1)
-
-static __always_inline long make_linear(struct __sk_buff *skb, __u32 bytes)
-{
-	__u64 linear = PACKET_END(skb) - PACKET_START(skb);
-	__u64 wanted = bytes;
-
-	if (linear >= wanted)
-		return 0;
-	if (wanted > skb->len)
-		wanted = skb->len;
-	return linear >= wanted ? 0 : bpf_skb_pull_data(skb, wanted);
-}
-
-/* Returns the context, or null if the pull failed. */
-SEC("tc")
-void *pull(struct __sk_buff *skb, __u64 bytes)
-{
-	return make_linear(skb, bytes) ? NULL : skb;
-}
 
 /* Whether the network header begins 14 bytes in. The helper reads no further than the linear part. */
 static __always_inline int has_ethernet_header(struct __sk_buff *skb)
@@ -169,7 +150,9 @@ long adjust_head(struct __sk_buff *skb, int delta, __u64 pulled)
 	} else if (delta > 0) {
 		if (shrink(skb, delta, buffer))
 			return -EINVAL;
-		if (make_linear(skb, pulled))
+		if (pulled > skb->len)
+			pulled = skb->len;
+		if (PACKET_END(skb) - PACKET_START(skb) < pulled && bpf_skb_pull_data(skb, pulled))
 			return -ENOMEM;
 	}
 	return 0;

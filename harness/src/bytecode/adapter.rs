@@ -7,7 +7,7 @@
 use libbpf_sys as k;
 
 use super::body::{Body, Needs};
-use super::op::{self, FP, Op, R0, R1, R2, R3, R6, Reg, sk_buff, tc, xdp};
+use super::op::{self, FP, Op, R0, R1, R2, R3, R6, Reg, Target, sk_buff, tc, xdp};
 use super::usage::{Act, Usage};
 use super::{Code, Shims};
 use crate::model::Family;
@@ -40,9 +40,11 @@ pub fn adapt(code: &mut Code, usage: &Usage, pulled: u32, shims: &Shims) -> Marg
     let body = Body::take(code, 0, needs);
     let context = |reg| op::load(k::BPF_DW, reg, FP, body.context_slot);
 
-    let mut pull = pull(pulled, shims);
+    let mut pull = pull(pulled);
     if has_stages && usage.may(Act::Writes) {
-        pull = op::concat([pull, unclone()]);
+        // The kernel unclones at the start of a tc program that writes, and returns TC_ACT_SHOT if it
+        // can't. From a stage that number would mean XDP_PASS, so the entry leaves it nothing to do.
+        pull = op::concat([pull, vec![op::set(R2, 0)], pull_or_drop()]);
     }
     let mut before = vec![pull.clone()];
     let mut after = vec![verdict(has_stages)];
@@ -62,9 +64,6 @@ pub fn adapt(code: &mut Code, usage: &Usage, pulled: u32, shims: &Shims) -> Marg
             vec![op::mov(R6, R0)],
         ]);
     }
-    after.push(returning(xdp::PASS, tc::UNSPEC, Vec::new()));
-    after.push(returning(xdp::DROP, tc::SHOT, Vec::new()));
-    after.push(returning(xdp::REDIRECT, tc::REDIRECT, Vec::new()));
     if may_bounce {
         let bounce = vec![
             context(R1),
@@ -72,9 +71,9 @@ pub fn adapt(code: &mut Code, usage: &Usage, pulled: u32, shims: &Shims) -> Marg
             op::set(R2, 0),
             op::call_helper(k::BPF_FUNC_redirect),
         ];
-        after.push(returning(xdp::TX, tc::REDIRECT, bounce));
+        after.push(op::when(R6, xdp::TX, bounce));
     }
-    after.push(exit_with(xdp::ABORTED, tc::SHOT));
+    after.push(exit_with_verdict());
 
     let (before, after) = (op::concat(before), op::concat(after));
     let margins = Margins {
@@ -88,36 +87,43 @@ pub fn adapt(code: &mut Code, usage: &Usage, pulled: u32, shims: &Shims) -> Marg
 
 /// Makes this many bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
 /// if it can't. It takes and leaves the context in r1.
-pub fn pull(bytes: u32, shims: &Shims) -> Vec<Op> {
+pub fn pull(bytes: u32) -> Vec<Op> {
     if bytes == 0 {
         return Vec::new();
     }
-    let give_up = exit_with(xdp::ABORTED, tc::SHOT);
-    op::concat([
-        vec![op::set32(R2, bytes)],
-        shims.pull.detached().inlined(),
-        [vec![op::jump_unless_null(R0, 1 + give_up.len())], give_up].concat(),
-        vec![op::mov(R1, R0)],
-    ])
+    let mut ops = vec![
+        op::load(k::BPF_W, R3, R1, sk_buff::DATA_END),
+        op::load(k::BPF_W, R2, R1, sk_buff::DATA),
+        op::alu(k::BPF_SUB, R3, R2),
+    ];
+    let mut shortcuts = Vec::new();
+    if bytes != WHOLE_PACKET {
+        shortcuts.push(ops.len());
+        ops.push(op::jump_if(k::BPF_JGE, R3, bytes as i32, 0));
+    }
+    ops.push(op::load(k::BPF_W, R2, R1, sk_buff::LEN));
+    shortcuts.push(ops.len());
+    ops.push(op::jump_if_at_least(R3, R2, 0));
+    let at_most = vec![
+        op::jump_if(k::BPF_JLE, R2, bytes as i32, 2),
+        op::set32(R2, bytes),
+    ];
+    ops = op::concat([ops, at_most, pull_or_drop()]);
+    for at in shortcuts {
+        ops[at].target = Target::Op(ops.len());
+    }
+    ops
 }
 
-/// The kernel does this at the start of a tc program that writes, and returns TC_ACT_SHOT if it
-/// fails. From a stage that number would mean XDP_PASS, so the entry leaves it nothing to do.
-fn unclone() -> Vec<Op> {
-    let give_up = exit_with(xdp::ABORTED, tc::SHOT);
-    op::concat([
-        vec![
-            op::mov(R6, R1),
-            op::set(R2, 0),
-            op::call_helper(k::BPF_FUNC_skb_pull_data),
-        ],
-        [
-            vec![op::jump_if(k::BPF_JEQ, R0, 0, 1 + give_up.len())],
-            give_up,
-        ]
-        .concat(),
-        vec![op::mov(R1, R6)],
-    ])
+/// As many bytes as r2 says. With 0, that only gives a cloned skb a buffer of its own.
+fn pull_or_drop() -> Vec<Op> {
+    let call = vec![op::mov(R6, R1), op::call_helper(k::BPF_FUNC_skb_pull_data)];
+    let drop_if_failed = vec![
+        op::jump_if(k::BPF_JEQ, R0, 0, 3),
+        op::set_wide(R0, MARK | xdp::ABORTED, tc::SHOT),
+        op::exit(),
+    ];
+    op::concat([call, drop_if_failed, vec![op::mov(R1, R6)]])
 }
 
 /// Puts the XDP verdict in r6.
@@ -139,10 +145,29 @@ pub fn marked_verdict(reg: Reg) -> Vec<Op> {
     ]
 }
 
-fn returning(verdict: i32, code: i32, first: Vec<Op>) -> Vec<Op> {
-    op::when(R6, verdict, [first, exit_with(verdict, code)].concat())
-}
-
-fn exit_with(verdict: i32, code: i32) -> Vec<Op> {
-    vec![op::set_wide(R0, MARK | verdict, code), op::exit()]
+/// Looks the code up in a constant, four bits for each verdict. A branch that is taken would cost more.
+fn exit_with_verdict() -> Vec<Op> {
+    let entry = |(verdict, code): (i32, i32)| (code - tc::UNSPEC) << (4 * verdict);
+    let table = [
+        (xdp::ABORTED, tc::SHOT),
+        (xdp::DROP, tc::SHOT),
+        (xdp::PASS, tc::UNSPEC),
+        (xdp::TX, tc::REDIRECT),
+        (xdp::REDIRECT, tc::REDIRECT),
+    ];
+    vec![
+        op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2),
+        op::set(R6, xdp::ABORTED),
+        op::mov(R1, R6),
+        op::alu_imm(k::BPF_LSH, R1, 2),
+        op::set(R0, table.map(entry).iter().sum()),
+        op::alu(k::BPF_RSH, R0, R1),
+        op::alu_imm(k::BPF_AND, R0, 0xf),
+        op::alu_imm(k::BPF_ADD, R0, tc::UNSPEC),
+        op::mov32(R0, R0),
+        op::alu_imm(k::BPF_OR, R6, MARK),
+        op::alu_imm(k::BPF_LSH, R6, 32),
+        op::alu(k::BPF_OR, R0, R6),
+        op::exit(),
+    ]
 }

@@ -20,7 +20,6 @@ pub fn all_passes(bytes: &[u8]) {
     };
     let stub = Function::new(vec![op::set(op::R0, 0), op::exit()]);
     let shims = Shims {
-        pull: stub.clone(),
         adjust_head: stub.clone(),
         adjust_tail: stub.clone(),
         redirect_map: stub.clone(),

@@ -55,7 +55,6 @@ pub struct Translation {
 /// The functions of `shims.bpf.c`.
 #[derive(Default)]
 pub struct Shims {
-    pub pull: Function,
     pub adjust_head: Function,
     pub adjust_tail: Function,
     pub redirect_map: Function,

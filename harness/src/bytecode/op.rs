@@ -283,10 +283,10 @@ pub fn jump_if_above(reg: Reg, other: Reg, to: usize) -> Op {
     }
 }
 
-pub fn jump_unless_null(pointer: Reg, to: usize) -> Op {
+pub fn jump_if_at_least(reg: Reg, other: Reg, to: usize) -> Op {
     Op {
         target: Target::Op(to),
-        ..Op::new(k::BPF_JMP | k::BPF_JNE, pointer, 0, 0, 0)
+        ..Op::new(k::BPF_JMP | k::BPF_JGE | k::BPF_X, reg, other, 0, 0)
     }
 }
 

@@ -12,7 +12,6 @@ use super::export::{self, Section};
 use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
 use super::presets::Presets;
-use super::unlinked::shims;
 use super::{BlockCounters, Selection, fill};
 use crate::bytecode::adapter::{self, Margins};
 use crate::bytecode::frame::{Frame, Returns, Variant};
@@ -231,7 +230,7 @@ impl Instance {
     }
 
     fn pull_first(&mut self) -> Result<()> {
-        let pull = adapter::pull(adapter::WHOLE_PACKET, &shims()?);
+        let pull = adapter::pull(adapter::WHOLE_PACKET);
         (self.margins.pull, self.margins.before) = (pull.len(), pull.len());
         let code = self
             .codes

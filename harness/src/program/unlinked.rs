@@ -394,7 +394,6 @@ pub fn shims() -> Result<Shims> {
         _ => bail!("the compiler left calls in {name}"),
     };
     Ok(Shims {
-        pull: shim("pull")?,
         adjust_head: shim("adjust_head")?,
         adjust_tail: shim("adjust_tail")?,
         redirect_map: shim("redirect_map")?,
