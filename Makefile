@@ -18,17 +18,23 @@ build:
 	cargo build --release --locked
 
 cargo_test := cargo test --release --frozen --no-fail-fast
+root_test := $(cargo_test) --config 'target."cfg(unix)".runner = ["$(as_root)"]'
+# The unit tests compile the whole crate again. For one run, that takes longer than optimising saves.
+unoptimised := --config profile.release.package.hookbench.opt-level=0
 
 # All that needs no kernel, no root and no download.
 check: lint
-	$(cargo_test) -- --skip as_root
+	$(cargo_test) --lib $(UNIT_OPTIONS) -- --skip as_root
+	$(cargo_test) --test suite -- --skip as_root
 	PATH="$(CURDIR)/target/release:$(CURDIR)/$(python):$$PATH" pytest -q -n auto -p no:cacheprovider notebooks
 
+# What the root tests need is fetched while the rest builds.
 test:
-	scripts/setup test
-	$(MAKE) check
-	$(cargo_test) --lib --test suite --config 'target."cfg(unix)".runner = ["$(as_root)"]' \
-		-- --test-threads=1 as_root
+	scripts/setup check
+	scripts/setup test & setup=$$!; $(MAKE) check UNIT_OPTIONS='$(unoptimised)'; status=$$?; wait $$setup && exit $$status
+	$(root_test) --lib $(unoptimised) -- --test-threads=1 as_root
+	$(root_test) --test suite -- --test-threads=1 as_root --skip one_guest
+	$(root_test) --test suite -- --test-threads=2 one_guest
 	scripts/make-deb
 	$(as_root) scripts/test-deb
 

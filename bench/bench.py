@@ -208,7 +208,7 @@ def exports(_: argparse.Namespace) -> None:
             f"run --hooks cls_bpf --traffic xsk --program tc.o --baseline {twins_object}:{name}_tc"
         )
         ratios = []
-        for _turn in range(5):
+        for _turn in range(9):
             run = hookbench(both)
             if run.get("cls_bpf", "skbs nonlinear") > 0:
                 raise SystemExit("the skbs were not linear")
@@ -216,7 +216,8 @@ def exports(_: argparse.Namespace) -> None:
                 run.get("cls_bpf", "total p50") / run.get("cls_bpf@baseline", "total p50")
             )
         each = ", ".join(f"{ratio:.3f}" for ratio in ratios)
-        print(f"{name}: total p50 of the export / of the C version: {each}")
+        median = statistics.median(ratios)
+        print(f"{name}: total p50 of the export / of the C version: {median:.3f} ({each})")
 
 
 def xdpsock(options: argparse.Namespace) -> None:

@@ -221,9 +221,10 @@ static __always_inline int has_stale_protocol(struct __sk_buff *skb, __u64 befor
 {
 	__be16 type = now >> ADDRESS_BITS;
 
-	/* It may be posing as IPv4. */
+	/* Posing as IPv4, or a guess at a tunnel, changes the protocol behind the program's back. */
 	return type != skb->protocol &&
-	       (type != before >> ADDRESS_BITS || skb->protocol == bpf_htons(ETH_P_IP));
+	       (type != before >> ADDRESS_BITS || skb->protocol == bpf_htons(ETH_P_IP) ||
+		skb->protocol == bpf_htons(ETH_P_IPV6));
 }
 
 /*
@@ -237,6 +238,9 @@ long reclassify(struct __sk_buff *skb, __u64 before, __u64 verdict)
 	__be16 type = now >> ADDRESS_BITS;
 	__u32 packet_type;
 
+	/* The usual case, in one test: nothing is stale, and pkt_type matters only after a pass. */
+	if (!((type ^ skb->protocol) | (verdict == XDP_PASS ? before ^ now : 0)))
+		return verdict;
 	if (verdict == XDP_PASS) {
 		packet_type = new_packet_type(skb, before, now);
 		if (packet_type != skb->pkt_type && has_ethernet_header(skb))

@@ -136,6 +136,19 @@ fn verdict(may_be_from_an_export: bool) -> Vec<Op> {
     op::concat([marked_verdict(R6), [is_marked, plain].concat()])
 }
 
+/// For after a call to a subprogram that makes a tail call: makes r0 the XDP verdict if an export
+/// has returned it. The verifiers that mistake such a result (see `body`) lose track of it in a byte swap.
+pub fn unmark_result() -> Vec<Op> {
+    op::concat([
+        vec![op::swap_bytes(R0), op::swap_bytes(R0)],
+        marked_verdict(R1),
+        vec![
+            op::jump_if(k::BPF_JGT, R1, xdp::REDIRECT, 2),
+            op::mov32(R0, R1),
+        ],
+    ])
+}
+
 /// Puts the XDP verdict behind an export's result, which is in r0, in `reg`.
 pub fn marked_verdict(reg: Reg) -> Vec<Op> {
     vec![

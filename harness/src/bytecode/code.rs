@@ -57,6 +57,10 @@ impl Function {
         }
     }
 
+    pub fn calls_helper(&self, id: u32) -> bool {
+        self.ops.iter().any(|op| op.helper() == Some(id))
+    }
+
     /// Applies `edit` to every op and mends the jumps around the changes.
     pub fn edit(
         &self,
@@ -163,7 +167,9 @@ impl Code {
     }
 
     pub fn calls_helper(&self, id: u32) -> bool {
-        self.ops().any(|op| op.helper() == Some(id))
+        self.functions
+            .iter()
+            .any(|function| function.calls_helper(id))
     }
 
     pub fn uses_map(&self, fd: i32) -> bool {

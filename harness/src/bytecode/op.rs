@@ -136,13 +136,23 @@ impl Op {
     pub fn base(&self) -> Option<Reg> {
         match self.class() {
             k::BPF_LDX => Some(self.src),
+            _ if self.is_load_acquire() => Some(self.src),
             k::BPF_ST | k::BPF_STX => Some(self.dst),
             _ => None,
         }
     }
 
     pub fn is_store(&self) -> bool {
-        matches!(self.class(), k::BPF_ST | k::BPF_STX)
+        matches!(self.class(), k::BPF_ST | k::BPF_STX) && !self.is_load_acquire()
+    }
+
+    /// It is encoded among the atomic stores.
+    pub fn is_load_acquire(&self) -> bool {
+        self.atomic() == Some(k::BPF_LOAD_ACQ)
+    }
+
+    pub fn atomic(&self) -> Option<u32> {
+        (self.class() == k::BPF_STX && self.mode() == k::BPF_ATOMIC).then_some(self.imm as u32)
     }
 
     pub fn is_arithmetic(&self) -> bool {
@@ -219,6 +229,10 @@ pub fn mov32(dst: Reg, src: Reg) -> Op {
 
 pub fn set(dst: Reg, imm: i32) -> Op {
     alu_imm(k::BPF_MOV, dst, imm)
+}
+
+pub fn swap_bytes(reg: Reg) -> Op {
+    Op::new(k::BPF_ALU | k::BPF_END | k::BPF_TO_BE, reg, 0, 0, 64)
 }
 
 /// Sets the low half and clears the high one.

@@ -354,6 +354,58 @@ fn a_pointer_that_may_be_the_context_is_refused() {
     assert!(refusal.reason.contains("may or may not be the context"));
 }
 
+/// Of a program that keeps 20 in a stack slot, runs `change`, and then checks the packet for as many bytes as r2 says.
+fn reach_after(change: Vec<Op>) -> Reach {
+    let keep = vec![
+        op::mov(R6, R1),
+        op::set(R2, 20),
+        op::store(k::BPF_DW, FP, -16, R2),
+    ];
+    let check = vec![
+        op::load(k::BPF_W, R3, R6, xdp_md::DATA),
+        op::load(k::BPF_W, R1, R6, xdp_md::DATA_END),
+        op::alu(k::BPF_ADD, R3, R2),
+        op::set(R0, xdp::PASS),
+        op::jump_if_above(R3, R1, 5),
+        op::exit(),
+    ];
+    let code = single(op::concat([keep, change, check]));
+    Usage::of(&[&code], &Symbols::default()).unwrap().reach
+}
+
+#[test]
+fn a_bound_is_given_up_when_something_may_have_changed_it() {
+    let fill = op::load(k::BPF_DW, R2, FP, -16);
+    assert_eq!(reach_after(vec![fill]), Reach::Bytes(20));
+    let by_a_helper = [
+        stack_pointer(R1, -16),
+        vec![op::call_helper(k::BPF_FUNC_probe_read_kernel), fill],
+    ];
+    let from_above = [
+        stack_pointer(R1, -8),
+        vec![
+            op::load(k::BPF_W, R3, R6, xdp_md::RX_QUEUE_INDEX),
+            op::alu_imm(k::BPF_MUL, R3, -8),
+            op::alu(k::BPF_ADD, R1, R3),
+            op::store(k::BPF_DW, R1, 0, R3),
+            fill,
+        ],
+    ];
+    let by_load_acquire = Op {
+        code: (k::BPF_STX | k::BPF_ATOMIC | k::BPF_DW) as u8,
+        imm: k::BPF_LOAD_ACQ as i32,
+        off: -32,
+        ..fill
+    };
+    for change in [
+        by_a_helper.concat(),
+        from_above.concat(),
+        vec![by_load_acquire],
+    ] {
+        assert_eq!(reach_after(change), Reach::Unbounded);
+    }
+}
+
 #[test]
 fn only_a_program_that_passes_everything_unchanged_is_harmless() {
     let judge = |body| {

@@ -6,8 +6,8 @@ use libbpf_sys as k;
 
 use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, Value};
-use super::op::{self, Op, R0, R1, R2, R3, R5, sk_buff, tc, xdp, xdp_md};
-use super::{Code, Function, Refusal, Shims, Symbols, Translation};
+use super::op::{self, Op, R0, R1, R2, R3, R5, Target, sk_buff, tc, xdp, xdp_md};
+use super::{Code, Function, Refusal, Shims, Symbols, Translation, adapter};
 use crate::model::Caveat;
 
 /// XDP kfuncs and their skb twins.
@@ -26,10 +26,10 @@ pub fn translate(
 ) -> Result<Translation, Refusal> {
     let flow = Dataflow::of(code)?;
     let mut pass = Pass {
+        code,
         symbols,
         shims,
         pulled,
-        first_added: code.functions.len(),
         added: Vec::new(),
         caveats: [].into(),
     };
@@ -45,10 +45,10 @@ pub fn translate(
 }
 
 struct Pass<'a> {
+    code: &'a Code,
     symbols: &'a Symbols,
     shims: &'a Shims,
     pulled: u32,
-    first_added: usize,
     /// The shims that are called so far.
     added: Vec<&'a Function>,
     caveats: BTreeSet<Caveat>,
@@ -61,6 +61,14 @@ impl<'a> Pass<'a> {
         }
         if op.is_store() && regs[usize::from(op.dst)] == Value::Packet {
             self.caveats.insert(Caveat::Writes);
+        }
+        if let (Target::Function(callee), true) = (op.target, op.is_call())
+            && self.code.functions[callee].calls_helper(k::BPF_FUNC_tail_call)
+        {
+            return Ok(Edit::Replace(op::concat([
+                vec![*op],
+                adapter::unmark_result(),
+            ])));
         }
         match op.helper() {
             Some(id) => self.helper(op, id, regs),
@@ -195,7 +203,7 @@ impl<'a> Pass<'a> {
             self.added.push(shim);
             self.added.len() - 1
         });
-        op::call_function(self.first_added + index)
+        op::call_function(self.code.functions.len() + index)
     }
 }
 

@@ -9,10 +9,12 @@ const UNVERIFIED: &str =
     "no kernel has loaded it, which takes root and one that accepts the original";
 const FORCED: &str = "with --force, a packet that isn't linear looks shorter to the program than it is, so \
     it may pass what it should drop, or write a wrong length";
-const MERGED_RECORDS: &str = "with GRO on, the program runs once for an skb that was merged from several TCP \
-    segments, so it counts or reports them as one. `ethtool -K DEV gro off` prevents that";
-const MERGED_READS: &str = "with GRO on, the program sees only the first of the TCP segments that were merged \
-    into an skb. If it reads sequence numbers or the start of the payload, run `ethtool -K DEV gro off`";
+const REGROWN: &str = "bytes that bpf_xdp_adjust_head has removed don't come back when it adds room again: the room \
+    is zeroed. That breaks a program that moves the head forth and back to look at a header";
+const MERGED_RECORDS: &str = "with GRO on, the program runs once for an skb that was merged from several TCP or \
+    UDP packets of one flow, so it counts or reports them as one. Turning GRO off prevents that";
+const MERGED_READS: &str = "with GRO on, the program sees only the first of the TCP or UDP packets that were merged \
+    into an skb. If it acts on sequence numbers, a UDP length or the payload, turn GRO off";
 const VLAN_HANDLED: &str = "the program looks for VLAN tags, and at tc the outer tag is always gone from the \
     frame. Where the NIC left it in for XDP (`ethtool -k` shows rx-vlan-offload off), a tagged packet now looks untagged";
 const VLAN: &str = "where the NIC leaves a VLAN tag in the frame, the original saw it, and the export sees the \
@@ -23,19 +25,23 @@ const DEVMAP_PROGRAMS: &str =
     "a devmap that a tc program uses takes no entry that has a program of its own";
 const SENT_ON: &str = "a packet that it sends on goes through the target's egress filters and qdisc, which XDP \
     skipped. Where the target is a veth, it skips a generic XDP program on the peer";
-const OVER_MTU: &str = "generic XDP dropped a redirected frame that was over the target's MTU, and tc hands it to the driver";
+const OVER_MTU: &str = "generic XDP dropped a redirected frame that was over the target's MTU. tc hands it to the \
+    driver, or segments it if it is a merged skb, which a veth's or a tap's sender can make with GRO off too";
 const READDRESSED: &str = "if a frame came for another address, and the program gives it the device's and passes \
     it, the stack drops it as another host's";
-const HEAD_LIMITS: &str = "bpf_xdp_adjust_head has other limits at tc: it can add 256 bytes or remove 4,095 in each \
-    call, whatever the headroom, and a frame can't grow past about 16,000 bytes";
-const TAIL_LIMITS: &str = "bpf_xdp_adjust_tail has other limits at tc: it can grow a frame where XDP had no room, and \
-    may refuse to cut one short of its TCP or UDP checksum";
+const HEAD_LIMITS: &str = "bpf_xdp_adjust_head has other limits at tc. Each call can add 256 bytes or remove 4,095, \
+    whatever the headroom. It fails to grow a frame past about 16,000 bytes, and may fail to leave less than 34";
+const TAIL_LIMITS: &str = "bpf_xdp_adjust_tail has other limits at tc. It can grow a frame where XDP had no room. It fails \
+    if the new length is over about 16,000 bytes, if the driver or a veth's sender has marked the packet as a tunnel's, \
+    and where they have marked a transport header or checksum that would be cut off";
 const NO_ETHERNET: &str = "on a device with no Ethernet header, such as a tun, or when redirected to one, a packet \
     that the program resizes, redirects or changes at bytes 12 and 13 can fare differently";
 const FRAGMENTS: &str =
     "a large packet is all linear here, where an xdp.frags program saw only its first part";
 const SNIFFERS: &str = "tcpdump, and any packet socket for all protocols, now gets each packet before the program \
     has dropped or changed it";
+const REINJECTED: &str =
+    "a packet that tc has redirected to this device skipped generic XDP, and now meets the program";
 const OLD_KERNELS: &str =
     "its tail calls are made from a subprogram, which takes Linux 5.10 on x86-64 and 6.0 on arm64";
 
@@ -49,13 +55,16 @@ impl Deployment<'_> {
 
         let keeps_gro = survey.broken_by_merging().is_none();
         let looks = may(Act::Reads) || may(Act::TakesLength);
-        let changes = may(Act::Writes) || may(Act::MovesHead) || may(Act::MovesTail);
+        let moves_head = may(Act::GrowsHead) || may(Act::ShrinksHead);
+        let changes = may(Act::Writes) || moves_head || may(Act::MovesTail);
         let acts = changes || may(Act::Stops);
+        let sends_on = may(Act::Bounces) || may(Act::Redirects);
         let unpinned = self.map_names(|map| map.pinning == Pinning::Dropped);
         let unpinned = unpinned.map_or(String::new(), |names| {
             format!("libbpf doesn't know the way in which the source pins {names}. The export pins no such map, and starts with an empty one")
         });
-        let readdresses = may(Act::Passes) && may(Act::WritesDestination);
+        let readdresses =
+            may(Act::Passes) && (may(Act::WritesDestination) || may(Act::ShrinksHead));
         let section = self.selection.object.entry(&self.selection.function);
         let takes_fragments = section.is_some_and(|entry| entry.section.starts_with("xdp.frags"));
         [
@@ -64,6 +73,7 @@ impl Deployment<'_> {
                 FORCED,
             ),
             (!unpinned.is_empty(), &unpinned),
+            (may(Act::GrowsHead) && may(Act::ShrinksHead), REGROWN),
             (may(Act::ComparesWithVlanType), VLAN_HANDLED),
             (
                 self.hook == Hook::ClsBpf && (acts || may(Act::Records)),
@@ -74,19 +84,24 @@ impl Deployment<'_> {
             (!self.is_verified, UNVERIFIED),
             (looks && !may(Act::ComparesWithVlanType), VLAN),
             (has(Caveat::Devmap), DEVMAP_PROGRAMS),
-            (may(Act::Bounces) || may(Act::Redirects), SENT_ON),
+            (sends_on, SENT_ON),
             (may(Act::Redirects), OVER_MTU),
+            (
+                may(Act::GrowsHead) && sends_on,
+                Caveat::GuessedTunnel.into(),
+            ),
             of_rewrite(Caveat::Mtu),
             (readdresses, READDRESSED),
             (may(Act::MovesTail), TAIL_LIMITS),
-            (may(Act::MovesHead), HEAD_LIMITS),
+            (moves_head, HEAD_LIMITS),
             (
-                may(Act::MovesHead) || may(Act::Redirects) || may(Act::WritesEtherType),
+                moves_head || may(Act::Redirects) || may(Act::WritesEtherType),
                 NO_ETHERNET,
             ),
             (takes_fragments && survey.reads_past_headers(), FRAGMENTS),
             of_rewrite(Caveat::LoadBytes),
             (acts, SNIFFERS),
+            (acts, REINJECTED),
             (
                 self.used_maps().any(|map| !map.called_slots.is_empty()),
                 OLD_KERNELS,

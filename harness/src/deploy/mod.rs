@@ -67,10 +67,11 @@ impl<'d> Deployment<'d> {
             document.extend(self.stop_merging().map(Block::Command));
         } else {
             document.extend(self.about_maps().into_iter().map(Block::Paragraph));
-            document.push(say(self.how_it_is_attached()));
+            document.push(say(&self.how_it_is_attached()));
             document.extend(self.attach(&stages).into_iter().map(Block::Command));
             document.push(say(
-                "Then detach the XDP original, or both will run. To undo the commands above:",
+                "Then detach the XDP original, or both will run. To undo that, attach the original again, \
+                 run the first of these for each device, and then the second:",
             ));
             document.extend(self.undo().into_iter().map(Block::Command));
         }
@@ -211,9 +212,11 @@ impl<'d> Deployment<'d> {
         }
         for map in &stages.open {
             paragraphs.push(format!(
-                "Left to do: the source doesn't say what goes in {}. For each slot, set $INDEX (below 256) and \
-                 $STAGE (the program's name) and run the command that has them. A stage from another file must be exported too.",
-                map.name
+                "Left to do: the source doesn't say what goes in {}. For each slot, set $INDEX (below 256) and $STAGE, \
+                 and run the command that has both. $STAGE is a program's pin, as in {}/NAME. A stage from another file \
+                 must be exported and loaded too, and what its export says of GRO and caveats holds here.",
+                map.name,
+                self.folder()
             ));
         }
         paragraphs
@@ -238,7 +241,7 @@ impl<'d> Deployment<'d> {
         }
         if let Some(moved) = self.map_names(|map| is_pinned(map) && map.serves_one_hook()) {
             paragraphs.push(format!(
-                "The kernel won't share {moved} between XDP and tc. The original's pin is set aside, and the export pins a new map there."
+                "The kernel won't share {moved} between XDP and tc. A pin that /sys/fs/bpf has by that name is set aside until the undo, and the export pins a new map there."
             ));
         }
         let starts_empty = |map: &DeclaredMap| {
@@ -256,13 +259,20 @@ impl<'d> Deployment<'d> {
         paragraphs
     }
 
-    fn how_it_is_attached(&self) -> &'static str {
-        if self.hook == Hook::Tcx {
-            "To attach it to the device $DEV with bpftool 7.5 or later, on Linux 6.6 or later, run these as root. \
-             Going ahead of other TCX programs takes bpftool 7.7, which can't detach it while one is behind it."
+    fn how_it_is_attached(&self) -> String {
+        let (tools, limit) = if self.hook == Hook::Tcx {
+            (
+                "bpftool 7.5 or later, on Linux 6.6 or later",
+                "Going ahead of other TCX programs takes bpftool 7.7, which can't detach it while one is behind it",
+            )
         } else {
-            "To attach it to the device $DEV with bpftool and with tc, as the first filter, run these as root. \
-             tc refuses if another kind of filter has pref 1."
-        }
+            (
+                "bpftool and with tc, as the first filter",
+                "tc refuses if another kind of filter has pref 1, or if the device's filter block is shared",
+            )
+        };
+        format!(
+            "To attach it to the device $DEV with {tools}, run these as root. For another device, leave out the first. {limit}."
+        )
     }
 }

@@ -18,7 +18,7 @@ struct {
 	__type(value, struct bpf_devmap_val);
 } ports SEC(".maps");
 
-/* The result of a tail call reaches the entry through this. */
+/* Its caller looks at the result of the tail call. */
 static __noinline int try_next(struct xdp_md *ctx)
 {
 	volatile int verdict = XDP_PASS;
@@ -45,7 +45,7 @@ int count_down(struct xdp_md *ctx)
 SEC("xdp")
 int through_subprogram(struct xdp_md *ctx)
 {
-	return try_next(ctx);
+	return try_next(ctx) == XDP_DROP ? XDP_DROP : XDP_PASS;
 }
 
 SEC("xdp")

@@ -208,6 +208,21 @@ int wrap_twice(struct xdp_md *ctx)
 	return XDP_PASS;
 }
 
+/* 44 bytes look like GRE over IPv6, and the frame stays IPv4. */
+SEC("xdp")
+int wrap_like_ipv6(struct xdp_md *ctx)
+{
+	struct ethhdr *ethernet;
+
+	if (bpf_xdp_adjust_head(ctx, -44))
+		return XDP_DROP;
+	ethernet = START(ctx);
+	if ((void *)(ethernet + 1) > END(ctx))
+		return XDP_DROP;
+	ethernet->h_proto = bpf_htons(ETH_P_IP);
+	return XDP_PASS;
+}
+
 #ifdef DYNPTR
 struct bpf_dynptr;
 extern int bpf_dynptr_from_xdp(struct xdp_md *, __u64, struct bpf_dynptr *) __ksym;

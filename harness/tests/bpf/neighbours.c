@@ -8,6 +8,18 @@ int drop_all(struct __sk_buff *skb)
 	return TC_ACT_SHOT;
 }
 
+MAP(seen, BPF_MAP_TYPE_ARRAY, __u32, 1);
+
+SEC("tc")
+int count_and_drop(struct __sk_buff *skb)
+{
+	__u32 *count = lookup(&seen, 0);
+
+	if (count)
+		++*count;
+	return TC_ACT_SHOT;
+}
+
 /* This ends the chain. */
 SEC("tc")
 int accept_all(struct __sk_buff *skb)

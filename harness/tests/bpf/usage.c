@@ -94,3 +94,34 @@ int no_giants(struct xdp_md *ctx)
 	IP_HEADER(ctx);
 	return bpf_ntohs(ip->tot_len) > 1500 ? XDP_DROP : XDP_PASS;
 }
+
+SEC("xdp")
+int by_message_type(struct xdp_md *ctx)
+{
+	IP_HEADER(ctx);
+	__u8 *payload = (void *)ip + ip->ihl * 4 + sizeof(struct udphdr);
+
+	if (ip->protocol != IPPROTO_UDP || (void *)(payload + 1) > PACKET_END(ctx))
+		return XDP_PASS;
+	return *payload > 4 ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int forth_and_back(struct xdp_md *ctx)
+{
+	return bpf_xdp_adjust_head(ctx, 34) || bpf_xdp_adjust_head(ctx, -34) ? XDP_DROP : XDP_PASS;
+}
+
+/* The compiler can't turn this test into a branch around the load. */
+SEC("xdp")
+int behind_a_tag(struct xdp_md *ctx)
+{
+	__u16 *words = PACKET_START(ctx);
+	int is_tagged;
+
+	if ((void *)(words + 9) > PACKET_END(ctx))
+		return XDP_PASS;
+	is_tagged = words[6] == bpf_htons(ETH_P_8021Q);
+	barrier_var(is_tagged);
+	return is_tagged && words[8] == bpf_htons(ETH_P_IPV6) ? XDP_DROP : XDP_PASS;
+}

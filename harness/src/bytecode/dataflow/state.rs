@@ -154,6 +154,9 @@ impl<D: Detail> State<D> {
         };
         let at = offset + i64::from(op.off);
         let cell = if op.width() == 8 { cell } else { Cell::SCALAR };
+        if !exact {
+            forget_numbers(slots, i64::MIN);
+        }
         if exact {
             slots.remove(&(at & !7));
             if cell != Cell::SCALAR {
@@ -174,13 +177,22 @@ impl<D: Detail> State<D> {
     /// A helper may write numbers through each argument that points into the stack.
     pub fn forget_what_arguments_point_at(&mut self) {
         for argument in &self.regs[1..6] {
-            if let Stack { frame, offset, .. } = argument.value
+            if let Stack {
+                frame,
+                offset,
+                exact,
+            } = argument.value
                 && let Some(slots) = self.stacks.get_mut(frame)
             {
-                for (_, slot) in slots.range_mut(offset & !7..) {
-                    slot.detail = slot.detail.join(D::UNKNOWN);
-                }
+                forget_numbers(slots, if exact { offset & !7 } else { i64::MIN });
             }
         }
+    }
+}
+
+/// A pointer that isn't exact may have had a negative number added, so it can reach the whole frame.
+fn forget_numbers<D: Detail>(slots: &mut Slots<D>, from: i64) {
+    for (_, slot) in slots.range_mut(from..) {
+        slot.detail = slot.detail.join(D::UNKNOWN);
     }
 }

@@ -120,6 +120,10 @@ impl<D: Detail> Walk<'_, D> {
             if !self.step(op, &mut state)? {
                 break;
             }
+            // A tail call that is taken returns to this function's caller, with any result.
+            if op.helper() == Some(k::BPF_FUNC_tail_call) {
+                blocks.flow(at, ops.len(), state.clone());
+            }
             if let Target::Op(to) = op.target {
                 let mut taken = state.clone();
                 D::narrow(op, true, &mut taken.regs);
@@ -152,7 +156,10 @@ impl<D: Detail> Walk<'_, D> {
             }
             k::BPF_LDX => state.regs[dst] = state.load(op),
             k::BPF_ST => state.store(op, Cell::unknown(Constant(op.imm.into()))),
-            k::BPF_STX if op.mode() == k::BPF_MEM => state.store(op, state.regs[src]),
+            k::BPF_STX if op.is_load_acquire() => state.regs[dst] = state.load(op),
+            k::BPF_STX if matches!(op.atomic(), None | Some(k::BPF_STORE_REL)) => {
+                state.store(op, state.regs[src]);
+            }
             k::BPF_STX => {
                 let fetched = state.result(op, Other);
                 state.store(op, Cell::SCALAR);

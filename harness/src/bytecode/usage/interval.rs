@@ -51,7 +51,7 @@ impl Interval {
         self.least <= other.most && other.least <= self.most
     }
 
-    fn is_within(self, other: Self) -> bool {
+    pub fn is_within(self, other: Self) -> bool {
         self.hull(other) == other
     }
 

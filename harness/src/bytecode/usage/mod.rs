@@ -1,6 +1,7 @@
 //! Works out, without running it, what an XDP program does with a packet.
 
 mod extent;
+mod frames;
 mod interval;
 mod packet;
 mod state;
@@ -34,7 +35,7 @@ pub enum Act {
     TakesLength,
     /// Beyond where the ports of IPv4 with no options end.
     ReadsBehindPorts,
-    /// Further in than a TCP header's fixed part can end.
+    /// Behind the UDP header, or the fixed part of TCP's.
     ReadsPayload,
     ComparesWithVlanType,
     WritesDestination,
@@ -43,7 +44,8 @@ pub enum Act {
     WritesNetworkData,
     /// Anywhere, through a pointer or otherwise.
     Writes,
-    MovesHead,
+    GrowsHead,
+    ShrinksHead,
     MovesTail,
     Redirects,
     JudgesMtu,
@@ -97,9 +99,14 @@ impl Usage {
 
     /// Whether generic XDP might class the skb anew after it.
     pub fn may_change_ethernet_header(&self) -> bool {
-        [Act::WritesDestination, Act::WritesEtherType, Act::MovesHead]
-            .iter()
-            .any(|act| self.may(*act))
+        [
+            Act::WritesDestination,
+            Act::WritesEtherType,
+            Act::GrowsHead,
+            Act::ShrinksHead,
+        ]
+        .iter()
+        .any(|act| self.may(*act))
     }
 
     fn note(&mut self, act: Act, op: &Op) {

@@ -6,6 +6,7 @@
 use libbpf_sys as k;
 
 use super::extent::Extent;
+use super::frames::{MERGEABLE, compares_with_vlan_type, loads_ether_type};
 use super::interval::Interval;
 use super::{Act, Reach, TailCallSite, Usage};
 use crate::bytecode::dataflow::{Registers, Value, walk};
@@ -28,24 +29,23 @@ const BEHIND_PORTS: Interval = Interval::new(14 + 20 + 4, i64::MAX);
 /// Behind two VLAN tags, the longest IPv4 header and the fixed part of TCP's.
 const PAYLOAD: Interval = Interval::new(14 + 8 + LONGEST_IPV4_HEADER + 20, i64::MAX);
 
-/// 802.1Q and 802.1ad, in either byte order.
-const VLAN_TYPES: [i32; 4] = [0x8100, 0x0081, 0x88a8, 0xa888];
-
 pub(super) fn survey(code: &Code, symbols: &Symbols, usage: &mut Usage) -> Result<(), Refusal> {
     let calls = |name| code.ops().any(|op| symbols.kfunc_name(op) == Some(name));
     let mut survey = Survey {
         usage,
         has_dynptr: calls("bpf_dynptr_from_xdp"),
         moves_dynptr: calls("bpf_dynptr_adjust"),
-        may_be_untagged: true,
+        payload_at: None,
+        is_ether_type: false,
     };
-    let functions = code.functions.iter();
-    let untagged: Vec<_> = functions
-        .map(|f| f.reachable(0, suits_untagged_frame))
-        .collect();
+    let reached = MERGEABLE.map(|frame| (frame.reaches(code), frame.payload_at));
     walk(code, |visit| {
         let (op, regs) = (visit.op, visit.regs);
-        survey.may_be_untagged = untagged[visit.function][visit.at];
+        let frames = reached
+            .iter()
+            .filter(|(ops, _)| ops[visit.function][visit.at]);
+        survey.payload_at = frames.map(|(_, payload_at)| *payload_at).min();
+        survey.is_ether_type = loads_ether_type(&code.functions[visit.function].ops[visit.at..]);
         if op.base().is_some() {
             survey.access(op, regs);
         } else if op.is_arithmetic() {
@@ -60,26 +60,15 @@ pub(super) fn survey(code: &Code, symbols: &Symbols, usage: &mut Usage) -> Resul
     })
 }
 
-fn compares_with_vlan_type(jump: &Op) -> bool {
-    !jump.reads_source() && VLAN_TYPES.contains(&jump.imm)
-}
-
-fn suits_untagged_frame(jump: &Op, is_taken: bool) -> bool {
-    let says_equal = match jump.operation() {
-        k::BPF_JEQ => is_taken,
-        k::BPF_JNE => !is_taken,
-        _ => false,
-    };
-    !(says_equal && compares_with_vlan_type(jump))
-}
-
 struct Survey<'u> {
     usage: &'u mut Usage,
     /// Whether it has one for the packet. Every dynptr is then taken for that.
     has_dynptr: bool,
     moves_dynptr: bool,
-    /// Whether a frame with no VLAN tag gets to the op at hand.
-    may_be_untagged: bool,
+    /// The earliest that the payload begins in a mergeable frame that gets to the op at hand, if any does.
+    payload_at: Option<i64>,
+    /// Whether that op loads one. A VLAN tag has its own where an untagged frame has its IP length.
+    is_ether_type: bool,
 }
 
 impl Survey<'_> {
@@ -88,8 +77,9 @@ impl Survey<'_> {
             return;
         };
         // Only a whole register on the stack is followed further.
-        let is_spill = matches!(base.value, Value::Stack { .. }) && op.width() == 8;
-        if op.class() == k::BPF_STX && regs[usize::from(op.src)].detail.is_end && !is_spill {
+        let is_spill = matches!(base.value, Value::Stack { exact: true, .. }) && op.width() == 8;
+        let stores_register = op.class() == k::BPF_STX && op.is_store();
+        if stores_register && regs[usize::from(op.src)].detail.is_end && !is_spill {
             self.take_length_from_pointers(op);
         }
         let Some(pointer) = base.detail.packet else {
@@ -148,10 +138,19 @@ impl Survey<'_> {
 
     fn read(&mut self, op: &Op, start: Interval, length: Interval) {
         self.usage.note(Act::Reads, op);
-        let if_untagged = bytes_at(Interval::exactly(start.least), length);
-        let is_behind_ip_header = start.most.saturating_sub(start.least) >= LONGEST_IPV4_HEADER;
-        if self.may_be_untagged && !is_behind_ip_header && if_untagged.overlaps(IP_LENGTH) {
-            self.usage.note(Act::TakesLength, op);
+        if let Some(payload_at) = self.payload_at {
+            // An offset that varies this much has an IPv4 header's length in it, which is at least 20.
+            let varies_with_ip = start.most.saturating_sub(start.least) >= LONGEST_IPV4_HEADER;
+            let usual = start
+                .least
+                .saturating_add(if varies_with_ip { 20 } else { 0 });
+            let bytes = bytes_at(Interval::exactly(usual), length);
+            if bytes.overlaps(IP_LENGTH) && !self.is_ether_type {
+                self.usage.note(Act::TakesLength, op);
+            }
+            if bytes.most >= payload_at {
+                self.usage.note(Act::ReadsPayload, op);
+            }
         }
         for (part, act) in [
             (BEHIND_PORTS, Act::ReadsBehindPorts),
@@ -189,13 +188,24 @@ impl Survey<'_> {
             }
             k::BPF_FUNC_tail_call => return self.tail_call(regs),
             k::BPF_FUNC_xdp_get_buff_len => Act::TakesLength,
-            k::BPF_FUNC_xdp_adjust_head => Act::MovesHead,
+            k::BPF_FUNC_xdp_adjust_head => return self.move_head(op, regs[2].detail.as_number()),
             k::BPF_FUNC_xdp_adjust_tail => Act::MovesTail,
             k::BPF_FUNC_redirect | k::BPF_FUNC_redirect_map => Act::Redirects,
             k::BPF_FUNC_fib_lookup | k::BPF_FUNC_check_mtu => Act::JudgesMtu,
             _ => return,
         };
         self.usage.note(act, op);
+    }
+
+    /// The helper reads its argument as an int.
+    fn move_head(&mut self, op: &Op, by: Interval) {
+        let lies_in = |least, most| by.is_within(Interval::new(least, most));
+        if !lies_in(0, i32::MAX.into()) {
+            self.usage.note(Act::GrowsHead, op);
+        }
+        if !lies_in(i32::MIN.into(), 0) && !lies_in(1 << 31, u32::MAX.into()) {
+            self.usage.note(Act::ShrinksHead, op);
+        }
     }
 
     fn kfunc(&mut self, op: &Op, name: &str, regs: &Registers<Extent>) {

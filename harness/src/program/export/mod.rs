@@ -65,8 +65,9 @@ pub struct Survey {
 }
 
 /// What goes wrong with an skb that GRO has made of several frames, the surest first.
-const BROKEN_BY_MERGING: [(Act, &str); 8] = [
-    (Act::MovesHead, "resizes packets"),
+const BROKEN_BY_MERGING: [(Act, &str); 9] = [
+    (Act::GrowsHead, "resizes packets"),
+    (Act::ShrinksHead, "resizes packets"),
     (Act::MovesTail, "resizes packets"),
     (Act::WritesNetworkData, "edits packets"),
     (
@@ -74,7 +75,7 @@ const BROKEN_BY_MERGING: [(Act, &str); 8] = [
         "has the kernel check packets against an MTU",
     ),
     (Act::Redirects, "redirects packets"),
-    (Act::TakesLength, "reads the packet's length"),
+    (Act::TakesLength, "may read the packet's length"),
     (Act::ReadsPayload, "may read the payload"),
     (
         Act::DecidesByRecord,

@@ -83,7 +83,7 @@ fn aligned(facts: &[(String, String)]) -> Vec<String> {
 /// With a backslash at the end of each line but the last. A word that is too long for a line overruns it.
 fn continued(command: &Command) -> Vec<String> {
     const BACKSLASH: &str = " \\";
-    const STARTS_OF_CLAUSES: [&str; 4] = ["||", "&&", "then", "else"];
+    const STARTS_OF_CLAUSES: [&str; 3] = ["&&", "then", "else"];
     let is_long = command.to_string().len() + "$ ".len() > WIDTH;
     let mut lines = Vec::new();
     let mut line = "$".to_string();

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::{Figures, Scratch, provided, repository, side_by_side};
 
-fn vm(nics: &str) -> String {
+pub fn vm(nics: &str) -> String {
     format!(
         "vm --kernel '{}' --nic {nics} --format csv -o result.json",
         provided("generic-kernel").display()
@@ -52,37 +52,6 @@ fn every_model_gives_the_full_table() {
             .hookbench("report result.json")
             .expect(0, &["does generic XDP copy?", "B headroom"]);
     });
-}
-
-#[test]
-fn zero_copy_delivers_every_frame_on_igb() {
-    let scratch = Scratch::new();
-    let figures = scratch
-        .hookbench(&format!(
-            "{} -- tx --modes xsk-copy,xsk-zerocopy --count 10000",
-            vm("igb")
-        ))
-        .figures();
-    assert!(!figures.stderr.contains("warning"), "{}", figures.stderr);
-    for figure in [
-        "sender packets submitted",
-        "sender packets completed",
-        "packets received",
-    ] {
-        assert_eq!(figures.get("xsk-zerocopy", figure), 10_000.0);
-    }
-    assert!(
-        figures.get("xsk-zerocopy", "cost per_packet") < figures.get("xsk-copy", "cost per_packet")
-    );
-    scratch
-        .hookbench("report result.json")
-        .expect(0, &["xsk-zerocopy intact right"]);
-    scratch
-        .hookbench(&format!("{} --clock time -- tx", vm("igb")))
-        .expect(2, &["times mean nothing"]);
-    scratch
-        .hookbench(&format!("{} -- run --link tap", vm("igb")))
-        .expect(2, &[]);
 }
 
 /// What one of the scripts in `tests/guest` left.

@@ -1,10 +1,6 @@
 //! Distribution kernels under QEMU. The instruction clock is exact, so these may test figures.
 
-use nix::sys::signal::Signal;
-
-use crate::support::{
-    Scratch, descendants, eventually, files_under, is_gone, provided, side_by_side, signal,
-};
+use crate::support::{Scratch, provided, side_by_side};
 
 /// The unpacked kernels, oldest first.
 pub fn kernels() -> Vec<String> {
@@ -18,7 +14,7 @@ pub fn kernels() -> Vec<String> {
     all
 }
 
-fn vm(kernel: &str) -> String {
+pub fn vm(kernel: &str) -> String {
     format!("vm --kernel '{kernel}' --clock instructions --format csv")
 }
 
@@ -117,76 +113,4 @@ fn the_core_holds_on_every_distribution_kernel() {
                 .all(|path| tap.case(path).get("xdpdrv", "packets far_end") > 0.0)
         );
     });
-}
-
-#[test]
-fn a_kernel_against_itself_shows_no_difference() {
-    let kernel = kernels().pop().unwrap();
-    let twice = format!(
-        "vm --kernel '{kernel}' --kernel '{kernel}' --clock instructions --boots 1 --fail-above 0%"
-    );
-    Scratch::new()
-        .hookbench(&format!("{twice} -- tx --modes xsk-copy,udp"))
-        .expect(0, &["no arm shows a difference", "instructions per packet"]);
-}
-
-#[test]
-fn under_the_instruction_clock_each_version_meets_the_same_flows() {
-    let scratch = Scratch::new();
-    scratch.compile("firewall", "-g");
-    let versions = "--program firewall.o --baseline firewall.o --set tracks=1 --flows 500";
-    let figures = scratch
-        .hookbench(&format!(
-            "{} -- run {versions} --hooks xdpgeneric --rounds 3 --fail-above 0%",
-            vm(&kernels().pop().unwrap())
-        ))
-        .figures();
-    let [after, before] =
-        ["xdpgeneric", "xdpgeneric@baseline"].map(|arm| figures.get(arm, "own mean"));
-    assert!((after / before - 1.0).abs() < 0.005, "{before} {after}");
-}
-
-#[test]
-fn a_guest_that_fails_ends_with_the_cause() {
-    let scratch = Scratch::new();
-    let kernel = kernels().remove(0);
-    let image = files_under(kernel.as_ref(), "")
-        .into_iter()
-        .find(|path| path.to_string_lossy().contains("vmlinuz"))
-        .unwrap();
-    scratch
-        .sh(&format!("cp '{}' bare; echo text > text", image.display()))
-        .ok();
-    scratch
-        .hookbench(&format!("{} -- run", vm("text")))
-        .expect(1, &["not a kernel image"]);
-    scratch
-        .hookbench(&format!("{} -- run", vm("bare")))
-        .expect(1, &["needs the veth module", "Its console ends"]);
-    scratch
-        .hookbench(&format!("{} --append rdinit=/none -- run", vm(&kernel)))
-        .expect(1, &["kernel panicked", "Its console ends"]);
-    scratch
-        .hookbench(&format!(
-            "{} --append 'rdinit=/none root=/dev/vda rootwait' --timeout 8s -- run",
-            vm(&kernel)
-        ))
-        .expect(1, &["hangs"]);
-    scratch
-        .hookbench(&format!(
-            "{} --append initcall_blacklist=btf_vmlinux_init -- run",
-            vm(&kernel)
-        ))
-        .expect(1, &["has no BTF"]);
-    scratch
-        .hookbench("vm --kernel bare --accel tcg --clock time -- run")
-        .expect(2, &["emulated times mean nothing"]);
-
-    let run = scratch.start(&format!(
-        "exec hookbench {} -- run --rounds 1000",
-        vm(&kernel)
-    ));
-    let qemu = eventually("QEMU", || descendants(run.id(), "qemu").pop());
-    signal(run.id(), Signal::SIGKILL);
-    eventually("QEMU to go", || is_gone(qemu).then_some(()));
 }

@@ -13,6 +13,7 @@ mod faults;
 mod guests;
 mod hosts;
 mod messages;
+mod one_guest;
 mod outcomes;
 mod programs;
 mod restoring;

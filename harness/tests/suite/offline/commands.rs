@@ -83,9 +83,10 @@ fn the_commands_of_an_export_do() {
         std::fs::copy(scratch.path("wait.o"), scratch.path(&input)).unwrap();
         let printed = hookbench(&scratch, &["export", &input, "--output", &output]);
         let commands = commands(&printed);
+        let load = words_from_bash(&scratch, commands[0]);
         assert_eq!(
-            words_from_bash(&scratch, commands[0]),
-            ["prog", "loadall", &output, "/sys/fs/bpf/wait_2us_tc"]
+            (&load[..3], load.len()),
+            (&["prog", "loadall", &output].map(String::from)[..], 4)
         );
         assert_eq!(
             words_from_bash(&scratch, commands.last().unwrap()),

@@ -122,12 +122,14 @@ fn gro_is_turned_off_for_a_program_that_a_merged_skb_can_break() {
         ("deployed.o:vxlan", Some("resizes packets")),
         ("outcomes.o:next_port", Some("edits packets")),
         ("deployed.o:forward", Some("redirects packets")),
-        ("usage.o:no_giants", Some("reads the packet's length")),
+        ("usage.o:no_giants", Some("may read the packet's length")),
         ("usage.o:by_load_bytes", Some("may read the payload")),
+        ("usage.o:by_message_type", Some("may read the payload")),
         ("usage.o:by_csum_diff", Some("may read the payload")),
         ("usage.o:rate_limiter", Some("acts on what it recorded")),
         ("usage.o:counting_firewall", None),
         ("usage.o:behind_options", None),
+        ("usage.o:behind_a_tag", None),
         ("parse", None),
         ("tx", None),
     ] {
@@ -149,19 +151,47 @@ fn only_the_caveats_that_apply_are_printed_and_the_gravest_first() {
     }
     for (program, expected) in [
         ("pass", &[][..]),
-        ("drop", &["TCX programs run before", "tcpdump"]),
-        ("drop --hook tcx", &["tcpdump"]),
+        (
+            "usage.o:forth_and_back --hook tcx",
+            &[
+                "don't come back",
+                "another host's",
+                "other limits",
+                "no Ethernet header",
+                "tcpdump",
+                "redirected to this device",
+            ],
+        ),
+        (
+            "drop",
+            &[
+                "TCX programs run before",
+                "tcpdump",
+                "redirected to this device",
+            ],
+        ),
+        ("drop --hook tcx", &["tcpdump", "redirected to this device"]),
         (
             "parse",
-            &["looks for VLAN tags", "only the first of the TCP segments"],
+            &["looks for VLAN tags", "only the first of the TCP or UDP"],
         ),
         (
             "tx --hook tcx",
-            &["VLAN tag", "egress filters and qdisc", "tcpdump"],
+            &[
+                "VLAN tag",
+                "egress filters and qdisc",
+                "tcpdump",
+                "redirected to this device",
+            ],
         ),
         (
             "usage.o:counting_firewall --hook tcx",
-            &["counts or reports them as one", "VLAN tag", "tcpdump"],
+            &[
+                "counts or reports them as one",
+                "VLAN tag",
+                "tcpdump",
+                "redirected to this device",
+            ],
         ),
         (
             "cilium_style.o:entry --hook tcx",
@@ -169,6 +199,7 @@ fn only_the_caveats_that_apply_are_printed_and_the_gravest_first() {
                 "the source pins calls",
                 "egress filters",
                 "tcpdump",
+                "redirected to this device",
                 "Linux 5.10",
             ],
         ),

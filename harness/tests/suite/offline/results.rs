@@ -1,6 +1,6 @@
 //! Saved results.
 
-use crate::support::{Scratch, files_under, repository};
+use crate::support::{Scratch, files_under, fixture, repository};
 
 #[test]
 fn the_sample_of_format_1_opens_whole() {
@@ -17,6 +17,25 @@ fn the_sample_of_format_1_opens_whole() {
     scratch
         .hookbench("report result.json --format markdown")
         .expect(0, &["| arm | receiver p50 |"]);
+}
+
+#[test]
+fn a_result_from_before_exports_were_surveyed_opens_whole() {
+    let scratch = Scratch::new();
+    let sample = fixture("format-1-4f1f791.json.gz");
+    let parse = |json: String| serde_json::from_str::<serde_json::Value>(&json).unwrap();
+    let report = format!("report '{}'", sample.display());
+    assert_eq!(
+        parse(scratch.hookbench(&format!("{report} --format json")).ok()),
+        parse(scratch.sh(&format!("gzip -dc '{}'", sample.display())).ok())
+    );
+    scratch.hookbench(&report).expect(
+        0,
+        &[
+            "doesn't run a devmap entry's own program",
+            "--set $'target={a=1,b=2}'",
+        ],
+    );
 }
 
 #[test]

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use super::host::*;
-use crate::printed::commands_after;
+use crate::printed::{commands, commands_after};
 
-const FIREWALL: &str = "stages.o:first_stage_of_a_firewall_with_a_long_name";
 const NONE: [bool; 2] = [false; 2];
 const ALL: [bool; 2] = [true; 2];
 const ONLY_OPEN: [bool; 2] = [false, true];
@@ -41,21 +41,6 @@ fn a_firewall_in_stages_follows_its_pinned_switch_at_either_hook() {
 }
 
 #[test]
-fn run_counts_what_that_firewall_lets_through() {
-    let run = format!(
-        "run --program {FIREWALL} --tail-call 'stages[0]=second_stage' --map 'is_closed[0]=1' \
-         --hooks cls_bpf --traffic udp-stream --rate 200 --rounds 2 --format csv -o result.json"
-    );
-    let scratch = crate::support::Scratch::new();
-    scratch
-        .sh(&format!("cp '{}/stages.o' .", super::PREPARED.display()))
-        .ok();
-    let figures = scratch.hookbench(&run).figures();
-    assert!(figures.get("cls_bpf", "outcome offered") > 0.0);
-    assert_eq!(figures.get("cls_bpf", "outcome delivered"), 0.0);
-}
-
-#[test]
 fn a_stage_that_the_verifier_rejects_at_tc_is_refused_with_its_line() {
     let host = Host::new();
     let export = format!("export {} -o tc.o", FIREWALL.replace("stages", "rejected"));
@@ -70,7 +55,7 @@ fn a_stage_that_the_verifier_rejects_at_tc_is_refused_with_its_line() {
 }
 
 #[test]
-fn a_tail_call_into_the_entry_or_from_a_subprogram_keeps_its_verdict() {
+fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
     let host = Host::new();
     // The original holds the pinned array and devmap, and the export can't share those.
     host.sh("bpftool prog loadall chains.o /sys/fs/bpf/original");
@@ -78,17 +63,27 @@ fn a_tail_call_into_the_entry_or_from_a_subprogram_keeps_its_verdict() {
     // The TTL, and the checksum to suit.
     frame[22] += 2;
     frame[24] -= 2;
-    for (entry, stage) in [
-        ("count_down", "INDEX=0 STAGE=count_down"),
-        ("through_subprogram", "INDEX=1 STAGE=to_port"),
+    let other_file = host.export("drop");
+    host.paste(commands(&other_file)[0]).ok();
+    let other_file = format!("{}/drop", folder_in(&other_file));
+    for (entry, index, stage) in [
+        ("count_down", 0, "count_down"),
+        ("count_down", 0, &other_file),
+        ("through_subprogram", 1, "to_port"),
+        ("through_subprogram", 1, &other_file),
     ] {
         let printed = host.export(&format!("chains.o:{entry}"));
-        host.attach_with(stage, &printed).ok();
-        assert_eq!(host.delivered(&frame, OPEN), None, "{entry}");
-        host.sh("bpftool map delete pinned /sys/fs/bpf/next key 0 0 0 0 || bpftool map delete pinned /sys/fs/bpf/next key 1 0 0 0");
-        assert!(host.delivered(&frame, OPEN).is_some(), "{entry}");
+        let pin = Path::new(&folder_in(&printed)).join(stage);
+        let slot = format!("INDEX={index} STAGE={}", pin.display());
+        host.attach_with(&slot, &printed).ok();
+        assert_eq!(host.delivered(&frame, OPEN), None, "{entry} {stage}");
+        host.sh(&format!(
+            "bpftool map delete pinned /sys/fs/bpf/next key {index} 0 0 0"
+        ));
+        assert!(host.delivered(&frame, OPEN).is_some(), "{entry} {stage}");
         host.undo_with("", &printed).ok();
     }
+    // The name is the original's again.
     host.sh("bpftool map update pinned /sys/fs/bpf/next key 0 0 0 0 value pinned /sys/fs/bpf/original/to_port");
 }
 
@@ -183,10 +178,8 @@ fn a_packet_with_no_ethernet_header_is_delivered() {
     request.ifr_name[..3].copy_from_slice(&b"tun".map(|letter| letter as _));
     request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as i16;
     // SAFETY: the request is live and whole.
-    assert_eq!(
-        unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &request) },
-        0
-    );
+    let made = unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &request) };
+    assert_eq!(made, 0);
     host.sh("ip address flush dev wire; ip address add 10.9.0.2/24 dev tun; ip link set tun up");
     let packet = &udp_frame(OPEN, 43)[14..];
     for function in ["idle_store", "idle_readdress", "flip_second_byte"] {
@@ -220,8 +213,10 @@ fn every_feature_of_an_object_loads() {
         let function = program.rsplit(':').next().unwrap();
         let [attach, undo] =
             ["To attach it", "To undo"].map(|words| commands_after(words, &printed));
-        let run =
-            format!("bpftool prog run pinned /sys/fs/bpf/{function}_tc/{function} data_in frame");
+        let run = format!(
+            "bpftool prog run pinned {}/{function} data_in frame",
+            folder_in(&printed)
+        );
         host.paste(&format!("{attach}{run}\n{undo}"))
             .expect(0, &[&format!("Return value: {verdict},")]);
     }

@@ -14,9 +14,10 @@ use nix::sys::socket::{self, LinkAddr, MsgFlags, SockaddrLike};
 use nix::unistd::Pid;
 
 use super::PREPARED;
-use crate::printed::commands_after;
+use crate::printed::{commands_after, unwrapped};
 use crate::support::{Outcome, Scratch};
 
+pub const FIREWALL: &str = "stages.o:first_stage_of_a_firewall_with_a_long_name";
 pub const SENDER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub const BLOCKED: u16 = 9999;
@@ -77,6 +78,13 @@ impl Host {
     pub fn export(&self, arguments: &str) -> String {
         let export = format!("export {arguments} --output tc.o");
         self.scratch.hookbench(&export).ok()
+    }
+
+    /// As at a prompt, which goes on after a command that fails.
+    pub fn paste_regardless(&self, commands: &str) -> Outcome {
+        self.scratch.write("pasted", commands);
+        let script = format!("DEV={} exec bash --norc -i < pasted", self.device);
+        self.scratch.sh(&script)
     }
 
     /// `prelude` sets variables for the commands.
@@ -170,6 +178,13 @@ pub fn tcx_prelude() -> Option<String> {
     let release = nix::sys::utsname::uname().unwrap();
     let has_tcx = !release.release().to_string_lossy().starts_with("6.1.");
     has_tcx.then(|| format!("PATH='{}/tcx':$PATH", PREPARED.display()))
+}
+
+/// Where the printed commands pin the export's programs.
+pub fn folder_in(printed: &str) -> String {
+    let words = unwrapped(&printed.replace("\\\n", ""));
+    let after_file = words.split_once("loadall tc.o ").unwrap().1;
+    after_file.split(' ').next().unwrap().into()
 }
 
 pub fn receive_on(port: u16, send: impl FnOnce()) -> Option<Vec<u8>> {

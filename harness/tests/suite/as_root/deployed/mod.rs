@@ -63,3 +63,21 @@ fn all_that_holds_on_every_distribution_kernel_too() {
         assert_eq!(scratch.sh("cat complaints").ok(), "");
     });
 }
+
+#[test]
+fn run_finds_that_the_firewall_in_stages_lets_nothing_through_on_any_kernel() {
+    let guests = kernels().into_iter();
+    let guests = guests.map(|kernel| format!("vm --kernel '{kernel}' --clock instructions --"));
+    let run = |start: String| {
+        let figures = Scratch::new().measure(&format!(
+            "{start} run --program '{}'/{} --tail-call 'stages[0]=second_stage' \
+             --map 'is_closed[0]=1' --hooks cls_bpf --traffic udp-stream --generator builtin",
+            PREPARED.display(),
+            host::FIREWALL
+        ));
+        assert!(figures.get("cls_bpf", "outcome offered") > 0.0);
+        assert_eq!(figures.get("cls_bpf", "outcome delivered"), 0.0);
+    };
+    run(String::new());
+    side_by_side(guests, run);
+}

@@ -13,8 +13,8 @@ use super::host::*;
 use crate::printed::{commands, commands_after, unwrapped};
 use crate::support::provided;
 
-const FIREWALL: &str = "stages.o:first_stage_of_a_firewall_with_a_long_name";
-const NEIGHBOURS: &str = "bpftool prog loadall neighbours.o /sys/fs/bpf/theirs";
+const NEIGHBOURS: &str =
+    "bpftool prog loadall neighbours.o /sys/fs/bpf/theirs pinmaps /sys/fs/bpf/theirs/maps";
 
 #[test]
 fn a_passed_packet_goes_on_to_the_filters_behind_and_the_export_is_first() {
@@ -54,11 +54,12 @@ fn at_tcx_it_is_first_or_not_attached_and_no_other_program_is_detached() {
     let printed = host.export("deployed.o:block_port --hook tcx");
     host.attach_with(&old, &printed)
         .expect(256 - libc::EINVAL, &["prepend"]);
-    host.undo_with(&old, &printed).expect(1, &["not the last"]);
-    host.sh("rm -r /sys/fs/bpf/block_port_tc");
+    let undo = commands_after("To undo", &printed);
+    host.paste_regardless(&format!("{old}\n{undo}"))
+        .expect(0, &["It is not attached"]);
     host.attach_with(&new, &printed).ok();
     assert_eq!(host.lets_through(100), [false, true]);
-    host.undo_with(&new, &printed).expect(1, &["not the last"]);
+    host.undo_with(&new, &printed).expect(1, &["or not last"]);
     assert!(
         host.sh(&format!("{new}; bpftool net show dev $DEV"))
             .contains("accept_all")
@@ -85,8 +86,65 @@ fn a_slot_that_only_the_user_can_fill_stops_the_commands_short_of_attaching() {
     let host = Host::new();
     let printed = host.export("chains.o:count_down");
     assert!(unwrapped(&printed).contains("Left to do: the source doesn't say what goes in next"));
-    host.attach_with("", &printed).expect(1, &["INDEX"]);
-    assert_eq!(host.sh("tc filter show dev $DEV ingress"), "");
+    let attach = commands_after("To attach it", &printed);
+    for slot in ["", "INDEX=0 STAGE=/sys/fs/bpf/none"] {
+        assert_ne!(
+            host.paste_regardless(&format!("{slot}\n{attach}")).code,
+            Some(0)
+        );
+        assert_eq!(host.sh("tc filter show dev $DEV ingress"), "");
+    }
+}
+
+/// What is pinned, apart from what bpffs and `ip` make for themselves.
+fn pins(host: &Host) -> String {
+    host.sh("cd /sys/fs/bpf; find . -type f ! -name '*.debug' | sort")
+}
+
+#[test]
+fn undoing_one_device_or_one_version_leaves_the_other_at_work() {
+    let host = Host::new();
+    let deploy = |arguments: &str| {
+        let printed = host.export(&format!("chains.o:through_subprogram {arguments}"));
+        let slot = format!("INDEX=1 STAGE={}/to_port", folder_in(&printed));
+        let attach = format!("{slot}\n{}", commands_after("To attach it", &printed));
+        host.paste(&attach).ok();
+        (attach, commands_after("To undo", &printed))
+    };
+    let (attach, undo) = deploy("");
+    host.paste_regardless(&format!("DEV=out\n{attach}")).ok();
+    for device in ["out", "''"] {
+        host.paste_regardless(&format!("DEV={device}\n{undo}"))
+            .expect(1, &["It is still attached."]);
+        assert_eq!(host.lets_through(100), [false; 2]);
+    }
+
+    let (_, undo_newer) = deploy("--pull");
+    host.paste(&undo).ok();
+    assert_eq!(host.lets_through(100), [false; 2]);
+    host.paste(&undo_newer).ok();
+    assert_eq!(host.lets_through(100), [true; 2]);
+}
+
+#[test]
+fn the_undo_leaves_no_pin_that_would_mislead_a_later_load() {
+    let host = Host::new();
+    for (program, slot) in [(FIREWALL, ""), ("chains.o:count_down", "count_down")] {
+        host.attach_original(program);
+        host.detach_original();
+        let before = pins(&host);
+        let printed = host.export(program);
+        let slot = format!("INDEX=0 STAGE={}/{slot}", folder_in(&printed));
+        host.attach_with(&slot, &printed).ok();
+        host.undo_with("", &printed).ok();
+        assert_eq!(pins(&host), before, "{program}");
+    }
+    // Which of two maps is meant, only the user knows.
+    host.sh(
+        "bpftool map create /sys/fs/bpf/is_closed type array key 4 value 4 entries 1 name other",
+    );
+    host.attach_with("", &host.export(FIREWALL))
+        .expect(255, &["File exists"]);
 }
 
 #[test]
@@ -223,16 +281,22 @@ fn a_hardware_checksum_is_still_right_after_decapsulation() {
 }
 
 #[test]
-fn an_skb_that_the_sender_merged_takes_a_second_tunnel() {
+fn an_skb_that_the_sender_merged_grows_and_keeps_its_protocol() {
     let host = Host::new();
-    host.deploy("deployed.o:wrap_twice");
+    host.sh(NEIGHBOURS);
     host.sh("ip address add 10.7.0.1/24 dev sender");
     host.sh("ip neighbour add 10.7.0.2 lladdr 02:00:00:00:00:02 dev sender");
     let socket = UdpSocket::bind("10.7.0.1:0").unwrap();
     setsockopt(&socket, UdpGsoSegment, &1000).unwrap();
-    socket.send_to(&[0; 3000], "10.7.0.2:9").unwrap();
-    let counts = host.sh("tc -s qdisc show dev $DEV ingress");
-    assert!(counts.contains(" 3 pkt (dropped 0,"), "{counts}");
+    for function in ["wrap_twice", "wrap_like_ipv6"] {
+        host.deploy(&format!("deployed.o:{function}"));
+        // This counts what the export has passed as IPv4.
+        host.sh("tc filter add dev $DEV ingress pref 2 protocol ip bpf da pinned /sys/fs/bpf/theirs/count_and_drop");
+        socket.send_to(&[0; 3000], "10.7.0.2:9").unwrap();
+        let counted = host.sh("bpftool map lookup pinned /sys/fs/bpf/theirs/maps/seen key 0 0 0 0");
+        assert!(counted.contains("\"value\": 1"), "{function}: {counted}");
+        host.sh("tc qdisc del dev $DEV clsact; bpftool map update pinned /sys/fs/bpf/theirs/maps/seen key 0 0 0 0 value 0 0 0 0");
+    }
 }
 
 #[test]
