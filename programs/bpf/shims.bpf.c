@@ -234,13 +234,18 @@ static __always_inline int has_stale_protocol(struct __sk_buff *skb, __u64 befor
 SEC("tc")
 long reclassify(struct __sk_buff *skb, __u64 before, __u64 verdict)
 {
-	__u64 now = read_addressing(skb);
-	__be16 type = now >> ADDRESS_BITS;
+	struct ethhdr *ethernet = PACKET_START(skb);
 	__u32 packet_type;
+	__be16 type;
+	__u64 now;
 
-	/* The usual case, in one test: nothing is stale, and pkt_type matters only after a pass. */
-	if (!((type ^ skb->protocol) | (verdict == XDP_PASS ? before ^ now : 0)))
+	if ((void *)(ethernet + 1) > PACKET_END(skb))
 		return verdict;
+	type = ethernet->h_proto;
+	/* pkt_type matters only after a pass, so a forwarder's new addresses aren't read back. */
+	if (verdict != XDP_PASS && type == skb->protocol)
+		return verdict;
+	now = read_addressing(skb);
 	if (verdict == XDP_PASS) {
 		packet_type = new_packet_type(skb, before, now);
 		if (packet_type != skb->pkt_type && has_ethernet_header(skb))
