@@ -99,7 +99,14 @@ impl<'d> Deployment<'d> {
 
     fn stages(&self) -> Result<Stages<'d>> {
         let mut declared = self.selection.declared_tail_calls()?;
-        declared.retain(|call| self.used_maps().any(|map| map.name == call.map));
+        declared.retain(|call| {
+            let is_left_out = self
+                .export
+                .left_out
+                .iter()
+                .any(|(name, _)| *name == call.function);
+            !is_left_out && self.used_maps().any(|map| map.name == call.map)
+        });
         let is_declared = |map: &DeclaredMap, slot: Option<u32>| {
             let mut calls = declared.iter();
             calls.any(|call| call.map == map.name && slot.is_none_or(|slot| slot == call.index))
@@ -267,7 +274,7 @@ impl<'d> Deployment<'d> {
             )
         } else {
             (
-                "bpftool and with tc, as the first filter",
+                "bpftool 7.1 or later and with tc, as the first filter",
                 "tc refuses if another kind of filter has pref 1, or if the device's filter block is shared",
             )
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use libbpf_rs::{MapCore, MapFlags};
 use libbpf_sys as k;
 
@@ -113,15 +113,10 @@ impl Instance {
         netns: &Netns,
     ) -> Result<Self> {
         let export = export::for_tc(selection, pull, Section::Tc)?;
-        for (name, refusal) in &export.left_out {
-            if let Some(refusal) = refusal
-                && presets.tail_calls.iter().any(|call| call.function == *name)
-            {
-                bail!("{refusal}");
-            }
-        }
+        let slots = [selection.declared_tail_calls()?, presets.tail_calls.clone()].concat();
+        export.require_stages(&selection.function, &slots)?;
         let exported = export.selection(selection)?;
-        // An entry that makes no tail call is exported alone.
+        // What was left out can't be reached from the entry.
         let mut presets = presets.clone();
         presets.tail_calls.retain(|call| {
             let mut left_out = export.left_out.iter();

@@ -142,6 +142,15 @@ impl<'o> Unlinked<'o> {
         })
     }
 
+    pub fn maps_in(&self, code: &Code) -> Vec<String> {
+        let symbols = self.file.symbols();
+        let used = symbols.filter(|symbol| {
+            self.map_type(symbol).is_some() && code.uses_map(symbol.index().0 as i32)
+        });
+        used.filter_map(|symbol| symbol.name().ok().map(String::from))
+            .collect()
+    }
+
     /// A string constant has no symbol of its own, and doesn't count. Nor does a static variable.
     pub fn refers_to_global(&self, op: &Op) -> bool {
         let symbol = self.file.symbol_by_index(SymbolIndex(op.imm as usize));

@@ -2,7 +2,7 @@
 
 use super::numbers::percent;
 use super::{Analysed, NOTABLE, outcome};
-use crate::model::{Family, Offloads, Side, fact, param};
+use crate::model::{Family, Hook, Link, Offloads, Side, fact, param};
 use crate::record::{Counts, Outcome};
 use crate::stats::Summary;
 
@@ -261,11 +261,16 @@ fn runs_own_version(case: &Analysed, summary: &Summary) -> bool {
 fn gain_from_gro(case: &Analysed, summary: &Summary) -> Option<String> {
     let what = case.case.broken_by_merging.as_ref()?;
     let per_skb = summary.counts(Side::Receiver)?.packets_per_skb();
-    // Under `tso` the sender has merged them, for generic XDP too.
-    let is_by_gro = case.params().get(param::OFFLOADS) != Some(Offloads::Tso);
+    // What the sender has merged is merged for generic XDP too.
+    let at_xdp = case
+        .arm(Hook::Xdpgeneric)
+        .and_then(|arm| arm.counts(Side::Receiver));
+    let is_by_sender = case.params().get(param::OFFLOADS) == Some(Offloads::Tso)
+        || case.params().get(param::LINK) == Some(Link::Tap)
+        || at_xdp.is_some_and(|counts| counts.packets_per_skb() > 1.0 + NOTABLE);
     let is_export =
         summary.label().arm.family() == Some(Family::Tc) && !runs_own_version(case, summary);
-    (is_export && is_by_gro && per_skb > 1.0 + NOTABLE).then(|| {
+    (is_export && !is_by_sender && per_skb > 1.0 + NOTABLE).then(|| {
         format!(
             "ran on skbs that GRO had merged, {per_skb:.1} frames each. The program {what}, so its \
              export needs GRO off: compare the hooks under --offloads wire"

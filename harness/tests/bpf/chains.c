@@ -53,3 +53,27 @@ int to_port(struct xdp_md *ctx)
 {
 	return bpf_redirect_map(&ports, 0, XDP_DROP);
 }
+
+#ifdef WITH_SOCKETS
+MAP(sockets, BPF_MAP_TYPE_XSKMAP, __u32, 1);
+
+SEC("xdp")
+int to_socket(struct xdp_md *ctx)
+{
+	return bpf_redirect_map(&sockets, 0, XDP_DROP);
+}
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__array(values, int(struct xdp_md *));
+} last SEC(".maps") = { .values = { to_socket } };
+
+SEC("xdp")
+int before_socket(struct xdp_md *ctx)
+{
+	bpf_tail_call(ctx, &last, 0);
+	return XDP_PASS;
+}
+#endif

@@ -148,3 +148,21 @@ fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
         drop_reasons: audit::drop_reasons(counts),
     }
 }
+
+#[test]
+fn what_the_stack_got_counts_though_every_verdict_was_a_drop() {
+    let dropped = [0, 100, 0, 0, 0];
+    let counts = Audit {
+        skbs_in: 100,
+        frames_in: 100,
+        skbs: dropped,
+        frames: dropped,
+        ..Audit::default()
+    };
+    let kernel = Counters {
+        at_receiver: 100,
+        delivered: 100,
+        ..Counters::default()
+    };
+    assert_eq!(outcome(&counts, kernel).delivered, 100);
+}

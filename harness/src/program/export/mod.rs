@@ -8,9 +8,10 @@ pub use maps::{DeclaredMap, Pinning};
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use libbpf_sys as k;
 
+use super::elf::TailCall;
 use super::object::Entry;
 use super::unlinked::{self, Program, Unlinked};
 use super::{Object, Selection, elf};
@@ -39,6 +40,8 @@ pub struct Export {
     /// The object's other programs, each with the refusal if it might have been a stage.
     pub left_out: Vec<(String, Option<String>)>,
     pub maps: Vec<DeclaredMap>,
+    /// The names of the maps that the entry and each stage refer to.
+    map_names: BTreeMap<String, Vec<String>>,
     /// Whether its code refers to a global variable.
     pub has_globals: bool,
     /// How the original might drop or change a packet, unless it provably can't.
@@ -46,6 +49,26 @@ pub struct Export {
 }
 
 impl Export {
+    /// Fails if these slots lead from `entry` to a program that couldn't be rewritten.
+    pub fn require_stages(&self, entry: &str, slots: &[TailCall]) -> Result<()> {
+        let mut reached = vec![entry];
+        let mut done = 0;
+        while let Some(&name) = reached.get(done) {
+            done += 1;
+            let mut left_out = self.left_out.iter();
+            if let Some((_, Some(refusal))) = left_out.find(|(other, _)| other == name) {
+                bail!("{refusal}");
+            }
+            let maps = self.map_names.get(name).map_or(&[][..], Vec::as_slice);
+            for slot in slots.iter().filter(|slot| maps.contains(&slot.map)) {
+                if !reached.contains(&slot.function.as_str()) {
+                    reached.push(&slot.function);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Its entry, as a tc program.
     pub fn selection(&self, original: &Selection) -> Result<Selection> {
         Ok(Selection {
@@ -153,7 +176,6 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
                 programs.push((section_for(other), program));
                 stages.push(other.name.clone());
             }
-            Err(error) if other.is_tail_called => return Err(error),
             Err(error) => left_out.push((other.name.clone(), Some(format!("{error:#}")))),
         }
     }
@@ -162,6 +184,10 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
     let originals: Vec<&Code> = programs.iter().map(|(_, program)| &program.code).collect();
     let usage = Usage::of(&originals, &symbols).map_err(explain)?;
     let maps = maps::declared(&source, &selection.object, &originals, &usage);
+    let names = [entry].into_iter().chain(&stages).cloned();
+    let map_names = names
+        .zip(originals.iter().map(|code| source.maps_in(code)))
+        .collect();
     let has_globals = originals
         .iter()
         .any(|code| code.ops().any(|op| source.refers_to_global(op)));
@@ -176,7 +202,7 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
         *code = translation.code;
     }
     let margins = adapter::adapt(&mut programs[0].1.code, &usage, pulled, &shims);
-    Ok(Export {
+    let export = Export {
         bytes: write::object(&source, &programs)?,
         caveats,
         survey: Survey::new(&usage, &source),
@@ -185,9 +211,12 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
         stages,
         left_out,
         maps,
+        map_names,
         has_globals,
         harm,
-    })
+    };
+    export.require_stages(entry, &selection.declared_tail_calls()?)?;
+    Ok(export)
 }
 
 fn bytes_to_pull(reach: Reach, pull: Pull) -> u32 {

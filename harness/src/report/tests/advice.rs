@@ -160,3 +160,38 @@ fn advice_never_names_a_faulty_or_slower_arm_and_its_words_match_the_tables() {
         "{with_advice} and {disputed}"
     );
 }
+
+#[test]
+fn an_arm_that_delivers_what_its_program_dropped_is_ruled_out() {
+    let dropping = |hook, delivered| {
+        let mut result = arm(hook, 100, |counts| (counts.pass, counts.drop) = (0, 100));
+        result.outcome = Some(Outcome {
+            offered: 1000,
+            dropped: 1000,
+            delivered,
+            ..Outcome::default()
+        });
+        result
+    };
+    let text = prose(&record(vec![
+        dropping("xdpgeneric", 0),
+        dropping("cls_bpf", 1000),
+    ]));
+    assert!(text.contains("cls_bpf is ruled out"), "{text}");
+    assert!(text.contains("delivered 100% of the frames though the program didn't pass them"));
+}
+
+#[test]
+fn only_merging_that_generic_xdp_did_not_meet_counts_as_a_gain_from_gro() {
+    for (frames_at_xdp, is_ruled_out) in [(100, true), (900, false)] {
+        let mut record = record(vec![
+            arm("xdpgeneric", 200, |counts| {
+                counts.wire_packets = frames_at_xdp
+            }),
+            arm("cls_bpf", 60, |counts| counts.wire_packets = 900),
+        ]);
+        assert!(!prose(&record).contains("ruled out"));
+        record.cases[0].broken_by_merging = Some("edits packets".into());
+        assert_eq!(prose(&record).contains("ruled out: GRO"), is_ruled_out);
+    }
+}

@@ -59,6 +59,18 @@ fn what_would_not_work_at_tc_is_refused_and_nothing_is_written() {
         .expect(2, &["is an input"]);
 }
 
+#[test]
+fn a_stage_that_tc_cannot_run_is_refused_only_where_the_entry_leads_to_it() {
+    let scratch = Scratch::new();
+    scratch.compile("chains", "-g -DWITH_SOCKETS");
+    scratch
+        .hookbench("export chains.o:before_socket -o tc.o")
+        .expect(1, &["on an xskmap, at chains.c:"]);
+    scratch
+        .hookbench("export chains.o:count_down -o tc.o")
+        .expect(0, &["to_socket can't be tail-called at tc"]);
+}
+
 fn export(scratch: &Scratch, arguments: &str) -> String {
     unwrapped(
         &scratch
