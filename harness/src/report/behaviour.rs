@@ -261,13 +261,14 @@ fn runs_own_version(case: &Analysed, summary: &Summary) -> bool {
 fn gain_from_gro(case: &Analysed, summary: &Summary) -> Option<String> {
     let what = case.case.broken_by_merging.as_ref()?;
     let per_skb = summary.counts(Side::Receiver)?.packets_per_skb();
-    // What the sender has merged is merged for generic XDP too.
+    // What the sender has merged is about as merged for generic XDP. That arm also meets a few
+    // skbs that GRO was holding when it was attached.
     let at_xdp = case
         .arm(Hook::Xdpgeneric)
         .and_then(|arm| arm.counts(Side::Receiver));
     let is_by_sender = case.params().get(param::OFFLOADS) == Some(Offloads::Tso)
         || case.params().get(param::LINK) == Some(Link::Tap)
-        || at_xdp.is_some_and(|counts| counts.packets_per_skb() > 1.0 + NOTABLE);
+        || at_xdp.is_some_and(|counts| 2.0 * (counts.packets_per_skb() - 1.0) > per_skb - 1.0);
     let is_export =
         summary.label().arm.family() == Some(Family::Tc) && !runs_own_version(case, summary);
     (is_export && !is_by_sender && per_skb > 1.0 + NOTABLE).then(|| {

@@ -183,7 +183,7 @@ fn an_arm_that_delivers_what_its_program_dropped_is_ruled_out() {
 
 #[test]
 fn only_merging_that_generic_xdp_did_not_meet_counts_as_a_gain_from_gro() {
-    for (frames_at_xdp, is_ruled_out) in [(100, true), (900, false)] {
+    for (frames_at_xdp, is_ruled_out) in [(100, true), (110, true), (900, false)] {
         let mut record = record(vec![
             arm("xdpgeneric", 200, |counts| {
                 counts.wire_packets = frames_at_xdp
