@@ -9,6 +9,7 @@ mod code;
 pub mod coverage;
 mod dataflow;
 pub mod frame;
+mod liveness;
 pub mod op;
 pub mod passthrough;
 mod scratch;

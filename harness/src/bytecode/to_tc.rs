@@ -6,6 +6,7 @@ use libbpf_sys as k;
 
 use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, Value};
+use super::liveness::is_result_read;
 use super::op::{self, Op, R0, R1, R2, R3, R5, Target, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function, Refusal, Shims, Symbols, Translation, adapter};
 use crate::model::Caveat;
@@ -35,13 +36,26 @@ pub fn translate(
     };
     let mut functions = Vec::new();
     for (index, function) in code.functions.iter().enumerate() {
-        functions.push(function.edit(|at, op| pass.edit(op, flow.regs(index, at)))?);
+        functions.push(function.edit(|at, op| {
+            if calls_tail_caller(code, op) && is_result_read(code, index, at) {
+                let call = op::concat([vec![*op], adapter::unmark_result()]);
+                return Ok(Edit::Replace(call));
+            }
+            pass.edit(op, flow.regs(index, at))
+        })?);
     }
     functions.extend(pass.added.into_iter().map(Function::detached));
     Ok(Translation {
         code: Code { functions },
         caveats: pass.caveats.into_iter().map(Into::into).collect(),
     })
+}
+
+fn calls_tail_caller(code: &Code, op: &Op) -> bool {
+    let Target::Function(callee) = op.target else {
+        return false;
+    };
+    op.is_call() && code.functions[callee].calls_helper(k::BPF_FUNC_tail_call)
 }
 
 struct Pass<'a> {
@@ -61,14 +75,6 @@ impl<'a> Pass<'a> {
         }
         if op.is_store() && regs[usize::from(op.dst)] == Value::Packet {
             self.caveats.insert(Caveat::Writes);
-        }
-        if let (Target::Function(callee), true) = (op.target, op.is_call())
-            && self.code.functions[callee].calls_helper(k::BPF_FUNC_tail_call)
-        {
-            return Ok(Edit::Replace(op::concat([
-                vec![*op],
-                adapter::unmark_result(),
-            ])));
         }
         match op.helper() {
             Some(id) => self.helper(op, id, regs),

@@ -48,6 +48,27 @@ int through_subprogram(struct xdp_md *ctx)
 	return try_next(ctx) == XDP_DROP ? XDP_DROP : XDP_PASS;
 }
 
+/* No one looks at their results, so the compiler gives these two none. */
+static __noinline int offer(struct xdp_md *ctx)
+{
+	bpf_tail_call(ctx, &next, 1);
+	return 0;
+}
+
+static __noinline int offer_twice(struct xdp_md *ctx)
+{
+	offer(ctx);
+	offer(ctx);
+	return 0;
+}
+
+SEC("xdp")
+int whatever_comes_back(struct xdp_md *ctx)
+{
+	offer_twice(ctx);
+	return XDP_DROP;
+}
+
 SEC("xdp")
 int to_port(struct xdp_md *ctx)
 {

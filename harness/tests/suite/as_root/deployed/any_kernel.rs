@@ -88,6 +88,15 @@ fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
 }
 
 #[test]
+fn a_subprogram_that_tail_calls_need_not_have_a_result() {
+    let host = Host::new();
+    let printed = host.export("chains.o:whatever_comes_back");
+    let slot = format!("INDEX=1 STAGE={}/to_port", folder_in(&printed));
+    host.attach_with(&slot, &printed).ok();
+    assert_eq!(host.lets_through(100), NONE);
+}
+
+#[test]
 fn headers_in_a_fragment_are_filtered() {
     let host = Host::new();
     let observe = || [100, NON_LINEAR].map(|bytes| host.lets_through(bytes));
