@@ -290,18 +290,20 @@ pub fn jump_if(test: u32, reg: Reg, imm: i32, to: usize) -> Op {
     }
 }
 
-pub fn jump_if_above(reg: Reg, other: Reg, to: usize) -> Op {
+/// Compares all 64 bits of two registers.
+fn jump_by_registers(test: u32, reg: Reg, other: Reg, to: usize) -> Op {
     Op {
         target: Target::Op(to),
-        ..Op::new(k::BPF_JMP | k::BPF_JGT | k::BPF_X, reg, other, 0, 0)
+        ..Op::new(k::BPF_JMP | test | k::BPF_X, reg, other, 0, 0)
     }
 }
 
+pub fn jump_if_above(reg: Reg, other: Reg, to: usize) -> Op {
+    jump_by_registers(k::BPF_JGT, reg, other, to)
+}
+
 pub fn jump_if_at_least(reg: Reg, other: Reg, to: usize) -> Op {
-    Op {
-        target: Target::Op(to),
-        ..Op::new(k::BPF_JMP | k::BPF_JGE | k::BPF_X, reg, other, 0, 0)
-    }
+    jump_by_registers(k::BPF_JGE, reg, other, to)
 }
 
 /// Runs `body` only if the low 32 bits of `reg` are `imm`.

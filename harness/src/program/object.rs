@@ -133,7 +133,7 @@ impl Object {
     }
 
     /// Whether any of its code calls this helper.
-    pub fn calls(&self, helper: u32) -> bool {
+    fn calls(&self, helper: u32) -> bool {
         let call = (u64::from(helper) << 32
             | u64::from(libbpf_sys::BPF_JMP | libbpf_sys::BPF_CALL))
         .to_le_bytes();

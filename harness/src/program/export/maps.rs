@@ -1,11 +1,10 @@
 //! What someone who loads an export must know about its maps.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use libbpf_sys as k;
 use object::ObjectSymbol;
 
-use crate::bytecode::Code;
 use crate::bytecode::usage::Usage;
 use crate::program::Object;
 use crate::program::unlinked::Unlinked;
@@ -62,7 +61,7 @@ impl DeclaredMap {
 pub(super) fn declared(
     source: &Unlinked,
     object: &Object,
-    programs: &[&Code],
+    map_names: &BTreeMap<String, Vec<String>>,
     usage: &Usage,
 ) -> Vec<DeclaredMap> {
     let Some(btf) = &source.btf else {
@@ -72,7 +71,7 @@ pub(super) fn declared(
     for symbol in source.btf_maps() {
         let (id, name) = (symbol.index().0 as i32, symbol.name().unwrap_or_default());
         let field = |field| btf.map_field(name, field).unwrap_or(0);
-        let is_used = programs.iter().any(|code| code.uses_map(id));
+        let is_used = map_names.values().flatten().any(|used| used == name);
         let calls = usage.tail_calls.iter();
         let calls = calls.filter(|call| call.map.map_or(is_used, |map| map == id));
         maps.push(DeclaredMap {

@@ -183,11 +183,11 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
     let explain = |refusal| source.explain(&refusal);
     let originals: Vec<&Code> = programs.iter().map(|(_, program)| &program.code).collect();
     let usage = Usage::of(&originals, &symbols).map_err(explain)?;
-    let maps = maps::declared(&source, &selection.object, &originals, &usage);
     let names = [entry].into_iter().chain(&stages).cloned();
     let map_names = names
         .zip(originals.iter().map(|code| source.maps_in(code)))
         .collect();
+    let maps = maps::declared(&source, &selection.object, &map_names, &usage);
     let has_globals = originals
         .iter()
         .any(|code| code.ops().any(|op| source.refers_to_global(op)));
