@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, ensure};
+use libbpf_rs::btf::BtfKind;
 use libbpf_rs::{MapCore, MapFlags};
 use libbpf_sys as k;
 
@@ -326,7 +327,7 @@ impl Instance {
 /// global function's argument by that name. Returns it with a type for functions that we add.
 fn btf_for(mut btf: Btf, family: Family) -> Result<(Btf, u32)> {
     if family == Family::Xdp {
-        btf.rename(k::BTF_KIND_STRUCT, "__sk_buff", "xdp_md")?;
+        btf.rename(BtfKind::Struct, "__sk_buff", "xdp_md")?;
     }
     let static_type = btf.add_static_function("hookbench")?;
     btf.load()?;

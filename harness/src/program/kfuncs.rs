@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::Result;
-use libbpf_sys as k;
+use libbpf_rs::btf::BtfKind;
 
 use super::unlinked::without_flavour;
 use super::{Object, elf};
@@ -35,8 +35,8 @@ impl Kfuncs {
     }
 
     fn locate(&mut self, kernel: &Btf, name: &str) -> Result<Option<KfuncId>> {
-        if let Some(id) = kernel.find(k::BTF_KIND_FUNC, name) {
-            return Ok(Some((0, id as i32)));
+        if let Some(id) = kernel.find(BtfKind::Func, name) {
+            return Ok(Some((0, u32::from(id) as i32)));
         }
         for entry in std::fs::read_dir("/sys/kernel/btf")? {
             let module = entry?.file_name().to_string_lossy().into_owned();

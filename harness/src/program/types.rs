@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use libbpf_sys as k;
+use libbpf_rs::btf::types::{Composite, DataSec, MemberAttr};
+use libbpf_rs::btf::{BtfKind, BtfType, HasSize, TypeId};
+use libbpf_rs::btf_type_match;
 
-use crate::sys::btf::{self, Btf};
+use crate::sys::btf::{Btf, DEEPEST, text};
 
-/// BTF may refer to itself, and a real type nests far less deeply.
-const DEEPEST: usize = 32;
 const POINTER_BYTES: usize = 8;
 
 #[derive(Debug, PartialEq)]
@@ -55,8 +55,10 @@ impl Type {
 
 pub struct Types {
     btf: Option<Btf>,
-    known: HashMap<u32, Option<Arc<Type>>>,
+    known: Known,
 }
+
+type Known = HashMap<TypeId, Option<Arc<Type>>>;
 
 impl Types {
     pub fn new(btf: Option<&[u8]>) -> Self {
@@ -68,150 +70,126 @@ impl Types {
 
     /// Of unknown kind where the BTF has no such type of that size.
     pub fn by_id(&mut self, id: u32, bytes: usize) -> Arc<Type> {
-        let found = self.read(id, 0).filter(|found| found.bytes == bytes);
-        found.unwrap_or_else(|| Type::unknown(bytes))
+        let found = self.btf.as_ref().and_then(|btf| {
+            let known = &mut self.known;
+            Reader { btf, known }.read(id.into(), 0)
+        });
+        found
+            .filter(|found| found.bytes == bytes)
+            .unwrap_or_else(|| Type::unknown(bytes))
     }
 
     pub fn of_global(&mut self, name: &str, bytes: usize) -> Arc<Type> {
         let id = self
             .btf
             .as_ref()
-            .and_then(|btf| btf.find(k::BTF_KIND_VAR, name));
-        self.by_id(id.unwrap_or(0), bytes)
+            .and_then(|btf| btf.find(BtfKind::Var, name));
+        self.by_id(id.map_or(0, u32::from), bytes)
     }
+}
 
-    fn read(&mut self, id: u32, depth: usize) -> Option<Arc<Type>> {
+struct Reader<'a> {
+    btf: &'a Btf,
+    known: &'a mut Known,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, id: TypeId, depth: usize) -> Option<Arc<Type>> {
         if depth > DEEPEST {
             return None;
         }
         if let Some(known) = self.known.get(&id) {
             return known.clone();
         }
-        let found = self.read_afresh(id, depth + 1);
+        let found = self.read_afresh(self.btf.get(id)?, depth + 1);
         self.known.insert(id, found.clone());
         found
     }
 
-    fn name(&self, offset: u32) -> String {
-        self.btf
-            .as_ref()
-            .map(|btf| btf.string(offset))
-            .unwrap_or_default()
-    }
-
-    fn read_afresh(&mut self, id: u32, depth: usize) -> Option<Arc<Type>> {
-        let words = self.btf.as_ref()?.words(id)?.to_vec();
-        let (&[name, info, size], entries) = words.split_first_chunk()?;
-        let bytes = size as usize;
-        let integer = |bytes, is_network_order| Type {
-            bytes,
-            kind: Kind::Integer { is_network_order },
+    fn read_afresh(&mut self, found: BtfType, depth: usize) -> Option<Arc<Type>> {
+        if found.is_mod() || matches!(found.kind(), BtfKind::Typedef | BtfKind::Var) {
+            let target = self.read(found.next_type()?.type_id(), depth)?;
+            let is_network_order = found.kind() == BtfKind::Typedef
+                && matches!(&*text(found.name()), "__be16" | "__be32" | "__be64");
+            if !is_network_order {
+                return Some(target);
+            }
+            let (bytes, kind) = (target.bytes, Kind::Integer { is_network_order });
+            return Some(Arc::new(Type { bytes, kind }));
+        }
+        let integer = Kind::Integer {
+            is_network_order: false,
         };
-        Some(Arc::new(match btf::kind(info) {
-            k::BTF_KIND_INT => integer(bytes, false),
-            k::BTF_KIND_PTR => integer(POINTER_BYTES, false),
-            k::BTF_KIND_TYPEDEF if matches!(&*self.name(name), "__be16" | "__be32" | "__be64") => {
-                integer(self.read(size, depth)?.bytes, true)
+        let (bytes, kind) = btf_type_match!(match found {
+            BtfKind::Int(int) => (int.size(), integer),
+            BtfKind::Ptr => (POINTER_BYTES, integer),
+            BtfKind::Enum(names) => {
+                // Older compilers don't mark an enum as signed, so every one is read as if it were.
+                let values = names
+                    .iter()
+                    .map(|one| (text(one.name), (one.value as i32).into()));
+                (names.size(), Kind::Enum(values.collect()))
             }
-            k::BTF_KIND_TYPEDEF..=k::BTF_KIND_RESTRICT | k::BTF_KIND_VAR | k::BTF_KIND_TYPE_TAG => {
-                return self.read(size, depth);
+            BtfKind::Enum64(names) => {
+                let values = names.iter().map(|one| (text(one.name), one.value as i64));
+                (names.size(), Kind::Enum(values.collect()))
             }
-            k::BTF_KIND_ENUM => {
-                let values = entries
-                    .chunks_exact(2)
-                    .map(|entry| (self.name(entry[0]), (entry[1] as i32).into()));
-                Type {
-                    bytes,
-                    kind: Kind::Enum(values.collect()),
-                }
+            BtfKind::Array(array) => {
+                let (element, length) = (self.read(array.ty(), depth)?, array.capacity());
+                let bytes = element.bytes.checked_mul(length)?;
+                (bytes, Kind::Array { element, length })
             }
-            k::BTF_KIND_ENUM64 => {
-                let value = |entry: &[u32]| i64::from(entry[2]) << 32 | i64::from(entry[1]);
-                let values = entries
-                    .chunks_exact(3)
-                    .map(|entry| (self.name(entry[0]), value(entry)));
-                Type {
-                    bytes,
-                    kind: Kind::Enum(values.collect()),
-                }
+            BtfKind::Composite(whole) => {
+                let fields = self.members(&whole, depth);
+                (whole.size(), Kind::Fields(fields))
             }
-            k::BTF_KIND_ARRAY => {
-                let element = self.read(entries[0], depth)?;
-                let length = entries[2] as usize;
-                Type {
-                    bytes: element.bytes.checked_mul(length)?,
-                    kind: Kind::Array { element, length },
-                }
-            }
-            k::BTF_KIND_STRUCT | k::BTF_KIND_UNION => {
-                let has_bitfields = info >> 31 == 1;
-                Type {
-                    bytes,
-                    kind: Kind::Fields(self.members(entries, has_bitfields, depth)),
-                }
-            }
-            k::BTF_KIND_DATASEC => self.section(self.name(name), bytes, entries, depth)?,
-            _ => Type {
-                bytes,
-                kind: Kind::Unknown,
-            },
-        }))
+            BtfKind::DataSec(section) => (section.size(), self.section(&section, depth)?),
+            BtfKind::Float(float) => (float.size(), Kind::Unknown),
+            _ => (0, Kind::Unknown),
+        });
+        Some(Arc::new(Type { bytes, kind }))
     }
 
     /// Leaves out a member whose type can't be read.
-    fn members(&mut self, entries: &[u32], has_bitfields: bool, depth: usize) -> Vec<Field> {
-        let mut fields = Vec::new();
-        for &[name, id, offset] in entries.as_chunks().0 {
-            let (bits, bit_offset) = if has_bitfields {
-                (offset >> 24, offset & 0xff_ffff)
-            } else {
-                (0, offset)
+    fn members(&mut self, whole: &Composite, depth: usize) -> Vec<Field> {
+        let fields = whole.iter().filter_map(|member| {
+            let (bit_offset, bits) = match member.attr {
+                MemberAttr::Normal { offset } => (offset, None),
+                MemberAttr::BitField { offset, size } => (offset, Some(size.into())),
             };
-            if let Some(of) = self.read(id, depth) {
-                let bits = (bits > 0).then_some(bits as usize);
-                fields.push(Field {
-                    name: self.name(name),
-                    bit_offset: bit_offset as usize,
-                    bits,
-                    of,
-                });
-            }
-        }
-        fields
+            Some(Field {
+                name: text(member.name),
+                bit_offset: bit_offset as usize,
+                bits,
+                of: self.read(member.ty, depth)?,
+            })
+        });
+        fields.collect()
     }
 
     /// As bpftool dumps it: one field that bears the section's name, and holds the variables.
-    fn section(
-        &mut self,
-        name: String,
-        bytes: usize,
-        entries: &[u32],
-        depth: usize,
-    ) -> Option<Type> {
+    fn section(&mut self, section: &DataSec, depth: usize) -> Option<Kind> {
         let mut variables = Vec::new();
-        for &[id, offset, _] in entries.as_chunks().0 {
-            let name = self.name(self.btf.as_ref()?.words(id)?[0]);
-            if let Some(of) = self.read(id, depth) {
+        for variable in section.iter() {
+            let name = text(self.btf.get(variable.ty)?.name());
+            if let Some(of) = self.read(variable.ty, depth) {
                 variables.push(Field {
                     name,
-                    bit_offset: 8 * offset as usize,
+                    bit_offset: 8 * variable.offset as usize,
                     bits: None,
                     of,
                 });
             }
         }
         let of = Arc::new(Type {
-            bytes,
+            bytes: section.size(),
             kind: Kind::Fields(variables),
         });
-        Some(Type {
-            bytes,
-            kind: Kind::Fields(vec![Field {
-                name,
-                bit_offset: 0,
-                bits: None,
-                of,
-            }]),
-        })
+        Some(Kind::Fields(vec![Field {
+            name: text(section.name()),
+            bit_offset: 0,
+            bits: None,
+            of,
+        }]))
     }
 }

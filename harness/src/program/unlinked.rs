@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use libbpf_rs::btf::types::Struct;
 use libbpf_sys as k;
 use object::{
     File, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex, SectionKind,
@@ -17,7 +18,7 @@ use super::lines::{explain, place};
 use crate::bytecode::op::Op;
 use crate::bytecode::to_tc::KFUNC_TWINS;
 use crate::bytecode::{Code, Encoded, Insn, Line, Refusal, Shims, Symbols};
-use crate::sys::btf::Btf;
+use crate::sys::btf::{Btf, text};
 
 pub const INSN_BYTES: usize = size_of::<Insn>();
 /// Each is four bytes.
@@ -354,9 +355,9 @@ impl<'o> Unlinked<'o> {
     fn by_core(&self, core: [u32; 3], insn: &mut Insn) -> Result<Option<Reference>> {
         let [root, access, kind] = core;
         let btf = self.btf.as_ref().context(DAMAGED)?;
-        let Some(words) = btf
-            .underlying(root)
-            .filter(|words| without_flavour(&btf.string(words[0])) == "xdp_md")
+        let Some(context) = btf
+            .underlying(root.into())
+            .filter(|found| without_flavour(&text(found.name())) == "xdp_md")
         else {
             return Ok(Some(Reference::Loader(Relocation {
                 symbol: None,
@@ -368,12 +369,8 @@ impl<'o> Unlinked<'o> {
             let member = btf
                 .string(access)
                 .strip_prefix("0:")
-                .and_then(|index| index.parse::<u16>().ok());
-            let name = btf.string(
-                *member
-                    .and_then(|index| words.get(3 + 3 * usize::from(index)))
-                    .context(DAMAGED)?,
-            );
+                .and_then(|index| Struct::try_from(context).ok()?.get(index.parse().ok()?));
+            let name = text(member.context(DAMAGED)?.name);
             let Some(field) = XDP_MD_FIELDS.iter().position(|known| *known == name) else {
                 bail!("tc has no counterpart to the xdp_md field {name}");
             };

@@ -1,36 +1,46 @@
-//! libbpf's BTF reader and writer. libbpf-rs can't edit BTF, nor read it from memory.
+//! BTF, read through libbpf-rs and edited through libbpf, since libbpf-rs can't edit it.
 
-use std::ffi::{CStr, CString};
-use std::os::fd::BorrowedFd;
-use std::ptr::NonNull;
+use std::ffi::{CStr, CString, OsStr};
+use std::io::Write;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
+use libbpf_rs::AsRawLibbpf;
+use libbpf_rs::btf::types::{Array, DeclTag, FuncProto, MemberAttr, Struct, StructMember};
+use libbpf_rs::btf::{BtfKind, BtfType, TypeId};
 use libbpf_sys as k;
 
-use super::check;
+use super::{check, memory_file};
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+/// BTF may refer to itself, and a real type nests far less deeply.
+pub const DEEPEST: usize = 32;
 
-pub struct Btf(NonNull<k::btf>);
+/// Every edit takes `&mut self`, so none can move a type that is still borrowed.
+pub struct Btf(libbpf_rs::Btf<'static>);
 
 impl Btf {
-    fn own(call: &'static str, pointer: *mut k::btf) -> Result<Self> {
-        NonNull::new(pointer)
-            .map(Self)
-            .ok_or_else(std::io::Error::last_os_error)
-            .context(call)
-    }
-
     pub fn empty() -> Result<Self> {
-        // SAFETY: the call takes no arguments.
-        Self::own("btf__new_empty", unsafe { k::btf__new_empty() })
+        // SAFETY: the new BTF is null or live, and is freed after its last use.
+        let bytes = unsafe {
+            let empty = k::btf__new_empty();
+            let bytes = Self::bytes_at(empty);
+            k::btf__free(empty);
+            bytes
+        };
+        Self::parse(&bytes.context("btf__new_empty")?)
     }
 
+    /// libbpf-rs reads bare BTF only from a path.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        // SAFETY: libbpf copies the bytes, which are as long as stated.
-        Self::own("btf__new", unsafe {
-            k::btf__new(bytes.as_ptr().cast(), bytes.len() as u32)
-        })
+        let mut file = memory_file()?;
+        file.write_all(bytes)?;
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        Ok(Self(libbpf_rs::Btf::from_path(path)?))
+    }
+
+    fn raw(&self) -> *mut k::btf {
+        self.0.as_libbpf_object().as_ptr()
     }
 
     /// # Safety
@@ -46,155 +56,148 @@ impl Btf {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         // SAFETY: we own a live BTF.
-        unsafe { Self::bytes_at(self.0.as_ptr()) }.unwrap_or_default()
+        unsafe { Self::bytes_at(self.raw()) }.unwrap_or_default()
     }
 
     pub fn kernel() -> Result<Self> {
-        // SAFETY: the call takes no arguments.
-        Self::own("reading the kernel's BTF", unsafe {
-            k::btf__load_vmlinux_btf()
-        })
+        let btf = libbpf_rs::Btf::from_vmlinux();
+        btf.map(Self).context("reading the kernel's BTF")
     }
 
     /// The id of a function in a module, when `self` is the kernel's BTF.
     pub fn module_function(&self, module: &str, function: &str) -> Option<u32> {
-        let module = CString::new(module).ok()?;
-        // SAFETY: the name is a C string, and the split BTF is dropped before its base.
-        let split = unsafe { k::btf__load_module_btf(module.as_ptr(), self.0.as_ptr()) };
-        Self::own("btf__load_module_btf", split)
-            .ok()?
-            .find(k::BTF_KIND_FUNC, function)
+        let (module, function) = (CString::new(module).ok()?, CString::new(function).ok()?);
+        // SAFETY: the base is live and the name is a C string.
+        let split = unsafe { k::btf__load_module_btf(module.as_ptr(), self.raw()) };
+        if split.is_null() {
+            return None;
+        }
+        // SAFETY: the split BTF is live, and is freed after its last use and before its base.
+        unsafe {
+            let id = k::btf__find_by_name_kind(split, function.as_ptr(), k::BTF_KIND_FUNC);
+            k::btf__free(split);
+            id.try_into().ok()
+        }
     }
 
-    pub fn find(&self, kind: u32, name: &str) -> Option<u32> {
+    pub fn get(&self, id: TypeId) -> Option<BtfType<'_>> {
+        self.0.type_by_id(id)
+    }
+
+    /// libbpf-rs's `type_by_name` stops at the first type of that name, whatever its kind.
+    pub fn find(&self, kind: BtfKind, name: &str) -> Option<TypeId> {
         let name = CString::new(name).ok()?;
         // SAFETY: the BTF is live and the name is a C string.
-        unsafe { k::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) }
-            .try_into()
-            .ok()
+        let id = unsafe { k::btf__find_by_name_kind(self.raw(), name.as_ptr(), kind as u32) };
+        u32::try_from(id).ok().map(TypeId::from)
     }
 
     pub fn string(&self, offset: u32) -> String {
         // SAFETY: libbpf checks the offset.
-        let text = unsafe { k::btf__name_by_offset(self.0.as_ptr(), offset) };
+        let text = unsafe { k::btf__name_by_offset(self.raw(), offset) };
         // SAFETY: a string that libbpf returns ends inside the BTF.
         let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
         text.unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// A type as 32-bit words: name, info, size or referent, then its members or parameters.
-    pub fn words(&self, id: u32) -> Option<&[u32]> {
-        // SAFETY: libbpf checks the id.
-        let head = unsafe { k::btf__type_by_id(self.0.as_ptr(), id).as_ref() }?;
-        let entries = (head.info & 0xffff) as usize;
-        let words = 3 + match kind(head.info) {
-            k::BTF_KIND_STRUCT | k::BTF_KIND_UNION | k::BTF_KIND_ENUM64 | k::BTF_KIND_DATASEC => {
-                3 * entries
-            }
-            k::BTF_KIND_FUNC_PROTO | k::BTF_KIND_ENUM => 2 * entries,
-            k::BTF_KIND_ARRAY => 3,
-            k::BTF_KIND_INT => 1,
-            _ => 0,
-        };
-        // SAFETY: libbpf checked on parsing that a type's entries follow it.
-        Some(unsafe { std::slice::from_raw_parts((&raw const *head).cast(), words) })
-    }
-
     /// The struct or prototype that a type leads to through variables, pointers and qualifiers.
-    pub fn underlying(&self, mut id: u32) -> Option<&[u32]> {
-        for _ in 0..32 {
-            let words = self.words(id)?;
-            match kind(words[1]) {
-                k::BTF_KIND_STRUCT | k::BTF_KIND_FWD | k::BTF_KIND_FUNC_PROTO => {
-                    return Some(words);
-                }
-                k::BTF_KIND_PTR | k::BTF_KIND_TYPEDEF..=k::BTF_KIND_FUNC => id = words[2],
-                k::BTF_KIND_VAR | k::BTF_KIND_TYPE_TAG => id = words[2],
-                _ => break,
-            }
-        }
-        None
+    pub fn underlying(&self, id: TypeId) -> Option<BtfType<'_>> {
+        let ends = [BtfKind::Struct, BtfKind::Fwd, BtfKind::FuncProto];
+        std::iter::successors(self.get(id), BtfType::next_type)
+            .take(DEEPEST)
+            .find(|found| ends.contains(&found.kind()))
     }
 
     /// The name of the struct that a function's first parameter points to.
     pub fn first_parameter(&self, function: &str) -> Option<String> {
-        let prototype = self.underlying(self.find(k::BTF_KIND_FUNC, function)?)?;
-        Some(self.string(self.underlying(*prototype.get(4)?)?[0]))
+        let prototype = self.underlying(self.find(BtfKind::Func, function)?)?;
+        let parameter = FuncProto::try_from(prototype).ok()?.get(0)?;
+        Some(text(self.underlying(parameter.ty)?.name()))
+    }
+
+    /// The struct `name`, or that of the variable `name`.
+    fn structure(&self, kind: BtfKind, name: &str) -> Option<Struct<'_>> {
+        self.underlying(self.find(kind, name)?)?.try_into().ok()
+    }
+
+    fn member(&self, kind: BtfKind, name: &str, member: &str) -> Option<StructMember<'_>> {
+        let structure = self.structure(kind, name)?;
+        structure.get(position(&structure, member)?)
     }
 
     /// The byte offset of a member of the struct or struct variable `name`.
-    pub fn member_offset(&self, kind: u32, name: &str, member: &str) -> Option<u64> {
-        let mut members = self.underlying(self.find(kind, name)?)?[3..].chunks_exact(3);
-        members
-            .find(|entry| self.string(entry[0]) == member)
-            .map(|entry| u64::from(entry[2] & 0xff_ffff) / 8)
+    pub fn member_offset(&self, kind: BtfKind, name: &str, member: &str) -> Option<u64> {
+        let (MemberAttr::Normal { offset } | MemberAttr::BitField { offset, .. }) =
+            self.member(kind, name, member)?.attr;
+        Some(u64::from(offset) / 8)
     }
 
     /// Each `btf_decl_tag` as its text and the name of what it is on.
     pub fn tags(&self) -> Vec<(String, String)> {
-        let all = (1..).map_while(|id| self.words(id));
-        let tags = all.filter(|words| kind(words[1]) == k::BTF_KIND_DECL_TAG);
-        tags.filter_map(|tag| Some((self.string(tag[0]), self.string(self.words(tag[2])?[0]))))
+        let tags = self.0.type_by_kind::<DeclTag>();
+        tags.filter_map(|tag| Some((text(tag.name()), text(tag.next_type()?.name()))))
             .collect()
     }
 
-    /// The number that a map's definition gives with `__uint(field, number)`.
+    /// The number that a map's definition gives with `__uint(field, number)`, which declares a
+    /// pointer to an array of that length.
     pub fn map_field(&self, map: &str, field: &str) -> Option<u32> {
-        let mut members = self.underlying(self.find(k::BTF_KIND_VAR, map)?)?[3..].chunks_exact(3);
-        let pointer = self.words(members.find(|entry| self.string(entry[0]) == field)?[1])?;
-        let array = self.words(pointer[2])?;
-        (kind(array[1]) == k::BTF_KIND_ARRAY).then(|| array[5])
+        let pointer = self.get(self.member(BtfKind::Var, map, field)?.ty)?;
+        let array = Array::try_from(pointer.next_type()?).ok()?;
+        array.capacity().try_into().ok()
     }
 
     /// Makes a map's definition say `__uint(field, 0)`. Returns whether it had that field.
     pub fn zero_map_field(&mut self, map: &str, field: &str) -> Result<bool> {
-        let Some(definition) = self
-            .find(k::BTF_KIND_VAR, map)
-            .and_then(|id| self.underlying(id))
-        else {
+        let place = self
+            .structure(BtfKind::Var, map)
+            .and_then(|definition| Some((definition.type_id(), position(&definition, field)?)));
+        let Some((definition, index)) = place else {
             return Ok(false);
         };
-        let mut members = definition[3..].chunks_exact(3);
-        let Some(member) = members.position(|entry| self.string(entry[0]) == field) else {
-            return Ok(false);
-        };
-        let btf = self.0.as_ptr();
+        let btf = self.raw();
         // SAFETY: the BTF is live and ours to change; the name is a C string.
         let zero = check("btf__add_ptr", unsafe {
             let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
             k::btf__add_ptr(btf, k::btf__add_array(btf, int, int, 0))
         })?;
-        // Adding types has moved the others, and made them writable.
-        let definition = self
-            .find(k::BTF_KIND_VAR, map)
-            .and_then(|id| self.underlying(id));
-        let member_type =
-            &raw const definition.context("the map's type is gone")?[3 + 3 * member + 1];
-        // SAFETY: it points into libbpf's own writable copy, to which no reference is left.
-        unsafe { *member_type.cast_mut() = zero as u32 };
+        // SAFETY: types were just added, and a struct's members follow it, `index` among them.
+        unsafe {
+            let members = self.type_mut(definition).add(1).cast::<k::btf_member>();
+            (*members.add(index)).type_ = zero as u32;
+        }
         Ok(true)
+    }
+
+    /// libbpf's own pointer to a type, which no Rust reference has made read-only.
+    ///
+    /// It may be written through straight after something was added to the BTF: that moves the
+    /// types to libbpf's heap, and discards the bytes that `to_bytes` would otherwise reuse.
+    fn type_mut(&mut self, id: TypeId) -> *mut k::btf_type {
+        // SAFETY: the BTF is live, and libbpf checks the id.
+        unsafe { k::btf__type_by_id(self.raw(), id.into()) }.cast_mut()
     }
 
     pub fn add_string(&mut self, text: &str) -> Result<u32> {
         let text = CString::new(text)?;
         // SAFETY: the BTF is live and ours to change; the text is a C string.
         Ok(check("btf__add_str", unsafe {
-            k::btf__add_str(self.0.as_ptr(), text.as_ptr())
+            k::btf__add_str(self.raw(), text.as_ptr())
         })? as u32)
     }
 
-    pub fn rename(&mut self, kind: u32, from: &str, to: &str) -> Result<()> {
+    pub fn rename(&mut self, kind: BtfKind, from: &str, to: &str) -> Result<()> {
         let name = self.add_string(to)?;
         while let Some(id) = self.find(kind, from) {
             // SAFETY: the id was just found, and adding a string made the types writable.
-            unsafe { (*k::btf__type_by_id(self.0.as_ptr(), id).cast_mut()).name_off = name };
+            unsafe { (*self.type_mut(id)).name_off = name };
         }
         Ok(())
     }
 
     /// Adds `static int name(void)`. The verifier doesn't hold a static function to its type.
     pub fn add_static_function(&mut self, name: &str) -> Result<u32> {
-        let (btf, name) = (self.0.as_ptr(), CString::new(name)?);
+        let (btf, name) = (self.raw(), CString::new(name)?);
         // SAFETY: the BTF is live and ours to change; the names are C strings.
         let id = unsafe {
             let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
@@ -206,7 +209,7 @@ impl Btf {
 
     /// Adds `int name(struct context *)`, as the type of a program.
     pub fn add_program(&mut self, name: &str, context: &str) -> Result<u32> {
-        let (btf, name, context) = (self.0.as_ptr(), CString::new(name)?, CString::new(context)?);
+        let (btf, name, context) = (self.raw(), CString::new(name)?, CString::new(context)?);
         // SAFETY: the BTF is live and ours to change; the names are C strings.
         let id = unsafe {
             let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
@@ -221,26 +224,25 @@ impl Btf {
     pub fn load(&mut self) -> Result<()> {
         // SAFETY: the BTF is live.
         check("BPF_BTF_LOAD", unsafe {
-            k::btf__load_into_kernel(self.0.as_ptr())
+            k::btf__load_into_kernel(self.raw())
         })
         .map(drop)
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: the BTF is live.
-        let fd = unsafe { k::btf__fd(self.0.as_ptr()) };
+        let fd = unsafe { k::btf__fd(self.raw()) };
         // SAFETY: the BTF keeps its descriptor open until it is freed.
         (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })
     }
 }
 
-pub fn kind(info: u32) -> u32 {
-    info >> 24 & 0x1f
+/// The name of a type or a member, which is empty for an anonymous one.
+pub fn text(name: Option<&OsStr>) -> String {
+    name.unwrap_or_default().to_string_lossy().into_owned()
 }
 
-impl Drop for Btf {
-    fn drop(&mut self) {
-        // SAFETY: we own it, and nothing uses it afterwards.
-        unsafe { k::btf__free(self.0.as_ptr()) }
-    }
+fn position(structure: &Struct, member: &str) -> Option<usize> {
+    let name = Some(OsStr::new(member));
+    structure.iter().position(|found| found.name == name)
 }

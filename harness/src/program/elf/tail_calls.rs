@@ -1,6 +1,7 @@
 //! The entries that an object's source gives its program arrays, in each of three conventions.
 
 use anyhow::Result;
+use libbpf_rs::btf::BtfKind;
 use object::{File, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
 use super::parse;
@@ -46,7 +47,7 @@ fn initialised(file: &File, btf: &Btf) -> Vec<TailCall> {
             .filter(|symbol| symbol.section_index() == Some(maps.index()));
         let map = in_maps.filter(|s| s.kind() == SymbolKind::Data && s.address() <= offset);
         let map = map.max_by_key(|symbol| symbol.address())?;
-        let values = btf.member_offset(libbpf_sys::BTF_KIND_VAR, map.name().ok()?, "values")?;
+        let values = btf.member_offset(BtfKind::Var, map.name().ok()?, "values")?;
         let index = (offset - map.address()).checked_sub(values)? / 8;
         let map = map.name().ok()?.into();
         let function = function.name().ok()?.into();

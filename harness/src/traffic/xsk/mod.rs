@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use libbpf_rs::btf::BtfKind;
 use nix::errno::Errno;
 
 use super::datagram::{Source, Stamps};
@@ -341,9 +342,7 @@ fn tune(socket: &Socket, options: &Options) -> Result<()> {
 /// The option's number may go to something else upstream, so its state is looked for in BTF.
 fn has_xmit_batch() -> bool {
     static FOUND: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        let has = |btf: &Btf, name| {
-            btf.member_offset(libbpf_sys::BTF_KIND_STRUCT, name, "generic_xmit_batch")
-        };
+        let has = |btf: &Btf, name| btf.member_offset(BtfKind::Struct, name, "generic_xmit_batch");
         Btf::kernel().is_ok_and(|btf| has(&btf, "xdp_sock").or(has(&btf, "xsk_batch")).is_some())
     });
     *FOUND

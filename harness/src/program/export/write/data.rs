@@ -1,7 +1,7 @@
 //! Carries over what isn't code: maps, globals, the licence and the kernel's symbols.
 
 use anyhow::Result;
-use libbpf_sys as k;
+use libbpf_rs::btf::BtfKind;
 use object::elf::{SHF_ALLOC, STB_WEAK};
 use object::write::{SectionId, SymbolSection};
 use object::{
@@ -80,7 +80,7 @@ impl Writer<'_> {
                 .find(|(xdp, skb)| *xdp == without_flavour(name) && !is_declared(skb));
             if let Some((xdp, skb)) = twin {
                 let renamed = name.replacen(xdp, skb, 1);
-                self.btf.rename(k::BTF_KIND_FUNC, name, &renamed)?;
+                self.btf.rename(BtfKind::Func, name, &renamed)?;
                 copy.name = renamed.into();
             }
             self.symbols

@@ -6,7 +6,7 @@ mod data;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use libbpf_sys as k;
+use libbpf_rs::btf::BtfKind;
 use object::write::{self, SectionId, SymbolId, SymbolSection};
 use object::{
     Architecture, BinaryFormat, Endianness, ObjectSymbol, RelocationFlags, SectionKind,
@@ -53,7 +53,7 @@ pub fn object(source: &Unlinked, programs: &[(&str, Program)]) -> Result<Vec<u8>
         None => Btf::empty()?,
     };
     // The verifier knows a global function's context argument by this name.
-    btf.rename(k::BTF_KIND_STRUCT, "xdp_md", "__sk_buff")?;
+    btf.rename(BtfKind::Struct, "xdp_md", "__sk_buff")?;
     let mut writer = Writer {
         source,
         out: write::Object::new(BinaryFormat::Elf, Architecture::Bpf, Endianness::Little),
