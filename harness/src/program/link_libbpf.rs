@@ -113,9 +113,10 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
 }
 
 /// What a map of maps declares for those that it holds.
-fn template<'m>(map: &impl AsRawLibbpf<LibbpfType = k::bpf_map>) -> Option<&'m k::bpf_map> {
-    // SAFETY: the map is live, and its template lasts until it is created.
-    unsafe { k::bpf_map__inner_map(map.as_libbpf_object().as_ptr()).as_ref() }
+fn template<'map>(map: &'map libbpf_rs::OpenMap) -> Option<libbpf_rs::OpenMap<'map>> {
+    // SAFETY: the map owns its template until it is created or changed, and it is borrowed.
+    let inner = unsafe { k::bpf_map__inner_map(map.as_libbpf_object().as_ptr()).as_ref() };
+    inner.map(libbpf_rs::OpenMap::new)
 }
 
 /// A map's definition, whose types can be read once libbpf has finished the BTF.
@@ -143,7 +144,7 @@ impl Declared {
             flags: map.map_flags(),
             max_entries: map.max_entries(),
             entry: [(ids.0, map.key_size()), (ids.1, map.value_size())],
-            inner: template(map).map(|inner| Self::of(&libbpf_rs::OpenMap::new(inner)).into()),
+            inner: template(map).map(|inner| Self::of(&inner).into()),
         }
     }
 
