@@ -13,7 +13,7 @@ use crate::model::{Hook, Link, Mode, Offloads, Point, Transport, Unit, fact};
 use crate::packets::Addresses;
 use crate::plan::{self, Plan, RunOptions, Version};
 use crate::probe::profile;
-use crate::testbed::{Testbed, journal};
+use crate::testbed::{self, Testbed};
 use crate::traffic::{netperf, xsk};
 use crate::{files, signals};
 
@@ -79,7 +79,7 @@ pub fn examine(repair: bool) -> Result<Diagnosis> {
 const NOTHING_LEFT: &str = "none has left a change behind";
 
 fn repair_devices() -> Result<String> {
-    let names = journal::left_changed(true)?;
+    let names = testbed::left_changed(true)?;
     if names.is_empty() {
         return Ok(NOTHING_LEFT.into());
     }
@@ -87,7 +87,7 @@ fn repair_devices() -> Result<String> {
 }
 
 fn look_for_changes() -> Result<String> {
-    let names = journal::left_changed(false)?;
+    let names = testbed::left_changed(false)?;
     if names.is_empty() {
         return Ok(NOTHING_LEFT.into());
     }

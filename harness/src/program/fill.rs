@@ -7,8 +7,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
 use super::linked::Map;
+use super::presets::Presets;
 use super::presets::compile::{Batch, Inner, Step};
-use super::presets::{Presets, scalar};
+use super::scalar;
 use crate::error::usage;
 use crate::signals;
 use crate::sys::{self, bpf};

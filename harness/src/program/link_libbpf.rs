@@ -1,7 +1,6 @@
 //! Links with libbpf, stopping just before it would load the programs.
 
 use std::cell::RefCell;
-use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
@@ -37,14 +36,6 @@ fn explained(error: impl std::fmt::Display) -> anyhow::Error {
         [] => anyhow!("libbpf: {error}"),
         last => anyhow!("libbpf: {}", last.join("; ").replace('\n', " ")),
     }
-}
-
-pub fn knows_section(section: &str) -> bool {
-    let (Ok(name), mut kind, mut attach) = (CString::new(section), 0, 0) else {
-        return false;
-    };
-    // SAFETY: the name is a C string and both results are writable.
-    unsafe { k::libbpf_prog_type_by_name(name.as_ptr(), &mut kind, &mut attach) == 0 }
 }
 
 pub fn link(object: &Object, request: &Request) -> Result<Linked> {

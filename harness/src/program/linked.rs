@@ -10,7 +10,6 @@ use libbpf_sys as k;
 
 use super::lines::explain;
 use super::types::Type;
-use super::{Object, link_aya, link_libbpf};
 use crate::bytecode::{Code, Encoded, Function, Refusal};
 use crate::sys::bpf::{Load, Program, options};
 use crate::sys::btf::Btf;
@@ -167,39 +166,6 @@ pub struct Linked {
 }
 
 impl Linked {
-    pub(super) fn new(object: &Object, request: &Request) -> Result<Self> {
-        // libbpf refuses such a call too, but aya-obj points it at another function.
-        if let Some(name) = super::elf::called_program(&object.bytes)? {
-            anyhow::bail!(
-                "{} calls {name}, which has a section of its own as a program does: a function that is called must have no SEC()",
-                object.name
-            );
-        }
-        if object.has_legacy_maps {
-            link_aya::link(object, request)
-        } else {
-            link_libbpf::link(object, request)
-        }
-    }
-
-    /// Every program of one of our own objects.
-    pub fn built_in(bytes: &[u8], map_sizes: &[(String, u32)]) -> Result<Self> {
-        let object = Object::parse("built-in", bytes.to_vec())?;
-        let functions: Vec<&str> = object
-            .entries
-            .iter()
-            .map(|entry| entry.name.as_str())
-            .collect();
-        Self::new(
-            &object,
-            &Request {
-                functions: &functions,
-                map_sizes,
-                ..Request::default()
-            },
-        )
-    }
-
     pub fn map(&self, name: &str) -> Result<&Map> {
         Map::named(&self.maps, name)
     }

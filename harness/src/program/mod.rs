@@ -10,12 +10,14 @@ mod fill;
 mod instance;
 mod kfuncs;
 mod lines;
+mod link;
 mod link_aya;
 mod link_libbpf;
 mod linked;
 pub mod maps;
 mod object;
 pub mod presets;
+mod scalar;
 mod types;
 mod unlinked;
 
@@ -25,6 +27,6 @@ pub use instance::Instance;
 pub use linked::{Linked, Shape};
 pub use object::{Object, Selection};
 pub use presets::Presets;
-pub use presets::scalar::hex;
+pub use scalar::hex;
 
 pub use link_libbpf::capture_log;

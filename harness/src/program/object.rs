@@ -9,6 +9,7 @@ use super::elf;
 use crate::error::usage;
 use crate::files;
 use crate::model::Family;
+use crate::sys::bpf;
 use crate::sys::btf::Btf;
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -292,7 +293,7 @@ fn role(section: &str, context: Option<&str>) -> Role {
         }
         ("xdp" | "xdp.frags", ..) => Role::Device(Family::Xdp),
         ("tc" | "tcx" | "classifier" | "action", ..) => Role::Device(Family::Tc),
-        _ if super::link_libbpf::knows_section(section) => Role::Unrelated,
+        _ if bpf::knows_section(section) => Role::Unrelated,
         (.., Some("xdp_md")) => Role::Device(Family::Xdp),
         (.., Some("__sk_buff")) => Role::Device(Family::Tc),
         (.., Some(_)) => Role::Unrelated,

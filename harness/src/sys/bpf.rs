@@ -346,3 +346,12 @@ pub fn module_btf(module: &str) -> Result<OwnedFd> {
         }
     }
 }
+
+/// Whether libbpf gives the programs in a section of this name a type.
+pub fn knows_section(section: &str) -> bool {
+    let (Ok(name), mut kind, mut attach) = (CString::new(section), 0, 0) else {
+        return false;
+    };
+    // SAFETY: the name is a C string and both results are writable.
+    unsafe { k::libbpf_prog_type_by_name(name.as_ptr(), &mut kind, &mut attach) == 0 }
+}

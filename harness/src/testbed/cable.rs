@@ -13,7 +13,7 @@ use rtnetlink::packet_route::link::MacVlanMode;
 use rtnetlink::packet_route::route::RouteMessage;
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
-use super::changes::Change;
+use super::change::Change;
 use super::existing::outgoing_devices;
 use super::{Device, Netns, Testbed, UndoStack};
 use crate::model::Side;

@@ -10,21 +10,16 @@ use rtnetlink::packet_route::tc::{
     TcAttribute, TcBpfFlags, TcFilterBpfOption as Bpf, TcHandle, TcMessage, TcOption,
 };
 
-use super::Device;
-use super::changes::{Change, UndoStack};
+use super::change::Change;
+pub use super::change::Direction;
 use super::device::attribute;
+use super::{Device, UndoStack};
 use crate::model::Point;
 use crate::sys::{self, bpf::Program};
 
 /// The last priority, so that ours never runs ahead of someone else's filter.
 const PRIORITY: u16 = 0xfffe;
 const FILTER_NAME: &str = "hookbench";
-
-#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Direction {
-    Ingress,
-    Egress,
-}
 
 pub struct Filter {
     pub priority: u16,

@@ -8,14 +8,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::changes::Change;
-use super::{Device, Netns};
-use crate::sys;
+use super::Netns;
+use super::change::Change;
 
 pub struct Journal {
     path: PathBuf,
@@ -27,7 +26,7 @@ pub struct Journal {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Line {
+pub enum Line {
     OfRelative { ifindex: u32, change: Change },
     Own(Change),
 }
@@ -38,7 +37,7 @@ fn folder() -> PathBuf {
 
 impl Journal {
     /// `None` while another run holds it.
-    fn lock(netns: &Netns, ifindex: u32) -> Result<Option<Self>> {
+    pub(super) fn lock(netns: &Netns, ifindex: u32) -> Result<Option<Self>> {
         let path = folder().join(format!("{}-{ifindex}", netns.cookie()?));
         let cant = || {
             format!(
@@ -111,7 +110,7 @@ impl Journal {
     }
 
     /// What a killed run left. A line that it didn't finish names a change that it never made.
-    fn left_over(&self) -> Result<Vec<Line>> {
+    pub(super) fn left_over(&self) -> Result<Vec<Line>> {
         (&self.file).rewind()?;
         let text = std::io::read_to_string(&self.file)?;
         Ok(text
@@ -120,31 +119,8 @@ impl Journal {
             .collect())
     }
 
-    /// Says what it did, and what it left alone. `None` if no run had left anything.
-    fn repair(&self, device: &Device) -> Result<Option<String>> {
-        let lines = self.left_over()?;
-        let mut steps = Vec::new();
-        for line in lines.iter().rev() {
-            match line {
-                Line::Own(change) => steps.extend(device.undo(change)?),
-                Line::OfRelative { ifindex, change } => {
-                    match Device::with_index(&device.netns, *ifindex) {
-                        Ok(relative) => steps.extend(
-                            relative
-                                .undo(change)?
-                                .map(|step| format!("on {}, {step}", relative.name)),
-                        ),
-                        Err(error) if sys::errno(&error) == Some(libc::ENODEV) => {}
-                        Err(error) => return Err(error),
-                    }
-                }
-            }
-        }
-        self.file.set_len(0)?;
-        if steps.is_empty() {
-            steps.push("nothing was still changed".into());
-        }
-        Ok((!lines.is_empty()).then(|| steps.join("; ")))
+    pub(super) fn clear(&self) -> Result<()> {
+        Ok(self.file.set_len(0)?)
     }
 }
 
@@ -156,51 +132,18 @@ impl Drop for Journal {
     }
 }
 
-impl Device {
-    /// Takes an existing device for one run. Says what it did about a killed run's changes.
-    pub fn claim(&mut self) -> Result<Option<String>> {
-        let Some(journal) = Journal::lock(&self.netns, self.ifindex)? else {
-            bail!("another hookbench is measuring {}", self.name);
-        };
-        let repaired = journal.repair(self)?;
-        self.journal = Some(Arc::new(journal));
-        Ok(repaired)
-    }
-}
-
-/// The devices of this namespace that a killed run left changed. With `repair`, restores them,
-/// and says after each name what that took.
-pub fn left_changed(repair: bool) -> Result<Vec<String>> {
+/// The index of each device that has a journal, among those of this namespace.
+pub fn kept_in(netns: &Netns) -> Result<Vec<u32>> {
     let entries = match fs::read_dir(folder()) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.with_context(|| format!("can't read {}", folder().display()))?,
     };
-    let netns = Netns::current()?;
     let prefix = format!("{}-", netns.cookie()?);
-    let mut names = Vec::new();
+    let mut indices = Vec::new();
     for entry in entries {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        let Some(ifindex) = name
-            .strip_prefix(&prefix)
-            .and_then(|index| index.parse().ok())
-        else {
-            continue;
-        };
-        let Some(journal) = Journal::lock(&netns, ifindex)? else {
-            continue;
-        };
-        match Device::with_index(&netns, ifindex) {
-            Err(error) if sys::errno(&error) == Some(libc::ENODEV) => journal.file.set_len(0)?,
-            device => {
-                let device = device?;
-                if repair {
-                    let steps = journal.repair(&device)?;
-                    names.extend(steps.map(|steps| format!("{} ({steps})", device.name)));
-                } else if !journal.left_over()?.is_empty() {
-                    names.push(device.name);
-                }
-            }
-        }
+        let index = name.strip_prefix(&prefix);
+        indices.extend(index.and_then(|index| index.parse::<u32>().ok()));
     }
-    Ok(names)
+    Ok(indices)
 }

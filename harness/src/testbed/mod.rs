@@ -2,21 +2,24 @@
 
 mod cable;
 mod carrier;
-mod changes;
+mod change;
 mod device;
 mod existing;
 pub mod hooks;
-pub mod journal;
+mod journal;
 mod mtu;
 mod netlink;
 mod netns;
 mod offloads;
 mod relatives;
+mod repair;
 mod topology;
+mod undo;
 
 pub use carrier::CARRIER_PATIENCE;
-pub use changes::UndoStack;
 pub use device::Device;
 pub use netns::Netns;
+pub use repair::left_changed;
+pub use undo::UndoStack;
 
 pub use topology::{RECEIVER_IFINDEX, REDIRECT_IFINDEX, Testbed, park};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage, RouteMetric};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
-use super::changes::Change;
+use super::change::Change;
 use super::device::attribute;
 use super::existing::outgoing_devices;
 use super::{Device, UndoStack};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
-use super::changes::Change;
+use super::change::Change;
 use super::{Device, UndoStack};
 use crate::model::{Offloads, Point};
 

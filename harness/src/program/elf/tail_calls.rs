@@ -5,6 +5,7 @@ use libbpf_rs::btf::BtfKind;
 use object::{File, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
 use super::parse;
+use crate::program::scalar;
 use crate::sys::btf::Btf;
 
 /// In iproute2's `struct bpf_elf_map`.
@@ -115,7 +116,5 @@ fn by_section_name(file: &File, btf: Option<&Btf>) -> Vec<TailCall> {
 }
 
 fn number(text: &str) -> Option<u32> {
-    crate::program::presets::scalar::number(text)?
-        .try_into()
-        .ok()
+    scalar::number(text)?.try_into().ok()
 }

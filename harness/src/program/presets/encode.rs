@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::scalar;
 use super::syntax::{self, Node};
+use crate::program::scalar;
 use crate::program::types::{Field, Kind, Type};
 
 /// Who wrote a value decides what a number in a `__be16` means.

@@ -4,7 +4,6 @@ pub(super) mod compile;
 mod encode;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
-pub mod scalar;
 mod source;
 mod syntax;
 #[cfg(test)]

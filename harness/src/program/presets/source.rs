@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::scalar;
 use super::syntax::{self, Node, Parser};
+use crate::program::scalar;
 
 /// It stays text until the types of its maps are known.
 #[derive(Debug, Clone, Serialize, Deserialize)]

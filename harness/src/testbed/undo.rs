@@ -1,46 +1,15 @@
-//! Everything that we do to a device, each with its undoing.
+//! Makes each change to a device so that it can be undone, and undoes it.
 
-use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
-use serde::{Deserialize, Serialize};
 
 use super::Device;
-use super::hooks::Direction;
-use crate::packets::Address;
+use super::change::Change;
 use crate::sys;
 
 const KNOB: &str = "xdpgeneric_linearize";
-
-/// A change that the death of this process would not undo.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Change {
-    Clsact,
-    Filter(Direction),
-    Knob {
-        was: String,
-    },
-    /// An earlier release's journal lacks `set`.
-    Mtu {
-        was: u32,
-        set: Option<u32>,
-    },
-    Ipv6Mtu {
-        was: u32,
-        set: u32,
-    },
-    /// Only those that were changed.
-    Features {
-        were: BTreeMap<String, bool>,
-    },
-    Up,
-    Address {
-        own: Address,
-        peer: Address,
-    },
-}
 
 enum Item {
     Link {

@@ -1,0 +1,41 @@
+//! Hands an object to the linker that can read its maps.
+
+use anyhow::{Result, bail};
+
+use super::linked::{Linked, Request};
+use super::{Object, elf, link_aya, link_libbpf};
+
+impl Linked {
+    pub(super) fn new(object: &Object, request: &Request) -> Result<Self> {
+        // libbpf refuses such a call too, but aya-obj points it at another function.
+        if let Some(name) = elf::called_program(&object.bytes)? {
+            bail!(
+                "{} calls {name}, which has a section of its own as a program does: a function that is called must have no SEC()",
+                object.name
+            );
+        }
+        if object.has_legacy_maps {
+            link_aya::link(object, request)
+        } else {
+            link_libbpf::link(object, request)
+        }
+    }
+
+    /// Every program of one of our own objects.
+    pub fn built_in(bytes: &[u8], map_sizes: &[(String, u32)]) -> Result<Self> {
+        let object = Object::parse("built-in", bytes.to_vec())?;
+        let functions: Vec<&str> = object
+            .entries
+            .iter()
+            .map(|entry| entry.name.as_str())
+            .collect();
+        Self::new(
+            &object,
+            &Request {
+                functions: &functions,
+                map_sizes,
+                ..Request::default()
+            },
+        )
+    }
+}

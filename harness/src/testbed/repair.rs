@@ -1,0 +1,73 @@
+//! Undoes what a killed run has left in a device's journal.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::journal::{self, Journal, Line};
+use super::{Device, Netns};
+use crate::sys;
+
+impl Device {
+    /// Takes an existing device for one run. Says what it did about a killed run's changes.
+    pub fn claim(&mut self) -> Result<Option<String>> {
+        let Some(journal) = Journal::lock(&self.netns, self.ifindex)? else {
+            bail!("another hookbench is measuring {}", self.name);
+        };
+        let repaired = self.repair(&journal)?;
+        self.journal = Some(Arc::new(journal));
+        Ok(repaired)
+    }
+
+    /// Says what it did, and what it left alone. `None` if no run had left anything.
+    fn repair(&self, journal: &Journal) -> Result<Option<String>> {
+        let lines = journal.left_over()?;
+        let mut steps = Vec::new();
+        for line in lines.iter().rev() {
+            match line {
+                Line::Own(change) => steps.extend(self.undo(change)?),
+                Line::OfRelative { ifindex, change } => {
+                    if let Some(relative) = unless_gone(&self.netns, *ifindex)? {
+                        let step = relative.undo(change)?;
+                        steps.extend(step.map(|step| format!("on {}, {step}", relative.name)));
+                    }
+                }
+            }
+        }
+        journal.clear()?;
+        if steps.is_empty() {
+            steps.push("nothing was still changed".into());
+        }
+        Ok((!lines.is_empty()).then(|| steps.join("; ")))
+    }
+}
+
+/// The devices of this namespace that a killed run left changed. With `repair`, restores them,
+/// and says after each name what that took.
+pub fn left_changed(repair: bool) -> Result<Vec<String>> {
+    let netns = Netns::current()?;
+    let mut names = Vec::new();
+    for ifindex in journal::kept_in(&netns)? {
+        let Some(journal) = Journal::lock(&netns, ifindex)? else {
+            continue;
+        };
+        let Some(device) = unless_gone(&netns, ifindex)? else {
+            journal.clear()?;
+            continue;
+        };
+        if repair {
+            let steps = device.repair(&journal)?;
+            names.extend(steps.map(|steps| format!("{} ({steps})", device.name)));
+        } else if !journal.left_over()?.is_empty() {
+            names.push(device.name);
+        }
+    }
+    Ok(names)
+}
+
+fn unless_gone(netns: &Arc<Netns>, ifindex: u32) -> Result<Option<Device>> {
+    match Device::with_index(netns, ifindex) {
+        Err(error) if sys::errno(&error) == Some(libc::ENODEV) => Ok(None),
+        device => device.map(Some),
+    }
+}
