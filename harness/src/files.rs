@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use crate::error::ensure_usage;
@@ -72,34 +73,30 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A byte that isn't UTF-8 becomes U+FFFD.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let bytes = read_eight_bit(path, limit)?;
-    Ok(String::from_utf8(bytes).unwrap_or_else(|error| latin1(error.as_bytes())))
-}
-
-/// A character for each byte.
-pub fn latin1(bytes: &[u8]) -> String {
-    bytes.iter().copied().map(char::from).collect()
+    Ok(String::from_utf8_lossy(&read_eight_bit(path, limit)?).into_owned())
 }
 
 /// A text file's own bytes without a byte order mark. Only UTF-16 is converted, to UTF-8.
 pub fn read_eight_bit(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let bytes = read(path, limit)?;
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        String::from_utf16_lossy(&units).into_bytes()
-    };
-    let mut text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, _, 0, ..] => utf16(&bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, ..] => utf16(&bytes, u16::from_be_bytes),
-        _ => bytes,
-    };
-    let mark = "\u{feff}".as_bytes();
-    let marks = text
-        .chunks(mark.len())
-        .take_while(|start| *start == mark)
-        .count();
-    text.drain(..marks * mark.len());
+    let mut text = Vec::new();
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(&read(path, limit)?[..])
+        .read_to_end(&mut text)?;
+    ensure!(
+        !text.iter().take(2).any(|&byte| byte == 0),
+        "{} is binary, UTF-32, or UTF-16 without a byte order mark: save it as UTF-8",
+        path.display()
+    );
+    // A second mark would hide the first line of a diff or a configuration, without an error.
+    ensure!(
+        !text.starts_with("\u{feff}".as_bytes()),
+        "{} has two byte order marks: save it as UTF-8 without any",
+        path.display()
+    );
     Ok(text)
 }
 
@@ -237,4 +234,52 @@ pub fn read_setting(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path)
         .ok()
         .map(|text| text.trim().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading<T>(bytes: &[u8], read: fn(&Path, u64) -> Result<T>) -> Result<T> {
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, bytes)?;
+        read(file.path(), 1 << 20)
+    }
+
+    fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(unit).collect()
+    }
+
+    #[test]
+    fn a_byte_order_mark_names_the_encoding_and_is_dropped() {
+        let marked = "\u{feff}a=1 # größe\n";
+        for bytes in [
+            marked.into(),
+            utf16(marked, u16::to_le_bytes),
+            utf16(marked, u16::to_be_bytes),
+        ] {
+            assert_eq!(reading(&bytes, read_text).unwrap(), "a=1 # größe\n");
+        }
+    }
+
+    #[test]
+    fn a_stray_byte_harms_no_other_and_stays_in_a_patch() {
+        let line = b"\xc3\xa9=1 # gr\xf6\n";
+        for bytes in [line.into(), [b"\xef\xbb\xbf", &line[..]].concat()] {
+            assert_eq!(reading(&bytes, read_text).unwrap(), "é=1 # gr\u{fffd}\n");
+            assert_eq!(reading(&bytes, read_eight_bit).unwrap(), line);
+        }
+    }
+
+    #[test]
+    fn utf16_without_a_mark_and_a_doubled_mark_are_refused() {
+        for bytes in [
+            utf16("a=1\n", u16::to_le_bytes),
+            utf16("a=1\n", u16::to_be_bytes),
+            "\u{feff}\u{feff}a=1\n".into(),
+        ] {
+            let error = reading(&bytes, read_text).unwrap_err();
+            assert!(error.to_string().contains("save it as UTF-8"));
+        }
+    }
 }

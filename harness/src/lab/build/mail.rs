@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs::mem::decode_latin1;
 
 use super::diff::{self, FileDiff};
 use super::mbox;
@@ -70,7 +71,7 @@ pub fn members(path: &Path) -> Result<Vec<PathBuf>> {
 
 /// A cover letter gives no patch, and no error.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
-    let text = files::latin1(bytes);
+    let text = decode_latin1(bytes);
     let text = if text.contains('\n') {
         text.replace("\r\n", "\n")
     } else {
@@ -85,7 +86,8 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
     let bodies = if text.trim_start().starts_with('<') {
         vec![(
             name.to_string(),
-            files::latin1(page_text(&String::from_utf8_lossy(&mbox::bytes_of(text))).as_bytes()),
+            decode_latin1(page_text(&String::from_utf8_lossy(&mbox::bytes_of(text))).as_bytes())
+                .into(),
         )]
     } else if has_header("subject:") && (has_header("from ") || has_header("content-")) {
         mbox::bodies(text)?

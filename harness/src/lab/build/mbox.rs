@@ -5,13 +5,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use encoding_rs::mem::decode_latin1;
 use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::{Encoding, MessageParser, MessagePart, PartType};
 
-use crate::files;
-
-/// The inverse of `files::latin1`.
+/// The inverse of `decode_latin1`.
 pub fn bytes_of(text: &str) -> Vec<u8> {
     text.chars().map(|byte| byte as u8).collect()
 }
@@ -94,7 +93,7 @@ fn decoded(part: &MessagePart, raw: &[u8]) -> Option<String> {
         Encoding::Base64 => base64_decode(body)?,
         Encoding::QuotedPrintable => quoted_printable_decode(body)?,
     };
-    Some(files::latin1(&bytes))
+    Some(decode_latin1(&bytes).into())
 }
 
 /// The 2 and the 3 of `[PATCH v4 2/3]`.
