@@ -1,4 +1,5 @@
 //! Building kernels, and booting them to measure inside.
 
 pub mod build;
+mod trailer;
 pub mod vm;

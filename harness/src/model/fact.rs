@@ -4,6 +4,8 @@ use super::{ChecksumSeen, Family, Field, LayoutSeen, PayloadSeen, TapPathSeen};
 
 // Of a machine.
 pub const KERNEL: Field<String> = Field::new("kernel");
+/// The subjects of the patches that `kernel` applied, in order, joined by "; ".
+pub const PATCHES: Field<String> = Field::new("patches");
 pub const CPU: Field<String> = Field::new("cpu");
 pub const PLATFORM: Field<String> = Field::new("platform");
 pub const INIT_ON_ALLOC: Field<String> = Field::new("init_on_alloc");

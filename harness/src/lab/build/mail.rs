@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::mem::decode_latin1;
 
 use super::diff::{self, FileDiff};
-use super::mbox;
+use super::{mbox, subject};
 use crate::files;
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -15,6 +15,8 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct Patch {
     /// The mail's subject, or the file's name.
     pub name: String,
+    /// What a result calls it: any subject that it has, without the tags, or the file's name.
+    pub subject: String,
     pub diffs: Vec<FileDiff>,
 }
 
@@ -70,7 +72,7 @@ pub fn members(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// A cover letter gives no patch, and no error.
-pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
+pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
     let text = decode_latin1(bytes);
     let text = if text.contains('\n') {
         text.replace("\r\n", "\n")
@@ -83,22 +85,31 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
         head.lines()
             .any(|line| line.to_ascii_lowercase().starts_with(name))
     };
-    let bodies = if text.trim_start().starts_with('<') {
-        vec![(
-            name.to_string(),
-            decode_latin1(page_text(&String::from_utf8_lossy(&mbox::bytes_of(text))).as_bytes())
-                .into(),
-        )]
-    } else if has_header("subject:") && (has_header("from ") || has_header("content-")) {
-        mbox::bodies(text)?
+    let is_page = text.trim_start().starts_with('<');
+    let is_mail =
+        !is_page && has_header("subject:") && (has_header("from ") || has_header("content-"));
+    let bodies = if is_page {
+        let page = page_text(&String::from_utf8_lossy(&mbox::bytes_of(text)));
+        vec![(file_name.to_string(), decode_latin1(page.as_bytes()).into())]
+    } else if is_mail {
+        mbox::bodies(file_name, text)?
     } else {
-        vec![(name.to_string(), text.to_string())]
+        vec![(file_name.to_string(), text.to_string())]
     };
     let mut patches = Vec::new();
     for (name, body) in bodies {
         let diffs = diff::extract(&body).with_context(|| name.clone())?;
+        let subject = if is_mail {
+            subject::tidied(&name)
+        } else {
+            subject::above_diffs(&body)
+        };
         if !diffs.is_empty() {
-            patches.push(Patch { name, diffs });
+            patches.push(Patch {
+                name,
+                subject: subject.unwrap_or_else(|| file_name.into()),
+                diffs,
+            });
         }
     }
     Ok(patches)
@@ -187,6 +198,40 @@ mod tests {
             mail("[PATCH v2 net-next 1/2] a", "", &diff(1)),
         ];
         assert_eq!(diffs(&thread.concat()), [diff(1), diff(2)]);
+    }
+
+    #[test]
+    fn a_patch_is_called_by_its_decoded_subject_or_its_file() {
+        let subject_of = |text: String| parse("x.diff", text.as_bytes()).unwrap().remove(0).subject;
+        let diff = diff(1);
+        for (header, expected) in [
+            ("[PATCH v2 1/3] [net] net: a [b]", "net: a [b]"),
+            ("[PATCH] net: one\n two\tthree", "net: one two three"),
+            ("[PATCH] größe", "größe"),
+            (
+                "[PATCH] =?UTF-8?q?gr=C3=B6?=\n =?UTF-8?q?=C3=9Fe?=",
+                "größe",
+            ),
+            ("=?ISO-8859-1?Q?=5BPATCH=5D_gr=F6=DFe?=", "größe"),
+            ("[PATCH] =?GB2312?B?1tDOxA==?=", "中文"),
+            ("=?UTF-8?q?a=1B=0Ab?=", "a b"),
+            ("[PATCH]", "x.diff"),
+            ("", "x.diff"),
+        ] {
+            for form in [
+                mail(header, "", &diff),
+                format!("From: someone\nSubject: {header}\n\nWhy.\n---\n{diff}"),
+                format!(
+                    "<pre>Subject: <b>{header}</b>\n\n{}</pre>",
+                    html_escape::encode_text(&diff)
+                ),
+            ] {
+                assert_eq!(subject_of(form.clone()), expected, "{form}");
+            }
+        }
+        let two = format!("Subject: a\n\n{diff}Subject: b\n\n{diff}Subject: Re: b\n");
+        assert_eq!(subject_of(two), "a; b");
+        assert_eq!(subject_of(diff), "x.diff");
     }
 
     #[test]

@@ -15,8 +15,9 @@ pub fn bytes_of(text: &str) -> Vec<u8> {
     text.chars().map(|byte| byte as u8).collect()
 }
 
-/// Subjects and decoded bodies in the order of their series, without the replies.
-pub fn bodies(text: &str) -> Result<Vec<(String, String)>> {
+/// Subjects and decoded bodies in the order of their series, without the replies. A mail
+/// that has no subject gets the name of its file.
+pub fn bodies(file_name: &str, text: &str) -> Result<Vec<(String, String)>> {
     let messages = split(text);
     let mut bodies: Vec<(String, String)> = Vec::new();
     for raw in messages.iter().map(|message| bytes_of(message)) {
@@ -29,7 +30,7 @@ pub fn bodies(text: &str) -> Result<Vec<(String, String)>> {
             .filter_map(|part| decoded(part, &raw))
             .collect();
         let mail = (
-            message.subject().unwrap_or("a mail").to_string(),
+            message.subject().unwrap_or(file_name).to_string(),
             parts.join("\n"),
         );
         let is_reply = messages.len() > 1 && mail.0.to_ascii_lowercase().starts_with("re:");

@@ -4,6 +4,7 @@ pub mod diff;
 pub mod mail;
 mod mbox;
 mod patch;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::trailer;
 use crate::child::Child;
 use crate::files::{self, Destination};
 use crate::{sys, terminal};
@@ -91,7 +93,10 @@ pub fn make(options: &Options) -> Result<()> {
         cache.folder.display()
     ));
     let image = build(&cache.mirror(&changes)?, &cache.folder, &extra_config)?;
-    destination.write(&fs::read(image)?)?;
+    let mut image = fs::read(image)?;
+    let subjects: Vec<&str> = patches.iter().map(|patch| patch.subject.as_str()).collect();
+    trailer::append(&mut image, &subjects)?;
+    destination.write(&image)?;
     terminal::note(format_args!(
         "saved the kernel in {}",
         destination.path.display()

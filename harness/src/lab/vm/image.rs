@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::child::Child;
+use crate::lab::trailer;
 use crate::{files, sys};
 
 /// Those that aren't found are taken to be built in. The guest says so if they aren't.
@@ -24,10 +25,13 @@ const MODULES: [&str; 7] = [
     "cls_bpf",
 ];
 const MAX_MODULE_BYTES: u64 = 256 << 20;
+const MAX_IMAGE_BYTES: u64 = 1 << 30;
 
 pub struct Image {
     pub file: PathBuf,
     pub release: String,
+    /// The subjects of those that `kernel` applied.
+    pub patches: Option<String>,
     module_root: Option<PathBuf>,
 }
 
@@ -37,6 +41,7 @@ impl Image {
         if built.is_file() {
             return Ok(Self {
                 release: release(&built)?,
+                patches: patches(&built)?,
                 file: built,
                 module_root: Some(path.into()),
             });
@@ -61,6 +66,7 @@ impl Image {
             .chain(roots)
             .find(|root| root.is_dir());
         Ok(Self {
+            patches: patches(&file)?,
             file,
             release,
             module_root,
@@ -168,6 +174,10 @@ fn only_image_in(folder: &Path) -> Result<PathBuf> {
         [] => bail!("it holds no kernel: neither arch/x86/boot/bzImage nor a vmlinuz"),
         several => bail!("it holds several kernels; name one of {several:?}"),
     }
+}
+
+fn patches(image: &Path) -> Result<Option<String>> {
+    trailer::read(&files::read(image, MAX_IMAGE_BYTES)?)
 }
 
 /// The release in a bzImage's set-up header (Documentation/arch/x86/boot.rst).

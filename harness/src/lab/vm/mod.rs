@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::error::{ensure_usage, usage};
-use crate::model::{self, Unit, named_values, param};
+use crate::model::{self, Unit, fact, named_values, param};
 use crate::record::Record;
 use crate::{files, machine, terminal};
 use image::Image;
@@ -230,6 +230,8 @@ fn boot_in_turn(
                     limit,
                 );
                 let mut run = run.context(name)?;
+                run.environment
+                    .set_if_some(fact::PATCHES, kernel.image.patches.clone());
                 for case in &mut run.cases {
                     case.params
                         .set_if_some(param::NIC, guest.nic.map(|nic| nic.to_string()));

@@ -99,3 +99,32 @@ fn fuzz_is_asked_for_and_each_use_is_reported() {
         .hookbench(&format!("{apply} --fuzz 2"))
         .expect(0, &["step 1, net/a.c: Hunk #1 succeeded at 1 with fuzz 1"]);
 }
+
+#[test]
+fn the_image_ends_with_the_subjects_of_its_patches() {
+    let scratch = commits(2, "Why.");
+    let makefile = "allnoconfig:
+\tmkdir -p $(O)/arch/x86/boot
+\techo CONFIG_BPF_EVENTS=y | cat $(KCONFIG_ALLCONFIG) - > $(O)/.config
+bzImage:
+\tprintf kernel: > $(O)/arch/x86/boot/bzImage
+";
+    scratch.write("linux/Makefile", makefile);
+    scratch.write(
+        "new.diff",
+        "--- /dev/null\n+++ b/new.c\n@@ -0,0 +1 @@\n+new\n",
+    );
+    scratch
+        .sh("mkdir bin && for tool in gcc flex bison bc pahole; do ln -s /bin/false bin/$tool; done")
+        .ok();
+    let image_with = |patches: &str| {
+        let kernel = "hookbench kernel --source linux --cache cache --output image";
+        scratch
+            .sh(&format!("PATH=$PATH:$PWD/bin {kernel} {patches}"))
+            .expect(0, &["saved the kernel"]);
+        std::fs::read(scratch.path("image")).unwrap()
+    };
+    let patched = image_with("--patch parts --patch new.diff");
+    assert!(patched.starts_with(b"kernel:step 1; step 2; new.diff"));
+    assert_eq!(image_with(""), b"kernel:");
+}
