@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::sys::{self, Confinement};
-use crate::{files, signals};
+use crate::{files, signals, terminal};
 
 /// How much of a child's output is looked at.
 const TAIL_BYTES: u64 = 1 << 16;
@@ -95,7 +95,10 @@ impl Child {
     }
 
     pub fn wait(&mut self, limit: Duration) -> Result<Option<ExitStatus>> {
-        signals::wait_for(limit, || Ok(self.process.try_wait()?))
+        signals::wait_for(limit, || {
+            terminal::log_progress();
+            Ok(self.process.try_wait()?)
+        })
     }
 
     /// Fails if the child has ended.

@@ -75,11 +75,14 @@ fn result(text: &str) {
     let Ok(record) = record::file::parse(text) else {
         return;
     };
+    let Ok(findings) = crate::analysis::Findings::of(&record) else {
+        return;
+    };
     for format in [Format::Markdown, Format::Csv, Format::Html] {
-        drop(report::of_record(&record, format));
+        drop(report::of(&findings, format));
     }
     for format in [Format::Text, Format::Mail] {
-        let Ok(rendered) = report::of_record(&record, format) else {
+        let Ok(rendered) = report::of(&findings, format) else {
             continue;
         };
         // A command's long word overruns its line, which starts with a prompt or is indented.

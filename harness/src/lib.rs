@@ -4,6 +4,7 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little")))]
 compile_error!("hookbench runs on little-endian Linux");
 
+mod analysis;
 mod bytecode;
 mod check;
 mod child;

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::lab::{KernelArgs, VmArgs};
+use super::compare::CompareArgs;
+use super::gate::FailAbove;
+use super::kernel::KernelArgs;
 use super::output::Output;
 use super::presets::PresetArgs;
+use super::print::FormatArg;
 use super::run::RunArgs;
 use super::tx::TxArgs;
-use super::values::{named, percentage};
-use crate::report::Format;
+use super::vm_args::VmArgs;
 
 macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
@@ -132,20 +134,6 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct FormatArg {
-    /// What to print on standard output
-    #[arg(long, default_value = "text", help_heading = "Output", value_parser = named::<Format>())]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct FailAbove {
-    /// Exit with 3 if the whole interval of a median, a rate or a cost is worse than this, such as 5%
-    #[arg(long, value_parser = percentage, value_name = "PERCENT", help_heading = "Output")]
-    pub fail_above: Option<f64>,
-}
-
-#[derive(Args)]
 pub struct CheckArgs {
     /// A built-in program or a compiled object
     #[arg(value_name = "FILE.o[:FUNCTION]")]
@@ -155,17 +143,6 @@ pub struct CheckArgs {
     pub pcap: Option<PathBuf>,
     #[command(flatten)]
     pub presets: PresetArgs,
-    #[command(flatten)]
-    pub format: FormatArg,
-}
-
-#[derive(Args)]
-pub struct CompareArgs {
-    /// Result files. Repeats of one measurement are joined by commas
-    #[arg(required = true, value_name = "RESULT.json")]
-    pub results: Vec<String>,
-    #[command(flatten)]
-    pub fail_above: FailAbove,
     #[command(flatten)]
     pub format: FormatArg,
 }

@@ -1,16 +1,27 @@
-//! `compare`, and the exit status behind `--fail-above`.
+//! `compare`: saved results side by side.
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::commands::CompareArgs;
-use super::{Status, output};
+use super::gate::{self, FailAbove};
+use super::print::FormatArg;
+use super::status::Status;
+use crate::analysis::Findings;
 use crate::error::ensure_usage;
 use crate::record::{self, Record};
-use crate::report::baseline;
-use crate::report::compare::Comparison;
-use crate::{files, model, terminal};
+use crate::{files, model};
+
+#[derive(clap::Args)]
+pub struct CompareArgs {
+    /// Result files. Repeats of one measurement are joined by commas
+    #[arg(required = true, value_name = "RESULT.json")]
+    results: Vec<String>,
+    #[command(flatten)]
+    fail_above: FailAbove,
+    #[command(flatten)]
+    format: FormatArg,
+}
 
 pub fn compare(args: &CompareArgs) -> Result<Status> {
     let mut columns = Vec::new();
@@ -23,10 +34,9 @@ pub fn compare(args: &CompareArgs) -> Result<Status> {
     );
     let (names, records): (Vec<String>, Vec<Record>) = columns.into_iter().unzip();
     let columns: Vec<_> = model::numbered(&names).into_iter().zip(records).collect();
-    let comparison = Comparison::new(&columns)?;
-    let format = args.format.format;
-    output::print(comparison.render(format)?, format)?;
-    Ok(gate(&comparison, args.fail_above.fail_above))
+    let findings = Findings::comparing(&columns)?;
+    args.format.print(&findings, None, None)?;
+    gate::judge(&findings, args.fail_above.fail_above)
 }
 
 /// One result with its name, or one for each kernel that it holds.
@@ -45,31 +55,5 @@ fn read_columns(argument: &str) -> Result<Vec<(String, Record)>> {
     match record.by_kernel() {
         Some(kernels) => Ok(kernels),
         None => Ok(vec![(files::name_of(paths[0]), record)]),
-    }
-}
-
-pub fn gate(comparison: &Comparison, percent: Option<f64>) -> Status {
-    let Some(percent) = percent else {
-        return Status::Done;
-    };
-    judge(&comparison.regressions(percent))
-}
-
-/// The same for a program against its baseline.
-pub fn gate_versions(record: &Record, percent: Option<f64>) -> Result<Status> {
-    match percent {
-        Some(percent) => Ok(judge(&baseline::regressions(record, percent)?)),
-        None => Ok(Status::Done),
-    }
-}
-
-fn judge(regressions: &[String]) -> Status {
-    for regression in regressions {
-        terminal::note(format_args!("worse than --fail-above allows: {regression}"));
-    }
-    if regressions.is_empty() {
-        Status::Done
-    } else {
-        Status::FoundADifference
     }
 }

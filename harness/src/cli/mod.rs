@@ -4,15 +4,20 @@ mod commands;
 mod compare;
 mod exhibits;
 mod export;
-mod lab;
+mod gate;
+mod kernel;
 mod measure;
 mod output;
 mod presets;
+mod print;
 mod redact;
 mod run;
 mod shared;
+mod status;
 mod tx;
 pub mod values;
+mod vm;
+mod vm_args;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,6 +25,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
+use crate::analysis::Findings;
 use crate::check::Check;
 use crate::error::{Usage, ensure_usage};
 use crate::host::remote::agent;
@@ -27,21 +33,14 @@ use crate::lab::vm::guest;
 use crate::machine::{self, Capability};
 use crate::model::{Family, Unit};
 use crate::program::{self, Selection};
-use crate::{doctor, record, report, signals, sys, terminal};
+use crate::{doctor, record, signals, sys, terminal};
 use commands::{CheckArgs, Cli, Command};
-
-/// The exit status.
-enum Status {
-    Done = 0,
-    Failed = 1,
-    WrongUsage = 2,
-    FoundADifference = 3,
-}
+use status::Status;
 
 pub fn main() -> ExitCode {
     program::capture_log();
     if guest::is_init() {
-        guest::init(lab::in_guest);
+        guest::init(vm::in_guest);
     }
     let status = execute(Cli::parse().command).unwrap_or_else(|error| {
         terminal::note(format_args!("error: {error:#}"));
@@ -66,10 +65,10 @@ fn execute(command: Command) -> Result<Status> {
             let mut inputs = args.files()?;
             inputs.extend(args.device.ssh_config.clone());
             output.require_apart(&exhibits, &inputs)?;
-            let record = output.deliver("run", |record, observer| {
+            let findings = output.deliver("run", |record, observer| {
                 measure::run(&args, Unit::Ns, record, observer)
             })?;
-            return compare::gate_versions(&record, args.fail_above);
+            return gate::judge(&findings, args.fail_above);
         }
         Command::Tx { args, output } => {
             output.require_apart(&[], args.device.ssh_config.as_slice())?;
@@ -82,7 +81,7 @@ fn execute(command: Command) -> Result<Status> {
             output,
             fail_above,
         } => {
-            return lab::vm(args, output, fail_above.fail_above);
+            return vm::vm(args, output, fail_above.fail_above);
         }
         Command::Check(args) => return check(args),
         Command::Export(args) => export::export(&args)?,
@@ -90,9 +89,9 @@ fn execute(command: Command) -> Result<Status> {
         Command::Doctor { repair } => return examine(repair),
         Command::Report { result, format } => {
             let record = record::file::read(&result)?;
-            output::print(report::of_record(&record, format.format)?, format.format)?;
+            format.print(&Findings::of(&record)?, Some(&record), None)?;
         }
-        Command::Kernel(args) => lab::kernel(args)?,
+        Command::Kernel(args) => kernel::kernel(args)?,
         Command::Completions { shell } => print_completions(shell)?,
         Command::Man { folder } => write_manual(folder)?,
         Command::Agent { identify: true } => {
@@ -119,7 +118,7 @@ fn check(args: CheckArgs) -> Result<Status> {
     };
     machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
     let findings = check.run()?;
-    terminal::print(&findings.render(args.format.format)?)?;
+    terminal::print(&findings.render(args.format.chosen())?)?;
     Ok(if findings.agree() {
         Status::Done
     } else {

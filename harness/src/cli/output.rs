@@ -1,19 +1,18 @@
 //! Where a measurement goes: the result file, the report and the flame graph.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 
-use super::commands::FormatArg;
+use super::print::FormatArg;
 use super::redact;
+use crate::analysis::Findings;
 use crate::engine::Observer;
 use crate::error::Interrupted;
 use crate::files::{self, Destination};
 use crate::record::{self, Record};
-use crate::report::{self, Format, Rendered};
-use crate::terminal;
+use crate::{report, terminal};
 
 #[derive(clap::Args)]
 pub struct Output {
@@ -39,37 +38,37 @@ impl Output {
         &self,
         command: &str,
         measure: impl FnOnce(&mut Record, &mut dyn Observer) -> Result<()>,
-    ) -> Result<Record> {
+    ) -> Result<Findings> {
         let path = self.output.clone().unwrap_or_else(|| new_name(command));
         let destination = Destination::new(&path)?;
         let mut record = Record::new(redact::command_line(arguments()));
         let outcome = measure(&mut record, &mut Saver::to(&destination));
         record.complete = outcome.is_ok();
         if record.cases.is_empty() {
-            if outcome
-                .as_ref()
-                .is_err_and(|error| error.is::<Interrupted>())
-            {
-                return Err(Interrupted).context("no round had finished, so nothing is saved");
-            }
-            return outcome.map(|()| record);
+            return Err(match outcome {
+                Err(error) if error.is::<Interrupted>() => {
+                    error.context("no round had finished, so nothing is saved")
+                }
+                Err(error) => error,
+                Ok(()) => anyhow!("no round had finished, so nothing is saved"),
+            });
         }
         let record = redact::record(&record, arguments())?;
         let saved = save(&record, &destination);
         let shown = self.show(&record, &destination);
         saved?;
         outcome?;
-        shown?;
-        Ok(record)
+        shown
     }
 
-    fn show(&self, record: &Record, destination: &Destination) -> Result<()> {
-        let format = self.format.format;
-        print(report::of_record(record, format)?, format)?;
-        if !destination.is_stream {
-            write_flame_graph(record, &svg_beside(&destination.path))?;
+    fn show(&self, record: &Record, destination: &Destination) -> Result<Findings> {
+        let findings = Findings::of(record)?;
+        let file = (!destination.is_stream).then_some(destination.path.as_path());
+        self.format.print(&findings, Some(record), file)?;
+        if let Some(file) = file {
+            write_flame_graph(&findings, &svg_beside(file))?;
         }
-        Ok(())
+        Ok(findings)
     }
 }
 
@@ -141,17 +140,6 @@ impl Observer for Saver<'_> {
     }
 }
 
-/// A person at a terminal sees the warnings in the text. Otherwise they go to stderr too.
-pub fn print(rendered: Rendered, format: Format) -> Result<()> {
-    let are_seen = matches!(format, Format::Text | Format::Mail) && std::io::stdout().is_terminal();
-    if !are_seen {
-        for warning in &rendered.warnings {
-            terminal::warn(warning);
-        }
-    }
-    terminal::print(&rendered.text)
-}
-
 fn new_name(command: &str) -> PathBuf {
     let seconds = SystemTime::UNIX_EPOCH
         .elapsed()
@@ -172,8 +160,8 @@ fn svg_beside(result: &Path) -> PathBuf {
     format!("{stem}.svg").into()
 }
 
-fn write_flame_graph(record: &Record, path: &Path) -> Result<()> {
-    if let Some(svg) = report::profile::flame_graph_of_all(record)? {
+fn write_flame_graph(findings: &Findings, path: &Path) -> Result<()> {
+    if let Some(svg) = report::profile::flame_graph_of_all(findings)? {
         Destination::new(path)?.write(svg.as_bytes())?;
         terminal::note(format_args!("saved the flame graph in {}", path.display()));
     }

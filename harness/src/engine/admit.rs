@@ -6,7 +6,7 @@ use super::driver::{Admission, Driver, Tools, Trial};
 use crate::error::{Interrupted, Usage};
 use crate::model::{Hook, Label};
 use crate::plan::Plan;
-use crate::record::{ArmResult, Case};
+use crate::record::{ArmResult, Case, Remark};
 
 /// Adds each arm to `case`, as one to measure or as one that is skipped. Returns their trials.
 pub fn admit_arms(
@@ -53,7 +53,7 @@ fn add_arm(case: &mut Case, label: &Label, admission: Admission) -> Trial {
         ..ArmResult::new(label.clone())
     });
     case.facts.merge(&facts);
-    case.caveats.extend(caveats);
+    case.caveats.extend(caveats.into_iter().map(Remark::from));
     case.caveats.sort();
     case.caveats.dedup();
     Trial {

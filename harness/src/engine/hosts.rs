@@ -6,7 +6,7 @@ use crate::host::{Description, Host, Machine, Request};
 use crate::model::{Facts, Side, Unit};
 use crate::packets::Addresses;
 use crate::plan::{DeviceEnd, Job};
-use crate::record::Clock;
+use crate::record::{Clock, Warning};
 
 struct Member {
     host: Box<dyn Host>,
@@ -28,7 +28,7 @@ pub struct Hosts {
 /// What the hosts have built for one block.
 pub struct SetUp {
     pub facts: Facts,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// A port that is left open is filled in when its socket is bound.
     pub addresses: Addresses,
     /// This host's part, and then the peer's.
@@ -104,10 +104,10 @@ impl Hosts {
     }
 
     /// Returns the warnings about the time since the set-up.
-    pub(super) fn tear_down(&mut self) -> Result<Vec<String>> {
+    pub(super) fn tear_down(&mut self) -> Result<Vec<Warning>> {
         let mut warnings = Vec::new();
         for host in self.all() {
-            warnings.extend(host.ask::<Vec<String>>(Request::TearDown)?);
+            warnings.extend(host.ask::<Vec<Warning>>(Request::TearDown)?);
         }
         Ok(warnings)
     }
@@ -150,7 +150,9 @@ fn join_peer(set_up: &mut SetUp, peer: &mut Member, job: &Job, own_end: &DeviceE
         set_up.facts.note(format!("peer {name}"), fact);
     }
     for warning in peer.machine.warnings.iter().chain(&there.warnings) {
-        set_up.warnings.push(format!("on the peer: {warning}"));
+        set_up.warnings.push(Warning::OnPeer {
+            warning: warning.clone().into(),
+        });
     }
     set_up.parts.push(there);
     Ok(())

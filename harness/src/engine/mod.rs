@@ -55,9 +55,9 @@ pub fn measure(
 ) -> Result<()> {
     record.clock = hosts.local_machine().clock;
     record.environment = hosts.local_machine().facts.clone();
-    record.add_warnings(hosts.local_machine().warnings.clone());
-
-    record.add_warnings(plan.left_out.clone());
+    record.question = Some(plan.question(record.kind));
+    record.warnings.add(hosts.local_machine().warnings.clone());
+    record.warnings.add(plan.left_out.clone());
 
     // An arm that the user named must fail before any measuring, in whichever job.
     if plan.arms_were_named {

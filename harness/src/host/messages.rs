@@ -10,7 +10,7 @@ use crate::packets::{Address, Addresses};
 use crate::pcap::LeftFrame;
 use crate::plan::{Job, Version};
 use crate::program::maps::Dump;
-use crate::record::{Clock, Coverage, Outcome, Profile, Round};
+use crate::record::{Clock, Coverage, Outcome, Profile, Round, Warning};
 use crate::traffic::{Spec, Totals};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -139,6 +139,7 @@ replies! {
     Machine(Machine),
     Description(Description),
     Texts(Vec<String>),
+    Warnings(Vec<Warning>),
     Profile(Profile),
     Attached(Attached),
     Spec(Spec),
@@ -157,7 +158,7 @@ replies! {
 pub struct Machine {
     pub facts: Facts,
     pub clock: Clock,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     pub has_netperf: bool,
     /// The address at which ssh reached this host, if it did.
     pub ssh_server: Option<IpAddr>,
@@ -167,7 +168,7 @@ pub struct Machine {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Description {
     pub facts: Facts,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// An existing device's, if it has one.
     pub address: Option<Address>,
     /// Only where this host has both ends of a cable.

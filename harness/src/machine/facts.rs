@@ -18,7 +18,7 @@ pub fn facts() -> Facts {
     facts.note("caches", caches());
     facts.set(fact::PLATFORM, platform().to_string());
     facts.merge(&super::kernel::facts());
-    facts.note("mitigations", mitigations());
+    facts.set(fact::MITIGATIONS, mitigations());
     if let Some(source) = clock_source() {
         facts.note("clock source", source);
     }

@@ -117,7 +117,7 @@ impl<'a> Kernel<'a> {
             or_unknown(in_force.or(self.preemption_at_boot())),
         );
         facts.note("debug options", or_unknown(self.debug_options().as_deref()));
-        facts.note("command line", self.masked_command_line());
+        facts.set(fact::COMMAND_LINE, self.masked_command_line());
         facts
     }
 

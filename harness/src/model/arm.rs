@@ -13,7 +13,7 @@ pub const MAX_ARMS: usize = 32;
 const COMMAND: &str = "command";
 const BASELINE: &str = "@baseline";
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Arm {
     /// An arm of `run`.
     Hook(Hook),
@@ -75,7 +75,7 @@ impl fmt::Display for Arm {
 
 /// One arm of one case. An arm that is named again is a null control, written `NAME#2`.
 /// One that runs the older version of the program is written `NAME@baseline`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Label {
     pub arm: Arm,

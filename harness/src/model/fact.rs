@@ -9,6 +9,8 @@ pub const PATCHES: Field<String> = Field::new("patches");
 pub const CPU: Field<String> = Field::new("cpu");
 pub const PLATFORM: Field<String> = Field::new("platform");
 pub const INIT_ON_ALLOC: Field<String> = Field::new("init_on_alloc");
+pub const COMMAND_LINE: Field<String> = Field::new("command line");
+pub const MITIGATIONS: Field<String> = Field::new("mitigations");
 
 // Of a case.
 /// Set where `rtt` and `oneway` were measured on more CPUs than the other figures.

@@ -62,11 +62,11 @@ impl Facts {
         self.0.get(name).map(String::as_str)
     }
 
-    /// Names and values, in the order of the names.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Names and values, in the order of the names.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()

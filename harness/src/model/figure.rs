@@ -40,6 +40,7 @@ impl Side {
     Eq,
     PartialOrd,
     Ord,
+    Hash,
     Serialize,
     Deserialize,
     Display,
@@ -67,7 +68,7 @@ impl Verdict {
 }
 
 /// What was measured. docs/results.md lists the stats of each.
-#[derive(Debug, Clone, Copy, PartialEq, Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Metric {
     Entry,
@@ -88,7 +89,7 @@ pub enum Metric {
 }
 
 /// Which number of a metric.
-#[derive(Debug, Clone, Copy, PartialEq, Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Stat {
     N,
@@ -146,7 +147,7 @@ impl Stat {
 }
 
 /// Names one figure of an arm.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
     pub side: Side,
     pub metric: Metric,

@@ -6,7 +6,7 @@
 mod arm;
 mod cache;
 mod case;
-mod condition;
+mod caveat;
 pub mod fact;
 mod facts;
 mod figure;
@@ -15,13 +15,14 @@ mod framing;
 mod hook;
 mod link;
 mod observation;
+mod question;
 mod traffic;
 mod transmit;
 
 pub use arm::{Arm, Label, MAX_ARMS, numbered};
 pub use cache::Cache;
 pub use case::{RunCase, TxCase};
-pub use condition::{Caveat, Condition};
+pub use caveat::Caveat;
 pub use facts::{Difference, Facts, Field, param};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};
 pub use filter::PacketFilter;
@@ -29,6 +30,7 @@ pub use framing::{Framing, Ip};
 pub use hook::{Family, Form, Hook, Method, Point, Pull};
 pub use link::{Link, Offloads, TapPath};
 pub use observation::{ChecksumSeen, LayoutSeen, PayloadSeen, TapPathSeen};
+pub use question::Question;
 pub use traffic::{Generator, Receiver, Traffic, Transport};
 pub use transmit::{Checksum, Mode, Switch};
 

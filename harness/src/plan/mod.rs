@@ -20,7 +20,8 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use crate::error::ensure_usage;
-use crate::model::{Label, Side};
+use crate::model::{Facts, Kind, Label, Question, Side};
+use crate::record::Warning;
 
 pub const DEFAULT_MTU: usize = 1500;
 /// The size of a frame where the per-packet cost is what matters.
@@ -39,12 +40,17 @@ pub struct Plan {
     /// The kernel functions to report on, if the arms are to be profiled.
     pub profile: Option<Vec<String>>,
     /// The combinations of a sweep that can't be had, each with its reason.
-    pub left_out: Vec<String>,
+    pub left_out: Vec<Warning>,
 }
 
 impl Plan {
     pub fn case_count(&self) -> usize {
         self.jobs.iter().map(|job| job.work.case_count()).sum()
+    }
+
+    pub fn question(&self, kind: Kind) -> Question {
+        let cases: Vec<Facts> = self.jobs.iter().flat_map(|job| job.work.params()).collect();
+        Question::asked_by(kind, &self.arms, &cases)
     }
 
     /// The work of each job, if this is a plan for `run`.

@@ -13,6 +13,7 @@ use crate::model::{
 };
 use crate::packets::ETHERNET_BYTES;
 use crate::program::{Presets, Selection};
+use crate::record::Warning;
 
 const LARGEST_FRAME: usize = *MTUS.end() + ETHERNET_BYTES;
 
@@ -181,7 +182,7 @@ impl RunOptions {
 
     /// Traffic that can't be cold is left out of a sweep, so long as it has another state there
     /// and some other traffic is cold. Returns what to say about it.
-    fn leave_out_impossible(&self, choices: &mut Vec<Choice>) -> Result<Vec<String>> {
+    fn leave_out_impossible(&self, choices: &mut Vec<Choice>) -> Result<Vec<Warning>> {
         let is_cold = |choice: &Choice| choice.cache == Some(Cache::Cold);
         let mut reasons = Vec::new();
         choices.retain(|choice| match self.why_not_cold(&choice.traffic) {
@@ -196,8 +197,8 @@ impl RunOptions {
         match reasons.first() {
             Some(reason) if !has_both_kinds => Err(usage(reason)),
             _ => Ok(reasons
-                .iter()
-                .map(|reason| format!("left out, as {reason}"))
+                .into_iter()
+                .map(|reason| Warning::LeftOut { reason })
                 .collect()),
         }
     }

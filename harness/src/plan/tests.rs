@@ -97,7 +97,11 @@ fn traffic_that_cannot_be_cold_is_refused_or_left_out_by_name() {
     options.traffic.push(Traffic::TcpStream);
     let plan = plan_run(&options).unwrap();
     assert_eq!(plan.case_count(), 3);
-    assert!(plan.left_out[0].contains("xsk can't have --cache cold"));
+    assert!(
+        plan.left_out[0]
+            .to_string()
+            .contains("xsk can't have --cache cold")
+    );
     options.caches = vec![Cache::Cold];
     assert!(refusal(&options).contains("xsk can't have --cache cold"));
     options.traffic = vec![Traffic::UdpStream];

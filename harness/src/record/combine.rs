@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Case, Record};
-use crate::model::{Difference, Facts, param};
+use super::{Case, Record, Warning, Warnings};
+use crate::model::{Difference, Facts, Label, Question, param};
 
 impl Record {
     /// Repeats of one command, with each case's rounds one after another.
@@ -20,7 +20,7 @@ impl Record {
                 case.append_run(more);
             }
             all.complete &= run.complete;
-            all.add_warnings(run.warnings);
+            all.warnings.add(run.warnings.iter().cloned());
         }
         Ok(all)
     }
@@ -39,8 +39,8 @@ impl Record {
     fn require_same_conditions_as(&self, other: &Self) -> Result<()> {
         for (own, theirs) in self.cases.iter().zip(&other.cases) {
             let differences = self
-                .conditions_of(own)
-                .differences(&other.conditions_of(theirs));
+                .conditions_of(own, |_| true)
+                .differences(&other.conditions_of(theirs, |_| true));
             if let Some(Difference {
                 name,
                 first,
@@ -53,13 +53,14 @@ impl Record {
         Ok(())
     }
 
-    /// Every setting, machine fact and arm under which one of its cases was measured.
-    pub fn conditions_of(&self, case: &Case) -> Facts {
+    /// The settings and machine facts under which one of its cases was measured, and the method of
+    /// each arm that counts.
+    pub fn conditions_of(&self, case: &Case, counts: impl Fn(&Label) -> bool) -> Facts {
         let mut all = self.environment.clone();
         all.merge(&case.facts);
         all.merge(&case.params.without(param::KERNEL));
         all.note("tool", &self.tool);
-        for arm in &case.arms {
+        for arm in case.arms.iter().filter(|arm| counts(&arm.label)) {
             let how = arm.method.map_or("measured", <&str>::from);
             all.note(format!("arm {}", arm.label), how);
         }
@@ -82,7 +83,7 @@ impl Record {
                 all.cases.push(case);
             }
             all.complete &= record.complete;
-            all.add_warnings(record.warnings);
+            all.warnings.add(record.warnings.iter().cloned());
         }
         Some(all)
     }
@@ -91,8 +92,23 @@ impl Record {
     pub fn of_kernels(kernels: Vec<(String, Self)>) -> Option<Self> {
         let (_, first) = kernels.first()?;
         let mut all = first.with_cases(Vec::new());
-        for (_, record) in &kernels {
+        all.warnings = Warnings::default();
+        if kernels.len() > 1 {
+            all.question = Some(Question::DidItChange);
+        }
+        for (name, record) in &kernels {
             all.environment.keep_shared_with(&record.environment);
+            for warning in record.warnings.iter() {
+                let has_it = |(_, other): &(String, Self)| other.warnings.contains(warning);
+                all.warnings.add([if kernels.iter().all(has_it) {
+                    warning.clone()
+                } else {
+                    Warning::OnKernel {
+                        kernel: name.clone(),
+                        warning: warning.clone().into(),
+                    }
+                }]);
+            }
         }
         for (name, record) in kernels {
             let own_facts = record.environment.not_in(&all.environment);
@@ -102,7 +118,6 @@ impl Record {
                 all.cases.push(case);
             }
             all.complete &= record.complete;
-            all.add_warnings(record.warnings);
         }
         Some(all)
     }
@@ -125,7 +140,7 @@ impl Record {
     }
 
     /// A copy that has these cases in place of its own.
-    pub fn with_cases(&self, cases: Vec<Case>) -> Self {
+    fn with_cases(&self, cases: Vec<Case>) -> Self {
         Self {
             cases,
             tool: self.tool.clone(),
@@ -133,14 +148,6 @@ impl Record {
             environment: self.environment.clone(),
             warnings: self.warnings.clone(),
             ..*self
-        }
-    }
-
-    pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = String>) {
-        for warning in warnings {
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
         }
     }
 }

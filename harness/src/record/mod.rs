@@ -7,15 +7,19 @@ mod combine;
 pub mod file;
 mod histogram;
 mod outcome;
+mod warning;
 
 pub use histogram::Histogram;
 pub use outcome::{Coverage, Outcome};
+pub use warning::{Condition, Warning, Warnings};
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Arm, Facts, Kind, Label, Method, Metric, Side, Unit, Verdict};
+use crate::model::{
+    Arm, Caveat, Facts, Kind, Label, Method, Metric, Question, Side, Unit, Verdict,
+};
 
 pub const FORMAT: u32 = 1;
 
@@ -25,11 +29,15 @@ pub struct Record {
     pub tool: String,
     pub command: String,
     pub kind: Kind,
+    /// `None` in a result that didn't save it. Read it through [`Self::question`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
     /// False if a signal or an error ended the run early.
     pub complete: bool,
     pub clock: Clock,
     pub environment: Facts,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
     pub cases: Vec<Case>,
 }
 
@@ -43,6 +51,15 @@ impl Record {
             command,
             ..Self::default()
         }
+    }
+
+    /// As it was saved, or else as the cases and their arms imply.
+    pub fn question(&self) -> Question {
+        self.question.unwrap_or_else(|| {
+            let arms: Vec<Label> = self.cases.iter().flat_map(Case::arms_asked_for).collect();
+            let cases: Vec<Facts> = self.cases.iter().map(|case| case.params.clone()).collect();
+            Question::asked_by(self.kind, &arms, &cases)
+        })
     }
 }
 
@@ -67,7 +84,7 @@ pub struct Case {
     /// The program's file, from the folder of the run. One that lies outside that isn't recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program_path: Option<String>,
-    pub caveats: Vec<String>,
+    pub caveats: Vec<Remark>,
     /// Where the sender is another host.
     pub sender_clock: Option<Clock>,
     /// The arms that didn't run, and why.
@@ -98,6 +115,35 @@ impl Case {
 
     pub fn skipped(&self, arm: impl Into<Arm>) -> bool {
         self.skipped.text(&Label::of(arm).to_string()).is_some()
+    }
+
+    /// Those that ran, and those that were skipped or given up.
+    pub fn arms_asked_for(&self) -> Vec<Label> {
+        let absent = self.skipped.iter().chain(self.stalled.iter());
+        let absent = absent.map(|(name, _)| Label::from(name.to_string()));
+        let present = self.arms.iter().map(|arm| arm.label.clone());
+        present.chain(absent).collect()
+    }
+}
+
+/// A caveat: text in the file, and typed where the traffic can show that it doesn't apply.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Remark {
+    pub text: String,
+    pub caveat: Option<Caveat>,
+}
+
+impl From<String> for Remark {
+    fn from(text: String) -> Self {
+        let caveat = text.parse().ok();
+        Self { text, caveat }
+    }
+}
+
+impl From<Remark> for String {
+    fn from(remark: Remark) -> Self {
+        remark.text
     }
 }
 

@@ -1,107 +1,135 @@
 //! Which charts a page has, and their data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 use super::document::Block;
+use super::names;
 use super::render::intervals::{self, Mark};
 use super::render::marks::Style;
-use super::render::plot::{self, Axis, Scale, Series};
-use super::{Analysed, behaviour, setup};
-use crate::model::{Key, Kind, Metric, Side, Unit, param};
-use crate::record::{Clock, Histogram, Round};
-use crate::stats::{Estimate, FEWEST_BEYOND, Summary};
+use super::render::plot::{self, Axis, Curve, Scale};
+use crate::analysis::{Arm, Case, Estimate, Findings, Points};
+use crate::model::{Key, Kind, Metric, Unit, param};
 
 /// An arm as the plots show it.
-pub(super) struct Drawn<'a> {
+pub struct Drawn<'a> {
     pub name: String,
-    pub summary: &'a Summary<'a>,
-    is_ruled_out: bool,
+    pub arm: &'a Arm,
 }
 
 impl<'a> Drawn<'a> {
-    pub fn all(case: &'a Analysed) -> Vec<Self> {
-        let drawn = |summary: &'a Summary<'a>| Self {
-            name: summary.label().to_string(),
-            summary,
-            is_ruled_out: behaviour::objection(case, summary).is_some(),
+    pub fn all(case: &'a Case) -> Vec<Self> {
+        let drawn = |arm: &'a Arm| Self {
+            name: arm.label.to_string(),
+            arm,
         };
         case.arms.iter().map(drawn).collect()
     }
 
     pub fn legend(&self) -> String {
-        let mark = if self.is_ruled_out { RULED_OUT } else { "" };
+        let mark = if self.arm.fault.is_some() {
+            RULED_OUT
+        } else {
+            ""
+        };
         format!("{}{mark}", self.name)
     }
 
     pub fn style(&self, index: usize) -> Style {
         Style {
             index,
-            is_ruled_out: self.is_ruled_out,
+            is_ruled_out: self.arm.fault.is_some(),
         }
     }
 }
 
 const RULED_OUT: &str = " (ruled out)";
 
-type Points = Vec<(f64, f64)>;
+pub fn of_case(case: &Case) -> Result<Vec<Block>> {
+    of_arms(&Drawn::all(case), case.unit, "")
+}
 
-const LATENCIES: [(&str, Side, Metric); 4] = [
-    ("receiver entry", Side::Receiver, Metric::Entry),
-    ("receiver total", Side::Receiver, Metric::Total),
-    ("round trip", Side::Sender, Metric::Rtt),
-    ("one-way latency", Side::Receiver, Metric::Oneway),
-];
-
-pub(super) fn of_arms(arms: &[Drawn], clock: &Clock) -> Result<Vec<Block>> {
-    let unit = clock.unit.to_string();
-    let mut blocks = Vec::new();
-    for (name, side, metric) in LATENCIES {
-        let pooled: Vec<_> = arms
-            .iter()
-            .map(|arm| arm.summary.pooled(side, metric))
-            .collect();
-        let curves = series(arms, pooled.iter().map(|all| cumulative(all, clock)));
-        let y = Axis::new("% at or below", Scale::Linear);
-        let svg = plot::lines(Axis::new(&unit, Scale::Log), y, curves)?;
-        blocks.extend(chart(format!("Distribution of {name}, rounds pooled"), svg));
-
-        let tails = series(arms, pooled.iter().map(|all| tail(all, clock)));
-        let x = Axis::new("percentile", Scale::Tail);
-        let svg = plot::lines(x, Axis::new(&unit, Scale::Log), tails)?;
-        blocks.extend(chart(format!("Tail of {name}"), svg));
+/// For each case of a comparison, the arms of all its sources together.
+pub fn side_by_side(findings: &Findings) -> Result<Vec<Block>> {
+    let sources = names::of_sources(findings);
+    let rows = findings
+        .across
+        .iter()
+        .flat_map(|comparison| &comparison.rows);
+    let mut counterparts = BTreeMap::<usize, BTreeSet<usize>>::new();
+    for row in rows {
+        let cases = row.cells.iter().flatten().map(|cell| cell.case);
+        counterparts.entry(row.case).or_default().extend(cases);
     }
-    let entry = |round: &Round| {
-        round
-            .receiver
-            .as_ref()?
-            .entry
-            .distribution(clock.resolution)
-            .quantile(0.5)
-    };
-    blocks.extend(round_by_round(arms, "Receiver entry p50", &unit, entry)?);
-    let rate = |round: &Round| {
-        round
-            .delivery
-            .as_ref()
-            .map(|got| got.per_second(got.packets))
-    };
-    let cost = |round: &Round| {
-        round
-            .delivery
-            .as_ref()
-            .map(|got| got.elapsed as f64 / got.packets as f64)
-    };
-    blocks.extend(match clock.unit {
-        Unit::Ns => round_by_round(arms, "Rate", "packets per second", rate)?,
-        Unit::Instructions => round_by_round(arms, "Cost per packet", &unit, cost)?,
-    });
-    blocks.extend(reasons_for_copying(arms)?);
+    let firsts: Vec<&Case> = counterparts
+        .keys()
+        .map(|&case| &findings.cases[case])
+        .collect();
+    let case_names = names::Names::of(findings, &firsts);
+    let mut blocks = Vec::new();
+    for (index, places) in counterparts.values().enumerate() {
+        let mut arms = Vec::new();
+        for case in places.iter().map(|&place| &findings.cases[place]) {
+            for mut arm in Drawn::all(case) {
+                arm.name += &format!(", {}", sources[case.source]);
+                arms.push(arm);
+            }
+        }
+        blocks.extend(of_arms(
+            &arms,
+            findings.unit(),
+            &case_names.only_for(&[index]),
+        )?);
+    }
     Ok(blocks)
 }
 
-pub(super) fn chart(title: String, svg: Option<String>) -> Option<Block> {
+/// `which` ends each title.
+fn of_arms(arms: &[Drawn], clock: Unit, which: &str) -> Result<Vec<Block>> {
+    let unit = clock.to_string();
+    let curves = || arms.iter().map(|drawn| &drawn.arm.curves);
+    let mut blocks = Vec::new();
+    let spreads = curves().take(1).flat_map(|curves| &curves.spreads);
+    for (index, spread) in spreads.enumerate() {
+        let name = match spread.metric {
+            Metric::Rtt => "round trip".into(),
+            Metric::Oneway => "one-way latency".into(),
+            metric => format!("receiver {metric}"),
+        };
+        let cumulative = series(
+            arms,
+            curves().map(|of| of.spreads[index].cumulative.clone()),
+        );
+        let y = Axis::new("% at or below", Scale::Linear);
+        let svg = plot::lines(Axis::new(&unit, Scale::Log), y, cumulative)?;
+        blocks.extend(chart(format!("Distribution of {name}{which}"), svg));
+
+        let tails = series(arms, curves().map(|of| of.spreads[index].tail.clone()));
+        let x = Axis::new("percentile", Scale::Tail);
+        let svg = plot::lines(x, Axis::new(&unit, Scale::Log), tails)?;
+        blocks.extend(chart(format!("Tail of {name}{which}"), svg));
+    }
+    let (throughput, its_unit) = match clock {
+        Unit::Ns => ("Rate", "packets per second"),
+        Unit::Instructions => ("Cost per packet", unit.as_str()),
+    };
+    let entries = series(arms, curves().map(|of| of.entry_by_round.clone()));
+    let throughputs = series(arms, curves().map(|of| of.throughput_by_round.clone()));
+    for (name, unit, lines) in [
+        ("Receiver entry p50", unit.as_str(), entries),
+        (throughput, its_unit, throughputs),
+    ] {
+        let x = Axis::new("round", Scale::Linear);
+        let svg = plot::lines(x, Axis::new(unit, Scale::Linear), lines)?;
+        blocks.extend(chart(format!("{name}{which}, round by round"), svg));
+    }
+    let svg = reasons_for_copying(arms)?;
+    blocks.extend(chart(format!("Why skbs were copied{which}"), svg));
+    Ok(blocks)
+}
+
+pub fn chart(title: String, svg: Option<String>) -> Option<Block> {
     Some(Block::Chart {
         title,
         svg: svg?,
@@ -110,11 +138,11 @@ pub(super) fn chart(title: String, svg: Option<String>) -> Option<Block> {
 }
 
 /// Gives each arm its points. An arm has one colour and shape in every chart, even where others are absent.
-fn series(arms: &[Drawn], points: impl Iterator<Item = Points>) -> Vec<Series> {
+fn series(arms: &[Drawn], points: impl Iterator<Item = Points>) -> Vec<Curve> {
     let mut all = Vec::new();
     for (index, (arm, points)) in arms.iter().zip(points).enumerate() {
         if !points.is_empty() {
-            all.push(Series {
+            all.push(Curve {
                 name: arm.legend(),
                 style: arm.style(index),
                 points,
@@ -124,53 +152,12 @@ fn series(arms: &[Drawn], points: impl Iterator<Item = Points>) -> Vec<Series> {
     all
 }
 
-/// Values, each with the percentage of the samples at or below it.
-fn cumulative(histogram: &Histogram, clock: &Clock) -> Points {
-    const STEPS: u32 = 200;
-    let distribution = histogram.distribution(clock.resolution);
-    let fractions = (1..STEPS).map(|step| f64::from(step) / f64::from(STEPS));
-    let point = |fraction| Some((distribution.quantile(fraction)?, fraction * 100.0));
-    fractions.filter_map(point).collect()
-}
-
-/// For "one sample in N lies beyond this value": N, and the value.
-fn tail(histogram: &Histogram, clock: &Clock) -> Points {
-    const STEPS: u32 = 48;
-    const STEPS_PER_DECADE: f64 = 10.0;
-
-    let distribution = histogram.distribution(clock.resolution);
-    let count = histogram.count() as f64;
-    (0..STEPS)
-        .map(|step| 2.0 * 10f64.powf(f64::from(step) / STEPS_PER_DECADE))
-        .take_while(|odds| odds * FEWEST_BEYOND <= count)
-        .filter_map(|odds| Some((odds, distribution.quantile(1.0 - 1.0 / odds)?)))
-        .collect()
-}
-
-/// Every round is drawn, also those that the figures leave out.
-fn round_by_round(
-    arms: &[Drawn],
-    name: &str,
-    y_title: &str,
-    value_of: impl Fn(&Round) -> Option<f64>,
-) -> Result<Option<Block>> {
-    let points = arms.iter().map(|arm| {
-        let numbered = (1..).zip(&arm.summary.arm.rounds);
-        numbered
-            .filter_map(|(number, round)| Some((f64::from(number), value_of(round)?)))
-            .collect()
-    });
-    let x = Axis::new("round", Scale::Linear);
-    let svg = plot::lines(x, Axis::new(y_title, Scale::Linear), series(arms, points))?;
-    Ok(chart(format!("{name}, round by round"), svg))
-}
-
-fn reasons_for_copying(arms: &[Drawn]) -> Result<Option<Block>> {
+fn reasons_for_copying(arms: &[Drawn]) -> Result<Option<String>> {
     let rows = ["copied", "cloned", "non-linear", "short headroom"].map(String::from);
     let mut legend = Vec::new();
     let mut marks = Vec::new();
     for (index, arm) in arms.iter().enumerate() {
-        let Some(counts) = arm.summary.counts(Side::Receiver) else {
+        let Some(counts) = arm.arm.receiver else {
             continue;
         };
         let in_rows = [
@@ -193,22 +180,22 @@ fn reasons_for_copying(arms: &[Drawn]) -> Result<Option<Block>> {
         }
         legend.push((arm.legend(), arm.style(index)));
     }
-    let svg = intervals::draw(&rows, "% of the receiver's skbs", &marks, &legend)?;
-    Ok(chart("Why skbs were copied".into(), svg))
+    intervals::draw(&rows, "% of the receiver's skbs", &marks, &legend)
 }
 
 /// A chart for each set of cases that differ in size alone.
-pub(super) fn by_size(cases: &[Analysed], kind: Kind, unit: Unit) -> Result<Vec<Block>> {
-    let key = match kind {
+pub fn by_size(findings: &Findings) -> Result<Vec<Block>> {
+    let unit = findings.unit();
+    let key = match findings.kind {
         Kind::Run => Key::PER_WIRE_PACKET,
         Kind::Tx => Key::PER_PACKET,
     };
-    let mut sweeps = BTreeMap::<String, Vec<(usize, &Analysed)>>::new();
-    for case in cases {
-        if let Some(size) = case.params().get(param::SIZE) {
-            let rest = case.params().without(param::SIZE).without(param::MTU);
+    let mut sweeps = BTreeMap::<String, Vec<(usize, &Case)>>::new();
+    for case in &findings.cases {
+        if let Some(size) = case.params.get(param::SIZE) {
+            let rest = case.params.without(param::SIZE).without(param::MTU);
             sweeps
-                .entry(setup::title(&rest))
+                .entry(names::in_full(&rest))
                 .or_default()
                 .push((size, case));
         }
@@ -219,16 +206,15 @@ pub(super) fn by_size(cases: &[Analysed], kind: Kind, unit: Unit) -> Result<Vec<
         sweep.sort_by_key(|(size, _)| *size);
         let (_, smallest) = sweep[0];
         let mut lines = Vec::new();
-        for (index, label) in smallest.arms.iter().map(Summary::label).enumerate() {
+        for (index, label) in smallest.arms.iter().map(|arm| &arm.label).enumerate() {
             let points = sweep.iter().filter_map(|(size, case)| {
                 let cost = case.labelled(label)?.value(key)?;
                 Some((*size as f64, cost))
             });
-            let is_ruled_out = sweep.iter().any(|(_, case)| {
-                case.labelled(label)
-                    .is_some_and(|arm| behaviour::objection(case, arm).is_some())
-            });
-            lines.push(Series {
+            let is_ruled_out = sweep
+                .iter()
+                .any(|(_, case)| case.labelled(label).is_some_and(|arm| arm.fault.is_some()));
+            lines.push(Curve {
                 name: format!("{label}{}", if is_ruled_out { RULED_OUT } else { "" }),
                 style: Style {
                     index,

@@ -1,20 +1,18 @@
 //! Every figure as one tidy table.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::Analysed;
-use super::linearization::Linearization;
+use crate::analysis::{Arm, Case, Estimate, Findings, Profile, Source, Subject};
 use crate::model::{Facts, FigureUnit, Key, Label, Side, Unit};
-use crate::record::{ArmResult, Profile};
-use crate::stats::Estimate;
 
 const COLUMNS: [&str; 10] = [
     "arm", "versus", "side", "params", "metric", "stat", "value", "low", "high", "unit",
 ];
 
 #[derive(Serialize)]
-pub(super) struct Row {
+struct Row {
     arm: String,
     /// Empty, unless the figure is `arm` minus this one.
     versus: String,
@@ -29,13 +27,7 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub fn new(
-        arm: &impl ToString,
-        params: &str,
-        key: Key,
-        estimate: Estimate,
-        clock: Unit,
-    ) -> Self {
+    fn new(arm: &impl ToString, params: &str, key: Key, estimate: Estimate, clock: Unit) -> Self {
         let Estimate { value, margin } = estimate;
         Self {
             arm: arm.to_string(),
@@ -51,7 +43,7 @@ impl Row {
         }
     }
 
-    pub fn versus(self, other: &Label) -> Self {
+    fn versus(self, other: &Label) -> Self {
         Self {
             versus: other.to_string(),
             ..self
@@ -65,7 +57,7 @@ fn rounded(value: f64) -> f64 {
 }
 
 /// Pairs are split by spaces, so a value's own spaces are percent-encoded.
-pub(super) fn params(params: &Facts) -> String {
+fn params(params: &Facts) -> String {
     let mut pairs = Vec::new();
     for (name, value) in params.iter() {
         let mut pair = String::new();
@@ -81,46 +73,75 @@ pub(super) fn params(params: &Facts) -> String {
     pairs.join(" ")
 }
 
-/// `extra` holds settings to add to every case's.
-pub(super) fn rows(cases: &[Analysed], extra: &Facts) -> Vec<Row> {
+fn rows(findings: &Findings) -> Vec<Row> {
+    let Some(comparison) = &findings.across else {
+        let of_case = |case: &Case| rows_of_case(case, &params(&case.params));
+        return with_answer_first(findings.cases.iter().flat_map(of_case).collect(), findings);
+    };
+    let tagged = |case: &Case| {
+        let mut settings = case.params.clone();
+        settings.merge(&tag("", &findings.sources[case.source]));
+        settings
+    };
     let mut rows = Vec::new();
-    for case in cases {
-        let mut settings = case.params().clone();
-        settings.merge(extra);
-        let params = params(&settings);
-        if let Some(distance) = case.distance {
-            rows.push(Row::new(
-                &"",
-                &params,
-                Key::CPU_DISTANCE,
-                distance,
-                case.unit,
-            ));
-        }
-        for (index, summary) in case.arms.iter().enumerate() {
-            let row = |key, estimate| Row::new(summary.label(), &params, key, estimate, case.unit);
-            for key in summary.keys() {
-                if let Some(estimate) = summary.get(key) {
-                    rows.push(row(key, estimate));
-                }
-                for other in &case.arms[index + 1..] {
-                    if let Some(difference) = Analysed::difference(summary, other, key) {
-                        rows.push(row(key, difference.estimate).versus(other.label()));
-                    }
-                }
+    for case in &findings.cases {
+        rows.extend(rows_of_case(case, &params(&tagged(case))));
+    }
+    let changes = comparison.rows.iter().flat_map(|row| row.changes());
+    for change in changes.sorted_by_key(|change| change.column) {
+        let Subject::Arm(label) = &change.row.subject else {
+            continue;
+        };
+        let mut settings = tagged(&findings.cases[change.after.case]);
+        settings.merge(&tag("versus-", &findings.sources[0]));
+        let (key, estimate) = (change.row.key, change.difference.estimate);
+        rows.push(
+            Row::new(label, &params(&settings), key, estimate, findings.unit()).versus(label),
+        );
+    }
+    rows
+}
+
+/// The setting by which a comparison's rows tell their source.
+fn tag(prefix: &str, source: &Source) -> Facts {
+    let kind = if source.is_kernel { "kernel" } else { "file" };
+    let mut tag = Facts::default();
+    tag.note(format!("{prefix}{kind}"), &source.name);
+    tag
+}
+
+fn rows_of_case(case: &Case, params: &str) -> Vec<Row> {
+    let mut rows = Vec::new();
+    if let Some(distance) = case.distance {
+        rows.push(Row::new(
+            &"",
+            params,
+            Key::CPU_DISTANCE,
+            distance,
+            case.unit,
+        ));
+    }
+    for arm in &case.arms {
+        for &(key, estimate) in &arm.figures {
+            let row = |estimate| Row::new(&arm.label, params, key, estimate, case.unit);
+            rows.push(row(estimate));
+            for (other, differences) in &arm.differences {
+                let difference = differences.iter().find(|(known, _)| *known == key);
+                rows.extend(difference.map(|(_, estimate)| row(*estimate).versus(other)));
             }
-            rows.extend(profile_rows(summary.arm, &params));
         }
+        rows.extend(profile_rows(arm, params));
     }
     rows
 }
 
 /// Moves each case's linearization cost to the top.
-pub(super) fn with_answer_first(mut rows: Vec<Row>, cases: &[Analysed]) -> Vec<Row> {
-    let Some(linearization) = cases.iter().find_map(Linearization::of) else {
+fn with_answer_first(mut rows: Vec<Row>, findings: &Findings) -> Vec<Row> {
+    let mut cases = findings.cases.iter();
+    let Some(linearization) = cases.find_map(|case| case.linearization.as_ref()) else {
         return rows;
     };
-    let arms = linearization.labels().map(Label::to_string);
+    let arms = linearization.arms.each_ref().map(Label::to_string);
     let Key { side, metric, stat } = Key::ENTRY;
     let figure = [side.to_string(), metric.to_string(), stat.to_string()];
     rows.sort_by_key(|row| {
@@ -132,7 +153,7 @@ pub(super) fn with_answer_first(mut rows: Vec<Row>, cases: &[Analysed]) -> Vec<R
 }
 
 /// A function that isn't visible has no row, so that no one takes it for 0%.
-fn profile_rows(arm: &ArmResult, params: &str) -> Vec<Row> {
+fn profile_rows(arm: &Arm, params: &str) -> Vec<Row> {
     let Some(profile) = &arm.profile else {
         return Vec::new();
     };
@@ -154,11 +175,16 @@ fn profile_rows(arm: &ArmResult, params: &str) -> Vec<Row> {
     functions.chain([Profile::USER]).filter_map(row).collect()
 }
 
-pub(super) fn write(rows: &[Row]) -> Result<String> {
+pub fn as_json(findings: &Findings) -> Result<String> {
+    let json = serde_json::json!({ "figures": rows(findings) });
+    Ok(serde_json::to_string_pretty(&json)? + "\n")
+}
+
+pub fn as_csv(findings: &Findings) -> Result<String> {
     let number = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
     let mut out = csv::Writer::from_writer(Vec::new());
     out.write_record(COLUMNS)?;
-    for row in rows {
+    for row in rows(findings) {
         out.write_record([
             &as_text(&row.arm),
             &as_text(&row.versus),

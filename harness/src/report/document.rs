@@ -18,9 +18,26 @@ pub struct Column {
     /// The heading that it shares with its neighbours.
     pub group: Option<String>,
     pub name: String,
+    pub need: Need,
+}
+
+/// Where a table is too wide for text, the columns that are needed least go first.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Need {
+    Least,
+    Less,
+    Always,
 }
 
 impl Column {
+    fn new(group: Option<&str>, name: impl Display) -> Self {
+        Self {
+            group: group.map(String::from),
+            name: name.to_string(),
+            need: Need::Always,
+        }
+    }
+
     /// The name of a column that holds the margins of the one before it.
     const MARGIN: &str = "+/-";
 
@@ -41,33 +58,29 @@ pub struct Row {
 
 impl Table {
     pub fn new(title: impl Into<String>, first_column: &str) -> Self {
-        let first = Column {
-            group: None,
-            name: first_column.into(),
-        };
         Self {
             title: title.into(),
-            columns: vec![first],
+            columns: vec![Column::new(None, first_column)],
             rows: Vec::new(),
         }
     }
 
     pub fn columns(mut self, names: impl IntoIterator<Item: Display>) -> Self {
-        for name in names {
-            self.columns.push(Column {
-                group: None,
-                name: name.to_string(),
-            });
-        }
+        self.columns
+            .extend(names.into_iter().map(|name| Column::new(None, name)));
         self
     }
 
     pub fn grouped_columns(mut self, group: &str, names: impl IntoIterator<Item: Display>) -> Self {
-        for name in names {
-            self.columns.push(Column {
-                group: Some(group.into()),
-                name: name.to_string(),
-            });
+        self.columns
+            .extend(names.into_iter().map(|name| Column::new(Some(group), name)));
+        self
+    }
+
+    /// Says how much the last column is needed.
+    pub fn needed(mut self, need: Need) -> Self {
+        if let Some(last) = self.columns.last_mut() {
+            last.need = need;
         }
         self
     }
@@ -91,22 +104,26 @@ impl Table {
         });
     }
 
-    /// Without the ungrouped columns that hold nothing. `None` if it has no rows.
+    /// Without the rows and columns that hold nothing. `None` if nothing is left.
     pub fn into_block(mut self) -> Option<Block> {
-        if self.rows.is_empty() {
-            return None;
-        }
+        let is_blank = |cell: &String| cell.is_empty() || cell == MISSING;
+        self.rows.retain(|row| !row.cells[1..].iter().all(is_blank));
+        self.remove_columns(|table, column| {
+            table.rows.iter().all(|row| is_blank(&row.cells[column]))
+        });
+        (!self.rows.is_empty()).then_some(Block::Table(self))
+    }
+
+    /// The first, which names the rows, always stays.
+    pub fn remove_columns(&mut self, is_to_go: impl Fn(&Self, usize) -> bool) {
         for column in (1..self.columns.len()).rev() {
-            let mut cells = self.rows.iter().map(|row| &row.cells[column]);
-            let holds_nothing = cells.all(|cell| cell.is_empty() || cell == MISSING);
-            if holds_nothing && self.columns[column].group.is_none() {
+            if is_to_go(self, column) {
                 self.columns.remove(column);
                 for row in &mut self.rows {
                     row.cells.remove(column);
                 }
             }
         }
-        Some(Block::Table(self))
     }
 }
 
@@ -114,7 +131,7 @@ impl Table {
 pub enum Block {
     Heading(String),
     Table(Table),
-    /// The recommendation.
+    /// The answer to the question.
     Advice(String),
     Warning(String),
     Paragraph(String),
@@ -125,7 +142,7 @@ pub enum Block {
     /// The end of a mail: how its figures were made.
     Colophon {
         set_up: String,
-        command: Command,
+        commands: Vec<Command>,
     },
     /// Only HTML shows these. The SVG has its text escaped already.
     Chart {
@@ -133,6 +150,12 @@ pub enum Block {
         svg: String,
         is_wide: bool,
     },
+}
+
+impl Block {
+    pub fn advice(sentences: &[String]) -> Option<Self> {
+        (!sentences.is_empty()).then(|| Self::Advice(sentences.join(" ")))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -161,24 +184,11 @@ impl Document {
         self.blocks.extend(blocks);
     }
 
-    /// Moves the warnings to the end of the lead, and drops their repeats.
-    pub fn gather_warnings(&mut self) {
-        let mut warnings = self.warnings();
-        let mut seen = std::collections::HashSet::new();
-        warnings.retain(|warning| seen.insert(warning.clone()));
-        self.blocks
-            .retain(|block| !matches!(block, Block::Warning(_)));
-        let is_lead = |block: &&Block| !matches!(block, Block::Heading(_));
-        let end = self.blocks.iter().take_while(is_lead).count();
-        self.blocks
-            .splice(end..end, warnings.into_iter().map(Block::Warning));
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        let warning = |block: &Block| match block {
-            Block::Warning(text) => Some(text.clone()),
-            _ => None,
-        };
-        self.blocks.iter().filter_map(warning).collect()
+    /// Adds nothing if there are no blocks.
+    pub fn section(&mut self, heading: impl Into<String>, blocks: Vec<Block>) {
+        if !blocks.is_empty() {
+            self.push(Block::Heading(heading.into()));
+            self.extend(blocks);
+        }
     }
 }

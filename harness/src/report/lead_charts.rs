@@ -3,136 +3,126 @@
 use anyhow::Result;
 
 use super::charts::{Drawn, chart};
-use super::decision::{self, Choice, Decision};
 use super::document::Block;
-use super::linearization::Linearization;
-use super::overview::Question;
+use super::names::Names;
 use super::render::intervals::{self, Mark};
 use super::render::marks::Style;
-use super::{Analysed, setup};
-use crate::model::{Key, Kind, Metric, Side, Stat, param};
+use super::words;
+use crate::analysis::{Case, Estimate, Findings, Role};
+use crate::model::{Key, Question};
 
-const OWN: Key = Key {
-    side: Side::Receiver,
-    metric: Metric::Own,
-    stat: Stat::P50,
-};
-
-/// A row for each arm.
-pub(super) fn of_case(case: &Analysed, kind: Kind) -> Result<Vec<Block>> {
-    let cases = std::slice::from_ref(case);
-    let keys = match kind {
-        Kind::Tx => vec![Key::PER_PACKET],
-        Kind::Run if case.params().has(param::BASELINE) => vec![OWN],
-        Kind::Run => vec![Key::ENTRY, ranking_key(cases)],
-    };
-    let mut blocks = Vec::new();
-    for key in keys {
-        let mut rows = Vec::new();
-        let mut marks = Vec::new();
-        for (index, arm) in Drawn::all(case).iter().enumerate() {
-            if let Some(estimate) = arm.summary.get(key) {
-                marks.push(Mark {
-                    row: rows.len(),
-                    lane: 0,
-                    style: arm.style(index),
-                    estimate,
-                });
-                rows.push(arm.legend());
-            }
-        }
-        blocks.extend(chart(
-            title(key),
-            intervals::draw(&rows, &case.unit.to_string(), &marks, &[])?,
-        ));
-    }
-    Ok(blocks)
-}
-
-/// A row for each case.
-pub(super) fn of_sweep(cases: &[Analysed], question: Question) -> Result<Vec<Block>> {
-    let charts = match question {
-        Question::WhichHook => [savings(cases)?, by_arm(cases, ranking_key(cases))?],
-        Question::CostOfTheCopy => [copies(cases)?, by_arm(cases, Key::ENTRY)?],
-        Question::WhichVersion => [by_arm(cases, OWN)?, None],
-        Question::WhichMode => [by_arm(cases, Key::PER_PACKET)?, None],
+pub fn of(findings: &Findings) -> Result<Vec<Block>> {
+    let cost = findings.cases[0].measures.cost;
+    let charts = match (findings.question, &findings.cases[..]) {
+        (Question::DidItChange, _) => [changes(findings)?, None],
+        (Question::WhichMode, [case]) => [of_case(case, cost)?, None],
+        (Question::WhichMode, _) => [by_arm(findings, cost)?, None],
+        (Question::WhichHook, [case]) => [of_case(case, cost)?, of_case(case, Key::ENTRY)?],
+        (Question::WhichHook, _) => [savings(findings)?, by_arm(findings, cost)?],
+        (Question::CostOfCopy, [case]) => [of_case(case, Key::ENTRY)?, of_case(case, cost)?],
+        (Question::CostOfCopy, _) => [copies(findings)?, by_arm(findings, Key::ENTRY)?],
     };
     Ok(charts.into_iter().flatten().collect())
 }
 
-/// What the hooks were ranked by, in the first case that ranked them.
-fn ranking_key(cases: &[Analysed]) -> Key {
-    let key = |case| match Decision::of(case).choice {
-        Choice::Contest(contest) => Some(contest.ranking.key),
-        Choice::Unopposed(ranking) => Some(ranking.key),
-        Choice::Withheld(_) => None,
-    };
-    cases.iter().find_map(key).unwrap_or(cases[0].span)
+/// A row for each arm.
+fn of_case(case: &Case, key: Key) -> Result<Option<Block>> {
+    let mut rows = Vec::new();
+    let mut marks = Vec::new();
+    for (index, arm) in Drawn::all(case).iter().enumerate() {
+        if let Some(estimate) = arm.arm.get(key) {
+            marks.push(Mark {
+                row: rows.len(),
+                lane: 0,
+                style: arm.style(index),
+                estimate,
+            });
+            rows.push(arm.legend());
+        }
+    }
+    let svg = intervals::draw(&rows, &case.unit.to_string(), &marks, &[])?;
+    Ok(chart(title(key), svg))
 }
 
 fn title(key: Key) -> String {
-    let figure = match key {
-        OWN => "The program's own time (p50)".into(),
-        Key::ENTRY => "Time to reach the program (receiver entry p50)".into(),
-        Key::PER_PACKET => "Cost per delivered packet".into(),
-        Key::CPU_PER_PACKET | Key::CPU_PER_WIRE_PACKET => {
-            format!("Cost {}", decision::measure(key).replacen("of", "in", 1))
-        }
-        _ => format!("Cost {}", decision::measure(key)),
-    };
-    format!("{figure}, with 95% intervals")
+    format!("{}, with 95% intervals", words::figures::name(key))
 }
 
-fn copies(cases: &[Analysed]) -> Result<Option<Block>> {
-    let cost = |case: &Analysed| Some(Linearization::of(case)?.headline()?.estimate);
+fn changes(findings: &Findings) -> Result<Option<Block>> {
+    let comparison = findings.comparison();
+    let all: Vec<_> = comparison
+        .iter()
+        .flat_map(|of| of.changes(Role::Headline))
+        .collect();
+    let cases: Vec<&Case> = all
+        .iter()
+        .map(|change| &findings.cases[change.after.case])
+        .collect();
+    let names = Names::of(findings, &cases)
+        .and(
+            all.iter()
+                .map(|change| words::figures::subject(&change.row.subject)),
+        )
+        .and(all.iter().map(|change| change.row.key.stat.to_string()));
+    let estimates = all.iter().map(|change| change.difference.in_percent());
     one_for_each(
-        cases,
-        "Linearization cost (receiver p50), with 95% intervals",
-        cost,
+        &names,
+        "%",
+        "The table's changes, with their intervals",
+        estimates,
     )
 }
 
-fn savings(cases: &[Analysed]) -> Result<Option<Block>> {
-    let saving = |case: &Analysed| match Decision::of(case).choice {
-        Choice::Contest(contest) => Some(contest.saving.estimate),
-        _ => None,
-    };
+fn copies(findings: &Findings) -> Result<Option<Block>> {
+    let cost = |case: &Case| Some(case.linearization.as_ref()?.cost(Key::ENTRY)?.estimate);
+    let title = "Linearization cost (receiver p50), with 95% intervals";
+    let unit = findings.unit().to_string();
     one_for_each(
-        cases,
-        "What the table's best hook saves, with 95% intervals",
-        saving,
+        &Names::of_cases(findings),
+        &unit,
+        title,
+        findings.cases.iter().map(cost),
+    )
+}
+
+fn savings(findings: &Findings) -> Result<Option<Block>> {
+    let saving = |case: &Case| Some(case.advice.as_ref()?.contest()?.saving.estimate);
+    let title = "What the table's cheapest hook saves, with 95% intervals";
+    let unit = findings.unit().to_string();
+    one_for_each(
+        &Names::of_cases(findings),
+        &unit,
+        title,
+        findings.cases.iter().map(saving),
     )
 }
 
 fn one_for_each(
-    cases: &[Analysed],
+    names: &Names,
+    axis: &str,
     title: &str,
-    figure: impl Fn(&Analysed) -> Option<crate::stats::Estimate>,
+    estimates: impl Iterator<Item = Option<Estimate>>,
 ) -> Result<Option<Block>> {
-    let mark = |(row, case)| {
+    let mark = |(row, estimate): (usize, Option<Estimate>)| {
         Some(Mark {
             row,
             lane: 0,
             style: Style::default(),
-            estimate: figure(case)?,
+            estimate: estimate?,
         })
     };
-    let marks: Vec<Mark> = cases.iter().enumerate().filter_map(mark).collect();
-    let svg = intervals::draw(
-        &setup::short_names(cases),
-        &cases[0].unit.to_string(),
-        &marks,
-        &[],
-    )?;
+    let marks: Vec<Mark> = estimates.enumerate().filter_map(mark).collect();
+    let svg = intervals::draw(&names.all(), axis, &marks, &[])?;
     Ok(chart(title.into(), svg))
 }
 
-fn by_arm(cases: &[Analysed], key: Key) -> Result<Option<Block>> {
+/// A row for each case.
+fn by_arm(findings: &Findings, key: Key) -> Result<Option<Block>> {
     let mut legend: Vec<(String, Style)> = Vec::new();
     let mut marks = Vec::new();
-    for (row, case) in cases.iter().enumerate() {
+    for (row, case) in findings.cases.iter().enumerate() {
         for (index, arm) in Drawn::all(case).iter().enumerate() {
-            let Some(estimate) = arm.summary.get(key) else {
+            let Some(estimate) = arm.arm.get(key) else {
                 continue;
             };
             let lane = legend
@@ -167,8 +157,8 @@ fn by_arm(cases: &[Analysed], key: Key) -> Result<Option<Block>> {
         title += ". Hollow marks are ruled out";
     }
     let svg = intervals::draw(
-        &setup::short_names(cases),
-        &cases[0].unit.to_string(),
+        &Names::of_cases(findings).all(),
+        &findings.unit().to_string(),
         &marks,
         &legend,
     )?;

@@ -1,6 +1,8 @@
 //! How figures are written in tables and sentences.
 
-use crate::stats::{Answer, Difference, Estimate};
+use itertools::Itertools;
+
+use crate::analysis::{Answer, Difference, Estimate};
 
 pub const MISSING: &str = "-";
 pub const NO_DIFFERENCE: &str = "~";
@@ -46,13 +48,39 @@ pub fn with_margin(estimate: Estimate) -> String {
     format!("{} +/- {}", number(estimate.value), margin(Some(estimate)))
 }
 
-/// `figure` where the two differ, and otherwise the mark of the answer.
-fn if_it_differs(difference: Difference, figure: String) -> String {
-    match difference.answer() {
-        Answer::Differs => figure,
-        Answer::Same => NO_DIFFERENCE.into(),
-        Answer::CannotTell => CANNOT_TELL.into(),
+/// A mark stands for a value that isn't shown to differ from zero. Beside the mark for no difference
+/// stands how far from zero the interval reaches, so that all of it lies within what is claimed.
+fn by_answer(
+    answer: Answer,
+    estimate: Estimate,
+    value: fn(f64) -> String,
+    margin: fn(f64) -> String,
+    bound: fn(f64) -> String,
+) -> [String; 2] {
+    let margin = estimate.margin.map_or(CANNOT_TELL.into(), margin);
+    match (answer, estimate.reach()) {
+        (Answer::Differs, _) => [value(estimate.value), margin],
+        (Answer::Same, Some(reach)) => [NO_DIFFERENCE.into(), bound(reach)],
+        _ => [CANNOT_TELL.into(), margin],
     }
+}
+
+/// Rounded up, so that "within" it stays true.
+pub fn bound(reach: f64) -> String {
+    number(if reach < 10.0 {
+        up_to_a_tenth(reach)
+    } else {
+        reach.ceil()
+    })
+}
+
+pub fn percent_bound(reach: f64) -> String {
+    percent_margin(up_to_a_tenth(reach))
+}
+
+/// A value that is a tenth but for rounding errors stays as it is.
+fn up_to_a_tenth(value: f64) -> f64 {
+    (10.0 * value - 1e-9).ceil() / 10.0
 }
 
 /// A figure and its margin, as two cells of a table.
@@ -62,28 +90,42 @@ pub fn cells(estimate: Option<Estimate>) -> [String; 2] {
 
 /// A difference and its margin, as two cells of a table.
 pub fn difference_cells(difference: Option<Difference>) -> [String; 2] {
-    let text = difference.map(|found| if_it_differs(found, number(found.estimate.value)));
-    [
-        or_missing(text),
-        margin(difference.map(|found| found.estimate)),
-    ]
+    match difference {
+        Some(difference) => by_answer(
+            difference.answer(),
+            difference.estimate,
+            number,
+            number,
+            bound,
+        ),
+        None => cells(None),
+    }
 }
 
-/// The same in percent of the base.
+/// The same in percent of the base, where that is above zero.
 pub fn change_cells(difference: Option<Difference>) -> [String; 2] {
-    let (Some(difference), Some(change)) =
-        (difference, difference.and_then(Difference::in_percent))
-    else {
-        return [MISSING.into(), String::new()];
-    };
-    let margin = match change.margin {
-        Some(margin) => format!("{:.1}%", margin.max(0.1)),
-        None => CANNOT_TELL.into(),
-    };
-    [
-        if_it_differs(difference, format!("{:+.1}%", change.value)),
-        margin,
-    ]
+    match difference.and_then(|found| Some((found.answer(), found.in_percent()?))) {
+        Some((answer, change)) => by_answer(
+            answer,
+            change,
+            |value| format!("{value:+.1}%"),
+            percent_margin,
+            percent_bound,
+        ),
+        None => difference_cells(difference),
+    }
+}
+
+/// Never zero, which no margin is.
+pub fn percent_margin(margin: f64) -> String {
+    format!("{:.1}%", margin.max(0.1))
+}
+
+/// The least and the most of some values, or one if those read alike.
+pub fn range(values: impl IntoIterator<Item = f64>, written: impl Fn(f64) -> String) -> String {
+    let ends = values.into_iter().minmax_by(f64::total_cmp).into_option();
+    let ends = ends.into_iter().flat_map(<[f64; 2]>::from);
+    ends.map(written).dedup().join(" to ")
 }
 
 /// A share that never rounds to none or all unless it is.

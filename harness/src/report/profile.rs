@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::document::{Block, Table};
 use super::numbers::number;
-use crate::record::{ArmResult, Profile, Record};
+use crate::analysis::{Arm, Findings, Profile};
 
 /// A callee below this share of all samples is left out of the tree, as in `perf report`.
 const SHOWN_PERCENT: f64 = 0.5;
@@ -16,7 +16,7 @@ const DEEPEST_STACK: usize = 256;
 /// Deeper callees are indented no further, so that they fit a mail.
 const DEEPEST_INDENT: usize = 14;
 
-pub(super) fn blocks(arm: &ArmResult, with_charts: bool) -> Result<Vec<Block>> {
+pub(super) fn blocks(arm: &Arm, with_charts: bool) -> Result<Vec<Block>> {
     let Some(profile) = arm.profile.as_ref().filter(|profile| profile.samples() > 0) else {
         return Ok(Vec::new());
     };
@@ -110,15 +110,15 @@ fn list(node: &Node, depth: usize, percent_per_sample: f64, lines: &mut Vec<Stri
     }
 }
 
-/// One interactive graph of every profile in a record, if it has any.
-pub fn flame_graph_of_all(record: &Record) -> Result<Option<String>> {
+/// One interactive graph of every profile, if there is any.
+pub fn flame_graph_of_all(findings: &Findings) -> Result<Option<String>> {
     let mut profiles = Vec::new();
-    for (index, case) in record.cases.iter().enumerate() {
+    for (index, case) in findings.cases.iter().enumerate() {
         for arm in &case.arms {
             let Some(profile) = &arm.profile else {
                 continue;
             };
-            let name = match record.cases.len() {
+            let name = match findings.cases.len() {
                 1 => arm.label.to_string(),
                 _ => format!("case {}: {}", index + 1, arm.label),
             };

@@ -1,209 +1,341 @@
-//! How the figures were made: the settings, the machine and the command.
+//! How the figures were made: the machine, the settings, the method and the command.
 
-use std::collections::HashMap;
+use itertools::Itertools;
 
-use super::Analysed;
 use super::document::Block;
-use super::numbers::number;
-use super::outcome;
+use super::format::Format;
+use super::names;
+use super::numbers::{as_list, number};
+use super::words::warnings;
+use crate::analysis::{Basis, Case, Difference, FEWEST_BEYOND, Findings, Retries, Role};
 use crate::model::{Facts, fact, param};
-use crate::record::{Case, Record};
 use crate::shell::Command;
-use crate::stats::{Basis, Difference};
 
-/// Settings in the order in which people say them. The rest follow by name.
-const ORDER: [&str; 9] = [
-    param::KERNEL.name,
-    param::NIC.name,
-    param::TRAFFIC.name,
-    param::PROGRAM.name,
-    param::LINK.name,
-    param::MTU.name,
-    param::SIZE.name,
-    param::OFFLOADS.name,
-    param::CACHE.name,
-];
+pub fn title(findings: &Findings) -> String {
+    match findings.across {
+        Some(_) => "hookbench: before and after".into(),
+        None => format!("hookbench {}", findings.kind),
+    }
+}
 
-/// Settings whose value says which setting it is.
-const SELF_EXPLAINING: [&str; 5] = [
-    param::NIC.name,
-    param::TRAFFIC.name,
-    param::PROGRAM.name,
-    param::OFFLOADS.name,
-    param::TAP_PATH.name,
-];
+fn shared(all: impl IntoIterator<Item = Facts>) -> Facts {
+    let keep_shared = |mut all: Facts, other| {
+        all.keep_shared_with(&other);
+        all
+    };
+    all.into_iter().reduce(keep_shared).unwrap_or_default()
+}
 
-pub(super) fn ordered(params: &Facts) -> Vec<(&str, &str)> {
-    let mut all: Vec<_> = params.iter().collect();
-    all.sort_by_key(|(name, _)| {
-        ORDER
-            .iter()
-            .position(|known| known == name)
-            .unwrap_or(ORDER.len())
+fn commands(findings: &Findings) -> impl Iterator<Item = Command> {
+    let lines = findings
+        .sources
+        .iter()
+        .map(|source| source.command.as_str());
+    lines.unique().map(Command::from_line)
+}
+
+/// The end of the short form.
+pub fn colophon(findings: &Findings) -> Block {
+    let cases = || findings.cases.iter();
+    let mut parts = vec![kernels(findings), machine(findings), settings(findings)];
+    let methods = cases().filter_map(|case| case.linearization.as_ref()?.method);
+    parts.extend(methods.unique().map(|method| format!("nolinear: {method}")));
+    let skipped = cases().flat_map(|case| case.skipped.iter().map(|(arm, _)| arm.to_string()));
+    let skipped = skipped.unique().collect_vec();
+    parts.extend((!skipped.is_empty()).then(|| format!("{} couldn't run", as_list(&skipped))));
+    parts.push(match cases().map(|case| case.basis).all_equal_value() {
+        Ok(Basis::Runs(runs)) => format!("95% intervals over {runs} runs"),
+        Ok(Basis::Blocks(blocks)) => format!("95% intervals over {blocks} set-ups"),
+        _ => "95% intervals".into(),
     });
-    all
-}
-
-pub(super) fn title(params: &Facts) -> String {
-    let words: Vec<String> = ordered(params)
-        .into_iter()
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect();
-    words.join(" ")
-}
-
-pub(super) fn short_names(cases: &[Analysed]) -> Vec<String> {
-    let name = |mut words: Vec<String>| {
-        words.retain(|word| !word.is_empty());
-        words.join(" ")
-    };
-    telling_words(cases).into_iter().map(name).collect()
-}
-
-/// For each case, a word for each setting that the sweep varies. It is empty where the case lacks that.
-pub(super) fn telling_words(cases: &[Analysed]) -> Vec<Vec<String>> {
-    let mut all = Facts::default();
-    for case in cases {
-        all.merge(case.params());
+    let mut retries = Retries::default();
+    for arm in cases().flat_map(|case| &case.arms) {
+        retries.add(arm.retries);
     }
-    let mut telling: Vec<&str> = ordered(&all).into_iter().map(|(name, _)| name).collect();
-    telling.retain(|name| varies(cases, name) && !follows_from_traffic(cases, name));
-    let word = |case: &Analysed, name: &str| match case.params().text(name) {
-        None => String::new(),
-        Some(value) if SELF_EXPLAINING.contains(&name) => value.into(),
-        Some(value) => format!("{name}={value}"),
-    };
-    let words = |case| telling.iter().map(|name| word(case, name)).collect();
-    cases.iter().map(words).collect()
-}
-
-pub(super) fn varies(cases: &[Analysed], name: &str) -> bool {
-    cases
-        .iter()
-        .any(|case| case.params().text(name) != cases[0].params().text(name))
-}
-
-/// Whether each kind of traffic has one value of this setting, which then adds nothing to a name.
-fn follows_from_traffic(cases: &[Analysed], name: &str) -> bool {
-    if name == param::TRAFFIC.name {
-        return false;
+    parts.extend((!retries.is_none()).then(|| warnings::retries(retries)));
+    parts.retain(|part| !part.is_empty());
+    Block::Colophon {
+        set_up: parts.join("; ") + ".",
+        commands: commands(findings).collect(),
     }
-    let mut value_by_traffic = HashMap::new();
-    cases.iter().all(|case| {
-        let traffic = case.params().text(param::TRAFFIC.name);
-        let value = case.params().text(name);
-        *value_by_traffic.entry(traffic).or_insert(value) == value
-    })
 }
 
-/// A case's facts, with what the kernel reported for each arm.
-fn facts_of(case: &Case) -> Facts {
-    let mut attachments: Vec<String> = Vec::new();
-    for attachment in case
-        .arms
-        .iter()
-        .filter_map(|arm| arm.observed.get(fact::ATTACHED))
-    {
-        if !attachments.contains(&attachment) {
-            attachments.push(attachment);
+/// Each by its release and its patches.
+fn kernels(findings: &Findings) -> String {
+    let names = names::of_sources(findings);
+    let kernel = |source| {
+        let release = names::fact_of(findings, source, fact::KERNEL.name)?;
+        let patches = names::fact_of(findings, source, fact::PATCHES.name);
+        Some(
+            release
+                + &patches
+                    .map(|subjects| format!(" with \"{subjects}\""))
+                    .unwrap_or_default(),
+        )
+    };
+    let all = (0..names.len()).map(kernel).collect_vec();
+    if let Ok(only) = all.iter().all_equal_value() {
+        return only
+            .as_ref()
+            .map(|kernel| format!("Linux {kernel}"))
+            .unwrap_or_default();
+    }
+    let named = |(name, kernel): (&String, Option<String>)| match kernel {
+        Some(kernel) if kernel.starts_with(name.as_str()) => kernel,
+        kernel => format!("{} ({name})", kernel.unwrap_or("unknown".into())),
+    };
+    format!(
+        "Linux {}",
+        as_list(&names.iter().zip(all).map(named).collect_vec())
+    )
+}
+
+/// What every source has alike. The warnings have the rest.
+fn machine(findings: &Findings) -> String {
+    let common = |name| {
+        let each = (0..findings.sources.len()).map(|source| names::fact_of(findings, source, name));
+        each.into_iter().all_equal_value().ok()?
+    };
+    let model = |cpu: String| cpu.split(',').next().map(String::from);
+    let parts = [
+        common(fact::CPU.name).and_then(model),
+        common(fact::PLATFORM.name),
+        common(fact::INIT_ON_ALLOC.name).map(|state| format!("init_on_alloc {state}")),
+    ];
+    parts.into_iter().flatten().join(", ")
+}
+
+/// Those that every case has. The table's title has the cache state.
+fn settings(findings: &Findings) -> String {
+    let params = shared(
+        findings
+            .cases
+            .iter()
+            .map(|case| case.params.without(param::CACHE)),
+    );
+    let explain_themselves = [param::TRAFFIC.name, param::LINK.name, param::GENERATOR.name];
+    let word = |(name, value): (&str, &str)| {
+        if explain_themselves.contains(&name) {
+            value.into()
+        } else {
+            format!("{name}={value}")
         }
-    }
+    };
+    names::ordered(&params).into_iter().map(word).join(" ")
+}
+
+/// A case's own facts, with what was read back from the kernel and how its figures were made.
+fn facts_of(case: &Case) -> Facts {
     let mut facts = case.facts.clone();
+    let observed = || case.arms.iter().map(|arm| &arm.observed);
+    let attachments = observed()
+        .filter_map(|seen| seen.get(fact::ATTACHED))
+        .unique()
+        .join("; ");
     if !attachments.is_empty() {
-        facts.note("read back", attachments.join("; "));
+        facts.note("read back", attachments);
     }
+    if let Some(coverage) = case.coverage {
+        facts.note("reached", coverage);
+    }
+    if let Some(linearization) = &case.linearization {
+        let method = linearization.method.map_or("unknown", <&str>::from);
+        facts.note("linearization cost", if linearization.is_estimate {
+            "an estimate, as xdpgeneric-nolinear can't run here. It is xdpgeneric minus cls_bpf, \
+             which doesn't copy, and is off by the difference between their dispatch".into()
+        } else {
+            format!("xdpgeneric minus xdpgeneric-nolinear (method: {method})")
+        });
+    }
+    let count = match case.rounds {
+        [used, all] if used == all => all.to_string(),
+        [used, all] => format!("{used} of {all}"),
+    };
+    facts.note(
+        "rounds",
+        match case.basis {
+            Basis::Runs(runs) => format!("{count}, shuffled, in {runs} separate runs"),
+            Basis::Blocks(blocks) => format!("{count}, shuffled, on {blocks} fresh set-ups"),
+            Basis::Rounds => {
+                format!("{count}, shuffled; the intervals leave out the luck of a set-up")
+            }
+        },
+    );
     facts
 }
 
-/// The facts that every case shares.
-pub(super) fn common_facts(record: &Record) -> Facts {
-    let mut all = record.cases.iter().map(facts_of);
-    let mut common = all.next().unwrap_or_default();
-    for facts in all {
-        common.keep_shared_with(&facts);
-    }
-    common
+fn listed(facts: &Facts) -> Vec<(String, String)> {
+    facts
+        .iter()
+        .map(|(name, fact)| (name.into(), fact.into()))
+        .collect()
 }
 
-fn listed(facts: &Facts) -> impl Iterator<Item = (String, String)> {
-    facts.iter().map(|(name, fact)| (name.into(), fact.into()))
+fn remarks(case: &Case) -> Vec<String> {
+    let caveats = case
+        .caveats
+        .iter()
+        .map(|caveat| format!("Caveat: {caveat}."));
+    let skipped = case
+        .skipped
+        .iter()
+        .map(|(arm, why)| format!("Skipped {arm}: {why}"));
+    let undelivered = case
+        .undelivered
+        .iter()
+        .filter(|found| !found.is_the_programs_doing);
+    let undelivered = undelivered.map(|found| {
+        format!(
+            "Some frames that the program passed reached no transport layer at any hook ({}). That \
+             is no fault if they are addressed to no one.",
+            warnings::of_loss(&found.loss)
+        )
+    });
+    caveats
+        .chain(undelivered)
+        .chain(skipped)
+        .chain(offloads_by_arm(case))
+        .collect()
 }
 
-/// A case's caveats, and the arms that it skipped.
-pub(super) fn remarks(case: &Analysed) -> Vec<Block> {
-    let mut blocks = Vec::new();
-    for caveat in &case.case.caveats {
-        if outcome::caveat_applies(case, caveat) {
-            blocks.push(Block::Paragraph(format!("Caveat: {caveat}.")));
-        }
-    }
-    for (arm, reason) in case.case.skipped.iter() {
-        blocks.push(Block::Paragraph(format!("Skipped {arm}: {reason}")));
-    }
-    blocks
-}
-
-/// What belongs to one case alone.
-pub(super) fn notes(case: &Analysed, common: &Facts) -> Vec<Block> {
-    let mut facts = vec![("rounds".into(), rounds(case))];
-    if let Some(coverage) = case.case.coverage {
-        facts.push(("reached".into(), coverage.to_string()));
-    }
-    facts.extend(listed(&facts_of(case.case).not_in(common)));
-    let mut blocks = remarks(case);
-    blocks.push(Block::Facts(facts));
-    blocks
-}
-
-fn rounds(case: &Analysed) -> String {
-    let used = case.stratum.fast.len();
-    let all = case.case.rounds();
-    let count = if used == all {
-        all.to_string()
-    } else {
-        format!("{used} of {all}")
+/// Only where the arms didn't all have the same.
+fn offloads_by_arm(case: &Case) -> Option<String> {
+    let each = case
+        .arms
+        .iter()
+        .map(|arm| Some((arm.observed.get(fact::OFFLOADS)?, arm.label.to_string())));
+    let each: Vec<(String, String)> = each.collect::<Option<_>>()?;
+    let kinds = each
+        .iter()
+        .map(|(offloads, _)| offloads)
+        .unique()
+        .collect_vec();
+    let sentence = |offloads: &&String| {
+        let arms = each
+            .iter()
+            .filter(|(own, _)| own == *offloads)
+            .map(|(_, arm)| arm.clone());
+        format!("{} had: {offloads}.", as_list(&arms.collect_vec()))
     };
-    let basis = match case.batches.basis {
-        Basis::Runs(runs) => format!("the intervals are over {runs} separate runs"),
-        Basis::Blocks(blocks) => {
-            format!("the intervals are over {blocks} blocks, each on a fresh set-up")
-        }
-        Basis::Rounds => {
-            "the intervals are over stretches of them, and leave out the luck of a set-up".into()
-        }
-    };
-    format!("{count}, each in shuffled order; {basis}")
+    let why = "XDP doesn't run with LRO or hardware GRO, and the loss of them is in its figures.";
+    (kinds.len() > 1).then(|| format!("{why} {}", kinds.iter().map(sentence).join(" ")))
 }
 
-/// Those about the whole run.
-pub(super) fn warnings(record: &Record) -> Vec<String> {
-    let mut all = Vec::new();
-    if !record.complete {
-        all.push("the run ended early; these are the rounds that it finished".into());
+/// What every case has alike. It stands once, at the end.
+pub struct Common<'f> {
+    findings: &'f Findings,
+    facts: Facts,
+    remarks: Vec<String>,
+}
+
+impl<'f> Common<'f> {
+    pub fn of(findings: &'f Findings) -> Self {
+        let mut common = remarks(&findings.cases[0]);
+        for own in findings.cases.iter().map(remarks) {
+            common.retain(|remark| own.contains(remark));
+        }
+        Self {
+            findings,
+            facts: shared(findings.cases.iter().map(facts_of)),
+            remarks: common,
+        }
     }
-    all.extend(record.warnings.clone());
-    all
+
+    /// What belongs to one case alone.
+    pub fn beyond(&self, case: &Case) -> Vec<Block> {
+        let own = remarks(case)
+            .into_iter()
+            .filter(|remark| !self.remarks.contains(remark));
+        let mut blocks = own.map(Block::Paragraph).collect_vec();
+        // In a comparison, the facts that differ are among the warnings.
+        let facts = facts_of(case).not_in(&self.facts);
+        if self.findings.across.is_none() && !facts.is_empty() {
+            blocks.push(Block::Facts(listed(&facts)));
+        }
+        blocks
+    }
+
+    /// Text runs the facts together, and leaves the two longest to the other formats.
+    pub fn blocks(&self, format: Format) -> Vec<Block> {
+        let findings = self.findings;
+        let settings = shared(findings.cases.iter().map(|case| case.params.clone()));
+        let machine = self.machine();
+        let mut facts = vec![("Settings".into(), names::in_full(&settings))];
+        if format == Format::Text {
+            let run_together = |facts: &Facts| {
+                facts
+                    .iter()
+                    .map(|(name, fact)| format!("{name}: {fact}."))
+                    .join(" ")
+            };
+            let machine = machine
+                .without(fact::COMMAND_LINE)
+                .without(fact::MITIGATIONS);
+            facts.push(("Machine".into(), run_together(&machine)));
+            facts.push(("Method".into(), run_together(&self.facts)));
+        } else {
+            facts.extend(listed(&machine).into_iter().chain(listed(&self.facts)));
+        }
+        facts.push(("Figures".into(), method(findings)));
+
+        let mut blocks = self
+            .remarks
+            .iter()
+            .cloned()
+            .map(Block::Paragraph)
+            .collect_vec();
+        blocks.push(Block::Facts(facts));
+        blocks.extend(commands(findings).map(Block::Command));
+        blocks
+    }
+
+    fn machine(&self) -> Facts {
+        let sources = &self.findings.sources;
+        let mut machine = shared(sources.iter().map(|source| source.environment.clone()));
+        let clock = sources[0].clock;
+        let clock = format!(
+            "a read takes {} {}, which is not subtracted; resolution {}",
+            number(clock.read_cost),
+            clock.unit,
+            number(clock.resolution)
+        );
+        machine.note("clock", clock);
+        machine.note("tool", &sources[0].tool);
+        if sources.len() > 1 {
+            machine.note(fact::KERNEL.name, kernels(self.findings));
+        }
+        machine
+    }
 }
 
-pub(super) fn blocks(record: &Record, common: &Facts) -> Vec<Block> {
-    let mut blocks = vec![Block::Heading("Set-up".into())];
-
-    let clock = format!(
-        "a read takes {} {} and is not subtracted; resolution {}",
-        number(record.clock.read_cost),
-        record.clock.unit,
-        number(record.clock.resolution)
-    );
-    let statistic = format!(
-        "percentiles are of all packets, and other figures 20% trimmed means over rounds, with 95% \
-         intervals. ~ is no difference within a margin of {}% or less; ? is too wide a margin to tell",
+fn method(findings: &Findings) -> String {
+    let mut text = format!(
+        "+/- is a 95% interval. ~ is no difference within {}%, and ? can't be told. A tail needs \
+         {FEWEST_BEYOND} packets beyond it.",
         100.0 * Difference::NARROW
     );
-    let mut facts: Vec<_> = listed(&record.environment).chain(listed(common)).collect();
-    facts.push(("clock".into(), clock));
-    facts.push(("figures".into(), statistic));
-    facts.push(("tool".into(), record.tool.clone()));
-    blocks.push(Block::Facts(facts));
-    blocks.push(Block::Command(Command::from_line(&record.command)));
-    blocks
+    if let Some(versions) = &findings.versions {
+        let count = versions.changes(Role::Headline).count();
+        text += &format!(
+            " The versions are paired by block, and the intervals of the {count} changes hold together."
+        );
+    }
+    if let Some(across) = &findings.across {
+        let [headline, further] =
+            [Role::Headline, Role::Further].map(|role| across.changes(role).count());
+        text += &format!(" Unpaired: the intervals of the {headline} main changes hold together");
+        text += &match further {
+            0 => ".".into(),
+            _ => format!(", and so do those of the {further} further ones."),
+        };
+        if !findings
+            .cases
+            .iter()
+            .all(|case| matches!(case.basis, Basis::Runs(_)))
+        {
+            text += " They come from the spread within a run, which may be less than that between \
+                runs; three runs a side settle it.";
+        }
+    }
+    text
 }

@@ -53,7 +53,7 @@ impl Batches {
         }
     }
 
-    /// With a batch for each block. That suits a ratio within a round, from which the machine's
+    /// With a batch for each block. That suits a ratio of two arms, from which the machine's
     /// mood has cancelled, so that only a set-up's luck is left.
     pub fn of_single_blocks(case: &Case, rounds: &[usize]) -> Self {
         let mut batches = Self::new(case, rounds);

@@ -12,6 +12,13 @@ pub struct Estimate {
     pub margin: Option<f64>,
 }
 
+impl Estimate {
+    /// How far from zero its interval reaches.
+    pub fn reach(self) -> Option<f64> {
+        Some(self.value.abs() + self.margin?)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Uncertainty {
     pub variance: f64,
@@ -32,15 +39,11 @@ impl Uncertainty {
         }
     }
 
-    /// Of a weighted sum of independent figures, with Welch and Satterthwaite's freedom.
-    pub fn of_sum(terms: &[(f64, Self)]) -> Self {
-        let mut variance = 0.0;
-        let mut denominator = 0.0;
-        for (weight, term) in terms {
-            let part = weight * weight * term.variance;
-            variance += part;
-            denominator += part * part / term.freedom;
-        }
+    /// Of the difference between two independent figures, with Welch and Satterthwaite's freedom.
+    pub fn unpaired(one: Self, other: Self) -> Self {
+        let variance = one.variance + other.variance;
+        let denominator =
+            one.variance.powi(2) / one.freedom + other.variance.powi(2) / other.freedom;
         let freedom = if denominator > 0.0 {
             variance * variance / denominator
         } else {
@@ -54,9 +57,9 @@ impl Uncertainty {
 pub enum Answer {
     /// The interval excludes zero.
     Differs,
-    /// It includes zero and is narrow, so any difference is a small one.
+    /// It includes zero, and all of it lies near zero.
     Same,
-    /// It includes zero and is wide, or there is none.
+    /// It includes zero and reaches further, or there is none.
     CannotTell,
 }
 
@@ -69,13 +72,17 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// A margin is narrow up to this share of the base.
+    /// Two figures are the same if the whole interval lies within this share of the base.
     pub const NARROW: f64 = 0.05;
 
     pub fn answer(self) -> Answer {
         match self.estimate.margin {
             Some(margin) if self.estimate.value.abs() > margin => Answer::Differs,
-            Some(margin) if margin <= Self::NARROW * self.base.abs() => Answer::Same,
+            Some(margin)
+                if self.estimate.value.abs() + margin <= Self::NARROW * self.base.abs() =>
+            {
+                Answer::Same
+            }
             _ => Answer::CannotTell,
         }
     }

@@ -10,8 +10,15 @@ const DEVIATIONS_PER_MAD: f64 = 1.4826;
 const FEWEST_PER_LEVEL: usize = 3;
 const SMALLEST_SHARE: f64 = 0.1;
 
-/// The value that parts the two levels, if there are two. All values must be above zero.
-pub fn threshold(values: &[f64]) -> Option<f64> {
+/// The lower and the higher level: the median of each, and how many values it has.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Levels {
+    pub medians: [f64; 2],
+    pub counts: [usize; 2],
+}
+
+/// All values must be above zero.
+pub fn two_levels(values: &[f64]) -> Option<Levels> {
     let mut logs: Vec<f64> = values.iter().map(|value| value.ln()).collect();
     logs.sort_by(f64::total_cmp);
     let fewest = FEWEST_PER_LEVEL.max((SMALLEST_SHARE * logs.len() as f64).ceil() as usize);
@@ -24,7 +31,10 @@ pub fn threshold(values: &[f64]) -> Option<f64> {
     deviations.sort_by(f64::total_cmp);
     let deviation = DEVIATIONS_PER_MAD * median(&deviations);
     let is_distinct = gap >= LEAST_RATIO.ln() && gap >= LEAST_DEVIATIONS * deviation;
-    is_distinct.then(|| median(low).midpoint(median(high)).exp())
+    is_distinct.then(|| Levels {
+        medians: [low, high].map(|level| median(level).exp()),
+        counts: [low.len(), high.len()],
+    })
 }
 
 /// Where to cut sorted values so that each part lies closest to its own median. Unlike squares,

@@ -1,16 +1,19 @@
-//! From a case's rounds to its figures. docs/method.md explains the statistics.
+//! Numbers only: from rounds to figures, intervals and fits. docs/statistics.md explains them.
 
 mod batches;
+mod distances;
 mod estimate;
 mod levels;
+mod line;
 mod series;
-mod strata;
 mod summary;
 #[cfg(test)]
 mod tests;
 
 pub use batches::{Basis, Batches};
+pub use distances::{is_same_distance, rounds_by_distance};
 pub use estimate::{Answer, Difference, Estimate, Uncertainty};
+pub use levels::{Levels, two_levels};
+pub use line::Line;
 pub use series::Series;
-pub use strata::{Stratum, is_same_distance};
 pub use summary::{FEWEST_BEYOND, Summary};

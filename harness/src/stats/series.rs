@@ -29,58 +29,55 @@ impl Series {
         })
     }
 
-    /// The 20% trimmed mean of a value that each round has: a shared machine spoils some outright.
-    pub fn of_rounds(batches: &Batches, values: &[Option<f64>]) -> Option<Self> {
+    /// The mean of a value that each round has. No round is left out for its value.
+    pub fn mean_of(batches: &Batches, values: &[Option<f64>]) -> Option<Self> {
+        let parts: Vec<_> = values.iter().map(|value| Some([(*value)?, 1.0])).collect();
+        Self::ratio_of(batches, &parts)
+    }
+
+    /// One sum over another, as time over packets. Each packet weighs alike, whatever its round.
+    pub fn ratio_of(batches: &Batches, parts: &[Option<[f64; 2]>]) -> Option<Self> {
         Self::new(batches, |rounds| {
-            let present = rounds.iter().filter_map(|&round| values[round]);
-            trimmed_mean(present.filter(|value| value.is_finite()).collect())
+            let present = rounds.iter().filter_map(|&round| parts[round]);
+            let [above, below] =
+                present.fold([0.0; 2], |sum, part| [sum[0] + part[0], sum[1] + part[1]]);
+            Some(above / below)
         })
     }
 
     /// `scale` over this figure, as a cost is to a rate.
     pub fn inverse(&self, scale: f64) -> Option<Self> {
-        let invert =
-            |value: &Option<f64>| Some(scale / (*value)?).filter(|value| value.is_finite());
+        Self::combined(&[self], |values| scale / values[0])
+    }
+
+    /// A function of figures that were made with the same batches, worked out batch by batch. What
+    /// the figures have in common, such as the machine's drift, then stays out of its interval.
+    pub fn combined(all: &[&Self], of: impl Fn(&[f64]) -> f64) -> Option<Self> {
+        let apply = |part: &dyn Fn(&Self) -> Option<f64>| {
+            let values: Option<Vec<f64>> = all.iter().map(|series| part(series)).collect();
+            Some(of(&values?)).filter(|value| value.is_finite())
+        };
+        let first = all.first()?;
+        let batch = |at| apply(&|series| *series.by_batch.get(at)?);
+        let round = |at| apply(&|series| *series.by_round.get(at)?);
         Some(Self {
-            value: invert(&Some(self.value))?,
-            by_batch: self.by_batch.iter().map(invert).collect(),
-            by_round: self.by_round.iter().map(invert).collect(),
-            basis: self.basis,
+            value: apply(&|series| Some(series.value))?,
+            by_batch: (0..first.by_batch.len()).map(batch).collect(),
+            by_round: (0..first.by_round.len()).map(round).collect(),
+            basis: first.basis,
         })
     }
 
     /// This figure minus another that was measured in the same rounds.
-    pub fn minus(&self, other: &Self) -> Self {
-        let subtract = |own: &[Option<f64>], theirs: &[Option<f64>]| {
-            own.iter()
-                .zip(theirs)
-                .map(|(a, b)| Some((*a)? - (*b)?))
-                .collect()
-        };
-        Self {
-            value: self.value - other.value,
-            by_batch: subtract(&self.by_batch, &other.by_batch),
-            by_round: subtract(&self.by_round, &other.by_round),
-            basis: self.basis,
-        }
+    pub fn minus(&self, other: &Self) -> Option<Self> {
+        Self::combined(&[self, other], |values| values[0] - values[1])
     }
 
-    /// By what share this figure exceeds another in the same round, as a trimmed mean over rounds.
-    /// Both must have been made with `batches`.
-    pub fn rise_by_round(&self, other: &Self, batches: &Batches) -> Option<Self> {
-        let mut rises = vec![None; batches.rounds().max()? + 1];
-        for (index, round) in batches.rounds().enumerate() {
-            let pair = self.by_round[index].zip(other.by_round[index]);
-            rises[round] = pair.map(|(own, theirs)| own / theirs - 1.0);
-        }
-        Self::of_rounds(batches, &rises)
-    }
-
-    pub fn difference_from(&self, other: &Self) -> Difference {
-        Difference {
-            estimate: self.minus(other).estimate(),
+    pub fn difference_from(&self, other: &Self) -> Option<Difference> {
+        Some(Difference {
+            estimate: self.minus(other)?.estimate(),
             base: other.value,
-        }
+        })
     }
 
     pub fn estimate(&self) -> Estimate {
@@ -112,13 +109,6 @@ impl Series {
             freedom: batches - 1.0,
         })
     }
-}
-
-fn trimmed_mean(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    let cut = values.len() / 5;
-    let kept = &values[cut..values.len() - cut];
-    (!kept.is_empty()).then(|| mean(kept))
 }
 
 fn mean(values: &[f64]) -> f64 {

@@ -1,6 +1,7 @@
 //! The statistics on made-up rounds whose truth is known.
 
-use super::{Answer, Basis, Batches, Difference, Estimate, Series, Stratum, Summary, Uncertainty};
+use super::{Answer, Basis, Batches, Difference, Estimate, Series, Summary, Uncertainty};
+use super::{rounds_by_distance, two_levels};
 use crate::model::{Hook, Key, Label, Metric, Stat};
 use crate::record::{ArmResult, Case, Clock, Counts, Round, Sample};
 
@@ -56,7 +57,7 @@ fn coverage(blocks: &[usize], are_recorded: bool, correlation: f64, luck: f64) -
     let batches = batches(blocks, are_recorded);
     let holds = |_: &usize| {
         let values = rounds(&mut rng, blocks, correlation, luck);
-        let estimate = Series::of_rounds(&batches, &values).unwrap().estimate();
+        let estimate = Series::mean_of(&batches, &values).unwrap().estimate();
         estimate.value.abs() <= estimate.margin.unwrap()
     };
     100 * (0..TRIALS).filter(holds).count() / TRIALS
@@ -97,9 +98,9 @@ fn pairing_sees_through_drift_and_seldom_finds_what_is_not_there() {
                     Some(shift + (*own)? + 10.0 * (*drift)?)
                 };
                 let values: Vec<_> = own.iter().zip(&drift).map(add).collect();
-                Series::of_rounds(&batches, &values).unwrap()
+                Series::mean_of(&batches, &values).unwrap()
             });
-            a.difference_from(&b).differs()
+            a.difference_from(&b).unwrap().differs()
         };
         100 * (0..TRIALS).filter(differs).count() / TRIALS
     };
@@ -111,12 +112,12 @@ fn pairing_sees_through_drift_and_seldom_finds_what_is_not_there() {
 fn matches_a_worked_example() {
     // Three batches of one round; their variance is 4, and t with 2 degrees of freedom 4.3027.
     let values = [Some(1.0), Some(3.0), Some(5.0)];
-    let found = Series::of_rounds(&batches(&[1; 3], true), &values)
+    let found = Series::mean_of(&batches(&[1; 3], true), &values)
         .unwrap()
         .estimate();
     assert_eq!(found.value, 3.0);
     assert!((found.margin.unwrap() - 4.3027 * (4.0f64 / 3.0).sqrt()).abs() < 1e-3);
-    let one_round = Series::of_rounds(&batches(&[1], true), &values)
+    let one_round = Series::mean_of(&batches(&[1], true), &values)
         .unwrap()
         .estimate();
     assert_eq!(one_round.margin, None);
@@ -163,6 +164,7 @@ fn a_difference_has_three_answers() {
     };
     assert_eq!(answer(-3.0, Some(2.0)), Answer::Differs);
     assert_eq!(answer(1.0, Some(2.0)), Answer::Same);
+    assert_eq!(answer(4.9, Some(5.0)), Answer::CannotTell);
     assert_eq!(answer(20.0, Some(30.0)), Answer::CannotTell);
     assert_eq!(answer(262.0, None), Answer::CannotTell);
 }
@@ -201,83 +203,56 @@ fn a_tail_is_of_all_the_packets_and_is_withheld_without_enough_beyond_it() {
     rounds[3][..100].fill(200);
     let case = case_of(&[rounds]);
     let all: Vec<usize> = (0..10).collect();
-    let summary = Summary::of_case(&case, &CLOCK, &all, &Batches::new(&case, &all)).remove(0);
+    let summary = Summary::of_case(&case, &CLOCK, &Batches::new(&case, &all)).remove(0);
     let key = |stat| Key::receiver(Metric::Entry, stat);
     assert_eq!(summary.value(key(Stat::P99)).unwrap().round(), 200.0);
-    assert!(summary.withholds(key(Stat::P999)));
-}
-
-/// Each arm's time in each round, as `level` gives it, with 2% of noise.
-fn strata_of(
-    rng: &mut fastrand::Rng,
-    arms: usize,
-    mut level: impl FnMut(usize, usize) -> f64,
-) -> Stratum {
-    let mut time = |arm, round| vec![(level(arm, round) * (1.0 + 0.02 * normal(rng))) as u64];
-    let arms: Vec<Vec<_>> = (0..arms)
-        .map(|arm| (0..30).map(|round| time(arm, round)).collect())
-        .collect();
-    Stratum::all(&case_of(&arms), &[], &CLOCK).remove(0)
+    assert!(!summary.has(key(Stat::P999)));
 }
 
 #[test]
-fn a_step_is_found_where_it_happened() {
+fn no_round_is_left_out_of_a_mean_for_its_value() {
+    let mut values = vec![Some(100.0); 20];
+    values[7] = Some(2100.0);
+    let mean = Series::mean_of(&batches(&[5; 4], true), &values).unwrap();
+    assert_eq!(mean.value, 200.0);
+}
+
+/// Thirty rounds' times, as `level` gives them, with 2% of noise.
+fn times(rng: &mut fastrand::Rng, mut level: impl FnMut(usize) -> f64) -> Vec<f64> {
+    (0..30)
+        .map(|round| level(round) * (1.0 + 0.02 * normal(rng)))
+        .collect()
+}
+
+#[test]
+fn two_levels_are_found_with_their_rounds() {
     let mut rng = fastrand::Rng::with_seed(6);
     for step_at in 3..=27 {
-        let one_arm = |arm, round| {
-            if arm == 0 && round >= step_at {
-                830.0
-            } else {
-                430.0
-            }
-        };
-        let found = strata_of(&mut rng, 2, one_arm);
-        assert_eq!(found.fast, Vec::from_iter(0..step_at));
-        assert_eq!(found.slow, Vec::from_iter(step_at..30));
+        let level = |round| if round < step_at { 430.0 } else { 830.0 };
+        let found = two_levels(&times(&mut rng, level)).unwrap();
+        assert_eq!(found.counts, [step_at, 30 - step_at]);
+        assert!((found.medians[1] / 830.0 - 1.0).abs() < 0.05);
     }
 }
 
 #[test]
-fn a_level_that_comes_and_goes_is_the_machines_only_if_other_arms_have_it_too() {
-    let mut rng = fastrand::Rng::with_seed(7);
-    let level = |round: usize| if round / 3 % 2 == 1 { 430.0 } else { 320.0 };
-    assert_eq!(
-        strata_of(&mut rng, 2, |_, round| level(round)).slow.len(),
-        15
-    );
-    let luck = strata_of(
-        &mut rng,
-        2,
-        |arm, round| if arm == 0 { level(round) } else { 90.0 },
-    );
-    assert_eq!(luck.fast.len(), 30);
-}
-
-#[test]
-fn noise_drift_and_a_spoiled_round_are_no_step() {
+fn noise_drift_and_a_spoiled_round_are_no_second_level() {
     let mut rng = fastrand::Rng::with_seed(8);
     let mut noise = fastrand::Rng::with_seed(9);
-    let mut false_steps = 0;
-    for _ in 0..200 {
-        let noisy = strata_of(&mut rng, 4, |_, _| 400.0 * (0.2 * normal(&mut noise)).exp());
-        let drifting = strata_of(&mut rng, 4, |_, round| 300.0 + 5.0 * round as f64);
-        let spoiled = strata_of(
-            &mut rng,
-            4,
-            |_, round| if round == 9 { 3000.0 } else { 300.0 },
-        );
-        false_steps += [noisy, drifting, spoiled]
-            .iter()
-            .filter(|found| !found.slow.is_empty())
-            .count();
+    let mut false_levels = 0;
+    for _ in 0..800 {
+        let noisy = times(&mut rng, |_| 400.0 * (0.2 * normal(&mut noise)).exp());
+        let drifting = times(&mut rng, |round| 300.0 + 5.0 * round as f64);
+        let spoiled = times(&mut rng, |round| if round == 9 { 3000.0 } else { 300.0 });
+        let all = [noisy, drifting, spoiled];
+        false_levels += all.iter().filter_map(|values| two_levels(values)).count();
     }
-    assert!(false_steps <= 3, "{false_steps}");
+    assert!(false_levels <= 24, "{false_levels} of 2400");
 }
 
 #[test]
 fn rounds_at_different_distances_are_never_together() {
-    let mut case = case_of(&[vec![vec![100]; 6]]);
-    case.distances = vec![
+    let distances = [
         [240.0, 250.0],
         [45.0, 50.0],
         [48.0, 235.0],
@@ -285,9 +260,5 @@ fn rounds_at_different_distances_are_never_together() {
         [33.0, 36.0],
         [62.0, 66.0],
     ];
-    let rounds: Vec<_> = Stratum::all(&case, &[], &CLOCK)
-        .into_iter()
-        .map(|found| found.rounds)
-        .collect();
-    assert_eq!(rounds, [vec![1, 4, 5], vec![0, 3]]);
+    assert_eq!(rounds_by_distance(&distances), [vec![1, 4, 5], vec![0, 3]]);
 }

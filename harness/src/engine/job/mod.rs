@@ -16,7 +16,7 @@ use super::{Hosts, Observer, Timer};
 use crate::error::{ArmStalled, CommandEnded};
 use crate::host::{PassKind, Request};
 use crate::plan::{Job, Plan, Schedule, Work};
-use crate::record::{Case, Counts, Record, Retries, Round};
+use crate::record::{Case, Counts, Record, Remark, Retries, Round, Warning};
 use order::shuffled;
 
 /// A traffic command that ends sooner than this has left nothing to report.
@@ -41,7 +41,7 @@ pub struct JobRun<'a> {
     /// For each case, a trial for each of its arms.
     trials: Vec<Vec<Trial>>,
     cases: Vec<Case>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
     /// The case whose traffic is running.
     running: Option<usize>,
     sparse_window: Duration,
@@ -77,7 +77,12 @@ impl<'a> JobRun<'a> {
         let set_up = tools.hosts.set_up(job)?;
         driver.adopt(&mut tools, &set_up)?;
         let mut template = Case {
-            caveats: set_up.parts[0].caveats.clone(),
+            caveats: set_up.parts[0]
+                .caveats
+                .iter()
+                .cloned()
+                .map(Remark::from)
+                .collect(),
             facts: set_up.facts,
             ..Case::default()
         };
@@ -154,7 +159,7 @@ impl<'a> JobRun<'a> {
                 });
             }
         }
-        record.add_warnings(self.warnings);
+        record.warnings.add(self.warnings);
         outcome
     }
 
@@ -246,9 +251,7 @@ impl<'a> JobRun<'a> {
             Ok(turns) => turns,
             Err(error) if error.is::<CommandEnded>() && self.rounds() >= FEWEST_USEFUL_ROUNDS => {
                 let rounds = self.rounds();
-                self.warnings.push(format!(
-                    "{error}, after {rounds} rounds: let it run longer for tighter intervals"
-                ));
+                self.warnings.push(Warning::CommandEnded { rounds });
                 self.progress = 1.0;
                 return Ok(());
             }

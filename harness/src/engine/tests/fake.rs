@@ -187,7 +187,7 @@ impl State {
             Request::TearDown => {
                 self.events.push(Event::TearDown);
                 self.has_traffic = false;
-                Vec::new().into()
+                Vec::<crate::record::Warning>::new().into()
             }
             Request::Profile { .. } => {
                 ensure!(

@@ -1,117 +1,24 @@
-//! What spoils a measurement, each with what to do about it.
+//! Looks for what spoils a measurement.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
 use libbpf_rs::query::{LinkInfo, LinkInfoIter, LinkTypeInfo};
 
 use crate::machine::{self, Cpus, Ticks};
-use crate::model::{Condition, Unit};
-use crate::record::Clock;
+use crate::model::Unit;
+use crate::record::{Clock, Warning};
 use crate::signals;
 use crate::testbed::Device;
 
 /// A TSC read through a BPF helper takes 15 to 60 ns; HPET and ACPI PM take over 500.
 const SLOW_CLOCK_NS: f64 = 150.0;
 const BUSY_SHARE: f64 = 0.3;
-/// Below this, the trimmed mean has discarded the rounds that it touched.
+/// Less than this is within the margins of most runs.
 const STEAL_SHARE: f64 = 0.03;
 /// How long the CPUs are watched, to see whether they are idle.
 const IDLE_CHECK: Duration = Duration::from_millis(100);
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Warning {
-    Emulated,
-    FrequencyScaling { cpu: usize, governor: String },
-    SlowClock { source: String, read_cost: f64 },
-    BusyCpu { cpu: usize, share: f64 },
-    Steal { share: f64 },
-    Tracer,
-    Sniffer,
-    RemoteNode { device: u32, cpu: usize, node: u32 },
-    Drops(u64),
-    Shadowed(Vec<String>),
-    Repaired(String),
-    NoCarrier,
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Emulated => write!(
-                out,
-                "{}, so its times mean nothing: use `hookbench vm --clock instructions`",
-                Condition::Emulated
-            ),
-            Self::FrequencyScaling { cpu, governor } => write!(
-                out,
-                "frequency scaling: CPU {cpu} has the {governor} governor. Try \
-                 `cpupower frequency-set -g performance`"
-            ),
-            Self::SlowClock { source, read_cost } => write!(
-                out,
-                "slow clock source: reading {source} takes {read_cost:.0} ns, which every \
-                 figure includes. Use tsc if the machine has it"
-            ),
-            Self::BusyCpu { cpu, share } => write!(
-                out,
-                "CPU {cpu} was {:.0}% busy before the run. Stop the other work, or choose \
-                 others with --cpus",
-                share * 100.0
-            ),
-            Self::Steal { share } => write!(
-                out,
-                "steal time: the hypervisor took {:.0}% of the CPU time. Trust tails and rates \
-                 less, or count with `hookbench vm`",
-                share * 100.0
-            ),
-            Self::Tracer => write!(
-                out,
-                "another BPF program, perhaps another hookbench, was on the netif_receive_skb \
-                 tracepoint. Its time may be in entry and total, and it slows the rates: detach \
-                 it, or trust only the differences"
-            ),
-            Self::Sniffer => write!(
-                out,
-                "{}. It clones every skb ahead of the tc hooks: stop it",
-                Condition::Sniffer
-            ),
-            Self::RemoteNode { device, cpu, node } => write!(
-                out,
-                "the NIC is on NUMA node {device}, and CPU {cpu}, which handles its packets, on node {node}. \
-                 Move its interrupts, or choose CPUs beside it with --cpus"
-            ),
-            Self::Drops(count) => write!(
-                out,
-                "the device dropped {count} packets on receive, which no figure covers. Send \
-                 less, or enlarge its ring"
-            ),
-            Self::Shadowed(others) => write!(
-                out,
-                "{}: {}. What runs ahead of our tc arms is in \
-                 their entry, and shadows them by ending the chain; packets kept from them count \
-                 as lost",
-                Condition::OthersAhead,
-                others.join(", ")
-            ),
-            Self::Repaired(steps) => write!(
-                out,
-                "a killed run had left changes on the device; they have been undone: {steps}"
-            ),
-            Self::NoCarrier => write!(
-                out,
-                "the link had no carrier when the run ended: check it before you rely on it"
-            ),
-        }
-    }
-}
-
-/// As a result keeps them.
-pub fn to_text(warnings: &[Warning]) -> Vec<String> {
-    warnings.iter().map(Warning::to_string).collect()
-}
 
 pub fn of_machine(clock: &Clock, cpus: Cpus) -> Result<Vec<Warning>> {
     let mut warnings = Vec::new();
@@ -218,7 +125,7 @@ impl Watch {
         if let Some((device, before)) = &self.device {
             let drops = device.counters()?.dropped.saturating_sub(*before);
             if drops > 0 {
-                warnings.push(Warning::Drops(drops));
+                warnings.push(Warning::Drops { count: drops });
             }
         }
         Ok(warnings)

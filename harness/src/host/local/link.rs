@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::health::{self, Warning, Watch};
+use super::health::{self, Watch};
 use crate::host::Description;
 use crate::machine::{self, Cpus};
 use crate::model::{Offloads, Side};
 use crate::packets::Addresses;
 use crate::plan::{DeviceEnd, Locator};
+use crate::record::Warning;
 use crate::testbed::{Device, Netns, Testbed, UndoStack};
 
 /// How a step could cut the host off.
@@ -56,7 +57,8 @@ impl LinkEnds {
         let mut ports = find_ports(&end)?;
         let mut link = Self::private(Testbed::default(), cpus)?;
         for port in &mut ports {
-            link.found.extend(port.claim()?.map(Warning::Repaired));
+            link.found
+                .extend(port.claim()?.map(|steps| Warning::Repaired { steps }));
         }
         for port in &ports {
             if end.loop_device.is_some() {
@@ -81,8 +83,9 @@ impl LinkEnds {
             port.await_carrier()?;
         }
         if !link.others_ahead.is_empty() {
-            link.found
-                .push(Warning::Shadowed(link.others_ahead.clone()));
+            link.found.push(Warning::OthersAhead {
+                others: link.others_ahead.clone(),
+            });
         }
 
         let near = ports.remove(0);
@@ -181,7 +184,7 @@ impl LinkEnds {
         };
         Ok(Description {
             facts,
-            warnings: health::to_text(&warnings),
+            warnings,
             address,
             addresses: self.addresses,
             others_ahead: self.others_ahead.clone(),

@@ -25,7 +25,7 @@ use crate::probe::{
     self,
     profile::{Profiler, Target},
 };
-use crate::record::Profile;
+use crate::record::{Profile, Warning};
 use crate::traffic::netperf;
 use link::LinkEnds;
 use run::RunSetUp;
@@ -106,13 +106,12 @@ impl Local {
         Ok(description)
     }
 
-    fn tear_down(&mut self) -> Result<Vec<String>> {
-        let warnings = match self.set_up.take() {
+    fn tear_down(&mut self) -> Result<Vec<Warning>> {
+        Ok(match self.set_up.take() {
             Some(SetUp::Run(set_up)) => set_up.tear_down()?,
             Some(SetUp::Tx(set_up)) => set_up.tear_down()?,
             None => Vec::new(),
-        };
-        Ok(health::to_text(&warnings))
+        })
     }
 
     fn profile(&mut self, duration: Duration, functions: &[String]) -> Result<Profile> {
@@ -138,7 +137,7 @@ fn describe_machine(unit: Unit, cpus: &[usize]) -> Result<Machine> {
     let clock = probe::clock::measure(unit)?;
     Ok(Machine {
         facts: machine::facts(),
-        warnings: health::to_text(&health::of_machine(&clock, cpus)?),
+        warnings: health::of_machine(&clock, cpus)?,
         clock,
         has_netperf: netperf::is_installed().is_ok(),
         ssh_server: machine::ssh_session().map(|session| session.server),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::health::{self, Load, Warning};
+use super::health::{self, Load};
 use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
 use super::sender::Sender;
@@ -16,6 +16,7 @@ use crate::model::{Arm, Mode, Offloads, Side};
 use crate::plan::{DeviceEnd, TxWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::profile::Target;
+use crate::record::Warning;
 use crate::testbed::{Device, Testbed};
 
 /// Fields drop in order, so the link's settings are restored last.

@@ -92,6 +92,7 @@ pub fn make(options: &Options) -> Result<()> {
         "building in {}; the first build takes some minutes",
         cache.folder.display()
     ));
+    terminal::working_on("building the kernel".into());
     let image = build(&cache.mirror(&changes)?, &cache.folder, &extra_config)?;
     let mut image = fs::read(image)?;
     let subjects: Vec<&str> = patches.iter().map(|patch| patch.subject.as_str()).collect();

@@ -157,6 +157,7 @@ fn unpack(tarball: &Path, folder: &Path) -> Result<PathBuf> {
     let partial = folder.join("unpacking");
     if !done.exists() {
         terminal::note(format_args!("unpacking {}", tarball.display()));
+        terminal::working_on("unpacking".into());
         let _ = fs::remove_dir_all(&partial);
         fs::create_dir(&partial)?;
         let mut tar = Command::new("tar");

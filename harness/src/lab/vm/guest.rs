@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{NIC_PORTS, Nic};
 use crate::files::read_setting;
 use crate::model::Unit;
-use crate::record::Record;
+use crate::record::{Record, Warning};
 use crate::testbed::{Device, Netns};
 use crate::{sys, terminal};
 
@@ -40,7 +40,7 @@ pub fn init(measure: impl FnOnce(Vec<String>, Unit) -> Result<Record>) -> ! {
     let result = prepare()
         .and_then(|orders| measure(orders.arguments, orders.unit))
         .map(|mut record| {
-            record.add_warnings(kernels_complaint());
+            record.warnings.add(kernels_complaint());
             record
         })
         .map_err(|error| format!("{error:#}"));
@@ -99,7 +99,7 @@ fn prepare_ports(nic: Nic) -> Result<()> {
 }
 
 /// A kernel that warned may have done anything, and its author wants to know.
-fn kernels_complaint() -> Option<String> {
+fn kernels_complaint() -> Option<Warning> {
     const TAINTED_BY_A_WARNING: u64 = 1 << 9;
     let taints: u64 = read_setting("/proc/sys/kernel/tainted")?.parse().ok()?;
     if taints & TAINTED_BY_A_WARNING == 0 {
@@ -109,10 +109,9 @@ fn kernels_complaint() -> Option<String> {
     let first = log
         .lines()
         .find_map(|line| Some(&line[line.find("WARNING:")?..]));
-    Some(format!(
-        "the guest's kernel warned, and is tainted: {}",
-        first.unwrap_or("its log has moved on")
-    ))
+    Some(Warning::KernelWarned {
+        first: first.map(String::from),
+    })
 }
 
 fn answer(result: &Result<Record, String>) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::mem::discriminant;
 
 use html_escape::encode_text as escape;
+use itertools::Itertools;
 
 use crate::report::document::{Block, Column, Document, Table};
 
@@ -77,10 +78,10 @@ fn block(block: &Block) -> String {
             "<pre class=\"command\">{}</pre>",
             escape(&command.to_string())
         ),
-        Block::Colophon { set_up, command } => format!(
+        Block::Colophon { set_up, commands } => format!(
             "<p>{}</p><pre class=\"command\">{}</pre>",
             escape(set_up),
-            escape(&command.to_string())
+            escape(&commands.iter().join("\n"))
         ),
         Block::Chart {
             title,

@@ -6,7 +6,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::marks::{self, FONT, Style, WIDTH};
 use super::plot::{Scale, label};
-use crate::stats::Estimate;
+use crate::analysis::Estimate;
 
 const LANE: i32 = 12;
 const ROW_PADDING: i32 = 12;

@@ -1,5 +1,7 @@
 //! GitHub-flavoured Markdown.
 
+use itertools::Itertools;
+
 use crate::report::document::{Block, Document, Table};
 
 pub fn render(document: &Document) -> String {
@@ -26,8 +28,12 @@ fn block(block: &Block) -> Option<String> {
             .join("\n"),
         Block::Listing(lines) => code(&lines.join("\n")),
         Block::Command(command) => code(&command.to_string()),
-        Block::Colophon { set_up, command } => {
-            format!("{}\n\n{}", escape(set_up), code(&command.to_string()))
+        Block::Colophon { set_up, commands } => {
+            format!(
+                "{}\n\n{}",
+                escape(set_up),
+                code(&commands.iter().join("\n"))
+            )
         }
         Block::Chart { .. } => return None,
     })

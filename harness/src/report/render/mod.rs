@@ -7,8 +7,8 @@ pub mod marks;
 pub mod plot;
 mod text;
 
-use super::Format;
 use super::document::Document;
+use super::format::Format;
 
 /// CSV and JSON aren't made from documents, so they get text here.
 pub fn document(document: &Document, format: Format) -> String {

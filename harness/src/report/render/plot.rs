@@ -12,7 +12,7 @@ use crate::report::numbers::number;
 const PLOT_HEIGHT: u32 = 290;
 const MARKS_ON_A_LINE: usize = 5;
 
-pub struct Series {
+pub struct Curve {
     pub name: String,
     pub style: Style,
     pub points: Vec<(f64, f64)>,
@@ -61,7 +61,7 @@ pub(super) fn label(value: f64, scale: Scale) -> String {
 }
 
 /// `None` if there is nothing to draw.
-pub fn lines(x: Axis, y: Axis, mut series: Vec<Series>) -> Result<Option<String>> {
+pub fn lines(x: Axis, y: Axis, mut series: Vec<Curve>) -> Result<Option<String>> {
     let is_drawable =
         |value: f64, scale| value.is_finite() && (value > 0.0 || scale == Scale::Linear);
     for series in &mut series {
@@ -88,7 +88,7 @@ pub fn lines(x: Axis, y: Axis, mut series: Vec<Series>) -> Result<Option<String>
     with_legend(PLOT_HEIGHT, &legend, plot).map(Some)
 }
 
-fn draw_lines<X, Y>(area: &Area, xs: X, ys: Y, [x, y]: [&Axis; 2], all: &[Series]) -> Result<()>
+fn draw_lines<X, Y>(area: &Area, xs: X, ys: Y, [x, y]: [&Axis; 2], all: &[Curve]) -> Result<()>
 where
     X: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
     Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,

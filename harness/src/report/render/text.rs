@@ -4,23 +4,31 @@
 
 use std::ops::Range;
 
-use crate::report::document::{Block, Column, Document, Table};
+use crate::report::document::{Block, Column, Document, Need, Table};
 use crate::shell::Command;
 
 const INDENT: &str = "  ";
 const WIDTH: usize = 72 - INDENT.len();
 const GAP: usize = 2;
-/// A longer name gets lines of its own, above its figures.
+/// A longer name gets lines of its own, above its figures, unless those leave room for it.
 const LONGEST_ROW_NAME: usize = 28;
 /// A longer name pushes its own fact to the right, and not the others.
 const LONGEST_FACT_NAME: usize = 18;
 
 pub fn render(document: &Document) -> String {
     let mut texts = Vec::new();
-    for lines in document.blocks.iter().flat_map(paragraphs) {
-        if !lines.is_empty() {
-            texts.push(indented(&lines));
+    let are_warnings =
+        |a: &Block, b: &Block| matches!((a, b), (Block::Warning(_), Block::Warning(_)));
+    for blocks in document.blocks.chunk_by(are_warnings) {
+        let mut all: Vec<Vec<String>> = blocks.iter().flat_map(paragraphs).collect();
+        if blocks.len() > 1 {
+            all = vec![all.concat()];
         }
+        texts.extend(
+            all.iter()
+                .filter(|lines| !lines.is_empty())
+                .map(|lines| indented(lines)),
+        );
     }
     texts.join("\n")
 }
@@ -36,7 +44,7 @@ fn indented(lines: &[String]) -> String {
 /// Each paragraph is a list of lines.
 fn paragraphs(block: &Block) -> Vec<Vec<String>> {
     let lines = match block {
-        Block::Table(table) => return TextTable::new(table).parts(),
+        Block::Table(table) => return laid_out(table),
         Block::Heading(text) => underlined(text),
         Block::Advice(text) | Block::Paragraph(text) => wrap(text, "", ""),
         Block::Warning(text) => wrap(text, "Warning: ", "  "),
@@ -46,7 +54,10 @@ fn paragraphs(block: &Block) -> Vec<Vec<String>> {
             .flat_map(|line| wrap(line, "", "    "))
             .collect(),
         Block::Command(command) => continued(command),
-        Block::Colophon { set_up, command } => [wrap(set_up, "", ""), continued(command)].concat(),
+        Block::Colophon { set_up, commands } => {
+            let commands = commands.iter().flat_map(continued);
+            wrap(set_up, "", "").into_iter().chain(commands).collect()
+        }
         Block::Chart { .. } => Vec::new(),
     };
     vec![lines]
@@ -108,6 +119,10 @@ fn ascii(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
+fn one_line(text: &str) -> String {
+    ascii(text).replace('\n', " ")
+}
+
 fn wrapping<'a>(width: usize, first: &'a str, rest: &'a str) -> textwrap::Options<'a> {
     textwrap::Options::new(width)
         .initial_indent(first)
@@ -118,13 +133,25 @@ fn wrapping<'a>(width: usize, first: &'a str, rest: &'a str) -> textwrap::Option
 }
 
 fn wrap(text: &str, first: &str, rest: &str) -> Vec<String> {
-    let text = ascii(text);
+    // A line doesn't break between a figure and its margin. `ascii` has left no such character.
+    const UNBREAKABLE: &str = "\u{a0}";
+    let text = ascii(text).replace(" +/- ", &format!("{UNBREAKABLE}+/-{UNBREAKABLE}"));
     let indents = [first].into_iter().chain(std::iter::repeat(rest));
     let lines = text
         .split('\n')
         .zip(indents)
         .flat_map(|(line, first)| textwrap::wrap(line, wrapping(WIDTH, first, rest)));
-    lines.map(Into::into).collect()
+    lines.map(|line| line.replace(UNBREAKABLE, " ")).collect()
+}
+
+fn laid_out(table: &Table) -> Vec<Vec<String>> {
+    let mut table = table.clone();
+    for need in [Need::Least, Need::Less] {
+        if !TextTable::new(&table).fits() {
+            table.remove_columns(|table, column| table.columns[column].need == need);
+        }
+    }
+    TextTable::new(&table).parts()
 }
 
 struct TextTable<'a> {
@@ -138,21 +165,31 @@ struct TextTable<'a> {
 
 impl<'a> TextTable<'a> {
     fn new(table: &'a Table) -> Self {
-        let one_line = |text: &String| ascii(text).replace('\n', " ");
         let header = table.columns.iter().map(|column| one_line(&column.name));
         let mut rows: Vec<Vec<String>> = vec![header.collect()];
         for row in &table.rows {
-            rows.push(row.cells.iter().map(one_line).collect());
+            rows.push(row.cells.iter().map(|cell| one_line(cell)).collect());
         }
         let lengths = |column: usize| rows.iter().map(move |row| row[column].len());
+        let widest = |column| lengths(column).max().unwrap_or(0) + GAP;
+        let mut widths: Vec<usize> = (0..table.columns.len()).map(widest).collect();
+        // A group's first column makes room for the group's name.
+        let mut first = 0;
+        for group in table.columns.chunk_by(|a, b| a.group == b.group) {
+            let name = group[0]
+                .group
+                .as_ref()
+                .map_or(0, |name| one_line(name).len() + GAP);
+            widths[first] += name.saturating_sub(widths[first..][..group.len()].iter().sum());
+            first += group.len();
+        }
+        let room = WIDTH.saturating_sub(widths[1..].iter().sum());
         let name_width = lengths(0)
-            .filter(|&length| length <= LONGEST_ROW_NAME)
+            .filter(|&length| length <= LONGEST_ROW_NAME.max(room))
             .max()
             .unwrap_or(0);
-        let mut widths = Vec::new();
-        for column in 0..table.columns.len() {
-            let widest = lengths(column).max().unwrap_or(0);
-            widths.push((widest + GAP).min(WIDTH - name_width));
+        for width in &mut widths {
+            *width = (*width).min(WIDTH - name_width);
         }
         Self {
             table,
@@ -160,6 +197,11 @@ impl<'a> TextTable<'a> {
             name_width,
             widths,
         }
+    }
+
+    fn fits(&self) -> bool {
+        let names = self.rows.iter().map(|row| row[0].len());
+        names.max().unwrap_or(0) + self.widths[1..].iter().sum::<usize>() <= WIDTH
     }
 
     /// A table that is too wide goes on below, with its row names repeated.
@@ -237,9 +279,13 @@ fn group_line(columns: &[Column], widths: &[usize]) -> String {
             line += &" ".repeat(width);
             continue;
         };
+        let name = one_line(name);
         let padded = format!(" {name} ");
-        let shown = if padded.len() <= width { &padded } else { name };
-        line += &format!("{shown:.^width$.width$}");
+        line += &if padded.len() < width {
+            format!("{padded:.^width$}")
+        } else {
+            format!("{name:>width$.width$}")
+        };
     }
     line
 }

@@ -1,7 +1,8 @@
 //! What a sweep shows as a whole.
 
-use super::{arm, prose, record};
-use crate::model::{Offloads, param};
+use super::made_up::{Machine, arm, assert_says, findings, mail, prose, record};
+use super::margins::holds;
+use crate::model::{Key, Offloads, param};
 use crate::record::Record;
 
 #[test]
@@ -16,32 +17,25 @@ fn a_sweeps_summary_has_one_unit() {
     sweep.cases.extend(record(arms(1000)).cases);
     sweep.cases[1].params.set(param::OFFLOADS, Offloads::Gro);
     let text = prose(&sweep);
-    assert!(text.contains("saving in ns per wire packet"), "{text}");
-    assert!(!text.contains("(total p50)"), "{text}");
+    assert!(
+        text.contains("receiver total per wire packet in ns, by case"),
+        "{text}"
+    );
+    assert!(!text.contains("total p50"), "{text}");
 }
 
-/// A cost of 100 ns and 0.1 a byte. In its first `slow_rounds`, the machine is slower.
-fn size_sweep(slow_rounds: usize) -> Record {
+/// A cost of 300 ns and 0.1 a byte, in sizes that share their rounds.
+fn size_sweep(seed: u64) -> Record {
+    let mut machine = Machine::new(seed, 2);
     let mut sweep = record(Vec::new());
     sweep.cases.clear();
     for size in [500, 1000, 1500] {
-        let mut arms = Vec::new();
-        for (label, entry) in [("xdpgeneric", 140 + size / 10), ("xdpgeneric-nolinear", 40)] {
-            let mut fast = arm(label, entry, |_| {});
-            // The largest size steps too little to show it by itself.
-            let slow = if size == 1500 {
-                entry + entry / 10
-            } else {
-                entry * 2
-            };
-            fast.rounds.splice(
-                ..slow_rounds,
-                arm(label, slow, |_| {}).rounds.drain(..slow_rounds),
-            );
-            arms.push(fast);
-        }
-        let mut case = record(arms).cases.remove(0);
-        case.params.set(param::SIZE, size as usize);
+        let arms = [
+            ("xdpgeneric", 400.0 + 0.1 * size as f64),
+            ("xdpgeneric-nolinear", 100.0),
+        ];
+        let mut case = machine.steady(&arms).cases.remove(0);
+        case.params.set(param::SIZE, size);
         case.job = Some(0);
         sweep.cases.push(case);
     }
@@ -49,18 +43,63 @@ fn size_sweep(slow_rounds: usize) -> Record {
 }
 
 #[test]
-fn a_line_is_fitted_through_sizes_that_shared_their_rounds() {
-    for slow_rounds in [0, 12] {
-        let text = prose(&size_sweep(slow_rounds));
-        assert!(
-            text.contains("A line through the 3 sizes gives 100 +/-"),
-            "{text}"
-        );
-        assert!(text.contains("plus 0.100 +/-"), "{text}");
+fn a_line_through_sizes_that_shared_their_rounds_is_paired() {
+    let [mut right, mut narrow] = [0; 2];
+    for seed in 0..40 {
+        let findings = findings(&size_sweep(seed));
+        let (_, line) = findings.lines[0];
+        right += usize::from(holds(line.slope, 0.1));
+        // Were the sizes independent, the slope would carry the margins of the two ends.
+        let margin = |case: usize| {
+            let cost = findings.cases[case]
+                .linearization
+                .as_ref()
+                .unwrap()
+                .cost(Key::ENTRY);
+            cost.unwrap().estimate.margin.unwrap()
+        };
+        narrow +=
+            usize::from(line.slope.margin.unwrap() < 0.5 * margin(0).hypot(margin(2)) / 1000.0);
     }
-    let mut one_by_one = size_sweep(0);
-    for case in &mut one_by_one.cases {
+    assert!(right >= 35 && narrow >= 30, "{right} and {narrow}");
+}
+
+#[test]
+fn sizes_that_were_measured_one_after_another_get_no_line() {
+    let mut sweep = size_sweep(0);
+    assert_says(&prose(&sweep), &["A line through the 3 sizes gives "]);
+    for case in &mut sweep.cases {
         case.job = None;
     }
-    assert!(!prose(&one_by_one).contains("A line through"));
+    assert!(!prose(&sweep).contains("A line through"));
+}
+
+#[test]
+fn a_warning_comes_once_with_its_arms_and_cases() {
+    let mut sweep = record(Vec::new());
+    sweep.cases.clear();
+    for (size, hidden) in [(64, 0), (500, 80), (1500, 100)] {
+        let tc = |hook| arm(hook, 60, |counts| counts.partly_visible = hidden);
+        let mut case = record(vec![
+            arm("xdpgeneric", 200, |_| {}),
+            tc("cls_bpf"),
+            tc("tcx"),
+        ])
+        .cases
+        .remove(0);
+        case.params.set(param::SIZE, size);
+        case.reads_past_headers = Some(true);
+        sweep.cases.push(case);
+    }
+    for text in [mail(&sweep), prose(&sweep)] {
+        assert_eq!(text.matches("ruled out").count(), 1, "{text}");
+        assert_says(
+            &text,
+            &[
+                "for size=500 or size=1500: cls_bpf and tcx are ruled out",
+                "in 80.0% of the skbs",
+                "(shown for size=500)",
+            ],
+        );
+    }
 }

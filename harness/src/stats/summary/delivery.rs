@@ -9,13 +9,11 @@ const NS_PER_SECOND: f64 = 1e9;
 
 impl<'a> Summary<'a> {
     fn deliveries(&self) -> impl Iterator<Item = &'a Delivery> {
-        self.counted
-            .iter()
-            .filter_map(|round| round.delivery.as_ref())
+        self.rounds().filter_map(|round| round.delivery.as_ref())
     }
 
-    fn add_of_delivery(&mut self, key: Key, of: fn(&Delivery) -> Option<f64>) {
-        self.add_per_round(key, |round| of(round.delivery.as_ref()?));
+    fn add_of_delivery(&mut self, key: Key, of: fn(&Delivery) -> Option<[f64; 2]>) {
+        self.add_ratio(key, |round| of(round.delivery.as_ref()?));
     }
 
     /// Per second. What the program sends on counts as it comes out, and the rest as it arrives.
@@ -25,7 +23,7 @@ impl<'a> Summary<'a> {
             .outcome
             .as_ref()
             .map_or(0.0, |outcome| outcome.share(outcome.sent_on));
-        self.over_rounds(|round| {
+        self.ratio(|round| {
             let got = round.delivery.as_ref()?;
             let mut rate = (1.0 - sent_on) * got.per_second(of(got));
             if sent_on > 0.0 {
@@ -33,13 +31,14 @@ impl<'a> Summary<'a> {
                     rate += out.per_second(of(out));
                 }
             }
-            Some(rate)
+            let seconds = got.elapsed as f64 / NS_PER_SECOND;
+            rate.is_finite().then_some([rate * seconds, seconds])
         })
     }
 
     pub(super) fn add_rates(&mut self, case: &Case, unit: Unit) {
         let rate = self.rate(|got| got.packets);
-        let busy_per_packet = |got: &Delivery| Some(got.busy? as f64 / got.packets as f64);
+        let busy_per_packet = |got: &Delivery| Some([got.busy? as f64, got.packets as f64]);
         // A guest that waits for an emulated NIC is idle, and the instruction clock runs on.
         let is_emulated =
             unit == Unit::Instructions && case.params.get(param::LINK) == Some(Link::Dev);
@@ -52,9 +51,9 @@ impl<'a> Summary<'a> {
             );
         }
         self.add_of_delivery(Key::CPU_PER_PACKET, busy_per_packet);
-        self.add_per_round(Key::CPU_PER_WIRE_PACKET, |round| {
+        self.add_ratio(Key::CPU_PER_WIRE_PACKET, |round| {
             let got = round.delivery.as_ref()?;
-            Some(got.busy? as f64 / wire_packets(case, got)?)
+            Some([got.busy? as f64, wire_packets(case, got)?])
         });
         // A count of instructions is no time, so it makes no rate.
         if unit == Unit::Instructions {
@@ -63,7 +62,10 @@ impl<'a> Summary<'a> {
         self.add_series(Key::PPS, rate);
         self.add_of_delivery(Key::FAR_END_PPS, |got| {
             let far_end = got.far_end.as_ref()?;
-            Some(far_end.per_second(far_end.packets))
+            Some([
+                far_end.packets as f64,
+                far_end.elapsed as f64 / NS_PER_SECOND,
+            ])
         });
         self.add_series(Key::BPS, self.rate(|got| got.bytes.saturating_mul(8)));
     }

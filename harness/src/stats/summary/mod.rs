@@ -22,28 +22,20 @@ pub struct Summary<'a> {
     pub arm: &'a ArmResult,
     /// The resolution of the receiver's clock.
     pub tick: f64,
-    /// The rounds that counts and extremes cover.
-    counted: Vec<&'a Round>,
-    /// The rounds that the other figures come from.
+    /// The rounds that it covers.
     batches: Batches,
     figures: Vec<(Key, Figure)>,
 }
 
 impl<'a> Summary<'a> {
-    /// One for each arm. Counts cover the rounds at the places in `counted`.
-    pub fn of_case(
-        case: &'a Case,
-        clock: &Clock,
-        counted: &[usize],
-        batches: &Batches,
-    ) -> Vec<Self> {
+    /// One for each arm.
+    pub fn of_case(case: &'a Case, clock: &Clock, batches: &Batches) -> Vec<Self> {
         let senders_clock = case.sender_clock.as_ref().unwrap_or(clock);
         let mut summaries = Vec::new();
         for arm in &case.arms {
             let mut summary = Self {
                 arm,
                 tick: clock.resolution,
-                counted: counted.iter().map(|&round| &arm.rounds[round]).collect(),
                 batches: batches.clone(),
                 figures: Vec::new(),
             };
@@ -115,18 +107,9 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// Whether a percentile is missing because too few packets lie beyond it.
-    pub fn withholds(&self, key: Key) -> bool {
-        !self.has(key)
-            && self.has(Key {
-                stat: Stat::P50,
-                ..key
-            })
-    }
-
     /// This arm minus `other`, batch by batch.
     pub fn minus(&self, other: &Self, key: Key) -> Option<Difference> {
-        Some(self.series(key)?.difference_from(other.series(key)?))
+        self.series(key)?.difference_from(other.series(key)?)
     }
 
     /// `None` if the side saw nothing.
@@ -144,12 +127,14 @@ impl<'a> Summary<'a> {
     }
 
     pub fn samples(&self, side: Side) -> impl Iterator<Item = &'a Sample> {
-        self.counted
-            .iter()
-            .filter_map(move |round| round.sample(side))
+        self.rounds().filter_map(move |round| round.sample(side))
     }
 
-    /// One histogram for the rounds that the figures come from.
+    fn rounds(&self) -> impl Iterator<Item = &'a Round> {
+        self.batches.rounds().map(|round| &self.arm.rounds[round])
+    }
+
+    /// One histogram for all its rounds.
     pub fn pooled(&self, side: Side, metric: Metric) -> Histogram {
         self.pooled_over(self.batches.rounds(), side, metric)
     }
@@ -163,15 +148,23 @@ impl<'a> Summary<'a> {
         Histogram::pooled(rounds.filter_map(|round| self.arm.rounds[round].histogram(side, metric)))
     }
 
-    /// The figure made of a value that each round has.
-    pub fn over_rounds(&self, of: impl Fn(&Round) -> Option<f64>) -> Option<Series> {
-        let values: Vec<Option<f64>> = self.arm.rounds.iter().map(of).collect();
-        Series::of_rounds(&self.batches, &values)
+    /// The sum of one part of each round, over that of another.
+    pub fn ratio(&self, of: impl Fn(&Round) -> Option<[f64; 2]>) -> Option<Series> {
+        let parts: Vec<_> = self.arm.rounds.iter().map(of).collect();
+        Series::ratio_of(&self.batches, &parts)
+    }
+
+    /// The receiver's median in every round of the case, also in those that this doesn't cover.
+    pub fn median_by_round(&self, metric: Metric) -> Vec<Option<f64>> {
+        let median = |round: &Round| {
+            let histogram = round.histogram(Side::Receiver, metric)?;
+            histogram.distribution(self.tick).quantile(0.5)
+        };
+        self.arm.rounds.iter().map(median).collect()
     }
 
     fn histograms(&self, side: Side, metric: Metric) -> impl Iterator<Item = &'a Histogram> {
-        self.counted
-            .iter()
+        self.rounds()
             .filter_map(move |round| round.histogram(side, metric))
     }
 
@@ -190,8 +183,8 @@ impl<'a> Summary<'a> {
         }
     }
 
-    fn add_per_round(&mut self, key: Key, of: impl Fn(&Round) -> Option<f64>) {
-        self.add_series(key, self.over_rounds(of));
+    fn add_ratio(&mut self, key: Key, of: impl Fn(&Round) -> Option<[f64; 2]>) {
+        self.add_series(key, self.ratio(of));
     }
 
     fn add_latency(&mut self, side: Side, metric: Metric, clock: &Clock) {
@@ -201,8 +194,9 @@ impl<'a> Summary<'a> {
             return;
         }
         self.add_exact(key(Stat::N), count);
-        self.add_per_round(key(Stat::Mean), |round| {
-            Some(round.histogram(side, metric)?.mean())
+        self.add_ratio(key(Stat::Mean), |round| {
+            let histogram = round.histogram(side, metric)?;
+            Some([histogram.sum as f64, histogram.count() as f64])
         });
         for (stat, series) in self.percentiles(side, metric, clock) {
             self.add_series(key(stat), series);
@@ -275,7 +269,7 @@ impl<'a> Summary<'a> {
         ] {
             self.add_exact(key(Metric::Skbs, stat), count);
         }
-        let lengths = Histogram::pooled(self.histograms(side, Metric::Length));
+        let lengths = self.pooled(side, Metric::Length);
         if let Some(median) = median_length(&lengths) {
             self.add_exact(key(Metric::Length, Stat::P50), median);
         }
@@ -283,9 +277,9 @@ impl<'a> Summary<'a> {
         for (verdict, count) in counts.verdicts() {
             self.add_exact(key(Metric::Verdicts, Stat::Verdict(verdict)), count);
         }
-        self.add_per_round(key(Metric::Cost, Stat::PerWirePacket), |round| {
+        self.add_ratio(key(Metric::Cost, Stat::PerWirePacket), |round| {
             let sample = round.sample(side)?;
-            Some(sample.total.sum as f64 / sample.counts.wire_packets as f64)
+            Some([sample.total.sum as f64, sample.counts.wire_packets as f64])
         });
     }
 }

@@ -51,6 +51,10 @@ fn traffic_crosses_the_cable_and_both_ports_end_as_they_began() {
     assert!(figures.case("program=drop").get("xdpdrv", "rate pps") > 0.0);
     assert!(figures.case("program=pass").get("cls_bpf", "oneway n") > 0.0);
 
+    hosts
+        .on(0, &format!("{RUN} --rounds 2 --format mail"))
+        .expect(0, &["xdpdrv is not compared"]);
+
     let at_far_port = frames_received(&hosts, "far");
     let figures = hosts
         .on(

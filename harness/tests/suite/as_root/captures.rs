@@ -190,7 +190,7 @@ fn a_stripped_vlan_tag_is_named_as_the_cause() {
     let run = "run --program features.o:drop_vlan --traffic pcap:vlan --hooks xdpgeneric,cls_bpf --rounds 5";
     scratch
         .hookbench(run)
-        .expect(0, &["cls_bpf behaved differently", "the VLAN tag"]);
+        .expect(0, &["cls_bpf is ruled out", "the VLAN tag"]);
 }
 
 #[test]

@@ -184,7 +184,7 @@ fn others_programs_are_left_alone_and_named() {
     let said = [
         "Skipped xdpgeneric: data already has someone else's XDP program",
         "u32 filter at priority 1",
-        "shadows",
+        "No advice: another program or filter runs ahead of ours",
         "cls_bpf lost",
     ];
     hosts
@@ -270,7 +270,7 @@ fn a_filter_that_ends_the_chain_costs_only_the_arms_behind_it_and_is_named() {
     );
     hosts.sh("clang -target bpf -O2 -c ok.c; tc qdisc add dev data clsact; tc filter add dev data ingress prio 7 bpf da obj ok.o sec tc").ok();
     let _chatter = hosts.chatter();
-    hosts.on(0, "hookbench run --dev data --rounds 2 --hooks xdpgeneric,cls_bpf").expect(0, &["cls_bpf is shadowed: something ahead of it takes every packet (bpf filter at priority 7)"]);
+    hosts.on(0, "hookbench run --dev data --rounds 2 --hooks xdpgeneric,cls_bpf").expect(0, &["cls_bpf is ruled out: it is shadowed: something ahead of it takes every packet (bpf filter at priority 7)"]);
 }
 
 #[test]

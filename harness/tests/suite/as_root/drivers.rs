@@ -50,7 +50,7 @@ fn every_model_gives_the_full_table() {
         }
         scratch
             .hookbench("report result.json")
-            .expect(0, &["does generic XDP copy?", "B headroom"]);
+            .expect(0, &["Generic XDP copies in every case", "B headroom"]);
     });
 }
 

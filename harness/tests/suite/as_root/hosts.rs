@@ -77,7 +77,7 @@ fn a_two_host_run_gives_the_full_table_and_leaves_both_as_they_were() {
         0,
         &[
             "linearization cost",
-            "against it",
+            "diff is from",
             "peer kernel:",
             "--peer PEER",
         ],

@@ -99,7 +99,7 @@ fn what_came_out_is_counted_whatever_the_verdict_was() {
     assert_eq!(figures.get("cls_bpf", "outcome delivered"), 0.0);
     assert_all(&figures, &["tcx"], "delivered");
     assert_eq!(figures.share("tcx", "verdicts pass"), 1.0);
-    report(&scratch).expect(0, &["tcx behaved differently"]);
+    report(&scratch).expect(0, &["tcx is ruled out"]);
 }
 
 #[test]
@@ -189,9 +189,9 @@ fn a_hook_that_stalls_is_ruled_out_and_the_others_are_compared() {
     report(&scratch).expect(
         0,
         &[
-            "cls_bpf and tcx are ruled out",
+            "ruled out: it stalled the tcp-stream flow",
             "Likely cause: non-linear data",
-            "against it",
+            "diff is from",
         ],
     );
 }

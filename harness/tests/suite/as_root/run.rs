@@ -57,7 +57,10 @@ fn all_eight_arms_run_under_each_offload_profile() {
     );
     assert!(tso.get("xdpgeneric", "length max") > 1514.0);
     assert!(
-        figures.stderr.contains("bypasses GRO") && figures.stderr.contains("cls_bpf did less work")
+        figures.stderr.contains("bypasses GRO")
+            && figures
+                .stderr
+                .contains("the program couldn't see the non-linear data")
     );
 }
 
@@ -169,10 +172,13 @@ fn the_doctor_tries_every_arm_and_explains_the_rest() {
 }
 
 #[test]
-fn the_mail_for_two_arms_is_short() {
-    let mail = Scratch::new()
-        .hookbench("run --hooks xdpgeneric,xdpgeneric-nolinear --rounds 6 --format mail")
-        .ok();
+fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
+    // The sender's p99 needs 2,000 ACKs.
+    let run = "run --hooks xdpgeneric,xdpgeneric-nolinear --duration 9s --format mail";
+    let outcome = Scratch::new()
+        .hookbench(run)
+        .exits(0, &["arm p50 p90 p99 p50 p90 p99"]);
+    let mail = &outcome.stdout;
     // Warnings depend on what else the machine is doing.
     let paragraphs: Vec<_> = mail
         .split("\n\n")
@@ -182,4 +188,35 @@ fn the_mail_for_two_arms_is_short() {
     assert!(paragraphs.join("\n\n").lines().count() <= 18, "{mail}");
     assert!(mail.lines().all(|line| line.len() <= 72), "{mail}");
     assert!(paragraphs[0].contains("inearization costs") && paragraphs[1].contains("(cache hot)"));
+    // Work that takes this long shows its progress in a log.
+    assert!(
+        outcome.stderr.contains("%, case 1 of 1, round "),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn the_default_reports_fit_a_screen() {
+    let scratch = Scratch::new();
+    // Warnings depend on what else the machine is doing. The limits leave room for two.
+    let lines = |report: String| {
+        let paragraphs = report
+            .split("\n\n")
+            .filter(|text| !text.starts_with("  Warning"));
+        paragraphs.collect::<Vec<_>>().join("\n\n").lines().count() + 5
+    };
+    let text = scratch.hookbench("run --rounds 12 -o result.json").ok();
+    assert!(lines(text.clone()) <= 80, "{text}");
+    assert!(
+        scratch
+            .sh("cat result.json")
+            .ok()
+            .contains(r#""question":"cost_of_copy""#)
+    );
+    let mail = scratch.hookbench("report result.json --format mail").ok();
+    assert!(lines(mail.clone()) <= 24, "{mail}");
+    let of_make_run = "run --traffic tcp-stream,xsk --cache hot,cold --rounds 4 --format mail";
+    let sweep = scratch.hookbench(of_make_run).ok();
+    assert!(lines(sweep.clone()) <= 40, "{sweep}");
 }

@@ -75,7 +75,7 @@ fn a_profile_has_shares_a_tree_and_a_flame_graph() {
             "% veth_xmit",
             "[user]",
             "nonesuch not visible",
-            "Cheapest",
+            "xsk-copy takes",
         ],
     );
     assert!(

@@ -12,8 +12,8 @@ use crate::support::{files_under, repository};
 
 /// The top-level modules that are checked, each with every folder inside it.
 const CHECKED: &[&str] = &[
-    "bytecode", "check", "deploy", "engine", "host", "lab", "machine", "plan", "probe", "program",
-    "record", "stats", "sys", "testbed",
+    "analysis", "bytecode", "check", "cli", "deploy", "engine", "host", "lab", "machine", "plan",
+    "probe", "program", "record", "report", "stats", "sys", "testbed",
 ];
 
 /// From the crate's root.

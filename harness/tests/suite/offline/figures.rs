@@ -8,17 +8,11 @@ fn report(name: &str, options: &str) -> Outcome {
 }
 
 #[test]
-fn a_step_in_the_machines_speed_gives_both_levels_and_no_average() {
-    report("stepped", "").expect(
-        0,
-        &[
-            "Linearization costs 337 +/- 2.1 ns",
-            "and 738 in 18 rounds",
-            "the machine changed speed",
-            "430 ns in 12 of the 30 rounds, and 831 in 18",
-        ],
-    );
-    report("stepped", "--format mail").expect(0, &["337 +/- 2.1", "738"]);
+fn two_speeds_earn_a_warning_and_every_round_counts() {
+    let both = "xdpgeneric's receiver entry p50 was 429 in 12 rounds and 829 in 18";
+    report("stepped", "").expect(0, &[both, "rounds: 30,"]);
+    // The faster rounds alone would give 337 +/- 2.
+    report("stepped", "--format mail").expect(0, &[both, "can't tell what linearization costs"]);
 }
 
 #[test]
@@ -33,7 +27,10 @@ fn an_arm_that_drops_everything_has_no_one_way_latency() {
 fn there_is_no_linearization_cost_where_the_other_arm_copied_too() {
     let text = report("negative-linearization", "").exits(
         0,
-        &["no linearization cost to give: xdpgeneric-nolinear still copied 100%"],
+        &[
+            "No case gives a linearization cost",
+            "xdpgeneric-nolinear still copied",
+        ],
     );
     assert!(!text.says("Linearization costs"));
     let figures = report("negative-linearization", "--format csv").figures();
@@ -54,9 +51,9 @@ fn the_time_per_packet_is_the_inverse_of_the_rate() {
 }
 
 #[test]
-fn the_heading_says_when_rates_are_compared_in_bits() {
-    report("tso-vs-none", "").expect(0, &["ns/pkt bits vs none"]);
-    report("ns-per-pkt", "").expect(0, &["ns/pkt vs none"]);
+fn merged_skbs_are_compared_in_bits() {
+    report("tso-vs-none", "").expect(0, &["diff +/- Mbit/s"]);
+    report("ns-per-pkt", "").expect(0, &["diff +/- pps"]);
 }
 
 #[test]
@@ -94,5 +91,7 @@ fn unlike_runs_are_not_joined_as_repeats() {
 #[test]
 fn there_is_no_advice_under_a_sniffer() {
     let text = report("both-copy", "").exits(0, &["No advice: a sniffer is listening"]);
-    assert!(!text.says("Use ") && !text.says("both copy"));
+    assert!(!text.says("Use "));
+    // The sniffer delays the stand-in for xdpgeneric-nolinear, so an estimate would be negative.
+    assert!(text.says("no linearization cost to give: its estimate rests on cls_bpf"));
 }

@@ -59,6 +59,11 @@ impl Mentions {
 }
 
 fn mentions_by_module() -> BTreeMap<String, Mentions> {
+    mentions_in(|_| true)
+}
+
+/// Of the files whose paths, from the source's top, pass `counts`.
+fn mentions_in(counts: impl Fn(&Path) -> bool) -> BTreeMap<String, Mentions> {
     let source = repository().join("harness/src");
     let mut all = BTreeMap::<String, Mentions>::new();
     for file in files_under(&source, ".rs") {
@@ -68,7 +73,7 @@ fn mentions_by_module() -> BTreeMap<String, Mentions> {
         } else {
             &path
         };
-        if path == Path::new("lib") || path == Path::new("main") {
+        if path == Path::new("lib") || path == Path::new("main") || !counts(path) {
             continue;
         }
         let module = path.iter().next().unwrap().to_str().unwrap().to_string();
@@ -101,6 +106,35 @@ fn a_module_imports_only_those_below_it_in_the_map() {
                 "{module} imports {above}"
             );
         }
+    }
+}
+
+/// The report's tests make records up, so they are left out.
+#[test]
+fn a_report_reaches_rounds_and_statistics_only_through_findings() {
+    let report = &mentions_in(|path| !path.starts_with("report/tests"))["report"];
+    assert!(report.modules.contains("analysis"));
+    for below in ["record", "stats"] {
+        assert!(!report.modules.contains(below), "report imports {below}");
+    }
+    // Nor does `analysis` hand on a type that holds them.
+    let handed_on = &mentions_in(|path| path == Path::new("analysis"))["analysis"];
+    for raw in [
+        "Record",
+        "ArmResult",
+        "Round",
+        "Sample",
+        "Histogram",
+        "Series",
+        "Summary",
+        "Batches",
+        "Measured",
+    ] {
+        assert!(
+            !handed_on.identifiers.contains(raw),
+            "analysis exports {raw}"
+        );
+        assert!(!report.identifiers.contains(raw), "report uses {raw}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! These need no root, no kernel feature and no download. `make check` runs them.
 
+mod answers;
 mod circles;
 mod commands;
 mod export;

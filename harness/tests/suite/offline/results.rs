@@ -86,12 +86,15 @@ fn compare_finds_a_slower_arm_and_nothing_in_a_copy() {
     let scratch = Scratch::with_sample();
     scratch
         .hookbench("compare result.json result.json --fail-above 0%")
-        .expect(0, &["no arm shows a difference", "Unpaired"]);
+        .expect(
+            0,
+            &["can't tell whether receiver entry p50 changed", "Unpaired"],
+        );
     scratch.sh("sed 's/\"xdpgeneric\"/\"was\"/; s/\"cls_bpf\"/\"xdpgeneric\"/; s/\"was\"/\"cls_bpf\"/' result.json > swapped.json").ok();
-    let worse = "swapped.json: cls_bpf receiver entry p50 +";
+    let worse = "--fail-above allows: cls_bpf receiver entry p50 +";
     scratch
         .hookbench("compare result.json result.json swapped.json --fail-above 5%")
-        .expect(3, &[worse, "Before", "After"]);
+        .expect(3, &[worse, "in swapped.json: "]);
     scratch
         .hookbench("compare result.json,result.json,result.json swapped.json --format csv")
         .expect(0, &["versus-file=result.json"]);

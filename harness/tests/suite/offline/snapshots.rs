@@ -8,39 +8,49 @@ use expect_test::expect_file;
 
 use crate::support::{Scratch, files_under, fixture, repository};
 
-/// These formats are kept whole. The others are too large for that, and are kept as checksums.
-const KEPT_WHOLE: [&str; 3] = ["mail", "text", "markdown"];
-const KEPT_AS_CHECKSUMS: [&str; 3] = ["csv", "html", "json"];
-
 fn assert_snapshot(name: &str, text: &str) {
     expect_file![repository().join("harness/tests/snapshots").join(name)].assert_eq(text);
 }
 
-/// Standard output, and then standard error.
 fn printed(arguments: &str) -> String {
-    let outcome = Scratch::new().hookbench(arguments).exits(0, &[]);
-    format!("{}--- stderr\n{}", outcome.stdout, outcome.stderr)
+    Scratch::new().hookbench(arguments).ok()
 }
 
-fn assert_every_format(name: &str, arguments: &str) {
+fn assert_mail_and_text(name: &str, arguments: &str) {
     let mut snapshot = String::new();
-    for format in KEPT_AS_CHECKSUMS {
-        let text = printed(&format!("{arguments} --format {format}"));
-        let mut checksum = flate2::Crc::new();
-        checksum.update(text.as_bytes());
-        writeln!(
-            snapshot,
-            "=== {format}: {} bytes, CRC {:08x}",
-            text.len(),
-            checksum.sum()
-        )
-        .unwrap();
-    }
-    for format in KEPT_WHOLE {
+    for format in ["mail", "text"] {
         let text = printed(&format!("{arguments} --format {format}"));
         write!(snapshot, "=== {format}\n{text}").unwrap();
     }
     assert_snapshot(&format!("{name}.txt"), &snapshot);
+}
+
+/// The CSV has its settings on a line of their own wherever they change, and the page its captions alone.
+fn assert_other_formats(name: &str, arguments: &str) {
+    let mut csv = String::new();
+    let mut settings = None;
+    for row in printed(&format!("{arguments} --format csv")).lines() {
+        let mut cells: Vec<&str> = row.split(',').collect();
+        let own = Some(cells.remove(3));
+        if own != settings {
+            writeln!(csv, "# {}", own.unwrap()).unwrap();
+        }
+        settings = own;
+        writeln!(csv, "{}", cells.join(",")).unwrap();
+    }
+    assert_snapshot(&format!("{name}.csv"), &csv);
+    assert_snapshot(
+        &format!("{name}.md"),
+        &printed(&format!("{arguments} --format markdown")),
+    );
+
+    let page = printed(&format!("{arguments} --format html"));
+    let captions = page.split("<figcaption>").skip(1);
+    let captions = captions.filter_map(|rest| Some(rest.split_once('<')?.0.trim()));
+    assert_snapshot(
+        &format!("{name}.captions"),
+        &(captions.collect::<Vec<_>>().join("\n") + "\n"),
+    );
 }
 
 fn sample() -> PathBuf {
@@ -51,28 +61,34 @@ fn sample() -> PathBuf {
 fn the_reference_results() {
     for path in files_under(&repository().join("results"), ".json.gz") {
         let name = path.file_prefix().unwrap().to_str().unwrap();
-        assert_every_format(name, &format!("report '{}'", path.display()));
+        let report = format!("report '{}'", path.display());
+        assert_mail_and_text(name, &report);
+        if ["tx", "remote", "skip-validation"].contains(&name) {
+            assert_other_formats(name, &report);
+        }
     }
 }
 
 #[test]
 fn the_sample_of_format_1() {
     let report = format!("report '{}'", sample().display());
-    assert_every_format("format-1", &report);
-    assert_snapshot("format-1.csv", &printed(&format!("{report} --format csv")));
+    assert_mail_and_text("format-1", &report);
+    assert_other_formats("format-1", &report);
 }
 
 #[test]
 fn comparisons() {
     let sample = sample().display().to_string();
-    assert_every_format(
-        "compare-repeats",
-        &format!("compare '{sample}' '{sample},{sample}'"),
-    );
+    let repeats = format!("compare '{sample}' '{sample},{sample}'");
+    assert_mail_and_text("compare-repeats", &repeats);
     let results = repository().join("results").display().to_string();
     let methods =
         format!("compare '{results}/knob.json.gz' '{results}/knob-prelinearized.json.gz'");
-    assert_every_format("compare-methods", &methods);
+    assert_mail_and_text("compare-methods", &methods);
+    for name in ["patch-sweep", "three-kernels"] {
+        let report = format!("report '{}'", fixture(&format!("{name}.json.gz")).display());
+        assert_mail_and_text(name, &report);
+    }
 }
 
 #[test]

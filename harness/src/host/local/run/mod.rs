@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::audit::LinkAudit;
 use super::counters::Reading;
-use super::health::{self, Load, Warning};
+use super::health::{self, Load};
 use super::link::LinkEnds;
 use super::programs::Programs;
 use crate::host::{Attachment, Description, PassKind, Reply, RunRequest};
@@ -22,6 +22,7 @@ use crate::probe::counter::Counter;
 use crate::probe::profile::Target;
 use crate::probe::{Probe, distance, scope};
 use crate::program::maps;
+use crate::record::Warning;
 use crate::sys;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, tcp, xsk};

@@ -1,0 +1,320 @@
+//! Separate results or kernels side by side, each against the first.
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+
+use super::change::{Cell, Comparison, Role, Row, Subject};
+use super::doubts::{Concern, Doubt, ValueBySource};
+use super::linearization::Pair;
+use super::measured::{Measured, copied_share};
+use crate::model::{self, Facts, Key, Label, Metric, Side, Stat, Unit, fact, param};
+use crate::stats::{Series, Summary, Uncertainty, is_same_distance};
+
+/// What is tested on either side, where the results have it, beside the throughput and the whole cost.
+const TESTED: [(Metric, Stat); 10] = [
+    (Metric::Entry, Stat::P50),
+    (Metric::Entry, Stat::P99),
+    (Metric::Total, Stat::P50),
+    (Metric::Total, Stat::Mean),
+    (Metric::Own, Stat::P50),
+    (Metric::Own, Stat::Mean),
+    (Metric::Rtt, Stat::P50),
+    (Metric::Rtt, Stat::P99),
+    (Metric::Oneway, Stat::P50),
+    (Metric::Oneway, Stat::P99),
+];
+
+/// A case of the first result and its counterpart in each of the others, as places among `cases`.
+type Counterparts = Vec<Option<usize>>;
+
+pub struct Across<'c> {
+    /// Those of all the results.
+    cases: &'c [Measured<'c>],
+    matched: Vec<Counterparts>,
+}
+
+impl<'c> Across<'c> {
+    /// `names` are the results'. Fails if one has nothing in common with the first.
+    pub fn new(cases: &'c [Measured<'c>], names: &[&str]) -> Result<Self> {
+        let of_source = |source| -> Vec<usize> {
+            (0..cases.len())
+                .filter(|&at| cases[at].source == source)
+                .collect()
+        };
+        let first = of_source(0);
+        let mut matched: Vec<Counterparts> = first.iter().map(|&case| vec![Some(case)]).collect();
+        for source in 1..names.len() {
+            let others = of_source(source);
+            let found = counterparts(cases, &first, &others);
+            let share_an_arm = |(&before, after): (&usize, &Option<usize>)| {
+                let mut arms = cases[before].arms.iter();
+                after.is_some_and(|after| {
+                    arms.any(|arm| cases[after].labelled(arm.label()).is_some())
+                })
+            };
+            if !first.iter().zip(&found).any(share_an_arm) {
+                let names = [names[0], names[source]];
+                let why = what_parts(cases, [&first, &others], names);
+                bail!(
+                    "{} and {} have no case and arm in common: {why}",
+                    names[0],
+                    names[1]
+                );
+            }
+            for (row, counterpart) in matched.iter_mut().zip(found) {
+                row.push(counterpart);
+            }
+        }
+        matched.retain(|row| row[1..].iter().any(Option::is_some));
+        Ok(Self { cases, matched })
+    }
+
+    pub fn comparison(&self) -> Comparison {
+        let headline = self.headline();
+        let mut rows = Vec::new();
+        for places in &self.matched {
+            let present = || places.iter().flatten().map(|&place| &self.cases[place]);
+            let arms = present().flat_map(|case| &case.arms);
+            for label in arms.map(Summary::label).unique() {
+                let alike = present().filter_map(|case| case.labelled(label));
+                for key in alike.flat_map(Summary::keys).unique() {
+                    rows.extend(self.row_of_arm(places, label, key, self.role(key, headline)));
+                }
+            }
+            rows.extend(self.row_of_linearization(places));
+        }
+        Comparison::new(rows)
+    }
+
+    /// The time to reach the program, unless that is a user's own, whose time counts too.
+    fn headline(&self) -> Key {
+        let is_timed = |place: &usize| {
+            self.cases[*place]
+                .arms
+                .iter()
+                .any(|arm| arm.has(Key::ENTRY))
+        };
+        let programs = |row: &Counterparts| {
+            let cases = row.iter().flatten().map(|&place| &self.cases[place]);
+            cases
+                .map(|case| case.params.get(param::PROGRAM))
+                .unique()
+                .count()
+        };
+        if !self.matched.iter().flatten().flatten().all(is_timed) {
+            Key::throughput(self.cases[0].unit())
+        } else if self.cases.iter().any(|case| case.users_program().is_some())
+            || self.matched.iter().any(|row| programs(row) > 1)
+        {
+            Key::TOTAL
+        } else {
+            Key::ENTRY
+        }
+    }
+
+    fn role(&self, key: Key, headline: Key) -> Role {
+        let unit = self.cases[0].unit();
+        // Under the instruction clock the whole cost is the same figure as the throughput.
+        let is_tested = key == Key::throughput(unit)
+            || (key == Key::CPU_PER_PACKET && unit == Unit::Ns)
+            || (TESTED.contains(&(key.metric, key.stat))
+                && (key.side, key.stat) != (Side::Sender, Stat::Mean));
+        if key == headline {
+            Role::Headline
+        } else if is_tested {
+            Role::Further
+        } else {
+            Role::Listed
+        }
+    }
+
+    fn row_of_arm(
+        &self,
+        places: &Counterparts,
+        label: &Label,
+        key: Key,
+        role: Role,
+    ) -> Option<Row> {
+        self.row(places, Subject::Arm(label.clone()), key, role, |case| {
+            let summary = case.labelled(label)?;
+            Some((summary.series(key)?.clone(), copied_share(summary)))
+        })
+    }
+
+    /// An estimate is no counterpart of a measured cost.
+    fn row_of_linearization(&self, places: &Counterparts) -> Option<Row> {
+        let is_estimate = Pair::of(&self.cases[places[0]?])?.is_estimate;
+        self.row(
+            places,
+            Subject::Linearization,
+            Key::ENTRY,
+            Role::Headline,
+            |case| {
+                let pair = Pair::of(case).filter(|pair| pair.is_estimate == is_estimate)?;
+                Some((pair.cost(Key::ENTRY)?, None))
+            },
+        )
+    }
+
+    /// `figure` gives a case's figure and its copied share. Separate runs are not paired.
+    fn row(
+        &self,
+        places: &Counterparts,
+        subject: Subject,
+        key: Key,
+        role: Role,
+        figure: impl Fn(&Measured) -> Option<(Series, Option<f64>)>,
+    ) -> Option<Row> {
+        let case = places[0]?;
+        let of_first = figure(&self.cases[case]).and_then(|(series, _)| series.uncertainty());
+        let cell = |place: &Option<usize>| {
+            let (series, copied) = figure(&self.cases[(*place)?])?;
+            let both = of_first.zip(series.uncertainty());
+            let of_change = both.map(|(first, own)| Uncertainty::unpaired(first, own));
+            Some(Cell::new((*place)?, &series, copied, of_change))
+        };
+        let cells: Vec<_> = places.iter().map(cell).collect();
+        cells.iter().any(Option::is_some).then_some(Row {
+            case,
+            subject,
+            key,
+            role,
+            cells,
+        })
+    }
+
+    /// What else differs than is meant to, and the cases that have no counterpart.
+    pub fn concerns(&self, are_kernels: bool) -> Vec<Concern> {
+        let differences = self
+            .matched
+            .iter()
+            .flat_map(|places| self.differences(places, are_kernels));
+        let concern = |(name, values)| Concern::general(Doubt::Differs { name, values });
+        let mut all: Vec<Concern> = differences.unique().map(concern).collect();
+        for case in 0..self.cases.len() {
+            if !self
+                .matched
+                .iter()
+                .flatten()
+                .any(|place| *place == Some(case))
+            {
+                all.push(Concern {
+                    case: Some(case),
+                    ..Concern::general(Doubt::NoCounterpart)
+                });
+            }
+        }
+        all
+    }
+
+    fn differences(
+        &self,
+        places: &Counterparts,
+        are_kernels: bool,
+    ) -> Vec<(String, ValueBySource)> {
+        let cases = places
+            .iter()
+            .flatten()
+            .map(|&place| &self.cases[place])
+            .collect_vec();
+        // The table shows which arms a result lacks.
+        let all_have = |label: &Label| cases.iter().all(|case| case.labelled(label).is_some());
+        let conditions = |case: &&Measured| {
+            let mut all = case.record.conditions_of(case.case, all_have);
+            if are_kernels {
+                all = all.without(fact::KERNEL).without(fact::PATCHES);
+            }
+            (case.source, all)
+        };
+        let columns = cases.iter().map(conditions).collect_vec();
+        let differences = columns
+            .iter()
+            .flat_map(|(_, other)| columns[0].1.differences(other));
+        let with_values = |name: String| {
+            let value =
+                |(source, all): &(usize, Facts)| (*source, all.text(&name).map(String::from));
+            let values = columns.iter().map(value).collect();
+            (name, values)
+        };
+        differences
+            .map(|difference| difference.name)
+            .unique()
+            .map(with_values)
+            .collect()
+    }
+}
+
+/// For each of `first`, the one of `others` with equal settings. Failing any, and if there are equally
+/// many, the one in the same place. Cases whose CPUs were at different distances are never matched.
+fn counterparts(cases: &[Measured], first: &[usize], others: &[usize]) -> Counterparts {
+    let by_settings = |&before: &usize| {
+        let wanted = settings(&cases[before]);
+        others.iter().copied().find(|&after| {
+            are_equally_far(&cases[before], &cases[after]) && settings(&cases[after]) == wanted
+        })
+    };
+    let found: Counterparts = first.iter().map(by_settings).collect();
+    if found.iter().any(Option::is_some) || first.len() != others.len() {
+        return found;
+    }
+    let by_place = |(&before, &after): (&usize, &usize)| {
+        are_equally_far(&cases[before], &cases[after]).then_some(after)
+    };
+    first.iter().zip(others).map(by_place).collect()
+}
+
+/// What keeps the two nearest cases of two results apart.
+fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> String {
+    let differences = |(a, b): (&Measured, &Measured)| {
+        let mut all = settings(a).differences(&settings(b));
+        let mut add = |name: &str, of: &dyn Fn(&Measured) -> String| {
+            all.push(model::Difference {
+                name: name.into(),
+                first: of(a),
+                second: of(b),
+            });
+        };
+        if !are_equally_far(a, b) {
+            let distance = |case: &Measured| case.distance.map_or(0.0, |distance| distance.value);
+            add("the distance between the CPUs", &|case| {
+                format!("{:.0} ns", distance(case))
+            });
+        }
+        if a.arms.iter().all(|arm| b.labelled(arm.label()).is_none()) {
+            add("the list of arms", &|case| {
+                case.arms.iter().map(Summary::label).join(",")
+            });
+        }
+        all
+    };
+    let pairs = places[0]
+        .iter()
+        .flat_map(|&a| places[1].iter().map(move |&b| (&cases[a], &cases[b])));
+    let fewest = pairs
+        .map(differences)
+        .min_by_key(Vec::len)
+        .unwrap_or_default();
+    let in_words = |model::Difference {
+                        name,
+                        first,
+                        second,
+                    }| {
+        format!(
+            "{name} is {first} in {} and {second} in {}",
+            names[0], names[1]
+        )
+    };
+    fewest.into_iter().map(in_words).join("; ")
+}
+
+/// What must be equal in two cases for one to be the other's counterpart.
+fn settings(case: &Measured) -> Facts {
+    case.params.without(param::KERNEL).without(param::DISTANCE)
+}
+
+fn are_equally_far(a: &Measured, b: &Measured) -> bool {
+    match (a.distance, b.distance) {
+        (Some(a), Some(b)) => is_same_distance(a.value, b.value),
+        _ => true,
+    }
+}

@@ -1,0 +1,390 @@
+//! Whether the program did the same at one hook as at the hook that it was written for.
+
+use std::mem::discriminant;
+
+use super::measured::{Measured, NOTABLE};
+use crate::model::{Family, Hook, Label, Link, Offloads, Side, fact, param};
+use crate::record::{Counts, Outcome};
+use crate::stats::Summary;
+
+/// Windows cut a varied flow at random, so shares must differ by this many margins.
+const MARGINS_APART: f64 = 2.0;
+/// With too few rounds for a margin, they must differ by this much.
+const APART_WITHOUT_MARGIN: f64 = 0.05;
+/// A smaller difference is ignored, unless one of the arms never gives the verdict at all.
+const LEAST_DIFFERENCE: f64 = 0.001;
+/// An arm that never gives a verdict differs once it would have given this many at the other's rate.
+const CLEARLY_MISSING: f64 = 20.0;
+/// Two audits meet different parts of a capture.
+const APART_IN_A_CAPTURE: f64 = 0.1;
+const DEVIATIONS_APART: f64 = 4.0;
+
+/// The kernel's names for the program's own drops, and for those of a transport layer that did get the packet.
+const NO_CAUSE_OF_VANISHING: [&str; 7] = [
+    "XDP",
+    "TC_INGRESS",
+    "NO_SOCKET",
+    "SOCKET_",
+    "TCP_",
+    "UDP_",
+    "PROTO_MEM",
+];
+
+/// What speaks against an arm. A share is of its frames, unless it says otherwise.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Fault {
+    /// The traffic didn't get through it, so it has no rounds.
+    Stalled { cause: String },
+    /// It delivered what the program didn't pass.
+    Escaped { share: f64 },
+    /// What it bounced or redirected didn't come out. `None` where that wasn't counted.
+    Vanished { share: Option<f64>, loss: Loss },
+    /// `shares` are of a side's skbs: its own, and those of `reference`.
+    Verdicts {
+        fate: Fate,
+        side: Side,
+        shares: [f64; 2],
+        reference: Label,
+        causes: Vec<Cause>,
+    },
+    Outcomes {
+        fate: Fate,
+        shares: [f64; 2],
+        reference: Label,
+        loss: Option<Loss>,
+    },
+    /// It changed the checksums of merged TCP that it sent on.
+    Checksums { share: f64 },
+    /// This share of the skbs had data that the program reads, and couldn't see.
+    LessWork { share: f64 },
+    /// Its figures are with GRO, which the program's export turns off because of `what` it does.
+    Merged { frames_per_skb: f64, what: String },
+}
+
+impl Fault {
+    /// Whether the two differ in their figures at most.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Vanished { loss: own, .. }, Self::Vanished { loss: theirs, .. }) => {
+                discriminant(own) == discriminant(theirs)
+            }
+            (Self::Verdicts { causes: own, .. }, Self::Verdicts { causes: theirs, .. }) => {
+                own == theirs
+            }
+            (Self::Outcomes { loss: own, .. }, Self::Outcomes { loss: theirs, .. }) => {
+                own == theirs
+            }
+            (Self::Stalled { .. }, _) => self == other,
+            _ => discriminant(self) == discriminant(other),
+        }
+    }
+}
+
+/// What was done with a packet. A tc program can't tell an abort from a drop, nor a bounce from a redirect.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fate {
+    Passed,
+    Dropped,
+    SentOn,
+    Delivered,
+    Returned,
+    Redirected,
+}
+
+/// Why frames arrived nowhere.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Loss {
+    Oversize {
+        longest: u64,
+        mtu: Option<usize>,
+    },
+    NoRedirectTarget,
+    TapHasNoOtherEnd,
+    PeerRunsNoNapi,
+    /// The reason that the `kfree_skb` tracepoint gave most often.
+    Kernel(Option<String>),
+}
+
+/// Why verdicts may have differed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cause {
+    OtherVersion,
+    NonLinear,
+    VlanTag,
+    Gro,
+}
+
+pub fn fault(case: &Measured, summary: &Summary) -> Option<Fault> {
+    summary.label().arm.family()?;
+    // A baseline is held against the newer version at its own hook.
+    let reference = if summary.label().is_baseline() {
+        case.arm(summary.label().arm.clone())
+    } else {
+        reference(case)
+    };
+    escaped(summary)
+        .or_else(|| sent_nowhere(case, summary))
+        .or_else(|| difference_in_verdicts(case, summary, reference?))
+        .or_else(|| difference_in_outcomes(case, summary, reference?))
+        .or_else(|| spoiled_checksums(summary))
+        .or_else(|| skipped_work(case, summary))
+        .or_else(|| gain_from_gro(case, summary))
+}
+
+pub fn written_for(case: &Measured) -> Family {
+    let family = case.case.facts.get(fact::WRITTEN_FOR);
+    family.unwrap_or(Family::Xdp)
+}
+
+/// Whether the arm that the others should match is one that was given up.
+pub fn original_has_stalled(case: &Measured) -> bool {
+    for &hook in written_for(case).reference_hooks() {
+        if case.arm(hook).is_some() {
+            return false;
+        }
+        if case.case.stalled.text(hook.into()).is_some() {
+            return true;
+        }
+    }
+    false
+}
+
+/// Passed frames that reached no transport layer at any hook.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Undelivered {
+    pub loss: Loss,
+    /// They arrive without a program. Otherwise they may just be addressed to no one.
+    pub is_the_programs_doing: bool,
+}
+
+pub fn undelivered(case: &Measured) -> Option<Undelivered> {
+    let vanishes = |outcome: &Outcome| outcome.share(outcome.undelivered()) > NOTABLE;
+    let with_program = case
+        .case
+        .arms
+        .iter()
+        .filter(|arm| arm.label.arm != Hook::None.into());
+    let mut outcomes = with_program.filter_map(|arm| arm.outcome.as_ref());
+    let first = outcomes.next()?;
+    let without_program = case
+        .arm(Hook::None)
+        .and_then(|none| none.arm.outcome.as_ref());
+    (vanishes(first) && outcomes.all(vanishes)).then(|| Undelivered {
+        loss: kernels_reason(first),
+        is_the_programs_doing: without_program.is_some_and(|outcome| !vanishes(outcome)),
+    })
+}
+
+fn kernels_reason(outcome: &Outcome) -> Loss {
+    let is_a_cause = |reason: &str| {
+        let mut no_causes = NO_CAUSE_OF_VANISHING.iter();
+        !no_causes.any(|start| reason.starts_with(start))
+    };
+    let reasons = outcome.drop_reasons.iter();
+    let causes = reasons.filter(|(reason, _)| is_a_cause(reason));
+    let commonest = causes.max_by_key(|(_, count)| **count);
+    Loss::Kernel(commonest.map(|(reason, _)| reason.clone()))
+}
+
+/// The arm at which the program has what it was written for.
+fn reference<'c>(case: &'c Measured) -> Option<&'c Summary<'c>> {
+    let hooks = written_for(case).reference_hooks().iter();
+    hooks
+        .filter_map(|&hook| case.arm(hook))
+        .chain(&case.arms)
+        .find(|summary| summary.counts(Side::Receiver).is_some())
+}
+
+/// Generated traffic is the same in every window. A capture, or someone else's, is not.
+fn is_uniform(case: &Measured) -> bool {
+    let traffic = case.params.get(param::TRAFFIC);
+    traffic.is_some_and(|traffic| traffic.is_generated())
+}
+
+fn escaped(summary: &Summary) -> Option<Fault> {
+    let outcome = summary.arm.outcome.as_ref()?;
+    let share = outcome.share(outcome.delivered.saturating_sub(outcome.passed));
+    (share > NOTABLE).then_some(Fault::Escaped { share })
+}
+
+fn sent_nowhere(case: &Measured, summary: &Summary) -> Option<Fault> {
+    let link = case.params.get(param::LINK);
+    let peer_runs_no_napi = summary.label().arm == Hook::Xdpdrv.into()
+        && link == Some(Link::Veth)
+        && case.params.get(param::OFFLOADS) != Some(Offloads::Gro);
+    let Some(outcome) = &summary.arm.outcome else {
+        let bounces = case.receiver_counts().any(|counts| counts.tx > 0);
+        return (peer_runs_no_napi && bounces).then_some(Fault::Vanished {
+            share: None,
+            loss: Loss::PeerRunsNoNapi,
+        });
+    };
+    let lost = outcome.sent_nowhere();
+    if lost as f64 <= NOTABLE * outcome.sent_on as f64 {
+        return None;
+    }
+    let redirects = |counts: Counts| counts.redirect > counts.tx;
+    let loss = if outcome.oversize >= lost / 2 && outcome.oversize > 0 {
+        Loss::Oversize {
+            longest: outcome.longest_sent,
+            mtu: case.params.get(param::MTU),
+        }
+    } else if case.receiver_counts().any(redirects) && outcome.redirected == 0 {
+        Loss::NoRedirectTarget
+    } else if link == Some(Link::Tap) {
+        Loss::TapHasNoOtherEnd
+    } else if peer_runs_no_napi {
+        Loss::PeerRunsNoNapi
+    } else {
+        kernels_reason(outcome)
+    };
+    let share = Some(outcome.share(lost));
+    Some(Fault::Vanished { share, loss })
+}
+
+type Count<T> = fn(&T) -> u64;
+
+fn difference_in_verdicts(
+    case: &Measured,
+    summary: &Summary,
+    reference: &Summary,
+) -> Option<Fault> {
+    let fates: [(Fate, Count<Counts>); 3] = [
+        (Fate::Passed, |of| of.pass),
+        (Fate::Dropped, |of| of.drop.saturating_add(of.aborted)),
+        (Fate::SentOn, |of| of.tx.saturating_add(of.redirect)),
+    ];
+    for side in Side::BOTH {
+        let (Some(own), Some(theirs)) = (summary.counts(side), reference.counts(side)) else {
+            continue;
+        };
+        for (fate, count) in fates {
+            let only_one_has_it = is_uniform(case)
+                && (is_missing(count, &own, &theirs) || is_missing(count, &theirs, &own));
+            if only_one_has_it || shares_differ(count, side, [summary, reference]) == Some(true) {
+                return Some(Fault::Verdicts {
+                    fate,
+                    side,
+                    shares: [own, theirs].map(|counts| counts.share(count(&counts))),
+                    reference: reference.label().clone(),
+                    causes: likely_causes(summary.label(), &own, &theirs),
+                });
+            }
+        }
+    }
+    None
+}
+
+fn is_missing(count: Count<Counts>, from: &Counts, other: &Counts) -> bool {
+    count(from) == 0 && other.share(count(other)) * from.seen as f64 >= CLEARLY_MISSING
+}
+
+fn shares_differ(count: Count<Counts>, side: Side, pair: [&Summary; 2]) -> Option<bool> {
+    let [own, theirs] = pair.map(|summary| {
+        summary.ratio(|round| {
+            let counts = &round.sample(side)?.counts;
+            Some([count(counts) as f64, counts.seen as f64])
+        })
+    });
+    let (own, theirs) = (own?, theirs?);
+    let difference = own.minus(&theirs)?.estimate();
+    let mut tolerance = match difference.margin {
+        Some(margin) => MARGINS_APART * margin,
+        None => APART_WITHOUT_MARGIN,
+    };
+    if own.value > 0.0 && theirs.value > 0.0 {
+        tolerance = tolerance.max(LEAST_DIFFERENCE);
+    }
+    Some(difference.value.abs() > tolerance)
+}
+
+fn likely_causes(label: &Label, own: &Counts, theirs: &Counts) -> Vec<Cause> {
+    if label.is_baseline() {
+        return vec![Cause::OtherVersion];
+    }
+    let merging = own.packets_per_skb() - theirs.packets_per_skb();
+    let causes = [
+        (own.partly_visible > 0 || theirs.partly_visible > 0).then_some(Cause::NonLinear),
+        (own.vlan_tagged > 0).then_some(Cause::VlanTag),
+        (merging.abs() > NOTABLE).then_some(Cause::Gro),
+    ];
+    causes.into_iter().flatten().collect()
+}
+
+fn difference_in_outcomes(
+    case: &Measured,
+    summary: &Summary,
+    reference: &Summary,
+) -> Option<Fault> {
+    let own = summary.arm.outcome.as_ref()?;
+    let theirs = reference.arm.outcome.as_ref()?;
+    let tolerance = if is_uniform(case) {
+        NOTABLE
+    } else {
+        APART_IN_A_CAPTURE
+    };
+    let fates: [(Fate, Count<Outcome>); 4] = [
+        (Fate::Delivered, |outcome| outcome.delivered),
+        (Fate::Returned, |outcome| outcome.returned),
+        (Fate::Redirected, |outcome| outcome.redirected),
+        (Fate::Dropped, |outcome| outcome.dropped),
+    ];
+    for (fate, count) in fates {
+        let shares = [own, theirs].map(|outcome| outcome.share(count(outcome)));
+        // A program may decide by chance or by hash, so few frames need a wider berth.
+        let variance = |share: f64, of: &Outcome| share * (1.0 - share) / of.offered.max(1) as f64;
+        let deviation = (variance(shares[0], own) + variance(shares[1], theirs)).sqrt();
+        if (shares[0] - shares[1]).abs() > tolerance.max(DEVIATIONS_APART * deviation) {
+            let loses_more = own.share(own.vanished()) > theirs.share(theirs.vanished());
+            let loser = if loses_more { own } else { theirs };
+            return Some(Fault::Outcomes {
+                fate,
+                shares,
+                reference: reference.label().clone(),
+                loss: (loser.vanished() > 0).then(|| kernels_reason(loser)),
+            });
+        }
+    }
+    None
+}
+
+fn spoiled_checksums(summary: &Summary) -> Option<Fault> {
+    let outcome = summary.arm.outcome.as_ref()?;
+    let share = outcome.share(outcome.checksum_edits);
+    (share > 0.0).then_some(Fault::Checksums { share })
+}
+
+fn runs_own_version(case: &Measured, summary: &Summary) -> bool {
+    case.params.has(param::TC_PROGRAM) && summary.label().arm.family() == Some(Family::Tc)
+}
+
+fn skipped_work(case: &Measured, summary: &Summary) -> Option<Fault> {
+    // A user's own tc version pulls what it needs, after we have looked.
+    if runs_own_version(case, summary) || case.case.reads_past_headers != Some(true) {
+        return None;
+    }
+    let counts = summary.counts(Side::Receiver)?;
+    let share = counts.share(counts.partly_visible);
+    (share > NOTABLE).then_some(Fault::LessWork { share })
+}
+
+/// The export's commands turn GRO off, so figures that were made with it aren't the export's.
+fn gain_from_gro(case: &Measured, summary: &Summary) -> Option<Fault> {
+    let what = case.case.broken_by_merging.clone()?;
+    let frames_per_skb = summary.counts(Side::Receiver)?.packets_per_skb();
+    // What the sender has merged is about as merged for generic XDP. That arm also meets a few
+    // skbs that GRO was holding when it was attached.
+    let at_xdp = case
+        .arm(Hook::Xdpgeneric)
+        .and_then(|arm| arm.counts(Side::Receiver));
+    let is_by_sender = case.params.get(param::OFFLOADS) == Some(Offloads::Tso)
+        || case.params.get(param::LINK) == Some(Link::Tap)
+        || at_xdp
+            .is_some_and(|counts| 2.0 * (counts.packets_per_skb() - 1.0) > frames_per_skb - 1.0);
+    let is_export =
+        summary.label().arm.family() == Some(Family::Tc) && !runs_own_version(case, summary);
+    (is_export && !is_by_sender && frames_per_skb > 1.0 + NOTABLE).then_some(Fault::Merged {
+        frames_per_skb,
+        what,
+    })
+}

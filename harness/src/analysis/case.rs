@@ -1,0 +1,157 @@
+//! What one case shows.
+
+use super::advice::{self, Advice, Choice, Measures};
+use super::arm::Arm;
+use super::behaviour::{self, Undelivered};
+use super::copying::Copying;
+use super::linearization::Linearization;
+use super::measured::Measured;
+use crate::model::{
+    Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Offloads, Question, Side, Unit, param,
+};
+use crate::record::{Counts, Coverage, Remark};
+use crate::stats::{Basis, Estimate};
+
+#[derive(Debug)]
+pub struct Case {
+    /// Its place among the sources of the findings.
+    pub source: usize,
+    /// The settings that took effect.
+    pub params: Facts,
+    pub facts: Facts,
+    pub unit: Unit,
+    /// `None` where that has no bearing.
+    pub payload: Option<Payload>,
+    pub distance: Option<Estimate>,
+    /// How many rounds count, and how many there were.
+    pub rounds: [usize; 2],
+    pub basis: Basis,
+    pub coverage: Option<Coverage>,
+    /// Those that this traffic met.
+    pub caveats: Vec<String>,
+    /// The arms that didn't run, and why.
+    pub skipped: Facts,
+    pub arms: Vec<Arm>,
+    pub undelivered: Option<Undelivered>,
+    pub measures: Measures,
+    pub linearization: Option<Linearization>,
+    pub copying: Option<Copying>,
+    pub advice: Option<Advice>,
+}
+
+/// Where the payload was when the hook met it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Payload {
+    In(Cache),
+    /// With a CPU this many ns away.
+    Apart(f64),
+    AsFound,
+    Unknown,
+}
+
+impl Case {
+    pub(super) fn of(case: &Measured, question: Question) -> Self {
+        let arms = Arm::all(case);
+        let measures = measures(case, &arms);
+        let applies = |remark: &&Remark| remark.caveat.is_none_or(|caveat| was_met(case, caveat));
+        let caveats = case.case.caveats.iter().filter(applies);
+        Self {
+            source: case.source,
+            params: case.params.clone(),
+            facts: case.case.facts.clone(),
+            unit: case.unit(),
+            payload: payload(case),
+            distance: case.distance,
+            rounds: [case.batches.rounds().count(), case.case.rounds()],
+            basis: case.batches.basis,
+            coverage: case.case.coverage,
+            caveats: caveats.map(|remark| remark.text.clone()).collect(),
+            skipped: case.case.skipped.clone(),
+            undelivered: behaviour::undelivered(case),
+            measures,
+            linearization: Linearization::of(case),
+            copying: Copying::of(case),
+            advice: Advice::of(case, &arms, measures, question),
+            arms,
+        }
+    }
+
+    pub fn labelled(&self, label: &Label) -> Option<&Arm> {
+        self.arms.iter().find(|arm| arm.label == *label)
+    }
+
+    /// The arm that the others' costs and rates are set against: AF_XDP's plain copy mode, the hook
+    /// that leads the contest, no hook at all, or else the first.
+    pub fn reference(&self) -> Option<&Arm> {
+        let leader = match self.advice.as_ref().map(|advice| &advice.choice) {
+            Some(Choice::Contest(contest)) => Some(contest.leader.clone()),
+            _ => None,
+        };
+        let preferred = [
+            Some(Label::of(Mode::XskCopy)),
+            leader,
+            Some(Label::of(Hook::None)),
+        ];
+        let preferred = preferred
+            .iter()
+            .flatten()
+            .filter_map(|label| self.labelled(label));
+        let Measures { cost, throughput } = self.measures;
+        let mut candidates = preferred.chain(&self.arms);
+        candidates.find(|arm| arm.has(cost) || arm.has(throughput))
+    }
+}
+
+fn measures(case: &Measured, arms: &[Arm]) -> Measures {
+    let mut ranked: Vec<&Arm> = arms.iter().filter(|arm| advice::qualifies(arm)).collect();
+    if ranked.is_empty() {
+        ranked.extend(arms.iter().filter(|arm| arm.has(Key::PER_PACKET)).take(1));
+    }
+    let all_have = |key: &Key| !ranked.is_empty() && ranked.iter().all(|arm| arm.has(*key));
+    let whole_costs = [Key::CPU_PER_WIRE_PACKET, Key::CPU_PER_PACKET];
+    let cost = match case.record.kind {
+        Kind::Run => whole_costs.into_iter().find(all_have).unwrap_or(case.span),
+        Kind::Tx => Key::PER_PACKET,
+    };
+    // Where a packet may be an skb of any size, only bits compare.
+    let counts_skbs = case.params.get(param::OFFLOADS) == Some(Offloads::Tso)
+        || (case.record.kind == Kind::Run && case.params.get(param::LINK) == Some(Link::Dev));
+    let throughput = match case.unit() {
+        Unit::Ns if counts_skbs => Key::BPS,
+        unit => Key::throughput(unit),
+    };
+    Measures { cost, throughput }
+}
+
+fn payload(case: &Measured) -> Option<Payload> {
+    if case.unit() == Unit::Instructions || !case.params.has(param::TRAFFIC) {
+        return None;
+    }
+    Some(match (case.params.get(param::CACHE), case.distance) {
+        (Some(Cache::Remote), Some(distance)) => Payload::Apart(distance.value),
+        (Some(cache), _) => Payload::In(cache),
+        _ if case.params.get(param::LINK) == Some(Link::Dev) => Payload::AsFound,
+        _ => Payload::Unknown,
+    })
+}
+
+/// Whether the traffic met what a caveat is about. One that can't be judged applies.
+fn was_met(case: &Measured, caveat: Caveat) -> bool {
+    let any = |test: fn(&Counts) -> bool| {
+        let mut arms = case.arms.iter();
+        arms.any(|summary| {
+            Side::BOTH
+                .iter()
+                .any(|&side| test(&summary.all_counts(side)))
+        })
+    };
+    let may_resize =
+        case.outcomes().next().is_none() || case.outcomes().any(|outcome| outcome.resized > 0);
+    match caveat {
+        Caveat::Redirect | Caveat::Devmap => any(|counts| counts.redirect > 0),
+        Caveat::AdjustHead | Caveat::AdjustTail => may_resize,
+        Caveat::GuessedTunnel => may_resize && any(|counts| counts.wire_packets > counts.seen),
+        Caveat::Writes => any(|counts| counts.cloned > 0),
+        _ => true,
+    }
+}

@@ -1,0 +1,370 @@
+//! What speaks against taking figures at face value.
+
+use std::mem::discriminant;
+
+use super::advice::is_a_choice;
+use super::behaviour::{Fault, Loss};
+use super::case::Case;
+use super::measured::{Measured, NOTABLE, merged_in_spite_of_wire};
+use crate::model::{
+    ChecksumSeen, Hook, Key, Label, LayoutSeen, Offloads, PayloadSeen, Question, Side, TapPath,
+    TapPathSeen, fact, param,
+};
+use crate::record::{Coverage, Retries, Warning};
+use crate::stats::{Levels, Summary, is_same_distance, two_levels};
+
+/// A paced sender that reaches less than this share of its rate is falling behind.
+const KEEPING_PACE: f64 = 0.9;
+/// Skbs that hold this many wire packets on average have clearly been merged.
+const CLEARLY_MERGED: f64 = 1.1;
+/// One kind of packet takes a large program through about a fifth of its basic blocks.
+const HARDLY_RAN: f64 = 0.1;
+
+/// A doubt, and what it is about.
+#[derive(Debug)]
+pub struct Concern {
+    /// A place among the cases of the findings. `None` for all of them.
+    pub case: Option<usize>,
+    pub arm: Option<Label>,
+    pub doubt: Doubt,
+    /// Whether it bears on the answer to the question. If not, the short form leaves it out.
+    pub matters: bool,
+}
+
+/// Places among the sources of the findings, each with its value if it has one.
+pub type ValueBySource = Vec<(usize, Option<String>)>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Doubt {
+    // Of whole results.
+    EndedEarly,
+    Recorded(Warning),
+    /// A fact or a setting, with its value in each result that is compared.
+    Differs {
+        name: String,
+        values: ValueBySource,
+    },
+
+    // Of a case.
+    NoCounterpart,
+    /// This arm's figure had the two that lay furthest apart.
+    TwoLevels {
+        arm: Label,
+        key: Key,
+        levels: Levels,
+    },
+    HardlyRan(Coverage),
+    WrittenForEgress(String),
+    NotFollowed,
+    /// Passed frames vanished at every hook, and not without a program.
+    Undelivered(Loss),
+    MergedUnderWire {
+        longest: u64,
+    },
+    MovingCpus,
+    WrongTapPath {
+        asked: TapPath,
+        seen: TapPathSeen,
+    },
+    NativeXdpStopsTso,
+    UnequalSkbs,
+
+    // Of an arm.
+    Faulty {
+        fault: Fault,
+        is_ruled_out: bool,
+    },
+    Lost {
+        side: Side,
+        count: u64,
+    },
+    StillCopied {
+        side: Side,
+        share: f64,
+    },
+    WrongChecksum(ChecksumSeen),
+    WrongLayout(LayoutSeen),
+    WrongPayload(PayloadSeen),
+    TapPathUnseen(TapPathSeen),
+    NothingRedirected,
+    NotAudited(String),
+    MissingFrames {
+        submitted: f64,
+        received: f64,
+    },
+    MissedPace {
+        asked: f64,
+        reached: f64,
+    },
+    OthersPackets {
+        timed: u64,
+        arrived: u64,
+    },
+    Retried(Retries),
+}
+
+impl Doubt {
+    /// Whether the two differ in their figures at most, so that one can stand for both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        use Doubt::*;
+        match (self, other) {
+            (
+                Faulty {
+                    fault,
+                    is_ruled_out,
+                },
+                Faulty {
+                    fault: theirs,
+                    is_ruled_out: is_too,
+                },
+            ) => fault.is_like(theirs) && is_ruled_out == is_too,
+            (Lost { side, .. }, Lost { side: theirs, .. })
+            | (StillCopied { side, .. }, StillCopied { side: theirs, .. }) => side == theirs,
+            (
+                TwoLevels { .. }
+                | HardlyRan(_)
+                | MergedUnderWire { .. }
+                | MissingFrames { .. }
+                | MissedPace { .. }
+                | OthersPackets { .. }
+                | Retried(_),
+                _,
+            ) => discriminant(self) == discriminant(other),
+            _ => self == other,
+        }
+    }
+}
+
+impl Concern {
+    pub(super) fn general(doubt: Doubt) -> Self {
+        Self {
+            case: None,
+            arm: None,
+            doubt,
+            matters: true,
+        }
+    }
+}
+
+/// The results' own warnings. One that only some of them have is about the cases of those.
+pub fn recorded(cases: &[Measured]) -> Vec<Concern> {
+    let mut all = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        for warning in case.record.warnings.iter() {
+            let has_it = |other: &Measured| other.record.warnings.contains(warning);
+            let is_general = cases.iter().all(has_it);
+            if index == 0 || !is_general {
+                all.push(Concern {
+                    case: (!is_general).then_some(index),
+                    ..Concern::general(Doubt::Recorded(warning.clone()))
+                });
+            }
+        }
+    }
+    all
+}
+
+/// `index` is the case's place, and `found` what it shows.
+pub fn of_case(index: usize, case: &Measured, found: &Case, question: Question) -> Vec<Concern> {
+    let mut all = Vec::new();
+    let mut add = |arm: Option<&Label>, doubt: Doubt| {
+        all.push(Concern {
+            case: Some(index),
+            matters: matters(&doubt, arm.and_then(|arm| case.labelled(arm)), question),
+            arm: arm.cloned(),
+            doubt,
+        });
+    };
+    let faulty = |label: &Label, method, fault| Doubt::Faulty {
+        fault,
+        is_ruled_out: found.advice.is_some() && is_a_choice(label, method),
+    };
+    for arm in &found.arms {
+        if let Some(fault) = arm.fault.clone() {
+            add(Some(&arm.label), faulty(&arm.label, arm.method, fault));
+        }
+    }
+    for (name, cause) in case.case.stalled.iter() {
+        let label = Label::from(String::from(name));
+        let cause = cause.into();
+        add(Some(&label), faulty(&label, None, Fault::Stalled { cause }));
+    }
+    for doubt in of_whole_case(case, found) {
+        add(None, doubt);
+    }
+    for summary in &case.arms {
+        for doubt in of_arm(case, summary) {
+            add(Some(summary.label()), doubt);
+        }
+    }
+    all
+}
+
+fn matters(doubt: &Doubt, arm: Option<&Summary>, question: Question) -> bool {
+    match (doubt, arm) {
+        (Doubt::Lost { side, count }, Some(arm)) => arm.all_counts(*side).share(*count) > NOTABLE,
+        // The set-up gives their number.
+        (Doubt::Retried(_), _) => false,
+        // Hooks are ranked per packet, and the copy is measured in two arms that both bypass GRO.
+        (Doubt::UnequalSkbs, _) => question == Question::DidItChange,
+        (Doubt::StillCopied { .. }, _) => question != Question::WhichHook,
+        _ => true,
+    }
+}
+
+fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
+    let coverage = case.case.coverage;
+    let undelivered = found
+        .undelivered
+        .clone()
+        .filter(|found| found.is_the_programs_doing);
+    let egress_section = case.case.facts.get(fact::EGRESS_SECTION);
+    let is_unsegmented = case.params.get(param::OFFLOADS) == Some(Offloads::Tso);
+    let doubts = [
+        coverage
+            .filter(|coverage| coverage.share() < HARDLY_RAN)
+            .map(Doubt::HardlyRan),
+        egress_section.map(Doubt::WrittenForEgress),
+        case.sends_on_unwatched().then_some(Doubt::NotFollowed),
+        undelivered.map(|found| Doubt::Undelivered(found.loss)),
+        merged_in_spite_of_wire(case.case).map(|longest| Doubt::MergedUnderWire { longest }),
+        wrong_tap_path(case),
+        (is_unsegmented && case.arm(Hook::Xdpdrv).is_some()).then_some(Doubt::NativeXdpStopsTso),
+        has_unequal_skbs(case).then_some(Doubt::UnequalSkbs),
+        moving_cpus(case),
+        levels(case, found),
+    ];
+    doubts.into_iter().flatten()
+}
+
+fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
+    let mut all = Vec::new();
+    for side in Side::BOTH {
+        let counts = summary.all_counts(side);
+        if counts.lost > 0 {
+            let count = counts.lost;
+            all.push(Doubt::Lost { side, count });
+        }
+        let share = counts.share(counts.copied);
+        if summary.arm.method.is_some() && share > NOTABLE {
+            all.push(Doubt::StillCopied { side, share });
+        }
+    }
+    let seen = &summary.arm.observed;
+    let is_unseen = |seen: &TapPathSeen| matches!(seen, TapPathSeen::NotObserved { .. });
+    let nothing_redirected = summary.all_counts(Side::Receiver).redirect > 0
+        && summary.arm.outcome.is_none()
+        && summary.value(Key::FAR_END_PPS) == Some(0.0);
+    let retries = summary.arm.retries;
+    let doubts = [
+        seen.get(fact::CHECKSUM)
+            .filter(|seen| seen.is_wrong())
+            .map(Doubt::WrongChecksum),
+        seen.get(fact::LAYOUT)
+            .filter(|seen| seen.is_wrong())
+            .map(Doubt::WrongLayout),
+        seen.get(fact::PAYLOAD)
+            .filter(|seen| seen.is_wrong())
+            .map(Doubt::WrongPayload),
+        seen.get(fact::TAP_PATH)
+            .filter(is_unseen)
+            .map(Doubt::TapPathUnseen),
+        seen.get(fact::NOT_AUDITED).map(Doubt::NotAudited),
+        nothing_redirected.then_some(Doubt::NothingRedirected),
+        missing_frames(summary).or_else(|| missed_pace(case, summary)),
+        others_packets(case, summary),
+        (!retries.is_none()).then_some(Doubt::Retried(retries)),
+    ];
+    all.extend(doubts.into_iter().flatten());
+    all
+}
+
+/// Looks at each arm's `entry` p50, or at its throughput if nothing is timed. Every round stays in
+/// the figures whatever this finds: a level may be the machine's, or the arm's own.
+fn levels(case: &Measured, found: &Case) -> Option<Doubt> {
+    let is_timed = found.arms.iter().any(|arm| arm.has(Key::ENTRY));
+    let counted: Vec<usize> = case.batches.rounds().collect();
+    let mut all = Vec::new();
+    for arm in &found.arms {
+        let (key, points) = if is_timed {
+            (Key::ENTRY, &arm.curves.entry_by_round)
+        } else {
+            (
+                Key::throughput(case.unit()),
+                &arm.curves.throughput_by_round,
+            )
+        };
+        let counts = |(number, value): &&(f64, f64)| {
+            value.is_normal() && counted.binary_search(&(*number as usize - 1)).is_ok()
+        };
+        let values: Vec<f64> = points
+            .iter()
+            .filter(counts)
+            .map(|(_, value)| *value)
+            .collect();
+        all.extend(two_levels(&values).map(|levels| (arm, key, levels)));
+    }
+    let gap = |levels: &Levels| levels.medians[1] - levels.medians[0];
+    let (arm, key, levels) = all
+        .into_iter()
+        .max_by(|a, b| gap(&a.2).total_cmp(&gap(&b.2)))?;
+    let arm = arm.label.clone();
+    Some(Doubt::TwoLevels { arm, key, levels })
+}
+
+fn missing_frames(summary: &Summary) -> Option<Doubt> {
+    let submitted = summary.value(Key::SUBMITTED)?;
+    let received = summary.value(Key::RECEIVED)?;
+    (submitted != received).then_some(Doubt::MissingFrames {
+        submitted,
+        received,
+    })
+}
+
+fn missed_pace(case: &Measured, summary: &Summary) -> Option<Doubt> {
+    let asked = case.params.get(param::RATE)?;
+    let reached = summary.value(Key::PPS)?;
+    (reached < KEEPING_PACE * asked).then_some(Doubt::MissedPace { asked, reached })
+}
+
+/// A filter of the user's own leaves packets out on purpose, so this is about our traffic only.
+fn others_packets(case: &Measured, summary: &Summary) -> Option<Doubt> {
+    case.params
+        .get(param::TRAFFIC)
+        .filter(|traffic| traffic.is_ours())?;
+    let counts = summary.all_counts(Side::Receiver);
+    let others = counts
+        .arrived
+        .saturating_sub(counts.seen.saturating_add(counts.lost));
+    (others as f64 > NOTABLE * counts.arrived as f64).then_some(Doubt::OthersPackets {
+        timed: counts.seen,
+        arrived: counts.arrived,
+    })
+}
+
+/// Rounds in which the CPUs moved are left out, unless there are no others.
+fn moving_cpus(case: &Measured) -> Option<Doubt> {
+    let &[before, after] = case.case.distances.get(case.batches.rounds().next()?)?;
+    (!is_same_distance(before, after)).then_some(Doubt::MovingCpus)
+}
+
+fn wrong_tap_path(case: &Measured) -> Option<Doubt> {
+    let asked = case.params.get(param::TAP_PATH)?;
+    let arms = case.case.arms.iter();
+    let seen = arms
+        .filter_map(|arm| arm.observed.get(fact::TAP_PATH))
+        .find(|seen| match seen {
+            TapPathSeen::One(path) => *path != asked,
+            TapPathSeen::Both => true,
+            TapPathSeen::NotObserved { .. } => false,
+        })?;
+    Some(Doubt::WrongTapPath { asked, seen })
+}
+
+fn has_unequal_skbs(case: &Measured) -> bool {
+    let merging = || {
+        case.receiver_counts()
+            .map(|counts| counts.packets_per_skb())
+    };
+    merging().any(|ratio| ratio > CLEARLY_MERGED) && merging().any(|ratio| ratio < 1.0 + NOTABLE)
+}

@@ -1,0 +1,148 @@
+//! All that one result shows, or several side by side.
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::across::Across;
+use super::case::Case;
+use super::change::Comparison;
+use super::doubts::{self, Concern, Doubt};
+use super::linearization::lines_by_size;
+use super::measured::Measured;
+use super::versions;
+use crate::model::{Facts, Kind, Question, Unit, param};
+use crate::record::{Clock, Record};
+use crate::stats::Line;
+
+#[derive(Debug)]
+pub struct Findings {
+    pub question: Question,
+    pub kind: Kind,
+    /// One, or one for each result or kernel that is compared.
+    pub sources: Vec<Source>,
+    /// Those of every source, in order.
+    pub cases: Vec<Case>,
+    /// Its columns are the baseline and the program.
+    pub versions: Option<Comparison>,
+    /// Its columns are the sources.
+    pub across: Option<Comparison>,
+    /// The linearization cost against the frame's size, with the places of the cases that gave it.
+    pub lines: Vec<(Vec<usize>, Line)>,
+    pub concerns: Vec<Concern>,
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub name: String,
+    /// Otherwise it is a file.
+    pub is_kernel: bool,
+    pub tool: String,
+    pub command: String,
+    pub clock: Clock,
+    pub environment: Facts,
+}
+
+impl Findings {
+    /// A record that holds several kernels gives their comparison.
+    pub fn of(record: &Record) -> Result<Self> {
+        let kernels = record.by_kernel();
+        let results: Vec<(&str, &Record)> = match &kernels {
+            Some(kernels) => named(kernels),
+            None => vec![("", record)],
+        };
+        let cases = measured(&results);
+        Ok(Self {
+            versions: versions::compare(&cases),
+            ..Self::new(record.question(), &results, &cases)?
+        })
+    }
+
+    /// Each of two or more results against the first.
+    pub fn comparing(results: &[(String, Record)]) -> Result<Self> {
+        let (first, base) = &results[0];
+        for (name, record) in results {
+            let [unit, other_unit] = [base, record].map(|record| record.clock.unit);
+            ensure!(
+                other_unit == unit,
+                "{first} is in {unit} and {name} in {other_unit}: they can't be compared"
+            );
+            ensure!(
+                record.kind == base.kind,
+                "one of {first} and {name} is from `run` and the other from `tx`"
+            );
+        }
+        let results = named(results);
+        Self::new(Question::DidItChange, &results, &measured(&results))
+    }
+
+    fn new(question: Question, results: &[(&str, &Record)], measured: &[Measured]) -> Result<Self> {
+        let sources: Vec<Source> = results.iter().map(Source::of).collect();
+        let cases: Vec<Case> = measured
+            .iter()
+            .map(|case| Case::of(case, question))
+            .collect();
+
+        let ended_early = results.iter().any(|(_, record)| !record.complete);
+        let mut concerns = Vec::from_iter(ended_early.then(|| Concern::general(Doubt::EndedEarly)));
+        for (index, (case, found)) in measured.iter().zip(&cases).enumerate() {
+            concerns.extend(doubts::of_case(index, case, found, question));
+        }
+        concerns.extend(doubts::recorded(measured));
+
+        let mut comparison = None;
+        if results.len() > 1 {
+            let names = results.iter().map(|(name, _)| *name).collect_vec();
+            let across = Across::new(measured, &names)?;
+            concerns.extend(across.concerns(sources.iter().all(|source| source.is_kernel)));
+            comparison = Some(across.comparison());
+        }
+        Ok(Self {
+            question,
+            kind: results[0].1.kind,
+            sources,
+            cases,
+            versions: None,
+            across: comparison,
+            lines: lines_by_size(measured),
+            concerns,
+        })
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.sources[0].clock.unit
+    }
+
+    /// The one that answers the question, and that `--fail-above` judges: the program's two
+    /// versions if it has a baseline.
+    pub fn comparison(&self) -> Option<&Comparison> {
+        self.versions.as_ref().or(self.across.as_ref())
+    }
+}
+
+impl Source {
+    fn of((name, record): &(&str, &Record)) -> Self {
+        let kernel = Some(name.to_string());
+        let mut cases = record.cases.iter();
+        Self {
+            name: name.to_string(),
+            is_kernel: cases.all(|case| case.params.get(param::KERNEL) == kernel),
+            tool: record.tool.clone(),
+            command: record.command.clone(),
+            clock: record.clock,
+            environment: record.environment.clone(),
+        }
+    }
+}
+
+fn named(results: &[(String, Record)]) -> Vec<(&str, &Record)> {
+    results
+        .iter()
+        .map(|(name, record)| (name.as_str(), record))
+        .collect()
+}
+
+fn measured<'a>(results: &[(&str, &'a Record)]) -> Vec<Measured<'a>> {
+    let of_result =
+        |(source, (_, record)): (usize, &(&str, &'a Record))| Measured::all(source, record);
+    results.iter().enumerate().flat_map(of_result).collect()
+}

@@ -1,0 +1,153 @@
+//! The linearization cost: what `entry` is with the copy, less what it is without.
+
+use std::collections::BTreeMap;
+
+use super::measured::{Measured, NOTABLE, copied_share};
+use crate::model::{Facts, Hook, Key, Label, Method, Metric, Side, param};
+use crate::record::Condition;
+use crate::stats::{Difference, Line, Series, Summary};
+
+/// The arm without the copy may still copy this share of the packets that lie beyond a percentile.
+/// With more, the percentile is partly one of copies.
+const TOLERATED_SHARE_OF_TAIL: f64 = 0.2;
+
+#[derive(Debug)]
+pub struct Linearization {
+    /// The arm with the copy, and the one without.
+    pub arms: [Label; 2],
+    /// Where `xdpgeneric-nolinear` can't run, `cls_bpf` stands in for it.
+    pub is_estimate: bool,
+    pub method: Option<Method>,
+    /// At the receiver's median.
+    pub headline: CopyCost,
+    costs: Vec<(Key, Difference)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum CopyCost {
+    Is(Difference),
+    NeverCopied,
+    /// Something else ran ahead of the tc arm that stands in for the one without the copy.
+    StandInDelayed,
+    /// The arm without the copy copied this share of the skbs.
+    StillCopied(f64),
+}
+
+impl Linearization {
+    pub(super) fn of(case: &Measured) -> Option<Self> {
+        let pair = Pair::of(case)?;
+        let cost = |key| {
+            let difference = Difference {
+                estimate: pair.cost(key)?.estimate(),
+                base: pair.sparing.value(key)?,
+            };
+            Some((key, difference))
+        };
+        let headline = match cost(Key::ENTRY) {
+            Some((_, cost)) => CopyCost::Is(cost),
+            None if pair.never_copied(Side::Receiver) => CopyCost::NeverCopied,
+            None if pair.is_delayed => CopyCost::StandInDelayed,
+            None => CopyCost::StillCopied(copied_share(pair.sparing)?),
+        };
+        let of_entry = pair
+            .copying
+            .keys()
+            .filter(|key| key.metric == Metric::Entry);
+        Some(Self {
+            arms: [pair.copying, pair.sparing].map(|summary| summary.label().clone()),
+            is_estimate: pair.is_estimate,
+            method: pair.sparing.arm.method,
+            headline,
+            costs: of_entry.filter_map(cost).collect(),
+        })
+    }
+
+    /// At one figure of `entry`.
+    pub fn cost(&self, key: Key) -> Option<Difference> {
+        let (_, cost) = self.costs.iter().find(|(known, _)| *known == key)?;
+        Some(*cost)
+    }
+}
+
+/// The two arms whose difference is the cost.
+#[derive(Clone, Copy)]
+pub struct Pair<'c> {
+    copying: &'c Summary<'c>,
+    sparing: &'c Summary<'c>,
+    pub is_estimate: bool,
+    is_delayed: bool,
+}
+
+impl<'c> Pair<'c> {
+    pub fn of(case: &'c Measured) -> Option<Self> {
+        let is_estimate = case.case.skipped(Hook::XdpgenericNolinear);
+        let sparing = if is_estimate {
+            Hook::ClsBpf
+        } else {
+            Hook::XdpgenericNolinear
+        };
+        Some(Self {
+            copying: case.arm(Hook::Xdpgeneric)?,
+            sparing: case.arm(sparing)?,
+            is_estimate,
+            is_delayed: is_estimate && case.conditions().any(|found| found != Condition::Emulated),
+        })
+    }
+
+    pub fn cost(self, key: Key) -> Option<Series> {
+        // An estimate would then be only the difference between the two hooks' dispatch.
+        if self.is_estimate && self.never_copied(key.side) {
+            return None;
+        }
+        if self.is_delayed || copies_too_much(self.sparing, key) {
+            return None;
+        }
+        self.copying.series(key)?.minus(self.sparing.series(key)?)
+    }
+
+    fn never_copied(self, side: Side) -> bool {
+        let counts = self.copying.counts(side);
+        counts.is_some_and(|counts| counts.share(counts.copied) <= NOTABLE)
+    }
+}
+
+/// Whether one of the two is meant not to copy, and copied too much for this figure to show what
+/// the other's copy costs.
+pub fn is_spoiled(a: &Summary, b: &Summary, key: Key) -> bool {
+    let is_a_span = matches!(key.metric, Metric::Entry | Metric::Total);
+    let spoils = |sparing: &Summary, copying: &Summary| {
+        sparing.label().arm == Hook::XdpgenericNolinear.into()
+            && copying.label().arm == Hook::Xdpgeneric.into()
+            && copies_too_much(sparing, key)
+    };
+    is_a_span && (spoils(a, b) || spoils(b, a))
+}
+
+fn copies_too_much(sparing: &Summary, key: Key) -> bool {
+    let counts = sparing.all_counts(key.side);
+    counts.share(counts.copied)
+        > TOLERATED_SHARE_OF_TAIL * key.stat.fraction_beyond().unwrap_or(0.5)
+}
+
+/// A line through each set of sizes that were measured in the same rounds, with the places of its
+/// cases. Sizes that were measured one after another get none, as its slope would be partly drift.
+pub fn lines_by_size(cases: &[Measured]) -> Vec<(Vec<usize>, Line)> {
+    type SameRounds = (usize, usize, Vec<Vec<usize>>);
+    let mut sweeps = BTreeMap::<(SameRounds, Facts), Vec<(usize, f64, Series)>>::new();
+    for (index, case) in cases.iter().enumerate() {
+        let cost = Pair::of(case).and_then(|pair| pair.cost(Key::ENTRY));
+        let size = case.params.get(param::SIZE);
+        if let (Some(job), Some(size), Some(cost)) = (case.case.job, size, cost) {
+            let rounds = (case.source, job, case.batches.groups.clone());
+            let sweep = sweeps.entry((rounds, case.params.without(param::SIZE)));
+            sweep.or_default().push((index, size as f64, cost));
+        }
+    }
+    let line = |points: Vec<(usize, f64, Series)>| {
+        let sizes: Vec<f64> = points.iter().map(|(_, size, _)| *size).collect();
+        let costs: Vec<&Series> = points.iter().map(|(.., cost)| cost).collect();
+        let line = Line::through(&sizes, &costs)?;
+        Some((points.iter().map(|(index, ..)| *index).collect(), line))
+    };
+    sweeps.into_values().filter_map(line).collect()
+}

@@ -1,0 +1,142 @@
+//! A case's rounds with their statistics: what the rest of the analysis works on.
+
+use crate::model::{Arm, Facts, Key, Label, Link, Offloads, Side, Unit, param};
+use crate::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
+use crate::record::{Case, Condition, Counts, Outcome, Record, Warning};
+use crate::stats::{Batches, Estimate, Series, Summary, rounds_by_distance};
+
+/// A share of skbs above which something is the rule and not a stray.
+pub const NOTABLE: f64 = 0.01;
+
+/// A case whose rounds had several distances between their CPUs becomes one of these for each.
+pub struct Measured<'a> {
+    /// The place of `record` among those that are analysed together.
+    pub source: usize,
+    pub record: &'a Record,
+    pub case: &'a Case,
+    /// The case's settings that took effect.
+    pub params: Facts,
+    pub arms: Vec<Summary<'a>>,
+    /// The rounds that count.
+    pub batches: Batches,
+    pub distance: Option<Estimate>,
+    /// The fair measure of the time from the marker to the return. It is the same for every case of a result.
+    pub span: Key,
+}
+
+impl<'a> Measured<'a> {
+    pub fn all(source: usize, record: &'a Record) -> Vec<Self> {
+        let mut all = Vec::new();
+        for case in &record.cases {
+            let mut groups = rounds_by_distance(&case.distances);
+            if groups.is_empty() {
+                groups.push((0..case.rounds()).collect());
+            }
+            for rounds in &groups {
+                let mut measured = Self::new(source, record, case, rounds);
+                if groups.len() > 1 {
+                    let distance = measured.distance.map(|found| found.value.round() as u64);
+                    measured.params.set_if_some(param::DISTANCE, distance);
+                }
+                all.push(measured);
+            }
+        }
+        // A median over merged skbs is no cost per packet.
+        let is_merged = |counts: Counts| counts.packets_per_skb() > 1.0 + NOTABLE;
+        if all.iter().flat_map(Self::receiver_counts).any(is_merged) {
+            for measured in &mut all {
+                measured.span = Key::PER_WIRE_PACKET;
+            }
+        }
+        all
+    }
+
+    fn new(source: usize, record: &'a Record, case: &'a Case, rounds: &[usize]) -> Self {
+        let batches = Batches::new(case, rounds);
+        let midpoint = |round| {
+            case.distances
+                .get(round)
+                .map(|[a, b]: &[f64; 2]| a.midpoint(*b))
+        };
+        let distances: Vec<_> = (0..case.rounds()).map(midpoint).collect();
+        let mut params = case.params.clone();
+        if merged_in_spite_of_wire(case).is_some() {
+            params = params.without(param::OFFLOADS);
+        }
+        Self {
+            source,
+            record,
+            case,
+            params,
+            arms: Summary::of_case(case, &record.clock, &batches),
+            distance: Series::mean_of(&batches, &distances).map(|series| series.estimate()),
+            batches,
+            span: Key::TOTAL,
+        }
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.record.clock.unit
+    }
+
+    /// The names of its file and function. A built-in program has no file.
+    pub fn users_program(&self) -> Option<(String, String)> {
+        let program = self.params.get(param::PROGRAM)?;
+        let (file, function) = program.rsplit_once(':')?;
+        Some((file.into(), function.into()))
+    }
+
+    pub fn labelled(&self, label: &Label) -> Option<&Summary<'a>> {
+        self.arms.iter().find(|summary| summary.label() == label)
+    }
+
+    /// The arm's first occurrence.
+    pub fn arm(&self, arm: impl Into<Arm>) -> Option<&Summary<'a>> {
+        self.labelled(&Label::of(arm))
+    }
+
+    /// The receiver's counts in each arm that has them.
+    pub fn receiver_counts(&self) -> impl Iterator<Item = Counts> {
+        let arms = self.arms.iter();
+        arms.filter_map(|summary| summary.counts(Side::Receiver))
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> {
+        self.record.warnings.iter().filter_map(Warning::condition)
+    }
+
+    pub fn outcomes(&self) -> impl Iterator<Item = &'a Outcome> {
+        self.case.arms.iter().filter_map(|arm| arm.outcome.as_ref())
+    }
+
+    /// Whether the program sent packets on, and nothing counted what came out. So it is on an
+    /// existing device, and in a result that has no outcomes.
+    pub fn sends_on_unwatched(&self) -> bool {
+        let came_out = |summary: &Summary| summary.value(Key::FAR_END_PPS) > Some(0.0);
+        let sends_on = |counts: Counts| counts.tx > 0 || counts.redirect > 0;
+        self.receiver_counts().any(sends_on)
+            && self.outcomes().next().is_none()
+            && !self.arms.iter().any(came_out)
+    }
+}
+
+/// The share of the receiver's skbs that an arm copied.
+pub fn copied_share(summary: &Summary) -> Option<f64> {
+    let counts = summary.counts(Side::Receiver)?;
+    Some(counts.share(counts.copied))
+}
+
+/// The longest skb, if `--offloads wire` was asked for and something merged frames all the same.
+pub fn merged_in_spite_of_wire(case: &Case) -> Option<u64> {
+    if case.params.get(param::LINK) != Some(Link::Dev)
+        || case.params.get(param::OFFLOADS) != Some(Offloads::Wire)
+    {
+        return None;
+    }
+    let longest_frame = case.params.get(param::MTU)? + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES;
+    let rounds = case.arms.iter().flat_map(|arm| &arm.rounds);
+    let longest = rounds
+        .filter_map(|round| Some(round.receiver.as_ref()?.length.max))
+        .max()?;
+    (longest > longest_frame as u64).then_some(longest)
+}

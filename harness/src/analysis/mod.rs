@@ -1,0 +1,32 @@
+//! Records in, [`Findings`] out. Every decision about a result is made here, once.
+//!
+//! Findings own their figures and hold no rounds, so a report can only lay them out.
+
+mod across;
+mod advice;
+mod arm;
+mod behaviour;
+mod case;
+mod change;
+mod copying;
+mod curves;
+mod doubts;
+mod findings;
+mod linearization;
+mod measured;
+mod versions;
+
+pub use advice::{Advice, Choice, Contest, Export, Finding, Reason};
+pub use arm::Arm;
+pub use behaviour::{Cause, Fate, Fault, Loss};
+pub use case::{Case, Payload};
+pub use change::{Change, Comparison, Role, Row, Subject};
+pub use copying::{CopyReason, Copying};
+pub use curves::Points;
+pub use doubts::{Concern, Doubt};
+pub use findings::{Findings, Source};
+pub use linearization::{CopyCost, Linearization};
+
+// The plain values that findings are made of.
+pub use crate::record::{Condition, Outcome, Profile, Retries};
+pub use crate::stats::{Answer, Basis, Difference, Estimate, FEWEST_BEYOND};

@@ -1,0 +1,39 @@
+//! `--fail-above`, for `--baseline`, `compare` and `vm` alike.
+
+use anyhow::{Context, Result};
+
+use super::status::Status;
+use super::values::percentage;
+use crate::analysis::Findings;
+use crate::{report, terminal};
+
+#[derive(clap::Args)]
+pub struct FailAbove {
+    /// Exit with 3 if the whole interval of a median, a mean, a rate or a cost is worse than this, such as 5%
+    #[arg(long, value_parser = percentage, value_name = "PERCENT", help_heading = "Output")]
+    pub fail_above: Option<f64>,
+}
+
+pub fn judge(findings: &Findings, percent: Option<f64>) -> Result<Status> {
+    let Some(percent) = percent else {
+        return Ok(Status::Done);
+    };
+    let comparison = findings.comparison();
+    let gate = comparison
+        .context("--fail-above has nothing to compare")?
+        .gate(percent)?;
+    for change in &gate.tripped {
+        let change = report::at_the_gate(findings, change);
+        terminal::note(format_args!("worse than --fail-above allows: {change}"));
+    }
+    if !gate.tripped.is_empty() {
+        return Ok(Status::FoundADifference);
+    }
+    for change in &gate.undecided {
+        let change = report::at_the_gate(findings, change);
+        terminal::note(format_args!(
+            "over the limit, but too noisy to trip --fail-above: {change}"
+        ));
+    }
+    Ok(Status::Done)
+}

@@ -1,0 +1,115 @@
+//! `vm`, and what a guest does with the command that `vm` gives it.
+
+use anyhow::{Result, bail};
+use clap::Parser;
+
+use super::commands::{Cli, Command};
+use super::output::Output;
+use super::run::{self, RunArgs};
+use super::status::Status;
+use super::tx::TxArgs;
+use super::vm_args::VmArgs;
+use super::{gate, measure};
+use crate::error::{ensure_usage, usage};
+use crate::lab::vm::{self, Errand, NIC_PORTS};
+use crate::model::Unit;
+use crate::record::Record;
+use crate::traffic::netperf;
+
+pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<Status> {
+    let has_nic = !args.nic.is_empty();
+    let mut arguments = [vec!["hookbench".to_string()], args.command].concat();
+    let inner = Cli::try_parse_from(&arguments)
+        .map_err(|error| usage(error.to_string().trim_start_matches("error: ").trim_end()))?;
+    // With a baseline, the limit is on the program's two versions, wherever it was given.
+    let limit_on_versions = match &inner.command {
+        Command::Run { args, .. } if args.baseline.is_some() => args.fail_above.or(fail_above),
+        _ => None,
+    };
+    let (errand, inner_output) = match inner.command {
+        Command::Run { mut args, output } => {
+            args.device.has_emulated_cable = has_nic;
+            (errand_for_run(&args)?, output)
+        }
+        Command::Tx { mut args, output } => {
+            args.device.has_emulated_cable = has_nic;
+            (errand_for_tx(&args)?, output)
+        }
+        _ => return Err(usage("after --, give `run` or `tx` and its options")),
+    };
+    if has_nic {
+        let [near, far] = NIC_PORTS;
+        arguments.extend(["--dev", near, "--loop", far].map(String::from));
+        Cli::try_parse_from(&arguments).map_err(|_| usage("--nic takes the place of --link"))?;
+    }
+    let errand = Errand {
+        arguments,
+        ..errand
+    };
+    // People put these after the inner command as readily as before it.
+    output.output = output.output.or(inner_output.output);
+    output.format.format = inner_output.format.format.or(output.format.format);
+    ensure_usage!(
+        fail_above.is_none() || args.kernel.len() > 1 || limit_on_versions.is_some(),
+        "--fail-above needs two kernels, or a --baseline"
+    );
+    output.require_apart(&[], &[&args.kernel[..], &errand.files].concat())?;
+    let options = vm::Options {
+        kernels: args.kernel,
+        nics: args.nic,
+        clock: args.clock,
+        accel: args.accel,
+        boots: args.boots.map(usize::from),
+        timeout: args.timeout,
+        modules: args.module,
+        append: args.append.unwrap_or_default(),
+    };
+    let findings = output.deliver("vm", |record, _| vm::measure(&options, &errand, record))?;
+    gate::judge(&findings, limit_on_versions.or(fail_above))
+}
+
+fn errand_for_run(args: &RunArgs) -> Result<Errand> {
+    ensure_usage!(args.device.dev.is_none(), "a guest has no devices of yours");
+    ensure_usage!(
+        args.exhibits.capture.is_none() && args.exhibits.dump_maps.is_none(),
+        "only the result comes out of a guest, so --capture and --dump-maps don't work there"
+    );
+    // The guest plans again, and refuses what its own clock or kernel rules out.
+    let plan = run::plan(&args.read(Unit::Ns)?)?;
+    let mut executables = Vec::new();
+    if plan.uses_netperf() {
+        executables = vec![netperf::locate("netperf")?, netperf::locate("netserver")?];
+    }
+    Ok(Errand {
+        files: args.files()?,
+        executables,
+        cases: plan.case_count(),
+        duration: args.measuring.duration,
+        ..Errand::default()
+    })
+}
+
+fn errand_for_tx(args: &TxArgs) -> Result<Errand> {
+    ensure_usage!(
+        args.device.dev.is_none() && args.traffic_cmd.is_none(),
+        "a guest has no devices or commands of yours"
+    );
+    let cases = args.plan()?.case_count();
+    Ok(Errand {
+        cases,
+        duration: args.measuring.duration,
+        ..Errand::default()
+    })
+}
+
+pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<Record> {
+    let mut record = Record::new(String::new());
+    let observer = &mut super::output::Saver::nowhere();
+    match Cli::try_parse_from(arguments)?.command {
+        Command::Run { args, .. } => measure::run(&args, unit, &mut record, observer)?,
+        Command::Tx { args, .. } => measure::tx(&args, unit, &mut record, observer)?,
+        _ => bail!("a guest runs `run` or `tx`"),
+    }
+    record.complete = true;
+    Ok(record)
+}

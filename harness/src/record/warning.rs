@@ -1,0 +1,254 @@
+//! What spoiled a measurement, as the machine and the engine saw it, each with what to do about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Warning {
+    Emulated,
+    FrequencyScaling {
+        cpu: usize,
+        governor: String,
+    },
+    SlowClock {
+        source: String,
+        read_cost: f64,
+    },
+    BusyCpu {
+        cpu: usize,
+        share: f64,
+    },
+    Steal {
+        share: f64,
+    },
+    Tracer,
+    Sniffer,
+    RemoteNode {
+        device: u32,
+        cpu: usize,
+        node: u32,
+    },
+    Drops {
+        count: u64,
+    },
+    OthersAhead {
+        others: Vec<String>,
+    },
+    Repaired {
+        steps: String,
+    },
+    NoCarrier,
+    /// A combination of a sweep's settings that can't be had.
+    LeftOut {
+        reason: String,
+    },
+    CommandEnded {
+        rounds: usize,
+    },
+    KernelWarned {
+        first: Option<String>,
+    },
+    OnPeer {
+        warning: Box<Warning>,
+    },
+    /// Of a result that holds several kernels.
+    OnKernel {
+        kernel: String,
+        warning: Box<Warning>,
+    },
+    /// From a result that kept only the text.
+    Untyped {
+        text: String,
+        condition: Option<Condition>,
+    },
+}
+
+/// Something on the machine that favours one hook, so that no advice can be given under it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Sniffer,
+    OthersAhead,
+    Emulated,
+}
+
+impl Warning {
+    pub fn condition(&self) -> Option<Condition> {
+        match self {
+            Self::Emulated => Some(Condition::Emulated),
+            Self::Sniffer => Some(Condition::Sniffer),
+            Self::OthersAhead { .. } => Some(Condition::OthersAhead),
+            Self::OnKernel { warning, .. } => warning.condition(),
+            Self::Untyped { condition, .. } => *condition,
+            _ => None,
+        }
+    }
+
+    /// Whether `other` is the same trouble, and no worse. Each job of a sweep finds it anew.
+    fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Steal { share }, Self::Steal { share: theirs }) => share >= theirs,
+            (
+                Self::BusyCpu { cpu, share },
+                Self::BusyCpu {
+                    cpu: their_cpu,
+                    share: theirs,
+                },
+            ) => cpu == their_cpu && share >= theirs,
+            _ => self == other,
+        }
+    }
+
+    /// The beginnings are those of every release that saved no types, so they never change.
+    fn from_untyped(text: String) -> Self {
+        let beginnings = [
+            ("a sniffer is listening on the device", Condition::Sniffer),
+            (
+                "already on the device and left alone",
+                Condition::OthersAhead,
+            ),
+            ("this machine is emulated", Condition::Emulated),
+        ];
+        let found = beginnings.iter().find(|(start, _)| text.starts_with(start));
+        let condition = found.map(|(_, condition)| *condition);
+        Self::Untyped { text, condition }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Emulated => write!(
+                out,
+                "this machine is emulated, so its times mean nothing: use `hookbench vm --clock \
+                 instructions`"
+            ),
+            Self::FrequencyScaling { cpu, governor } => write!(
+                out,
+                "frequency scaling: CPU {cpu} has the {governor} governor. Try \
+                 `cpupower frequency-set -g performance`"
+            ),
+            Self::SlowClock { source, read_cost } => write!(
+                out,
+                "slow clock source: reading {source} takes {read_cost:.0} ns, which every \
+                 figure includes. Use tsc if the machine has it"
+            ),
+            Self::BusyCpu { cpu, share } => write!(
+                out,
+                "CPU {cpu} was {:.0}% busy before the run. Stop the other work, or choose \
+                 others with --cpus",
+                share * 100.0
+            ),
+            Self::Steal { share } => write!(
+                out,
+                "steal time: the hypervisor took {:.0}% of the CPU time. Trust tails and rates \
+                 less, or count with `hookbench vm`",
+                share * 100.0
+            ),
+            Self::Tracer => write!(
+                out,
+                "another BPF program, perhaps another hookbench, was on the netif_receive_skb \
+                 tracepoint. Its time may be in entry and total, and it slows the rates: detach \
+                 it, or trust only the differences"
+            ),
+            Self::Sniffer => write!(
+                out,
+                "a sniffer is listening on the device. It clones every skb ahead of the tc \
+                 hooks: stop it"
+            ),
+            Self::RemoteNode { device, cpu, node } => write!(
+                out,
+                "the NIC is on NUMA node {device}, and CPU {cpu}, which handles its packets, on \
+                 node {node}. Move its interrupts, or choose CPUs beside it with --cpus"
+            ),
+            Self::Drops { count } => write!(
+                out,
+                "the device dropped {count} packets on receive, which no figure covers. Send \
+                 less, or enlarge its ring"
+            ),
+            Self::OthersAhead { others } => write!(
+                out,
+                "hookbench left alone what was already on the device: {}. Its time is in the tc \
+                 arms' entry, and packets that it keeps from them count as lost",
+                others.join(", ")
+            ),
+            Self::Repaired { steps } => write!(
+                out,
+                "a killed run had left changes on the device; they have been undone: {steps}"
+            ),
+            Self::NoCarrier => write!(
+                out,
+                "the link had no carrier when the run ended: check it before you rely on it"
+            ),
+            Self::LeftOut { reason } => write!(out, "a case is left out, as {reason}"),
+            Self::CommandEnded { rounds } => write!(
+                out,
+                "the traffic command ended before the measuring did, after {rounds} rounds: let \
+                 it run longer for tighter intervals"
+            ),
+            Self::KernelWarned { first } => write!(
+                out,
+                "the guest's kernel warned, and is tainted: {}",
+                first.as_deref().unwrap_or("its log has moved on")
+            ),
+            Self::OnPeer { warning } => write!(out, "on the peer: {warning}"),
+            Self::OnKernel { kernel, warning } => write!(out, "on {kernel}: {warning}"),
+            Self::Untyped { text, .. } => out.write_str(text),
+        }
+    }
+}
+
+/// A result's warnings, each trouble once.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct Warnings(Vec<Warning>);
+
+impl Warnings {
+    pub fn add(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        for warning in warnings {
+            if !self.0.iter().any(|known| known.covers(&warning)) {
+                self.0.retain(|known| !warning.covers(known));
+                self.0.push(warning);
+            }
+        }
+    }
+
+    pub fn contains(&self, warning: &Warning) -> bool {
+        self.0.contains(warning)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Warning> {
+        self.0.iter()
+    }
+}
+
+/// A file has the texts too, for people and for scripts. They are read only where it has no types.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    typed_warnings: Vec<Warning>,
+}
+
+impl From<Stored> for Warnings {
+    fn from(stored: Stored) -> Self {
+        if stored.typed_warnings.is_empty() {
+            let texts = stored.warnings.into_iter();
+            return Self(texts.map(Warning::from_untyped).collect());
+        }
+        Self(stored.typed_warnings)
+    }
+}
+
+impl From<Warnings> for Stored {
+    fn from(Warnings(all): Warnings) -> Self {
+        let is_untyped = |warning: &Warning| matches!(warning, Warning::Untyped { .. });
+        let has_no_types = all.iter().all(is_untyped);
+        Self {
+            warnings: all.iter().map(Warning::to_string).collect(),
+            typed_warnings: if has_no_types { Vec::new() } else { all },
+        }
+    }
+}

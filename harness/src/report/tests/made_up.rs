@@ -1,0 +1,178 @@
+//! Results whose truth is known, and their reports.
+
+use crate::analysis::Findings;
+use crate::model::{Facts, Method, Traffic, Unit, param};
+use crate::record::{
+    ArmResult, Case, Clock, Counts, Delivery, FORMAT, Histogram, Record, Round, Sample,
+};
+use crate::report::{self, Format};
+
+/// An arm whose every packet takes `entry`, give or take a little from round to round.
+pub fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> ArmResult {
+    let mut rng = fastrand::Rng::with_seed(label.len() as u64);
+    let round = |_| {
+        let mut counts = Counts {
+            seen: 100,
+            pass: 100,
+            wire_packets: 100,
+            ..Counts::default()
+        };
+        adjust(&mut counts);
+        let entry = entry + rng.u64(..3);
+        let [entry, total, length] =
+            [entry, entry + 30, 1514].map(|value| std::iter::repeat_n(value, 100).collect());
+        let delivery = Delivery {
+            elapsed: 1_000_000,
+            packets: 500 + rng.u64(..9),
+            bytes: 757_000,
+            ..Delivery::default()
+        };
+        Round {
+            receiver: Some(Sample {
+                counts,
+                entry,
+                total,
+                length,
+                ..Sample::default()
+            }),
+            delivery: Some(delivery),
+            ..Round::default()
+        }
+    };
+    let method = label.ends_with("nolinear").then_some(Method::Prelinearized);
+    ArmResult {
+        method,
+        rounds: (0..20).map(round).collect(),
+        ..ArmResult::new(label.to_string().into())
+    }
+}
+
+pub fn record(arms: Vec<ArmResult>) -> Record {
+    let mut params = Facts::default();
+    params.set(param::TRAFFIC, Traffic::Xsk);
+    let case = Case {
+        params,
+        arms,
+        ..Case::default()
+    };
+    let clock = Clock {
+        unit: Unit::Ns,
+        read_cost: 20.0,
+        resolution: 1.0,
+    };
+    Record {
+        format: FORMAT,
+        command: "hookbench run".into(),
+        complete: true,
+        clock,
+        cases: vec![case],
+        ..Record::default()
+    }
+}
+
+pub fn usual(adjust_tc: impl Fn(&mut Counts)) -> Record {
+    record(vec![
+        arm("xdpgeneric", 200, |c| c.copied = 100),
+        arm("xdpgeneric-nolinear", 40, |_| {}),
+        arm("cls_bpf", 60, adjust_tc),
+    ])
+}
+
+pub fn normal(rng: &mut fastrand::Rng) -> f64 {
+    (0..12).map(|_| rng.f64()).sum::<f64>() - 6.0
+}
+
+/// A shared machine: its speed wanders from round to round, and each set-up has luck of its own.
+pub struct Machine {
+    pub rng: fastrand::Rng,
+    /// For each round, how many times longer everything takes than usual.
+    pub slowness: Vec<f64>,
+}
+
+impl Machine {
+    const BLOCKS: usize = 12;
+
+    pub fn new(seed: u64, rounds_per_block: usize) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut mood = normal(&mut rng);
+        let next = |_| {
+            mood = 0.8 * mood + 0.6 * normal(&mut rng);
+            (0.08 * mood).exp()
+        };
+        let slowness = (0..Self::BLOCKS * rounds_per_block).map(next).collect();
+        Self { rng, slowness }
+    }
+
+    /// An arm whose median `entry` and `own` are `time` of the round's number, on average.
+    /// A packet costs 2000 more than that in all.
+    pub fn arm(&mut self, label: &str, time: impl Fn(usize) -> f64) -> ArmResult {
+        let mut result = arm(label, 0, |_| {});
+        result.rounds = vec![result.rounds[0].clone(); self.slowness.len()];
+        let rounds_per_block = self.slowness.len() / Self::BLOCKS;
+        let mut luck = 0.0;
+        for (number, round) in result.rounds.iter_mut().enumerate() {
+            if number % rounds_per_block == 0 {
+                luck = 0.005 * normal(&mut self.rng);
+            }
+            let slowness = self.slowness[number] * (1.0 + luck + 0.005 * normal(&mut self.rng));
+            let median = slowness * time(number);
+            let packet = |_| (median * (0.9 + 0.2 * self.rng.f64())).round() as u64;
+            let times: Histogram = (0..100).map(packet).collect();
+            let sample = round.receiver.as_mut().unwrap();
+            (sample.entry, sample.total, sample.own) = (times.clone(), times.clone(), Some(times));
+            let delivery = round.delivery.as_mut().unwrap();
+            delivery.packets = (delivery.elapsed as f64 / (2000.0 * slowness + median)) as u64;
+            delivery.bytes = 1514 * delivery.packets;
+            delivery.busy = Some(delivery.elapsed);
+        }
+        result
+    }
+
+    pub fn record(&self, arms: Vec<ArmResult>) -> Record {
+        let mut record = record(arms);
+        record.cases[0].blocks = vec![self.slowness.len() / Self::BLOCKS; Self::BLOCKS];
+        record
+    }
+
+    /// Of arms that each take the same time in every round.
+    pub fn steady(&mut self, arms: &[(&str, f64)]) -> Record {
+        let arms = arms
+            .iter()
+            .map(|&(label, time)| self.arm(label, |_| time))
+            .collect();
+        self.record(arms)
+    }
+}
+
+pub fn findings(record: &Record) -> Findings {
+    Findings::of(record).unwrap()
+}
+
+pub fn compared(before: Record, after: Record) -> anyhow::Result<Findings> {
+    Findings::comparing(&[("old".into(), before), ("new".into(), after)])
+}
+
+pub fn shown(record: &Record, format: Format) -> String {
+    report::of(&findings(record), format).unwrap().text
+}
+
+/// A report with its wrapping and alignment undone.
+pub fn words(findings: &Findings, format: Format) -> String {
+    let text = report::of(findings, format).unwrap().text;
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub fn prose(record: &Record) -> String {
+    words(&findings(record), Format::Text)
+}
+
+pub fn mail(record: &Record) -> String {
+    words(&findings(record), Format::Mail)
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no `{phrase}` in: {text}");
+    }
+}

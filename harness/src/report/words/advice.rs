@@ -1,0 +1,260 @@
+//! Which hook to use, or which mode is the cheapest.
+
+use itertools::Itertools;
+
+use super::figures;
+use crate::analysis::{
+    Advice, Case, Choice, Condition, Contest, Export, Finding, Findings, Reason,
+};
+use crate::model::{Arm, Family, Hook, Label};
+use crate::report::document::Block;
+use crate::report::names::Names;
+use crate::report::numbers::{self, as_list, percent};
+use crate::shell::{Command, operand};
+
+pub fn of(findings: &Findings) -> Vec<String> {
+    match &findings.cases[..] {
+        [case] => of_case(case),
+        _ => of_sweep(findings),
+    }
+}
+
+pub fn of_case(case: &Case) -> Vec<String> {
+    let Some(advice) = &case.advice else {
+        return Vec::new();
+    };
+    let mut sentences = vec![match &advice.choice {
+        Choice::Withheld(reason) => format!("No advice: {}.", why_withheld(*reason)),
+        Choice::Unopposed(label) => format!(
+            "{label} takes {}, and there is nothing to compare it with.",
+            cost(case, label)
+        ),
+        Choice::Contest(contest) => of_contest(case, contest),
+    }];
+    let throughput = throughput_of_uncompared(case, advice).unwrap_or_default();
+    sentences.extend(not_compared(advice).map(|arms| format!("{arms}{throughput}.")));
+    sentences
+}
+
+/// Only where it differs from the leader's.
+fn throughput_of_uncompared(case: &Case, advice: &Advice) -> Option<String> {
+    let [label] = &advice.not_compared[..] else {
+        return None;
+    };
+    let leader = case.labelled(&advice.contest()?.leader)?;
+    let difference = case
+        .labelled(label)?
+        .minus(leader, case.measures.throughput)?;
+    let change = numbers::change_cells(Some(difference)).join(" +/- ");
+    let name = figures::name(case.measures.throughput);
+    difference
+        .differs()
+        .then(|| format!("; its {name} is {change} against {}", leader.label))
+}
+
+fn cost(case: &Case, label: &Label) -> String {
+    let key = case.measures.cost;
+    let amount = numbers::value(case.labelled(label).and_then(|arm| arm.get(key)));
+    format!("{amount} {}", figures::after_amount(key, case.unit))
+}
+
+fn of_contest(case: &Case, contest: &Contest) -> String {
+    let Contest {
+        leader,
+        rival,
+        saving,
+        ..
+    } = contest;
+    let cost = cost(case, leader);
+    let lead = match leader.arm {
+        Arm::Hook(_) => format!("Use {leader}: it takes {cost}"),
+        _ => format!("The cheapest is {leader}: it takes {cost}"),
+    };
+    let amount = numbers::with_margin(saving.estimate);
+    match &contest.finding {
+        Finding::TooFewRounds => format!("Too few rounds to tell {leader} from {rival}."),
+        Finding::CannotTell => format!(
+            "The data can't tell {leader} from {rival}: the difference is {amount} {}. Measure for longer.",
+            figures::after_amount(case.measures.cost, case.unit)
+        ),
+        Finding::Disputed(other, key) => format!(
+            "No advice, as the measures disagree: {leader} takes the least, {cost}, but {other} has the {}.",
+            if key.more_is_better() {
+                "higher throughput"
+            } else {
+                "shorter span"
+            }
+        ),
+        Finding::Same => format!("{lead}{}.", as_good(case, contest)),
+        Finding::Cheaper => {
+            let copies = contest.copies_spared.map(percent);
+            let copies = copies.map(|share| format!(", which copied {share} of the skbs"));
+            let copies = copies.unwrap_or_default();
+            format!(
+                "{lead}, {amount} less than {rival}{copies}{}.",
+                as_good(case, contest)
+            )
+        }
+    }
+}
+
+fn as_good(case: &Case, contest: &Contest) -> String {
+    let reach = |label: &Label| {
+        let gap = case
+            .labelled(label)?
+            .minus(case.labelled(&contest.leader)?, case.measures.cost)?;
+        gap.estimate.reach()
+    };
+    let Some(widest) = contest.as_good.iter().filter_map(reach).reduce(f64::max) else {
+        return String::new();
+    };
+    format!(
+        "; {} as good, within {} {}",
+        is_or_are(&contest.as_good),
+        numbers::bound(widest),
+        case.unit
+    )
+}
+
+/// The arms with their verb.
+fn is_or_are(labels: &[Label]) -> String {
+    let verb = if labels.len() == 1 { "is" } else { "are" };
+    let names = labels.iter().map(Label::to_string).collect_vec();
+    format!("{} {verb}", as_list(&names))
+}
+
+fn not_compared(advice: &Advice) -> Option<String> {
+    let arms = &advice.not_compared;
+    let why = if *arms == [Label::of(Hook::Xdpdrv)] {
+        "native XDP has no span to time, and here there is no whole cost"
+    } else {
+        "the cost wasn't measured there"
+    };
+    (!arms.is_empty()).then(|| format!("{} not compared: {why}", is_or_are(arms)))
+}
+
+fn why_withheld(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Under(Condition::Sniffer) => {
+            "a sniffer is listening on the device, which may have decided the figures"
+        }
+        Reason::Under(Condition::OthersAhead) => {
+            "another program or filter runs ahead of ours, which may have decided the figures"
+        }
+        Reason::Under(Condition::Emulated) => "this machine is emulated, so its times mean nothing",
+        Reason::NoneQualifies => {
+            "no arm that can be deployed was measured and behaved as it should"
+        }
+        Reason::OriginalStalled => {
+            "the traffic didn't get through the hook that the program was written for"
+        }
+        Reason::EmulatedNic => "the whole cost holds interrupts, whose number the emulator decides",
+        Reason::NotFollowed => "the packets that the program sent on weren't followed",
+    }
+}
+
+/// A sentence for the cases that have advice, and one for each reason that others have none.
+fn of_sweep(findings: &Findings) -> Vec<String> {
+    let names = Names::of_cases(findings);
+    let cases = findings.cases.iter().enumerate();
+    let advice = cases
+        .filter_map(|(index, case)| Some((index, case.advice.as_ref()?)))
+        .collect_vec();
+    let mut advised = Vec::new();
+    let mut without = Vec::new();
+    for &(index, advice) in &advice {
+        match &advice.choice {
+            Choice::Contest(contest) if contest.advises_leader() => {
+                advised.push((index, &contest.leader))
+            }
+            Choice::Contest(contest) => without.push((
+                index,
+                match contest.finding {
+                    Finding::Disputed(..) => "the measures disagree",
+                    _ => "the data can't tell which is the cheapest",
+                },
+            )),
+            Choice::Unopposed(_) => without.push((index, "only one arm qualifies")),
+            Choice::Withheld(reason) => without.push((index, why_withheld(*reason))),
+        }
+    }
+    let mut sentences = Vec::from_iter(of_leaders(&advised, &names));
+    for (why, members) in grouped(without) {
+        sentences.push(format!("No advice{}: {why}.", names.only_for(&members)));
+    }
+    let left_out = advice.iter().filter_map(|(_, advice)| not_compared(advice));
+    sentences.extend(left_out.unique().map(|arms| format!("{arms}.")));
+    sentences
+}
+
+/// Which of `cls_bpf` and `tcx` leads often changes from case to case within the noise. The sentence
+/// then says "tc", and the table has each case's.
+fn of_leaders(advised: &[(usize, &Label)], names: &Names) -> Option<String> {
+    let is_plain_tc = |label: &Label| {
+        label.arm.family() == Some(Family::Tc) && label.arm != Hook::ClsBpfPull.into()
+    };
+    let leaders = || advised.iter().map(|(_, leader)| *leader);
+    let has_both = !leaders().filter(|leader| is_plain_tc(leader)).all_equal();
+    let name = |leader| {
+        if has_both && is_plain_tc(leader) {
+            "tc".into()
+        } else {
+            leader.to_string()
+        }
+    };
+    let groups = grouped(advised.iter().map(|&(index, leader)| (index, name(leader))));
+    let clause = |(leader, members): &(String, Vec<usize>)| match names.only_for(members) {
+        all if all.is_empty() => format!("{leader} in every case"),
+        some => format!("{leader}{some}"),
+    };
+    let start = if leaders().next()?.arm.hook().is_some() {
+        "Use"
+    } else {
+        "The cheapest is"
+    };
+    Some(format!("{start} {}.", groups.iter().map(clause).join("; ")))
+}
+
+/// Each distinct value in order of first appearance, with the places that have it.
+fn grouped<T: PartialEq>(all: impl IntoIterator<Item = (usize, T)>) -> Vec<(T, Vec<usize>)> {
+    let mut groups: Vec<(T, Vec<usize>)> = Vec::new();
+    for (place, value) in all {
+        match groups.iter_mut().find(|(known, _)| *known == value) {
+            Some((_, members)) => members.push(place),
+            None => groups.push((value, vec![place])),
+        }
+    }
+    groups
+}
+
+/// The command that writes a user's XDP program for tc, if one serves all of `cases`.
+pub fn export_command(cases: &[Case]) -> Vec<Block> {
+    let exports = cases
+        .iter()
+        .map(|case| case.advice.as_ref()?.export.as_ref());
+    let Ok(Some(Export {
+        file,
+        is_path_known,
+        function,
+        hook,
+    })) = exports.into_iter().all_equal_value()
+    else {
+        return Vec::new();
+    };
+    let output = format!("{}-tc.o", file.strip_suffix(".o").unwrap_or(file));
+    let command = Command::new(
+        "hookbench export {} --output {}",
+        &[&operand(format!("{file}:{function}")), &operand(output)],
+    );
+    let command = match hook {
+        Hook::Tcx => command.and("--hook tcx", &[]),
+        Hook::ClsBpfPull => command.and("--pull", &[]),
+        _ => command,
+    };
+    let where_to = (!is_path_known).then(|| format!("In the folder that holds {file}:"));
+    where_to
+        .map(Block::Paragraph)
+        .into_iter()
+        .chain([Block::Command(command)])
+        .collect()
+}

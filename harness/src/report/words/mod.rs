@@ -1,0 +1,7 @@
+//! The sentences of a report.
+
+pub mod advice;
+pub mod changes;
+pub mod copy;
+pub mod figures;
+pub mod warnings;

@@ -1,0 +1,337 @@
+//! Each doubt once, with the arms and cases that it is about, and what to do about it.
+
+use itertools::Itertools;
+
+use super::figures;
+use crate::analysis::{Cause, Concern, Doubt, Fate, Fault, Findings, Loss, Retries};
+use crate::model::Label;
+use crate::report::names::{self, Names};
+use crate::report::numbers::{as_list, number, percent};
+
+/// Doubts that differ in their figures at most. The first stands for them all.
+struct Alike<'f> {
+    first: &'f Concern,
+    cases: Vec<usize>,
+    arms: Vec<&'f Label>,
+    figures_vary: bool,
+}
+
+pub fn of(findings: &Findings, is_wanted: impl Fn(&Concern) -> bool) -> Vec<String> {
+    let names = Names::of_cases(findings);
+    let concerns = findings
+        .concerns
+        .iter()
+        .filter(|concern| is_wanted(concern));
+    let sentence = |alike: Alike| {
+        let text = in_words(findings, &alike);
+        let which = names.describe(&alike.cases);
+        let example = alike
+            .first
+            .case
+            .filter(|_| alike.figures_vary && alike.cases.len() > 1);
+        let example = example.map(|case| format!(" (shown for {})", names.name(case)));
+        let example = example.unwrap_or_default();
+        match which.as_str() {
+            "" if alike.cases.len() > 1 => format!("for every case: {text}{example}"),
+            "" => text,
+            which => format!("for {which}: {text}{example}"),
+        }
+    };
+    gathered(concerns).into_iter().map(sentence).collect()
+}
+
+/// First each arm's doubt gets its cases, and then arms that have it in the same cases are joined.
+fn gathered<'f>(concerns: impl Iterator<Item = &'f Concern>) -> Vec<Alike<'f>> {
+    let mut by_arm: Vec<Alike> = Vec::new();
+    for concern in concerns {
+        let fits = |known: &&mut Alike| {
+            known.first.arm == concern.arm && known.first.doubt.is_like(&concern.doubt)
+        };
+        match by_arm.iter_mut().find(fits) {
+            Some(known) => {
+                known.cases.extend(concern.case);
+                known.figures_vary |= known.first.doubt != concern.doubt;
+            }
+            None => by_arm.push(Alike {
+                first: concern,
+                cases: Vec::from_iter(concern.case),
+                arms: Vec::from_iter(&concern.arm),
+                figures_vary: false,
+            }),
+        }
+    }
+    let mut all: Vec<Alike> = Vec::new();
+    for alike in by_arm {
+        let fits = |known: &&mut Alike| {
+            known.cases == alike.cases && known.first.doubt.is_like(&alike.first.doubt)
+        };
+        match all.iter_mut().find(fits) {
+            Some(known) => known.arms.extend(alike.arms),
+            None => all.push(alike),
+        }
+    }
+    all
+}
+
+fn in_words(findings: &Findings, alike: &Alike) -> String {
+    let labels = alike
+        .arms
+        .iter()
+        .map(|label| label.to_string())
+        .collect_vec();
+    let arms = as_list(&labels);
+    // Whose figures are given.
+    let (arm, others) = match &labels[..] {
+        [] => ("", String::new()),
+        [only] => (only.as_str(), String::new()),
+        [first, others @ ..] => (first.as_str(), format!("; likewise {}", as_list(others))),
+    };
+    match &alike.first.doubt {
+        Doubt::EndedEarly => "the run ended early; these are the rounds that it finished".into(),
+        Doubt::Recorded(warning) => warning.to_string(),
+        Doubt::Differs { name, values } => differs(findings, name, values),
+        Doubt::NoCounterpart => "the case has no counterpart to compare with".into(),
+        Doubt::TwoLevels { arm, key, levels } => format!(
+            "the figures mix two speeds: {arm}'s {} was {} in {} rounds and {} in {}",
+            figures::name(*key),
+            number(levels.medians[0]),
+            levels.counts[0],
+            number(levels.medians[1]),
+            levels.counts[1]
+        ),
+        Doubt::HardlyRan(coverage) => format!(
+            "the program hardly ran, so the figures may not hold once it has work to do: the \
+             traffic reached {coverage}. Give it work with --set, --map, --map-file or --traffic pcap:FILE"
+        ),
+        Doubt::WrittenForEgress(name) => format!(
+            "the program seems to be written for egress ({name}), and is measured at ingress, where \
+             packets go the other way and have no socket"
+        ),
+        Doubt::NotFollowed => {
+            "the program sends packets on, and nothing counted whether they came \
+            out: the rates are of arrivals"
+                .into()
+        }
+        Doubt::Undelivered(loss) => format!(
+            "frames that the program passed reached no transport layer at any hook ({}), though \
+             they do without it",
+            of_loss(loss)
+        ),
+        Doubt::MergedUnderWire { longest } => format!(
+            "--offloads wire didn't take effect, so the case doesn't bear that label: skbs of up to \
+             {} bytes arrived. The link's other end, or a virtual machine's host, leaves them merged",
+            number(*longest as f64)
+        ),
+        Doubt::MovingCpus => {
+            "the CPUs' distance changed within every round, so the figures mix distances".into()
+        }
+        Doubt::WrongTapPath { asked, seen } => format!(
+            "tap-path={asked} was asked for, but the path observed was {seen}: a GSO frame, or one \
+             that exceeds a page with its headroom, never takes the fast path"
+        ),
+        Doubt::NativeXdpStopsTso => "native XDP on veth turns the peer's TSO off, so xdpdrv got \
+            MTU-sized frames: compare bits, not packets"
+            .into(),
+        Doubt::UnequalSkbs => "the arms saw skbs of different sizes, because generic XDP bypasses \
+            GRO: compare the cost per wire packet, not per skb"
+            .into(),
+        Doubt::Faulty {
+            fault,
+            is_ruled_out,
+        } => {
+            let verdict = match (is_ruled_out, labels.len()) {
+                (true, 1) => "is ruled out",
+                (true, _) => "are ruled out",
+                (false, _) => "behaved differently",
+            };
+            let subject = if labels.len() == 1 { "it" } else { arm };
+            format!("{arms} {verdict}: {}", of_fault(fault, subject))
+        }
+        Doubt::Lost { side, count } => format!(
+            "{arm} lost {} samples on the {side}, as the marker and the program didn't both see them{others}",
+            number(*count as f64)
+        ),
+        Doubt::StillCopied { side, share } => format!(
+            "{arm} still copied {} of the {side}'s skbs, so the linearization cost is understated \
+             there, and is withheld at the percentiles that those reach",
+            percent(*share)
+        ),
+        Doubt::WrongChecksum(seen) => format!("{arms}: checksum {seen}"),
+        Doubt::WrongLayout(seen) => format!("{arms}: layout {seen}"),
+        Doubt::WrongPayload(seen) => format!("{arms}: payload {seen}"),
+        Doubt::TapPathUnseen(seen) => format!("{arms}: tap path {seen}"),
+        Doubt::NothingRedirected => {
+            format!(
+                "{arms} redirected packets, but {}",
+                of_loss(&Loss::NoRedirectTarget)
+            )
+        }
+        Doubt::NotAudited(reason) => {
+            let whose = if labels.len() > 2 {
+                format!("{} arms", labels.len())
+            } else {
+                arms
+            };
+            format!("what became of the packets of {whose} wasn't counted: {reason}")
+        }
+        Doubt::MissingFrames {
+            submitted,
+            received,
+        } => format!(
+            "{arm} submitted {} frames and {} arrived{others}. The rate counts arrivals",
+            number(*submitted),
+            number(*received)
+        ),
+        Doubt::MissedPace { asked, reached } => format!(
+            "{arm} reached {} of the {} frames a second asked for, so its latency is mostly backlog{others}",
+            number(*reached),
+            number(*asked)
+        ),
+        Doubt::OthersPackets { timed, arrived } => format!(
+            "{arm} timed only {} of the {} skbs that arrived, as the others weren't the test flow's{others}",
+            number(*timed as f64),
+            number(*arrived as f64)
+        ),
+        Doubt::Retried(tally) => format!(
+            "{arm} met stalled or sparse traffic, which no figure covers ({}){others}",
+            retries(*tally)
+        ),
+    }
+}
+
+pub fn retries(retries: Retries) -> String {
+    let Retries {
+        discarded_windows,
+        restarts,
+    } = retries;
+    format!("windows discarded: {discarded_windows}, restarts: {restarts}")
+}
+
+fn differs(findings: &Findings, name: &str, values: &[(usize, Option<String>)]) -> String {
+    let sources = names::of_sources(findings);
+    let in_source = |(source, value): &(usize, Option<String>)| {
+        let value = value.as_deref().unwrap_or("absent");
+        match (sources.len(), source) {
+            (2, 0) => format!("{value} before"),
+            (2, _) => format!("{value} after"),
+            _ => format!("{value} in {}", sources[*source]),
+        }
+    };
+    // The first source's value stands for those that share it.
+    let (first, later) = values.split_at(1);
+    let differing = later.iter().filter(|(_, value)| *value != first[0].1);
+    format!(
+        "{name} differs: {}",
+        first.iter().chain(differing).map(in_source).join(", ")
+    )
+}
+
+/// `arm` is the subject: the one whose figures are given.
+fn of_fault(fault: &Fault, arm: &str) -> String {
+    match fault {
+        Fault::Stalled { cause } => format!("{arm} {cause}"),
+        Fault::Escaped { share } => format!(
+            "{arm} delivered {} of the frames though the program didn't pass them",
+            percent(*share)
+        ),
+        Fault::Vanished { share, loss } => {
+            let how_many = share.map_or("its".into(), |share| format!("{} of the", percent(share)));
+            format!(
+                "{arm} sent on {how_many} frames to no avail: {}",
+                of_loss(loss)
+            )
+        }
+        Fault::Verdicts {
+            fate,
+            side,
+            shares,
+            reference,
+            causes,
+        } => format!(
+            "{arm} {} {} of the {side}'s skbs, and {reference} {}. Likely cause: {}",
+            verb(*fate),
+            percent(shares[0]),
+            percent(shares[1]),
+            of_causes(causes)
+        ),
+        Fault::Outcomes {
+            fate,
+            shares,
+            reference,
+            loss,
+        } => {
+            let why = loss
+                .as_ref()
+                .map(|loss| format!(". Where they vanished, {}", of_loss(loss)));
+            format!(
+                "{arm} {} {} of the frames, and {reference} {}{}",
+                verb(*fate),
+                percent(shares[0]),
+                percent(shares[1]),
+                why.unwrap_or_default()
+            )
+        }
+        Fault::Checksums { share } => format!(
+            "the checksums of merged TCP are spoiled, in {} of the frames that {arm} sent on. A merged \
+             skb holds only the pseudo-header's sum, so an update that suits a single frame spoils it",
+            percent(*share)
+        ),
+        Fault::LessWork { share } => format!(
+            "the program couldn't see the non-linear data in {} of the skbs, and may \
+             read past the headers",
+            percent(*share)
+        ),
+        Fault::Merged {
+            frames_per_skb,
+            what,
+        } => format!(
+            "GRO merged the skbs, {frames_per_skb:.1} frames each. The program {what}, \
+             so its export needs GRO off: compare the hooks under --offloads wire"
+        ),
+    }
+}
+
+fn verb(fate: Fate) -> &'static str {
+    match fate {
+        Fate::Passed => "passed",
+        Fate::Dropped => "dropped",
+        Fate::SentOn => "sent on",
+        Fate::Delivered => "delivered",
+        Fate::Returned => "returned",
+        Fate::Redirected => "redirected",
+    }
+}
+
+pub fn of_loss(loss: &Loss) -> String {
+    match loss {
+        Loss::Oversize { longest, mtu } => format!(
+            "at up to {} bytes they exceed the MTU of {}: lower --size, or raise --mtu and keep --size",
+            number(*longest as f64),
+            mtu.map_or("the link".into(), |mtu| mtu.to_string())
+        ),
+        Loss::NoRedirectTarget => {
+            "none reached the second link: give the program @redirect as its ifindex".into()
+        }
+        Loss::TapHasNoOtherEnd => "a tap has no sender's end to return to".into(),
+        Loss::PeerRunsNoNapi => {
+            "native XDP_TX reaches only a veth peer that runs NAPI: use --offloads gro".into()
+        }
+        Loss::Kernel(Some(reason)) => format!("the kernel's reason is {reason}"),
+        Loss::Kernel(None) => "the kernel gave no reason".into(),
+    }
+}
+
+fn of_causes(causes: &[Cause]) -> String {
+    if causes.is_empty() {
+        return "state or time in the program, or a helper that differs at tc; try `hookbench check`".into();
+    }
+    let in_words = |cause: &Cause| match cause {
+        Cause::OtherVersion => {
+            "the versions decide differently, so their times are of different work"
+        }
+        Cause::NonLinear => "non-linear data, which a program can't read directly without a pull",
+        Cause::VlanTag => "the VLAN tag, which is stripped between XDP and tc",
+        Cause::Gro => "GRO, which merges packets for tc but not for generic XDP",
+    };
+    causes.iter().map(in_words).join("; or ")
+}

@@ -1,0 +1,169 @@
+//! The short form of real results, and where a report and its warnings go.
+
+use std::collections::HashSet;
+
+use crate::support::{Scratch, fixture};
+
+fn with_fixture(name: &str) -> Scratch {
+    let scratch = Scratch::new();
+    std::fs::copy(fixture(&format!("{name}.json.gz")), scratch.path("r.gz")).unwrap();
+    scratch
+}
+
+/// Its first paragraph is the answer, and its second the table.
+fn mail_of(name: &str, most_lines: usize) -> Vec<String> {
+    let mail = with_fixture(name)
+        .hookbench("report r.gz --format mail")
+        .ok();
+    assert!(mail.lines().count() <= most_lines, "{mail}");
+    let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    mail.split("\n\n").map(unwrapped).collect()
+}
+
+/// What a terminal shows of a shell command.
+fn on_a_terminal(scratch: &Scratch, command: &str) -> String {
+    let script = format!("script -qec '{command}' /dev/null");
+    scratch.sh(&script).ok().replace('\r', "")
+}
+
+#[test]
+fn a_default_run_fits_a_screen_and_does_not_advise_the_pull() {
+    let mail = mail_of("advises-pull", 23);
+    assert!(
+        mail[0].contains("Use tcx:") && !mail[0].contains("pull"),
+        "{}",
+        mail[0]
+    );
+    let text = with_fixture("advises-pull").hookbench("report r.gz").ok();
+    assert!(text.lines().count() <= 80, "{text}");
+    // Its whole cost under generic XDP.
+    assert_eq!(text.matches(" 2,505 ").count(), 1, "{text}");
+}
+
+#[test]
+fn a_patch_over_eight_cases_is_one_sentence_and_one_table() {
+    let [answer, table, _set_up] = &mail_of("patch-sweep", 30)[..] else {
+        panic!("more than an answer, a table and the set-up");
+    };
+    assert!(!answer.contains(". "), "{answer}");
+    assert!(answer.ends_with("the copied share fell from 100% to 0% for size=1514."));
+    assert!(
+        table.contains("drop size=64 658 2.6 673 0 +2.3%"),
+        "{table}"
+    );
+    assert_eq!(table.matches("-25.9%").count(), 4);
+    assert_eq!(table.matches("100% -> 0%").count(), 4);
+}
+
+#[test]
+fn three_kernels_are_three_columns_and_each_is_named_by_its_release() {
+    let [_answer, table, warnings, set_up] = &mail_of("three-kernels", 30)[..] else {
+        panic!("more than an answer, a table, the warnings and the set-up");
+    };
+    for part in [
+        "6.1.0",
+        "6.12.122",
+        "7.3.4",
+        "tcx - 207 - 255",
+        "linearization cost 1,508 2,122 +40.8%",
+    ] {
+        assert!(table.contains(part), "{part} in {table}");
+    }
+    assert_eq!(warnings.matches("Warning").count(), 3, "{warnings}");
+    for release in [
+        "6.1.0-59-cloud-amd64",
+        "6.12.122+deb12-cloud-amd64",
+        "7.3.4+deb13-amd64",
+    ] {
+        assert!(set_up.contains(release), "{set_up}");
+    }
+}
+
+#[test]
+fn the_copys_table_has_three_percentiles_on_both_sides() {
+    let table = &mail_of("tso-vs-none", 24)[1];
+    assert!(
+        table.contains("sender ... arm p50 p90 p99 p50 p90 p99 xdpgeneric"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_terminal_gets_the_short_form_and_a_pipe_the_text() {
+    let scratch = with_fixture("advises-pull");
+    let [mail, text] = ["mail", "text"].map(|format| {
+        scratch
+            .hookbench(&format!("report r.gz --format {format}"))
+            .ok()
+    });
+    assert_eq!(
+        on_a_terminal(&scratch, "hookbench report r.gz"),
+        mail.clone() + "For every table, add --format text.\n"
+    );
+    assert_eq!(
+        on_a_terminal(&scratch, "hookbench report r.gz --format mail"),
+        mail
+    );
+    assert_eq!(on_a_terminal(&scratch, "hookbench report r.gz | cat"), text);
+}
+
+#[test]
+fn a_warning_reaches_a_terminal_or_a_log_once() {
+    let scratch = with_fixture("advises-pull");
+    let times = |shown: String| shown.matches("mix two speeds").count();
+    for rest in [
+        "",
+        "--format text",
+        "--format markdown",
+        "--format csv",
+        "| cat",
+        "> file",
+        "--format html | wc",
+    ] {
+        let shown = on_a_terminal(&scratch, &format!("hookbench report r.gz {rest}"));
+        assert_eq!(times(shown), 1, "{rest}");
+    }
+    assert_eq!(times(scratch.hookbench("report r.gz 2>&1").ok()), 1);
+}
+
+#[test]
+fn the_gate_refuses_results_of_one_round() {
+    let scratch = Scratch::with_sample();
+    let mut result: serde_json::Value =
+        serde_json::from_str(&scratch.sh("cat result.json").ok()).unwrap();
+    for arm in result["cases"][0]["arms"].as_array_mut().unwrap() {
+        arm["rounds"].as_array_mut().unwrap().truncate(1);
+    }
+    result["cases"][0]["runs"] = serde_json::json!([]);
+    scratch.write("one.json", result.to_string());
+    scratch
+        .hookbench("compare one.json one.json")
+        .expect(0, &["too few rounds"]);
+    scratch
+        .hookbench("compare one.json one.json --fail-above 5%")
+        .expect(1, &["--fail-above has nothing to judge"]);
+}
+
+/// The fixture has each command, and then what a release printed for it, without the three numbers.
+#[test]
+fn the_csv_has_every_row_that_was_released() {
+    let scratch = Scratch::new();
+    let released = format!(
+        "gzip -dc '{}'",
+        fixture("csv-rows-4f1f791.txt.gz").display()
+    );
+    let released = scratch.sh(&released).ok();
+    let commands: Vec<&str> = released.split("$ ").skip(1).collect();
+    assert_eq!(commands.len(), 6);
+    for (command, rows) in commands.iter().filter_map(|part| part.split_once('\n')) {
+        let script = format!(
+            "cd '{}' && hookbench {command} --format csv | cut -d, -f1-6,10",
+            fixture("").display()
+        );
+        let now = scratch.sh(&script).ok();
+        let now: HashSet<&str> = now.lines().collect();
+        for row in rows.lines() {
+            assert!(now.contains(row), "{command} has lost {row}");
+        }
+    }
+}
