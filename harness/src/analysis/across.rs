@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::change::{Cell, Comparison, Role, Row, Subject};
+use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
 use super::doubts::{Concern, Doubt, ValueBySource};
 use super::linearization::Pair;
 use super::measured::{Measured, copied_share};
@@ -78,12 +78,43 @@ impl<'c> Across<'c> {
             for label in arms.map(Summary::label).unique() {
                 let alike = present().filter_map(|case| case.labelled(label));
                 for key in alike.flat_map(Summary::keys).unique() {
-                    rows.extend(self.row_of_arm(places, label, key, self.role(key, headline)));
+                    rows.extend(self.row_of_arm(
+                        places,
+                        label,
+                        key,
+                        role(&self.cases[places[0].unwrap_or_default()], key, headline),
+                    ));
                 }
             }
-            rows.extend(self.row_of_linearization(places));
+            // It is a time, so it has no place in a table of rates.
+            let is_beside_times = [Key::ENTRY, Key::TOTAL].contains(&headline);
+            let role = if is_beside_times {
+                Role::Headline
+            } else {
+                Role::Further
+            };
+            rows.extend(self.row_of_linearization(places, role));
         }
-        Comparison::new(rows)
+        let stopped = self.matched.iter().flat_map(|places| self.stopped(places));
+        Comparison::new(rows, stopped.collect())
+    }
+
+    /// A kernel may simply lack an arm, so one that was skipped is no more than a difference.
+    fn stopped(&self, places: &Counterparts) -> Vec<Stopped> {
+        let mut all = Vec::new();
+        let first = places[0].iter().flat_map(|&place| &self.cases[place].arms);
+        for (summary, &case) in first.cartesian_product(places[1..].iter().flatten()) {
+            let arm = summary.label().clone();
+            if self.cases[case]
+                .case
+                .stalled
+                .text(&arm.to_string())
+                .is_some()
+            {
+                all.push(Stopped { case, arm });
+            }
+        }
+        all
     }
 
     /// The time to reach the program, unless that is a user's own, whose time counts too.
@@ -102,29 +133,13 @@ impl<'c> Across<'c> {
                 .count()
         };
         if !self.matched.iter().flatten().flatten().all(is_timed) {
-            Key::throughput(self.cases[0].unit())
+            self.cases[0].throughput()
         } else if self.cases.iter().any(|case| case.users_program().is_some())
             || self.matched.iter().any(|row| programs(row) > 1)
         {
             Key::TOTAL
         } else {
             Key::ENTRY
-        }
-    }
-
-    fn role(&self, key: Key, headline: Key) -> Role {
-        let unit = self.cases[0].unit();
-        // Under the instruction clock the whole cost is the same figure as the throughput.
-        let is_tested = key == Key::throughput(unit)
-            || (key == Key::CPU_PER_PACKET && unit == Unit::Ns)
-            || (TESTED.contains(&(key.metric, key.stat))
-                && (key.side, key.stat) != (Side::Sender, Stat::Mean));
-        if key == headline {
-            Role::Headline
-        } else if is_tested {
-            Role::Further
-        } else {
-            Role::Listed
         }
     }
 
@@ -142,18 +157,12 @@ impl<'c> Across<'c> {
     }
 
     /// An estimate is no counterpart of a measured cost.
-    fn row_of_linearization(&self, places: &Counterparts) -> Option<Row> {
+    fn row_of_linearization(&self, places: &Counterparts, role: Role) -> Option<Row> {
         let is_estimate = Pair::of(&self.cases[places[0]?])?.is_estimate;
-        self.row(
-            places,
-            Subject::Linearization,
-            Key::ENTRY,
-            Role::Headline,
-            |case| {
-                let pair = Pair::of(case).filter(|pair| pair.is_estimate == is_estimate)?;
-                Some((pair.cost(Key::ENTRY)?, None))
-            },
-        )
+        self.row(places, Subject::Linearization, Key::ENTRY, role, |case| {
+            let pair = Pair::of(case).filter(|pair| pair.is_estimate == is_estimate)?;
+            Some((pair.cost(Key::ENTRY)?, None))
+        })
     }
 
     /// `figure` gives a case's figure and its copied share. Separate runs are not paired.
@@ -185,10 +194,11 @@ impl<'c> Across<'c> {
 
     /// What else differs than is meant to, and the cases that have no counterpart.
     pub fn concerns(&self, are_kernels: bool) -> Vec<Concern> {
+        let headline = self.headline();
         let differences = self
             .matched
             .iter()
-            .flat_map(|places| self.differences(places, are_kernels));
+            .flat_map(|places| self.differences(places, are_kernels, headline));
         let concern = |(name, values)| Concern::general(Doubt::Differs { name, values });
         let mut all: Vec<Concern> = differences.unique().map(concern).collect();
         for case in 0..self.cases.len() {
@@ -211,16 +221,28 @@ impl<'c> Across<'c> {
         &self,
         places: &Counterparts,
         are_kernels: bool,
+        headline: Key,
     ) -> Vec<(String, ValueBySource)> {
         let cases = places
             .iter()
             .flatten()
             .map(|&place| &self.cases[place])
             .collect_vec();
-        // The table shows which arms a result lacks.
-        let all_have = |label: &Label| cases.iter().all(|case| case.labelled(label).is_some());
+        // Where a result lacks an arm that has a row, the table shows that.
+        let has_row = |label| {
+            cases
+                .iter()
+                .any(|case| case.labelled(label).is_some_and(|arm| arm.has(headline)))
+        };
+        let all_have = |label| cases.iter().all(|case| case.labelled(label).is_some());
+        let labels = cases.iter().flat_map(|case| &case.arms).map(Summary::label);
+        let shown = labels
+            .filter(|label| has_row(label) && !all_have(label))
+            .collect_vec();
         let conditions = |case: &&Measured| {
-            let mut all = case.record.conditions_of(case.case, all_have);
+            let mut all = case
+                .record
+                .conditions_of(case.case, |label| !shown.contains(&label));
             if are_kernels {
                 all = all.without(fact::KERNEL).without(fact::PATCHES);
             }
@@ -241,6 +263,30 @@ impl<'c> Across<'c> {
             .unique()
             .map(with_values)
             .collect()
+    }
+}
+
+fn role(case: &Measured, key: Key, headline: Key) -> Role {
+    let has_wire_packets = case
+        .arms
+        .iter()
+        .any(|arm| arm.has(Key::CPU_PER_WIRE_PACKET));
+    let whole_cost = match case.unit() {
+        _ if has_wire_packets => Some(Key::CPU_PER_WIRE_PACKET),
+        Unit::Ns => Some(Key::CPU_PER_PACKET),
+        // It is the same figure as the throughput.
+        Unit::Instructions => None,
+    };
+    let is_tested = key == case.throughput()
+        || Some(key) == whole_cost
+        || (TESTED.contains(&(key.metric, key.stat))
+            && (key.side, key.stat) != (Side::Sender, Stat::Mean));
+    if key == headline {
+        Role::Headline
+    } else if is_tested {
+        Role::Further
+    } else {
+        Role::Listed
     }
 }
 

@@ -110,8 +110,7 @@ impl Advice {
         let is_asked_for = match question {
             Question::WhichHook => true,
             Question::CostOfCopy => Question::offers_a_choice(&case.case.arms_asked_for()),
-            // Paced senders all take the same time for a packet.
-            Question::WhichMode => !case.params.has(param::RATE),
+            Question::WhichMode => arms.iter().any(|arm| arm.has(measures.cost)),
             Question::DidItChange => false,
         };
         if !is_asked_for {
@@ -171,7 +170,11 @@ fn contest(ranked: &[&Arm], measures: Measures, span: Key) -> Option<Contest> {
     let leader = without_needless_pull(ranked, rival, cost).unwrap_or(ranked[0]);
     let saving = rival.minus(leader, cost)?;
 
-    let faster_than = |arm: &Arm| ranked.iter().find(|other| beats(other, arm, throughput));
+    // Where latency is ranked, the pace sets the throughput.
+    let faster_than = |arm: &Arm| {
+        let is_faster = |other: &&&Arm| cost != Key::ONEWAY && beats(other, arm, throughput);
+        ranked.iter().find(is_faster)
+    };
     // A span that is shorter at a hook of much the same whole cost contradicts nothing.
     let has_shorter_span = |other: &&&Arm| beats(other, leader, span) && beats(leader, other, cost);
     let finding = if saving.estimate.margin.is_none() {

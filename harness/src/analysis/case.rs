@@ -1,13 +1,13 @@
 //! What one case shows.
 
-use super::advice::{self, Advice, Choice, Measures};
+use super::advice::{self, Advice, Measures};
 use super::arm::Arm;
 use super::behaviour::{self, Undelivered};
 use super::copying::Copying;
 use super::linearization::Linearization;
 use super::measured::Measured;
 use crate::model::{
-    Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Offloads, Question, Side, Unit, param,
+    Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Question, Side, Unit, param,
 };
 use crate::record::{Counts, Coverage, Remark};
 use crate::stats::{Basis, Estimate};
@@ -83,13 +83,11 @@ impl Case {
     /// The arm that the others' costs and rates are set against: AF_XDP's plain copy mode, the hook
     /// that leads the contest, no hook at all, or else the first.
     pub fn reference(&self) -> Option<&Arm> {
-        let leader = match self.advice.as_ref().map(|advice| &advice.choice) {
-            Some(Choice::Contest(contest)) => Some(contest.leader.clone()),
-            _ => None,
-        };
+        let contest = self.advice.as_ref().and_then(Advice::contest);
+        let leader = contest.map(|contest| contest.leader.clone());
         let preferred = [
             Some(Label::of(Mode::XskCopy)),
-            leader,
+            leader.filter(|label| label.arm.hook().is_some()),
             Some(Label::of(Hook::None)),
         ];
         let preferred = preferred
@@ -97,8 +95,9 @@ impl Case {
             .flatten()
             .filter_map(|label| self.labelled(label));
         let Measures { cost, throughput } = self.measures;
-        let mut candidates = preferred.chain(&self.arms);
-        candidates.find(|arm| arm.has(cost) || arm.has(throughput))
+        let candidates = preferred.chain(&self.arms);
+        let with = |key| candidates.clone().find(|arm| arm.has(key));
+        with(cost).or_else(|| with(throughput))
     }
 }
 
@@ -111,15 +110,11 @@ fn measures(case: &Measured, arms: &[Arm]) -> Measures {
     let whole_costs = [Key::CPU_PER_WIRE_PACKET, Key::CPU_PER_PACKET];
     let cost = match case.record.kind {
         Kind::Run => whole_costs.into_iter().find(all_have).unwrap_or(case.span),
+        // Paced senders all take the same time for a packet, and differ in how soon it arrives.
+        Kind::Tx if case.params.has(param::RATE) => Key::ONEWAY,
         Kind::Tx => Key::PER_PACKET,
     };
-    // Where a packet may be an skb of any size, only bits compare.
-    let counts_skbs = case.params.get(param::OFFLOADS) == Some(Offloads::Tso)
-        || (case.record.kind == Kind::Run && case.params.get(param::LINK) == Some(Link::Dev));
-    let throughput = match case.unit() {
-        Unit::Ns if counts_skbs => Key::BPS,
-        unit => Key::throughput(unit),
-    };
+    let throughput = case.throughput();
     Measures { cost, throughput }
 }
 

@@ -1,9 +1,6 @@
-//! The one kind of change, for two versions of a program, saved results and kernels alike, and the
-//! one gate behind `--fail-above`.
+//! The one kind of change, for two versions of a program, saved results and kernels alike.
 
-use anyhow::{Result, ensure};
-
-use crate::model::{Key, Label, Stat};
+use crate::model::{Key, Label};
 use crate::stats::{Difference, Estimate, Series, Uncertainty};
 
 /// A histogram's buckets move a figure by up to 0.4%, so no smaller change is claimed.
@@ -15,6 +12,15 @@ const LEAST_CHANGE_IN_COPYING: f64 = 0.05;
 #[derive(Debug)]
 pub struct Comparison {
     pub rows: Vec<Row>,
+    pub stopped: Vec<Stopped>,
+}
+
+/// An arm that worked in the first column, and in a later one stalled or couldn't be loaded.
+#[derive(Debug)]
+pub struct Stopped {
+    /// Where it didn't work, as a place among the cases of the findings.
+    pub case: usize,
+    pub arm: Label,
 }
 
 #[derive(Debug)]
@@ -84,19 +90,10 @@ pub struct Change<'c> {
     pub difference: Difference,
 }
 
-/// What `--fail-above` finds.
-#[derive(Debug)]
-pub struct Gate<'c> {
-    /// Their whole intervals are worse than the limit.
-    pub tripped: Vec<Change<'c>>,
-    /// These came out worse than the limit, with intervals that reach back below it.
-    pub undecided: Vec<Change<'c>>,
-}
-
 impl Comparison {
     /// The headline's intervals hold together at 95%, and so do those of the further figures. The gate
     /// looks at one end of each, so chance trips it at most once in twenty.
-    pub(super) fn new(mut rows: Vec<Row>) -> Self {
+    pub(super) fn new(mut rows: Vec<Row>, stopped: Vec<Stopped>) -> Self {
         let changes_in = |role| -> usize {
             let rows = rows
                 .iter()
@@ -124,66 +121,12 @@ impl Comparison {
                 cell.change = Some(Difference { estimate, base });
             }
         }
-        Self { rows }
+        Self { rows, stopped }
     }
 
     pub fn changes(&self, role: Role) -> impl Iterator<Item = Change<'_>> {
         let rows = self.rows.iter().filter(move |row| row.role == role);
         rows.flat_map(Row::changes)
-    }
-
-    /// The further figures that changed in a way which the headline of their arm doesn't show.
-    pub fn surprises(&self) -> Vec<Change<'_>> {
-        let is_foretold = |change: &Change| {
-            self.changes(Role::Headline).any(|headline| {
-                (headline.row.case, &headline.row.subject, headline.column)
-                    == (change.row.case, &change.row.subject, change.column)
-                    && headline.difference.differs()
-                    && headline.is_worse() == change.is_worse()
-            })
-        };
-        let further = self.changes(Role::Further);
-        further
-            .filter(|change| change.difference.differs() && !is_foretold(change))
-            .collect()
-    }
-
-    /// `limit` is in percent. Fails where a column has nothing that could have tripped it, as
-    /// passing would then mean nothing.
-    pub fn gate(&self, limit: f64) -> Result<Gate<'_>> {
-        let tested = self
-            .changes(Role::Headline)
-            .chain(self.changes(Role::Further));
-        let judged: Vec<(Change, f64, f64)> = tested
-            .filter(|change| change.row.is_gated())
-            .filter_map(|change| {
-                let Estimate { value, margin } = change.difference.in_percent()?;
-                let worse_by = if change.is_worse() {
-                    value.abs()
-                } else {
-                    -value.abs()
-                };
-                Some((change, worse_by, margin?))
-            })
-            .collect();
-        let columns = self.rows.first().map_or(2, |row| row.cells.len());
-        ensure!(
-            (1..columns).all(|column| judged.iter().any(|(change, ..)| change.column == column)),
-            "--fail-above has nothing to judge: no figure was measured on both sides for long \
-             enough to have an interval"
-        );
-        let mut gate = Gate {
-            tripped: Vec::new(),
-            undecided: Vec::new(),
-        };
-        for (change, worse_by, margin) in judged {
-            if worse_by - margin > limit {
-                gate.tripped.push(change);
-            } else if worse_by > limit {
-                gate.undecided.push(change);
-            }
-        }
-        Ok(gate)
     }
 }
 
@@ -199,12 +142,6 @@ impl Row {
                 difference: after.change?,
             })
         })
-    }
-
-    /// A tail is too noisy, and the copy's cost also rises where the arm without it gets faster.
-    fn is_gated(&self) -> bool {
-        let is_tail = self.key.stat != Stat::P50 && self.key.stat.fraction_beyond().is_some();
-        !is_tail && self.subject != Subject::Linearization
     }
 }
 

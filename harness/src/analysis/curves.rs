@@ -1,7 +1,7 @@
 //! An arm's distributions and its course over the rounds, as points to plot.
 
 use crate::model::{Metric, Side, Unit};
-use crate::record::{Histogram, Round};
+use crate::record::Histogram;
 use crate::stats::{FEWEST_BEYOND, Summary};
 
 pub type Points = Vec<(f64, f64)>;
@@ -34,19 +34,12 @@ pub struct Spread {
 
 impl Curves {
     pub fn of(summary: &Summary, unit: Unit) -> Self {
-        let throughput = |round: &Round| {
-            let got = round.delivery.as_ref()?;
-            Some(match unit {
-                Unit::Ns => got.per_second(got.packets),
-                Unit::Instructions => got.elapsed as f64 / got.packets as f64,
-            })
-        };
         let spread =
             |(side, metric)| Spread::of(metric, &summary.pooled(side, metric), summary.tick);
         Self {
             spreads: PLOTTED.map(spread),
             entry_by_round: numbered(summary.median_by_round(Metric::Entry)),
-            throughput_by_round: numbered(summary.arm.rounds.iter().map(throughput)),
+            throughput_by_round: numbered(summary.throughput_by_round(unit)),
         }
     }
 }

@@ -7,8 +7,8 @@ use super::behaviour::{Fault, Loss};
 use super::case::Case;
 use super::measured::{Measured, NOTABLE, merged_in_spite_of_wire};
 use crate::model::{
-    ChecksumSeen, Hook, Key, Label, LayoutSeen, Offloads, PayloadSeen, Question, Side, TapPath,
-    TapPathSeen, fact, param,
+    ChecksumSeen, Hook, Key, Label, LayoutSeen, Metric, Offloads, PayloadSeen, Question, Side,
+    TapPath, TapPathSeen, fact, param,
 };
 use crate::record::{Coverage, Retries, Warning};
 use crate::stats::{Levels, Summary, is_same_distance, two_levels};
@@ -19,6 +19,8 @@ const KEEPING_PACE: f64 = 0.9;
 const CLEARLY_MERGED: f64 = 1.1;
 /// One kind of packet takes a large program through about a fifth of its basic blocks.
 const HARDLY_RAN: f64 = 0.1;
+/// A shared machine moves a median by less than this factor.
+const FAR_SLOWER: f64 = 2.0;
 
 /// A doubt, and what it is about.
 #[derive(Debug)]
@@ -68,6 +70,8 @@ pub enum Doubt {
     },
     NativeXdpStopsTso,
     UnequalSkbs,
+    /// Each set of offloads, with the arms that had it.
+    UnequalOffloads(Vec<(String, Vec<Label>)>),
 
     // Of an arm.
     Faulty {
@@ -101,6 +105,11 @@ pub enum Doubt {
         arrived: u64,
     },
     Retried(Retries),
+    /// In so many of all the rounds, its own p50 was far above this, the highest that its baseline had.
+    SlowAtTimes {
+        rounds: [usize; 2],
+        baselines_highest: f64,
+    },
 }
 
 impl Doubt {
@@ -127,6 +136,7 @@ impl Doubt {
                 | MissingFrames { .. }
                 | MissedPace { .. }
                 | OthersPackets { .. }
+                | SlowAtTimes { .. }
                 | Retried(_),
                 _,
             ) => discriminant(self) == discriminant(other),
@@ -207,6 +217,7 @@ fn matters(doubt: &Doubt, arm: Option<&Summary>, question: Question) -> bool {
         (Doubt::Retried(_), _) => false,
         // Hooks are ranked per packet, and the copy is measured in two arms that both bypass GRO.
         (Doubt::UnequalSkbs, _) => question == Question::DidItChange,
+        (Doubt::UnequalOffloads(_), _) => question != Question::CostOfCopy,
         (Doubt::StillCopied { .. }, _) => question != Question::WhichHook,
         _ => true,
     }
@@ -231,8 +242,9 @@ fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
         wrong_tap_path(case),
         (is_unsegmented && case.arm(Hook::Xdpdrv).is_some()).then_some(Doubt::NativeXdpStopsTso),
         has_unequal_skbs(case).then_some(Doubt::UnequalSkbs),
+        unequal_offloads(case),
         moving_cpus(case),
-        levels(case, found),
+        levels(case),
     ];
     doubts.into_iter().flatten()
 }
@@ -273,43 +285,69 @@ fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
         nothing_redirected.then_some(Doubt::NothingRedirected),
         missing_frames(summary).or_else(|| missed_pace(case, summary)),
         others_packets(case, summary),
+        slow_at_times(case, summary),
         (!retries.is_none()).then_some(Doubt::Retried(retries)),
     ];
     all.extend(doubts.into_iter().flatten());
     all
 }
 
-/// Looks at each arm's `entry` p50, or at its throughput if nothing is timed. Every round stays in
-/// the figures whatever this finds: a level may be the machine's, or the arm's own.
-fn levels(case: &Measured, found: &Case) -> Option<Doubt> {
-    let is_timed = found.arms.iter().any(|arm| arm.has(Key::ENTRY));
-    let counted: Vec<usize> = case.batches.rounds().collect();
-    let mut all = Vec::new();
-    for arm in &found.arms {
-        let (key, points) = if is_timed {
-            (Key::ENTRY, &arm.curves.entry_by_round)
-        } else {
-            (
-                Key::throughput(case.unit()),
-                &arm.curves.throughput_by_round,
-            )
+/// Looks at each arm's `entry` p50 and then at its `total`, or at its throughput if nothing is timed. Every
+/// round stays in the figures whatever this finds: a level may be the machine's, or the program's own.
+fn levels(case: &Measured) -> Option<Doubt> {
+    let in_figure = |key: Key, by_round: &dyn Fn(&Summary) -> Vec<Option<f64>>| {
+        let of_arm = |summary: &Summary| {
+            let all = by_round(summary);
+            let counted = case.batches.rounds().filter_map(|round| all[round]);
+            let values: Vec<f64> = counted.filter(|value| value.is_normal()).collect();
+            Some((summary.label().clone(), two_levels(&values)?))
         };
-        let counts = |(number, value): &&(f64, f64)| {
-            value.is_normal() && counted.binary_search(&(*number as usize - 1)).is_ok()
-        };
-        let values: Vec<f64> = points
-            .iter()
-            .filter(counts)
-            .map(|(_, value)| *value)
-            .collect();
-        all.extend(two_levels(&values).map(|levels| (arm, key, levels)));
+        let gap = |levels: &Levels| levels.medians[1] - levels.medians[0];
+        let found = case.arms.iter().filter_map(of_arm);
+        let (arm, levels) = found.max_by(|a, b| gap(&a.1).total_cmp(&gap(&b.1)))?;
+        Some(Doubt::TwoLevels { arm, key, levels })
+    };
+    if case.receiver_counts().next().is_none() {
+        return in_figure(Key::throughput(case.unit()), &|arm| {
+            arm.throughput_by_round(case.unit())
+        });
     }
-    let gap = |levels: &Levels| levels.medians[1] - levels.medians[0];
-    let (arm, key, levels) = all
-        .into_iter()
-        .max_by(|a, b| gap(&a.2).total_cmp(&gap(&b.2)))?;
-    let arm = arm.label.clone();
-    Some(Doubt::TwoLevels { arm, key, levels })
+    let in_median = |key: Key| in_figure(key, &|arm| arm.median_by_round(key.metric));
+    in_median(Key::ENTRY).or_else(|| in_median(Key::TOTAL))
+}
+
+/// A few such rounds are too few for a second level, or for the gate.
+fn slow_at_times(case: &Measured, summary: &Summary) -> Option<Doubt> {
+    let baseline = case.labelled(&summary.label().for_baseline())?;
+    let [own, theirs] = [summary, baseline].map(|arm| {
+        let all = arm.median_by_round(Metric::Own);
+        case.batches
+            .rounds()
+            .filter_map(|round| all[round])
+            .collect::<Vec<f64>>()
+    });
+    let baselines_highest = theirs.into_iter().reduce(f64::max)?;
+    let slow = own
+        .iter()
+        .filter(|&&median| median > FAR_SLOWER * baselines_highest)
+        .count();
+    (slow > 0 && 2 * slow < own.len()).then_some(Doubt::SlowAtTimes {
+        rounds: [slow, own.len()],
+        baselines_highest,
+    })
+}
+
+/// On an existing device, attaching XDP may turn some off.
+fn unequal_offloads(case: &Measured) -> Option<Doubt> {
+    let mut groups: Vec<(String, Vec<Label>)> = Vec::new();
+    for arm in &case.case.arms {
+        let offloads = arm.observed.get(fact::OFFLOADS)?;
+        match groups.iter_mut().find(|(known, _)| *known == offloads) {
+            Some((_, arms)) => arms.push(arm.label.clone()),
+            None => groups.push((offloads, vec![arm.label.clone()])),
+        }
+    }
+    (groups.len() > 1).then_some(Doubt::UnequalOffloads(groups))
 }
 
 fn missing_frames(summary: &Summary) -> Option<Doubt> {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::across::Across;
+use super::behaviour::Fault;
 use super::case::Case;
 use super::change::Comparison;
 use super::doubts::{self, Concern, Doubt};
@@ -112,7 +113,19 @@ impl Findings {
         self.sources[0].clock.unit
     }
 
-    /// The one that answers the question, and that `--fail-above` judges: the program's two
+    /// Whether the program and its baseline treated packets differently, at any hook.
+    pub fn versions_behave_differently(&self) -> bool {
+        let mut arms = self.cases.iter().flat_map(|case| &case.arms);
+        arms.any(|arm| {
+            arm.label.is_baseline()
+                && matches!(
+                    arm.fault,
+                    Some(Fault::Verdicts { .. } | Fault::Outcomes { .. })
+                )
+        })
+    }
+
+    /// The one that answers the question: the program's two
     /// versions if it has a baseline.
     pub fn comparison(&self) -> Option<&Comparison> {
         self.versions.as_ref().or(self.across.as_ref())

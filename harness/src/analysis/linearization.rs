@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::measured::{Measured, NOTABLE, copied_share};
 use crate::model::{Facts, Hook, Key, Label, Method, Metric, Side, param};
 use crate::record::Condition;
-use crate::stats::{Difference, Line, Series, Summary};
+use crate::stats::{Answer, Difference, Estimate, Line, Series, Summary};
 
 /// The arm without the copy may still copy this share of the packets that lie beyond a percentile.
 /// With more, the percentile is partly one of copies.
@@ -18,6 +18,8 @@ pub struct Linearization {
     /// Where `xdpgeneric-nolinear` can't run, `cls_bpf` stands in for it.
     pub is_estimate: bool,
     pub method: Option<Method>,
+    /// The mean length of the skbs that were copied, if they held several frames.
+    pub merged_length: Option<f64>,
     /// At the receiver's median.
     pub headline: CopyCost,
     costs: Vec<(Key, Difference)>,
@@ -33,6 +35,25 @@ pub enum CopyCost {
     StillCopied(f64),
 }
 
+impl CopyCost {
+    /// If the data shows that there is one.
+    pub fn shown(self) -> Option<Estimate> {
+        match self {
+            Self::Is(cost) if cost.differs() => Some(cost.estimate),
+            _ => None,
+        }
+    }
+
+    /// Whether the data shows that there is none.
+    pub fn is_nothing(self) -> bool {
+        match self {
+            Self::Is(cost) => cost.answer() == Answer::Same,
+            Self::NeverCopied => true,
+            Self::StandInDelayed | Self::StillCopied(_) => false,
+        }
+    }
+}
+
 impl Linearization {
     pub(super) fn of(case: &Measured) -> Option<Self> {
         let pair = Pair::of(case)?;
@@ -43,6 +64,8 @@ impl Linearization {
             };
             Some((key, difference))
         };
+        let counts = pair.copying.all_counts(Side::Receiver);
+        let is_merged = counts.packets_per_skb() > 1.0 + NOTABLE;
         let headline = match cost(Key::ENTRY) {
             Some((_, cost)) => CopyCost::Is(cost),
             None if pair.never_copied(Side::Receiver) => CopyCost::NeverCopied,
@@ -57,6 +80,8 @@ impl Linearization {
             arms: [pair.copying, pair.sparing].map(|summary| summary.label().clone()),
             is_estimate: pair.is_estimate,
             method: pair.sparing.arm.method,
+            merged_length: is_merged
+                .then(|| pair.copying.pooled(Side::Receiver, Metric::Length).mean()),
             headline,
             costs: of_entry.filter_map(cost).collect(),
         })

@@ -1,6 +1,6 @@
 //! A case's rounds with their statistics: what the rest of the analysis works on.
 
-use crate::model::{Arm, Facts, Key, Label, Link, Offloads, Side, Unit, param};
+use crate::model::{Arm, Facts, Key, Kind, Label, Link, Offloads, Side, Unit, param};
 use crate::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
 use crate::record::{Case, Condition, Counts, Outcome, Record, Warning};
 use crate::stats::{Batches, Estimate, Series, Summary, rounds_by_distance};
@@ -77,6 +77,17 @@ impl<'a> Measured<'a> {
 
     pub fn unit(&self) -> Unit {
         self.record.clock.unit
+    }
+
+    /// The fair measure of how much gets through.
+    pub fn throughput(&self) -> Key {
+        // Where a packet may be an skb of any size, only bits compare.
+        let counts_skbs = self.params.get(param::OFFLOADS) == Some(Offloads::Tso)
+            || (self.record.kind == Kind::Run && self.params.get(param::LINK) == Some(Link::Dev));
+        match self.unit() {
+            Unit::Ns if counts_skbs => Key::BPS,
+            unit => Key::throughput(unit),
+        }
     }
 
     /// The names of its file and function. A built-in program has no file.

@@ -12,20 +12,24 @@ mod copying;
 mod curves;
 mod doubts;
 mod findings;
+mod gate;
 mod linearization;
 mod measured;
+mod upshot;
 mod versions;
 
 pub use advice::{Advice, Choice, Contest, Export, Finding, Reason};
 pub use arm::Arm;
 pub use behaviour::{Cause, Fate, Fault, Loss};
 pub use case::{Case, Payload};
-pub use change::{Change, Comparison, Role, Row, Subject};
+pub use change::{Change, Comparison, Role, Row, Stopped, Subject};
 pub use copying::{CopyReason, Copying};
 pub use curves::Points;
 pub use doubts::{Concern, Doubt};
 pub use findings::{Findings, Source};
+pub use gate::Gate;
 pub use linearization::{CopyCost, Linearization};
+pub use upshot::{Surprises, Upshot, in_doubt};
 
 // The plain values that findings are made of.
 pub use crate::record::{Condition, Outcome, Profile, Retries};

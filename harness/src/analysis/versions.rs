@@ -1,70 +1,65 @@
 //! Two versions of a program in the same rounds: did the change make it slower?
 
-use super::change::{Cell, Comparison, Role, Row, Subject};
+use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
 use super::measured::{Measured, copied_share};
-use crate::model::{Key, Metric, Side, Stat, param};
+use crate::model::{Key, Metric, Stat, param};
 use crate::stats::{Batches, Series, Summary, Uncertainty};
 
 /// The mean misses no path through the program, and no interrupt disturbs a round's median.
-const JUDGED: [Stat; 2] = [Stat::Mean, Stat::P50];
+const JUDGED: [Key; 2] = [
+    Key::receiver(Metric::Own, Stat::Mean),
+    Key::receiver(Metric::Own, Stat::RoundP50),
+];
 
 /// `None` if there is no baseline.
 pub fn compare(cases: &[Measured]) -> Option<Comparison> {
     cases.first()?.params.get(param::BASELINE)?;
-    let mut rows = Vec::new();
+    let (mut rows, mut stopped) = (Vec::new(), Vec::new());
     for (index, case) in cases.iter().enumerate() {
-        for newer in case.arms.iter().filter(|arm| !arm.label().is_baseline()) {
-            if let Some(older) = case.labelled(&newer.label().for_baseline()) {
-                rows.extend(
-                    JUDGED
-                        .into_iter()
-                        .filter_map(|stat| row(index, case, [older, newer], stat)),
-                );
+        for arm in case.case.arms_asked_for() {
+            if case.labelled(&arm).is_none() && case.labelled(&arm.for_baseline()).is_some() {
+                stopped.push(Stopped { case: index, arm });
             }
         }
+        let rounds: Vec<usize> = case.batches.rounds().collect();
+        let blocks = Batches::of_single_blocks(case.case, &rounds);
+        let by_block = Summary::of_case(case.case, &case.record.clock, &blocks);
+        for (pair, by_block) in pairs_in(&case.arms).zip(pairs_in(&by_block)) {
+            let row = |key| row(index, pair, key, paired(by_block, key));
+            rows.extend(JUDGED.into_iter().filter_map(row));
+        }
     }
-    Some(Comparison::new(rows))
+    Some(Comparison::new(rows, stopped))
 }
 
-fn row(index: usize, case: &Measured, pair: [&Summary; 2], stat: Stat) -> Option<Row> {
-    let [older, newer] = pair;
-    let [before, after] = pair.map(|summary| own_time(summary, stat, &case.batches));
-    let rounds: Vec<usize> = case.batches.rounds().collect();
-    let blocks = Batches::of_single_blocks(case.case, &rounds);
-    let cells = vec![
-        Some(Cell::new(index, &before?, copied_share(older), None)),
-        Some(Cell::new(
-            index,
-            &after?,
-            copied_share(newer),
-            paired(pair, stat, &blocks),
-        )),
-    ];
+/// The baseline and the program, for each hook that has both.
+fn pairs_in<'s, 'c>(arms: &'s [Summary<'c>]) -> impl Iterator<Item = [&'s Summary<'c>; 2]> {
+    let newer = arms.iter().filter(|summary| !summary.label().is_baseline());
+    newer.filter_map(|newer| {
+        let label = newer.label().for_baseline();
+        Some([arms.iter().find(|older| *older.label() == label)?, newer])
+    })
+}
+
+fn row(
+    case: usize,
+    [older, newer]: [&Summary; 2],
+    key: Key,
+    of_change: Option<Uncertainty>,
+) -> Option<Row> {
+    let before = Cell::new(case, older.series(key)?, copied_share(older), None);
+    let after = Cell::new(case, newer.series(key)?, copied_share(newer), of_change);
     Some(Row {
-        case: index,
+        case,
         subject: Subject::Arm(newer.label().clone()),
-        key: Key::receiver(Metric::Own, stat),
+        key,
         role: Role::Headline,
-        cells,
+        cells: vec![Some(before), Some(after)],
     })
 }
 
 /// Of the change, from the two versions' ratio in each block, out of which the machine's drift cancels.
-fn paired(pair: [&Summary; 2], stat: Stat, blocks: &Batches) -> Option<Uncertainty> {
-    let [before, after] = pair.map(|summary| own_time(summary, stat, blocks));
-    let (before, after) = (before?, after?);
-    Series::combined(&[&before, &after], |both| before.value * both[1] / both[0])?.uncertainty()
-}
-
-/// The median is each round's, averaged: one of all the packets would hide a few slow rounds.
-fn own_time(summary: &Summary, stat: Stat, batches: &Batches) -> Option<Series> {
-    if stat == Stat::P50 {
-        return Series::mean_of(batches, &summary.median_by_round(Metric::Own));
-    }
-    let rounds = summary.arm.rounds.iter();
-    let histograms = rounds.map(|round| round.histogram(Side::Receiver, Metric::Own));
-    let parts: Vec<_> = histograms
-        .map(|own| Some([own?.sum as f64, own?.count() as f64]))
-        .collect();
-    Series::ratio_of(batches, &parts)
+fn paired([older, newer]: [&Summary; 2], key: Key) -> Option<Uncertainty> {
+    let (before, after) = (older.series(key)?, newer.series(key)?);
+    Series::combined(&[before, after], |both| before.value * both[1] / both[0])?.uncertainty()
 }

@@ -10,7 +10,7 @@ use super::status::Status;
 use crate::analysis::Findings;
 use crate::error::ensure_usage;
 use crate::record::{self, Record};
-use crate::{files, model};
+use crate::{files, model, terminal};
 
 #[derive(clap::Args)]
 pub struct CompareArgs {
@@ -36,7 +36,11 @@ pub fn compare(args: &CompareArgs) -> Result<Status> {
     let columns: Vec<_> = model::numbered(&names).into_iter().zip(records).collect();
     let findings = Findings::comparing(&columns)?;
     args.format.print(&findings, None, None)?;
-    gate::judge(&findings, args.fail_above.fail_above)
+    gate::judge(
+        &findings,
+        findings.across.as_ref(),
+        args.fail_above.fail_above,
+    )
 }
 
 /// One result with its name, or one for each kernel that it holds.
@@ -49,7 +53,16 @@ fn read_columns(argument: &str) -> Result<Vec<(String, Record)>> {
     };
     let mut repeats = Vec::new();
     for path in &paths {
-        repeats.push(record::file::read(path)?);
+        let record = record::file::read(path)?;
+        // Counted again, it would make the runs seem to agree exactly.
+        if repeats.contains(&record) {
+            terminal::warn(format_args!(
+                "{} is the same run as an earlier one in its list, and counts once",
+                path.display()
+            ));
+        } else {
+            repeats.push(record);
+        }
     }
     let record = Record::joined(repeats)?;
     match record.by_kernel() {

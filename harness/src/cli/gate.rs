@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::status::Status;
 use super::values::percentage;
-use crate::analysis::Findings;
+use crate::analysis::{Comparison, Findings, Gate};
 use crate::{report, terminal};
 
 #[derive(clap::Args)]
@@ -14,19 +14,27 @@ pub struct FailAbove {
     pub fail_above: Option<f64>,
 }
 
-pub fn judge(findings: &Findings, percent: Option<f64>) -> Result<Status> {
+/// `comparison` is one of those of `findings`.
+pub fn judge(
+    findings: &Findings,
+    comparison: Option<&Comparison>,
+    percent: Option<f64>,
+) -> Result<Status> {
     let Some(percent) = percent else {
         return Ok(Status::Done);
     };
-    let comparison = findings.comparison();
-    let gate = comparison
-        .context("--fail-above has nothing to compare")?
-        .gate(percent)?;
+    let gate = Gate::of(
+        comparison.context("--fail-above has nothing to compare")?,
+        percent,
+    )?;
+    if let Some(arms) = report::no_longer_working(findings, gate.stopped) {
+        terminal::note(format_args!("worse than --fail-above allows. {arms}"));
+    }
     for change in &gate.tripped {
         let change = report::at_the_gate(findings, change);
         terminal::note(format_args!("worse than --fail-above allows: {change}"));
     }
-    if !gate.tripped.is_empty() {
+    if !gate.passes() {
         return Ok(Status::FoundADifference);
     }
     for change in &gate.undecided {

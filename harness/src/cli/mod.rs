@@ -68,7 +68,7 @@ fn execute(command: Command) -> Result<Status> {
             let findings = output.deliver("run", |record, observer| {
                 measure::run(&args, Unit::Ns, record, observer)
             })?;
-            return gate::judge(&findings, args.fail_above);
+            return gate::judge(&findings, findings.versions.as_ref(), args.fail_above);
         }
         Command::Tx { args, output } => {
             output.require_apart(&[], args.device.ssh_config.as_slice())?;

@@ -1,5 +1,6 @@
 //! The exit status.
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
     Done = 0,
     Failed = 1,

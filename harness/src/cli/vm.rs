@@ -21,10 +21,13 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     let mut arguments = [vec!["hookbench".to_string()], args.command].concat();
     let inner = Cli::try_parse_from(&arguments)
         .map_err(|error| usage(error.to_string().trim_start_matches("error: ").trim_end()))?;
-    // With a baseline, the limit is on the program's two versions, wherever it was given.
-    let limit_on_versions = match &inner.command {
-        Command::Run { args, .. } if args.baseline.is_some() => args.fail_above.or(fail_above),
-        _ => None,
+    // With a baseline, a single limit is on the program's two versions, wherever it was given.
+    let (limit_on_versions, limit_on_kernels) = match &inner.command {
+        Command::Run { args: run, .. } if run.baseline.is_some() => match run.fail_above {
+            Some(inner) => (Some(inner), fail_above.filter(|_| args.kernel.len() > 1)),
+            None => (fail_above, None),
+        },
+        _ => (None, fail_above),
     };
     let (errand, inner_output) = match inner.command {
         Command::Run { mut args, output } => {
@@ -50,7 +53,7 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     output.output = output.output.or(inner_output.output);
     output.format.format = inner_output.format.format.or(output.format.format);
     ensure_usage!(
-        fail_above.is_none() || args.kernel.len() > 1 || limit_on_versions.is_some(),
+        limit_on_kernels.is_none() || args.kernel.len() > 1,
         "--fail-above needs two kernels, or a --baseline"
     );
     output.require_apart(&[], &[&args.kernel[..], &errand.files].concat())?;
@@ -65,7 +68,9 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
         append: args.append.unwrap_or_default(),
     };
     let findings = output.deliver("vm", |record, _| vm::measure(&options, &errand, record))?;
-    gate::judge(&findings, limit_on_versions.or(fail_above))
+    let of_versions = gate::judge(&findings, findings.versions.as_ref(), limit_on_versions)?;
+    let of_kernels = gate::judge(&findings, findings.across.as_ref(), limit_on_kernels)?;
+    Ok(of_versions.max(of_kernels))
 }
 
 fn errand_for_run(args: &RunArgs) -> Result<Errand> {

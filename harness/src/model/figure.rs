@@ -99,6 +99,8 @@ pub enum Stat {
     P99,
     #[strum(serialize = "p99.9")]
     P999,
+    /// Each round's p50, averaged. Unlike the p50 of all packets, it shows a few slow rounds.
+    RoundP50,
     Max,
     Arrived,
     Seen,
@@ -157,6 +159,7 @@ pub struct Key {
 impl Key {
     pub const ENTRY: Self = Self::receiver(Metric::Entry, Stat::P50);
     pub const TOTAL: Self = Self::receiver(Metric::Total, Stat::P50);
+    pub const ONEWAY: Self = Self::receiver(Metric::Oneway, Stat::P50);
     pub const PER_WIRE_PACKET: Self = Self::receiver(Metric::Cost, Stat::PerWirePacket);
     pub const PER_PACKET: Self = Self::receiver(Metric::Cost, Stat::PerPacket);
     pub const CPU_PER_PACKET: Self = Self::receiver(Metric::Cost, Stat::CpuPerPacket);

@@ -170,8 +170,8 @@ impl fmt::Display for Warning {
             ),
             Self::OthersAhead { others } => write!(
                 out,
-                "hookbench left alone what was already on the device: {}. Its time is in the tc \
-                 arms' entry, and packets that it keeps from them count as lost",
+                "hookbench left alone what was already on the device: {}. Its time is in the \
+                 entry of each tc arm that it runs ahead of, and packets that it keeps from one count as lost",
                 others.join(", ")
             ),
             Self::Repaired { steps } => write!(

@@ -87,7 +87,7 @@ fn copies(findings: &Findings) -> Result<Option<Block>> {
 
 fn savings(findings: &Findings) -> Result<Option<Block>> {
     let saving = |case: &Case| Some(case.advice.as_ref()?.contest()?.saving.estimate);
-    let title = "What the table's cheapest hook saves, with 95% intervals";
+    let title = "What the table's hook saves, with 95% intervals";
     let unit = findings.unit().to_string();
     one_for_each(
         &Names::of_cases(findings),

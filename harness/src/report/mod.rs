@@ -21,7 +21,7 @@ mod words;
 
 pub use csv::facts_as_csv;
 pub use format::Format;
-pub use words::changes::at_the_gate;
+pub use words::changes::{at_the_gate, no_longer_working};
 
 use anyhow::Result;
 

@@ -22,7 +22,8 @@ const ORDER: [&str; 9] = [
 ];
 
 /// Settings whose value says which setting it is.
-const SELF_EXPLAINING: [&str; 5] = [
+const SELF_EXPLAINING: [&str; 6] = [
+    param::GENERATOR.name,
     param::NIC.name,
     param::TRAFFIC.name,
     param::PROGRAM.name,
@@ -102,8 +103,7 @@ pub fn titled<'c>(title: impl Into<String>, cases: impl IntoIterator<Item = &'c 
     }
 }
 
-/// For each of some cases or rows, a word for each setting in which they vary, in one order. It is
-/// empty where that one lacks the setting.
+/// For each of some cases or rows, a word for each setting in which they vary, in one order.
 pub struct Names {
     words: Vec<Vec<String>>,
 }
@@ -126,7 +126,7 @@ impl Names {
         .and(cases.iter().map(|case| sources[case.source].clone()));
         for (name, _) in ordered(&all) {
             let word = |case: &&Case| match case.params.text(name) {
-                None => String::new(),
+                None => format!("{name}=-"),
                 Some(value) if SELF_EXPLAINING.contains(&name) => value.into(),
                 Some(value) => format!("{name}={value}"),
             };
@@ -150,10 +150,7 @@ impl Names {
 
     /// Empty if there is nothing to tell it from.
     pub fn name(&self, index: usize) -> String {
-        self.words[index]
-            .iter()
-            .filter(|word| !word.is_empty())
-            .join(" ")
+        self.words[index].join(" ")
     }
 
     pub fn all(&self) -> Vec<String> {
@@ -171,8 +168,14 @@ impl Names {
     }
 
     /// Such as "parse, or payload with gro and size=64". `members` are places among the cases.
-    /// Empty if they are all that there are.
+    /// Empty if they are none, or all that there are.
     pub fn describe(&self, members: &[usize]) -> String {
+        if members.is_empty() || members.len() == self.words.len() {
+            return String::new();
+        }
+        if self.words[0].is_empty() {
+            return "some cases".into();
+        }
         let mut left = members.to_vec();
         let mut rules: Vec<Vec<&str>> = Vec::new();
         while let Some(&case) = left.first() {
@@ -181,7 +184,7 @@ impl Names {
             let words = settings
                 .iter()
                 .map(|&setting| self.words[case][setting].as_str());
-            rules.push(words.filter(|word| !word.is_empty()).collect());
+            rules.push(words.collect());
         }
         let in_words = |words: &Vec<&str>| match &words[..] {
             [first, rest @ ..] if !rest.is_empty() => {
@@ -207,15 +210,9 @@ impl Names {
     /// The settings of `case` that no outsider shares all of, with none to spare.
     fn deciding(&self, case: usize, members: &[usize]) -> Vec<usize> {
         let mut settings: Vec<usize> = (0..self.words[case].len()).collect();
-        // A case that lacks a setting has no word for it, so a rule can't rest on that alone.
         let is_enough = |settings: &[usize]| {
-            let named: Vec<usize> = settings
-                .iter()
-                .copied()
-                .filter(|&setting| !self.words[case][setting].is_empty())
-                .collect();
             (0..self.words.len())
-                .all(|other| members.contains(&other) || !self.agree(case, other, &named))
+                .all(|other| members.contains(&other) || !self.agree(case, other, settings))
         };
         for spare in (0..settings.len()).rev() {
             let fewer: Vec<usize> = settings

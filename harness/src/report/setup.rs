@@ -191,34 +191,7 @@ fn remarks(case: &Case) -> Vec<String> {
             warnings::of_loss(&found.loss)
         )
     });
-    caveats
-        .chain(undelivered)
-        .chain(skipped)
-        .chain(offloads_by_arm(case))
-        .collect()
-}
-
-/// Only where the arms didn't all have the same.
-fn offloads_by_arm(case: &Case) -> Option<String> {
-    let each = case
-        .arms
-        .iter()
-        .map(|arm| Some((arm.observed.get(fact::OFFLOADS)?, arm.label.to_string())));
-    let each: Vec<(String, String)> = each.collect::<Option<_>>()?;
-    let kinds = each
-        .iter()
-        .map(|(offloads, _)| offloads)
-        .unique()
-        .collect_vec();
-    let sentence = |offloads: &&String| {
-        let arms = each
-            .iter()
-            .filter(|(own, _)| own == *offloads)
-            .map(|(_, arm)| arm.clone());
-        format!("{} had: {offloads}.", as_list(&arms.collect_vec()))
-    };
-    let why = "XDP doesn't run with LRO or hardware GRO, and the loss of them is in its figures.";
-    (kinds.len() > 1).then(|| format!("{why} {}", kinds.iter().map(sentence).join(" ")))
+    caveats.chain(undelivered).chain(skipped).collect()
 }
 
 /// What every case has alike. It stands once, at the end.

@@ -15,7 +15,7 @@ pub fn answer(findings: &Findings) -> Option<Block> {
         return headline(findings, findings.across.as_ref()?);
     };
     let title = format!(
-        "own time in {}, with one clock read; p50 is the mean of the rounds'",
+        "own time in {} with one clock read; round_p50 is each round's p50, averaged",
         findings.unit()
     );
     table(

@@ -58,6 +58,7 @@ pub fn of_modes(findings: &Findings, cases: &[Case]) -> Option<Block> {
         .collect_vec();
     let names = Names::of(findings, &rows.iter().map(|(case, _)| *case).collect_vec());
     let key = Key::throughput(findings.unit());
+    let is_paced = |case: &Case| case.measures.cost == Key::ONEWAY;
     let title = match findings.unit() {
         Unit::Ns => "rate, as delivered to the receiver",
         Unit::Instructions => "instructions per delivered packet, both ends",
@@ -74,15 +75,22 @@ pub fn of_modes(findings: &Findings, cases: &[Case]) -> Option<Block> {
         .needed(Need::Least)
         .columns([per_packet(findings.unit())])
         .needed(Need::Less)
-        .columns([&versus, "+/-"]);
+        .columns([&versus, "+/-"])
+        .columns(["oneway p50", "+/-"]);
     for (index, (case, arm)) in rows.iter().enumerate() {
         let mut cells = numbers::cells(arm.get(key)).to_vec();
         cells.push(numbers::value(rate(case, arm, Key::BPS)));
         cells.push(numbers::value(
-            arm.get(Key::PER_PACKET).filter(|_| key != Key::PER_PACKET),
+            arm.get(Key::PER_PACKET)
+                .filter(|_| key != Key::PER_PACKET && !is_paced(case)),
         ));
         cells.extend(numbers::change_cells(
-            case.reference().and_then(|first| arm.minus(first, key)),
+            case.reference()
+                .and_then(|first| arm.minus(first, key))
+                .filter(|_| !is_paced(case)),
+        ));
+        cells.extend(numbers::cells(
+            arm.get(Key::ONEWAY).filter(|_| is_paced(case)),
         ));
         table.row(
             format!("{} {}", names.name(index), arm.label).trim_start(),

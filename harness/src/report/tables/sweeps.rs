@@ -26,7 +26,7 @@ pub fn hooks(findings: &Findings) -> Option<Block> {
         .or(keys.first())?;
     let title = format!("{}, by case", figures::with_unit(key, findings.unit()));
     let mut table = Table::new(titled(title, &findings.cases), "case")
-        .columns(["cheapest", "cost"])
+        .columns(["hook", "cost"])
         .needed(Need::Least)
         .columns(["against", "saves", "+/-", "throughput"]);
     for (index, case) in findings.cases.iter().enumerate() {
@@ -49,9 +49,18 @@ pub fn hooks(findings: &Findings) -> Option<Block> {
             contest.map(|contest| contest.saving),
         ));
         cells.push(gain);
-        table.row(names.name(index), cells);
+        table.row(names.name(index) + &other_measure(case, key), cells);
     }
     table.into_block().or_else(|| arms(findings, key))
+}
+
+/// For the name of a row whose cost is not the one in the table's title.
+fn other_measure(case: &Case, title: Key) -> String {
+    match (case.measures.cost, title) {
+        (Key::CPU_PER_PACKET, Key::CPU_PER_WIRE_PACKET) => String::new(),
+        (own, _) if own == title => String::new(),
+        (own, _) => format!(" ({})", figures::name(own)),
+    }
 }
 
 /// Each arm's figure, for a sweep in which no case has advice.
@@ -61,7 +70,12 @@ fn arms(findings: &Findings, key: Key) -> Option<Block> {
     let mut table = Table::new(title, "case and arm").columns(["cost", "+/-"]);
     for (index, case) in findings.cases.iter().enumerate() {
         for arm in &case.arms {
-            let name = format!("{} {}", names.name(index), arm.label);
+            let name = format!(
+                "{} {}{}",
+                names.name(index),
+                arm.label,
+                other_measure(case, key)
+            );
             table.row(name, numbers::cells(arm.get(case.measures.cost)));
         }
     }

@@ -178,7 +178,6 @@ fn a_hook_that_has_no_cost_to_compare_is_named() {
     let mut native = arm("xdpdrv", 0, |_| {});
     for round in &mut native.rounds {
         round.receiver = None;
-        round.delivery.as_mut().unwrap().bytes *= 2;
     }
     let mut record = record(vec![
         arm("xdpgeneric", 200, |_| {}),
@@ -191,7 +190,6 @@ fn a_hook_that_has_no_cost_to_compare_is_named() {
         &[
             "Use cls_bpf",
             "xdpdrv is not compared: native XDP has no span",
-            "its throughput is +100.0%",
         ],
     );
     record.cases.push(record.cases[0].clone());

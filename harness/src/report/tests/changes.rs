@@ -3,8 +3,8 @@
 use super::made_up::{
     Machine, arm, assert_says, compared, findings, mail, prose, record, usual, words,
 };
-use crate::analysis::{Findings, Role};
-use crate::model::{Cache, param};
+use crate::analysis::{Findings, Gate, Role};
+use crate::model::{Cache, Offloads, param};
 use crate::record::Record;
 use crate::report::{self, Format};
 
@@ -21,13 +21,9 @@ fn versions(seed: u64, time: impl Fn(usize) -> f64) -> Record {
 }
 
 fn trips(findings: &Findings, limit: f64) -> bool {
-    !findings
-        .comparison()
+    !Gate::of(findings.comparison().unwrap(), limit)
         .unwrap()
-        .gate(limit)
-        .unwrap()
-        .tripped
-        .is_empty()
+        .passes()
 }
 
 /// The machine's speed changes from round to round, by far more than the program did.
@@ -90,7 +86,7 @@ fn the_gate_refuses_what_has_no_interval() {
         compared(short.clone(), short).unwrap(),
         Findings::comparing(&three.map(|(name, record)| (name.into(), record))).unwrap(),
     ] {
-        let refusal = findings.comparison().unwrap().gate(5.0).unwrap_err();
+        let refusal = Gate::of(findings.comparison().unwrap(), 5.0).unwrap_err();
         assert_says(&refusal.to_string(), &["nothing to judge"]);
     }
 }
@@ -133,14 +129,14 @@ fn a_comparison_finds_a_change_and_names_what_else_differs() {
     );
     let warnings = report::of(&findings, Format::Csv).unwrap().warnings;
     assert_eq!(warnings, ["cpu differs: absent before, another after"]);
-    let gate = findings.comparison().unwrap().gate(5.0).unwrap();
+    let gate = Gate::of(findings.comparison().unwrap(), 5.0).unwrap();
     let tripped = report::at_the_gate(&findings, &gate.tripped[0]);
     assert!(
         tripped.starts_with("xdpgeneric receiver entry p50 +19.9% +/- 0.5%, in new"),
         "{tripped}"
     );
     // The change is above this limit, but its interval reaches below it.
-    let gate = findings.comparison().unwrap().gate(19.6).unwrap();
+    let gate = Gate::of(findings.comparison().unwrap(), 19.6).unwrap();
     assert!(gate.tripped.is_empty() && gate.undecided.len() == 1);
 }
 
@@ -152,7 +148,7 @@ fn the_mail_names_a_change_that_its_table_does_not_show() {
     }
     assert_says(
         &words(&compared(usual(|_| {}), after).unwrap(), Format::Mail),
-        &["Outside the table, receiver total", "under cls_bpf"],
+        &["Outside the table, cls_bpf's receiver total"],
     );
 }
 
@@ -169,4 +165,106 @@ fn results_with_nothing_in_common_are_refused_with_what_differs() {
         &refusal(record(vec![arm("tcx", 60, |_| {})])),
         &["cls_bpf in old and tcx in new"],
     );
+}
+
+#[test]
+fn a_small_change_in_the_table_does_not_stand_for_a_large_one_outside_it() {
+    let result = |entry, slowdown| {
+        let mut xdp = arm("xdpgeneric", entry, |_| {});
+        for delivery in xdp.rounds.iter_mut().flat_map(|round| &mut round.delivery) {
+            delivery.elapsed *= slowdown;
+        }
+        record(vec![xdp])
+    };
+    let text = words(
+        &compared(result(200, 1), result(206, 2)).unwrap(),
+        Format::Mail,
+    );
+    assert_says(
+        &text,
+        &[
+            "rose by 3.0%",
+            "Outside the table, xdpgeneric's packets per second is -50.0%",
+        ],
+    );
+}
+
+#[test]
+fn an_arm_that_no_longer_passes_traffic_leads_the_answer_and_trips_the_gate() {
+    let stalled_at = |mut record: Record, place| {
+        let arm = record.cases[0].arms.remove(place);
+        record.cases[0].stalled.note(arm.label, "stalled the flow");
+        record
+    };
+    for findings in [
+        compared(usual(|_| {}), stalled_at(usual(|_| {}), 2)).unwrap(),
+        findings(&stalled_at(versions(1, |_| 100.0), 0)),
+    ] {
+        assert!(trips(&findings, 1000.0));
+        assert!(
+            words(&findings, Format::Mail).starts_with("The program no longer works at cls_bpf")
+        );
+    }
+    assert!(!trips(
+        &compared(stalled_at(usual(|_| {}), 2), usual(|_| {})).unwrap(),
+        5.0
+    ));
+}
+
+#[test]
+fn merged_skbs_are_gated_by_their_bits() {
+    let result = |bytes| {
+        let mut record = usual(|_| {});
+        record.cases[0].params.set(param::OFFLOADS, Offloads::Tso);
+        let rounds = record.cases[0]
+            .arms
+            .iter_mut()
+            .flat_map(|arm| &mut arm.rounds);
+        for delivery in rounds.flat_map(|round| &mut round.delivery) {
+            delivery.bytes = bytes;
+        }
+        record
+    };
+    assert!(trips(
+        &compared(result(2_000_000), result(1_000_000)).unwrap(),
+        5.0
+    ));
+}
+
+#[test]
+fn a_program_that_is_slow_at_times_has_two_speeds_though_its_entry_has_one() {
+    let mut record = usual(|_| {});
+    for round in &mut record.cases[0].arms[2].rounds[..4] {
+        round.receiver.as_mut().unwrap().total = std::iter::repeat_n(200, 100).collect();
+    }
+    assert_says(
+        &mail(&record),
+        &["cls_bpf's receiver total p50 was 91 in 16 rounds and 200 in 4"],
+    );
+}
+
+#[test]
+fn a_version_that_is_slow_in_too_few_rounds_to_tell_is_not_passed_in_silence() {
+    let record = versions(1, |round| if round % 36 == 3 { 3000.0 } else { 100.0 });
+    let findings = findings(&record);
+    let gate = Gate::of(findings.comparison().unwrap(), 2.0).unwrap();
+    assert!(gate.passes() && !gate.undecided.is_empty());
+    assert_says(
+        &mail(&record),
+        &[
+            "It may be far slower, so measure for longer",
+            "slow at times: in 2 of 72 rounds",
+        ],
+    );
+    assert!(!mail(&versions(1, |_| 300.0)).contains("at times"));
+}
+
+#[test]
+fn versions_that_decide_differently_are_said_to_first() {
+    let mut record = versions(1, |_| 100.0);
+    for round in &mut record.cases[0].arms[0].rounds {
+        let counts = &mut round.receiver.as_mut().unwrap().counts;
+        (counts.pass, counts.drop) = (0, 100);
+    }
+    assert!(mail(&record).starts_with("The two versions treat packets differently"));
 }

@@ -2,7 +2,7 @@
 
 use super::made_up::{Machine, arm, assert_says, findings, mail, prose, record};
 use super::margins::holds;
-use crate::model::{Key, Offloads, param};
+use crate::model::{Key, Kind, Offloads, param};
 use crate::record::Record;
 
 #[test]
@@ -102,4 +102,76 @@ fn a_warning_comes_once_with_its_arms_and_cases() {
             ],
         );
     }
+}
+
+fn sweep_of(cases: [Record; 2]) -> Record {
+    let [mut sweep, other] = cases;
+    sweep.cases.extend(other.cases);
+    sweep.cases[1].params.set(param::OFFLOADS, Offloads::Gro);
+    sweep
+}
+
+#[test]
+fn a_case_that_lacks_a_setting_is_not_every_case_and_a_tie_is_no_win() {
+    let hooks = |xdp| {
+        record(vec![
+            arm("xdpgeneric", xdp, |_| {}),
+            arm("cls_bpf", 600, |_| {}),
+        ])
+    };
+    let text = mail(&sweep_of([hooks(900), hooks(600)]));
+    assert_says(
+        &text,
+        &[
+            "Use cls_bpf for offloads=-; ",
+            " or, as good, ",
+            " for gro.",
+        ],
+    );
+}
+
+#[test]
+fn a_cost_that_the_data_cannot_tell_is_not_called_nothing() {
+    let mut sweep = size_sweep(0);
+    for case in &mut sweep.cases {
+        case.blocks.clear();
+        case.arms.iter_mut().for_each(|arm| arm.rounds.truncate(1));
+    }
+    assert!(mail(&sweep).starts_with("The data doesn't tell what linearization costs."));
+}
+
+fn modes(udp: f64, packet: f64) -> Record {
+    let mut record = Machine::new(0, 2).steady(&[("udp", udp), ("packet", packet)]);
+    record.kind = Kind::Tx;
+    for round in record.cases[0]
+        .arms
+        .iter_mut()
+        .flat_map(|arm| &mut arm.rounds)
+    {
+        round.oneway = round.receiver.take().map(|sample| sample.entry);
+    }
+    record
+}
+
+#[test]
+fn modes_are_set_against_the_same_one_in_every_case() {
+    let text = mail(&sweep_of([modes(100.0, 2000.0), modes(2000.0, 100.0)]));
+    assert_says(
+        &text,
+        &["Send with udp for offloads=-; packet for gro.", "vs udp"],
+    );
+}
+
+#[test]
+fn paced_modes_are_ranked_by_their_latency() {
+    let mut record = modes(9000.0, 5000.0);
+    record.cases[0].params.set(param::RATE, 1000.0);
+    assert_says(
+        &mail(&record),
+        &[
+            "Send with packet: ",
+            "ns to the receiving application (p50)",
+            "oneway p50",
+        ],
+    );
 }

@@ -31,25 +31,8 @@ pub fn of_case(case: &Case) -> Vec<String> {
         ),
         Choice::Contest(contest) => of_contest(case, contest),
     }];
-    let throughput = throughput_of_uncompared(case, advice).unwrap_or_default();
-    sentences.extend(not_compared(advice).map(|arms| format!("{arms}{throughput}.")));
+    sentences.extend(not_compared(advice).map(|arms| format!("{arms}.")));
     sentences
-}
-
-/// Only where it differs from the leader's.
-fn throughput_of_uncompared(case: &Case, advice: &Advice) -> Option<String> {
-    let [label] = &advice.not_compared[..] else {
-        return None;
-    };
-    let leader = case.labelled(&advice.contest()?.leader)?;
-    let difference = case
-        .labelled(label)?
-        .minus(leader, case.measures.throughput)?;
-    let change = numbers::change_cells(Some(difference)).join(" +/- ");
-    let name = figures::name(case.measures.throughput);
-    difference
-        .differs()
-        .then(|| format!("; its {name} is {change} against {}", leader.label))
 }
 
 fn cost(case: &Case, label: &Label) -> String {
@@ -68,7 +51,7 @@ fn of_contest(case: &Case, contest: &Contest) -> String {
     let cost = cost(case, leader);
     let lead = match leader.arm {
         Arm::Hook(_) => format!("Use {leader}: it takes {cost}"),
-        _ => format!("The cheapest is {leader}: it takes {cost}"),
+        _ => format!("Send with {leader}: it takes {cost}"),
     };
     let amount = numbers::with_margin(saving.estimate);
     match &contest.finding {
@@ -87,7 +70,11 @@ fn of_contest(case: &Case, contest: &Contest) -> String {
         ),
         Finding::Same => format!("{lead}{}.", as_good(case, contest)),
         Finding::Cheaper => {
-            let copies = contest.copies_spared.map(percent);
+            // On a device, the copied share has a sentence or a column of its own.
+            let copies = contest
+                .copies_spared
+                .filter(|_| case.copying.is_none())
+                .map(percent);
             let copies = copies.map(|share| format!(", which copied {share} of the skbs"));
             let copies = copies.unwrap_or_default();
             format!(
@@ -164,14 +151,12 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
     let mut without = Vec::new();
     for &(index, advice) in &advice {
         match &advice.choice {
-            Choice::Contest(contest) if contest.advises_leader() => {
-                advised.push((index, &contest.leader))
-            }
+            Choice::Contest(contest) if contest.advises_leader() => advised.push((index, contest)),
             Choice::Contest(contest) => without.push((
                 index,
                 match contest.finding {
                     Finding::Disputed(..) => "the measures disagree",
-                    _ => "the data can't tell which is the cheapest",
+                    _ => "the data can't tell which is the best",
                 },
             )),
             Choice::Unopposed(_) => without.push((index, "only one arm qualifies")),
@@ -189,20 +174,31 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
 
 /// Which of `cls_bpf` and `tcx` leads often changes from case to case within the noise. The sentence
 /// then says "tc", and the table has each case's.
-fn of_leaders(advised: &[(usize, &Label)], names: &Names) -> Option<String> {
+fn of_leaders(advised: &[(usize, &Contest)], names: &Names) -> Option<String> {
     let is_plain_tc = |label: &Label| {
         label.arm.family() == Some(Family::Tc) && label.arm != Hook::ClsBpfPull.into()
     };
-    let leaders = || advised.iter().map(|(_, leader)| *leader);
+    let leaders = || advised.iter().map(|(_, contest)| &contest.leader);
     let has_both = !leaders().filter(|leader| is_plain_tc(leader)).all_equal();
-    let name = |leader| {
+    let name = |leader: &Label| {
         if has_both && is_plain_tc(leader) {
             "tc".into()
         } else {
             leader.to_string()
         }
     };
-    let groups = grouped(advised.iter().map(|&(index, leader)| (index, name(leader))));
+    let with_equal = |contest: &Contest| {
+        let is_tie = contest.finding == Finding::Same && contest.as_good.contains(&contest.rival);
+        match (name(&contest.leader), is_tie.then(|| name(&contest.rival))) {
+            (leader, Some(rival)) if rival != leader => format!("{leader} or, as good, {rival}"),
+            (leader, _) => leader,
+        }
+    };
+    let groups = grouped(
+        advised
+            .iter()
+            .map(|&(index, contest)| (index, with_equal(contest))),
+    );
     let clause = |(leader, members): &(String, Vec<usize>)| match names.only_for(members) {
         all if all.is_empty() => format!("{leader} in every case"),
         some => format!("{leader}{some}"),
@@ -210,7 +206,7 @@ fn of_leaders(advised: &[(usize, &Label)], names: &Names) -> Option<String> {
     let start = if leaders().next()?.arm.hook().is_some() {
         "Use"
     } else {
-        "The cheapest is"
+        "Send with"
     };
     Some(format!("{start} {}.", groups.iter().map(clause).join("; ")))
 }

@@ -3,17 +3,23 @@
 use itertools::Itertools;
 
 use super::figures;
-use crate::analysis::{Answer, Change, Comparison, Findings, Role, Subject};
+use crate::analysis::{
+    Change, Comparison, Findings, Role, Stopped, Subject, Surprises, Upshot, in_doubt,
+};
+use crate::model::{Label, Stat};
 use crate::report::names::{self, Names};
-use crate::report::numbers::{self, number, percent, percent_margin};
+use crate::report::numbers::{self, number, percent, percent_bound, percent_margin};
 
 /// A longer list of cases is no help, and their number stands for it.
 const LONGEST_DESCRIPTION: usize = 60;
 
 pub fn of(findings: &Findings) -> Vec<String> {
-    let mut sentences = Vec::new();
+    let comparisons = findings.versions.iter().chain(&findings.across);
+    let stopped =
+        comparisons.filter_map(|comparison| no_longer_working(findings, &comparison.stopped));
+    let mut sentences = stopped.map(|clause| format!("{clause}.")).collect_vec();
     if let Some(versions) = &findings.versions {
-        sentences.push(of_versions(findings, versions));
+        sentences.extend(of_versions(findings, versions));
     }
     if let Some(across) = &findings.across {
         sentences.push(of_sources(findings, across));
@@ -22,85 +28,99 @@ pub fn of(findings: &Findings) -> Vec<String> {
     sentences
 }
 
+/// `None` if every arm still works.
+pub fn no_longer_working(findings: &Findings, stopped: &[Stopped]) -> Option<String> {
+    let names = Names::of_cases(findings);
+    let cases_of = |arm: &Label| {
+        let of_arm = stopped.iter().filter(|found| found.arm == *arm);
+        names.only_for(&of_arm.map(|found| found.case).collect_vec())
+    };
+    let arms = stopped.iter().map(|found| &found.arm).unique();
+    let places = arms
+        .map(|arm| (cases_of(arm), arm.to_string()))
+        .into_group_map();
+    let each = places
+        .into_iter()
+        .sorted()
+        .map(|(cases, arms)| format!("at {}{cases}", numbers::as_list(&arms)));
+    (!stopped.is_empty()).then(|| format!("The program no longer works {}", each.format(", and ")))
+}
+
 /// One change, for a message of `--fail-above`.
 pub fn at_the_gate(findings: &Findings, change: &Change) -> String {
-    let case = &findings.cases[change.after.case];
-    let figure = format!(
-        "{} {}",
-        figures::subject(&change.row.subject),
-        figures::name(change.row.key)
-    );
-    let Some(amount) = change.difference.in_percent() else {
-        return figure;
-    };
-    let margin = amount.margin.map_or("?".into(), percent_margin);
     format!(
-        "{figure} {:+.1}% +/- {margin}, in {}",
-        amount.value,
-        names::title_of(findings, case)
+        "{} {} {}, in {}",
+        figures::subject(&change.row.subject),
+        figures::name(change.row.key),
+        in_percent(change),
+        names::title_of(findings, &findings.cases[change.after.case])
     )
 }
 
+/// With its value, whether or not that is shown to differ from zero.
 fn in_percent(change: &Change) -> String {
-    numbers::change_cells(Some(change.difference)).join(" +/- ")
+    let Some(amount) = change.difference.in_percent() else {
+        return numbers::with_margin(change.difference.estimate);
+    };
+    format!(
+        "{:+.1}% +/- {}",
+        amount.value,
+        amount.margin.map_or("?".into(), percent_margin)
+    )
 }
 
-/// By its share of what it was before.
-fn largest<'c>(changes: impl Iterator<Item = Change<'c>>) -> Option<Change<'c>> {
-    let share = |change: &Change| (change.difference.estimate.value / change.difference.base).abs();
-    changes.max_by(|a, b| share(a).total_cmp(&share(b)))
-}
-
-/// How far from zero the furthest interval reaches, in percent. `None` if one has no margin.
-fn reach(changes: &[Change]) -> Option<String> {
-    let each = changes
-        .iter()
-        .map(|change| change.difference.in_percent()?.reach());
-    let all: Option<Vec<f64>> = each.collect();
-    all?.into_iter()
-        .reduce(f64::max)
-        .map(numbers::percent_bound)
-}
-
-fn is_same(change: &Change) -> bool {
-    change.difference.answer() == Answer::Same
-}
-
-fn of_versions(findings: &Findings, versions: &Comparison) -> String {
+fn of_versions(findings: &Findings, versions: &Comparison) -> Vec<String> {
     let names = Names::of_cases(findings);
-    let changes = versions.changes(Role::Headline).collect_vec();
     let in_words = |change: Change| {
+        let what = match change.row.key.stat {
+            Stat::Mean => "its mean own time",
+            _ => "its own time, averaged over the rounds' medians,",
+        };
         format!(
-            "its own time at {}{} went from {} to {} {} a packet ({}, {})",
+            "at {}{} {what} went from {} to {} {} ({})",
             figures::subject(&change.row.subject),
             names.only_for(&[change.row.case]),
             number(change.before.estimate.value),
             number(change.after.estimate.value),
             findings.unit(),
-            change.row.key.stat,
             in_percent(&change)
         )
     };
-    let [slower, faster] = [true, false].map(|is_worse| {
-        let is_so = |change: &Change| change.difference.differs() && change.is_worse() == is_worse;
-        largest(changes.iter().copied().filter(is_so)).map(in_words)
-    });
-    match (slower, faster, reach(&changes)) {
-        (Some(slower), Some(faster), _) => {
-            format!("The program is slower than its baseline in part: {slower}, and {faster}.")
-        }
-        (Some(slower), None, _) => format!("The program is slower than its baseline: {slower}."),
-        (None, Some(faster), _) => format!("The program is faster than its baseline: {faster}."),
-        _ if changes.is_empty() => "No hook timed both the program and its baseline.".into(),
-        (.., None) => "Too few rounds to tell the program from its baseline.".into(),
-        (.., Some(reach)) if changes.iter().all(is_same) => format!(
-            "The program's own time shows no difference from its baseline's, within +/- {reach}."
-        ),
-        (.., Some(reach)) => format!(
-            "The data can't tell the program from its baseline: the intervals reach +/- {reach}. \
-             Measure for longer."
-        ),
+    let mut sentences = Vec::new();
+    if findings.versions_behave_differently() {
+        sentences.push(
+            "The two versions treat packets differently, so their times are of different work."
+                .into(),
+        );
     }
+    sentences.push(match Upshot::of(versions) {
+        Upshot::Changed { worst, best } => {
+            let verdict = match (worst, best) {
+                (Some(_), Some(_)) => "slower than its baseline in part",
+                (Some(_), None) => "slower than its baseline",
+                (None, _) => "faster than its baseline",
+            };
+            let figures = worst.into_iter().chain(best).map(in_words).join(", and ");
+            format!("The program is {verdict}: {figures}.")
+        }
+        Upshot::Same { reach } => format!(
+            "The program's own time shows no difference from its baseline's, within +/- {}.",
+            percent_bound(reach)
+        ),
+        Upshot::CannotTell { margin } => format!(
+            "The data can't tell the program from its baseline, with margins of up to {}.",
+            percent_margin(margin)
+        ),
+        Upshot::TooFewRounds => "Too few rounds to tell the program from its baseline.".into(),
+        Upshot::Nothing => "No hook timed both the program and its baseline.".into(),
+    });
+    sentences.extend(in_doubt(versions).map(|change| {
+        format!(
+            "It may be far slower, so measure for longer: {}.",
+            in_words(change)
+        )
+    }));
+    sentences
 }
 
 fn of_sources(findings: &Findings, across: &Comparison) -> String {
@@ -134,30 +154,32 @@ fn of_sources(findings: &Findings, across: &Comparison) -> String {
         moves.extend(group.moves().into_iter().map(|clause| clause + &place));
         copying.extend(group.copying().into_iter().map(|clause| clause + &place));
     }
-    let mut sentence = if moves.is_empty() {
-        format!("{start}, {}", no_difference(&changes, &figure))
-    } else if changes.iter().map(|change| &change.row.subject).all_equal() {
-        let arm = figures::subject(&first.row.subject);
-        format!("{start}, {arm}'s {figure} {}", moves.join(", and "))
-    } else {
-        format!("{start}, {figure} {}", moves.join(", and "))
+    let moves = moves.join(", and ");
+    let clause = match Upshot::of(across) {
+        Upshot::Same { reach } => format!(
+            "no arm shows a difference in {figure}, within +/- {}",
+            percent_bound(reach)
+        ),
+        Upshot::CannotTell { margin } => format!(
+            "the data can't tell whether {figure} changed, with margins of up to {}",
+            percent_margin(margin)
+        ),
+        Upshot::TooFewRounds | Upshot::Nothing => {
+            format!("there are too few rounds to tell whether {figure} changed")
+        }
+        Upshot::Changed { .. } if changes.iter().map(|change| &change.row.subject).all_equal() => {
+            format!(
+                "{}'s {figure} {moves}",
+                figures::subject(&first.row.subject)
+            )
+        }
+        Upshot::Changed { .. } => format!("{figure} {moves}"),
     };
+    let mut sentence = format!("{start}, {clause}");
     if !copying.is_empty() {
         sentence += &format!("; the copied share {}", copying.join(", and "));
     }
     sentence + "."
-}
-
-fn no_difference(changes: &[Change], figure: &str) -> String {
-    match reach(changes) {
-        None => format!("there are too few rounds to tell whether {figure} changed"),
-        Some(reach) if changes.iter().all(is_same) => {
-            format!("no arm shows a difference in {figure}, within +/- {reach}")
-        }
-        Some(reach) => {
-            format!("the data can't tell whether {figure} changed: the intervals reach +/- {reach}")
-        }
-    }
 }
 
 /// The changes of one column, each named by its case and arm.
@@ -214,7 +236,10 @@ impl<'c> Group<'c> {
         };
         self.clauses(rise, |changes| {
             let sizes = changes.iter().filter_map(rise).map(f64::abs);
-            format!("by {}%", numbers::range(sizes, |size| format!("{size:.1}")))
+            format!(
+                "by {}%",
+                numbers::range(sizes, |size| format!("{size:.1}")).replace(" to ", "-")
+            )
         })
     }
 
@@ -232,11 +257,11 @@ impl<'c> Group<'c> {
     }
 }
 
-/// Names the one that got worse by the most, or else the one that got better by the most.
 fn of_surprises(findings: &Findings, across: &Comparison) -> Option<String> {
-    let all = across.surprises();
-    let worst = largest(all.iter().copied().filter(Change::is_worse));
-    let change = worst.or(largest(all.iter().copied()))?;
+    let Surprises {
+        chief: change,
+        count,
+    } = Surprises::of(across)?;
     let firsts = findings
         .cases
         .iter()
@@ -246,15 +271,16 @@ fn of_surprises(findings: &Findings, across: &Comparison) -> Option<String> {
     if findings.sources.len() > 2 {
         place += &format!(" in {}", names::of_sources(findings)[change.column]);
     }
-    let others = match all.len() - 1 {
-        0 => String::new(),
-        1 => ", and one more figure changed".into(),
-        more => format!(", and {more} more figures changed"),
+    let others = match count {
+        1 => String::new(),
+        _ => format!(", one of {count} changes that it doesn't show"),
+    };
+    let figure = match &change.row.subject {
+        Subject::Arm(arm) => format!("{arm}'s {}", figures::name(change.row.key)),
+        Subject::Linearization => "the linearization cost".into(),
     };
     Some(format!(
-        "Outside the table, {} is {} under {}{place}{others}.",
-        figures::name(change.row.key),
-        in_percent(&change),
-        figures::subject(&change.row.subject),
+        "Outside the table, {figure} is {}{place}{others}.",
+        in_percent(&change)
     ))
 }

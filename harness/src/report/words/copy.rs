@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::analysis::{Answer, Case, CopyCost, CopyReason, Copying, Estimate, Findings};
-use crate::model::{Key, fact};
+use crate::model::fact;
 use crate::report::names::{self, Names};
 use crate::report::numbers::{self, as_list, number, percent};
 
@@ -34,10 +34,16 @@ fn subject(is_estimate: bool) -> &'static str {
 
 /// Which figure the cost is.
 fn which(cases: &[Case]) -> String {
-    match names::cache_state(cases) {
-        Some(state) => format!("(receiver p50, {state})"),
-        None => "(receiver p50)".into(),
-    }
+    let lengths = cases
+        .iter()
+        .map(|case| case.linearization.as_ref()?.merged_length);
+    let lengths: Option<Vec<f64>> = lengths.collect();
+    let parts = [
+        Some("receiver p50".into()),
+        lengths.map(|all| format!("merged skbs of {} B", numbers::range(all, number))),
+        names::cache_state(cases),
+    ];
+    format!("({})", parts.into_iter().flatten().join(", "))
 }
 
 fn cost_in(case: &Case) -> Option<String> {
@@ -123,13 +129,21 @@ fn costs_in_sweep(findings: &Findings, names: &Names) -> Option<String> {
     let measured = cases
         .filter_map(|(index, case)| Some((index, case.linearization.as_ref()?)))
         .collect_vec();
-    let mut costs = Vec::new();
-    for (index, linearization) in &measured {
-        let cost = linearization.cost(Key::ENTRY).filter(|cost| cost.differs());
-        costs.extend(cost.map(|cost| (*index, cost.estimate)));
-    }
+    let shown = measured
+        .iter()
+        .map(|(index, found)| Some((*index, found.headline.shown()?)));
+    let costs = shown.flatten().collect_vec();
+    let mut others = measured
+        .iter()
+        .map(|(_, found)| found.headline)
+        .filter(|cost| cost.shown().is_none());
+    let others_cost_nothing = others.all(CopyCost::is_nothing);
     let amounts = match costs.len() {
-        0 => return (!measured.is_empty()).then(|| "No case gives a linearization cost.".into()),
+        0 if measured.is_empty() => return None,
+        0 if others_cost_nothing => {
+            return Some("Linearization costs nothing in any case, within the margins.".into());
+        }
+        0 => return Some("The data doesn't tell what linearization costs.".into()),
         1..=MOST_COSTS_IN_A_SENTENCE => {
             let each = |&(index, cost)| {
                 format!("{} for {}", numbers::with_margin(cost), names.name(index))
@@ -139,10 +153,10 @@ fn costs_in_sweep(findings: &Findings, names: &Names) -> Option<String> {
         _ => ranges(names, costs.clone()),
     };
     let subject = subject(measured.iter().any(|(_, found)| found.is_estimate));
-    let rest = if costs.len() < measured.len() {
-        "; the other cases give none"
-    } else {
-        ""
+    let rest = match (costs.len() < measured.len(), others_cost_nothing) {
+        (false, _) => "",
+        (true, true) => "; nothing in the other cases",
+        (true, false) => "; the data doesn't tell it for the other cases",
     };
     let (unit, which) = (findings.unit(), which(&findings.cases));
     Some(format!(
@@ -161,10 +175,7 @@ fn ranges(names: &Names, mut costs: Vec<(usize, Estimate)>) -> String {
             .chunk_by(|a, b| words[a.0] == words[b.0])
             .collect_vec();
         let values = parts.iter().map(|part| words[part[0].0]).collect_vec();
-        if (2..=MOST_COSTS_IN_A_SENTENCE).contains(&parts.len())
-            && values.iter().all_unique()
-            && !values.contains(&"")
-        {
+        if (2..=MOST_COSTS_IN_A_SENTENCE).contains(&parts.len()) && values.iter().all_unique() {
             let each = parts.iter().zip(values);
             return each
                 .map(|(part, value)| format!("{} for {value}", range(part)))

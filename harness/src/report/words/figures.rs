@@ -38,6 +38,7 @@ pub fn after_amount(key: Key, unit: Unit) -> String {
         (Key::CPU_PER_PACKET | Key::CPU_PER_WIRE_PACKET, Unit::Ns) => {
             format!("ns of {}", name(key))
         }
+        (Key::ONEWAY, _) => format!("{unit} to the receiving application (p50)"),
         (Key::TOTAL, _) => format!("{unit} per packet on the receiver (total p50)"),
         (Key::PER_WIRE_PACKET, _) => format!("{unit} per wire packet on the receiver (mean total)"),
         _ => with_unit(key, unit),

@@ -8,6 +8,9 @@ use crate::model::Label;
 use crate::report::names::{self, Names};
 use crate::report::numbers::{as_list, number, percent};
 
+/// Stands for an arm that the sentence has just named.
+const IT: &str = "it";
+
 /// Doubts that differ in their figures at most. The first stands for them all.
 struct Alike<'f> {
     first: &'f Concern,
@@ -135,18 +138,33 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
         Doubt::UnequalSkbs => "the arms saw skbs of different sizes, because generic XDP bypasses \
             GRO: compare the cost per wire packet, not per skb"
             .into(),
+        Doubt::UnequalOffloads(groups) => {
+            let each = groups.iter().map(|(offloads, arms)| {
+                let arms = arms.iter().map(Label::to_string).collect_vec();
+                format!("{} had: {offloads}", as_list(&arms))
+            });
+            format!(
+                "the arms had different offloads, as attaching XDP turns some off, and that is in \
+                 their figures. {}",
+                each.format(". ")
+            )
+        }
         Doubt::Faulty {
             fault,
             is_ruled_out,
-        } => {
-            let verdict = match (is_ruled_out, labels.len()) {
-                (true, 1) => "is ruled out",
-                (true, _) => "are ruled out",
-                (false, _) => "behaved differently",
-            };
-            let subject = if labels.len() == 1 { "it" } else { arm };
-            format!("{arms} {verdict}: {}", of_fault(fault, subject))
-        }
+        } => match (is_ruled_out, labels.len()) {
+            (true, 1) => format!("{arm} is ruled out: {}", of_fault(fault, IT)),
+            (true, _) => format!("{arms} are ruled out: {}", of_fault(fault, arm)),
+            (false, _) => format!("{}{others}", of_fault(fault, arm)),
+        },
+        Doubt::SlowAtTimes {
+            rounds: [slow, all],
+            baselines_highest,
+        } => format!(
+            "the program is slow at times: in {slow} of {all} rounds its own p50 at {arm} was far \
+             above {}, its baseline's highest{others}",
+            number(*baselines_highest)
+        ),
         Doubt::Lost { side, count } => format!(
             "{arm} lost {} samples on the {side}, as the marker and the program didn't both see them{others}",
             number(*count as f64)
@@ -228,6 +246,11 @@ fn differs(findings: &Findings, name: &str, values: &[(usize, Option<String>)]) 
 
 /// `arm` is the subject: the one whose figures are given.
 fn of_fault(fault: &Fault, arm: &str) -> String {
+    let at = if arm == IT {
+        String::new()
+    } else {
+        format!(" at {arm}")
+    };
     match fault {
         Fault::Stalled { cause } => format!("{arm} {cause}"),
         Fault::Escaped { share } => format!(
@@ -277,7 +300,7 @@ fn of_fault(fault: &Fault, arm: &str) -> String {
             percent(*share)
         ),
         Fault::LessWork { share } => format!(
-            "the program couldn't see the non-linear data in {} of the skbs, and may \
+            "the program couldn't see the non-linear data in {} of the skbs{at}, and may \
              read past the headers",
             percent(*share)
         ),
@@ -285,7 +308,7 @@ fn of_fault(fault: &Fault, arm: &str) -> String {
             frames_per_skb,
             what,
         } => format!(
-            "GRO merged the skbs, {frames_per_skb:.1} frames each. The program {what}, \
+            "GRO merged the skbs{at}, {frames_per_skb:.1} frames each. The program {what}, \
              so its export needs GRO off: compare the hooks under --offloads wire"
         ),
     }
@@ -326,9 +349,7 @@ fn of_causes(causes: &[Cause]) -> String {
         return "state or time in the program, or a helper that differs at tc; try `hookbench check`".into();
     }
     let in_words = |cause: &Cause| match cause {
-        Cause::OtherVersion => {
-            "the versions decide differently, so their times are of different work"
-        }
+        Cause::OtherVersion => "a change in what the program decides",
         Cause::NonLinear => "non-linear data, which a program can't read directly without a pull",
         Cause::VlanTag => "the VLAN tag, which is stripped between XDP and tc",
         Cause::Gro => "GRO, which merges packets for tc but not for generic XDP",

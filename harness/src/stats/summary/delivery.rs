@@ -36,6 +36,18 @@ impl<'a> Summary<'a> {
         })
     }
 
+    /// [`Key::throughput`] of what arrived in every round of the case.
+    pub fn throughput_by_round(&self, unit: Unit) -> Vec<Option<f64>> {
+        let throughput = |got: &Delivery| match unit {
+            Unit::Ns => got.per_second(got.packets),
+            Unit::Instructions => got.elapsed as f64 / got.packets as f64,
+        };
+        let rounds = self.arm.rounds.iter();
+        rounds
+            .map(|round| round.delivery.as_ref().map(throughput))
+            .collect()
+    }
+
     pub(super) fn add_rates(&mut self, case: &Case, unit: Unit) {
         let rate = self.rate(|got| got.packets);
         let busy_per_packet = |got: &Delivery| Some([got.busy? as f64, got.packets as f64]);

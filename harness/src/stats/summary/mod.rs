@@ -56,6 +56,10 @@ impl<'a> Summary<'a> {
             self.add_totals_by_verdict(side, clock);
             self.add_skbs(side);
         }
+        self.add_series(
+            Key::receiver(Metric::Own, Stat::RoundP50),
+            Series::mean_of(&self.batches, &self.median_by_round(Metric::Own)),
+        );
         // Where nothing was passed, whatever an application got was left from another arm's pass.
         if self
             .counts(Side::Receiver)

@@ -81,7 +81,9 @@ fn three_kernels_are_three_columns_and_each_is_named_by_its_release() {
 
 #[test]
 fn the_copys_table_has_three_percentiles_on_both_sides() {
-    let table = &mail_of("tso-vs-none", 24)[1];
+    let mail = mail_of("tso-vs-none", 24);
+    assert!(mail[0].contains("merged skbs of "), "{}", mail[0]);
+    let table = &mail[1];
     assert!(
         table.contains("sender ... arm p50 p90 p99 p50 p90 p99 xdpgeneric"),
         "{table}"

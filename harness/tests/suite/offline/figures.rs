@@ -28,7 +28,7 @@ fn there_is_no_linearization_cost_where_the_other_arm_copied_too() {
     let text = report("negative-linearization", "").exits(
         0,
         &[
-            "No case gives a linearization cost",
+            "The data doesn't tell what linearization costs",
             "xdpgeneric-nolinear still copied",
         ],
     );

@@ -97,7 +97,7 @@ fn compare_finds_a_slower_arm_and_nothing_in_a_copy() {
         .expect(3, &[worse, "in swapped.json: "]);
     scratch
         .hookbench("compare result.json,result.json,result.json swapped.json --format csv")
-        .expect(0, &["versus-file=result.json"]);
+        .expect(0, &["versus-file=result.json", "counts once"]);
 }
 
 #[test]

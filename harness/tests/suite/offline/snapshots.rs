@@ -31,11 +31,10 @@ fn assert_other_formats(name: &str, arguments: &str) {
     let mut settings = None;
     for row in printed(&format!("{arguments} --format csv")).lines() {
         let mut cells: Vec<&str> = row.split(',').collect();
-        let own = Some(cells.remove(3));
-        if own != settings {
-            writeln!(csv, "# {}", own.unwrap()).unwrap();
+        let own = cells.remove(3);
+        if settings.replace(own) != Some(own) {
+            writeln!(csv, "# {own}").unwrap();
         }
-        settings = own;
         writeln!(csv, "{}", cells.join(",")).unwrap();
     }
     assert_snapshot(&format!("{name}.csv"), &csv);
@@ -79,8 +78,8 @@ fn the_sample_of_format_1() {
 #[test]
 fn comparisons() {
     let sample = sample().display().to_string();
-    let repeats = format!("compare '{sample}' '{sample},{sample}'");
-    assert_mail_and_text("compare-repeats", &repeats);
+    let same = format!("compare '{sample}' '{sample}'");
+    assert_mail_and_text("compare-same", &same);
     let results = repository().join("results").display().to_string();
     let methods =
         format!("compare '{results}/knob.json.gz' '{results}/knob-prelinearized.json.gz'");
