@@ -139,19 +139,27 @@ def show_false_changes(files: list[Path]) -> None:
 def baseline(_: argparse.Namespace) -> None:
     """Like `default`, it is spread over more than ten minutes."""
     four, six = compile_fixture("firewall"), compile_fixture("firewall", "LOOKUPS=6")
-    gate = ["run", "--baseline", four, "--fail-above", "2%", "-o", "result.json", "--program"]
-    tripped = {six: 0, four: 0}
+    pairs = {
+        "six lookups against four": (six, four),
+        "four against four": (four, four),
+        "slow for a sixth of the time, against never": (
+            compile_fixture("spells", "WAIT=300"),
+            compile_fixture("spells"),
+        ),
+    }
+    gate = ["run", "--fail-above", "2%", "-o", "result.json"]
+    tripped = dict.fromkeys(pairs, 0)
     seconds = []
     start = time.monotonic()
     for turn in range(REPEATS):
         time.sleep(max(0, start + turn * SECONDS_BETWEEN_REPEATS - time.monotonic()))
-        for program in tripped:
+        for name, (program, older) in pairs.items():
             began = time.monotonic()
-            tripped[program] += trips(*gate, program)
+            tripped[name] += trips(*gate, "--program", program, "--baseline", older)
             seconds.append(time.monotonic() - began)
     print(f"over {(time.monotonic() - start) / 60:.1f} minutes; seconds: {spread(seconds)}")
-    print(f"six lookups against four trip {tripped[six]} of {REPEATS} runs")
-    print(f"four against four trip {tripped[four]} of {REPEATS}")
+    for name, count in tripped.items():
+        print(f"{name}: {count} of {REPEATS} runs trip")
 
 
 def flows(_: argparse.Namespace) -> None:

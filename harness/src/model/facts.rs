@@ -78,10 +78,15 @@ impl Facts {
         self.0.extend(other.0.clone());
     }
 
-    /// Keeps only the entries that `other` has too, with the same value.
-    pub fn keep_shared_with(&mut self, other: &Self) {
-        self.0
-            .retain(|name, value| other.0.get(name) == Some(value));
+    /// The entries that all of them have, with the same value.
+    pub fn shared_by(all: impl IntoIterator<Item = Self>) -> Self {
+        let keep_shared = |mut shared: Self, other: Self| {
+            shared
+                .0
+                .retain(|name, value| other.0.get(name) == Some(value));
+            shared
+        };
+        all.into_iter().reduce(keep_shared).unwrap_or_default()
     }
 
     /// Each entry that the two don't share, in the order of the names.

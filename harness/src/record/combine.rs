@@ -92,12 +92,13 @@ impl Record {
     pub fn of_kernels(kernels: Vec<(String, Self)>) -> Option<Self> {
         let (_, first) = kernels.first()?;
         let mut all = first.with_cases(Vec::new());
+        all.environment =
+            Facts::shared_by(kernels.iter().map(|(_, record)| record.environment.clone()));
         all.warnings = Warnings::default();
         if kernels.len() > 1 {
             all.question = Some(Question::DidItChange);
         }
         for (name, record) in &kernels {
-            all.environment.keep_shared_with(&record.environment);
             for warning in record.warnings.iter() {
                 let has_it = |(_, other): &(String, Self)| other.warnings.contains(warning);
                 all.warnings.add([if kernels.iter().all(has_it) {

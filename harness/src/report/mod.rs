@@ -3,6 +3,7 @@
 //! A report is first a [`document::Document`], which a renderer then turns into text, Markdown or HTML.
 
 mod charts;
+mod colophon;
 mod csv;
 pub mod document;
 mod format;

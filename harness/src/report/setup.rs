@@ -1,127 +1,21 @@
-//! How the figures were made: the machine, the settings, the method and the command.
+//! How the figures were made, in full: the machine, the settings, the method and the command.
 
 use itertools::Itertools;
 
+use super::colophon::{commands, kernels};
 use super::document::Block;
 use super::format::Format;
 use super::names;
-use super::numbers::{as_list, number};
+use super::numbers::number;
 use super::words::warnings;
-use crate::analysis::{Basis, Case, Difference, FEWEST_BEYOND, Findings, Retries, Role};
-use crate::model::{Facts, fact, param};
-use crate::shell::Command;
+use crate::analysis::{Basis, Case, Difference, FEWEST_BEYOND, Findings, Role};
+use crate::model::{Facts, fact};
 
 pub fn title(findings: &Findings) -> String {
     match findings.across {
         Some(_) => "hookbench: before and after".into(),
         None => format!("hookbench {}", findings.kind),
     }
-}
-
-fn shared(all: impl IntoIterator<Item = Facts>) -> Facts {
-    let keep_shared = |mut all: Facts, other| {
-        all.keep_shared_with(&other);
-        all
-    };
-    all.into_iter().reduce(keep_shared).unwrap_or_default()
-}
-
-fn commands(findings: &Findings) -> impl Iterator<Item = Command> {
-    let lines = findings
-        .sources
-        .iter()
-        .map(|source| source.command.as_str());
-    lines.unique().map(Command::from_line)
-}
-
-/// The end of the short form.
-pub fn colophon(findings: &Findings) -> Block {
-    let cases = || findings.cases.iter();
-    let mut parts = vec![kernels(findings), machine(findings), settings(findings)];
-    let methods = cases().filter_map(|case| case.linearization.as_ref()?.method);
-    parts.extend(methods.unique().map(|method| format!("nolinear: {method}")));
-    let skipped = cases().flat_map(|case| case.skipped.iter().map(|(arm, _)| arm.to_string()));
-    let skipped = skipped.unique().collect_vec();
-    parts.extend((!skipped.is_empty()).then(|| format!("{} couldn't run", as_list(&skipped))));
-    parts.push(match cases().map(|case| case.basis).all_equal_value() {
-        Ok(Basis::Runs(runs)) => format!("95% intervals over {runs} runs"),
-        Ok(Basis::Blocks(blocks)) => format!("95% intervals over {blocks} set-ups"),
-        _ => "95% intervals".into(),
-    });
-    let mut retries = Retries::default();
-    for arm in cases().flat_map(|case| &case.arms) {
-        retries.add(arm.retries);
-    }
-    parts.extend((!retries.is_none()).then(|| warnings::retries(retries)));
-    parts.retain(|part| !part.is_empty());
-    Block::Colophon {
-        set_up: parts.join("; ") + ".",
-        commands: commands(findings).collect(),
-    }
-}
-
-/// Each by its release and its patches.
-fn kernels(findings: &Findings) -> String {
-    let names = names::of_sources(findings);
-    let kernel = |source| {
-        let release = names::fact_of(findings, source, fact::KERNEL.name)?;
-        let patches = names::fact_of(findings, source, fact::PATCHES.name);
-        Some(
-            release
-                + &patches
-                    .map(|subjects| format!(" with \"{subjects}\""))
-                    .unwrap_or_default(),
-        )
-    };
-    let all = (0..names.len()).map(kernel).collect_vec();
-    if let Ok(only) = all.iter().all_equal_value() {
-        return only
-            .as_ref()
-            .map(|kernel| format!("Linux {kernel}"))
-            .unwrap_or_default();
-    }
-    let named = |(name, kernel): (&String, Option<String>)| match kernel {
-        Some(kernel) if kernel.starts_with(name.as_str()) => kernel,
-        kernel => format!("{} ({name})", kernel.unwrap_or("unknown".into())),
-    };
-    format!(
-        "Linux {}",
-        as_list(&names.iter().zip(all).map(named).collect_vec())
-    )
-}
-
-/// What every source has alike. The warnings have the rest.
-fn machine(findings: &Findings) -> String {
-    let common = |name| {
-        let each = (0..findings.sources.len()).map(|source| names::fact_of(findings, source, name));
-        each.into_iter().all_equal_value().ok()?
-    };
-    let model = |cpu: String| cpu.split(',').next().map(String::from);
-    let parts = [
-        common(fact::CPU.name).and_then(model),
-        common(fact::PLATFORM.name),
-        common(fact::INIT_ON_ALLOC.name).map(|state| format!("init_on_alloc {state}")),
-    ];
-    parts.into_iter().flatten().join(", ")
-}
-
-/// Those that every case has. The table's title has the cache state.
-fn settings(findings: &Findings) -> String {
-    let params = shared(
-        findings
-            .cases
-            .iter()
-            .map(|case| case.params.without(param::CACHE)),
-    );
-    let explain_themselves = [param::TRAFFIC.name, param::LINK.name, param::GENERATOR.name];
-    let word = |(name, value): (&str, &str)| {
-        if explain_themselves.contains(&name) {
-            value.into()
-        } else {
-            format!("{name}={value}")
-        }
-    };
-    names::ordered(&params).into_iter().map(word).join(" ")
 }
 
 /// A case's own facts, with what was read back from the kernel and how its figures were made.
@@ -209,7 +103,7 @@ impl<'f> Common<'f> {
         }
         Self {
             findings,
-            facts: shared(findings.cases.iter().map(facts_of)),
+            facts: Facts::shared_by(findings.cases.iter().map(facts_of)),
             remarks: common,
         }
     }
@@ -231,7 +125,7 @@ impl<'f> Common<'f> {
     /// Text runs the facts together, and leaves the two longest to the other formats.
     pub fn blocks(&self, format: Format) -> Vec<Block> {
         let findings = self.findings;
-        let settings = shared(findings.cases.iter().map(|case| case.params.clone()));
+        let settings = Facts::shared_by(findings.cases.iter().map(|case| case.params.clone()));
         let machine = self.machine();
         let mut facts = vec![("Settings".into(), names::in_full(&settings))];
         if format == Format::Text {
@@ -264,7 +158,7 @@ impl<'f> Common<'f> {
 
     fn machine(&self) -> Facts {
         let sources = &self.findings.sources;
-        let mut machine = shared(sources.iter().map(|source| source.environment.clone()));
+        let mut machine = Facts::shared_by(sources.iter().map(|source| source.environment.clone()));
         let clock = sources[0].clock;
         let clock = format!(
             "a read takes {} {}, which is not subtracted; resolution {}",

@@ -3,7 +3,7 @@
 
 use super::document::{Block, Document};
 use super::tables::{changes, costs, spans, sweeps};
-use super::{setup, words};
+use super::{colophon, setup, words};
 use crate::analysis::Findings;
 use crate::model::Question;
 
@@ -13,7 +13,7 @@ pub fn document(findings: &Findings) -> Document {
     document.extend(table(findings));
     let warnings = words::warnings::of(findings, |concern| concern.matters);
     document.extend(warnings.into_iter().map(Block::Warning));
-    document.push(setup::colophon(findings));
+    document.push(colophon::block(findings));
     document
 }
 

@@ -6,7 +6,7 @@ use super::JobRun;
 use crate::engine::driver::Pass;
 use crate::engine::{Exhibit, Observer};
 use crate::host::{PassKind, Request};
-use crate::model::fact;
+use crate::model::{Facts, fact};
 
 impl JobRun<'_> {
     pub(super) fn observe_trials(&mut self, observer: &mut dyn Observer) -> Result<()> {
@@ -48,10 +48,7 @@ impl JobRun<'_> {
 
     /// The cases of a job share their maps, which so go under the settings that they share.
     pub(super) fn dump_maps(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        let mut params = self.cases[0].params.clone();
-        for case in &self.cases {
-            params.keep_shared_with(&case.params);
-        }
+        let params = Facts::shared_by(self.cases.iter().map(|case| case.params.clone()));
         for (trial, arm) in self.trials[0].iter().zip(&self.cases[0].arms) {
             if let Some(dump) = self.driver.dump_maps(&mut self.tools, trial)? {
                 observer.exhibit(&params, &arm.label, Exhibit::Maps(dump));

@@ -63,10 +63,10 @@ pub fn of_modes(findings: &Findings, cases: &[Case]) -> Option<Block> {
         Unit::Ns => "rate, as delivered to the receiver",
         Unit::Instructions => "instructions per delivered packet, both ends",
     };
-    let references = cases
+    let mut references = cases
         .iter()
         .filter_map(|case| Some(&case.reference()?.label));
-    let versus = match references.into_iter().all_equal_value() {
+    let versus = match references.all_equal_value() {
         Ok(label) => format!("vs {label}"),
         Err(_) => "vs first".into(),
     };

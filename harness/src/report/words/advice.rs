@@ -225,7 +225,7 @@ fn grouped<T: PartialEq>(all: impl IntoIterator<Item = (usize, T)>) -> Vec<(T, V
 
 /// The command that writes a user's XDP program for tc, if one serves all of `cases`.
 pub fn export_command(cases: &[Case]) -> Vec<Block> {
-    let exports = cases
+    let mut exports = cases
         .iter()
         .map(|case| case.advice.as_ref()?.export.as_ref());
     let Ok(Some(Export {
@@ -233,7 +233,7 @@ pub fn export_command(cases: &[Case]) -> Vec<Block> {
         is_path_known,
         function,
         hook,
-    })) = exports.into_iter().all_equal_value()
+    })) = exports.all_equal_value()
     else {
         return Vec::new();
     };

@@ -225,7 +225,10 @@ fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
         .hookbench("run --program features.o:deep --traffic xsk --mtu 9000 --rounds 5");
     let outcome = outcome.exits(
         0,
-        &["cls_bpf is ruled out", "Likely cause: non-linear data"],
+        &[
+            "cls_bpf and tcx are ruled out",
+            "Likely cause: non-linear data",
+        ],
     );
     assert!(!outcome.says("Use cls_bpf:") && !outcome.says("Use cls_bpf or"));
 }
