@@ -250,13 +250,13 @@ pub fn plan(options: &RunOptions) -> Result<Plan> {
         let Work::Run(work) = &mut job.work else {
             continue;
         };
-        let case = work.any_case();
-        let Traffic::Pcap(path) = &case.traffic else {
+        let common = &work.common;
+        let Traffic::Pcap(path) = &common.traffic else {
             continue;
         };
-        let key = (path.clone(), case.mtu);
+        let key = (path.clone(), common.mtu);
         if !surveys.contains_key(&key) {
-            surveys.insert(key.clone(), Capture::survey(path, case.mtu)?);
+            surveys.insert(key.clone(), Capture::survey(path, common.mtu)?);
         }
         work.capture_survey = Some(surveys[&key].to_string());
         work.capture_frames = Some(surveys[&key].used);

@@ -10,11 +10,11 @@ use crate::plan::RunWork;
 pub fn nolinear_method(work: &RunWork, parts: &[Description]) -> Result<Method> {
     const NO_KNOB: &str = "the kernel has no xdpgeneric_linearize knob";
     const NO_PEER: &str = "there is no veth peer that can prepare skbs";
-    let case = work.any_case();
+    let common = &work.common;
     let has_knob = parts.iter().all(|part| part.has_knob);
     // AF_XDP passes tc egress only through the bridge of a private link.
     let has_far_end = parts.len() > 1 || parts[0].addresses.is_some();
-    let controls_egress = case.link.is_private() || (has_far_end && !case.traffic.is_xsk());
+    let controls_egress = common.link.is_private() || (has_far_end && !common.traffic.is_xsk());
     let can_prepare = controls_egress && parts.iter().all(|part| part.is_veth);
     match work.nolinear {
         Some(Method::Knob) | None if has_knob => Ok(Method::Knob),

@@ -13,7 +13,7 @@ use super::windows::{GLANCE, show_every_flow, take_window};
 use crate::error::ArmStalled;
 use crate::files;
 use crate::host::{Attached, Attachment, Audited, Description, PassKind, RunRequest, Window};
-use crate::model::{Arm, Cache, Facts, Hook, Label, Method, RunCase, Traffic, fact};
+use crate::model::{Arm, Facts, Hook, Label, Link, Method, RunCase, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
 use crate::program::export::Survey;
@@ -48,12 +48,12 @@ impl<'a> RunDriver<'a> {
     }
 
     fn traffic(&self) -> &Traffic {
-        &self.work.any_case().traffic
+        &self.work.common.traffic
     }
 
     /// On one CPU, an application's latency would be the scheduler's time slice.
     fn has_latency_pass(&self) -> bool {
-        self.work.any_case().has_application_latency() && self.parts[0].has_spare_cpu
+        self.work.common.has_application_latency && self.parts[0].has_spare_cpu
     }
 
     /// Returns once the link is up, and says whether it had been disturbed.
@@ -84,7 +84,7 @@ impl<'a> RunDriver<'a> {
 
     fn detach(&self, tools: &mut Tools) -> Result<()> {
         tools.hosts.tell_all(RunRequest::Detach)?;
-        if !self.work.any_case().link.is_private() {
+        if !self.work.common.link.is_private() {
             tools.await_carrier()?;
         }
         Ok(())
@@ -198,9 +198,9 @@ impl<'a> RunDriver<'a> {
 
 impl Driver for RunDriver<'_> {
     fn adopt(&mut self, _: &mut Tools, set_up: &SetUp) -> Result<()> {
-        let case = self.work.any_case();
-        self.addresses = if case.link.is_private() {
-            Addresses::private(case.framing())
+        let common = &self.work.common;
+        self.addresses = if common.link.is_private() {
+            Addresses::private(common.framing)
         } else {
             set_up.addresses
         };
@@ -266,7 +266,7 @@ impl Driver for RunDriver<'_> {
 
     fn observe(&mut self, tools: &mut Tools, trial: &Trial, schedule: &Schedule) -> Result<Facts> {
         let mut observed = Facts::default();
-        if self.work.any_case().tap_path.is_some() {
+        if self.work.common.link == Link::Tap {
             self.attach(tools, trial, PassKind::Unmarked)?;
             observed.set(fact::TAP_PATH, audit::observe_tap_path(tools, schedule)?);
         }
@@ -280,7 +280,7 @@ impl Driver for RunDriver<'_> {
         schedule: &Schedule,
     ) -> Result<Option<Audited>> {
         // An existing device's counters hold other people's traffic too.
-        if !self.work.any_case().link.is_private() {
+        if !self.work.common.link.is_private() {
             return Ok(None);
         }
         self.attach(tools, trial, PassKind::Audit)?;
@@ -321,7 +321,7 @@ impl Driver for RunDriver<'_> {
     }
 
     fn cpu_distance(&mut self, tools: &mut Tools) -> Result<Option<f64>> {
-        if self.work.any_case().cache != Some(Cache::Remote) {
+        if !self.work.common.link.is_private() || self.work.common.uses_one_cpu {
             return Ok(None);
         }
         tools
@@ -347,7 +347,7 @@ impl Driver for RunDriver<'_> {
         let mut round = window.round;
         if pass.kind == PassKind::Latency {
             round.delivery = None;
-        } else if self.has_latency_pass() || !self.work.any_case().has_application_latency() {
+        } else if self.has_latency_pass() || !self.work.common.has_application_latency {
             round.rtt = None;
             round.oneway = None;
         }

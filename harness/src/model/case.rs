@@ -32,14 +32,36 @@ pub struct RunCase {
     pub vlan: Option<u16>,
 }
 
-impl RunCase {
-    pub fn uses_netperf(&self) -> bool {
-        self.generator == Some(Generator::Netperf)
-    }
+/// What the cases of one job have in common. It lacks the settings in which they may differ: the
+/// size, the batch, the tap's path, and whether the payload is hot or cold.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Common {
+    pub link: Link,
+    pub mtu: usize,
+    pub offloads: Option<Offloads>,
+    pub traffic: Traffic,
+    pub generator: Option<Generator>,
+    pub rate: Option<f64>,
+    pub receiver: Receiver,
+    /// Cases with other flows would leave their entries in the program's maps.
+    pub flows: Option<u32>,
+    pub framing: Framing,
+    pub uses_one_cpu: bool,
+    pub has_application_latency: bool,
+    /// Only a tap takes a frame above its MTU, which it must be opened for.
+    pub sends_gso: bool,
+}
 
+impl Common {
     /// Under two-way traffic, the sender runs the program too.
     pub fn runs_program_on(&self, side: Side) -> bool {
         side == Side::Receiver || self.traffic.is_two_way()
+    }
+}
+
+impl RunCase {
+    pub fn uses_netperf(&self) -> bool {
+        self.generator == Some(Generator::Netperf)
     }
 
     pub fn framing(&self) -> Framing {
@@ -55,17 +77,8 @@ impl RunCase {
         self.cache == Some(Cache::Cold)
     }
 
-    pub fn uses_one_cpu(&self) -> bool {
-        self.cache.is_some_and(Cache::uses_one_cpu)
-    }
-
-    /// Only a tap takes a frame above its MTU, which it must be opened for.
-    pub fn sends_gso(&self) -> bool {
-        self.size.is_some_and(|size| size > self.full_frame())
-    }
-
     /// Whether its traffic gives an `rtt` or a `oneway`.
-    pub fn has_application_latency(&self) -> bool {
+    fn has_application_latency(&self) -> bool {
         if self.generator != Some(Generator::Builtin) {
             return false;
         }
@@ -76,14 +89,22 @@ impl RunCase {
         }
     }
 
-    /// Whether the two differ only in what the sender does, so that one set-up serves both.
-    pub fn can_share_set_up_with(&self, other: &Self) -> bool {
-        let with_others_sending = Self {
-            size: other.size,
-            batch: other.batch,
-            ..self.clone()
-        };
-        with_others_sending == *other && self.sends_gso() == other.sends_gso()
+    /// One set-up serves all the cases that have this alike.
+    pub fn common(&self) -> Common {
+        Common {
+            link: self.link,
+            mtu: self.mtu,
+            offloads: self.offloads,
+            traffic: self.traffic.clone(),
+            generator: self.generator,
+            rate: self.rate,
+            receiver: self.receiver,
+            flows: self.flows,
+            framing: self.framing(),
+            uses_one_cpu: self.cache.is_some_and(Cache::uses_one_cpu),
+            has_application_latency: self.has_application_latency(),
+            sends_gso: self.size.is_some_and(|size| size > self.full_frame()),
+        }
     }
 
     /// The settings that apply to it.

@@ -1,5 +1,7 @@
 //! What comes ahead of a test packet's payload, and so where each header lies.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Facts, Transport, named_values, param};
 
 named_values! {
@@ -11,7 +13,7 @@ named_values! {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Framing {
     pub ip: Ip,
     pub vlan: Option<u16>,

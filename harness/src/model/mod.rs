@@ -21,7 +21,7 @@ mod transmit;
 
 pub use arm::{Arm, Label, MAX_ARMS, numbered};
 pub use cache::Cache;
-pub use case::{RunCase, TxCase};
+pub use case::{Common, RunCase, TxCase};
 pub use caveat::Caveat;
 pub use facts::{Difference, Facts, Field, param};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};

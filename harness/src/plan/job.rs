@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Arm, Facts, Family, Label, Link, Method, PacketFilter, RunCase, Side, Traffic, TxCase, fact,
-    param,
+    Arm, Common, Facts, Family, Label, Link, Method, PacketFilter, RunCase, Side, Traffic, TxCase,
+    fact, param,
 };
 use crate::program::{Presets, Selection};
 use crate::traffic::{flows, tcp};
@@ -37,7 +37,7 @@ impl Work {
 
     pub fn link(&self) -> Link {
         match self {
-            Self::Run(work) => work.any_case().link,
+            Self::Run(work) => work.common.link,
             Self::Tx(work) => work.case.link,
         }
     }
@@ -45,7 +45,7 @@ impl Work {
     /// A fresh set-up starts the traffic again, which the user's own command may not survive.
     pub fn can_be_renewed(&self) -> bool {
         match self {
-            Self::Run(work) => work.any_case().traffic.is_ours(),
+            Self::Run(work) => work.common.traffic.is_ours(),
             Self::Tx(_) => true,
         }
     }
@@ -55,8 +55,8 @@ impl Work {
         let (Self::Run(work), Some(hook)) = (self, arm.hook()) else {
             return 1;
         };
-        let case = work.any_case();
-        let has_latency_pass = case.uses_one_cpu() && case.has_application_latency();
+        let common = &work.common;
+        let has_latency_pass = common.uses_one_cpu && common.has_application_latency;
         1 + usize::from(hook.can_be_timed()) + usize::from(has_latency_pass)
     }
 
@@ -71,8 +71,9 @@ impl Work {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RunWork {
-    /// At least one. They differ only in what the sender does.
+    /// At least one.
     pub cases: Vec<RunCase>,
+    pub common: Common,
     pub program: Selection,
     pub tc_version: Option<Selection>,
     /// The older version of `program`.
@@ -105,11 +106,6 @@ pub enum Version {
 }
 
 impl RunWork {
-    /// A case that stands for all of them, in whatever shapes the set-up.
-    pub fn any_case(&self) -> &RunCase {
-        &self.cases[0]
-    }
-
     pub fn version_for(&self, label: &Label) -> Version {
         if label.is_baseline() {
             Version::Baseline
@@ -132,9 +128,9 @@ impl RunWork {
     /// How many packets it takes for every flow to be seen. A new set of maps gets that many before
     /// it is measured. Of a capture, that is asked only where two versions are compared.
     pub fn cycle(&self) -> u64 {
-        let case = self.any_case();
-        match (case.flows, &self.baseline) {
-            (Some(flows), _) if case.traffic == Traffic::TcpStream => {
+        let common = &self.common;
+        match (common.flows, &self.baseline) {
+            (Some(flows), _) if common.traffic == Traffic::TcpStream => {
                 u64::from(flows) * tcp::SEGMENTS_PER_TURN as u64
             }
             (Some(flows), _) => flows.into(),
@@ -161,8 +157,8 @@ impl RunWork {
 
     /// An existing link may carry other traffic than ours: our own SSH session, for one.
     pub fn counts_only_its_flow(&self) -> bool {
-        let case = self.any_case();
-        !case.link.is_private() && case.traffic.is_ours()
+        let common = &self.common;
+        !common.link.is_private() && common.traffic.is_ours()
     }
 
     pub fn has_filter(&self) -> bool {
@@ -185,11 +181,14 @@ impl RunWork {
         if let Some(survey) = &self.capture_survey {
             facts.note("capture", survey);
         }
-        let case = self.any_case();
-        if case.flows.is_some() && case.traffic == Traffic::UdpStream && case.link != Link::Tap {
+        let common = &self.common;
+        if common.flows.is_some()
+            && common.traffic == Traffic::UdpStream
+            && common.link != Link::Tap
+        {
             facts.note("UDP sender", "AF_PACKET, as a socket has one source");
         }
-        if case.framing().vlan.is_some() {
+        if common.framing.vlan.is_some() {
             facts.note(
                 "VLAN",
                 "tagged by a tc filter, and untagged by one behind every arm",

@@ -85,7 +85,7 @@ pub fn plan_run(options: &RunOptions) -> Result<Plan> {
         options.validate_shape(&case)?;
         match groups.last_mut() {
             Some((program, cases))
-                if *program == choice.program && cases[0].can_share_set_up_with(&case) =>
+                if *program == choice.program && cases[0].common() == case.common() =>
             {
                 cases.push(case)
             }
@@ -158,15 +158,17 @@ impl RunOptions {
     }
 
     fn job(&self, program: usize, cases: Vec<RunCase>) -> Job {
-        let mtu = cases[0].mtu;
+        let common = cases[0].common();
+        let mtu = common.mtu;
         let mut presets = self.presets.clone();
-        let is_metered = self.is_metered(&cases[0].traffic);
+        let is_metered = self.is_metered(&common.traffic);
         presets.has_fixed_seeds = is_metered;
         let work = RunWork {
             baseline: self.baseline.clone(),
             is_metered,
             capture_frames: None,
             cases,
+            common,
             program: self.programs[program].clone(),
             tc_version: self.tc_version.clone(),
             presets,
@@ -289,11 +291,11 @@ impl RunOptions {
             choice.offloads = Some(offloads)
         })?;
         sweep.over(&self.shared.mtus, |choice, mtu| choice.mtu = mtu)?;
+        // These come last, so that the cases that can share a set-up are neighbours.
         sweep.over(&tap_paths, |choice, path| choice.tap_path = Some(path))?;
         sweep.over(&self.cache_states()?, |choice, cache| {
             choice.cache = Some(cache)
         })?;
-        // These come last, so that the cases that can share a set-up are neighbours.
         sweep.over(&self.sizes, |choice, size| choice.size = Some(size))?;
         sweep.over(&self.batches, |choice, batch| choice.batch = Some(batch))?;
 

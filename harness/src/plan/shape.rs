@@ -71,7 +71,7 @@ impl RunOptions {
             "--ip 6 and --vlan are for a private link. For a tagged existing one, give its VLAN device to --dev"
         );
         ensure_usage!(
-            !case.sends_gso() || (is_plain && case.flows.is_none()),
+            !case.common().sends_gso || (is_plain && case.flows.is_none()),
             "a tap's GSO frames are one untagged IPv4 flow"
         );
         ensure_usage!(

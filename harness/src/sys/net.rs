@@ -19,16 +19,9 @@ pub(super) fn ifreq(device: &str) -> libc::ifreq {
     ifreq
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct TapOptions {
-    /// Any limit on the send buffer takes the driver off its page-level path.
-    pub limit_sndbuf: bool,
-    /// Each frame is written behind a `virtio_net_hdr`.
-    pub vnet_header: bool,
-}
-
-/// Makes a tap in the calling thread's namespace, which lasts while the file is open.
-pub fn open_tap(name: &str, ifindex: u32, options: TapOptions) -> Result<std::fs::File> {
+/// Makes a tap in the calling thread's namespace, which lasts while the file is open. With
+/// `vnet_header`, each frame is written behind a `virtio_net_hdr`.
+pub fn open_tap(name: &str, ifindex: u32, vnet_header: bool) -> Result<std::fs::File> {
     use std::os::unix::fs::OpenOptionsExt;
     let mut open = std::fs::OpenOptions::new();
     let file = open
@@ -39,12 +32,7 @@ pub fn open_tap(name: &str, ifindex: u32, options: TapOptions) -> Result<std::fs
     let file = file.context("opening /dev/net/tun")?;
     let fd = file.as_raw_fd();
     let mut request = ifreq(name);
-    let sndbuf = i32::MAX - 1;
-    let vnet = if options.vnet_header {
-        libc::IFF_VNET_HDR
-    } else {
-        0
-    };
+    let vnet = if vnet_header { libc::IFF_VNET_HDR } else { 0 };
     request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | vnet) as i16;
     // SAFETY: each argument points to a live value of the type that its request takes.
     unsafe {
@@ -53,11 +41,16 @@ pub fn open_tap(name: &str, ifindex: u32, options: TapOptions) -> Result<std::fs
             libc::ioctl(fd, libc::TUNSETIFINDEX, &ifindex),
         )?;
         check("TUNSETIFF", libc::ioctl(fd, libc::TUNSETIFF, &mut request))?;
-        if options.limit_sndbuf {
-            check("TUNSETSNDBUF", libc::ioctl(fd, libc::TUNSETSNDBUF, &sndbuf))?;
-        }
     }
     Ok(file)
+}
+
+/// Any limit on a tap's send buffer takes the driver off its page-level path.
+pub fn limit_tap_buffer(tap: &std::fs::File, is_limited: bool) -> Result<()> {
+    let bytes = i32::MAX - i32::from(is_limited);
+    // SAFETY: the argument points to a live value of the type that the request takes.
+    let returned = unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETSNDBUF, &bytes) };
+    check("TUNSETSNDBUF", returned).map(drop)
 }
 
 /// An AF_PACKET socket on a device of the calling thread's namespace. With `protocol` 0 it

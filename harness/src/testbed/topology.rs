@@ -139,14 +139,14 @@ impl Testbed {
         })
     }
 
-    pub fn tap(addresses: Addresses, mtu: u32, options: sys::net::TapOptions) -> Result<Self> {
+    pub fn tap(addresses: Addresses, mtu: u32, takes_gso: bool) -> Result<Self> {
         let Addresses {
             sender: from,
             receiver: to,
             ..
         } = addresses;
         let netns = Netns::private()?;
-        let file = netns.enter(|| sys::net::open_tap(RECEIVER.0, RECEIVER.1, options))?;
+        let file = netns.enter(|| sys::net::open_tap(RECEIVER.0, RECEIVER.1, takes_gso))?;
         let receiver = Device::find(&netns, RECEIVER.0)?;
         receiver.set(|link| link.address(to.mac.into()).mtu(mtu))?;
         bring_up(&[&receiver])?;

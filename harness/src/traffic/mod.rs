@@ -19,8 +19,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Framing, RunCase, Traffic, Transport};
+use crate::model::{Framing, RunCase, TapPath, Traffic, Transport};
 use crate::packets::{Address, Addresses};
+use crate::sys;
 use crate::testbed::{Device, Testbed};
 use datagram::{Pace, Sources};
 use flows::Heads;
@@ -104,6 +105,9 @@ impl Flow {
         }
         if case.traffic.transport() == Transport::Tcp {
             return tcp::drive(self, spec, place);
+        }
+        if let Some(tap) = &testbed.tap {
+            sys::net::limit_tap_buffer(tap, case.tap_path == Some(TapPath::Slow))?;
         }
         let mut replies = None;
         let sources = if let Traffic::Pcap(path) = &case.traffic {

@@ -113,7 +113,7 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
         options += &format!(" -G {bytes}");
     }
     if spec.case.traffic.transport() == Transport::Tcp
-        && let Some(bytes) = tcp::buffer_limit(&spec.case)
+        && let Some(bytes) = tcp::buffer_limit(&spec.case.common())
     {
         options += &format!(" -s {bytes} -S {bytes}");
     }

@@ -135,7 +135,7 @@ pub struct Tap {
 impl Tap {
     pub fn new(file: File, spec: &Spec) -> Result<Self> {
         let size = spec.frame_bytes()?;
-        if !spec.case.sends_gso() {
+        if !spec.case.common().sends_gso {
             let frame = spec.addresses.frame(Transport::Udp, size);
             let message = without_checksum(&frame);
             return Ok(Self {

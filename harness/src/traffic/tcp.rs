@@ -12,7 +12,7 @@ use nix::sys::time::{TimeVal, TimeValLike};
 
 use super::flow::{PATIENCE, Shared, attempt};
 use super::{Flow, Place, Spec, cold, flows};
-use crate::model::RunCase;
+use crate::model::Common;
 use crate::packets::{ANY_PORT, Address};
 use crate::sys;
 
@@ -154,14 +154,15 @@ pub fn segment_limit(spec: &Spec) -> Result<Option<u32>> {
 ///
 /// Left to itself, TCP on a fast link grows its buffers to megabytes. The payload then waits so
 /// long that it has left the inner caches when it reaches the hook, in some flows and not others.
-pub fn buffer_limit(case: &RunCase) -> Option<usize> {
+pub fn buffer_limit(common: &Common) -> Option<usize> {
     const USUAL: usize = 64 << 10;
     const FEWEST_SEGMENTS: usize = 4;
-    case.cache.map(|_| USUAL.max(FEWEST_SEGMENTS * case.mtu))
+    let bytes = USUAL.max(FEWEST_SEGMENTS * common.mtu);
+    common.link.is_private().then_some(bytes)
 }
 
 fn limit_buffers(socket: &impl AsFd, spec: &Spec) -> Result<()> {
-    if let Some(bytes) = buffer_limit(&spec.case) {
+    if let Some(bytes) = buffer_limit(&spec.case.common()) {
         socket::setsockopt(socket, sockopt::SndBuf, &bytes).context("setting SO_SNDBUF")?;
         socket::setsockopt(socket, sockopt::RcvBuf, &bytes).context("setting SO_RCVBUF")?;
     }

@@ -13,7 +13,6 @@ use crate::host::{
     Attached, CapturedFrame, Description, Host, Machine, PassKind, Reply, Request, RunRequest,
     SenderOffers, TxRequest, Window,
 };
-use crate::model::Cache;
 use crate::model::{Arm, Point, Transport, Unit};
 use crate::packets::Addresses;
 use crate::plan::Plan;
@@ -173,7 +172,7 @@ impl State {
                 self.events.push(Event::SetUp);
                 Description {
                     is_veth: true,
-                    has_spare_cpu: matches!(&job.work, Work::Run(run) if run.any_case().cache != Some(Cache::Remote)),
+                    has_spare_cpu: matches!(&job.work, Work::Run(run) if run.common.uses_one_cpu),
                     ..Description::default()
                 }
                 .into()

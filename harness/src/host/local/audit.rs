@@ -66,13 +66,13 @@ pub struct LinkAudit {
 
 impl LinkAudit {
     pub fn new(work: &RunWork, receiver: &Device, senders_cpu: usize) -> Result<Self> {
-        let case = work.any_case();
-        let is_merging = case.offloads == Some(Offloads::Gro);
+        let common = &work.common;
+        let is_merging = common.offloads == Some(Offloads::Gro);
         let settings = AuditSettings {
             ifindex: receiver.ifindex,
             netns_inode: receiver.netns.inode,
             counts_segments: is_merging.into(),
-            longest_frame: (case.mtu + ETHERNET_BYTES + VLAN_TAG_BYTES) as u32,
+            longest_frame: (common.mtu + ETHERNET_BYTES + VLAN_TAG_BYTES) as u32,
             keeps_frames: work.keeps_frames.into(),
         };
         Ok(Self {

@@ -9,7 +9,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
 use crate::host::{Attachment, PassKind};
-use crate::model::{Family, Form, Hook, Point, Receiver, RunCase};
+use crate::model::{Common, Family, Form, Hook, Point, Receiver};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;
@@ -79,15 +79,15 @@ struct Loaded {
 }
 
 impl Programs {
-    pub fn new(case: &RunCase) -> Result<Self> {
+    pub fn new(common: &Common) -> Result<Self> {
         let mut programs = Self {
-            has_vlan: case.framing().vlan.is_some(),
+            has_vlan: common.framing.vlan.is_some(),
             ..Self::default()
         };
-        if case.receiver == Receiver::Xsk {
+        if common.receiver == Receiver::Xsk {
             programs.xskmap = Some(bpf::one_entry_map(MapType::Xskmap, size_of::<RawFd>())?);
         }
-        if !case.link.has_reliable_counters() {
+        if !common.link.has_reliable_counters() {
             programs.arrivals = Some(bpf::one_entry_map(MapType::Array, size_of::<[u64; 2]>())?);
         }
         Ok(programs)

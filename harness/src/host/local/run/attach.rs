@@ -107,7 +107,7 @@ impl RunSetUp {
         let Some(spare) = self.spare_cpu else {
             return Ok(());
         };
-        if !self.work.any_case().has_application_latency() {
+        if !self.work.common.has_application_latency {
             return Ok(());
         }
         let cpu = if pass == PassKind::Latency {

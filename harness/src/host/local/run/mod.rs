@@ -15,7 +15,7 @@ use super::link::LinkEnds;
 use super::programs::Programs;
 use crate::host::{Attachment, Description, PassKind, Reply, RunRequest};
 use crate::machine::Cpus;
-use crate::model::{Hook, PacketFilter, Point, Receiver, RunCase, Side, Traffic, Transport};
+use crate::model::{Common, Hook, PacketFilter, Point, Receiver, Side, Traffic, Transport};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::counter::Counter;
@@ -63,14 +63,14 @@ pub struct RunSetUp {
 
 impl RunSetUp {
     pub fn new(mut work: RunWork, device: Option<DeviceEnd>, mut cpus: Cpus) -> Result<Self> {
-        let case = work.any_case().clone();
+        let common = work.common.clone();
         let mut spare_cpu = None;
-        if case.uses_one_cpu() && cpus.receiver != cpus.sender {
+        if common.uses_one_cpu && cpus.receiver != cpus.sender {
             spare_cpu = Some(cpus.receiver);
             cpus.receiver = cpus.sender;
         }
         let link = match device {
-            Some(end) => LinkEnds::borrow(end, case.offloads, cpus)?,
+            Some(end) => LinkEnds::borrow(end, common.offloads, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus)?,
         };
         if !link.testbed.far_ends.is_empty() {
@@ -81,9 +81,9 @@ impl RunSetUp {
         let mut load_before = Load::default();
         if !link.is_private() {
             counter = Some(Counter::new()?);
-            resetting_points = points_that_reset(&link, &case)?;
+            resetting_points = points_that_reset(&link, &common)?;
             // Anyone else's traffic would itself be the load.
-            if case.traffic != Traffic::Ambient {
+            if common.traffic != Traffic::Ambient {
                 load_before = Load::measure()?;
             }
         }
@@ -93,14 +93,14 @@ impl RunSetUp {
             .transpose()?;
         let mut busy_watch = None;
         let is_all_on_one_cpu = link.has_both_ends() && libbpf_rs::num_possible_cpus()? == 1;
-        if (link.is_private() || is_all_on_one_cpu) && case.rate.is_none() {
+        if (link.is_private() || is_all_on_one_cpu) && common.rate.is_none() {
             busy_watch = Some(BusyWatch::start(cpus.distinct())?);
         }
         Ok(Self {
             attachments: UndoStack::default(),
             xdp_offloads: UndoStack::default(),
             flow: None,
-            programs: Programs::new(&case)?,
+            programs: Programs::new(&common)?,
             probe: Probe::new(work.has_filter())?,
             counter,
             resetting_points,
@@ -123,7 +123,7 @@ impl RunSetUp {
     pub fn renew(&mut self) -> Result<()> {
         self.detach()?;
         self.flow = None;
-        self.programs = Programs::new(self.work.any_case())?;
+        self.programs = Programs::new(&self.work.common)?;
         self.probe = Probe::new(self.work.has_filter())?;
         self.audit = None;
         self.link.renew(|| private_testbed(&self.work))
@@ -158,11 +158,11 @@ impl RunSetUp {
     pub fn describe(&self) -> Result<Description> {
         let mut description = self.link.describe(Side::Receiver)?;
         description.has_spare_cpu = self.spare_cpu.is_some();
-        if self.work.any_case().traffic.transport() == Transport::Tcp
+        if self.work.common.traffic.transport() == Transport::Tcp
             && let Some(sender) = &self.link.testbed.sender
             && let Some(algorithm) = sender.socket_netns().tcp_algorithm()?
         {
-            match tcp::buffer_limit(self.work.any_case()) {
+            match tcp::buffer_limit(&self.work.common) {
                 Some(bytes) => description.facts.note(
                     "TCP",
                     format!("{algorithm}, socket buffers of {} KiB", bytes >> 10),
@@ -183,7 +183,7 @@ impl RunSetUp {
     /// Where an existing device's packets have arrived, and where our own traffic runs.
     fn working_cpus(&self, counter: &Counter) -> Result<BTreeSet<usize>> {
         let mut cpus = counter.receiving_cpus()?;
-        if self.work.any_case().traffic.is_ours() {
+        if self.work.common.traffic.is_ours() {
             cpus.extend(self.link.pinned_cpus());
         }
         Ok(cpus)
@@ -243,7 +243,7 @@ impl RunSetUp {
     }
 
     fn runs_program(&self, side: Side) -> bool {
-        self.work.any_case().runs_program_on(side)
+        self.work.common.runs_program_on(side)
     }
 
     fn serve(&mut self, mut spec: Spec) -> Result<Spec> {
@@ -297,11 +297,11 @@ impl RunSetUp {
     }
 }
 
-fn points_that_reset(link: &LinkEnds, case: &RunCase) -> Result<Vec<Point>> {
+fn points_that_reset(link: &LinkEnds, common: &Common) -> Result<Vec<Point>> {
     let mut points = Vec::new();
     for (side, device) in link.testbed.ends() {
         for point in [Point::GenericXdp, Point::NativeXdp] {
-            if case.runs_program_on(side) && device.may_be_reset_by(point)? {
+            if common.runs_program_on(side) && device.may_be_reset_by(point)? {
                 points.push(point);
             }
         }

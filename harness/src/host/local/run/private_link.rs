@@ -2,37 +2,30 @@
 
 use anyhow::Result;
 
-use crate::model::{Link, Offloads, TapPath, Transport};
+use crate::model::{Link, Offloads, Transport};
 use crate::packets::Addresses;
 use crate::plan::RunWork;
 use crate::program::Linked;
 use crate::sys::bpf;
-use crate::sys::net::TapOptions;
 use crate::testbed::Testbed;
 use crate::traffic::flows;
 
 pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
-    let case = work.any_case();
-    let mtu = case.mtu as u32;
-    let addresses = Addresses::private(case.framing());
-    let mut testbed = match case.link {
+    let common = &work.common;
+    let mtu = common.mtu as u32;
+    let addresses = Addresses::private(common.framing);
+    let mut testbed = match common.link {
         Link::Veth => {
-            let offloads = case.offloads.unwrap_or(Offloads::Wire);
-            Testbed::veth_for(addresses, mtu, offloads, case.traffic.is_xsk())?
+            let offloads = common.offloads.unwrap_or(Offloads::Wire);
+            Testbed::veth_for(addresses, mtu, offloads, common.traffic.is_xsk())?
         }
-        Link::Tap => {
-            let options = TapOptions {
-                limit_sndbuf: case.tap_path == Some(TapPath::Slow),
-                vnet_header: case.sends_gso(),
-            };
-            Testbed::tap(addresses, mtu, options)?
-        }
+        Link::Tap => Testbed::tap(addresses, mtu, common.sends_gso)?,
         Link::Dev => anyhow::bail!("the job names no device"),
     };
-    if case.flows > Some(1) {
-        let is_tcp = case.traffic.transport() == Transport::Tcp;
+    if common.flows > Some(1) {
+        let is_tcp = common.traffic.transport() == Transport::Tcp;
         testbed.add_sources(
-            flows::network(case.framing().ip),
+            flows::network(common.framing.ip),
             addresses.sender.ip,
             is_tcp,
         )?;
@@ -47,8 +40,8 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
         let load = |name| linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_SCHED_CLS);
         testbed.add_vlan(&load("tag")?, &load("untag")?)?;
     }
-    let is_merging = case.offloads == Some(Offloads::Gro);
-    if is_merging && case.traffic.is_capture() {
+    let is_merging = common.offloads == Some(Offloads::Gro);
+    if is_merging && common.traffic.is_capture() {
         testbed.let_gro_wait()?;
     }
     if work.may_redirect() {
