@@ -5,11 +5,9 @@ use strum::VariantArray;
 
 use crate::engine::nolinear_method;
 use crate::host::local::Local;
-use crate::host::{
-    Attached, Attachment, Description, Host, Machine, PassKind, Request, RunRequest,
-};
+use crate::host::{Attached, Attachment, Description, Host, Machine, Request, RunRequest};
 use crate::machine::{self, Capability};
-use crate::model::{Hook, Link, Mode, Offloads, Point, Transport, Unit, fact};
+use crate::model::{Hook, Link, Mode, Offloads, PassKind, Point, Transport, Unit, fact};
 use crate::packets::Addresses;
 use crate::plan::{self, Plan, RunOptions, Version};
 use crate::probe::profile;

@@ -7,6 +7,7 @@ use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
 use super::doubts::{Concern, Doubt, ValueBySource};
 use super::linearization::Pair;
 use super::measured::{Measured, copied_share};
+use super::windows::{Origin, Used};
 use crate::model::{self, Facts, Key, Label, Metric, Side, Stat, Unit, fact, param};
 use crate::stats::{Series, Summary, Uncertainty, is_same_distance};
 
@@ -176,11 +177,20 @@ impl<'c> Across<'c> {
     ) -> Option<Row> {
         let case = places[0]?;
         let of_first = figure(&self.cases[case]).and_then(|(series, _)| series.uncertainty());
+        let first_origin = origin_of(&self.cases[case], key);
         let cell = |place: &Option<usize>| {
+            let origin = origin_of(&self.cases[(*place)?], key);
+            if origin.used() != first_origin.used() {
+                return None;
+            }
             let (series, copied) = figure(&self.cases[(*place)?])?;
             let both = of_first.zip(series.uncertainty());
             let of_change = both.map(|(first, own)| Uncertainty::unpaired(first, own));
-            Some(Cell::new((*place)?, &series, copied, of_change))
+            let mut cell = Cell::new((*place)?, &series, copied, of_change);
+            if let Some((first, own)) = first_origin.gauged().zip(origin.gauged()) {
+                cell.frequency_gap = (own.frequency / first.frequency - 1.0).abs();
+            }
+            Some(cell)
         };
         let cells: Vec<_> = places.iter().map(cell).collect();
         cells.iter().any(Option::is_some).then_some(Row {
@@ -291,12 +301,12 @@ fn role(case: &Measured, key: Key, headline: Key) -> Role {
 }
 
 /// For each of `first`, the one of `others` with equal settings. Failing any, and if there are equally
-/// many, the one in the same place. Cases whose CPUs were at different distances are never matched.
+/// many, the one in the same place. Cases that the machine treated differently are never matched.
 fn counterparts(cases: &[Measured], first: &[usize], others: &[usize]) -> Counterparts {
     let by_settings = |&before: &usize| {
         let wanted = settings(&cases[before]);
         others.iter().copied().find(|&after| {
-            are_equally_far(&cases[before], &cases[after]) && settings(&cases[after]) == wanted
+            are_alike(&cases[before], &cases[after]) && settings(&cases[after]) == wanted
         })
     };
     let found: Counterparts = first.iter().map(by_settings).collect();
@@ -304,7 +314,7 @@ fn counterparts(cases: &[Measured], first: &[usize], others: &[usize]) -> Counte
         return found;
     }
     let by_place = |(&before, &after): (&usize, &usize)| {
-        are_equally_far(&cases[before], &cases[after]).then_some(after)
+        are_alike(&cases[before], &cases[after]).then_some(after)
     };
     first.iter().zip(others).map(by_place).collect()
 }
@@ -324,6 +334,13 @@ fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> St
             let distance = |case: &Measured| case.distance.map_or(0.0, |distance| distance.value);
             add("the distance between the CPUs", &|case| {
                 format!("{:.0} ns", distance(case))
+            });
+        }
+        if a.windows.origin.used() != b.windows.origin.used() {
+            add("the core", &|case| match case.windows.origin.used() {
+                Used::Quiet => "quiet".into(),
+                Used::SharedCore => "shared (measure again, or give --windows all)".into(),
+                Used::All => "not gauged (give --windows all)".into(),
             });
         }
         if a.arms.iter().all(|arm| b.labelled(arm.label()).is_none()) {
@@ -356,6 +373,17 @@ fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> St
 /// What must be equal in two cases for one to be the other's counterpart.
 fn settings(case: &Measured) -> Facts {
     case.params.without(param::KERNEL).without(param::DISTANCE)
+}
+
+fn origin_of(case: &Measured, key: Key) -> Origin {
+    match key.metric {
+        Metric::Rtt | Metric::Oneway => case.windows.of_latency,
+        _ => case.windows.origin,
+    }
+}
+
+fn are_alike(a: &Measured, b: &Measured) -> bool {
+    are_equally_far(a, b) && a.windows.origin.used() == b.windows.origin.used()
 }
 
 fn are_equally_far(a: &Measured, b: &Measured) -> bool {

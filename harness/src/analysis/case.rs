@@ -6,6 +6,7 @@ use super::behaviour::{self, Undelivered};
 use super::copying::Copying;
 use super::linearization::Linearization;
 use super::measured::Measured;
+use super::windows::Origin;
 use crate::model::{
     Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Question, Side, Unit, param,
 };
@@ -26,6 +27,9 @@ pub struct Case {
     /// How many rounds count, and how many there were.
     pub rounds: [usize; 2],
     pub basis: Basis,
+    /// Of its times and rates. Counts come from all windows.
+    pub origin: Origin,
+    pub origin_of_latency: Origin,
     pub coverage: Option<Coverage>,
     /// Those that this traffic met.
     pub caveats: Vec<String>,
@@ -64,6 +68,8 @@ impl Case {
             distance: case.distance,
             rounds: [case.batches.rounds().count(), case.case.rounds()],
             basis: case.batches.basis,
+            origin: case.windows.origin,
+            origin_of_latency: case.windows.of_latency,
             coverage: case.case.coverage,
             caveats: caveats.map(|remark| remark.text.clone()).collect(),
             skipped: case.case.skipped.clone(),

@@ -61,6 +61,9 @@ pub struct Cell {
     pub change: Option<Difference>,
     /// Of that change.
     uncertainty: Option<Uncertainty>,
+    /// By what share its core's frequency differed from the first column's. A figure may have moved
+    /// by as much for that reason alone.
+    pub(super) frequency_gap: f64,
 }
 
 impl Cell {
@@ -76,6 +79,7 @@ impl Cell {
             copied,
             change: None,
             uncertainty: uncertainty_of_change,
+            frequency_gap: 0.0,
         }
     }
 }
@@ -113,7 +117,10 @@ impl Comparison {
             };
             let base = first.estimate.value;
             for cell in later.iter_mut().flatten() {
-                let margin = cell.uncertainty.map(|of| of.margin_among(family));
+                let of_frequency = cell.frequency_gap * base.abs();
+                let margin = cell
+                    .uncertainty
+                    .map(|of| of.margin_among(family) + of_frequency);
                 let estimate = Estimate {
                     value: cell.estimate.value - base,
                     margin: margin.map(|margin| margin.max(RESOLUTION * base.abs())),

@@ -40,6 +40,8 @@ pub type ValueBySource = Vec<(usize, Option<String>)>;
 pub enum Doubt {
     // Of whole results.
     EndedEarly,
+    /// Some of those that are compared have quiet windows to offer, and others don't.
+    QuietWindowsUnused,
     Recorded(Warning),
     /// A fact or a setting, with its value in each result that is compared.
     Differs {

@@ -11,6 +11,7 @@ use super::doubts::{self, Concern, Doubt};
 use super::linearization::lines_by_size;
 use super::measured::Measured;
 use super::versions;
+use super::windows::{Rule, Used, offers_quiet_windows};
 use crate::model::{Facts, Kind, Question, Unit, param};
 use crate::record::{Clock, Record};
 use crate::stats::Line;
@@ -85,6 +86,12 @@ impl Findings {
 
         let ended_early = results.iter().any(|(_, record)| !record.complete);
         let mut concerns = Vec::from_iter(ended_early.then(|| Concern::general(Doubt::EndedEarly)));
+        let offer_quiet = results
+            .iter()
+            .map(|(_, record)| offers_quiet_windows(record));
+        if offer_quiet.unique().count() > 1 {
+            concerns.push(Concern::general(Doubt::QuietWindowsUnused));
+        }
         for (index, (case, found)) in measured.iter().zip(&cases).enumerate() {
             concerns.extend(doubts::of_case(index, case, found, question));
         }
@@ -111,6 +118,14 @@ impl Findings {
 
     pub fn unit(&self) -> Unit {
         self.sources[0].clock.unit
+    }
+
+    /// The places of the cases that had too few quiet windows.
+    pub fn on_shared_core(&self) -> Vec<usize> {
+        let cases = self.cases.iter();
+        cases
+            .positions(|case| case.origin.used() == Used::SharedCore)
+            .collect()
     }
 
     /// Whether the program and its baseline treated packets differently, at any hook.
@@ -155,7 +170,12 @@ fn named(results: &[(String, Record)]) -> Vec<(&str, &Record)> {
 }
 
 fn measured<'a>(results: &[(&str, &'a Record)]) -> Vec<Measured<'a>> {
-    let of_result =
-        |(source, (_, record)): (usize, &(&str, &'a Record))| Measured::all(source, record);
-    results.iter().enumerate().flat_map(of_result).collect()
+    let records = results.iter().map(|(_, record)| *record).collect_vec();
+    let rule = Rule::of(&records);
+    let of_result = |(source, record)| Measured::all(source, record, &rule);
+    records
+        .into_iter()
+        .enumerate()
+        .flat_map(of_result)
+        .collect()
 }

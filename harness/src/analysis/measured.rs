@@ -1,5 +1,6 @@
 //! A case's rounds with their statistics: what the rest of the analysis works on.
 
+use super::windows::{self, Chosen, Rule};
 use crate::model::{Arm, Facts, Key, Kind, Label, Link, Offloads, Side, Unit, param};
 use crate::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
 use crate::record::{Case, Condition, Counts, Outcome, Record, Warning};
@@ -19,13 +20,14 @@ pub struct Measured<'a> {
     pub arms: Vec<Summary<'a>>,
     /// The rounds that count.
     pub batches: Batches,
+    pub windows: Chosen,
     pub distance: Option<Estimate>,
     /// The fair measure of the time from the marker to the return. It is the same for every case of a result.
     pub span: Key,
 }
 
 impl<'a> Measured<'a> {
-    pub fn all(source: usize, record: &'a Record) -> Vec<Self> {
+    pub fn all(source: usize, record: &'a Record, rule: &Rule) -> Vec<Self> {
         let mut all = Vec::new();
         for case in &record.cases {
             let mut groups = rounds_by_distance(&case.distances);
@@ -33,7 +35,7 @@ impl<'a> Measured<'a> {
                 groups.push((0..case.rounds()).collect());
             }
             for rounds in &groups {
-                let mut measured = Self::new(source, record, case, rounds);
+                let mut measured = Self::new(source, record, case, rounds, rule);
                 if groups.len() > 1 {
                     let distance = measured.distance.map(|found| found.value.round() as u64);
                     measured.params.set_if_some(param::DISTANCE, distance);
@@ -51,8 +53,15 @@ impl<'a> Measured<'a> {
         all
     }
 
-    fn new(source: usize, record: &'a Record, case: &'a Case, rounds: &[usize]) -> Self {
-        let batches = Batches::new(case, rounds);
+    fn new(
+        source: usize,
+        record: &'a Record,
+        case: &'a Case,
+        rounds: &[usize],
+        rule: &Rule,
+    ) -> Self {
+        let chosen = rule.choose(case, rounds);
+        let batches = Batches::new(case, rounds, &windows::weights(record, case, chosen));
         let midpoint = |round| {
             case.distances
                 .get(round)
@@ -68,7 +77,8 @@ impl<'a> Measured<'a> {
             record,
             case,
             params,
-            arms: Summary::of_case(case, &record.clock, &batches),
+            arms: Summary::of_case(case, &record.clock, &batches, chosen.choice),
+            windows: chosen,
             distance: Series::mean_of(&batches, &distances).map(|series| series.estimate()),
             batches,
             span: Key::TOTAL,

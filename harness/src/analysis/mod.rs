@@ -17,6 +17,7 @@ mod linearization;
 mod measured;
 mod upshot;
 mod versions;
+mod windows;
 
 pub use advice::{Advice, Choice, Contest, Export, Finding, Reason};
 pub use arm::Arm;
@@ -30,6 +31,7 @@ pub use findings::{Findings, Source};
 pub use gate::Gate;
 pub use linearization::{CopyCost, Linearization};
 pub use upshot::{Surprises, Upshot, in_doubt};
+pub use windows::{Gauged, Origin, Used};
 
 // The plain values that findings are made of.
 pub use crate::record::{Condition, Outcome, Profile, Retries};

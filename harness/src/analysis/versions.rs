@@ -3,7 +3,7 @@
 use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
 use super::measured::{Measured, copied_share};
 use crate::model::{Key, Metric, Stat, param};
-use crate::stats::{Batches, Series, Summary, Uncertainty};
+use crate::stats::{Series, Summary, Uncertainty};
 
 /// The mean misses no path through the program, and no interrupt disturbs a round's median.
 const JUDGED: [Key; 2] = [
@@ -21,9 +21,9 @@ pub fn compare(cases: &[Measured]) -> Option<Comparison> {
                 stopped.push(Stopped { case: index, arm });
             }
         }
-        let rounds: Vec<usize> = case.batches.rounds().collect();
-        let blocks = Batches::of_single_blocks(case.case, &rounds);
-        let by_block = Summary::of_case(case.case, &case.record.clock, &blocks);
+        let blocks = case.batches.by_single_blocks(case.case);
+        let by_block =
+            Summary::of_case(case.case, &case.record.clock, &blocks, case.windows.choice);
         for (pair, by_block) in pairs_in(&case.arms).zip(pairs_in(&by_block)) {
             let row = |key| row(index, pair, key, paired(by_block, key));
             rows.extend(JUDGED.into_iter().filter_map(row));

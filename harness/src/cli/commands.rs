@@ -11,6 +11,7 @@ use super::output::Output;
 use super::presets::PresetArgs;
 use super::print::FormatArg;
 use super::run::RunArgs;
+use super::saved::Reading;
 use super::tx::TxArgs;
 use super::vm_args::VmArgs;
 
@@ -87,6 +88,8 @@ pub enum Command {
     Report {
         #[arg(value_name = "RESULT.json")]
         result: PathBuf,
+        #[command(flatten)]
+        reading: Reading,
         #[command(flatten)]
         format: FormatArg,
     },

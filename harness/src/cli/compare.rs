@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::gate::{self, FailAbove};
 use super::print::FormatArg;
+use super::saved::Reading;
 use super::status::Status;
 use crate::analysis::Findings;
 use crate::error::ensure_usage;
-use crate::record::{self, Record};
+use crate::record::Record;
 use crate::{files, model, terminal};
 
 #[derive(clap::Args)]
@@ -17,6 +18,8 @@ pub struct CompareArgs {
     /// Result files. Repeats of one measurement are joined by commas
     #[arg(required = true, value_name = "RESULT.json")]
     results: Vec<String>,
+    #[command(flatten)]
+    reading: Reading,
     #[command(flatten)]
     fail_above: FailAbove,
     #[command(flatten)]
@@ -26,7 +29,7 @@ pub struct CompareArgs {
 pub fn compare(args: &CompareArgs) -> Result<Status> {
     let mut columns = Vec::new();
     for argument in &args.results {
-        columns.extend(read_columns(argument)?);
+        columns.extend(read_columns(argument, &args.reading)?);
     }
     ensure_usage!(
         columns.len() > 1,
@@ -44,7 +47,7 @@ pub fn compare(args: &CompareArgs) -> Result<Status> {
 }
 
 /// One result with its name, or one for each kernel that it holds.
-fn read_columns(argument: &str) -> Result<Vec<(String, Record)>> {
+fn read_columns(argument: &str, reading: &Reading) -> Result<Vec<(String, Record)>> {
     // A comma may be part of a file's name, so an existing file wins.
     let paths: Vec<&Path> = if Path::new(argument).exists() {
         vec![Path::new(argument)]
@@ -53,7 +56,7 @@ fn read_columns(argument: &str) -> Result<Vec<(String, Record)>> {
     };
     let mut repeats = Vec::new();
     for path in &paths {
-        let record = record::file::read(path)?;
+        let record = reading.read(path)?;
         // Counted again, it would make the runs seem to agree exactly.
         if repeats.contains(&record) {
             terminal::warn(format_args!(

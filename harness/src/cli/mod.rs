@@ -12,6 +12,7 @@ mod presets;
 mod print;
 mod redact;
 mod run;
+mod saved;
 mod shared;
 mod status;
 mod tx;
@@ -33,7 +34,7 @@ use crate::lab::vm::guest;
 use crate::machine::{self, Capability};
 use crate::model::{Family, Unit};
 use crate::program::{self, Selection};
-use crate::{doctor, record, signals, sys, terminal};
+use crate::{doctor, signals, sys, terminal};
 use commands::{CheckArgs, Cli, Command};
 use status::Status;
 
@@ -87,8 +88,12 @@ fn execute(command: Command) -> Result<Status> {
         Command::Export(args) => export::export(&args)?,
         Command::Compare(args) => return compare::compare(&args),
         Command::Doctor { repair } => return examine(repair),
-        Command::Report { result, format } => {
-            let record = record::file::read(&result)?;
+        Command::Report {
+            result,
+            reading,
+            format,
+        } => {
+            let record = reading.read(&result)?;
             format.print(&Findings::of(&record)?, Some(&record), None)?;
         }
         Command::Kernel(args) => kernel::kernel(args)?,

@@ -5,21 +5,26 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::values::{duration, rate};
+use super::values::{duration, named, rate};
 use crate::host::remote::Ssh;
 use crate::lab::vm::NIC_PORTS;
+use crate::model::Windows;
 use crate::plan::{DEFAULT_MTU, Effort, ExistingDevice, SharedOptions};
 use crate::testbed::{Device, Netns};
 
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Measuring")]
 pub struct MeasuringArgs {
-    /// Measuring time of the whole command, such as 10s or 2m [default: 6.5s, or 4s for each case]
+    /// Measuring time of the whole command, such as 10s or 2m
+    /// [default: until enough windows were quiet, and at most 20s, or 12s for each case]
     #[arg(long, value_parser = duration)]
     pub duration: Option<Duration>,
     /// Measure exactly this many rounds of each case
     #[arg(long, value_parser = clap::value_parser!(u16).range(2..=10_000))]
     pub rounds: Option<u16>,
+    /// Which windows the figures come from
+    #[arg(long, default_value = "quiet", value_parser = named::<Windows>())]
+    pub windows: Windows,
     /// The sender's and the receiver's CPU. To `run`, two mean --cache remote
     /// [default: the last core, and the one before it where two are needed]
     #[arg(long, value_delimiter = ',', value_name = "SENDER,RECEIVER")]
@@ -125,6 +130,7 @@ pub fn options(
         effort: Effort {
             duration: measuring.duration,
             rounds: measuring.rounds.map(usize::from),
+            windows: measuring.windows,
         },
         cpus: measuring.cpus.clone(),
         rate: measuring.rate,

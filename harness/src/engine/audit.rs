@@ -17,7 +17,7 @@ const LONGEST_AUDIT: Duration = Duration::from_millis(300);
 
 /// Of the arm that is attached for an audit. `None` if no traffic reached it.
 pub fn count_outcomes(tools: &mut Tools, schedule: &Schedule) -> Result<Option<Audited>> {
-    let mut length = schedule.window;
+    let mut length = schedule.pass;
     loop {
         tools.hosts.local().tell(RunRequest::OpenAudit)?;
         tools.timer.sleep(length)?;
@@ -32,7 +32,7 @@ pub fn count_outcomes(tools: &mut Tools, schedule: &Schedule) -> Result<Option<A
 
 /// Of the program that is attached to count its blocks. `None` if no traffic reached it.
 pub fn count_blocks(tools: &mut Tools, schedule: &Schedule) -> Result<Option<Coverage>> {
-    tools.timer.sleep(schedule.window)?;
+    tools.timer.sleep(schedule.pass)?;
     let coverage: Coverage = tools.hosts.local().ask(RunRequest::ReadCoverage)?;
     Ok((coverage.reached > 0).then_some(coverage))
 }
@@ -43,7 +43,7 @@ pub fn observe_tap_path(tools: &mut Tools, schedule: &Schedule) -> Result<TapPat
     const TRIES: usize = 20;
     const WINDOWS_PER_TRY: u32 = 4;
     let request = Request::Profile {
-        duration: schedule.window * WINDOWS_PER_TRY,
+        duration: schedule.pass * WINDOWS_PER_TRY,
         functions: Vec::new(),
     };
     for _ in 0..TRIES {

@@ -6,11 +6,12 @@ use anyhow::{Result, ensure};
 
 use super::hosts::SetUp;
 use super::{Hosts, Timer};
-use crate::host::{Audited, PassKind, Request};
-use crate::model::{Arm, Facts, Label, Method};
+use crate::host::{Audited, Request};
+use crate::model::{Arm, Facts, Hook, Label, Method, PassKind, Point};
 use crate::plan::{Schedule, Version};
 use crate::program::maps::Dump;
 use crate::record::{Case, Counts, Coverage, Round};
+use crate::stats::Plateau;
 use crate::testbed::CARRIER_PATIENCE;
 
 /// One thing to try in a round: an arm, with a version of the program and a case's settings.
@@ -28,7 +29,14 @@ pub struct Trial {
     pub resets_link: bool,
 }
 
-/// One trial's turn, with or without the marker.
+impl Trial {
+    pub fn is_slow_to_leave(&self) -> bool {
+        let point = self.arm.hook().and_then(Hook::point);
+        point.is_some_and(Point::is_slow_to_leave)
+    }
+}
+
+/// One trial with or without the marker.
 #[derive(Debug, Clone, Copy)]
 pub struct Pass<'a> {
     pub trial: &'a Trial,
@@ -51,7 +59,7 @@ pub struct Admission {
     pub caveats: Vec<String>,
 }
 
-/// What the hosts together saw during one window.
+/// What the hosts together saw during one turn.
 pub struct Measured {
     pub round: Round,
     /// Whether the traffic got through, in every direction that it should.
@@ -75,9 +83,19 @@ pub struct Tools<'a> {
     pub timer: &'a dyn Timer,
     /// Spent on something other than measuring, and so not taken from the rounds' time.
     pub time_aside: Duration,
+    /// Learnt from every reading of the gauge.
+    pub plateau: Plateau,
 }
 
 impl Tools<'_> {
+    /// Adds what another turn counted, and its pools.
+    pub fn add_turn(&self, round: &mut Round, turn: Round) {
+        round.add(&turn);
+        for pool in turn.gauged {
+            self.plateau.sort_into(&mut round.gauged, pool);
+        }
+    }
+
     /// Waits until every end of the link has a carrier. Each look keeps a peer awake too.
     pub fn await_carrier(&mut self) -> Result<()> {
         let mut missing: Vec<String> = Vec::new();
@@ -116,6 +134,9 @@ pub trait Driver {
     /// Starts a case's traffic afresh, in place of any other.
     fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()>;
 
+    /// Whether the passes that give the rate also time packets on their way to an application.
+    fn times_latency_when_unmarked(&self) -> bool;
+
     /// Whether a job begins with a round that is thrown away.
     fn warms_up(&self) -> bool;
 
@@ -147,7 +168,14 @@ pub trait Driver {
     /// Puts a pass in force, and lets it settle.
     fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()>;
 
-    fn window(&mut self, tools: &mut Tools, pass: Pass, length: Duration) -> Result<Measured>;
+    /// Measures the pass that is in force, in windows that add up to `length`.
+    fn measure(
+        &mut self,
+        tools: &mut Tools,
+        pass: Pass,
+        length: Duration,
+        schedule: &Schedule,
+    ) -> Result<Measured>;
 
     fn end_pass(&mut self, _tools: &mut Tools, _pass: Pass) -> Result<()> {
         Ok(())

@@ -4,6 +4,7 @@
 mod admit;
 mod audit;
 mod driver;
+mod gauge;
 mod hosts;
 mod job;
 mod method;
@@ -56,6 +57,7 @@ pub fn measure(
     record.clock = hosts.local_machine().clock;
     record.environment = hosts.local_machine().facts.clone();
     record.question = Some(plan.question(record.kind));
+    record.windows = plan.effort.windows;
     record.warnings.add(hosts.local_machine().warnings.clone());
     record.warnings.add(plan.left_out.clone());
 

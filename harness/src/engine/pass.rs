@@ -1,11 +1,10 @@
-//! Gets one good window out of a pass, through stalls and through sparse traffic.
+//! Gets one good turn out of a pass, through stalls and through sparse traffic.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::driver::{Driver, Measured, Pass, Remedy, Tools};
-use crate::host::PassKind;
 use crate::plan::Schedule;
 use crate::record::{Counts, Retries, Round};
 
@@ -26,6 +25,8 @@ pub struct PassRun<'a, 't> {
     pub tools: &'a mut Tools<'t>,
     pub schedule: &'a Schedule,
     pub pass: Pass<'a>,
+    /// How long the turn measures, if nothing goes wrong.
+    pub length: Duration,
     /// What the program saw in the windows that were thrown away.
     pub seen: Counts,
     pub retries: &'a mut Retries,
@@ -38,7 +39,7 @@ impl PassRun<'_, '_> {
         let round = match self.driver.remedy(self.pass.trial) {
             Remedy::Restart => self.with_one_restart()?,
             Remedy::Stretch => self.stretch_until_enough(sparse_window)?,
-            Remedy::None => self.flowing_window(self.schedule.window)?,
+            Remedy::None => self.flowing_window(self.length)?,
         };
         let Some(round) = round else {
             return Err(self.driver.stalled(self.pass.trial, &self.seen));
@@ -65,11 +66,8 @@ impl PassRun<'_, '_> {
 
     fn wait_out_stall(&mut self) -> Result<Option<Round>> {
         let start = self.tools.timer.now();
-        let longest = self.schedule.window.max(LONGEST_RETRY_WINDOW);
-        let mut length = match self.pass.kind {
-            PassKind::Marked => self.schedule.marked_window,
-            _ => self.schedule.window,
-        };
+        let longest = self.length.max(LONGEST_RETRY_WINDOW);
+        let mut length = self.length;
         while self.tools.timer.since(start) < STALL {
             if let Some(round) = self.flowing_window(length)? {
                 return Ok(Some(round));
@@ -98,7 +96,9 @@ impl PassRun<'_, '_> {
 
     /// `None` if the traffic didn't get through.
     fn flowing_window(&mut self, length: Duration) -> Result<Option<Round>> {
-        let Measured { round, is_flowing } = self.driver.window(self.tools, self.pass, length)?;
+        let Measured { round, is_flowing } =
+            self.driver
+                .measure(self.tools, self.pass, length, self.schedule)?;
         if is_flowing {
             return Ok(Some(round));
         }

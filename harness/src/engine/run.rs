@@ -6,19 +6,20 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::audit;
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
+use super::gauge::in_windows;
 use super::hosts::SetUp;
 use super::method::nolinear_method;
 use super::pass::{QUIET, RECOVERY};
 use super::windows::{GLANCE, show_every_flow, take_window};
 use crate::error::ArmStalled;
 use crate::files;
-use crate::host::{Attached, Attachment, Audited, Description, PassKind, RunRequest, Window};
-use crate::model::{Arm, Facts, Hook, Label, Link, Method, RunCase, Traffic, fact};
+use crate::host::{Attached, Attachment, Audited, Description, RunRequest, Window};
+use crate::model::{Arm, Facts, Hook, Label, Link, Method, PassKind, RunCase, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
 use crate::program::export::Survey;
 use crate::program::maps::Dump;
-use crate::record::{Case, Counts, Coverage};
+use crate::record::{Case, Counts, Coverage, Round};
 use crate::traffic::Spec;
 
 /// More than netperf's control connection sends.
@@ -179,6 +180,17 @@ impl<'a> RunDriver<'a> {
         Ok(())
     }
 
+    /// Without what another kind of pass is there to measure.
+    fn figures_of(&self, kind: PassKind, mut round: Round) -> Round {
+        if kind == PassKind::Latency {
+            round.delivery = None;
+        } else if !self.times_latency_when_unmarked() {
+            round.rtt = None;
+            round.oneway = None;
+        }
+        round
+    }
+
     fn is_flowing(&self, window: &Window) -> bool {
         let round = &window.round;
         if round.packets() == 0 || window.has_lost_carrier {
@@ -260,6 +272,10 @@ impl Driver for RunDriver<'_> {
         tools.timer.sleep(RAMP_UP)
     }
 
+    fn times_latency_when_unmarked(&self) -> bool {
+        self.work.common.has_application_latency && !self.has_latency_pass()
+    }
+
     fn warms_up(&self) -> bool {
         true
     }
@@ -338,20 +354,37 @@ impl Driver for RunDriver<'_> {
         tools.timer.sleep(schedule.settle)
     }
 
-    fn window(&mut self, tools: &mut Tools, pass: Pass, length: Duration) -> Result<Measured> {
-        let window = take_window(tools, length)?;
-        if window.has_lost_carrier {
+    fn measure(
+        &mut self,
+        tools: &mut Tools,
+        pass: Pass,
+        length: Duration,
+        schedule: &Schedule,
+    ) -> Result<Measured> {
+        let mut round = Round::default();
+        let (mut is_flowing, mut has_lost_carrier) = (false, false);
+        let mut spent = Duration::ZERO;
+        loop {
+            let turn = in_windows(tools, pass.kind, length, schedule, |tools, length| {
+                let window = take_window(tools, length)?;
+                is_flowing |= self.is_flowing(&window);
+                has_lost_carrier |= window.has_lost_carrier;
+                Ok(self.figures_of(pass.kind, window.round))
+            })?;
+            tools.add_turn(&mut round, turn);
+            spent += length;
+            // A pause that is shorter than a pass is no stall, and its windows stay in the figures.
+            if is_flowing || has_lost_carrier || spent >= schedule.length_of(pass.kind) {
+                break;
+            }
+        }
+        if has_lost_carrier {
             tools.await_carrier()?;
         }
-        let is_flowing = self.is_flowing(&window);
-        let mut round = window.round;
-        if pass.kind == PassKind::Latency {
-            round.delivery = None;
-        } else if self.has_latency_pass() || !self.work.common.has_application_latency {
-            round.rtt = None;
-            round.oneway = None;
-        }
-        Ok(Measured { round, is_flowing })
+        Ok(Measured {
+            round,
+            is_flowing: is_flowing && !has_lost_carrier,
+        })
     }
 
     fn remedy(&self, _: &Trial) -> Remedy {

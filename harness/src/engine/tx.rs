@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
+use super::gauge::in_windows;
 use super::hosts::SetUp;
 use super::pass::RECOVERY;
-use crate::host::{CapturedFrame, PassKind, SenderOffers, Sending, TxRequest};
+use crate::host::{CapturedFrame, SenderOffers, Sending, TxRequest};
 use crate::model::{
-    Arm, ChecksumSeen, Facts, Label, LayoutSeen, Mode, PayloadSeen, Transport, fact,
+    Arm, ChecksumSeen, Facts, Label, LayoutSeen, Mode, PassKind, PayloadSeen, Transport, fact,
 };
 use crate::packets::{self, Addresses, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use crate::plan::{Schedule, TxWork, time_to_send};
@@ -123,25 +124,41 @@ impl<'a> TxDriver<'a> {
         tools.hosts.local().tell(TxRequest::StartSending(sending))
     }
 
-    /// From an idle link to an idle link, so that the three counts cover the same frames.
-    fn window_of_mode(&mut self, tools: &mut Tools, pass: Pass, length: Duration) -> Result<Round> {
+    /// From an idle link to an idle link, so that the three counts cover the same frames. The
+    /// windows of its pools lie inside that time.
+    fn turn_of_mode(
+        &mut self,
+        tools: &mut Tools,
+        pass: Pass,
+        length: Duration,
+        schedule: &Schedule,
+    ) -> Result<Round> {
         let arm = &pass.trial.arm;
         let frames = match (&self.work.frames_by_round, pass.round) {
             (Some(frames), Some(round)) => Some(frames[round]),
             _ => None,
         };
-        let lifetime = length + time_to_send(frames.unwrap_or(0), &self.work.case);
+        let lifetime = 2 * length + time_to_send(frames.unwrap_or(0), &self.work.case);
         self.start_sending(tools, arm, frames, lifetime)?;
         let timer = tools.timer;
+        let mut round = Round::default();
         if frames.is_some() {
             timer.wait_until(lifetime, || Ok(!is_sending(tools)?))?;
+        } else if schedule.cut(pass.kind).is_some() {
+            timer.sleep(schedule.settle)?;
+            let mut between_windows = Round::default();
+            round = in_windows(tools, pass.kind, length, schedule, |tools, length| {
+                between_windows.add(&take_arrivals(tools)?);
+                arrivals_within(tools, length)
+            })?;
+            round.add(&between_windows);
         } else {
             timer.sleep(length)?;
         }
         let totals: Totals = tools.hosts.local().ask(TxRequest::StopSending)?;
         let submitted = totals.submitted;
         self.last_submitted = submitted;
-        let mut round = await_arrivals(tools, submitted)?;
+        await_arrivals(tools, submitted, &mut round)?;
         ensure!(
             frames.is_none_or(|frames| frames == submitted),
             "{arm} stalled after {submitted} frames"
@@ -153,24 +170,30 @@ impl<'a> TxDriver<'a> {
         delivery.busy = totals.busy;
         Ok(round)
     }
-
-    /// The command runs for the whole pass, so that its start-up and its end are left out.
-    fn window_of_command(&self, tools: &mut Tools, length: Duration) -> Result<Round> {
-        take_arrivals(tools)?;
-        let start = tools.timer.now();
-        tools.timer.sleep(length)?;
-        let mut delivery = take_arrivals(tools)?.delivery.unwrap_or_default();
-        delivery.elapsed = tools.timer.since(start).as_nanos() as u64;
-        delivery.nonlinear = None;
-        is_sending(tools)?;
-        Ok(Round {
-            delivery: Some(delivery),
-            ..Round::default()
-        })
-    }
 }
 
-/// Our own senders start and stop with each window. The user's command runs for a whole pass,
+/// The command runs for the whole pass, so that its start-up and its end are left out.
+fn window_of_command(tools: &mut Tools, length: Duration) -> Result<Round> {
+    take_arrivals(tools)?;
+    let mut delivery = arrivals_within(tools, length)?.delivery.unwrap_or_default();
+    delivery.nonlinear = None;
+    is_sending(tools)?;
+    Ok(Round {
+        delivery: Some(delivery),
+        ..Round::default()
+    })
+}
+
+/// The arrivals so far must have just been taken.
+fn arrivals_within(tools: &mut Tools, length: Duration) -> Result<Round> {
+    let start = tools.timer.now();
+    tools.timer.sleep(length)?;
+    let mut round = take_arrivals(tools)?;
+    round.delivery.get_or_insert_default().elapsed = tools.timer.since(start).as_nanos() as u64;
+    Ok(round)
+}
+
+/// Our own senders start and stop with each turn. The user's command runs for a whole pass,
 /// and so does any sender while it is being profiled.
 fn sends_for_whole_pass(pass: Pass) -> bool {
     pass.trial.arm == Arm::Command || pass.round.is_none()
@@ -207,6 +230,10 @@ impl Driver for TxDriver<'_> {
         self.listen(tools, schedule.lifetime())
     }
 
+    fn times_latency_when_unmarked(&self) -> bool {
+        self.work.case.rate.is_some()
+    }
+
     fn warms_up(&self) -> bool {
         false
     }
@@ -230,10 +257,16 @@ impl Driver for TxDriver<'_> {
         timer.sleep(schedule.settle)
     }
 
-    fn window(&mut self, tools: &mut Tools, pass: Pass, length: Duration) -> Result<Measured> {
+    fn measure(
+        &mut self,
+        tools: &mut Tools,
+        pass: Pass,
+        length: Duration,
+        schedule: &Schedule,
+    ) -> Result<Measured> {
         let round = match pass.trial.arm {
-            Arm::Command => self.window_of_command(tools, length)?,
-            _ => self.window_of_mode(tools, pass, length)?,
+            Arm::Command => in_windows(tools, pass.kind, length, schedule, window_of_command)?,
+            _ => self.turn_of_mode(tools, pass, length, schedule)?,
         };
         Ok(Measured {
             is_flowing: round.packets() > 0,
@@ -278,23 +311,17 @@ fn take_arrivals(tools: &mut Tools) -> Result<Round> {
 }
 
 /// Frames may still be on a real wire, or in the receiver's backlog.
-fn await_arrivals(tools: &mut Tools, submitted: u64) -> Result<Round> {
-    let mut round = take_arrivals(tools)?;
+fn await_arrivals(tools: &mut Tools, submitted: u64, round: &mut Round) -> Result<()> {
+    round.add(&take_arrivals(tools)?);
     while round.packets() < submitted {
         tools.timer.sleep(STRAGGLER_WAIT)?;
         let late = take_arrivals(tools)?;
-        let Some(delivery) = late.delivery.filter(|delivery| delivery.packets > 0) else {
+        if late.packets() == 0 {
             break;
-        };
-        round
-            .delivery
-            .get_or_insert_default()
-            .add_arrivals(&delivery);
-        if let Some(oneway) = &late.oneway {
-            round.oneway.get_or_insert_default().add(oneway);
         }
+        round.add(&late);
     }
-    Ok(round)
+    Ok(())
 }
 
 fn judge_payload(captured: &CapturedFrame, meant: &[u8]) -> PayloadSeen {

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Arm, Facts, Hook, Method, Mode, PacketFilter, Unit};
+use crate::model::{Arm, Facts, Hook, Method, Mode, PacketFilter, PassKind, Unit};
 use crate::packets::{Address, Addresses};
 use crate::pcap::LeftFrame;
 use crate::plan::{Job, Version};
+use crate::probe::gauge::Reading;
 use crate::program::maps::Dump;
-use crate::record::{Clock, Coverage, Outcome, Profile, Round, Warning};
+use crate::record::{Clock, Coverage, Gauging, Outcome, Profile, Round, Warning};
 use crate::traffic::{Spec, Totals};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,6 +31,12 @@ pub enum Request {
     FindEndsWithoutCarrier,
     /// Puts everything back. Replies with the warnings about the time since the set-up.
     TearDown,
+    /// Replies with a [`Reading`] from each CPU that does the work at present.
+    ReadGauge,
+    /// Replies with a few from other CPUs of the same kind.
+    SurveyCpus,
+    /// Keeps this width for later runs, if it is the highest yet.
+    RememberPlateau(f64),
     /// Samples the kernel stacks of the running traffic. Replies with a [`Profile`].
     Profile {
         duration: Duration,
@@ -140,6 +147,7 @@ replies! {
     Description(Description),
     Texts(Vec<String>),
     Warnings(Vec<Warning>),
+    Readings(Vec<Reading>),
     Profile(Profile),
     Attached(Attached),
     Spec(Spec),
@@ -183,21 +191,10 @@ pub struct Description {
     pub is_veth: bool,
     /// Whether the traffic runs on one CPU, and there is another to move its receiver to.
     pub has_spare_cpu: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum PassKind {
-    /// With the marker attached, for the per-packet times.
-    Marked,
-    /// Without it, for the rate and the whole cost.
-    Unmarked,
-    /// Without it, and with the receiver on a CPU of its own, for the application's latency. Where
-    /// it has one anyway, or there is no other, the unmarked pass gives that too.
-    Latency,
-    /// Outside the rounds, to count what becomes of the packets.
-    Audit,
-    /// Outside the rounds, with a copy of the program that counts the runs of its basic blocks.
-    Coverage,
+    /// Whether opening and closing a window takes time from a CPU that does the work.
+    pub shares_a_working_cpu: bool,
+    /// Whether the gauge can be read. Its plateau is the one that earlier runs saw, or 0.
+    pub gauge: Option<Gauging>,
 }
 
 /// What is to be attached during one pass of `run`.

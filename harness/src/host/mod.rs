@@ -5,8 +5,8 @@ mod messages;
 pub mod remote;
 
 pub use messages::{
-    Attached, Attachment, Audited, CapturedFrame, Description, Machine, PassKind, Reply, Request,
-    RunRequest, SenderOffers, Sending, TxRequest, Window,
+    Attached, Attachment, Audited, CapturedFrame, Description, Machine, Reply, Request, RunRequest,
+    SenderOffers, Sending, TxRequest, Window,
 };
 
 use anyhow::{Result, anyhow};

@@ -119,6 +119,8 @@ pub enum Stat {
     CpuPerPacket,
     CpuPerWirePacket,
     CpuDistance,
+    Quiet,
+    Frequency,
     Submitted,
     Completed,
     Received,
@@ -165,6 +167,8 @@ impl Key {
     pub const CPU_PER_PACKET: Self = Self::receiver(Metric::Cost, Stat::CpuPerPacket);
     pub const CPU_PER_WIRE_PACKET: Self = Self::receiver(Metric::Cost, Stat::CpuPerWirePacket);
     pub const CPU_DISTANCE: Self = Self::receiver(Metric::Machine, Stat::CpuDistance);
+    pub const QUIET: Self = Self::receiver(Metric::Machine, Stat::Quiet);
+    pub const FREQUENCY: Self = Self::receiver(Metric::Machine, Stat::Frequency);
     pub const PPS: Self = Self::receiver(Metric::Rate, Stat::Pps);
     pub const FAR_END_PPS: Self = Self::receiver(Metric::Rate, Stat::FarEndPps);
     pub const BPS: Self = Self::receiver(Metric::Rate, Stat::Bps);
@@ -210,7 +214,11 @@ impl Key {
             }
             Metric::Length => FigureUnit::Bytes,
             Metric::Rate => FigureUnit::PerSecond,
-            Metric::Machine => FigureUnit::Clock(Unit::Ns),
+            Metric::Machine => match self.stat {
+                Stat::Quiet => FigureUnit::Percent,
+                Stat::Frequency => FigureUnit::PerSecond,
+                _ => FigureUnit::Clock(Unit::Ns),
+            },
             Metric::Entry
             | Metric::Total
             | Metric::TotalOf(_)

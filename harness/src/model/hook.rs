@@ -73,6 +73,11 @@ impl Point {
     pub fn is_xdp(self) -> bool {
         matches!(self, Self::GenericXdp | Self::NativeXdp)
     }
+
+    /// Whether the kernel waits for RCU when a program comes off, which takes many windows' time.
+    pub fn is_slow_to_leave(self) -> bool {
+        matches!(self, Self::NativeXdp | Self::Tcx)
+    }
 }
 
 /// The two families of hooks, which differ in context and in verdict codes.

@@ -18,6 +18,7 @@ mod observation;
 mod question;
 mod traffic;
 mod transmit;
+mod windows;
 
 pub use arm::{Arm, Label, MAX_ARMS, numbered};
 pub use cache::Cache;
@@ -33,6 +34,7 @@ pub use observation::{ChecksumSeen, LayoutSeen, PayloadSeen, TapPathSeen};
 pub use question::Question;
 pub use traffic::{Generator, Receiver, Traffic, Transport};
 pub use transmit::{Checksum, Mode, Switch};
+pub use windows::{PassKind, Unread, Windows};
 
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,7 @@
 //! Options and inputs in, a [`Plan`] out. No I/O: what is impossible is refused here, at once.
 
 mod cache;
+mod gauged;
 mod job;
 mod run;
 mod schedule;
@@ -12,7 +13,7 @@ mod tx;
 
 pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
 pub use run::{RunOptions, plan_run};
-pub use schedule::{Effort, Schedule, time_to_send};
+pub use schedule::{Circumstances, Effort, Schedule, time_to_send};
 pub use tx::{TxOptions, plan_tx};
 
 use std::ops::RangeInclusive;

@@ -1,4 +1,4 @@
-//! How long a window lasts, how rounds make blocks, and when a job has had enough of them.
+//! How long a pass lasts, how rounds make blocks, and when a job has had enough of them.
 //!
 //! Nothing here looks at a figure. A run that stopped once its intervals were tight would end in
 //! the machine's calm spells, and its intervals would be too narrow.
@@ -7,26 +7,28 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::gauged::{Cut, Gauged, LONG_WINDOW, QUIET_SET_UPS, SHORT_WINDOW, quiet_time_wanted};
 use super::{Plan, Work};
 use crate::error::ensure_usage;
-use crate::model::{TxCase, Unit};
+use crate::model::{PassKind, TxCase, Unit, Unread, Windows};
 
-/// For a command of one case. With start-up, this keeps the default command near 7 s. The kernel
-/// waits for RCU at each change of a TCX link, so that arm takes about a third of it.
+/// For a command of one case that doesn't wait for quiet windows.
 const DEFAULT_BUDGET: Duration = Duration::from_millis(6500);
 const LEAST_BUDGET_PER_CASE: Duration = Duration::from_secs(4);
-/// A machine drifts within a second, so windows are short and many.
-const USUAL_WINDOW: Duration = Duration::from_millis(12);
-const SHORTEST_WINDOW: Duration = Duration::from_millis(2);
-/// Opening and closing a sender's socket waits for RCU, so `tx` takes fewer, longer windows.
-const TX_WINDOW_FACTOR: u32 = 2;
+/// One that does wait gives up after this many times its budget, which makes the default command 20 s.
+const LONGEST_WAIT: f64 = 2.9;
+/// A machine drifts within a second, so passes are short and many.
+const USUAL_PASS: Duration = Duration::from_millis(12);
+/// Opening and closing a sender's socket waits for RCU, so `tx` takes fewer, longer passes.
+const TX_PASS_FACTOR: u32 = 2;
+const SHORTEST_SETTLING: Duration = Duration::from_millis(1);
 /// A paced window must hold this many batches, or its rate would come in coarse steps.
 const BATCHES_PER_WINDOW: f64 = 10.0;
 /// Windows take about this share of a run. The rest goes on set-ups, changing arms and settling.
 const WINDOW_SHARE: f64 = 0.6;
-/// Longer runs get longer windows instead, which bounds the result's size.
+/// Longer runs get longer passes instead, which bounds the result's size.
 const MOST_ROUNDS: usize = 200;
-/// Shorter runs get shorter windows, so as to have about this many rounds.
+/// Shorter runs get shorter passes, so as to have about this many rounds.
 const USUAL_ROUNDS: usize = 20;
 const FEWEST_ROUNDS: usize = 3;
 /// A job aims at this many blocks, and at more if they would outlast the longest.
@@ -36,9 +38,9 @@ const FEWEST_BLOCKS: usize = 4;
 const LONGEST_BLOCK: Duration = Duration::from_secs(2);
 /// Emulation runs about this many times slower than one instruction a nanosecond.
 const EMULATION_SLOWDOWN: u32 = 20;
-const EMULATED_WINDOW: Duration = Duration::from_millis(5);
+const EMULATED_PASS: Duration = Duration::from_millis(5);
 /// A NIC delivers in bursts of up to a ring, of which a window must hold many.
-const EMULATED_NIC_WINDOW: Duration = Duration::from_millis(20);
+const EMULATED_NIC_PASS: Duration = Duration::from_millis(20);
 const EMULATED_ROUNDS: usize = 10;
 
 /// Where an arm resets the link, each round waits seconds for it. This gives four batches of two.
@@ -53,13 +55,15 @@ pub struct Effort {
     pub duration: Option<Duration>,
     /// Of each case.
     pub rounds: Option<usize>,
+    pub windows: Windows,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Schedule {
-    pub window: Duration,
-    /// A median needs fewer packets than a rate does, so a marked pass has a shorter window.
-    pub marked_window: Duration,
+    /// How long an arm is measured without the marker, in each round.
+    pub pass: Duration,
+    /// A median needs fewer packets than a rate does, so a marked pass is shorter.
+    pub marked_pass: Duration,
     /// Discarded after each change of arm.
     pub settle: Duration,
     /// How long each arm is profiled.
@@ -71,6 +75,17 @@ pub struct Schedule {
     /// How long `--count` frames may take in one arm.
     counted_sending: Duration,
     resets_link: bool,
+    /// `None` where the gauge isn't read. A pass is then one window.
+    gauged: Option<Gauged>,
+    waits_for_quiet: bool,
+}
+
+/// What a job's arms and set-up mean for its windows.
+#[derive(Debug, Clone, Copy)]
+pub struct Circumstances {
+    pub has_arm_slow_to_leave: bool,
+    /// Whether opening and closing windows would show in what the unmarked passes measure.
+    pub unmarked_passes_feel_windows: bool,
 }
 
 impl Schedule {
@@ -86,25 +101,25 @@ impl Schedule {
 
         let mut rounds = effort.rounds;
         let mut budget = (DEFAULT_BUDGET / all_cases).max(LEAST_BUDGET_PER_CASE) * own_cases;
-        let mut window = USUAL_WINDOW;
+        let mut pass = USUAL_PASS;
         if let Some(duration) = effort.duration {
             budget = duration / all_cases * own_cases / slowdown;
-            let per_pass = budget.mul_f64(WINDOW_SHARE) / passes / window_factor(work);
-            window = window_within(per_pass, rounds, USUAL_WINDOW / slowdown);
+            let per_pass = budget.mul_f64(WINDOW_SHARE) / passes / pass_factor(work);
+            pass = pass_within(per_pass, rounds, USUAL_PASS / slowdown);
         } else if unit == Unit::Instructions {
             rounds = rounds.or(Some(EMULATED_ROUNDS));
-            window = if work.link().is_private() {
-                EMULATED_WINDOW
+            pass = if work.link().is_private() {
+                EMULATED_PASS
             } else {
-                EMULATED_NIC_WINDOW
+                EMULATED_NIC_PASS
             };
         }
-        let shortest = SHORTEST_WINDOW.max(shortest_paced_window(work));
-        let window = window.max(shortest);
-        let marked_window = if window == USUAL_WINDOW {
-            (window / 2).max(shortest)
+        let shortest = SHORT_WINDOW.max(shortest_paced_window(work));
+        let pass = pass.max(shortest);
+        let marked_pass = if pass == USUAL_PASS {
+            (pass / 2).max(shortest)
         } else {
-            window
+            pass
         };
 
         let mut counted_sending = Duration::ZERO;
@@ -121,9 +136,9 @@ impl Schedule {
             _ => USUAL_BLOCKS.max(budget.div_duration_f64(LONGEST_BLOCK * own_cases) as usize),
         };
         Self {
-            window: window * window_factor(work),
-            marked_window,
-            settle: settling_time(window),
+            pass: pass * pass_factor(work),
+            marked_pass,
+            settle: settling_time(pass),
             profile: profiling_time(budget / own_cases, unit),
             budget,
             rounds,
@@ -131,7 +146,70 @@ impl Schedule {
             passes,
             counted_sending,
             resets_link: false,
+            gauged: None,
+            waits_for_quiet: false,
         }
+    }
+
+    /// The same in short windows, for a job on whose CPUs the gauge can be read.
+    pub fn with_gauge(
+        mut self,
+        effort: Effort,
+        work: &Work,
+        circumstances: Circumstances,
+    ) -> Result<Self, Unread> {
+        let shortest = shortest_paced_window(work);
+        if shortest > LONG_WINDOW {
+            return Err(Unread::SlowPace);
+        }
+        if !self.counted_sending.is_zero() {
+            return Err(Unread::ExactFrames);
+        }
+        let gauged = Gauged::new(work, shortest, circumstances.unmarked_passes_feel_windows);
+        if gauged.cut(PassKind::Marked).turn.is_some() {
+            self.settle = SHORTEST_SETTLING;
+        }
+        self.gauged = Some(gauged);
+        if effort.duration.is_none() && effort.rounds.is_none() {
+            self.waits_for_quiet = effort.windows == Windows::Quiet;
+            if circumstances.has_arm_slow_to_leave {
+                self.pass *= 2;
+                self.marked_pass *= 2;
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn length_of(&self, kind: PassKind) -> Duration {
+        match kind {
+            PassKind::Marked => self.marked_pass,
+            _ => self.pass,
+        }
+    }
+
+    /// `None` where the gauge isn't read.
+    pub fn cut(&self, kind: PassKind) -> Option<Cut> {
+        Some(self.gauged?.cut(kind))
+    }
+
+    /// Into how many turns a pass is split, for an arm that is quick to change.
+    pub fn turns(&self, kind: PassKind) -> u32 {
+        let turn = self.cut(kind).and_then(|cut| cut.turn);
+        turn.map_or(1, |turn| {
+            (self.length_of(kind).div_duration_f64(turn).round() as u32).max(1)
+        })
+    }
+
+    /// The share that a pass has of the quiet windows which the job waits for. `by_block` is their
+    /// length on each set-up.
+    pub fn share_of_quiet(&self, kind: PassKind, by_block: &[Duration]) -> f64 {
+        let Some(wanted) = quiet_time_wanted(kind) else {
+            return 1.0;
+        };
+        let time: Duration = by_block.iter().sum();
+        let set_ups = by_block.iter().filter(|time| !time.is_zero()).count();
+        let of_set_ups = set_ups as f64 / QUIET_SET_UPS.min(self.blocks) as f64;
+        time.div_duration_f64(wanted).min(of_set_ups)
     }
 
     /// The same time in a few long rounds, for a job with an arm that resets the link.
@@ -141,38 +219,54 @@ impl Schedule {
             ..self
         };
         if self.rounds.is_none() {
-            let window =
-                self.budget.mul_f64(WINDOW_SHARE) / self.passes / ROUNDS_WITH_RESETS as u32;
+            let pass = self.budget.mul_f64(WINDOW_SHARE) / self.passes / ROUNDS_WITH_RESETS as u32;
             schedule.rounds = Some(ROUNDS_WITH_RESETS);
-            schedule.window = window.max(self.window);
-            schedule.marked_window = schedule.window;
-            schedule.settle = settling_time(schedule.window);
+            schedule.pass = pass.max(self.pass);
+            schedule.marked_pass = schedule.pass;
+            schedule.settle = settling_time(schedule.pass);
         }
         schedule
     }
 
-    /// The same with windows that are just long enough to load every program and meet a stall.
+    /// The same with passes that are just long enough to load every program and meet a stall.
     pub fn for_warm_up(self) -> Self {
         Self {
-            window: self.settle,
-            marked_window: self.settle,
+            pass: self.settle,
+            marked_pass: self.settle,
             ..self
         }
     }
 
-    /// From 0 to 1.
-    pub fn progress(&self, rounds: usize, elapsed: Duration) -> f64 {
+    /// From 0 to 1. `quiet` is the least [`Self::share_of_quiet`] of any pass.
+    pub fn progress(&self, rounds: usize, elapsed: Duration, quiet: f64) -> f64 {
         if let Some(wanted) = self.rounds {
             return rounds as f64 / wanted as f64;
         }
-        let of_time = elapsed.div_duration_f64(self.budget);
+        let mut of_time = elapsed.div_duration_f64(self.longest());
+        if self.waits_for_quiet {
+            of_time = of_time.max(quiet);
+        }
         let of_fewest_rounds = rounds as f64 / FEWEST_ROUNDS as f64;
         of_time.min(of_fewest_rounds).min(1.0)
     }
 
-    /// Which of the job's equal parts `progress` lies in. A block ends where that changes.
-    pub fn block_at(&self, progress: f64) -> usize {
+    /// A block ends where this changes. A job that waits for quiet windows goes on with more blocks
+    /// of the usual length.
+    pub fn block_at(&self, rounds: usize, elapsed: Duration) -> usize {
+        let progress = if self.waits_for_quiet && self.blocks > 1 {
+            elapsed.div_duration_f64(self.budget)
+        } else {
+            self.progress(rounds, elapsed, 0.0)
+        };
         (progress * self.blocks as f64) as usize
+    }
+
+    fn longest(&self) -> Duration {
+        if self.waits_for_quiet {
+            self.budget.mul_f64(LONGEST_WAIT)
+        } else {
+            self.budget
+        }
     }
 
     /// A generous bound on the whole job, for the traffic's own deadline.
@@ -180,15 +274,16 @@ impl Schedule {
         const SLOWEST_CHANGE_OF_ARM: Duration = Duration::from_millis(200);
         const SPARE: Duration = Duration::from_secs(60);
         let rounds = self.rounds.unwrap_or(FEWEST_ROUNDS) as u32;
-        let pass = self.window + self.settle + SLOWEST_CHANGE_OF_ARM;
+        let turns = self.turns(PassKind::Unmarked);
+        let pass = self.pass + (self.settle + SLOWEST_CHANGE_OF_ARM) * turns;
         let per_arm = pass * rounds + self.profile + self.counted_sending;
         let resets = TIME_FOR_RESETS * rounds * u32::from(self.resets_link);
-        (self.budget + per_arm * self.passes + resets) * 2 + SPARE
+        (self.longest() + per_arm * self.passes + resets) * 2 + SPARE
     }
 
     /// The longest that a peer may go without a request.
     pub fn longest_pause(&self) -> Duration {
-        self.window + self.profile * self.passes + self.counted_sending
+        self.pass + self.profile * self.passes + self.counted_sending
     }
 }
 
@@ -207,7 +302,7 @@ impl Plan {
                 .map(|label| job.work.most_passes(&label.arm))
                 .sum();
             let windows = rounds * passes * job.work.case_count();
-            needed += shortest_paced_window(&job.work) * window_factor(&job.work) * windows as u32;
+            needed += shortest_paced_window(&job.work) * pass_factor(&job.work) * windows as u32;
         }
         ensure_usage!(
             needed <= duration,
@@ -220,15 +315,15 @@ impl Plan {
     }
 }
 
-fn window_factor(work: &Work) -> u32 {
+fn pass_factor(work: &Work) -> u32 {
     match work {
         Work::Run(_) => 1,
-        Work::Tx(_) => TX_WINDOW_FACTOR,
+        Work::Tx(_) => TX_PASS_FACTOR,
     }
 }
 
-/// The window that lets the rounds fill `per_pass`, the time that each pass has in all of them.
-fn window_within(per_pass: Duration, rounds: Option<usize>, usual: Duration) -> Duration {
+/// The length of a pass that lets the rounds fill `per_pass`, the time that each pass has in all of them.
+fn pass_within(per_pass: Duration, rounds: Option<usize>, usual: Duration) -> Duration {
     let for_rounds = |rounds: usize| per_pass / rounds as u32;
     match rounds {
         Some(rounds) => for_rounds(rounds),
@@ -250,10 +345,9 @@ fn shortest_paced_window(work: &Work) -> Duration {
     }
 }
 
-fn settling_time(window: Duration) -> Duration {
-    const SHORTEST: Duration = Duration::from_millis(1);
+fn settling_time(pass: Duration) -> Duration {
     const LONGEST: Duration = Duration::from_millis(20);
-    (window / 8).clamp(SHORTEST, LONGEST)
+    (pass / 8).clamp(SHORTEST_SETTLING, LONGEST)
 }
 
 fn profiling_time(budget: Duration, unit: Unit) -> Duration {
@@ -293,24 +387,24 @@ mod tests {
     }
 
     #[test]
-    fn a_default_run_takes_its_budget_whatever_it_finds() {
+    fn a_run_without_the_gauge_takes_its_budget_whatever_it_finds() {
         let schedule = schedule(None, 1);
-        assert!(schedule.progress(1000, DEFAULT_BUDGET / 2) < 1.0);
-        assert_eq!(schedule.progress(FEWEST_ROUNDS, DEFAULT_BUDGET), 1.0);
+        assert!(schedule.progress(1000, DEFAULT_BUDGET / 2, 1.0) < 1.0);
+        assert_eq!(schedule.progress(FEWEST_ROUNDS, DEFAULT_BUDGET, 0.0), 1.0);
     }
 
     #[test]
     fn a_duration_is_shared_by_the_cases_and_always_spent() {
         let schedule = schedule(Some(10), 2);
-        assert!(schedule.progress(50, Duration::from_secs(4)) < 1.0);
-        assert_eq!(schedule.progress(50, Duration::from_secs(5)), 1.0);
-        assert!(schedule.progress(2, Duration::from_secs(9)) < 1.0);
+        assert!(schedule.progress(50, Duration::from_secs(4), 1.0) < 1.0);
+        assert_eq!(schedule.progress(50, Duration::from_secs(5), 0.0), 1.0);
+        assert!(schedule.progress(2, Duration::from_secs(9), 1.0) < 1.0);
     }
 
     #[test]
-    fn a_long_run_has_longer_windows_and_not_more_of_them() {
+    fn a_long_run_has_longer_passes_and_not_more_of_them() {
         for seconds in [600, 86_400] {
-            let round = schedule(Some(seconds), 1).window * 8;
+            let round = schedule(Some(seconds), 1).pass * 8;
             let rounds = Duration::from_secs(seconds).div_duration_f64(round);
             assert!((200.0..350.0).contains(&rounds), "{rounds}");
         }

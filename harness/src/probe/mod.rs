@@ -5,6 +5,7 @@ pub mod busy;
 pub mod clock;
 pub mod counter;
 pub mod distance;
+pub mod gauge;
 pub mod profile;
 pub mod scope;
 

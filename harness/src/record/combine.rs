@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Case, Record, Warning, Warnings};
-use crate::model::{Difference, Facts, Label, Question, param};
+use super::{Case, Gauging, Record, Warning, Warnings};
+use crate::model::{Difference, Facts, Label, Question, Windows, param};
 
 impl Record {
     /// Repeats of one command, with each case's rounds one after another.
@@ -18,6 +18,9 @@ impl Record {
             all.require_same_conditions_as(&run)?;
             for (case, more) in all.cases.iter_mut().zip(run.cases) {
                 case.append_run(more);
+            }
+            if run.windows == Windows::All {
+                all.windows = Windows::All;
             }
             all.complete &= run.complete;
             all.warnings.add(run.warnings.iter().cloned());
@@ -180,6 +183,13 @@ impl Case {
             self.distances.clear();
         } else {
             self.distances.extend(more.distances);
+        }
+        match (&mut self.gauge, more.gauge) {
+            (Some(Gauging::Read { plateau, .. }), Some(Gauging::Read { plateau: other, .. })) => {
+                *plateau = plateau.max(other);
+            }
+            (own @ Some(Gauging::Read { .. }), not_read) => *own = not_read,
+            _ => {}
         }
         for (arm, more) in self.arms.iter_mut().zip(more.arms) {
             arm.retries.add(more.retries);

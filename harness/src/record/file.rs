@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::{Compression, write::GzEncoder};
 use serde::Deserialize;
 
-use super::{FORMAT, Record};
+use super::{FORMAT, Gauging, Record, Round};
 use crate::files::{self, Destination};
 use crate::model::MAX_ARMS;
 
@@ -81,14 +81,29 @@ fn validate(record: &Record) -> Result<()> {
                 .all(|&distance| distance > 0.0),
             "a distance is impossible"
         );
-        for round in case.arms.iter().flat_map(|arm| &arm.rounds) {
-            for sample in [&round.receiver, &round.sender].into_iter().flatten() {
-                let adds_up = [&sample.entry, &sample.total]
-                    .iter()
-                    .all(|h| h.count() == sample.counts.seen);
-                ensure!(adds_up, "a histogram doesn't hold the skbs that were seen");
-            }
+        if let Some(Gauging::Read { plateau, .. }) = case.gauge {
+            ensure!(plateau >= 0.0, "a plateau is impossible");
         }
+        for round in case.arms.iter().flat_map(|arm| &arm.rounds) {
+            validate_round(round)?;
+        }
+    }
+    Ok(())
+}
+
+fn validate_round(round: &Round) -> Result<()> {
+    for sample in [&round.receiver, &round.sender].into_iter().flatten() {
+        let adds_up = [&sample.entry, &sample.total]
+            .iter()
+            .all(|h| h.count() == sample.counts.seen);
+        ensure!(adds_up, "a histogram doesn't hold the skbs that were seen");
+    }
+    for pool in &round.gauged {
+        ensure!(
+            pool.windows > 0 && pool.width >= 0.0 && pool.frequency > 0.0,
+            "a reading of the gauge is impossible"
+        );
+        validate_round(&pool.counted)?;
     }
     Ok(())
 }

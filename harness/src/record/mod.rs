@@ -7,19 +7,19 @@ mod combine;
 pub mod file;
 mod histogram;
 mod outcome;
+mod round;
 mod warning;
 
 pub use histogram::Histogram;
 pub use outcome::{Coverage, Outcome};
+pub use round::{Counts, Delivery, Pool, Round, Sample};
 pub use warning::{Condition, Warning, Warnings};
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    Arm, Caveat, Facts, Kind, Label, Method, Metric, Question, Side, Unit, Verdict,
-};
+use crate::model::{Arm, Caveat, Facts, Kind, Label, Method, Question, Unit, Unread, Windows};
 
 pub const FORMAT: u32 = 1;
 
@@ -32,6 +32,9 @@ pub struct Record {
     /// `None` in a result that didn't save it. Read it through [`Self::question`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<Question>,
+    /// Those that its figures are to come from.
+    #[serde(default, skip_serializing_if = "Windows::is_default")]
+    pub windows: Windows,
     /// False if a signal or an error ended the run early.
     pub complete: bool,
     pub clock: Clock,
@@ -105,7 +108,23 @@ pub struct Case {
     /// With `cache=remote`: the two CPUs' distance in ns, before and after each round.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub distances: Vec<[f64; 2]>,
+    /// `None` under the instruction clock, and in a result from before there was a gauge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gauge: Option<Gauging>,
     pub arms: Vec<ArmResult>,
+}
+
+/// Whether the gauge was read around a case's windows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Gauging {
+    Read {
+        /// The kind of core, as CPUID tells it.
+        model: String,
+        /// The width that such a core gives a thread which has it alone, as far as the run knew.
+        plateau: f64,
+    },
+    Unread(Unread),
 }
 
 impl Case {
@@ -196,211 +215,6 @@ impl Retries {
             .discarded_windows
             .saturating_add(other.discarded_windows);
         self.restarts = self.restarts.saturating_add(other.restarts);
-    }
-}
-
-/// What one arm gave in one round, or a part of that.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Round {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub receiver: Option<Sample>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sender: Option<Sample>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delivery: Option<Delivery>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rtt: Option<Histogram>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub oneway: Option<Histogram>,
-}
-
-impl Round {
-    pub fn sample(&self, side: Side) -> Option<&Sample> {
-        match side {
-            Side::Receiver => self.receiver.as_ref(),
-            Side::Sender => self.sender.as_ref(),
-        }
-    }
-
-    /// `None` also for a metric that is no distribution.
-    pub fn histogram(&self, side: Side, metric: Metric) -> Option<&Histogram> {
-        match metric {
-            Metric::Entry => Some(&self.sample(side)?.entry),
-            Metric::Total => Some(&self.sample(side)?.total),
-            Metric::TotalOf(verdict) => self.sample(side)?.total_of(verdict),
-            Metric::Own => self.sample(side)?.own.as_ref(),
-            Metric::Length => Some(&self.sample(side)?.length),
-            Metric::Rtt => self.rtt.as_ref(),
-            Metric::Oneway => self.oneway.as_ref(),
-            _ => None,
-        }
-    }
-
-    /// What reached the receiver: as delivered or, with the marker attached, as timed.
-    pub fn packets(&self) -> u64 {
-        match (&self.delivery, &self.receiver) {
-            (Some(delivery), _) => delivery.packets,
-            (None, Some(sample)) => sample.counts.seen,
-            (None, None) => 0,
-        }
-    }
-
-    /// Takes the parts that it lacks from what another pass or host saw of the same round.
-    pub fn fill_from(&mut self, other: Self) {
-        let own = std::mem::take(self);
-        *self = Self {
-            receiver: own.receiver.or(other.receiver),
-            sender: own.sender.or(other.sender),
-            delivery: own.delivery.or(other.delivery),
-            rtt: own.rtt.or(other.rtt),
-            oneway: own.oneway.or(other.oneway),
-        };
-    }
-}
-
-/// One side's packets during one window with the marker attached.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sample {
-    pub counts: Counts,
-    pub entry: Histogram,
-    pub total: Histogram,
-    /// `total` less `entry`, packet by packet. Only where two versions of a program are compared.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub own: Option<Histogram>,
-    pub length: Histogram,
-    /// `total` again, by verdict. Empty where there was only one.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub totals: BTreeMap<Verdict, Histogram>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub per_cpu: BTreeMap<u32, Sample>,
-}
-
-impl Sample {
-    pub fn total_of(&self, verdict: Verdict) -> Option<&Histogram> {
-        let is_the_only_one = self
-            .counts
-            .verdicts()
-            .contains(&(verdict, self.counts.seen));
-        if is_the_only_one {
-            Some(&self.total)
-        } else {
-            self.totals.get(&verdict)
-        }
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.counts.add(&other.counts);
-        self.entry.add(&other.entry);
-        self.total.add(&other.total);
-        self.length.add(&other.length);
-        if let Some(own) = &other.own {
-            self.own.get_or_insert_default().add(own);
-        }
-        for (&verdict, total) in &other.totals {
-            self.totals.entry(verdict).or_default().add(total);
-        }
-    }
-}
-
-macro_rules! counts {
-    ($($(#[$doc:meta])* $field:ident),*) => {
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-        pub struct Counts { $($(#[$doc])* pub $field: u64),* }
-
-        impl Counts {
-            pub fn add(&mut self, other: &Self) {
-                $(self.$field = self.$field.saturating_add(other.$field);)*
-            }
-        }
-    };
-}
-
-counts! {
-    /// Whether or not they matched the filter. 0 where that wasn't recorded.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    arrived,
-    seen,
-    /// Seen by the marker or by the program, but not by both.
-    lost,
-    copied,
-    cloned,
-    nonlinear,
-    short_headroom,
-    /// The program could read only a part of these directly.
-    partly_visible,
-    vlan_tagged,
-    /// More than `seen` where GRO or TSO merged packets.
-    wire_packets,
-    /// The bytes in front of the frames, summed.
-    headroom,
-    pass,
-    drop,
-    tx,
-    redirect,
-    aborted
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
-}
-
-impl Counts {
-    /// `part` as a fraction of the skbs seen.
-    pub fn share(&self, part: u64) -> f64 {
-        part as f64 / self.seen.max(1) as f64
-    }
-
-    /// More than 1 where GRO or TSO merged packets.
-    pub fn packets_per_skb(&self) -> f64 {
-        self.share(self.wire_packets)
-    }
-
-    pub fn verdicts(&self) -> [(Verdict, u64); 5] {
-        [
-            (Verdict::Pass, self.pass),
-            (Verdict::Drop, self.drop),
-            (Verdict::Tx, self.tx),
-            (Verdict::Redirect, self.redirect),
-            (Verdict::Aborted, self.aborted),
-        ]
-    }
-}
-
-/// What arrived during one window with no marker attached.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Delivery {
-    pub elapsed: u64,
-    pub packets: u64,
-    pub bytes: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub submitted: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub completed: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub nonlinear: Option<u64>,
-    /// The time for which the working CPUs weren't idle, summed over them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub busy: Option<u64>,
-    /// What came out of the link that the program redirects to, over a span of its own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub far_end: Option<Box<Delivery>>,
-    /// The same for what came back to the sender's end, under one-way traffic.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub returned: Option<Box<Delivery>>,
-}
-
-impl Delivery {
-    pub fn per_second(&self, count: u64) -> f64 {
-        count as f64 * 1e9 / self.elapsed as f64
-    }
-
-    /// Counts frames that arrived late as part of this delivery.
-    pub fn add_arrivals(&mut self, late: &Self) {
-        self.packets += late.packets;
-        self.bytes += late.bytes;
-        if let (Some(own), Some(more)) = (&mut self.nonlinear, late.nonlinear) {
-            *own += more;
-        }
     }
 }
 

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::document::Block;
 use super::names;
 use super::numbers::as_list;
+use super::windows::why_unread;
 use super::words::warnings;
 use crate::analysis::{Basis, Findings, Retries};
 use crate::model::{Facts, fact, param};
@@ -31,6 +32,7 @@ pub fn block(findings: &Findings) -> Block {
         Ok(Basis::Blocks(blocks)) => format!("95% intervals over {blocks} set-ups"),
         _ => "95% intervals".into(),
     });
+    parts.extend(cases().filter_map(|case| why_unread(case.origin)).unique());
     let mut retries = Retries::default();
     for arm in cases().flat_map(|case| &case.arms) {
         retries.add(arm.retries);

@@ -121,6 +121,18 @@ fn rows_of_case(case: &Case, params: &str) -> Vec<Row> {
             case.unit,
         ));
     }
+    if let Some(gauged) = case.origin.gauged() {
+        for (key, value) in [
+            (Key::QUIET, 100.0 * gauged.quiet_share),
+            (Key::FREQUENCY, gauged.frequency.round()),
+        ] {
+            let exact = Estimate {
+                value,
+                margin: None,
+            };
+            rows.push(Row::new(&"", params, key, exact, case.unit));
+        }
+    }
     for arm in &case.arms {
         for &(key, estimate) in &arm.figures {
             let row = |estimate| Row::new(&arm.label, params, key, estimate, case.unit);

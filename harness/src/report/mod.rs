@@ -18,6 +18,7 @@ mod short;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod windows;
 mod words;
 
 pub use csv::facts_as_csv;
@@ -42,8 +43,9 @@ pub fn of(findings: &Findings, format: Format) -> Result<Rendered> {
         Format::Mail => render::document(&short::document(findings), format),
         _ => render::document(&full::document(findings, format)?, format),
     };
-    let warnings = words::warnings::of(findings, |concern| {
+    let mut warnings = Vec::from_iter(words::windows::shared_core(findings));
+    warnings.extend(words::warnings::of(findings, |concern| {
         concern.matters || format != Format::Mail
-    });
+    }));
     Ok(Rendered { text, warnings })
 }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::numbers::number;
-use crate::analysis::{Case, Findings, Payload};
+use super::windows::in_brief;
+use crate::analysis::{Case, Findings, Origin, Payload};
 use crate::model::{Facts, fact, param};
 
 /// Settings in the order in which people say them. The rest follow by name.
@@ -95,11 +96,23 @@ pub fn cache_state<'c>(cases: impl IntoIterator<Item = &'c Case>) -> Option<Stri
     cases.into_iter().map(in_words).all_equal_value().ok()?
 }
 
-/// A table's title, with the cache state of its cases.
+/// The title of a table of times or rates, with the cache state and the windows of its cases.
 pub fn titled<'c>(title: impl Into<String>, cases: impl IntoIterator<Item = &'c Case>) -> String {
-    match cache_state(cases) {
-        Some(state) => format!("{} ({state})", title.into()),
-        None => title.into(),
+    let cases = cases.into_iter().collect_vec();
+    let windows = in_brief(cases.iter().map(|case| case.origin));
+    with_notes(title, [cache_state(cases), windows])
+}
+
+/// The title of a table of counts, which no choice of windows touches.
+pub fn titled_counts(title: &str, case: &Case) -> String {
+    let windows = (case.origin != Origin::Ungauged).then(|| "all windows".into());
+    with_notes(title, [cache_state([case]), windows])
+}
+
+pub fn with_notes<const N: usize>(title: impl Into<String>, notes: [Option<String>; N]) -> String {
+    match notes.into_iter().flatten().join("; ").as_str() {
+        "" => title.into(),
+        notes => format!("{} ({notes})", title.into()),
     }
 }
 

@@ -7,6 +7,7 @@ use super::document::Block;
 use super::format::Format;
 use super::names;
 use super::numbers::number;
+use super::windows::why_unread;
 use super::words::warnings;
 use crate::analysis::{Basis, Case, Difference, FEWEST_BEYOND, Findings, Role};
 use crate::model::{Facts, fact};
@@ -40,6 +41,9 @@ fn facts_of(case: &Case) -> Facts {
         } else {
             format!("xdpgeneric minus xdpgeneric-nolinear (method: {method})")
         });
+    }
+    if let Some(why) = why_unread(case.origin) {
+        facts.note("windows", format!("all; {why}"));
     }
     let count = match case.rounds {
         [used, all] if used == all => all.to_string(),

@@ -17,14 +17,15 @@ pub fn document(findings: &Findings) -> Document {
     document
 }
 
-/// With the command that acts on it, if there is one.
+/// Behind the notice of a shared core, and with the command that acts on it, if there are such.
 pub fn answer(findings: &Findings) -> Vec<Block> {
     let sentences = match findings.question {
         Question::DidItChange => words::changes::of(findings),
         Question::WhichHook | Question::WhichMode => words::advice::of(findings),
         Question::CostOfCopy => [words::copy::of(findings), words::advice::of(findings)].concat(),
     };
-    let mut blocks = Vec::from_iter(Block::advice(&sentences));
+    let mut blocks = Vec::from_iter(words::windows::shared_core(findings).map(Block::Advice));
+    blocks.extend(Block::advice(&sentences));
     blocks.extend(words::advice::export_command(&findings.cases));
     blocks
 }

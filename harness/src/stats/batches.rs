@@ -30,35 +30,37 @@ pub struct Batches {
 }
 
 impl Batches {
-    /// `rounds` are the places of the rounds that count, in order.
-    pub fn new(case: &Case, rounds: &[usize]) -> Self {
-        let runs = group_by_lengths(rounds, &case.runs);
+    /// `rounds` are the places of the rounds that count, in order. `weights` has, for each of the
+    /// case's rounds, how much of it is used. The batches get about equal shares of that.
+    pub fn new(case: &Case, rounds: &[usize], weights: &[f64]) -> Self {
+        let units = |lengths| join_unused(group_by_lengths(rounds, lengths), weights);
+        let runs = units(&case.runs);
         if runs.len() >= FEWEST_UNITS {
             return Self {
                 basis: Basis::Runs(runs.len()),
                 groups: runs,
             };
         }
-        let blocks = group_by_lengths(rounds, &case.blocks);
+        let blocks = units(&case.blocks);
         if blocks.len() >= FEWEST_UNITS {
             return Self {
                 basis: Basis::Blocks(blocks.len()),
-                groups: merge_neighbours(blocks),
+                groups: merge_neighbours(blocks, weights),
             };
         }
         let singles = rounds.iter().map(|&round| vec![round]).collect();
         Self {
             basis: Basis::Rounds,
-            groups: merge_neighbours(singles),
+            groups: merge_neighbours(join_unused(singles, weights), weights),
         }
     }
 
-    /// With a batch for each block. That suits a ratio of two arms, from which the machine's
+    /// The same with a batch for each block. That suits a ratio of two arms, from which the machine's
     /// mood has cancelled, so that only a set-up's luck is left.
-    pub fn of_single_blocks(case: &Case, rounds: &[usize]) -> Self {
-        let mut batches = Self::new(case, rounds);
-        if let Basis::Blocks(_) = batches.basis {
-            batches.groups = group_by_lengths(rounds, &case.blocks);
+    pub fn by_single_blocks(&self, case: &Case) -> Self {
+        let mut batches = self.clone();
+        if let Basis::Blocks(_) = self.basis {
+            batches.groups = group_by_lengths(&Vec::from_iter(self.rounds()), &case.blocks);
         }
         batches
     }
@@ -84,12 +86,41 @@ fn group_by_lengths(mut rounds: &[usize], lengths: &[usize]) -> Vec<Vec<usize>> 
     groups
 }
 
-fn merge_neighbours(units: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
+fn weight_of(unit: &[usize], weights: &[f64]) -> f64 {
+    unit.iter().map(|&round| weights[round]).sum()
+}
+
+/// A unit of which nothing is used still has its counts, so it goes with a neighbour.
+fn join_unused(units: Vec<Vec<usize>>, weights: &[f64]) -> Vec<Vec<usize>> {
+    let mut joined: Vec<Vec<usize>> = Vec::new();
+    for unit in units {
+        match joined.last_mut() {
+            Some(last) if weight_of(last, weights).min(weight_of(&unit, weights)) == 0.0 => {
+                last.extend(unit);
+            }
+            _ => joined.push(unit),
+        }
+    }
+    joined
+}
+
+/// A unit goes to the batch in whose share of the weight its middle lies. No batch stays empty.
+fn merge_neighbours(units: Vec<Vec<usize>>, weights: &[f64]) -> Vec<Vec<usize>> {
     let count = units.len();
     let batches = count.min(MOST_BATCHES);
-    let mut groups = vec![Vec::new(); batches];
+    let whole: f64 = units.iter().map(|unit| weight_of(unit, weights)).sum();
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    let mut so_far = 0.0;
     for (index, unit) in units.into_iter().enumerate() {
-        groups[index * batches / count].extend(unit);
+        let weight = weight_of(&unit, weights);
+        let by_weight = ((so_far + weight / 2.0) / whole * batches as f64) as usize;
+        so_far += weight;
+        let to_come = batches - groups.len();
+        let begins_batch = to_come > 0 && (by_weight >= groups.len() || count - index == to_come);
+        match groups.last_mut() {
+            Some(last) if !begins_batch => last.extend(unit),
+            _ => groups.push(unit),
+        }
     }
     groups
 }

@@ -1,19 +1,23 @@
 //! Numbers only: from rounds to figures, intervals and fits. docs/statistics.md explains them.
 
 mod batches;
+mod choice;
 mod distances;
 mod estimate;
 mod levels;
 mod line;
+mod plateau;
 mod series;
 mod summary;
 #[cfg(test)]
 mod tests;
 
 pub use batches::{Basis, Batches};
+pub use choice::Choice;
 pub use distances::{is_same_distance, rounds_by_distance};
 pub use estimate::{Answer, Difference, Estimate, Uncertainty};
 pub use levels::{Levels, two_levels};
 pub use line::Line;
+pub use plateau::{Plateau, is_quiet};
 pub use series::Series;
 pub use summary::{FEWEST_BEYOND, Summary};

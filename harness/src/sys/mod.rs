@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod btf;
 pub mod ethtool;
+pub mod loops;
 pub mod net;
 mod sched;
 pub mod xsk;

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::JobRun;
 use crate::engine::driver::Pass;
 use crate::engine::{Exhibit, Observer};
-use crate::host::{PassKind, Request};
-use crate::model::{Facts, fact};
+use crate::host::Request;
+use crate::model::{Facts, PassKind, fact};
 
 impl JobRun<'_> {
     pub(super) fn observe_trials(&mut self, observer: &mut dyn Observer) -> Result<()> {

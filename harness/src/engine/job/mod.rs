@@ -2,6 +2,7 @@
 
 mod extras;
 mod order;
+mod quiet;
 
 use std::time::{Duration, Instant};
 
@@ -14,20 +15,22 @@ use super::run::RunDriver;
 use super::tx::TxDriver;
 use super::{Hosts, Observer, Timer};
 use crate::error::{ArmStalled, CommandEnded};
-use crate::host::{PassKind, Request};
+use crate::host::Request;
+use crate::model::PassKind;
 use crate::plan::{Job, Plan, Schedule, Work};
 use crate::record::{Case, Counts, Record, Remark, Retries, Round, Warning};
-use order::shuffled;
+use crate::stats::Plateau;
+use order::Turn;
 
 /// A traffic command that ends sooner than this has left nothing to report.
 const FEWEST_USEFUL_ROUNDS: usize = 2;
 
-/// A window with under this share of the most packets seen had a flow that barely moved.
+/// A turn with under this share of the highest rate seen had a flow that barely moved.
 const CRAWLING: f64 = 0.005;
 
 /// What one case gave in one round.
 #[derive(Clone, Default)]
-struct Turn {
+struct RoundOfCase {
     /// One for each arm.
     rounds: Vec<Round>,
     distances: Option<[f64; 2]>,
@@ -49,10 +52,12 @@ pub struct JobRun<'a> {
     blocks: Vec<usize>,
     /// From 0 to 1.
     progress: f64,
+    /// Up to the end of the last round, without the time aside.
+    elapsed: Duration,
     /// The place of the arm whose pass was begun last.
     current_arm: usize,
-    /// In any window that was not lengthened.
-    most_packets: u64,
+    /// Packets a second, in any turn that was not lengthened.
+    highest_rate: f64,
     /// What the first arm that was ruled out would have failed with.
     first_stall: Option<anyhow::Error>,
 }
@@ -69,6 +74,7 @@ impl<'a> JobRun<'a> {
             hosts,
             timer,
             time_aside: Duration::ZERO,
+            plateau: Plateau::default(),
         };
         let mut driver: Box<dyn Driver> = match &job.work {
             Work::Run(work) => Box::new(RunDriver::new(work)),
@@ -116,7 +122,7 @@ impl<'a> JobRun<'a> {
         if admitted.iter().any(|trial| trial.resets_link) {
             schedule = schedule.for_resets();
         }
-        Ok(Self {
+        let mut run = Self {
             plan,
             tools,
             driver,
@@ -126,13 +132,15 @@ impl<'a> JobRun<'a> {
             cases,
             warnings: set_up.warnings,
             running: None,
-            sparse_window: schedule.window,
+            sparse_window: schedule.pass,
             progress: 0.0,
             current_arm: 0,
-            most_packets: 0,
-
+            elapsed: Duration::ZERO,
+            highest_rate: 0.0,
             first_stall: None,
-        })
+        };
+        run.take_up_gauge(&job.work, &set_up.parts[0]);
+        Ok(run)
     }
 
     /// Ends a job that was set up only to try its arms.
@@ -149,6 +157,7 @@ impl<'a> JobRun<'a> {
         record: &mut Record,
     ) -> Result<()> {
         let outcome = self.measure_blocks(observer, record.cases.len());
+        self.record_plateau();
         if self.rounds() > 0 {
             self.blocks.retain(|&rounds| rounds > 0);
             for case in self.cases {
@@ -171,6 +180,10 @@ impl<'a> JobRun<'a> {
         self.progress >= 1.0
     }
 
+    fn block(&self) -> usize {
+        self.schedule.block_at(self.rounds(), self.elapsed)
+    }
+
     fn measure_blocks(&mut self, observer: &mut dyn Observer, cases_done: usize) -> Result<()> {
         self.tools
             .hosts
@@ -180,8 +193,9 @@ impl<'a> JobRun<'a> {
         self.observe_trials(observer)?;
         loop {
             self.blocks.push(0);
-            let block = self.schedule.block_at(self.progress);
-            while !self.is_done() && self.schedule.block_at(self.progress) == block {
+            self.survey_other_cpus()?;
+            let block = self.block();
+            while !self.is_done() && self.block() == block {
                 self.report_progress(observer, cases_done);
                 self.add_round(start)?;
             }
@@ -191,6 +205,7 @@ impl<'a> JobRun<'a> {
             self.running = None;
             self.tools.hosts.tell_all(Request::Renew)?;
         }
+        self.remember_plateau()?;
         if let Some(functions) = &self.plan.profile {
             self.profile(functions)?;
         }
@@ -210,8 +225,7 @@ impl<'a> JobRun<'a> {
     /// One short round that is thrown away. It meets any stall before time has been spent.
     fn warm_up(&mut self) -> Result<()> {
         if self.driver.warms_up() {
-            let in_order: Vec<usize> = (0..self.trials[0].len()).collect();
-            self.measure_passes(0, &in_order, None)?;
+            self.measure_passes(0, None)?;
         }
         Ok(())
     }
@@ -247,8 +261,8 @@ impl<'a> JobRun<'a> {
 
     /// A round is kept whole or not at all, so that the arms' rounds always pair up.
     fn add_round(&mut self, start: Instant) -> Result<()> {
-        let turns = match self.despite_stalls(Self::shuffled_round) {
-            Ok(turns) => turns,
+        let measured = match self.despite_stalls(Self::shuffled_round) {
+            Ok(measured) => measured,
             Err(error) if error.is::<CommandEnded>() && self.rounds() >= FEWEST_USEFUL_ROUNDS => {
                 let rounds = self.rounds();
                 self.warnings.push(Warning::CommandEnded { rounds });
@@ -257,58 +271,50 @@ impl<'a> JobRun<'a> {
             }
             Err(error) => return Err(error),
         };
-        for (case, turn) in self.cases.iter_mut().zip(turns) {
-            case.distances.extend(turn.distances);
-            for (arm, round) in case.arms.iter_mut().zip(turn.rounds) {
+        for (case, of_case) in self.cases.iter_mut().zip(measured) {
+            case.distances.extend(of_case.distances);
+            for (arm, round) in case.arms.iter_mut().zip(of_case.rounds) {
                 arm.rounds.push(round);
             }
         }
         if let Some(rounds_in_block) = self.blocks.last_mut() {
             *rounds_in_block += 1;
         }
-        self.progress = self.schedule.progress(
-            self.rounds(),
-            self.tools
-                .timer
-                .since(start)
-                .saturating_sub(self.tools.time_aside),
-        );
+        let since_start = self.tools.timer.since(start);
+        self.elapsed = since_start.saturating_sub(self.tools.time_aside);
+        let quiet = self.share_of_quiet();
+        self.progress = self.schedule.progress(self.rounds(), self.elapsed, quiet);
         Ok(())
     }
 
-    /// Tries every trial once. Changing the traffic takes time, so the cases are shuffled and
-    /// then the arms within each. Returns what each case gave, in the cases' own order.
-    fn shuffled_round(&mut self) -> Result<Vec<Turn>> {
+    /// Changing the traffic takes time, so the cases are shuffled and then the arms within each.
+    /// Returns what each case gave, in the cases' own order.
+    fn shuffled_round(&mut self) -> Result<Vec<RoundOfCase>> {
         self.tools.timer.check_for_signal()?;
-        let mut turns = vec![Turn::default(); self.cases.len()];
-        for case in shuffled(self.cases.len()) {
+        let mut all = vec![RoundOfCase::default(); self.cases.len()];
+        let mut order = Vec::from_iter(0..self.cases.len());
+        fastrand::shuffle(&mut order);
+        for case in order {
             self.run_traffic_of(case)?;
-            let order = shuffled(self.trials[case].len());
             let before = self.driver.cpu_distance(&mut self.tools)?;
-            let rounds = self.measure_passes(case, &order, Some(self.rounds()))?;
+            let rounds = self.measure_passes(case, Some(self.rounds()))?;
             let after = self.driver.cpu_distance(&mut self.tools)?;
-            turns[case] = Turn {
+            all[case] = RoundOfCase {
                 rounds,
                 distances: before.zip(after).map(<[f64; 2]>::from),
             };
         }
-        Ok(turns)
+        Ok(all)
     }
 
-    /// `round` is `None` in a warm-up.
-    fn measure_passes(
-        &mut self,
-        case: usize,
-        order: &[usize],
-        round: Option<usize>,
-    ) -> Result<Vec<Round>> {
-        let schedule = if round.is_some() {
-            self.schedule
-        } else {
-            self.schedule.for_warm_up()
+    /// `round` is `None` in a warm-up, which takes the arms in their own order.
+    fn measure_passes(&mut self, case: usize, round: Option<usize>) -> Result<Vec<Round>> {
+        let (schedule, arrange): (_, fn(&mut [usize])) = match round {
+            Some(_) => (self.schedule, fastrand::shuffle),
+            None => (self.schedule.for_warm_up(), |_| {}),
         };
-        let mut rounds = vec![Round::default(); order.len()];
-        for (arm, kind) in order::passes(&self.trials[case], order) {
+        let mut rounds = vec![Round::default(); self.trials[case].len()];
+        for Turn { arm, kind, length } in order::turns(&self.trials[case], &schedule, arrange) {
             self.run_traffic_of(case)?;
             let trial = &self.trials[case][arm];
             self.current_arm = arm;
@@ -318,20 +324,21 @@ impl<'a> JobRun<'a> {
                 tools: &mut self.tools,
                 schedule: &schedule,
                 pass: Pass { trial, kind, round },
+                length,
                 seen: Counts::default(),
                 retries: &mut retries,
             };
             let measured = run.measure(&mut self.sparse_window)?;
             // TCP that one arm has brought to a crawl would still be backing off in the next.
-            let has_crawled = kind != PassKind::Latency
-                && (measured.packets() as f64) < CRAWLING * self.most_packets as f64;
+            let rate = measured.packets() as f64 / length.as_secs_f64();
+            let has_crawled = kind != PassKind::Latency && rate < CRAWLING * self.highest_rate;
             if has_crawled && round.is_some() && self.driver.remedy(trial) == Remedy::Restart {
                 self.running = None;
                 retries.restarts += 1;
             } else if retries.is_none() {
-                self.most_packets = self.most_packets.max(measured.packets());
+                self.highest_rate = self.highest_rate.max(rate);
             }
-            rounds[arm].fill_from(measured);
+            self.tools.add_turn(&mut rounds[arm], measured);
             // A warm-up's windows are too short to expect a packet in each.
             if round.is_none() {
                 retries.discarded_windows = 0;

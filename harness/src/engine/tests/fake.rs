@@ -10,10 +10,10 @@ use crate::engine::{self, Hosts, Observer, Timer};
 use crate::error::Interrupted;
 use crate::host::Audited;
 use crate::host::{
-    Attached, CapturedFrame, Description, Host, Machine, PassKind, Reply, Request, RunRequest,
-    SenderOffers, TxRequest, Window,
+    Attached, CapturedFrame, Description, Host, Machine, Reply, Request, RunRequest, SenderOffers,
+    TxRequest, Window,
 };
-use crate::model::{Arm, Point, Transport, Unit};
+use crate::model::{Arm, PassKind, Point, Transport, Unit};
 use crate::packets::Addresses;
 use crate::plan::Plan;
 use crate::plan::Work;

@@ -192,7 +192,7 @@ impl LinkEnds {
             mtu: device.mtu()? as usize,
             has_knob: device.has_knob(),
             is_veth: self.testbed.ends().all(|(_, end)| end.is_veth()) && device.is_veth(),
-            has_spare_cpu: false,
+            ..Description::default()
         })
     }
 

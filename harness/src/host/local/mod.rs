@@ -15,17 +15,19 @@ mod tx;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Description, Host, Machine, Reply, Request};
 use crate::machine::{self, Cpus};
-use crate::model::Unit;
+use crate::model::{Unit, Unread};
 use crate::plan::{Job, Work};
 use crate::probe::{
     self,
+    gauge::Gauge,
     profile::{Profiler, Target},
 };
-use crate::record::{Profile, Warning};
+use crate::record::{Gauging, Profile, Warning};
+use crate::sys;
 use crate::traffic::netperf;
 use link::LinkEnds;
 use run::RunSetUp;
@@ -36,6 +38,7 @@ pub struct Local {
     set_up: Option<SetUp>,
     /// Made when first needed, and anew for each set-up, so that it knows the programs' names.
     profiler: Option<Profiler>,
+    gauge: Option<Gauge>,
 }
 
 enum SetUp {
@@ -49,6 +52,23 @@ impl SetUp {
             Self::Run(set_up) => &set_up.link,
             Self::Tx(set_up) => &set_up.link,
         }
+    }
+
+    /// Those that do the work in the pass that is in force. `None` where they aren't known.
+    fn busy_cpus(&self) -> Option<Vec<usize>> {
+        match self {
+            Self::Run(set_up) => set_up.busy_cpus(),
+            Self::Tx(set_up) => set_up.busy_cpus(),
+        }
+    }
+
+    /// On the busy CPUs, and on the one that a latency pass adds.
+    fn start_gauge(&self) -> Result<Gauge, Unread> {
+        let mut cpus = self.busy_cpus().ok_or(Unread::UnknownCpus)?;
+        if let Self::Run(set_up) = self {
+            cpus.extend(set_up.cpu_for_latency());
+        }
+        Gauge::on(&cpus)
     }
 }
 
@@ -69,6 +89,12 @@ impl Host for Local {
             (Request::FindEndsWithoutCarrier, Some(set_up)) => {
                 set_up.link().ends_without_carrier().map(Reply::from)
             }
+            (Request::ReadGauge, Some(set_up)) => {
+                let cpus = set_up.busy_cpus().unwrap_or_default();
+                self.gauge()?.read(&cpus).map(Reply::from)
+            }
+            (Request::SurveyCpus, _) => self.gauge()?.survey().map(Reply::from),
+            (Request::RememberPlateau(width), _) => Ok(self.gauge()?.remember(width).into()),
             (Request::TearDown, _) => self.tear_down().map(Reply::from),
             (
                 Request::Profile {
@@ -89,7 +115,7 @@ impl Local {
         // The last set-up's device is restored before the next one claims it.
         *self = Self::default();
         let cpus = Cpus::choose(&job.cpus)?;
-        let description;
+        let mut description;
         let set_up = match job.work {
             Work::Run(work) => {
                 let set_up = RunSetUp::new(*work, job.device, cpus)?;
@@ -102,8 +128,25 @@ impl Local {
                 SetUp::Tx(set_up.into())
             }
         };
+        let busy_cpus = set_up.busy_cpus().unwrap_or_default();
+        let own_cpus = sys::allowed_cpus()?;
+        description.shares_a_working_cpu = own_cpus.iter().any(|cpu| busy_cpus.contains(cpu));
+        description.gauge = Some(match set_up.start_gauge() {
+            Ok(gauge) => {
+                let gauge = self.gauge.insert(gauge);
+                Gauging::Read {
+                    model: gauge.model.clone(),
+                    plateau: gauge.remembered_plateau(),
+                }
+            }
+            Err(reason) => Gauging::Unread(reason),
+        });
         self.set_up = Some(set_up);
         Ok(description)
+    }
+
+    fn gauge(&self) -> Result<&Gauge> {
+        self.gauge.as_ref().context("the gauge can't be read")
     }
 
     fn tear_down(&mut self) -> Result<Vec<Warning>> {

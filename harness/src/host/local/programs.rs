@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
-use crate::host::{Attachment, PassKind};
-use crate::model::{Common, Family, Form, Hook, Point, Receiver};
+use crate::host::Attachment;
+use crate::model::{Common, Family, Form, Hook, PassKind, Point, Receiver};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;

@@ -26,11 +26,25 @@ pub struct Sender {
     lockstep: Option<Arc<Lockstep>>,
     device: Device,
     work: TxWork,
-    cpus: Cpus,
+    /// One for each thread, if there are that many.
+    cpus: Vec<usize>,
+}
+
+/// Threads take the sender's CPU, then the receiver's, and then each of the others.
+pub fn cpus_of_threads(threads: usize, first: Cpus) -> Result<Vec<usize>> {
+    let mut cpus = sys::allowed_cpus()?;
+    cpus.sort_by_key(|&cpu| (cpu != first.sender, cpu != first.receiver));
+    cpus.truncate(threads);
+    Ok(cpus)
 }
 
 impl Sender {
-    pub fn new(device: Device, work: TxWork, cpus: Cpus, changes: &mut UndoStack) -> Result<Self> {
+    pub fn new(
+        device: Device,
+        work: TxWork,
+        cpus: Vec<usize>,
+        changes: &mut UndoStack,
+    ) -> Result<Self> {
         set_features(&device, &work.case, changes)?;
         Ok(Self {
             flow: None,
@@ -44,14 +58,6 @@ impl Sender {
 
     pub fn tasks(&self) -> Vec<i32> {
         self.flow.iter().flat_map(Flow::tasks).collect()
-    }
-
-    /// Threads take the sender's CPU, then the receiver's, and then each of the others.
-    pub fn cpus_in_use(&self) -> Vec<usize> {
-        let mut cpus = sys::allowed_cpus().unwrap_or(vec![self.cpus.sender]);
-        cpus.sort_by_key(|&cpu| (cpu != self.cpus.sender, cpu != self.cpus.receiver));
-        cpus.truncate(self.work.case.threads);
-        cpus
     }
 
     /// Most drivers send in zero-copy mode only while they have an XDP program. The other modes
@@ -104,7 +110,7 @@ impl Sender {
         match (&sending.arm, &self.work.command) {
             (Arm::Mode(mode), _) => self.start_threads(&mut flow, *mode, sending)?,
             (Arm::Command, Some(command)) => {
-                flow.run_command(command, &self.device, Some(self.cpus.sender))?;
+                flow.run_command(command, &self.device, Some(self.cpus[0]))?;
             }
             (arm, _) => bail!("{arm} is no way of sending"),
         }
@@ -134,7 +140,6 @@ impl Sender {
             ..
         } = self.work.case;
         let stamped = rate.is_some();
-        let cpus = self.cpus_in_use();
         let shares = sending
             .frames
             .map(|frames| even_shares(frames, threads as u64));
@@ -155,7 +160,7 @@ impl Sender {
                 Sources::one(source),
                 None,
                 pace,
-                cpus[thread % cpus.len()],
+                self.cpus[thread % self.cpus.len()],
             )?;
         }
         Ok(())
@@ -187,7 +192,7 @@ impl Sender {
                 };
                 let place = Place {
                     device: &self.device,
-                    cpu: self.cpus.sender,
+                    cpu: self.cpus[0],
                 };
                 let socket = place.udp_socket(&mut own)?;
                 socket.connect((addresses.receiver.ip, addresses.receiver.port))?;

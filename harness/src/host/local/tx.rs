@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::health::{self, Load};
 use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
-use super::sender::Sender;
+use super::sender::{Sender, cpus_of_threads};
 use super::sink::Sink;
 use crate::host::{Description, Reply, TxRequest};
 use crate::machine::{self, Cpus, Platform};
@@ -17,6 +17,7 @@ use crate::plan::{DeviceEnd, TxWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::profile::Target;
 use crate::record::Warning;
+use crate::sys;
 use crate::testbed::{Device, Testbed};
 
 /// Fields drop in order, so the link's settings are restored last.
@@ -27,6 +28,9 @@ pub struct TxSetUp {
     work: TxWork,
     /// Only across an emulated cable, with an unpaced sender.
     busy_watch: Option<Arc<BusyWatch>>,
+    sending_cpus: Vec<usize>,
+    /// Our own work would take time from the sender.
+    _kept_off: Option<sys::KeptOff>,
 }
 
 impl TxSetUp {
@@ -43,13 +47,27 @@ impl TxSetUp {
         }
         let mut set_up = Self {
             busy_watch,
+            sending_cpus: cpus_of_threads(work.case.threads, cpus)?,
+            _kept_off: None,
             sender: None,
             sink: None,
             link,
             work,
         };
         set_up.build_ends()?;
+        if let Some(cpus) = set_up.busy_cpus() {
+            set_up._kept_off = Some(sys::KeptOff::these(&cpus)?);
+        }
         Ok(set_up)
+    }
+
+    /// `None` where they aren't known. Only paced frames go on to an application.
+    pub fn busy_cpus(&self) -> Option<Vec<usize>> {
+        let mut cpus = BTreeSet::from_iter(self.sending_cpus.iter().copied());
+        if self.work.case.rate.is_some() {
+            cpus.insert(self.link.cpus.receiver);
+        }
+        self.link.is_private().then(|| Vec::from_iter(cpus))
     }
 
     /// Each pass opens its own sockets, so on a borrowed device there is nothing to renew.
@@ -67,7 +85,7 @@ impl TxSetUp {
             self.sender = Some(Sender::new(
                 device,
                 self.work.clone(),
-                cpus,
+                self.sending_cpus.clone(),
                 &mut self.link.changes,
             )?);
         }
@@ -143,7 +161,9 @@ impl TxSetUp {
         if cpus.is_empty() {
             return Target::Tasks(self.sender.iter().flat_map(Sender::tasks).collect());
         }
-        cpus.extend(self.sender.iter().flat_map(Sender::cpus_in_use));
+        if self.sender.is_some() {
+            cpus.extend(&self.sending_cpus);
+        }
         Target::Cpus(cpus)
     }
 

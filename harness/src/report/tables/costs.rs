@@ -70,7 +70,7 @@ pub fn of_modes(findings: &Findings, cases: &[Case]) -> Option<Block> {
         Ok(label) => format!("vs {label}"),
         Err(_) => "vs first".into(),
     };
-    let mut table = Table::new(title, "mode")
+    let mut table = Table::new(titled(title, cases), "mode")
         .columns([heading(key), "+/-", "Mbit/s"])
         .needed(Need::Least)
         .columns([per_packet(findings.unit())])

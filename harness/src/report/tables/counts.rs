@@ -5,8 +5,9 @@ use strum::VariantArray;
 use crate::analysis::{Arm, Case, Outcome};
 use crate::model::{Field, Key, Link, Method, Unit, Verdict, fact, param};
 use crate::report::document::{Block, Table};
-use crate::report::names::titled;
+use crate::report::names::{cache_state, titled_counts, with_notes};
 use crate::report::numbers::{self, number, or_missing, percent};
+use crate::report::windows::in_brief;
 
 pub fn skbs(case: &Case) -> Option<Block> {
     let counted = || {
@@ -22,7 +23,7 @@ pub fn skbs(case: &Case) -> Option<Block> {
         Unit::Instructions => "insns/wire pkt",
     };
     let mut table = Table::new(
-        titled("receiver's skbs, as observed on arrival", [case]),
+        titled_counts("receiver's skbs, as observed on arrival", case),
         "arm",
     )
     .columns(["cloned", "nonlin", "<256 B", "copied", "B/skb", "lost"])
@@ -64,7 +65,7 @@ pub fn verdicts(case: &Case) -> Option<Block> {
     if counted().all(|(_, counts)| counts.pass >= counts.seen) {
         return None;
     }
-    let mut table = Table::new(titled("receiver's verdicts", [case]), "arm")
+    let mut table = Table::new(titled_counts("receiver's verdicts", case), "arm")
         .columns(["skbs"])
         .columns(Verdict::VARIANTS);
     for (arm, counts) in counted() {
@@ -86,7 +87,11 @@ pub fn outcomes(case: &Case) -> Option<Block> {
     if !any(|outcome| outcome.delivered < outcome.offered) {
         return None;
     }
-    let mut table = Table::new(titled("what became of the frames", [case]), "arm").columns([
+    let mut table = Table::new(
+        with_notes("what became of the frames", [cache_state([case])]),
+        "arm",
+    )
+    .columns([
         "offered",
         "dropped",
         "delivered",
@@ -117,8 +122,11 @@ pub fn paths(case: &Case) -> Option<Block> {
         .arms
         .iter()
         .any(|arm| arm.value(Key::FAR_END_PPS) > Some(0.0));
-    let mut table =
-        Table::new("the way that the frames took", "arm").columns(["tap path", "far-end pps"]);
+    let mut table = Table::new(
+        with_notes("the way that the frames took", [in_brief([case.origin])]),
+        "arm",
+    )
+    .columns(["tap path", "far-end pps"]);
     for arm in &case.arms {
         let far_end = numbers::value(arm.get(Key::FAR_END_PPS).filter(|_| redirects));
         table.row(&arm.label, [observed(arm, fact::TAP_PATH), far_end]);
@@ -127,8 +135,11 @@ pub fn paths(case: &Case) -> Option<Block> {
 }
 
 pub fn frames(case: &Case) -> Option<Block> {
-    let mut table =
-        Table::new("frames, counted apart", "mode").columns(["submitted", "completed", "received"]);
+    let mut table = Table::new(titled_counts("frames, counted apart", case), "mode").columns([
+        "submitted",
+        "completed",
+        "received",
+    ]);
     for arm in &case.arms {
         let counts = [Key::SUBMITTED, Key::COMPLETED, Key::RECEIVED].map(|key| arm.get(key));
         table.row(&arm.label, counts.map(numbers::value));

@@ -6,8 +6,9 @@ use strum::VariantArray;
 use crate::analysis::{Arm, Case, Linearization};
 use crate::model::{Key, Metric, Side, Stat, Verdict, fact, param};
 use crate::report::document::{Block, Table};
-use crate::report::names::titled;
+use crate::report::names::{cache_state, titled, with_notes};
 use crate::report::numbers::{self, number, or_missing};
+use crate::report::windows::in_brief;
 
 pub const SHOWN: [Stat; 3] = [Stat::P50, Stat::P90, Stat::P99];
 
@@ -131,10 +132,11 @@ pub fn latency(case: &Case) -> Option<Block> {
         None => "unpaced, so with queueing".into(),
     };
     let title = format!("application latency, {}: {pacing}", case.unit);
-    let title = match case.facts.get(fact::LATENCY_CPUS) {
-        Some(cpus) => format!("{title} (on {cpus} CPUs)"),
-        None => titled(title, [case]),
+    let place = match case.facts.get(fact::LATENCY_CPUS) {
+        Some(cpus) => Some(format!("on {cpus} CPUs")),
+        None => cache_state([case]),
     };
+    let title = with_notes(title, [place, in_brief([case.origin_of_latency])]);
     let groups = [
         (Side::Sender, Metric::Rtt),
         (Side::Receiver, Metric::Oneway),

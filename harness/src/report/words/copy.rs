@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::analysis::{Answer, Case, CopyCost, CopyReason, Copying, Estimate, Findings};
+use crate::analysis::{Answer, Case, CopyCost, CopyReason, Copying, Estimate, Findings, Used};
 use crate::model::fact;
 use crate::report::names::{self, Names};
 use crate::report::numbers::{self, as_list, number, percent};
@@ -38,10 +38,12 @@ fn which(cases: &[Case]) -> String {
         .iter()
         .map(|case| case.linearization.as_ref()?.merged_length);
     let lengths: Option<Vec<f64>> = lengths.collect();
+    let is_shared = |case: &Case| case.origin.used() == Used::SharedCore;
     let parts = [
         Some("receiver p50".into()),
         lengths.map(|all| format!("merged skbs of {} B", numbers::range(all, number))),
         names::cache_state(cases),
+        cases.iter().all(is_shared).then(|| "shared core".into()),
     ];
     format!("({})", parts.into_iter().flatten().join(", "))
 }

@@ -5,3 +5,4 @@ pub mod changes;
 pub mod copy;
 pub mod figures;
 pub mod warnings;
+pub mod windows;

@@ -91,6 +91,11 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
     };
     match &alike.first.doubt {
         Doubt::EndedEarly => "the run ended early; these are the rounds that it finished".into(),
+        Doubt::QuietWindowsUnused => {
+            "the figures are from all windows, as one result has no gauge \
+            or was asked for all. A neighbour on the core may be in any change"
+                .into()
+        }
         Doubt::Recorded(warning) => warning.to_string(),
         Doubt::Differs { name, values } => differs(findings, name, values),
         Doubt::NoCounterpart => "the case has no counterpart to compare with".into(),

@@ -42,7 +42,7 @@ impl<'a> Summary<'a> {
             Unit::Ns => got.per_second(got.packets),
             Unit::Instructions => got.elapsed as f64 / got.packets as f64,
         };
-        let rounds = self.arm.rounds.iter();
+        let rounds = self.timed.iter();
         rounds
             .map(|round| round.delivery.as_ref().map(throughput))
             .collect()

@@ -2,10 +2,11 @@
 
 mod delivery;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use super::{Batches, Difference, Estimate, Series};
+use super::{Batches, Choice, Difference, Estimate, Series};
 use crate::model::{Key, Label, Metric, Side, Stat};
 use crate::record::{ArmResult, Case, Clock, Counts, Histogram, Round, Sample};
 
@@ -22,6 +23,9 @@ pub struct Summary<'a> {
     pub arm: &'a ArmResult,
     /// The resolution of the receiver's clock.
     pub tick: f64,
+    /// Each round as the chosen windows saw it. Times and rates come from these, and counts from
+    /// the whole rounds.
+    timed: Cow<'a, [Round]>,
     /// The rounds that it covers.
     batches: Batches,
     figures: Vec<(Key, Figure)>,
@@ -29,13 +33,14 @@ pub struct Summary<'a> {
 
 impl<'a> Summary<'a> {
     /// One for each arm.
-    pub fn of_case(case: &'a Case, clock: &Clock, batches: &Batches) -> Vec<Self> {
+    pub fn of_case(case: &'a Case, clock: &Clock, batches: &Batches, choice: Choice) -> Vec<Self> {
         let senders_clock = case.sender_clock.as_ref().unwrap_or(clock);
         let mut summaries = Vec::new();
         for arm in &case.arms {
             let mut summary = Self {
                 arm,
                 tick: clock.resolution,
+                timed: choice.apply(&arm.rounds),
                 batches: batches.clone(),
                 figures: Vec::new(),
             };
@@ -124,14 +129,16 @@ impl<'a> Summary<'a> {
     /// Also where the side saw nothing, and may have lost samples.
     pub fn all_counts(&self, side: Side) -> Counts {
         let mut all = Counts::default();
-        for sample in self.samples(side) {
+        for sample in self.rounds().filter_map(|round| round.sample(side)) {
             all.add(&sample.counts);
         }
         all
     }
 
-    pub fn samples(&self, side: Side) -> impl Iterator<Item = &'a Sample> {
-        self.rounds().filter_map(move |round| round.sample(side))
+    /// Those of the chosen windows.
+    pub fn samples(&self, side: Side) -> impl Iterator<Item = &Sample> {
+        let rounds = self.batches.rounds();
+        rounds.filter_map(move |round| self.timed[round].sample(side))
     }
 
     fn rounds(&self) -> impl Iterator<Item = &'a Round> {
@@ -149,12 +156,20 @@ impl<'a> Summary<'a> {
         side: Side,
         metric: Metric,
     ) -> Histogram {
-        Histogram::pooled(rounds.filter_map(|round| self.arm.rounds[round].histogram(side, metric)))
+        let all = self.rounds_for(metric);
+        Histogram::pooled(rounds.filter_map(|round| all[round].histogram(side, metric)))
+    }
+
+    fn rounds_for(&self, metric: Metric) -> &[Round] {
+        match metric {
+            Metric::Length => &self.arm.rounds,
+            _ => &self.timed,
+        }
     }
 
     /// The sum of one part of each round, over that of another.
     pub fn ratio(&self, of: impl Fn(&Round) -> Option<[f64; 2]>) -> Option<Series> {
-        let parts: Vec<_> = self.arm.rounds.iter().map(of).collect();
+        let parts: Vec<_> = self.timed.iter().map(of).collect();
         Series::ratio_of(&self.batches, &parts)
     }
 
@@ -164,12 +179,12 @@ impl<'a> Summary<'a> {
             let histogram = round.histogram(Side::Receiver, metric)?;
             histogram.distribution(self.tick).quantile(0.5)
         };
-        self.arm.rounds.iter().map(median).collect()
+        self.timed.iter().map(median).collect()
     }
 
-    fn histograms(&self, side: Side, metric: Metric) -> impl Iterator<Item = &'a Histogram> {
-        self.rounds()
-            .filter_map(move |round| round.histogram(side, metric))
+    fn histograms(&self, side: Side, metric: Metric) -> impl Iterator<Item = &Histogram> {
+        let rounds = self.batches.rounds();
+        rounds.filter_map(move |round| self.timed[round].histogram(side, metric))
     }
 
     fn figure(&self, key: Key) -> Option<&Figure> {
@@ -248,7 +263,10 @@ impl<'a> Summary<'a> {
         let counts = self.all_counts(side);
         for (verdict, count) in counts.verdicts() {
             let metric = Metric::TotalOf(verdict);
-            let timed: u64 = self.histograms(side, metric).map(Histogram::count).sum();
+            let histograms = self
+                .rounds()
+                .filter_map(|round| round.histogram(side, metric));
+            let timed: u64 = histograms.map(Histogram::count).sum();
             if count < counts.seen && timed == count {
                 self.add_latency(side, metric, clock);
             }

@@ -7,8 +7,8 @@ use crate::host::local::audit::LinkAudit;
 use crate::host::local::health;
 use crate::host::local::link::Harm;
 use crate::host::local::programs::Instruments;
-use crate::host::{Attached, Attachment, PassKind};
-use crate::model::{Form, Method, Point, Side};
+use crate::host::{Attached, Attachment};
+use crate::model::{Form, Method, PassKind, Point, Side};
 use crate::sys;
 use crate::testbed::hooks::Direction;
 
@@ -104,12 +104,9 @@ impl RunSetUp {
     }
 
     fn place_receiver(&self, pass: PassKind) -> Result<()> {
-        let Some(spare) = self.spare_cpu else {
+        let Some(spare) = self.cpu_for_latency() else {
             return Ok(());
         };
-        if !self.work.common.has_application_latency {
-            return Ok(());
-        }
         let cpu = if pass == PassKind::Latency {
             spare
         } else {

@@ -13,9 +13,11 @@ use super::counters::Reading;
 use super::health::{self, Load};
 use super::link::LinkEnds;
 use super::programs::Programs;
-use crate::host::{Attachment, Description, PassKind, Reply, RunRequest};
+use crate::host::{Attachment, Description, Reply, RunRequest};
 use crate::machine::Cpus;
-use crate::model::{Common, Hook, PacketFilter, Point, Receiver, Side, Traffic, Transport};
+use crate::model::{
+    Common, Hook, PacketFilter, PassKind, Point, Receiver, Side, Traffic, Transport,
+};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::counter::Counter;
@@ -171,6 +173,24 @@ impl RunSetUp {
             }
         }
         Ok(description)
+    }
+
+    /// Those that do the work in the pass that is in force. `None` where they aren't known.
+    pub fn busy_cpus(&self) -> Option<Vec<usize>> {
+        if !self.link.is_private() || !self.work.common.traffic.is_ours() {
+            return None;
+        }
+        let mut cpus = self.link.cpus.distinct();
+        if self.attached.map(|attached| attached.pass) == Some(PassKind::Latency) {
+            cpus.extend(self.cpu_for_latency());
+        }
+        Some(cpus)
+    }
+
+    /// Where the receiver goes for a latency pass, if there are such passes.
+    pub fn cpu_for_latency(&self) -> Option<usize> {
+        self.spare_cpu
+            .filter(|_| self.work.common.has_application_latency)
     }
 
     pub fn profile_target(&self) -> Result<Target> {

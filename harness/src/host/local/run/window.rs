@@ -10,10 +10,10 @@ use crate::record::{Round, Sample};
 
 impl RunSetUp {
     pub(super) fn open_window(&mut self) -> Result<()> {
+        self.window_start = self.read_counters()?;
         let shared = &self.flow()?.shared;
         shared.rtt.clear();
         shared.oneway.clear();
-        self.window_start = self.read_counters()?;
         if self.is_marked() {
             self.probe.open_window()?;
         }
@@ -42,15 +42,17 @@ impl RunSetUp {
             round.receiver = unless_empty(receiver);
             round.sender = unless_empty(sender);
         }
-        let end = self.read_counters()?;
-        self.flow()?.check()?;
         if !self.is_marked() {
-            round.delivery = end.delivery_since(&self.window_start);
             round.rtt = self.flow()?.shared.rtt.take();
             // Two hosts' clocks differ, so a stamp from one means nothing on the other.
             if self.link.has_both_ends() {
                 round.oneway = self.flow()?.shared.oneway.take();
             }
+        }
+        let end = self.read_counters()?;
+        self.flow()?.check()?;
+        if !self.is_marked() {
+            round.delivery = end.delivery_since(&self.window_start);
         }
         let mut has_lost_carrier = end.carrier_changes != self.window_start.carrier_changes;
         if !self.link.is_private() {

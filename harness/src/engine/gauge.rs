@@ -1,0 +1,68 @@
+//! Measures a turn in windows, with a reading of the gauge before and after each.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::driver::Tools;
+use crate::host::Request;
+use crate::model::PassKind;
+use crate::plan::Schedule;
+use crate::probe::gauge::Reading;
+use crate::record::{Pool, Round};
+
+/// What `take` counts in windows that add up to `length`, with its pools. Where the gauge isn't
+/// read, there is one window.
+pub fn in_windows(
+    tools: &mut Tools,
+    kind: PassKind,
+    length: Duration,
+    schedule: &Schedule,
+    mut take: impl FnMut(&mut Tools, Duration) -> Result<Round>,
+) -> Result<Round> {
+    let Some(cut) = schedule.cut(kind) else {
+        return take(tools, length);
+    };
+    let windows = (length.div_duration_f64(cut.window) as u32).max(1);
+    let window = length / windows;
+    let mut pools = Vec::new();
+    let mut before = read(tools, Request::ReadGauge)?;
+    for _ in 0..windows {
+        tools.timer.sleep(cut.pause)?;
+        let counted = take(tools, window)?;
+        let after = read(tools, Request::ReadGauge)?;
+        let around = || before.iter().chain(&after);
+        let frequencies: f64 = around().map(|reading| reading.frequency).sum();
+        let pool = Pool {
+            pass: kind,
+            windows: 1,
+            time: window.as_nanos() as u64,
+            width: around()
+                .map(|reading| reading.width)
+                .fold(f64::MAX, f64::min),
+            frequency: (frequencies / around().count() as f64).round(),
+            counted,
+        };
+        tools.plateau.sort_into(&mut pools, pool);
+        before = after;
+    }
+    let mut round = Round {
+        gauged: pools,
+        ..Round::default()
+    };
+    round.add(&round.of_pools(|_| true));
+    Ok(round)
+}
+
+/// Learns from other CPUs, in case a sibling never leaves ours.
+pub fn survey(tools: &mut Tools) -> Result<()> {
+    read(tools, Request::SurveyCpus).map(drop)
+}
+
+fn read(tools: &mut Tools, request: Request) -> Result<Vec<Reading>> {
+    let readings: Vec<Reading> = tools.hosts.local().ask(request)?;
+    for reading in &readings {
+        tools.plateau.learn(reading.width);
+    }
+    Ok(readings)
+}

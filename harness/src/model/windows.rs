@@ -1,0 +1,58 @@
+//! The passes in which windows are measured, and the choice among those windows.
+
+use serde::{Deserialize, Serialize};
+
+use super::named_values;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PassKind {
+    /// With the marker attached, for the per-packet times.
+    Marked,
+    /// Without it, for the rate and the whole cost.
+    Unmarked,
+    /// Without it, and with the receiver on a CPU of its own, for the application's latency. Where
+    /// it has one anyway, or there is no other, the unmarked pass gives that too.
+    Latency,
+    /// Outside the rounds, to count what becomes of the packets.
+    Audit,
+    /// Outside the rounds, with a copy of the program that counts the runs of its basic blocks.
+    Coverage,
+}
+
+named_values! {
+    #[derive(Default)]
+    pub enum Windows {
+        /// Those in which no one else ran on the other thread of the core
+        #[default]
+        Quiet,
+        /// All of them, which is what a tenant of this machine would feel
+        All,
+    }
+}
+
+impl Windows {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Why the gauge wasn't read. It displays as the end of a sentence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unread {
+    #[strum(to_string = "it needs an x86-64 CPU")]
+    Architecture,
+    #[strum(to_string = "the CPU is emulated")]
+    Emulated,
+    #[strum(to_string = "the packets' CPUs aren't known")]
+    UnknownCpus,
+    #[strum(to_string = "the CPUs are of different kinds")]
+    UnlikeCpus,
+    #[strum(to_string = "real-time priority was refused (CAP_SYS_NICE)")]
+    NoPriority,
+    #[strum(to_string = "the pace needs long windows")]
+    SlowPace,
+    #[strum(to_string = "every frame must count")]
+    ExactFrames,
+}

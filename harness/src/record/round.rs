@@ -1,0 +1,302 @@
+//! What was counted in one round, and in each of its parts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+use super::Histogram;
+use crate::model::{Metric, PassKind, Side, Verdict};
+
+/// What one arm gave in one round, or a part of that.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Round {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receiver: Option<Sample>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sender: Option<Sample>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Delivery>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rtt: Option<Histogram>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oneway: Option<Histogram>,
+    /// Its windows again, by what the gauge showed. Empty where that wasn't read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gauged: Vec<Pool>,
+}
+
+/// The windows of one pass and round around which the gauge showed much the same width.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub pass: PassKind,
+    pub windows: u32,
+    /// The sum of their planned lengths, in ns.
+    pub time: u64,
+    /// The lowest that any working CPU showed before or after any of them, in no-ops a cycle.
+    pub width: f64,
+    /// Their mean, in cycles a second.
+    pub frequency: f64,
+    pub counted: Round,
+}
+
+impl Pool {
+    pub fn add(&mut self, other: &Self) {
+        let share = f64::from(other.windows) / f64::from(self.windows + other.windows);
+        self.frequency = (self.frequency + share * (other.frequency - self.frequency)).round();
+        self.windows += other.windows;
+        self.time += other.time;
+        self.width = self.width.min(other.width);
+        self.counted.add(&other.counted);
+    }
+}
+
+impl Round {
+    pub fn sample(&self, side: Side) -> Option<&Sample> {
+        match side {
+            Side::Receiver => self.receiver.as_ref(),
+            Side::Sender => self.sender.as_ref(),
+        }
+    }
+
+    /// `None` also for a metric that is no distribution.
+    pub fn histogram(&self, side: Side, metric: Metric) -> Option<&Histogram> {
+        match metric {
+            Metric::Entry => Some(&self.sample(side)?.entry),
+            Metric::Total => Some(&self.sample(side)?.total),
+            Metric::TotalOf(verdict) => self.sample(side)?.total_of(verdict),
+            Metric::Own => self.sample(side)?.own.as_ref(),
+            Metric::Length => Some(&self.sample(side)?.length),
+            Metric::Rtt => self.rtt.as_ref(),
+            Metric::Oneway => self.oneway.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// What reached the receiver: as delivered or, with the marker attached, as timed.
+    pub fn packets(&self) -> u64 {
+        match (&self.delivery, &self.receiver) {
+            (Some(delivery), _) => delivery.packets,
+            (None, Some(sample)) => sample.counts.seen,
+            (None, None) => 0,
+        }
+    }
+
+    /// Takes the parts that it lacks from what another host saw of the same window.
+    pub fn fill_from(&mut self, other: Self) {
+        self.receiver = self.receiver.take().or(other.receiver);
+        self.sender = self.sender.take().or(other.sender);
+        self.delivery = self.delivery.take().or(other.delivery);
+        self.rtt = self.rtt.take().or(other.rtt);
+        self.oneway = self.oneway.take().or(other.oneway);
+    }
+
+    /// Adds what was counted in other windows. Its pools stay as they are.
+    pub fn add(&mut self, other: &Self) {
+        add_part(&mut self.receiver, &other.receiver, Sample::add_window);
+        add_part(&mut self.sender, &other.sender, Sample::add_window);
+        add_part(&mut self.delivery, &other.delivery, Delivery::add_window);
+        add_part(&mut self.rtt, &other.rtt, Histogram::add);
+        add_part(&mut self.oneway, &other.oneway, Histogram::add);
+    }
+
+    /// The sum of those of its pools that are wanted.
+    pub fn of_pools(&self, is_wanted: impl Fn(&Pool) -> bool) -> Self {
+        let mut sum = Self::default();
+        for pool in self.gauged.iter().filter(|pool| is_wanted(pool)) {
+            sum.add(&pool.counted);
+        }
+        sum
+    }
+}
+
+fn add_part<T: Clone>(own: &mut Option<T>, other: &Option<T>, add: fn(&mut T, &T)) {
+    match (own.as_mut(), other) {
+        (Some(own), Some(other)) => add(own, other),
+        (None, _) => own.clone_from(other),
+        (_, None) => {}
+    }
+}
+
+/// One side's packets during one window with the marker attached.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub counts: Counts,
+    pub entry: Histogram,
+    pub total: Histogram,
+    /// `total` less `entry`, packet by packet. Only where two versions of a program are compared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own: Option<Histogram>,
+    pub length: Histogram,
+    /// `total` again, by verdict. Empty where there was only one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub totals: BTreeMap<Verdict, Histogram>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub per_cpu: BTreeMap<u32, Sample>,
+}
+
+impl Sample {
+    pub fn total_of(&self, verdict: Verdict) -> Option<&Histogram> {
+        let is_the_only_one = self
+            .counts
+            .verdicts()
+            .contains(&(verdict, self.counts.seen));
+        if is_the_only_one {
+            Some(&self.total)
+        } else {
+            self.totals.get(&verdict)
+        }
+    }
+
+    /// Unlike [`Self::add`], this takes samples as they are saved, with `totals` and `per_cpu`.
+    fn add_window(&mut self, other: &Self) {
+        let of_verdict = |&verdict: &Verdict| {
+            let parts = [self.total_of(verdict), other.total_of(verdict)];
+            let total = Histogram::pooled(parts.into_iter().flatten());
+            (total.count() > 0).then_some((verdict, total))
+        };
+        let mut totals: BTreeMap<_, _> = Verdict::VARIANTS.iter().filter_map(of_verdict).collect();
+        if totals.len() == 1 {
+            totals.clear();
+        }
+        self.add(other);
+        self.totals = totals;
+        for (&cpu, sample) in &other.per_cpu {
+            self.per_cpu.entry(cpu).or_default().add(sample);
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.counts.add(&other.counts);
+        self.entry.add(&other.entry);
+        self.total.add(&other.total);
+        self.length.add(&other.length);
+        if let Some(own) = &other.own {
+            self.own.get_or_insert_default().add(own);
+        }
+        for (&verdict, total) in &other.totals {
+            self.totals.entry(verdict).or_default().add(total);
+        }
+    }
+}
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $field:ident),*) => {
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+        pub struct Counts { $($(#[$doc])* pub $field: u64),* }
+
+        impl Counts {
+            pub fn add(&mut self, other: &Self) {
+                $(self.$field = self.$field.saturating_add(other.$field);)*
+            }
+        }
+    };
+}
+
+counts! {
+    /// Whether or not they matched the filter. 0 where that wasn't recorded.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    arrived,
+    seen,
+    /// Seen by the marker or by the program, but not by both.
+    lost,
+    copied,
+    cloned,
+    nonlinear,
+    short_headroom,
+    /// The program could read only a part of these directly.
+    partly_visible,
+    vlan_tagged,
+    /// More than `seen` where GRO or TSO merged packets.
+    wire_packets,
+    /// The bytes in front of the frames, summed.
+    headroom,
+    pass,
+    drop,
+    tx,
+    redirect,
+    aborted
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Counts {
+    /// `part` as a fraction of the skbs seen.
+    pub fn share(&self, part: u64) -> f64 {
+        part as f64 / self.seen.max(1) as f64
+    }
+
+    /// More than 1 where GRO or TSO merged packets.
+    pub fn packets_per_skb(&self) -> f64 {
+        self.share(self.wire_packets)
+    }
+
+    pub fn verdicts(&self) -> [(Verdict, u64); 5] {
+        [
+            (Verdict::Pass, self.pass),
+            (Verdict::Drop, self.drop),
+            (Verdict::Tx, self.tx),
+            (Verdict::Redirect, self.redirect),
+            (Verdict::Aborted, self.aborted),
+        ]
+    }
+}
+
+/// What arrived during one window with no marker attached.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub elapsed: u64,
+    pub packets: u64,
+    pub bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitted: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completed: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nonlinear: Option<u64>,
+    /// The time for which the working CPUs weren't idle, summed over them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy: Option<u64>,
+    /// What came out of the link that the program redirects to, over a span of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub far_end: Option<Box<Delivery>>,
+    /// The same for what came back to the sender's end, under one-way traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub returned: Option<Box<Delivery>>,
+}
+
+impl Delivery {
+    pub fn per_second(&self, count: u64) -> f64 {
+        count as f64 * 1e9 / self.elapsed as f64
+    }
+
+    /// Adds what arrived during another span of time.
+    fn add_window(&mut self, other: &Self) {
+        let sum = |own: &mut u64, more: &u64| *own = own.saturating_add(*more);
+        // A window in which nothing came back has no `returned`, and its time counts all the same.
+        let returned = |of: &Self| match &of.returned {
+            Some(returned) => returned.clone(),
+            None => Box::new(Self {
+                elapsed: of.elapsed,
+                ..Self::default()
+            }),
+        };
+        if self.returned.is_some() || other.returned.is_some() {
+            let mut both = returned(self);
+            both.add_window(&returned(other));
+            self.returned = Some(both);
+        }
+        sum(&mut self.elapsed, &other.elapsed);
+        sum(&mut self.packets, &other.packets);
+        sum(&mut self.bytes, &other.bytes);
+        add_part(&mut self.submitted, &other.submitted, sum);
+        add_part(&mut self.completed, &other.completed, sum);
+        add_part(&mut self.nonlinear, &other.nonlinear, sum);
+        add_part(&mut self.busy, &other.busy, sum);
+        add_part(&mut self.far_end, &other.far_end, |own, more| {
+            own.add_window(more)
+        });
+    }
+}
