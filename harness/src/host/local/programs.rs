@@ -68,14 +68,16 @@ pub struct Instruments<'a> {
     pub counter: Option<&'a Counter>,
 }
 
-/// What tells one loaded program from another.
+/// What tells one loaded program from another. The two ends of a link share one where they can,
+/// as each takes a wait for RCU to park and another to unload.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Loaded {
     owner: Owner,
     point: Option<Point>,
     is_marked: bool,
     is_audited: bool,
-    ifindex: u32,
+    is_in_private_netns: bool,
+    delivers_to_xsk: bool,
 }
 
 impl Programs {
@@ -153,16 +155,18 @@ impl Programs {
         device: &Device,
         instruments: Instruments,
     ) -> Result<&Program> {
+        let is_receiver = device.ifindex == testbed::RECEIVER_IFINDEX;
         let key = Loaded {
             owner: Owner::of(work, wanted, form),
             point: wanted.hook.point(),
             is_marked: wanted.pass == PassKind::Marked,
-            is_audited: wanted.pass == PassKind::Audit
-                && device.ifindex == testbed::RECEIVER_IFINDEX,
-            ifindex: device.ifindex,
+            is_audited: wanted.pass == PassKind::Audit && is_receiver,
+            is_in_private_netns: device.netns.is_private,
+            // The sender's replies go to a UDP socket.
+            delivers_to_xsk: is_receiver && self.xskmap.is_some(),
         };
         if !self.loaded.contains_key(&key) {
-            let variant = self.variant(key, device, instruments);
+            let variant = self.variant(key, instruments);
             let program = self
                 .instance(work, wanted, form, &device.netns)?
                 .load(variant)?;
@@ -175,16 +179,11 @@ impl Programs {
         Ok(&self.loaded[&key])
     }
 
-    fn variant<'p>(
-        &self,
-        key: Loaded,
-        device: &Device,
-        instruments: Instruments<'p>,
-    ) -> Variant<'p> {
+    fn variant<'p>(&self, key: Loaded, instruments: Instruments<'p>) -> Variant<'p> {
         let family = key.owner.form.family();
         let mut variant = Variant {
             is_at_tcx: key.point == Some(Point::Tcx),
-            pass_on: !device.netns.is_private || self.has_vlan,
+            pass_on: !key.is_in_private_netns || self.has_vlan,
             ..Variant::default()
         };
         // What an audited program passes goes up the stack, where it can be counted.
@@ -198,8 +197,7 @@ impl Programs {
             variant.count_in = self.arrivals.as_ref().map(raw_fd);
             variant.counter = instruments.counter.map(|counter| counter.prologue(family));
         }
-        // The sender's replies go to a UDP socket.
-        if key.ifindex == testbed::RECEIVER_IFINDEX {
+        if key.delivers_to_xsk {
             variant.pass_to_xskmap = self.xskmap.as_ref().map(raw_fd);
         }
         variant
