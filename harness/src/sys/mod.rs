@@ -9,7 +9,8 @@ mod sched;
 pub mod xsk;
 
 pub use sched::{
-    KeptOff, Visit, allowed_cpus, make_this_thread_real_time, pin_this_thread, pin_thread,
+    KeptOff, Visit, allowed_cpus, make_this_thread_batch, make_this_thread_real_time,
+    pin_this_thread, pin_thread,
 };
 
 use std::io;
@@ -130,6 +131,7 @@ pub fn own_executable() -> std::path::PathBuf {
 pub struct Confinement {
     pub netns: Option<OwnedFd>,
     pub cpu: Option<usize>,
+    pub as_batch: bool,
     pub as_nobody: bool,
 }
 
@@ -143,6 +145,9 @@ pub fn confine(command: &mut Command, confinement: Confinement) {
         }
         if let Some(cpu) = confinement.cpu {
             pin_this_thread(cpu)?;
+        }
+        if confinement.as_batch {
+            make_this_thread_batch()?;
         }
         if confinement.as_nobody {
             // The secure bit keeps our capabilities until exec, which may need them to reach

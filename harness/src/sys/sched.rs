@@ -1,10 +1,9 @@
 //! Where a thread runs, and at what priority.
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 use nix::sched::CpuSet;
 use nix::unistd::Pid;
-
-use super::check;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -68,8 +67,18 @@ impl Visit {
 
 /// Puts it ahead of every ordinary thread on its CPU.
 pub fn make_this_thread_real_time() -> Result<()> {
-    let lowest = libc::sched_param { sched_priority: 1 };
+    const LOWEST_PRIORITY: i32 = 1;
+    set_policy(libc::SCHED_FIFO, LOWEST_PRIORITY).context("sched_setscheduler")
+}
+
+/// Keeps it from preempting another thread when it wakes.
+pub fn make_this_thread_batch() -> nix::Result<()> {
+    set_policy(libc::SCHED_BATCH, 0)
+}
+
+fn set_policy(policy: i32, sched_priority: i32) -> nix::Result<()> {
+    let parameter = libc::sched_param { sched_priority };
     // SAFETY: the parameter is a live struct of the type that the call takes.
-    let returned = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &lowest) };
-    check("sched_setscheduler", returned).map(drop)
+    let returned = unsafe { libc::sched_setscheduler(0, policy, &parameter) };
+    Errno::result(returned).map(drop)
 }

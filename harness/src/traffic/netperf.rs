@@ -35,10 +35,11 @@ fn family(ip: IpAddr) -> &'static str {
     if ip.is_ipv6() { "-6" } else { "-4" }
 }
 
-fn confinement(place: Place, as_nobody: bool) -> Result<Confinement> {
+fn confinement(spec: &Spec, place: Place, as_nobody: bool) -> Result<Confinement> {
     Ok(Confinement {
         netns: place.device.socket_netns().for_child()?,
         cpu: Some(place.cpu),
+        as_batch: tcp::runs_as_batch(&spec.case.common()),
         as_nobody,
     })
 }
@@ -66,7 +67,7 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
         "-p",
         &port.to_string(),
     ]);
-    let mut server = Child::spawn(&mut command, confinement(place, true)?)?;
+    let mut server = Child::spawn(&mut command, confinement(spec, place, true)?)?;
     let (table, any_address) = if ip.is_ipv6() {
         ("tcp6", "0".repeat(32))
     } else {
@@ -146,7 +147,7 @@ fn start(spec: &Spec, place: Place, arguments: &str) -> Result<Child> {
     command.args(["-H", &spec.addresses.receiver.ip.to_string()]);
     command.args(["-p", &control_port.to_string()]);
     command.args(arguments.split_whitespace());
-    Child::spawn(&mut command, confinement(place, false)?)
+    Child::spawn(&mut command, confinement(spec, place, false)?)
 }
 
 fn is_sensible(output: &str) -> bool {

@@ -164,13 +164,14 @@ impl RunSetUp {
             && let Some(sender) = &self.link.testbed.sender
             && let Some(algorithm) = sender.socket_netns().tcp_algorithm()?
         {
-            match tcp::buffer_limit(&self.work.common) {
-                Some(bytes) => description.facts.note(
-                    "TCP",
-                    format!("{algorithm}, socket buffers of {} KiB", bytes >> 10),
-                ),
-                None => description.facts.note("TCP", algorithm),
+            let mut settings = vec![algorithm];
+            if let Some(bytes) = tcp::buffer_limit(&self.work.common) {
+                settings.push(format!("socket buffers of {} KiB", bytes >> 10));
             }
+            if tcp::runs_as_batch(&self.work.common) {
+                settings.push("SCHED_BATCH".into());
+            }
+            description.facts.note("TCP", settings.join(", "));
         }
         Ok(description)
     }
