@@ -6,6 +6,7 @@ use super::advice::is_a_choice;
 use super::behaviour::{Fault, Loss};
 use super::case::Case;
 use super::measured::{Measured, NOTABLE, merged_in_spite_of_wire};
+use super::windows::Used;
 use crate::model::{
     ChecksumSeen, Hook, Key, Label, LayoutSeen, Metric, Offloads, PayloadSeen, Question, Side,
     TapPath, TapPathSeen, fact, param,
@@ -21,6 +22,8 @@ const CLEARLY_MERGED: f64 = 1.1;
 const HARDLY_RAN: f64 = 0.1;
 /// A shared machine moves a median by less than this factor.
 const FAR_SLOWER: f64 = 2.0;
+/// A set-up's luck moves a span by less than this.
+const LUCK_IN_CLOCK_READS: f64 = 2.0;
 
 /// A doubt, and what it is about.
 #[derive(Debug)]
@@ -302,9 +305,9 @@ fn levels(case: &Measured) -> Option<Doubt> {
             let all = by_round(summary);
             let counted = case.batches.rounds().filter_map(|round| all[round]);
             let values: Vec<f64> = counted.filter(|value| value.is_normal()).collect();
-            Some((summary.label().clone(), two_levels(&values)?))
+            let levels = two_levels(&values).filter(|levels| gap(levels) > least_gap(case, key))?;
+            Some((summary.label().clone(), levels))
         };
-        let gap = |levels: &Levels| levels.medians[1] - levels.medians[0];
         let found = case.arms.iter().filter_map(of_arm);
         let (arm, levels) = found.max_by(|a, b| gap(&a.1).total_cmp(&gap(&b.1)))?;
         Some(Doubt::TwoLevels { arm, key, levels })
@@ -316,6 +319,20 @@ fn levels(case: &Measured) -> Option<Doubt> {
     }
     let in_median = |key: Key| in_figure(key, &|arm| arm.median_by_round(key.metric));
     in_median(Key::ENTRY).or_else(|| in_median(Key::TOTAL))
+}
+
+fn gap(levels: &Levels) -> f64 {
+    levels.medians[1] - levels.medians[0]
+}
+
+/// Quiet windows are steady enough for a set-up's luck to look like a level. The intervals hold that.
+fn least_gap(case: &Measured, key: Key) -> f64 {
+    let is_a_span = [Key::ENTRY, Key::TOTAL].contains(&key);
+    if is_a_span && case.windows.origin.used() == Used::Quiet {
+        LUCK_IN_CLOCK_READS * case.record.clock.read_cost
+    } else {
+        0.0
+    }
 }
 
 /// A few such rounds are too few for a second level, or for the gate.

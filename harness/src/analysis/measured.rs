@@ -61,7 +61,7 @@ impl<'a> Measured<'a> {
         rule: &Rule,
     ) -> Self {
         let chosen = rule.choose(case, rounds);
-        let batches = Batches::new(case, rounds, &windows::weights(record, case, chosen));
+        let batches = windows::batches(record, case, rounds, chosen);
         let midpoint = |round| {
             case.distances
                 .get(round)

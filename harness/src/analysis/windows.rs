@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::model::{PassKind, Unread, Windows};
 use crate::record::{Case, Gauging, Pool, Record};
-use crate::stats::{Choice, is_quiet};
+use crate::stats::{Batches, Choice, quiet_width};
 
 /// With less than this of one pass, a few windows in which a sibling came and went would decide a
 /// figure. A short run gets by with less, if half of its windows were quiet.
@@ -77,7 +77,7 @@ impl Rule {
     pub fn of(records: &[&Record]) -> Self {
         let mut plateaus = HashMap::new();
         for case in records.iter().flat_map(|record| &record.cases) {
-            if let Some(Gauging::Read { model, plateau }) = &case.gauge {
+            if let Some(Gauging::Read { model, plateau, .. }) = &case.gauge {
                 let highest: &mut f64 = plateaus.entry(model.clone()).or_default();
                 *highest = highest.max(*plateau);
             }
@@ -97,18 +97,18 @@ impl Rule {
             origin,
             of_latency: origin,
         };
-        let plateau = match &case.gauge {
-            Some(Gauging::Read { model, .. }) => self.plateaus[model],
+        let least_width = match &case.gauge {
+            Some(Gauging::Read { model, edge, .. }) => quiet_width(self.plateaus[model], *edge),
             Some(Gauging::Unread(reason)) => return without_pools(Origin::Unread(*reason)),
             None => return without_pools(Origin::Ungauged),
         };
         let (latency, others): (Vec<Placed>, Vec<Placed>) =
             placed_pools(case, rounds).partition(|placed| placed.pool.pass == PassKind::Latency);
-        let Some(of_others) = self.judge(&others, plateau) else {
+        let Some(of_others) = self.judge(&others, least_width) else {
             return without_pools(Origin::Ungauged);
         };
-        let of_latency = self.judge(&latency, plateau).unwrap_or(of_others);
-        let bar = |gauged: Gauged| (gauged.used == Used::Quiet).then_some(plateau);
+        let of_latency = self.judge(&latency, least_width).unwrap_or(of_others);
+        let bar = |gauged: Gauged| (gauged.used == Used::Quiet).then_some(least_width);
         Chosen {
             choice: Choice::Pools {
                 of_latency: bar(of_latency),
@@ -120,15 +120,15 @@ impl Rule {
     }
 
     /// `None` if there are no pools.
-    fn judge(&self, pools: &[Placed], plateau: f64) -> Option<Gauged> {
+    fn judge(&self, pools: &[Placed], least_width: f64) -> Option<Gauged> {
         let all = pools.iter().collect_vec();
         let by_pass = pools.iter().into_group_map_by(|of| (of.arm, of.pool.pass));
         let used = match self.windows {
             Windows::All => Used::All,
-            _ if by_pass.values().all(|pass| has_enough(pass, plateau)) => Used::Quiet,
+            _ if by_pass.values().all(|pass| has_enough(pass, least_width)) => Used::Quiet,
             _ => Used::SharedCore,
         };
-        let quiet = quiet_ones(&all, plateau);
+        let quiet = quiet_ones(&all, least_width);
         let taken = if used == Used::Quiet { &quiet } else { &all };
         let cycles = taken
             .iter()
@@ -147,11 +147,16 @@ pub fn offers_quiet_windows(record: &Record) -> bool {
     record.windows == Windows::Quiet && record.cases.iter().any(is_gauged)
 }
 
-/// How much of each round is used. The cases of a job get the same weights, and so the same batches.
-pub fn weights(record: &Record, case: &Case, chosen: Chosen) -> Vec<f64> {
-    if chosen.origin.used() != Used::Quiet {
-        return vec![1.0; case.rounds()];
+/// `rounds` are the places of those that count.
+pub fn batches(record: &Record, case: &Case, rounds: &[usize], chosen: Chosen) -> Batches {
+    match chosen.origin.used() {
+        Used::Quiet => Batches::of_quiet_windows(case, rounds, &quiet_time(record, case, chosen)),
+        Used::SharedCore | Used::All => Batches::new(case, rounds),
     }
+}
+
+/// In each round. It is summed over the cases of a job, so that they get the same batches.
+fn quiet_time(record: &Record, case: &Case, chosen: Chosen) -> Vec<f64> {
     let shares_rounds = |other: &&Case| {
         std::ptr::eq(*other, case)
             || (case.job.is_some() && other.job == case.job && other.blocks == case.blocks)
@@ -196,8 +201,8 @@ fn placed_pools<'a>(case: &'a Case, rounds: &[usize]) -> impl Iterator<Item = Pl
     all.into_iter()
 }
 
-fn quiet_ones<'p, 'a>(pools: &[&'p Placed<'a>], plateau: f64) -> Vec<&'p Placed<'a>> {
-    let quiet = pools.iter().filter(|of| is_quiet(of.pool.width, plateau));
+fn quiet_ones<'p, 'a>(pools: &[&'p Placed<'a>], least_width: f64) -> Vec<&'p Placed<'a>> {
+    let quiet = pools.iter().filter(|of| of.pool.width >= least_width);
     quiet.copied().collect()
 }
 
@@ -206,8 +211,8 @@ fn windows_in(pools: &[&Placed]) -> f64 {
 }
 
 /// `pools` are those of one arm's passes of one kind.
-fn has_enough(pools: &[&Placed], plateau: f64) -> bool {
-    let quiet = quiet_ones(pools, plateau);
+fn has_enough(pools: &[&Placed], least_width: f64) -> bool {
+    let quiet = quiet_ones(pools, least_width);
     let time: Duration = quiet
         .iter()
         .map(|of| Duration::from_nanos(of.pool.time))

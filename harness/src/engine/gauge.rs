@@ -26,11 +26,11 @@ pub fn in_windows(
     let windows = (length.div_duration_f64(cut.window) as u32).max(1);
     let window = length / windows;
     let mut pools = Vec::new();
-    let mut before = read(tools, Request::ReadGauge)?;
+    let mut before = read(tools)?;
     for _ in 0..windows {
         tools.timer.sleep(cut.pause)?;
         let counted = take(tools, window)?;
-        let after = read(tools, Request::ReadGauge)?;
+        let after = read(tools)?;
         let around = || before.iter().chain(&after);
         let frequencies: f64 = around().map(|reading| reading.frequency).sum();
         let pool = Pool {
@@ -56,13 +56,17 @@ pub fn in_windows(
 
 /// Learns from other CPUs, in case a sibling never leaves ours.
 pub fn survey(tools: &mut Tools) -> Result<()> {
-    read(tools, Request::SurveyCpus).map(drop)
+    let readings: Vec<Reading> = tools.hosts.local().ask(Request::SurveyCpus)?;
+    for reading in readings {
+        tools.plateau.learn(reading.width);
+    }
+    Ok(())
 }
 
-fn read(tools: &mut Tools, request: Request) -> Result<Vec<Reading>> {
-    let readings: Vec<Reading> = tools.hosts.local().ask(request)?;
+fn read(tools: &mut Tools) -> Result<Vec<Reading>> {
+    let readings: Vec<Reading> = tools.hosts.local().ask(Request::ReadGauge)?;
     for reading in &readings {
-        tools.plateau.learn(reading.width);
+        tools.plateau.learn_at_work(reading.width);
     }
     Ok(readings)
 }

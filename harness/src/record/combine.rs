@@ -185,8 +185,16 @@ impl Case {
             self.distances.extend(more.distances);
         }
         match (&mut self.gauge, more.gauge) {
-            (Some(Gauging::Read { plateau, .. }), Some(Gauging::Read { plateau: other, .. })) => {
-                *plateau = plateau.max(other);
+            (
+                Some(Gauging::Read { plateau, edge, .. }),
+                Some(Gauging::Read {
+                    plateau: other_plateau,
+                    edge: other_edge,
+                    ..
+                }),
+            ) => {
+                *plateau = plateau.max(other_plateau);
+                *edge = edge.max(other_edge);
             }
             (own @ Some(Gauging::Read { .. }), not_read) => *own = not_read,
             _ => {}

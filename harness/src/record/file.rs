@@ -81,8 +81,8 @@ fn validate(record: &Record) -> Result<()> {
                 .all(|&distance| distance > 0.0),
             "a distance is impossible"
         );
-        if let Some(Gauging::Read { plateau, .. }) = case.gauge {
-            ensure!(plateau >= 0.0, "a plateau is impossible");
+        if let Some(Gauging::Read { plateau, edge, .. }) = case.gauge {
+            ensure!(plateau >= 0.0 && edge >= 0.0, "a plateau is impossible");
         }
         for round in case.arms.iter().flat_map(|arm| &arm.rounds) {
             validate_round(round)?;

@@ -123,6 +123,8 @@ pub enum Gauging {
         model: String,
         /// The width that such a core gives a thread which has it alone, as far as the run knew.
         plateau: f64,
+        /// Where the readings at work showed that plateau to end, or 0.
+        edge: f64,
     },
     Unread(Unread),
 }

@@ -300,3 +300,55 @@ impl Delivery {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As a window that held these packets is saved: `totals` only where the verdicts differ.
+    fn window(packets: &[(Verdict, u64)]) -> Round {
+        let times_of = |wanted: Verdict| -> Histogram {
+            let own = packets.iter().filter(|(verdict, _)| *verdict == wanted);
+            own.map(|(_, time)| *time).collect()
+        };
+        let mut totals = BTreeMap::from([Verdict::Pass, Verdict::Drop].map(|v| (v, times_of(v))));
+        let counts = Counts {
+            seen: packets.len() as u64,
+            pass: totals[&Verdict::Pass].count(),
+            drop: totals[&Verdict::Drop].count(),
+            ..Counts::default()
+        };
+        if counts.pass == 0 || counts.drop == 0 {
+            totals.clear();
+        }
+        let sample = Sample {
+            counts,
+            total: packets.iter().map(|(_, time)| *time).collect(),
+            totals,
+            ..Sample::default()
+        };
+        Round {
+            receiver: Some(sample),
+            ..Round::default()
+        }
+    }
+
+    #[test]
+    fn windows_add_up_to_one_that_held_all_their_packets() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let share_dropped = rng.f64().powi(3);
+            let packet = |_| {
+                let is_dropped = rng.f64() < share_dropped;
+                let verdict = [Verdict::Pass, Verdict::Drop][usize::from(is_dropped)];
+                (verdict, rng.u64(..5000))
+            };
+            let packets = Vec::from_iter((0..30).map(packet));
+            let mut sum = Round::default();
+            for part in packets.chunks(rng.usize(1..10)) {
+                sum.add(&window(part));
+            }
+            assert_eq!(sum, window(&packets));
+        }
+    }
+}

@@ -8,6 +8,8 @@ use crate::record::Case;
 
 /// With more, each is too short to outlast the correlation. With fewer, Student's t is huge.
 const MOST_BATCHES: usize = 4;
+/// Quiet windows are spared the neighbour, who causes most of that correlation.
+const MOST_QUIET_BATCHES: usize = 8;
 /// Two runs or blocks say too little about their spread.
 const FEWEST_UNITS: usize = 3;
 
@@ -30,9 +32,18 @@ pub struct Batches {
 }
 
 impl Batches {
-    /// `rounds` are the places of the rounds that count, in order. `weights` has, for each of the
-    /// case's rounds, how much of it is used. The batches get about equal shares of that.
-    pub fn new(case: &Case, rounds: &[usize], weights: &[f64]) -> Self {
+    /// `rounds` are the places of the rounds that count, in order.
+    pub fn new(case: &Case, rounds: &[usize]) -> Self {
+        let alike = vec![1.0; rounds.last().map_or(0, |last| last + 1)];
+        Self::weighted(case, rounds, &alike, MOST_BATCHES)
+    }
+
+    /// `quiet_time` is that of each of the case's rounds. The batches get about equal shares of it.
+    pub fn of_quiet_windows(case: &Case, rounds: &[usize], quiet_time: &[f64]) -> Self {
+        Self::weighted(case, rounds, quiet_time, MOST_QUIET_BATCHES)
+    }
+
+    fn weighted(case: &Case, rounds: &[usize], weights: &[f64], most: usize) -> Self {
         let units = |lengths| join_unused(group_by_lengths(rounds, lengths), weights);
         let runs = units(&case.runs);
         if runs.len() >= FEWEST_UNITS {
@@ -45,13 +56,13 @@ impl Batches {
         if blocks.len() >= FEWEST_UNITS {
             return Self {
                 basis: Basis::Blocks(blocks.len()),
-                groups: merge_neighbours(blocks, weights),
+                groups: merge_neighbours(blocks, weights, most),
             };
         }
         let singles = rounds.iter().map(|&round| vec![round]).collect();
         Self {
             basis: Basis::Rounds,
-            groups: merge_neighbours(join_unused(singles, weights), weights),
+            groups: merge_neighbours(join_unused(singles, weights), weights, MOST_BATCHES),
         }
     }
 
@@ -105,9 +116,9 @@ fn join_unused(units: Vec<Vec<usize>>, weights: &[f64]) -> Vec<Vec<usize>> {
 }
 
 /// A unit goes to the batch in whose share of the weight its middle lies. No batch stays empty.
-fn merge_neighbours(units: Vec<Vec<usize>>, weights: &[f64]) -> Vec<Vec<usize>> {
+fn merge_neighbours(units: Vec<Vec<usize>>, weights: &[f64], most: usize) -> Vec<Vec<usize>> {
     let count = units.len();
-    let batches = count.min(MOST_BATCHES);
+    let batches = count.min(most);
     let whole: f64 = units.iter().map(|unit| weight_of(unit, weights)).sum();
     let mut groups: Vec<Vec<usize>> = Vec::new();
     let mut so_far = 0.0;

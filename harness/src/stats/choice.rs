@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use super::is_quiet;
 use crate::model::PassKind;
 use crate::record::{Pool, Round};
 
@@ -10,7 +9,7 @@ use crate::record::{Pool, Round};
 pub enum Choice {
     /// For rounds that have no pools.
     WholeRounds,
-    /// Each is the plateau that a window must have been on, or `None` for every window.
+    /// Each is the least width that a window must have had, or `None` for every window.
     Pools {
         of_latency: Option<f64>,
         of_others: Option<f64>,
@@ -19,12 +18,12 @@ pub enum Choice {
 
 impl Choice {
     pub fn takes(self, pool: &Pool) -> bool {
-        let plateau = match self {
+        let least = match self {
             Self::WholeRounds => None,
             Self::Pools { of_latency, .. } if pool.pass == PassKind::Latency => of_latency,
             Self::Pools { of_others, .. } => of_others,
         };
-        plateau.is_none_or(|plateau| is_quiet(pool.width, plateau))
+        least.is_none_or(|least| pool.width >= least)
     }
 
     pub(super) fn apply(self, rounds: &[Round]) -> Cow<'_, [Round]> {

@@ -18,6 +18,6 @@ pub use distances::{is_same_distance, rounds_by_distance};
 pub use estimate::{Answer, Difference, Estimate, Uncertainty};
 pub use levels::{Levels, two_levels};
 pub use line::Line;
-pub use plateau::{Plateau, is_quiet};
+pub use plateau::{Plateau, quiet_width};
 pub use series::Series;
 pub use summary::{FEWEST_BEYOND, Summary};

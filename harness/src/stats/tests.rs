@@ -1,6 +1,6 @@
 //! The statistics on made-up rounds whose truth is known.
 
-use super::{Answer, Basis, Batches, Difference, Estimate, Series, Summary, Uncertainty};
+use super::{Answer, Basis, Batches, Choice, Difference, Estimate, Series, Summary, Uncertainty};
 use super::{rounds_by_distance, two_levels};
 use crate::model::{Hook, Key, Label, Metric, Stat};
 use crate::record::{ArmResult, Case, Clock, Counts, Round, Sample};
@@ -42,13 +42,11 @@ fn batches(blocks: &[usize], are_recorded: bool) -> Batches {
     } else {
         Vec::new()
     };
-    Batches::new(
-        &Case {
-            blocks,
-            ..Case::default()
-        },
-        &all,
-    )
+    let case = Case {
+        blocks,
+        ..Case::default()
+    };
+    Batches::new(&case, &all)
 }
 
 /// The percentage of intervals that hold the truth.
@@ -154,6 +152,19 @@ fn batches_hold_whole_blocks_or_whole_runs() {
 }
 
 #[test]
+fn batches_share_out_the_quiet_time_and_not_the_rounds() {
+    let case = Case {
+        blocks: vec![1; 14],
+        ..Case::default()
+    };
+    let quiet_time = [0, 0, 1, 1, 0, 2, 2, 1, 1, 2, 2, 2, 2, 0].map(f64::from);
+    let batches = Batches::of_quiet_windows(&case, &Vec::from_iter(0..14), &quiet_time);
+    let lengths = Vec::from_iter(batches.groups.iter().map(Vec::len));
+    assert_eq!(lengths, [5, 1, 1, 2, 1, 1, 1, 2]);
+    assert_eq!(batches.basis, Basis::Blocks(10));
+}
+
+#[test]
 fn a_difference_has_three_answers() {
     let answer = |value, margin| {
         Difference {
@@ -203,7 +214,8 @@ fn a_tail_is_of_all_the_packets_and_is_withheld_without_enough_beyond_it() {
     rounds[3][..100].fill(200);
     let case = case_of(&[rounds]);
     let all: Vec<usize> = (0..10).collect();
-    let summary = Summary::of_case(&case, &CLOCK, &Batches::new(&case, &all)).remove(0);
+    let batches = Batches::new(&case, &all);
+    let summary = Summary::of_case(&case, &CLOCK, &batches, Choice::WholeRounds).remove(0);
     let key = |stat| Key::receiver(Metric::Entry, stat);
     assert_eq!(summary.value(key(Stat::P99)).unwrap().round(), 200.0);
     assert!(!summary.has(key(Stat::P999)));

@@ -12,7 +12,7 @@ use crate::host::{Description, Request};
 use crate::model::{PassKind, Unit};
 use crate::plan::{Circumstances, Work};
 use crate::record::{Gauging, Round};
-use crate::stats::{Plateau, is_quiet};
+use crate::stats::{Plateau, quiet_width};
 
 impl JobRun<'_> {
     /// `own_part` is this host's part of the set-up. No sibling changes a count of instructions.
@@ -62,19 +62,21 @@ impl JobRun<'_> {
 
     pub(super) fn record_plateau(&mut self) {
         for case in &mut self.cases {
-            if let Some(Gauging::Read { plateau, .. }) = &mut case.gauge {
+            if let Some(Gauging::Read { plateau, edge, .. }) = &mut case.gauge {
                 *plateau = self.tools.plateau.width();
+                *edge = self.tools.plateau.edge();
             }
         }
     }
 
     /// The least share that any pass has of the quiet windows that are wanted.
     pub(super) fn share_of_quiet(&self) -> f64 {
+        let width = quiet_width(self.tools.plateau.width(), self.tools.plateau.edge());
         let mut least = f64::MAX;
         for (case, trials) in self.cases.iter().zip(&self.trials) {
             for (arm, trial) in case.arms.iter().zip(trials) {
                 for &kind in &trial.passes {
-                    let by_block = self.quiet_time_by_block(&arm.rounds, kind);
+                    let by_block = self.quiet_time_by_block(&arm.rounds, kind, width);
                     least = least.min(self.schedule.share_of_quiet(kind, &by_block));
                 }
             }
@@ -82,12 +84,11 @@ impl JobRun<'_> {
         least
     }
 
-    fn quiet_time_by_block(&self, rounds: &[Round], kind: PassKind) -> Vec<Duration> {
-        let plateau = self.tools.plateau.width();
+    fn quiet_time_by_block(&self, rounds: &[Round], kind: PassKind, width: f64) -> Vec<Duration> {
         let mut rounds = rounds.iter();
         let of_block = |&length: &usize| {
             let pools = rounds.by_ref().take(length).flat_map(|round| &round.gauged);
-            let quiet = pools.filter(|pool| pool.pass == kind && is_quiet(pool.width, plateau));
+            let quiet = pools.filter(|pool| pool.pass == kind && pool.width >= width);
             Duration::from_nanos(quiet.map(|pool| pool.time).sum())
         };
         self.blocks.iter().map(of_block).collect()

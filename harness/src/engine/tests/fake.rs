@@ -17,8 +17,9 @@ use crate::model::{Arm, PassKind, Point, Transport, Unit};
 use crate::packets::Addresses;
 use crate::plan::Plan;
 use crate::plan::Work;
+use crate::probe::gauge::Reading;
 use crate::program::maps::Dump;
-use crate::record::{Counts, Coverage, Delivery, Profile, Record, Round, Sample};
+use crate::record::{Counts, Coverage, Delivery, Gauging, Profile, Record, Round, Sample};
 use crate::traffic::Totals;
 
 /// A spell in which nothing arrives while one arm is in force.
@@ -33,6 +34,21 @@ pub enum Stall {
 
 pub const OUTAGE: Duration = Duration::from_secs(4);
 
+/// What `entry` takes on a core of its own.
+pub const USUAL_ENTRY: u64 = 100;
+/// The width of a core whose other thread is idle. `entry` grows as the width falls short of it.
+pub const FULL_WIDTH: f64 = 12.0;
+
+/// What the gauge shows.
+#[derive(Clone, Copy)]
+pub struct Core {
+    /// On the working CPU, at each time since the start.
+    pub width: fn(Duration) -> f64,
+    pub width_of_other_cpus: f64,
+    /// The plateau that earlier runs have seen, or 0.
+    pub remembered: f64,
+}
+
 pub struct Script {
     pub packets_per_second: f64,
     pub stall: Option<(Arm, Stall)>,
@@ -40,6 +56,10 @@ pub struct Script {
     pub interrupt_after: Option<Duration>,
     /// Attaching here or leaving takes the link down for [`OUTAGE`].
     pub resetting: Option<Point>,
+    /// `None` for a host that has no gauge.
+    pub core: Option<Core>,
+    /// What `entry` takes on a core of its own, for an arm at a time since the start.
+    pub entry: fn(&Arm, Duration) -> u64,
 }
 
 impl Default for Script {
@@ -50,6 +70,8 @@ impl Default for Script {
             refused: Vec::new(),
             interrupt_after: None,
             resetting: None,
+            core: None,
+            entry: |_, _| USUAL_ENTRY,
         }
     }
 }
@@ -63,6 +85,7 @@ pub enum Event {
     Turn(Arm),
     Reset,
     Renew,
+    Remembered(f64),
     TearDown,
     Checkpoint,
 }
@@ -97,6 +120,7 @@ pub struct Outcome {
     pub result: Result<()>,
     pub record: Record,
     pub events: Vec<Event>,
+    pub elapsed: Duration,
 }
 
 pub fn measure(plan: &Plan, script: Script) -> Outcome {
@@ -111,10 +135,12 @@ pub fn measure(plan: &Plan, script: Script) -> Outcome {
     let mut hosts = Hosts::new(Box::new(fake.clone()), Unit::Ns, Vec::new()).unwrap();
     let mut record = Record::default();
     let result = engine::measure(plan, &mut hosts, &fake, &mut fake.clone(), &mut record);
+    let state = state.take();
     Outcome {
         result,
         record,
-        events: state.take().events,
+        events: state.events,
+        elapsed: state.elapsed,
     }
 }
 
@@ -173,6 +199,11 @@ impl State {
                 Description {
                     is_veth: true,
                     has_spare_cpu: matches!(&job.work, Work::Run(run) if run.common.uses_one_cpu),
+                    gauge: self.script.core.map(|core| Gauging::Read {
+                        model: "fake".into(),
+                        plateau: core.remembered,
+                        edge: 0.0,
+                    }),
                     ..Description::default()
                 }
                 .into()
@@ -181,6 +212,14 @@ impl State {
                 self.move_to(None);
                 self.events.push(Event::Renew);
                 self.has_traffic = false;
+                ().into()
+            }
+            Request::ReadGauge => readings(self.width(), 1).into(),
+            Request::SurveyCpus => {
+                readings(self.script.core.unwrap().width_of_other_cpus, 16).into()
+            }
+            Request::RememberPlateau(width) => {
+                self.events.push(Event::Remembered(width));
                 ().into()
             }
             Request::TearDown => {
@@ -366,6 +405,11 @@ impl State {
         self.arm.as_ref() == Some(arm) && !is_over
     }
 
+    fn width(&self) -> f64 {
+        let core = self.script.core;
+        core.map_or(FULL_WIDTH, |core| (core.width)(self.elapsed))
+    }
+
     /// What has arrived since the last look.
     fn look(&mut self) -> Delivery {
         let (then, arrived_then) = self.last_look;
@@ -382,13 +426,15 @@ impl State {
         let seen = delivery.packets;
         let mut round = Round::default();
         if self.is_marked {
+            let alone = (self.script.entry)(self.arm.as_ref().unwrap(), self.elapsed);
+            let entry = (alone as f64 * FULL_WIDTH / self.width()).round() as u64;
             let sample = Sample {
                 counts: Counts {
                     seen,
                     pass: seen,
                     ..Counts::default()
                 },
-                entry: (0..seen).map(|_| 100).collect(),
+                entry: (0..seen).map(|_| entry).collect(),
                 ..Sample::default()
             };
             round.receiver = Some(sample.clone());
@@ -403,4 +449,9 @@ impl State {
             has_lost_carrier: false,
         }
     }
+}
+
+fn readings(width: f64, count: usize) -> Vec<Reading> {
+    let frequency = 3e9;
+    vec![Reading { width, frequency }; count]
 }

@@ -1,6 +1,7 @@
 //! The engine against a fake host, for `run` and `tx` alike.
 
 mod fake;
+mod quiet;
 mod resets;
 mod stalls;
 

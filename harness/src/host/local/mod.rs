@@ -94,7 +94,10 @@ impl Host for Local {
                 self.gauge()?.read(&cpus).map(Reply::from)
             }
             (Request::SurveyCpus, _) => self.gauge()?.survey().map(Reply::from),
-            (Request::RememberPlateau(width), _) => Ok(self.gauge()?.remember(width).into()),
+            (Request::RememberPlateau(width), _) => {
+                self.gauge()?.remember(width);
+                Ok(().into())
+            }
             (Request::TearDown, _) => self.tear_down().map(Reply::from),
             (
                 Request::Profile {
@@ -137,6 +140,7 @@ impl Local {
                 Gauging::Read {
                     model: gauge.model.clone(),
                     plateau: gauge.remembered_plateau(),
+                    edge: 0.0,
                 }
             }
             Err(reason) => Gauging::Unread(reason),

@@ -7,3 +7,4 @@ mod made_up;
 mod margins;
 mod questions;
 mod sweeps;
+mod windows;

@@ -1,0 +1,164 @@
+//! Which windows a report is from, and which results may be set against each other.
+
+use super::made_up::{Machine, assert_says, compared, findings, mail, prose, shown, words};
+use crate::analysis::{Gate, Used};
+use crate::model::{PassKind, Unread, Windows};
+use crate::record::{Gauging, Pool, Record, Round};
+use crate::report::Format;
+
+const PLATEAU: f64 = 6.0;
+const SHARED: f64 = 3.5;
+
+/// What the gauge showed.
+#[derive(Clone, Copy)]
+struct Core {
+    /// In each round.
+    width: fn(usize) -> f64,
+    /// As far as the run knew.
+    plateau: f64,
+    frequency: f64,
+}
+
+const HALF_QUIET: Core = Core {
+    width: |round| if round % 2 == 0 { PLATEAU } else { SHARED },
+    plateau: PLATEAU,
+    frequency: 3e9,
+};
+const NEVER_QUIET: Core = Core {
+    width: |_| SHARED,
+    ..HALF_QUIET
+};
+
+/// One arm, which takes 300 ns on a quiet core at 3 GHz.
+fn result(seed: u64, core: Core) -> Record {
+    let mut machine = Machine::new(seed, 4);
+    machine.slowness.fill(1.0);
+    let time = |round| 300.0 * PLATEAU / (core.width)(round) * 3e9 / core.frequency;
+    let mut arm = machine.arm("cls_bpf", time);
+    for (number, round) in arm.rounds.iter_mut().enumerate() {
+        let marked = Round {
+            delivery: None,
+            ..round.clone()
+        };
+        let unmarked = Round {
+            receiver: None,
+            ..round.clone()
+        };
+        let pool = |pass, counted| Pool {
+            pass,
+            windows: 3,
+            time: 6_000_000,
+            width: (core.width)(number),
+            frequency: core.frequency,
+            counted,
+        };
+        round.gauged = vec![
+            pool(PassKind::Marked, marked),
+            pool(PassKind::Unmarked, unmarked),
+        ];
+    }
+    let mut record = machine.record(vec![arm]);
+    record.cases[0].gauge = Some(Gauging::Read {
+        model: "made up".into(),
+        plateau: core.plateau,
+        edge: 0.98 * core.plateau,
+    });
+    record
+}
+
+fn without_gauge(mut record: Record, gauge: Option<Gauging>) -> Record {
+    record.cases[0].gauge = gauge;
+    for round in &mut record.cases[0].arms[0].rounds {
+        round.gauged.clear();
+    }
+    record
+}
+
+#[test]
+fn a_report_names_its_windows_their_share_and_the_frequency() {
+    let mut record = result(1, HALF_QUIET);
+    for text in [mail(&record), prose(&record)] {
+        assert_says(&text, &["quiet windows, 50% quiet, 3.00 GHz"]);
+    }
+    let csv = shown(&record, Format::Csv);
+    assert_says(
+        &csv,
+        &[
+            "machine,quiet,50,,,percent",
+            "machine,frequency,3000000000,,,1/s",
+        ],
+    );
+    record.windows = Windows::All;
+    assert_says(&mail(&record), &["all windows, 50% quiet, 3.00 GHz"]);
+}
+
+#[test]
+fn a_gauge_that_was_not_read_is_said_with_its_reason() {
+    let unread = Some(Gauging::Unread(Unread::Architecture));
+    let record = without_gauge(result(1, HALF_QUIET), unread);
+    for text in [mail(&record), prose(&record)] {
+        assert_says(&text, &["all windows", "it needs an x86-64 CPU"]);
+    }
+}
+
+#[test]
+fn counts_come_from_every_window() {
+    let record = result(1, HALF_QUIET);
+    assert_says(
+        &shown(&record, Format::Csv),
+        &["skbs,seen,4800,", "entry,n,2400,"],
+    );
+}
+
+#[test]
+fn quiet_windows_of_too_few_set_ups_are_not_enough() {
+    let briefly_quiet = Core {
+        width: |round| if round < 8 { PLATEAU } else { SHARED },
+        ..HALF_QUIET
+    };
+    let used = findings(&result(1, briefly_quiet)).cases[0].origin.used();
+    assert_eq!(used, Used::SharedCore);
+}
+
+#[test]
+fn a_quiet_result_is_not_set_against_a_shared_core() {
+    // This run took the sibling's level for the plateau. The other result knows better.
+    let misled = Core {
+        plateau: SHARED,
+        ..NEVER_QUIET
+    };
+    for core in [NEVER_QUIET, misled] {
+        let error = compared(result(1, HALF_QUIET), result(2, core)).unwrap_err();
+        assert_says(
+            &error.to_string(),
+            &["the core is quiet in old and shared", "--windows all"],
+        );
+    }
+}
+
+#[test]
+fn against_a_result_without_a_gauge_all_windows_count_on_both_sides() {
+    let old = without_gauge(result(1, HALF_QUIET), None);
+    let findings = compared(old, result(2, HALF_QUIET)).unwrap();
+    assert!(
+        findings
+            .cases
+            .iter()
+            .all(|case| case.origin.used() == Used::All)
+    );
+    assert_says(
+        &words(&findings, Format::Mail),
+        &["the figures are from all windows"],
+    );
+}
+
+#[test]
+fn a_lower_frequency_alone_trips_no_gate() {
+    let slower_clock = Core {
+        frequency: 2.8e9,
+        ..HALF_QUIET
+    };
+    let findings = compared(result(1, HALF_QUIET), result(2, slower_clock)).unwrap();
+    let gate = Gate::of(findings.comparison().unwrap(), 1.0).unwrap();
+    assert!(gate.passes(), "{}", words(&findings, Format::Mail));
+}
