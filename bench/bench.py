@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ BINARY = os.environ.get("HOOKBENCH", str(TOP / "target/release/hookbench"))
 REPEATS = 20
 SECONDS_BETWEEN_REPEATS = 32
 GATE_TRIPPED = 3
+LINEARIZATION = ("xdpgeneric", "entry p50", "xdpgeneric-nolinear")
+WHOLE_COST = ("xdpgeneric", "cost cpu_per_packet", "cls_bpf")
 Row = dict[str, str]
 
 
@@ -91,42 +94,96 @@ def deviation(values: list[float]) -> str:
     return f"{spread(values)}; deviation / mean {share:.1%}"
 
 
+def percent(shares: list[float]) -> str:
+    return f"{100 * min(shares):.0f} to {100 * max(shares):.0f}%"
+
+
+def margin(row: Row) -> float:
+    return (float(row["high"]) - float(row["low"])) / 2 / abs(float(row["value"]))
+
+
+def report(file: Path, *options: str) -> str:
+    """The short form, on one line."""
+    command = [BINARY, "report", str(file), "--format", "mail", *options]
+    text = subprocess.run(command, check=True, capture_output=True, text=True, timeout=60).stdout
+    return " ".join(text.split())
+
+
 def default(_: argparse.Namespace) -> None:
     """A machine keeps one state for minutes, so the runs are spread over more than ten."""
-    runs, null_runs, in_reads, files = [], [], [], []
+    runs, null_runs, fastest, files = [], [], [], []
     start = time.monotonic()
     for turn in range(REPEATS):
         time.sleep(max(0, start + turn * SECONDS_BETWEEN_REPEATS - time.monotonic()))
         runs.append(hookbench("run"))
         files.append(Path("result.json").rename(f"default-{turn}.json"))
-        read = json.loads(files[-1].read_text())["clock"]["read_cost"]
-        in_reads.append(runs[-1].get("xdpgeneric-nolinear", "entry p50") / read)
         null_runs.append(hookbench("run --hooks cls_bpf,cls_bpf"))
+        fastest.append(cost_in_fastest_windows())
     print(f"{REPEATS} runs over {(time.monotonic() - start) / 60:.1f} minutes")
-    print(
-        f"seconds: {spread([r.seconds for r in runs])}; MB: {spread([r.megabytes for r in runs])}"
-    )
-    show_repeatability(runs)
-    print(f"xdpgeneric-nolinear entry p50, in clock reads: {spread(in_reads)}")
+    seconds = [run.seconds for run in runs]
+    print(f"seconds: {spread(seconds)}, median {statistics.median(seconds):.1f}")
+    print(f"MB: {spread([run.megabytes for run in runs])}")
+
+    reports = [report(file) for file in files]
+    is_quiet = ["quiet windows," in text for text in reports]
+    quiet = list(itertools.compress(runs, is_quiet))
+    shares = [run.get("", "machine quiet") / 100 for run in runs]
+    print(f"{len(quiet)} runs are quiet; share of quiet windows: {percent(shares)}")
+    print(f"GHz: {deviation([run.get('', 'machine frequency') / 1e9 for run in runs])}")
+    advice = [re.search(r"\bUse ([\w-]+)", text) for text in reports]
+    print(f"advice: {dict(Counter(found[1] if found else 'none' for found in advice))}")
+    if len(quiet) >= 2:
+        show_repeatability("linearization cost p50", [run.row(*LINEARIZATION) for run in quiet])
+        show_repeatability("whole cost over cls_bpf", [run.row(*WHOLE_COST) for run in quiet])
+    of_all = [hookbench(f"report {file} --windows all").row(*LINEARIZATION) for file in files]
+    show_repeatability("linearization cost p50, all windows", of_all)
+    each = ", ".join(f"{cost:.0f}" for cost in fastest)
+    print(f"without the gauge, fastest windows: {each}; median {statistics.median(fastest):.1f}")
+
     nulls = [run.row("cls_bpf", "entry p50", versus="cls_bpf#2") for run in null_runs]
     print(f"{sum(map(excludes_zero, nulls))} of {REPEATS} null runs show a difference in entry p50")
-    show_false_changes(files)
+    show_false_changes(list(itertools.compress(files, is_quiet)))
 
 
-def show_repeatability(runs: list[Run]) -> None:
-    rows = [run.row("xdpgeneric", "entry p50", versus="xdpgeneric-nolinear") for run in runs]
-    costs = [float(row["value"]) for row in rows]
-    intervals = [(float(row["low"]), float(row["high"])) for row in rows]
-    margins = [(high - low) / (high + low) for low, high in intervals]
-    median = statistics.median(costs)
-    holding = sum(low <= median <= high for low, high in intervals)
-    ratios = [run.get("xdpgeneric", "entry p50") / run.get("cls_bpf", "entry p50") for run in runs]
-    each = (f"{cost:.0f} ({margin:.1%})" for cost, margin in zip(costs, margins, strict=True))
-    print(f"linearization cost p50 (margin): {', '.join(each)}")
-    print(f"linearization cost p50: {deviation(costs)}")
-    print(f"xdpgeneric / cls_bpf entry p50: {deviation(ratios)}")
-    print(f"{holding} of {len(runs)} intervals hold the median, {median:.0f} ns")
-    print(f"median margin: {statistics.median(margins):.1%}")
+def cost_in_fastest_windows() -> float:
+    """Without real-time priority no gauge is read, and each round is one window of 2 ms.
+
+    The cost is the median difference between the arms in the tenth of the rounds in which their sum
+    is least. Choosing by the figure is what hookbench must not do; here it checks the gauge.
+    """
+    hooks = "--hooks xdpgeneric,xdpgeneric-nolinear"
+    command = f"setpriv --bounding-set -sys_nice {BINARY} run {hooks} --rounds 300 --duration 3s"
+    subprocess.run(
+        [*command.split(), "-o", "off.json"], check=True, capture_output=True, timeout=60
+    )
+    case = json.loads(Path("off.json").read_text())["cases"][0]
+    if case["gauge"] != {"unread": "no-priority"}:
+        raise SystemExit("the gauge was not off")
+    copying, plain = (
+        [median_of(each["receiver"]["entry"]["buckets"]) for each in arm["rounds"]]
+        for arm in case["arms"]
+    )
+    fastest = sorted(zip(copying, plain, strict=True), key=sum)[: len(plain) // 10]
+    return statistics.median(one - other for one, other in fastest)
+
+
+def median_of(buckets: list[int]) -> float:
+    """Of a histogram as docs/results.md describes it."""
+    values = []
+    for bucket, count in zip(itertools.accumulate(buckets[::2]), buckets[1::2], strict=True):
+        shift = max(0, bucket // 128 - 1)
+        values += [((bucket - 128 * shift) << shift) + ((1 << shift) - 1) / 2] * count
+    return statistics.median(values)
+
+
+def show_repeatability(name: str, rows: list[Row]) -> None:
+    values = [float(row["value"]) for row in rows]
+    median = statistics.median(values)
+    holding = sum(float(row["low"]) <= median <= float(row["high"]) for row in rows)
+    each = (f"{float(row['value']):.0f} ({margin(row):.1%})" for row in rows)
+    print(f"{name}, with margins: {', '.join(each)}")
+    print(f"  {deviation(values)}; median margin {statistics.median(map(margin, rows)):.1%}")
+    print(f"  {holding} of {len(rows)} intervals hold the median, {median:.1f} ns")
 
 
 def show_false_changes(files: list[Path]) -> None:
