@@ -207,7 +207,10 @@ fn quiet_ones<'p, 'a>(pools: &[&'p Placed<'a>], least_width: f64) -> Vec<&'p Pla
 }
 
 fn windows_in(pools: &[&Placed]) -> f64 {
-    pools.iter().map(|of| f64::from(of.pool.windows)).sum()
+    pools
+        .iter()
+        .map(|of| u64::from(of.pool.windows))
+        .sum::<u64>() as f64
 }
 
 /// `pools` are those of one arm's passes of one kind.

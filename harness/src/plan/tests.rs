@@ -110,15 +110,15 @@ fn traffic_that_cannot_be_cold_is_refused_or_left_out_by_name() {
 }
 
 #[test]
-fn the_sizes_of_a_sweep_share_a_job() {
+fn the_sizes_and_cache_states_on_one_cpu_share_a_job() {
     let options = RunOptions {
         sizes: vec![256, 512, 1514],
-        caches: vec![Cache::Hot, Cache::Cold],
+        caches: vec![Cache::Hot, Cache::Cold, Cache::Remote],
         ..RunOptions::defaults()
     };
     let plan = plan_run(&options).unwrap();
     let cases_per_job: Vec<usize> = plan.run_work().map(|work| work.cases.len()).collect();
-    assert_eq!(cases_per_job, [3, 3]);
+    assert_eq!(cases_per_job, [6, 3]);
 }
 
 #[test]

@@ -24,6 +24,9 @@ pub enum Basis {
     Rounds,
 }
 
+/// How much a run, a block or a single round counts for, given the places of its rounds.
+type Weigh<'a> = &'a dyn Fn(&[usize]) -> f64;
+
 #[derive(Debug, Clone)]
 pub struct Batches {
     /// Each holds places in the case's rounds, in order.
@@ -34,17 +37,17 @@ pub struct Batches {
 impl Batches {
     /// `rounds` are the places of the rounds that count, in order.
     pub fn new(case: &Case, rounds: &[usize]) -> Self {
-        let alike = vec![1.0; rounds.last().map_or(0, |last| last + 1)];
-        Self::weighted(case, rounds, &alike, MOST_BATCHES)
+        Self::weighted(case, rounds, &|_| 1.0, MOST_BATCHES)
     }
 
     /// `quiet_time` is that of each of the case's rounds. The batches get about equal shares of it.
     pub fn of_quiet_windows(case: &Case, rounds: &[usize], quiet_time: &[f64]) -> Self {
-        Self::weighted(case, rounds, quiet_time, MOST_QUIET_BATCHES)
+        let weight_of = |unit: &[usize]| unit.iter().map(|&round| quiet_time[round]).sum();
+        Self::weighted(case, rounds, &weight_of, MOST_QUIET_BATCHES)
     }
 
-    fn weighted(case: &Case, rounds: &[usize], weights: &[f64], most: usize) -> Self {
-        let units = |lengths| join_unused(group_by_lengths(rounds, lengths), weights);
+    fn weighted(case: &Case, rounds: &[usize], weight_of: Weigh, most: usize) -> Self {
+        let units = |lengths| join_unused(group_by_lengths(rounds, lengths), weight_of);
         let runs = units(&case.runs);
         if runs.len() >= FEWEST_UNITS {
             return Self {
@@ -56,13 +59,13 @@ impl Batches {
         if blocks.len() >= FEWEST_UNITS {
             return Self {
                 basis: Basis::Blocks(blocks.len()),
-                groups: merge_neighbours(blocks, weights, most),
+                groups: merge_neighbours(blocks, weight_of, most),
             };
         }
         let singles = rounds.iter().map(|&round| vec![round]).collect();
         Self {
             basis: Basis::Rounds,
-            groups: merge_neighbours(join_unused(singles, weights), weights, MOST_BATCHES),
+            groups: merge_neighbours(join_unused(singles, weight_of), weight_of, MOST_BATCHES),
         }
     }
 
@@ -97,16 +100,12 @@ fn group_by_lengths(mut rounds: &[usize], lengths: &[usize]) -> Vec<Vec<usize>> 
     groups
 }
 
-fn weight_of(unit: &[usize], weights: &[f64]) -> f64 {
-    unit.iter().map(|&round| weights[round]).sum()
-}
-
 /// A unit of which nothing is used still has its counts, so it goes with a neighbour.
-fn join_unused(units: Vec<Vec<usize>>, weights: &[f64]) -> Vec<Vec<usize>> {
+fn join_unused(units: Vec<Vec<usize>>, weight_of: Weigh) -> Vec<Vec<usize>> {
     let mut joined: Vec<Vec<usize>> = Vec::new();
     for unit in units {
         match joined.last_mut() {
-            Some(last) if weight_of(last, weights).min(weight_of(&unit, weights)) == 0.0 => {
+            Some(last) if weight_of(last).min(weight_of(&unit)) == 0.0 => {
                 last.extend(unit);
             }
             _ => joined.push(unit),
@@ -115,17 +114,16 @@ fn join_unused(units: Vec<Vec<usize>>, weights: &[f64]) -> Vec<Vec<usize>> {
     joined
 }
 
-/// A unit goes to the batch in whose share of the weight its middle lies. No batch stays empty.
-fn merge_neighbours(units: Vec<Vec<usize>>, weights: &[f64], most: usize) -> Vec<Vec<usize>> {
+/// A unit goes to the batch in whose share of the weight it begins. No batch stays empty.
+fn merge_neighbours(units: Vec<Vec<usize>>, weight_of: Weigh, most: usize) -> Vec<Vec<usize>> {
     let count = units.len();
     let batches = count.min(most);
-    let whole: f64 = units.iter().map(|unit| weight_of(unit, weights)).sum();
+    let whole: f64 = units.iter().map(|unit| weight_of(unit)).sum();
     let mut groups: Vec<Vec<usize>> = Vec::new();
     let mut so_far = 0.0;
     for (index, unit) in units.into_iter().enumerate() {
-        let weight = weight_of(&unit, weights);
-        let by_weight = ((so_far + weight / 2.0) / whole * batches as f64) as usize;
-        so_far += weight;
+        let by_weight = (so_far * batches as f64 / whole) as usize;
+        so_far += weight_of(&unit);
         let to_come = batches - groups.len();
         let begins_batch = to_come > 0 && (by_weight >= groups.len() || count - index == to_come);
         match groups.last_mut() {

@@ -31,9 +31,14 @@ const NEVER_QUIET: Core = Core {
 
 /// One arm, which takes 300 ns on a quiet core at 3 GHz.
 fn result(seed: u64, core: Core) -> Record {
+    result_of(seed, core, |_| 300.0)
+}
+
+/// `cost` is what the arm takes in each round, on a quiet core at 3 GHz.
+fn result_of(seed: u64, core: Core, cost: impl Fn(usize) -> f64) -> Record {
     let mut machine = Machine::new(seed, 4);
     machine.slowness.fill(1.0);
-    let time = |round| 300.0 * PLATEAU / (core.width)(round) * 3e9 / core.frequency;
+    let time = |round| cost(round) * PLATEAU / (core.width)(round) * 3e9 / core.frequency;
     let mut arm = machine.arm("cls_bpf", time);
     for (number, round) in arm.rounds.iter_mut().enumerate() {
         let marked = Round {
@@ -161,4 +166,19 @@ fn a_lower_frequency_alone_trips_no_gate() {
     let findings = compared(result(1, HALF_QUIET), result(2, slower_clock)).unwrap();
     let gate = Gate::of(findings.comparison().unwrap(), 1.0).unwrap();
     assert!(gate.passes(), "{}", words(&findings, Format::Mail));
+}
+
+#[test]
+fn in_quiet_windows_two_levels_must_be_further_apart_than_a_set_ups_luck() {
+    let warns_of = |slow: f64| {
+        let core = Core {
+            width: |_| PLATEAU,
+            ..HALF_QUIET
+        };
+        let mut record = result_of(1, core, |round| if round < 16 { slow } else { 100.0 });
+        record.clock.read_cost = 25.0;
+        prose(&record).contains("two speeds")
+    };
+    assert!(!warns_of(130.0));
+    assert!(warns_of(200.0));
 }

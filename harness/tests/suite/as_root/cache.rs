@@ -25,7 +25,7 @@ fn every_cache_state_runs_and_only_xdpgeneric_copies_in_it() {
         }
         let text = scratch.hookbench("report result.json").ok();
         for state in ["hot", "cold"] {
-            assert!(text.contains(&format!("first instruction (cache {state})")));
+            assert!(text.contains(&format!("first instruction (cache {state};")));
         }
     }
 }

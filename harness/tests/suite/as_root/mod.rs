@@ -16,6 +16,7 @@ mod messages;
 mod one_guest;
 mod outcomes;
 mod programs;
+mod quiet;
 mod restoring;
 mod run;
 mod tx;
