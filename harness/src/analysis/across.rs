@@ -7,7 +7,7 @@ use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
 use super::doubts::{Concern, Doubt, ValueBySource};
 use super::linearization::Pair;
 use super::measured::{Measured, copied_share};
-use super::windows::{Origin, Used};
+use super::windows::Used;
 use crate::model::{self, Facts, Key, Label, Metric, Side, Stat, Unit, fact, param};
 use crate::stats::{Series, Summary, Uncertainty, is_same_distance};
 
@@ -50,7 +50,8 @@ impl<'c> Across<'c> {
             let share_an_arm = |(&before, after): (&usize, &Option<usize>)| {
                 let mut arms = cases[before].arms.iter();
                 after.is_some_and(|after| {
-                    arms.any(|arm| cases[after].labelled(arm.label()).is_some())
+                    have_like_windows(&cases[before], &cases[after], Key::ENTRY)
+                        && arms.any(|arm| cases[after].labelled(arm.label()).is_some())
                 })
             };
             if !first.iter().zip(&found).any(share_an_arm) {
@@ -97,7 +98,28 @@ impl<'c> Across<'c> {
             rows.extend(self.row_of_linearization(places, role));
         }
         let stopped = self.matched.iter().flat_map(|places| self.stopped(places));
-        Comparison::new(rows, stopped.collect())
+        Comparison {
+            has_unlike_windows: !self.unlike_windows().is_empty(),
+            ..Comparison::new(rows, stopped.collect())
+        }
+    }
+
+    /// The first result's cases whose core was quiet where a counterpart's was shared, or the reverse.
+    fn unlike_windows(&self) -> Vec<Concern> {
+        let of_case = |places: &Counterparts| {
+            let first = places[0]?;
+            let is_unlike = |key: &Key| {
+                let mut others = places[1..].iter().flatten().map(|&at| &self.cases[at]);
+                others.any(|other| !have_like_windows(&self.cases[first], other, *key))
+            };
+            let key = [Key::ENTRY, Key::ONEWAY].into_iter().find(is_unlike)?;
+            let is_latency_only = key == Key::ONEWAY;
+            Some(Concern {
+                case: Some(first),
+                ..Concern::general(Doubt::UnlikeWindows { is_latency_only })
+            })
+        };
+        self.matched.iter().filter_map(of_case).collect()
     }
 
     /// A kernel may simply lack an arm, so one that was skipped is no more than a difference.
@@ -177,9 +199,9 @@ impl<'c> Across<'c> {
     ) -> Option<Row> {
         let case = places[0]?;
         let of_first = figure(&self.cases[case]).and_then(|(series, _)| series.uncertainty());
-        let first_origin = origin_of(&self.cases[case], key);
+        let first_origin = self.cases[case].windows.origin_of(key);
         let cell = |place: &Option<usize>| {
-            let origin = origin_of(&self.cases[(*place)?], key);
+            let origin = self.cases[(*place)?].windows.origin_of(key);
             if origin.used() != first_origin.used() {
                 return None;
             }
@@ -211,6 +233,7 @@ impl<'c> Across<'c> {
             .flat_map(|places| self.differences(places, are_kernels, headline));
         let concern = |(name, values)| Concern::general(Doubt::Differs { name, values });
         let mut all: Vec<Concern> = differences.unique().map(concern).collect();
+        all.extend(self.unlike_windows());
         for case in 0..self.cases.len() {
             if !self
                 .matched
@@ -301,12 +324,12 @@ fn role(case: &Measured, key: Key, headline: Key) -> Role {
 }
 
 /// For each of `first`, the one of `others` with equal settings. Failing any, and if there are equally
-/// many, the one in the same place. Cases that the machine treated differently are never matched.
+/// many, the one in the same place. Cases at different distances are never matched.
 fn counterparts(cases: &[Measured], first: &[usize], others: &[usize]) -> Counterparts {
     let by_settings = |&before: &usize| {
         let wanted = settings(&cases[before]);
         others.iter().copied().find(|&after| {
-            are_alike(&cases[before], &cases[after]) && settings(&cases[after]) == wanted
+            are_equally_far(&cases[before], &cases[after]) && settings(&cases[after]) == wanted
         })
     };
     let found: Counterparts = first.iter().map(by_settings).collect();
@@ -314,7 +337,7 @@ fn counterparts(cases: &[Measured], first: &[usize], others: &[usize]) -> Counte
         return found;
     }
     let by_place = |(&before, &after): (&usize, &usize)| {
-        are_alike(&cases[before], &cases[after]).then_some(after)
+        are_equally_far(&cases[before], &cases[after]).then_some(after)
     };
     first.iter().zip(others).map(by_place).collect()
 }
@@ -336,7 +359,7 @@ fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> St
                 format!("{:.0} ns", distance(case))
             });
         }
-        if a.windows.origin.used() != b.windows.origin.used() {
+        if !have_like_windows(a, b, Key::ENTRY) {
             add("the core", &|case| match case.windows.origin.used() {
                 Used::Quiet => "quiet".into(),
                 Used::SharedCore => "shared (measure again, or give --windows all)".into(),
@@ -375,15 +398,8 @@ fn settings(case: &Measured) -> Facts {
     case.params.without(param::KERNEL).without(param::DISTANCE)
 }
 
-fn origin_of(case: &Measured, key: Key) -> Origin {
-    match key.metric {
-        Metric::Rtt | Metric::Oneway => case.windows.of_latency,
-        _ => case.windows.origin,
-    }
-}
-
-fn are_alike(a: &Measured, b: &Measured) -> bool {
-    are_equally_far(a, b) && a.windows.origin.used() == b.windows.origin.used()
+fn have_like_windows(a: &Measured, b: &Measured, key: Key) -> bool {
+    a.windows.origin_of(key).used() == b.windows.origin_of(key).used()
 }
 
 fn are_equally_far(a: &Measured, b: &Measured) -> bool {

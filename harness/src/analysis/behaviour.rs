@@ -281,7 +281,7 @@ fn is_missing(count: Count<Counts>, from: &Counts, other: &Counts) -> bool {
 
 fn shares_differ(count: Count<Counts>, side: Side, pair: [&Summary; 2]) -> Option<bool> {
     let [own, theirs] = pair.map(|summary| {
-        summary.ratio(|round| {
+        summary.ratio_of_counts(|round| {
             let counts = &round.sample(side)?.counts;
             Some([count(counts) as f64, counts.seen as f64])
         })

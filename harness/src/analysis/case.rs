@@ -6,7 +6,7 @@ use super::behaviour::{self, Undelivered};
 use super::copying::Copying;
 use super::linearization::Linearization;
 use super::measured::Measured;
-use super::windows::Origin;
+use super::windows::{Chosen, Origin};
 use crate::model::{
     Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Question, Side, Unit, param,
 };
@@ -29,7 +29,7 @@ pub struct Case {
     pub basis: Basis,
     /// Of its times and rates. Counts come from all windows.
     pub origin: Origin,
-    pub origin_of_latency: Origin,
+    windows: Chosen,
     pub coverage: Option<Coverage>,
     /// Those that this traffic met.
     pub caveats: Vec<String>,
@@ -69,7 +69,7 @@ impl Case {
             rounds: [case.batches.rounds().count(), case.case.rounds()],
             basis: case.batches.basis,
             origin: case.windows.origin,
-            origin_of_latency: case.windows.of_latency,
+            windows: case.windows,
             coverage: case.case.coverage,
             caveats: caveats.map(|remark| remark.text.clone()).collect(),
             skipped: case.case.skipped.clone(),
@@ -80,6 +80,10 @@ impl Case {
             advice: Advice::of(case, &arms, measures, question),
             arms,
         }
+    }
+
+    pub fn origin_of(&self, key: Key) -> Origin {
+        self.windows.origin_of(key)
     }
 
     pub fn labelled(&self, label: &Label) -> Option<&Arm> {

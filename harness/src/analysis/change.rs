@@ -13,6 +13,8 @@ const LEAST_CHANGE_IN_COPYING: f64 = 0.05;
 pub struct Comparison {
     pub rows: Vec<Row>,
     pub stopped: Vec<Stopped>,
+    /// Whether some figures weren't set against each other, as the core was quiet on one side only.
+    pub has_unlike_windows: bool,
 }
 
 /// An arm that worked in the first column, and in a later one stalled or couldn't be loaded.
@@ -128,7 +130,11 @@ impl Comparison {
                 cell.change = Some(Difference { estimate, base });
             }
         }
-        Self { rows, stopped }
+        Self {
+            rows,
+            stopped,
+            has_unlike_windows: false,
+        }
     }
 
     pub fn changes(&self, role: Role) -> impl Iterator<Item = Change<'_>> {

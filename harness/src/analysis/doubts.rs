@@ -54,6 +54,10 @@ pub enum Doubt {
 
     // Of a case.
     NoCounterpart,
+    /// Its core was quiet in one of the results that are compared, and shared in another.
+    UnlikeWindows {
+        is_latency_only: bool,
+    },
     /// This arm's figure had the two that lay furthest apart.
     TwoLevels {
         arm: Label,

@@ -43,6 +43,11 @@ impl<'c> Gate<'c> {
                 gate.undecided.push(change);
             }
         }
+        ensure!(
+            !gate.passes() || !comparison.has_unlike_windows,
+            "--fail-above can't judge figures that had a quiet core on one side and a shared core \
+             on the other: measure again, or give --windows all"
+        );
         let columns = comparison.rows.first().map_or(2, |row| row.cells.len());
         ensure!(
             !gate.passes() || (1..columns).all(|column| judged_columns.contains(&column)),

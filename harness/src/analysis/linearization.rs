@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::measured::{Measured, NOTABLE, copied_share};
+use super::windows::Used;
 use crate::model::{Facts, Hook, Key, Label, Method, Metric, Side, param};
 use crate::record::Condition;
 use crate::stats::{Answer, Difference, Estimate, Line, Series, Summary};
@@ -157,13 +158,18 @@ fn copies_too_much(sparing: &Summary, key: Key) -> bool {
 /// A line through each set of sizes that were measured in the same rounds, with the places of its
 /// cases. Sizes that were measured one after another get none, as its slope would be partly drift.
 pub fn lines_by_size(cases: &[Measured]) -> Vec<(Vec<usize>, Line)> {
-    type SameRounds = (usize, usize, Vec<Vec<usize>>);
+    type SameRounds = (usize, usize, Used, Vec<Vec<usize>>);
     let mut sweeps = BTreeMap::<(SameRounds, Facts), Vec<(usize, f64, Series)>>::new();
     for (index, case) in cases.iter().enumerate() {
         let cost = Pair::of(case).and_then(|pair| pair.cost(Key::ENTRY));
         let size = case.params.get(param::SIZE);
         if let (Some(job), Some(size), Some(cost)) = (case.case.job, size, cost) {
-            let rounds = (case.source, job, case.batches.groups.clone());
+            let rounds = (
+                case.source,
+                job,
+                case.windows.origin.used(),
+                case.batches.groups.clone(),
+            );
             let sweep = sweeps.entry((rounds, case.params.without(param::SIZE)));
             sweep.or_default().push((index, size as f64, cost));
         }

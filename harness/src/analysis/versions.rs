@@ -2,6 +2,7 @@
 
 use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
 use super::measured::{Measured, copied_share};
+use super::windows::Used;
 use crate::model::{Key, Metric, Stat, param};
 use crate::stats::{Series, Summary, Uncertainty};
 
@@ -25,7 +26,7 @@ pub fn compare(cases: &[Measured]) -> Option<Comparison> {
         let by_block =
             Summary::of_case(case.case, &case.record.clock, &blocks, case.windows.choice);
         for (pair, by_block) in pairs_in(&case.arms).zip(pairs_in(&by_block)) {
-            let row = |key| row(index, pair, key, paired(by_block, key));
+            let row = |key| row(index, case, pair, by_block, key);
             rows.extend(JUDGED.into_iter().filter_map(row));
         }
     }
@@ -41,16 +42,29 @@ fn pairs_in<'s, 'c>(arms: &'s [Summary<'c>]) -> impl Iterator<Item = [&'s Summar
     })
 }
 
+/// `by_block` is the same pair, with a batch for each block.
 fn row(
-    case: usize,
-    [older, newer]: [&Summary; 2],
+    index: usize,
+    case: &Measured,
+    pair: [&Summary; 2],
+    by_block: [&Summary; 2],
     key: Key,
-    of_change: Option<Uncertainty>,
 ) -> Option<Row> {
-    let before = Cell::new(case, older.series(key)?, copied_share(older), None);
-    let after = Cell::new(case, newer.series(key)?, copied_share(newer), of_change);
+    let series = |[older, newer]: [&Summary; 2]| {
+        Some([older.series(key)?.clone(), newer.series(key)?.clone()])
+    };
+    let (mut figures, mut by_block) = (series(pair)?, series(by_block)?);
+    // Each version has its quiet windows in blocks of its own. Pooled, the two would differ by
+    // the luck of those blocks.
+    if case.windows.origin.used() == Used::Quiet {
+        by_block = Series::evenly(by_block.each_ref())?;
+        figures = by_block.clone();
+    }
+    let [older, newer] = pair;
+    let before = Cell::new(index, &figures[0], copied_share(older), None);
+    let after = Cell::new(index, &figures[1], copied_share(newer), paired(&by_block));
     Some(Row {
-        case,
+        case: index,
         subject: Subject::Arm(newer.label().clone()),
         key,
         role: Role::Headline,
@@ -59,7 +73,6 @@ fn row(
 }
 
 /// Of the change, from the two versions' ratio in each block, out of which the machine's drift cancels.
-fn paired([older, newer]: [&Summary; 2], key: Key) -> Option<Uncertainty> {
-    let (before, after) = (older.series(key)?, newer.series(key)?);
+fn paired([before, after]: &[Series; 2]) -> Option<Uncertainty> {
     Series::combined(&[before, after], |both| before.value * both[1] / both[0])?.uncertainty()
 }

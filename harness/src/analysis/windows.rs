@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::model::{PassKind, Unread, Windows};
+use crate::model::{Key, Metric, PassKind, Unread, Windows};
 use crate::record::{Case, Gauging, Pool, Record};
 use crate::stats::{Batches, Choice, quiet_width};
 
@@ -34,13 +34,23 @@ pub struct Gauged {
     pub frequency: f64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Used {
     Quiet,
     /// All windows, since too few were quiet.
     SharedCore,
     /// All windows, as asked.
     All,
+}
+
+impl Gauged {
+    /// Of all the windows, the share that the figures come from.
+    pub fn used_share(self) -> f64 {
+        match self.used {
+            Used::Quiet => self.quiet_share,
+            Used::SharedCore | Used::All => 1.0,
+        }
+    }
 }
 
 impl Origin {
@@ -70,6 +80,15 @@ pub struct Chosen {
     pub origin: Origin,
     /// A latency pass works on two CPUs, which may have been shared while the one was not.
     pub of_latency: Origin,
+}
+
+impl Chosen {
+    pub fn origin_of(&self, key: Key) -> Origin {
+        match key.metric {
+            Metric::Rtt | Metric::Oneway => self.of_latency,
+            _ => self.origin,
+        }
+    }
 }
 
 impl Rule {

@@ -70,6 +70,15 @@ impl PassRun<'_, '_> {
         let mut length = self.length;
         while self.tools.timer.since(start) < STALL {
             if let Some(round) = self.flowing_window(length)? {
+                // The turn that saw the stall end may hold windows from before that. They would be
+                // quiet and empty, so a fresh turn takes its place.
+                if length > self.length
+                    && !round.gauged.is_empty()
+                    && let Some(fresh) = self.flowing_window(self.length)?
+                {
+                    self.retries.discarded_windows += 1;
+                    return Ok(Some(fresh));
+                }
                 return Ok(Some(round));
             }
             length = longest.min(length * 2);

@@ -120,6 +120,7 @@ pub enum Stat {
     CpuPerWirePacket,
     CpuDistance,
     Quiet,
+    Used,
     Frequency,
     Submitted,
     Completed,
@@ -168,6 +169,7 @@ impl Key {
     pub const CPU_PER_WIRE_PACKET: Self = Self::receiver(Metric::Cost, Stat::CpuPerWirePacket);
     pub const CPU_DISTANCE: Self = Self::receiver(Metric::Machine, Stat::CpuDistance);
     pub const QUIET: Self = Self::receiver(Metric::Machine, Stat::Quiet);
+    pub const USED: Self = Self::receiver(Metric::Machine, Stat::Used);
     pub const FREQUENCY: Self = Self::receiver(Metric::Machine, Stat::Frequency);
     pub const PPS: Self = Self::receiver(Metric::Rate, Stat::Pps);
     pub const FAR_END_PPS: Self = Self::receiver(Metric::Rate, Stat::FarEndPps);
@@ -215,7 +217,7 @@ impl Key {
             Metric::Length => FigureUnit::Bytes,
             Metric::Rate => FigureUnit::PerSecond,
             Metric::Machine => match self.stat {
-                Stat::Quiet => FigureUnit::Percent,
+                Stat::Quiet | Stat::Used => FigureUnit::Percent,
                 Stat::Frequency => FigureUnit::PerSecond,
                 _ => FigureUnit::Clock(Unit::Ns),
             },

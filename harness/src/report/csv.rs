@@ -124,6 +124,7 @@ fn rows_of_case(case: &Case, params: &str) -> Vec<Row> {
     if let Some(gauged) = case.origin.gauged() {
         for (key, value) in [
             (Key::QUIET, 100.0 * gauged.quiet_share),
+            (Key::USED, 100.0 * gauged.used_share()),
             (Key::FREQUENCY, gauged.frequency.round()),
         ] {
             let exact = Estimate {

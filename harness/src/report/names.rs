@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::numbers::number;
 use super::windows::in_brief;
 use crate::analysis::{Case, Findings, Origin, Payload};
-use crate::model::{Facts, fact, param};
+use crate::model::{Facts, Key, fact, param};
 
 /// Settings in the order in which people say them. The rest follow by name.
 const ORDER: [&str; 9] = [
@@ -98,8 +98,17 @@ pub fn cache_state<'c>(cases: impl IntoIterator<Item = &'c Case>) -> Option<Stri
 
 /// The title of a table of times or rates, with the cache state and the windows of its cases.
 pub fn titled<'c>(title: impl Into<String>, cases: impl IntoIterator<Item = &'c Case>) -> String {
+    titled_for(Key::ENTRY, title, cases)
+}
+
+/// The same for a table of this figure, which may have windows of its own.
+pub fn titled_for<'c>(
+    key: Key,
+    title: impl Into<String>,
+    cases: impl IntoIterator<Item = &'c Case>,
+) -> String {
     let cases = cases.into_iter().collect_vec();
-    let windows = in_brief(cases.iter().map(|case| case.origin));
+    let windows = in_brief(cases.iter().map(|case| case.origin_of(key)));
     with_notes(title, [cache_state(cases), windows])
 }
 

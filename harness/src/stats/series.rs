@@ -68,6 +68,18 @@ impl Series {
         })
     }
 
+    /// Two figures from the same batches, each as its mean over the batches that have both. They then
+    /// give every batch the same weight, however many packets each had there.
+    pub fn evenly(pair: [&Self; 2]) -> Option<[Self; 2]> {
+        let of = |place: usize| {
+            let mut series = Self::combined(&pair, |both| both[place])?;
+            let values: Vec<f64> = series.by_batch.iter().copied().flatten().collect();
+            series.value = mean(&values);
+            series.value.is_finite().then_some(series)
+        };
+        Some([of(0)?, of(1)?])
+    }
+
     /// This figure minus another that was measured in the same rounds.
     pub fn minus(&self, other: &Self) -> Option<Self> {
         Self::combined(&[self, other], |values| values[0] - values[1])

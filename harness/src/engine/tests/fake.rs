@@ -27,6 +27,8 @@ use crate::traffic::Totals;
 pub enum Stall {
     /// For this long after the arm's first turn begins.
     For(Duration),
+    /// Between these two times since the start.
+    Between(Duration, Duration),
     /// Until the traffic has been started a second time.
     UntilRestart,
     Forever,
@@ -399,6 +401,7 @@ impl State {
         };
         let is_over = match stall {
             Stall::For(length) => self.elapsed >= since + *length,
+            Stall::Between(from, until) => !(*from..*until).contains(&self.elapsed),
             Stall::UntilRestart => self.restarted_since_stall,
             Stall::Forever => false,
         };

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use super::fake::{Core, Event, FULL_WIDTH, Outcome, Script, USUAL_ENTRY, measure};
+use itertools::Itertools;
+
+use super::fake::{Core, Event, FULL_WIDTH, Outcome, Script, Stall, USUAL_ENTRY, measure};
+use super::{arm_of, stalling};
 use crate::analysis::{Findings, Used};
 use crate::model::{Hook, Key, Label, Metric, Stat, Windows};
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
+use crate::record::Round;
 use crate::report::{self, Format};
 
 /// Beside a steady sibling. `entry` then takes twice as long.
@@ -186,4 +190,20 @@ fn a_duration_and_a_number_of_rounds_hold_whatever_the_gauge_shows() {
         plan.effort.rounds = Some(7);
         assert_eq!(measure_on(&plan, core).record.cases[0].rounds(), 7);
     }
+}
+
+#[test]
+fn the_empty_windows_of_a_stall_are_not_kept_as_quiet_ones() {
+    let arm = Hook::ClsBpf.into();
+    let stall = Stall::Between(Duration::from_millis(1000), Duration::from_millis(1600));
+    let script = Script {
+        core: Some(core(|_| FULL_WIDTH)),
+        ..stalling(&arm, stall)
+    };
+    fastrand::seed(1);
+    let outcome = measure(&default_run(), script);
+    let stalled = arm_of(&outcome.record, &arm);
+    assert!(stalled.retries.discarded_windows > 0);
+    let windows = |round: &Round| round.gauged.iter().map(|pool| pool.windows).sum::<u32>();
+    assert!(stalled.rounds.iter().map(windows).all_equal());
 }

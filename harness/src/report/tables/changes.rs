@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::analysis::{Comparison, Findings, Role, Row, Subject};
 use crate::report::document::{Block, Need, Table};
-use crate::report::names::{self, Names, titled};
+use crate::report::names::{self, Names, titled_for};
 use crate::report::numbers::{self, or_missing, percent};
 use crate::report::words::figures;
 
@@ -75,7 +75,11 @@ fn table(findings: &Findings, title: String, headings: &[String], rows: &[&Row])
         .filter(|_| !names.name(0).is_empty());
     let has_stats = !rows.iter().map(|row| row.key.stat).all_equal();
     let all_cases = rows.iter().flat_map(|row| row.cells.iter().flatten());
-    let title = titled(title, all_cases.map(|cell| &findings.cases[cell.case]));
+    let title = titled_for(
+        rows.first()?.key,
+        title,
+        all_cases.map(|cell| &findings.cases[cell.case]),
+    );
 
     let mut table = Table::new(title, only_arm.as_deref().unwrap_or("arm"));
     for (column, heading) in headings.iter().enumerate() {

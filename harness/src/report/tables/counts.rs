@@ -2,7 +2,7 @@
 
 use strum::VariantArray;
 
-use crate::analysis::{Arm, Case, Outcome};
+use crate::analysis::{Arm, Case, Outcome, Used};
 use crate::model::{Field, Key, Link, Method, Unit, Verdict, fact, param};
 use crate::report::document::{Block, Table};
 use crate::report::names::{cache_state, titled_counts, with_notes};
@@ -22,12 +22,13 @@ pub fn skbs(case: &Case) -> Option<Block> {
         Unit::Ns => "ns/wire pkt",
         Unit::Instructions => "insns/wire pkt",
     };
-    let mut table = Table::new(
-        titled_counts("receiver's skbs, as observed on arrival", case),
-        "arm",
-    )
-    .columns(["cloned", "nonlin", "<256 B", "copied", "B/skb", "lost"])
-    .columns([per_wire_packet, "headroom", "timed", "sender copied"]);
+    let mut title = titled_counts("receiver's skbs, as observed on arrival", case);
+    if is_merged && case.origin.used() == Used::Quiet {
+        title += &format!("; {per_wire_packet} from quiet windows");
+    }
+    let mut table = Table::new(title, "arm")
+        .columns(["cloned", "nonlin", "<256 B", "copied", "B/skb", "lost"])
+        .columns([per_wire_packet, "headroom", "timed", "sender copied"]);
     for (arm, counts) in counted() {
         let shares = [
             counts.cloned,

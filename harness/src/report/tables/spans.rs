@@ -136,7 +136,7 @@ pub fn latency(case: &Case) -> Option<Block> {
         Some(cpus) => Some(format!("on {cpus} CPUs")),
         None => cache_state([case]),
     };
-    let title = with_notes(title, [place, in_brief([case.origin_of_latency])]);
+    let title = with_notes(title, [place, in_brief([case.origin_of(Key::ONEWAY)])]);
     let groups = [
         (Side::Sender, Metric::Rtt),
         (Side::Receiver, Metric::Oneway),

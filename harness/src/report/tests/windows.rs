@@ -2,8 +2,8 @@
 
 use super::made_up::{Machine, assert_says, compared, findings, mail, prose, shown, words};
 use crate::analysis::{Gate, Used};
-use crate::model::{PassKind, Unread, Windows};
-use crate::record::{Gauging, Pool, Record, Round};
+use crate::model::{PassKind, Unread, Windows, param};
+use crate::record::{ArmResult, Gauging, Pool, Record, Round};
 use crate::report::Format;
 
 const PLATEAU: f64 = 6.0;
@@ -40,6 +40,11 @@ fn result_of(seed: u64, core: Core, cost: impl Fn(usize) -> f64) -> Record {
     machine.slowness.fill(1.0);
     let time = |round| cost(round) * PLATEAU / (core.width)(round) * 3e9 / core.frequency;
     let mut arm = machine.arm("cls_bpf", time);
+    put_in_pools(&mut arm, core);
+    gauged(machine.record(vec![arm]), core)
+}
+
+fn put_in_pools(arm: &mut ArmResult, core: Core) {
     for (number, round) in arm.rounds.iter_mut().enumerate() {
         let marked = Round {
             delivery: None,
@@ -62,7 +67,9 @@ fn result_of(seed: u64, core: Core, cost: impl Fn(usize) -> f64) -> Record {
             pool(PassKind::Unmarked, unmarked),
         ];
     }
-    let mut record = machine.record(vec![arm]);
+}
+
+fn gauged(mut record: Record, core: Core) -> Record {
     record.cases[0].gauge = Some(Gauging::Read {
         model: "made up".into(),
         plateau: core.plateau,
@@ -90,6 +97,7 @@ fn a_report_names_its_windows_their_share_and_the_frequency() {
         &csv,
         &[
             "machine,quiet,50,,,percent",
+            "machine,used,50,,,percent",
             "machine,frequency,3000000000,,,1/s",
         ],
     );
@@ -181,4 +189,97 @@ fn in_quiet_windows_two_levels_must_be_further_apart_than_a_set_ups_luck() {
     };
     assert!(!warns_of(130.0));
     assert!(warns_of(200.0));
+}
+
+#[test]
+fn versions_that_were_quiet_in_different_blocks_are_not_taken_to_differ() {
+    let mut machine = Machine::new(1, 4);
+    let is_a_slow_block = |round: usize| round / 4 % 2 == 1;
+    machine.slowness = (0..48)
+        .map(|round| if is_a_slow_block(round) { 1.2 } else { 1.0 })
+        .collect();
+    // Each block's first round is quiet for both. Its others are for one version only.
+    let widths: [fn(usize) -> f64; 2] = [
+        |round| {
+            if round % 4 == 0 || round / 4 % 2 == 1 {
+                PLATEAU
+            } else {
+                SHARED
+            }
+        },
+        |round| {
+            if round % 4 == 0 || round / 4 % 2 == 0 {
+                PLATEAU
+            } else {
+                SHARED
+            }
+        },
+    ];
+    let mut arms = Vec::new();
+    for (label, width) in ["cls_bpf", "cls_bpf@baseline"].into_iter().zip(widths) {
+        let mut arm = machine.arm(label, |_| 100.0);
+        put_in_pools(
+            &mut arm,
+            Core {
+                width,
+                ..HALF_QUIET
+            },
+        );
+        arms.push(arm);
+    }
+    let mut record = gauged(machine.record(arms), HALF_QUIET);
+    record.cases[0].params.set(param::BASELINE, "old.o".into());
+    assert_says(
+        &mail(&record),
+        &["shows no difference from its baseline's", "quiet windows"],
+    );
+}
+
+#[test]
+fn the_gate_does_not_pass_a_sweep_of_which_a_case_was_quiet_on_one_side_only() {
+    let sweep = |seed, second: Core| {
+        let mut record = result(seed, HALF_QUIET);
+        record.cases.extend(result(seed, second).cases);
+        for (case, size) in record.cases.iter_mut().zip([100, 200]) {
+            case.params.set(param::SIZE, size);
+        }
+        record
+    };
+    let findings = compared(sweep(1, HALF_QUIET), sweep(2, NEVER_QUIET)).unwrap();
+    assert_says(
+        &words(&findings, Format::Mail),
+        &["the figures are not compared"],
+    );
+    let error = Gate::of(findings.comparison().unwrap(), 50.0).unwrap_err();
+    assert_says(&error.to_string(), &["can't judge"]);
+}
+
+#[test]
+fn a_latency_has_the_label_of_its_own_windows_in_a_comparison() {
+    let with_latency = |seed, width| {
+        let mut record = result(seed, HALF_QUIET);
+        for round in &mut record.cases[0].arms[0].rounds {
+            round.rtt = Some(std::iter::repeat_n(5000, 100).collect());
+            let counted = Round {
+                rtt: round.rtt.clone(),
+                ..Round::default()
+            };
+            round.gauged.push(Pool {
+                pass: PassKind::Latency,
+                width,
+                counted,
+                ..round.gauged[0].clone()
+            });
+        }
+        record
+    };
+    let text = |first, second| {
+        let findings = compared(with_latency(1, first), with_latency(2, second)).unwrap();
+        words(&findings, Format::Text)
+    };
+    assert_says(
+        &text(SHARED, SHARED),
+        &["rtt p50 in ns (cache unknown; shared core"],
+    );
+    assert_says(&text(PLATEAU, SHARED), &["rtt and oneway are not compared"]);
 }

@@ -99,6 +99,15 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
         Doubt::Recorded(warning) => warning.to_string(),
         Doubt::Differs { name, values } => differs(findings, name, values),
         Doubt::NoCounterpart => "the case has no counterpart to compare with".into(),
+        Doubt::UnlikeWindows { is_latency_only } => format!(
+            "{} not compared, as the core was quiet in one result and shared in another: measure \
+             again, or give --windows all",
+            if *is_latency_only {
+                "rtt and oneway are"
+            } else {
+                "the figures are"
+            }
+        ),
         Doubt::TwoLevels { arm, key, levels } => format!(
             "the figures mix two speeds: {arm}'s {} was {} in {} rounds and {} in {}",
             figures::name(*key),

@@ -167,7 +167,13 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// The sum of one part of each round, over that of another.
+    /// As [`Self::ratio`], over all windows.
+    pub fn ratio_of_counts(&self, of: impl Fn(&Round) -> Option<[f64; 2]>) -> Option<Series> {
+        let parts: Vec<_> = self.arm.rounds.iter().map(of).collect();
+        Series::ratio_of(&self.batches, &parts)
+    }
+
+    /// The sum of one part of each round's chosen windows, over that of another.
     pub fn ratio(&self, of: impl Fn(&Round) -> Option<[f64; 2]>) -> Option<Series> {
         let parts: Vec<_> = self.timed.iter().map(of).collect();
         Series::ratio_of(&self.batches, &parts)

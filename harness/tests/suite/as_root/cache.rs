@@ -73,7 +73,7 @@ fn a_remote_run_has_the_distance_of_every_round() {
     let scratch = Scratch::new();
     scratch
         .hookbench("run --hooks cls_bpf --cache remote --rounds 4 -o result.json")
-        .expect(0, &["cache=remote", "ns apart)"]);
+        .expect(0, &["cache=remote", "ns apart;"]);
     let result = saved(&scratch);
     let distances = result["cases"][0]["distances"].as_array().unwrap();
     assert_eq!(distances.len(), 4);
