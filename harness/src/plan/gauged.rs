@@ -16,10 +16,22 @@ const WINDOWS_PER_TURN: u32 = 3;
 
 /// A default run waits for quiet windows of this length in all, from each arm's passes.
 const QUIET_MARKED_TIME: Duration = Duration::from_millis(40);
+/// The table of the copy's cost has the sender's p99, which needs 2,000 ACKs.
+const QUIET_TIME_FOR_SENDERS_TAIL: Duration = Duration::from_millis(350);
 /// The whole cost varies more from window to window than a median does.
 const QUIET_UNMARKED_TIME: Duration = Duration::from_millis(100);
 /// They must come from this many set-ups, as each has luck of its own.
 pub(super) const QUIET_SET_UPS: usize = 8;
+
+/// What a job's arms and set-up mean for its windows.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Circumstances {
+    pub has_arm_slow_to_leave: bool,
+    /// Whether opening and closing windows would show in what the unmarked passes measure.
+    pub unmarked_passes_feel_windows: bool,
+    /// Whether the whole command is there for one table of the copy's cost.
+    pub asks_only_for_the_copy: bool,
+}
 
 /// How one kind of pass is cut up.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -34,12 +46,12 @@ pub struct Cut {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Gauged {
     short: Cut,
-    are_unmarked_windows_long: bool,
+    circumstances: Circumstances,
 }
 
 impl Gauged {
     /// `shortest` is the least that a window of paced traffic may last.
-    pub fn new(work: &Work, shortest: Duration, are_unmarked_windows_long: bool) -> Self {
+    pub fn new(work: &Work, shortest: Duration, circumstances: Circumstances) -> Self {
         let window = SHORT_WINDOW.max(shortest);
         // A program with many entries needs time to get them back into the caches. Each turn of
         // `tx` opens sockets of its own.
@@ -51,14 +63,14 @@ impl Gauged {
                 pause: Duration::ZERO,
                 turn: can_take_short_turns.then(|| window * WINDOWS_PER_TURN),
             },
-            are_unmarked_windows_long,
+            circumstances,
         }
     }
 
     pub fn cut(&self, kind: PassKind) -> Cut {
         match kind {
             PassKind::Marked => self.short,
-            PassKind::Unmarked if !self.are_unmarked_windows_long => self.short,
+            PassKind::Unmarked if !self.circumstances.unmarked_passes_feel_windows => self.short,
             _ => Cut {
                 window: LONG_WINDOW,
                 pause: PAUSE_AFTER_GAUGE,
@@ -66,13 +78,16 @@ impl Gauged {
             },
         }
     }
-}
 
-/// `None` for a latency pass. Its two CPUs may be one core's threads, and then are never quiet.
-pub(super) fn quiet_time_wanted(kind: PassKind) -> Option<Duration> {
-    match kind {
-        PassKind::Marked => Some(QUIET_MARKED_TIME),
-        PassKind::Unmarked => Some(QUIET_UNMARKED_TIME),
-        _ => None,
+    /// `None` for a latency pass. Its two CPUs may be one core's threads, and then are never quiet.
+    pub fn quiet_time_wanted(&self, kind: PassKind) -> Option<Duration> {
+        match kind {
+            PassKind::Marked if self.circumstances.asks_only_for_the_copy => {
+                Some(QUIET_TIME_FOR_SENDERS_TAIL)
+            }
+            PassKind::Marked => Some(QUIET_MARKED_TIME),
+            PassKind::Unmarked => Some(QUIET_UNMARKED_TIME),
+            _ => None,
+        }
     }
 }

@@ -11,9 +11,10 @@ mod sweep;
 mod tests;
 mod tx;
 
+pub use gauged::Circumstances;
 pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
 pub use run::{RunOptions, plan_run};
-pub use schedule::{Circumstances, Effort, Schedule, time_to_send};
+pub use schedule::{Effort, Schedule, time_to_send};
 pub use tx::{TxOptions, plan_tx};
 
 use std::ops::RangeInclusive;

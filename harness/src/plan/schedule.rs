@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::gauged::{Cut, Gauged, LONG_WINDOW, QUIET_SET_UPS, SHORT_WINDOW, quiet_time_wanted};
+use super::gauged::{Circumstances, Cut, Gauged, LONG_WINDOW, QUIET_SET_UPS, SHORT_WINDOW};
 use super::{Plan, Work};
 use crate::error::ensure_usage;
 use crate::model::{PassKind, TxCase, Unit, Unread, Windows};
@@ -78,14 +78,6 @@ pub struct Schedule {
     /// `None` where the gauge isn't read. A pass is then one window.
     gauged: Option<Gauged>,
     waits_for_quiet: bool,
-}
-
-/// What a job's arms and set-up mean for its windows.
-#[derive(Debug, Clone, Copy)]
-pub struct Circumstances {
-    pub has_arm_slow_to_leave: bool,
-    /// Whether opening and closing windows would show in what the unmarked passes measure.
-    pub unmarked_passes_feel_windows: bool,
 }
 
 impl Schedule {
@@ -165,7 +157,7 @@ impl Schedule {
         if !self.counted_sending.is_zero() {
             return Err(Unread::ExactFrames);
         }
-        let gauged = Gauged::new(work, shortest, circumstances.unmarked_passes_feel_windows);
+        let gauged = Gauged::new(work, shortest, circumstances);
         if gauged.cut(PassKind::Marked).turn.is_some() {
             self.settle = SHORTEST_SETTLING;
         }
@@ -203,7 +195,10 @@ impl Schedule {
     /// The share that a pass has of the quiet windows which the job waits for. `by_block` is their
     /// length on each set-up.
     pub fn share_of_quiet(&self, kind: PassKind, by_block: &[Duration]) -> f64 {
-        let Some(wanted) = quiet_time_wanted(kind) else {
+        let Some(wanted) = self
+            .gauged
+            .and_then(|gauged| gauged.quiet_time_wanted(kind))
+        else {
             return 1.0;
         };
         let time: Duration = by_block.iter().sum();

@@ -9,7 +9,7 @@ use super::JobRun;
 use crate::engine::driver::Trial;
 use crate::engine::gauge;
 use crate::host::{Description, Request};
-use crate::model::{PassKind, Unit};
+use crate::model::{PassKind, Question, Unit};
 use crate::plan::{Circumstances, Work};
 use crate::record::{Gauging, Round};
 use crate::stats::{Plateau, quiet_width};
@@ -26,6 +26,9 @@ impl JobRun<'_> {
                 has_arm_slow_to_leave: self.trials[0].iter().any(Trial::is_slow_to_leave),
                 unmarked_passes_feel_windows: own_part.shares_a_working_cpu
                     || self.driver.times_latency_when_unmarked(),
+                asks_only_for_the_copy: self.plan.case_count() == 1
+                    && self.trials[0].iter().any(|trial| trial.method.is_some())
+                    && !Question::offers_a_choice(&self.plan.arms),
             };
             self.tools.plateau = Plateau::at_least(plateau);
             match self

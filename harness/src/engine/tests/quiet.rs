@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::fake::{Core, Event, FULL_WIDTH, Outcome, Script, Stall, USUAL_ENTRY, measure};
 use super::{arm_of, stalling};
 use crate::analysis::{Findings, Used};
-use crate::model::{Hook, Key, Label, Metric, Stat, Windows};
+use crate::model::{Hook, Key, Label, Metric, PassKind, Stat, Windows};
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
 use crate::record::Round;
 use crate::report::{self, Format};
@@ -74,7 +74,8 @@ impl Outcome {
         assert!((LONGEST_RUN * 9 / 10..=LONGEST_RUN).contains(&self.elapsed));
         for format in [Format::Mail, Format::Text] {
             let text = report::of(&self.findings(), format).unwrap().text;
-            assert!(text.trim_start().starts_with("Shared core"), "{text}");
+            let text = text.split_whitespace().join(" ");
+            assert!(text.starts_with("Shared core"), "{text}");
             assert!(text.contains("shared core, 0% quiet, 3.00 GHz"), "{text}");
         }
     }
@@ -206,4 +207,18 @@ fn the_empty_windows_of_a_stall_are_not_kept_as_quiet_ones() {
     assert!(stalled.retries.discarded_windows > 0);
     let windows = |round: &Round| round.gauged.iter().map(|pool| pool.windows).sum::<u32>();
     assert!(stalled.rounds.iter().map(windows).all_equal());
+}
+
+#[test]
+fn a_run_for_the_copy_alone_waits_for_enough_to_give_the_senders_tail() {
+    let options = RunOptions {
+        hooks: vec![Hook::Xdpgeneric, Hook::XdpgenericNolinear],
+        ..RunOptions::defaults()
+    };
+    let outcome = measure_on(&plan_run(&options).unwrap(), core(mostly_shared));
+    for arm in &outcome.record.cases[0].arms {
+        let pools = arm.rounds.iter().flat_map(|round| &round.gauged);
+        let quiet = pools.filter(|pool| pool.pass == PassKind::Marked && pool.width == FULL_WIDTH);
+        assert!(quiet.map(|pool| pool.time).sum::<u64>() >= 350_000_000);
+    }
 }

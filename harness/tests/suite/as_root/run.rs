@@ -173,8 +173,9 @@ fn the_doctor_tries_every_arm_and_explains_the_rest() {
 
 #[test]
 fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
-    // The sender's p99 needs 2,000 ACKs.
-    let run = "run --hooks xdpgeneric,xdpgeneric-nolinear --duration 9s --format mail";
+    // The sender's p99 needs 2,000 ACKs, and whether so many fall in quiet windows is up to others.
+    let run =
+        "run --hooks xdpgeneric,xdpgeneric-nolinear --duration 9s --windows all --format mail";
     let outcome = Scratch::new()
         .hookbench(run)
         .exits(0, &["arm p50 p90 p99 p50 p90 p99"]);
@@ -187,7 +188,7 @@ fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
     assert_eq!(paragraphs.len(), 3, "{mail}");
     assert!(paragraphs.join("\n\n").lines().count() <= 18, "{mail}");
     assert!(mail.lines().all(|line| line.len() <= 72), "{mail}");
-    assert!(paragraphs[0].contains("inearization costs") && paragraphs[1].contains("(cache hot)"));
+    assert!(paragraphs[0].contains("inearization costs") && paragraphs[1].contains("(cache hot;"));
     // Work that takes this long shows its progress in a log.
     assert!(
         outcome.stderr.contains("%, case 1 of 1, round "),
@@ -203,7 +204,7 @@ fn the_default_reports_fit_a_screen() {
     let lines = |report: String| {
         let paragraphs = report
             .split("\n\n")
-            .filter(|text| !text.starts_with("  Warning"));
+            .filter(|text| !text.starts_with("  Warning") && !text.starts_with("  Shared core"));
         paragraphs.collect::<Vec<_>>().join("\n\n").lines().count() + 5
     };
     let text = scratch.hookbench("run --rounds 12 -o result.json").ok();
