@@ -134,6 +134,7 @@ def default(_: argparse.Namespace) -> None:
     print(f"advice: {dict(Counter(found[1] if found else 'none' for found in advice))}")
     if len(quiet) >= 2:
         show_repeatability("linearization cost p50", [run.row(*LINEARIZATION) for run in quiet])
+        print(f"  in cycles: {deviation([cost_in_cycles(run) for run in quiet])}")
         show_repeatability("whole cost over cls_bpf", [run.row(*WHOLE_COST) for run in quiet])
     of_all = [hookbench(f"report {file} --windows all").row(*LINEARIZATION) for file in files]
     show_repeatability("linearization cost p50, all windows", of_all)
@@ -143,6 +144,11 @@ def default(_: argparse.Namespace) -> None:
     nulls = [run.row("cls_bpf", "entry p50", versus="cls_bpf#2") for run in null_runs]
     print(f"{sum(map(excludes_zero, nulls))} of {REPEATS} null runs show a difference in entry p50")
     show_false_changes(list(itertools.compress(files, is_quiet)))
+
+
+def cost_in_cycles(run: Run) -> float:
+    """If this deviates less than the cost in ns does, the spread follows the core's frequency."""
+    return float(run.row(*LINEARIZATION)["value"]) * run.get("", "machine frequency") / 1e9
 
 
 def cost_in_fastest_windows() -> float:
