@@ -40,4 +40,10 @@ struct sk_buff {
 	unsigned char *head, *data;
 };
 
+struct task_struct {
+	unsigned int flags;
+	int tgid;
+	struct task_struct *real_parent;
+};
+
 #pragma clang attribute pop

@@ -32,6 +32,9 @@ pub const CLOCK: &[u8] = object!("clock");
 /// A program that adds up each CPU's idle time.
 pub const IDLE: &[u8] = object!("idle");
 
+/// The programs that add up each CPU's time in other people's processes.
+pub const OTHERS: &[u8] = object!("others");
+
 /// The tc egress program behind the `prelinearized` method.
 pub const PRELINEARIZE: &[u8] = object!("prelinearize");
 

@@ -11,6 +11,9 @@ use crate::plan::Schedule;
 use crate::probe::gauge::Reading;
 use crate::record::{Pool, Round};
 
+/// Of a window. A daemon that wakes for a few microseconds takes less.
+const MOST_SHARE_OF_OTHERS: f64 = 0.01;
+
 /// What `take` counts in windows that add up to `length`, with its pools. Where the gauge isn't
 /// read, there is one window.
 pub fn in_windows(
@@ -37,9 +40,7 @@ pub fn in_windows(
             pass: kind,
             windows: 1,
             time: window.as_nanos() as u64,
-            width: around()
-                .map(|reading| reading.width)
-                .fold(f64::MAX, f64::min),
+            width: width_between(&before, &after, window),
             frequency: (frequencies / around().count() as f64).round(),
             counted,
         };
@@ -52,6 +53,17 @@ pub fn in_windows(
     };
     round.add(&round.of_pools(|_| true));
     Ok(round)
+}
+
+/// The lowest that any working CPU showed, or 0 if another process ran on one of them.
+fn width_between(before: &[Reading], after: &[Reading], window: Duration) -> f64 {
+    let allowed = window.as_nanos() as f64 * MOST_SHARE_OF_OTHERS;
+    let mut pairs = before.iter().zip(after);
+    if pairs.any(|(first, last)| (last.others_time - first.others_time) as f64 > allowed) {
+        return 0.0;
+    }
+    let widths = before.iter().chain(after).map(|reading| reading.width);
+    widths.fold(f64::MAX, f64::min)
 }
 
 /// Learns from other CPUs, in case a sibling never leaves ours.

@@ -23,7 +23,7 @@ pub enum PassKind {
 named_values! {
     #[derive(Default)]
     pub enum Windows {
-        /// Those in which no one else ran on the other thread of the core
+        /// Those in which no one else ran on the core
         #[default]
         Quiet,
         /// All of them, which is what a tenant of this machine would feel
@@ -51,6 +51,8 @@ pub enum Unread {
     UnlikeCpus,
     #[strum(to_string = "real-time priority was refused (CAP_SYS_NICE)")]
     NoPriority,
+    #[strum(to_string = "the scheduler couldn't be traced")]
+    NoTracing,
     #[strum(to_string = "the pace needs long windows")]
     SlowPace,
     #[strum(to_string = "every frame must count")]

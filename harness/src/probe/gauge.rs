@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::others::OthersWatch;
 use crate::machine::{self, Platform};
 use crate::model::Unread;
 use crate::sys::{self, loops};
@@ -26,12 +27,15 @@ pub struct Reading {
     pub width: f64,
     /// Cycles a second.
     pub frequency: f64,
+    /// How long the CPU has run other people's processes so far, in ns. 0 in a survey.
+    pub others_time: u64,
 }
 
 /// A real-time thread on each CPU that may do the work, so that a reading needn't wait its turn.
 pub struct Gauge {
     pub model: String,
     readers: BTreeMap<usize, Reader>,
+    others: OthersWatch,
 }
 
 impl Gauge {
@@ -53,6 +57,7 @@ impl Gauge {
         Ok(Self {
             model: model.map_err(|_| Unread::UnlikeCpus)?,
             readers,
+            others: OthersWatch::start().map_err(|_| Unread::NoTracing)?,
         })
     }
 
@@ -65,8 +70,20 @@ impl Gauge {
             asked.push(reader);
         }
         let answer = |reader: &Reader| reader.answers.recv_timeout(PATIENCE);
-        let answers: Result<_, _> = asked.into_iter().map(answer).collect();
-        answers.context("reading the gauge")
+        let answers: Result<Vec<Reading>, _> = asked.into_iter().map(answer).collect();
+        let mut readings = answers.context("reading the gauge")?;
+        // The readers have just displaced whatever ran there, so all its time has been added.
+        let times = self.others.times()?;
+        for (reading, &cpu) in readings.iter_mut().zip(cpus) {
+            reading.others_time = times[cpu];
+        }
+        Ok(readings)
+    }
+
+    /// Each of its CPUs, with the share of the time for which that has run other people's processes.
+    pub fn shares_of_others(&self) -> Result<Vec<(usize, f64)>> {
+        let shares = self.others.shares()?;
+        Ok(self.readers.keys().map(|&cpu| (cpu, shares[cpu])).collect())
     }
 
     /// Readings from other CPUs of the same kind. They show the plateau while a sibling stays on ours.
@@ -154,5 +171,6 @@ fn read_here() -> Reading {
     Reading {
         width: (no_ops_per_ns / cycles_per_ns * 1000.0).ceil() / 1000.0,
         frequency: (cycles_per_ns * 1e9).ceil(),
+        others_time: 0,
     }
 }

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod counter;
 pub mod distance;
 pub mod gauge;
+mod others;
 pub mod profile;
 pub mod scope;
 

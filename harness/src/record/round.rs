@@ -34,6 +34,7 @@ pub struct Pool {
     /// The sum of their planned lengths, in ns.
     pub time: u64,
     /// The lowest that any working CPU showed before or after any of them, in no-ops a cycle.
+    /// It is 0 if another process ran on such a CPU.
     pub width: f64,
     /// Their mean, in cycles a second.
     pub frequency: f64,

@@ -20,6 +20,11 @@ pub enum Warning {
         cpu: usize,
         share: f64,
     },
+    /// During the run, where `BusyCpu` is from before it.
+    OtherProcesses {
+        cpu: usize,
+        share: f64,
+    },
     Steal {
         share: f64,
     },
@@ -96,7 +101,15 @@ impl Warning {
                     cpu: their_cpu,
                     share: theirs,
                 },
+            )
+            | (
+                Self::OtherProcesses { cpu, share },
+                Self::OtherProcesses {
+                    cpu: their_cpu,
+                    share: theirs,
+                },
             ) => cpu == their_cpu && share >= theirs,
+            (Self::OtherProcesses { cpu, .. }, Self::BusyCpu { cpu: theirs, .. }) => cpu == theirs,
             _ => self == other,
         }
     }
@@ -139,6 +152,12 @@ impl fmt::Display for Warning {
                 out,
                 "CPU {cpu} was {:.0}% busy before the run. Stop the other work, or choose \
                  others with --cpus",
+                share * 100.0
+            ),
+            Self::OtherProcesses { cpu, share } => write!(
+                out,
+                "other processes took {:.0}% of CPU {cpu} during the run, and no window with one \
+                 counts as quiet. Stop them, or choose idle CPUs with --cpus",
                 share * 100.0
             ),
             Self::Steal { share } => write!(

@@ -49,6 +49,8 @@ pub struct Core {
     pub width_of_other_cpus: f64,
     /// The plateau that earlier runs have seen, or 0.
     pub remembered: f64,
+    /// How long the working CPU has run other processes, at each time since the start.
+    pub others_time: fn(Duration) -> Duration,
 }
 
 pub struct Script {
@@ -216,9 +218,13 @@ impl State {
                 self.has_traffic = false;
                 ().into()
             }
-            Request::ReadGauge => readings(self.width(), 1).into(),
+            Request::ReadGauge => {
+                let others_time = (self.script.core.unwrap().others_time)(self.elapsed);
+                vec![reading(self.width(), others_time)].into()
+            }
             Request::SurveyCpus => {
-                readings(self.script.core.unwrap().width_of_other_cpus, 16).into()
+                let width = self.script.core.unwrap().width_of_other_cpus;
+                vec![reading(width, Duration::ZERO); 16].into()
             }
             Request::RememberPlateau(width) => {
                 self.events.push(Event::Remembered(width));
@@ -454,7 +460,10 @@ impl State {
     }
 }
 
-fn readings(width: f64, count: usize) -> Vec<Reading> {
-    let frequency = 3e9;
-    vec![Reading { width, frequency }; count]
+fn reading(width: f64, others_time: Duration) -> Reading {
+    Reading {
+        width,
+        frequency: 3e9,
+        others_time: others_time.as_nanos() as u64,
+    }
 }

@@ -26,6 +26,7 @@ fn core(width: fn(Duration) -> f64) -> Core {
         width,
         width_of_other_cpus: HALF_WIDTH,
         remembered: 0.0,
+        others_time: |_| Duration::ZERO,
     }
 }
 
@@ -111,6 +112,22 @@ fn a_core_that_is_never_quiet_is_waited_for_and_then_named() {
         ..core(restless)
     };
     measure_on(&default_run(), core).assert_shared_core();
+}
+
+#[test]
+fn a_window_in_which_another_process_had_the_cpu_is_not_quiet() {
+    let beside = |others_time| {
+        let core = Core {
+            others_time,
+            ..core(|_| FULL_WIDTH)
+        };
+        measure_on(&default_run(), core)
+    };
+    beside(|time| time / 2).assert_shared_core();
+    assert_eq!(beside(|time| time / 1000).quiet_share(), 1.0);
+    let for_two_seconds = beside(|time| time.min(Duration::from_secs(2)) / 2);
+    assert_eq!(for_two_seconds.used(), Used::Quiet);
+    assert!((0.3..0.9).contains(&for_two_seconds.quiet_share()));
 }
 
 #[test]

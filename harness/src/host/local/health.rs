@@ -8,6 +8,7 @@ use libbpf_rs::query::{LinkInfo, LinkInfoIter, LinkTypeInfo};
 
 use crate::machine::{self, Cpus, Ticks};
 use crate::model::Unit;
+use crate::probe::gauge::Gauge;
 use crate::record::{Clock, Warning};
 use crate::signals;
 use crate::testbed::Device;
@@ -17,6 +18,8 @@ const SLOW_CLOCK_NS: f64 = 150.0;
 const BUSY_SHARE: f64 = 0.3;
 /// Less than this is within the margins of most runs.
 const STEAL_SHARE: f64 = 0.03;
+/// With less, few windows are lost to other processes.
+const OTHERS_SHARE: f64 = 0.05;
 /// How long the CPUs are watched, to see whether they are idle.
 const IDLE_CHECK: Duration = Duration::from_millis(100);
 
@@ -70,6 +73,13 @@ pub fn of_cpus(cpus: impl IntoIterator<Item = usize>, load: &Load) -> Vec<Warnin
         }
     }
     warnings
+}
+
+pub fn of_other_processes(gauge: &Gauge) -> Result<Vec<Warning>> {
+    let shares = gauge.shares_of_others()?.into_iter();
+    let large = shares.filter(|&(_, share)| share > OTHERS_SHARE);
+    let warning = |(cpu, share)| Warning::OtherProcesses { cpu, share };
+    Ok(large.map(warning).collect())
 }
 
 pub fn of_device(device: &Device) -> Option<Warning> {

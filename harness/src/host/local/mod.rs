@@ -154,11 +154,15 @@ impl Local {
     }
 
     fn tear_down(&mut self) -> Result<Vec<Warning>> {
-        Ok(match self.set_up.take() {
+        let mut warnings = match self.set_up.take() {
             Some(SetUp::Run(set_up)) => set_up.tear_down()?,
             Some(SetUp::Tx(set_up)) => set_up.tear_down()?,
             None => Vec::new(),
-        })
+        };
+        if let Some(gauge) = self.gauge.take() {
+            warnings.extend(health::of_other_processes(&gauge)?);
+        }
+        Ok(warnings)
     }
 
     fn profile(&mut self, duration: Duration, functions: &[String]) -> Result<Profile> {

@@ -50,3 +50,26 @@ fn without_real_time_priority_all_windows_count_and_the_report_says_why() {
         .expect(0, &["all windows", "CAP_SYS_NICE"]);
     assert_eq!(first_case(&scratch)["gauge"]["unread"], "no-priority");
 }
+
+#[test]
+fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
+    let scratch = Scratch::new();
+    let run = "hookbench run --hooks cls_bpf --cpus 0,0 --rounds 20 -o result.json";
+    let taken_by_others = |script: &str| {
+        scratch.sh(script).ok();
+        let rounds = first_case(&scratch)["arms"][0]["rounds"].clone();
+        let pools = rounds.as_array().unwrap().iter();
+        let pools = pools.flat_map(|round| round["gauged"].as_array().unwrap());
+        pools
+            .map(|pool| pool["width"] == 0.0)
+            .collect::<Vec<bool>>()
+    };
+    assert!(taken_by_others(run).contains(&false));
+
+    let spin = "timeout 120 taskset -c 0 sh -c 'while :; do :; done'";
+    let beside_it = format!("{spin} & {run}; status=$?; kill $!; exit $status");
+    assert!(taken_by_others(&beside_it).contains(&true));
+    let report = scratch.hookbench("report result.json");
+    let report = report.exits(0, &["other processes took", "of CPU 0 during the run"]);
+    assert!(!report.says("CPU 0 was"));
+}
