@@ -1,6 +1,6 @@
 //! Separate results or kernels side by side, each against the first.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
@@ -47,22 +47,27 @@ impl<'c> Across<'c> {
         for source in 1..names.len() {
             let others = of_source(source);
             let found = counterparts(cases, &first, &others);
-            let share_an_arm = |(&before, after): (&usize, &Option<usize>)| {
-                let mut arms = cases[before].arms.iter();
-                after.is_some_and(|after| {
-                    have_like_windows(&cases[before], &cases[after], Key::ENTRY)
-                        && arms.any(|arm| cases[after].labelled(arm.label()).is_some())
-                })
+            let share_an_arm = |(before, after): &(&Measured, &Measured)| {
+                let mut arms = before.arms.iter();
+                arms.any(|arm| after.labelled(arm.label()).is_some())
             };
-            if !first.iter().zip(&found).any(share_an_arm) {
-                let names = [names[0], names[source]];
-                let why = what_parts(cases, [&first, &others], names);
-                bail!(
-                    "{} and {} have no case and arm in common: {why}",
-                    names[0],
-                    names[1]
-                );
-            }
+            let pairs = first.iter().zip(&found);
+            let pairs = pairs.filter_map(|(&own, other)| Some((&cases[own], &cases[(*other)?])));
+            let pairs = pairs.filter(share_an_arm).collect_vec();
+            let [own_name, other_name] = [names[0], names[source]];
+            let Some((before, after)) = pairs.first() else {
+                let why = what_parts(cases, [&first, &others], [own_name, other_name]);
+                bail!("{own_name} and {other_name} have no case and arm in common: {why}");
+            };
+            ensure!(
+                pairs
+                    .iter()
+                    .any(|(a, b)| have_like_windows(a, b, Key::ENTRY)),
+                "the core is {} in {own_name} and {} in {other_name}, so the two aren't compared: \
+                 measure again, or give --windows all",
+                state_of_core(before),
+                state_of_core(after)
+            );
             for (row, counterpart) in matched.iter_mut().zip(found) {
                 row.push(counterpart);
             }
@@ -104,7 +109,7 @@ impl<'c> Across<'c> {
         }
     }
 
-    /// The first result's cases whose core was quiet where a counterpart's was shared, or the reverse.
+    /// The first result's cases whose core was less quiet than a counterpart's, or more so.
     fn unlike_windows(&self) -> Vec<Concern> {
         let of_case = |places: &Counterparts| {
             let first = places[0]?;
@@ -202,7 +207,7 @@ impl<'c> Across<'c> {
         let first_origin = self.cases[case].windows.origin_of(key);
         let cell = |place: &Option<usize>| {
             let origin = self.cases[(*place)?].windows.origin_of(key);
-            if origin.used() != first_origin.used() {
+            if !origin.is_like(first_origin) {
                 return None;
             }
             let (series, copied) = figure(&self.cases[(*place)?])?;
@@ -359,13 +364,6 @@ fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> St
                 format!("{:.0} ns", distance(case))
             });
         }
-        if !have_like_windows(a, b, Key::ENTRY) {
-            add("the core", &|case| match case.windows.origin.used() {
-                Used::Quiet => "quiet".into(),
-                Used::SharedCore => "shared (measure again, or give --windows all)".into(),
-                Used::All => "not gauged (give --windows all)".into(),
-            });
-        }
         if a.arms.iter().all(|arm| b.labelled(arm.label()).is_none()) {
             add("the list of arms", &|case| {
                 case.arms.iter().map(Summary::label).join(",")
@@ -399,7 +397,15 @@ fn settings(case: &Measured) -> Facts {
 }
 
 fn have_like_windows(a: &Measured, b: &Measured, key: Key) -> bool {
-    a.windows.origin_of(key).used() == b.windows.origin_of(key).used()
+    a.windows.origin_of(key).is_like(b.windows.origin_of(key))
+}
+
+fn state_of_core(case: &Measured) -> String {
+    match case.windows.origin.gauged() {
+        Some(gauged) if gauged.used == Used::Quiet => "quiet".into(),
+        Some(gauged) => format!("shared ({}% quiet)", (100.0 * gauged.quiet_share).floor()),
+        None => "not gauged".into(),
+    }
 }
 
 fn are_equally_far(a: &Measured, b: &Measured) -> bool {

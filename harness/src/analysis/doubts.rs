@@ -54,7 +54,7 @@ pub enum Doubt {
 
     // Of a case.
     NoCounterpart,
-    /// Its core was quiet in one of the results that are compared, and shared in another.
+    /// Its core was quieter in one of the results that are compared than in another.
     UnlikeWindows {
         is_latency_only: bool,
     },

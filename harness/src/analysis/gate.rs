@@ -45,8 +45,8 @@ impl<'c> Gate<'c> {
         }
         ensure!(
             !gate.passes() || !comparison.has_unlike_windows,
-            "--fail-above can't judge figures that had a quiet core on one side and a shared core \
-             on the other: measure again, or give --windows all"
+            "--fail-above can't judge figures whose core was quieter on one side than on the \
+             other: measure again, or give --windows all"
         );
         let columns = comparison.rows.first().map_or(2, |row| row.cells.len());
         ensure!(

@@ -10,10 +10,13 @@ use crate::record::{Case, Gauging, Pool, Record};
 use crate::stats::{Batches, Choice, quiet_width};
 
 /// With less than this of one pass, a few windows in which a sibling came and went would decide a
-/// figure. A short run gets by with less, if half of its windows were quiet.
+/// figure. A run gets by with less if it was mostly quiet.
 const LEAST_QUIET_TIME: Duration = Duration::from_millis(20);
+const MOSTLY: f64 = 0.5;
 /// With fewer, an interval couldn't hold the luck of a set-up.
 const FEWEST_QUIET_SET_UPS: usize = 3;
+/// Two shared cores whose quiet shares are further apart had different neighbours' loads.
+const LIKE_QUIET_SHARES: f64 = 0.2;
 
 /// Where figures come from.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -51,6 +54,10 @@ impl Gauged {
             Used::SharedCore | Used::All => 1.0,
         }
     }
+
+    pub fn was_mostly_quiet(self) -> bool {
+        self.quiet_share >= MOSTLY
+    }
 }
 
 impl Origin {
@@ -63,6 +70,16 @@ impl Origin {
 
     pub fn used(self) -> Used {
         self.gauged().map_or(Used::All, |gauged| gauged.used)
+    }
+
+    /// Whether figures from the two may be set against each other.
+    pub fn is_like(self, other: Self) -> bool {
+        match self.gauged().zip(other.gauged()) {
+            Some((own, theirs)) if [own.used, theirs.used] == [Used::SharedCore; 2] => {
+                (own.quiet_share - theirs.quiet_share).abs() <= LIKE_QUIET_SHARES
+            }
+            _ => self.used() == other.used(),
+        }
     }
 }
 
@@ -141,20 +158,27 @@ impl Rule {
     /// `None` if there are no pools.
     fn judge(&self, pools: &[Placed], least_width: f64) -> Option<Gauged> {
         let all = pools.iter().collect_vec();
+        let quiet = quiet_ones(&all, least_width);
+        let quiet_share = windows_in(&quiet) / windows_in(&all);
+        let least_time = if quiet_share >= MOSTLY {
+            Duration::ZERO
+        } else {
+            LEAST_QUIET_TIME
+        };
         let by_pass = pools.iter().into_group_map_by(|of| (of.arm, of.pool.pass));
+        let mut passes = by_pass.values();
         let used = match self.windows {
             Windows::All => Used::All,
-            _ if by_pass.values().all(|pass| has_enough(pass, least_width)) => Used::Quiet,
+            _ if passes.all(|pass| has_enough(pass, least_width, least_time)) => Used::Quiet,
             _ => Used::SharedCore,
         };
-        let quiet = quiet_ones(&all, least_width);
         let taken = if used == Used::Quiet { &quiet } else { &all };
         let cycles = taken
             .iter()
             .map(|of| of.pool.frequency * f64::from(of.pool.windows));
         (!all.is_empty()).then(|| Gauged {
             used,
-            quiet_share: windows_in(&quiet) / windows_in(&all),
+            quiet_share,
             frequency: cycles.sum::<f64>() / windows_in(taken),
         })
     }
@@ -233,13 +257,12 @@ fn windows_in(pools: &[&Placed]) -> f64 {
 }
 
 /// `pools` are those of one arm's passes of one kind.
-fn has_enough(pools: &[&Placed], least_width: f64) -> bool {
+fn has_enough(pools: &[&Placed], least_width: f64, least_time: Duration) -> bool {
     let quiet = quiet_ones(pools, least_width);
     let time: Duration = quiet
         .iter()
         .map(|of| Duration::from_nanos(of.pool.time))
         .sum();
     let set_ups = |pools: &[&Placed]| pools.iter().map(|of| of.block).unique().count();
-    (time >= LEAST_QUIET_TIME || 2.0 * windows_in(&quiet) >= windows_in(pools))
-        && set_ups(&quiet) >= FEWEST_QUIET_SET_UPS.min(set_ups(pools))
+    time >= least_time && set_ups(&quiet) >= FEWEST_QUIET_SET_UPS.min(set_ups(pools))
 }

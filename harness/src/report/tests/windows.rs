@@ -283,3 +283,40 @@ fn a_latency_has_the_label_of_its_own_windows_in_a_comparison() {
     );
     assert_says(&text(PLATEAU, SHARED), &["rtt and oneway are not compared"]);
 }
+
+#[test]
+fn a_run_that_was_mostly_quiet_gets_by_with_little_quiet_time_in_one_pass() {
+    let with_unmarked_quiet_in = |is_quiet: fn(usize) -> bool| {
+        let always_quiet = Core {
+            width: |_| PLATEAU,
+            ..HALF_QUIET
+        };
+        let mut record = result(1, always_quiet);
+        for (number, round) in record.cases[0].arms[0].rounds.iter_mut().enumerate() {
+            if !is_quiet(number) {
+                round.gauged[1].width = SHARED;
+            }
+        }
+        mail(&record)
+    };
+    let in_three_set_ups = with_unmarked_quiet_in(|round| round % 16 == 0);
+    assert_says(&in_three_set_ups, &["quiet windows, 53% quiet"]);
+    assert_says(
+        &with_unmarked_quiet_in(|round| round == 0),
+        &["51% of the windows were quiet, but too few of some arm's"],
+    );
+}
+
+#[test]
+fn two_shared_cores_are_compared_only_if_they_were_about_equally_quiet() {
+    assert!(compared(result(1, NEVER_QUIET), result(2, NEVER_QUIET)).is_ok());
+    let mut half_quiet = result(1, NEVER_QUIET);
+    for round in &mut half_quiet.cases[0].arms[0].rounds {
+        round.gauged[0].width = PLATEAU;
+    }
+    let error = compared(half_quiet, result(2, NEVER_QUIET)).unwrap_err();
+    assert_says(
+        &error.to_string(),
+        &["shared (50% quiet) in old and shared (0% quiet) in new"],
+    );
+}

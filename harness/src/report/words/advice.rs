@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::figures;
+use super::{figures, windows};
 use crate::analysis::{
     Advice, Case, Choice, Condition, Contest, Export, Finding, Findings, Reason,
 };
@@ -57,8 +57,9 @@ fn of_contest(case: &Case, contest: &Contest) -> String {
     match &contest.finding {
         Finding::TooFewRounds => format!("Too few rounds to tell {leader} from {rival}."),
         Finding::CannotTell => format!(
-            "The data can't tell {leader} from {rival}: the difference is {amount} {}. Measure for longer.",
-            figures::after_amount(case.measures.cost, case.unit)
+            "The data can't tell {leader} from {rival}: the difference is {amount} {}. Measure for longer{}.",
+            figures::after_amount(case.measures.cost, case.unit),
+            windows::or_all_windows(case)
         ),
         Finding::Disputed(other, key) => format!(
             "No advice, as the measures disagree: {leader} takes the least, {cost}, but {other} has the {}.",

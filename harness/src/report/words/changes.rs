@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::figures;
+use super::{figures, windows};
 use crate::analysis::{
     Change, Comparison, Findings, Role, Stopped, Subject, Surprises, Upshot, in_doubt,
 };
@@ -22,8 +22,14 @@ pub fn of(findings: &Findings) -> Vec<String> {
         sentences.extend(of_versions(findings, versions));
     }
     if let Some(across) = &findings.across {
-        sentences.push(of_sources(findings, across));
-        sentences.extend(of_surprises(findings, across));
+        let of_table = Some(of_sources(findings, across));
+        let beyond_it = of_surprises(findings, across);
+        // A change that is shown comes ahead of a table that shows none.
+        let in_order = match Upshot::of(across) {
+            Upshot::Changed { .. } => [of_table, beyond_it],
+            _ => [beyond_it, of_table],
+        };
+        sentences.extend(in_order.into_iter().flatten());
     }
     sentences
 }
@@ -116,7 +122,8 @@ fn of_versions(findings: &Findings, versions: &Comparison) -> Vec<String> {
     });
     sentences.extend(in_doubt(versions).map(|change| {
         format!(
-            "It may be far slower, so measure for longer: {}.",
+            "It may be far slower, so measure for longer{}: {}.",
+            windows::or_all_windows(&findings.cases[change.row.case]),
             in_words(change)
         )
     }));
@@ -273,14 +280,14 @@ fn of_surprises(findings: &Findings, across: &Comparison) -> Option<String> {
     }
     let others = match count {
         1 => String::new(),
-        _ => format!(", one of {count} changes that it doesn't show"),
+        _ => format!(", one of {count} such changes"),
     };
     let figure = match &change.row.subject {
         Subject::Arm(arm) => format!("{arm}'s {}", figures::name(change.row.key)),
         Subject::Linearization => "the linearization cost".into(),
     };
     Some(format!(
-        "Outside the table, {figure} is {}{place}{others}.",
+        "Outside the table below, {figure} changed by {}{place}{others}.",
         in_percent(&change)
     ))
 }

@@ -38,12 +38,17 @@ fn which(cases: &[Case]) -> String {
         .iter()
         .map(|case| case.linearization.as_ref()?.merged_length);
     let lengths: Option<Vec<f64>> = lengths.collect();
-    let is_shared = |case: &Case| case.origin.used() == Used::SharedCore;
+    let mut used = cases.iter().map(|case| Some(case.origin.gauged()?.used));
+    let windows = match used.all_equal_value() {
+        Ok(Some(Used::SharedCore)) => Some("shared core".into()),
+        Ok(Some(Used::All)) => Some("all windows".into()),
+        _ => None,
+    };
     let parts = [
         Some("receiver p50".into()),
         lengths.map(|all| format!("merged skbs of {} B", numbers::range(all, number))),
         names::cache_state(cases),
-        cases.iter().all(is_shared).then(|| "shared core".into()),
+        windows,
     ];
     format!("({})", parts.into_iter().flatten().join(", "))
 }

@@ -100,7 +100,7 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
         Doubt::Differs { name, values } => differs(findings, name, values),
         Doubt::NoCounterpart => "the case has no counterpart to compare with".into(),
         Doubt::UnlikeWindows { is_latency_only } => format!(
-            "{} not compared, as the core was quiet in one result and shared in another: measure \
+            "{} not compared, as the core was quieter in one result than in another: measure \
              again, or give --windows all",
             if *is_latency_only {
                 "rtt and oneway are"

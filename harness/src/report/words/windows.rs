@@ -1,8 +1,8 @@
-//! The notice that a core was shared.
+//! The notice that a core was shared, and what to try where quiet windows are too few to tell.
 
 use itertools::Itertools;
 
-use crate::analysis::Findings;
+use crate::analysis::{Case, Findings, Used};
 use crate::report::names::Names;
 use crate::report::windows::quiet_share;
 
@@ -13,12 +13,28 @@ pub fn shared_core(findings: &Findings) -> Option<String> {
         .iter()
         .filter_map(|&place| findings.cases[place].origin.gauged());
     let gauged = gauged.collect_vec();
-    (!gauged.is_empty()).then(|| {
-        format!(
-            "Shared core{}: too few windows were quiet ({}), so the figures include a neighbour's \
-             load and may not repeat. Run again, or for longer.",
-            Names::of_cases(findings).only_for(&places),
-            quiet_share(&gauged)
-        )
-    })
+    if gauged.is_empty() {
+        return None;
+    }
+    let share = quiet_share(&gauged);
+    let why = if gauged.iter().all(|gauged| gauged.was_mostly_quiet()) {
+        format!("{share} of the windows were quiet, but too few of some arm's")
+    } else {
+        format!("too few windows were quiet ({share})")
+    };
+    Some(format!(
+        "Shared core{}: {why}, so the figures include a neighbour's load and may not repeat. Run \
+         again, or for longer.",
+        Names::of_cases(findings).only_for(&places)
+    ))
+}
+
+/// For a case whose margins are too wide. Its other windows may hold far more packets.
+pub fn or_all_windows(case: &Case) -> &'static str {
+    match case.origin.gauged() {
+        Some(gauged) if gauged.used == Used::Quiet && !gauged.was_mostly_quiet() => {
+            ", or give --windows all"
+        }
+        _ => "",
+    }
 }
