@@ -48,6 +48,8 @@ pub enum Role {
     Headline,
     /// Another that is tested.
     Further,
+    /// A headline figure of quiet windows, tested again over all windows.
+    OverAllWindows,
     /// Only the CSV has it.
     Listed,
 }
@@ -107,7 +109,8 @@ impl Comparison {
             rows.map(|row| row.cells[1..].iter().flatten().count())
                 .sum()
         };
-        let [headline, further] = [Role::Headline, Role::Further].map(changes_in);
+        let headline = changes_in(Role::Headline);
+        let further = changes_in(Role::Further) + changes_in(Role::OverAllWindows);
         for row in &mut rows {
             let family = if row.role == Role::Headline {
                 headline

@@ -25,7 +25,7 @@ impl<'c> Gate<'c> {
             undecided: Vec::new(),
         };
         let mut judged_columns = Vec::new();
-        let tested = [Role::Headline, Role::Further]
+        let tested = [Role::Headline, Role::Further, Role::OverAllWindows]
             .into_iter()
             .flat_map(|role| comparison.changes(role));
         for change in tested.filter(|change| is_gated(change.row)) {

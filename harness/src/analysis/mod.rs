@@ -30,7 +30,7 @@ pub use doubts::{Concern, Doubt};
 pub use findings::{Findings, Source};
 pub use gate::Gate;
 pub use linearization::{CopyCost, Linearization};
-pub use upshot::{Surprises, Upshot, in_doubt};
+pub use upshot::{Surprises, Upshot, in_doubt, worse_over_all_windows};
 pub use windows::{Gauged, Origin, Used};
 
 // The plain values that findings are made of.

@@ -82,6 +82,15 @@ pub fn in_doubt(comparison: &Comparison) -> Option<Change<'_>> {
     (has_margin && size(&largest) > FAR_WORSE.max(FORETOLD_UP_TO * shown)).then_some(largest)
 }
 
+/// What got worse by the most over all windows, if the quiet ones show nothing to be worse.
+pub fn worse_over_all_windows(comparison: &Comparison) -> Option<Change<'_>> {
+    let [in_quiet_ones, over_all] = [Role::Headline, Role::OverAllWindows].map(|role| {
+        let [worst, _] = worst_and_best(&Vec::from_iter(comparison.changes(role)));
+        worst
+    });
+    over_all.filter(|_| in_quiet_ones.is_none())
+}
+
 impl<'c> Surprises<'c> {
     pub fn of(comparison: &'c Comparison) -> Option<Self> {
         let is_foretold = |change: &Change| {

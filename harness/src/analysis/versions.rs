@@ -4,7 +4,7 @@ use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
 use super::measured::{Measured, copied_share};
 use super::windows::Used;
 use crate::model::{Key, Metric, Stat, param};
-use crate::stats::{Series, Summary, Uncertainty};
+use crate::stats::{Batches, Choice, Series, Summary, Uncertainty};
 
 /// The mean misses no path through the program, and no interrupt disturbs a round's median.
 const JUDGED: [Key; 2] = [
@@ -22,15 +22,31 @@ pub fn compare(cases: &[Measured]) -> Option<Comparison> {
                 stopped.push(Stopped { case: index, arm });
             }
         }
-        let blocks = case.batches.by_single_blocks(case.case);
-        let by_block =
-            Summary::of_case(case.case, &case.record.clock, &blocks, case.windows.choice);
-        for (pair, by_block) in pairs_in(&case.arms).zip(pairs_in(&by_block)) {
-            let row = |key| row(index, case, pair, by_block, key);
-            rows.extend(JUDGED.into_iter().filter_map(row));
+        rows.extend(rows_of(index, case, Role::Headline));
+        // A program that is slow only at times may have been so outside the quiet windows.
+        if case.windows.origin.used() == Used::Quiet {
+            rows.extend(rows_of(index, case, Role::OverAllWindows));
         }
     }
     Some(Comparison::new(rows, stopped))
+}
+
+fn rows_of(index: usize, case: &Measured, role: Role) -> Vec<Row> {
+    let (batches, choice) = match role {
+        Role::OverAllWindows => {
+            let rounds = Vec::from_iter(case.batches.rounds());
+            (Batches::new(case.case, &rounds), Choice::WholeRounds)
+        }
+        _ => (case.batches.clone(), case.windows.choice),
+    };
+    let [arms, by_block] = [&batches, &batches.by_single_blocks(case.case)]
+        .map(|batches| Summary::of_case(case.case, &case.record.clock, batches, choice));
+    let mut rows = Vec::new();
+    for (pair, by_block) in pairs_in(&arms).zip(pairs_in(&by_block)) {
+        let row = |key| row(index, case, pair, by_block, key, role);
+        rows.extend(JUDGED.into_iter().filter_map(row));
+    }
+    rows
 }
 
 /// The baseline and the program, for each hook that has both.
@@ -49,6 +65,7 @@ fn row(
     pair: [&Summary; 2],
     by_block: [&Summary; 2],
     key: Key,
+    role: Role,
 ) -> Option<Row> {
     let series = |[older, newer]: [&Summary; 2]| {
         Some([older.series(key)?.clone(), newer.series(key)?.clone()])
@@ -56,7 +73,7 @@ fn row(
     let (mut figures, mut by_block) = (series(pair)?, series(by_block)?);
     // Each version has its quiet windows in blocks of its own. Pooled, the two would differ by
     // the luck of those blocks.
-    if case.windows.origin.used() == Used::Quiet {
+    if role == Role::Headline && case.windows.origin.used() == Used::Quiet {
         by_block = Series::evenly(by_block.each_ref())?;
         figures = by_block.clone();
     }
@@ -67,7 +84,7 @@ fn row(
         case: index,
         subject: Subject::Arm(newer.label().clone()),
         key,
-        role: Role::Headline,
+        role,
         cells: vec![Some(before), Some(after)],
     })
 }

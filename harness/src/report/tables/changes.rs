@@ -18,11 +18,12 @@ pub fn answer(findings: &Findings) -> Option<Block> {
         "own time in {} with one clock read; round_p50 is each round's p50, averaged",
         findings.unit()
     );
+    let rows = versions.rows.iter();
     table(
         findings,
         title,
         &BEFORE_AND_AFTER.map(String::from),
-        &versions.rows.iter().collect_vec(),
+        &rows.filter(|row| row.role == Role::Headline).collect_vec(),
     )
 }
 

@@ -1,7 +1,7 @@
 //! Which windows a report is from, and which results may be set against each other.
 
 use super::made_up::{Machine, assert_says, compared, findings, mail, prose, shown, words};
-use crate::analysis::{Gate, Used};
+use crate::analysis::{Findings, Gate, Used};
 use crate::model::{PassKind, Unread, Windows, param};
 use crate::record::{ArmResult, Gauging, Pool, Record, Round};
 use crate::report::Format;
@@ -318,5 +318,33 @@ fn two_shared_cores_are_compared_only_if_they_were_about_equally_quiet() {
     assert_says(
         &error.to_string(),
         &["shared (50% quiet) in old and shared (0% quiet) in new"],
+    );
+}
+
+#[test]
+fn a_version_that_was_slow_only_outside_the_quiet_windows_trips_the_gate() {
+    let with_time_when_shared = |time: f64| {
+        let mut machine = Machine::new(1, 4);
+        let mut arms = vec![
+            machine.arm("cls_bpf", |round| if round % 2 == 0 { 100.0 } else { time }),
+            machine.arm("cls_bpf@baseline", |_| 100.0),
+        ];
+        for arm in &mut arms {
+            put_in_pools(arm, HALF_QUIET);
+        }
+        let mut record = gauged(machine.record(arms), HALF_QUIET);
+        record.cases[0].params.set(param::BASELINE, "old.o".into());
+        findings(&record)
+    };
+    let passes = |findings: &Findings| {
+        let gate = Gate::of(findings.comparison().unwrap(), 2.0);
+        gate.unwrap().passes()
+    };
+    assert!(passes(&with_time_when_shared(100.0)));
+    let slow = with_time_when_shared(200.0);
+    assert!(!passes(&slow));
+    assert_says(
+        &words(&slow, Format::Mail),
+        &["Over all windows, the program is slower than its baseline"],
     );
 }

@@ -2,9 +2,10 @@
 
 use itertools::Itertools;
 
-use super::{figures, windows};
+use super::figures;
 use crate::analysis::{
     Change, Comparison, Findings, Role, Stopped, Subject, Surprises, Upshot, in_doubt,
+    worse_over_all_windows,
 };
 use crate::model::{Label, Stat};
 use crate::report::names::{self, Names};
@@ -54,8 +55,12 @@ pub fn no_longer_working(findings: &Findings, stopped: &[Stopped]) -> Option<Str
 
 /// One change, for a message of `--fail-above`.
 pub fn at_the_gate(findings: &Findings, change: &Change) -> String {
+    let windows = match change.row.role {
+        Role::OverAllWindows => " over all windows",
+        _ => "",
+    };
     format!(
-        "{} {} {}, in {}",
+        "{} {} {}{windows}, in {}",
         figures::subject(&change.row.subject),
         figures::name(change.row.key),
         in_percent(change),
@@ -99,6 +104,14 @@ fn of_versions(findings: &Findings, versions: &Comparison) -> Vec<String> {
                 .into(),
         );
     }
+    if let Some(change) = worse_over_all_windows(versions) {
+        sentences.push(format!(
+            "Over all windows, the program is slower than its baseline: {}. The table has the \
+             quiet windows alone, which don't show that.",
+            in_words(change)
+        ));
+        return sentences;
+    }
     sentences.push(match Upshot::of(versions) {
         Upshot::Changed { worst, best } => {
             let verdict = match (worst, best) {
@@ -122,8 +135,7 @@ fn of_versions(findings: &Findings, versions: &Comparison) -> Vec<String> {
     });
     sentences.extend(in_doubt(versions).map(|change| {
         format!(
-            "It may be far slower, so measure for longer{}: {}.",
-            windows::or_all_windows(&findings.cases[change.row.case]),
+            "It may be far slower, so measure for longer: {}.",
             in_words(change)
         )
     }));
