@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::model::{Key, Metric, PassKind, Unread, Windows};
 use crate::record::{Case, Gauging, Pool, Record};
-use crate::stats::{Batches, Choice, quiet_width};
+use crate::stats::{Bar, Batches, Choice, quiet_width};
 
 /// With less than this of one pass, a few windows in which a sibling came and went would decide a
 /// figure. A run gets by with less if it was mostly quiet.
@@ -133,22 +133,30 @@ impl Rule {
             origin,
             of_latency: origin,
         };
-        let least_width = match &case.gauge {
-            Some(Gauging::Read { model, edge, .. }) => quiet_width(self.plateaus[model], *edge),
+        let bar = match &case.gauge {
+            Some(Gauging::Read {
+                model,
+                edge,
+                usual_frequency,
+                ..
+            }) => Bar {
+                least_width: quiet_width(self.plateaus[model], *edge),
+                usual_frequency: *usual_frequency,
+            },
             Some(Gauging::Unread(reason)) => return without_pools(Origin::Unread(*reason)),
             None => return without_pools(Origin::Ungauged),
         };
         let (latency, others): (Vec<Placed>, Vec<Placed>) =
             placed_pools(case, rounds).partition(|placed| placed.pool.pass == PassKind::Latency);
-        let Some(of_others) = self.judge(&others, least_width) else {
+        let Some(of_others) = self.judge(&others, bar) else {
             return without_pools(Origin::Ungauged);
         };
-        let of_latency = self.judge(&latency, least_width).unwrap_or(of_others);
-        let bar = |gauged: Gauged| (gauged.used == Used::Quiet).then_some(least_width);
+        let of_latency = self.judge(&latency, bar).unwrap_or(of_others);
+        let bar_of = |gauged: Gauged| (gauged.used == Used::Quiet).then_some(bar);
         Chosen {
             choice: Choice::Pools {
-                of_latency: bar(of_latency),
-                of_others: bar(of_others),
+                of_latency: bar_of(of_latency),
+                of_others: bar_of(of_others),
             },
             origin: Origin::Gauged(of_others),
             of_latency: Origin::Gauged(of_latency),
@@ -156,9 +164,9 @@ impl Rule {
     }
 
     /// `None` if there are no pools.
-    fn judge(&self, pools: &[Placed], least_width: f64) -> Option<Gauged> {
+    fn judge(&self, pools: &[Placed], bar: Bar) -> Option<Gauged> {
         let all = pools.iter().collect_vec();
-        let quiet = quiet_ones(&all, least_width);
+        let quiet = quiet_ones(&all, bar);
         let quiet_share = windows_in(&quiet) / windows_in(&all);
         let least_time = if quiet_share >= MOSTLY {
             Duration::ZERO
@@ -169,7 +177,7 @@ impl Rule {
         let mut passes = by_pass.values();
         let used = match self.windows {
             Windows::All => Used::All,
-            _ if passes.all(|pass| has_enough(pass, least_width, least_time)) => Used::Quiet,
+            _ if passes.all(|pass| has_enough(pass, bar, least_time)) => Used::Quiet,
             _ => Used::SharedCore,
         };
         let taken = if used == Used::Quiet { &quiet } else { &all };
@@ -244,8 +252,8 @@ fn placed_pools<'a>(case: &'a Case, rounds: &[usize]) -> impl Iterator<Item = Pl
     all.into_iter()
 }
 
-fn quiet_ones<'p, 'a>(pools: &[&'p Placed<'a>], least_width: f64) -> Vec<&'p Placed<'a>> {
-    let quiet = pools.iter().filter(|of| of.pool.width >= least_width);
+fn quiet_ones<'p, 'a>(pools: &[&'p Placed<'a>], bar: Bar) -> Vec<&'p Placed<'a>> {
+    let quiet = pools.iter().filter(|of| bar.is_cleared_by(of.pool));
     quiet.copied().collect()
 }
 
@@ -257,8 +265,8 @@ fn windows_in(pools: &[&Placed]) -> f64 {
 }
 
 /// `pools` are those of one arm's passes of one kind.
-fn has_enough(pools: &[&Placed], least_width: f64, least_time: Duration) -> bool {
-    let quiet = quiet_ones(pools, least_width);
+fn has_enough(pools: &[&Placed], bar: Bar, least_time: Duration) -> bool {
+    let quiet = quiet_ones(pools, bar);
     let time: Duration = quiet
         .iter()
         .map(|of| Duration::from_nanos(of.pool.time))

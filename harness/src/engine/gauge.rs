@@ -34,16 +34,16 @@ pub fn in_windows(
         tools.timer.sleep(cut.pause)?;
         let counted = take(tools, window)?;
         let after = read(tools)?;
-        let around = || before.iter().chain(&after);
-        let frequencies: f64 = around().map(|reading| reading.frequency).sum();
+        let frequencies = before.iter().chain(&after).map(|reading| reading.frequency);
         let pool = Pool {
             pass: kind,
             windows: 1,
             time: window.as_nanos() as u64,
             width: width_between(&before, &after, window),
-            frequency: (frequencies / around().count() as f64).round(),
+            frequency: frequencies.fold(f64::MAX, f64::min),
             counted,
         };
+        tools.plateau.learn_frequency(&pool);
         tools.plateau.sort_into(&mut pools, pool);
         before = after;
     }

@@ -186,15 +186,23 @@ impl Case {
         }
         match (&mut self.gauge, more.gauge) {
             (
-                Some(Gauging::Read { plateau, edge, .. }),
+                Some(Gauging::Read {
+                    plateau,
+                    edge,
+                    usual_frequency,
+                    ..
+                }),
                 Some(Gauging::Read {
                     plateau: other_plateau,
                     edge: other_edge,
+                    usual_frequency: other_frequency,
                     ..
                 }),
             ) => {
                 *plateau = plateau.max(other_plateau);
                 *edge = edge.max(other_edge);
+                // A run at a lower frequency stays in, so that the interval holds the difference.
+                *usual_frequency = usual_frequency.min(other_frequency);
             }
             (own @ Some(Gauging::Read { .. }), not_read) => *own = not_read,
             _ => {}

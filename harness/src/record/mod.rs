@@ -125,6 +125,8 @@ pub enum Gauging {
         plateau: f64,
         /// Where the readings at work showed that plateau to end, or 0.
         edge: f64,
+        /// The median of the windows on the plateau, in cycles a second, or 0.
+        usual_frequency: f64,
     },
     Unread(Unread),
 }

@@ -26,7 +26,7 @@ pub struct Round {
     pub gauged: Vec<Pool>,
 }
 
-/// The windows of one pass and round around which the gauge showed much the same width.
+/// The windows of one pass and round around which the gauge showed much the same.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     pub pass: PassKind,
@@ -36,7 +36,7 @@ pub struct Pool {
     /// The lowest that any working CPU showed before or after any of them, in no-ops a cycle.
     /// It is 0 if another process ran on such a CPU.
     pub width: f64,
-    /// Their mean, in cycles a second.
+    /// The mean of the lowest reading around each of them, in cycles a second.
     pub frequency: f64,
     pub counted: Round,
 }

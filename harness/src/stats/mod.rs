@@ -4,6 +4,7 @@ mod batches;
 mod choice;
 mod distances;
 mod estimate;
+mod frequency;
 mod levels;
 mod line;
 mod plateau;
@@ -13,7 +14,7 @@ mod summary;
 mod tests;
 
 pub use batches::{Basis, Batches};
-pub use choice::Choice;
+pub use choice::{Bar, Choice};
 pub use distances::{is_same_distance, rounds_by_distance};
 pub use estimate::{Answer, Difference, Estimate, Uncertainty};
 pub use levels::{Levels, two_levels};

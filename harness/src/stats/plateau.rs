@@ -7,6 +7,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use statrs::statistics::{Data, Median};
 
+use super::Bar;
+use super::frequency::Frequencies;
+use crate::model::PassKind;
 use crate::record::Pool;
 
 /// The widest plateau that has been seen, Zen 4's, runs from 11.4 to 11.8 no-ops a cycle.
@@ -38,6 +41,8 @@ pub struct Plateau {
     readings: u64,
     /// The latest from around windows that might be on the plateau.
     at_work: VecDeque<f64>,
+    /// Of the windows that might be on the plateau.
+    frequencies: Frequencies,
 }
 
 impl Plateau {
@@ -64,6 +69,19 @@ impl Plateau {
         let deviations = Vec::from_iter(near.iter().map(|width| (width - median).abs()));
         let reach = DEVIATIONS_TO_EDGE * Data::new(deviations).median();
         to_thousandths(median - reach.max(LEAST_SHARE_TO_EDGE * median))
+    }
+
+    pub fn bar(&self) -> Bar {
+        Bar {
+            least_width: quiet_width(self.width(), self.edge()),
+            usual_frequency: self.frequencies.usual(),
+        }
+    }
+
+    pub fn learn_frequency(&mut self, window: &Pool) {
+        if window.pass != PassKind::Latency && self.is_near(window.width) {
+            self.frequencies.learn(window.frequency);
+        }
     }
 
     fn is_near(&self, width: f64) -> bool {
@@ -100,8 +118,13 @@ impl Plateau {
     /// Adds `pool` to one like it, or else to the list. Those that can never be quiet are all alike.
     pub fn sort_into(&self, pools: &mut Vec<Pool>, pool: Pool) {
         let kind = |pool: &Pool| {
-            let step = self.is_near(pool.width).then(|| step_of(pool.width));
-            (pool.pass, step)
+            let steps = || {
+                (
+                    step_of(pool.width),
+                    self.frequencies.class_of(pool.frequency),
+                )
+            };
+            (pool.pass, self.is_near(pool.width).then(steps))
         };
         match pools.iter_mut().find(|known| kind(known) == kind(&pool)) {
             Some(known) => known.add(&pool),
@@ -136,7 +159,7 @@ mod tests {
                 plateau.learn_at_work(alone.start * (0.4 + 0.6 * rng.f64()));
             }
         }
-        quiet_width(plateau.width(), plateau.edge())
+        plateau.bar().least_width
     }
 
     /// The ranges are those of Zen 4, Emerald Rapids and Skylake.

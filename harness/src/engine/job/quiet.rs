@@ -12,7 +12,7 @@ use crate::host::{Description, Request};
 use crate::model::{PassKind, Question, Unit};
 use crate::plan::{Circumstances, Work};
 use crate::record::{Gauging, Round};
-use crate::stats::{Plateau, quiet_width};
+use crate::stats::{Bar, Plateau};
 
 impl JobRun<'_> {
     /// `own_part` is this host's part of the set-up. No sibling changes a count of instructions.
@@ -65,21 +65,28 @@ impl JobRun<'_> {
 
     pub(super) fn record_plateau(&mut self) {
         for case in &mut self.cases {
-            if let Some(Gauging::Read { plateau, edge, .. }) = &mut case.gauge {
+            if let Some(Gauging::Read {
+                plateau,
+                edge,
+                usual_frequency,
+                ..
+            }) = &mut case.gauge
+            {
                 *plateau = self.tools.plateau.width();
                 *edge = self.tools.plateau.edge();
+                *usual_frequency = self.tools.plateau.bar().usual_frequency;
             }
         }
     }
 
     /// The least share that any pass has of the quiet windows that are wanted.
     pub(super) fn share_of_quiet(&self) -> f64 {
-        let width = quiet_width(self.tools.plateau.width(), self.tools.plateau.edge());
+        let bar = self.tools.plateau.bar();
         let mut least = f64::MAX;
         for (case, trials) in self.cases.iter().zip(&self.trials) {
             for (arm, trial) in case.arms.iter().zip(trials) {
                 for &kind in &trial.passes {
-                    let by_block = self.quiet_time_by_block(&arm.rounds, kind, width);
+                    let by_block = self.quiet_time_by_block(&arm.rounds, kind, bar);
                     least = least.min(self.schedule.share_of_quiet(kind, &by_block));
                 }
             }
@@ -87,11 +94,11 @@ impl JobRun<'_> {
         least
     }
 
-    fn quiet_time_by_block(&self, rounds: &[Round], kind: PassKind, width: f64) -> Vec<Duration> {
+    fn quiet_time_by_block(&self, rounds: &[Round], kind: PassKind, bar: Bar) -> Vec<Duration> {
         let mut rounds = rounds.iter();
         let of_block = |&length: &usize| {
             let pools = rounds.by_ref().take(length).flat_map(|round| &round.gauged);
-            let quiet = pools.filter(|pool| pool.pass == kind && pool.width >= width);
+            let quiet = pools.filter(|pool| pool.pass == kind && bar.is_cleared_by(pool));
             Duration::from_nanos(quiet.map(|pool| pool.time).sum())
         };
         self.blocks.iter().map(of_block).collect()

@@ -40,12 +40,15 @@ pub const OUTAGE: Duration = Duration::from_secs(4);
 pub const USUAL_ENTRY: u64 = 100;
 /// The width of a core whose other thread is idle. `entry` grows as the width falls short of it.
 pub const FULL_WIDTH: f64 = 12.0;
+pub const FULL_FREQUENCY: f64 = 3e9;
 
 /// What the gauge shows.
 #[derive(Clone, Copy)]
 pub struct Core {
     /// On the working CPU, at each time since the start.
     pub width: fn(Duration) -> f64,
+    /// The same for its frequency. `entry` grows as that falls short of the full one.
+    pub frequency: fn(Duration) -> f64,
     pub width_of_other_cpus: f64,
     /// The plateau that earlier runs have seen, or 0.
     pub remembered: f64,
@@ -207,6 +210,7 @@ impl State {
                         model: "fake".into(),
                         plateau: core.remembered,
                         edge: 0.0,
+                        usual_frequency: 0.0,
                     }),
                     ..Description::default()
                 }
@@ -220,11 +224,11 @@ impl State {
             }
             Request::ReadGauge => {
                 let others_time = (self.script.core.unwrap().others_time)(self.elapsed);
-                vec![reading(self.width(), others_time)].into()
+                vec![reading(self.width(), self.frequency(), others_time)].into()
             }
             Request::SurveyCpus => {
                 let width = self.script.core.unwrap().width_of_other_cpus;
-                vec![reading(width, Duration::ZERO); 16].into()
+                vec![reading(width, FULL_FREQUENCY, Duration::ZERO); 16].into()
             }
             Request::RememberPlateau(width) => {
                 self.events.push(Event::Remembered(width));
@@ -419,6 +423,11 @@ impl State {
         core.map_or(FULL_WIDTH, |core| (core.width)(self.elapsed))
     }
 
+    fn frequency(&self) -> f64 {
+        let core = self.script.core;
+        core.map_or(FULL_FREQUENCY, |core| (core.frequency)(self.elapsed))
+    }
+
     /// What has arrived since the last look.
     fn look(&mut self) -> Delivery {
         let (then, arrived_then) = self.last_look;
@@ -436,7 +445,8 @@ impl State {
         let mut round = Round::default();
         if self.is_marked {
             let alone = (self.script.entry)(self.arm.as_ref().unwrap(), self.elapsed);
-            let entry = (alone as f64 * FULL_WIDTH / self.width()).round() as u64;
+            let speed = self.width() / FULL_WIDTH * self.frequency() / FULL_FREQUENCY;
+            let entry = (alone as f64 / speed).round() as u64;
             let sample = Sample {
                 counts: Counts {
                     seen,
@@ -460,10 +470,10 @@ impl State {
     }
 }
 
-fn reading(width: f64, others_time: Duration) -> Reading {
+fn reading(width: f64, frequency: f64, others_time: Duration) -> Reading {
     Reading {
         width,
-        frequency: 3e9,
+        frequency,
         others_time: others_time.as_nanos() as u64,
     }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::fake::{Core, Event, FULL_WIDTH, Outcome, Script, Stall, USUAL_ENTRY, measure};
+use super::fake::{
+    Core, Event, FULL_FREQUENCY, FULL_WIDTH, Outcome, Script, Stall, USUAL_ENTRY, measure,
+};
 use super::{arm_of, stalling};
 use crate::analysis::{Findings, Used};
 use crate::model::{Hook, Key, Label, Metric, PassKind, Stat, Windows};
@@ -24,6 +26,7 @@ fn default_run() -> Plan {
 fn core(width: fn(Duration) -> f64) -> Core {
     Core {
         width,
+        frequency: |_| FULL_FREQUENCY,
         width_of_other_cpus: HALF_WIDTH,
         remembered: 0.0,
         others_time: |_| Duration::ZERO,
@@ -128,6 +131,32 @@ fn a_window_in_which_another_process_had_the_cpu_is_not_quiet() {
     let for_two_seconds = beside(|time| time.min(Duration::from_secs(2)) / 2);
     assert_eq!(for_two_seconds.used(), Used::Quiet);
     assert!((0.3..0.9).contains(&for_two_seconds.quiet_share()));
+}
+
+#[test]
+fn a_window_in_which_the_core_was_throttled_is_not_quiet() {
+    let at = |frequency| {
+        let core = Core {
+            frequency,
+            ..core(|_| FULL_WIDTH)
+        };
+        measure_on(&default_run(), core)
+    };
+    let mut throttled = at(|time| match time.as_millis() % 97 {
+        ..20 => FULL_FREQUENCY / 4.0,
+        _ => FULL_FREQUENCY,
+    });
+    assert_eq!(throttled.used(), Used::Quiet);
+    assert!((0.7..0.85).contains(&throttled.quiet_share()));
+    assert_eq!(throttled.entry(Hook::ClsBpf, Stat::Max), USUAL_ENTRY);
+    throttled.record.windows = Windows::All;
+    assert_eq!(throttled.entry(Hook::ClsBpf, Stat::Max), 4 * USUAL_ENTRY);
+
+    let one_turbo_step = at(|time| FULL_FREQUENCY - 1e8 * (time.as_millis() % 97 / 70) as f64);
+    let always_slow = at(|_| FULL_FREQUENCY / 2.0);
+    for outcome in [one_turbo_step, always_slow] {
+        assert_eq!(outcome.quiet_share(), 1.0);
+    }
 }
 
 #[test]

@@ -141,6 +141,7 @@ impl Local {
                     model: gauge.model.clone(),
                     plateau: gauge.remembered_plateau(),
                     edge: 0.0,
+                    usual_frequency: 0.0,
                 }
             }
             Err(reason) => Gauging::Unread(reason),

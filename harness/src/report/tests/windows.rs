@@ -74,6 +74,7 @@ fn gauged(mut record: Record, core: Core) -> Record {
         model: "made up".into(),
         plateau: core.plateau,
         edge: 0.98 * core.plateau,
+        usual_frequency: core.frequency,
     });
     record
 }
