@@ -48,6 +48,16 @@ impl<'c> Gate<'c> {
             "--fail-above can't judge figures whose core was quieter on one side than on the \
              other: measure again, or give --windows all"
         );
+        for changes in [&mut gate.tripped, &mut gate.undecided] {
+            // A figure of the quiet windows isn't named again for all of them.
+            let mut named = Vec::new();
+            changes.retain(|Change { row, column, .. }| {
+                let figure = (row.case, &row.subject, row.key, *column);
+                let is_new = !named.contains(&figure);
+                named.push(figure);
+                is_new
+            });
+        }
         let columns = comparison.rows.first().map_or(2, |row| row.cells.len());
         ensure!(
             !gate.passes() || (1..columns).all(|column| judged_columns.contains(&column)),

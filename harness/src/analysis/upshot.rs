@@ -74,7 +74,12 @@ impl<'c> Upshot<'c> {
 /// A headline figure that came out far worse, with too wide a margin to tell. So a version looks that is
 /// slow in a few rounds. `None` if one that is shown to be worse comes near it.
 pub fn in_doubt(comparison: &Comparison) -> Option<Change<'_>> {
-    let worse = || comparison.changes(Role::Headline).filter(Change::is_worse);
+    let worse = || {
+        let roles = [Role::Headline, Role::OverAllWindows].into_iter();
+        roles
+            .flat_map(|role| comparison.changes(role))
+            .filter(Change::is_worse)
+    };
     let shown = worse().filter(|change| change.difference.differs());
     let shown = shown.map(|change| size(&change)).fold(0.0, f64::max);
     let largest = worse().max_by(|a, b| size(a).total_cmp(&size(b)))?;
@@ -82,37 +87,36 @@ pub fn in_doubt(comparison: &Comparison) -> Option<Change<'_>> {
     (has_margin && size(&largest) > FAR_WORSE.max(FORETOLD_UP_TO * shown)).then_some(largest)
 }
 
-/// What got worse by the most over all windows, if the quiet ones show nothing to be worse.
+/// What got worse by the most over all windows, of the changes that the quiet ones don't show.
 pub fn worse_over_all_windows(comparison: &Comparison) -> Option<Change<'_>> {
-    let [in_quiet_ones, over_all] = [Role::Headline, Role::OverAllWindows].map(|role| {
-        let [worst, _] = worst_and_best(&Vec::from_iter(comparison.changes(role)));
-        worst
-    });
-    over_all.filter(|_| in_quiet_ones.is_none())
+    let [worst, _] = worst_and_best(&unforetold(comparison, Role::OverAllWindows));
+    worst
 }
 
 impl<'c> Surprises<'c> {
     pub fn of(comparison: &'c Comparison) -> Option<Self> {
-        let is_foretold = |change: &Change| {
-            comparison.changes(Role::Headline).any(|headline| {
-                (headline.row.case, &headline.row.subject, headline.column)
-                    == (change.row.case, &change.row.subject, change.column)
-                    && headline.difference.differs()
-                    && headline.is_worse() == change.is_worse()
-                    && size(change) <= FORETOLD_UP_TO * size(&headline)
-            })
-        };
-        let is_surprise = |change: &Change| change.difference.differs() && !is_foretold(change);
-        let all: Vec<Change> = comparison
-            .changes(Role::Further)
-            .filter(is_surprise)
-            .collect();
+        let all = unforetold(comparison, Role::Further);
         let [worst, best] = worst_and_best(&all);
         Some(Self {
             chief: worst.or(best)?,
             count: all.len(),
         })
     }
+}
+
+/// The figures in `role` that changed in a way which no headline of their arm shows.
+fn unforetold(comparison: &Comparison, role: Role) -> Vec<Change<'_>> {
+    let is_foretold = |change: &Change| {
+        comparison.changes(Role::Headline).any(|headline| {
+            (headline.row.case, &headline.row.subject, headline.column)
+                == (change.row.case, &change.row.subject, change.column)
+                && headline.difference.differs()
+                && headline.is_worse() == change.is_worse()
+                && size(change) <= FORETOLD_UP_TO * size(&headline)
+        })
+    };
+    let is_surprise = |change: &Change| change.difference.differs() && !is_foretold(change);
+    comparison.changes(role).filter(is_surprise).collect()
 }
 
 /// As a share of what the figure was before.

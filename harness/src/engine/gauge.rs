@@ -43,7 +43,9 @@ pub fn in_windows(
             frequency: frequencies.fold(f64::MAX, f64::min),
             counted,
         };
-        tools.plateau.learn_frequency(&pool);
+        if !cut.is_paced {
+            tools.plateau.learn_frequency(&pool);
+        }
         tools.plateau.sort_into(&mut pools, pool);
         before = after;
     }

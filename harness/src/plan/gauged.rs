@@ -41,6 +41,8 @@ pub struct Cut {
     pub pause: Duration,
     /// After this long, another arm has a turn. `None` if the pass is one turn.
     pub turn: Option<Duration>,
+    /// A CPU that idles between packets may follow its load, so its frequency says nothing of the host.
+    pub is_paced: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -50,7 +52,7 @@ pub(super) struct Gauged {
 }
 
 impl Gauged {
-    /// `shortest` is the least that a window of paced traffic may last.
+    /// `shortest` is the least that a window of paced traffic may last, or zero without a pace.
     pub fn new(work: &Work, shortest: Duration, circumstances: Circumstances) -> Self {
         let window = SHORT_WINDOW.max(shortest);
         // A program with many entries needs time to get them back into the caches. Each turn of
@@ -62,6 +64,7 @@ impl Gauged {
                 window,
                 pause: Duration::ZERO,
                 turn: can_take_short_turns.then(|| window * WINDOWS_PER_TURN),
+                is_paced: !shortest.is_zero(),
             },
             circumstances,
         }
@@ -75,6 +78,7 @@ impl Gauged {
                 window: LONG_WINDOW,
                 pause: PAUSE_AFTER_GAUGE,
                 turn: None,
+                is_paced: self.short.is_paced || kind == PassKind::Latency,
             },
         }
     }

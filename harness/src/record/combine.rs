@@ -202,7 +202,10 @@ impl Case {
                 *plateau = plateau.max(other_plateau);
                 *edge = edge.max(other_edge);
                 // A run at a lower frequency stays in, so that the interval holds the difference.
-                *usual_frequency = usual_frequency.min(other_frequency);
+                let known = [*usual_frequency, other_frequency]
+                    .into_iter()
+                    .filter(|&f| f > 0.0);
+                *usual_frequency = known.reduce(f64::min).unwrap_or(0.0);
             }
             (own @ Some(Gauging::Read { .. }), not_read) => *own = not_read,
             _ => {}

@@ -125,7 +125,9 @@ pub enum Gauging {
         plateau: f64,
         /// Where the readings at work showed that plateau to end, or 0.
         edge: f64,
-        /// The median of the windows on the plateau, in cycles a second, or 0.
+        /// The median of the windows on the plateau, in cycles a second. It is 0 if there were
+        /// none, or the traffic was paced.
+        #[serde(default)]
         usual_frequency: f64,
     },
     Unread(Unread),

@@ -9,7 +9,6 @@ use statrs::statistics::{Data, Median};
 
 use super::Bar;
 use super::frequency::Frequencies;
-use crate::model::PassKind;
 use crate::record::Pool;
 
 /// The widest plateau that has been seen, Zen 4's, runs from 11.4 to 11.8 no-ops a cycle.
@@ -79,7 +78,7 @@ impl Plateau {
     }
 
     pub fn learn_frequency(&mut self, window: &Pool) {
-        if window.pass != PassKind::Latency && self.is_near(window.width) {
+        if self.is_near(window.width) {
             self.frequencies.learn(window.frequency);
         }
     }

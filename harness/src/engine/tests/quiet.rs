@@ -160,6 +160,18 @@ fn a_window_in_which_the_core_was_throttled_is_not_quiet() {
 }
 
 #[test]
+fn under_paced_traffic_the_frequency_chooses_no_window() {
+    let mut options = TxOptions::default();
+    options.shared.rate = Some(5e5);
+    let plan = plan_tx(&options).unwrap();
+    let core = Core {
+        frequency: |time| FULL_FREQUENCY / (1 + time.as_millis() % 97 / 70) as f64,
+        ..core(|_| FULL_WIDTH)
+    };
+    assert_eq!(measure_on(&plan, core).quiet_share(), 1.0);
+}
+
+#[test]
 fn a_steady_low_plateau_is_seen_through_by_another_cpu_or_an_earlier_run() {
     let steady = core(|_| HALF_WIDTH);
     let beside_an_idle_cpu = Core {

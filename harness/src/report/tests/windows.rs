@@ -322,30 +322,62 @@ fn two_shared_cores_are_compared_only_if_they_were_about_equally_quiet() {
     );
 }
 
+/// Against a baseline of 100 ns. Every other round is quiet, beginning with the first.
+fn version_that_takes(time: impl Fn(usize) -> f64) -> Findings {
+    let mut machine = Machine::new(1, 4);
+    let mut arms = vec![
+        machine.arm("cls_bpf", time),
+        machine.arm("cls_bpf@baseline", |_| 100.0),
+    ];
+    for arm in &mut arms {
+        put_in_pools(arm, HALF_QUIET);
+    }
+    let mut record = gauged(machine.record(arms), HALF_QUIET);
+    record.cases[0].params.set(param::BASELINE, "old.o".into());
+    findings(&record)
+}
+
 #[test]
-fn a_version_that_was_slow_only_outside_the_quiet_windows_trips_the_gate() {
-    let with_time_when_shared = |time: f64| {
-        let mut machine = Machine::new(1, 4);
-        let mut arms = vec![
-            machine.arm("cls_bpf", |round| if round % 2 == 0 { 100.0 } else { time }),
-            machine.arm("cls_bpf@baseline", |_| 100.0),
-        ];
-        for arm in &mut arms {
-            put_in_pools(arm, HALF_QUIET);
-        }
-        let mut record = gauged(machine.record(arms), HALF_QUIET);
-        record.cases[0].params.set(param::BASELINE, "old.o".into());
-        findings(&record)
-    };
-    let passes = |findings: &Findings| {
-        let gate = Gate::of(findings.comparison().unwrap(), 2.0);
-        gate.unwrap().passes()
-    };
-    assert!(passes(&with_time_when_shared(100.0)));
-    let slow = with_time_when_shared(200.0);
-    assert!(!passes(&slow));
+fn a_version_that_was_slow_outside_the_quiet_windows_is_named_and_trips_the_gate() {
+    const OVER_ALL: &str = "Over all windows, the program is slower than its baseline";
+    for (quiet_and_shared, tripped, is_named) in [
+        ([100.0, 100.0], 0, false),
+        ([100.0, 200.0], 2, true),
+        ([110.0, 200.0], 2, true),
+        ([150.0, 150.0], 2, false),
+    ] {
+        let findings = version_that_takes(|round| quiet_and_shared[round % 2]);
+        let gate = Gate::of(findings.comparison().unwrap(), 2.0).unwrap();
+        assert_eq!(gate.tripped.len(), tripped, "{quiet_and_shared:?}");
+        let text = words(&findings, Format::Mail);
+        assert_eq!(text.contains(OVER_ALL), is_named, "{text}");
+    }
+}
+
+#[test]
+fn a_version_that_was_far_slower_in_one_shared_round_is_doubted() {
+    let findings = version_that_takes(|round| if round == 1 { 3000.0 } else { 100.0 });
     assert_says(
-        &words(&slow, Format::Mail),
-        &["Over all windows, the program is slower than its baseline"],
+        &words(&findings, Format::Mail),
+        &["It may be far slower over all windows"],
     );
+}
+
+#[test]
+fn a_joined_run_without_a_usual_frequency_lets_no_throttled_window_in() {
+    let mut throttled = result(1, HALF_QUIET);
+    for round in throttled.cases[0].arms[0].rounds.iter_mut().step_by(4) {
+        for pool in &mut round.gauged {
+            pool.frequency = 1e9;
+        }
+    }
+    let mut never_quiet = result(2, NEVER_QUIET);
+    if let Some(Gauging::Read {
+        usual_frequency, ..
+    }) = &mut never_quiet.cases[0].gauge
+    {
+        *usual_frequency = 0.0;
+    }
+    let joined = Record::joined(vec![throttled, never_quiet]).unwrap();
+    assert_says(&mail(&joined), &["quiet windows, 12% quiet, 3.00 GHz"]);
 }

@@ -55,10 +55,7 @@ pub fn no_longer_working(findings: &Findings, stopped: &[Stopped]) -> Option<Str
 
 /// One change, for a message of `--fail-above`.
 pub fn at_the_gate(findings: &Findings, change: &Change) -> String {
-    let windows = match change.row.role {
-        Role::OverAllWindows => " over all windows",
-        _ => "",
-    };
+    let windows = which_windows(change);
     format!(
         "{} {} {}{windows}, in {}",
         figures::subject(&change.row.subject),
@@ -69,6 +66,14 @@ pub fn at_the_gate(findings: &Findings, change: &Change) -> String {
 }
 
 /// With its value, whether or not that is shown to differ from zero.
+/// Nothing for those that the table names.
+fn which_windows(change: &Change) -> &'static str {
+    match change.row.role {
+        Role::OverAllWindows => " over all windows",
+        _ => "",
+    }
+}
+
 fn in_percent(change: &Change) -> String {
     let Some(amount) = change.difference.in_percent() else {
         return numbers::with_margin(change.difference.estimate);
@@ -104,14 +109,13 @@ fn of_versions(findings: &Findings, versions: &Comparison) -> Vec<String> {
                 .into(),
         );
     }
-    if let Some(change) = worse_over_all_windows(versions) {
-        sentences.push(format!(
-            "Over all windows, the program is slower than its baseline: {}. The table has the \
-             quiet windows alone, which don't show that.",
+    sentences.extend(worse_over_all_windows(versions).map(|change| {
+        format!(
+            "Over all windows, the program is slower than its baseline: {}. The rest of this \
+             report has the quiet windows alone, which don't show that.",
             in_words(change)
-        ));
-        return sentences;
-    }
+        )
+    }));
     sentences.push(match Upshot::of(versions) {
         Upshot::Changed { worst, best } => {
             let verdict = match (worst, best) {
@@ -135,7 +139,8 @@ fn of_versions(findings: &Findings, versions: &Comparison) -> Vec<String> {
     });
     sentences.extend(in_doubt(versions).map(|change| {
         format!(
-            "It may be far slower, so measure for longer: {}.",
+            "It may be far slower{}, so measure for longer: {}.",
+            which_windows(&change),
             in_words(change)
         )
     }));

@@ -23,7 +23,7 @@ pub fn shared_core(findings: &Findings) -> Option<String> {
         format!("too few windows were quiet ({share})")
     };
     Some(format!(
-        "Shared core{}: {why}, so the figures include a neighbour's load and may not repeat. Run \
+        "Shared core{}: {why}, so the figures include the host's load and may not repeat. Run \
          again, or for longer.",
         Names::of_cases(findings).only_for(&places)
     ))
