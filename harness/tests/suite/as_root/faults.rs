@@ -141,7 +141,7 @@ fn two_runs_at_once_see_only_their_own_packets() {
     let scratch = Scratch::new();
     let start = |size| {
         scratch.start(&format!(
-            "hookbench run --hooks cls_bpf --traffic xsk --size {size} --duration 2s --format csv"
+            "hookbench run --hooks cls_bpf --traffic xsk --size {size} --duration 2s --windows all --format csv"
         ))
     };
     for (size, run) in [100, 200].map(|size| (size, start(size))) {
