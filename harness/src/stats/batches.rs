@@ -12,6 +12,8 @@ const MOST_BATCHES: usize = 4;
 const MOST_QUIET_BATCHES: usize = 8;
 /// Two runs or blocks say too little about their spread.
 const FEWEST_UNITS: usize = 3;
+/// A batch with less than this part of an equal share is too slight to stand alone.
+const LEAST_OF_A_SHARE: f64 = 0.5;
 
 /// What the batches are made of.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -130,6 +132,27 @@ fn merge_neighbours(units: Vec<Vec<usize>>, weight_of: Weigh, most: usize) -> Ve
             Some(last) if !begins_batch => last.extend(unit),
             _ => groups.push(unit),
         }
+    }
+    join_slight(groups, weight_of)
+}
+
+/// Batches count alike in an interval, so the scatter of one with a single quiet window would pass
+/// for that of all. Such a batch goes with the lighter of its neighbours.
+fn join_slight(mut groups: Vec<Vec<usize>>, weight_of: Weigh) -> Vec<Vec<usize>> {
+    let whole: f64 = groups.iter().map(|group| weight_of(group)).sum();
+    let least = LEAST_OF_A_SHARE * whole / groups.len() as f64;
+    while groups.len() > FEWEST_UNITS {
+        let weights: Vec<f64> = groups.iter().map(|group| weight_of(group)).collect();
+        let Some(slight) = weights.iter().position(|&weight| weight < least) else {
+            break;
+        };
+        let weight_at = |at: usize| weights.get(at).copied().unwrap_or(f64::INFINITY);
+        let first = match slight.checked_sub(1) {
+            Some(before) if weight_at(before) <= weight_at(slight + 1) => before,
+            _ => slight,
+        };
+        let second = groups.remove(first + 1);
+        groups[first].extend(second);
     }
     groups
 }

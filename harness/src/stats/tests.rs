@@ -165,6 +165,44 @@ fn batches_share_out_the_quiet_time_and_not_the_rounds() {
 }
 
 #[test]
+fn a_block_with_little_quiet_time_is_no_batch_of_its_own() {
+    let lengths = |quiet_time: &[u8]| {
+        let case = Case {
+            blocks: vec![1; quiet_time.len()],
+            ..Case::default()
+        };
+        let rounds = Vec::from_iter(0..quiet_time.len());
+        let quiet_time = Vec::from_iter(quiet_time.iter().copied().map(f64::from));
+        let batches = Batches::of_quiet_windows(&case, &rounds, &quiet_time);
+        assert_eq!(Vec::from_iter(batches.rounds()), rounds);
+        Vec::from_iter(batches.groups.iter().map(Vec::len))
+    };
+    assert_eq!(lengths(&[1, 12, 12, 1, 9, 12, 12, 1]), [2, 1, 2, 1, 2]);
+    assert_eq!(lengths(&[1, 1, 40, 1]), [2, 1, 1]);
+}
+
+#[test]
+fn the_interval_covers_blocks_of_unequal_quiet_time() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    let case = Case {
+        blocks: vec![1; 10],
+        ..Case::default()
+    };
+    let holds = |_: &usize| {
+        let windows = [(); 10].map(|()| f64::from(rng.u8(1..=12)));
+        let parts = windows.map(|count| {
+            let mean = 0.3 * normal(&mut rng) + normal(&mut rng) / count.sqrt();
+            Some([mean * count, count])
+        });
+        let batches = Batches::of_quiet_windows(&case, &Vec::from_iter(0..10), &windows);
+        let estimate = Series::ratio_of(&batches, &parts).unwrap().estimate();
+        estimate.value.abs() <= estimate.margin.unwrap()
+    };
+    let found = 100 * (0..TRIALS).filter(holds).count() / TRIALS;
+    assert!((93..=98).contains(&found), "{found}%");
+}
+
+#[test]
 fn a_difference_has_three_answers() {
     let answer = |value, margin| {
         Difference {
