@@ -47,6 +47,8 @@ pub struct Findings {
     hooks: [String; 2],
     loader: &'static str,
     caveats: Vec<&'static str>,
+    /// About the set-up options.
+    warnings: Vec<String>,
     pub source: String,
     pub compared: u64,
     /// Frames that a test run refuses.
@@ -83,6 +85,11 @@ impl Findings {
             hooks: hooks.map(|hook| hook.to_string()),
             loader: other.linked.loader,
             caveats: other.caveats.iter().copied().collect(),
+            warnings: other
+                .presets
+                .warnings()
+                .map(|warning| warning.to_string())
+                .collect(),
             source: String::new(),
             compared: 0,
             not_run: 0,
@@ -245,6 +252,7 @@ impl Findings {
                 .iter()
                 .map(|caveat| Block::Paragraph(format!("Caveat: {caveat}."))),
         );
+        document.extend(self.warnings.iter().cloned().map(Block::Warning));
         if self.differs_when_tagged {
             let warning = "a packet with a VLAN tag fares differently on a live link, where the kernel \
                 strips the tag between XDP and tc. If your traffic has tags, check it with --pcap";

@@ -81,7 +81,7 @@ impl Observer for Collector<'_> {
         self.observer.progress(fraction, doing);
     }
 
-    fn checkpoint(&mut self, record: &Record) -> Result<()> {
+    fn checkpoint(&mut self, record: &dyn Fn() -> Record) -> Result<()> {
         self.observer.checkpoint(record)
     }
 

@@ -92,14 +92,14 @@ fn save(record: &Record, destination: &Destination) -> Result<()> {
     Ok(())
 }
 
-/// Shows progress, and saves the cases so far, so that a kill costs little more than one.
+/// Shows progress, and saves the blocks so far, so that a kill costs little more than one.
 pub struct Saver<'a> {
     destination: Option<&'a Destination>,
     next_save: Instant,
 }
 
 impl<'a> Saver<'a> {
-    /// Rewriting the file after every case would make a long sweep quadratic. So each save is
+    /// Rewriting the file after every block would make a long run quadratic. So each save is
     /// followed by a pause of this many times its length.
     const PAUSE_PER_SAVE: u32 = 50;
 
@@ -127,12 +127,12 @@ impl Observer for Saver<'_> {
         terminal::progress(fraction, doing);
     }
 
-    fn checkpoint(&mut self, record: &Record) -> Result<()> {
+    fn checkpoint(&mut self, record: &dyn Fn() -> Record) -> Result<()> {
         let start = Instant::now();
         if let Some(destination) = self.destination
             && start >= self.next_save
         {
-            record::file::write(&redact::record(record, arguments())?, destination)?;
+            record::file::write(&redact::record(&record(), arguments())?, destination)?;
             let took = start.elapsed().max(Duration::from_millis(1));
             self.next_save = Instant::now() + took * Self::PAUSE_PER_SAVE;
         }

@@ -9,7 +9,8 @@ use super::exhibits::ExhibitArgs;
 use super::presets::PresetArgs;
 use super::shared::{self, DeviceArgs, MeasuringArgs};
 use super::values::{named, one_of, percentage};
-use crate::error::usage;
+use crate::error::{ensure_usage, usage};
+use crate::files;
 use crate::machine::{self, Cpus};
 use crate::model::{
     Cache, Family, Generator, Hook, Ip, Link, Method, Offloads, PacketFilter, Receiver, TapPath,
@@ -18,7 +19,11 @@ use crate::model::{
 use crate::pcap::{Capture, Tally};
 use crate::plan::{self, Plan, RunOptions, Work};
 use crate::program::Selection;
+use crate::record::Warning;
 use crate::traffic::netperf;
+
+/// The share of a capture's bytes that may be too long for the MTU without a warning.
+const NOTABLY_SKIPPED: f64 = 0.01;
 
 /// The receive path: the hooks, and the ways in which they copy.
 const PROFILED: &[&str] = &[
@@ -256,10 +261,28 @@ pub fn plan(options: &RunOptions) -> Result<Plan> {
         };
         let key = (path.clone(), common.mtu);
         if !surveys.contains_key(&key) {
-            surveys.insert(key.clone(), Capture::survey(path, common.mtu)?);
+            surveys.insert(key.clone(), survey(path, common.mtu)?);
+        }
+        let share = surveys[&key].share_of_bytes_oversized();
+        if share > NOTABLY_SKIPPED {
+            plan.left_out.push(Warning::CaptureSkipped {
+                capture: files::name_of(path),
+                share,
+                mtu: common.mtu,
+                needed_mtu: surveys[&key].needed_mtu,
+            });
         }
         work.capture_survey = Some(surveys[&key].to_string());
         work.capture_frames = Some(surveys[&key].used);
     }
     Ok(plan)
+}
+
+fn survey(capture: &Path, mtu: usize) -> Result<Tally> {
+    ensure_usage!(
+        capture.is_file() || capture.is_dir() || !capture.exists(),
+        "{} is a pipe or a device, and a capture is read again for each set-up: save it as a file",
+        capture.display()
+    );
+    Capture::survey(capture, mtu)
 }

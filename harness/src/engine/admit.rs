@@ -6,7 +6,7 @@ use super::driver::{Admission, Driver, Tools, Trial};
 use crate::error::{Interrupted, Usage};
 use crate::model::{Hook, Label};
 use crate::plan::Plan;
-use crate::record::{ArmResult, Case, Remark};
+use crate::record::{ArmResult, Case, Remark, Warning};
 
 /// Adds each arm to `case`, as one to measure or as one that is skipped. Returns their trials.
 pub fn admit_arms(
@@ -14,12 +14,13 @@ pub fn admit_arms(
     driver: &mut dyn Driver,
     tools: &mut Tools,
     case: &mut Case,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Vec<Trial>> {
     let mut trials = Vec::new();
     let mut first_reason = None;
     for label in &plan.arms {
         match driver.admit(tools, label) {
-            Ok(admission) => trials.push(add_arm(case, label, admission)),
+            Ok(admission) => trials.push(add_arm(case, warnings, label, admission)),
             Err(error) if error.is::<Usage>() || error.is::<Interrupted>() => return Err(error),
             Err(error) if plan.arms_were_named => {
                 return Err(error.context(format!("{label} can't run")));
@@ -37,7 +38,12 @@ pub fn admit_arms(
     }
 }
 
-fn add_arm(case: &mut Case, label: &Label, admission: Admission) -> Trial {
+fn add_arm(
+    case: &mut Case,
+    all_warnings: &mut Vec<Warning>,
+    label: &Label,
+    admission: Admission,
+) -> Trial {
     let Admission {
         method,
         version,
@@ -46,7 +52,9 @@ fn add_arm(case: &mut Case, label: &Label, admission: Admission) -> Trial {
         observed,
         facts,
         caveats,
+        warnings,
     } = admission;
+    all_warnings.extend(warnings);
     case.arms.push(ArmResult {
         method,
         observed,

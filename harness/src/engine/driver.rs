@@ -10,7 +10,7 @@ use crate::host::{Audited, Request};
 use crate::model::{Arm, Facts, Hook, Label, Method, PassKind, Point};
 use crate::plan::{Schedule, Version};
 use crate::program::maps::Dump;
-use crate::record::{Case, Counts, Coverage, Round};
+use crate::record::{Case, Counts, Coverage, Round, Warning};
 use crate::stats::Plateau;
 use crate::testbed::CARRIER_PATIENCE;
 
@@ -57,6 +57,7 @@ pub struct Admission {
     /// About its cases.
     pub facts: Facts,
     pub caveats: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// What the hosts together saw during one turn.

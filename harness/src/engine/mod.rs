@@ -34,8 +34,8 @@ pub trait Observer {
     /// `fraction` runs from 0 to 1 over the whole plan.
     fn progress(&mut self, fraction: f64, doing: String);
 
-    /// A job has been added to the record, and more are to come.
-    fn checkpoint(&mut self, record: &Record) -> Result<()>;
+    /// A block or a job has ended, and more are to come. `record` makes a copy of all so far.
+    fn checkpoint(&mut self, record: &dyn Fn() -> Record) -> Result<()>;
 
     /// Something that the plan asks for beside the record, of one arm in one case.
     fn exhibit(&mut self, _params: &Facts, _arm: &Label, _exhibit: Exhibit) {}
@@ -69,7 +69,7 @@ pub fn measure(
     }
     for (index, job) in plan.jobs.iter().enumerate() {
         if index > 0 {
-            observer.checkpoint(record)?;
+            observer.checkpoint(&|| record.clone())?;
         }
         JobRun::admit(plan, job, hosts, timer)?.measure(index, observer, record)?;
     }

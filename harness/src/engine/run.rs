@@ -111,6 +111,7 @@ impl<'a> RunDriver<'a> {
                     admission.facts.note("loader", loader);
                 }
                 admission.caveats.extend(attached.caveats);
+                admission.warnings.extend(attached.warnings);
                 admission.resets_link |= attached.resets_link;
             }
         }

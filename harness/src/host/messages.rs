@@ -212,6 +212,7 @@ pub struct Attached {
     pub as_reported: Option<String>,
     pub loader: Option<String>,
     pub caveats: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// Those in force on an existing device that receives.
     pub offloads: Option<String>,
     /// Whether putting this arm on or taking it off resets the link.

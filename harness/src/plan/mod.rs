@@ -41,7 +41,7 @@ pub struct Plan {
     pub effort: Effort,
     /// The kernel functions to report on, if the arms are to be profiled.
     pub profile: Option<Vec<String>>,
-    /// The combinations of a sweep that can't be had, each with its reason.
+    /// What was asked for and won't be measured: a sweep's impossible cases, and a capture's long frames.
     pub left_out: Vec<Warning>,
 }
 

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
 use super::linked::Map;
-use super::presets::Presets;
 use super::presets::compile::{Batch, Inner, Step};
+use super::presets::{Presets, Remarks};
 use super::scalar;
 use crate::error::usage;
 use crate::signals;
@@ -18,9 +18,8 @@ use crate::sys::{self, bpf};
 const DEVMAP_KEYS: u32 = 256;
 const BYTES_AT_A_TIME: usize = 1 << 20;
 
-/// Returns the names of the maps that were left out, as the program lacks them.
 /// The kernel looks a devmap's ifindexes up in the calling thread's namespace.
-pub(super) fn fill(maps: &[Map], presets: &Presets) -> Result<Vec<String>> {
+pub(super) fn fill(maps: &[Map], presets: &Presets) -> Result<Remarks> {
     if !presets.may_lack_names {
         for (name, _) in &presets.map_sizes {
             Map::named(maps, name).map_err(usage)?;
@@ -55,7 +54,7 @@ pub(super) fn fill(maps: &[Map], presets: &Presets) -> Result<Vec<String>> {
             }
         }
     }
-    Ok(compiled.missing.clone())
+    Ok(compiled.remarks.clone())
 }
 
 /// Its errors begin with a key in brackets, to follow the map's name.

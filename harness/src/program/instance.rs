@@ -12,7 +12,7 @@ use super::elf::TailCall;
 use super::export::{self, Section};
 use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
-use super::presets::Presets;
+use super::presets::{Presets, Remarks};
 use super::{BlockCounters, Selection, fill};
 use crate::bytecode::adapter::{self, Margins};
 use crate::bytecode::frame::{Frame, Returns, Variant};
@@ -25,8 +25,7 @@ use crate::testbed::Netns;
 pub struct Instance {
     pub linked: Linked,
     pub caveats: BTreeSet<&'static str>,
-    /// The maps and globals of the presets that this version of the program lacks.
-    pub not_set: Vec<String>,
+    pub presets: Remarks,
     /// How it might drop or change a packet, unless it provably can't.
     pub harm: Option<&'static str>,
     returns: Returns,
@@ -161,8 +160,8 @@ impl Instance {
                 has_fixed_seeds: presets.has_fixed_seeds,
             },
         )?;
-        let mut not_set = globals.missing;
-        not_set.extend(netns.enter(|| fill::fill(&linked.maps, presets))?);
+        let mut remarks = globals.remarks;
+        remarks.add(netns.enter(|| fill::fill(&linked.maps, presets))?);
 
         let kfuncs = Kfuncs::of(object)?;
         let mut codes = BTreeMap::new();
@@ -195,7 +194,7 @@ impl Instance {
         Ok(Self {
             linked,
             caveats: BTreeSet::new(),
-            not_set,
+            presets: remarks,
             harm: None,
             returns: Returns::Codes(selection.written_for),
             margins: Margins::default(),

@@ -45,6 +45,15 @@ pub struct Field {
 }
 
 impl Type {
+    pub fn is_network_order(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Integer {
+                is_network_order: true
+            }
+        )
+    }
+
     pub fn unknown(bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             bytes,

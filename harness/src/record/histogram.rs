@@ -16,7 +16,7 @@ pub struct Histogram {
     pub sum: u64,
     pub max: u64,
     /// Bucket and count, ascending, with no count of zero.
-    buckets: Vec<(u16, u32)>,
+    buckets: Vec<(u16, u64)>,
 }
 
 /// In a file, each bucket is two numbers: its distance from the one before, and its count.
@@ -24,7 +24,7 @@ pub struct Histogram {
 struct Stored {
     sum: u64,
     max: u64,
-    buckets: Vec<u32>,
+    buckets: Vec<u64>,
 }
 
 impl From<Histogram> for Stored {
@@ -32,7 +32,7 @@ impl From<Histogram> for Stored {
         let mut numbers = Vec::with_capacity(buckets.len() * 2);
         let mut previous = 0;
         for (bucket, count) in buckets {
-            numbers.extend([u32::from(bucket - previous), count]);
+            numbers.extend([u64::from(bucket - previous), count]);
             previous = bucket;
         }
         Self {
@@ -57,7 +57,7 @@ impl TryFrom<Stored> for Histogram {
             return Err("a histogram has half a bucket");
         };
         let mut buckets = Vec::with_capacity(pairs.len());
-        let mut bucket = 0u32;
+        let mut bucket = 0u64;
         for &[step, count] in pairs {
             bucket = bucket.saturating_add(step);
             let is_repeated = step == 0 && !buckets.is_empty();
@@ -73,7 +73,7 @@ impl TryFrom<Stored> for Histogram {
 impl From<&layout::Histogram> for Histogram {
     fn from(dense: &layout::Histogram) -> Self {
         let buckets = (0..)
-            .zip(dense.buckets)
+            .zip(dense.buckets.map(u64::from))
             .filter(|(_, count)| *count > 0)
             .collect();
         Self {
@@ -94,6 +94,12 @@ impl FromIterator<u64> for Histogram {
     }
 }
 
+fn bucket_of(value: u64) -> u16 {
+    let value = value.min(LARGEST);
+    let shift = (u64::BITS - value.leading_zeros()).saturating_sub(KEPT_BITS);
+    shift as u16 * BUCKETS_PER_OCTAVE + (value >> shift) as u16
+}
+
 impl Histogram {
     /// No bucket is wider than this share of its values.
     pub const PRECISION: f64 = 1.0 / BUCKETS_PER_OCTAVE as f64;
@@ -102,18 +108,21 @@ impl Histogram {
     pub fn record(dense: &mut layout::Histogram, value: u64) {
         dense.sum = dense.sum.saturating_add(value);
         dense.max = dense.max.max(value);
-        let value = value.min(LARGEST);
-        let shift = (u64::BITS - value.leading_zeros()).saturating_sub(KEPT_BITS);
-        let bucket = shift as usize * usize::from(BUCKETS_PER_OCTAVE) + (value >> shift) as usize;
-        let count = &mut dense.buckets[bucket];
+        let count = &mut dense.buckets[usize::from(bucket_of(value))];
         *count = count.saturating_add(1);
     }
 
     pub fn count(&self) -> u64 {
         self.buckets
             .iter()
-            .map(|(_, count)| u64::from(*count))
-            .sum()
+            .fold(0, |all, (_, count)| all.saturating_add(*count))
+    }
+
+    /// The share of its samples that lie in the same bucket as `value`.
+    pub fn share_at(&self, value: u64) -> f64 {
+        let wanted = bucket_of(value);
+        let found = self.buckets.iter().find(|(bucket, _)| *bucket == wanted);
+        found.map_or(0.0, |(_, count)| *count as f64 / self.count() as f64)
     }
 
     pub fn mean(&self) -> f64 {
@@ -156,7 +165,7 @@ impl Histogram {
             let width = f64::from(1 << shift);
             let middle = lowest + (width - 1.0) / 2.0;
             let spread = width.max(tick);
-            let density = f64::from(count) / spread;
+            let density = count as f64 / spread;
             edges.extend([
                 (middle - spread / 2.0, density),
                 (middle + spread / 2.0, -density),
@@ -250,6 +259,18 @@ mod tests {
                 serde_json::from_str(&serde_json::to_string(&sum).unwrap()).unwrap()
             );
         }
+    }
+
+    #[test]
+    fn a_bucket_counts_past_32_bits() {
+        let mut all: Histogram = [40, 40, 40, 90].into_iter().collect();
+        for _ in 0..33 {
+            all.add(&all.clone());
+        }
+        let all: Histogram = serde_json::from_str(&serde_json::to_string(&all).unwrap()).unwrap();
+        assert_eq!(all.count(), 4 << 33);
+        assert_eq!(all.share_at(40), 0.75);
+        assert_eq!(all.distribution(1.0).quantile(0.6).unwrap().round(), 40.0);
     }
 
     #[test]

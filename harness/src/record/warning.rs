@@ -49,6 +49,17 @@ pub enum Warning {
     LeftOut {
         reason: String,
     },
+    /// `share` is of the capture's bytes.
+    CaptureSkipped {
+        capture: String,
+        share: f64,
+        mtu: usize,
+        needed_mtu: usize,
+    },
+    /// A key, value or global that is declared in network order was given a lone number.
+    HostOrder {
+        name: String,
+    },
     CommandEnded {
         rounds: usize,
     },
@@ -202,6 +213,23 @@ impl fmt::Display for Warning {
                 "the link had no carrier when the run ended: check it before you rely on it"
             ),
             Self::LeftOut { reason } => write!(out, "a case is left out, as {reason}"),
+            Self::CaptureSkipped {
+                capture,
+                share,
+                mtu,
+                needed_mtu,
+            } => write!(
+                out,
+                "{:.0}% of the bytes of {capture} are skipped, as their frames exceed the MTU of \
+                 {mtu}. Give --mtu {} or, if the host had merged them, capture again with GRO and TSO off",
+                (share * 100.0).floor(),
+                needed_mtu.min(&u16::MAX.into())
+            ),
+            Self::HostOrder { name } => write!(
+                out,
+                "{name} is declared in network order, and a lone number is put in host order. For \
+                 a port or an address write be16:N or be32:N, and to keep it so u16:N or u32:N"
+            ),
             Self::CommandEnded { rounds } => write!(
                 out,
                 "the traffic command ended before the measuring did, after {rounds} rounds: let \

@@ -92,7 +92,14 @@ impl<'a> JobRun<'a> {
             facts: set_up.facts,
             ..Case::default()
         };
-        let admitted = admit_arms(plan, driver.as_mut(), &mut tools, &mut template)?;
+        let mut warnings = set_up.warnings;
+        let admitted = admit_arms(
+            plan,
+            driver.as_mut(),
+            &mut tools,
+            &mut template,
+            &mut warnings,
+        )?;
         driver.describe(&mut tools, &mut template)?;
 
         let mut cases = Vec::new();
@@ -130,7 +137,7 @@ impl<'a> JobRun<'a> {
             blocks: Vec::new(),
             trials,
             cases,
-            warnings: set_up.warnings,
+            warnings,
             running: None,
             sparse_window: schedule.pass,
             progress: 0.0,
@@ -156,20 +163,43 @@ impl<'a> JobRun<'a> {
         observer: &mut dyn Observer,
         record: &mut Record,
     ) -> Result<()> {
-        let outcome = self.measure_blocks(observer, record.cases.len());
+        let outcome = self.measure_blocks(index, observer, record);
         self.record_plateau();
-        if self.rounds() > 0 {
-            self.blocks.retain(|&rounds| rounds > 0);
-            for case in self.cases {
-                record.cases.push(Case {
-                    job: Some(index),
-                    blocks: self.blocks.clone(),
-                    ..case
-                });
-            }
-        }
-        record.warnings.add(self.warnings);
+        let cases = std::mem::take(&mut self.cases);
+        self.add_to(record, index, cases);
         outcome
+    }
+
+    /// `cases` are its own, or a copy of them.
+    fn add_to(&self, record: &mut Record, index: usize, cases: Vec<Case>) {
+        let mut blocks = self.blocks.clone();
+        blocks.retain(|&rounds| rounds > 0);
+        for case in cases.into_iter().filter(|case| case.rounds() > 0) {
+            record.cases.push(Case {
+                job: Some(index),
+                blocks: blocks.clone(),
+                ..case
+            });
+        }
+        record.warnings.add(self.warnings.iter().cloned());
+    }
+
+    /// Offers the finished blocks, behind the jobs that `earlier` holds.
+    fn checkpoint(
+        &mut self,
+        index: usize,
+        observer: &mut dyn Observer,
+        earlier: &Record,
+    ) -> Result<()> {
+        let start = self.tools.timer.now();
+        self.record_plateau();
+        observer.checkpoint(&|| {
+            let mut record = earlier.clone();
+            self.add_to(&mut record, index, self.cases.clone());
+            record
+        })?;
+        self.tools.time_aside += self.tools.timer.since(start);
+        Ok(())
     }
 
     fn rounds(&self) -> usize {
@@ -184,7 +214,12 @@ impl<'a> JobRun<'a> {
         self.schedule.block_at(self.rounds(), self.elapsed)
     }
 
-    fn measure_blocks(&mut self, observer: &mut dyn Observer, cases_done: usize) -> Result<()> {
+    fn measure_blocks(
+        &mut self,
+        index: usize,
+        observer: &mut dyn Observer,
+        earlier: &Record,
+    ) -> Result<()> {
         self.tools
             .hosts
             .tell_all(Request::ExpectPause(self.schedule.longest_pause()))?;
@@ -196,7 +231,7 @@ impl<'a> JobRun<'a> {
             self.survey_other_cpus()?;
             let block = self.block();
             while !self.is_done() && self.block() == block {
-                self.report_progress(observer, cases_done);
+                self.report_progress(observer, earlier.cases.len());
                 self.add_round(start)?;
             }
             if self.is_done() {
@@ -204,6 +239,7 @@ impl<'a> JobRun<'a> {
             }
             self.running = None;
             self.tools.hosts.tell_all(Request::Renew)?;
+            self.checkpoint(index, observer, earlier)?;
         }
         self.remember_plateau()?;
         if let Some(functions) = &self.plan.profile {

@@ -174,7 +174,7 @@ impl Observer for Fake {
         assert!((0.0..1.0).contains(&fraction));
     }
 
-    fn checkpoint(&mut self, _: &Record) -> Result<()> {
+    fn checkpoint(&mut self, _: &dyn Fn() -> Record) -> Result<()> {
         self.state.borrow_mut().events.push(Event::Checkpoint);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::source::{KeyRange, Statement, range_ends};
-use super::{Presets, encode};
+use super::{Presets, Remarks, encode};
 use crate::program::Shape;
 
 /// Of all keys and values together, as a range makes many out of one line.
@@ -45,8 +45,7 @@ pub struct Batch {
 #[derive(Debug, Default)]
 pub struct Compiled {
     pub steps: Vec<Step>,
-    /// The maps that were named and that this object lacks, where that is allowed.
-    pub missing: Vec<String>,
+    pub remarks: Remarks,
     bytes: usize,
 }
 
@@ -139,9 +138,7 @@ impl<'c> Compiler<'c> {
                 names.join(", ")
             );
         }
-        if !self.done.missing.iter().any(|name| name == map) {
-            self.done.missing.push(map.into());
-        }
+        self.done.remarks.missing.insert(map.into());
         Ok(None)
     }
 
@@ -198,6 +195,17 @@ impl<'c> Compiler<'c> {
         key: &str,
         value: &str,
     ) -> Result<()> {
+        let (first_key, last_key) = range_ends(key).unwrap_or((key, key));
+        for (part, text, of) in [
+            ("key", first_key, &shape.key),
+            ("key", last_key, &shape.key),
+            ("value", value, &shape.value),
+        ] {
+            if encode::goes_against_order(text, of) {
+                let name = format!("the {part} of {map}");
+                self.done.remarks.in_host_order.insert(name);
+            }
+        }
         let keys = self.keys(shape, key)?;
         let value = encode::whole(value, &shape.value).context("the value")?;
         let batch = self.batch(map, outer, 1);

@@ -132,12 +132,9 @@ impl<'t> Place<'t> {
         Ok(())
     }
 
-    /// Writes what a person typed. Fields that it doesn't name become zero.
+    /// Writes what a person typed. Fields and elements that it doesn't name stay as they are.
     pub fn put_text(self, text: &str, whole: &mut [u8]) -> Result<()> {
         let text = text.trim();
-        if self.bits.is_none() {
-            self.bytes(whole)?.fill(0);
-        }
         if text.starts_with(['{', '[', '"']) {
             return self.put(&Node::parse(text)?, Author::Person, whole);
         }
@@ -192,6 +189,7 @@ impl<'t> Place<'t> {
             return self.put_word(text, author, whole);
         }
         let room = self.of.bytes;
+        self.bytes(whole)?.fill(0);
         let bytes = self.bytes(whole)?.get_mut(..text.len());
         bytes
             .with_context(|| format!("the string is longer than its {room} bytes"))?
@@ -221,12 +219,7 @@ impl<'t> Place<'t> {
         match number {
             Some(number) => {
                 bytes.copy_from_slice(&scalar::integer(number, bytes.len())?);
-                if author == Author::Person
-                    && self.of.kind
-                        == (Kind::Integer {
-                            is_network_order: true,
-                        })
-                {
+                if author == Author::Person && self.of.is_network_order() {
                     bytes.reverse();
                 }
             }
@@ -236,15 +229,27 @@ impl<'t> Place<'t> {
     }
 }
 
-/// A whole key, value or global, as a person typed it. A lone number is in host order, whatever
-/// the type, so that it means the same with and without BTF.
+/// A whole key or value, as a person typed it.
 pub fn whole(text: &str, of: &Type) -> Result<Vec<u8>> {
-    if let Some(number) = scalar::number(text.trim()) {
-        return scalar::integer(number, of.bytes);
-    }
     let mut bytes = vec![0; of.bytes];
-    Place::whole(of).put_text(text, &mut bytes)?;
+    put_whole(text, of, &mut bytes)?;
     Ok(bytes)
+}
+
+/// A lone number is in host order, whatever the type, so that it means the same with and without BTF.
+pub fn put_whole(text: &str, of: &Type, bytes: &mut [u8]) -> Result<()> {
+    match scalar::number(text.trim()) {
+        Some(number) => bytes.copy_from_slice(&scalar::integer(number, bytes.len())?),
+        None => Place::whole(of).put_text(text, bytes)?,
+    }
+    Ok(())
+}
+
+/// Whether [`put_whole`] gives this text other bytes than the type's order would.
+pub fn goes_against_order(text: &str, of: &Type) -> bool {
+    let number = scalar::number(text.trim()).filter(|_| of.is_network_order());
+    let bytes = number.and_then(|number| scalar::integer(number, of.bytes).ok());
+    bytes.is_some_and(|bytes| !bytes.iter().eq(bytes.iter().rev()))
 }
 
 /// Appends a whole key or value from a dump, where it is raw bytes or formatted by its BTF.

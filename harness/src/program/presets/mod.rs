@@ -10,7 +10,7 @@ mod syntax;
 mod tests;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,6 +20,7 @@ use super::elf::{self, TailCall};
 use super::types::Types;
 use super::{Object, Shape};
 use crate::error::usage;
+use crate::record::Warning;
 use compile::Compiled;
 use encode::Place;
 use source::{KeyRange, Source, Statement};
@@ -60,8 +61,28 @@ pub struct Presets {
 pub(super) struct Globals {
     /// Each as its section, its offset there and its bytes.
     pub values: Vec<(String, usize, Vec<u8>)>,
-    /// Those that the object lacks, where that is allowed.
-    pub missing: Vec<String>,
+    pub remarks: Remarks,
+}
+
+/// The names of what wasn't set as the user may expect.
+#[derive(Debug, Clone, Default)]
+pub struct Remarks {
+    /// The maps and globals that the object lacks, where that is allowed.
+    pub missing: BTreeSet<String>,
+    /// What is declared in network order, and was given a lone number.
+    pub in_host_order: BTreeSet<String>,
+}
+
+impl Remarks {
+    pub(super) fn add(&mut self, more: Self) {
+        self.missing.extend(more.missing);
+        self.in_host_order.extend(more.in_host_order);
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
+        let names = self.in_host_order.iter().cloned();
+        names.map(|name| Warning::HostOrder { name })
+    }
 }
 
 impl Presets {
@@ -178,7 +199,7 @@ impl Presets {
         let is_alike = |known: &&Remembered| {
             known.shapes == shapes
                 && known.redirect_ifindex == self.redirect_ifindex
-                && (self.may_lack_names || known.compiled.missing.is_empty())
+                && (self.may_lack_names || known.compiled.remarks.missing.is_empty())
         };
         if let Some(known) = remembered.iter().find(is_alike) {
             return Ok(known.compiled.clone());
@@ -214,7 +235,7 @@ impl Presets {
                 .max_by_key(|global| global.name.len())
             else {
                 if self.may_lack_names {
-                    globals.missing.push(path.clone());
+                    globals.remarks.missing.insert(path.clone());
                     continue;
                 }
                 let names: Vec<&str> = known.iter().map(|global| global.name.as_str()).collect();
@@ -231,7 +252,12 @@ impl Presets {
                 .or_insert((global, global.initial_value(&object.bytes)?));
             let value = self.expand(value);
             let set = match &path[global.name.len()..] {
-                "" => encode::whole(&value, &of).map(|whole| *bytes = whole),
+                "" => {
+                    if encode::goes_against_order(&value, &of) {
+                        globals.remarks.in_host_order.insert(path.clone());
+                    }
+                    encode::put_whole(&value, &of, bytes)
+                }
                 inside => Place::whole(&of)
                     .at(inside)
                     .and_then(|place| place.put_text(&value, bytes)),

@@ -1,6 +1,7 @@
 //! Puts one pass's programs and instruments on a set-up for `run`, and takes them off.
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use super::RunSetUp;
 use crate::host::local::audit::LinkAudit;
@@ -129,12 +130,13 @@ impl RunSetUp {
                 .iter()
                 .map(|caveat| caveat.to_string())
                 .collect(),
+            warnings: instance.presets.warnings().collect(),
             ..Attached::default()
         };
-        if !instance.not_set.is_empty() {
+        if !instance.presets.missing.is_empty() {
             attached.caveats.push(format!(
                 "the baseline has no {}, so it runs without that part of the set-up",
-                instance.not_set.join(" or ")
+                instance.presets.missing.iter().join(" or ")
             ));
         }
         attached.is_fresh =

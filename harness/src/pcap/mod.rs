@@ -1,29 +1,37 @@
 //! Streams the packets of a pcap or pcapng file as Ethernet frames, and writes such a file.
 
-use std::io::{BufRead, Read};
+mod ng;
+
+use std::io::BufRead;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
+use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
-use pcap_file::pcapng::{Block, PcapNgReader, PcapNgWriter};
 
 use crate::files;
 use crate::model::Verdict;
 use crate::packets::{self, Addresses, ETHER_TYPE_AT, ETHERNET_BYTES, VLAN_TAG_BYTES};
 
-const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
-
-type Input = Box<dyn Read + Send>;
+type Input = Box<dyn BufRead + Send>;
 
 enum Reader {
     Pcap(PcapReader<Input>),
-    PcapNg(PcapNgReader<Input>),
+    PcapNg(ng::Reader),
+}
+
+struct Packet {
+    link: DataLink,
+    /// As many as were captured.
+    bytes: Vec<u8>,
+    /// On the wire.
+    length: usize,
 }
 
 /// What has been done with the packets read so far.
@@ -37,6 +45,11 @@ pub struct Tally {
     runts: u64,
     other_link: u64,
     is_cut_short: bool,
+    /// Of the frames that were used or oversized, and of the latter alone.
+    bytes: u64,
+    oversized_bytes: u64,
+    /// The least that lets every frame through.
+    pub needed_mtu: usize,
 }
 
 pub struct Capture {
@@ -50,12 +63,12 @@ impl Capture {
         Self::new(files::open(path)?, mtu).with_context(|| path.display().to_string())
     }
 
-    pub fn new(mut input: Box<dyn BufRead + Send>, mtu: usize) -> Result<Self> {
-        let is_pcapng = input.fill_buf()?.starts_with(&PCAPNG_MAGIC);
+    pub fn new(mut input: Input, mtu: usize) -> Result<Self> {
+        let is_pcapng = input.fill_buf()?.starts_with(&ng::SECTION.to_be_bytes());
         let reader = if is_pcapng {
-            PcapNgReader::new(input as Input).ok().map(Reader::PcapNg)
+            ng::Reader::new(input).ok().map(Reader::PcapNg)
         } else {
-            PcapReader::new(input as Input).ok().map(Reader::Pcap)
+            PcapReader::new(input).ok().map(Reader::Pcap)
         };
         let reader =
             reader.context("it is not a pcap or pcapng capture, or its header is cut short")?;
@@ -82,7 +95,7 @@ impl Capture {
 
     pub fn next_frame(&mut self) -> Result<Option<Vec<u8>>> {
         while !self.tally.is_cut_short {
-            let (link, bytes, length) = match self.next_packet() {
+            let packet = match self.next_packet() {
                 Ok(Some(packet)) => packet,
                 Ok(None) => break,
                 // As a capture ends when tcpdump is killed or the disk fills.
@@ -91,6 +104,7 @@ impl Capture {
                     break;
                 }
                 Err(error) => {
+                    crate::signals::check()?;
                     bail!(
                         "the capture is damaged after packet {}: {error}",
                         self.tally.read
@@ -98,7 +112,7 @@ impl Capture {
                 }
             };
             self.tally.read += 1;
-            if let Some(frame) = self.frame(link, &bytes, length as usize) {
+            if let Some(frame) = self.frame(packet) {
                 self.tally.used += 1;
                 return Ok(Some(frame));
             }
@@ -106,43 +120,27 @@ impl Capture {
         Ok(None)
     }
 
-    /// The link type, the captured bytes and the length on the wire.
-    fn next_packet(&mut self) -> Result<Option<(DataLink, Vec<u8>, u32)>> {
+    fn next_packet(&mut self) -> Result<Option<Packet>> {
         match &mut self.reader {
             Reader::Pcap(reader) => {
                 let link = reader.header().datalink;
                 let packet = reader.next_raw_packet().transpose()?;
-                Ok(packet.map(|packet| (link, packet.data.into_owned(), packet.orig_len)))
+                Ok(packet.map(|packet| Packet {
+                    link,
+                    length: packet.orig_len as usize,
+                    bytes: packet.data.into_owned(),
+                }))
             }
-            Reader::PcapNg(reader) => loop {
-                let Some((block, state)) = reader.next_block().transpose()? else {
-                    return Ok(None);
-                };
-                let (interface, data, length) = match block {
-                    Block::EnhancedPacket(packet) => {
-                        (packet.interface_id, packet.data, packet.original_len)
-                    }
-                    Block::SimplePacket(packet) => (0, packet.data, packet.original_len),
-                    Block::Packet(packet) => {
-                        (packet.interface_id.into(), packet.data, packet.original_len)
-                    }
-                    _ => continue,
-                };
-                let interface = state
-                    .interfaces()
-                    .get(interface as usize)
-                    .context("an unknown interface")?;
-                // A simple packet block's data comes with its padding.
-                return Ok(Some((
-                    interface.linktype,
-                    data[..data.len().min(length as usize)].to_vec(),
-                    length,
-                )));
-            },
+            Reader::PcapNg(reader) => reader.next_packet(),
         }
     }
 
-    fn frame(&mut self, link: DataLink, bytes: &[u8], length: usize) -> Option<Vec<u8>> {
+    fn frame(&mut self, packet: Packet) -> Option<Vec<u8>> {
+        let Packet {
+            link,
+            bytes,
+            length,
+        } = packet;
         let ip_type = |at: usize| {
             bytes.get(at).map(|first| {
                 if first >> 4 == 6 {
@@ -174,7 +172,12 @@ impl Capture {
         let missing = length.saturating_sub(bytes.len());
         let is_tagged = packets::be16(&frame, ETHER_TYPE_AT) == libc::ETH_P_8021Q as u16;
         let tag = if is_tagged { VLAN_TAG_BYTES } else { 0 };
-        if frame.len() + missing > self.mtu + ETHERNET_BYTES + tag {
+        let on_wire = frame.len() + missing;
+        let needed_mtu = on_wire.saturating_sub(ETHERNET_BYTES + tag);
+        self.tally.bytes += on_wire as u64;
+        self.tally.needed_mtu = self.tally.needed_mtu.max(needed_mtu);
+        if needed_mtu > self.mtu {
+            self.tally.oversized_bytes += on_wire as u64;
             return count(&mut self.tally.oversized);
         }
         self.tally.given_header += u64::from(foreign.is_some());
@@ -197,6 +200,10 @@ fn ends_early(error: &anyhow::Error) -> bool {
 }
 
 impl Tally {
+    pub fn share_of_bytes_oversized(&self) -> f64 {
+        self.oversized_bytes as f64 / self.bytes.max(1) as f64
+    }
+
     pub fn require_frames(&self, path: &Path) -> Result<()> {
         ensure!(
             self.used > 0,

@@ -1,6 +1,8 @@
 //! Reading users' files within limits, and writing ours without ever leaving half of one.
 
-use std::fs::{self, File};
+mod patient;
+
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,6 +12,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use crate::error::ensure_usage;
+use crate::signals;
+use patient::PatientFile;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -37,7 +41,7 @@ pub fn relative(path: &Path) -> Option<String> {
 /// The file's content, unpacked if it is gzip.
 pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
     let cant_read = || format!("can't read {}", path.display());
-    let mut reader = BufReader::new(File::open(path).with_context(cant_read)?);
+    let mut reader = BufReader::new(PatientFile::to_read(path).with_context(cant_read)?);
     let start = reader.fill_buf().with_context(cant_read)?;
     if let Some((_, packer)) = OTHER_PACKERS
         .iter()
@@ -68,6 +72,7 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     );
     let mut bytes = Vec::new();
     let read = open(path)?.take(limit + 1).read_to_end(&mut bytes);
+    signals::check()?;
     read.with_context(|| format!("{} is damaged or cut short", path.display()))?;
     ensure!(bytes.len() as u64 <= limit, too_large());
     Ok(bytes)
@@ -196,7 +201,7 @@ impl Destination {
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         let write = || -> std::io::Result<()> {
             if self.is_stream {
-                return fs::write(&self.path, bytes);
+                return PatientFile::to_write(&self.path)?.write_all(bytes);
             }
             let mut file = self.temporary()?;
             file.as_file_mut().write_all(bytes)?;
