@@ -20,6 +20,7 @@ pub struct Child {
     pub name: String,
     pub process: std::process::Child,
     output: File,
+    is_to_be_silent: bool,
 }
 
 impl Child {
@@ -74,7 +75,14 @@ impl Child {
             name,
             process,
             output,
+            is_to_be_silent: false,
         })
+    }
+
+    /// For one that prints nothing while it runs, unless it has a complaint.
+    pub fn to_be_silent(mut self) -> Self {
+        self.is_to_be_silent = true;
+        self
     }
 
     /// Runs a command to its end, and returns the end of what it printed.
@@ -101,10 +109,15 @@ impl Child {
         })
     }
 
-    /// Fails if the child has ended.
+    /// Fails if the child has ended, or has complained.
     pub fn check(&mut self) -> Result<()> {
         match self.process.try_wait()? {
             Some(status) => Err(self.ended(status)),
+            None if self.is_to_be_silent && self.output.metadata()?.len() > 0 => bail!(
+                "{} complained, and may not be doing what it was asked{}",
+                self.name,
+                self.last_words()
+            ),
             None => Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use etherparse::PacketBuilder;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Framing, Ip, Side, Transport};
+use crate::model::{Common, Framing, Ip, Link, Side, Transport};
 
 pub const ETHERNET_BYTES: usize = 14;
 pub const ETHER_TYPE_AT: usize = 12;
@@ -51,6 +51,12 @@ pub const SENDER_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const RECEIVER_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 const SENDER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
 const RECEIVER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 2);
+// The second link's, where the receiver is a router: its own end, and the far one.
+const SECOND_LINK_V4: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 0, 1), Ipv4Addr::new(198, 19, 0, 2)];
+const SECOND_LINK_V6: [Ipv6Addr; 2] = [
+    Ipv6Addr::new(0x2001, 2, 0, 2, 0, 0, 0, 1),
+    Ipv6Addr::new(0x2001, 2, 0, 2, 0, 0, 0, 2),
+];
 
 impl Addresses {
     /// The private link's, for untagged IPv4.
@@ -76,6 +82,33 @@ impl Addresses {
         if framing.ip == Ip::V6 {
             addresses.sender.ip = SENDER_V6.into();
             addresses.receiver.ip = RECEIVER_V6.into();
+        }
+        addresses
+    }
+
+    /// Those of a router's second link, whose sender is the router.
+    pub fn second_link(ip: Ip) -> Self {
+        let [near, far] = match ip {
+            Ip::V4 => SECOND_LINK_V4.map(IpAddr::from),
+            Ip::V6 => SECOND_LINK_V6.map(IpAddr::from),
+        };
+        let mut addresses = Self::PRIVATE;
+        (addresses.sender.mac, addresses.sender.ip) = ([2, 0, 0, 0, 0, 3], near);
+        (addresses.receiver.mac, addresses.receiver.ip) = ([2, 0, 0, 0, 0, 4], far);
+        addresses
+    }
+
+    /// Those in the frames that reach the program, on a private link.
+    pub fn of_traffic(common: &Common) -> Self {
+        let mut addresses = Self::private(common.framing);
+        if common.forwards {
+            addresses.receiver.ip = Self::second_link(common.framing.ip).receiver.ip;
+        } else if common.link == Link::Lo {
+            let own = match common.framing.ip {
+                Ip::V4 => Ipv4Addr::LOCALHOST.into(),
+                Ip::V6 => Ipv6Addr::LOCALHOST.into(),
+            };
+            (addresses.sender.ip, addresses.receiver.ip) = (own, own);
         }
         addresses
     }

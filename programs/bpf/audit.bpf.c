@@ -100,7 +100,7 @@ static __always_inline struct arrival *begin(__u32 length)
 SEC("xdp")
 void *xdp_before(struct xdp_md *ctx)
 {
-	begin(PACKET_END(ctx) - PACKET_START(ctx));
+	begin(bpf_xdp_get_buff_len(ctx));
 	return ctx;
 }
 
@@ -199,7 +199,7 @@ static __always_inline __u64 bytes_to_keep(__u32 length)
 SEC("xdp")
 long xdp_after(long result, __u64 verdict, struct xdp_md *ctx)
 {
-	struct kept_frame *kept = finish(verdict, PACKET_END(ctx) - PACKET_START(ctx));
+	struct kept_frame *kept = finish(verdict, bpf_xdp_get_buff_len(ctx));
 
 	if (kept)
 		bpf_xdp_load_bytes(ctx, 0, kept->bytes, bytes_to_keep(kept->length));

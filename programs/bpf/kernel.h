@@ -36,7 +36,7 @@ struct sk_buff {
 	struct net_device *dev;
 	unsigned int len, data_len, end;
 	__u8 cloned : 1;
-	__u16 protocol, mac_header, vlan_tci;
+	__u16 protocol, transport_header, mac_header, vlan_tci;
 	unsigned char *head, *data;
 };
 

@@ -21,6 +21,8 @@ struct watched {
 	/* What makes a lower device's packet this one's. Zeros match everything. */
 	__u16 vlan_id;
 	__u8 mac[ETH_ALEN];
+	/* Where both sides share a device: the destination port of this one's packets. */
+	__u32 port;
 };
 
 /* Which packets count. */
@@ -61,6 +63,16 @@ static __always_inline int is_addressed_to(const struct watched *watched, struct
 	       mac[2] == frame.destination[2];
 }
 
+/* An skb that this host has sent knows where its transport header is. */
+static __always_inline int is_for_port(__u32 port, struct sk_buff *skb)
+{
+	__u16 ports[2];
+
+	bpf_probe_read_kernel(ports, sizeof(ports),
+			      BPF_CORE_READ(skb, head) + BPF_CORE_READ(skb, transport_header));
+	return bpf_ntohs(ports[1]) == port;
+}
+
 /* Negative if the skb is for neither. */
 static __always_inline int side_of(const struct scope *scope, struct sk_buff *skb)
 {
@@ -75,7 +87,8 @@ static __always_inline int side_of(const struct scope *scope, struct sk_buff *sk
 		if (!is_own && !is_below(watched, ifindex))
 			continue;
 		inode = BPF_CORE_READ(dev, nd_net.net, ns.inum);
-		if (is_own && watched->netns_inode == inode)
+		if (is_own && watched->netns_inode == inode &&
+		    (!watched->port || is_for_port(watched->port, skb)))
 			return side;
 		if (is_below(watched, ifindex) &&
 		    (!watched->lowers_inode || watched->lowers_inode == inode) &&

@@ -87,6 +87,7 @@ pub enum Fate {
     Dropped,
     SentOn,
     Delivered,
+    Forwarded,
     Returned,
     Redirected,
 }
@@ -99,7 +100,12 @@ pub enum Loss {
         mtu: Option<usize>,
     },
     NoRedirectTarget,
+    /// They were merged, so many frames to an skb.
+    Merged {
+        frames_per_skb: u64,
+    },
     TapHasNoOtherEnd,
+    LoopbackHasNoOtherEnd,
     PeerRunsNoNapi,
     /// The reason that the `kfree_skb` tracepoint gave most often.
     Kernel(Option<String>),
@@ -203,7 +209,7 @@ fn is_uniform(case: &Measured) -> bool {
 
 fn escaped(summary: &Summary) -> Option<Fault> {
     let outcome = summary.arm.outcome.as_ref()?;
-    let share = outcome.share(outcome.delivered.saturating_sub(outcome.passed));
+    let share = outcome.share(outcome.taken_by_stack().saturating_sub(outcome.passed));
     (share > NOTABLE).then_some(Fault::Escaped { share })
 }
 
@@ -224,13 +230,35 @@ fn sent_nowhere(case: &Measured, summary: &Summary) -> Option<Fault> {
         return None;
     }
     let redirects = |counts: Counts| counts.redirect > counts.tx;
+    let merging = |arm: &Summary| {
+        Some(arm.counts(Side::Receiver)?.packets_per_skb()).filter(|&frames| frames >= 2.0)
+    };
+    let got_none_out = |arm: &Summary| {
+        let outcome = arm.arm.outcome.as_ref();
+        outcome.is_some_and(|outcome| {
+            outcome.sent_on > 0 && outcome.redirected + outcome.returned == 0
+        })
+    };
+    let single_frames_fail_too = case
+        .arms
+        .iter()
+        .any(|arm| merging(arm).is_none() && got_none_out(arm));
+    let any_was_redirected = case.outcomes().any(|outcome| outcome.redirected > 0);
     let loss = if outcome.oversize >= lost / 2 && outcome.oversize > 0 {
         Loss::Oversize {
             longest: outcome.longest_sent,
             mtu: case.params.get(param::MTU),
         }
-    } else if case.receiver_counts().any(redirects) && outcome.redirected == 0 {
+    } else if let Some(frames) =
+        merging(summary).filter(|_| !single_frames_fail_too && link != Some(Link::Lo))
+    {
+        Loss::Merged {
+            frames_per_skb: frames.round() as u64,
+        }
+    } else if case.receiver_counts().any(redirects) && !any_was_redirected {
         Loss::NoRedirectTarget
+    } else if link == Some(Link::Lo) {
+        Loss::LoopbackHasNoOtherEnd
     } else if link == Some(Link::Tap) {
         Loss::TapHasNoOtherEnd
     } else if peer_runs_no_napi {
@@ -323,8 +351,9 @@ fn difference_in_outcomes(
     } else {
         APART_IN_A_CAPTURE
     };
-    let fates: [(Fate, Count<Outcome>); 4] = [
+    let fates: [(Fate, Count<Outcome>); 5] = [
         (Fate::Delivered, |outcome| outcome.delivered),
+        (Fate::Forwarded, |outcome| outcome.forwarded),
         (Fate::Returned, |outcome| outcome.returned),
         (Fate::Redirected, |outcome| outcome.redirected),
         (Fate::Dropped, |outcome| outcome.dropped),
@@ -361,6 +390,11 @@ fn runs_own_version(case: &Measured, summary: &Summary) -> bool {
 fn skipped_work(case: &Measured, summary: &Summary) -> Option<Fault> {
     // A user's own tc version pulls what it needs, after we have looked.
     if runs_own_version(case, summary) || case.case.reads_past_headers != Some(true) {
+        return None;
+    }
+    // One that asks XDP for fragments has there all that it was written for.
+    if case.case.facts.has(fact::XDP_LOAD_FLAG) && summary.label().arm.family() == Some(Family::Xdp)
+    {
         return None;
     }
     let counts = summary.counts(Side::Receiver)?;

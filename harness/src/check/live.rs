@@ -76,7 +76,7 @@ pub struct LiveLink {
 impl LiveLink {
     pub fn new(check: &Check, selection: &Selection, form: Form) -> Result<Self> {
         let mut testbed = Testbed::veth(MTU as u32, Offloads::Wire, false)?;
-        testbed.add_redirect_link(Offloads::Tso)?;
+        testbed.add_redirect_link(MTU as u32, Offloads::Tso)?;
         let receiver = testbed.receiver.clone().context("there is no receiver")?;
         let sender = testbed.sender.as_ref().context("there is no sender")?;
         let instance = Instance::new(selection, form, &check.presets, &receiver.netns)?;

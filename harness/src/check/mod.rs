@@ -44,7 +44,7 @@ impl Check {
     pub fn run(mut self) -> Result<Findings> {
         // Routes, sockets and devmap entries are looked up in the caller's namespace.
         let mut testbed = Testbed::veth(1500, Offloads::Wire, false)?;
-        testbed.add_redirect_link(Offloads::Tso)?;
+        testbed.add_redirect_link(u16::MAX.into(), Offloads::Tso)?;
         self.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
         testbed
             .receiver

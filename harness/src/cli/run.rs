@@ -76,14 +76,14 @@ pub struct RunArgs {
     /// What makes TCP and UDP traffic
     #[arg(long, default_value = "auto")]
     pub generator: GeneratorArg,
-    /// The link's MTU; a list is a sweep [default: 1500]
+    /// The link's MTU; a list is a sweep [default: 1500, or 65536 on lo]
     #[arg(long, value_delimiter = ',', value_name = "BYTES")]
     pub mtu: Vec<usize>,
     /// The Ethernet frame without FCS; a list is a sweep
     /// [default: the largest for streams; small for request/response and on a tap]
     #[arg(long, value_delimiter = ',', value_name = "BYTES")]
     pub size: Vec<usize>,
-    /// The offload profile; a list is a sweep [default: wire]
+    /// The offload profile; a list is a sweep [default: wire, or tso on lo]
     #[arg(long, value_delimiter = ',', value_parser = named::<Offloads>())]
     pub offloads: Vec<Offloads>,
     /// Where the payload is when the hook meets it; a list is a sweep [default: hot]
@@ -104,6 +104,9 @@ pub struct RunArgs {
         value_parser = one_of(&Link::PRIVATE)
     )]
     pub link: Link,
+    /// Make the receiver a router, and address the traffic beyond its second link
+    #[arg(long, conflicts_with = "dev")]
+    pub forward: bool,
     /// The tap's receive path; a list is a sweep [default: fast,slow]
     #[arg(long, value_delimiter = ',', value_parser = named::<TapPath>())]
     pub tap_path: Vec<TapPath>,
@@ -175,6 +178,7 @@ impl RunArgs {
             } else {
                 self.link
             },
+            forwards: self.forward,
             tap_paths: self.tap_path.clone(),
             nolinear: self.nolinear,
             per_cpu: self.per_cpu,

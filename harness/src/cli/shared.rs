@@ -106,8 +106,7 @@ impl DeviceArgs {
         let mtu = Device::find(&Netns::current()?, name)?.mtu()?;
         Ok(Some(ExistingDevice {
             name: name.clone(),
-            // The loopback's is one more than any frame of ours can use.
-            mtu: mtu.min(u16::MAX.into()) as usize,
+            mtu: mtu as usize,
             has_peer: self.peer.is_some(),
             loop_device: self.loop_dev.clone(),
             peer_device: self.peer_dev.clone(),

@@ -14,7 +14,7 @@ use super::windows::{GLANCE, show_every_flow, take_window};
 use crate::error::ArmStalled;
 use crate::files;
 use crate::host::{Attached, Attachment, Audited, Description, RunRequest, Window};
-use crate::model::{Arm, Facts, Hook, Label, Link, Method, PassKind, RunCase, Traffic, fact};
+use crate::model::{Arm, Facts, Hook, Label, Link, Method, PassKind, RunCase, Side, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
 use crate::program::export::Survey;
@@ -201,11 +201,12 @@ impl<'a> RunDriver<'a> {
             return true;
         }
         let is_marked = round.delivery.is_none();
+        let is_sender_timed = is_marked && self.work.common.runs_program_on(Side::Sender);
         let sender_passed = round
             .sender
             .as_ref()
             .is_some_and(|sample| sample.counts.pass > 0);
-        window.replies_arrived == Some(true) && (sender_passed || !is_marked)
+        window.replies_arrived == Some(true) && (sender_passed || !is_sender_timed)
     }
 }
 
@@ -213,7 +214,7 @@ impl Driver for RunDriver<'_> {
     fn adopt(&mut self, _: &mut Tools, set_up: &SetUp) -> Result<()> {
         let common = &self.work.common;
         self.addresses = if common.link.is_private() {
-            Addresses::private(common.framing)
+            Addresses::of_traffic(common)
         } else {
             set_up.addresses
         };

@@ -10,6 +10,8 @@ use super::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunCase {
     pub link: Link,
+    /// Whether the receiver is a router, and the traffic ends beyond its second link.
+    pub forwards: bool,
     pub mtu: usize,
     /// `None` leaves them as they are.
     pub offloads: Option<Offloads>,
@@ -21,6 +23,7 @@ pub struct RunCase {
     /// The Ethernet frame without FCS. Only for generated traffic.
     pub size: Option<usize>,
     pub batch: usize,
+    pub is_batch_named: bool,
     /// Frames a second, if the traffic is paced.
     pub rate: Option<f64>,
     pub receiver: Receiver,
@@ -37,6 +40,7 @@ pub struct RunCase {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Common {
     pub link: Link,
+    pub forwards: bool,
     pub mtu: usize,
     pub offloads: Option<Offloads>,
     pub traffic: Traffic,
@@ -53,9 +57,9 @@ pub struct Common {
 }
 
 impl Common {
-    /// Under two-way traffic, the sender runs the program too.
+    /// Under two-way traffic, the sender runs the program too, unless that is a router's.
     pub fn runs_program_on(&self, side: Side) -> bool {
-        side == Side::Receiver || self.traffic.is_two_way()
+        side == Side::Receiver || (self.traffic.is_two_way() && !self.forwards)
     }
 }
 
@@ -70,7 +74,7 @@ impl RunCase {
 
     /// The longest that the MTU allows.
     pub fn full_frame(&self) -> usize {
-        self.mtu + self.framing().ip_at()
+        self.framing().full_frame(self.mtu)
     }
 
     pub fn is_cold(&self) -> bool {
@@ -93,6 +97,7 @@ impl RunCase {
     pub fn common(&self) -> Common {
         Common {
             link: self.link,
+            forwards: self.forwards,
             mtu: self.mtu,
             offloads: self.offloads,
             traffic: self.traffic.clone(),
@@ -114,6 +119,7 @@ impl RunCase {
         params.set(param::LINK, self.link);
         params.set(param::MTU, self.mtu);
         params.set(param::TRAFFIC, self.traffic.clone());
+        params.set_if_some(param::FORWARD, self.forwards.then_some(Switch::On));
         params.set_if_some(param::FLOWS, self.flows);
         params.set_if_some(param::IP, self.ip);
         params.set_if_some(param::VLAN, self.vlan);
@@ -126,7 +132,7 @@ impl RunCase {
             && self.traffic.transport() == Transport::Udp
             && self.tap_path.is_none()
             && !self.is_cold();
-        if sends_batches {
+        if sends_batches || self.is_batch_named {
             params.set(param::BATCH, self.batch);
         }
         if self.receiver != Receiver::Socket {

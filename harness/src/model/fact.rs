@@ -17,6 +17,8 @@ pub const MITIGATIONS: Field<String> = Field::new("mitigations");
 pub const LATENCY_CPUS: Field<usize> = Field::new("CPUs for latency");
 pub const DRIVER: Field<String> = Field::new("driver");
 pub const EGRESS_SECTION: Field<String> = Field::new("egress program");
+/// Set where the program's section is `xdp.frags`.
+pub const XDP_LOAD_FLAG: Field<String> = Field::new("XDP loaded with");
 pub const WRITTEN_FOR: Field<Family> = Field::new("written for");
 
 // Of an arm.

@@ -135,6 +135,7 @@ pub mod param {
     /// In ns. Only where a case's rounds were at several distances, and are shown apart.
     pub const DISTANCE: Field<u64> = Field::new("distance");
     pub const FLOWS: Field<u32> = Field::new("flows");
+    pub const FORWARD: Field<Switch> = Field::new("forward");
     pub const GENERATOR: Field<Generator> = Field::new("generator");
     pub const IP: Field<Ip> = Field::new("ip");
     pub const KERNEL: Field<String> = Field::new("kernel");

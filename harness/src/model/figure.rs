@@ -128,6 +128,7 @@ pub enum Stat {
     FarEnd,
     Offered,
     Delivered,
+    Forwarded,
     Returned,
     Redirected,
     Vanished,

@@ -13,6 +13,11 @@ named_values! {
     }
 }
 
+impl Ip {
+    /// Below this, the kernel takes IPv6 off a device, with its addresses, routes and settings.
+    pub const LEAST_MTU_FOR_V6: usize = 1280;
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Framing {
     pub ip: Ip,
@@ -41,6 +46,15 @@ impl Framing {
     /// Behind the Ethernet header and its tag. The MTU counts from here.
     pub const fn ip_at(self) -> usize {
         if self.vlan.is_some() { 18 } else { 14 }
+    }
+
+    /// The longest that an MTU allows. An IPv4 packet can't fill the loopback's.
+    pub fn full_frame(self, mtu: usize) -> usize {
+        self.ip_at()
+            + match self.ip {
+                Ip::V4 => mtu.min(u16::MAX.into()),
+                Ip::V6 => mtu,
+            }
     }
 
     pub const fn source_address_at(self) -> usize {

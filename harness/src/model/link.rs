@@ -6,6 +6,7 @@ named_values! {
     pub enum Link {
         Veth,
         Tap,
+        Lo,
         // An existing device. `--dev` chooses it, and `--link` doesn't offer it.
         Dev,
     }
@@ -13,7 +14,7 @@ named_values! {
 
 impl Link {
     /// Those that hookbench makes, in namespaces of its own.
-    pub const PRIVATE: [Self; 2] = [Self::Veth, Self::Tap];
+    pub const PRIVATE: [Self; 3] = [Self::Veth, Self::Tap, Self::Lo];
 
     pub fn is_private(self) -> bool {
         Self::PRIVATE.contains(&self)
@@ -21,7 +22,7 @@ impl Link {
 
     pub fn default_hooks(self) -> &'static [Hook] {
         match self {
-            Self::Veth | Self::Dev => &[
+            Self::Veth | Self::Lo | Self::Dev => &[
                 Hook::None,
                 Hook::Xdpgeneric,
                 Hook::XdpgenericNolinear,
@@ -41,7 +42,7 @@ impl Link {
 
     pub fn default_traffic(self) -> Traffic {
         match self {
-            Self::Veth | Self::Dev => Traffic::TcpStream,
+            Self::Veth | Self::Lo | Self::Dev => Traffic::TcpStream,
             Self::Tap => Traffic::UdpStream,
         }
     }
@@ -50,6 +51,7 @@ impl Link {
     pub fn default_offloads(self) -> Option<Offloads> {
         match self {
             Self::Veth => Some(Offloads::Wire),
+            Self::Lo => Some(Offloads::Tso),
             Self::Tap | Self::Dev => None,
         }
     }

@@ -45,7 +45,7 @@ impl Traffic {
         matches!(self, Self::TcpRr | Self::UdpRr | Self::XskRr)
     }
 
-    /// Then the sender runs the program too, and the flow stalls unless packets get through.
+    /// Then the flow stalls unless packets get through.
     pub fn is_two_way(&self) -> bool {
         self.is_request_response() || *self == Self::TcpStream
     }

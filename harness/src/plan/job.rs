@@ -178,6 +178,11 @@ impl RunWork {
         let mut facts = Facts::default();
         facts.set(fact::WRITTEN_FOR, self.program.written_for);
         facts.set_if_some(fact::EGRESS_SECTION, self.program.sign_of_egress());
+        let flag = self
+            .program
+            .takes_fragments()
+            .then(|| "BPF_F_XDP_HAS_FRAGS".into());
+        facts.set_if_some(fact::XDP_LOAD_FLAG, flag);
         if let Some(survey) = &self.capture_survey {
             facts.note("capture", survey);
         }

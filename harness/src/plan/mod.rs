@@ -3,6 +3,7 @@
 mod cache;
 mod gauged;
 mod job;
+mod link;
 mod run;
 mod schedule;
 mod shape;
@@ -30,6 +31,8 @@ pub const DEFAULT_MTU: usize = 1500;
 pub const SMALL_FRAME: usize = 64;
 /// veth takes no more, and below this a TCP segment has no room for data.
 const MTUS: RangeInclusive<usize> = 128..=65535;
+/// The kernel's default for it.
+const LOOPBACK_MTU: usize = 65536;
 
 /// All that one measuring command will do.
 #[derive(Debug, Clone)]

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::sweep::Sweep;
-use super::{DEFAULT_MTU, Job, MTUS, Plan, RunWork, SharedOptions, Work, ensure_within};
+use super::{Job, LOOPBACK_MTU, Plan, RunWork, SharedOptions, Work, ensure_within};
 use crate::error::{ensure_usage, usage};
 use crate::model::{
     Arm, Cache, Family, Generator, Hook, Ip, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter,
@@ -15,7 +15,7 @@ use crate::packets::ETHERNET_BYTES;
 use crate::program::{Presets, Selection};
 use crate::record::Warning;
 
-const LARGEST_FRAME: usize = *MTUS.end() + ETHERNET_BYTES;
+const LARGEST_FRAME: usize = LOOPBACK_MTU + ETHERNET_BYTES;
 
 const FIRST_WITH_TCX: (u32, u32) = (6, 6);
 const DEFAULT_BATCH: usize = 32;
@@ -42,6 +42,7 @@ pub struct RunOptions {
     pub batches: Vec<usize>,
     pub receiver: Receiver,
     pub link: Link,
+    pub forwards: bool,
     pub tap_paths: Vec<TapPath>,
     pub nolinear: Option<Method>,
     pub per_cpu: bool,
@@ -126,33 +127,12 @@ impl RunOptions {
                 || self.hooks.iter().any(|hook| hook.can_be_timed()),
             "--baseline compares the program's own time, which none of these --hooks has"
         );
-        if self.link == Link::Tap {
-            ensure_usage!(
-                self.offloads.is_empty(),
-                "--offloads is for veth; on a tap, a --size above the MTU makes GSO frames"
-            );
-        } else {
-            ensure_usage!(self.tap_paths.is_empty(), "--tap-path needs --link tap");
-        }
+        self.validate_link()?;
         for &size in &self.sizes {
             ensure_within("--size", size, 1..=LARGEST_FRAME, "")?;
         }
         for &batch in &self.batches {
             ensure_within("--batch", batch, BATCHES, "")?;
-        }
-        if let Some(device) = &self.shared.device {
-            ensure_usage!(
-                device.has_far_end() || self.traffic.is_empty(),
-                "--traffic on an existing device needs --peer or --loop to send it"
-            );
-            ensure_usage!(
-                self.traffic.iter().all(Traffic::is_generated),
-                "a capture is replayed on the private link only"
-            );
-            ensure_usage!(
-                self.receiver == Receiver::Socket,
-                "--receiver xsk would take a real device's queue from its users"
-            );
         }
         Ok(())
     }
@@ -269,11 +249,7 @@ impl RunOptions {
             program: 0,
             traffic: self.default_traffic(),
             offloads: self.link.default_offloads(),
-            mtu: self
-                .shared
-                .device
-                .as_ref()
-                .map_or(DEFAULT_MTU, |device| device.mtu),
+            mtu: self.default_mtu(),
             size: None,
             batch: None,
             tap_path: None,
@@ -305,9 +281,10 @@ impl RunOptions {
     fn case(&self, choice: &Choice) -> Result<RunCase> {
         let generator = self.generator(choice)?;
         let batch = self.batch(choice);
-        ensure_within("--mtu", choice.mtu, MTUS, "")?;
+        self.validate_mtu(choice.mtu)?;
         Ok(RunCase {
             link: self.link,
+            forwards: self.forwards,
             mtu: choice.mtu,
             offloads: choice.offloads,
             tap_path: choice.tap_path,
@@ -315,6 +292,7 @@ impl RunOptions {
             generator,
             size: self.size(choice)?,
             batch,
+            is_batch_named: choice.batch.is_some(),
             rate: self.shared.rate,
             receiver: self.receiver,
             cache: choice.cache,
@@ -351,6 +329,14 @@ impl RunOptions {
         }
         let needs_sendfile = choice.cache == Some(Cache::Cold) && *traffic != Traffic::TcpStream;
         let netperf_can = !is_shaped && !on_tap && !needs_sendfile && choice.flows.is_none();
+        // Its sendfile test takes its segment size from a route, and lo has none of ours.
+        let lacks_route =
+            self.link == Link::Lo && choice.cache == Some(Cache::Cold) && !self.sizes.is_empty();
+        ensure_usage!(
+            !lacks_route || self.generator != Some(Generator::Netperf),
+            "on lo, --cache cold with a --size needs --generator builtin"
+        );
+        let netperf_can = netperf_can && !lacks_route;
         let generator = match self.generator {
             Some(named) => named,
             None if self.has_netperf && netperf_can && !self.is_metered(traffic) => {
@@ -393,6 +379,7 @@ impl RunOptions {
             batches: Vec::new(),
             receiver: Receiver::Socket,
             link: Link::Veth,
+            forwards: false,
             tap_paths: Vec::new(),
             nolinear: None,
             per_cpu: false,

@@ -8,12 +8,11 @@ use crate::error::ensure_usage;
 use crate::model::{Cache, Framing, Ip, Link, Receiver, RunCase, Traffic, Transport};
 use crate::packets::STAMP_BYTES;
 use crate::traffic::flows::{MOST_FLOWS, MOST_TCP_FLOWS};
-use crate::traffic::{cold, xsk};
+use crate::traffic::{cold, tcp, xsk};
 
 /// TCP_MAXSEG goes no lower than 88, of which the time stamps take 12.
 const SMALLEST_TCP_PAYLOAD: usize = 76;
 const LARGEST_TAP_FRAME: usize = 65535;
-const LEAST_MTU_FOR_IPV6: usize = 1280;
 
 impl RunOptions {
     pub(super) fn size(&self, choice: &Choice) -> Result<Option<usize>> {
@@ -35,7 +34,7 @@ impl RunOptions {
         let on_tap = self.link == Link::Tap;
         let is_cold_udp =
             choice.cache == Some(Cache::Cold) && traffic.transport() == Transport::Udp;
-        let full_frame = choice.mtu + framing.ip_at();
+        let full_frame = framing.full_frame(choice.mtu);
         let (largest, why) = if self.receiver == Receiver::Xsk && full_frame > xsk::LARGEST_RECEIVED
         {
             (xsk::LARGEST_RECEIVED, " for --receiver xsk".into())
@@ -53,6 +52,11 @@ impl RunOptions {
         };
         let size = choice.size.unwrap_or(default);
         ensure_within("--size", size, smallest..=largest, &why)?;
+        let longest_limited = framing.transport_at() + tcp::LONGEST_LIMITED_SEGMENT;
+        ensure_usage!(
+            *traffic != Traffic::TcpStream || size <= longest_limited || size == full_frame,
+            "TCP can't be held to a --size between {longest_limited} and the MTU's {full_frame}: lower --mtu"
+        );
         Ok(Some(size))
     }
 
@@ -75,8 +79,9 @@ impl RunOptions {
             "a tap's GSO frames are one untagged IPv4 flow"
         );
         ensure_usage!(
-            case.ip != Some(Ip::V6) || case.mtu >= LEAST_MTU_FOR_IPV6,
-            "IPv6 needs an MTU of {LEAST_MTU_FOR_IPV6}"
+            case.ip != Some(Ip::V6) || case.mtu >= Ip::LEAST_MTU_FOR_V6,
+            "IPv6 needs an MTU of {}",
+            Ip::LEAST_MTU_FOR_V6
         );
         let Some(flows) = case.flows else {
             return Ok(());

@@ -19,6 +19,13 @@ pub fn of(devices: &[(Side, &Device)], filter: PacketFilter) -> Result<Scope> {
     Ok(scope)
 }
 
+/// On the loopback, what goes to `port` is the receiver's, and all else the sender's.
+pub fn sharing_a_device(mut scope: Scope, port: u16) -> Scope {
+    scope.watched[Side::Sender as usize] = scope.watched[Side::Receiver as usize];
+    scope.watched[Side::Receiver as usize].port = port.into();
+    scope
+}
+
 fn watched(device: &Device) -> Result<Watched> {
     let mut watched = Watched {
         ifindex: device.ifindex,

@@ -93,6 +93,10 @@ impl Instance {
         if let (Family::Xdp, Form::Tc(pull)) = (selection.written_for, form) {
             return Self::exported(selection, pull, presets, netns);
         }
+        let form = match form {
+            Form::Xdp if selection.takes_fragments() => Form::XdpFrags,
+            form => form,
+        };
         let mut instance = Self::linked(selection, form, presets, netns)?;
         let mut codes = instance.codes.values();
         instance.harm =

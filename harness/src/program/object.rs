@@ -241,6 +241,13 @@ impl Selection {
         };
         [section, &self.function].into_iter().find(says_so).cloned()
     }
+
+    /// Whether its section asks for `BPF_F_XDP_HAS_FRAGS`.
+    pub fn takes_fragments(&self) -> bool {
+        let entry = self.object.entry(&self.function);
+        entry.is_some_and(|entry| kind_and_rest(&entry.section).0 == "xdp.frags")
+    }
+
     /// Reads `NAME`, `FILE` or `FILE:FUNCTION`.
     pub fn open(spec: &str, preferred: Family) -> Result<Self> {
         let built_in = hookbench_programs::BUILT_IN;
@@ -283,17 +290,22 @@ impl Selection {
     }
 }
 
+/// A question mark only tells libbpf not to load it unasked.
+fn kind_and_rest(section: &str) -> (&str, &str) {
+    let section = section.trim_start_matches('?');
+    section.split_once('/').unwrap_or((section, ""))
+}
+
 /// The section name decides; where it is one that libbpf doesn't know, the argument's type does.
 fn role(section: &str, context: Option<&str>) -> Role {
-    let section = section.trim_start_matches('?');
-    let (kind, rest) = section.split_once('/').unwrap_or((section, ""));
+    let (kind, rest) = kind_and_rest(section);
     match (kind, rest, context) {
         ("xdp" | "xdp.frags", "devmap" | "cpumap", _) | ("xdp_devmap" | "xdp_cpumap", ..) => {
             Role::MapEntry
         }
         ("xdp" | "xdp.frags", ..) => Role::Device(Family::Xdp),
         ("tc" | "tcx" | "classifier" | "action", ..) => Role::Device(Family::Tc),
-        _ if bpf::knows_section(section) => Role::Unrelated,
+        _ if bpf::knows_section(section.trim_start_matches('?')) => Role::Unrelated,
         (.., Some("xdp_md")) => Role::Device(Family::Xdp),
         (.., Some("__sk_buff")) => Role::Device(Family::Tc),
         (.., Some(_)) => Role::Unrelated,

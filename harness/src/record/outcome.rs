@@ -16,7 +16,10 @@ pub struct Outcome {
     pub sent_on: u64,
     /// What the receiver's transport layer got, whatever the verdict.
     pub delivered: u64,
-    /// What came back to the sender's end, less the stack's own packets, and what reached the second link.
+    /// What the stack of a router sent on, and what came out.
+    #[serde(default)]
+    pub forwarded: u64,
+    /// What came back to the sender's end, less the stack's own packets, and what else reached the second link.
     pub returned: u64,
     pub redirected: u64,
     /// Those whose length the program changed.
@@ -38,6 +41,7 @@ impl Outcome {
             (&mut self.dropped, other.dropped),
             (&mut self.sent_on, other.sent_on),
             (&mut self.delivered, other.delivered),
+            (&mut self.forwarded, other.forwarded),
             (&mut self.returned, other.returned),
             (&mut self.redirected, other.redirected),
             (&mut self.resized, other.resized),
@@ -53,8 +57,13 @@ impl Outcome {
         }
     }
 
+    /// What the stack dealt with, as a host or as a router.
+    pub fn taken_by_stack(&self) -> u64 {
+        self.delivered.saturating_add(self.forwarded)
+    }
+
     pub fn undelivered(&self) -> u64 {
-        self.passed.saturating_sub(self.delivered)
+        self.passed.saturating_sub(self.taken_by_stack())
     }
 
     pub fn sent_nowhere(&self) -> u64 {

@@ -22,6 +22,15 @@ pub fn commands(findings: &Findings) -> impl Iterator<Item = Command> {
 pub fn block(findings: &Findings) -> Block {
     let cases = || findings.cases.iter();
     let mut parts = vec![kernels(findings), machine(findings), settings(findings)];
+    let flags = cases().map(|case| case.facts.get(fact::XDP_LOAD_FLAG));
+    parts.extend(match flags.unique().collect_vec().as_slice() {
+        [Some(flag)] => Some(format!("XDP loaded with {flag}")),
+        all => all
+            .iter()
+            .flatten()
+            .next()
+            .map(|flag| format!("xdp.frags programs loaded with {flag}")),
+    });
     let methods = cases().filter_map(|case| case.linearization.as_ref()?.method);
     parts.extend(methods.unique().map(|method| format!("nolinear: {method}")));
     let skipped = cases().flat_map(|case| case.skipped.iter().map(|(arm, _)| arm.to_string()));

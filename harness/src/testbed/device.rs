@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use rtnetlink::packet_route::address::{AddressHeaderFlags, AddressMessage};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkLayerType, LinkMessage};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
 };
-use rtnetlink::packet_route::route::{RouteScope, RouteType};
+use rtnetlink::packet_route::route::{RouteAttribute, RouteMetric, RouteScope, RouteType};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use rtnetlink::{AddressMessageBuilder, LinkMessageBuilder, LinkUnspec, RouteMessageBuilder};
 
 use super::Netns;
 use super::journal::Journal;
-use crate::packets::Address;
+use crate::packets::{Address, ETHERNET_BYTES};
 use crate::sys::ethtool::Ethtool;
 
 #[derive(Clone)]
@@ -144,19 +144,23 @@ impl Device {
         if own.ip.is_ipv6() {
             self.enable_ipv6()?;
         }
-        let address = self.address_message(own.ip, if own.ip.is_ipv6() { 64 } else { 24 });
-        self.netns
-            .netlink
-            .create(Message::NewAddress(address))
-            .context("adding an address")?;
+        self.add_address(own.ip)?;
         self.netns
             .netlink
             .create(Message::NewNeighbour(self.neighbour(peer)))
             .context("adding a neighbour")
     }
 
+    pub(super) fn add_address(&self, ip: IpAddr) -> Result<()> {
+        let address = self.address_message(ip, if ip.is_ipv6() { 64 } else { 24 });
+        self.netns
+            .netlink
+            .create(Message::NewAddress(address))
+            .context("adding an address")
+    }
+
     /// With no link-local address, no duplicate detection and no multicast, IPv6 sends nothing of its own.
-    fn enable_ipv6(&self) -> Result<()> {
+    pub(super) fn enable_ipv6(&self) -> Result<()> {
         self.set(|link| link.arp(false))?;
         self.netns.enter(|| {
             for (name, value) in [
@@ -169,7 +173,7 @@ impl Device {
                     format!("/proc/sys/net/ipv6/conf/{}/{name}", self.name),
                     value,
                 )
-                .context("--ip 6 needs a kernel with IPv6, and a writable /proc/sys")?;
+                .context("IPv6 needs a kernel that has it, and a writable /proc/sys")?;
             }
             Ok(())
         })
@@ -213,6 +217,29 @@ impl Device {
             .context("adding a route")
     }
 
+    /// Has TCP here ask `peer` for segments of at most this many bytes, or for what the MTU allows.
+    pub fn advertise_mss(
+        &self,
+        peer: IpAddr,
+        gateway: Option<IpAddr>,
+        mss: Option<u32>,
+    ) -> Result<()> {
+        let mut route = RouteMessageBuilder::<IpAddr>::new()
+            .destination_prefix(peer, if peer.is_ipv6() { 128 } else { 32 })?
+            .output_interface(self.ifindex);
+        if let Some(gateway) = gateway {
+            route = route.gateway(gateway)?;
+        }
+        let mut route = route.build();
+        route
+            .attributes
+            .extend(mss.map(|bytes| RouteAttribute::Metrics(vec![RouteMetric::Advmss(bytes)])));
+        self.netns
+            .netlink
+            .replace(Message::NewRoute(route))
+            .context("limiting the segment size by a route")
+    }
+
     pub(super) fn neighbour(&self, peer: Address) -> NeighbourMessage {
         let mut neighbour = NeighbourMessage::default();
         neighbour.header.family = if peer.ip.is_ipv6() {
@@ -234,9 +261,14 @@ impl Device {
         let link = self.link()?;
         let stats = attribute!(link.attributes, LinkAttribute::Stats64(stats) => stats);
         let stats = stats.with_context(|| format!("{} has no counters", self.name))?;
+        // The loopback counts a frame's bytes once its Ethernet header is off.
+        let uncounted = match link.header.link_layer_type {
+            LinkLayerType::Loopback => ETHERNET_BYTES as u64 * stats.rx_packets,
+            _ => 0,
+        };
         Ok(Counters {
             packets: stats.rx_packets,
-            bytes: stats.rx_bytes,
+            bytes: stats.rx_bytes + uncounted,
             dropped: stats.rx_dropped + stats.rx_missed_errors,
         })
     }

@@ -146,7 +146,9 @@ impl Device {
     pub fn facts(&self) -> Result<Facts> {
         let or_none = |fact: Option<String>| fact.unwrap_or_else(|| "none".into());
         let mut facts = Facts::default();
-        facts.set(fact::DRIVER, or_none(self.driver()));
+        let is_loopback = self.link()?.header.link_layer_type == LinkLayerType::Loopback;
+        let driver = self.driver().or(is_loopback.then(|| "loopback".into()));
+        facts.set_if_some(fact::DRIVER, driver);
         facts.note("offloads", self.describe_offloads()?);
         // The rest says nothing about a link of our own making.
         if self.netns.is_private {

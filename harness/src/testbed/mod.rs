@@ -13,6 +13,7 @@ mod netns;
 mod offloads;
 mod relatives;
 mod repair;
+mod router;
 mod topology;
 mod undo;
 
@@ -22,4 +23,4 @@ pub use netns::Netns;
 pub use repair::left_changed;
 pub use undo::UndoStack;
 
-pub use topology::{RECEIVER_IFINDEX, REDIRECT_IFINDEX, Testbed, park};
+pub use topology::{REDIRECT_IFINDEX, Testbed, park};

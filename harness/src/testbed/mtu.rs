@@ -11,9 +11,9 @@ use super::device::attribute;
 use super::existing::outgoing_devices;
 use super::{Device, UndoStack};
 use crate::files::read_setting;
+use crate::model::Ip;
 
-/// Below this, the kernel takes IPv6 off a device, with its addresses, routes and settings.
-const LEAST_FOR_IPV6: u32 = 1280;
+const LEAST_FOR_IPV6: u32 = Ip::LEAST_MTU_FOR_V6 as u32;
 
 impl Device {
     pub fn change_mtu(&self, mtu: u32, undo: &mut UndoStack) -> Result<()> {

@@ -99,9 +99,20 @@ impl Netns {
         Ok(self.ip_counter("InDelivers")? + self.ipv6_counter("Ip6InDelivers")?)
     }
 
-    /// How many IP packets its own stack has sent.
+    /// How many IP packets its stack has sent, its own and those that it forwarded.
     pub fn ip_transmissions(&self) -> Result<u64> {
-        Ok(self.ip_counter("OutRequests")? + self.ipv6_counter("Ip6OutRequests")?)
+        // Commit b4a11b2033b7, in Linux 6.7, gave that count a new name.
+        let has_new_name = read_afresh(&self.snmp)?.contains("OutTransmits");
+        let name = if has_new_name {
+            "OutTransmits"
+        } else {
+            "OutRequests"
+        };
+        Ok(self.ip_counter(name)? + self.ipv6_counter(&format!("Ip6{name}"))?)
+    }
+
+    pub fn ip_forwardings(&self) -> Result<u64> {
+        Ok(self.ip_counter("ForwDatagrams")? + self.ipv6_counter("Ip6OutForwDatagrams")?)
     }
 
     fn ipv6_counter(&self, counter: &str) -> Result<u64> {

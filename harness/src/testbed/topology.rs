@@ -1,4 +1,4 @@
-//! The private links: a veth pair or a tap, and what some traffic and programs need beside it.
+//! The private links: a veth pair, a tap or a loopback, and what some traffic and programs need beside it.
 
 use std::fs::File;
 use std::net::IpAddr;
@@ -12,32 +12,35 @@ use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
 
 use super::hooks::Direction;
 use super::{Device, Netns, UndoStack};
-use crate::model::{Offloads, Side};
+use crate::model::{Framing, Ip, Offloads, Side};
 use crate::packets::Addresses;
 use crate::sys;
 use crate::sys::bpf::Program;
 
 /// Fixed, so that a user's maps and globals can name them. The ends of a veth pair differ,
 /// because the kernel is slow to bring up a pair whose indexes are equal.
-pub const RECEIVER_IFINDEX: u32 = 10;
-const RECEIVER: (&str, u32) = ("hb-rx", RECEIVER_IFINDEX);
+const RECEIVER: (&str, u32) = ("hb-rx", 10);
 const SENDER: (&str, u32) = ("hb-tx", 11);
 pub const REDIRECT_IFINDEX: u32 = 12;
 const REDIRECT: (&str, u32) = ("hb-out", REDIRECT_IFINDEX);
 const FAR_END: (&str, u32) = ("hb-far", 13);
 const FEEDER: (&str, u32) = ("hb-feed", 20);
+const BRIDGE: &str = "hb-bridge";
 const BRIDGE_PORT: (&str, u32) = ("hb-port", 21);
 
 #[derive(Default)]
 pub struct Testbed {
-    /// On two hosts, each has one of the two. A tap has no sender.
+    /// On two hosts, each has one of the two. A tap and a loopback have no sender.
     pub receiver: Option<Device>,
     pub sender: Option<Device>,
     /// A device whose frames reach `sender` through a bridge, and so pass its tc egress hook.
     pub feeder: Option<Device>,
     /// The other ends of the links that programs redirect to, the receiver's first.
     pub far_ends: Vec<Device>,
+    /// Where the receiver is a router: its own end of the second link.
+    pub second_port: Option<Device>,
     pub tap: Option<File>,
+    pub is_loopback: bool,
 }
 
 impl Testbed {
@@ -69,10 +72,26 @@ impl Testbed {
 
     /// The device at which this host's frames start, if it sends any. On a tap, the tap itself.
     pub fn origin(&self) -> Option<&Device> {
-        if self.tap.is_some() {
+        if self.tap.is_some() || self.is_loopback {
             self.receiver.as_ref()
         } else {
             self.sender.as_ref()
+        }
+    }
+
+    /// The device at which the traffic ends, if this host has it.
+    pub fn destination(&self) -> Option<&Device> {
+        match self.second_port {
+            Some(_) => self.far_ends.first(),
+            None => self.receiver.as_ref(),
+        }
+    }
+
+    /// The device that has the sender's address.
+    pub(super) fn senders_port(&self) -> Result<Option<Device>> {
+        match &self.feeder {
+            Some(feeder) => Device::find(&feeder.netns, BRIDGE).map(Some),
+            None => Ok(self.sender.clone()),
         }
     }
 
@@ -117,14 +136,14 @@ impl Testbed {
                 Offloads::Wire,
             )?;
             // With snooping off, the bridge sends nothing of its own.
-            let bridge = LinkBridge::new("hb-bridge")
+            let bridge = LinkBridge::new(BRIDGE)
                 .mcast_snooping(false)
                 .address(from.mac.into());
             sending
                 .netlink
                 .create(Message::NewLink(bridge.build()))
                 .context("making a bridge, which needs the bridge module")?;
-            let bridge = Device::find(&sending, "hb-bridge")?;
+            let bridge = Device::find(&sending, BRIDGE)?;
             port.set(|link| link.controller(bridge.ifindex))?;
             sender.set(|link| link.controller(bridge.ifindex))?;
             bring_up(&[&bridge])?;
@@ -153,6 +172,21 @@ impl Testbed {
         receiver.connect(to, from)?;
         Ok(Self {
             tap: Some(file),
+            ..Self::of(Side::Receiver, receiver)
+        })
+    }
+
+    pub fn loopback(ip: Ip, mtu: u32) -> Result<Self> {
+        let receiver = Device::find(&Netns::private()?, "lo")?;
+        if ip == Ip::V6 {
+            receiver.enable_ipv6()?;
+        }
+        receiver.set(|link| link.mtu(mtu))?;
+        bring_up(&[&receiver])?;
+        // netperf's getaddrinfo finds no address, not even a loopback's, on a host that has no other.
+        receiver.add_address(Addresses::private(Framing { ip, vlan: None }).receiver.ip)?;
+        Ok(Self {
+            is_loopback: true,
             ..Self::of(Side::Receiver, receiver)
         })
     }
@@ -205,19 +239,23 @@ impl Testbed {
         .context("setting gro_flush_timeout")
     }
 
-    /// Gives every namespace that runs the program a link to redirect to. With `Tso` it takes
-    /// merged skbs whole, and with `Wire` as frames.
-    pub fn add_redirect_link(&mut self, offloads: Offloads) -> Result<()> {
+    /// Gives every namespace that runs the program a link to redirect to.
+    pub fn add_redirect_link(&mut self, mtu: u32, offloads: Offloads) -> Result<()> {
         for device in self.receiver.iter().chain(&self.sender) {
-            let ends = [(&device.netns, REDIRECT), (&Netns::private()?, FAR_END)];
-            // Native XDP can redirect only to a veth that runs NAPI, which GRO turns on. The
-            // MTU leaves room for a program that encapsulates, and for a tap's GSO frames.
-            let [_, far_end] = veth_pair(ends, u16::MAX.into(), offloads)?;
-            far_end.set_features(|feature| (feature == "rx-gro").then_some(true))?;
+            let [_, far_end] = second_link(&device.netns, mtu, offloads)?;
             self.far_ends.push(far_end);
         }
         Ok(())
     }
+}
+
+/// Its end in `netns`, and its far end. With `Tso` it takes merged skbs whole, and with `Wire` as frames.
+pub(super) fn second_link(netns: &Arc<Netns>, mtu: u32, offloads: Offloads) -> Result<[Device; 2]> {
+    let ends = [(netns, REDIRECT), (&Netns::private()?, FAR_END)];
+    let [port, far_end] = veth_pair(ends, mtu, offloads)?;
+    // Native XDP can redirect only to a veth that runs NAPI, which GRO turns on.
+    far_end.set_features(|feature| (feature == "rx-gro").then_some(true))?;
+    Ok([port, far_end])
 }
 
 /// Attaches an XDP program to a spare device that stays down, for as long as the link is open.

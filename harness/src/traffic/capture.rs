@@ -18,6 +18,8 @@ pub struct Replay {
     mtu: usize,
     /// A packet socket or a tap: either takes one frame per write.
     outlet: File,
+    /// Where the frames go to a router, which forwards only those that are addressed to it.
+    router: Option<[u8; 6]>,
     frames: Vec<Vec<u8>>,
     next: usize,
     /// What remains of a capture that doesn't fit in `frames`.
@@ -25,7 +27,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(path: &Path, mtu: usize, outlet: File) -> Result<Self> {
+    pub fn new(path: &Path, mtu: usize, outlet: File, router: Option<[u8; 6]>) -> Result<Self> {
         let mut capture = Capture::open(path, mtu)?;
         let (frames, is_whole) = read_some(&mut capture, CACHE_BYTES)?;
         capture.tally.require_frames(path)?;
@@ -33,6 +35,7 @@ impl Replay {
             path: path.into(),
             mtu,
             outlet,
+            router,
             frames,
             next: 0,
             rest: (!is_whole).then_some(capture),
@@ -90,11 +93,13 @@ impl Source for Replay {
             if self.next == self.frames.len() {
                 self.refill()?;
             }
+            let frame = &mut self.frames[self.next];
+            let is_unicast = frame[0] & 1 == 0;
+            if let Some(mac) = self.router.filter(|_| is_unicast) {
+                frame[..mac.len()].copy_from_slice(&mac);
+            }
             // A frame that the link won't take is passed over; the rate counts arrivals.
-            attempt(
-                self.outlet.write(&self.frames[self.next]),
-                "replaying a frame",
-            )?;
+            attempt(self.outlet.write(frame), "replaying a frame")?;
             self.next += 1;
         }
         Ok(count)

@@ -115,7 +115,10 @@ impl Flow {
                 Some(tap) => tap.try_clone()?,
                 None => sources::packet_socket(place.device, false)?.into(),
             };
-            Sources::one(Box::new(capture::Replay::new(path, case.mtu, outlet)?))
+            let router = case.forwards.then_some(spec.addresses.receiver.mac);
+            Sources::one(Box::new(capture::Replay::new(
+                path, case.mtu, outlet, router,
+            )?))
         } else if let Some(tap) = &testbed.tap {
             Sources::one(Box::new(sources::Tap::new(tap.try_clone()?, spec)?))
         } else {

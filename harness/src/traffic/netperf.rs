@@ -13,13 +13,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Flow, Place, Spec, cold, tcp};
 use crate::child::{Child, last_lines};
-use crate::model::{Traffic, Transport};
+use crate::model::{Link, Traffic, Transport};
+use crate::packets::Addresses;
 use crate::sys::{self, Confinement};
 use crate::{files, signals};
 
 const START_UP: Duration = Duration::from_secs(5);
 /// What a TCP stream writes at a time. It is netperf's own choice under Linux's default buffers.
-const WRITE_BYTES: u64 = 16 << 10;
+const WRITE_BYTES: usize = 16 << 10;
 pub const HOW_TO_GET: &str =
     "install netperf (Debian has it in non-free), or use --generator builtin";
 
@@ -46,6 +47,9 @@ fn confinement(spec: &Spec, place: Place, as_nobody: bool) -> Result<Confinement
 
 pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     let ip = spec.addresses.receiver.ip;
+    if spec.case.traffic == Traffic::TcpStream && spec.case.link == Link::Veth {
+        limit_cold_segments(spec, place)?;
+    }
     let free_ports = || {
         let control = TcpListener::bind((ip, 0))?;
         let data = TcpListener::bind((ip, spec.addresses.receiver.port))?;
@@ -87,6 +91,17 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     Ok(())
 }
 
+/// The sendfile test has no option for the segment size, so the receiver's route asks for it. The
+/// cases of a job share that route, so each sets it.
+fn limit_cold_segments(spec: &Spec, place: Place) -> Result<()> {
+    let router = Addresses::second_link(spec.case.framing().ip).sender.ip;
+    let limit = tcp::segment_limit(spec)?.filter(|_| spec.case.is_cold());
+    let gateway = spec.case.forwards.then_some(router);
+    place
+        .device
+        .advertise_mss(spec.addresses.sender.ip, gateway, limit)
+}
+
 pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
     static IS_PROVEN: AtomicBool = AtomicBool::new(false);
     if !IS_PROVEN.load(Ordering::Relaxed) {
@@ -94,6 +109,7 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
         IS_PROVEN.store(true, Ordering::Relaxed);
     }
     let payload = spec.payload_bytes()?;
+    let write = tcp::write_bytes(spec, WRITE_BYTES)?;
     let (test, mut options) = match spec.case.traffic {
         Traffic::TcpRr => ("-t TCP_RR".into(), format!("-r {payload},{payload} -D")),
         Traffic::UdpRr => ("-t UDP_RR".into(), format!("-r {payload},{payload}")),
@@ -101,14 +117,15 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
         _ if spec.case.is_cold() => {
             // netperf goes round a ring of this many pieces of the file.
             let pool = cold::pool()?;
-            let pieces = pool.bytes / WRITE_BYTES;
+            let pieces = pool.bytes / write as u64;
             let file = sys::path_of(&pool.file);
             let test = format!("-t TCP_SENDFILE -F {} -W {pieces},", file.display());
-            (test, format!("-m {WRITE_BYTES}"))
+            (test, format!("-m {write}"))
         }
-        _ => ("-t TCP_STREAM".into(), format!("-m {WRITE_BYTES}")),
+        _ => ("-t TCP_STREAM".into(), format!("-m {write}")),
     };
     if spec.case.traffic == Traffic::TcpStream
+        && !spec.case.is_cold()
         && let Some(bytes) = tcp::segment_limit(spec)?
     {
         options += &format!(" -G {bytes}");
@@ -120,11 +137,14 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
     }
     let seconds = spec.lifetime.as_secs();
     let port = spec.addresses.receiver.port;
-    flow.adopt(start(
-        spec,
-        place,
-        &format!("{test} -l {seconds} -- {options} -P ,{port}"),
-    )?);
+    // TCP's port would still be in use from the last start.
+    let own_port = match spec.case.traffic.transport() {
+        Transport::Udp if spec.case.link.is_private() => spec.addresses.sender.port.to_string(),
+        _ => String::new(),
+    };
+    let arguments = format!("{test} -l {seconds} -- {options} -P {own_port},{port}");
+    // It complains of an option that it doesn't know, and goes on as if that were another.
+    flow.adopt(start(spec, place, &arguments)?.to_be_silent());
     Ok(())
 }
 

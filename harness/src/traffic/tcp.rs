@@ -20,6 +20,8 @@ const STREAM_WRITE_BYTES: usize = 64 << 10;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// Without options.
 const PLAIN_HEADER_BYTES: usize = 20;
+/// With its header. TCP_MAXSEG goes no higher.
+pub const LONGEST_LIMITED_SEGMENT: usize = 32767 + PLAIN_HEADER_BYTES;
 /// With several connections, each sends this many full segments in its turn.
 pub const SEGMENTS_PER_TURN: usize = 4;
 
@@ -158,6 +160,18 @@ pub fn segment_limit(spec: &Spec) -> Result<Option<u32>> {
     ))
 }
 
+/// What a stream writes at a time: `usual`, or whole segments where that holds so few that a short
+/// last one would be much of the traffic.
+pub fn write_bytes(spec: &Spec, usual: usize) -> Result<usize> {
+    const ENOUGH_SEGMENTS: usize = 8;
+    let segment = spec.payload_bytes()?;
+    Ok(if usual >= ENOUGH_SEGMENTS * segment {
+        usual
+    } else {
+        usual.next_multiple_of(segment)
+    })
+}
+
 /// The size to ask for each socket buffer, where the case controls its cache state.
 ///
 /// Left to itself, TCP on a fast link grows its buffers to megabytes. The payload then waits so
@@ -192,7 +206,7 @@ fn buffer(spec: &Spec) -> Result<Vec<u8>> {
     } else if spec.case.flows.is_some() {
         SEGMENTS_PER_TURN * spec.payload_bytes()?
     } else {
-        STREAM_WRITE_BYTES
+        write_bytes(spec, STREAM_WRITE_BYTES)?
     };
     Ok(vec![FILLER; bytes])
 }

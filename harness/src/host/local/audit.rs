@@ -25,9 +25,13 @@ struct Counters {
     at_receiver: u64,
     /// These are skbs, however many frames each was merged from.
     delivered: u64,
-    replies: u64,
+    /// All that the receiver's stack sent, and the part of that which it forwarded, in either direction.
+    transmitted: u64,
+    forwarded: u64,
     at_sender: u64,
     at_far_end: u64,
+    /// What a router's second link brought back.
+    from_far_end: u64,
 }
 
 impl Counters {
@@ -40,7 +44,9 @@ impl Counters {
         Ok(Self {
             at_receiver: arrived(Some(receiver))?,
             delivered: receiver.netns.ip_deliveries()?,
-            replies: receiver.netns.ip_transmissions()?,
+            transmitted: receiver.netns.ip_transmissions()?,
+            forwarded: receiver.netns.ip_forwardings()?,
+            from_far_end: arrived(testbed.second_port.as_ref())?,
             at_sender: arrived(testbed.sender.as_ref())?,
             at_far_end: arrived(testbed.far_ends.first())?,
         })
@@ -50,7 +56,9 @@ impl Counters {
         Self {
             at_receiver: self.at_receiver - start.at_receiver,
             delivered: self.delivered - start.delivered,
-            replies: self.replies - start.replies,
+            transmitted: self.transmitted - start.transmitted,
+            forwarded: self.forwarded - start.forwarded,
+            from_far_end: self.from_far_end - start.from_far_end,
             at_sender: self.at_sender - start.at_sender,
             at_far_end: self.at_far_end - start.at_far_end,
         }
@@ -131,16 +139,25 @@ fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
     } else {
         (counts.frames_in, counts.skbs_in)
     };
-    let delivered = (kernel.delivered * frames).checked_div(skbs);
+    let as_frames = |count: u64| (count * frames).checked_div(skbs).unwrap_or(count);
+    // A router's stack may forward a frame to either link, and forwards replies to the first.
+    let stacks_own = kernel.transmitted.saturating_sub(kernel.forwarded);
+    let came_back = kernel
+        .at_sender
+        .saturating_sub(stacks_own + kernel.from_far_end);
+    let forwarded = as_frames(kernel.forwarded.saturating_sub(kernel.from_far_end));
+    let forwarded_on = forwarded.min(kernel.at_far_end);
+    let forwarded_back = (forwarded - forwarded_on).min(came_back);
     Outcome {
         // A tap's counter misses some of what native XDP drops.
         offered: kernel.at_receiver.max(counts.frames.iter().sum()),
         passed,
         dropped: dropped + aborted,
         sent_on: bounced + redirected,
-        delivered: delivered.unwrap_or(kernel.delivered),
-        returned: kernel.at_sender.saturating_sub(kernel.replies),
-        redirected: kernel.at_far_end,
+        delivered: as_frames(kernel.delivered),
+        forwarded: forwarded_on + forwarded_back,
+        returned: came_back - forwarded_back,
+        redirected: kernel.at_far_end - forwarded_on,
         resized: counts.resized,
         oversize: counts.oversize,
         longest_sent: counts.longest_sent,

@@ -9,7 +9,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
 use crate::host::Attachment;
-use crate::model::{Common, Family, Form, Hook, PassKind, Point, Receiver};
+use crate::model::{Common, Family, Form, Hook, PassKind, Point, Receiver, Side};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;
@@ -152,10 +152,10 @@ impl Programs {
         work: &RunWork,
         wanted: Attachment,
         form: Form,
-        device: &Device,
+        (side, device): (Side, &Device),
         instruments: Instruments,
     ) -> Result<&Program> {
-        let is_receiver = device.ifindex == testbed::RECEIVER_IFINDEX;
+        let is_receiver = side == Side::Receiver;
         let key = Loaded {
             owner: Owner::of(work, wanted, form),
             point: wanted.hook.point(),

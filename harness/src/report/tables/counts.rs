@@ -96,17 +96,26 @@ pub fn outcomes(case: &Case) -> Option<Block> {
         "offered",
         "dropped",
         "delivered",
+        "forwarded",
         "returned",
         "redirected",
         "vanished",
     ]);
+    let is_router = case.params.has(param::FORWARD);
     let sends_on = any(|outcome| outcome.sent_on > 0);
     for (arm, outcome) in audited() {
         let mut cells = vec![number(outcome.offered as f64)];
         for (count, is_shown) in [
             (outcome.dropped, any(|outcome| outcome.dropped > 0)),
-            (outcome.delivered, true),
-            (outcome.returned, sends_on),
+            (
+                outcome.delivered,
+                !is_router || any(|outcome| outcome.delivered > 0),
+            ),
+            (outcome.forwarded, is_router),
+            (
+                outcome.returned,
+                sends_on && (!is_router || any(|outcome| outcome.returned > 0)),
+            ),
             (outcome.redirected, sends_on),
             (outcome.vanished(), true),
         ] {

@@ -334,6 +334,7 @@ fn verb(fate: Fate) -> &'static str {
         Fate::Dropped => "dropped",
         Fate::SentOn => "sent on",
         Fate::Delivered => "delivered",
+        Fate::Forwarded => "had the kernel forward",
         Fate::Returned => "returned",
         Fate::Redirected => "redirected",
     }
@@ -349,6 +350,11 @@ pub fn of_loss(loss: &Loss) -> String {
         Loss::NoRedirectTarget => {
             "none reached the second link: give the program @redirect as its ifindex".into()
         }
+        Loss::Merged { frames_per_skb } => format!(
+            "they were merged skbs, of {frames_per_skb} frames each, which the kernel couldn't send as \
+             the program left them: compare the hooks under --offloads wire"
+        ),
+        Loss::LoopbackHasNoOtherEnd => "on lo, a bounced frame only meets the program again".into(),
         Loss::TapHasNoOtherEnd => "a tap has no sender's end to return to".into(),
         Loss::PeerRunsNoNapi => {
             "native XDP_TX reaches only a veth peer that runs NAPI: use --offloads gro".into()

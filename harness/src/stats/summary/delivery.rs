@@ -16,13 +16,13 @@ impl<'a> Summary<'a> {
         self.add_ratio(key, |round| of(round.delivery.as_ref()?));
     }
 
-    /// Per second. What the program sends on counts as it comes out, and the rest as it arrives.
+    /// Per second. What the program or a router sends on counts as it comes out, and the rest as it arrives.
     fn rate(&self, of: fn(&Delivery) -> u64) -> Option<Series> {
-        let sent_on = self
-            .arm
-            .outcome
-            .as_ref()
-            .map_or(0.0, |outcome| outcome.share(outcome.sent_on));
+        let sent_on = self.arm.outcome.as_ref().map_or(0.0, |outcome| {
+            outcome
+                .share(outcome.sent_on.saturating_add(outcome.forwarded))
+                .min(1.0)
+        });
         self.ratio(|round| {
             let got = round.delivery.as_ref()?;
             let mut rate = (1.0 - sent_on) * got.per_second(of(got));
@@ -82,7 +82,7 @@ impl<'a> Summary<'a> {
         self.add_series(Key::BPS, self.rate(|got| got.bytes.saturating_mul(8)));
     }
 
-    pub(super) fn add_outcomes(&mut self) {
+    pub(super) fn add_outcomes(&mut self, case: &Case) {
         let Some(outcome) = &self.arm.outcome else {
             return;
         };
@@ -94,6 +94,12 @@ impl<'a> Summary<'a> {
             (Stat::Vanished, outcome.vanished()),
         ] {
             self.add_exact(Key::receiver(Metric::Outcome, stat), count);
+        }
+        if case.params.has(param::FORWARD) {
+            self.add_exact(
+                Key::receiver(Metric::Outcome, Stat::Forwarded),
+                outcome.forwarded,
+            );
         }
     }
 

@@ -75,7 +75,7 @@ impl<'a> Summary<'a> {
         }
         self.add_rates(case, receivers_clock.unit);
         self.add_packet_counts();
-        self.add_outcomes();
+        self.add_outcomes(case);
     }
 
     pub fn label(&self) -> &'a Label {

@@ -179,9 +179,9 @@ impl RunSetUp {
                 auditor: self.audit.as_ref().map(|audit| &audit.auditor),
                 counter: self.counter.as_ref(),
             };
-            let program = self
-                .programs
-                .load(&self.work, wanted, form, &device, instruments)?;
+            let program =
+                self.programs
+                    .load(&self.work, wanted, form, (side, &device), instruments)?;
             let as_reported = device.attach(point, program, &mut self.attachments)?;
             attached.as_reported = Some(as_reported.into());
         }

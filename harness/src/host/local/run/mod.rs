@@ -161,7 +161,7 @@ impl RunSetUp {
         let mut description = self.link.describe(Side::Receiver)?;
         description.has_spare_cpu = self.spare_cpu.is_some();
         if self.work.common.traffic.transport() == Transport::Tcp
-            && let Some(sender) = &self.link.testbed.sender
+            && let Some(sender) = self.link.testbed.origin()
             && let Some(algorithm) = sender.socket_netns().tcp_algorithm()?
         {
             let mut settings = vec![algorithm];
@@ -270,7 +270,7 @@ impl RunSetUp {
     fn serve(&mut self, mut spec: Spec) -> Result<Spec> {
         self.flow = None;
         let mut flow = Flow::new(spec.lifetime);
-        if let Some(device) = &self.link.testbed.receiver {
+        if let Some(device) = self.link.testbed.destination() {
             let mut xsk_socket = None;
             if spec.case.receiver == Receiver::Xsk {
                 let socket = xsk::Receiver::new(device, spec.case.framing())?;
@@ -297,7 +297,10 @@ impl RunSetUp {
             .ends()
             .filter(|(side, _)| self.runs_program(*side))
             .collect();
-        let scope = scope::of(&watched, filter)?;
+        let mut scope = scope::of(&watched, filter)?;
+        if testbed.is_loopback {
+            scope = scope::sharing_a_device(scope, spec.addresses.receiver.port);
+        }
         self.probe.watch(scope)?;
         if let Some(counter) = &mut self.counter {
             counter.watch(scope)?;

@@ -1,8 +1,10 @@
 //! Builds the private link that a case of `run` asks for.
 
+use std::path::Path;
+
 use anyhow::Result;
 
-use crate::model::{Link, Offloads, Transport};
+use crate::model::{Common, Framing, Ip, Link, Offloads, Transport};
 use crate::packets::Addresses;
 use crate::plan::RunWork;
 use crate::program::Linked;
@@ -13,13 +15,18 @@ use crate::traffic::flows;
 pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     let common = &work.common;
     let mtu = common.mtu as u32;
-    let addresses = Addresses::private(common.framing);
+    let versions = versions_of_ip(common);
+    let addresses = Addresses::private(Framing {
+        ip: versions[0],
+        ..common.framing
+    });
     let mut testbed = match common.link {
         Link::Veth => {
             let offloads = common.offloads.unwrap_or(Offloads::Wire);
             Testbed::veth_for(addresses, mtu, offloads, common.traffic.is_xsk())?
         }
         Link::Tap => Testbed::tap(addresses, mtu, common.sends_gso)?,
+        Link::Lo => Testbed::loopback(common.framing.ip, mtu)?,
         Link::Dev => anyhow::bail!("the job names no device"),
     };
     if common.flows > Some(1) {
@@ -44,13 +51,27 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     if is_merging && common.traffic.is_capture() {
         testbed.let_gro_wait()?;
     }
-    if work.may_redirect() {
-        // What GRO merged leaves as the frames that it came as, so that all arms count alike.
-        testbed.add_redirect_link(if is_merging {
-            Offloads::Wire
-        } else {
-            Offloads::Tso
-        })?;
+    // What GRO merged leaves as the frames that it came as, so that all arms count alike.
+    let second_links_offloads = if is_merging {
+        Offloads::Wire
+    } else {
+        Offloads::Tso
+    };
+    if common.forwards {
+        testbed.make_router(&versions, mtu, second_links_offloads)?;
+    } else if work.may_redirect() {
+        testbed.add_redirect_link(mtu.min(u16::MAX.into()), second_links_offloads)?;
     }
     Ok(testbed)
+}
+
+/// A router takes both of a capture's. IPv6 comes first, as turning it on empties the neighbour table.
+fn versions_of_ip(common: &Common) -> Vec<Ip> {
+    let can_have_both =
+        common.mtu >= Ip::LEAST_MTU_FOR_V6 && Path::new("/proc/sys/net/ipv6").exists();
+    if common.forwards && common.traffic.is_capture() && can_have_both {
+        vec![Ip::V6, Ip::V4]
+    } else {
+        vec![common.framing.ip]
+    }
 }

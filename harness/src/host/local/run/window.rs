@@ -93,11 +93,11 @@ impl RunSetUp {
         if let Some(device) = testbed.far_ends.first() {
             reading.far_end = Some(Count::of_device(device)?);
         }
-        if let Some(device) = &testbed.sender {
+        if !self.work.common.traffic.is_two_way() {
+            let sender = testbed.sender.as_ref().filter(|_| self.link.is_private());
+            reading.returned = sender.map(Count::of_device).transpose()?;
+        } else if let Some(device) = testbed.origin() {
             reading.replies = Some(device.socket_netns().ip_deliveries()?);
-            if self.link.is_private() && !self.runs_program(Side::Sender) {
-                reading.returned = Some(Count::of_device(device)?);
-            }
         }
         Ok(reading)
     }
