@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 
 use shell_quote::{Bash, Quote, Sh};
 
+/// What stands in a saved command for something that is private.
+pub const MASKED_ADDRESS: &str = "ADDRESS";
+pub const MASKED_NUMBER: &str = "NUMBER";
+
 /// Its words are quoted already, and are printable ASCII. A line may be broken between any two.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Command {
@@ -50,6 +54,26 @@ impl Command {
                 .map(|word| quoted::<Bash>(word.as_ref()))
                 .collect(),
         }
+    }
+
+    /// Without these options, each of which takes a value.
+    pub fn without_option(self, names: &[&str]) -> Self {
+        let mut words = Vec::new();
+        let mut all = self.words.into_iter();
+        while let Some(word) = all.next() {
+            let text = word.trim_start_matches("$'");
+            let holds_its_value = |name: &&str| {
+                let is_short = !name.starts_with("--");
+                text.strip_prefix(name)
+                    .is_some_and(|rest| is_short || rest.starts_with('='))
+            };
+            if names.contains(&text) {
+                all.next();
+            } else if !names.iter().any(holds_its_value) {
+                words.push(word);
+            }
+        }
+        Self { words }
     }
 
     pub fn words(&self) -> &[String] {

@@ -13,6 +13,9 @@
 #define DROP_REASONS 256
 #define KEPT_FRAMES 32
 #define KEPT_BYTES 2048
+#define FLOW_BITS 20
+#define MOST_IN_CENSUS 50000 /* few enough for their flows to share few bits */
+#define VLAN_ID_MASK 0xfff
 #define TCP_OFFSET_AT 12
 #define TCP_CHECKSUM_AT 16
 
@@ -23,7 +26,18 @@ struct audit_settings {
 	__u32 keeps_frames;
 };
 
+/* What the headers held on arrival. */
+struct census {
+	__u64 skbs, ipv4, ipv6, tagged, vlan, flows;
+};
+
+/* A bit for each hash of a source address and port. */
+struct flows_seen {
+	__u8 bits[(1 << FLOW_BITS) / 8];
+};
+
 struct audit {
+	struct census census;
 	__u64 skbs_in, frames_in; /* behind native XDP and GRO, and ahead of the other hooks */
 	__u64 skbs[VERDICTS], frames[VERDICTS];
 	__u64 resized, oversize, longest_sent, checksum_edits, kept;
@@ -45,6 +59,7 @@ struct arrival {
 
 MAP(audit_settings, BPF_MAP_TYPE_ARRAY, struct audit_settings, 1);
 MAP(audit, BPF_MAP_TYPE_ARRAY, struct audit, 1);
+MAP(flows_seen, BPF_MAP_TYPE_ARRAY, struct flows_seen, 1);
 MAP(kept_frames, BPF_MAP_TYPE_ARRAY, struct kept_frame, KEPT_FRAMES);
 MAP(arrivals, BPF_MAP_TYPE_PERCPU_ARRAY, struct arrival, 1);
 
@@ -54,6 +69,59 @@ static __always_inline int is_in_receivers_namespace(struct audit_settings *sett
 						     struct sk_buff *skb)
 {
 	return BPF_CORE_READ(skb, dev, nd_net.net, ns.inum) == settings->netns_inode;
+}
+
+/* Takes the next `bytes` of an skb's linear part. */
+static __always_inline int take(void *to, __u32 bytes, void **from, void *end)
+{
+	void *start = *from;
+
+	*from += bytes;
+	return *from <= end && !bpf_probe_read_kernel(to, bytes, start);
+}
+
+static __always_inline void count_flow(struct census *census, __u32 address, __u16 port)
+{
+	struct flows_seen *seen = lookup(&flows_seen, 0);
+	__u64 hash = (((__u64)address << 16 | port) * 0x9e3779b97f4a7c15) >> (64 - FLOW_BITS);
+	__u8 bit = 1 << hash % 8;
+
+	if (seen && !(seen->bits[hash / 8] & bit)) {
+		seen->bits[hash / 8] |= bit;
+		census->flows++;
+	}
+}
+
+/* The sender's CPU runs the whole receive path, so no other counts here at the same time. */
+static __always_inline void take_census(struct census *census, struct sk_buff *skb)
+{
+	void *at = BPF_CORE_READ(skb, data);
+	void *end = at + BPF_CORE_READ(skb, len) - BPF_CORE_READ(skb, data_len);
+	__u16 type = BPF_CORE_READ(skb, protocol), tag[2] = {}, port = 0;
+	int is_tagged = type == bpf_htons(ETH_P_8021Q);
+	struct ipv6hdr ip6;
+	struct iphdr ip;
+
+	if (census->skbs >= MOST_IN_CENSUS || (is_tagged && !take(tag, sizeof(tag), &at, end)))
+		return;
+	if (is_tagged)
+		type = tag[1];
+	if (type == bpf_htons(ETH_P_IP)) {
+		if (!take(&ip, sizeof(ip), &at, end) || !take(&port, sizeof(port), &at, end))
+			return;
+		census->ipv4++;
+		count_flow(census, ip.saddr, port);
+	} else if (type == bpf_htons(ETH_P_IPV6)) {
+		if (!take(&ip6, sizeof(ip6), &at, end) || !take(&port, sizeof(port), &at, end))
+			return;
+		census->ipv6++;
+		count_flow(census, ip6.saddr.in6_u.u6_addr32[3], port);
+	}
+	census->skbs++;
+	if (is_tagged) {
+		census->tagged++;
+		census->vlan = bpf_ntohs(tag[0]) & VLAN_ID_MASK;
+	}
 }
 
 SEC("raw_tp/netif_receive_skb")
@@ -68,6 +136,7 @@ int on_receive(struct bpf_raw_tracepoint_args *ctx)
 	    BPF_CORE_READ(skb, dev, ifindex) != settings->ifindex)
 		return 0;
 	shared = (void *)BPF_CORE_READ(skb, head) + BPF_CORE_READ(skb, end);
+	take_census(&counts->census, skb);
 	ADD(counts->skbs_in, 1);
 	ADD(counts->frames_in, settings->counts_segments ? BPF_CORE_READ(shared, gso_segs) ?: 1 : 1);
 	return 0;

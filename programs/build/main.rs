@@ -23,7 +23,10 @@ const SHARED: [(&str, &[&str]); 4] = [
         ],
     ),
     ("counter.o", &["counter_settings", "frame_count"]),
-    ("audit.o", &["audit_settings", "audit", "kept_frame"]),
+    (
+        "audit.o",
+        &["audit_settings", "census", "audit", "kept_frame"],
+    ),
     ("sink.o", &["sink_settings", "arrivals"]),
 ];
 

@@ -5,8 +5,8 @@
 //! than its rival or as cheap, and no other measure clearly favours another.
 
 use super::arm::Arm;
-use super::behaviour;
 use super::measured::{Measured, NOTABLE};
+use super::{behaviour, work};
 use crate::model::{Family, Hook, Key, Kind, Label, Method, Question, fact, param};
 use crate::record::Condition;
 use crate::stats::{Answer, Difference};
@@ -17,6 +17,9 @@ pub struct Advice {
     /// Arms that qualify, and lack the cost by which the others are ranked.
     pub not_compared: Vec<Label>,
     pub export: Option<Export>,
+    /// What the leader costs more than the kernel's own forwarding, if it does that in its place
+    /// and is shown to be dearer.
+    pub over_forwarding: Option<Difference>,
 }
 
 #[derive(Debug)]
@@ -34,6 +37,8 @@ pub enum Reason {
     OriginalStalled,
     NotFollowed,
     EmulatedNic,
+    MissedWork,
+    UnlikePackets,
 }
 
 #[derive(Debug)]
@@ -131,9 +136,19 @@ impl Advice {
         };
         Some(Self {
             export: export(case, &choice),
+            over_forwarding: over_forwarding(arms, &choice, measures.cost),
             not_compared: unranked.iter().map(|arm| arm.label.clone()).collect(),
             choice,
         })
+    }
+
+    /// Whether it names an arm, as the best or as the only one that qualifies.
+    pub fn is_given(&self) -> bool {
+        match &self.choice {
+            Choice::Contest(contest) => contest.advises_leader(),
+            Choice::Unopposed(_) => true,
+            Choice::Withheld(_) => false,
+        }
     }
 
     pub fn contest(&self) -> Option<&Contest> {
@@ -156,6 +171,10 @@ fn reason_to_withhold(case: &Measured) -> Option<Reason> {
         Some(Reason::OriginalStalled)
     } else if case.sends_on_unwatched() {
         Some(Reason::NotFollowed)
+    } else if work::missed(case).is_some() {
+        Some(Reason::MissedWork)
+    } else if case.unlike_lengths.is_some() {
+        Some(Reason::UnlikePackets)
     } else {
         None
     }
@@ -230,6 +249,21 @@ fn beats(one: &Arm, other: &Arm, key: Key) -> bool {
     one.minus(other, key).is_some_and(|difference| {
         difference.differs() && (difference.estimate.value > 0.0) == key.more_is_better()
     })
+}
+
+fn over_forwarding(arms: &[Arm], choice: &Choice, cost: Key) -> Option<Difference> {
+    let leader = match choice {
+        Choice::Contest(contest) if contest.advises_leader() => &contest.leader,
+        Choice::Unopposed(label) => label,
+        _ => return None,
+    };
+    let labelled = |label: &Label| arms.iter().find(|arm| arm.label == *label);
+    let (leader, none) = (labelled(leader)?, labelled(&Label::of(Hook::None))?);
+    let does_the_same =
+        none.outcome.as_ref()?.forwarded > 0 && leader.outcome.as_ref()?.sent_on > 0;
+    leader
+        .minus(none, cost)
+        .filter(|_| does_the_same && beats(none, leader, cost))
 }
 
 fn export(case: &Measured, choice: &Choice) -> Option<Export> {

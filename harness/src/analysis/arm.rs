@@ -7,7 +7,7 @@ use super::curves::Curves;
 use super::linearization::is_spoiled;
 use super::measured::Measured;
 use crate::model::{Facts, Key, Label, Method, Metric, Side};
-use crate::record::{Counts, Outcome, Profile, Retries, Sample};
+use crate::record::{Counts, Events, Outcome, Profile, Retries, Sample};
 use crate::stats::{Difference, Estimate, Summary};
 
 #[derive(Debug)]
@@ -17,6 +17,7 @@ pub struct Arm {
     pub observed: Facts,
     pub outcome: Option<Outcome>,
     pub profile: Option<Profile>,
+    pub events: Option<Events>,
     pub retries: Retries,
     pub fault: Option<Fault>,
     /// In the CSV's order.
@@ -63,6 +64,7 @@ impl Arm {
             observed: summary.arm.observed.clone(),
             outcome: summary.arm.outcome.clone(),
             profile: summary.arm.profile.clone(),
+            events: summary.events(),
             retries: summary.arm.retries,
             fault: behaviour::fault(case, summary),
             figures: summary.keys().filter_map(figure).collect(),

@@ -5,7 +5,7 @@ use super::arm::Arm;
 use super::behaviour::{self, Undelivered};
 use super::copying::Copying;
 use super::linearization::Linearization;
-use super::measured::Measured;
+use super::measured::{CLEARLY_MERGED, Measured};
 use super::windows::{Chosen, Origin};
 use crate::model::{
     Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Question, Side, Unit, param,
@@ -20,6 +20,9 @@ pub struct Case {
     /// The settings that took effect.
     pub params: Facts,
     pub facts: Facts,
+    pub has_users_program: bool,
+    /// The mean length in each arm whose skbs held several frames.
+    pub merged_lengths: Vec<f64>,
     pub unit: Unit,
     /// `None` where that has no bearing.
     pub payload: Option<Payload>,
@@ -63,6 +66,8 @@ impl Case {
             source: case.source,
             params: case.params.clone(),
             facts: case.case.facts.clone(),
+            has_users_program: case.users_program().is_some(),
+            merged_lengths: merged_lengths(&arms),
             unit: case.unit(),
             payload: payload(case),
             distance: case.distance,
@@ -126,6 +131,18 @@ fn measures(case: &Measured, arms: &[Arm]) -> Measures {
     };
     let throughput = case.throughput();
     Measures { cost, throughput }
+}
+
+fn merged_lengths(arms: &[Arm]) -> Vec<f64> {
+    // Generic XDP meets a few skbs that GRO was holding when it was attached.
+    let is_merged = |arm: &&Arm| {
+        arm.receiver
+            .is_some_and(|counts| counts.packets_per_skb() > CLEARLY_MERGED)
+    };
+    arms.iter()
+        .filter(is_merged)
+        .map(|arm| arm.mean_length)
+        .collect()
 }
 
 fn payload(case: &Measured) -> Option<Payload> {

@@ -5,21 +5,19 @@ use std::mem::discriminant;
 use super::advice::is_a_choice;
 use super::behaviour::{Fault, Loss};
 use super::case::Case;
-use super::measured::{Measured, NOTABLE, merged_in_spite_of_wire};
+use super::labels::Untrue;
+use super::measured::{CLEARLY_MERGED, Measured, NOTABLE};
 use super::windows::Used;
+use super::work::{self, Missed};
 use crate::model::{
     ChecksumSeen, Hook, Key, Label, LayoutSeen, Metric, Offloads, PayloadSeen, Question, Side,
-    TapPath, TapPathSeen, fact, param,
+    TapPathSeen, fact, param,
 };
-use crate::record::{Coverage, Retries, Warning};
+use crate::record::{Retries, Warning};
 use crate::stats::{Levels, Summary, is_same_distance, two_levels};
 
 /// A paced sender that reaches less than this share of its rate is falling behind.
 const KEEPING_PACE: f64 = 0.9;
-/// Skbs that hold this many wire packets on average have clearly been merged.
-const CLEARLY_MERGED: f64 = 1.1;
-/// One kind of packet takes a large program through about a fifth of its basic blocks.
-const HARDLY_RAN: f64 = 0.1;
 /// A shared machine moves a median by less than this factor.
 const FAR_SLOWER: f64 = 2.0;
 /// A set-up's luck moves a span by less than this.
@@ -64,19 +62,17 @@ pub enum Doubt {
         key: Key,
         levels: Levels,
     },
-    HardlyRan(Coverage),
+    MissedWork(Missed),
+    /// So many times for each packet.
+    Prints(f64),
     WrittenForEgress(String),
     NotFollowed,
     /// Passed frames vanished at every hook, and not without a program.
     Undelivered(Loss),
-    MergedUnderWire {
-        longest: u64,
-    },
+    Untrue(Untrue),
+    /// The least and the greatest of the arms' medians.
+    UnlikeLengths([f64; 2]),
     MovingCpus,
-    WrongTapPath {
-        asked: TapPath,
-        seen: TapPathSeen,
-    },
     NativeXdpStopsTso,
     UnequalSkbs,
     /// Each set of offloads, with the arms that had it.
@@ -90,6 +86,9 @@ pub enum Doubt {
     Lost {
         side: Side,
         count: u64,
+    },
+    LostEvents {
+        share: f64,
     },
     StillCopied {
         side: Side,
@@ -138,10 +137,18 @@ impl Doubt {
             ) => fault.is_like(theirs) && is_ruled_out == is_too,
             (Lost { side, .. }, Lost { side: theirs, .. })
             | (StillCopied { side, .. }, StillCopied { side: theirs, .. }) => side == theirs,
+            (Untrue(own), Untrue(theirs)) => {
+                own.name == theirs.name && discriminant(&own.seen) == discriminant(&theirs.seen)
+            }
+            (MissedWork(own), MissedWork(theirs)) => {
+                discriminant(&own.work) == discriminant(&theirs.work)
+                    && own.lacks_routes == theirs.lacks_routes
+            }
             (
                 TwoLevels { .. }
-                | HardlyRan(_)
-                | MergedUnderWire { .. }
+                | Prints(_)
+                | UnlikeLengths(_)
+                | LostEvents { .. }
                 | MissingFrames { .. }
                 | MissedPace { .. }
                 | OthersPackets { .. }
@@ -233,7 +240,7 @@ fn matters(doubt: &Doubt, arm: Option<&Summary>, question: Question) -> bool {
 }
 
 fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
-    let coverage = case.case.coverage;
+    let printing = case.case.calls.filter(|calls| calls.printed > 0);
     let undelivered = found
         .undelivered
         .clone()
@@ -241,21 +248,20 @@ fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
     let egress_section = case.case.facts.get(fact::EGRESS_SECTION);
     let is_unsegmented = case.params.get(param::OFFLOADS) == Some(Offloads::Tso);
     let doubts = [
-        coverage
-            .filter(|coverage| coverage.share() < HARDLY_RAN)
-            .map(Doubt::HardlyRan),
+        work::missed(case).map(Doubt::MissedWork),
+        printing.map(|calls| Doubt::Prints(calls.printed as f64 / calls.runs.max(1) as f64)),
+        case.unlike_lengths.map(Doubt::UnlikeLengths),
         egress_section.map(Doubt::WrittenForEgress),
         case.sends_on_unwatched().then_some(Doubt::NotFollowed),
         undelivered.map(|found| Doubt::Undelivered(found.loss)),
-        merged_in_spite_of_wire(case.case).map(|longest| Doubt::MergedUnderWire { longest }),
-        wrong_tap_path(case),
         (is_unsegmented && case.arm(Hook::Xdpdrv).is_some()).then_some(Doubt::NativeXdpStopsTso),
         has_unequal_skbs(case).then_some(Doubt::UnequalSkbs),
         unequal_offloads(case),
         moving_cpus(case),
         levels(case),
     ];
-    doubts.into_iter().flatten()
+    let untrue = case.untrue.clone().into_iter().map(Doubt::Untrue);
+    untrue.chain(doubts.into_iter().flatten())
 }
 
 fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
@@ -276,6 +282,7 @@ fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
     let nothing_redirected = summary.all_counts(Side::Receiver).redirect > 0
         && summary.arm.outcome.is_none()
         && summary.value(Key::FAR_END_PPS) == Some(0.0);
+    let lost_events = summary.events().map(|events| events.share_lost());
     let retries = summary.arm.retries;
     let doubts = [
         seen.get(fact::CHECKSUM)
@@ -291,6 +298,9 @@ fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
             .filter(is_unseen)
             .map(Doubt::TapPathUnseen),
         seen.get(fact::NOT_AUDITED).map(Doubt::NotAudited),
+        lost_events
+            .filter(|&share| share > NOTABLE)
+            .map(|share| Doubt::LostEvents { share }),
         nothing_redirected.then_some(Doubt::NothingRedirected),
         missing_frames(summary).or_else(|| missed_pace(case, summary)),
         others_packets(case, summary),
@@ -407,19 +417,6 @@ fn others_packets(case: &Measured, summary: &Summary) -> Option<Doubt> {
 fn moving_cpus(case: &Measured) -> Option<Doubt> {
     let &[before, after] = case.case.distances.get(case.batches.rounds().next()?)?;
     (!is_same_distance(before, after)).then_some(Doubt::MovingCpus)
-}
-
-fn wrong_tap_path(case: &Measured) -> Option<Doubt> {
-    let asked = case.params.get(param::TAP_PATH)?;
-    let arms = case.case.arms.iter();
-    let seen = arms
-        .filter_map(|arm| arm.observed.get(fact::TAP_PATH))
-        .find(|seen| match seen {
-            TapPathSeen::One(path) => *path != asked,
-            TapPathSeen::Both => true,
-            TapPathSeen::NotObserved { .. } => false,
-        })?;
-    Some(Doubt::WrongTapPath { asked, seen })
 }
 
 fn has_unequal_skbs(case: &Measured) -> bool {

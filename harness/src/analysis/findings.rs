@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::across::Across;
+use super::advice::Advice;
 use super::behaviour::Fault;
 use super::case::Case;
 use super::change::Comparison;
@@ -12,7 +13,7 @@ use super::linearization::lines_by_size;
 use super::measured::Measured;
 use super::versions;
 use super::windows::{Rule, Used, offers_quiet_windows};
-use crate::model::{Facts, Kind, Question, Unit, param};
+use crate::model::{Facts, Kind, Offloads, Question, Unit, param};
 use crate::record::{Clock, Record};
 use crate::stats::Line;
 
@@ -126,6 +127,15 @@ impl Findings {
         cases
             .positions(|case| case.origin.used() == Used::SharedCore)
             .collect()
+    }
+
+    /// Whether hooks were compared for a user's program, and never with GRO on.
+    pub fn leave_gro_untried(&self) -> bool {
+        let is_wire = |case: &Case| case.params.get(param::OFFLOADS) == Some(Offloads::Wire);
+        let has_advice = |case: &Case| {
+            case.has_users_program && case.advice.as_ref().is_some_and(Advice::is_given)
+        };
+        self.cases.iter().all(is_wire) && self.cases.iter().any(has_advice)
     }
 
     /// Whether the program and its baseline treated packets differently, at any hook.

@@ -34,6 +34,8 @@ pub enum CopyCost {
     StandInDelayed,
     /// The arm without the copy copied this share of the skbs.
     StillCopied(f64),
+    /// The arms had packets of different lengths.
+    UnlikePackets,
 }
 
 impl CopyCost {
@@ -50,7 +52,7 @@ impl CopyCost {
         match self {
             Self::Is(cost) => cost.answer() == Answer::Same,
             Self::NeverCopied => true,
-            Self::StandInDelayed | Self::StillCopied(_) => false,
+            Self::StandInDelayed | Self::StillCopied(_) | Self::UnlikePackets => false,
         }
     }
 }
@@ -65,10 +67,9 @@ impl Linearization {
             };
             Some((key, difference))
         };
-        let counts = pair.copying.all_counts(Side::Receiver);
-        let is_merged = counts.packets_per_skb() > 1.0 + NOTABLE;
         let headline = match cost(Key::ENTRY) {
             Some((_, cost)) => CopyCost::Is(cost),
+            None if pair.has_unlike_packets => CopyCost::UnlikePackets,
             None if pair.never_copied(Side::Receiver) => CopyCost::NeverCopied,
             None if pair.is_delayed => CopyCost::StandInDelayed,
             None => CopyCost::StillCopied(copied_share(pair.sparing)?),
@@ -81,7 +82,8 @@ impl Linearization {
             arms: [pair.copying, pair.sparing].map(|summary| summary.label().clone()),
             is_estimate: pair.is_estimate,
             method: pair.sparing.arm.method,
-            merged_length: is_merged
+            merged_length: pair
+                .copies_merged_skbs()
                 .then(|| pair.copying.pooled(Side::Receiver, Metric::Length).mean()),
             headline,
             costs: of_entry.filter_map(cost).collect(),
@@ -102,6 +104,7 @@ pub struct Pair<'c> {
     sparing: &'c Summary<'c>,
     pub is_estimate: bool,
     is_delayed: bool,
+    has_unlike_packets: bool,
 }
 
 impl<'c> Pair<'c> {
@@ -116,6 +119,7 @@ impl<'c> Pair<'c> {
             copying: case.arm(Hook::Xdpgeneric)?,
             sparing: case.arm(sparing)?,
             is_estimate,
+            has_unlike_packets: case.unlike_lengths.is_some(),
             is_delayed: is_estimate && case.conditions().any(|found| found != Condition::Emulated),
         })
     }
@@ -125,10 +129,14 @@ impl<'c> Pair<'c> {
         if self.is_estimate && self.never_copied(key.side) {
             return None;
         }
-        if self.is_delayed || copies_too_much(self.sparing, key) {
+        if self.is_delayed || self.has_unlike_packets || copies_too_much(self.sparing, key) {
             return None;
         }
         self.copying.series(key)?.minus(self.sparing.series(key)?)
+    }
+
+    fn copies_merged_skbs(self) -> bool {
+        self.copying.all_counts(Side::Receiver).packets_per_skb() > 1.0 + NOTABLE
     }
 
     fn never_copied(self, side: Side) -> bool {
@@ -161,7 +169,9 @@ pub fn lines_by_size(cases: &[Measured]) -> Vec<(Vec<usize>, Line)> {
     type SameRounds = (usize, usize, Used, Vec<Vec<usize>>);
     let mut sweeps = BTreeMap::<(SameRounds, Facts), Vec<(usize, f64, Series)>>::new();
     for (index, case) in cases.iter().enumerate() {
-        let cost = Pair::of(case).and_then(|pair| pair.cost(Key::ENTRY));
+        // What is copied of merged frames doesn't follow their size.
+        let pair = Pair::of(case).filter(|pair| !pair.copies_merged_skbs());
+        let cost = pair.and_then(|pair| pair.cost(Key::ENTRY));
         let size = case.params.get(param::SIZE);
         if let (Some(job), Some(size), Some(cost)) = (case.case.job, size, cost) {
             let rounds = (

@@ -1,13 +1,15 @@
 //! A case's rounds with their statistics: what the rest of the analysis works on.
 
+use super::labels::{Labels, Untrue};
 use super::windows::{self, Chosen, Rule};
 use crate::model::{Arm, Facts, Key, Kind, Label, Link, Offloads, Side, Unit, param};
-use crate::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
 use crate::record::{Case, Condition, Counts, Outcome, Record, Warning};
 use crate::stats::{Batches, Estimate, Series, Summary, rounds_by_distance};
 
 /// A share of skbs above which something is the rule and not a stray.
 pub const NOTABLE: f64 = 0.01;
+/// Skbs that hold this many wire packets on average have clearly been merged.
+pub const CLEARLY_MERGED: f64 = 1.1;
 
 /// A case whose rounds had several distances between their CPUs becomes one of these for each.
 pub struct Measured<'a> {
@@ -17,6 +19,9 @@ pub struct Measured<'a> {
     pub case: &'a Case,
     /// The case's settings that took effect.
     pub params: Facts,
+    pub untrue: Vec<Untrue>,
+    /// The arms' least and greatest median length, if they had different traffic.
+    pub unlike_lengths: Option<[f64; 2]>,
     pub arms: Vec<Summary<'a>>,
     /// The rounds that count.
     pub batches: Batches,
@@ -68,16 +73,19 @@ impl<'a> Measured<'a> {
                 .map(|[a, b]: &[f64; 2]| a.midpoint(*b))
         };
         let distances: Vec<_> = (0..case.rounds()).map(midpoint).collect();
-        let mut params = case.params.clone();
-        if merged_in_spite_of_wire(case).is_some() {
-            params = params.without(param::OFFLOADS);
-        }
+        let Labels {
+            params,
+            untrue,
+            unlike_lengths,
+        } = Labels::of(case);
         Self {
             source,
             record,
             case,
+            arms: Summary::of_case(case, &params, &record.clock, &batches, chosen.choice),
             params,
-            arms: Summary::of_case(case, &record.clock, &batches, chosen.choice),
+            untrue,
+            unlike_lengths,
             windows: chosen,
             distance: Series::mean_of(&batches, &distances).map(|series| series.estimate()),
             batches,
@@ -145,19 +153,4 @@ impl<'a> Measured<'a> {
 pub fn copied_share(summary: &Summary) -> Option<f64> {
     let counts = summary.counts(Side::Receiver)?;
     Some(counts.share(counts.copied))
-}
-
-/// The longest skb, if `--offloads wire` was asked for and something merged frames all the same.
-pub fn merged_in_spite_of_wire(case: &Case) -> Option<u64> {
-    if case.params.get(param::LINK) != Some(Link::Dev)
-        || case.params.get(param::OFFLOADS) != Some(Offloads::Wire)
-    {
-        return None;
-    }
-    let longest_frame = case.params.get(param::MTU)? + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES;
-    let rounds = case.arms.iter().flat_map(|arm| &arm.rounds);
-    let longest = rounds
-        .filter_map(|round| Some(round.receiver.as_ref()?.length.max))
-        .max()?;
-    (longest > longest_frame as u64).then_some(longest)
 }

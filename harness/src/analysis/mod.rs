@@ -13,11 +13,13 @@ mod curves;
 mod doubts;
 mod findings;
 mod gate;
+mod labels;
 mod linearization;
 mod measured;
 mod upshot;
 mod versions;
 mod windows;
+mod work;
 
 pub use advice::{Advice, Choice, Contest, Export, Finding, Reason};
 pub use arm::Arm;
@@ -29,10 +31,12 @@ pub use curves::Points;
 pub use doubts::{Concern, Doubt};
 pub use findings::{Findings, Source};
 pub use gate::Gate;
+pub use labels::{Seen, Trait, Untrue};
 pub use linearization::{CopyCost, Linearization};
 pub use upshot::{Surprises, Upshot, in_doubt, worse_over_all_windows};
 pub use windows::{Gauged, Origin, Used};
+pub use work::{Missed, Work};
 
 // The plain values that findings are made of.
-pub use crate::record::{Condition, Outcome, Profile, Retries};
+pub use crate::record::{Condition, Events, Outcome, Profile, Retries};
 pub use crate::stats::{Answer, Basis, Difference, Estimate, FEWEST_BEYOND};

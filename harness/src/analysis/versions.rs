@@ -39,8 +39,9 @@ fn rows_of(index: usize, case: &Measured, role: Role) -> Vec<Row> {
         }
         _ => (case.batches.clone(), case.windows.choice),
     };
-    let [arms, by_block] = [&batches, &batches.by_single_blocks(case.case)]
-        .map(|batches| Summary::of_case(case.case, &case.record.clock, batches, choice));
+    let [arms, by_block] = [&batches, &batches.by_single_blocks(case.case)].map(|batches| {
+        Summary::of_case(case.case, &case.params, &case.record.clock, batches, choice)
+    });
     let mut rows = Vec::new();
     for (pair, by_block) in pairs_in(&arms).zip(pairs_in(&by_block)) {
         let row = |key| row(index, case, pair, by_block, key, role);

@@ -5,6 +5,7 @@
 
 pub mod adapter;
 mod body;
+pub mod calls;
 mod code;
 pub mod coverage;
 mod dataflow;

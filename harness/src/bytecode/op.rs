@@ -256,6 +256,17 @@ pub fn store(size: u32, base: Reg, off: i16, src: Reg) -> Op {
     Op::new(k::BPF_STX | k::BPF_MEM | size, base, src, off, 0)
 }
 
+/// To the 64 bits at `base`.
+pub fn atomic_add(base: Reg, src: Reg) -> Op {
+    Op::new(
+        k::BPF_STX | k::BPF_ATOMIC | k::BPF_DW,
+        base,
+        src,
+        0,
+        k::BPF_ADD as i32,
+    )
+}
+
 pub fn map_pointer(dst: Reg, fd: i32) -> Op {
     Op::new(
         k::BPF_LD | k::BPF_IMM | k::BPF_DW,
@@ -287,6 +298,13 @@ pub fn jump_if(test: u32, reg: Reg, imm: i32, to: usize) -> Op {
     Op {
         target: Target::Op(to),
         ..Op::new(k::BPF_JMP32 | test, reg, 0, 0, imm)
+    }
+}
+
+pub fn jump_unless_null(reg: Reg, to: usize) -> Op {
+    Op {
+        target: Target::Op(to),
+        ..Op::new(k::BPF_JMP | k::BPF_JNE, reg, 0, 0, 0)
     }
 }
 

@@ -8,9 +8,8 @@ use anyhow::Result;
 use regex_lite::Regex;
 
 use crate::record::Record;
-use crate::shell;
+use crate::shell::{self, MASKED_ADDRESS, MASKED_NUMBER};
 
-const MASK: &str = "ADDRESS";
 /// A smaller number is no address in use, and a larger one may be.
 const SMALLEST_ADDRESS: u128 = 1 << 24;
 
@@ -44,7 +43,7 @@ pub fn record(record: &Record, arguments: impl Iterator<Item = String>) -> Resul
         return Ok(record.clone());
     }
     for (number, address) in (1..).zip(&private) {
-        json = json.replace(address, &format!("{MASK}{number}"));
+        json = json.replace(address, &format!("{MASKED_ADDRESS}{number}"));
     }
     Ok(serde_json::from_str(&json)?)
 }
@@ -131,9 +130,9 @@ fn longest_first(addresses: &mut Vec<String>) {
 fn without_addresses(value: &str) -> String {
     let mut addresses = addresses_in(value);
     longest_first(&mut addresses);
-    addresses
-        .iter()
-        .fold(value.into(), |text, address| text.replace(address, MASK))
+    addresses.iter().fold(value.into(), |text, address| {
+        text.replace(address, MASKED_ADDRESS)
+    })
 }
 
 fn without_large_numbers(value: &str) -> String {
@@ -143,7 +142,7 @@ fn without_large_numbers(value: &str) -> String {
             None => found[0].parse(),
         };
         let is_small = number.is_ok_and(|number| number < SMALLEST_ADDRESS);
-        if is_small { &found[0] } else { "NUMBER" }.to_string()
+        if is_small { &found[0] } else { MASKED_NUMBER }.to_string()
     });
     masked.into()
 }

@@ -8,7 +8,7 @@ use super::driver::Tools;
 use crate::host::{Audited, Request, RunRequest};
 use crate::model::{TapPath, TapPathSeen};
 use crate::plan::Schedule;
-use crate::record::{Coverage, Profile};
+use crate::record::{Calls, Coverage, Profile};
 
 /// With fewer frames than this, an audit is taken again for twice as long.
 const ENOUGH_FRAMES: u64 = 100;
@@ -35,6 +35,33 @@ pub fn count_blocks(tools: &mut Tools, schedule: &Schedule) -> Result<Option<Cov
     tools.timer.sleep(schedule.pass)?;
     let coverage: Coverage = tools.hosts.local().ask(RunRequest::ReadCoverage)?;
     Ok((coverage.reached > 0).then_some(coverage))
+}
+
+/// Of the program that is attached to count its calls. `None` if no traffic reached it.
+///
+/// While it has found nothing, it gets all of the traffic's `distinct_packets`, within a limit.
+pub fn count_calls(
+    tools: &mut Tools,
+    schedule: &Schedule,
+    distinct_packets: u64,
+) -> Result<Option<Calls>> {
+    const LONGEST: Duration = Duration::from_secs(3);
+    tools.hosts.local().tell(RunRequest::ClearCalls)?;
+    let start = tools.timer.now();
+    loop {
+        tools.timer.sleep(schedule.pass)?;
+        let calls: Calls = tools.hosts.local().ask(RunRequest::ReadCalls)?;
+        let spent = tools.timer.since(start);
+        let is_enough = if calls.found_nothing() && calls.runs < distinct_packets {
+            spent >= LONGEST
+        } else {
+            calls.runs >= ENOUGH_FRAMES || spent >= LONGEST_AUDIT
+        };
+        if is_enough {
+            tools.time_aside += spent;
+            return Ok((calls.runs > 0).then_some(calls));
+        }
+    }
 }
 
 /// Each of the driver's paths calls an allocator that the other doesn't, and neither allocator

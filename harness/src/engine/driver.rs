@@ -10,7 +10,7 @@ use crate::host::{Audited, Request};
 use crate::model::{Arm, Facts, Hook, Label, Method, PassKind, Point};
 use crate::plan::{Schedule, Version};
 use crate::program::maps::Dump;
-use crate::record::{Case, Counts, Coverage, Round, Warning};
+use crate::record::{Calls, Case, Counts, Coverage, Round, Warning};
 use crate::stats::Plateau;
 use crate::testbed::CARRIER_PATIENCE;
 
@@ -156,6 +156,11 @@ pub trait Driver {
         Ok(None)
     }
 
+    /// What the program calls under the running traffic.
+    fn calls(&mut self, _: &mut Tools, _: &[Trial], _: &Schedule) -> Result<Option<Calls>> {
+        Ok(None)
+    }
+
     /// A trial's maps, if the job asks for them.
     fn dump_maps(&mut self, _: &mut Tools, _: &Trial) -> Result<Option<Dump>> {
         Ok(None)
@@ -186,5 +191,5 @@ pub trait Driver {
 
     /// The error for a pass whose traffic never got through. `seen` is what its program saw.
     /// If it is an `ArmStalled`, the other arms go on.
-    fn stalled(&self, trial: &Trial, seen: &Counts) -> anyhow::Error;
+    fn stalled(&mut self, trial: &Trial, seen: &Counts) -> anyhow::Error;
 }

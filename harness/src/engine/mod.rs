@@ -10,6 +10,7 @@ mod job;
 mod method;
 mod pass;
 mod run;
+mod stall;
 #[cfg(test)]
 mod tests;
 mod timer;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::audit;
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
@@ -10,8 +10,8 @@ use super::gauge::in_windows;
 use super::hosts::SetUp;
 use super::method::nolinear_method;
 use super::pass::{QUIET, RECOVERY};
+use super::stall::Stalls;
 use super::windows::{GLANCE, show_every_flow, take_window};
-use crate::error::ArmStalled;
 use crate::files;
 use crate::host::{Attached, Attachment, Audited, Description, RunRequest, Window};
 use crate::model::{Arm, Facts, Hook, Label, Link, Method, PassKind, RunCase, Side, Traffic, fact};
@@ -19,7 +19,7 @@ use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
 use crate::program::export::Survey;
 use crate::program::maps::Dump;
-use crate::record::{Case, Counts, Coverage, Round};
+use crate::record::{Calls, Case, Counts, Coverage, Round};
 use crate::traffic::Spec;
 
 /// More than netperf's control connection sends.
@@ -33,6 +33,7 @@ pub struct RunDriver<'a> {
     addresses: Addresses,
     /// Each host's part of the set-up.
     parts: Vec<Description>,
+    stalls: Stalls,
 }
 
 impl<'a> RunDriver<'a> {
@@ -41,6 +42,7 @@ impl<'a> RunDriver<'a> {
             work,
             addresses: Addresses::PRIVATE,
             parts: Vec::new(),
+            stalls: Stalls::default(),
         }
     }
 
@@ -76,11 +78,26 @@ impl<'a> RunDriver<'a> {
             tools.await_carrier()?;
         }
         let has_much_state = self.work.cycle() > 1 || self.work.is_slow_to_set_up();
-        if is_fresh && has_much_state && pass != PassKind::Coverage {
+        if is_fresh && has_much_state && !pass.runs_a_copy() {
             show_every_flow(tools, self.work.cycle())?;
             tools.time_aside += tools.timer.since(start);
         }
         Ok(was_disturbed)
+    }
+
+    /// At the hook that the program was written for, if an arm has that. Returns whether it could:
+    /// a program that has no room for a copy's counters is measured all the same.
+    fn attach_copy(&self, tools: &mut Tools, trials: &[Trial], pass: PassKind) -> Result<bool> {
+        let is_original =
+            |trial: &&Trial| trial.arm.family() == Some(self.work.program.written_for);
+        let has_program = |trial: &&Trial| trial.arm.family().is_some();
+        let trial = trials
+            .iter()
+            .find(is_original)
+            .or(trials.iter().find(has_program));
+        let is_attached = trial.is_some_and(|trial| self.attach(tools, trial, pass).is_ok());
+        tools.timer.check_for_signal()?;
+        Ok(is_attached)
     }
 
     fn detach(&self, tools: &mut Tools) -> Result<()> {
@@ -258,6 +275,7 @@ impl Driver for RunDriver<'_> {
         if self.has_latency_pass() {
             case.facts.set(fact::LATENCY_CPUS, 2);
         }
+        case.device_mtu = Some(self.parts[0].mtu);
         case.sender_clock = tools.hosts.peer_clock();
         let survey = Survey::of(&self.work.program);
         case.reads_past_headers = survey.as_ref().map(Survey::reads_past_headers);
@@ -312,22 +330,23 @@ impl Driver for RunDriver<'_> {
         trials: &[Trial],
         schedule: &Schedule,
     ) -> Result<Option<Coverage>> {
-        let is_original =
-            |trial: &&Trial| trial.arm.family() == Some(self.work.program.written_for);
-        let has_program = |trial: &&Trial| trial.arm.family().is_some();
-        let Some(trial) = trials
-            .iter()
-            .find(is_original)
-            .or(trials.iter().find(has_program))
-        else {
-            return Ok(None);
-        };
-        // A program that has no room for the counters is measured all the same.
-        if self.attach(tools, trial, PassKind::Coverage).is_err() {
-            tools.timer.check_for_signal()?;
+        if !self.attach_copy(tools, trials, PassKind::Coverage)? {
             return Ok(None);
         }
         audit::count_blocks(tools, schedule)
+    }
+
+    fn calls(
+        &mut self,
+        tools: &mut Tools,
+        trials: &[Trial],
+        schedule: &Schedule,
+    ) -> Result<Option<Calls>> {
+        let has_any = self.work.program.object.has_calls_to_count();
+        if !has_any || !self.attach_copy(tools, trials, PassKind::Calls)? {
+            return Ok(None);
+        }
+        audit::count_calls(tools, schedule, self.work.distinct_packets())
     }
 
     fn dump_maps(&mut self, tools: &mut Tools, trial: &Trial) -> Result<Option<Dump>> {
@@ -397,54 +416,8 @@ impl Driver for RunDriver<'_> {
         }
     }
 
-    fn stalled(&self, trial: &Trial, seen: &Counts) -> anyhow::Error {
-        let arm = &trial.arm;
-        let traffic = self.traffic();
-        if seen.seen == 0 && seen.lost > 0 {
-            let others: Vec<&str> = self
-                .parts
-                .iter()
-                .flat_map(|part| &part.others_ahead)
-                .map(String::as_str)
-                .collect();
-            let mut cause = "something ahead of it takes every packet".to_string();
-            if !others.is_empty() {
-                cause += &format!(" ({})", others.join(", "));
-            }
-            return ArmStalled {
-                cause: format!("is shadowed: {cause}"),
-                message: format!("zero samples under {arm}: {cause}"),
-            }
-            .into();
-        }
-        let message =
-            format!("zero samples under {arm}: no {traffic} packet that counts has arrived");
-        if !traffic.is_ours() || *arm == Hook::None.into() {
-            return anyhow!(message);
-        }
-        if !traffic.is_two_way() {
-            return ArmStalled {
-                cause: format!("got none of the {traffic} traffic"),
-                message,
-            }
-            .into();
-        }
-        let mut tally = format!("skbs seen {}", seen.seen);
-        for (verdict, count) in seen.verdicts() {
-            if count > 0 {
-                tally += &format!(", {verdict} {count}");
-            }
-        }
-        let mut cause = format!("stalled the {traffic} flow ({tally})");
-        if seen.partly_visible > 0 {
-            cause += ". Likely cause: non-linear data, which a program can't read directly without a pull";
-        }
-        let message = format!(
-            "{} stalls the {traffic} flow under {arm} ({tally}). A program that drops, bounces or \
-             redirects packets needs one-way traffic: try --traffic udp-stream or xsk",
-            self.work.program.label()
-        );
-        ArmStalled { cause, message }.into()
+    fn stalled(&mut self, trial: &Trial, seen: &Counts) -> anyhow::Error {
+        self.stalls.explain(self.work, &self.parts, trial, seen)
     }
 }
 

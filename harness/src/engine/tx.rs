@@ -291,7 +291,7 @@ impl Driver for TxDriver<'_> {
         }
     }
 
-    fn stalled(&self, trial: &Trial, _: &Counts) -> anyhow::Error {
+    fn stalled(&mut self, trial: &Trial, _: &Counts) -> anyhow::Error {
         match &trial.arm {
             Arm::Command => anyhow!("zero samples: the traffic command stopped sending"),
             mode => anyhow!(

@@ -11,7 +11,7 @@ use crate::pcap::LeftFrame;
 use crate::plan::{Job, Version};
 use crate::probe::gauge::Reading;
 use crate::program::maps::Dump;
-use crate::record::{Clock, Coverage, Gauging, Outcome, Profile, Round, Warning};
+use crate::record::{Calls, Clock, Coverage, Gauging, Outcome, Profile, Round, Warning};
 use crate::traffic::{Spec, Totals};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -67,6 +67,9 @@ pub enum RunRequest {
     CloseAudit,
     /// Replies with the [`Coverage`] since the attachment.
     ReadCoverage,
+    ClearCalls,
+    /// Replies with the [`Calls`] since they were cleared.
+    ReadCalls,
     /// Replies with a [`Dump`] of the attached program's maps.
     DumpMaps,
 }
@@ -154,6 +157,7 @@ replies! {
     Window(Window),
     Audited(Audited),
     Coverage(Coverage),
+    Calls(Calls),
     Dump(Dump),
     Addresses(Addresses),
     Arrivals(Round),

@@ -52,6 +52,12 @@ impl Facts {
         rest
     }
 
+    pub fn rename(&mut self, name: &str, new_name: String) {
+        if let Some(value) = self.0.remove(name) {
+            self.0.insert(new_name, value);
+        }
+    }
+
     /// Adds an entry that is only for people to read.
     pub fn note(&mut self, name: impl Into<String>, value: impl Display) {
         self.0.insert(name.into(), value.to_string());
@@ -126,6 +132,9 @@ pub mod param {
     use crate::model::{
         Cache, Checksum, Generator, Ip, Link, Offloads, Receiver, Switch, TapPath, Traffic,
     };
+
+    /// Follows the name of a setting that didn't take effect.
+    pub const ASKED: &str = "-asked";
 
     pub const BASELINE: Field<String> = Field::new("baseline");
     pub const BATCH: Field<usize> = Field::new("batch");

@@ -85,6 +85,7 @@ pub enum Metric {
     Cost,
     Packets,
     Outcome,
+    Events,
     Machine,
 }
 
@@ -109,6 +110,7 @@ pub enum Stat {
     Nonlinear,
     ShortHeadroom,
     Lost,
+    Read,
     #[strum(transparent)]
     Verdict(Verdict),
     Pps,
@@ -212,9 +214,11 @@ impl Key {
             return FigureUnit::Count;
         }
         match self.metric {
-            Metric::Skbs | Metric::Verdicts | Metric::Packets | Metric::Outcome => {
-                FigureUnit::Count
-            }
+            Metric::Skbs
+            | Metric::Verdicts
+            | Metric::Packets
+            | Metric::Outcome
+            | Metric::Events => FigureUnit::Count,
             Metric::Length => FigureUnit::Bytes,
             Metric::Rate => FigureUnit::PerSecond,
             Metric::Machine => match self.stat {

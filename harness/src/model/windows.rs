@@ -18,6 +18,15 @@ pub enum PassKind {
     Audit,
     /// Outside the rounds, with a copy of the program that counts the runs of its basic blocks.
     Coverage,
+    /// Outside the rounds, with one that counts its lookups and other calls.
+    Calls,
+}
+
+impl PassKind {
+    /// Such a copy has maps of its own, and is attached once.
+    pub fn runs_a_copy(self) -> bool {
+        matches!(self, Self::Coverage | Self::Calls)
+    }
 }
 
 named_values! {

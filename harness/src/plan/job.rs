@@ -142,6 +142,15 @@ impl RunWork {
         }
     }
 
+    /// After how many packets the traffic repeats itself. Someone else's never does.
+    pub fn distinct_packets(&self) -> u64 {
+        if self.common.traffic.is_ours() {
+            self.capture_frames.unwrap_or_else(|| self.cycle())
+        } else {
+            u64::MAX
+        }
+    }
+
     /// The frames of a metered pass: whole cycles, unless even one would take too long.
     pub fn metered_frames(&self) -> u64 {
         const FEWEST: u64 = 2_000;

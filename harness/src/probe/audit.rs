@@ -75,6 +75,12 @@ impl Auditor {
     }
 
     pub fn clear(&self) -> Result<()> {
+        let flows = &self.linked.map("flows_seen")?.handle;
+        flows.update(
+            &FIRST_KEY,
+            &vec![0; flows.value_size() as usize],
+            MapFlags::ANY,
+        )?;
         let map = &self.linked.map("audit")?.handle;
         Ok(map.update(
             &FIRST_KEY,

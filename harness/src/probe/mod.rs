@@ -5,6 +5,7 @@ pub mod busy;
 pub mod clock;
 pub mod counter;
 pub mod distance;
+pub mod events;
 pub mod gauge;
 mod others;
 pub mod profile;

@@ -13,8 +13,9 @@ use super::export::{self, Section};
 use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
 use super::presets::{Presets, Remarks};
-use super::{BlockCounters, Selection, fill};
+use super::{BlockCounters, CallCounters, Selection, fill};
 use crate::bytecode::adapter::{self, Margins};
+use crate::bytecode::calls::{self, Counted};
 use crate::bytecode::frame::{Frame, Returns, Variant};
 use crate::bytecode::{Code, Encoded, Refusal, Symbols, coverage, op, passthrough, to_xdp};
 use crate::model::{Family, Form, Pull};
@@ -80,6 +81,47 @@ impl Instance {
             *code = counted.map_err(|refusal| anyhow::anyhow!(refusal.reason))?;
         }
         instance.margins = Margins::default();
+        instance.fill_program_arrays()?;
+        Ok((instance, counters))
+    }
+
+    /// An instance that counts its lookups, events and the like, or only the events that it loses.
+    pub fn counting_calls(
+        selection: &Selection,
+        form: Form,
+        presets: &Presets,
+        netns: &Netns,
+        counted: Counted,
+    ) -> Result<(Self, CallCounters)> {
+        let mut instance = Self::rewritten(selection, form, presets, netns)?;
+        let mut counters = CallCounters::new()?;
+        let maps = instance.linked.maps.iter();
+        let symbols = Symbols {
+            map_types: maps.map(|map| (map.fd, map.shape.map_type)).collect(),
+            kfuncs: instance.kfuncs.ids.clone(),
+        };
+        let mut counter = calls::Counter {
+            fd: counters.map.as_fd().as_raw_fd(),
+            counted,
+            symbols: &symbols,
+            present: BTreeSet::new(),
+        };
+        for (name, code) in &mut instance.codes {
+            let is_entry = *name == instance.entry;
+            let margins = if is_entry {
+                instance.margins
+            } else {
+                Margins::default()
+            };
+            *code = counter
+                .instrument(code, margins)
+                .map_err(|refusal| instance.linked.explain(&refusal))?;
+            if is_entry && counted == Counted::Everything {
+                counter.count_runs(&mut code.functions[0]);
+                instance.margins = Margins::default();
+            }
+        }
+        counters.present = counter.present;
         instance.fill_program_arrays()?;
         Ok((instance, counters))
     }

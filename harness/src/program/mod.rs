@@ -4,6 +4,7 @@
 //! relocates an object and creates its maps, and `Instance` adds the instruments and loads it.
 
 mod blocks;
+mod calls;
 pub mod elf;
 pub mod export;
 mod fill;
@@ -21,8 +22,10 @@ mod scalar;
 mod types;
 mod unlinked;
 
+pub use crate::bytecode::calls::Counted;
 pub use crate::bytecode::frame::Variant;
 pub use blocks::BlockCounters;
+pub use calls::CallCounters;
 pub use instance::Instance;
 pub use linked::{Linked, Shape};
 pub use object::{Object, Selection};

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::{Architecture, Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::elf;
+use crate::bytecode::calls;
 use crate::error::usage;
 use crate::files;
 use crate::model::Family;
@@ -130,14 +131,19 @@ impl Object {
     }
 
     pub fn may_redirect(&self) -> bool {
-        self.calls(libbpf_sys::BPF_FUNC_redirect) || self.calls(libbpf_sys::BPF_FUNC_redirect_map)
+        use libbpf_sys as k;
+        let helpers = [k::BPF_FUNC_redirect, k::BPF_FUNC_redirect_map];
+        self.calls(|helper| helpers.contains(&helper))
     }
 
-    /// Whether any of its code calls this helper.
-    fn calls(&self, helper: u32) -> bool {
-        let call = (u64::from(helper) << 32
-            | u64::from(libbpf_sys::BPF_JMP | libbpf_sys::BPF_CALL))
-        .to_le_bytes();
+    /// Whether counting its calls could show anything.
+    pub fn has_calls_to_count(&self) -> bool {
+        self.calls(calls::is_counted_helper)
+    }
+
+    /// Whether any of its code calls such a helper.
+    fn calls(&self, is_wanted: impl Fn(u32) -> bool) -> bool {
+        let call = (libbpf_sys::BPF_JMP | libbpf_sys::BPF_CALL).to_le_bytes();
         let Ok(file) = elf::parse(&self.bytes) else {
             return false;
         };
@@ -145,8 +151,9 @@ impl Object {
             .sections()
             .filter(|section| section.kind() == SectionKind::Text)
             .flat_map(|section| section.data());
-        code.flat_map(|code| code.as_chunks().0)
-            .any(|insn| *insn == call)
+        code.flat_map(|code| code.as_chunks::<8>().0).any(|insn| {
+            insn.starts_with(&call) && is_wanted((u64::from_le_bytes(*insn) >> 32) as u32)
+        })
     }
 
     /// Chooses by function or section name; without one, the only program for `preferred`.

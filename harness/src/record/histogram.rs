@@ -129,6 +129,16 @@ impl Histogram {
         self.sum as f64 / self.count() as f64
     }
 
+    /// Most skbs have one length, which the maximum or the mean gives exactly and a bucket doesn't.
+    pub fn median_length(&self) -> Option<u64> {
+        let median = self.distribution(1.0).quantile(0.5)?;
+        let is_in_its_bucket = |exact: &f64| (exact - median).abs() <= median * Self::PRECISION;
+        let exact = [self.max as f64, self.mean()]
+            .into_iter()
+            .find(is_in_its_bucket);
+        Some(exact.unwrap_or(median).round() as u64)
+    }
+
     pub fn add(&mut self, other: &Self) {
         *self = Self::pooled([&*self, other]);
     }

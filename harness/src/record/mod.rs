@@ -11,8 +11,8 @@ mod round;
 mod warning;
 
 pub use histogram::Histogram;
-pub use outcome::{Coverage, Outcome};
-pub use round::{Counts, Delivery, Pool, Round, Sample};
+pub use outcome::{Calls, Census, Coverage, Outcome};
+pub use round::{Counts, Delivery, Events, Pool, Round, Sample};
 pub use warning::{Condition, Warning, Warnings};
 
 use std::collections::BTreeMap;
@@ -97,6 +97,11 @@ pub struct Case {
     pub stalled: Facts,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<Calls>,
+    /// The MTU as the receiver's device reported it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_mtu: Option<usize>,
     /// How many of the rounds each separate run gave, where several are joined.
     pub runs: Vec<usize>,
     /// How many of the rounds each set-up gave. Empty where that wasn't recorded.

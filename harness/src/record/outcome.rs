@@ -1,4 +1,4 @@
-//! What became of an arm's packets, as its audit counted them.
+//! What the passes outside the rounds counted: what became of the packets, and what the program did.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -31,6 +31,45 @@ pub struct Outcome {
     pub checksum_edits: u64,
     /// The skbs that the kernel dropped in the receiver's namespace, by its name for the reason.
     pub drop_reasons: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub census: Option<Census>,
+}
+
+/// What the headers held, of the first skbs that reached the receiver and had them linear.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Census {
+    pub skbs: u64,
+    pub ipv4: u64,
+    pub ipv6: u64,
+    pub tagged: u64,
+    /// That of the last tag.
+    pub vlan: u16,
+    /// Distinct source addresses and ports. They are told by a hash, so a few count as one.
+    pub flows: u64,
+}
+
+/// The calls that a copy of the program made, and those that it could have.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    /// A key, a route, a socket or a connection.
+    pub can_look_up: bool,
+    pub can_route: bool,
+    pub can_redirect: bool,
+    /// Of the program itself.
+    pub runs: u64,
+    pub lookups: u64,
+    pub found: u64,
+    /// The keys that it put in its maps.
+    pub inserted: u64,
+    /// By `bpf_printk`.
+    pub printed: u64,
+}
+
+impl Calls {
+    /// One that fills its own tables has found work, though nothing was in them yet.
+    pub fn found_nothing(&self) -> bool {
+        self.can_look_up && self.found == 0 && self.inserted == 0
+    }
 }
 
 impl Outcome {

@@ -21,9 +21,30 @@ pub struct Round {
     pub rtt: Option<Histogram>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oneway: Option<Histogram>,
+    /// Only where the program has a ring buffer or a perf buffer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub events: Option<Events>,
     /// Its windows again, by what the gauge showed. Empty where that wasn't read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gauged: Vec<Pool>,
+}
+
+/// Those that were read from the program's buffers, and those that it couldn't put there.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Events {
+    pub read: u64,
+    pub lost: u64,
+}
+
+impl Events {
+    pub fn add(&mut self, other: &Self) {
+        self.read = self.read.saturating_add(other.read);
+        self.lost = self.lost.saturating_add(other.lost);
+    }
+
+    pub fn share_lost(self) -> f64 {
+        self.lost as f64 / self.read.saturating_add(self.lost).max(1) as f64
+    }
 }
 
 /// The windows of one pass and round around which the gauge showed much the same.
@@ -90,6 +111,7 @@ impl Round {
         self.delivery = self.delivery.take().or(other.delivery);
         self.rtt = self.rtt.take().or(other.rtt);
         self.oneway = self.oneway.take().or(other.oneway);
+        add_part(&mut self.events, &other.events, Events::add);
     }
 
     /// Adds what was counted in other windows. Its pools stay as they are.
@@ -99,6 +121,7 @@ impl Round {
         add_part(&mut self.delivery, &other.delivery, Delivery::add_window);
         add_part(&mut self.rtt, &other.rtt, Histogram::add);
         add_part(&mut self.oneway, &other.oneway, Histogram::add);
+        add_part(&mut self.events, &other.events, Events::add);
     }
 
     /// The sum of those of its pools that are wanted.

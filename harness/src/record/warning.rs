@@ -60,6 +60,9 @@ pub enum Warning {
     HostOrder {
         name: String,
     },
+    EventsUnread {
+        reason: String,
+    },
     CommandEnded {
         rounds: usize,
     },
@@ -230,6 +233,9 @@ impl fmt::Display for Warning {
                 "{name} is declared in network order, and a lone number is put in host order. For \
                  a port or an address write be16:N or be32:N, and to keep it so u16:N or u32:N"
             ),
+            Self::EventsUnread { reason } => {
+                write!(out, "nothing reads the program's events: {reason}")
+            }
             Self::CommandEnded { rounds } => write!(
                 out,
                 "the traffic command ended before the measuring did, after {rounds} rounds: let \

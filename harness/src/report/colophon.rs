@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::document::Block;
 use super::names;
-use super::numbers::as_list;
+use super::numbers::{as_list, number, range};
 use super::windows::why_unread;
 use super::words::warnings;
 use crate::analysis::{Basis, Findings, Retries};
@@ -22,6 +22,12 @@ pub fn commands(findings: &Findings) -> impl Iterator<Item = Command> {
 pub fn block(findings: &Findings) -> Block {
     let cases = || findings.cases.iter();
     let mut parts = vec![kernels(findings), machine(findings), settings(findings)];
+    let merged = cases()
+        .flat_map(|case| case.merged_lengths.clone())
+        .collect_vec();
+    parts.extend(
+        (!merged.is_empty()).then(|| format!("merged skbs of {} B", range(merged, number))),
+    );
     let flags = cases().map(|case| case.facts.get(fact::XDP_LOAD_FLAG));
     parts.extend(match flags.unique().collect_vec().as_slice() {
         [Some(flag)] => Some(format!("XDP loaded with {flag}")),

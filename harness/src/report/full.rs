@@ -105,6 +105,7 @@ fn of_case(
                 counts::verdicts(case),
                 spans::by_verdict(case),
                 counts::outcomes(case),
+                counts::events(case),
                 counts::paths(case),
                 spans::per_cpu(case),
             ]);

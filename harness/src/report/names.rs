@@ -139,7 +139,9 @@ impl Names {
     pub fn of(findings: &Findings, cases: &[&Case]) -> Self {
         let mut all = Facts::default();
         for case in cases {
-            all.merge(&case.params.without(param::KERNEL));
+            for (name, value) in case.params.without(param::KERNEL).iter() {
+                all.note(name.strip_suffix(param::ASKED).unwrap_or(name), value);
+            }
         }
         let sources = of_sources(findings);
         let mut names = Self {
@@ -147,13 +149,8 @@ impl Names {
         }
         .and(cases.iter().map(|case| sources[case.source].clone()));
         for (name, _) in ordered(&all) {
-            let word = |case: &&Case| match case.params.text(name) {
-                None => format!("{name}=-"),
-                Some(value) if SELF_EXPLAINING.contains(&name) => value.into(),
-                Some(value) => format!("{name}={value}"),
-            };
             if !follows_from_traffic(cases, name) {
-                names = names.and(cases.iter().map(word));
+                names = names.and(cases.iter().map(|case| word_for(case, name)));
             }
         }
         names
@@ -256,14 +253,24 @@ impl Names {
     }
 }
 
+fn word_for(case: &Case, name: &str) -> String {
+    let asked = format!("{name}{}", param::ASKED);
+    match (case.params.text(name), case.params.text(&asked)) {
+        (Some(value), _) if SELF_EXPLAINING.contains(&name) => value.into(),
+        (Some(value), _) => format!("{name}={value}"),
+        (None, Some(value)) => format!("{asked}={value}"),
+        (None, None) => format!("{name}=-"),
+    }
+}
+
 /// Whether each kind of traffic has one value of this setting, which then adds nothing to a name.
 fn follows_from_traffic(cases: &[&Case], name: &str) -> bool {
     let mut value_by_traffic = HashMap::new();
     name != param::TRAFFIC.name
         && cases.iter().all(|case| {
             let traffic = case.params.text(param::TRAFFIC.name);
-            let value = case.params.text(name);
-            *value_by_traffic.entry(traffic).or_insert(value) == value
+            let word = word_for(case, name);
+            *value_by_traffic.entry(traffic).or_insert(word.clone()) == word
         })
 }
 

@@ -17,7 +17,7 @@ pub fn document(findings: &Findings) -> Document {
     document
 }
 
-/// Behind the notice of a shared core, and with the command that acts on it, if there are such.
+/// Behind the notice of a shared core, and with the commands that act on it, if there are such.
 pub fn answer(findings: &Findings) -> Vec<Block> {
     let sentences = match findings.question {
         Question::DidItChange => words::changes::of(findings),
@@ -27,6 +27,7 @@ pub fn answer(findings: &Findings) -> Vec<Block> {
     let mut blocks = Vec::from_iter(words::windows::shared_core(findings).map(Block::Advice));
     blocks.extend(Block::advice(&sentences));
     blocks.extend(words::advice::export_command(&findings.cases));
+    blocks.extend(words::advice::gro_command(findings));
     blocks
 }
 

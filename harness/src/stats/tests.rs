@@ -253,7 +253,8 @@ fn a_tail_is_of_all_the_packets_and_is_withheld_without_enough_beyond_it() {
     let case = case_of(&[rounds]);
     let all: Vec<usize> = (0..10).collect();
     let batches = Batches::new(&case, &all);
-    let summary = Summary::of_case(&case, &CLOCK, &batches, Choice::WholeRounds).remove(0);
+    let summary =
+        Summary::of_case(&case, &case.params, &CLOCK, &batches, Choice::WholeRounds).remove(0);
     let key = |stat| Key::receiver(Metric::Entry, stat);
     assert_eq!(summary.value(key(Stat::P99)).unwrap().round(), 200.0);
     assert!(!summary.has(key(Stat::P999)));

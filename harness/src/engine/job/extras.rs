@@ -21,6 +21,7 @@ impl JobRun<'_> {
             let case = &mut self.cases[index];
             let trials = &self.trials[index];
             case.coverage = driver.coverage(tools, trials, schedule)?;
+            case.calls = driver.calls(tools, trials, schedule)?;
             for (trial, arm) in trials.iter().zip(&mut case.arms) {
                 arm.observed.merge(&driver.observe(tools, trial, schedule)?);
                 match driver.audit(tools, trial, schedule) {

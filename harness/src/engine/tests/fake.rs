@@ -19,7 +19,7 @@ use crate::plan::Plan;
 use crate::plan::Work;
 use crate::probe::gauge::Reading;
 use crate::program::maps::Dump;
-use crate::record::{Counts, Coverage, Delivery, Gauging, Profile, Record, Round, Sample};
+use crate::record::{Calls, Counts, Coverage, Delivery, Gauging, Profile, Record, Round, Sample};
 use crate::traffic::Totals;
 
 /// A spell in which nothing arrives while one arm is in force.
@@ -262,7 +262,8 @@ impl State {
                 self.admit(&attachment.hook.into())?;
                 self.is_marked = attachment.pass == PassKind::Marked;
                 self.is_latency_pass = attachment.pass == PassKind::Latency;
-                let is_a_turn = ![PassKind::Audit, PassKind::Coverage].contains(&attachment.pass);
+                let is_a_turn =
+                    attachment.pass != PassKind::Audit && !attachment.pass.runs_a_copy();
                 if self.has_traffic && is_a_turn {
                     self.begin_turn(attachment.hook.into());
                 }
@@ -297,6 +298,8 @@ impl State {
                 blocks: 2,
             }
             .into(),
+            RunRequest::ClearCalls => ().into(),
+            RunRequest::ReadCalls => Calls::default().into(),
             RunRequest::DumpMaps => Dump::default().into(),
             RunRequest::OpenWindow => {
                 self.look();

@@ -12,7 +12,7 @@ use crate::model::Offloads;
 use crate::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
 use crate::plan::RunWork;
 use crate::probe::audit::{self, Auditor};
-use crate::record::Outcome;
+use crate::record::{Census, Outcome};
 use crate::sys;
 use crate::testbed::{Device, Testbed};
 
@@ -148,6 +148,7 @@ fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
     let forwarded = as_frames(kernel.forwarded.saturating_sub(kernel.from_far_end));
     let forwarded_on = forwarded.min(kernel.at_far_end);
     let forwarded_back = (forwarded - forwarded_on).min(came_back);
+    let census = counts.census;
     Outcome {
         // A tap's counter misses some of what native XDP drops.
         offered: kernel.at_receiver.max(counts.frames.iter().sum()),
@@ -163,6 +164,14 @@ fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
         longest_sent: counts.longest_sent,
         checksum_edits: counts.checksum_edits,
         drop_reasons: audit::drop_reasons(counts),
+        census: Some(Census {
+            skbs: census.skbs,
+            ipv4: census.ipv4,
+            ipv6: census.ipv6,
+            tagged: census.tagged,
+            vlan: census.vlan as u16,
+            flows: census.flows,
+        }),
     }
 }
 

@@ -6,7 +6,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use crate::model::Side;
 use crate::probe::busy::BusyTime;
 use crate::probe::counter::Counter;
-use crate::record::Delivery;
+use crate::record::{Delivery, Events};
 use crate::sys;
 use crate::testbed::Device;
 
@@ -85,6 +85,7 @@ pub struct Reading {
     pub flows_replies: Option<u64>,
     pub carrier_changes: u32,
     pub busy: Option<BusyTime>,
+    pub events: Option<Events>,
 }
 
 impl Reading {
@@ -102,6 +103,14 @@ impl Reading {
             delivery.busy = Some((now.cpus_busy_since(then) * delivery.elapsed as f64) as u64);
         }
         Some(delivery)
+    }
+
+    pub fn events_since(&self, start: &Self) -> Option<Events> {
+        let (now, then) = (self.events?, start.events?);
+        Some(Events {
+            read: now.read - then.read,
+            lost: now.lost - then.lost,
+        })
     }
 
     pub fn replies_arrived_since(&self, start: &Self) -> Option<bool> {

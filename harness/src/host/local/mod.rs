@@ -4,6 +4,7 @@
 mod as_root;
 mod audit;
 mod counters;
+mod deployed;
 mod health;
 mod link;
 mod lockstep;

@@ -4,24 +4,27 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
+use super::deployed::Deployed;
 use crate::host::Attachment;
+use crate::machine::Cpus;
 use crate::model::{Common, Family, Form, Hook, PassKind, Point, Receiver, Side};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;
 use crate::probe::counter::Counter;
-use crate::program::{BlockCounters, Instance, Linked, Variant};
-use crate::record::Coverage;
+use crate::program::{Linked, Variant};
 use crate::sys::bpf::{self, Program};
 use crate::testbed::{self, Device, Netns};
 
 #[derive(Default)]
 pub struct Programs {
-    instances: HashMap<Owner, Instance>,
+    instances: HashMap<Owner, Deployed>,
+    /// The readers of events keep off these.
+    measured_cpus: Vec<usize>,
     loaded: HashMap<Loaded, Program>,
     /// How many frames of the traffic each has been given, where that is kept count of.
     frames_given: HashMap<Owner, u64>,
@@ -30,8 +33,6 @@ pub struct Programs {
     xskmap: Option<MapHandle>,
     /// Where the program counts packets and bytes, on a link whose own counters won't do.
     pub arrivals: Option<MapHandle>,
-    /// Those of the instance that counts its basic blocks.
-    block_counters: Option<BlockCounters>,
     /// Then a filter behind ours takes the tag off.
     has_vlan: bool,
 }
@@ -43,7 +44,8 @@ struct Owner {
     version: Version,
     form: Form,
     hook: Option<Hook>,
-    counts_blocks: bool,
+    /// Where it is a copy for one pass alone.
+    copy_for: Option<PassKind>,
     is_metered: bool,
 }
 
@@ -55,7 +57,7 @@ impl Owner {
             version: wanted.version,
             form,
             hook: (work.dumps_maps || is_metered).then_some(wanted.hook),
-            counts_blocks: wanted.pass == PassKind::Coverage,
+            copy_for: wanted.pass.runs_a_copy().then_some(wanted.pass),
         }
     }
 }
@@ -81,8 +83,9 @@ struct Loaded {
 }
 
 impl Programs {
-    pub fn new(common: &Common) -> Result<Self> {
+    pub fn new(common: &Common, cpus: Cpus) -> Result<Self> {
         let mut programs = Self {
+            measured_cpus: cpus.distinct(),
             has_vlan: common.framing.vlan.is_some(),
             ..Self::default()
         };
@@ -95,13 +98,13 @@ impl Programs {
         Ok(programs)
     }
 
-    pub fn instance(
+    pub fn deploy(
         &mut self,
         work: &RunWork,
         wanted: Attachment,
         form: Form,
         netns: &Netns,
-    ) -> Result<&Instance> {
+    ) -> Result<&Deployed> {
         let owner = Owner::of(work, wanted, form);
         let place = match self.instances.entry(owner) {
             Entry::Occupied(known) => return Ok(known.into_mut()),
@@ -110,13 +113,21 @@ impl Programs {
         let selection = work.selection(owner.version);
         let mut presets = work.presets.clone();
         presets.may_lack_names = owner.version == Version::Baseline;
-        let presets = &presets;
-        if !owner.counts_blocks {
-            return Ok(place.insert(Instance::new(selection, form, presets, netns)?));
-        }
-        let (instance, counters) = Instance::counting_blocks(selection, form, presets, netns)?;
-        self.block_counters = Some(counters);
-        Ok(place.insert(instance))
+        let cpus = &self.measured_cpus;
+        Ok(place.insert(Deployed::new(
+            selection,
+            form,
+            &presets,
+            netns,
+            wanted.pass,
+            cpus,
+        )?))
+    }
+
+    /// `None` for an arm without a program.
+    pub fn deployed(&self, work: &RunWork, attached: Attachment) -> Option<&Deployed> {
+        let (_, form) = attached.hook.attachment()?;
+        self.instances.get(&Owner::of(work, attached, form))
     }
 
     /// Says that an instance is about to get traffic. Returns whether that is its first.
@@ -137,14 +148,6 @@ impl Programs {
             .entry(Owner::of(work, wanted, form))
             .or_default();
         std::mem::replace(given, *given + work.metered_frames())
-    }
-
-    /// The blocks that have run since this was last asked.
-    pub fn take_coverage(&self) -> Result<Coverage> {
-        let counters = self.block_counters.as_ref();
-        counters
-            .context("no program counts its blocks")?
-            .take_coverage()
     }
 
     pub fn load(
@@ -168,9 +171,10 @@ impl Programs {
         if !self.loaded.contains_key(&key) {
             let variant = self.variant(key, instruments);
             let program = self
-                .instance(work, wanted, form, &device.netns)?
+                .deploy(work, wanted, form, &device.netns)?
+                .instance
                 .load(variant)?;
-            let is_used_often = !key.is_audited && !key.owner.counts_blocks;
+            let is_used_often = !key.is_audited && key.owner.copy_for.is_none();
             if form.family() == Family::Xdp && device.netns.is_private && is_used_often {
                 self.parked.push(testbed::park(&program, &device.netns)?);
             }

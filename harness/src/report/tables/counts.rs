@@ -2,7 +2,7 @@
 
 use strum::VariantArray;
 
-use crate::analysis::{Arm, Case, Outcome, Used};
+use crate::analysis::{Arm, Case, Events, Outcome, Used};
 use crate::model::{Field, Key, Link, Method, Unit, Verdict, fact, param};
 use crate::report::document::{Block, Table};
 use crate::report::names::{cache_state, titled_counts, with_notes};
@@ -122,6 +122,17 @@ pub fn outcomes(case: &Case) -> Option<Block> {
             cells.push(or_missing(is_shown.then(|| percent(outcome.share(count)))));
         }
         table.row(&arm.label, cells);
+    }
+    table.into_block()
+}
+
+pub fn events(case: &Case) -> Option<Block> {
+    let mut table =
+        Table::new(titled_counts("the program's events", case), "arm").columns(["read", "lost"]);
+    for arm in &case.arms {
+        if let Some(Events { read, lost }) = arm.events {
+            table.row(&arm.label, [read, lost].map(|count| number(count as f64)));
+        }
     }
     table.into_block()
 }

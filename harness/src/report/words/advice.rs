@@ -6,11 +6,11 @@ use super::{figures, windows};
 use crate::analysis::{
     Advice, Case, Choice, Condition, Contest, Export, Finding, Findings, Reason,
 };
-use crate::model::{Arm, Family, Hook, Label};
+use crate::model::{Arm, Family, Hook, Label, Link, Offloads, param};
 use crate::report::document::Block;
 use crate::report::names::Names;
 use crate::report::numbers::{self, as_list, percent};
-use crate::shell::{Command, operand};
+use crate::shell::{Command, MASKED_ADDRESS, MASKED_NUMBER, operand};
 
 pub fn of(findings: &Findings) -> Vec<String> {
     match &findings.cases[..] {
@@ -31,8 +31,41 @@ pub fn of_case(case: &Case) -> Vec<String> {
         ),
         Choice::Contest(contest) => of_contest(case, contest),
     }];
+    sentences.extend(offloads(&[case]));
+    sentences.extend(advice.over_forwarding.map(|gap| {
+        let gap = numbers::with_margin(gap.estimate);
+        format!("The kernel's own forwarding takes {gap} less still.")
+    }));
     sentences.extend(not_compared(advice).map(|arms| format!("{arms}.")));
     sentences
+}
+
+/// Under which the advice among `cases` was earned.
+fn offloads(cases: &[&Case]) -> Option<String> {
+    let is_advised = |case: &&&Case| case.advice.as_ref().is_some_and(Advice::is_given);
+    let in_words = |case: &&Case| {
+        // Only a case of `run` has traffic.
+        case.params.text(param::TRAFFIC.name)?;
+        Some(
+            match (
+                case.params.get(param::OFFLOADS),
+                case.params.get(param::LINK)?,
+            ) {
+                (Some(Offloads::Wire), _) | (None, Link::Tap) => "with GRO off",
+                (Some(Offloads::Gro), _) => "with GRO on",
+                (Some(Offloads::Tso), _) => "with TSO on",
+                (None, _) => "with the device's offloads as they were",
+            },
+        )
+    };
+    let all = cases
+        .iter()
+        .filter(is_advised)
+        .filter_map(in_words)
+        .unique()
+        .map(String::from)
+        .collect_vec();
+    (!all.is_empty()).then(|| format!("That holds {}.", as_list(&all)))
 }
 
 fn cost(case: &Case, label: &Label) -> String {
@@ -137,6 +170,8 @@ fn why_withheld(reason: Reason) -> &'static str {
             "the traffic didn't get through the hook that the program was written for"
         }
         Reason::EmulatedNic => "the whole cost holds interrupts, whose number the emulator decides",
+        Reason::MissedWork => "the traffic missed the program's work",
+        Reason::UnlikePackets => "the arms didn't get the same packets",
         Reason::NotFollowed => "the packets that the program sent on weren't followed",
     }
 }
@@ -165,6 +200,20 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         }
     }
     let mut sentences = Vec::from_iter(of_leaders(&advised, &names));
+    let advised_cases = advised.iter().map(|&(index, _)| &findings.cases[index]);
+    sentences.extend(offloads(&advised_cases.collect_vec()));
+    let is_dearer = |case: &Case| {
+        case.advice
+            .as_ref()
+            .is_some_and(|advice| advice.over_forwarding.is_some())
+    };
+    let dearer = findings.cases.iter().positions(is_dearer).collect_vec();
+    if !dearer.is_empty() {
+        let cases = names.only_for(&dearer);
+        sentences.push(format!(
+            "The kernel's own forwarding takes less than any hook{cases}."
+        ));
+    }
     for (why, members) in grouped(without) {
         sentences.push(format!("No advice{}: {why}.", names.only_for(&members)));
     }
@@ -224,17 +273,26 @@ fn grouped<T: PartialEq>(all: impl IntoIterator<Item = (usize, T)>) -> Vec<(T, V
     groups
 }
 
-/// The command that writes a user's XDP program for tc, if one serves all of `cases`.
+/// The command that writes a user's XDP program for tc, if one serves all of `cases` that advise a hook.
 pub fn export_command(cases: &[Case]) -> Vec<Block> {
-    let mut exports = cases
-        .iter()
-        .map(|case| case.advice.as_ref()?.export.as_ref());
-    let Ok(Some(Export {
+    let advice = cases.iter().filter_map(|case| case.advice.as_ref());
+    let advising = advice.filter(|advice| advice.contest().is_some_and(Contest::advises_leader));
+    let exports: Option<Vec<&Export>> = advising.map(|advice| advice.export.as_ref()).collect();
+    // One object goes to either of the plain tc hooks.
+    let object = |export: &&Export| {
+        (
+            export.file.clone(),
+            export.function.clone(),
+            export.hook == Hook::ClsBpfPull,
+        )
+    };
+    let exports = exports.filter(|all| all.iter().map(object).all_equal());
+    let Some(Export {
         file,
         is_path_known,
         function,
         hook,
-    })) = exports.all_equal_value()
+    }) = exports.and_then(|all| all.first().copied())
     else {
         return Vec::new();
     };
@@ -254,4 +312,27 @@ pub fn export_command(cases: &[Case]) -> Vec<Block> {
         .into_iter()
         .chain([Block::Command(command)])
         .collect()
+}
+
+/// The same run again, with GRO as well.
+pub fn gro_command(findings: &Findings) -> Vec<Block> {
+    if !findings.leave_gro_untried() {
+        return Vec::new();
+    }
+    let line = &findings.sources[0].command;
+    let command = Command::from_line(line).without_option(&["--offloads", "--output", "-o"]);
+    let masks = [MASKED_ADDRESS, MASKED_NUMBER]
+        .into_iter()
+        .filter(|mask| line.contains(mask))
+        .join(" and ");
+    let mending = match masks.as_str() {
+        "" => String::new(),
+        masks => format!(", with your own in place of {masks}"),
+    };
+    vec![
+        Block::Paragraph(format!(
+            "A NIC has GRO on, and generic XDP turns it off. To measure that too{mending}:"
+        )),
+        Block::Command(command.and("--offloads wire,gro", &[])),
+    ]
 }

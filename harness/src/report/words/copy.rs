@@ -63,6 +63,11 @@ fn cost_in(case: &Case) -> Option<String> {
         CopyCost::StandInDelayed => {
             return Some("There is no linearization cost to give: its estimate rests on cls_bpf, and something else ran ahead of that.".into());
         }
+        CopyCost::UnlikePackets => {
+            return Some(
+                "There is no linearization cost to give: the arms had different packets.".into(),
+            );
+        }
         CopyCost::StillCopied(share) => {
             return Some(format!(
                 "There is no linearization cost to give: {} still copied {} of the receiver's skbs.",

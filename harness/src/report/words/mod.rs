@@ -4,5 +4,6 @@ pub mod advice;
 pub mod changes;
 pub mod copy;
 pub mod figures;
+mod observations;
 pub mod warnings;
 pub mod windows;

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::figures;
+use super::{figures, observations};
 use crate::analysis::{Cause, Concern, Doubt, Fate, Fault, Findings, Loss, Retries};
 use crate::model::Label;
 use crate::report::names::{self, Names};
@@ -116,9 +116,15 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
             number(levels.medians[1]),
             levels.counts[1]
         ),
-        Doubt::HardlyRan(coverage) => format!(
-            "the program hardly ran, so the figures may not hold once it has work to do: the \
-             traffic reached {coverage}. Give it work with --set, --map, --map-file or --traffic pcap:FILE"
+        Doubt::MissedWork(missed) => observations::missed_work(*missed),
+        Doubt::Prints(per_packet) => format!(
+            "bpf_printk is on the packet's path ({per_packet:.2} calls a packet), and its cost is in \
+             every figure: measure a build without it"
+        ),
+        Doubt::LostEvents { share } => format!(
+            "{arm} lost {} of the program's events{others}. A lost one costs less than one that is \
+             read: enlarge a ring buffer with --map-size, or send less with --rate",
+            percent(*share)
         ),
         Doubt::WrittenForEgress(name) => format!(
             "the program seems to be written for egress ({name}), and is measured at ingress, where \
@@ -134,18 +140,11 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
              they do without it",
             of_loss(loss)
         ),
-        Doubt::MergedUnderWire { longest } => format!(
-            "--offloads wire didn't take effect, so the case doesn't bear that label: skbs of up to \
-             {} bytes arrived. The link's other end, or a virtual machine's host, leaves them merged",
-            number(*longest as f64)
-        ),
+        Doubt::Untrue(untrue) => observations::untrue_label(untrue),
+        Doubt::UnlikeLengths(medians) => observations::unlike_lengths(*medians),
         Doubt::MovingCpus => {
             "the CPUs' distance changed within every round, so the figures mix distances".into()
         }
-        Doubt::WrongTapPath { asked, seen } => format!(
-            "tap-path={asked} was asked for, but the path observed was {seen}: a GSO frame, or one \
-             that exceeds a page with its headroom, never takes the fast path"
-        ),
         Doubt::NativeXdpStopsTso => "native XDP on veth turns the peer's TSO off, so xdpdrv got \
             MTU-sized frames: compare bits, not packets"
             .into(),

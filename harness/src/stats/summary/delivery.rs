@@ -1,8 +1,10 @@
 //! An arm's figures from the passes without the marker: rates, whole costs and outcomes.
 
 use super::Summary;
-use crate::model::{Framing, Key, Link, Metric, Offloads, Stat, Traffic, Transport, Unit, param};
-use crate::record::{Case, Delivery};
+use crate::model::{
+    Facts, Framing, Key, Link, Metric, Offloads, Stat, Traffic, Transport, Unit, param,
+};
+use crate::record::Delivery;
 use crate::stats::Series;
 
 const NS_PER_SECOND: f64 = 1e9;
@@ -48,12 +50,11 @@ impl<'a> Summary<'a> {
             .collect()
     }
 
-    pub(super) fn add_rates(&mut self, case: &Case, unit: Unit) {
+    pub(super) fn add_rates(&mut self, params: &Facts, unit: Unit) {
         let rate = self.rate(|got| got.packets);
         let busy_per_packet = |got: &Delivery| Some([got.busy? as f64, got.packets as f64]);
         // A guest that waits for an emulated NIC is idle, and the instruction clock runs on.
-        let is_emulated =
-            unit == Unit::Instructions && case.params.get(param::LINK) == Some(Link::Dev);
+        let is_emulated = unit == Unit::Instructions && params.get(param::LINK) == Some(Link::Dev);
         if is_emulated && self.deliveries().any(|got| got.busy.is_some()) {
             self.add_of_delivery(Key::PER_PACKET, busy_per_packet);
         } else {
@@ -65,7 +66,7 @@ impl<'a> Summary<'a> {
         self.add_of_delivery(Key::CPU_PER_PACKET, busy_per_packet);
         self.add_ratio(Key::CPU_PER_WIRE_PACKET, |round| {
             let got = round.delivery.as_ref()?;
-            Some([got.busy? as f64, wire_packets(case, got)?])
+            Some([got.busy? as f64, wire_packets(params, got)?])
         });
         // A count of instructions is no time, so it makes no rate.
         if unit == Unit::Instructions {
@@ -82,7 +83,7 @@ impl<'a> Summary<'a> {
         self.add_series(Key::BPS, self.rate(|got| got.bytes.saturating_mul(8)));
     }
 
-    pub(super) fn add_outcomes(&mut self, case: &Case) {
+    pub(super) fn add_outcomes(&mut self, params: &Facts) {
         let Some(outcome) = &self.arm.outcome else {
             return;
         };
@@ -95,7 +96,7 @@ impl<'a> Summary<'a> {
         ] {
             self.add_exact(Key::receiver(Metric::Outcome, stat), count);
         }
-        if case.params.has(param::FORWARD) {
+        if params.has(param::FORWARD) {
             self.add_exact(
                 Key::receiver(Metric::Outcome, Stat::Forwarded),
                 outcome.forwarded,
@@ -123,13 +124,13 @@ impl<'a> Summary<'a> {
 }
 
 /// How many frames a window's skbs would have made, where TCP sent them unsegmented.
-fn wire_packets(case: &Case, got: &Delivery) -> Option<f64> {
-    let is_unsegmented = case.params.get(param::OFFLOADS) == Some(Offloads::Tso)
-        && case.params.get(param::TRAFFIC) == Some(Traffic::TcpStream);
+fn wire_packets(params: &Facts, got: &Delivery) -> Option<f64> {
+    let is_unsegmented = params.get(param::OFFLOADS) == Some(Offloads::Tso)
+        && params.get(param::TRAFFIC) == Some(Traffic::TcpStream);
     if !is_unsegmented {
         return None;
     }
-    let headers = Framing::of_params(&case.params).payload_at(Transport::Tcp) as f64;
+    let headers = Framing::of_params(params).payload_at(Transport::Tcp) as f64;
     let payload = got.bytes as f64 - headers * got.packets as f64;
-    Some(payload / (case.params.get(param::SIZE)? as f64 - headers))
+    Some(payload / (params.get(param::SIZE)? as f64 - headers))
 }

@@ -7,8 +7,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::{Batches, Choice, Difference, Estimate, Series};
-use crate::model::{Key, Label, Metric, Side, Stat};
-use crate::record::{ArmResult, Case, Clock, Counts, Histogram, Round, Sample};
+use crate::model::{Facts, Key, Label, Metric, Side, Stat};
+use crate::record::{ArmResult, Case, Clock, Counts, Events, Histogram, Round, Sample};
 
 /// A tail is withheld unless this many packets lie beyond it: a few for each batch.
 pub const FEWEST_BEYOND: f64 = 20.0;
@@ -32,8 +32,14 @@ pub struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    /// One for each arm.
-    pub fn of_case(case: &'a Case, clock: &Clock, batches: &Batches, choice: Choice) -> Vec<Self> {
+    /// One for each arm. `params` are those of the case's settings that took effect.
+    pub fn of_case(
+        case: &'a Case,
+        params: &Facts,
+        clock: &Clock,
+        batches: &Batches,
+        choice: Choice,
+    ) -> Vec<Self> {
         let senders_clock = case.sender_clock.as_ref().unwrap_or(clock);
         let mut summaries = Vec::new();
         for arm in &case.arms {
@@ -44,13 +50,13 @@ impl<'a> Summary<'a> {
                 batches: batches.clone(),
                 figures: Vec::new(),
             };
-            summary.add_figures(case, clock, senders_clock);
+            summary.add_figures(params, clock, senders_clock);
             summaries.push(summary);
         }
         summaries
     }
 
-    fn add_figures(&mut self, case: &Case, receivers_clock: &Clock, senders_clock: &Clock) {
+    fn add_figures(&mut self, params: &Facts, receivers_clock: &Clock, senders_clock: &Clock) {
         for (side, clock) in [
             (Side::Receiver, receivers_clock),
             (Side::Sender, senders_clock),
@@ -73,9 +79,13 @@ impl<'a> Summary<'a> {
             self.add_latency(Side::Sender, Metric::Rtt, senders_clock);
             self.add_latency(Side::Receiver, Metric::Oneway, receivers_clock);
         }
-        self.add_rates(case, receivers_clock.unit);
+        self.add_rates(params, receivers_clock.unit);
         self.add_packet_counts();
-        self.add_outcomes(case);
+        self.add_outcomes(params);
+        if let Some(Events { read, lost }) = self.events() {
+            self.add_exact(Key::receiver(Metric::Events, Stat::Read), read);
+            self.add_exact(Key::receiver(Metric::Events, Stat::Lost), lost);
+        }
     }
 
     pub fn label(&self) -> &'a Label {
@@ -133,6 +143,16 @@ impl<'a> Summary<'a> {
             all.add(&sample.counts);
         }
         all
+    }
+
+    /// `None` for a program that has no buffer for them.
+    pub fn events(&self) -> Option<Events> {
+        self.rounds()
+            .filter_map(|round| round.events)
+            .reduce(|mut all, more| {
+                all.add(&more);
+                all
+            })
     }
 
     /// Those of the chosen windows.
@@ -298,7 +318,7 @@ impl<'a> Summary<'a> {
             self.add_exact(key(Metric::Skbs, stat), count);
         }
         let lengths = self.pooled(side, Metric::Length);
-        if let Some(median) = median_length(&lengths) {
+        if let Some(median) = lengths.median_length() {
             self.add_exact(key(Metric::Length, Stat::P50), median);
         }
         self.add_exact(key(Metric::Length, Stat::Max), lengths.max);
@@ -310,14 +330,4 @@ impl<'a> Summary<'a> {
             Some([sample.total.sum as f64, sample.counts.wire_packets as f64])
         });
     }
-}
-
-/// Most skbs have one length, which the maximum or the mean gives exactly and a bucket doesn't.
-fn median_length(lengths: &Histogram) -> Option<u64> {
-    let median = lengths.distribution(1.0).quantile(0.5)?;
-    let is_in_its_bucket = |exact: &f64| (exact - median).abs() <= median * Histogram::PRECISION;
-    let exact = [lengths.max as f64, lengths.mean()]
-        .into_iter()
-        .find(is_in_its_bucket);
-    Some(exact.unwrap_or(median).round() as u64)
 }

@@ -121,7 +121,8 @@ impl RunSetUp {
 
     fn attach_program(&mut self, wanted: Attachment, point: Point, form: Form) -> Result<Attached> {
         let netns = self.link.testbed.netns();
-        let instance = self.programs.instance(&self.work, wanted, form, netns)?;
+        let deployed = self.programs.deploy(&self.work, wanted, form, netns)?;
+        let instance = &deployed.instance;
         let harm = instance.harm;
         let mut attached = Attached {
             loader: Some(instance.linked.loader.into()),
@@ -130,7 +131,7 @@ impl RunSetUp {
                 .iter()
                 .map(|caveat| caveat.to_string())
                 .collect(),
-            warnings: instance.presets.warnings().collect(),
+            warnings: deployed.warnings.clone(),
             ..Attached::default()
         };
         if !instance.presets.missing.is_empty() {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 
 use super::audit::LinkAudit;
 use super::counters::Reading;
+use super::deployed::Deployed;
 use super::health::{self, Load};
 use super::link::LinkEnds;
 use super::programs::Programs;
@@ -23,13 +24,14 @@ use crate::probe::busy::BusyWatch;
 use crate::probe::counter::Counter;
 use crate::probe::profile::Target;
 use crate::probe::{Probe, distance, scope};
-use crate::program::maps;
+use crate::program::{CallCounters, maps};
 use crate::record::Warning;
 use crate::sys;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, tcp, xsk};
 use private_link::private_testbed;
 
+const NO_PROGRAM: &str = "no program is attached";
 const NO_AUDIT: &str = "no audit has been attached";
 
 /// Fields drop in order: the pass's programs come off first, and the link's settings last.
@@ -102,7 +104,7 @@ impl RunSetUp {
             attachments: UndoStack::default(),
             xdp_offloads: UndoStack::default(),
             flow: None,
-            programs: Programs::new(&common)?,
+            programs: Programs::new(&common, cpus)?,
             probe: Probe::new(work.has_filter())?,
             counter,
             resetting_points,
@@ -125,7 +127,7 @@ impl RunSetUp {
     pub fn renew(&mut self) -> Result<()> {
         self.detach()?;
         self.flow = None;
-        self.programs = Programs::new(&self.work.common)?;
+        self.programs = Programs::new(&self.work.common, self.link.cpus)?;
         self.probe = Probe::new(self.work.has_filter())?;
         self.audit = None;
         self.link.renew(|| private_testbed(&self.work))
@@ -152,7 +154,11 @@ impl RunSetUp {
                 .context(NO_AUDIT)?
                 .close(&self.link.testbed, self.has_program())?
                 .into(),
-            RunRequest::ReadCoverage => self.programs.take_coverage()?.into(),
+            RunRequest::ReadCoverage => {
+                self.deployed().context(NO_PROGRAM)?.take_coverage()?.into()
+            }
+            RunRequest::ClearCalls => self.call_counters()?.clear()?.into(),
+            RunRequest::ReadCalls => self.call_counters()?.calls()?.into(),
             RunRequest::DumpMaps => self.dump_maps()?.into(),
         })
     }
@@ -246,17 +252,20 @@ impl RunSetUp {
             .is_some_and(|attached| attached.hook != Hook::None)
     }
 
+    /// The program that is attached.
+    fn deployed(&self) -> Option<&Deployed> {
+        self.programs.deployed(&self.work, self.attached?)
+    }
+
+    fn call_counters(&self) -> Result<&CallCounters> {
+        self.deployed().context(NO_PROGRAM)?.call_counters()
+    }
+
     fn dump_maps(&mut self) -> Result<maps::Dump> {
-        let attached = self.attached.context("nothing is attached")?;
-        let (_, form) = attached
-            .hook
-            .attachment()
-            .context("the arm has no program")?;
+        let attached = self.attached.context(NO_PROGRAM)?;
         self.detach()?;
-        let instance =
-            self.programs
-                .instance(&self.work, attached, form, self.link.testbed.netns())?;
-        maps::dump(&instance.linked.maps)
+        let deployed = self.programs.deployed(&self.work, attached);
+        maps::dump(&deployed.context(NO_PROGRAM)?.instance.linked.maps)
     }
 
     fn flow(&mut self) -> Result<&mut Flow> {

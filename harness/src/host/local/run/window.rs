@@ -51,6 +51,7 @@ impl RunSetUp {
         }
         let end = self.read_counters()?;
         self.flow()?.check()?;
+        round.events = end.events_since(&self.window_start);
         if !self.is_marked() {
             round.delivery = end.delivery_since(&self.window_start);
         }
@@ -86,6 +87,9 @@ impl RunSetUp {
             reading.received = Some(Count::of_program(map)?);
         } else if let Some(device) = &testbed.receiver {
             reading.received = Some(Count::of_device(device)?);
+        }
+        if let Some(deployed) = self.deployed() {
+            reading.events = deployed.events()?;
         }
         if let Some(watch) = &self.busy_watch {
             reading.busy = Some(watch.read()?);

@@ -1,0 +1,135 @@
+//! Reads a program's ring buffers and perf buffers, as its own daemon would.
+//!
+//! Without a reader, every event fails at once and wakes no one, which costs far less.
+
+use std::io::{PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use libbpf_rs::{
+    MapCore, MapHandle, MapType, PerfBuffer, PerfBufferBuilder, RingBuffer, RingBufferBuilder,
+};
+use nix::poll::{PollFd, PollFlags, poll};
+
+use crate::program::Linked;
+use crate::sys;
+
+/// A program may choose to wake no one. Its buffers are then read after this many milliseconds.
+const LONGEST_SLEEP: u8 = 20;
+
+/// Its thread ends when it is dropped.
+pub struct EventReader {
+    read: Arc<AtomicU64>,
+    /// Closing it wakes the thread.
+    stop: Option<PipeWriter>,
+    thread: Option<JoinHandle<()>>,
+}
+
+enum Buffer {
+    Ring(RingBuffer<'static>),
+    Perf(PerfBuffer<'static>),
+}
+
+impl EventReader {
+    /// It stays off `measured_cpus`, if there is another. `None` if there is nothing to read.
+    pub fn start(linked: &Linked, measured_cpus: &[usize]) -> Result<Option<Self>> {
+        let read = Arc::new(AtomicU64::new(0));
+        let mut buffers = Vec::new();
+        for map in &linked.maps {
+            let opened = Buffer::open(&map.handle, read.clone());
+            buffers.extend(opened.with_context(|| format!("map {}", map.name))?);
+        }
+        if buffers.is_empty() {
+            return Ok(None);
+        }
+        let measured_cpus = measured_cpus.to_vec();
+        let (stopped, stop) = std::io::pipe()?;
+        let (tell, told) = mpsc::channel();
+        let thread = std::thread::Builder::new()
+            .name("events".into())
+            .spawn(move || match sys::KeptOff::these(&measured_cpus) {
+                Ok(_kept_off) => {
+                    let _ = tell.send(Ok(()));
+                    read_until(&stopped, &buffers);
+                }
+                Err(error) => drop(tell.send(Err(error))),
+            })?;
+        told.recv()??;
+        Ok(Some(Self {
+            read,
+            stop: Some(stop),
+            thread: Some(thread),
+        }))
+    }
+
+    /// How many events it has read so far.
+    pub fn count(&self) -> u64 {
+        self.read.load(Relaxed)
+    }
+}
+
+impl Drop for EventReader {
+    fn drop(&mut self) {
+        self.stop = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// A buffer that can't be read fills up, and the program then counts its events as lost.
+fn read_until(stopped: &PipeReader, buffers: &[Buffer]) {
+    loop {
+        let files = [stopped.as_fd()]
+            .into_iter()
+            .chain(buffers.iter().map(Buffer::as_fd));
+        let mut files: Vec<PollFd> = files.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        if poll(&mut files, LONGEST_SLEEP).is_ok() && files[0].any() == Some(true) {
+            return;
+        }
+        buffers.iter().for_each(Buffer::drain);
+    }
+}
+
+impl Buffer {
+    /// `None` for a map of another kind.
+    fn open(map: &MapHandle, read: Arc<AtomicU64>) -> Result<Option<Self>> {
+        Ok(Some(match map.map_type() {
+            MapType::RingBuf => {
+                let mut builder = RingBufferBuilder::new();
+                builder.add(map, move |_| {
+                    read.fetch_add(1, Relaxed);
+                    0
+                })?;
+                Self::Ring(builder.build()?)
+            }
+            MapType::PerfEventArray => {
+                let count = move |_, _: &[u8]| {
+                    read.fetch_add(1, Relaxed);
+                };
+                Self::Perf(PerfBufferBuilder::new(map).sample_cb(count).build()?)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        let fd = match self {
+            Self::Ring(ring) => ring.epoll_fd(),
+            Self::Perf(perf) => perf.epoll_fd(),
+        };
+        // SAFETY: the buffer keeps its epoll descriptor open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(fd) }
+    }
+
+    fn drain(&self) {
+        let _ = match self {
+            Self::Ring(ring) => ring.consume(),
+            // Only polling clears a perf buffer's readiness.
+            Self::Perf(perf) => perf
+                .poll(std::time::Duration::ZERO)
+                .and_then(|()| perf.consume()),
+        };
+    }
+}
