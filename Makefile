@@ -46,7 +46,7 @@ lint:
 	cargo clippy --release --frozen --all-targets --all-features -- -D warnings
 	$(python)/ruff check --no-cache
 	$(python)/ruff format --no-cache --check
-	$(python)/mypy --strict --cache-dir target/mypy notebooks/hookbench_results.py bench/bench.py
+	$(python)/mypy --strict --cache-dir target/mypy notebooks/hookbench_results.py bench
 
 deb: build
 	scripts/make-deb

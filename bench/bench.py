@@ -258,6 +258,10 @@ def copies(_: argparse.Namespace) -> None:
             print(f"{case} {arm}: {copied:.0f} of {seen:.0f} copied; longest {longest:.0f} B")
 
 
+def labels(_: argparse.Namespace) -> None:
+    subprocess.run([TOP / "bench/labels.py"], check=False, timeout=1800)
+
+
 def wait(_: argparse.Namespace) -> None:
     programs = f"pass,{compile_fixture('wait')}"
     run = hookbench(f"run --program {programs} --hooks xdpgeneric,cls_bpf --duration 4s")
@@ -374,7 +378,7 @@ def soak(_: argparse.Namespace) -> None:
 
 def main() -> None:
     usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
-    usual += [wait, exports, xdpsock, profile, count, scale, guest]
+    usual += [labels, wait, exports, xdpsock, profile, count, scale, guest]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }

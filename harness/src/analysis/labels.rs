@@ -50,7 +50,9 @@ pub enum Seen {
     Merged {
         longest: u64,
     },
-    NothingMerged,
+    NothingMerged {
+        has_vlan: bool,
+    },
     TapPath(TapPathSeen),
 }
 
@@ -250,7 +252,8 @@ impl<'c> Check<'c> {
         };
         let is_missing =
             has_much_to_merge && could_show_it && !self.arms.iter().any(Arrivals::is_merged);
-        is_missing.then_some(Seen::NothingMerged)
+        let has_vlan = Framing::of_params(self.params).vlan.is_some();
+        is_missing.then_some(Seen::NothingMerged { has_vlan })
     }
 
     fn tap_path(&self) -> Option<Seen> {

@@ -1,6 +1,9 @@
 //! Drives every pass over arbitrary bytes, for the fuzzer and a property test.
 
+use std::collections::BTreeSet;
+
 use super::adapter::{self, Margins};
+use super::calls::{Counted, Counter};
 use super::frame::{Frame, Returns, Variant, Wrapping};
 use super::usage::Usage;
 use super::{Code, Encoded, Function, Shims, Symbols, coverage, op, passthrough, to_tc, to_xdp};
@@ -42,7 +45,17 @@ pub fn all_passes(bytes: &[u8]) {
     });
     let for_xdp = to_xdp::translate(&code, &symbols).map(|done| (done.code, 0));
     let counting = coverage::instrument(&code, Margins::default(), 1, 0).map(|code| (code, 0));
+    let mut counter = Counter {
+        fd: 1,
+        counted: Counted::Everything,
+        symbols: &symbols,
+        present: BTreeSet::new(),
+    };
+    let counting_calls = counter
+        .instrument(&code, Margins::default())
+        .map(|code| (code, 0));
     for (output, returns, runs_at) in [
+        (counting_calls, Returns::Codes(Family::Xdp), Family::Xdp),
         (exported, Returns::MarkedCodes, Family::Tc),
         (for_xdp, Returns::Codes(Family::Tc), Family::Xdp),
         (counting, Returns::Codes(Family::Xdp), Family::Xdp),

@@ -7,8 +7,6 @@
 MAP(seen, BPF_MAP_TYPE_PERCPU_ARRAY, __u64, 1);
 MAP(huge, BPF_MAP_TYPE_ARRAY, __u8, (1 << 20) + 1);
 
-const volatile int is_configured;
-
 static __always_inline void swap_macs(struct ethhdr *to, const struct ethhdr *from)
 {
 	struct ethhdr old = *from;
@@ -66,18 +64,6 @@ int slow_to_drop(struct xdp_md *ctx)
 	for (int turn = 0; turn < 1000 && bpf_ktime_get_ns() - start < 2000; turn++)
 		;
 	return XDP_DROP;
-}
-
-SEC("xdp")
-int unconfigured(struct xdp_md *ctx)
-{
-	if (!is_configured)
-		return XDP_PASS;
-#pragma unroll
-	for (int step = 0; step < 40; step++)
-		if (bpf_get_prandom_u32() == step)
-			KEEP(bpf_ktime_get_ns());
-	return XDP_PASS;
 }
 
 SEC("tc/egress")

@@ -310,7 +310,7 @@ fn the_cases_of_one_job_share_their_rounds() {
 }
 
 #[test]
-fn the_result_is_saved_between_jobs() {
+fn the_result_is_saved_between_blocks_and_between_jobs() {
     let traffic = vec![Traffic::TcpStream, Traffic::Xsk];
     let plan = with_rounds(
         plan_run(&RunOptions {
@@ -321,7 +321,13 @@ fn the_result_is_saved_between_jobs() {
     );
     let outcome = measure(&plan, Script::default());
     outcome.assert_whole();
-    assert_eq!(outcome.count(&Event::Checkpoint), 1);
+    let blocks: usize = outcome
+        .record
+        .cases
+        .iter()
+        .map(|case| case.blocks.len())
+        .sum();
+    assert_eq!(outcome.count(&Event::Checkpoint), blocks - 1);
 }
 
 #[test]

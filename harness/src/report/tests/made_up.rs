@@ -47,6 +47,22 @@ pub fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> ArmResult {
     }
 }
 
+/// Labels a case with a size, and gives its skbs that.
+pub fn set_size(case: &mut Case, size: usize) {
+    case.params.set(param::SIZE, size);
+    for arm in &mut case.arms {
+        set_lengths(arm, &[(size as u64, 100)]);
+    }
+}
+
+/// Each round gets so many skbs of each length.
+pub fn set_lengths(arm: &mut ArmResult, lengths: &[(u64, usize)]) {
+    for sample in arm.rounds.iter_mut().flat_map(|round| &mut round.receiver) {
+        let each = |&(length, count)| std::iter::repeat_n(length, count);
+        sample.length = lengths.iter().flat_map(each).collect();
+    }
+}
+
 pub fn record(arms: Vec<ArmResult>) -> Record {
     let mut params = Facts::default();
     params.set(param::TRAFFIC, Traffic::Xsk);

@@ -3,6 +3,7 @@
 mod advice;
 mod changes;
 mod formats;
+mod labels;
 mod made_up;
 mod margins;
 mod questions;

@@ -1,6 +1,6 @@
 //! What a sweep shows as a whole.
 
-use super::made_up::{Machine, arm, assert_says, findings, mail, prose, record};
+use super::made_up::{Machine, arm, assert_says, findings, mail, prose, record, set_size};
 use super::margins::holds;
 use crate::model::{Key, Kind, Offloads, param};
 use crate::record::Record;
@@ -35,7 +35,7 @@ fn size_sweep(seed: u64) -> Record {
             ("xdpgeneric-nolinear", 100.0),
         ];
         let mut case = machine.steady(&arms).cases.remove(0);
-        case.params.set(param::SIZE, size);
+        set_size(&mut case, size);
         case.job = Some(0);
         sweep.cases.push(case);
     }
@@ -87,7 +87,7 @@ fn a_warning_comes_once_with_its_arms_and_cases() {
         ])
         .cases
         .remove(0);
-        case.params.set(param::SIZE, size);
+        set_size(&mut case, size);
         case.reads_past_headers = Some(true);
         sweep.cases.push(case);
     }

@@ -51,6 +51,7 @@ fn offloads(cases: &[&Case]) -> Option<String> {
                 case.params.get(param::OFFLOADS),
                 case.params.get(param::LINK)?,
             ) {
+                (_, Link::Lo) => "on lo, which has no GRO",
                 (Some(Offloads::Wire), _) | (None, Link::Tap) => "with GRO off",
                 (Some(Offloads::Gro), _) => "with GRO on",
                 (Some(Offloads::Tso), _) => "with TSO on",
@@ -211,7 +212,7 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
     if !dearer.is_empty() {
         let cases = names.only_for(&dearer);
         sentences.push(format!(
-            "The kernel's own forwarding takes less than any hook{cases}."
+            "The kernel's own forwarding takes less than any hook that qualifies{cases}."
         ));
     }
     for (why, members) in grouped(without) {

@@ -32,7 +32,8 @@ pub fn untrue_label(Untrue { name, asked, seen }: &Untrue) -> String {
             "skbs of up to {} bytes arrived. The link's other end, or a virtual machine's host, leaves them merged",
             count(longest)
         ),
-        Seen::NothingMerged => "no skb held more than one frame".into(),
+        Seen::NothingMerged { has_vlan: false } => "no skb held more than one frame".into(),
+        Seen::NothingMerged { has_vlan: true } => "no skb held more than one frame. GRO merges tagged frames only on a kernel with CONFIG_VLAN_8021Q".into(),
         Seen::TapPath(path) => format!(
             "the path observed was {path}. A GSO frame, or one that exceeds a page with its \
              headroom, never takes the fast path"

@@ -52,8 +52,8 @@ fn traffic_crosses_the_cable_and_both_ports_end_as_they_began() {
     assert!(figures.case("program=pass").get("cls_bpf", "oneway n") > 0.0);
 
     hosts
-        .on(0, &format!("{RUN} --rounds 2 --format mail"))
-        .expect(0, &["xdpdrv is not compared"]);
+        .on(0, &format!("{RUN} --size 300 --rounds 2 --format mail"))
+        .expect(0, &["xdpdrv is not compared", "size=300", "merged skbs of"]);
 
     let at_far_port = frames_received(&hosts, "far");
     let figures = hosts

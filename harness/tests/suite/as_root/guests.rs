@@ -1,5 +1,6 @@
 //! Distribution kernels under QEMU. The instruction clock is exact, so these may test figures.
 
+use super::outcomes::assert_all;
 use crate::support::{Scratch, provided, side_by_side};
 
 /// The unpacked kernels, oldest first.
@@ -25,6 +26,7 @@ fn the_core_holds_on_every_distribution_kernel() {
         scratch.compile("wait", "-g");
         scratch.compile("features", "-g");
         scratch.compile("conntrack", "-g");
+        scratch.compile("work", "-g");
         let tcx = if kernel.ends_with("6.1") { "" } else { ",tcx" };
         let hooks = format!(
             "none,xdpgeneric,xdpgeneric-nolinear,xdpgeneric-frags,cls_bpf,cls_bpf-pull,xdpdrv{tcx}"
@@ -52,9 +54,10 @@ fn the_core_holds_on_every_distribution_kernel() {
             assert!(case.get("xdpdrv", "cost per_packet") > 0.0);
         }
 
-        let programs = "pass,wait.o,payload,redirect,features.o:dispatch,features.o:callback";
+        let programs = "pass,wait.o,payload,redirect,features.o:dispatch,features.o:callback,\
+            work.o:router,work.o:ring_each,work.o:report_each,work.o:allowlist";
         let run = format!(
-            "{} -- run --hooks xdpgeneric,cls_bpf --traffic udp-stream --program {programs} --rounds 2",
+            "{} -- run --hooks xdpgeneric,cls_bpf --traffic udp-stream --forward --program {programs} --rounds 2",
             vm(&kernel)
         );
         let figures = scratch.hookbench(&run).figures();
@@ -68,13 +71,22 @@ fn the_core_holds_on_every_distribution_kernel() {
                 (2000.0..2200.0).contains(&waited),
                 "{kernel} {arm} {waited}"
             );
-            assert_eq!(
-                figures
-                    .case("program=redirect")
-                    .share(arm, "verdicts redirect"),
-                1.0
-            );
+            for program in ["program=redirect", "program=work.o:router"] {
+                assert_all(&figures.case(program), &[arm], "redirected");
+            }
+            assert_all(&figures.case("program=pass"), &[arm], "forwarded");
+            for program in ["program=work.o:ring_each", "program=work.o:report_each"] {
+                assert!(
+                    figures.case(program).get(arm, "events read") > 0.0,
+                    "{kernel} {program}"
+                );
+            }
         }
+        assert!(
+            figures.stderr.contains("every lookup failed"),
+            "{kernel}: {}",
+            figures.stderr
+        );
 
         // At tc the kfunc becomes its skb twin: by the rewrite on one kernel, and in the export on the other.
         scratch.hookbench("export conntrack.o -o exported.o").ok();

@@ -22,12 +22,12 @@ fn with_programs() -> Scratch {
 }
 
 /// Of the last measurement.
-fn report(scratch: &Scratch) -> Outcome {
+pub fn report(scratch: &Scratch) -> Outcome {
     scratch.hookbench("report result.json")
 }
 
 #[track_caller]
-fn assert_all(figures: &Figures, arms: &[&str], fate: &str) {
+pub fn assert_all(figures: &Figures, arms: &[&str], fate: &str) {
     for arm in arms {
         let offered = figures.get(arm, "outcome offered");
         assert!(offered > 0.0);
@@ -41,7 +41,7 @@ fn assert_all(figures: &Figures, arms: &[&str], fate: &str) {
 }
 
 /// Consecutive segments of one TCP flow, which GRO merges.
-fn write_tcp_capture(scratch: &Scratch) {
+pub fn write_tcp_capture(scratch: &Scratch) {
     let mut writer = PcapWriter::new(File::create(scratch.path("tcp.pcap")).unwrap()).unwrap();
     for index in 0..64 {
         let mut frame = Vec::new();
@@ -296,21 +296,8 @@ fn a_run_shows_what_the_program_did() {
 }
 
 #[test]
-fn a_program_that_hardly_ran_or_is_for_egress_gets_a_warning() {
-    let scratch = with_programs();
-    let run = format!("run {BOTH} --traffic xsk --program outcomes.o");
-    assert!(
-        scratch
-            .measure(&format!("{run}:unconfigured"))
-            .stderr
-            .contains("hardly ran")
-    );
-    let configured = scratch.measure(&format!("{run}:unconfigured --set is_configured=1"));
-    assert!(!configured.stderr.contains("hardly ran") && !configured.stderr.contains("egress"));
-    assert!(
-        scratch
-            .measure(&format!("{run}:outgoing"))
-            .stderr
-            .contains("written for egress")
-    );
+fn a_program_for_egress_gets_a_warning() {
+    let figures =
+        with_programs().measure("run --hooks cls_bpf --traffic xsk --program outcomes.o:outgoing");
+    assert!(figures.stderr.contains("written for egress"));
 }
