@@ -22,11 +22,12 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("HOOKBENCH", str(TOP / "target/release/hookbench"))
 WRONG_USAGE = 2
+TRAFFIC = ["tcp-stream", "tcp-rr", "udp-stream", "udp-rr", "xsk", "xsk-rr"]
 # Each factor may also be left out.
 FACTORS = [
     ["--link=tap", "--link=lo"],
     ["--forward"],
-    [f"--traffic={kind}" for kind in "tcp-stream tcp-rr udp-stream udp-rr xsk xsk-rr".split()],
+    [f"--traffic={kind}" for kind in TRAFFIC],
     ["--generator=netperf", "--generator=builtin"],
     ["--size=256", "--size=1000"],
     ["--mtu=1400", "--mtu=9000"],
@@ -57,7 +58,9 @@ def hookbench(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 def is_possible(options: Options) -> bool:
     """An impossible combination is refused before an output that can't be written is."""
-    return hookbench(*options, "--output=/dev/null", "--capture=no/folder").returncode != WRONG_USAGE
+    return (
+        hookbench(*options, "--output=/dev/null", "--capture=no/folder").returncode != WRONG_USAGE
+    )
 
 
 def pairs(options: Options) -> set[tuple[str, str]]:

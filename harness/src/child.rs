@@ -80,7 +80,7 @@ impl Child {
     }
 
     /// For one that prints nothing while it runs, unless it has a complaint.
-    pub fn to_be_silent(mut self) -> Self {
+    pub fn expecting_silence(mut self) -> Self {
         self.is_to_be_silent = true;
         self
     }

@@ -5,7 +5,8 @@
 //! than its rival or as cheap, and no other measure clearly favours another.
 
 use super::arm::Arm;
-use super::measured::{Measured, NOTABLE};
+use super::measured::Measured;
+use super::shares::NOTABLE;
 use super::{behaviour, work};
 use crate::model::{Family, Hook, Key, Kind, Label, Method, Question, fact, param};
 use crate::record::Condition;

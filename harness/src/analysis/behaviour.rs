@@ -2,7 +2,8 @@
 
 use std::mem::discriminant;
 
-use super::measured::{Measured, NOTABLE};
+use super::measured::Measured;
+use super::shares::NOTABLE;
 use crate::model::{Family, Hook, Label, Link, Offloads, Side, fact, param};
 use crate::record::{Counts, Outcome};
 use crate::stats::Summary;

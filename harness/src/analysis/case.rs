@@ -5,7 +5,8 @@ use super::arm::Arm;
 use super::behaviour::{self, Undelivered};
 use super::copying::Copying;
 use super::linearization::Linearization;
-use super::measured::{CLEARLY_MERGED, Measured};
+use super::measured::Measured;
+use super::shares::CLEARLY_MERGED;
 use super::windows::{Chosen, Origin};
 use crate::model::{
     Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Question, Side, Unit, param,

@@ -1,6 +1,7 @@
 //! Whether generic XDP copies on an existing device's driver, and why.
 
-use super::measured::{Measured, NOTABLE};
+use super::measured::Measured;
+use super::shares::NOTABLE;
 use crate::model::{Hook, Link, Side, param};
 
 #[derive(Debug)]

@@ -6,7 +6,8 @@ use super::advice::is_a_choice;
 use super::behaviour::{Fault, Loss};
 use super::case::Case;
 use super::labels::Untrue;
-use super::measured::{CLEARLY_MERGED, Measured, NOTABLE};
+use super::measured::Measured;
+use super::shares::{CLEARLY_MERGED, NOTABLE};
 use super::windows::Used;
 use super::work::{self, Missed};
 use crate::model::{

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::measured::NOTABLE;
+use super::shares::NOTABLE;
 use crate::model::{
     Cache, Facts, Family, Framing, Ip, Link, Method, Offloads, TapPathSeen, Traffic, fact, param,
 };

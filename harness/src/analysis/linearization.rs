@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::measured::{Measured, NOTABLE, copied_share};
+use super::measured::{Measured, copied_share};
+use super::shares::NOTABLE;
 use super::windows::Used;
 use crate::model::{Facts, Hook, Key, Label, Method, Metric, Side, param};
 use crate::record::Condition;

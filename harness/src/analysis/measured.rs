@@ -1,15 +1,11 @@
 //! A case's rounds with their statistics: what the rest of the analysis works on.
 
 use super::labels::{Labels, Untrue};
+use super::shares::NOTABLE;
 use super::windows::{self, Chosen, Rule};
 use crate::model::{Arm, Facts, Key, Kind, Label, Link, Offloads, Side, Unit, param};
 use crate::record::{Case, Condition, Counts, Outcome, Record, Warning};
 use crate::stats::{Batches, Estimate, Series, Summary, rounds_by_distance};
-
-/// A share of skbs above which something is the rule and not a stray.
-pub const NOTABLE: f64 = 0.01;
-/// Skbs that hold this many wire packets on average have clearly been merged.
-pub const CLEARLY_MERGED: f64 = 1.1;
 
 /// A case whose rounds had several distances between their CPUs becomes one of these for each.
 pub struct Measured<'a> {

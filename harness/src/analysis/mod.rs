@@ -16,6 +16,7 @@ mod gate;
 mod labels;
 mod linearization;
 mod measured;
+mod shares;
 mod upshot;
 mod versions;
 mod windows;

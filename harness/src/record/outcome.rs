@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::round::is_zero;
+
 /// The counts are of frames on the wire, or of skbs where the link carries those whole.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -17,7 +19,7 @@ pub struct Outcome {
     /// What the receiver's transport layer got, whatever the verdict.
     pub delivered: u64,
     /// What the stack of a router sent on, and what came out.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub forwarded: u64,
     /// What came back to the sender's end, less the stack's own packets, and what else reached the second link.
     pub returned: u64,

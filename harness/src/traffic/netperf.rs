@@ -144,7 +144,7 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
     };
     let arguments = format!("{test} -l {seconds} -- {options} -P {own_port},{port}");
     // It complains of an option that it doesn't know, and goes on as if that were another.
-    flow.adopt(start(spec, place, &arguments)?.to_be_silent());
+    flow.adopt(start(spec, place, &arguments)?.expecting_silence());
     Ok(())
 }
 

@@ -201,8 +201,22 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         }
     }
     let mut sentences = Vec::from_iter(of_leaders(&advised, &names));
-    let advised_cases = advised.iter().map(|&(index, _)| &findings.cases[index]);
-    sentences.extend(offloads(&advised_cases.collect_vec()));
+    // Otherwise the names of the cases say which offloads each piece of advice is for.
+    let has_one_answer = without.is_empty()
+        && advised
+            .iter()
+            .map(|(_, contest)| contest.leader.arm.family())
+            .all_equal();
+    if has_one_answer
+        || findings
+            .cases
+            .iter()
+            .map(|case| case.params.get(param::OFFLOADS))
+            .all_equal()
+    {
+        let advised_cases = advised.iter().map(|&(index, _)| &findings.cases[index]);
+        sentences.extend(offloads(&advised_cases.collect_vec()));
+    }
     let is_dearer = |case: &Case| {
         case.advice
             .as_ref()
