@@ -20,7 +20,8 @@ pub struct Child {
     pub name: String,
     pub process: std::process::Child,
     output: File,
-    is_to_be_silent: bool,
+    /// Where it is to print nothing: the beginnings of the lines that do no harm.
+    silent_but_for: Option<&'static [&'static str]>,
 }
 
 impl Child {
@@ -75,13 +76,13 @@ impl Child {
             name,
             process,
             output,
-            is_to_be_silent: false,
+            silent_but_for: None,
         })
     }
 
     /// For one that prints nothing while it runs, unless it has a complaint.
-    pub fn expecting_silence(mut self) -> Self {
-        self.is_to_be_silent = true;
+    pub fn expecting_silence(mut self, harmless: &'static [&'static str]) -> Self {
+        self.silent_but_for = Some(harmless);
         self
     }
 
@@ -113,13 +114,20 @@ impl Child {
     pub fn check(&mut self) -> Result<()> {
         match self.process.try_wait()? {
             Some(status) => Err(self.ended(status)),
-            None if self.is_to_be_silent && self.output.metadata()?.len() > 0 => bail!(
+            None if self.has_complained() => bail!(
                 "{} complained, and may not be doing what it was asked{}",
                 self.name,
                 self.last_words()
             ),
             None => Ok(()),
         }
+    }
+
+    fn has_complained(&self) -> bool {
+        self.silent_but_for.is_some_and(|harmless| {
+            let is_harmless = |line: &str| harmless.iter().any(|start| line.starts_with(start));
+            !self.output().lines().all(is_harmless)
+        })
     }
 
     pub fn output(&self) -> String {

@@ -40,6 +40,7 @@ pub enum Reason {
     EmulatedNic,
     MissedWork,
     UnlikePackets,
+    UnlikeEvents,
 }
 
 #[derive(Debug)]
@@ -176,6 +177,8 @@ fn reason_to_withhold(case: &Measured) -> Option<Reason> {
         Some(Reason::MissedWork)
     } else if case.unlike_lengths.is_some() {
         Some(Reason::UnlikePackets)
+    } else if work::lost_unlike_shares_of_events(case) {
+        Some(Reason::UnlikeEvents)
     } else {
         None
     }

@@ -3,8 +3,8 @@
 use std::mem::discriminant;
 
 use super::measured::Measured;
-use super::shares::NOTABLE;
-use crate::model::{Family, Hook, Label, Link, Offloads, Side, fact, param};
+use super::shares::{CLEARLY_MERGED, NOTABLE};
+use crate::model::{Caveat, Family, Hook, Label, Link, Offloads, Side, fact, param};
 use crate::record::{Counts, Outcome};
 use crate::stats::Summary;
 
@@ -119,6 +119,8 @@ pub enum Cause {
     NonLinear,
     VlanTag,
     Gro,
+    /// The same, where the program has the kernel judge a length.
+    GroAndMtu,
 }
 
 pub fn fault(case: &Measured, summary: &Summary) -> Option<Fault> {
@@ -180,6 +182,19 @@ pub fn undelivered(case: &Measured) -> Option<Undelivered> {
         loss: kernels_reason(first),
         is_the_programs_doing: without_program.is_some_and(|outcome| !vanishes(outcome)),
     })
+}
+
+/// Generated traffic has a receiver, except for a tap's GSO frames.
+pub fn finds_no_socket(case: &Measured) -> bool {
+    let is_refused = |outcome: &Outcome| {
+        let count = outcome.drop_reasons.get("NO_SOCKET");
+        count.is_some_and(|&count| outcome.share(count) > NOTABLE)
+    };
+    let is_gso_on_tap = case.params.get(param::LINK) == Some(Link::Tap)
+        && case
+            .receiver_counts()
+            .any(|counts| counts.packets_per_skb() > CLEARLY_MERGED);
+    is_uniform(case) && !is_gso_on_tap && case.outcomes().any(is_refused)
 }
 
 fn kernels_reason(outcome: &Outcome) -> Loss {
@@ -296,7 +311,7 @@ fn difference_in_verdicts(
                     side,
                     shares: [own, theirs].map(|counts| counts.share(count(&counts))),
                     reference: reference.label().clone(),
-                    causes: likely_causes(summary.label(), &own, &theirs),
+                    causes: likely_causes(case, summary.label(), &own, &theirs),
                 });
             }
         }
@@ -327,15 +342,27 @@ fn shares_differ(count: Count<Counts>, side: Side, pair: [&Summary; 2]) -> Optio
     Some(difference.value.abs() > tolerance)
 }
 
-fn likely_causes(label: &Label, own: &Counts, theirs: &Counts) -> Vec<Cause> {
+fn likely_causes(case: &Measured, label: &Label, own: &Counts, theirs: &Counts) -> Vec<Cause> {
     if label.is_baseline() {
         return vec![Cause::OtherVersion];
     }
     let merging = own.packets_per_skb() - theirs.packets_per_skb();
+    let may_read_on =
+        case.case.reads_past_headers != Some(false) || case.params.has(param::TC_PROGRAM);
+    let judges_mtu = case
+        .case
+        .caveats
+        .iter()
+        .any(|remark| remark.caveat == Some(Caveat::Mtu));
     let causes = [
-        (own.partly_visible > 0 || theirs.partly_visible > 0).then_some(Cause::NonLinear),
+        (merging.abs() > NOTABLE).then_some(if judges_mtu {
+            Cause::GroAndMtu
+        } else {
+            Cause::Gro
+        }),
+        (may_read_on && (own.partly_visible > 0 || theirs.partly_visible > 0))
+            .then_some(Cause::NonLinear),
         (own.vlan_tagged > 0).then_some(Cause::VlanTag),
-        (merging.abs() > NOTABLE).then_some(Cause::Gro),
     ];
     causes.into_iter().flatten().collect()
 }

@@ -8,8 +8,9 @@ use super::linearization::Linearization;
 use super::measured::Measured;
 use super::shares::CLEARLY_MERGED;
 use super::windows::{Chosen, Origin};
+use super::work;
 use crate::model::{
-    Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Question, Side, Unit, param,
+    Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Offloads, Question, Side, Unit, param,
 };
 use crate::record::{Counts, Coverage, Remark};
 use crate::stats::{Basis, Estimate};
@@ -22,6 +23,10 @@ pub struct Case {
     pub params: Facts,
     pub facts: Facts,
     pub has_users_program: bool,
+    /// Whether it has GRO on, which the program's export would turn off.
+    pub export_lacks_gro: bool,
+    /// Whether the traffic reached the work of only one of two versions.
+    pub(super) versions_differ_in_work: bool,
     /// The mean length in each arm whose skbs held several frames.
     pub merged_lengths: Vec<f64>,
     pub unit: Unit,
@@ -68,6 +73,10 @@ impl Case {
             params: case.params.clone(),
             facts: case.case.facts.clone(),
             has_users_program: case.users_program().is_some(),
+            versions_differ_in_work: work::versions_differ(case),
+            export_lacks_gro: case.case.broken_by_merging.is_some()
+                && case.params.get(param::OFFLOADS) == Some(Offloads::Gro)
+                && !case.params.has(param::TC_PROGRAM),
             merged_lengths: merged_lengths(&arms),
             unit: case.unit(),
             payload: payload(case),

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::advice::is_a_choice;
-use super::behaviour::{Fault, Loss};
+use super::behaviour::{self, Fault, Loss};
 use super::case::Case;
 use super::labels::Untrue;
 use super::measured::Measured;
@@ -64,6 +64,9 @@ pub enum Doubt {
         levels: Levels,
     },
     MissedWork(Missed),
+    BarrenMaps(Vec<String>),
+    /// What the program passed found no socket.
+    NoSocket,
     /// So many times for each packet.
     Prints(f64),
     WrittenForEgress(String),
@@ -143,7 +146,8 @@ impl Doubt {
             }
             (MissedWork(own), MissedWork(theirs)) => {
                 discriminant(&own.work) == discriminant(&theirs.work)
-                    && own.lacks_routes == theirs.lacks_routes
+                    && (own.is_baseline, own.lacks_routes)
+                        == (theirs.is_baseline, theirs.lacks_routes)
             }
             (
                 TwoLevels { .. }
@@ -241,7 +245,7 @@ fn matters(doubt: &Doubt, arm: Option<&Summary>, question: Question) -> bool {
 }
 
 fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
-    let printing = case.case.calls.filter(|calls| calls.printed > 0);
+    let printing = case.case.calls.as_ref().filter(|calls| calls.printed > 0);
     let undelivered = found
         .undelivered
         .clone()
@@ -249,7 +253,11 @@ fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
     let egress_section = case.case.facts.get(fact::EGRESS_SECTION);
     let is_unsegmented = case.params.get(param::OFFLOADS) == Some(Offloads::Tso);
     let doubts = [
-        work::missed(case).map(Doubt::MissedWork),
+        work::missed(case)
+            .or_else(|| work::missed_by_baseline(case))
+            .map(Doubt::MissedWork),
+        work::barren_maps(case).map(Doubt::BarrenMaps),
+        behaviour::finds_no_socket(case).then_some(Doubt::NoSocket),
         printing.map(|calls| Doubt::Prints(calls.printed as f64 / calls.runs.max(1) as f64)),
         case.unlike_lengths.map(Doubt::UnlikeLengths),
         egress_section.map(Doubt::WrittenForEgress),

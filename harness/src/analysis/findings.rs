@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::across::Across;
-use super::advice::Advice;
+use super::advice::{Advice, Contest};
 use super::behaviour::Fault;
 use super::case::Case;
 use super::change::Comparison;
@@ -133,7 +133,12 @@ impl Findings {
     pub fn leave_gro_untried(&self) -> bool {
         let is_wire = |case: &Case| case.params.get(param::OFFLOADS) == Some(Offloads::Wire);
         let has_advice = |case: &Case| {
-            case.has_users_program && case.advice.as_ref().is_some_and(Advice::is_given)
+            case.has_users_program
+                && case
+                    .advice
+                    .as_ref()
+                    .and_then(Advice::contest)
+                    .is_some_and(Contest::advises_leader)
         };
         self.cases.iter().all(is_wire) && self.cases.iter().any(has_advice)
     }
@@ -141,13 +146,14 @@ impl Findings {
     /// Whether the program and its baseline treated packets differently, at any hook.
     pub fn versions_behave_differently(&self) -> bool {
         let mut arms = self.cases.iter().flat_map(|case| &case.arms);
-        arms.any(|arm| {
-            arm.label.is_baseline()
-                && matches!(
-                    arm.fault,
-                    Some(Fault::Verdicts { .. } | Fault::Outcomes { .. })
-                )
-        })
+        self.cases.iter().any(|case| case.versions_differ_in_work)
+            || arms.any(|arm| {
+                arm.label.is_baseline()
+                    && matches!(
+                        arm.fault,
+                        Some(Fault::Verdicts { .. } | Fault::Outcomes { .. })
+                    )
+            })
     }
 
     /// The one that answers the question: the program's two

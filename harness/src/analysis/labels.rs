@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use super::shares::NOTABLE;
 use crate::model::{
-    Cache, Facts, Family, Framing, Ip, Link, Method, Offloads, TapPathSeen, Traffic, fact, param,
+    Cache, Facts, Family, Framing, Hook, Ip, Link, Method, Offloads, TapPathSeen, Traffic, fact,
+    param,
 };
 use crate::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
 use crate::record::{ArmResult, Case, Census, Counts, Histogram};
@@ -150,8 +151,13 @@ impl<'c> Check<'c> {
         }
     }
 
+    /// Behind native XDP, the headers are as the program left them.
     fn censuses(&self) -> impl Iterator<Item = Census> {
-        let arms = self.case.arms.iter();
+        let arms = self
+            .case
+            .arms
+            .iter()
+            .filter(|arm| arm.label.arm != Hook::Xdpdrv.into());
         arms.filter_map(|arm| arm.outcome.as_ref()?.census)
             .filter(|census| census.skbs > 0)
     }

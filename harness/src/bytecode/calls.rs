@@ -25,18 +25,19 @@ pub enum Call {
     Print,
 }
 
-/// The counters are one array value: these two for each kind of call, in order.
+/// The counters are one array value: these two for each kind of call, and then for the lookups and
+/// insertions in each map, in the order of [`Symbols::map_types`].
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Count {
-    pub made: u64,
+    pub succeeded: u64,
     pub failed: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Counted {
     Everything,
-    /// For a program that is timed. It costs an event that gets through one jump.
+    /// For a program that is timed. It costs an event that gets through a move and a jump.
     LostEvents,
 }
 
@@ -74,7 +75,7 @@ fn of_helper(helper: u32) -> Option<(Call, Failure)> {
     })
 }
 
-const LOOKUP_KFUNCS: [&str; 3] = [
+pub const LOOKUP_KFUNCS: [&str; 3] = [
     "bpf_xdp_ct_lookup",
     "bpf_skb_ct_lookup",
     "bpf_xdp_flow_lookup",
@@ -119,7 +120,14 @@ impl Counter<'_> {
                     .filter(|_| own.contains(&at));
                 Ok(call.map_or(Edit::Keep, |(call, failure)| {
                     self.present.insert(call);
-                    Edit::Replace(op::concat([vec![*op], self.after(call, failure)]))
+                    let of_map = self
+                        .place_of(first_argument)
+                        .filter(|_| matches!(call, Call::Lookup | Call::Insertion));
+                    let slots = [call as usize]
+                        .into_iter()
+                        .chain(of_map.map(|place| Call::COUNT + place));
+                    let counting = slots.map(|slot| self.after(slot, failure));
+                    Edit::Replace(op::concat([vec![*op]].into_iter().chain(counting)))
                 }))
             })?);
         }
@@ -129,7 +137,7 @@ impl Counter<'_> {
     /// For the entry function, before which only r1 holds anything.
     pub fn count_runs(&self, entry: &mut Function) {
         let ops = std::mem::take(&mut entry.ops);
-        entry.ops = op::concat([self.add_one(Call::Run, MADE), ops]);
+        entry.ops = op::concat([self.add_one(Call::Run as usize, SUCCEEDED), ops]);
     }
 
     fn classify(&self, op: &Op, first_argument: Option<Value>) -> Option<(Call, Failure)> {
@@ -152,24 +160,35 @@ impl Counter<'_> {
         is_counted.then_some((call, failure))
     }
 
-    /// A call leaves r1 to r5 free.
-    fn after(&self, call: Call, failure: Failure) -> Vec<Op> {
-        let made = match self.counted {
-            Counted::Everything => self.add_one(call, MADE),
-            Counted::LostEvents => Vec::new(),
-        };
-        let failed = self.add_one(call, FAILED);
-        let end = 1 + failed.len();
-        let skip = match failure {
-            Failure::Null => op::jump_unless_null(R0, end),
-            Failure::NotZero => op::jump_if(k::BPF_JEQ, R0, 0, end),
-            Failure::NotCounted => return made,
-        };
-        op::concat([made, op::concat([vec![skip], failed])])
+    fn place_of(&self, map: Option<Value>) -> Option<usize> {
+        let mut maps = self.symbols.map_types.keys();
+        maps.position(|&fd| map == Some(Value::Map { fd }))
     }
 
-    fn add_one(&self, call: Call, field: usize) -> Vec<Op> {
-        let offset = call as usize * size_of::<Count>() + field;
+    /// A call leaves r1 to r5 free.
+    fn after(&self, slot: usize, failure: Failure) -> Vec<Op> {
+        let [unless_failed, unless_succeeded] = match failure {
+            Failure::Null => [k::BPF_JNE, k::BPF_JEQ],
+            Failure::NotZero => [k::BPF_JEQ, k::BPF_JNE],
+            Failure::NotCounted => return self.add_one(slot, SUCCEEDED),
+        };
+        // Linux 6.1 forgets that a pointer was tested, and would walk the program's own test for
+        // null with the reference held. The pointer's low half is only a number to it.
+        let count = |skip, field| {
+            let adding = self.add_one(slot, field);
+            let test = vec![
+                op::mov32(R3, R0),
+                op::jump_if(skip, R3, 0, 2 + adding.len()),
+            ];
+            op::concat([test, adding])
+        };
+        let successes =
+            (self.counted == Counted::Everything).then(|| count(unless_succeeded, SUCCEEDED));
+        op::concat([count(unless_failed, FAILED)].into_iter().chain(successes))
+    }
+
+    fn add_one(&self, slot: usize, field: usize) -> Vec<Op> {
+        let offset = slot * size_of::<Count>() + field;
         vec![
             op::map_value_pointer(R2, self.fd, offset as i32),
             op::set(R3, 1),
@@ -178,5 +197,5 @@ impl Counter<'_> {
     }
 }
 
-const MADE: usize = std::mem::offset_of!(Count, made);
+const SUCCEEDED: usize = std::mem::offset_of!(Count, succeeded);
 const FAILED: usize = std::mem::offset_of!(Count, failed);

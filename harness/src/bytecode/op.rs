@@ -301,13 +301,6 @@ pub fn jump_if(test: u32, reg: Reg, imm: i32, to: usize) -> Op {
     }
 }
 
-pub fn jump_unless_null(reg: Reg, to: usize) -> Op {
-    Op {
-        target: Target::Op(to),
-        ..Op::new(k::BPF_JMP | k::BPF_JNE, reg, 0, 0, 0)
-    }
-}
-
 /// Compares all 64 bits of two registers.
 fn jump_by_registers(test: u32, reg: Reg, other: Reg, to: usize) -> Op {
     Op {

@@ -142,6 +142,7 @@ impl<'a> RunDriver<'a> {
             case: case.clone(),
             addresses: self.addresses,
             control_port: None,
+            first_frame: fastrand::u64(..self.work.starts_before().max(1)),
             lifetime: schedule.lifetime(),
         };
         for host in tools.hosts.all() {
@@ -342,7 +343,9 @@ impl Driver for RunDriver<'_> {
         trials: &[Trial],
         schedule: &Schedule,
     ) -> Result<Option<Calls>> {
-        let has_any = self.work.program.object.has_calls_to_count();
+        let mut versions = trials.iter().filter_map(|trial| trial.version);
+        let has_any =
+            versions.any(|version| self.work.selection(version).object.has_calls_to_count());
         if !has_any || !self.attach_copy(tools, trials, PassKind::Calls)? {
             return Ok(None);
         }

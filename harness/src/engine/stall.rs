@@ -77,7 +77,7 @@ impl Stalls {
             cause += ". Likely cause: non-linear data, which a program can't read directly without a pull";
         }
         let message = format!(
-            "{} stalls the {traffic} flow under {arm} ({tally}). A program that drops, bounces or \
+            "{} stalls the {traffic} flow under {arm} ({tally}). A program that drops, readdresses, bounces or \
              redirects packets needs one-way traffic: try --traffic udp-stream or xsk",
             work.selection(version).label()
         );

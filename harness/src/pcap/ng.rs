@@ -24,8 +24,13 @@ const LARGEST_BLOCK: usize = 16 << 20;
 pub struct Reader {
     input: Input,
     is_big_endian: bool,
-    /// That of each interface of the current section.
-    links: Vec<DataLink>,
+    /// Those of the current section.
+    interfaces: Vec<Interface>,
+}
+
+struct Interface {
+    link: DataLink,
+    snap_length: usize,
 }
 
 impl Reader {
@@ -33,7 +38,7 @@ impl Reader {
         let mut reader = Self {
             input,
             is_big_endian: false,
-            links: Vec::new(),
+            interfaces: Vec::new(),
         };
         reader.next_block()?;
         Ok(reader)
@@ -46,22 +51,35 @@ impl Reader {
             let (interface, length, captured, data_at) = match kind {
                 ENHANCED_PACKET => (word(0)?, word(16)?, word(12)?, 20),
                 OBSOLETE_PACKET => (self.number(&body, 0, 2)?, word(16)?, word(12)?, 20),
-                SIMPLE_PACKET => (0, word(0)?, word(0)?.min(body.len() - 4), 4),
+                SIMPLE_PACKET => (
+                    0,
+                    word(0)?,
+                    self.interface(0)?.snap_length.min(body.len() - 4),
+                    4,
+                ),
                 INTERFACE => {
-                    let link = self.number(&body, 0, 2)? as u32;
-                    self.links.push(link.into());
+                    let link = (self.number(&body, 0, 2)? as u32).into();
+                    // Zero is no limit.
+                    let snap_length = Some(word(4)?)
+                        .filter(|&bytes| bytes > 0)
+                        .unwrap_or(usize::MAX);
+                    self.interfaces.push(Interface { link, snap_length });
                     continue;
                 }
                 _ => continue,
             };
             let bytes = body.get(data_at..data_at + captured.min(length));
             return Ok(Some(Packet {
-                link: *self.links.get(interface).context("an unknown interface")?,
+                link: self.interface(interface)?.link,
                 bytes: bytes.context("a packet is longer than its block")?.into(),
                 length,
             }));
         }
         Ok(None)
+    }
+
+    fn interface(&self, number: usize) -> Result<&Interface> {
+        self.interfaces.get(number).context("an unknown interface")
     }
 
     /// Its type, and what lies between its two lengths.
@@ -70,7 +88,7 @@ impl Reader {
         self.input.read_exact(&mut block)?;
         let kind = self.number(&block, 0, 4)? as u32;
         if kind == SECTION {
-            self.links.clear();
+            self.interfaces.clear();
             self.is_big_endian = match &block[8..] {
                 mark if mark == BYTE_ORDER_MARK.to_be_bytes() => true,
                 mark if mark == BYTE_ORDER_MARK.to_le_bytes() => false,

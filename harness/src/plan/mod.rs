@@ -1,6 +1,7 @@
 //! Options and inputs in, a [`Plan`] out. No I/O: what is impossible is refused here, at once.
 
 mod cache;
+mod capture;
 mod gauged;
 mod job;
 mod link;

@@ -3,25 +3,32 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use strum::EnumCount;
 
+use super::linked::Map;
 use crate::bytecode::calls::{Call, Count};
 use crate::record::Calls;
 use crate::sys::bpf::{self, FIRST_KEY};
-
-type Counts = [Count; Call::COUNT];
 
 pub struct CallCounters {
     pub(super) map: MapHandle,
     /// The kinds of call that the program has.
     pub(super) present: BTreeSet<Call>,
+    /// In the order of their counters.
+    map_names: Vec<String>,
 }
 
 impl CallCounters {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(maps: &[Map]) -> Result<Self> {
+        let by_fd = maps.iter().sorted_by_key(|map| map.fd);
         Ok(Self {
-            map: bpf::one_entry_map(MapType::Array, size_of::<Counts>())?,
+            map: bpf::one_entry_map(
+                MapType::Array,
+                (Call::COUNT + maps.len()) * size_of::<Count>(),
+            )?,
+            map_names: by_fd.map(|map| map.name.clone()).collect(),
             present: BTreeSet::new(),
         })
     }
@@ -38,16 +45,19 @@ impl CallCounters {
         bpf::update(
             &self.map,
             &FIRST_KEY,
-            bytemuck::bytes_of(&Counts::default()),
+            &vec![0; self.map.value_size() as usize],
         )
     }
 
     pub fn calls(&self) -> Result<Calls> {
         let counts = self.read()?;
-        let made = |call: Call| counts[call as usize].made;
-        let succeeded = |call: Call| made(call).saturating_sub(counts[call as usize].failed);
+        let succeeded = |call: Call| counts[call as usize].succeeded;
+        let made = |call: Call| succeeded(call) + counts[call as usize].failed;
         let has = |call: Call| self.present.contains(&call);
+        let of_maps = self.map_names.iter().zip(&counts[Call::COUNT..]);
+        let barren = of_maps.filter(|(_, count)| count.failed > 0 && count.succeeded == 0);
         Ok(Calls {
+            barren_maps: barren.map(|(name, _)| name.clone()).collect(),
             can_look_up: has(Call::Lookup) || has(Call::RouteLookup),
             can_route: has(Call::RouteLookup),
             can_redirect: has(Call::Redirect),
@@ -59,9 +69,9 @@ impl CallCounters {
         })
     }
 
-    fn read(&self) -> Result<Counts> {
+    fn read(&self) -> Result<Vec<Count>> {
         let bytes = self.map.lookup(&FIRST_KEY, MapFlags::ANY)?;
-        Ok(bytemuck::pod_read_unaligned(
+        Ok(bytemuck::pod_collect_to_vec(
             &bytes.context("the call counters are gone")?,
         ))
     }

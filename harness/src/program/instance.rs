@@ -94,7 +94,7 @@ impl Instance {
         counted: Counted,
     ) -> Result<(Self, CallCounters)> {
         let mut instance = Self::rewritten(selection, form, presets, netns)?;
-        let mut counters = CallCounters::new()?;
+        let mut counters = CallCounters::new(&instance.linked.maps)?;
         let maps = instance.linked.maps.iter();
         let symbols = Symbols {
             map_types: maps.map(|map| (map.fd, map.shape.map_type)).collect(),

@@ -138,7 +138,11 @@ impl Object {
 
     /// Whether counting its calls could show anything.
     pub fn has_calls_to_count(&self) -> bool {
-        self.calls(calls::is_counted_helper)
+        let names_a_lookup = |file: object::File| {
+            let mut names = file.symbols().filter_map(|symbol| symbol.name().ok());
+            names.any(|name| calls::LOOKUP_KFUNCS.contains(&name))
+        };
+        self.calls(calls::is_counted_helper) || elf::parse(&self.bytes).is_ok_and(names_a_lookup)
     }
 
     /// Whether any of its code calls such a helper.

@@ -99,6 +99,8 @@ pub struct Case {
     pub coverage: Option<Coverage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calls: Option<Calls>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baselines_calls: Option<Calls>,
     /// The MTU as the receiver's device reported it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_mtu: Option<usize>,

@@ -51,7 +51,7 @@ pub struct Census {
 }
 
 /// The calls that a copy of the program made, and those that it could have.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Calls {
     /// A key, a route, a socket or a connection.
     pub can_look_up: bool,
@@ -63,6 +63,8 @@ pub struct Calls {
     pub found: u64,
     /// The keys that it put in its maps.
     pub inserted: u64,
+    /// Those in which it looked, and neither found nor put anything.
+    pub barren_maps: Vec<String>,
     /// By `bpf_printk`.
     pub printed: u64,
 }

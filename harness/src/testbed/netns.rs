@@ -99,16 +99,14 @@ impl Netns {
         Ok(self.ip_counter("InDelivers")? + self.ipv6_counter("Ip6InDelivers")?)
     }
 
-    /// How many IP packets its stack has sent, its own and those that it forwarded.
+    /// How many IP packets its own stack has sent, without those that it forwarded.
     pub fn ip_transmissions(&self) -> Result<u64> {
-        // Commit b4a11b2033b7, in Linux 6.7, gave that count a new name.
-        let has_new_name = read_afresh(&self.snmp)?.contains("OutTransmits");
-        let name = if has_new_name {
-            "OutTransmits"
-        } else {
-            "OutRequests"
-        };
-        Ok(self.ip_counter(name)? + self.ipv6_counter(&format!("Ip6{name}"))?)
+        let mut own = self.ip_counter("OutRequests")?;
+        // Until there was this counter, IPv4's OutRequests had the forwarded ones too.
+        if !read_afresh(&self.snmp)?.contains("OutTransmits") {
+            own = own.saturating_sub(self.ip_counter("ForwDatagrams")?);
+        }
+        Ok(own + self.ipv6_counter("Ip6OutRequests")?)
     }
 
     pub fn ip_forwardings(&self) -> Result<u64> {

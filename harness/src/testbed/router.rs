@@ -52,13 +52,16 @@ fn everywhere(ip: Ip) -> (IpAddr, u8) {
 }
 
 /// A new namespace inherits the host's reverse-path filter, which would drop a capture's sources.
+/// ICMP redirects would be work that only some arms have.
 fn forward(router: &Device, ip: Ip) -> Result<()> {
-    let own_filter = format!("ipv4/conf/{}/rp_filter", router.name);
+    let own = |name| format!("ipv4/conf/{}/{name}", router.name);
     let settings: &[(&str, &str)] = match ip {
         Ip::V4 => &[
             ("ipv4/conf/all/forwarding", "1"),
             ("ipv4/conf/all/rp_filter", "0"),
-            (&own_filter, "0"),
+            (&own("rp_filter"), "0"),
+            ("ipv4/conf/all/send_redirects", "0"),
+            (&own("send_redirects"), "0"),
         ],
         Ip::V6 => &[("ipv6/conf/all/forwarding", "1")],
     };

@@ -215,7 +215,10 @@ impl Flow {
                 CommandEnded.into()
             });
         }
-        self.children.iter_mut().try_for_each(Child::check)?;
+        self.children
+            .iter_mut()
+            .try_for_each(Child::check)
+            .map_err(explain_refusal)?;
         self.threads
             .extract_if(.., |(_, thread)| thread.is_finished())
             .try_for_each(join)?;
@@ -229,6 +232,14 @@ impl Flow {
             .try_for_each(join)?;
         Ok(*self.shared.totals())
     }
+}
+
+/// netperf ends at the first ICMP error.
+fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
+    if !error.to_string().contains("Connection refused") {
+        return error;
+    }
+    error.context("the packets found no socket: if the program changes their port, have it give them the receiver's")
 }
 
 fn join((_, thread): (i32, JoinHandle<Result<()>>)) -> Result<()> {

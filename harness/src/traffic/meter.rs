@@ -1,5 +1,5 @@
-//! Lets a sender go freely, or for an exact stretch of its frames, so that two versions of a
-//! program can be given the same ones.
+//! Lets a sender go freely, or for an exact stretch of its frames, so that two arms
+//! can be given the same ones.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;

@@ -23,7 +23,7 @@ use crate::model::{Framing, RunCase, TapPath, Traffic, Transport};
 use crate::packets::{Address, Addresses};
 use crate::sys;
 use crate::testbed::{Device, Testbed};
-use datagram::{Pace, Sources};
+use datagram::{Pace, Source, Sources};
 use flows::Heads;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Spec {
     pub addresses: Addresses,
     /// netserver's, once it listens.
     pub control_port: Option<u16>,
+    /// Of a capture.
+    pub first_frame: u64,
     /// No loop or child runs for longer, whatever becomes of us.
     pub lifetime: Duration,
 }
@@ -116,9 +118,9 @@ impl Flow {
                 None => sources::packet_socket(place.device, false)?.into(),
             };
             let router = case.forwards.then_some(spec.addresses.receiver.mac);
-            Sources::one(Box::new(capture::Replay::new(
-                path, case.mtu, outlet, router,
-            )?))
+            let mut replay = capture::Replay::new(path, case.mtu, outlet, router)?;
+            replay.seek(spec.first_frame)?;
+            Sources::one(Box::new(replay))
         } else if let Some(tap) = &testbed.tap {
             Sources::one(Box::new(sources::Tap::new(tap.try_clone()?, spec)?))
         } else {

@@ -21,6 +21,8 @@ use crate::{files, signals};
 const START_UP: Duration = Duration::from_secs(5);
 /// What a TCP stream writes at a time. It is netperf's own choice under Linux's default buffers.
 const WRITE_BYTES: usize = 16 << 10;
+/// Without /etc/protocols, a UDP sender merely isn't told of full queues.
+const HARMLESS: &[&str] = &["enable_enobufs failed"];
 pub const HOW_TO_GET: &str =
     "install netperf (Debian has it in non-free), or use --generator builtin";
 
@@ -144,7 +146,7 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
     };
     let arguments = format!("{test} -l {seconds} -- {options} -P {own_port},{port}");
     // It complains of an option that it doesn't know, and goes on as if that were another.
-    flow.adopt(start(spec, place, &arguments)?.expecting_silence());
+    flow.adopt(start(spec, place, &arguments)?.expecting_silence(HARMLESS));
     Ok(())
 }
 

@@ -23,6 +23,7 @@ struct {
 	__type(value, __u32);
 } ports SEC(".maps");
 
+MAP(by_device, BPF_MAP_TYPE_HASH, __u64, 4);
 MAP(totals, BPF_MAP_TYPE_ARRAY, __u64, 1);
 
 /* The first word of .bss. */
@@ -119,6 +120,27 @@ int allowlist(struct xdp_md *ctx)
 	++*total;
 	key = *found;
 	return bpf_map_lookup_elem(&ports, &key) ? XDP_PASS : XDP_DROP;
+}
+
+SEC("xdp")
+int counting_allowlist(struct xdp_md *ctx)
+{
+	__u32 device = ctx->ingress_ifindex;
+	__u64 one = 1;
+	__be16 key = 0;
+
+	bpf_map_update_elem(&by_device, &device, &one, BPF_ANY);
+	return bpf_map_lookup_elem(&ports, &key) ? XDP_PASS : XDP_DROP;
+}
+
+SEC("xdp")
+int next_port(struct xdp_md *ctx)
+{
+	__be16 *found = destination_port(ctx);
+
+	if (found && *found == bpf_htons(40002))
+		*found = bpf_htons(40003);
+	return XDP_PASS;
 }
 
 SEC("xdp")

@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::JobRun;
-use crate::engine::driver::Pass;
+use crate::engine::driver::{Pass, Trial};
 use crate::engine::{Exhibit, Observer};
 use crate::host::Request;
 use crate::model::{Facts, PassKind, fact};
+use crate::plan::Version;
 
 impl JobRun<'_> {
     pub(super) fn observe_trials(&mut self, observer: &mut dyn Observer) -> Result<()> {
@@ -20,8 +21,13 @@ impl JobRun<'_> {
             } = self;
             let case = &mut self.cases[index];
             let trials = &self.trials[index];
-            case.coverage = driver.coverage(tools, trials, schedule)?;
-            case.calls = driver.calls(tools, trials, schedule)?;
+            let (older, newer): (Vec<Trial>, Vec<Trial>) = trials
+                .iter()
+                .cloned()
+                .partition(|trial| trial.version == Some(Version::Baseline));
+            case.coverage = driver.coverage(tools, &newer, schedule)?;
+            case.calls = driver.calls(tools, &newer, schedule)?;
+            case.baselines_calls = driver.calls(tools, &older, schedule)?;
             for (trial, arm) in trials.iter().zip(&mut case.arms) {
                 arm.observed.merge(&driver.observe(tools, trial, schedule)?);
                 match driver.audit(tools, trial, schedule) {

@@ -25,8 +25,8 @@ struct Counters {
     at_receiver: u64,
     /// These are skbs, however many frames each was merged from.
     delivered: u64,
-    /// All that the receiver's stack sent, and the part of that which it forwarded, in either direction.
-    transmitted: u64,
+    replies: u64,
+    /// In either direction.
     forwarded: u64,
     at_sender: u64,
     at_far_end: u64,
@@ -44,7 +44,7 @@ impl Counters {
         Ok(Self {
             at_receiver: arrived(Some(receiver))?,
             delivered: receiver.netns.ip_deliveries()?,
-            transmitted: receiver.netns.ip_transmissions()?,
+            replies: receiver.netns.ip_transmissions()?,
             forwarded: receiver.netns.ip_forwardings()?,
             from_far_end: arrived(testbed.second_port.as_ref())?,
             at_sender: arrived(testbed.sender.as_ref())?,
@@ -56,7 +56,7 @@ impl Counters {
         Self {
             at_receiver: self.at_receiver - start.at_receiver,
             delivered: self.delivered - start.delivered,
-            transmitted: self.transmitted - start.transmitted,
+            replies: self.replies.saturating_sub(start.replies),
             forwarded: self.forwarded - start.forwarded,
             from_far_end: self.from_far_end - start.from_far_end,
             at_sender: self.at_sender - start.at_sender,
@@ -103,7 +103,11 @@ impl LinkAudit {
             counts.skbs[PASS] = counts.skbs_in;
             counts.frames[PASS] = counts.frames_in;
         }
-        let mut outcome = outcome(&counts, end.since(self.start));
+        let mut outcome = outcome(
+            &counts,
+            end.since(self.start),
+            testbed.second_port.is_some(),
+        );
         // GRO may still hold frames that the device has counted.
         if self.is_merging {
             outcome.offered = counts.frames.iter().sum();
@@ -130,7 +134,7 @@ impl LinkAudit {
 const PASS: usize = libbpf_sys::XDP_PASS as usize;
 
 /// What came out is the kernel's count, whatever the verdicts say.
-fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
+fn outcome(counts: &Audit, kernel: Counters, is_router: bool) -> Outcome {
     let [aborted, dropped, passed, bounced, redirected] = counts.frames;
     // At tc the program met the merged skbs. Elsewhere, any merging came after it.
     let met_merged_skbs = passed > counts.skbs[PASS] || counts.skbs_in > counts.skbs[PASS];
@@ -140,13 +144,17 @@ fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
         (counts.frames_in, counts.skbs_in)
     };
     let as_frames = |count: u64| (count * frames).checked_div(skbs).unwrap_or(count);
-    // A router's stack may forward a frame to either link, and forwards replies to the first.
-    let stacks_own = kernel.transmitted.saturating_sub(kernel.forwarded);
-    let came_back = kernel
-        .at_sender
-        .saturating_sub(stacks_own + kernel.from_far_end);
+    // A router forwards replies to the first link. Anything else of its stack's may leave by either.
+    let at_sender = kernel.at_sender.saturating_sub(kernel.from_far_end);
+    let came_back = at_sender.saturating_sub(kernel.replies);
+    let own_at_far_end = if is_router {
+        kernel.replies.saturating_sub(at_sender)
+    } else {
+        0
+    };
+    let went_on = kernel.at_far_end.saturating_sub(own_at_far_end);
     let forwarded = as_frames(kernel.forwarded.saturating_sub(kernel.from_far_end));
-    let forwarded_on = forwarded.min(kernel.at_far_end);
+    let forwarded_on = forwarded.min(went_on);
     let forwarded_back = (forwarded - forwarded_on).min(came_back);
     let census = counts.census;
     Outcome {
@@ -158,7 +166,7 @@ fn outcome(counts: &Audit, kernel: Counters) -> Outcome {
         delivered: as_frames(kernel.delivered),
         forwarded: forwarded_on + forwarded_back,
         returned: came_back - forwarded_back,
-        redirected: kernel.at_far_end - forwarded_on,
+        redirected: went_on - forwarded_on,
         resized: counts.resized,
         oversize: counts.oversize,
         longest_sent: counts.longest_sent,
@@ -190,5 +198,5 @@ fn what_the_stack_got_counts_though_every_verdict_was_a_drop() {
         delivered: 100,
         ..Counters::default()
     };
-    assert_eq!(outcome(&counts, kernel).delivered, 100);
+    assert_eq!(outcome(&counts, kernel, false).delivered, 100);
 }

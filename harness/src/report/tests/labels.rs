@@ -1,8 +1,8 @@
 //! A case bears only the labels that its traffic bore out, and advice names its offloads.
 
 use super::made_up::{arm, assert_says, findings, mail, record, set_lengths, set_size, usual};
-use crate::model::{Cache, Ip, Link, Offloads, Traffic, param};
-use crate::record::{Case, Census, Outcome, Record};
+use crate::model::{Cache, Hook, Ip, Label, Link, Offloads, Traffic, param};
+use crate::record::{Case, Census, Events, Outcome, Record};
 
 /// TCP of which every label is true.
 fn truthful() -> Record {
@@ -201,4 +201,51 @@ fn advice_under_wire_alone_ends_with_the_command_that_adds_gro() {
         ],
     );
     assert!(!text.contains("A NIC has GRO on"));
+}
+
+#[test]
+fn headers_that_native_xdp_has_changed_cost_no_label() {
+    let mut record = truthful();
+    let case = &mut record.cases[0];
+    census(case).tagged = 0;
+    case.arms[1].label = Label::of(Hook::Xdpdrv);
+    assert_eq!(findings(&record).cases[0].params, record.cases[0].params);
+}
+
+#[test]
+fn an_arm_that_lost_its_events_is_not_advised() {
+    let mut record = truthful();
+    for (arm, lost) in record.cases[0].arms.iter_mut().zip([0, 50]) {
+        for round in &mut arm.rounds {
+            round.events = Some(Events {
+                read: 100 - lost,
+                lost,
+            });
+        }
+    }
+    assert_says(
+        &mail(&record),
+        &[
+            "No advice: the arms lost different shares",
+            "cls_bpf lost 50.0% of the program's events",
+        ],
+    );
+}
+
+#[test]
+fn windows_that_missed_a_part_of_a_capture_give_no_advice() {
+    let mut record = truthful();
+    let case = &mut record.cases[0];
+    case.params
+        .set(param::TRAFFIC, Traffic::Pcap("late.pcap".into()));
+    for outcome in case.arms.iter_mut().flat_map(|arm| &mut arm.outcome) {
+        (outcome.passed, outcome.delivered, outcome.dropped) = (800, 800, 200);
+    }
+    assert_says(
+        &mail(&record),
+        &[
+            "No advice",
+            "20.0% of its frames get a verdict that no timed one got",
+        ],
+    );
 }

@@ -173,6 +173,7 @@ fn why_withheld(reason: Reason) -> &'static str {
         Reason::EmulatedNic => "the whole cost holds interrupts, whose number the emulator decides",
         Reason::MissedWork => "the traffic missed the program's work",
         Reason::UnlikePackets => "the arms didn't get the same packets",
+        Reason::UnlikeEvents => "the arms lost different shares of the program's events",
         Reason::NotFollowed => "the packets that the program sent on weren't followed",
     }
 }
@@ -195,6 +196,10 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
                     Finding::Disputed(..) => "the measures disagree",
                     _ => "the data can't tell which is the best",
                 },
+            )),
+            Choice::Unopposed(_) if findings.cases[index].export_lacks_gro => without.push((
+                index,
+                "the program's export turns GRO off, as generic XDP does, so compare them under wire",
             )),
             Choice::Unopposed(_) => without.push((index, "only one arm qualifies")),
             Choice::Withheld(reason) => without.push((index, why_withheld(*reason))),

@@ -58,7 +58,13 @@ pub fn unlike_lengths([shortest, longest]: [f64; 2]) -> String {
     )
 }
 
-pub fn missed_work(Missed { work, lacks_routes }: Missed) -> String {
+pub fn missed_work(missed: Missed) -> String {
+    let Missed {
+        is_baseline,
+        work,
+        lacks_routes,
+    } = missed;
+    let whose = if is_baseline { "baseline" } else { "program" };
     let what = match work {
         Work::Lookups {
             lookups: 0,
@@ -72,6 +78,13 @@ pub fn missed_work(Missed { work, lacks_routes }: Missed) -> String {
             number(lookups as f64),
             number(packets as f64)
         ),
+        Work::PartOfCapture { share } => {
+            return format!(
+                "the windows missed a part of the capture: {} of its frames get a verdict that no timed \
+                 one got. Measure for longer, or cut the capture short",
+                percent(share)
+            );
+        }
         Work::Events => "every event was lost".into(),
         Work::Redirects => "it can redirect, and never did".into(),
     };
@@ -80,5 +93,5 @@ pub fn missed_work(Missed { work, lacks_routes }: Missed) -> String {
         _ if lacks_routes => "It looks up routes, which the link has with --forward",
         _ => "Give it entries that match with --map or --map-file, or other packets with --traffic",
     };
-    format!("the figures are of the program's fall-through path: {what}. {remedy}")
+    format!("the figures are of the {whose}'s fall-through path: {what}. {remedy}")
 }

@@ -117,6 +117,15 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
             levels.counts[1]
         ),
         Doubt::MissedWork(missed) => observations::missed_work(*missed),
+        Doubt::BarrenMaps(maps) => format!(
+            "no lookup in {} found anything, so the figures leave out what follows a match there",
+            as_list(maps)
+        ),
+        Doubt::NoSocket => {
+            "what the program passed found no socket, so the figures hold the kernel's \
+            ICMP errors in place of a receiver's work. The receiver listens on port 40002"
+                .into()
+        }
         Doubt::Prints(per_packet) => format!(
             "bpf_printk is on the packet's path ({per_packet:.2} calls a packet), and its cost is in \
              every figure: measure a build without it"
@@ -371,6 +380,9 @@ fn of_causes(causes: &[Cause]) -> String {
         Cause::OtherVersion => "a change in what the program decides",
         Cause::NonLinear => "non-linear data, which a program can't read directly without a pull",
         Cause::VlanTag => "the VLAN tag, which is stripped between XDP and tc",
+        Cause::GroAndMtu => {
+            "GRO, which at tc gives bpf_fib_lookup or bpf_check_mtu a length above the MTU"
+        }
         Cause::Gro => "GRO, which merges packets for tc but not for generic XDP",
     };
     causes.iter().map(in_words).join("; or ")

@@ -18,17 +18,27 @@ impl<'a> Summary<'a> {
         self.add_ratio(key, |round| of(round.delivery.as_ref()?));
     }
 
-    /// Per second. What the program or a router sends on counts as it comes out, and the rest as it arrives.
-    fn rate(&self, of: fn(&Delivery) -> u64) -> Option<Series> {
-        let sent_on = self.arm.outcome.as_ref().map_or(0.0, |outcome| {
+    /// Per second. What the program or a router sends on counts as it comes out, and the rest as it
+    /// arrives. In a capture that share changes from window to window, so there all that arrives
+    /// counts, less the share that the audit saw sent nowhere.
+    fn rate(&self, params: &Facts, of: fn(&Delivery) -> u64) -> Option<Series> {
+        let is_capture = params
+            .get(param::TRAFFIC)
+            .is_some_and(|traffic| traffic.is_capture());
+        let not_as_it_arrives = self.arm.outcome.as_ref().map_or(0.0, |outcome| {
+            let sent_on = outcome.sent_on.saturating_add(outcome.forwarded);
             outcome
-                .share(outcome.sent_on.saturating_add(outcome.forwarded))
+                .share(if is_capture {
+                    outcome.sent_nowhere()
+                } else {
+                    sent_on
+                })
                 .min(1.0)
         });
         self.ratio(|round| {
             let got = round.delivery.as_ref()?;
-            let mut rate = (1.0 - sent_on) * got.per_second(of(got));
-            if sent_on > 0.0 {
+            let mut rate = (1.0 - not_as_it_arrives) * got.per_second(of(got));
+            if not_as_it_arrives > 0.0 && !is_capture {
                 for out in got.returned.iter().chain(&got.far_end) {
                     rate += out.per_second(of(out));
                 }
@@ -51,7 +61,7 @@ impl<'a> Summary<'a> {
     }
 
     pub(super) fn add_rates(&mut self, params: &Facts, unit: Unit) {
-        let rate = self.rate(|got| got.packets);
+        let rate = self.rate(params, |got| got.packets);
         let busy_per_packet = |got: &Delivery| Some([got.busy? as f64, got.packets as f64]);
         // A guest that waits for an emulated NIC is idle, and the instruction clock runs on.
         let is_emulated = unit == Unit::Instructions && params.get(param::LINK) == Some(Link::Dev);
@@ -80,7 +90,10 @@ impl<'a> Summary<'a> {
                 far_end.elapsed as f64 / NS_PER_SECOND,
             ])
         });
-        self.add_series(Key::BPS, self.rate(|got| got.bytes.saturating_mul(8)));
+        self.add_series(
+            Key::BPS,
+            self.rate(params, |got| got.bytes.saturating_mul(8)),
+        );
     }
 
     pub(super) fn add_outcomes(&mut self, params: &Facts) {

@@ -1,7 +1,10 @@
 //! Programs as they are deployed: with routes, their flags and a reader, and on the loopback.
 
 use std::fs;
+use std::time::Duration;
 
+use etherparse::PacketBuilder;
+use pcap_file::pcap::{PcapPacket, PcapWriter};
 use serde_json::Value;
 
 use super::outcomes::{assert_all, report, write_tcp_capture};
@@ -129,6 +132,59 @@ fn traffic_that_misses_the_work_gets_no_advice() {
     ));
     let text = report(&scratch);
     assert!(!text.says(MISSED) && !text.says("host order"));
+}
+
+#[test]
+fn a_baseline_whose_events_are_lost_did_other_work() {
+    with_programs()
+        .hookbench("run --hooks cls_bpf --program work.o:ring_each --baseline work.o:ring_in_vain --rounds 2")
+        .expect(0, &["their times are of different work", "the baseline's fall-through path"]);
+}
+
+#[test]
+fn a_counter_in_a_hash_map_does_not_hide_an_empty_table() {
+    let figures = with_programs()
+        .measure("run --hooks cls_bpf --traffic xsk --program work.o:counting_allowlist");
+    assert!(
+        figures.stderr.contains("no lookup in ports found anything"),
+        "{}",
+        figures.stderr
+    );
+}
+
+#[test]
+fn every_arm_is_audited_on_the_same_frames_of_a_capture_that_changes() {
+    let scratch = with_programs();
+    let mut writer =
+        PcapWriter::new(fs::File::create(scratch.path("phases.pcap")).unwrap()).unwrap();
+    for index in 0..50_000 {
+        let mut frame = Vec::new();
+        PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2])
+            .ipv4([198, 18, 0, 1], [198, 18, 0, 2], 64)
+            .udp(1, if index < 40_000 { 80 } else { 81 })
+            .write(&mut frame, &[0; 18])
+            .unwrap();
+        let packet = PcapPacket::new(Duration::ZERO, frame.len() as u32, &frame);
+        writer.write_packet(&packet.unwrap()).unwrap();
+    }
+    let figures = scratch.measure(&format!(
+        "{BOTH} --program work.o:allowlist --map 'ports[be16:80]=1' --traffic pcap:phases.pcap"
+    ));
+    for arm in HOOKS {
+        let counts =
+            ["offered", "delivered"].map(|count| figures.get(arm, &format!("outcome {count}")));
+        assert_eq!(counts, [20_000.0, 16_000.0], "{arm}");
+    }
+}
+
+#[test]
+fn a_port_that_no_one_listens_on_is_named() {
+    let scratch = with_programs();
+    let run = "run --hooks cls_bpf --link lo --traffic udp-stream --size 100 --rounds 2 --program work.o:next_port";
+    scratch
+        .hookbench(&format!("{run} --generator builtin"))
+        .expect(0, &["found no socket"]);
+    scratch.hookbench(run).expect(1, &["found no socket"]);
 }
 
 #[test]

@@ -142,12 +142,7 @@ impl RunSetUp {
             RunRequest::MeasureDistance => distance::measure(self.link.cpus)?.into(),
             RunRequest::OpenWindow => self.open_window()?.into(),
             RunRequest::CloseWindow => self.close_window()?.into(),
-            RunRequest::OpenAudit => self
-                .audit
-                .as_mut()
-                .context(NO_AUDIT)?
-                .open(&self.link.testbed)?
-                .into(),
+            RunRequest::OpenAudit => self.open_audit()?.into(),
             RunRequest::CloseAudit => self
                 .audit
                 .as_ref()
@@ -155,6 +150,7 @@ impl RunSetUp {
                 .close(&self.link.testbed, self.has_program())?
                 .into(),
             RunRequest::ReadCoverage => {
+                self.replay_sample()?;
                 self.deployed().context(NO_PROGRAM)?.take_coverage()?.into()
             }
             RunRequest::ClearCalls => self.call_counters()?.clear()?.into(),
@@ -250,6 +246,28 @@ impl RunSetUp {
     fn has_program(&self) -> bool {
         self.attached
             .is_some_and(|attached| attached.hook != Hook::None)
+    }
+
+    fn open_audit(&mut self) -> Result<()> {
+        if self.work.common.traffic.is_capture() {
+            self.flow()?.shared.meter.stop()?;
+        }
+        self.audit
+            .as_mut()
+            .context(NO_AUDIT)?
+            .open(&self.link.testbed)?;
+        self.replay_sample()
+    }
+
+    /// Does nothing unless the traffic is a capture, whose sender then rests until the next attachment.
+    fn replay_sample(&mut self) -> Result<()> {
+        for stretch in self.work.capture_sample() {
+            let meter = &self.flow()?.shared.meter;
+            meter.stop()?;
+            meter.allow(stretch.first, stretch.frames);
+            meter.await_rest()?;
+        }
+        Ok(())
     }
 
     /// The program that is attached.
