@@ -23,6 +23,9 @@ root_test := $(cargo_test) --config 'target."cfg(unix)".runner = ["$(as_root)"]'
 # The unit tests compile the whole crate again. For one run, that takes longer than optimising saves.
 unoptimised := --config profile.release.package.hookbench.opt-level=0
 
+# These root tests assert nothing about the whole machine, or about having a CPU to themselves.
+in_pairs := browser captures export labels one_guest outcomes programs work
+
 # All that needs no kernel, no root and no download.
 check: lint
 	$(cargo_test) --lib $(UNIT_OPTIONS) -- --skip as_root
@@ -34,8 +37,8 @@ test:
 	scripts/setup check
 	scripts/setup test & setup=$$!; $(MAKE) check UNIT_OPTIONS='$(unoptimised)'; status=$$?; wait $$setup && exit $$status
 	$(root_test) --lib $(unoptimised) -- --test-threads=1 as_root
-	$(root_test) --test suite -- --test-threads=1 as_root --skip one_guest
-	$(root_test) --test suite -- --test-threads=2 one_guest
+	$(root_test) --test suite -- --test-threads=1 as_root $(in_pairs:%=--skip as_root::%::)
+	$(root_test) --test suite -- --test-threads=2 $(in_pairs:%=as_root::%::)
 	scripts/make-deb
 	$(as_root) scripts/test-deb
 

@@ -57,7 +57,7 @@ fn the_tc_arms_pull_the_headers_and_are_ruled_out_where_that_is_too_little() {
     assert!(!scratch.hookbench("report result.json").says("ruled out"));
 
     scratch.measure(&format!(
-        "{run}:vxlan_by_pointers --traffic udp-stream --cache cold"
+        "{run}:vxlan_by_pointers --traffic udp-stream --cache cold --size 1400"
     ));
     scratch.hookbench("report result.json").expect(
         0,

@@ -1,5 +1,5 @@
-//! Against the real kernel. These need root and what `scripts/setup test` provides. They share
-//! the CPUs, so run them with `--test-threads=1`, as `make test` does.
+//! Against the real kernel. These need root and what `scripts/setup test` provides. Most need
+//! the machine to themselves. The Makefile lists those that `make test` runs two at a time.
 
 mod browser;
 mod cable;

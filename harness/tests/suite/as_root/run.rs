@@ -129,18 +129,26 @@ fn a_tap_shows_both_paths_for_drop_and_redirect() {
     for case in result["cases"].as_array().unwrap() {
         let [program, size, asked] =
             ["program", "size", "tap-path"].map(|name| case["params"][name].as_str().unwrap());
-        let figures = figures.case(&format!("program={program} size={size} tap-path={asked}"));
+        let taken = if size == "64" { asked } else { "slow" };
+        let label = if taken == asked {
+            "tap-path"
+        } else {
+            "tap-path-asked"
+        };
+        let figures = figures.case(&format!("program={program} size={size} {label}={asked}"));
         for arm in case["arms"].as_array().unwrap() {
-            assert_eq!(
-                arm["observed"]["tap path"],
-                if size == "64" { asked } else { "slow" }
-            );
-            let counted = if program == "drop" {
-                "packets received"
-            } else {
-                "packets far_end"
-            };
-            assert!(figures.get(arm["label"].as_str().unwrap(), counted) > 0.0);
+            assert_eq!(arm["observed"]["tap path"], taken);
+            let arm = arm["label"].as_str().unwrap();
+            assert!(figures.get(arm, "packets received") > 0.0);
+            if program == "redirect" {
+                // XDP doesn't segment a frame for the second link, and tc does.
+                let fits = size != "9000" || arm == "cls_bpf";
+                assert_eq!(
+                    figures.get(arm, "packets far_end") > 0.0,
+                    fits,
+                    "{arm} {size}"
+                );
+            }
         }
     }
 }
