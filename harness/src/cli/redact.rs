@@ -1,5 +1,5 @@
 //! Results get posted, so hosts and addresses are masked, a shell command is cut to its program,
-//! and absolute paths lose their folders.
+//! and absolute paths lose their folders, except for those below the current one.
 
 use std::net::Ipv6Addr;
 use std::sync::LazyLock;
@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex_lite::Regex;
 
+use crate::files;
 use crate::record::Record;
 use crate::shell::{self, MASKED_ADDRESS, MASKED_NUMBER};
 
@@ -95,7 +96,8 @@ fn without_folder(item: &str) -> String {
     };
     let is_absolute = prefix.is_empty() || prefix.ends_with([':', '=']);
     if is_absolute && !name.is_empty() && !item.starts_with("/dev/") {
-        format!("{prefix}{name}")
+        let below_here = files::relative(item[prefix.len()..].as_ref());
+        format!("{prefix}{}", below_here.as_deref().unwrap_or(name))
     } else {
         item.into()
     }

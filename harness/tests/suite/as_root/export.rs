@@ -1,6 +1,6 @@
 //! What `export` writes, under `check` and as `run` measures and suggests it.
 
-use crate::printed::commands;
+use crate::printed::{commands, unwrapped};
 use crate::support::Scratch;
 
 #[test]
@@ -80,6 +80,11 @@ fn the_export_that_run_suggests_can_be_pasted() {
                  --traffic udp-stream --mtu 65535 --size 60000 --rounds 24"
             ))
             .ok();
+        let with_gro = unwrapped(commands(&printed)[1]);
+        assert!(
+            with_gro.contains("'my build/{a,b}.o:block_port'") && with_gro.ends_with("wire,gro"),
+            "{with_gro}"
+        );
         scratch.write("pasted", commands(&printed)[0]);
         scratch
             .sh("bash pasted && rm 'my build/{a,b}-tc.o'")
