@@ -7,8 +7,8 @@
 use libbpf_sys as k;
 
 use super::body::{Body, Needs};
-use super::op::{self, FP, Op, R0, R1, R2, R3, R6, Reg, Target, sk_buff, tc, xdp};
-use super::usage::{Act, Usage};
+use super::op::{self, FP, Op, R0, R1, R2, R3, R4, R5, R6, Reg, Target, sk_buff, tc, xdp};
+use super::usage::{Act, ETHER_TYPE_AT, IPV4_AS_LOADED, Usage};
 use super::{Code, Shims};
 use crate::model::Family;
 
@@ -17,6 +17,24 @@ const MARK: i32 = 0x6862_7800;
 
 /// As a number of bytes to pull.
 pub const WHOLE_PACKET: u32 = u32::MAX;
+
+/// How much of a packet a program is to find linear.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Pulled {
+    pub bytes: u32,
+    /// Fewer bytes with which an IPv4 frame is left as it is. Drivers copy a frame's own headers
+    /// and no more, so a pull as far as IPv6's would go would cost every such frame.
+    pub enough_for_ipv4: Option<u32>,
+}
+
+impl Pulled {
+    pub const fn always(bytes: u32) -> Self {
+        Self {
+            bytes,
+            enough_for_ipv4: None,
+        }
+    }
+}
 
 /// How many of an entry function's ops aren't the program's own.
 #[derive(Debug, Clone, Copy, Default)]
@@ -28,7 +46,7 @@ pub struct Margins {
     pub after: usize,
 }
 
-pub fn adapt(code: &mut Code, usage: &Usage, pulled: u32, shims: &Shims) -> Margins {
+pub fn adapt(code: &mut Code, usage: &Usage, pulled: Pulled, shims: &Shims) -> Margins {
     let has_stages = code.calls_helper(k::BPF_FUNC_tail_call);
     let reclassifies = usage.may_change_ethernet_header();
     // A stage from another object may return anything.
@@ -85,9 +103,10 @@ pub fn adapt(code: &mut Code, usage: &Usage, pulled: u32, shims: &Shims) -> Marg
     margins
 }
 
-/// Makes this many bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
+/// Makes these bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
 /// if it can't. It takes and leaves the context in r1.
-pub fn pull(bytes: u32) -> Vec<Op> {
+pub fn pull(pulled: Pulled) -> Vec<Op> {
+    let bytes = pulled.bytes;
     if bytes == 0 {
         return Vec::new();
     }
@@ -100,6 +119,18 @@ pub fn pull(bytes: u32) -> Vec<Op> {
     if bytes != WHOLE_PACKET {
         shortcuts.push(ops.len());
         ops.push(op::jump_if(k::BPF_JGE, R3, bytes as i32, 0));
+    }
+    if let Some(enough) = pulled.enough_for_ipv4 {
+        let is_ipv4 = vec![
+            op::load(k::BPF_W, R4, R1, sk_buff::DATA_END),
+            op::mov(R5, R2),
+            op::alu_imm(k::BPF_ADD, R5, (enough as i32).max(libc::ETH_HLEN)),
+            op::jump_if_above(R5, R4, 6),
+            op::load(k::BPF_H, R2, R2, ETHER_TYPE_AT),
+            op::jump_if(k::BPF_JEQ, R2, IPV4_AS_LOADED.into(), 0),
+        ];
+        op::append(&mut ops, is_ipv4);
+        shortcuts.push(ops.len() - 1);
     }
     ops.push(op::load(k::BPF_W, R2, R1, sk_buff::LEN));
     shortcuts.push(ops.len());

@@ -40,7 +40,7 @@ pub fn all_passes(bytes: &[u8]) {
     passthrough::possible_harm(&code, Family::Xdp);
     let exported = Usage::of(&[&code], &symbols).and_then(|usage| {
         let mut code = to_tc::translate(&code, &symbols, &shims, 64)?.code;
-        let margins = adapter::adapt(&mut code, &usage, 64, &shims);
+        let margins = adapter::adapt(&mut code, &usage, adapter::Pulled::always(64), &shims);
         Ok((code, margins.pull))
     });
     let for_xdp = to_xdp::translate(&code, &symbols).map(|done| (done.code, 0));

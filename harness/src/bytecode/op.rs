@@ -7,6 +7,7 @@ pub const R0: Reg = 0;
 pub const R1: Reg = 1;
 pub const R2: Reg = 2;
 pub const R3: Reg = 3;
+pub const R4: Reg = 4;
 pub const R5: Reg = 5;
 pub const R6: Reg = 6;
 pub const R8: Reg = 8;

@@ -231,7 +231,7 @@ impl Generator {
     }
 }
 
-fn load(code: Code, runs_at: Family) -> Program {
+pub(super) fn load(code: Code, runs_at: Family) -> Program {
     let encoded = code.encode().unwrap();
     let insns = bytemuck::cast_slice(&encoded.insns);
     let program_type = if runs_at == Family::Xdp {
@@ -263,7 +263,7 @@ fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
             .ok()
             .map(|back| load(back.code, Family::Xdp));
         let usage = Usage::of(&[&code], &Symbols::default()).unwrap();
-        adapter::adapt(&mut translated, &usage, 0, &shims);
+        adapter::adapt(&mut translated, &usage, adapter::Pulled::always(0), &shims);
         let original = load(code, Family::Xdp);
         let at_tc = load(translated, Family::Tc);
         went_back += u32::from(back.is_some());
@@ -331,7 +331,7 @@ fn no_pass_panics_on_damaged_programs() {
     }
 }
 
-fn single(ops: Vec<Op>) -> Code {
+pub(super) fn single(ops: Vec<Op>) -> Code {
     Code {
         functions: vec![Function::new(ops)],
     }

@@ -175,11 +175,16 @@ impl<'d> Deployment<'d> {
             }
             (Pull::Headers, _) if survey.reads_past_headers() => format!(
                 "The program {reach}. With --force, the export pulls only the first {} bytes.",
-                self.export.pulled
+                self.export.pulled.bytes
             ),
             (_, Reach::Bytes(0)) => format!("The program {reach}, so the export pulls nothing."),
             (_, Reach::Bytes(_)) => {
-                format!("The program {reach}, so the export pulls those wherever fewer are linear.")
+                let spared = self.export.pulled.enough_for_ipv4;
+                let spared = spared.map(|bytes| format!(" An IPv4 frame needs only {bytes}."));
+                format!(
+                    "The program {reach}, so the export pulls those wherever fewer are linear.{}",
+                    spared.unwrap_or_default()
+                )
             }
             _ => format!("The program {reach}, so the export pulls {WHOLE}."),
         }

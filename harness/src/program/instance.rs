@@ -271,7 +271,7 @@ impl Instance {
     }
 
     fn pull_first(&mut self) -> Result<()> {
-        let pull = adapter::pull(adapter::WHOLE_PACKET);
+        let pull = adapter::pull(adapter::Pulled::always(adapter::WHOLE_PACKET));
         (self.margins.pull, self.margins.before) = (pull.len(), pull.len());
         let code = self
             .codes

@@ -41,6 +41,21 @@ int block_port(struct xdp_md *ctx)
 	return verdict_by_port(ctx);
 }
 
+SEC("xdp")
+int block_port_in_either_version(struct xdp_md *ctx)
+{
+	struct ethhdr *ethernet = START(ctx);
+	struct udphdr *behind_ipv6 = START(ctx) + 54;
+
+	if ((void *)(ethernet + 1) > END(ctx))
+		return XDP_PASS;
+	if (ethernet->h_proto == bpf_htons(ETH_P_IP))
+		return verdict_by_port(ctx);
+	if ((void *)(behind_ipv6 + 1) > END(ctx))
+		return XDP_PASS;
+	return behind_ipv6->dest == bpf_htons(9999) ? XDP_DROP : XDP_PASS;
+}
+
 volatile __u32 is_enabled;
 
 SEC("xdp")

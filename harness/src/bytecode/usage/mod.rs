@@ -3,12 +3,14 @@
 mod extent;
 mod frames;
 mod interval;
+mod ipv4;
 mod packet;
 mod state;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::ipv4::{ETHER_TYPE_AT, IPV4_AS_LOADED};
 use super::op::Op;
 use super::{Code, Line, Refusal, Symbols};
 
@@ -72,6 +74,8 @@ pub struct Usage {
     /// Never too short.
     pub reach: Reach,
     pub reach_line: Option<Line>,
+    /// In a frame whose EtherType is IPv4's. Never too short either.
+    pub ipv4_reach: Reach,
     /// Each with the first line that does it.
     pub acts: BTreeMap<Act, Option<Line>>,
     pub tail_calls: BTreeSet<TailCallSite>,
@@ -79,18 +83,31 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(programs: &[&Code], symbols: &Symbols) -> Result<Self, Refusal> {
-        let mut usage = Self {
-            reach: Reach::Bytes(0),
-            reach_line: None,
-            acts: BTreeMap::new(),
-            tail_calls: BTreeSet::new(),
-        };
+        let mut usage = Self::of_nothing();
         for code in programs {
             packet::survey(code, symbols, &mut usage)?;
             verdicts::survey(code, &mut usage)?;
         }
         state::survey(programs, &mut usage)?;
+        usage.ipv4_reach = usage.reach;
+        if !usage.may_change_ether_type() {
+            let mut in_ipv4 = Self::of_nothing();
+            for code in programs {
+                packet::survey(&ipv4::paths_of(code)?, symbols, &mut in_ipv4)?;
+            }
+            usage.ipv4_reach = usage.reach.min(in_ipv4.reach);
+        }
         Ok(usage)
+    }
+
+    fn of_nothing() -> Self {
+        Self {
+            reach: Reach::Bytes(0),
+            reach_line: None,
+            ipv4_reach: Reach::Bytes(0),
+            acts: BTreeMap::new(),
+            tail_calls: BTreeSet::new(),
+        }
     }
 
     pub fn may(&self, act: Act) -> bool {
@@ -99,14 +116,14 @@ impl Usage {
 
     /// Whether generic XDP might class the skb anew after it.
     pub fn may_change_ethernet_header(&self) -> bool {
-        [
-            Act::WritesDestination,
-            Act::WritesEtherType,
-            Act::GrowsHead,
-            Act::ShrinksHead,
-        ]
-        .iter()
-        .any(|act| self.may(*act))
+        self.may(Act::WritesDestination) || self.may_change_ether_type()
+    }
+
+    /// Whether bytes 12 and 13 may be others than those it was given.
+    fn may_change_ether_type(&self) -> bool {
+        [Act::WritesEtherType, Act::GrowsHead, Act::ShrinksHead]
+            .iter()
+            .any(|act| self.may(*act))
     }
 
     fn note(&mut self, act: Act, op: &Op) {

@@ -15,7 +15,7 @@ use super::elf::TailCall;
 use super::object::Entry;
 use super::unlinked::{self, Program, Unlinked};
 use super::{Object, Selection, elf};
-use crate::bytecode::adapter::{self, Margins};
+use crate::bytecode::adapter::{self, Margins, Pulled};
 use crate::bytecode::usage::{Act, Reach, Usage};
 use crate::bytecode::{Code, passthrough, to_tc};
 use crate::model::{Family, Pull};
@@ -33,7 +33,7 @@ pub struct Export {
     pub caveats: BTreeSet<&'static str>,
     pub survey: Survey,
     /// How much the entry makes linear.
-    pub pulled: u32,
+    pub pulled: Pulled,
     pub margins: Margins,
     /// The programs that are there for the entry to tail-call.
     pub stages: Vec<String>,
@@ -194,10 +194,11 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
     let harm = originals
         .iter()
         .find_map(|code| passthrough::possible_harm(code, Family::Xdp));
-    let pulled = bytes_to_pull(usage.reach, pull);
+    let pulled = what_to_pull(&usage, pull);
     let mut caveats = BTreeSet::new();
     for (_, Program { code, .. }) in &mut programs {
-        let translation = to_tc::translate(code, &symbols, &shims, pulled).map_err(explain)?;
+        let translation =
+            to_tc::translate(code, &symbols, &shims, pulled.bytes).map_err(explain)?;
         caveats.extend(translation.caveats);
         *code = translation.code;
     }
@@ -219,15 +220,24 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
     Ok(export)
 }
 
-fn bytes_to_pull(reach: Reach, pull: Pull) -> u32 {
-    let reach = match pull {
-        Pull::Headers => reach.min(Reach::HEADERS),
-        Pull::Needed => reach,
-        Pull::Everything => Reach::Length,
-    };
-    match reach {
+/// IPv4 is spared only where the `cls_bpf` and `tcx` arms pull what the export does. Otherwise the
+/// export is measured as `cls_bpf-pull`, and has to cost what that does.
+fn what_to_pull(usage: &Usage, pull: Pull) -> Pulled {
+    let bytes = |reach| match reach {
         Reach::Bytes(bytes) => bytes,
         Reach::Unbounded | Reach::Length => adapter::WHOLE_PACKET,
+    };
+    let Usage {
+        reach, ipv4_reach, ..
+    } = *usage;
+    match pull {
+        Pull::Everything => Pulled::always(adapter::WHOLE_PACKET),
+        _ if reach <= Reach::HEADERS => Pulled {
+            bytes: bytes(reach),
+            enough_for_ipv4: (ipv4_reach < reach).then(|| bytes(ipv4_reach)),
+        },
+        Pull::Headers => Pulled::always(bytes(Reach::HEADERS)),
+        Pull::Needed => Pulled::always(bytes(reach)),
     }
 }
 

@@ -111,6 +111,10 @@ fn it_pulls_what_the_program_can_read_and_names_the_line() {
             ("usage.o:by_csum_diff", &["the first 400 bytes"]),
             ("usage.o:through_a_struct", &["the first 84 bytes"]),
             ("usage.o:by_load_bytes", &["pulls nothing"]),
+            (
+                "deployed.o:block_port_in_either_version",
+                &["the first 62 bytes", "An IPv4 frame needs only 42."],
+            ),
             ("deployed.o:block_port_by_slice", &["the first 42 bytes"]),
             (
                 "deployed.o:vxlan_by_pointers",

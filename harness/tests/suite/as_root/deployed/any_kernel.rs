@@ -102,6 +102,9 @@ fn headers_in_a_fragment_are_filtered() {
     let observe = || [100, NON_LINEAR].map(|bytes| host.lets_through(bytes));
     let printed = host.assert_both("deployed.o:block_port", [ONLY_OPEN; 2], observe);
     host.undo_with("", &printed).ok();
+    let either_version = "deployed.o:block_port_in_either_version";
+    let printed = host.assert_both(either_version, [ONLY_OPEN; 2], observe);
+    host.undo_with("", &printed).ok();
     // Slices came with Linux 6.4.
     if tcx_prelude().is_some() {
         host.assert_both("dynptr.o:block_port_by_slice", [ONLY_OPEN; 2], observe);
