@@ -36,6 +36,7 @@ pub fn all_passes(bytes: &[u8]) {
             ("bpf_skb_ct_lookup".into(), (0, 2)),
         ]
         .into(),
+        ..Symbols::default()
     };
     passthrough::possible_harm(&code, Family::Xdp);
     let exported = Usage::of(&[&code], &symbols).and_then(|usage| {

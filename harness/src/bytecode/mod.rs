@@ -70,6 +70,8 @@ pub type KfuncId = (i16, i32);
 /// What the passes need to know about the things that instructions refer to.
 #[derive(Debug, Default)]
 pub struct Symbols {
+    /// Those of `Op::relocation` that stand for the offset of `ethhdr.h_proto`.
+    pub ether_type_relocations: std::collections::BTreeSet<u32>,
     /// `enum bpf_map_type`, by the number that the code knows a map by.
     pub map_types: BTreeMap<i32, u32>,
     pub kfuncs: BTreeMap<String, KfuncId>,

@@ -397,7 +397,24 @@ fn a_bound_is_given_up_when_something_may_have_changed_it() {
         off: -32,
         ..fill
     };
+    let from_beyond_the_frame = [
+        stack_pointer(R1, 8),
+        vec![
+            op::alu_imm(k::BPF_ADD, R1, -24),
+            op::load(k::BPF_W, R3, R6, xdp_md::RX_QUEUE_INDEX),
+            op::store(k::BPF_DW, R1, 0, R3),
+            fill,
+        ],
+    ];
+    let through_a_doubtful_pointer = [
+        stack_pointer(R1, -16),
+        vec![op::load(k::BPF_W, R3, R6, xdp_md::RX_QUEUE_INDEX)],
+        op::when(R3, 0, vec![op::mov(R1, R6)]),
+        vec![op::call_helper(k::BPF_FUNC_probe_read_kernel), fill],
+    ];
     for change in [
+        from_beyond_the_frame.concat(),
+        op::concat(through_a_doubtful_pointer),
         by_a_helper.concat(),
         from_above.concat(),
         vec![by_load_acquire],

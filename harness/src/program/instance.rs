@@ -99,6 +99,7 @@ impl Instance {
         let symbols = Symbols {
             map_types: maps.map(|map| (map.fd, map.shape.map_type)).collect(),
             kfuncs: instance.kfuncs.ids.clone(),
+            ..Symbols::default()
         };
         let mut counter = calls::Counter {
             fd: counters.map.as_fd().as_raw_fd(),

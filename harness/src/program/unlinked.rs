@@ -129,7 +129,26 @@ impl<'o> Unlinked<'o> {
                 symbols.kfuncs.entry(skb.into()).or_insert((0, -id));
             }
         }
+        let is_ether_type = |relocation: &Relocation| {
+            let field = relocation
+                .core
+                .and_then(|core| self.field_in("ethhdr", core));
+            field.as_deref() == Some("h_proto")
+        };
+        let numbered = (0..).zip(&self.relocations);
+        symbols.ether_type_relocations = numbered
+            .filter_map(|(index, relocation)| is_ether_type(relocation).then_some(index))
+            .collect();
         symbols
+    }
+
+    /// The field of that struct whose offset a CO-RE relocation asks for.
+    fn field_in(&self, name: &str, [root, access, kind]: [u32; 3]) -> Option<String> {
+        let btf = self.btf.as_ref()?;
+        let owner = Struct::try_from(btf.underlying(root.into())?).ok()?;
+        let member = owner.get(btf.string(access).strip_prefix("0:")?.parse().ok()?)?;
+        (kind == k::BPF_CORE_FIELD_BYTE_OFFSET && without_flavour(&text(owner.name())) == name)
+            .then(|| text(member.name).to_string())
     }
 
     /// The maps that are declared with BTF.
@@ -353,24 +372,20 @@ impl<'o> Unlinked<'o> {
 
     /// `xdp_md` is the same on every kernel, so a relocation on it is settled here. The others are the loader's.
     fn by_core(&self, core: [u32; 3], insn: &mut Insn) -> Result<Option<Reference>> {
-        let [root, access, kind] = core;
+        let [root, _, kind] = core;
         let btf = self.btf.as_ref().context(DAMAGED)?;
-        let Some(context) = btf
+        let is_on_context = btf
             .underlying(root.into())
-            .filter(|found| without_flavour(&text(found.name())) == "xdp_md")
-        else {
+            .is_some_and(|found| without_flavour(&text(found.name())) == "xdp_md");
+        if !is_on_context {
             return Ok(Some(Reference::Loader(Relocation {
                 symbol: None,
                 core: Some(core),
             })));
-        };
+        }
         // The compiler has put in its own answer to any other question, such as whether a field exists.
         if kind == k::BPF_CORE_FIELD_BYTE_OFFSET {
-            let member = btf
-                .string(access)
-                .strip_prefix("0:")
-                .and_then(|index| Struct::try_from(context).ok()?.get(index.parse().ok()?));
-            let name = text(member.context(DAMAGED)?.name);
+            let name = self.field_in("xdp_md", core).context(DAMAGED)?;
             let Some(field) = XDP_MD_FIELDS.iter().position(|known| *known == name) else {
                 bail!("tc has no counterpart to the xdp_md field {name}");
             };

@@ -125,3 +125,30 @@ int behind_a_tag(struct xdp_md *ctx)
 	barrier_var(is_tagged);
 	return is_tagged && words[8] == bpf_htons(ETH_P_IPV6) ? XDP_DROP : XDP_PASS;
 }
+
+#define RELOCATED __attribute__((preserve_access_index))
+
+struct ethhdr___own {
+	__u8 addresses[12];
+	__u16 h_proto;
+} RELOCATED;
+
+/* A loader moves this field to byte 16. */
+struct vlan_ethhdr {
+	__u8 addresses[12];
+	__u16 h_vlan_encapsulated_proto;
+} RELOCATED;
+
+#define LONGER_UNLESS_IPV4(name, header, field)                                    \
+	SEC("xdp") int name(struct xdp_md *ctx)                                    \
+	{                                                                          \
+		void *data = (void *)(long)ctx->data;                              \
+		void *end = (void *)(long)ctx->data_end;                           \
+                                                                                   \
+		if (data + 34 > end || ((struct header *)data)->field == 0x0008)   \
+			return XDP_PASS;                                           \
+		return data + 74 > end ? XDP_PASS : XDP_DROP;                      \
+	}
+
+LONGER_UNLESS_IPV4(by_relocated_type, ethhdr___own, h_proto)
+LONGER_UNLESS_IPV4(by_relocated_inner_type, vlan_ethhdr, h_vlan_encapsulated_proto)

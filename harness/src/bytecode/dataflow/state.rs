@@ -177,6 +177,12 @@ impl<D: Detail> State<D> {
     /// A helper may write numbers through each argument that points into the stack.
     pub fn forget_what_arguments_point_at(&mut self) {
         for argument in &self.regs[1..6] {
+            // It may be a pointer into either of two frames.
+            if argument.value == Doubt {
+                for slots in &mut self.stacks {
+                    forget_numbers(slots, i64::MIN);
+                }
+            }
             if let Stack {
                 frame,
                 offset,

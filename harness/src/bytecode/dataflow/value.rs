@@ -102,10 +102,11 @@ impl Value {
             ) => match n {
                 Constant(n) => {
                     let limit = 4 * i64::from(STACK_BYTES);
+                    let moved = offset.saturating_add(n);
                     Stack {
                         frame,
-                        offset: offset.saturating_add(n).clamp(-limit, 0),
-                        exact,
+                        offset: moved.clamp(-limit, limit),
+                        exact: exact && (-limit..=limit).contains(&moved),
                     }
                 }
                 _ => Stack {

@@ -9,23 +9,29 @@ use libbpf_sys as k;
 
 use crate::bytecode::dataflow::{CONTEXT, Detail, Registers, walk};
 use crate::bytecode::op::{self, Op, xdp_md};
-use crate::bytecode::{Code, Refusal};
+use crate::bytecode::{Code, Refusal, Symbols};
 
 pub const ETHER_TYPE_AT: i16 = 12;
 /// As a little-endian load gives it.
 pub const IPV4_AS_LOADED: u16 = 0x0800_u16.swap_bytes();
 
 /// Holds for a program that leaves the Ethernet header where and as it is.
-pub(super) fn paths_of(code: &Code) -> Result<Code, Refusal> {
+pub(super) fn paths_of(code: &Code, symbols: &Symbols) -> Result<Code, Refusal> {
+    let mut cut = code.clone();
+    // No kernel has moved this field, so a loader leaves a load that already has its offset.
+    for op in cut.functions.iter_mut().flat_map(|f| &mut f.ops) {
+        let is_ether_type = |index: &u32| symbols.ether_type_relocations.contains(index);
+        op.relocation
+            .take_if(|index| op.off == ETHER_TYPE_AT && is_ether_type(index));
+    }
     let mut outcomes = BTreeMap::new();
-    walk(code, |visit| {
+    walk(&cut, |visit| {
         if visit.op.is_conditional_jump() {
             let now = is_taken(visit.op, visit.regs);
             let always = outcomes.entry((visit.function, visit.at)).or_insert(now);
             *always = always.filter(|_| *always == now);
         }
     })?;
-    let mut cut = code.clone();
     for ((function, at), outcome) in outcomes {
         let jump = &mut cut.functions[function].ops[at];
         match outcome {
@@ -54,10 +60,9 @@ fn is_taken(jump: &Op, regs: &Registers<Known>) -> Option<bool> {
     }
 }
 
-/// The second operand, if it is a small one that no loader will change.
+/// The second operand, if it is a constant of 16 bits.
 fn constant(op: &Op) -> Option<u16> {
-    let is_fixed = !op.reads_source() && op.relocation.is_none();
-    u16::try_from(op.imm).ok().filter(|_| is_fixed)
+    u16::try_from(op.imm).ok().filter(|_| !op.reads_source())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -130,6 +135,7 @@ impl Detail for Known {
 
     fn result(op: &Op, regs: &Registers<Self>) -> Self {
         let known = match op.class() {
+            _ if op.relocation.is_some() => None,
             k::BPF_LDX if op.mode() == k::BPF_MEM => Self::loaded(op, regs),
             // An offset makes a move signed.
             k::BPF_ALU | k::BPF_ALU64 if op.off == 0 => Self::calculated(op, regs),
@@ -142,7 +148,6 @@ impl Detail for Known {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bytecode::Symbols;
     use crate::bytecode::op::{R0, R1, R2, R3, R4, R5};
     use crate::bytecode::tests::{load, single};
     use crate::bytecode::usage::{Reach, Usage};
@@ -241,6 +246,17 @@ mod tests {
             vec![op::load(k::BPF_W, R4, R2, 12)],
             vec![op::set(R4, 8)],
             vec![op::store(k::BPF_B, R2, 13, R0), whole],
+            vec![Op {
+                relocation: Some(0),
+                ..whole
+            }],
+            vec![
+                Op {
+                    relocation: Some(0),
+                    ..op::store(k::BPF_H, R2, 0, R0)
+                },
+                whole,
+            ],
             // Behind a tag on one path.
             vec![
                 whole,

@@ -90,10 +90,13 @@ impl Usage {
         }
         state::survey(programs, &mut usage)?;
         usage.ipv4_reach = usage.reach;
-        if !usage.may_change_ether_type() {
+        // A field that the loader relocates may turn out to be the EtherType.
+        let is_moved = |op: &Op| op.relocation.is_some() && !op.is_wide();
+        let has_moved_fields = programs.iter().any(|code| code.ops().any(is_moved));
+        if !(usage.may_change_ether_type() || usage.may(Act::Writes) && has_moved_fields) {
             let mut in_ipv4 = Self::of_nothing();
             for code in programs {
-                packet::survey(&ipv4::paths_of(code)?, symbols, &mut in_ipv4)?;
+                packet::survey(&ipv4::paths_of(code, symbols)?, symbols, &mut in_ipv4)?;
             }
             usage.ipv4_reach = usage.reach.min(in_ipv4.reach);
         }

@@ -226,7 +226,7 @@ impl Survey<'_> {
             "bpf_dynptr_size" => self.usage.note(Act::TakesLength, op),
             "bpf_dynptr_from_xdp" | "bpf_dynptr_adjust" | "bpf_dynptr_clone" => {}
             "bpf_dynptr_is_null" | "bpf_dynptr_is_rdonly" => {}
-            _ if name.contains("dynptr") => {
+            _ if name.contains("dynptr") || name.contains("crypt") => {
                 self.read(op, ANYWHERE, Interval::exactly(1));
                 self.write(op, ANYWHERE, Interval::exactly(1));
             }

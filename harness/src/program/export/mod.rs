@@ -182,6 +182,8 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
 
     let explain = |refusal| source.explain(&refusal);
     let originals: Vec<&Code> = programs.iter().map(|(_, program)| &program.code).collect();
+    // The stages have added their relocations.
+    let symbols = source.symbols();
     let usage = Usage::of(&originals, &symbols).map_err(explain)?;
     let names = [entry].into_iter().chain(&stages).cloned();
     let map_names = names

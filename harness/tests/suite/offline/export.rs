@@ -111,6 +111,7 @@ fn it_pulls_what_the_program_can_read_and_names_the_line() {
             ("usage.o:by_csum_diff", &["the first 400 bytes"]),
             ("usage.o:through_a_struct", &["the first 84 bytes"]),
             ("usage.o:by_load_bytes", &["pulls nothing"]),
+            ("usage.o:by_relocated_type", &["IPv4 frame needs only 34."]),
             (
                 "deployed.o:block_port_in_either_version",
                 &["the first 62 bytes", "An IPv4 frame needs only 42."],
@@ -125,6 +126,7 @@ fn it_pulls_what_the_program_can_read_and_names_the_line() {
             let says_all = phrases.iter().all(|phrase| printed.contains(phrase));
             assert!(says_all, "{program} for {cpu}: {printed}");
         }
+        assert!(!export(&scratch, "usage.o:by_relocated_inner_type").contains("IPv4 frame"));
     }
 }
 
