@@ -1,5 +1,7 @@
 //! Generates programs, and has the kernel show that the rewrite keeps their behaviour.
 
+mod ipv4;
+
 use libbpf_sys as k;
 
 use super::adapter::{self, Margins};
@@ -231,7 +233,7 @@ impl Generator {
     }
 }
 
-pub(super) fn load(code: Code, runs_at: Family) -> Program {
+fn load(code: Code, runs_at: Family) -> Program {
     let encoded = code.encode().unwrap();
     let insns = bytemuck::cast_slice(&encoded.insns);
     let program_type = if runs_at == Family::Xdp {
@@ -331,7 +333,7 @@ fn no_pass_panics_on_damaged_programs() {
     }
 }
 
-pub(super) fn single(ops: Vec<Op>) -> Code {
+fn single(ops: Vec<Op>) -> Code {
     Code {
         functions: vec![Function::new(ops)],
     }
