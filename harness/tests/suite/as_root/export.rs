@@ -73,11 +73,12 @@ fn the_export_that_run_suggests_can_be_pasted() {
         .sh("mkdir 'my build'; mv deployed.o 'my build/{a,b}.o'")
         .ok();
     for folder in ["", "$PWD/"] {
-        // Generic XDP's copy of so large a frame leaves the advice in no doubt.
+        // Generic XDP's copy of so large a frame leaves the advice in no doubt, unless it rests on
+        // the few quiet windows of a busy host.
         let printed = scratch
             .hookbench(&format!(
                 "run --program \"{folder}my build/{{a,b}}.o:block_port\" --hooks xdpgeneric,tcx \\
-                 --traffic udp-stream --mtu 65535 --size 60000 --rounds 24"
+                 --traffic udp-stream --mtu 65535 --size 60000 --rounds 24 --windows all"
             ))
             .ok();
         let with_gro = unwrapped(commands(&printed)[1]);
