@@ -31,6 +31,17 @@ pub enum Choice {
     Contest(Contest),
 }
 
+impl Choice {
+    /// The best arm, or the only one that qualifies.
+    fn named_arm(&self) -> Option<&Label> {
+        match self {
+            Self::Contest(contest) => contest.advises_leader().then_some(&contest.leader),
+            Self::Unopposed(label) => Some(label),
+            Self::Withheld(_) => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Reason {
     Under(Condition),
@@ -144,13 +155,13 @@ impl Advice {
         })
     }
 
-    /// Whether it names an arm, as the best or as the only one that qualifies.
     pub fn is_given(&self) -> bool {
-        match &self.choice {
-            Choice::Contest(contest) => contest.advises_leader(),
-            Choice::Unopposed(_) => true,
-            Choice::Withheld(_) => false,
-        }
+        self.choice.named_arm().is_some()
+    }
+
+    /// Whether it names the best of several arms.
+    pub fn advises_leader(&self) -> bool {
+        self.contest().is_some_and(Contest::advises_leader)
     }
 
     pub fn contest(&self) -> Option<&Contest> {
@@ -256,11 +267,7 @@ fn beats(one: &Arm, other: &Arm, key: Key) -> bool {
 }
 
 fn over_forwarding(arms: &[Arm], choice: &Choice, cost: Key) -> Option<Difference> {
-    let leader = match choice {
-        Choice::Contest(contest) if contest.advises_leader() => &contest.leader,
-        Choice::Unopposed(label) => label,
-        _ => return None,
-    };
+    let leader = choice.named_arm()?;
     let labelled = |label: &Label| arms.iter().find(|arm| arm.label == *label);
     let (leader, none) = (labelled(leader)?, labelled(&Label::of(Hook::None))?);
     let does_the_same =

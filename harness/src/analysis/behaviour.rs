@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::measured::Measured;
-use super::shares::{CLEARLY_MERGED, NOTABLE};
+use super::shares::{NOTABLE, are_clearly_merged};
 use crate::model::{Caveat, Family, Hook, Label, Link, Offloads, Side, fact, param};
 use crate::record::{Counts, Outcome};
 use crate::stats::Summary;
@@ -191,9 +191,7 @@ pub fn finds_no_socket(case: &Measured) -> bool {
         count.is_some_and(|&count| outcome.share(count) > NOTABLE)
     };
     let is_gso_on_tap = case.params.get(param::LINK) == Some(Link::Tap)
-        && case
-            .receiver_counts()
-            .any(|counts| counts.packets_per_skb() > CLEARLY_MERGED);
+        && case.receiver_counts().any(are_clearly_merged);
     is_uniform(case) && !is_gso_on_tap && case.outcomes().any(is_refused)
 }
 

@@ -6,7 +6,7 @@ use super::behaviour::{self, Undelivered};
 use super::copying::Copying;
 use super::linearization::Linearization;
 use super::measured::Measured;
-use super::shares::CLEARLY_MERGED;
+use super::shares::are_clearly_merged;
 use super::windows::{Chosen, Origin};
 use super::work;
 use crate::model::{
@@ -145,10 +145,7 @@ fn measures(case: &Measured, arms: &[Arm]) -> Measures {
 
 fn merged_lengths(arms: &[Arm]) -> Vec<f64> {
     // Generic XDP meets a few skbs that GRO was holding when it was attached.
-    let is_merged = |arm: &&Arm| {
-        arm.receiver
-            .is_some_and(|counts| counts.packets_per_skb() > CLEARLY_MERGED)
-    };
+    let is_merged = |arm: &&Arm| arm.receiver.is_some_and(are_clearly_merged);
     arms.iter()
         .filter(is_merged)
         .map(|arm| arm.mean_length)

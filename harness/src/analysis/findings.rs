@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::across::Across;
-use super::advice::{Advice, Contest};
+use super::advice::Advice;
 use super::behaviour::Fault;
 use super::case::Case;
 use super::change::Comparison;
@@ -133,12 +133,7 @@ impl Findings {
     pub fn leave_gro_untried(&self) -> bool {
         let is_wire = |case: &Case| case.params.get(param::OFFLOADS) == Some(Offloads::Wire);
         let has_advice = |case: &Case| {
-            case.has_users_program
-                && case
-                    .advice
-                    .as_ref()
-                    .and_then(Advice::contest)
-                    .is_some_and(Contest::advises_leader)
+            case.has_users_program && case.advice.as_ref().is_some_and(Advice::advises_leader)
         };
         self.cases.iter().all(is_wire) && self.cases.iter().any(has_advice)
     }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::shares::NOTABLE;
+use super::shares::{NOTABLE, are_merged};
 use crate::model::{
     Cache, Facts, Family, Framing, Hook, Ip, Link, Method, Offloads, TapPathSeen, Traffic, fact,
     param,
@@ -73,7 +73,7 @@ struct Arrivals {
 
 impl Arrivals {
     fn is_merged(&self) -> bool {
-        self.counts.packets_per_skb() > 1.0 + NOTABLE
+        are_merged(self.counts)
     }
 
     fn median(&self) -> f64 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::measured::{Measured, copied_share};
-use super::shares::NOTABLE;
+use super::shares::{NOTABLE, are_merged};
 use super::windows::Used;
 use crate::model::{Facts, Hook, Key, Label, Method, Metric, Side, param};
 use crate::record::Condition;
@@ -137,7 +137,7 @@ impl<'c> Pair<'c> {
     }
 
     fn copies_merged_skbs(self) -> bool {
-        self.copying.all_counts(Side::Receiver).packets_per_skb() > 1.0 + NOTABLE
+        are_merged(self.copying.all_counts(Side::Receiver))
     }
 
     fn never_copied(self, side: Side) -> bool {

@@ -1,7 +1,7 @@
 //! A case's rounds with their statistics: what the rest of the analysis works on.
 
 use super::labels::{Labels, Untrue};
-use super::shares::NOTABLE;
+use super::shares::are_merged;
 use super::windows::{self, Chosen, Rule};
 use crate::model::{Arm, Facts, Key, Kind, Label, Link, Offloads, Side, Unit, param};
 use crate::record::{Case, Condition, Counts, Outcome, Record, Warning};
@@ -45,8 +45,7 @@ impl<'a> Measured<'a> {
             }
         }
         // A median over merged skbs is no cost per packet.
-        let is_merged = |counts: Counts| counts.packets_per_skb() > 1.0 + NOTABLE;
-        if all.iter().flat_map(Self::receiver_counts).any(is_merged) {
+        if all.iter().flat_map(Self::receiver_counts).any(are_merged) {
             for measured in &mut all {
                 measured.span = Key::PER_WIRE_PACKET;
             }

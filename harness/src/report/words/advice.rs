@@ -296,7 +296,7 @@ fn grouped<T: PartialEq>(all: impl IntoIterator<Item = (usize, T)>) -> Vec<(T, V
 /// The command that writes a user's XDP program for tc, if one serves all of `cases` that advise a hook.
 pub fn export_command(cases: &[Case]) -> Vec<Block> {
     let advice = cases.iter().filter_map(|case| case.advice.as_ref());
-    let advising = advice.filter(|advice| advice.contest().is_some_and(Contest::advises_leader));
+    let advising = advice.filter(|advice| advice.advises_leader());
     let exports: Option<Vec<&Export>> = advising.map(|advice| advice.export.as_ref()).collect();
     // One object goes to either of the plain tc hooks.
     let object = |export: &&Export| {
