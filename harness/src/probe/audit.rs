@@ -16,7 +16,7 @@ use crate::bytecode::frame::Wrapping;
 use crate::model::{Family, Verdict};
 use crate::pcap::LeftFrame;
 use crate::program::Linked;
-use crate::sys::bpf::FIRST_KEY;
+use crate::sys::bpf::{self, FIRST_KEY};
 
 /// The kernel's names for its reasons, by number. They differ from one release to the next.
 static DROP_REASONS: LazyLock<BTreeMap<usize, String>> =
@@ -75,18 +75,8 @@ impl Auditor {
     }
 
     pub fn clear(&self) -> Result<()> {
-        let flows = &self.linked.map("flows_seen")?.handle;
-        flows.update(
-            &FIRST_KEY,
-            &vec![0; flows.value_size() as usize],
-            MapFlags::ANY,
-        )?;
-        let map = &self.linked.map("audit")?.handle;
-        Ok(map.update(
-            &FIRST_KEY,
-            bytemuck::bytes_of(&Audit::default()),
-            MapFlags::ANY,
-        )?)
+        bpf::clear(&self.linked.map("flows_seen")?.handle)?;
+        bpf::clear(&self.linked.map("audit")?.handle)
     }
 
     pub fn counts(&self) -> Result<Audit> {

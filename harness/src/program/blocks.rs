@@ -24,8 +24,7 @@ impl BlockCounters {
     pub fn take(&self) -> Result<Vec<u32>> {
         let bytes = self.0.lookup(&FIRST_KEY, MapFlags::ANY)?;
         let bytes = bytes.context("the block counters are gone")?;
-        self.0
-            .update(&FIRST_KEY, &vec![0; bytes.len()], MapFlags::ANY)?;
+        bpf::clear(&self.0)?;
         Ok(bytemuck::pod_collect_to_vec(&bytes))
     }
 

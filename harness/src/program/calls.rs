@@ -42,11 +42,7 @@ impl CallCounters {
     }
 
     pub fn clear(&self) -> Result<()> {
-        bpf::update(
-            &self.map,
-            &FIRST_KEY,
-            &vec![0; self.map.value_size() as usize],
-        )
+        bpf::clear(&self.map)
     }
 
     pub fn calls(&self) -> Result<Calls> {

@@ -77,6 +77,11 @@ pub fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<()> {
     check("BPF_MAP_UPDATE_ELEM", returned).map(drop)
 }
 
+/// Zeroes the value of an array that has one entry.
+pub fn clear(map: &MapHandle) -> Result<()> {
+    update(map, &FIRST_KEY, &vec![0; value_stride(map)?])
+}
+
 /// Gives `each` every key and value of a hash, an array or a trie.
 pub fn read_batches(map: &MapHandle, mut each: impl FnMut(&[u8], &[u8])) -> Result<()> {
     const BYTES_AT_A_TIME: usize = 1 << 20;
