@@ -6,7 +6,7 @@ use libbpf_sys as k;
 use crate::bytecode::Code;
 use crate::bytecode::op::{Op, Target};
 
-const IPV4: u16 = 0x0800;
+pub const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const ARP: u16 = 0x0806;
 const VLAN_TYPES: [u16; 2] = [0x8100, 0x88a8];

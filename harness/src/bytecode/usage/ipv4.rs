@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 
 use libbpf_sys as k;
 
+use super::frames::IPV4;
 use crate::bytecode::dataflow::{CONTEXT, Detail, Registers, walk};
 use crate::bytecode::op::{self, Op, xdp_md};
 use crate::bytecode::{Code, Refusal, Symbols};
 
-pub const ETHER_TYPE_AT: i16 = 12;
+pub const ETHER_TYPE_AT: i16 = crate::packets::ETHER_TYPE_AT as i16;
 /// As a little-endian load gives it.
-pub const IPV4_AS_LOADED: u16 = 0x0800_u16.swap_bytes();
+pub const IPV4_AS_LOADED: u16 = IPV4.swap_bytes();
 
 /// Holds for a program that leaves the Ethernet header where and as it is.
 pub(super) fn paths_of(code: &Code, symbols: &Symbols) -> Result<Code, Refusal> {
