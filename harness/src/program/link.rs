@@ -1,19 +1,13 @@
 //! Hands an object to the linker that can read its maps.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::linked::{Linked, Request};
 use super::{Object, elf, link_aya, link_libbpf};
 
 impl Linked {
     pub(super) fn new(object: &Object, request: &Request) -> Result<Self> {
-        // libbpf refuses such a call too, but aya-obj points it at another function.
-        if let Some(name) = elf::called_program(&object.bytes)? {
-            bail!(
-                "{} calls {name}, which has a section of its own as a program does: a function that is called must have no SEC()",
-                object.name
-            );
-        }
+        elf::refuse_calls_to_programs(&object.name, &object.bytes)?;
         if object.has_legacy_maps {
             link_aya::link(object, request)
         } else {

@@ -24,7 +24,7 @@ int sampler(struct xdp_md *ctx)
 
 #ifdef CALLS_A_PROGRAM
 SEC("other")
-__attribute__((noinline)) int elsewhere(int number)
+CALLS_A_PROGRAM __attribute__((noinline)) int elsewhere(int number)
 {
 	return number + 1;
 }

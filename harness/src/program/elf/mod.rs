@@ -8,9 +8,10 @@ mod tail_calls;
 pub use modern::{modernised, with_sections_renamed};
 pub use tail_calls::{TailCall, declared_tail_calls, slot_in_section_name};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use object::{
-    File, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolKind,
+    File, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolIndex,
+    SymbolKind,
 };
 
 pub const DAMAGED: &str = "the ELF file is truncated or damaged";
@@ -86,21 +87,43 @@ pub fn undefined_symbols(bytes: &[u8]) -> Result<Vec<String>> {
         .collect())
 }
 
-/// A function in a program's section that some code calls, as if it were a subprogram.
-pub fn called_program(bytes: &[u8]) -> Result<Option<String>> {
+/// Fails if some code calls a function in a program's section, as if it were a subprogram.
+/// libbpf refuses that too, but aya-obj points the call at another function.
+pub fn refuse_calls_to_programs(name: &str, bytes: &[u8]) -> Result<()> {
     let file = parse(bytes)?;
-    let code = file
-        .sections()
-        .filter(|section| section.kind() == SectionKind::Text);
-    let mut relocations = code.flat_map(|section| section.relocations());
-    Ok(relocations.find_map(|(_, relocation)| {
-        let RelocationTarget::Symbol(index) = relocation.target() else {
-            return None;
-        };
-        let symbol = file.symbol_by_index(index).ok()?;
-        let section = file.section_by_index(symbol.section_index()?).ok()?;
-        let holds_programs =
-            section.kind() == SectionKind::Text && !section.name().ok()?.starts_with(".text");
-        holds_programs.then(|| symbol.name().unwrap_or_default().to_string())
-    }))
+    for section in file.sections() {
+        if section.kind() != SectionKind::Text {
+            continue;
+        }
+        for (offset, relocation) in section.relocations() {
+            if let RelocationTarget::Symbol(symbol) = relocation.target()
+                && let Some(called) = called_program(&file, symbol, section.data_range(offset, 8)?)
+            {
+                bail!(
+                    "{name} calls {called}, which has a section of its own as a program does: a function that is called must have no SEC()"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A static function is called by its section's symbol, with its place in the instruction.
+fn called_program(file: &File, symbol: SymbolIndex, call: Option<&[u8]>) -> Option<String> {
+    let symbol = file.symbol_by_index(symbol).ok()?;
+    let section = file.section_by_index(symbol.section_index()?).ok()?;
+    let section_name = section.name().ok()?;
+    if section.kind() != SectionKind::Text || section_name.starts_with(".text") {
+        return None;
+    }
+    let distance = i64::from(i32::from_le_bytes(*call?.last_chunk()?));
+    let address = symbol.address().wrapping_add_signed((distance + 1) * 8);
+    let mut functions = file.symbols().filter(|other| {
+        other.kind() == SymbolKind::Text && other.section_index() == symbol.section_index()
+    });
+    let function = functions.find(|function| function.address() == address);
+    Some(match function.unwrap_or(symbol).name() {
+        Ok(name) if !name.is_empty() => name.into(),
+        _ => format!("a function in {section_name}"),
+    })
 }

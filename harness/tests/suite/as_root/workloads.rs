@@ -159,8 +159,12 @@ fn ciliums_pins_and_static_tail_calls_load() {
 #[test]
 fn a_call_that_the_linker_would_misdirect_is_refused() {
     let scratch = Scratch::new();
-    scratch.compile("legacy", "-DCALLS_A_PROGRAM");
-    scratch
-        .hookbench("check legacy.o:caller")
-        .expect(1, &["calls elsewhere, which has a section of its own"]);
+    for linkage in ["", "static"] {
+        scratch.compile("legacy", &format!("-DCALLS_A_PROGRAM={linkage}"));
+        for command in ["check", "export -o tc.o"] {
+            scratch
+                .hookbench(&format!("{command} legacy.o:caller"))
+                .expect(1, &["calls elsewhere, which has a section of its own"]);
+        }
+    }
 }
