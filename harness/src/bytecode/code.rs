@@ -148,6 +148,15 @@ impl Function {
         is_seen
     }
 
+    /// Each op's offset in instructions, and then that of the function's end.
+    pub(super) fn offsets(&self, start: usize) -> Vec<usize> {
+        let ends = self.ops.iter().scan(start, |next, op| {
+            *next += 1 + usize::from(op.is_wide());
+            Some(*next)
+        });
+        [start].into_iter().chain(ends).collect()
+    }
+
     /// Where the basic blocks begin.
     pub fn leaders(&self) -> BTreeSet<usize> {
         let mut leaders = BTreeSet::from([0]);
@@ -216,17 +225,11 @@ impl Code {
     }
 
     pub fn encode(&self) -> Result<Encoded, Refusal> {
-        let mut next = 0;
-        let mut place = |op: &Op| {
-            let at = next;
-            next += 1 + usize::from(op.is_wide());
-            at
-        };
-        let offsets: Vec<Vec<usize>> = self
-            .functions
-            .iter()
-            .map(|f| f.ops.iter().map(&mut place).collect())
-            .collect();
+        let mut offsets: Vec<Vec<usize>> = Vec::new();
+        for function in &self.functions {
+            let start = offsets.last().and_then(|before| before.last());
+            offsets.push(function.offsets(start.copied().unwrap_or(0)));
+        }
 
         let mut out = Encoded::default();
         for (function, own) in self.functions.iter().zip(&offsets) {
@@ -249,22 +252,11 @@ impl Code {
                 match op.target {
                     Target::None => {}
                     Target::Function(index) => insn.imm = distance(offsets[index][0]),
-                    Target::Op(to) if is_long_jump(op) => insn.imm = distance(own[to]),
-                    Target::Op(to) => match i16::try_from(distance(own[to])) {
-                        Ok(off) => insn.off = off,
-                        Err(_) if op.falls_through() => {
-                            return Err(Refusal::at(op, "a jump outgrows its 16-bit offset"));
-                        }
-                        Err(_) => {
-                            let code = (k::BPF_JMP32 | k::BPF_JA) as u8;
-                            let imm = distance(own[to]);
-                            insn = Insn {
-                                code,
-                                imm,
-                                ..Insn::default()
-                            };
-                        }
-                    },
+                    Target::Op(to) if op.is_long_jump() => insn.imm = distance(own[to]),
+                    Target::Op(to) => {
+                        insn.off = i16::try_from(distance(own[to]))
+                            .map_err(|_| Refusal::at(op, "a jump outgrows its 16-bit offset"))?;
+                    }
                 }
                 out.insns.push(insn);
                 if op.is_wide() {
@@ -329,12 +321,8 @@ fn refers_to_function(op: &Op) -> bool {
     op.is_call() && src == k::BPF_PSEUDO_CALL || op.is_wide() && src == k::BPF_PSEUDO_FUNC
 }
 
-fn is_long_jump(op: &Op) -> bool {
-    op.class() == k::BPF_JMP32 && op.operation() == k::BPF_JA
-}
-
 fn destination(at: usize, op: &Op) -> usize {
-    let in_imm = refers_to_function(op) || is_long_jump(op);
+    let in_imm = refers_to_function(op) || op.is_long_jump();
     (at + 1).wrapping_add_signed(if in_imm {
         op.imm as isize
     } else {

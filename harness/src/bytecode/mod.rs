@@ -9,6 +9,7 @@ pub mod calls;
 mod code;
 pub mod coverage;
 mod dataflow;
+mod far_jumps;
 pub mod frame;
 mod liveness;
 pub mod op;

@@ -198,6 +198,11 @@ impl Op {
         !(self.is_exit() || self.is_jump() && self.operation() == k::BPF_JA)
     }
 
+    /// Its offset is in the immediate.
+    pub fn is_long_jump(&self) -> bool {
+        self.class() == k::BPF_JMP32 && self.operation() == k::BPF_JA
+    }
+
     pub fn is_conditional_jump(&self) -> bool {
         self.is_jump() && self.falls_through()
     }

@@ -315,6 +315,7 @@ impl Instance {
 
     fn load_code(&self, name: &str, code: &Code) -> Result<Program> {
         let mut encoded = code
+            .with_far_jumps_bridged()
             .encode()
             .map_err(|refusal| self.linked.explain(&refusal))?;
         let functions = encoded.functions.iter().map(|(&at, own)| k::bpf_func_info {

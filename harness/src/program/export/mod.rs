@@ -154,6 +154,7 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
         selection.written_for == Family::Xdp,
         "{entry} is a tc program already"
     );
+    elf::refuse_calls_to_programs(&selection.object.name, &selection.object.bytes)?;
     let mut source = Unlinked::new(&selection.object.bytes)?;
     let (symbols, shims) = (source.symbols(), unlinked::shims()?);
     let mut programs = vec![(section.into(), source.program(entry)?)];
@@ -205,6 +206,9 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
         *code = translation.code;
     }
     let margins = adapter::adapt(&mut programs[0].1.code, &usage, pulled, &shims);
+    for (_, Program { code, .. }) in &mut programs {
+        *code = code.with_far_jumps_bridged();
+    }
     let export = Export {
         bytes: write::object(&source, &programs)?,
         caveats,
