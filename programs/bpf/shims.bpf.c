@@ -5,7 +5,7 @@
  * to a program as static functions, and addressing and reclassify are
  * spliced in around it.
  */
-#include "common.h"
+#include "skb.h"
 
 #include <linux/if_packet.h>
 
@@ -19,16 +19,6 @@
 
 #define ADDRESS_BITS (8 * ETH_ALEN)
 #define BROADCAST ((1ULL << ADDRESS_BITS) - 1)
-
-/* Whether the network header begins 14 bytes in. The helper reads no further than the linear part. */
-static __always_inline int has_ethernet_header(struct __sk_buff *skb)
-{
-	__u32 behind = PACKET_END(skb) - PACKET_START(skb) - ETH_HLEN;
-	__u8 byte;
-
-	return bpf_skb_load_bytes_relative(skb, behind, &byte, 1, BPF_HDR_START_NET) &&
-	       (!behind || !bpf_skb_load_bytes_relative(skb, behind - 1, &byte, 1, BPF_HDR_START_NET));
-}
 
 /*
  * No helper sets skb->protocol, but popping a VLAN tag takes it from the bytes

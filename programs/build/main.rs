@@ -10,7 +10,7 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The structs that the harness shares with each object.
-const SHARED: [(&str, &[&str]); 4] = [
+const SHARED: [(&str, &[&str]); 5] = [
     (
         "probe.o",
         &[
@@ -27,6 +27,7 @@ const SHARED: [(&str, &[&str]); 4] = [
         "audit.o",
         &["audit_settings", "census", "audit", "kept_frame"],
     ),
+    ("check.o", &["handing", "sighting"]),
     ("sink.o", &["sink_settings", "arrivals"]),
 ];
 

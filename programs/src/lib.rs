@@ -24,6 +24,9 @@ pub const PROBE: &[u8] = object!("probe");
 /// The programs that count what becomes of the packets.
 pub const AUDIT: &[u8] = object!("audit");
 
+/// The filters and functions that `check` puts around a program.
+pub const CHECK: &[u8] = object!("check");
+
 /// The programs that count what arrives at an existing device.
 pub const COUNTER: &[u8] = object!("counter");
 /// A program that times the clock itself.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::adapter::{self, Margins};
 use super::calls::{Counted, Counter};
 use super::frame::{Frame, Returns, Variant, Wrapping};
+use super::trace::{Detail, Tracer};
 use super::usage::Usage;
 use super::{Code, Encoded, Function, Shims, Symbols, coverage, op, passthrough, to_tc, to_xdp};
 use crate::model::Family;
@@ -55,7 +56,15 @@ pub fn all_passes(bytes: &[u8]) {
     let counting_calls = counter
         .instrument(&code, Margins::default())
         .map(|code| (code, 0));
+    let mut tracer = Tracer {
+        fd: 1,
+        detail: Detail::Operands,
+        key_bytes: (0..32).map(|fd| (fd, fd as usize)).collect(),
+        sites: Vec::new(),
+    };
+    let traced = tracer.instrument(&code).map(|code| (code, 0));
     for (output, returns, runs_at) in [
+        (traced, Returns::Codes(Family::Xdp), Family::Xdp),
         (counting_calls, Returns::Codes(Family::Xdp), Family::Xdp),
         (exported, Returns::MarkedCodes, Family::Tc),
         (for_xdp, Returns::Codes(Family::Tc), Family::Xdp),

@@ -15,8 +15,10 @@ mod liveness;
 pub mod op;
 pub mod passthrough;
 mod scratch;
+pub mod steady;
 pub mod to_tc;
 pub mod to_xdp;
+pub mod trace;
 pub mod usage;
 
 pub use code::{Code, Encoded, Function, Insn};

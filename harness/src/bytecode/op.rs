@@ -58,7 +58,7 @@ pub mod sk_buff {
 }
 
 /// A source position: offsets into the BTF strings, and the packed line and column.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Line {
     pub file: u32,
     pub text: u32,

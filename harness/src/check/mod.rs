@@ -1,37 +1,56 @@
-//! Runs both forms of a program on the same packets, and compares them: with BPF_PROG_TEST_RUN,
-//! and over a live link.
+//! Looks for a packet that two forms of a program treat differently, at generic XDP and at tc.
 //!
-//! A second copy of the original is the control: what differs between those two comes from
-//! time or chance, and is not held against the other form.
+//! `search` makes packets that reach as much of both as it can. `compare` hands each to both, on live
+//! links, in each way that a host would. `judge` makes sure of a difference and cuts its packet down.
 
+mod bench;
+mod compare;
+mod excuses;
 mod findings;
-mod live;
+mod frames;
+mod judge;
+mod link;
+mod observer;
+mod outcome;
+mod search;
 mod stock;
 mod subject;
+mod trial;
+mod way;
+pub mod words;
 
 pub use findings::Findings;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use etherparse::{EtherType, Ipv4Header, Ipv6Header};
+use anyhow::{Context, Result};
+use itertools::Itertools;
 
-use crate::model::{Family, Form, Offloads, Pull};
-use crate::packets::{self, ETHER_TYPE_AT, ETHERNET_BYTES};
+use crate::bytecode::trace::Site;
+use crate::model::{Family, Form, Pull};
 use crate::pcap::Capture;
-use crate::program::{Instance, Presets, Selection, maps};
-use crate::testbed::{Netns, REDIRECT_IFINDEX, Testbed};
-use crate::{signals, sys};
-use findings::FirstDifference;
-use live::{LiveLink, compare_fates};
-use subject::{Difference, Subject, compare_maps, compare_outcomes};
+use crate::program::export::{self, Section};
+use crate::program::{Presets, Selection, Trace, maps};
+use crate::testbed::REDIRECT_IFINDEX;
+use bench::{Bench, ORIGINAL, OTHER};
+use compare::Comparison;
+use excuses::Rules;
+use findings::Coverage;
+use judge::Judge;
+use search::{Effort, Found, Search};
+use subject::Version;
+use trial::{Origin, Packet};
 
-/// A test run keeps a frame, its headroom and the shared info within one page.
-const LARGEST_MTU: usize = 3500;
-/// Each takes three sends and six reads of /proc.
-const MOST_LIVE_PACKETS: u64 = 10_000;
-
-const AS_EXPORTED: Form = Form::Tc(Pull::Needed);
+pub const THOROUGH: Effort = Effort {
+    packets: 60_000,
+    time: Duration::from_secs(2),
+};
+pub const QUICK: Effort = Effort {
+    packets: 5_000,
+    time: Duration::from_millis(500),
+};
 
 pub struct Check {
     pub program: Selection,
@@ -40,248 +59,203 @@ pub struct Check {
     pub pcap: Option<PathBuf>,
 }
 
+/// With the frames that were compared.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Checked {
+    pub findings: Findings,
+    pub frames: Vec<Vec<u8>>,
+}
+
 impl Check {
-    pub fn run(mut self) -> Result<Findings> {
-        // Routes, sockets and devmap entries are looked up in the caller's namespace.
-        let mut testbed = Testbed::veth(1500, Offloads::Wire, false)?;
-        testbed.add_redirect_link(u16::MAX.into(), Offloads::Tso)?;
+    pub fn run(mut self, effort: Effort) -> Result<Checked> {
         self.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
-        testbed
-            .receiver
-            .context("the testbed has no receiver")?
-            .netns
-            .enter(|| {
-                // On one CPU, per-CPU maps fill alike.
-                sys::pin_this_thread(sys::allowed_cpus()?[0])?;
-                self.compare()
-            })
-    }
-
-    fn forms(&self) -> [Form; 2] {
-        if self.program.written_for == Family::Xdp {
-            [Form::Xdp, AS_EXPORTED]
-        } else {
-            [AS_EXPORTED, Form::Xdp]
-        }
-    }
-
-    /// The original, the other form and the control, each with fresh maps.
-    fn subjects(&self) -> Result<[Subject; 3]> {
-        let netns = Netns::current()?;
-        let new = |selection, form| Instance::new(selection, form, &self.presets, &netns);
-        let [own, other] = self.forms();
-        let label = self.program.label();
-        let cant = || format!("{label} can't run at {}", other.family());
-        // A refusal by name says more than the verifier would, so both are rewritten first.
-        let original = new(&self.program, own)?;
-        let translated =
-            new(self.tc_version.as_ref().unwrap_or(&self.program), other).with_context(cant)?;
-        Ok([
-            Subject::new(original, own.family())?,
-            Subject::new(translated, other.family()).with_context(cant)?,
-            Subject::new(new(&self.program, own)?, own.family())?,
-        ])
-    }
-
-    /// Gives each packet's name and bytes to `visit` until it returns false. Describes the source.
-    fn each_packet(&self, mut visit: impl FnMut(&str, &[u8]) -> Result<bool>) -> Result<String> {
-        let Some(path) = &self.pcap else {
-            for (name, frame) in stock::packets() {
-                if !visit(&name, &frame)? {
-                    break;
-                }
-            }
-            return Ok("stock packets".into());
+        self.presets.has_fixed_seeds = true;
+        let (rules, [original, other]) = self.versions()?;
+        let mut findings = Findings {
+            program: self.program.label(),
+            other_form: match &self.tc_version {
+                Some(version) => version.label(),
+                None => format!("its rewrite for {}", other.form.family()),
+            },
+            hooks: [original, other].map(|version| version.form.family().to_string()),
+            kernel: nix::sys::utsname::uname()?.release().display().to_string(),
+            turns_gro_off: rules.turn_gro_off(),
+            ..Findings::default()
         };
-        let mut capture = Capture::open(path, LARGEST_MTU)?;
-        while let Some(frame) = capture
-            .next_frame()
-            .with_context(|| path.display().to_string())?
-        {
-            signals::check()?;
-            if !visit(
-                &format!("packet {} of the capture", capture.tally.read),
-                &frame,
-            )? {
-                break;
-            }
-        }
-        capture.tally.require_frames(path)?;
-        Ok(format!(
-            "{}: {}",
-            crate::files::name_of(path),
-            capture.tally
-        ))
-    }
+        let mut bench = Bench::new(original, other)?;
+        let Found { packets, .. } = self.search(&mut bench, effort, &mut findings)?;
 
-    fn compare(&self) -> Result<Findings> {
-        let subjects = self.subjects()?;
-        let forms = self.forms();
-        let counting =
-            Instance::counting_blocks(&self.program, forms[0], &self.presets, &*Netns::current()?);
-        let counting = counting.and_then(|(instance, counters)| {
-            Ok((Subject::new(instance, forms[0].family())?, counters))
-        });
-        let mut findings = Findings::new(self, forms.map(Form::family), &subjects[1].instance);
-        let links = self.live_links()?;
-        findings.source = self.each_packet(|name, frame| {
-            let Some(outcomes) = run_all(&subjects, frame)? else {
-                findings.not_run += 1;
-                return Ok(true);
-            };
-            if let Ok((subject, _)) = &counting {
-                subject.run(frame)?;
-            }
-            findings.compared += 1;
-            *findings.verdicts.entry(outcomes[0].verdict).or_default() += 1;
-            findings.unsteady += u64::from(outcomes[0] != outcomes[2]);
-            if let Some(difference) = compare_outcomes(&outcomes) {
-                findings.differing += 1;
-                findings
-                    .first
-                    .get_or_insert_with(|| FirstDifference::new(name, frame, difference));
-            }
-            if findings.compared <= MOST_LIVE_PACKETS {
-                self.compare_live(&links, name, frame, &outcomes, &mut findings)?;
-            }
-            Ok(true)
-        })?;
-        ensure!(
-            findings.compared > 0,
-            "the kernel would test-run none of the packets"
-        );
-
-        let maps = read_all(&subjects)?;
-        findings.maps_compared = maps[0]
-            .keys()
-            .filter(|name| maps[1].contains_key(*name))
-            .cloned()
-            .collect();
-        findings.maps_not_compared = maps::unreadable(&subjects[0].instance.linked.maps);
-        for (own, theirs) in [(&maps[0], &maps[1]), (&maps[1], &maps[0])] {
-            for name in own.keys().filter(|name| !theirs.contains_key(*name)) {
-                findings
-                    .maps_not_compared
-                    .insert(name.clone(), "in only one of the two".into());
-            }
-        }
-        findings.unsteady_maps = maps[0]
+        let judge = Judge {
+            bench: &mut bench,
+            rules: &rules,
+        };
+        let Comparison {
+            reached,
+            tallies,
+            differences,
+            unsteady,
+            unsteady_maps,
+            ..
+        } = Comparison::of(judge, &packets)?;
+        findings.first = differences
             .iter()
-            .filter(|(name, entries)| maps[2][*name] != **entries)
-            .map(|(name, _)| name.clone())
-            .collect();
-        if let Some(difference) = compare_maps(&maps) {
-            findings.maps_differ = true;
-            if findings.first.is_none() {
-                let packets = findings.compared + findings.not_run;
-                findings.first = Some(self.first_to_change_maps(packets, difference)?);
-            }
-        }
-        findings.blocks = counting
-            .and_then(|(_, counters)| counters.take_coverage())
-            .map(|coverage| [coverage.reached, coverage.blocks])
-            .map_err(|error| format!("{error:#}"));
-        Ok(findings)
-    }
-
-    /// For the original, the other form and the control.
-    fn live_links(&self) -> Result<[LiveLink; 3]> {
-        let [own, other] = self.forms();
-        let other_version = self.tc_version.as_ref().unwrap_or(&self.program);
-        Ok([
-            LiveLink::new(self, &self.program, own)?,
-            LiveLink::new(self, other_version, other)?,
-            LiveLink::new(self, &self.program, own)?,
-        ])
-    }
-
-    fn compare_live(
-        &self,
-        links: &[LiveLink; 3],
-        name: &str,
-        frame: &[u8],
-        tested: &[subject::Outcome; 3],
-        findings: &mut Findings,
-    ) -> Result<()> {
-        let send = |index: usize| links[index].send(frame, tested[index].is_sent_on());
-        let fates = [send(0)?, send(1)?, send(2)?];
-        *findings.fates.entry(fates[0].name()).or_default() += 1;
-        let Some(difference) = compare_fates(&fates) else {
-            return Ok(());
+            .find(|difference| difference.is_failure)
+            .cloned();
+        (findings.handovers, findings.differences) = (tallies, differences);
+        (findings.unsteady, findings.unsteady_maps) =
+            (unsteady, unsteady_maps.into_iter().collect());
+        findings.coverage = Coverage {
+            blocks_given: findings.coverage.blocks_given,
+            ..coverage(&bench, &reached)
         };
-        // Most traffic has no tag, so the stock packets that have one only earn a warning.
-        let ether_type = EtherType(packets::be16(frame, ETHER_TYPE_AT));
-        let is_tagged =
-            [EtherType::VLAN_TAGGED_FRAME, EtherType::PROVIDER_BRIDGING].contains(&ether_type);
-        if is_tagged && self.pcap.is_none() {
-            findings.differs_when_tagged = true;
-        } else {
-            findings.differing_live += 1;
-            findings
-                .first
-                .get_or_insert_with(|| FirstDifference::new(name, frame, difference));
-        }
-        Ok(())
+        describe_subjects(&bench, &mut findings);
+        let frames = packets.into_iter().map(|packet| packet.frame).collect();
+        Ok(Checked { findings, frames })
     }
 
-    /// Reading large maps after every packet would be slow, so this bisects with fresh copies.
-    fn first_to_change_maps(
-        &self,
-        packets: u64,
-        at_the_end: Difference,
-    ) -> Result<FirstDifference> {
-        let mut found = FirstDifference::new(
-            "none in particular; the maps differ at the end",
-            &[],
-            at_the_end,
-        );
-        let mut agree_after = 0;
-        let mut differ_after = packets + 1;
-        while differ_after - agree_after > 1 {
-            let middle = agree_after.midpoint(differ_after);
-            let subjects = self.subjects()?;
-            let mut sent = 0;
-            let mut last = (String::new(), Vec::new());
-            self.each_packet(|name, frame| {
-                run_all(&subjects, frame)?;
-                sent += 1;
-                last = (name.into(), frame.into());
-                Ok(sent < middle)
-            })?;
-            match compare_maps(&read_all(&subjects)?) {
-                Some(difference) => {
-                    differ_after = middle;
-                    found = FirstDifference::new(&last.0, &last.1, difference);
-                }
-                None => agree_after = middle,
-            }
+    /// The original and the other form.
+    fn versions(&self) -> Result<(Rules, [Version<'_>; 2])> {
+        let version = |selection, form| Version {
+            selection,
+            form,
+            presets: &self.presets,
+        };
+        let (program, as_it_is) = (&self.program, Form::Tc(Pull::Needed));
+        if program.written_for == Family::Tc {
+            return Ok((
+                Rules::Original,
+                [version(program, as_it_is), version(program, Form::Xdp)],
+            ));
         }
+        let original = version(program, Form::Xdp);
+        let export = export::for_tc(program, Pull::Needed, Section::Tc);
+        let Some(port) = &self.tc_version else {
+            let export = export.with_context(|| format!("{} can't run at tc", program.label()))?;
+            return Ok((
+                Rules::Export(export),
+                [original, version(program, as_it_is)],
+            ));
+        };
+        let rules =
+            export::that_gave(port, program).map_or(Rules::Port(export.ok()), Rules::Export);
+        Ok((rules, [original, version(port, as_it_is)]))
+    }
+
+    fn search(&self, bench: &mut Bench, effort: Effort, findings: &mut Findings) -> Result<Found> {
+        let _on_one_cpu = bench.stay_on_cpu()?;
+        let mut search = Search::new(bench, effort)?;
+        let mut start_from = |name, frame, origin| {
+            let outcome = search.start_from(Packet {
+                name,
+                frame,
+                origin,
+                is_novel: false,
+            })?;
+            findings.given += 1;
+            *findings.fates.entry(outcome.fate().into()).or_default() += 1;
+            for verdict in outcome.verdicts {
+                *findings.verdicts.entry(verdict.name().into()).or_default() += 1;
+            }
+            anyhow::Ok(())
+        };
+        findings.source = match &self.pcap {
+            None => {
+                for (name, frame) in stock::packets() {
+                    start_from(name, frame, Origin::Stock)?;
+                }
+                "stock packets".into()
+            }
+            Some(path) => {
+                let mut capture = Capture::open(path, link::LARGEST_MTU)?;
+                while let Some(frame) = capture
+                    .next_frame()
+                    .with_context(|| path.display().to_string())?
+                {
+                    start_from(
+                        format!("packet {} of the capture", capture.tally.read),
+                        frame,
+                        Origin::Capture,
+                    )?;
+                }
+                capture.tally.require_frames(path)?;
+                format!("{}: {}", crate::files::name_of(path), capture.tally)
+            }
+        };
+        findings.coverage.blocks_given = search.blocks_reached();
+        let found = search.finish()?;
+        findings.compared = found.packets.len() as u64;
+        findings.found = found
+            .packets
+            .iter()
+            .filter(|packet| packet.origin == Origin::Search)
+            .count() as u64;
+        (findings.tried, findings.ran_out_of_time) = (found.tried as u64, found.ran_out_of_time);
         Ok(found)
     }
 }
 
-/// The other form runs between the original and the control, so that their times bracket its own.
-/// `None` for a frame that the kernel won't make an skb of, which then reaches no form.
-fn run_all(
-    [original, other, control]: &[Subject; 3],
-    frame: &[u8],
-) -> Result<Option<[subject::Outcome; 3]>> {
-    // It refuses an IP frame that is shorter than the IP header.
-    let shortest = match EtherType(packets::be16(frame, ETHER_TYPE_AT)) {
-        EtherType::IPV4 => ETHERNET_BYTES + Ipv4Header::MIN_LEN,
-        EtherType::IPV6 => ETHERNET_BYTES + Ipv6Header::LEN,
-        _ => ETHERNET_BYTES,
-    };
-    if frame.len() < shortest {
-        return Ok(None);
+fn coverage(bench: &Bench, reached: &BTreeSet<usize>) -> Coverage {
+    if let Some(reason) = &bench.untraced {
+        return Coverage {
+            blocks: Err(reason.clone()),
+            ..Coverage::default()
+        };
     }
-    Ok(Some([
-        original.run(frame)?,
-        other.run(frame)?,
-        control.run(frame)?,
-    ]))
+    let trace: &Trace = &bench.subjects[ORIGINAL].trace;
+    let blocks = trace
+        .sites
+        .iter()
+        .enumerate()
+        .filter(|(_, site)| matches!(site, Site::Block { .. }));
+    let (ran, others): (Vec<_>, Vec<_>) = blocks.partition(|(index, _)| reached.contains(index));
+    let [lines_run, other_lines] = [&ran, &others].map(|blocks| {
+        blocks
+            .iter()
+            .flat_map(|(_, block)| trace.lines_of(block))
+            .collect::<BTreeSet<_>>()
+    });
+    let mut unreached = BTreeMap::<_, Vec<u32>>::new();
+    for line in other_lines.difference(&lines_run) {
+        unreached
+            .entry(line.file.clone())
+            .or_default()
+            .push(line.number);
+    }
+    Coverage {
+        blocks: Ok([ran.len(), ran.len() + others.len()]),
+        blocks_given: 0,
+        unreached,
+    }
 }
 
-fn read_all([original, other, control]: &[Subject; 3]) -> Result<[subject::Maps; 3]> {
-    Ok([original.maps()?, other.maps()?, control.maps()?])
+fn describe_subjects(bench: &Bench, findings: &mut Findings) {
+    let [original, other] = [ORIGINAL, OTHER].map(|index| &bench.subjects[index].instance);
+    findings.loader = other.linked.loader.into();
+    findings.caveats = other
+        .caveats
+        .iter()
+        .map(|caveat| caveat.to_string())
+        .collect();
+    findings.warnings = other
+        .presets
+        .warnings()
+        .map(|warning| warning.to_string())
+        .collect();
+    let [own, theirs] = [original, other].map(|instance| {
+        maps::readable(&instance.linked.maps)
+            .map(|map| map.name.clone())
+            .collect::<BTreeSet<_>>()
+    });
+    findings.maps_compared = own.intersection(&theirs).cloned().collect_vec();
+    findings.maps_not_compared = maps::unreadable(&original.linked.maps);
+    findings
+        .maps_not_compared
+        .retain(|name, _| !bench.subjects[ORIGINAL].event_maps.contains(name));
+    findings
+        .maps_compared
+        .extend(bench.subjects[ORIGINAL].event_maps.clone());
+    let in_one = own.symmetric_difference(&theirs);
+    findings
+        .maps_not_compared
+        .extend(in_one.map(|name| (name.clone(), "in only one of the two".into())));
 }

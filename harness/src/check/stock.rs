@@ -1,7 +1,8 @@
-//! The packets that `check` uses when it is given no capture.
+//! The packets that `check` starts from when it is given no capture.
 
 use etherparse::{PacketBuilder, VlanId};
 
+use super::frames;
 use crate::model::Transport;
 use crate::packets::{self, Addresses, ETHERNET_BYTES, RECEIVER_V4, SENDER_V4};
 
@@ -19,7 +20,7 @@ pub fn packets() -> Vec<(String, Vec<u8>)> {
         ($builder:expr, $payload:expr) => {{
             let mut frame = Vec::new();
             $builder
-                .write(&mut frame, &[0x5a; $payload])
+                .write(&mut frame, &[frames::PADDING; $payload])
                 .expect("a stock packet is well-formed");
             frame
         }};
@@ -108,10 +109,6 @@ pub fn packets() -> Vec<(String, Vec<u8>)> {
 
 fn fragment(frame: &[u8], flags_and_offset: u16) -> Vec<u8> {
     let mut frame = frame.to_vec();
-    let header = &mut frame[ETHERNET_BYTES..packets::UDP_HEADER_AT];
-    header[6..8].copy_from_slice(&flags_and_offset.to_be_bytes());
-    header[10..12].fill(0);
-    let checksum = !packets::sum(header);
-    header[10..12].copy_from_slice(&checksum.to_be_bytes());
-    frame
+    frame[ETHERNET_BYTES + 6..][..2].copy_from_slice(&flags_and_offset.to_be_bytes());
+    frames::repaired(frame)
 }

@@ -1,182 +1,141 @@
-//! One loaded form of the program under `check`, and how two of them can differ.
+//! One form of the program, with maps of its own, attached to its link.
 
-use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::bytecode::frame::CLS_BPF_AS_XDP;
-use crate::bytecode::op::xdp;
-use crate::model::Family;
-use crate::packets::VLAN_TAG_BYTES;
-use crate::program::hex;
-use crate::program::{Instance, Variant, maps};
+use super::link::Link;
+use super::observer::Observer;
+use super::outcome::{Maps, Outcome};
+use super::trial::Trial;
+use crate::bytecode::trace::{Detail, Entry};
+use crate::model::{Family, Form, Point};
+use crate::probe::events::Buffer;
+use crate::program::{Instance, Presets, Selection, Trace, Variant, maps};
 use crate::sys::bpf::Program;
+use crate::testbed::{Device, UndoStack};
 
-/// Where a frame has its EtherType.
-const TYPE: std::ops::Range<usize> = 12..14;
-const SENT_ON: &str = "tx or redirect";
+/// For each CPU. They are read after every packet.
+const PERF_PAGES: usize = 16;
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Outcome {
-    /// As far as both hooks can express it.
-    pub verdict: &'static str,
-    /// Empty for a dropped packet, whose bytes no one sees.
-    pub frame: Vec<u8>,
-    /// In a test run: the program passed it with a new outer VLAN tag, which the kernel next moves
-    /// out of the frame. A tc program must do that itself, and the test run doesn't show where the tag went.
-    pub has_new_tag: bool,
+/// A program, and the hook that it is to be made ready for.
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub selection: &'a Selection,
+    pub form: Form,
+    pub presets: &'a Presets,
 }
 
-impl Outcome {
-    pub fn is_sent_on(&self) -> bool {
-        self.verdict == SENT_ON
-    }
+/// One trial of one subject.
+pub struct Run {
+    pub outcome: Outcome,
+    pub way: Vec<Entry>,
+    pub is_as_asked: bool,
 }
 
-fn is_tagged(frame: &[u8]) -> bool {
-    matches!(frame.get(TYPE), Some([0x81, 0x00] | [0x88, 0xa8]))
-}
-
-pub type Maps = BTreeMap<String, maps::Contents>;
-
+/// Fields drop in order.
 pub struct Subject {
-    pub instance: Instance,
+    attached: UndoStack,
+    is_on_tun: bool,
+    buffers: Vec<Buffer>,
+    events: Receiver<(String, Vec<u8>)>,
+    /// The names of the ring buffers and perf buffers.
+    pub event_maps: Vec<String>,
     program: Program,
-    hook: Family,
+    pub trace: Trace,
+    pub instance: Instance,
 }
 
 impl Subject {
-    pub fn new(instance: Instance, hook: Family) -> Result<Self> {
-        Ok(Self {
-            program: instance.load(Variant::default())?,
+    pub fn new(
+        version: Version,
+        detail: Option<Detail>,
+        link: &Link,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let Version {
+            selection,
+            form,
+            presets,
+        } = version;
+        let netns = &link.bed.receiver.netns;
+        let (instance, trace) = Instance::steadied(
+            selection,
+            form,
+            presets,
+            netns,
+            observer.stand_ins()?,
+            detail,
+        )?;
+        let moves_head = instance.calls_helper(libbpf_sys::BPF_FUNC_xdp_adjust_head);
+        let program = instance.load(Variant {
+            timing: Some(observer.wrapping(link.hook, moves_head)),
+            ..Variant::default()
+        })?;
+        let (tell, events) = mpsc::channel();
+        let (mut buffers, mut event_maps) = (Vec::new(), Vec::new());
+        for map in &instance.linked.maps {
+            let (tell, name) = (tell.clone(), map.name.clone());
+            let keep = move |event: &[u8]| drop(tell.send((name.clone(), event.to_vec())));
+            let buffer = Buffer::open(&map.handle, PERF_PAGES, keep);
+            if let Some(buffer) =
+                buffer.with_context(|| format!("reading the events of {}", map.name))?
+            {
+                buffers.push(buffer);
+                event_maps.push(map.name.clone());
+            }
+        }
+        let mut subject = Self {
+            attached: UndoStack::default(),
+            is_on_tun: false,
+            buffers,
+            events,
+            event_maps,
+            program,
+            trace,
             instance,
-            hook,
-        })
+        };
+        subject.attach(&link.bed.receiver, link.hook)?;
+        Ok(subject)
     }
 
-    pub fn run(&self, frame: &[u8]) -> Result<Outcome> {
-        let run = self.program.test_run(frame)?;
-        let as_xdp = CLS_BPF_AS_XDP
-            .iter()
-            .find(|(tc, _)| *tc == run.returned as i32)
-            .map_or(xdp::PASS, |(_, xdp)| *xdp);
-        Ok(
-            match if self.hook == Family::Xdp {
-                run.returned as i32
-            } else {
-                as_xdp
-            } {
-                xdp::PASS => Outcome {
-                    verdict: "pass",
-                    has_new_tag: is_tagged(&run.frame)
-                        && (run.frame.get(TYPE) != frame.get(TYPE)
-                            || run.frame.len() != frame.len()),
-                    frame: run.frame,
-                },
-                xdp::TX | xdp::REDIRECT => Outcome {
-                    verdict: SENT_ON,
-                    has_new_tag: false,
-                    frame: run.frame,
-                },
-                _ => Outcome {
-                    verdict: "drop",
-                    has_new_tag: false,
-                    frame: Vec::new(),
-                },
-            },
-        )
+    fn attach(&mut self, device: &Device, hook: Family) -> Result<()> {
+        let point = match hook {
+            Family::Xdp => Point::GenericXdp,
+            Family::Tc => Point::ClsBpf,
+        };
+        device
+            .attach(point, &self.program, &mut self.attached)
+            .map(drop)
+    }
+
+    pub fn run(
+        &mut self,
+        trial: &Trial,
+        time: u64,
+        link: &Link,
+        observer: &Observer,
+    ) -> Result<Run> {
+        if let Some(tun) = link.tun().filter(|_| !self.is_on_tun) {
+            self.attach(tun, link.hook)?;
+            self.is_on_tun = true;
+        }
+        observer.expect(trial, time)?;
+        let (mut outcome, is_as_asked) = link.send(trial, observer)?;
+        self.buffers.iter().for_each(Buffer::drain);
+        outcome.events = self.events.try_iter().collect();
+        // Two objects need not declare their buffers in one order.
+        outcome
+            .events
+            .sort_by(|(one, _), (other, _)| one.cmp(other));
+        Ok(Run {
+            outcome,
+            way: self.trace.take(),
+            is_as_asked,
+        })
     }
 
     pub fn maps(&self) -> Result<Maps> {
         Ok(maps::dump(&self.instance.linked.maps)?.maps)
-    }
-}
-
-/// The first byte at which `other` differs from `original` while the control agrees with it.
-/// A time stamp differs in its low bytes only, so a whole 8-byte word is excused at a time.
-fn first_difference(original: &[u8], other: &[u8], control: &[u8]) -> Option<usize> {
-    if original.len() != control.len() {
-        return None;
-    }
-    let is_steady = |at: usize| {
-        (at & !7..original.len().min((at | 7) + 1)).all(|at| original[at] == control[at])
-    };
-    let in_common =
-        (0..original.len().min(other.len())).find(|&at| original[at] != other[at] && is_steady(at));
-    in_common.or((original.len() != other.len()).then(|| original.len().min(other.len())))
-}
-
-/// What differs, and that part of the original's outcome and of the other's.
-pub type Difference = [String; 3];
-
-pub fn compare_outcomes([original, other, control]: &[Outcome; 3]) -> Option<Difference> {
-    if original.verdict != other.verdict {
-        let verdicts = ["the verdict", original.verdict, other.verdict].map(String::from);
-        return (original.verdict == control.verdict).then_some(verdicts);
-    }
-    let untagged = original
-        .frame
-        .get(TYPE.start + VLAN_TAG_BYTES..)
-        .map(|rest| [&original.frame[..TYPE.start], rest].concat());
-    if original.has_new_tag && untagged.as_ref() == Some(&other.frame) {
-        return None;
-    }
-    let at = first_difference(&original.frame, &other.frame, &control.frame)?;
-    let [a, b] = [original, other].map(|Outcome { frame, .. }| {
-        format!(
-            "{} bytes; from there {}",
-            frame.len(),
-            hex(&frame[at..frame.len().min(at + 16)])
-        )
-    });
-    Some([format!("the frame's bytes, from offset {at}"), a, b])
-}
-
-pub fn compare_maps([original, other, control]: &[Maps; 3]) -> Option<Difference> {
-    // A user's own tc version need not have all the same maps.
-    original
-        .iter()
-        .filter(|(name, _)| other.contains_key(*name))
-        .find_map(|(name, entries)| {
-            let theirs = &other[name];
-            if entries == theirs {
-                return None;
-            }
-            let controls = &control[name];
-            let is_steady = entries.keys().eq(controls.keys());
-            let key = entries.keys().chain(theirs.keys()).find(|key| {
-                match [entries, theirs, controls].map(|map| map.get(key)) {
-                    [Some(a), Some(b), Some(c)] => first_difference(a, b, c).is_some(),
-                    // Where keys are made of time or chance, each run has its own.
-                    [a, b, _] => is_steady && a.is_some() != b.is_some(),
-                }
-            })?;
-            let [a, b] = [entries, theirs].map(|map| {
-                map.get(key).map_or("absent or zero".into(), |value| {
-                    format!("{:.128}", hex(value))
-                })
-            });
-            Some([format!("map {name}, key {}", hex(key)), a, b])
-        })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::first_difference;
-
-    #[test]
-    fn the_control_excuses_its_own_words_and_no_others() {
-        let original = [0; 16];
-        let changed = |at: usize| std::array::from_fn::<u8, 16, _>(|index| u8::from(index == at));
-        assert_eq!(first_difference(&original, &changed(3), &original), Some(3));
-        assert_eq!(first_difference(&original, &changed(3), &changed(0)), None);
-        assert_eq!(
-            first_difference(&original, &changed(9), &changed(0)),
-            Some(9)
-        );
-        assert_eq!(
-            first_difference(&original, &original[..12], &original),
-            Some(12)
-        );
     }
 }

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
+use super::check::CheckArgs;
 use super::compare::CompareArgs;
 use super::gate::FailAbove;
 use super::kernel::KernelArgs;
 use super::output::Output;
-use super::presets::PresetArgs;
 use super::print::FormatArg;
 use super::run::RunArgs;
 use super::saved::Reading;
@@ -61,10 +61,11 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Test that a program behaves alike at XDP and at tc
+    /// Look for a packet that a program treats differently at XDP and at tc
     #[command(before_help = examples!(
         "sudo hookbench check my.o",
-        "sudo hookbench check my.o:filter --map 'blocked[10.0.0.0/8]=1' --pcap mine.pcap"
+        "sudo hookbench check my.o:filter --map 'blocked[10.0.0.0/8]=1' --pcap mine.pcap",
+        "sudo hookbench check my.o --tc-program my-port.o --output found.pcap"
     ))]
     Check(CheckArgs),
     /// Write an XDP program as an object for tc
@@ -102,7 +103,8 @@ pub enum Command {
     /// Boot kernels under QEMU, measure in each, and compare them
     #[command(before_help = examples!(
         "hookbench vm --kernel before --kernel after --clock instructions -- tx",
-        "hookbench vm --kernel knob --nic igb,virtio-net -- run"
+        "hookbench vm --kernel knob --nic igb,virtio-net -- run",
+        "hookbench vm --kernel 6.1 --kernel 6.12 -- check my.o"
     ))]
     Vm {
         #[command(flatten)]
@@ -134,18 +136,4 @@ pub enum Command {
         #[arg(long)]
         identify: bool,
     },
-}
-
-#[derive(Args)]
-pub struct CheckArgs {
-    /// A built-in program or a compiled object
-    #[arg(value_name = "FILE.o[:FUNCTION]")]
-    pub program: String,
-    /// Take the packets from this capture in place of the stock ones
-    #[arg(long, value_name = "FILE")]
-    pub pcap: Option<PathBuf>,
-    #[command(flatten)]
-    pub presets: PresetArgs,
-    #[command(flatten)]
-    pub format: FormatArg,
 }

@@ -1,5 +1,6 @@
 //! The command line: parse, call, print. Every clap struct is in here.
 
+mod check;
 mod commands;
 mod compare;
 mod exhibits;
@@ -27,15 +28,13 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::analysis::Findings;
-use crate::check::Check;
-use crate::error::{Usage, ensure_usage};
+use crate::error::Usage;
 use crate::host::remote::agent;
 use crate::lab::vm::guest;
-use crate::machine::{self, Capability};
-use crate::model::{Family, Unit};
-use crate::program::{self, Selection};
+use crate::model::Unit;
+use crate::program;
 use crate::{doctor, signals, sys, terminal};
-use commands::{CheckArgs, Cli, Command};
+use commands::{Cli, Command};
 use status::Status;
 
 pub fn main() -> ExitCode {
@@ -84,7 +83,7 @@ fn execute(command: Command) -> Result<Status> {
         } => {
             return vm::vm(args, output, fail_above.fail_above);
         }
-        Command::Check(args) => return check(args),
+        Command::Check(args) => return check::check(&args),
         Command::Export(args) => export::export(&args)?,
         Command::Compare(args) => return compare::compare(&args),
         Command::Doctor { repair } => return examine(repair),
@@ -106,29 +105,6 @@ fn execute(command: Command) -> Result<Status> {
         Command::Agent { identify: false } => agent::serve()?,
     }
     Ok(Status::Done)
-}
-
-fn check(args: CheckArgs) -> Result<Status> {
-    let program = Selection::open(&args.program, Family::Xdp)?;
-    let tc_version = args.presets.tc_version()?;
-    ensure_usage!(
-        tc_version.is_none() || program.written_for == Family::Xdp,
-        "--tc-program needs an XDP program to compare with"
-    );
-    let check = Check {
-        program,
-        tc_version,
-        presets: args.presets.read()?,
-        pcap: args.pcap,
-    };
-    machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
-    let findings = check.run()?;
-    terminal::print(&findings.render(args.format.chosen())?)?;
-    Ok(if findings.agree() {
-        Status::Done
-    } else {
-        Status::FoundADifference
-    })
 }
 
 fn examine(repair: bool) -> Result<Status> {

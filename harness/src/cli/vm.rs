@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use clap::Parser;
 
+use super::check::{CheckArgs, Delivery};
 use super::commands::{Cli, Command};
 use super::output::Output;
 use super::run::{self, RunArgs};
@@ -10,7 +11,9 @@ use super::status::Status;
 use super::tx::TxArgs;
 use super::vm_args::VmArgs;
 use super::{gate, measure};
+use crate::check::{Checked, THOROUGH};
 use crate::error::{ensure_usage, usage};
+use crate::lab::vm::guest::Answer;
 use crate::lab::vm::{self, Errand, NIC_PORTS};
 use crate::model::Unit;
 use crate::record::Record;
@@ -21,10 +24,30 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     let mut arguments = [vec!["hookbench".to_string()], args.command].concat();
     let inner = Cli::try_parse_from(&arguments)
         .map_err(|error| usage(error.to_string().trim_start_matches("error: ").trim_end()))?;
+    let options = vm::Options {
+        kernels: args.kernel,
+        nics: args.nic,
+        clock: args.clock,
+        accel: args.accel,
+        boots: args.boots.map(usize::from),
+        timeout: args.timeout,
+        modules: args.module,
+        append: args.append.unwrap_or_default(),
+    };
+    if let Command::Check(inner) = inner.command {
+        ensure_usage!(
+            !has_nic && options.boots.is_none() && fail_above.is_none(),
+            "`check` boots each kernel once and makes its own links, so it takes no --nic, --boots or --fail-above"
+        );
+        return check(&options, arguments, inner, output);
+    }
     // With a baseline, a single limit is on the program's two versions, wherever it was given.
     let (limit_on_versions, limit_on_kernels) = match &inner.command {
         Command::Run { args: run, .. } if run.baseline.is_some() => match run.fail_above {
-            Some(inner) => (Some(inner), fail_above.filter(|_| args.kernel.len() > 1)),
+            Some(inner) => (
+                Some(inner),
+                fail_above.filter(|_| options.kernels.len() > 1),
+            ),
             None => (fail_above, None),
         },
         _ => (None, fail_above),
@@ -38,7 +61,11 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
             args.device.has_emulated_cable = has_nic;
             (errand_for_tx(&args)?, output)
         }
-        _ => return Err(usage("after --, give `run` or `tx` and its options")),
+        _ => {
+            return Err(usage(
+                "after --, give `run`, `tx` or `check`, and its options",
+            ));
+        }
     };
     if has_nic {
         let [near, far] = NIC_PORTS;
@@ -53,24 +80,48 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     output.output = output.output.or(inner_output.output);
     output.format.format = inner_output.format.format.or(output.format.format);
     ensure_usage!(
-        limit_on_kernels.is_none() || args.kernel.len() > 1,
+        limit_on_kernels.is_none() || options.kernels.len() > 1,
         "--fail-above needs two kernels, or a --baseline"
     );
-    output.require_apart(&[], &[&args.kernel[..], &errand.files].concat())?;
-    let options = vm::Options {
-        kernels: args.kernel,
-        nics: args.nic,
-        clock: args.clock,
-        accel: args.accel,
-        boots: args.boots.map(usize::from),
-        timeout: args.timeout,
-        modules: args.module,
-        append: args.append.unwrap_or_default(),
-    };
+    output.require_apart(&[], &[&options.kernels[..], &errand.files].concat())?;
     let findings = output.deliver("vm", |record, _| vm::measure(&options, &errand, record))?;
     let of_versions = gate::judge(&findings, findings.versions.as_ref(), limit_on_versions)?;
     let of_kernels = gate::judge(&findings, findings.across.as_ref(), limit_on_kernels)?;
     Ok(of_versions.max(of_kernels))
+}
+
+/// Shows what the kernels so far have found, even if a later one fails.
+fn check(
+    options: &vm::Options,
+    arguments: Vec<String>,
+    mut args: CheckArgs,
+    output: Output,
+) -> Result<Status> {
+    args.format.format = args.format.format.or(output.format.format);
+    let errand = Errand {
+        arguments,
+        files: args.files(),
+        cases: 1,
+        ..Errand::default()
+    };
+    let inputs = [&options.kernels[..], &errand.files].concat();
+    let packets_to = output.output.as_deref().or(args.output.as_deref());
+    let delivery = Delivery::new(packets_to, args.format.chosen(), &inputs)?;
+    // What is wrong with the files needs no boot to be found.
+    args.read()?;
+    let mut kernels = Vec::new();
+    let outcome = vm::ask_each(options, &errand, |name, answer: Answer<Checked>| {
+        let mut checked = answer.content;
+        let complaint = answer.kernels_complaint.map(|warning| warning.to_string());
+        checked.findings.warnings.extend(complaint);
+        kernels.push((name, checked));
+    });
+    let status = if kernels.is_empty() {
+        Status::Failed
+    } else {
+        delivery.of_kernels(kernels)?
+    };
+    outcome.and(Ok(status))
 }
 
 fn errand_for_run(args: &RunArgs) -> Result<Errand> {
@@ -107,14 +158,23 @@ fn errand_for_tx(args: &TxArgs) -> Result<Errand> {
     })
 }
 
-pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<Record> {
+/// The host knows which it has asked for.
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+pub enum FromGuest {
+    Measured(Record),
+    Checked(Box<Checked>),
+}
+
+pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<FromGuest> {
     let mut record = Record::new(String::new());
     let observer = &mut super::output::Saver::nowhere();
     match Cli::try_parse_from(arguments)?.command {
         Command::Run { args, .. } => measure::run(&args, unit, &mut record, observer)?,
         Command::Tx { args, .. } => measure::tx(&args, unit, &mut record, observer)?,
-        _ => bail!("a guest runs `run` or `tx`"),
+        Command::Check(args) => return Ok(FromGuest::Checked(args.read()?.run(THOROUGH)?.into())),
+        _ => bail!("a guest runs `run`, `tx` or `check`"),
     }
     record.complete = true;
-    Ok(record)
+    Ok(FromGuest::Measured(record))
 }

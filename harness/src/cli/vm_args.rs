@@ -32,7 +32,7 @@ pub struct VmArgs {
     /// Add to the guest's kernel command line
     #[arg(long, value_name = "WORDS")]
     pub append: Option<String>,
-    /// `run` or `tx`, and its options
+    /// `run`, `tx` or `check`, and its options
     #[arg(last = true, required = true)]
     pub command: Vec<String>,
 }

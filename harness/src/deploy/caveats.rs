@@ -2,8 +2,8 @@
 
 use super::Deployment;
 use crate::bytecode::usage::Act;
-use crate::model::{Caveat, Hook, Pull};
-use crate::program::export::Pinning;
+use crate::model::{Caveat, Hook};
+use crate::program::export::{Departure, Pinning};
 
 const UNVERIFIED: &str =
     "no kernel has loaded it, which takes root and one that accepts the original";
@@ -50,56 +50,45 @@ impl Deployment<'_> {
     pub(super) fn caveats(&self) -> Vec<String> {
         let survey = &self.export.survey;
         let may = |act| survey.may(act);
-        let has = |caveat: Caveat| self.export.caveats.contains(<&str>::from(caveat));
-        let of_rewrite = |caveat: Caveat| (has(caveat), <&str>::from(caveat));
-
-        let keeps_gro = survey.broken_by_merging().is_none();
-        let looks = may(Act::Reads) || may(Act::TakesLength);
-        let moves_head = may(Act::GrowsHead) || may(Act::ShrinksHead);
-        let changes = may(Act::Writes) || moves_head || may(Act::MovesTail);
-        let acts = changes || may(Act::Stops);
+        let has = |departure| self.export.has(departure);
+        let acts = survey.changes_packets() || may(Act::Stops);
         let sends_on = may(Act::Bounces) || may(Act::Redirects);
         let unpinned = self.map_names(|map| map.pinning == Pinning::Dropped);
         let unpinned = unpinned.map_or(String::new(), |names| {
             format!("libbpf doesn't know the way in which the source pins {names}. The export pins no such map, and starts with an empty one")
         });
-        let readdresses =
-            may(Act::Passes) && (may(Act::WritesDestination) || may(Act::ShrinksHead));
         let section = self.selection.object.entry(&self.selection.function);
         let takes_fragments = section.is_some_and(|entry| entry.section.starts_with("xdp.frags"));
         [
-            (
-                self.pull == Pull::Headers && survey.reads_past_headers(),
-                FORCED,
-            ),
+            (has(Departure::CutShort), FORCED),
             (!unpinned.is_empty(), &unpinned),
-            (may(Act::GrowsHead) && may(Act::ShrinksHead), REGROWN),
+            (has(Departure::Regrown), REGROWN),
             (may(Act::ComparesWithVlanType), VLAN_HANDLED),
             (
                 self.hook == Hook::ClsBpf && (acts || may(Act::Records)),
                 BEHIND_TCX,
             ),
-            (keeps_gro && may(Act::Records), MERGED_RECORDS),
-            (keeps_gro && may(Act::ReadsBehindPorts), MERGED_READS),
+            (has(Departure::MergedRecords), MERGED_RECORDS),
+            (has(Departure::MergedReads), MERGED_READS),
             (!self.is_verified, UNVERIFIED),
-            (looks && !may(Act::ComparesWithVlanType), VLAN),
-            (has(Caveat::Devmap), DEVMAP_PROGRAMS),
+            (has(Departure::Tag) && !may(Act::ComparesWithVlanType), VLAN),
+            (
+                self.export.caveats.contains(<&str>::from(Caveat::Devmap)),
+                DEVMAP_PROGRAMS,
+            ),
             (sends_on, SENT_ON),
             (may(Act::Redirects), OVER_MTU),
             (
                 may(Act::GrowsHead) && sends_on,
                 Caveat::GuessedTunnel.into(),
             ),
-            of_rewrite(Caveat::Mtu),
-            (readdresses, READDRESSED),
-            (may(Act::MovesTail), TAIL_LIMITS),
-            (moves_head, HEAD_LIMITS),
-            (
-                moves_head || may(Act::Redirects) || may(Act::WritesEtherType),
-                NO_ETHERNET,
-            ),
+            (has(Departure::Mtu), Caveat::Mtu.into()),
+            (has(Departure::Readdressed), READDRESSED),
+            (has(Departure::TailLimits), TAIL_LIMITS),
+            (has(Departure::HeadLimits), HEAD_LIMITS),
+            (has(Departure::NoEthernet), NO_ETHERNET),
             (takes_fragments && survey.reads_past_headers(), FRAGMENTS),
-            of_rewrite(Caveat::LoadBytes),
+            (has(Departure::LoadBytes), Caveat::LoadBytes.into()),
             (acts, SNIFFERS),
             (acts, REINJECTED),
             (

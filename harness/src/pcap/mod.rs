@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use pcap_file::DataLink;
-use pcap_file::pcap::PcapReader;
+use pcap_file::pcap::{PcapPacket, PcapReader, PcapWriter};
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::{
@@ -236,6 +236,16 @@ impl std::fmt::Display for Tally {
             ""
         })
     }
+}
+
+/// A pcap file of Ethernet frames, with no time stamps.
+pub fn write(frames: &[Vec<u8>]) -> Result<Vec<u8>> {
+    let mut writer = PcapWriter::new(Vec::new())?;
+    for frame in frames {
+        let packet = PcapPacket::new(Default::default(), frame.len() as u32, frame.as_slice());
+        writer.write_packet(&packet?)?;
+    }
+    Ok(writer.into_inner())
 }
 
 /// A frame as it left a program.

@@ -19,6 +19,8 @@ use crate::sys;
 
 /// A program may choose to wake no one. Its buffers are then read after this many milliseconds.
 const LONGEST_SLEEP: u8 = 20;
+/// For each CPU.
+const PERF_PAGES: usize = 64;
 
 /// Its thread ends when it is dropped.
 pub struct EventReader {
@@ -28,7 +30,8 @@ pub struct EventReader {
     thread: Option<JoinHandle<()>>,
 }
 
-enum Buffer {
+/// A ring buffer or a perf buffer.
+pub enum Buffer {
     Ring(RingBuffer<'static>),
     Perf(PerfBuffer<'static>),
 }
@@ -39,7 +42,10 @@ impl EventReader {
         let read = Arc::new(AtomicU64::new(0));
         let mut buffers = Vec::new();
         for map in &linked.maps {
-            let opened = Buffer::open(&map.handle, read.clone());
+            let read = read.clone();
+            let opened = Buffer::open(&map.handle, PERF_PAGES, move |_| {
+                read.fetch_add(1, Relaxed);
+            });
             buffers.extend(opened.with_context(|| format!("map {}", map.name))?);
         }
         if buffers.is_empty() {
@@ -94,21 +100,27 @@ fn read_until(stopped: &PipeReader, buffers: &[Buffer]) {
 
 impl Buffer {
     /// `None` for a map of another kind.
-    fn open(map: &MapHandle, read: Arc<AtomicU64>) -> Result<Option<Self>> {
+    pub fn open(
+        map: &MapHandle,
+        perf_pages: usize,
+        on_event: impl Fn(&[u8]) + 'static,
+    ) -> Result<Option<Self>> {
         Ok(Some(match map.map_type() {
             MapType::RingBuf => {
                 let mut builder = RingBufferBuilder::new();
-                builder.add(map, move |_| {
-                    read.fetch_add(1, Relaxed);
+                builder.add(map, move |event| {
+                    on_event(event);
                     0
                 })?;
                 Self::Ring(builder.build()?)
             }
             MapType::PerfEventArray => {
-                let count = move |_, _: &[u8]| {
-                    read.fetch_add(1, Relaxed);
-                };
-                Self::Perf(PerfBufferBuilder::new(map).sample_cb(count).build()?)
+                let builder = PerfBufferBuilder::new(map).pages(perf_pages);
+                Self::Perf(
+                    builder
+                        .sample_cb(move |_, event: &[u8]| on_event(event))
+                        .build()?,
+                )
             }
             _ => return Ok(None),
         }))
@@ -123,7 +135,7 @@ impl Buffer {
         unsafe { BorrowedFd::borrow_raw(fd) }
     }
 
-    fn drain(&self) {
+    pub fn drain(&self) {
         let _ = match self {
             Self::Ring(ring) => ring.consume(),
             // Only polling clears a perf buffer's readiness.

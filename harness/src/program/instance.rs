@@ -13,10 +13,12 @@ use super::export::{self, Section};
 use super::kfuncs::Kfuncs;
 use super::linked::{Linked, Request};
 use super::presets::{Presets, Remarks};
-use super::{BlockCounters, CallCounters, Selection, fill};
+use super::{BlockCounters, CallCounters, Selection, Trace, fill};
 use crate::bytecode::adapter::{self, Margins};
 use crate::bytecode::calls::{self, Counted};
 use crate::bytecode::frame::{Frame, Returns, Variant};
+use crate::bytecode::steady::StandIns;
+use crate::bytecode::trace::Detail;
 use crate::bytecode::{Code, Encoded, Refusal, Symbols, coverage, op, passthrough, to_xdp};
 use crate::model::{Family, Form, Pull};
 use crate::sys::bpf::{Load, Program, Rejection};
@@ -125,6 +127,42 @@ impl Instance {
         counters.present = counter.present;
         instance.fill_program_arrays()?;
         Ok((instance, counters))
+    }
+
+    /// An instance for `check`. With a `detail`, it writes down its way.
+    pub fn steadied(
+        selection: &Selection,
+        form: Form,
+        presets: &Presets,
+        netns: &Netns,
+        stand_ins: StandIns,
+        detail: Option<Detail>,
+    ) -> Result<(Self, Trace)> {
+        let mut instance = Self::rewritten(selection, form, presets, netns)?;
+        let mut trace = Trace::new()?;
+        let mut tracer = detail.map(|detail| trace.tracer(&instance.linked, detail));
+        for code in instance.codes.values_mut() {
+            let traced = match &mut tracer {
+                Some(tracer) => tracer.instrument(code),
+                None => Ok(code.clone()),
+            };
+            let steadied = traced.and_then(|code| stand_ins.apply(&code));
+            *code = steadied.map_err(|refusal| instance.linked.explain(&refusal))?;
+        }
+        if let Some(tracer) = tracer {
+            trace.set_sites(
+                tracer.sites,
+                instance.keeps_own_btf.then_some(&instance.btf),
+            );
+        }
+        instance.margins = Margins::default();
+        instance.fill_program_arrays()?;
+        Ok((instance, trace))
+    }
+
+    /// Whether it, or a program that it may tail-call, calls this helper.
+    pub fn calls_helper(&self, id: u32) -> bool {
+        self.codes.values().any(|code| code.calls_helper(id))
     }
 
     fn rewritten(

@@ -65,19 +65,18 @@ pub fn unreadable(maps: &[Map]) -> BTreeMap<String, String> {
 }
 
 /// Constants are left out: no program can change them.
+pub fn readable(maps: &[Map]) -> impl Iterator<Item = &Map> {
+    let is_constant = |map: &Map| map.name.starts_with(".rodata") || map.name == ".kconfig";
+    maps.iter()
+        .filter(move |map| !is_constant(map) && why_unreadable(&map.handle).is_none())
+}
+
 pub fn dump(maps: &[Map]) -> Result<Dump> {
-    let mut dump = Dump {
+    let contents = readable(maps).map(|map| Ok((map.name.clone(), read(&map.handle)?)));
+    Ok(Dump {
+        maps: contents.collect::<Result<_>>()?,
         unread: unreadable(maps),
-        ..Dump::default()
-    };
-    for map in maps {
-        let is_constant = map.name.starts_with(".rodata") || map.name == ".kconfig";
-        if is_constant || dump.unread.contains_key(&map.name) {
-            continue;
-        }
-        dump.maps.insert(map.name.clone(), read(&map.handle)?);
-    }
-    Ok(dump)
+    })
 }
 
 fn is_keyed(map: &MapHandle) -> bool {

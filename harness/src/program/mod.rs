@@ -19,6 +19,7 @@ pub mod maps;
 mod object;
 pub mod presets;
 mod scalar;
+mod trace;
 mod types;
 mod unlinked;
 
@@ -27,9 +28,11 @@ pub use crate::bytecode::frame::Variant;
 pub use blocks::BlockCounters;
 pub use calls::CallCounters;
 pub use instance::Instance;
+pub use lines::SourceLine;
 pub use linked::{Linked, Shape};
 pub use object::{Object, Selection};
 pub use presets::Presets;
 pub use scalar::hex;
+pub use trace::Trace;
 
 pub use link_libbpf::capture_log;

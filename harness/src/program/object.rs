@@ -136,6 +136,11 @@ impl Object {
         self.calls(|helper| helpers.contains(&helper))
     }
 
+    pub fn looks_up_routes(&self) -> bool {
+        use libbpf_sys as k;
+        self.calls(|helper| [k::BPF_FUNC_fib_lookup, k::BPF_FUNC_redirect_neigh].contains(&helper))
+    }
+
     /// Whether counting its calls could show anything.
     pub fn has_calls_to_count(&self) -> bool {
         let names_a_lookup = |file: object::File| {

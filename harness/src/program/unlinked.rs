@@ -14,7 +14,7 @@ use object::{
 
 use super::elf::btf_ext::BtfExt;
 use super::elf::{self, DAMAGED};
-use super::lines::{explain, place};
+use super::lines::{SourceLine, explain};
 use crate::bytecode::op::Op;
 use crate::bytecode::to_tc::KFUNC_TWINS;
 use crate::bytecode::{Code, Encoded, Insn, Line, Refusal, Shims, Symbols};
@@ -110,7 +110,7 @@ impl<'o> Unlinked<'o> {
     }
 
     pub fn place(&self, line: Option<Line>) -> Option<String> {
-        place(line?, self.btf.as_ref()?)
+        Some(SourceLine::new(line?, self.btf.as_ref()?)?.place())
     }
 
     /// A kfunc's skb twin that the object doesn't declare has the negated id of the XDP one.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapHandle, MapType};
 use libbpf_sys as k;
 
-use super::{check, new_fd};
+use super::{Mapping, check, new_fd};
 
 /// The key of an array's first entry.
 pub const FIRST_KEY: [u8; 4] = 0u32.to_ne_bytes();
@@ -41,6 +41,25 @@ pub fn one_entry_map(kind: MapType, value_bytes: usize) -> Result<MapHandle> {
         1,
         &options,
     )?)
+}
+
+/// An array of one value, and that value as memory.
+pub fn mapped_value(value_bytes: usize) -> Result<(MapHandle, Mapping)> {
+    let options = options!(bpf_map_create_opts {
+        map_flags: k::BPF_F_MMAPABLE
+    });
+    let key_bytes = FIRST_KEY.len() as u32;
+    let name = Some("hookbench");
+    let map = MapHandle::create(
+        MapType::Array,
+        name,
+        key_bytes,
+        value_bytes as u32,
+        1,
+        &options,
+    )?;
+    let memory = Mapping::of(&map, value_bytes)?;
+    Ok((map, memory))
 }
 
 /// Writes many entries in one call. `keys` and `values` hold `count` each, as the kernel lays them out.

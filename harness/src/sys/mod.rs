@@ -4,10 +4,13 @@ pub mod bpf;
 pub mod btf;
 pub mod ethtool;
 pub mod loops;
+mod mapping;
 pub mod net;
+pub mod packet_ring;
 mod sched;
 pub mod xsk;
 
+pub use mapping::Mapping;
 pub use sched::{
     KeptOff, Visit, allowed_cpus, make_this_thread_batch, make_this_thread_real_time,
     pin_this_thread, pin_thread,

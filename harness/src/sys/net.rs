@@ -22,6 +22,16 @@ pub(super) fn ifreq(device: &str) -> libc::ifreq {
 /// Makes a tap in the calling thread's namespace, which lasts while the file is open. With
 /// `vnet_header`, each frame is written behind a `virtio_net_hdr`.
 pub fn open_tap(name: &str, ifindex: u32, vnet_header: bool) -> Result<std::fs::File> {
+    let vnet = if vnet_header { libc::IFF_VNET_HDR } else { 0 };
+    open_tun_or_tap(name, ifindex, libc::IFF_TAP | vnet)
+}
+
+/// The same for a device that takes IP packets, with no Ethernet header.
+pub fn open_tun(name: &str, ifindex: u32) -> Result<std::fs::File> {
+    open_tun_or_tap(name, ifindex, libc::IFF_TUN)
+}
+
+fn open_tun_or_tap(name: &str, ifindex: u32, flags: i32) -> Result<std::fs::File> {
     use std::os::unix::fs::OpenOptionsExt;
     let mut open = std::fs::OpenOptions::new();
     let file = open
@@ -32,8 +42,7 @@ pub fn open_tap(name: &str, ifindex: u32, vnet_header: bool) -> Result<std::fs::
     let file = file.context("opening /dev/net/tun")?;
     let fd = file.as_raw_fd();
     let mut request = ifreq(name);
-    let vnet = if vnet_header { libc::IFF_VNET_HDR } else { 0 };
-    request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | vnet) as i16;
+    request.ifr_ifru.ifru_flags = (flags | libc::IFF_NO_PI) as i16;
     // SAFETY: each argument points to a live value of the type that its request takes.
     unsafe {
         check(

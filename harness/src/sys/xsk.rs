@@ -7,71 +7,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Context, Result};
 pub use libc::xdp_desc as Descriptor;
 
-use super::{check, get_option, new_fd, set_option};
+use super::{Mapping, check, get_option, new_fd, set_option};
 
 pub const CHUNK_BYTES: usize = 4096;
 
-/// Memory that the kernel reads and writes too, so it is never lent out as a reference.
-struct Mapping {
-    start: *mut u8,
-    bytes: usize,
-}
-
-// SAFETY: a mapping belongs to no thread.
-unsafe impl Send for Mapping {}
-// SAFETY: it is reached only through raw copies and atomics.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    fn new(bytes: usize, flags: i32, fd: i32, offset: i64) -> Result<Self> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = flags | libc::MAP_POPULATE;
-        // SAFETY: the kernel picks the address, so nothing is overwritten.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, fd, offset) };
-        check("mmap", if start == libc::MAP_FAILED { -1 } else { 0 })?;
-        Ok(Self {
-            start: start.cast(),
-            bytes,
-        })
-    }
-
-    fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
-        assert!(
-            offset + bytes <= self.bytes,
-            "access beyond an AF_XDP mapping"
-        );
-        self.start.wrapping_add(offset)
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: we made this mapping and hold the only pointers into it.
-        unsafe { libc::munmap(self.start.cast(), self.bytes) };
-    }
-}
-
-pub struct Umem(Mapping);
-
-impl Umem {
-    pub fn write(&self, address: usize, bytes: &[u8]) {
-        // SAFETY: `at` checks the bounds.
-        unsafe {
-            self.0
-                .at(address, bytes.len())
-                .copy_from(bytes.as_ptr(), bytes.len())
-        }
-    }
-
-    pub fn read(&self, address: usize, bytes: &mut [u8]) {
-        // SAFETY: `at` checks the bounds.
-        unsafe {
-            self.0
-                .at(address, bytes.len())
-                .copy_to(bytes.as_mut_ptr(), bytes.len())
-        }
-    }
-}
+pub type Umem = Mapping;
 
 /// One of a socket's four rings. We are its producer or its consumer, never both.
 pub struct Ring<T> {
@@ -155,12 +95,13 @@ impl Socket {
     }
 
     pub fn register_umem(&self, chunks: usize, tx_metadata_bytes: u32) -> Result<Umem> {
+        let bytes = chunks * CHUNK_BYTES;
         const XDP_UMEM_TX_METADATA_LEN: u32 = 1 << 2;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let mapping = Mapping::new(chunks * CHUNK_BYTES, flags, -1, 0)?;
+        let mapping = Mapping::new(bytes, flags, -1, 0)?;
         let registration = libc::xdp_umem_reg {
-            addr: mapping.start as u64,
-            len: mapping.bytes as u64,
+            addr: mapping.at(0, bytes) as u64,
+            len: bytes as u64,
             chunk_size: CHUNK_BYTES as u32,
             headroom: 0,
             flags: if tx_metadata_bytes > 0 {
@@ -172,7 +113,7 @@ impl Socket {
         };
         set_option(self, libc::SOL_XDP, libc::XDP_UMEM_REG, &registration)
             .context("XDP_UMEM_REG")?;
-        Ok(Umem(mapping))
+        Ok(mapping)
     }
 
     fn ring<T>(&self, option: i32, size: u32) -> Result<Ring<T>> {

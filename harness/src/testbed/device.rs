@@ -145,6 +145,10 @@ impl Device {
             self.enable_ipv6()?;
         }
         self.add_address(own.ip)?;
+        self.add_neighbour(peer)
+    }
+
+    pub(super) fn add_neighbour(&self, peer: Address) -> Result<()> {
         self.netns
             .netlink
             .create(Message::NewNeighbour(self.neighbour(peer)))

@@ -152,11 +152,29 @@ impl Device {
     }
 
     /// For a device of our own. It runs nearer to the stack than any other filter of ours.
-    pub(super) fn add_outer_filter(&self, direction: Direction, program: &Program) -> Result<()> {
+    pub fn add_outer_filter(&self, direction: Direction, program: &Program) -> Result<()> {
         let priority = match direction {
             Direction::Egress => PRIORITY - 1,
             Direction::Ingress => PRIORITY + 1,
         };
+        self.add_lasting_filter(direction, priority, program)
+    }
+
+    /// For a device of our own. It gets an incoming packet before any other filter does.
+    pub fn add_first_filter(&self, program: &Program) -> Result<()> {
+        self.add_lasting_filter(Direction::Ingress, 1, program)
+    }
+
+    /// It goes with the device, as does the qdisc.
+    fn add_lasting_filter(
+        &self,
+        direction: Direction,
+        priority: u16,
+        program: &Program,
+    ) -> Result<()> {
+        let mut never_undone = UndoStack::default();
+        self.ensure_clsact(&mut never_undone)?;
+        never_undone.abandon();
         let filter = self.filter_with(direction, priority, program);
         self.netns
             .netlink

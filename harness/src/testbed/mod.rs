@@ -3,6 +3,7 @@
 mod cable;
 mod carrier;
 mod change;
+mod checking;
 mod device;
 mod existing;
 pub mod hooks;
@@ -18,6 +19,7 @@ mod topology;
 mod undo;
 
 pub use carrier::CARRIER_PATIENCE;
+pub use checking::CheckBed;
 pub use device::Device;
 pub use netns::Netns;
 pub use repair::left_changed;

@@ -24,6 +24,13 @@ impl Testbed {
         // An IPv6 router would announce that it has joined the group of all routers.
         port.set(|link| link.address(macs.sender.mac.into()).multicast(false))?;
         router.set(|link| link.multicast(false))?;
+        if versions[1..].contains(&Ip::V6) {
+            // That empties a device's table of neighbours, so it can't wait until IPv4 has its own.
+            for device in [&router, &port, &far_end] {
+                device.enable_ipv6()?;
+            }
+            router.add_neighbour(Addresses::PRIVATE.sender)?;
+        }
         for (index, &ip) in versions.iter().enumerate() {
             let first = Addresses::private(Framing { ip, vlan: None });
             if index > 0 {
@@ -68,7 +75,7 @@ fn forward(router: &Device, ip: Ip) -> Result<()> {
     router.netns.enter(|| {
         for (name, value) in settings {
             std::fs::write(format!("/proc/sys/net/{name}"), value)
-                .context("--forward needs a writable /proc/sys")?;
+                .context("a router needs a writable /proc/sys")?;
         }
         Ok(())
     })

@@ -11,7 +11,7 @@ use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
 
 use super::hooks::Direction;
-use super::{Device, Netns, UndoStack};
+use super::{Device, Netns};
 use crate::model::{Framing, Ip, Offloads, Side};
 use crate::packets::Addresses;
 use crate::sys;
@@ -19,10 +19,10 @@ use crate::sys::bpf::Program;
 
 /// Fixed, so that a user's maps and globals can name them. The ends of a veth pair differ,
 /// because the kernel is slow to bring up a pair whose indexes are equal.
-const RECEIVER: (&str, u32) = ("hb-rx", 10);
+pub(super) const RECEIVER: (&str, u32) = ("hb-rx", 10);
 const SENDER: (&str, u32) = ("hb-tx", 11);
 pub const REDIRECT_IFINDEX: u32 = 12;
-const REDIRECT: (&str, u32) = ("hb-out", REDIRECT_IFINDEX);
+pub(super) const REDIRECT: (&str, u32) = ("hb-out", REDIRECT_IFINDEX);
 const FAR_END: (&str, u32) = ("hb-far", 13);
 const FEEDER: (&str, u32) = ("hb-feed", 20);
 const BRIDGE: &str = "hb-bridge";
@@ -209,16 +209,12 @@ impl Testbed {
 
     /// Each end gets the two programs that stand in for a VLAN device.
     pub fn add_vlan(&self, tag: &Program, untag: &Program) -> Result<()> {
-        // The link goes with its namespace.
-        let mut never_undone = UndoStack::default();
         for (_, device) in self.ends() {
             // The tag must be in the frame when XDP sees it, as on a wire.
             device.set_features(|feature| (feature == "tx-vlan-hw-insert").then_some(false))?;
-            device.ensure_clsact(&mut never_undone)?;
             device.add_outer_filter(Direction::Egress, tag)?;
             device.add_outer_filter(Direction::Ingress, untag)?;
         }
-        never_undone.abandon();
         Ok(())
     }
 
@@ -274,7 +270,7 @@ pub fn park(program: &Program, netns: &Arc<Netns>) -> Result<OwnedFd> {
     netns.enter(|| program.link(ifindex, libbpf_sys::BPF_XDP, libbpf_sys::XDP_FLAGS_DRV_MODE))
 }
 
-fn veth_pair(
+pub(super) fn veth_pair(
     ends: [(&Arc<Netns>, (&str, u32)); 2],
     mtu: u32,
     offloads: Offloads,
@@ -305,7 +301,7 @@ fn veth_pair(
 }
 
 /// A device drops what it is given until the kernel has noticed its carrier.
-fn bring_up(devices: &[&Device]) -> Result<()> {
+pub(super) fn bring_up(devices: &[&Device]) -> Result<()> {
     for device in devices {
         device.set(|link| link.up())?;
     }

@@ -1,4 +1,4 @@
-//! hookbench as a guest's init: it measures, and answers on the second serial port.
+//! hookbench as a guest's init: it does its errand, and answers on the second serial port.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{NIC_PORTS, Nic};
 use crate::files::read_setting;
 use crate::model::Unit;
-use crate::record::{Record, Warning};
+use crate::record::Warning;
 use crate::testbed::{Device, Netns};
 use crate::{sys, terminal};
 
@@ -30,18 +30,24 @@ pub struct Orders {
     pub modules: Vec<PathBuf>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Answer<T> {
+    pub content: T,
+    pub kernels_complaint: Option<Warning>,
+}
+
 pub fn is_init() -> bool {
     std::process::id() == 1 && Path::new(ORDERS).exists()
 }
 
-pub fn init(measure: impl FnOnce(Vec<String>, Unit) -> Result<Record>) -> ! {
+pub fn init<T: Serialize>(work: impl FnOnce(Vec<String>, Unit) -> Result<T>) -> ! {
     terminal::note(STARTED);
     terminal::hide_progress();
     let result = prepare()
-        .and_then(|orders| measure(orders.arguments, orders.unit))
-        .map(|mut record| {
-            record.warnings.add(kernels_complaint());
-            record
+        .and_then(|orders| work(orders.arguments, orders.unit))
+        .map(|content| Answer {
+            content,
+            kernels_complaint: kernels_complaint(),
         })
         .map_err(|error| format!("{error:#}"));
     if let Err(error) = answer(&result) {
@@ -114,7 +120,7 @@ fn kernels_complaint() -> Option<Warning> {
     })
 }
 
-fn answer(result: &Result<Record, String>) -> Result<()> {
+fn answer(result: &impl Serialize) -> Result<()> {
     let port = File::options().write(true).open("/dev/ttyS1")?;
     let mut settings = termios::tcgetattr(&port)?;
     termios::cfmakeraw(&mut settings);

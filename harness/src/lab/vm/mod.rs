@@ -13,11 +13,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 
 use crate::error::{ensure_usage, usage};
 use crate::model::{self, Unit, fact, named_values, param};
 use crate::record::Record;
 use crate::{files, machine, terminal};
+use guest::Answer;
 use image::Image;
 
 /// The fewest from which `compare` can tell the spread between boots.
@@ -80,6 +82,13 @@ impl Options {
         if links.is_empty() { vec![None] } else { links }
     }
 
+    /// For one boot.
+    fn limit(&self, errand: &Errand) -> Duration {
+        let asked_for = errand.duration.unwrap_or_default();
+        let by_default = qemu::START_UP + TIME_PER_CASE * errand.cases as u32 + asked_for * 4;
+        self.timeout.unwrap_or(by_default)
+    }
+
     /// Time is counted under KVM and instructions under emulation, and never the other way round.
     fn unit(&self) -> Result<Unit> {
         if !self.nics.is_empty() {
@@ -124,13 +133,7 @@ impl Options {
 
 /// Fills `record` with the boots that finished, even if a later one fails.
 pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Result<()> {
-    ensure_usage!(
-        cfg!(target_arch = "x86_64"),
-        "vm runs x86-64 guests on an x86-64 host"
-    );
-    let unit = options.unit()?;
-    qemu::require(&options.nics)?;
-    let mut kernels = prepare(options, errand, unit)?;
+    let (unit, mut kernels) = prepare(options, errand)?;
     let outcome = boot_in_turn(&mut kernels, options, errand, unit);
     let mut finished = Vec::new();
     for kernel in kernels {
@@ -151,6 +154,37 @@ pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Resul
     outcome
 }
 
+/// Boots each kernel once, and gives each one's name and answer to `take`.
+pub fn ask_each<T: DeserializeOwned>(
+    options: &Options,
+    errand: &Errand,
+    mut take: impl FnMut(String, Answer<T>),
+) -> Result<()> {
+    let (unit, kernels) = prepare(options, errand)?;
+    let (count, limit) = (kernels.len(), options.limit(errand));
+    for (
+        done,
+        Kernel {
+            name,
+            image,
+            guests,
+        },
+    ) in kernels.into_iter().enumerate()
+    {
+        terminal::progress(done as f64 / count as f64, name.clone());
+        let answer = qemu::boot(
+            &image.file,
+            &guests[0].initramfs,
+            unit,
+            None,
+            &options.append,
+            limit,
+        );
+        take(name.clone(), answer.context(name)?);
+    }
+    Ok(())
+}
+
 struct Kernel {
     name: String,
     image: Image,
@@ -165,7 +199,13 @@ struct Guest {
     runs: Vec<Record>,
 }
 
-fn prepare(options: &Options, errand: &Errand, unit: Unit) -> Result<Vec<Kernel>> {
+fn prepare(options: &Options, errand: &Errand) -> Result<(Unit, Vec<Kernel>)> {
+    ensure_usage!(
+        cfg!(target_arch = "x86_64"),
+        "vm runs x86-64 guests on an x86-64 host"
+    );
+    let unit = options.unit()?;
+    qemu::require(&options.nics)?;
     let mut names = Vec::new();
     let mut images = Vec::new();
     for path in &options.kernels {
@@ -190,7 +230,7 @@ fn prepare(options: &Options, errand: &Errand, unit: Unit) -> Result<Vec<Kernel>
             guests,
         });
     }
-    Ok(kernels)
+    Ok((unit, kernels))
 }
 
 fn boot_in_turn(
@@ -205,9 +245,7 @@ fn boot_in_turn(
         1
     };
     let boots = options.boots.unwrap_or(default_boots);
-    let asked_for = errand.duration.unwrap_or_default();
-    let default_limit = qemu::START_UP + TIME_PER_CASE * errand.cases as u32 + asked_for * 4;
-    let limit = options.timeout.unwrap_or(default_limit);
+    let limit = options.limit(errand);
     let all_boots = boots * kernels.len() * options.links().len();
     let mut done = 0;
     for boot in 1..=boots {
@@ -229,7 +267,9 @@ fn boot_in_turn(
                     &options.append,
                     limit,
                 );
-                let mut run = run.context(name)?;
+                let answer: Answer<Record> = run.context(name)?;
+                let mut run = answer.content;
+                run.warnings.add(answer.kernels_complaint);
                 run.environment
                     .set_if_some(fact::PATCHES, kernel.image.patches.clone());
                 for case in &mut run.cases {

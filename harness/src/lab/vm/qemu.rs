@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::Nic;
-use super::guest::{LIB, STARTED};
+use super::guest::{Answer, LIB, STARTED};
 use crate::child::{Child, last_lines};
 use crate::files;
 use crate::model::Unit;
-use crate::record::Record;
 use crate::sys::{self, path_of};
 
 const QEMU: &str = "qemu-system-x86_64";
@@ -40,14 +39,15 @@ pub fn require(nics: &[Nic]) -> Result<()> {
     Ok(())
 }
 
-pub fn boot(
+/// Returns the guest's answer.
+pub fn boot<T: serde::de::DeserializeOwned>(
     image: &Path,
     initramfs: &File,
     unit: Unit,
     nic: Option<Nic>,
     append: &str,
     limit: Duration,
-) -> Result<Record> {
+) -> Result<Answer<T>> {
     let console = sys::memory_file()?;
     let result = sys::memory_file()?;
     let (machine, clock) = match unit {
@@ -107,7 +107,7 @@ pub fn boot(
         .ok()
         .and_then(|_| serde_json::from_slice(&json).ok());
     let cause = match (answer, status) {
-        (Some(Ok::<Record, String>(record)), _) => return Ok(record),
+        (Some(Ok::<Answer<T>, String>(answer)), _) => return Ok(answer),
         (Some(Err(error)), _) => format!("in the guest: {error}"),
         (None, None) => format!(
             "the guest hangs: it timed out after {} s",

@@ -1,9 +1,11 @@
 //! An XDP program as an object for tc. This is the one rewrite: `export` saves its result, and `run`
 //! and `check` load it.
 
+mod departures;
 mod maps;
 mod write;
 
+pub use departures::Departure;
 pub use maps::{DeclaredMap, Pinning};
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +23,7 @@ use crate::bytecode::{Code, passthrough, to_tc};
 use crate::model::{Family, Pull};
 
 /// The two section names that loaders take for tc. aya knows only the second.
-#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Section {
     Tc,
@@ -34,6 +36,8 @@ pub struct Export {
     pub survey: Survey,
     /// How much the entry makes linear.
     pub pulled: Pulled,
+    /// Whether that is less than the program can read.
+    is_cut_short: bool,
     pub margins: Margins,
     /// The programs that are there for the entry to tail-call.
     pub stages: Vec<String>,
@@ -128,6 +132,16 @@ impl Survey {
         self.acts.contains_key(&act)
     }
 
+    pub fn changes_packets(&self) -> bool {
+        let changes = [
+            Act::Writes,
+            Act::GrowsHead,
+            Act::ShrinksHead,
+            Act::MovesTail,
+        ];
+        changes.into_iter().any(|act| self.may(act))
+    }
+
     pub fn reads_past_headers(&self) -> bool {
         self.reach > Reach::HEADERS
     }
@@ -214,6 +228,7 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
         caveats,
         survey: Survey::new(&usage, &source),
         pulled,
+        is_cut_short: pull == Pull::Headers && usage.reach > Reach::HEADERS,
         margins,
         stages,
         left_out,
@@ -224,6 +239,26 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
     };
     export.require_stages(entry, &selection.declared_tail_calls()?)?;
     Ok(export)
+}
+
+/// The export of `original` that `candidate` is, if it is one, with whichever options.
+pub fn that_gave(candidate: &Selection, original: &Selection) -> Option<Export> {
+    if candidate.function != original.function {
+        return None;
+    }
+    let section = candidate
+        .object
+        .entry(&candidate.function)?
+        .section
+        .parse()
+        .ok()?;
+    [Pull::Needed, Pull::Everything, Pull::Headers]
+        .into_iter()
+        .find_map(|pull| {
+            let export = for_tc(original, pull, section).ok()?;
+            (export.selection(original).ok()?.object.bytes == candidate.object.bytes)
+                .then_some(export)
+        })
 }
 
 /// IPv4 is spared only where the `cls_bpf` and `tcx` arms pull what the export does. Otherwise the

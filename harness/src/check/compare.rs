@@ -1,0 +1,293 @@
+//! Hands the packets to both forms in each way, and collects how they differ.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::bench::{CONTROL, ORIGINAL};
+use super::excuses::Excuse;
+use super::findings::{Difference, Tally};
+use super::frames;
+use super::judge::{Judge, Witness};
+use super::outcome::{Aspect, Maps, Mismatch};
+use super::trial::{Origin, Packet, Trial};
+use crate::error::Interrupted;
+use crate::model::{Family, Handover};
+use crate::program::hex;
+
+/// A packet on which the two differ may leave their maps apart, and so spoil the rest. They are then
+/// tried again without it.
+const MOST_PASSES: usize = 4;
+
+pub struct Comparison<'b, 'a> {
+    judge: Judge<'b, 'a>,
+    packets: &'b [Packet],
+    /// The packets that differ in a linear skb already. Another way would only show that again.
+    set_aside: BTreeSet<usize>,
+    needs_fresh_maps: bool,
+    /// The original's sites.
+    pub reached: BTreeSet<usize>,
+    pub tallies: Vec<Tally>,
+    pub differences: Vec<Difference>,
+    /// Trials in which the original differed from its control, and the maps in which it did.
+    pub unsteady: u64,
+    pub unsteady_maps: BTreeSet<String>,
+}
+
+/// A trial of the packet that has this index.
+type Numbered = (usize, Trial);
+
+impl<'b, 'a> Comparison<'b, 'a> {
+    pub fn of(judge: Judge<'b, 'a>, packets: &'b [Packet]) -> Result<Self> {
+        let mut comparison = Self {
+            judge,
+            packets,
+            set_aside: BTreeSet::new(),
+            needs_fresh_maps: true,
+            reached: BTreeSet::new(),
+            tallies: Vec::new(),
+            differences: Vec::new(),
+            unsteady: 0,
+            unsteady_maps: BTreeSet::new(),
+        };
+        for &handover in <Handover as strum::VariantArray>::VARIANTS {
+            let tally = comparison.try_all(handover)?;
+            comparison.tallies.push(tally);
+        }
+        Ok(comparison)
+    }
+
+    fn trials(&self, handover: Handover) -> Vec<Numbered> {
+        let all = self
+            .packets
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !self.set_aside.contains(index));
+        let chosen = all
+            .clone()
+            .filter(|(_, packet)| packet.is_novel || packet.origin == Origin::Stock);
+        let as_given = all.filter(|(_, packet)| Trial::plain(&packet.frame).handover == handover);
+        // A program that remembers flows takes another way the second time.
+        let packets = as_given.chain(chosen);
+        let trials_of = |(index, packet): (usize, &Packet)| {
+            let trials = Trial::all_of(handover, &packet.frame).into_iter();
+            trials.map(move |trial| (index, trial))
+        };
+        packets.flat_map(trials_of).collect()
+    }
+
+    fn try_all(&mut self, handover: Handover) -> Result<Tally> {
+        let mut tally = Tally::new(handover);
+        let is_in_maps = |known: &Difference| {
+            known.handover == Handover::Linear && known.is_in_maps && known.excuse.is_none()
+        };
+        if self.differences.iter().any(is_in_maps) {
+            tally.not_tried = Some("the maps differ in a linear skb already".into());
+            return Ok(tally);
+        }
+        let mut trials = self.trials(handover);
+        if let Err(error) = self.judge.bench.prepare(handover) {
+            if error.is::<Interrupted>() {
+                return Err(error);
+            }
+            tally.not_tried = Some(format!("{error:#}"));
+            return Ok(tally);
+        }
+        for pass in 0..MOST_PASSES {
+            let mut counts = Tally::new(handover);
+            let mut suspects = self.pass(&trials, &mut counts)?;
+            if pass == 0 {
+                tally = counts;
+            }
+            let in_maps = self.compare_maps()?;
+            let maps_differ = in_maps.is_some();
+            if let Some(mismatch) = in_maps.filter(|_| suspects.is_empty()) {
+                suspects.extend(self.blame_for_maps(handover, &trials, mismatch)?);
+            }
+            let explained = self.report(&trials, &suspects)?;
+            tally.differing += explained.len() as u64;
+            tally.unrepeated = (suspects.len() - explained.len()) as u64;
+            if handover == Handover::Linear {
+                self.set_aside
+                    .extend(explained.iter().map(|&at| trials[at].0));
+            }
+            if suspects.is_empty()
+                || !maps_differ && tally.unrepeated == 0
+                || self.is_settled(handover)
+            {
+                break;
+            }
+            let differing: BTreeSet<usize> = explained.iter().map(|&at| trials[at].0).collect();
+            trials.retain(|(packet, _)| !differing.contains(packet));
+        }
+        Ok(tally)
+    }
+
+    /// Whether another pass could add nothing that matters.
+    fn is_settled(&self, handover: Handover) -> bool {
+        let mut known = self
+            .differences
+            .iter()
+            .filter(|known| known.handover == handover);
+        match handover {
+            Handover::Linear => known.any(|known| known.is_in_maps && known.excuse.is_none()),
+            _ if self
+                .judge
+                .rules
+                .excuse_all(handover, Aspect::Verdict)
+                .is_some() =>
+            {
+                true
+            }
+            _ => known.any(|known| known.excuse.is_none()),
+        }
+    }
+
+    /// Returns the trials in which the outcomes differ, by their places.
+    fn pass(&mut self, trials: &[Numbered], tally: &mut Tally) -> Result<Vec<(usize, Witness)>> {
+        if std::mem::take(&mut self.needs_fresh_maps) {
+            self.judge.bench.load_afresh()?;
+        }
+        let _on_one_cpu = self.judge.bench.stay_on_cpu()?;
+        let at_tc = self.judge.bench.index_at(Family::Tc);
+        let mut suspects = Vec::new();
+        for (at, (_, trial)) in trials.iter().enumerate() {
+            let runs = self.judge.bench.run(trial)?;
+            tally.sent += 1;
+            tally.as_asked += u64::from(runs[at_tc].is_as_asked);
+            self.unsteady += u64::from(runs[ORIGINAL].outcome != runs[CONTROL].outcome);
+            self.reached
+                .extend(runs[ORIGINAL].way.iter().map(|entry| entry.site as usize));
+            suspects.extend(
+                self.judge
+                    .of_outcomes(trial, &runs)
+                    .map(|witness| (at, witness)),
+            );
+        }
+        Ok(suspects)
+    }
+
+    fn compare_maps(&mut self) -> Result<Option<Mismatch>> {
+        let maps: [Maps; 3] = self.judge.bench.maps()?;
+        let [original, _, control] = &maps;
+        let unsteady = original
+            .iter()
+            .filter(|(name, entries)| control[*name] != **entries);
+        self.unsteady_maps
+            .extend(unsteady.map(|(name, _)| name.clone()));
+        let mismatch = Mismatch::of_maps(&maps);
+        self.needs_fresh_maps = mismatch.is_some();
+        Ok(mismatch)
+    }
+
+    fn blame_for_maps(
+        &mut self,
+        handover: Handover,
+        trials: &[Numbered],
+        at_the_end: Mismatch,
+    ) -> Result<Option<(usize, Witness)>> {
+        let excuse = self.judge.rules.excuse_all(handover, Aspect::Maps);
+        if excuse.is_none() {
+            let trials: Vec<&Trial> = trials.iter().map(|(_, trial)| trial).collect();
+            if let Some(found) = self.judge.first_to_change_maps(&trials)? {
+                return Ok(Some(found));
+            }
+        }
+        // What an earlier difference has left in a map that can't be read may be the cause.
+        if excuse.is_some() || self.differences.is_empty() {
+            self.differences
+                .push(Difference::at_the_end(handover, at_the_end, excuse));
+        }
+        Ok(None)
+    }
+
+    /// Reports the first of each kind. Returns the places of those whose kind has been reported.
+    fn report(&mut self, trials: &[Numbered], suspects: &[(usize, Witness)]) -> Result<Vec<usize>> {
+        let mut explained = Vec::new();
+        let mut unrepeated = Vec::new();
+        for (at, suspect) in suspects {
+            let packet = &self.packets[trials[*at].0];
+            let handover = suspect.trial.handover;
+            let is_in_maps = suspect.mismatch.aspect == Aspect::Maps;
+            let kind = (
+                handover,
+                suspect.excuse,
+                is_failure(packet, handover, suspect.excuse),
+                is_in_maps,
+            );
+            let is_known = |known: &Difference| {
+                (
+                    known.handover,
+                    known.excuse,
+                    known.is_failure,
+                    known.is_in_maps,
+                ) == kind
+            };
+            if unrepeated.contains(&kind) {
+                continue;
+            }
+            if !self.differences.iter().any(is_known) {
+                let Some(witness) = self.made_sure(trials, suspects, *at, suspect, kind.2)? else {
+                    unrepeated.push(kind);
+                    continue;
+                };
+                self.differences
+                    .push(difference(packet, &trials[*at].1, witness, kind.2));
+            }
+            explained.push(*at);
+        }
+        Ok(explained)
+    }
+
+    fn made_sure(
+        &mut self,
+        trials: &[Numbered],
+        suspects: &[(usize, Witness)],
+        at: usize,
+        suspect: &Witness,
+        is_failure: bool,
+    ) -> Result<Option<Witness>> {
+        if !is_failure {
+            return Ok(Some(suspect.clone()));
+        }
+        self.needs_fresh_maps = true;
+        let agreed = (0..at).filter(|earlier| suspects.iter().all(|(place, _)| place != earlier));
+        let earlier: Vec<&Trial> = agreed.map(|earlier| &trials[earlier].1).collect();
+        self.judge.confirm(suspect, &earlier)
+    }
+}
+
+/// A known difference is one too, if it takes neither a packet nor a way of handing over that we made up.
+fn is_failure(packet: &Packet, handover: Handover, excuse: Option<Excuse>) -> bool {
+    match (packet.origin, handover) {
+        _ if excuse.is_none() => true,
+        (Origin::Capture, Handover::Tagged) => frames::is_tagged(&packet.frame),
+        (origin, handover) => origin != Origin::Search && handover == Handover::Linear,
+    }
+}
+
+fn difference(
+    packet: &Packet,
+    first_seen_in: &Trial,
+    witness: Witness,
+    is_failure: bool,
+) -> Difference {
+    let Witness {
+        trial,
+        mismatch,
+        excuse,
+        parting,
+        earlier_packets,
+    } = witness;
+    let is_cut = trial.frames != first_seen_in.frames;
+    Difference {
+        packet: format!("{}{}", packet.name, if is_cut { ", cut down" } else { "" }),
+        input: hex(&trial.frames[0]),
+        linear_bytes: trial.linear_bytes,
+        frames: trial.frames.len(),
+        earlier_packets,
+        parting,
+        is_failure,
+        ..Difference::at_the_end(trial.handover, mismatch, excuse)
+    }
+}

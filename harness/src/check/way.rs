@@ -1,0 +1,233 @@
+//! The way that a form took with one packet, and where two such ways part.
+
+use std::collections::BTreeSet;
+
+use libbpf_sys as k;
+
+use crate::bytecode::trace::{Entry, Site, helper_name};
+use crate::program::{SourceLine, Trace};
+
+pub struct Way<'a> {
+    pub trace: &'a Trace,
+    pub entries: &'a [Entry],
+}
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub helper: u32,
+    /// The second, which for a resize is the change.
+    pub argument: i32,
+    pub result: i32,
+    line: Option<&'a SourceLine>,
+}
+
+impl Call<'_> {
+    pub fn has_failed(&self) -> bool {
+        self.result != 0
+    }
+
+    /// By how many bytes an XDP helper was asked to lengthen the packet.
+    pub fn growth(&self) -> Option<i32> {
+        match self.helper {
+            k::BPF_FUNC_xdp_adjust_head => Some(self.argument.wrapping_neg()),
+            k::BPF_FUNC_xdp_adjust_tail => Some(self.argument),
+            _ => None,
+        }
+    }
+
+    fn resizes_an_skb(&self) -> bool {
+        [
+            k::BPF_FUNC_skb_adjust_room,
+            k::BPF_FUNC_skb_change_head,
+            k::BPF_FUNC_skb_change_tail,
+        ]
+        .contains(&self.helper)
+    }
+
+    fn name(&self) -> &'static str {
+        helper_name(self.helper).unwrap_or_default()
+    }
+
+    fn at_line(&self) -> String {
+        self.line
+            .map(|line| format!(", at {line}"))
+            .unwrap_or_default()
+    }
+}
+
+impl<'a> Way<'a> {
+    pub fn calls(&self) -> Vec<Call<'a>> {
+        let call = |[before, after]: &[Entry; 2]| match (
+            self.trace.site(before),
+            self.trace.site(after),
+        ) {
+            (Site::Call { helper, line }, Site::Return) => Some(Call {
+                helper: *helper,
+                argument: before.values[0] as i32,
+                result: after.values[0] as i32,
+                line: line.and_then(|line| self.trace.source(line)),
+            }),
+            _ => None,
+        };
+        self.entries.array_windows().filter_map(call).collect()
+    }
+
+    fn sites(&self) -> impl DoubleEndedIterator<Item = &'a Site> {
+        self.entries.iter().map(|entry| self.trace.site(entry))
+    }
+
+    fn branch_of(&self, site: &'a Site) -> Option<&'a SourceLine> {
+        let is_branch = matches!(
+            site,
+            Site::Block {
+                ends_in_branch: true,
+                ..
+            }
+        );
+        self.trace.lines_of(site).next_back().filter(|_| is_branch)
+    }
+
+    /// The last branch before it first ran a line that `other` has too, and didn't run.
+    /// With it comes the number of such shared lines that it had run by then.
+    fn leaves(&self, other: &Self) -> Option<(usize, &'a SourceLine)> {
+        let has = other
+            .trace
+            .sites
+            .iter()
+            .flat_map(|site| other.trace.lines_of(site));
+        let has: BTreeSet<_> = has.map(identity).collect();
+        let ran = other.sites().flat_map(|site| other.trace.lines_of(site));
+        let ran: BTreeSet<_> = ran.map(identity).collect();
+        let (mut shared, mut branch) = (BTreeSet::new(), None);
+        for site in self.sites() {
+            for line in self
+                .trace
+                .lines_of(site)
+                .map(identity)
+                .filter(|line| has.contains(line))
+            {
+                if let Some(branch) = branch.filter(|_| !ran.contains(&line)) {
+                    return Some((shared.len(), branch));
+                }
+                shared.insert(line);
+            }
+            branch = self.branch_of(site).or(branch);
+        }
+        None
+    }
+
+    fn last_branch(&self) -> Option<&'a SourceLine> {
+        self.sites().rev().find_map(|site| self.branch_of(site))
+    }
+}
+
+/// A port is often a copy of its original's file, so lines go by their text where that is known.
+fn identity(line: &SourceLine) -> (&str, u32) {
+    match line.text.as_str() {
+        "" => (&line.file, line.number),
+        text => (text, 0),
+    }
+}
+
+pub enum Parting<'a> {
+    /// XDP couldn't grow the packet, and tc could.
+    NoRoom(Call<'a>),
+    /// The original's resize, and the helper that failed to do it at tc.
+    FailedAtTc(Call<'a>, Call<'a>),
+    /// One helper's calls at XDP and at tc.
+    Results(Call<'a>, Call<'a>),
+    Branch(&'a SourceLine),
+    /// The last of each, at XDP and at tc.
+    LastBranches(&'a SourceLine, &'a SourceLine),
+    NoBranch,
+    Unknown,
+}
+
+impl<'a> Parting<'a> {
+    pub fn of(xdp: &Way<'a>, tc: &Way<'a>) -> Self {
+        if let Some(parting) = Self::at_helper(&xdp.calls(), &tc.calls()) {
+            return parting;
+        }
+        let leavings = [xdp.leaves(tc), tc.leaves(xdp)].into_iter().flatten();
+        if let Some((_, branch)) = leavings.min_by_key(|(shared, _)| *shared) {
+            return Self::Branch(branch);
+        }
+        let has_lines = |way: &Way| {
+            way.sites()
+                .any(|site| way.trace.lines_of(site).next().is_some())
+        };
+        match xdp.last_branch().zip(tc.last_branch()) {
+            Some((own, theirs)) if identity(own) != identity(theirs) => {
+                Self::LastBranches(own, theirs)
+            }
+            _ if has_lines(xdp) && has_lines(tc) => Self::NoBranch,
+            _ => Self::Unknown,
+        }
+    }
+
+    fn at_helper(xdp: &[Call<'a>], tc: &[Call<'a>]) -> Option<Self> {
+        let asks_of_kernel =
+            |call: &&Call| [k::BPF_FUNC_fib_lookup, k::BPF_FUNC_check_mtu].contains(&call.helper);
+        let mut pairs = xdp
+            .iter()
+            .filter(asks_of_kernel)
+            .zip(tc.iter().filter(asks_of_kernel));
+        if let Some((own, theirs)) =
+            pairs.find(|(own, theirs)| own.helper == theirs.helper && own.result != theirs.result)
+        {
+            return Some(Self::Results(*own, *theirs));
+        }
+        let resizes: Vec<&Call> = xdp
+            .iter()
+            .filter(|call| call.growth().is_some_and(|bytes| bytes != 0))
+            .collect();
+        let at_tc: Vec<&Call> = tc.iter().filter(|call| call.resizes_an_skb()).collect();
+        let done_at_tc = at_tc.iter().filter(|call| !call.has_failed()).count();
+        let done: Vec<&Call> = resizes
+            .iter()
+            .copied()
+            .filter(|call| !call.has_failed())
+            .collect();
+        if done_at_tc > done.len() {
+            let mut refused = resizes.iter().filter(|call| call.has_failed());
+            return refused
+                .find(|call| call.growth() > Some(0))
+                .map(|call| Self::NoRoom(**call));
+        }
+        let failure = at_tc.iter().rfind(|call| call.has_failed())?;
+        Some(Self::FailedAtTc(**done.get(done_at_tc)?, **failure))
+    }
+
+    /// To follow "they part".
+    pub fn in_words(&self) -> Option<String> {
+        Some(match self {
+            Self::NoRoom(call) => format!(
+                "{} ran out of room under XDP{}",
+                call.name(),
+                call.at_line()
+            ),
+            Self::FailedAtTc(call, failure) => format!(
+                "{} returned {} at tc, where {} had worked{}",
+                failure.name(),
+                failure.result,
+                call.name(),
+                call.at_line()
+            ),
+            Self::Results(own, theirs) => format!(
+                "{} returned {} at XDP and {} at tc{}",
+                own.name(),
+                own.result,
+                theirs.result,
+                own.at_line()
+            ),
+            Self::Branch(line) => format!("at {line}"),
+            Self::LastBranches(own, theirs) => {
+                format!("the last branch at XDP was {own}, and at tc {theirs}")
+            }
+            Self::NoBranch => {
+                "at no branch of the source: of the lines that both have, they ran the same".into()
+            }
+            Self::Unknown => return None,
+        })
+    }
+}

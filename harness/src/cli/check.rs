@@ -1,0 +1,120 @@
+//! `check`: its options, and where its findings and its packets go.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::presets::PresetArgs;
+use super::print::FormatArg;
+use super::status::Status;
+use crate::check::{self, Check, Checked, words};
+use crate::error::ensure_usage;
+use crate::files::{self, Destination};
+use crate::machine::{self, Capability};
+use crate::model::Family;
+use crate::program::Selection;
+use crate::report::Format;
+use crate::{pcap, terminal};
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// A built-in program or a compiled object
+    #[arg(value_name = "FILE.o[:FUNCTION]")]
+    program: String,
+    /// Start from the packets of this capture in place of the stock ones
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    #[command(flatten)]
+    presets: PresetArgs,
+    #[command(flatten)]
+    pub format: FormatArg,
+    /// Save the packets that were compared, those that were found included
+    #[arg(long, short, value_name = "FILE.pcap", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+}
+
+impl CheckArgs {
+    pub fn read(&self) -> Result<Check> {
+        let program = Selection::open(&self.program, Family::Xdp)?;
+        let tc_version = self.presets.tc_version()?;
+        ensure_usage!(
+            tc_version.is_none() || program.written_for == Family::Xdp,
+            "--tc-program needs an XDP program to compare with"
+        );
+        Ok(Check {
+            program,
+            tc_version,
+            presets: self.presets.read()?,
+            pcap: self.pcap.clone(),
+        })
+    }
+
+    /// Those that it reads.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let object = Selection::split(&self.program).0.to_path_buf();
+        let all = [object]
+            .into_iter()
+            .chain(self.presets.files())
+            .chain(self.pcap.clone());
+        // A built-in program has none.
+        all.filter(|path| path.exists()).collect()
+    }
+}
+
+pub fn check(args: &CheckArgs) -> Result<Status> {
+    let delivery = Delivery::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
+    let check = args.read()?;
+    machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
+    let Checked { findings, frames } = check.run(check::THOROUGH)?;
+    delivery.deliver(&words::of_one(&findings, delivery.format)?, &frames)?;
+    Ok(status_of(findings.agree()))
+}
+
+/// Where the results go. It is made first, so that a bad path costs no work.
+pub struct Delivery {
+    packets_to: Option<Destination>,
+    format: Format,
+}
+
+impl Delivery {
+    pub fn new(output: Option<&Path>, format: Format, inputs: &[PathBuf]) -> Result<Self> {
+        files::require_apart(output.as_slice(), inputs)?;
+        let packets_to = output.map(Destination::new).transpose()?;
+        Ok(Self { packets_to, format })
+    }
+
+    /// Each comes with the name of its kernel.
+    pub fn of_kernels(&self, kernels: Vec<(String, Checked)>) -> Result<Status> {
+        let split = |(name, checked): (String, Checked)| ((name, checked.findings), checked.frames);
+        let (findings, frames): (Vec<_>, Vec<_>) = kernels.into_iter().map(split).unzip();
+        let frames = frames.into_iter().flatten().unique().collect_vec();
+        self.deliver(&words::of_kernels(&findings, self.format)?, &frames)?;
+        Ok(status_of(
+            findings.iter().all(|(_, findings)| findings.agree()),
+        ))
+    }
+
+    fn deliver(&self, report: &str, frames: &[Vec<u8>]) -> Result<()> {
+        let Some(destination) = &self.packets_to else {
+            return terminal::print(report);
+        };
+        if destination.is_stream {
+            terminal::note(report);
+        } else {
+            terminal::print(report)?;
+        }
+        destination.write(&pcap::write(frames)?)?;
+        let path = destination.path.display();
+        terminal::note(format_args!("saved {} packets in {path}", frames.len()));
+        Ok(())
+    }
+}
+
+fn status_of(agree: bool) -> Status {
+    if agree {
+        Status::Done
+    } else {
+        Status::FoundADifference
+    }
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+/*
+ * What `check` puts around a program, to see how each packet arrives and what
+ * becomes of it. The filters are attached. The functions at the end are spliced
+ * around the program.
+ */
+#include "skb.h"
+
+#define KEPT_BYTES 4096
+#define VLAN_ID 100
+/* Generic XDP promises 256 bytes of headroom, and keeps a struct xdp_frame there. */
+#define USABLE_HEADROOM 216
+/* Fixed in testbed/checking.rs. */
+#define SEGMENTING_IFINDEX 16
+
+/* Set for each packet. */
+struct handing {
+	__u64 time; /* what the program's clock says */
+	__u32 random; /* what bpf_get_prandom_u32 gives it */
+	__u32 absent_target; /* where the program redirected to, if no such device is here */
+	__u32 has_stripped_tag;
+	__u32 has_filter_behind;
+};
+
+enum place {
+	ARRIVAL,
+	VERDICT,
+	STACK,
+	STACK_AS_SEGMENTS,
+	SENDER,
+	SECOND_LINK,
+	MISMARKED,
+};
+
+struct sighting {
+	__u32 place;
+	__u32 length;
+	__u32 linear_length;
+	__u32 verdict; /* an xdp_action */
+	__u32 absent_target;
+	__u16 segments;
+	__u16 protocol;
+	__u16 tag_protocol; /* 0 unless the kernel holds a VLAN tag beside the frame */
+	__u16 tag;
+	__u16 packet_type;
+	__u16 has_ethernet_header;
+};
+
+struct sighting_with_frame {
+	struct sighting sighting;
+	__u8 frame[KEPT_BYTES];
+};
+
+MAP(handing, BPF_MAP_TYPE_ARRAY, struct handing, 1);
+
+/* Nothing else would get the struct into the BTF, where the build reads its layout. */
+const struct sighting *sighting_layout;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 17);
+} sightings SEC(".maps");
+
+static __always_inline void describe(struct sighting *seen, struct __sk_buff *skb, enum place place)
+{
+	*seen = (struct sighting){
+		.place = place,
+		.length = skb->len,
+		.linear_length = PACKET_END(skb) - PACKET_START(skb),
+		.segments = skb->gso_size ? skb->gso_segs : 1,
+		.protocol = bpf_ntohs(skb->protocol),
+		.packet_type = skb->pkt_type,
+		.has_ethernet_header = has_ethernet_header(skb),
+	};
+	if (skb->vlan_present) {
+		seen->tag_protocol = bpf_ntohs(skb->vlan_proto);
+		seen->tag = skb->vlan_tci;
+	}
+}
+
+static __always_inline void tell(struct __sk_buff *skb, enum place place)
+{
+	struct sighting *seen = bpf_ringbuf_reserve(&sightings, sizeof(*seen), 0);
+
+	if (!seen)
+		return;
+	describe(seen, skb, place);
+	bpf_ringbuf_submit(seen, BPF_RB_NO_WAKEUP);
+}
+
+/* No packet goes further, so no stack answers one. */
+static __always_inline int take(struct __sk_buff *skb, enum place place)
+{
+	struct sighting_with_frame *seen = bpf_ringbuf_reserve(&sightings, sizeof(*seen), 0);
+	__u64 last = (long)skb->len - 1;
+
+	if (!seen)
+		return TC_ACT_SHOT;
+	describe(&seen->sighting, skb, place);
+	barrier_var(last);
+	if (last >= KEPT_BYTES)
+		last = KEPT_BYTES - 1;
+	barrier_var(last);
+	bpf_skb_load_bytes(skb, 0, seen->frame, last + 1);
+	bpf_ringbuf_submit(seen, BPF_RB_NO_WAKEUP);
+	return TC_ACT_SHOT;
+}
+
+/* At the sender's egress. A veth hands the tag over beside the frame, as a NIC that strips it does. */
+SEC("tc")
+int add_stripped_tag(struct __sk_buff *skb)
+{
+	struct handing *now = lookup(&handing, 0);
+
+	if (now && now->has_stripped_tag)
+		bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), VLAN_ID);
+	return TC_ACT_UNSPEC;
+}
+
+SEC("tc")
+int ahead_of_program(struct __sk_buff *skb)
+{
+	tell(skb, ARRIVAL);
+	return TC_ACT_UNSPEC;
+}
+
+SEC("tc")
+int behind_program(struct __sk_buff *skb)
+{
+	if (!skb->gso_size)
+		return take(skb, STACK);
+	tell(skb, STACK);
+	return bpf_redirect(SEGMENTING_IFINDEX, 0);
+}
+
+SEC("tc")
+int after_segmenting(struct __sk_buff *skb)
+{
+	return take(skb, STACK_AS_SEGMENTS);
+}
+
+SEC("tc")
+int at_sender(struct __sk_buff *skb)
+{
+	return take(skb, SENDER);
+}
+
+SEC("tc")
+int at_far_end(struct __sk_buff *skb)
+{
+	return take(skb, SECOND_LINK);
+}
+
+/* A driver, a qdisc and the segmenter go by skb->protocol, which the far end doesn't get to see. */
+SEC("tc")
+int at_egress(struct __sk_buff *skb)
+{
+	__be16 type;
+
+	if (!bpf_skb_load_bytes(skb, offsetof(struct ethhdr, h_proto), &type, sizeof(type)) &&
+	    (type == bpf_htons(ETH_P_IP) || type == bpf_htons(ETH_P_IPV6)) && type != skb->protocol)
+		tell(skb, MISMARKED);
+	return TC_ACT_UNSPEC;
+}
+
+SEC("xdp")
+void *do_nothing(void *context)
+{
+	return context;
+}
+
+/* A program may add room and not write all of it. It would then send whatever the buffer held. */
+SEC("xdp")
+void *clear_headroom(struct xdp_md *context)
+{
+	__u64 *room;
+
+	if (bpf_xdp_adjust_head(context, -USABLE_HEADROOM))
+		return context;
+	room = PACKET_START(context);
+	if ((void *)room + USABLE_HEADROOM <= PACKET_END(context))
+		__builtin_memset(room, 0, USABLE_HEADROOM);
+	bpf_xdp_adjust_head(context, USABLE_HEADROOM);
+	return context;
+}
+
+static __always_inline struct handing *tell_verdict(__u32 verdict)
+{
+	struct handing *now = lookup(&handing, 0);
+	struct sighting *seen;
+
+	if (!now || !(seen = bpf_ringbuf_reserve(&sightings, sizeof(*seen), 0)))
+		return now;
+	*seen = (struct sighting){.place = VERDICT, .verdict = verdict, .absent_target = now->absent_target};
+	bpf_ringbuf_submit(seen, BPF_RB_NO_WAKEUP);
+	return now;
+}
+
+/* `result` is the hook's own return code. */
+SEC("xdp")
+long xdp_after(long result, __u64 verdict)
+{
+	tell_verdict(verdict);
+	return result;
+}
+
+/* Unless that is what is being tried, a passed packet meets the filter behind whatever the code. */
+SEC("tc")
+long tc_after(long result, __u64 verdict)
+{
+	struct handing *now = tell_verdict(verdict);
+
+	return now && !now->has_filter_behind && (__u32)verdict == XDP_PASS ? TC_ACT_UNSPEC : result;
+}
