@@ -124,18 +124,20 @@ static __always_inline long shrink(struct __sk_buff *skb, __u32 by, void *buffer
 
 /*
  * The room is made or taken behind the Ethernet header, so that header is carried
- * over. Afterwards the program is to find `pulled` bytes linear again.
+ * over, and new room is all zeros. Afterwards the program is to find `pulled` bytes
+ * linear again.
  */
 SEC("tc")
 long adjust_head(struct __sk_buff *skb, int delta, __u64 pulled)
 {
-	__u8 buffer[SHORT_FRAME];
+	__u8 buffer[SHORT_FRAME], zeros[ETH_HLEN] = {};
 
 	if (delta < -XDP_PACKET_HEADROOM ||
 	    bpf_skb_load_bytes(skb, delta > 0 ? delta : 0, buffer, ETH_HLEN))
 		return -EINVAL;
 	if (delta < 0) {
-		if (adjust_room(skb, -delta) || bpf_skb_store_bytes(skb, -delta, buffer, ETH_HLEN, 0))
+		if (adjust_room(skb, -delta) || bpf_skb_store_bytes(skb, 0, zeros, ETH_HLEN, 0) ||
+		    bpf_skb_store_bytes(skb, -delta, buffer, ETH_HLEN, 0))
 			return -EINVAL;
 	} else if (delta > 0) {
 		if (shrink(skb, delta, buffer))

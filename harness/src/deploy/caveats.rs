@@ -14,7 +14,7 @@ const REGROWN: &str = "bytes that bpf_xdp_adjust_head has removed don't come bac
 const MERGED_RECORDS: &str = "with GRO on, the program runs once for an skb that was merged from several TCP or \
     UDP packets of one flow, so it counts or reports them as one. Turning GRO off prevents that";
 const MERGED_READS: &str = "with GRO on, the program sees only the first of the TCP or UDP packets that were merged \
-    into an skb. If it acts on sequence numbers, a UDP length or the payload, turn GRO off";
+    into an skb. If it acts on sequence numbers, lengths, checksums or the payload, turn GRO off";
 const VLAN_HANDLED: &str = "the program looks for VLAN tags, and at tc the outer tag is always gone from the \
     frame. Where the NIC left it in for XDP (`ethtool -k` shows rx-vlan-offload off), a tagged packet now looks untagged";
 const VLAN: &str = "where the NIC leaves a VLAN tag in the frame, the original saw it, and the export sees the \
@@ -35,7 +35,7 @@ const TAIL_LIMITS: &str = "bpf_xdp_adjust_tail has other limits at tc. It can gr
     if the new length is over about 16,000 bytes, if the driver or a veth's sender has marked the packet as a tunnel's, \
     and where they have marked a transport header or checksum that would be cut off";
 const NO_ETHERNET: &str = "on a device with no Ethernet header, such as a tun, or when redirected to one, a packet \
-    that the program resizes, redirects or changes at bytes 12 and 13 can fare differently";
+    that the program resizes, redirects or changes at bytes 0 to 5, 12 or 13 can fare differently";
 const FRAGMENTS: &str =
     "a large packet is all linear here, where an xdp.frags program saw only its first part";
 const SNIFFERS: &str = "tcpdump, and any packet socket for all protocols, now gets each packet before the program \

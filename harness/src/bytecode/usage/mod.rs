@@ -35,8 +35,8 @@ pub enum Act {
     Reads,
     /// From a helper, from its pointers or from the IP header.
     TakesLength,
-    /// Beyond where the ports of IPv4 with no options end.
-    ReadsBehindPorts,
+    /// What can differ between the packets of a flow: IP's length, id and checksum, and all behind the ports.
+    ReadsWhatVaries,
     /// Behind the UDP header, or the fixed part of TCP's.
     ReadsPayload,
     ComparesWithVlanType,

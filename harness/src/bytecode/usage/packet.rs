@@ -25,6 +25,8 @@ const ETHER_TYPE: Interval = Interval::new(12, 13);
 const NETWORK_DATA: Interval = Interval::new(14, i64::MAX);
 /// IPv4's total length and id, and IPv6's payload length.
 const IP_LENGTH: Interval = Interval::new(16, 19);
+const IP_CHECKSUM: Interval = Interval::new(24, 25);
+/// Of IPv4 with no options.
 const BEHIND_PORTS: Interval = Interval::new(14 + 20 + 4, i64::MAX);
 /// Behind two VLAN tags, the longest IPv4 header and the fixed part of TCP's.
 const PAYLOAD: Interval = Interval::new(14 + 8 + LONGEST_IPV4_HEADER + 20, i64::MAX);
@@ -153,7 +155,9 @@ impl Survey<'_> {
             }
         }
         for (part, act) in [
-            (BEHIND_PORTS, Act::ReadsBehindPorts),
+            (IP_LENGTH, Act::ReadsWhatVaries),
+            (IP_CHECKSUM, Act::ReadsWhatVaries),
+            (BEHIND_PORTS, Act::ReadsWhatVaries),
             (PAYLOAD, Act::ReadsPayload),
         ] {
             if bytes_at(start, length).overlaps(part) {

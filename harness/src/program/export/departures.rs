@@ -35,14 +35,19 @@ impl Export {
                 may(Act::Reads) || may(Act::TakesLength) || self.survey.changes_packets()
             }
             Departure::MergedRecords => keeps_gro && may(Act::Records),
-            Departure::MergedReads => keeps_gro && may(Act::ReadsBehindPorts),
+            Departure::MergedReads => keeps_gro && may(Act::ReadsWhatVaries),
             Departure::Mtu => has_caveat(Caveat::Mtu),
             Departure::Readdressed => {
                 may(Act::Passes) && (may(Act::WritesDestination) || may(Act::ShrinksHead))
             }
             Departure::TailLimits => may(Act::MovesTail),
             Departure::HeadLimits => moves_head,
-            Departure::NoEthernet => moves_head || may(Act::Redirects) || may(Act::WritesEtherType),
+            Departure::NoEthernet => {
+                moves_head
+                    || may(Act::Redirects)
+                    || may(Act::WritesEtherType)
+                    || may(Act::WritesDestination)
+            }
             Departure::LoadBytes => has_caveat(Caveat::LoadBytes),
         }
     }

@@ -92,11 +92,12 @@ pub struct Survey {
 }
 
 /// What goes wrong with an skb that GRO has made of several frames, the surest first.
-const BROKEN_BY_MERGING: [(Act, &str); 9] = [
+const BROKEN_BY_MERGING: [(Act, &str); 10] = [
     (Act::GrowsHead, "resizes packets"),
     (Act::ShrinksHead, "resizes packets"),
     (Act::MovesTail, "resizes packets"),
     (Act::WritesNetworkData, "edits packets"),
+    (Act::WritesEtherType, "edits packets"),
     (
         Act::JudgesMtu,
         "has the kernel check packets against an MTU",
