@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::bench::{CONTROL, ORIGINAL};
 use super::excuses::Excuse;
 use super::findings::{Difference, Tally};
-use super::frames;
 use super::judge::{Judge, Witness};
 use super::outcome::{Aspect, Maps, Mismatch};
 use super::trial::{Origin, Packet, Trial};
+use super::{checksum, frames};
 use crate::error::Interrupted;
 use crate::model::{Family, Handover};
 use crate::program::hex;
@@ -83,6 +83,11 @@ impl<'b, 'a> Comparison<'b, 'a> {
         };
         if self.differences.iter().any(is_in_maps) {
             tally.not_tried = Some("the maps differ in a linear skb already".into());
+            return Ok(tally);
+        }
+        if handover == Handover::HardwareChecksum {
+            let (tally, difference) = checksum::try_all(self.judge.bench, self.packets)?;
+            self.differences.extend(difference);
             return Ok(tally);
         }
         let mut trials = self.trials(handover);

@@ -56,7 +56,7 @@ impl Judge<'_, '_> {
                 entries: &runs[index].way,
             }
         });
-        let parting = Parting::of(&xdp, &tc);
+        let parting = Parting::of(&xdp, &tc, mismatch.aspect);
         Witness {
             trial: trial.clone(),
             excuse: self

@@ -132,6 +132,10 @@ impl Link {
             std::thread::sleep(PATIENCE);
             self.collect(observer, &mut seen);
         }
+        seen.outcome.leave_out_runts();
+        if trial.handover == Handover::FilterBehind {
+            seen.outcome.leave_out_the_stacks_own();
+        }
         let mut arrivals = seen.arrivals.iter();
         let is_as_asked = match trial.handover {
             Handover::Cloned => self.empty_sniffer() > 0,

@@ -4,6 +4,7 @@
 //! links, in each way that a host would. `judge` makes sure of a difference and cuts its packet down.
 
 mod bench;
+mod checksum;
 mod compare;
 mod excuses;
 mod findings;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::frames;
+use crate::packets::ETHERNET_BYTES;
 use crate::program::{hex, maps};
 
 /// As far as both hooks can express it.
@@ -71,9 +73,27 @@ impl Outcome {
             (Some(Place::Sender), _) => "returned",
             (Some(Place::SecondLink), _) => "redirected",
             (None, Some(Verdict::Drop)) => "dropped",
-            (None, Some(Verdict::Pass)) => "passed, and missed the filter behind",
+            (None, Some(Verdict::Pass)) => "passed, and seen by no filter behind",
             (None, Some(Verdict::SentOn { .. })) => "arrived nowhere",
             (None, None) => "dropped before the program",
+        }
+    }
+
+    /// The kernel drops a frame that ends with its VLAN tag as it takes the tag out, after XDP. At
+    /// tc it is out already, and what is left is of no use to any protocol.
+    pub fn leave_out_runts(&mut self) {
+        const SHORTEST_WITH_A_TAG: usize = 20;
+        let is_a_runt = |frame: &[u8]| {
+            (ETHERNET_BYTES..SHORTEST_WITH_A_TAG).contains(&frame.len()) && frames::is_tagged(frame)
+        };
+        self.outputs
+            .retain(|output| output.place != Place::Stack || !is_a_runt(&output.frame));
+    }
+
+    /// A passed packet that misses the filter behind gets to the stack, which may answer or forward it.
+    pub fn leave_out_the_stacks_own(&mut self) {
+        if self.verdicts == [Verdict::Pass] {
+            self.outputs.retain(|output| output.place == Place::Stack);
         }
     }
 
@@ -132,7 +152,11 @@ pub struct Mismatch {
 }
 
 impl Mismatch {
-    fn new(aspect: Aspect, differs_in: impl Into<String>, [original, other]: [String; 2]) -> Self {
+    pub fn new(
+        aspect: Aspect,
+        differs_in: impl Into<String>,
+        [original, other]: [String; 2],
+    ) -> Self {
         Self {
             aspect,
             differs_in: differs_in.into(),

@@ -41,7 +41,7 @@ pub struct Subject {
     events: Receiver<(String, Vec<u8>)>,
     /// The names of the ring buffers and perf buffers.
     pub event_maps: Vec<String>,
-    program: Program,
+    pub program: Program,
     pub trace: Trace,
     pub instance: Instance,
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use libbpf_sys as k;
 
+use super::outcome::Aspect;
 use crate::bytecode::trace::{Entry, Site, helper_name};
 use crate::program::{SourceLine, Trace};
 
@@ -87,39 +88,52 @@ impl<'a> Way<'a> {
         self.trace.lines_of(site).next_back().filter(|_| is_branch)
     }
 
-    /// The last branch before it first ran a line that `other` has too, and didn't run.
-    /// With it comes the number of such shared lines that it had run by then.
-    fn leaves(&self, other: &Self) -> Option<(usize, &'a SourceLine)> {
-        let has = other
+    fn all_lines(&self) -> Lines<'a> {
+        let lines = self
             .trace
             .sites
             .iter()
-            .flat_map(|site| other.trace.lines_of(site));
-        let has: BTreeSet<_> = has.map(identity).collect();
-        let ran = other.sites().flat_map(|site| other.trace.lines_of(site));
-        let ran: BTreeSet<_> = ran.map(identity).collect();
-        let (mut shared, mut branch) = (BTreeSet::new(), None);
+            .flat_map(|site| self.trace.lines_of(site));
+        lines.map(identity).collect()
+    }
+
+    fn lines_run(&self) -> Lines<'a> {
+        let lines = self.sites().flat_map(|site| self.trace.lines_of(site));
+        lines.map(identity).collect()
+    }
+
+    /// Its last branch among `shared` before it ran a shared line that `other` didn't. With it
+    /// comes the number of shared lines that it had run by then.
+    fn leaves(&self, other: &Self, shared: &Lines) -> Option<(usize, &'a SourceLine)> {
+        let others = other.lines_run();
+        let (mut own, mut branch) = (Lines::new(), None);
         for site in self.sites() {
             for line in self
                 .trace
                 .lines_of(site)
                 .map(identity)
-                .filter(|line| has.contains(line))
+                .filter(|line| shared.contains(line))
             {
-                if let Some(branch) = branch.filter(|_| !ran.contains(&line)) {
-                    return Some((shared.len(), branch));
+                if let Some(branch) = branch.filter(|_| !others.contains(&line)) {
+                    return Some((own.len(), branch));
                 }
-                shared.insert(line);
+                own.insert(line);
             }
-            branch = self.branch_of(site).or(branch);
+            branch = self
+                .branch_of(site)
+                .filter(|line| shared.contains(&identity(line)))
+                .or(branch);
         }
         None
     }
 
-    fn last_branch(&self) -> Option<&'a SourceLine> {
-        self.sites().rev().find_map(|site| self.branch_of(site))
+    /// The last first.
+    fn branches(&self) -> impl Iterator<Item = &'a SourceLine> {
+        self.sites().rev().filter_map(|site| self.branch_of(site))
     }
 }
+
+type Lines<'a> = BTreeSet<(&'a str, u32)>;
 
 /// A port is often a copy of its original's file, so lines go by their text where that is known.
 fn identity(line: &SourceLine) -> (&str, u32) {
@@ -137,31 +151,38 @@ pub enum Parting<'a> {
     /// One helper's calls at XDP and at tc.
     Results(Call<'a>, Call<'a>),
     Branch(&'a SourceLine),
-    /// The last of each, at XDP and at tc.
+    /// The last that both took, where what follows it has no lines to go by.
+    AfterBranch(&'a SourceLine),
+    /// The last of each, at XDP and at tc, where they have none in common.
     LastBranches(&'a SourceLine, &'a SourceLine),
     NoBranch,
     Unknown,
 }
 
 impl<'a> Parting<'a> {
-    pub fn of(xdp: &Way<'a>, tc: &Way<'a>) -> Self {
+    pub fn of(xdp: &Way<'a>, tc: &Way<'a>, aspect: Aspect) -> Self {
         if let Some(parting) = Self::at_helper(&xdp.calls(), &tc.calls()) {
             return parting;
         }
-        let leavings = [xdp.leaves(tc), tc.leaves(xdp)].into_iter().flatten();
-        if let Some((_, branch)) = leavings.min_by_key(|(shared, _)| *shared) {
+        let shared: Lines = xdp
+            .all_lines()
+            .intersection(&tc.all_lines())
+            .copied()
+            .collect();
+        let leavings = [xdp.leaves(tc, &shared), tc.leaves(xdp, &shared)]
+            .into_iter()
+            .flatten();
+        if let Some((_, branch)) = leavings.min_by_key(|(lines_before, _)| *lines_before) {
             return Self::Branch(branch);
         }
-        let has_lines = |way: &Way| {
-            way.sites()
-                .any(|site| way.trace.lines_of(site).next().is_some())
-        };
-        match xdp.last_branch().zip(tc.last_branch()) {
-            Some((own, theirs)) if identity(own) != identity(theirs) => {
+        let last_shared = xdp.branches().find(|line| shared.contains(&identity(line)));
+        match (last_shared, xdp.branches().next().zip(tc.branches().next())) {
+            (Some(branch), _) if aspect == Aspect::Verdict => Self::AfterBranch(branch),
+            (None, Some((own, theirs))) if aspect == Aspect::Verdict => {
                 Self::LastBranches(own, theirs)
             }
-            _ if has_lines(xdp) && has_lines(tc) => Self::NoBranch,
-            _ => Self::Unknown,
+            (Some(_), _) => Self::NoBranch,
+            (None, _) => Self::Unknown,
         }
     }
 
@@ -221,12 +242,13 @@ impl<'a> Parting<'a> {
                 own.at_line()
             ),
             Self::Branch(line) => format!("at {line}"),
+            Self::AfterBranch(line) => format!("at or after {line}"),
             Self::LastBranches(own, theirs) => {
-                format!("the last branch at XDP was {own}, and at tc {theirs}")
+                format!(
+                    "their sources share no branch. The last at XDP was {own}; and at tc {theirs}"
+                )
             }
-            Self::NoBranch => {
-                "at no branch of the source: of the lines that both have, they ran the same".into()
-            }
+            Self::NoBranch => "at no branch: of the lines that both have, they ran the same".into(),
             Self::Unknown => return None,
         })
     }

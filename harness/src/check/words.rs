@@ -323,6 +323,7 @@ fn of_tally(tally: &Tally, findings: &Findings) -> (String, String) {
         Handover::SmallMtu => format!("out at MTU {SMALL_MTU}"),
         Handover::Merged => "merged by GRO".into(),
         Handover::NoEthernet => "no Ethernet header".into(),
+        Handover::HardwareChecksum => "CHECKSUM_COMPLETE".into(),
         Handover::Tagged => "VLAN tag in frame".into(),
     };
     (name, outcome)

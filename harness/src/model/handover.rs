@@ -16,6 +16,7 @@ named_values! {
         Merged,
         NoEthernet,
         Tagged,
+        HardwareChecksum,
     }
 }
 
@@ -33,6 +34,7 @@ impl Handover {
             Self::Merged => "with GRO on",
             Self::NoEthernet => "on a link with no Ethernet header",
             Self::Tagged => "with a VLAN tag in the frame",
+            Self::HardwareChecksum => "with a checksum from the NIC",
         }
     }
 }

@@ -271,6 +271,10 @@ impl Program {
     }
 
     pub fn test_run(&self, frame: &[u8]) -> Result<TestRun> {
+        self.test_run_with(frame, 0)
+    }
+
+    pub fn test_run_with(&self, frame: &[u8], flags: u32) -> Result<TestRun> {
         let mut out = vec![0u8; frame.len() + 4096];
         let mut options = options!(bpf_test_run_opts {
             data_in: frame.as_ptr().cast(),
@@ -278,6 +282,7 @@ impl Program {
             data_out: out.as_mut_ptr().cast(),
             data_size_out: out.len() as u32,
             repeat: 1,
+            flags: flags,
         });
         // SAFETY: both buffers are live and as long as stated.
         check("BPF_PROG_TEST_RUN", unsafe {

@@ -8,7 +8,7 @@ mod goal;
 mod novelty;
 mod solve;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,10 @@ const MOST_PROBES: usize = 400;
 /// For each block of the original, so many random changes are tried after the last one that found anything.
 const CHANGES_PER_BLOCK: usize = 20;
 
+/// For each form, the site at which a packet took a new path, if it did. The comparisons behind it
+/// may be old ones, and yet be about other bytes now, as those of an inner header are.
+type Turns = [Option<u64>; 2];
+
 #[derive(Debug, Clone, Copy)]
 pub struct Effort {
     pub packets: usize,
@@ -56,8 +60,8 @@ pub struct Search<'b, 'a> {
     /// The ways in which the two have differed, each with the site at which the original ended.
     differences: Vec<(Aspect, Option<u64>)>,
     kept: Vec<Packet>,
-    /// Indexes into `kept`.
-    to_study: VecDeque<usize>,
+    /// By their indexes in `kept`.
+    to_study: VecDeque<(usize, Turns)>,
     hashes_tried: HashSet<u64>,
     found: usize,
     tried: usize,
@@ -141,8 +145,8 @@ impl<'b, 'a> Search<'b, 'a> {
         let patience = CHANGES_PER_BLOCK * self.blocks().count().clamp(10, 200);
         let mut fruitless = 0;
         while fruitless < patience && self.may_go_on() {
-            if let Some(index) = self.to_study.pop_front() {
-                self.study(&self.kept[index].frame.clone())?;
+            if let Some((index, turns)) = self.to_study.pop_front() {
+                self.study(&self.kept[index].frame.clone(), turns)?;
                 fruitless = 0;
             } else {
                 let model = self.kept[rng.usize(..self.kept.len())].frame.clone();
@@ -175,7 +179,10 @@ impl<'b, 'a> Search<'b, 'a> {
 
     fn keep(&mut self, packet: Packet, runs: &[Run]) {
         if packet.is_novel {
-            self.to_study.push_back(self.kept.len());
+            let turn =
+                |form: usize| self.seen[form].first_new_path(self.sites(form), &runs[form].way);
+            self.to_study
+                .push_back((self.kept.len(), [ORIGINAL, OTHER].map(turn)));
             self.differences.extend(difference_in(runs));
             for (form, seen) in self.seen.iter_mut().enumerate() {
                 seen.add(&self.bench.subjects[form].trace.sites, &runs[form].way);
@@ -222,8 +229,8 @@ impl<'b, 'a> Search<'b, 'a> {
         Ok(())
     }
 
-    fn study(&mut self, frame: &[u8]) -> Result<()> {
-        let mut goals = self.goals_of(frame)?;
+    fn study(&mut self, frame: &[u8], turns: Turns) -> Result<()> {
+        let mut goals = self.goals_of(frame, turns)?;
         if goals.is_empty() {
             return Ok(());
         }
@@ -236,24 +243,30 @@ impl<'b, 'a> Search<'b, 'a> {
         Ok(())
     }
 
-    fn goals_of(&mut self, frame: &[u8]) -> Result<Vec<Goal>> {
+    fn goals_of(&mut self, frame: &[u8], turns: Turns) -> Result<Vec<Goal>> {
         let mut run = || self.run(frame.into(), Novelty::Path);
         // The first run may be that of a new flow. What differs between the others isn't the packet's doing.
         let [_, runs, again] = [run()?, run()?, run()?];
         let mut goals = Vec::new();
         for form in [ORIGINAL, OTHER] {
             let (sites, way) = (self.sites(form), &runs[form].way);
-            let reached: BTreeSet<usize> = way.iter().map(|entry| entry.site as usize).collect();
-            let open = reached
-                .into_iter()
-                .filter(|&site| self.tries[form][site] < self.tries_allowed(form, site));
+            let turn_at = way.iter().position(|entry| Some(entry.site) == turns[form]);
+            let is_open = |&(at, site): &(usize, usize)| {
+                let allowed = self.tries_allowed(form, site);
+                let is_behind_turn = turn_at.is_some_and(|turn_at| at > turn_at);
+                self.tries[form][site] < allowed
+                    || is_behind_turn && matches!(sites[site], Site::Comparison { .. })
+            };
+            let visits = way.iter().map(|entry| entry.site as usize).enumerate();
+            let open = visits.filter(is_open).map(|(_, site)| site).unique();
             let all = open.filter_map(|site| Goal::new(form, site, sites, way));
             goals.extend(all.filter(|goal| {
                 goal.value_on(sites, &again[form].way).as_ref() == Some(&goal.value)
             }));
         }
         for goal in &goals {
-            self.tries[goal.form][goal.site] += 1;
+            let tries = &mut self.tries[goal.form][goal.site];
+            *tries = tries.saturating_add(1);
         }
         Ok(goals)
     }

@@ -36,6 +36,11 @@ impl Seen {
         }
     }
 
+    pub fn first_new_path(&self, sites: &[Site], way: &[Entry]) -> Option<u64> {
+        let new = sightings(sites, way).find(|&(site, bits)| bits & !self.0[site] & PATHS != 0);
+        new.map(|(site, _)| site as u64)
+    }
+
     pub fn add(&mut self, sites: &[Site], way: &[Entry]) {
         for (site, bits) in sightings(sites, way) {
             self.0[site] |= bits;

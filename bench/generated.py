@@ -1,0 +1,110 @@
+#!/usr/bin/env python3
+"""Checks generated programs against their exports, here or in a guest. Run as root.
+
+It exits with 1 if any shows a difference that `export` doesn't declare, or if `check` fails on a
+program that loads at XDP for another reason than a refusal by name.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from generator import Generator
+
+TOP = Path(__file__).resolve().parent.parent
+BINARY = Path(os.environ.get("HOOKBENCH", TOP / "target/release/hookbench"))
+FIRST_WITH_DYNPTRS = (6, 4)
+PROGRAMS_IN_A_BOOT = 25
+SECONDS_FOR_A_PROGRAM = 30
+CHECK_EACH = """for object in *.o; do
+	hookbench check "$object:entry" --format json >"${object%.o}.json" 2>"${object%.o}.err"
+done
+rm ./*.o
+"""
+UNDECLARED = "differ in a way that isn't declared"
+FAILED = "load at XDP, and check failed"
+
+
+def release_of(kernel: Path | None) -> tuple[int, ...]:
+    name = next(kernel.glob("**/lib/modules/*")).name if kernel else os.uname().release
+    return tuple(int(number) for number in name.split(".")[:2])
+
+
+def compile_program(seed: int, has_dynptrs: bool, folder: Path) -> None:
+    headers = next(TOP.glob("target/release/build/libbpf-sys-*/out/include"))
+    folders = [TOP / "programs/bpf", headers, Path(f"/usr/include/{os.uname().machine}-linux-gnu")]
+    (folder / f"{seed}.c").write_text(Generator(seed, has_dynptrs).source())
+    flags = ["-target", "bpf", "-O2", "-g", "-w", *(f"-I{include}" for include in folders)]
+    command = ["clang", *flags, "-c", f"{seed}.c", "-o", f"given/{seed}.o"]
+    subprocess.run(command, cwd=folder, check=True, timeout=60)
+
+
+def check_all(seeds: range, kernel: Path | None, folder: Path) -> None:
+    """Leaves each one's findings and errors in `folder`."""
+    (folder / "given").mkdir(exist_ok=True)
+    has_dynptrs = release_of(kernel) >= FIRST_WITH_DYNPTRS
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda seed: compile_program(seed, has_dynptrs, folder), seeds))
+    (folder / "script").write_text(CHECK_EACH)
+    if kernel:
+        command = [str(TOP / "harness/tests/guest/boot"), str(kernel), "script", "tun"]
+    else:
+        command = ["sh", "-c", "mv given/*.o . && . ./script"]
+    environment = os.environ | {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+    limit = 60 + SECONDS_FOR_A_PROGRAM * len(seeds)
+    subprocess.run(command, cwd=folder, env=environment, check=True, timeout=limit)
+    for done in (folder / "given").iterdir():
+        done.unlink()
+
+
+def judge(seed: int, folder: Path) -> tuple[str, str]:
+    """The kind of result, and what to print about it."""
+    error = (folder / f"{seed}.err").read_text()
+    if "can't run at tc" in error or "at XDP" not in error and error:
+        return FAILED, error
+    if error:
+        return "don't load at XDP", ""
+    findings = json.loads((folder / f"{seed}.json").read_text())
+    differences = findings["differences"]
+    undeclared = [difference for difference in differences if difference["excuse"] is None]
+    if undeclared or any(tally["unrepeated"] for tally in findings["handovers"]):
+        return UNDECLARED, json.dumps(undeclared or findings["handovers"], indent=1)
+    return "differ only as declared" if differences else "don't differ at all", ""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1000, help="of programs that load at XDP")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--kernel", type=os.path.abspath, help="an unpacked kernel package")
+    parser.add_argument("--keep", type=os.path.abspath, help="a folder for sources and findings")
+    options = parser.parse_args()
+    kernel = Path(options.kernel) if options.kernel else None
+    kinds = Counter[str]()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(options.keep or scratch)
+        folder.mkdir(exist_ok=True)
+        while (lacking := options.count - kinds.total() + kinds["don't load at XDP"]) > 0:
+            start = options.first + kinds.total()
+            if kinds.total() > 2 * options.count + PROGRAMS_IN_A_BOOT:
+                sys.exit("most of the programs don't load at XDP")
+            seeds = range(start, start + min(lacking, PROGRAMS_IN_A_BOOT))
+            check_all(seeds, kernel, folder)
+            for seed in seeds:
+                kind, details = judge(seed, folder)
+                kinds[kind] += 1
+                if details:
+                    print(f"seed {seed}: {details}", flush=True)
+    for kind, count in kinds.most_common():
+        print(f"{count} {kind}")
+    sys.exit(kinds[UNDECLARED] + kinds[FAILED] > 0)
+
+
+if __name__ == "__main__":
+    main()

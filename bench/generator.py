@@ -1,0 +1,221 @@
+"""Writes small XDP programs in C, each decided by a seed.
+
+Every statement takes the packet's pointers afresh, so that any may follow any other. What a program
+reads is mixed into `sum`, which decides its branches and goes into what it writes and records.
+"""
+
+import random
+from collections.abc import Callable
+
+PRELUDE = """#include "common.h"
+
+#define SECOND_LINK 12
+#define BYTES(at, length) \\
+	({ __u8 *bytes = PACKET_START(ctx) + (at), *end = bytes + (length); barrier_var(end); \\
+	   (void *)end <= PACKET_END(ctx) ? bytes : 0; })
+
+struct bpf_dynptr;
+extern int bpf_dynptr_from_xdp(struct xdp_md *, __u64, struct bpf_dynptr *) __ksym;
+extern void *bpf_dynptr_slice(const struct bpf_dynptr *, __u32, void *, __u32) __ksym;
+
+MAP(counters, BPF_MAP_TYPE_ARRAY, __u64, 16);
+MAP(seen, BPF_MAP_TYPE_HASH, __u32, 4096);
+MAP(ports, BPF_MAP_TYPE_DEVMAP, __u32, 2);
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 16);
+} events SEC(".maps");
+"""
+
+STAGES = """
+int stage0(struct xdp_md *), stage1(struct xdp_md *);
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, 3);
+	__type(key, __u32);
+	__array(values, int(struct xdp_md *));
+} stages SEC(".maps") = {.values = {stage0, stage1}};
+"""
+
+# An offset, a width, and values that packets often have there.
+FIELDS = [
+    (0, 1, [2, 0xFF, 1]),
+    (12, 2, [0x0800, 0x86DD, 0x0806, 0x8100]),
+    (14, 1, [0x45, 0x46, 0x60]),
+    (16, 2, [40, 100, 576, 1500]),
+    (20, 1, [6, 17, 58]),
+    (22, 1, [1, 64]),
+    (23, 1, [1, 4, 6, 17, 41]),
+    (30, 4, [0xC6120002, 0x0A000001]),
+    (36, 2, [53, 80, 4789, 40002]),
+    (47, 1, [2, 0x10, 0x18]),
+    (56, 2, [80, 443, 40002]),
+]
+HEADERS = [4, 8, 14, 20, 24, 28, 36, 40, 50]
+VERDICTS = [
+    *["XDP_PASS"] * 4,
+    *["XDP_TX"] * 2,
+    "XDP_DROP",
+    "XDP_ABORTED",
+    "77",
+    "sum & 3",
+    "bpf_redirect(SECOND_LINK, 0)",
+    "bpf_redirect_map(&ports, sum & 3, XDP_PASS)",
+]
+DEEPEST = 2
+
+
+class Generator:
+    def __init__(self, seed: int, has_dynptrs: bool) -> None:
+        self.random = random.Random(seed)
+        self.functions: list[str] = []
+        self.may_tail_call = False
+        # A program that only reads has an export that keeps GRO on, and so has more to prove.
+        self.kinds: list[Callable[[int], str]] = [self.read, self.branch, self.branch]
+        others = [self.read_behind_ip, self.loop, self.length, self.load, self.write, self.write]
+        others += [self.readdress, self.store, self.push, self.pop, self.move_tail, self.count]
+        others += [self.remember, self.report, self.call, self.call, self.tail_call, self.tail_call]
+        others += [self.dynptr] * 2 * has_dynptrs
+        self.kinds += self.random.sample(others, self.random.randint(1, 6))
+
+    def source(self) -> str:
+        has_stages = self.tail_call in self.kinds
+        for stage in ["stage0", "stage1"] * has_stages:
+            self.function(f'SEC("xdp") int {stage}', 1)
+        self.may_tail_call = has_stages
+        self.function('SEC("xdp") int entry', 0)
+        return PRELUDE + STAGES * has_stages + "".join(self.functions)
+
+    def function(self, declaration: str, depth: int) -> None:
+        body = self.block(depth, 5)
+        self.functions.append(
+            f"\n{declaration}(struct xdp_md *ctx)\n{{\n__u32 sum = 0;\n__u8 *p;\n{body}\n"
+            f"if (sum % 3 == 1) {self.verdict()}\n{self.verdict()}\n}}\n"
+        )
+
+    def block(self, depth: int, most: int) -> str:
+        count = self.random.randint(1, most)
+        return "\n".join(self.random.choice(self.kinds)(depth) for _ in range(count))
+
+    def verdict(self) -> str:
+        return f"return {self.random.choice(VERDICTS)};"
+
+    def otherwise(self) -> str:
+        return self.random.choice([";", self.verdict()])
+
+    def offset(self) -> int:
+        return self.random.randrange(self.random.choice([14, 42, 42, 80, 300]))
+
+    def read(self, _depth: int) -> str:
+        return (
+            f"if ((p = BYTES({self.offset()}, 2))) sum = sum * 31 + p[0] + (p[1] << 8); "
+            f"else {self.otherwise()}"
+        )
+
+    def branch(self, depth: int) -> str:
+        at, width, values = self.random.choice(FIELDS)
+        field = " | ".join(f"(__u32)p[{i}] << {8 * (width - 1 - i)}" for i in range(width))
+        test = self.random.choice(["==", "==", "!=", "<", ">="])
+        body = self.block(depth + 1, 3) if depth < DEEPEST else "sum++;"
+        return (
+            f"if ((p = BYTES({at}, {width})) && ({field}) {test} {self.random.choice(values)}u) "
+            f"{{\n{body}\n{self.otherwise()}\n}}"
+        )
+
+    def read_behind_ip(self, _depth: int) -> str:
+        at = 14 + self.random.randrange(24)
+        return f"if ((p = BYTES(14, 1)) && (p = BYTES({at} + (*p & 15) * 4, 1))) sum += *p;"
+
+    def loop(self, _depth: int) -> str:
+        turns = self.random.choice([8, 40])
+        stride = self.random.choice([1, 9, 37])
+        return (
+            f'_Pragma("nounroll") for (__u64 i = 0; i < {turns * stride}; i += {stride}) '
+            "{ if (!(p = BYTES(i, 1))) break; sum += *p; }"
+        )
+
+    def length(self, _depth: int) -> str:
+        ways = ["PACKET_END(ctx) - PACKET_START(ctx)", "bpf_xdp_get_buff_len(ctx)"]
+        return f"sum += {self.random.choice(ways)};"
+
+    def load(self, _depth: int) -> str:
+        return (
+            f"{{ __u32 word = 0; sum += bpf_xdp_load_bytes(ctx, {self.offset()}, &word, 4); "
+            "sum += word; }"
+        )
+
+    def write(self, _depth: int) -> str:
+        value = self.random.choice(["sum", "*p + 1", "*p"])
+        return f"if ((p = BYTES({self.offset()}, 1))) *p = {value};"
+
+    def readdress(self, _depth: int) -> str:
+        changes = [
+            "__u8 mac[6]; __builtin_memcpy(mac, p, 6); __builtin_memcpy(p, p + 6, 6); "
+            "__builtin_memcpy(p + 6, mac, 6);",
+            "__builtin_memset(p, 0xff, 6);",
+            self.ethernet_header(),
+        ]
+        return f"if ((p = BYTES(0, 14))) {{ {self.random.choice(changes)} }}"
+
+    def ethernet_header(self) -> str:
+        last = self.random.choice([2, 2, 4])
+        ether_type = self.random.choice([0x0800, 0x0800, 0x86DD, 0x8100, 0x8847])
+        header = [2, 0, 0, 0, 0, last, 2, 0, 0, 0, 0, 1, ether_type >> 8, ether_type & 0xFF]
+        return " ".join(f"p[{at}] = {byte};" for at, byte in enumerate(header))
+
+    def store(self, _depth: int) -> str:
+        return f"{{ __u16 word = sum; sum += bpf_xdp_store_bytes(ctx, {self.offset()}, &word, 2); }}"
+
+    def move_head(self, delta: int) -> str:
+        header = f"if ((p = BYTES(0, 14))) {{ {self.ethernet_header()} }}"
+        return (
+            f"if (bpf_xdp_adjust_head(ctx, {delta})) {self.otherwise()}\n"
+            f"{self.random.choice([header, header, ''])}"
+        )
+
+    def push(self, _depth: int) -> str:
+        return self.move_head(-self.random.choice(HEADERS))
+
+    def pop(self, _depth: int) -> str:
+        return self.move_head(self.random.choice(HEADERS))
+
+    def move_tail(self, _depth: int) -> str:
+        delta = self.random.choice([-100, -20, -4, -1, 1, 4, 32])
+        return f"if (bpf_xdp_adjust_tail(ctx, {delta})) {self.otherwise()}"
+
+    def count(self, _depth: int) -> str:
+        return "{ __u64 *count = lookup(&counters, sum & 15); if (count) ++*count; }"
+
+    def remember(self, _depth: int) -> str:
+        return (
+            "{ __u32 key = sum & 0xfff, value = sum, *known = lookup(&seen, key); "
+            "if (known) sum += *known + 1; else bpf_map_update_elem(&seen, &key, &value, BPF_ANY); }"
+        )
+
+    def report(self, _depth: int) -> str:
+        return "{ __u32 event = sum; bpf_ringbuf_output(&events, &event, 4, 0); }"
+
+    def call(self, depth: int) -> str:
+        if depth >= DEEPEST:
+            return self.read(depth)
+        name = f"part{self.random.getrandbits(32)}"
+        self.function(f"{self.random.choice(['static', ''])} __noinline int {name}", depth + 1)
+        return self.random.choice([f"sum += {name}(ctx);", f"if (sum & 1) return {name}(ctx);"])
+
+    def tail_call(self, depth: int) -> str:
+        if not self.may_tail_call:
+            return self.read(depth)
+        return f"bpf_tail_call(ctx, &stages, {self.random.choice(['0', '1', 'sum & 3'])});"
+
+    def dynptr(self, _depth: int) -> str:
+        at = self.offset()
+        uses = [
+            f"sum += !bpf_dynptr_read(&word, 2, &packet, {at}, 0); sum += word;",
+            f"sum += !bpf_dynptr_write(&packet, {at}, &word, 2, 0);",
+            f"if ((p = bpf_dynptr_slice(&packet, {at}, 0, 2))) sum += p[1];",
+            f"if ((p = bpf_dynptr_slice(&packet, {at}, &word, 2))) sum += p[1];",
+        ]
+        return (
+            "{ struct bpf_dynptr packet; __u16 word = sum; "
+            f"if (!bpf_dynptr_from_xdp(ctx, 0, &packet)) {{ {self.random.choice(uses)} }} }}"
+        )
