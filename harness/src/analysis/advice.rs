@@ -8,8 +8,8 @@ use super::arm::Arm;
 use super::measured::Measured;
 use super::shares::NOTABLE;
 use super::{behaviour, work};
-use crate::model::{Family, Hook, Key, Kind, Label, Method, Question, fact, param};
-use crate::record::Condition;
+use crate::model::{Family, Hook, Key, Kind, Label, Link, Method, Offloads, Question, fact, param};
+use crate::record::{Checked, Condition};
 use crate::stats::{Answer, Difference};
 
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub struct Advice {
     /// Arms that qualify, and lack the cost by which the others are ranked.
     pub not_compared: Vec<Label>,
     pub export: Option<Export>,
+    /// Where the arm that it names moves a user's program to the other hook.
+    pub evidence: Option<Evidence>,
     /// What the leader costs more than the kernel's own forwarding, if it does that in its place
     /// and is shown to be dearer.
     pub over_forwarding: Option<Difference>,
@@ -82,6 +84,15 @@ impl Contest {
     pub fn advises_leader(&self) -> bool {
         matches!(self.finding, Finding::Cheaper | Finding::Same)
     }
+}
+
+/// That the program does the same at the hook that is advised.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Evidence {
+    /// `None` if it wasn't compared.
+    pub checked: Option<Checked>,
+    /// Whether the advice holds only so. It can't if the figures are with GRO.
+    pub needs_gro_off: bool,
 }
 
 /// How to get a user's XDP program to the tc hook that is advised.
@@ -149,6 +160,7 @@ impl Advice {
         };
         Some(Self {
             export: export(case, &choice),
+            evidence: evidence(case, &choice),
             over_forwarding: over_forwarding(arms, &choice, measures.cost),
             not_compared: unranked.iter().map(|arm| arm.label.clone()).collect(),
             choice,
@@ -275,6 +287,26 @@ fn over_forwarding(arms: &[Arm], choice: &Choice, cost: Key) -> Option<Differenc
     leader
         .minus(none, cost)
         .filter(|_| does_the_same && beats(none, leader, cost))
+}
+
+fn evidence(case: &Measured, choice: &Choice) -> Option<Evidence> {
+    let Choice::Contest(contest) = choice else {
+        return None;
+    };
+    let checked = case.case.checked.clone();
+    let can_have_gro = case.params.get(param::LINK) != Some(Link::Lo);
+    let has_gro = case.params.get(param::OFFLOADS) == Some(Offloads::Gro);
+    let needs_gro_off = matches!(
+        checked,
+        Some(Checked::Alike {
+            needs_gro_off: true,
+            ..
+        })
+    );
+    (contest.advises_leader() && behaviour::is_moved(case, &contest.leader)).then_some(Evidence {
+        checked,
+        needs_gro_off: needs_gro_off && can_have_gro && !has_gro,
+    })
 }
 
 fn export(case: &Measured, choice: &Choice) -> Option<Export> {

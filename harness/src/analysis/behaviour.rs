@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use super::measured::Measured;
 use super::shares::{NOTABLE, are_clearly_merged};
 use crate::model::{Caveat, Family, Hook, Label, Link, Offloads, Side, fact, param};
-use crate::record::{Counts, Outcome};
+use crate::record::{Checked, Counts, Outcome};
 use crate::stats::Summary;
 
 /// Windows cut a varied flow at random, so shares must differ by this many margins.
@@ -60,6 +60,8 @@ pub enum Fault {
     LessWork { share: f64 },
     /// Its figures are with GRO, which the program's export turns off because of `what` it does.
     Merged { frames_per_skb: f64, what: String },
+    /// `check` found a packet that it treats differently from the original.
+    Unlike { how: String },
 }
 
 impl Fault {
@@ -113,7 +115,7 @@ pub enum Loss {
 }
 
 /// Why verdicts may have differed.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Cause {
     OtherVersion,
     NonLinear,
@@ -121,6 +123,8 @@ pub enum Cause {
     Gro,
     /// The same, where the program has the kernel judge a length.
     GroAndMtu,
+    /// What `check` saw.
+    Checked(String),
 }
 
 pub fn fault(case: &Measured, summary: &Summary) -> Option<Fault> {
@@ -138,6 +142,23 @@ pub fn fault(case: &Measured, summary: &Summary) -> Option<Fault> {
         .or_else(|| spoiled_checksums(summary))
         .or_else(|| skipped_work(case, summary))
         .or_else(|| gain_from_gro(case, summary))
+        .or_else(|| found_by_check(case, summary))
+}
+
+fn found_by_check(case: &Measured, summary: &Summary) -> Option<Fault> {
+    let Some(Checked::Unlike { how }) = &case.case.checked else {
+        return None;
+    };
+    is_moved(case, summary.label()).then(|| Fault::Unlike { how: how.clone() })
+}
+
+/// Whether this arm runs a user's program at the hook that it wasn't written for.
+pub fn is_moved(case: &Measured, label: &Label) -> bool {
+    let is_at_other_hook = label
+        .arm
+        .family()
+        .is_some_and(|family| family != written_for(case));
+    is_at_other_hook && !label.is_baseline() && case.users_program().is_some()
 }
 
 pub fn written_for(case: &Measured) -> Family {
@@ -361,6 +382,11 @@ fn likely_causes(case: &Measured, label: &Label, own: &Counts, theirs: &Counts) 
         (may_read_on && (own.partly_visible > 0 || theirs.partly_visible > 0))
             .then_some(Cause::NonLinear),
         (own.vlan_tagged > 0).then_some(Cause::VlanTag),
+        match &case.case.checked {
+            Some(Checked::Alike { helper, .. }) => helper.clone().map(Cause::Checked),
+            Some(Checked::Unlike { how }) => Some(Cause::Checked(how.clone())),
+            _ => None,
+        },
     ];
     causes.into_iter().flatten().collect()
 }

@@ -2,7 +2,7 @@
 
 use super::advice::{self, Advice, Measures};
 use super::arm::Arm;
-use super::behaviour::{self, Undelivered};
+use super::behaviour::{self, Fault, Undelivered};
 use super::copying::Copying;
 use super::linearization::Linearization;
 use super::measured::Measured;
@@ -95,6 +95,16 @@ impl Case {
             advice: Advice::of(case, &arms, measures, question),
             arms,
         }
+    }
+
+    /// Whether `check` has a bearing: on advice to move the program, or on why its verdicts differed.
+    pub fn calls_for_check(&self) -> bool {
+        let is_unexplained = |arm: &Arm| matches!(&arm.fault, Some(Fault::Verdicts { causes, .. }) if causes.is_empty());
+        let moves_program = self
+            .advice
+            .as_ref()
+            .is_some_and(|advice| advice.evidence.is_some());
+        moves_program || self.has_users_program && self.arms.iter().any(is_unexplained)
     }
 
     pub fn origin_of(&self, key: Key) -> Origin {

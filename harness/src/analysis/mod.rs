@@ -22,7 +22,7 @@ mod versions;
 mod windows;
 mod work;
 
-pub use advice::{Advice, Choice, Contest, Export, Finding, Reason};
+pub use advice::{Advice, Choice, Contest, Evidence, Export, Finding, Reason};
 pub use arm::Arm;
 pub use behaviour::{Cause, Fate, Fault, Loss};
 pub use case::{Case, Payload};
@@ -39,5 +39,5 @@ pub use windows::{Gauged, Origin, Used};
 pub use work::{Missed, Work};
 
 // The plain values that findings are made of.
-pub use crate::record::{Condition, Events, Outcome, Profile, Retries};
+pub use crate::record::{Checked, Condition, Events, Outcome, Profile, Retries};
 pub use crate::stats::{Answer, Basis, Difference, Estimate, FEWEST_BEYOND};

@@ -36,7 +36,8 @@ pub struct Findings {
     pub differences: Vec<Difference>,
     /// The first of those that is a failure.
     pub first: Option<Difference>,
-    /// Whether the commands that attach the other form do so.
+    /// Whether the other form is one that `export` writes, and whether the commands for it turn GRO off.
+    pub is_an_export: bool,
     pub turns_gro_off: bool,
     /// Trials in which the original differed from its own control.
     pub unsteady: u64,

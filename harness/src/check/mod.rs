@@ -13,6 +13,7 @@ mod judge;
 mod link;
 mod observer;
 mod outcome;
+mod quick;
 mod search;
 mod stock;
 mod subject;
@@ -34,6 +35,7 @@ use crate::model::{Family, Form, Pull};
 use crate::pcap::Capture;
 use crate::program::export::{self, Section};
 use crate::program::{Presets, Selection, Trace, maps};
+use crate::record::Checked;
 use crate::testbed::REDIRECT_IFINDEX;
 use bench::{Bench, ORIGINAL, OTHER};
 use compare::Comparison;
@@ -44,11 +46,11 @@ use search::{Effort, Found, Search};
 use subject::Version;
 use trial::{Origin, Packet};
 
-pub const THOROUGH: Effort = Effort {
+const THOROUGH: Effort = Effort {
     packets: 60_000,
     time: Duration::from_secs(2),
 };
-pub const QUICK: Effort = Effort {
+const QUICK: Effort = Effort {
     packets: 5_000,
     time: Duration::from_millis(500),
 };
@@ -60,15 +62,23 @@ pub struct Check {
     pub pcap: Option<PathBuf>,
 }
 
-/// With the frames that were compared.
+/// The findings, and the frames that were compared.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub struct Checked {
+pub struct Results {
     pub findings: Findings,
     pub frames: Vec<Vec<u8>>,
 }
 
 impl Check {
-    pub fn run(mut self, effort: Effort) -> Result<Checked> {
+    pub fn run(self) -> Result<Results> {
+        self.run_with(THOROUGH)
+    }
+
+    pub fn run_quickly(self) -> Result<Checked> {
+        quick::summary(self.run_with(QUICK).map(|results| results.findings))
+    }
+
+    fn run_with(mut self, effort: Effort) -> Result<Results> {
         self.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
         self.presets.has_fixed_seeds = true;
         let (rules, [original, other]) = self.versions()?;
@@ -80,6 +90,7 @@ impl Check {
             },
             hooks: [original, other].map(|version| version.form.family().to_string()),
             kernel: nix::sys::utsname::uname()?.release().display().to_string(),
+            is_an_export: matches!(rules, Rules::Export(_)),
             turns_gro_off: rules.turn_gro_off(),
             ..Findings::default()
         };
@@ -111,7 +122,7 @@ impl Check {
         };
         describe_subjects(&bench, &mut findings);
         let frames = packets.into_iter().map(|packet| packet.frame).collect();
-        Ok(Checked { findings, frames })
+        Ok(Results { findings, frames })
     }
 
     /// The original and the other form.

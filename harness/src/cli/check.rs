@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::presets::PresetArgs;
 use super::print::FormatArg;
 use super::status::Status;
-use crate::check::{self, Check, Checked, words};
+use crate::check::{Check, Results, words};
 use crate::error::ensure_usage;
 use crate::files::{self, Destination};
 use crate::machine::{self, Capability};
@@ -66,7 +66,7 @@ pub fn check(args: &CheckArgs) -> Result<Status> {
     let delivery = Delivery::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
     let check = args.read()?;
     machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
-    let Checked { findings, frames } = check.run(check::THOROUGH)?;
+    let Results { findings, frames } = check.run()?;
     delivery.deliver(&words::of_one(&findings, delivery.format)?, &frames)?;
     Ok(status_of(findings.agree()))
 }
@@ -85,8 +85,8 @@ impl Delivery {
     }
 
     /// Each comes with the name of its kernel.
-    pub fn of_kernels(&self, kernels: Vec<(String, Checked)>) -> Result<Status> {
-        let split = |(name, checked): (String, Checked)| ((name, checked.findings), checked.frames);
+    pub fn of_kernels(&self, kernels: Vec<(String, Results)>) -> Result<Status> {
+        let split = |(name, results): (String, Results)| ((name, results.findings), results.frames);
         let (findings, frames): (Vec<_>, Vec<_>) = kernels.into_iter().map(split).unzip();
         let frames = frames.into_iter().flatten().unique().collect_vec();
         self.deliver(&words::of_kernels(&findings, self.format)?, &frames)?;

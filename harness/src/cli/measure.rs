@@ -6,14 +6,18 @@ use super::exhibits::Collector;
 use super::run::{self, RunArgs};
 use super::shared::{DeviceArgs, MeasuringArgs};
 use super::tx::TxArgs;
+use crate::analysis::Findings;
+use crate::check::Check;
 use crate::engine::{self, Hosts, Observer, RealTime};
 use crate::host::local::Local;
 use crate::host::remote::Remote;
 use crate::machine::{self, Capability, Cpus};
-use crate::model::{Kind, Unit};
+use crate::model::{Kind, Unit, param};
+use crate::plan::RunOptions;
 use crate::probe::profile;
 use crate::record::Record;
 use crate::traffic::netperf;
+use crate::{files, terminal};
 
 pub fn run(
     args: &RunArgs,
@@ -40,7 +44,40 @@ pub fn run(
     }
     record.kind = Kind::Run;
     let outcome = engine::measure(&plan, &mut hosts, &RealTime, &mut collector, record);
-    outcome.and(collector.save())
+    outcome.and(collector.save())?;
+    drop(hosts);
+    check_programs(&options, record)
+}
+
+/// Has a quick `check` compare each program for which the figures call for one.
+fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
+    let findings = Findings::of(record)?;
+    let wanting = findings.cases.iter().filter(|case| case.calls_for_check());
+    let wanted: Vec<String> = wanting
+        .filter_map(|case| case.params.get(param::PROGRAM))
+        .collect();
+    for program in options
+        .programs
+        .iter()
+        .filter(|program| wanted.contains(&program.label()))
+    {
+        terminal::working_on(format!("checking {}", program.label()));
+        let check = Check {
+            program: program.clone(),
+            tc_version: options.tc_version.clone(),
+            presets: options.presets.clone(),
+            pcap: None,
+        };
+        let checked = check.run_quickly()?;
+        let path = program.path.as_deref().and_then(files::relative);
+        for case in &mut record.cases {
+            if case.params.get(param::PROGRAM) == Some(program.label()) && case.program_path == path
+            {
+                case.checked = Some(checked.clone());
+            }
+        }
+    }
+    Ok(())
 }
 
 pub fn tx(

@@ -11,7 +11,7 @@ use super::status::Status;
 use super::tx::TxArgs;
 use super::vm_args::VmArgs;
 use super::{gate, measure};
-use crate::check::{Checked, THOROUGH};
+use crate::check::Results;
 use crate::error::{ensure_usage, usage};
 use crate::lab::vm::guest::Answer;
 use crate::lab::vm::{self, Errand, NIC_PORTS};
@@ -110,11 +110,11 @@ fn check(
     // What is wrong with the files needs no boot to be found.
     args.read()?;
     let mut kernels = Vec::new();
-    let outcome = vm::ask_each(options, &errand, |name, answer: Answer<Checked>| {
-        let mut checked = answer.content;
+    let outcome = vm::ask_each(options, &errand, |name, answer: Answer<Results>| {
+        let mut results = answer.content;
         let complaint = answer.kernels_complaint.map(|warning| warning.to_string());
-        checked.findings.warnings.extend(complaint);
-        kernels.push((name, checked));
+        results.findings.warnings.extend(complaint);
+        kernels.push((name, results));
     });
     let status = if kernels.is_empty() {
         Status::Failed
@@ -163,7 +163,7 @@ fn errand_for_tx(args: &TxArgs) -> Result<Errand> {
 #[serde(untagged)]
 pub enum FromGuest {
     Measured(Record),
-    Checked(Box<Checked>),
+    Checked(Box<Results>),
 }
 
 pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<FromGuest> {
@@ -172,7 +172,7 @@ pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<FromGuest> {
     match Cli::try_parse_from(arguments)?.command {
         Command::Run { args, .. } => measure::run(&args, unit, &mut record, observer)?,
         Command::Tx { args, .. } => measure::tx(&args, unit, &mut record, observer)?,
-        Command::Check(args) => return Ok(FromGuest::Checked(args.read()?.run(THOROUGH)?.into())),
+        Command::Check(args) => return Ok(FromGuest::Checked(args.read()?.run()?.into())),
         _ => bail!("a guest runs `run`, `tx` or `check`"),
     }
     record.complete = true;

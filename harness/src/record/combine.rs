@@ -173,6 +173,7 @@ impl Case {
 
     fn append_run(&mut self, more: Self) {
         self.runs = [self.run_lengths(), more.run_lengths()].concat();
+        self.checked = self.checked.take().or(more.checked);
         // Either is kept only if every run has it.
         if self.blocks.is_empty() || more.blocks.is_empty() {
             self.blocks.clear();

@@ -3,6 +3,7 @@
 //! docs/results.md describes the format. A file that a release has saved must open in every
 //! later one, so a change here is either an optional new field or a new [`FORMAT`].
 
+mod checked;
 mod combine;
 pub mod file;
 mod histogram;
@@ -10,6 +11,7 @@ mod outcome;
 mod round;
 mod warning;
 
+pub use checked::Checked;
 pub use histogram::Histogram;
 pub use outcome::{Calls, Census, Coverage, Outcome};
 pub use round::{Counts, Delivery, Events, Pool, Round, Sample};
@@ -101,6 +103,9 @@ pub struct Case {
     pub calls: Option<Calls>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baselines_calls: Option<Calls>,
+    /// Only where there was advice to move the program, or its verdicts differed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked: Option<Checked>,
     /// The MTU as the receiver's device reported it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_mtu: Option<usize>,

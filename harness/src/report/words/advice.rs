@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{figures, windows};
 use crate::analysis::{
-    Advice, Case, Choice, Condition, Contest, Export, Finding, Findings, Reason,
+    Advice, Case, Checked, Choice, Condition, Contest, Evidence, Export, Finding, Findings, Reason,
 };
 use crate::model::{Arm, Family, Hook, Label, Link, Offloads, param};
 use crate::report::document::Block;
@@ -31,13 +31,47 @@ pub fn of_case(case: &Case) -> Vec<String> {
         ),
         Choice::Contest(contest) => of_contest(case, contest),
     }];
-    sentences.extend(offloads(&[case]));
+    sentences.extend(offloads(&[case]).filter(|_| !needs_gro_off(case)));
+    sentences.extend(advice.evidence.as_ref().map(of_evidence));
     sentences.extend(advice.over_forwarding.map(|gap| {
         let gap = numbers::with_margin(gap.estimate);
         format!("The kernel's own forwarding takes {gap} less still.")
     }));
     sentences.extend(not_compared(advice).map(|arms| format!("{arms}.")));
     sentences
+}
+
+fn needs_gro_off(case: &Case) -> bool {
+    let evidence = case
+        .advice
+        .as_ref()
+        .and_then(|advice| advice.evidence.as_ref());
+    evidence.is_some_and(|evidence| evidence.needs_gro_off)
+}
+
+fn of_evidence(evidence: &Evidence) -> String {
+    match &evidence.checked {
+        Some(Checked::Alike {
+            packets,
+            coverage,
+            exceptions,
+            ..
+        }) => {
+            let reach = coverage
+                .map(|coverage| format!(" that reach {} of its blocks", percent(coverage.share())));
+            let except =
+                (!exceptions.is_empty()).then(|| format!(", except {}", as_list(exceptions)));
+            format!(
+                "The program does the same at both hooks on {packets} packets{}{}.",
+                reach.unwrap_or_default(),
+                except.unwrap_or_default()
+            )
+        }
+        Some(Checked::Failed { reason }) => {
+            format!("Whether the program does the same there couldn't be checked: {reason}.")
+        }
+        _ => "`hookbench check` tells whether the program does the same there.".into(),
+    }
 }
 
 /// Under which the advice among `cases` was earned.
@@ -84,6 +118,9 @@ fn of_contest(case: &Case, contest: &Contest) -> String {
     } = contest;
     let cost = cost(case, leader);
     let lead = match leader.arm {
+        Arm::Hook(_) if needs_gro_off(case) => {
+            format!("Use {leader}, with GRO off: it takes {cost}")
+        }
         Arm::Hook(_) => format!("Use {leader}: it takes {cost}"),
         _ => format!("Send with {leader}: it takes {cost}"),
     };
@@ -222,6 +259,7 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         let advised_cases = advised.iter().map(|&(index, _)| &findings.cases[index]);
         sentences.extend(offloads(&advised_cases.collect_vec()));
     }
+    sentences.extend(evidence_in_sweep(findings, &names));
     let is_dearer = |case: &Case| {
         case.advice
             .as_ref()
@@ -240,6 +278,27 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
     let left_out = advice.iter().filter_map(|(_, advice)| not_compared(advice));
     sentences.extend(left_out.unique().map(|arms| format!("{arms}.")));
     sentences
+}
+
+/// A sentence for each program, and one for the cases that need GRO off.
+fn evidence_in_sweep(findings: &Findings, names: &Names) -> Vec<String> {
+    let program_of = |case: &Case| case.params.get(param::PROGRAM).unwrap_or_default();
+    let has_one_program = findings.cases.iter().map(program_of).all_equal();
+    let of_program = |case: &Case| {
+        let sentence = of_evidence(case.advice.as_ref()?.evidence.as_ref()?);
+        Some(if has_one_program {
+            sentence
+        } else {
+            format!("{}: {sentence}", program_of(case))
+        })
+    };
+    let needing = findings.cases.iter().positions(needs_gro_off).collect_vec();
+    let about_gro = (!needing.is_empty())
+        .then(|| format!("At tc, GRO must stay off{}.", names.only_for(&needing)));
+    about_gro
+        .into_iter()
+        .chain(findings.cases.iter().filter_map(of_program).unique())
+        .collect()
 }
 
 /// Which of `cls_bpf` and `tcx` leads often changes from case to case within the noise. The sentence

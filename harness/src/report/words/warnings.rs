@@ -321,6 +321,7 @@ fn of_fault(fault: &Fault, arm: &str) -> String {
              skb holds only the pseudo-header's sum, so an update that suits a single frame spoils it",
             percent(*share)
         ),
+        Fault::Unlike { how } => format!("{how}. `hookbench check` shows the packet"),
         Fault::LessWork { share } => format!(
             "the program couldn't see the non-linear data in {} of the skbs{at}, and may \
              read past the headers",
@@ -376,7 +377,12 @@ fn of_causes(causes: &[Cause]) -> String {
     if causes.is_empty() {
         return "state or time in the program, or a helper that differs at tc; try `hookbench check`".into();
     }
-    let in_words = |cause: &Cause| match cause {
+    causes.iter().map(of_cause).join("; or ")
+}
+
+fn of_cause(cause: &Cause) -> &str {
+    match cause {
+        Cause::Checked(what) => what,
         Cause::OtherVersion => "a change in what the program decides",
         Cause::NonLinear => "non-linear data, which a program can't read directly without a pull",
         Cause::VlanTag => "the VLAN tag, which is stripped between XDP and tc",
@@ -384,6 +390,5 @@ fn of_causes(causes: &[Cause]) -> String {
             "GRO, which at tc gives bpf_fib_lookup or bpf_check_mtu a length above the MTU"
         }
         Cause::Gro => "GRO, which merges packets for tc but not for generic XDP",
-    };
-    causes.iter().map(in_words).join("; or ")
+    }
 }
