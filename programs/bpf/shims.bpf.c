@@ -123,6 +123,16 @@ static __always_inline long shrink(struct __sk_buff *skb, __u32 by, void *buffer
 }
 
 /*
+ * After a call of an XDP helper that resizes, the verifier takes every packet
+ * pointer for a mere number, and a compiler may go on to calculate with it. So each
+ * way out of a stand-in calls a helper that has the same effect. This one always fails.
+ */
+static __always_inline long invalid(struct __sk_buff *skb)
+{
+	return bpf_skb_change_tail(skb, 0, ~0ULL);
+}
+
+/*
  * The room is made or taken behind the Ethernet header, so that header is carried
  * over, and new room is all zeros. Afterwards the program is to find `pulled` bytes
  * linear again.
@@ -134,7 +144,7 @@ long adjust_head(struct __sk_buff *skb, int delta, __u64 pulled)
 
 	if (delta < -XDP_PACKET_HEADROOM ||
 	    bpf_skb_load_bytes(skb, delta > 0 ? delta : 0, buffer, ETH_HLEN))
-		return -EINVAL;
+		return invalid(skb);
 	if (delta < 0) {
 		if (adjust_room(skb, -delta) || bpf_skb_store_bytes(skb, 0, zeros, ETH_HLEN, 0) ||
 		    bpf_skb_store_bytes(skb, -delta, buffer, ETH_HLEN, 0))
@@ -146,6 +156,8 @@ long adjust_head(struct __sk_buff *skb, int delta, __u64 pulled)
 			pulled = skb->len;
 		if (PACKET_END(skb) - PACKET_START(skb) < pulled && bpf_skb_pull_data(skb, pulled))
 			return -ENOMEM;
+	} else {
+		invalid(skb);
 	}
 	return 0;
 }
@@ -156,7 +168,7 @@ long adjust_tail(struct __sk_buff *skb, int delta)
 	long length = (long)skb->len + delta;
 
 	if (length < ETH_HLEN)
-		return -EINVAL;
+		return invalid(skb);
 	return bpf_skb_change_tail(skb, length, 0);
 }
 

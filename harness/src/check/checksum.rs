@@ -35,9 +35,12 @@ pub fn try_all(bench: &mut Bench, packets: &[Packet]) -> Result<(Tally, Option<D
         // A test run has another device, and refuses some short frames.
         let is_like_the_link =
             |passed: &[u8]| program.test_run(frame).is_ok_and(|run| run.frame == passed);
+        // A sum of nothing but zeros may come out as 0 or as 0xffff, and a test run tells those apart.
+        let has_a_sum = frame[ETHERNET_BYTES..].iter().any(|&byte| byte != 0);
         match &outputs[..] {
             [passed]
                 if passed.place == Place::Stack
+                    && has_a_sum
                     && sum(&passed.frame) == sum(frame)
                     && is_like_the_link(&passed.frame) => {}
             _ => continue,

@@ -133,6 +133,10 @@ impl Link {
             self.collect(observer, &mut seen);
         }
         seen.outcome.leave_out_runts();
+        seen.outcome.forget_protocol_of_empty_frames();
+        if self.hook == Family::Xdp && trial.handover != Handover::NoEthernet {
+            seen.outcome.assume_ethernet_header();
+        }
         if trial.handover == Handover::FilterBehind {
             seen.outcome.leave_out_the_stacks_own();
         }

@@ -14,7 +14,7 @@ const REGROWN: &str = "bytes that bpf_xdp_adjust_head has removed don't come bac
 const MERGED_RECORDS: &str = "with GRO on, the program runs once for an skb that was merged from several TCP or \
     UDP packets of one flow, so it counts or reports them as one. Turning GRO off prevents that";
 const MERGED_READS: &str = "with GRO on, the program sees only the first of the TCP or UDP packets that were merged \
-    into an skb. If it acts on sequence numbers, lengths, checksums or the payload, turn GRO off";
+    into an skb, and their joint length. If it acts on sequence numbers, lengths, checksums or the payload, turn GRO off";
 const VLAN_HANDLED: &str = "the program looks for VLAN tags, and at tc the outer tag is always gone from the \
     frame. Where the NIC left it in for XDP (`ethtool -k` shows rx-vlan-offload off), a tagged packet now looks untagged";
 const VLAN: &str = "where the NIC leaves a VLAN tag in the frame, the original saw it, and the export sees the \

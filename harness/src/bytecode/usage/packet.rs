@@ -130,6 +130,10 @@ impl Survey<'_> {
     }
 
     fn look_up_to(&mut self, op: &Op, end: i64) {
+        // A bound within the payload is a test of the length, even if nothing is read there.
+        if self.payload_at.is_some_and(|payload_at| end > payload_at) {
+            self.usage.note(Act::ReadsWhatVaries, op);
+        }
         let reach = match end {
             ..=FURTHEST_OFFSET => Reach::Bytes(end.max(0) as u32),
             _ => Reach::Unbounded,
