@@ -133,7 +133,6 @@ impl Link {
             self.collect(observer, &mut seen);
         }
         seen.outcome.leave_out_runts();
-        seen.outcome.forget_protocol_of_empty_frames();
         if self.hook == Family::Xdp && trial.handover != Handover::NoEthernet {
             seen.outcome.assume_ethernet_header();
         }

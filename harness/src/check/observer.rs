@@ -142,7 +142,7 @@ impl Observation {
             Some(Seen::Mismarked) => return self.of_sent.protocol = Some(sighting.protocol),
             Some(Seen::Stack) => {
                 self.of_passed = Marks {
-                    protocol: Some(sighting.protocol),
+                    protocol: Some(without_raw_802_3(sighting.protocol)),
                     packet_type: Some(sighting.packet_type as u8),
                     has_ethernet_header: sighting.has_ethernet_header != 0,
                 };
@@ -180,5 +180,14 @@ fn verdict_of(sighting: &Sighting) -> Verdict {
             absent_target: Some(sighting.absent_target).filter(|&index| index != 0),
         },
         _ => Verdict::Drop,
+    }
+}
+
+/// The kernel tells Novell's raw 802.3 from LLC by two bytes behind the header. Generic XDP doesn't
+/// read those again when they change, and popping a tag reads them even if the frame has none.
+fn without_raw_802_3(protocol: u16) -> u16 {
+    match i32::from(protocol) {
+        libc::ETH_P_802_3 => libc::ETH_P_802_2 as u16,
+        _ => protocol,
     }
 }

@@ -90,19 +90,6 @@ impl Outcome {
             .retain(|output| output.place != Place::Stack || !is_a_runt(&output.frame));
     }
 
-    /// To tell raw 802.3 from LLC, the kernel reads two bytes behind the header. If the frame has
-    /// none, taking a tag out makes it read what was left in the buffer.
-    pub fn forget_protocol_of_empty_frames(&mut self) {
-        for Output { frame, marks, .. } in &mut self.outputs {
-            let is_802_3 = marks
-                .protocol
-                .is_some_and(|protocol| i32::from(protocol) < libc::ETH_P_802_3_MIN);
-            if is_802_3 && frame.len() < ETHERNET_BYTES + 2 {
-                marks.protocol = None;
-            }
-        }
-    }
-
     /// Generic XDP always puts the network header behind the Ethernet header. The filter behind can't
     /// always see that: on Linux 6.12, `bpf_xdp_adjust_tail` leaves the skb's tail 14 bytes too far.
     pub fn assume_ethernet_header(&mut self) {
