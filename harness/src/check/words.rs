@@ -309,7 +309,7 @@ fn of_tally(tally: &Tally, findings: &Findings) -> (String, String) {
         (Some(reason), _) => format!("not tried: {reason}"),
         _ if sent == 0 => "not tried: no packet suits it".into(),
         (_, 1..) => format!("{differing} of {sent} differ ({grade})"),
-        _ if own.next().is_some() => format!("the maps differ after {sent} ({grade})"),
+        _ if own.next().is_some() => format!("the maps differ after {sent} packets ({grade})"),
         _ if as_asked == 0 => "not tried: no skb reached tc like that".into(),
         _ => format!("{as_asked} agree"),
     };

@@ -215,27 +215,29 @@ int wrap_and_pass(struct xdp_md *ctx)
 	return XDP_PASS;
 }
 
+static __always_inline int pass_as_ipv4(struct xdp_md *ctx)
+{
+	struct ethhdr *ethernet = START(ctx);
+
+	if ((void *)(ethernet + 1) > END(ctx))
+		return XDP_DROP;
+	ethernet->h_proto = bpf_htons(ETH_P_IP);
+	return XDP_PASS;
+}
+
 SEC("xdp")
 int wrap_twice(struct xdp_md *ctx)
 {
 	if (bpf_xdp_adjust_head(ctx, -20) || bpf_xdp_adjust_head(ctx, -20))
 		return XDP_DROP;
-	return XDP_PASS;
+	return pass_as_ipv4(ctx);
 }
 
 /* 44 bytes look like GRE over IPv6, and the frame stays IPv4. */
 SEC("xdp")
 int wrap_like_ipv6(struct xdp_md *ctx)
 {
-	struct ethhdr *ethernet;
-
-	if (bpf_xdp_adjust_head(ctx, -44))
-		return XDP_DROP;
-	ethernet = START(ctx);
-	if ((void *)(ethernet + 1) > END(ctx))
-		return XDP_DROP;
-	ethernet->h_proto = bpf_htons(ETH_P_IP);
-	return XDP_PASS;
+	return bpf_xdp_adjust_head(ctx, -44) ? XDP_DROP : pass_as_ipv4(ctx);
 }
 
 #ifdef DYNPTR

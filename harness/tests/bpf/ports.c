@@ -5,7 +5,6 @@
  */
 #include "common.h"
 
-#include <linux/icmp.h>
 #include <linux/tcp.h>
 
 #define SECOND_LINK 12
@@ -16,6 +15,15 @@
 #define MEDIA_PORTS_START 20000
 #define MEDIA_PORTS_END 20500
 #define MAGIC 0xfeedc0de
+
+/* <linux/icmp.h> needs the C library's headers. */
+#define ICMP_ECHOREPLY 0
+#define ICMP_ECHO 8
+
+struct icmphdr {
+	__u8 type;
+	__u8 rest[7];
+};
 
 struct service {
 	__be32 address;

@@ -52,6 +52,13 @@ impl Scratch {
         scratch
     }
 
+    /// With `tests/bpf/NAME.c` compiled to `NAME.o`.
+    pub fn with_object(name: &str) -> Self {
+        let scratch = Self::new();
+        scratch.compile(name, "-g");
+        scratch
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

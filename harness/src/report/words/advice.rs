@@ -32,7 +32,8 @@ pub fn of_case(case: &Case) -> Vec<String> {
         Choice::Contest(contest) => of_contest(case, contest),
     }];
     sentences.extend(offloads(&[case]).filter(|_| !needs_gro_off(case)));
-    sentences.extend(advice.evidence.as_ref().map(of_evidence));
+    let evidence = advice.evidence.as_ref();
+    sentences.extend(evidence.map(|evidence| of_evidence(evidence, None)));
     sentences.extend(advice.over_forwarding.map(|gap| {
         let gap = numbers::with_margin(gap.estimate);
         format!("The kernel's own forwarding takes {gap} less still.")
@@ -49,7 +50,9 @@ fn needs_gro_off(case: &Case) -> bool {
     evidence.is_some_and(|evidence| evidence.needs_gro_off)
 }
 
-fn of_evidence(evidence: &Evidence) -> String {
+/// The program is named where there are several.
+fn of_evidence(evidence: &Evidence, name: Option<&str>) -> String {
+    let program = name.unwrap_or("the program");
     match &evidence.checked {
         Some(Checked::Alike {
             packets,
@@ -62,15 +65,16 @@ fn of_evidence(evidence: &Evidence) -> String {
             let except =
                 (!exceptions.is_empty()).then(|| format!(", except {}", as_list(exceptions)));
             format!(
-                "The program does the same at both hooks on {packets} packets{}{}.",
+                "{} does the same at both hooks on {packets} packets{}{}.",
+                name.unwrap_or("The program"),
                 reach.unwrap_or_default(),
                 except.unwrap_or_default()
             )
         }
         Some(Checked::Failed { reason }) => {
-            format!("Whether the program does the same there couldn't be checked: {reason}.")
+            format!("Whether {program} does the same there couldn't be checked: {reason}.")
         }
-        _ => "`hookbench check` tells whether the program does the same there.".into(),
+        _ => format!("`hookbench check` tells whether {program} does the same there."),
     }
 }
 
@@ -285,12 +289,9 @@ fn evidence_in_sweep(findings: &Findings, names: &Names) -> Vec<String> {
     let program_of = |case: &Case| case.params.get(param::PROGRAM).unwrap_or_default();
     let has_one_program = findings.cases.iter().map(program_of).all_equal();
     let of_program = |case: &Case| {
-        let sentence = of_evidence(case.advice.as_ref()?.evidence.as_ref()?);
-        Some(if has_one_program {
-            sentence
-        } else {
-            format!("{}: {sentence}", program_of(case))
-        })
+        let evidence = case.advice.as_ref()?.evidence.as_ref()?;
+        let name = (!has_one_program).then(|| program_of(case));
+        Some(of_evidence(evidence, name.as_deref()))
     };
     let needing = findings.cases.iter().positions(needs_gro_off).collect_vec();
     let about_gro = (!needing.is_empty())

@@ -81,6 +81,7 @@ fn the_export_that_run_suggests_can_be_pasted() {
                  --traffic udp-stream --mtu 65535 --size 60000 --rounds 24 --windows all"
             ))
             .ok();
+        assert!(unwrapped(&printed).contains("does the same at both hooks on"));
         let with_gro = unwrapped(commands(&printed)[1]);
         assert!(
             with_gro.contains("'my build/{a,b}.o:block_port'") && with_gro.ends_with("wire,gro"),

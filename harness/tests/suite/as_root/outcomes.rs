@@ -127,7 +127,7 @@ fn a_decapsulated_packet_is_delivered_at_every_hook() {
     assert_all(&figures, &["xdpgeneric", "cls_bpf", "tcx"], "delivered");
     scratch
         .hookbench("check cases.o:decap --pcap 4in6.pcap")
-        .expect(0, &["0 differ; at XDP: delivered 1"]);
+        .expect(0, &["result: agree", "at XDP: passed up 1"]);
 }
 
 #[test]
@@ -138,10 +138,7 @@ fn a_tc_version_that_leaves_the_protocol_stale_is_caught() {
         .hookbench(&format!("check cases.o:decap {careless} --pcap 4in6.pcap"))
         .expect(
             3,
-            &[
-                "0 differ in verdict or bytes",
-                "on a live link at XDP: delivered at tc: arrived nowhere",
-            ],
+            &["differs in: skb->protocol at XDP: 0x0800 at tc: 0x86dd"],
         );
     scratch.measure(&format!(
         "run {BOTH} --program cases.o:decap {careless} --traffic pcap:4in6.pcap"

@@ -1,14 +1,9 @@
+use super::check::{failures, findings};
 use crate::support::{Scratch, files_under, provided};
-
-fn with(source: &str) -> Scratch {
-    let scratch = Scratch::new();
-    scratch.compile(source, "-g");
-    scratch
-}
 
 #[test]
 fn every_row_of_the_mapping_table_agrees() {
-    let scratch = with("mapping");
+    let scratch = Scratch::with_object("mapping");
     let rows = [
         (
             "head --set delta=-20",
@@ -52,7 +47,7 @@ fn every_row_of_the_mapping_table_agrees() {
 
 #[test]
 fn a_refusal_names_the_thing_and_the_line_and_the_other_hook_still_runs() {
-    let scratch = with("mapping");
+    let scratch = Scratch::with_object("mapping");
     for (function, cause) in [
         ("broadcast", "BPF_F_BROADCAST"),
         ("cpumap", "a cpumap"),
@@ -82,7 +77,7 @@ fn a_refusal_names_the_thing_and_the_line_and_the_other_hook_still_runs() {
 
 #[test]
 fn objects_load_as_people_have_them() {
-    let scratch = with("features");
+    let scratch = Scratch::with_object("features");
     let check = |arguments: &str, phrases: &[&str]| {
         scratch
             .hookbench(&format!("check {arguments}"))
@@ -91,13 +86,7 @@ fn objects_load_as_people_have_them() {
     scratch
         .hookbench("check features.o")
         .expect(2, &["several programs", "globals", "dispatch"]);
-    check(
-        "features.o:globals",
-        &[
-            "pass 20",
-            "XDP differs from XDP on 0 packets and in these maps: .bss",
-        ],
-    );
+    check("features.o:globals", &["pass 20", "XDP against XDP agrees"]);
     check(
         "features.o:globals --set constant=1 --set variable=2 --set zeroed=1",
         &["tx or redirect 20"],
@@ -131,7 +120,7 @@ fn objects_load_as_people_have_them() {
 
 #[test]
 fn maps_fill_from_every_form_and_no_pin_is_touched() {
-    let scratch = with("features");
+    let scratch = Scratch::with_object("features");
     let dump = r#"[{"key":["0x0f","0x00","0x00","0x00","0xc6","0x12","0x00","0x00"],"value":["0x01","0x00","0x00","0x00"],"formatted":{}}]"#;
     scratch.write("dump.json", dump);
     scratch.write(
@@ -167,7 +156,7 @@ fn maps_fill_from_every_form_and_no_pin_is_touched() {
 
 #[test]
 fn check_shows_the_first_packet_that_differs() {
-    let scratch = with("twins");
+    let scratch = Scratch::with_object("twins");
     let check = |arguments: &str| scratch.hookbench(&format!("check twins.o:{arguments}"));
     let verdict = "firewall_xdp --map 'blocked_ports[53]=1' --tc-program twins.o:reflector_tc";
     check(verdict).expect(
@@ -189,7 +178,7 @@ fn check_shows_the_first_packet_that_differs() {
 
 #[test]
 fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
-    let scratch = with("twins");
+    let scratch = Scratch::with_object("twins");
     for (name, verdict, own_verdict) in [
         ("counter", "pass", "pass"),
         ("firewall", "drop", "drop"),
@@ -199,9 +188,13 @@ fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
             format!("twins.o:{name}_xdp --map 'blocked_ports[40002]=1'"),
             format!("--tc-program twins.o:{name}_tc"),
         );
-        scratch
-            .hookbench(&format!("check {program} {own}"))
-            .expect(0, &["result: agree"]);
+        // They make no pull, and two of them return TC_ACT_OK.
+        let status = if name == "reflector" { 0 } else { 3 };
+        let found = failures(&findings(&scratch, &format!("{program} {own}"), status));
+        let is_expected = |failure: &String| {
+            failure.contains("-in-fragments") || failure.starts_with("filter-behind")
+        };
+        assert!(found.iter().all(is_expected), "{found:?}");
         for (own, verdict) in [("", verdict), (&own, own_verdict)] {
             let figures = scratch.measure(&format!(
                 "run --hooks xdpgeneric,cls_bpf --traffic xsk --program {program} {own}"
@@ -221,7 +214,7 @@ fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
 
 #[test]
 fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
-    let outcome = with("features")
+    let outcome = Scratch::with_object("features")
         .hookbench("run --program features.o:deep --traffic xsk --mtu 9000 --rounds 5");
     let outcome = outcome.exits(
         0,
@@ -235,7 +228,7 @@ fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
 
 #[test]
 fn a_file_that_is_no_program_gets_one_line() {
-    let scratch = with("tracer");
+    let scratch = Scratch::with_object("tracer");
     scratch.sh("echo hello > text.o; head -c 700 tracer.o > cut.o; echo 'int x;' | cc -xc -c - -o host.o; truncate -s 65M big.o").ok();
     let files = [
         ("text", "not an ELF file"),

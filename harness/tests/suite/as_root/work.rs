@@ -14,12 +14,6 @@ const BOTH: &str = "run --hooks xdpgeneric,cls_bpf";
 const HOOKS: [&str; 2] = ["xdpgeneric", "cls_bpf"];
 const MISSED: &str = "the traffic missed the program's work";
 
-fn with_programs() -> Scratch {
-    let scratch = Scratch::new();
-    scratch.compile("work", "-g");
-    scratch
-}
-
 /// The global `counted`, of the first arm in maps.json.
 fn counted(scratch: &Scratch) -> u64 {
     let arms: Value =
@@ -33,7 +27,7 @@ fn counted(scratch: &Scratch) -> u64 {
 
 #[test]
 fn a_router_gets_no_advice_without_routes_and_forwards_a_capture_with_them() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     fs::copy(fixture("transit.pcap"), scratch.path("transit.pcap")).unwrap();
     let options = "--program work.o:router --traffic pcap:transit.pcap";
     scratch.measure(&format!("{BOTH} {options}"));
@@ -51,8 +45,22 @@ fn a_router_gets_no_advice_without_routes_and_forwards_a_capture_with_them() {
 }
 
 #[test]
+fn a_capture_with_both_versions_of_ip_is_forwarded_whole() {
+    let scratch = Scratch::new();
+    fs::copy(fixture("transit.pcap"), scratch.path("transit.pcap")).unwrap();
+    scratch
+        .sh(
+            "hookbench check pass -o stock.pcap && tcpdump -r transit.pcap -c 4 -w - > both.pcap \
+             && tcpdump -r stock.pcap -w - ip6 | tail -c +25 >> both.pcap",
+        )
+        .ok();
+    let figures = scratch.measure("run --hooks none --traffic pcap:both.pcap --forward");
+    assert_all(&figures, &["none"], "forwarded");
+}
+
+#[test]
 fn tcp_crosses_a_router_over_both_versions_of_ip() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     let figures = scratch
         .measure("run --hooks none,xdpgeneric,cls_bpf --program work.o:router --forward --ip 4,6");
     for ip in ["ip=4", "ip=6"] {
@@ -71,7 +79,7 @@ fn tcp_crosses_a_router_over_both_versions_of_ip() {
 
 #[test]
 fn a_program_that_takes_fragments_is_given_them() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     scratch.measure("run --hooks xdpgeneric --program work.o:takes_fragments --offloads tso --dump-maps maps.json");
     assert!(counted(&scratch) > 0);
     let mail = scratch.hookbench("report result.json --format mail");
@@ -81,7 +89,7 @@ fn a_program_that_takes_fragments_is_given_them() {
 
 #[test]
 fn events_are_read_and_counted() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     let figures = scratch.measure(&format!(
         "{BOTH} --traffic xsk --program work.o:report_each,work.o:ring_each --dump-maps maps.json"
     ));
@@ -104,7 +112,7 @@ fn events_are_read_and_counted() {
 
 #[test]
 fn traffic_that_misses_the_work_gets_no_advice() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     let programs = "work.o:allowlist,work.o:divert_port,work.o:ring_in_vain,work.o:chatty";
     let figures = scratch.measure(&format!(
         "run --hooks xdpgeneric --traffic xsk --program {programs} --set port=40002"
@@ -136,14 +144,14 @@ fn traffic_that_misses_the_work_gets_no_advice() {
 
 #[test]
 fn a_baseline_whose_events_are_lost_did_other_work() {
-    with_programs()
+    Scratch::with_object("work")
         .hookbench("run --hooks cls_bpf --program work.o:ring_each --baseline work.o:ring_in_vain --rounds 2")
         .expect(0, &["their times are of different work", "the baseline's fall-through path"]);
 }
 
 #[test]
 fn a_counter_in_a_hash_map_does_not_hide_an_empty_table() {
-    let figures = with_programs()
+    let figures = Scratch::with_object("work")
         .measure("run --hooks cls_bpf --traffic xsk --program work.o:counting_allowlist");
     assert!(
         figures.stderr.contains("no lookup in ports found anything"),
@@ -154,7 +162,7 @@ fn a_counter_in_a_hash_map_does_not_hide_an_empty_table() {
 
 #[test]
 fn every_arm_is_audited_on_the_same_frames_of_a_capture_that_changes() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     let mut writer =
         PcapWriter::new(fs::File::create(scratch.path("phases.pcap")).unwrap()).unwrap();
     for index in 0..50_000 {
@@ -179,7 +187,7 @@ fn every_arm_is_audited_on_the_same_frames_of_a_capture_that_changes() {
 
 #[test]
 fn a_port_that_no_one_listens_on_is_named() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     let run = "run --hooks cls_bpf --link lo --traffic udp-stream --size 100 --rounds 2 --program work.o:next_port";
     scratch
         .hookbench(&format!("{run} --generator builtin"))
@@ -189,7 +197,7 @@ fn a_port_that_no_one_listens_on_is_named() {
 
 #[test]
 fn a_global_keeps_the_fields_that_are_not_set() {
-    let scratch = with_programs();
+    let scratch = Scratch::with_object("work");
     scratch
         .hookbench("check work.o:configured --set 'config={port=80}' --map 'ports[80]=1'")
         .expect(

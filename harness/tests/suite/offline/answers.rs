@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::{Value, json};
+
 use crate::support::{Scratch, fixture};
 
 fn with_fixture(name: &str) -> Scratch {
@@ -168,4 +170,30 @@ fn the_csv_has_every_row_that_was_released() {
             assert!(now.contains(row), "{command} has lost {row}");
         }
     }
+}
+
+#[test]
+fn advice_to_move_a_users_program_says_what_a_check_of_it_found() {
+    let scratch = with_fixture("advises-pull");
+    let mut record: Value = serde_json::from_str(&scratch.sh("zcat r.gz").ok()).unwrap();
+    record["cases"][0]["params"]["program"] = "my.o:filter".into();
+    let mut report_with = |checked: Value| {
+        record["cases"][0]["checked"] = checked;
+        scratch.write("r.json", record.to_string());
+        scratch.hookbench("report r.json --format mail")
+    };
+    report_with(Value::Null).expect(0, &["Use tcx:", "`hookbench check` tells whether"]);
+    let alike = json!({"alike": {"packets": 31, "needs_gro_off": true, "exceptions": ["with a VLAN tag in the frame"]}});
+    report_with(alike).expect(
+        0,
+        &[
+            "Use tcx, with GRO off:",
+            "does the same at both hooks on 31 packets, except with a VLAN tag in the frame.",
+        ],
+    );
+    report_with(json!({"failed": {"reason": "no veth"}}))
+        .expect(0, &["couldn't be checked: no veth."]);
+    let unlike = report_with(json!({"unlike": {"how": "a packet differs"}}));
+    let unlike = unlike.exits(0, &["ruled out: a packet differs"]);
+    assert!(!unlike.says("Use tcx") && !unlike.says("Use cls_bpf"));
 }

@@ -173,6 +173,7 @@ fn only_the_caveats_that_apply_are_printed_and_the_gravest_first() {
             "usage.o:forth_and_back --hook tcx",
             &[
                 "don't come back",
+                "VLAN tag",
                 "another host's",
                 "other limits",
                 "no Ethernet header",

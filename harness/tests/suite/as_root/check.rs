@@ -1,0 +1,222 @@
+//! What `check` finds. `undone` has the exports that it must find fault with.
+
+use serde_json::Value;
+
+use crate::support::{Scratch, fixture, repository};
+
+pub fn findings(scratch: &Scratch, arguments: &str, status: i32) -> Value {
+    let outcome = scratch.hookbench(&format!("check {arguments} --format json"));
+    serde_json::from_str(&outcome.exits(status, &[]).stdout).unwrap()
+}
+
+/// Each as "HANDOVER: WHAT DIFFERS".
+pub fn failures(findings: &Value) -> Vec<String> {
+    let all = findings["differences"].as_array().unwrap().iter();
+    let failures = all.filter(|difference| difference["is_failure"] == true);
+    let in_words = |failure: &Value| {
+        let [handover, what] = ["handover", "differs_in"].map(|key| failure[key].as_str().unwrap());
+        format!("{handover}: {what}")
+    };
+    failures.map(in_words).collect()
+}
+
+fn share_reached(findings: &Value) -> f64 {
+    let blocks = &findings["blocks"]["Ok"];
+    blocks[0].as_f64().unwrap() / blocks[1].as_f64().unwrap()
+}
+
+#[test]
+fn a_careless_port_is_shown_with_its_packet_and_its_condition() {
+    let scratch = Scratch::with_object("careless");
+    let ports = [
+        (
+            "pass_all",
+            "pass_all_ending_the_chain",
+            "with another filter behind",
+        ),
+        (
+            "block_port",
+            "block_port_without_pull",
+            "with headers in a fragment",
+        ),
+        ("vxlan", "vxlan_with_gro", "with GRO on"),
+        (
+            "vxlan_by_pointers",
+            "vxlan_by_linear_length",
+            "with the payload in a fragment",
+        ),
+        (
+            "unwrap_6in4",
+            "unwrap_6in4_keeping_the_protocol",
+            "in a linear skb differs in: skb->protocol",
+        ),
+        (
+            "idle_store",
+            "idle_store_classing_anew",
+            "on a link with no Ethernet header",
+        ),
+        (
+            "unwrap_ipip",
+            "unwrap_ipip_spoiling_the_sum",
+            "with a checksum from the NIC",
+        ),
+    ];
+    for (original, port, condition) in ports {
+        let condition = format!("condition: {condition}");
+        scratch
+            .hookbench(&format!(
+                "check careless.o:{original} --tc-program careless.o:{port}"
+            ))
+            .expect(3, &["result: DISAGREE", &condition, " 0000: "]);
+    }
+}
+
+#[test]
+fn a_difference_is_cut_down_and_has_its_line() {
+    let arguments = "careless.o:block_port --tc-program careless.o:block_port_without_pull";
+    let first = &findings(&Scratch::with_object("careless"), arguments, 3)["first"];
+    let frame = first["input"].as_str().unwrap();
+    assert_eq!((frame.len() / 2, &frame[72..76]), (42, "270f"), "{first}");
+    assert_eq!([&first["original"], &first["other"]], ["drop", "pass"]);
+    assert!(
+        first["parting"].as_str().unwrap().contains(".c:"),
+        "{first}"
+    );
+}
+
+#[test]
+fn a_right_port_agrees_and_eighteen_of_twenty_slips_are_caught() {
+    let scratch = Scratch::new();
+    let map_file = fixture("gateway.txt");
+    let status_with = |slip: usize| {
+        scratch.compile("ports", &format!("-g -DSLIP={slip}"));
+        let versions = "ports.o:gateway --tc-program ports.o:port";
+        let arguments = format!(
+            "check {versions} --map-file '{}' --format json",
+            map_file.display()
+        );
+        let findings: Value = serde_json::from_str(&scratch.hookbench(&arguments).stdout).unwrap();
+        failures(&findings)
+    };
+    assert_eq!(status_with(0), [""; 0]);
+    let missed: Vec<_> = (1..=20)
+        .filter(|&slip| status_with(slip).is_empty())
+        .collect();
+    assert!(missed.len() <= 2, "{missed:?}");
+}
+
+#[test]
+fn the_balancer_is_covered_by_the_same_packets_each_time_and_they_are_saved() {
+    let scratch = Scratch::new();
+    let examples = repository().join("examples");
+    scratch.compile_file(&examples.join("balancer.c"), "-g", "balancer.o");
+    let balancer = format!(
+        "balancer.o --map-file '{}/balancer.txt'",
+        examples.display()
+    );
+    let found = findings(&scratch, &format!("{balancer} --output first.pcap"), 0);
+    assert!(share_reached(&found) >= 0.9, "{found}");
+    findings(&scratch, &format!("{balancer} --output second.pcap"), 0);
+    scratch.sh("cmp first.pcap second.pcap").ok();
+    let listed = scratch.sh("tcpdump -nqr first.pcap --count").ok();
+    assert_eq!(listed.trim(), format!("{} packets", found["compared"]));
+
+    // Some are tagged, which in a capture is more than a condition.
+    let replayed = findings(&scratch, &format!("{balancer} --pcap first.pcap"), 3);
+    assert_eq!(failures(&replayed), ["tagged: the verdict"]);
+    assert_eq!(replayed["blocks_given"], found["blocks"]["Ok"][0]);
+}
+
+#[test]
+fn the_receiver_has_one_ifindex_and_both_forms_one_clock() {
+    let scratch = Scratch::with_object("unlike");
+    scratch
+        .hookbench("check unlike.o:block_receiver")
+        .expect(0, &["verdicts: drop 20", "at XDP: dropped 20"]);
+    let found = findings(&scratch, "unlike.o:by_chance", 0);
+    assert_eq!(
+        (share_reached(&found), &found["unsteady"]),
+        (1.0, &0.into())
+    );
+}
+
+#[test]
+fn what_differs_between_two_copies_of_the_original_is_excused() {
+    Scratch::with_object("unlike")
+        .hookbench("check unlike.o:unrepeatable")
+        .expect(
+            0,
+            &["XDP differs from XDP on 0 packets and in these maps: .bss"],
+        );
+}
+
+#[test]
+fn pointers_from_before_a_resize_are_numbers_at_tc_too() {
+    findings(
+        &Scratch::with_object("unlike"),
+        "unlike.o:length_before_growing",
+        0,
+    );
+}
+
+#[test]
+fn lines_that_never_ran_are_listed() {
+    let scratch = Scratch::with_object("unlike");
+    scratch
+        .hookbench("check unlike.o:with_a_switch")
+        .expect(0, &["not reached: unlike.c:33 "]);
+    scratch
+        .hookbench("check unlike.o:with_a_switch --set is_strict=1")
+        .expect(0, &["not reached: nothing"]);
+}
+
+#[test]
+fn a_helper_that_runs_out_of_room_is_named_by_check_and_by_run() {
+    let scratch = Scratch::with_object("unlike");
+    let cause = [
+        "bpf_xdp_adjust_tail ran out of room under XDP",
+        "unlike.c:17",
+    ];
+    scratch
+        .hookbench("check unlike.o:long_reply")
+        .expect(3, &cause);
+    let run = "run --hooks xdpgeneric,cls_bpf --traffic xsk --size 92 --rounds 3";
+    scratch
+        .hookbench(&format!("{run} --program unlike.o:long_reply"))
+        .expect(0, &[&format!("Likely cause: {}", cause[0]), cause[1]]);
+}
+
+#[test]
+fn a_large_program_gets_coverage() {
+    let scratch = Scratch::new();
+    scratch.compile("unlike", "-g -DLARGE");
+    let found = findings(&scratch, "unlike.o:large", 0);
+    assert!(found["blocks"]["Ok"][1].as_u64().unwrap() > 2000, "{found}");
+    assert_eq!(share_reached(&found), 1.0);
+}
+
+#[test]
+fn what_an_exports_commands_rule_out_is_a_condition() {
+    let scratch = Scratch::with_object("deployed");
+    scratch.hookbench("check deployed.o:vxlan").expect(
+        0,
+        &["result: agree", "conditions: GRO off", "an Ethernet link"],
+    );
+    scratch
+        .hookbench("check deployed.o:pass_all")
+        .expect(0, &["conditions: none"]);
+}
+
+#[test]
+fn a_router_is_given_routes() {
+    let found = findings(&Scratch::with_object("work"), "work.o:router", 0);
+    assert_eq!(share_reached(&found), 1.0, "{found}");
+}
+
+#[test]
+fn generated_programs_differ_from_their_exports_only_as_declared() {
+    let script = repository().join("bench/generated.py");
+    Scratch::new()
+        .sh(&format!("'{}' --count 8 --first 276", script.display()))
+        .expect(0, &["differ only as declared"]);
+}
