@@ -24,7 +24,7 @@ root_test := $(cargo_test) --config 'target."cfg(unix)".runner = ["$(as_root)"]'
 unoptimised := --config profile.release.package.hookbench.opt-level=0
 
 # These root tests assert nothing about the whole machine, or about having a CPU to themselves.
-in_pairs := browser captures labels one_guest outcomes programs work
+in_pairs := browser captures check labels one_guest outcomes programs undone work
 
 # All that needs no kernel, no root and no download.
 check: lint

@@ -262,6 +262,14 @@ def labels(_: argparse.Namespace) -> None:
     subprocess.run([TOP / "bench/labels.py"], check=False, timeout=1800)
 
 
+def generated(_: argparse.Namespace) -> None:
+    """Here, and on each kernel that `scripts/setup test` has unpacked."""
+    for kernel in [None, *sorted(TOP.glob("target/provided/kernels/*"))]:
+        print(kernel.name if kernel else os.uname().release, flush=True)
+        options = ["--kernel", str(kernel)] if kernel else []
+        subprocess.run([str(TOP / "bench/generated.py"), *options], check=False, timeout=3 * 3600)
+
+
 def wait(_: argparse.Namespace) -> None:
     programs = f"pass,{compile_fixture('wait')}"
     run = hookbench(f"run --program {programs} --hooks xdpgeneric,cls_bpf --duration 4s")
@@ -378,7 +386,7 @@ def soak(_: argparse.Namespace) -> None:
 
 def main() -> None:
     usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
-    usual += [labels, wait, exports, xdpsock, profile, count, scale, guest]
+    usual += [labels, wait, exports, xdpsock, profile, count, scale, guest, generated]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }

@@ -244,9 +244,7 @@ impl<'a> Parting<'a> {
             Self::Branch(line) => format!("at {line}"),
             Self::AfterBranch(line) => format!("at or after {line}"),
             Self::LastBranches(own, theirs) => {
-                format!(
-                    "their sources share no branch. The last at XDP was {own}; and at tc {theirs}"
-                )
+                format!("their sources share no branch. Last at XDP: {own} Last at tc: {theirs}")
             }
             Self::NoBranch => "at no branch: of the lines that both have, they ran the same".into(),
             Self::Unknown => return None,
