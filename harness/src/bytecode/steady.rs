@@ -8,12 +8,15 @@ use super::{Code, Refusal};
 
 /// As if the kernel ticked 1,024 times in 2^30 ns.
 const NS_TO_JIFFIES_SHIFT: i32 = 20;
+// What the other clocks are ahead of the monotonic one, in steps of 2^32 ns: a minute, and 54 years.
+const TIME_SUSPENDED: i32 = 14;
+const TIME_OF_BOOT: i32 = 400_000_000;
 
 /// The offsets are in the one value of an array.
 #[derive(Debug, Clone, Copy)]
 pub struct StandIns<'a> {
     pub fd: i32,
-    /// Of 64 bits, which every clock gives.
+    /// Of 64 bits, which every clock goes by.
     pub time_at: usize,
     /// Of 32 bits, which `bpf_get_prandom_u32` gives.
     pub random_at: usize,
@@ -34,13 +37,14 @@ impl StandIns<'_> {
 
     fn edit(&self, op: &Op) -> Edit {
         let read = |size, at: usize| vec![self.pointer_to(at), op::load(size, R0, R0, 0)];
+        let clock = |lead: i32| {
+            let ahead = vec![op::set_wide(R1, lead, 0), op::alu(k::BPF_ADD, R0, R1)];
+            Edit::Replace([read(k::BPF_DW, self.time_at), ahead].concat())
+        };
         match op.helper() {
-            Some(
-                k::BPF_FUNC_ktime_get_ns
-                | k::BPF_FUNC_ktime_get_boot_ns
-                | k::BPF_FUNC_ktime_get_coarse_ns
-                | k::BPF_FUNC_ktime_get_tai_ns,
-            ) => Edit::Replace(read(k::BPF_DW, self.time_at)),
+            Some(k::BPF_FUNC_ktime_get_ns | k::BPF_FUNC_ktime_get_coarse_ns) => clock(0),
+            Some(k::BPF_FUNC_ktime_get_boot_ns) => clock(TIME_SUSPENDED),
+            Some(k::BPF_FUNC_ktime_get_tai_ns) => clock(TIME_OF_BOOT),
             Some(k::BPF_FUNC_jiffies64) => {
                 let scale = op::alu_imm(k::BPF_RSH, R0, NS_TO_JIFFIES_SHIFT);
                 Edit::Replace([read(k::BPF_DW, self.time_at), vec![scale]].concat())

@@ -137,9 +137,18 @@ impl<'a> Bench<'a> {
             STEP
         };
         let pairs = self.subjects.iter_mut().zip(&self.links);
-        pairs
-            .map(|(subject, link)| subject.run(trial, self.time, link, &self.observer))
-            .collect()
+        let runs = pairs.map(|(subject, link)| subject.run(trial, self.time, link, &self.observer));
+        let mut runs = runs.collect::<Result<Vec<_>>>()?;
+        // Like a map, a buffer is compared only if both forms have it.
+        let is_shared = |name: &String| {
+            self.subjects
+                .iter()
+                .all(|subject| subject.event_maps.contains(name))
+        };
+        for run in &mut runs {
+            run.outcome.events.retain(|(name, _)| is_shared(name));
+        }
+        Ok(runs)
     }
 
     pub fn maps(&self) -> Result<[Maps; 3]> {

@@ -27,6 +27,8 @@ pub struct Comparison<'b, 'a> {
     needs_fresh_maps: bool,
     /// The original's sites.
     pub reached: BTreeSet<usize>,
+    /// Without those of the trials whose difference was excused.
+    pub reached_unexcused: BTreeSet<usize>,
     pub tallies: Vec<Tally>,
     pub differences: Vec<Difference>,
     /// Trials in which the original differed from its control, and the maps in which it did.
@@ -45,6 +47,7 @@ impl<'b, 'a> Comparison<'b, 'a> {
             set_aside: BTreeSet::new(),
             needs_fresh_maps: true,
             reached: BTreeSet::new(),
+            reached_unexcused: BTreeSet::new(),
             tallies: Vec::new(),
             differences: Vec::new(),
             unsteady: 0,
@@ -54,7 +57,31 @@ impl<'b, 'a> Comparison<'b, 'a> {
             let tally = comparison.try_all(handover)?;
             comparison.tallies.push(tally);
         }
+        comparison.excuse_port_that_reads_the_tag();
         Ok(comparison)
+    }
+
+    /// tc gets the same skb whether or not the NIC strips a tag, and XDP doesn't. So a form at tc can
+    /// follow an original that looks at the tag in one of the two cases, and either will do.
+    fn excuse_port_that_reads_the_tag(&mut self) {
+        let is_tagged = |handover| handover == Handover::Tagged;
+        let was_tried = self
+            .tallies
+            .iter()
+            .any(|tally| is_tagged(tally.handover) && tally.sent > 0);
+        if !was_tried
+            || self
+                .differences
+                .iter()
+                .any(|known| is_tagged(known.handover))
+        {
+            return;
+        }
+        for known in &mut self.differences {
+            if known.handover == Handover::TagStripped && known.excuse.is_none() {
+                (known.excuse, known.is_failure) = (Some(Excuse::StrippedTag), false);
+            }
+        }
     }
 
     fn trials(&self, handover: Handover) -> Vec<Numbered> {
@@ -161,13 +188,16 @@ impl<'b, 'a> Comparison<'b, 'a> {
             tally.sent += 1;
             tally.as_asked += u64::from(runs[at_tc].is_as_asked);
             self.unsteady += u64::from(runs[ORIGINAL].outcome != runs[CONTROL].outcome);
-            self.reached
-                .extend(runs[ORIGINAL].way.iter().map(|entry| entry.site as usize));
-            suspects.extend(
-                self.judge
-                    .of_outcomes(trial, &runs)
-                    .map(|witness| (at, witness)),
-            );
+            let sites = runs[ORIGINAL].way.iter().map(|entry| entry.site as usize);
+            let witness = self.judge.of_outcomes(trial, &runs);
+            if witness
+                .as_ref()
+                .is_none_or(|witness| witness.excuse.is_none())
+            {
+                self.reached_unexcused.extend(sites.clone());
+            }
+            self.reached.extend(sites);
+            suspects.extend(witness.map(|witness| (at, witness)));
         }
         Ok(suspects)
     }

@@ -1,16 +1,11 @@
 //! Which differences are known beforehand, and so are conditions and no failures.
 
-use libbpf_sys as k;
 use serde::{Deserialize, Serialize};
 
+use super::circumstances::Circumstances;
 use super::outcome::Aspect;
-use super::trial::Trial;
-use super::way::{Call, Parting};
 use crate::model::Handover;
 use crate::program::export::{Departure, Export};
-
-/// `bpf_skb_adjust_room` leaves an Ethernet and an IP header.
-const SHORTEST_AT_TC: i64 = 34;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -19,9 +14,11 @@ pub enum Excuse {
     MergedRecords,
     MergedReads,
     Tag,
+    StrippedTag,
     NoEthernet,
     CutShort,
     Mtu,
+    OverMtu,
     ResizeLimits,
     Regrown,
     LoadBytes,
@@ -35,9 +32,11 @@ impl Excuse {
         match self {
             Self::GroIsOff | Self::MergedRecords | Self::MergedReads => "GRO off",
             Self::Tag => "no VLAN tag in the frame",
+            Self::StrippedTag => "no VLAN tag that the NIC has stripped",
             Self::NoEthernet => "an Ethernet link",
-            Self::CutShort | Self::WrittenForTc => "plain linear skbs",
-            Self::Mtu => "packets within the second link's MTU",
+            Self::CutShort => "linear skbs",
+            Self::WrittenForTc => "plain linear skbs, and no filter behind",
+            Self::Mtu | Self::OverMtu => "packets within the second link's MTU",
             Self::ResizeLimits => "resizing within both hooks' limits",
             Self::Regrown => "no use of bytes that were removed",
             Self::LoadBytes => "no use of a failed load's buffer",
@@ -50,17 +49,25 @@ impl Excuse {
             Self::GroIsOff => "The commands that `export` prints turn GRO off",
             Self::MergedRecords => "At tc, a merged skb is counted or reported once",
             Self::MergedReads => "At tc, the program sees only the first of the merged packets",
-            Self::Tag => "The kernel takes the tag out between XDP and tc",
+            Self::Tag => {
+                "The kernel takes the tag out between XDP and tc, so code that looks for it in the frame finds none there"
+            }
+            Self::StrippedTag => "The form at tc sees such a tag, and XDP doesn't",
             Self::NoEthernet => "XDP and tc take different bytes for the link header there",
             Self::CutShort => "With --force, the export pulls less than the program reads",
-            Self::Mtu => "At tc, the kernel judges the MTU by the skb",
+            Self::Mtu => "At tc, bpf_fib_lookup judges the skb's own length",
+            Self::OverMtu => {
+                "Generic XDP drops a frame that is too long for its target, and tc hands it to the driver"
+            }
             Self::ResizeLimits => "The two hooks have different limits for resizing",
             Self::Regrown => {
                 "At tc, bytes that were removed don't come back when the head grows again"
             }
             Self::LoadBytes => "At tc, a load that fails zeroes its buffer",
             Self::Readdressed => "A tc program isn't told its device's address",
-            Self::WrittenForTc => "The program was written for tc, and XDP never meets such an skb",
+            Self::WrittenForTc => {
+                "The program was written for tc, where that can change what it does"
+            }
         }
     }
 }
@@ -83,30 +90,35 @@ impl Rules {
         }
     }
 
+    pub fn is_export(&self) -> bool {
+        matches!(self, Self::Export(_))
+    }
+
     pub fn turn_gro_off(&self) -> bool {
         matches!(self, Self::Export(export) if export.survey.broken_by_merging().is_some())
     }
 
     /// For every difference of this aspect, whatever the packet.
     pub fn excuse_all(&self, handover: Handover, aspect: Aspect) -> Option<Excuse> {
-        let is_export = matches!(self, Self::Export(_));
         let is_a_record = matches!(aspect, Aspect::Maps | Aspect::Events);
+        let is_a_mark = matches!(aspect, Aspect::Marks | Aspect::Addressee);
         match handover {
-            Handover::Linear => None,
+            Handover::Linear | Handover::TagStripped | Handover::SmallMtu => None,
             Handover::Tagged => self.allow(Departure::Tag).then_some(Excuse::Tag),
+            // There XDP takes an IP header for an Ethernet one, and a port may well know better.
+            Handover::NoEthernet => (self.allow(Departure::NoEthernet)
+                || !self.is_export() && !is_a_mark)
+                .then_some(Excuse::NoEthernet),
             _ if matches!(self, Self::Original) => Some(Excuse::WrittenForTc),
             Handover::Merged if self.turn_gro_off() => Some(Excuse::GroIsOff),
             Handover::Merged
-                if is_a_record && (!is_export || self.allow(Departure::MergedRecords)) =>
+                if is_a_record && (!self.is_export() || self.allow(Departure::MergedRecords)) =>
             {
                 Some(Excuse::MergedRecords)
             }
-            Handover::Merged if is_export => self
+            Handover::Merged if self.is_export() => self
                 .allow(Departure::MergedReads)
                 .then_some(Excuse::MergedReads),
-            Handover::NoEthernet => self
-                .allow(Departure::NoEthernet)
-                .then_some(Excuse::NoEthernet),
             Handover::HeadersInFragments | Handover::PayloadInFragments => {
                 self.allow(Departure::CutShort).then_some(Excuse::CutShort)
             }
@@ -114,51 +126,29 @@ impl Rules {
         }
     }
 
-    /// `calls` are those that the form at XDP made.
-    pub fn excuse(
-        &self,
-        trial: &Trial,
-        aspect: Aspect,
-        parting: &Parting,
-        calls: &[Call],
-    ) -> Option<Excuse> {
-        if let Some(excuse) = self.excuse_all(trial.handover, aspect) {
+    pub fn excuse(&self, case: &Circumstances) -> Option<Excuse> {
+        if let Some(excuse) = self.excuse_all(case.trial.handover, case.aspect) {
             return Some(excuse);
         }
-        let is_export = matches!(self, Self::Export(_));
-        let done = || calls.iter().filter(|call| !call.has_failed());
-        let lengths =
-            done()
-                .filter_map(Call::growth)
-                .scan(trial.frames[0].len() as i64, |length, growth| {
-                    *length += i64::from(growth);
-                    Some(*length)
-                });
-        let is_past_a_limit = match parting {
-            Parting::NoRoom(_) => true,
-            Parting::FailedAtTc(..) => lengths.min().is_some_and(|least| least < SHORTEST_AT_TC),
-            _ => false,
-        };
-        let mut of_head = done().filter(|call| call.helper == k::BPF_FUNC_xdp_adjust_head);
-        let regrows =
-            of_head.any(|call| call.argument > 0) && of_head.any(|call| call.argument < 0);
-        let mut loads = calls
-            .iter()
-            .filter(|call| call.helper == k::BPF_FUNC_xdp_load_bytes);
-        let is_about_mtu =
-            matches!(parting, Parting::Results(..)) && trial.handover == Handover::SmallMtu;
+        let is_export = self.is_export();
+        let is_past_a_limit = case.is_past_a_limit(is_export);
         [
             (is_past_a_limit, Departure::HeadLimits, Excuse::ResizeLimits),
             (is_past_a_limit, Departure::TailLimits, Excuse::ResizeLimits),
-            (is_about_mtu, Departure::Mtu, Excuse::Mtu),
+            (case.is_too_long_for_a_route(), Departure::Mtu, Excuse::Mtu),
+            (case.is_sent_over_mtu(), Departure::OverMtu, Excuse::OverMtu),
             (
-                aspect == Aspect::Addressee,
+                case.is_readdressed(),
                 Departure::Readdressed,
                 Excuse::Readdressed,
             ),
-            (is_export && regrows, Departure::Regrown, Excuse::Regrown),
             (
-                is_export && loads.any(Call::has_failed),
+                is_export && case.regrows(),
+                Departure::Regrown,
+                Excuse::Regrown,
+            ),
+            (
+                is_export && case.has_failed_load(),
                 Departure::LoadBytes,
                 Excuse::LoadBytes,
             ),

@@ -45,6 +45,8 @@ pub struct Findings {
     pub maps_compared: Vec<String>,
     /// Each with the reason.
     pub maps_not_compared: BTreeMap<String, String>,
+    /// Whether the original may put metadata ahead of a packet, which isn't compared.
+    pub has_metadata: bool,
     #[serde(flatten)]
     pub coverage: Coverage,
 }
@@ -56,6 +58,8 @@ pub struct Coverage {
     pub blocks: Result<[usize; 2], String>,
     /// By the given packets alone.
     pub blocks_given: usize,
+    /// Reached only by packets that met a condition, and so never compared.
+    pub blocks_excused: usize,
     /// The numbers of the lines of which nothing ran, by file.
     pub unreached: BTreeMap<String, Vec<u32>>,
 }
@@ -65,6 +69,7 @@ impl Default for Coverage {
         Self {
             blocks: Ok([0, 0]),
             blocks_given: 0,
+            blocks_excused: 0,
             unreached: BTreeMap::new(),
         }
     }

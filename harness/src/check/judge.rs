@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::bench::Bench;
+use super::circumstances::Circumstances;
 use super::excuses::{Excuse, Rules};
 use super::outcome::{Aspect, Mismatch};
 use super::subject::Run;
@@ -49,19 +50,21 @@ impl Judge<'_, '_> {
     }
 
     fn witness(&self, trial: &Trial, runs: &[Run], mismatch: Mismatch) -> Witness {
-        let [xdp, tc] = [Family::Xdp, Family::Tc].map(|hook| {
-            let index = self.bench.index_at(hook);
-            Way {
-                trace: &self.bench.subjects[index].trace,
-                entries: &runs[index].way,
-            }
+        let indexes = [Family::Xdp, Family::Tc].map(|hook| self.bench.index_at(hook));
+        let [xdp, tc] = indexes.map(|index| Way {
+            trace: &self.bench.subjects[index].trace,
+            entries: &runs[index].way,
         });
         let parting = Parting::of(&xdp, &tc, mismatch.aspect);
         Witness {
             trial: trial.clone(),
-            excuse: self
-                .rules
-                .excuse(trial, mismatch.aspect, &parting, &xdp.calls()),
+            excuse: self.rules.excuse(&Circumstances {
+                trial,
+                aspect: mismatch.aspect,
+                parting: &parting,
+                calls: &xdp.calls(),
+                outcomes: indexes.map(|index| &runs[index].outcome),
+            }),
             mismatch,
             parting: parting.in_words(),
             earlier_packets: 0,

@@ -5,6 +5,7 @@
 
 mod bench;
 mod checksum;
+mod circumstances;
 mod compare;
 mod excuses;
 mod findings;
@@ -90,7 +91,7 @@ impl Check {
             },
             hooks: [original, other].map(|version| version.form.family().to_string()),
             kernel: nix::sys::utsname::uname()?.release().display().to_string(),
-            is_an_export: matches!(rules, Rules::Export(_)),
+            is_an_export: rules.is_export(),
             turns_gro_off: rules.turn_gro_off(),
             ..Findings::default()
         };
@@ -103,6 +104,7 @@ impl Check {
         };
         let Comparison {
             reached,
+            reached_unexcused,
             tallies,
             differences,
             unsteady,
@@ -118,9 +120,9 @@ impl Check {
             (unsteady, unsteady_maps.into_iter().collect());
         findings.coverage = Coverage {
             blocks_given: findings.coverage.blocks_given,
-            ..coverage(&bench, &reached)
+            ..coverage(&bench, &reached, &reached_unexcused)
         };
-        describe_subjects(&bench, &mut findings);
+        describe_subjects(&bench, &mut findings)?;
         let frames = packets.into_iter().map(|packet| packet.frame).collect();
         Ok(Results { findings, frames })
     }
@@ -206,7 +208,7 @@ impl Check {
     }
 }
 
-fn coverage(bench: &Bench, reached: &BTreeSet<usize>) -> Coverage {
+fn coverage(bench: &Bench, reached: &BTreeSet<usize>, compared: &BTreeSet<usize>) -> Coverage {
     if let Some(reason) = &bench.untraced {
         return Coverage {
             blocks: Err(reason.clone()),
@@ -236,11 +238,15 @@ fn coverage(bench: &Bench, reached: &BTreeSet<usize>) -> Coverage {
     Coverage {
         blocks: Ok([ran.len(), ran.len() + others.len()]),
         blocks_given: 0,
+        blocks_excused: ran
+            .iter()
+            .filter(|(index, _)| !compared.contains(index))
+            .count(),
         unreached,
     }
 }
 
-fn describe_subjects(bench: &Bench, findings: &mut Findings) {
+fn describe_subjects(bench: &Bench, findings: &mut Findings) -> Result<()> {
     let [original, other] = [ORIGINAL, OTHER].map(|index| &bench.subjects[index].instance);
     findings.loader = other.linked.loader.into();
     findings.caveats = other
@@ -253,21 +259,24 @@ fn describe_subjects(bench: &Bench, findings: &mut Findings) {
         .warnings()
         .map(|warning| warning.to_string())
         .collect();
-    let [own, theirs] = [original, other].map(|instance| {
-        maps::readable(&instance.linked.maps)
-            .map(|map| map.name.clone())
-            .collect::<BTreeSet<_>>()
-    });
+    let names = |index: usize| {
+        let subject = &bench.subjects[index];
+        let names = subject
+            .maps()?
+            .into_keys()
+            .chain(subject.event_maps.clone());
+        anyhow::Ok(BTreeSet::from_iter(names))
+    };
+    let (own, theirs) = (names(ORIGINAL)?, names(OTHER)?);
     findings.maps_compared = own.intersection(&theirs).cloned().collect_vec();
     findings.maps_not_compared = maps::unreadable(&original.linked.maps);
     findings
         .maps_not_compared
-        .retain(|name, _| !bench.subjects[ORIGINAL].event_maps.contains(name));
-    findings
-        .maps_compared
-        .extend(bench.subjects[ORIGINAL].event_maps.clone());
+        .retain(|name, _| !own.contains(name));
     let in_one = own.symmetric_difference(&theirs);
     findings
         .maps_not_compared
         .extend(in_one.map(|name| (name.clone(), "in only one of the two".into())));
+    findings.has_metadata = original.calls_helper(libbpf_sys::BPF_FUNC_xdp_adjust_meta);
+    Ok(())
 }

@@ -199,11 +199,12 @@ impl Mismatch {
                 both.map(Outcome::fate_in_words),
             ));
         }
-        let mut outputs =
-            (0..original.outputs.len()).map(|at| all.map(|outcome| &outcome.outputs[at]));
+        let outputs = (0..original.outputs.len()).map(|at| all.map(|outcome| &outcome.outputs[at]));
+        // That one may be excused, and mustn't hide another.
         outputs
-            .find_map(Self::of_outputs)
-            .or_else(|| Self::of_events(all))
+            .filter_map(Self::of_outputs)
+            .chain(Self::of_events(all))
+            .min_by_key(|mismatch| mismatch.aspect == Aspect::Addressee)
     }
 
     fn of_outputs(all @ [original, other, control]: [&Output; 3]) -> Option<Self> {
@@ -304,14 +305,18 @@ impl Mismatch {
                     format!("{:.128}", hex(value))
                 })
             });
-            Some(Self::new(
-                Aspect::Maps,
-                format!("map {name}, key {}", hex(key)),
-                sides,
-            ))
+            let place = if name.starts_with(GLOBAL) {
+                name.clone()
+            } else {
+                format!("map {name}, key {}", hex(key))
+            };
+            Some(Self::new(Aspect::Maps, place, sides))
         })
     }
 }
+
+/// Among the maps, a global's name begins with this.
+pub const GLOBAL: &str = "global ";
 
 pub type Maps = BTreeMap<String, maps::Contents>;
 

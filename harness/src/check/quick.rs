@@ -60,6 +60,7 @@ pub(super) fn summary(findings: Result<Findings>) -> Result<Checked> {
 fn exception(difference: &Difference) -> &'static str {
     match difference.excuse {
         Some(Excuse::ResizeLimits) => "past either hook's limits for resizing",
+        Some(Excuse::Mtu | Excuse::OverMtu) => "on frames over the target's MTU",
         Some(Excuse::Regrown) => "where it takes back bytes that it removed",
         Some(Excuse::LoadBytes) => "where it uses a failed load's buffer",
         Some(Excuse::Readdressed) => "on frames for another host's address",

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::link::Link;
 use super::observer::Observer;
-use super::outcome::{Maps, Outcome};
+use super::outcome::{GLOBAL, Maps, Outcome};
 use super::trial::Trial;
 use crate::bytecode::trace::{Detail, Entry};
 use crate::model::{Family, Form, Point};
@@ -135,7 +135,18 @@ impl Subject {
         })
     }
 
+    /// Two objects need not lay their globals out alike, so each counts as a map of its own.
     pub fn maps(&self) -> Result<Maps> {
-        Ok(maps::dump(&self.instance.linked.maps)?.maps)
+        let own = &self.instance.linked.maps;
+        let mut all = maps::dump(own)?.maps;
+        for map in own {
+            if let Some(globals) = maps::globals(map)
+                && let Some(section) = all.remove(&map.name)
+            {
+                let of = |(name, bytes)| (format!("{GLOBAL}{name}"), section.part(bytes));
+                all.extend(globals.into_iter().map(of));
+            }
+        }
+        Ok(all)
     }
 }

@@ -144,8 +144,8 @@ fn identity(line: &SourceLine) -> (&str, u32) {
 }
 
 pub enum Parting<'a> {
-    /// XDP couldn't grow the packet, and tc could.
-    NoRoom(Call<'a>),
+    /// The call with which XDP couldn't grow the packet, and the one with which tc resized it instead.
+    NoRoom(Call<'a>, Call<'a>),
     /// The original's resize, and the helper that failed to do it at tc.
     FailedAtTc(Call<'a>, Call<'a>),
     /// One helper's calls at XDP and at tc.
@@ -203,17 +203,19 @@ impl<'a> Parting<'a> {
             .filter(|call| call.growth().is_some_and(|bytes| bytes != 0))
             .collect();
         let at_tc: Vec<&Call> = tc.iter().filter(|call| call.resizes_an_skb()).collect();
-        let done_at_tc = at_tc.iter().filter(|call| !call.has_failed()).count();
+        let successes = at_tc.iter().filter(|call| !call.has_failed());
+        let done_at_tc = successes.clone().count();
         let done: Vec<&Call> = resizes
             .iter()
             .copied()
             .filter(|call| !call.has_failed())
             .collect();
         if done_at_tc > done.len() {
-            let mut refused = resizes.iter().filter(|call| call.has_failed());
-            return refused
-                .find(|call| call.growth() > Some(0))
-                .map(|call| Self::NoRoom(**call));
+            let is_refused = |call: &&Call| call.has_failed() && call.growth() > Some(0);
+            let place = resizes.iter().position(is_refused)?;
+            let done_before = resizes[..place].iter().filter(|call| !call.has_failed());
+            let instead = successes.clone().nth(done_before.count())?;
+            return Some(Self::NoRoom(*resizes[place], **instead));
         }
         let failure = at_tc.iter().rfind(|call| call.has_failed())?;
         Some(Self::FailedAtTc(**done.get(done_at_tc)?, **failure))
@@ -222,7 +224,7 @@ impl<'a> Parting<'a> {
     /// To follow "they part".
     pub fn in_words(&self) -> Option<String> {
         Some(match self {
-            Self::NoRoom(call) => format!(
+            Self::NoRoom(call, _) => format!(
                 "{} ran out of room under XDP{}",
                 call.name(),
                 call.at_line()

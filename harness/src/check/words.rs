@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::excuses::Excuse;
 use super::findings::{Difference, Findings, Tally};
 use super::link::SMALL_MTU;
+use super::outcome::GLOBAL;
 use crate::model::Handover;
 use crate::report::document::{Block, Document};
 use crate::report::{self, Format, render};
@@ -233,8 +234,16 @@ fn conditions(findings: &Findings) -> String {
 fn not_compared(findings: &Findings) -> Vec<String> {
     let maps = findings.maps_not_compared.iter();
     let mut all = maps
-        .map(|(name, why)| format!("map {name} ({why})"))
+        .map(|(name, why)| {
+            let kind = if name.starts_with(GLOBAL) { "" } else { "map " };
+            format!("{kind}{name} ({why})")
+        })
         .collect_vec();
+    all.extend(
+        findings
+            .has_metadata
+            .then(|| "the metadata ahead of a packet".into()),
+    );
     let left_out = findings.given + findings.found - findings.compared;
     if left_out > 0 {
         all.push(format!(
@@ -247,9 +256,14 @@ fn not_compared(findings: &Findings) -> Vec<String> {
 fn coverage(findings: &Findings) -> String {
     match &findings.coverage.blocks {
         Ok([reached, all]) => format!(
-            "{reached} of {all} basic blocks reached ({}%), {} by the given packets",
+            "{reached} of {all} basic blocks reached ({}%), {} by the given packets{}",
             100 * reached / all.max(&1),
-            findings.coverage.blocks_given
+            findings.coverage.blocks_given,
+            match findings.coverage.blocks_excused {
+                0 => String::new(),
+                count =>
+                    format!(". Only packets that differ under a condition reach {count} of them"),
+            }
         ),
         Err(reason) => format!("not counted: {reason}"),
     }

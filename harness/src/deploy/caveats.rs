@@ -77,7 +77,7 @@ impl Deployment<'_> {
                 DEVMAP_PROGRAMS,
             ),
             (sends_on, SENT_ON),
-            (may(Act::Redirects), OVER_MTU),
+            (has(Departure::OverMtu), OVER_MTU),
             (
                 may(Act::GrowsHead) && sends_on,
                 Caveat::GuessedTunnel.into(),

@@ -1,12 +1,14 @@
 //! Reads a program's maps back, for comparing and for saving.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapHandle, MapType};
 use serde::{Deserialize, Serialize};
 
 use super::linked::Map;
+use super::types::Kind;
 use crate::sys::bpf;
 
 /// Maps with more entries than this aren't read back.
@@ -40,6 +42,20 @@ impl Contents {
 
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
         self.entries().map(|(key, _)| key)
+    }
+
+    /// Of a data section: these bytes, as if they had a section of their own.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        let entries = self
+            .entries()
+            .map(|(key, value)| (key, &value[range.clone()]));
+        let set = entries.filter(|(_, value)| value.iter().any(|&byte| byte != 0));
+        Self {
+            value_bytes: range.len(),
+            entry_bytes: self.key_bytes + range.len(),
+            bytes: set.flat_map(|(key, value)| [key, value].concat()).collect(),
+            ..*self
+        }
     }
 
     pub fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
@@ -77,6 +93,25 @@ pub fn dump(maps: &[Map]) -> Result<Dump> {
         maps: contents.collect::<Result<_>>()?,
         unread: unreadable(maps),
     })
+}
+
+/// The variables of a data section, each with its bytes. `None` for another map, or without BTF.
+pub fn globals(map: &Map) -> Option<Vec<(&str, Range<usize>)>> {
+    let Kind::Fields(sections) = &map.shape.value.kind else {
+        return None;
+    };
+    let section = sections
+        .first()
+        .filter(|section| section.name.starts_with('.'))?;
+    let Kind::Fields(variables) = &section.of.kind else {
+        return None;
+    };
+    let with_bytes = variables.iter().map(|variable| {
+        let start = variable.bit_offset / 8;
+        (variable.name.as_str(), start..start + variable.of.bytes)
+    });
+    let size = map.handle.value_size() as usize;
+    Some(with_bytes.filter(|(_, bytes)| bytes.end <= size).collect())
 }
 
 fn is_keyed(map: &MapHandle) -> bool {

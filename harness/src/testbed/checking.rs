@@ -52,9 +52,9 @@ impl CheckBed {
         Ok(bed)
     }
 
+    /// The far end keeps its own, and so shows what a driver would be handed.
     pub fn set_second_mtu(&self, mtu: u32) -> Result<()> {
-        self.second_port.set(|link| link.mtu(mtu))?;
-        self.far_end.set(|link| link.mtu(mtu))
+        self.second_port.set(|link| link.mtu(mtu))
     }
 
     pub fn set_gro(&self, is_on: bool) -> Result<()> {

@@ -15,6 +15,8 @@ pub enum Departure {
     MergedRecords,
     MergedReads,
     Mtu,
+    /// A redirected frame isn't held to its target's MTU.
+    OverMtu,
     Readdressed,
     TailLimits,
     HeadLimits,
@@ -37,6 +39,7 @@ impl Export {
             Departure::MergedRecords => keeps_gro && may(Act::Records),
             Departure::MergedReads => keeps_gro && may(Act::ReadsWhatVaries),
             Departure::Mtu => has_caveat(Caveat::Mtu),
+            Departure::OverMtu => may(Act::Redirects),
             Departure::Readdressed => {
                 may(Act::Passes) && (may(Act::WritesDestination) || may(Act::ShrinksHead))
             }
