@@ -76,3 +76,11 @@ pub fn without_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
     std::panic::set_hook(hook);
     result.ok()
 }
+
+/// For the error about a name that isn't among these.
+pub fn it_has(names: &[&str]) -> String {
+    match names {
+        [] => "(it has none)".into(),
+        _ => format!("(it has: {})", names.join(", ")),
+    }
+}

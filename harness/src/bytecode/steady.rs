@@ -3,8 +3,16 @@
 use libbpf_sys as k;
 
 use super::code::Edit;
-use super::op::{self, Op, R0, R1};
+use super::op::{self, Op, R0, R1, R2, Reg};
 use super::{Code, Refusal};
+
+pub const CLOCKS: [u32; 5] = [
+    k::BPF_FUNC_ktime_get_ns,
+    k::BPF_FUNC_ktime_get_coarse_ns,
+    k::BPF_FUNC_ktime_get_boot_ns,
+    k::BPF_FUNC_ktime_get_tai_ns,
+    k::BPF_FUNC_jiffies64,
+];
 
 /// As if the kernel ticked 1,024 times in 2^30 ns.
 const NS_TO_JIFFIES_SHIFT: i32 = 20;
@@ -51,24 +59,25 @@ impl StandIns<'_> {
             }
             Some(k::BPF_FUNC_get_prandom_u32) => Edit::Replace(read(k::BPF_W, self.random_at)),
             Some(k::BPF_FUNC_redirect | k::BPF_FUNC_redirect_neigh | k::BPF_FUNC_redirect_peer) => {
-                Edit::Before(self.retarget())
+                Edit::Before(self.retarget(R1))
             }
+            Some(k::BPF_FUNC_clone_redirect) => Edit::Before(self.retarget(R2)),
             _ => Edit::Keep,
         }
     }
 
     /// No device anywhere has the index 0, so that redirect fails as it would.
-    fn retarget(&self) -> Vec<Op> {
+    fn retarget(&self, ifindex: Reg) -> Vec<Op> {
         let substitute = vec![
             self.pointer_to(self.absent_target_at),
-            op::store(k::BPF_W, R0, 0, R1),
-            op::set32(R1, self.targets[0]),
+            op::store(k::BPF_W, R0, 0, ifindex),
+            op::set32(ifindex, self.targets[0]),
         ];
         let kept = [&[0], self.targets].concat();
         let end = kept.len() + substitute.len();
         let tests = kept
             .iter()
-            .map(|&index| op::jump_if(k::BPF_JEQ, R1, index as i32, end));
+            .map(|&index| op::jump_if(k::BPF_JEQ, ifindex, index as i32, end));
         tests.chain(substitute).collect()
     }
 

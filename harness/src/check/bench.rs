@@ -109,6 +109,12 @@ impl<'a> Bench<'a> {
         }
     }
 
+    pub fn reads_a_clock(&self) -> bool {
+        self.versions
+            .iter()
+            .any(|version| version.selection.object.reads_a_clock())
+    }
+
     pub fn index_at(&self, hook: Family) -> usize {
         if self.links[ORIGINAL].hook == hook {
             ORIGINAL
@@ -131,11 +137,8 @@ impl<'a> Bench<'a> {
     /// A run of each subject.
     pub fn run(&mut self, trial: &Trial) -> Result<Vec<Run>> {
         signals::check()?;
-        self.time += if (trial.hash() >> 32).is_multiple_of(ONE_LEAP_IN) {
-            LEAP
-        } else {
-            STEP
-        };
+        let leaps = (trial.hash() >> 32).is_multiple_of(ONE_LEAP_IN);
+        self.time += trial.pause.unwrap_or(if leaps { LEAP } else { STEP });
         let pairs = self.subjects.iter_mut().zip(&self.links);
         let runs = pairs.map(|(subject, link)| subject.run(trial, self.time, link, &self.observer));
         let mut runs = runs.collect::<Result<Vec<_>>>()?;

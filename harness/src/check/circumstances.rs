@@ -55,7 +55,10 @@ impl Circumstances<'_> {
                 let is_the_limit =
                     failure.helper == k::BPF_FUNC_skb_adjust_room && failure.result == -ENOTSUPP;
                 let gets_too_short = self.lengths().iter().any(|&length| length < SHORTEST_AT_TC);
-                gets_too_short && (is_export || is_the_limit)
+                // A tun marks the transport header, and tc won't cut that off.
+                let keeps_its_headers = self.trial.handover == Handover::NoEthernet
+                    && failure.helper == k::BPF_FUNC_skb_change_tail;
+                gets_too_short && (is_export || is_the_limit) || keeps_its_headers
             }
             _ => false,
         }

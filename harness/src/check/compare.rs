@@ -112,6 +112,10 @@ impl<'b, 'a> Comparison<'b, 'a> {
             tally.not_tried = Some("the maps differ in a linear skb already".into());
             return Ok(tally);
         }
+        if handover == Handover::AfterPauses && !self.judge.bench.reads_a_clock() {
+            tally.not_tried = Some("it reads no clock".into());
+            return Ok(tally);
+        }
         if handover == Handover::HardwareChecksum {
             let (tally, difference) = checksum::try_all(self.judge.bench, self.packets)?;
             self.differences.extend(difference);
@@ -133,8 +137,17 @@ impl<'b, 'a> Comparison<'b, 'a> {
             }
             let in_maps = self.compare_maps()?;
             let maps_differ = in_maps.is_some();
-            if let Some(mismatch) = in_maps.filter(|_| suspects.is_empty()) {
-                suspects.extend(self.blame_for_maps(handover, &trials, mismatch)?);
+            match (in_maps, suspects.first()) {
+                (Some(mismatch), None) => {
+                    suspects.extend(self.blame_for_maps(handover, &trials, mismatch)?);
+                }
+                // An earlier packet may have parted the maps, and the suspects only show it.
+                (Some(_), Some(&(first, _))) => {
+                    if let Some(culprit) = self.first_to_change_maps(handover, &trials[..first])? {
+                        suspects = vec![culprit];
+                    }
+                }
+                (None, _) => {}
             }
             let explained = self.report(&trials, &suspects)?;
             tally.differing += explained.len() as u64;
@@ -215,19 +228,34 @@ impl<'b, 'a> Comparison<'b, 'a> {
         Ok(mismatch)
     }
 
+    /// It isn't looked for where any difference in the maps is excused.
+    fn first_to_change_maps(
+        &mut self,
+        handover: Handover,
+        trials: &[Numbered],
+    ) -> Result<Option<(usize, Witness)>> {
+        if self
+            .judge
+            .rules
+            .excuse_all(handover, Aspect::Maps)
+            .is_some()
+        {
+            return Ok(None);
+        }
+        let trials: Vec<&Trial> = trials.iter().map(|(_, trial)| trial).collect();
+        self.judge.first_to_change_maps(&trials)
+    }
+
     fn blame_for_maps(
         &mut self,
         handover: Handover,
         trials: &[Numbered],
         at_the_end: Mismatch,
     ) -> Result<Option<(usize, Witness)>> {
-        let excuse = self.judge.rules.excuse_all(handover, Aspect::Maps);
-        if excuse.is_none() {
-            let trials: Vec<&Trial> = trials.iter().map(|(_, trial)| trial).collect();
-            if let Some(found) = self.judge.first_to_change_maps(&trials)? {
-                return Ok(Some(found));
-            }
+        if let Some(found) = self.first_to_change_maps(handover, trials)? {
+            return Ok(Some(found));
         }
+        let excuse = self.judge.rules.excuse_all(handover, Aspect::Maps);
         // What an earlier difference has left in a map that can't be read may be the cause.
         if excuse.is_some() || self.differences.is_empty() {
             self.differences

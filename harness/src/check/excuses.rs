@@ -103,7 +103,10 @@ impl Rules {
         let is_a_record = matches!(aspect, Aspect::Maps | Aspect::Events);
         let is_a_mark = matches!(aspect, Aspect::Marks | Aspect::Addressee);
         match handover {
-            Handover::Linear | Handover::TagStripped | Handover::SmallMtu => None,
+            Handover::Linear
+            | Handover::TagStripped
+            | Handover::SmallMtu
+            | Handover::AfterPauses => None,
             Handover::Tagged => self.allow(Departure::Tag).then_some(Excuse::Tag),
             // There XDP takes an IP header for an Ethernet one, and a port may well know better.
             Handover::NoEthernet => (self.allow(Departure::NoEthernet)

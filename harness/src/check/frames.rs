@@ -28,6 +28,12 @@ pub fn is_tagged(frame: &[u8]) -> bool {
     is_tag(be16(frame, ETHER_TYPE_AT))
 }
 
+/// The kernel drops a frame that ends with its VLAN tag as it takes the tag out.
+pub fn is_a_runt(frame: &[u8]) -> bool {
+    const SHORTEST_WITH_A_TAG: usize = 20;
+    (ETHERNET_BYTES..SHORTEST_WITH_A_TAG).contains(&frame.len()) && is_tagged(frame)
+}
+
 pub fn with_tag(frame: &[u8], protocol: u16, tag: u16) -> Vec<u8> {
     let (addresses, rest) = frame.split_at(ETHER_TYPE_AT.min(frame.len()));
     [addresses, &protocol.to_be_bytes(), &tag.to_be_bytes(), rest].concat()
@@ -193,6 +199,29 @@ pub fn resized(frame: &[u8], length: usize) -> Vec<u8> {
     let mut frame = frame.to_vec();
     frame.resize(length.max(ETHERNET_BYTES), PADDING);
     repaired(frame)
+}
+
+/// With the longest IPv4 header, whose options do nothing. `None` unless it has the shortest.
+pub fn with_ip_options(frame: &[u8]) -> Option<Vec<u8>> {
+    const NO_OPERATION: u8 = 1;
+    let Network { at, end, is_v6, .. } = *networks(frame).first()?;
+    (!is_v6 && end - at == Ipv4Header::MIN_LEN).then(|| {
+        let options = [NO_OPERATION; Ipv4Header::MAX_LEN - Ipv4Header::MIN_LEN];
+        let mut longer = [&frame[..end], &options, &frame[end..]].concat();
+        longer[at] |= 0x0f;
+        repaired(longer)
+    })
+}
+
+/// As UDP over IPv4 may be sent. `None` for any other frame.
+pub fn without_udp_checksum(frame: &[u8]) -> Option<Vec<u8>> {
+    let network = *networks(frame).last()?;
+    let (_, checksum_at) = transport(frame, &network)?;
+    (!network.is_v6 && network.next == Some(IpNumber::UDP)).then(|| {
+        let mut frame = frame.to_vec();
+        put(&mut frame, network.end + checksum_at, 0);
+        frame
+    })
 }
 
 pub const PADDING: u8 = 0x5a;

@@ -132,6 +132,9 @@ impl Link {
             std::thread::sleep(PATIENCE);
             self.collect(observer, &mut seen);
         }
+        if self.hook == Family::Tc {
+            seen.count_clones_as_sent_on();
+        }
         seen.outcome.leave_out_runts();
         if self.hook == Family::Xdp && trial.handover != Handover::NoEthernet {
             seen.outcome.assume_ethernet_header();

@@ -63,6 +63,8 @@ pub struct Observation {
     /// For the frames that are still to come out: those of a merged skb that was passed, and of one that was sent on.
     of_passed: Marks,
     of_sent: Marks,
+    /// The device that the program's last run redirected to, if it isn't here.
+    absent_target: Option<u32>,
 }
 
 impl Observer {
@@ -138,7 +140,10 @@ impl Observation {
     fn add(&mut self, sighting: Sighting, kept: &[u8]) {
         let (place, marks) = match Seen::from_repr(sighting.place) {
             Some(Seen::Arrival) => return self.arrivals.push(sighting),
-            Some(Seen::Verdict) => return self.outcome.verdicts.push(verdict_of(&sighting)),
+            Some(Seen::Verdict) => {
+                self.absent_target = Some(sighting.absent_target).filter(|&index| index != 0);
+                return self.outcome.verdicts.push(self.verdict(sighting.verdict));
+            }
             Some(Seen::Mismarked) => return self.of_sent.protocol = Some(sighting.protocol),
             Some(Seen::Stack) => {
                 self.of_passed = Marks {
@@ -168,18 +173,30 @@ impl Observation {
             marks,
         });
     }
-}
 
-fn verdict_of(sighting: &Sighting) -> Verdict {
-    match sighting.verdict as i32 {
-        xdp::PASS => Verdict::Pass,
-        xdp::TX => Verdict::SentOn {
-            absent_target: None,
-        },
-        xdp::REDIRECT => Verdict::SentOn {
-            absent_target: Some(sighting.absent_target).filter(|&index| index != 0),
-        },
-        _ => Verdict::Drop,
+    fn verdict(&self, action: u32) -> Verdict {
+        match action as i32 {
+            xdp::PASS => Verdict::Pass,
+            xdp::TX => Verdict::SentOn {
+                absent_target: None,
+            },
+            xdp::REDIRECT => Verdict::SentOn {
+                absent_target: self.absent_target,
+            },
+            _ => Verdict::Drop,
+        }
+    }
+
+    /// A tc program may send a packet on by sending a clone of it, and dropping the packet itself.
+    pub fn count_clones_as_sent_on(&mut self) {
+        let is_sent = |output: &Output| output.place != Place::Stack;
+        if self.outcome.outputs.iter().any(is_sent) {
+            let sent_on = self.verdict(xdp::REDIRECT as u32);
+            let drops = self.outcome.verdicts.iter_mut();
+            drops
+                .filter(|verdict| **verdict == Verdict::Drop)
+                .for_each(|verdict| *verdict = sent_on);
+        }
     }
 }
 

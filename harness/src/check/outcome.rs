@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::frames;
-use crate::packets::ETHERNET_BYTES;
 use crate::program::{hex, maps};
 
 /// As far as both hooks can express it.
@@ -79,14 +78,10 @@ impl Outcome {
         }
     }
 
-    /// The kernel drops a frame that ends with its VLAN tag as it takes the tag out, ahead of our
-    /// filters. So they see such a runt only if its tag was out already. No protocol has a use for it.
+    /// Our filters see one only if its tag was out already. No protocol has a use for it.
     pub fn leave_out_runts(&mut self) {
-        const SHORTEST_WITH_A_TAG: usize = 20;
-        let is_a_runt = |frame: &[u8]| {
-            (ETHERNET_BYTES..SHORTEST_WITH_A_TAG).contains(&frame.len()) && frames::is_tagged(frame)
-        };
-        self.outputs.retain(|output| !is_a_runt(&output.frame));
+        self.outputs
+            .retain(|output| !frames::is_a_runt(&output.frame));
     }
 
     /// Generic XDP always puts the network header behind the Ethernet header. The filter behind can't

@@ -1,10 +1,15 @@
 //! A packet, and what is sent to hand it over in each way.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
 
 use super::frames;
 use crate::model::Handover;
 use crate::packets::ETHERNET_BYTES;
+
+/// As powers of two, in ns: from 66 us to 18 minutes. Each pause is half the one before, so what is left
+/// in the maps shows to within that factor after how long a program takes its state for expired.
+const PAUSES: RangeInclusive<u32> = 16..=40;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -30,6 +35,8 @@ pub struct Trial {
     pub frames: Vec<Vec<u8>>,
     /// `None` if all are.
     pub linear_bytes: Option<usize>,
+    /// The ns that pass on the programs' clock beforehand. `None` leaves that to the bench.
+    pub pause: Option<u64>,
 }
 
 impl Trial {
@@ -44,6 +51,7 @@ impl Trial {
             },
             frames: vec![frame.into()],
             linear_bytes: None,
+            pause: None,
         }
     }
 
@@ -53,6 +61,7 @@ impl Trial {
             handover,
             frames,
             linear_bytes: None,
+            pause: None,
         };
         let split_at = |bytes: usize| {
             (bytes < frame.len()).then(|| Self {
@@ -62,7 +71,10 @@ impl Trial {
         };
         let payload_at = frames::payload_at(frame);
         match handover {
-            Handover::Tagged => vec![of(vec![frames::tagged(frame)])],
+            Handover::Tagged => {
+                let tagged = Some(frames::tagged(frame)).filter(|frame| !frames::is_a_runt(frame));
+                Vec::from_iter(tagged.map(|frame| of(vec![frame])))
+            }
             _ if frames::is_tagged(frame) => Vec::new(),
             Handover::HeadersInFragments => {
                 let within =
@@ -75,6 +87,13 @@ impl Trial {
             }
             Handover::PayloadInFragments => {
                 Vec::from_iter(split_at(payload_at).filter(|_| payload_at > ETHERNET_BYTES))
+            }
+            Handover::AfterPauses => {
+                let after = |power: u32| Self {
+                    pause: Some(1_u64 << power),
+                    ..of(vec![frame.into()])
+                };
+                PAUSES.rev().map(after).collect()
             }
             Handover::Merged => Vec::from_iter(frames::train_of(frame).map(of)),
             Handover::NoEthernet => {

@@ -36,13 +36,15 @@ impl Call<'_> {
         }
     }
 
+    /// An export's stand-ins ask for a length of 0 only in order to fail.
     fn resizes_an_skb(&self) -> bool {
-        [
-            k::BPF_FUNC_skb_adjust_room,
-            k::BPF_FUNC_skb_change_head,
-            k::BPF_FUNC_skb_change_tail,
-        ]
-        .contains(&self.helper)
+        self.argument != 0
+            && [
+                k::BPF_FUNC_skb_adjust_room,
+                k::BPF_FUNC_skb_change_head,
+                k::BPF_FUNC_skb_change_tail,
+            ]
+            .contains(&self.helper)
     }
 
     fn name(&self) -> &'static str {
@@ -150,9 +152,8 @@ pub enum Parting<'a> {
     FailedAtTc(Call<'a>, Call<'a>),
     /// One helper's calls at XDP and at tc.
     Results(Call<'a>, Call<'a>),
+    /// The last that both took alike. One of them may have branches behind it that the other lacks.
     Branch(&'a SourceLine),
-    /// The last that both took, where what follows it has no lines to go by.
-    AfterBranch(&'a SourceLine),
     /// The last of each, at XDP and at tc, where they have none in common.
     LastBranches(&'a SourceLine, &'a SourceLine),
     NoBranch,
@@ -177,7 +178,7 @@ impl<'a> Parting<'a> {
         }
         let last_shared = xdp.branches().find(|line| shared.contains(&identity(line)));
         match (last_shared, xdp.branches().next().zip(tc.branches().next())) {
-            (Some(branch), _) if aspect == Aspect::Verdict => Self::AfterBranch(branch),
+            (Some(branch), _) if aspect == Aspect::Verdict => Self::Branch(branch),
             (None, Some((own, theirs))) if aspect == Aspect::Verdict => {
                 Self::LastBranches(own, theirs)
             }
@@ -218,7 +219,11 @@ impl<'a> Parting<'a> {
             return Some(Self::NoRoom(*resizes[place], **instead));
         }
         let failure = at_tc.iter().rfind(|call| call.has_failed())?;
-        Some(Self::FailedAtTc(**done.get(done_at_tc)?, **failure))
+        // As many can have worked at both hooks, if a cut that failed at tc left enough for a later one.
+        let cut = done
+            .last()
+            .filter(|_| failure.helper == k::BPF_FUNC_skb_change_tail);
+        Some(Self::FailedAtTc(**done.get(done_at_tc).or(cut)?, **failure))
     }
 
     /// To follow "they part".
@@ -243,8 +248,7 @@ impl<'a> Parting<'a> {
                 theirs.result,
                 own.at_line()
             ),
-            Self::Branch(line) => format!("at {line}"),
-            Self::AfterBranch(line) => format!("at or after {line}"),
+            Self::Branch(line) => format!("at or after {line}"),
             Self::LastBranches(own, theirs) => {
                 format!("their sources share no branch. Last at XDP: {own} Last at tc: {theirs}")
             }

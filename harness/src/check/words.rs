@@ -273,7 +273,9 @@ fn unreached(findings: &Findings) -> String {
     let files = &findings.coverage.unreached;
     match findings.coverage.blocks {
         Ok([reached, all]) if reached == all => return "nothing".into(),
-        Ok(_) if files.is_empty() => return "no whole line that the object names".into(),
+        Ok(_) if files.is_empty() => {
+            return "only parts of lines, or code without line info".into();
+        }
         Err(_) => return "not known".into(),
         Ok(_) => {}
     }
@@ -335,6 +337,7 @@ fn of_tally(tally: &Tally, findings: &Findings) -> (String, String) {
         Handover::FilterBehind => "a filter behind".into(),
         Handover::TagStripped => "VLAN tag stripped".into(),
         Handover::SmallMtu => format!("out at MTU {SMALL_MTU}"),
+        Handover::AfterPauses => "after pauses".into(),
         Handover::Merged => "merged by GRO".into(),
         Handover::NoEthernet => "no Ethernet header".into(),
         Handover::HardwareChecksum => "CHECKSUM_COMPLETE".into(),

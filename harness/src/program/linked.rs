@@ -149,8 +149,8 @@ impl Map {
         maps.iter().find(|map| map.name == name).with_context(|| {
             let names: Vec<&str> = maps.iter().map(|map| map.name.as_str()).collect();
             format!(
-                "the program has no map named {name} (it has: {})",
-                names.join(", ")
+                "the program has no map named {name} {}",
+                crate::error::it_has(&names)
             )
         })
     }

@@ -141,6 +141,10 @@ impl Object {
         self.calls(|helper| [k::BPF_FUNC_fib_lookup, k::BPF_FUNC_redirect_neigh].contains(&helper))
     }
 
+    pub fn reads_a_clock(&self) -> bool {
+        self.calls(|helper| crate::bytecode::steady::CLOCKS.contains(&helper))
+    }
+
     /// Whether counting its calls could show anything.
     pub fn has_calls_to_count(&self) -> bool {
         let names_a_lookup = |file: object::File| {

@@ -154,11 +154,37 @@ impl<'b, 'a> Search<'b, 'a> {
                 fruitless += 1;
             }
         }
+        let ran_out_of_time = Instant::now() >= self.deadline;
+        self.add_variants(frames::with_ip_options)?;
+        self.add_variants(frames::without_udp_checksum)?;
         Ok(Found {
-            ran_out_of_time: Instant::now() >= self.deadline,
+            ran_out_of_time,
             tried: self.tried,
             packets: self.kept,
         })
+    }
+
+    /// For what a program handles by arithmetic, with no branch to lead the search there. One variant
+    /// is kept for each way through the original's blocks.
+    fn add_variants(&mut self, variant_of: fn(&[u8]) -> Option<Vec<u8>>) -> Result<()> {
+        let models = self
+            .kept
+            .iter()
+            .filter(|packet| packet.is_novel || packet.origin == Origin::Stock);
+        let variants = models.filter_map(|packet| variant_of(&packet.frame));
+        let mut ways = HashSet::new();
+        for frame in variants
+            .filter(|frame| frame.len() <= LONGEST)
+            .collect_vec()
+        {
+            self.tried += 1;
+            let runs = self.bench.run(&Trial::plain(&frame))?;
+            let sites = runs[ORIGINAL].way.iter().map(|entry| entry.site);
+            if ways.insert(sites.collect_vec()) || self.novelty(&runs) == Novelty::Path {
+                self.keep_as_found(frame, &runs);
+            }
+        }
+        Ok(())
     }
 
     fn may_go_on(&self) -> bool {
@@ -191,22 +217,23 @@ impl<'b, 'a> Search<'b, 'a> {
         self.kept.push(packet);
     }
 
+    fn keep_as_found(&mut self, frame: Vec<u8>, runs: &[Run]) {
+        self.found += 1;
+        let packet = Packet {
+            name: format!("found packet {}", self.found),
+            frame,
+            origin: Origin::Search,
+            is_novel: true,
+        };
+        self.keep(packet, runs);
+    }
+
     /// Runs it as it is, and keeps it if it is as novel as that.
     fn run(&mut self, frame: Vec<u8>, least: Novelty) -> Result<Vec<Run>> {
         self.tried += 1;
         let runs = self.bench.run(&Trial::plain(&frame))?;
         if self.novelty(&runs) >= least {
-            self.found += 1;
-            let name = format!("found packet {}", self.found);
-            self.keep(
-                Packet {
-                    name,
-                    frame,
-                    origin: Origin::Search,
-                    is_novel: true,
-                },
-                &runs,
-            );
+            self.keep_as_found(frame, &runs);
         }
         Ok(runs)
     }

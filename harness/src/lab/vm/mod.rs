@@ -12,10 +12,10 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
-use crate::error::{ensure_usage, usage};
+use crate::error::{Interrupted, ensure_usage, usage};
 use crate::model::{self, Unit, fact, named_values, param};
 use crate::record::Record;
 use crate::{files, machine, terminal};
@@ -154,7 +154,8 @@ pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Resul
     outcome
 }
 
-/// Boots each kernel once, and gives each one's name and answer to `take`.
+/// Boots each kernel once, and gives each one's name and answer to `take`. One that fails doesn't stop
+/// the others, and the error has the causes of all.
 pub fn ask_each<T: DeserializeOwned>(
     options: &Options,
     errand: &Errand,
@@ -162,6 +163,7 @@ pub fn ask_each<T: DeserializeOwned>(
 ) -> Result<()> {
     let (unit, kernels) = prepare(options, errand)?;
     let (count, limit) = (kernels.len(), options.limit(errand));
+    let mut failures = Vec::new();
     for (
         done,
         Kernel {
@@ -180,8 +182,13 @@ pub fn ask_each<T: DeserializeOwned>(
             &options.append,
             limit,
         );
-        take(name.clone(), answer.context(name)?);
+        match answer {
+            Ok(answer) => take(name, answer),
+            Err(error) if error.is::<Interrupted>() => return Err(error),
+            Err(error) => failures.push(format!("{name}: {error:#}")),
+        }
     }
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
 

@@ -134,8 +134,8 @@ impl<'c> Compiler<'c> {
                 ""
             };
             bail!(
-                "the program has no map named {map} (it has: {}){advice}",
-                names.join(", ")
+                "the program has no map named {map} {}{advice}",
+                crate::error::it_has(&names)
             );
         }
         self.done.remarks.missing.insert(map.into());

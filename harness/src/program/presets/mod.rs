@@ -241,9 +241,9 @@ impl Presets {
                 let names: Vec<&str> = known.iter().map(|global| global.name.as_str()).collect();
                 let name = path.split(['.', '[']).next().unwrap_or_default();
                 return Err(usage(format!(
-                    "{} has no global named {name} (it has: {})",
+                    "{} has no global named {name} {}",
                     object.name,
-                    names.join(", ")
+                    crate::error::it_has(&names)
                 )));
             };
             let of = types.of_global(&global.name, global.size);

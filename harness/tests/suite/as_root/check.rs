@@ -72,6 +72,44 @@ fn a_careless_port_is_shown_with_its_packet_and_its_condition() {
 }
 
 #[test]
+fn no_condition_hides_a_fault_that_it_does_not_explain() {
+    let scratch = Scratch::with_object("subtle");
+    for (name, failure) in [
+        ("copy_addresses", "linear: skb->pkt_type"),
+        ("cut", "linear: the verdict"),
+        ("pad", "linear: the frame's bytes"),
+        ("fit", "small-mtu: the verdict"),
+        ("stamp", "linear: global last_seen"),
+        ("window", "after-pauses: global window_start"),
+        ("whole_tcp", "headers-in-fragments: the verdict"),
+        ("next_port", "linear: the frame's bytes, from offset 41"),
+    ] {
+        let arguments = format!("subtle.o:{name} --tc-program subtle.o:{name}_wrong");
+        let found = failures(&findings(&scratch, &arguments, 3));
+        assert!(found[0].starts_with(failure), "{name}: {found:?}");
+    }
+}
+
+#[test]
+fn a_port_that_does_the_same_in_another_way_agrees() {
+    let scratch = Scratch::with_object("subtle");
+    let source = repository().join("harness/tests/bpf/subtle.c");
+    scratch.compile_file(&source, "-g -DWITH_MORE", "ports.o");
+    for (name, phrase) in [
+        ("bounce", "conditions: none"),
+        ("block_vlans", "no VLAN tag that the NIC has stripped"),
+        ("block_ipv6", "an Ethernet link"),
+        ("stamp", "global a_global_ahead (in only one of the two)"),
+    ] {
+        scratch
+            .hookbench(&format!(
+                "check subtle.o:{name} --tc-program ports.o:{name}_right"
+            ))
+            .expect(0, &[phrase]);
+    }
+}
+
+#[test]
 fn a_difference_is_cut_down_and_has_its_line() {
     let arguments = "careless.o:block_port --tc-program careless.o:block_port_without_pull";
     let first = &findings(&Scratch::with_object("careless"), arguments, 3)["first"];
@@ -146,7 +184,7 @@ fn what_differs_between_two_copies_of_the_original_is_excused() {
         .hookbench("check unlike.o:unrepeatable")
         .expect(
             0,
-            &["XDP differs from XDP on 0 packets and in these maps: .bss"],
+            &["XDP differs from XDP on 0 packets and in these maps: global own_address"],
         );
 }
 
@@ -200,7 +238,12 @@ fn what_an_exports_commands_rule_out_is_a_condition() {
     let scratch = Scratch::with_object("deployed");
     scratch.hookbench("check deployed.o:vxlan").expect(
         0,
-        &["result: agree", "conditions: GRO off", "an Ethernet link"],
+        &[
+            "result: agree",
+            "conditions: GRO off",
+            "second link's MTU",
+            "an Ethernet link",
+        ],
     );
     scratch
         .hookbench("check deployed.o:pass_all")
