@@ -12,7 +12,7 @@ PRELUDE = """#include "common.h"
 #define SECOND_LINK 12
 #define BYTES(at, length) \\
 	({ __u8 *bytes = PACKET_START(ctx) + (at), *end = bytes + (length); barrier_var(end); \\
-	   (void *)end <= PACKET_END(ctx) ? bytes : 0; })
+	(void *)end <= PACKET_END(ctx) ? bytes : 0; })
 
 struct bpf_dynptr;
 extern int bpf_dynptr_from_xdp(struct xdp_md *, __u64, struct bpf_dynptr *) __ksym;
@@ -72,7 +72,8 @@ class Generator:
         self.may_tail_call = False
         # A program that only reads has an export that keeps GRO on, and so has more to prove.
         self.kinds: list[Callable[[int], str]] = [self.read, self.branch, self.branch]
-        others = [self.read_behind_ip, self.loop, self.length, self.load, self.write, self.write]
+        others: list[Callable[[int], str]] = [self.read_behind_ip, self.loop, self.length]
+        others += [self.load, self.write, self.write]
         others += [self.readdress, self.store, self.push, self.pop, self.move_tail, self.count]
         others += [self.remember, self.report, self.call, self.call, self.tail_call, self.tail_call]
         others += [self.dynptr] * 2 * has_dynptrs
@@ -164,7 +165,8 @@ class Generator:
         return " ".join(f"p[{at}] = {byte};" for at, byte in enumerate(header))
 
     def store(self, _depth: int) -> str:
-        return f"{{ __u16 word = sum; sum += bpf_xdp_store_bytes(ctx, {self.offset()}, &word, 2); }}"
+        call = f"bpf_xdp_store_bytes(ctx, {self.offset()}, &word, 2)"
+        return f"{{ __u16 word = sum; sum += {call}; }}"
 
     def move_head(self, delta: int) -> str:
         header = f"if ((p = BYTES(0, 14))) {{ {self.ethernet_header()} }}"
@@ -189,7 +191,8 @@ class Generator:
     def remember(self, _depth: int) -> str:
         return (
             "{ __u32 key = sum & 0xfff, value = sum, *known = lookup(&seen, key); "
-            "if (known) sum += *known + 1; else bpf_map_update_elem(&seen, &key, &value, BPF_ANY); }"
+            "if (known) sum += *known + 1; "
+            "else bpf_map_update_elem(&seen, &key, &value, BPF_ANY); }"
         )
 
     def report(self, _depth: int) -> str:

@@ -116,6 +116,6 @@ mod tests {
     fn a_bounds_check_gets_the_lengths_around_its_bound() {
         // data + 42 against data_end, in 100 bytes.
         assert_eq!(lengths(100, 42 - 100, -1), [42, 43, 41]);
-        assert_eq!(lengths(100, 5, 0), []);
+        assert!(lengths(100, 5, 0).is_empty());
     }
 }

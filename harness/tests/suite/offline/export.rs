@@ -199,6 +199,7 @@ fn only_the_caveats_that_apply_are_printed_and_the_gravest_first() {
             &[
                 "VLAN tag",
                 "egress filters and qdisc",
+                "no Ethernet header",
                 "tcpdump",
                 "redirected to this device",
             ],
