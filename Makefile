@@ -23,8 +23,14 @@ root_test := $(cargo_test) --config 'target."cfg(unix)".runner = ["$(as_root)"]'
 # The unit tests compile the whole crate again. For one run, that takes longer than optimising saves.
 unoptimised := --config profile.release.package.hookbench.opt-level=0
 
-# These root tests assert nothing about the whole machine, or about having a CPU to themselves.
-in_pairs := browser captures check labels one_guest outcomes programs undone work
+# Root tests that assert nothing about the whole machine, or about having a CPU to themselves.
+in_pairs := browser captures check labels outcomes programs undone work
+# Those that only boot guests which count instructions, and so can take the CPU time that is left over.
+in_guests := guests one_guest
+# Those that need the host's kernel to themselves, and mostly wait for it.
+beside_guests := cable deployed::any_kernel deployed::this_kernel devices faults hosts messages restoring workloads
+modules = $(1:%=as_root::%::)
+suite := $(root_test) --test suite --
 
 # All that needs no kernel, no root and no download.
 check: lint
@@ -37,8 +43,11 @@ test:
 	scripts/setup check
 	scripts/setup test & setup=$$!; $(MAKE) check UNIT_OPTIONS='$(unoptimised)'; status=$$?; wait $$setup && exit $$status
 	$(root_test) --lib $(unoptimised) -- --test-threads=1 as_root
-	$(root_test) --test suite -- --test-threads=1 as_root $(in_pairs:%=--skip as_root::%::)
-	$(root_test) --test suite -- --test-threads=2 $(in_pairs:%=as_root::%::)
+	$(suite) --test-threads=1 as_root $(addprefix --skip ,$(call modules,$(in_pairs) $(in_guests) $(beside_guests)))
+	nice -n 19 $(suite) --test-threads=1 $(call modules,$(in_guests)) >target/guests.log 2>&1 & guests=$$!; \
+		$(suite) --test-threads=1 $(call modules,$(beside_guests)); status=$$?; \
+		wait $$guests || status=1; cat target/guests.log; exit $$status
+	$(suite) --test-threads=2 $(call modules,$(in_pairs))
 	scripts/make-deb
 	$(as_root) scripts/test-deb
 

@@ -1,5 +1,5 @@
-//! Against the real kernel. These need root and what `scripts/setup test` provides. Most need
-//! the machine to themselves. The Makefile lists those that `make test` runs two at a time.
+//! Against the real kernel. These need root and what `scripts/setup test` provides. Some need
+//! the machine to themselves. The Makefile lists those that `make test` runs beside others.
 
 mod browser;
 mod cable;

@@ -1,4 +1,4 @@
-//! Tests that boot one guest at a time and do nothing else, so that two of them can run at once.
+//! Tests that boot one guest at a time and do nothing else, so that they can run beside others.
 
 use nix::sys::signal::Signal;
 

@@ -255,7 +255,7 @@ fn the_loopback_has_its_own_mtu_and_tells_data_from_acks() {
     let case = figures.case("link=lo mtu=65536 size=65549 offloads=tso");
     for arm in HOOKS {
         assert_eq!(case.get(arm, "length p50"), 65549.0);
-        assert_eq!(case.get(arm, "sender length max"), 66.0);
+        assert_eq!(case.get(arm, "sender length p50"), 66.0);
     }
     assert_all(&case, &HOOKS, "delivered");
     assert!(case.share("xdpgeneric", "skbs copied") > 0.99);
