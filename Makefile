@@ -28,7 +28,7 @@ in_pairs := browser captures check labels outcomes programs undone work
 # Those that only boot guests which count instructions, and so can take the CPU time that is left over.
 in_guests := guests one_guest
 # Those that need the host's kernel to themselves, and mostly wait for it.
-beside_guests := cable deployed::any_kernel deployed::this_kernel devices faults hosts messages restoring workloads
+beside_guests := cable deployed::any_kernel deployed::this_kernel devices faults hosts messages restoring tx workloads
 modules = $(1:%=as_root::%::)
 suite := $(root_test) --test suite --
 
@@ -38,13 +38,15 @@ check: lint
 	$(cargo_test) --test suite -- --skip as_root
 	PATH="$(CURDIR)/target/release:$(CURDIR)/$(python):$$PATH" pytest -q -n auto -p no:cacheprovider notebooks
 
-# What the root tests need is fetched while the rest builds.
+# What the tests need is fetched while they build.
 test:
-	scripts/setup check
-	scripts/setup test & setup=$$!; $(MAKE) check UNIT_OPTIONS='$(unoptimised)'; status=$$?; wait $$setup && exit $$status
+	scripts/setup run
+	cargo fetch --locked --quiet
+	scripts/setup test & setup=$$!; $(cargo_test) --test suite --no-run; status=$$?; wait $$setup && exit $$status
+	$(MAKE) check UNIT_OPTIONS='$(unoptimised)'
 	$(root_test) --lib $(unoptimised) -- --test-threads=1 as_root
 	$(suite) --test-threads=1 as_root $(addprefix --skip ,$(call modules,$(in_pairs) $(in_guests) $(beside_guests)))
-	nice -n 19 $(suite) --test-threads=1 $(call modules,$(in_guests)) >target/guests.log 2>&1 & guests=$$!; \
+	nice -n 19 $(suite) --test-threads=2 $(call modules,$(in_guests)) >target/guests.log 2>&1 & guests=$$!; \
 		$(suite) --test-threads=1 $(call modules,$(beside_guests)); status=$$?; \
 		wait $$guests || status=1; cat target/guests.log; exit $$status
 	$(suite) --test-threads=2 $(call modules,$(in_pairs))
