@@ -142,12 +142,12 @@ impl<'b, 'a> Comparison<'b, 'a> {
                     suspects.extend(self.blame_for_maps(handover, &trials, mismatch)?);
                 }
                 // An earlier packet may have parted the maps, and the suspects only show it.
-                (Some(_), Some(&(first, _))) => {
-                    if let Some(culprit) = self.first_to_change_maps(handover, &trials[..first])? {
+                (_, Some((first, suspect))) if maps_differ || suspect.excuse.is_none() => {
+                    if let Some(culprit) = self.first_to_change_maps(handover, &trials[..*first])? {
                         suspects = vec![culprit];
                     }
                 }
-                (None, _) => {}
+                _ => {}
             }
             let explained = self.report(&trials, &suspects)?;
             tally.differing += explained.len() as u64;
@@ -243,6 +243,7 @@ impl<'b, 'a> Comparison<'b, 'a> {
             return Ok(None);
         }
         let trials: Vec<&Trial> = trials.iter().map(|(_, trial)| trial).collect();
+        self.needs_fresh_maps = true;
         self.judge.first_to_change_maps(&trials)
     }
 

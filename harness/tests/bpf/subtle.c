@@ -173,6 +173,27 @@ AT_TC(next_port_wrong)
 	return TC_ACT_UNSPEC;
 }
 
+__u32 has_knocked;
+
+static __always_inline int is_shut_out(__u8 *frame, int knock)
+{
+	if (frame && frame[23] == knock)
+		has_knocked = 1;
+	return frame && frame[23] == IPPROTO_ICMP && !has_knocked;
+}
+
+AT_XDP(knock)
+{
+	return is_shut_out(FRAME(ETH_P_IP, 34), IPPROTO_UDP) ? XDP_DROP : XDP_PASS;
+}
+
+/* The packet that it mistakes fares alike, and a later one shows it. */
+AT_TC(knock_wrong)
+{
+	PULL(ctx);
+	return is_shut_out(FRAME(ETH_P_IP, 34), IPPROTO_SCTP) ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+}
+
 AT_XDP(bounce)
 {
 	return XDP_TX;

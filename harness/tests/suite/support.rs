@@ -304,7 +304,9 @@ impl Figures {
                     == figure
         };
         let found: Vec<_> = self.rows.iter().filter(is_it).collect();
-        assert!(found.len() < 2, "{arm} {figure} is in several cases");
+        // A case that the CPUs' distance has split has its one audit in each part.
+        let is_one = found.iter().all(|row| row[6] == found[0][6]);
+        assert!(is_one, "{arm} {figure} is in several cases");
         found.first().map(|row| row[6].parse().unwrap())
     }
 

@@ -81,6 +81,7 @@ fn no_condition_hides_a_fault_that_it_does_not_explain() {
         ("fit", "small-mtu: the verdict"),
         ("stamp", "linear: global last_seen"),
         ("window", "after-pauses: global window_start"),
+        ("knock", "linear: global has_knocked"),
         ("whole_tcp", "headers-in-fragments: the verdict"),
         ("next_port", "linear: the frame's bytes, from offset 41"),
     ] {

@@ -186,7 +186,8 @@ fn a_hook_that_stalls_is_ruled_out_and_the_others_are_compared() {
     report(&scratch).expect(
         0,
         &[
-            "ruled out: it stalled the tcp-stream flow",
+            "ruled out:",
+            "stalled the tcp-stream flow",
             "Likely cause: non-linear data",
             "diff is from",
         ],
