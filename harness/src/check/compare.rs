@@ -90,9 +90,7 @@ impl<'b, 'a> Comparison<'b, 'a> {
             .iter()
             .enumerate()
             .filter(|(index, _)| !self.set_aside.contains(index));
-        let chosen = all
-            .clone()
-            .filter(|(_, packet)| packet.is_novel || packet.origin == Origin::Stock);
+        let chosen = all.clone().filter(|(_, packet)| packet.is_a_specimen());
         let as_given = all.filter(|(_, packet)| Trial::plain(&packet.frame).handover == handover);
         // A program that remembers flows takes another way the second time.
         let packets = as_given.chain(chosen);

@@ -122,7 +122,7 @@ impl Check {
             blocks_given: findings.coverage.blocks_given,
             ..coverage(&bench, &reached, &reached_unexcused)
         };
-        describe_subjects(&bench, &mut findings)?;
+        describe_subjects(&bench, &mut findings);
         let frames = packets.into_iter().map(|packet| packet.frame).collect();
         Ok(Results { findings, frames })
     }
@@ -246,7 +246,7 @@ fn coverage(bench: &Bench, reached: &BTreeSet<usize>, compared: &BTreeSet<usize>
     }
 }
 
-fn describe_subjects(bench: &Bench, findings: &mut Findings) -> Result<()> {
+fn describe_subjects(bench: &Bench, findings: &mut Findings) {
     let [original, other] = [ORIGINAL, OTHER].map(|index| &bench.subjects[index].instance);
     findings.loader = other.linked.loader.into();
     findings.caveats = other
@@ -259,15 +259,7 @@ fn describe_subjects(bench: &Bench, findings: &mut Findings) -> Result<()> {
         .warnings()
         .map(|warning| warning.to_string())
         .collect();
-    let names = |index: usize| {
-        let subject = &bench.subjects[index];
-        let names = subject
-            .maps()?
-            .into_keys()
-            .chain(subject.event_maps.clone());
-        anyhow::Ok(BTreeSet::from_iter(names))
-    };
-    let (own, theirs) = (names(ORIGINAL)?, names(OTHER)?);
+    let [own, theirs] = [ORIGINAL, OTHER].map(|index| bench.subjects[index].compared_names());
     findings.maps_compared = own.intersection(&theirs).cloned().collect_vec();
     findings.maps_not_compared = maps::unreadable(&original.linked.maps);
     findings
@@ -278,5 +270,4 @@ fn describe_subjects(bench: &Bench, findings: &mut Findings) -> Result<()> {
         .maps_not_compared
         .extend(in_one.map(|name| (name.clone(), "in only one of the two".into())));
     findings.has_metadata = original.calls_helper(libbpf_sys::BPF_FUNC_xdp_adjust_meta);
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! One form of the program, with maps of its own, attached to its link.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result};
@@ -135,6 +136,18 @@ impl Subject {
         })
     }
 
+    /// Of all that [`Self::maps`] gives, and of the event buffers. It reads no map.
+    pub fn compared_names(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::from_iter(self.event_maps.clone());
+        for map in maps::readable(&self.instance.linked.maps) {
+            match maps::globals(map) {
+                Some(globals) => names.extend(globals.iter().map(|(name, _)| of_global(name))),
+                None => names.extend([map.name.clone()]),
+            }
+        }
+        names
+    }
+
     /// Two objects need not lay their globals out alike, so each counts as a map of its own.
     pub fn maps(&self) -> Result<Maps> {
         let own = &self.instance.linked.maps;
@@ -143,10 +156,14 @@ impl Subject {
             if let Some(globals) = maps::globals(map)
                 && let Some(section) = all.remove(&map.name)
             {
-                let of = |(name, bytes)| (format!("{GLOBAL}{name}"), section.part(bytes));
+                let of = |(name, bytes)| (of_global(name), section.part(bytes));
                 all.extend(globals.into_iter().map(of));
             }
         }
         Ok(all)
     }
+}
+
+fn of_global(name: &str) -> String {
+    format!("{GLOBAL}{name}")
 }

@@ -27,6 +27,13 @@ pub struct Packet {
     pub is_novel: bool,
 }
 
+impl Packet {
+    /// Whether it is varied, and handed over in every way. Most of a capture's are only sent as they are.
+    pub fn is_a_specimen(&self) -> bool {
+        self.is_novel || self.origin == Origin::Stock
+    }
+}
+
 /// What goes to each form before their outcomes are compared.
 #[derive(Debug, Clone)]
 pub struct Trial {

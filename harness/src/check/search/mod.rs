@@ -167,10 +167,7 @@ impl<'b, 'a> Search<'b, 'a> {
     /// For what a program handles by arithmetic, with no branch to lead the search there. One variant
     /// is kept for each way through the original's blocks.
     fn add_variants(&mut self, variant_of: fn(&[u8]) -> Option<Vec<u8>>) -> Result<()> {
-        let models = self
-            .kept
-            .iter()
-            .filter(|packet| packet.is_novel || packet.origin == Origin::Stock);
+        let models = self.kept.iter().filter(|packet| packet.is_a_specimen());
         let variants = models.filter_map(|packet| variant_of(&packet.frame));
         let mut ways = HashSet::new();
         for frame in variants

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::workloads::with_balancer;
 use crate::support::{Scratch, fixture, repository};
 
 pub fn findings(scratch: &Scratch, arguments: &str, status: i32) -> Value {
@@ -146,13 +147,8 @@ fn a_right_port_agrees_and_eighteen_of_twenty_slips_are_caught() {
 
 #[test]
 fn the_balancer_is_covered_by_the_same_packets_each_time_and_they_are_saved() {
-    let scratch = Scratch::new();
-    let examples = repository().join("examples");
-    scratch.compile_file(&examples.join("balancer.c"), "-g", "balancer.o");
-    let balancer = format!(
-        "balancer.o --map-file '{}/balancer.txt'",
-        examples.display()
-    );
+    let scratch = with_balancer();
+    let balancer = "balancer.o --map-file balancer.txt";
     let found = findings(&scratch, &format!("{balancer} --output first.pcap"), 0);
     assert!(share_reached(&found) >= 0.9, "{found}");
     findings(&scratch, &format!("{balancer} --output second.pcap"), 0);

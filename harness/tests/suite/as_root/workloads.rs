@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::support::{Scratch, repository};
 
-fn with_balancer() -> Scratch {
+pub fn with_balancer() -> Scratch {
     let scratch = Scratch::new();
     let examples = repository().join("examples");
     scratch.compile_file(&examples.join("balancer.c"), "-g", "balancer.o");
