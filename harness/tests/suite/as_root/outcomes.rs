@@ -183,15 +183,10 @@ fn a_hook_that_stalls_is_ruled_out_and_the_others_are_compared() {
     let scratch = with_programs();
     let figures = scratch.measure("run --program cases.o:no_runts");
     assert!(figures.get("cls_bpf-pull", "total p50") > 0.0);
-    report(&scratch).expect(
-        0,
-        &[
-            "ruled out:",
-            "stalled the tcp-stream flow",
-            "Likely cause: non-linear data",
-            "diff is from",
-        ],
-    );
+    let text = report(&scratch).exits(0, &["Likely cause: non-linear data", "diff is from"]);
+    // The first arm is named where the two saw different numbers of skbs.
+    let stalled = |who: &str| text.says(&format!("ruled out: {who} stalled the tcp-stream flow"));
+    assert!(stalled("it") || stalled("cls_bpf"), "{text:?}");
 }
 
 #[test]

@@ -256,6 +256,8 @@ fn the_loopback_has_its_own_mtu_and_tells_data_from_acks() {
     for arm in HOOKS {
         assert_eq!(case.get(arm, "length p50"), 65549.0);
         assert_eq!(case.get(arm, "sender length p50"), 66.0);
+        // An ACK is longer only by TCP's options, such as SACK.
+        assert!(case.get(arm, "sender length max") <= 94.0);
     }
     assert_all(&case, &HOOKS, "delivered");
     assert!(case.share("xdpgeneric", "skbs copied") > 0.99);
