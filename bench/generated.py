@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks generated programs against their exports, here or in a guest. Run as root.
 
-It exits with 1 if any shows a difference that `export` doesn't declare, or if `check` fails on a
-program that loads at XDP for another reason than a refusal by name.
+It exits with 1 if any export differs from its original, if `check` fails on a program that loads at
+XDP, or if over 5% are refused. They use only the helpers that the rewrite supports.
 """
 
 import argparse
@@ -26,8 +26,10 @@ CHECK_EACH = """for object in *.o; do
 done
 rm ./*.o
 """
-UNDECLARED = "differ in a way that isn't declared"
+MOST_REFUSED = 0.05
+DIFFER = "differ"
 FAILED = "load at XDP, and check failed"
+REFUSED = "are refused"
 
 
 def release_of(kernel: Path | None) -> tuple[int, ...]:
@@ -62,16 +64,16 @@ def check_all(seeds: range, kernel: Path | None, folder: Path) -> None:
 def judge(seed: int, folder: Path) -> tuple[str, str]:
     """The kind of result, and what to print about it."""
     error = (folder / f"{seed}.err").read_text()
-    if "can't run at tc" in error or "at XDP" not in error and error:
-        return FAILED, error
+    if "can't run at tc" in error:
+        return REFUSED, error
     if error:
-        return "don't load at XDP", ""
+        return ("don't load at XDP", "") if "at XDP" in error else (FAILED, error)
     findings = json.loads((folder / f"{seed}.json").read_text())
     differences = findings["differences"]
-    undeclared = [difference for difference in differences if difference["excuse"] is None]
-    if undeclared or any(tally["unrepeated"] for tally in findings["handovers"]):
-        return UNDECLARED, json.dumps(undeclared or findings["handovers"], indent=1)
-    return "differ only as declared" if differences else "don't differ at all", ""
+    if differences or any(tally["unrepeated"] for tally in findings["handovers"]):
+        return DIFFER, json.dumps(differences or findings["handovers"], indent=1)
+    gro = "off" if findings["turns_gro_off"] else "on"
+    return f"don't differ at all, with GRO {gro}", ""
 
 
 def main() -> None:
@@ -99,7 +101,7 @@ def main() -> None:
                     print(f"seed {seed}: {details}", flush=True)
     for kind, count in kinds.most_common():
         print(f"{count} {kind}")
-    sys.exit(kinds[UNDECLARED] + kinds[FAILED] > 0)
+    sys.exit(kinds[DIFFER] + kinds[FAILED] > 0 or kinds[REFUSED] > MOST_REFUSED * options.count)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,25 @@ import random
 from collections.abc import Callable
 
 PRELUDE = """#include "common.h"
+#include <bpf/bpf_core_read.h>
 
 #define SECOND_LINK 12
 #define BYTES(at, length) \\
 	({ __u8 *bytes = PACKET_START(ctx) + (at), *end = bytes + (length); barrier_var(end); \\
 	(void *)end <= PACKET_END(ctx) ? bytes : 0; })
+
+/* Each declares a few fields only, so the loader gives them other offsets and another size. */
+struct iphdr___part {
+	__be32 saddr;
+	__u8 ttl;
+} __attribute__((preserve_access_index));
+struct udphdr___part {
+	__be16 dest;
+} __attribute__((preserve_access_index));
+struct tcphdr___part {
+	__be32 seq;
+	__be16 dest;
+} __attribute__((preserve_access_index));
 
 struct bpf_dynptr;
 extern int bpf_dynptr_from_xdp(struct xdp_md *, __u64, struct bpf_dynptr *) __ksym;
@@ -62,7 +76,16 @@ VERDICTS = [
     "bpf_redirect(SECOND_LINK, 0)",
     "bpf_redirect_map(&ports, sum & 3, XDP_PASS)",
 ]
+# A struct, where it lies in an IPv4 frame, and its fields.
+PARTIAL_STRUCTS = [
+    ("iphdr___part", 14, ["saddr", "ttl"]),
+    ("udphdr___part", 34, ["dest"]),
+    ("tcphdr___part", 34, ["seq", "dest"]),
+]
 DEEPEST = 2
+# What XDP always has at the head, and `check` at the tail. For more, only tc may find room.
+HEADROOM = 216
+TAILROOM = 128
 
 
 class Generator:
@@ -70,14 +93,24 @@ class Generator:
         self.random = random.Random(seed)
         self.functions: list[str] = []
         self.may_tail_call = False
-        # A program that only reads has an export that keeps GRO on, and so has more to prove.
+        self.verdicts = VERDICTS
+        self.headroom = HEADROOM
+        self.tailroom = TAILROOM
         self.kinds: list[Callable[[int], str]] = [self.read, self.branch, self.branch]
         others: list[Callable[[int], str]] = [self.read_behind_ip, self.loop, self.length]
         others += [self.load, self.write, self.write]
         others += [self.readdress, self.store, self.push, self.pop, self.move_tail, self.count]
         others += [self.remember, self.report, self.call, self.call, self.tail_call, self.tail_call]
+        others += [self.read_behind_tags, self.pop_tag, self.push_tag, self.tcp_flags]
+        others += [self.forth_and_back, self.relocated]
         others += [self.dynptr] * 2 * has_dynptrs
-        self.kinds += self.random.sample(others, self.random.randint(1, 6))
+        # A filter that only reads may have an export that keeps GRO on, and so has more to prove.
+        if self.random.random() < 0.2:
+            self.kinds = [self.read_behind_tags, self.tcp_flags]
+            others = [self.read, self.branch, self.relocated, self.load, self.call, self.tcp_flags]
+            self.verdicts = ["XDP_PASS", "XDP_DROP"]
+        most = min(6, len(others) - 4)
+        self.kinds += self.random.sample(others, self.random.randint(1, most))
 
     def source(self) -> str:
         has_stages = self.tail_call in self.kinds
@@ -99,7 +132,7 @@ class Generator:
         return "\n".join(self.random.choice(self.kinds)(depth) for _ in range(count))
 
     def verdict(self) -> str:
-        return f"return {self.random.choice(VERDICTS)};"
+        return f"return {self.random.choice(self.verdicts)};"
 
     def otherwise(self) -> str:
         return self.random.choice([";", self.verdict()])
@@ -126,6 +159,59 @@ class Generator:
     def read_behind_ip(self, _depth: int) -> str:
         at = 14 + self.random.randrange(24)
         return f"if ((p = BYTES(14, 1)) && (p = BYTES({at} + (*p & 15) * 4, 1))) sum += *p;"
+
+    def read_behind_tags(self, _depth: int) -> str:
+        """Mixes in the VLAN ids, and two bytes of an IPv4 packet behind them."""
+        tag = (
+            "if ((p = BYTES(at, 4)) && (p[0] << 8 | p[1]) == 0x8100 || p && p[0] == 0x88 "
+            "&& p[1] == 0xa8) { sum += (p[2] & 15) << 8 | p[3]; at += 4; }"
+        )
+        offset = 2 + self.random.choice([2, 8, 12, 18, 22, 22, 24])
+        return (
+            f"{{ __u64 at = 12; {tag * self.random.randint(1, 2)} "
+            f"if ((p = BYTES(at, {offset + 2})) && p[0] == 8 && p[1] == 0) "
+            f"sum += p[{offset}] + p[{offset + 1}]; }}"
+        )
+
+    def pop_tag(self, _depth: int) -> str:
+        return (
+            "if ((p = BYTES(0, 18)) && p[12] == 0x81 && p[13] == 0) { "
+            "__builtin_memmove(p + 4, p, 12); "
+            f"if (bpf_xdp_adjust_head(ctx, 4)) {self.otherwise()} }}"
+        )
+
+    def push_tag(self, depth: int) -> str:
+        if not self.takes_headroom(4):
+            return self.read(depth)
+        high, low = self.random.choice([(0x81, 0), (0x88, 0xA8)])
+        return (
+            "if (!bpf_xdp_adjust_head(ctx, -4) && (p = BYTES(0, 18))) { "
+            f"__builtin_memmove(p, p + 4, 12); p[12] = {high}; p[13] = {low}; "
+            "p[14] = 0x20; p[15] = sum; }"
+        )
+
+    def tcp_flags(self, _depth: int) -> str:
+        flags = self.random.choice([0x01, 0x02, 0x02, 0x04, 0x08, 0x10, 0x12, 0x18, 0x80])
+        return (
+            "if ((p = BYTES(0, 54)) && p[12] == 8 && p[13] == 0 && p[14] == 0x45 && p[23] == 6 "
+            f"&& p[47] & {flags}) {{ sum++; {self.otherwise()} }}"
+        )
+
+    def forth_and_back(self, depth: int) -> str:
+        forth = self.random.choice([*HEADERS, 300])
+        back = self.random.choice([forth, forth, min(forth, 14)])
+        return (
+            f"if (!bpf_xdp_adjust_head(ctx, {forth})) {{ {self.read(depth)} "
+            f"if (bpf_xdp_adjust_head(ctx, {-back})) {self.otherwise()} }}"
+        )
+
+    def relocated(self, _depth: int) -> str:
+        name, at, fields = self.random.choice(PARTIAL_STRUCTS)
+        field = f"((struct {name} *)p)->{self.random.choice(fields)}"
+        use = f"sum += {field};"
+        if self.verdicts is VERDICTS:
+            use = self.random.choice([use, use, f"{field} = sum;"])
+        return f"if ((p = BYTES({at}, bpf_core_type_size(struct {name})))) {use}"
 
     def loop(self, _depth: int) -> str:
         turns = self.random.choice([8, 40])
@@ -175,14 +261,21 @@ class Generator:
             f"{self.random.choice([header, header, ''])}"
         )
 
-    def push(self, _depth: int) -> str:
-        return self.move_head(-self.random.choice(HEADERS))
+    def takes_headroom(self, size: int) -> bool:
+        has_room = size <= self.headroom
+        self.headroom -= size * has_room
+        return has_room
+
+    def push(self, depth: int) -> str:
+        size = self.random.choice(HEADERS)
+        return self.move_head(-size) if self.takes_headroom(size) else self.read(depth)
 
     def pop(self, _depth: int) -> str:
         return self.move_head(self.random.choice(HEADERS))
 
     def move_tail(self, _depth: int) -> str:
-        delta = self.random.choice([-100, -20, -4, -1, 1, 4, 32])
+        delta = min(self.random.choice([-100, -20, -4, -1, 1, 4, 32]), self.tailroom)
+        self.tailroom -= max(delta, 0)
         return f"if (bpf_xdp_adjust_tail(ctx, {delta})) {self.otherwise()}"
 
     def count(self, _depth: int) -> str:

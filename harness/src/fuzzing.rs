@@ -2,7 +2,7 @@
 
 use crate::lab::build::mail;
 use crate::model::{Family, PacketFilter, Pull};
-use crate::program::export::Section;
+use crate::program::export::Options;
 use crate::program::{self, Object};
 use crate::program::{Selection, export};
 use crate::report::{self, Format};
@@ -34,7 +34,7 @@ fn export(bytes: &[u8]) {
             written_for: Family::Xdp,
             path: None,
         };
-        if let Ok(export) = export::for_tc(&selection, Pull::Needed, Section::Tc) {
+        if let Ok(export) = export::for_tc(&selection, Options::pulling(Pull::Needed)) {
             let written = Object::parse("written", export.bytes).unwrap();
             assert!(written.entries.iter().any(|entry| entry.section == "tc"));
         }

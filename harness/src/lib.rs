@@ -5,6 +5,7 @@
 compile_error!("hookbench runs on little-endian Linux");
 
 mod analysis;
+mod attach;
 mod bytecode;
 mod check;
 mod child;

@@ -37,14 +37,6 @@ impl Command {
         self
     }
 
-    /// Each runs only if those before it have succeeded.
-    pub fn all(commands: impl IntoIterator<Item = Self>) -> Self {
-        let words: Vec<_> = commands.into_iter().map(|command| command.words).collect();
-        Self {
-            words: words.join(&"&&".to_string()),
-        }
-    }
-
     /// From a line that a result holds. One that is no list of words becomes a single word.
     pub fn from_line(line: &str) -> Self {
         let words = shell_words::split(line).unwrap_or_else(|_| vec![line.into()]);

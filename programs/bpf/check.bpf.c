@@ -10,6 +10,8 @@
 #define VLAN_ID 100
 /* Generic XDP promises 256 bytes of headroom, and keeps a struct xdp_frame there. */
 #define USABLE_HEADROOM 216
+/* A NIC's buffer has room behind a frame, and one from a packet socket has what kmalloc happens to leave. */
+#define TAILROOM 128
 /* Fixed in testbed/checking.rs. */
 #define SEGMENTING_IFINDEX 16
 
@@ -20,6 +22,8 @@ struct handing {
 	__u32 absent_target; /* where the program redirected to, if no such device is here */
 	__u32 has_stripped_tag;
 	__u32 has_filter_behind;
+	__u32 needs_tailroom;
+	__u32 unused;
 };
 
 enum place {
@@ -108,19 +112,14 @@ static __always_inline int take(struct __sk_buff *skb, enum place place)
 
 /* At the sender's egress. A veth hands the tag over beside the frame, as a NIC that strips it does. */
 SEC("tc")
-int add_stripped_tag(struct __sk_buff *skb)
+int hand_over(struct __sk_buff *skb)
 {
 	struct handing *now = lookup(&handing, 0);
 
+	if (now && now->needs_tailroom && !bpf_skb_change_tail(skb, skb->len + TAILROOM, 0))
+		bpf_skb_change_tail(skb, skb->len - TAILROOM, 0);
 	if (now && now->has_stripped_tag)
 		bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), VLAN_ID);
-	return TC_ACT_UNSPEC;
-}
-
-SEC("tc")
-int ahead_of_program(struct __sk_buff *skb)
-{
-	tell(skb, ARRIVAL);
 	return TC_ACT_UNSPEC;
 }
 
@@ -161,6 +160,14 @@ int at_egress(struct __sk_buff *skb)
 	    (type == bpf_htons(ETH_P_IP) || type == bpf_htons(ETH_P_IPV6)) && type != skb->protocol)
 		tell(skb, MISMARKED);
 	return TC_ACT_UNSPEC;
+}
+
+/* It runs before the pull. */
+SEC("tc")
+void *tell_arrival(struct __sk_buff *skb)
+{
+	tell(skb, ARRIVAL);
+	return skb;
 }
 
 SEC("xdp")

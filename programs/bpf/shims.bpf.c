@@ -1,59 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /*
- * What generic XDP does for a program and tc doesn't, written with the helpers
- * that tc has. None is loaded alone. The stand-ins for XDP helpers are appended
- * to a program as static functions, and addressing and reclassify are
- * spliced in around it.
+ * XDP's helpers, written with those that tc has. None is loaded alone: each is
+ * appended to an export as a static function.
  */
-#include "skb.h"
+#include "export.h"
+#include "room.h"
 
-#include <linux/if_packet.h>
-
-#define EINVAL 22
-#define ENOMEM 12
-#define FLAGS (BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET)
 #define GRE_HLEN 4
-#define TYPE_AT offsetof(struct ethhdr, h_proto)
-/* bpf_skb_adjust_room leaves no less than an IP header. */
-#define SHORT_FRAME (ETH_HLEN + sizeof(struct ipv6hdr))
-
-#define ADDRESS_BITS (8 * ETH_ALEN)
-#define BROADCAST ((1ULL << ADDRESS_BITS) - 1)
+/* bpf_skb_adjust_room leaves no less, and no transport header starts earlier. */
+#define ETHERNET_AND_IP (ETH_HLEN + sizeof(struct iphdr))
 
 /*
- * No helper sets skb->protocol, but popping a VLAN tag takes it from the bytes
- * behind the tag. A push puts its tag in the metadata, and moves one that was
- * there into the frame. So this takes one of each if the skb came with a tag,
- * and two if not.
+ * After a call of an XDP helper that resizes, the verifier takes every packet
+ * pointer for a mere number, and a compiler may go on to calculate with it. So each
+ * way out of a stand-in calls a helper that has the same effect. This one always fails.
  */
-static __always_inline void reread_protocol(struct __sk_buff *skb)
+static __always_inline long invalid(struct __sk_buff *skb)
 {
-	int was_tagged = skb->vlan_present;
-
-	if (!was_tagged)
-		bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), 0);
-	if (!bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), 0))
-		bpf_skb_vlan_pop(skb);
-	if (!was_tagged)
-		bpf_skb_vlan_pop(skb);
-}
-
-/* bpf_skb_adjust_room takes IP only. The frame stays as it is, and reclassify puts the protocol right. */
-static __always_inline void pose_as_ipv4(struct __sk_buff *skb)
-{
-	__be16 type, ipv4 = bpf_htons(ETH_P_IP);
-
-	if (bpf_skb_load_bytes(skb, TYPE_AT, &type, sizeof(type)) ||
-	    bpf_skb_store_bytes(skb, TYPE_AT, &ipv4, sizeof(ipv4), 0))
-		return;
-	reread_protocol(skb);
-	bpf_skb_store_bytes(skb, TYPE_AT, &type, sizeof(type), 0);
+	return bpf_skb_change_tail(skb, 0, ~0ULL);
 }
 
 /*
- * A merged skb can be segmented after encapsulation only if the kernel is told
- * of the tunnel as the room is made. The program has yet to write the header,
- * so its size is all there is to go by.
+ * A sender on a virtual link can hand over a GSO skb, which generic XDP sends on
+ * unsegmented. tc segments it, and can after an encapsulation only if it is told of
+ * the tunnel as the room is made. The header's size is then all there is to go by.
  */
 static __always_inline __u64 tunnel_of_size(__u32 size)
 {
@@ -72,93 +42,165 @@ static __always_inline __u64 tunnel_of_size(__u32 size)
 	return size ? 0 : outer;
 }
 
-/* Adds or removes bytes behind the Ethernet header. */
-static __always_inline long adjust_room(struct __sk_buff *skb, int growth)
+/* The room is made behind the Ethernet header, so that header is carried over. */
+static __always_inline long grow(struct __sk_buff *skb, long by, int is_new)
 {
+	__u8 header[ETH_HLEN], zeros[ETH_HLEN] = {};
+
+	if (bpf_skb_load_bytes(skb, 0, header, ETH_HLEN))
+		return invalid(skb);
 	/* The kernel takes one tunnel for an skb, and refuses a second. */
-	if (growth > 0 && skb->gso_size &&
-	    !bpf_skb_adjust_room(skb, growth, BPF_ADJ_ROOM_MAC, FLAGS | tunnel_of_size(growth)))
-		return 0;
-	if (!bpf_skb_adjust_room(skb, growth, BPF_ADJ_ROOM_MAC, FLAGS))
-		return 0;
-	if (skb->protocol == bpf_htons(ETH_P_IP) || !has_ethernet_header(skb))
+	if ((!is_new || !skb->gso_size ||
+	     bpf_skb_adjust_room(skb, by, BPF_ADJ_ROOM_MAC, ROOM_FLAGS | tunnel_of_size(by))) &&
+	    adjust_room(skb, by))
 		return -EINVAL;
-	pose_as_ipv4(skb);
-	return bpf_skb_adjust_room(skb, growth, BPF_ADJ_ROOM_MAC, FLAGS);
-}
-
-/* Moves what is left of a short frame to its start, and cuts it there. */
-static __always_inline long slide_down(struct __sk_buff *skb, __u32 by, void *buffer)
-{
-	__u64 last = (long)skb->len - by - 1;
-
-	barrier_var(last);
-	if (last >= SHORT_FRAME)
+	if (bpf_skb_store_bytes(skb, 0, zeros, ETH_HLEN, 0) ||
+	    bpf_skb_store_bytes(skb, by, header, ETH_HLEN, 0))
 		return -EINVAL;
-	barrier_var(last);
-	if (bpf_skb_load_bytes(skb, by, buffer, last + 1) ||
-	    bpf_skb_store_bytes(skb, 0, buffer, last + 1, 0))
-		return -EINVAL;
-	return bpf_skb_change_tail(skb, last + 1, 0);
+	return 0;
 }
 
 /*
  * Generic XDP leaves a CHECKSUM_COMPLETE sum alone. The helpers take the removed
- * bytes out of it, and by now the program may have overwritten those.
+ * bytes out of it, and by now the program may have overwritten those. Afterwards the
+ * program is to find `pulled` bytes linear again.
  */
-static __always_inline long shrink(struct __sk_buff *skb, __u32 by, void *buffer)
+static __always_inline long shrink(struct __sk_buff *skb, long by, __u64 pulled)
 {
 	__s64 sum = bpf_csum_update(skb, 0);
-	long error;
+	__u8 header[ETH_HLEN];
+	__u32 left = skb->len - by;
 
-	if (adjust_room(skb, -by))
-		error = slide_down(skb, by, buffer);
-	else
-		error = bpf_skb_store_bytes(skb, 0, buffer, ETH_HLEN, 0);
+	if (bpf_skb_load_bytes(skb, by, header, ETH_HLEN))
+		return invalid(skb);
+	if (left < ETHERNET_AND_IP && bpf_skb_change_tail(skb, by + ETHERNET_AND_IP, 0))
+		return -EINVAL;
+	if (adjust_room(skb, -by) || bpf_skb_store_bytes(skb, 0, header, ETH_HLEN, 0))
+		return -EINVAL;
+	if (skb->len != left && bpf_skb_change_tail(skb, left, 0))
+		return -EINVAL;
 	if (sum >= 0) {
 		bpf_csum_update(skb, ~bpf_csum_update(skb, 0));
 		bpf_csum_update(skb, sum);
 	}
-	return error;
+	if (pulled > skb->len)
+		pulled = skb->len;
+	if (PACKET_END(skb) - PACKET_START(skb) < pulled && bpf_skb_pull_data(skb, pulled))
+		return -ENOMEM;
+	return 0;
 }
 
-/*
- * After a call of an XDP helper that resizes, the verifier takes every packet
- * pointer for a mere number, and a compiler may go on to calculate with it. So each
- * way out of a stand-in calls a helper that has the same effect. This one always fails.
- */
-static __always_inline long invalid(struct __sk_buff *skb)
-{
-	return bpf_skb_change_tail(skb, 0, ~0ULL);
-}
-
-/*
- * The room is made or taken behind the Ethernet header, so that header is carried
- * over, and new room is all zeros. Afterwards the program is to find `pulled` bytes
- * linear again.
- */
+/* For a program that only adds room, or only removes it. XDP's headroom is within a page. */
 SEC("tc")
 long adjust_head(struct __sk_buff *skb, int delta, __u64 pulled)
 {
-	__u8 buffer[SHORT_FRAME], zeros[ETH_HLEN] = {};
-
-	if (delta < -XDP_PACKET_HEADROOM ||
-	    bpf_skb_load_bytes(skb, delta > 0 ? delta : 0, buffer, ETH_HLEN))
+	if (delta > 0)
+		return shrink(skb, delta, pulled);
+	if (delta < -ROOM_STEP)
 		return invalid(skb);
-	if (delta < 0) {
-		if (adjust_room(skb, -delta) || bpf_skb_store_bytes(skb, 0, zeros, ETH_HLEN, 0) ||
-		    bpf_skb_store_bytes(skb, -delta, buffer, ETH_HLEN, 0))
-			return -EINVAL;
-	} else if (delta > 0) {
-		if (shrink(skb, delta, buffer))
-			return -EINVAL;
-		if (pulled > skb->len)
-			pulled = skb->len;
-		if (PACKET_END(skb) - PACKET_START(skb) < pulled && bpf_skb_pull_data(skb, pulled))
-			return -ENOMEM;
-	} else {
-		invalid(skb);
+	if (delta < 0)
+		return grow(skb, -delta, 1);
+	invalid(skb);
+	return 0;
+}
+
+/* Only under CHECKSUM_PARTIAL does this helper leave a field as it is. */
+static __always_inline int has_partial_checksum(struct __sk_buff *skb)
+{
+	__u16 before, after;
+
+	bpf_skb_load_bytes(skb, 0, &before, sizeof(before));
+	bpf_l4_csum_replace(skb, 0, 0, 1, sizeof(before));
+	bpf_skb_load_bytes(skb, 0, &after, sizeof(after));
+	bpf_skb_store_bytes(skb, 0, &before, sizeof(before), 0);
+	return before == after;
+}
+
+static __always_inline long remove_and_keep(struct __sk_buff *skb, struct scratch *scratch, __u64 by,
+					    __u64 pulled)
+{
+	__u64 at = scratch->removed, last = by - 1;
+	int was_partial = 0;
+	long error;
+
+	barrier_var(at);
+	barrier_var(last);
+	if (at > LONGEST_FRAME || last >= LONGEST_FRAME)
+		return invalid(skb);
+	barrier_var(last);
+	if (bpf_skb_load_bytes(skb, 0, scratch->headroom + at, last + 1))
+		return invalid(skb);
+	if (at + by > ETHERNET_AND_IP)
+		was_partial = has_partial_checksum(skb);
+	error = shrink(skb, by, pulled);
+	if (error)
+		return error;
+	if (was_partial && !has_partial_checksum(skb))
+		scratch->checksum_depth = at > ETHERNET_AND_IP ? at : ETHERNET_AND_IP;
+	scratch->removed += by;
+	return 0;
+}
+
+static __always_inline long take_back(struct __sk_buff *skb, struct scratch *scratch, __u64 by)
+{
+	__u64 back = by < scratch->removed ? by : scratch->removed, at, last;
+
+	if (by - back > ROOM_STEP)
+		return invalid(skb);
+	if (grow(skb, by, !back))
+		return -EINVAL;
+	scratch->removed -= back;
+	at = scratch->removed;
+	last = back - 1;
+	barrier_var(at);
+	barrier_var(last);
+	if (at > LONGEST_FRAME || last >= LONGEST_FRAME)
+		return 0;
+	barrier_var(last);
+	if (bpf_skb_store_bytes(skb, by - back, scratch->headroom + at, last + 1, 0))
+		return -EINVAL;
+	/* The kernel forgets a checksum that a local sender left to the device, once its start is removed. */
+	if (scratch->checksum_depth && at <= scratch->checksum_depth) {
+		bpf_csum_level(skb, BPF_CSUM_LEVEL_INC);
+		scratch->checksum_depth = 0;
 	}
+	return 0;
+}
+
+/* For a program that does both. At XDP the bytes that it removes stay in the headroom. */
+SEC("tc")
+long adjust_head_both_ways(struct __sk_buff *skb, int delta, __u64 pulled)
+{
+	struct scratch *scratch = lookup(&hookbench_run, 0);
+
+	if (!scratch)
+		return invalid(skb);
+	if (delta > 0)
+		return remove_and_keep(skb, scratch, delta, pulled);
+	if (delta < 0)
+		return take_back(skb, scratch, -(long)delta);
+	invalid(skb);
+	return 0;
+}
+
+/*
+ * The helper won't cut off a transport header that a driver or a sender has marked.
+ * Removing it from the head makes the kernel forget the mark.
+ */
+static __always_inline long cut_into_headers(struct __sk_buff *skb, __u64 length)
+{
+	struct scratch *scratch = lookup(&hookbench_run, 0);
+	__u64 last = length - 1;
+
+	barrier_var(last);
+	if (!scratch || last >= SHORT_FRAME)
+		return -EINVAL;
+	barrier_var(last);
+	if (bpf_skb_load_bytes(skb, 0, scratch->short_frame, last + 1) ||
+	    bpf_skb_change_tail(skb, SHORT_FRAME + ETHERNET_AND_IP, 0) ||
+	    adjust_room(skb, -SHORT_FRAME) || bpf_skb_change_tail(skb, length, 0) ||
+	    bpf_skb_store_bytes(skb, 0, scratch->short_frame, last + 1, 0))
+		return -EINVAL;
 	return 0;
 }
 
@@ -169,7 +211,30 @@ long adjust_tail(struct __sk_buff *skb, int delta)
 
 	if (length < ETH_HLEN)
 		return invalid(skb);
-	return bpf_skb_change_tail(skb, length, 0);
+	if (!delta)
+		invalid(skb);
+	else if (bpf_skb_change_tail(skb, length, 0))
+		return delta < 0 ? cut_into_headers(skb, length) : -EINVAL;
+	return 0;
+}
+
+/* hold_to_mtu needs the target, once the program is done. */
+static __always_inline void aim_at(__u32 ifindex)
+{
+	struct scratch *scratch = lookup(&hookbench_run, 0);
+
+	if (scratch)
+		scratch->target = ifindex;
+	bpf_redirect(ifindex, 0);
+}
+
+SEC("tc")
+long redirect(__u32 ifindex, __u64 flags)
+{
+	if (flags)
+		return XDP_ABORTED;
+	aim_at(ifindex);
+	return XDP_REDIRECT;
 }
 
 SEC("tc")
@@ -182,85 +247,32 @@ long redirect_map(void *devmap, __u32 key, __u64 flags)
 	ifindex = bpf_map_lookup_elem(devmap, &key);
 	if (!ifindex)
 		return flags;
-	return bpf_redirect(*ifindex, 0) == TC_ACT_REDIRECT ? XDP_REDIRECT : XDP_ABORTED;
+	aim_at(*ifindex);
+	return XDP_REDIRECT;
 }
 
-/* The destination address in the low bits, and the EtherType above it. */
-static __always_inline __u64 read_addressing(struct __sk_buff *skb)
-{
-	struct ethhdr *ethernet = PACKET_START(skb);
-	__u16 *words = PACKET_START(skb);
-
-	if ((void *)(ethernet + 1) > PACKET_END(skb))
-		return 0;
-	return *(__u32 *)words | (__u64)words[2] << 32 | (__u64)ethernet->h_proto << ADDRESS_BITS;
-}
-
-/* Runs before the program, for reclassify to compare with. */
+/* Given no length, tc's helper holds the skb's against the MTU, and XDP's holds none. */
 SEC("tc")
-__u64 addressing(struct __sk_buff *skb)
+long fib_lookup(struct __sk_buff *skb, struct bpf_fib_lookup *params, int size, __u32 flags)
 {
-	return read_addressing(skb);
+	const __u16 fits_any_mtu = 1;
+	__u16 length = params->tot_len;
+	long result;
+
+	if (!length)
+		params->tot_len = fits_any_mtu;
+	result = bpf_fib_lookup(skb, params, size, flags);
+	if (!length && params->tot_len == fits_any_mtu)
+		params->tot_len = 0;
+	return result;
 }
 
-/*
- * An export isn't told its device's MAC. But a frame that was classed as this
- * host's bore it, so any other address is another host's.
- */
-static __always_inline __u32 new_packet_type(struct __sk_buff *skb, __u64 before, __u64 now)
-{
-	__u64 change = before ^ now;
-	int is_multicast = now & 1;
-
-	if (!(change & BROADCAST))
-		return skb->pkt_type;
-	if (skb->pkt_type != PACKET_HOST && !(change & 1) && !(change >> ADDRESS_BITS))
-		return skb->pkt_type;
-	if (!is_multicast)
-		return PACKET_OTHERHOST;
-	return (now & BROADCAST) == BROADCAST ? PACKET_BROADCAST : PACKET_MULTICAST;
-}
-
-static __always_inline int has_stale_protocol(struct __sk_buff *skb, __u64 before, __u64 now)
-{
-	__be16 type = now >> ADDRESS_BITS;
-
-	/* Posing as IPv4, or a guess at a tunnel, changes the protocol behind the program's back. */
-	return type != skb->protocol &&
-	       (type != before >> ADDRESS_BITS || skb->protocol == bpf_htons(ETH_P_IP) ||
-		skb->protocol == bpf_htons(ETH_P_IPV6));
-}
-
-/*
- * As bpf_prog_run_generic_xdp does, this works out pkt_type and protocol again if
- * the program has changed what they follow from. Returns the verdict.
- */
+/* tc's helper takes a flag, and lets any GSO skb pass. */
 SEC("tc")
-long reclassify(struct __sk_buff *skb, __u64 before, __u64 verdict)
+long check_mtu(struct __sk_buff *skb, __u32 ifindex, __u32 *mtu, int growth, __u64 flags)
 {
-	struct ethhdr *ethernet = PACKET_START(skb);
-	__u32 packet_type;
-	__be16 type;
-	__u64 now;
+	int length = (*mtu ?: skb->len - ETH_HLEN) + growth;
+	long result = bpf_check_mtu(skb, ifindex, mtu, growth, flags ? ~0ULL : 0);
 
-	if ((void *)(ethernet + 1) > PACKET_END(skb))
-		return verdict;
-	type = ethernet->h_proto;
-	/* pkt_type matters only after a pass, so a forwarder's new addresses aren't read back. */
-	if (verdict != XDP_PASS && type == skb->protocol)
-		return verdict;
-	now = read_addressing(skb);
-	if (verdict == XDP_PASS) {
-		packet_type = new_packet_type(skb, before, now);
-		if (packet_type != skb->pkt_type && has_ethernet_header(skb))
-			bpf_skb_change_type(skb, packet_type);
-	} else if (verdict != XDP_TX && verdict != XDP_REDIRECT) {
-		return verdict;
-	} else if (type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD)) {
-		/* Rereading would move the tag out of a frame that is about to be sent. */
-		return verdict;
-	}
-	if (has_stale_protocol(skb, before, now) && has_ethernet_header(skb))
-		reread_protocol(skb);
-	return verdict;
+	return !result && skb->gso_size && length > (int)*mtu ? BPF_MTU_CHK_RET_FRAG_NEEDED : result;
 }

@@ -10,7 +10,7 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The structs that the harness shares with each object.
-const SHARED: [(&str, &[&str]); 5] = [
+const SHARED: [(&str, &[&str]); 6] = [
     (
         "probe.o",
         &[
@@ -28,6 +28,7 @@ const SHARED: [(&str, &[&str]); 5] = [
         &["audit_settings", "census", "audit", "kept_frame"],
     ),
     ("check.o", &["handing", "sighting"]),
+    ("adapter.o", &["hookbench_device", "scratch"]),
     ("sink.o", &["sink_settings", "arrivals"]),
 ];
 

@@ -48,6 +48,8 @@ pub const SINK: &[u8] = object!("sink");
 
 /// Functions that stand in for XDP helpers at tc.
 pub const SHIMS: &[u8] = object!("shims");
+/// Functions that do around an export what the kernel does around generic XDP.
+pub const ADAPTER: &[u8] = object!("adapter");
 
 /// Where the libbpf headers were at build time, for tests that compile BPF C.
 pub const LIBBPF_HEADERS: &str = env!("LIBBPF_HEADERS");

@@ -4,7 +4,7 @@ use std::mem::discriminant;
 
 use super::measured::Measured;
 use super::shares::{NOTABLE, are_clearly_merged};
-use crate::model::{Caveat, Family, Hook, Label, Link, Offloads, Side, fact, param};
+use crate::model::{Family, Hook, HookDifference, Label, Link, Offloads, Side, fact, param};
 use crate::record::{Checked, Counts, Outcome};
 use crate::stats::Summary;
 
@@ -372,7 +372,7 @@ fn likely_causes(case: &Measured, label: &Label, own: &Counts, theirs: &Counts) 
         .case
         .caveats
         .iter()
-        .any(|remark| remark.caveat == Some(Caveat::Mtu));
+        .any(|remark| remark.difference == Some(HookDifference::MtuHelpers));
     let causes = [
         (merging.abs() > NOTABLE).then_some(if judges_mtu {
             Cause::GroAndMtu
@@ -454,7 +454,7 @@ fn skipped_work(case: &Measured, summary: &Summary) -> Option<Fault> {
     (share > NOTABLE).then_some(Fault::LessWork { share })
 }
 
-/// The export's commands turn GRO off, so figures that were made with it aren't the export's.
+/// `attach` turns GRO off for this export, so figures that were made with it aren't the export's.
 fn gain_from_gro(case: &Measured, summary: &Summary) -> Option<Fault> {
     let what = case.case.broken_by_merging.clone()?;
     let frames_per_skb = summary.counts(Side::Receiver)?.packets_per_skb();

@@ -10,7 +10,8 @@ use super::shares::are_clearly_merged;
 use super::windows::{Chosen, Origin};
 use super::work;
 use crate::model::{
-    Cache, Caveat, Facts, Hook, Key, Kind, Label, Link, Mode, Offloads, Question, Side, Unit, param,
+    Cache, Facts, Hook, HookDifference, Key, Kind, Label, Link, Mode, Offloads, Question, Side,
+    Unit, param,
 };
 use crate::record::{Counts, Coverage, Remark};
 use crate::stats::{Basis, Estimate};
@@ -66,7 +67,7 @@ impl Case {
     pub(super) fn of(case: &Measured, question: Question) -> Self {
         let arms = Arm::all(case);
         let measures = measures(case, &arms);
-        let applies = |remark: &&Remark| remark.caveat.is_none_or(|caveat| was_met(case, caveat));
+        let applies = |remark: &&Remark| remark.difference.is_none_or(|found| was_met(case, found));
         let caveats = case.case.caveats.iter().filter(applies);
         Self {
             source: case.source,
@@ -86,7 +87,7 @@ impl Case {
             origin: case.windows.origin,
             windows: case.windows,
             coverage: case.case.coverage,
-            caveats: caveats.map(|remark| remark.text.clone()).collect(),
+            caveats: caveats.filter_map(Remark::in_words).collect(),
             skipped: case.case.skipped.clone(),
             undelivered: behaviour::undelivered(case),
             measures,
@@ -174,8 +175,8 @@ fn payload(case: &Measured) -> Option<Payload> {
     })
 }
 
-/// Whether the traffic met what a caveat is about. One that can't be judged applies.
-fn was_met(case: &Measured, caveat: Caveat) -> bool {
+/// Whether the traffic met this difference. One that can't be judged applies.
+fn was_met(case: &Measured, difference: HookDifference) -> bool {
     let any = |test: fn(&Counts) -> bool| {
         let mut arms = case.arms.iter();
         arms.any(|summary| {
@@ -186,11 +187,14 @@ fn was_met(case: &Measured, caveat: Caveat) -> bool {
     };
     let may_resize =
         case.outcomes().next().is_none() || case.outcomes().any(|outcome| outcome.resized > 0);
-    match caveat {
-        Caveat::Redirect | Caveat::Devmap => any(|counts| counts.redirect > 0),
-        Caveat::AdjustHead | Caveat::AdjustTail => may_resize,
-        Caveat::GuessedTunnel => may_resize && any(|counts| counts.wire_packets > counts.seen),
-        Caveat::Writes => any(|counts| counts.cloned > 0),
+    match difference {
+        HookDifference::Egress => any(|counts| counts.redirect > 0 || counts.tx > 0),
+        HookDifference::RedirectTarget => any(|counts| counts.redirect > 0),
+        HookDifference::Room | HookDifference::ResizeLimits => may_resize,
+        HookDifference::Gro => may_resize && any(|counts| counts.wire_packets > counts.seen),
+        HookDifference::Clones => any(|counts| counts.cloned > 0),
+        // A run warns of a sniffer by itself.
+        HookDifference::Sniffers => false,
         _ => true,
     }
 }

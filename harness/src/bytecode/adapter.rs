@@ -1,5 +1,5 @@
 //! Does around a rewritten entry function what the kernel does around a generic XDP program: it makes
-//! the packet readable, classes the skb anew and acts on the verdict.
+//! the packet readable with its VLAN tag, classes the skb anew and acts on the verdict.
 //!
 //! The kernel reads only the low half of a program's result. The high half of ours holds the XDP
 //! verdict, for an instrument, and for another export that has tail-called this one.
@@ -7,10 +7,11 @@
 use libbpf_sys as k;
 
 use super::body::{Body, Needs};
+use super::dataflow::Dataflow;
 use super::op::{self, FP, Op, R0, R1, R2, R3, R4, R5, R6, Reg, Target, sk_buff, tc, xdp};
-use super::usage::{Act, ETHER_TYPE_AT, IPV4_AS_LOADED, Usage};
-use super::{Code, Shims};
-use crate::model::Family;
+use super::usage::{ETHER_TYPE_AT, IPV4_AS_LOADED, Usage};
+use super::{Code, Shim, Shims};
+use crate::model::{Act, Family, HookDifference};
 
 /// Tells our high half from another program's. The verdict goes in its last byte.
 const MARK: i32 = 0x6862_7800;
@@ -39,68 +40,187 @@ impl Pulled {
 /// How many of an entry function's ops aren't the program's own.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Margins {
-    /// At its start. These end with the context in r1, so an instrument can follow them.
+    /// At its start, up to the pull. These end with the context in r1, so an instrument can follow them.
     pub pull: usize,
     /// At its start, with the pull.
     pub before: usize,
     pub after: usize,
 }
 
+/// Which of the things that the kernel does a program can tell from their absence.
+struct Steps {
+    has_stages: bool,
+    /// What puts a VLAN tag back in the frame.
+    tag: Option<Shim>,
+    keeps_state: bool,
+    reclassifies: bool,
+    checks_target: bool,
+    may_bounce: bool,
+}
+
+impl Steps {
+    fn for_program(usage: &Usage) -> Self {
+        let has_stages = usage.meets(HookDifference::TailCalls);
+        let reshapes = usage.meets(HookDifference::LongFrames);
+        let redirects = usage.meets(HookDifference::RedirectTarget);
+        let tag = if reshapes {
+            Shim::MoveTagIntoFrame
+        } else {
+            Shim::ShowTag
+        };
+        Self {
+            has_stages,
+            tag: usage.meets(HookDifference::VlanTags).then_some(tag),
+            keeps_state: has_stages || redirects || usage.meets(HookDifference::RemovedBytes),
+            reclassifies: reshapes || usage.meets(HookDifference::Readdressing),
+            // Such a program gets here only by force.
+            checks_target: redirects && !usage.meets(HookDifference::Licence),
+            // A stage from another object may return anything.
+            may_bounce: usage.may(Act::Bounces) || has_stages,
+        }
+    }
+
+    fn hides_tag(&self) -> bool {
+        self.tag == Some(Shim::ShowTag)
+    }
+
+    /// Those that run while the stack holds the context.
+    fn shims_after(&self) -> impl Iterator<Item = Shim> {
+        let all = [
+            (self.has_stages, Shim::EndRun),
+            (self.checks_target, Shim::HoldToMtu),
+            (self.reclassifies, Shim::Reclassify),
+            (self.hides_tag(), Shim::HideTag),
+            (self.checks_target, Shim::KeepLinkHeader),
+        ];
+        all.into_iter()
+            .filter_map(|(is_needed, shim)| is_needed.then_some(shim))
+    }
+}
+
 pub fn adapt(code: &mut Code, usage: &Usage, pulled: Pulled, shims: &Shims) -> Margins {
-    let has_stages = code.calls_helper(k::BPF_FUNC_tail_call);
-    let reclassifies = usage.may_change_ethernet_header();
-    // A stage from another object may return anything.
-    let may_bounce = usage.may(Act::Bounces) || has_stages;
+    let steps = Steps::for_program(usage);
+    let stack_bytes = steps
+        .shims_after()
+        .map(|shim| stack_bytes(shims, shim))
+        .max();
     let needs = Needs {
-        slots: reclassifies || may_bounce,
-        survives_tail_calls_at: Some(Family::Tc),
+        context: stack_bytes.is_some() || steps.may_bounce,
+        stack_bytes: stack_bytes.unwrap_or(0),
+        survives_tail_calls_at: steps.has_stages.then_some(Family::Tc),
     };
     let body = Body::take(code, 0, needs);
-    let context = |reg| op::load(k::BPF_DW, reg, FP, body.context_slot);
+    let on_context = |shim| op::concat([shims.get(shim).inlined(), vec![op::mov(R1, R0)]]);
 
-    let mut pull = pull(pulled);
-    if has_stages && usage.may(Act::Writes) {
+    let mut start = Vec::new();
+    if steps.has_stages {
+        // As a stage, the entry leaves all this to the run that called it.
+        let only_body = vec![op::call_function(code.functions.len() - 1), op::exit()];
+        start.push(when_running(shims, only_body));
+    }
+    if let Some(shim) = steps.tag {
+        start.push(when_tagged(op::concat([on_context(shim), drop_if_null()])));
+    }
+    start.push(pull(pulled));
+    if steps.has_stages && usage.may(Act::Writes) {
         // The kernel unclones at the start of a tc program that writes, and returns TC_ACT_SHOT if it
         // can't. From a stage that number would mean XDP_PASS, so the entry leaves it nothing to do.
-        pull = op::concat([pull, vec![op::set(R2, 0)], pull_or_drop()]);
+        start.extend([vec![op::set(R2, 0)], pull_or_drop()]);
     }
-    let mut before = vec![pull.clone()];
-    let mut after = vec![verdict(has_stages)];
-    if reclassifies {
-        before.extend([
-            vec![op::store(k::BPF_DW, FP, body.context_slot, R1)],
-            shims.addressing.detached().inlined(),
-            vec![op::store(k::BPF_DW, FP, body.spare_slot, R0), context(R1)],
-        ]);
-        after.extend([
-            vec![
-                context(R1),
-                op::load(k::BPF_DW, R2, FP, body.spare_slot),
-                op::mov(R3, R6),
-            ],
-            shims.reclassify.detached().inlined(),
-            vec![op::mov(R6, R0)],
-        ]);
-    }
-    if may_bounce {
-        let bounce = vec![
-            context(R1),
-            op::load(k::BPF_W, R1, R1, sk_buff::IFINDEX),
-            op::set(R2, 0),
-            op::call_helper(k::BPF_FUNC_redirect),
-        ];
-        after.push(op::when(R6, xdp::TX, bounce));
-    }
-    after.push(exit_with_verdict());
+    let start = op::concat(start);
+    let before = [
+        (steps.keeps_state, Shim::BeginRun),
+        (steps.reclassifies, Shim::NoteAddressing),
+    ];
+    let before = before.into_iter().filter(|(is_needed, _)| *is_needed);
+    let before = op::concat(before.map(|(_, shim)| on_context(shim)));
+    let after = after(&steps, shims, body.context_slot);
 
-    let (before, after) = (op::concat(before), op::concat(after));
     let margins = Margins {
-        pull: pull.len(),
-        before: before.len() + body.margins[0],
+        pull: start.len(),
+        before: start.len() + before.len() + body.margins[0],
         after: after.len() + body.margins[1],
     };
-    code.functions[0].ops = op::concat([before, body.ops, after]);
+    code.functions[0].ops = op::concat([start, before, body.ops, after]);
     margins
+}
+
+fn stack_bytes(shims: &Shims, shim: Shim) -> i16 {
+    let code = Code {
+        functions: vec![shims.get(shim)],
+    };
+    let spare = Dataflow::of(&code)
+        .ok()
+        .and_then(|flow| flow.spare_slots(0));
+    spare.map_or(op::STACK_BYTES, |[slot]| -slot - 8)
+}
+
+/// Runs `if_running` if the entry has been tail-called. Either way the context is in r1.
+fn when_running(shims: &Shims, if_running: Vec<Op>) -> Vec<Op> {
+    let slot = -stack_bytes(shims, Shim::IsRunning) - 8;
+    op::concat([
+        vec![op::store(k::BPF_DW, FP, slot, R1)],
+        shims.get(Shim::IsRunning).inlined(),
+        vec![op::load(k::BPF_DW, R1, FP, slot)],
+        op::when(R0, 1, if_running),
+    ])
+}
+
+/// `vlan_present` would cost a second branch. Linux 6.1 may leave this field set without a tag, so
+/// `body` tests that one too.
+fn when_tagged(body: Vec<Op>) -> Vec<Op> {
+    let test = vec![
+        op::load(k::BPF_W, R2, R1, sk_buff::VLAN_PROTO),
+        op::jump_if(k::BPF_JEQ, R2, 0, 2 + body.len()),
+    ];
+    op::concat([test, body])
+}
+
+/// Takes the program's result in r0, and exits.
+fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
+    let context = |reg| op::load(k::BPF_DW, reg, FP, context_slot);
+    let on_verdict = |shim| {
+        let arguments = vec![context(R1), op::mov(R2, R6)];
+        op::concat([arguments, shims.get(shim).inlined(), vec![op::mov(R6, R0)]])
+    };
+    let only_if = |is_needed: bool, ops: Vec<Op>| if is_needed { ops } else { Vec::new() };
+    let after_redirect = |shim| {
+        only_if(
+            steps.checks_target,
+            op::when(R6, xdp::REDIRECT, on_verdict(shim)),
+        )
+    };
+    let bounce = vec![
+        context(R1),
+        op::load(k::BPF_W, R1, R1, sk_buff::IFINDEX),
+        op::set(R2, 0),
+        op::call_helper(k::BPF_FUNC_redirect),
+    ];
+    let mut unusual = vec![
+        op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2),
+        op::set(R6, xdp::ABORTED),
+    ];
+    if steps.hides_tag() {
+        // A tag's protocol is above every verdict, so one branch serves for both.
+        let slow = op::concat([unusual, on_verdict(Shim::HideTag)]);
+        let test = vec![
+            context(R1),
+            op::load(k::BPF_W, R1, R1, sk_buff::VLAN_PROTO),
+            op::alu(k::BPF_OR, R1, R6),
+            op::jump_if(k::BPF_JLE, R1, xdp::REDIRECT, 4 + slow.len()),
+        ];
+        unusual = op::concat([test, slow]);
+    }
+    op::concat([
+        verdict(steps.has_stages),
+        only_if(steps.has_stages, on_verdict(Shim::EndRun)),
+        after_redirect(Shim::HoldToMtu),
+        only_if(steps.reclassifies, on_verdict(Shim::Reclassify)),
+        only_if(steps.may_bounce, op::when(R6, xdp::TX, bounce)),
+        unusual,
+        after_redirect(Shim::KeepLinkHeader),
+        exit_with_verdict(),
+    ])
 }
 
 /// Makes these bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
@@ -149,12 +269,16 @@ pub fn pull(pulled: Pulled) -> Vec<Op> {
 /// As many bytes as r2 says. With 0, that only gives a cloned skb a buffer of its own.
 fn pull_or_drop() -> Vec<Op> {
     let call = vec![op::mov(R6, R1), op::call_helper(k::BPF_FUNC_skb_pull_data)];
-    let drop_if_failed = vec![
-        op::jump_if(k::BPF_JEQ, R0, 0, 3),
-        op::set_wide(R0, MARK | xdp::ABORTED, tc::SHOT),
-        op::exit(),
-    ];
+    let drop_if_failed = [vec![op::jump_if(k::BPF_JEQ, R0, 0, 3)], abort()].concat();
     op::concat([call, drop_if_failed, vec![op::mov(R1, R6)]])
+}
+
+fn drop_if_null() -> Vec<Op> {
+    [vec![op::jump_unless_null(R1, 3)], abort()].concat()
+}
+
+fn abort() -> Vec<Op> {
+    vec![op::set_wide(R0, MARK | xdp::ABORTED, tc::SHOT), op::exit()]
 }
 
 /// Puts the XDP verdict in r6.
@@ -200,8 +324,6 @@ fn exit_with_verdict() -> Vec<Op> {
         (xdp::REDIRECT, tc::REDIRECT),
     ];
     vec![
-        op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2),
-        op::set(R6, xdp::ABORTED),
         op::mov(R1, R6),
         op::alu_imm(k::BPF_LSH, R1, 2),
         op::set(R0, table.map(entry).iter().sum()),

@@ -7,13 +7,12 @@ use super::dataflow::Dataflow;
 use super::op::{self, FP, Op, R0, R1, R2, sk_buff, xdp_md};
 use crate::model::Family;
 
-/// Our own spliced functions use no more of the stack than this.
-const SPLICED_STACK_BYTES: i16 = 64;
-
 /// What the code around a body needs of it.
 pub struct Needs {
-    /// Whether the two slots are used.
-    pub slots: bool,
+    /// Whether the code after it reads the context.
+    pub context: bool,
+    /// How much of the stack that code uses itself.
+    pub stack_bytes: i16,
     /// Whether its result may be that of a tail call, and if so at which hook.
     pub survives_tail_calls_at: Option<Family>,
 }
@@ -23,9 +22,8 @@ pub struct Body {
     pub ops: Vec<Op>,
     /// How many of them are ours, at the start and at the end.
     pub margins: [usize; 2],
-    /// Two stack slots that the program leaves alone. `ops` keeps the context in the first.
+    /// A stack slot that the program leaves alone, in which `ops` keeps the context.
     pub context_slot: i16,
-    pub spare_slot: i16,
 }
 
 impl Body {
@@ -34,17 +32,17 @@ impl Body {
     /// Inlined, they take no stack and no call. But a taken tail call would skip whatever follows
     /// them, while one from a subprogram returns to its caller.
     pub fn take(code: &mut Code, start: usize, needs: Needs) -> Self {
-        let first_free_slot = -SPLICED_STACK_BYTES - 8;
+        let first_free_slot = -needs.stack_bytes - 8;
         let tail_calls_at = needs
             .survives_tail_calls_at
             .filter(|_| code.calls_helper(k::BPF_FUNC_tail_call));
-        let slot_if_inlined = match (tail_calls_at, needs.slots) {
+        let slot_if_inlined = match (tail_calls_at, needs.context) {
             (Some(_), _) => None,
             (None, false) => Some(first_free_slot),
             (None, true) => Dataflow::of(code)
                 .ok()
                 .and_then(|flow| flow.spare_slots(0))
-                .map(|[spare, _]| spare.min(first_free_slot)),
+                .map(|[spare]| spare.min(first_free_slot)),
         };
         let context_slot = slot_if_inlined.unwrap_or(first_free_slot);
         let function = code.functions[0].split_off(start);
@@ -54,7 +52,7 @@ impl Body {
             code.functions.push(function);
             vec![op::call_function(code.functions.len() - 1)]
         };
-        let keeps_context = needs.slots || tail_calls_at.is_some();
+        let keeps_context = needs.context || tail_calls_at.is_some();
         let keep =
             Vec::from_iter(keeps_context.then(|| op::store(k::BPF_DW, FP, context_slot, R1)));
         let hide = tail_calls_at.map_or(Vec::new(), |hook| hide_result(hook, context_slot));
@@ -62,7 +60,6 @@ impl Body {
             margins: [keep.len(), hide.len()],
             ops: op::concat([keep, program, hide]),
             context_slot,
-            spare_slot: context_slot - 8,
         }
     }
 }

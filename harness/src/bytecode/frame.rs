@@ -7,6 +7,9 @@ use super::op::{self, FP, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function, Line, adapter};
 use crate::model::Family;
 
+/// No spliced instrument uses more.
+const INSTRUMENTS_STACK_BYTES: i16 = 64;
+
 /// Two functions to splice around a program, compiled for the hook at hand. The prologue takes and
 /// returns the context. The epilogue takes the return code and the verdict, and returns the first.
 pub struct Wrapping<'a> {
@@ -56,7 +59,8 @@ impl Frame<'_> {
             return code;
         }
         let needs = Needs {
-            slots: self.variant.audit.is_some(),
+            context: self.variant.audit.is_some(),
+            stack_bytes: INSTRUMENTS_STACK_BYTES,
             survives_tail_calls_at: (self.returns != Returns::MarkedCodes).then_some(self.runs_at),
         };
         let body = Body::take(&mut code, self.pull_ops, needs);

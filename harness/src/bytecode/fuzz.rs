@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::adapter::{self, Margins};
 use super::calls::{Counted, Counter};
 use super::frame::{Frame, Returns, Variant, Wrapping};
+use super::to_tc::Chain;
 use super::trace::{Detail, Tracer};
 use super::usage::Usage;
 use super::{Code, Encoded, Function, Shims, Symbols, coverage, op, passthrough, to_tc, to_xdp};
@@ -23,13 +24,7 @@ pub fn all_passes(bytes: &[u8]) {
         return;
     };
     let stub = Function::new(vec![op::set(op::R0, 0), op::exit()]);
-    let shims = Shims {
-        adjust_head: stub.clone(),
-        adjust_tail: stub.clone(),
-        redirect_map: stub.clone(),
-        addressing: stub.clone(),
-        reclassify: stub.clone(),
-    };
+    let shims = Shims::idle();
     let symbols = Symbols {
         map_types: (0..32).map(|fd| (fd, fd as u32)).collect(),
         kfuncs: [
@@ -41,7 +36,7 @@ pub fn all_passes(bytes: &[u8]) {
     };
     passthrough::possible_harm(&code, Family::Xdp);
     let exported = Usage::of(&[&code], &symbols).and_then(|usage| {
-        let mut code = to_tc::translate(&code, &symbols, &shims, 64)?.code;
+        let mut code = to_tc::translate(&code, &symbols, &shims, Chain::default())?;
         let margins = adapter::adapt(&mut code, &usage, adapter::Pulled::always(64), &shims);
         Ok((code, margins.pull))
     });

@@ -16,6 +16,7 @@ pub mod marks;
 pub mod op;
 pub mod passthrough;
 mod scratch;
+pub mod shims;
 pub mod steady;
 pub mod to_tc;
 pub mod to_xdp;
@@ -24,6 +25,7 @@ pub mod usage;
 
 pub use code::{Code, Encoded, Function, Insn};
 pub use op::Line;
+pub use shims::{Shim, Shims};
 
 use std::collections::BTreeMap;
 
@@ -50,35 +52,18 @@ impl Refusal {
     }
 }
 
-/// A program rewritten for the other hook. It still returns its own hook's verdicts.
-#[derive(Debug)]
-pub struct Translation {
-    pub code: Code,
-    /// What costs or means something else there.
-    pub caveats: std::collections::BTreeSet<&'static str>,
-}
-
-/// The functions of `shims.bpf.c`.
-#[derive(Default)]
-pub struct Shims {
-    pub adjust_head: Function,
-    pub adjust_tail: Function,
-    pub redirect_map: Function,
-    pub addressing: Function,
-    pub reclassify: Function,
-}
-
 /// How a call instruction names a kfunc: a slot in the fd array (0 is vmlinux) and a BTF id.
 pub type KfuncId = (i16, i32);
 
 /// What the passes need to know about the things that instructions refer to.
 #[derive(Debug, Default)]
 pub struct Symbols {
-    /// Those of `Op::relocation` that stand for the offset of `ethhdr.h_proto`.
-    pub ether_type_relocations: std::collections::BTreeSet<u32>,
     /// `enum bpf_map_type`, by the number that the code knows a map by.
     pub map_types: BTreeMap<i32, u32>,
+    pub key_bytes: BTreeMap<i32, u32>,
     pub kfuncs: BTreeMap<String, KfuncId>,
+    /// How many each kfunc is declared with.
+    pub kfunc_arguments: BTreeMap<String, usize>,
 }
 
 impl Symbols {

@@ -50,6 +50,7 @@ pub mod sk_buff {
     pub const LEN: i16 = 0;
     pub const QUEUE_MAPPING: i16 = 12;
     pub const PROTOCOL: i16 = 16;
+    pub const VLAN_PROTO: i16 = 28;
     pub const INGRESS_IFINDEX: i16 = 36;
     pub const IFINDEX: i16 = 40;
     pub const DATA: i16 = 76;
@@ -177,8 +178,22 @@ impl Op {
         self.has_register_source() && !(self.is_arithmetic() && self.operation() == k::BPF_END)
     }
 
-    pub fn wide_immediate(&self) -> i64 {
-        i64::from(self.imm_high) << 32 | i64::from(self.imm as u32)
+    /// An ALU op's or a jump's. The loader may put anything in place of a relocated one.
+    pub fn immediate(&self) -> Option<i32> {
+        self.relocation.is_none().then_some(self.imm)
+    }
+
+    /// A load's or a store's. With a relocated one, the loader may change the width too.
+    pub fn offset(&self) -> Option<i16> {
+        self.relocation.is_none().then_some(self.off)
+    }
+
+    /// The number that a wide load gives, unless that is an address or is relocated.
+    pub fn wide_constant(&self) -> Option<i64> {
+        let low = self
+            .immediate()
+            .filter(|_| self.is_wide() && self.src == 0)?;
+        Some(i64::from(self.imm_high) << 32 | i64::from(low as u32))
     }
 
     pub fn has_register_source(&self) -> bool {
@@ -311,6 +326,13 @@ pub fn jump_if(test: u32, reg: Reg, imm: i32, to: usize) -> Op {
     Op {
         target: Target::Op(to),
         ..Op::new(k::BPF_JMP32 | test, reg, 0, 0, imm)
+    }
+}
+
+pub fn jump_unless_null(pointer: Reg, to: usize) -> Op {
+    Op {
+        target: Target::Op(to),
+        ..Op::new(k::BPF_JMP | k::BPF_JNE, pointer, 0, 0, 0)
     }
 }
 

@@ -59,20 +59,22 @@ impl StandIns<'_> {
             }
             Some(k::BPF_FUNC_get_prandom_u32) => Edit::Replace(read(k::BPF_W, self.random_at)),
             Some(k::BPF_FUNC_redirect | k::BPF_FUNC_redirect_neigh | k::BPF_FUNC_redirect_peer) => {
-                Edit::Before(self.retarget(R1))
+                Edit::Before(self.retarget(R1, true))
             }
-            Some(k::BPF_FUNC_clone_redirect) => Edit::Before(self.retarget(R2)),
+            Some(k::BPF_FUNC_clone_redirect) => Edit::Before(self.retarget(R2, true)),
+            Some(k::BPF_FUNC_check_mtu) => Edit::Before(self.retarget(R2, false)),
             _ => Edit::Keep,
         }
     }
 
     /// No device anywhere has the index 0, so that redirect fails as it would.
-    fn retarget(&self, ifindex: Reg) -> Vec<Op> {
-        let substitute = vec![
+    fn retarget(&self, ifindex: Reg, is_a_redirect: bool) -> Vec<Op> {
+        let note = [
             self.pointer_to(self.absent_target_at),
             op::store(k::BPF_W, R0, 0, ifindex),
-            op::set32(ifindex, self.targets[0]),
         ];
+        let mut substitute = Vec::from_iter(note.into_iter().filter(|_| is_a_redirect));
+        substitute.push(op::set32(ifindex, self.targets[0]));
         let kept = [&[0], self.targets].concat();
         let end = kept.len() + substitute.len();
         let tests = kept

@@ -1,15 +1,12 @@
 //! Rewrites an XDP program to run on an skb. docs/programs.md has the table in prose.
 
-use std::collections::BTreeSet;
-
 use libbpf_sys as k;
 
 use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, Value};
 use super::liveness::is_result_read;
-use super::op::{self, Op, R0, R1, R2, R3, R5, Target, sk_buff, tc, xdp, xdp_md};
-use super::{Code, Function, Refusal, Shims, Symbols, Translation, adapter};
-use crate::model::Caveat;
+use super::op::{self, Op, R0, R1, R2, R3, R4, R5, Target, sk_buff, xdp_md};
+use super::{Code, Refusal, Shim, Shims, Symbols, adapter};
 
 /// XDP kfuncs and their skb twins.
 pub const KFUNC_TWINS: [(&str, &str); 3] = [
@@ -18,21 +15,32 @@ pub const KFUNC_TWINS: [(&str, &str); 3] = [
     ("bpf_dynptr_from_xdp", "bpf_dynptr_from_skb"),
 ];
 
-/// `pulled` is how many bytes the program is to find linear, which must hold after a resize too.
+/// Whether the rewrite swaps this kfunc for the skb's, or refuses it by its name.
+pub fn takes_either_context(kfunc: &str) -> bool {
+    kfunc.contains("xdp")
+}
+
+/// What holds for an entry and all its stages.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Chain {
+    /// How many bytes the program is to find linear, which must hold after a resize too.
+    pub pulled: u32,
+    pub moves_head_both_ways: bool,
+}
+
+/// The result still returns XDP's verdicts.
 pub fn translate(
     code: &Code,
     symbols: &Symbols,
     shims: &Shims,
-    pulled: u32,
-) -> Result<Translation, Refusal> {
+    chain: Chain,
+) -> Result<Code, Refusal> {
     let flow = Dataflow::of(code)?;
     let mut pass = Pass {
         code,
         symbols,
-        shims,
-        pulled,
+        chain,
         added: Vec::new(),
-        caveats: [].into(),
     };
     let mut functions = Vec::new();
     for (index, function) in code.functions.iter().enumerate() {
@@ -44,11 +52,8 @@ pub fn translate(
             pass.edit(op, flow.regs(index, at))
         })?);
     }
-    functions.extend(pass.added.into_iter().map(Function::detached));
-    Ok(Translation {
-        code: Code { functions },
-        caveats: pass.caveats.into_iter().map(Into::into).collect(),
-    })
+    functions.extend(pass.added.into_iter().map(|shim| shims.get(shim)));
+    Ok(Code { functions })
 }
 
 fn calls_tail_caller(code: &Code, op: &Op) -> bool {
@@ -61,20 +66,15 @@ fn calls_tail_caller(code: &Code, op: &Op) -> bool {
 struct Pass<'a> {
     code: &'a Code,
     symbols: &'a Symbols,
-    shims: &'a Shims,
-    pulled: u32,
-    /// The shims that are called so far.
-    added: Vec<&'a Function>,
-    caveats: BTreeSet<Caveat>,
+    chain: Chain,
+    /// Those that are called so far.
+    added: Vec<Shim>,
 }
 
-impl<'a> Pass<'a> {
+impl Pass<'_> {
     fn edit(&mut self, op: &Op, regs: &[Value; 11]) -> Result<Edit, Refusal> {
         if let Some(offset) = Dataflow::context_field(regs, op)? {
             return self.field(op, offset).map(Edit::Replace);
-        }
-        if op.is_store() && regs[usize::from(op.dst)] == Value::Packet {
-            self.caveats.insert(Caveat::Writes);
         }
         match op.helper() {
             Some(id) => self.helper(op, id, regs),
@@ -90,12 +90,7 @@ impl<'a> Pass<'a> {
                 "it uses xdp_md other than by a 32-bit read",
             ));
         }
-        // A loader that relocated this access would put the XDP offset back.
-        let read = |off| Op {
-            off,
-            relocation: None,
-            ..*op
-        };
+        let read = |off| Op { off, ..*op };
         Ok(match offset as i16 {
             xdp_md::DATA => vec![read(sk_buff::DATA)],
             xdp_md::DATA_END => vec![read(sk_buff::DATA_END)],
@@ -103,7 +98,6 @@ impl<'a> Pass<'a> {
             // skb->ingress_ifindex is 0 in a test run; at ingress the two are equal.
             xdp_md::INGRESS_IFINDEX => vec![read(sk_buff::IFINDEX)],
             xdp_md::RX_QUEUE_INDEX => {
-                self.caveats.insert(Caveat::Queue);
                 // The skb holds the queue plus one, or 0 for none.
                 let none = op::jump_if(k::BPF_JEQ, op.dst, 0, 3);
                 vec![
@@ -118,42 +112,31 @@ impl<'a> Pass<'a> {
     }
 
     fn helper(&mut self, op: &Op, id: u32, regs: &[Value; 11]) -> Result<Edit, Refusal> {
-        let (caveat, ops) = match id {
-            k::BPF_FUNC_redirect => (Caveat::Redirect, redirect()),
+        Ok(Edit::Replace(match id {
+            k::BPF_FUNC_redirect => vec![self.call(Shim::Redirect)],
             k::BPF_FUNC_redirect_map => {
                 self.require_devmap(op, regs)?;
-                (Caveat::Devmap, vec![self.call(&self.shims.redirect_map)])
+                vec![self.call(Shim::RedirectMap)]
             }
             k::BPF_FUNC_xdp_adjust_head => {
-                self.caveats.insert(Caveat::GuessedTunnel);
-                let call = self.call(&self.shims.adjust_head);
-                (Caveat::AdjustHead, vec![op::set32(R3, self.pulled), call])
+                let shim = if self.chain.moves_head_both_ways {
+                    Shim::AdjustHeadBothWays
+                } else {
+                    Shim::AdjustHead
+                };
+                vec![op::set32(R3, self.chain.pulled), self.call(shim)]
             }
-            k::BPF_FUNC_xdp_adjust_tail => {
-                (Caveat::AdjustTail, vec![self.call(&self.shims.adjust_tail)])
-            }
-            k::BPF_FUNC_xdp_load_bytes => (
-                Caveat::LoadBytes,
-                failing_with_einval(k::BPF_FUNC_skb_load_bytes),
-            ),
-            k::BPF_FUNC_xdp_store_bytes => {
-                let call = failing_with_einval(k::BPF_FUNC_skb_store_bytes);
-                (Caveat::StoreBytes, [vec![op::set(R5, 0)], call].concat())
-            }
-            k::BPF_FUNC_fib_lookup | k::BPF_FUNC_check_mtu => (Caveat::Mtu, vec![*op]),
+            k::BPF_FUNC_xdp_adjust_tail => vec![self.call(Shim::AdjustTail)],
+            k::BPF_FUNC_xdp_load_bytes => within_the_packet(k::BPF_FUNC_skb_load_bytes),
+            k::BPF_FUNC_xdp_store_bytes => within_the_packet(k::BPF_FUNC_skb_store_bytes),
+            k::BPF_FUNC_fib_lookup => vec![self.call(Shim::FibLookup)],
+            k::BPF_FUNC_check_mtu => vec![self.call(Shim::CheckMtu)],
             k::BPF_FUNC_xdp_get_buff_len if regs[1] == CONTEXT => {
-                return Ok(Edit::Replace(vec![op::load(
-                    k::BPF_W,
-                    R0,
-                    R1,
-                    sk_buff::LEN,
-                )]));
+                vec![op::load(k::BPF_W, R0, R1, sk_buff::LEN)]
             }
             k::BPF_FUNC_xdp_adjust_meta => return Err(absent(op, "bpf_xdp_adjust_meta")),
             _ => return Ok(Edit::Keep),
-        };
-        self.caveats.insert(caveat);
-        Ok(Edit::Replace(ops))
+        }))
     }
 
     fn require_devmap(&self, op: &Op, regs: &[Value; 11]) -> Result<(), Refusal> {
@@ -190,20 +173,22 @@ impl<'a> Pass<'a> {
                 .kfuncs
                 .get(*twin)
                 .ok_or_else(|| absent(op, name))?;
-            self.caveats.insert(Caveat::Kfunc);
             return Ok(Edit::Replace(vec![Op { off, imm, ..*op }]));
         }
         match name {
-            "bpf_xdp_pull_data" => Ok(Edit::Replace(vec![op::call_helper(
-                k::BPF_FUNC_skb_pull_data,
-            )])),
+            // For more bytes than the packet has, the skb's helper returns ENOMEM.
+            "bpf_xdp_pull_data" => Ok(Edit::Replace(vec![
+                op::call_helper(k::BPF_FUNC_skb_pull_data),
+                op::alu_imm(k::BPF_ARSH, R0, 63),
+                op::alu_imm(k::BPF_AND, R0, -libc::EINVAL),
+            ])),
             "bpf_throw" => Err(Refusal::at(op, "bpf_throw would skip the verdict mapping")),
-            _ if name.contains("xdp") => Err(absent(op, name)),
+            _ if takes_either_context(name) => Err(absent(op, name)),
             _ => Ok(Edit::Keep),
         }
     }
 
-    fn call(&mut self, shim: &'a Function) -> Op {
+    fn call(&mut self, shim: Shim) -> Op {
         let known = self.added.iter().position(|known| *known == shim);
         let index = known.unwrap_or_else(|| {
             self.added.push(shim);
@@ -213,24 +198,25 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// For bytes that the packet doesn't have, the skb's helpers return EFAULT and XDP's EINVAL.
-fn failing_with_einval(helper: u32) -> Vec<Op> {
+/// Fails as `bpf_xdp_pointer` does, and without the call: the skb's helper would zero the buffer.
+fn within_the_packet(helper: u32) -> Vec<Op> {
+    const FURTHEST: i32 = 0xffff;
+    let (done, too_far, past_the_end) = (14, 11, 13);
     vec![
+        op::mov32(R0, R2),
+        op::alu(k::BPF_OR, R0, R4),
+        op::jump_if(k::BPF_JGT, R0, FURTHEST, too_far),
+        op::mov32(R0, R2),
+        op::mov32(R5, R4),
+        op::alu(k::BPF_ADD, R0, R5),
+        op::load(k::BPF_W, R5, R1, sk_buff::LEN),
+        op::jump_if_above(R0, R5, past_the_end),
+        op::set(R5, 0),
         op::call_helper(helper),
-        op::alu_imm(k::BPF_ARSH, R0, 63),
-        op::alu_imm(k::BPF_AND, R0, -libc::EINVAL),
-    ]
-}
-
-/// XDP's helper takes no flags and returns XDP verdicts; tc's does neither.
-fn redirect() -> Vec<Op> {
-    vec![
-        op::jump_if(k::BPF_JNE, R2, 0, 5),
-        op::call_helper(k::BPF_FUNC_redirect),
-        op::jump_if(k::BPF_JNE, R0, tc::REDIRECT, 5),
-        op::set(R0, xdp::REDIRECT),
-        op::jump(6),
-        op::set(R0, xdp::ABORTED),
+        op::jump(done),
+        op::set(R0, -libc::EFAULT),
+        op::jump(done),
+        op::set(R0, -libc::EINVAL),
     ]
 }
 

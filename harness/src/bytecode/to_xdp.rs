@@ -8,7 +8,7 @@ use super::code::Edit;
 use super::dataflow::{Dataflow, Value};
 use super::op::{self, Op, R0, R1, R6, R9, sk_buff, tc, xdp, xdp_md};
 use super::scratch::{borrowing, with_saved_registers_set};
-use super::{Code, Refusal, Symbols, Translation};
+use super::{Code, Refusal, Symbols};
 
 /// `struct __sk_buff`, one name per 32-bit word, as far as names help a refusal.
 const FIELDS: &str = "len pkt_type mark queue_mapping protocol vlan_present vlan_tci vlan_proto \
@@ -54,6 +54,14 @@ const BYTES: &str = "bpf_skb_load_bytes and bpf_skb_store_bytes become their XDP
     fail with EINVAL, not EFAULT";
 const REDIRECT: &str = "bpf_redirect calls the target's driver at XDP; tc goes through its qdisc";
 const PULL: &str = "bpf_skb_pull_data does nothing at XDP, where the kernel has linearized the skb";
+
+/// A program rewritten for XDP. It still returns tc's verdicts.
+#[derive(Debug)]
+pub struct Translation {
+    pub code: Code,
+    /// What costs or means something else there.
+    pub caveats: BTreeSet<&'static str>,
+}
 
 pub fn translate(code: &Code, symbols: &Symbols) -> Result<Translation, Refusal> {
     let flow = Dataflow::of(code)?;

@@ -13,6 +13,7 @@ use super::trial::Trial;
 use crate::bytecode::trace::Detail;
 use crate::error::{Interrupted, Usage};
 use crate::model::{Family, Handover};
+use crate::program::export::Manifest;
 use crate::{signals, sys};
 
 pub const ORIGINAL: usize = 0;
@@ -40,8 +41,12 @@ pub struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    /// It has no subjects yet.
-    pub fn new(original: Version<'a>, other: Version<'a>) -> Result<Self> {
+    /// It has no subjects yet. `manifest` is the other form's, if that is an export.
+    pub fn new(
+        original: Version<'a>,
+        other: Version<'a>,
+        manifest: Option<&Manifest>,
+    ) -> Result<Self> {
         let observer = Observer::new()?;
         let versions = [original, other, original];
         let is_router = versions
@@ -49,7 +54,10 @@ impl<'a> Bench<'a> {
             .any(|version| version.selection.object.looks_up_routes());
         let filters = &observer.filters;
         let hooks = versions.map(|version| version.form.family());
-        let links = side_by_side(hooks, |hook| Link::new(hook, is_router, filters));
+        let links = side_by_side(hooks, |hook| {
+            let manifest = manifest.filter(|_| hook == Family::Tc).cloned();
+            Link::new(hook, manifest, is_router, filters)
+        });
         Ok(Self {
             subjects: Vec::new(),
             links: links.into_iter().collect::<Result<_>>()?,
@@ -113,6 +121,10 @@ impl<'a> Bench<'a> {
         self.versions
             .iter()
             .any(|version| version.selection.object.reads_a_clock())
+    }
+
+    pub fn has_an_export(&self) -> bool {
+        self.links[OTHER].manifest.is_some()
     }
 
     pub fn index_at(&self, hook: Family) -> usize {

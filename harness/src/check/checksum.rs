@@ -73,6 +73,6 @@ fn difference(name: &str, frame: &[u8]) -> Difference {
         packet: name.into(),
         input: hex(frame),
         frames: 1,
-        ..Difference::at_the_end(Handover::HardwareChecksum, mismatch, None)
+        ..Difference::at_the_end(Handover::HardwareChecksum, mismatch)
     }
 }

@@ -5,12 +5,11 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::bench::{CONTROL, ORIGINAL};
-use super::excuses::Excuse;
+use super::checksum;
 use super::findings::{Difference, Tally};
 use super::judge::{Judge, Witness};
 use super::outcome::{Aspect, Maps, Mismatch};
-use super::trial::{Origin, Packet, Trial};
-use super::{checksum, frames};
+use super::trial::{Packet, Trial};
 use crate::error::Interrupted;
 use crate::model::{Family, Handover};
 use crate::program::hex;
@@ -25,10 +24,8 @@ pub struct Comparison<'b, 'a> {
     /// The packets that differ in a linear skb already. Another way would only show that again.
     set_aside: BTreeSet<usize>,
     needs_fresh_maps: bool,
-    /// The original's sites.
+    /// The original's sites, but for those of trials that an assumption rules out.
     pub reached: BTreeSet<usize>,
-    /// Without those of the trials whose difference was excused.
-    pub reached_unexcused: BTreeSet<usize>,
     pub tallies: Vec<Tally>,
     pub differences: Vec<Difference>,
     /// Trials in which the original differed from its control, and the maps in which it did.
@@ -47,7 +44,6 @@ impl<'b, 'a> Comparison<'b, 'a> {
             set_aside: BTreeSet::new(),
             needs_fresh_maps: true,
             reached: BTreeSet::new(),
-            reached_unexcused: BTreeSet::new(),
             tallies: Vec::new(),
             differences: Vec::new(),
             unsteady: 0,
@@ -57,31 +53,7 @@ impl<'b, 'a> Comparison<'b, 'a> {
             let tally = comparison.try_all(handover)?;
             comparison.tallies.push(tally);
         }
-        comparison.excuse_port_that_reads_the_tag();
         Ok(comparison)
-    }
-
-    /// tc gets the same skb whether or not the NIC strips a tag, and XDP doesn't. So a form at tc can
-    /// follow an original that looks at the tag in one of the two cases, and either will do.
-    fn excuse_port_that_reads_the_tag(&mut self) {
-        let is_tagged = |handover| handover == Handover::Tagged;
-        let was_tried = self
-            .tallies
-            .iter()
-            .any(|tally| is_tagged(tally.handover) && tally.sent > 0);
-        if !was_tried
-            || self
-                .differences
-                .iter()
-                .any(|known| is_tagged(known.handover))
-        {
-            return;
-        }
-        for known in &mut self.differences {
-            if known.handover == Handover::TagStripped && known.excuse.is_none() {
-                (known.excuse, known.is_failure) = (Some(Excuse::StrippedTag), false);
-            }
-        }
     }
 
     fn trials(&self, handover: Handover) -> Vec<Numbered> {
@@ -103,8 +75,13 @@ impl<'b, 'a> Comparison<'b, 'a> {
 
     fn try_all(&mut self, handover: Handover) -> Result<Tally> {
         let mut tally = Tally::new(handover);
+        let mut assumed = self.judge.assumed.iter();
+        if let Some(name) = assumed.find(|name| name.rules_out(handover)) {
+            tally.not_tried = Some(format!("you vouch for {name}"));
+            return Ok(tally);
+        }
         let is_in_maps = |known: &Difference| {
-            known.handover == Handover::Linear && known.is_in_maps && known.excuse.is_none()
+            known.handover == Handover::Linear && known.is_in_maps && known.is_failure
         };
         if self.differences.iter().any(is_in_maps) {
             tally.not_tried = Some("the maps differ in a linear skb already".into());
@@ -127,6 +104,9 @@ impl<'b, 'a> Comparison<'b, 'a> {
             tally.not_tried = Some(format!("{error:#}"));
             return Ok(tally);
         }
+        // An export is told when it is loaded whether its device strips tags.
+        self.needs_fresh_maps |=
+            handover == Handover::TagStripped && self.judge.bench.has_an_export();
         for pass in 0..MOST_PASSES {
             let mut counts = Tally::new(handover);
             let mut suspects = self.pass(&trials, &mut counts)?;
@@ -140,8 +120,8 @@ impl<'b, 'a> Comparison<'b, 'a> {
                     suspects.extend(self.blame_for_maps(handover, &trials, mismatch)?);
                 }
                 // An earlier packet may have parted the maps, and the suspects only show it.
-                (_, Some((first, suspect))) if maps_differ || suspect.excuse.is_none() => {
-                    if let Some(culprit) = self.first_to_change_maps(handover, &trials[..*first])? {
+                (_, Some((first, suspect))) if maps_differ || suspect.is_failure => {
+                    if let Some(culprit) = self.first_to_change_maps(&trials[..*first])? {
                         suspects = vec![culprit];
                     }
                 }
@@ -172,18 +152,7 @@ impl<'b, 'a> Comparison<'b, 'a> {
             .differences
             .iter()
             .filter(|known| known.handover == handover);
-        match handover {
-            Handover::Linear => known.any(|known| known.is_in_maps && known.excuse.is_none()),
-            _ if self
-                .judge
-                .rules
-                .excuse_all(handover, Aspect::Verdict)
-                .is_some() =>
-            {
-                true
-            }
-            _ => known.any(|known| known.excuse.is_none()),
-        }
+        known.any(|known| known.is_failure && (known.is_in_maps || handover != Handover::Linear))
     }
 
     /// Returns the trials in which the outcomes differ, by their places.
@@ -201,13 +170,9 @@ impl<'b, 'a> Comparison<'b, 'a> {
             self.unsteady += u64::from(runs[ORIGINAL].outcome != runs[CONTROL].outcome);
             let sites = runs[ORIGINAL].way.iter().map(|entry| entry.site as usize);
             let witness = self.judge.of_outcomes(trial, &runs);
-            if witness
-                .as_ref()
-                .is_none_or(|witness| witness.excuse.is_none())
-            {
-                self.reached_unexcused.extend(sites.clone());
+            if witness.as_ref().is_none_or(|witness| witness.is_failure) {
+                self.reached.extend(sites);
             }
-            self.reached.extend(sites);
             suspects.extend(witness.map(|witness| (at, witness)));
         }
         Ok(suspects)
@@ -226,20 +191,7 @@ impl<'b, 'a> Comparison<'b, 'a> {
         Ok(mismatch)
     }
 
-    /// It isn't looked for where any difference in the maps is excused.
-    fn first_to_change_maps(
-        &mut self,
-        handover: Handover,
-        trials: &[Numbered],
-    ) -> Result<Option<(usize, Witness)>> {
-        if self
-            .judge
-            .rules
-            .excuse_all(handover, Aspect::Maps)
-            .is_some()
-        {
-            return Ok(None);
-        }
+    fn first_to_change_maps(&mut self, trials: &[Numbered]) -> Result<Option<(usize, Witness)>> {
         let trials: Vec<&Trial> = trials.iter().map(|(_, trial)| trial).collect();
         self.needs_fresh_maps = true;
         self.judge.first_to_change_maps(&trials)
@@ -251,14 +203,13 @@ impl<'b, 'a> Comparison<'b, 'a> {
         trials: &[Numbered],
         at_the_end: Mismatch,
     ) -> Result<Option<(usize, Witness)>> {
-        if let Some(found) = self.first_to_change_maps(handover, trials)? {
+        if let Some(found) = self.first_to_change_maps(trials)? {
             return Ok(Some(found));
         }
-        let excuse = self.judge.rules.excuse_all(handover, Aspect::Maps);
-        // What an earlier difference has left in a map that can't be read may be the cause.
-        if excuse.is_some() || self.differences.is_empty() {
+        // What an earlier failure has left in a map that can't be read may be the cause.
+        if !self.differences.iter().any(|known| known.is_failure) {
             self.differences
-                .push(Difference::at_the_end(handover, at_the_end, excuse));
+                .push(Difference::at_the_end(handover, at_the_end));
         }
         Ok(None)
     }
@@ -271,30 +222,20 @@ impl<'b, 'a> Comparison<'b, 'a> {
             let packet = &self.packets[trials[*at].0];
             let handover = suspect.trial.handover;
             let is_in_maps = suspect.mismatch.aspect == Aspect::Maps;
-            let kind = (
-                handover,
-                suspect.excuse,
-                is_failure(packet, handover, suspect.excuse),
-                is_in_maps,
-            );
+            let kind = (handover, &suspect.explained_by, is_in_maps);
             let is_known = |known: &Difference| {
-                (
-                    known.handover,
-                    known.excuse,
-                    known.is_failure,
-                    known.is_in_maps,
-                ) == kind
+                (known.handover, &known.explained_by, known.is_in_maps) == kind
             };
             if unrepeated.contains(&kind) {
                 continue;
             }
             if !self.differences.iter().any(is_known) {
-                let Some(witness) = self.made_sure(trials, suspects, *at, suspect, kind.2)? else {
+                let Some(witness) = self.made_sure(trials, suspects, *at, suspect)? else {
                     unrepeated.push(kind);
                     continue;
                 };
                 self.differences
-                    .push(difference(packet, &trials[*at].1, witness, kind.2));
+                    .push(difference(packet, &trials[*at].1, witness));
             }
             explained.push(*at);
         }
@@ -307,9 +248,8 @@ impl<'b, 'a> Comparison<'b, 'a> {
         suspects: &[(usize, Witness)],
         at: usize,
         suspect: &Witness,
-        is_failure: bool,
     ) -> Result<Option<Witness>> {
-        if !is_failure {
+        if !suspect.is_failure {
             return Ok(Some(suspect.clone()));
         }
         self.needs_fresh_maps = true;
@@ -319,25 +259,12 @@ impl<'b, 'a> Comparison<'b, 'a> {
     }
 }
 
-/// A known difference is one too, if it takes neither a packet nor a way of handing over that we made up.
-fn is_failure(packet: &Packet, handover: Handover, excuse: Option<Excuse>) -> bool {
-    match (packet.origin, handover) {
-        _ if excuse.is_none() => true,
-        (Origin::Capture, Handover::Tagged) => frames::is_tagged(&packet.frame),
-        (origin, handover) => origin != Origin::Search && handover == Handover::Linear,
-    }
-}
-
-fn difference(
-    packet: &Packet,
-    first_seen_in: &Trial,
-    witness: Witness,
-    is_failure: bool,
-) -> Difference {
+fn difference(packet: &Packet, first_seen_in: &Trial, witness: Witness) -> Difference {
     let Witness {
         trial,
         mismatch,
-        excuse,
+        explained_by,
+        is_failure,
         parting,
         earlier_packets,
     } = witness;
@@ -349,7 +276,8 @@ fn difference(
         frames: trial.frames.len(),
         earlier_packets,
         parting,
+        explained_by,
         is_failure,
-        ..Difference::at_the_end(trial.handover, mismatch, excuse)
+        ..Difference::at_the_end(trial.handover, mismatch)
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::excuses::Excuse;
+use super::circumstances::explaining;
 use super::outcome::{Aspect, Mismatch};
-use crate::model::Handover;
+use crate::model::{Assumption, Handover};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Findings {
@@ -16,7 +16,7 @@ pub struct Findings {
     pub hooks: [String; 2],
     pub kernel: String,
     pub loader: String,
-    pub caveats: Vec<String>,
+    pub assumed: Vec<Assumption>,
     /// About the set-up options.
     pub warnings: Vec<String>,
     /// Where the given packets came from.
@@ -36,7 +36,7 @@ pub struct Findings {
     pub differences: Vec<Difference>,
     /// The first of those that is a failure.
     pub first: Option<Difference>,
-    /// Whether the other form is one that `export` writes, and whether the commands for it turn GRO off.
+    /// Whether the other form is one that `export` writes, and whether `attach` turns GRO off for it.
     pub is_an_export: bool,
     pub turns_gro_off: bool,
     /// Trials in which the original differed from its own control.
@@ -58,8 +58,6 @@ pub struct Coverage {
     pub blocks: Result<[usize; 2], String>,
     /// By the given packets alone.
     pub blocks_given: usize,
-    /// Reached only by packets that met a condition, and so never compared.
-    pub blocks_excused: usize,
     /// The numbers of the lines of which nothing ran, by file.
     pub unreached: BTreeMap<String, Vec<u32>>,
 }
@@ -69,7 +67,6 @@ impl Default for Coverage {
         Self {
             blocks: Ok([0, 0]),
             blocks_given: 0,
-            blocks_excused: 0,
             unreached: BTreeMap::new(),
         }
     }
@@ -104,8 +101,9 @@ impl Tally {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Difference {
     pub handover: Handover,
-    /// Why it was known beforehand, if it was.
-    pub excuse: Option<Excuse>,
+    /// It can't occur where any one of these holds.
+    pub explained_by: Vec<Assumption>,
+    /// Whether the user vouches for none of those.
     pub is_failure: bool,
     pub packet: String,
     /// In hex. Of several frames, the first.
@@ -123,15 +121,11 @@ pub struct Difference {
 
 impl Difference {
     /// One that isn't put down to any packet.
-    pub(super) fn at_the_end(
-        handover: Handover,
-        mismatch: Mismatch,
-        excuse: Option<Excuse>,
-    ) -> Self {
+    pub(super) fn at_the_end(handover: Handover, mismatch: Mismatch) -> Self {
         Self {
             handover,
-            excuse,
-            is_failure: excuse.is_none(),
+            explained_by: explaining(handover),
+            is_failure: true,
             packet: "none in particular; the maps differ at the end".into(),
             input: String::new(),
             frames: 0,
@@ -146,8 +140,30 @@ impl Difference {
     }
 }
 
+/// The later is the graver.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Answer {
+    Agree,
+    /// With the reason.
+    CouldNotTell(String),
+    Disagree,
+}
+
 impl Findings {
-    pub fn agree(&self) -> bool {
-        self.first.is_none()
+    pub fn answer(&self) -> Answer {
+        let unrepeated: u64 = self.handovers.iter().map(|tally| tally.unrepeated).sum();
+        Answer::CouldNotTell(match self.coverage.blocks {
+            _ if self.first.is_some() => return Answer::Disagree,
+            Err(_) => "the program can't be traced, so there is no knowing how much of it ran".into(),
+            Ok([reached, all]) if 2 * reached < all => {
+                "most of the program never ran. Give it work with --set, --map, --map-file or --pcap".into()
+            }
+            _ if unrepeated > 0 => format!("{unrepeated} packets differed, and didn't again from fresh maps"),
+            _ if self.unsteady > 0 => format!(
+                "two copies of the original differ on {} packets, so those couldn't be compared",
+                self.unsteady
+            ),
+            _ => return Answer::Agree,
+        })
     }
 }

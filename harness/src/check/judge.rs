@@ -6,19 +6,20 @@ use anyhow::Result;
 
 use super::bench::Bench;
 use super::circumstances::Circumstances;
-use super::excuses::{Excuse, Rules};
 use super::outcome::{Aspect, Mismatch};
 use super::subject::Run;
 use super::trial::Trial;
 use super::way::{Parting, Way};
-use crate::model::Family;
+use crate::model::{Assumption, Family};
 
 /// A step that has to load the programs again can take a while.
 const TIME_TO_CUT_DOWN: Duration = Duration::from_secs(1);
 
 pub struct Judge<'b, 'a> {
     pub bench: &'b mut Bench<'a>,
-    pub rules: &'b Rules,
+    pub assumed: &'b [Assumption],
+    /// Whether to look for a shorter packet that shows a difference.
+    pub cuts_down: bool,
 }
 
 /// A trial in which the two differed.
@@ -26,7 +27,9 @@ pub struct Judge<'b, 'a> {
 pub struct Witness {
     pub trial: Trial,
     pub mismatch: Mismatch,
-    pub excuse: Option<Excuse>,
+    pub explained_by: Vec<Assumption>,
+    /// Whether the user vouches for none of those.
+    pub is_failure: bool,
     pub parting: Option<String>,
     /// How many packets it took beforehand.
     pub earlier_packets: usize,
@@ -34,7 +37,7 @@ pub struct Witness {
 
 impl Witness {
     fn is_like(&self, other: &Self) -> bool {
-        (self.mismatch.aspect, self.excuse) == (other.mismatch.aspect, other.excuse)
+        self.mismatch.aspect == other.mismatch.aspect && self.explained_by == other.explained_by
     }
 }
 
@@ -56,15 +59,18 @@ impl Judge<'_, '_> {
             entries: &runs[index].way,
         });
         let parting = Parting::of(&xdp, &tc, mismatch.aspect);
+        let circumstances = Circumstances {
+            trial,
+            aspect: mismatch.aspect,
+            parting: &parting,
+            calls: &xdp.calls(),
+            is_an_export: self.bench.has_an_export(),
+        };
+        let explained_by = circumstances.explanations();
         Witness {
             trial: trial.clone(),
-            excuse: self.rules.excuse(&Circumstances {
-                trial,
-                aspect: mismatch.aspect,
-                parting: &parting,
-                calls: &xdp.calls(),
-                outcomes: indexes.map(|index| &runs[index].outcome),
-            }),
+            is_failure: !explained_by.iter().any(|name| self.assumed.contains(name)),
+            explained_by,
             mismatch,
             parting: parting.in_words(),
             earlier_packets: 0,
@@ -102,7 +108,7 @@ impl Judge<'_, '_> {
         for earlier in [&[], &[trial][..], earlier] {
             let witness = self.replay(earlier, trial, mismatch.aspect)?;
             if let Some(witness) = witness.filter(|witness| witness.is_like(suspect)) {
-                return Ok(Some(if earlier.is_empty() {
+                return Ok(Some(if earlier.is_empty() && self.cuts_down {
                     self.cut_down(witness)?
                 } else {
                     witness

@@ -5,16 +5,18 @@ use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::sys::socket::{self, MsgFlags};
 
 use super::observer::{Filters, Observation, Observer};
 use super::outcome::{Marks, Outcome, Output, Place, Verdict};
 use super::trial::Trial;
-use crate::model::{Family, Handover};
+use crate::attach::device;
+use crate::model::{DeviceTraits, Family, Handover};
+use crate::program::export::Manifest;
 use crate::sys::{self, packet_ring::PacketRing};
 use crate::testbed::hooks::Direction;
-use crate::testbed::{CheckBed, Device};
+use crate::testbed::{CheckBed, Device, UndoStack};
 
 /// Of a packet that is sent. With its headroom and the shared info, it is within one page.
 pub const LARGEST_MTU: usize = 3500;
@@ -27,6 +29,10 @@ const PATIENCE: Duration = Duration::from_micros(50);
 
 pub struct Link {
     pub hook: Family,
+    /// Where the form is an export. Its devices are then treated as `attach` would.
+    pub manifest: Option<Manifest>,
+    /// Whether GRO stays on when it is turned on.
+    has_gro: bool,
     outlet: OwnedFd,
     handover: Handover,
     // Each of these is made when it is first needed.
@@ -39,18 +45,25 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(hook: Family, is_router: bool, filters: &Filters) -> Result<Self> {
+    pub fn new(
+        hook: Family,
+        manifest: Option<Manifest>,
+        is_router: bool,
+        filters: &Filters,
+    ) -> Result<Self> {
         let bed = CheckBed::new(MTU, is_router)?;
         bed.sender
-            .add_outer_filter(Direction::Egress, &filters.add_stripped_tag)?;
+            .add_outer_filter(Direction::Egress, &filters.hand_over)?;
         bed.sender.add_first_filter(&filters.at_sender)?;
         bed.far_end.add_first_filter(&filters.at_far_end)?;
-        surround_program(&bed.receiver, filters)?;
+        add_filter_behind(&bed.receiver, filters)?;
         for port in [&bed.receiver, &bed.second_port] {
             port.add_outer_filter(Direction::Egress, &filters.at_egress)?;
         }
         Ok(Self {
             hook,
+            manifest,
+            has_gro: true,
             outlet: outlet(&bed.sender)?,
             handover: Handover::Linear,
             ring: None,
@@ -63,6 +76,16 @@ impl Link {
 
     pub fn tun(&self) -> Option<&Device> {
         self.tun.as_ref().map(|(device, _)| device)
+    }
+
+    /// A filter at the sender stands in for a NIC that strips tags, which `attach` would know by its features.
+    pub fn traits(&self) -> Result<DeviceTraits> {
+        let strips = self.handover == Handover::TagStripped;
+        let own = self.bed.receiver.traits()?;
+        Ok(DeviceTraits {
+            strips_8021q: own.strips_8021q || strips,
+            ..own
+        })
     }
 
     /// Sets the link up for trials of this kind, and for no other.
@@ -106,10 +129,21 @@ impl Link {
                     end.add_first_filter(&filters.after_segmenting)?;
                 }
                 bed.set_gro(is_on)?;
+                if let Some(manifest) = &self.manifest {
+                    let mut undo = UndoStack::default();
+                    self.has_gro =
+                        !device::stop_merging(&bed.receiver, manifest, false, &mut undo)?
+                            .contains(&"rx-gro");
+                    undo.abandon();
+                }
             }
             Handover::NoEthernet if self.tun.is_none() => {
                 let (tun, file) = bed.add_tun()?;
-                surround_program(&tun, filters)?;
+                if let Some(manifest) = &self.manifest {
+                    device::admit(&tun, manifest)
+                        .map_err(|_| anyhow!("`attach` refuses such a device"))?;
+                }
+                add_filter_behind(&tun, filters)?;
                 self.tun = Some((tun, file));
             }
             _ => {}
@@ -148,7 +182,7 @@ impl Link {
             Handover::HeadersInFragments | Handover::PayloadInFragments => {
                 arrivals.any(|skb| Some(skb.linear_length as usize) == trial.linear_bytes)
             }
-            Handover::Merged => arrivals.any(|skb| skb.segments > 1),
+            Handover::Merged => !self.has_gro || arrivals.any(|skb| skb.segments > 1),
             Handover::TagStripped => arrivals.any(|skb| skb.tag_protocol != 0),
             Handover::Tagged => true,
             _ => arrivals.any(|skb| skb.linear_length == skb.length),
@@ -202,8 +236,7 @@ impl Link {
     }
 }
 
-fn surround_program(device: &Device, filters: &Filters) -> Result<()> {
-    device.add_first_filter(&filters.ahead_of_program)?;
+fn add_filter_behind(device: &Device, filters: &Filters) -> Result<()> {
     device.add_outer_filter(Direction::Ingress, &filters.behind_program)
 }
 

@@ -7,7 +7,6 @@ mod bench;
 mod checksum;
 mod circumstances;
 mod compare;
-mod excuses;
 mod findings;
 mod frames;
 mod judge;
@@ -22,7 +21,7 @@ mod trial;
 mod way;
 pub mod words;
 
-pub use findings::Findings;
+pub use findings::{Answer, Findings};
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -32,15 +31,14 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use crate::bytecode::trace::Site;
-use crate::model::{Family, Form, Pull};
+use crate::model::{Assumption, Family, Form, HookDifference, Pull};
 use crate::pcap::Capture;
-use crate::program::export::{self, Section};
+use crate::program::export::{self, Manifest, Options};
 use crate::program::{Presets, Selection, Trace, maps};
 use crate::record::Checked;
 use crate::testbed::REDIRECT_IFINDEX;
 use bench::{Bench, ORIGINAL, OTHER};
 use compare::Comparison;
-use excuses::Rules;
 use findings::Coverage;
 use judge::Judge;
 use search::{Effort, Found, Search};
@@ -61,6 +59,7 @@ pub struct Check {
     pub tc_version: Option<Selection>,
     pub presets: Presets,
     pub pcap: Option<PathBuf>,
+    pub assumed: Vec<Assumption>,
 }
 
 /// The findings, and the frames that were compared.
@@ -72,17 +71,18 @@ pub struct Results {
 
 impl Check {
     pub fn run(self) -> Result<Results> {
-        self.run_with(THOROUGH)
+        self.run_with(THOROUGH, true)
     }
 
-    pub fn run_quickly(self) -> Result<Checked> {
-        quick::summary(self.run_with(QUICK).map(|results| results.findings))
+    pub fn run_quickly(mut self) -> Result<Checked> {
+        self.assumed.extend(quick::ASSUMED);
+        quick::summary(self.run_with(QUICK, false).map(|results| results.findings))
     }
 
-    fn run_with(mut self, effort: Effort) -> Result<Results> {
+    fn run_with(mut self, effort: Effort, cuts_down: bool) -> Result<Results> {
         self.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
         self.presets.has_fixed_seeds = true;
-        let (rules, [original, other]) = self.versions()?;
+        let (manifest, [original, other]) = self.versions()?;
         let mut findings = Findings {
             program: self.program.label(),
             other_form: match &self.tc_version {
@@ -91,20 +91,22 @@ impl Check {
             },
             hooks: [original, other].map(|version| version.form.family().to_string()),
             kernel: nix::sys::utsname::uname()?.release().display().to_string(),
-            is_an_export: rules.is_export(),
-            turns_gro_off: rules.turn_gro_off(),
+            assumed: self.assumed.clone(),
+            is_an_export: manifest.is_some(),
+            turns_gro_off: (manifest.as_ref())
+                .is_some_and(|own| own.differences.contains_key(&HookDifference::Gro)),
             ..Findings::default()
         };
-        let mut bench = Bench::new(original, other)?;
+        let mut bench = Bench::new(original, other, manifest.as_ref())?;
         let Found { packets, .. } = self.search(&mut bench, effort, &mut findings)?;
 
         let judge = Judge {
             bench: &mut bench,
-            rules: &rules,
+            assumed: &self.assumed,
+            cuts_down,
         };
         let Comparison {
             reached,
-            reached_unexcused,
             tallies,
             differences,
             unsteady,
@@ -120,15 +122,15 @@ impl Check {
             (unsteady, unsteady_maps.into_iter().collect());
         findings.coverage = Coverage {
             blocks_given: findings.coverage.blocks_given,
-            ..coverage(&bench, &reached, &reached_unexcused)
+            ..coverage(&bench, &reached)
         };
         describe_subjects(&bench, &mut findings);
         let frames = packets.into_iter().map(|packet| packet.frame).collect();
         Ok(Results { findings, frames })
     }
 
-    /// The original and the other form.
-    fn versions(&self) -> Result<(Rules, [Version<'_>; 2])> {
+    /// The original and the other form, with the manifest if that is an export.
+    fn versions(&self) -> Result<(Option<Manifest>, [Version<'_>; 2])> {
         let version = |selection, form| Version {
             selection,
             form,
@@ -137,22 +139,23 @@ impl Check {
         let (program, as_it_is) = (&self.program, Form::Tc(Pull::Needed));
         if program.written_for == Family::Tc {
             return Ok((
-                Rules::Original,
+                None,
                 [version(program, as_it_is), version(program, Form::Xdp)],
             ));
         }
         let original = version(program, Form::Xdp);
-        let export = export::for_tc(program, Pull::Needed, Section::Tc);
         let Some(port) = &self.tc_version else {
+            let export = export::for_tc(program, Options::pulling(Pull::Needed));
             let export = export.with_context(|| format!("{} can't run at tc", program.label()))?;
             return Ok((
-                Rules::Export(export),
+                Some(export.manifest),
                 [original, version(program, as_it_is)],
             ));
         };
-        let rules =
-            export::that_gave(port, program).map_or(Rules::Port(export.ok()), Rules::Export);
-        Ok((rules, [original, version(port, as_it_is)]))
+        Ok((
+            Manifest::of(&port.object)?,
+            [original, version(port, as_it_is)],
+        ))
     }
 
     fn search(&self, bench: &mut Bench, effort: Effort, findings: &mut Findings) -> Result<Found> {
@@ -208,7 +211,7 @@ impl Check {
     }
 }
 
-fn coverage(bench: &Bench, reached: &BTreeSet<usize>, compared: &BTreeSet<usize>) -> Coverage {
+fn coverage(bench: &Bench, reached: &BTreeSet<usize>) -> Coverage {
     if let Some(reason) = &bench.untraced {
         return Coverage {
             blocks: Err(reason.clone()),
@@ -238,10 +241,6 @@ fn coverage(bench: &Bench, reached: &BTreeSet<usize>, compared: &BTreeSet<usize>
     Coverage {
         blocks: Ok([ran.len(), ran.len() + others.len()]),
         blocks_given: 0,
-        blocks_excused: ran
-            .iter()
-            .filter(|(index, _)| !compared.contains(index))
-            .count(),
         unreached,
     }
 }
@@ -249,11 +248,6 @@ fn coverage(bench: &Bench, reached: &BTreeSet<usize>, compared: &BTreeSet<usize>
 fn describe_subjects(bench: &Bench, findings: &mut Findings) {
     let [original, other] = [ORIGINAL, OTHER].map(|index| &bench.subjects[index].instance);
     findings.loader = other.linked.loader.into();
-    findings.caveats = other
-        .caveats
-        .iter()
-        .map(|caveat| caveat.to_string())
-        .collect();
     findings.warnings = other
         .presets
         .warnings()

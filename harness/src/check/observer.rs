@@ -34,8 +34,7 @@ enum Seen {
 
 /// Each has the name of its function in check.bpf.c.
 pub struct Filters {
-    pub add_stripped_tag: Program,
-    pub ahead_of_program: Program,
+    pub hand_over: Program,
     pub behind_program: Program,
     pub after_segmenting: Program,
     pub at_sender: Program,
@@ -45,6 +44,7 @@ pub struct Filters {
 
 pub struct Observer {
     pub filters: Filters,
+    pub tell_arrival: Function,
     do_nothing: Function,
     clear_headroom: Function,
     xdp_after: Function,
@@ -76,14 +76,14 @@ impl Observer {
         let buffer = Buffer::open(&linked.map("sightings")?.handle, 0, keep)?;
         Ok(Self {
             filters: Filters {
-                add_stripped_tag: filter("add_stripped_tag")?,
-                ahead_of_program: filter("ahead_of_program")?,
+                hand_over: filter("hand_over")?,
                 behind_program: filter("behind_program")?,
                 after_segmenting: filter("after_segmenting")?,
                 at_sender: filter("at_sender")?,
                 at_far_end: filter("at_far_end")?,
                 at_egress: filter("at_egress")?,
             },
+            tell_arrival: linked.fragment("tell_arrival")?,
             do_nothing: linked.fragment("do_nothing")?,
             clear_headroom: linked.fragment("clear_headroom")?,
             xdp_after: linked.fragment("xdp_after")?,
@@ -114,7 +114,7 @@ impl Observer {
     }
 
     /// Before the trial is sent on a link.
-    pub fn expect(&self, trial: &Trial, time: u64) -> Result<()> {
+    pub fn expect(&self, trial: &Trial, time: u64, needs_tailroom: bool) -> Result<()> {
         self.read_into(&mut Observation::default());
         let handing = Handing {
             time,
@@ -122,6 +122,8 @@ impl Observer {
             absent_target: 0,
             has_stripped_tag: (trial.handover == Handover::TagStripped).into(),
             has_filter_behind: (trial.handover == Handover::FilterBehind).into(),
+            needs_tailroom: needs_tailroom.into(),
+            unused: 0,
         };
         let map = &self.linked.map("handing")?.handle;
         bpf::update(map, &FIRST_KEY, bytemuck::bytes_of(&handing))

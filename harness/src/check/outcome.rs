@@ -195,7 +195,7 @@ impl Mismatch {
             ));
         }
         let outputs = (0..original.outputs.len()).map(|at| all.map(|outcome| &outcome.outputs[at]));
-        // That one may be excused, and mustn't hide another.
+        // The user may vouch for that one, and it mustn't hide another.
         outputs
             .filter_map(Self::of_outputs)
             .chain(Self::of_events(all))
@@ -337,7 +337,7 @@ fn differing_bytes([original, other, control]: [&[u8]; 3]) -> Option<(usize, [St
 }
 
 /// The first byte at which `other` differs from `original` while the control agrees with it.
-/// A number that varies may differ in its low bytes only, so a whole 8-byte word is excused at a time.
+/// A number that varies may differ in its low bytes only, so a whole 8-byte word is left out at a time.
 fn first_difference(original: &[u8], other: &[u8], control: &[u8]) -> Option<usize> {
     if original == other || original.len() != control.len() {
         return None;
@@ -355,7 +355,7 @@ mod tests {
     use super::first_difference;
 
     #[test]
-    fn the_control_excuses_its_own_words_and_no_others() {
+    fn the_control_masks_its_own_words_and_no_others() {
         let original = [0; 16];
         let changed = |at: usize| std::array::from_fn::<u8, 16, _>(|index| u8::from(index == at));
         assert_eq!(first_difference(&original, &changed(3), &original), Some(3));

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::excuses::Excuse;
 use super::findings::{Difference, Findings};
 use crate::error::Interrupted;
-use crate::model::Handover;
+use crate::model::{Assumption, Handover};
 use crate::record::{Checked, Coverage};
+
+/// What the advice names as exceptions, where other differences would rule a hook out.
+pub(super) const ASSUMED: [Assumption; 2] = [Assumption::ResizesFit, Assumption::OwnAddress];
 
 /// Only a signal makes it fail. Any other error becomes part of the result.
 pub(super) fn summary(findings: Result<Findings>) -> Result<Checked> {
@@ -26,18 +28,17 @@ pub(super) fn summary(findings: Result<Findings>) -> Result<Checked> {
     let all = || findings.differences.iter();
     // A port that is wrong only for some skbs can be used where there are none such. An export has promised better.
     let rules_it_out = |difference: &&Difference| {
-        difference.excuse.is_none()
-            && (difference.handover == Handover::Linear || findings.is_an_export)
+        difference.is_failure && (difference.handover == Handover::Linear || findings.is_an_export)
     };
     if let Some(difference) = all().find(rules_it_out) {
         return Ok(Checked::Unlike {
             how: how(difference, &findings),
         });
     }
-    let spoiled_by_gro = all()
-        .any(|difference| difference.handover == Handover::Merged && difference.excuse.is_none());
-    let of_helper = |difference: &&Difference| difference.excuse == Some(Excuse::ResizeLimits);
-    let exceptions = all().filter(|difference| difference.excuse != Some(Excuse::GroIsOff));
+    let spoiled_by_gro =
+        all().any(|difference| difference.handover == Handover::Merged && difference.is_failure);
+    let of_helper =
+        |difference: &&Difference| difference.explained_by.contains(&Assumption::ResizesFit);
     Ok(Checked::Alike {
         packets: findings.compared,
         coverage: findings
@@ -47,7 +48,7 @@ pub(super) fn summary(findings: Result<Findings>) -> Result<Checked> {
             .ok()
             .map(|&[reached, blocks]| Coverage { reached, blocks }),
         needs_gro_off: findings.turns_gro_off || spoiled_by_gro,
-        exceptions: exceptions
+        exceptions: all()
             .map(|difference| exception(difference).into())
             .unique()
             .collect(),
@@ -58,12 +59,9 @@ pub(super) fn summary(findings: Result<Findings>) -> Result<Checked> {
 }
 
 fn exception(difference: &Difference) -> &'static str {
-    match difference.excuse {
-        Some(Excuse::ResizeLimits) => "past either hook's limits for resizing",
-        Some(Excuse::Mtu | Excuse::OverMtu) => "on frames over the target's MTU",
-        Some(Excuse::Regrown) => "where it takes back bytes that it removed",
-        Some(Excuse::LoadBytes) => "where it uses a failed load's buffer",
-        Some(Excuse::Readdressed) => "on frames for another host's address",
+    match difference.explained_by.last() {
+        Some(Assumption::ResizesFit) => "past either hook's limits for resizing",
+        Some(Assumption::OwnAddress) => "on frames for another host's address",
         _ => difference.handover.in_words(),
     }
 }

@@ -14,7 +14,7 @@ use crate::model::{Family, Form, Point};
 use crate::probe::events::Buffer;
 use crate::program::{Instance, Presets, Selection, Trace, Variant, maps};
 use crate::sys::bpf::Program;
-use crate::testbed::{Device, UndoStack};
+use crate::testbed::{Device, Placement, UndoStack};
 
 /// For each CPU. They are read after every packet.
 const PERF_PAGES: usize = 16;
@@ -38,6 +38,7 @@ pub struct Run {
 pub struct Subject {
     attached: UndoStack,
     is_on_tun: bool,
+    needs_tailroom: bool,
     buffers: Vec<Buffer>,
     events: Receiver<(String, Vec<u8>)>,
     /// The names of the ring buffers and perf buffers.
@@ -59,17 +60,20 @@ impl Subject {
             form,
             presets,
         } = version;
+        let mut presets = presets.clone();
+        presets.device = link.traits()?;
         let netns = &link.bed.receiver.netns;
         let (instance, trace) = Instance::steadied(
             selection,
             form,
-            presets,
+            &presets,
             netns,
             observer.stand_ins()?,
             detail,
         )?;
         let moves_head = instance.calls_helper(libbpf_sys::BPF_FUNC_xdp_adjust_head);
         let program = instance.load(Variant {
+            counter: (link.hook == Family::Tc).then_some(&observer.tell_arrival),
             timing: Some(observer.wrapping(link.hook, moves_head)),
             ..Variant::default()
         })?;
@@ -89,6 +93,7 @@ impl Subject {
         let mut subject = Self {
             attached: UndoStack::default(),
             is_on_tun: false,
+            needs_tailroom: instance.calls_helper(libbpf_sys::BPF_FUNC_xdp_adjust_tail),
             buffers,
             events,
             event_maps,
@@ -96,18 +101,23 @@ impl Subject {
             trace,
             instance,
         };
-        subject.attach(&link.bed.receiver, link.hook)?;
+        subject.attach(&link.bed.receiver, link)?;
         Ok(subject)
     }
 
-    fn attach(&mut self, device: &Device, hook: Family) -> Result<()> {
-        let point = match hook {
-            Family::Xdp => Point::GenericXdp,
-            Family::Tc => Point::ClsBpf,
-        };
-        device
-            .attach(point, &self.program, &mut self.attached)
-            .map(drop)
+    fn attach(&mut self, device: &Device, link: &Link) -> Result<()> {
+        let (program, undo) = (&self.program, &mut self.attached);
+        if link.hook == Family::Xdp {
+            return device.attach(Point::GenericXdp, program, undo).map(drop);
+        }
+        let prefers_tcx = link
+            .manifest
+            .as_ref()
+            .is_some_and(|manifest| manifest.prefers_tcx);
+        if let Placement::Link(open) = device.put_first(program, prefers_tcx, program.id, undo)? {
+            undo.keep_link(open);
+        }
+        Ok(())
     }
 
     pub fn run(
@@ -118,10 +128,10 @@ impl Subject {
         observer: &Observer,
     ) -> Result<Run> {
         if let Some(tun) = link.tun().filter(|_| !self.is_on_tun) {
-            self.attach(tun, link.hook)?;
+            self.attach(tun, link)?;
             self.is_on_tun = true;
         }
-        observer.expect(trial, time)?;
+        observer.expect(trial, time, self.needs_tailroom)?;
         let (mut outcome, is_as_asked) = link.send(trial, observer)?;
         self.buffers.iter().for_each(Buffer::drain);
         outcome.events = self.events.try_iter().collect();

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::excuses::Excuse;
-use super::findings::{Difference, Findings, Tally};
+use super::findings::{Answer, Difference, Findings, Tally};
 use super::link::SMALL_MTU;
 use super::outcome::GLOBAL;
 use crate::model::Handover;
@@ -70,25 +69,21 @@ fn subject(findings: &Findings) -> String {
     format!("{} against {}", findings.program, findings.other_form)
 }
 
-fn result(findings: &Findings) -> &'static str {
-    if findings.agree() {
-        "agree"
-    } else {
-        "DISAGREE"
+fn result(findings: &Findings) -> String {
+    match findings.answer() {
+        Answer::Agree => "agree".into(),
+        Answer::CouldNotTell(reason) => format!("couldn't tell: {reason}"),
+        Answer::Disagree => "DISAGREE".into(),
     }
 }
 
 fn blocks(findings: &Findings) -> Vec<Block> {
     let mut blocks = vec![Block::Facts(facts(findings))];
-    let (failures, conditions): (Vec<_>, Vec<_>) = findings
+    let failures = findings
         .differences
         .iter()
-        .partition(|difference| difference.is_failure);
-    blocks.extend(
-        failures
-            .into_iter()
-            .flat_map(|failure| of_failure(failure, findings)),
-    );
+        .filter(|difference| difference.is_failure);
+    blocks.extend(failures.flat_map(|failure| of_failure(failure, findings)));
     blocks.push(Block::Facts(
         findings
             .handovers
@@ -96,16 +91,6 @@ fn blocks(findings: &Findings) -> Vec<Block> {
             .map(|tally| of_tally(tally, findings))
             .collect(),
     ));
-    let distinct = conditions
-        .into_iter()
-        .unique_by(|condition| condition.excuse.map(Excuse::in_words));
-    blocks.extend(distinct.map(|condition| Block::Paragraph(of_condition(condition, findings))));
-    blocks.extend(
-        findings
-            .caveats
-            .iter()
-            .map(|caveat| Block::Paragraph(format!("Caveat: {caveat}."))),
-    );
     blocks.extend(warnings(findings).into_iter().map(Block::Warning));
     blocks
 }
@@ -164,12 +149,12 @@ fn facts(findings: &Findings) -> Vec<(String, String)> {
     let control = match (findings.unsteady, &findings.unsteady_maps[..]) {
         (0, []) => format!("{own} against {own} agrees"),
         (packets, maps) => format!(
-            "{own} differs from {own} on {packets} packets and in these maps: {}. Those parts are excused",
+            "{own} differs from {own} on {packets} packets and in these maps: {}. Those parts weren't compared",
             list(maps)
         ),
     };
     let facts = [
-        ("result", result(findings).into()),
+        ("result", result(findings)),
         ("conditions", conditions(findings)),
         ("input", findings.source.clone()),
         (
@@ -210,25 +195,13 @@ fn facts(findings: &Findings) -> Vec<(String, String)> {
 }
 
 fn conditions(findings: &Findings) -> String {
-    let met = findings
-        .differences
-        .iter()
-        .filter(|difference| !difference.is_failure);
-    let excuses = met.filter_map(|difference| difference.excuse);
-    let all = findings
-        .turns_gro_off
-        .then_some(Excuse::GroIsOff)
-        .into_iter()
-        .chain(excuses);
-    let conditions = all
-        .map(|excuse| excuse.as_condition().to_string())
-        .unique()
-        .collect_vec();
-    if conditions.is_empty() {
-        "none".into()
-    } else {
-        conditions.join("; ")
-    }
+    list(
+        &findings
+            .assumed
+            .iter()
+            .map(ToString::to_string)
+            .collect_vec(),
+    )
 }
 
 fn not_compared(findings: &Findings) -> Vec<String> {
@@ -256,14 +229,9 @@ fn not_compared(findings: &Findings) -> Vec<String> {
 fn coverage(findings: &Findings) -> String {
     match &findings.coverage.blocks {
         Ok([reached, all]) => format!(
-            "{reached} of {all} basic blocks reached ({}%), {} by the given packets{}",
+            "{reached} of {all} basic blocks reached ({}%), {} by the given packets",
             100 * reached / all.max(&1),
             findings.coverage.blocks_given,
-            match findings.coverage.blocks_excused {
-                0 => String::new(),
-                count =>
-                    format!(". Only packets that differ under a condition reach {count} of them"),
-            }
         ),
         Err(reason) => format!("not counted: {reason}"),
     }
@@ -319,7 +287,7 @@ fn of_tally(tally: &Tally, findings: &Findings) -> (String, String) {
     let grade = if own.clone().any(|difference| difference.is_failure) {
         "DISAGREE"
     } else {
-        "a condition"
+        "as you vouch, such packets don't occur"
     };
     let outcome = match (&tally.not_tried, differing) {
         (Some(reason), _) => format!("not tried: {reason}"),
@@ -327,6 +295,9 @@ fn of_tally(tally: &Tally, findings: &Findings) -> (String, String) {
         (_, 1..) => format!("{differing} of {sent} differ ({grade})"),
         _ if own.next().is_some() => format!("the maps differ after {sent} packets ({grade})"),
         _ if as_asked == 0 => "not tried: no skb reached tc like that".into(),
+        _ if handover == Handover::Merged && findings.turns_gro_off => {
+            format!("{as_asked} agree, as `attach` turns GRO off")
+        }
         _ => format!("{as_asked} agree"),
     };
     let name = match handover {
@@ -344,26 +315,6 @@ fn of_tally(tally: &Tally, findings: &Findings) -> (String, String) {
         Handover::Tagged => "VLAN tag in frame".into(),
     };
     (name, outcome)
-}
-
-fn of_condition(condition: &Difference, findings: &Findings) -> String {
-    let Difference {
-        handover,
-        differs_in,
-        original,
-        other,
-        ..
-    } = condition;
-    let [own, theirs] = &findings.hooks;
-    let why = condition.excuse.map_or("", Excuse::in_words);
-    let example = match &condition.parting {
-        Some(parting) if *handover == Handover::Linear => parting.clone(),
-        _ => format!("{differs_in} ({own}: {original}; {theirs}: {other})"),
-    };
-    format!(
-        "Condition: they differ {}. {why}. For example: {example}",
-        handover.in_words()
-    )
 }
 
 fn facts_of_failure(failure: &Difference, findings: &Findings) -> Vec<(String, String)> {
@@ -397,11 +348,14 @@ fn facts_of_failure(failure: &Difference, findings: &Findings) -> Vec<(String, S
             .clone()
             .map(|parting| ("they part".into(), parting)),
     );
-    facts.extend(
-        failure
-            .excuse
-            .map(|excuse| ("known cause".into(), excuse.in_words().into())),
-    );
+    if let Some(name) = failure.explained_by.last() {
+        let names = failure.explained_by.iter().join(" or ");
+        let what = name.difference().row().what;
+        facts.push((
+            "explained by".into(),
+            format!("--assume {names}. At tc {what}"),
+        ));
+    }
     facts
 }
 
@@ -425,30 +379,8 @@ fn of_failure(failure: &Difference, findings: &Findings) -> Vec<Block> {
 
 fn warnings(findings: &Findings) -> Vec<String> {
     let mut warnings = findings.warnings.clone();
-    for tally in findings
-        .handovers
-        .iter()
-        .filter(|tally| tally.unrepeated > 0)
-    {
-        warnings.push(format!(
-            "{} packets differed {}, and didn't again from fresh maps. They aren't counted",
-            tally.unrepeated,
-            tally.handover.in_words()
-        ));
-    }
     if findings.ran_out_of_time {
         warnings.push("the search ran out of time, so another run may find other packets".into());
-    }
-    if findings
-        .coverage
-        .blocks
-        .as_ref()
-        .is_ok_and(|[reached, all]| reached * 2 < *all)
-    {
-        warnings.push(
-            "most of the program never ran. Give it work with --set, --map, --map-file or --pcap"
-                .into(),
-        );
     }
     warnings
 }

@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
+use strum::VariantArray;
 
 use super::presets::PresetArgs;
 use super::print::FormatArg;
 use super::status::Status;
-use crate::check::{Check, Results, words};
+use super::values::one_of;
+use crate::check::{Answer, Check, Results, words};
 use crate::error::ensure_usage;
 use crate::files::{self, Destination};
 use crate::machine::{self, Capability};
-use crate::model::Family;
+use crate::model::{Assumption, Family};
 use crate::program::Selection;
 use crate::report::Format;
 use crate::{pcap, terminal};
@@ -25,6 +27,9 @@ pub struct CheckArgs {
     /// Start from the packets of this capture in place of the stock ones
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// What you vouch for. Packets that can't occur then aren't compared
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = one_of(Assumption::VARIANTS))]
+    assume: Vec<Assumption>,
     #[command(flatten)]
     presets: PresetArgs,
     #[command(flatten)]
@@ -47,6 +52,7 @@ impl CheckArgs {
             tc_version,
             presets: self.presets.read()?,
             pcap: self.pcap.clone(),
+            assumed: self.assume.iter().copied().unique().collect(),
         })
     }
 
@@ -68,7 +74,7 @@ pub fn check(args: &CheckArgs) -> Result<Status> {
     machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
     let Results { findings, frames } = check.run()?;
     delivery.deliver(&words::of_one(&findings, delivery.format)?, &frames)?;
-    Ok(status_of(findings.agree()))
+    Ok(status_of(findings.answer()))
 }
 
 /// Where the results go. It is made first, so that a bad path costs no work.
@@ -90,9 +96,8 @@ impl Delivery {
         let (findings, frames): (Vec<_>, Vec<_>) = kernels.into_iter().map(split).unzip();
         let frames = frames.into_iter().flatten().unique().collect_vec();
         self.deliver(&words::of_kernels(&findings, self.format)?, &frames)?;
-        Ok(status_of(
-            findings.iter().all(|(_, findings)| findings.agree()),
-        ))
+        let answers = findings.iter().map(|(_, findings)| findings.answer());
+        Ok(answers.max().map_or(Status::Done, status_of))
     }
 
     fn deliver(&self, report: &str, frames: &[Vec<u8>]) -> Result<()> {
@@ -111,10 +116,10 @@ impl Delivery {
     }
 }
 
-fn status_of(agree: bool) -> Status {
-    if agree {
-        Status::Done
-    } else {
-        Status::FoundADifference
+fn status_of(answer: Answer) -> Status {
+    match answer {
+        Answer::Agree => Status::Done,
+        Answer::CouldNotTell(_) => Status::CouldNotTell,
+        Answer::Disagree => Status::FoundADifference,
     }
 }

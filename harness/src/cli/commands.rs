@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
+use super::attach::{AttachArgs, ExportOnDevice};
 use super::check::CheckArgs;
 use super::compare::CompareArgs;
 use super::gate::FailAbove;
@@ -36,7 +37,7 @@ macro_rules! examples {
 ))]
 #[command(
     after_help = "Exit status: 0 done, 1 failed or interrupted, 2 wrong usage, 3 `check` \
-        or --fail-above found a difference."
+        or --fail-above found a difference, 4 `check` couldn't tell."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -65,11 +66,20 @@ pub enum Command {
     #[command(before_help = examples!(
         "sudo hookbench check my.o",
         "sudo hookbench check my.o:filter --map 'blocked[10.0.0.0/8]=1' --pcap mine.pcap",
-        "sudo hookbench check my.o --tc-program my-port.o --output found.pcap"
+        "sudo hookbench check my.o --tc-program my-port.o --assume gro-off --output found.pcap"
     ))]
     Check(CheckArgs),
     /// Write an XDP program as an object for tc
     Export(super::export::ExportArgs),
+    /// Put an export on a device, with the maps and globals of its running original
+    #[command(before_help = examples!(
+        "sudo hookbench attach my-tc.o --dev eth1",
+        "sudo hookbench attach my-tc.o --dev eth1 --map-file rules.txt",
+        "sudo hookbench attach my-tc.o --dev eth2 --maps-from eth1"
+    ))]
+    Attach(AttachArgs),
+    /// Undo all that `attach` did on a device
+    Detach(ExportOnDevice),
     /// Compare ways of transmitting: AF_XDP, UDP and AF_PACKET
     #[command(before_help = examples!(
         "sudo hookbench tx --profile",

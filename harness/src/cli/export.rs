@@ -9,7 +9,7 @@ use crate::deploy::{self, Deployment};
 use crate::files::{self, Destination};
 use crate::model::{Family, Hook, Pull};
 use crate::program::Selection;
-use crate::program::export::{self, Section};
+use crate::program::export::{self, Options};
 use crate::report::{Format, render};
 use crate::terminal;
 
@@ -21,14 +21,14 @@ pub struct ExportArgs {
     /// Where to write the object for tc
     #[arg(long, short, value_name = "FILE.o")]
     output: PathBuf,
-    /// Where the printed commands attach it
+    /// Where `attach` is to put it
     #[arg(long, default_value = "cls_bpf", value_parser = one_of(&[Hook::ClsBpf, Hook::Tcx]))]
     hook: Hook,
     /// Make the whole packet readable first, as the cls_bpf-pull arm does
     #[arg(long)]
     pull: bool,
-    /// Pull only the headers, though the program may read past them
-    #[arg(long, conflicts_with = "pull")]
+    /// Write it even if it would differ from its original
+    #[arg(long)]
     force: bool,
 }
 
@@ -36,28 +36,27 @@ pub fn export(args: &ExportArgs) -> Result<()> {
     files::require_apart(&[&args.output], &[Selection::split(&args.program).0.into()])?;
     let destination = Destination::new(&args.output)?;
     let selection = Selection::open(&args.program, Family::Xdp)?;
-    let pull = match (args.pull, args.force) {
-        (true, _) => Pull::Everything,
-        (_, true) => Pull::Headers,
-        _ => Pull::Needed,
+    let pull = if args.pull {
+        Pull::Everything
+    } else {
+        Pull::Needed
     };
-    // Scripts for cls_bpf name the section `tc`. aya attaches at TCX, and refuses that name.
-    let section = match args.hook {
-        Hook::Tcx => Section::Classifier,
-        _ => Section::Tc,
+    let options = Options {
+        pull,
+        prefers_tcx: args.hook == Hook::Tcx,
+        is_forced: args.force,
     };
     let cant = || format!("{} can't be exported", selection.label());
-    let export = export::for_tc(&selection, pull, section).with_context(cant)?;
+    let export = export::for_tc(&selection, options).with_context(cant)?;
     let deployment = Deployment {
         selection: &selection,
         spec: &args.program,
         export: &export,
         output: &args.output,
-        hook: args.hook,
         pull,
         is_verified: deploy::verify(&selection, &export).with_context(cant)?,
     };
-    let text = render::document(&deployment.instructions()?, Format::Text);
+    let text = render::document(&deployment.instructions(), Format::Text);
     destination.write(&export.bytes)?;
     if destination.is_stream {
         terminal::note(text);

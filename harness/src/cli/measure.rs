@@ -63,6 +63,7 @@ fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
     {
         terminal::working_on(format!("checking {}", program.label()));
         let check = Check {
+            assumed: Vec::new(),
             program: program.clone(),
             tc_version: options.tc_version.clone(),
             presets: options.presets.clone(),

@@ -1,5 +1,6 @@
 //! The command line: parse, call, print. Every clap struct is in here.
 
+mod attach;
 mod check;
 mod commands;
 mod compare;
@@ -88,6 +89,8 @@ fn execute(command: Command) -> Result<Status> {
         }
         Command::Check(args) => return check::check(&args),
         Command::Export(args) => export::export(&args)?,
+        Command::Attach(args) => attach::attach(&args)?,
+        Command::Detach(args) => attach::detach(&args)?,
         Command::Compare(args) => return compare::compare(&args),
         Command::Doctor { repair } => return examine(repair),
         Command::Report {

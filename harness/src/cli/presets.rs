@@ -1,4 +1,4 @@
-//! The options that give a program something to work with, shared by `run` and `check`.
+//! The options that give a program something to work with, shared by `run`, `check` and `attach`.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,8 @@ use anyhow::Result;
 use crate::error::{ensure_usage, usage};
 use crate::files;
 use crate::model::Family;
-use crate::program::{Presets, Selection};
+use crate::program::export::Manifest;
+use crate::program::{Object, Presets, Selection};
 
 const MAX_MAP_FILE_BYTES: u64 = 64 << 20;
 
@@ -17,6 +18,15 @@ pub struct PresetArgs {
     /// Your own tc version of the program, to run at the tc hooks in place of the rewrite
     #[arg(long, value_name = "FILE.o[:FUNCTION]")]
     pub tc_program: Option<String>,
+    #[command(flatten)]
+    pub settings: SettingArgs,
+    /// Give a map this many entries
+    #[arg(long, value_name = "MAP=ENTRIES")]
+    pub map_size: Vec<String>,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct SettingArgs {
     /// Set a global variable or one of its fields, such as config.port=80
     #[arg(long, value_name = "NAME=VALUE")]
     pub set: Vec<String>,
@@ -27,15 +37,12 @@ pub struct PresetArgs {
     /// Read such settings from a file, one a line, or a map from `bpftool map dump` output
     #[arg(long, value_name = "[MAP=]FILE")]
     pub map_file: Vec<String>,
-    /// Give a map this many entries
-    #[arg(long, value_name = "MAP=ENTRIES")]
-    pub map_size: Vec<String>,
     /// Put one of the object's programs in a program array
     #[arg(long, value_name = "MAP[INDEX]=FUNCTION")]
     pub tail_call: Vec<String>,
 }
 
-impl PresetArgs {
+impl SettingArgs {
     pub fn read(&self) -> Result<Presets> {
         let mut presets = Presets::default();
         for text in &self.map_file {
@@ -49,11 +56,18 @@ impl PresetArgs {
         for text in &self.map {
             presets.add_entry(text).map_err(usage)?;
         }
-        for text in &self.map_size {
-            presets.add_map_size(text).map_err(usage)?;
-        }
         for text in &self.tail_call {
             presets.add_tail_call(text).map_err(usage)?;
+        }
+        Ok(presets)
+    }
+}
+
+impl PresetArgs {
+    pub fn read(&self) -> Result<Presets> {
+        let mut presets = self.settings.read()?;
+        for text in &self.map_size {
+            presets.add_map_size(text).map_err(usage)?;
         }
         Ok(presets)
     }
@@ -62,7 +76,15 @@ impl PresetArgs {
         let Some(spec) = &self.tc_program else {
             return Ok(None);
         };
-        let selection = Selection::open(spec, Family::Tc)?;
+        // An export's stages look like its entry.
+        let entry = match Selection::split(spec) {
+            (path, None) if path.is_file() => {
+                let object = Object::read(path)?;
+                Manifest::of(&object)?.map(|manifest| format!("{spec}:{}", manifest.entry))
+            }
+            _ => None,
+        };
+        let selection = Selection::open(entry.as_ref().unwrap_or(spec), Family::Tc)?;
         ensure_usage!(
             selection.written_for == Family::Tc,
             "--tc-program {} is an XDP program",
@@ -74,7 +96,11 @@ impl PresetArgs {
     /// The files that these options name.
     pub fn files(&self) -> Vec<PathBuf> {
         let programs = self.tc_program.iter().map(|spec| Selection::split(spec).0);
-        let maps = self.map_file.iter().map(|text| split_map_file(text).1);
+        let maps = self
+            .settings
+            .map_file
+            .iter()
+            .map(|text| split_map_file(text).1);
         programs.chain(maps).map(PathBuf::from).collect()
     }
 }

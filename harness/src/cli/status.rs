@@ -6,4 +6,5 @@ pub enum Status {
     Failed = 1,
     WrongUsage = 2,
     FoundADifference = 3,
+    CouldNotTell = 4,
 }

@@ -1,22 +1,20 @@
-//! What `export` prints: what the object does, how to attach and remove it, and how it still differs.
+//! What `export` prints: what the object does, and how to attach it.
 
-mod caveats;
-mod commands;
 mod verify;
 
 pub use verify::verify;
 
 use std::path::Path;
 
-use anyhow::Result;
+use itertools::Itertools;
 
 use crate::bytecode::usage::Reach;
-use crate::model::{Hook, Pull};
+use crate::model::{HookDifference, Pull, Remedy};
 use crate::program::Selection;
-use crate::program::elf::TailCall;
-use crate::program::export::{DeclaredMap, Export, Pinning};
+use crate::program::export::Export;
 use crate::report::document::{Block, Document};
 use crate::report::numbers::as_list;
+use crate::shell::{Command, operand};
 
 /// An export, and what was asked for.
 pub struct Deployment<'d> {
@@ -25,126 +23,49 @@ pub struct Deployment<'d> {
     pub spec: &'d str,
     pub export: &'d Export,
     pub output: &'d Path,
-    pub hook: Hook,
     pub pull: Pull,
     /// Whether this kernel has loaded it.
     pub is_verified: bool,
 }
 
-/// What goes into the program arrays.
-#[derive(Default)]
-struct Stages<'d> {
-    /// As the source has them.
-    declared: Vec<TailCall>,
-    /// Where one slot is open and one program is left.
-    inferred: Option<TailCall>,
-    /// The arrays that only the user can fill.
-    open: Vec<&'d DeclaredMap>,
-}
-
-impl Stages<'_> {
-    fn known(&self) -> impl Iterator<Item = &TailCall> {
-        self.declared.iter().chain(&self.inferred)
-    }
-}
-
-impl<'d> Deployment<'d> {
-    pub fn instructions(&self) -> Result<Document> {
-        let stages = self.stages()?;
-        let say = |text: &str| Block::Paragraph(text.into());
+impl Deployment<'_> {
+    pub fn instructions(&self) -> Document {
         let mut document = Document::new("hookbench export");
-        let mut paragraphs = vec![self.what_was_written(), self.what_is_pulled()];
-        paragraphs.extend(self.why_gro_goes_off());
-        paragraphs.extend(self.about_stages(&stages));
-        document.extend(paragraphs.into_iter().map(Block::Paragraph));
-
-        if let Some(obstacle) = self.why_no_tool_loads_it() {
-            document.push(Block::Paragraph(format!(
-                "{obstacle}, so tc and bpftool can't load it. Have your own loader attach {} at ingress, \
-                 ahead of every other program and filter there.",
-                self.selection.function
-            )));
-            document.extend(self.stop_merging().map(Block::Command));
-        } else {
-            document.extend(self.about_maps().into_iter().map(Block::Paragraph));
-            document.push(say(&self.how_it_is_attached()));
-            document.extend(self.attach(&stages).into_iter().map(Block::Command));
-            document.push(say(
-                "Then detach the XDP original, or both will run. To undo that, attach the original again, \
-                 run the first of these for each device, and then the second:",
-            ));
-            document.extend(self.undo().into_iter().map(Block::Command));
+        let about = [self.what_was_written(), self.what_is_pulled()].into_iter();
+        document.push(Block::Paragraph(
+            about.chain(self.why_gro_goes_off()).join(" "),
+        ));
+        document.extend(self.what_was_forced().map(Block::Warning));
+        document.extend(self.about_stages().map(Block::Paragraph));
+        let file = operand(self.output);
+        for (purpose, command) in [
+            (
+                "To attach it to $DEV, with the original's maps if that runs there:",
+                "sudo hookbench attach {} --dev \"$DEV\"",
+            ),
+            ("To undo that:", "sudo hookbench detach {} --dev \"$DEV\""),
+        ] {
+            document.push(Block::Paragraph(purpose.into()));
+            document.push(Block::Command(Command::new(command, &[&file])));
         }
-        if let Some(command) = self.resume_merging() {
-            document.push(say("To turn GRO on again, if it was on:"));
-            document.push(Block::Command(command));
-        }
-
-        let caveats = self.caveats().into_iter();
-        document.extend(caveats.map(|caveat| Block::Paragraph(format!("Caveat: {caveat}."))));
-        document.push(say("To compare it with the original:"));
-        document.push(Block::Command(self.check(&stages)));
-        Ok(document)
+        document.push(Block::Paragraph("To compare it with the original:".into()));
+        document.push(Block::Command(self.check()));
+        let last = [self.for_own_loader()].into_iter().chain(self.remarks());
+        document.push(Block::Paragraph(last.collect_vec().join(" ")));
+        document
     }
 
-    fn used_maps(&self) -> impl Iterator<Item = &'d DeclaredMap> + use<'d> {
-        self.export.maps.iter().filter(|map| map.is_used)
-    }
-
-    fn map_names(&self, test: impl Fn(&DeclaredMap) -> bool) -> Option<String> {
-        let maps = self.used_maps().filter(|map| test(map));
-        let names: Vec<String> = maps.map(|map| map.name.clone()).collect();
-        (!names.is_empty()).then(|| as_list(&names))
-    }
-
-    fn stages(&self) -> Result<Stages<'d>> {
-        let mut declared = self.selection.declared_tail_calls()?;
-        declared.retain(|call| {
-            let is_left_out = self
-                .export
-                .left_out
-                .iter()
-                .any(|(name, _)| *name == call.function);
-            !is_left_out && self.used_maps().any(|map| map.name == call.map)
-        });
-        let is_declared = |map: &DeclaredMap, slot: Option<u32>| {
-            let mut calls = declared.iter();
-            calls.any(|call| call.map == map.name && slot.is_none_or(|slot| slot == call.index))
-        };
-        let mut open_slots = Vec::new();
-        for map in self.used_maps().filter(|map| map.is_program_array()) {
-            for &slot in &map.called_slots {
-                if !is_declared(map, slot) {
-                    open_slots.push((map, slot.or((map.max_entries == 1).then_some(0))));
-                }
-            }
-        }
-        let mut spare = self.export.stages.clone();
-        spare.retain(|stage| declared.iter().all(|call| call.function != *stage));
-        let mut stages = Stages {
-            declared,
-            ..Stages::default()
-        };
-        if let (&[(map, Some(index))], [function]) = (&open_slots[..], &spare[..]) {
-            stages.inferred = Some(TailCall {
-                map: map.name.clone(),
-                index,
-                function: function.clone(),
-            });
-        } else {
-            stages.open = open_slots.into_iter().map(|(map, _)| map).collect();
-            stages.open.dedup_by_key(|map| &map.name);
-        }
-        Ok(stages)
+    fn has(&self, difference: HookDifference) -> bool {
+        self.export.manifest.differences.contains_key(&difference)
     }
 
     fn what_was_written(&self) -> String {
         let (label, path) = (self.selection.label(), self.output.display());
-        let mut text = format!("Wrote {label} for tc to {path}.");
-        let left_out = self.export.left_out.iter();
-        let names: Vec<String> = left_out.map(|(name, _)| name.clone()).collect();
+        let unverified = if self.is_verified { "" } else { ", unverified" };
+        let mut text = format!("Wrote {label} for tc to {path}{unverified}.");
+        let names = self.export.left_out.iter().map(|(name, _)| name).join(", ");
         if !names.is_empty() {
-            text += &format!(" Left out: {}.", names.join(", "));
+            text += &format!(" Left out: {names}.");
         }
         text
     }
@@ -168,21 +89,16 @@ impl<'d> Deployment<'d> {
         const WHOLE: &str =
             "the whole packet wherever a part of it isn't linear. Like generic XDP, that copies it";
         let reach = self.reach();
-        let survey = &self.export.survey;
-        match (self.pull, survey.reach) {
+        match (self.pull, self.export.survey.reach) {
             (Pull::Everything, _) => {
                 format!("The program {reach}. With --pull, the export pulls {WHOLE}.")
             }
-            (Pull::Headers, _) if survey.reads_past_headers() => format!(
-                "The program {reach}. With --force, the export pulls only the first {} bytes.",
-                self.export.pulled.bytes
-            ),
             (_, Reach::Bytes(0)) => format!("The program {reach}, so the export pulls nothing."),
             (_, Reach::Bytes(_)) => {
                 let spared = self.export.pulled.enough_for_ipv4;
                 let spared = spared.map(|bytes| format!(" An IPv4 frame needs only {bytes}."));
                 format!(
-                    "The program {reach}, so the export pulls those wherever fewer are linear.{}",
+                    "The program {reach}, so the export pulls those.{}",
                     spared.unwrap_or_default()
                 )
             }
@@ -191,100 +107,80 @@ impl<'d> Deployment<'d> {
     }
 
     fn why_gro_goes_off(&self) -> Option<String> {
-        let what = self.export.survey.broken_by_merging()?;
-        Some(format!(
-            "It {what}, which can go wrong on an skb that was merged from several frames. So GRO \
-             and LRO must be off, as they are under generic XDP."
-        ))
+        let cause = self.export.survey.broken_by_merging()?;
+        Some(format!("It {cause}, so GRO must be off."))
     }
 
-    fn about_stages(&self, stages: &Stages) -> Vec<String> {
-        let (entry, held) = (&self.selection.function, &self.export.stages);
-        let mut paragraphs = Vec::new();
-        if !held.is_empty() {
-            paragraphs.push(format!(
+    fn what_was_forced(&self) -> impl Iterator<Item = String> {
+        let differences = self.export.manifest.differences.iter();
+        let refused = differences.filter(|(found, _)| found.row().remedy == Remedy::Refusal);
+        refused.map(|(found, cause)| {
+            let what = found.row().what;
+            format!("with --force, it differs from its original. That {cause}, and at tc {what}")
+        })
+    }
+
+    fn about_stages(&self) -> Option<String> {
+        let (entry, manifest) = (&self.selection.function, &self.export.manifest);
+        let mut sentences = Vec::new();
+        if !self.export.stages.is_empty() {
+            sentences.push(format!(
                 "For {entry} to tail-call, the object also holds {}. Never attach one of these: they return XDP verdicts.",
-                as_list(held)
+                as_list(&self.export.stages)
             ));
         }
         for (name, refusal) in &self.export.left_out {
             if let Some(refusal) = refusal {
-                paragraphs.push(format!("{name} can't be tail-called at tc: {refusal}"));
+                sentences.push(format!("{name} can't be tail-called at tc: {refusal}."));
             }
         }
-        if let Some(TailCall {
-            map,
-            index,
-            function,
-        }) = &stages.inferred
+        for map in manifest
+            .open_arrays
+            .iter()
+            .filter(|_| manifest.only_candidate.is_none())
         {
-            paragraphs.push(format!(
-                "The source doesn't say what goes in {map}[{index}]. The commands take {function}, the only candidate."
+            sentences.push(format!(
+                "The source doesn't say what goes in {map}. Unless the original shows that, give `attach` and `check` \
+                 --tail-call '{map}[INDEX]=FUNCTION' for each slot."
             ));
         }
-        for map in &stages.open {
-            paragraphs.push(format!(
-                "Left to do: the source doesn't say what goes in {}. For each slot, set $INDEX (below 256) and $STAGE, \
-                 and run the command that has both. $STAGE is a program's pin, as in {}/NAME. A stage from another file \
-                 must be exported and loaded too, and what its export says of GRO and caveats holds here.",
-                map.name,
-                self.folder()
-            ));
-        }
-        paragraphs
+        (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
-    fn why_no_tool_loads_it(&self) -> Option<String> {
-        if self.selection.object.has_legacy_maps {
-            return Some("Like the original, it has a legacy `maps` section".into());
+    fn check(&self) -> Command {
+        let command = Command::new(
+            "sudo hookbench check {} --tc-program {}",
+            &[&operand(self.spec), &operand(self.output)],
+        );
+        match &self.export.manifest.only_candidate {
+            Some(call) => {
+                let slot = format!("{}[{}]={}", call.map, call.index, call.function);
+                command.and("--tail-call {}", &[&slot])
+            }
+            None => command,
         }
-        let lacking = self.export.maps.iter().filter(|map| map.lacks_size());
-        let names: Vec<String> = lacking.map(|map| map.name.clone()).collect();
-        (!names.is_empty()).then(|| format!("The source gives no size for {}", as_list(&names)))
     }
 
-    fn about_maps(&self) -> Vec<String> {
-        let is_pinned = |map: &DeclaredMap| map.pinning == Pinning::ByName;
-        let mut paragraphs = Vec::new();
-        if let Some(shared) = self.map_names(|map| is_pinned(map) && !map.serves_one_hook()) {
-            paragraphs.push(format!(
-                "It takes {shared} from /sys/fs/bpf, or from where `ip` pins maps. A map that is pinned in neither place starts empty."
-            ));
-        }
-        if let Some(moved) = self.map_names(|map| is_pinned(map) && map.serves_one_hook()) {
-            paragraphs.push(format!(
-                "The kernel won't share {moved} between XDP and tc. A pin that /sys/fs/bpf has by that name is set aside until the undo, and the export pins a new map there."
-            ));
-        }
-        let starts_empty = |map: &DeclaredMap| {
-            let is_shared = is_pinned(map) && !map.serves_one_hook();
-            !is_shared && !map.is_program_array() && !map.carries_events()
-        };
-        if let Some(empty) = self.map_names(starts_empty) {
-            paragraphs.push(format!(
-                "These maps start empty: {empty}. Fill any that needs it after loading, and before the last command attaches the program."
-            ));
-        }
-        if self.export.has_globals {
-            paragraphs.push("Its globals start as the source has them. If your loader sets any, load the object with that.".into());
-        }
-        paragraphs
+    fn for_own_loader(&self) -> String {
+        let is_implied =
+            |found: HookDifference| found == HookDifference::Lro && self.has(HookDifference::Gro);
+        let differences = self.export.manifest.differences.keys();
+        let duties = differences.filter(|found| !is_implied(**found));
+        let mut duties = duties
+            .filter_map(|found| found.row().remedy.duty())
+            .unique();
+        format!("Your own loader must {}.", duties.join("; "))
     }
 
-    fn how_it_is_attached(&self) -> String {
-        let (tools, limit) = if self.hook == Hook::Tcx {
-            (
-                "bpftool 7.5 or later, on Linux 6.6 or later",
-                "Going ahead of other TCX programs takes bpftool 7.7, which can't detach it while one is behind it",
-            )
-        } else {
-            (
-                "bpftool 7.1 or later and with tc, as the first filter",
-                "tc refuses if another kind of filter has pref 1, or if the device's filter block is shared",
-            )
-        };
-        format!(
-            "To attach it to the device $DEV with {tools}, run these as root. For another device, leave out the first. {limit}."
-        )
+    fn remarks(&self) -> Option<String> {
+        let rows = self
+            .export
+            .manifest
+            .differences
+            .keys()
+            .map(|found| found.row());
+        let remarks = rows.filter(|row| row.remedy == Remedy::Remark);
+        let remarks: Vec<String> = remarks.map(|row| row.what.into()).collect();
+        (!remarks.is_empty()).then(|| format!("At tc {}.", as_list(&remarks)))
     }
 }

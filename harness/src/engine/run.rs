@@ -18,7 +18,7 @@ use crate::host::{Attached, Attachment, Audited, Description, RunRequest, Window
 use crate::model::{Arm, Facts, Hook, Label, Link, Method, PassKind, RunCase, Side, Traffic, fact};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
-use crate::program::export::Survey;
+use crate::program::export::{self, Survey};
 use crate::program::maps::Dump;
 use crate::record::{Calls, Case, Counts, Coverage, Round};
 use crate::traffic::Spec;
@@ -284,7 +284,7 @@ impl Driver for RunDriver<'_> {
         }
         case.device_mtu = Some(self.parts[0].mtu);
         case.sender_clock = tools.hosts.peer_clock();
-        let survey = Survey::of(&self.work.program);
+        let survey = export::survey(&self.work.program);
         case.reads_past_headers = survey.as_ref().map(Survey::reads_past_headers);
         case.broken_by_merging = survey.as_ref().and_then(Survey::broken_by_merging);
         case.program_path = self.work.program.path.as_deref().and_then(files::relative);

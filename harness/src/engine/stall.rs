@@ -9,7 +9,7 @@ use crate::error::ArmStalled;
 use crate::host::Description;
 use crate::model::Hook;
 use crate::plan::{RunWork, Version};
-use crate::program::export::Survey;
+use crate::program::export;
 use crate::record::Counts;
 
 #[derive(Default)]
@@ -65,8 +65,9 @@ impl Stalls {
         }
         let mut cause = format!("stalled the {traffic} flow ({tally})");
         // What a program written for tc can read isn't known.
-        let may_read_on =
-            || Survey::of(work.selection(version)).is_none_or(|survey| survey.reads_past_headers());
+        let may_read_on = || {
+            export::survey(work.selection(version)).is_none_or(|survey| survey.reads_past_headers())
+        };
         if seen.seen > 0 && seen.drop + seen.aborted == seen.seen {
             cause += ". The program dropped everything";
             if seen.partly_visible == 0 {

@@ -23,6 +23,9 @@ impl Capability {
     pub const FOR_PRIVATE_LINK: [Self; 4] =
         [Self::Bpf, Self::Perfmon, Self::NetAdmin, Self::SysAdmin];
 
+    /// Opening another program's maps by their ids takes that one too.
+    pub const TO_ATTACH: [Self; 4] = Self::FOR_PRIVATE_LINK;
+
     fn is_granted_by(self, effective: u64) -> bool {
         let has = |capability: Self| effective & (1 << capability as u32) != 0;
         // These two were split off CAP_SYS_ADMIN, which still implies them.

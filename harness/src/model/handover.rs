@@ -11,12 +11,12 @@ named_values! {
         HeadersInFragments,
         PayloadInFragments,
         FilterBehind,
-        TagStripped,
         SmallMtu,
         AfterPauses,
         Merged,
         NoEthernet,
         Tagged,
+        TagStripped,
         HardwareChecksum,
     }
 }

@@ -3,10 +3,12 @@
 //! A type's `Display` is its name on the command line, in a result file and in the CSV, and
 //! `FromStr` reads that name back. The doc comment of a value that an option takes is its help.
 
+mod act;
 mod arm;
+mod assumption;
 mod cache;
 mod case;
-mod caveat;
+mod device_traits;
 pub mod fact;
 mod facts;
 mod figure;
@@ -14,6 +16,7 @@ mod filter;
 mod framing;
 mod handover;
 mod hook;
+mod hook_difference;
 mod link;
 mod observation;
 mod question;
@@ -22,16 +25,19 @@ mod traffic;
 mod transmit;
 mod windows;
 
+pub use act::Act;
 pub use arm::{Arm, Label, MAX_ARMS, numbered};
+pub use assumption::Assumption;
 pub use cache::Cache;
 pub use case::{Common, RunCase, TxCase};
-pub use caveat::Caveat;
+pub use device_traits::DeviceTraits;
 pub use facts::{Difference, Facts, Field, param};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};
 pub use filter::PacketFilter;
 pub use framing::{Framing, Ip};
 pub use handover::Handover;
 pub use hook::{Family, Form, Hook, Method, Point, Pull};
+pub use hook_difference::{HookDifference, Remedy};
 pub use link::{Link, Offloads, TapPath};
 pub use observation::{ChecksumSeen, LayoutSeen, PayloadSeen, TapPathSeen};
 pub use question::Question;

@@ -20,9 +20,11 @@ use hookbench_programs::layout::{Control, Scope, Tally};
 use libbpf_rs::{MapCore, MapFlags};
 
 use crate::bytecode::frame::Wrapping;
-use crate::bytecode::{Function, Shims, Symbols, to_tc};
+use crate::bytecode::to_tc::Chain;
+use crate::bytecode::{Function, Symbols, to_tc};
 use crate::model::{Family, Side, Verdict};
 use crate::program::Linked;
+use crate::program::export;
 use crate::record::{Counts, Sample};
 use crate::signals;
 use crate::sys::bpf::{FIRST_KEY, Program};
@@ -66,11 +68,11 @@ impl Probe {
             let at_tc = to_tc::translate(
                 &linked.code("prologue")?,
                 &Symbols::default(),
-                &Shims::default(),
-                0,
+                &export::shims()?,
+                Chain::default(),
             );
             let mut at_tc = at_tc.map_err(|refusal| linked.explain(&refusal))?;
-            (linked.fragment("prologue")?, at_tc.code.functions.remove(0))
+            (linked.fragment("prologue")?, at_tc.functions.remove(0))
         };
         Ok(Self {
             marker: linked.load_unchanged("marker", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?,

@@ -6,10 +6,11 @@ use std::os::fd::{AsFd, AsRawFd};
 use anyhow::{Context, Result, anyhow, ensure};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
-use super::linked::Map;
+use super::linked::{ExistingMaps, Map};
 use super::presets::compile::{Batch, Inner, Step};
 use super::presets::{Presets, Remarks};
 use super::scalar;
+use super::written::{self, Written};
 use crate::error::usage;
 use crate::signals;
 use crate::sys::{self, bpf};
@@ -18,43 +19,39 @@ use crate::sys::{self, bpf};
 const DEVMAP_KEYS: u32 = 256;
 const BYTES_AT_A_TIME: usize = 1 << 20;
 
-/// The kernel looks a devmap's ifindexes up in the calling thread's namespace.
-pub(super) fn fill(maps: &[Map], presets: &Presets) -> Result<Remarks> {
+/// Leaves the `existing` ones alone. The kernel looks a devmap's ifindexes up in the calling thread's namespace.
+pub(super) fn fill(maps: &[Map], presets: &Presets, existing: &ExistingMaps) -> Result<Remarks> {
     if !presets.may_lack_names {
         for (name, _) in &presets.map_sizes {
             Map::named(maps, name).map_err(usage)?;
         }
     }
-    let compiled = presets.compiled_for(
-        maps.iter()
-            .map(|map| (map.name.clone(), map.shape.clone()))
-            .collect(),
-    )?;
-    let mut filler = Filler {
-        maps,
-        inner_maps: HashMap::new(),
-    };
-    let mut filled = Vec::new();
-    for step in &compiled.steps {
-        signals::check()?;
-        let (name, done) = match step {
-            Step::Entries(batch) => (&batch.map, filler.put_entries(batch)),
-            Step::Inner { map, keys, inner } => (map, filler.put_maps(map, keys, inner)),
-        };
-        done.map_err(|error| usage(format!("{name}{error:#}")))?;
-        filled.push(name);
-    }
+    let mut filler = Filler::new(maps, None);
+    let remarks = filler.put_all(presets, |name| !existing.contains_key(name))?;
 
     if let Some(ifindex) = presets.redirect_ifindex {
         for map in maps {
             let is_devmap = matches!(map.handle.map_type(), MapType::Devmap | MapType::DevmapHash);
-            if is_devmap && !filled.contains(&&map.name) {
+            if is_devmap && !presets.fills(&map.name) {
                 point_at(&map.handle, ifindex)
                     .with_context(|| format!("filling devmap {}", map.name))?;
             }
         }
     }
-    Ok(compiled.remarks.clone())
+    Ok(remarks)
+}
+
+/// Fills only the `existing` ones, and notes in `written` what was there before.
+pub(super) fn fill_existing(
+    maps: &[Map],
+    presets: &Presets,
+    existing: &ExistingMaps,
+    written: &mut Written,
+) -> Result<()> {
+    let mut filler = Filler::new(maps, Some(written));
+    filler
+        .put_all(presets, |name| existing.contains_key(name))
+        .map(drop)
 }
 
 /// Its errors begin with a key in brackets, to follow the map's name.
@@ -62,12 +59,47 @@ struct Filler<'m> {
     maps: &'m [Map],
     /// By the outer map's name and key.
     inner_maps: HashMap<(String, Vec<u8>), MapHandle>,
+    written: Option<&'m mut Written>,
 }
 
-impl Filler<'_> {
+impl<'m> Filler<'m> {
+    fn new(maps: &'m [Map], written: Option<&'m mut Written>) -> Self {
+        Self {
+            maps,
+            inner_maps: HashMap::new(),
+            written,
+        }
+    }
+
+    fn put_all(&mut self, presets: &Presets, is_wanted: impl Fn(&str) -> bool) -> Result<Remarks> {
+        let shapes = self.maps.iter();
+        let shapes = shapes.map(|map| (map.name.clone(), map.shape.clone()));
+        let compiled = presets.compiled_for(shapes.collect())?;
+        for step in &compiled.steps {
+            signals::check()?;
+            let (name, done) = match step {
+                Step::Entries(batch) if is_wanted(&batch.map) => {
+                    (&batch.map, self.put_entries(batch))
+                }
+                Step::Inner { map, keys, inner } if is_wanted(map) => {
+                    (map, self.put_maps(map, keys, inner))
+                }
+                _ => continue,
+            };
+            done.map_err(|error| usage(format!("{name}{error:#}")))?;
+        }
+        Ok(compiled.remarks.clone())
+    }
+
+    fn note(&mut self, map: &MapHandle, keys: &[u8]) -> Result<()> {
+        let written = self.written.as_mut();
+        written.map_or(Ok(()), |written| written.note(map, keys))
+    }
+
     fn put_maps(&mut self, name: &str, keys: &[u8], inner: &Inner) -> Result<()> {
         let outer = Map::named(self.maps, name)?;
         let template = outer.shape.inner.as_ref().context("it holds no maps")?;
+        self.note(&outer.handle, keys)?;
         for key in keys.chunks(outer.shape.key.bytes) {
             let handle = match inner {
                 Inner::New(entries) => template.create(entries.unwrap_or(template.max_entries)),
@@ -92,12 +124,20 @@ impl Filler<'_> {
     }
 
     fn put_entries(&mut self, batch: &Batch) -> Result<()> {
+        let map = &Map::named(self.maps, &batch.map)?.handle;
         let Some(outer) = &batch.outer else {
-            return write(&Map::named(self.maps, &batch.map)?.handle, batch);
+            self.note(map, &batch.keys)?;
+            return write(map, batch);
         };
         let place = (batch.map.clone(), outer.clone());
         if !self.inner_maps.contains_key(&place) {
-            self.put_maps(&batch.map, outer, &Inner::New(None))?;
+            match written::inner_map(map, outer).filter(|_| self.written.is_some()) {
+                Some(live) => drop(self.inner_maps.insert(place.clone(), live)),
+                None => self.put_maps(&batch.map, outer, &Inner::New(None))?,
+            }
+        }
+        if let Some(written) = &mut self.written {
+            written.note(&self.inner_maps[&place], &batch.keys)?;
         }
         write(&self.inner_maps[&place], batch).map_err(|error| anyhow!("{}{error:#}", shown(outer)))
     }
@@ -176,7 +216,7 @@ fn explain(error: anyhow::Error, map: &MapHandle, key: &[u8]) -> anyhow::Error {
         }
         (Some(libc::E2BIG | libc::ENOSPC), _) => anyhow!(is_full(map)),
         (Some(libc::EINVAL), Devmap | DevmapHash) => {
-            anyhow!("no device has that ifindex here: give @redirect")
+            anyhow!("no device has that ifindex here: for `run` and `check`, give @redirect")
         }
         (Some(libc::EINVAL), LpmTrie) => anyhow!("the prefix is longer than the key"),
         (Some(libc::EPERM), _) => {

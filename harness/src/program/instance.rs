@@ -8,11 +8,13 @@ use libbpf_rs::btf::BtfKind;
 use libbpf_rs::{MapCore, MapFlags};
 use libbpf_sys as k;
 
+use super::declared::DEVICE_SECTION;
 use super::elf::TailCall;
-use super::export::{self, Section};
+use super::export::{self, Options};
 use super::kfuncs::Kfuncs;
-use super::linked::{Linked, Request};
+use super::linked::{ExistingMaps, Linked, Request};
 use super::presets::{Presets, Remarks};
+use super::written::Written;
 use super::{BlockCounters, CallCounters, Selection, Trace, fill};
 use crate::bytecode::adapter::{self, Margins};
 use crate::bytecode::calls::{self, Counted};
@@ -20,7 +22,7 @@ use crate::bytecode::frame::{Frame, Returns, Variant};
 use crate::bytecode::steady::StandIns;
 use crate::bytecode::trace::Detail;
 use crate::bytecode::{Code, Encoded, Refusal, Symbols, coverage, marks, op, passthrough, to_xdp};
-use crate::model::{Family, Form, Pull};
+use crate::model::{Family, Form, HookDifference, Pull};
 use crate::sys::bpf::{Load, Program, Rejection};
 use crate::sys::btf::Btf;
 use crate::testbed::Netns;
@@ -30,7 +32,9 @@ pub const ADDED_FUNCTION: &str = "hookbench";
 
 pub struct Instance {
     pub linked: Linked,
+    /// Of a rewrite for XDP, and of one for tc.
     pub caveats: BTreeSet<&'static str>,
+    pub differences: Vec<HookDifference>,
     pub presets: Remarks,
     /// How it might drop or change a packet, unless it provably can't.
     pub harm: Option<&'static str>,
@@ -59,6 +63,31 @@ impl Instance {
         let instance = Self::rewritten(selection, form, presets, netns)?;
         instance.fill_program_arrays()?;
         Ok(instance)
+    }
+
+    /// An export as its file has it, with these maps in place of new ones. Those are left as they are.
+    pub fn using(
+        existing: &ExistingMaps,
+        export: &Selection,
+        presets: &Presets,
+        netns: &Netns,
+    ) -> Result<Self> {
+        let instance = Self::linked(export, Form::Tc(Pull::Needed), presets, netns, existing)?;
+        instance.fill_program_arrays()?;
+        Ok(instance)
+    }
+
+    /// Gives those maps their part of the presets.
+    pub fn set_in_existing(
+        &self,
+        export: &Selection,
+        presets: &Presets,
+        existing: &ExistingMaps,
+    ) -> Result<Written> {
+        let mut written = Written::default();
+        written.set_globals(&export.object, presets, existing)?;
+        fill::fill_existing(&self.linked.maps, presets, existing, &mut written)?;
+        Ok(written)
     }
 
     /// An instance that counts the runs of each basic block.
@@ -181,7 +210,7 @@ impl Instance {
             Form::Xdp if selection.takes_fragments() => Form::XdpFrags,
             form => form,
         };
-        let mut instance = Self::linked(selection, form, presets, netns)?;
+        let mut instance = Self::linked(selection, form, presets, netns, &ExistingMaps::new())?;
         let mut codes = instance.codes.values();
         instance.harm =
             codes.find_map(|code| passthrough::possible_harm(code, selection.written_for));
@@ -200,7 +229,7 @@ impl Instance {
         presets: &Presets,
         netns: &Netns,
     ) -> Result<Self> {
-        let export = export::for_tc(selection, pull, Section::Tc)?;
+        let export = export::for_tc(selection, Options::pulling(pull))?;
         let slots = [selection.declared_tail_calls()?, presets.tail_calls.clone()].concat();
         export.require_stages(&selection.function, &slots)?;
         let exported = export.selection(selection)?;
@@ -212,17 +241,32 @@ impl Instance {
                 || !selection.can_tail_call(&call.function)
         });
         Ok(Self {
-            caveats: export.caveats,
+            differences: export.survey.differences.into_keys().collect(),
             harm: export.harm,
             returns: Returns::MarkedCodes,
             margins: export.margins,
-            ..Self::linked(&exported, Form::Tc(pull), &presets, netns)?
+            ..Self::linked(
+                &exported,
+                Form::Tc(pull),
+                &presets,
+                netns,
+                &ExistingMaps::new(),
+            )?
         })
     }
 
     /// With the code as its file has it.
-    fn linked(selection: &Selection, form: Form, presets: &Presets, netns: &Netns) -> Result<Self> {
-        let (object, entry) = (&selection.object, &selection.function);
+    fn linked(
+        selection: &Selection,
+        form: Form,
+        presets: &Presets,
+        netns: &Netns,
+        existing: &ExistingMaps,
+    ) -> Result<Self> {
+        let mut object = selection.object.clone();
+        let device = export::device_constants(presets.device);
+        object.overwrite(DEVICE_SECTION, 0, bytemuck::bytes_of(&device))?;
+        let (object, entry) = (&object, &selection.function);
         let mut tail_calls = selection.declared_tail_calls()?;
         for call in &presets.tail_calls {
             ensure!(
@@ -246,10 +290,11 @@ impl Instance {
                 globals: globals.values,
                 map_sizes: &presets.map_sizes,
                 has_fixed_seeds: presets.has_fixed_seeds,
+                existing: Some(existing),
             },
         )?;
         let mut remarks = globals.remarks;
-        remarks.add(netns.enter(|| fill::fill(&linked.maps, presets))?);
+        remarks.add(netns.enter(|| fill::fill(&linked.maps, presets, existing))?);
 
         let kfuncs = Kfuncs::of(object)?;
         let mut codes = BTreeMap::new();
@@ -282,6 +327,7 @@ impl Instance {
         Ok(Self {
             linked,
             caveats: BTreeSet::new(),
+            differences: Vec::new(),
             presets: remarks,
             harm: None,
             returns: Returns::Codes(selection.written_for),

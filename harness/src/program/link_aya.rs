@@ -58,7 +58,7 @@ fn relocate(object: &Object, request: &Request) -> Result<Linked> {
             shape.map_type,
             k::BPF_MAP_TYPE_ARRAY_OF_MAPS | k::BPF_MAP_TYPE_HASH_OF_MAPS
         );
-        if holds_maps && shape.inner.is_none() {
+        if holds_maps && shape.inner.is_none() && request.existing_map(name).is_none() {
             let fd = -1 - not_created.len() as i32;
             not_created.push((name.clone(), fd));
             fds.push(fd);
@@ -134,19 +134,22 @@ fn shape(
     }))
 }
 
-/// Always a private map: a request to pin is ignored.
+/// A request to pin is ignored.
 fn create(
     name: &str,
     definition: &mut aya_obj::Map,
     shape: &Shape,
     request: &Request,
 ) -> Result<MapHandle> {
+    if let Some(existing) = request.existing_map(name) {
+        return Ok(MapHandle::try_from(existing)?);
+    }
     let template = shape
         .inner
         .as_ref()
         .map(|inner| inner.create(inner.max_entries))
         .transpose()?;
-    let map = shape.create_holding(shape.max_entries, template.as_ref())?;
+    let map = shape.create_holding(name, shape.max_entries, template.as_ref())?;
     if shape.map_type == k::BPF_MAP_TYPE_ARRAY && !definition.data().is_empty() {
         request.set_globals(name, definition.data_mut())?;
         map.update(&FIRST_KEY, definition.data(), MapFlags::ANY)?;

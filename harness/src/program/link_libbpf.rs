@@ -54,7 +54,10 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
     let mut declared: Vec<Declared> = open.maps().map(|map| Declared::of(&map)).collect();
     let mut templates = Vec::new();
     for (mut map, declared) in open.maps_mut().zip(&mut declared) {
-        if let Some(inner) = &mut declared.inner {
+        if let Some(existing) = request.existing_map(&declared.name) {
+            map.reuse_fd(existing.as_fd())?;
+            declared.max_entries = map.max_entries();
+        } else if let Some(inner) = &mut declared.inner {
             templates.extend(replace_template(&mut map, inner, request)?);
         }
     }
@@ -91,7 +94,7 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
         let fd = created.as_fd().as_raw_fd();
         let handle = MapHandle::try_from(&created)?;
         maps.push(Map {
-            name: source_name(&map),
+            name: declared.name.clone(),
             fd,
             handle,
             shape: declared.shape(&mut types),
@@ -115,6 +118,8 @@ fn template<'map>(map: &'map libbpf_rs::OpenMap) -> Option<libbpf_rs::OpenMap<'m
 
 /// A map's definition, whose types can be read once libbpf has finished the BTF.
 struct Declared {
+    /// Reusing a map gives it the name that the kernel has.
+    name: String,
     map_type: u32,
     flags: u32,
     max_entries: u32,
@@ -134,6 +139,7 @@ impl Declared {
             )
         };
         Self {
+            name: source_name(map),
             map_type: map.map_type().into(),
             flags: map.map_flags(),
             max_entries: map.max_entries(),

@@ -14,6 +14,7 @@ use crate::bytecode::{Code, Encoded, Function, Refusal};
 use crate::machine;
 use crate::sys::bpf::{Load, Program, options};
 use crate::sys::btf::Btf;
+use crate::sys::loaded::kernel_name;
 
 const DEFAULT_ENTRIES: u32 = 1024;
 const DEFAULT_RING_BYTES: u32 = 256 << 10;
@@ -27,9 +28,17 @@ pub struct Request<'a> {
     pub globals: Vec<(String, usize, Vec<u8>)>,
     pub map_sizes: &'a [(String, u32)],
     pub has_fixed_seeds: bool,
+    /// Maps to use as they are, by the names in the source.
+    pub existing: Option<&'a ExistingMaps>,
 }
 
+pub type ExistingMaps = BTreeMap<String, MapHandle>;
+
 impl Request<'_> {
+    pub fn existing_map(&self, name: &str) -> Option<&MapHandle> {
+        self.existing?.get(name)
+    }
+
     /// Loaders usually size a map that the source leaves at 0.
     pub fn entries_for(&self, map: &str, map_type: u32, declared: u32) -> Result<u32> {
         let asked = self.map_sizes.iter().find(|(name, _)| name == map);
@@ -104,6 +113,7 @@ impl Shape {
     /// An empty map like this, without BTF. `inner` is one like those that it is to hold.
     pub(super) fn create_holding(
         &self,
+        name: &str,
         entries: u32,
         inner: Option<&MapHandle>,
     ) -> Result<MapHandle> {
@@ -115,7 +125,7 @@ impl Shape {
         let [key, value] = [&self.key, &self.value].map(|of| of.bytes as u32);
         MapHandle::create(
             self.map_type.into(),
-            None::<&str>,
+            Some(kernel_name(name)),
             key,
             value,
             entries,
@@ -132,7 +142,7 @@ impl Shape {
     }
 
     pub(super) fn create(&self, entries: u32) -> Result<MapHandle> {
-        self.create_holding(entries, None)
+        self.create_holding("", entries, None)
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use libbpf_rs::{MapCore, MapHandle, MapType};
 use serde::{Deserialize, Serialize};
 
+use super::declared::SCRATCH_MAP;
 use super::linked::Map;
 use super::types::Kind;
 use crate::sys::bpf;
@@ -80,10 +81,11 @@ pub fn unreadable(maps: &[Map]) -> BTreeMap<String, String> {
     maps.iter().filter_map(with_reason).collect()
 }
 
-/// Constants are left out: no program can change them.
+/// Constants are left out, as no program can change them, and so is the rewrite's own map.
 pub fn readable(maps: &[Map]) -> impl Iterator<Item = &Map> {
     let is_constant = |map: &Map| map.name.starts_with(".rodata") || map.name == ".kconfig";
     maps.iter()
+        .filter(|map| map.name != SCRATCH_MAP)
         .filter(move |map| !is_constant(map) && why_unreadable(&map.handle).is_none())
 }
 

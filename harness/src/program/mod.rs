@@ -5,6 +5,7 @@
 
 mod blocks;
 mod calls;
+pub mod declared;
 pub mod elf;
 pub mod export;
 mod fill;
@@ -22,6 +23,7 @@ mod scalar;
 mod trace;
 mod types;
 mod unlinked;
+mod written;
 
 pub use crate::bytecode::calls::Counted;
 pub use crate::bytecode::frame::Variant;

@@ -126,6 +126,30 @@ impl Object {
         })
     }
 
+    pub fn read(path: &Path) -> Result<Self> {
+        let object = Self::parse(&files::name_of(path), files::read(path, MAX_BYTES)?);
+        object.with_context(|| path.display().to_string())
+    }
+
+    /// Changes what a data section starts with. An object without that section stays as it is.
+    pub fn overwrite(&mut self, section: &str, offset: usize, bytes: &[u8]) -> Result<()> {
+        let file = elf::parse(&self.bytes)?;
+        let Some((start, size)) = file
+            .section_by_name(section)
+            .and_then(|found| found.file_range())
+        else {
+            return Ok(());
+        };
+        let place =
+            self.bytes[start as usize..][..size as usize].get_mut(offset..offset + bytes.len());
+        place.context(elf::DAMAGED)?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn select_function(self, name: &str) -> Result<Selection> {
+        self.select(Some(name), Family::Tc)
+    }
+
     pub fn entry(&self, name: &str) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.name == name)
     }
@@ -282,9 +306,7 @@ impl Selection {
                 "{spec} is neither a file nor a built-in program ({names})"
             )));
         }
-        let bytes = files::read(path, MAX_BYTES)?;
-        let object = Object::parse(&files::name_of(path), bytes);
-        let object = object.with_context(|| path.display().to_string())?;
+        let object = Object::read(path)?;
         Ok(Self {
             path: Some(path.into()),
             ..object.select(function, preferred)?

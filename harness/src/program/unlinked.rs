@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use libbpf_rs::btf::BtfKind;
 use libbpf_rs::btf::types::Struct;
 use libbpf_sys as k;
 use object::{
@@ -12,12 +13,13 @@ use object::{
     Symbol, SymbolIndex, SymbolKind,
 };
 
+use super::declared::Definition;
 use super::elf::btf_ext::BtfExt;
 use super::elf::{self, DAMAGED};
 use super::lines::{explain, source_line};
-use crate::bytecode::op::Op;
+use super::linked::entry_sizes;
 use crate::bytecode::to_tc::KFUNC_TWINS;
-use crate::bytecode::{Code, Encoded, Insn, Line, Refusal, Shims, Symbols};
+use crate::bytecode::{Code, Encoded, Insn, Line, Refusal, Symbols};
 use crate::sys::btf::{Btf, text};
 
 pub const INSN_BYTES: usize = size_of::<Insn>();
@@ -119,9 +121,14 @@ impl<'o> Unlinked<'o> {
         for symbol in self.file.symbols() {
             let (id, name) = (symbol.index().0 as i32, symbol.name().unwrap_or_default());
             if symbol.is_undefined() {
-                symbols.kfuncs.insert(without_flavour(name).into(), (0, id));
-            } else if let Some(map_type) = self.map_type(&symbol) {
-                symbols.map_types.insert(id, map_type);
+                let kfunc = without_flavour(name);
+                symbols.kfuncs.insert(kfunc.into(), (0, id));
+                let count = self.btf.as_ref().and_then(|btf| btf.parameter_count(name));
+                let counts = count.map(|count| (kfunc.into(), count));
+                symbols.kfunc_arguments.extend(counts);
+            } else if let Some((definition, ..)) = self.map_definition(&symbol) {
+                symbols.map_types.insert(id, definition.map_type);
+                symbols.key_bytes.insert(id, definition.key_bytes);
             }
         }
         for (xdp, skb) in KFUNC_TWINS {
@@ -129,68 +136,55 @@ impl<'o> Unlinked<'o> {
                 symbols.kfuncs.entry(skb.into()).or_insert((0, -id));
             }
         }
-        let is_ether_type = |relocation: &Relocation| {
-            let field = relocation
-                .core
-                .and_then(|core| self.field_in("ethhdr", core));
-            field.as_deref() == Some("h_proto")
-        };
-        let numbered = (0..).zip(&self.relocations);
-        symbols.ether_type_relocations = numbered
-            .filter_map(|(index, relocation)| is_ether_type(relocation).then_some(index))
-            .collect();
         symbols
     }
 
-    /// The field of that struct whose offset a CO-RE relocation asks for.
-    fn field_in(&self, name: &str, [root, access, kind]: [u32; 3]) -> Option<String> {
+    /// The field of its struct that a CO-RE relocation asks about.
+    fn field_of(&self, [root, access, _]: [u32; 3]) -> Option<String> {
         let btf = self.btf.as_ref()?;
         let owner = Struct::try_from(btf.underlying(root.into())?).ok()?;
         let member = owner.get(btf.string(access).strip_prefix("0:")?.parse().ok()?)?;
-        (kind == k::BPF_CORE_FIELD_BYTE_OFFSET && without_flavour(&text(owner.name())) == name)
-            .then(|| text(member.name).to_string())
+        Some(text(member.name))
     }
 
-    /// The maps that are declared with BTF.
-    pub fn btf_maps(&self) -> impl Iterator<Item = Symbol<'o, '_>> {
-        let section = self.file.section_by_name(".maps");
-        let section = section.map(|section| section.index());
-        self.file.symbols().filter(move |symbol| {
-            section.is_some()
-                && symbol.kind() == SymbolKind::Data
-                && symbol.section_index() == section
-        })
-    }
-
-    pub fn maps_in(&self, code: &Code) -> Vec<String> {
-        let symbols = self.file.symbols();
-        let used = symbols.filter(|symbol| {
-            self.map_type(symbol).is_some() && code.uses_map(symbol.index().0 as i32)
-        });
-        used.filter_map(|symbol| symbol.name().ok().map(String::from))
-            .collect()
-    }
-
-    /// A string constant has no symbol of its own, and doesn't count. Nor does a static variable.
-    pub fn refers_to_global(&self, op: &Op) -> bool {
-        let symbol = self.file.symbol_by_index(SymbolIndex(op.imm as usize));
-        op.is_wide()
-            && u32::from(op.src) == k::BPF_PSEUDO_MAP_VALUE
-            && symbol.is_ok_and(|symbol| symbol.kind() == SymbolKind::Data)
-    }
-
-    fn map_type(&self, symbol: &Symbol) -> Option<u32> {
+    /// If the symbol is a map: also its number of entries, and its way of pinning.
+    pub fn map_definition(&self, symbol: &Symbol) -> Option<(Definition, u32, u32)> {
         let section = self.file.section_by_index(symbol.section_index()?).ok()?;
-        match section.name().ok()?.split('/').next()? {
-            ".maps" => self.btf.as_ref()?.map_field(symbol.name().ok()?, "type"),
-            "maps" => Some(u32::from_le_bytes(
-                *section
-                    .data_range(symbol.address(), 4)
-                    .ok()??
-                    .first_chunk()?,
-            )),
-            _ => None,
-        }
+        let [map_type, key, value, entries, pinning] =
+            match section.name().ok()?.split('/').next()? {
+                _ if symbol.kind() == SymbolKind::Section => return None,
+                ".maps" => {
+                    let (btf, name) = (self.btf.as_ref()?, symbol.name().ok()?);
+                    let number = |field| btf.map_field(name, field);
+                    let size =
+                        |field, typed| number(field).or_else(|| btf.map_type_size(name, typed));
+                    // A map of maps or of programs holds descriptors, and need not say so.
+                    let holds = btf.member_offset(BtfKind::Var, name, "values").map(|_| 4);
+                    [
+                        number("type")?,
+                        size("key_size", "key").unwrap_or(0),
+                        size("value_size", "value").or(holds).unwrap_or(0),
+                        number("max_entries").unwrap_or(0),
+                        number("pinning").unwrap_or(0),
+                    ]
+                }
+                // iproute2's and aya's definitions go on with flags, an id and the pinning.
+                "maps" => {
+                    let bytes = section.data_range(symbol.address(), symbol.size()).ok()??;
+                    let word =
+                        |index: usize| Some(u32::from_le_bytes(*bytes.as_chunks().0.get(index)?));
+                    let pinning = word(6).filter(|way| (1..=2).contains(way));
+                    [word(0)?, word(1)?, word(2)?, word(3)?, pinning.unwrap_or(0)]
+                }
+                _ => return None,
+            };
+        let [key_bytes, value_bytes] = entry_sizes(map_type, [key, value]);
+        let definition = Definition {
+            map_type,
+            key_bytes,
+            value_bytes,
+        };
+        Some((definition, entries, pinning))
     }
 
     /// The function of that name, and all that it calls.
@@ -359,7 +353,7 @@ impl<'o> Unlinked<'o> {
     /// A static map is known by its section and an offset.
     fn map_at(&self, symbol: &Symbol, offset: i32) -> Option<SymbolIndex> {
         if symbol.kind() != SymbolKind::Section {
-            return self.map_type(symbol).map(|_| symbol.index());
+            return self.map_definition(symbol).map(|_| symbol.index());
         }
         let is_it = |map: &Symbol| {
             map.kind() == SymbolKind::Data
@@ -367,7 +361,7 @@ impl<'o> Unlinked<'o> {
                 && map.address() == offset as u64
         };
         let map = self.file.symbols().find(is_it)?;
-        self.map_type(&map).map(|_| map.index())
+        self.map_definition(&map).map(|_| map.index())
     }
 
     /// `xdp_md` is the same on every kernel, so a relocation on it is settled here. The others are the loader's.
@@ -383,16 +377,24 @@ impl<'o> Unlinked<'o> {
                 core: Some(core),
             })));
         }
-        // The compiler has put in its own answer to any other question, such as whether a field exists.
-        if kind == k::BPF_CORE_FIELD_BYTE_OFFSET {
-            let name = self.field_in("xdp_md", core).context(DAMAGED)?;
-            let Some(field) = XDP_MD_FIELDS.iter().position(|known| *known == name) else {
-                bail!("tc has no counterpart to the xdp_md field {name}");
-            };
-            match u32::from(insn.code & 0x07) {
-                k::BPF_ALU | k::BPF_ALU64 => insn.imm = 4 * field as i32,
-                _ => insn.off = 4 * field as i16,
+        let name = self.field_of(core);
+        let field = XDP_MD_FIELDS
+            .iter()
+            .position(|known| name.as_deref() == Some(known));
+        let answer = match (kind, field, name) {
+            (k::BPF_CORE_FIELD_BYTE_OFFSET, Some(field), _) => 4 * field,
+            (k::BPF_CORE_FIELD_BYTE_OFFSET, None, Some(name)) => {
+                bail!("tc has no counterpart to the xdp_md field {name}")
             }
+            (k::BPF_CORE_FIELD_BYTE_SIZE, Some(_), _) => 4,
+            (k::BPF_CORE_FIELD_EXISTS, ..) => field.is_some().into(),
+            (k::BPF_CORE_TYPE_EXISTS, ..) => 1,
+            (k::BPF_CORE_TYPE_SIZE, ..) => 4 * XDP_MD_FIELDS.len(),
+            _ => bail!("it has a CO-RE relocation of kind {kind} on xdp_md, which tc doesn't have"),
+        };
+        match u32::from(insn.code & 0x07) {
+            k::BPF_ALU | k::BPF_ALU64 | k::BPF_LD => insn.imm = answer as i32,
+            _ => insn.off = answer as i16,
         }
         Ok(None)
     }
@@ -406,19 +408,4 @@ enum Reference {
 /// A triple underscore starts a CO-RE flavour, which the kernel's name lacks.
 pub fn without_flavour(name: &str) -> &str {
     name.split("___").next().unwrap_or_default()
-}
-
-pub fn shims() -> Result<Shims> {
-    let mut unlinked = Unlinked::new(hookbench_programs::SHIMS)?;
-    let mut shim = |name| match &unlinked.program(name)?.code.functions[..] {
-        [function] => Ok(function.clone()),
-        _ => bail!("the compiler left calls in {name}"),
-    };
-    Ok(Shims {
-        adjust_head: shim("adjust_head")?,
-        adjust_tail: shim("adjust_tail")?,
-        redirect_map: shim("redirect_map")?,
-        addressing: shim("addressing")?,
-        reclassify: shim("reclassify")?,
-    })
 }

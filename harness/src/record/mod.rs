@@ -9,6 +9,7 @@ pub mod file;
 mod histogram;
 mod outcome;
 mod profile;
+mod remark;
 mod round;
 mod warning;
 
@@ -16,12 +17,13 @@ pub use checked::Checked;
 pub use histogram::Histogram;
 pub use outcome::{Calls, Census, Coverage, Outcome};
 pub use profile::{CallTree, Code, Frame, Profile, Sampled, Site, TreeBuilder};
+pub use remark::Remark;
 pub use round::{Counts, Delivery, Events, Pool, Round, Sample};
 pub use warning::{Condition, Warning, Warnings};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Arm, Caveat, Facts, Kind, Label, Method, Question, Unit, Unread, Windows};
+use crate::model::{Arm, Facts, Kind, Label, Method, Question, Unit, Unread, Windows};
 
 pub const FORMAT: u32 = 1;
 
@@ -167,27 +169,6 @@ impl Case {
         let absent = absent.map(|(name, _)| Label::from(name.to_string()));
         let present = self.arms.iter().map(|arm| arm.label.clone());
         present.chain(absent).collect()
-    }
-}
-
-/// A caveat: text in the file, and typed where the traffic can show that it doesn't apply.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
-pub struct Remark {
-    pub text: String,
-    pub caveat: Option<Caveat>,
-}
-
-impl From<String> for Remark {
-    fn from(text: String) -> Self {
-        let caveat = text.parse().ok();
-        Self { text, caveat }
-    }
-}
-
-impl From<Remark> for String {
-    fn from(remark: Remark) -> Self {
-        remark.text
     }
 }
 

@@ -10,12 +10,11 @@ use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapHandle, MapType};
 use libbpf_sys as k;
 
+use super::loaded::kernel_name;
 use super::{Mapping, check, new_fd};
 
 /// The key of an array's first entry.
 pub const FIRST_KEY: [u8; 4] = 0u32.to_ne_bytes();
-/// The kernel keeps this many characters of a program's name.
-const NAME_LENGTH: usize = 15;
 const LOG_BYTES: usize = 16 << 20;
 const LOG_LINES_SHOWN: usize = 12;
 
@@ -96,6 +95,24 @@ pub fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<()> {
         )
     };
     check("BPF_MAP_UPDATE_ELEM", returned).map(drop)
+}
+
+/// The value of one entry, as [`update`] takes it.
+pub fn lookup(map: &MapHandle, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    assert!(key.len() == map.key_size() as usize);
+    let mut value = vec![0; value_stride(map)?];
+    // SAFETY: both buffers have the size of an entry.
+    let returned = unsafe {
+        k::bpf_map_lookup_elem(
+            map.as_fd().as_raw_fd(),
+            key.as_ptr().cast(),
+            value.as_mut_ptr().cast(),
+        )
+    };
+    if returned == -libc::ENOENT {
+        return Ok(None);
+    }
+    check("BPF_MAP_LOOKUP_ELEM", returned).map(|_| Some(value))
 }
 
 /// Zeroes the value of an array that has one entry.
@@ -228,14 +245,7 @@ pub struct TestRun {
 impl Program {
     /// A rejection carries the end of the verifier's log.
     pub fn load(load: &Load) -> Result<Self> {
-        let is_legal = |c: &char| c.is_ascii_alphanumeric() || *c == '_';
-        let name = CString::new(
-            load.name
-                .chars()
-                .filter(is_legal)
-                .take(NAME_LENGTH)
-                .collect::<String>(),
-        )?;
+        let name = CString::new(kernel_name(load.name))?;
         let license = CString::new(load.license)?;
         let mut log = vec![0u8; LOG_BYTES];
         // At log level 0, libbpf asks for the log only after a failure.

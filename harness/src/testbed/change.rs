@@ -11,6 +11,9 @@ use crate::packets::Address;
 pub enum Change {
     Clsact,
     Filter(Direction),
+    FirstFilter {
+        handle: u32,
+    },
     Knob {
         was: String,
     },

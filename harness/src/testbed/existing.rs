@@ -37,12 +37,19 @@ impl Device {
         )
     }
 
-    pub fn require_usable(&self) -> Result<()> {
-        let is_ethernet = matches!(
+    pub fn is_ethernet(&self) -> Result<bool> {
+        Ok(matches!(
             self.link()?.header.link_layer_type,
             LinkLayerType::Ether | LinkLayerType::Loopback
+        ))
+    }
+
+    pub fn require_usable(&self) -> Result<()> {
+        ensure!(
+            self.is_ethernet()?,
+            "{} is not an Ethernet device",
+            self.name
         );
-        ensure!(is_ethernet, "{} is not an Ethernet device", self.name);
         ensure!(self.is_up()?, "{} is down", self.name);
         Ok(())
     }

@@ -23,10 +23,17 @@ const FILTER_NAME: &str = "hookbench";
 
 pub struct Filter {
     pub priority: u16,
+    pub handle: u32,
     pub kind: String,
     pub name: String,
     pub program_id: Option<u32>,
     pub direct_action: bool,
+}
+
+impl Filter {
+    pub(super) fn is_ours(&self) -> bool {
+        self.name == FILTER_NAME
+    }
 }
 
 const USUAL_MTU: u32 = 1500;
@@ -193,7 +200,12 @@ impl Device {
         }
     }
 
-    fn filter_with(&self, direction: Direction, priority: u16, program: &Program) -> TcMessage {
+    pub(super) fn filter_with(
+        &self,
+        direction: Direction,
+        priority: u16,
+        program: &Program,
+    ) -> TcMessage {
         let mut filter = self.own_filter(direction, priority);
         let options = [
             Bpf::ProgFd(program.as_fd().as_raw_fd() as u32),
@@ -208,7 +220,7 @@ impl Device {
 
     /// Removes our filter, and returns whether it was there.
     pub(super) fn remove_filter(&self, direction: Direction) -> Result<bool> {
-        let is_ours = |filter: &Filter| filter.priority == PRIORITY && filter.name == FILTER_NAME;
+        let is_ours = |filter: &Filter| filter.priority == PRIORITY && filter.is_ours();
         let is_there = self.filters(direction)?.iter().any(is_ours);
         if is_there {
             self.netns.netlink.change(Message::DelTrafficFilter(
@@ -287,6 +299,7 @@ impl Device {
             let flags = attribute!(options, TcOption::Bpf(Bpf::Flags(flags)) => *flags);
             Some(Filter {
                 priority: (header.info >> 16) as u16,
+                handle: header.handle.into(),
                 kind: attribute!(attributes, TcAttribute::Kind(kind) => kind.clone())?,
                 name: attribute!(options, TcOption::Bpf(Bpf::ProgName(name)) => name.clone())
                     .unwrap_or_default(),
@@ -322,7 +335,7 @@ impl Device {
         message
     }
 
-    fn own_filter(&self, direction: Direction, priority: u16) -> TcMessage {
+    pub(super) fn own_filter(&self, direction: Direction, priority: u16) -> TcMessage {
         let mut message = self.filter_message(direction);
         message.header.handle = TcHandle { major: 0, minor: 1 };
         message.header.info =

@@ -31,7 +31,7 @@ pub enum Line {
     Own(Change),
 }
 
-fn folder() -> PathBuf {
+pub fn folder() -> PathBuf {
     std::env::var_os("HOOKBENCH_JOURNAL").map_or_else(|| "/run/hookbench".into(), PathBuf::from)
 }
 

@@ -53,6 +53,14 @@ impl Netns {
         Self::of_this_thread(false)
     }
 
+    /// Someone else's, to look into. Like one of ours, it has to be entered.
+    pub(super) fn of_file(file: &File) -> Result<Arc<Self>> {
+        on_another_thread(|| {
+            setns(file, CloneFlags::CLONE_NEWNET).context("entering a network namespace")?;
+            Self::of_this_thread(true)
+        })
+    }
+
     fn of_this_thread(is_private: bool) -> Result<Arc<Self>> {
         let file =
             File::open("/proc/thread-self/ns/net").context("opening the network namespace")?;
@@ -162,7 +170,7 @@ impl Netns {
     }
 
     /// Unlike the inode, never reused until the next boot.
-    pub(super) fn cookie(&self) -> Result<u64> {
+    pub fn cookie(&self) -> Result<u64> {
         sys::get_option(&self.socket, libc::SOL_SOCKET, libc::SO_NETNS_COOKIE)
             .context("SO_NETNS_COOKIE needs Linux 5.14")
     }

@@ -101,6 +101,42 @@ impl Device {
         Ok(())
     }
 
+    /// As `dev_disable_lro` does, LRO is turned off below the device too. GRO there is left alone, as
+    /// generic XDP gets what that has merged.
+    fn merging_for(&self, feature: &str) -> Vec<Self> {
+        let mut devices = vec![self.clone()];
+        devices.extend(self.lowers().into_iter().filter(|_| feature == LRO));
+        devices.reverse();
+        devices
+    }
+
+    /// Those of these ways of merging that are on.
+    pub fn merging_among<'n>(&self, names: &[&'n str]) -> Result<Vec<&'n str>> {
+        let mut active = Vec::new();
+        for &name in names {
+            for device in self.merging_for(name) {
+                let features = device.ethtool().features()?;
+                if features.get(name).is_some_and(|feature| feature.active) {
+                    active.push(name);
+                    break;
+                }
+            }
+        }
+        Ok(active)
+    }
+
+    pub fn turn_off_merging(&self, name: &str, undo: &mut UndoStack) -> Result<()> {
+        for device in self.merging_for(name) {
+            device.change_features(|feature| (feature == name).then_some(false), undo)?;
+        }
+        Ok(())
+    }
+
+    /// Software GRO is the kernel's own, but a driver may rebuild its rings for the other two.
+    pub fn is_reset_by_changing(&self, features: &[&str]) -> Result<bool> {
+        Ok(features.iter().any(|&name| name != GRO) && self.may_be_reset_by(Point::GenericXdp)?)
+    }
+
     /// [`Self::set_features`] for a device that is to be put back.
     pub fn change_features(
         &self,

@@ -147,7 +147,7 @@ fn infos(link: &LinkMessage) -> &[LinkInfo] {
         .unwrap_or_default()
 }
 
-fn kind(link: &LinkMessage) -> Option<&InfoKind> {
+pub(super) fn kind(link: &LinkMessage) -> Option<&InfoKind> {
     attribute!(infos(link), LinkInfo::Kind(kind) => kind)
 }
 

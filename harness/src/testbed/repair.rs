@@ -5,18 +5,37 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::journal::{self, Journal, Line};
-use super::{Device, Netns};
+use super::{Change, Device, Netns};
 use crate::sys;
 
 impl Device {
     /// Takes an existing device for one run. Says what it did about a killed run's changes.
     pub fn claim(&mut self) -> Result<Option<String>> {
         let Some(journal) = Journal::lock(&self.netns, self.ifindex)? else {
-            bail!("another hookbench is measuring {}", self.name);
+            bail!("another hookbench is measuring or changing {}", self.name);
         };
         let repaired = self.repair(&journal)?;
         self.journal = Some(Arc::new(journal));
         Ok(repaired)
+    }
+
+    /// Undoes a change to this device or to another in its namespace, and says what that took.
+    pub fn undo_on(&self, ifindex: u32, change: &Change) -> Result<Option<String>> {
+        if ifindex == self.ifindex {
+            return self.undo(change);
+        }
+        let Some(relative) = Self::unless_gone(&self.netns, ifindex)? else {
+            return Ok(None);
+        };
+        let step = relative.undo(change)?;
+        Ok(step.map(|step| format!("on {}, {step}", relative.name)))
+    }
+
+    pub fn unless_gone(netns: &Arc<Netns>, ifindex: u32) -> Result<Option<Self>> {
+        match Self::with_index(netns, ifindex) {
+            Err(error) if sys::errno(&error) == Some(libc::ENODEV) => Ok(None),
+            device => device.map(Some),
+        }
     }
 
     /// Says what it did, and what it left alone. `None` if no run had left anything.
@@ -27,10 +46,7 @@ impl Device {
             match line {
                 Line::Own(change) => steps.extend(self.undo(change)?),
                 Line::OfRelative { ifindex, change } => {
-                    if let Some(relative) = unless_gone(&self.netns, *ifindex)? {
-                        let step = relative.undo(change)?;
-                        steps.extend(step.map(|step| format!("on {}, {step}", relative.name)));
-                    }
+                    steps.extend(self.undo_on(*ifindex, change)?);
                 }
             }
         }
@@ -51,7 +67,7 @@ pub fn left_changed(repair: bool) -> Result<Vec<String>> {
         let Some(journal) = Journal::lock(&netns, ifindex)? else {
             continue;
         };
-        let Some(device) = unless_gone(&netns, ifindex)? else {
+        let Some(device) = Device::unless_gone(&netns, ifindex)? else {
             journal.clear()?;
             continue;
         };
@@ -63,11 +79,4 @@ pub fn left_changed(repair: bool) -> Result<Vec<String>> {
         }
     }
     Ok(names)
-}
-
-fn unless_gone(netns: &Arc<Netns>, ifindex: u32) -> Result<Option<Device>> {
-    match Device::with_index(netns, ifindex) {
-        Err(error) if sys::errno(&error) == Some(libc::ENODEV) => Ok(None),
-        device => device.map(Some),
-    }
 }

@@ -26,7 +26,7 @@ enum Item {
 pub struct UndoStack(Vec<Item>);
 
 impl UndoStack {
-    pub(super) fn keep_link(&mut self, link: OwnedFd) {
+    pub fn keep_link(&mut self, link: OwnedFd) {
         self.0.push(Item::Link { _open: link });
     }
 
@@ -38,6 +38,24 @@ impl UndoStack {
     /// For changes to devices that are about to go, with their namespace.
     pub fn abandon(&mut self) {
         self.0.clear();
+    }
+
+    /// Each with its device's index.
+    pub fn changes(&self) -> impl Iterator<Item = (u32, Change)> {
+        self.0.iter().filter_map(|item| match item {
+            Item::Change(device, change) => Some((device.ifindex, change.clone())),
+            _ => None,
+        })
+    }
+
+    /// Leaves the changes in force, and takes them out of the journal.
+    pub fn keep(mut self) -> Result<()> {
+        while let Some(item) = self.0.pop() {
+            if let Item::Change(device, change) = item {
+                device.forget(&change)?;
+            }
+        }
+        Ok(())
     }
 
     /// Undoes all that it can. What it can't stays in the journal.
@@ -110,6 +128,9 @@ impl Device {
             Change::Clsact => said_if(self.remove_clsact()?, "removed our clsact qdisc"),
             Change::Filter(direction) => {
                 said_if(self.remove_filter(*direction)?, "removed our filter")
+            }
+            &Change::FirstFilter { handle } => {
+                said_if(self.remove_first_filter(handle)?, "removed our filter")
             }
             Change::Address { own, peer } => said_if(
                 self.remove_test_address(*own, *peer)?,

@@ -10,7 +10,7 @@ mod walk;
 
 pub use state::{Detail, Registers};
 pub use value::{CONTEXT, Value};
-pub use walk::{Visit, walk};
+pub use walk::{Visit, walk, walk_given};
 
 use super::op::{Op, STACK_BYTES};
 use super::{Code, Refusal};
@@ -70,10 +70,11 @@ impl Dataflow {
         &self.regs[function][op]
     }
 
-    /// The offsets of two unused stack slots, if the function leaves room for them.
-    pub fn spare_slots(&self, function: usize) -> Option<[i16; 2]> {
+    /// The offsets of unused stack slots, if the function leaves room for them.
+    pub fn spare_slots<const N: usize>(&self, function: usize) -> Option<[i16; N]> {
         let used = i16::try_from((self.stack_used[function] + 7) & !7).ok()?;
-        (used <= STACK_BYTES - 16).then(|| [-used - 8, -used - 16])
+        (used <= STACK_BYTES - 8 * N as i16)
+            .then(|| std::array::from_fn(|index| -used - 8 * (index as i16 + 1)))
     }
 
     /// The offset in the context that a load or store touches, if it touches the context.
@@ -82,7 +83,13 @@ impl Dataflow {
             return Ok(None);
         };
         match regs[usize::from(base)] {
-            CONTEXT => Ok(Some(op.off.into())),
+            CONTEXT => match op.offset() {
+                Some(offset) => Ok(Some(offset.into())),
+                None => Err(Refusal::at(
+                    op,
+                    "it reads the context as another struct, whose offsets the loader relocates",
+                )),
+            },
             base if base.may_be_context() => Err(Refusal::at(
                 op,
                 "a pointer here may or may not be the context",

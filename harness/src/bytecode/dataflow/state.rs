@@ -7,6 +7,9 @@ use crate::bytecode::op::{FP, Op};
 
 /// What an analysis follows beside each [`Value`]. The walk moves it through the stack and through calls.
 pub trait Detail: Copy + PartialEq {
+    /// What is taken as known for a whole walk.
+    type Given;
+
     /// Of a register that hasn't been written.
     const UNSET: Self;
     /// Of a number about which nothing is known.
@@ -20,19 +23,26 @@ pub trait Detail: Copy + PartialEq {
     }
 
     /// What an ALU op, a load or a helper leaves in its destination. A fill from the stack isn't asked about.
-    fn result(op: &Op, regs: &Registers<Self>) -> Self;
+    fn result(op: &Op, regs: &Registers<Self>, given: &Self::Given) -> Self;
+
+    /// How a conditional jump comes out, if that is known. The walk then follows no other way.
+    fn is_taken(_jump: &Op, _regs: &Registers<Self>, _given: &Self::Given) -> Option<bool> {
+        None
+    }
 
     /// Applies what one outcome of a conditional jump says about its operands.
     fn narrow(_jump: &Op, _is_taken: bool, _regs: &mut Registers<Self>) {}
 }
 
 impl Detail for () {
+    type Given = ();
+
     const UNSET: Self = ();
     const UNKNOWN: Self = ();
 
     fn join(self, _: Self) -> Self {}
 
-    fn result(_: &Op, _: &Registers<Self>) -> Self {}
+    fn result(_: &Op, _: &Registers<Self>, _: &()) -> Self {}
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,7 +122,7 @@ impl<D: Detail> State<D> {
         *self != before
     }
 
-    pub fn load(&self, op: &Op) -> Cell<D> {
+    pub fn load(&self, op: &Op, given: &D::Given) -> Cell<D> {
         let value = match self.regs[usize::from(op.src)].value {
             // The packet pointers are 32-bit fields.
             base if base.may_be_context() => Packet,
@@ -123,7 +133,7 @@ impl<D: Detail> State<D> {
                 exact,
             } if frame < self.stacks.len() => {
                 let slots = &self.stacks[frame];
-                let at = offset + i64::from(op.off);
+                let (at, exact) = place(op, offset, exact);
                 if exact {
                     return *slots.get(&at).unwrap_or(&Cell::SCALAR);
                 }
@@ -132,11 +142,11 @@ impl<D: Detail> State<D> {
             }
             _ => Other,
         };
-        self.result(op, value)
+        self.result(op, value, given)
     }
 
-    pub fn result(&self, op: &Op, value: Value) -> Cell<D> {
-        let detail = D::result(op, &self.regs);
+    pub fn result(&self, op: &Op, value: Value, given: &D::Given) -> Cell<D> {
+        let detail = D::result(op, &self.regs, given);
         Cell { value, detail }
     }
 
@@ -152,7 +162,7 @@ impl<D: Detail> State<D> {
         let Some(slots) = self.stacks.get_mut(frame) else {
             return;
         };
-        let at = offset + i64::from(op.off);
+        let (at, exact) = place(op, offset, exact);
         let cell = if op.width() == 8 { cell } else { Cell::SCALAR };
         if !exact {
             forget_numbers(slots, i64::MIN);
@@ -199,6 +209,12 @@ impl<D: Detail> State<D> {
 /// A pointer that isn't exact may have had a negative number added, so it can reach the whole frame.
 fn forget_numbers<D: Detail>(slots: &mut Slots<D>, from: i64) {
     for (_, slot) in slots.range_mut(from..) {
-        slot.detail = slot.detail.join(D::UNKNOWN);
+        *slot = slot.join(Cell::SCALAR);
     }
+}
+
+/// Where on the stack a load or store goes, and whether that is exact. A relocated offset isn't negative.
+fn place(op: &Op, base: i64, is_exact: bool) -> (i64, bool) {
+    op.offset()
+        .map_or((base, false), |offset| (base + i64::from(offset), is_exact))
 }

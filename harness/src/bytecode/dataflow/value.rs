@@ -123,11 +123,12 @@ impl Value {
     }
 
     /// The result of an ALU op, given what its two registers hold.
-    pub(super) fn arithmetic(op: &Op, dst: Self, src: Self) -> Self {
+    pub fn arithmetic(op: &Op, dst: Self, src: Self) -> Self {
         let src = if op.has_register_source() {
             src
         } else {
-            Constant(op.imm.into())
+            op.immediate()
+                .map_or(Scalar, |value| Constant(value.into()))
         };
         match (op.class(), op.operation(), src) {
             (k::BPF_ALU64, k::BPF_MOV, _) if op.off == 0 => src,

@@ -25,9 +25,21 @@ pub struct Visit<'v, D> {
     pub callers: &'v [usize],
 }
 
-pub fn walk<D: Detail>(code: &Code, mut visit: impl FnMut(Visit<D>)) -> Result<(), Refusal> {
+pub fn walk<D: Detail<Given = ()>>(
+    code: &Code,
+    visit: impl FnMut(Visit<D>),
+) -> Result<(), Refusal> {
+    walk_given(code, &(), visit)
+}
+
+pub fn walk_given<D: Detail>(
+    code: &Code,
+    given: &D::Given,
+    mut visit: impl FnMut(Visit<D>),
+) -> Result<(), Refusal> {
     let mut walk = Walk {
         code,
+        given,
         leaders: code.functions.iter().map(|f| f.leaders()).collect(),
         visit: &mut visit,
         callers: Vec::new(),
@@ -38,8 +50,9 @@ pub fn walk<D: Detail>(code: &Code, mut visit: impl FnMut(Visit<D>)) -> Result<(
     walk.function(0, entry).map(drop)
 }
 
-struct Walk<'w, D> {
+struct Walk<'w, D: Detail> {
     code: &'w Code,
+    given: &'w D::Given,
     leaders: Vec<BTreeSet<usize>>,
     visit: &'w mut dyn FnMut(Visit<D>),
     callers: Vec<usize>,
@@ -124,7 +137,13 @@ impl<D: Detail> Walk<'_, D> {
             if op.helper() == Some(k::BPF_FUNC_tail_call) {
                 blocks.flow(at, ops.len(), state.clone());
             }
-            if let Target::Op(to) = op.target {
+            let is_taken = op
+                .is_conditional_jump()
+                .then(|| D::is_taken(op, &state.regs, self.given))
+                .flatten();
+            if let Target::Op(to) = op.target
+                && is_taken != Some(false)
+            {
                 let mut taken = state.clone();
                 D::narrow(op, true, &mut taken.regs);
                 D::narrow(op, false, &mut state.regs);
@@ -134,7 +153,7 @@ impl<D: Detail> Walk<'_, D> {
                 blocks.flow(at, ops.len(), state);
                 break;
             }
-            if !op.falls_through() {
+            if !op.falls_through() || is_taken == Some(true) {
                 break;
             }
             if self.leaders[function].contains(&(at + 1)) {
@@ -152,16 +171,16 @@ impl<D: Detail> Walk<'_, D> {
         match op.class() {
             k::BPF_ALU | k::BPF_ALU64 => {
                 let value = Value::arithmetic(op, state.regs[dst].value, state.regs[src].value);
-                state.regs[dst] = state.result(op, value);
+                state.regs[dst] = state.result(op, value, self.given);
             }
-            k::BPF_LDX => state.regs[dst] = state.load(op),
+            k::BPF_LDX => state.regs[dst] = state.load(op, self.given),
             k::BPF_ST => state.store(op, Cell::unknown(Constant(op.imm.into()))),
-            k::BPF_STX if op.is_load_acquire() => state.regs[dst] = state.load(op),
+            k::BPF_STX if op.is_load_acquire() => state.regs[dst] = state.load(op, self.given),
             k::BPF_STX if matches!(op.atomic(), None | Some(k::BPF_STORE_REL)) => {
                 state.store(op, state.regs[src]);
             }
             k::BPF_STX => {
-                let fetched = state.result(op, Other);
+                let fetched = state.result(op, Other, self.given);
                 state.store(op, Cell::SCALAR);
                 match op.imm as u32 {
                     k::BPF_CMPXCHG => state.regs[0] = fetched,
@@ -172,11 +191,11 @@ impl<D: Detail> Walk<'_, D> {
             k::BPF_LD if op.is_wide() => {
                 let value = match (op.target, u32::from(op.src)) {
                     (Target::Function(index), _) => Callback(index),
-                    (_, 0) => Constant(op.wide_immediate()),
+                    (_, 0) => op.wide_constant().map_or(Scalar, Constant),
                     (_, k::BPF_PSEUDO_MAP_FD) => Map { fd: op.imm },
                     _ => Other,
                 };
-                state.regs[dst] = state.result(op, value);
+                state.regs[dst] = state.result(op, value, self.given);
             }
             k::BPF_LD => state.regs[..6].fill(Cell::SCALAR),
             _ if op.is_call() => return self.call(op, state),
@@ -197,7 +216,7 @@ impl<D: Detail> Walk<'_, D> {
             result = exit.regs[0];
             state.stacks = exit.stacks;
         } else {
-            result = state.result(op, Other);
+            result = state.result(op, Other, self.given);
             if op.helper() != Some(k::BPF_FUNC_map_lookup_elem) {
                 state.forget_what_arguments_point_at();
             }

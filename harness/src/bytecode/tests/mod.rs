@@ -6,6 +6,7 @@ use libbpf_sys as k;
 
 use super::adapter::{self, Margins};
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, Target, tc, xdp, xdp_md};
+use super::to_tc::Chain;
 use super::usage::{Reach, Usage};
 use super::{Code, Function, Shims, Symbols, coverage, fuzz, passthrough, to_tc, to_xdp};
 use crate::model::Family;
@@ -256,10 +257,9 @@ fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
     let mut went_back = 0;
     for seed in 0..300 {
         let code = Generator::program(seed);
-        let shims = Shims::default();
-        let mut translated = to_tc::translate(&code, &Symbols::default(), &shims, 0)
-            .unwrap()
-            .code;
+        let shims = Shims::idle();
+        let mut translated =
+            to_tc::translate(&code, &Symbols::default(), &shims, Chain::default()).unwrap();
         // XDP has no queue_mapping, so those that read the queue can't make the way back.
         let back = to_xdp::translate(&translated, &Symbols::default())
             .ok()
@@ -352,7 +352,8 @@ fn a_pointer_that_may_be_the_context_is_refused() {
         either,
         vec![op::load(k::BPF_W, R0, R1, 12), op::exit()],
     ]));
-    let refusal = to_tc::translate(&code, &Symbols::default(), &Shims::default(), 0).unwrap_err();
+    let refusal =
+        to_tc::translate(&code, &Symbols::default(), &Shims::idle(), Chain::default()).unwrap_err();
     assert!(refusal.reason.contains("may or may not be the context"));
 }
 

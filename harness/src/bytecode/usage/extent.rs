@@ -6,6 +6,9 @@ use super::interval::Interval;
 use crate::bytecode::dataflow::{Detail, Registers};
 use crate::bytecode::op::{Op, xdp_md};
 
+/// What a loader may put in an instruction: an offset, a size, a shift or an id.
+pub const RELOCATED: Interval = Interval::new(0, i32::MAX as i64);
+
 /// Each thing that a register may be. Any other pointer counts as an unknown number.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Extent {
@@ -46,7 +49,10 @@ impl Extent {
         if op.reads_source() {
             regs[usize::from(op.src)].detail
         } else {
-            Self::number(Interval::exactly(op.imm.into()))
+            Self::number(
+                op.immediate()
+                    .map_or(RELOCATED, |value| Interval::exactly(value.into())),
+            )
         }
     }
 
@@ -93,7 +99,7 @@ impl Extent {
                 is_end: true,
                 ..Self::UNSET
             },
-            _ if op.mode() == k::BPF_MEM => {
+            _ if op.mode() == k::BPF_MEM && op.offset().is_some() => {
                 Self::number(Interval::of_bits(8 * i32::from(op.width())))
             }
             _ => Self::UNKNOWN,
@@ -102,6 +108,8 @@ impl Extent {
 }
 
 impl Detail for Extent {
+    type Given = ();
+
     const UNSET: Self = Self {
         number: None,
         packet: None,
@@ -117,7 +125,7 @@ impl Detail for Extent {
         self.merge(other, Interval::widen)
     }
 
-    fn result(op: &Op, regs: &Registers<Self>) -> Self {
+    fn result(op: &Op, regs: &Registers<Self>, _: &()) -> Self {
         match op.class() {
             k::BPF_ALU | k::BPF_ALU64 => Self::arithmetic(
                 op,
@@ -125,8 +133,7 @@ impl Detail for Extent {
                 Self::operand(op, regs),
             ),
             k::BPF_LDX => Self::loaded(op, regs),
-            k::BPF_LD if op.src == 0 => Self::number(Interval::exactly(op.wide_immediate())),
-            _ => Self::UNKNOWN,
+            _ => Self::number(op.wide_constant().map_or(Interval::ANY, Interval::exactly)),
         }
     }
 

@@ -1,11 +1,12 @@
 //! Works out, without running it, what an XDP program does with a packet.
 
+mod context;
 mod extent;
-mod frames;
 mod interval;
 mod ipv4;
+mod layout;
+mod merging;
 mod packet;
-mod state;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::ipv4::{ETHER_TYPE_AT, IPV4_AS_LOADED};
 use super::op::Op;
 use super::{Code, Line, Refusal, Symbols};
+use crate::model::{Act, HookDifference};
 
 /// How far into the linear part a program may look.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,38 +29,6 @@ pub enum Reach {
 impl Reach {
     /// Room for a tunnel's headers and the inner ones. Drivers that copy only headers commonly copy this much.
     pub const HEADERS: Self = Self::Bytes(256);
-}
-
-/// Something that a program may do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Act {
-    Reads,
-    /// From a helper, from its pointers or from the IP header.
-    TakesLength,
-    /// What can differ between the packets of a flow: IP's length, id and checksum, and all behind the ports.
-    ReadsWhatVaries,
-    /// Behind the UDP header, or the fixed part of TCP's.
-    ReadsPayload,
-    ComparesWithVlanType,
-    WritesDestination,
-    WritesEtherType,
-    /// Behind the Ethernet header.
-    WritesNetworkData,
-    /// Anywhere, through a pointer or otherwise.
-    Writes,
-    GrowsHead,
-    ShrinksHead,
-    MovesTail,
-    Redirects,
-    JudgesMtu,
-    /// In a map or a global, or by sending an event.
-    Records,
-    /// Its path depends on a map or a global that it also writes.
-    DecidesByRecord,
-    Passes,
-    Bounces,
-    /// Returns anything but a pass.
-    Stops,
 }
 
 /// A call of `bpf_tail_call`, as far as its arguments are known.
@@ -88,15 +58,25 @@ impl Usage {
             packet::survey(code, symbols, &mut usage)?;
             verdicts::survey(code, &mut usage)?;
         }
-        state::survey(programs, &mut usage)?;
+        context::survey(programs, symbols, &mut usage)?;
+        usage.acts.insert(Act::Runs, None);
+        if usage.may(Act::ShrinksHead) && usage.may(Act::GrowsHead) {
+            let line = usage.acts[&Act::GrowsHead];
+            usage.acts.insert(Act::MovesHeadBothWays, line);
+        }
+        // Where all packets get one verdict, and nothing else happens, there is nothing to prove.
+        if !usage.meets(HookDifference::Gro) && usage.may(Act::Passes) && usage.may(Act::Stops) {
+            for code in programs {
+                if let Some(op) = merging::first_unproved(code, symbols)? {
+                    usage.note(Act::ReadsWhatVaries, &op);
+                }
+            }
+        }
         usage.ipv4_reach = usage.reach;
-        // A field that the loader relocates may turn out to be the EtherType.
-        let is_moved = |op: &Op| op.relocation.is_some() && !op.is_wide();
-        let has_moved_fields = programs.iter().any(|code| code.ops().any(is_moved));
-        if !(usage.may_change_ether_type() || usage.may(Act::Writes) && has_moved_fields) {
+        if !usage.may_change_ether_type() {
             let mut in_ipv4 = Self::of_nothing();
             for code in programs {
-                packet::survey(&ipv4::paths_of(code, symbols)?, symbols, &mut in_ipv4)?;
+                packet::survey(&ipv4::paths_of(code)?, symbols, &mut in_ipv4)?;
             }
             usage.ipv4_reach = usage.reach.min(in_ipv4.reach);
         }
@@ -117,9 +97,14 @@ impl Usage {
         self.acts.contains_key(&act)
     }
 
-    /// Whether generic XDP might class the skb anew after it.
-    pub fn may_change_ethernet_header(&self) -> bool {
-        self.may(Act::WritesDestination) || self.may_change_ether_type()
+    /// The first of that row's acts that the program may do.
+    pub fn cause_of(&self, difference: HookDifference) -> Option<Act> {
+        let mut acts = difference.row().acts.iter().copied();
+        acts.find(|&act| self.may(act))
+    }
+
+    pub fn meets(&self, difference: HookDifference) -> bool {
+        self.cause_of(difference).is_some()
     }
 
     /// Whether bytes 12 and 13 may be others than those it was given.

@@ -26,6 +26,8 @@ impl Verdicts {
 }
 
 impl Detail for Verdicts {
+    type Given = ();
+
     const UNSET: Self = Self {
         pass: false,
         bounce: false,
@@ -45,14 +47,14 @@ impl Detail for Verdicts {
         }
     }
 
-    fn result(op: &Op, regs: &Registers<Self>) -> Self {
+    fn result(op: &Op, regs: &Registers<Self>, _: &()) -> Self {
         let is_move = op.is_arithmetic() && op.operation() == k::BPF_MOV && op.off == 0;
         match op.helper() {
             Some(k::BPF_FUNC_redirect) => Self::of(xdp::REDIRECT),
             // The flags are the verdict for a key that isn't there.
             Some(k::BPF_FUNC_redirect_map) => Self::of(xdp::REDIRECT).join(regs[3].detail),
             _ if is_move && op.reads_source() => regs[usize::from(op.src)].detail,
-            _ if is_move => Self::of(op.imm),
+            _ if is_move => op.immediate().map_or(Self::UNKNOWN, Self::of),
             _ => Self::UNKNOWN,
         }
     }

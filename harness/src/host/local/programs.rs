@@ -11,14 +11,14 @@ use libbpf_sys as k;
 use super::deployed::Deployed;
 use crate::host::Attachment;
 use crate::machine::Cpus;
-use crate::model::{Common, Family, Form, Hook, PassKind, Point, Receiver, Side};
+use crate::model::{Common, DeviceTraits, Family, Form, Hook, PassKind, Point, Receiver, Side};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
 use crate::probe::audit::Auditor;
 use crate::probe::counter::Counter;
 use crate::program::{Linked, Variant};
 use crate::sys::bpf::{self, Program};
-use crate::testbed::{self, Device, Netns};
+use crate::testbed::{self, Device, Netns, Testbed};
 
 #[derive(Default)]
 pub struct Programs {
@@ -35,6 +35,8 @@ pub struct Programs {
     pub arrivals: Option<MapHandle>,
     /// Then a filter behind ours takes the tag off.
     has_vlan: bool,
+    /// Of the receiver where it is on this host. Both ends share an instance.
+    device: DeviceTraits,
 }
 
 /// What has an instance to itself. Arms of one form share their code and maps, so that neither can
@@ -83,10 +85,12 @@ struct Loaded {
 }
 
 impl Programs {
-    pub fn new(common: &Common, cpus: Cpus) -> Result<Self> {
+    pub fn new(common: &Common, cpus: Cpus, testbed: &Testbed) -> Result<Self> {
+        let device = testbed.receiver.as_ref().or(testbed.sender.as_ref());
         let mut programs = Self {
             measured_cpus: cpus.distinct(),
             has_vlan: common.framing.vlan.is_some(),
+            device: device.map_or(Ok(DeviceTraits::default()), Device::traits)?,
             ..Self::default()
         };
         if common.receiver == Receiver::Xsk {
@@ -113,6 +117,7 @@ impl Programs {
         let selection = work.selection(owner.version);
         let mut presets = work.presets.clone();
         presets.may_lack_names = owner.version == Version::Baseline;
+        presets.device = self.device;
         let cpus = &self.measured_cpus;
         Ok(place.insert(Deployed::new(
             selection,

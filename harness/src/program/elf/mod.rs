@@ -28,6 +28,7 @@ pub fn btf(bytes: &[u8]) -> Result<Option<&[u8]>> {
         .and_then(|section| section.data().ok()))
 }
 
+#[derive(Debug)]
 pub struct Global {
     pub name: String,
     pub section: String,

@@ -1,53 +1,68 @@
 //! An XDP program as an object for tc. This is the one rewrite: `export` saves its result, and `run`
 //! and `check` load it.
 
-mod departures;
-mod maps;
+mod manifest;
+mod shims;
+mod survey;
 mod write;
 
-pub use departures::Departure;
-pub use maps::{DeclaredMap, Pinning};
+pub use manifest::Manifest;
+pub use shims::{device_constants, shims};
+pub use survey::Survey;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 use libbpf_sys as k;
+use object::{Object as _, ObjectSymbol};
 
+use super::declared::{self, DeclaredMap};
 use super::elf::TailCall;
 use super::object::Entry;
-use super::unlinked::{self, Program, Unlinked};
+use super::unlinked::{Program, Unlinked};
 use super::{Object, Selection, elf};
 use crate::bytecode::adapter::{self, Margins, Pulled};
-use crate::bytecode::usage::{Act, Reach, Usage};
-use crate::bytecode::{Code, passthrough, to_tc};
-use crate::model::{Family, Pull};
+use crate::bytecode::to_tc::{self, Chain};
+use crate::bytecode::usage::{Reach, Usage};
+use crate::bytecode::{Code, passthrough};
+use crate::model::{Act, Family, HookDifference, Pull};
 
-/// The two section names that loaders take for tc. aya knows only the second.
-#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub enum Section {
-    Tc,
-    Classifier,
+/// The two section names that loaders take for tc. Scripts for cls_bpf name the first. aya attaches
+/// at TCX, and knows only the second.
+const TC: &str = "tc";
+const CLASSIFIER: &str = "classifier";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    pub pull: Pull,
+    pub prefers_tcx: bool,
+    /// Whether to go on where the table of differences refuses the program.
+    pub is_forced: bool,
+}
+
+impl Options {
+    pub fn pulling(pull: Pull) -> Self {
+        Self {
+            pull,
+            prefers_tcx: false,
+            is_forced: false,
+        }
+    }
 }
 
 pub struct Export {
     pub bytes: Vec<u8>,
-    pub caveats: BTreeSet<&'static str>,
+    pub manifest: Manifest,
     pub survey: Survey,
     /// How much the entry makes linear.
     pub pulled: Pulled,
-    /// Whether that is less than the program can read.
-    is_cut_short: bool,
     pub margins: Margins,
     /// The programs that are there for the entry to tail-call.
     pub stages: Vec<String>,
     /// The object's other programs, each with the refusal if it might have been a stage.
     pub left_out: Vec<(String, Option<String>)>,
-    pub maps: Vec<DeclaredMap>,
-    /// The names of the maps that the entry and each stage refer to.
-    map_names: BTreeMap<String, Vec<String>>,
-    /// Whether its code refers to a global variable.
-    pub has_globals: bool,
+    maps: Vec<DeclaredMap>,
     /// How the original might drop or change a packet, unless it provably can't.
     pub harm: Option<&'static str>,
 }
@@ -55,19 +70,10 @@ pub struct Export {
 impl Export {
     /// Fails if these slots lead from `entry` to a program that couldn't be rewritten.
     pub fn require_stages(&self, entry: &str, slots: &[TailCall]) -> Result<()> {
-        let mut reached = vec![entry];
-        let mut done = 0;
-        while let Some(&name) = reached.get(done) {
-            done += 1;
-            let mut left_out = self.left_out.iter();
-            if let Some((_, Some(refusal))) = left_out.find(|(other, _)| other == name) {
+        let reached = declared::reached(entry, slots, &self.maps);
+        for (name, refusal) in &self.left_out {
+            if let Some(refusal) = refusal.as_ref().filter(|_| reached.contains(&**name)) {
                 bail!("{refusal}");
-            }
-            let maps = self.map_names.get(name).map_or(&[][..], Vec::as_slice);
-            for slot in slots.iter().filter(|slot| maps.contains(&slot.map)) {
-                if !reached.contains(&slot.function.as_str()) {
-                    reached.push(&slot.function);
-                }
             }
         }
         Ok(())
@@ -84,86 +90,14 @@ impl Export {
     }
 }
 
-/// What a program and its stages do with a packet. A place is a file and a line, where the object has them.
-pub struct Survey {
-    pub reach: Reach,
-    pub reach_place: Option<String>,
-    acts: BTreeMap<Act, Option<String>>,
+/// `None` for a program that was written for tc, or that can't be rewritten.
+pub fn survey(selection: &Selection) -> Option<Survey> {
+    let export = for_tc(selection, Options::pulling(Pull::Needed)).ok()?;
+    Some(export.survey)
 }
 
-/// What goes wrong with an skb that GRO has made of several frames, the surest first.
-const BROKEN_BY_MERGING: [(Act, &str); 10] = [
-    (Act::GrowsHead, "resizes packets"),
-    (Act::ShrinksHead, "resizes packets"),
-    (Act::MovesTail, "resizes packets"),
-    (Act::WritesNetworkData, "edits packets"),
-    (Act::WritesEtherType, "edits packets"),
-    (
-        Act::JudgesMtu,
-        "has the kernel check packets against an MTU",
-    ),
-    (Act::Redirects, "redirects packets"),
-    (Act::TakesLength, "may read the packet's length"),
-    (Act::ReadsPayload, "may read the payload"),
-    (
-        Act::DecidesByRecord,
-        "acts on what it recorded of earlier packets",
-    ),
-];
-
-impl Survey {
-    /// `None` for a program that was written for tc, or that can't be rewritten.
-    pub fn of(selection: &Selection) -> Option<Self> {
-        let export = for_tc(selection, Pull::Needed, Section::Tc).ok()?;
-        Some(export.survey)
-    }
-
-    fn new(usage: &Usage, source: &Unlinked) -> Self {
-        let acts = usage.acts.iter();
-        Self {
-            reach: usage.reach,
-            reach_place: source.place(usage.reach_line),
-            acts: acts
-                .map(|(act, line)| (*act, source.place(*line)))
-                .collect(),
-        }
-    }
-
-    pub fn may(&self, act: Act) -> bool {
-        self.acts.contains_key(&act)
-    }
-
-    pub fn changes_packets(&self) -> bool {
-        let changes = [
-            Act::Writes,
-            Act::GrowsHead,
-            Act::ShrinksHead,
-            Act::MovesTail,
-        ];
-        changes.into_iter().any(|act| self.may(act))
-    }
-
-    pub fn reads_past_headers(&self) -> bool {
-        self.reach > Reach::HEADERS
-    }
-
-    /// What it does that a merged skb can break, if anything, as in "resizes packets (my.c:12)".
-    pub fn broken_by_merging(&self) -> Option<String> {
-        let found = BROKEN_BY_MERGING
-            .iter()
-            .find_map(|(act, what)| Some((*what, self.acts.get(act)?)));
-        let by_reach = ("may read the payload", &self.reach_place);
-        Some(
-            match found.or(self.reads_past_headers().then_some(by_reach))? {
-                (what, Some(place)) => format!("{what} ({place})"),
-                (what, None) => what.into(),
-            },
-        )
-    }
-}
-
-/// The result depends on nothing but the arguments. `section` is the entry's.
-pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Export> {
+/// The result depends on nothing but the arguments.
+pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
     let entry = &selection.function;
     ensure!(
         selection.written_for == Family::Xdp,
@@ -171,9 +105,17 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
     );
     elf::refuse_calls_to_programs(&selection.object.name, &selection.object.bytes)?;
     let mut source = Unlinked::new(&selection.object.bytes)?;
-    let (symbols, shims) = (source.symbols(), unlinked::shims()?);
-    let mut programs = vec![(section.into(), source.program(entry)?)];
+    let (symbols, shims) = (source.symbols(), shims()?);
+    let section = if options.prefers_tcx { CLASSIFIER } else { TC };
+    let mut programs = vec![(section, source.program(entry)?)];
     let makes_tail_calls = programs[0].1.code.calls_helper(k::BPF_FUNC_tail_call);
+    let admitted = |programs: &[&Code], selection: &Selection, source: &Unlinked| {
+        let usage = survey::usage(programs, selection, source)?;
+        if !options.is_forced {
+            survey::refuse(&usage, source)?;
+        }
+        anyhow::Ok(usage)
+    };
     let (mut stages, mut left_out) = (Vec::new(), Vec::new());
     let entries = &selection.object.entries;
     for other in entries.iter().filter(|other| other.name != *entry) {
@@ -183,8 +125,9 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
             continue;
         }
         let rewritable = source.program(&other.name).and_then(|program| {
-            to_tc::translate(&program.code, &symbols, &shims, 0)
+            to_tc::translate(&program.code, &symbols, &shims, Chain::default())
                 .map_err(|refusal| source.explain(&refusal))?;
+            admitted(&[&program.code], selection, &source)?;
             Ok(program)
         });
         match rewritable {
@@ -198,68 +141,90 @@ pub fn for_tc(selection: &Selection, pull: Pull, section: Section) -> Result<Exp
 
     let explain = |refusal| source.explain(&refusal);
     let originals: Vec<&Code> = programs.iter().map(|(_, program)| &program.code).collect();
-    // The stages have added their relocations.
-    let symbols = source.symbols();
-    let usage = Usage::of(&originals, &symbols).map_err(explain)?;
-    let names = [entry].into_iter().chain(&stages).cloned();
-    let map_names = names
-        .zip(originals.iter().map(|code| source.maps_in(code)))
-        .collect();
-    let maps = maps::declared(&source, &selection.object, &map_names, &usage);
-    let has_globals = originals
-        .iter()
-        .any(|code| code.ops().any(|op| source.refers_to_global(op)));
+    // What can't be forced is refused first.
+    to_tc::translate(originals[0], &symbols, &shims, Chain::default()).map_err(explain)?;
+    let mut usage = admitted(&originals, selection, &source)?;
+    let names = [entry].into_iter().chain(&stages).map(String::as_str);
+    let maps = declared::used_by(&selection.object, &names.collect_vec())?;
+    if !maps.is_empty() {
+        usage.acts.insert(Act::HasState, None);
+    }
     let harm = originals
         .iter()
         .find_map(|code| passthrough::possible_harm(code, Family::Xdp));
-    let pulled = what_to_pull(&usage, pull);
-    let mut caveats = BTreeSet::new();
+    let pulled = what_to_pull(&usage, options.pull);
+    let chain = Chain {
+        pulled: pulled.bytes,
+        moves_head_both_ways: usage.meets(HookDifference::RemovedBytes),
+    };
     for (_, Program { code, .. }) in &mut programs {
-        let translation =
-            to_tc::translate(code, &symbols, &shims, pulled.bytes).map_err(explain)?;
-        caveats.extend(translation.caveats);
-        *code = translation.code;
+        *code = to_tc::translate(code, &symbols, &shims, chain).map_err(explain)?;
     }
     let margins = adapter::adapt(&mut programs[0].1.code, &usage, pulled, &shims);
     for (_, Program { code, .. }) in &mut programs {
         *code = code.with_far_jumps_bridged();
     }
+    let survey = Survey::new(&usage, &source);
+    let slots = selection.declared_tail_calls()?;
+    let open = open_slots(&usage, &source, &maps, &slots);
+    let manifest = Manifest {
+        entry: entry.clone(),
+        prefers_tcx: options.prefers_tcx,
+        differences: survey.differences.clone(),
+        dropped_pins: selection.object.dropped_pins.clone(),
+        open_arrays: open.iter().map(|(map, _)| map.clone()).collect(),
+        only_candidate: only_candidate(&open, &stages, &slots),
+    };
     let export = Export {
-        bytes: write::object(&source, &programs)?,
-        caveats,
-        survey: Survey::new(&usage, &source),
+        bytes: write::object(&source, &programs, &manifest)?,
+        manifest,
+        survey,
         pulled,
-        is_cut_short: pull == Pull::Headers && usage.reach > Reach::HEADERS,
         margins,
         stages,
         left_out,
         maps,
-        map_names,
-        has_globals,
         harm,
     };
-    export.require_stages(entry, &selection.declared_tail_calls()?)?;
+    export.require_stages(entry, &slots)?;
     Ok(export)
 }
 
-/// The export of `original` that `candidate` is, if it is one, with whichever options.
-pub fn that_gave(candidate: &Selection, original: &Selection) -> Option<Export> {
-    if candidate.function != original.function {
-        return None;
+/// Each as its array and its index, if that is fixed.
+type OpenSlots = BTreeSet<(String, Option<u32>)>;
+
+/// Those that are tail-called, and that the source doesn't fill.
+fn open_slots(
+    usage: &Usage,
+    source: &Unlinked,
+    maps: &[DeclaredMap],
+    declared: &[TailCall],
+) -> OpenSlots {
+    let mut open = OpenSlots::new();
+    for map in maps.iter().filter(|map| map.is_program_array()) {
+        let symbol = source.file.symbol_by_name(&map.name);
+        let id = symbol.map(|symbol| symbol.index().0 as i32);
+        for call in &usage.tail_calls {
+            let fills_it = |slot: &TailCall| {
+                slot.map == map.name && call.index.is_none_or(|index| index == slot.index)
+            };
+            if (call.map.is_none() || call.map == id) && !declared.iter().any(fills_it) {
+                let index = call.index.or((map.max_entries == 1).then_some(0));
+                open.insert((map.name.clone(), index));
+            }
+        }
     }
-    let section = candidate
-        .object
-        .entry(&candidate.function)?
-        .section
-        .parse()
-        .ok()?;
-    [Pull::Needed, Pull::Everything, Pull::Headers]
-        .into_iter()
-        .find_map(|pull| {
-            let export = for_tc(original, pull, section).ok()?;
-            (export.selection(original).ok()?.object.bytes == candidate.object.bytes)
-                .then_some(export)
-        })
+    open
+}
+
+fn only_candidate(open: &OpenSlots, stages: &[String], declared: &[TailCall]) -> Option<TailCall> {
+    let is_spare = |stage: &&String| declared.iter().all(|slot| slot.function != **stage);
+    let (map, index) = open.iter().exactly_one().ok()?;
+    Some(TailCall {
+        map: map.clone(),
+        index: (*index)?,
+        function: stages.iter().filter(is_spare).exactly_one().ok()?.clone(),
+    })
 }
 
 /// IPv4 is spared only where the `cls_bpf` and `tcx` arms pull what the export does. Otherwise the
@@ -287,6 +252,6 @@ fn what_to_pull(usage: &Usage, pull: Pull) -> Pulled {
 fn section_for(stage: &Entry) -> &str {
     match elf::slot_in_section_name(&stage.section) {
         Some(_) => &stage.section,
-        None => Section::Classifier.into(),
+        None => CLASSIFIER,
     }
 }

@@ -20,6 +20,7 @@ use super::elf::{self, TailCall};
 use super::types::Types;
 use super::{Object, Shape};
 use crate::error::usage;
+use crate::model::DeviceTraits;
 use crate::record::Warning;
 use compile::Compiled;
 use encode::Place;
@@ -41,6 +42,8 @@ pub struct Presets {
     /// A path such as `config.port`, and its value.
     globals: Vec<(String, String)>,
     sources: Vec<Source>,
+    /// The maps that those name.
+    filled: BTreeSet<String>,
     /// About how many entries the sources make.
     pub entries: usize,
     pub tail_calls: Vec<TailCall>,
@@ -51,6 +54,8 @@ pub struct Presets {
     pub may_lack_names: bool,
     /// Gives each hash map the same seed, so that two of them make the same collisions.
     pub has_fixed_seeds: bool,
+    /// What an export is told of the device that it is for.
+    pub device: DeviceTraits,
     /// Every set-up fills its maps anew, and reading a large dump again would take long.
     #[serde(skip)]
     remembered: Arc<Mutex<Vec<Remembered>>>,
@@ -160,6 +165,11 @@ impl Presets {
     /// Reads it through, so that one that is damaged fails before anything is set up.
     fn add_source(&mut self, source: Source) -> Result<()> {
         source.each_statement(&mut |statement| {
+            if let Statement::Entry { map, .. } | Statement::Dumped { map, .. } = statement
+                && !self.filled.contains(map)
+            {
+                self.filled.insert(map.into());
+            }
             match statement {
                 Statement::Global { path, value } => self.globals.push((path.into(), value.into())),
                 Statement::Entry { key, .. } => {
@@ -175,6 +185,11 @@ impl Presets {
         })?;
         self.sources.push(source);
         Ok(())
+    }
+
+    /// Whether it has an entry or a tail call for this map.
+    pub fn fills(&self, map: &str) -> bool {
+        self.filled.contains(map) || self.tail_calls.iter().any(|call| call.map == map)
     }
 
     /// Puts numbers in place of `@redirect` and `@last_cpu`.
@@ -216,6 +231,15 @@ impl Presets {
 
     /// A field that is set leaves the rest of its global as the source has it.
     pub(super) fn globals_for(&self, object: &Object) -> Result<Globals> {
+        self.globals_from(object, |global| global.initial_value(&object.bytes))
+    }
+
+    /// The same, where each global has this value so far.
+    pub(super) fn globals_from(
+        &self,
+        object: &Object,
+        value_of: impl Fn(&elf::Global) -> Result<Vec<u8>>,
+    ) -> Result<Globals> {
         let mut globals = Globals::default();
         if self.globals.is_empty() {
             return Ok(globals);
@@ -249,7 +273,7 @@ impl Presets {
             let of = types.of_global(&global.name, global.size);
             let (_, bytes) = changed
                 .entry(&global.name)
-                .or_insert((global, global.initial_value(&object.bytes)?));
+                .or_insert((global, value_of(global)?));
             let value = self.expand(value);
             let set = match &path[global.name.len()..] {
                 "" => {

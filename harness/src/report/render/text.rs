@@ -94,13 +94,12 @@ fn aligned(facts: &[(String, String)]) -> Vec<String> {
 /// With a backslash at the end of each line but the last. A word that is too long for a line overruns it.
 fn continued(command: &Command) -> Vec<String> {
     const BACKSLASH: &str = " \\";
-    const STARTS_OF_CLAUSES: [&str; 3] = ["&&", "then", "else"];
     let is_long = command.to_string().len() + "$ ".len() > WIDTH;
     let mut lines = Vec::new();
     let mut line = "$".to_string();
     for (index, word) in command.words().iter().enumerate() {
         let is_full = line.len() + 1 + word.len() + BACKSLASH.len() > WIDTH;
-        if is_long && index > 0 && (is_full || STARTS_OF_CLAUSES.contains(&word.as_str())) {
+        if is_long && index > 0 && is_full {
             lines.push(line + BACKSLASH);
             line = "   ".into();
         }

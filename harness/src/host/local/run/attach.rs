@@ -130,6 +130,7 @@ impl RunSetUp {
                 .caveats
                 .iter()
                 .map(|caveat| caveat.to_string())
+                .chain(instance.differences.iter().map(ToString::to_string))
                 .collect(),
             warnings: deployed.warnings.clone(),
             ..Attached::default()

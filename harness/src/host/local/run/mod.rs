@@ -103,7 +103,7 @@ impl RunSetUp {
             attachments: UndoStack::default(),
             xdp_offloads: UndoStack::default(),
             flow: None,
-            programs: Programs::new(&common, cpus)?,
+            programs: Programs::new(&common, cpus, &link.testbed)?,
             probe: Probe::new(work.has_filter())?,
             counter,
             resetting_points,
@@ -126,7 +126,7 @@ impl RunSetUp {
     pub fn renew(&mut self) -> Result<()> {
         self.detach()?;
         self.flow = None;
-        self.programs = Programs::new(&self.work.common, self.link.cpus)?;
+        self.programs = Programs::new(&self.work.common, self.link.cpus, &self.link.testbed)?;
         self.probe = Probe::new(self.work.has_filter())?;
         self.audit = None;
         self.link.renew(|| private_testbed(&self.work))

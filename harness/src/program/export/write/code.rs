@@ -95,13 +95,10 @@ impl Writer<'_> {
         original: Option<SymbolIndex>,
         name: &str,
     ) -> Result<Placed> {
-        let section = *self
-            .code_sections
-            .entry(section_name.into())
-            .or_insert_with(|| {
-                self.out
-                    .add_section(Vec::new(), section_name.into(), SectionKind::Text)
-            });
+        let section = *self.sections.entry(section_name.into()).or_insert_with(|| {
+            self.out
+                .add_section(Vec::new(), section_name.into(), SectionKind::Text)
+        });
         let size = insns * INSN_BYTES;
         let offset = self
             .out
@@ -186,6 +183,9 @@ impl Writer<'_> {
             } else if let Some((symbol, original)) = relocation.symbol {
                 insn = original;
                 Some(self.refer_to(symbol)?)
+            } else if op.is_wide() && op.src != 0 {
+                (insn.regs, insn.imm) = (op.dst, 0);
+                Some(self.own_symbol(op.imm)?)
             } else {
                 None
             };

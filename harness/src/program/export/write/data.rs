@@ -40,6 +40,7 @@ impl Writer<'_> {
             } else {
                 self.out.append_section_data(id, section.data()?, ALIGNMENT);
             }
+            self.sections.insert(section.name()?.into(), id);
             copied.push((section.index(), id));
         }
         for original in self.source.file.symbols() {

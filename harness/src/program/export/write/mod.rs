@@ -2,6 +2,7 @@
 
 mod code;
 mod data;
+mod own;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -13,6 +14,7 @@ use object::{
     SymbolFlags, SymbolIndex, SymbolKind, SymbolScope,
 };
 
+use super::manifest::{self, Manifest};
 use crate::bytecode::op::Op;
 use crate::program::elf::DAMAGED;
 use crate::program::elf::btf_ext::BtfExt;
@@ -36,7 +38,9 @@ struct Writer<'w> {
     out: write::Object<'static>,
     btf: Btf,
     ext: BtfExt,
-    code_sections: BTreeMap<String, SectionId>,
+    manifest: &'w Manifest,
+    sections: BTreeMap<String, SectionId>,
+    own_symbols: BTreeMap<i32, SymbolId>,
     symbols: HashMap<SymbolIndex, SymbolId>,
     used_externs: BTreeSet<usize>,
     /// Each subprogram as it was first written, with its callees' symbols.
@@ -47,7 +51,11 @@ struct Writer<'w> {
 type Outline = Vec<(Op, Option<SymbolIndex>)>;
 
 /// Each program comes with the name of its section.
-pub fn object(source: &Unlinked, programs: &[(&str, Program)]) -> Result<Vec<u8>> {
+pub fn object(
+    source: &Unlinked,
+    programs: &[(&str, Program)],
+    manifest: &Manifest,
+) -> Result<Vec<u8>> {
     let mut btf = match &source.btf {
         Some(btf) => Btf::parse(&btf.to_bytes())?,
         None => Btf::empty()?,
@@ -59,7 +67,9 @@ pub fn object(source: &Unlinked, programs: &[(&str, Program)]) -> Result<Vec<u8>
         out: write::Object::new(BinaryFormat::Elf, Architecture::Bpf, Endianness::Little),
         btf,
         ext: BtfExt::default(),
-        code_sections: BTreeMap::new(),
+        manifest,
+        sections: BTreeMap::new(),
+        own_symbols: BTreeMap::new(),
         symbols: HashMap::new(),
         used_externs: BTreeSet::new(),
         written: HashMap::new(),
@@ -71,13 +81,13 @@ pub fn object(source: &Unlinked, programs: &[(&str, Program)]) -> Result<Vec<u8>
     }
     writer.copy_data_relocations(&data_sections)?;
     writer.weaken_unused_externs();
-    for (name, bytes) in [
-        (".BTF", writer.btf.to_bytes()),
-        (".BTF.ext", writer.ext.to_bytes()),
+    let string_table = SectionKind::Elf(object::elf::SHT_STRTAB);
+    for (name, kind, bytes) in [
+        (".BTF", SectionKind::Other, writer.btf.to_bytes()),
+        (".BTF.ext", SectionKind::Other, writer.ext.to_bytes()),
+        (manifest::SECTION, string_table, manifest.to_bytes()?),
     ] {
-        let section = writer
-            .out
-            .add_section(Vec::new(), name.into(), SectionKind::Other);
+        let section = writer.out.add_section(Vec::new(), name.into(), kind);
         writer.out.append_section_data(section, &bytes, 4);
     }
     Ok(writer.out.write()?)

@@ -1,5 +1,7 @@
 //! BTF, read through libbpf-rs and edited through libbpf, since libbpf-rs can't edit it.
 
+mod variables;
+
 use std::ffi::{CStr, CString, OsStr};
 use std::io::Write;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -131,6 +133,23 @@ impl Btf {
         Some(text(self.underlying(parameter.ty)?.name()))
     }
 
+    pub fn parameter_count(&self, function: &str) -> Option<usize> {
+        let prototype = self.underlying(self.find(BtfKind::Func, function)?)?;
+        Some(FuncProto::try_from(prototype).ok()?.len())
+    }
+
+    pub fn is_volatile(&self, variable: &str) -> bool {
+        let variable = self
+            .find(BtfKind::Var, variable)
+            .and_then(|id| self.get(id));
+        let contained = |found: &BtfType<'_>| match Array::try_from(*found) {
+            Ok(array) => self.get(array.ty()),
+            Err(_) => self.get(found.next_type()?.type_id()),
+        };
+        let mut chain = std::iter::successors(variable, contained).take(DEEPEST);
+        chain.any(|found| found.kind() == BtfKind::Volatile)
+    }
+
     /// The struct `name`, or that of the variable `name`.
     fn structure(&self, kind: BtfKind, name: &str) -> Option<Struct<'_>> {
         self.underlying(self.find(kind, name)?)?.try_into().ok()
@@ -161,6 +180,16 @@ impl Btf {
         let pointer = self.get(self.member(BtfKind::Var, map, field)?.ty)?;
         let array = Array::try_from(pointer.next_type()?).ok()?;
         array.capacity().try_into().ok()
+    }
+
+    /// The size of the type that it gives with `__type(field, ...)`, which declares a pointer to that.
+    pub fn map_type_size(&self, map: &str, field: &str) -> Option<u32> {
+        let pointer = self.get(self.member(BtfKind::Var, map, field)?.ty)?;
+        let id = pointer.next_type()?.type_id();
+        // SAFETY: the BTF is live, and libbpf checks the id.
+        unsafe { k::btf__resolve_size(self.raw(), id.into()) }
+            .try_into()
+            .ok()
     }
 
     /// Makes a map's definition say `__uint(field, 0)`. Returns whether it had that field.

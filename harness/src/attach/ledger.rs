@@ -1,0 +1,152 @@
+//! The exports on a device, and the changes that were made to it for them.
+//!
+//! The file lies beside the device's journal, whose lock guards it too. While `attach` works, its
+//! changes are in the journal, so that a kill leaves them to be undone. They move here at its end.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::pins::Folder;
+use crate::files::Destination;
+use crate::testbed::{self, Change, Device, Netns};
+
+const FOLDER: &str = "attached";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Attachment {
+    /// Of the object. It is the filter's handle too.
+    pub checksum: u32,
+    pub function: String,
+    /// The object's absolute path.
+    pub file: String,
+    pub program_id: u32,
+    /// Its name in bpffs.
+    pub folder: String,
+    pub needs_off: Vec<String>,
+    pub is_complete: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ledger {
+    #[serde(skip)]
+    path: PathBuf,
+    pub attachments: Vec<Attachment>,
+    /// Each with the index of the device, which may be one below this one.
+    pub changes: Vec<(u32, Change)>,
+}
+
+impl Ledger {
+    pub fn of(device: &Device) -> Result<Self> {
+        let name = format!("{}-{}", device.netns.cookie()?, device.ifindex);
+        Self::read(&testbed::journal_folder().join(FOLDER).join(name))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let cant = || format!("can't read {}", path.display());
+        let ledger = if path.exists() {
+            serde_json::from_slice(&fs::read(path).with_context(cant)?).with_context(cant)?
+        } else {
+            Self::default()
+        };
+        Ok(Self {
+            path: path.into(),
+            ..ledger
+        })
+    }
+
+    pub fn save(&self) -> Result<()> {
+        if self.attachments.is_empty() && self.changes.is_empty() {
+            return Ok(fs::remove_file(&self.path).or_else(|error| {
+                if self.path.exists() {
+                    Err(error)
+                } else {
+                    Ok(())
+                }
+            })?);
+        }
+        fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
+        Destination::new(&self.path)?.write(&serde_json::to_vec(self)?)
+    }
+
+    /// Takes that export off, and undoes the changes that no other needs. Says what it undid.
+    pub fn remove(&mut self, device: &Device, checksum: u32) -> Result<Vec<String>> {
+        let Some(at) = self
+            .attachments
+            .iter()
+            .position(|known| known.checksum == checksum)
+        else {
+            return Ok(Vec::new());
+        };
+        let gone = self.attachments.remove(at);
+        // The filter goes before the pins, so that it never runs with an empty program array.
+        let filter = Change::FirstFilter { handle: checksum };
+        device.undo_on(device.ifindex, &filter)?;
+        self.changes.retain(|(_, change)| *change != filter);
+        Folder::new(&gone.folder).remove()?;
+        ensure!(
+            gone.is_gone_from(device)?,
+            "something else holds the link of {} (program {}) open or pinned. If it was attached in another mount \
+             namespace, detach it there",
+            gone.function,
+            gone.program_id
+        );
+
+        let is_needed = |feature: &String| {
+            let mut others = self.attachments.iter();
+            others.any(|other| other.needs_off.contains(feature))
+        };
+        let (mut steps, mut kept) = (Vec::new(), Vec::new());
+        for (ifindex, change) in std::mem::take(&mut self.changes).into_iter().rev() {
+            let stays = match &change {
+                Change::Features { were } => were.keys().any(is_needed),
+                _ => !self.attachments.is_empty(),
+            };
+            if stays {
+                kept.insert(0, (ifindex, change));
+            } else {
+                steps.extend(device.undo_on(ifindex, &change)?);
+            }
+        }
+        self.changes = kept;
+        self.save()?;
+        Ok(steps)
+    }
+
+    /// A device takes its filters along when it goes, but not the pins.
+    pub fn forget_deleted_devices(netns: &std::sync::Arc<Netns>) -> Result<()> {
+        let folder = testbed::journal_folder().join(FOLDER);
+        let prefix = format!("{}-", netns.cookie()?);
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let ifindex = name
+                .strip_prefix(&prefix)
+                .and_then(|rest| rest.parse().ok());
+            if let Some(ifindex) = ifindex
+                && Device::unless_gone(netns, ifindex)?.is_none()
+            {
+                for attachment in Self::read(&entry.path())?.attachments {
+                    Folder::new(&attachment.folder).remove()?;
+                }
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Attachment {
+    /// The kernel releases a link some time after its last pin is removed.
+    fn is_gone_from(&self, device: &Device) -> Result<bool> {
+        const STEP: std::time::Duration = std::time::Duration::from_millis(10);
+        for _ in 0..500 {
+            if !device.tc_programs()?.contains(&self.program_id) {
+                return Ok(true);
+            }
+            std::thread::sleep(STEP);
+        }
+        Ok(false)
+    }
+}

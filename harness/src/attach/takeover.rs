@@ -1,0 +1,360 @@
+//! Decides where each of an export's maps comes from: the original, a pin, or the object.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+
+use super::original::{Original, slots_of};
+use super::pins;
+use crate::program::declared::{self, DeclaredMap, Definition};
+use crate::program::elf::TailCall;
+use crate::program::export::Manifest;
+use crate::program::{Presets, Selection};
+use crate::sys::bpf::{self, FIRST_KEY, options};
+use crate::sys::loaded::{LoadedProgram, kernel_name, map_id};
+
+pub struct Request<'a> {
+    pub manifest: &'a Manifest,
+    /// Those of the entry and of all its stages.
+    pub maps: &'a [DeclaredMap],
+    pub original: Option<&'a Original>,
+    pub is_forced: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Shared,
+    /// Constants, and the maps that the kernel ties to XDP or to tc for good.
+    Copied,
+    Object,
+}
+
+#[derive(Default)]
+pub struct Takeover {
+    /// Of the maps that the entry can come to use.
+    pub sources: BTreeMap<String, Source>,
+    /// Those that exist already, for the export to use.
+    pub existing: BTreeMap<String, MapHandle>,
+    /// Those that the source fills, and that are empty in the original.
+    pub emptied_slots: Vec<TailCall>,
+    /// The one that was filled with the only candidate.
+    pub inferred: Option<TailCall>,
+    /// The pins by name that are to be the export's, each with its map's name.
+    pub pins: Vec<(PathBuf, String)>,
+}
+
+/// A map that is in use already.
+struct Live<'a> {
+    handle: MapHandle,
+    user: Option<&'a LoadedProgram>,
+}
+
+impl Request<'_> {
+    /// Writes the original's constants into `selection`, and its tail calls into `presets`.
+    pub fn plan(&self, selection: &mut Selection, presets: &mut Presets) -> Result<Takeover> {
+        let mut takeover = Takeover::default();
+        let mut slots = selection.declared_tail_calls()?;
+        let given = presets.tail_calls.clone();
+        // Each program array that is settled can lead to more programs, and so to more maps.
+        loop {
+            let all_slots = [&slots[..], &given].concat();
+            let reached = declared::reached(&selection.function, &all_slots, self.maps);
+            let is_due = |map: &&DeclaredMap| {
+                !takeover.sources.contains_key(&map.name)
+                    && map.users.iter().any(|user| reached.contains(&**user))
+            };
+            let Some(map) = self.maps.iter().find(is_due) else {
+                break;
+            };
+            let live = match self.find(map) {
+                Err(_) if self.is_forced => None,
+                found => found.with_context(|| {
+                    format!(
+                        "{} can't be taken over, and only --force starts it afresh",
+                        map.name
+                    )
+                })?,
+            };
+            let source = match &live {
+                Some(live) if map.is_program_array() => {
+                    takeover
+                        .emptied_slots
+                        .extend(slots.extract_if(.., |slot| slot.map == map.name));
+                    slots.extend(self.stages_in(map, &live.handle, selection, &given)?);
+                    presets
+                        .map_sizes
+                        .push((map.name.clone(), live.handle.max_entries()));
+                    Source::Copied
+                }
+                Some(live) if map.is_constant() => {
+                    copy_constants(map, &live.handle, selection)?;
+                    Source::Copied
+                }
+                Some(live) => self.use_existing(map, live, &mut takeover)?,
+                None => {
+                    let candidate = self.manifest.only_candidate.clone();
+                    let candidate =
+                        candidate.filter(|slot| slot.map == map.name && !presets.fills(&map.name));
+                    if candidate.is_none() && !self.is_forced {
+                        self.require_fit_to_start(map, presets, &slots)?;
+                    }
+                    takeover.inferred = takeover.inferred.or(candidate.clone());
+                    slots.extend(candidate);
+                    Source::Object
+                }
+            };
+            if self.is_pinned(map) {
+                let paths = pins::to_claim(
+                    &map.name,
+                    live.as_ref().map(|live| &live.handle),
+                    source == Source::Copied,
+                )?;
+                takeover
+                    .pins
+                    .extend(paths.into_iter().map(|path| (path, map.name.clone())));
+            }
+            takeover.sources.insert(map.name.clone(), source);
+        }
+        presets.tail_calls = [slots, given].concat();
+        let is_filled = |empty: &TailCall| {
+            let mut slots = presets.tail_calls.iter();
+            slots.any(|slot| (&slot.map, slot.index) == (&empty.map, empty.index))
+        };
+        takeover.emptied_slots.retain(|slot| !is_filled(slot));
+        Ok(takeover)
+    }
+
+    fn is_pinned(&self, map: &DeclaredMap) -> bool {
+        map.is_pinned_by_name || self.manifest.dropped_pins.contains(&map.name)
+    }
+
+    fn find(&self, map: &DeclaredMap) -> Result<Option<Live<'_>>> {
+        let pinned = if self.is_pinned(map) {
+            pins::maps_named(&map.name)?
+        } else {
+            Vec::new()
+        };
+        // An export on another device has taken the name over, and its control plane goes by that.
+        let of_an_export = pinned
+            .iter()
+            .find(|pin| pin.is_an_exports && map.is_devmap());
+        let live = match (self.original, of_an_export, &pinned[..]) {
+            (Some(original), None, _) => self.in_original(map, original, &pinned)?,
+            (_, None, []) => return Ok(None),
+            (_, _, pinned) => {
+                let pins = of_an_export.map_or(pinned.iter().collect(), |pin| vec![pin]);
+                ensure!(
+                    pins.iter().map(|pin| pin.id).all_equal(),
+                    "{} hold different maps, and --maps-from must say which is meant",
+                    pins.iter().map(|pin| pin.path.display()).join(" and ")
+                );
+                Live {
+                    handle: MapHandle::try_from(&pins[0].handle)?,
+                    user: None,
+                }
+            }
+        };
+        let (theirs, own) = (definition(&live.handle), map.definition);
+        ensure!(
+            theirs == own,
+            "it is {own} here, and {theirs} in the kernel"
+        );
+        require_same_globals(map, &live)?;
+        Ok(Some(live))
+    }
+
+    fn in_original<'o>(
+        &self,
+        map: &DeclaredMap,
+        original: &'o Original,
+        pinned: &[pins::Pinned],
+    ) -> Result<Live<'o>> {
+        let mut candidates = original.maps_named_like(map)?;
+        if candidates.len() > 1 {
+            candidates.retain(|(_, live)| definition(live) == map.definition);
+        }
+        let is_alike = |other: &&DeclaredMap| {
+            kernel_name(&other.name) == kernel_name(&map.name) && other.definition == map.definition
+        };
+        let alike = self.maps.iter().filter(is_alike).collect_vec();
+        let program = &original.entry().name;
+        ensure!(!candidates.is_empty(), "{program} has no such map");
+        if alike.len() > 1 || candidates.len() > 1 {
+            candidates.retain(|(_, live)| {
+                pinned
+                    .iter()
+                    .any(|pin| map_id(live).is_ok_and(|id| id == pin.id))
+            });
+        }
+        let (user, handle) = candidates.into_iter().exactly_one().map_err(|_| {
+            anyhow!(
+                "the kernel keeps only {} of its name, and that fits several maps of {program}",
+                kernel_name(&map.name)
+            )
+        })?;
+        Ok(Live {
+            handle: MapHandle::try_from(handle)?,
+            user: Some(user),
+        })
+    }
+
+    fn use_existing(
+        &self,
+        map: &DeclaredMap,
+        live: &Live,
+        takeover: &mut Takeover,
+    ) -> Result<Source> {
+        let is_of_xdp = match live.user {
+            Some(user) => user.is_xdp,
+            None => !pins::is_an_exports(&map.name, &live.handle)?,
+        };
+        let (handle, source) = if map.is_devmap() && is_of_xdp {
+            (self.copy_devmap(map, &live.handle)?, Source::Copied)
+        } else {
+            (MapHandle::try_from(&live.handle)?, Source::Shared)
+        };
+        takeover.existing.insert(map.name.clone(), handle);
+        Ok(source)
+    }
+
+    fn copy_devmap(&self, map: &DeclaredMap, live: &MapHandle) -> Result<MapHandle> {
+        const IFINDEX_BYTES: usize = 4;
+        let copy = MapHandle::create(
+            live.map_type(),
+            Some(kernel_name(&map.name)),
+            live.key_size(),
+            live.value_size(),
+            live.max_entries(),
+            &options!(bpf_map_create_opts {}),
+        )?;
+        for key in live.keys() {
+            let Some(mut entry) = live.lookup(&key, MapFlags::ANY)? else {
+                continue;
+            };
+            let slot = format!(
+                "{}[{}]",
+                map.name,
+                bytemuck::pod_read_unaligned::<u32>(&key)
+            );
+            ensure!(
+                self.is_forced || entry[IFINDEX_BYTES..].iter().all(|&byte| byte == 0),
+                "{slot} has a program, which tc can't run. --force takes the entry without it"
+            );
+            entry[IFINDEX_BYTES..].fill(0);
+            bpf::update(&copy, &key, &entry).with_context(|| format!("copying {slot}"))?;
+        }
+        Ok(copy)
+    }
+
+    /// The export's stage for each program in the array, but for the slots that are `given`.
+    fn stages_in(
+        &self,
+        map: &DeclaredMap,
+        live: &MapHandle,
+        selection: &Selection,
+        given: &[TailCall],
+    ) -> Result<Vec<TailCall>> {
+        let mut slots = Vec::new();
+        for (index, id) in slots_of(live)? {
+            if given
+                .iter()
+                .any(|slot| slot.map == map.name && slot.index == index)
+            {
+                continue;
+            }
+            let program = LoadedProgram::with_id(id)?;
+            let stages = selection.object.entries.iter();
+            match stages
+                .filter(|stage| program.is_named(&stage.name))
+                .exactly_one()
+            {
+                Ok(stage) => slots.push(TailCall {
+                    map: map.name.clone(),
+                    index,
+                    function: stage.name.clone(),
+                }),
+                Err(_) if self.is_forced => {}
+                Err(_) => bail!(
+                    "{}[{index}] holds {} (id {id}), and the export has no one stage of that name. \
+                     Name a stage with --tail-call, or give --force to leave the slot empty",
+                    map.name,
+                    program.name
+                ),
+            }
+        }
+        Ok(slots)
+    }
+
+    /// For a map that nothing has been found for.
+    fn require_fit_to_start(
+        &self,
+        map: &DeclaredMap,
+        presets: &Presets,
+        slots: &[TailCall],
+    ) -> Result<()> {
+        let name = &map.name;
+        let is_filled = presets.fills(name);
+        ensure!(
+            is_filled || !self.manifest.open_arrays.contains(name),
+            "the source doesn't say what goes in {name}. Give --tail-call '{name}[INDEX]=FUNCTION' for each slot, \
+             or --force to leave them empty"
+        );
+        ensure!(
+            is_filled || !self.is_pinned(map) || slots.iter().any(|slot| slot.map == *name),
+            "{name} is pinned by name, and is in none of {}. Name the program that has it with --maps-from, \
+             fill it with --map or --map-file, or give --force to start it empty",
+            pins::FOLDERS.join(", ")
+        );
+        ensure!(
+            !map.lacks_size(),
+            "the source leaves the size of {name} to its loader. Attach while the original is on the device, \
+             or name that with --maps-from"
+        );
+        Ok(())
+    }
+}
+
+fn definition(map: &MapHandle) -> Definition {
+    Definition {
+        map_type: map.map_type().into(),
+        key_bytes: map.key_size(),
+        value_bytes: map.value_size(),
+    }
+}
+
+/// A section of the same size may be of another version, with other variables.
+fn require_same_globals(map: &DeclaredMap, live: &Live) -> Result<()> {
+    let btf = live.user.and_then(|user| user.btf.as_ref());
+    let theirs = btf.map_or(Vec::new(), |btf| btf.variables_in(&map.name));
+    for global in &map.globals {
+        let own = global.offset..global.offset + global.size;
+        let overlapping = theirs
+            .iter()
+            .filter(|(_, bytes)| bytes.start < own.end && own.start < bytes.end);
+        let overlapping: BTreeSet<_> = overlapping
+            .map(|(name, bytes)| (name, bytes.start, bytes.end))
+            .collect();
+        ensure!(
+            overlapping.is_empty() || overlapping.contains(&(&global.name, own.start, own.end)),
+            "the loaded program has another global where the export has {}",
+            global.name
+        );
+    }
+    Ok(())
+}
+
+/// They are copied so that `--set` can change them.
+fn copy_constants(map: &DeclaredMap, live: &MapHandle, selection: &mut Selection) -> Result<()> {
+    let values = live.lookup(&FIRST_KEY, MapFlags::ANY)?.unwrap_or_default();
+    for global in &map.globals {
+        let value = values.get(global.offset..global.offset + global.size);
+        let value = value.with_context(|| format!("{} lies outside {}", global.name, map.name))?;
+        selection
+            .object
+            .overwrite(&map.name, global.offset, value)?;
+    }
+    Ok(())
+}

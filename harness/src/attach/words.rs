@@ -1,0 +1,146 @@
+//! What `attach` and `detach` print.
+
+use std::path::Path;
+
+use anyhow::Result;
+use rtnetlink::packet_route::link::XdpAttached;
+
+use super::original::xdp_program;
+use super::takeover::Source;
+use super::{Changed, Loaded};
+use crate::model::HookDifference;
+use crate::program::elf::TailCall;
+use crate::report::document::{Block, Document};
+use crate::report::numbers::as_list;
+use crate::shell::Command;
+use crate::testbed::Device;
+
+pub(super) fn of_attached(device: &Device, loaded: &Loaded, changed: &Changed) -> Result<Document> {
+    let (function, name) = (&loaded.selection.function, &device.name);
+    let hook = if changed.is_at_tcx { "TCX" } else { "cls_bpf" };
+    let mut done = vec![format!(
+        "Attached {function} to {name}, first at {hook}, as program {}.",
+        loaded.program.id
+    )];
+    if changed.replaced_an_earlier {
+        done.push("It replaces the earlier export from that file.".into());
+    }
+    if !changed.turned_off.is_empty() {
+        let features: Vec<String> = changed.turned_off.iter().map(|&name| name.into()).collect();
+        done.push(format!("Turned off {}.", as_list(&features)));
+    }
+    if loaded
+        .manifest
+        .differences
+        .contains_key(&HookDifference::VlanTags)
+    {
+        let traits = device.traits()?;
+        let tags = match (traits.strips_8021q, traits.strips_8021ad) {
+            (false, false) => "every VLAN tag in the frame",
+            (true, true) => "no outer VLAN tag",
+            (true, false) => "an outer VLAN tag only if it is 802.1ad",
+            (false, true) => "an outer VLAN tag only if it is 802.1Q",
+        };
+        done.push(format!("Like XDP on this device, it sees {tags}."));
+    }
+    let mut document = Document::new("hookbench attach");
+    document.push(Block::Paragraph(done.join(" ")));
+    document.push(Block::Facts(about_maps(loaded, changed)));
+
+    if let Some((mode, id)) = device.xdp_program()?
+        && let Some(other) = xdp_program(device)?
+    {
+        if loaded
+            .original
+            .as_ref()
+            .is_some_and(|original| original.entry().id == id)
+        {
+            document.push(Block::Paragraph(
+                "The original is still attached, so a packet that it passes meets the program twice. \
+                 Stop its loader now or, if `ip` attached it:"
+                    .into(),
+            ));
+            let mode = if mode == XdpAttached::SocketBuffer {
+                "xdpgeneric"
+            } else {
+                "xdp"
+            };
+            document.push(Block::Command(Command::new(
+                "sudo ip link set dev {} {} off",
+                &[name, &mode],
+            )));
+        } else {
+            let text = format!("The XDP program {} (id {id}) runs before it.", other.name);
+            document.push(Block::Paragraph(text));
+        }
+    }
+    document.extend(
+        loaded
+            .instance
+            .presets
+            .warnings()
+            .map(|warning| Block::Warning(warning.to_string())),
+    );
+    Ok(document)
+}
+
+fn about_maps(loaded: &Loaded, changed: &Changed) -> Vec<(String, String)> {
+    let mut facts = Vec::new();
+    if let Some(original) = &loaded.original {
+        let entry = original.entry();
+        facts.push((
+            "taken over from",
+            format!("{} (id {})", entry.name, entry.id),
+        ));
+    }
+    for (source, label) in [
+        (Source::Shared, "shared"),
+        (Source::Copied, "copied"),
+        (Source::Object, "new"),
+    ] {
+        let maps = loaded
+            .takeover
+            .sources
+            .iter()
+            .filter(|(_, own)| **own == source);
+        let names: Vec<&str> = maps.map(|(name, _)| &**name).collect();
+        facts.extend((!names.is_empty()).then(|| (label, names.join(", "))));
+    }
+    if let Some(TailCall {
+        map,
+        index,
+        function,
+    }) = &loaded.takeover.inferred
+    {
+        facts.push((
+            "tail call",
+            format!("{map}[{index}] holds {function}, the only candidate"),
+        ));
+    }
+    let folder = changed.folder.as_ref();
+    facts.extend(folder.map(|folder| ("pinned in", folder.of_maps().display().to_string())));
+    facts
+        .into_iter()
+        .map(|(name, fact)| (name.into(), fact))
+        .collect()
+}
+
+pub(super) fn of_detached(function: &str, device: &Device, steps: &[String]) -> Document {
+    let mut done = vec![format!("Detached {function} from {}", device.name)];
+    done.extend_from_slice(steps);
+    saying(done.join("; ") + ".")
+}
+
+pub(super) fn of_absent(file: &Path, device: &Device) -> Document {
+    saying(format!(
+        "`hookbench attach` has left neither {} nor any other export on {}.",
+        file.display(),
+        device.name
+    ))
+}
+
+fn saying(text: String) -> Document {
+    let mut document = Document::new("hookbench detach");
+    document.push(Block::Paragraph(text));
+    document
+}

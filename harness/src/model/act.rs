@@ -1,0 +1,65 @@
+//! What an XDP program may do, as far as that bears on moving it to tc.
+
+/// Each displays as it follows "the program".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+pub enum Act {
+    #[strum(to_string = "runs")]
+    Runs,
+    #[strum(to_string = "reads packets")]
+    Reads,
+    #[strum(to_string = "calls bpf_xdp_load_bytes")]
+    LoadsBytes,
+    #[strum(to_string = "takes the packet's length")]
+    TakesLength,
+    #[strum(to_string = "may act on what differs between the segments of a flow")]
+    ReadsWhatVaries,
+    #[strum(to_string = "is in the section xdp.frags, and may look past the first page")]
+    ReadsPastFirstPage,
+    #[strum(to_string = "may write the destination address")]
+    WritesDestination,
+    #[strum(to_string = "may write the EtherType")]
+    WritesEtherType,
+    /// Anywhere, through a pointer or otherwise.
+    #[strum(to_string = "edits packets")]
+    Writes,
+    #[strum(to_string = "resizes packets")]
+    GrowsHead,
+    #[strum(to_string = "resizes packets")]
+    ShrinksHead,
+    #[strum(to_string = "both removes and adds room at the head")]
+    MovesHeadBothWays,
+    #[strum(to_string = "resizes packets")]
+    GrowsTail,
+    #[strum(to_string = "resizes packets")]
+    ShrinksTail,
+    #[strum(to_string = "redirects packets")]
+    Redirects,
+    #[strum(to_string = "redirects through a devmap")]
+    RedirectsByMap,
+    #[strum(to_string = "redirects packets, and has no GPL-compatible licence")]
+    RedirectsWithoutGpl,
+    #[strum(to_string = "has the kernel check packets against an MTU")]
+    JudgesMtu,
+    #[strum(to_string = "may pass BPF_FIB_LOOKUP_VLAN")]
+    AsksForVlanRoute,
+    #[strum(to_string = "has maps or globals")]
+    HasState,
+    /// In a map or a global, or by an event.
+    #[strum(to_string = "counts or records packets")]
+    Records,
+    #[strum(to_string = "calls a helper or kfunc that may answer differently for each packet")]
+    AsksTheKernel,
+    #[strum(to_string = "may read the kernel's struct behind its context")]
+    ReadsKernelContext,
+    #[strum(to_string = "makes tail calls")]
+    TailCalls,
+    #[strum(to_string = "has chain call actions in .xdp_run_config other than XDP_PASS alone")]
+    ChangesChainCalls,
+    #[strum(to_string = "passes packets")]
+    Passes,
+    #[strum(to_string = "bounces packets")]
+    Bounces,
+    /// Returns anything but a pass.
+    #[strum(to_string = "stops packets")]
+    Stops,
+}

@@ -1,0 +1,105 @@
+//! Programs that are in the kernel already, and pins.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use libbpf_rs::{MapCore, MapHandle};
+use libbpf_sys as k;
+
+use super::btf::Btf;
+use super::{check, new_fd};
+
+/// The kernel keeps this many characters of a program's or a map's name.
+pub const NAME_LENGTH: usize = 15;
+
+/// A name as the kernel has it, from libbpf or from us.
+pub fn kernel_name(name: &str) -> String {
+    let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
+    let letters = name.chars().take(NAME_LENGTH);
+    letters.map(|c| if is_legal(c) { c } else { '_' }).collect()
+}
+
+pub struct LoadedProgram {
+    pub id: u32,
+    pub is_xdp: bool,
+    /// Its function's, where it has BTF. Otherwise the kernel's, which may be cut short.
+    pub name: String,
+    pub maps: Vec<MapHandle>,
+    pub btf: Option<Btf>,
+}
+
+impl LoadedProgram {
+    pub fn with_id(id: u32) -> Result<Self> {
+        // SAFETY: the call takes no pointers.
+        let fd = new_fd("BPF_PROG_GET_FD_BY_ID", unsafe {
+            k::bpf_prog_get_fd_by_id(id)
+        })?;
+        let counted: k::bpf_prog_info = info(&fd, Default::default())?;
+        let mut map_ids = vec![0u32; counted.nr_map_ids as usize];
+        let mut entry = k::bpf_func_info::default();
+        let wanted = k::bpf_prog_info {
+            nr_map_ids: counted.nr_map_ids,
+            map_ids: map_ids.as_mut_ptr() as u64,
+            nr_func_info: counted.nr_func_info.min(1),
+            func_info_rec_size: size_of_val(&entry) as u32,
+            func_info: &raw mut entry as u64,
+            ..Default::default()
+        };
+        info(&fd, wanted)?;
+        let btf = Btf::of_program(id).ok();
+        let function = btf.as_ref().map(|btf| btf.name_of(entry.type_id.into()));
+        let short = counted.name.iter().take_while(|&&letter| letter != 0);
+        let short = short.map(|&letter| char::from(letter as u8)).collect();
+        let maps = map_ids.into_iter().map(MapHandle::from_map_id);
+        Ok(Self {
+            id,
+            is_xdp: counted.type_ != k::BPF_PROG_TYPE_SCHED_CLS,
+            name: function.filter(|name| !name.is_empty()).unwrap_or(short),
+            maps: maps.collect::<Result<_, _>>()?,
+            btf,
+        })
+    }
+
+    /// That which is pinned there, or whose link is.
+    pub fn pinned_at(path: &Path) -> Result<Self> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        // SAFETY: the path is a C string.
+        let fd = new_fd("BPF_OBJ_GET", unsafe { k::bpf_obj_get(path.as_ptr()) })?;
+        let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
+        match about.lines().find_map(|line| line.strip_prefix("prog_id:")) {
+            Some(id) => Self::with_id(id.trim().parse()?),
+            None => bail!("that is neither a program nor a link"),
+        }
+    }
+
+    /// Whether it may have been loaded from a function of this name.
+    pub fn is_named(&self, function: &str) -> bool {
+        self.name == function || self.name == kernel_name(function)
+    }
+}
+
+/// Every pointer in `wanted` must lead to a buffer of the length that it states.
+fn info(fd: &OwnedFd, mut wanted: k::bpf_prog_info) -> Result<k::bpf_prog_info> {
+    let mut size = size_of_val(&wanted) as u32;
+    // SAFETY: `wanted` is writable for `size` bytes, and the one caller keeps its buffers alive.
+    check("BPF_OBJ_GET_INFO_BY_FD", unsafe {
+        k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut wanted, &mut size)
+    })?;
+    Ok(wanted)
+}
+
+pub fn map_id(map: &MapHandle) -> Result<u32> {
+    Ok(map.info()?.info.id)
+}
+
+pub fn pin(object: impl AsFd, path: &Path) -> Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string.
+    check("BPF_OBJ_PIN", unsafe {
+        k::bpf_obj_pin(object.as_fd().as_raw_fd(), path.as_ptr())
+    })
+    .map(drop)
+}
