@@ -183,11 +183,18 @@ impl Request<'_> {
         let program = &original.entry().name;
         ensure!(!candidates.is_empty(), "{program} has no such map");
         if alike.len() > 1 || candidates.len() > 1 {
-            candidates.retain(|(_, live)| {
-                pinned
-                    .iter()
-                    .any(|pin| map_id(live).is_ok_and(|id| id == pin.id))
-            });
+            // A pin has the whole name. Failing that, the source lines that use a map tell it from the others.
+            let is_pinned =
+                |live| map_id(live).is_ok_and(|id| pinned.iter().any(|pin| pin.id == id));
+            let is_used_alike = |user: &LoadedProgram, live| {
+                let lines = user.lines_using(live).unwrap_or_default();
+                let fitting = alike.iter().filter(|other| lines.is_subset(&other.lines));
+                fitting
+                    .exactly_one()
+                    .is_ok_and(|found| found.name == map.name)
+                    && !lines.is_empty()
+            };
+            candidates.retain(|(user, live)| is_pinned(live) || is_used_alike(user, live));
         }
         let (user, handle) = candidates.into_iter().exactly_one().map_err(|_| {
             anyhow!(

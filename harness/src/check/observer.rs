@@ -192,7 +192,8 @@ impl Observation {
     /// A tc program may send a packet on by sending a clone of it, and dropping the packet itself.
     pub fn count_clones_as_sent_on(&mut self) {
         let is_sent = |output: &Output| output.place != Place::Stack;
-        if self.outcome.outputs.iter().any(is_sent) {
+        let sends = |verdict: &Verdict| matches!(verdict, Verdict::SentOn { .. });
+        if self.outcome.outputs.iter().any(is_sent) && !self.outcome.verdicts.iter().any(sends) {
             let sent_on = self.verdict(xdp::REDIRECT as u32);
             let drops = self.outcome.verdicts.iter_mut();
             drops

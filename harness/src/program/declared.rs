@@ -10,6 +10,7 @@ use object::{Object as _, ObjectSection, ObjectSymbol, SymbolIndex};
 use super::elf::TailCall;
 use super::unlinked::Unlinked;
 use super::{Object, elf};
+use crate::bytecode::op::Op;
 
 /// Those of `export.h`, which belong to the rewrite and not to the program.
 pub const SCRATCH_MAP: &str = "hookbench_run";
@@ -43,6 +44,8 @@ pub struct DeclaredMap {
     pub is_pinned_by_name: bool,
     /// The programs that refer to it.
     pub users: BTreeSet<String>,
+    /// The text of each source line that does.
+    pub lines: BTreeSet<String>,
     /// Of a data section, the variables that a loader or the program can have changed.
     pub globals: Vec<elf::Global>,
 }
@@ -84,26 +87,34 @@ pub fn used_by(object: &Object, programs: &[&str]) -> Result<Vec<DeclaredMap>> {
     all.extend(data_sections(&source, object)?);
     for &program in programs {
         let code = source.program(program)?.code;
-        let addresses = code.ops().filter(|op| op.is_wide());
-        let referred_to = addresses.filter_map(|op| {
-            let symbol = source.file.symbol_by_index(SymbolIndex(op.imm as usize));
-            let symbol = symbol.ok()?;
-            match u32::from(op.src) {
-                k::BPF_PSEUDO_MAP_FD => symbol.name().ok(),
-                k::BPF_PSEUDO_MAP_VALUE => {
-                    let section = source.file.section_by_index(symbol.section_index()?);
-                    section.ok()?.name().ok()
-                }
-                _ => None,
+        for op in code.ops().filter(|op| op.is_wide()) {
+            let name = name_of_address(&source, op);
+            if let Some(map) = all.iter_mut().find(|map| Some(&*map.name) == name) {
+                map.users.insert(program.into());
+                let line = op.line.zip(source.btf.as_ref());
+                map.lines
+                    .extend(line.map(|(line, btf)| btf.string(line.text)));
             }
-        });
-        let names: BTreeSet<&str> = referred_to.collect();
-        for map in all.iter_mut().filter(|map| names.contains(&*map.name)) {
-            map.users.insert(program.into());
         }
     }
     all.retain(|map| !map.users.is_empty() && ![SCRATCH_MAP, DEVICE_SECTION].contains(&&*map.name));
     Ok(all)
+}
+
+/// That of the map or the data section into which a wide load points.
+fn name_of_address<'o>(source: &Unlinked<'o>, op: &Op) -> Option<&'o str> {
+    let symbol = source
+        .file
+        .symbol_by_index(SymbolIndex(op.imm as usize))
+        .ok()?;
+    match u32::from(op.src) {
+        k::BPF_PSEUDO_MAP_FD => symbol.name().ok(),
+        k::BPF_PSEUDO_MAP_VALUE => {
+            let section = source.file.section_by_index(symbol.section_index()?);
+            section.ok()?.name().ok()
+        }
+        _ => None,
+    }
 }
 
 fn maps(source: &Unlinked, object: &Object) -> Result<Vec<DeclaredMap>> {
@@ -118,6 +129,7 @@ fn maps(source: &Unlinked, object: &Object) -> Result<Vec<DeclaredMap>> {
                 is_pinned_by_name: pinning != 0
                     || object.dropped_pins.iter().any(|map| map == name),
                 users: BTreeSet::new(),
+                lines: BTreeSet::new(),
                 globals: Vec::new(),
             });
         }
@@ -148,6 +160,7 @@ fn data_sections(source: &Unlinked, object: &Object) -> Result<Vec<DeclaredMap>>
                 max_entries: 1,
                 is_pinned_by_name: false,
                 users: BTreeSet::new(),
+                lines: BTreeSet::new(),
                 globals: vec![global],
             });
         }

@@ -1,11 +1,13 @@
 //! Programs that are in the kernel already, and pins.
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use libbpf_rs::{MapCore, MapHandle};
 use libbpf_sys as k;
 
@@ -29,6 +31,7 @@ pub struct LoadedProgram {
     pub name: String,
     pub maps: Vec<MapHandle>,
     pub btf: Option<Btf>,
+    fd: OwnedFd,
 }
 
 impl LoadedProgram {
@@ -60,6 +63,7 @@ impl LoadedProgram {
             name: function.filter(|name| !name.is_empty()).unwrap_or(short),
             maps: maps.collect::<Result<_, _>>()?,
             btf,
+            fd,
         })
     }
 
@@ -75,6 +79,36 @@ impl LoadedProgram {
         }
     }
 
+    /// The text of each source line in which it refers to this map.
+    pub fn lines_using(&self, map: &MapHandle) -> Result<BTreeSet<String>> {
+        let counted = info(&self.fd, Default::default())?;
+        let mut insns = vec![
+            k::bpf_insn::default();
+            counted.xlated_prog_len as usize / size_of::<k::bpf_insn>()
+        ];
+        let mut lines = vec![k::bpf_line_info::default(); counted.nr_line_info as usize];
+        let wanted = k::bpf_prog_info {
+            xlated_prog_len: counted.xlated_prog_len,
+            xlated_prog_insns: insns.as_mut_ptr() as u64,
+            nr_line_info: counted.nr_line_info,
+            line_info_rec_size: size_of::<k::bpf_line_info>() as u32,
+            line_info: lines.as_mut_ptr() as u64,
+            ..Default::default()
+        };
+        info(&self.fd, wanted)?;
+        // The kernel shows a map's id where the loader gave its descriptor.
+        let wide_load = (k::BPF_LD | k::BPF_IMM | k::BPF_DW) as u8;
+        let load = (wide_load, k::BPF_PSEUDO_MAP_FD as u8, map_id(map)? as i32);
+        let uses = insns
+            .iter()
+            .positions(|insn| (insn.code, insn.src_reg(), insn.imm) == load);
+        let text_at = |at: usize| {
+            let line = lines.iter().rfind(|line| line.insn_off as usize <= at)?;
+            Some(self.btf.as_ref()?.string(line.line_off))
+        };
+        Ok(uses.filter_map(text_at).collect())
+    }
+
     /// Whether it may have been loaded from a function of this name.
     pub fn is_named(&self, function: &str) -> bool {
         self.name == function || self.name == kernel_name(function)
@@ -84,7 +118,7 @@ impl LoadedProgram {
 /// Every pointer in `wanted` must lead to a buffer of the length that it states.
 fn info(fd: &OwnedFd, mut wanted: k::bpf_prog_info) -> Result<k::bpf_prog_info> {
     let mut size = size_of_val(&wanted) as u32;
-    // SAFETY: `wanted` is writable for `size` bytes, and the one caller keeps its buffers alive.
+    // SAFETY: `wanted` is writable for `size` bytes, and each caller keeps its buffers alive.
     check("BPF_OBJ_GET_INFO_BY_FD", unsafe {
         k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut wanted, &mut size)
     })?;

@@ -133,8 +133,8 @@ impl Device {
     }
 
     /// Software GRO is the kernel's own, but a driver may rebuild its rings for the other two.
-    pub fn is_reset_by_changing(&self, features: &[&str]) -> Result<bool> {
-        Ok(features.iter().any(|&name| name != GRO) && self.may_be_reset_by(Point::GenericXdp)?)
+    pub fn is_reset_by_changing(&self, features: &[&str]) -> bool {
+        features.iter().any(|&name| name != GRO) && self.may_reset()
     }
 
     /// [`Self::set_features`] for a device that is to be put back.

@@ -20,6 +20,13 @@ int count_and_drop(struct __sk_buff *skb)
 	return TC_ACT_SHOT;
 }
 
+/* Behind an export, it shows what that has passed. */
+SEC("tc")
+int forward_all(struct __sk_buff *skb)
+{
+	return bpf_redirect(12, 0);
+}
+
 /* This ends the chain. */
 SEC("tc")
 int accept_all(struct __sk_buff *skb)

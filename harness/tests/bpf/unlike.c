@@ -17,6 +17,16 @@ int long_reply(struct xdp_md *ctx)
 	return bpf_xdp_adjust_tail(ctx, 400) ? XDP_ABORTED : XDP_TX;
 }
 
+/* It leaves one slot: enough for the export's context, and too little for the tracing. */
+SEC("xdp")
+int full_stack(struct xdp_md *ctx)
+{
+	volatile __u64 words[63];
+
+	words[0] = PACKET_END(ctx) - PACKET_START(ctx);
+	return words[0] > 100 ? XDP_DROP : XDP_PASS;
+}
+
 /* The clock and the random numbers decide. */
 SEC("xdp")
 int by_chance(struct xdp_md *ctx)

@@ -106,26 +106,6 @@ int by_message_type(struct xdp_md *ctx)
 	return *payload > 4 ? XDP_DROP : XDP_PASS;
 }
 
-SEC("xdp")
-int forth_and_back(struct xdp_md *ctx)
-{
-	return bpf_xdp_adjust_head(ctx, 34) || bpf_xdp_adjust_head(ctx, -34) ? XDP_DROP : XDP_PASS;
-}
-
-/* The compiler can't turn this test into a branch around the load. */
-SEC("xdp")
-int behind_a_tag(struct xdp_md *ctx)
-{
-	__u16 *words = PACKET_START(ctx);
-	int is_tagged;
-
-	if ((void *)(words + 9) > PACKET_END(ctx))
-		return XDP_PASS;
-	is_tagged = words[6] == bpf_htons(ETH_P_8021Q);
-	barrier_var(is_tagged);
-	return is_tagged && words[8] == bpf_htons(ETH_P_IPV6) ? XDP_DROP : XDP_PASS;
-}
-
 #define RELOCATED __attribute__((preserve_access_index))
 
 struct ethhdr___own {
@@ -133,55 +113,98 @@ struct ethhdr___own {
 	__u16 h_proto;
 } RELOCATED;
 
-/* A loader moves this field to byte 16. */
-struct vlan_ethhdr {
-	__u8 addresses[12];
-	__u16 h_vlan_encapsulated_proto;
-} RELOCATED;
-
-#define LONGER_UNLESS_IPV4(name, header, field)                                    \
-	SEC("xdp") int name(struct xdp_md *ctx)                                    \
-	{                                                                          \
-		void *data = (void *)(long)ctx->data;                              \
-		void *end = (void *)(long)ctx->data_end;                           \
-                                                                                   \
-		if (data + 34 > end || ((struct header *)data)->field == 0x0008)   \
-			return XDP_PASS;                                           \
-		return data + 74 > end ? XDP_PASS : XDP_DROP;                      \
-	}
-
-LONGER_UNLESS_IPV4(by_relocated_type, ethhdr___own, h_proto)
-LONGER_UNLESS_IPV4(by_relocated_inner_type, vlan_ethhdr, h_vlan_encapsulated_proto)
-
-/* Two bytes at `offset` behind either IP header, read by one op. IPv4's path is laid out last. */
-static __always_inline int drop_if_nine(struct xdp_md *ctx, int offset)
+SEC("xdp")
+int by_relocated_type(struct xdp_md *ctx)
 {
-	struct ethhdr *eth = PACKET_START(ctx);
-	void *at = (void *)(eth + 1) + sizeof(struct ipv6hdr) + offset;
-	__u64 word;
+	void *data = PACKET_START(ctx), *end = PACKET_END(ctx);
 
-	if (at + 2 > PACKET_END(ctx))
+	if (data + 34 > end || ((struct ethhdr___own *)data)->h_proto == bpf_htons(ETH_P_IP))
 		return XDP_PASS;
-	/* The compiler would choose the layout itself. */
-	asm volatile("if %[type] == 0xdd86 goto +1\n"
-		     "goto +2\n"
-		     "%[word] = *(u16 *)(%[at] + 0)\n"
-		     "goto +2\n"
-		     "%[at] += -20\n"
-		     "goto -4\n"
-		     : [word] "=&r"(word), [at] "+r"(at)
-		     : [type] "r"((__u64)eth->h_proto));
-	return word == 9 ? XDP_DROP : XDP_PASS;
+	return data + 74 > end ? XDP_PASS : XDP_DROP;
+}
+
+/* This takes no comparison with the end. */
+SEC("xdp")
+int by_probe(struct xdp_md *ctx)
+{
+	__u8 byte;
+
+	bpf_probe_read_kernel(&byte, 1, PACKET_START(ctx) + 100);
+	return byte ? XDP_DROP : XDP_PASS;
 }
 
 SEC("xdp")
-int by_port_of_either_version(struct xdp_md *ctx)
+int by_chance(struct xdp_md *ctx)
 {
-	return drop_if_nine(ctx, 2);
+	return bpf_get_prandom_u32() & 1 ? XDP_DROP : XDP_PASS;
+}
+
+/* The first `bytes` behind either IP header and up to two tags, or NULL. */
+static __always_inline void *transport(struct xdp_md *ctx, int bytes, __u8 *protocol)
+{
+	void *end = PACKET_END(ctx);
+	struct ethhdr *eth = PACKET_START(ctx);
+	__be16 *next = (void *)(eth + 1), type;
+
+	if ((void *)next > end)
+		return NULL;
+	type = eth->h_proto;
+#pragma unroll
+	for (int tags = 0; tags < 2; tags++) {
+		if (type != bpf_htons(ETH_P_8021Q) && type != bpf_htons(ETH_P_8021AD))
+			break;
+		if ((void *)(next + 2) > end)
+			return NULL;
+		type = next[1];
+		next += 2;
+	}
+	if (type == bpf_htons(ETH_P_IP) && (void *)next + sizeof(struct iphdr) <= end) {
+		*protocol = ((struct iphdr *)next)->protocol;
+		next += ((struct iphdr *)next)->ihl * 2;
+	} else if (type == bpf_htons(ETH_P_IPV6) && (void *)next + sizeof(struct ipv6hdr) <= end) {
+		*protocol = ((struct ipv6hdr *)next)->nexthdr;
+		next += sizeof(struct ipv6hdr) / 2;
+	} else {
+		return NULL;
+	}
+	return (void *)next + bytes <= end ? next : NULL;
 }
 
 SEC("xdp")
-int by_payload_of_either_version(struct xdp_md *ctx)
+int by_port_behind_tags(struct xdp_md *ctx)
 {
-	return drop_if_nine(ctx, 8);
+	__u8 protocol;
+	__be16 *ports = transport(ctx, 4, &protocol);
+
+	if (!ports || (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP))
+		return XDP_PASS;
+	return lookup(&blocked, ports[1]) ? XDP_DROP : XDP_PASS;
+}
+
+/* In IPIP, those bytes are the inner length. */
+SEC("xdp")
+int by_port_behind_any_protocol(struct xdp_md *ctx)
+{
+	__u8 protocol;
+	__be16 *ports = transport(ctx, 4, &protocol);
+
+	return ports && ports[1] == 9 ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int by_key_in_the_packet(struct xdp_md *ctx)
+{
+	__u8 protocol;
+	void *ports = transport(ctx, 4, &protocol);
+
+	return ports && protocol == IPPROTO_UDP && bpf_map_lookup_elem(&blocked, ports) ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int by_sequence_number_in_a_key(struct xdp_md *ctx)
+{
+	__u8 protocol;
+	__u32 *words = transport(ctx, 8, &protocol);
+
+	return words && protocol == IPPROTO_TCP && lookup(&blocked, words[1]) ? XDP_DROP : XDP_PASS;
 }

@@ -29,6 +29,51 @@ killed() {
 }
 step killed killed
 
+# Prints the ways of merging that are on with an export that needs them off.
+merging() {
+	hookbench attach tx.o --dev "$@" || return
+	echo "still on: $(ethtool -k "$1" | grep -c -e '^generic-receive.* on' -e '^large-receive.* on' -e '^rx-gro-hw.* on')."
+	hookbench detach tx.o --dev "$1"
+}
+hookbench export tx -o tx.o >/dev/null
+step attach-lro merging eth4
+ip route add default via 10.0.4.2
+settle
+step attach-lifeline merging eth4
+step attach-forced merging eth4 --force
+ip route del default
+
+# Whether a ping gets through VLAN 100, under the original and then under its export.
+pings() {
+	ip link set "$1" xdpgeneric object differences.o program drop_vlan_100
+	ip netns exec far ping -c 1 -W 2 "$2" >/dev/null && echo passed || echo dropped
+	ip link set "$1" xdpgeneric off
+	hookbench attach vlan.o --dev "$1" >/dev/null
+	ip netns exec far ping -c 1 -W 2 "$2" >/dev/null && echo passed || echo dropped
+	hookbench detach vlan.o --dev "$1" >/dev/null
+}
+# vlan_between NEAR FAR NETWORK
+vlan_between() {
+	ip link set "$2" netns far up
+	ip link add link "$1" name "$1.100" up type vlan id 100
+	ip -n far link add link "$2" name "$2.100" up type vlan id 100
+	ip address add "$3.1/24" dev "$1.100"
+	ip -n far address add "$3.2/24" dev "$2.100"
+}
+hookbench export differences.o:drop_vlan_100 -o vlan.o >/dev/null
+ip netns add far
+ip link add near up type veth peer name peer
+vlan_between eth2 eth3 10.5.0
+vlan_between near peer 10.6.0
+settle
+step nic-strips pings eth2 10.5.0.1
+step peer-keeps-tag-aside pings near 10.6.0.1
+ethtool -K eth2 rxvlan off
+ip netns exec far ethtool -K peer txvlan off
+settle
+step nic-strips-nothing pings eth2 10.5.0.1
+step peer-inserts-tag pings near 10.6.0.1
+
 ip route add default via 10.0.0.2
 settle
 step lifeline $run --dev eth0 --loop eth1 --hooks xdpdrv

@@ -9,6 +9,13 @@ step wire $run --dev eth2 --loop eth3 --offloads wire -o wire.json
 step fixed $run --dev eth4 --loop eth5
 step native hookbench run --rounds 2 --hooks xdpdrv --traffic udp-stream --dev eth2 --loop eth3
 
+hookbench export tx -o tx.o >/dev/null
+on_and_off() {
+	hookbench attach tx.o --dev "$1" && hookbench detach tx.o --dev "$1"
+}
+step attach-hardware-gro on_and_off eth2
+step attach-fixed on_and_off eth4
+
 ip link add link eth0 name vlan0 type vlan id 5
 ip link add link eth1 name vlan1 type vlan id 5
 ip link set vlan0 up

@@ -99,7 +99,10 @@ fn a_path_is_kept_unless_the_ether_type_alone_rules_it_out() {
     for fetch in [
         vec![op::load(k::BPF_H, R4, R2, 14)],
         vec![op::load(k::BPF_W, R4, R2, 12)],
-        vec![op::set(R4, 8)],
+        vec![Op {
+            relocation: Some(0),
+            ..op::set(R4, 8)
+        }],
         vec![op::store(k::BPF_B, R2, 13, R0), whole],
         vec![Op {
             relocation: Some(0),

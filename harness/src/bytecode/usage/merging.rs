@@ -1,8 +1,8 @@
 //! Proves, where it can, that a program gives a merged skb the verdict that it gives each segment.
 //!
-//! The program is run on each kind of frame that GRO merges. The proof fails as soon as something
-//! that may differ between segments decides a jump, is stored, goes to a helper or is returned. It is
-//! for a program that changes nothing, and calls only the helpers of [`arguments_of_pure`].
+//! The program is run on each kind of frame that GRO merges. Either all such frames get one verdict,
+//! or nothing that may differ between segments decides a jump, is stored, goes to a helper or is
+//! returned. It is for a program that changes nothing, and calls only the helpers of [`arguments_of_pure`].
 
 use etherparse::{EtherType, IpNumber};
 use libbpf_sys as k;
@@ -114,13 +114,18 @@ impl Proof<'_> {
             shortest: headers.bytes.len() + more,
             ..headers.clone()
         };
-        let mut first = None;
+        let (mut first, mut verdict) = (None, Known::Unset);
         walk_given(self.code, &layout, |visit| {
             if first.is_none() && !self.is_same_for_all(&visit, &layout) {
                 first = Some(*visit.op);
             }
+            if visit.op.is_exit() && visit.function == 0 {
+                verdict = verdict.join(visit.regs[0].detail);
+            } else if visit.op.helper() == Some(k::BPF_FUNC_tail_call) {
+                verdict = Known::UNKNOWN;
+            }
         })?;
-        Ok(first)
+        Ok(first.filter(|_| !matches!(verdict, Known::Number(_))))
     }
 
     fn is_same_for_all(&self, visit: &Visit<Known>, layout: &Layout) -> bool {

@@ -64,7 +64,7 @@ impl Usage {
             let line = usage.acts[&Act::GrowsHead];
             usage.acts.insert(Act::MovesHeadBothWays, line);
         }
-        // Where all packets get one verdict, and nothing else happens, there is nothing to prove.
+        // A program that only passes, or only drops, needs no proof.
         if !usage.meets(HookDifference::Gro) && usage.may(Act::Passes) && usage.may(Act::Stops) {
             for code in programs {
                 if let Some(op) = merging::first_unproved(code, symbols)? {

@@ -73,7 +73,7 @@ fn a_careless_port_is_shown_with_its_packet_and_its_condition() {
 }
 
 #[test]
-fn no_condition_hides_a_fault_that_it_does_not_explain() {
+fn no_assumption_hides_a_fault_that_it_does_not_explain() {
     let scratch = Scratch::with_object("subtle");
     for (name, failure) in [
         ("copy_addresses", "linear: skb->pkt_type"),
@@ -86,7 +86,8 @@ fn no_condition_hides_a_fault_that_it_does_not_explain() {
         ("whole_tcp", "headers-in-fragments: the verdict"),
         ("next_port", "linear: the frame's bytes, from offset 41"),
     ] {
-        let arguments = format!("subtle.o:{name} --tc-program subtle.o:{name}_wrong");
+        let assumed = "--assume own-address,resizes-fit,gro-off,no-vlan-tags,ethernet";
+        let arguments = format!("subtle.o:{name} --tc-program subtle.o:{name}_wrong {assumed}");
         let found = failures(&findings(&scratch, &arguments, 3));
         assert!(found[0].starts_with(failure), "{name}: {found:?}");
     }
@@ -97,17 +98,30 @@ fn a_port_that_does_the_same_in_another_way_agrees() {
     let scratch = Scratch::with_object("subtle");
     let source = repository().join("harness/tests/bpf/subtle.c");
     scratch.compile_file(&source, "-g -DWITH_MORE", "ports.o");
-    for (name, phrase) in [
-        ("bounce", "conditions: none"),
-        ("block_vlans", "no VLAN tag that the NIC has stripped"),
-        ("block_ipv6", "an Ethernet link"),
-        ("stamp", "global a_global_ahead (in only one of the two)"),
+    for (name, assumed, phrase) in [
+        ("bounce", "", "conditions: none"),
+        (
+            "block_vlans",
+            "tags-in-frame",
+            "--assume no-vlan-tags or tags-in-frame.",
+        ),
+        ("block_ipv6", "ethernet,no-vlan-tags", "--assume ethernet."),
+        (
+            "stamp",
+            "",
+            "global a_global_ahead (in only one of the two)",
+        ),
     ] {
+        let check = format!("check subtle.o:{name} --tc-program ports.o:{name}_right");
+        if assumed.is_empty() {
+            scratch.hookbench(&check).expect(0, &[phrase]);
+            continue;
+        }
+        scratch.hookbench(&check).expect(3, &[phrase]);
+        let conditions = format!("conditions: {}", assumed.replace(',', ", "));
         scratch
-            .hookbench(&format!(
-                "check subtle.o:{name} --tc-program ports.o:{name}_right"
-            ))
-            .expect(0, &[phrase]);
+            .hookbench(&format!("{check} --assume {assumed}"))
+            .expect(0, &[&conditions, "not tried: you vouch for"]);
     }
 }
 
@@ -130,7 +144,8 @@ fn a_right_port_agrees_and_eighteen_of_twenty_slips_are_caught() {
     let map_file = fixture("gateway.txt");
     let status_with = |slip: usize| {
         scratch.compile("ports", &format!("-g -DSLIP={slip}"));
-        let versions = "ports.o:gateway --tc-program ports.o:port";
+        let versions =
+            "ports.o:gateway --tc-program ports.o:port --assume no-vlan-tags,ethernet,gro-off";
         let arguments = format!(
             "check {versions} --map-file '{}' --format json",
             map_file.display()
@@ -156,9 +171,7 @@ fn the_balancer_is_covered_by_the_same_packets_each_time_and_they_are_saved() {
     let listed = scratch.sh("tcpdump -nqr first.pcap --count").ok();
     assert_eq!(listed.trim(), format!("{} packets", found["compared"]));
 
-    // Some are tagged, which in a capture is more than a condition.
-    let replayed = findings(&scratch, &format!("{balancer} --pcap first.pcap"), 3);
-    assert_eq!(failures(&replayed), ["tagged: the verdict"]);
+    let replayed = findings(&scratch, &format!("{balancer} --pcap first.pcap"), 0);
     assert_eq!(replayed["blocks_given"], found["blocks"]["Ok"][0]);
 }
 
@@ -176,7 +189,7 @@ fn the_receiver_has_one_ifindex_and_both_forms_one_clock() {
 }
 
 #[test]
-fn what_differs_between_two_copies_of_the_original_is_excused() {
+fn a_global_that_differs_between_two_copies_of_the_original_is_not_compared() {
     Scratch::with_object("unlike")
         .hookbench("check unlike.o:unrepeatable")
         .expect(
@@ -231,20 +244,34 @@ fn a_large_program_gets_coverage() {
 }
 
 #[test]
-fn what_an_exports_commands_rule_out_is_a_condition() {
+fn an_export_is_checked_as_attach_would_leave_it() {
     let scratch = Scratch::with_object("deployed");
-    scratch.hookbench("check deployed.o:vxlan").expect(
-        0,
-        &[
-            "result: agree",
-            "conditions: GRO off",
-            "second link's MTU",
-            "an Ethernet link",
-        ],
-    );
+    let phrases = [
+        "result: agree conditions: none",
+        "agree, as `attach` turns GRO off",
+        "not tried: `attach` refuses such a device",
+    ];
     scratch
-        .hookbench("check deployed.o:pass_all")
-        .expect(0, &["conditions: none"]);
+        .hookbench("check deployed.o:vxlan")
+        .expect(0, &phrases);
+    scratch
+        .hookbench("export deployed.o:vxlan --hook tcx -o tc.o")
+        .ok();
+    scratch
+        .hookbench("check deployed.o:vxlan --tc-program tc.o")
+        .expect(0, &phrases);
+}
+
+#[test]
+fn it_cannot_tell_of_a_program_that_hardly_ran_or_that_it_could_not_trace() {
+    let scratch = with_balancer();
+    scratch
+        .hookbench("check balancer.o")
+        .expect(4, &["result: couldn't tell: most of the program never ran"]);
+    scratch.compile("unlike", "-g");
+    scratch
+        .hookbench("check unlike.o:full_stack")
+        .expect(4, &["result: couldn't tell: the program can't be traced"]);
 }
 
 #[test]
@@ -254,9 +281,9 @@ fn a_router_is_given_routes() {
 }
 
 #[test]
-fn generated_programs_differ_from_their_exports_only_as_declared() {
+fn generated_programs_do_not_differ_from_their_exports() {
     let script = repository().join("bench/generated.py");
     Scratch::new()
         .sh(&format!("'{}' --count 8 --first 276", script.display()))
-        .expect(0, &["differ only as declared"]);
+        .expect(0, &["don't differ at all"]);
 }

@@ -77,7 +77,8 @@ impl Guest {
             for t in 0 1 2 3; do ip tuntap add t$t mode tap vnet_hdr; ip link set t$t up master b$((t / 2)); done";
         let folder = repository().join("harness/tests/guest");
         let (folder, kernel) = (folder.display(), provided("generic-kernel"));
-        let scratch = Scratch::new();
+        let scratch = Scratch::with_object("differences");
+        scratch.sh("mkdir given; mv differences.o given").ok();
         scratch.sh(&format!(
             "exec unshare -n sh -ec '{taps}; exec \"$@\"' sh '{folder}/boot' '{}' '{folder}/{script}' '{modules}' {arguments}",
             kernel.display()
@@ -121,7 +122,7 @@ fn intel_and_vmware() {
         ("vmxnet3", "hubport,hubid=2"),
     ];
     let ports: Vec<_> = hubs.into_iter().flat_map(|port| [port; 2]).collect();
-    let guest = Guest::boot("drivers.sh", "igb e1000e vmxnet3", &ports);
+    let guest = Guest::boot("drivers.sh", "igb e1000e vmxnet3 8021q", &ports);
 
     assert!(guest.figures("igb").get("xdpdrv", "packets received") > 0.0);
     assert_eq!(
@@ -150,6 +151,34 @@ fn intel_and_vmware() {
             "set the MTU from 1400 back to 1500",
         ],
     );
+    for name in ["attach-lro", "attach-forced"] {
+        guest.step(
+            name,
+            0,
+            &[
+                "Turned off rx-lro and rx-gro.",
+                "still on: 0.",
+                "turned rx-lro on again",
+            ],
+        );
+    }
+    guest.step(
+        "attach-lifeline",
+        1,
+        &[
+            "turning off rx-lro",
+            "may reset the link",
+            "the default route",
+        ],
+    );
+    for (name, under_both) in [
+        ("nic-strips", "passed passed"),
+        ("peer-keeps-tag-aside", "passed passed"),
+        ("nic-strips-nothing", "dropped dropped"),
+        ("peer-inserts-tag", "dropped dropped"),
+    ] {
+        guest.step(name, 0, &[under_both]);
+    }
     guest.step(
         "lifeline",
         1,
@@ -183,6 +212,19 @@ fn virtio() {
         "fixed",
         1,
         &["rx-gro-hw fixed on", "would make the kernel warn"],
+    );
+    guest.step(
+        "attach-hardware-gro",
+        0,
+        &[
+            "Turned off rx-gro-hw and rx-gro.",
+            "turned rx-gro-hw on again",
+        ],
+    );
+    guest.step(
+        "attach-fixed",
+        1,
+        &["the export needs rx-gro-hw off", "won't change"],
     );
     guest.step("native", 0, &["XDP in driver mode"]);
     guest.step("vlan", 0, &["the way up through vlan"]);

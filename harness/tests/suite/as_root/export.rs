@@ -90,6 +90,6 @@ fn the_export_that_run_suggests_can_be_pasted() {
         scratch.write("pasted", commands(&printed)[0]);
         scratch
             .sh("bash pasted && rm 'my build/{a,b}-tc.o'")
-            .expect(0, &["net attach tcx_ingress"]);
+            .expect(0, &["hookbench attach"]);
     }
 }

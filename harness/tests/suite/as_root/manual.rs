@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::pages::Page;
 use crate::printed::unwrapped;
-use crate::support::{Scratch, repository, side_by_side};
+use crate::support::{Scratch, private_mounts, repository, side_by_side};
 
 /// A block that begins so takes minutes, or installs packages. So do all of the README's.
 const BY_HAND: [&str; 3] = ["scripts/setup ", "hookbench kernel ", "hookbench vm "];
@@ -45,6 +45,9 @@ fn the_guides_that_measure_on_the_host() {
 fn choose_a_hook() {
     let scratch = Scratch::new();
     std::os::unix::fs::symlink(repository().join("examples"), scratch.path("examples")).unwrap();
+    // Its pins and its namespace's name stay out of this machine's.
+    private_mounts();
+    scratch.sh("mount -t bpf none /sys/fs/bpf; mkdir -p /run/netns; mount -t tmpfs none /run/netns").ok();
     follow("choose-a-hook", &scratch);
     assert!(scratch.path("balancer-tc.o").exists());
 }

@@ -238,7 +238,6 @@ fn a_merged_skb_comes_out_of_a_tunnel_as_its_frames() {
     assert_all(&figures, &["xdpgeneric", "cls_bpf", "tcx"], "returned");
     // Its export turns GRO off, so tc gets no credit for the merging.
     let phrases = [
-        "Caveat: a merged skb that grows",
         "cls_bpf and tcx are ruled out: GRO merged the skbs",
         "The program resizes packets (outcomes.c:",
     ];
@@ -249,18 +248,14 @@ fn a_merged_skb_comes_out_of_a_tunnel_as_its_frames() {
 }
 
 #[test]
-fn a_caveat_is_shown_only_where_it_applies() {
+fn only_a_remark_is_shown_and_only_where_it_applies() {
     let scratch = with_programs();
-    scratch.measure(&format!("run {BOTH} --program cases.o:decap --traffic xsk"));
-    assert!(!report(&scratch).says("Caveat"));
     scratch.measure(&format!(
         "run {BOTH} --program cases.o:decap --traffic pcap:4in6.pcap"
     ));
-    assert!(
-        !report(&scratch)
-            .exits(0, &["Caveat: bpf_xdp_adjust_head"])
-            .says("merged skb")
-    );
+    assert!(!report(&scratch).says("Caveat"));
+    scratch.measure(&format!("run {BOTH} --program tx --traffic xsk"));
+    report(&scratch).expect(0, &["Caveat: at tc a sent packet meets the egress qdisc."]);
 }
 
 #[test]

@@ -5,43 +5,26 @@ use crate::support::{Scratch, files_under, provided};
 fn every_row_of_the_mapping_table_agrees() {
     let scratch = Scratch::with_object("mapping");
     let rows = [
-        (
-            "head --set delta=-20",
-            "tx or redirect 20",
-            "bpf_skb_adjust_room",
-        ),
-        (
-            "head --set delta=4",
-            "tx or redirect 20",
-            "bpf_skb_adjust_room",
-        ),
-        (
-            "head --set delta=20",
-            "drop 1, tx or redirect 19",
-            "bpf_skb_adjust_room",
-        ),
-        ("tail --set delta=-30", "pass", "bpf_skb_change_tail"),
-        ("tail --set delta=30", "pass", "bpf_skb_change_tail"),
-        ("bytes", "drop 3, pass 17", "bpf_skb_store_bytes"),
-        (
-            "plain_redirect --set target=@redirect",
-            "tx or redirect 20",
-            "qdisc",
-        ),
+        ("head --set delta=-20", "tx or redirect 20"),
+        ("head --set delta=4", "tx or redirect 20"),
+        ("head --set delta=20", "drop 1, tx or redirect 19"),
+        ("tail --set delta=-30", "pass"),
+        ("tail --set delta=30", "pass"),
+        ("bytes", "drop 3, pass 17"),
+        ("plain_redirect --set target=@redirect", "tx or redirect 20"),
         (
             "plain_redirect --set target=@redirect --set delta=1",
             "drop 20",
-            "qdisc",
         ),
-        ("devmap", "tx or redirect 20", "a lookup"),
-        ("devmap --map 'devices[7]=@redirect'", "pass 20", "a lookup"),
-        ("dynptr", "pass 12", "skb twins"),
-        ("tc_subset", "tx or redirect 2", "its rewrite for XDP"),
+        ("devmap", "tx or redirect 20"),
+        ("devmap --map 'devices[7]=@redirect'", "pass 20"),
+        ("dynptr", "pass 12"),
+        ("tc_subset", "tx or redirect 2"),
     ];
-    for (arguments, verdicts, caveat) in rows {
+    for (arguments, verdicts) in rows {
         scratch
             .hookbench(&format!("check mapping.o:{arguments}"))
-            .expect(0, &["result: agree", verdicts, caveat]);
+            .expect(0, &["result: agree", verdicts]);
     }
 }
 

@@ -74,11 +74,11 @@ fn each_precaution_is_missed() {
             (call(k::BPF_FUNC_csum_update), set_r0(-1)),
             "hardware-checksum: skb->csum",
         ),
-        // What the commands do: any other object is taken to be attached with GRO on.
+        ("block_port", without(k::BPF_FUNC_skb_vlan_push), "tagged: "),
         (
-            "vxlan",
-            (call(k::BPF_FUNC_csum_update), set_r0(-1)),
-            "merged: ",
+            "forward",
+            without(k::BPF_FUNC_check_mtu),
+            "small-mtu: what becomes of it",
         ),
     ];
     for (function, change, failure) in undone {
@@ -93,6 +93,16 @@ fn each_precaution_is_missed() {
             "{function}: {found:?}"
         );
     }
+}
+
+#[test]
+fn an_export_that_asks_for_too_little_of_attach_is_found_out() {
+    let scratch = Scratch::with_object("differences");
+    let program = "differences.o:drop_pushed";
+    scratch.hookbench(&format!("export {program} -o tc.o")).ok();
+    scratch.sh(r#"sed -i 's/"gro":/"lro":/' tc.o"#).ok();
+    let found = findings(&scratch, &format!("{program} --tc-program tc.o"), 3);
+    assert_eq!(failures(&found), ["merged: the verdict"]);
 }
 
 /// Older verifiers take a tail call never to succeed, unless its result is mixed with an unknown zero.

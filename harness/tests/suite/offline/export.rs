@@ -3,7 +3,7 @@
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::printed::unwrapped;
-use crate::support::Scratch;
+use crate::support::{Scratch, repository};
 
 #[test]
 fn the_same_input_gives_the_same_bytes_with_its_names_and_licence() {
@@ -12,13 +12,7 @@ fn the_same_input_gives_the_same_bytes_with_its_names_and_licence() {
     let written = ["one.o", "other.o"].map(|name| {
         scratch
             .hookbench(&format!("export features.o:dispatch --pull -o {name}"))
-            .expect(
-                0,
-                &[
-                    "drop_ipv6",
-                    "gives no size for hookbench_blocked, so tc and bpftool can't",
-                ],
-            );
+            .expect(0, &["drop_ipv6"]);
         std::fs::read(scratch.path(name)).unwrap()
     });
     assert!(written[0] == written[1]);
@@ -86,6 +80,7 @@ fn it_pulls_what_the_program_can_read_and_names_the_line() {
         let scratch = Scratch::new();
         scratch.compile("usage", &format!("-g -mcpu={cpu}"));
         scratch.compile("deployed", &format!("-g -mcpu={cpu} -DDYNPTR"));
+        scratch.compile("relocated", &format!("-g -mcpu={cpu}"));
         for (program, phrases) in [
             ("pass", &["pulls nothing"][..]),
             ("parse", &["the first 82 bytes (parse.bpf.c:"]),
@@ -93,11 +88,7 @@ fn it_pulls_what_the_program_can_read_and_names_the_line() {
                 "payload",
                 &["length from its pointers (payload.bpf.c:", WHOLE],
             ),
-            (
-                "payload --force",
-                &["only the first 256 bytes", "Caveat: with --force"],
-            ),
-            ("parse --force", &["the first 82 bytes"]),
+            ("payload --force", &[WHOLE]),
             ("parse --pull", &["With --pull", WHOLE]),
             (
                 "usage.o:behind_options",
@@ -111,7 +102,8 @@ fn it_pulls_what_the_program_can_read_and_names_the_line() {
             ("usage.o:by_csum_diff", &["the first 400 bytes"]),
             ("usage.o:through_a_struct", &["the first 84 bytes"]),
             ("usage.o:by_load_bytes", &["pulls nothing"]),
-            ("usage.o:by_relocated_type", &["IPv4 frame needs only 34."]),
+            ("relocated.o", &["no bound was found (relocated.c:", WHOLE]),
+            ("usage.o:by_probe", &["no bound was found", WHOLE]),
             (
                 "deployed.o:block_port_in_either_version",
                 &["the first 62 bytes", "An IPv4 frame needs only 42."],
@@ -126,120 +118,136 @@ fn it_pulls_what_the_program_can_read_and_names_the_line() {
             let says_all = phrases.iter().all(|phrase| printed.contains(phrase));
             assert!(says_all, "{program} for {cpu}: {printed}");
         }
-        assert!(!export(&scratch, "usage.o:by_relocated_inner_type").contains("IPv4 frame"));
+        assert!(!export(&scratch, "usage.o:by_relocated_type").contains("IPv4 frame"));
     }
 }
 
 #[test]
-fn gro_is_turned_off_for_a_program_that_a_merged_skb_can_break() {
-    let scratch = Scratch::new();
-    for source in ["usage", "deployed", "outcomes"] {
-        scratch.compile(source, "-g");
-    }
-    for (program, cause) in [
-        ("deployed.o:vxlan", Some("resizes packets")),
-        ("outcomes.o:next_port", Some("edits packets")),
-        ("deployed.o:forward", Some("redirects packets")),
-        ("usage.o:no_giants", Some("may read the packet's length")),
-        ("usage.o:by_load_bytes", Some("may read the payload")),
-        ("usage.o:by_message_type", Some("may read the payload")),
-        ("usage.o:by_csum_diff", Some("may read the payload")),
-        ("usage.o:rate_limiter", Some("acts on what it recorded")),
-        ("usage.o:counting_firewall", None),
-        ("usage.o:by_port_of_either_version", None),
-        (
-            "usage.o:by_payload_of_either_version",
-            Some("may read the payload"),
-        ),
-        ("usage.o:behind_options", None),
-        ("usage.o:behind_a_tag", None),
-        ("parse", None),
-        ("tx", None),
-    ] {
-        let printed = export(&scratch, program);
-        let turns_it_off = printed.contains("$ ethtool -K \"$DEV\" gro off lro off");
-        assert_eq!(turns_it_off, cause.is_some(), "{program}: {printed}");
-        assert!(
-            printed.contains(cause.unwrap_or("")),
-            "{program}: {printed}"
-        );
+fn gro_stays_on_only_where_merging_provably_changes_nothing() {
+    const VARIES: Option<&str> = Some("may act on what differs between the segments");
+    for cpu in ["v2", "v3"] {
+        let scratch = Scratch::new();
+        for source in ["usage", "deployed", "outcomes", "differences", "relocated"] {
+            scratch.compile(source, &format!("-g -mcpu={cpu}"));
+        }
+        for (program, cause) in [
+            ("deployed.o:vxlan", Some("resizes packets")),
+            ("outcomes.o:next_port", Some("edits packets")),
+            ("deployed.o:forward", Some("redirects packets")),
+            ("deployed.o:bounce", Some("bounces packets")),
+            ("usage.o:rate_limiter", Some("counts or records packets")),
+            (
+                "usage.o:counting_firewall",
+                Some("counts or records packets"),
+            ),
+            ("usage.o:by_chance", Some("calls a helper or kfunc")),
+            ("usage.o:no_giants", VARIES),
+            ("usage.o:longer_than", VARIES),
+            ("usage.o:by_load_bytes", VARIES),
+            ("usage.o:by_message_type", VARIES),
+            ("usage.o:by_sequence_number_in_a_key", VARIES),
+            ("usage.o:by_port_behind_any_protocol", VARIES),
+            // Neither looks at the EtherType, and behind a tag those bytes are others.
+            ("usage.o:behind_options", VARIES),
+            ("deployed.o:block_port", VARIES),
+            ("differences.o:drop_pushed", VARIES),
+            ("relocated.o", VARIES),
+            ("differences.o:drop_syn", None),
+            ("differences.o:drop_vlan_100", None),
+            ("differences.o:blocklist", None),
+            ("usage.o:by_port_behind_tags", None),
+            ("usage.o:by_key_in_the_packet", None),
+            ("parse", None),
+            ("drop", None),
+        ] {
+            let printed = export(&scratch, program);
+            let turns_it_off = printed.contains("so GRO must be off");
+            assert_eq!(
+                turns_it_off,
+                cause.is_some(),
+                "{program} for {cpu}: {printed}"
+            );
+            assert!(
+                printed.contains(cause.unwrap_or("")),
+                "{program}: {printed}"
+            );
+        }
     }
 }
 
 #[test]
-fn only_the_caveats_that_apply_are_printed_and_the_gravest_first() {
+fn only_what_follows_from_the_hooks_place_is_left_as_a_remark() {
     let scratch = Scratch::new();
-    for source in ["usage", "deployed", "cilium_style"] {
-        scratch.compile(source, "-g");
-    }
+    scratch.compile("deployed", "-g");
+    let remarks = [
+        "sniffers see a packet first",
+        "meets the egress qdisc",
+        "may find room",
+    ];
     for (program, expected) in [
-        ("pass", &[][..]),
-        (
-            "usage.o:forth_and_back --hook tcx",
-            &[
-                "don't come back",
-                "VLAN tag",
-                "another host's",
-                "other limits",
-                "no Ethernet header",
-                "tcpdump",
-                "redirected to this device",
-            ],
-        ),
-        (
-            "drop",
-            &[
-                "TCX programs run before",
-                "tcpdump",
-                "redirected to this device",
-            ],
-        ),
-        ("drop --hook tcx", &["tcpdump", "redirected to this device"]),
-        (
-            "parse",
-            &["looks for VLAN tags", "only the first of the TCP or UDP"],
-        ),
-        (
-            "tx --hook tcx",
-            &[
-                "VLAN tag",
-                "egress filters and qdisc",
-                "no Ethernet header",
-                "tcpdump",
-                "redirected to this device",
-            ],
-        ),
-        (
-            "usage.o:counting_firewall --hook tcx",
-            &[
-                "counts or reports them as one",
-                "VLAN tag",
-                "tcpdump",
-                "redirected to this device",
-            ],
-        ),
-        (
-            "cilium_style.o:entry --hook tcx",
-            &[
-                "the source pins calls",
-                "egress filters",
-                "tcpdump",
-                "redirected to this device",
-                "Linux 5.10",
-            ],
-        ),
+        ("parse", [false, false, false]),
+        ("drop", [true, false, false]),
+        ("tx", [true, true, false]),
+        ("deployed.o:vxlan", [true, true, true]),
     ] {
         let printed = export(&scratch, program);
-        // That one depends on who runs the test.
-        let caveats = printed.split("Caveat: ").skip(1);
-        let caveats: Vec<&str> = caveats
-            .filter(|text| !text.starts_with("no kernel"))
-            .collect();
-        let mut pairs = caveats.iter().zip(expected);
-        let are_alike = pairs.all(|(caveat, words)| caveat.contains(words));
-        assert!(
-            are_alike && caveats.len() == expected.len(),
-            "{program}: {caveats:#?}"
+        assert_eq!(
+            remarks.map(|remark| printed.contains(remark)),
+            expected,
+            "{printed}"
         );
     }
+}
+
+#[test]
+fn the_balancer_takes_25_lines_and_an_own_loader_is_told_its_duties() {
+    let scratch = Scratch::new();
+    scratch.compile_file(
+        &repository().join("examples/balancer.c"),
+        "-g",
+        "balancer.o",
+    );
+    let duties = "must describe the device in hookbench_device; attach it first; give it the maps and globals; \
+        turn off gro, lro and rx-gro-hw; use Ethernet.";
+    let exported = scratch.hookbench("export balancer.o --output balancer-tc.o");
+    let printed = exported.exits(0, &[duties]).stdout;
+    assert!(printed.lines().count() <= 25, "{printed}");
+}
+
+#[test]
+fn what_would_differ_is_refused_with_its_line_unless_it_is_forced() {
+    let scratch = Scratch::with_object("refused");
+    scratch.compile_file(
+        &repository().join("harness/tests/bpf/refused.c"),
+        "-g -DPROPRIETARY",
+        "closed.o",
+    );
+    const CONTEXT: &str = "struct behind its context";
+    for (program, cause) in [
+        ("refused.o:context_as_a_number", CONTEXT),
+        ("refused.o:context_through_a_map", CONTEXT),
+        ("refused.o:context_from_the_stack", CONTEXT),
+        ("refused.o:final_pass", ".xdp_run_config"),
+        ("refused.o:route_through_vlans", "BPF_FIB_LOOKUP_VLAN"),
+        ("closed.o:forward", "no GPL-compatible licence"),
+    ] {
+        let export = format!("export {program} -o tc.o");
+        scratch
+            .hookbench(&export)
+            .expect(1, &[cause, "at refused.c:"]);
+        assert!(!scratch.path("tc.o").exists());
+        let forced = scratch.hookbench(&format!("{export} --force"));
+        forced.expect(0, &["Warning: with --force, it differs", cause]);
+        std::fs::remove_file(scratch.path("tc.o")).unwrap();
+    }
+    for program in [
+        "refused.o:copy_on_the_stack",
+        "refused.o:usual_chain",
+        "refused.o:forward",
+    ] {
+        export(&scratch, program);
+    }
+    scratch
+        .hookbench("export refused.o:context_as_another_struct --force -o tc.o")
+        .expect(1, &["reads the context as another struct"]);
 }

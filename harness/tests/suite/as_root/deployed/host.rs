@@ -8,18 +8,19 @@ use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use etherparse::PacketBuilder;
-use nix::mount::{MsFlags, mount};
 use nix::sched::{self, CloneFlags, CpuSet};
 use nix::sys::socket::{self, LinkAddr, MsgFlags, SockaddrLike};
 use nix::unistd::Pid;
 
 use super::PREPARED;
-use crate::printed::{commands_after, unwrapped};
-use crate::support::{Outcome, Scratch};
+use crate::support::{Outcome, Scratch, private_mounts};
 
 pub const FIREWALL: &str = "stages.o:first_stage_of_a_firewall_with_a_long_name";
 pub const SENDER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+pub const NONE: [bool; 2] = [false; 2];
+pub const ALL: [bool; 2] = [true; 2];
+pub const ONLY_OPEN: [bool; 2] = [false, true];
 pub const BLOCKED: u16 = 9999;
 pub const OPEN: u16 = 7777;
 /// From a page up, AF_PACKET leaves only the Ethernet header linear.
@@ -47,9 +48,8 @@ impl Host {
     pub fn new() -> Self {
         let scratch = Scratch::new();
         let prepared = PREPARED.display();
-        sched::unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS).unwrap();
-        let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
-        mount(None::<&str>, "/", None::<&str>, private, None::<&str>).unwrap();
+        sched::unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        private_mounts();
         let mut cpus = CpuSet::new();
         cpus.set(sched::sched_getcpu().unwrap()).unwrap();
         sched::sched_setaffinity(Pid::from_raw(0), &cpus).unwrap();
@@ -66,48 +66,52 @@ impl Host {
         }
     }
 
-    /// In bash, which stops at the first command that fails.
-    pub fn paste(&self, commands: &str) -> Outcome {
-        self.scratch.write("pasted", commands);
-        let script = format!("DEV={} exec bash -e pasted", self.device);
-        self.scratch.sh(&script)
-    }
-
-    /// Returns what was printed.
+    /// Writes `tc.o`, and returns what was printed.
     #[track_caller]
     pub fn export(&self, arguments: &str) -> String {
         let export = format!("export {arguments} --output tc.o");
         self.scratch.hookbench(&export).ok()
     }
 
-    /// As at a prompt, which goes on after a command that fails.
-    pub fn paste_regardless(&self, commands: &str) -> Outcome {
-        self.scratch.write("pasted", commands);
-        let script = format!("DEV={} exec bash --norc -i < pasted", self.device);
-        self.scratch.sh(&script)
+    pub fn attach(&self, options: &str) -> Outcome {
+        let attach = format!("attach tc.o --dev {} {options}", self.device);
+        self.scratch.hookbench(&attach)
     }
 
-    /// `prelude` sets variables for the commands.
-    pub fn attach_with(&self, prelude: &str, printed: &str) -> Outcome {
-        self.paste(&format!(
-            "{prelude}\n{}",
-            commands_after("To attach it", printed)
-        ))
-    }
-
-    pub fn undo_with(&self, prelude: &str, printed: &str) -> Outcome {
-        self.paste(&format!(
-            "{prelude}\n{}",
-            commands_after("To undo", printed)
-        ))
-    }
-
-    /// Exports and attaches it, and returns what was printed.
     #[track_caller]
-    pub fn deploy(&self, arguments: &str) -> String {
-        let printed = self.export(arguments);
-        self.attach_with("", &printed).ok();
-        printed
+    pub fn detach(&self) {
+        self.sh("hookbench detach tc.o --dev $DEV");
+    }
+
+    /// Exports and attaches it.
+    #[track_caller]
+    pub fn deploy(&self, arguments: &str) {
+        self.export(arguments);
+        self.attach("").ok();
+    }
+
+    /// All that `attach` may change.
+    pub fn state(&self) -> String {
+        self.sh(
+            "tc qdisc show dev $DEV; tc filter show dev $DEV ingress; ethtool -k $DEV; ip -d link show $DEV; \
+             ls -iR /sys/fs/bpf",
+        ) + &format!("{:?}", tcx_programs(self.device))
+    }
+
+    /// Loads other people's programs, and pins them in `/sys/fs/bpf/theirs`.
+    pub fn load_neighbours(&self) {
+        self.sh(
+            "bpftool prog loadall neighbours.o /sys/fs/bpf/theirs pinmaps /sys/fs/bpf/theirs/maps",
+        );
+    }
+
+    /// From now on, what gets past the program comes out at `far` as it would on a wire.
+    pub fn forward_what_passes(&self) {
+        self.load_neighbours();
+        self.sh(
+            "ethtool -K out tso off gso off; tc qdisc add dev $DEV clsact; \
+             tc filter add dev $DEV ingress pref 9 bpf da pinned /sys/fs/bpf/theirs/forward_all",
+        );
     }
 
     #[track_caller]
@@ -129,25 +133,32 @@ impl Host {
         self.scratch.sh(&script).ok()
     }
 
-    /// Requires `observe` to give `expected` under the original, and then under the export, which stays attached.
+    /// Requires `observe` to give `expected` under the original, and then under the export.
     #[track_caller]
     pub fn assert_both<T: PartialEq + std::fmt::Debug>(
         &self,
         program: &str,
         expected: T,
         observe: impl Fn() -> T,
-    ) -> String {
+    ) {
         self.attach_original(program);
         assert_eq!(observe(), expected, "{program} under generic XDP");
         self.detach_original();
-        let printed = self.deploy(program);
+        self.deploy(program);
         assert_eq!(observe(), expected, "the export of {program}");
-        printed
+        self.detach();
     }
 
     pub fn send(&self, frame: &[u8]) {
+        self.send_all([frame]);
+    }
+
+    /// Closing a socket waits for RCU, which is longer than GRO waits for the next frame.
+    pub fn send_all(&self, frames: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let socket = packet_socket("sender", LOCAL_EXPERIMENTAL);
-        socket::send(socket.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
+        for frame in frames {
+            socket::send(socket.as_raw_fd(), frame.as_ref(), MsgFlags::empty()).unwrap();
+        }
     }
 
     /// The payload that a socket on this port gets of the frame.
@@ -173,18 +184,120 @@ impl Host {
     }
 }
 
-/// For the commands of `--hook tcx`, unless the kernel is too old for those.
-pub fn tcx_prelude() -> Option<String> {
-    let release = nix::sys::utsname::uname().unwrap();
-    let has_tcx = !release.release().to_string_lossy().starts_with("6.1.");
-    has_tcx.then(|| format!("PATH='{}/tcx':$PATH", PREPARED.display()))
+/// `None` before Linux 6.6.
+pub fn tcx_programs(device: &str) -> Option<Vec<u32>> {
+    let mut ids = vec![0; 64];
+    let mut options = libbpf_sys::bpf_prog_query_opts {
+        sz: size_of::<libbpf_sys::bpf_prog_query_opts>() as _,
+        prog_ids: ids.as_mut_ptr(),
+        ..Default::default()
+    };
+    options.__bindgen_anon_1.count = ids.len() as u32;
+    let ifindex = nix::net::if_::if_nametoindex(device).unwrap() as i32;
+    // SAFETY: `ids` has room for `count` entries, and both members of the union are u32.
+    unsafe {
+        let returned =
+            libbpf_sys::bpf_prog_query_opts(ifindex, libbpf_sys::BPF_TCX_INGRESS, &mut options);
+        ids.truncate(options.__bindgen_anon_1.count as usize);
+        (returned == 0).then_some(ids)
+    }
 }
 
-/// Where the printed commands pin the export's programs.
-pub fn folder_in(printed: &str) -> String {
-    let words = unwrapped(&printed.replace("\\\n", ""));
-    let after_file = words.split_once("loadall tc.o ").unwrap().1;
-    after_file.split(' ').next().unwrap().into()
+/// Dynptrs for packets and `bpf_cast_to_kern_ctx` came before TCX did.
+pub fn is_newer_than_6_1() -> bool {
+    tcx_programs("lo").is_some()
+}
+
+/// The frames that arrive at this device meanwhile, each with its VLAN tags as on a wire.
+pub fn arriving_at(device: &str, send: impl FnOnce()) -> Vec<Vec<u8>> {
+    let socket = packet_socket(device, libc::ETH_P_ALL as u16);
+    for option in [libc::PACKET_AUXDATA, libc::PACKET_IGNORE_OUTGOING] {
+        // SAFETY: the value is an int.
+        let set = unsafe {
+            libc::setsockopt(
+                socket.as_raw_fd(),
+                libc::SOL_PACKET,
+                option,
+                (&1 as *const i32).cast(),
+                4,
+            )
+        };
+        assert_eq!(set, 0);
+    }
+    send();
+    let receive = || {
+        let (mut frame, mut about) = (vec![0; 1 << 16], nix::cmsg_space!(libc::tpacket_auxdata));
+        let mut parts = [std::io::IoSliceMut::new(&mut frame)];
+        let message = socket::recvmsg::<()>(
+            socket.as_raw_fd(),
+            &mut parts,
+            Some(&mut about),
+            MsgFlags::empty(),
+        )
+        .ok()?;
+        let Some(socket::ControlMessageOwned::Unknown(about)) = message.cmsgs().unwrap().next()
+        else {
+            panic!("there is no auxdata");
+        };
+        // SAFETY: the kernel has written a whole tpacket_auxdata.
+        let about = unsafe {
+            about
+                .data_bytes
+                .as_ptr()
+                .cast::<libc::tpacket_auxdata>()
+                .read_unaligned()
+        };
+        frame.truncate(about.tp_len as usize);
+        let is_tagged = about.tp_status & libc::TP_STATUS_VLAN_VALID != 0;
+        Some(if is_tagged {
+            tagged(&frame, about.tp_vlan_tpid, about.tp_vlan_tci)
+        } else {
+            frame
+        })
+    };
+    std::iter::from_fn(receive).collect()
+}
+
+/// With a new outer tag.
+pub fn tagged(frame: &[u8], protocol: u16, tag: u16) -> Vec<u8> {
+    [
+        &frame[..12],
+        &protocol.to_be_bytes(),
+        &tag.to_be_bytes(),
+        &frame[12..],
+    ]
+    .concat()
+}
+
+/// Named `tun`, with the index 20.
+pub fn open_tun() -> std::fs::File {
+    use std::os::unix::fs::OpenOptionsExt;
+    let mut options = std::fs::File::options();
+    let tun = options
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open("/dev/net/tun")
+        .unwrap();
+    // SAFETY: an ifreq of zeros is valid.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..3].copy_from_slice(&b"tun".map(|letter| letter as _));
+    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as i16;
+    // SAFETY: the index and the request are live and whole.
+    unsafe {
+        assert_eq!(libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFINDEX, &20), 0);
+        assert_eq!(libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &request), 0);
+    }
+    tun
+}
+
+pub fn in_namespace<T: Send>(name: &str, work: impl FnOnce() -> T + Send) -> T {
+    let netns = std::fs::File::open(format!("/run/netns/{name}")).unwrap();
+    let enter = || {
+        sched::setns(netns, CloneFlags::CLONE_NEWNET).unwrap();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
 }
 
 pub fn receive_on(port: u16, send: impl FnOnce()) -> Option<Vec<u8>> {

@@ -11,7 +11,7 @@ fn all_that_holds_on_every_distribution_kernel_too() {
     let script = format!(
         "{PREPARED_VARIABLE}=/out {name} --test-threads=1 deployed::any_kernel > printed 2>&1\n\
          dmesg | grep -A 5 -e WARNING: -e BUG: > complaints\n\
-         rm -r *.o tcx"
+         rm *.o"
     );
     let boot = repository().join("harness/tests/guest/boot");
     let (prepared, suite, boot) = (PREPARED.display(), suite.display(), boot.display());
@@ -20,7 +20,7 @@ fn all_that_holds_on_every_distribution_kernel_too() {
         scratch.write("script", &script);
         scratch
             .sh(&format!(
-                "cp -r '{prepared}' given; TOOLS='bash {suite}' '{boot}' '{kernel}' script tun"
+                "cp -r '{prepared}' given; TOOLS='{suite}' '{boot}' '{kernel}' script tun"
             ))
             .ok();
         let printed = scratch.sh("cat printed").exits(0, &["test result: ok"]);

@@ -10,142 +10,7 @@ use libbpf_rs::{ObjectBuilder, ProgramInput};
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 
 use super::host::*;
-use crate::printed::{commands, commands_after, unwrapped};
-use crate::support::provided;
-
-const NEIGHBOURS: &str =
-    "bpftool prog loadall neighbours.o /sys/fs/bpf/theirs pinmaps /sys/fs/bpf/theirs/maps";
-
-#[test]
-fn a_passed_packet_goes_on_to_the_filters_behind_and_the_export_is_first() {
-    let host = Host::new();
-    host.sh(NEIGHBOURS);
-    for (qdisc, preference) in [("clsact", ""), ("clsact", "pref 1"), ("ingress", "pref 1")] {
-        for (theirs, ours, expected) in [
-            ("drop_all", "pass_all", [false, false]),
-            ("accept_all", "block_port", [false, true]),
-        ] {
-            host.sh(&format!(
-                "tc qdisc add dev $DEV {qdisc}; \
-                 tc filter add dev $DEV ingress {preference} bpf da pinned /sys/fs/bpf/theirs/{theirs}"
-            ));
-            let before = host.sh("tc filter show dev $DEV ingress");
-            let printed = host.deploy(&format!("deployed.o:{ours}"));
-            assert_eq!(
-                host.lets_through(100),
-                expected,
-                "{qdisc} {preference} {ours}"
-            );
-            host.undo_with("", &printed).ok();
-            assert_eq!(host.sh("tc filter show dev $DEV ingress"), before);
-            host.sh(&format!("tc qdisc del dev $DEV {qdisc}"));
-        }
-    }
-}
-
-#[test]
-fn at_tcx_it_is_first_or_not_attached_and_no_other_program_is_detached() {
-    let host = Host::new();
-    let old = tcx_prelude().unwrap();
-    let new = format!("PATH='{}':$PATH", provided("bpftool/prepending").display());
-    host.sh(&format!(
-        "{old}; {NEIGHBOURS}; bpftool net attach tcx_ingress pinned /sys/fs/bpf/theirs/accept_all dev $DEV"
-    ));
-    let printed = host.export("deployed.o:block_port --hook tcx");
-    host.attach_with(&old, &printed)
-        .expect(256 - libc::EINVAL, &["prepend"]);
-    let undo = commands_after("To undo", &printed);
-    host.paste_regardless(&format!("{old}\n{undo}"))
-        .expect(0, &["It is not attached"]);
-    host.attach_with(&new, &printed).ok();
-    assert_eq!(host.lets_through(100), [false, true]);
-    host.undo_with(&new, &printed).expect(1, &["or not last"]);
-    assert!(
-        host.sh(&format!("{new}; bpftool net show dev $DEV"))
-            .contains("accept_all")
-    );
-}
-
-#[test]
-fn a_map_that_ip_has_pinned_is_taken_over_and_the_suggested_check_runs_the_stage() {
-    let host = Host::new();
-    host.attach_original(FIREWALL);
-    host.detach_original();
-    host.sh(
-        "bpftool map update pinned /sys/fs/bpf/xdp/globals/is_closed key 0 0 0 0 value 1 0 0 0",
-    );
-    let printed = host.deploy(FIREWALL);
-    assert_eq!(host.lets_through(100), [false; 2]);
-    let check = commands_after("To compare it", &printed);
-    let closed = format!("sudo() {{ \"$@\" --map 'is_closed[0]=1'; }}\n{check}");
-    host.paste(&closed).expect(0, &["result: agree", "drop 20"]);
-}
-
-#[test]
-fn a_slot_that_only_the_user_can_fill_stops_the_commands_short_of_attaching() {
-    let host = Host::new();
-    let printed = host.export("chains.o:count_down");
-    assert!(unwrapped(&printed).contains("Left to do: the source doesn't say what goes in next"));
-    let attach = commands_after("To attach it", &printed);
-    for slot in ["", "INDEX=0 STAGE=/sys/fs/bpf/none"] {
-        assert_ne!(
-            host.paste_regardless(&format!("{slot}\n{attach}")).code,
-            Some(0)
-        );
-        assert_eq!(host.sh("tc filter show dev $DEV ingress"), "");
-    }
-}
-
-/// What is pinned, apart from what bpffs and `ip` make for themselves.
-fn pins(host: &Host) -> String {
-    host.sh("cd /sys/fs/bpf; find . -type f ! -name '*.debug' | sort")
-}
-
-#[test]
-fn undoing_one_device_or_one_version_leaves_the_other_at_work() {
-    let host = Host::new();
-    let deploy = |arguments: &str| {
-        let printed = host.export(&format!("chains.o:through_subprogram {arguments}"));
-        let slot = format!("INDEX=1 STAGE={}/to_port", folder_in(&printed));
-        let attach = format!("{slot}\n{}", commands_after("To attach it", &printed));
-        host.paste(&attach).ok();
-        (attach, commands_after("To undo", &printed))
-    };
-    let (attach, undo) = deploy("");
-    host.paste_regardless(&format!("DEV=out\n{attach}")).ok();
-    for device in ["out", "''"] {
-        host.paste_regardless(&format!("DEV={device}\n{undo}"))
-            .expect(1, &["It is still attached."]);
-        assert_eq!(host.lets_through(100), [false; 2]);
-    }
-
-    let (_, undo_newer) = deploy("--pull");
-    host.paste(&undo).ok();
-    assert_eq!(host.lets_through(100), [false; 2]);
-    host.paste(&undo_newer).ok();
-    assert_eq!(host.lets_through(100), [true; 2]);
-}
-
-#[test]
-fn the_undo_leaves_no_pin_that_would_mislead_a_later_load() {
-    let host = Host::new();
-    for (program, slot) in [(FIREWALL, ""), ("chains.o:count_down", "count_down")] {
-        host.attach_original(program);
-        host.detach_original();
-        let before = pins(&host);
-        let printed = host.export(program);
-        let slot = format!("INDEX=0 STAGE={}/{slot}", folder_in(&printed));
-        host.attach_with(&slot, &printed).ok();
-        host.undo_with("", &printed).ok();
-        assert_eq!(pins(&host), before, "{program}");
-    }
-    // Which of two maps is meant, only the user knows.
-    host.sh(
-        "bpftool map create /sys/fs/bpf/is_closed type array key 4 value 4 entries 1 name other",
-    );
-    host.attach_with("", &host.export(FIREWALL))
-        .expect(255, &["File exists"]);
-}
+use crate::printed::commands;
 
 #[test]
 fn aya_loads_and_attaches_an_export() {
@@ -213,15 +78,6 @@ const TUNNEL: &str = "mount -t tmpfs none /run
     ip -n server neighbour add 10.7.0.1 lladdr 02:00:00:00:00:05 dev back
     ethtool -K out tso off gso off; ip link set out mtu 1600; ip -n server link set far mtu 1600";
 
-fn in_namespace<T: Send>(name: &str, work: impl FnOnce() -> T + Send) -> T {
-    let netns = std::fs::File::open(format!("/run/netns/{name}")).unwrap();
-    let enter = || {
-        nix::sched::setns(netns, nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
-        work()
-    };
-    std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
-}
-
 /// Sends a megabyte, and returns how many segments the client had to send again.
 fn retransmissions(host: &Host) -> u64 {
     const DEADLINE: Duration = Duration::from_secs(10);
@@ -254,9 +110,7 @@ fn tcp_gets_through_a_vxlan_encapsulator_on_a_device_that_had_gro_on() {
     let host = Host::new();
     host.sh(TUNNEL);
     // A tail loss probe may be sent on a busy machine. A tunnel that loses merged skbs costs hundreds.
-    let printed = host.assert_both("deployed.o:vxlan", true, || retransmissions(&host) < 20);
-    host.undo_with("", &printed).ok();
-    host.paste(&commands_after("GRO on again", &printed)).ok();
+    host.assert_both("deployed.o:vxlan", true, || retransmissions(&host) < 20);
     assert!(
         host.sh("ethtool -k wire")
             .contains("generic-receive-offload: on")
@@ -283,7 +137,7 @@ fn a_hardware_checksum_is_still_right_after_decapsulation() {
 #[test]
 fn an_skb_that_the_sender_merged_grows_and_keeps_its_protocol() {
     let host = Host::new();
-    host.sh(NEIGHBOURS);
+    host.load_neighbours();
     host.sh("ip address add 10.7.0.1/24 dev sender");
     host.sh("ip neighbour add 10.7.0.2 lladdr 02:00:00:00:00:02 dev sender");
     let socket = UdpSocket::bind("10.7.0.1:0").unwrap();
@@ -295,53 +149,9 @@ fn an_skb_that_the_sender_merged_grows_and_keeps_its_protocol() {
         socket.send_to(&[0; 3000], "10.7.0.2:9").unwrap();
         let counted = host.sh("bpftool map lookup pinned /sys/fs/bpf/theirs/maps/seen key 0 0 0 0");
         assert!(counted.contains("\"value\": 1"), "{function}: {counted}");
+        host.detach();
         host.sh("tc qdisc del dev $DEV clsact; bpftool map update pinned /sys/fs/bpf/theirs/maps/seen key 0 0 0 0 value 0 0 0 0");
     }
-}
-
-#[test]
-fn what_the_caveats_say_of_redirects_is_so() {
-    let host = Host::new();
-    host.sh(NEIGHBOURS);
-    let frame = udp_frame(OPEN, 2000);
-    let observe = || host.seen_at("far", &frame).is_some();
-    let assert_differs = |caveat: &str| {
-        host.attach_original("deployed.o:forward");
-        assert!(!observe(), "{caveat}");
-        host.detach_original();
-        let printed = host.deploy("deployed.o:forward");
-        assert!(
-            observe() && unwrapped(&printed).contains(caveat),
-            "{caveat}"
-        );
-        host.undo_with("", &printed).ok();
-    };
-    host.sh("ip link set out mtu 1500");
-    assert_differs("over the target's MTU");
-    host.sh("ip link set out mtu 9000; ip link set far xdpgeneric pinned /sys/fs/bpf/theirs/drop_at_xdp");
-    assert_differs("skips a generic XDP program on the peer");
-}
-
-#[test]
-fn a_devmap_takes_a_device_and_as_is_said_no_program() {
-    use libbpf_rs::{MapCore, MapFlags, MapHandle, Program};
-    use std::os::fd::AsRawFd;
-
-    let host = Host::new();
-    host.sh(NEIGHBOURS);
-    host.sh("bpftool prog loadall chains.o /sys/fs/bpf/original");
-    let program = Program::fd_from_pinned_path("/sys/fs/bpf/theirs/in_devmap").unwrap();
-    let point_at_second_link = |program_fd: i32| {
-        let ports = MapHandle::from_pinned_path("/sys/fs/bpf/ports").unwrap();
-        let entry = [12, program_fd].map(i32::to_ne_bytes).concat();
-        ports.update(&[0; 4], &entry, MapFlags::ANY)
-    };
-    point_at_second_link(program.as_raw_fd()).unwrap();
-    let printed = host.deploy("chains.o:to_port");
-    assert!(unwrapped(&printed).contains("takes no entry that has a program"));
-    point_at_second_link(program.as_raw_fd()).unwrap_err();
-    point_at_second_link(0).unwrap();
-    assert!(host.seen_at("far", &udp_frame(OPEN, 100)).is_some());
 }
 
 #[test]
@@ -362,12 +172,19 @@ fn a_name_is_never_run_when_the_commands_are_pasted() {
         .unwrap();
         host.scratch.write("name", file);
         let printed = host.sh("hookbench export \"in $(cat name)\" --output=\"$(cat name)\"");
-        host.attach_with("", &printed).ok();
-        assert_eq!(host.lets_through(100), [false; 2], "{file}");
-        host.undo_with("", &printed).ok();
-        let check = commands(&printed).pop().unwrap();
-        host.paste(&format!("sudo() {{ \"$@\"; }}\n{check}"))
-            .expect(0, &["result: agree"]);
+        let paste = |command: &str| {
+            host.scratch
+                .write("pasted", format!("sudo() {{ \"$@\"; }}\n{command}"));
+            host.sh("export DEV; bash pasted")
+        };
+        let [attach, detach, check] = commands(&printed)[..] else {
+            panic!("{printed}");
+        };
+        paste(attach);
+        assert_eq!(host.lets_through(100), NONE, "{file}");
+        paste(detach);
+        assert_eq!(host.lets_through(100), ALL, "{file}");
+        assert!(paste(check).contains("agree"));
         assert!(!host.scratch.path("x").exists(), "{file}");
     }
 }

@@ -1,16 +1,12 @@
 //! What rests on the verifier or on a helper. A guest runs these too, so they use little but the shell.
 
-use std::fs::File;
+mod differences;
+
 use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::path::Path;
+
+use libbpf_rs::{ObjectBuilder, ProgramInput};
 
 use super::host::*;
-use crate::printed::{commands, commands_after};
-
-const NONE: [bool; 2] = [false; 2];
-const ALL: [bool; 2] = [true; 2];
-const ONLY_OPEN: [bool; 2] = [false, true];
 
 fn set_switch(host: &Host, pin: &str, closed: u8) {
     host.sh(&format!(
@@ -25,18 +21,24 @@ fn a_firewall_in_stages_follows_its_pinned_switch_at_either_hook() {
     host.sh(&format!(
         "bpftool map create {switch} type array key 4 value 4 entries 1 name is_closed"
     ));
-    let tcx = tcx_prelude().map(|prelude| ("tcx", prelude));
-    for (hook, prelude) in [("cls_bpf", String::new())].into_iter().chain(tcx) {
+    let before = host.state();
+    for hook in ["cls_bpf", "tcx"] {
         set_switch(&host, switch, 1);
-        let printed = host.export(&format!("{FIREWALL} --hook {hook}"));
-        host.attach_with(&prelude, &printed).ok();
+        host.export(&format!("{FIREWALL} --hook {hook}"));
+        let at = if hook == "tcx" && is_newer_than_6_1() {
+            "first at TCX"
+        } else {
+            "first at cls_bpf"
+        };
+        host.attach("")
+            .expect(0, &[at, "stages[0] holds second_stage"]);
         assert_eq!(host.lets_through(100), NONE, "{hook}");
         set_switch(&host, switch, 0);
         assert_eq!(host.lets_through(100), ALL, "{hook}");
         set_switch(&host, switch, 1);
-        host.undo_with(&prelude, &printed).ok();
+        host.detach();
         assert_eq!(host.lets_through(100), ALL, "{hook}");
-        assert!(!host.sh("ls /sys/fs/bpf").contains("first_stage"));
+        assert_eq!(host.state(), before);
     }
 }
 
@@ -63,25 +65,27 @@ fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
     // The TTL, and the checksum to suit.
     frame[22] += 2;
     frame[24] -= 2;
-    let other_file = host.export("drop");
-    host.paste(commands(&other_file)[0]).ok();
-    let other_file = format!("{}/drop", folder_in(&other_file));
+    host.sh("hookbench export drop -o drop.o; bpftool prog loadall drop.o /sys/fs/bpf/other");
     for (entry, index, stage) in [
         ("count_down", 0, "count_down"),
-        ("count_down", 0, &other_file),
         ("through_subprogram", 1, "to_port"),
-        ("through_subprogram", 1, &other_file),
     ] {
-        let printed = host.export(&format!("chains.o:{entry}"));
-        let pin = Path::new(&folder_in(&printed)).join(stage);
-        let slot = format!("INDEX={index} STAGE={}", pin.display());
-        host.attach_with(&slot, &printed).ok();
-        assert_eq!(host.delivered(&frame, OPEN), None, "{entry} {stage}");
+        host.export(&format!("chains.o:{entry}"));
+        host.attach(&format!("--tail-call 'next[{index}]={stage}'"))
+            .ok();
+        assert_eq!(host.delivered(&frame, OPEN), None, "{entry}");
+        let slot = format!("pinned /sys/fs/bpf/next key {index} 0 0 0");
         host.sh(&format!(
-            "bpftool map delete pinned /sys/fs/bpf/next key {index} 0 0 0"
+            "bpftool map update {slot} value pinned /sys/fs/bpf/other/drop"
         ));
-        assert!(host.delivered(&frame, OPEN).is_some(), "{entry} {stage}");
-        host.undo_with("", &printed).ok();
+        assert_eq!(
+            host.delivered(&frame, OPEN),
+            None,
+            "{entry} into another export"
+        );
+        host.sh(&format!("bpftool map delete {slot}"));
+        assert!(host.delivered(&frame, OPEN).is_some(), "{entry}");
+        host.detach();
     }
     // The name is the original's again.
     host.sh("bpftool map update pinned /sys/fs/bpf/next key 0 0 0 0 value pinned /sys/fs/bpf/original/to_port");
@@ -90,9 +94,9 @@ fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
 #[test]
 fn a_subprogram_that_tail_calls_need_not_have_a_result() {
     let host = Host::new();
-    let printed = host.export("chains.o:whatever_comes_back");
-    let slot = format!("INDEX=1 STAGE={}/to_port", folder_in(&printed));
-    host.attach_with(&slot, &printed).ok();
+    host.export("chains.o:whatever_comes_back");
+    host.attach("--tail-call 'next[1]=to_port' --map 'ports[0]={ifindex=12}'")
+        .ok();
     assert_eq!(host.lets_through(100), NONE);
 }
 
@@ -100,13 +104,11 @@ fn a_subprogram_that_tail_calls_need_not_have_a_result() {
 fn headers_in_a_fragment_are_filtered() {
     let host = Host::new();
     let observe = || [100, NON_LINEAR].map(|bytes| host.lets_through(bytes));
-    let printed = host.assert_both("deployed.o:block_port", [ONLY_OPEN; 2], observe);
-    host.undo_with("", &printed).ok();
+    host.assert_both("deployed.o:block_port", [ONLY_OPEN; 2], observe);
     let either_version = "deployed.o:block_port_in_either_version";
-    let printed = host.assert_both(either_version, [ONLY_OPEN; 2], observe);
-    host.undo_with("", &printed).ok();
+    host.assert_both(either_version, [ONLY_OPEN; 2], observe);
     // Slices came with Linux 6.4.
-    if tcx_prelude().is_some() {
+    if is_newer_than_6_1() {
         host.assert_both("dynptr.o:block_port_by_slice", [ONLY_OPEN; 2], observe);
     }
 }
@@ -135,6 +137,7 @@ fn a_frame_that_is_redirected_has_its_new_protocol() {
         host.seen_at("far", &frame).unwrap().0.split_off(14)
     });
     // Generic XDP sends past this socket.
+    host.attach("").ok();
     assert_eq!(host.seen_at("out", &frame).unwrap().1, 0x86dd);
 }
 
@@ -143,10 +146,9 @@ fn a_frame_that_is_not_ip_is_resized_and_then_delivered() {
     let host = Host::new();
     let foreign = |port, bytes| wrapped(&udp_frame(port, bytes), LOCAL_EXPERIMENTAL, &[1; 100]);
     let frame = foreign(OPEN, 100);
-    let printed = host.assert_both("deployed.o:wrap_and_pass", Some(frame.clone()), || {
+    host.assert_both("deployed.o:wrap_and_pass", Some(frame.clone()), || {
         host.delivered(&frame, OPEN)
     });
-    host.undo_with("", &printed).ok();
     host.assert_both("deployed.o:unwrap_and_block_port", [ONLY_OPEN; 2], || {
         [100, NON_LINEAR].map(|bytes| {
             [BLOCKED, OPEN].map(|port| host.delivered(&foreign(port, bytes), port).is_some())
@@ -168,11 +170,10 @@ fn a_frame_is_classed_anew_only_if_its_header_has_changed() {
     let host = Host::new();
     let mut for_no_one = udp_frame(OPEN, 100);
     for_no_one[..6].fill(0);
-    let printed = host.assert_both("deployed.o:idle_readdress", (ALL, None), || {
+    host.assert_both("deployed.o:idle_readdress", (ALL, None), || {
         (host.lets_through(100), host.delivered(&for_no_one, OPEN))
     });
-    host.undo_with("", &printed).ok();
-    if tcx_prelude().is_some() {
+    if is_newer_than_6_1() {
         let mistyped = wrapped(&udp_frame(OPEN, 43), LOCAL_EXPERIMENTAL, &[]);
         host.assert_both("dynptr.o:retype_by_dynptr", Some(vec![0]), || {
             host.delivered(&mistyped, OPEN)
@@ -181,24 +182,23 @@ fn a_frame_is_classed_anew_only_if_its_header_has_changed() {
 }
 
 #[test]
-fn a_packet_with_no_ethernet_header_is_delivered() {
+fn a_device_with_no_ethernet_header_takes_only_a_program_that_cannot_tell() {
     let mut host = Host::new();
     host.device = "tun";
-    let tun = File::options().write(true).open("/dev/net/tun").unwrap();
-    // SAFETY: an ifreq of zeros is valid.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..3].copy_from_slice(&b"tun".map(|letter| letter as _));
-    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as i16;
-    // SAFETY: the request is live and whole.
-    let made = unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &request) };
-    assert_eq!(made, 0);
+    let tun = open_tun();
     host.sh("ip address flush dev wire; ip address add 10.9.0.2/24 dev tun; ip link set tun up");
     let packet = &udp_frame(OPEN, 43)[14..];
-    for function in ["idle_store", "idle_readdress", "flip_second_byte"] {
-        let printed = host.assert_both(&format!("deployed.o:{function}"), Some(vec![0]), || {
-            receive_on(OPEN, || (&tun).write_all(packet).unwrap())
-        });
-        host.undo_with("", &printed).ok();
+    let observe = || receive_on(OPEN, || (&tun).write_all(packet).unwrap());
+    host.assert_both("deployed.o:idle_store", Some(vec![0]), observe);
+    let before = host.state();
+    for function in ["idle_readdress", "flip_second_byte"] {
+        host.export(&format!("deployed.o:{function}"));
+        host.attach("")
+            .expect(1, &["tun is no Ethernet device", "(deployed.c:"]);
+        assert_eq!(host.state(), before);
+        host.attach("--force").ok();
+        assert_eq!(observe(), Some(vec![0]), "{function}");
+        host.detach();
     }
 }
 
@@ -209,7 +209,6 @@ fn every_feature_of_an_object_loads() {
     const SHOT: u32 = 2;
     const REDIRECT: u32 = 7;
     let host = Host::new();
-    host.scratch.write("frame", [b'0'; 64]);
     for (program, verdict) in [
         ("payload", NEXT),
         ("tx", REDIRECT),
@@ -221,15 +220,19 @@ fn every_feature_of_an_object_loads() {
         ("mapping.o:tail", SHOT),
         ("firewall.o:firewall", NEXT),
     ] {
-        let printed = host.export(program);
+        host.export(program);
+        let object = ObjectBuilder::default().open_file(host.scratch.path("tc.o"));
+        let object = object.unwrap().load().unwrap();
         let function = program.rsplit(':').next().unwrap();
-        let [attach, undo] =
-            ["To attach it", "To undo"].map(|words| commands_after(words, &printed));
-        let run = format!(
-            "bpftool prog run pinned {}/{function} data_in frame",
-            folder_in(&printed)
+        let entry = object.progs_mut().find(|found| found.name() == function);
+        let input = ProgramInput {
+            data_in: Some(&[b'0'; 64]),
+            ..ProgramInput::default()
+        };
+        assert_eq!(
+            entry.unwrap().test_run(input).unwrap().return_value,
+            verdict,
+            "{program}"
         );
-        host.paste(&format!("{attach}{run}\n{undo}"))
-            .expect(0, &[&format!("Return value: {verdict},")]);
     }
 }
