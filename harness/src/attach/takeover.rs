@@ -9,7 +9,8 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use super::original::{Original, slots_of};
 use super::pins;
-use crate::program::declared::{self, DeclaredMap, Definition};
+use crate::program::Definition;
+use crate::program::declared::{self, DeclaredMap};
 use crate::program::elf::TailCall;
 use crate::program::export::Manifest;
 use crate::program::{Presets, Selection};

@@ -74,6 +74,11 @@ impl Symbols {
     }
 }
 
+/// Whether the rewrite swaps this kfunc for the skb's, or refuses it by its name.
+fn takes_either_context(kfunc: &str) -> bool {
+    kfunc.contains("xdp")
+}
+
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, Value};
 use super::liveness::is_result_read;
 use super::op::{self, Op, R0, R1, R2, R3, R4, R5, Target, sk_buff, xdp_md};
-use super::{Code, Refusal, Shim, Shims, Symbols, adapter};
+use super::{Code, Refusal, Shim, Shims, Symbols, adapter, takes_either_context};
 
 /// XDP kfuncs and their skb twins.
 pub const KFUNC_TWINS: [(&str, &str); 3] = [
@@ -14,11 +14,6 @@ pub const KFUNC_TWINS: [(&str, &str); 3] = [
     ("bpf_xdp_ct_alloc", "bpf_skb_ct_alloc"),
     ("bpf_dynptr_from_xdp", "bpf_dynptr_from_skb"),
 ];
-
-/// Whether the rewrite swaps this kfunc for the skb's, or refuses it by its name.
-pub fn takes_either_context(kfunc: &str) -> bool {
-    kfunc.contains("xdp")
-}
 
 /// What holds for an entry and all its stages.
 #[derive(Debug, Clone, Copy, Default)]

@@ -68,3 +68,16 @@ impl Assumption {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    #[test]
+    fn the_manual_has_each_name() {
+        let page = include_str!("../../../docs/check.md");
+        for name in super::Assumption::VARIANTS {
+            assert!(page.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+}

@@ -279,3 +279,31 @@ impl HookDifference {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_has_each_row_under_its_remedy() {
+        let page = include_str!("../../../docs/export.md");
+        let (mut heading, mut listed) = ("", Vec::new());
+        for line in page.split_once("## The differences").unwrap().1.lines() {
+            heading = line.strip_prefix("### ").unwrap_or(heading);
+            let name = line.strip_prefix("| `").and_then(|row| row.split_once('`'));
+            listed.extend(name.map(|(name, _)| (name.parse().unwrap(), heading)));
+        }
+        let rows = HookDifference::VARIANTS.iter().map(|&difference| {
+            let heading = match difference.row().remedy {
+                Remedy::Object | Remedy::ObjectIfTold(_) => "Made the same by the object",
+                Remedy::Attach(_) => "Prevented by `attach`",
+                Remedy::Refusal => "Refused",
+                Remedy::Remark => "Remarks",
+            };
+            (difference, heading)
+        });
+        assert_eq!(listed, rows.collect::<Vec<_>>());
+    }
+}

@@ -1,7 +1,6 @@
 //! The maps and the sections of globals that an object declares, read without the kernel.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use anyhow::Result;
 use libbpf_sys as k;
@@ -9,31 +8,12 @@ use object::{Object as _, ObjectSection, ObjectSymbol, SymbolIndex};
 
 use super::elf::TailCall;
 use super::unlinked::Unlinked;
-use super::{Object, elf};
+use super::{Definition, Object, elf};
 use crate::bytecode::op::Op;
 
 /// Those of `export.h`, which belong to the rewrite and not to the program.
 pub const SCRATCH_MAP: &str = "hookbench_run";
 pub const DEVICE_SECTION: &str = ".rodata.hookbench";
-
-/// What two maps must have in common for a program to use either.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Definition {
-    pub map_type: u32,
-    pub key_bytes: u32,
-    pub value_bytes: u32,
-}
-
-impl fmt::Display for Definition {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let kind = libbpf_rs::MapType::from(self.map_type);
-        let (key, value) = (self.key_bytes, self.value_bytes);
-        write!(
-            out,
-            "{kind:?} with keys of {key} bytes and values of {value}"
-        )
-    }
-}
 
 #[derive(Debug)]
 pub struct DeclaredMap {

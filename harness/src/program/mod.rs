@@ -6,6 +6,7 @@
 mod blocks;
 mod calls;
 pub mod declared;
+mod definition;
 pub mod elf;
 pub mod export;
 mod fill;
@@ -29,6 +30,7 @@ pub use crate::bytecode::calls::Counted;
 pub use crate::bytecode::frame::Variant;
 pub use blocks::BlockCounters;
 pub use calls::CallCounters;
+pub use definition::Definition;
 pub use instance::{ADDED_FUNCTION, Instance};
 pub use lines::source_line;
 pub use linked::{Linked, Shape};

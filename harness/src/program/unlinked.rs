@@ -13,7 +13,7 @@ use object::{
     Symbol, SymbolIndex, SymbolKind,
 };
 
-use super::declared::Definition;
+use super::Definition;
 use super::elf::btf_ext::BtfExt;
 use super::elf::{self, DAMAGED};
 use super::lines::{explain, source_line};

@@ -23,6 +23,7 @@ int full_stack(struct xdp_md *ctx)
 {
 	volatile __u64 words[63];
 
+	asm volatile("" : : "r"(words) : "memory");
 	words[0] = PACKET_END(ctx) - PACKET_START(ctx);
 	return words[0] > 100 ? XDP_DROP : XDP_PASS;
 }

@@ -270,6 +270,16 @@ impl Outcome {
         drop(self.exits(code, phrases));
     }
 
+    /// Of `check`, for a program of which these settings may leave most unreached.
+    #[track_caller]
+    pub fn finds_no_difference(self, phrases: &[&str]) {
+        let (code, result) = match self.code {
+            Some(4) => (4, "result: couldn't tell: most of the program never ran"),
+            _ => (0, "result: agree"),
+        };
+        self.expect(code, &[&[result, "sent, 0 differ"], phrases].concat());
+    }
+
     pub fn says(&self, phrase: &str) -> bool {
         self.stdout
             .split_whitespace()

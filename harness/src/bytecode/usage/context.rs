@@ -6,8 +6,7 @@ use libbpf_sys as k;
 use super::{Act, Usage};
 use crate::bytecode::dataflow::{Registers, Value, walk};
 use crate::bytecode::op::Op;
-use crate::bytecode::to_tc::takes_either_context;
-use crate::bytecode::{Code, Refusal, Symbols};
+use crate::bytecode::{Code, Refusal, Symbols, takes_either_context};
 
 const MOST_ARGUMENTS: usize = 5;
 

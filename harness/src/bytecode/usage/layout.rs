@@ -276,3 +276,53 @@ impl Detail for Known {
             .filter(|&taken| is_an_order && with_end_at(shortest + 1) == Some(taken))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OPERATIONS: [u32; 10] = [
+        k::BPF_MOV,
+        k::BPF_ADD,
+        k::BPF_SUB,
+        k::BPF_MUL,
+        k::BPF_AND,
+        k::BPF_OR,
+        k::BPF_XOR,
+        k::BPF_LSH,
+        k::BPF_RSH,
+        k::BPF_END,
+    ];
+
+    /// What is known of a register, and its value in each of two segments.
+    fn register(rng: &mut fastrand::Rng) -> (Known, [u64; 2]) {
+        let mut bits = || rng.u64(..) & 0xff << rng.u32(..57) | rng.u64(..) & rng.u64(..2) * 0x3f;
+        let (value, varying, flipped) = (bits(), bits(), bits());
+        match rng.u8(..3) {
+            0 => (Number(value), [value; 2]),
+            1 => (Known::SAME, [value; 2]),
+            _ => (Varies(varying), [value, value ^ varying & !flipped]),
+        }
+    }
+
+    #[test]
+    fn a_result_differs_only_in_the_bits_that_are_said_to_vary() {
+        let mut rng = fastrand::Rng::with_seed(33);
+        let mut narrow = 0;
+        for _ in 0..50_000 {
+            let class = [k::BPF_ALU, k::BPF_ALU64][rng.usize(..2)];
+            let op = Op {
+                code: (class | k::BPF_X | OPERATIONS[rng.usize(..OPERATIONS.len())]) as u8,
+                imm: 16 << rng.u8(..3),
+                ..Op::default()
+            };
+            let [(own, a), (operand, b)] = [(); 2].map(|()| register(&mut rng));
+            let [first, second] = [0, 1].map(|at| evaluate(&op, a[at], b[at]).unwrap());
+            let known = Known::calculated(&op, own, operand);
+            let unforeseen = (first ^ second) & !known.varying_bits();
+            assert_eq!(unforeseen, 0, "{op:?} of {own:?} and {operand:?}");
+            narrow += u32::from(first != second && known != Known::VARYING);
+        }
+        assert!(narrow > 1000, "{narrow}");
+    }
+}

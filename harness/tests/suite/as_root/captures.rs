@@ -187,9 +187,13 @@ fn a_stripped_vlan_tag_is_named_as_the_cause() {
             plain,
         ]),
     );
-    let run = "run --program features.o:drop_vlan --traffic pcap:vlan --hooks xdpgeneric,cls_bpf --rounds 5";
+    let run = "run --program features.o:drop_vlan --traffic pcap:vlan --hooks xdpgeneric,cls_bpf";
+    let rewritten = scratch.measure(run);
+    assert!(rewritten.share("cls_bpf", "verdicts drop") > 0.4);
+    assert!(!scratch.hookbench("report result.json").says("ruled out"));
+    scratch.compile("twins", "-g");
     scratch
-        .hookbench(run)
+        .hookbench(&format!("{run} --tc-program twins.o:counter_tc --rounds 5"))
         .expect(0, &["cls_bpf is ruled out", "the VLAN tag"]);
 }
 

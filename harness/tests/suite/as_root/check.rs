@@ -212,7 +212,7 @@ fn lines_that_never_ran_are_listed() {
     let scratch = Scratch::with_object("unlike");
     scratch
         .hookbench("check unlike.o:with_a_switch")
-        .expect(0, &["not reached: unlike.c:33 "]);
+        .expect(0, &["not reached: unlike.c:44 "]);
     scratch
         .hookbench("check unlike.o:with_a_switch --set is_strict=1")
         .expect(0, &["not reached: nothing"]);

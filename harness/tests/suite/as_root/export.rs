@@ -36,7 +36,7 @@ fn an_export_agrees_with_its_original() {
             .ok();
         scratch
             .hookbench(&format!("check {program} --tc-program tc.o:tc {options}"))
-            .expect(0, &["result: agree"]);
+            .finds_no_difference(&[]);
     }
 }
 
@@ -73,12 +73,12 @@ fn the_export_that_run_suggests_can_be_pasted() {
         .sh("mkdir 'my build'; mv deployed.o 'my build/{a,b}.o'")
         .ok();
     for folder in ["", "$PWD/"] {
-        // Generic XDP's copy of so large a frame leaves the advice in no doubt, unless it rests on
-        // the few quiet windows of a busy host.
+        // Generic XDP's copy leaves the advice in no doubt, unless it rests on the few quiet windows
+        // of a busy host. No socket reads these frames: on some CPUs that costs more from fragments.
         let printed = scratch
             .hookbench(&format!(
                 "run --program \"{folder}my build/{{a,b}}.o:block_port\" --hooks xdpgeneric,tcx \\
-                 --traffic udp-stream --mtu 65535 --size 60000 --rounds 24 --windows all"
+                 --traffic xsk --mtu 3500 --size 3500 --rounds 24 --windows all"
             ))
             .ok();
         assert!(unwrapped(&printed).contains("does the same at both hooks on"));

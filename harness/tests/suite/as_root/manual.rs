@@ -47,7 +47,9 @@ fn choose_a_hook() {
     std::os::unix::fs::symlink(repository().join("examples"), scratch.path("examples")).unwrap();
     // Its pins and its namespace's name stay out of this machine's.
     private_mounts();
-    scratch.sh("mount -t bpf none /sys/fs/bpf; mkdir -p /run/netns; mount -t tmpfs none /run/netns").ok();
+    scratch
+        .sh("mount -t bpf none /sys/fs/bpf; mkdir -p /run/netns; mount -t tmpfs none /run/netns")
+        .ok();
     follow("choose-a-hook", &scratch);
     assert!(scratch.path("balancer-tc.o").exists());
 }

@@ -1,4 +1,4 @@
-use super::check::{failures, findings};
+use super::check::findings;
 use crate::support::{Scratch, files_under, provided};
 
 #[test]
@@ -19,7 +19,10 @@ fn every_row_of_the_mapping_table_agrees() {
         ("devmap", "tx or redirect 20"),
         ("devmap --map 'devices[7]=@redirect'", "pass 20"),
         ("dynptr", "pass 12"),
-        ("tc_subset", "tx or redirect 2"),
+        (
+            "tc_subset --assume no-filter-behind,gro-off,ethernet,tags-stripped",
+            "tx or redirect 2",
+        ),
     ];
     for (arguments, verdicts) in rows {
         scratch
@@ -64,7 +67,7 @@ fn objects_load_as_people_have_them() {
     let check = |arguments: &str, phrases: &[&str]| {
         scratch
             .hookbench(&format!("check {arguments}"))
-            .expect(0, phrases)
+            .finds_no_difference(phrases)
     };
     scratch
         .hookbench("check features.o")
@@ -172,12 +175,11 @@ fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
             format!("--tc-program twins.o:{name}_tc"),
         );
         // They make no pull, and two of them return TC_ACT_OK.
-        let status = if name == "reflector" { 0 } else { 3 };
-        let found = failures(&findings(&scratch, &format!("{program} {own}"), status));
-        let is_expected = |failure: &String| {
-            failure.contains("-in-fragments") || failure.starts_with("filter-behind")
-        };
-        assert!(found.iter().all(is_expected), "{found:?}");
+        if name != "reflector" {
+            findings(&scratch, &format!("{program} {own}"), 3);
+        }
+        let assumed = "linear-skbs,no-filter-behind,gro-off,tags-stripped";
+        findings(&scratch, &format!("{program} {own} --assume {assumed}"), 0);
         for (own, verdict) in [("", verdict), (&own, own_verdict)] {
             let figures = scratch.measure(&format!(
                 "run --hooks xdpgeneric,cls_bpf --traffic xsk --program {program} {own}"
@@ -249,10 +251,11 @@ fn every_xdp_program_that_debian_ships_runs_at_both_hooks_or_is_refused_by_name(
         for name in names.trim().split(", ") {
             let program = format!("'{}:{name}'", object.display());
             let checked = scratch.hookbench(&format!("check {program}"));
-            if checked.code != Some(0) {
+            if checked.code == Some(1) {
                 checked.expect(1, &["tc has no counterpart to"]);
                 continue;
             }
+            checked.finds_no_difference(&[]);
             let figures = scratch.measure(&format!(
                 "run --program {program} --hooks xdpgeneric,cls_bpf --traffic xsk"
             ));

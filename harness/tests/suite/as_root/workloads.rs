@@ -54,7 +54,7 @@ fn fields_go_by_name_and_a_wrong_one_lists_the_real_ones() {
     check("services[{port=1}]={stickiness=STICKY}").expect(2, &["BY_HASH_ALONE, REMEMBERED"]);
     check("services[{port=1}]={is_draining=2}").expect(2, &["is_draining"]);
     check("backends[16]={}").expect(2, &["backends[16]", "its last key is 15"]);
-    check("flows_by_cpu[0][1]=1").expect(0, &["result: agree"]);
+    check("flows_by_cpu[0][1]=1").finds_no_difference(&[]);
     scratch.write("draining.txt", "services[{address=198.18.0.2, port=40002, protocol=17}] = {stickiness=REMEMBERED, is_draining=1}");
     let figures = scratch.measure("run --program balancer.o --map-file balancer.txt --map-file draining.txt --traffic xsk --hooks cls_bpf");
     assert_eq!(figures.share("cls_bpf", "verdicts drop"), 1.0);

@@ -19,8 +19,8 @@ fn name(rng: &mut fastrand::Rng, longest: usize) -> String {
 
 /// What the command's program would be given. History expansion is on, as it is at a prompt.
 fn words_from_bash(scratch: &Scratch, command: &str) -> Vec<String> {
-    let stand_ins = "show() { printf '%s\\0' \"$@\"; }; hookbench() { show \"$@\"; }; \
-        bpftool() { show \"$@\"; }; sudo() { \"$@\"; }";
+    let stand_ins =
+        "show() { printf '%s\\0' \"$@\"; }; hookbench() { show \"$@\"; }; sudo() { \"$@\"; }";
     scratch.write(
         "pasted",
         format!("{stand_ins}\nset -o history -H\n{command}\n"),
@@ -83,11 +83,12 @@ fn the_commands_of_an_export_do() {
         std::fs::copy(scratch.path("wait.o"), scratch.path(&input)).unwrap();
         let printed = hookbench(&scratch, &["export", &input, "--output", &output]);
         let commands = commands(&printed);
-        let load = words_from_bash(&scratch, commands[0]);
-        assert_eq!(
-            (&load[..3], load.len()),
-            (&["prog", "loadall", &output].map(String::from)[..], 4)
-        );
+        for (command, name) in commands.iter().zip(["attach", "detach"]) {
+            assert_eq!(
+                words_from_bash(&scratch, command),
+                [name, &output, "--dev", ""]
+            );
+        }
         assert_eq!(
             words_from_bash(&scratch, commands.last().unwrap()),
             [

@@ -151,10 +151,11 @@ fn gro_stays_on_only_where_merging_provably_changes_nothing() {
             ("usage.o:behind_options", VARIES),
             ("deployed.o:block_port", VARIES),
             ("differences.o:drop_pushed", VARIES),
+            // It passes a short UDP segment, and would drop several that were merged.
+            ("differences.o:blocklist", VARIES),
             ("relocated.o", VARIES),
             ("differences.o:drop_syn", None),
             ("differences.o:drop_vlan_100", None),
-            ("differences.o:blocklist", None),
             ("usage.o:by_port_behind_tags", None),
             ("usage.o:by_key_in_the_packet", None),
             ("parse", None),
