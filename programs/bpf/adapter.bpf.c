@@ -32,7 +32,7 @@ void *begin_run(struct __sk_buff *skb)
 
 	if (scratch) {
 		scratch->is_running = 1;
-		scratch->target = scratch->removed = scratch->checksum_depth = 0;
+		scratch->target = scratch->index = scratch->removed = scratch->checksum_depth = 0;
 	}
 	return skb;
 }

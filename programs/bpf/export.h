@@ -23,6 +23,7 @@ const volatile struct hookbench_device hookbench_device SEC(".rodata.hookbench")
 struct scratch {
 	__u32 is_running;
 	__u32 target; /* the ifindex of the last redirect, or 0 */
+	__u32 index; /* that ifindex, or the key in the devmap: XDP's tgt_index */
 	__u32 removed; /* how much of `headroom` is in use */
 	__u32 checksum_depth; /* 0, or the most that can stay removed if a partial checksum is to hold */
 	__u8 short_frame[SHORT_FRAME];

@@ -219,35 +219,40 @@ long adjust_tail(struct __sk_buff *skb, int delta)
 }
 
 /* hold_to_mtu needs the target, once the program is done. */
-static __always_inline void aim_at(__u32 ifindex)
+static __always_inline void aim_at(struct scratch *scratch, __u32 ifindex, __u32 index)
 {
-	struct scratch *scratch = lookup(&hookbench_run, 0);
-
-	if (scratch)
-		scratch->target = ifindex;
+	scratch->target = ifindex;
+	scratch->index = index;
 	bpf_redirect(ifindex, 0);
 }
 
 SEC("tc")
 long redirect(__u32 ifindex, __u64 flags)
 {
-	if (flags)
+	struct scratch *scratch = lookup(&hookbench_run, 0);
+
+	if (flags || !scratch)
 		return XDP_ABORTED;
-	aim_at(ifindex);
+	aim_at(scratch, ifindex, ifindex);
 	return XDP_REDIRECT;
 }
 
+/* A miss makes XDP forget the map of an earlier hit, and take that hit's key for an ifindex. */
 SEC("tc")
 long redirect_map(void *devmap, __u32 key, __u64 flags)
 {
+	struct scratch *scratch = lookup(&hookbench_run, 0);
+	const __u64 on_miss = XDP_DROP | XDP_PASS;
 	__u32 *ifindex;
 
-	if (flags & ~3)
+	if (flags & ~(on_miss | BPF_F_EXCLUDE_INGRESS) || !scratch)
 		return XDP_ABORTED;
 	ifindex = bpf_map_lookup_elem(devmap, &key);
-	if (!ifindex)
-		return flags;
-	aim_at(*ifindex);
+	if (!ifindex) {
+		aim_at(scratch, scratch->index, scratch->index);
+		return flags & on_miss;
+	}
+	aim_at(scratch, *ifindex, key);
 	return XDP_REDIRECT;
 }
 

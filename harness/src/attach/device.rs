@@ -12,37 +12,61 @@ use crate::testbed::{Device, UndoStack};
 
 /// Fails if the export would differ from its original there, whatever the offloads.
 pub fn admit(device: &Device, manifest: &Manifest) -> Result<()> {
-    let name = &device.name;
-    for (&difference, cause) in &manifest.differences {
-        let mtu = device.mtu()?;
-        let obstacle = match difference.largest_mtu() {
-            Some(largest) if mtu > largest => format!("{name} has an MTU of {mtu}, over {largest}"),
-            _ if difference == HookDifference::NoEthernet && !device.is_ethernet()? => {
-                format!("{name} is no Ethernet device")
-            }
-            _ => continue,
-        };
-        let what = difference.row().what;
-        bail!("{obstacle}. The program {cause}, and at tc {what}");
+    // What the device is says more than what it is connected to.
+    for (&difference, cause) in manifest.differences.iter().rev() {
+        if let Some(obstacle) = obstacle(device, difference)? {
+            let what = difference.row().what;
+            bail!("{obstacle}. The program {cause}, and at tc {what}");
+        }
     }
     Ok(())
 }
 
-/// By ethtool's names.
+fn obstacle(device: &Device, difference: HookDifference) -> Result<Option<String>> {
+    use HookDifference::*;
+    let (name, mtu) = (&device.name, device.mtu()?);
+    if let Some(largest) = difference.largest_mtu().filter(|&largest| mtu > largest) {
+        return Ok(Some(format!("{name} has an MTU of {mtu}, over {largest}")));
+    }
+    Ok(match difference {
+        NoEthernet if !device.is_ethernet()? => Some(format!("{name} is no Ethernet device")),
+        RxQueue if device.is_stacked()? => Some(format!("{name} sits on another device")),
+        Gso => device.source_of_gso()?,
+        LocalTunnel => (device.local_tunnel()?)
+            .map(|tunnel| format!("the tunnel {tunnel} may send to {name} directly")),
+        VlanTags => (device.sender_of_mixed_tags()?).map(|vlan| {
+            format!(
+                "{name} gets the tags of {vlan} in the frame for broadcasts, and stripped otherwise"
+            )
+        }),
+        _ => None,
+    })
+}
+
+/// By ethtool's names. It is all that a device needs on which GRO only merges.
 pub fn needs_off(manifest: &Manifest) -> Vec<&'static str> {
     let differences = manifest.differences.keys();
     let names = differences.flat_map(|row| row.offloads());
     names.copied().unique().collect()
 }
 
+pub fn needs_off_on(device: &Device, manifest: &Manifest) -> Result<Vec<&'static str>> {
+    use HookDifference::{Gro, GroHandlers};
+    let has = |difference| manifest.differences.contains_key(&difference);
+    if has(GroHandlers) && !has(Gro) && device.gro_may_alter_packets()? {
+        return Ok(Gro.offloads().into());
+    }
+    Ok(needs_off(manifest))
+}
+
 /// Turns off the merging that the export can't have. Returns the features that were on.
 pub fn stop_merging(
     device: &Device,
-    manifest: &Manifest,
+    needs_off: &[&'static str],
     is_forced: bool,
     undo: &mut UndoStack,
 ) -> Result<Vec<&'static str>> {
-    let active = device.merging_among(&needs_off(manifest))?;
+    let active = device.merging_among(needs_off)?;
     if !is_forced && device.is_reset_by_changing(&active) {
         let session = machine::ssh_session().map(|session| session.client);
         let ssh_hosts: Vec<IpAddr> = session.into_iter().collect();

@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::pins::Folder;
 use crate::files::Destination;
+use crate::testbed::hooks::Direction;
 use crate::testbed::{self, Change, Device, Netns};
 
 const FOLDER: &str = "attached";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Attachment {
-    /// Of the object. It is the filter's handle too.
+    /// Of the object.
     pub checksum: u32,
     pub function: String,
     /// The object's absolute path.
@@ -26,6 +27,8 @@ pub struct Attachment {
     /// Its name in bpffs.
     pub folder: String,
     pub needs_off: Vec<String>,
+    /// Whether its sender must hand it no GSO skb.
+    pub needs_segments: bool,
     pub is_complete: bool,
 }
 
@@ -41,7 +44,45 @@ pub struct Ledger {
 impl Ledger {
     pub fn of(device: &Device) -> Result<Self> {
         let name = format!("{}-{}", device.netns.cookie()?, device.ifindex);
-        Self::read(&testbed::journal_folder().join(FOLDER).join(name))
+        let path = testbed::journal_folder().join(FOLDER).join(name);
+        if !path.exists() {
+            Self::follow(device, &path)?;
+        }
+        Self::read(&path)
+    }
+
+    /// A TCX link goes along with a device that is moved to another namespace, and so must the ledger.
+    fn follow(device: &Device, to: &Path) -> Result<()> {
+        let running = device.tcx_programs(Direction::Ingress).unwrap_or_default();
+        for (path, _, ifindex) in Self::all().filter(|_| !running.is_empty()) {
+            // Its own device may be done with it meanwhile.
+            let mut moved = Self::read(&path).unwrap_or_default();
+            if moved
+                .attachments
+                .iter()
+                .any(|known| running.contains(&known.program_id))
+            {
+                moved.changes.retain(|(own, _)| *own == ifindex);
+                moved
+                    .changes
+                    .iter_mut()
+                    .for_each(|(own, _)| *own = device.ifindex);
+                moved.path = to.into();
+                moved.save()?;
+                return Ok(fs::remove_file(path)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each with its namespace's cookie and its device's index.
+    fn all() -> impl Iterator<Item = (PathBuf, u64, u32)> {
+        let entries = fs::read_dir(testbed::journal_folder().join(FOLDER));
+        entries.into_iter().flatten().flatten().filter_map(|entry| {
+            let name = entry.file_name();
+            let (cookie, ifindex) = name.to_str()?.split_once('-')?;
+            Some((entry.path(), cookie.parse().ok()?, ifindex.parse().ok()?))
+        })
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -72,17 +113,17 @@ impl Ledger {
     }
 
     /// Takes that export off, and undoes the changes that no other needs. Says what it undid.
-    pub fn remove(&mut self, device: &Device, checksum: u32) -> Result<Vec<String>> {
+    pub fn remove(&mut self, device: &Device, program_id: u32) -> Result<Vec<String>> {
         let Some(at) = self
             .attachments
             .iter()
-            .position(|known| known.checksum == checksum)
+            .position(|known| known.program_id == program_id)
         else {
             return Ok(Vec::new());
         };
         let gone = self.attachments.remove(at);
         // The filter goes before the pins, so that it never runs with an empty program array.
-        let filter = Change::FirstFilter { handle: checksum };
+        let filter = Change::FirstFilter { handle: program_id };
         device.undo_on(device.ifindex, &filter)?;
         self.changes.retain(|(_, change)| *change != filter);
         Folder::new(&gone.folder).remove()?;
@@ -102,6 +143,9 @@ impl Ledger {
         for (ifindex, change) in std::mem::take(&mut self.changes).into_iter().rev() {
             let stays = match &change {
                 Change::Features { were } => were.keys().any(is_needed),
+                Change::SenderFeatures { .. } => {
+                    self.attachments.iter().any(|other| other.needs_segments)
+                }
                 _ => !self.attachments.is_empty(),
             };
             if stays {
@@ -117,20 +161,16 @@ impl Ledger {
 
     /// A device takes its filters along when it goes, but not the pins.
     pub fn forget_deleted_devices(netns: &std::sync::Arc<Netns>) -> Result<()> {
-        let folder = testbed::journal_folder().join(FOLDER);
-        let prefix = format!("{}-", netns.cookie()?);
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let ifindex = name
-                .strip_prefix(&prefix)
-                .and_then(|rest| rest.parse().ok());
-            if let Some(ifindex) = ifindex
-                && Device::unless_gone(netns, ifindex)?.is_none()
-            {
-                for attachment in Self::read(&entry.path())?.attachments {
-                    Folder::new(&attachment.folder).remove()?;
-                }
-                fs::remove_file(entry.path())?;
+        let own = netns.cookie()?;
+        for (path, _, ifindex) in Self::all().filter(|(_, cookie, _)| *cookie == own) {
+            if Device::unless_gone(netns, ifindex)?.is_some() {
+                continue;
+            }
+            let attachments = Self::read(&path)?.attachments;
+            let folders = attachments.iter().map(|known| Folder::new(&known.folder));
+            if !folders.clone().any(|folder| folder.has_attached_link()) {
+                folders.into_iter().try_for_each(|folder| folder.remove())?;
+                fs::remove_file(path)?;
             }
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! differences that the object can't. Nothing is changed until the export has loaded.
 
 pub mod device;
+mod devmap;
 mod ledger;
 mod original;
 mod pins;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use libbpf_rs::MapCore;
 
+use crate::model::{DeviceTraits, HookDifference};
 use crate::program::declared::{self, DeclaredMap};
 use crate::program::export::Manifest;
 use crate::program::{Instance, Object, Presets, Selection, Variant};
@@ -45,12 +47,23 @@ struct Loaded {
     takeover: Takeover,
     instance: Instance,
     program: Program,
+    traits: DeviceTraits,
+    /// The device's features, by ethtool's names.
+    needs_off: Vec<&'static str>,
+}
+
+impl Loaded {
+    fn needs_segments(&self) -> bool {
+        self.manifest.differences.contains_key(&HookDifference::Gso)
+    }
 }
 
 /// What was done to the device.
 struct Changed {
     is_at_tcx: bool,
     turned_off: Vec<&'static str>,
+    /// The device that now segments what it sends to this one.
+    sender: Option<String>,
     folder: Option<Folder>,
     replaced_an_earlier: bool,
 }
@@ -66,59 +79,50 @@ impl Attach<'_> {
         })?;
         let checksum = checksum(&object);
         let (device, mut ledger) = claim(self.device)?;
-        if let Some(known) = ledger
-            .attachments
-            .iter()
-            .find(|known| known.checksum == checksum)
-        {
-            ensure!(
-                !device.tc_programs()?.contains(&known.program_id),
-                "{} is attached to {} already",
-                self.file.display(),
-                device.name
-            );
-            ledger.remove(&device, checksum)?;
-        }
         if !self.is_forced {
             let refused =
                 "the export wouldn't do what its original does there, and only --force attaches it";
             device::admit(&device, &manifest).context(refused)?;
         }
-        let loaded = self.load(object, manifest, &device)?;
+        let file = absolute(self.file)?;
+        let mut earlier = ledger.attachments.clone();
+        earlier.retain(|known| known.checksum == checksum || known.file == file);
+        let loaded = self.load(object, manifest, &device, earlier.last())?;
         signals::check()?;
 
-        let file = absolute(self.file)?;
-        let earlier = ledger.attachments.iter().find(|known| known.file == file);
-        let earlier = earlier.map(|known| known.checksum);
-        let function = &loaded.selection.function;
+        let program_id = loaded.program.id;
         ledger.attachments.push(Attachment {
             checksum,
-            function: function.clone(),
+            function: loaded.selection.function.clone(),
             file,
-            program_id: loaded.program.id,
-            folder: format!("{}-{}-{checksum:08x}", device.name, device.netns.cookie()?),
-            needs_off: device::needs_off(&loaded.manifest)
-                .into_iter()
-                .map_into()
-                .collect(),
+            program_id,
+            folder: format!("{}-{}-{program_id}", device.name, device.netns.cookie()?),
+            needs_off: loaded.needs_off.iter().copied().map_into().collect(),
+            needs_segments: loaded.needs_segments(),
             is_complete: false,
         });
         ledger.save()?;
         let mut changed = match self.change(&device, &loaded, &mut ledger) {
             Ok(changed) => changed,
             Err(error) => {
-                ledger.remove(&device, checksum)?;
+                ledger.remove(&device, program_id)?;
                 return Err(error);
             }
         };
-        if let Some(earlier) = earlier {
-            ledger.remove(&device, earlier)?;
+        for earlier in earlier {
+            ledger.remove(&device, earlier.program_id)?;
             changed.replaced_an_earlier = true;
         }
         words::of_attached(&device, &loaded, &changed)
     }
 
-    fn load(&mut self, object: Object, manifest: Manifest, device: &Device) -> Result<Loaded> {
+    fn load(
+        &mut self,
+        object: Object,
+        manifest: Manifest,
+        device: &Device,
+        earlier: Option<&Attachment>,
+    ) -> Result<Loaded> {
         let mut selection = object.select_function(&manifest.entry)?;
         let programs = selection.object.entries.iter().map(|entry| &*entry.name);
         let maps = declared::used_by(&selection.object, &programs.collect_vec())?;
@@ -130,6 +134,9 @@ impl Attach<'_> {
                 found => found?,
             },
         };
+        // Someone has removed its filter, and its pins are all that is left of its maps.
+        let left_behind = earlier.map(|earlier| Folder::new(&earlier.folder).of_maps());
+        let original = original.or(left_behind.filter(|maps| maps.is_dir()).map(Original::Pins));
         let request = takeover::Request {
             manifest: &manifest,
             maps: &maps,
@@ -147,6 +154,8 @@ impl Attach<'_> {
         }
         Ok(Loaded {
             program: instance.load(Variant::default())?,
+            traits: self.presets.device,
+            needs_off: device::needs_off_on(device, &manifest)?,
             selection,
             manifest,
             maps,
@@ -159,10 +168,7 @@ impl Attach<'_> {
     /// For the last attachment in the ledger. If it fails, only its pins are left to remove.
     fn change(&self, device: &Device, loaded: &Loaded, ledger: &mut Ledger) -> Result<Changed> {
         let at = ledger.attachments.len() - 1;
-        let (folder, handle) = (
-            Folder::new(&ledger.attachments[at].folder),
-            ledger.attachments[at].checksum,
-        );
+        let folder = Folder::new(&ledger.attachments[at].folder);
         let needs_bpffs = |what: &str| {
             ensure!(
                 pins::is_mounted(),
@@ -189,13 +195,14 @@ impl Attach<'_> {
         }
 
         let mut undo = UndoStack::default();
-        let turned_off = device::stop_merging(device, &loaded.manifest, self.is_forced, &mut undo)?;
-        let placement = device.put_first(
-            &loaded.program,
-            loaded.manifest.prefers_tcx,
-            handle,
-            &mut undo,
-        )?;
+        let turned_off =
+            device::stop_merging(device, &loaded.needs_off, self.is_forced, &mut undo)?;
+        let sender = loaded
+            .needs_segments()
+            .then(|| device.stop_gso_from_sender(&mut undo));
+        let sender = sender.transpose()?.flatten();
+        let placement =
+            device.put_first(&loaded.program, loaded.manifest.prefers_tcx, &mut undo)?;
         if let Placement::Link(link) = &placement {
             needs_bpffs("its TCX link")?;
             folder.pin_link(link)?;
@@ -217,6 +224,7 @@ impl Attach<'_> {
         Ok(Changed {
             is_at_tcx: matches!(placement, Placement::Link(_)),
             turned_off,
+            sender,
             folder: has_pins.then_some(folder),
             replaced_an_earlier: false,
         })
@@ -245,7 +253,7 @@ pub fn detach(file: &Path, device: &str) -> Result<Document> {
         }
         return Ok(words::of_absent(file, &device));
     };
-    let steps = ledger.remove(&device, found.checksum)?;
+    let steps = ledger.remove(&device, found.program_id)?;
     Ok(words::of_detached(&found.function, &device, &steps))
 }
 
@@ -262,7 +270,7 @@ fn claim(name: &str) -> Result<(Device, Ledger)> {
         .iter()
         .filter(|known| !known.is_complete)
     {
-        ledger.remove(&device, unfinished.checksum)?;
+        ledger.remove(&device, unfinished.program_id)?;
     }
     Ok((device, ledger))
 }
@@ -270,8 +278,7 @@ fn claim(name: &str) -> Result<(Device, Ledger)> {
 fn checksum(object: &Object) -> u32 {
     let mut sum = flate2::Crc::new();
     sum.update(&object.bytes);
-    // To tc, handle 0 is no handle.
-    sum.sum().max(1)
+    sum.sum()
 }
 
 fn absolute(file: &Path) -> Result<String> {

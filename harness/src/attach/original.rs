@@ -1,6 +1,7 @@
 //! Finds the loaded program whose maps and globals an export is to take over.
 
-use std::path::Path;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
@@ -13,20 +14,34 @@ use crate::testbed::Device;
 /// libxdp's, which has the real programs attached to its own functions.
 const DISPATCHER: &str = "xdp_dispatcher";
 
-/// A loaded program, with all that it can tail-call.
-pub struct Original {
-    /// The entry comes first.
-    pub programs: Vec<LoadedProgram>,
+pub enum Original {
+    Loaded(Chain),
+    /// A folder in which its maps are pinned.
+    Pins(PathBuf),
+}
+
+/// A loaded program, and after it all that it can tail-call.
+pub struct Chain(Vec<LoadedProgram>);
+
+impl fmt::Display for Original {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Loaded(chain) => write!(out, "{} (id {})", chain.entry().name, chain.entry().id),
+            Self::Pins(folder) => folder.display().fmt(out),
+        }
+    }
 }
 
 impl Original {
-    /// Reads `IFACE`, `id:N` or a pin's path.
+    /// Reads `IFACE`, `id:N` or the path of a pin or of a folder of them.
     pub fn named_by(spec: &str, function: &str, beside: &Device) -> Result<Self> {
         let found = if let Some(id) = spec.strip_prefix("id:") {
             let id = id
                 .parse()
                 .map_err(|_| usage(format!("{spec} is no program's id")))?;
             LoadedProgram::with_id(id)
+        } else if spec.contains('/') && Path::new(spec).is_dir() {
+            return Ok(Self::Pins(spec.into()));
         } else if spec.contains('/') {
             LoadedProgram::pinned_at(Path::new(spec))
         } else {
@@ -36,7 +51,7 @@ impl Original {
                 .or(xdp_program(&device)?)
                 .with_context(|| format!("it has no XDP program, and no {function} at tc"))
         };
-        Self::from_entry(found.with_context(|| format!("--maps-from {spec}"))?)
+        Chain::of(found.with_context(|| format!("--maps-from {spec}"))?).map(Self::Loaded)
     }
 
     /// The program of this name at XDP, or else an earlier export of it at tc.
@@ -45,7 +60,7 @@ impl Original {
     pub fn on(device: &Device, function: &str, maps: &[DeclaredMap]) -> Result<Option<Self>> {
         let mut all = attached_to(device)?.into_iter();
         if let Some(program) = all.find(|program| program.is_named(function)) {
-            return Self::from_entry(program).map(Some);
+            return Ok(Some(Self::Loaded(Chain::of(program)?)));
         }
         let Some(other) = xdp_program(device)? else {
             return Ok(None);
@@ -59,7 +74,7 @@ impl Original {
                 device.name
             );
         }
-        let other = Self::from_entry(other)?;
+        let other = Chain::of(other)?;
         for map in maps.iter().filter(|map| !map.is_data_section()) {
             if !other.maps_named_like(map)?.is_empty() {
                 bail!(
@@ -71,8 +86,10 @@ impl Original {
         }
         Ok(None)
     }
+}
 
-    fn from_entry(entry: LoadedProgram) -> Result<Self> {
+impl Chain {
+    fn of(entry: LoadedProgram) -> Result<Self> {
         let mut programs = vec![entry];
         let mut done = 0;
         while let Some(program) = programs.get(done) {
@@ -91,18 +108,18 @@ impl Original {
                 }
             }
         }
-        Ok(Self { programs })
+        Ok(Self(programs))
     }
 
     pub fn entry(&self) -> &LoadedProgram {
-        &self.programs[0]
+        &self.0[0]
     }
 
     /// Each once, with a program that uses it. libbpf puts the object's name before a section's.
     pub fn maps_named_like(&self, map: &DeclaredMap) -> Result<Vec<(&LoadedProgram, &MapHandle)>> {
         let name = kernel_name(&map.name);
         let (mut found, mut ids) = (Vec::new(), Vec::new());
-        for program in &self.programs {
+        for program in &self.0 {
             for live in &program.maps {
                 let own = live.name().to_string_lossy();
                 let is_like = own == name || map.is_data_section() && own.ends_with(&name);

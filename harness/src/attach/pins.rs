@@ -1,9 +1,9 @@
-//! What an attached export has in bpffs, and the pins by name that it takes over.
+//! What an attached export has in bpffs, and the original's pins that it takes over.
 //!
 //! ```text
 //! hookbench/FOLDER/link          at TCX
 //! hookbench/FOLDER/maps/NAME     a program array empties when its last pin or descriptor goes
-//! hookbench/FOLDER/named/PATH    a hard link to a pin by name that is the export's
+//! hookbench/FOLDER/named/PATH    a hard link to a pin that is now the export's
 //! hookbench/aside/PATH           what had that name before any export
 //! ```
 //!
@@ -16,9 +16,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use libbpf_rs::MapHandle;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use walkdir::{DirEntry, WalkDir};
 
+use super::devmap;
 use crate::sys::loaded::{self, map_id};
 
 /// Where libbpf pins a map by its name, and where `ip` and `tc` do.
@@ -31,9 +34,9 @@ pub const FOLDERS: [&str; 4] = [
 pub const BPFFS: &str = "/sys/fs/bpf";
 const OURS: &str = "/sys/fs/bpf/hookbench";
 const ASIDE: &str = "aside";
+const MAPS: &str = "maps";
 const NAMED: &str = "named";
-/// For the slashes of a path that is a file's name.
-const SLASH: &str = "%";
+const LINK: &str = "link";
 
 pub fn is_mounted() -> bool {
     statfs(BPFFS).is_ok_and(|found| found.filesystem_type() == BPF_FS_MAGIC)
@@ -43,7 +46,6 @@ pub struct Pinned {
     pub path: PathBuf,
     pub handle: MapHandle,
     pub id: u32,
-    pub is_an_exports: bool,
 }
 
 pub fn maps_named(name: &str) -> Result<Vec<Pinned>> {
@@ -53,7 +55,6 @@ pub fn maps_named(name: &str) -> Result<Vec<Pinned>> {
         let handle = handle.with_context(|| format!("{} is no map", path.display()))?;
         Ok(Pinned {
             id: map_id(&handle)?,
-            is_an_exports: is_claimed(&path),
             handle,
             path,
         })
@@ -61,42 +62,69 @@ pub fn maps_named(name: &str) -> Result<Vec<Pinned>> {
     paths.filter(|path| path.is_file()).map(pinned).collect()
 }
 
-pub fn is_an_exports(name: &str, map: &MapHandle) -> Result<bool> {
-    let id = map_id(map)?;
-    Ok(maps_named(name)?
-        .iter()
-        .any(|pin| pin.is_an_exports && pin.id == id))
+/// The map of this name in a folder that libbpf or `attach` has pinned an object's maps in. libbpf puts
+/// the object's name before a section's.
+pub fn in_folder(folder: &Path, name: &str) -> Result<MapHandle> {
+    let exact = folder.join(without_dots(name));
+    let is_like = |path: &PathBuf| {
+        name.starts_with('.') && path.to_string_lossy().ends_with(&without_dots(name))
+    };
+    let like = || files_in(folder).filter(is_like).exactly_one().ok();
+    let path = exact.exists().then_some(exact).or_else(like);
+    let path = path.filter(|path| pinned_id(path).is_some());
+    let path = path.with_context(|| format!("{} has no such map", folder.display()))?;
+    Ok(MapHandle::from_pinned_path(path)?)
 }
 
-/// The pins of this name that an export must hold, so that a control plane finds the map that it uses.
-/// `live` is the map that it shares or has copied.
-pub fn to_claim(name: &str, live: Option<&MapHandle>, is_copied: bool) -> Result<Vec<PathBuf>> {
-    let Some(live) = live else {
-        let usual = Path::new(BPFFS).join(name);
-        return Ok(Vec::from_iter(
-            (is_mounted() && !usual.exists()).then_some(usual),
-        ));
+pub fn is_an_exports(map: &MapHandle) -> Result<bool> {
+    let id = Some(map_id(map)?);
+    let mut pins = files_in(Path::new(OURS)).flat_map(|folder| files_in(&folder.join(MAPS)));
+    Ok(pins.any(|pin| pinned_id(&pin) == id))
+}
+
+/// An export's copy, if the pins of this map lead to one.
+pub fn successor_of(map: &MapHandle) -> Result<Option<MapHandle>> {
+    let id = Some(map_id(map)?);
+    let aside = files_in(&Path::new(OURS).join(ASIDE)).filter(|aside| pinned_id(aside) == id);
+    let path = aside
+        .map(|aside| as_path(&aside))
+        .find(|path| is_claimed(path));
+    Ok(path.map(MapHandle::from_pinned_path).transpose()?)
+}
+
+/// Where libbpf would pin a new map by this name, if that is free.
+pub fn free_for(name: &str) -> Option<PathBuf> {
+    Some(Path::new(BPFFS).join(name)).filter(|path| is_mounted() && !path.exists())
+}
+
+/// The pins of this map that an export must hold, so that a control plane finds the map that it uses.
+pub fn to_claim(live: &MapHandle, is_copied: bool) -> Result<Vec<PathBuf>> {
+    let id = Some(map_id(live)?);
+    let candidates: Vec<PathBuf> = if is_copied {
+        let all = WalkDir::new(BPFFS).into_iter();
+        let theirs = all.filter_entry(|entry| entry.path() != Path::new(OURS));
+        theirs.flatten().map(DirEntry::into_path).collect()
+    } else {
+        let claims = files_in(Path::new(OURS)).flat_map(|folder| files_in(&folder.join(NAMED)));
+        claims.map(|claim| as_path(&claim)).unique().collect()
     };
-    let id = map_id(live)?;
-    let pins = maps_named(name)?.into_iter();
-    let pins = pins.filter(|pin| pin.id == id && (is_copied || pin.is_an_exports));
-    Ok(pins.map(|pin| pin.path).collect())
+    let holds_it = |path: &PathBuf| pinned_id(path) == id;
+    Ok(candidates.into_iter().filter(holds_it).collect())
 }
 
 pub struct Folder(PathBuf);
 
 impl Folder {
-    /// bpffs takes no dots.
     pub fn new(name: &str) -> Self {
-        Self(Path::new(OURS).join(name.replace('.', "_")))
+        Self(Path::new(OURS).join(without_dots(name)))
     }
 
     pub fn of_maps(&self) -> PathBuf {
-        self.0.join("maps")
+        self.0.join(MAPS)
     }
 
     fn of_map(&self, name: &str) -> PathBuf {
-        self.of_maps().join(name.replace('.', "_"))
+        self.of_maps().join(without_dots(name))
     }
 
     pub fn pin_map(&self, name: &str, map: impl AsFd) -> Result<()> {
@@ -104,7 +132,15 @@ impl Folder {
     }
 
     pub fn pin_link(&self, link: impl AsFd) -> Result<()> {
-        pin(link, &self.0.join("link"))
+        pin(link, &self.0.join(LINK))
+    }
+
+    /// A link loses its index when its device is deleted.
+    pub fn has_attached_link(&self) -> bool {
+        matches!(
+            loaded::about_pin(&self.0.join(LINK), "ifindex"),
+            Ok(Some(1..))
+        )
     }
 
     /// Makes `path` a pin of this map, which [`Self::pin_map`] has pinned.
@@ -124,15 +160,18 @@ impl Folder {
 
     /// Each name goes to another export that has claimed it, or else back to what had it before.
     pub fn remove(&self) -> Result<()> {
-        unless_absent(fs::remove_file(self.0.join("link")))?;
+        unless_absent(fs::remove_file(self.0.join(LINK)))?;
         for own in files_in(&self.0.join(NAMED)) {
-            let name = own.file_name().unwrap_or_default().to_string_lossy();
-            let path = PathBuf::from(name.replace(SLASH, "/"));
+            let path = as_path(&own);
+            let heir = claims_on(&path).find(|claim| *claim != own);
+            let aside = Path::new(OURS).join(ASIDE).join(as_name(&path));
             if is_same(&own, &path) {
+                if heir.is_none() && aside.exists() {
+                    let [copy, original] = [&own, &aside].map(MapHandle::from_pinned_path);
+                    devmap::copy_back(&copy?, &original?)?;
+                }
                 fs::remove_file(&path)?;
             }
-            let heir = claims_on(&path).find(|claim| *claim != own);
-            let aside = Path::new(OURS).join(ASIDE).join(&*name);
             if !path.exists() {
                 unless_absent(fs::hard_link(heir.as_ref().unwrap_or(&aside), &path))?;
             }
@@ -154,8 +193,26 @@ fn pin(object: impl AsFd, path: &Path) -> Result<()> {
     loaded::pin(object, path).with_context(cant)
 }
 
+/// bpffs takes none.
+fn without_dots(name: &str) -> String {
+    name.replace('.', "_")
+}
+
+/// A path as a file's name.
 fn as_name(path: &Path) -> String {
-    path.to_string_lossy().replace('/', SLASH)
+    path.to_string_lossy()
+        .replace('%', "%25")
+        .replace('/', "%2F")
+}
+
+fn as_path(file: &Path) -> PathBuf {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name.replace("%2F", "/").replace("%25", "%").into()
+}
+
+/// `None` for anything but a map.
+fn pinned_id(path: &Path) -> Option<u32> {
+    loaded::about_pin(path, "map_id").ok().flatten()
 }
 
 fn claims_on(path: &Path) -> impl Iterator<Item = PathBuf> {

@@ -7,14 +7,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use super::original::{Original, slots_of};
-use super::pins;
+use super::original::{Chain, Original, slots_of};
+use super::{devmap, pins};
 use crate::program::Definition;
 use crate::program::declared::{self, DeclaredMap};
 use crate::program::elf::TailCall;
 use crate::program::export::Manifest;
 use crate::program::{Presets, Selection};
-use crate::sys::bpf::{self, FIRST_KEY, options};
+use crate::sys::bpf::FIRST_KEY;
+use crate::sys::btf::Btf;
 use crate::sys::loaded::{LoadedProgram, kernel_name, map_id};
 
 pub struct Request<'a> {
@@ -43,7 +44,7 @@ pub struct Takeover {
     pub emptied_slots: Vec<TailCall>,
     /// The one that was filled with the only candidate.
     pub inferred: Option<TailCall>,
-    /// The pins by name that are to be the export's, each with its map's name.
+    /// The pins that are to be the export's, each with its map's name.
     pub pins: Vec<(PathBuf, String)>,
 }
 
@@ -107,16 +108,13 @@ impl Request<'_> {
                     Source::Object
                 }
             };
-            if self.is_pinned(map) {
-                let paths = pins::to_claim(
-                    &map.name,
-                    live.as_ref().map(|live| &live.handle),
-                    source == Source::Copied,
-                )?;
-                takeover
-                    .pins
-                    .extend(paths.into_iter().map(|path| (path, map.name.clone())));
-            }
+            let paths = match &live {
+                Some(_) if map.is_constant() => Vec::new(),
+                Some(live) => pins::to_claim(&live.handle, source == Source::Copied)?,
+                None => Vec::from_iter(pins::free_for(&map.name).filter(|_| self.is_pinned(map))),
+            };
+            let named = paths.into_iter().map(|path| (path, map.name.clone()));
+            takeover.pins.extend(named);
             takeover.sources.insert(map.name.clone(), source);
         }
         presets.tail_calls = [slots, given].concat();
@@ -138,26 +136,26 @@ impl Request<'_> {
         } else {
             Vec::new()
         };
-        // An export on another device has taken the name over, and its control plane goes by that.
-        let of_an_export = pinned
-            .iter()
-            .find(|pin| pin.is_an_exports && map.is_devmap());
-        let live = match (self.original, of_an_export, &pinned[..]) {
-            (Some(original), None, _) => self.in_original(map, original, &pinned)?,
-            (_, None, []) => return Ok(None),
-            (_, _, pinned) => {
-                let pins = of_an_export.map_or(pinned.iter().collect(), |pin| vec![pin]);
+        let unowned = |handle| Live { handle, user: None };
+        let mut live = match (self.original, &pinned[..]) {
+            (Some(Original::Loaded(chain)), _) => self.in_original(map, chain, &pinned)?,
+            (Some(Original::Pins(folder)), _) => unowned(pins::in_folder(folder, &map.name)?),
+            (None, []) => return Ok(None),
+            (None, [first, ..]) => {
                 ensure!(
-                    pins.iter().map(|pin| pin.id).all_equal(),
+                    pinned.iter().all(|pin| pin.id == first.id),
                     "{} hold different maps, and --maps-from must say which is meant",
-                    pins.iter().map(|pin| pin.path.display()).join(" and ")
+                    pinned.iter().map(|pin| pin.path.display()).join(" and ")
                 );
-                Live {
-                    handle: MapHandle::try_from(&pins[0].handle)?,
-                    user: None,
-                }
+                unowned(MapHandle::try_from(&first.handle)?)
             }
         };
+        // An export has taken its pins over, and the control plane goes by those.
+        if map.is_devmap()
+            && let Some(copy) = pins::successor_of(&live.handle)?
+        {
+            live = unowned(copy);
+        }
         let (theirs, own) = (definition(&live.handle), map.definition);
         ensure!(
             theirs == own,
@@ -170,7 +168,7 @@ impl Request<'_> {
     fn in_original<'o>(
         &self,
         map: &DeclaredMap,
-        original: &'o Original,
+        original: &'o Chain,
         pinned: &[pins::Pinned],
     ) -> Result<Live<'o>> {
         let mut candidates = original.maps_named_like(map)?;
@@ -217,44 +215,18 @@ impl Request<'_> {
     ) -> Result<Source> {
         let is_of_xdp = match live.user {
             Some(user) => user.is_xdp,
-            None => !pins::is_an_exports(&map.name, &live.handle)?,
+            None => !pins::is_an_exports(&live.handle)?,
         };
         let (handle, source) = if map.is_devmap() && is_of_xdp {
-            (self.copy_devmap(map, &live.handle)?, Source::Copied)
+            (
+                devmap::copy(&map.name, &live.handle, self.is_forced)?,
+                Source::Copied,
+            )
         } else {
             (MapHandle::try_from(&live.handle)?, Source::Shared)
         };
         takeover.existing.insert(map.name.clone(), handle);
         Ok(source)
-    }
-
-    fn copy_devmap(&self, map: &DeclaredMap, live: &MapHandle) -> Result<MapHandle> {
-        const IFINDEX_BYTES: usize = 4;
-        let copy = MapHandle::create(
-            live.map_type(),
-            Some(kernel_name(&map.name)),
-            live.key_size(),
-            live.value_size(),
-            live.max_entries(),
-            &options!(bpf_map_create_opts {}),
-        )?;
-        for key in live.keys() {
-            let Some(mut entry) = live.lookup(&key, MapFlags::ANY)? else {
-                continue;
-            };
-            let slot = format!(
-                "{}[{}]",
-                map.name,
-                bytemuck::pod_read_unaligned::<u32>(&key)
-            );
-            ensure!(
-                self.is_forced || entry[IFINDEX_BYTES..].iter().all(|&byte| byte == 0),
-                "{slot} has a program, which tc can't run. --force takes the entry without it"
-            );
-            entry[IFINDEX_BYTES..].fill(0);
-            bpf::update(&copy, &key, &entry).with_context(|| format!("copying {slot}"))?;
-        }
-        Ok(copy)
     }
 
     /// The export's stage for each program in the array, but for the slots that are `given`.
@@ -335,7 +307,14 @@ fn definition(map: &MapHandle) -> Definition {
 
 /// A section of the same size may be of another version, with other variables.
 fn require_same_globals(map: &DeclaredMap, live: &Live) -> Result<()> {
-    let btf = live.user.and_then(|user| user.btf.as_ref());
+    if map.globals.is_empty() {
+        return Ok(());
+    }
+    let of_map = Btf::with_id(live.handle.info()?.info.btf_id).ok();
+    let btf = live
+        .user
+        .and_then(|user| user.btf.as_ref())
+        .or(of_map.as_ref());
     let theirs = btf.map_or(Vec::new(), |btf| btf.variables_in(&map.name));
     for global in &map.globals {
         let own = global.offset..global.offset + global.size;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use rtnetlink::packet_route::link::XdpAttached;
 
-use super::original::xdp_program;
+use super::original::{Original, xdp_program};
 use super::takeover::Source;
 use super::{Changed, Loaded};
 use crate::model::HookDifference;
@@ -29,12 +29,17 @@ pub(super) fn of_attached(device: &Device, loaded: &Loaded, changed: &Changed) -
         let features: Vec<String> = changed.turned_off.iter().map(|&name| name.into()).collect();
         done.push(format!("Turned off {}.", as_list(&features)));
     }
+    if let Some(sender) = &changed.sender {
+        done.push(format!(
+            "Turned off segmentation offload on {sender}, which sends to it."
+        ));
+    }
     if loaded
         .manifest
         .differences
         .contains_key(&HookDifference::VlanTags)
     {
-        let traits = device.traits()?;
+        let traits = loaded.traits;
         let tags = match (traits.strips_8021q, traits.strips_8021ad) {
             (false, false) => "every VLAN tag in the frame",
             (true, true) => "no outer VLAN tag",
@@ -50,11 +55,7 @@ pub(super) fn of_attached(device: &Device, loaded: &Loaded, changed: &Changed) -
     if let Some((mode, id)) = device.xdp_program()?
         && let Some(other) = xdp_program(device)?
     {
-        if loaded
-            .original
-            .as_ref()
-            .is_some_and(|original| original.entry().id == id)
-        {
+        if matches!(&loaded.original, Some(Original::Loaded(chain)) if chain.entry().id == id) {
             document.push(Block::Paragraph(
                 "The original is still attached, so a packet that it passes meets the program twice. \
                  Stop its loader now or, if `ip` attached it:"
@@ -87,11 +88,7 @@ pub(super) fn of_attached(device: &Device, loaded: &Loaded, changed: &Changed) -
 fn about_maps(loaded: &Loaded, changed: &Changed) -> Vec<(String, String)> {
     let mut facts = Vec::new();
     if let Some(original) = &loaded.original {
-        let entry = original.entry();
-        facts.push((
-            "taken over from",
-            format!("{} (id {})", entry.name, entry.id),
-        ));
+        facts.push(("taken over from", original.to_string()));
     }
     for (source, label) in [
         (Source::Shared, "shared"),
@@ -133,7 +130,7 @@ pub(super) fn of_detached(function: &str, device: &Device, steps: &[String]) -> 
 
 pub(super) fn of_absent(file: &Path, device: &Device) -> Document {
     saying(format!(
-        "`hookbench attach` has left neither {} nor any other export on {}.",
+        "Neither {} nor any other export is attached to {} by `hookbench attach`.",
         file.display(),
         device.name
     ))

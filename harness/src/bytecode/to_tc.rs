@@ -6,6 +6,7 @@ use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, Value};
 use super::liveness::is_result_read;
 use super::op::{self, Op, R0, R1, R2, R3, R4, R5, Target, sk_buff, xdp_md};
+use super::usage::first_broadcast;
 use super::{Code, Refusal, Shim, Shims, Symbols, adapter, takes_either_context};
 
 /// XDP kfuncs and their skb twins.
@@ -46,6 +47,12 @@ pub fn translate(
             }
             pass.edit(op, flow.regs(index, at))
         })?);
+    }
+    if let Some(op) = first_broadcast(code)? {
+        return Err(absent(
+            &op,
+            "bpf_redirect_map with flags that may hold BPF_F_BROADCAST",
+        ));
     }
     functions.extend(pass.added.into_iter().map(|shim| shims.get(shim)));
     Ok(Code { functions })
@@ -139,21 +146,14 @@ impl Pass<'_> {
             Value::Map { fd } => self.symbols.map_types.get(&fd).copied(),
             _ => None,
         };
-        let what = match (map_type, regs[3]) {
-            (Some(k::BPF_MAP_TYPE_CPUMAP), _) => "bpf_redirect_map on a cpumap",
-            (Some(k::BPF_MAP_TYPE_XSKMAP), _) => "bpf_redirect_map on an xskmap",
-            (None, _) => {
+        let what = match map_type {
+            Some(k::BPF_MAP_TYPE_CPUMAP) => "bpf_redirect_map on a cpumap",
+            Some(k::BPF_MAP_TYPE_XSKMAP) => "bpf_redirect_map on an xskmap",
+            Some(_) => return Ok(()),
+            None => {
                 return Err(Refusal::at(
                     op,
                     "bpf_redirect_map's map isn't one known map",
-                ));
-            }
-            (_, Value::Constant(flags)) if flags & !3 == 0 => return Ok(()),
-            (_, Value::Constant(_)) => "bpf_redirect_map with BPF_F_BROADCAST",
-            _ => {
-                return Err(Refusal::at(
-                    op,
-                    "bpf_redirect_map's flags may ask for a broadcast",
                 ));
             }
         };

@@ -131,9 +131,13 @@ impl Link {
                 bed.set_gro(is_on)?;
                 if let Some(manifest) = &self.manifest {
                     let mut undo = UndoStack::default();
-                    self.has_gro =
-                        !device::stop_merging(&bed.receiver, manifest, false, &mut undo)?
-                            .contains(&"rx-gro");
+                    self.has_gro = !device::stop_merging(
+                        &bed.receiver,
+                        &device::needs_off(manifest),
+                        false,
+                        &mut undo,
+                    )?
+                    .contains(&"rx-gro");
                     undo.abandon();
                 }
             }

@@ -114,7 +114,7 @@ impl Subject {
             .manifest
             .as_ref()
             .is_some_and(|manifest| manifest.prefers_tcx);
-        if let Placement::Link(open) = device.put_first(program, prefers_tcx, program.id, undo)? {
+        if let Placement::Link(open) = device.put_first(program, prefers_tcx, undo)? {
             undo.keep_link(open);
         }
         Ok(())

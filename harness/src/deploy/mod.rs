@@ -163,7 +163,7 @@ impl Deployment<'_> {
 
     fn for_own_loader(&self) -> String {
         let is_implied =
-            |found: HookDifference| found == HookDifference::Lro && self.has(HookDifference::Gro);
+            |found: HookDifference| found.covered_by().is_some_and(|row| self.has(row));
         let differences = self.export.manifest.differences.keys();
         let duties = differences.filter(|found| !is_implied(**found));
         let mut duties = duties

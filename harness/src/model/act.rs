@@ -15,6 +15,8 @@ pub enum Act {
     ReadsWhatVaries,
     #[strum(to_string = "is in the section xdp.frags, and may look past the first page")]
     ReadsPastFirstPage,
+    #[strum(to_string = "reads rx_queue_index")]
+    ReadsQueue,
     #[strum(to_string = "may write the destination address")]
     WritesDestination,
     #[strum(to_string = "may write the EtherType")]

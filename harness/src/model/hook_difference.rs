@@ -25,6 +25,10 @@ named_values! {
         DevmapPrograms,
         Gro,
         Lro,
+        GroHandlers,
+        Gso,
+        LocalTunnel,
+        RxQueue,
         NoEthernet,
         LongFrames,
         XdpFrags,
@@ -180,6 +184,32 @@ impl HookDifference {
                 Attach("turn off lro"),
                 "LRO may be on, and merges packets that GRO would keep apart",
             ),
+            Self::GroHandlers => (
+                &[Reads],
+                Attach("turn off gro under ESP offload or BIG TCP"),
+                "GRO may decrypt a packet first, or add a header to it",
+            ),
+            Self::Gso => (
+                &[
+                    GrowsHead,
+                    ShrinksHead,
+                    GrowsTail,
+                    ShrinksTail,
+                    ReadsPastFirstPage,
+                ],
+                Attach("let no GSO skb reach the device"),
+                "the helpers that resize or pull treat a GSO skb unlike XDP's",
+            ),
+            Self::LocalTunnel => (
+                &[GrowsTail, ShrinksTail],
+                Attach("let no local tunnel device send to it"),
+                "the tail of an skb that a tunnel device has made can't move",
+            ),
+            Self::RxQueue => (
+                &[ReadsQueue],
+                Attach("use no stacked device"),
+                "it is the queue of the device below, where XDP has 0",
+            ),
             Self::NoEthernet => (
                 &[
                     GrowsHead,
@@ -268,6 +298,11 @@ impl HookDifference {
             Self::Lro => &["rx-lro"],
             _ => &[],
         }
+    }
+
+    /// One whose remedy prevents this one too.
+    pub fn covered_by(self) -> Option<Self> {
+        matches!(self, Self::Lro | Self::GroHandlers).then_some(Self::Gro)
     }
 
     /// The largest with which it can't show. Each leaves room for tags, and the first for new headers.

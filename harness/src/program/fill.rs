@@ -199,7 +199,7 @@ fn shown(key: &[u8]) -> String {
 
 fn is_full(map: &MapHandle) -> String {
     format!(
-        "the map is full at {} entries: enlarge it with --map-size",
+        "the map is full at {} entries: raise its max_entries, or give `run` or `check` --map-size",
         map.max_entries()
     )
 }

@@ -252,6 +252,8 @@ impl Program {
         let mut options = options!(bpf_prog_load_opts {
             expected_attach_type: load.attach_type,
             prog_flags: load.flags,
+            // The verifier gives up at any signal, even one that only stops us.
+            attempts: 1000,
             log_buf: log.as_mut_ptr().cast(),
             log_size: LOG_BYTES as u32,
         });
@@ -355,7 +357,7 @@ fn end_of(log: &[u8]) -> String {
 }
 
 /// The ids of a device's TCX ingress programs, in the calling thread's namespace.
-pub fn tcx_ingress_programs(ifindex: u32) -> Result<Vec<u32>> {
+pub fn tcx_programs(ifindex: u32, attach_type: u32) -> Result<Vec<u32>> {
     let mut ids = vec![0u32; 64];
     let mut options = options!(bpf_prog_query_opts {
         prog_ids: ids.as_mut_ptr()
@@ -363,7 +365,7 @@ pub fn tcx_ingress_programs(ifindex: u32) -> Result<Vec<u32>> {
     options.__bindgen_anon_1.count = ids.len() as u32;
     // SAFETY: `ids` has room for `count` entries.
     check("BPF_PROG_QUERY", unsafe {
-        k::bpf_prog_query_opts(ifindex as i32, k::BPF_TCX_INGRESS, &mut options)
+        k::bpf_prog_query_opts(ifindex as i32, attach_type, &mut options)
     })?;
     // SAFETY: both members of the union are u32.
     ids.truncate(unsafe { options.__bindgen_anon_1.count } as usize);

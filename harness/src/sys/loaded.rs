@@ -12,6 +12,7 @@ use libbpf_rs::{MapCore, MapHandle};
 use libbpf_sys as k;
 
 use super::btf::Btf;
+use super::kallsyms::Kallsyms;
 use super::{check, new_fd};
 
 /// The kernel keeps this many characters of a program's or a map's name.
@@ -69,18 +70,28 @@ impl LoadedProgram {
 
     /// That which is pinned there, or whose link is.
     pub fn pinned_at(path: &Path) -> Result<Self> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
-        // SAFETY: the path is a C string.
-        let fd = new_fd("BPF_OBJ_GET", unsafe { k::bpf_obj_get(path.as_ptr()) })?;
-        let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
-        match about.lines().find_map(|line| line.strip_prefix("prog_id:")) {
-            Some(id) => Self::with_id(id.trim().parse()?),
+        match about_pin(path, "prog_id")? {
+            Some(id) => Self::with_id(id),
             None => bail!("that is neither a program nor a link"),
         }
     }
 
-    /// The text of each source line in which it refers to this map.
-    pub fn lines_using(&self, map: &MapHandle) -> Result<BTreeSet<String>> {
+    /// Whether it calls this helper, as far as the kernel shows addresses.
+    pub fn calls(&self, helper: &str) -> Result<bool> {
+        let symbols = Kallsyms::read()?;
+        let [helper, base] = [helper, "__bpf_call_base"].map(|name| symbols.address_of(name));
+        let distance = helper
+            .zip(base)
+            .map(|(to, from)| to.wrapping_sub(from) as i32);
+        let call = (k::BPF_JMP | k::BPF_CALL) as u8;
+        let is_call = |insn: &k::bpf_insn| {
+            (insn.code, insn.src_reg(), Some(insn.imm)) == (call, 0, distance) && insn.imm != 0
+        };
+        Ok(self.translated()?.0.iter().any(is_call))
+    }
+
+    /// As the verifier has left it.
+    fn translated(&self) -> Result<(Vec<k::bpf_insn>, Vec<k::bpf_line_info>)> {
         let counted = info(&self.fd, Default::default())?;
         let mut insns = vec![
             k::bpf_insn::default();
@@ -96,6 +107,12 @@ impl LoadedProgram {
             ..Default::default()
         };
         info(&self.fd, wanted)?;
+        Ok((insns, lines))
+    }
+
+    /// The text of each source line in which it refers to this map.
+    pub fn lines_using(&self, map: &MapHandle) -> Result<BTreeSet<String>> {
+        let (insns, lines) = self.translated()?;
         // The kernel shows a map's id where the loader gave its descriptor.
         let wide_load = (k::BPF_LD | k::BPF_IMM | k::BPF_DW) as u8;
         let load = (wide_load, k::BPF_PSEUDO_MAP_FD as u8, map_id(map)? as i32);
@@ -123,6 +140,17 @@ fn info(fd: &OwnedFd, mut wanted: k::bpf_prog_info) -> Result<k::bpf_prog_info> 
         k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut wanted, &mut size)
     })?;
     Ok(wanted)
+}
+
+/// A number in the fdinfo of what is pinned there, such as `map_id`.
+pub fn about_pin(path: &Path, field: &str) -> Result<Option<u32>> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string.
+    let fd = new_fd("BPF_OBJ_GET", unsafe { k::bpf_obj_get(path.as_ptr()) })?;
+    let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
+    let mut fields = about.lines().filter_map(|line| line.split_once(':'));
+    let found = fields.find(|(name, _)| *name == field);
+    Ok(found.and_then(|(_, number)| number.trim().parse().ok()))
 }
 
 pub fn map_id(map: &MapHandle) -> Result<u32> {

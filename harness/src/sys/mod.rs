@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod btf;
 pub mod ethtool;
+pub mod kallsyms;
 pub mod loaded;
 pub mod loops;
 mod mapping;

@@ -30,6 +30,10 @@ pub enum Change {
     Features {
         were: BTreeMap<String, bool>,
     },
+    /// Those of a veth's peer, or of the loopback.
+    SenderFeatures {
+        were: BTreeMap<String, bool>,
+    },
     Up,
     Address {
         own: Address,

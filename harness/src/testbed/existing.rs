@@ -127,7 +127,7 @@ impl Device {
             .map(|(_, id)| format!("XDP program {id}"));
         // A kernel that can't list TCX programs has none.
         let tcx = self
-            .tcx_programs()
+            .tcx_programs(Direction::Ingress)
             .unwrap_or_default()
             .into_iter()
             .map(|id| format!("TCX program {id}"));

@@ -21,13 +21,12 @@ pub enum Placement {
 }
 
 impl Device {
-    /// Takes the other of cls_bpf and TCX where the preferred one can't be first. `handle` tells the
-    /// filter from the others of its priority.
+    /// Takes the other of cls_bpf and TCX where the preferred one can't be first. A filter has
+    /// the program's id for its handle.
     pub fn put_first(
         &self,
         program: &Program,
         prefers_tcx: bool,
-        handle: u32,
         undo: &mut UndoStack,
     ) -> Result<Placement> {
         let link = || {
@@ -36,7 +35,7 @@ impl Device {
             Ok(Placement::Link(link))
         };
         // Every TCX program runs before every filter. A kernel that can't list them has no TCX.
-        let tcx = self.tcx_programs().ok();
+        let tcx = self.tcx_programs(Direction::Ingress).ok();
         if tcx
             .as_ref()
             .is_some_and(|ids| prefers_tcx || !ids.is_empty())
@@ -44,6 +43,7 @@ impl Device {
             return link();
         }
         self.ensure_clsact(undo)?;
+        let handle = program.id;
         let filter = self.filter_with(Direction::Ingress, PRIORITY, program);
         let add = || {
             let filter = with_handle(filter, handle);
@@ -78,7 +78,10 @@ impl Device {
     /// The ids of all at its ingress, in the order in which they run.
     pub fn tc_programs(&self) -> Result<Vec<u32>> {
         let filters = self.filters(Direction::Ingress)?.into_iter();
-        let tcx = self.tcx_programs().unwrap_or_default().into_iter();
+        let tcx = self
+            .tcx_programs(Direction::Ingress)
+            .unwrap_or_default()
+            .into_iter();
         Ok(tcx
             .chain(filters.filter_map(|filter| filter.program_id))
             .collect())

@@ -7,7 +7,8 @@ use libbpf_sys as k;
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::link::{LinkAttribute, LinkXdp, XdpAttached};
 use rtnetlink::packet_route::tc::{
-    TcAttribute, TcBpfFlags, TcFilterBpfOption as Bpf, TcHandle, TcMessage, TcOption,
+    TcAction, TcActionAttribute, TcAttribute, TcBpfFlags, TcFilterBpfOption as Bpf,
+    TcFilterFlowerOption, TcFilterMatchAllOption, TcFilterU32Option, TcHandle, TcMessage, TcOption,
 };
 
 use super::change::Change;
@@ -28,6 +29,7 @@ pub struct Filter {
     pub name: String,
     pub program_id: Option<u32>,
     pub direct_action: bool,
+    pub has_vlan_action: bool,
 }
 
 impl Filter {
@@ -86,7 +88,7 @@ impl Device {
             Point::Tcx => {
                 link(k::BPF_TCX_INGRESS, 0).context("attaching TCX, which needs Linux 6.6")?;
                 (
-                    self.tcx_programs()?.contains(&program.id),
+                    self.tcx_programs(Direction::Ingress)?.contains(&program.id),
                     "TCX ingress link",
                 )
             }
@@ -259,9 +261,13 @@ impl Device {
         }))
     }
 
-    pub fn tcx_programs(&self) -> Result<Vec<u32>> {
+    pub fn tcx_programs(&self, direction: Direction) -> Result<Vec<u32>> {
+        let attach_type = match direction {
+            Direction::Ingress => k::BPF_TCX_INGRESS,
+            Direction::Egress => k::BPF_TCX_EGRESS,
+        };
         self.netns
-            .enter(|| sys::bpf::tcx_ingress_programs(self.ifindex))
+            .enter(|| sys::bpf::tcx_programs(self.ifindex, attach_type))
     }
 
     /// The kind of the qdisc that holds ingress filters: `clsact` or `ingress`.
@@ -305,6 +311,7 @@ impl Device {
                     .unwrap_or_default(),
                 program_id: attribute!(options, TcOption::Bpf(Bpf::ProgId(id)) => *id),
                 direct_action: flags.is_some_and(|flags| flags.contains(TcBpfFlags::DirectAction)),
+                has_vlan_action: options.iter().flat_map(actions).any(is_vlan),
             })
         };
         Ok(all.into_iter().filter_map(filter).collect())
@@ -343,4 +350,18 @@ impl Device {
         message.attributes.push(TcAttribute::Kind("bpf".into()));
         message
     }
+}
+
+fn actions(option: &TcOption) -> &[TcAction] {
+    match option {
+        TcOption::U32(TcFilterU32Option::Action(actions))
+        | TcOption::MatchAll(TcFilterMatchAllOption::Action(actions))
+        | TcOption::Flower(TcFilterFlowerOption::Actions(actions)) => actions,
+        _ => &[],
+    }
+}
+
+fn is_vlan(action: &TcAction) -> bool {
+    let kind = TcActionAttribute::Kind("vlan".into());
+    action.attributes.contains(&kind)
 }

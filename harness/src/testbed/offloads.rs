@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use rtnetlink::packet_route::link::LinkAttribute;
 
 use super::change::Change;
 use super::{Device, UndoStack};
 use crate::model::{Offloads, Point};
+use crate::sys::kallsyms::{Kallsyms, Symbol};
 
 const GSO: &str = "tx-generic-segmentation";
-const GRO: &str = "rx-gro";
+pub(super) const GRO: &str = "rx-gro";
 const LRO: &str = "rx-lro";
-const HARDWARE_GRO: &str = "rx-gro-hw";
+pub(super) const HARDWARE_GRO: &str = "rx-gro-hw";
 const SHOWN: [(&str, &str); 7] = [
     ("tso", "tx-tcp-segmentation"),
     ("gso", GSO),
@@ -52,10 +54,13 @@ impl Device {
     }
 
     pub(super) fn merges_in_hardware(&self) -> Result<bool> {
+        Ok(!self.active_among(&[LRO, HARDWARE_GRO])?.is_empty())
+    }
+
+    pub(super) fn active_among<'n>(&self, names: &[&'n str]) -> Result<Vec<&'n str>> {
         let features = self.ethtool().features()?;
-        Ok([LRO, HARDWARE_GRO]
-            .iter()
-            .any(|name| features.get(*name).is_some_and(|feature| feature.active)))
+        let is_on = |name: &&str| features.get(*name).is_some_and(|feature| feature.active);
+        Ok(names.iter().copied().filter(is_on).collect())
     }
 
     /// Turns off the merging that XDP doesn't run with, so that it can be turned on again.
@@ -115,8 +120,7 @@ impl Device {
         let mut active = Vec::new();
         for &name in names {
             for device in self.merging_for(name) {
-                let features = device.ethtool().features()?;
-                if features.get(name).is_some_and(|feature| feature.active) {
+                if !device.active_among(&[name])?.is_empty() {
                     active.push(name);
                     break;
                 }
@@ -143,16 +147,38 @@ impl Device {
         wanted: impl Fn(&str) -> Option<bool>,
         undo: &mut UndoStack,
     ) -> Result<()> {
-        let mut were = BTreeMap::new();
-        for (name, feature) in self.ethtool().features()? {
-            if feature.changeable && wanted(&name) == Some(!feature.requested) {
-                were.insert(name, feature.requested);
-            }
-        }
+        let were = self.requested_otherwise(&wanted)?;
         if !were.is_empty() {
             self.expect(Change::Features { were }, undo)?;
         }
         self.set_features(wanted)
+    }
+
+    /// Those that asking for `wanted` would change, as they are now.
+    pub(super) fn requested_otherwise(
+        &self,
+        wanted: impl Fn(&str) -> Option<bool>,
+    ) -> Result<BTreeMap<String, bool>> {
+        let mut features = self.ethtool().features()?;
+        features.retain(|name, own| own.changeable && wanted(name) == Some(!own.requested));
+        let requests = features.into_iter();
+        Ok(requests.map(|(name, own)| (name, own.requested)).collect())
+    }
+
+    /// Whether GRO may do more to a packet here than merge it: ESP's offload decrypts one before tc
+    /// runs, and BIG TCP adds an IPv6 extension header.
+    pub fn gro_may_alter_packets(&self) -> Result<bool> {
+        const LEGACY_MAX_SIZE: u32 = 1 << 16;
+        let is_big = |attribute: &LinkAttribute| {
+            matches!(attribute, LinkAttribute::GroMaxSize(size) | LinkAttribute::GroIpv4MaxSize(size)
+                if *size > LEGACY_MAX_SIZE)
+        };
+        let is_of_esp =
+            |symbol: Symbol| ["esp4_gro_receive", "esp6_gro_receive"].contains(&symbol.name);
+        Ok(
+            self.link()?.attributes.iter().any(is_big)
+                || Kallsyms::read()?.symbols().any(is_of_esp),
+        )
     }
 
     /// Says which had to be put back, if any.

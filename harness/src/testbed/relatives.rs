@@ -38,6 +38,11 @@ impl Device {
         self.relatives("lower_")
     }
 
+    /// Whether it gets its packets from other devices.
+    pub fn is_stacked(&self) -> Result<bool> {
+        Ok(!self.lowers().is_empty() || lower_in_another_namespace(&self.link()?).is_some())
+    }
+
     /// The devices at the bottom, as far as this namespace shows. Itself, if there are none.
     pub fn hardware(&self) -> Vec<Self> {
         let mut all = vec![self.clone()];
@@ -61,7 +66,7 @@ impl Device {
     }
 
     /// Their changes go in this device's journal, so that they are undone in order.
-    fn adjacent(&self, prefix: &str) -> Vec<Self> {
+    pub(super) fn adjacent(&self, prefix: &str) -> Vec<Self> {
         let mut all = Vec::new();
         for entry in self.sysfs_names("") {
             if let Some(name) = entry.strip_prefix(prefix)
@@ -125,17 +130,12 @@ impl Device {
             let Message::NewNsId(NsidMessage { attributes, .. }) = message else {
                 continue;
             };
-            let mut request = LinkMessage::default();
-            request.attributes.extend(
-                attribute!(attributes, NsidAttribute::Id(id) => LinkAttribute::IfNetnsId(*id)),
-            );
+            let nsid = attribute!(attributes, NsidAttribute::Id(id) => *id);
             // The namespace may have gone meanwhile.
-            for found in netlink.dump(Message::GetLink(request)).unwrap_or_default() {
-                if let Message::NewLink(link) = found
-                    && lower_in_another_namespace(&link) == Some(self.ifindex)
-                {
-                    return Ok(true);
-                }
+            let links = self.netns.links(nsid).unwrap_or_default();
+            let mut lowers = links.iter().filter_map(lower_in_another_namespace);
+            if lowers.any(|lower| lower == self.ifindex) {
+                return Ok(true);
             }
         }
         Ok(false)

@@ -1,18 +1,14 @@
 //! Tells whether a device's VLAN tags are in the frame when generic XDP runs. At tc they never are.
 
-use std::fs;
-use std::sync::Arc;
-
 use anyhow::Result;
-use itertools::Itertools;
-use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkMessage};
-use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
 
+use super::Device;
+use super::change::Direction;
 use super::device::attribute;
 use super::relatives::kind;
-use super::{Device, Netns};
 use crate::model::DeviceTraits;
+use crate::sys::loaded::LoadedProgram;
 
 /// For 802.1Q and for 802.1ad.
 const STRIPPING: [&str; 2] = ["rx-vlan-hw-parse", "rx-vlan-stag-hw-parse"];
@@ -38,65 +34,86 @@ impl Device {
         })
     }
 
-    fn are_on(&self, names: [&str; 2]) -> Result<[bool; 2]> {
-        let features = self.ethtool().features()?;
-        Ok(names.map(|name| features.get(name).is_some_and(|feature| feature.active)))
+    /// A VLAN device whose tags reach this one now in the frame, and now stripped. A macvlan gets a
+    /// sibling's broadcasts directly, and all else through the device below.
+    pub fn sender_of_mixed_tags(&self) -> Result<Option<String>> {
+        let Some(lower) = self.below_macvlan()? else {
+            return Ok(None);
+        };
+        for vlan in self.anywhere(|link| kind(link) == Some(&InfoKind::Vlan))? {
+            if let Some(sibling) = vlan.linked()?.filter(|sibling| !sibling.is(self))
+                && sibling.below_macvlan()?.is_some_and(|own| own.is(&lower))
+            {
+                return Ok(Some(vlan.name));
+            }
+        }
+        Ok(None)
     }
 
-    /// A veth strips nothing, whatever it reports. But a VLAN device or a bridge above its peer keeps
-    /// the tag beside the frame, and the peer hands it over so if it claims to insert tags.
+    fn below_macvlan(&self) -> Result<Option<Self>> {
+        match kind(&self.link()?) {
+            Some(InfoKind::MacVlan | InfoKind::MacVtap) => self.linked(),
+            _ => Ok(None),
+        }
+    }
+
+    fn are_on(&self, names: [&str; 2]) -> Result<[bool; 2]> {
+        let active = self.active_among(&names)?;
+        Ok(names.map(|name| active.contains(&name)))
+    }
+
+    /// A veth strips nothing, whatever it reports. But the kernel keeps a tag that it adds beside the
+    /// frame, and the peer hands it over so if it claims to insert tags.
     fn tags_from_peer(&self, link: &LinkMessage) -> Result<[bool; 2]> {
         if let Some(peer) = &self.peer {
             let has_uppers = !peer.uppers().is_empty();
             return Ok(peer.are_on(INSERTING)?.map(|is_on| is_on && has_uppers));
         }
-        let ifindex = attribute!(link.attributes, LinkAttribute::Link(ifindex) => *ifindex);
-        let nsid = attribute!(link.attributes, LinkAttribute::LinkNetNsId(id) => *id);
-        let Some(ifindex) = ifindex else {
-            return Ok([false; 2]);
-        };
-        let mut request = LinkMessage::default();
-        request
-            .attributes
-            .extend(nsid.map(LinkAttribute::IfNetnsId));
-        let beside_peer = self.netns.netlink.dump(Message::GetLink(request))?;
-        if !beside_peer.iter().any(|found| shows_upper(found, ifindex)) {
-            return Ok([false; 2]);
+        if let Some(peer) = self.linked()? {
+            let inserts = peer.are_on(INSERTING)?;
+            let gets_tags = inserts.contains(&true) && peer.is_given_tags()?;
+            return Ok(inserts.map(|is_on| is_on && gets_tags));
         }
-        let netns = nsid.map_or(Some(self.netns.clone()), |id| self.netns.known_as(id));
-        // From inside a container, the host's namespace can't be entered. A veth starts with both on.
-        netns.map_or(Ok([true; 2]), |netns| {
-            Self::with_index(&netns, ifindex)?.are_on(INSERTING)
-        })
-    }
-}
-
-/// Whether this is a VLAN device on that device, or that device itself as a port of another.
-fn shows_upper(message: &Message, ifindex: u32) -> bool {
-    let Message::NewLink(link) = message else {
-        return false;
-    };
-    let is_port = attribute!(link.attributes, LinkAttribute::Controller(_) => ()).is_some();
-    let lower = attribute!(link.attributes, LinkAttribute::Link(lower) => *lower);
-    link.header.index == ifindex && is_port
-        || kind(link) == Some(&InfoKind::Vlan) && lower == Some(ifindex)
-}
-
-impl Netns {
-    /// The namespace that has this id here, if it has a name or a process.
-    fn known_as(&self, id: i32) -> Option<Arc<Self>> {
-        let within = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
-        let named = within("/run/netns").map(|entry| entry.path());
-        let of_processes = within("/proc").map(|entry| entry.path().join("ns/net"));
-        let files = named.chain(of_processes.unique_by(|path| fs::read_link(path).ok()));
-        let has_id = |file: &fs::File| {
-            let mut request = NsidMessage::default();
-            let fd = std::os::fd::AsRawFd::as_raw_fd(file);
-            request.attributes.push(NsidAttribute::Fd(fd as u32));
-            matches!(self.netlink.get(Message::GetNsId(request)),
-                Ok(Some(Message::NewNsId(found))) if found.attributes.contains(&NsidAttribute::Id(id)))
+        // Its offloads can't be read, and a veth starts with both on.
+        let nsid = attribute!(link.attributes, LinkAttribute::LinkNetNsId(id) => *id);
+        let is_above = |other: &LinkMessage| {
+            lower_of(link).is_some_and(|peer| {
+                other.header.index == peer && is_port(other) || is_vlan_on(other, peer)
+            })
         };
-        let file = files.flat_map(fs::File::open).find(has_id)?;
-        Self::of_file(&file).ok()
+        Ok([self.netns.links(nsid)?.iter().any(is_above); 2])
     }
+
+    /// Whether a bridge, a bond, a VLAN device or an egress filter hands it tags to send.
+    fn is_given_tags(&self) -> Result<bool> {
+        let filters = self.filters(Direction::Egress)?;
+        if is_port(&self.link()?) || filters.iter().any(|filter| filter.has_vlan_action) {
+            return Ok(true);
+        }
+        let at_tcx = self.tcx_programs(Direction::Egress).unwrap_or_default();
+        let in_filters = filters.iter().filter_map(|filter| filter.program_id);
+        for id in in_filters.chain(at_tcx) {
+            if LoadedProgram::with_id(id)?.calls("bpf_skb_vlan_push")? {
+                return Ok(true);
+            }
+        }
+        for vlan in self.anywhere(|link| is_vlan_on(link, self.ifindex))? {
+            if vlan.linked()?.is_some_and(|lower| lower.is(self)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn lower_of(link: &LinkMessage) -> Option<u32> {
+    attribute!(link.attributes, LinkAttribute::Link(lower) => *lower)
+}
+
+fn is_port(link: &LinkMessage) -> bool {
+    attribute!(link.attributes, LinkAttribute::Controller(_) => ()).is_some()
+}
+
+fn is_vlan_on(link: &LinkMessage, ifindex: u32) -> bool {
+    kind(link) == Some(&InfoKind::Vlan) && lower_of(link) == Some(ifindex)
 }

@@ -141,6 +141,7 @@ impl Device {
                 said_if(self.restore_knob(was)?, "put the linearization knob back")
             }
             Change::Features { were } => self.restore_features(were)?,
+            Change::SenderFeatures { were } => self.restore_sender(were)?,
             &Change::Mtu { was, set } => {
                 let write = || self.set(|link| link.mtu(was));
                 restore("MTU", self.mtu()?, was, set, write)?

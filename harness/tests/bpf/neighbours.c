@@ -60,3 +60,10 @@ int in_devmap(struct xdp_md *ctx)
 {
 	return XDP_PASS;
 }
+
+/* For egress. */
+SEC("tc")
+int push_tag_100(struct __sk_buff *skb)
+{
+	return bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), 100) ? TC_ACT_SHOT : TC_ACT_OK;
+}

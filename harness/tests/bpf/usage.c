@@ -208,3 +208,26 @@ int by_sequence_number_in_a_key(struct xdp_md *ctx)
 
 	return words && protocol == IPPROTO_TCP && lookup(&blocked, words[1]) ? XDP_DROP : XDP_PASS;
 }
+
+struct turns {
+	struct xdp_md *ctx;
+	int last;
+};
+
+static long stop_at_odd_length(__u64 index, struct turns *turns)
+{
+	__u8 *bytes = (void *)(long)turns->ctx->data;
+
+	turns->last = index;
+	return (void *)(bytes + 34) > (void *)(long)turns->ctx->data_end ? 1 : bytes[17] & 1;
+}
+
+/* IP's length reaches the verdict only through how often the callback runs. */
+SEC("xdp")
+int by_turns_of_a_loop(struct xdp_md *ctx)
+{
+	struct turns turns = {ctx};
+
+	bpf_loop(4, stop_at_odd_length, &turns, 0);
+	return turns.last ? XDP_DROP : XDP_PASS;
+}

@@ -19,6 +19,8 @@ killed() {
 	tries=0
 	while [ $((tries += 1)) -lt 500 ]; do
 		sleep 0.05
+		# A stop makes the verifier start again, so none comes before the program has loaded.
+		ip link show eth4 | grep -q xdpgeneric || continue
 		kill -STOP $!
 		ip link show eth4 | grep -q xdpgeneric && ethtool -k eth4 | grep -q 'large-receive-offload: off' && break
 		kill -CONT $!
@@ -66,6 +68,8 @@ ip link add near up type veth peer name peer
 vlan_between eth2 eth3 10.5.0
 vlan_between near peer 10.6.0
 settle
+# The kernel has ESP offload, so even this filter needs GRO off.
+step esp sh -c 'hookbench attach vlan.o --dev eth2 && hookbench detach vlan.o --dev eth2'
 step nic-strips pings eth2 10.5.0.1
 step peer-keeps-tag-aside pings near 10.6.0.1
 ethtool -K eth2 rxvlan off

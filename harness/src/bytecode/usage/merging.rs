@@ -10,7 +10,7 @@ use libbpf_sys as k;
 use super::layout::Byte::{self, Is, Varies};
 use super::layout::{Known, Layout};
 use crate::bytecode::dataflow::{Detail, Value, Visit, walk_given};
-use crate::bytecode::op::Op;
+use crate::bytecode::op::{Op, Target};
 use crate::bytecode::{Code, Refusal, Symbols};
 
 const SAME: Byte = Byte::SAME;
@@ -145,8 +145,14 @@ impl Proof<'_> {
         } else if let Some(helper) = op.helper() {
             self.gets_same_answer(helper, visit, layout)
         } else {
-            !(op.is_exit() && visit.function == 0) || held(0).is_plain()
+            !op.is_exit() || self.is_subprogram(visit.function) || held(0).is_plain()
         }
+    }
+
+    /// The walk follows its result. The entry's is a verdict, and a callback's decides whether it runs again.
+    fn is_subprogram(&self, function: usize) -> bool {
+        let takes_address = |op: &Op| op.is_wide() && op.target == Target::Function(function);
+        function != 0 && !self.code.ops().any(takes_address)
     }
 
     fn gets_same_answer(&self, helper: u32, visit: &Visit<Known>, layout: &Layout) -> bool {

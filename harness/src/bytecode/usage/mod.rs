@@ -2,6 +2,7 @@
 
 mod context;
 mod extent;
+mod flags;
 mod interval;
 mod ipv4;
 mod layout;
@@ -11,6 +12,7 @@ mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::flags::first_broadcast;
 pub use self::ipv4::{ETHER_TYPE_AT, IPV4_AS_LOADED};
 use super::op::Op;
 use super::{Code, Line, Refusal, Symbols};

@@ -7,11 +7,12 @@ use libbpf_sys as k;
 
 use super::context::address_read_by;
 use super::extent::{Extent, RELOCATED};
+use super::flags::may_have_bit;
 use super::interval::Interval;
 use super::merging::arguments_of_pure;
 use super::{Act, Reach, TailCallSite, Usage};
-use crate::bytecode::dataflow::{Registers, Value, walk};
-use crate::bytecode::op::Op;
+use crate::bytecode::dataflow::{CONTEXT, Registers, Value, walk};
+use crate::bytecode::op::{Op, xdp_md};
 use crate::bytecode::{Code, Refusal, Symbols};
 
 /// The verifier follows a packet pointer no further.
@@ -63,6 +64,9 @@ impl Survey<'_> {
         let Some(base) = op.base().map(|reg| regs[usize::from(reg)]) else {
             return;
         };
+        if base.value == CONTEXT && op.offset() == Some(xdp_md::RX_QUEUE_INDEX) {
+            self.usage.note(Act::ReadsQueue, op);
+        }
         // Only a whole register on the stack is followed further.
         let is_spill = matches!(base.value, Value::Stack { exact: true, .. })
             && op.width() == 8
@@ -235,8 +239,4 @@ impl Survey<'_> {
 fn bytes_at(start: Interval, length: Interval) -> Interval {
     let last = start.most.saturating_add(length.most.saturating_sub(1));
     Interval::new(start.least, last)
-}
-
-fn may_have_bit(flags: Interval, bit: i64) -> bool {
-    flags.most >= bit && (flags.least != flags.most || flags.most & bit != 0)
 }

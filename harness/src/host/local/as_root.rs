@@ -67,7 +67,12 @@ fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
                 (Some((XdpAttached::SocketBuffer, program.id)), vec![])
             ),
         }
-        assert!(receiver.tcx_programs().unwrap_or_default().is_empty());
+        assert!(
+            receiver
+                .tcx_programs(Direction::Ingress)
+                .unwrap_or_default()
+                .is_empty()
+        );
 
         let before = receiver.counters().unwrap().packets;
         probe.open_window().unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use libbpf_rs::btf::BtfKind;
 use libbpf_rs::query::{LineInfo, ProgInfoIter, ProgInfoQueryOptions, ProgramInfo};
 
@@ -11,6 +11,7 @@ use crate::bytecode::marks::{Author, Mark};
 use crate::probe::counter::TRACEPOINT_PROGRAM;
 use crate::program::{ADDED_FUNCTION, source_line};
 use crate::record::{Code, Frame, Profile, Site};
+use crate::sys::kallsyms::{Kallsyms, Symbol};
 use crate::sys::{self, btf::Btf};
 
 const UNKNOWN: &str = "[unknown]";
@@ -30,13 +31,15 @@ pub struct Symbols {
 
 impl Symbols {
     pub fn read() -> Result<Self> {
-        let list = std::fs::read_to_string("/proc/kallsyms").context("reading /proc/kallsyms")?;
-        let symbol = |line: &str| {
-            let mut fields = line.split_ascii_whitespace();
-            let address = u64::from_str_radix(fields.next()?, 16).ok()?;
-            let (kind, name) = (fields.next()?, fields.next()?);
+        let list = Kallsyms::read()?;
+        let function = |Symbol {
+                            address,
+                            kind,
+                            name,
+                            module,
+                        }| {
             // Programs come and go, so they are looked up apart.
-            let is_program = fields.next() == Some("[bpf]") && name.starts_with(PROGRAM_PREFIX);
+            let is_program = module == Some("[bpf]") && name.starts_with(PROGRAM_PREFIX);
             // Compilers name their copies of a function NAME.isra.0 and the like, and the padding
             // in front of it __pfx_NAME or __cfi_NAME.
             let name = name.split('.').next()?;
@@ -46,7 +49,7 @@ impl Symbols {
             (address != 0 && "tTwW".contains(kind) && !is_program)
                 .then(|| (address, name.to_string()))
         };
-        let mut functions: Vec<_> = list.lines().filter_map(symbol).collect();
+        let mut functions: Vec<_> = list.symbols().filter_map(function).collect();
         ensure!(
             !functions.is_empty(),
             "/proc/kallsyms hides its addresses: see kernel.kptr_restrict and CAP_SYSLOG"

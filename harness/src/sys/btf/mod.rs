@@ -70,6 +70,17 @@ impl Btf {
         Ok(Self(libbpf_rs::Btf::from_prog_id(id)?))
     }
 
+    pub fn with_id(id: u32) -> Result<Self> {
+        // SAFETY: the BTF is null or live, and is freed after its last use.
+        let bytes = unsafe {
+            let loaded = k::btf__load_from_kernel_by_id(id);
+            let bytes = Self::bytes_at(loaded);
+            k::btf__free(loaded);
+            bytes
+        };
+        Self::parse(&bytes.context("btf__load_from_kernel_by_id")?)
+    }
+
     /// The id of a function in a module, when `self` is the kernel's BTF.
     pub fn module_function(&self, module: &str, function: &str) -> Option<u32> {
         let (module, function) = (CString::new(module).ok()?, CString::new(function).ok()?);

@@ -122,7 +122,11 @@ fn intel_and_vmware() {
         ("vmxnet3", "hubport,hubid=2"),
     ];
     let ports: Vec<_> = hubs.into_iter().flat_map(|port| [port; 2]).collect();
-    let guest = Guest::boot("drivers.sh", "igb e1000e vmxnet3 8021q", &ports);
+    let guest = Guest::boot(
+        "drivers.sh",
+        "igb e1000e vmxnet3 8021q esp4_offload",
+        &ports,
+    );
 
     assert!(guest.figures("igb").get("xdpdrv", "packets received") > 0.0);
     assert_eq!(
@@ -171,6 +175,7 @@ fn intel_and_vmware() {
             "the default route",
         ],
     );
+    guest.step("esp", 0, &["Turned off rx-gro.", "turned rx-gro on again"]);
     for (name, under_both) in [
         ("nic-strips", "passed passed"),
         ("peer-keeps-tag-aside", "passed passed"),

@@ -91,12 +91,7 @@ fn the_commands_of_an_export_do() {
         }
         assert_eq!(
             words_from_bash(&scratch, commands.last().unwrap()),
-            [
-                "check",
-                &input,
-                "--tc-program",
-                &format!("{output}:busy_wait")
-            ]
+            ["check", &input, "--tc-program", &output]
         );
     }
 }

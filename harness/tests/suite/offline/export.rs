@@ -142,6 +142,7 @@ fn gro_stays_on_only_where_merging_provably_changes_nothing() {
             ),
             ("usage.o:by_chance", Some("calls a helper or kfunc")),
             ("usage.o:no_giants", VARIES),
+            ("usage.o:by_turns_of_a_loop", VARIES),
             ("usage.o:longer_than", VARIES),
             ("usage.o:by_load_bytes", VARIES),
             ("usage.o:by_message_type", VARIES),

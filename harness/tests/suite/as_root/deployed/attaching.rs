@@ -140,7 +140,7 @@ fn it_stops_at_a_program_whose_maps_it_cannot_match() {
 #[test]
 fn maps_come_from_the_program_that_is_named() {
     let host = Host::new();
-    host.sh("bpftool prog loadall differences.o /sys/fs/bpf/original; \
+    host.sh("bpftool prog loadall differences.o /sys/fs/bpf/original pinmaps /sys/fs/bpf; \
          id=$(bpftool prog show pinned /sys/fs/bpf/original/configured | sed -n 's/.*map_ids //p' | tr , ' '); \
          for map in $id; do bpftool map update id $map key 39 15 value 1 0 0 0 || true; done");
     let id =
@@ -149,6 +149,7 @@ fn maps_come_from_the_program_that_is_named() {
     for spec in [
         &format!("id:{}", id.trim()),
         "/sys/fs/bpf/original/configured",
+        "/sys/fs/bpf/",
     ] {
         host.attach(&format!("--maps-from {spec}")).ok();
         assert_eq!(host.lets_through(100), ONLY_OPEN, "{spec}");
@@ -252,7 +253,7 @@ fn it_goes_ahead_of_a_tcx_program_and_leaves_that() {
     for hook in ["cls_bpf", "tcx"] {
         host.deploy(&format!("deployed.o:block_port --hook {hook}"));
         assert_eq!(host.lets_through(100), ONLY_OPEN);
-        host.attach("").expect(1, &["attached to wire already"]);
+        host.attach("").expect(0, &["It replaces the earlier"]);
         host.detach();
         assert_eq!(host.state(), before);
     }
@@ -314,13 +315,7 @@ fn a_program_array_and_a_devmap_are_copied_and_their_pins_lead_to_the_copies() {
     assert_eq!(host.lets_through(100), NONE);
     host.detach();
     assert_eq!(pins(), before);
-    assert_eq!(
-        ports()
-            .keys()
-            .filter(|key| ports().lookup(key, MapFlags::ANY).unwrap().is_some())
-            .count(),
-        1
-    );
+    assert_eq!(ports().lookup(&[0; 4], MapFlags::ANY).unwrap(), None);
 }
 
 #[test]

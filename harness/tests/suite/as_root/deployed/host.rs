@@ -153,12 +153,19 @@ impl Host {
         self.send_all([frame]);
     }
 
-    /// Closing a socket waits for RCU, which is longer than GRO waits for the next frame.
     pub fn send_all(&self, frames: impl IntoIterator<Item = impl AsRef<[u8]>>) {
-        let socket = packet_socket("sender", LOCAL_EXPERIMENTAL);
-        for frame in frames {
-            socket::send(socket.as_raw_fd(), frame.as_ref(), MsgFlags::empty()).unwrap();
-        }
+        send_from("sender", frames);
+    }
+
+    /// Moves `sender` to the namespace `client`, and returns a socket of 10.9.0.1 there.
+    pub fn move_sender_away(&self) -> UdpSocket {
+        self.sh(
+            "mount -t tmpfs none /run; ip netns add client; ip link set sender netns client; \
+             ip netns exec client sh -c 'echo 1 > /proc/sys/net/ipv6/conf/sender/disable_ipv6'; \
+             ip -n client link set sender up; ip -n client address add 10.9.0.1/24 dev sender; \
+             ip -n client neighbour add 10.9.0.2 lladdr 02:00:00:00:00:02 dev sender",
+        );
+        in_namespace("client", || UdpSocket::bind("10.9.0.1:0").unwrap())
     }
 
     /// The payload that a socket on this port gets of the frame.
@@ -181,6 +188,14 @@ impl Host {
         let mut buffer = vec![0; 1 << 16];
         let (length, from) = socket::recvfrom::<LinkAddr>(socket.as_raw_fd(), &mut buffer).ok()?;
         Some((buffer[..length].to_vec(), u16::from_be(from?.protocol())))
+    }
+}
+
+/// Closing a socket waits for RCU, which is longer than GRO waits for the next frame.
+pub fn send_from(device: &str, frames: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+    let socket = packet_socket(device, LOCAL_EXPERIMENTAL);
+    for frame in frames {
+        socket::send(socket.as_raw_fd(), frame.as_ref(), MsgFlags::empty()).unwrap();
     }
 }
 

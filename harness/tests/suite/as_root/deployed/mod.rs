@@ -1,8 +1,10 @@
 //! Exports that `attach` puts on a link, set against their originals under generic XDP by real frames.
 //! The tests in `any_kernel` run here, and again inside each guest.
 
+mod again;
 mod any_kernel;
 mod attaching;
+mod devices;
 mod host;
 mod older_kernels;
 mod this_kernel;

@@ -9,7 +9,7 @@ fn all_that_holds_on_every_distribution_kernel_too() {
     let suite = std::env::current_exe().unwrap();
     let name = suite.file_name().unwrap().display();
     let script = format!(
-        "{PREPARED_VARIABLE}=/out {name} --test-threads=1 deployed::any_kernel > printed 2>&1\n\
+        "{PREPARED_VARIABLE}=/out {name} --test-threads=1 --include-ignored deployed::any_kernel > printed 2>&1\n\
          dmesg | grep -A 5 -e WARNING: -e BUG: > complaints\n\
          rm *.o"
     );
@@ -20,7 +20,8 @@ fn all_that_holds_on_every_distribution_kernel_too() {
         scratch.write("script", &script);
         scratch
             .sh(&format!(
-                "cp -r '{prepared}' given; TOOLS='{suite}' '{boot}' '{kernel}' script tun"
+                "cp -r '{prepared}' given; TOOLS='{suite}' '{boot}' '{kernel}' \
+                 script 'tun 8021q act_vlan cls_matchall'"
             ))
             .ok();
         let printed = scratch.sh("cat printed").exits(0, &["test result: ok"]);

@@ -144,6 +144,8 @@ fn an_skb_that_the_sender_merged_grows_and_keeps_its_protocol() {
     setsockopt(&socket, UdpGsoSegment, &1000).unwrap();
     for function in ["wrap_twice", "wrap_like_ipv6"] {
         host.deploy(&format!("deployed.o:{function}"));
+        // As it is under --force, or in `run`.
+        host.sh("ethtool -K sender tx-udp-segmentation on");
         // This counts what the export has passed as IPv4.
         host.sh("tc filter add dev $DEV ingress pref 2 protocol ip bpf da pinned /sys/fs/bpf/theirs/count_and_drop");
         socket.send_to(&[0; 3000], "10.7.0.2:9").unwrap();

@@ -1,7 +1,6 @@
 //! For each way in which the hooks differ, the frames on a link under the original and under its export.
 
 use std::io::Read;
-use std::net::UdpSocket;
 
 use etherparse::PacketBuilder;
 
@@ -195,12 +194,7 @@ fn bytes_that_are_removed_from_the_head_come_back() {
 #[test]
 fn a_datagram_from_a_socket_can_be_resized_through_its_headers() {
     let host = Host::new();
-    host.sh(
-        "mount -t tmpfs none /run; ip netns add client; ip link set sender netns client up; \
-         ip -n client address add 10.9.0.1/24 dev sender; \
-         ip -n client neighbour add 10.9.0.2 lladdr 02:00:00:00:00:02 dev sender",
-    );
-    let socket = in_namespace("client", || UdpSocket::bind("10.9.0.1:0").unwrap());
+    let socket = host.move_sender_away();
     let send = || assert_eq!(socket.send_to(&[7; 50], ("10.9.0.2", OPEN)).unwrap(), 50);
     host.assert_both(&program("far_forth_and_back"), Some(vec![7; 50]), || {
         receive_on(OPEN, send)
@@ -338,4 +332,30 @@ fn a_tun_gets_every_byte_that_is_redirected_to_it() {
             packet[..length].to_vec()
         },
     );
+}
+
+#[test]
+fn a_miss_in_a_devmap_falls_back_as_xdp_does() {
+    let host = Host::new();
+    let [passed, bounced] = [2, 3].map(|flags| {
+        let mut frame = udp_frame(OPEN, 100);
+        // The TOS, and the checksum to suit.
+        (frame[15], frame[25]) = (flags, frame[25] - flags);
+        frame
+    });
+    host.assert_both(&program("forward_or_fall_back"), (true, 1), || {
+        let returned = arriving_at("sender", || host.send(&bounced));
+        (host.delivered(&passed, OPEN).is_some(), returned.len())
+    });
+
+    host.sh(
+        "bpftool prog loadall differences.o /sys/fs/bpf/original pinmaps /sys/fs/bpf; \
+         bpftool map update pinned /sys/fs/bpf/links key 12 0 0 0 value 10 0 0 0; \
+         ip link set wire xdpgeneric pinned /sys/fs/bpf/original/hit_and_miss",
+    );
+    let forwarded = || arriving_at("far", || host.send(&bounced)).len();
+    assert_eq!(forwarded(), 1);
+    host.deploy(&program("hit_and_miss"));
+    host.detach_original();
+    assert_eq!(forwarded(), 1);
 }
