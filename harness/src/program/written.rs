@@ -12,7 +12,10 @@ use crate::sys::bpf::{self, FIRST_KEY};
 /// Dropping it puts back what was there.
 #[derive(Default)]
 #[must_use]
-pub struct Written(Vec<(MapHandle, Vec<(Vec<u8>, Before)>)>);
+pub struct Written(Vec<(MapHandle, Entries)>);
+
+/// By key.
+type Entries = Vec<(Vec<u8>, Before)>;
 
 enum Before {
     Absent,

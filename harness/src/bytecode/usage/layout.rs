@@ -296,7 +296,7 @@ mod tests {
 
     /// What is known of a register, and its value in each of two segments.
     fn register(rng: &mut fastrand::Rng) -> (Known, [u64; 2]) {
-        let mut bits = || rng.u64(..) & 0xff << rng.u32(..57) | rng.u64(..) & rng.u64(..2) * 0x3f;
+        let mut bits = || (rng.u64(..256) << rng.u32(..57)) | (rng.u64(..64) * rng.u64(..2));
         let (value, varying, flipped) = (bits(), bits(), bits());
         match rng.u8(..3) {
             0 => (Number(value), [value; 2]),
