@@ -14,7 +14,7 @@ use crate::testbed::{Device, UndoStack};
 pub fn admit(device: &Device, manifest: &Manifest) -> Result<()> {
     // What the device is says more than what it is connected to.
     for (&difference, cause) in manifest.differences.iter().rev() {
-        if let Some(obstacle) = obstacle(device, difference)? {
+        if let Some(obstacle) = obstacle(device, manifest, difference)? {
             let what = difference.row().what;
             bail!("{obstacle}. The program {cause}, and at tc {what}");
         }
@@ -22,7 +22,11 @@ pub fn admit(device: &Device, manifest: &Manifest) -> Result<()> {
     Ok(())
 }
 
-fn obstacle(device: &Device, difference: HookDifference) -> Result<Option<String>> {
+fn obstacle(
+    device: &Device,
+    manifest: &Manifest,
+    difference: HookDifference,
+) -> Result<Option<String>> {
     use HookDifference::*;
     let (name, mtu) = (&device.name, device.mtu()?);
     if let Some(largest) = difference.largest_mtu().filter(|&largest| mtu > largest) {
@@ -31,6 +35,22 @@ fn obstacle(device: &Device, difference: HookDifference) -> Result<Option<String
     Ok(match difference {
         NoEthernet if !device.is_ethernet()? => Some(format!("{name} is no Ethernet device")),
         RxQueue if device.is_stacked()? => Some(format!("{name} sits on another device")),
+        NextXdp => {
+            let mut targets = vec![device.clone()];
+            if manifest.differences.contains_key(&RedirectTarget) {
+                targets.extend(device.veths_leading_out()?);
+            }
+            let about = |target: &Device| {
+                let peer = target.peer_with_generic_xdp().transpose()?;
+                Some(peer.map(|peer| {
+                    format!(
+                        "{peer}, the peer of {}, has a generic XDP program",
+                        target.name
+                    )
+                }))
+            };
+            targets.iter().find_map(about).transpose()?
+        }
         Gso => device.source_of_gso()?,
         LocalTunnel => (device.local_tunnel()?)
             .map(|tunnel| format!("the tunnel {tunnel} may send to {name} directly")),
@@ -81,7 +101,9 @@ pub fn stop_merging(
     for name in &active {
         match device.turn_off_merging(name, undo) {
             Err(error) if !is_forced => {
-                return Err(error.context(format!("the export needs {name} off")));
+                return Err(error.context(format!(
+                    "the export needs {name} off, and only --force attaches it without that"
+                )));
             }
             _ => {}
         }

@@ -34,19 +34,25 @@ pub fn copy(name: &str, live: &MapHandle, is_forced: bool) -> Result<MapHandle> 
     Ok(copy)
 }
 
-/// Gives the original's map what has changed in its copy. Any other kind of map is left alone.
-pub fn copy_back(copy: &MapHandle, original: &MapHandle) -> Result<()> {
-    if ![MapType::Devmap, MapType::DevmapHash].contains(&copy.map_type()) {
-        return Ok(());
-    }
+pub fn is_one(map: &MapHandle) -> bool {
+    [MapType::Devmap, MapType::DevmapHash].contains(&map.map_type())
+}
+
+/// Gives the original's map, and `base`, the entries in which `copy` differs from `base`. So what has
+/// changed only in the original's stays.
+pub fn copy_back(copy: &MapHandle, base: &MapHandle, original: &MapHandle) -> Result<()> {
     // Deleting first leaves room for the new keys.
-    for key in original.keys().chain(copy.keys()).collect_vec() {
+    for key in base.keys().chain(copy.keys()).collect_vec() {
         let entry = copy.lookup(&key, MapFlags::ANY)?;
-        match (entry, original.lookup(&key, MapFlags::ANY)?) {
-            (Some(new), Some(old)) if new[..IFINDEX_BYTES] == old[..IFINDEX_BYTES] => {}
-            (Some(new), _) => bpf::update(original, &key, &new)?,
-            (None, Some(_)) => original.delete(&key)?,
-            (None, None) => {}
+        if entry == base.lookup(&key, MapFlags::ANY)? {
+            continue;
+        }
+        for map in [original, base] {
+            match &entry {
+                Some(entry) => bpf::update(map, &key, entry)?,
+                None if map.lookup(&key, MapFlags::ANY)?.is_some() => map.delete(&key)?,
+                None => {}
+            }
         }
     }
     Ok(())

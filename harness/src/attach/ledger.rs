@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use super::pins::Folder;
 use crate::files::Destination;
-use crate::testbed::hooks::Direction;
 use crate::testbed::{self, Change, Device, Netns};
 
 const FOLDER: &str = "attached";
@@ -27,6 +26,8 @@ pub struct Attachment {
     /// Its name in bpffs.
     pub folder: String,
     pub needs_off: Vec<String>,
+    /// The constants that don't have the object's value.
+    pub set_constants: Vec<String>,
     /// Whether its sender must hand it no GSO skb.
     pub needs_segments: bool,
     pub is_complete: bool,
@@ -36,6 +37,8 @@ pub struct Attachment {
 pub struct Ledger {
     #[serde(skip)]
     path: PathBuf,
+    /// Where the device was last seen: its namespace's cookie, and its index.
+    place: (u64, u32),
     pub attachments: Vec<Attachment>,
     /// Each with the index of the device, which may be one below this one.
     pub changes: Vec<(u32, Change)>,
@@ -43,46 +46,22 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn of(device: &Device) -> Result<Self> {
-        let name = format!("{}-{}", device.netns.cookie()?, device.ifindex);
-        let path = testbed::journal_folder().join(FOLDER).join(name);
-        if !path.exists() {
-            Self::follow(device, &path)?;
-        }
-        Self::read(&path)
-    }
-
-    /// A TCX link goes along with a device that is moved to another namespace, and so must the ledger.
-    fn follow(device: &Device, to: &Path) -> Result<()> {
-        let running = device.tcx_programs(Direction::Ingress).unwrap_or_default();
-        for (path, _, ifindex) in Self::all().filter(|_| !running.is_empty()) {
-            // Its own device may be done with it meanwhile.
-            let mut moved = Self::read(&path).unwrap_or_default();
-            if moved
-                .attachments
-                .iter()
-                .any(|known| running.contains(&known.program_id))
-            {
-                moved.changes.retain(|(own, _)| *own == ifindex);
-                moved
-                    .changes
-                    .iter_mut()
-                    .for_each(|(own, _)| *own = device.ifindex);
-                moved.path = to.into();
-                moved.save()?;
-                return Ok(fs::remove_file(path)?);
+        let mut ledger = Self::read(&Self::path_for(device)?)?;
+        let place = (device.netns.cookie()?, device.ifindex);
+        if ledger.place != place {
+            // It has moved, and left the devices below it behind.
+            let (_, before) = std::mem::replace(&mut ledger.place, place);
+            ledger.changes.retain(|(ifindex, _)| *ifindex == before);
+            for (ifindex, _) in &mut ledger.changes {
+                *ifindex = device.ifindex;
             }
         }
-        Ok(())
+        Ok(ledger)
     }
 
-    /// Each with its namespace's cookie and its device's index.
-    fn all() -> impl Iterator<Item = (PathBuf, u64, u32)> {
-        let entries = fs::read_dir(testbed::journal_folder().join(FOLDER));
-        entries.into_iter().flatten().flatten().filter_map(|entry| {
-            let name = entry.file_name();
-            let (cookie, ifindex) = name.to_str()?.split_once('-')?;
-            Some((entry.path(), cookie.parse().ok()?, ifindex.parse().ok()?))
-        })
+    fn path_for(device: &Device) -> Result<PathBuf> {
+        let name = device.identity()?.to_string();
+        Ok(testbed::journal_folder().join(FOLDER).join(name))
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -161,16 +140,36 @@ impl Ledger {
 
     /// A device takes its filters along when it goes, but not the pins.
     pub fn forget_deleted_devices(netns: &std::sync::Arc<Netns>) -> Result<()> {
-        let own = netns.cookie()?;
-        for (path, _, ifindex) in Self::all().filter(|(_, cookie, _)| *cookie == own) {
-            if Device::unless_gone(netns, ifindex)?.is_some() {
+        let entries = fs::read_dir(testbed::journal_folder().join(FOLDER));
+        let paths = entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        // Another device's may be removed or rewritten meanwhile.
+        for ledger in paths.flat_map(|path| Self::read(&path)) {
+            let (cookie, ifindex) = ledger.place;
+            let name = ledger
+                .path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy();
+            if cookie != netns.cookie()? || name.parse::<u64>().is_err() {
                 continue;
             }
-            let attachments = Self::read(&path)?.attachments;
-            let folders = attachments.iter().map(|known| Folder::new(&known.folder));
-            if !folders.clone().any(|folder| folder.has_attached_link()) {
-                folders.into_iter().try_for_each(|folder| folder.remove())?;
-                fs::remove_file(path)?;
+            let device = Device::unless_gone(netns, ifindex)?;
+            let is_there = device
+                .map(|device| Self::path_for(&device))
+                .transpose()?
+                .as_ref()
+                == Some(&ledger.path);
+            let mut folders = ledger
+                .attachments
+                .iter()
+                .map(|known| Folder::new(&known.folder));
+            if !is_there && !folders.clone().any(|folder| folder.has_attached_link()) {
+                folders.try_for_each(|folder| folder.remove())?;
+                fs::remove_file(&ledger.path)?;
             }
         }
         Ok(())

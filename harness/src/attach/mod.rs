@@ -48,6 +48,7 @@ struct Loaded {
     instance: Instance,
     program: Program,
     traits: DeviceTraits,
+    set_constants: Vec<String>,
     /// The device's features, by ethtool's names.
     needs_off: Vec<&'static str>,
 }
@@ -87,7 +88,7 @@ impl Attach<'_> {
         let file = absolute(self.file)?;
         let mut earlier = ledger.attachments.clone();
         earlier.retain(|known| known.checksum == checksum || known.file == file);
-        let loaded = self.load(object, manifest, &device, earlier.last())?;
+        let loaded = self.load(object, manifest, &device, &ledger, earlier.last())?;
         signals::check()?;
 
         let program_id = loaded.program.id;
@@ -98,6 +99,7 @@ impl Attach<'_> {
             program_id,
             folder: format!("{}-{}-{program_id}", device.name, device.netns.cookie()?),
             needs_off: loaded.needs_off.iter().copied().map_into().collect(),
+            set_constants: loaded.set_constants.clone(),
             needs_segments: loaded.needs_segments(),
             is_complete: false,
         });
@@ -113,7 +115,7 @@ impl Attach<'_> {
             ledger.remove(&device, earlier.program_id)?;
             changed.replaced_an_earlier = true;
         }
-        words::of_attached(&device, &loaded, &changed)
+        words::of_attached(&device, &loaded, &changed, &ledger)
     }
 
     fn load(
@@ -121,8 +123,10 @@ impl Attach<'_> {
         object: Object,
         manifest: Manifest,
         device: &Device,
+        ledger: &Ledger,
         earlier: Option<&Attachment>,
     ) -> Result<Loaded> {
+        let as_written = object.bytes.clone();
         let mut selection = object.select_function(&manifest.entry)?;
         let programs = selection.object.entries.iter().map(|entry| &*entry.name);
         let maps = declared::used_by(&selection.object, &programs.collect_vec())?;
@@ -137,7 +141,10 @@ impl Attach<'_> {
         // Someone has removed its filter, and its pins are all that is left of its maps.
         let left_behind = earlier.map(|earlier| Folder::new(&earlier.folder).of_maps());
         let original = original.or(left_behind.filter(|maps| maps.is_dir()).map(Original::Pins));
+        let mut known = ledger.attachments.iter();
+        let source = known.find(|known| original.as_ref().is_some_and(|own| own.is(known)));
         let request = takeover::Request {
+            set_constants: source.map(|source| &source.set_constants[..]),
             manifest: &manifest,
             maps: &maps,
             original: original.as_ref(),
@@ -154,6 +161,7 @@ impl Attach<'_> {
         }
         Ok(Loaded {
             program: instance.load(Variant::default())?,
+            set_constants: takeover::set_constants(&maps, &instance, &as_written)?,
             traits: self.presets.device,
             needs_off: device::needs_off_on(device, &manifest)?,
             selection,

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
+use super::ledger::Attachment;
+use super::pins::Folder;
 use crate::error::usage;
 use crate::program::declared::DeclaredMap;
 use crate::sys::loaded::{LoadedProgram, kernel_name, map_id};
@@ -52,6 +54,13 @@ impl Original {
                 .with_context(|| format!("it has no XDP program, and no {function} at tc"))
         };
         Chain::of(found.with_context(|| format!("--maps-from {spec}"))?).map(Self::Loaded)
+    }
+
+    pub(super) fn is(&self, export: &Attachment) -> bool {
+        match self {
+            Self::Loaded(chain) => chain.entry().id == export.program_id,
+            Self::Pins(folder) => *folder == Folder::new(&export.folder).of_maps(),
+        }
     }
 
     /// The program of this name at XDP, or else an earlier export of it at tc.

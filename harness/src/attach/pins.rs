@@ -5,6 +5,7 @@
 //! hookbench/FOLDER/maps/NAME     a program array empties when its last pin or descriptor goes
 //! hookbench/FOLDER/named/PATH    a hard link to a pin that is now the export's
 //! hookbench/aside/PATH           what had that name before any export
+//! hookbench/base/PATH            if that is a devmap, its entries as the export got them
 //! ```
 //!
 //! Each step of [`Folder::remove`] can be repeated, so that works whenever `attach` was killed.
@@ -34,6 +35,7 @@ pub const FOLDERS: [&str; 4] = [
 pub const BPFFS: &str = "/sys/fs/bpf";
 const OURS: &str = "/sys/fs/bpf/hookbench";
 const ASIDE: &str = "aside";
+const BASE: &str = "base";
 const MAPS: &str = "maps";
 const NAMED: &str = "named";
 const LINK: &str = "link";
@@ -152,6 +154,11 @@ impl Folder {
         if was_an_exports {
             fs::remove_file(path)?;
         } else if path.exists() {
+            let theirs = MapHandle::from_pinned_path(path)?;
+            if devmap::is_one(&theirs) {
+                unless_absent(fs::remove_file(base_of(path)))?;
+                pin(devmap::copy(map, &theirs, true)?, &base_of(path))?;
+            }
             fs::create_dir_all(&aside)?;
             fs::rename(path, aside.join(as_name(path)))?;
         }
@@ -165,24 +172,28 @@ impl Folder {
             let path = as_path(&own);
             let heir = claims_on(&path).find(|claim| *claim != own);
             let aside = Path::new(OURS).join(ASIDE).join(as_name(&path));
+            let base = base_of(&path);
+            if let [Ok(copy), Ok(base), Ok(original)] =
+                [&own, &base, &aside].map(MapHandle::from_pinned_path)
+            {
+                devmap::copy_back(&copy, &base, &original)?;
+            }
             if is_same(&own, &path) {
-                if heir.is_none() && aside.exists() {
-                    let [copy, original] = [&own, &aside].map(MapHandle::from_pinned_path);
-                    devmap::copy_back(&copy?, &original?)?;
-                }
                 fs::remove_file(&path)?;
             }
             if !path.exists() {
                 unless_absent(fs::hard_link(heir.as_ref().unwrap_or(&aside), &path))?;
             }
             if heir.is_none() {
+                unless_absent(fs::remove_file(base))?;
                 unless_absent(fs::remove_file(aside))?;
             }
         }
         unless_absent(fs::remove_dir_all(&self.0))?;
         // These stay while another export has something in them.
-        let _ = fs::remove_dir(Path::new(OURS).join(ASIDE));
-        let _ = fs::remove_dir(OURS);
+        for folder in [ASIDE, BASE, ""] {
+            let _ = fs::remove_dir(Path::new(OURS).join(folder));
+        }
         Ok(())
     }
 }
@@ -203,6 +214,10 @@ fn as_name(path: &Path) -> String {
     path.to_string_lossy()
         .replace('%', "%25")
         .replace('/', "%2F")
+}
+
+fn base_of(path: &Path) -> PathBuf {
+    Path::new(OURS).join(BASE).join(as_name(path))
 }
 
 fn as_path(file: &Path) -> PathBuf {

@@ -11,9 +11,9 @@ use super::original::{Chain, Original, slots_of};
 use super::{devmap, pins};
 use crate::program::Definition;
 use crate::program::declared::{self, DeclaredMap};
-use crate::program::elf::TailCall;
+use crate::program::elf::{Global, TailCall};
 use crate::program::export::Manifest;
-use crate::program::{Presets, Selection};
+use crate::program::{Instance, Presets, Selection};
 use crate::sys::bpf::FIRST_KEY;
 use crate::sys::btf::Btf;
 use crate::sys::loaded::{LoadedProgram, kernel_name, map_id};
@@ -23,6 +23,8 @@ pub struct Request<'a> {
     /// Those of the entry and of all its stages.
     pub maps: &'a [DeclaredMap],
     pub original: Option<&'a Original>,
+    /// If the original is an earlier export, its constants that were set. The others are as the new object has them.
+    pub set_constants: Option<&'a [String]>,
     pub is_forced: bool,
 }
 
@@ -92,7 +94,7 @@ impl Request<'_> {
                     Source::Copied
                 }
                 Some(live) if map.is_constant() => {
-                    copy_constants(map, &live.handle, selection)?;
+                    copy_constants(map, &live.handle, self.set_constants, selection)?;
                     Source::Copied
                 }
                 Some(live) => self.use_existing(map, live, &mut takeover)?,
@@ -334,9 +336,15 @@ fn require_same_globals(map: &DeclaredMap, live: &Live) -> Result<()> {
 }
 
 /// They are copied so that `--set` can change them.
-fn copy_constants(map: &DeclaredMap, live: &MapHandle, selection: &mut Selection) -> Result<()> {
+fn copy_constants(
+    map: &DeclaredMap,
+    live: &MapHandle,
+    only: Option<&[String]>,
+    selection: &mut Selection,
+) -> Result<()> {
     let values = live.lookup(&FIRST_KEY, MapFlags::ANY)?.unwrap_or_default();
-    for global in &map.globals {
+    let is_wanted = |global: &&Global| only.is_none_or(|names| names.contains(&global.name));
+    for global in map.globals.iter().filter(is_wanted) {
         let value = values.get(global.offset..global.offset + global.size);
         let value = value.with_context(|| format!("{} lies outside {}", global.name, map.name))?;
         selection
@@ -344,4 +352,24 @@ fn copy_constants(map: &DeclaredMap, live: &MapHandle, selection: &mut Selection
             .overwrite(&map.name, global.offset, value)?;
     }
     Ok(())
+}
+
+/// The constants of a loaded export that aren't as `object` has them.
+pub fn set_constants(
+    maps: &[DeclaredMap],
+    instance: &Instance,
+    object: &[u8],
+) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for map in maps.iter().filter(|map| map.is_constant()) {
+        let live = &instance.linked.map(&map.name)?.handle;
+        let values = live.lookup(&FIRST_KEY, MapFlags::ANY)?.unwrap_or_default();
+        for global in &map.globals {
+            let value = values.get(global.offset..global.offset + global.size);
+            if value != Some(&global.initial_value(object)?) {
+                names.push(global.name.clone());
+            }
+        }
+    }
+    Ok(names)
 }

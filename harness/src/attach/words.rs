@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use rtnetlink::packet_route::link::XdpAttached;
 
+use super::ledger::Ledger;
 use super::original::{Original, xdp_program};
 use super::takeover::Source;
 use super::{Changed, Loaded};
@@ -15,7 +16,12 @@ use crate::report::numbers::as_list;
 use crate::shell::Command;
 use crate::testbed::Device;
 
-pub(super) fn of_attached(device: &Device, loaded: &Loaded, changed: &Changed) -> Result<Document> {
+pub(super) fn of_attached(
+    device: &Device,
+    loaded: &Loaded,
+    changed: &Changed,
+    ledger: &Ledger,
+) -> Result<Document> {
     let (function, name) = (&loaded.selection.function, &device.name);
     let hook = if changed.is_at_tcx { "TCX" } else { "cls_bpf" };
     let mut done = vec![format!(
@@ -46,7 +52,9 @@ pub(super) fn of_attached(device: &Device, loaded: &Loaded, changed: &Changed) -
             (true, false) => "an outer VLAN tag only if it is 802.1ad",
             (false, true) => "an outer VLAN tag only if it is 802.1Q",
         };
-        done.push(format!("Like XDP on this device, it sees {tags}."));
+        done.push(format!(
+            "Given the offloads and VLAN devices as they are now, it sees {tags}."
+        ));
     }
     let mut document = Document::new("hookbench attach");
     document.push(Block::Paragraph(done.join(" ")));
@@ -75,6 +83,25 @@ pub(super) fn of_attached(device: &Device, loaded: &Loaded, changed: &Changed) -
             document.push(Block::Paragraph(text));
         }
     }
+    if let Some(original @ Original::Loaded(chain)) = &loaded.original
+        && device.tc_programs()?.contains(&chain.entry().id)
+    {
+        let twice = "The program that it took over from is still attached at tc, so a packet that \
+                     the export passes meets the program twice.";
+        let known = ledger.attachments.iter().find(|known| original.is(known));
+        let advice = if known.is_some() {
+            "To remove it:"
+        } else {
+            "Remove it now."
+        };
+        document.push(Block::Paragraph(format!("{twice} {advice}")));
+        document.extend(known.map(|known| {
+            Block::Command(Command::new(
+                "sudo hookbench detach {} --dev {}",
+                &[&known.file, name],
+            ))
+        }));
+    }
     document.extend(
         loaded
             .instance
@@ -102,6 +129,10 @@ fn about_maps(loaded: &Loaded, changed: &Changed) -> Vec<(String, String)> {
             .filter(|(_, own)| **own == source);
         let names: Vec<&str> = maps.map(|(name, _)| &**name).collect();
         facts.extend((!names.is_empty()).then(|| (label, names.join(", "))));
+    }
+    if !loaded.set_constants.is_empty() {
+        let names = loaded.set_constants.join(", ");
+        facts.push(("constants", format!("{names}: not as in the object")));
     }
     if let Some(TailCall {
         map,

@@ -350,7 +350,11 @@ fn facts_of_failure(failure: &Difference, findings: &Findings) -> Vec<(String, S
     );
     if let Some(name) = failure.explained_by.last() {
         let names = failure.explained_by.iter().join(" or ");
-        let what = name.difference().row().what;
+        let what = name
+            .differences()
+            .iter()
+            .map(|row| row.row().what)
+            .join(", or ");
         facts.push((
             "explained by".into(),
             format!("--assume {names}. At tc {what}"),

@@ -54,7 +54,7 @@ pub fn export(args: &ExportArgs) -> Result<()> {
         export: &export,
         output: &args.output,
         pull,
-        is_verified: deploy::verify(&selection, &export).with_context(cant)?,
+        unverified: deploy::verify(&selection, &export).with_context(cant)?,
     };
     let text = render::document(&deployment.instructions(), Format::Text);
     destination.write(&export.bytes)?;

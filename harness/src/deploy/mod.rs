@@ -24,8 +24,8 @@ pub struct Deployment<'d> {
     pub export: &'d Export,
     pub output: &'d Path,
     pub pull: Pull,
-    /// Whether this kernel has loaded it.
-    pub is_verified: bool,
+    /// Why this kernel hasn't loaded it.
+    pub unverified: Option<&'static str>,
 }
 
 impl Deployment<'_> {
@@ -61,7 +61,9 @@ impl Deployment<'_> {
 
     fn what_was_written(&self) -> String {
         let (label, path) = (self.selection.label(), self.output.display());
-        let unverified = if self.is_verified { "" } else { ", unverified" };
+        let unverified = self
+            .unverified
+            .map_or(String::new(), |why| format!(", unverified, as {why}"));
         let mut text = format!("Wrote {label} for tc to {path}{unverified}.");
         let names = self.export.left_out.iter().map(|(name, _)| name).join(", ");
         if !names.is_empty() {

@@ -7,11 +7,11 @@ use crate::program::export::Export;
 use crate::program::{Instance, Presets, Selection, Variant};
 use crate::testbed::Netns;
 
-/// Fails if the kernel takes one of the programs at XDP and refuses it at tc. Returns whether it has
-/// taken them all, which it can't without root, or if it refuses an original too.
-pub fn verify(selection: &Selection, export: &Export) -> Result<bool> {
+/// Fails if the kernel takes one of the programs at XDP and refuses it at tc. Says why if it hasn't
+/// taken them all.
+pub fn verify(selection: &Selection, export: &Export) -> Result<Option<&'static str>> {
     let Ok(netns) = Netns::private() else {
-        return Ok(false);
+        return Ok(Some("that takes root"));
     };
     let presets = Presets::default();
     let load = |selection: &Selection, form| {
@@ -22,14 +22,14 @@ pub fn verify(selection: &Selection, export: &Export) -> Result<bool> {
         ..selection.clone()
     };
     let exported = export.selection(selection)?;
-    let mut has_taken_all = true;
+    let mut why_not = None;
     for function in [&selection.function].into_iter().chain(&export.stages) {
         if let Err(error) = load(&named(&exported, function), Form::Tc(Pull::Needed)) {
             if load(&named(selection, function), Form::Xdp).is_ok() {
                 return Err(error);
             }
-            has_taken_all = false;
+            why_not = Some("the original doesn't load here either");
         }
     }
-    Ok(has_taken_all)
+    Ok(why_not)
 }

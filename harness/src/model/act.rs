@@ -59,7 +59,7 @@ pub enum Act {
     ChangesChainCalls,
     #[strum(to_string = "passes packets")]
     Passes,
-    #[strum(to_string = "bounces packets")]
+    #[strum(to_string = "may bounce packets")]
     Bounces,
     /// Returns anything but a pass.
     #[strum(to_string = "stops packets")]

@@ -52,19 +52,21 @@ impl Assumption {
         ruled_out.contains(&handover)
     }
 
-    /// The one that can't show if it holds.
-    pub fn difference(self) -> HookDifference {
+    /// Those that can't show if it holds.
+    pub fn differences(self) -> &'static [HookDifference] {
         match self {
-            Self::GroOff => HookDifference::Gro,
-            Self::NoVlanTags | Self::TagsStripped | Self::TagsInFrame => HookDifference::VlanTags,
-            Self::LinearSkbs => HookDifference::Fragments,
-            Self::NoClones => HookDifference::Clones,
-            Self::NoFilterBehind => HookDifference::FilterBehind,
-            Self::Ethernet => HookDifference::NoEthernet,
-            Self::WithinMtu => HookDifference::MtuHelpers,
-            Self::NoChecksumComplete => HookDifference::Checksum,
-            Self::OwnAddress => HookDifference::Readdressing,
-            Self::ResizesFit => HookDifference::ResizeLimits,
+            Self::GroOff => &[HookDifference::Gro],
+            Self::NoVlanTags | Self::TagsStripped | Self::TagsInFrame => {
+                &[HookDifference::VlanTags]
+            }
+            Self::LinearSkbs => &[HookDifference::Fragments],
+            Self::NoClones => &[HookDifference::Clones],
+            Self::NoFilterBehind => &[HookDifference::FilterBehind],
+            Self::Ethernet => &[HookDifference::NoEthernet],
+            Self::WithinMtu => &[HookDifference::MtuHelpers],
+            Self::NoChecksumComplete => &[HookDifference::Checksum],
+            Self::OwnAddress => &[HookDifference::Readdressing],
+            Self::ResizesFit => &[HookDifference::Room, HookDifference::ResizeLimits],
         }
     }
 }

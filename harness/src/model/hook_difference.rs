@@ -29,6 +29,7 @@ named_values! {
         Gso,
         LocalTunnel,
         RxQueue,
+        NextXdp,
         NoEthernet,
         LongFrames,
         XdpFrags,
@@ -209,6 +210,11 @@ impl HookDifference {
                 &[ReadsQueue],
                 Attach("use no stacked device"),
                 "it is the queue of the device below, where XDP has 0",
+            ),
+            Self::NextXdp => (
+                &[Redirects, Bounces],
+                Attach("send to no veth whose peer has generic XDP"),
+                "a packet that is sent skips that program",
             ),
             Self::NoEthernet => (
                 &[

@@ -264,6 +264,13 @@ impl Device {
         }
     }
 
+    /// The inode of its sysfs folder. It keeps that when it is renamed or moved, and no later device gets it.
+    pub fn identity(&self) -> Result<u64> {
+        let folder = self.sysfs_file("");
+        let folder = folder.with_context(|| format!("sysfs doesn't show {}", self.name))?;
+        Ok(std::os::unix::fs::MetadataExt::ino(&folder.metadata()?))
+    }
+
     /// A file in the device's sysfs folder, if it exists.
     pub fn sysfs_file(&self, name: &str) -> Option<PathBuf> {
         Some(

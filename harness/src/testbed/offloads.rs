@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use rtnetlink::packet_route::link::LinkAttribute;
+use rtnetlink::packet_route::link::{InfoKind, LinkAttribute};
 
 use super::change::Change;
+use super::relatives::kind;
 use super::{Device, UndoStack};
 use crate::model::{Offloads, Point};
 use crate::sys::kallsyms::{Kallsyms, Symbol};
@@ -109,6 +110,11 @@ impl Device {
     /// As `dev_disable_lro` does, LRO is turned off below the device too. GRO there is left alone, as
     /// generic XDP gets what that has merged.
     fn merging_for(&self, feature: &str) -> Vec<Self> {
+        // A macvlan merges nothing itself, and only shows the flag of the device below.
+        let is_macvlan = |link| matches!(kind(&link), Some(InfoKind::MacVlan | InfoKind::MacVtap));
+        if feature == GRO && self.link().is_ok_and(is_macvlan) {
+            return Vec::new();
+        }
         let mut devices = vec![self.clone()];
         devices.extend(self.lowers().into_iter().filter(|_| feature == LRO));
         devices.reverse();

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use rtnetlink::packet_route::link::{InfoKind, LinkFlags, LinkLayerType, LinkMessage};
+use rtnetlink::packet_route::link::{
+    InfoKind, LinkAttribute, LinkFlags, LinkLayerType, LinkMessage, XdpAttached,
+};
 
 use super::change::Change;
+use super::device::attribute;
 use super::offloads::{GRO, HARDWARE_GRO};
 use super::relatives::kind;
 use super::{Device, UndoStack};
@@ -102,6 +105,28 @@ impl Device {
             }
         }
         Ok(None)
+    }
+
+    /// Its peer's name, if it is a veth and that has generic XDP.
+    pub fn peer_with_generic_xdp(&self) -> Result<Option<String>> {
+        let Some(peer) = self.sender()?.filter(|peer| !peer.is(self)) else {
+            return Ok(None);
+        };
+        let has_it = matches!(peer.xdp_program()?, Some((XdpAttached::SocketBuffer, _)));
+        Ok(has_it.then_some(peer.name))
+    }
+
+    /// The veths beside it that lead to another namespace.
+    pub fn veths_leading_out(&self) -> Result<Vec<Self>> {
+        let leads_out = |link: &&LinkMessage| {
+            let nsid = attribute!(link.attributes, LinkAttribute::LinkNetNsId(id) => id);
+            kind(link) == Some(&InfoKind::Veth) && nsid.is_some()
+        };
+        let links = self.netns.links(None)?;
+        let indexes = links.iter().filter(leads_out).map(|link| link.header.index);
+        indexes
+            .filter_map(|ifindex| Self::unless_gone(&self.netns, ifindex).transpose())
+            .collect()
     }
 
     /// The device whose transmission is this one's reception.

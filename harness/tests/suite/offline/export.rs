@@ -134,7 +134,7 @@ fn gro_stays_on_only_where_merging_provably_changes_nothing() {
             ("deployed.o:vxlan", Some("resizes packets")),
             ("outcomes.o:next_port", Some("edits packets")),
             ("deployed.o:forward", Some("redirects packets")),
-            ("deployed.o:bounce", Some("bounces packets")),
+            ("deployed.o:bounce", Some("may bounce packets")),
             ("usage.o:rate_limiter", Some("counts or records packets")),
             (
                 "usage.o:counting_firewall",
@@ -210,7 +210,7 @@ fn the_balancer_takes_25_lines_and_an_own_loader_is_told_its_duties() {
         "balancer.o",
     );
     let duties = "must describe the device in hookbench_device; attach it first; give it the maps and globals; \
-        turn off gro, lro and rx-gro-hw; use Ethernet.";
+        turn off gro, lro and rx-gro-hw; send to no veth whose peer has generic XDP; use Ethernet.";
     let exported = scratch.hookbench("export balancer.o --output balancer-tc.o");
     let printed = exported.exits(0, &[duties]).stdout;
     assert!(printed.lines().count() <= 25, "{printed}");

@@ -47,6 +47,7 @@ fn any_pin_of_a_devmap_leads_to_the_copy_and_its_changes_outlast_the_export() {
     );
     let links = || MapHandle::from_pinned_path("/sys/fs/bpf/links").unwrap();
     let forwarded = || arriving_at("far", || host.send(&udp_frame(OPEN, 100))).len();
+    let theirs = links();
     host.deploy("differences.o:forward_or_fall_back");
     host.detach_original();
     assert_eq!(forwarded(), 0);
@@ -56,8 +57,18 @@ fn any_pin_of_a_devmap_leads_to_the_copy_and_its_changes_outlast_the_export() {
         .unwrap();
     assert_eq!(forwarded(), 1);
     host.sh("ip link set wire xdpgeneric pinned /sys/fs/bpf/original/forward_or_fall_back");
+    // The original's daemon has kept its descriptor.
+    theirs
+        .update(&[1, 0, 0, 0], &second_link, MapFlags::ANY)
+        .unwrap();
     host.detach();
     assert_eq!(forwarded(), 1);
+    assert!(
+        links()
+            .lookup(&[1, 0, 0, 0], MapFlags::ANY)
+            .unwrap()
+            .is_some()
+    );
 }
 
 #[test]
@@ -80,16 +91,58 @@ fn an_original_can_be_loaded_again_once_the_pin_of_the_copy_is_removed() {
 }
 
 #[test]
-fn a_link_that_has_moved_with_its_device_is_detached_there() {
+fn a_device_that_has_moved_is_restored_there() {
+    for hook in ["cls_bpf", "tcx"] {
+        let host = Host::new();
+        host.move_sender_away();
+        host.sh("ethtool -K wire gro on");
+        host.deploy(&format!("differences.o:count --hook {hook}"));
+        host.sh("ip link set wire netns client");
+        if hook == "tcx" {
+            // The link has gone along, so this leaves its pins.
+            host.sh("hookbench detach tc.o --dev out");
+        }
+        let there = |command| host.sh(&format!("nsenter --net=/run/netns/client {command}"));
+        assert!(there("hookbench detach tc.o --dev wire").contains("Detached count"));
+        assert!(there("ethtool -k wire").contains("generic-receive-offload: on"));
+        assert_eq!(
+            in_namespace("client", || tcx_programs("wire")),
+            Some(vec![])
+        );
+    }
+}
+
+#[test]
+fn a_new_device_with_the_old_index_starts_afresh() {
     let host = Host::new();
     host.sh("ethtool -K wire gro on");
-    host.deploy("differences.o:count --hook tcx");
-    host.sh(
-        "mount -t tmpfs none /run/netns 2>/dev/null || mkdir /run/netns; ip netns add moved; \
-         ip link set wire netns moved; hookbench detach tc.o --dev out",
-    );
-    let there = |command| host.sh(&format!("nsenter --net=/run/netns/moved {command}"));
-    assert!(there("hookbench detach tc.o --dev wire").contains("Detached count"));
-    assert!(there("ethtool -k wire").contains("generic-receive-offload: on"));
-    assert_eq!(in_namespace("moved", || tcx_programs("wire")), Some(vec![]));
+    host.deploy("differences.o:count");
+    host.sh("ip link del wire; ip link add wire index 10 type veth peer name sender index 11");
+    let before = host.sh("ethtool -k wire");
+    assert!(!host.attach("").exits(0, &[]).says("replaces"));
+    host.detach();
+    assert_eq!(host.sh("ethtool -k wire"), before);
+}
+
+#[test]
+fn an_upgrade_keeps_the_constants_that_were_set_and_takes_the_new_defaults() {
+    let host = Host::new();
+    let source = crate::support::repository().join("harness/tests/bpf/differences.c");
+    let upgrade = |least_ttl: u8| {
+        let change = format!("s/__u8 least_ttl;/__u8 least_ttl = {least_ttl};/");
+        host.sh(&format!("sed '{change}' '{}' > new.c", source.display()));
+        host.scratch.compile_file("new.c".as_ref(), "-g", "new.o");
+        host.deploy("new.o:configured");
+        host.lets_through(100)
+    };
+    assert_eq!(upgrade(1), ALL);
+    assert_eq!(upgrade(200), NONE);
+    host.attach("--set least_ttl=2")
+        .expect(0, &["constants: least_ttl"]);
+    assert_eq!(upgrade(201), ALL);
+
+    host.sh("hookbench export new.o:configured --pull -o second.o");
+    host.scratch
+        .hookbench("attach second.o --dev wire")
+        .expect(0, &["meets the program twice", "hookbench detach", "tc.o"]);
 }

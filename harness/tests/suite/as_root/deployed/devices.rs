@@ -71,3 +71,34 @@ fn gro_goes_off_under_big_tcp() {
     host.export("differences.o:drop_syn");
     host.attach("").expect(0, &["Turned off rx-gro"]);
 }
+
+#[test]
+fn it_stops_where_a_sent_packet_would_skip_generic_xdp() {
+    let host = Host::new();
+    host.move_sender_away();
+    host.load_neighbours();
+    host.sh("ip link set far xdpgeneric pinned /sys/fs/bpf/theirs/drop_at_xdp; ip link set far netns client up");
+    let forwarded = || {
+        let send = || send_from("sender", [udp_frame(OPEN, 100)]);
+        in_namespace("client", || arriving_at("far", send)).contains(&udp_frame(OPEN, 100))
+    };
+    host.attach_original("deployed.o:forward");
+    assert!(!forwarded());
+    host.export("deployed.o:forward");
+    host.attach("")
+        .expect(1, &["far, the peer of out, has a generic XDP program"]);
+    host.attach("--force").ok();
+    host.detach_original();
+    assert!(forwarded());
+    host.deploy("differences.o:bounce_ipv4");
+}
+
+#[test]
+fn a_macvlan_needs_no_gro_off_as_its_original_got_merged_skbs_too() {
+    let mut host = Host::new();
+    host.device = "upper";
+    host.sh("ethtool -K wire gro on; ip link add link wire name upper up type macvlan");
+    let before = host.sh("ethtool -k wire; ethtool -k upper");
+    host.deploy("differences.o:count");
+    assert_eq!(host.sh("ethtool -k wire; ethtool -k upper"), before);
+}
