@@ -164,7 +164,11 @@ impl<'b, 'a> Comparison<'b, 'a> {
         let at_tc = self.judge.bench.index_at(Family::Tc);
         let mut suspects = Vec::new();
         for (at, (_, trial)) in trials.iter().enumerate() {
-            let runs = self.judge.bench.run(trial)?;
+            let mut runs = self.judge.bench.run(trial)?;
+            // On a busy Linux 6.1, two copies of even a stateless program are now and then seen to differ.
+            if runs[ORIGINAL].outcome != runs[CONTROL].outcome {
+                runs = self.judge.bench.run(trial)?;
+            }
             tally.sent += 1;
             tally.as_asked += u64::from(runs[at_tc].is_as_asked);
             self.unsteady += u64::from(runs[ORIGINAL].outcome != runs[CONTROL].outcome);

@@ -165,7 +165,7 @@ fn other_tools_see_skb_mode_and_a_cls_bpf_filter() {
         eventually(seen, || hosts.state(0).contains(seen).then_some(()));
         hosts
             .on(0, "hookbench run --dev data")
-            .expect(1, &["another hookbench is measuring data"]);
+            .expect(1, &["another hookbench is measuring or changing data"]);
         signal(run.id(), Signal::SIGTERM);
         run.finish().expect(1, &["interrupted"]);
     }

@@ -131,8 +131,8 @@ fn a_tap_shows_both_paths_for_drop_and_redirect() {
             let arm = arm["label"].as_str().unwrap();
             assert!(figures.get(arm, "packets received") > 0.0);
             if program == "redirect" {
-                // XDP doesn't segment a frame for the second link, and tc does.
-                let fits = size != "9000" || arm == "cls_bpf";
+                // XDP doesn't segment a frame for the second link, and so its export doesn't.
+                let fits = size != "9000";
                 assert_eq!(
                     figures.get(arm, "packets far_end") > 0.0,
                     fits,
