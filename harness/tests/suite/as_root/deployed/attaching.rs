@@ -257,7 +257,8 @@ fn it_goes_ahead_of_a_tcx_program_and_leaves_that() {
         host.detach();
         assert_eq!(host.state(), before);
     }
-    host.sh("umount /sys/fs/bpf");
+    // The machine may have a bpffs of its own below ours.
+    host.sh("mount -t tmpfs none /sys/fs/bpf");
     host.attach("").expect(1, &["there is no bpffs"]);
     assert_eq!(host.lets_through(100), ALL);
 }
