@@ -28,8 +28,11 @@ fn obstacle(
     difference: HookDifference,
 ) -> Result<Option<String>> {
     use HookDifference::*;
-    let (name, mtu) = (&device.name, device.mtu()?);
-    if let Some(largest) = difference.largest_mtu().filter(|&largest| mtu > largest) {
+    let name = &device.name;
+    if let Some(largest) = difference.largest_mtu()
+        && let mtu = device.mtu()?
+        && mtu > largest
+    {
         return Ok(Some(format!("{name} has an MTU of {mtu}, over {largest}")));
     }
     Ok(match difference {
@@ -37,7 +40,7 @@ fn obstacle(
         RxQueue if device.is_stacked()? => Some(format!("{name} sits on another device")),
         NextXdp => {
             let mut targets = vec![device.clone()];
-            if manifest.differences.contains_key(&RedirectTarget) {
+            if manifest.has(RedirectTarget) {
                 targets.extend(device.veths_leading_out()?);
             }
             let about = |target: &Device| {
@@ -72,8 +75,7 @@ pub fn needs_off(manifest: &Manifest) -> Vec<&'static str> {
 
 pub fn needs_off_on(device: &Device, manifest: &Manifest) -> Result<Vec<&'static str>> {
     use HookDifference::{Gro, GroHandlers};
-    let has = |difference| manifest.differences.contains_key(&difference);
-    if has(GroHandlers) && !has(Gro) && device.gro_may_alter_packets()? {
+    if manifest.has(GroHandlers) && !manifest.has(Gro) && device.gro_may_alter_packets()? {
         return Ok(Gro.offloads().into());
     }
     Ok(needs_off(manifest))

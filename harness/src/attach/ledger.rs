@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::pins::Folder;
-use crate::files::Destination;
+use crate::files::{self, Destination};
 use crate::testbed::{self, Change, Device, Netns};
 
 const FOLDER: &str = "attached";
@@ -79,13 +79,7 @@ impl Ledger {
 
     pub fn save(&self) -> Result<()> {
         if self.attachments.is_empty() && self.changes.is_empty() {
-            return Ok(fs::remove_file(&self.path).or_else(|error| {
-                if self.path.exists() {
-                    Err(error)
-                } else {
-                    Ok(())
-                }
-            })?);
+            return Ok(files::unless_absent(fs::remove_file(&self.path))?);
         }
         fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
         Destination::new(&self.path)?.write(&serde_json::to_vec(self)?)
@@ -140,12 +134,7 @@ impl Ledger {
 
     /// A device takes its filters along when it goes, but not the pins.
     pub fn forget_deleted_devices(netns: &std::sync::Arc<Netns>) -> Result<()> {
-        let entries = fs::read_dir(testbed::journal_folder().join(FOLDER));
-        let paths = entries
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
+        let paths = files::within(&testbed::journal_folder().join(FOLDER));
         // Another device's may be removed or rewritten meanwhile.
         for ledger in paths.flat_map(|path| Self::read(&path)) {
             let (cookie, ifindex) = ledger.place;

@@ -55,7 +55,7 @@ struct Loaded {
 
 impl Loaded {
     fn needs_segments(&self) -> bool {
-        self.manifest.differences.contains_key(&HookDifference::Gso)
+        self.manifest.has(HookDifference::Gso)
     }
 }
 

@@ -152,7 +152,7 @@ pub fn slots_of(array: &MapHandle) -> Result<Vec<(u32, u32)>> {
     Ok(slots)
 }
 
-pub fn xdp_program(device: &Device) -> Result<Option<LoadedProgram>> {
+fn xdp_program(device: &Device) -> Result<Option<LoadedProgram>> {
     let id = device.xdp_program()?.map(|(_, id)| id);
     id.map(LoadedProgram::with_id).transpose()
 }

@@ -11,7 +11,6 @@
 //! Each step of [`Folder::remove`] can be repeated, so that works whenever `attach` was killed.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -23,6 +22,7 @@ use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use walkdir::{DirEntry, WalkDir};
 
 use super::devmap;
+use crate::files::{unless_absent, within};
 use crate::sys::loaded::{self, map_id};
 
 /// Where libbpf pins a map by its name, and where `ip` and `tc` do.
@@ -71,7 +71,7 @@ pub fn in_folder(folder: &Path, name: &str) -> Result<MapHandle> {
     let is_like = |path: &PathBuf| {
         name.starts_with('.') && path.to_string_lossy().ends_with(&without_dots(name))
     };
-    let like = || files_in(folder).filter(is_like).exactly_one().ok();
+    let like = || within(folder).filter(is_like).exactly_one().ok();
     let path = exact.exists().then_some(exact).or_else(like);
     let path = path.filter(|path| pinned_id(path).is_some());
     let path = path.with_context(|| format!("{} has no such map", folder.display()))?;
@@ -80,14 +80,14 @@ pub fn in_folder(folder: &Path, name: &str) -> Result<MapHandle> {
 
 pub fn is_an_exports(map: &MapHandle) -> Result<bool> {
     let id = Some(map_id(map)?);
-    let mut pins = files_in(Path::new(OURS)).flat_map(|folder| files_in(&folder.join(MAPS)));
+    let mut pins = within(Path::new(OURS)).flat_map(|folder| within(&folder.join(MAPS)));
     Ok(pins.any(|pin| pinned_id(&pin) == id))
 }
 
 /// An export's copy, if the pins of this map lead to one.
 pub fn successor_of(map: &MapHandle) -> Result<Option<MapHandle>> {
     let id = Some(map_id(map)?);
-    let aside = files_in(&Path::new(OURS).join(ASIDE)).filter(|aside| pinned_id(aside) == id);
+    let aside = within(&Path::new(OURS).join(ASIDE)).filter(|aside| pinned_id(aside) == id);
     let path = aside
         .map(|aside| as_path(&aside))
         .find(|path| is_claimed(path));
@@ -107,7 +107,7 @@ pub fn to_claim(live: &MapHandle, is_copied: bool) -> Result<Vec<PathBuf>> {
         let theirs = all.filter_entry(|entry| entry.path() != Path::new(OURS));
         theirs.flatten().map(DirEntry::into_path).collect()
     } else {
-        let claims = files_in(Path::new(OURS)).flat_map(|folder| files_in(&folder.join(NAMED)));
+        let claims = within(Path::new(OURS)).flat_map(|folder| within(&folder.join(NAMED)));
         claims.map(|claim| as_path(&claim)).unique().collect()
     };
     let holds_it = |path: &PathBuf| pinned_id(path) == id;
@@ -147,7 +147,7 @@ impl Folder {
 
     /// Makes `path` a pin of this map, which [`Self::pin_map`] has pinned.
     pub fn claim(&self, path: &Path, map: &str) -> Result<()> {
-        let (own, aside) = (self.0.join(NAMED), Path::new(OURS).join(ASIDE));
+        let own = self.0.join(NAMED);
         let was_an_exports = is_claimed(path);
         fs::create_dir_all(&own)?;
         fs::hard_link(self.of_map(map), own.join(as_name(path)))?;
@@ -156,11 +156,11 @@ impl Folder {
         } else if path.exists() {
             let theirs = MapHandle::from_pinned_path(path)?;
             if devmap::is_one(&theirs) {
-                unless_absent(fs::remove_file(base_of(path)))?;
-                pin(devmap::copy(map, &theirs, true)?, &base_of(path))?;
+                unless_absent(fs::remove_file(kept_in(BASE, path)))?;
+                pin(devmap::copy(map, &theirs, true)?, &kept_in(BASE, path))?;
             }
-            fs::create_dir_all(&aside)?;
-            fs::rename(path, aside.join(as_name(path)))?;
+            fs::create_dir_all(Path::new(OURS).join(ASIDE))?;
+            fs::rename(path, kept_in(ASIDE, path))?;
         }
         fs::hard_link(self.of_map(map), path).with_context(|| format!("pinning {}", path.display()))
     }
@@ -168,11 +168,11 @@ impl Folder {
     /// Each name goes to another export that has claimed it, or else back to what had it before.
     pub fn remove(&self) -> Result<()> {
         unless_absent(fs::remove_file(self.0.join(LINK)))?;
-        for own in files_in(&self.0.join(NAMED)) {
+        for own in within(&self.0.join(NAMED)) {
             let path = as_path(&own);
             let heir = claims_on(&path).find(|claim| *claim != own);
-            let aside = Path::new(OURS).join(ASIDE).join(as_name(&path));
-            let base = base_of(&path);
+            let aside = kept_in(ASIDE, &path);
+            let base = kept_in(BASE, &path);
             if let [Ok(copy), Ok(base), Ok(original)] =
                 [&own, &base, &aside].map(MapHandle::from_pinned_path)
             {
@@ -216,8 +216,8 @@ fn as_name(path: &Path) -> String {
         .replace('/', "%2F")
 }
 
-fn base_of(path: &Path) -> PathBuf {
-    Path::new(OURS).join(BASE).join(as_name(path))
+fn kept_in(folder: &str, path: &Path) -> PathBuf {
+    Path::new(OURS).join(folder).join(as_name(path))
 }
 
 fn as_path(file: &Path) -> PathBuf {
@@ -231,7 +231,7 @@ fn pinned_id(path: &Path) -> Option<u32> {
 }
 
 fn claims_on(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let claims = files_in(Path::new(OURS)).map(|folder| folder.join(NAMED).join(as_name(path)));
+    let claims = within(Path::new(OURS)).map(|folder| folder.join(NAMED).join(as_name(path)));
     claims.filter(|claim| claim.exists())
 }
 
@@ -242,16 +242,4 @@ fn is_claimed(path: &Path) -> bool {
 fn is_same(one: &Path, other: &Path) -> bool {
     let inode = |path: &Path| fs::metadata(path).map(|file| file.ino()).ok();
     inode(one).is_some_and(|own| Some(own) == inode(other))
-}
-
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
-}
-
-fn unless_absent(done: std::io::Result<()>) -> std::io::Result<()> {
-    match done {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        done => done,
-    }
 }

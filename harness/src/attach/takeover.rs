@@ -312,12 +312,13 @@ fn require_same_globals(map: &DeclaredMap, live: &Live) -> Result<()> {
     if map.globals.is_empty() {
         return Ok(());
     }
-    let of_map = Btf::with_id(live.handle.info()?.info.btf_id).ok();
-    let btf = live
-        .user
-        .and_then(|user| user.btf.as_ref())
-        .or(of_map.as_ref());
-    let theirs = btf.map_or(Vec::new(), |btf| btf.variables_in(&map.name));
+    let variables = |btf: &Btf| btf.variables_in(&map.name);
+    let theirs = match live.user.and_then(|user| user.btf.as_ref()) {
+        Some(btf) => variables(btf),
+        None => {
+            Btf::with_id(live.handle.info()?.info.btf_id).map_or(Vec::new(), |btf| variables(&btf))
+        }
+    };
     for global in &map.globals {
         let own = global.offset..global.offset + global.size;
         let overlapping = theirs

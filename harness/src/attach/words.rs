@@ -6,7 +6,7 @@ use anyhow::Result;
 use rtnetlink::packet_route::link::XdpAttached;
 
 use super::ledger::Ledger;
-use super::original::{Original, xdp_program};
+use super::original::Original;
 use super::takeover::Source;
 use super::{Changed, Loaded};
 use crate::model::HookDifference;
@@ -14,6 +14,7 @@ use crate::program::elf::TailCall;
 use crate::report::document::{Block, Document};
 use crate::report::numbers::as_list;
 use crate::shell::Command;
+use crate::sys::loaded::LoadedProgram;
 use crate::testbed::Device;
 
 pub(super) fn of_attached(
@@ -40,11 +41,7 @@ pub(super) fn of_attached(
             "Turned off segmentation offload on {sender}, which sends to it."
         ));
     }
-    if loaded
-        .manifest
-        .differences
-        .contains_key(&HookDifference::VlanTags)
-    {
+    if loaded.manifest.has(HookDifference::VlanTags) {
         let traits = loaded.traits;
         let tags = match (traits.strips_8021q, traits.strips_8021ad) {
             (false, false) => "every VLAN tag in the frame",
@@ -60,9 +57,7 @@ pub(super) fn of_attached(
     document.push(Block::Paragraph(done.join(" ")));
     document.push(Block::Facts(about_maps(loaded, changed)));
 
-    if let Some((mode, id)) = device.xdp_program()?
-        && let Some(other) = xdp_program(device)?
-    {
+    if let Some((mode, id)) = device.xdp_program()? {
         if matches!(&loaded.original, Some(Original::Loaded(chain)) if chain.entry().id == id) {
             document.push(Block::Paragraph(
                 "The original is still attached, so a packet that it passes meets the program twice. \
@@ -79,6 +74,7 @@ pub(super) fn of_attached(
                 &[name, &mode],
             )));
         } else {
+            let other = LoadedProgram::with_id(id)?;
             let text = format!("The XDP program {} (id {id}) runs before it.", other.name);
             document.push(Block::Paragraph(text));
         }

@@ -93,8 +93,7 @@ impl Check {
             kernel: nix::sys::utsname::uname()?.release().display().to_string(),
             assumed: self.assumed.clone(),
             is_an_export: manifest.is_some(),
-            turns_gro_off: (manifest.as_ref())
-                .is_some_and(|own| own.differences.contains_key(&HookDifference::Gro)),
+            turns_gro_off: (manifest.as_ref()).is_some_and(|own| own.has(HookDifference::Gro)),
             ..Findings::default()
         };
         let mut bench = Bench::new(original, other, manifest.as_ref())?;

@@ -55,10 +55,6 @@ impl Deployment<'_> {
         document
     }
 
-    fn has(&self, difference: HookDifference) -> bool {
-        self.export.manifest.differences.contains_key(&difference)
-    }
-
     fn what_was_written(&self) -> String {
         let (label, path) = (self.selection.label(), self.output.display());
         let unverified = self
@@ -164,8 +160,11 @@ impl Deployment<'_> {
     }
 
     fn for_own_loader(&self) -> String {
-        let is_implied =
-            |found: HookDifference| found.covered_by().is_some_and(|row| self.has(row));
+        let is_implied = |found: HookDifference| {
+            found
+                .covered_by()
+                .is_some_and(|row| self.export.manifest.has(row))
+        };
         let differences = self.export.manifest.differences.keys();
         let duties = differences.filter(|found| !is_implied(**found));
         let mut duties = duties

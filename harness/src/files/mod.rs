@@ -241,6 +241,20 @@ pub fn read_setting(path: impl AsRef<Path>) -> Option<String> {
         .map(|text| text.trim().to_string())
 }
 
+/// What a folder holds. One that can't be read holds nothing.
+pub fn within(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
+/// Takes a file's absence for success.
+pub fn unless_absent(done: std::io::Result<()>) -> std::io::Result<()> {
+    match done {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        done => done,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

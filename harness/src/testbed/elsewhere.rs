@@ -1,6 +1,6 @@
 //! Follows a device's links into other network namespaces.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
 
 use super::device::attribute;
 use super::{Device, Netns};
+use crate::files::within;
 
 impl Device {
     /// A veth's peer, or what a VLAN device or a macvlan sits on. `None` if that is out of reach, as
@@ -81,12 +82,8 @@ impl Netns {
 
 /// Each that has a name or a thread, once.
 fn namespaces() -> impl Iterator<Item = File> {
-    let within = |folder: std::path::PathBuf| {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.map(|entry| entry.path())
-    };
-    let threads = within("/proc".into()).flat_map(move |process| within(process.join("task")));
-    let paths = within("/run/netns".into()).chain(threads.map(|thread| thread.join("ns/net")));
+    let threads = within("/proc".as_ref()).flat_map(|process| within(&process.join("task")));
+    let paths = within("/run/netns".as_ref()).chain(threads.map(|thread| thread.join("ns/net")));
     paths.flat_map(File::open).unique_by(inode)
 }
 

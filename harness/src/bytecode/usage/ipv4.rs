@@ -14,7 +14,7 @@ pub const IPV4_AS_LOADED: u16 = IPV4.swap_bytes();
 
 /// Holds for a program that leaves the EtherType where and as it is.
 pub(super) fn paths_of(code: &Code) -> Result<Code, Refusal> {
-    let layout = Layout::ethernet(IPV4);
+    let layout = Layout::addresses().and_type(IPV4);
     let mut outcomes = BTreeMap::new();
     walk_given::<Known>(code, &layout, |visit| {
         if visit.op.is_conditional_jump() {

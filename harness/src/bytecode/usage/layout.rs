@@ -27,10 +27,14 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The two addresses, and this EtherType.
-    pub fn ethernet(ether_type: u16) -> Self {
+    /// Ethernet's two.
+    pub fn addresses() -> Self {
         let bytes = vec![Byte::SAME; crate::packets::ETHER_TYPE_AT];
-        Self { bytes, shortest: 0 }.and(&ether_type.to_be_bytes().map(Byte::Is))
+        Self { bytes, shortest: 0 }
+    }
+
+    pub fn and_type(&self, ether_type: u16) -> Self {
+        self.and(&ether_type.to_be_bytes().map(Byte::Is))
     }
 
     pub fn and(&self, more: &[Byte]) -> Self {

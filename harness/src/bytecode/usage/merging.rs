@@ -55,12 +55,7 @@ pub(super) fn arguments_of_pure(helper: u32) -> Option<usize> {
 
 /// The op at which the proof fails, if it does.
 pub(super) fn first_unproved(code: &Code, symbols: &Symbols) -> Result<Option<Op>, Refusal> {
-    let proof = Proof { code, symbols };
-    let addresses = Layout {
-        bytes: vec![SAME; crate::packets::ETHER_TYPE_AT],
-        shortest: 0,
-    };
-    proof.behind(&addresses, 0)
+    Proof { code, symbols }.behind(&Layout::addresses(), 0)
 }
 
 struct Proof<'p> {
@@ -75,7 +70,7 @@ impl Proof<'_> {
         let others = [BRIDGED_ETHERNET, PPPOE_SESSION];
         let types = [EtherType::IPV4, EtherType::IPV6].into_iter();
         for ether_type in types.chain(TAGS).chain(others) {
-            let typed = start.and(&ether_type.0.to_be_bytes().map(Is));
+            let typed = start.and_type(ether_type.0);
             let mut unproved = self.unproved(&typed, LEAST_BEHIND_ETHERNET)?;
             if unproved.is_some() && TAGS.contains(&ether_type) && tags < MOST_TAGS {
                 unproved = self.behind(&typed.and(&[SAME; 2]), tags + 1)?;

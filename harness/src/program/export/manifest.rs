@@ -45,6 +45,10 @@ impl Manifest {
             })
     }
 
+    pub fn has(&self, difference: HookDifference) -> bool {
+        self.differences.contains_key(&difference)
+    }
+
     pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
         Ok([&[0], &serde_json::to_vec(self)?[..], &[0]].concat())
     }

@@ -32,8 +32,7 @@ impl Writer<'_> {
     }
 
     fn add_scratch_map(&mut self) -> Result<SymbolId> {
-        let differences = &self.manifest.differences;
-        let value_bytes = if differences.contains_key(&HookDifference::RemovedBytes) {
+        let value_bytes = if self.manifest.has(HookDifference::RemovedBytes) {
             size_of::<Scratch>()
         } else {
             offset_of!(Scratch, headroom)
