@@ -1,6 +1,6 @@
 //! What the fuzzer calls. Each function takes any bytes, and panics only on a bug.
 
-use crate::lab::build::mail;
+use crate::lab::build::{mail, series};
 use crate::model::{Family, PacketFilter, Pull};
 use crate::program::export::Options;
 use crate::program::{self, Object};
@@ -18,7 +18,9 @@ pub const TARGETS: [(&str, Target); 7] = [
     ("settings", |bytes| {
         settings(&String::from_utf8_lossy(bytes))
     }),
-    ("patch", |bytes| drop(mail::parse("patch", bytes))),
+    ("patch", |bytes| {
+        drop(mail::parse("patch", bytes).and_then(series::select))
+    }),
     ("result", |bytes| result(&String::from_utf8_lossy(bytes))),
 ];
 
@@ -33,6 +35,7 @@ fn export(bytes: &[u8]) {
             function: entry.name.clone(),
             written_for: Family::Xdp,
             path: None,
+            built_in: None,
         };
         if let Ok(export) = export::for_tc(&selection, Options::pulling(Pull::Needed)) {
             let written = Object::parse("written", export.bytes).unwrap();

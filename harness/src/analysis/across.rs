@@ -1,9 +1,9 @@
 //! Separate results or kernels side by side, each against the first.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
+use super::change::{Besides, Cell, Comparison, Role, Row, Subject};
 use super::doubts::{Concern, Doubt, ValueBySource};
 use super::linearization::Pair;
 use super::measured::{Measured, copied_share};
@@ -32,6 +32,8 @@ pub struct Across<'c> {
     /// Those of all the results.
     cases: &'c [Measured<'c>],
     pub matched: Vec<Counterparts>,
+    /// Why none of some result's figures can be set against the first's.
+    incomparable: Option<String>,
 }
 
 impl<'c> Across<'c> {
@@ -44,6 +46,7 @@ impl<'c> Across<'c> {
         };
         let first = of_source(0);
         let mut matched: Vec<Counterparts> = first.iter().map(|&case| vec![Some(case)]).collect();
+        let mut incomparable = None;
         for source in 1..names.len() {
             let others = of_source(source);
             let found = counterparts(cases, &first, &others);
@@ -59,21 +62,27 @@ impl<'c> Across<'c> {
                 let why = what_parts(cases, [&first, &others], [own_name, other_name]);
                 bail!("{own_name} and {other_name} have no case and arm in common: {why}");
             };
-            ensure!(
-                pairs
-                    .iter()
-                    .any(|(a, b)| have_like_windows(a, b, Key::ENTRY)),
-                "the core is {} in {own_name} and {} in {other_name}, so the two aren't compared: \
-                 measure again, or give --windows all",
-                state_of_core(before),
-                state_of_core(after)
-            );
+            if !pairs
+                .iter()
+                .any(|(a, b)| have_like_windows(a, b, Key::ENTRY))
+            {
+                incomparable.get_or_insert(format!(
+                    "the core is {} in {own_name} and {} in {other_name}, so the two aren't compared: \
+                     measure again, or give --windows all",
+                    state_of_core(before),
+                    state_of_core(after)
+                ));
+            }
             for (row, counterpart) in matched.iter_mut().zip(found) {
                 row.push(counterpart);
             }
         }
         matched.retain(|row| row[1..].iter().any(Option::is_some));
-        Ok(Self { cases, matched })
+        Ok(Self {
+            cases,
+            matched,
+            incomparable,
+        })
     }
 
     pub fn comparison(&self) -> Comparison {
@@ -102,11 +111,39 @@ impl<'c> Across<'c> {
             };
             rows.extend(self.row_of_linearization(places, role));
         }
-        let stopped = self.matched.iter().flat_map(|places| self.stopped(places));
-        Comparison {
-            has_unlike_windows: !self.unlike_windows().is_empty(),
-            ..Comparison::new(rows, stopped.collect())
+        let mut besides = Besides {
+            gaps: self.unlike_windows(),
+            incomparable: self.incomparable.clone(),
+            ..Besides::default()
+        };
+        // Figures of unlike windows are missing for that reason.
+        if besides.gaps.is_empty() {
+            besides.gaps = rows.iter().flat_map(|row| self.lacking(row)).collect();
         }
+        besides.compare_results(self.cases, &self.matched);
+        Comparison::new(rows, besides, &[])
+    }
+
+    /// An arm that is there may still lack a figure, as one that delivers nothing has no latency.
+    fn lacking(&self, row: &Row) -> Vec<Concern> {
+        let places = self
+            .matched
+            .iter()
+            .find(|places| places[0] == Some(row.case));
+        let (Subject::Arm(arm), Some(places), Some(_), true) =
+            (&row.subject, places, &row.cells[0], row.is_gated())
+        else {
+            return Vec::new();
+        };
+        let gap = |(place, cell): (&Option<usize>, &Option<Cell>)| {
+            let place = place
+                .filter(|&place| cell.is_none() && self.cases[place].labelled(arm).is_some())?;
+            Some(Concern {
+                arm: Some(arm.clone()),
+                ..Concern::about_case(place, Doubt::LacksFigure(row.key))
+            })
+        };
+        places.iter().zip(&row.cells).filter_map(gap).collect()
     }
 
     /// The first result's cases whose core was less quiet than a counterpart's, or more so.
@@ -119,30 +156,12 @@ impl<'c> Across<'c> {
             };
             let key = [Key::ENTRY, Key::ONEWAY].into_iter().find(is_unlike)?;
             let is_latency_only = key == Key::ONEWAY;
-            Some(Concern {
-                case: Some(first),
-                ..Concern::general(Doubt::UnlikeWindows { is_latency_only })
-            })
+            Some(Concern::about_case(
+                first,
+                Doubt::UnlikeWindows { is_latency_only },
+            ))
         };
         self.matched.iter().filter_map(of_case).collect()
-    }
-
-    /// A kernel may simply lack an arm, so one that was skipped is no more than a difference.
-    fn stopped(&self, places: &Counterparts) -> Vec<Stopped> {
-        let mut all = Vec::new();
-        let first = places[0].iter().flat_map(|&place| &self.cases[place].arms);
-        for (summary, &case) in first.cartesian_product(places[1..].iter().flatten()) {
-            let arm = summary.label().clone();
-            if self.cases[case]
-                .case
-                .stalled
-                .text(&arm.to_string())
-                .is_some()
-            {
-                all.push(Stopped { case, arm });
-            }
-        }
-        all
     }
 
     /// The time to reach the program, unless that is a user's own, whose time counts too.
@@ -244,10 +263,7 @@ impl<'c> Across<'c> {
                 .flatten()
                 .any(|place| *place == Some(case))
             {
-                all.push(Concern {
-                    case: Some(case),
-                    ..Concern::general(Doubt::NoCounterpart)
-                });
+                all.push(Concern::about_case(case, Doubt::NoCounterpart));
             }
         }
         all

@@ -2,23 +2,18 @@
 
 use std::mem::discriminant;
 
+use itertools::Itertools;
+
 use super::measured::Measured;
-use super::shares::{NOTABLE, are_clearly_merged};
+use super::shares::{Count, NOTABLE, are_clearly_merged, proportions_differ, shares_differ};
 use crate::model::{Family, Hook, HookDifference, Label, Link, Offloads, Side, fact, param};
 use crate::record::{Checked, Counts, Outcome};
-use crate::stats::Summary;
+use crate::stats::{Pairing, Summary};
 
-/// Windows cut a varied flow at random, so shares must differ by this many margins.
-const MARGINS_APART: f64 = 2.0;
-/// With too few rounds for a margin, they must differ by this much.
-const APART_WITHOUT_MARGIN: f64 = 0.05;
-/// A smaller difference is ignored, unless one of the arms never gives the verdict at all.
-const LEAST_DIFFERENCE: f64 = 0.001;
 /// An arm that never gives a verdict differs once it would have given this many at the other's rate.
 const CLEARLY_MISSING: f64 = 20.0;
 /// Two audits meet different parts of a capture.
 const APART_IN_A_CAPTURE: f64 = 0.1;
-const DEVIATIONS_APART: f64 = 4.0;
 
 /// The kernel's names for the program's own drops, and for those of a transport layer that did get the packet.
 const NO_CAUSE_OF_VANISHING: [&str; 7] = [
@@ -83,12 +78,18 @@ impl Fault {
     }
 }
 
-/// What was done with a packet. A tc program can't tell an abort from a drop, nor a bounce from a redirect.
+/// What was done with a packet.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fate {
     Passed,
     Dropped,
+    Aborted,
+    Bounced,
+    /// Bounced or redirected.
     SentOn,
+    Resized,
+    /// Delivered, and then found to have no socket or a wrong checksum.
+    Rejected,
     Delivered,
     Forwarded,
     Returned,
@@ -117,7 +118,6 @@ pub enum Loss {
 /// Why verdicts may have differed.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cause {
-    OtherVersion,
     NonLinear,
     VlanTag,
     Gro,
@@ -128,13 +128,14 @@ pub enum Cause {
 }
 
 pub fn fault(case: &Measured, summary: &Summary) -> Option<Fault> {
+    // It may have rounds from other runs.
+    if let Some(cause) = case.case.stall_of(summary.label()) {
+        let cause = cause.into();
+        return Some(Fault::Stalled { cause });
+    }
     summary.label().arm.family()?;
-    // A baseline is held against the newer version at its own hook.
-    let reference = if summary.label().is_baseline() {
-        case.arm(summary.label().arm.clone())
-    } else {
-        reference(case)
-    };
+    // How a baseline differs from the program is no fault of its hook.
+    let reference = reference(case).filter(|_| !summary.label().is_baseline());
     escaped(summary)
         .or_else(|| sent_nowhere(case, summary))
         .or_else(|| difference_in_verdicts(case, summary, reference?))
@@ -143,6 +144,14 @@ pub fn fault(case: &Measured, summary: &Summary) -> Option<Fault> {
         .or_else(|| skipped_work(case, summary))
         .or_else(|| gain_from_gro(case, summary))
         .or_else(|| found_by_check(case, summary))
+}
+
+/// What it does to frames that is wrong whatever any other arm does.
+pub fn fault_of_its_own(case: &Measured, summary: &Summary) -> Option<Fault> {
+    summary.label().arm.family()?;
+    escaped(summary)
+        .or_else(|| sent_nowhere(case, summary))
+        .or_else(|| spoiled_checksums(summary))
 }
 
 fn found_by_check(case: &Measured, summary: &Summary) -> Option<Fault> {
@@ -169,11 +178,11 @@ pub fn written_for(case: &Measured) -> Family {
 /// Whether the arm that the others should match is one that was given up.
 pub fn original_has_stalled(case: &Measured) -> bool {
     for &hook in written_for(case).reference_hooks() {
+        if case.case.stall_of(&Label::of(hook)).is_some() {
+            return true;
+        }
         if case.arm(hook).is_some() {
             return false;
-        }
-        if case.case.stalled.text(hook.into()).is_some() {
-            return true;
         }
     }
     false
@@ -194,7 +203,7 @@ pub fn undelivered(case: &Measured) -> Option<Undelivered> {
         .arms
         .iter()
         .filter(|arm| arm.label.arm != Hook::None.into());
-    let mut outcomes = with_program.filter_map(|arm| arm.outcome.as_ref());
+    let mut outcomes = with_program.filter_map(|arm| arm.worst_outcome(Outcome::undelivered));
     let first = outcomes.next()?;
     let without_program = case
         .arm(Hook::None)
@@ -237,14 +246,15 @@ fn reference<'c>(case: &'c Measured) -> Option<&'c Summary<'c>> {
 }
 
 /// Generated traffic is the same in every window. A capture, or someone else's, is not.
-fn is_uniform(case: &Measured) -> bool {
+pub fn is_uniform(case: &Measured) -> bool {
     let traffic = case.params.get(param::TRAFFIC);
     traffic.is_some_and(|traffic| traffic.is_generated())
 }
 
 fn escaped(summary: &Summary) -> Option<Fault> {
-    let outcome = summary.arm.outcome.as_ref()?;
-    let share = outcome.share(outcome.taken_by_stack().saturating_sub(outcome.passed));
+    let escaped = |of: &Outcome| of.taken_by_stack().saturating_sub(of.passed);
+    let outcome = summary.arm.worst_outcome(escaped)?;
+    let share = outcome.share(escaped(outcome));
     (share > NOTABLE).then_some(Fault::Escaped { share })
 }
 
@@ -253,7 +263,7 @@ fn sent_nowhere(case: &Measured, summary: &Summary) -> Option<Fault> {
     let peer_runs_no_napi = summary.label().arm == Hook::Xdpdrv.into()
         && link == Some(Link::Veth)
         && case.params.get(param::OFFLOADS) != Some(Offloads::Gro);
-    let Some(outcome) = &summary.arm.outcome else {
+    let Some(outcome) = summary.arm.worst_outcome(Outcome::sent_nowhere) else {
         let bounces = case.receiver_counts().any(|counts| counts.tx > 0);
         return (peer_runs_no_napi && bounces).then_some(Fault::Vanished {
             share: None,
@@ -305,13 +315,12 @@ fn sent_nowhere(case: &Measured, summary: &Summary) -> Option<Fault> {
     Some(Fault::Vanished { share, loss })
 }
 
-type Count<T> = fn(&T) -> u64;
-
 fn difference_in_verdicts(
     case: &Measured,
     summary: &Summary,
     reference: &Summary,
 ) -> Option<Fault> {
+    // A tc program can't tell an abort from a drop, nor a bounce from a redirect.
     let fates: [(Fate, Count<Counts>); 3] = [
         (Fate::Passed, |of| of.pass),
         (Fate::Dropped, |of| of.drop.saturating_add(of.aborted)),
@@ -324,13 +333,15 @@ fn difference_in_verdicts(
         for (fate, count) in fates {
             let only_one_has_it = is_uniform(case)
                 && (is_missing(count, &own, &theirs) || is_missing(count, &theirs, &own));
-            if only_one_has_it || shares_differ(count, side, [summary, reference]) == Some(true) {
+            if only_one_has_it
+                || shares_differ(count, side, [summary, reference], Pairing::Paired) == Some(true)
+            {
                 return Some(Fault::Verdicts {
                     fate,
                     side,
                     shares: [own, theirs].map(|counts| counts.share(count(&counts))),
                     reference: reference.label().clone(),
-                    causes: likely_causes(case, summary.label(), &own, &theirs),
+                    causes: likely_causes(case, &own, &theirs),
                 });
             }
         }
@@ -342,29 +353,7 @@ fn is_missing(count: Count<Counts>, from: &Counts, other: &Counts) -> bool {
     count(from) == 0 && other.share(count(other)) * from.seen as f64 >= CLEARLY_MISSING
 }
 
-fn shares_differ(count: Count<Counts>, side: Side, pair: [&Summary; 2]) -> Option<bool> {
-    let [own, theirs] = pair.map(|summary| {
-        summary.ratio_of_counts(|round| {
-            let counts = &round.sample(side)?.counts;
-            Some([count(counts) as f64, counts.seen as f64])
-        })
-    });
-    let (own, theirs) = (own?, theirs?);
-    let difference = own.minus(&theirs)?.estimate();
-    let mut tolerance = match difference.margin {
-        Some(margin) => MARGINS_APART * margin,
-        None => APART_WITHOUT_MARGIN,
-    };
-    if own.value > 0.0 && theirs.value > 0.0 {
-        tolerance = tolerance.max(LEAST_DIFFERENCE);
-    }
-    Some(difference.value.abs() > tolerance)
-}
-
-fn likely_causes(case: &Measured, label: &Label, own: &Counts, theirs: &Counts) -> Vec<Cause> {
-    if label.is_baseline() {
-        return vec![Cause::OtherVersion];
-    }
+fn likely_causes(case: &Measured, own: &Counts, theirs: &Counts) -> Vec<Cause> {
     let merging = own.packets_per_skb() - theirs.packets_per_skb();
     let may_read_on =
         case.case.reads_past_headers != Some(false) || case.params.has(param::TC_PROGRAM);
@@ -396,7 +385,6 @@ fn difference_in_outcomes(
     summary: &Summary,
     reference: &Summary,
 ) -> Option<Fault> {
-    let own = summary.arm.outcome.as_ref()?;
     let theirs = reference.arm.outcome.as_ref()?;
     let tolerance = if is_uniform(case) {
         NOTABLE
@@ -410,12 +398,10 @@ fn difference_in_outcomes(
         (Fate::Redirected, |outcome| outcome.redirected),
         (Fate::Dropped, |outcome| outcome.dropped),
     ];
-    for (fate, count) in fates {
+    for ((fate, count), own) in fates.into_iter().cartesian_product(summary.arm.outcomes()) {
         let shares = [own, theirs].map(|outcome| outcome.share(count(outcome)));
-        // A program may decide by chance or by hash, so few frames need a wider berth.
-        let variance = |share: f64, of: &Outcome| share * (1.0 - share) / of.offered.max(1) as f64;
-        let deviation = (variance(shares[0], own) + variance(shares[1], theirs)).sqrt();
-        if (shares[0] - shares[1]).abs() > tolerance.max(DEVIATIONS_APART * deviation) {
+        let parts = [own, theirs].map(|outcome| [count(outcome), outcome.offered]);
+        if proportions_differ(parts, tolerance) {
             let loses_more = own.share(own.vanished()) > theirs.share(theirs.vanished());
             let loser = if loses_more { own } else { theirs };
             return Some(Fault::Outcomes {
@@ -430,7 +416,7 @@ fn difference_in_outcomes(
 }
 
 fn spoiled_checksums(summary: &Summary) -> Option<Fault> {
-    let outcome = summary.arm.outcome.as_ref()?;
+    let outcome = summary.arm.worst_outcome(|of| of.checksum_edits)?;
     let share = outcome.share(outcome.checksum_edits);
     (share > 0.0).then_some(Fault::Checksums { share })
 }

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::advice::is_a_choice;
-use super::behaviour::{self, Fault, Loss};
+use super::behaviour::{self, Fate, Fault, Loss};
 use super::case::Case;
 use super::labels::Untrue;
 use super::measured::Measured;
@@ -11,8 +11,8 @@ use super::shares::{CLEARLY_MERGED, NOTABLE};
 use super::windows::Used;
 use super::work::{self, Missed};
 use crate::model::{
-    ChecksumSeen, Hook, Key, Label, LayoutSeen, Metric, Offloads, PayloadSeen, Question, Side,
-    TapPathSeen, Traffic, Unit, fact, param,
+    Hook, Key, Label, Metric, Offloads, Question, Side, TapPathSeen, Traffic, Unit, fact, param,
+    wrong_parts,
 };
 use crate::record::{Retries, Warning};
 use crate::stats::{Levels, Summary, is_same_distance, two_levels};
@@ -25,7 +25,7 @@ const FAR_SLOWER: f64 = 2.0;
 const LUCK_IN_CLOCK_READS: f64 = 2.0;
 
 /// A doubt, and what it is about.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Concern {
     /// A place among the cases of the findings. `None` for all of them.
     pub case: Option<usize>,
@@ -64,6 +64,8 @@ pub enum Doubt {
         levels: Levels,
     },
     MissedWork(Missed),
+    /// The baseline did work that the program didn't get to.
+    LessWorkThanBaseline,
     BarrenMaps(Vec<String>),
     /// What the program passed found no socket.
     NoSocket,
@@ -91,6 +93,17 @@ pub enum Doubt {
     UnequalOffloads(Vec<(String, Vec<Label>)>),
 
     // Of an arm.
+    /// Its counterpart was, in the first of the results that are compared.
+    NotMeasured,
+    /// The same for one of its figures.
+    LacksFigure(Key),
+    /// Before and after: how many of a side's skbs had this fate, and how many there were. Without a
+    /// side they are the audit's frames.
+    Changed {
+        fate: Fate,
+        side: Option<Side>,
+        counts: [[u64; 2]; 2],
+    },
     Faulty {
         fault: Fault,
         is_ruled_out: bool,
@@ -106,9 +119,12 @@ pub enum Doubt {
         side: Side,
         share: f64,
     },
-    WrongChecksum(ChecksumSeen),
-    WrongLayout(LayoutSeen),
-    WrongPayload(PayloadSeen),
+    WrongFrame {
+        /// As in "payload WRONG".
+        what: String,
+        /// Those that saw one, unless all did.
+        runs: Option<String>,
+    },
     TapPathUnseen(TapPathSeen),
     NothingRedirected,
     NotAudited(String),
@@ -149,6 +165,7 @@ impl Doubt {
             ) => fault.is_like(theirs) && is_ruled_out == is_too,
             (Lost { side, .. }, Lost { side: theirs, .. })
             | (StillCopied { side, .. }, StillCopied { side: theirs, .. }) => side == theirs,
+            (Changed { fate, .. }, Changed { fate: theirs, .. }) => fate == theirs,
             (Untrue(own), Untrue(theirs)) => {
                 own.name == theirs.name && discriminant(&own.seen) == discriminant(&theirs.seen)
             }
@@ -175,6 +192,21 @@ impl Doubt {
 }
 
 impl Concern {
+    pub(super) fn is_change_in_fate(&self) -> bool {
+        matches!(self.doubt, Doubt::Changed { .. })
+    }
+
+    pub(super) fn recorded(case: usize, warning: &Warning) -> Self {
+        Self::about_case(case, Doubt::Recorded(warning.clone()))
+    }
+
+    pub(super) fn about_case(case: usize, doubt: Doubt) -> Self {
+        Self {
+            case: Some(case),
+            ..Self::general(doubt)
+        }
+    }
+
     pub(super) fn general(doubt: Doubt) -> Self {
         Self {
             case: None,
@@ -225,8 +257,10 @@ pub fn of_case(index: usize, case: &Measured, found: &Case, question: Question) 
     }
     for (name, cause) in case.case.stalled.iter() {
         let label = Label::from(String::from(name));
-        let cause = cause.into();
-        add(Some(&label), faulty(&label, None, Fault::Stalled { cause }));
+        if found.labelled(&label).is_none() {
+            let cause = cause.into();
+            add(Some(&label), faulty(&label, None, Fault::Stalled { cause }));
+        }
     }
     for doubt in of_whole_case(case, found) {
         add(None, doubt);
@@ -318,15 +352,6 @@ fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
     let lost_events = summary.events().map(|events| events.share_lost());
     let retries = summary.arm.retries;
     let doubts = [
-        seen.get(fact::CHECKSUM)
-            .filter(|seen| seen.is_wrong())
-            .map(Doubt::WrongChecksum),
-        seen.get(fact::LAYOUT)
-            .filter(|seen| seen.is_wrong())
-            .map(Doubt::WrongLayout),
-        seen.get(fact::PAYLOAD)
-            .filter(|seen| seen.is_wrong())
-            .map(Doubt::WrongPayload),
         seen.get(fact::TAP_PATH)
             .filter(is_unseen)
             .map(Doubt::TapPathUnseen),
@@ -340,8 +365,18 @@ fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
         slow_at_times(case, summary),
         (!retries.is_none()).then_some(Doubt::Retried(retries)),
     ];
-    all.extend(doubts.into_iter().flatten());
+    all.extend(wrong_frames(summary).chain(doubts.into_iter().flatten()));
     all
+}
+
+/// What was wrong with the frames that it sent.
+pub(super) fn wrong_frames(summary: &Summary) -> impl Iterator<Item = Doubt> {
+    let seen = &summary.arm.observed;
+    let runs = seen.get(fact::WRONG_IN);
+    wrong_parts(seen).map(move |what| Doubt::WrongFrame {
+        what,
+        runs: runs.clone(),
+    })
 }
 
 /// Looks at each arm's `entry` p50 and then at its `total`, or at its throughput if nothing is timed. Every
@@ -416,7 +451,7 @@ fn unequal_offloads(case: &Measured) -> Option<Doubt> {
     (groups.len() > 1).then_some(Doubt::UnequalOffloads(groups))
 }
 
-fn missing_frames(summary: &Summary) -> Option<Doubt> {
+pub(super) fn missing_frames(summary: &Summary) -> Option<Doubt> {
     let submitted = summary.value(Key::SUBMITTED)?;
     let received = summary.value(Key::RECEIVED)?;
     (submitted != received).then_some(Doubt::MissingFrames {

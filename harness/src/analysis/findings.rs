@@ -6,7 +6,6 @@ use itertools::Itertools;
 use super::across::Across;
 use super::advice::Advice;
 use super::arm::Arm;
-use super::behaviour::Fault;
 use super::case::Case;
 use super::change::Comparison;
 use super::doubts::{self, Concern, Doubt};
@@ -57,10 +56,14 @@ impl Findings {
             None => vec![("", record)],
         };
         let cases = measured(&results);
-        Ok(Self {
-            versions: versions::compare(&cases),
-            ..Self::new(record.question(), &results, &cases)?
-        })
+        let mut findings = Self::new(record.question(), &results, &cases)?;
+        findings.versions = versions::compare(&cases);
+        let changed = findings
+            .versions
+            .iter()
+            .flat_map(|versions| versions.besides.changes_in_fate());
+        findings.concerns.extend(changed.cloned());
+        Ok(findings)
     }
 
     /// Each of two or more results against the first.
@@ -106,7 +109,8 @@ impl Findings {
             let names = results.iter().map(|(name, _)| *name).collect_vec();
             let across = Across::new(measured, &names)?;
             concerns.extend(across.concerns(sources.iter().all(|source| source.is_kernel)));
-            comparison = Some(across.comparison());
+            let found = comparison.insert(across.comparison());
+            concerns.extend(found.besides.changes_in_fate().cloned());
             matched = across.matched;
         }
         Ok(Self {
@@ -152,15 +156,11 @@ impl Findings {
 
     /// Whether the program and its baseline treated packets differently, at any hook.
     pub fn versions_behave_differently(&self) -> bool {
-        let mut arms = self.cases.iter().flat_map(|case| &case.arms);
         self.cases.iter().any(|case| case.versions_differ_in_work)
-            || arms.any(|arm| {
-                arm.label.is_baseline()
-                    && matches!(
-                        arm.fault,
-                        Some(Fault::Verdicts { .. } | Fault::Outcomes { .. })
-                    )
-            })
+            || self
+                .versions
+                .as_ref()
+                .is_some_and(Comparison::has_change_in_fate)
     }
 
     /// The one that answers the question: the program's two

@@ -1,54 +1,69 @@
 //! The one gate behind `--fail-above`.
 
-use anyhow::{Result, ensure};
+use super::change::{Change, Comparison, Role, Stopped};
+use super::doubts::{Concern, Doubt};
+use super::findings::Findings;
+use crate::record::Warning;
 
-use super::change::{Change, Comparison, Role, Row, Stopped, Subject};
-use crate::model::Stat;
+/// From the best to the worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Decision {
+    Within,
+    CouldNotTell,
+    Over,
+}
 
 #[derive(Debug)]
 pub struct Gate<'c> {
-    /// Their whole intervals are worse than the limit.
-    pub tripped: Vec<Change<'c>>,
-    /// No limit allows these.
+    /// In percent.
+    pub limit: f64,
     pub stopped: &'c [Stopped],
-    /// These came out worse than the limit, with intervals that reach back below it.
+    pub failures: &'c [Concern],
+    pub gaps: Vec<&'c Concern>,
+    /// The figures that are shown to be over the limit.
+    pub over: Vec<Change<'c>>,
+    /// Those that may be on either side of it. The one that may be worst comes first.
     pub undecided: Vec<Change<'c>>,
+    /// Those that are shown to be within it, in the same order.
+    pub within: Vec<Change<'c>>,
+    /// Whether a column has no figure that could have been over the limit.
+    pub has_nothing_to_judge: bool,
 }
 
 impl<'c> Gate<'c> {
-    /// `limit` is in percent. Fails where a column has nothing that could have tripped it, as
-    /// passing would then mean nothing.
-    pub fn of(comparison: &'c Comparison, limit: f64) -> Result<Self> {
-        let mut gate = Self {
-            tripped: Vec::new(),
-            stopped: &comparison.stopped,
-            undecided: Vec::new(),
-        };
-        let mut judged_columns = Vec::new();
+    /// `comparison` is one of those of `findings`, and `limit` is in percent.
+    pub fn of(findings: &'c Findings, comparison: &'c Comparison, limit: f64) -> Self {
         let tested = [Role::Headline, Role::Further, Role::OverAllWindows]
             .into_iter()
             .flat_map(|role| comparison.changes(role));
-        for change in tested.filter(|change| is_gated(change.row)) {
-            let Some((size, margin)) = change
-                .difference
-                .in_percent()
-                .and_then(|of| Some((of.value.abs(), of.margin?)))
-            else {
-                continue;
-            };
-            judged_columns.push(change.column);
-            if change.is_worse() && size - margin > limit {
-                gate.tripped.push(change);
-            } else if change.is_worse() && size > limit {
-                gate.undecided.push(change);
+        let gated: Vec<Change> = tested.filter(|change| change.row.is_gated()).collect();
+        let columns = comparison.rows.first().map_or(2, |row| row.cells.len());
+        let is_judged = |column| gated.iter().any(|change| change.column == column);
+        let general = findings.concerns.iter();
+        let general = general.filter(|concern| spoils_every_figure(&concern.doubt));
+        let mut gate = Self {
+            limit,
+            stopped: &comparison.besides.stopped,
+            failures: &comparison.besides.failures,
+            gaps: general.chain(&comparison.besides.gaps).collect(),
+            over: Vec::new(),
+            undecided: Vec::new(),
+            within: Vec::new(),
+            has_nothing_to_judge: !(1..columns).all(is_judged),
+        };
+        let are_times_real = !gate.gaps.iter().any(|gap| is_emulated(&gap.doubt));
+        for change in gated {
+            match change.bounds() {
+                Some([least, _]) if least > limit && are_times_real => gate.over.push(change),
+                Some([_, most]) if most <= limit => gate.within.push(change),
+                _ => gate.undecided.push(change),
             }
         }
-        ensure!(
-            !gate.passes() || !comparison.has_unlike_windows,
-            "--fail-above can't judge figures whose core was quieter on one side than on the \
-             other: measure again, or give --windows all"
-        );
-        for changes in [&mut gate.tripped, &mut gate.undecided] {
+        let most = |change: &Change| change.bounds().map_or(f64::INFINITY, |[_, most]| most);
+        for changes in [&mut gate.undecided, &mut gate.within] {
+            changes.sort_by(|a, b| most(b).total_cmp(&most(a)));
+        }
+        for changes in [&mut gate.over, &mut gate.undecided] {
             // A figure of the quiet windows isn't named again for all of them.
             let mut named = Vec::new();
             changes.retain(|Change { row, column, .. }| {
@@ -58,22 +73,36 @@ impl<'c> Gate<'c> {
                 is_new
             });
         }
-        let columns = comparison.rows.first().map_or(2, |row| row.cells.len());
-        ensure!(
-            !gate.passes() || (1..columns).all(|column| judged_columns.contains(&column)),
-            "--fail-above has nothing to judge: no figure was measured on both sides for long \
-             enough to have an interval"
-        );
-        Ok(gate)
+        gate
     }
 
-    pub fn passes(&self) -> bool {
-        self.tripped.is_empty() && self.stopped.is_empty()
+    /// Whether something went wrong that no figure can make up for.
+    pub fn has_failure(&self) -> bool {
+        !self.stopped.is_empty() || !self.failures.is_empty()
+    }
+
+    pub fn decision(&self) -> Decision {
+        if self.has_failure() || !self.over.is_empty() {
+            Decision::Over
+        } else if self.has_nothing_to_judge || !self.gaps.is_empty() || !self.undecided.is_empty() {
+            Decision::CouldNotTell
+        } else {
+            Decision::Within
+        }
     }
 }
 
-/// A tail is too noisy, and the copy's cost also rises where the arm without it gets faster.
-fn is_gated(row: &Row) -> bool {
-    let is_tail = row.key.stat != Stat::P50 && row.key.stat.fraction_beyond().is_some();
-    !is_tail && row.subject != Subject::Linearization
+/// A slow clock's reading is in every time, and makes any change look small.
+fn spoils_every_figure(doubt: &Doubt) -> bool {
+    match doubt {
+        Doubt::Recorded(warning) => matches!(
+            warning.as_first_given(),
+            Warning::Emulated | Warning::SlowClock { .. }
+        ),
+        other => *other == Doubt::EndedEarly,
+    }
+}
+
+fn is_emulated(doubt: &Doubt) -> bool {
+    matches!(doubt, Doubt::Recorded(warning) if *warning.as_first_given() == Warning::Emulated)
 }

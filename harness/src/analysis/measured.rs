@@ -3,8 +3,8 @@
 use super::labels::{Labels, Untrue};
 use super::shares::are_merged;
 use super::windows::{self, Chosen, Rule};
-use crate::model::{Arm, Facts, Key, Kind, Label, Link, Offloads, Side, Unit, param};
-use crate::record::{Case, Condition, Counts, Outcome, Record, Warning};
+use crate::model::{Arm, Facts, Key, Kind, Label, Link, Offloads, ProgramName, Side, Unit, param};
+use crate::record::{ArmResult, Case, Condition, Counts, Outcome, Record, Warning};
 use crate::stats::{Batches, Estimate, Series, Summary, rounds_by_distance};
 
 /// A case whose rounds had several distances between their CPUs becomes one of these for each.
@@ -105,9 +105,10 @@ impl<'a> Measured<'a> {
 
     /// The names of its file and function. A built-in program has no file.
     pub fn users_program(&self) -> Option<(String, String)> {
-        let program = self.params.get(param::PROGRAM)?;
-        let (file, function) = program.rsplit_once(':')?;
-        Some((file.into(), function.into()))
+        match self.params.get(param::PROGRAM)? {
+            ProgramName::BuiltIn(_) => None,
+            ProgramName::Users { file, function } => Some((file, function)),
+        }
     }
 
     pub fn labelled(&self, label: &Label) -> Option<&Summary<'a>> {
@@ -129,8 +130,19 @@ impl<'a> Measured<'a> {
         self.record.warnings.iter().filter_map(Warning::condition)
     }
 
+    /// Those that its own kernel gave.
+    pub fn kernel_warnings(&self) -> impl Iterator<Item = &'a Warning> + use<'a> {
+        let own = self.params.get(param::KERNEL);
+        let all = self.record.warnings.iter().filter(move |warning| {
+            !matches!(warning, Warning::OnKernel { kernel, .. } if Some(kernel) != own.as_ref())
+        });
+        let all = all.map(Warning::as_first_given);
+        all.filter(|warning| matches!(warning, Warning::KernelWarned { .. }))
+    }
+
+    /// Those of each arm, in each run.
     pub fn outcomes(&self) -> impl Iterator<Item = &'a Outcome> {
-        self.case.arms.iter().filter_map(|arm| arm.outcome.as_ref())
+        self.case.arms.iter().flat_map(ArmResult::outcomes)
     }
 
     /// Whether the program sent packets on, and nothing counted what came out. So it is on an

@@ -1,10 +1,13 @@
 //! Two versions of a program in the same rounds: did the change make it slower?
 
-use super::change::{Cell, Comparison, Role, Row, Stopped, Subject};
+use super::change::{Besides, Cell, Comparison, Role, Row, Subject};
+use super::doubts::{Concern, Doubt};
 use super::measured::{Measured, copied_share};
+use super::regressions::Counterpart;
 use super::windows::Used;
-use crate::model::{Key, Metric, Stat, param};
-use crate::stats::{Batches, Choice, Series, Summary, Uncertainty};
+use super::work;
+use crate::model::{Key, Label, Metric, Stat, param};
+use crate::stats::{Batches, Choice, Pairing, Series, Summary, Uncertainty};
 
 /// The mean misses no path through the program, and no interrupt disturbs a round's median.
 const JUDGED: [Key; 2] = [
@@ -14,36 +17,74 @@ const JUDGED: [Key; 2] = [
 
 /// `None` if there is no baseline.
 pub fn compare(cases: &[Measured]) -> Option<Comparison> {
-    cases.first()?.params.get(param::BASELINE)?;
-    let (mut rows, mut stopped) = (Vec::new(), Vec::new());
+    let first = cases.first()?;
+    first.params.get(param::BASELINE)?;
+    let (mut rows, mut besides) = (Vec::new(), Besides::default());
     for (index, case) in cases.iter().enumerate() {
-        for arm in case.case.arms_asked_for() {
-            if case.labelled(&arm).is_none() && case.labelled(&arm.for_baseline()).is_some() {
-                stopped.push(Stopped { case: index, arm });
-            }
-        }
-        rows.extend(rows_of(index, case, Role::Headline));
+        let by_block = summaries(
+            case,
+            &case.batches.by_single_blocks(case.case),
+            case.windows.choice,
+        );
+        rows.extend(rows_of(
+            index,
+            case,
+            [&case.arms, &by_block],
+            Role::Headline,
+        ));
         // A program that is slow only at times may have been so outside the quiet windows.
         if case.windows.origin.used() == Used::Quiet {
-            rows.extend(rows_of(index, case, Role::OverAllWindows));
+            let batches = Batches::new(case.case, &Vec::from_iter(case.batches.rounds()));
+            let [arms, by_block] = [&batches, &batches.by_single_blocks(case.case)]
+                .map(|batches| summaries(case, batches, Choice::WholeRounds));
+            rows.extend(rows_of(
+                index,
+                case,
+                [&arms, &by_block],
+                Role::OverAllWindows,
+            ));
         }
+        compare_behaviour(index, case, &by_block, &mut besides);
     }
-    Some(Comparison::new(rows, stopped))
+    Some(Comparison::new(rows, besides, &first.case.looks))
 }
 
-fn rows_of(index: usize, case: &Measured, role: Role) -> Vec<Row> {
-    let (batches, choice) = match role {
-        Role::OverAllWindows => {
-            let rounds = Vec::from_iter(case.batches.rounds());
-            (Batches::new(case.case, &rounds), Choice::WholeRounds)
-        }
-        _ => (case.batches.clone(), case.windows.choice),
-    };
-    let [arms, by_block] = [&batches, &batches.by_single_blocks(case.case)].map(|batches| {
-        Summary::of_case(case.case, &case.params, &case.record.clock, batches, choice)
-    });
+fn summaries<'c>(case: &Measured<'c>, batches: &Batches, choice: Choice) -> Vec<Summary<'c>> {
+    Summary::of_case(case.case, &case.params, &case.record.clock, batches, choice)
+}
+
+fn compare_behaviour(place: usize, case: &Measured, arms: &[Summary], besides: &mut Besides) {
+    let labels = case.case.arms_asked_for();
+    for older in labels.iter().filter(|label| label.is_baseline()) {
+        let newer = Label::of(older.arm.clone());
+        let [before, after] = [older, &newer].map(|label| Counterpart {
+            place,
+            case,
+            label,
+            summary: arms.iter().find(|summary| summary.label() == label),
+        });
+        besides.compare(before, after, Pairing::Paired);
+    }
+    // The two versions share a boot, so either may be the cause.
+    let warned = case.kernel_warnings();
+    besides
+        .gaps
+        .extend(warned.map(|warning| Concern::recorded(place, warning)));
+    if work::did_less_than_baseline(case) {
+        let gap = Concern::about_case(place, Doubt::LessWorkThanBaseline);
+        besides.gaps.push(gap);
+    }
+}
+
+/// `by_block` are the same as `arms`, with a batch for each block.
+fn rows_of(
+    index: usize,
+    case: &Measured,
+    [arms, by_block]: [&[Summary]; 2],
+    role: Role,
+) -> Vec<Row> {
     let mut rows = Vec::new();
-    for (pair, by_block) in pairs_in(&arms).zip(pairs_in(&by_block)) {
+    for (pair, by_block) in pairs_in(arms).zip(pairs_in(by_block)) {
         let row = |key| row(index, case, pair, by_block, key, role);
         rows.extend(JUDGED.into_iter().filter_map(row));
     }
@@ -73,8 +114,9 @@ fn row(
     };
     let (mut figures, mut by_block) = (series(pair)?, series(by_block)?);
     // Each version has its quiet windows in blocks of its own. Pooled, the two would differ by
-    // the luck of those blocks.
-    if role == Role::Headline && case.windows.origin.used() == Used::Quiet {
+    // the luck of those blocks, as they would by that of a run which only one of them has.
+    let is_quiet = role == Role::Headline && case.windows.origin.used() == Used::Quiet;
+    if is_quiet || figures[0].has_other_runs_than(&figures[1]) {
         by_block = Series::evenly(by_block.each_ref())?;
         figures = by_block.clone();
     }

@@ -23,6 +23,8 @@ pub struct Missed {
 pub enum Work {
     /// It made this many in so many packets, and none found anything.
     Lookups { lookups: u64, packets: u64 },
+    /// It looked up so many routes, and found none, though it found other things.
+    Routes { lookups: u64 },
     /// Every one was lost.
     Events,
     /// It can, and sent nothing on.
@@ -58,6 +60,19 @@ pub fn versions_differ(case: &Measured) -> bool {
             || lost_unlike_shares_of_events(case))
 }
 
+/// Whether the program's time lacks work that its baseline's has, so that it can't be shown to be no slower.
+pub fn did_less_than_baseline(case: &Measured) -> bool {
+    let older = case.case.baselines_calls.as_ref();
+    let older_had_work = older.is_some_and(|calls| calls.found > 0 || calls.inserted > 0);
+    let is_missed_by_program_alone = missed(case).is_some_and(|missed| match missed.work {
+        Work::Lookups { .. } => older_had_work,
+        Work::Routes { .. } => older.is_some_and(|calls| calls.routes_found > 0),
+        Work::Redirects => false,
+        Work::Events | Work::PartOfCapture { .. } => missed_by_baseline(case).is_none(),
+    });
+    is_missed_by_program_alone || lost_unlike_shares_of_events(case)
+}
+
 fn of_version(case: &Measured, is_baseline: bool) -> Option<Missed> {
     let calls = if is_baseline {
         &case.case.baselines_calls
@@ -80,6 +95,10 @@ fn of_version(case: &Measured, is_baseline: bool) -> Option<Missed> {
         Work::Lookups {
             lookups: calls.lookups,
             packets: calls.runs,
+        }
+    } else if calls.found_no_route() {
+        Work::Routes {
+            lookups: calls.route_lookups,
         }
     } else if events().any(|of| of.lost > 0) && events().all(|of| of.read == 0) {
         Work::Events

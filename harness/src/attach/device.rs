@@ -89,7 +89,7 @@ pub fn stop_merging(
     undo: &mut UndoStack,
 ) -> Result<Vec<&'static str>> {
     let active = device.merging_among(needs_off)?;
-    if !is_forced && device.is_reset_by_changing(&active) {
+    if !is_forced && device.is_reset_by_changing(&active)? {
         let session = machine::ssh_session().map(|session| session.client);
         let ssh_hosts: Vec<IpAddr> = session.into_iter().collect();
         if let Some(lifeline) = device.lifeline(&ssh_hosts, true)? {

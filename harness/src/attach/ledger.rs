@@ -82,7 +82,12 @@ impl Ledger {
             return Ok(files::unless_absent(fs::remove_file(&self.path))?);
         }
         fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
-        Destination::new(&self.path)?.write(&serde_json::to_vec(self)?)
+        // It lies in a folder that is ours alone.
+        let kind = files::FileKind {
+            name: "a record of attach",
+            is_one: |_| true,
+        };
+        Destination::new(&self.path, kind)?.write(&serde_json::to_vec(self)?)
     }
 
     /// Takes that export off, and undoes the changes that no other needs. Says what it undid.

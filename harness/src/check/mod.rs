@@ -84,9 +84,9 @@ impl Check {
         self.presets.has_fixed_seeds = true;
         let (manifest, [original, other]) = self.versions()?;
         let mut findings = Findings {
-            program: self.program.label(),
+            program: self.program.label().to_string(),
             other_form: match &self.tc_version {
-                Some(version) => version.label(),
+                Some(version) => version.label().to_string(),
                 None => format!("its rewrite for {}", other.form.family()),
             },
             hooks: [original, other].map(|version| version.form.family().to_string()),

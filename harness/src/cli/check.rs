@@ -86,7 +86,9 @@ pub struct Delivery {
 impl Delivery {
     pub fn new(output: Option<&Path>, format: Format, inputs: &[PathBuf]) -> Result<Self> {
         files::require_apart(output.as_slice(), inputs)?;
-        let packets_to = output.map(Destination::new).transpose()?;
+        let packets_to = output
+            .map(|path| Destination::new(path, pcap::CAPTURE))
+            .transpose()?;
         Ok(Self { packets_to, format })
     }
 

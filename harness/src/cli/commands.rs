@@ -37,7 +37,7 @@ macro_rules! examples {
 ))]
 #[command(
     after_help = "Exit status: 0 done, 1 failed or interrupted, 2 wrong usage, 3 `check` \
-        or --fail-above found a difference, 4 `check` couldn't tell."
+        or --fail-above found a difference, 4 they couldn't tell."
 )]
 pub struct Cli {
     #[command(subcommand)]

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 
-use super::gate::{self, FailAbove};
+use super::gate::{self, FailAbove, Limit};
 use super::print::FormatArg;
 use super::saved::Reading;
 use super::status::Status;
 use crate::analysis::Findings;
 use crate::error::ensure_usage;
-use crate::record::Record;
+use crate::record::{Record, Run};
 use crate::{files, model, terminal};
 
 #[derive(clap::Args)]
@@ -38,12 +38,17 @@ pub fn compare(args: &CompareArgs) -> Result<Status> {
     let (names, records): (Vec<String>, Vec<Record>) = columns.into_iter().unzip();
     let columns: Vec<_> = model::numbered(&names).into_iter().zip(records).collect();
     let findings = Findings::comparing(&columns)?;
+    // The gate has an answer for that, and may have a better one from what became of the packets.
+    if args.fail_above.fail_above.is_none()
+        && let Some(why) = findings
+            .across
+            .as_ref()
+            .and_then(|across| across.besides.incomparable.as_ref())
+    {
+        bail!("{why}");
+    }
     args.format.print(&findings, None, None)?;
-    gate::judge(
-        &findings,
-        findings.across.as_ref(),
-        args.fail_above.fail_above,
-    )
+    gate::judge(Ok(findings), args.fail_above.fail_above.map(Limit::Results))
 }
 
 /// One result with its name, or one for each kernel that it holds.
@@ -54,20 +59,24 @@ fn read_columns(argument: &str, reading: &Reading) -> Result<Vec<(String, Record
     } else {
         argument.split(',').map(Path::new).collect()
     };
-    let mut repeats = Vec::new();
+    let mut repeats: Vec<Run<Record>> = Vec::new();
     for path in &paths {
         let record = reading.read(path)?;
         // Counted again, it would make the runs seem to agree exactly.
-        if repeats.contains(&record) {
+        if repeats.iter().any(|run| run.part == record) {
             terminal::warn(format_args!(
                 "{} is the same run as an earlier one in its list, and counts once",
                 path.display()
             ));
         } else {
-            repeats.push(record);
+            repeats.push(Run {
+                name: path.display().to_string(),
+                part: record,
+            });
         }
     }
-    let record = Record::joined(repeats)?;
+    Record::require_repeats(&repeats)?;
+    let record = Record::joined(repeats).context("no result is named")?;
     match record.by_kernel() {
         Some(kernels) => Ok(kernels),
         None => Ok(vec![(files::name_of(paths[0]), record)]),

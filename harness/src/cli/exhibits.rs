@@ -1,12 +1,14 @@
 //! `--capture` and `--dump-maps`: what a run shows of the program's work, beside its result.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::engine::{Exhibit, Observer};
-use crate::files::Destination;
+use crate::files::{self, Destination, FileKind};
 use crate::model::{Facts, Label};
 use crate::pcap::{self, LeftFrame};
 use crate::program::maps::Dump;
@@ -28,6 +30,18 @@ pub struct ExhibitArgs {
     pub dump_maps: Option<PathBuf>,
 }
 
+const DUMP: FileKind = FileKind {
+    name: "a file from --dump-maps",
+    is_one: |path| {
+        let parse = serde_json::from_reader::<_, Vec<HashMap<String, IgnoredAny>>>;
+        let arms = files::open(path).ok().and_then(|text| parse(text).ok());
+        arms.is_some_and(|arms| {
+            arms.first()
+                .is_some_and(|arm| arm.contains_key("not_dumped"))
+        })
+    },
+};
+
 /// Gathers the exhibits, and passes everything else on.
 pub struct Collector<'a> {
     observer: &'a mut dyn Observer,
@@ -39,14 +53,15 @@ pub struct Collector<'a> {
 
 impl<'a> Collector<'a> {
     pub fn new(args: &ExhibitArgs, observer: &'a mut dyn Observer) -> Result<Self> {
+        let to = |path: &Option<PathBuf>, kind| {
+            path.as_ref()
+                .map(|path| Destination::new(path, kind))
+                .transpose()
+        };
         Ok(Self {
             observer,
-            capture: args.capture.as_deref().map(Destination::new).transpose()?,
-            dump: args
-                .dump_maps
-                .as_deref()
-                .map(Destination::new)
-                .transpose()?,
+            capture: to(&args.capture, pcap::CAPTURE)?,
+            dump: to(&args.dump_maps, DUMP)?,
             frames: Vec::new(),
             dumps: Vec::new(),
         })

@@ -6,12 +6,17 @@ use anyhow::{Context, Result};
 
 use super::values::one_of;
 use crate::deploy::{self, Deployment};
-use crate::files::{self, Destination};
+use crate::files::{self, Destination, FileKind};
 use crate::model::{Family, Hook, Pull};
-use crate::program::Selection;
 use crate::program::export::{self, Options};
+use crate::program::{Object, Selection};
 use crate::report::{Format, render};
 use crate::terminal;
+
+const OBJECT: FileKind = FileKind {
+    name: "a BPF object",
+    is_one: |path| Object::read(path).is_ok(),
+};
 
 #[derive(clap::Args)]
 pub struct ExportArgs {
@@ -34,7 +39,7 @@ pub struct ExportArgs {
 
 pub fn export(args: &ExportArgs) -> Result<()> {
     files::require_apart(&[&args.output], &[Selection::split(&args.program).0.into()])?;
-    let destination = Destination::new(&args.output)?;
+    let destination = Destination::new(&args.output, OBJECT)?;
     let selection = Selection::open(&args.program, Family::Xdp)?;
     let pull = if args.pull {
         Pull::Everything

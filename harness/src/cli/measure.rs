@@ -53,7 +53,7 @@ pub fn run(
 fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
     let findings = Findings::of(record)?;
     let wanting = findings.cases.iter().filter(|case| case.calls_for_check());
-    let wanted: Vec<String> = wanting
+    let wanted: Vec<_> = wanting
         .filter_map(|case| case.params.get(param::PROGRAM))
         .collect();
     for program in options

@@ -71,8 +71,8 @@ fn execute(command: Command) -> Result<Status> {
             output.require_apart(&exhibits, &inputs)?;
             let findings = output.deliver("run", |record, observer| {
                 measure::run(&args, Unit::Ns, record, observer)
-            })?;
-            return gate::judge(&findings, findings.versions.as_ref(), args.fail_above);
+            });
+            return gate::judge(findings, args.fail_above.map(gate::Limit::Versions));
         }
         Command::Tx { args, output } => {
             output.require_apart(&[], args.device.ssh_config.as_slice())?;

@@ -10,7 +10,7 @@ use super::redact;
 use crate::analysis::Findings;
 use crate::engine::Observer;
 use crate::error::Interrupted;
-use crate::files::{self, Destination};
+use crate::files::{self, Destination, FileKind};
 use crate::record::{self, Record};
 use crate::{report, terminal};
 
@@ -27,9 +27,8 @@ pub struct Output {
 impl Output {
     /// Checks this and the command's other outputs against its inputs.
     pub fn require_apart(&self, other_outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
-        let flame_graph = self.output.as_deref().map(svg_beside);
         let mut outputs = other_outputs.to_vec();
-        outputs.extend(self.output.iter().chain(&flame_graph).map(PathBuf::as_path));
+        outputs.extend(self.output.as_deref());
         files::require_apart(&outputs, inputs)
     }
 
@@ -40,7 +39,7 @@ impl Output {
         measure: impl FnOnce(&mut Record, &mut dyn Observer) -> Result<()>,
     ) -> Result<Findings> {
         let path = self.output.clone().unwrap_or_else(|| new_name(command));
-        let destination = Destination::new(&path)?;
+        let destination = Destination::new(&path, record::file::RESULT)?;
         let mut record = Record::new(redact::command_line(arguments()));
         let outcome = measure(&mut record, &mut Saver::to(&destination));
         record.complete = outcome.is_ok();
@@ -66,7 +65,7 @@ impl Output {
         let file = (!destination.is_stream).then_some(destination.path.as_path());
         self.format.print(&findings, Some(record), file)?;
         if let Some(file) = file {
-            write_flame_graph(&findings, &svg_beside(file))?;
+            write_flame_graph(&findings, file)?;
         }
         Ok(findings)
     }
@@ -154,16 +153,26 @@ fn new_name(command: &str) -> PathBuf {
     }
 }
 
-fn svg_beside(result: &Path) -> PathBuf {
+const FLAME_GRAPH: FileKind = FileKind {
+    name: "a flame graph from hookbench",
+    is_one: |path| report::profile::is_our_flame_graph(&files::start_of(path, 64 << 10)),
+};
+
+/// The user hasn't named it, so it gives way to any file that isn't an earlier one of ours.
+fn write_flame_graph(findings: &Findings, result: &Path) -> Result<()> {
+    let Some(svg) = report::profile::flame_graph_of_all(findings)? else {
+        return Ok(());
+    };
     let name = result.to_string_lossy();
     let stem = name.trim_end_matches(".gz").trim_end_matches(".json");
-    format!("{stem}.svg").into()
-}
-
-fn write_flame_graph(findings: &Findings, path: &Path) -> Result<()> {
-    if let Some(svg) = report::profile::flame_graph_of_all(findings)? {
-        Destination::new(path)?.write(svg.as_bytes())?;
-        terminal::note(format_args!("saved the flame graph in {}", path.display()));
+    let mut path = PathBuf::from(format!("{stem}.svg"));
+    for number in 2.. {
+        if path.symlink_metadata().is_err() || path.is_file() && (FLAME_GRAPH.is_one)(&path) {
+            break;
+        }
+        path = format!("{stem}-{number}.svg").into();
     }
+    Destination::new(&path, FLAME_GRAPH)?.write(svg.as_bytes())?;
+    terminal::note(format_args!("saved the flame graph in {}", path.display()));
     Ok(())
 }

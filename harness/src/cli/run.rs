@@ -54,10 +54,12 @@ pub struct RunArgs {
     #[arg(long, default_value = "pass", value_name = "NAME|FILE.o[:FUNCTION]")]
     pub program: Vec<String>,
     /// An older version of --program, to run in the same rounds as ARM@baseline
-    /// [then --hooks is xdpgeneric,cls_bpf by default]
+    /// [then --hooks is xdpgeneric,cls_bpf by default; --fail-above leaves out one that could show nothing more]
     #[arg(long, conflicts_with = "tc_program", value_name = "FILE.o[:FUNCTION]")]
     pub baseline: Option<String>,
-    /// With --baseline: exit with 3 if the program's own time is slower by more than this, such as 2%
+    /// With --baseline: exit with 0 if the program's own time is shown to be at most this much
+    /// longer, such as 2%; with 3 if it is shown to be more, or packets fare differently; and
+    /// otherwise with 4 [then --duration is until it can tell, from 5s to 60s for each case]
     #[arg(long, requires = "baseline", value_parser = percentage, value_name = "PERCENT")]
     pub fail_above: Option<f64>,
     /// tcp-stream, tcp-rr, udp-stream, udp-rr, xsk, xsk-rr or pcap:FILE; a list is a sweep
@@ -140,7 +142,8 @@ pub struct RunArgs {
 impl RunArgs {
     /// Reads every file that the options name, so that a bad one fails before anything is set up.
     pub fn read(&self, unit: Unit) -> Result<RunOptions> {
-        let shared = shared::options(&self.measuring, &self.device, &self.mtu, PROFILED)?;
+        let mut shared = shared::options(&self.measuring, &self.device, &self.mtu, PROFILED)?;
+        shared.effort.limit = self.fail_above;
         let traffic = self.traffic_kinds()?;
         let presets = self.presets.read()?;
         let tc_version = self.presets.tc_version()?;

@@ -131,6 +131,7 @@ pub fn options(
             rounds: measuring.rounds.map(usize::from),
             windows: measuring.windows,
             is_profiled: measuring.profile,
+            limit: None,
         },
         cpus: measuring.cpus.clone(),
         rate: measuring.rate,

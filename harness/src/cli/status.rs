@@ -1,6 +1,5 @@
 //! The exit status.
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
     Done = 0,
     Failed = 1,

@@ -5,17 +5,19 @@ use clap::Parser;
 
 use super::check::{CheckArgs, Delivery};
 use super::commands::{Cli, Command};
+use super::gate::{self, Limit};
+use super::measure;
 use super::output::Output;
 use super::run::{self, RunArgs};
 use super::status::Status;
 use super::tx::TxArgs;
 use super::vm_args::VmArgs;
-use super::{gate, measure};
 use crate::check::Results;
 use crate::error::{ensure_usage, usage};
 use crate::lab::vm::guest::Answer;
 use crate::lab::vm::{self, Errand, NIC_PORTS};
 use crate::model::Unit;
+use crate::plan::LONGEST_GATE;
 use crate::record::Record;
 use crate::traffic::netperf;
 
@@ -44,22 +46,23 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     // With a baseline, a single limit is on the program's two versions, wherever it was given.
     let (limit_on_versions, limit_on_kernels) = match &inner.command {
         Command::Run { args: run, .. } if run.baseline.is_some() => match run.fail_above {
-            Some(inner) => (
-                Some(inner),
-                fail_above.filter(|_| options.kernels.len() > 1),
-            ),
-            None => (fail_above, None),
+            Some(inner) => (Some(inner), fail_above),
+            None => {
+                // It is the guest that decides how long to measure.
+                arguments.extend(fail_above.map(|limit| format!("--fail-above={limit}%")));
+                (fail_above, None)
+            }
         },
         _ => (None, fail_above),
     };
     let (errand, inner_output) = match inner.command {
         Command::Run { mut args, output } => {
             args.device.has_emulated_cable = has_nic;
-            (errand_for_run(&args)?, output)
+            (errand_for_run(&args, &options)?, output)
         }
         Command::Tx { mut args, output } => {
             args.device.has_emulated_cable = has_nic;
-            (errand_for_tx(&args)?, output)
+            (errand_for_tx(&args, &options)?, output)
         }
         _ => {
             return Err(usage(
@@ -72,8 +75,10 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
         arguments.extend(["--dev", near, "--loop", far].map(String::from));
         Cli::try_parse_from(&arguments).map_err(|_| usage("--nic takes the place of --link"))?;
     }
+    let of_gate = limit_on_versions.map(|_| LONGEST_GATE * errand.cases as u32);
     let errand = Errand {
         arguments,
+        duration: errand.duration.or(of_gate),
         ..errand
     };
     // People put these after the inner command as readily as before it.
@@ -81,13 +86,15 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     output.format.format = inner_output.format.format.or(output.format.format);
     ensure_usage!(
         limit_on_kernels.is_none() || options.kernels.len() > 1,
-        "--fail-above needs two kernels, or a --baseline"
+        "--fail-above needs two kernels, or a --baseline that has no limit of its own"
     );
     output.require_apart(&[], &[&options.kernels[..], &errand.files].concat())?;
-    let findings = output.deliver("vm", |record, _| vm::measure(&options, &errand, record))?;
-    let of_versions = gate::judge(&findings, findings.versions.as_ref(), limit_on_versions)?;
-    let of_kernels = gate::judge(&findings, findings.across.as_ref(), limit_on_kernels)?;
-    Ok(of_versions.max(of_kernels))
+    let findings = output.deliver("vm", |record, _| vm::measure(&options, &errand, record));
+    let limits = [
+        limit_on_versions.map(Limit::Versions),
+        limit_on_kernels.map(Limit::Kernels),
+    ];
+    gate::judge(findings, limits.into_iter().flatten())
 }
 
 /// Shows what the kernels so far have found, even if a later one fails.
@@ -124,7 +131,7 @@ fn check(
     outcome.and(Ok(status))
 }
 
-fn errand_for_run(args: &RunArgs) -> Result<Errand> {
+fn errand_for_run(args: &RunArgs, options: &vm::Options) -> Result<Errand> {
     ensure_usage!(args.device.dev.is_none(), "a guest has no devices of yours");
     ensure_usage!(
         args.exhibits.capture.is_none() && args.exhibits.dump_maps.is_none(),
@@ -140,19 +147,21 @@ fn errand_for_run(args: &RunArgs) -> Result<Errand> {
         files: args.files()?,
         executables,
         cases: plan.case_count(),
+        expected_bytes: plan.expected_bytes(options.unit()?),
         duration: args.measuring.duration,
         ..Errand::default()
     })
 }
 
-fn errand_for_tx(args: &TxArgs) -> Result<Errand> {
+fn errand_for_tx(args: &TxArgs, options: &vm::Options) -> Result<Errand> {
     ensure_usage!(
         args.device.dev.is_none() && args.traffic_cmd.is_none(),
         "a guest has no devices or commands of yours"
     );
-    let cases = args.plan()?.case_count();
+    let plan = args.plan()?;
     Ok(Errand {
-        cases,
+        cases: plan.case_count(),
+        expected_bytes: plan.expected_bytes(options.unit()?),
         duration: args.measuring.duration,
         ..Errand::default()
     })
@@ -162,19 +171,20 @@ fn errand_for_tx(args: &TxArgs) -> Result<Errand> {
 #[derive(serde::Serialize)]
 #[serde(untagged)]
 pub enum FromGuest {
-    Measured(Record),
+    Measured(Box<vm::Measured>),
     Checked(Box<Results>),
 }
 
 pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<FromGuest> {
     let mut record = Record::new(String::new());
     let observer = &mut super::output::Saver::nowhere();
-    match Cli::try_parse_from(arguments)?.command {
-        Command::Run { args, .. } => measure::run(&args, unit, &mut record, observer)?,
-        Command::Tx { args, .. } => measure::tx(&args, unit, &mut record, observer)?,
+    let outcome = match Cli::try_parse_from(arguments)?.command {
+        Command::Run { args, .. } => measure::run(&args, unit, &mut record, observer),
+        Command::Tx { args, .. } => measure::tx(&args, unit, &mut record, observer),
         Command::Check(args) => return Ok(FromGuest::Checked(args.read()?.run()?.into())),
         _ => bail!("a guest runs `run`, `tx` or `check`"),
-    }
-    record.complete = true;
-    Ok(FromGuest::Measured(record))
+    };
+    Ok(FromGuest::Measured(
+        vm::Measured::new(record, outcome).into(),
+    ))
 }

@@ -21,16 +21,31 @@ pub fn admit_arms(
     let mut trials = Vec::new();
     let mut first_reason = None;
     for label in &plan.arms {
+        // To the gate, a version that no longer loads is an answer.
+        let is_judged = plan.effort.limit.is_some()
+            && !label.is_baseline()
+            && plan.arms.contains(&label.for_baseline());
+        let must_run = plan.arms_were_named && !is_judged;
         match driver.admit(tools, label) {
             Ok(admission) => trials.push(add_arm(case, warnings, label, admission)),
             Err(error) if error.is::<Usage>() || error.is::<Interrupted>() => return Err(error),
             // Too few descriptors are no fault of the arm's, and no reason to go on without it.
-            Err(error) if plan.arms_were_named || machine::is_out_of_files(&error) => {
+            Err(error) if must_run || machine::is_out_of_files(&error) => {
                 return Err(error.context(format!("{label} can't run")));
             }
             Err(error) => {
                 case.skipped.note(label.to_string(), format!("{error:#}"));
                 first_reason.get_or_insert(error);
+            }
+        }
+    }
+    for [newer, older] in &plan.only_loaded {
+        if let Err(error) = driver.admit(tools, newer) {
+            tools.timer.check_for_signal()?;
+            // With rounds for the baseline and none for it, the result shows that it no longer works.
+            if let Ok(admission) = driver.admit(tools, older) {
+                trials.push(add_arm(case, warnings, older, admission));
+                case.skipped.note(newer.to_string(), format!("{error:#}"));
             }
         }
     }

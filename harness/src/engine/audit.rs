@@ -17,7 +17,7 @@ const LONGEST_AUDIT: Duration = Duration::from_millis(300);
 
 /// Of the arm that is attached for an audit. `None` if no traffic reached it.
 pub fn count_outcomes(tools: &mut Tools, schedule: &Schedule) -> Result<Option<Audited>> {
-    let mut length = schedule.pass;
+    let mut length = schedule.audit;
     loop {
         tools.hosts.local().tell(RunRequest::OpenAudit)?;
         tools.timer.sleep(length)?;
@@ -52,7 +52,8 @@ pub fn count_calls(
         tools.timer.sleep(schedule.pass)?;
         let calls: Calls = tools.hosts.local().ask(RunRequest::ReadCalls)?;
         let spent = tools.timer.since(start);
-        let is_enough = if calls.found_nothing() && calls.runs < distinct_packets {
+        let lacks_work = calls.found_nothing() || calls.found_no_route();
+        let is_enough = if lacks_work && calls.runs < distinct_packets {
             spent >= LONGEST
         } else {
             calls.runs >= ENOUGH_FRAMES || spent >= LONGEST_AUDIT

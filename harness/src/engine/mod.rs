@@ -68,11 +68,12 @@ pub fn measure(
             JobRun::admit(plan, job, hosts, timer)?.abandon()?;
         }
     }
+    let mut bytes = 0;
     for (index, job) in plan.jobs.iter().enumerate() {
         if index > 0 {
             observer.checkpoint(&|| record.clone())?;
         }
-        JobRun::admit(plan, job, hosts, timer)?.measure(index, observer, record)?;
+        JobRun::admit(plan, job, hosts, timer)?.measure(index, observer, record, &mut bytes)?;
     }
     Ok(())
 }

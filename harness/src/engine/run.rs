@@ -11,7 +11,7 @@ use super::gauge::in_windows;
 use super::hosts::SetUp;
 use super::method::nolinear_method;
 use super::pass::{QUIET, RECOVERY};
-use super::stall::Stalls;
+use super::stall::{self, Stalls};
 use super::windows::{GLANCE, show_every_flow, take_sampled_window, take_window};
 use crate::files;
 use crate::host::{Attached, Attachment, Audited, Description, RunRequest, Window};
@@ -60,7 +60,9 @@ impl<'a> RunDriver<'a> {
 
     /// On one CPU, an application's latency would be the scheduler's time slice.
     fn has_latency_pass(&self) -> bool {
-        self.work.common.has_application_latency && self.parts[0].has_spare_cpu
+        self.work.common.has_application_latency
+            && self.parts[0].has_spare_cpu
+            && !self.work.wants_only_marked_passes
     }
 
     /// Returns once the link is up, and says whether it had been disturbed.
@@ -200,7 +202,8 @@ impl<'a> RunDriver<'a> {
         };
         ensure!(
             has_started,
-            "no {traffic} traffic{from} arrived within {QUIET:?}: zero samples{doubt}"
+            "no {traffic} traffic{from} arrived within {QUIET:?}: zero samples{}{doubt}",
+            stall::suspects(&self.parts)
         );
         Ok(())
     }
@@ -261,7 +264,7 @@ impl Driver for RunDriver<'_> {
         if hook.can_be_timed() {
             admission.passes.push(PassKind::Marked);
         }
-        if method.is_none_or(Method::saves_the_copy) {
+        if method.is_none_or(Method::saves_the_copy) && !self.work.has_only_marked_pass(hook) {
             admission.passes.push(PassKind::Unmarked);
             if self.has_latency_pass() {
                 admission.passes.push(PassKind::Latency);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::anyhow;
+use itertools::Itertools;
 
 use super::driver::Trial;
 use crate::error::ArmStalled;
@@ -30,14 +31,9 @@ impl Stalls {
         let (arm, version) = (&trial.arm, trial.version.unwrap_or(Version::Main));
         let traffic = &work.common.traffic;
         if seen.seen == 0 && seen.lost > 0 {
-            let others: Vec<&str> = parts
-                .iter()
-                .flat_map(|part| &part.others_ahead)
-                .map(String::as_str)
-                .collect();
             let mut cause = "something ahead of it takes every packet".to_string();
-            if !others.is_empty() {
-                cause += &format!(" ({})", others.join(", "));
+            if let Some(others) = others_ahead(parts) {
+                cause += &format!(" ({others})");
             }
             return ArmStalled {
                 cause: format!("is shadowed: {cause}"),
@@ -45,8 +41,10 @@ impl Stalls {
             }
             .into();
         }
-        let message =
-            format!("zero samples under {arm}: no {traffic} packet that counts has arrived");
+        let message = format!(
+            "zero samples under {arm}: no {traffic} packet that counts has arrived{}",
+            suspects(parts)
+        );
         if !traffic.is_ours() || *arm == Hook::None.into() {
             return anyhow!(message);
         }
@@ -84,4 +82,16 @@ impl Stalls {
         );
         ArmStalled { cause, message }.into()
     }
+}
+
+fn others_ahead(parts: &[Description]) -> Option<String> {
+    let others = parts.iter().flat_map(|part| &part.others_ahead).join(", ");
+    (!others.is_empty()).then_some(others)
+}
+
+/// A sentence to follow one that says that nothing arrived, or nothing if the devices were bare.
+pub fn suspects(parts: &[Description]) -> String {
+    others_ahead(parts).map_or(String::new(), |others| {
+        format!(". What was already on the device may drop, bounce or redirect it all: {others}")
+    })
 }

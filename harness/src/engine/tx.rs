@@ -198,7 +198,7 @@ fn sampled_window(tools: &mut Tools, length: Duration) -> Result<Round> {
     let sampled = Some(tools.sample(length)?);
     is_sending(tools)?;
     Ok(Round {
-        sampled,
+        sampled: sampled.map(Box::new),
         ..take_arrivals(tools)?
     })
 }

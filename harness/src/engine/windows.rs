@@ -23,7 +23,7 @@ pub fn take_sampled_window(tools: &mut Tools, length: Duration) -> Result<Window
     tools.hosts.tell_all(RunRequest::OpenWindow)?;
     let sampled = tools.sample(length)?;
     let mut window = close_window(tools)?;
-    window.round.sampled = Some(sampled);
+    window.round.sampled = Some(sampled.into());
     Ok(window)
 }
 

@@ -1,17 +1,19 @@
-//! Reading users' files within limits, and writing ours without ever leaving half of one.
+//! Reading users' files within limits, and writing ours.
 
+mod destination;
 mod patient;
 
+pub use destination::{Destination, FileKind, require_apart};
+
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
-use crate::error::ensure_usage;
 use crate::signals;
 use patient::PatientFile;
 
@@ -58,7 +60,12 @@ pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
     Ok(Box::new(reader))
 }
 
-pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+/// Gives the content to `reader`, unless it is longer than `limit`.
+fn read_with<T>(
+    path: &Path,
+    limit: u64,
+    reader: impl FnOnce(&mut dyn Read) -> std::io::Result<T>,
+) -> Result<T> {
     let too_large = || {
         format!(
             "{} is over the limit of {} MiB",
@@ -70,151 +77,77 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
         fs::metadata(path).map_or(0, |file| file.len()) <= limit,
         too_large()
     );
-    let mut bytes = Vec::new();
-    let read = open(path)?.take(limit + 1).read_to_end(&mut bytes);
+    let mut content = open(path)?.take(limit + 1);
+    let read = reader(&mut content);
     signals::check()?;
-    read.with_context(|| format!("{} is damaged or cut short", path.display()))?;
-    ensure!(bytes.len() as u64 <= limit, too_large());
+    ensure!(content.limit() > 0, too_large());
+    read.with_context(|| format!("{} is damaged or cut short", path.display()))
+}
+
+fn to_end(content: &mut dyn Read) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    content.read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    read_with(path, limit, to_end)
+}
+
+/// Up to `length` bytes from the start of the content. One that can't be read has none.
+pub fn start_of(path: &Path, length: u64) -> Vec<u8> {
+    let start = open(path).and_then(|content| Ok(to_end(&mut content.take(length))?));
+    start.unwrap_or_default()
 }
 
 /// A byte that isn't UTF-8 becomes U+FFFD.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    Ok(String::from_utf8_lossy(&read_eight_bit(path, limit)?).into_owned())
+    read_text_with(path, limit, |text| std::io::read_to_string(text))
+}
+
+/// The same piece by piece.
+pub fn read_text_with<T>(
+    path: &Path,
+    limit: u64,
+    reader: impl FnOnce(&mut dyn Read) -> std::io::Result<T>,
+) -> Result<T> {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder
+        .encoding(Some(encoding_rs::UTF_8))
+        .bom_override(true);
+    read_decoded(path, limit, &mut decoder, reader)
 }
 
 /// A text file's own bytes without a byte order mark. Only UTF-16 is converted, to UTF-8.
 pub fn read_eight_bit(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(&read(path, limit)?[..])
-        .read_to_end(&mut text)?;
-    ensure!(
-        !text.iter().take(2).any(|&byte| byte == 0),
-        "{} is binary, UTF-32, or UTF-16 without a byte order mark: save it as UTF-8",
-        path.display()
-    );
-    // A second mark would hide the first line of a diff or a configuration, without an error.
-    ensure!(
-        !text.starts_with("\u{feff}".as_bytes()),
-        "{} has two byte order marks: save it as UTF-8 without any",
-        path.display()
-    );
-    Ok(text)
+    read_decoded(
+        path,
+        limit,
+        DecodeReaderBytesBuilder::new().utf8_passthru(true),
+        to_end,
+    )
 }
 
-/// Refuses an output that is one of the inputs, or another output, under whatever name.
-pub fn require_apart(outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
-    // One that doesn't exist yet is known by its folder and its name.
-    let identity = |path: &Path| match fs::metadata(path) {
-        Ok(file) => file.is_file().then(|| (file.dev(), file.ino(), None)),
-        Err(_) => {
-            let folder = fs::metadata(folder_of(path)).ok()?;
-            Some((folder.dev(), folder.ino(), Some(name_of(path))))
-        }
-    };
-    for (index, output) in outputs.iter().enumerate() {
-        let Some(own) = identity(output) else {
-            continue;
-        };
-        let is_same = |other: &Path| identity(other).as_ref() == Some(&own);
-        let name = output.display();
-        ensure_usage!(
-            !inputs.iter().any(|input| is_same(input)),
-            "{name} is an input, and writing there would destroy it: choose another name"
-        );
-        ensure_usage!(
-            !outputs[..index].iter().any(|other| is_same(other)),
-            "{name} is given for two outputs"
-        );
-    }
-    Ok(())
-}
-
-fn folder_of(path: &Path) -> &Path {
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty());
-    folder.unwrap_or(Path::new("."))
-}
-
-/// A place to write to, checked before any time is spent on what goes there.
-pub struct Destination {
-    pub path: PathBuf,
-    /// A device or a pipe, which must be written in place, and only once.
-    pub is_stream: bool,
-}
-
-impl Destination {
-    pub fn new(path: &Path) -> Result<Self> {
-        let cant_write = || format!("can't write {}", path.display());
-        let is_stream = match fs::metadata(path) {
-            Ok(found) if found.is_dir() => bail!("{}: it is a folder", cant_write()),
-            Ok(found) => !found.is_file(),
-            Err(_) => false,
-        };
-        ensure!(
-            !path.to_string_lossy().ends_with('/'),
-            "{}: it names a folder",
-            cant_write()
-        );
-        let mut destination = Self {
-            path: path.into(),
-            is_stream,
-        };
-        // Replacing a link would break it, so its target is replaced.
-        if !is_stream
-            && path.is_symlink()
-            && let Ok(target) = fs::canonicalize(path)
-        {
-            destination.path = target;
-        }
-        if !is_stream {
-            let folder = folder_of(&destination.path);
-            ensure!(
-                folder.is_dir(),
-                "{}: there is no folder {}",
-                cant_write(),
-                folder.display()
-            );
-            destination
-                .temporary()
-                .and_then(|mut file| file.write_all(b"\n"))
-                .with_context(cant_write)?;
-        }
-        Ok(destination)
-    }
-
-    fn temporary(&self) -> std::io::Result<tempfile::NamedTempFile> {
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix(".hookbench")
-            .permissions(fs::Permissions::from_mode(0o666));
-        builder
-            .tempfile_in(folder_of(&self.path))
-            .map_err(|error| error.kind().into())
-    }
-
-    /// Replaces the file in one step, so a failure leaves the old one whole.
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        let write = || -> std::io::Result<()> {
-            if self.is_stream {
-                return PatientFile::to_write(&self.path)?.write_all(bytes);
-            }
-            let mut file = self.temporary()?;
-            file.as_file_mut().write_all(bytes)?;
-            file.as_file().sync_all()?;
-            // The file is for whoever typed sudo. If that can't be arranged, root keeps it.
-            let (uid, gid) = sudo_user().unzip();
-            let _ = std::os::unix::fs::fchown(file.as_file(), uid, gid);
-            file.persist(&self.path)
-                .map(drop)
-                .map_err(|failed| failed.error)
-        };
-        write().with_context(|| format!("can't write {}", self.path.display()))
-    }
+fn read_decoded<T>(
+    path: &Path,
+    limit: u64,
+    decoder: &mut DecodeReaderBytesBuilder,
+    reader: impl FnOnce(&mut dyn Read) -> std::io::Result<T>,
+) -> Result<T> {
+    const MARK: &[u8] = "\u{feff}".as_bytes();
+    let read = read_with(path, limit, |content| {
+        let mut text = decoder.strip_bom(true).build(content);
+        let start = to_end(&mut text.by_ref().take(MARK.len() as u64))?;
+        Ok(if start.iter().take(2).any(|&byte| byte == 0) {
+            Err("is binary, UTF-32, or UTF-16 without a byte order mark: save it as UTF-8")
+        } else if start == MARK {
+            // A second mark would hide the first line of a diff or a configuration, without an error.
+            Err("has two byte order marks: save it as UTF-8 without any")
+        } else {
+            Ok(reader(&mut start.chain(text))?)
+        })
+    });
+    read?.map_err(|problem| anyhow!("{} {problem}", path.display()))
 }
 
 /// The user and group of whoever ran us through sudo.
@@ -291,14 +224,21 @@ mod tests {
     }
 
     #[test]
-    fn utf16_without_a_mark_and_a_doubled_mark_are_refused() {
+    fn utf16_without_a_mark_is_refused() {
         for bytes in [
             utf16("a=1\n", u16::to_le_bytes),
             utf16("a=1\n", u16::to_be_bytes),
-            "\u{feff}\u{feff}a=1\n".into(),
         ] {
             let error = reading(&bytes, read_text).unwrap_err();
             assert!(error.to_string().contains("save it as UTF-8"));
         }
+    }
+
+    #[test]
+    fn a_doubled_mark_never_hides_the_first_line() {
+        let bytes = "\u{feff}\u{feff}a=1\n".as_bytes();
+        assert_eq!(reading(bytes, read_text).unwrap(), "a=1\n");
+        let error = reading(bytes, read_eight_bit).unwrap_err();
+        assert!(error.to_string().contains("two byte order marks"));
     }
 }

@@ -27,14 +27,23 @@ pub struct RunCase {
     /// Frames a second, if the traffic is paced.
     pub rate: Option<f64>,
     pub receiver: Receiver,
-    /// Whether the receiver is to take each datagram before the sender, on its CPU, sends the next.
-    pub receiver_preempts: bool,
+    pub wake_ups: WakeUps,
     /// `None` on an existing device, which leaves the payload wherever it does.
     pub cache: Option<Cache>,
     /// Each of these three is `None` where it wasn't asked for.
     pub flows: Option<u32>,
     pub ip: Option<Ip>,
     pub vlan: Option<u16>,
+}
+
+/// When a receiver of datagrams gets the CPU that it shares with their sender.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum WakeUps {
+    AsScheduled,
+    /// It takes each before the next is sent.
+    ForEachDatagram,
+    /// Only at the end of the sender's time slice.
+    Seldom,
 }
 
 /// What the cases of one job have in common. It lacks the settings in which they may differ: the
@@ -49,7 +58,7 @@ pub struct Common {
     pub generator: Option<Generator>,
     pub rate: Option<f64>,
     pub receiver: Receiver,
-    pub receiver_preempts: bool,
+    pub wake_ups: WakeUps,
     /// Cases with other flows would leave their entries in the program's maps.
     pub flows: Option<u32>,
     pub framing: Framing,
@@ -107,7 +116,7 @@ impl RunCase {
             generator: self.generator,
             rate: self.rate,
             receiver: self.receiver,
-            receiver_preempts: self.receiver_preempts,
+            wake_ups: self.wake_ups,
             flows: self.flows,
             framing: self.framing(),
             uses_one_cpu: self.cache.is_some_and(Cache::uses_one_cpu),

@@ -34,3 +34,5 @@ pub const TAP_PATH: Field<TapPathSeen> = Field::new("tap path");
 pub const PAYLOAD: Field<PayloadSeen> = Field::new("payload");
 pub const CHECKSUM: Field<ChecksumSeen> = Field::new("checksum");
 pub const LAYOUT: Field<LayoutSeen> = Field::new("layout");
+/// Of joined runs, those that sent a wrong frame, where not all did.
+pub const WRONG_IN: Field<String> = Field::new("wrong in");

@@ -13,6 +13,15 @@ pub struct Field<T> {
     value: PhantomData<T>,
 }
 
+// Deriving these would ask the same of `T`.
+impl<T> Clone for Field<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Field<T> {}
+
 impl<T> Field<T> {
     pub const fn new(name: &'static str) -> Self {
         Self {
@@ -130,7 +139,8 @@ pub struct Difference {
 pub mod param {
     use super::Field;
     use crate::model::{
-        Cache, Checksum, Generator, Ip, Link, Offloads, Receiver, Switch, TapPath, Traffic,
+        Cache, Checksum, Generator, Ip, Link, Offloads, ProgramName, Receiver, Switch, TapPath,
+        Traffic,
     };
 
     /// Follows the name of a setting that didn't take effect.
@@ -153,7 +163,7 @@ pub mod param {
     pub const NEED_WAKEUP: Field<Switch> = Field::new("need-wakeup");
     pub const NIC: Field<String> = Field::new("nic");
     pub const OFFLOADS: Field<Offloads> = Field::new("offloads");
-    pub const PROGRAM: Field<String> = Field::new("program");
+    pub const PROGRAM: Field<ProgramName> = Field::new("program");
     pub const RATE: Field<f64> = Field::new("rate");
     pub const RECEIVER: Field<Receiver> = Field::new("receiver");
     pub const SCATTER_GATHER: Field<Switch> = Field::new("scatter-gather");

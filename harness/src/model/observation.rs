@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use strum::{Display, EnumString};
 
-use super::TapPath;
+use super::{Facts, TapPath, fact};
 
 /// Which of a tap's receive paths the frames took.
 #[derive(Debug, Clone, PartialEq)]
@@ -88,4 +88,17 @@ impl LayoutSeen {
     pub fn is_wrong(self) -> bool {
         self == Self::FragmentsWithoutSupport
     }
+}
+
+/// What was wrong with the frames of an arm that has these observations, as in "payload WRONG".
+pub fn wrong_parts(observed: &Facts) -> impl Iterator<Item = String> + use<> {
+    let checksum = observed.get(fact::CHECKSUM).filter(|seen| seen.is_wrong());
+    let layout = observed.get(fact::LAYOUT).filter(|seen| seen.is_wrong());
+    let payload = observed.get(fact::PAYLOAD).filter(|seen| seen.is_wrong());
+    let all = [
+        checksum.map(|seen| format!("checksum {seen}")),
+        layout.map(|seen| format!("layout {seen}")),
+        payload.map(|seen| format!("payload {seen}")),
+    ];
+    all.into_iter().flatten()
 }

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Facts, Hook, Kind, Label, Link, param};
+use super::{BuiltIn, Facts, Hook, Kind, Label, Link, ProgramName, param};
 
 /// The built-in program that does nothing, and so leaves only the hooks to be measured.
-const IDLE_PROGRAM: &str = "pass";
+const IDLE_PROGRAM: ProgramName = ProgramName::BuiltIn(BuiltIn::Pass);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -78,4 +78,6 @@ pub enum Unread {
     SlowPace,
     #[strum(to_string = "every frame must count")]
     ExactFrames,
+    #[strum(to_string = "--fail-above judges every window")]
+    Gated,
 }

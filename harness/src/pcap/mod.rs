@@ -15,7 +15,7 @@ use pcap_file::pcapng::blocks::interface_description::{
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 
-use crate::files;
+use crate::files::{self, FileKind};
 use crate::model::Verdict;
 use crate::packets::{self, Addresses, ETHER_TYPE_AT, ETHERNET_BYTES, VLAN_TAG_BYTES};
 
@@ -239,6 +239,11 @@ impl std::fmt::Display for Tally {
 }
 
 /// A pcap file of Ethernet frames, with no time stamps.
+pub const CAPTURE: FileKind = FileKind {
+    name: "a capture",
+    is_one: |path| Capture::open(path, 0).is_ok(),
+};
+
 pub fn write(frames: &[Vec<u8>]) -> Result<Vec<u8>> {
     let mut writer = PcapWriter::new(Vec::new())?;
     for frame in frames {

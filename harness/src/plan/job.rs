@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Arm, Common, Facts, Family, Label, Link, Method, PacketFilter, RunCase, Side, Traffic, TxCase,
-    fact, param,
+    Arm, Common, Facts, Family, Hook, Label, Link, Method, PacketFilter, RunCase, Side, Traffic,
+    TxCase, fact, param,
 };
 use crate::program::{Presets, Selection};
 use crate::traffic::{flows, tcp};
@@ -55,6 +55,9 @@ impl Work {
         let (Self::Run(work), Some(hook)) = (self, arm.hook()) else {
             return 1;
         };
+        if work.has_only_marked_pass(hook) {
+            return 1;
+        }
         let common = &work.common;
         let has_latency_pass = common.uses_one_cpu && common.has_application_latency;
         1 + usize::from(hook.can_be_timed()) + usize::from(has_latency_pass)
@@ -80,6 +83,7 @@ pub struct RunWork {
     pub baseline: Option<Selection>,
     /// Whether each marked pass gets an exact stretch of the frames, the same in every arm.
     pub is_metered: bool,
+    pub wants_only_marked_passes: bool,
     pub presets: Presets,
     /// `None` takes the best that the hosts have.
     pub nolinear: Option<Method>,
@@ -106,6 +110,10 @@ pub enum Version {
 }
 
 impl RunWork {
+    pub fn has_only_marked_pass(&self, hook: Hook) -> bool {
+        self.wants_only_marked_passes && hook.can_be_timed()
+    }
+
     pub fn version_for(&self, label: &Label) -> Version {
         if label.is_baseline() {
             Version::Baseline
@@ -219,11 +227,13 @@ impl RunWork {
         params.set(param::PROGRAM, self.program.label());
         params.set_if_some(
             param::BASELINE,
-            self.baseline.as_ref().map(Selection::label),
+            self.baseline
+                .as_ref()
+                .map(|older| older.label().to_string()),
         );
         params.set_if_some(
             param::TC_PROGRAM,
-            self.tc_version.as_ref().map(Selection::label),
+            self.tc_version.as_ref().map(|own| own.label().to_string()),
         );
         params
     }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod capture;
+mod gated;
 mod gauged;
 mod job;
 mod link;
@@ -9,16 +10,19 @@ mod run;
 mod sampling;
 mod schedule;
 mod shape;
+mod size;
 mod sweep;
 #[cfg(test)]
 mod tests;
 mod tx;
 
+pub use gated::{LONGEST_GATE, LOOKS};
 pub use gauged::Circumstances;
 pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
 pub use run::{RunOptions, plan_run};
 pub use sampling::Stretch;
 pub use schedule::{Effort, Schedule, time_to_send};
+pub use size::require_room;
 pub use tx::{TxOptions, plan_tx};
 
 use std::ops::RangeInclusive;
@@ -26,7 +30,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use crate::error::ensure_usage;
-use crate::model::{Facts, Kind, Label, Question, Side};
+use crate::model::{Facts, Kind, Label, Question, Side, Unit};
 use crate::record::Warning;
 
 pub const DEFAULT_MTU: usize = 1500;
@@ -42,6 +46,8 @@ const LOOPBACK_MTU: usize = 65536;
 pub struct Plan {
     pub jobs: Vec<Job>,
     pub arms: Vec<Label>,
+    /// A version and its baseline at a hook where they aren't timed, but where it must go on loading.
+    pub only_loaded: Vec<[Label; 2]>,
     /// An arm that the user named must run. A default one that can't is skipped.
     pub arms_were_named: bool,
     pub effort: Effort,
@@ -49,11 +55,18 @@ pub struct Plan {
     pub profile: Option<Vec<String>>,
     /// What was asked for and won't be measured: a sweep's impossible cases, and a capture's long frames.
     pub left_out: Vec<Warning>,
+    /// The run ends once its rounds take this many bytes, so that its result still opens.
+    pub room: u64,
 }
 
 impl Plan {
     pub fn case_count(&self) -> usize {
         self.jobs.iter().map(|job| job.work.case_count()).sum()
+    }
+
+    fn require_feasible(&self, unit: Unit) -> Result<()> {
+        self.require_enough_time()?;
+        require_room(self.expected_bytes(unit))
     }
 
     pub fn question(&self, kind: Kind) -> Question {

@@ -5,15 +5,16 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::sweep::Sweep;
-use super::{Job, LOOPBACK_MTU, Plan, RunWork, SharedOptions, Work, ensure_within};
+use super::{Job, LOOPBACK_MTU, Plan, RunWork, SharedOptions, Work, ensure_within, gated};
 use crate::error::{ensure_usage, usage};
 use crate::model::{
     Arm, Cache, Family, Generator, Hook, Ip, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter,
-    Receiver, RunCase, Side, TapPath, Traffic, Transport, Unit,
+    Receiver, RunCase, Side, TapPath, Traffic, Transport, Unit, WakeUps,
 };
 use crate::packets::ETHERNET_BYTES;
 use crate::program::{Presets, Selection};
 use crate::record::Warning;
+use crate::record::file::MOST_BYTES_OF_ROUNDS;
 
 const LARGEST_FRAME: usize = LOOPBACK_MTU + ETHERNET_BYTES;
 
@@ -113,15 +114,21 @@ pub fn plan_run(options: &RunOptions) -> Result<Plan> {
     {
         hooks.insert(0, Hook::None);
     }
+    let is_tc_left_out = !arms_were_named && !hooks.contains(&Hook::ClsBpf);
+    let at_tc = Label::of(Hook::ClsBpf);
+    let only_loaded = (options.baseline.is_some() && is_tc_left_out)
+        .then(|| [at_tc.clone(), at_tc.for_baseline()]);
     let plan = Plan {
+        only_loaded: Vec::from_iter(only_loaded),
         jobs,
         arms: options.labels(hooks),
         arms_were_named,
         effort: options.shared.effort,
         profile: options.shared.profile.clone(),
         left_out,
+        room: MOST_BYTES_OF_ROUNDS,
     };
-    plan.require_enough_time()?;
+    plan.require_feasible(options.unit)?;
     Ok(plan)
 }
 
@@ -156,6 +163,7 @@ impl RunOptions {
         let work = RunWork {
             baseline: self.baseline.clone(),
             is_metered,
+            wants_only_marked_passes: self.shared.effort.wants_only_marked_passes(),
             capture_frames: None,
             cases,
             common,
@@ -220,8 +228,12 @@ impl RunOptions {
 
     fn default_hooks(&self) -> Vec<Hook> {
         // The question is then about the program, and each further arm takes rounds from it.
-        if self.baseline.is_some() {
-            return vec![Hook::Xdpgeneric, Hook::ClsBpf];
+        if let Some(baseline) = &self.baseline {
+            let is_gated_by_time = self.shared.effort.limit.is_some() && self.unit == Unit::Ns;
+            let only = is_gated_by_time.then(|| gated::sufficient_hook(&self.programs, baseline));
+            return only
+                .flatten()
+                .map_or(vec![Hook::Xdpgeneric, Hook::ClsBpf], |hook| vec![hook]);
         }
         let mut hooks = self.link.default_hooks().to_vec();
         if self.kernel_version < Some(FIRST_WITH_TCX) {
@@ -305,7 +317,7 @@ impl RunOptions {
             is_batch_named: choice.batch.is_some(),
             rate: self.shared.rate,
             receiver: self.receiver,
-            receiver_preempts: self.receiver_preempts(choice),
+            wake_ups: self.wake_ups(choice),
             cache: choice.cache,
             flows: choice.flows,
             ip: choice.ip,
@@ -316,13 +328,21 @@ impl RunOptions {
     /// A sender of datagrams never blocks, so the scheduler decides how many of them the receiver
     /// finds at a time. That number changes with the arm, and its wake-ups would count as the hook's cost.
     /// Under AF_XDP that has been seen only in a guest, whose windows are too short to even it out.
-    fn receiver_preempts(&self, choice: &Choice) -> bool {
+    /// Where no whole cost is measured, the wake-ups would only take time from the packets.
+    fn wake_ups(&self, choice: &Choice) -> WakeUps {
         let traffic = &choice.traffic;
-        if self.unit == Unit::Instructions {
-            return matches!(traffic, Traffic::UdpStream | Traffic::Xsk);
+        let is_stream = matches!(traffic, Traffic::UdpStream | Traffic::Xsk);
+        let shares_a_cpu = choice.cache.is_some_and(Cache::uses_one_cpu);
+        match self.unit {
+            Unit::Instructions if is_stream => WakeUps::ForEachDatagram,
+            Unit::Ns
+                if is_stream && shares_a_cpu && self.shared.effort.wants_only_marked_passes() =>
+            {
+                WakeUps::Seldom
+            }
+            Unit::Ns if *traffic == Traffic::UdpStream && shares_a_cpu => WakeUps::ForEachDatagram,
+            _ => WakeUps::AsScheduled,
         }
-        let uses_one_cpu = choice.cache.is_some_and(Cache::uses_one_cpu);
-        *traffic == Traffic::UdpStream && uses_one_cpu
     }
 
     fn generator(&self, choice: &Choice) -> Result<Option<Generator>> {

@@ -1,12 +1,14 @@
 //! How long a pass lasts, how rounds make blocks, and when a job has had enough of them.
 //!
 //! Nothing here looks at a figure. A run that stopped once its intervals were tight would end in
-//! the machine's calm spells, and its intervals would be too narrow.
+//! the machine's calm spells, and its intervals would be too narrow. Only `--fail-above` ends a run on
+//! its figures, at [`LOOKS`] that are fixed in advance, and its intervals allow for those.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
+use super::gated::{self, LONGEST_GATE, LOOKS};
 use super::gauged::{Circumstances, Cut, Gauged, LONG_WINDOW, QUIET_SET_UPS, SHORT_WINDOW};
 use super::{Plan, Work};
 use crate::error::ensure_usage;
@@ -65,6 +67,20 @@ pub struct Effort {
     pub rounds: Option<usize>,
     pub windows: Windows,
     pub is_profiled: bool,
+    /// That of `--fail-above`, in percent.
+    pub limit: Option<f64>,
+}
+
+impl Effort {
+    /// Whether the run goes on until the gate can decide.
+    pub fn is_sequential(self) -> bool {
+        self.limit.is_some() && self.duration.is_none() && self.rounds.is_none()
+    }
+
+    /// The gate judges the program's own time, and a profile needs the whole cost too.
+    pub fn wants_only_marked_passes(self) -> bool {
+        self.limit.is_some() && !self.is_profiled
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -77,10 +93,12 @@ pub struct Schedule {
     profiled_factor: f64,
     /// The share by which a turn may be shorter than its length.
     spread: f64,
+    pub audit: Duration,
     /// Discarded after each change of arm.
     pub settle: Duration,
     budget: Duration,
     rounds: Option<usize>,
+    fewest_rounds: usize,
     blocks: usize,
     passes: u32,
     /// How long `--count` frames may take in one arm.
@@ -89,6 +107,8 @@ pub struct Schedule {
     /// `None` where the gauge isn't read. A pass is then one window.
     gauged: Option<Gauged>,
     waits_for_quiet: bool,
+    is_gated: bool,
+    is_sequential: bool,
 }
 
 impl Schedule {
@@ -120,9 +140,14 @@ impl Schedule {
                 EMULATED_NIC_PASS
             };
         }
+        let mut fewest_rounds = FEWEST_ROUNDS;
+        if effort.is_sequential() {
+            budget = LONGEST_GATE * own_cases / slowdown.min(gated::EMULATION_SLOWDOWN);
+            fewest_rounds = rounds.take().unwrap_or(fewest_rounds);
+        }
         let shortest = SHORT_WINDOW.max(shortest_paced_window(work));
         let pass = pass.max(shortest);
-        let marked_pass = if pass == USUAL_PASS {
+        let marked_pass = if pass == USUAL_PASS && effort.limit.is_none() {
             (pass / 2).max(shortest)
         } else {
             pass
@@ -155,15 +180,22 @@ impl Schedule {
                 }
                 _ => 0.0,
             },
+            audit: match (effort.limit, unit) {
+                (Some(_), Unit::Ns) => pass.max(gated::SHORTEST_AUDIT),
+                _ => pass,
+            },
             settle: settling_time(pass),
             budget,
             rounds,
+            fewest_rounds,
             blocks,
             passes,
             counted_sending,
             resets_link: false,
             gauged: None,
             waits_for_quiet: false,
+            is_gated: effort.limit.is_some(),
+            is_sequential: effort.is_sequential(),
         }
     }
 
@@ -174,6 +206,9 @@ impl Schedule {
         work: &Work,
         circumstances: Circumstances,
     ) -> Result<Self, Unread> {
+        if self.is_gated {
+            return Err(Unread::Gated);
+        }
         let shortest = shortest_paced_window(work);
         if shortest > LONG_WINDOW {
             return Err(Unread::SlowPace);
@@ -276,8 +311,40 @@ impl Schedule {
         if self.waits_for_quiet {
             of_time = of_time.max(quiet);
         }
-        let of_fewest_rounds = rounds as f64 / FEWEST_ROUNDS as f64;
+        let of_fewest_rounds = rounds as f64 / self.fewest_rounds as f64;
         of_time.min(of_fewest_rounds).min(1.0)
+    }
+
+    /// Whether the gate must wait for more blocks than these. Its intervals would lack their bias.
+    pub fn lacks_set_ups(&self, blocks: usize) -> bool {
+        self.is_gated && self.rounds.is_none() && blocks < FEWEST_BLOCKS.min(self.blocks)
+    }
+
+    /// How many of [`LOOKS`] are due, given the job's progress, and its rounds and blocks so far.
+    pub fn looks_due(&self, progress: f64, rounds: usize, blocks: usize) -> usize {
+        if !self.is_sequential || rounds < self.fewest_rounds || self.lacks_set_ups(blocks) {
+            return 0;
+        }
+        let seconds = progress * LONGEST_GATE.as_secs_f64();
+        LOOKS.iter().filter(|&&look| look <= seconds).count()
+    }
+
+    /// How long a block lasts whose first round ended after `set_up`. `None` where
+    /// [`Self::block_at`] says.
+    pub fn block_length(&self, set_up: Duration) -> Option<Duration> {
+        (self.is_gated && self.rounds.is_none() && self.blocks > 1)
+            .then(|| gated::block_length(set_up))
+    }
+
+    /// About as many as it may come to.
+    pub fn most_rounds(&self, effort: Effort) -> usize {
+        let round = (self.marked_pass + self.pass) / 2 * self.passes;
+        let may_wait = !self.is_gated && effort.duration.is_none();
+        let longest = self
+            .budget
+            .mul_f64(if may_wait { LONGEST_WAIT } else { 1.0 });
+        self.rounds
+            .unwrap_or(longest.mul_f64(WINDOW_SHARE).div_duration_f64(round) as usize)
     }
 
     /// A block ends where this changes. A job that waits for quiet windows goes on with more blocks
@@ -303,7 +370,7 @@ impl Schedule {
     pub fn lifetime(&self) -> Duration {
         const SLOWEST_CHANGE_OF_ARM: Duration = Duration::from_millis(200);
         const SPARE: Duration = Duration::from_secs(60);
-        let rounds = self.rounds.unwrap_or(FEWEST_ROUNDS) as u32;
+        let rounds = self.rounds.unwrap_or(self.fewest_rounds) as u32;
         let turns = self.turns(PassKind::Unmarked);
         let longest_pass = self.pass.max(self.length_of(PassKind::Profiled));
         let pass = longest_pass + (self.settle + SLOWEST_CHANGE_OF_ARM) * turns;

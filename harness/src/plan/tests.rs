@@ -138,3 +138,24 @@ fn a_duration_that_the_pace_rules_out_is_refused_at_once() {
     options.shared.rate = Some(100_000.0);
     assert!(plan_run(&options).is_ok());
 }
+
+#[test]
+fn a_plan_whose_result_would_be_too_large_is_refused() {
+    let plan = |sizes: &[usize], adjust: fn(&mut super::Effort)| {
+        let mut options = RunOptions::defaults();
+        options.sizes = sizes.into();
+        adjust(&mut options.shared.effort);
+        plan_run(&options)
+    };
+    plan(&[1514], |effort| effort.rounds = Some(10_000)).unwrap();
+    let error = plan(&[256, 1514], |effort| effort.rounds = Some(10_000)).unwrap_err();
+    assert!(
+        error.to_string().contains("the limit is 256 MiB"),
+        "{error}"
+    );
+    let sizes = Vec::from_iter(200..230);
+    plan(&sizes, |effort| {
+        effort.duration = Some(std::time::Duration::from_secs(86_400))
+    })
+    .unwrap();
+}

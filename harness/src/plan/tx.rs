@@ -8,8 +8,11 @@ use strum::VariantArray;
 use super::sweep::Sweep;
 use super::{DEFAULT_MTU, MTUS, Plan, SMALL_FRAME, SharedOptions, TxWork, Work, ensure_within};
 use crate::error::ensure_usage;
-use crate::model::{Arm, Checksum, Label, Link, MAX_ARMS, Mode, Side, Switch, Transport, TxCase};
+use crate::model::{
+    Arm, Checksum, Label, Link, MAX_ARMS, Mode, Side, Switch, Transport, TxCase, Unit,
+};
 use crate::packets::{ETHERNET_BYTES, STAMP_BYTES};
+use crate::record::file::MOST_BYTES_OF_ROUNDS;
 use crate::traffic::datagram::even_shares;
 
 const DEFAULT_BATCH: usize = 256;
@@ -58,12 +61,14 @@ pub fn plan_tx(options: &TxOptions) -> Result<Plan> {
     let plan = Plan {
         jobs,
         arms: Label::all(arms),
+        only_loaded: Vec::new(),
         arms_were_named,
         effort: options.shared.effort,
         profile: options.shared.profile.clone(),
         left_out: Vec::new(),
+        room: MOST_BYTES_OF_ROUNDS,
     };
-    plan.require_enough_time()?;
+    plan.require_feasible(Unit::Ns)?;
     Ok(plan)
 }
 

@@ -60,6 +60,8 @@ impl CallCounters {
             runs: made(Call::Run),
             lookups: made(Call::Lookup) + made(Call::RouteLookup),
             found: succeeded(Call::Lookup) + succeeded(Call::RouteLookup),
+            route_lookups: made(Call::RouteLookup),
+            routes_found: succeeded(Call::RouteLookup),
             inserted: succeeded(Call::Insertion),
             printed: made(Call::Print),
         })

@@ -9,7 +9,7 @@ use super::elf;
 use crate::bytecode::calls;
 use crate::error::usage;
 use crate::files;
-use crate::model::Family;
+use crate::model::{BuiltIn, Family, ProgramName};
 use crate::sys::bpf;
 use crate::sys::btf::Btf;
 
@@ -54,6 +54,7 @@ pub struct Selection {
     pub written_for: Family,
     /// The file, as the user named it. A built-in program has none.
     pub path: Option<PathBuf>,
+    pub built_in: Option<BuiltIn>,
 }
 
 impl Object {
@@ -250,6 +251,7 @@ impl Object {
                 function: name,
                 written_for,
                 path: None,
+                built_in: None,
             }),
             Role::MapEntry => bail!(
                 "{name} (section {section}) runs from a devmap or cpumap entry, not on a device, \
@@ -296,7 +298,10 @@ impl Selection {
     pub fn open(spec: &str, preferred: Family) -> Result<Self> {
         let built_in = hookbench_programs::BUILT_IN;
         if let Some((name, bytes)) = built_in.iter().find(|(name, _)| *name == spec) {
-            return Object::parse(name, bytes.to_vec())?.select(None, preferred);
+            return Ok(Self {
+                built_in: Some(name.parse()?),
+                ..Object::parse(name, bytes.to_vec())?.select(None, preferred)?
+            });
         }
         let (path, function) = Self::split(spec);
         if !path.exists() && !spec.contains(['/', '.']) {
@@ -323,11 +328,13 @@ impl Selection {
         }
     }
 
-    pub fn label(&self) -> String {
-        if self.object.name == self.function {
-            self.function.clone()
-        } else {
-            format!("{}:{}", self.object.name, self.function)
+    pub fn label(&self) -> ProgramName {
+        match self.built_in {
+            Some(name) => ProgramName::BuiltIn(name),
+            None => ProgramName::Users {
+                file: self.object.name.clone(),
+                function: self.function.clone(),
+            },
         }
     }
 }

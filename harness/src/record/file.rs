@@ -1,38 +1,86 @@
 //! Reads and writes result files.
 
-use std::io::Write;
+use std::collections::HashMap;
+use std::io::{BufReader, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::{Compression, write::GzEncoder};
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, Gauging, Record, Round};
-use crate::files::{self, Destination};
-use crate::model::MAX_ARMS;
+use super::validate::validate;
+use super::{FORMAT, Record};
+use crate::files::{self, Destination, FileKind};
 
-const MAX_BYTES: u64 = 256 << 20;
-/// No clock ticks more slowly than once a second.
-const COARSEST_CLOCK: f64 = 1e9;
+/// What opens, unpacked.
+const MAX_BYTES: u64 = 1 << 30;
+/// A run stops here, and so leaves room for its last round and for all that is no round.
+pub const MOST_BYTES_OF_ROUNDS: u64 = MAX_BYTES / 4 * 3;
+/// A plan is refused if it comes to more. Its rounds may turn out a few times as large as expected.
+pub const MOST_BYTES_PLANNED: u64 = MAX_BYTES / 4;
 
-pub fn read(path: &Path) -> Result<Record> {
-    parse(&files::read_text(path, MAX_BYTES)?).with_context(|| path.display().to_string())
+pub const RESULT: FileKind = FileKind {
+    name: "a hookbench result",
+    is_one: |path| {
+        let has_fields = |found: HashMap<String, IgnoredAny>| {
+            ["format", "cases"]
+                .iter()
+                .all(|&name| found.contains_key(name))
+        };
+        read_as(path).is_ok_and(|parsed| parsed.is_ok_and(has_fields))
+    },
+};
+
+/// What every format has.
+#[derive(Deserialize)]
+struct Head {
+    format: u32,
 }
 
+pub fn read(path: &Path) -> Result<Record> {
+    // A pipe can't be read again.
+    let head = || path.is_file().then(|| read_as(path).ok()).flatten();
+    checked(read_as(path)?, head).with_context(|| path.display().to_string())
+}
+
+/// The text is never in memory as a whole. The outer error is the file's, and the inner the text's.
+fn read_as<T: DeserializeOwned>(path: &Path) -> Result<serde_json::Result<T>> {
+    files::read_text_with(path, MAX_BYTES, |text| {
+        match serde_json::from_reader(BufReader::new(text)) {
+            Err(error) if error.is_io() => Err(error.into()),
+            parsed => Ok(parsed),
+        }
+    })
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn parse(text: &str) -> Result<Record> {
-    #[derive(Deserialize)]
-    struct Head {
-        format: u32,
-    }
-    let parsed = serde_json::from_str::<Record>(text);
+    checked(serde_json::from_str(text), || {
+        Some(serde_json::from_str(text))
+    })
+}
+
+/// `head` reads the text again, if it can.
+fn checked(
+    parsed: serde_json::Result<Record>,
+    head: impl FnOnce() -> Option<serde_json::Result<Head>>,
+) -> Result<Record> {
     let format = match &parsed {
         Ok(record) => record.format,
-        Err(_) if text.trim().is_empty() => bail!("the file is empty"),
+        Err(error) if error.is_eof() && error.column() == 0 && error.line() <= 2 => {
+            bail!("the file is empty")
+        }
+        Err(error) if error.is_eof() => bail!("the result is truncated ({error})"),
         // A newer format need not fit ours, so look at its version alone.
-        Err(_) => match serde_json::from_str::<Head>(text) {
-            Ok(head) => head.format,
-            Err(error) if error.is_eof() => bail!("the result is truncated ({error})"),
-            Err(error) => bail!("it is not a hookbench result ({error})"),
+        Err(error) => match head() {
+            Some(head) => {
+                head.map_err(|error| anyhow!("it is not a hookbench result ({error})"))?
+                    .format
+            }
+            None => {
+                bail!("it is not a hookbench result of format {FORMAT}, or is damaged ({error})")
+            }
         },
     };
     ensure!(
@@ -44,82 +92,16 @@ pub fn parse(text: &str) -> Result<Record> {
     Ok(record)
 }
 
-fn validate(record: &Record) -> Result<()> {
-    ensure!(
-        record.format > 0 && !record.cases.is_empty(),
-        "it holds no measurement"
-    );
-    ensure!(
-        (0.0..=COARSEST_CLOCK).contains(&record.clock.resolution),
-        "its clock is impossible"
-    );
-    for case in &record.cases {
-        let rounds = case.rounds();
-        ensure!(rounds > 0, "a case has no rounds");
-        ensure!(case.arms.len() <= MAX_ARMS, "a case has too many arms");
-        ensure!(
-            case.arms.iter().all(|arm| arm.rounds.len() == rounds),
-            "the arms' rounds don't pair up"
-        );
-        for (lengths, what) in [(&case.runs, "runs"), (&case.blocks, "blocks")] {
-            let total = lengths
-                .iter()
-                .fold(0usize, |all, &length| all.saturating_add(length));
-            ensure!(
-                lengths.is_empty() || total == rounds,
-                "the {what} don't add up to the rounds"
-            );
-        }
-        ensure!(
-            case.distances.is_empty() || case.distances.len() == rounds,
-            "the distances don't pair up with the rounds"
-        );
-        ensure!(
-            case.distances
-                .as_flattened()
-                .iter()
-                .all(|&distance| distance > 0.0),
-            "a distance is impossible"
-        );
-        if let Some(Gauging::Read { plateau, edge, .. }) = case.gauge {
-            ensure!(plateau >= 0.0 && edge >= 0.0, "a plateau is impossible");
-        }
-        ensure!(case.call_tree.is_sound(), "a tree of calls is impossible");
-        for round in case.arms.iter().flat_map(|arm| &arm.rounds) {
-            validate_round(round, case.call_tree.calls.len())?;
-        }
-    }
-    Ok(())
-}
-
-/// `calls` is the size of its case's tree of calls.
-fn validate_round(round: &Round, calls: usize) -> Result<()> {
-    let mut sampled = round.sampled.iter().flat_map(|of| of.samples.keys());
-    ensure!(
-        sampled.all(|&call| (call as usize) < calls),
-        "a sample has no stack"
-    );
-    for sample in [&round.receiver, &round.sender].into_iter().flatten() {
-        let adds_up = [&sample.entry, &sample.total]
-            .iter()
-            .all(|h| h.count() == sample.counts.seen);
-        ensure!(adds_up, "a histogram doesn't hold the skbs that were seen");
-    }
-    for pool in &round.gauged {
-        ensure!(
-            pool.windows > 0 && pool.width >= 0.0 && pool.frequency > 0.0,
-            "a reading of the gauge is impossible"
-        );
-        validate_round(&pool.counted, calls)?;
-    }
-    Ok(())
+/// About as many bytes as it takes in a file.
+pub fn size_of(part: &impl Serialize) -> u64 {
+    serde_json::to_vec(part).map_or(0, |json| json.len() as u64)
 }
 
 /// One round a line, so that the file survives editors and diffs well.
 pub fn to_json(record: &Record) -> Result<String> {
     let mut bytes = Vec::new();
     let mut serializer = serde_json::Serializer::with_formatter(&mut bytes, Shallow::default());
-    serde::Serialize::serialize(record, &mut serializer)?;
+    record.serialize(&mut serializer)?;
     Ok(String::from_utf8(bytes)? + "\n")
 }
 

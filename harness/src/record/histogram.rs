@@ -3,8 +3,12 @@
 //! A bucket is one value wide below 256 and at most 1/128 of its value above, up to 2^30.
 
 use hookbench_programs::layout::{self, BUCKETS};
+use integer_encoding::VarInt;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+/// No count or sum in a result is larger: it is over a hundred days in ns. A float holds it exactly.
+pub(super) const LARGEST_COUNT: u64 = 1 << 53;
 const BUCKETS_PER_OCTAVE: u16 = 128;
 /// A bucket keeps this many of a value's leading bits.
 const KEPT_BITS: u32 = 8;
@@ -15,8 +19,9 @@ const LARGEST: u64 = (1 << 30) - 1;
 pub struct Histogram {
     pub sum: u64,
     pub max: u64,
-    /// Bucket and count, ascending, with no count of zero.
-    buckets: Vec<(u16, u64)>,
+    /// The numbers of [`Stored::buckets`] as varints. A result is mostly buckets, and unpacked they
+    /// would take several times the memory of its file.
+    packed: Box<[u8]>,
 }
 
 /// In a file, each bucket is two numbers: its distance from the one before, and its count.
@@ -28,17 +33,11 @@ struct Stored {
 }
 
 impl From<Histogram> for Stored {
-    fn from(Histogram { sum, max, buckets }: Histogram) -> Self {
-        let mut numbers = Vec::with_capacity(buckets.len() * 2);
-        let mut previous = 0;
-        for (bucket, count) in buckets {
-            numbers.extend([u64::from(bucket - previous), count]);
-            previous = bucket;
-        }
+    fn from(histogram: Histogram) -> Self {
         Self {
-            sum,
-            max,
-            buckets: numbers,
+            sum: histogram.sum,
+            max: histogram.max,
+            buckets: histogram.numbers().collect(),
         }
     }
 }
@@ -66,7 +65,11 @@ impl TryFrom<Stored> for Histogram {
             }
             buckets.push((bucket as u16, count));
         }
-        Ok(Self { sum, max, buckets })
+        let histogram = Self::new(sum, max, buckets);
+        if histogram.count().max(sum).max(max) > LARGEST_COUNT {
+            return Err("a histogram has an impossible count");
+        }
+        Ok(histogram)
     }
 }
 
@@ -74,13 +77,8 @@ impl From<&layout::Histogram> for Histogram {
     fn from(dense: &layout::Histogram) -> Self {
         let buckets = (0..)
             .zip(dense.buckets.map(u64::from))
-            .filter(|(_, count)| *count > 0)
-            .collect();
-        Self {
-            sum: dense.sum,
-            max: dense.max,
-            buckets,
-        }
+            .filter(|(_, count)| *count > 0);
+        Self::new(dense.sum, dense.max, buckets)
     }
 }
 
@@ -104,6 +102,37 @@ impl Histogram {
     /// No bucket is wider than this share of its values.
     pub const PRECISION: f64 = 1.0 / BUCKETS_PER_OCTAVE as f64;
 
+    /// `buckets` are each with its count, ascending, with no count of zero.
+    fn new(sum: u64, max: u64, buckets: impl IntoIterator<Item = (u16, u64)>) -> Self {
+        let (mut packed, mut previous) = (Vec::new(), 0);
+        for (bucket, count) in buckets {
+            for number in [u64::from(bucket - previous), count] {
+                let mut bytes = [0; 10];
+                let length = number.encode_var(&mut bytes);
+                packed.extend(&bytes[..length]);
+            }
+            previous = bucket;
+        }
+        let packed = packed[..].into();
+        Self { sum, max, packed }
+    }
+
+    fn numbers(&self) -> impl Iterator<Item = u64> {
+        let mut rest = &self.packed[..];
+        std::iter::from_fn(move || {
+            let (number, length) = u64::decode_var(rest)?;
+            rest = &rest[length..];
+            Some(number)
+        })
+    }
+
+    fn buckets(&self) -> impl Iterator<Item = (u16, u64)> {
+        self.numbers().tuples().scan(0, |bucket, (step, count)| {
+            *bucket += step as u16;
+            Some((*bucket, count))
+        })
+    }
+
     /// Does in user space what `record` in `probe.bpf.c` does.
     pub fn record(dense: &mut layout::Histogram, value: u64) {
         dense.sum = dense.sum.saturating_add(value);
@@ -113,16 +142,15 @@ impl Histogram {
     }
 
     pub fn count(&self) -> u64 {
-        self.buckets
-            .iter()
-            .fold(0, |all, (_, count)| all.saturating_add(*count))
+        self.buckets()
+            .fold(0, |all, (_, count)| all.saturating_add(count))
     }
 
     /// The share of its samples that lie in the same bucket as `value`.
     pub fn share_at(&self, value: u64) -> f64 {
         let wanted = bucket_of(value);
-        let found = self.buckets.iter().find(|(bucket, _)| *bucket == wanted);
-        found.map_or(0.0, |(_, count)| *count as f64 / self.count() as f64)
+        let found = self.buckets().find(|(bucket, _)| *bucket == wanted);
+        found.map_or(0.0, |(_, count)| count as f64 / self.count() as f64)
     }
 
     pub fn mean(&self) -> f64 {
@@ -145,21 +173,18 @@ impl Histogram {
 
     /// All of them as one.
     pub fn pooled<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut all = Self::default();
+        let (mut sum, mut max, mut buckets) = (0u64, 0, Vec::new());
         for part in parts {
-            all.sum = all.sum.saturating_add(part.sum);
-            all.max = all.max.max(part.max);
-            all.buckets.extend(&part.buckets);
-        }
-        all.buckets.sort_by_key(|(bucket, _)| *bucket);
-        all.buckets.dedup_by(|next, kept| {
-            let is_same_bucket = next.0 == kept.0;
-            if is_same_bucket {
-                kept.1 = kept.1.saturating_add(next.1);
+            sum = sum.saturating_add(part.sum);
+            max = max.max(part.max);
+            buckets.extend(part.buckets());
+            // Thousands of rounds have few buckets between them.
+            if buckets.len() > 4 * BUCKETS {
+                add_up(&mut buckets);
             }
-            is_same_bucket
-        });
-        all
+        }
+        add_up(&mut buckets);
+        Self::new(sum, max, buckets)
     }
 
     /// Reads the histogram as a continuous distribution, for a clock that ticks every `tick`.
@@ -168,8 +193,8 @@ impl Histogram {
     /// interpolation for grouped data. Without it a 10 ns clock could only ever report a
     /// median of 40 or 50.
     pub fn distribution(&self, tick: f64) -> Distribution {
-        let mut edges = Vec::with_capacity(self.buckets.len() * 2);
-        for &(bucket, count) in &self.buckets {
+        let mut edges = Vec::new();
+        for (bucket, count) in self.buckets() {
             let shift = (bucket / BUCKETS_PER_OCTAVE).saturating_sub(1);
             let lowest = f64::from(u32::from(bucket - shift * BUCKETS_PER_OCTAVE) << shift);
             let width = f64::from(1 << shift);
@@ -197,6 +222,18 @@ impl Histogram {
             max: self.max as f64,
         }
     }
+}
+
+/// Leaves each bucket once, in order.
+fn add_up(buckets: &mut Vec<(u16, u64)>) {
+    buckets.sort_by_key(|(bucket, _)| *bucket);
+    buckets.dedup_by(|next, kept| {
+        let is_same_bucket = next.0 == kept.0;
+        if is_same_bucket {
+            kept.1 = kept.1.saturating_add(next.1);
+        }
+        is_same_bucket
+    });
 }
 
 pub struct Distribution {

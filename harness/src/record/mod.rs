@@ -7,20 +7,24 @@ mod checked;
 mod combine;
 pub mod file;
 mod histogram;
+mod join;
 mod outcome;
 mod profile;
 mod remark;
 mod round;
+mod validate;
 mod warning;
 
 pub use checked::Checked;
 pub use histogram::Histogram;
+pub use join::Run;
 pub use outcome::{Calls, Census, Coverage, Outcome};
 pub use profile::{CallTree, Code, Frame, Profile, Sampled, Site, TreeBuilder};
 pub use remark::Remark;
 pub use round::{Counts, Delivery, Events, Pool, Round, Sample};
 pub use warning::{Condition, Warning, Warnings};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Arm, Facts, Kind, Label, Method, Question, Unit, Unread, Windows};
@@ -94,9 +98,10 @@ pub struct Case {
     pub caveats: Vec<Remark>,
     /// Where the sender is another host.
     pub sender_clock: Option<Clock>,
-    /// The arms that didn't run, and why.
+    /// The arms that didn't run, and why. One that ran in others of joined runs is among `arms` too,
+    /// with empty rounds where it didn't.
     pub skipped: Facts,
-    /// The arms that were given up because the traffic didn't get through them, and why.
+    /// The arms that were given up because the traffic didn't get through them, and why. The same holds.
     #[serde(default, skip_serializing_if = "Facts::is_empty")]
     pub stalled: Facts,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -116,6 +121,10 @@ pub struct Case {
     /// How many of the rounds each set-up gave. Empty where that wasn't recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blocks: Vec<usize>,
+    /// The times at which `--fail-above` was to look at the figures and perhaps stop the run, in
+    /// seconds. Empty where its length didn't depend on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub looks: Vec<f64>,
     /// Cases with the same number were measured in the same rounds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<usize>,
@@ -159,8 +168,19 @@ impl Case {
         !self.call_tree.is_empty()
     }
 
+    /// In all of its runs.
     pub fn skipped(&self, arm: impl Into<Arm>) -> bool {
-        self.skipped.text(&Label::of(arm).to_string()).is_some()
+        let label = Label::of(arm);
+        self.skipped.text(&label.to_string()).is_some() && self.arm(&label).is_none()
+    }
+
+    fn arm(&self, label: &Label) -> Option<&ArmResult> {
+        self.arms.iter().find(|arm| arm.label == *label)
+    }
+
+    /// Why the traffic didn't get through an arm, in any of the case's runs.
+    pub fn stall_of(&self, arm: &Label) -> Option<&str> {
+        self.stalled.text(&arm.to_string())
     }
 
     /// Those that ran, and those that were skipped or given up.
@@ -168,7 +188,7 @@ impl Case {
         let absent = self.skipped.iter().chain(self.stalled.iter());
         let absent = absent.map(|(name, _)| Label::from(name.to_string()));
         let present = self.arms.iter().map(|arm| arm.label.clone());
-        present.chain(absent).collect()
+        present.chain(absent).unique().collect()
     }
 }
 
@@ -184,6 +204,9 @@ pub struct ArmResult {
     pub retries: Retries,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    /// Of joined runs, each one's own. What went wrong in one might not show in their sum.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outcome_by_run: Vec<Outcome>,
     /// Rounds at the same position in a case's arms were measured together.
     pub rounds: Vec<Round>,
 }
@@ -197,8 +220,23 @@ impl ArmResult {
             profile: None,
             retries: Retries::default(),
             outcome: None,
+            outcome_by_run: Vec::new(),
             rounds: Vec::new(),
         }
+    }
+
+    /// One for each run that has one.
+    pub fn outcomes(&self) -> std::slice::Iter<'_, Outcome> {
+        match &self.outcome_by_run[..] {
+            [] => self.outcome.as_slice().iter(),
+            by_run => by_run.iter(),
+        }
+    }
+
+    /// That of the run in which `count` was the largest share of the frames.
+    pub fn worst_outcome(&self, count: impl Fn(&Outcome) -> u64) -> Option<&Outcome> {
+        let share = |of: &Outcome| of.share(count(of));
+        self.outcomes().max_by(|a, b| share(a).total_cmp(&share(b)))
     }
 }
 
@@ -217,9 +255,11 @@ impl Retries {
     }
 
     pub fn add(&mut self, other: Self) {
-        self.discarded_windows = self
-            .discarded_windows
-            .saturating_add(other.discarded_windows);
-        self.restarts = self.restarts.saturating_add(other.restarts);
+        *self = Self {
+            discarded_windows: self
+                .discarded_windows
+                .saturating_add(other.discarded_windows),
+            restarts: self.restarts.saturating_add(other.restarts),
+        };
     }
 }

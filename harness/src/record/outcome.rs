@@ -61,6 +61,11 @@ pub struct Calls {
     pub runs: u64,
     pub lookups: u64,
     pub found: u64,
+    /// Of those two, the routes. Both are 0 where that wasn't recorded.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub route_lookups: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub routes_found: u64,
     /// The keys that it put in its maps.
     pub inserted: u64,
     /// Those in which it looked, and neither found nor put anything.
@@ -74,30 +79,18 @@ impl Calls {
     pub fn found_nothing(&self) -> bool {
         self.can_look_up && self.found == 0 && self.inserted == 0
     }
+
+    pub fn found_no_route(&self) -> bool {
+        self.route_lookups > 0 && self.routes_found == 0
+    }
 }
 
 impl Outcome {
-    pub fn add(&mut self, other: &Self) {
-        for (own, more) in [
-            (&mut self.offered, other.offered),
-            (&mut self.passed, other.passed),
-            (&mut self.dropped, other.dropped),
-            (&mut self.sent_on, other.sent_on),
-            (&mut self.delivered, other.delivered),
-            (&mut self.forwarded, other.forwarded),
-            (&mut self.returned, other.returned),
-            (&mut self.redirected, other.redirected),
-            (&mut self.resized, other.resized),
-            (&mut self.oversize, other.oversize),
-            (&mut self.checksum_edits, other.checksum_edits),
-        ] {
-            *own = own.saturating_add(more);
-        }
-        self.longest_sent = self.longest_sent.max(other.longest_sent);
-        for (reason, &more) in &other.drop_reasons {
-            let own = self.drop_reasons.entry(reason.clone()).or_default();
-            *own = own.saturating_add(more);
-        }
+    /// Those that reached a transport layer, and had no socket or a wrong checksum.
+    pub fn rejected(&self) -> u64 {
+        let reasons = ["NO_SOCKET", "TCP_CSUM", "UDP_CSUM"].into_iter();
+        let counts = reasons.filter_map(|reason| self.drop_reasons.get(reason));
+        counts.copied().fold(0, u64::saturating_add)
     }
 
     /// What the stack dealt with, as a host or as a router.

@@ -2,34 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use strum::VariantArray;
 
 use super::{Histogram, Sampled};
 use crate::model::{Metric, PassKind, Side, Verdict};
 
-/// What one arm gave in one round, or a part of that.
+/// What one arm gave in one round, or a part of that. Most lack most parts, so the large ones are boxed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Round {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub receiver: Option<Sample>,
+    pub receiver: Option<Box<Sample>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sender: Option<Sample>,
+    pub sender: Option<Box<Sample>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub delivery: Option<Delivery>,
+    pub delivery: Option<Box<Delivery>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rtt: Option<Histogram>,
+    pub rtt: Option<Box<Histogram>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub oneway: Option<Histogram>,
+    pub oneway: Option<Box<Histogram>>,
     /// Only where the program has a ring buffer or a perf buffer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub events: Option<Events>,
     /// Only with `--profile`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sampled: Option<Sampled>,
+    pub sampled: Option<Box<Sampled>>,
     /// Its windows again, by what the gauge showed. Empty where that wasn't read.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "without_spare_room"
+    )]
     pub gauged: Vec<Pool>,
+}
+
+fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Pool>, D::Error> {
+    Box::<[Pool]>::deserialize(from).map(Vec::from)
 }
 
 /// Those that were read from the program's buffers, and those that it couldn't put there.
@@ -79,8 +87,8 @@ impl Pool {
 impl Round {
     pub fn sample(&self, side: Side) -> Option<&Sample> {
         match side {
-            Side::Receiver => self.receiver.as_ref(),
-            Side::Sender => self.sender.as_ref(),
+            Side::Receiver => self.receiver.as_deref(),
+            Side::Sender => self.sender.as_deref(),
         }
     }
 
@@ -92,8 +100,8 @@ impl Round {
             Metric::TotalOf(verdict) => self.sample(side)?.total_of(verdict),
             Metric::Own => self.sample(side)?.own.as_ref(),
             Metric::Length => Some(&self.sample(side)?.length),
-            Metric::Rtt => self.rtt.as_ref(),
-            Metric::Oneway => self.oneway.as_ref(),
+            Metric::Rtt => self.rtt.as_deref(),
+            Metric::Oneway => self.oneway.as_deref(),
             _ => None,
         }
     }
@@ -119,13 +127,13 @@ impl Round {
 
     /// Adds what was counted in other windows. Its pools stay as they are.
     pub fn add(&mut self, other: &Self) {
-        add_part(&mut self.receiver, &other.receiver, Sample::add_window);
-        add_part(&mut self.sender, &other.sender, Sample::add_window);
-        add_part(&mut self.delivery, &other.delivery, Delivery::add_window);
-        add_part(&mut self.rtt, &other.rtt, Histogram::add);
-        add_part(&mut self.oneway, &other.oneway, Histogram::add);
+        add_boxed(&mut self.receiver, &other.receiver, Sample::add_window);
+        add_boxed(&mut self.sender, &other.sender, Sample::add_window);
+        add_boxed(&mut self.delivery, &other.delivery, Delivery::add_window);
+        add_boxed(&mut self.rtt, &other.rtt, Histogram::add);
+        add_boxed(&mut self.oneway, &other.oneway, Histogram::add);
         add_part(&mut self.events, &other.events, Events::add);
-        add_part(&mut self.sampled, &other.sampled, Sampled::add);
+        add_boxed(&mut self.sampled, &other.sampled, Sampled::add);
     }
 
     /// Without the counts and times, which the profiler has disturbed.
@@ -165,12 +173,16 @@ impl Round {
     }
 }
 
-fn add_part<T: Clone>(own: &mut Option<T>, other: &Option<T>, add: fn(&mut T, &T)) {
+fn add_part<T: Clone>(own: &mut Option<T>, other: &Option<T>, add: impl Fn(&mut T, &T)) {
     match (own.as_mut(), other) {
         (Some(own), Some(other)) => add(own, other),
         (None, _) => own.clone_from(other),
         (_, None) => {}
     }
+}
+
+fn add_boxed<T: Clone>(own: &mut Option<Box<T>>, other: &Option<Box<T>>, add: fn(&mut T, &T)) {
+    add_part(own, other, |own, other| add(own, other));
 }
 
 /// One side's packets during one window with the marker attached.
@@ -243,6 +255,10 @@ macro_rules! counts {
         impl Counts {
             pub fn add(&mut self, other: &Self) {
                 $(self.$field = self.$field.saturating_add(other.$field);)*
+            }
+
+            pub(super) fn largest(&self) -> u64 {
+                0$(.max(self.$field))*
             }
         }
     };
@@ -350,9 +366,7 @@ impl Delivery {
         add_part(&mut self.completed, &other.completed, sum);
         add_part(&mut self.nonlinear, &other.nonlinear, sum);
         add_part(&mut self.busy, &other.busy, sum);
-        add_part(&mut self.far_end, &other.far_end, |own, more| {
-            own.add_window(more)
-        });
+        add_boxed(&mut self.far_end, &other.far_end, Self::add_window);
     }
 }
 
@@ -383,7 +397,7 @@ mod tests {
             ..Sample::default()
         };
         Round {
-            receiver: Some(sample),
+            receiver: Some(sample.into()),
             ..Round::default()
         }
     }

@@ -69,6 +69,10 @@ pub enum Warning {
     KernelWarned {
         first: Option<String>,
     },
+    BootFailed {
+        boot: String,
+        cause: String,
+    },
     OnPeer {
         warning: Box<Warning>,
     },
@@ -94,6 +98,14 @@ pub enum Condition {
 }
 
 impl Warning {
+    /// Without the name of its kernel.
+    pub fn as_first_given(&self) -> &Self {
+        match self {
+            Self::OnKernel { warning, .. } => warning,
+            other => other,
+        }
+    }
+
     pub fn condition(&self) -> Option<Condition> {
         match self {
             Self::Emulated => Some(Condition::Emulated),
@@ -246,6 +258,7 @@ impl fmt::Display for Warning {
                 "the guest's kernel warned, and is tainted: {}",
                 first.as_deref().unwrap_or("its log has moved on")
             ),
+            Self::BootFailed { boot, cause } => write!(out, "{boot} failed: {cause}"),
             Self::OnPeer { warning } => write!(out, "on the peer: {warning}"),
             Self::OnKernel { kernel, warning } => write!(out, "on {kernel}: {warning}"),
             Self::Untyped { text, .. } => out.write_str(text),

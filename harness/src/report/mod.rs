@@ -23,7 +23,7 @@ mod words;
 
 pub use csv::facts_as_csv;
 pub use format::Format;
-pub use words::changes::{at_the_gate, no_longer_working};
+pub use words::gate::at_the_gate;
 
 use anyhow::Result;
 

@@ -4,6 +4,8 @@
 //! interval comes from the spread between batches of whole, neighbouring blocks: the method of
 //! batch means (Schmeiser, "Batch size effects in the analysis of simulation output", 1982).
 
+use super::estimate::MISS_RATE;
+use super::sequential::pocock_level;
 use crate::record::Case;
 
 /// With more, each is too short to outlast the correlation. With fewer, Student's t is huge.
@@ -34,6 +36,8 @@ pub struct Batches {
     /// Each holds places in the case's rounds, in order.
     pub groups: Vec<Vec<usize>>,
     pub basis: Basis,
+    /// Of each interval. It is stricter where the run could stop on its figures.
+    pub(super) level: f64,
 }
 
 impl Batches {
@@ -50,24 +54,24 @@ impl Batches {
 
     fn weighted(case: &Case, rounds: &[usize], weight_of: Weigh, most: usize) -> Self {
         let units = |lengths| join_unused(group_by_lengths(rounds, lengths), weight_of);
-        let runs = units(&case.runs);
-        if runs.len() >= FEWEST_UNITS {
-            return Self {
-                basis: Basis::Runs(runs.len()),
-                groups: runs,
-            };
-        }
-        let blocks = units(&case.blocks);
-        if blocks.len() >= FEWEST_UNITS {
-            return Self {
-                basis: Basis::Blocks(blocks.len()),
-                groups: merge_neighbours(blocks, weight_of, most),
-            };
-        }
-        let singles = rounds.iter().map(|&round| vec![round]).collect();
+        let (runs, blocks) = (units(&case.runs), units(&case.blocks));
+        let (basis, groups) = if runs.len() >= FEWEST_UNITS {
+            (Basis::Runs(runs.len()), runs)
+        } else if blocks.len() >= FEWEST_UNITS {
+            let basis = Basis::Blocks(blocks.len());
+            (basis, merge_neighbours(blocks, weight_of, most))
+        } else {
+            let singles = rounds.iter().map(|&round| vec![round]).collect();
+            let singles = join_unused(singles, weight_of);
+            (
+                Basis::Rounds,
+                merge_neighbours(singles, weight_of, MOST_BATCHES),
+            )
+        };
         Self {
-            basis: Basis::Rounds,
-            groups: merge_neighbours(join_unused(singles, weight_of), weight_of, MOST_BATCHES),
+            groups,
+            basis,
+            level: pocock_level(&case.looks, MISS_RATE),
         }
     }
 
@@ -86,6 +90,7 @@ impl Batches {
         Self {
             groups: self.rounds().map(|round| vec![round]).collect(),
             basis: Basis::Rounds,
+            level: self.level,
         }
     }
 

@@ -3,7 +3,7 @@
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// One interval in twenty misses, or one family of intervals that are read together.
-const MISS_RATE: f64 = 0.05;
+pub const MISS_RATE: f64 = 0.05;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Estimate {
@@ -42,7 +42,12 @@ impl Uncertainty {
 
     /// Wide enough that all of `figures` such intervals hold together, by Bonferroni's bound.
     pub fn margin_among(self, figures: usize) -> f64 {
-        let each_tail = MISS_RATE / 2.0 / figures.max(1) as f64;
+        self.margin_at(MISS_RATE / figures.max(1) as f64)
+    }
+
+    /// Of a two-sided interval that misses with probability `level`.
+    pub fn margin_at(self, level: f64) -> f64 {
+        let each_tail = level / 2.0;
         match StudentsT::new(0.0, 1.0, self.freedom) {
             Ok(t) if self.variance > 0.0 => t.inverse_cdf(1.0 - each_tail) * self.variance.sqrt(),
             _ => 0.0,
@@ -61,6 +66,13 @@ impl Uncertainty {
         };
         Self { variance, freedom }
     }
+}
+
+/// Whether two figures come from the same rounds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Pairing {
+    Paired,
+    Unpaired,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

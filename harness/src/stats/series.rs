@@ -1,5 +1,7 @@
 //! One figure, worked out over all the rounds that count, over each batch and over each round.
 
+use std::rc::Rc;
+
 use super::{Basis, Batches, Difference, Estimate, Uncertainty};
 
 /// Below this many rounds, their correlation can't be estimated.
@@ -11,9 +13,12 @@ const HIGHEST_CORRELATION: f64 = 0.9;
 pub struct Series {
     pub value: f64,
     by_batch: Vec<Option<f64>>,
-    /// Only the rounds that count.
-    by_round: Vec<Option<f64>>,
+    /// Only the rounds that count. One that has no value has NaN, which takes half the memory of `None`.
+    by_round: Vec<f64>,
     basis: Basis,
+    level: f64,
+    /// The rounds of joined runs that lacked its arm.
+    absences: Rc<[usize]>,
 }
 
 impl Series {
@@ -24,9 +29,23 @@ impl Series {
         Some(Self {
             value: finite(&all)?,
             by_batch: batches.groups.iter().map(|group| finite(group)).collect(),
-            by_round: all.chunks(1).map(finite).collect(),
+            by_round: all
+                .chunks(1)
+                .map(|round| finite(round).unwrap_or(f64::NAN))
+                .collect(),
             basis: batches.basis,
+            level: batches.level,
+            absences: Rc::default(),
         })
+    }
+
+    pub(super) fn absent_from(self, absences: Rc<[usize]>) -> Self {
+        Self { absences, ..self }
+    }
+
+    /// Whether the two come from different ones of joined runs.
+    pub fn has_other_runs_than(&self, other: &Self) -> bool {
+        self.absences != other.absences
     }
 
     /// The mean of a value that each round has. No round is left out for its value.
@@ -77,12 +96,29 @@ impl Series {
         };
         let first = all.first()?;
         let batch = |at| apply(&|series| *series.by_batch.get(at)?);
-        let round = |at| apply(&|series| *series.by_round.get(at)?);
+        let round = |at| {
+            let value = |series: &Self| {
+                series
+                    .by_round
+                    .get(at)
+                    .copied()
+                    .filter(|value: &f64| !value.is_nan())
+            };
+            apply(&value).unwrap_or(f64::NAN)
+        };
+        let by_round = Vec::from_iter((0..first.by_round.len()).map(round));
+        let mut value = apply(&|series| Some(series.value))?;
+        // A run that only one of them has would pass for a difference between them.
+        if all.iter().any(|series| series.has_other_runs_than(first)) {
+            value = Some(mean(&present(&by_round))).filter(|value| value.is_finite())?;
+        }
         Some(Self {
-            value: apply(&|series| Some(series.value))?,
+            value,
             by_batch: (0..first.by_batch.len()).map(batch).collect(),
-            by_round: (0..first.by_round.len()).map(round).collect(),
+            by_round,
+            absences: first.absences.clone(),
             basis: first.basis,
+            level: first.level,
         })
     }
 
@@ -113,7 +149,7 @@ impl Series {
     pub fn estimate(&self) -> Estimate {
         Estimate {
             value: self.value,
-            margin: self.uncertainty().map(Uncertainty::margin),
+            margin: self.uncertainty().map(|of| of.margin_at(self.level)),
         }
     }
 
@@ -122,7 +158,7 @@ impl Series {
     pub fn uncertainty(&self) -> Option<Uncertainty> {
         let mut uncertainty = self.spread_of_batches()?;
         if !matches!(self.basis, Basis::Runs(_)) {
-            let rounds: Vec<f64> = self.by_round.iter().copied().flatten().collect();
+            let rounds = present(&self.by_round);
             let batches = self.by_batch.iter().flatten().count();
             uncertainty.variance *= correlation_penalty(&rounds, batches);
         }
@@ -145,6 +181,14 @@ impl Series {
             freedom: batches - 1.0,
         })
     }
+}
+
+fn present(by_round: &[f64]) -> Vec<f64> {
+    by_round
+        .iter()
+        .copied()
+        .filter(|value| !value.is_nan())
+        .collect()
 }
 
 fn mean(values: &[f64]) -> f64 {

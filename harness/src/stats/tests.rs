@@ -227,11 +227,11 @@ fn case_of(arms: &[Vec<Vec<u64>>]) -> Case {
         };
         let entry = times.iter().copied().collect();
         Round {
-            receiver: Some(Sample {
+            receiver: Some(Box::new(Sample {
                 counts,
                 entry,
                 ..Sample::default()
-            }),
+            })),
             ..Round::default()
         }
     };

@@ -18,6 +18,7 @@ use super::{Device, Netns};
 use crate::files::read_setting;
 use crate::model::{Facts, fact};
 use crate::packets::{ANY_PORT, Address};
+use crate::sys::loaded::LoadedProgram;
 
 impl Device {
     /// The device through which `address` is reached.
@@ -124,13 +125,13 @@ impl Device {
     pub fn others_ahead(&self) -> Result<Vec<String>> {
         let xdp = self
             .xdp_program()?
-            .map(|(_, id)| format!("XDP program {id}"));
+            .map(|(_, id)| format!("XDP program {}", id_and_name(id)));
         // A kernel that can't list TCX programs has none.
         let tcx = self
             .tcx_programs(Direction::Ingress)
             .unwrap_or_default()
             .into_iter()
-            .map(|id| format!("TCX program {id}"));
+            .map(|id| format!("TCX program {}", id_and_name(id)));
         let filters = self.filters(Direction::Ingress)?.into_iter();
         let filters =
             filters.map(|filter| format!("{} filter at priority {}", filter.kind, filter.priority));
@@ -242,6 +243,14 @@ impl Device {
             .flatten()
             .map(|entry| entry.file_name().to_string_lossy().into_owned())
             .collect()
+    }
+}
+
+/// Without CAP_SYS_ADMIN, the name can't be had.
+fn id_and_name(id: u32) -> String {
+    match LoadedProgram::with_id(id) {
+        Ok(program) if !program.name.is_empty() => format!("{id} ({})", program.name),
+        _ => id.to_string(),
     }
 }
 

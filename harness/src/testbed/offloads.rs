@@ -54,6 +54,22 @@ impl Device {
         Ok(())
     }
 
+    /// Whether [`Self::change_offloads`] would change one for which a driver may reset the link.
+    pub fn is_reset_by_offloads(&self, profile: Offloads) -> Result<bool> {
+        for device in self.lowers().iter().chain([self]) {
+            if device.is_reset_by_asking_for(|feature| wanted_by(profile, feature))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The same for [`Self::change_features`].
+    pub fn is_reset_by_asking_for(&self, wanted: impl Fn(&str) -> Option<bool>) -> Result<bool> {
+        let changed = self.requested_otherwise(wanted)?;
+        self.is_reset_by_changing(&Vec::from_iter(changed.keys().map(String::as_str)))
+    }
+
     pub(super) fn merges_in_hardware(&self) -> Result<bool> {
         Ok(!self.active_among(&[LRO, HARDWARE_GRO])?.is_empty())
     }
@@ -142,9 +158,16 @@ impl Device {
         Ok(())
     }
 
-    /// Software GRO is the kernel's own, but a driver may rebuild its rings for the other two.
-    pub fn is_reset_by_changing(&self, features: &[&str]) -> bool {
-        features.iter().any(|&name| name != GRO) && self.may_reset()
+    /// A driver may rebuild its rings for any feature but software GRO. That takes hardware GRO with
+    /// it, as in `bnxt_fix_features`.
+    pub fn is_reset_by_changing(&self, features: &[&str]) -> Result<bool> {
+        let wants_hardware_gro = self
+            .ethtool()
+            .features()?
+            .get(HARDWARE_GRO)
+            .is_some_and(|own| own.requested);
+        let may_rebuild = |&name: &&str| name != GRO || wants_hardware_gro;
+        Ok(features.iter().any(may_rebuild) && self.may_reset())
     }
 
     /// [`Self::set_features`] for a device that is to be put back.

@@ -3,7 +3,7 @@
 //! Left to the scheduler, a receiver preempts the sender at points that change from one pass to the
 //! next, and the whole cost changes with them.
 
-use crate::model::{Common, Side, Traffic};
+use crate::model::{Common, Side, Traffic, WakeUps};
 use crate::sys::{self, Policy};
 
 /// `None` leaves that end to the scheduler.
@@ -12,6 +12,12 @@ pub fn of(common: &Common, side: Side) -> Option<Policy> {
         // Each end then runs until it blocks.
         return (common.uses_one_cpu && common.link.is_private()).then_some(Policy::Batch);
     }
-    let is_wanted = common.receiver_preempts && side == Side::Receiver;
-    (is_wanted && sys::is_allowed(Policy::RealTime)).then_some(Policy::RealTime)
+    match (common.wake_ups, side) {
+        (WakeUps::ForEachDatagram, Side::Receiver) if sys::is_allowed(Policy::RealTime) => {
+            Some(Policy::RealTime)
+        }
+        // Once in a time slice is as much the same for every arm, and needs no privilege.
+        (WakeUps::ForEachDatagram | WakeUps::Seldom, Side::Receiver) => Some(Policy::Batch),
+        _ => None,
+    }
 }

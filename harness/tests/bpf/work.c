@@ -57,6 +57,24 @@ int router(struct xdp_md *ctx)
 	return bpf_redirect(route.ifindex, 0);
 }
 
+/* Its map has work for it, whether or not there are routes. */
+SEC("xdp")
+int counting_router(struct xdp_md *ctx)
+{
+	struct bpf_fib_lookup route = {
+		.ifindex = ctx->ingress_ifindex,
+		.family = AF_INET,
+		.ipv4_dst = bpf_htonl(0xc0000201),
+	};
+	__u32 device = ctx->ingress_ifindex;
+	__u64 one = 1;
+
+	if (!bpf_map_lookup_elem(&by_device, &device))
+		bpf_map_update_elem(&by_device, &device, &one, BPF_ANY);
+	counted += bpf_fib_lookup(ctx, &route, sizeof(route), 0) == BPF_FIB_LKUP_RET_SUCCESS;
+	return XDP_PASS;
+}
+
 SEC("xdp.frags")
 int takes_fragments(struct xdp_md *ctx)
 {

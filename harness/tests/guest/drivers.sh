@@ -42,6 +42,8 @@ step attach-lro merging eth4
 ip route add default via 10.0.4.2
 settle
 step attach-lifeline merging eth4
+step offloads-lifeline $run --dev eth4 --loop eth5 --hooks cls_bpf --offloads wire
+step checksum-lifeline hookbench tx --dev eth4 --loop eth5 --modes udp --checksum software
 step attach-forced merging eth4 --force
 ip route del default
 

@@ -51,6 +51,8 @@ pub struct Usage {
     /// Each with the first line that does it.
     pub acts: BTreeMap<Act, Option<Line>>,
     pub tail_calls: BTreeSet<TailCallSite>,
+    /// Whether it reads or writes the packet through a helper or a kfunc.
+    pub has_indirect_access: bool,
 }
 
 impl Usage {
@@ -92,6 +94,7 @@ impl Usage {
             ipv4_reach: Reach::Bytes(0),
             acts: BTreeMap::new(),
             tail_calls: BTreeSet::new(),
+            has_indirect_access: false,
         }
     }
 

@@ -148,6 +148,8 @@ impl Survey<'_> {
     fn helper(&mut self, op: &Op, id: u32, regs: &Registers<Extent>) {
         let argument = |reg: usize| regs[reg].detail.as_number().low_half();
         let change = regs[2].detail.as_number();
+        self.usage.has_indirect_access |=
+            matches!(id, k::BPF_FUNC_xdp_load_bytes | k::BPF_FUNC_xdp_store_bytes);
         let acts: &[Act] = match id {
             k::BPF_FUNC_xdp_store_bytes => return self.write(op, argument(2), argument(4)),
             k::BPF_FUNC_dynptr_write if self.has_dynptr => {
@@ -199,7 +201,10 @@ impl Survey<'_> {
         self.usage.note(Act::AsksTheKernel, op);
         let argument = |reg: usize| regs[reg].detail.as_number().low_half();
         match name {
-            "bpf_dynptr_from_xdp" | "bpf_xdp_pull_data" => self.usage.note(Act::Reads, op),
+            "bpf_dynptr_from_xdp" | "bpf_xdp_pull_data" => {
+                self.usage.has_indirect_access = true;
+                self.usage.note(Act::Reads, op);
+            }
             _ if !self.has_dynptr => {}
             // Outside the linear part a slice is a copy, or fails.
             "bpf_dynptr_slice" | "bpf_dynptr_slice_rdwr" => {

@@ -1,12 +1,14 @@
 //! One job from start to end: its arms are admitted, and its rounds are measured in blocks.
 
 mod extras;
+mod looks;
 mod order;
 mod quiet;
+mod saving;
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::admit::{admit_arms, admit_profiler};
 use super::driver::{Driver, Pass, Remedy, Tools, Trial};
@@ -17,8 +19,8 @@ use super::{Hosts, Observer, Timer};
 use crate::error::{ArmStalled, CommandEnded};
 use crate::host::Request;
 use crate::model::PassKind;
-use crate::plan::{Job, Plan, Schedule, Work};
-use crate::record::{CallTree, Case, Counts, Record, Remark, Retries, Round, Warning};
+use crate::plan::{Job, LOOKS, Plan, Schedule, Work};
+use crate::record::{CallTree, Case, Counts, Record, Remark, Retries, Round, Warning, file};
 use crate::stats::Plateau;
 use order::Turn;
 
@@ -27,6 +29,8 @@ const FEWEST_USEFUL_ROUNDS: usize = 2;
 
 /// A turn with under this share of the highest rate seen had a flow that barely moved.
 const CRAWLING: f64 = 0.005;
+
+const NEARLY_DONE: f64 = 0.99;
 
 /// What one case gave in one round.
 #[derive(Clone, Default)]
@@ -54,6 +58,9 @@ pub struct JobRun<'a> {
     progress: f64,
     /// Up to the end of the last round, without the time aside.
     elapsed: Duration,
+    looks_taken: usize,
+    /// Of the rounds in the result, with those of earlier jobs.
+    bytes: u64,
     /// The place of the arm whose pass was begun last.
     current_arm: usize,
     /// Packets a second, in any turn that was not lengthened.
@@ -95,6 +102,9 @@ impl<'a> JobRun<'a> {
             facts: set_up.facts,
             ..Case::default()
         };
+        if plan.effort.is_sequential() {
+            template.looks = LOOKS.into();
+        }
         let mut warnings = set_up.warnings;
         let mut admitted = admit_arms(
             plan,
@@ -147,6 +157,8 @@ impl<'a> JobRun<'a> {
             running: None,
             sparse_window: schedule.pass,
             progress: 0.0,
+            looks_taken: 0,
+            bytes: 0,
             current_arm: 0,
             elapsed: Duration::ZERO,
             highest_rate: 0.0,
@@ -162,51 +174,22 @@ impl<'a> JobRun<'a> {
         Ok(())
     }
 
-    /// Adds the job's cases to `record`, with whatever rounds they finished, even on failure.
+    /// Adds the job's cases to `record`, with whatever rounds they finished, even on failure, and
+    /// their size to `bytes`.
     pub fn measure(
         mut self,
         index: usize,
         observer: &mut dyn Observer,
         record: &mut Record,
+        bytes: &mut u64,
     ) -> Result<()> {
+        self.bytes = *bytes;
         let outcome = self.measure_blocks(index, observer, record);
+        *bytes = self.bytes_with_trees();
         self.record_plateau();
         let cases = std::mem::take(&mut self.cases);
         self.add_to(record, index, cases);
         outcome
-    }
-
-    /// `cases` are its own, or a copy of them.
-    fn add_to(&self, record: &mut Record, index: usize, cases: Vec<Case>) {
-        let mut blocks = self.blocks.clone();
-        blocks.retain(|&rounds| rounds > 0);
-        for case in cases.into_iter().filter(|case| case.rounds() > 0) {
-            record.cases.push(Case {
-                job: Some(index),
-                blocks: blocks.clone(),
-                call_tree: self.tools.call_tree.clone(),
-                ..case
-            });
-        }
-        record.warnings.add(self.warnings.iter().cloned());
-    }
-
-    /// Offers the finished blocks, behind the jobs that `earlier` holds.
-    fn checkpoint(
-        &mut self,
-        index: usize,
-        observer: &mut dyn Observer,
-        earlier: &Record,
-    ) -> Result<()> {
-        let start = self.tools.timer.now();
-        self.record_plateau();
-        observer.checkpoint(&|| {
-            let mut record = earlier.clone();
-            self.add_to(&mut record, index, self.cases.clone());
-            record
-        })?;
-        self.tools.time_aside += self.tools.timer.since(start);
-        Ok(())
     }
 
     fn rounds(&self) -> usize {
@@ -230,20 +213,38 @@ impl<'a> JobRun<'a> {
         self.tools
             .hosts
             .tell_all(Request::ExpectPause(self.schedule.longest_pause()))?;
-        let start = self.tools.timer.now();
+        let mut start = self.tools.timer.now();
         self.despite_stalls(Self::warm_up)?;
         self.observe_trials(observer)?;
+        let mut block_began = self.tools.timer.now();
+        if self.plan.effort.is_sequential() {
+            start = block_began;
+        }
         loop {
             self.blocks.push(0);
             self.survey_other_cpus()?;
             let block = self.block();
-            while !self.is_done() && self.block() == block {
+            let mut set_up = None;
+            let mut has_ended = false;
+            while !self.is_done() && !has_ended {
                 self.report_progress(observer, earlier.cases.len());
+                ensure!(
+                    self.bytes_with_trees() < self.plan.room,
+                    "the result has reached {} MiB, and a larger one might not open",
+                    self.plan.room >> 20
+                );
                 self.add_round(start)?;
+                self.look_at_figures(index, earlier)?;
+                let lasted = self.tools.timer.since(block_began);
+                has_ended = match self.schedule.block_length(*set_up.get_or_insert(lasted)) {
+                    Some(length) => lasted >= length,
+                    None => self.block() != block,
+                };
             }
             if self.is_done() {
                 break;
             }
+            block_began = self.tools.timer.now();
             self.running = None;
             self.tools.hosts.tell_all(Request::Renew)?;
             self.checkpoint(index, observer, earlier)?;
@@ -303,6 +304,13 @@ impl<'a> JobRun<'a> {
     fn add_round(&mut self, start: Instant) -> Result<()> {
         let measured = match self.despite_stalls(Self::shuffled_round) {
             Ok(measured) => measured,
+            Err(error)
+                if error.is::<CommandEnded>()
+                    && self.plan.effort.is_sequential()
+                    && self.looks_taken == 0 =>
+            {
+                return Err(error.context(format!("--fail-above needs {} s of traffic", LOOKS[0])));
+            }
             Err(error) if error.is::<CommandEnded>() && self.rounds() >= FEWEST_USEFUL_ROUNDS => {
                 let rounds = self.rounds();
                 self.warnings.push(Warning::CommandEnded { rounds });
@@ -314,6 +322,7 @@ impl<'a> JobRun<'a> {
         for (case, of_case) in self.cases.iter_mut().zip(measured) {
             case.distances.extend(of_case.distances);
             for (arm, round) in case.arms.iter_mut().zip(of_case.rounds) {
+                self.bytes += file::size_of(&round);
                 arm.rounds.push(round);
             }
         }
@@ -321,9 +330,16 @@ impl<'a> JobRun<'a> {
             *rounds_in_block += 1;
         }
         let since_start = self.tools.timer.since(start);
-        self.elapsed = since_start.saturating_sub(self.tools.time_aside);
+        // The gate promises an answer in time, however long maps take to fill.
+        self.elapsed = match self.plan.effort.is_sequential() {
+            true => since_start,
+            false => since_start.saturating_sub(self.tools.time_aside),
+        };
         let quiet = self.share_of_quiet();
         self.progress = self.schedule.progress(self.rounds(), self.elapsed, quiet);
+        if self.schedule.lacks_set_ups(self.blocks.len()) {
+            self.progress = self.progress.min(NEARLY_DONE);
+        }
         Ok(())
     }
 

@@ -15,11 +15,11 @@ use crate::host::{
     TxRequest, Window,
 };
 use crate::model::Scale;
-use crate::model::{Arm, PassKind, Point, Transport, Unit};
+use crate::model::{Arm, Hook, PassKind, Point, Transport, Unit};
 use crate::packets::Addresses;
 use crate::plan::Plan;
 use crate::plan::Stretch;
-use crate::plan::Work;
+use crate::plan::{Version, Work};
 use crate::probe::gauge::Reading;
 use crate::program::maps::Dump;
 use crate::record::{
@@ -65,6 +65,7 @@ pub struct Script {
     pub packets_per_second: f64,
     pub stall: Option<(Arm, Stall)>,
     pub refused: Vec<Arm>,
+    pub refused_version: Option<(Hook, Version)>,
     pub interrupt_after: Option<Duration>,
     /// Attaching here or leaving takes the link down for [`OUTAGE`].
     pub resetting: Option<Point>,
@@ -72,6 +73,8 @@ pub struct Script {
     pub core: Option<Core>,
     /// What `entry` takes on a core of its own, for an arm at a time since the start.
     pub entry: fn(&Arm, Duration) -> u64,
+    /// The same for the program's own time, by whether it is the baseline.
+    pub own: Option<fn(bool, Duration) -> u64>,
 }
 
 impl Default for Script {
@@ -80,10 +83,12 @@ impl Default for Script {
             packets_per_second: 10_000.0,
             stall: None,
             refused: Vec::new(),
+            refused_version: None,
             interrupt_after: None,
             resetting: None,
             core: None,
             entry: |_, _| USUAL_ENTRY,
+            own: None,
         }
     }
 }
@@ -112,6 +117,7 @@ struct State {
     down_until: Duration,
     arm: Option<Arm>,
     is_marked: bool,
+    is_baseline: bool,
     is_latency_pass: bool,
     stalled_since: Option<Duration>,
     restarted_since_stall: bool,
@@ -281,7 +287,13 @@ impl State {
         Ok(match request {
             RunRequest::Attach(attachment) => {
                 self.admit(&attachment.hook.into())?;
+                let at = (attachment.hook, attachment.version);
+                ensure!(
+                    self.script.refused_version != Some(at),
+                    "the verifier rejects it"
+                );
                 self.is_marked = attachment.pass == PassKind::Marked;
+                self.is_baseline = attachment.version == Version::Baseline;
                 self.is_latency_pass = attachment.pass == PassKind::Latency;
                 let is_a_turn =
                     attachment.pass != PassKind::Audit && !attachment.pass.runs_a_copy();
@@ -337,7 +349,7 @@ impl State {
                 addresses.into()
             }
             TxRequest::TakeArrivals => Round {
-                delivery: Some(self.look()),
+                delivery: Some(self.look().into()),
                 ..Round::default()
             }
             .into(),
@@ -478,13 +490,20 @@ impl State {
                     ..Counts::default()
                 },
                 entry: (0..seen).map(|_| entry).collect(),
+                own: self.script.own.map(|own| {
+                    (0..seen)
+                        .map(|_| own(self.is_baseline, self.elapsed))
+                        .collect()
+                }),
                 ..Sample::default()
             };
-            round.receiver = Some(sample.clone());
-            round.sender = Some(sample);
+            round.receiver = Some(sample.clone().into());
+            round.sender = Some(sample.into());
         } else {
-            round.delivery = Some(delivery);
-            round.oneway = Some([self.is_latency_pass.into()].into_iter().collect());
+            round.delivery = Some(delivery.into());
+            round.oneway = Some(Box::new(
+                [self.is_latency_pass.into()].into_iter().collect(),
+            ));
         }
         Window {
             round,

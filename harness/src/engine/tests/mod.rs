@@ -1,6 +1,7 @@
 //! The engine against a fake host, for `run` and `tx` alike.
 
 mod fake;
+mod gate;
 mod quiet;
 mod resets;
 mod stalls;
@@ -346,4 +347,14 @@ fn each_arm_is_sampled_in_every_round_while_it_is_in_force_and_keeps_its_rate() 
             assert!(round.packets().abs_diff(unsampled.packets()) <= 1);
         }
     }
+}
+
+#[test]
+fn a_run_ends_with_its_finished_rounds_before_its_result_gets_too_large_to_open() {
+    let mut plan = run_plan();
+    (plan.effort.rounds, plan.room) = (Some(1000), 100_000);
+    let outcome = measure(&plan, Script::default());
+    assert!(outcome.error().contains("a larger one might not open"));
+    let saved = crate::record::file::size_of(&outcome.record);
+    assert!((100_000..120_000).contains(&saved), "{saved}");
 }

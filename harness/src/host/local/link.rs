@@ -60,19 +60,28 @@ impl LinkEnds {
             link.found
                 .extend(port.claim()?.map(|steps| Warning::Repaired { steps }));
         }
+        let new_mtu = |port: &Device| {
+            let asked = end.new_mtu.map(|mtu| mtu as u32);
+            asked.filter(|&mtu| port.mtu().ok() != Some(mtu))
+        };
+        // Undoing one change, because the next is refused, would reset the link twice for nothing.
+        for port in &ports {
+            if new_mtu(port).is_some() && port.may_reset() {
+                permit(&end, port, "--mtu", Harm::ResetsLink)?;
+            }
+            if let Some(offloads) = offloads
+                && port.is_reset_by_offloads(offloads)?
+            {
+                permit(&end, port, "--offloads", Harm::ResetsLink)?;
+            }
+        }
         for port in &ports {
             if end.loop_device.is_some() {
                 port.bring_up(&mut link.changes)?;
             }
             port.require_usable()?;
-            if let Some(mtu) = end
-                .new_mtu
-                .filter(|&mtu| port.mtu().ok() != Some(mtu as u32))
-            {
-                if port.may_reset() {
-                    permit(&end, port, "--mtu", Harm::ResetsLink)?;
-                }
-                port.change_mtu(mtu as u32, &mut link.changes)?;
+            if let Some(mtu) = new_mtu(port) {
+                port.change_mtu(mtu, &mut link.changes)?;
             }
             if let Some(offloads) = offloads {
                 port.change_offloads(offloads, &mut link.changes)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
+use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
 use crate::host::{SenderOffers, Sending};
 use crate::machine::Cpus;
@@ -43,9 +44,9 @@ impl Sender {
         device: Device,
         work: TxWork,
         cpus: Vec<usize>,
-        changes: &mut UndoStack,
+        link: &mut LinkEnds,
     ) -> Result<Self> {
-        set_features(&device, &work.case, changes)?;
+        set_features(&device, &work.case, link)?;
         Ok(Self {
             flow: None,
             for_zero_copy: None,
@@ -206,7 +207,7 @@ fn is_checksum_offload(feature: &str) -> bool {
     feature.starts_with("tx-checksum-ip")
 }
 
-fn set_features(device: &Device, case: &TxCase, changes: &mut UndoStack) -> Result<()> {
+fn set_features(device: &Device, case: &TxCase, link: &mut LinkEnds) -> Result<()> {
     let scatter_gather = case.scatter_gather.map(|wanted| wanted == Switch::On);
     let checksum_offload = match case.checksum {
         Some(Checksum::Offload) => Some(true),
@@ -223,5 +224,8 @@ fn set_features(device: &Device, case: &TxCase, changes: &mut UndoStack) -> Resu
             None
         }
     };
-    device.change_features(wanted, changes)
+    if device.is_reset_by_asking_for(wanted)? {
+        link.permit("--scatter-gather or --checksum", Harm::ResetsLink)?;
+    }
+    device.change_features(wanted, &mut link.changes)
 }

@@ -138,13 +138,13 @@ impl Sink {
         };
         self.taken = now;
         let mut round = Round {
-            delivery: Some(delivery),
+            delivery: Some(delivery.into()),
             ..Round::default()
         };
         if self.shares_senders_clock
             && let Some(application) = &self.application
         {
-            round.oneway = application.shared.oneway.take();
+            round.oneway = application.shared.oneway.take().map(Box::new);
         }
         Ok(round)
     }

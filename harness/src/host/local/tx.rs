@@ -85,7 +85,7 @@ impl TxSetUp {
                 device,
                 self.work.clone(),
                 self.sending_cpus.clone(),
-                &mut self.link.changes,
+                &mut self.link,
             )?);
         }
         if let Some(device) = self.link.testbed.receiver.clone() {

@@ -4,38 +4,46 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs::mem::decode_latin1;
+use itertools::Itertools;
 
-use super::diff::{self, FileDiff};
-use super::{mbox, subject};
-use crate::files;
+use super::diff;
+use super::mbox::{self, Mail};
+use super::series::{self, Patch};
+use super::subject;
+use crate::{files, terminal};
 
 const MAX_BYTES: u64 = 64 << 20;
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Patch {
-    /// The mail's subject, or the file's name.
-    pub name: String,
-    /// What a result calls it: any subject that it has, without the tags, or the file's name.
-    pub subject: String,
-    pub diffs: Vec<FileDiff>,
-}
-
+/// The patches to apply, in order.
 pub fn read(path: &Path) -> Result<Vec<Patch>> {
+    // A quilt series lists what its author chose, so each of its files stands by itself.
+    let is_one_collection = path.is_dir() && !path.join("series").is_file();
     let mut patches = Vec::new();
-    for path in members(path)? {
+    for member in members(path)? {
         let found = parse(
-            &files::name_of(&path),
-            &files::read_eight_bit(&path, MAX_BYTES)?,
+            &files::name_of(&member),
+            &files::read_eight_bit(&member, MAX_BYTES)?,
         );
-        patches.extend(found.with_context(|| path.display().to_string())?);
+        let found = found.with_context(|| member.display().to_string())?;
+        if is_one_collection {
+            patches.extend(found);
+        } else {
+            patches.extend(newest(&member, found)?);
+        }
+    }
+    if is_one_collection {
+        patches = newest(path, patches)?;
     }
     ensure!(!patches.is_empty(), "{} holds no patch", path.display());
-    // A quilt series lists what its author chose.
-    if path.is_dir() && !path.join("series").is_file() {
-        let subjects: Vec<&str> = patches.iter().map(|patch| patch.name.as_str()).collect();
-        mbox::require_every_part(&subjects).with_context(|| path.display().to_string())?;
-    }
     Ok(patches)
+}
+
+fn newest(path: &Path, mails: Vec<Patch>) -> Result<Vec<Patch>> {
+    let selected = series::select(mails).with_context(|| path.display().to_string())?;
+    for (older, newer) in selected.superseded {
+        terminal::note(format_args!("left out {older}, which {newer} replaces"));
+    }
+    Ok(selected.patches)
 }
 
 /// The files that a folder or a quilt series stands for. Any other file stands for itself.
@@ -71,7 +79,7 @@ pub fn members(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(if is_series { listed } else { vec![path.into()] })
 }
 
-/// A cover letter gives no patch, and no error.
+/// A cover letter is a patch without diffs.
 pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
     let text = decode_latin1(bytes);
     let text = if text.contains('\n') {
@@ -88,29 +96,40 @@ pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
     let is_page = text.trim_start().starts_with('<');
     let is_mail =
         !is_page && has_header("subject:") && (has_header("from ") || has_header("content-"));
-    let bodies = if is_page {
+    let plain = |body| Mail {
+        subject: file_name.into(),
+        body,
+        ..Mail::default()
+    };
+    let mails = if is_page {
         let page = page_text(&String::from_utf8_lossy(&mbox::bytes_of(text)));
-        vec![(file_name.to_string(), decode_latin1(page.as_bytes()).into())]
+        vec![plain(decode_latin1(page.as_bytes()).into())]
     } else if is_mail {
-        mbox::bodies(file_name, text)?
+        mbox::mails(file_name, text)
     } else {
-        vec![(file_name.to_string(), text.to_string())]
+        vec![plain(text.into())]
     };
     let mut patches = Vec::new();
-    for (name, body) in bodies {
-        let diffs = diff::extract(&body).with_context(|| name.clone())?;
+    for Mail {
+        subject: name,
+        body,
+        origin,
+    } in mails
+    {
         let subject = if is_mail {
             subject::tidied(&name)
         } else {
-            subject::above_diffs(&body)
+            let all = subject::above_diffs(&body);
+            series::require_one_revision(&all)?;
+            let tidied = all.iter().filter_map(|subject| subject::tidied(subject));
+            Some(tidied.format("; ").to_string()).filter(|all| !all.is_empty())
         };
-        if !diffs.is_empty() {
-            patches.push(Patch {
-                name,
-                subject: subject.unwrap_or_else(|| file_name.into()),
-                diffs,
-            });
-        }
+        patches.push(Patch {
+            diffs: diff::extract(&body).with_context(|| name.clone())?,
+            name,
+            subject: subject.unwrap_or_else(|| file_name.into()),
+            origin,
+        });
     }
     Ok(patches)
 }
@@ -156,8 +175,9 @@ mod tests {
     }
 
     fn diffs(text: &str) -> Vec<String> {
-        parse("file", text.as_bytes())
+        series::select(parse("file", text.as_bytes()).unwrap())
             .unwrap()
+            .patches
             .into_iter()
             .flat_map(|patch| patch.diffs)
             .map(|diff| diff.text)
@@ -198,6 +218,90 @@ mod tests {
             mail("[PATCH v2 net-next 1/2] a", "", &diff(1)),
         ];
         assert_eq!(diffs(&thread.concat()), [diff(1), diff(2)]);
+    }
+
+    #[test]
+    fn only_the_newest_revision_is_applied() {
+        let plain = |subject: &str, value| mail(subject, "", &diff(value));
+        let threaded = |subject: &str, id: &str, value| {
+            mail(
+                subject,
+                &format!("Message-ID: <{id}@x>\nIn-Reply-To: <top@x>\n"),
+                &diff(value),
+            )
+        };
+        let by_another = plain("[PATCH] c", 3).replace("a@example", "b@example");
+        for (mails, expected) in [
+            (
+                vec![plain("[PATCH v10] a", 2), plain("[PATCH v9] a", 1)],
+                &[2][..],
+            ),
+            (vec![plain("[RFC PATCH] a", 1), plain("[PATCH] a", 2)], &[2]),
+            (
+                vec![plain("[PATCH] a", 1), plain("[PATCH RESEND] a", 2)],
+                &[2],
+            ),
+            (
+                vec![plain("[PATCH] a", 1), plain("[PATCHv2,net] a", 2)],
+                &[2],
+            ),
+            (
+                vec![
+                    threaded("[PATCH] a", "1", 1),
+                    threaded("[PATCH V2] renamed", "2", 2),
+                ],
+                &[2],
+            ),
+            (
+                vec![plain("[PATCH] a", 1), by_another, plain("[PATCH v2] a", 2)],
+                &[3, 2],
+            ),
+            (vec![plain("[PATCH] a", 1), plain("[PATCH] b", 2)], &[1, 2]),
+            (
+                vec![
+                    plain("[PATCH 1/3] a", 7),
+                    plain("[PATCH 3/3] dropped", 8),
+                    plain("[PATCH v2 2/2] b", 2),
+                    plain("[PATCH v2 1/2] a", 1),
+                ],
+                &[1, 2],
+            ),
+        ] {
+            let expected = Vec::from_iter(expected.iter().map(|&value| diff(value)));
+            assert_eq!(diffs(&mails.concat()), expected, "{mails:?}");
+        }
+    }
+
+    #[test]
+    fn revisions_that_leave_a_doubt_are_refused() {
+        for (subjects, cause) in [
+            (
+                &["[PATCH 1/2] a", "[PATCH 2/2] b", "[PATCH v2 2/2] b"][..],
+                "lacks part 1",
+            ),
+            (
+                &["[PATCH 1/2] a", "[PATCH 2/2] b", "[PATCH v2] b"],
+                "all of its series",
+            ),
+            (&["[PATCH] a", "[PATCH v2] renamed"], "can't tell whether"),
+            (&["[RFC v3] a", "[PATCH] a"], "can't tell whether"),
+        ] {
+            let mails =
+                String::from_iter(subjects.iter().map(|subject| mail(subject, "", &diff(1))));
+            let error = series::select(parse("file", mails.as_bytes()).unwrap()).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn so_is_a_page_with_two_revisions_which_has_no_mails_to_choose_from() {
+        let page = format!(
+            "Thread\n\nSubject: [PATCH] a\n\n{}Subject: [PATCH v2] a\n\n{}",
+            diff(1),
+            diff(2)
+        );
+        let error = parse("file", page.as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("several revisions"), "{error}");
     }
 
     #[test]

@@ -4,6 +4,7 @@ pub mod diff;
 pub mod mail;
 mod mbox;
 mod patch;
+pub mod series;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::trailer;
+use super::{bzimage, trailer};
 use crate::child::{Child, SHOWN_LINES, last_lines};
 use crate::files::{self, Destination};
 use crate::{sys, terminal};
@@ -59,7 +60,7 @@ pub fn make(options: &Options) -> Result<()> {
     let destination = options
         .output
         .as_deref()
-        .map(Destination::new)
+        .map(|path| Destination::new(path, bzimage::IMAGE))
         .transpose()?;
     let mut patches = Vec::new();
     for path in &options.patches {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::diff::FileDiff;
-use super::mail::Patch;
 use super::mbox;
+use super::series::Patch;
 use crate::child::Child;
 use crate::sys::Confinement;
 use crate::terminal;

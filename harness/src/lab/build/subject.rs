@@ -17,7 +17,7 @@ pub fn tidied(subject: &str) -> Option<String> {
 
 /// The last `Subject:` above each diff, in a text that is no mail, such as a quilt patch or an
 /// archive's page. The text has a character for each byte.
-pub fn above_diffs(text: &str) -> Option<String> {
+pub fn above_diffs(text: &str) -> Vec<String> {
     let mut subjects = Vec::new();
     let mut header = None;
     let mut lines = text.split_inclusive('\n').peekable();
@@ -31,10 +31,15 @@ pub fn above_diffs(text: &str) -> Option<String> {
             subjects.extend(header.take().and_then(|header| decoded(&header)));
         }
     }
-    (!subjects.is_empty()).then(|| subjects.join("; "))
+    subjects
 }
 
 fn decoded(header: &str) -> Option<String> {
     let head = mbox::bytes_of(&format!("{header}\n"));
-    tidied(MessageParser::default().parse_headers(&head)?.subject()?)
+    Some(
+        MessageParser::default()
+            .parse_headers(&head)?
+            .subject()?
+            .into(),
+    )
 }

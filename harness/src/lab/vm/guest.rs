@@ -35,6 +35,9 @@ pub struct Orders {
 pub struct Answer<T> {
     pub content: T,
     pub kernels_complaint: Option<Warning>,
+    /// As the host saw it, in words for an error.
+    #[serde(skip)]
+    pub end_of_console: String,
 }
 
 pub fn is_init() -> bool {
@@ -49,6 +52,7 @@ pub fn init<T: Serialize>(work: impl FnOnce(Vec<String>, Unit) -> Result<T>) -> 
         .map(|content| Answer {
             content,
             kernels_complaint: kernels_complaint(),
+            end_of_console: String::new(),
         })
         .map_err(|error| format!("{error:#}"));
     if let Err(error) = answer(&result) {

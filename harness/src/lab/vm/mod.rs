@@ -1,11 +1,13 @@
 //! Boots kernels under QEMU in turn, and brings back what hookbench measured inside.
 
+mod boots;
 pub mod guest;
 mod image;
 mod initramfs;
 mod nic;
 mod qemu;
 
+pub use boots::{Measured, measure};
 pub use nic::{NIC_PORTS, Nic};
 
 use std::fs::File;
@@ -16,14 +18,11 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
 use crate::error::{Interrupted, ensure_usage, usage};
-use crate::model::{self, Unit, fact, named_values, param};
-use crate::record::Record;
+use crate::model::{self, Unit, named_values};
 use crate::{files, machine, terminal};
 use guest::Answer;
 use image::Image;
 
-/// The fewest from which `compare` can tell the spread between boots.
-const BOOTS_TO_COMPARE: usize = 3;
 const TIME_PER_CASE: Duration = Duration::from_secs(120);
 
 named_values! {
@@ -68,6 +67,8 @@ pub struct Errand {
     pub executables: Vec<PathBuf>,
     pub cases: usize,
     pub duration: Option<Duration>,
+    /// Of the result of one boot.
+    pub expected_bytes: u64,
 }
 
 impl Options {
@@ -90,7 +91,7 @@ impl Options {
     }
 
     /// Time is counted under KVM and instructions under emulation, and never the other way round.
-    fn unit(&self) -> Result<Unit> {
+    pub fn unit(&self) -> Result<Unit> {
         if !self.nics.is_empty() {
             ensure_usage!(
                 self.clock != Some(Clock::Time) && self.accel != Accel::Kvm,
@@ -129,29 +130,6 @@ impl Options {
             _ => kvm().map(|()| Unit::Ns),
         }
     }
-}
-
-/// Fills `record` with the boots that finished, even if a later one fails.
-pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Result<()> {
-    let (unit, mut kernels) = prepare(options, errand)?;
-    let outcome = boot_in_turn(&mut kernels, options, errand, unit);
-    let mut finished = Vec::new();
-    for kernel in kernels {
-        let mut by_link = Vec::new();
-        for guest in kernel.guests {
-            if !guest.runs.is_empty() {
-                by_link.push(Record::joined(guest.runs)?);
-            }
-        }
-        finished.extend(Record::side_by_side(by_link).map(|record| (kernel.name, record)));
-    }
-    if let Some(all) = Record::of_kernels(finished) {
-        *record = Record {
-            command: std::mem::take(&mut record.command),
-            ..all
-        };
-    }
-    outcome
 }
 
 /// Boots each kernel once, and gives each one's name and answer to `take`. One that fails doesn't stop
@@ -202,8 +180,6 @@ struct Kernel {
 struct Guest {
     nic: Option<Nic>,
     initramfs: File,
-    /// What each boot has brought back.
-    runs: Vec<Record>,
 }
 
 fn prepare(options: &Options, errand: &Errand) -> Result<(Unit, Vec<Kernel>)> {
@@ -225,11 +201,7 @@ fn prepare(options: &Options, errand: &Errand) -> Result<(Unit, Vec<Kernel>)> {
         for nic in options.links() {
             let modules = image.modules(nic.map_or(&[], Nic::modules), &options.modules)?;
             let initramfs = initramfs::make(errand, unit, nic, &image, &modules)?;
-            guests.push(Guest {
-                nic,
-                initramfs,
-                runs: Vec::new(),
-            });
+            guests.push(Guest { nic, initramfs });
         }
         kernels.push(Kernel {
             name,
@@ -238,55 +210,4 @@ fn prepare(options: &Options, errand: &Errand) -> Result<(Unit, Vec<Kernel>)> {
         });
     }
     Ok((unit, kernels))
-}
-
-fn boot_in_turn(
-    kernels: &mut [Kernel],
-    options: &Options,
-    errand: &Errand,
-    unit: Unit,
-) -> Result<()> {
-    let default_boots = if kernels.len() > 1 {
-        BOOTS_TO_COMPARE
-    } else {
-        1
-    };
-    let boots = options.boots.unwrap_or(default_boots);
-    let limit = options.limit(errand);
-    let all_boots = boots * kernels.len() * options.links().len();
-    let mut done = 0;
-    for boot in 1..=boots {
-        for kernel in kernels.iter_mut() {
-            for guest in &mut kernel.guests {
-                let name = match guest.nic {
-                    Some(nic) => format!("{} with {nic}", kernel.name),
-                    None => kernel.name.clone(),
-                };
-                terminal::progress(
-                    done as f64 / all_boots as f64,
-                    format!("{name}, boot {boot} of {boots}"),
-                );
-                let run = qemu::boot(
-                    &kernel.image.file,
-                    &guest.initramfs,
-                    unit,
-                    guest.nic,
-                    &options.append,
-                    limit,
-                );
-                let answer: Answer<Record> = run.context(name)?;
-                let mut run = answer.content;
-                run.warnings.add(answer.kernels_complaint);
-                run.environment
-                    .set_if_some(fact::PATCHES, kernel.image.patches.clone());
-                for case in &mut run.cases {
-                    case.params
-                        .set_if_some(param::NIC, guest.nic.map(|nic| nic.to_string()));
-                }
-                guest.runs.push(run);
-                done += 1;
-            }
-        }
-    }
-    Ok(())
 }

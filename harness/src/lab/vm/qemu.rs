@@ -106,8 +106,17 @@ pub fn boot<T: serde::de::DeserializeOwned>(
         .read_to_end(&mut json)
         .ok()
         .and_then(|_| serde_json::from_slice(&json).ok());
+    let end_of_console = match last_lines(&console, 20) {
+        end if end.is_empty() => "Its console is empty.".into(),
+        end => format!("Its console ends:\n{end}"),
+    };
     let cause = match (answer, status) {
-        (Some(Ok::<Answer<T>, String>(answer)), _) => return Ok(answer),
+        (Some(Ok::<Answer<T>, String>(answer)), _) => {
+            return Ok(Answer {
+                end_of_console,
+                ..answer
+            });
+        }
         (Some(Err(error)), _) => format!("in the guest: {error}"),
         (None, None) => format!(
             "the guest hangs: it timed out after {} s",
@@ -118,15 +127,7 @@ pub fn boot<T: serde::de::DeserializeOwned>(
         }
         (None, Some(_)) => why_it_reset(&console),
     };
-    let end = last_lines(&console, 20);
-    Err(anyhow!(
-        "{cause}\n{}",
-        if end.is_empty() {
-            "Its console is empty.".into()
-        } else {
-            format!("Its console ends:\n{end}")
-        }
-    ))
+    Err(anyhow!("{cause}\n{end_of_console}"))
 }
 
 fn why_it_reset(console: &str) -> String {

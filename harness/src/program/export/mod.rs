@@ -86,6 +86,7 @@ impl Export {
             function: original.function.clone(),
             written_for: Family::Tc,
             path: None,
+            built_in: original.built_in,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Which rows of the table of differences apply to a program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use strum::VariantArray;
@@ -37,6 +37,9 @@ pub struct Survey {
     pub reach_place: Option<String>,
     /// Each with its cause, as in "resizes packets (my.c:12)".
     pub differences: BTreeMap<HookDifference, String>,
+    ipv4_reach: Reach,
+    acts: BTreeSet<Act>,
+    has_indirect_access: bool,
 }
 
 impl Survey {
@@ -54,7 +57,30 @@ impl Survey {
             reach: usage.reach,
             reach_place: source.place(usage.reach_line),
             differences: all.filter_map(with_cause).collect(),
+            ipv4_reach: usage.ipv4_reach,
+            acts: usage.acts.keys().copied().collect(),
+            has_indirect_access: usage.has_indirect_access,
         }
+    }
+
+    /// Whether the two exports put the same code around their programs, and nothing into them that
+    /// costs more at tc. Their times then differ at tc as they do at XDP.
+    pub fn adds_as_much_as(&self, other: &Self) -> bool {
+        use Act::*;
+        const DEARER_AT_TC: [Act; 7] = [
+            GrowsHead,
+            ShrinksHead,
+            GrowsTail,
+            ShrinksTail,
+            Redirects,
+            JudgesMtu,
+            TailCalls,
+        ];
+        (self.reach, self.ipv4_reach) == (other.reach, other.ipv4_reach)
+            && self.acts == other.acts
+            && !self.has_indirect_access
+            && !other.has_indirect_access
+            && !DEARER_AT_TC.iter().any(|act| self.acts.contains(act))
     }
 
     pub fn reads_past_headers(&self) -> bool {

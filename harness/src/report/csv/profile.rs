@@ -2,7 +2,7 @@
 
 use super::Row;
 use crate::analysis::{Arm, Contrast, Estimate, Findings, OTHER, Part, Profile};
-use crate::model::{FigureUnit, Key, Label, Side};
+use crate::model::{FigureUnit, Key, Kind, Label, Side};
 
 const FUNCTION: &str = "function_cost";
 const LINE: &str = "line_cost";
@@ -12,8 +12,18 @@ const COPY: &str = "copy_cost";
 /// A metric, a stat and a cost per packet.
 type Cost = (&'static str, String, Estimate);
 
+/// The end at which the command measures, and whose host is sampled.
+fn profiled_side(findings: &Findings) -> String {
+    let side = match findings.kind {
+        Kind::Run => Side::Receiver,
+        Kind::Tx => Side::Sender,
+    };
+    side.to_string()
+}
+
 fn rows(findings: &Findings, arm: &Label, params: &str, costs: Vec<Cost>) -> Vec<Row> {
     let row = |(metric, stat, cost): Cost| Row {
+        side: profiled_side(findings),
         metric: metric.into(),
         stat,
         ..Row::new(arm, params, Key::PER_PACKET, cost, findings.unit())
@@ -107,7 +117,7 @@ fn shares(findings: &Findings, case: usize, arm: &Arm, params: &str) -> Vec<Row>
             margin: None,
         };
         Some(Row {
-            side: Side::Sender.to_string(),
+            side: profiled_side(findings),
             metric: "profile".into(),
             stat: function.into(),
             unit: FigureUnit::Percent.to_string(),

@@ -14,6 +14,7 @@ use crate::report::document::Block;
 
 /// inferno counts in whole numbers, so a cost is given to it in parts this small.
 const PARTS_OF_A_UNIT: f64 = 1000.0;
+const TITLE: &str = "hookbench";
 
 pub(super) fn of_arm(arm: &Label, profile: &Profile) -> Result<Block> {
     Ok(Block::Chart {
@@ -113,10 +114,17 @@ pub fn flame_graph_of_all(findings: &Findings) -> Result<Option<String>> {
         }
     }
     let mut options = Options::default();
-    options.title = "hookbench".into();
+    options.title = TITLE.into();
     (!lines.is_empty())
         .then(|| draw(lines, options))
         .transpose()
+}
+
+/// Whether a file that starts so is from [`flame_graph_of_all`].
+pub fn is_our_flame_graph(start: &[u8]) -> bool {
+    let title = format!(">{TITLE}</text>");
+    let start = String::from_utf8_lossy(start);
+    start.contains("<!--Flame graph stack visualization.") && start.contains(&title)
 }
 
 fn folded(root: &str, profile: &Profile) -> Vec<String> {

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::document::Block;
 use crate::analysis::{Contrast, Findings, Rank};
 use crate::model::Question;
-pub use flames::{differential_flame_graphs, flame_graph_of_all};
+pub use flames::{differential_flame_graphs, flame_graph_of_all, is_our_flame_graph};
 
 /// How many functions or lines a table lists.
 const IN_BRIEF: usize = 5;

@@ -257,7 +257,7 @@ fn advice_for_tc_comes_with_the_command_that_exports_a_users_program() {
         ]);
         let case = &mut record.cases[0];
         let (folder, label) = program.split_once('/').unwrap_or(("", program));
-        case.params.set(param::PROGRAM, label.into());
+        case.params.set(param::PROGRAM, label.parse().unwrap());
         case.program_path = (!folder.is_empty()).then(|| format!("{folder}/fw.o"));
         prose(&record)
     };
@@ -266,6 +266,11 @@ fn advice_for_tc_comes_with_the_command_that_exports_a_users_program() {
             "build/fw.o:filter",
             "cls_bpf",
             "$ hookbench export build/fw.o:filter --output build/fw-tc.o receiver total p50",
+        ),
+        (
+            "firewall",
+            "cls_bpf",
+            "$ hookbench export firewall:firewall",
         ),
         ("build/fw.o:f", "tcx", "--output build/fw-tc.o --hook tcx"),
         (

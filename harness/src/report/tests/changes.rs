@@ -1,29 +1,16 @@
 //! Two versions of a program, two results, and the gate.
 
 use super::made_up::{
-    Machine, arm, assert_says, compared, findings, mail, prose, record, usual, words,
+    Machine, arm, assert_decides, assert_says, compared, findings, gate, mail, prose, record,
+    stalled_at, usual, versions, words,
 };
-use crate::analysis::{Findings, Gate, Role};
+use crate::analysis::{Decision, Findings, Role};
 use crate::model::{Cache, Offloads, param};
 use crate::record::Record;
 use crate::report::{self, Format};
 
-/// The baseline takes 100 ns, and the program `time` of the round's number.
-fn versions(seed: u64, time: impl Fn(usize) -> f64) -> Record {
-    let mut machine = Machine::new(seed, 6);
-    let arms = vec![
-        machine.arm("cls_bpf", time),
-        machine.arm("cls_bpf@baseline", |_| 100.0),
-    ];
-    let mut record = machine.record(arms);
-    record.cases[0].params.set(param::BASELINE, "old.o".into());
-    record
-}
-
 fn trips(findings: &Findings, limit: f64) -> bool {
-    !Gate::of(findings.comparison().unwrap(), limit)
-        .unwrap()
-        .passes()
+    gate(findings, limit).decision() == Decision::Over
 }
 
 /// The machine's speed changes from round to round, by far more than the program did.
@@ -71,7 +58,7 @@ fn so_does_a_saved_result_that_is() {
 }
 
 #[test]
-fn the_gate_refuses_what_has_no_interval() {
+fn the_gate_can_not_tell_without_an_interval() {
     let of_one_round = |mut record: Record| {
         record.cases[0].blocks.clear();
         for arm in &mut record.cases[0].arms {
@@ -86,8 +73,12 @@ fn the_gate_refuses_what_has_no_interval() {
         compared(short.clone(), short).unwrap(),
         Findings::comparing(&three.map(|(name, record)| (name.into(), record))).unwrap(),
     ] {
-        let refusal = Gate::of(findings.comparison().unwrap(), 5.0).unwrap_err();
-        assert_says(&refusal.to_string(), &["nothing to judge"]);
+        assert_decides(
+            &findings,
+            5.0,
+            Decision::CouldNotTell,
+            &["too few rounds for an interval"],
+        );
     }
 }
 
@@ -129,15 +120,15 @@ fn a_comparison_finds_a_change_and_names_what_else_differs() {
     );
     let warnings = report::of(&findings, Format::Csv).unwrap().warnings;
     assert_eq!(warnings, ["cpu differs: absent before, another after"]);
-    let gate = Gate::of(findings.comparison().unwrap(), 5.0).unwrap();
-    let tripped = report::at_the_gate(&findings, &gate.tripped[0]);
-    assert!(
-        tripped.starts_with("xdpgeneric receiver entry p50 +19.9% +/- 0.5%, in new"),
-        "{tripped}"
-    );
+    let over = "allows: xdpgeneric receiver entry p50 +19.9% +/- 0.5%, in new";
+    assert_decides(&findings, 5.0, Decision::Over, &[over]);
     // The change is above this limit, but its interval reaches below it.
-    let gate = Gate::of(findings.comparison().unwrap(), 19.6).unwrap();
-    assert!(gate.tripped.is_empty() && gate.undecided.len() == 1);
+    assert_decides(
+        &findings,
+        19.6,
+        Decision::CouldNotTell,
+        &["may be 20.5% worse"],
+    );
 }
 
 #[test]
@@ -207,11 +198,6 @@ fn a_small_change_in_the_table_does_not_stand_for_a_large_one_outside_it() {
 
 #[test]
 fn an_arm_that_no_longer_passes_traffic_leads_the_answer_and_trips_the_gate() {
-    let stalled_at = |mut record: Record, place| {
-        let arm = record.cases[0].arms.remove(place);
-        record.cases[0].stalled.note(arm.label, "stalled the flow");
-        record
-    };
     for findings in [
         compared(usual(|_| {}), stalled_at(usual(|_| {}), 2)).unwrap(),
         findings(&stalled_at(versions(1, |_| 100.0), 0)),
@@ -263,8 +249,7 @@ fn a_program_that_is_slow_at_times_has_two_speeds_though_its_entry_has_one() {
 fn a_version_that_is_slow_in_too_few_rounds_to_tell_is_not_passed_in_silence() {
     let record = versions(1, |round| if round % 36 == 3 { 3000.0 } else { 100.0 });
     let findings = findings(&record);
-    let gate = Gate::of(findings.comparison().unwrap(), 2.0).unwrap();
-    assert!(gate.passes() && !gate.undecided.is_empty());
+    assert_decides(&findings, 2.0, Decision::CouldNotTell, &["Measure more"]);
     assert_says(
         &mail(&record),
         &[

@@ -103,7 +103,7 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
         });
         record.cases.push(record.cases[0].clone());
         for case in &mut record.cases {
-            case.params.set(param::PROGRAM, name());
+            case.params.note(param::PROGRAM.name, name());
         }
         let text = shown(&record, Format::Text) + &shown(&record, Format::Mail);
         let command = crate::shell::Command::from_line(&record.command);

@@ -176,7 +176,7 @@ fn advice_under_wire_alone_ends_with_the_command_that_adds_gro() {
 
     record.cases[0]
         .params
-        .set(param::PROGRAM, "my.o:filter".into());
+        .set(param::PROGRAM, "my.o:filter".parse().unwrap());
     for options in [
         "",
         "--offloads wire -o a.json",

@@ -1,9 +1,9 @@
 //! Results whose truth is known, and their reports.
 
-use crate::analysis::Findings;
+use crate::analysis::{Decision, Findings, Gate};
 use crate::model::{Facts, Method, Traffic, Unit, param};
 use crate::record::{
-    ArmResult, Case, Clock, Counts, Delivery, FORMAT, Histogram, Record, Round, Sample,
+    ArmResult, Case, Clock, Counts, Delivery, FORMAT, Histogram, Record, Round, Run, Sample,
 };
 use crate::report::{self, Format};
 
@@ -28,14 +28,14 @@ pub fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> ArmResult {
             ..Delivery::default()
         };
         Round {
-            receiver: Some(Sample {
+            receiver: Some(Box::new(Sample {
                 counts,
                 entry,
                 total,
                 length,
                 ..Sample::default()
-            }),
-            delivery: Some(delivery),
+            })),
+            delivery: Some(delivery.into()),
             ..Round::default()
         }
     };
@@ -158,6 +158,46 @@ impl Machine {
             .collect();
         self.record(arms)
     }
+}
+
+/// The baseline takes 100 ns, and the program `time` of the round's number.
+pub fn versions(seed: u64, time: impl Fn(usize) -> f64) -> Record {
+    let mut machine = Machine::new(seed, 6);
+    let arms = vec![
+        machine.arm("cls_bpf", time),
+        machine.arm("cls_bpf@baseline", |_| 100.0),
+    ];
+    let mut record = machine.record(arms);
+    record.cases[0].params.set(param::BASELINE, "old.o".into());
+    record
+}
+
+/// As if the arm at this place had been given up.
+pub fn stalled_at(mut record: Record, place: usize) -> Record {
+    let arm = record.cases[0].arms.remove(place);
+    record.cases[0].stalled.note(arm.label, "stalled the flow");
+    record
+}
+
+/// They are called "run 1" and so on.
+pub fn joined(runs: impl IntoIterator<Item = Record>) -> Record {
+    let run = |(number, part)| Run {
+        name: format!("run {number}"),
+        part,
+    };
+    Record::joined((1..).zip(runs).map(run).collect()).unwrap()
+}
+
+pub fn gate(findings: &Findings, limit: f64) -> Gate<'_> {
+    Gate::of(findings, findings.comparison().unwrap(), limit)
+}
+
+#[track_caller]
+pub fn assert_decides(findings: &Findings, limit: f64, decision: Decision, phrases: &[&str]) {
+    let gate = gate(findings, limit);
+    let reasons = report::at_the_gate(findings, &gate, "Measure more").join("\n");
+    assert_eq!(gate.decision(), decision, "{reasons}");
+    assert_says(&reasons, phrases);
 }
 
 pub fn findings(record: &Record) -> Findings {

@@ -2,7 +2,10 @@
 
 mod advice;
 mod changes;
+mod damage;
 mod formats;
+mod gate;
+mod joins;
 mod labels;
 mod made_up;
 mod margins;

@@ -1,6 +1,8 @@
 //! Profiles whose true costs are known.
 
-use super::made_up::{Machine, assert_says, compared, findings, mail, normal, shown, words};
+use super::made_up::{
+    Machine, assert_says, compared, findings, joined, mail, normal, shown, words,
+};
 use crate::analysis::{CopyPart, Findings};
 use crate::model::{Scale, SourceLine, param};
 use crate::record::{Code, Frame, Profile, Record, Sampled, Site, TreeBuilder, file};
@@ -80,7 +82,7 @@ fn profiled(seed: u64, luck: f64, arms: &[(&str, &Truth)]) -> Record {
                     let call = calls[ends.partition_point(|&end| end < at)];
                     *sampled.samples.entry(call).or_default() += 1;
                 }
-                round.sampled = Some(sampled);
+                round.sampled = Some(sampled.into());
                 let counts = &mut round.receiver.as_mut().unwrap().counts;
                 counts.copied = counts.seen * u64::from(*label == "xdpgeneric");
             }
@@ -177,7 +179,7 @@ fn equal_arms_seldom_show_any_function_changed() {
 fn joined_runs_keep_each_sample_in_its_function_and_are_compared() {
     let runs = |first: u64, truth: &Truth| {
         let run = |seed| profiled(seed, 0.0, &[("cls_bpf", truth)]);
-        let joined = Record::joined((first..first + 3).map(run).collect()).unwrap();
+        let joined = joined((first..first + 3).map(run));
         file::parse(&file::to_json(&joined).unwrap()).unwrap()
     };
     let (before, after) = (truth(&[("rx slow", 600.0)]), truth(&[]));
@@ -204,7 +206,7 @@ fn a_line_that_has_only_moved_is_not_one_that_grew() {
     let arms = [("cls_bpf", &newer), ("cls_bpf@baseline", &older)];
     let mut record = profiled(5, 0.0, &arms);
     let params = &mut record.cases[0].params;
-    params.set(param::PROGRAM, "new.o:firewall".to_string());
+    params.set(param::PROGRAM, "new.o:firewall".parse().unwrap());
     params.set(param::BASELINE, "old.o:firewall".to_string());
     let text = mail(&record);
     assert_says(&text, &["+/- fw.c:10 lookup();", "fw.c:7 </svg>"]);
@@ -225,7 +227,7 @@ fn no_line_is_called_new_against_a_baseline_that_has_no_lines() {
     let older = truth(&[("rx no-line", 600.0)]);
     let mut record = profiled(5, 0.0, &[("cls_bpf", &lines), ("cls_bpf@baseline", &older)]);
     let params = &mut record.cases[0].params;
-    params.set(param::PROGRAM, "new.o:firewall".to_string());
+    params.set(param::PROGRAM, "new.o:firewall".parse().unwrap());
     params.set(param::BASELINE, "old.o:firewall".to_string());
     assert_says(&mail(&record), &["No function is shown to differ"]);
 }

@@ -47,7 +47,9 @@ fn the_question_that_a_result_holds_is_the_one_that_is_answered() {
 #[test]
 fn the_mail_for_a_users_program_has_the_advice_and_the_command() {
     let mut record = usual(|_| {});
-    record.cases[0].params.set(param::PROGRAM, "my.o:f".into());
+    record.cases[0]
+        .params
+        .set(param::PROGRAM, "my.o:f".parse().unwrap());
     record.cases[0].program_path = Some("my.o".into());
     let text = mail(&record);
     assert!(

@@ -148,7 +148,7 @@ fn modes(udp: f64, packet: f64) -> Record {
         .iter_mut()
         .flat_map(|arm| &mut arm.rounds)
     {
-        round.oneway = round.receiver.take().map(|sample| sample.entry);
+        round.oneway = round.receiver.take().map(|sample| sample.entry.into());
     }
     record
 }

@@ -1,7 +1,10 @@
 //! Which windows a report is from, and which results may be set against each other.
 
-use super::made_up::{Machine, assert_says, compared, findings, mail, prose, shown, words};
-use crate::analysis::{Findings, Gate, Used};
+use super::made_up::{
+    Machine, assert_decides, assert_says, compared, findings, gate, joined, mail, prose, shown,
+    words,
+};
+use crate::analysis::{Decision, Findings, Used};
 use crate::model::{PassKind, Unread, Windows, param};
 use crate::record::{ArmResult, Gauging, Pool, Record, Round};
 use crate::report::Format;
@@ -134,6 +137,13 @@ fn quiet_windows_of_too_few_set_ups_are_not_enough() {
     assert_eq!(used, Used::SharedCore);
 }
 
+fn why_incomparable(before: Record, after: Record) -> Option<String> {
+    let findings = compared(before, after).unwrap();
+    let why = findings.across.as_ref()?.besides.incomparable.clone()?;
+    assert_decides(&findings, 1000.0, Decision::CouldNotTell, &["not compared"]);
+    Some(why)
+}
+
 #[test]
 fn a_quiet_result_is_not_set_against_a_shared_core() {
     // This run took the sibling's level for the plateau. The other result knows better.
@@ -142,9 +152,8 @@ fn a_quiet_result_is_not_set_against_a_shared_core() {
         ..NEVER_QUIET
     };
     for core in [NEVER_QUIET, misled] {
-        let error = compared(result(1, HALF_QUIET), result(2, core)).unwrap_err();
         assert_says(
-            &error.to_string(),
+            &why_incomparable(result(1, HALF_QUIET), result(2, core)).unwrap(),
             &["the core is quiet in old and shared", "--windows all"],
         );
     }
@@ -173,8 +182,7 @@ fn a_lower_frequency_alone_trips_no_gate() {
         ..HALF_QUIET
     };
     let findings = compared(result(1, HALF_QUIET), result(2, slower_clock)).unwrap();
-    let gate = Gate::of(findings.comparison().unwrap(), 1.0).unwrap();
-    assert!(gate.passes(), "{}", words(&findings, Format::Mail));
+    assert_decides(&findings, 1.0, Decision::CouldNotTell, &[]);
 }
 
 #[test]
@@ -251,8 +259,12 @@ fn the_gate_does_not_pass_a_sweep_of_which_a_case_was_quiet_on_one_side_only() {
         &words(&findings, Format::Mail),
         &["the figures are not compared"],
     );
-    let error = Gate::of(findings.comparison().unwrap(), 50.0).unwrap_err();
-    assert_says(&error.to_string(), &["can't judge"]);
+    assert_decides(
+        &findings,
+        50.0,
+        Decision::CouldNotTell,
+        &["the figures are not compared"],
+    );
 }
 
 #[test]
@@ -260,7 +272,7 @@ fn a_latency_has_the_label_of_its_own_windows_in_a_comparison() {
     let with_latency = |seed, width| {
         let mut record = result(seed, HALF_QUIET);
         for round in &mut record.cases[0].arms[0].rounds {
-            round.rtt = Some(std::iter::repeat_n(5000, 100).collect());
+            round.rtt = Some(Box::new(std::iter::repeat_n(5000, 100).collect()));
             let counted = Round {
                 rtt: round.rtt.clone(),
                 ..Round::default()
@@ -310,14 +322,16 @@ fn a_run_that_was_mostly_quiet_gets_by_with_little_quiet_time_in_one_pass() {
 
 #[test]
 fn two_shared_cores_are_compared_only_if_they_were_about_equally_quiet() {
-    assert!(compared(result(1, NEVER_QUIET), result(2, NEVER_QUIET)).is_ok());
+    assert_eq!(
+        why_incomparable(result(1, NEVER_QUIET), result(2, NEVER_QUIET)),
+        None
+    );
     let mut half_quiet = result(1, NEVER_QUIET);
     for round in &mut half_quiet.cases[0].arms[0].rounds {
         round.gauged[0].width = PLATEAU;
     }
-    let error = compared(half_quiet, result(2, NEVER_QUIET)).unwrap_err();
     assert_says(
-        &error.to_string(),
+        &why_incomparable(half_quiet, result(2, NEVER_QUIET)).unwrap(),
         &["shared (50% quiet) in old and shared (0% quiet) in new"],
     );
 }
@@ -347,8 +361,11 @@ fn a_version_that_was_slow_outside_the_quiet_windows_is_named_and_trips_the_gate
         ([150.0, 150.0], 2, false),
     ] {
         let findings = version_that_takes(|round| quiet_and_shared[round % 2]);
-        let gate = Gate::of(findings.comparison().unwrap(), 2.0).unwrap();
-        assert_eq!(gate.tripped.len(), tripped, "{quiet_and_shared:?}");
+        assert_eq!(
+            gate(&findings, 2.0).over.len(),
+            tripped,
+            "{quiet_and_shared:?}"
+        );
         let text = words(&findings, Format::Mail);
         assert_eq!(text.contains(OVER_ALL), is_named, "{text}");
     }
@@ -378,6 +395,6 @@ fn a_joined_run_without_a_usual_frequency_lets_no_throttled_window_in() {
     {
         *usual_frequency = 0.0;
     }
-    let joined = Record::joined(vec![throttled, never_quiet]).unwrap();
+    let joined = joined([throttled, never_quiet]);
     assert_says(&mail(&joined), &["quiet windows, 12% quiet, 3.00 GHz"]);
 }

@@ -286,7 +286,12 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
 
 /// A sentence for each program, and one for the cases that need GRO off.
 fn evidence_in_sweep(findings: &Findings, names: &Names) -> Vec<String> {
-    let program_of = |case: &Case| case.params.get(param::PROGRAM).unwrap_or_default();
+    let program_of = |case: &Case| {
+        case.params
+            .text(param::PROGRAM.name)
+            .unwrap_or_default()
+            .to_string()
+    };
     let has_one_program = findings.cases.iter().map(program_of).all_equal();
     let of_program = |case: &Case| {
         let evidence = case.advice.as_ref()?.evidence.as_ref()?;

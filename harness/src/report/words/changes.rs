@@ -16,13 +16,19 @@ const LONGEST_DESCRIPTION: usize = 60;
 
 pub fn of(findings: &Findings) -> Vec<String> {
     let comparisons = findings.versions.iter().chain(&findings.across);
-    let stopped =
-        comparisons.filter_map(|comparison| no_longer_working(findings, &comparison.stopped));
+    let stopped = comparisons
+        .filter_map(|comparison| no_longer_working(findings, &comparison.besides.stopped));
     let mut sentences = stopped.map(|clause| format!("{clause}.")).collect_vec();
     if let Some(versions) = &findings.versions {
         sentences.extend(of_versions(findings, versions));
     }
     if let Some(across) = &findings.across {
+        if across.has_change_in_fate() {
+            sentences.push(
+                "Packets fare differently after the change, so the times are of different work."
+                    .into(),
+            );
+        }
         let of_table = Some(of_sources(findings, across));
         let beyond_it = of_surprises(findings, across);
         // A change that is shown comes ahead of a table that shows none.
@@ -53,28 +59,16 @@ pub fn no_longer_working(findings: &Findings, stopped: &[Stopped]) -> Option<Str
     (!stopped.is_empty()).then(|| format!("The program no longer works {}", each.format(", and ")))
 }
 
-/// One change, for a message of `--fail-above`.
-pub fn at_the_gate(findings: &Findings, change: &Change) -> String {
-    let windows = which_windows(change);
-    format!(
-        "{} {} {}{windows}, in {}",
-        figures::subject(&change.row.subject),
-        figures::name(change.row.key),
-        in_percent(change),
-        names::title_of(findings, &findings.cases[change.after.case])
-    )
-}
-
-/// With its value, whether or not that is shown to differ from zero.
 /// Nothing for those that the table names.
-fn which_windows(change: &Change) -> &'static str {
+pub(super) fn which_windows(change: &Change) -> &'static str {
     match change.row.role {
         Role::OverAllWindows => " over all windows",
         _ => "",
     }
 }
 
-fn in_percent(change: &Change) -> String {
+/// With its value, whether or not that is shown to differ from zero.
+pub(super) fn in_percent(change: &Change) -> String {
     let Some(amount) = change.difference.in_percent() else {
         return numbers::with_margin(change.difference.estimate);
     };

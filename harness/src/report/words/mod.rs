@@ -4,6 +4,7 @@ pub mod advice;
 pub mod changes;
 pub mod copy;
 pub mod figures;
+pub mod gate;
 mod observations;
 pub mod warnings;
 pub mod windows;

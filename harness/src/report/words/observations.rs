@@ -78,6 +78,9 @@ pub fn missed_work(missed: Missed) -> String {
             number(lookups as f64),
             number(packets as f64)
         ),
+        Work::Routes { lookups } => {
+            format!("every route lookup failed ({})", number(lookups as f64))
+        }
         Work::PartOfCapture { share } => {
             return format!(
                 "the windows missed a part of the capture: {} of its frames get a verdict that no timed \
@@ -91,6 +94,7 @@ pub fn missed_work(missed: Missed) -> String {
     let remedy = match work {
         Work::Events => "Check the buffer's size, and the index that the program gives",
         _ if lacks_routes => "It looks up routes, which the link has with --forward",
+        Work::Routes { .. } => "The link has routes only to the test traffic's own addresses",
         _ => "Give it entries that match with --map or --map-file, or other packets with --traffic",
     };
     format!("the figures are of the {whose}'s fall-through path: {what}. {remedy}")

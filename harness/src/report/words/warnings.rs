@@ -20,11 +20,15 @@ struct Alike<'f> {
 }
 
 pub fn of(findings: &Findings, is_wanted: impl Fn(&Concern) -> bool) -> Vec<String> {
+    let all = findings.concerns.iter();
+    in_sentences(findings, all.filter(|concern| is_wanted(concern)))
+}
+
+pub fn in_sentences<'f>(
+    findings: &Findings,
+    concerns: impl Iterator<Item = &'f Concern>,
+) -> Vec<String> {
     let names = Names::of_cases(findings);
-    let concerns = findings
-        .concerns
-        .iter()
-        .filter(|concern| is_wanted(concern));
     let sentence = |alike: Alike| {
         let text = in_words(findings, &alike);
         let which = names.describe(&alike.cases);
@@ -99,6 +103,18 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
         Doubt::Recorded(warning) => warning.to_string(),
         Doubt::Differs { name, values } => differs(findings, name, values),
         Doubt::NoCounterpart => "the case has no counterpart to compare with".into(),
+        Doubt::NotMeasured => format!("nothing was measured at {arms}"),
+        Doubt::LacksFigure(key) => format!("there is no {} for {arms}", figures::name(*key)),
+        Doubt::LessWorkThanBaseline => {
+            "the traffic reached work in the baseline that it didn't reach in the program".into()
+        }
+        Doubt::Changed { fate, side, counts } => {
+            let [before, after] = counts.map(|[count, all]| {
+                format!("{} of {}", number(count as f64), number(all as f64))
+            });
+            let what = side.map_or("frames".into(), |side| format!("skbs on the {side}"));
+            format!("{arm} {} {after} {what}, against {before} before{others}", verb(*fate))
+        }
         Doubt::UnlikeWindows { is_latency_only } => format!(
             "{} not compared, as the core was quieter in one result than in another: measure \
              again, or give --windows all",
@@ -133,7 +149,7 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
         }
         Doubt::WakeUpsVary => {
             "the scheduler chose how often the UDP receiver was woken, which can triple a \
-            difference in whole cost. Measure again with CAP_SYS_NICE"
+            difference in whole cost. Measure again"
                 .into()
         }
         Doubt::SamplesMoveWakeUps => {
@@ -216,9 +232,8 @@ fn in_words(findings: &Findings, alike: &Alike) -> String {
              there, and is withheld at the percentiles that those reach",
             percent(*share)
         ),
-        Doubt::WrongChecksum(seen) => format!("{arms}: checksum {seen}"),
-        Doubt::WrongLayout(seen) => format!("{arms}: layout {seen}"),
-        Doubt::WrongPayload(seen) => format!("{arms}: payload {seen}"),
+        Doubt::WrongFrame { what, runs: None } => format!("{arms}: {what}"),
+        Doubt::WrongFrame { what, runs: Some(runs) } => format!("{arms}: {what} (in {runs})"),
         Doubt::TapPathUnseen(seen) => format!("{arms}: tap path {seen}"),
         Doubt::NothingRedirected => {
             format!(
@@ -362,6 +377,10 @@ fn verb(fate: Fate) -> &'static str {
     match fate {
         Fate::Passed => "passed",
         Fate::Dropped => "dropped",
+        Fate::Aborted => "aborted",
+        Fate::Bounced => "bounced",
+        Fate::Resized => "resized",
+        Fate::Rejected => "left with no socket or a wrong checksum",
         Fate::SentOn => "sent on",
         Fate::Delivered => "delivered",
         Fate::Forwarded => "had the kernel forward",
@@ -404,7 +423,6 @@ fn of_causes(causes: &[Cause]) -> String {
 fn of_cause(cause: &Cause) -> &str {
     match cause {
         Cause::Checked(what) => what,
-        Cause::OtherVersion => "a change in what the program decides",
         Cause::NonLinear => "non-linear data, which a program can't read directly without a pull",
         Cause::VlanTag => "the VLAN tag, which is stripped between XDP and tc",
         Cause::GroAndMtu => {

@@ -11,7 +11,7 @@ const NS_PER_SECOND: f64 = 1e9;
 
 impl<'a> Summary<'a> {
     fn deliveries(&self) -> impl Iterator<Item = &'a Delivery> {
-        self.rounds().filter_map(|round| round.delivery.as_ref())
+        self.rounds().filter_map(|round| round.delivery.as_deref())
     }
 
     fn add_of_delivery(&mut self, key: Key, of: fn(&Delivery) -> Option<[f64; 2]>) {
@@ -56,7 +56,7 @@ impl<'a> Summary<'a> {
         };
         let rounds = self.timed.iter();
         rounds
-            .map(|round| round.delivery.as_ref().map(throughput))
+            .map(|round| round.delivery.as_deref().map(throughput))
             .collect()
     }
 

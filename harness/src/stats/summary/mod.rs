@@ -5,6 +5,9 @@ mod delivery;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
+
+use itertools::Itertools;
 
 use super::{Batches, Choice, Difference, Estimate, Series};
 use crate::model::{Facts, Key, Label, Metric, Side, Stat};
@@ -28,6 +31,8 @@ pub struct Summary<'a> {
     timed: Cow<'a, [Round]>,
     /// The rounds that it covers.
     batches: Batches,
+    /// The rounds of joined runs that lacked the arm.
+    absences: Rc<[usize]>,
     figures: Vec<(Key, Figure)>,
 }
 
@@ -48,6 +53,11 @@ impl<'a> Summary<'a> {
                 tick: clock.resolution,
                 timed: choice.apply(&arm.rounds),
                 batches: batches.clone(),
+                absences: arm
+                    .rounds
+                    .iter()
+                    .positions(|round| *round == Round::default())
+                    .collect(),
                 figures: Vec::new(),
             };
             summary.add_figures(params, clock, senders_clock);
@@ -164,7 +174,7 @@ impl<'a> Summary<'a> {
     /// What the profiler saw in the chosen windows of each round, with the round's place.
     pub(super) fn sampled(&self) -> impl Iterator<Item = (usize, &Sampled)> {
         let rounds = self.batches.rounds();
-        rounds.filter_map(|round| Some((round, self.timed[round].sampled.as_ref()?)))
+        rounds.filter_map(|round| Some((round, self.timed[round].sampled.as_deref()?)))
     }
 
     pub(super) fn batches(&self) -> &Batches {
@@ -234,6 +244,7 @@ impl<'a> Summary<'a> {
 
     fn add_series(&mut self, key: Key, series: Option<Series>) {
         if let Some(series) = series {
+            let series = series.absent_from(self.absences.clone());
             self.figures.push((key, Figure::Estimated(series)));
         }
     }
@@ -244,7 +255,7 @@ impl<'a> Summary<'a> {
 
     fn add_latency(&mut self, side: Side, metric: Metric, clock: &Clock) {
         let key = |stat| Key { side, metric, stat };
-        let count: u64 = self.histograms(side, metric).map(Histogram::count).sum();
+        let count = count_of(self.histograms(side, metric));
         if count == 0 {
             return;
         }
@@ -272,22 +283,23 @@ impl<'a> Summary<'a> {
     ) -> Vec<(Stat, Option<Series>)> {
         // Every percentile asks about the same sets of rounds.
         let known = RefCell::new(HashMap::new());
-        let quantile = |rounds: &[usize], fraction| {
+        let quantile = |rounds: &[usize], place: usize| {
             let mut known = known.borrow_mut();
-            let distribution = known.entry(rounds.to_vec()).or_insert_with(|| {
+            let quantiles = known.entry(rounds.to_vec()).or_insert_with(|| {
                 let pooled = self.pooled_over(rounds.iter().copied(), side, metric);
-                pooled.distribution(clock.resolution)
+                let distribution = pooled.distribution(clock.resolution);
+                Stat::PERCENTILES.map(|(_, fraction)| distribution.quantile(fraction))
             });
-            distribution.quantile(fraction)
+            quantiles[place]
         };
         let packets = self.pooled(side, metric).count() as f64;
         let mut all = Vec::new();
-        for (stat, fraction) in Stat::PERCENTILES {
+        for (place, (stat, fraction)) in Stat::PERCENTILES.into_iter().enumerate() {
             let beyond = (packets * (1.0 - fraction)).round();
             if stat == Stat::P50 || beyond >= FEWEST_BEYOND {
                 all.push((
                     stat,
-                    Series::new(&self.batches, |rounds| quantile(rounds, fraction)),
+                    Series::new(&self.batches, |rounds| quantile(rounds, place)),
                 ));
             }
         }
@@ -302,8 +314,7 @@ impl<'a> Summary<'a> {
             let histograms = self
                 .rounds()
                 .filter_map(|round| round.histogram(side, metric));
-            let timed: u64 = histograms.map(Histogram::count).sum();
-            if count < counts.seen && timed == count {
+            if count < counts.seen && count_of(histograms) == count {
                 self.add_latency(side, metric, clock);
             }
         }
@@ -340,4 +351,10 @@ impl<'a> Summary<'a> {
             Some([sample.total.sum as f64, sample.counts.wire_packets as f64])
         });
     }
+}
+
+fn count_of<'h>(histograms: impl Iterator<Item = &'h Histogram>) -> u64 {
+    histograms
+        .map(Histogram::count)
+        .fold(0, u64::saturating_add)
 }

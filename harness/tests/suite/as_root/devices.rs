@@ -2,7 +2,9 @@
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Outcome, Running, Scratch, descendants, eventually, is_gone, signal};
+use crate::support::{
+    Outcome, Running, Scratch, descendants, eventually, is_gone, repository, signal,
+};
 
 /// Two hosts, 0 and 1, with a test link `data` and a second link `mgmt` between them.
 pub struct Hosts {
@@ -194,6 +196,24 @@ fn others_programs_are_left_alone_and_named() {
         .on(0, "hookbench run --dev data --hooks xdpdrv")
         .expect(1, &["won't replace"]);
     assert_eq!(hosts.state(0), before);
+}
+
+#[test]
+fn a_program_that_takes_all_the_traffic_is_named() {
+    let hosts = Hosts::new();
+    hosts.scratch.compile_file(
+        &repository().join("programs/bpf/tx.bpf.c"),
+        "-g",
+        "theirs.o",
+    );
+    hosts
+        .on(0, "ip link set data xdpgeneric obj theirs.o sec xdp")
+        .ok();
+    let _chatter = hosts.chatter();
+    hosts.on(0, "hookbench run --dev data").expect(
+        1,
+        &["may drop, bounce or redirect it all: XDP program", "(tx)"],
+    );
 }
 
 #[test]

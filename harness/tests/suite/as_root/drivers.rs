@@ -175,6 +175,20 @@ fn intel_and_vmware() {
             "the default route",
         ],
     );
+    guest.step(
+        "offloads-lifeline",
+        1,
+        &[
+            "--offloads may reset the link",
+            "the default route",
+            "--force",
+        ],
+    );
+    guest.step(
+        "checksum-lifeline",
+        1,
+        &["--checksum may reset the link", "the default route"],
+    );
     guest.step("esp", 0, &["Turned off rx-gro.", "turned rx-gro on again"]);
     for (name, under_both) in [
         ("nic-strips", "passed passed"),

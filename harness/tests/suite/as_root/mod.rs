@@ -11,6 +11,7 @@ mod devices;
 mod drivers;
 mod export;
 mod faults;
+mod gate;
 mod guests;
 mod hosts;
 mod labels;

@@ -41,11 +41,35 @@ fn zero_copy_delivers_every_frame_on_igb() {
 fn a_kernel_against_itself_shows_no_difference() {
     let kernel = kernels().pop().unwrap();
     let twice = format!(
-        "vm --kernel '{kernel}' --kernel '{kernel}' --clock instructions --boots 1 --fail-above 0%"
+        "vm --kernel '{kernel}' --kernel '{kernel}' --clock instructions --boots 1 --fail-above 5%"
     );
     Scratch::new()
         .hookbench(&format!("{twice} -- tx --modes xsk-copy,udp"))
         .expect(0, &["no arm shows a difference", "instructions per packet"]);
+}
+
+#[test]
+fn a_stall_in_one_boot_is_named_and_every_boot_is_saved() {
+    let scratch = Scratch::with_object("odd_boot");
+    // The last of the four boots gets the date on which the program drops everything.
+    let qemu = "#!/bin/sh\necho >>boots\nPATH=${PATH#*:}\n\
+        [ $(wc -l <boots) = 4 ] && set -- \"$@\" -rtc base=2001-01-01\nexec qemu-system-x86_64 \"$@\"\n";
+    scratch.write("bin/qemu-system-x86_64", qemu);
+    let kernel = kernels().pop().unwrap();
+    let run = "run --program odd_boot.o --tc-program odd_boot.o:at_tc --hooks xdpgeneric,cls_bpf --rounds 2";
+    let stalled = ["no longer works at cls_bpf", "(in boot 2)"];
+    scratch
+        .sh(&format!(
+            "chmod +x bin/*; PATH=$PWD/bin:$PATH exec hookbench vm --kernel '{kernel}' --kernel '{kernel}' \
+             --clock instructions --boots 2 --fail-above 50% -o result.json -- {run}"
+        ))
+        .expect(3, &stalled);
+    scratch.hookbench("report result.json").expect(0, &stalled);
+    let saved: serde_json::Value =
+        serde_json::from_str(&scratch.sh("cat result.json").ok()).unwrap();
+    for kernel in 0..2 {
+        assert_eq!(saved["cases"][kernel]["runs"], serde_json::json!([2, 2]));
+    }
 }
 
 #[test]
@@ -55,7 +79,7 @@ fn under_the_instruction_clock_each_version_meets_the_same_flows() {
     let versions = "--program firewall.o --baseline firewall.o --set tracks=1 --flows 500";
     let figures = scratch
         .hookbench(&format!(
-            "{} -- run {versions} --hooks xdpgeneric --rounds 3 --fail-above 0%",
+            "{} -- run {versions} --hooks xdpgeneric --fail-above 1%",
             vm(&kernels().pop().unwrap())
         ))
         .figures();

@@ -62,3 +62,34 @@ fn the_copy_is_split_for_each_size_against_no_hook() {
         }
     }
 }
+
+#[test]
+fn a_file_that_is_named_after_its_function_is_a_users_program_too() {
+    let scratch = Scratch::with_object("wait");
+    scratch.sh("mv wait.o busy_wait").ok();
+    let run = "run --program ./busy_wait --hooks xdpgeneric,cls_bpf --profile --duration 2s";
+    let figures = scratch.measure(run).case("program=busy_wait:busy_wait");
+    assert_eq!(costs(&figures, "cls_bpf", "line_cost")[0].0, "wait.c:15");
+}
+
+#[test]
+fn only_our_own_files_are_replaced_and_they_keep_their_modes() {
+    let scratch = Scratch::new();
+    scratch.write("p.svg", "<svg/>");
+    let tx = "hookbench tx --modes udp --rounds 2 --profile -o p.json";
+    scratch
+        .sh(tx)
+        .expect(0, &["saved the flame graph in p-2.svg"]);
+    scratch
+        .sh("chmod 600 p.json p-2.svg; chown 12345 p.json")
+        .ok();
+    scratch
+        .sh(tx)
+        .expect(0, &["saved the flame graph in p-2.svg"]);
+    // No disk has these numbers, which are for local use.
+    scratch
+        .sh("mknod disk b 60 255; hookbench tx -o disk")
+        .expect(1, &["it is a disk"]);
+    let state = scratch.sh("cat p.svg; stat -c %a,%u p.json p-2.svg").ok();
+    assert_eq!(state, "<svg/>600,12345\n600,0\n");
+}

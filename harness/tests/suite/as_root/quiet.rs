@@ -52,7 +52,7 @@ fn without_real_time_priority_all_windows_count_and_the_report_says_why() {
 }
 
 #[test]
-fn a_udp_receiver_is_woken_for_each_datagram_or_the_report_warns() {
+fn a_udp_receiver_is_woken_for_each_datagram_or_once_in_a_time_slice() {
     const WARNING: &str = "how often the UDP receiver was woken";
     let scratch = Scratch::new();
     let run =
@@ -65,10 +65,14 @@ fn a_udp_receiver_is_woken_for_each_datagram_or_the_report_warns() {
                 .says(WARNING)
         );
     }
-    let refused = format!("setpriv --bounding-set -sys_nice {run} --format mail");
-    scratch.sh(&refused).expect(0, &[WARNING]);
-    let unreceived = scratch.sh(&format!("{refused} --program drop"));
-    assert!(!unreceived.exits(0, &[]).says(WARNING));
+    let refused = scratch.sh(&format!(
+        "setpriv --bounding-set -sys_nice {run} --format text"
+    ));
+    assert!(
+        !refused
+            .exits(0, &["UDP receiver: SCHED_BATCH"])
+            .says(WARNING)
+    );
 }
 
 #[test]

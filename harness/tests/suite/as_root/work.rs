@@ -45,6 +45,16 @@ fn a_router_gets_no_advice_without_routes_and_forwards_a_capture_with_them() {
 }
 
 #[test]
+fn nor_does_one_whose_other_lookups_succeed() {
+    let scratch = Scratch::with_object("work");
+    let run = format!("{BOTH} --program work.o:counting_router --traffic udp-stream");
+    scratch.measure(&run);
+    report(&scratch).expect(0, &[MISSED, "every route lookup failed", "--forward"]);
+    scratch.measure(&format!("{run} --forward"));
+    assert!(!report(&scratch).says(MISSED));
+}
+
+#[test]
 fn a_capture_with_both_versions_of_ip_is_forwarded_whole() {
     let scratch = Scratch::new();
     fs::copy(fixture("transit.pcap"), scratch.path("transit.pcap")).unwrap();

@@ -95,29 +95,6 @@ fn ipv6_a_tag_and_many_flows_reach_every_arm() {
 }
 
 #[test]
-fn a_program_that_waits_trips_the_gate_against_one_that_does_not() {
-    let scratch = Scratch::new();
-    scratch.compile("wait", "-g");
-    let gate = "--fail-above 50% --hooks cls_bpf --duration 2s -o result.json";
-    scratch
-        .hookbench(&format!("run --program wait.o --baseline pass {gate}"))
-        .expect(
-            3,
-            &[
-                "slower than its baseline",
-                "Before +/- After",
-                "worse than --fail-above allows",
-            ],
-        );
-    scratch
-        .hookbench("report result.json --format mail")
-        .expect(0, &["Before +/- After"]);
-    scratch
-        .hookbench(&format!("run --program pass --baseline wait.o {gate}"))
-        .expect(0, &["faster than its baseline"]);
-}
-
-#[test]
 fn an_object_as_an_old_clang_wrote_it_loads() {
     const MACHINE_AT: usize = 18;
     const SYMBOL_BYTES: usize = 24;

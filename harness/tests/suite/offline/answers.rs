@@ -145,7 +145,7 @@ fn the_gate_refuses_results_of_one_round() {
         .expect(0, &["too few rounds"]);
     scratch
         .hookbench("compare one.json one.json --fail-above 5%")
-        .expect(1, &["--fail-above has nothing to judge"]);
+        .expect(4, &["too few rounds for an interval"]);
 }
 
 /// The fixture has each command, and then what a release printed for it, without the three numbers.

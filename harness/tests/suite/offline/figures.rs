@@ -84,7 +84,7 @@ fn unlike_runs_are_not_joined_as_repeats() {
         .hookbench("compare on.json,off.json result.json")
         .expect(
             1,
-            &["not repeats: init_on_alloc is on in one and off in another"],
+            &["not repeats: init_on_alloc is on in one and off in the other"],
         );
 }
 

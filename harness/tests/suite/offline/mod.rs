@@ -9,6 +9,7 @@ mod findings;
 mod layers;
 mod links;
 mod messages;
+mod outputs;
 mod patches;
 mod results;
 mod snapshots;

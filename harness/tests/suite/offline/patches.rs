@@ -1,4 +1,4 @@
-use crate::support::Scratch;
+use crate::support::{Scratch, fixture};
 
 /// A source tree, its tarball, and two commits on top of it in several forms.
 fn with_series() -> Scratch {
@@ -35,6 +35,29 @@ fn patches_apply_in_every_form_and_the_source_stays_as_it_was() {
         );
     }
     assert_eq!(state(), before);
+}
+
+#[test]
+fn of_two_revisions_only_the_newer_is_applied() {
+    let scratch = with_series();
+    let dry_run = |source: &str, patch: &str| {
+        scratch.hookbench(&format!(
+            "kernel --source {source} --patch '{patch}' --dry-run --cache cache"
+        ))
+    };
+    scratch.write("other/Makefile", "all:\n");
+    scratch.write("other/net/b.c", "/* top */\nint b = 0;\n/* end */\n");
+    let left_out =
+        "left out [PATCH net-next] net: tune, which [PATCH net-next v2] net: tune replaces";
+    dry_run(
+        "other",
+        &fixture("two-revisions.mbox").display().to_string(),
+    )
+    .expect(0, &[left_out, "patches applied: 1;"]);
+    scratch
+        .sh("cd work && git format-patch -q -v2 -2 -o ../folder")
+        .ok();
+    dry_run("linux", "folder").expect(0, &["applied [PATCH v2 2/2] second", "patches applied: 2;"]);
 }
 
 #[test]
@@ -122,7 +145,9 @@ bzImage:
         scratch
             .sh(&format!("PATH=$PATH:$PWD/bin {kernel} {patches}"))
             .expect(0, &["saved the kernel"]);
-        std::fs::read(scratch.path("image")).unwrap()
+        let image = std::fs::read(scratch.path("image")).unwrap();
+        std::fs::remove_file(scratch.path("image")).unwrap();
+        image
     };
     let patched = image_with("--patch parts --patch new.diff");
     assert!(patched.starts_with(b"kernel:step 1; step 2; new.diff"));

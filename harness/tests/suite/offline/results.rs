@@ -72,7 +72,7 @@ fn a_result_that_cant_be_read_says_why() {
         ("echo '{}'", "not a hookbench result"),
         ("sed 's/\"seen\":/&1/' result.json", "damaged"),
         ("true", "empty"),
-        ("truncate -s 300M other", "256 MiB"),
+        ("truncate -s 1025M other", "1024 MiB"),
     ];
     for (make, cause) in damage {
         scratch
@@ -85,10 +85,14 @@ fn a_result_that_cant_be_read_says_why() {
 fn compare_finds_a_slower_arm_and_nothing_in_a_copy() {
     let scratch = Scratch::with_sample();
     scratch
-        .hookbench("compare result.json result.json --fail-above 0%")
+        .hookbench("compare result.json result.json --fail-above 2%")
         .expect(
-            0,
-            &["can't tell whether receiver entry p50 changed", "Unpaired"],
+            4,
+            &[
+                "can't tell whether receiver entry p50 changed",
+                "Unpaired",
+                "Give each side more runs",
+            ],
         );
     scratch.sh("sed 's/\"xdpgeneric\"/\"was\"/; s/\"cls_bpf\"/\"xdpgeneric\"/; s/\"was\"/\"cls_bpf\"/' result.json > swapped.json").ok();
     let worse = "--fail-above allows: cls_bpf receiver entry p50 +";
@@ -101,11 +105,76 @@ fn compare_finds_a_slower_arm_and_nothing_in_a_copy() {
 }
 
 #[test]
+fn a_count_that_overflows_is_damage() {
+    let path = fixture("overflow.json.gz");
+    Scratch::new()
+        .hookbench(&format!("report '{}'", path.display()))
+        .expect(1, &["the result is damaged"]);
+}
+
+#[test]
+fn a_wrong_frame_fails_the_gate_and_survives_joining_in_any_order() {
+    let scratch = Scratch::new();
+    for name in ["intact.json", "wrong-payload.json"] {
+        std::fs::copy(fixture(name), scratch.path(name)).unwrap();
+    }
+    let compare = |files: &str| scratch.hookbench(&format!("compare {files} --fail-above 5%"));
+    compare("intact.json intact.json").expect(0, &["within --fail-above"]);
+    compare("intact.json wrong-payload.json").expect(
+        3,
+        &["allows: for wrong-payload.json: xsk-copy: payload WRONG"],
+    );
+    for both in [
+        "intact.json,wrong-payload.json",
+        "wrong-payload.json,intact.json",
+    ] {
+        let named = ["payload WRONG (in wrong-payload.json)"];
+        compare(&format!("{both} intact.json")).expect(0, &named);
+        compare(&format!("intact.json {both}")).expect(3, &named);
+    }
+}
+
+#[test]
+fn a_large_result_opens_in_little_more_memory_than_its_file() {
+    let scratch = Scratch::new();
+    let path = repository().join("results/remote.json.gz");
+    let text = scratch.sh(&format!("gzip -dc '{}'", path.display())).ok();
+    let mut result: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let case = result["cases"][0].clone();
+    let copies = (40 << 20) / case.to_string().len();
+    result["cases"] = vec![case; copies].into();
+    scratch.write("large.json", result.to_string());
+    scratch
+        .sh("ulimit -d 80000; hookbench report large.json --format mail")
+        .expect(0, &["Linearization"]);
+}
+
+#[test]
+fn a_profile_has_the_side_at_which_its_command_measures() {
+    for (name, side) in [("tx", "sender"), ("headroom-veth", "receiver")] {
+        let path = repository().join(format!("results/{name}.json.gz"));
+        let report = format!("report '{}' --format csv", path.display());
+        let rows = Scratch::new().hookbench(&report).figures().rows;
+        for metric in ["profile", "function_cost"] {
+            let sides = Vec::from_iter(
+                rows.iter()
+                    .filter(|row| &row[4] == metric)
+                    .map(|row| &row[2]),
+            );
+            assert!(
+                !sides.is_empty() && sides.iter().all(|found| *found == side),
+                "{name} {metric}"
+            );
+        }
+    }
+}
+
+#[test]
 fn every_text_table_survives_git_am() {
     let scratch = Scratch::with_sample();
     scratch
         .sh(&format!(
-            "sed 's/\"program\":\"pass\"/\"program\":\"{}\"/' result.json > long.json",
+            "sed 's/\"program\":\"pass\"/&,\"remark\":\"{}\"/' result.json > long.json",
             "--- l\u{f6}ng".repeat(20)
         ))
         .ok();

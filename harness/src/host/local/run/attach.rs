@@ -153,7 +153,7 @@ impl RunSetUp {
             let runs_program = self.runs_program(side);
             if runs_program && let Some(harm) = harm {
                 self.link.permit(
-                    &self.work.selection(wanted.version).label(),
+                    &self.work.selection(wanted.version).label().to_string(),
                     Harm::Other(harm),
                 )?;
             }

@@ -43,17 +43,17 @@ impl RunSetUp {
             round.sender = unless_empty(sender);
         }
         if !self.is_marked() {
-            round.rtt = self.flow()?.shared.rtt.take();
+            round.rtt = self.flow()?.shared.rtt.take().map(Box::new);
             // Two hosts' clocks differ, so a stamp from one means nothing on the other.
             if self.link.has_both_ends() {
-                round.oneway = self.flow()?.shared.oneway.take();
+                round.oneway = self.flow()?.shared.oneway.take().map(Box::new);
             }
         }
         let end = self.read_counters()?;
         self.flow()?.check()?;
         round.events = end.events_since(&self.window_start);
         if !self.is_marked() {
-            round.delivery = end.delivery_since(&self.window_start);
+            round.delivery = end.delivery_since(&self.window_start).map(Box::new);
         }
         let mut has_lost_carrier = end.carrier_changes != self.window_start.carrier_changes;
         if !self.link.is_private() {
@@ -114,7 +114,7 @@ impl RunSetUp {
     }
 }
 
-fn unless_empty(sample: Sample) -> Option<Sample> {
+fn unless_empty(sample: Sample) -> Option<Box<Sample>> {
     let is_empty = sample.counts.seen == 0 && sample.counts.lost == 0;
-    if is_empty { None } else { Some(sample) }
+    if is_empty { None } else { Some(sample.into()) }
 }

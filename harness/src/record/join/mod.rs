@@ -1,0 +1,302 @@
+//! Joins repeated runs into one record. The worst observation of any of them survives.
+//!
+//! Each struct is built here field by field, without `..`, so a new field doesn't compile until it
+//! says how it is joined.
+
+mod observations;
+
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+
+use super::{ArmResult, CallTree, Case, Clock, Gauging, Record, Retries, Round, Warnings};
+use crate::model::{Difference, Facts, Label, Windows, fact, param, wrong_parts};
+
+/// One of the runs that are joined, or a part of one.
+pub struct Run<T> {
+    /// As in "boot 2".
+    pub name: String,
+    pub part: T,
+}
+
+impl Record {
+    /// Runs that differ in what moves the figures are no repeats: their spread isn't noise. One that
+    /// ended early may lack the last cases, and any may lack arms.
+    pub fn require_repeats(runs: &[Run<Self>]) -> Result<()> {
+        for [one, other] in runs.iter().array_combinations() {
+            let both = format!("{} and {} are not repeats", one.name, other.name);
+            let [one, other] = [&one.part, &other.part];
+            ensure!(
+                (one.kind, one.clock.unit) == (other.kind, other.clock.unit),
+                "{both}: they are from different commands or clocks"
+            );
+            for (own, theirs) in one.cases.iter().zip(&other.cases) {
+                let have_it = |label: &Label| own.arm(label).and(theirs.arm(label)).is_some();
+                let conditions = one.conditions_of(own, have_it);
+                let mut differences = own.params.differences(&theirs.params);
+                differences.extend(conditions.differences(&other.conditions_of(theirs, have_it)));
+                if let Some(Difference {
+                    name,
+                    first,
+                    second,
+                }) = differences.first()
+                {
+                    bail!("{both}: {name} is {first} in one and {second} in the other");
+                }
+            }
+            let shorter = std::cmp::min_by_key(one, other, |record| record.cases.len());
+            ensure!(
+                one.cases.len() == other.cases.len() || !shorter.complete,
+                "{both}: they don't have the same cases"
+            );
+        }
+        Ok(())
+    }
+
+    /// Each case gets its runs' rounds one after another, in the order of the runs' names. `None` if
+    /// there is no run.
+    pub fn joined(mut runs: Vec<Run<Self>>) -> Option<Self> {
+        if runs.len() < 2 {
+            return runs.pop().map(|run| run.part);
+        }
+        runs.sort_by_key(|run| (run.name.len(), run.name.clone()));
+        let mut cases: Vec<Vec<Run<Case>>> = Vec::new();
+        for Run { name, part } in &mut runs {
+            for (place, part) in std::mem::take(&mut part.cases).into_iter().enumerate() {
+                cases.resize_with(cases.len().max(place + 1), Vec::new);
+                let name = name.clone();
+                cases[place].push(Run { name, part });
+            }
+        }
+        let all = || runs.iter().map(|run| &run.part);
+        let first = &runs[0].part;
+        let mut warnings = Warnings::default();
+        warnings.add(all().flat_map(|run| run.warnings.iter().cloned()));
+        let wants_all_windows = all().any(|run| run.windows == Windows::All);
+        Some(Self {
+            format: all().map(|run| run.format).max()?,
+            // Repeats agree in these, but for the names of their files.
+            tool: first.tool.clone(),
+            command: first.command.clone(),
+            kind: first.kind,
+            question: agreed(all().map(|run| run.question)),
+            windows: if wants_all_windows {
+                Windows::All
+            } else {
+                Windows::Quiet
+            },
+            complete: all().all(|run| run.complete),
+            clock: clock(all().map(|run| run.clock))?,
+            environment: observations::facts(all().map(|run| &run.environment)),
+            warnings,
+            cases: cases.into_iter().map(case).collect(),
+        })
+    }
+}
+
+impl Case {
+    /// How many rounds each separate run gave.
+    fn run_lengths(&self) -> Vec<usize> {
+        if self.runs.is_empty() {
+            vec![self.rounds()]
+        } else {
+            self.runs.clone()
+        }
+    }
+}
+
+fn agreed<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T> {
+    values.all_equal_value().ok().flatten()
+}
+
+/// Of every run, or of none if any lacks them.
+fn in_a_row<'r, T: Clone + 'r>(lists: impl Iterator<Item = &'r Vec<T>> + Clone) -> Vec<T> {
+    let are_all_there = lists.clone().all(|list| !list.is_empty());
+    lists.filter(|_| are_all_there).flatten().cloned().collect()
+}
+
+fn clock(clocks: impl Iterator<Item = Clock>) -> Option<Clock> {
+    clocks.reduce(|one, other| Clock {
+        unit: one.unit,
+        read_cost: one.read_cost.max(other.read_cost),
+        resolution: one.resolution.max(other.resolution),
+    })
+}
+
+fn case(mut runs: Vec<Run<Case>>) -> Case {
+    let lengths = runs.iter().flat_map(|run| run.part.run_lengths()).collect();
+    let skipped = absences(&runs, |case, label| {
+        let is_unasked = !case.arms_asked_for().contains(label);
+        let reason = case.skipped.text(&label.to_string());
+        reason.or(is_unasked.then_some("it wasn't asked for"))
+    });
+    let stalled = absences(&runs, Case::stall_of);
+    let mut call_tree = CallTree::default();
+    for Run { part, .. } in &mut runs {
+        let places = call_tree.merge(&part.call_tree);
+        for round in part.arms.iter_mut().flat_map(|arm| &mut arm.rounds) {
+            round.move_samples(&places);
+        }
+    }
+    let arms = arms(&mut runs);
+    let all = || runs.iter().map(|run| &run.part);
+    let params = runs[0].part.params.clone();
+    let mtus = all().filter_map(|case| case.device_mtu);
+    Case {
+        facts: observations::facts(all().map(|case| &case.facts)),
+        // What isn't known may be so.
+        reads_past_headers: all()
+            .map(|case| case.reads_past_headers)
+            .max_by_key(|reads| (*reads == Some(true), reads.is_none()))
+            .flatten(),
+        broken_by_merging: all()
+            .filter_map(|case| case.broken_by_merging.clone())
+            .min(),
+        program_path: agreed(all().map(|case| case.program_path.clone())),
+        caveats: all()
+            .flat_map(|case| case.caveats.clone())
+            .sorted()
+            .dedup()
+            .collect(),
+        sender_clock: clock(all().filter_map(|case| case.sender_clock)),
+        skipped,
+        stalled,
+        coverage: observations::least_coverage(all().filter_map(|case| case.coverage)),
+        calls: observations::calls(all().filter_map(|case| case.calls.as_ref())),
+        baselines_calls: observations::calls(
+            all().filter_map(|case| case.baselines_calls.as_ref()),
+        ),
+        checked: all()
+            .filter_map(|case| case.checked.clone())
+            .reduce(observations::checked),
+        device_mtu: mtus.max_by_key(|&mtu| (Some(mtu) != params.get(param::MTU), mtu)),
+        runs: lengths,
+        blocks: in_a_row(all().map(|case| &case.blocks)),
+        looks: all()
+            .map(|case| case.looks.clone())
+            .max_by_key(Vec::len)
+            .unwrap_or_default(),
+        job: agreed(all().map(|case| case.job)),
+        distances: in_a_row(all().map(|case| &case.distances)),
+        gauge: all().map(|case| case.gauge.clone()).reduce(gauge).flatten(),
+        call_tree,
+        arms,
+        params,
+    }
+}
+
+/// Each arm for which some run has a reason, with the runs that have one unless those are all.
+fn absences(runs: &[Run<Case>], reason: for<'c> fn(&'c Case, &Label) -> Option<&'c str>) -> Facts {
+    let mut all = Facts::default();
+    for label in runs
+        .iter()
+        .flat_map(|run| run.part.arms_asked_for())
+        .unique()
+    {
+        let with_reason = |run| {
+            let Run { name, part } = run as &Run<Case>;
+            Some((name.clone(), reason(part, &label)?.to_string()))
+        };
+        let (names, reasons): (Vec<_>, Vec<_>) = runs.iter().filter_map(with_reason).unzip();
+        match reasons.iter().min() {
+            Some(why) if names.len() == runs.len() => all.note(label.to_string(), why),
+            Some(why) => all.note(
+                label.to_string(),
+                format!("{why} (in {})", names.join(", ")),
+            ),
+            None => {}
+        }
+    }
+    all
+}
+
+fn gauge(one: Option<Gauging>, other: Option<Gauging>) -> Option<Gauging> {
+    use Gauging::{Read, Unread};
+    Some(match (one?, other?) {
+        (
+            Read {
+                model,
+                plateau,
+                edge,
+                usual_frequency,
+            },
+            Read {
+                model: other_model,
+                plateau: other_plateau,
+                edge: other_edge,
+                usual_frequency: other_frequency,
+            },
+        ) => {
+            // A run at a lower frequency stays in, so that the interval holds the difference.
+            let known = [usual_frequency, other_frequency]
+                .into_iter()
+                .filter(|&f| f > 0.0);
+            Read {
+                model: model.min(other_model),
+                plateau: plateau.max(other_plateau),
+                edge: edge.max(other_edge),
+                usual_frequency: known.reduce(f64::min).unwrap_or(0.0),
+            }
+        }
+        (Unread(one), Unread(other)) => Unread(std::cmp::min_by_key(one, other, |&why| why as u8)),
+        (Unread(why), Read { .. }) | (Read { .. }, Unread(why)) => Unread(why),
+    })
+}
+
+/// Takes them out of the runs. An arm that a run lacks gets empty rounds there, so that all pair up.
+fn arms(runs: &mut [Run<Case>]) -> Vec<ArmResult> {
+    let cases = runs.iter().map(|run| &run.part);
+    let fullest_first = cases.sorted_by_key(|case| std::cmp::Reverse(case.arms.len()));
+    let labels = fullest_first
+        .flat_map(|case| &case.arms)
+        .map(|arm| arm.label.clone());
+    let labels = labels.unique().collect_vec();
+    let lengths = runs.iter().map(|run| run.part.rounds()).collect_vec();
+    let of_label = |label: Label| {
+        let (mut rounds, mut present) = (Vec::new(), Vec::new());
+        for (run, length) in runs.iter_mut().zip(&lengths) {
+            let end = rounds.len() + length;
+            if let Some(mut arm) = run
+                .part
+                .arms
+                .extract_if(.., |arm| arm.label == label)
+                .next()
+            {
+                rounds.append(&mut arm.rounds);
+                let name = run.name.clone();
+                present.push(Run { name, part: arm });
+            }
+            rounds.resize(end, Round::default());
+        }
+        arm(label, present, rounds)
+    };
+    labels.into_iter().map(of_label).collect()
+}
+
+fn arm(label: Label, runs: Vec<Run<ArmResult>>, rounds: Vec<Round>) -> ArmResult {
+    let wrong = runs
+        .iter()
+        .filter(|run| wrong_parts(&run.part.observed).next().is_some());
+    let wrong = wrong.map(|run| run.name.clone()).collect_vec();
+    let runs = runs.into_iter().map(|run| run.part).collect_vec();
+    let mut observed = observations::of_arm(runs.iter().map(|arm| &arm.observed));
+    if (1..runs.len()).contains(&wrong.len()) {
+        observed.set(fact::WRONG_IN, wrong.join(", "));
+    }
+    let mut retries = Retries::default();
+    runs.iter().for_each(|arm| retries.add(arm.retries));
+    let outcomes = runs.iter().filter_map(|arm| arm.outcome.clone());
+    ArmResult {
+        label,
+        // Repeats agree in it.
+        method: runs.iter().find_map(|arm| arm.method),
+        observed,
+        profile: runs
+            .iter()
+            .filter_map(|arm| arm.profile.clone())
+            .reduce(observations::profile),
+        retries,
+        outcome: outcomes.reduce(observations::outcome),
+        outcome_by_run: runs.iter().flat_map(ArmResult::outcomes).cloned().collect(),
+        rounds,
+    }
+}
