@@ -151,6 +151,13 @@ def count(_: argparse.Namespace) -> None:
     print(f"{exact} of 50 runs submitted, completed and received exactly 10007 frames")
 
 
+def peak_of(result: str) -> float:
+    """In MB. GNU time starts `report`, so that this script's own memory isn't counted."""
+    command = ["time", "-f", "%M", BINARY, "report", result]
+    done = subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
+    return int(done.stderr.split()[-1]) * 1024 / 1e6
+
+
 def scale(_: argparse.Namespace) -> None:
     def show(name: str, run: Run) -> None:
         print(f"{name}: {run.seconds:.3f} s, {run.megabytes:.0f} MB")
@@ -168,6 +175,15 @@ def scale(_: argparse.Namespace) -> None:
         show(f"{30 * times} rounds", hookbench(f"run --hooks cls_bpf --rounds {30 * times}"))
         sizes = ",".join(str(200 + 10 * step) for step in range(3 * times))
         show(f"{3 * times} sizes", hookbench(f"run --hooks cls_bpf --rounds 5 --size {sizes}"))
+    megabytes = []
+    for times in [10, 2]:
+        result["cases"][0]["blocks"] *= times
+        for arm in result["cases"][0]["arms"]:
+            arm["rounds"] *= times
+        Path(f"{times}.json").write_text(json.dumps(result, separators=(",", ":")))
+        megabytes.append((os.path.getsize(f"{times}.json") / 1e6, peak_of(f"{times}.json")))
+    (small, least), (large, most) = megabytes
+    print(f"report on {small:.0f} and {large:.0f} MB: {least:.0f} and {most:.0f} MB of memory")
 
 
 def guest(_: argparse.Namespace) -> None:

@@ -15,19 +15,17 @@ from running import BINARY, COPY_ARMS, Row, Run, compile_fixture, hookbench, spr
 
 REPEATS = 20
 SECONDS_BETWEEN_REPEATS = 32
-GATE_REPEATS = 12
-SECONDS_BETWEEN_GATES = 55
-GATE_TRIPPED = 3
+WITHIN, OVER, COULD_NOT_TELL = 0, 3, 4
 LINEARIZATION = ("xdpgeneric", "entry p50", "xdpgeneric-nolinear")
 WHOLE_COST = ("xdpgeneric", "cost cpu_per_packet", "cls_bpf")
 
 
-def trips(*arguments: str) -> bool:
-    """Whether a command with --fail-above finds something worse."""
+def gate(*arguments: str) -> int:
+    """The exit status of a command with --fail-above."""
     status = subprocess.run([BINARY, *arguments], capture_output=True, timeout=120).returncode
-    if status not in (0, GATE_TRIPPED):
+    if status not in (WITHIN, OVER, COULD_NOT_TELL):
         raise SystemExit(f"hookbench {shlex.join(arguments)} failed with status {status}")
-    return status == GATE_TRIPPED
+    return status
 
 
 def excludes_zero(row: Row) -> bool:
@@ -144,7 +142,7 @@ def show_repeatability(name: str, rows: list[Row]) -> None:
 def show_false_changes(files: list[Path]) -> None:
     """Nothing changed between these runs, so `compare` should find nothing."""
     pairs = itertools.pairwise(map(str, files))
-    tripped = sum(trips("compare", *pair, "--fail-above", "0%") for pair in pairs)
+    tripped = sum(gate("compare", *pair, "--fail-above", "0%") == OVER for pair in pairs)
     print(f"{tripped} of {len(files) - 1} pairs of neighbours trip compare --fail-above 0%")
 
 
@@ -159,19 +157,21 @@ def baseline(_: argparse.Namespace) -> None:
             compile_fixture("spells"),
         ),
     }
-    gate = ["run", "--fail-above", "2%", "-o", "result.json"]
-    tripped = dict.fromkeys(pairs, 0)
-    seconds = []
+    run = ["run", "--fail-above", "2%", "-o", "result.json"]
+    statuses: dict[str, Counter[int]] = {name: Counter() for name in pairs}
+    seconds: dict[str, list[float]] = {name: [] for name in pairs}
     start = time.monotonic()
-    for turn in range(GATE_REPEATS):
-        time.sleep(max(0, start + turn * SECONDS_BETWEEN_GATES - time.monotonic()))
+    for turn in range(REPEATS):
+        time.sleep(max(0, start + turn * SECONDS_BETWEEN_REPEATS - time.monotonic()))
         for name, (program, older) in pairs.items():
             began = time.monotonic()
-            tripped[name] += trips(*gate, "--program", program, "--baseline", older)
-            seconds.append(time.monotonic() - began)
-    print(f"over {(time.monotonic() - start) / 60:.1f} minutes; seconds: {spread(seconds)}")
-    for name, count in tripped.items():
-        print(f"{name}: {count} of {GATE_REPEATS} runs trip")
+            statuses[name][gate(*run, "--program", program, "--baseline", older)] += 1
+            seconds[name].append(time.monotonic() - began)
+    print(f"{REPEATS} runs of each over {(time.monotonic() - start) / 60:.1f} minutes")
+    for name, counts in statuses.items():
+        each = ", ".join(f"{count} exit {status}" for status, count in sorted(counts.items()))
+        times = " ".join(f"{taken:.0f}" for taken in sorted(seconds[name]))
+        print(f"{name}: {each}; median {statistics.median(seconds[name]):.1f} s ({times})")
 
 
 def costs(_: argparse.Namespace) -> None:
