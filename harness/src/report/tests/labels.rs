@@ -1,7 +1,7 @@
 //! A case bears only the labels that its traffic bore out, and advice names its offloads.
 
 use super::made_up::{arm, assert_says, findings, mail, record, set_lengths, set_size, usual};
-use crate::model::{Cache, Hook, Ip, Label, Link, Offloads, Traffic, param};
+use crate::model::{Cache, Hook, Ip, Label, Link, Offloads, Traffic, fact, param};
 use crate::record::{Case, Census, Events, Outcome, Record};
 
 /// TCP of which every label is true.
@@ -248,4 +248,19 @@ fn windows_that_missed_a_part_of_a_capture_give_no_advice() {
             "20.0% of its frames get a verdict that no timed one got",
         ],
     );
+}
+
+#[test]
+fn a_saved_result_whose_udp_receiver_was_left_to_the_scheduler_says_so() {
+    const WARNING: &str = "how often the UDP receiver was woken";
+    let mut record = usual(|_| {});
+    record.cases[0]
+        .params
+        .set(param::TRAFFIC, Traffic::UdpStream);
+    record.cases[0].params.set(param::CACHE, Cache::Hot);
+    assert_says(&mail(&record), &[WARNING]);
+    record.cases[0]
+        .facts
+        .set(fact::UDP_RECEIVER, "SCHED_BATCH".into());
+    assert!(!mail(&record).contains(WARNING));
 }

@@ -91,9 +91,6 @@ fn a_profile_has_shares_a_tree_and_a_flame_graph() {
             .contains("__dev_direct_xmit")
     );
     let figures = scratch.measure("run --hooks xdpgeneric,cls_bpf --profile --duration 2s");
-    assert!(figures.get("xdpgeneric", "sender profile do_xdp_generic") > 0.0);
-    assert_eq!(
-        figures.find("xdpgeneric", "sender profile cls_bpf_classify"),
-        None
-    );
+    assert!(figures.get("xdpgeneric", "profile do_xdp_generic") > 0.0);
+    assert_eq!(figures.find("xdpgeneric", "profile cls_bpf_classify"), None);
 }
