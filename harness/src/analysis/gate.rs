@@ -3,7 +3,7 @@
 use super::change::{Change, Comparison, Role, Stopped};
 use super::doubts::{Concern, Doubt};
 use super::findings::Findings;
-use crate::record::Warning;
+use crate::record::{Condition, Warning};
 
 /// From the best to the worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,14 +95,13 @@ impl<'c> Gate<'c> {
 /// A slow clock's reading is in every time, and makes any change look small.
 fn spoils_every_figure(doubt: &Doubt) -> bool {
     match doubt {
-        Doubt::Recorded(warning) => matches!(
-            warning.as_first_given(),
-            Warning::Emulated | Warning::SlowClock { .. }
-        ),
+        Doubt::Recorded(warning) => {
+            is_emulated(doubt) || matches!(warning.as_first_given(), Warning::SlowClock { .. })
+        }
         other => *other == Doubt::EndedEarly,
     }
 }
 
 fn is_emulated(doubt: &Doubt) -> bool {
-    matches!(doubt, Doubt::Recorded(warning) if *warning.as_first_given() == Warning::Emulated)
+    matches!(doubt, Doubt::Recorded(warning) if warning.condition() == Some(Condition::Emulated))
 }

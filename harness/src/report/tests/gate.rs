@@ -5,7 +5,7 @@ use super::made_up::{
 };
 use crate::analysis::Decision::{CouldNotTell, Over, Within};
 use crate::model::{PayloadSeen, Traffic, fact, param};
-use crate::record::{Calls, Counts, Outcome, Record, Warning};
+use crate::record::{Calls, Condition, Counts, Outcome, Record, Warning};
 
 fn changed(mut record: Record, change: impl FnOnce(&mut Record)) -> Record {
     change(&mut record);
@@ -337,4 +337,19 @@ fn nor_is_a_run_that_ended_early_had_a_poor_clock_or_missed_the_work() {
         (record.cases[0].calls, record.cases[0].baselines_calls) = (calls(0), calls(0))
     });
     assert_decides(&findings(&both_missed), 5.0, Within, &[]);
+}
+
+#[test]
+fn emulated_times_decide_nothing_also_in_a_result_that_kept_only_the_text() {
+    let untyped = Warning::Untyped {
+        text: Warning::Emulated.to_string(),
+        condition: Some(Condition::Emulated),
+    };
+    for warning in [Warning::Emulated, untyped] {
+        for time in [100.0, 200.0] {
+            let mut record = versions(1, |_| time);
+            record.warnings.add([warning.clone()]);
+            assert_decides(&findings(&record), 5.0, CouldNotTell, &["emulated"]);
+        }
+    }
 }
