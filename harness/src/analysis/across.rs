@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::change::{Besides, Cell, Comparison, Role, Row, Subject};
+use super::change::{Cell, Comparison, Problems, Role, Row, Subject};
 use super::doubts::{Concern, Doubt, ValueBySource};
 use super::linearization::Pair;
 use super::measured::{Measured, copied_share};
@@ -111,17 +111,17 @@ impl<'c> Across<'c> {
             };
             rows.extend(self.row_of_linearization(places, role));
         }
-        let mut besides = Besides {
+        let mut problems = Problems {
             gaps: self.unlike_windows(),
             incomparable: self.incomparable.clone(),
-            ..Besides::default()
+            ..Problems::default()
         };
         // Figures of unlike windows are missing for that reason.
-        if besides.gaps.is_empty() {
-            besides.gaps = rows.iter().flat_map(|row| self.lacking(row)).collect();
+        if problems.gaps.is_empty() {
+            problems.gaps = rows.iter().flat_map(|row| self.lacking(row)).collect();
         }
-        besides.compare_results(self.cases, &self.matched);
-        Comparison::new(rows, besides, &[])
+        problems.compare_results(self.cases, &self.matched);
+        Comparison::new(rows, problems, &[])
     }
 
     /// An arm that is there may still lack a figure, as one that delivers nothing has no latency.

@@ -13,12 +13,12 @@ const LEAST_CHANGE_IN_COPYING: f64 = 0.05;
 #[derive(Debug)]
 pub struct Comparison {
     pub rows: Vec<Row>,
-    pub besides: Besides,
+    pub problems: Problems,
 }
 
 /// What a comparison shows besides its figures.
 #[derive(Debug, Default)]
-pub struct Besides {
+pub struct Problems {
     pub stopped: Vec<Stopped>,
     /// What else went wrong in a later column, or became of its packets. No limit allows these.
     pub failures: Vec<Concern>,
@@ -121,7 +121,7 @@ impl Comparison {
     /// narrower margin than that of a plain 95% interval.
     ///
     /// `looks` are the times at which the run could have stopped on these figures.
-    pub(super) fn new(mut rows: Vec<Row>, besides: Besides, looks: &[f64]) -> Self {
+    pub(super) fn new(mut rows: Vec<Row>, problems: Problems, looks: &[f64]) -> Self {
         let changes_in = |role| -> usize {
             let rows = rows
                 .iter()
@@ -158,12 +158,12 @@ impl Comparison {
                 cell.change = Some(Difference { estimate, base });
             }
         }
-        Self { rows, besides }
+        Self { rows, problems }
     }
 
     /// Whether packets fared differently in a later column.
     pub fn has_change_in_fate(&self) -> bool {
-        let mut all = self.besides.failures.iter();
+        let mut all = self.problems.failures.iter();
         all.any(Concern::is_change_in_fate)
     }
 

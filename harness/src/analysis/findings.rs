@@ -61,7 +61,7 @@ impl Findings {
         let changed = findings
             .versions
             .iter()
-            .flat_map(|versions| versions.besides.changes_in_fate());
+            .flat_map(|versions| versions.problems.changes_in_fate());
         findings.concerns.extend(changed.cloned());
         Ok(findings)
     }
@@ -110,7 +110,7 @@ impl Findings {
             let across = Across::new(measured, &names)?;
             concerns.extend(across.concerns(sources.iter().all(|source| source.is_kernel)));
             let found = comparison.insert(across.comparison());
-            concerns.extend(found.besides.changes_in_fate().cloned());
+            concerns.extend(found.problems.changes_in_fate().cloned());
             matched = across.matched;
         }
         Ok(Self {

@@ -43,9 +43,9 @@ impl<'c> Gate<'c> {
         let general = general.filter(|concern| spoils_every_figure(&concern.doubt));
         let mut gate = Self {
             limit,
-            stopped: &comparison.besides.stopped,
-            failures: &comparison.besides.failures,
-            gaps: general.chain(&comparison.besides.gaps).collect(),
+            stopped: &comparison.problems.stopped,
+            failures: &comparison.problems.failures,
+            gaps: general.chain(&comparison.problems.gaps).collect(),
             over: Vec::new(),
             undecided: Vec::new(),
             within: Vec::new(),

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::behaviour::{self, Fate, Fault};
-use super::change::{Besides, Stopped};
+use super::change::{Problems, Stopped};
 use super::doubts::{self, Concern, Doubt};
 use super::measured::Measured;
 use super::shares::{Count, NOTABLE, are_merged, proportions_differ, shares_differ};
@@ -38,13 +38,7 @@ impl Counterpart<'_> {
     }
 
     fn ran_in_every_run(self) -> bool {
-        self.summary.is_some()
-            && self
-                .case
-                .case
-                .skipped
-                .text(&self.label.to_string())
-                .is_none()
+        self.summary.is_some() && self.case.case.why_skipped(self.label).is_none()
     }
 
     fn stall(self) -> Option<Concern> {
@@ -53,7 +47,7 @@ impl Counterpart<'_> {
     }
 }
 
-impl Besides {
+impl Problems {
     /// `matched` has each case of the first result and its counterparts, as places among `cases`.
     pub(super) fn compare_results(&mut self, cases: &[Measured], matched: &[Vec<Option<usize>>]) {
         for (place, case) in cases.iter().enumerate() {
@@ -91,6 +85,12 @@ impl Besides {
 
     /// The two are paired if they are a program's versions, which share their rounds.
     pub(super) fn compare(&mut self, before: Counterpart, after: Counterpart, pairing: Pairing) {
+        self.compare_presence(before, after, pairing);
+        self.compare_packets(before, after, pairing);
+    }
+
+    /// Whether it ran and got the traffic through on both sides.
+    fn compare_presence(&mut self, before: Counterpart, after: Counterpart, pairing: Pairing) {
         let has_worked = before.summary.is_some() && before.stall().is_none();
         // A kernel may simply lack an arm, where a program that loaded has to go on loading.
         let is_refused = after.summary.is_none() && pairing == Pairing::Paired;
@@ -106,6 +106,9 @@ impl Besides {
         } else {
             self.gaps.extend(before.stall());
         }
+    }
+
+    fn compare_packets(&mut self, before: Counterpart, after: Counterpart, pairing: Pairing) {
         let Some(newer) = after.summary else {
             return;
         };

@@ -67,8 +67,8 @@ pub fn proportions_differ(parts: [[u64; 2]; 2], tolerance: f64) -> bool {
     }
     let pooled = ((one + other) / (among + among_others)).min(1.0);
     let deviation = (pooled * (1.0 - pooled) * (1.0 / among + 1.0 / among_others)).sqrt();
-    // A frame that is under way as an audit begins or ends is in one count alone.
-    let under_way = 2.0 / among.min(among_others);
-    let least = tolerance.max(DEVIATIONS_APART * deviation).max(under_way);
+    // Where all frames have one fate there is no deviation, and a stray or two would pass for a difference.
+    let strays = 2.0 / among.min(among_others);
+    let least = tolerance.max(DEVIATIONS_APART * deviation).max(strays);
     (one / among - other / among_others).abs() > least
 }

@@ -1,6 +1,6 @@
 //! Two versions of a program in the same rounds: did the change make it slower?
 
-use super::change::{Besides, Cell, Comparison, Role, Row, Subject};
+use super::change::{Cell, Comparison, Problems, Role, Row, Subject};
 use super::doubts::{Concern, Doubt};
 use super::measured::{Measured, copied_share};
 use super::regressions::Counterpart;
@@ -19,7 +19,7 @@ const JUDGED: [Key; 2] = [
 pub fn compare(cases: &[Measured]) -> Option<Comparison> {
     let first = cases.first()?;
     first.params.get(param::BASELINE)?;
-    let (mut rows, mut besides) = (Vec::new(), Besides::default());
+    let (mut rows, mut problems) = (Vec::new(), Problems::default());
     for (index, case) in cases.iter().enumerate() {
         let by_block = summaries(
             case,
@@ -44,16 +44,16 @@ pub fn compare(cases: &[Measured]) -> Option<Comparison> {
                 Role::OverAllWindows,
             ));
         }
-        compare_behaviour(index, case, &by_block, &mut besides);
+        compare_behaviour(index, case, &by_block, &mut problems);
     }
-    Some(Comparison::new(rows, besides, &first.case.looks))
+    Some(Comparison::new(rows, problems, &first.case.looks))
 }
 
 fn summaries<'c>(case: &Measured<'c>, batches: &Batches, choice: Choice) -> Vec<Summary<'c>> {
     Summary::of_case(case.case, &case.params, &case.record.clock, batches, choice)
 }
 
-fn compare_behaviour(place: usize, case: &Measured, arms: &[Summary], besides: &mut Besides) {
+fn compare_behaviour(place: usize, case: &Measured, arms: &[Summary], problems: &mut Problems) {
     let labels = case.case.arms_asked_for();
     for older in labels.iter().filter(|label| label.is_baseline()) {
         let newer = Label::of(older.arm.clone());
@@ -63,16 +63,16 @@ fn compare_behaviour(place: usize, case: &Measured, arms: &[Summary], besides: &
             label,
             summary: arms.iter().find(|summary| summary.label() == label),
         });
-        besides.compare(before, after, Pairing::Paired);
+        problems.compare(before, after, Pairing::Paired);
     }
     // The two versions share a boot, so either may be the cause.
     let warned = case.kernel_warnings();
-    besides
+    problems
         .gaps
         .extend(warned.map(|warning| Concern::recorded(place, warning)));
     if work::did_less_than_baseline(case) {
         let gap = Concern::about_case(place, Doubt::LessWorkThanBaseline);
-        besides.gaps.push(gap);
+        problems.gaps.push(gap);
     }
 }
 

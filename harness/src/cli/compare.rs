@@ -43,7 +43,7 @@ pub fn compare(args: &CompareArgs) -> Result<Status> {
         && let Some(why) = findings
             .across
             .as_ref()
-            .and_then(|across| across.besides.incomparable.as_ref())
+            .and_then(|across| across.problems.incomparable.as_ref())
     {
         bail!("{why}");
     }

@@ -39,14 +39,15 @@ pub fn admit_arms(
             }
         }
     }
-    for [newer, older] in &plan.only_loaded {
-        if let Err(error) = driver.admit(tools, newer) {
-            tools.timer.check_for_signal()?;
-            // With rounds for the baseline and none for it, the result shows that it no longer works.
-            if let Ok(admission) = driver.admit(tools, older) {
-                trials.push(add_arm(case, warnings, older, admission));
-                case.skipped.note(newer.to_string(), format!("{error:#}"));
-            }
+    if let Some(newer) = &plan.only_loaded
+        && let Err(error) = driver.admit(tools, newer)
+    {
+        tools.timer.check_for_signal()?;
+        // With rounds for the baseline and none for it, the result shows that it no longer works.
+        let older = newer.for_baseline();
+        if let Ok(admission) = driver.admit(tools, &older) {
+            trials.push(add_arm(case, warnings, &older, admission));
+            case.skipped.note(newer.to_string(), format!("{error:#}"));
         }
     }
     let is_only_a_baseline = trials.iter().all(|trial| trial.arm == Hook::None.into());

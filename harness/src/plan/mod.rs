@@ -46,8 +46,8 @@ const LOOPBACK_MTU: usize = 65536;
 pub struct Plan {
     pub jobs: Vec<Job>,
     pub arms: Vec<Label>,
-    /// A version and its baseline at a hook where they aren't timed, but where it must go on loading.
-    pub only_loaded: Vec<[Label; 2]>,
+    /// An arm that isn't timed, but at which a program must load if its baseline does.
+    pub only_loaded: Option<Label>,
     /// An arm that the user named must run. A default one that can't is skipped.
     pub arms_were_named: bool,
     pub effort: Effort,

@@ -115,11 +115,9 @@ pub fn plan_run(options: &RunOptions) -> Result<Plan> {
         hooks.insert(0, Hook::None);
     }
     let is_tc_left_out = !arms_were_named && !hooks.contains(&Hook::ClsBpf);
-    let at_tc = Label::of(Hook::ClsBpf);
-    let only_loaded = (options.baseline.is_some() && is_tc_left_out)
-        .then(|| [at_tc.clone(), at_tc.for_baseline()]);
     let plan = Plan {
-        only_loaded: Vec::from_iter(only_loaded),
+        only_loaded: (options.baseline.is_some() && is_tc_left_out)
+            .then(|| Label::of(Hook::ClsBpf)),
         jobs,
         arms: options.labels(hooks),
         arms_were_named,

@@ -61,7 +61,7 @@ pub fn plan_tx(options: &TxOptions) -> Result<Plan> {
     let plan = Plan {
         jobs,
         arms: Label::all(arms),
-        only_loaded: Vec::new(),
+        only_loaded: None,
         arms_were_named,
         effort: options.shared.effort,
         profile: options.shared.profile.clone(),

@@ -171,11 +171,16 @@ impl Case {
     /// In all of its runs.
     pub fn skipped(&self, arm: impl Into<Arm>) -> bool {
         let label = Label::of(arm);
-        self.skipped.text(&label.to_string()).is_some() && self.arm(&label).is_none()
+        self.why_skipped(&label).is_some() && self.arm(&label).is_none()
     }
 
     fn arm(&self, label: &Label) -> Option<&ArmResult> {
         self.arms.iter().find(|arm| arm.label == *label)
+    }
+
+    /// Why an arm didn't run, in any of the case's runs.
+    pub fn why_skipped(&self, arm: &Label) -> Option<&str> {
+        self.skipped.text(&arm.to_string())
     }
 
     /// Why the traffic didn't get through an arm, in any of the case's runs.

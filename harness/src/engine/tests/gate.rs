@@ -133,7 +133,7 @@ fn a_version_must_still_load_at_the_hook_that_is_left_out() {
         let versions = Findings::of(&record).unwrap().versions.unwrap();
         Vec::from_iter(
             versions
-                .besides
+                .problems
                 .stopped
                 .iter()
                 .map(|found| found.arm.to_string()),

@@ -126,7 +126,7 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
     let lengths = runs.iter().flat_map(|run| run.part.run_lengths()).collect();
     let skipped = absences(&runs, |case, label| {
         let is_unasked = !case.arms_asked_for().contains(label);
-        let reason = case.skipped.text(&label.to_string());
+        let reason = case.why_skipped(label);
         reason.or(is_unasked.then_some("it wasn't asked for"))
     });
     let stalled = absences(&runs, Case::stall_of);

@@ -139,7 +139,7 @@ fn quiet_windows_of_too_few_set_ups_are_not_enough() {
 
 fn why_incomparable(before: Record, after: Record) -> Option<String> {
     let findings = compared(before, after).unwrap();
-    let why = findings.across.as_ref()?.besides.incomparable.clone()?;
+    let why = findings.across.as_ref()?.problems.incomparable.clone()?;
     assert_decides(&findings, 1000.0, Decision::CouldNotTell, &["not compared"]);
     Some(why)
 }

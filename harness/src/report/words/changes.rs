@@ -17,7 +17,7 @@ const LONGEST_DESCRIPTION: usize = 60;
 pub fn of(findings: &Findings) -> Vec<String> {
     let comparisons = findings.versions.iter().chain(&findings.across);
     let stopped = comparisons
-        .filter_map(|comparison| no_longer_working(findings, &comparison.besides.stopped));
+        .filter_map(|comparison| no_longer_working(findings, &comparison.problems.stopped));
     let mut sentences = stopped.map(|clause| format!("{clause}.")).collect_vec();
     if let Some(versions) = &findings.versions {
         sentences.extend(of_versions(findings, versions));
