@@ -6,6 +6,7 @@ use strum::VariantArray;
 use crate::engine::nolinear_method;
 use crate::host::local::Local;
 use crate::host::{Attached, Attachment, Description, Host, Machine, Request, RunRequest};
+use crate::lab::vm;
 use crate::machine::{self, Capability, OldKernel};
 use crate::model::{Hook, Link, Mode, Offloads, PassKind, Point, Transport, Unit, fact};
 use crate::packets::Addresses;
@@ -68,7 +69,7 @@ pub fn examine(repair: bool) -> Result<Diagnosis> {
     if is_privileged && has_btf {
         if found.note_plain("kernel tracing", machine::require_no_lockdown(), None) {
             found.can_run = try_hooks(&mut found)?;
-            let tap = set_up(&mut Local::default(), Link::Tap);
+            let tap = Local::ungreeted().and_then(|mut host| set_up(&mut host, Link::Tap));
             let remedy = "It needs the tun module and /dev/net/tun";
             found.note_plain("--link tap", tap, Some(remedy));
         }
@@ -118,7 +119,7 @@ fn set_up(host: &mut dyn Host, link: Link) -> Result<(Plan, Description)> {
 
 /// Returns whether any hook can be timed.
 fn try_hooks(found: &mut Diagnosis) -> Result<bool> {
-    let host: &mut dyn Host = &mut Local::default();
+    let host: &mut dyn Host = &mut Local::ungreeted()?;
     let (plan, description) = match set_up(host, Link::Veth) {
         Ok(built) => built,
         Err(error) => {
@@ -189,11 +190,13 @@ fn open_xsk(mode: Mode, with_feeder: bool) -> Result<()> {
 }
 
 fn try_clock(found: &mut Diagnosis) {
-    let host: &mut dyn Host = &mut Local::default();
-    match host.ask(Request::Hello {
+    let mut local = Local::default();
+    let hello = Request::Hello {
         unit: Unit::Ns,
         cpus: Vec::new(),
-    }) {
+        device: None,
+    };
+    match <dyn Host>::ask(&mut local, hello) {
         Ok(Machine {
             clock, warnings, ..
         }) => {
@@ -202,7 +205,7 @@ fn try_clock(found: &mut Diagnosis) {
                 clock.read_cost, clock.resolution
             );
             found.note("clock", Ok(detail), None);
-            for warning in warnings {
+            for warning in warnings.into_iter().chain(local.warnings_of_cpus()) {
                 found.text += &format!("warn  {warning}\n");
             }
         }
@@ -213,8 +216,9 @@ fn try_clock(found: &mut Diagnosis) {
 }
 
 fn look_for_tools(found: &mut Diagnosis) {
+    let qemu = vm::find_qemu().map(|path| format!("has {}", files::name_of(&path)));
+    found.note("vm", qemu, None);
     for (what, tool, remedy) in [
-        ("vm", "qemu-system-x86_64", "Install qemu-system-x86"),
         (
             "kernel",
             "pahole",

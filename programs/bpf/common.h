@@ -26,6 +26,15 @@
 		__type(value, value_type);   \
 	} name SEC(".maps")
 
+/* One that the harness maps into its memory, and whose size it sets. */
+#define MAPPED_ARRAY(name, value_type)             \
+	struct {                                   \
+		__uint(type, BPF_MAP_TYPE_ARRAY);  \
+		__uint(map_flags, BPF_F_MMAPABLE); \
+		__type(key, __u32);                \
+		__type(value, value_type);         \
+	} name SEC(".maps")
+
 static __always_inline void *lookup(void *map, __u32 key)
 {
 	return bpf_map_lookup_elem(map, &key);

@@ -7,7 +7,7 @@
  * headers that lie in fragments. With no program, the tracepoint counts. It is
  * attached in every arm, so that none is spared its cost.
  */
-#include "common.h"
+#include "per_cpu.h"
 #include "watch.h"
 
 struct counter_settings {
@@ -19,6 +19,7 @@ struct counter_settings {
 struct frame_count {
 	__u64 packets, bytes;
 };
+SHARE(frame_count);
 
 /* The packet at hand. An XDP program can't see what it was merged from, so the tracepoint says. */
 struct packet {
@@ -27,18 +28,20 @@ struct packet {
 };
 
 MAP(counter_settings, BPF_MAP_TYPE_ARRAY, struct counter_settings, 1);
-MAP(frame_counts, BPF_MAP_TYPE_PERCPU_ARRAY, struct frame_count, SIDES);
+PER_CPU(frame_counts); /* a struct frame_count for each side */
 MAP(packets, BPF_MAP_TYPE_PERCPU_ARRAY, struct packet, 1);
 
 /* A packet whose headers can't be seen counts. */
 static __always_inline void count(const struct scope *scope, struct packet *packet, int side,
 				  __u32 length)
 {
-	struct frame_count *counted = lookup(&frame_counts, side);
+	struct frame_count *counted = this_cpu(&frame_counts);
 	__u64 frames;
 
 	if (!counted || match(&scope->filter, &packet->headers) == OTHER)
 		return;
+	if (side)
+		counted++;
 	frames = wire_packets(packet->gso_segs, packet->gso_size, length, &packet->headers);
 	counted->packets += frames;
 	counted->bytes += length + (frames - 1) * packet->headers.payload_at;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
-#include "common.h"
+#include "per_cpu.h"
 
 #define PWR_EVENT_EXIT 0xffffffffu
 
@@ -8,14 +8,14 @@
  * became so has been taken off, which makes the value negative. It is one
  * word, so that a reader never sees half of an update.
  */
-MAP(idle_time, BPF_MAP_TYPE_PERCPU_ARRAY, __s64, 1);
+PER_CPU(idle_time);
 
 /* Runs only as a CPU goes idle or wakes, so a busy CPU pays nothing for it. */
 SEC("raw_tp/cpu_idle")
 int idle(struct bpf_raw_tracepoint_args *ctx)
 {
 	int is_waking = (__u32)ctx->args[0] == PWR_EVENT_EXIT;
-	__s64 *time = lookup(&idle_time, 0);
+	__s64 *time = this_cpu(&idle_time);
 
 	if (!time)
 		return 0;
@@ -33,7 +33,7 @@ int idle(struct bpf_raw_tracepoint_args *ctx)
 SEC("raw_tp/irq_handler_entry")
 int interrupted(struct bpf_raw_tracepoint_args *ctx)
 {
-	__s64 *time = lookup(&idle_time, 0);
+	__s64 *time = this_cpu(&idle_time);
 
 	if (time && *time < 0)
 		*time += bpf_ktime_get_ns();

@@ -32,11 +32,24 @@ struct skb_shared_info {
 	atomic_t dataref;
 };
 
+typedef struct {
+	long long counter;
+} atomic64_t;
+
+struct sock_common {
+	atomic64_t skc_cookie;
+};
+
+struct sock {
+	struct sock_common __sk_common;
+};
+
 struct sk_buff {
 	struct net_device *dev;
+	struct sock *sk;
 	unsigned int len, data_len, end;
 	__u8 cloned : 1;
-	__u16 protocol, transport_header, mac_header, vlan_tci;
+	__u16 protocol, transport_header, mac_header, vlan_tci, queue_mapping;
 	unsigned char *head, *data;
 };
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /* Adds up how long each CPU has run processes that are not hookbench's. */
-#include "common.h"
+#include "per_cpu.h"
 #include "kernel.h"
 
 #define PF_KTHREAD 0x00200000
@@ -11,7 +11,7 @@
 MAP(own_id, BPF_MAP_TYPE_ARRAY, __u32, 1);
 /* When the CPU began to run someone else's process, or 0 if it runs none. */
 MAP(began_at, BPF_MAP_TYPE_PERCPU_ARRAY, __u64, 1);
-MAP(others_time, BPF_MAP_TYPE_PERCPU_ARRAY, __u64, 1);
+PER_CPU(others_time);
 
 /* To be test-run once. In a container, getpid() gives another number than the scheduler's. */
 SEC("xdp")
@@ -43,7 +43,7 @@ SEC("raw_tp/sched_switch")
 int on_switch(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct task_struct *next = (void *)ctx->args[2];
-	__u64 *time = lookup(&others_time, 0);
+	__u64 *time = this_cpu(&others_time);
 	__u64 *began = lookup(&began_at, 0);
 	__u32 *own = lookup(&own_id, 0);
 

@@ -27,6 +27,7 @@ struct histogram {
 
 /* What one CPU saw of one side during one window. */
 struct tally {
+	__u32 cpu, side;
 	__u64 being_written; /* not zero while the CPU is part-way through a sample */
 	__u64 seen, lost, unmatched, copied, cloned, nonlinear, short_headroom;
 	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
@@ -45,6 +46,7 @@ struct sample {
 	__u64 head;           /* the buffer at the marker */
 	__u32 size, length, linear, headroom;
 	__u32 window, side, state;
+	__u32 tallies[SIDES]; /* this CPU's, each plus one; 0 until it has taken one */
 	__u16 wire_packets;
 	__u8 cloned, vlan_tagged;
 	__u8 is_unseen; /* the marker couldn't tell whether the packet counts */
@@ -53,20 +55,38 @@ struct sample {
 
 MAP(control, BPF_MAP_TYPE_ARRAY, struct control, 1);
 MAP(samples, BPF_MAP_TYPE_PERCPU_ARRAY, struct sample, 1);
-/* One per CPU and side, sized by the loader: too large for a per-CPU map. */
-MAP(tallies, BPF_MAP_TYPE_ARRAY, struct tally, 1);
+/* A CPU takes one when it first sees a side's packets, so there are none for the CPUs that never do. */
+MAPPED_ARRAY(tallies, struct tally);
 
-static __always_inline struct tally *tally_of(__u32 side)
+/* The numbers of those that are left, in order. */
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__type(value, __u32);
+} free_tallies SEC(".maps");
+
+static __always_inline struct tally *tally_of(struct sample *sample)
 {
-	return lookup(&tallies, bpf_get_smp_processor_id() * SIDES + side);
+	__u32 *own = sample->side ? &sample->tallies[1] : &sample->tallies[0];
+	struct tally *tally;
+
+	if (*own)
+		return lookup(&tallies, *own - 1);
+	if (bpf_map_pop_elem(&free_tallies, own))
+		return NULL;
+	tally = lookup(&tallies, (*own)++);
+	if (tally) {
+		tally->cpu = bpf_get_smp_processor_id();
+		tally->side = sample->side;
+	}
+	return tally;
 }
 
 static __always_inline void leave_out(struct sample *sample, __u32 window)
 {
-	struct tally *tally = tally_of(sample->side);
+	struct tally *tally = window ? tally_of(sample) : NULL;
 
 	sample->state = IGNORED;
-	if (tally && window)
+	if (tally)
 		tally->unmatched++;
 }
 
@@ -87,7 +107,7 @@ int marker(struct bpf_raw_tracepoint_args *ctx)
 		return 0;
 	if (sample->state == STARTED && sample->window && sample->window == settings->window) {
 		/* The previous packet never reached the program. */
-		struct tally *tally = tally_of(sample->side);
+		struct tally *tally = tally_of(sample);
 
 		if (tally)
 			tally->lost++;
@@ -270,8 +290,10 @@ long epilogue(long result, __u64 verdict)
 		return result;
 	state = sample->state;
 	sample->state = FINISHED;
-	tally = tally_of(sample->side);
-	if (!tally || !settings->window || state == IGNORED)
+	if (!settings->window || state == IGNORED)
+		return result;
+	tally = tally_of(sample);
+	if (!tally)
 		return result;
 
 	/* A hypervisor can stop this CPU here for long after the window has closed. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
-#include "common.h"
+#include "per_cpu.h"
 
 struct sink_settings {
 	/* The sender's IPv4 address, or zeros to count every frame. */
@@ -11,9 +11,10 @@ struct sink_settings {
 struct arrivals {
 	__u64 packets, bytes, nonlinear;
 };
+SHARE(arrivals);
 
 MAP(settings, BPF_MAP_TYPE_ARRAY, struct sink_settings, 1);
-MAP(arrivals, BPF_MAP_TYPE_PERCPU_ARRAY, struct arrivals, 1);
+PER_CPU(arrivals);
 
 static __always_inline int is_test_traffic(struct __sk_buff *skb, const struct sink_settings *wanted)
 {
@@ -36,7 +37,7 @@ SEC("tc")
 int sink(struct __sk_buff *skb)
 {
 	struct sink_settings *wanted = lookup(&settings, 0);
-	struct arrivals *counted = lookup(&arrivals, 0);
+	struct arrivals *counted = this_cpu(&arrivals);
 
 	if (!wanted || !counted || !is_test_traffic(skb, wanted))
 		return TC_ACT_UNSPEC;

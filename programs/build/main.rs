@@ -10,7 +10,7 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The structs that the harness shares with each object.
-const SHARED: [(&str, &[&str]); 6] = [
+const SHARED: [(&str, &[&str]); 7] = [
     (
         "probe.o",
         &[
@@ -22,7 +22,11 @@ const SHARED: [(&str, &[&str]); 6] = [
             "tally",
         ],
     ),
-    ("counter.o", &["counter_settings", "frame_count"]),
+    (
+        "counter.o",
+        &["counter_settings", "frame_count", "cpu_slot"],
+    ),
+    ("queues.o", &["queue_of_side", "transmission"]),
     (
         "audit.o",
         &["audit_settings", "census", "audit", "kept_frame"],

@@ -29,6 +29,10 @@ pub const CHECK: &[u8] = object!("check");
 
 /// The programs that count what arrives at an existing device.
 pub const COUNTER: &[u8] = object!("counter");
+
+/// The programs that find which of a device's queues the traffic takes.
+pub const QUEUES: &[u8] = object!("queues");
+
 /// A program that times the clock itself.
 pub const CLOCK: &[u8] = object!("clock");
 

@@ -14,7 +14,7 @@ use super::measured::Measured;
 use super::profile::Profiles;
 use super::versions;
 use super::windows::{Rule, Used, offers_quiet_windows};
-use crate::model::{Facts, Kind, Offloads, Question, Unit, param};
+use crate::model::{Facts, Kind, Offloads, Question, Unit, fact, param};
 use crate::record::{Clock, Profile, Record};
 use crate::stats::Line;
 
@@ -74,6 +74,12 @@ impl Findings {
             ensure!(
                 other_unit == unit,
                 "{first} is in {unit} and {name} in {other_unit}: they can't be compared"
+            );
+            let [model, other_model] = [base, record].map(emulated_cpu);
+            ensure!(
+                other_model == model,
+                "{first} counts the instructions of {model} and {name} those of {other_model}, which \
+                 runs other code: measure both with one hookbench and one QEMU"
             );
             ensure!(
                 record.kind == base.kind,
@@ -201,4 +207,13 @@ fn measured<'a>(results: &[(&str, &'a Record)]) -> Vec<Measured<'a>> {
         .enumerate()
         .flat_map(of_result)
         .collect()
+}
+
+/// Empty for a result that is in ns.
+fn emulated_cpu(record: &Record) -> String {
+    let cpu = record
+        .environment
+        .get(fact::CPU)
+        .filter(|_| record.clock.unit == Unit::Instructions);
+    fact::cpu_model(&cpu.unwrap_or_default()).into()
 }

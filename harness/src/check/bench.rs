@@ -66,7 +66,9 @@ impl<'a> Bench<'a> {
             setbacks: [0; 3],
             untraced: None,
             time: UPTIME,
-            cpu: sys::allowed_cpus()?[0],
+            cpu: sys::allowed_cpus()?
+                .pop_first()
+                .context("this thread has no CPU")?,
         })
     }
 
@@ -142,8 +144,8 @@ impl<'a> Bench<'a> {
     }
 
     /// Trials run while this is held. On one CPU, per-CPU maps fill alike.
-    pub fn stay_on_cpu(&self) -> Result<sys::Visit> {
-        sys::Visit::to(self.cpu)
+    pub fn stay_on_cpu(&self) -> Result<sys::Affinity> {
+        sys::Affinity::of_thread([self.cpu])
     }
 
     /// A run of each subject.

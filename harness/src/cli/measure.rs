@@ -11,9 +11,9 @@ use crate::check::Check;
 use crate::engine::{self, Hosts, Observer, RealTime};
 use crate::host::local::Local;
 use crate::host::remote::Remote;
-use crate::machine::{self, Capability, Cpus};
+use crate::machine::{self, Capability};
 use crate::model::{Kind, Unit, param};
-use crate::plan::RunOptions;
+use crate::plan::{Plan, RunOptions};
 use crate::probe::profile;
 use crate::record::Record;
 use crate::traffic::netperf;
@@ -32,7 +32,7 @@ pub fn run(
     }
     let mut collector = Collector::new(&args.exhibits, observer)?;
     machine::require_btf()?;
-    let mut hosts = reach_hosts(Kind::Run, unit, &args.measuring, &args.device)?;
+    let mut hosts = reach_hosts(Kind::Run, &plan, unit, &args.measuring, &args.device)?;
     if plan.uses_netperf() && hosts.peer_lacks_netperf() {
         ensure!(
             options.generator.is_none(),
@@ -88,7 +88,7 @@ pub fn tx(
     observer: &mut dyn Observer,
 ) -> Result<()> {
     let plan = args.plan()?;
-    let mut hosts = reach_hosts(Kind::Tx, unit, &args.measuring, &args.device)?;
+    let mut hosts = reach_hosts(Kind::Tx, &plan, unit, &args.measuring, &args.device)?;
     record.kind = Kind::Tx;
     engine::measure(&plan, &mut hosts, &RealTime, observer, record)
 }
@@ -96,11 +96,12 @@ pub fn tx(
 /// Checks that this machine can do what is asked, and connects to the peer if there is one.
 fn reach_hosts(
     kind: Kind,
+    plan: &Plan,
     unit: Unit,
     measuring: &MeasuringArgs,
     device: &DeviceArgs,
 ) -> Result<Hosts> {
-    Cpus::choose(&measuring.cpus)?;
+    measuring.has_two_cpus()?;
     let makes_a_namespace = device.dev.is_none() || device.loop_dev.is_some();
     let mut needed = if makes_a_namespace {
         Capability::FOR_PRIVATE_LINK.to_vec()
@@ -114,9 +115,15 @@ fn reach_hosts(
     if measuring.profile {
         profile::best_event()?;
     }
-    let mut hosts = Hosts::new(Box::new(Local::default()), unit, measuring.cpus.clone())?;
-    if let Some(ssh) = device.ssh() {
-        hosts.add_peer(Box::new(Remote::connect(&ssh)?))?;
+    let end = plan.jobs[0].device.clone();
+    let mut hosts = Hosts::new(
+        Box::new(Local::default()),
+        unit,
+        measuring.cpus.clone(),
+        end.clone(),
+    )?;
+    if let Some((ssh, end)) = device.ssh().zip(end) {
+        hosts.add_peer(Box::new(Remote::connect(&ssh)?), &end)?;
     }
     Ok(hosts)
 }

@@ -11,7 +11,6 @@ use super::shared::{self, DeviceArgs, MeasuringArgs};
 use super::values::{named, one_of, percentage};
 use crate::error::{ensure_usage, usage};
 use crate::files;
-use crate::machine::{self, Cpus};
 use crate::model::{
     Cache, Family, Generator, Hook, Ip, Link, Method, Offloads, PacketFilter, Receiver, TapPath,
     Traffic, Unit,
@@ -20,7 +19,7 @@ use crate::pcap::{Capture, Tally};
 use crate::plan::{self, Plan, RunOptions, Work};
 use crate::program::Selection;
 use crate::record::Warning;
-use crate::traffic::netperf;
+use crate::traffic::{cold, netperf};
 
 /// The share of a capture's bytes that may be too long for the MTU without a warning.
 const NOTABLY_SKIPPED: f64 = 0.01;
@@ -46,7 +45,7 @@ pub enum GeneratorArg {
 #[derive(Debug, Clone, clap::Args)]
 pub struct RunArgs {
     /// The arms to compare; one named twice is a null control
-    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull, tcx from Linux 6.6, and
+    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull, tcx where the kernel has it, and
     /// xdpdrv with --loop]
     #[arg(long, value_delimiter = ',', value_name = "ARMS", value_parser = named::<Hook>())]
     pub hooks: Vec<Hook>,
@@ -190,8 +189,9 @@ impl RunArgs {
             filter: self.filter,
             caches: self.cache.clone(),
             unit,
-            has_two_cpus: Cpus::choose(&self.measuring.cpus)?.distinct().len() == 2,
-            kernel_version: machine::kernel_version(),
+            has_two_cpus: self.measuring.has_two_cpus()?,
+            reads_spliced_datagrams: self.cache.contains(&Cache::Cold)
+                && cold::kernel_reads_datagrams(),
             shared,
         })
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::values::{duration, named, rate};
 use crate::host::remote::Ssh;
 use crate::lab::vm::NIC_PORTS;
+use crate::machine::{Load, Placement, Wish};
 use crate::model::Windows;
 use crate::plan::{DEFAULT_MTU, Effort, ExistingDevice, SharedOptions};
 use crate::testbed::{Device, Netns};
@@ -26,7 +27,7 @@ pub struct MeasuringArgs {
     #[arg(long, default_value = "quiet", value_parser = named::<Windows>())]
     pub windows: Windows,
     /// The sender's and the receiver's CPU. To `run`, two mean --cache remote
-    /// [default: the last core, and the one before it where two are needed]
+    /// [default: an idle isolated CPU, else a fastest one, on the device's node; and its like on another core]
     #[arg(long, value_delimiter = ',', value_name = "SENDER,RECEIVER")]
     pub cpus: Vec<usize>,
     /// Send this many frames a second, open-loop, such as 50k (built-in UDP, AF_XDP and captures)
@@ -77,6 +78,18 @@ pub struct DeviceArgs {
     /// Stands for a guest's two ports, while its command is checked on the host.
     #[arg(skip)]
     pub has_emulated_cable: bool,
+}
+
+impl MeasuringArgs {
+    /// Refuses CPUs that can't be had.
+    pub fn has_two_cpus(&self) -> Result<bool> {
+        let wish = Wish {
+            cpus: &self.cpus,
+            ..Wish::default()
+        };
+        let cpus = Placement::on_this_machine(&wish, Load::default())?.cpus;
+        Ok(cpus.sender != cpus.receiver)
+    }
 }
 
 impl DeviceArgs {

@@ -16,8 +16,8 @@ use crate::check::Results;
 use crate::error::{ensure_usage, usage};
 use crate::lab::vm::guest::Answer;
 use crate::lab::vm::{self, Errand, NIC_PORTS};
-use crate::model::Unit;
-use crate::plan::LONGEST_GATE;
+use crate::model::{Cache, Unit};
+use crate::plan::{LONGEST_GATE, RunOptions};
 use crate::record::Record;
 use crate::traffic::netperf;
 
@@ -138,7 +138,10 @@ fn errand_for_run(args: &RunArgs, options: &vm::Options) -> Result<Errand> {
         "only the result comes out of a guest, so --capture and --dump-maps don't work there"
     );
     // The guest plans again, and refuses what its own clock or kernel rules out.
-    let plan = run::plan(&args.read(Unit::Ns)?)?;
+    let plan = run::plan(&RunOptions {
+        reads_spliced_datagrams: false,
+        ..args.read(Unit::Ns)?
+    })?;
     let mut executables = Vec::new();
     if plan.uses_netperf() {
         executables = vec![netperf::locate("netperf")?, netperf::locate("netserver")?];
@@ -146,6 +149,7 @@ fn errand_for_run(args: &RunArgs, options: &vm::Options) -> Result<Errand> {
     Ok(Errand {
         files: args.files()?,
         executables,
+        needs_cold_pool: args.cache.contains(&Cache::Cold),
         cases: plan.case_count(),
         expected_bytes: plan.expected_bytes(options.unit()?),
         duration: args.measuring.duration,

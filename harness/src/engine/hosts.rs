@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::{Description, Host, Machine, Request};
+use crate::host::{Description, Host, Machine, Request, Review};
 use crate::model::{Facts, Side, Unit};
 use crate::packets::Addresses;
 use crate::plan::{DeviceEnd, Job};
@@ -14,8 +14,13 @@ struct Member {
 }
 
 impl Member {
-    fn greet(mut host: Box<dyn Host>, unit: Unit, cpus: Vec<usize>) -> Result<Self> {
-        let machine = host.ask(Request::Hello { unit, cpus })?;
+    fn greet(
+        mut host: Box<dyn Host>,
+        unit: Unit,
+        cpus: Vec<usize>,
+        device: Option<DeviceEnd>,
+    ) -> Result<Self> {
+        let machine = host.ask(Request::Hello { unit, cpus, device })?;
         Ok(Self { host, machine })
     }
 }
@@ -36,15 +41,22 @@ pub struct SetUp {
 }
 
 impl Hosts {
-    pub fn new(local: Box<dyn Host>, unit: Unit, cpus: Vec<usize>) -> Result<Self> {
+    pub fn new(
+        local: Box<dyn Host>,
+        unit: Unit,
+        cpus: Vec<usize>,
+        device: Option<DeviceEnd>,
+    ) -> Result<Self> {
         Ok(Self {
-            local: Member::greet(local, unit, cpus)?,
+            local: Member::greet(local, unit, cpus, device)?,
             peer: None,
         })
     }
 
-    pub fn add_peer(&mut self, peer: Box<dyn Host>) -> Result<()> {
-        self.peer = Some(Member::greet(peer, Unit::Ns, Vec::new())?);
+    /// `own_end` is this host's.
+    pub fn add_peer(&mut self, peer: Box<dyn Host>, own_end: &DeviceEnd) -> Result<()> {
+        let end = self.local.machine.address.map(|own| own_end.other_end(own));
+        self.peer = Some(Member::greet(peer, Unit::Ns, Vec::new(), end)?);
         Ok(())
     }
 
@@ -103,14 +115,29 @@ impl Hosts {
         Ok(set_up)
     }
 
-    /// Returns the warnings about the time since the set-up.
-    pub(super) fn tear_down(&mut self) -> Result<Vec<Warning>> {
-        let mut warnings = Vec::new();
-        for host in self.all() {
-            warnings.extend(host.ask::<Vec<Warning>>(Request::TearDown)?);
+    pub(super) fn tear_down(&mut self) -> Result<Review> {
+        let mut review: Review = self.local().ask(Request::TearDown)?;
+        if let Some(peer) = &mut self.peer {
+            let Review { warnings, facts } = peer.host.ask(Request::TearDown)?;
+            add_peers(&mut review.facts, &mut review.warnings, &facts, &warnings);
         }
-        Ok(warnings)
+        Ok(review)
     }
+}
+
+/// Adds what the peer says of itself, as being about the peer.
+fn add_peers(
+    all_facts: &mut Facts,
+    all_warnings: &mut Vec<Warning>,
+    facts: &Facts,
+    warnings: &[Warning],
+) {
+    for (name, fact) in facts.iter() {
+        all_facts.note(format!("peer {name}"), fact);
+    }
+    all_warnings.extend(warnings.iter().map(|warning| Warning::OnPeer {
+        warning: warning.clone().into(),
+    }));
 }
 
 /// Has the peer build its end of the link, and adds that to `set_up`.
@@ -121,7 +148,6 @@ fn join_peer(set_up: &mut SetUp, peer: &mut Member, job: &Job, own_end: &DeviceE
         .context("--dev has no IPv4 address for the peer to reach")?;
     let peers_job = Job {
         work: job.work.clone(),
-        cpus: Vec::new(),
         device: Some(own_end.other_end(own.ip)),
     };
     let there: Description = peer.host.ask(Request::SetUp(peers_job.into()))?;
@@ -146,14 +172,11 @@ fn join_peer(set_up: &mut SetUp, peer: &mut Member, job: &Job, own_end: &DeviceE
             vlan: None,
         },
     };
-    for (name, fact) in peer.machine.facts.iter().chain(there.facts.iter()) {
-        set_up.facts.note(format!("peer {name}"), fact);
-    }
-    for warning in peer.machine.warnings.iter().chain(&there.warnings) {
-        set_up.warnings.push(Warning::OnPeer {
-            warning: warning.clone().into(),
-        });
-    }
+    let SetUp {
+        facts, warnings, ..
+    } = set_up;
+    add_peers(facts, warnings, &peer.machine.facts, &peer.machine.warnings);
+    add_peers(facts, warnings, &there.facts, &there.warnings);
     set_up.parts.push(there);
     Ok(())
 }

@@ -9,6 +9,7 @@ mod hosts;
 mod job;
 mod method;
 mod pass;
+mod queues;
 mod run;
 mod stall;
 #[cfg(test)]

@@ -11,6 +11,7 @@ use super::gauge::in_windows;
 use super::hosts::SetUp;
 use super::method::nolinear_method;
 use super::pass::{QUIET, RECOVERY};
+use super::queues::QueuesOfRound;
 use super::stall::{self, Stalls};
 use super::windows::{GLANCE, show_every_flow, take_sampled_window, take_window};
 use crate::files;
@@ -35,6 +36,7 @@ pub struct RunDriver<'a> {
     /// Each host's part of the set-up.
     parts: Vec<Description>,
     stalls: Stalls,
+    queues: RefCell<QueuesOfRound>,
     /// What was attached last, unless it has been taken off.
     in_force: RefCell<Option<(Trial, PassKind)>>,
 }
@@ -46,12 +48,19 @@ impl<'a> RunDriver<'a> {
             addresses: Addresses::PRIVATE,
             parts: Vec::new(),
             stalls: Stalls::default(),
+            queues: RefCell::default(),
             in_force: RefCell::default(),
         }
     }
 
     fn has_cable(&self) -> bool {
         self.parts[0].addresses.is_some()
+    }
+
+    fn has_one_flow_and_several_queues(&self) -> bool {
+        let is_one_flow = self.work.counts_only_its_flow()
+            && self.work.cases.iter().all(|case| case.flows.is_none());
+        is_one_flow && self.parts.iter().any(|part| part.has_several_queues)
     }
 
     fn traffic(&self) -> &Traffic {
@@ -149,6 +158,7 @@ impl<'a> RunDriver<'a> {
         let mut spec = Spec {
             case: case.clone(),
             addresses: self.addresses,
+            keeps_its_ports: self.has_one_flow_and_several_queues(),
             control_port: None,
             first_frame: fastrand::u64(..self.work.starts_before().max(1)),
             lifetime: schedule.lifetime(),
@@ -175,6 +185,20 @@ impl<'a> RunDriver<'a> {
             Ok(self.is_flowing(&take_window(tools, GLANCE)?))
         })?;
         timer.sleep(RAMP_UP)
+    }
+
+    /// Under the arm, so that the link isn't reset again.
+    fn start_traffic_under(
+        &self,
+        tools: &mut Tools,
+        trial: &Trial,
+        kind: PassKind,
+        schedule: &Schedule,
+    ) -> Result<()> {
+        self.start_flow(tools, trial.case, schedule)?;
+        self.attach(tools, trial, kind)?;
+        self.await_traffic(tools, &self.work.cases[trial.case])?;
+        tools.timer.sleep(RAMP_UP)
     }
 
     fn await_traffic(&self, tools: &mut Tools, case: &RunCase) -> Result<()> {
@@ -392,6 +416,11 @@ impl Driver for RunDriver<'_> {
         }
         if self.attach(tools, pass.trial, kind)? {
             self.recover(tools, pass.trial, schedule)?;
+        }
+        if self.has_one_flow_and_several_queues() {
+            self.queues.borrow_mut().return_to(tools, pass, |tools| {
+                self.start_traffic_under(tools, pass.trial, kind, schedule)
+            })?;
         }
         tools.timer.sleep(schedule.settle)
     }

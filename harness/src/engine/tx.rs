@@ -213,7 +213,15 @@ impl Driver for TxDriver<'_> {
     fn adopt(&mut self, tools: &mut Tools, set_up: &SetUp) -> Result<()> {
         self.addresses = set_up.addresses;
         self.shows_layout = set_up.parts[0].is_veth;
-        self.listen(tools, ADMISSION_LIFETIME)
+        self.listen(tools, ADMISSION_LIFETIME)?;
+        if set_up.parts.iter().any(|part| part.has_several_queues) {
+            self.addresses = tools
+                .hosts
+                .local()
+                .ask(TxRequest::ChooseQueues(self.addresses))?;
+            await_arrivals(tools, u64::MAX, &mut Round::default())?;
+        }
+        Ok(())
     }
 
     fn admit(&mut self, tools: &mut Tools, label: &Label) -> Result<Admission> {

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Arm, Facts, Hook, Method, Mode, PacketFilter, PassKind, Unit};
 use crate::packets::{Address, Addresses};
 use crate::pcap::LeftFrame;
-use crate::plan::{Job, Stretch, Version};
+use crate::plan::{DeviceEnd, Job, Stretch, Version};
 use crate::probe::gauge::Reading;
+use crate::probe::queues::Queues;
 use crate::program::maps::Dump;
 use crate::record::{
     CallTree, Calls, Clock, Coverage, Gauging, Outcome, Profile, Round, Sampled, Warning,
@@ -18,10 +19,12 @@ use crate::traffic::{Spec, Totals};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Request {
-    /// Replies with the [`Machine`], whose warnings are about these CPUs or the default ones.
+    /// Chooses the CPUs for all that follows, and replies with the [`Machine`].
     Hello {
         unit: Unit,
+        /// The sender's and the receiver's, where the user chose them.
         cpus: Vec<usize>,
+        device: Option<DeviceEnd>,
     },
     /// A silence of up to this long doesn't mean that the connection is gone.
     ExpectPause(Duration),
@@ -31,7 +34,7 @@ pub enum Request {
     Renew,
     /// Replies with the names of this host's ends that have no carrier. Fails if one was set down.
     FindEndsWithoutCarrier,
-    /// Puts everything back. Replies with the warnings about the time since the set-up.
+    /// Puts everything back. Replies with the [`Review`].
     TearDown,
     /// Replies with a [`Reading`] from each CPU that does the work at present.
     ReadGauge,
@@ -62,6 +65,8 @@ pub enum RunRequest {
     Serve(Spec),
     /// Starts the sending end if this host has it, and says which packets count.
     Drive(Spec, PacketFilter),
+    /// Watches the flow for this long. Replies with its [`Queues`] on this host.
+    FindQueues(Duration),
     /// Replies with the distance between the sender's and the receiver's CPU, in ns.
     MeasureDistance,
     OpenWindow,
@@ -88,6 +93,9 @@ pub enum TxRequest {
         addresses: Addresses,
         application: Option<Duration>,
     },
+    /// Settles on the queues of an existing device that every mode is to use, with a few frames.
+    /// Replies with the [`Addresses`], the sender's port filled in.
+    ChooseQueues(Addresses),
     /// Replies with a [`Round`] of what has arrived since the last such request.
     TakeArrivals,
     StartCapture,
@@ -154,7 +162,8 @@ replies! {
     Machine(Machine),
     Description(Description),
     Texts(Vec<String>),
-    Warnings(Vec<Warning>),
+    Review(Review),
+    Queues(Queues),
     Readings(Vec<Reading>),
     Profile(Profile),
     Samples(Samples),
@@ -180,6 +189,16 @@ pub struct Machine {
     pub has_netperf: bool,
     /// The address at which ssh reached this host, if it did.
     pub ssh_server: Option<IpAddr>,
+    /// Its existing device's, if that has one.
+    pub address: Option<IpAddr>,
+}
+
+/// What can be told of a set-up only at its end.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Review {
+    pub warnings: Vec<Warning>,
+    /// Of the CPUs on which an existing device's packets were handled.
+    pub facts: Facts,
 }
 
 /// One host's part of a set-up.
@@ -197,6 +216,8 @@ pub struct Description {
     pub caveats: Vec<String>,
     pub mtu: usize,
     pub has_knob: bool,
+    /// Whether an existing device that this host has has several queues.
+    pub has_several_queues: bool,
     /// Only across veth does an skb keep its shape.
     pub is_veth: bool,
     /// Whether the traffic runs on one CPU, and there is another to move its receiver to.

@@ -5,8 +5,8 @@ mod messages;
 pub mod remote;
 
 pub use messages::{
-    Attached, Attachment, Audited, CapturedFrame, Description, Machine, Reply, Request, RunRequest,
-    Samples, SenderOffers, Sending, TxRequest, Window,
+    Attached, Attachment, Audited, CapturedFrame, Description, Machine, Reply, Request, Review,
+    RunRequest, Samples, SenderOffers, Sending, TxRequest, Window,
 };
 
 use anyhow::{Result, anyhow};

@@ -1,11 +1,17 @@
 //! The facts about a machine that a reviewer asks for.
 
+use std::sync::LazyLock;
 use std::{fmt, fs};
 
-use super::{CPU_FOLDER, field, governor};
+use super::{Topology, field};
 use crate::files::read_setting;
 use crate::model::{Facts, fact};
 
+/// The kernel takes a while over each CPU in it.
+static CPUINFO: LazyLock<String> =
+    LazyLock::new(|| read_setting("/proc/cpuinfo").unwrap_or_default());
+
+/// Without those that differ from one CPU to the next, which [`Topology::facts_of`] has.
 pub fn facts() -> Facts {
     let mut facts = Facts::default();
     if let Some(release) = read_setting("/proc/sys/kernel/osrelease") {
@@ -15,15 +21,11 @@ pub fn facts() -> Facts {
         );
     }
     facts.set(fact::CPU, cpus());
-    facts.note("caches", caches());
     facts.set(fact::PLATFORM, platform().to_string());
     facts.merge(&super::kernel::facts());
     facts.set(fact::MITIGATIONS, mitigations());
     if let Some(source) = clock_source() {
         facts.note("clock source", source);
-    }
-    if let Some(governor) = governor(0) {
-        facts.note("governor", governor);
     }
     if let Some(setting) = read_setting("/proc/sys/net/core/bpf_jit_enable") {
         facts.note("BPF JIT", if setting == "0" { "off" } else { "on" });
@@ -32,33 +34,21 @@ pub fn facts() -> Facts {
 }
 
 fn cpus() -> String {
-    let cpuinfo = read_setting("/proc/cpuinfo").unwrap_or_default();
-    let count = cpuinfo
-        .lines()
-        .filter(|line| line.starts_with("processor"))
-        .count();
-    let model = field(&cpuinfo, "model name").unwrap_or("unknown model");
-    match read_setting("/sys/devices/system/node/online") {
-        Some(nodes) => format!("{count} x {model}, NUMA nodes {nodes}"),
-        None => format!("{count} x {model}"),
+    let mut model = field(&CPUINFO, "model name")
+        .unwrap_or("unknown model")
+        .to_string();
+    // QEMU gives its model the same name with any features, and they decide which instructions run.
+    if platform() == Platform::Emulated {
+        let levels = [("avx2", " (x86-64-v3)"), ("sse4_2", " (x86-64-v2)")];
+        let level = levels.into_iter().find(|(flag, _)| has_cpu_flag(flag));
+        model.extend(level.map(|(_, level)| level));
     }
+    Topology::of_this_machine().summary(&model)
 }
 
-fn caches() -> String {
-    const MEBIBYTE: u64 = 1 << 20;
-    let describe = |(level, bytes): (u32, u64)| {
-        if bytes.is_multiple_of(MEBIBYTE) {
-            format!("L{level} {} MiB", bytes / MEBIBYTE)
-        } else {
-            format!("L{level} {} KiB", bytes >> 10)
-        }
-    };
-    let all: Vec<String> = super::cpus::caches().into_iter().map(describe).collect();
-    if all.is_empty() {
-        "unknown".into()
-    } else {
-        all.join(", ")
-    }
+pub fn has_cpu_flag(flag: &str) -> bool {
+    let flags = field(&CPUINFO, "flags").unwrap_or_default();
+    flags.split(' ').any(|known| known == flag)
 }
 
 #[derive(PartialEq)]
@@ -81,7 +71,7 @@ impl fmt::Display for Platform {
 #[cfg(target_arch = "x86_64")]
 pub fn platform() -> Platform {
     const HYPERVISOR_LEAF: u32 = 0x4000_0000;
-    if !super::has_cpu_flag("hypervisor") {
+    if !has_cpu_flag("hypervisor") {
         return Platform::Native("bare metal".into());
     }
     let leaf = std::arch::x86_64::__cpuid(HYPERVISOR_LEAF);
@@ -101,7 +91,7 @@ pub fn platform() -> Platform {
 
 /// Each vulnerability that affects the CPU, with the first clause of what is done about it.
 fn mitigations() -> String {
-    let entries = fs::read_dir(format!("{CPU_FOLDER}/vulnerabilities"))
+    let entries = fs::read_dir("/sys/devices/system/cpu/vulnerabilities")
         .into_iter()
         .flatten();
     let mut found = Vec::new();

@@ -59,8 +59,8 @@ const SHOWN_PARAMETERS: [&str; 22] = [
     "tsc",
 ];
 
-/// The running kernel's major and minor version.
-pub fn kernel_version() -> Option<(u32, u32)> {
+/// The running kernel's major and minor version. It shows no feature, since distributions backport.
+pub(super) fn kernel_version() -> Option<(u32, u32)> {
     let release = read_setting("/proc/sys/kernel/osrelease")?;
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))

@@ -1,22 +1,28 @@
 //! What there is to know about this machine. Nothing that goes into a result names or locates it.
 
-mod cpus;
 mod facts;
 mod kernel;
+mod load;
+mod memory;
+mod midr;
 mod obstacles;
+mod placement;
 mod privileges;
 mod ssh;
+#[cfg(test)]
+mod tests;
+mod topology;
 
-pub use cpus::{Cpus, Ticks, governor, has_cpu_flag, largest_cache_bytes, numa_node};
-pub use facts::{Platform, clock_source, facts, platform};
-pub use kernel::kernel_version;
+pub use facts::{Platform, clock_source, facts, has_cpu_flag, platform};
+pub use load::{Load, Ticks};
+pub use memory::{available_bytes, memory_node_of};
 pub use obstacles::{
     OldKernel, advice_on_open_files, is_out_of_files, require_no_lockdown, with_likely_cause,
 };
+pub use placement::{Cpus, MadeWay, Placement, Wish};
 pub use privileges::{Capability, require_btf, require_capabilities};
 pub use ssh::ssh_session;
-
-const CPU_FOLDER: &str = "/sys/devices/system/cpu";
+pub use topology::{Cache, Topology, parse_list};
 
 /// The value of the first `name: value` line.
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::kernel_version;
+use super::kernel::kernel_version;
 
 const OLDEST_TESTED: (u32, u32) = (6, 1);
 

@@ -14,7 +14,18 @@ pub const DEBUG_OPTIONS: Field<String> = Field::new("debug options");
 pub const COMMAND_LINE: Field<String> = Field::new("command line");
 pub const MITIGATIONS: Field<String> = Field::new("mitigations");
 
+// Of the CPUs that do the work. On an existing device they may be a case's, as only its packets show which those are.
+pub const CACHES: Field<String> = Field::new("caches");
+pub const GOVERNOR: Field<String> = Field::new("governor");
+/// Their kind and isolation, where the machine has more than one.
+pub const CORE: Field<String> = Field::new("core");
+
 // Of a case.
+/// The CPUs' numbers. They follow the machine's load, and decide nothing.
+pub const PINNING: Field<String> = Field::new("pinning");
+pub const PEERS_PINNING: Field<String> = Field::new("peer pinning");
+/// Set where the two ends' CPUs are threads of one core, or on two nodes.
+pub const CPU_PAIR: Field<String> = Field::new("the two CPUs");
 /// Set where `rtt` and `oneway` were measured on more CPUs than the other figures.
 pub const LATENCY_CPUS: Field<usize> = Field::new("CPUs for latency");
 /// The scheduling policy of a receiver of datagrams, where it has been given one.
@@ -36,3 +47,8 @@ pub const CHECKSUM: Field<ChecksumSeen> = Field::new("checksum");
 pub const LAYOUT: Field<LayoutSeen> = Field::new("layout");
 /// Of joined runs, those that sent a wrong frame, where not all did.
 pub const WRONG_IN: Field<String> = Field::new("wrong in");
+
+/// The count and model of a machine's [`CPU`], without its nodes.
+pub fn cpu_model(cpu: &str) -> &str {
+    cpu.split_once(',').map_or(cpu, |(model, _)| model)
+}

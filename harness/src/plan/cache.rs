@@ -6,9 +6,6 @@ use super::RunOptions;
 use crate::error::ensure_usage;
 use crate::model::{Cache, Generator, Link, Receiver, Traffic, Unit};
 
-/// The release from which `sendfile` to a UDP socket leaves the checksum to the device.
-const UDP_SPLICES_PAGES: (u32, u32) = (6, 5);
-
 impl RunOptions {
     /// Empty on an existing device, where the state is not ours to choose.
     pub(super) fn cache_states(&self) -> Result<Vec<Cache>> {
@@ -55,8 +52,8 @@ impl RunOptions {
                 "cold datagrams go one at a time, and without the time stamps that --batch and \
                  --receiver xsk are for"
             }
-            Traffic::UdpStream if self.kernel_version < Some(UDP_SPLICES_PAGES) => {
-                "before Linux 6.5, sendfile reads a datagram's payload for its checksum"
+            Traffic::UdpStream if self.reads_spliced_datagrams => {
+                "this kernel's sendfile reads a datagram's payload for its checksum, as before Linux 6.5"
             }
             Traffic::UdpStream => return None,
             Traffic::UdpRr => "each request has its time stamp written into it",

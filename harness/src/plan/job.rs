@@ -15,8 +15,6 @@ use crate::traffic::{flows, tcp};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Job {
     pub work: Work,
-    /// The sender's and the receiver's, where the user chose them.
-    pub cpus: Vec<usize>,
     /// `None` for a private link, whose two ends are both on this host.
     pub device: Option<DeviceEnd>,
 }
@@ -265,6 +263,12 @@ pub struct DeviceEnd {
 }
 
 impl DeviceEnd {
+    /// Those whose devices this host has.
+    pub fn own_sides(&self) -> impl Iterator<Item = Side> + use<> {
+        let far = self.loop_device.is_some().then_some(self.side.other());
+        [self.side].into_iter().chain(far)
+    }
+
     /// The peer's end of the same link, given this end's address.
     pub fn other_end(&self, own_address: IpAddr) -> Self {
         let device = match &self.peer_device {

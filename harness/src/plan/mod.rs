@@ -132,11 +132,7 @@ impl SharedOptions {
             peer_device: device.peer_device.clone(),
             ssh_server: None,
         });
-        Job {
-            work,
-            cpus: self.cpus.clone(),
-            device,
-        }
+        Job { work, device }
     }
 }
 

@@ -18,7 +18,6 @@ use crate::record::file::MOST_BYTES_OF_ROUNDS;
 
 const LARGEST_FRAME: usize = LOOPBACK_MTU + ETHERNET_BYTES;
 
-const FIRST_WITH_TCX: (u32, u32) = (6, 6);
 const DEFAULT_BATCH: usize = 32;
 const BATCHES: RangeInclusive<usize> = 1..=1024;
 
@@ -54,8 +53,8 @@ pub struct RunOptions {
     /// What the clock will count.
     pub unit: Unit,
     pub has_two_cpus: bool,
-    /// Major and minor.
-    pub kernel_version: Option<(u32, u32)>,
+    /// Whether `sendfile` to a UDP socket reads the payload, for its checksum.
+    pub reads_spliced_datagrams: bool,
     pub shared: SharedOptions,
 }
 
@@ -234,9 +233,6 @@ impl RunOptions {
                 .map_or(vec![Hook::Xdpgeneric, Hook::ClsBpf], |hook| vec![hook]);
         }
         let mut hooks = self.link.default_hooks().to_vec();
-        if self.kernel_version < Some(FIRST_WITH_TCX) {
-            hooks.retain(|&hook| hook != Hook::Tcx);
-        }
         // It may reset the link, which matters to no one on a test cable.
         if self
             .shared
@@ -430,7 +426,7 @@ impl RunOptions {
             caches: Vec::new(),
             unit: Unit::Ns,
             has_two_cpus: true,
-            kernel_version: None,
+            reads_spliced_datagrams: false,
             shared: SharedOptions::default(),
         }
     }

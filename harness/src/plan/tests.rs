@@ -105,7 +105,7 @@ fn traffic_that_cannot_be_cold_is_refused_or_left_out_by_name() {
     options.caches = vec![Cache::Cold];
     assert!(refusal(&options).contains("xsk can't have --cache cold"));
     options.traffic = vec![Traffic::UdpStream];
-    options.kernel_version = Some((6, 1));
+    options.reads_spliced_datagrams = true;
     assert!(refusal(&options).contains("before Linux 6.5"));
 }
 

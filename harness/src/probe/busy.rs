@@ -5,14 +5,13 @@ use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use crate::program::Linked;
-use crate::sys::{self, bpf::FIRST_KEY};
+use super::per_cpu::PerCpu;
+use crate::sys;
 
 /// A CPU that was idle when the watch began counts as busy until it first wakes.
 pub struct BusyWatch {
-    idle_time: MapHandle,
+    idle_time: PerCpu<i64>,
     _attached: Vec<OwnedFd>,
     cpus: Vec<usize>,
 }
@@ -27,7 +26,7 @@ pub struct BusyTime {
 impl BusyWatch {
     /// `has_device` is for packets that come with a device's interrupts, which may find a CPU idle.
     pub fn start(cpus: Vec<usize>, has_device: bool) -> Result<Self> {
-        let linked = Linked::built_in(hookbench_programs::IDLE, &[])?;
+        let (linked, idle_time) = PerCpu::link(hookbench_programs::IDLE, "idle_time")?;
         let attach = |name: &str, tracepoint: &CStr| {
             let program = linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?;
             let attached = program.attach_raw_tracepoint(tracepoint);
@@ -38,28 +37,28 @@ impl BusyWatch {
             _attached.push(attach("interrupted", c"irq_handler_entry")?);
         }
         Ok(Self {
-            idle_time: MapHandle::try_from(&linked.map("idle_time")?.handle)?,
+            idle_time,
             _attached,
             cpus,
         })
     }
 
-    pub fn read(&self) -> Result<BusyTime> {
-        let values = self
-            .idle_time
-            .lookup_percpu(&FIRST_KEY, MapFlags::ANY)?
-            .context("no idle times")?;
+    pub fn read(&self) -> BusyTime {
+        let idle_times: Vec<i64> = self
+            .cpus
+            .iter()
+            .map(|&cpu| self.idle_time.of(cpu))
+            .collect();
         let at = sys::now_ns();
         let mut busy = 0;
-        for &cpu in &self.cpus {
-            let mut idle: i64 = bytemuck::pod_read_unaligned(&values[cpu]);
+        for mut idle in idle_times {
             let is_idle_now = idle < 0;
             if is_idle_now {
                 idle += at as i64;
             }
             busy += at as i64 - idle;
         }
-        Ok(BusyTime { at, busy })
+        BusyTime { at, busy }
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use hookbench_programs::layout::{CounterSettings, FrameCount, Scope};
 use libbpf_rs::{MapCore, MapFlags};
 
+use super::per_cpu::PerCpu;
 use crate::bytecode::Function;
 use crate::model::{Family, Point, Side};
 use crate::program::Linked;
@@ -18,6 +19,8 @@ const LEAST_SHARE_OF_FRAMES: f64 = 0.01;
 
 pub struct Counter {
     linked: Linked,
+    /// By side.
+    counts: PerCpu<[FrameCount; 2]>,
     at_tracepoint: Program,
     attached: Option<OwnedFd>,
     at_xdp: Function,
@@ -27,8 +30,9 @@ pub struct Counter {
 
 impl Counter {
     pub fn new() -> Result<Self> {
-        let linked = Linked::built_in(hookbench_programs::COUNTER, &[])?;
+        let (linked, counts) = PerCpu::link(hookbench_programs::COUNTER, "frame_counts")?;
         Ok(Self {
+            counts,
             at_tracepoint: linked
                 .load_unchanged(TRACEPOINT_PROGRAM, libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?,
             attached: None,
@@ -72,35 +76,25 @@ impl Counter {
     }
 
     /// Packets and bytes so far.
-    pub fn total(&self, side: Side) -> Result<[u64; 2]> {
-        let by_cpu = self.by_cpu(side)?;
-        let packets = by_cpu.iter().map(|count| count.packets).sum();
-        let bytes = by_cpu.iter().map(|count| count.bytes).sum();
-        Ok([packets, bytes])
+    pub fn total(&self, side: Side) -> [u64; 2] {
+        let counts = self.counts.all().map(|sides| sides[side as usize]);
+        counts.fold([0, 0], |[packets, bytes], count| {
+            [packets + count.packets, bytes + count.bytes]
+        })
     }
 
     /// The CPUs on which either side's frames have arrived.
-    pub fn receiving_cpus(&self) -> Result<BTreeSet<usize>> {
+    pub fn receiving_cpus(&self) -> BTreeSet<usize> {
         let mut cpus = BTreeSet::new();
         for side in Side::BOTH {
-            let [all, _] = self.total(side)?;
-            for (cpu, count) in self.by_cpu(side)?.iter().enumerate() {
-                if count.packets as f64 > LEAST_SHARE_OF_FRAMES * all as f64 {
+            let [all, _] = self.total(side);
+            for (cpu, sides) in self.counts.all().enumerate() {
+                if sides[side as usize].packets as f64 > LEAST_SHARE_OF_FRAMES * all as f64 {
                     cpus.insert(cpu);
                 }
             }
         }
-        Ok(cpus)
-    }
-
-    fn by_cpu(&self, side: Side) -> Result<Vec<FrameCount>> {
-        let map = &self.linked.map("frame_counts")?.handle;
-        let values = map.lookup_percpu(&(side as u32).to_ne_bytes(), MapFlags::ANY)?;
-        let values = values.context("no counters")?;
-        Ok(values
-            .iter()
-            .map(|bytes| bytemuck::pod_read_unaligned(bytes))
-            .collect())
+        cpus
     }
 
     fn write_settings(&self) -> Result<()> {

@@ -4,8 +4,8 @@
 
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
@@ -15,7 +15,6 @@ use libbpf_rs::{
 use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::program::Linked;
-use crate::sys;
 
 /// A program may choose to wake no one. Its buffers are then read after this many milliseconds.
 const LONGEST_SLEEP: u8 = 20;
@@ -37,8 +36,8 @@ pub enum Buffer {
 }
 
 impl EventReader {
-    /// It stays off `measured_cpus`, if there is another. `None` if there is nothing to read.
-    pub fn start(linked: &Linked, measured_cpus: &[usize]) -> Result<Option<Self>> {
+    /// It runs on the calling thread's CPUs. `None` if there is nothing to read.
+    pub fn start(linked: &Linked) -> Result<Option<Self>> {
         let read = Arc::new(AtomicU64::new(0));
         let mut buffers = Vec::new();
         for map in &linked.maps {
@@ -51,19 +50,10 @@ impl EventReader {
         if buffers.is_empty() {
             return Ok(None);
         }
-        let measured_cpus = measured_cpus.to_vec();
         let (stopped, stop) = std::io::pipe()?;
-        let (tell, told) = mpsc::channel();
         let thread = std::thread::Builder::new()
             .name("events".into())
-            .spawn(move || match sys::KeptOff::these(&measured_cpus) {
-                Ok(_kept_off) => {
-                    let _ = tell.send(Ok(()));
-                    read_until(&stopped, &buffers);
-                }
-                Err(error) => drop(tell.send(Err(error))),
-            })?;
-        told.recv()??;
+            .spawn(move || read_until(&stopped, &buffers))?;
         Ok(Some(Self {
             read,
             stop: Some(stop),

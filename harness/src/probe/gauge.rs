@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::others::OthersWatch;
-use crate::machine::{self, Platform};
+use crate::machine::{self, Platform, Topology};
 use crate::model::Unread;
 use crate::sys::{self, loops};
 
@@ -73,26 +73,38 @@ impl Gauge {
         let answers: Result<Vec<Reading>, _> = asked.into_iter().map(answer).collect();
         let mut readings = answers.context("reading the gauge")?;
         // The readers have just displaced whatever ran there, so all its time has been added.
-        let times = self.others.times()?;
         for (reading, &cpu) in readings.iter_mut().zip(cpus) {
-            reading.others_time = times[cpu];
+            reading.others_time = self.others.time(cpu);
         }
         Ok(readings)
     }
 
     /// Each of its CPUs, with the share of the time for which that has run other people's processes.
-    pub fn shares_of_others(&self) -> Result<Vec<(usize, f64)>> {
-        let shares = self.others.shares()?;
-        Ok(self.readers.keys().map(|&cpu| (cpu, shares[cpu])).collect())
+    pub fn shares_of_others(&self) -> Vec<(usize, f64)> {
+        self.readers
+            .keys()
+            .map(|&cpu| (cpu, self.others.share(cpu)))
+            .collect()
     }
 
     /// Readings from other CPUs of the same kind. They show the plateau while a sibling stays on ours.
     pub fn survey(&self) -> Result<Vec<Reading>> {
-        let mut cpus = sys::allowed_cpus()?;
+        let topology = Topology::of_this_machine();
+        let own = self.readers.keys().find_map(|&cpu| topology.cpu(cpu));
+        let is_alike = |&cpu: &usize| {
+            topology
+                .cpu(cpu)
+                .zip(own)
+                .is_some_and(|(a, b)| a.is_like(b))
+        };
+        let mut cpus = sys::allowed_cpus()?
+            .into_iter()
+            .filter(is_alike)
+            .collect_vec();
         fastrand::shuffle(&mut cpus);
         let mut readings = Vec::new();
         for cpu in cpus.into_iter().take(SURVEYED_CPUS) {
-            let _visit = sys::Visit::to(cpu)?;
+            let _visit = sys::Affinity::of_thread([cpu])?;
             if loops::core_model() == self.model {
                 readings.extend((0..READINGS_PER_SURVEYED_CPU).map(|_| read_here()));
             }

@@ -8,36 +8,34 @@ pub mod distance;
 pub mod events;
 pub mod gauge;
 mod others;
+pub mod per_cpu;
 pub mod profile;
+pub mod queues;
 pub mod scope;
+mod tallies;
 
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bytemuck::Zeroable;
-use hookbench_programs::layout::{Control, Scope, Tally};
+use hookbench_programs::layout::{Control, Scope};
 use libbpf_rs::{MapCore, MapFlags};
 
 use crate::bytecode::frame::Wrapping;
 use crate::bytecode::to_tc::Chain;
 use crate::bytecode::{Function, Symbols, to_tc};
-use crate::model::{Family, Side, Verdict};
+use crate::model::Family;
 use crate::program::Linked;
 use crate::program::export;
-use crate::record::{Counts, Sample};
-use crate::signals;
+use crate::record::Sample;
 use crate::sys::bpf::{FIRST_KEY, Program};
+use tallies::Tallies;
 
 /// Time for every CPU to see that a window has closed, with no barrier on the packets' path.
 const DRAIN: Duration = Duration::from_micros(200);
 
-/// A hypervisor may stop a CPU in mid-sample, but not for longer than this.
-const LONGEST_SAMPLE: Duration = Duration::from_secs(5);
 /// The window number that tells the probe that none is open.
 const NO_WINDOW: u32 = 0;
-/// Each CPU has a tally for each side.
-const SIDES: u32 = Side::BOTH.len() as u32;
 
 pub struct Probe {
     linked: Linked,
@@ -48,17 +46,14 @@ pub struct Probe {
     epilogue: Function,
     control: Control,
     windows: u32,
-    cpus: u32,
+    tallies: Tallies,
 }
 
 impl Probe {
     /// Only a probe that is made for a filter can apply one to headers that lie in fragments.
-    pub fn new(has_filter: bool) -> Result<Self> {
-        let cpus = libbpf_rs::num_possible_cpus()? as u32;
-        let linked = Linked::built_in(
-            hookbench_programs::PROBE,
-            &[("tallies".into(), cpus * SIDES)],
-        )?;
+    /// `is_pinned` says that the packets arrive on the CPUs of our own threads.
+    pub fn new(has_filter: bool, is_pinned: bool) -> Result<Self> {
+        let (linked, tallies) = Tallies::link(is_pinned)?;
         let (xdp_prologue, tc_prologue) = if has_filter {
             (
                 linked.fragment("filtering_xdp_prologue")?,
@@ -82,7 +77,7 @@ impl Probe {
             epilogue: linked.fragment("epilogue")?,
             control: Control::default(),
             windows: 0,
-            cpus,
+            tallies,
             linked,
         })
     }
@@ -124,35 +119,7 @@ impl Probe {
     pub fn close_window(&mut self, per_cpu: bool) -> Result<[Sample; 2]> {
         self.set_window(NO_WINDOW)?;
         std::thread::sleep(DRAIN);
-        let tallies = &self.linked.map("tallies")?.handle;
-        let mut samples = <[Sample; 2]>::default();
-        let mut tally = Tally::zeroed();
-        for index in 0..self.cpus * SIDES {
-            let key = index.to_ne_bytes();
-            let whole = signals::wait_for(LONGEST_SAMPLE, || {
-                tallies.lookup_into(&key, bytemuck::bytes_of_mut(&mut tally), MapFlags::ANY)?;
-                Ok((tally.being_written == 0).then_some(()))
-            });
-            whole?.context("a CPU has stalled in mid-sample")?;
-            if tally.seen + tally.lost + tally.unmatched == 0 {
-                continue;
-            }
-            tallies.update(&key, bytemuck::bytes_of(&Tally::zeroed()), MapFlags::ANY)?;
-            let mut sample = sample_of(&tally);
-            let of_side = &mut samples[(index % SIDES) as usize];
-            of_side.add(&sample);
-            if per_cpu {
-                sample.totals.clear();
-                sample.own = None;
-                of_side.per_cpu.insert(index / SIDES, sample);
-            }
-        }
-        for sample in &mut samples {
-            if sample.totals.len() == 1 {
-                sample.totals.clear();
-            }
-        }
-        Ok(samples)
+        self.tallies.take(per_cpu)
     }
 
     fn set_window(&mut self, window: u32) -> Result<()> {
@@ -163,58 +130,4 @@ impl Probe {
             MapFlags::ANY,
         )?)
     }
-}
-
-fn sample_of(tally: &Tally) -> Sample {
-    let Tally {
-        seen,
-        lost,
-        copied,
-        cloned,
-        nonlinear,
-        short_headroom,
-        ..
-    } = *tally;
-    let Tally {
-        partly_visible,
-        vlan_tagged,
-        wire_packets,
-        headroom,
-        verdicts,
-        ..
-    } = *tally;
-    let [aborted, drop, pass, tx, redirect] = verdicts;
-    let counts = Counts {
-        arrived: seen + lost + tally.unmatched,
-        seen,
-        lost,
-        copied,
-        cloned,
-        nonlinear,
-        short_headroom,
-        partly_visible,
-        vlan_tagged,
-        wire_packets,
-        headroom,
-        pass,
-        drop,
-        tx,
-        redirect,
-        aborted,
-    };
-    let mut sample = Sample {
-        counts,
-        entry: (&tally.entry).into(),
-        own: Some((&tally.own).into()),
-        length: (&tally.length).into(),
-        ..Sample::default()
-    };
-    for (code, verdict) in Verdict::BY_XDP_CODE.into_iter().enumerate() {
-        if verdicts[code] > 0 {
-            let total = (&tally.totals[code]).into();
-            sample.total.add(&total);
-            sample.totals.insert(verdict, total);
-        }
-    }
-    sample
 }

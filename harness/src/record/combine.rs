@@ -1,14 +1,19 @@
 //! Keeps the results of several links or kernels in one record, and takes them apart again.
 
 use super::{Case, Record, Warning, Warnings};
-use crate::model::{Facts, Label, Question, param};
+use crate::model::{Facts, Label, Question, fact, param};
 
 impl Record {
     /// The settings and machine facts under which one of its cases was measured, and the method of
     /// each arm that counts.
     pub fn conditions_of(&self, case: &Case, counts: impl Fn(&Label) -> bool) -> Facts {
         let mut all = self.environment.clone();
-        all.merge(&case.facts);
+        all.merge(
+            &case
+                .facts
+                .without(fact::PINNING)
+                .without(fact::PEERS_PINNING),
+        );
         all.merge(&case.params.without(param::KERNEL));
         all.note("tool", &self.tool);
         for arm in case.arms.iter().filter(|arm| counts(&arm.label)) {

@@ -26,6 +26,9 @@ pub enum Warning {
         share: f64,
     },
     Steal {
+        /// `None` where the share is of all the machine's CPUs.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cpu: Option<usize>,
         share: f64,
     },
     Tracer,
@@ -120,7 +123,7 @@ impl Warning {
     /// Whether `other` is the same trouble, and no worse. Each job of a sweep finds it anew.
     fn covers(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Steal { share }, Self::Steal { share: theirs }) => share >= theirs,
+            (Self::Steal { share, .. }, Self::Steal { share: theirs, .. }) => share >= theirs,
             (
                 Self::BusyCpu { cpu, share },
                 Self::BusyCpu {
@@ -136,6 +139,7 @@ impl Warning {
                 },
             ) => cpu == their_cpu && share >= theirs,
             (Self::OtherProcesses { cpu, .. }, Self::BusyCpu { cpu: theirs, .. }) => cpu == theirs,
+            (Self::OnPeer { warning }, Self::OnPeer { warning: theirs }) => warning.covers(theirs),
             _ => self == other,
         }
     }
@@ -186,11 +190,12 @@ impl fmt::Display for Warning {
                  they ran don't count as quiet. Stop them, or choose idle CPUs with --cpus",
                 share * 100.0
             ),
-            Self::Steal { share } => write!(
+            Self::Steal { cpu, share } => write!(
                 out,
-                "steal time: the hypervisor took {:.0}% of the CPU time. Trust tails and rates \
+                "steal time: the hypervisor took {:.0}% of {} time. Trust tails and rates \
                  less, or count with `hookbench vm`",
-                share * 100.0
+                share * 100.0,
+                cpu.map_or("the CPU".into(), |cpu| format!("CPU {cpu}'s"))
             ),
             Self::Tracer => write!(
                 out,

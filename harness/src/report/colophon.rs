@@ -95,9 +95,9 @@ fn machine(findings: &Findings) -> String {
             (0..findings.sources.len()).map(|source| names::fact_of(findings, source, name));
         each.all_equal_value().ok()?
     };
-    let model = |cpu: String| cpu.split(',').next().map(String::from);
     let parts = [
-        common(fact::CPU.name).and_then(model),
+        common(fact::CPU.name).map(|cpu| fact::cpu_model(&cpu).into()),
+        common(fact::CORE.name).map(|core| format!("measured on: {core}")),
         common(fact::PLATFORM.name),
         common(fact::INIT_ON_ALLOC.name).map(|state| format!("init_on_alloc {state}")),
         common(fact::DEBUG_OPTIONS.name).and_then(|options| unusual(&options)),

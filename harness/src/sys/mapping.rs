@@ -2,6 +2,8 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+
 use anyhow::Result;
 
 use super::check;
@@ -49,6 +51,18 @@ impl Mapping {
             self.at(address, bytes.len())
                 .copy_to(bytes.as_mut_ptr(), bytes.len())
         }
+    }
+
+    /// Reads 64-bit words that the kernel may be changing, each of them whole.
+    pub fn load<T: bytemuck::Pod>(&self, address: usize) -> T {
+        assert!(address.is_multiple_of(8), "a word lies across two");
+        let mut value = T::zeroed();
+        for (index, bytes) in bytemuck::bytes_of_mut(&mut value).chunks_mut(8).enumerate() {
+            // SAFETY: `at` checks the bounds, and the word is aligned.
+            let word = unsafe { AtomicU64::from_ptr(self.at(address + 8 * index, 8).cast()) };
+            bytes.copy_from_slice(&word.load(Acquire).to_ne_bytes());
+        }
+        value
     }
 
     pub(super) fn at(&self, offset: usize, bytes: usize) -> *mut u8 {

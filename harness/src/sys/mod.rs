@@ -8,14 +8,16 @@ pub mod loaded;
 pub mod loops;
 mod mapping;
 pub mod net;
+mod numa;
 pub mod packet_ring;
 mod sched;
 pub mod xsk;
 
 pub use mapping::Mapping;
+pub use numa::MemoryPolicy;
 pub use sched::{
-    KeptOff, Policy, Visit, allowed_cpus, is_allowed, pin_this_thread, pin_thread,
-    schedule_this_thread,
+    Affinity, Policy, allowed_cpus, is_allowed, permitted_cpus, pin_this_thread, pin_thread,
+    schedule_this_thread, threads_of,
 };
 
 use std::io;

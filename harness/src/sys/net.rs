@@ -1,6 +1,7 @@
 //! Taps, packet sockets and batched sends.
 
 use std::io;
+use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
@@ -79,6 +80,47 @@ pub fn packet_socket(ifindex: u32, protocol: u16) -> Result<OwnedFd> {
         libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size)
     })?;
     Ok(socket)
+}
+
+/// One of several that are bound to the same address and port.
+pub fn shared_udp_socket(address: SocketAddr) -> Result<UdpSocket> {
+    use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrStorage, bind, socket};
+    let family = if address.is_ipv6() {
+        AddressFamily::Inet6
+    } else {
+        AddressFamily::Inet
+    };
+    let socket = socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+    super::set_option(&socket, libc::SOL_SOCKET, libc::SO_REUSEADDR, &1i32)?;
+    bind(socket.as_raw_fd(), &SockaddrStorage::from(address)).context("binding a UDP socket")?;
+    Ok(socket.into())
+}
+
+/// Closing it then ends its connection at once, whatever is still unsent.
+pub fn reset_on_close(socket: impl AsFd) -> Result<()> {
+    let at_once = libc::linger {
+        l_onoff: 1,
+        l_linger: 0,
+    };
+    super::set_option(socket, libc::SOL_SOCKET, libc::SO_LINGER, &at_once)
+}
+
+/// A copy of each descriptor that a child of ours has open.
+pub fn files_of_child(process: u32) -> Result<Vec<OwnedFd>> {
+    // SAFETY: the call takes no pointers.
+    let handle = new_fd("pidfd_open", unsafe {
+        libc::syscall(libc::SYS_pidfd_open, process, 0)
+    })?;
+    let copy = |entry: std::fs::DirEntry| {
+        let number: i32 = entry.file_name().to_str()?.parse().ok()?;
+        // SAFETY: the call takes no pointers.
+        let copy = unsafe { libc::syscall(libc::SYS_pidfd_getfd, handle.as_raw_fd(), number, 0) };
+        new_fd("pidfd_getfd", copy).ok()
+    };
+    Ok(std::fs::read_dir(format!("/proc/{process}/fd"))?
+        .flatten()
+        .filter_map(copy)
+        .collect())
 }
 
 /// Sends each buffer as a message on a connected socket, without blocking. Returns how many went.

@@ -1,68 +1,103 @@
 //! Where a thread runs, and at what priority.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::sched::CpuSet;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
+
+use super::numa;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
-/// The CPUs that this thread may run on.
-pub fn allowed_cpus() -> Result<Vec<usize>> {
-    let set = nix::sched::sched_getaffinity(THIS_THREAD).context("sched_getaffinity")?;
+fn set_of(cpus: impl IntoIterator<Item = usize>) -> nix::Result<CpuSet> {
+    let mut set = CpuSet::new();
+    cpus.into_iter().try_for_each(|cpu| set.set(cpu))?;
+    Ok(set)
+}
+
+/// The CPUs that this thread runs on.
+pub fn allowed_cpus() -> Result<BTreeSet<usize>> {
+    let set = sched_getaffinity(THIS_THREAD).context("sched_getaffinity")?;
     Ok((0..CpuSet::count())
         .filter(|&cpu| set.is_set(cpu) == Ok(true))
         .collect())
 }
 
+/// The CPUs that it could be moved to. Asked for all, the kernel gives those of its cpuset.
+pub fn permitted_cpus() -> Result<BTreeSet<usize>> {
+    let _everywhere = Affinity::of_thread(0..CpuSet::count())?;
+    allowed_cpus()
+}
+
+/// The thread then allocates on that CPU's node, whatever memory policy it was born with.
 pub fn pin_this_thread(cpu: usize) -> nix::Result<()> {
+    numa::allocate_locally();
     pin_thread(THIS_THREAD.as_raw(), cpu)
 }
 
 pub fn pin_thread(id: i32, cpu: usize) -> nix::Result<()> {
-    let mut set = CpuSet::new();
-    set.set(cpu)?;
-    nix::sched::sched_setaffinity(Pid::from_raw(id), &set)
+    sched_setaffinity(Pid::from_raw(id), &set_of([cpu])?)
 }
 
-/// Keeps the calling thread off some CPUs until it is dropped, if that leaves it any.
+/// The ids of a process's threads. `process` is its folder in /proc.
+pub fn threads_of(process: &Path) -> Vec<i32> {
+    let entries = std::fs::read_dir(process.join("task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// Keeps threads on some CPUs until it is dropped.
 #[must_use]
-pub struct KeptOff {
-    allowed_before: CpuSet,
+pub struct Affinity {
+    threads: Vec<Pid>,
+    before: CpuSet,
 }
 
-impl KeptOff {
-    pub fn these(cpus: &[usize]) -> Result<Self> {
-        let allowed_before = nix::sched::sched_getaffinity(THIS_THREAD)?;
-        if allowed_cpus()?.iter().any(|cpu| !cpus.contains(cpu)) {
-            let mut others = allowed_before;
-            for &cpu in cpus {
-                others.unset(cpu)?;
-            }
-            nix::sched::sched_setaffinity(THIS_THREAD, &others)?;
-        }
-        Ok(Self { allowed_before })
+impl Affinity {
+    pub fn of_thread(cpus: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let before = sched_getaffinity(THIS_THREAD).context("sched_getaffinity")?;
+        sched_setaffinity(THIS_THREAD, &set_of(cpus)?).context("sched_setaffinity")?;
+        Ok(Self {
+            threads: vec![THIS_THREAD],
+            before,
+        })
+    }
+
+    /// For all the threads that there are now. Each then goes back to where the calling one was.
+    pub fn of_process(cpus: &BTreeSet<usize>) -> Result<Self> {
+        let mut affinity = Self::of_thread(cpus.iter().copied())?;
+        let set = set_of(cpus.iter().copied())?;
+        // One may have ended meanwhile.
+        let all = threads_of("/proc/self".as_ref())
+            .into_iter()
+            .map(Pid::from_raw);
+        affinity
+            .threads
+            .extend(all.filter(|&id| is_ours(id) && sched_setaffinity(id, &set).is_ok()));
+        Ok(affinity)
     }
 }
 
-impl Drop for KeptOff {
+impl Drop for Affinity {
     fn drop(&mut self) {
-        let _ = nix::sched::sched_setaffinity(THIS_THREAD, &self.allowed_before);
+        for &id in self.threads.iter().filter(|&&id| is_ours(id)) {
+            let _ = sched_setaffinity(id, &self.before);
+        }
     }
 }
 
-/// Moves the calling thread to one CPU until it is dropped.
-#[must_use]
-pub struct Visit {
-    _way_back: KeptOff,
-}
-
-impl Visit {
-    pub fn to(cpu: usize) -> Result<Self> {
-        let _way_back = KeptOff::these(&[])?;
-        pin_this_thread(cpu).with_context(|| format!("moving to CPU {cpu}"))?;
-        Ok(Self { _way_back })
-    }
+/// The id of a thread that has ended, or from the /proc of another PID namespace, may be a stranger's.
+fn is_ours(thread: Pid) -> bool {
+    // SAFETY: the call takes no pointers, and signal 0 is not sent.
+    thread == THIS_THREAD
+        || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread.as_raw(), 0) } == 0
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, strum::Display)]

@@ -158,8 +158,8 @@ impl Socket {
         self.ring(libc::XDP_UMEM_COMPLETION_RING, size)
     }
 
-    /// Binds to queue 0. With `sharing`, the flags and the UMEM are that socket's.
-    pub fn bind(&self, ifindex: u32, flags: u16, sharing: Option<&Self>) -> Result<()> {
+    /// With `sharing`, the flags and the UMEM are that socket's.
+    pub fn bind(&self, ifindex: u32, queue: u32, flags: u16, sharing: Option<&Self>) -> Result<()> {
         let address = libc::sockaddr_xdp {
             sxdp_family: libc::AF_XDP as u16,
             sxdp_flags: if sharing.is_some() {
@@ -168,7 +168,7 @@ impl Socket {
                 flags
             },
             sxdp_ifindex: ifindex,
-            sxdp_queue_id: 0,
+            sxdp_queue_id: queue,
             sxdp_shared_umem_fd: sharing.map_or(0, |owner| owner.0.as_raw_fd() as u32),
         };
         let size = size_of_val(&address) as u32;

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
@@ -140,11 +141,20 @@ impl Device {
         Ok(all)
     }
 
+    /// That of the hardware below it. `None` if that is on none, or on several.
     pub fn numa_node(&self) -> Option<u32> {
         // A virtio device sits one level below its PCI function.
-        ["device/numa_node", "device/../numa_node"]
+        let files = ["device/numa_node", "device/../numa_node"];
+        let node = |device: &Self| {
+            files
+                .iter()
+                .find_map(|name| read_setting(device.sysfs_file(name)?)?.parse().ok())
+        };
+        self.hardware()
             .iter()
-            .find_map(|name| read_setting(self.sysfs_file(name)?)?.parse().ok())
+            .filter_map(node)
+            .all_equal_value()
+            .ok()
     }
 
     pub fn is_veth(&self) -> bool {
@@ -176,16 +186,11 @@ impl Device {
                 facts.note("lower driver", Vec::from_iter(drivers).join(", "));
             }
         }
-        let queues = self.sysfs_names("queues");
-        // A kernel without RPS may not list the receive queues.
-        let count = |kind| match queues.iter().filter(|name| name.starts_with(kind)).count() {
+        let [receiving, transmitting] = self.queue_counts().map(|count| match count {
             0 => "?".into(),
             count => count.to_string(),
-        };
-        facts.note(
-            "queues",
-            format!("{} rx, {} tx", count("rx-"), count("tx-")),
-        );
+        });
+        facts.note("queues", format!("{receiving} rx, {transmitting} tx"));
         let rings = self
             .ethtool()
             .rings()
@@ -197,40 +202,6 @@ impl Device {
             or_none(self.numa_node().map(|node| node.to_string())),
         );
         Ok(facts)
-    }
-
-    fn irqs(&self) -> Vec<u32> {
-        let folders = ["device/msi_irqs", "device/../msi_irqs"];
-        let mut irqs: Vec<u32> = folders
-            .iter()
-            .flat_map(|folder| self.sysfs_names(folder))
-            .flat_map(|irq| irq.parse())
-            .collect();
-        irqs.sort();
-        irqs
-    }
-
-    /// The CPUs that its interrupts go to, where its driver sends and receives.
-    pub fn interrupt_cpus(&self) -> BTreeSet<usize> {
-        let irqs = self.hardware().into_iter().flat_map(|device| device.irqs());
-        let lists =
-            irqs.filter_map(|irq| read_setting(format!("/proc/irq/{irq}/effective_affinity_list")));
-        lists.flat_map(|list| cpus_in(&list)).collect()
-    }
-
-    /// Each interrupt with its CPUs, as `IRQ:CPUS`.
-    fn irq_affinity(&self) -> Option<String> {
-        let mut affinities = Vec::new();
-        for irq in self.irqs() {
-            if let Some(cpus) = read_setting(format!("/proc/irq/{irq}/smp_affinity_list")) {
-                affinities.push(format!("{irq}:{cpus}"));
-            }
-        }
-        if affinities.is_empty() {
-            None
-        } else {
-            Some(affinities.join(" "))
-        }
     }
 
     pub(super) fn sysfs_names(&self, folder: &str) -> Vec<String> {
@@ -264,16 +235,4 @@ pub(super) fn outgoing_devices(message: &Message) -> Vec<u32> {
     hops.map(|hop| hop.interface_index)
         .chain(attribute!(route.attributes, RouteAttribute::Oif(ifindex) => *ifindex))
         .collect()
-}
-
-/// Reads a list such as `0-3,8`.
-fn cpus_in(list: &str) -> Vec<usize> {
-    let mut cpus = Vec::new();
-    for range in list.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) {
-            cpus.extend(first..=last);
-        }
-    }
-    cpus
 }

@@ -86,7 +86,13 @@ impl Device {
                 )
             }
             Point::Tcx => {
-                link(k::BPF_TCX_INGRESS, 0).context("attaching TCX, which needs Linux 6.6")?;
+                let listed = self.tcx_programs(Direction::Ingress);
+                let is_unknown = listed.err().as_ref().and_then(sys::errno) == Some(libc::EINVAL);
+                ensure!(
+                    !is_unknown,
+                    "this kernel has no TCX, which came with Linux 6.6"
+                );
+                link(k::BPF_TCX_INGRESS, 0).context("attaching TCX")?;
                 (
                     self.tcx_programs(Direction::Ingress)?.contains(&program.id),
                     "TCX ingress link",

@@ -15,6 +15,7 @@ mod mtu;
 mod netlink;
 mod netns;
 mod offloads;
+mod queues;
 mod relatives;
 mod repair;
 mod router;

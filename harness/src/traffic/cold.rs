@@ -8,17 +8,21 @@ use std::os::fd::AsFd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use libbpf_rs::btf::types::Func;
 
 use super::datagram::{Source, Stamps};
 use super::flow::attempt;
+use crate::machine::{self, Topology};
+use crate::sys;
 use crate::testbed::Device;
-use crate::{machine, sys};
 
 const SMALLEST_POOL: u64 = 256 << 20;
 const LARGEST_POOL: u64 = 2 << 30;
 /// Half of a pool of this many times the largest cache pushes a page out before it is sent again.
 const POOL_PER_CACHE: u64 = 4;
+/// What a node must have beyond the pool, so that the kernel kills no one to fill it.
+const SPARE_BYTES: u64 = 64 << 20;
 /// `sendfile` moves 16 pages at a time, and a datagram must go in one move wherever it starts.
 pub const LARGEST_DATAGRAM: usize = 15 * 4096;
 
@@ -31,13 +35,41 @@ pub struct Pool {
     netperf_stopped_at: AtomicU64,
 }
 
-/// Filling it takes a while, so one serves the whole process.
-pub fn pool() -> Result<&'static Pool> {
+/// Whether `sendfile` to a UDP socket reads the payload, as `ip_append_page` does for its checksum.
+pub fn kernel_reads_datagrams() -> bool {
+    let has = |btf: &libbpf_rs::Btf, name| btf.type_by_name::<Func>(name).is_some();
+    let btf = libbpf_rs::Btf::from_vmlinux();
+    !btf.is_ok_and(|btf| has(&btf, "skb_splice_from_iter") && !has(&btf, "ip_append_page"))
+}
+
+/// For a sender on this CPU.
+pub fn pool_bytes(cpu: usize) -> u64 {
+    let cache = Topology::of_this_machine()
+        .cpu(cpu)
+        .map(|cpu| cpu.largest_cache_bytes());
+    (POOL_PER_CACHE * cache.unwrap_or(0)).clamp(SMALLEST_POOL, LARGEST_POOL)
+}
+
+/// Filling it takes a while, so one serves the whole process, whose sender stays on one CPU.
+pub fn pool(cpu: usize) -> Result<&'static Pool> {
     static POOL: OnceLock<Pool> = OnceLock::new();
     if let Some(pool) = POOL.get() {
         return Ok(pool);
     }
-    let wanted = POOL_PER_CACHE * machine::largest_cache_bytes().unwrap_or(0);
+    let wanted = pool_bytes(cpu);
+    // A node that is merely preferred passes the request on while it is full of page cache.
+    let mut _bound = None;
+    if let Some(node) = machine::memory_node_of(cpu) {
+        let available = machine::available_bytes(node).unwrap_or(u64::MAX);
+        ensure!(
+            available >= wanted + SPARE_BYTES,
+            "cold payloads need {} MiB on NUMA node {node}, beside CPU {cpu}, and it has {} MiB available: \
+             free some there, or choose another node's CPU with --cpus",
+            (wanted + SPARE_BYTES) >> 20,
+            available >> 20
+        );
+        _bound = Some(sys::MemoryPolicy::bind(node)?);
+    }
     let mut pool = Pool {
         file: sys::memory_file()?,
         bytes: 0,
@@ -46,7 +78,7 @@ pub fn pool() -> Result<&'static Pool> {
     };
     // Every page is written, since a hole would be read as one shared page of zeros.
     let chunk = vec![0x5a; 1 << 20];
-    while pool.bytes < wanted.clamp(SMALLEST_POOL, LARGEST_POOL) {
+    while pool.bytes < wanted {
         pool.file
             .write_all(&chunk)
             .context("filling the pool of cold payloads")?;
@@ -86,10 +118,10 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
-    pub fn new(receiver: &Device, header_bytes: usize) -> Result<Self> {
+    pub fn new(pool: &'static Pool, receiver: &Device, header_bytes: usize) -> Result<Self> {
         let header_bytes = header_bytes as u64;
         Ok(Self {
-            pool: pool()?,
+            pool,
             receiver: receiver.clone(),
             header_bytes,
             payload_before: received_payload(receiver, header_bytes)?,
@@ -122,12 +154,12 @@ pub struct Datagrams {
 }
 
 impl Datagrams {
-    pub fn new(socket: UdpSocket, payload_bytes: usize) -> Result<Self> {
-        Ok(Self {
+    pub fn new(socket: UdpSocket, pool: &'static Pool, payload_bytes: usize) -> Self {
+        Self {
             socket,
-            pool: pool()?,
+            pool,
             payload_bytes,
-        })
+        }
     }
 }
 

@@ -112,6 +112,8 @@ pub struct Flow {
     children: Vec<Child>,
     /// The user's own command, which may end without being at fault.
     command: Option<Child>,
+    /// A child whose connections are not to outlive it.
+    pub(super) to_reset: Option<u32>,
     /// Of a cold netperf. It is dropped after the children, when they have stopped sending.
     pub(super) bookmark: Option<cold::Bookmark>,
 }
@@ -134,6 +136,7 @@ impl Flow {
             threads: Vec::new(),
             children: Vec::new(),
             command: None,
+            to_reset: None,
             bookmark: None,
         }
     }
@@ -257,6 +260,18 @@ impl Drop for Flow {
         self.shared.stop.store(true, Relaxed);
         for thread in self.threads.drain(..) {
             let _ = join(thread);
+        }
+        // The id of one that has ended may be a stranger's by now.
+        for child in self
+            .children
+            .iter_mut()
+            .filter(|child| Some(child.process.id()) == self.to_reset)
+        {
+            if let Ok(None) = child.process.try_wait() {
+                for file in sys::net::files_of_child(child.process.id()).unwrap_or_default() {
+                    let _ = sys::net::reset_on_close(file);
+                }
+            }
         }
     }
 }

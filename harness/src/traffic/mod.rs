@@ -32,6 +32,8 @@ pub struct Spec {
     pub case: RunCase,
     /// A port that is left open is filled in when its socket is bound.
     pub addresses: Addresses,
+    /// Whether the next flow is to have the same, so that this one must leave no connection behind.
+    pub keeps_its_ports: bool,
     /// netserver's, once it listens.
     pub control_port: Option<u16>,
     /// Of a capture.
@@ -146,8 +148,9 @@ impl Flow {
             } else if case.is_cold() {
                 Sources::one(Box::new(cold::Datagrams::new(
                     socket,
+                    cold::pool(place.cpu)?,
                     spec.payload_bytes()?,
-                )?))
+                )))
             } else {
                 Sources::one(Box::new(sources::Batches::udp(
                     socket,

@@ -54,7 +54,11 @@ pub fn serve(flow: &mut Flow, spec: &mut Spec, place: Place) -> Result<()> {
     }
     if spec.case.is_cold() {
         let header_bytes = spec.case.framing().payload_at(Transport::Tcp);
-        flow.bookmark = Some(cold::Bookmark::new(place.device, header_bytes)?);
+        flow.bookmark = Some(cold::Bookmark::new(
+            cold::pool(place.cpu)?,
+            place.device,
+            header_bytes,
+        )?);
     }
     let free_ports = || {
         let control = TcpListener::bind((ip, 0))?;
@@ -122,7 +126,7 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
         Traffic::UdpStream => ("-t UDP_STREAM".into(), format!("-m {payload} -R 1")),
         _ if spec.case.is_cold() => {
             // netperf goes round a ring of this many pieces of the file.
-            let pool = cold::pool()?;
+            let pool = cold::pool(place.cpu)?;
             let pieces = pool.ring_bytes() / write as u64;
             let file = sys::path_of(&pool.file);
             let test = format!("-t TCP_SENDFILE -F {} -W {pieces},", file.display());
@@ -143,14 +147,17 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
     }
     let seconds = spec.lifetime.as_secs();
     let port = spec.addresses.receiver.port;
-    // TCP's port would still be in use from the last start.
-    let own_port = match spec.case.traffic.transport() {
-        Transport::Udp if spec.case.link.is_private() => spec.addresses.sender.port.to_string(),
-        _ => String::new(),
-    };
+    // Unless its connection is reset, TCP's port is still in use from the last start.
+    let is_udp = spec.case.traffic.transport() == Transport::Udp;
+    let mut own_port = String::new();
+    if spec.keeps_its_ports || (is_udp && spec.case.link.is_private()) {
+        own_port = spec.addresses.sender.port.to_string();
+    }
     let arguments = format!("{test} -l {seconds} -- {options} -P {own_port},{port}");
     // It complains of an option that it doesn't know, and goes on as if that were another.
-    flow.adopt(start(spec, place, &arguments)?.expecting_silence(HARMLESS));
+    let netperf = start(spec, place, &arguments)?.expecting_silence(HARMLESS);
+    flow.to_reset = spec.keeps_its_ports.then(|| netperf.process.id());
+    flow.adopt(netperf);
     Ok(())
 }
 

@@ -97,15 +97,8 @@ fn connect(spec: &Spec, from: Address) -> Result<TcpStream> {
     // A flow's address is ours by a route alone, and its port may be in use from an earlier start.
     socket::setsockopt(&stream, sockopt::IpFreebind, &true)?;
     socket::setsockopt(&stream, sockopt::ReuseAddr, &true)?;
-    if spec.case.flows.is_some() {
-        socket::setsockopt(
-            &stream,
-            sockopt::Linger,
-            &libc::linger {
-                l_onoff: 1,
-                l_linger: 0,
-            },
-        )?;
+    if spec.case.flows.is_some() || spec.keeps_its_ports {
+        sys::net::reset_on_close(&stream)?;
     }
     let address = |of: Address| SockaddrStorage::from(SocketAddr::new(of.ip, of.port));
     socket::bind(stream.as_raw_fd(), &address(from)).context("binding a TCP socket")?;
@@ -115,10 +108,10 @@ fn connect(spec: &Spec, from: Address) -> Result<TcpStream> {
 }
 
 pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
-    let usual = Address {
-        port: ANY_PORT,
-        ..spec.addresses.sender
-    };
+    let mut usual = spec.addresses.sender;
+    if !spec.keeps_its_ports {
+        usual.port = ANY_PORT;
+    }
     let sources = (0..connections(spec)? as u32).map(|number| flows::source(number, usual));
     let streams: Vec<TcpStream> = place
         .device
@@ -126,7 +119,11 @@ pub fn drive(flow: &mut Flow, spec: &Spec, place: Place) -> Result<()> {
         .enter(|| sources.map(|from| connect(spec, from)).collect())?;
     let echo = spec.case.traffic.is_request_response();
     let mut buffer = buffer(spec)?;
-    let cold_payload = spec.case.is_cold().then(cold::pool).transpose()?;
+    let cold_payload = spec
+        .case
+        .is_cold()
+        .then(|| cold::pool(place.cpu))
+        .transpose()?;
     let policy = policy::of(&spec.case.common(), Side::Sender);
     flow.spawn(place.cpu, move |shared| {
         policy.map(sys::schedule_this_thread).transpose()?;

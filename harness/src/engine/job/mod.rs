@@ -251,7 +251,11 @@ impl<'a> JobRun<'a> {
         }
         self.remember_plateau()?;
         self.dump_maps(observer)?;
-        self.warnings.extend(self.tools.hosts.tear_down()?);
+        let review = self.tools.hosts.tear_down()?;
+        self.warnings.extend(review.warnings);
+        for case in &mut self.cases {
+            case.facts.merge(&review.facts);
+        }
         Ok(())
     }
 

@@ -151,7 +151,7 @@ pub fn measure(plan: &Plan, script: Script) -> Outcome {
         state: state.clone(),
         epoch: Instant::now(),
     };
-    let mut hosts = Hosts::new(Box::new(fake.clone()), Unit::Ns, Vec::new()).unwrap();
+    let mut hosts = Hosts::new(Box::new(fake.clone()), Unit::Ns, Vec::new(), None).unwrap();
     let mut record = Record::default();
     let result = engine::measure(plan, &mut hosts, &fake, &mut fake.clone(), &mut record);
     let state = state.take();
@@ -249,7 +249,7 @@ impl State {
             Request::TearDown => {
                 self.events.push(Event::TearDown);
                 self.has_traffic = false;
-                Vec::<crate::record::Warning>::new().into()
+                crate::host::Review::default().into()
             }
             Request::DescribeProfile(_) => Profile {
                 scale: Some(Scale::WholeCost),
@@ -319,6 +319,7 @@ impl State {
                 self.has_traffic = true;
                 ().into()
             }
+            RunRequest::FindQueues(_) => [None, None].into(),
             RunRequest::MeasureDistance => 50.0.into(),
             RunRequest::OpenAudit => ().into(),
             RunRequest::CloseAudit => {
@@ -353,6 +354,7 @@ impl State {
                 ..Round::default()
             }
             .into(),
+            TxRequest::ChooseQueues(addresses) => addresses.into(),
             TxRequest::StartCapture => ().into(),
             TxRequest::Prepare(_) => false.into(),
             TxRequest::EndCapture => {

@@ -26,7 +26,7 @@ fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
         std::fs::File::from(sources::packet_socket(bed.sender.as_ref().unwrap(), false).unwrap())
     });
     let receiver = testbed.receiver.as_ref().unwrap();
-    let mut probe = Probe::new(false).unwrap();
+    let mut probe = Probe::new(false, true).unwrap();
     let mut settings = UndoStack::default();
     probe
         .watch(scope::of(&[(Side::Receiver, receiver)], Default::default()).unwrap())

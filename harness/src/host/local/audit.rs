@@ -117,7 +117,7 @@ impl LinkAudit {
 
     /// Runs `work` at a moment at which the counters have the returned values.
     fn at_rest<T>(&self, testbed: &Testbed, work: impl Fn() -> Result<T>) -> Result<(Counters, T)> {
-        let _visit = sys::Visit::to(self.senders_cpu)?;
+        let _visit = sys::Affinity::of_thread([self.senders_cpu])?;
         let mut before = Counters::read(testbed)?;
         for _ in 0..MOST_READINGS {
             let result = work()?;

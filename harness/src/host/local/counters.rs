@@ -67,7 +67,7 @@ impl Count {
     }
 
     pub fn of_counter(counter: &Counter, side: Side, clock: WindowClock) -> Result<Self> {
-        Self::read(clock, || counter.total(side))
+        Self::read(clock, || Ok(counter.total(side)))
     }
 
     /// `read` gives packets and bytes.

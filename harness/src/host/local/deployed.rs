@@ -24,7 +24,6 @@ impl Deployed {
         presets: &Presets,
         netns: &Netns,
         pass: PassKind,
-        measured_cpus: &[usize],
     ) -> Result<Self> {
         let (instance, blocks, calls) = if pass == PassKind::Coverage {
             let (instance, blocks) = Instance::counting_blocks(selection, form, presets, netns)?;
@@ -39,7 +38,7 @@ impl Deployed {
             (instance, None, Some(calls))
         };
         let mut warnings: Vec<Warning> = instance.presets.warnings().collect();
-        let reader = EventReader::start(&instance.linked, measured_cpus).unwrap_or_else(|error| {
+        let reader = EventReader::start(&instance.linked).unwrap_or_else(|error| {
             let reason = format!("{error:#}");
             warnings.push(Warning::EventsUnread { reason });
             None

@@ -1,32 +1,27 @@
 //! Looks for what spoils a measurement.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::Result;
 use libbpf_rs::query::{LinkInfo, LinkInfoIter, LinkTypeInfo};
 
-use crate::machine::{self, Cpus, Ticks};
+use crate::machine::{self, Load, Ticks, Topology};
 use crate::model::Unit;
 use crate::probe::gauge::Gauge;
 use crate::record::{Clock, Warning};
-use crate::signals;
 use crate::testbed::Device;
 
 /// A TSC read through a BPF helper takes 15 to 60 ns; HPET and ACPI PM take over 500.
 const SLOW_CLOCK_NS: f64 = 150.0;
-const BUSY_SHARE: f64 = 0.3;
 /// Less than this is within the margins of most runs.
 const STEAL_SHARE: f64 = 0.03;
 /// With less, few windows are lost to other processes.
 const OTHERS_SHARE: f64 = 0.05;
-/// How long the CPUs are watched, to see whether they are idle.
-const IDLE_CHECK: Duration = Duration::from_millis(100);
 
-pub fn of_machine(clock: &Clock, cpus: Cpus) -> Result<Vec<Warning>> {
+pub fn of_clock(clock: &Clock) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if clock.unit == Unit::Instructions {
-        return Ok(warnings);
+        return warnings;
     }
     if machine::platform() == machine::Platform::Emulated {
         warnings.push(Warning::Emulated);
@@ -38,48 +33,39 @@ pub fn of_machine(clock: &Clock, cpus: Cpus) -> Result<Vec<Warning>> {
             read_cost: clock.read_cost,
         });
     }
-    warnings.extend(of_cpus(cpus.distinct(), &Load::measure()?));
-    Ok(warnings)
+    warnings
 }
 
-/// How busy each CPU was before any traffic of ours.
-#[derive(Default)]
-pub struct Load(Vec<f64>);
-
-impl Load {
-    pub fn measure() -> Result<Self> {
-        let cpus = 0..libbpf_rs::num_possible_cpus()?;
-        let before: Vec<Ticks> = cpus.clone().map(Ticks::of_cpu).collect();
-        signals::sleep(IDLE_CHECK)?;
-        Ok(Self(
-            cpus.map(|cpu| Ticks::of_cpu(cpu).busy_share_since(before[cpu]))
-                .collect(),
-        ))
-    }
-}
-
-pub fn of_cpus(cpus: impl IntoIterator<Item = usize>, load: &Load) -> Vec<Warning> {
+/// `load` is from before any traffic of ours.
+pub fn of_cpus(cpus: &BTreeSet<usize>, load: &Load) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    for cpu in cpus {
-        if let Some(governor) = machine::governor(cpu)
-            && governor != "performance"
-        {
+    for &cpu in cpus {
+        let governor = Topology::of_this_machine()
+            .cpu(cpu)
+            .and_then(|cpu| cpu.governor.clone());
+        if let Some(governor) = governor.filter(|governor| governor != "performance") {
             warnings.push(Warning::FrequencyScaling { cpu, governor });
         }
-        if let Some(&share) = load.0.get(cpu)
-            && share > BUSY_SHARE
-        {
-            warnings.push(Warning::BusyCpu { cpu, share });
-        }
+        warnings.extend(load.busy(cpu).map(|share| Warning::BusyCpu { cpu, share }));
     }
     warnings
 }
 
-pub fn of_other_processes(gauge: &Gauge) -> Result<Vec<Warning>> {
-    let shares = gauge.shares_of_others()?.into_iter();
+/// Names the one of `cpus` that lost the most. `load` is of the time in which they did the work.
+pub fn of_steal(cpus: &BTreeSet<usize>, load: &Load) -> Option<Warning> {
+    let shares = cpus.iter().map(|&cpu| (cpu, load.stolen(cpu)));
+    let (cpu, share) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    (share > STEAL_SHARE).then_some(Warning::Steal {
+        cpu: Some(cpu),
+        share,
+    })
+}
+
+pub fn of_other_processes(gauge: &Gauge) -> Vec<Warning> {
+    let shares = gauge.shares_of_others().into_iter();
     let large = shares.filter(|&(_, share)| share > OTHERS_SHARE);
     let warning = |(cpu, share)| Warning::OtherProcesses { cpu, share };
-    Ok(large.map(warning).collect())
+    large.map(warning).collect()
 }
 
 pub fn of_device(device: &Device) -> Option<Warning> {
@@ -91,9 +77,9 @@ pub fn of_device(device: &Device) -> Option<Warning> {
 
 /// Names the first of the CPUs that is on another node than the device.
 pub fn of_placement(device: &Device, cpus: &BTreeSet<usize>) -> Option<Warning> {
-    let device = device.hardware().iter().find_map(Device::numa_node)?;
+    let device = device.numa_node()?;
     cpus.iter().find_map(|&cpu| {
-        let node = machine::numa_node(cpu)?;
+        let node = Topology::of_this_machine().cpu(cpu)?.node?;
         (node != device).then_some(Warning::RemoteNode { device, cpu, node })
     })
 }
@@ -117,7 +103,7 @@ pub struct Watch {
 impl Watch {
     pub fn start(existing: Option<&Device>) -> Result<Self> {
         let mut watch = Self {
-            ticks: Ticks::of_all_cpus(),
+            ticks: Ticks::read(),
             device: None,
         };
         if let Some(device) = existing {
@@ -126,12 +112,9 @@ impl Watch {
         Ok(watch)
     }
 
-    pub fn warnings(&self) -> Result<Vec<Warning>> {
-        let mut warnings = Vec::new();
-        let share = Ticks::of_all_cpus().steal_share_since(self.ticks);
-        if share > STEAL_SHARE {
-            warnings.push(Warning::Steal { share });
-        }
+    /// `cpus` are those that did the work.
+    pub fn warnings(&self, cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
+        let mut warnings = Vec::from_iter(of_steal(cpus, &Ticks::read().since(&self.ticks)));
         if let Some((device, before)) = &self.device {
             let drops = device.counters()?.dropped.saturating_sub(*before);
             if drops > 0 {
@@ -139,5 +122,30 @@ impl Watch {
             }
         }
         Ok(warnings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn steal_is_that_of_the_working_cpus() {
+        let stat = |idle: u32, stolen_from_31: u32| {
+            let line = |cpu| {
+                let stolen = if cpu == 31 { stolen_from_31 } else { 0 };
+                format!("cpu{cpu} 0 0 0 {} 0 0 0 {stolen} 0 0", idle - stolen)
+            };
+            Ticks::parse(&(0..32).map(line).join("\n"))
+        };
+        let load = stat(100, 50).since(&stat(0, 0));
+        let warning = of_steal(&[30, 31].into(), &load).unwrap();
+        assert!(
+            warning.to_string().contains("took 50% of CPU 31's time"),
+            "{warning}"
+        );
+        assert_eq!(of_steal(&[30].into(), &load), None);
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 
 use super::health::{self, Watch};
 use crate::host::Description;
-use crate::machine::{self, Cpus};
-use crate::model::{Offloads, Side};
+use crate::machine::{self, Cpus, Load, Topology};
+use crate::model::{Offloads, Side, fact};
 use crate::packets::Addresses;
 use crate::plan::{DeviceEnd, Locator};
 use crate::record::Warning;
@@ -129,6 +130,10 @@ impl LinkEnds {
         self.borrowed.is_none()
     }
 
+    pub fn has_several_queues(&self) -> bool {
+        !self.is_private() && self.testbed.ends().any(|(_, end)| end.has_several_queues())
+    }
+
     /// Then a time stamp from one end means something at the other.
     pub fn has_both_ends(&self) -> bool {
         self.is_private() || self.addresses.is_some()
@@ -174,7 +179,8 @@ impl LinkEnds {
             .end(side)
             .context("the testbed has no device")?;
         let mut facts = device.facts()?;
-        facts.note("pinning", self.pinning(side));
+        facts.set(fact::PINNING, self.pinning(side));
+        facts.set_if_some(fact::CPU_PAIR, self.cpu_pair().map(String::from));
         let mut warnings = self.found.clone();
         warnings.extend(health::of_device(device));
         if !self.is_private()
@@ -199,6 +205,7 @@ impl LinkEnds {
             others_ahead: self.others_ahead.clone(),
             caveats: Vec::new(),
             mtu: device.mtu()? as usize,
+            has_several_queues: self.has_several_queues(),
             has_knob: device.has_knob(),
             is_veth: self.testbed.ends().all(|(_, end)| end.is_veth()) && device.is_veth(),
             ..Description::default()
@@ -219,20 +226,35 @@ impl LinkEnds {
         }
     }
 
-    /// The CPUs of this host's own traffic threads.
-    pub fn pinned_cpus(&self) -> BTreeSet<usize> {
-        let cpu_of = |(side, _)| match side {
-            Side::Receiver => self.cpus.receiver,
-            Side::Sender => self.cpus.sender,
-        };
-        self.testbed.ends().map(cpu_of).collect()
+    /// What is unusual about the two ends' CPUs as a pair.
+    fn cpu_pair(&self) -> Option<&'static str> {
+        let cpus = self.pinned_cpus().into_iter();
+        let (one, other) = cpus
+            .filter_map(|cpu| Topology::of_this_machine().cpu(cpu))
+            .collect_tuple()?;
+        if one.core == other.core {
+            return Some("threads of one core");
+        }
+        (one.node != other.node).then_some("on two NUMA nodes")
     }
 
-    /// Undoes the changes, and returns the warnings about the time since the start.
-    pub fn release(&mut self) -> Result<Vec<Warning>> {
-        let warnings = self.watch.warnings();
+    /// The CPUs of this host's own traffic threads.
+    pub fn pinned_cpus(&self) -> BTreeSet<usize> {
+        self.testbed
+            .ends()
+            .map(|(side, _)| self.cpus.of(side))
+            .collect()
+    }
+
+    /// Undoes the changes, and returns the warnings about the time since the start, in which `cpus`
+    /// did the work. `load` is theirs from before it.
+    pub fn release(&mut self, cpus: &BTreeSet<usize>, load: &Load) -> Result<Vec<Warning>> {
+        let warnings = self.watch.warnings(cpus);
         self.changes.undo_all()?;
         let mut warnings = warnings?;
+        warnings.extend(health::of_cpus(cpus, load));
+        let ends = self.testbed.ends();
+        warnings.extend(ends.filter_map(|(_, device)| health::of_placement(device, cpus)));
         // Undoing may have reset the link. A port that we brought up is down again.
         let ends: Vec<&Device> = self.testbed.ends().map(|(_, device)| device).collect();
         if ends.iter().all(|device| device.is_up().unwrap_or(false)) {
@@ -247,15 +269,19 @@ impl LinkEnds {
     }
 }
 
+pub fn find_device(end: &DeviceEnd) -> Result<Device> {
+    let netns = Netns::current()?;
+    match &end.device {
+        Locator::Named(name) => Device::find(&netns, name),
+        Locator::Toward(address) => Device::toward(&netns, *address),
+    }
+}
+
 /// That of `--dev`, and then that of `--loop`.
 fn find_ports(end: &DeviceEnd) -> Result<Vec<Device>> {
-    let netns = Netns::current()?;
-    let mut ports = vec![match &end.device {
-        Locator::Named(name) => Device::find(&netns, name)?,
-        Locator::Toward(address) => Device::toward(&netns, *address)?,
-    }];
+    let mut ports = vec![find_device(end)?];
     if let Some(name) = &end.loop_device {
-        let far = Device::find(&netns, name)?;
+        let far = Device::find(&ports[0].netns, name)?;
         ports[0].require_apart_from(&far)?;
         ports.push(far);
     }

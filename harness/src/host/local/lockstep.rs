@@ -32,7 +32,7 @@ pub struct Lockstep {
 
 impl Lockstep {
     pub fn new(arrivals: Arc<ArrivalCount>, watch: Arc<BusyWatch>) -> Result<Arc<Self>> {
-        let expected = arrivals.read()?.packets.into();
+        let expected = arrivals.read().packets.into();
         Ok(Arc::new(Self {
             arrivals,
             watch,
@@ -67,7 +67,7 @@ impl Held {
         } = self.lockstep.as_ref();
         let start = Instant::now();
         loop {
-            let arrived = arrivals.read()?.packets;
+            let arrived = arrivals.read().packets;
             if expected.load(Relaxed).saturating_sub(arrived) <= most {
                 return Ok(());
             }
@@ -85,7 +85,7 @@ impl Held {
 impl Source for Held {
     fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
         if self.lockstep.start.get().is_none() {
-            let now = self.lockstep.watch.read()?;
+            let now = self.lockstep.watch.read();
             self.lockstep.start.get_or_init(|| now);
         }
         self.wait_until_in_flight(MOST_IN_FLIGHT)?;
@@ -103,7 +103,7 @@ impl Source for Held {
             watch, start, busy, ..
         } = self.lockstep.as_ref();
         if let Some(&start) = start.get() {
-            busy.fetch_max(watch.read()?.busy_since(start), Relaxed);
+            busy.fetch_max(watch.read().busy_since(start), Relaxed);
         }
         self.source.finish()
     }

@@ -5,10 +5,12 @@ mod as_root;
 mod audit;
 mod counters;
 mod deployed;
-mod health;
+pub mod health;
+mod interrupts;
 mod link;
 mod lockstep;
 mod programs;
+mod queues;
 mod run;
 mod sender;
 mod sink;
@@ -18,24 +20,30 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Description, Host, Machine, Reply, Request, Samples};
-use crate::machine::{self, Cpus};
-use crate::model::{Scale, Unit, Unread};
-use crate::plan::{Job, Work};
+use super::{Description, Host, Machine, Reply, Request, Review, Samples};
+use crate::machine::{self, Load, MadeWay, Placement, Topology, Wish};
+use crate::model::{Facts, Scale, Side, Unit, Unread};
+use crate::plan::{DeviceEnd, Job, Work};
 use crate::probe::{self, gauge::Gauge, profile::Profiler};
 use crate::record::{Gauging, Profile, Warning};
 use crate::sys;
+use crate::testbed::Device;
 use crate::traffic::netperf;
 use link::LinkEnds;
 use run::RunSetUp;
 use tx::TxSetUp;
 
+/// Fields drop in order: a set-up's threads go back before the greeting's do.
 #[derive(Default)]
 pub struct Local {
     set_up: Option<SetUp>,
     /// Made when first needed.
     profiler: Option<Profiler>,
     gauge: Option<Gauge>,
+    /// Chosen at the greeting. The ssh that is started after it keeps out of the way too.
+    placement: Option<(Placement, MadeWay)>,
+    /// What the greeting said of the CPUs.
+    described: Facts,
 }
 
 enum SetUp {
@@ -59,10 +67,11 @@ impl SetUp {
         }
     }
 
-    fn cpus_to_profile(&self) -> Result<BTreeSet<usize>> {
+    /// With those that an existing device's packets have shown so far.
+    fn working_cpus(&mut self) -> BTreeSet<usize> {
         match self {
-            Self::Run(set_up) => set_up.cpus_to_profile(),
-            Self::Tx(set_up) => Ok(set_up.cpus_to_profile()),
+            Self::Run(set_up) => set_up.working_cpus(),
+            Self::Tx(set_up) => set_up.working_cpus(),
         }
     }
 
@@ -86,7 +95,9 @@ impl SetUp {
 impl Host for Local {
     fn call(&mut self, request: Request) -> Result<Reply> {
         match (request, &mut self.set_up) {
-            (Request::Hello { unit, cpus }, _) => describe_machine(unit, &cpus).map(Reply::from),
+            (Request::Hello { unit, cpus, device }, _) => {
+                self.greet(unit, &cpus, device).map(Reply::from)
+            }
             (Request::ExpectPause(_), _) => Ok(().into()),
             (Request::SetUp(job), _) => self.set_up(*job).map(Reply::from),
             (Request::Renew, Some(SetUp::Run(set_up))) => set_up.renew().map(Reply::from),
@@ -110,7 +121,7 @@ impl Host for Local {
             }
             .into()),
             (Request::AimProfiler, Some(set_up)) => {
-                let cpus = set_up.cpus_to_profile()?;
+                let cpus = set_up.working_cpus();
                 self.profiler()?.aim(cpus).map(Reply::from)
             }
             (Request::Sample(stretches), _) => {
@@ -131,19 +142,91 @@ impl Host for Local {
 }
 
 impl Local {
+    /// With the default CPUs for a private link, and no look at their load.
+    pub fn ungreeted() -> Result<Self> {
+        let mut local = Self::default();
+        local.place(&Wish::default(), Load::default())?;
+        Ok(local)
+    }
+
+    /// Of those that the greeting chose.
+    pub fn warnings_of_cpus(&self) -> Vec<Warning> {
+        let of = |placement: &Placement| {
+            health::of_cpus(
+                &placement.cpus.distinct().into_iter().collect(),
+                &placement.load,
+            )
+        };
+        self.placement
+            .iter()
+            .flat_map(|(placement, _)| of(placement))
+            .collect()
+    }
+
+    fn place(&mut self, wish: &Wish, load: Load) -> Result<machine::Cpus> {
+        *self = Self::default();
+        let placement = Placement::on_this_machine(wish, load)?;
+        let (cpus, side) = (placement.cpus, wish.side.unwrap_or(Side::Sender));
+        let made_way = placement.make_way(&[cpus.of(side)], &[cpus.of(side.other())])?;
+        self.placement = Some((placement, made_way));
+        Ok(cpus)
+    }
+
+    fn greet(&mut self, unit: Unit, cpus: &[usize], end: Option<DeviceEnd>) -> Result<Machine> {
+        // The set-up says what is wrong with one that can't be found.
+        let device = end.as_ref().and_then(|end| link::find_device(end).ok());
+        let wish = Wish {
+            cpus,
+            side: end.as_ref().map(|end| end.side),
+            node: device.as_ref().and_then(Device::numa_node),
+        };
+        let load = match unit {
+            Unit::Ns => Load::measure()?,
+            Unit::Instructions => Load::default(),
+        };
+        let chosen = self.place(&wish, load)?;
+        let topology = Topology::of_this_machine();
+        self.described = match end {
+            // Its packets may be handled on any CPU.
+            Some(_) => Facts::shared_by(
+                topology
+                    .cpus()
+                    .map(|cpu| topology.facts_of(&[cpu.number].into())),
+            ),
+            None => topology.facts_of(&cpus.iter().copied().chain([chosen.sender]).collect()),
+        };
+        let mut facts = machine::facts();
+        facts.merge(&self.described);
+        let clock = {
+            let _there = sys::Affinity::of_thread([chosen.of(wish.side.unwrap_or(Side::Sender))])?;
+            probe::clock::measure(unit)?
+        };
+        Ok(Machine {
+            facts,
+            warnings: health::of_clock(&clock),
+            clock,
+            has_netperf: netperf::is_installed().is_ok(),
+            ssh_server: machine::ssh_session().map(|session| session.server),
+            address: device.and_then(|device| Some(device.address().ok()?.ip)),
+        })
+    }
+
     fn set_up(&mut self, job: Job) -> Result<Description> {
         // The last set-up's device is restored before the next one claims it.
-        *self = Self::default();
-        let cpus = Cpus::choose(&job.cpus)?;
+        (self.set_up, self.profiler, self.gauge) = (None, None, None);
+        let (placement, _) = self
+            .placement
+            .as_ref()
+            .context("no CPUs have been chosen")?;
         let mut description;
         let set_up = match job.work {
             Work::Run(work) => {
-                let set_up = RunSetUp::new(*work, job.device, cpus)?;
+                let set_up = RunSetUp::new(*work, job.device, placement)?;
                 description = set_up.describe()?;
                 SetUp::Run(set_up.into())
             }
             Work::Tx(work) => {
-                let set_up = TxSetUp::new(work, job.device, cpus)?;
+                let set_up = TxSetUp::new(work, job.device, placement)?;
                 description = set_up.describe()?;
                 SetUp::Tx(set_up.into())
             }
@@ -171,16 +254,24 @@ impl Local {
         self.gauge.as_ref().context("the gauge can't be read")
     }
 
-    fn tear_down(&mut self) -> Result<Vec<Warning>> {
-        let mut warnings = match self.set_up.take() {
-            Some(SetUp::Run(set_up)) => set_up.tear_down()?,
-            Some(SetUp::Tx(set_up)) => set_up.tear_down()?,
-            None => Vec::new(),
+    fn tear_down(&mut self) -> Result<Review> {
+        let Some(mut set_up) = self.set_up.take() else {
+            return Ok(Review::default());
+        };
+        let working = set_up.working_cpus();
+        let mut warnings = match set_up {
+            SetUp::Run(set_up) => set_up.tear_down(&working)?,
+            SetUp::Tx(set_up) => set_up.tear_down(&working)?,
         };
         if let Some(gauge) = self.gauge.take() {
-            warnings.extend(health::of_other_processes(&gauge)?);
+            warnings.extend(health::of_other_processes(&gauge));
         }
-        Ok(warnings)
+        Ok(Review {
+            warnings,
+            facts: Topology::of_this_machine()
+                .facts_of(&working)
+                .not_in(&self.described),
+        })
     }
 
     fn profiler(&mut self) -> Result<&mut Profiler> {
@@ -193,16 +284,4 @@ impl Local {
             none => none.insert(Profiler::new(set_up.profile_scale() == Scale::BusyTime)?),
         })
     }
-}
-
-fn describe_machine(unit: Unit, cpus: &[usize]) -> Result<Machine> {
-    let cpus = Cpus::choose(cpus)?;
-    let clock = probe::clock::measure(unit)?;
-    Ok(Machine {
-        facts: machine::facts(),
-        warnings: health::of_machine(&clock, cpus)?,
-        clock,
-        has_netperf: netperf::is_installed().is_ok(),
-        ssh_server: machine::ssh_session().map(|session| session.server),
-    })
 }

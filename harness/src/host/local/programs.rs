@@ -10,7 +10,6 @@ use libbpf_sys as k;
 
 use super::deployed::Deployed;
 use crate::host::Attachment;
-use crate::machine::Cpus;
 use crate::model::{Common, DeviceTraits, Family, Form, Hook, PassKind, Point, Receiver, Side};
 use crate::plan::{RunWork, Version};
 use crate::probe::Probe;
@@ -23,8 +22,6 @@ use crate::testbed::{self, Device, Netns, Testbed};
 #[derive(Default)]
 pub struct Programs {
     instances: HashMap<Owner, Deployed>,
-    /// The readers of events keep off these.
-    measured_cpus: Vec<usize>,
     loaded: HashMap<Loaded, Program>,
     /// How many frames of the traffic each has been given, where that is kept count of.
     frames_given: HashMap<Owner, u64>,
@@ -85,10 +82,9 @@ struct Loaded {
 }
 
 impl Programs {
-    pub fn new(common: &Common, cpus: Cpus, testbed: &Testbed) -> Result<Self> {
+    pub fn new(common: &Common, testbed: &Testbed) -> Result<Self> {
         let device = testbed.receiver.as_ref().or(testbed.sender.as_ref());
         let mut programs = Self {
-            measured_cpus: cpus.distinct(),
             has_vlan: common.framing.vlan.is_some(),
             device: device.map_or(Ok(DeviceTraits::default()), Device::traits)?,
             ..Self::default()
@@ -118,14 +114,12 @@ impl Programs {
         let mut presets = work.presets.clone();
         presets.may_lack_names = owner.version == Version::Baseline;
         presets.device = self.device;
-        let cpus = &self.measured_cpus;
         Ok(place.insert(Deployed::new(
             selection,
             form,
             &presets,
             netns,
             wanted.pass,
-            cpus,
         )?))
     }
 

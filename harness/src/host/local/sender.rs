@@ -1,18 +1,18 @@
 //! The sending end of `tx`. A queue takes one AF_XDP pool at a time, so each pass opens its own.
 
+use std::net::UdpSocket;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
 use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
+use super::queues::ChosenQueue;
 use crate::host::{SenderOffers, Sending};
-use crate::machine::Cpus;
 use crate::model::{Arm, Checksum, Family, Form, Mode, Point, Switch, Transport, TxCase};
 use crate::packets::{ANY_PORT, Address, Addresses, PAYLOAD_AT};
 use crate::plan::TxWork;
 use crate::program::{Instance, Presets, Selection, Variant};
-use crate::sys;
 use crate::testbed::{Device, UndoStack};
 use crate::traffic::datagram::{self, Pace, Source, Sources, even_shares};
 use crate::traffic::sources::Batches;
@@ -29,14 +29,8 @@ pub struct Sender {
     work: TxWork,
     /// One for each thread, if there are that many.
     cpus: Vec<usize>,
-}
-
-/// Threads take the sender's CPU, then the receiver's, and then each of the others.
-pub fn cpus_of_threads(threads: usize, first: Cpus) -> Result<Vec<usize>> {
-    let mut cpus = sys::allowed_cpus()?;
-    cpus.sort_by_key(|&cpu| (cpu != first.sender, cpu != first.receiver));
-    cpus.truncate(threads);
-    Ok(cpus)
+    /// Only where an end of the link has several.
+    queue: Option<ChosenQueue>,
 }
 
 impl Sender {
@@ -54,7 +48,28 @@ impl Sender {
             device,
             work,
             cpus,
+            queue: None,
         })
+    }
+
+    /// Returns the addresses with the source port that every mode is to have.
+    pub fn choose_queue(&mut self, addresses: Addresses) -> Result<Addresses> {
+        let TxCase { threads, size, .. } = self.work.case;
+        let cpus: Vec<usize> = (0..threads).map(|thread| self.cpu_of(thread)).collect();
+        let queue = ChosenQueue::new(&self.device, addresses, size, &cpus)?;
+        Ok(self.queue.insert(queue).addresses)
+    }
+
+    fn cpu_of(&self, thread: usize) -> usize {
+        self.cpus[thread % self.cpus.len()]
+    }
+
+    /// Refuses a mode whose threads can't all be on the chosen queue.
+    pub fn require_queue(&self, arm: &Arm) -> Result<()> {
+        match (&self.queue, arm) {
+            (Some(queue), Arm::Mode(Mode::Packet)) => queue.require_packet_sockets(),
+            _ => Ok(()),
+        }
     }
 
     /// Most drivers send in zero-copy mode only while they have an XDP program. The other modes
@@ -152,13 +167,7 @@ impl Sender {
                 count,
                 stamped,
             };
-            datagram::drive(
-                flow,
-                Sources::one(source),
-                None,
-                pace,
-                self.cpus[thread % self.cpus.len()],
-            )?;
+            datagram::drive(flow, Sources::one(source), None, pace, self.cpu_of(thread))?;
         }
         Ok(())
     }
@@ -176,30 +185,38 @@ impl Sender {
         if !matches!(mode, Mode::Udp | Mode::Packet) {
             let options = xsk::Options {
                 stamped,
+                queue: self.queue.as_ref().map_or(0, |queue| queue.number),
                 ..xsk::Options::for_tx(mode, case)
             };
             return xsk::senders(&self.device, &frame, &options, threads);
         }
         let mut sources: Vec<Box<dyn Source>> = Vec::new();
-        for _ in 0..threads {
+        for thread in 0..threads {
             let batches = if mode == Mode::Udp {
-                let mut own = Address {
-                    port: ANY_PORT,
-                    ..addresses.sender
-                };
-                let place = Place {
-                    device: &self.device,
-                    cpu: self.cpus[0],
-                };
-                let socket = place.udp_socket(&mut own)?;
-                socket.connect((addresses.receiver.ip, addresses.receiver.port))?;
-                Batches::udp(socket, &frame[PAYLOAD_AT..])
+                Batches::udp(self.udp_socket(addresses, thread)?, &frame[PAYLOAD_AT..])
             } else {
                 Batches::packet(&self.device, &frame, stamped)?
             };
             sources.push(Box::new(batches));
         }
         Ok(sources)
+    }
+
+    fn udp_socket(&self, addresses: Addresses, thread: usize) -> Result<UdpSocket> {
+        if let Some(queue) = &self.queue {
+            return queue.udp_socket(thread);
+        }
+        let mut own = Address {
+            port: ANY_PORT,
+            ..addresses.sender
+        };
+        let place = Place {
+            device: &self.device,
+            cpu: self.cpus[0],
+        };
+        let socket = place.udp_socket(&mut own)?;
+        socket.connect((addresses.receiver.ip, addresses.receiver.port))?;
+        Ok(socket)
     }
 }
 

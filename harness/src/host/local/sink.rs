@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hookbench_programs::layout::{Arrivals, SinkSettings};
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use libbpf_rs::{MapCore, MapFlags};
 use nix::sys::socket::{MsgFlags, recv};
 
 use crate::host::CapturedFrame;
 use crate::packets::{self, Addresses, PAYLOAD_AT, UDP_DESTINATION_PORT_AT};
+use crate::probe::per_cpu::PerCpu;
 use crate::program::Linked;
 use crate::record::{Delivery, Round};
 use crate::signals;
@@ -31,22 +32,17 @@ const FRAMES_PER_LOOK: usize = 1000;
 const CAPTURE_BUFFER_BYTES: usize = 128 << 10;
 
 /// What the program has counted so far.
-pub struct ArrivalCount(MapHandle);
+pub struct ArrivalCount(PerCpu<Arrivals>);
 
 impl ArrivalCount {
-    pub fn read(&self) -> Result<Arrivals> {
+    pub fn read(&self) -> Arrivals {
         let mut all = Arrivals::default();
-        for bytes in self
-            .0
-            .lookup_percpu(&FIRST_KEY, MapFlags::ANY)?
-            .context("no counters")?
-        {
-            let of_cpu: Arrivals = bytemuck::pod_read_unaligned(&bytes);
+        for of_cpu in self.0.all() {
             all.packets += of_cpu.packets;
             all.bytes += of_cpu.bytes;
             all.nonlinear += of_cpu.nonlinear;
         }
-        Ok(all)
+        all
     }
 }
 
@@ -72,13 +68,11 @@ impl Sink {
         shares_senders_clock: bool,
         changes: &mut UndoStack,
     ) -> Result<Self> {
-        let linked = Linked::built_in(hookbench_programs::SINK, &[])?;
+        let (linked, arrivals) = PerCpu::link(hookbench_programs::SINK, "arrivals")?;
         let program = linked.load_unchanged("sink", libbpf_sys::BPF_PROG_TYPE_SCHED_CLS)?;
         let sink = Self {
             device,
-            count: Arc::new(ArrivalCount(MapHandle::try_from(
-                &linked.map("arrivals")?.handle,
-            )?)),
+            count: Arc::new(ArrivalCount(arrivals)),
             linked,
             cpu,
             shares_senders_clock,
@@ -128,8 +122,8 @@ impl Sink {
         Ok(addresses)
     }
 
-    pub fn take_arrivals(&mut self) -> Result<Round> {
-        let now = self.count.read()?;
+    pub fn take_arrivals(&mut self) -> Round {
+        let now = self.count.read();
         let delivery = Delivery {
             packets: now.packets - self.taken.packets,
             bytes: now.bytes - self.taken.bytes,
@@ -146,7 +140,7 @@ impl Sink {
         {
             round.oneway = application.shared.oneway.take().map(Box::new);
         }
-        Ok(round)
+        round
     }
 
     pub fn start_capture(&mut self) -> Result<()> {

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::health::{self, Load};
+use super::health;
+use super::interrupts::Interrupts;
 use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
-use super::sender::{Sender, cpus_of_threads};
+use super::sender::Sender;
 use super::sink::Sink;
 use crate::host::{Description, Reply, TxRequest};
-use crate::machine::{self, Cpus, Platform};
+use crate::machine::{self, Load, MadeWay, Placement, Platform};
 use crate::model::{Arm, Mode, Offloads, Scale, Side};
 use crate::plan::{DeviceEnd, TxWork};
 use crate::probe::busy::BusyWatch;
 use crate::record::Warning;
-use crate::sys;
 use crate::testbed::{Device, Testbed};
 
 /// Fields drop in order, so the link's settings are restored last.
@@ -28,12 +28,33 @@ pub struct TxSetUp {
     /// Only across an emulated cable, with an unpaced sender.
     busy_watch: Option<Arc<BusyWatch>>,
     sending_cpus: Vec<usize>,
+    /// Those, and the receiving application's.
+    pinned_cpus: BTreeSet<usize>,
+    /// Only where this host sends on an existing device.
+    interrupts: Option<Interrupts>,
+    load_before: Load,
     /// Our own work would take time from the sender.
-    _kept_off: Option<sys::KeptOff>,
+    _made_way: MadeWay,
 }
 
 impl TxSetUp {
-    pub fn new(work: TxWork, device: Option<DeviceEnd>, cpus: Cpus) -> Result<Self> {
+    pub fn new(work: TxWork, device: Option<DeviceEnd>, placement: &Placement) -> Result<Self> {
+        let cpus = placement.cpus;
+        let has = |side| {
+            device
+                .as_ref()
+                .is_none_or(|end| end.own_sides().any(|own| own == side))
+        };
+        let sending_cpus = placement.for_threads(if has(Side::Sender) {
+            work.case.threads
+        } else {
+            0
+        });
+        let mut pinned_cpus = sending_cpus.clone();
+        // Only paced frames go on to an application.
+        pinned_cpus
+            .extend((has(Side::Receiver) && work.case.rate.is_some()).then_some(cpus.receiver));
+        let _made_way = placement.make_way(&pinned_cpus, &[])?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, None, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus)?,
@@ -46,30 +67,33 @@ impl TxSetUp {
         }
         let mut set_up = Self {
             busy_watch,
-            sending_cpus: cpus_of_threads(work.case.threads, cpus)?,
-            _kept_off: None,
+            sending_cpus,
+            pinned_cpus: pinned_cpus.into_iter().collect(),
+            interrupts: link
+                .testbed
+                .sender
+                .as_ref()
+                .filter(|_| !link.is_private())
+                .map(Interrupts::of),
+            load_before: placement.load.clone(),
+            _made_way,
             sender: None,
             sink: None,
             link,
             work,
         };
         set_up.build_ends()?;
-        if let Some(cpus) = set_up.busy_cpus() {
-            set_up._kept_off = Some(sys::KeptOff::these(&cpus)?);
-        }
         Ok(set_up)
     }
 
-    /// `None` where they aren't known. Only paced frames go on to an application.
+    /// `None` where they aren't known.
     pub fn busy_cpus(&self) -> Option<Vec<usize>> {
-        let mut cpus = BTreeSet::from_iter(self.sending_cpus.iter().copied());
-        if self.work.case.rate.is_some() {
-            cpus.insert(self.link.cpus.receiver);
-        }
-        self.link.is_private().then(|| Vec::from_iter(cpus))
+        self.link
+            .is_private()
+            .then(|| self.pinned_cpus.iter().copied().collect())
     }
 
-    /// Each pass opens its own sockets, so on a borrowed device there is nothing to renew.
+    /// On a borrowed device there is nothing to renew.
     pub fn renew(&mut self) -> Result<()> {
         if self.link.is_private() {
             self.link.renew(|| private_testbed(&self.work))?;
@@ -105,7 +129,8 @@ impl TxSetUp {
                 addresses,
                 application,
             } => self.sink()?.listen(addresses, application)?.into(),
-            TxRequest::TakeArrivals => self.sink()?.take_arrivals()?.into(),
+            TxRequest::ChooseQueues(addresses) => self.sender()?.choose_queue(addresses)?.into(),
+            TxRequest::TakeArrivals => self.sink()?.take_arrivals().into(),
             TxRequest::StartCapture => self.sink()?.start_capture()?.into(),
             TxRequest::EndCapture => self.sink()?.end_capture()?.into(),
             TxRequest::Prepare(arm) => self.prepare(&arm)?.into(),
@@ -114,11 +139,22 @@ impl TxSetUp {
             }
             TxRequest::StartSending(sending) => {
                 let lockstep = self.lockstep()?;
+                self.note_interrupts(true);
                 self.sender()?.start(&sending, lockstep)?.into()
             }
             TxRequest::IsSending => self.sender()?.is_sending()?.into(),
-            TxRequest::StopSending => self.sender()?.stop()?.into(),
+            TxRequest::StopSending => {
+                let totals = self.sender()?.stop()?;
+                self.note_interrupts(false);
+                totals.into()
+            }
         })
+    }
+
+    fn note_interrupts(&mut self, is_sending: bool) {
+        if let Some(interrupts) = &mut self.interrupts {
+            interrupts.note(is_sending);
+        }
     }
 
     fn lockstep(&self) -> Result<Option<Arc<Lockstep>>> {
@@ -133,14 +169,18 @@ impl TxSetUp {
         if is_zero_copy {
             self.link.permit(
                 "zero-copy",
-                Harm::Other("takes receive queue 0 from the host"),
+                Harm::Other("takes a receive queue from the host"),
             )?;
         }
+        self.sender()?.require_queue(arm)?;
         self.sender()?.prepare(is_zero_copy)
     }
 
     pub fn describe(&self) -> Result<Description> {
         let mut description = self.link.describe(Side::Sender)?;
+        description
+            .warnings
+            .extend(health::of_cpus(&self.pinned_cpus, &self.load_before));
         let driver = self.link.testbed.sender.as_ref().and_then(Device::driver);
         if driver.is_some_and(|driver| driver == "virtio_net") {
             description.caveats.push("virtio-net's AF_XDP copy mode puts the UMEM's pages in the skb, and copies nothing".into());
@@ -148,14 +188,13 @@ impl TxSetUp {
         Ok(description)
     }
 
-    /// A NIC's driver completes frames, and in zero-copy mode sends them, where its interrupts go.
-    fn interrupt_cpus(&self) -> BTreeSet<usize> {
-        let sender = self.link.testbed.sender.iter();
-        sender.flat_map(Device::interrupt_cpus).collect()
-    }
-
-    pub fn cpus_to_profile(&self) -> BTreeSet<usize> {
-        let mut cpus = self.interrupt_cpus();
+    /// The senders', and those that have served them so far.
+    pub fn working_cpus(&mut self) -> BTreeSet<usize> {
+        let mut cpus = self
+            .interrupts
+            .as_mut()
+            .map(Interrupts::serving_cpus)
+            .unwrap_or_default();
         cpus.extend(&self.sending_cpus);
         cpus
     }
@@ -172,22 +211,10 @@ impl TxSetUp {
         }
     }
 
-    pub fn tear_down(mut self) -> Result<Vec<Warning>> {
+    pub fn tear_down(mut self, working_cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
         self.sender = None;
-        let mut warnings = Vec::new();
-        let cpus = self.interrupt_cpus();
-        if let Some(device) = &self.link.testbed.sender
-            && !cpus.is_empty()
-        {
-            let pinned = BTreeSet::from_iter(self.link.cpus.distinct());
-            warnings.extend(health::of_placement(
-                device,
-                &(&cpus | &self.link.pinned_cpus()),
-            ));
-            warnings.extend(health::of_cpus(&cpus - &pinned, &Load::default()));
-        }
-        warnings.extend(self.link.release()?);
-        Ok(warnings)
+        self.link
+            .release(&(working_cpus | &self.pinned_cpus), &self.load_before)
     }
 
     fn sender(&mut self) -> Result<&mut Sender> {

@@ -5,9 +5,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::guest::Answer;
-use super::{Errand, Guest, Kernel, Options, prepare, qemu};
+use super::{Errand, Guest, Kernel, Options, Qemu, prepare};
 use crate::error::{ArmStalled, Interrupted};
-use crate::model::{Unit, fact, param};
+use crate::model::{fact, param};
 use crate::record::file::{MOST_BYTES_OF_ROUNDS, size_of};
 use crate::record::{Record, Run, Warning};
 use crate::{plan, terminal};
@@ -61,7 +61,7 @@ pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Resul
     let each = options.boots.unwrap_or(by_default);
     let boots = each * options.kernels.len() * options.links().len();
     plan::require_room(errand.expected_bytes.saturating_mul(boots as u64))?;
-    let (unit, kernels) = prepare(options, errand)?;
+    let (qemu, kernels) = prepare(options, errand)?;
     let mut all = Vec::new();
     for kernel in &kernels {
         all.extend(kernel.guests.iter().map(|guest| Boots {
@@ -71,7 +71,7 @@ pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Resul
             failures: Vec::new(),
         }));
     }
-    let outcome = boot_in_turn(&mut all, each, options, errand, unit);
+    let outcome = boot_in_turn(&mut all, each, &qemu);
     let outcome = outcome.and(error_of(&all));
     let mut finished = Vec::new();
     for (name, of_kernel) in &all.into_iter().chunk_by(|boots| boots.kernel.name.clone()) {
@@ -87,13 +87,7 @@ pub fn measure(options: &Options, errand: &Errand, record: &mut Record) -> Resul
     outcome
 }
 
-fn boot_in_turn(
-    all: &mut [Boots],
-    each: usize,
-    options: &Options,
-    errand: &Errand,
-    unit: Unit,
-) -> Result<()> {
+fn boot_in_turn(all: &mut [Boots], each: usize, qemu: &Qemu) -> Result<()> {
     let (count, mut bytes) = (all.len(), 0);
     for (done, (number, place)) in (1..=each).cartesian_product(0..count).enumerate() {
         let boots = &mut all[place];
@@ -101,20 +95,12 @@ fn boot_in_turn(
             done as f64 / (each * count) as f64,
             format!("{}, boot {number} of {each}", boots.name()),
         );
-        let Boots { kernel, guest, .. } = boots;
-        let limit = options.limit(errand);
-        let answer = qemu::boot(
-            &kernel.image.file,
-            &guest.initramfs,
-            unit,
-            guest.nic,
-            &options.append,
-            limit,
-        );
+        let answer = qemu.boot(&boots.kernel.image.file, boots.guest);
         let name = format!("boot {number}");
         match answer {
             Ok(answer) => {
-                let answer: Answer<Measured> = answer;
+                let mut answer: Answer<Measured> = answer;
+                qemu.cpus.describe(&mut answer.content.record);
                 bytes += size_of(&answer.content);
                 if bytes > MOST_BYTES_OF_ROUNDS {
                     bail!("the result has no room for more boots");

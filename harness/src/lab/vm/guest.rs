@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{NIC_PORTS, Nic};
 use crate::files::read_setting;
+use crate::machine::{Cache, Topology};
 use crate::model::Unit;
 use crate::record::Warning;
 use crate::testbed::{Device, Netns};
@@ -26,6 +27,8 @@ pub const STARTED: &str = "hookbench has started";
 pub struct Orders {
     pub arguments: Vec<String>,
     pub unit: Unit,
+    /// Under KVM, the host's.
+    pub caches: Option<Vec<Cache>>,
     pub nic: Option<Nic>,
     pub folder: PathBuf,
     pub modules: Vec<PathBuf>,
@@ -81,6 +84,9 @@ fn prepare() -> Result<Orders> {
         .with_context(|| format!("mounting {kind}"))?;
     }
     let orders: Orders = serde_json::from_slice(&fs::read(ORDERS)?)?;
+    if let Some(caches) = &orders.caches {
+        Topology::adopt_caches(caches);
+    }
     for module in &orders.modules {
         nix::kmod::init_module(&fs::read(module)?, c"")
             .with_context(|| format!("loading the module {}", crate::files::name_of(module)))?;

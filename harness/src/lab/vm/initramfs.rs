@@ -10,11 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 
+use super::cpus::GuestCpus;
 use super::guest::{BIN, LIB, ORDERS, Orders};
 use super::image::Image;
 use super::{Errand, Nic};
 use crate::child::Child;
-use crate::model::Unit;
 use crate::{files, sys};
 
 /// The guest holds it in memory twice while unpacking it.
@@ -22,7 +22,7 @@ const MAX_FILE_BYTES: u64 = 512 << 20;
 
 pub fn make(
     errand: &Errand,
-    unit: Unit,
+    cpus: &GuestCpus,
     nic: Option<Nic>,
     image: &Image,
     modules: &[(String, Vec<u8>)],
@@ -54,7 +54,8 @@ pub fn make(
     }
     let mut orders = Orders {
         arguments: errand.arguments.clone(),
-        unit,
+        unit: cpus.unit(),
+        caches: cpus.caches(),
         nic,
         folder,
         modules: Vec::new(),
@@ -127,7 +128,11 @@ impl Archive {
 
     fn add_executable(&mut self, from: &Path, to: &Path) -> Result<()> {
         self.add_file(from, to)?;
-        let mut ldd = Child::spawn(Command::new("ldd").arg(from), Default::default())?;
+        let mut ldd = Command::new("ldd");
+        // Of a library that has several builds, the loader then picks one that the emulator can run.
+        ldd.arg(from)
+            .env("GLIBC_TUNABLES", "glibc.cpu.hwcaps=-AVX512F");
+        let mut ldd = Child::spawn(&mut ldd, Default::default())?;
         // It fails on a static executable, which needs nothing.
         ldd.wait(Duration::from_secs(30))?;
         for line in ldd

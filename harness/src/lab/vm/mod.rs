@@ -1,6 +1,7 @@
 //! Boots kernels under QEMU in turn, and brings back what hookbench measured inside.
 
 mod boots;
+mod cpus;
 pub mod guest;
 mod image;
 mod initramfs;
@@ -9,6 +10,7 @@ mod qemu;
 
 pub use boots::{Measured, measure};
 pub use nic::{NIC_PORTS, Nic};
+pub use qemu::find_qemu;
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -22,6 +24,7 @@ use crate::model::{self, Unit, named_values};
 use crate::{files, machine, terminal};
 use guest::Answer;
 use image::Image;
+use qemu::Qemu;
 
 const TIME_PER_CASE: Duration = Duration::from_secs(120);
 
@@ -65,6 +68,7 @@ pub struct Errand {
     pub arguments: Vec<String>,
     pub files: Vec<PathBuf>,
     pub executables: Vec<PathBuf>,
+    pub needs_cold_pool: bool,
     pub cases: usize,
     pub duration: Option<Duration>,
     /// Of the result of one boot.
@@ -139,8 +143,8 @@ pub fn ask_each<T: DeserializeOwned>(
     errand: &Errand,
     mut take: impl FnMut(String, Answer<T>),
 ) -> Result<()> {
-    let (unit, kernels) = prepare(options, errand)?;
-    let (count, limit) = (kernels.len(), options.limit(errand));
+    let (qemu, kernels) = prepare(options, errand)?;
+    let count = kernels.len();
     let mut failures = Vec::new();
     for (
         done,
@@ -152,15 +156,7 @@ pub fn ask_each<T: DeserializeOwned>(
     ) in kernels.into_iter().enumerate()
     {
         terminal::progress(done as f64 / count as f64, name.clone());
-        let answer = qemu::boot(
-            &image.file,
-            &guests[0].initramfs,
-            unit,
-            None,
-            &options.append,
-            limit,
-        );
-        match answer {
+        match qemu.boot(&image.file, &guests[0]) {
             Ok(answer) => take(name, answer),
             Err(error) if error.is::<Interrupted>() => return Err(error),
             Err(error) => failures.push(format!("{name}: {error:#}")),
@@ -182,13 +178,12 @@ struct Guest {
     initramfs: File,
 }
 
-fn prepare(options: &Options, errand: &Errand) -> Result<(Unit, Vec<Kernel>)> {
+fn prepare(options: &Options, errand: &Errand) -> Result<(Qemu, Vec<Kernel>)> {
     ensure_usage!(
         cfg!(target_arch = "x86_64"),
         "vm runs x86-64 guests on an x86-64 host"
     );
-    let unit = options.unit()?;
-    qemu::require(&options.nics)?;
+    let qemu = Qemu::new(options, errand)?;
     let mut names = Vec::new();
     let mut images = Vec::new();
     for path in &options.kernels {
@@ -200,7 +195,7 @@ fn prepare(options: &Options, errand: &Errand) -> Result<(Unit, Vec<Kernel>)> {
         let mut guests = Vec::new();
         for nic in options.links() {
             let modules = image.modules(nic.map_or(&[], Nic::modules), &options.modules)?;
-            let initramfs = initramfs::make(errand, unit, nic, &image, &modules)?;
+            let initramfs = initramfs::make(errand, &qemu.cpus, nic, &image, &modules)?;
             guests.push(Guest { nic, initramfs });
         }
         kernels.push(Kernel {
@@ -209,5 +204,5 @@ fn prepare(options: &Options, errand: &Errand) -> Result<(Unit, Vec<Kernel>)> {
             guests,
         });
     }
-    Ok((unit, kernels))
+    Ok((qemu, kernels))
 }

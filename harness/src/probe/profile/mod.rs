@@ -151,7 +151,8 @@ impl Profiler {
     /// The kernel functions that these threads are seen in during `duration`.
     pub fn functions_of(&self, tasks: &[i32], duration: Duration) -> Result<BTreeSet<String>> {
         const PERIOD: Duration = Duration::from_micros(200);
-        let mut sampler = Sampler::open(self.event, &Target::Tasks(tasks))?;
+        // On a hybrid processor, a task's cycles are counted on the performance cores alone.
+        let mut sampler = Sampler::open(Event::Clock, &Target::Tasks(tasks))?;
         sampler.run(duration, PERIOD)?;
         let stacks = sampler.drain().flat_map(|taken| taken.stacks);
         let addresses = BTreeSet::from_iter(stacks.flatten());

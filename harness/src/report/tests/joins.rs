@@ -13,7 +13,10 @@ fn odd_run(rng: &mut fastrand::Rng) -> Record {
     let mut record = Machine::new(rng.u64(..), rng.usize(1..3)).steady(&arms);
     record.complete = rng.bool();
     record.clock.read_cost = f64::from(rng.u8(20..30));
-    record.warnings.add([Warning::Steal { share: rng.f64() }]);
+    record.warnings.add([Warning::Steal {
+        cpu: None,
+        share: rng.f64(),
+    }]);
     let case = &mut record.cases[0];
     case.params
         .set(param::PROGRAM, "my.o:filter".parse().unwrap());

@@ -70,7 +70,7 @@ fn the_mail_has_the_warnings_that_matter_and_the_text_has_all() {
         .lost = 1;
     record
         .warnings
-        .add([0.04, 0.09, 0.05].map(|share| Warning::Steal { share }));
+        .add([0.04, 0.09, 0.05].map(|share| Warning::Steal { cpu: None, share }));
     let short = shown(&record, Format::Mail);
     assert!(
         short.ends_with("$ hookbench run\n") && !short.contains("lost"),

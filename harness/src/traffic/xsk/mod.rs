@@ -49,6 +49,7 @@ pub struct Options {
     pub busy_poll: Option<u32>,
     pub request_checksum: bool,
     pub stamped: bool,
+    pub queue: u32,
 }
 
 impl Options {
@@ -110,7 +111,7 @@ pub fn sender(
     Ok(Box::new(Sender { heads, ..sender }))
 }
 
-/// `threads` senders of `frame`, all on the device's first queue.
+/// `threads` senders of `frame`, all on one queue.
 pub fn senders(
     device: &Device,
     frame: &[u8],
@@ -187,7 +188,7 @@ fn open(device: &Device, frame: &[u8], options: &Options, threads: usize) -> Res
         let ring = socket.tx_ring(RING_ENTRIES)?;
         bind(
             &socket,
-            device,
+            (device, options.queue),
             flags,
             senders.first().map(|first| &first.socket),
         )?;
@@ -271,9 +272,14 @@ fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
 }
 
 /// A queue stays busy for a moment after its last socket has closed.
-fn bind(socket: &Socket, device: &Device, flags: u16, sharing: Option<&Socket>) -> Result<()> {
+fn bind(
+    socket: &Socket,
+    (device, queue): (&Device, u32),
+    flags: u16,
+    sharing: Option<&Socket>,
+) -> Result<()> {
     let bound = signals::wait_for(Duration::from_secs(5), || {
-        match socket.bind(device.ifindex, flags, sharing) {
+        match socket.bind(device.ifindex, queue, flags, sharing) {
             Ok(()) => Ok(Some(())),
             Err(error) => match sys::errno(&error) {
                 Some(libc::EBUSY) => Ok(None),
@@ -285,7 +291,7 @@ fn bind(socket: &Socket, device: &Device, flags: u16, sharing: Option<&Socket>) 
                 }
                 Some(libc::EINVAL) if flags & libc::XDP_ZEROCOPY != 0 => {
                     bail!(
-                        "the {} driver refuses zero-copy AF_XDP on this device, at this MTU",
+                        "the {} driver refuses zero-copy AF_XDP on queue {queue} of this device, at this MTU",
                         device.ethtool().driver()?
                     )
                 }
@@ -299,7 +305,12 @@ fn bind(socket: &Socket, device: &Device, flags: u16, sharing: Option<&Socket>) 
             },
         }
     })?;
-    bound.with_context(|| format!("another AF_XDP socket holds queue 0 of {}", device.name))
+    bound.with_context(|| {
+        format!(
+            "another AF_XDP socket holds queue {queue} of {}",
+            device.name
+        )
+    })
 }
 
 fn tune(socket: &Socket, options: &Options) -> Result<()> {

@@ -34,7 +34,7 @@ impl Receiver {
         let mut fill = socket.fill_ring(2 * CHUNKS)?;
         let _completions = socket.completion_ring(UNUSED_RING_ENTRIES)?;
         fill.produce((0..u64::from(CHUNKS)).map(|chunk| chunk * CHUNK_BYTES as u64));
-        bind(&socket, device, libc::XDP_COPY, None)?;
+        bind(&socket, (device, 0), libc::XDP_COPY, None)?;
         Ok(Self {
             socket,
             umem,

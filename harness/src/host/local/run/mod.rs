@@ -1,6 +1,7 @@
 //! This host's part of a set-up for `run`: its devices, programs, probe and traffic.
 
 mod attach;
+mod ports;
 mod private_link;
 mod window;
 
@@ -11,23 +12,24 @@ use anyhow::{Context, Result};
 use super::audit::LinkAudit;
 use super::counters::Reading;
 use super::deployed::Deployed;
-use super::health::{self, Load};
+use super::health;
 use super::link::LinkEnds;
 use super::programs::Programs;
 use crate::host::{Attachment, Description, Reply, RunRequest};
-use crate::machine::Cpus;
+use crate::machine::{Load, MadeWay, Placement, Topology};
 use crate::model::{
     Common, Hook, PacketFilter, PassKind, Point, Receiver, Scale, Side, Traffic, Transport, fact,
 };
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::counter::Counter;
+use crate::probe::queues::{Queues, ReceiveQueues};
 use crate::probe::{Probe, distance, scope};
 use crate::program::{CallCounters, maps};
 use crate::record::Warning;
-use crate::sys;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, policy, tcp, xsk};
+use ports::Ports;
 use private_link::private_testbed;
 
 const NO_PROGRAM: &str = "no program is attached";
@@ -43,6 +45,9 @@ pub struct RunSetUp {
     probe: Probe,
     /// Only on an existing device.
     counter: Option<Counter>,
+    /// Only on an existing device that has several.
+    queues: Option<ReceiveQueues>,
+    ports: Ports,
     /// Made when it is first needed.
     audit: Option<LinkAudit>,
     pub(super) link: LinkEnds,
@@ -61,17 +66,29 @@ pub struct RunSetUp {
     spare_cpu: Option<usize>,
     receiving_tasks: Vec<i32>,
     /// Our own work would disturb the traffic's caches, and count as its busy time.
-    _kept_off: Option<sys::KeptOff>,
+    _made_way: MadeWay,
 }
 
 impl RunSetUp {
-    pub fn new(mut work: RunWork, device: Option<DeviceEnd>, mut cpus: Cpus) -> Result<Self> {
+    pub fn new(
+        mut work: RunWork,
+        device: Option<DeviceEnd>,
+        placement: &Placement,
+    ) -> Result<Self> {
         let common = work.common.clone();
+        let mut cpus = placement.cpus;
         let mut spare_cpu = None;
         if common.uses_one_cpu && cpus.receiver != cpus.sender {
             spare_cpu = Some(cpus.receiver);
             cpus.receiver = cpus.sender;
         }
+        let working = match &device {
+            _ if !common.traffic.is_ours() => Vec::new(),
+            Some(end) => end.own_sides().map(|side| cpus.of(side)).collect(),
+            None => cpus.distinct(),
+        };
+        let at_times = spare_cpu.filter(|_| common.has_application_latency);
+        let _made_way = placement.make_way(&working, at_times.as_slice())?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, common.offloads, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus)?,
@@ -81,21 +98,17 @@ impl RunSetUp {
         }
         let mut counter = None;
         let mut resetting_points = Vec::new();
-        let mut load_before = Load::default();
         if !link.is_private() {
             counter = Some(Counter::new()?);
             resetting_points = points_that_reset(&link, &common)?;
-            // Anyone else's traffic would itself be the load.
-            if common.traffic != Traffic::Ambient {
-                load_before = Load::measure()?;
-            }
         }
-        let kept_off = link
-            .is_private()
-            .then(|| sys::KeptOff::these(&cpus.distinct()))
-            .transpose()?;
+        let load_before = match common.traffic {
+            // It would itself be the load.
+            Traffic::Ambient => Load::default(),
+            _ => placement.load.clone(),
+        };
         let mut busy_watch = None;
-        let is_all_on_one_cpu = link.has_both_ends() && libbpf_rs::num_possible_cpus()? == 1;
+        let is_all_on_one_cpu = link.has_both_ends() && has_only_one_cpu();
         if (link.is_private() || is_all_on_one_cpu) && common.rate.is_none() {
             busy_watch = Some(BusyWatch::start(cpus.distinct(), !link.is_private())?);
         }
@@ -103,9 +116,14 @@ impl RunSetUp {
             attachments: UndoStack::default(),
             xdp_offloads: UndoStack::default(),
             flow: None,
-            programs: Programs::new(&common, cpus, &link.testbed)?,
-            probe: Probe::new(work.has_filter())?,
+            programs: Programs::new(&common, &link.testbed)?,
+            probe: Probe::new(work.has_filter(), is_pinned(&link, &common))?,
             counter,
+            queues: link
+                .has_several_queues()
+                .then(ReceiveQueues::new)
+                .transpose()?,
+            ports: Ports::default(),
             resetting_points,
             load_before,
             has_looked_for_tracers: false,
@@ -118,7 +136,7 @@ impl RunSetUp {
             busy_watch,
             spare_cpu,
             receiving_tasks: Vec::new(),
-            _kept_off: kept_off,
+            _made_way,
         })
     }
 
@@ -126,8 +144,12 @@ impl RunSetUp {
     pub fn renew(&mut self) -> Result<()> {
         self.detach()?;
         self.flow = None;
-        self.programs = Programs::new(&self.work.common, self.link.cpus, &self.link.testbed)?;
-        self.probe = Probe::new(self.work.has_filter())?;
+        self.programs = Programs::new(&self.work.common, &self.link.testbed)?;
+        self.probe = Probe::new(
+            self.work.has_filter(),
+            is_pinned(&self.link, &self.work.common),
+        )?;
+        self.ports = Ports::default();
         self.audit = None;
         self.link.renew(|| private_testbed(&self.work))
     }
@@ -138,6 +160,10 @@ impl RunSetUp {
             RunRequest::Detach => self.detach()?.into(),
             RunRequest::Serve(spec) => self.serve(spec)?.into(),
             RunRequest::Drive(spec, filter) => self.drive(&spec, filter)?.into(),
+            RunRequest::FindQueues(duration) => match &self.queues {
+                Some(queues) => queues.find(duration)?.into(),
+                None => Queues::default().into(),
+            },
             RunRequest::MeasureDistance => distance::measure(self.link.cpus)?.into(),
             RunRequest::OpenWindow => self.open_window()?.into(),
             RunRequest::CloseWindow => self.close_window()?.into(),
@@ -161,6 +187,9 @@ impl RunSetUp {
     pub fn describe(&self) -> Result<Description> {
         let mut description = self.link.describe(Side::Receiver)?;
         description.has_spare_cpu = self.spare_cpu.is_some();
+        description
+            .warnings
+            .extend(health::of_cpus(&self.working_cpus(), &self.load_before));
         let policy = policy::of(&self.work.common, Side::Receiver);
         if self.work.common.traffic.transport() == Transport::Tcp
             && let Some(sender) = self.link.testbed.origin()
@@ -182,7 +211,7 @@ impl RunSetUp {
 
     /// Those that do the work in the pass that is in force. `None` where they aren't known.
     pub fn busy_cpus(&self) -> Option<Vec<usize>> {
-        if !self.link.is_private() || !self.work.common.traffic.is_ours() {
+        if !is_pinned(&self.link, &self.work.common) {
             return None;
         }
         let mut cpus = self.link.cpus.distinct();
@@ -198,13 +227,6 @@ impl RunSetUp {
             .filter(|_| self.work.common.has_application_latency)
     }
 
-    pub fn cpus_to_profile(&self) -> Result<BTreeSet<usize>> {
-        match &self.counter {
-            Some(counter) => self.working_cpus(counter),
-            None => Ok(self.link.cpus.distinct().into_iter().collect()),
-        }
-    }
-
     pub fn profile_scale(&self) -> Scale {
         match self.busy_watch {
             Some(_) => Scale::WholeCost,
@@ -217,34 +239,23 @@ impl RunSetUp {
         self.flow.iter().flat_map(Flow::tasks).collect()
     }
 
-    /// Where an existing device's packets have arrived, and where our own traffic runs.
-    fn working_cpus(&self, counter: &Counter) -> Result<BTreeSet<usize>> {
-        let mut cpus = counter.receiving_cpus()?;
-        if self.work.common.traffic.is_ours() {
+    /// Where our own traffic runs, and where an existing device's packets have arrived.
+    pub fn working_cpus(&self) -> BTreeSet<usize> {
+        let mut cpus = BTreeSet::new();
+        if self.link.is_private() {
+            cpus.extend(self.link.cpus.distinct());
+        } else if self.work.common.traffic.is_ours() {
             cpus.extend(self.link.pinned_cpus());
         }
-        Ok(cpus)
+        cpus.extend(self.counter.iter().flat_map(Counter::receiving_cpus));
+        cpus
     }
 
-    pub fn tear_down(mut self) -> Result<Vec<Warning>> {
+    pub fn tear_down(mut self, working_cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
         self.detach()?;
         self.flow = None;
-        let mut warnings = Vec::new();
-        if self.saw_a_tracer {
-            warnings.push(Warning::Tracer);
-        }
-        if let Some(counter) = &self.counter {
-            // The pinned CPUs were looked at before the run.
-            let pinned = BTreeSet::from_iter(self.link.cpus.distinct());
-            warnings.extend(health::of_cpus(
-                &counter.receiving_cpus()? - &pinned,
-                &self.load_before,
-            ));
-            for (_, device) in self.link.testbed.ends() {
-                warnings.extend(health::of_placement(device, &self.working_cpus(counter)?));
-            }
-        }
-        warnings.extend(self.link.release()?);
+        let mut warnings = Vec::from_iter(self.saw_a_tracer.then_some(Warning::Tracer));
+        warnings.extend(self.link.release(working_cpus, &self.load_before)?);
         Ok(warnings)
     }
 
@@ -311,6 +322,7 @@ impl RunSetUp {
     fn serve(&mut self, mut spec: Spec) -> Result<Spec> {
         self.flow = None;
         let mut flow = Flow::new(spec.lifetime);
+        self.ports.fill_in(&mut spec, &self.link.testbed)?;
         if let Some(device) = self.link.testbed.destination() {
             let mut xsk_socket = None;
             if spec.case.receiver == Receiver::Xsk {
@@ -346,6 +358,9 @@ impl RunSetUp {
         if let Some(counter) = &mut self.counter {
             counter.watch(scope)?;
         }
+        if let Some(queues) = &self.queues {
+            queues.watch(scope)?;
+        }
         if let Some(device) = testbed.origin()
             && let Some(flow) = &mut self.flow
         {
@@ -360,6 +375,15 @@ impl RunSetUp {
         }
         Ok(())
     }
+}
+
+/// Whether the packets are handled on the CPUs of our own threads.
+fn is_pinned(link: &LinkEnds, common: &Common) -> bool {
+    link.is_private() && common.traffic.is_ours()
+}
+
+fn has_only_one_cpu() -> bool {
+    Topology::of_this_machine().cpus().len() == 1
 }
 
 fn points_that_reset(link: &LinkEnds, common: &Common) -> Result<Vec<Point>> {

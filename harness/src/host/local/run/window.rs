@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::RunSetUp;
+use super::{RunSetUp, has_only_one_cpu};
 use crate::host::Window;
 use crate::host::local::counters::{Count, Reading, WindowClock};
 use crate::model::Side;
@@ -68,7 +68,7 @@ impl RunSetUp {
 
     fn read_counters(&self) -> Result<Reading> {
         let testbed = &self.link.testbed;
-        let clock = if self.busy_watch.is_some() && libbpf_rs::num_possible_cpus()? == 1 {
+        let clock = if self.busy_watch.is_some() && has_only_one_cpu() {
             WindowClock::WithoutThisThread
         } else {
             WindowClock::Wall
@@ -83,7 +83,7 @@ impl RunSetUp {
             }
             // In a marked pass, the sender's own sample shows whether the flow's replies came.
             if !self.is_marked() {
-                let [packets, _] = counter.total(Side::Sender)?;
+                let [packets, _] = counter.total(Side::Sender);
                 reading.flows_replies = Some(packets);
             }
         } else if self.has_program()
@@ -97,7 +97,7 @@ impl RunSetUp {
             reading.events = deployed.events()?;
         }
         if let Some(watch) = &self.busy_watch {
-            reading.busy = Some(watch.read()?.without(clock.lag()));
+            reading.busy = Some(watch.read().without(clock.lag()));
         }
         if let Some(device) = testbed.far_ends.first() {
             reading.far_end = Some(Count::of_device(device, clock)?);

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
+/* Finds which of a device's queues the test traffic takes. Neither program is attached during a window. */
+#include "common.h"
+#include "watch.h"
+
+#define MOST_QUEUES_SEEN 256
+
+struct queue_of_side {
+	__u32 side, queue_mapping;
+};
+
+MAP(scope, BPF_MAP_TYPE_ARRAY, struct scope, 1);
+MAP(headers, BPF_MAP_TYPE_PERCPU_ARRAY, struct headers, 1);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MOST_QUEUES_SEEN);
+	__type(key, struct queue_of_side);
+	__type(value, __u64);
+} received SEC(".maps");
+
+/* A packet whose headers can't be seen counts, so the flow's queue is the one with the most. */
+SEC("raw_tp/netif_receive_skb")
+int on_receive(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct sk_buff *skb = (void *)ctx->args[0];
+	struct scope *wanted = lookup(&scope, 0);
+	struct headers *copy = lookup(&headers, 0);
+	struct queue_of_side key;
+	__u64 *count, first = 1;
+	void *frame;
+	int side;
+
+	if (!wanted || !copy)
+		return 0;
+	side = side_of(wanted, skb);
+	if (side < 0)
+		return 0;
+	frame = BPF_CORE_READ(skb, head) + BPF_CORE_READ(skb, mac_header);
+	copy_linear(copy, (__u64)frame,
+		    BPF_CORE_READ(skb, len) - BPF_CORE_READ(skb, data_len) +
+			    ((void *)BPF_CORE_READ(skb, data) - frame));
+	if (match(&wanted->filter, copy) == OTHER)
+		return 0;
+	key.side = side;
+	key.queue_mapping = BPF_CORE_READ(skb, queue_mapping);
+	count = bpf_map_lookup_elem(&received, &key);
+	if (count)
+		__sync_fetch_and_add(count, 1);
+	else
+		bpf_map_update_elem(&received, &key, &first, BPF_NOEXIST);
+	return 0;
+}
+
+struct transmission {
+	__u64 socket_cookie;
+	__u32 ifindex;
+	__u32 queue_plus_one; /* the answer */
+};
+
+MAP(transmission, BPF_MAP_TYPE_ARRAY, struct transmission, 1);
+
+/* __dev_queue_xmit() has just picked the queue. */
+SEC("raw_tp/net_dev_queue")
+int on_transmit(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct transmission *wanted = lookup(&transmission, 0);
+	struct sk_buff *skb = (void *)ctx->args[0];
+
+	if (wanted && BPF_CORE_READ(skb, dev, ifindex) == wanted->ifindex &&
+	    BPF_CORE_READ(skb, sk, __sk_common.skc_cookie.counter) == wanted->socket_cookie)
+		wanted->queue_plus_one = BPF_CORE_READ(skb, queue_mapping) + 1;
+	return 0;
+}
