@@ -58,9 +58,7 @@ impl<'a> RunDriver<'a> {
     }
 
     fn has_one_flow_and_several_queues(&self) -> bool {
-        let is_one_flow = self.work.counts_only_its_flow()
-            && self.work.cases.iter().all(|case| case.flows.is_none());
-        is_one_flow && self.parts.iter().any(|part| part.has_several_queues)
+        self.work.is_one_flow() && self.parts.iter().any(|part| part.has_several_queues)
     }
 
     fn traffic(&self) -> &Traffic {

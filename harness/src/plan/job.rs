@@ -176,6 +176,10 @@ impl RunWork {
         !common.link.is_private() && common.traffic.is_ours()
     }
 
+    pub fn is_one_flow(&self) -> bool {
+        self.common.traffic.is_ours() && self.cases.iter().all(|case| case.flows.is_none())
+    }
+
     pub fn has_filter(&self) -> bool {
         self.counts_only_its_flow() || self.filter != PacketFilter::default()
     }

@@ -16,8 +16,8 @@ pub mod xsk;
 pub use mapping::Mapping;
 pub use numa::MemoryPolicy;
 pub use sched::{
-    Affinity, Policy, allowed_cpus, is_allowed, permitted_cpus, pin_this_thread, pin_thread,
-    schedule_this_thread, threads_of,
+    Affinity, Policy, RealTime, allowed_cpus, is_allowed, permitted_cpus, pin_this_thread,
+    pin_thread, schedule_this_thread, threads_of,
 };
 
 use std::io;

@@ -112,14 +112,35 @@ pub enum Policy {
 
 pub fn schedule_this_thread(policy: Policy) -> nix::Result<()> {
     const LOWEST_PRIORITY: i32 = 1;
-    let (policy, sched_priority) = match policy {
-        Policy::Batch => (libc::SCHED_BATCH, 0),
-        Policy::RealTime => (libc::SCHED_FIFO, LOWEST_PRIORITY),
-    };
+    match policy {
+        Policy::Batch => set_scheduler(libc::SCHED_BATCH, 0),
+        Policy::RealTime => set_scheduler(libc::SCHED_FIFO, LOWEST_PRIORITY),
+    }
+}
+
+fn set_scheduler(policy: i32, sched_priority: i32) -> nix::Result<()> {
     let parameter = libc::sched_param { sched_priority };
     // SAFETY: the parameter is a live struct of the type that the call takes.
     let returned = unsafe { libc::sched_setscheduler(0, policy, &parameter) };
     Errno::result(returned).map(drop)
+}
+
+/// Has an ordinary thread run as [`Policy::RealTime`] until it is dropped.
+#[must_use]
+pub struct RealTime;
+
+impl RealTime {
+    pub fn if_allowed() -> Option<Self> {
+        // SAFETY: the call takes no pointers.
+        let is_ordinary = unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER;
+        (is_ordinary && schedule_this_thread(Policy::RealTime).is_ok()).then(|| Self)
+    }
+}
+
+impl Drop for RealTime {
+    fn drop(&mut self) {
+        let _ = set_scheduler(libc::SCHED_OTHER, 0);
+    }
 }
 
 /// Whether a thread of ours may have this policy.

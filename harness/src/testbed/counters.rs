@@ -1,10 +1,14 @@
 //! What a device has received, by its driver's account.
 
 use anyhow::{Context, Result};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkLayerType};
+use rtnetlink::packet_route::RouteNetlinkMessage as Message;
+use rtnetlink::packet_route::stats::{StatsAttribute, StatsFilterMask, StatsMessage};
 
 use super::device::{Device, attribute};
 use crate::packets::ETHERNET_BYTES;
+
+/// In every namespace.
+const LOOPBACK_IFINDEX: u32 = 1;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Counters {
@@ -16,12 +20,20 @@ pub struct Counters {
 impl Device {
     /// On a NIC they may be seconds old. `bytes` may lack some of the Ethernet headers.
     pub fn counters(&self) -> Result<Counters> {
-        let link = self.link()?;
-        let stats = attribute!(link.attributes, LinkAttribute::Stats64(stats) => stats);
+        let mut request = StatsMessage::default();
+        request.header.ifindex = self.ifindex;
+        request.header.filter_mask = StatsFilterMask::Link64;
+        let reply = self.netns.netlink.get(Message::GetStats(request));
+        let stats = match reply.with_context(|| format!("reading the device {}", self.name))? {
+            Some(Message::NewStats(reply)) => {
+                attribute!(reply.attributes, StatsAttribute::Link64(stats) => *stats)
+            }
+            _ => None,
+        };
         let stats = stats.with_context(|| format!("{} has no counters", self.name))?;
         // The loopback counts a frame's bytes once its Ethernet header is off.
-        let uncounted = match link.header.link_layer_type {
-            LinkLayerType::Loopback => ETHERNET_BYTES as u64 * stats.rx_packets,
+        let uncounted = match self.ifindex {
+            LOOPBACK_IFINDEX => ETHERNET_BYTES as u64 * stats.rx_packets,
             _ => 0,
         };
         Ok(Counters {

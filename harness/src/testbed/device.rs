@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use rtnetlink::packet_route::address::{AddressHeaderFlags, AddressMessage};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
 };
@@ -284,7 +284,11 @@ impl Device {
     }
 }
 
-fn get_link(netns: &Netns, request: LinkMessage) -> Result<LinkMessage> {
+fn get_link(netns: &Netns, mut request: LinkMessage) -> Result<LinkMessage> {
+    // The kernel would sum each of IPv6's counters over all possible CPUs.
+    request
+        .attributes
+        .push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
     match netns.netlink.get(Message::GetLink(request))? {
         Some(Message::NewLink(link)) => Ok(link),
         _ => bail!("rtnetlink returned no link"),

@@ -20,6 +20,7 @@ mod relatives;
 mod repair;
 mod router;
 mod senders;
+mod snmp;
 mod tags;
 mod topology;
 mod undo;

@@ -11,6 +11,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 use super::netlink::Netlink;
+use super::snmp::IpCounters;
 use crate::files::read_setting;
 use crate::sys;
 
@@ -103,50 +104,10 @@ impl Netns {
         }
     }
 
-    /// How many IP packets have reached a transport protocol here.
-    pub fn ip_deliveries(&self) -> Result<u64> {
-        Ok(self.ip_counter("InDelivers")? + self.ipv6_counter("Ip6InDelivers")?)
-    }
-
-    /// How many IP packets its own stack has sent, without those that it forwarded.
-    pub fn ip_transmissions(&self) -> Result<u64> {
-        let mut own = self.ip_counter("OutRequests")?;
-        // Until there was this counter, IPv4's OutRequests had the forwarded ones too.
-        if !read_afresh(&self.snmp)?.contains("OutTransmits") {
-            own = own.saturating_sub(self.ip_counter("ForwDatagrams")?);
-        }
-        Ok(own + self.ipv6_counter("Ip6OutRequests")?)
-    }
-
-    pub fn ip_forwardings(&self) -> Result<u64> {
-        Ok(self.ip_counter("ForwDatagrams")? + self.ipv6_counter("Ip6OutForwDatagrams")?)
-    }
-
-    fn ipv6_counter(&self, counter: &str) -> Result<u64> {
-        let Some(file) = &self.snmp6 else {
-            return Ok(0);
-        };
-        let table = read_afresh(file)?;
-        let count = table.lines().find_map(|line| line.strip_prefix(counter));
-        Ok(count
-            .with_context(|| format!("/proc/net/snmp6 lacks {counter}"))?
-            .trim()
-            .parse()?)
-    }
-
-    fn ip_counter(&self, counter: &str) -> Result<u64> {
-        let table = read_afresh(&self.snmp)?;
-        let mut rows = table.lines().map(str::split_whitespace);
-        let mut columns = rows
-            .next()
-            .into_iter()
-            .flatten()
-            .zip(rows.next().into_iter().flatten());
-        Ok(columns
-            .find(|(name, _)| *name == counter)
-            .with_context(|| format!("/proc/net/snmp lacks {counter}"))?
-            .1
-            .parse()?)
+    /// The kernel sums every counter over all possible CPUs, which can take a millisecond.
+    pub fn ip_counters(&self) -> Result<IpCounters> {
+        let ipv6 = self.snmp6.as_ref().map(read_afresh).transpose()?;
+        IpCounters::parse(&read_afresh(&self.snmp)?, ipv6.as_deref())
     }
 
     /// The congestion control that a new TCP socket gets here.

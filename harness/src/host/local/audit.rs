@@ -41,11 +41,12 @@ impl Counters {
             Some(device) => anyhow::Ok(device.counters()?.packets),
             None => Ok(0),
         };
+        let ip = receiver.netns.ip_counters()?;
         Ok(Self {
             at_receiver: arrived(Some(receiver))?,
-            delivered: receiver.netns.ip_deliveries()?,
-            replies: receiver.netns.ip_transmissions()?,
-            forwarded: receiver.netns.ip_forwardings()?,
+            delivered: ip.delivered,
+            replies: ip.sent,
+            forwarded: ip.forwarded,
             from_far_end: arrived(testbed.second_port.as_ref())?,
             at_sender: arrived(testbed.sender.as_ref())?,
             at_far_end: arrived(testbed.far_ends.first())?,
@@ -118,6 +119,8 @@ impl LinkAudit {
     /// Runs `work` at a moment at which the counters have the returned values.
     fn at_rest<T>(&self, testbed: &Testbed, work: impl Fn() -> Result<T>) -> Result<(Counters, T)> {
         let _visit = sys::Affinity::of_thread([self.senders_cpu])?;
+        // With hundreds of possible CPUs, two readings outlast an ordinary thread's time slice.
+        let _ahead = sys::RealTime::if_allowed();
         let mut before = Counters::read(testbed)?;
         for _ in 0..MOST_READINGS {
             let result = work()?;

@@ -105,9 +105,7 @@ pub struct Reading {
     pub received: Option<Count>,
     pub far_end: Option<Count>,
     pub returned: Option<Count>,
-    /// The packets that have reached a transport protocol on the sender's side.
-    pub replies: Option<u64>,
-    /// On an existing device, those of them that are the test flow's.
+    /// On an existing device, the test flow's packets on the sender's side.
     pub flows_replies: Option<u64>,
     pub carrier_changes: u32,
     pub busy: Option<BusyTime>,
@@ -139,9 +137,8 @@ impl Reading {
         })
     }
 
-    pub fn replies_arrived_since(&self, start: &Self) -> Option<bool> {
-        let are_the_flows =
-            self.flows_replies.is_none() || self.flows_replies > start.flows_replies;
-        Some(self.replies? > start.replies? && are_the_flows)
+    /// True where they aren't counted.
+    pub fn has_replies_of_the_flow_since(&self, start: &Self) -> bool {
+        self.flows_replies.is_none() || self.flows_replies > start.flows_replies
     }
 }

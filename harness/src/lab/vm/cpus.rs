@@ -18,9 +18,9 @@ use crate::{signals, sys};
 
 /// The guest runs the host's libraries, which may be built for x86-64-v3. It is the same on every host, so
 /// that counts can be compared. It has no ERMS or FSRM, with which the kernel would copy by `rep movsb`, a
-/// byte to an instruction.
+/// byte to an instruction. With XSAVE but no XSAVEOPT, QEMU hangs the kernel.
 const EMULATED_MODEL: &str = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,\
-    +xsave,+avx,+avx2,+bmi1,+bmi2,+f16c,+fma,+abm,+movbe";
+    +xsave,+xsaveopt,+avx,+avx2,+bmi1,+bmi2,+f16c,+fma,+abm,+movbe";
 
 pub enum GuestCpus {
     Emulated,

@@ -3,6 +3,7 @@
 mod attach;
 mod ports;
 mod private_link;
+mod replies;
 mod window;
 
 use std::collections::BTreeSet;
@@ -31,6 +32,7 @@ use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
 use crate::traffic::{Flow, Place, Spec, policy, tcp, xsk};
 use ports::Ports;
 use private_link::private_testbed;
+use replies::Replies;
 
 const NO_PROGRAM: &str = "no program is attached";
 const NO_AUDIT: &str = "no audit has been attached";
@@ -57,6 +59,7 @@ pub struct RunSetUp {
     work: RunWork,
     attached: Option<Attachment>,
     window_start: Reading,
+    replies: Replies,
     saw_a_tracer: bool,
     /// Once for each series of marked passes.
     has_looked_for_tracers: bool,
@@ -132,6 +135,7 @@ impl RunSetUp {
             work,
             attached: None,
             window_start: Reading::default(),
+            replies: Replies::default(),
             saw_a_tracer: false,
             busy_watch,
             spare_cpu,

@@ -10,6 +10,14 @@ use crate::record::{Round, Sample};
 
 impl RunSetUp {
     pub(super) fn open_window(&mut self) -> Result<()> {
+        if let Some(sender) = self
+            .link
+            .testbed
+            .origin()
+            .filter(|_| self.work.common.traffic.is_two_way())
+        {
+            self.replies.open_window(sender, self.attached)?;
+        }
         self.window_start = self.read_counters()?;
         let shared = &self.flow()?.shared;
         shared.rtt.clear();
@@ -59,10 +67,24 @@ impl RunSetUp {
         if !self.link.is_private() {
             has_lost_carrier |= !self.link.ends_without_carrier()?.is_empty();
         }
+        let mut replies_arrived = None;
+        if let Some(sender) = self
+            .link
+            .testbed
+            .origin()
+            .filter(|_| self.work.common.traffic.is_two_way())
+        {
+            // A paced sender goes on without replies.
+            let waits = self.work.is_one_flow() && self.work.common.rate.is_none();
+            let packets = if waits { round.packets() } else { 0 };
+            let have_arrived = self.replies.close_window(sender, self.attached, packets)?;
+            replies_arrived =
+                Some(have_arrived && end.has_replies_of_the_flow_since(&self.window_start));
+        }
         Ok(Window {
             round,
             has_lost_carrier,
-            replies_arrived: end.replies_arrived_since(&self.window_start),
+            replies_arrived,
         })
     }
 
@@ -107,8 +129,6 @@ impl RunSetUp {
             reading.returned = sender
                 .map(|device| Count::of_device(device, clock))
                 .transpose()?;
-        } else if let Some(device) = testbed.origin() {
-            reading.replies = Some(device.socket_netns().ip_deliveries()?);
         }
         Ok(reading)
     }
