@@ -26,11 +26,11 @@ unoptimised := --config profile.release.package.hookbench.opt-level=0
 # Root tests that assert nothing about the whole machine, or about having a CPU to themselves.
 together := browser captures check labels manual outcomes programs undone work
 # Those that run one at a time, and don't mind the linters taking the CPU time that they leave.
-beside_lint := cache deployed::older_kernels drivers export
+beside_lint := cache deployed::older_kernels drivers export machines
 # Those that only boot guests which count instructions, and so can take the CPU time that is left over.
 in_guests := guests one_guest
 # Those that need the host's kernel to themselves, and mostly wait for it.
-beside_guests := cable deployed::any_kernel deployed::attaching deployed::again deployed::devices deployed::this_kernel devices faults gate hosts messages profiles restoring run tx workloads
+beside_guests := cable deployed::any_kernel deployed::attaching deployed::again deployed::devices deployed::this_kernel devices faults gate hosts messages profiles queues restoring run tx workloads
 modules = $(1:%=as_root::%::)
 suite := $(root_test) --test suite --
 # Without Python's bytecode cache, each notebook would compile pandas and matplotlib again.

@@ -198,6 +198,20 @@ def guest(_: argparse.Namespace) -> None:
     print(f"seconds: {spread([first.seconds, second.seconds])}")
 
 
+def cpus(_: argparse.Namespace) -> None:
+    """Only a boot can change the number of possible CPUs. Debian builds its kernels for 8192."""
+    kernel = TOP / "target/provided/kernels/6.1"
+    if not kernel.exists():
+        print("not run: `scripts/setup test` unpacks the kernel")
+        return
+    for possible in [2, 512]:
+        boot = f"vm --kernel {shlex.quote(str(kernel))} --append possible_cpus={possible}"
+        run = hookbench(f"{boot} --clock instructions -- run --duration 300s")
+        rounds = len(json.loads(Path("result.json").read_text())["cases"][0]["arms"][0]["rounds"])
+        cost = run.get("cls_bpf", "cost per_packet")
+        print(f"{possible} possible CPUs: {rounds} rounds; cls_bpf costs {cost:.0f} instructions")
+
+
 def soak(_: argparse.Namespace) -> None:
     run = hookbench("run --duration 10m")
     seen, lost = (
@@ -210,7 +224,7 @@ def soak(_: argparse.Namespace) -> None:
 def main() -> None:
     usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
     usual += [labels, wait, exports, xdpsock, profile, costs, profiling_time]
-    usual += [count, scale, guest, generated]
+    usual += [count, scale, guest, cpus, generated]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]
     }

@@ -1,32 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
-/* Finds which of a device's queues the test traffic takes. Neither program is attached during a window. */
+/* Finds which of a device's queues the test traffic takes. No program of these is attached during a window. */
 #include "common.h"
 #include "watch.h"
 
 #define MOST_QUEUES_SEEN 256
 
-struct queue_of_side {
-	__u32 side, queue_mapping;
+enum direction { RECEIVED, TRANSMITTED, DIRECTIONS };
+
+struct queue_taken {
+	__u32 direction, side, queue_mapping;
 };
 
-MAP(scope, BPF_MAP_TYPE_ARRAY, struct scope, 1);
+MAP(scopes, BPF_MAP_TYPE_ARRAY, struct scope, DIRECTIONS);
 MAP(headers, BPF_MAP_TYPE_PERCPU_ARRAY, struct headers, 1);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, MOST_QUEUES_SEEN);
-	__type(key, struct queue_of_side);
+	__type(key, struct queue_taken);
 	__type(value, __u64);
-} received SEC(".maps");
+} counts SEC(".maps");
 
 /* A packet whose headers can't be seen counts, so the flow's queue is the one with the most. */
-SEC("raw_tp/netif_receive_skb")
-int on_receive(struct bpf_raw_tracepoint_args *ctx)
+static __always_inline int count_queue(struct sk_buff *skb, enum direction direction)
 {
-	struct sk_buff *skb = (void *)ctx->args[0];
-	struct scope *wanted = lookup(&scope, 0);
+	struct scope *wanted = lookup(&scopes, direction);
 	struct headers *copy = lookup(&headers, 0);
-	struct queue_of_side key;
+	struct queue_taken key = { .direction = direction };
 	__u64 *count, first = 1;
 	void *frame;
 	int side;
@@ -44,12 +44,25 @@ int on_receive(struct bpf_raw_tracepoint_args *ctx)
 		return 0;
 	key.side = side;
 	key.queue_mapping = BPF_CORE_READ(skb, queue_mapping);
-	count = bpf_map_lookup_elem(&received, &key);
+	count = bpf_map_lookup_elem(&counts, &key);
 	if (count)
 		__sync_fetch_and_add(count, 1);
 	else
-		bpf_map_update_elem(&received, &key, &first, BPF_NOEXIST);
+		bpf_map_update_elem(&counts, &key, &first, BPF_NOEXIST);
 	return 0;
+}
+
+SEC("raw_tp/netif_receive_skb")
+int count_received(struct bpf_raw_tracepoint_args *ctx)
+{
+	return count_queue((void *)ctx->args[0], RECEIVED);
+}
+
+/* __dev_queue_xmit() has just picked the queue. */
+SEC("raw_tp/net_dev_queue")
+int count_transmitted(struct bpf_raw_tracepoint_args *ctx)
+{
+	return count_queue((void *)ctx->args[0], TRANSMITTED);
 }
 
 struct transmission {
@@ -60,9 +73,8 @@ struct transmission {
 
 MAP(transmission, BPF_MAP_TYPE_ARRAY, struct transmission, 1);
 
-/* __dev_queue_xmit() has just picked the queue. */
 SEC("raw_tp/net_dev_queue")
-int on_transmit(struct bpf_raw_tracepoint_args *ctx)
+int follow_socket(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct transmission *wanted = lookup(&transmission, 0);
 	struct sk_buff *skb = (void *)ctx->args[0];

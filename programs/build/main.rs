@@ -26,7 +26,7 @@ const SHARED: [(&str, &[&str]); 7] = [
         "counter.o",
         &["counter_settings", "frame_count", "cpu_slot"],
     ),
-    ("queues.o", &["queue_of_side", "transmission"]),
+    ("queues.o", &["queue_taken", "transmission"]),
     (
         "audit.o",
         &["audit_settings", "census", "audit", "kept_frame"],

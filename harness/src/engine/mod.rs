@@ -9,7 +9,6 @@ mod hosts;
 mod job;
 mod method;
 mod pass;
-mod queues;
 mod run;
 mod stall;
 #[cfg(test)]

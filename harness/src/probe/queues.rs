@@ -4,61 +4,84 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hookbench_programs::layout::{QueueOfSide, Scope, Transmission};
+use hookbench_programs::layout::{QueueTaken, Transmission};
 use libbpf_rs::{MapCore, MapFlags};
 
-use crate::model::Side;
+use super::scope;
+use crate::model::{PacketFilter, Side};
 use crate::program::Linked;
 use crate::sys::bpf::{FIRST_KEY, Program};
+use crate::testbed::{Device, Testbed};
 use crate::{machine, signals, sys};
 
 /// A first datagram may have to wait for ARP.
 const TRANSMIT_PATIENCE: Duration = Duration::from_secs(3);
 
-/// For each side, a number that stands for the queue on which a flow arrives. `None` where none of
-/// its packets was seen.
-pub type Queues = [Option<u32>; 2];
+/// Numbers that stand for the queues which a flow takes: where each side receives it, and then where each
+/// transmits it. `None` where none of its packets was seen.
+pub type Queues = [Option<u32>; 4];
 
-pub struct ReceiveQueues {
+pub struct FlowsQueues {
     linked: Linked,
-    program: Program,
+    programs: [Program; 2],
 }
 
-impl ReceiveQueues {
+impl FlowsQueues {
     pub fn new() -> Result<Self> {
         let linked = Linked::built_in(hookbench_programs::QUEUES, &[])?;
-        let program =
-            linked.load_unchanged("on_receive", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?;
-        Ok(Self { linked, program })
+        let load = |name| linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT);
+        Ok(Self {
+            programs: [load("count_received")?, load("count_transmitted")?],
+            linked,
+        })
     }
 
-    pub fn watch(&self, scope: Scope) -> Result<()> {
-        let map = &self.linked.map("scope")?.handle;
-        Ok(map.update(&FIRST_KEY, bytemuck::bytes_of(&scope), MapFlags::ANY)?)
+    pub fn watch(&self, testbed: &Testbed, filter: PacketFilter) -> Result<()> {
+        let receiving: Vec<(Side, &Device)> = testbed.ends().collect();
+        // A veth's transmit queue is its peer's receive queue, which from Linux 7.3 the skb doesn't show.
+        // On a NIC, the replies' transmit queue isn't worth the many more restarts.
+        let mut transmitting = receiving.clone();
+        transmitting.retain(|(side, device)| *side == Side::Sender || device.is_veth());
+        let map = &self.linked.map("scopes")?.handle;
+        for (direction, devices) in (0u32..).zip([receiving, transmitting]) {
+            let scope = scope::of(&devices, filter)?;
+            map.update(
+                &direction.to_ne_bytes(),
+                bytemuck::bytes_of(&scope),
+                MapFlags::ANY,
+            )?;
+        }
+        Ok(())
     }
 
     /// Watches the packets for this long.
     pub fn find(&self, duration: Duration) -> Result<Queues> {
-        let attached = self.program.attach_raw_tracepoint(c"netif_receive_skb")?;
+        let [received, transmitted] = &self.programs;
+        let attached = [
+            received.attach_raw_tracepoint(c"netif_receive_skb")?,
+            transmitted.attach_raw_tracepoint(c"net_dev_queue")?,
+        ];
         signals::sleep(duration)?;
         drop(attached);
-        let received = &self.linked.map("received")?.handle;
-        let mut counts: Vec<(QueueOfSide, u64)> = Vec::new();
-        for key in Vec::from_iter(received.keys()) {
-            let count = received
+        let map = &self.linked.map("counts")?.handle;
+        let mut counts: Vec<(QueueTaken, u64)> = Vec::new();
+        for key in Vec::from_iter(map.keys()) {
+            let count = map
                 .lookup(&key, MapFlags::ANY)?
                 .context("a count is gone")?;
             counts.push((
                 bytemuck::pod_read_unaligned(&key),
                 bytemuck::pod_read_unaligned(&count),
             ));
-            received.delete(&key)?;
+            map.delete(&key)?;
         }
-        Ok(Side::BOTH.map(|side| {
-            let of_side = counts.iter().filter(|(queue, _)| queue.side == side as u32);
-            of_side
+        Ok(std::array::from_fn(|place| {
+            let there = counts
+                .iter()
+                .filter(|(taken, _)| (2 * taken.direction + taken.side) as usize == place);
+            there
                 .max_by_key(|(_, count)| count)
-                .map(|(queue, _)| queue.queue_mapping)
+                .map(|(taken, _)| taken.queue_mapping)
         }))
     }
 }
@@ -75,7 +98,7 @@ impl TransmitQueues {
         machine::require_btf()?;
         let linked = Linked::built_in(hookbench_programs::QUEUES, &[])?;
         let program =
-            linked.load_unchanged("on_transmit", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?;
+            linked.load_unchanged("follow_socket", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?;
         let _attached = program.attach_raw_tracepoint(c"net_dev_queue")?;
         Ok(Self {
             linked,

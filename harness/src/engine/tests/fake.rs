@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
+use crate::engine::windows::GLANCE;
 use crate::engine::{self, Hosts, Observer, Timer};
 use crate::error::Interrupted;
 use crate::host::Audited;
@@ -69,6 +70,8 @@ pub struct Script {
     pub interrupt_after: Option<Duration>,
     /// Attaching here or leaving takes the link down for [`OUTAGE`].
     pub resetting: Option<Point>,
+    /// The device's. Each new flow lands on the next.
+    pub queues: u32,
     /// `None` for a host that has no gauge.
     pub core: Option<Core>,
     /// What `entry` takes on a core of its own, for an arm at a time since the start.
@@ -86,6 +89,7 @@ impl Default for Script {
             refused_version: None,
             interrupt_after: None,
             resetting: None,
+            queues: 1,
             core: None,
             entry: |_, _| USUAL_ENTRY,
             own: None,
@@ -100,6 +104,8 @@ pub enum Event {
     /// With the frame size, where the request has one.
     TrafficStarted(Option<usize>),
     Turn(Arm),
+    /// With its queue, where there are several.
+    Window(u32),
     Reset,
     Renew,
     Remembered(f64),
@@ -113,6 +119,7 @@ struct State {
     events: Vec<Event>,
     elapsed: Duration,
     has_traffic: bool,
+    queue: u32,
     point: Option<Point>,
     down_until: Duration,
     arm: Option<Arm>,
@@ -217,6 +224,7 @@ impl State {
                 self.events.push(Event::SetUp);
                 Description {
                     is_veth: true,
+                    has_several_queues: self.script.queues > 1,
                     has_spare_cpu: matches!(&job.work, Work::Run(run) if run.common.uses_one_cpu),
                     gauge: self.script.core.map(|core| Gauging::Read {
                         model: "fake".into(),
@@ -316,10 +324,14 @@ impl State {
             RunRequest::Serve(spec) => spec.into(),
             RunRequest::Drive(spec, _) => {
                 self.note_traffic_start(spec.case.size);
+                self.queue = (self.queue + 1) % self.script.queues;
                 self.has_traffic = true;
                 ().into()
             }
-            RunRequest::FindQueues(_) => [None, None].into(),
+            RunRequest::FindQueues(duration) => {
+                self.elapsed += duration;
+                [Some(self.queue), None, None, None].into()
+            }
             RunRequest::MeasureDistance => 50.0.into(),
             RunRequest::OpenAudit => ().into(),
             RunRequest::CloseAudit => {
@@ -339,7 +351,13 @@ impl State {
                 self.look();
                 ().into()
             }
-            RunRequest::CloseWindow => self.close_window().into(),
+            RunRequest::CloseWindow => {
+                // Shorter ones only look whether there is traffic.
+                if self.script.queues > 1 && self.elapsed - self.last_look.0 > GLANCE {
+                    self.events.push(Event::Window(self.queue));
+                }
+                self.close_window().into()
+            }
         })
     }
 

@@ -202,21 +202,29 @@ fn a_low_plateau_stops_counting_once_the_real_one_shows() {
 
 #[test]
 fn a_program_that_is_slow_now_and_then_stays_in_the_figures() {
-    let script = Script {
-        core: Some(core(mostly_shared)),
-        entry: |arm, time| match time.as_millis() % 50 {
-            ..10 if *arm == Hook::ClsBpf.into() => 10 * USUAL_ENTRY,
-            _ => USUAL_ENTRY,
-        },
-        ..Script::default()
+    const SEEDS: u64 = 8;
+    let mean_of_run = |seed| {
+        let script = Script {
+            core: Some(core(mostly_shared)),
+            entry: |arm, time| match time.as_millis() % 50 {
+                ..10 if *arm == Hook::ClsBpf.into() => 10 * USUAL_ENTRY,
+                _ => USUAL_ENTRY,
+            },
+            ..Script::default()
+        };
+        fastrand::seed(seed);
+        let outcome = measure(&default_run(), script);
+        assert_eq!(outcome.used(), Used::Quiet);
+        assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), 10 * USUAL_ENTRY);
+        assert_eq!(outcome.entry(Hook::Xdpgeneric, Stat::Mean), USUAL_ENTRY);
+        outcome.entry(Hook::ClsBpf, Stat::Mean)
     };
-    fastrand::seed(1);
-    let outcome = measure(&default_run(), script);
-    assert_eq!(outcome.used(), Used::Quiet);
-    // A fifth of its packets take ten times as long.
-    assert!((200..360).contains(&outcome.entry(Hook::ClsBpf, Stat::Mean)));
-    assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), 10 * USUAL_ENTRY);
-    assert_eq!(outcome.entry(Hook::Xdpgeneric, Stat::Mean), USUAL_ENTRY);
+    // A fifth of its packets take ten times as long. One run meets only a few of those spells.
+    let means = (1..=SEEDS).map(mean_of_run).collect_vec();
+    assert!(
+        (200..360).contains(&(means.iter().sum::<u64>() / SEEDS)),
+        "{means:?}"
+    );
 }
 
 #[test]

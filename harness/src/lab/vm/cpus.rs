@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::qemu::START_UP;
 use crate::child::Child;
 use crate::files::read_setting;
 use crate::host::local::health;
@@ -97,7 +97,7 @@ impl GuestCpus {
     }
 
     /// Returns as soon as QEMU has made the vCPUs' threads, long before the guest has booted.
-    pub fn pin(&self, qemu: &mut Child) -> Result<()> {
+    pub fn pin(&self, qemu: &mut Child, limit: Duration) -> Result<()> {
         let Some(host) = self.host() else {
             return Ok(());
         };
@@ -107,7 +107,7 @@ impl GuestCpus {
             let has_the_name = |id: &i32| {
                 read_setting(process.join(format!("task/{id}/comm"))).as_ref() == Some(&name)
             };
-            let thread = signals::wait_for(START_UP, || {
+            let thread = signals::wait_for(limit, || {
                 qemu.check()?;
                 Ok(sys::threads_of(&process).into_iter().find(has_the_name))
             })?;

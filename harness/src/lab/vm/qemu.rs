@@ -116,7 +116,7 @@ impl Qemu {
 
         let mut qemu = Child::spawn(&mut command, Default::default())?;
         let start = Instant::now();
-        self.cpus.pin(&mut qemu)?;
+        self.cpus.pin(&mut qemu, START_UP)?;
         let console = || {
             String::from_utf8_lossy(&fs::read(path_of(&console)).unwrap_or_default()).into_owned()
         };

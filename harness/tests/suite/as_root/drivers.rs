@@ -58,13 +58,24 @@ fn every_model_gives_the_full_table() {
 }
 
 /// What one of the scripts in `tests/guest` left.
-struct Guest(Scratch);
+pub struct Guest(pub Scratch);
 
 impl Guest {
     /// Each port is a device and its backend. The taps `t0` and `t1` are bridged, and so are
     /// `t2` and `t3`, in a namespace around QEMU.
     fn boot(script: &str, modules: &str, ports: &[(&str, &str)]) -> Self {
-        let mut arguments = String::new();
+        Self::boot_with("", "", script, modules, ports)
+    }
+
+    /// With variables for `boot`, and more arguments for QEMU.
+    pub fn boot_with(
+        variables: &str,
+        machine: &str,
+        script: &str,
+        modules: &str,
+        ports: &[(&str, &str)],
+    ) -> Self {
+        let mut arguments = machine.to_string();
         for (port, (device, backend)) in ports.iter().enumerate() {
             arguments += &format!(
                 " -netdev {backend},id=n{port} -device pcie-root-port,id=b{port},chassis={} \
@@ -80,7 +91,7 @@ impl Guest {
         let scratch = Scratch::with_object("differences");
         scratch.sh("mkdir given; mv differences.o given").ok();
         scratch.sh(&format!(
-            "exec unshare -n sh -ec '{taps}; exec \"$@\"' sh '{folder}/boot' '{}' '{folder}/{script}' '{modules}' {arguments}",
+            "exec env {variables} unshare -n sh -ec '{taps}; exec \"$@\"' sh '{folder}/boot' '{}' '{folder}/{script}' '{modules}' {arguments}",
             kernel.display()
         )).ok();
         Self(scratch)
@@ -88,7 +99,7 @@ impl Guest {
 
     /// Every step must leave the devices as they were, and the kernel without a complaint.
     #[track_caller]
-    fn step(&self, name: &str, code: i32, phrases: &[&str]) {
+    pub fn step(&self, name: &str, code: i32, phrases: &[&str]) {
         assert_eq!(
             fs::read_to_string(self.0.path(&format!("{name}.harm"))).unwrap(),
             "",

@@ -223,3 +223,21 @@ fn help_leads_with_examples_and_the_manual_covers_the_commands() {
         .sh("hookbench man . && cat hookbench-run.1")
         .expect(0, &["offloads"]);
 }
+
+#[test]
+fn instructions_of_unlike_cpu_models_are_not_compared() {
+    let scratch = Scratch::new();
+    let result = fixture("released-kernels.json.gz");
+    scratch
+        .sh(&format!(
+            "gzip -dc '{}' > old.json; sed 's/version 2.5+/& (x86-64-v3)/' old.json > new.json",
+            result.display()
+        ))
+        .ok();
+    scratch.hookbench("compare new.json new.json").ok();
+    for gate in ["", "--fail-above 5%"] {
+        scratch
+            .hookbench(&format!("compare old.json new.json {gate}"))
+            .expect(1, &["(x86-64-v3), which runs other code"]);
+    }
+}

@@ -24,7 +24,7 @@ use crate::model::{
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::counter::Counter;
-use crate::probe::queues::{Queues, ReceiveQueues};
+use crate::probe::queues::{FlowsQueues, Queues};
 use crate::probe::{Probe, distance, scope};
 use crate::program::{CallCounters, maps};
 use crate::record::Warning;
@@ -48,7 +48,7 @@ pub struct RunSetUp {
     /// Only on an existing device.
     counter: Option<Counter>,
     /// Only on an existing device that has several.
-    queues: Option<ReceiveQueues>,
+    queues: Option<FlowsQueues>,
     ports: Ports,
     /// Made when it is first needed.
     audit: Option<LinkAudit>,
@@ -124,7 +124,7 @@ impl RunSetUp {
             counter,
             queues: link
                 .has_several_queues()
-                .then(ReceiveQueues::new)
+                .then(FlowsQueues::new)
                 .transpose()?,
             ports: Ports::default(),
             resetting_points,
@@ -363,7 +363,7 @@ impl RunSetUp {
             counter.watch(scope)?;
         }
         if let Some(queues) = &self.queues {
-            queues.watch(scope)?;
+            queues.watch(testbed, filter)?;
         }
         if let Some(device) = testbed.origin()
             && let Some(flow) = &mut self.flow

@@ -1,13 +1,14 @@
 //! Keeps the flow of `run` on the same queues for all the arms of a round.
 //!
 //! A flow that has to be started again keeps its ports, which is enough for RSS. Where the queue follows
-//! a hash that each socket draws, as on veth, the flow is started until it draws the right one.
+//! a hash that each socket draws, as on veth or without XPS, the flow is started until it draws the right one.
 
+use std::iter::zip;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::driver::{Pass, Tools};
+use crate::engine::driver::{Pass, Tools};
 use crate::host::RunRequest;
 use crate::probe::queues::Queues;
 
@@ -22,16 +23,16 @@ pub struct QueuesOfRound {
 }
 
 impl QueuesOfRound {
-    /// `restart` returns once the new flow is under way.
+    /// `restart` returns once the new flow is under way. Returns whether that was called.
     pub fn return_to(
         &mut self,
         tools: &mut Tools,
         pass: Pass,
         restart: impl Fn(&mut Tools) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let of = (pass.round, pass.trial.case);
         if pass.round.is_none() {
-            return Ok(());
+            return Ok(false);
         } else if of != self.of {
             *self = Self {
                 of,
@@ -40,21 +41,15 @@ impl QueuesOfRound {
         }
         let start = tools.timer.now();
         // After a restart, a flow that isn't seen may merely be slow to start.
-        let mut must_be_seen = [false; 2];
+        let mut must_be_seen = Queues::default();
         loop {
             let found = find(tools)?;
-            let differs = |side: usize| {
-                self.queues[side]
-                    .zip(found[side])
-                    .is_some_and(|(a, b)| a != b)
-            };
-            let has_moved = [0, 1].map(differs);
-            if has_moved.contains(&true) {
-                must_be_seen = found.map(|queue| queue.is_some());
+            if zip(self.queues, found).any(|pair| matches!(pair, (Some(a), Some(b)) if a != b)) {
+                must_be_seen = found;
                 restart(tools)?;
-            } else if (0..2).all(|side| found[side].is_some() || !must_be_seen[side]) {
-                self.queues = [0, 1].map(|side| self.queues[side].or(found[side]));
-                return Ok(());
+            } else if either(found, must_be_seen) == found {
+                self.queues = either(self.queues, found);
+                return Ok(must_be_seen != Queues::default());
             }
             ensure!(
                 tools.timer.since(start) < PATIENCE,
@@ -69,8 +64,11 @@ impl QueuesOfRound {
 fn find(tools: &mut Tools) -> Result<Queues> {
     let mut all = Queues::default();
     for host in tools.hosts.all() {
-        let own: Queues = host.ask(RunRequest::FindQueues(LOOK))?;
-        all = [0, 1].map(|side| all[side].or(own[side]));
+        all = either(all, host.ask(RunRequest::FindQueues(LOOK))?);
     }
     Ok(all)
+}
+
+fn either(first: Queues, second: Queues) -> Queues {
+    std::array::from_fn(|place| first[place].or(second[place]))
 }

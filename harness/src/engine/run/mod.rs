@@ -1,34 +1,32 @@
 //! The engine's driver for `run`: one long flow, under which the attachments change.
 
+mod flow;
+mod queues;
+
 use std::cell::RefCell;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::audit;
 use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::gauge::in_windows;
 use super::hosts::SetUp;
 use super::method::nolinear_method;
-use super::pass::{QUIET, RECOVERY};
-use super::queues::QueuesOfRound;
-use super::stall::{self, Stalls};
-use super::windows::{GLANCE, show_every_flow, take_sampled_window, take_window};
+use super::stall::Stalls;
+use super::windows::{show_every_flow, take_sampled_window, take_window};
 use crate::files;
 use crate::host::{Attached, Attachment, Audited, Description, RunRequest, Window};
-use crate::model::{Arm, Facts, Hook, Label, Link, Method, PassKind, RunCase, Side, Traffic, fact};
+use crate::model::{
+    Arm, Facts, Hook, Label, Link, Method, PassKind, Side, Traffic, Transport, fact,
+};
 use crate::packets::Addresses;
 use crate::plan::{RunWork, Schedule};
 use crate::program::export::{self, Survey};
 use crate::program::maps::Dump;
 use crate::record::{Calls, Case, Counts, Coverage, Round};
-use crate::traffic::Spec;
-
-/// More than netperf's control connection sends.
-const NETPERF_CONTROL_PACKETS: u64 = 30;
-
-/// For TCP to open its window, and for the kernel to finish taking the last set-up apart.
-const RAMP_UP: Duration = Duration::from_millis(10);
+use flow::RAMP_UP;
+use queues::QueuesOfRound;
 
 pub struct RunDriver<'a> {
     work: &'a RunWork,
@@ -55,10 +53,6 @@ impl<'a> RunDriver<'a> {
 
     fn has_cable(&self) -> bool {
         self.parts[0].addresses.is_some()
-    }
-
-    fn has_one_flow_and_several_queues(&self) -> bool {
-        self.work.is_one_flow() && self.parts.iter().any(|part| part.has_several_queues)
     }
 
     fn traffic(&self) -> &Traffic {
@@ -147,86 +141,6 @@ impl<'a> RunDriver<'a> {
                 admission.resets_link |= attached.resets_link;
             }
         }
-        Ok(())
-    }
-
-    /// Starts a case's traffic under whatever is attached.
-    fn start_flow(&self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
-        let case = &self.work.cases[case];
-        let mut spec = Spec {
-            case: case.clone(),
-            addresses: self.addresses,
-            keeps_its_ports: self.has_one_flow_and_several_queues(),
-            control_port: None,
-            first_frame: fastrand::u64(..self.work.starts_before().max(1)),
-            lifetime: schedule.lifetime(),
-        };
-        for host in tools.hosts.all() {
-            spec = host.ask(RunRequest::Serve(spec))?;
-        }
-        let mut filter = self.work.filter;
-        if self.work.counts_only_its_flow() {
-            filter.port = Some(spec.addresses.receiver.port);
-        }
-        tools.hosts.tell_all(RunRequest::Drive(spec, filter))
-    }
-
-    /// Gets the traffic going again on a link that has just come back. If it stays away, the
-    /// pass will find that.
-    fn recover(&self, tools: &mut Tools, trial: &Trial, schedule: &Schedule) -> Result<()> {
-        // TCP would be backing off for as long again, and netperf's UDP_RR would never go on.
-        if self.traffic().is_two_way() {
-            self.start_flow(tools, trial.case, schedule)?;
-        }
-        let timer = tools.timer;
-        timer.wait_until(RECOVERY, || {
-            Ok(self.is_flowing(&take_window(tools, GLANCE)?))
-        })?;
-        timer.sleep(RAMP_UP)
-    }
-
-    /// Under the arm, so that the link isn't reset again.
-    fn start_traffic_under(
-        &self,
-        tools: &mut Tools,
-        trial: &Trial,
-        kind: PassKind,
-        schedule: &Schedule,
-    ) -> Result<()> {
-        self.start_flow(tools, trial.case, schedule)?;
-        self.attach(tools, trial, kind)?;
-        self.await_traffic(tools, &self.work.cases[trial.case])?;
-        tools.timer.sleep(RAMP_UP)
-    }
-
-    fn await_traffic(&self, tools: &mut Tools, case: &RunCase) -> Result<()> {
-        let not_yet_traffic = if case.uses_netperf() {
-            NETPERF_CONTROL_PACKETS
-        } else {
-            0
-        };
-        let mut arrived = 0;
-        let timer = tools.timer;
-        let has_started = timer.wait_until(QUIET, || {
-            arrived += take_window(tools, GLANCE)?.round.packets();
-            Ok(arrived > not_yet_traffic)
-        })?;
-        let traffic = &case.traffic;
-        let from = if case.uses_netperf() {
-            " from netperf"
-        } else {
-            ""
-        };
-        let doubt = if self.has_cable() {
-            ". Does a cable join the two ports?"
-        } else {
-            ""
-        };
-        ensure!(
-            has_started,
-            "no {traffic} traffic{from} arrived within {QUIET:?}: zero samples{}{doubt}",
-            stall::suspects(&self.parts)
-        );
         Ok(())
     }
 
@@ -415,11 +329,7 @@ impl Driver for RunDriver<'_> {
         if self.attach(tools, pass.trial, kind)? {
             self.recover(tools, pass.trial, schedule)?;
         }
-        if self.has_one_flow_and_several_queues() {
-            self.queues.borrow_mut().return_to(tools, pass, |tools| {
-                self.start_traffic_under(tools, pass.trial, kind, schedule)
-            })?;
-        }
+        self.return_to_queues(tools, pass, schedule)?;
         tools.timer.sleep(schedule.settle)
     }
 
@@ -452,6 +362,9 @@ impl Driver for RunDriver<'_> {
         }
         if has_lost_carrier {
             tools.await_carrier()?;
+        } else if is_flowing && self.traffic().transport() == Transport::Tcp {
+            // After a timeout, TCP draws a new hash, from which a device without XPS picks its queue.
+            is_flowing = !self.return_to_queues(tools, pass, schedule)?;
         }
         Ok(Measured {
             round,
