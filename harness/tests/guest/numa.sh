@@ -23,14 +23,14 @@ look_at_cold_run
 step default $run --rounds 2 --traffic udp-stream --generator builtin
 step chosen $run --rounds 2 --traffic udp-stream --generator builtin --cpus 2
 
-# Each of eth0's queues interrupts another CPU, and CPU 0 is busy with something else.
+# Each of eth0's transmit queues interrupts another CPU, and CPU 0 is busy with something else.
 ip link set eth0 up
 ip link set eth1 up
 settle
 for cpu in 0 1 2 3; do
-	irq=$(sed -n "s/^ *\([0-9]*\):.*eth0-TxRx-$cpu\$/\1/p" /proc/interrupts)
+	irq=$(sed -n "s/^ *\([0-9]*\):.*eth0-tx-$cpu\$/\1/p" /proc/interrupts)
 	echo $(((cpu + 2) % 4)) >"/proc/irq/$irq/smp_affinity_list"
 done
-busybox taskset 1 busybox timeout 200 cat /dev/zero >/dev/null &
+busybox taskset 1 busybox timeout 200 busybox dd if=/dev/zero of=/dev/null bs=1M &
 step profile hookbench tx --dev eth0 --loop eth1 --modes xsk-copy,udp --rounds 2 --profile -o profile.json
-grep eth0-TxRx /proc/interrupts >interrupts
+grep eth0-tx /proc/interrupts >interrupts

@@ -187,7 +187,7 @@ fn on_two_nodes_the_work_goes_to_an_isolated_cpu_and_its_memory_with_it() {
     assert!(maps.contains("N1=") && !maps.contains("N0="), "{maps}");
     let threads = read("threads");
     let threads = threads.lines().sorted().dedup().collect_vec();
-    assert_eq!(threads, ["hookbench 0-1", "traffic 3"]);
+    assert_eq!(threads, ["hookbench 2", "traffic 3"]);
 
     guest.step(
         "default",
@@ -201,6 +201,7 @@ fn on_two_nodes_the_work_goes_to_an_isolated_cpu_and_its_memory_with_it() {
     guest.step("chosen", 0, &["sender and receiver on CPU 2"]);
 
     guest.step("profile", 0, &["sender on CPU 3"]);
+    assert!(!read("profile.err").contains("CPU 0"));
     let profile = read("profile.json");
     assert!(
         profile.contains("igb_poll") && !profile.contains("read_zero"),
