@@ -4,6 +4,7 @@ mod attach;
 mod ports;
 mod private_link;
 mod replies;
+mod traffic;
 mod window;
 
 use std::collections::BTreeSet;
@@ -18,18 +19,16 @@ use super::link::LinkEnds;
 use super::programs::Programs;
 use crate::host::{Attachment, Description, Reply, RunRequest};
 use crate::machine::{Load, MadeWay, Placement, Topology};
-use crate::model::{
-    Common, Hook, PacketFilter, PassKind, Point, Receiver, Scale, Side, Traffic, Transport, fact,
-};
+use crate::model::{Common, Hook, PassKind, Point, Scale, Side, Traffic, Transport, fact};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::counter::Counter;
 use crate::probe::queues::{FlowsQueues, Queues};
-use crate::probe::{Probe, distance, scope};
+use crate::probe::{Probe, distance};
 use crate::program::{CallCounters, maps};
 use crate::record::Warning;
 use crate::testbed::{REDIRECT_IFINDEX, UndoStack};
-use crate::traffic::{Flow, Place, Spec, policy, tcp, xsk};
+use crate::traffic::{Flow, policy, tcp};
 use ports::Ports;
 use private_link::private_testbed;
 use replies::Replies;
@@ -321,63 +320,6 @@ impl RunSetUp {
 
     fn runs_program(&self, side: Side) -> bool {
         self.work.common.runs_program_on(side)
-    }
-
-    fn serve(&mut self, mut spec: Spec) -> Result<Spec> {
-        self.flow = None;
-        let mut flow = Flow::new(spec.lifetime);
-        self.ports.fill_in(&mut spec, &self.link.testbed)?;
-        if let Some(device) = self.link.testbed.destination() {
-            let mut xsk_socket = None;
-            if spec.case.receiver == Receiver::Xsk {
-                let socket = xsk::Receiver::new(device, spec.case.framing())?;
-                self.programs.deliver_to(&socket)?;
-                xsk_socket = Some(socket);
-            }
-            flow.serve(
-                &mut spec,
-                Place {
-                    device,
-                    cpu: self.link.cpus.receiver,
-                },
-                xsk_socket,
-            )?;
-        }
-        self.receiving_tasks = flow.tasks();
-        self.flow = Some(flow);
-        Ok(spec)
-    }
-
-    fn drive(&mut self, spec: &Spec, filter: PacketFilter) -> Result<()> {
-        let testbed = &self.link.testbed;
-        let watched: Vec<_> = testbed
-            .ends()
-            .filter(|(side, _)| self.runs_program(*side))
-            .collect();
-        let mut scope = scope::of(&watched, filter)?;
-        if testbed.is_loopback {
-            scope = scope::sharing_a_device(scope, spec.addresses.receiver.port);
-        }
-        self.probe.watch(scope)?;
-        if let Some(counter) = &mut self.counter {
-            counter.watch(scope)?;
-        }
-        if let Some(queues) = &self.queues {
-            queues.watch(testbed, filter)?;
-        }
-        if let Some(device) = testbed.origin()
-            && let Some(flow) = &mut self.flow
-        {
-            flow.drive(
-                spec,
-                Place {
-                    device,
-                    cpu: self.link.cpus.sender,
-                },
-                testbed,
-            )?;
-        }
-        Ok(())
     }
 }
 
