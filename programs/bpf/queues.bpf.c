@@ -67,8 +67,7 @@ int count_transmitted(struct bpf_raw_tracepoint_args *ctx)
 
 struct transmission {
 	__u64 socket_cookie;
-	__u32 ifindex;
-	__u32 queue_plus_one; /* the answer */
+	__u64 queue_plus_one; /* the answer */
 };
 
 MAP(transmission, BPF_MAP_TYPE_ARRAY, struct transmission, 1);
@@ -79,8 +78,7 @@ int follow_socket(struct bpf_raw_tracepoint_args *ctx)
 	struct transmission *wanted = lookup(&transmission, 0);
 	struct sk_buff *skb = (void *)ctx->args[0];
 
-	if (wanted && BPF_CORE_READ(skb, dev, ifindex) == wanted->ifindex &&
-	    BPF_CORE_READ(skb, sk, __sk_common.skc_cookie.counter) == wanted->socket_cookie)
+	if (wanted && BPF_CORE_READ(skb, sk, __sk_common.skc_cookie.counter) == wanted->socket_cookie)
 		wanted->queue_plus_one = BPF_CORE_READ(skb, queue_mapping) + 1;
 	return 0;
 }

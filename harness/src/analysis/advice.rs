@@ -185,8 +185,12 @@ impl Advice {
 }
 
 fn reason_to_withhold(case: &Measured) -> Option<Reason> {
+    // The other conditions favour a hook, and no way of sending.
     if case.record.kind == Kind::Tx {
-        return None;
+        return case
+            .conditions()
+            .find(|&found| found == Condition::Emulated)
+            .map(Reason::Under);
     }
     if let Some(condition) = case.conditions().next() {
         Some(Reason::Under(condition))

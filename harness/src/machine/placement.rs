@@ -154,6 +154,11 @@ impl Placement {
             .expect("only online CPUs are chosen")
     }
 
+    /// As one on a node without memory has.
+    pub fn has_remote_memory(&self, cpus: &BTreeSet<usize>) -> bool {
+        self.node.is_some() && cpus.iter().any(|&cpu| self.cpu(cpu).node != self.node)
+    }
+
     fn is_idle(&self, cpu: &Cpu) -> bool {
         !self.busy_cores.contains(&cpu.core)
     }
@@ -248,9 +253,15 @@ impl Placement {
     /// Until this is dropped, the process's threads and those that they start are where
     /// [`Self::for_other_threads`] says, and the calling thread's memory is on the working node.
     pub fn make_way(&self, working: &[usize], at_times: &[usize]) -> Result<MadeWay> {
+        let cpus = self.for_other_threads(working, at_times);
+        let mut memory = self.node.map(sys::MemoryPolicy::prefer).transpose();
+        // Where a container forbids policies, memory comes from the node of the CPU that asks.
+        if cpus.iter().all(|&cpu| self.cpu(cpu).node == self.node) {
+            memory = memory.or(Ok(None));
+        }
         Ok(MadeWay {
-            _affinity: sys::Affinity::of_process(&self.for_other_threads(working, at_times))?,
-            _memory: self.node.map(sys::MemoryPolicy::prefer).transpose()?,
+            _memory: memory?,
+            _affinity: sys::Affinity::of_process(&cpus)?,
         })
     }
 }

@@ -163,21 +163,31 @@ impl Topology {
         text
     }
 
+    /// Those of [`Self::facts_of`] that hold whichever CPUs do the work.
+    pub fn common_facts(&self) -> Facts {
+        Facts::shared_by(self.cpus.keys().map(|&cpu| self.facts_of(&[cpu].into())))
+    }
+
     /// What these CPUs are. A fact in which they differ has each of its values.
     pub fn facts_of(&self, numbers: &BTreeSet<usize>) -> Facts {
         let cpus = numbers.iter().filter_map(|&number| self.cpu(number));
         let each = |of: &dyn Fn(&Cpu) -> Option<String>| {
-            Some(cpus.clone().filter_map(of).unique().join(" and ")).filter(|all| !all.is_empty())
+            Some(cpus.clone().filter_map(of).sorted().dedup().join(" and "))
+                .filter(|all| !all.is_empty())
         };
         let mut facts = Facts::default();
         facts.set_if_some(fact::CACHES, each(&|cpu| Some(cpu.describe_caches())));
         facts.set_if_some(fact::GOVERNOR, each(&|cpu| cpu.governor.clone()));
-        facts.set_if_some(fact::CORE, each(&|cpu| self.describe_core(cpu)));
+        let has_isolated = cpus.clone().any(Cpu::is_set_aside);
+        facts.set_if_some(
+            fact::CORE,
+            each(&|cpu| self.describe_core(cpu, has_isolated)),
+        );
         facts
     }
 
     /// What sets it apart from the machine's other CPUs, if anything does.
-    fn describe_core(&self, cpu: &Cpu) -> Option<String> {
+    fn describe_core(&self, cpu: &Cpu, is_beside_isolated: bool) -> Option<String> {
         let mut words = Vec::new();
         if self.cpus().any(|other| !other.is_like(cpu)) {
             let like = self.cpus().filter(|other| other.is_like(cpu));
@@ -190,6 +200,7 @@ impl Topology {
                 (khz, _) => format!("{name} of up to {:.1} GHz", khz as f64 / 1e6),
             });
         }
+        words.extend((is_beside_isolated && !cpu.is_set_aside()).then(|| "not isolated".into()));
         words.extend(cpu.is_isolated.then(|| "isolated".into()));
         words.extend(cpu.is_nohz_full.then(|| "nohz_full".into()));
         (!words.is_empty()).then(|| words.join(", "))

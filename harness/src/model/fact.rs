@@ -14,7 +14,7 @@ pub const DEBUG_OPTIONS: Field<String> = Field::new("debug options");
 pub const COMMAND_LINE: Field<String> = Field::new("command line");
 pub const MITIGATIONS: Field<String> = Field::new("mitigations");
 
-// Of the CPUs that do the work. On an existing device they may be a case's, as only its packets show which those are.
+// Of the CPUs that do the work. They are a case's where the machine's CPUs differ in them.
 pub const CACHES: Field<String> = Field::new("caches");
 pub const GOVERNOR: Field<String> = Field::new("governor");
 /// Their kind and isolation, where the machine has more than one.

@@ -95,9 +95,16 @@ fn machine(findings: &Findings) -> String {
             (0..findings.sources.len()).map(|source| names::fact_of(findings, source, name));
         each.all_equal_value().ok()?
     };
+    let cores = findings
+        .cases
+        .iter()
+        .map(|case| case.facts.text(fact::CORE.name));
+    let has_one_core = cores.flatten().all_equal();
     let parts = [
         common(fact::CPU.name).map(|cpu| fact::cpu_model(&cpu).into()),
-        common(fact::CORE.name).map(|core| format!("measured on: {core}")),
+        common(fact::CORE.name)
+            .filter(|_| has_one_core)
+            .map(|core| format!("measured on: {core}")),
         common(fact::PLATFORM.name),
         common(fact::INIT_ON_ALLOC.name).map(|state| format!("init_on_alloc {state}")),
         common(fact::DEBUG_OPTIONS.name).and_then(|options| unusual(&options)),

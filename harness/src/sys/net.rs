@@ -96,6 +96,11 @@ pub fn shared_udp_socket(address: SocketAddr) -> Result<UdpSocket> {
     Ok(socket.into())
 }
 
+/// The number by which BPF programs know it.
+pub fn cookie(socket: impl AsFd) -> Result<u64> {
+    super::get_option(socket, libc::SOL_SOCKET, libc::SO_COOKIE)
+}
+
 /// Closing it then ends its connection at once, whatever is still unsent.
 pub fn reset_on_close(socket: impl AsFd) -> Result<()> {
     let at_once = libc::linger {

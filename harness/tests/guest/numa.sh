@@ -20,8 +20,8 @@ look_at_cold_run() {
 
 settle
 look_at_cold_run
-step default $run --rounds 2 --traffic udp-stream --generator builtin
-step chosen $run --rounds 2 --traffic udp-stream --generator builtin --cpus 2
+step default $run --rounds 2 --generator builtin
+step chosen $run --rounds 2 --generator builtin --cpus 2
 
 # Each of eth0's transmit queues interrupts another CPU, and CPU 0 is busy with something else.
 ip link set eth0 up

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::RunDriver;
+use super::queues::Ports;
 use crate::engine::driver::{Pass, Tools, Trial};
 use crate::engine::pass::{QUIET, RECOVERY};
 use crate::engine::stall;
@@ -26,13 +27,14 @@ impl RunDriver<'_> {
         &self,
         tools: &mut Tools,
         case: usize,
+        ports: Ports,
         schedule: &Schedule,
     ) -> Result<()> {
         let case = &self.work.cases[case];
         let mut spec = Spec {
             case: case.clone(),
             addresses: self.addresses,
-            keeps_its_ports: self.has_one_flow_and_several_queues(),
+            keeps_its_ports: ports == Ports::Kept && self.has_one_flow_and_several_queues(),
             control_port: None,
             first_frame: fastrand::u64(..self.work.starts_before().max(1)),
             lifetime: schedule.lifetime(),
@@ -57,7 +59,7 @@ impl RunDriver<'_> {
     ) -> Result<()> {
         // TCP would be backing off for as long again, and netperf's UDP_RR would never go on.
         if self.traffic().is_two_way() {
-            self.start_flow(tools, trial.case, schedule)?;
+            self.start_flow(tools, trial.case, Ports::Kept, schedule)?;
         }
         let timer = tools.timer;
         timer.wait_until(RECOVERY, || {
@@ -79,12 +81,14 @@ impl RunDriver<'_> {
             return Ok(false);
         };
         // The arm stays on, so that the link isn't reset again.
-        self.queues.borrow_mut().return_to(tools, pass, |tools| {
-            self.start_flow(tools, trial.case, schedule)?;
-            self.attach(tools, &trial, kind)?;
-            self.await_traffic(tools, &self.work.cases[trial.case])?;
-            tools.timer.sleep(RAMP_UP)
-        })
+        self.queues
+            .borrow_mut()
+            .return_to(tools, pass, |tools, ports| {
+                self.start_flow(tools, trial.case, ports, schedule)?;
+                self.attach(tools, &trial, kind)?;
+                self.await_traffic(tools, &self.work.cases[trial.case])?;
+                tools.timer.sleep(RAMP_UP)
+            })
     }
 
     fn has_one_flow_and_several_queues(&self) -> bool {

@@ -26,7 +26,7 @@ use crate::program::export::{self, Survey};
 use crate::program::maps::Dump;
 use crate::record::{Calls, Case, Counts, Coverage, Round};
 use flow::RAMP_UP;
-use queues::QueuesOfRound;
+use queues::{Ports, QueuesOfRound};
 
 pub struct RunDriver<'a> {
     work: &'a RunWork,
@@ -233,7 +233,7 @@ impl Driver for RunDriver<'_> {
     /// The flow starts with nothing attached.
     fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
         self.detach(tools)?;
-        self.start_flow(tools, case, schedule)?;
+        self.start_flow(tools, case, Ports::Kept, schedule)?;
         self.await_traffic(tools, &self.work.cases[case])?;
         tools.timer.sleep(RAMP_UP)
     }

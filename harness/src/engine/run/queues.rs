@@ -2,18 +2,25 @@
 //!
 //! A flow that has to be started again keeps its ports, which is enough for RSS. Where the queue follows
 //! a hash that each socket draws, as on veth or without XPS, the flow is started until it draws the right one.
+//! Where an arm changes what RSS makes of the ports, as native XDP does on virtio-net, it draws new ports too.
 
-use std::iter::zip;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use crate::engine::driver::{Pass, Tools};
 use crate::host::RunRequest;
-use crate::probe::queues::Queues;
+use crate::probe::queues::{Queues, RECEIVE_QUEUES};
 
 const LOOK: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ports {
+    /// Those of the set-up's first flow.
+    Kept,
+    New,
+}
 
 #[derive(Default)]
 pub struct QueuesOfRound {
@@ -28,7 +35,7 @@ impl QueuesOfRound {
         &mut self,
         tools: &mut Tools,
         pass: Pass,
-        restart: impl Fn(&mut Tools) -> Result<()>,
+        restart: impl Fn(&mut Tools, Ports) -> Result<()>,
     ) -> Result<bool> {
         let of = (pass.round, pass.trial.case);
         if pass.round.is_none() {
@@ -42,11 +49,20 @@ impl QueuesOfRound {
         let start = tools.timer.now();
         // After a restart, a flow that isn't seen may merely be slow to start.
         let mut must_be_seen = Queues::default();
+        let mut ports = Ports::Kept;
         loop {
             let found = find(tools)?;
-            if zip(self.queues, found).any(|pair| matches!(pair, (Some(a), Some(b)) if a != b)) {
+            let has_moved = |place: usize| {
+                self.queues[place]
+                    .zip(found[place])
+                    .is_some_and(|(a, b)| a != b)
+            };
+            if (0..found.len()).any(has_moved) {
+                if must_be_seen != Queues::default() && RECEIVE_QUEUES.into_iter().any(has_moved) {
+                    ports = Ports::New;
+                }
                 must_be_seen = found;
-                restart(tools)?;
+                restart(tools, ports)?;
             } else if either(found, must_be_seen) == found {
                 self.queues = either(self.queues, found);
                 return Ok(must_be_seen != Queues::default());

@@ -70,7 +70,7 @@ pub struct Script {
     pub interrupt_after: Option<Duration>,
     /// Attaching here or leaving takes the link down for [`OUTAGE`].
     pub resetting: Option<Point>,
-    /// The device's. Each new flow lands on the next.
+    /// The device's. Each flow with new ports lands on the next, and one later under native XDP.
     pub queues: u32,
     /// `None` for a host that has no gauge.
     pub core: Option<Core>,
@@ -119,7 +119,7 @@ struct State {
     events: Vec<Event>,
     elapsed: Duration,
     has_traffic: bool,
-    queue: u32,
+    ports: u32,
     point: Option<Point>,
     down_until: Duration,
     arm: Option<Arm>,
@@ -324,13 +324,17 @@ impl State {
             RunRequest::Serve(spec) => spec.into(),
             RunRequest::Drive(spec, _) => {
                 self.note_traffic_start(spec.case.size);
-                self.queue = (self.queue + 1) % self.script.queues;
+                self.ports = if spec.keeps_its_ports {
+                    0
+                } else {
+                    self.ports + 1
+                };
                 self.has_traffic = true;
                 ().into()
             }
             RunRequest::FindQueues(duration) => {
                 self.elapsed += duration;
-                [Some(self.queue), None, None, None].into()
+                [Some(self.queue()), None, None, None].into()
             }
             RunRequest::MeasureDistance => 50.0.into(),
             RunRequest::OpenAudit => ().into(),
@@ -354,7 +358,7 @@ impl State {
             RunRequest::CloseWindow => {
                 // Shorter ones only look whether there is traffic.
                 if self.script.queues > 1 && self.elapsed - self.last_look.0 > GLANCE {
-                    self.events.push(Event::Window(self.queue));
+                    self.events.push(Event::Window(self.queue()));
                 }
                 self.close_window().into()
             }
@@ -452,6 +456,10 @@ impl State {
             self.down_until = self.elapsed + OUTAGE;
         }
         resets
+    }
+
+    fn queue(&self) -> u32 {
+        (self.ports + u32::from(self.point == Some(Point::NativeXdp))) % self.script.queues
     }
 
     fn is_down(&self) -> bool {

@@ -54,7 +54,7 @@ fn an_arm_that_resets_the_link_does_so_twice_a_round_and_loses_no_window() {
 }
 
 #[test]
-fn a_flow_that_is_started_again_returns_to_the_queue_of_its_round() {
+fn a_flow_that_an_arm_moves_to_another_queue_returns_to_that_of_its_round() {
     let script = Script {
         resetting: Some(Point::NativeXdp),
         queues: 5,

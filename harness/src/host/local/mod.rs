@@ -42,8 +42,6 @@ pub struct Local {
     gauge: Option<Gauge>,
     /// Chosen at the greeting. The ssh that is started after it keeps out of the way too.
     placement: Option<(Placement, MadeWay)>,
-    /// What the greeting said of the CPUs.
-    described: Facts,
 }
 
 enum SetUp {
@@ -73,6 +71,16 @@ impl SetUp {
             Self::Run(set_up) => set_up.working_cpus(),
             Self::Tx(set_up) => set_up.working_cpus(),
         }
+    }
+
+    /// Those, and any that only receive paced frames or time their latency.
+    fn all_cpus(&mut self) -> BTreeSet<usize> {
+        let mut cpus = self.working_cpus();
+        match self {
+            Self::Run(set_up) => cpus.extend(set_up.cpu_for_latency()),
+            Self::Tx(set_up) => cpus.extend(&set_up.pinned_cpus),
+        }
+        cpus
     }
 
     fn profile_scale(&self) -> Scale {
@@ -185,18 +193,8 @@ impl Local {
             Unit::Instructions => Load::default(),
         };
         let chosen = self.place(&wish, load)?;
-        let topology = Topology::of_this_machine();
-        self.described = match end {
-            // Its packets may be handled on any CPU.
-            Some(_) => Facts::shared_by(
-                topology
-                    .cpus()
-                    .map(|cpu| topology.facts_of(&[cpu.number].into())),
-            ),
-            None => topology.facts_of(&cpus.iter().copied().chain([chosen.sender]).collect()),
-        };
         let mut facts = machine::facts();
-        facts.merge(&self.described);
+        facts.merge(&Topology::of_this_machine().common_facts());
         let clock = {
             let _there = sys::Affinity::of_thread([chosen.of(wish.side.unwrap_or(Side::Sender))])?;
             probe::clock::measure(unit)?
@@ -219,7 +217,7 @@ impl Local {
             .as_ref()
             .context("no CPUs have been chosen")?;
         let mut description;
-        let set_up = match job.work {
+        let mut set_up = match job.work {
             Work::Run(work) => {
                 let set_up = RunSetUp::new(*work, job.device, placement)?;
                 description = set_up.describe()?;
@@ -231,6 +229,19 @@ impl Local {
                 SetUp::Tx(set_up.into())
             }
         };
+        let cpus = set_up.all_cpus();
+        description
+            .warnings
+            .extend(health::of_cpus(&cpus, &placement.load));
+        // On an existing device, only the packets will show the rest of them.
+        if set_up.busy_cpus().is_some() {
+            description.facts.merge(&facts_of(&cpus));
+        }
+        if placement.has_remote_memory(&cpus) {
+            description
+                .facts
+                .note("memory", "on another NUMA node than a working CPU");
+        }
         let busy_cpus = set_up.busy_cpus().unwrap_or_default();
         let own_cpus = sys::allowed_cpus()?;
         description.shares_a_working_cpu = own_cpus.iter().any(|cpu| busy_cpus.contains(cpu));
@@ -258,19 +269,17 @@ impl Local {
         let Some(mut set_up) = self.set_up.take() else {
             return Ok(Review::default());
         };
-        let working = set_up.working_cpus();
+        let cpus = set_up.all_cpus();
         let mut warnings = match set_up {
-            SetUp::Run(set_up) => set_up.tear_down(&working)?,
-            SetUp::Tx(set_up) => set_up.tear_down(&working)?,
+            SetUp::Run(set_up) => set_up.tear_down(&cpus)?,
+            SetUp::Tx(set_up) => set_up.tear_down(&cpus)?,
         };
         if let Some(gauge) = self.gauge.take() {
             warnings.extend(health::of_other_processes(&gauge));
         }
         Ok(Review {
             warnings,
-            facts: Topology::of_this_machine()
-                .facts_of(&working)
-                .not_in(&self.described),
+            facts: facts_of(&cpus),
         })
     }
 
@@ -284,4 +293,10 @@ impl Local {
             none => none.insert(Profiler::new(set_up.profile_scale() == Scale::BusyTime)?),
         })
     }
+}
+
+/// Without what the greeting has said of all CPUs.
+fn facts_of(cpus: &BTreeSet<usize>) -> Facts {
+    let topology = Topology::of_this_machine();
+    topology.facts_of(cpus).not_in(&topology.common_facts())
 }

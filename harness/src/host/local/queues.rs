@@ -10,17 +10,23 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::model::Transport;
-use crate::packets::{Addresses, PAYLOAD_AT};
+use crate::packets::{Address, Addresses, PAYLOAD_AT};
 use crate::probe::queues::TransmitQueues;
 use crate::sys;
 use crate::testbed::Device;
+use crate::traffic::datagram::Source;
 use crate::traffic::sources::packet_socket;
+use crate::traffic::xsk;
 
 /// The chance that a socket never draws the wanted queue is then under one in a million.
 const TRIES_PER_QUEUE: usize = 14;
+/// Its `ndo_select_queue` goes by the flow's hash alone.
+const XEN_NETFRONT: &str = "vif";
 
 pub struct ChosenQueue {
-    pub number: u32,
+    /// Of the device at the bottom.
+    number: u32,
+    pub for_af_xdp: u32,
     /// With the source port of every mode.
     pub addresses: Addresses,
     /// For each thread, its CPU and its packet socket's queue.
@@ -38,28 +44,55 @@ impl ChosenQueue {
         size: usize,
         cpus: &[usize],
     ) -> Result<Self> {
-        let _holds_the_port = device
-            .socket_netns()
-            .enter(|| Ok(UdpSocket::bind((addresses.sender.ip, 0))?))?;
-        // Set before the bind, it would have allowed a port that is someone else's.
-        setsockopt(&_holds_the_port, sockopt::ReuseAddr, &true)?;
-        let own = _holds_the_port.local_addr()?;
-        addresses.sender.port = own.port();
-        let frame = addresses.frame(Transport::Udp, size);
-        let watch = TransmitQueues::of(device.ifindex)?;
-        let queues = device.queue_counts()[1].max(1);
-
-        let mut of_packet_sockets = Vec::new();
-        for &cpu in cpus {
-            // `packet_pick_tx_queue` passes no tracepoint. Where XPS decides, it picks as the stack does.
-            let queue = if device.is_steered_from(cpu) {
-                watch.try_sending(packet_socket(device, false)?, &frame, cpu)?
+        let watch = TransmitQueues::start()?;
+        let hardware = device.hardware();
+        let queues = hardware
+            .iter()
+            .map(|device| device.queue_counts()[1])
+            .sum::<usize>()
+            .max(1);
+        let is_stacked = device.is_stacked()?;
+        let of_packet_socket = |cpu: usize, frame: &[u8]| {
+            // `packet_pick_tx_queue` passes no tracepoint, but the way to a lower device does. Where XPS
+            // or a hash of the frame decides, it picks as the stack does.
+            let picks_as_the_stack =
+                device.is_steered_from(cpu) || device.driver().as_deref() == Some(XEN_NETFRONT);
+            if is_stacked || picks_as_the_stack {
+                watch.try_sending(packet_socket(device, is_stacked)?, frame, cpu)
             } else {
-                (cpu % queues) as u32
+                Ok((cpu % queues) as u32)
+            }
+        };
+
+        // Below a stacked device AF_XDP can't be told its queue. Another port moves the packet socket there.
+        let mut tries = 0..TRIES_PER_QUEUE * queues;
+        let (_holds_the_port, frame, number) = loop {
+            let socket = hold_a_port(device, &mut addresses.sender)?;
+            let frame = addresses.frame(Transport::Udp, size);
+            let number = of_packet_socket(cpus[0], &frame)?;
+            // If it can't be opened, its modes are refused later for that reason.
+            let af_xdp = is_stacked
+                .then(|| xsk::trial_sender(device, &frame).ok())
+                .flatten();
+            let follow = |(mut sender, cookie): (Box<dyn Source>, u64)| {
+                watch.follow(cookie, cpus[0], || sender.send(1, None))
             };
-            of_packet_sockets.push((cpu, queue));
-        }
-        let (_, number) = of_packet_sockets[0];
+            if af_xdp
+                .map(follow)
+                .transpose()?
+                .is_none_or(|queue| queue == number)
+            {
+                break (socket, frame, number);
+            }
+            ensure!(
+                tries.next().is_some(),
+                "the modes never share a queue below {}: measure on that device",
+                device.name
+            );
+        };
+        let own = _holds_the_port.local_addr()?;
+        let with_queue = |&cpu: &usize| Ok((cpu, of_packet_socket(cpu, &frame)?));
+        let of_packet_sockets = cpus.iter().map(with_queue).collect::<Result<_>>()?;
 
         let udp_socket = |&cpu: &usize| {
             for _ in 0..TRIES_PER_QUEUE * queues {
@@ -77,6 +110,7 @@ impl ChosenQueue {
         crate::signals::check()?;
         Ok(Self {
             number,
+            for_af_xdp: if is_stacked { 0 } else { number },
             addresses,
             of_packet_sockets,
             udp_sockets: udp_sockets.map_err(|error| format!("{error:#}")),
@@ -98,6 +132,17 @@ impl ChosenQueue {
             .map_err(|reason| anyhow::anyhow!("{reason}"))?;
         sockets[thread].try_clone().context("copying a socket")
     }
+}
+
+/// Notes it in `own`.
+fn hold_a_port(device: &Device, own: &mut Address) -> Result<UdpSocket> {
+    let socket = device
+        .socket_netns()
+        .enter(|| Ok(UdpSocket::bind((own.ip, 0))?))?;
+    // Set before the bind, it would have allowed a port that is someone else's.
+    setsockopt(&socket, sockopt::ReuseAddr, &true)?;
+    own.port = socket.local_addr()?.port();
+    Ok(socket)
 }
 
 fn other_queue(cpu: usize, queue: u32) -> String {

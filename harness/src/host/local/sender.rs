@@ -185,7 +185,7 @@ impl Sender {
         if !matches!(mode, Mode::Udp | Mode::Packet) {
             let options = xsk::Options {
                 stamped,
-                queue: self.queue.as_ref().map_or(0, |queue| queue.number),
+                queue: self.queue.as_ref().map_or(0, |queue| queue.for_af_xdp),
                 ..xsk::Options::for_tx(mode, case)
             };
             return xsk::senders(&self.device, &frame, &options, threads);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::health;
 use super::interrupts::Interrupts;
 use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
@@ -29,7 +28,7 @@ pub struct TxSetUp {
     busy_watch: Option<Arc<BusyWatch>>,
     sending_cpus: Vec<usize>,
     /// Those, and the receiving application's.
-    pinned_cpus: BTreeSet<usize>,
+    pub(super) pinned_cpus: BTreeSet<usize>,
     /// Only where this host sends on an existing device.
     interrupts: Option<Interrupts>,
     load_before: Load,
@@ -178,9 +177,6 @@ impl TxSetUp {
 
     pub fn describe(&self) -> Result<Description> {
         let mut description = self.link.describe(Side::Sender)?;
-        description
-            .warnings
-            .extend(health::of_cpus(&self.pinned_cpus, &self.load_before));
         let driver = self.link.testbed.sender.as_ref().and_then(Device::driver);
         if driver.is_some_and(|driver| driver == "virtio_net") {
             description.caveats.push("virtio-net's AF_XDP copy mode puts the UMEM's pages in the skb, and copies nothing".into());
@@ -213,8 +209,7 @@ impl TxSetUp {
 
     pub fn tear_down(mut self, working_cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
         self.sender = None;
-        self.link
-            .release(&(working_cpus | &self.pinned_cpus), &self.load_before)
+        self.link.release(working_cpus, &self.load_before)
     }
 
     fn sender(&mut self) -> Result<&mut Sender> {

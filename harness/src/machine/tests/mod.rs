@@ -120,6 +120,13 @@ fn an_isolated_cpu_is_taken_while_it_is_idle() {
         "0-1,4-7,16-17,20-23"
     );
 
+    let of_both = server.facts_of(&[0, 19].into());
+    assert_eq!(
+        of_both.get(fact::CORE).unwrap(),
+        "isolated and not isolated"
+    );
+    assert!(!server.common_facts().has(fact::CORE));
+
     assert_eq!(place(server, Wish::default(), &[3]).cpus.sender, 18);
     assert_eq!(place(server, Wish::default(), &[2, 3]).cpus.sender, 31);
     assert_eq!(
@@ -198,6 +205,9 @@ fn an_arm64_server_is_named_and_a_node_without_memory_is_passed_over() {
         .unwrap()
     };
     assert_eq!((pair(&place(&[])), place(&[15]).node), ([7, 6], Some(0)));
+    assert!(
+        place(&[15]).has_remote_memory(&[15].into()) && !place(&[]).has_remote_memory(&[7].into())
+    );
 }
 
 #[test]

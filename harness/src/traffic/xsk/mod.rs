@@ -111,6 +111,13 @@ pub fn sender(
     Ok(Box::new(Sender { heads, ..sender }))
 }
 
+/// A plain sender on the first queue, and its socket's cookie.
+pub fn trial_sender(device: &Device, frame: &[u8]) -> Result<(Box<dyn Source>, u64)> {
+    let sender = open(device, frame, &Options::default(), 1)?.remove(0);
+    let cookie = sys::net::cookie(&sender.socket)?;
+    Ok((Box::new(sender), cookie))
+}
+
 /// `threads` senders of `frame`, all on one queue.
 pub fn senders(
     device: &Device,

@@ -44,9 +44,28 @@ const FAST_CORE: [&str; 4] = [
 #[test]
 fn a_hybrid_machine_is_measured_on_its_fast_core() {
     let outcome = mock_hybrid_machine()
-        .hookbench(&format!("{SHORT} --hooks cls_bpf"))
+        .hookbench("run --rounds 2 --hooks cls_bpf")
         .exits(0, &FAST_CORE);
     assert!(outcome.says("sender and receiver on CPU 0") && !outcome.says("powersave"));
+}
+
+#[test]
+fn a_second_cpu_of_another_kind_is_described_too() {
+    let scratch = mock_hybrid_machine();
+    let both = [
+        "governor: powersave and schedutil",
+        "2.0 GHz and core of up to 5.0 GHz",
+        "has the powersave governor",
+    ];
+    for command in [
+        "run --hooks cls_bpf --cache remote",
+        "run --hooks cls_bpf --traffic udp-rr --generator builtin",
+        "tx --threads 2 --modes udp",
+    ] {
+        scratch
+            .hookbench(&format!("{command} --rounds 2"))
+            .expect(0, &both);
+    }
 }
 
 #[test]
@@ -200,7 +219,15 @@ fn on_two_nodes_the_work_goes_to_an_isolated_cpu_and_its_memory_with_it() {
     );
     guest.step("chosen", 0, &["sender and receiver on CPU 2"]);
 
-    guest.step("profile", 0, &["sender on CPU 3"]);
+    guest.step(
+        "profile",
+        0,
+        &[
+            "sender on CPU 3",
+            "core: isolated and not isolated",
+            "No advice: this machine is emulated",
+        ],
+    );
     assert!(!read("profile.err").contains("CPU 0"));
     let profile = read("profile.json");
     assert!(

@@ -53,6 +53,18 @@ fn every_mode_sends_on_one_queue_and_from_one_port() {
 }
 
 #[test]
+fn on_a_stacked_device_that_is_a_queue_of_the_device_below() {
+    let hosts = cable_with_filter_on("far");
+    let tx = TX.replace("near", "upper");
+    hosts
+        .sh(&format!(
+            "ip link add upper link near up type macvlan; {tx} --modes xsk-copy,udp,packet"
+        ))
+        .expect(0, &["udp", "packet", "xsk-copy"]);
+    assert_eq!(busy_queues(&hosts).matches("rx_queue").count(), 1);
+}
+
+#[test]
 fn a_mode_whose_threads_would_spread_over_queues_is_left_out() {
     let hosts = cable_with_filter_on("far");
     hosts

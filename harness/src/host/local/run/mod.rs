@@ -14,7 +14,6 @@ use anyhow::{Context, Result};
 use super::audit::LinkAudit;
 use super::counters::Reading;
 use super::deployed::Deployed;
-use super::health;
 use super::link::LinkEnds;
 use super::programs::Programs;
 use crate::host::{Attachment, Description, Reply, RunRequest};
@@ -190,9 +189,6 @@ impl RunSetUp {
     pub fn describe(&self) -> Result<Description> {
         let mut description = self.link.describe(Side::Receiver)?;
         description.has_spare_cpu = self.spare_cpu.is_some();
-        description
-            .warnings
-            .extend(health::of_cpus(&self.working_cpus(), &self.load_before));
         let policy = policy::of(&self.work.common, Side::Receiver);
         if self.work.common.traffic.transport() == Transport::Tcp
             && let Some(sender) = self.link.testbed.origin()

@@ -48,7 +48,7 @@ impl RunSetUp {
             counter.watch(scope)?;
         }
         if let Some(queues) = &self.queues {
-            queues.watch(testbed, filter)?;
+            queues.watch(testbed, self.link.cpus, filter)?;
         }
         if let Some(device) = testbed.origin()
             && let Some(flow) = &mut self.flow
