@@ -30,6 +30,7 @@ impl RunDriver<'_> {
         ports: Ports,
         schedule: &Schedule,
     ) -> Result<()> {
+        self.queues.doubt();
         let case = &self.work.cases[case];
         let mut spec = Spec {
             case: case.clone(),
@@ -81,14 +82,12 @@ impl RunDriver<'_> {
             return Ok(false);
         };
         // The arm stays on, so that the link isn't reset again.
-        self.queues
-            .borrow_mut()
-            .return_to(tools, pass, |tools, ports| {
-                self.start_flow(tools, trial.case, ports, schedule)?;
-                self.attach(tools, &trial, kind)?;
-                self.await_traffic(tools, &self.work.cases[trial.case])?;
-                tools.timer.sleep(RAMP_UP)
-            })
+        self.queues.return_to(tools, pass, |tools, ports| {
+            self.start_flow(tools, trial.case, ports, schedule)?;
+            self.attach(tools, &trial, kind)?;
+            self.await_traffic(tools, &self.work.cases[trial.case])?;
+            tools.timer.sleep(RAMP_UP)
+        })
     }
 
     fn has_one_flow_and_several_queues(&self) -> bool {

@@ -28,13 +28,16 @@ use crate::record::{Calls, Case, Counts, Coverage, Round};
 use flow::RAMP_UP;
 use queues::{Ports, QueuesOfRound};
 
+/// TCP's shortest timeout is 200 ms, so it empties one of any two turns that are shorter than this.
+const HIDES_A_TIMEOUT: Duration = Duration::from_millis(100);
+
 pub struct RunDriver<'a> {
     work: &'a RunWork,
     addresses: Addresses,
     /// Each host's part of the set-up.
     parts: Vec<Description>,
     stalls: Stalls,
-    queues: RefCell<QueuesOfRound>,
+    queues: QueuesOfRound,
     /// What was attached last, unless it has been taken off.
     in_force: RefCell<Option<(Trial, PassKind)>>,
 }
@@ -46,7 +49,7 @@ impl<'a> RunDriver<'a> {
             addresses: Addresses::PRIVATE,
             parts: Vec::new(),
             stalls: Stalls::default(),
-            queues: RefCell::default(),
+            queues: QueuesOfRound::default(),
             in_force: RefCell::default(),
         }
     }
@@ -74,13 +77,18 @@ impl<'a> RunDriver<'a> {
             version: trial.version.context("the trial has no program")?,
             pass,
         };
-        self.in_force.replace(Some((trial.clone(), pass)));
+        let last = self.in_force.replace(Some((trial.clone(), pass)));
         let start = tools.timer.now();
         let (mut was_disturbed, mut is_fresh) = (false, false);
         for host in tools.hosts.all() {
             let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
             was_disturbed |= attached.has_disturbed_link;
             is_fresh |= attached.is_fresh;
+        }
+        // Some drivers have more queues, or fewer, while they run a program.
+        let is_native = |trial: &Trial| trial.arm == Hook::Xdpdrv.into();
+        if was_disturbed || is_native(trial) != last.is_some_and(|(last, _)| is_native(&last)) {
+            self.queues.doubt();
         }
         if was_disturbed {
             tools.await_carrier()?;
@@ -360,10 +368,15 @@ impl Driver for RunDriver<'_> {
                 break;
             }
         }
+        // After a timeout, TCP draws a new hash, from which a device without XPS picks its queue.
+        let is_tcp = self.traffic().transport() == Transport::Tcp;
+        if is_tcp && (!is_flowing || spent >= HIDES_A_TIMEOUT) {
+            self.queues.doubt();
+        }
         if has_lost_carrier {
+            self.queues.doubt();
             tools.await_carrier()?;
-        } else if is_flowing && self.traffic().transport() == Transport::Tcp {
-            // After a timeout, TCP draws a new hash, from which a device without XPS picks its queue.
+        } else if is_flowing {
             is_flowing = !self.return_to_queues(tools, pass, schedule)?;
         }
         Ok(Measured {

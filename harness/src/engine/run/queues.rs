@@ -4,6 +4,7 @@
 //! a hash that each socket draws, as on veth or without XPS, the flow is started until it draws the right one.
 //! Where an arm changes what RSS makes of the ports, as native XDP does on virtio-net, it draws new ports too.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -25,38 +26,42 @@ pub enum Ports {
 #[derive(Default)]
 pub struct QueuesOfRound {
     /// The round and the case.
-    of: (Option<usize>, usize),
-    queues: Queues,
+    of: Cell<(Option<usize>, usize)>,
+    queues: Cell<Queues>,
+    may_have_moved: Cell<bool>,
 }
 
 impl QueuesOfRound {
+    /// Each look waits for RCU, so there is one only after something that can move a flow.
+    pub fn doubt(&self) {
+        self.may_have_moved.set(true);
+    }
+
     /// `restart` returns once the new flow is under way. Returns whether that was called.
     pub fn return_to(
-        &mut self,
+        &self,
         tools: &mut Tools,
         pass: Pass,
         restart: impl Fn(&mut Tools, Ports) -> Result<()>,
     ) -> Result<bool> {
         let of = (pass.round, pass.trial.case);
-        if pass.round.is_none() {
+        let is_new_round = self.of.replace(of) != of;
+        if pass.round.is_none() || !self.may_have_moved.get() {
             return Ok(false);
-        } else if of != self.of {
-            *self = Self {
-                of,
-                ..Self::default()
-            };
         }
+        let wanted = if is_new_round {
+            Queues::default()
+        } else {
+            self.queues.get()
+        };
         let start = tools.timer.now();
         // After a restart, a flow that isn't seen may merely be slow to start.
         let mut must_be_seen = Queues::default();
         let mut ports = Ports::Kept;
         loop {
             let found = find(tools)?;
-            let has_moved = |place: usize| {
-                self.queues[place]
-                    .zip(found[place])
-                    .is_some_and(|(a, b)| a != b)
-            };
+            let has_moved =
+                |place: usize| wanted[place].zip(found[place]).is_some_and(|(a, b)| a != b);
             if (0..found.len()).any(has_moved) {
                 if must_be_seen != Queues::default() && RECEIVE_QUEUES.into_iter().any(has_moved) {
                     ports = Ports::New;
@@ -64,7 +69,8 @@ impl QueuesOfRound {
                 must_be_seen = found;
                 restart(tools, ports)?;
             } else if either(found, must_be_seen) == found {
-                self.queues = either(self.queues, found);
+                self.queues.set(either(wanted, found));
+                self.may_have_moved.set(false);
                 return Ok(must_be_seen != Queues::default());
             }
             ensure!(
