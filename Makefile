@@ -27,6 +27,8 @@ unoptimised := --config profile.release.package.hookbench.opt-level=0
 together := browser captures check labels manual outcomes programs undone work
 # Those that run one at a time, and don't mind the linters taking the CPU time that they leave.
 beside_lint := cache deployed::older_kernels drivers export machines
+# Those that only boot guests, and follow the linters.
+after_lint := machines_booted
 # Those that only boot guests which count instructions, and so can take the CPU time that is left over.
 in_guests := guests one_guest
 # Those that need the host's kernel to themselves, and mostly wait for it.
@@ -55,8 +57,9 @@ test:
 	$(MAKE) offline-tests UNIT_OPTIONS='$(unoptimised)'
 	$(root_test) --lib $(unoptimised) -- --test-threads=1 as_root
 	$(suite) --test-threads=1 as_root \
-		$(addprefix --skip ,$(call modules,$(beside_lint) $(together) $(in_guests) $(beside_guests)))
-	$(call beside,lint,nice -n 19 $(MAKE) lint,$(suite) --test-threads=1 $(call modules,$(beside_lint)))
+		$(addprefix --skip ,$(call modules,$(beside_lint) $(after_lint) $(together) $(in_guests) $(beside_guests)))
+	$(call beside,lint,{ nice -n 19 $(MAKE) lint && nice -n 19 $(suite) --test-threads=1 $(call modules,$(after_lint)); }, \
+		$(suite) --test-threads=1 $(call modules,$(beside_lint)))
 	$(call beside,guests,nice -n 19 $(suite) --test-threads=2 $(call modules,$(in_guests)), \
 		$(suite) --test-threads=1 $(call modules,$(beside_guests)))
 	$(suite) --test-threads=3 $(call modules,$(together))

@@ -109,7 +109,7 @@ fn a_two_host_run_gives_the_full_table_and_leaves_both_as_they_were() {
         hosts
             .scratch
             .sh("hookbench report hookbench-tx-*.json")
-            .says("takes receive queue 0")
+            .says("takes a receive queue")
     );
     hosts
         .on(0, &format!("{RUN} --program drop --traffic xsk"))

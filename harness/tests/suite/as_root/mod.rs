@@ -16,6 +16,7 @@ mod guests;
 mod hosts;
 mod labels;
 mod machines;
+mod machines_booted;
 mod manual;
 mod messages;
 mod one_guest;
