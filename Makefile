@@ -58,7 +58,7 @@ test:
 	$(root_test) --lib $(unoptimised) -- --test-threads=1 as_root
 	$(suite) --test-threads=1 as_root \
 		$(addprefix --skip ,$(call modules,$(beside_lint) $(after_lint) $(together) $(in_guests) $(beside_guests)))
-	$(call beside,lint,{ nice -n 19 $(MAKE) lint && nice -n 19 $(suite) --test-threads=1 $(call modules,$(after_lint)); }, \
+	$(call beside,lint,{ nice -n 19 $(MAKE) lint && nice -n 5 $(suite) --test-threads=1 $(call modules,$(after_lint)); }, \
 		$(suite) --test-threads=1 $(call modules,$(beside_lint)))
 	$(call beside,guests,nice -n 19 $(suite) --test-threads=2 $(call modules,$(in_guests)), \
 		$(suite) --test-threads=1 $(call modules,$(beside_guests)))

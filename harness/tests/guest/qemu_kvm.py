@@ -28,6 +28,8 @@ for thread in threads:
 
 emulated = [word.replace("host,", "max,") for word in arguments]
 emulated[emulated.index("kvm")] = "tcg,thread=single"
+# A guest under KVM skips this check by itself. An emulator that is kept waiting would fail it.
+emulated[emulated.index("-append") + 1] += " no_timer_check"
 status = subprocess.run([os.environ["REAL_QEMU"], *emulated], check=False, timeout=280).returncode
 
 seen = {
