@@ -49,11 +49,14 @@ pub struct Count {
 impl Count {
     pub fn of_device(device: &Device, clock: WindowClock) -> Result<Self> {
         // It is read ahead, so that the read which is timed stays short.
-        let uncounted = device.uncounted_bytes()?;
-        Self::read(clock, || {
-            let counters = device.counters()?;
-            Ok([counters.packets, counters.bytes + uncounted])
-        })
+        Self::read_after(
+            clock,
+            || device.uncounted_bytes(),
+            |uncounted| {
+                let counters = device.counters()?;
+                Ok([counters.packets, counters.bytes + uncounted])
+            },
+        )
     }
 
     /// From the map in which a program's frame counts what reaches it.
@@ -72,13 +75,27 @@ impl Count {
 
     /// `read` gives packets and bytes.
     fn read(clock: WindowClock, read: impl Fn() -> Result<[u64; 2]>) -> Result<Self> {
+        Self::read_after(clock, || Ok(()), |()| read())
+    }
+
+    /// What `ahead` has read is out of date too, if it was interrupted.
+    fn read_after<T>(
+        clock: WindowClock,
+        ahead: impl Fn() -> Result<T>,
+        read: impl Fn(T) -> Result<[u64; 2]>,
+    ) -> Result<Self> {
         let mut tries = 0;
         loop {
+            let began = clock.now();
+            let earlier = ahead()?;
             let before = clock.now();
-            let [packets, bytes] = read()?;
+            let [packets, bytes] = read(earlier)?;
             let after = clock.now();
             tries += 1;
-            let was_prompt = after.saturating_sub(before) < PROMPT_NS << (tries / 2);
+            let longest = after
+                .saturating_sub(before)
+                .max(before.saturating_sub(began));
+            let was_prompt = longest < PROMPT_NS << (tries / 2);
             if was_prompt || tries == MOST_TRIES {
                 return Ok(Self {
                     at: before.midpoint(after),
