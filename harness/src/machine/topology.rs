@@ -221,11 +221,15 @@ impl Cpu {
     /// Whether the two are cores of one kind, which would give the same figures.
     pub fn is_like(&self, other: &Self) -> bool {
         let are_close = |a: u64, b: u64| a.min(b) as f64 >= LIKE_SPEED * a.max(b) as f64;
-        let sizes = |cpu: &Self| cpu.caches.iter().map(|cache| cache.bytes).collect_vec();
+        let size = |cache: &Cache| cache.bytes;
         (self.core_type, &self.model) == (other.core_type, &other.model)
             && are_close(self.capacity, other.capacity)
             && are_close(self.max_khz, other.max_khz)
-            && sizes(self) == sizes(other)
+            && self
+                .caches
+                .iter()
+                .map(size)
+                .eq(other.caches.iter().map(size))
     }
 
     pub fn shares_last_level_cache(&self, other: &Self) -> bool {

@@ -99,36 +99,19 @@ impl Tallies {
 }
 
 fn sample_of(tally: &Tally) -> Sample {
-    let Tally {
-        seen,
-        lost,
-        copied,
-        cloned,
-        nonlinear,
-        short_headroom,
-        ..
-    } = *tally;
-    let Tally {
-        partly_visible,
-        vlan_tagged,
-        wire_packets,
-        headroom,
-        verdicts,
-        ..
-    } = *tally;
-    let [aborted, drop, pass, tx, redirect] = verdicts;
+    let [aborted, drop, pass, tx, redirect] = tally.verdicts;
     let counts = Counts {
-        arrived: seen + lost + tally.unmatched,
-        seen,
-        lost,
-        copied,
-        cloned,
-        nonlinear,
-        short_headroom,
-        partly_visible,
-        vlan_tagged,
-        wire_packets,
-        headroom,
+        arrived: tally.seen + tally.lost + tally.unmatched,
+        seen: tally.seen,
+        lost: tally.lost,
+        copied: tally.copied,
+        cloned: tally.cloned,
+        nonlinear: tally.nonlinear,
+        short_headroom: tally.short_headroom,
+        partly_visible: tally.partly_visible,
+        vlan_tagged: tally.vlan_tagged,
+        wire_packets: tally.wire_packets,
+        headroom: tally.headroom,
         pass,
         drop,
         tx,
@@ -143,7 +126,7 @@ fn sample_of(tally: &Tally) -> Sample {
         ..Sample::default()
     };
     for (code, verdict) in Verdict::BY_XDP_CODE.into_iter().enumerate() {
-        if verdicts[code] > 0 {
+        if tally.verdicts[code] > 0 {
             let total = (&tally.totals[code]).into();
             sample.total.add(&total);
             sample.totals.insert(verdict, total);

@@ -9,12 +9,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::btf::types::Func;
+use libbpf_rs::btf::BtfKind;
 
 use super::datagram::{Source, Stamps};
 use super::flow::attempt;
 use crate::machine::{self, Topology};
-use crate::sys;
+use crate::sys::{self, btf::Btf};
 use crate::testbed::Device;
 
 const SMALLEST_POOL: u64 = 256 << 20;
@@ -37,9 +37,9 @@ pub struct Pool {
 
 /// Whether `sendfile` to a UDP socket reads the payload, as `ip_append_page` does for its checksum.
 pub fn kernel_reads_datagrams() -> bool {
-    let has = |btf: &libbpf_rs::Btf, name| btf.type_by_name::<Func>(name).is_some();
-    let btf = libbpf_rs::Btf::from_vmlinux();
-    !btf.is_ok_and(|btf| has(&btf, "skb_splice_from_iter") && !has(&btf, "ip_append_page"))
+    let has = |btf: &Btf, name| btf.find(BtfKind::Func, name).is_some();
+    !Btf::kernel()
+        .is_ok_and(|btf| has(&btf, "skb_splice_from_iter") && !has(&btf, "ip_append_page"))
 }
 
 /// For a sender on this CPU.

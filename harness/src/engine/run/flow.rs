@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::RunDriver;
-use super::queues::Ports;
+use super::queues::PortChoice;
 use crate::engine::driver::{Pass, Tools, Trial};
 use crate::engine::pass::{QUIET, RECOVERY};
 use crate::engine::stall;
@@ -27,15 +27,15 @@ impl RunDriver<'_> {
         &self,
         tools: &mut Tools,
         case: usize,
-        ports: Ports,
+        ports: PortChoice,
         schedule: &Schedule,
     ) -> Result<()> {
-        self.queues.doubt();
+        self.queues.invalidate();
         let case = &self.work.cases[case];
         let mut spec = Spec {
             case: case.clone(),
             addresses: self.addresses,
-            keeps_its_ports: ports == Ports::Kept && self.has_one_flow_and_several_queues(),
+            keeps_its_ports: ports == PortChoice::Kept && self.has_one_flow_and_several_queues(),
             control_port: None,
             first_frame: fastrand::u64(..self.work.starts_before().max(1)),
             lifetime: schedule.lifetime(),
@@ -60,7 +60,7 @@ impl RunDriver<'_> {
     ) -> Result<()> {
         // TCP would be backing off for as long again, and netperf's UDP_RR would never go on.
         if self.traffic().is_two_way() {
-            self.start_flow(tools, trial.case, Ports::Kept, schedule)?;
+            self.start_flow(tools, trial.case, PortChoice::Kept, schedule)?;
         }
         let timer = tools.timer;
         timer.wait_until(RECOVERY, || {

@@ -26,7 +26,7 @@ use crate::program::export::{self, Survey};
 use crate::program::maps::Dump;
 use crate::record::{Calls, Case, Counts, Coverage, Round};
 use flow::RAMP_UP;
-use queues::{Ports, QueuesOfRound};
+use queues::{PortChoice, QueuesOfRound};
 
 /// TCP's shortest timeout is 200 ms, so it empties one of any two turns that are shorter than this.
 const HIDES_A_TIMEOUT: Duration = Duration::from_millis(100);
@@ -88,7 +88,7 @@ impl<'a> RunDriver<'a> {
         // Some drivers have more queues, or fewer, while they run a program.
         let is_native = |trial: &Trial| trial.arm == Hook::Xdpdrv.into();
         if was_disturbed || is_native(trial) != last.is_some_and(|(last, _)| is_native(&last)) {
-            self.queues.doubt();
+            self.queues.invalidate();
         }
         if was_disturbed {
             tools.await_carrier()?;
@@ -241,7 +241,7 @@ impl Driver for RunDriver<'_> {
     /// The flow starts with nothing attached.
     fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
         self.detach(tools)?;
-        self.start_flow(tools, case, Ports::Kept, schedule)?;
+        self.start_flow(tools, case, PortChoice::Kept, schedule)?;
         self.await_traffic(tools, &self.work.cases[case])?;
         tools.timer.sleep(RAMP_UP)
     }
@@ -371,10 +371,10 @@ impl Driver for RunDriver<'_> {
         // After a timeout, TCP draws a new hash, from which a device without XPS picks its queue.
         let is_tcp = self.traffic().transport() == Transport::Tcp;
         if is_tcp && (!is_flowing || spent >= HIDES_A_TIMEOUT) {
-            self.queues.doubt();
+            self.queues.invalidate();
         }
         if has_lost_carrier {
-            self.queues.doubt();
+            self.queues.invalidate();
             tools.await_carrier()?;
         } else if is_flowing {
             is_flowing = !self.return_to_queues(tools, pass, schedule)?;

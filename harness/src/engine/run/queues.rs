@@ -17,7 +17,7 @@ const LOOK: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ports {
+pub enum PortChoice {
     /// Those of the set-up's first flow.
     Kept,
     New,
@@ -33,7 +33,7 @@ pub struct QueuesOfRound {
 
 impl QueuesOfRound {
     /// Each look waits for RCU, so there is one only after something that can move a flow.
-    pub fn doubt(&self) {
+    pub fn invalidate(&self) {
         self.may_have_moved.set(true);
     }
 
@@ -42,7 +42,7 @@ impl QueuesOfRound {
         &self,
         tools: &mut Tools,
         pass: Pass,
-        restart: impl Fn(&mut Tools, Ports) -> Result<()>,
+        restart: impl Fn(&mut Tools, PortChoice) -> Result<()>,
     ) -> Result<bool> {
         let of = (pass.round, pass.trial.case);
         let is_new_round = self.of.replace(of) != of;
@@ -57,14 +57,14 @@ impl QueuesOfRound {
         let start = tools.timer.now();
         // After a restart, a flow that isn't seen may merely be slow to start.
         let mut must_be_seen = Queues::default();
-        let mut ports = Ports::Kept;
+        let mut ports = PortChoice::Kept;
         loop {
             let found = find(tools)?;
             let has_moved =
                 |place: usize| wanted[place].zip(found[place]).is_some_and(|(a, b)| a != b);
             if (0..found.len()).any(has_moved) {
                 if must_be_seen != Queues::default() && RECEIVE_QUEUES.into_iter().any(has_moved) {
-                    ports = Ports::New;
+                    ports = PortChoice::New;
                 }
                 must_be_seen = found;
                 restart(tools, ports)?;

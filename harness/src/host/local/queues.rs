@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::model::Transport;
-use crate::packets::{Address, Addresses, PAYLOAD_AT};
+use crate::packets::{ANY_PORT, Address, Addresses, PAYLOAD_AT};
 use crate::probe::queues::TransmitQueues;
 use crate::sys;
 use crate::testbed::Device;
 use crate::traffic::datagram::Source;
 use crate::traffic::sources::packet_socket;
-use crate::traffic::xsk;
+use crate::traffic::{Place, xsk};
 
 /// The chance that a socket never draws the wanted queue is then under one in a million.
 const TRIES_PER_QUEUE: usize = 14;
@@ -67,7 +67,13 @@ impl ChosenQueue {
         // Below a stacked device AF_XDP can't be told its queue. Another port moves the packet socket there.
         let mut tries = 0..TRIES_PER_QUEUE * queues;
         let (_holds_the_port, frame, number) = loop {
-            let socket = hold_a_port(device, &mut addresses.sender)?;
+            let socket = hold_a_port(
+                Place {
+                    device,
+                    cpu: cpus[0],
+                },
+                &mut addresses.sender,
+            )?;
             let frame = addresses.frame(Transport::Udp, size);
             let number = of_packet_socket(cpus[0], &frame)?;
             // If it can't be opened, its modes are refused later for that reason.
@@ -135,13 +141,11 @@ impl ChosenQueue {
 }
 
 /// Notes it in `own`.
-fn hold_a_port(device: &Device, own: &mut Address) -> Result<UdpSocket> {
-    let socket = device
-        .socket_netns()
-        .enter(|| Ok(UdpSocket::bind((own.ip, 0))?))?;
+fn hold_a_port(place: Place, own: &mut Address) -> Result<UdpSocket> {
+    own.port = ANY_PORT;
+    let socket = place.udp_socket(own)?;
     // Set before the bind, it would have allowed a port that is someone else's.
     setsockopt(&socket, sockopt::ReuseAddr, &true)?;
-    own.port = socket.local_addr()?.port();
     Ok(socket)
 }
 

@@ -10,20 +10,20 @@ use crate::host::Attachment;
 use crate::testbed::Device;
 
 /// A window with replies and this many packets spares the next one the counter.
-const BRISK: u64 = 16;
+const ENOUGH_PACKETS: u64 = 16;
 /// With fewer, the flow has stalled since.
 const MORE_THAN_RETRANSMISSIONS: u64 = 4;
 
 #[derive(Default)]
 pub struct Replies {
-    brisk_under: Vec<Option<Attachment>>,
+    confirmed_under: Vec<Option<Attachment>>,
     /// At the window's start, if it was read.
     delivered: Option<u64>,
 }
 
 impl Replies {
     pub fn open_window(&mut self, sender: &Device, attached: Option<Attachment>) -> Result<()> {
-        let is_in_doubt = !self.brisk_under.contains(&attached);
+        let is_in_doubt = !self.confirmed_under.contains(&attached);
         self.delivered = is_in_doubt.then(|| delivered(sender)).transpose()?;
         Ok(())
     }
@@ -39,9 +39,9 @@ impl Replies {
             Some(before) => delivered(sender)? > before,
             None => packets_of_one_flow >= MORE_THAN_RETRANSMISSIONS,
         };
-        self.brisk_under.retain(|&other| other != attached);
-        if have_arrived && packets_of_one_flow >= BRISK {
-            self.brisk_under.push(attached);
+        self.confirmed_under.retain(|&other| other != attached);
+        if have_arrived && packets_of_one_flow >= ENOUGH_PACKETS {
+            self.confirmed_under.push(attached);
         }
         Ok(have_arrived)
     }

@@ -5,17 +5,15 @@ use anyhow::Result;
 use super::{RunSetUp, has_only_one_cpu};
 use crate::host::Window;
 use crate::host::local::counters::{Count, Reading, WindowClock};
+use crate::host::local::link::LinkEnds;
 use crate::model::Side;
+use crate::plan::RunWork;
 use crate::record::{Round, Sample};
+use crate::testbed::Device;
 
 impl RunSetUp {
     pub(super) fn open_window(&mut self) -> Result<()> {
-        if let Some(sender) = self
-            .link
-            .testbed
-            .origin()
-            .filter(|_| self.work.common.traffic.is_two_way())
-        {
+        if let Some(sender) = awaiting_replies(&self.link, &self.work) {
             self.replies.open_window(sender, self.attached)?;
         }
         self.window_start = self.read_counters()?;
@@ -68,12 +66,7 @@ impl RunSetUp {
             has_lost_carrier |= !self.link.ends_without_carrier()?.is_empty();
         }
         let mut replies_arrived = None;
-        if let Some(sender) = self
-            .link
-            .testbed
-            .origin()
-            .filter(|_| self.work.common.traffic.is_two_way())
-        {
+        if let Some(sender) = awaiting_replies(&self.link, &self.work) {
             // A paced sender goes on without replies.
             let waits = self.work.is_one_flow() && self.work.common.rate.is_none();
             let packets = if waits { round.packets() } else { 0 };
@@ -132,6 +125,13 @@ impl RunSetUp {
         }
         Ok(reading)
     }
+}
+
+/// The sender's device, if this host has it and the traffic is two-way.
+fn awaiting_replies<'a>(link: &'a LinkEnds, work: &RunWork) -> Option<&'a Device> {
+    link.testbed
+        .origin()
+        .filter(|_| work.common.traffic.is_two_way())
 }
 
 fn unless_empty(sample: Sample) -> Option<Box<Sample>> {
