@@ -1,0 +1,129 @@
+//! `check`: its options, and where its findings and its packets go.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use itertools::Itertools;
+use strum::VariantArray;
+
+use super::presets::PresetArgs;
+use super::print::FormatArg;
+use super::status::Status;
+use super::values::one_of;
+use hookbench_base::error::ensure_usage;
+use hookbench_base::files::{self, Destination};
+use hookbench_base::terminal;
+use hookbench_check::Assumption;
+use hookbench_check::{Answer, Check, Results, words};
+use hookbench_net::machine::{self, Capability};
+use hookbench_net::pcap;
+use hookbench_record::model::Family;
+use hookbench_report::layout::Format;
+use hookbench_rewrite::Selection;
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// A built-in program or a compiled object
+    #[arg(value_name = "FILE.o[:FUNCTION]")]
+    program: String,
+    /// Start from the packets of this capture in place of the stock ones
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// What you vouch for. Packets that can't occur then aren't compared
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = one_of(Assumption::VARIANTS))]
+    assume: Vec<Assumption>,
+    #[command(flatten)]
+    presets: PresetArgs,
+    #[command(flatten)]
+    pub format: FormatArg,
+    /// Save the packets that were compared, those that were found included
+    #[arg(long, short, value_name = "FILE.pcap", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+}
+
+impl CheckArgs {
+    pub fn read(&self) -> Result<Check> {
+        let program = Selection::open(&self.program, Family::Xdp)?;
+        let tc_version = self.presets.tc_version()?;
+        ensure_usage!(
+            tc_version.is_none() || program.written_for == Family::Xdp,
+            "--tc-program needs an XDP program to compare with"
+        );
+        Ok(Check {
+            program,
+            tc_version,
+            presets: self.presets.read()?,
+            pcap: self.pcap.clone(),
+            assumed: self.assume.iter().copied().unique().collect(),
+        })
+    }
+
+    /// Those that it reads.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let object = Selection::split(&self.program).0.to_path_buf();
+        let all = [object]
+            .into_iter()
+            .chain(self.presets.files())
+            .chain(self.pcap.clone());
+        // A built-in program has none.
+        all.filter(|path| path.exists()).collect()
+    }
+}
+
+pub fn check(args: &CheckArgs) -> Result<Status> {
+    let delivery = Delivery::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
+    let check = args.read()?;
+    machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
+    let Results { findings, frames } = check.run()?;
+    delivery.deliver(&words::of_one(&findings, delivery.format)?, &frames)?;
+    Ok(status_of(findings.answer()))
+}
+
+/// Where the results go. It is made first, so that a bad path costs no work.
+pub struct Delivery {
+    packets_to: Option<Destination>,
+    format: Format,
+}
+
+impl Delivery {
+    pub fn new(output: Option<&Path>, format: Format, inputs: &[PathBuf]) -> Result<Self> {
+        files::require_apart(output.as_slice(), inputs)?;
+        let packets_to = output
+            .map(|path| Destination::new(path, pcap::CAPTURE))
+            .transpose()?;
+        Ok(Self { packets_to, format })
+    }
+
+    /// Each comes with the name of its kernel.
+    pub fn of_kernels(&self, kernels: Vec<(String, Results)>) -> Result<Status> {
+        let split = |(name, results): (String, Results)| ((name, results.findings), results.frames);
+        let (findings, frames): (Vec<_>, Vec<_>) = kernels.into_iter().map(split).unzip();
+        let frames = frames.into_iter().flatten().unique().collect_vec();
+        self.deliver(&words::of_kernels(&findings, self.format)?, &frames)?;
+        let answers = findings.iter().map(|(_, findings)| findings.answer());
+        Ok(answers.max().map_or(Status::Done, status_of))
+    }
+
+    fn deliver(&self, report: &str, frames: &[Vec<u8>]) -> Result<()> {
+        let Some(destination) = &self.packets_to else {
+            return terminal::print(report);
+        };
+        if destination.is_stream {
+            terminal::note(report);
+        } else {
+            terminal::print(report)?;
+        }
+        destination.write(&pcap::write(frames)?)?;
+        let path = destination.path.display();
+        terminal::note(format_args!("saved {} packets in {path}", frames.len()));
+        Ok(())
+    }
+}
+
+fn status_of(answer: Answer) -> Status {
+    match answer {
+        Answer::Agree => Status::Done,
+        Answer::CouldNotTell(_) => Status::CouldNotTell,
+        Answer::Disagree => Status::FoundADifference,
+    }
+}

@@ -1,0 +1,234 @@
+//! What this machine can run, found by trying each thing on a private link.
+
+use anyhow::{Context, Result, bail};
+use strum::VariantArray;
+
+use hookbench_base::{files, signals};
+use hookbench_lab::vm;
+use hookbench_measure::engine::nolinear_method;
+use hookbench_measure::host::local::Local;
+use hookbench_measure::host::{
+    Attached, Attachment, Description, Host, Machine, Request, RunRequest,
+};
+use hookbench_measure::plan::{self, Plan, RunOptions, Version};
+use hookbench_measure::probe::profile;
+use hookbench_net::machine::{self, Capability, OldKernel};
+use hookbench_net::testbed::{self, Testbed};
+use hookbench_net::traffic::{netperf, xsk};
+use hookbench_record::model::{Hook, Link, Mode, Offloads, PassKind, Point, Transport, Unit, fact};
+use hookbench_record::packets::Addresses;
+
+#[derive(Default)]
+pub struct Diagnosis {
+    pub text: String,
+    /// Whether a plain `hookbench run` would work.
+    pub can_run: bool,
+}
+
+impl Diagnosis {
+    /// Adds a line with the outcome's detail, and returns whether the thing works.
+    fn note(&mut self, what: &str, outcome: Result<String>, remedy: Option<&str>) -> bool {
+        let line = match (&outcome, remedy) {
+            (Ok(detail), _) => format!("ok    {what:21} {detail}"),
+            (Err(error), _) if machine::is_out_of_files(error) => {
+                format!(
+                    "no    {what:21} {error:#}. {}",
+                    machine::advice_on_open_files()
+                )
+            }
+            (Err(error), Some(remedy)) => format!("no    {what:21} {error:#}. {remedy}"),
+            (Err(error), None) => format!("no    {what:21} {error:#}"),
+        };
+        self.text += &line.trim_end().replace('\n', " ");
+        self.text.push('\n');
+        outcome.is_ok()
+    }
+
+    /// The same for something that has no detail to give.
+    fn note_plain<T>(&mut self, what: &str, outcome: Result<T>, remedy: Option<&str>) -> bool {
+        self.note(what, outcome.map(|_| String::new()), remedy)
+    }
+}
+
+pub fn examine(repair: bool) -> Result<Diagnosis> {
+    let mut found = Diagnosis::default();
+    let killed_runs = if repair {
+        Ok(repair_devices()?)
+    } else {
+        look_for_changes()
+    };
+
+    let privileges = machine::require_capabilities(&Capability::FOR_PRIVATE_LINK);
+    let is_privileged = found.note_plain("privileges", privileges, None);
+    let release = machine::facts().get(fact::KERNEL).unwrap_or_default();
+    let has_btf = found.note("BTF", machine::require_btf().map(|()| release), None);
+    if let Some(kernel) = OldKernel::running() {
+        found.text += &format!(
+            "warn  {kernel}. Before 5.18, `run` can't count what became of the packets. \
+             `hookbench vm` can boot a newer kernel.\n"
+        );
+    }
+    if is_privileged && has_btf {
+        if found.note_plain("kernel tracing", machine::require_no_lockdown(), None) {
+            found.can_run = try_hooks(&mut found)?;
+            let tap = Local::ungreeted().and_then(|mut host| set_up(&mut host, Link::Tap));
+            let remedy = "It needs the tun module and /dev/net/tun";
+            found.note_plain("--link tap", tap, Some(remedy));
+        }
+        try_modes(&mut found);
+        found.note("--profile", profile::best_event().map(String::from), None);
+        try_clock(&mut found);
+    } else {
+        found.text += "      The arms and modes can't be tried until that is mended. `report`, \
+            `compare`, `vm` and `kernel` need neither.\n";
+    }
+    found.note_plain("netperf", netperf::is_installed(), None);
+    look_for_tools(&mut found);
+    found.note("killed runs", killed_runs, None);
+    Ok(found)
+}
+
+const NOTHING_LEFT: &str = "none has left a change behind";
+
+fn repair_devices() -> Result<String> {
+    let names = testbed::left_changed(true)?;
+    if names.is_empty() {
+        return Ok(NOTHING_LEFT.into());
+    }
+    Ok(format!("repaired {}", names.join(", ")))
+}
+
+fn look_for_changes() -> Result<String> {
+    let names = testbed::left_changed(false)?;
+    if names.is_empty() {
+        return Ok(NOTHING_LEFT.into());
+    }
+    bail!(
+        "one has left changes on {}: run `hookbench doctor --repair`",
+        names.join(", ")
+    )
+}
+
+/// Builds the set-up of a default run on this kind of link.
+fn set_up(host: &mut dyn Host, link: Link) -> Result<(Plan, Description)> {
+    let plan = plan::plan_run(&RunOptions {
+        link,
+        ..RunOptions::defaults()
+    })?;
+    let description = host.ask(Request::SetUp(plan.jobs[0].clone().into()))?;
+    Ok((plan, description))
+}
+
+/// Returns whether any hook can be timed.
+fn try_hooks(found: &mut Diagnosis) -> Result<bool> {
+    let host: &mut dyn Host = &mut Local::ungreeted()?;
+    let (plan, description) = match set_up(host, Link::Veth) {
+        Ok(built) => built,
+        Err(error) => {
+            let remedy = "It needs CONFIG_NET_NS, the veth module and raw tracepoints";
+            return Ok(found.note("private link", Err(error), Some(remedy)));
+        }
+    };
+    let work = plan.run_work().next().context("the plan has no job")?;
+    let method = nolinear_method(work, &[description])?;
+    let mut any_can_be_timed = false;
+    for &hook in Hook::VARIANTS {
+        signals::check()?;
+        let Some(point) = hook.point() else { continue };
+        let attachment = Attachment {
+            hook,
+            method: hook.needs_method().then_some(method),
+            version: Version::Main,
+            pass: if hook.can_be_timed() {
+                PassKind::Marked
+            } else {
+                PassKind::Unmarked
+            },
+        };
+        let remedy = if point == Point::ClsBpf || hook.needs_method() {
+            "It needs the sch_ingress and cls_bpf modules"
+        } else {
+            "Use a newer kernel"
+        };
+        let works = found.note(&hook.to_string(), attach(host, attachment), Some(remedy));
+        any_can_be_timed |= works && hook.can_be_timed();
+    }
+    Ok(any_can_be_timed)
+}
+
+/// Returns what the kernel then reports.
+fn attach(host: &mut dyn Host, attachment: Attachment) -> Result<String> {
+    let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
+    let as_reported = attached.as_reported.unwrap_or_default();
+    match attachment.method {
+        Some(method) => Ok(format!("{as_reported}, method {method}")),
+        None => Ok(as_reported),
+    }
+}
+
+fn try_modes(found: &mut Diagnosis) {
+    const PATCHED_KERNEL: &str = "Boot a kernel that has it with `hookbench vm`";
+    let remedy = "It needs CONFIG_XDP_SOCKETS, the bridge module and CAP_NET_RAW";
+    found.note_plain("--traffic xsk", open_xsk(Mode::XskCopy, true), Some(remedy));
+    for (mode, remedy) in [
+        (Mode::XskCopy, "It needs CONFIG_XDP_SOCKETS and CAP_NET_RAW"),
+        (Mode::XskBudget, PATCHED_KERNEL),
+        (Mode::XskBatch, PATCHED_KERNEL),
+        (
+            Mode::XskZerocopy,
+            "Try a NIC with --dev, or an emulated one with `hookbench vm --nic igb`",
+        ),
+    ] {
+        found.note_plain(&mode.to_string(), open_xsk(mode, false), Some(remedy));
+    }
+}
+
+fn open_xsk(mode: Mode, with_feeder: bool) -> Result<()> {
+    let testbed = Testbed::veth(plan::DEFAULT_MTU as u32, Offloads::Wire, with_feeder)?;
+    let device = testbed.sender.context("no sender")?;
+    let frame = Addresses::PRIVATE.frame(Transport::Udp, plan::SMALL_FRAME);
+    xsk::sender(&device, &frame, &xsk::Options::for_mode(mode, 1), None)?;
+    Ok(())
+}
+
+fn try_clock(found: &mut Diagnosis) {
+    let mut local = Local::default();
+    let hello = Request::Hello {
+        unit: Unit::Ns,
+        cpus: Vec::new(),
+        device: None,
+    };
+    match <dyn Host>::ask(&mut local, hello) {
+        Ok(Machine {
+            clock, warnings, ..
+        }) => {
+            let detail = format!(
+                "a read takes {:.0} ns; resolution {} ns",
+                clock.read_cost, clock.resolution
+            );
+            found.note("clock", Ok(detail), None);
+            for warning in warnings.into_iter().chain(local.warnings_of_cpus()) {
+                found.text += &format!("warn  {warning}\n");
+            }
+        }
+        Err(error) => {
+            found.note("clock", Err(error), None);
+        }
+    }
+}
+
+fn look_for_tools(found: &mut Diagnosis) {
+    let qemu = vm::find_qemu().map(|path| format!("has {}", files::name_of(&path)));
+    found.note("vm", qemu, None);
+    for (what, tool, remedy) in [
+        (
+            "kernel",
+            "pahole",
+            "Install dwarves, gcc, make, flex, bison and bc",
+        ),
+        ("--peer", "ssh", "Install openssh-client"),
+    ] {
+        let path = files::find_on_path(tool).with_context(|| format!("{tool} is not on PATH"));
+        found.note(what, path.map(|_| format!("has {tool}")), Some(remedy));
+    }
+}

@@ -1,0 +1,4 @@
+//! deploy
+
+pub mod attach;
+pub mod instructions;

@@ -1,0 +1,290 @@
+//! From a core that is shared in known ways, through the engine, to the figures and their labels.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::fake::{
+    Core, Event, FULL_FREQUENCY, FULL_WIDTH, Outcome, Script, Stall, USUAL_ENTRY, measure,
+};
+use super::{arm_of, stalling};
+use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
+use hookbench_record::Round;
+use hookbench_record::model::{Hook, Key, Label, Metric, PassKind, Stat, Windows};
+use hookbench_report::analysis::{Findings, Used};
+use hookbench_report::layout::{self, Format};
+
+/// Beside a steady sibling. `entry` then takes twice as long.
+const HALF_WIDTH: f64 = FULL_WIDTH / 2.0;
+const LONGEST_RUN: Duration = Duration::from_secs(20);
+
+fn default_run() -> Plan {
+    plan_run(&RunOptions::defaults()).unwrap()
+}
+
+/// Nothing but the working CPU ever shows the plateau.
+fn core(width: fn(Duration) -> f64) -> Core {
+    Core {
+        width,
+        frequency: |_| FULL_FREQUENCY,
+        width_of_other_cpus: HALF_WIDTH,
+        remembered: 0.0,
+        others_time: |_| Duration::ZERO,
+    }
+}
+
+/// A sibling is there for 70% of the time, in spells of some tens of milliseconds.
+fn mostly_shared(time: Duration) -> f64 {
+    match time.as_millis() % 97 {
+        ..29 => FULL_WIDTH,
+        _ => HALF_WIDTH,
+    }
+}
+
+fn measure_on(plan: &Plan, core: Core) -> Outcome {
+    let script = Script {
+        core: Some(core),
+        ..Script::default()
+    };
+    fastrand::seed(1);
+    measure(plan, script)
+}
+
+impl Outcome {
+    fn findings(&self) -> Findings {
+        self.result.as_ref().unwrap();
+        Findings::of(&self.record).unwrap()
+    }
+
+    fn used(&self) -> Used {
+        self.findings().cases[0].origin.used()
+    }
+
+    fn quiet_share(&self) -> f64 {
+        let origin = self.findings().cases[0].origin;
+        origin.gauged().unwrap().quiet_share
+    }
+
+    fn entry(&self, hook: Hook, stat: Stat) -> u64 {
+        let findings = self.findings();
+        let arm = findings.cases[0].labelled(&Label::of(hook)).unwrap();
+        let value = arm.value(Key::receiver(Metric::Entry, stat));
+        value.unwrap().round() as u64
+    }
+
+    #[track_caller]
+    fn assert_shared_core(&self) {
+        assert_eq!(self.used(), Used::SharedCore);
+        assert!((LONGEST_RUN * 9 / 10..=LONGEST_RUN).contains(&self.elapsed));
+        for format in [Format::Mail, Format::Text] {
+            let text = layout::of(&self.findings(), format).unwrap().text;
+            let text = text.split_whitespace().join(" ");
+            assert!(text.starts_with("Shared core"), "{text}");
+            assert!(text.contains("shared core, 0% quiet, 3.00 GHz"), "{text}");
+        }
+    }
+}
+
+#[test]
+fn on_a_core_of_its_own_every_window_counts_and_the_run_ends_early() {
+    for plan in [default_run(), plan_tx(&TxOptions::default()).unwrap()] {
+        let outcome = measure_on(&plan, core(|_| FULL_WIDTH));
+        assert_eq!((outcome.used(), outcome.quiet_share()), (Used::Quiet, 1.0));
+        assert!(outcome.elapsed < LONGEST_RUN / 3, "{:?}", outcome.elapsed);
+        assert!(outcome.events.contains(&Event::Remembered(FULL_WIDTH)));
+    }
+}
+
+#[test]
+fn a_sibling_that_comes_and_goes_stays_out_of_the_figures_unless_all_windows_are_asked_for() {
+    let mut outcome = measure_on(&default_run(), core(mostly_shared));
+    assert_eq!(outcome.used(), Used::Quiet);
+    assert!((0.15..0.3).contains(&outcome.quiet_share()));
+    assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), USUAL_ENTRY);
+
+    outcome.record.windows = Windows::All;
+    assert_eq!(outcome.used(), Used::All);
+    assert_eq!(outcome.entry(Hook::ClsBpf, Stat::P50), 2 * USUAL_ENTRY);
+}
+
+#[test]
+fn a_core_that_is_never_quiet_is_waited_for_and_then_named() {
+    let restless = |time: Duration| FULL_WIDTH * (0.5 + (time.as_millis() % 40) as f64 / 100.0);
+    let core = Core {
+        width_of_other_cpus: FULL_WIDTH,
+        ..core(restless)
+    };
+    measure_on(&default_run(), core).assert_shared_core();
+}
+
+#[test]
+fn a_window_in_which_another_process_had_the_cpu_is_not_quiet() {
+    let beside = |others_time| {
+        let core = Core {
+            others_time,
+            ..core(|_| FULL_WIDTH)
+        };
+        measure_on(&default_run(), core)
+    };
+    beside(|time| time / 2).assert_shared_core();
+    assert_eq!(beside(|time| time / 1000).quiet_share(), 1.0);
+    let for_two_seconds = beside(|time| time.min(Duration::from_secs(2)) / 2);
+    assert_eq!(for_two_seconds.used(), Used::Quiet);
+    assert!((0.3..0.9).contains(&for_two_seconds.quiet_share()));
+}
+
+#[test]
+fn a_window_in_which_the_core_was_throttled_is_not_quiet() {
+    let at = |frequency| {
+        let core = Core {
+            frequency,
+            ..core(|_| FULL_WIDTH)
+        };
+        measure_on(&default_run(), core)
+    };
+    let mut throttled = at(|time| match time.as_millis() % 97 {
+        ..20 => FULL_FREQUENCY / 4.0,
+        _ => FULL_FREQUENCY,
+    });
+    assert_eq!(throttled.used(), Used::Quiet);
+    assert!((0.7..0.85).contains(&throttled.quiet_share()));
+    assert_eq!(throttled.entry(Hook::ClsBpf, Stat::Max), USUAL_ENTRY);
+    throttled.record.windows = Windows::All;
+    assert_eq!(throttled.entry(Hook::ClsBpf, Stat::Max), 4 * USUAL_ENTRY);
+
+    let one_turbo_step = at(|time| FULL_FREQUENCY - 1e8 * (time.as_millis() % 97 / 70) as f64);
+    let always_slow = at(|_| FULL_FREQUENCY / 2.0);
+    for outcome in [one_turbo_step, always_slow] {
+        assert_eq!(outcome.quiet_share(), 1.0);
+    }
+}
+
+#[test]
+fn under_paced_traffic_the_frequency_chooses_no_window() {
+    let mut options = TxOptions::default();
+    options.shared.rate = Some(5e5);
+    let plan = plan_tx(&options).unwrap();
+    let core = Core {
+        frequency: |time| FULL_FREQUENCY / (1 + time.as_millis() % 97 / 70) as f64,
+        ..core(|_| FULL_WIDTH)
+    };
+    assert_eq!(measure_on(&plan, core).quiet_share(), 1.0);
+}
+
+#[test]
+fn a_steady_low_plateau_is_seen_through_by_another_cpu_or_an_earlier_run() {
+    let steady = core(|_| HALF_WIDTH);
+    let beside_an_idle_cpu = Core {
+        width_of_other_cpus: FULL_WIDTH,
+        ..steady
+    };
+    let after_a_quiet_run = Core {
+        remembered: FULL_WIDTH,
+        ..steady
+    };
+    for core in [beside_an_idle_cpu, after_a_quiet_run] {
+        let outcome = measure_on(&default_run(), core);
+        outcome.assert_shared_core();
+        assert_eq!(outcome.entry(Hook::ClsBpf, Stat::P50), 2 * USUAL_ENTRY);
+    }
+}
+
+#[test]
+fn a_low_plateau_stops_counting_once_the_real_one_shows() {
+    let leaves_late = |time: Duration| match time.as_secs() {
+        ..2 => HALF_WIDTH,
+        _ => FULL_WIDTH,
+    };
+    let outcome = measure_on(&default_run(), core(leaves_late));
+    assert_eq!(outcome.used(), Used::Quiet);
+    assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), USUAL_ENTRY);
+}
+
+#[test]
+fn a_program_that_is_slow_now_and_then_stays_in_the_figures() {
+    const SEEDS: u64 = 8;
+    let mean_of_run = |seed| {
+        let script = Script {
+            core: Some(core(mostly_shared)),
+            entry: |arm, time| match time.as_millis() % 50 {
+                ..10 if *arm == Hook::ClsBpf.into() => 10 * USUAL_ENTRY,
+                _ => USUAL_ENTRY,
+            },
+            ..Script::default()
+        };
+        fastrand::seed(seed);
+        let outcome = measure(&default_run(), script);
+        assert_eq!(outcome.used(), Used::Quiet);
+        assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), 10 * USUAL_ENTRY);
+        assert_eq!(outcome.entry(Hook::Xdpgeneric, Stat::Mean), USUAL_ENTRY);
+        outcome.entry(Hook::ClsBpf, Stat::Mean)
+    };
+    // A fifth of its packets take ten times as long. One run meets only a few of those spells.
+    let means = (1..=SEEDS).map(mean_of_run).collect_vec();
+    assert!(
+        (200..360).contains(&(means.iter().sum::<u64>() / SEEDS)),
+        "{means:?}"
+    );
+}
+
+#[test]
+fn the_end_of_a_run_follows_the_gauge_and_no_figure() {
+    let length = |entry| {
+        let script = Script {
+            core: Some(core(mostly_shared)),
+            entry,
+            ..Script::default()
+        };
+        fastrand::seed(1);
+        measure(&default_run(), script).elapsed
+    };
+    let wild = length(|_, time| 100 + time.as_millis() as u64 % 1000);
+    assert_eq!(wild, length(|_, _| USUAL_ENTRY));
+}
+
+#[test]
+fn a_duration_and_a_number_of_rounds_hold_whatever_the_gauge_shows() {
+    for remembered in [HALF_WIDTH, FULL_WIDTH] {
+        let core = Core {
+            remembered,
+            ..core(|_| HALF_WIDTH)
+        };
+        let mut plan = default_run();
+        plan.effort.duration = Some(Duration::from_secs(9));
+        assert_eq!(measure_on(&plan, core).elapsed.as_secs(), 9);
+
+        let mut plan = default_run();
+        plan.effort.rounds = Some(7);
+        assert_eq!(measure_on(&plan, core).record.cases[0].rounds(), 7);
+    }
+}
+
+#[test]
+fn the_empty_windows_of_a_stall_are_not_kept_as_quiet_ones() {
+    let arm = Hook::ClsBpf.into();
+    let stall = Stall::Between(Duration::from_millis(1000), Duration::from_millis(1600));
+    let script = Script {
+        core: Some(core(|_| FULL_WIDTH)),
+        ..stalling(&arm, stall)
+    };
+    fastrand::seed(1);
+    let outcome = measure(&default_run(), script);
+    let stalled = arm_of(&outcome.record, &arm);
+    assert!(stalled.retries.discarded_windows > 0);
+    let windows = |round: &Round| round.gauged.iter().map(|pool| pool.windows).sum::<u32>();
+    assert!(stalled.rounds.iter().map(windows).all_equal());
+}
+
+#[test]
+fn a_run_for_the_copy_alone_waits_for_enough_to_give_the_senders_tail() {
+    let options = RunOptions {
+        hooks: vec![Hook::Xdpgeneric, Hook::XdpgenericNolinear],
+        ..RunOptions::defaults()
+    };
+    let outcome = measure_on(&plan_run(&options).unwrap(), core(mostly_shared));
+    for arm in &outcome.record.cases[0].arms {
+        let pools = arm.rounds.iter().flat_map(|round| &round.gauged);
+        let quiet = pools.filter(|pool| pool.pass == PassKind::Marked && pool.width == FULL_WIDTH);
+        assert!(quiet.map(|pool| pool.time).sum::<u64>() >= 350_000_000);
+    }
+}

@@ -1,0 +1,53 @@
+//! The engine's only source of time, so that tests can make their own.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use hookbench_base::signals;
+
+pub trait Timer {
+    fn now(&self) -> Instant;
+
+    /// Fails once a signal has asked us to stop, even for a duration of zero.
+    fn sleep(&self, duration: Duration) -> Result<()>;
+}
+
+impl dyn Timer + '_ {
+    pub fn since(&self, start: Instant) -> Duration {
+        self.now() - start
+    }
+
+    pub fn check_for_signal(&self) -> Result<()> {
+        self.sleep(Duration::ZERO)
+    }
+
+    /// Asks `is_ready` until it says yes. Returns false if the time ran out first.
+    pub fn wait_until(
+        &self,
+        limit: Duration,
+        mut is_ready: impl FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        let start = self.now();
+        while !is_ready()? {
+            let waited = self.since(start);
+            if waited > limit {
+                return Ok(false);
+            }
+            self.sleep(signals::pause_after(waited))?;
+        }
+        Ok(true)
+    }
+}
+
+pub struct RealTime;
+
+impl Timer for RealTime {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn sleep(&self, duration: Duration) -> Result<()> {
+        signals::sleep(duration)
+    }
+}

@@ -1,0 +1,382 @@
+//! The engine's driver for `tx`: each arm is a sender, and the far end counts what arrives.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
+use super::gauge::in_windows;
+use super::hosts::SetUp;
+use super::pass::RECOVERY;
+use crate::host::{CapturedFrame, SenderOffers, Sending, TxRequest};
+use crate::plan::{Schedule, TxWork, time_to_send};
+use hookbench_net::traffic::Totals;
+use hookbench_record::model::{
+    Arm, ChecksumSeen, Facts, Label, LayoutSeen, Mode, PassKind, PayloadSeen, Transport, fact,
+};
+use hookbench_record::packets::{self, Addresses, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
+use hookbench_record::{Counts, Round};
+
+/// How long the receiving application stays while the arms are being admitted.
+const ADMISSION_LIFETIME: Duration = Duration::from_secs(60);
+const COMMAND_START_UP: Duration = Duration::from_secs(10);
+/// Once this long passes with no new frame, the missing ones are taken to be lost.
+const STRAGGLER_WAIT: Duration = Duration::from_millis(5);
+
+pub struct TxDriver<'a> {
+    work: &'a TxWork,
+    addresses: Addresses,
+    /// Only across veth does the receiver's skb show how the sender's was laid out.
+    shows_layout: bool,
+    /// What a sender last submitted, for the error if none of it arrived.
+    last_submitted: u64,
+}
+
+impl<'a> TxDriver<'a> {
+    pub fn new(work: &'a TxWork) -> Self {
+        Self {
+            work,
+            addresses: Addresses::PRIVATE,
+            shows_layout: false,
+            last_submitted: 0,
+        }
+    }
+
+    /// Paced frames go on to an application that times them, for `lifetime` at most.
+    fn listen(&mut self, tools: &mut Tools, lifetime: Duration) -> Result<()> {
+        let application = self.work.case.rate.is_some().then_some(lifetime);
+        let request = TxRequest::Listen {
+            addresses: self.addresses,
+            application,
+        };
+        self.addresses = tools.hosts.far_end().ask(request)?;
+        Ok(())
+    }
+
+    /// Returns once frames cross the link, and says whether it had been reset.
+    fn prepare(&self, tools: &mut Tools, arm: &Arm) -> Result<bool> {
+        if !tools
+            .hosts
+            .local()
+            .ask::<bool>(TxRequest::Prepare(arm.clone()))?
+        {
+            return Ok(false);
+        }
+        tools.await_carrier()?;
+        let timer = tools.timer;
+        let has_crossed = timer.wait_until(RECOVERY, || {
+            let request = TxRequest::SendOne {
+                mode: Mode::Packet,
+                addresses: self.addresses,
+            };
+            tools.hosts.local().ask::<SenderOffers>(request)?;
+            timer.sleep(STRAGGLER_WAIT)?;
+            Ok(take_arrivals(tools)?.packets() > 0)
+        })?;
+        ensure!(
+            has_crossed,
+            "no frame crossed the link within {RECOVERY:?} of its reset"
+        );
+        Ok(true)
+    }
+
+    /// Sends one frame, and says what the receiver got.
+    fn inspect(&self, tools: &mut Tools, mode: Mode) -> Result<Facts> {
+        tools.hosts.far_end().tell(TxRequest::StartCapture)?;
+        let sent = tools.hosts.local().ask(TxRequest::SendOne {
+            mode,
+            addresses: self.addresses,
+        });
+        let offers: SenderOffers = sent?;
+        let captured: Option<CapturedFrame> = tools.hosts.far_end().ask(TxRequest::EndCapture)?;
+        let size = self.work.case.size;
+        let captured =
+            captured.with_context(|| format!("its frames of {size} bytes don't arrive"))?;
+
+        // A UDP socket chooses its own port.
+        let mut addresses = self.addresses;
+        addresses.sender.port = packets::be16(&captured.bytes, UDP_HEADER_AT);
+        let meant = addresses.frame(Transport::Udp, size);
+        let mut observed = Facts::default();
+        observed.set(fact::PAYLOAD, judge_payload(&captured, &meant));
+        observed.set(fact::CHECKSUM, judge_checksum(&captured, &meant, offers));
+        let arrivals = take_arrivals(tools)?;
+        if self.shows_layout {
+            observed.set(fact::LAYOUT, judge_layout(&arrivals, offers));
+        }
+        Ok(observed)
+    }
+
+    fn start_sending(
+        &self,
+        tools: &mut Tools,
+        arm: &Arm,
+        frames: Option<u64>,
+        lifetime: Duration,
+    ) -> Result<()> {
+        take_arrivals(tools)?;
+        let sending = Sending {
+            arm: arm.clone(),
+            addresses: self.addresses,
+            frames,
+            lifetime,
+        };
+        tools.hosts.local().tell(TxRequest::StartSending(sending))
+    }
+
+    /// From an idle link to an idle link, so that the three counts cover the same frames. The
+    /// windows of its pools lie inside that time.
+    fn turn_of_mode(
+        &mut self,
+        tools: &mut Tools,
+        pass: Pass,
+        length: Duration,
+        schedule: &Schedule,
+    ) -> Result<Round> {
+        let arm = &pass.trial.arm;
+        let frames = match (&self.work.frames_by_round, pass.round) {
+            (Some(frames), Some(round)) => Some(frames[round]),
+            _ => None,
+        };
+        let lifetime = 2 * length + time_to_send(frames.unwrap_or(0), &self.work.case);
+        self.start_sending(tools, arm, frames, lifetime)?;
+        let timer = tools.timer;
+        let mut round = Round::default();
+        if frames.is_some() {
+            timer.wait_until(lifetime, || Ok(!is_sending(tools)?))?;
+        } else if schedule.cut(pass.kind).is_some() {
+            timer.sleep(schedule.settle)?;
+            let mut between_windows = Round::default();
+            round = in_windows(tools, pass.kind, length, schedule, |tools, length| {
+                between_windows.add(&take_arrivals(tools)?);
+                arrivals_within(tools, length)
+            })?;
+            round.add(&between_windows);
+        } else {
+            timer.sleep(length)?;
+        }
+        let totals: Totals = tools.hosts.local().ask(TxRequest::StopSending)?;
+        let submitted = totals.submitted;
+        self.last_submitted = submitted;
+        await_arrivals(tools, submitted, &mut round)?;
+        ensure!(
+            frames.is_none_or(|frames| frames == submitted),
+            "{arm} stalled after {submitted} frames"
+        );
+        let delivery = round.delivery.get_or_insert_default();
+        delivery.elapsed = totals.elapsed_ns();
+        delivery.submitted = Some(submitted);
+        delivery.completed = totals.completed;
+        delivery.busy = totals.busy;
+        Ok(round)
+    }
+}
+
+/// The command runs for the whole pass, so that its start-up and its end are left out.
+fn window_of_command(tools: &mut Tools, length: Duration) -> Result<Round> {
+    take_arrivals(tools)?;
+    let mut delivery = arrivals_within(tools, length)?.delivery.unwrap_or_default();
+    delivery.nonlinear = None;
+    is_sending(tools)?;
+    Ok(Round {
+        delivery: Some(delivery),
+        ..Round::default()
+    })
+}
+
+/// The arrivals so far must have just been taken.
+fn arrivals_within(tools: &mut Tools, length: Duration) -> Result<Round> {
+    let start = tools.timer.now();
+    tools.timer.sleep(length)?;
+    let mut round = take_arrivals(tools)?;
+    round.delivery.get_or_insert_default().elapsed = tools.timer.since(start).as_nanos() as u64;
+    Ok(round)
+}
+
+fn sampled_window(tools: &mut Tools, length: Duration) -> Result<Round> {
+    take_arrivals(tools)?;
+    let sampled = Some(tools.sample(length)?);
+    is_sending(tools)?;
+    Ok(Round {
+        sampled: sampled.map(Box::new),
+        ..take_arrivals(tools)?
+    })
+}
+
+/// Our own senders start and stop with each turn. The user's command runs for a whole pass,
+/// and so does any sender while it is being profiled.
+fn sends_for_whole_pass(pass: Pass) -> bool {
+    pass.trial.arm == Arm::Command || pass.kind == PassKind::Profiled
+}
+
+impl Driver for TxDriver<'_> {
+    fn adopt(&mut self, tools: &mut Tools, set_up: &SetUp) -> Result<()> {
+        self.addresses = set_up.addresses;
+        self.shows_layout = set_up.parts[0].is_veth;
+        self.listen(tools, ADMISSION_LIFETIME)?;
+        if set_up.parts.iter().any(|part| part.has_several_queues) {
+            self.addresses = tools
+                .hosts
+                .local()
+                .ask(TxRequest::ChooseQueues(self.addresses))?;
+            await_arrivals(tools, u64::MAX, &mut Round::default())?;
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, tools: &mut Tools, label: &Label) -> Result<Admission> {
+        let arm = &label.arm;
+        let mut admission = Admission {
+            passes: vec![PassKind::Unmarked],
+            ..Admission::default()
+        };
+        // The last arm's reset is no part of this one's.
+        self.prepare(tools, &Arm::Command)?;
+        admission.resets_link = self.prepare(tools, arm)?;
+        if let Arm::Mode(mode) = arm {
+            admission.observed = self.inspect(tools, *mode)?;
+        }
+        Ok(admission)
+    }
+
+    fn nothing_admitted(&self, first_reason: anyhow::Error) -> anyhow::Error {
+        first_reason.context("no mode can run")
+    }
+
+    /// Each pass brings its own sender, so only the receiving end starts here.
+    fn start_traffic(&mut self, tools: &mut Tools, _: usize, schedule: &Schedule) -> Result<()> {
+        self.listen(tools, schedule.lifetime())
+    }
+
+    fn times_latency_when_unmarked(&self) -> bool {
+        self.work.case.rate.is_some()
+    }
+
+    fn warms_up(&self) -> bool {
+        false
+    }
+
+    fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()> {
+        self.prepare(tools, &pass.trial.arm)?;
+        if !sends_for_whole_pass(pass) {
+            return Ok(());
+        }
+        self.start_sending(tools, &pass.trial.arm, None, schedule.lifetime())?;
+        let timer = tools.timer;
+        let has_started = timer.wait_until(COMMAND_START_UP, || {
+            is_sending(tools)?;
+            Ok(take_arrivals(tools)?.packets() > 0)
+        })?;
+        let sender = match &pass.trial.arm {
+            Arm::Command => "the traffic command".to_string(),
+            mode => mode.to_string(),
+        };
+        ensure!(has_started, "zero samples: no frame of {sender} arrived");
+        timer.sleep(schedule.settle)
+    }
+
+    fn measure(
+        &mut self,
+        tools: &mut Tools,
+        pass: Pass,
+        length: Duration,
+        schedule: &Schedule,
+    ) -> Result<Measured> {
+        let round = match pass.trial.arm {
+            _ if pass.kind == PassKind::Profiled => {
+                in_windows(tools, pass.kind, length, schedule, sampled_window)?
+            }
+            Arm::Command => in_windows(tools, pass.kind, length, schedule, window_of_command)?,
+            _ => self.turn_of_mode(tools, pass, length, schedule)?,
+        };
+        Ok(Measured {
+            is_flowing: round.packets() > 0,
+            round,
+        })
+    }
+
+    fn end_pass(&mut self, tools: &mut Tools, pass: Pass) -> Result<()> {
+        if sends_for_whole_pass(pass) {
+            tools.hosts.local().ask::<Totals>(TxRequest::StopSending)?;
+        }
+        Ok(())
+    }
+
+    fn remedy(&self, trial: &Trial) -> Remedy {
+        if trial.arm == Arm::Command {
+            Remedy::Stretch
+        } else if self.work.frames_by_round.is_some() {
+            Remedy::None
+        } else {
+            Remedy::Restart
+        }
+    }
+
+    fn stalled(&mut self, trial: &Trial, _: &Counts) -> anyhow::Error {
+        match &trial.arm {
+            Arm::Command => anyhow!("zero samples: the traffic command stopped sending"),
+            mode => anyhow!(
+                "zero samples: none of {mode}'s {} frames arrived",
+                self.last_submitted
+            ),
+        }
+    }
+}
+
+fn is_sending(tools: &mut Tools) -> Result<bool> {
+    tools.hosts.local().ask(TxRequest::IsSending)
+}
+
+fn take_arrivals(tools: &mut Tools) -> Result<Round> {
+    tools.hosts.far_end().ask(TxRequest::TakeArrivals)
+}
+
+/// Frames may still be on a real wire, or in the receiver's backlog.
+fn await_arrivals(tools: &mut Tools, submitted: u64, round: &mut Round) -> Result<()> {
+    round.add(&take_arrivals(tools)?);
+    while round.packets() < submitted {
+        tools.timer.sleep(STRAGGLER_WAIT)?;
+        let late = take_arrivals(tools)?;
+        if late.packets() == 0 {
+            break;
+        }
+        round.add(&late);
+    }
+    Ok(())
+}
+
+fn judge_payload(captured: &CapturedFrame, meant: &[u8]) -> PayloadSeen {
+    // A NIC pads a short frame, so whatever follows doesn't count.
+    if captured.bytes.get(PAYLOAD_AT..meant.len()) == Some(&meant[PAYLOAD_AT..]) {
+        PayloadSeen::Intact
+    } else {
+        PayloadSeen::Damaged
+    }
+}
+
+fn judge_checksum(captured: &CapturedFrame, meant: &[u8], offers: SenderOffers) -> ChecksumSeen {
+    let checksum = |frame| packets::be16(frame, UDP_CHECKSUM_AT);
+    if checksum(&captured.bytes) != checksum(meant) {
+        ChecksumSeen::Wrong
+    } else if !captured.checksum_was_open {
+        ChecksumSeen::Right
+    } else if offers.checksums {
+        ChecksumSeen::Offloaded
+    } else {
+        ChecksumSeen::NeverComputed
+    }
+}
+
+fn judge_layout(arrivals: &Round, offers: SenderOffers) -> LayoutSeen {
+    let nonlinear = arrivals
+        .delivery
+        .as_ref()
+        .and_then(|delivery| delivery.nonlinear);
+    if nonlinear.is_none_or(|count| count == 0) {
+        LayoutSeen::Linear
+    } else if offers.scatter_gather {
+        LayoutSeen::Fragments
+    } else {
+        LayoutSeen::FragmentsWithoutSupport
+    }
+}

@@ -1,0 +1,205 @@
+//! Counts what becomes of the packets on a private link.
+//!
+//! The counts come from the program, three devices and the IP layer, and must agree to the packet.
+//! So each end of an audit is read with the traffic at rest: from the sender's own CPU, which
+//! keeps the sender off it, and again until nothing has moved.
+
+use anyhow::{Context, Result};
+use hookbench_programs::layout::{Audit, AuditSettings};
+
+use crate::host::Audited;
+use crate::plan::RunWork;
+use crate::probe::audit::{self, Auditor};
+use hookbench_net::sys;
+use hookbench_net::testbed::{Device, Testbed};
+use hookbench_record::model::Offloads;
+use hookbench_record::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
+use hookbench_record::{Census, Outcome};
+
+/// One or two do, unless the sender can't be kept off its CPU.
+const MOST_READINGS: usize = 50;
+
+/// The kernel's own counters, in packets.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counters {
+    at_receiver: u64,
+    /// These are skbs, however many frames each was merged from.
+    delivered: u64,
+    replies: u64,
+    /// In either direction.
+    forwarded: u64,
+    at_sender: u64,
+    at_far_end: u64,
+    /// What a router's second link brought back.
+    from_far_end: u64,
+}
+
+impl Counters {
+    fn read(testbed: &Testbed) -> Result<Self> {
+        let receiver = testbed.receiver.as_ref().context("there is no receiver")?;
+        let arrived = |device: Option<&Device>| match device {
+            Some(device) => anyhow::Ok(device.counters()?.packets),
+            None => Ok(0),
+        };
+        let ip = receiver.netns.ip_counters()?;
+        Ok(Self {
+            at_receiver: arrived(Some(receiver))?,
+            delivered: ip.delivered,
+            replies: ip.sent,
+            forwarded: ip.forwarded,
+            from_far_end: arrived(testbed.second_port.as_ref())?,
+            at_sender: arrived(testbed.sender.as_ref())?,
+            at_far_end: arrived(testbed.far_ends.first())?,
+        })
+    }
+
+    fn since(self, start: Self) -> Self {
+        Self {
+            at_receiver: self.at_receiver - start.at_receiver,
+            delivered: self.delivered - start.delivered,
+            replies: self.replies.saturating_sub(start.replies),
+            forwarded: self.forwarded - start.forwarded,
+            from_far_end: self.from_far_end - start.from_far_end,
+            at_sender: self.at_sender - start.at_sender,
+            at_far_end: self.at_far_end - start.at_far_end,
+        }
+    }
+}
+
+pub struct LinkAudit {
+    pub auditor: Auditor,
+    senders_cpu: usize,
+    is_merging: bool,
+    start: Counters,
+}
+
+impl LinkAudit {
+    pub fn new(work: &RunWork, receiver: &Device, senders_cpu: usize) -> Result<Self> {
+        let common = &work.common;
+        let is_merging = common.offloads == Some(Offloads::Gro);
+        let settings = AuditSettings {
+            ifindex: receiver.ifindex,
+            netns_inode: receiver.netns.inode,
+            counts_segments: is_merging.into(),
+            longest_frame: (common.mtu + ETHERNET_BYTES + VLAN_TAG_BYTES) as u32,
+            keeps_frames: work.keeps_frames.into(),
+        };
+        Ok(Self {
+            auditor: Auditor::new(settings)?,
+            senders_cpu,
+            is_merging,
+            start: Counters::default(),
+        })
+    }
+
+    pub fn open(&mut self, testbed: &Testbed) -> Result<()> {
+        (self.start, ()) = self.at_rest(testbed, || self.auditor.clear())?;
+        Ok(())
+    }
+
+    pub fn close(&self, testbed: &Testbed, has_program: bool) -> Result<Audited> {
+        let (end, mut counts) = self.at_rest(testbed, || self.auditor.counts())?;
+        let frames = self.auditor.kept_frames(&counts)?;
+        if !has_program {
+            counts.skbs[PASS] = counts.skbs_in;
+            counts.frames[PASS] = counts.frames_in;
+        }
+        let mut outcome = outcome(
+            &counts,
+            end.since(self.start),
+            testbed.second_port.is_some(),
+        );
+        // GRO may still hold frames that the device has counted.
+        if self.is_merging {
+            outcome.offered = counts.frames.iter().sum();
+        }
+        Ok(Audited { outcome, frames })
+    }
+
+    /// Runs `work` at a moment at which the counters have the returned values.
+    fn at_rest<T>(&self, testbed: &Testbed, work: impl Fn() -> Result<T>) -> Result<(Counters, T)> {
+        let _visit = sys::Affinity::of_thread([self.senders_cpu])?;
+        // With hundreds of possible CPUs, two readings outlast an ordinary thread's time slice.
+        let _ahead = sys::RealTime::if_allowed();
+        let mut before = Counters::read(testbed)?;
+        for _ in 0..MOST_READINGS {
+            let result = work()?;
+            let after = Counters::read(testbed)?;
+            if after == before {
+                return Ok((after, result));
+            }
+            before = after;
+        }
+        anyhow::bail!("the traffic never came to rest")
+    }
+}
+
+const PASS: usize = libbpf_sys::XDP_PASS as usize;
+
+/// What came out is the kernel's count, whatever the verdicts say.
+fn outcome(counts: &Audit, kernel: Counters, is_router: bool) -> Outcome {
+    let [aborted, dropped, passed, bounced, redirected] = counts.frames;
+    // At tc the program met the merged skbs. Elsewhere, any merging came after it.
+    let met_merged_skbs = passed > counts.skbs[PASS] || counts.skbs_in > counts.skbs[PASS];
+    let (frames, skbs) = if met_merged_skbs && passed > 0 {
+        (passed, counts.skbs[PASS])
+    } else {
+        (counts.frames_in, counts.skbs_in)
+    };
+    let as_frames = |count: u64| (count * frames).checked_div(skbs).unwrap_or(count);
+    // A router forwards replies to the first link. Anything else of its stack's may leave by either.
+    let at_sender = kernel.at_sender.saturating_sub(kernel.from_far_end);
+    let came_back = at_sender.saturating_sub(kernel.replies);
+    let own_at_far_end = if is_router {
+        kernel.replies.saturating_sub(at_sender)
+    } else {
+        0
+    };
+    let went_on = kernel.at_far_end.saturating_sub(own_at_far_end);
+    let forwarded = as_frames(kernel.forwarded.saturating_sub(kernel.from_far_end));
+    let forwarded_on = forwarded.min(went_on);
+    let forwarded_back = (forwarded - forwarded_on).min(came_back);
+    let census = counts.census;
+    Outcome {
+        // A tap's counter misses some of what native XDP drops.
+        offered: kernel.at_receiver.max(counts.frames.iter().sum()),
+        passed,
+        dropped: dropped + aborted,
+        sent_on: bounced + redirected,
+        delivered: as_frames(kernel.delivered),
+        forwarded: forwarded_on + forwarded_back,
+        returned: came_back - forwarded_back,
+        redirected: went_on - forwarded_on,
+        resized: counts.resized,
+        oversize: counts.oversize,
+        longest_sent: counts.longest_sent,
+        checksum_edits: counts.checksum_edits,
+        drop_reasons: audit::drop_reasons(counts),
+        census: Some(Census {
+            skbs: census.skbs,
+            ipv4: census.ipv4,
+            ipv6: census.ipv6,
+            tagged: census.tagged,
+            vlan: census.vlan as u16,
+            flows: census.flows,
+        }),
+    }
+}
+
+#[test]
+fn what_the_stack_got_counts_though_every_verdict_was_a_drop() {
+    let dropped = [0, 100, 0, 0, 0];
+    let counts = Audit {
+        skbs_in: 100,
+        frames_in: 100,
+        skbs: dropped,
+        frames: dropped,
+        ..Audit::default()
+    };
+    let kernel = Counters {
+        at_receiver: 100,
+        delivered: 100,
+        ..Counters::default()
+    };
+    assert_eq!(outcome(&counts, kernel, false).delivered, 100);
+}

@@ -1,0 +1,192 @@
+//! Puts one pass's programs and instruments on a set-up for `run`, and takes them off.
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+use super::RunSetUp;
+use crate::host::local::audit::LinkAudit;
+use crate::host::local::health;
+use crate::host::local::link::Harm;
+use crate::host::local::programs::Instruments;
+use crate::host::{Attached, Attachment};
+use hookbench_net::sys;
+use hookbench_net::testbed::hooks::Direction;
+use hookbench_record::model::{Form, Method, PassKind, Point, Side};
+
+impl RunSetUp {
+    pub(super) fn attach(&mut self, attachment: Attachment) -> Result<Attached> {
+        let carrier_changes = self.link.carrier_changes()?;
+        let last_point = self.attached.and_then(|last| last.hook.point());
+        let point = attachment.hook.point();
+        self.attachments.undo_all()?;
+        if point != last_point {
+            self.xdp_offloads.undo_all()?;
+        }
+        self.attached = Some(attachment);
+        self.set_meter()?;
+        self.set_instruments(Some(attachment.pass))?;
+
+        let mut attached = match attachment.hook.attachment() {
+            Some((point, form)) => self.attach_program(attachment, point, form)?,
+            None => Attached::default(),
+        };
+        if let Some(flow) = &self.flow {
+            self.place_receiver(attachment.pass)?;
+            // Only the way that marked passes take leads through the prelinearizing program.
+            flow.begin_pass(self.is_marked() || attachment.method == Some(Method::Prelinearized));
+        }
+
+        if !self.link.is_private() {
+            let has_lost_carrier = self.link.carrier_changes()? != carrier_changes;
+            let has_moved =
+                point != last_point && (self.is_reset_by(point) || self.is_reset_by(last_point));
+            attached.resets_link = self.is_reset_by(point);
+            attached.has_disturbed_link = has_lost_carrier || has_moved;
+            if let Some(receiver) = &self.link.testbed.receiver {
+                attached.offloads = Some(receiver.hardware()[0].describe_offloads()?);
+            }
+        }
+        Ok(attached)
+    }
+
+    pub(super) fn detach(&mut self) -> Result<()> {
+        self.attached = None;
+        self.set_instruments(None)?;
+        self.attachments.undo_all()?;
+        self.set_meter()?;
+        self.xdp_offloads.undo_all()
+    }
+
+    /// For a metered pass, the sender rests until the window opens.
+    fn set_meter(&self) -> Result<()> {
+        match &self.flow {
+            Some(flow) if self.is_metered() => flow.shared.meter.stop()?,
+            Some(flow) => flow.shared.meter.run_freely(),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn is_reset_by(&self, point: Option<Point>) -> bool {
+        point.is_some_and(|point| self.resetting_points.contains(&point))
+    }
+
+    fn set_instruments(&mut self, pass: Option<PassKind>) -> Result<()> {
+        let wants_marker = pass == Some(PassKind::Marked);
+        self.set_auditing(pass == Some(PassKind::Audit))?;
+        self.probe.set_marker(wants_marker)?;
+        let point = self.attached.and_then(|attached| attached.hook.point());
+        if let Some(counter) = &mut self.counter {
+            if wants_marker {
+                counter.stop();
+            } else {
+                counter.start(point)?;
+            }
+        }
+        if wants_marker && !self.has_looked_for_tracers {
+            // One of them is our marker.
+            self.saw_a_tracer |= health::count_tracers() > 1;
+        }
+        self.has_looked_for_tracers = wants_marker;
+        Ok(())
+    }
+
+    fn set_auditing(&mut self, on: bool) -> Result<()> {
+        if on
+            && self.audit.is_none()
+            && let Some(receiver) = &self.link.testbed.receiver
+        {
+            self.audit = Some(LinkAudit::new(&self.work, receiver, self.link.cpus.sender)?);
+        }
+        match &mut self.audit {
+            Some(audit) => audit.auditor.set_tracing(on),
+            None => Ok(()),
+        }
+    }
+
+    fn place_receiver(&self, pass: PassKind) -> Result<()> {
+        let Some(spare) = self.cpu_for_latency() else {
+            return Ok(());
+        };
+        let cpu = if pass == PassKind::Latency {
+            spare
+        } else {
+            self.link.cpus.receiver
+        };
+        for &task in &self.receiving_tasks {
+            sys::pin_thread(task, cpu).context("moving the receiver to another CPU")?;
+        }
+        Ok(())
+    }
+
+    fn attach_program(&mut self, wanted: Attachment, point: Point, form: Form) -> Result<Attached> {
+        let netns = self.link.testbed.netns();
+        let deployed = self.programs.deploy(&self.work, wanted, form, netns)?;
+        let instance = &deployed.instance;
+        let harm = instance.harm;
+        let mut attached = Attached {
+            loader: Some(instance.linked.loader.into()),
+            caveats: instance
+                .caveats
+                .iter()
+                .map(|caveat| caveat.to_string())
+                .chain(instance.differences.iter().map(ToString::to_string))
+                .collect(),
+            warnings: deployed.warnings.clone(),
+            ..Attached::default()
+        };
+        if !instance.presets.missing.is_empty() {
+            attached.caveats.push(format!(
+                "the baseline has no {}, so it runs without that part of the set-up",
+                instance.presets.missing.iter().join(" or ")
+            ));
+        }
+        attached.is_fresh =
+            self.flow.is_some() && self.programs.note_traffic(&self.work, wanted, form);
+        if self.is_reset_by(Some(point)) {
+            self.link.permit("attaching it", Harm::ResetsLink)?;
+        }
+        for side in Side::BOTH {
+            let Some(device) = self.link.testbed.end(side).cloned() else {
+                continue;
+            };
+            let runs_program = self.runs_program(side);
+            if runs_program && let Some(harm) = harm {
+                self.link.permit(
+                    &self.work.selection(wanted.version).label().to_string(),
+                    Harm::Other(harm),
+                )?;
+            }
+            if wanted.method == Some(Method::Prelinearized) && self.runs_program(side.other()) {
+                device.ensure_clsact(&mut self.link.changes)?;
+                let prelinearize = self.programs.prelinearize()?;
+                device.add_filter(Direction::Egress, prelinearize, &mut self.attachments)?;
+            }
+            if !runs_program {
+                continue;
+            }
+            if point == Point::ClsBpf {
+                device.ensure_clsact(&mut self.link.changes)?;
+            }
+            if point.is_xdp() && !self.link.is_private() {
+                device.require_free(point)?;
+                device.stop_merging_for(point, &mut self.xdp_offloads)?;
+            }
+            if point == Point::GenericXdp && device.has_knob() {
+                let linearize = wanted.method != Some(Method::Knob);
+                device.set_knob(linearize, &mut self.attachments)?;
+            }
+            let instruments = Instruments {
+                probe: &self.probe,
+                auditor: self.audit.as_ref().map(|audit| &audit.auditor),
+                counter: self.counter.as_ref(),
+            };
+            let program =
+                self.programs
+                    .load(&self.work, wanted, form, (side, &device), instruments)?;
+            let as_reported = device.attach(point, program, &mut self.attachments)?;
+            attached.as_reported = Some(as_reported.into());
+        }
+        Ok(attached)
+    }
+}

@@ -1,0 +1,343 @@
+//! This host's part of a set-up for `run`: its devices, programs, probe and traffic.
+
+mod attach;
+mod ports;
+mod private_link;
+mod replies;
+mod traffic;
+mod window;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+
+use super::audit::LinkAudit;
+use super::counters::Reading;
+use super::deployed::Deployed;
+use super::link::LinkEnds;
+use super::programs::Programs;
+use crate::host::{Attachment, Description, Reply, RunRequest};
+use crate::plan::{DeviceEnd, RunWork};
+use crate::probe::busy::BusyWatch;
+use crate::probe::counter::Counter;
+use crate::probe::queues::{FlowsQueues, Queues};
+use crate::probe::{Probe, distance};
+use hookbench_net::machine::{Load, MadeWay, Placement, Topology};
+use hookbench_net::program::{CallCounters, maps};
+use hookbench_net::testbed::{REDIRECT_IFINDEX, UndoStack};
+use hookbench_net::traffic::{Flow, policy, tcp};
+use hookbench_record::Warning;
+use hookbench_record::model::{
+    Common, Hook, PassKind, Point, Scale, Side, Traffic, Transport, fact,
+};
+use ports::Ports;
+use private_link::private_testbed;
+use replies::Replies;
+
+const NO_PROGRAM: &str = "no program is attached";
+const NO_AUDIT: &str = "no audit has been attached";
+
+/// Fields drop in order: the pass's programs come off first, and the link's settings last.
+pub struct RunSetUp {
+    attachments: UndoStack,
+    /// What was turned off for XDP. It stays so from one pass at that point to the next.
+    xdp_offloads: UndoStack,
+    flow: Option<Flow>,
+    programs: Programs,
+    probe: Probe,
+    /// Only on an existing device.
+    counter: Option<Counter>,
+    /// Only on an existing device that has several.
+    queues: Option<FlowsQueues>,
+    ports: Ports,
+    /// Made when it is first needed.
+    audit: Option<LinkAudit>,
+    pub(super) link: LinkEnds,
+    /// Where attaching a program resets the link.
+    resetting_points: Vec<Point>,
+    load_before: Load,
+    work: RunWork,
+    attached: Option<Attachment>,
+    window_start: Reading,
+    replies: Replies,
+    saw_a_tracer: bool,
+    /// Once for each series of marked passes.
+    has_looked_for_tracers: bool,
+    /// Only where the CPUs that do the work are known, and no paced sender spins on them.
+    busy_watch: Option<BusyWatch>,
+    /// Where the receiver goes for a latency pass, if it otherwise shares the sender's CPU.
+    spare_cpu: Option<usize>,
+    receiving_tasks: Vec<i32>,
+    /// Our own work would disturb the traffic's caches, and count as its busy time.
+    _made_way: MadeWay,
+}
+
+impl RunSetUp {
+    pub fn new(
+        mut work: RunWork,
+        device: Option<DeviceEnd>,
+        placement: &Placement,
+    ) -> Result<Self> {
+        let common = work.common.clone();
+        let mut cpus = placement.cpus;
+        let mut spare_cpu = None;
+        if common.uses_one_cpu && cpus.receiver != cpus.sender {
+            spare_cpu = Some(cpus.receiver);
+            cpus.receiver = cpus.sender;
+        }
+        let working = match &device {
+            _ if !common.traffic.is_ours() => Vec::new(),
+            Some(end) => end.own_sides().map(|side| cpus.of(side)).collect(),
+            None => cpus.distinct(),
+        };
+        let at_times = spare_cpu.filter(|_| common.has_application_latency);
+        let _made_way = placement.make_way(&working, at_times.as_slice())?;
+        let link = match device {
+            Some(end) => LinkEnds::borrow(end, common.offloads, cpus)?,
+            None => LinkEnds::private(private_testbed(&work)?, cpus)?,
+        };
+        if !link.testbed.far_ends.is_empty() {
+            work.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
+        }
+        let mut counter = None;
+        let mut resetting_points = Vec::new();
+        if !link.is_private() {
+            counter = Some(Counter::new()?);
+            resetting_points = points_that_reset(&link, &common)?;
+        }
+        let load_before = match common.traffic {
+            // It would itself be the load.
+            Traffic::Ambient => Load::default(),
+            _ => placement.load.clone(),
+        };
+        let mut busy_watch = None;
+        let is_all_on_one_cpu = link.has_both_ends() && has_only_one_cpu();
+        if (link.is_private() || is_all_on_one_cpu) && common.rate.is_none() {
+            busy_watch = Some(BusyWatch::start(cpus.distinct(), !link.is_private())?);
+        }
+        Ok(Self {
+            attachments: UndoStack::default(),
+            xdp_offloads: UndoStack::default(),
+            flow: None,
+            programs: Programs::new(&common, &link.testbed)?,
+            probe: Probe::new(work.has_filter(), is_pinned(&link, &common))?,
+            counter,
+            queues: link
+                .has_several_queues()
+                .then(FlowsQueues::new)
+                .transpose()?,
+            ports: Ports::default(),
+            resetting_points,
+            load_before,
+            has_looked_for_tracers: false,
+            audit: None,
+            link,
+            work,
+            attached: None,
+            window_start: Reading::default(),
+            replies: Replies::default(),
+            saw_a_tracer: false,
+            busy_watch,
+            spare_cpu,
+            receiving_tasks: Vec::new(),
+            _made_way,
+        })
+    }
+
+    /// Makes everything anew whose place in memory could be lucky or unlucky.
+    pub fn renew(&mut self) -> Result<()> {
+        self.detach()?;
+        self.flow = None;
+        self.programs = Programs::new(&self.work.common, &self.link.testbed)?;
+        self.probe = Probe::new(
+            self.work.has_filter(),
+            is_pinned(&self.link, &self.work.common),
+        )?;
+        self.ports = Ports::default();
+        self.audit = None;
+        self.link.renew(|| private_testbed(&self.work))
+    }
+
+    pub fn answer(&mut self, request: RunRequest) -> Result<Reply> {
+        Ok(match request {
+            RunRequest::Attach(attachment) => self.attach(attachment)?.into(),
+            RunRequest::Detach => self.detach()?.into(),
+            RunRequest::Serve(spec) => self.serve(spec)?.into(),
+            RunRequest::Drive(spec, filter) => self.drive(&spec, filter)?.into(),
+            RunRequest::FindQueues(duration) => match &self.queues {
+                Some(queues) => queues.find(duration)?.into(),
+                None => Queues::default().into(),
+            },
+            RunRequest::MeasureDistance => distance::measure(self.link.cpus)?.into(),
+            RunRequest::OpenWindow => self.open_window()?.into(),
+            RunRequest::CloseWindow => self.close_window()?.into(),
+            RunRequest::OpenAudit => self.open_audit()?.into(),
+            RunRequest::CloseAudit => self
+                .audit
+                .as_ref()
+                .context(NO_AUDIT)?
+                .close(&self.link.testbed, self.has_program())?
+                .into(),
+            RunRequest::ReadCoverage => {
+                self.replay_sample()?;
+                self.deployed().context(NO_PROGRAM)?.take_coverage()?.into()
+            }
+            RunRequest::ClearCalls => self.call_counters()?.clear()?.into(),
+            RunRequest::ReadCalls => self.call_counters()?.calls()?.into(),
+            RunRequest::DumpMaps => self.dump_maps()?.into(),
+        })
+    }
+
+    pub fn describe(&self) -> Result<Description> {
+        let mut description = self.link.describe(Side::Receiver)?;
+        description.has_spare_cpu = self.spare_cpu.is_some();
+        let policy = policy::of(&self.work.common, Side::Receiver);
+        if self.work.common.traffic.transport() == Transport::Tcp
+            && let Some(sender) = self.link.testbed.origin()
+            && let Some(algorithm) = sender.socket_netns().tcp_algorithm()?
+        {
+            let mut settings = vec![algorithm];
+            if let Some(bytes) = tcp::buffer_limit(&self.work.common) {
+                settings.push(format!("socket buffers of {} KiB", bytes >> 10));
+            }
+            settings.extend(policy.map(|policy| policy.to_string()));
+            description.facts.note("TCP", settings.join(", "));
+        } else if let Some(policy) = policy {
+            description
+                .facts
+                .set(fact::UDP_RECEIVER, policy.to_string());
+        }
+        Ok(description)
+    }
+
+    /// Those that do the work in the pass that is in force. `None` where they aren't known.
+    pub fn busy_cpus(&self) -> Option<Vec<usize>> {
+        if !is_pinned(&self.link, &self.work.common) {
+            return None;
+        }
+        let mut cpus = self.link.cpus.distinct();
+        if self.attached.map(|attached| attached.pass) == Some(PassKind::Latency) {
+            cpus.extend(self.cpu_for_latency());
+        }
+        Some(cpus)
+    }
+
+    /// Where the receiver goes for a latency pass, if there are such passes.
+    pub fn cpu_for_latency(&self) -> Option<usize> {
+        self.spare_cpu
+            .filter(|_| self.work.common.has_application_latency)
+    }
+
+    pub fn profile_scale(&self) -> Scale {
+        match self.busy_watch {
+            Some(_) => Scale::WholeCost,
+            None => Scale::BusyTime,
+        }
+    }
+
+    /// The threads and processes of our own traffic.
+    pub fn tasks(&self) -> Vec<i32> {
+        self.flow.iter().flat_map(Flow::tasks).collect()
+    }
+
+    /// Where our own traffic runs, and where an existing device's packets have arrived.
+    pub fn working_cpus(&self) -> BTreeSet<usize> {
+        let mut cpus = BTreeSet::new();
+        if self.link.is_private() {
+            cpus.extend(self.link.cpus.distinct());
+        } else if self.work.common.traffic.is_ours() {
+            cpus.extend(self.link.pinned_cpus());
+        }
+        cpus.extend(self.counter.iter().flat_map(Counter::receiving_cpus));
+        cpus
+    }
+
+    pub fn tear_down(mut self, working_cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
+        self.detach()?;
+        self.flow = None;
+        let mut warnings = Vec::from_iter(self.saw_a_tracer.then_some(Warning::Tracer));
+        warnings.extend(self.link.release(working_cpus, &self.load_before)?);
+        Ok(warnings)
+    }
+
+    fn is_marked(&self) -> bool {
+        self.attached
+            .is_some_and(|attached| attached.pass == PassKind::Marked)
+    }
+
+    fn is_metered(&self) -> bool {
+        self.work.is_metered && self.is_marked()
+    }
+
+    fn has_program(&self) -> bool {
+        self.attached
+            .is_some_and(|attached| attached.hook != Hook::None)
+    }
+
+    fn open_audit(&mut self) -> Result<()> {
+        if self.work.common.traffic.is_capture() {
+            self.flow()?.shared.meter.stop()?;
+        }
+        self.audit
+            .as_mut()
+            .context(NO_AUDIT)?
+            .open(&self.link.testbed)?;
+        self.replay_sample()
+    }
+
+    /// Does nothing unless the traffic is a capture, whose sender then rests until the next attachment.
+    fn replay_sample(&mut self) -> Result<()> {
+        for stretch in self.work.capture_sample() {
+            let meter = &self.flow()?.shared.meter;
+            meter.stop()?;
+            meter.allow(stretch.first, stretch.frames);
+            meter.await_rest()?;
+        }
+        Ok(())
+    }
+
+    /// The program that is attached.
+    fn deployed(&self) -> Option<&Deployed> {
+        self.programs.deployed(&self.work, self.attached?)
+    }
+
+    fn call_counters(&self) -> Result<&CallCounters> {
+        self.deployed().context(NO_PROGRAM)?.call_counters()
+    }
+
+    fn dump_maps(&mut self) -> Result<maps::Dump> {
+        let attached = self.attached.context(NO_PROGRAM)?;
+        self.detach()?;
+        let deployed = self.programs.deployed(&self.work, attached);
+        maps::dump(&deployed.context(NO_PROGRAM)?.instance.linked.maps)
+    }
+
+    fn flow(&mut self) -> Result<&mut Flow> {
+        self.flow.as_mut().context("no traffic has been started")
+    }
+
+    fn runs_program(&self, side: Side) -> bool {
+        self.work.common.runs_program_on(side)
+    }
+}
+
+/// Whether the packets are handled on the CPUs of our own threads.
+fn is_pinned(link: &LinkEnds, common: &Common) -> bool {
+    link.is_private() && common.traffic.is_ours()
+}
+
+fn has_only_one_cpu() -> bool {
+    Topology::of_this_machine().cpus().len() == 1
+}
+
+fn points_that_reset(link: &LinkEnds, common: &Common) -> Result<Vec<Point>> {
+    let mut points = Vec::new();
+    for (side, device) in link.testbed.ends() {
+        for point in [Point::GenericXdp, Point::NativeXdp] {
+            if common.runs_program_on(side) && device.may_be_reset_by(point)? {
+                points.push(point);
+            }
+        }
+    }
+    Ok(points)
+}

@@ -1,0 +1,77 @@
+//! Builds the private link that a case of `run` asks for.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::plan::RunWork;
+use hookbench_net::program::Linked;
+use hookbench_net::sys::bpf;
+use hookbench_net::testbed::Testbed;
+use hookbench_net::traffic::flows;
+use hookbench_record::model::{Common, Framing, Ip, Link, Offloads, Transport};
+use hookbench_record::packets::Addresses;
+
+pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
+    let common = &work.common;
+    let mtu = common.mtu as u32;
+    let versions = versions_of_ip(common);
+    let addresses = Addresses::private(Framing {
+        ip: versions[0],
+        ..common.framing
+    });
+    let mut testbed = match common.link {
+        Link::Veth => {
+            let offloads = common.offloads.unwrap_or(Offloads::Wire);
+            Testbed::veth_for(addresses, mtu, offloads, common.traffic.is_xsk())?
+        }
+        Link::Tap => Testbed::tap(addresses, mtu, common.sends_gso)?,
+        Link::Lo => Testbed::loopback(common.framing.ip, mtu)?,
+        Link::Dev => anyhow::bail!("the job names no device"),
+    };
+    if common.flows > Some(1) {
+        let is_tcp = common.traffic.transport() == Transport::Tcp;
+        testbed.add_sources(
+            flows::network(common.framing.ip),
+            addresses.sender.ip,
+            is_tcp,
+        )?;
+    }
+    if let Some(id) = addresses.vlan {
+        let linked = Linked::built_in(hookbench_programs::VLAN, &[])?;
+        bpf::update(
+            &linked.map("vlan_id")?.handle,
+            &bpf::FIRST_KEY,
+            &u32::from(id).to_ne_bytes(),
+        )?;
+        let load = |name| linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_SCHED_CLS);
+        testbed.add_vlan(&load("tag")?, &load("untag")?)?;
+    }
+    let is_merging = common.offloads == Some(Offloads::Gro);
+    if is_merging && common.traffic.is_capture() {
+        testbed.let_gro_wait()?;
+    }
+    // What GRO merged leaves as the frames that it came as, so that all arms count alike.
+    let second_links_offloads = if is_merging {
+        Offloads::Wire
+    } else {
+        Offloads::Tso
+    };
+    if common.forwards {
+        testbed.make_router(&versions, mtu, second_links_offloads)?;
+    } else if work.may_redirect() {
+        testbed.add_redirect_link(mtu.min(u16::MAX.into()), second_links_offloads)?;
+    }
+    Ok(testbed)
+}
+
+/// A router takes both of a capture's. IPv6 comes first, as turning it on empties the neighbour table.
+fn versions_of_ip(common: &Common) -> Vec<Ip> {
+    let can_have_both =
+        common.mtu >= Ip::LEAST_MTU_FOR_V6 && Path::new("/proc/sys/net/ipv6").exists();
+    if common.forwards && common.traffic.is_capture() && can_have_both {
+        vec![Ip::V6, Ip::V4]
+    } else {
+        vec![common.framing.ip]
+    }
+}

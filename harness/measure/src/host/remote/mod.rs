@@ -1,0 +1,170 @@
+//! A peer as a host, reached through the system's ssh. It runs no daemon and opens no port of ours.
+
+pub mod agent;
+mod lines;
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{ChildStdin, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{Host, Reply, Request};
+use agent::{Answer, READY, SILENCE, VERSION};
+use hookbench_base::files;
+use hookbench_net::child::Child;
+use hookbench_net::sys::{self, Confinement};
+use lines::Lines;
+
+/// Logging in and copying the binary may take this long.
+const START_UP: Duration = Duration::from_secs(120);
+/// Loading a large program can keep the peer busy for a while.
+const LONGEST_REQUEST: Duration = SILENCE.saturating_mul(2);
+/// How long the agent gets to restore its device, once its input has closed.
+const CLEAN_UP: Duration = Duration::from_secs(3);
+/// What `start.sh` prints when it needs a copy of our executable.
+const SEND_EXECUTABLE: &str = "hookbench send";
+
+/// How to reach the peer.
+pub struct Ssh {
+    pub host: String,
+    pub config: Option<PathBuf>,
+    /// A hookbench that is already on the peer.
+    pub binary: Option<String>,
+}
+
+pub struct Remote {
+    input: Option<ChildStdin>,
+    output: Lines,
+    ssh: Child,
+    /// Why no more requests can be made.
+    failure: Option<String>,
+}
+
+impl Remote {
+    pub fn connect(ssh: &Ssh) -> Result<Self> {
+        let executable =
+            std::fs::read(sys::own_executable()).context("reading our own executable")?;
+        let mut command = ssh_command(ssh, &executable);
+        let stdout = Some(Stdio::piped());
+        let mut ssh =
+            Child::spawn_with(&mut command, Confinement::default(), Stdio::piped(), stdout)?;
+        let input = ssh.process.stdin.take();
+        let output = Lines::new(ssh.process.stdout.take().context("ssh has no stdout")?);
+        let mut remote = Self {
+            input,
+            output,
+            ssh,
+            failure: None,
+        };
+        let version = remote.await_agent(&executable)?;
+        ensure!(
+            version == VERSION,
+            "the peer has hookbench {version}, and this is {VERSION}"
+        );
+        Ok(remote)
+    }
+
+    /// Returns the agent's version. Login scripts may print anything before it speaks.
+    fn await_agent(&mut self, executable: &[u8]) -> Result<String> {
+        loop {
+            let line = self
+                .next_line(START_UP)
+                .context("can't start hookbench on the peer")?;
+            if line.ends_with(SEND_EXECUTABLE) {
+                self.send(executable);
+            } else if let Some((_, version)) = line.split_once(READY) {
+                return Ok(version.into());
+            }
+        }
+    }
+
+    /// If this fails ssh has ended, and the absence of the next line will say why.
+    fn send(&mut self, bytes: &[u8]) {
+        if let Some(input) = &mut self.input {
+            let _ = input.write_all(bytes);
+        }
+    }
+
+    fn next_line(&mut self, limit: Duration) -> Result<String> {
+        const TIME_TO_EXIT: Duration = Duration::from_secs(2);
+        if let Some(line) = self.output.next(limit)? {
+            return Ok(line);
+        }
+        self.ssh.wait(TIME_TO_EXIT)?;
+        self.ssh.check()?;
+        bail!("ssh closed the connection")
+    }
+}
+
+impl Host for Remote {
+    fn call(&mut self, request: Request) -> Result<Reply> {
+        if let Some(failure) = &self.failure {
+            bail!("{failure}");
+        }
+        self.send(lines::encode(&request)?.as_bytes());
+        let line = match self.next_line(LONGEST_REQUEST).context("lost the peer") {
+            Ok(line) => line,
+            Err(error) => {
+                self.failure = Some(format!("{error:#}"));
+                return Err(error);
+            }
+        };
+        let answer: Answer =
+            serde_json::from_str(&line).context("the peer's reply makes no sense")?;
+        answer.map_err(|error| anyhow!("on the peer: {error}"))
+    }
+}
+
+impl Drop for Remote {
+    /// Closing its input makes the agent clean up and end. It gets the time, signal or not.
+    fn drop(&mut self) {
+        self.input = None;
+        let start = Instant::now();
+        while matches!(self.ssh.process.try_wait(), Ok(None)) && start.elapsed() < CLEAN_UP {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+fn ssh_command(ssh: &Ssh, executable: &[u8]) -> Command {
+    const SETTINGS: [&str; 5] = [
+        // A prompt could never be answered: ssh runs outside the terminal's foreground group.
+        "BatchMode=yes",
+        "ClearAllForwardings=yes",
+        "RemoteCommand=none",
+        "ConnectTimeout=20",
+        "ServerAliveInterval=5",
+    ];
+    let mut command = Command::new("ssh");
+    command.arg("-T");
+    for setting in SETTINGS {
+        command.args(["-o", setting]);
+    }
+    if let Some(path) = &ssh.config {
+        command.arg("-F").arg(path);
+    }
+    command.args(["--", &ssh.host, &start_command(ssh, executable)]);
+    // Under sudo, "the user's own configuration" is that of whoever typed it.
+    if nix::unistd::geteuid().is_root()
+        && let Some((uid, gid)) = files::sudo_user()
+    {
+        command.uid(uid).gid(gid);
+    }
+    command
+}
+
+/// `start.sh` with its arguments, as one line, so that a login shell of any kind passes it to sh.
+fn start_command(ssh: &Ssh, executable: &[u8]) -> String {
+    let lines: Vec<&str> = include_str!("start.sh")
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .collect();
+    let script = lines.join(" ");
+    let identity = agent::identity(executable);
+    let bytes = executable.len().to_string();
+    let binary = ssh.binary.as_deref().unwrap_or_default();
+    shell_words::join(["sh", "-c", &script, "sh", &identity, &bytes, binary])
+}

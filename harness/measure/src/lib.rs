@@ -1,0 +1,6 @@
+//! measure
+
+pub mod engine;
+pub mod host;
+pub mod plan;
+pub mod probe;

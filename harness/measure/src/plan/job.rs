@@ -1,0 +1,299 @@
+//! What a host needs to know to build a set-up.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use hookbench_net::program::Presets;
+use hookbench_net::traffic::{flows, tcp};
+use hookbench_record::model::{
+    Arm, Common, Facts, Family, Hook, Label, Link, Method, PacketFilter, RunCase, Side, Traffic,
+    TxCase, fact, param,
+};
+use hookbench_rewrite::Selection;
+
+/// The cases that run on one set-up, and so share their rounds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub work: Work,
+    /// `None` for a private link, whose two ends are both on this host.
+    pub device: Option<DeviceEnd>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Work {
+    Run(Box<RunWork>),
+    Tx(TxWork),
+}
+
+impl Work {
+    pub fn case_count(&self) -> usize {
+        match self {
+            Self::Run(work) => work.cases.len(),
+            Self::Tx(_) => 1,
+        }
+    }
+
+    pub fn link(&self) -> Link {
+        match self {
+            Self::Run(work) => work.common.link,
+            Self::Tx(work) => work.case.link,
+        }
+    }
+
+    /// A fresh set-up starts the traffic again, which the user's own command may not survive.
+    pub fn can_be_renewed(&self) -> bool {
+        match self {
+            Self::Run(work) => work.common.traffic.is_ours(),
+            Self::Tx(_) => true,
+        }
+    }
+
+    /// How many passes an arm takes in each round, at most.
+    pub fn most_passes(&self, arm: &Arm) -> usize {
+        let (Self::Run(work), Some(hook)) = (self, arm.hook()) else {
+            return 1;
+        };
+        if work.has_only_marked_pass(hook) {
+            return 1;
+        }
+        let common = &work.common;
+        let has_latency_pass = common.uses_one_cpu && common.has_application_latency;
+        1 + usize::from(hook.can_be_timed()) + usize::from(has_latency_pass)
+    }
+
+    /// The settings of each case.
+    pub fn params(&self) -> Vec<Facts> {
+        match self {
+            Self::Run(work) => work.cases.iter().map(|case| work.params(case)).collect(),
+            Self::Tx(work) => vec![work.case.params()],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunWork {
+    /// At least one.
+    pub cases: Vec<RunCase>,
+    pub common: Common,
+    pub program: Selection,
+    pub tc_version: Option<Selection>,
+    /// The older version of `program`.
+    pub baseline: Option<Selection>,
+    /// Whether each marked pass gets an exact stretch of the frames, the same in every arm.
+    pub is_metered: bool,
+    pub wants_only_marked_passes: bool,
+    pub presets: Presets,
+    /// `None` takes the best that the hosts have.
+    pub nolinear: Option<Method>,
+    pub filter: PacketFilter,
+    pub per_cpu: bool,
+    /// Whether an audit keeps some of the frames that leave the program.
+    pub keeps_frames: bool,
+    /// Whether each arm has maps of its own, which are read after the last round.
+    pub dumps_maps: bool,
+    /// What a survey of the capture found, if the traffic is one.
+    pub capture_survey: Option<String>,
+    pub capture_frames: Option<u64>,
+}
+
+/// Which of a job's programs an arm runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Version {
+    /// That of `--program`, rewritten if it was written for the other family.
+    Main,
+    /// That of `--tc-program`.
+    OwnTc,
+    /// That of `--baseline`.
+    Baseline,
+}
+
+impl RunWork {
+    pub fn has_only_marked_pass(&self, hook: Hook) -> bool {
+        self.wants_only_marked_passes && hook.can_be_timed()
+    }
+
+    pub fn version_for(&self, label: &Label) -> Version {
+        if label.is_baseline() {
+            Version::Baseline
+        } else if label.arm.family() == Some(Family::Tc) && self.tc_version.is_some() {
+            Version::OwnTc
+        } else {
+            Version::Main
+        }
+    }
+
+    pub fn selection(&self, version: Version) -> &Selection {
+        let own = match version {
+            Version::Main => None,
+            Version::OwnTc => self.tc_version.as_ref(),
+            Version::Baseline => self.baseline.as_ref(),
+        };
+        own.unwrap_or(&self.program)
+    }
+
+    /// How many packets it takes for every flow to be seen. A new set of maps gets that many before
+    /// it is measured. Of a capture, that is asked only where two versions are compared.
+    pub fn cycle(&self) -> u64 {
+        let common = &self.common;
+        match (common.flows, &self.baseline) {
+            (Some(flows), _) if common.traffic == Traffic::TcpStream => {
+                u64::from(flows) * tcp::SEGMENTS_PER_TURN as u64
+            }
+            (Some(flows), _) => flows.into(),
+            (None, Some(_)) => self
+                .capture_frames
+                .unwrap_or(1)
+                .min(flows::MOST_FLOWS.into()),
+            (None, None) => 1,
+        }
+    }
+
+    /// After how many packets the traffic repeats itself. Someone else's never does.
+    pub fn distinct_packets(&self) -> u64 {
+        if self.common.traffic.is_ours() {
+            self.capture_frames.unwrap_or_else(|| self.cycle())
+        } else {
+            u64::MAX
+        }
+    }
+
+    /// The frames of a metered pass: whole cycles, unless even one would take too long.
+    pub fn metered_frames(&self) -> u64 {
+        const FEWEST: u64 = 2_000;
+        const MOST: u64 = 20_000;
+        FEWEST.next_multiple_of(self.cycle()).min(MOST)
+    }
+
+    /// Whether filling its maps, or showing them every flow, takes long.
+    pub fn is_slow_to_set_up(&self) -> bool {
+        const MANY: u64 = 100_000;
+        self.cycle() > MANY || self.presets.entries as u64 > MANY
+    }
+
+    /// An existing link may carry other traffic than ours: our own SSH session, for one.
+    pub fn counts_only_its_flow(&self) -> bool {
+        let common = &self.common;
+        !common.link.is_private() && common.traffic.is_ours()
+    }
+
+    pub fn is_one_flow(&self) -> bool {
+        self.common.traffic.is_ours() && self.cases.iter().all(|case| case.flows.is_none())
+    }
+
+    pub fn has_filter(&self) -> bool {
+        self.counts_only_its_flow() || self.filter != PacketFilter::default()
+    }
+
+    pub fn may_redirect(&self) -> bool {
+        let mut all = [&self.program]
+            .into_iter()
+            .chain(&self.tc_version)
+            .chain(&self.baseline);
+        all.any(|selection| selection.object.may_redirect())
+    }
+
+    /// What is known about its cases before they run.
+    pub fn facts(&self) -> Facts {
+        let mut facts = Facts::default();
+        facts.set(fact::WRITTEN_FOR, self.program.written_for);
+        facts.set_if_some(fact::EGRESS_SECTION, self.program.sign_of_egress());
+        let flag = self
+            .program
+            .takes_fragments()
+            .then(|| "BPF_F_XDP_HAS_FRAGS".into());
+        facts.set_if_some(fact::XDP_LOAD_FLAG, flag);
+        if let Some(survey) = &self.capture_survey {
+            facts.note("capture", survey);
+        }
+        let common = &self.common;
+        if common.flows.is_some()
+            && common.traffic == Traffic::UdpStream
+            && common.link != Link::Tap
+        {
+            facts.note("UDP sender", "AF_PACKET, as a socket has one source");
+        }
+        if common.framing.vlan.is_some() {
+            facts.note(
+                "VLAN",
+                "tagged by a tc filter, and untagged by one behind every arm",
+            );
+        }
+        if self.is_metered {
+            facts.note("packets", format!("{} a pass, the same in the same order for each version; hash maps have one seed", self.metered_frames()));
+        }
+        facts
+    }
+
+    fn params(&self, case: &RunCase) -> Facts {
+        let mut params = case.params();
+        params.set(param::PROGRAM, self.program.label());
+        params.set_if_some(
+            param::BASELINE,
+            self.baseline
+                .as_ref()
+                .map(|older| older.label().to_string()),
+        );
+        params.set_if_some(
+            param::TC_PROGRAM,
+            self.tc_version.as_ref().map(|own| own.label().to_string()),
+        );
+        params
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TxWork {
+    pub case: TxCase,
+    /// The shell command behind the arm `command`.
+    pub command: Option<String>,
+    /// With `--count`: the frames that each arm sends in each round.
+    pub frames_by_round: Option<Vec<u64>>,
+}
+
+/// One end of a link that isn't ours.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DeviceEnd {
+    pub device: Locator,
+    pub side: Side,
+    /// Only where the user asked for one.
+    pub new_mtu: Option<usize>,
+    pub force: bool,
+    /// The other port of the cable, where this host has that too.
+    pub loop_device: Option<String>,
+    /// The other end's name, where the user gave it.
+    pub peer_device: Option<String>,
+    /// The address by which we reach the peer's sshd.
+    pub ssh_server: Option<IpAddr>,
+}
+
+impl DeviceEnd {
+    /// Those whose devices this host has.
+    pub fn own_sides(&self) -> impl Iterator<Item = Side> + use<> {
+        let far = self.loop_device.is_some().then_some(self.side.other());
+        [self.side].into_iter().chain(far)
+    }
+
+    /// The peer's end of the same link, given this end's address.
+    pub fn other_end(&self, own_address: IpAddr) -> Self {
+        let device = match &self.peer_device {
+            Some(name) => Locator::Named(name.clone()),
+            None => Locator::Toward(own_address),
+        };
+        Self {
+            device,
+            side: self.side.other(),
+            loop_device: None,
+            peer_device: None,
+            ssh_server: None,
+            ..*self
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Locator {
+    Named(String),
+    /// The device through which this address is reached.
+    Toward(IpAddr),
+}

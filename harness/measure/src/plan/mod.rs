@@ -1,0 +1,147 @@
+//! Options and inputs in, a [`Plan`] out. No I/O: what is impossible is refused here, at once.
+
+mod cache;
+mod capture;
+mod gated;
+mod gauged;
+mod job;
+mod link;
+mod run;
+mod sampling;
+mod schedule;
+mod shape;
+mod size;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod tx;
+
+pub use gated::{LONGEST_GATE, LOOKS};
+pub use gauged::Circumstances;
+pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
+pub use run::{RunOptions, plan_run};
+pub use sampling::Stretch;
+pub use schedule::{Effort, Schedule, time_to_send};
+pub use size::require_room;
+pub use tx::{TxOptions, plan_tx};
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use hookbench_base::error::ensure_usage;
+use hookbench_record::Warning;
+use hookbench_record::model::{Facts, Kind, Label, Question, Side, Unit};
+
+pub const DEFAULT_MTU: usize = 1500;
+/// The size of a frame where the per-packet cost is what matters.
+pub const SMALL_FRAME: usize = 64;
+/// veth takes no more, and below this a TCP segment has no room for data.
+const MTUS: RangeInclusive<usize> = 128..=65535;
+/// The kernel's default for it.
+const LOOPBACK_MTU: usize = 65536;
+
+/// All that one measuring command will do.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub jobs: Vec<Job>,
+    pub arms: Vec<Label>,
+    /// An arm that isn't timed, but at which a program must load if its baseline does.
+    pub only_loaded: Option<Label>,
+    /// An arm that the user named must run. A default one that can't is skipped.
+    pub arms_were_named: bool,
+    pub effort: Effort,
+    /// The kernel functions to report on, if the arms are to be profiled.
+    pub profile: Option<Vec<String>>,
+    /// What was asked for and won't be measured: a sweep's impossible cases, and a capture's long frames.
+    pub left_out: Vec<Warning>,
+    /// The run ends once its rounds take this many bytes, so that its result still opens.
+    pub room: u64,
+}
+
+impl Plan {
+    pub fn case_count(&self) -> usize {
+        self.jobs.iter().map(|job| job.work.case_count()).sum()
+    }
+
+    fn require_feasible(&self, unit: Unit) -> Result<()> {
+        self.require_enough_time()?;
+        require_room(self.expected_bytes(unit))
+    }
+
+    pub fn question(&self, kind: Kind) -> Question {
+        let cases: Vec<Facts> = self.jobs.iter().flat_map(|job| job.work.params()).collect();
+        Question::asked_by(kind, &self.arms, &cases)
+    }
+
+    /// The work of each job, if this is a plan for `run`.
+    pub fn run_work(&self) -> impl Iterator<Item = &RunWork> {
+        self.jobs.iter().filter_map(|job| match &job.work {
+            Work::Run(work) => Some(work.as_ref()),
+            Work::Tx(_) => None,
+        })
+    }
+
+    pub fn uses_netperf(&self) -> bool {
+        let mut cases = self.run_work().flat_map(|work| &work.cases);
+        cases.any(|case| case.uses_netperf())
+    }
+}
+
+/// The options that `run` and `tx` share.
+#[derive(Debug, Clone, Default)]
+pub struct SharedOptions {
+    pub effort: Effort,
+    pub cpus: Vec<usize>,
+    pub rate: Option<f64>,
+    pub profile: Option<Vec<String>>,
+    pub mtus: Vec<usize>,
+    pub device: Option<ExistingDevice>,
+}
+
+/// The device that `--dev` names.
+#[derive(Debug, Clone)]
+pub struct ExistingDevice {
+    pub name: String,
+    /// As it is now.
+    pub mtu: usize,
+    pub has_peer: bool,
+    /// The other port of a cable, on this host.
+    pub loop_device: Option<String>,
+    /// The peer's end of the link, if the user named it.
+    pub peer_device: Option<String>,
+    pub force: bool,
+}
+
+impl ExistingDevice {
+    /// Whether we can send and count at the far end of its link.
+    fn has_far_end(&self) -> bool {
+        self.has_peer || self.loop_device.is_some()
+    }
+}
+
+impl SharedOptions {
+    /// `side` is this host's end of an existing link, and `mtu` is the case's.
+    fn job(&self, work: Work, side: Side, mtu: usize) -> Job {
+        let device = self.device.as_ref().map(|device| DeviceEnd {
+            device: Locator::Named(device.name.clone()),
+            side,
+            new_mtu: (!self.mtus.is_empty()).then_some(mtu),
+            force: device.force,
+            loop_device: device.loop_device.clone(),
+            peer_device: device.peer_device.clone(),
+            ssh_server: None,
+        });
+        Job { work, device }
+    }
+}
+
+fn ensure_within(what: &str, value: usize, range: RangeInclusive<usize>, why: &str) -> Result<()> {
+    ensure_usage!(
+        range.contains(&value),
+        "{what} {value} is impossible: it must be {} to {}{why}",
+        range.start(),
+        range.end()
+    );
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Collects what the CPUs have tallied during a window.
+
+use std::mem::offset_of;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use hookbench_programs::layout::Tally;
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+
+use hookbench_base::signals;
+use hookbench_net::machine::Topology;
+use hookbench_net::program::Linked;
+use hookbench_net::sys::Mapping;
+use hookbench_record::model::{Side, Verdict};
+use hookbench_record::{Counts, Sample};
+
+/// A hypervisor may stop a CPU in mid-sample, but not for longer than this.
+const LONGEST_SAMPLE: Duration = Duration::from_secs(5);
+/// Our own traffic on a private link is pinned to two CPUs. The rest is for the kernel's strays.
+const CPUS_OF_PINNED_TRAFFIC: usize = 8;
+
+pub struct Tallies {
+    all: Mapping,
+    free: MapHandle,
+}
+
+impl Tallies {
+    /// Links the probe's object. Packets that aren't `pinned` may arrive on any CPU.
+    pub fn link(are_pinned: bool) -> Result<(Linked, Self)> {
+        let online = Topology::of_this_machine().cpus().len();
+        let cpus = if are_pinned {
+            CPUS_OF_PINNED_TRAFFIC.min(online)
+        } else {
+            online
+        };
+        // While the one to spare is free, no CPU can have gone without.
+        let count = cpus * Side::BOTH.len() + 1;
+        let sizes = ["tallies", "free_tallies"].map(|map| (map.into(), count as u32));
+        let linked = Linked::built_in(hookbench_programs::PROBE, &sizes)?;
+        let free = MapHandle::try_from(&linked.map("free_tallies")?.handle)?;
+        for number in 0..count as u32 {
+            free.update(&[], &number.to_ne_bytes(), MapFlags::ANY)?;
+        }
+        let all = Mapping::of(&linked.map("tallies")?.handle, count * size_of::<Tally>())?;
+        Ok((linked, Self { all, free }))
+    }
+
+    /// Returns the receiver's and the sender's samples, and clears the tallies. The window is closed.
+    pub fn take(&self, per_cpu: bool) -> Result<[Sample; 2]> {
+        let next_free = self.free.lookup(&[], MapFlags::ANY)?;
+        let next_free =
+            next_free.context("packets have arrived on more CPUs than there are tallies for")?;
+        let mut samples = <[Sample; 2]>::default();
+        for number in 0..bytemuck::pod_read_unaligned::<u32>(&next_free) as usize {
+            let Some(tally) = self.take_one(number * size_of::<Tally>())? else {
+                continue;
+            };
+            let mut sample = sample_of(&tally);
+            let of_side = &mut samples[tally.side as usize];
+            of_side.add(&sample);
+            if per_cpu {
+                sample.totals.clear();
+                sample.own = None;
+                of_side.per_cpu.insert(tally.cpu, sample);
+            }
+        }
+        for sample in &mut samples {
+            if sample.totals.len() == 1 {
+                sample.totals.clear();
+            }
+        }
+        Ok(samples)
+    }
+
+    /// `None`, at the cost of one cache line, if its CPU has seen nothing.
+    fn take_one(&self, address: usize) -> Result<Option<Box<Tally>>> {
+        let word = |offset: usize| self.all.load::<u64>(address + offset);
+        let is_whole = || Ok((word(offset_of!(Tally, being_written)) == 0).then_some(()));
+        signals::wait_for(LONGEST_SAMPLE, is_whole)?.context("a CPU has stalled in mid-sample")?;
+        let arrivals = [
+            offset_of!(Tally, seen),
+            offset_of!(Tally, lost),
+            offset_of!(Tally, unmatched),
+        ];
+        if arrivals.into_iter().all(|offset| word(offset) == 0) {
+            return Ok(None);
+        }
+        let mut tally = Box::new(Tally::zeroed());
+        self.all.read(address, bytemuck::bytes_of_mut(&mut *tally));
+        let cleared = Tally {
+            cpu: tally.cpu,
+            side: tally.side,
+            ..Tally::zeroed()
+        };
+        self.all.write(address, bytemuck::bytes_of(&cleared));
+        Ok(Some(tally))
+    }
+}
+
+fn sample_of(tally: &Tally) -> Sample {
+    let [aborted, drop, pass, tx, redirect] = tally.verdicts;
+    let counts = Counts {
+        arrived: tally.seen + tally.lost + tally.unmatched,
+        seen: tally.seen,
+        lost: tally.lost,
+        copied: tally.copied,
+        cloned: tally.cloned,
+        nonlinear: tally.nonlinear,
+        short_headroom: tally.short_headroom,
+        partly_visible: tally.partly_visible,
+        vlan_tagged: tally.vlan_tagged,
+        wire_packets: tally.wire_packets,
+        headroom: tally.headroom,
+        pass,
+        drop,
+        tx,
+        redirect,
+        aborted,
+    };
+    let mut sample = Sample {
+        counts,
+        entry: (&tally.entry).into(),
+        own: Some((&tally.own).into()),
+        length: (&tally.length).into(),
+        ..Sample::default()
+    };
+    for (code, verdict) in Verdict::BY_XDP_CODE.into_iter().enumerate() {
+        if tally.verdicts[code] > 0 {
+            let total = (&tally.totals[code]).into();
+            sample.total.add(&total);
+            sample.totals.insert(verdict, total);
+        }
+    }
+    sample
+}

@@ -1,0 +1,186 @@
+//! A child process that can't outlive us or its owner, and whose last words are kept.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use crate::sys::{self, Confinement};
+use hookbench_base::{files, signals, terminal};
+
+/// How much of a child's output is looked at.
+const TAIL_BYTES: u64 = 1 << 16;
+pub const SHOWN_LINES: usize = 10;
+
+#[must_use]
+pub struct Child {
+    pub name: String,
+    pub process: std::process::Child,
+    output: File,
+    /// Where it is to print nothing: the beginnings of the lines that do no harm.
+    silent_but_for: Option<&'static [&'static str]>,
+    /// Picks from its output the lines that an error shows.
+    excerpt: fn(&str) -> String,
+}
+
+impl Child {
+    /// Call on the main thread: the child is killed when the spawning thread ends.
+    pub fn spawn(command: &mut Command, confinement: Confinement) -> Result<Self> {
+        Self::spawn_with(command, confinement, Stdio::null(), None)
+    }
+
+    /// For a command that has children of its own, which the parent-death signal would miss. A
+    /// watchdog waits for a pipe from us to close, however that happens, and ends the whole group.
+    pub fn spawn_family(command: &Command, confinement: Confinement) -> Result<Self> {
+        let script = r#"exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null"#;
+        let mut shell = Command::new("/bin/sh");
+        shell
+            .args(["-c", script, "sh"])
+            .arg(command.get_program())
+            .args(command.get_args());
+        shell.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        let mut child = Self::spawn_with(&mut shell, confinement, Stdio::piped(), None)?;
+        child.name = files::name_of(command.get_program().as_ref());
+        Ok(child)
+    }
+
+    /// stderr is kept, and so is stdout unless it is given.
+    pub fn spawn_with(
+        command: &mut Command,
+        confinement: Confinement,
+        stdin: Stdio,
+        stdout: Option<Stdio>,
+    ) -> Result<Self> {
+        let name = files::name_of(command.get_program().as_ref());
+        let output = files::memory_file()?;
+        let stdout = match stdout {
+            Some(given) => given,
+            None => output.try_clone()?.into(),
+        };
+        command
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(output.try_clone()?);
+        sys::confine(command, confinement);
+        let process = command
+            .spawn()
+            .with_context(|| format!("can't start {name}"))?;
+        Ok(Self {
+            name,
+            process,
+            output,
+            silent_but_for: None,
+            excerpt: |output| last_lines(output, SHOWN_LINES),
+        })
+    }
+
+    /// For one that prints nothing while it runs, unless it has a complaint.
+    pub fn expecting_silence(mut self, harmless: &'static [&'static str]) -> Self {
+        self.silent_but_for = Some(harmless);
+        self
+    }
+
+    /// For one whose last lines don't name the cause of its failure.
+    pub fn showing(mut self, excerpt: fn(&str) -> String) -> Self {
+        self.excerpt = excerpt;
+        self
+    }
+
+    /// Runs a command to its end, and returns the end of what it printed.
+    pub fn run(command: &mut Command, limit: Duration) -> Result<String> {
+        Self::spawn(command, Confinement::default())?.finish(limit)
+    }
+
+    pub fn finish(mut self, limit: Duration) -> Result<String> {
+        match self.wait(limit)? {
+            Some(status) if status.success() => Ok(self.output()),
+            Some(status) => Err(self.ended(status)),
+            None => bail!(
+                "{} didn't finish within {limit:?}{}",
+                self.name,
+                self.last_words()
+            ),
+        }
+    }
+
+    pub fn wait(&mut self, limit: Duration) -> Result<Option<ExitStatus>> {
+        signals::wait_for(limit, || {
+            terminal::log_progress();
+            Ok(self.process.try_wait()?)
+        })
+    }
+
+    /// Fails if the child has ended, or has complained.
+    pub fn check(&mut self) -> Result<()> {
+        match self.process.try_wait()? {
+            Some(status) => Err(self.ended(status)),
+            None if self.has_complained() => bail!(
+                "{} complained, and may not be doing what it was asked{}",
+                self.name,
+                self.last_words()
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn has_complained(&self) -> bool {
+        self.silent_but_for.is_some_and(|harmless| {
+            let is_harmless = |line: &str| harmless.iter().any(|start| line.starts_with(start));
+            !self.output().lines().all(is_harmless)
+        })
+    }
+
+    pub fn output(&self) -> String {
+        let length = self.output.metadata().map_or(0, |file| file.len());
+        let mut bytes = vec![0; length.min(TAIL_BYTES) as usize];
+        let read = self
+            .output
+            .read_at(&mut bytes, length.saturating_sub(TAIL_BYTES));
+        String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
+    }
+
+    pub fn last_words(&self) -> String {
+        match (self.excerpt)(&self.output()) {
+            lines if lines.is_empty() => lines,
+            lines => format!(". It printed:\n{lines}"),
+        }
+    }
+
+    fn ended(&self, status: ExitStatus) -> anyhow::Error {
+        anyhow!("{} ended ({status}){}", self.name, self.last_words())
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // Once it has been reaped its id may be someone else's.
+        let group = Pid::from_raw(self.process.id() as i32);
+        if matches!(self.process.try_wait(), Ok(None)) && killpg(group, Signal::SIGKILL).is_ok() {
+            let _ = self.process.wait();
+        }
+    }
+}
+
+/// The last `count` lines that aren't blank, indented and without control characters.
+pub fn last_lines(text: &str, count: usize) -> String {
+    let lines: Vec<&str> = text
+        .lines()
+        .map(str::trim_end)
+        .filter(|line| !line.is_empty())
+        .collect();
+    let shown = lines[lines.len().saturating_sub(count)..].iter();
+    shown
+        .map(|line| format!("  {:.200}", line.replace(char::is_control, " ")))
+        .collect::<Vec<_>>()
+        .join("\n")
+}

@@ -1,0 +1,118 @@
+//! The facts about a machine that a reviewer asks for.
+
+use std::sync::LazyLock;
+use std::{fmt, fs};
+
+use super::{Topology, field};
+use hookbench_base::files::read_setting;
+use hookbench_record::model::{Facts, fact};
+
+/// The kernel takes a while over each CPU in it.
+static CPUINFO: LazyLock<String> =
+    LazyLock::new(|| read_setting("/proc/cpuinfo").unwrap_or_default());
+
+/// Without those that differ from one CPU to the next, which [`Topology::facts_of`] has.
+pub fn facts() -> Facts {
+    let mut facts = Facts::default();
+    if let Some(release) = read_setting("/proc/sys/kernel/osrelease") {
+        facts.set(
+            fact::KERNEL,
+            format!("{release} {}", std::env::consts::ARCH),
+        );
+    }
+    facts.set(fact::CPU, cpus());
+    facts.set(fact::PLATFORM, platform().to_string());
+    facts.merge(&super::kernel::facts());
+    facts.set(fact::MITIGATIONS, mitigations());
+    if let Some(source) = clock_source() {
+        facts.note("clock source", source);
+    }
+    if let Some(setting) = read_setting("/proc/sys/net/core/bpf_jit_enable") {
+        facts.note("BPF JIT", if setting == "0" { "off" } else { "on" });
+    }
+    facts
+}
+
+fn cpus() -> String {
+    let mut model = field(&CPUINFO, "model name")
+        .unwrap_or("unknown model")
+        .to_string();
+    // QEMU gives its model the same name with any features, and they decide which instructions run.
+    if platform() == Platform::Emulated {
+        let levels = [("avx2", " (x86-64-v3)"), ("sse4_2", " (x86-64-v2)")];
+        let level = levels.into_iter().find(|(flag, _)| has_cpu_flag(flag));
+        model.extend(level.map(|(_, level)| level));
+    }
+    Topology::of_this_machine().summary(&model)
+}
+
+pub fn has_cpu_flag(flag: &str) -> bool {
+    let flags = field(&CPUINFO, "flags").unwrap_or_default();
+    flags.split(' ').any(|known| known == flag)
+}
+
+#[derive(PartialEq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub enum Platform {
+    Emulated,
+    /// Bare metal, or a virtual machine whose CPUs are real.
+    Native(String),
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Emulated => out.write_str("emulated (QEMU TCG)"),
+            Self::Native(description) => out.write_str(description),
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+pub fn platform() -> Platform {
+    const HYPERVISOR_LEAF: u32 = 0x4000_0000;
+    if !has_cpu_flag("hypervisor") {
+        return Platform::Native("bare metal".into());
+    }
+    let leaf = std::arch::x86_64::__cpuid(HYPERVISOR_LEAF);
+    let signature = [leaf.ebx, leaf.ecx, leaf.edx].map(u32::to_le_bytes);
+    match String::from_utf8_lossy(signature.as_flattened()).trim_matches('\0') {
+        "TCGTCGTCGTCG" => Platform::Emulated,
+        "KVMKVMKVM" => Platform::Native("virtual machine (KVM)".into()),
+        other => Platform::Native(format!("virtual machine ({other})")),
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn platform() -> Platform {
+    let vendor = read_setting("/sys/class/dmi/id/sys_vendor");
+    Platform::Native(vendor.unwrap_or_else(|| "unknown".into()))
+}
+
+/// Each vulnerability that affects the CPU, with the first clause of what is done about it.
+fn mitigations() -> String {
+    let entries = fs::read_dir("/sys/devices/system/cpu/vulnerabilities")
+        .into_iter()
+        .flatten();
+    let mut found = Vec::new();
+    for entry in entries.flatten() {
+        let Some(state) = read_setting(entry.path()) else {
+            continue;
+        };
+        if state != "Not affected" {
+            let mut clauses = state.trim_start_matches("Mitigation: ").split([';', ',']);
+            let first = clauses.next().unwrap_or_default();
+            found.push(format!("{} ({first})", entry.file_name().display()));
+        }
+    }
+    found.sort();
+    if found.is_empty() {
+        "none reported".into()
+    } else {
+        found.join(", ")
+    }
+}
+
+pub fn clock_source() -> Option<String> {
+    read_setting("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+}

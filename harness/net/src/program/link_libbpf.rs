@@ -1,0 +1,269 @@
+//! Links with libbpf, stopping just before it would load the programs.
+
+use std::cell::RefCell;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use libbpf_rs::{
+    AsRawLibbpf, MapHandle, ObjectBuilder, OpenMapMut, OpenObject, PrintLevel, ProgramType,
+};
+use libbpf_sys as k;
+
+use super::linked::{Linked, Map, Request, Shape, too_large};
+use super::types::Types;
+use crate::machine;
+use hookbench_record::model::Family;
+use hookbench_rewrite::Object;
+use hookbench_rewrite::btf::Btf;
+use hookbench_rewrite::bytecode::{Encoded, Insn, Line};
+use hookbench_rewrite::definition::entry_sizes;
+use hookbench_rewrite::object::Role;
+
+thread_local! {
+    /// libbpf explains a failure only in its log.
+    static WARNINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Keeps libbpf off stderr.
+pub fn capture_log() {
+    libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
+        WARNINGS.with_borrow_mut(|lines| lines.push(line.trim().replace("libbpf: ", "")));
+    })));
+}
+
+fn explained(error: impl std::fmt::Display) -> anyhow::Error {
+    let lines = WARNINGS.take();
+    let bare = anyhow!("libbpf: {error:#}");
+    match &lines[lines.len().saturating_sub(2)..] {
+        [] => bare,
+        _ if machine::is_out_of_files(&bare) => bare,
+        last => anyhow!("libbpf: {}", last.join("; ").replace('\n', " ")),
+    }
+}
+
+pub fn link(object: &Object, request: &Request) -> Result<Linked> {
+    WARNINGS.take();
+    // Data maps are named after the object: this leaves the most of the section's name.
+    let mut open = ObjectBuilder::default()
+        .name("o")?
+        .relaxed_maps(true)
+        .open_memory(&object.bytes)
+        .map_err(explained)?;
+    configure(&mut open, object, request)?;
+    // Creating a map destroys the template of those that it holds.
+    let mut declared: Vec<Declared> = open.maps().map(|map| Declared::of(&map)).collect();
+    let mut templates = Vec::new();
+    for (mut map, declared) in open.maps_mut().zip(&mut declared) {
+        if let Some(existing) = request.existing_map(&declared.name) {
+            map.reuse_fd(existing.as_fd())?;
+            declared.max_entries = map.max_entries();
+        } else if let Some(inner) = &mut declared.inner {
+            templates.extend(replace_template(&mut map, inner, request)?);
+        }
+    }
+    let raw = open.as_libbpf_object().as_ptr();
+    // SAFETY: the object is live and has been neither prepared nor loaded.
+    if unsafe { k::bpf_object__prepare(raw) } != 0 {
+        let error = std::io::Error::last_os_error();
+        let has_failed = |map: &libbpf_rs::OpenMap| {
+            let complaint = format!("map '{}': failed to create", map.name().display());
+            WARNINGS.with_borrow(|lines| lines.iter().any(|line| line.contains(&complaint)))
+        };
+        return Err(match (error.raw_os_error(), open.maps().find(has_failed)) {
+            (Some(libc::E2BIG | libc::ENOMEM), Some(map)) => {
+                too_large(&source_name(&map), map.max_entries())
+            }
+            _ => explained(error),
+        });
+    }
+
+    let wanted = open.progs().filter(|program| program.autoload());
+    let programs =
+        wanted.map(|program| (program.name().to_string_lossy().into(), encoded(&program)));
+    let mut maps = Vec::new();
+    // SAFETY: the object is live, and so is its BTF if it has one.
+    let btf = unsafe { Btf::bytes_at(k::bpf_object__btf(raw)) };
+    let mut types = Types::new(btf.as_deref());
+    for (map, declared) in open
+        .maps()
+        .zip(&declared)
+        .filter(|(map, _)| map.autocreate())
+    {
+        // SAFETY: the map belongs to the live object, and preparing has created it.
+        let created = libbpf_rs::Map::new(unsafe { map.as_libbpf_object().as_ref() });
+        let fd = created.as_fd().as_raw_fd();
+        let handle = MapHandle::try_from(&created)?;
+        maps.push(Map {
+            name: declared.name.clone(),
+            fd,
+            handle,
+            shape: declared.shape(&mut types),
+        });
+    }
+    Ok(Linked {
+        loader: "libbpf",
+        programs: programs.collect(),
+        maps,
+        btf,
+        _owner: Some(open),
+    })
+}
+
+/// What a map of maps declares for those that it holds.
+fn template<'map>(map: &'map libbpf_rs::OpenMap) -> Option<libbpf_rs::OpenMap<'map>> {
+    // SAFETY: the map owns its template until it is created or changed, and it is borrowed.
+    let inner = unsafe { k::bpf_map__inner_map(map.as_libbpf_object().as_ptr()).as_ref() };
+    inner.map(libbpf_rs::OpenMap::new)
+}
+
+/// A map's definition, whose types can be read once libbpf has finished the BTF.
+struct Declared {
+    /// Reusing a map gives it the name that the kernel has.
+    name: String,
+    map_type: u32,
+    flags: u32,
+    max_entries: u32,
+    /// The key's and the value's BTF id and size.
+    entry: [(u32, u32); 2],
+    inner: Option<Box<Declared>>,
+}
+
+impl Declared {
+    fn of(map: &libbpf_rs::OpenMap) -> Self {
+        let raw = map.as_libbpf_object().as_ptr();
+        // SAFETY: the map is live.
+        let ids = unsafe {
+            (
+                k::bpf_map__btf_key_type_id(raw),
+                k::bpf_map__btf_value_type_id(raw),
+            )
+        };
+        Self {
+            name: source_name(map),
+            map_type: map.map_type().into(),
+            flags: map.map_flags(),
+            max_entries: map.max_entries(),
+            entry: [(ids.0, map.key_size()), (ids.1, map.value_size())],
+            inner: template(map).map(|inner| Self::of(&inner).into()),
+        }
+    }
+
+    fn shape(&self, types: &mut Types) -> Arc<Shape> {
+        let [key, value] = self
+            .entry
+            .map(|(id, bytes)| types.by_id(id, bytes as usize));
+        let inner = self.inner.as_ref().map(|inner| inner.shape(types));
+        Arc::new(Shape {
+            map_type: self.map_type,
+            flags: self.flags,
+            max_entries: self.max_entries,
+            key,
+            value,
+            inner,
+        })
+    }
+}
+
+/// libbpf can't change a template in place, so one that must differ from the source's is made
+/// here. It has to stay open until the outer map exists.
+fn replace_template(
+    outer: &mut OpenMapMut,
+    inner: &mut Declared,
+    request: &Request,
+) -> Result<Option<MapHandle>> {
+    let flags = request.flags_for(inner.map_type, inner.flags);
+    let entries = request.entries_for("", inner.map_type, inner.max_entries)?;
+    if (flags, entries) == (inner.flags, inner.max_entries) {
+        return Ok(None);
+    }
+    (inner.flags, inner.max_entries) = (flags, entries);
+    let template = inner.shape(&mut Types::new(None)).create(entries)?;
+    outer.set_inner_map_fd(template.as_fd())?;
+    Ok(Some(template))
+}
+
+fn source_name(map: &libbpf_rs::OpenMap) -> String {
+    let name = map.name().to_string_lossy();
+    name.strip_prefix("o.")
+        .map_or_else(|| name.to_string(), |section| format!(".{section}"))
+}
+
+fn configure(open: &mut OpenObject, object: &Object, request: &Request) -> Result<()> {
+    for mut program in open.progs_mut() {
+        let name = program.name().to_string_lossy();
+        program.set_autoload(request.functions.contains(&&*name));
+        match object.entry(&name).map(|entry| entry.role) {
+            Some(Role::Device(Family::Xdp)) => program.set_prog_type(ProgramType::Xdp),
+            Some(Role::Device(Family::Tc)) => program.set_prog_type(ProgramType::SchedCls),
+            _ => {}
+        }
+    }
+    for mut map in open.maps_mut() {
+        let name = source_name(&map);
+        let map_type = u32::from(map.map_type());
+        // A pinned map is someone's live state. Ours is private and starts empty.
+        // SAFETY: the map is live, and a null path is how libbpf is told "no pin".
+        unsafe { k::bpf_map__set_pin_path(map.as_libbpf_object().as_ptr(), std::ptr::null()) };
+        if map_type == k::BPF_MAP_TYPE_STRUCT_OPS {
+            map.set_autocreate(false)?;
+        } else if let Some(data) = map.initial_value_mut() {
+            request.set_globals(&name, data)?;
+        } else {
+            let [key, value] = entry_sizes(map_type, [map.key_size(), map.value_size()]);
+            map.set_key_size(key)
+                .and_then(|()| map.set_value_size(value))?;
+            let entries = request.entries_for(&name, map_type, map.max_entries())?;
+            map.set_max_entries(entries)
+                .with_context(|| format!("sizing map {name}"))?;
+            map.set_map_flags(request.flags_for(map_type, map.map_flags()))?;
+        }
+    }
+    Ok(())
+}
+
+fn encoded(program: &libbpf_rs::OpenProgram) -> Encoded {
+    /// # Safety
+    /// `start` is null, or points to `count` values.
+    unsafe fn copy<T: Clone>(start: *const T, count: usize) -> Vec<T> {
+        if start.is_null() {
+            return Vec::new();
+        }
+        // SAFETY: the caller vouches for both.
+        unsafe { std::slice::from_raw_parts(start, count) }.to_vec()
+    }
+    let raw = program.as_libbpf_object().as_ptr();
+    // SAFETY: the program is live, each array comes with its own count, and Insn is bpf_insn.
+    let (insns, functions, lines) = unsafe {
+        (
+            copy(
+                k::bpf_program__insns(raw).cast::<Insn>(),
+                k::bpf_program__insn_cnt(raw) as usize,
+            ),
+            copy(
+                k::bpf_program__func_info(raw),
+                k::bpf_program__func_info_cnt(raw) as usize,
+            ),
+            copy(
+                k::bpf_program__line_info(raw),
+                k::bpf_program__line_info_cnt(raw) as usize,
+            ),
+        )
+    };
+    let line = |info: k::bpf_line_info| Line {
+        file: info.file_name_off,
+        text: info.line_off,
+        line_col: info.line_col,
+    };
+    Encoded {
+        insns,
+        functions: functions
+            .iter()
+            .map(|info| (info.insn_off as usize, Some(info.type_id)))
+            .collect(),
+        lines: lines
+            .into_iter()
+            .map(|info| (info.insn_off as usize, line(info)))
+            .collect(),
+    }
+}

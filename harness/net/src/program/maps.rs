@@ -1,0 +1,170 @@
+//! Reads a program's maps back, for comparing and for saving.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
+use libbpf_rs::{MapCore, MapHandle, MapType};
+use serde::{Deserialize, Serialize};
+
+use super::linked::Map;
+use super::types::Kind;
+use crate::sys::bpf;
+use hookbench_rewrite::declared::SCRATCH_MAP;
+
+/// Maps with more entries than this aren't read back.
+pub const MAX_ENTRIES_READ: usize = 1 << 20;
+
+/// A program's maps, as far as they can be read back.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Dump {
+    pub maps: BTreeMap<String, Contents>,
+    /// The others, each with the reason.
+    pub unread: BTreeMap<String, String>,
+}
+
+/// A map's entries, without an array's zeros. A per-CPU map's values are joined.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    pub is_per_cpu: bool,
+    pub value_bytes: usize,
+    key_bytes: usize,
+    entry_bytes: usize,
+    /// Each key and then its value, in the keys' order. A map may have millions.
+    bytes: Vec<u8>,
+}
+
+impl Contents {
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.bytes
+            .chunks(self.entry_bytes)
+            .map(|entry| entry.split_at(self.key_bytes))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.entries().map(|(key, _)| key)
+    }
+
+    /// Of a data section: these bytes, as if they had a section of their own.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        let entries = self
+            .entries()
+            .map(|(key, value)| (key, &value[range.clone()]));
+        let set = entries.filter(|(_, value)| value.iter().any(|&byte| byte != 0));
+        Self {
+            value_bytes: range.len(),
+            entry_bytes: self.key_bytes + range.len(),
+            bytes: set.flat_map(|(key, value)| [key, value].concat()).collect(),
+            ..*self
+        }
+    }
+
+    pub fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
+        let (mut low, mut high) = (0, self.bytes.len() / self.entry_bytes);
+        while low < high {
+            let middle = low.midpoint(high);
+            let (key, value) = self.bytes[middle * self.entry_bytes..][..self.entry_bytes]
+                .split_at(self.key_bytes);
+            match key.cmp(wanted) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Equal => return Some(value),
+                std::cmp::Ordering::Greater => high = middle,
+            }
+        }
+        None
+    }
+}
+
+/// The maps that can't be read back, each with the reason.
+pub fn unreadable(maps: &[Map]) -> BTreeMap<String, String> {
+    let with_reason = |map: &Map| Some((map.name.clone(), why_unreadable(&map.handle)?));
+    maps.iter().filter_map(with_reason).collect()
+}
+
+/// Constants are left out, as no program can change them, and so is the rewrite's own map.
+pub fn readable(maps: &[Map]) -> impl Iterator<Item = &Map> {
+    let is_constant = |map: &Map| map.name.starts_with(".rodata") || map.name == ".kconfig";
+    maps.iter()
+        .filter(|map| map.name != SCRATCH_MAP)
+        .filter(move |map| !is_constant(map) && why_unreadable(&map.handle).is_none())
+}
+
+pub fn dump(maps: &[Map]) -> Result<Dump> {
+    let contents = readable(maps).map(|map| Ok((map.name.clone(), read(&map.handle)?)));
+    Ok(Dump {
+        maps: contents.collect::<Result<_>>()?,
+        unread: unreadable(maps),
+    })
+}
+
+/// The variables of a data section, each with its bytes. `None` for another map, or without BTF.
+pub fn globals(map: &Map) -> Option<Vec<(&str, Range<usize>)>> {
+    let Kind::Fields(sections) = &map.shape.value.kind else {
+        return None;
+    };
+    let section = sections
+        .first()
+        .filter(|section| section.name.starts_with('.'))?;
+    let Kind::Fields(variables) = &section.of.kind else {
+        return None;
+    };
+    let with_bytes = variables.iter().map(|variable| {
+        let start = variable.bit_offset / 8;
+        (variable.name.as_str(), start..start + variable.of.bytes)
+    });
+    let size = map.handle.value_size() as usize;
+    Some(with_bytes.filter(|(_, bytes)| bytes.end <= size).collect())
+}
+
+fn is_keyed(map: &MapHandle) -> bool {
+    use MapType::*;
+    matches!(
+        map.map_type(),
+        Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie
+    )
+}
+
+fn why_unreadable(map: &MapHandle) -> Option<String> {
+    match map.map_type() {
+        MapType::Array | MapType::PercpuArray => {
+            let is_too_large = map.max_entries() as usize > MAX_ENTRIES_READ;
+            is_too_large.then(|| format!("an array of over {MAX_ENTRIES_READ} entries"))
+        }
+        _ if is_keyed(map) => None,
+        other => Some(format!("of type {other:?}")),
+    }
+}
+
+fn read(map: &MapHandle) -> Result<Contents> {
+    let is_keyed = is_keyed(map);
+    let is_per_cpu = map.map_type().is_percpu();
+    let key_bytes = map.key_size() as usize;
+    let value_bytes = map.value_size() as usize;
+    let (copies, padded) = if is_per_cpu {
+        (
+            libbpf_rs::num_possible_cpus()?,
+            value_bytes.next_multiple_of(8),
+        )
+    } else {
+        (1, value_bytes)
+    };
+    let mut bytes = Vec::new();
+    bpf::read_batches(map, |key, values| {
+        if is_keyed || values.iter().any(|&byte| byte != 0) {
+            bytes.extend(key);
+            for value in values.chunks(padded) {
+                bytes.extend(&value[..value_bytes]);
+            }
+        }
+    })?;
+    let entry_bytes = key_bytes + copies * value_bytes;
+    let mut entries: Vec<&[u8]> = bytes.chunks(entry_bytes).collect();
+    entries.sort_unstable();
+    Ok(Contents {
+        is_per_cpu,
+        value_bytes,
+        key_bytes,
+        entry_bytes,
+        bytes: entries.concat(),
+    })
+}

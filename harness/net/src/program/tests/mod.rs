@@ -1,0 +1,88 @@
+//! Has the kernel show that the rewrite keeps the behaviour of generated programs.
+
+#[path = "../../../../rewrite/src/bytecode/tests/generator.rs"]
+mod generator;
+mod ipv4;
+
+use libbpf_sys as k;
+
+use crate::sys::bpf::{Load, Program};
+use generator::Generator;
+use hookbench_record::model::Family;
+use hookbench_rewrite::bytecode::op::{self, Op, tc, xdp};
+use hookbench_rewrite::bytecode::to_tc::{self, Chain};
+use hookbench_rewrite::bytecode::usage::Usage;
+use hookbench_rewrite::bytecode::{Code, Function, Shims, Symbols, adapter, to_xdp};
+
+fn load(code: Code, runs_at: Family) -> Program {
+    let encoded = code.encode().unwrap();
+    let insns = bytemuck::cast_slice(&encoded.insns);
+    let program_type = if runs_at == Family::Xdp {
+        k::BPF_PROG_TYPE_XDP
+    } else {
+        k::BPF_PROG_TYPE_SCHED_CLS
+    };
+    Program::load(&Load {
+        program_type,
+        license: "GPL",
+        insns,
+        ..Load::default()
+    })
+    .unwrap()
+}
+
+#[test]
+fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
+    let mut verdicts = std::collections::BTreeSet::new();
+    let mut went_back = 0;
+    for seed in 0..300 {
+        let code = Generator::program(seed);
+        let shims = Shims::idle();
+        let mut translated =
+            to_tc::translate(&code, &Symbols::default(), &shims, Chain::default()).unwrap();
+        // XDP has no queue_mapping, so those that read the queue can't make the way back.
+        let back = to_xdp::translate(&translated, &Symbols::default())
+            .ok()
+            .map(|back| load(back.code, Family::Xdp));
+        let usage = Usage::of(&[&code], &Symbols::default()).unwrap();
+        adapter::adapt(&mut translated, &usage, adapter::Pulled::always(0), &shims);
+        let original = load(code, Family::Xdp);
+        let at_tc = load(translated, Family::Tc);
+        went_back += u32::from(back.is_some());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for _ in 0..10 {
+            let mut frame: Vec<u8> = (0..rng.usize(16..90)).map(|_| rng.u8(..)).collect();
+            frame[12..14].copy_from_slice(&[0x88, 0xb5]);
+            let wanted = original.test_run(&frame).unwrap();
+            let found = at_tc.test_run(&frame).unwrap();
+            let mapped = match wanted.returned as i32 {
+                xdp::PASS => tc::UNSPEC,
+                xdp::TX => tc::REDIRECT,
+                _ => tc::SHOT,
+            };
+            assert_eq!(
+                (found.returned as i32, &found.frame),
+                (mapped, &wanted.frame),
+                "seed {seed}"
+            );
+            if let Some(found) = back.as_ref().map(|back| back.test_run(&frame).unwrap()) {
+                assert_eq!(
+                    (found.returned, found.frame),
+                    (wanted.returned, wanted.frame),
+                    "seed {seed}, back at XDP"
+                );
+            }
+            verdicts.insert(wanted.returned);
+        }
+    }
+    assert!(
+        verdicts.len() == 5 && went_back > 50,
+        "{verdicts:?} {went_back}"
+    );
+}
+
+fn single(ops: Vec<Op>) -> Code {
+    Code {
+        functions: vec![Function::new(ops)],
+    }
+}

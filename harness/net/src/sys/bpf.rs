@@ -1,0 +1,411 @@
+//! The bpf(2) commands for programs that we assemble ourselves.
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapHandle, MapType};
+use libbpf_sys as k;
+
+use super::loaded::kernel_name;
+use super::{Mapping, check, new_fd};
+
+/// The key of an array's first entry.
+pub const FIRST_KEY: [u8; 4] = 0u32.to_ne_bytes();
+const LOG_BYTES: usize = 16 << 20;
+const LOG_LINES_SHOWN: usize = 12;
+
+/// An options struct of libbpf's, zeroed but for its size and the given fields.
+#[macro_export]
+macro_rules! options {
+    ($kind:ident { $($field:ident: $value:expr),* $(,)? }) => {
+        libbpf_sys::$kind {
+            sz: size_of::<libbpf_sys::$kind>() as _,
+            $($field: $value,)*
+            ..Default::default()
+        }
+    };
+}
+pub use options;
+
+/// A map of our own, whose one entry has the key [`FIRST_KEY`].
+pub fn one_entry_map(kind: MapType, value_bytes: usize) -> Result<MapHandle> {
+    let options = options!(bpf_map_create_opts {});
+    let key_bytes = FIRST_KEY.len() as u32;
+    Ok(MapHandle::create(
+        kind,
+        Some("hookbench"),
+        key_bytes,
+        value_bytes as u32,
+        1,
+        &options,
+    )?)
+}
+
+/// An array of one value, and that value as memory.
+pub fn mapped_value(value_bytes: usize) -> Result<(MapHandle, Mapping)> {
+    let options = options!(bpf_map_create_opts {
+        map_flags: k::BPF_F_MMAPABLE
+    });
+    let key_bytes = FIRST_KEY.len() as u32;
+    let name = Some("hookbench");
+    let map = MapHandle::create(
+        MapType::Array,
+        name,
+        key_bytes,
+        value_bytes as u32,
+        1,
+        &options,
+    )?;
+    let memory = Mapping::of(&map, value_bytes)?;
+    Ok((map, memory))
+}
+
+/// Writes many entries in one call. `keys` and `values` hold `count` each, as the kernel lays them out.
+pub fn update_batch(map: &MapHandle, keys: &[u8], values: &[u8], count: usize) -> Result<()> {
+    assert!(
+        keys.len() == count * map.key_size() as usize && values.len() == count * value_stride(map)?
+    );
+    let mut count = count as u32;
+    // SAFETY: both buffers have just been checked to hold `count` entries.
+    let returned = unsafe {
+        k::bpf_map_update_batch(
+            map.as_fd().as_raw_fd(),
+            keys.as_ptr().cast(),
+            values.as_ptr().cast(),
+            &mut count,
+            &options!(bpf_map_batch_opts {}),
+        )
+    };
+    check("BPF_MAP_UPDATE_BATCH", returned).map(drop)
+}
+
+/// The same for one entry, which every kind of map takes.
+pub fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<()> {
+    assert!(key.len() == map.key_size() as usize && value.len() == value_stride(map)?);
+    // SAFETY: both buffers have just been checked to hold an entry.
+    let returned = unsafe {
+        k::bpf_map_update_elem(
+            map.as_fd().as_raw_fd(),
+            key.as_ptr().cast(),
+            value.as_ptr().cast(),
+            0,
+        )
+    };
+    check("BPF_MAP_UPDATE_ELEM", returned).map(drop)
+}
+
+/// The value of one entry, as [`update`] takes it.
+pub fn lookup(map: &MapHandle, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    assert!(key.len() == map.key_size() as usize);
+    let mut value = vec![0; value_stride(map)?];
+    // SAFETY: both buffers have the size of an entry.
+    let returned = unsafe {
+        k::bpf_map_lookup_elem(
+            map.as_fd().as_raw_fd(),
+            key.as_ptr().cast(),
+            value.as_mut_ptr().cast(),
+        )
+    };
+    if returned == -libc::ENOENT {
+        return Ok(None);
+    }
+    check("BPF_MAP_LOOKUP_ELEM", returned).map(|_| Some(value))
+}
+
+/// Zeroes the value of an array that has one entry.
+pub fn clear(map: &MapHandle) -> Result<()> {
+    update(map, &FIRST_KEY, &vec![0; value_stride(map)?])
+}
+
+/// Gives `each` every key and value of a hash, an array or a trie.
+pub fn read_batches(map: &MapHandle, mut each: impl FnMut(&[u8], &[u8])) -> Result<()> {
+    const BYTES_AT_A_TIME: usize = 1 << 20;
+    /// A hash hands out whole buckets only.
+    const FEWEST_AT_A_TIME: usize = 64;
+    let (key_bytes, value_bytes) = (map.key_size() as usize, value_stride(map)?);
+    let room = (BYTES_AT_A_TIME / (key_bytes + value_bytes))
+        .max(FEWEST_AT_A_TIME)
+        .min(map.max_entries() as usize);
+    let mut keys = vec![0; room * key_bytes];
+    let mut values = vec![0; room * value_bytes];
+    let mut cursor = vec![0u8; key_bytes.max(size_of::<u64>())];
+    let mut from = std::ptr::null_mut();
+    loop {
+        let mut count = room as u32;
+        let to = cursor.as_mut_ptr().cast();
+        // SAFETY: the buffers have room for `count` entries, and the cursor for a key or a bucket's number.
+        let returned = unsafe {
+            k::bpf_map_lookup_batch(
+                map.as_fd().as_raw_fd(),
+                from,
+                to,
+                keys.as_mut_ptr().cast(),
+                values.as_mut_ptr().cast(),
+                &mut count,
+                &options!(bpf_map_batch_opts {}),
+            )
+        };
+        let is_last = returned == -libc::ENOENT;
+        if !is_last {
+            check("BPF_MAP_LOOKUP_BATCH", returned)?;
+        }
+        for (key, value) in keys
+            .chunks(key_bytes)
+            .zip(values.chunks(value_bytes))
+            .take(count as usize)
+        {
+            each(key, value);
+        }
+        if is_last {
+            return Ok(());
+        }
+        from = to;
+    }
+}
+
+/// A per-CPU map has a value for each possible CPU, padded to 8 bytes.
+pub fn value_stride(map: &MapHandle) -> Result<usize> {
+    let bytes = map.value_size() as usize;
+    Ok(if map.map_type().is_percpu() {
+        bytes.next_multiple_of(8) * libbpf_rs::num_possible_cpus()?
+    } else {
+        bytes
+    })
+}
+
+#[derive(Default)]
+pub struct Load<'a> {
+    pub program_type: u32,
+    pub attach_type: u32,
+    pub flags: u32,
+    pub name: &'a str,
+    pub license: &'a str,
+    /// Each is a `struct bpf_insn`.
+    pub insns: &'a [[u8; 8]],
+    pub btf: Option<BorrowedFd<'a>>,
+    pub functions: &'a [k::bpf_func_info],
+    pub lines: &'a [k::bpf_line_info],
+    /// The BTF of the modules whose kfuncs are called, from slot 1 on.
+    pub fd_array: &'a [i32],
+}
+
+/// The ids of all that [`Program::load`] has loaded.
+static LOADED_HERE: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+
+fn loaded_here() -> MutexGuard<'static, BTreeSet<u32>> {
+    LOADED_HERE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn was_loaded_here(program_id: u32) -> bool {
+    loaded_here().contains(&program_id)
+}
+
+/// A loaded program.
+#[derive(Debug)]
+pub struct Program {
+    fd: OwnedFd,
+    pub id: u32,
+}
+
+/// The verifier's refusal of a program.
+#[derive(Debug)]
+pub struct Rejection {
+    error: anyhow::Error,
+    log_end: String,
+}
+
+impl Rejection {
+    /// The offset of the last instruction that the log shows, as in `12: (71) r1 = ...`.
+    pub fn last_insn(&self) -> Option<usize> {
+        let offset = |line: &str| line.trim_start().split_once(": (")?.0.parse().ok();
+        self.log_end.lines().rev().find_map(offset)
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { error, log_end } = self;
+        write!(
+            out,
+            "the verifier rejects it ({error:#}). Its log ends:\n{log_end}"
+        )
+    }
+}
+
+impl std::error::Error for Rejection {}
+
+pub struct TestRun {
+    pub returned: u32,
+    pub frame: Vec<u8>,
+}
+
+impl Program {
+    /// A rejection carries the end of the verifier's log.
+    pub fn load(load: &Load) -> Result<Self> {
+        let name = CString::new(kernel_name(load.name))?;
+        let license = CString::new(load.license)?;
+        let mut log = vec![0u8; LOG_BYTES];
+        // At log level 0, libbpf asks for the log only after a failure.
+        let mut options = options!(bpf_prog_load_opts {
+            expected_attach_type: load.attach_type,
+            prog_flags: load.flags,
+            // The verifier gives up at any signal, even one that only stops us.
+            attempts: 1000,
+            log_buf: log.as_mut_ptr().cast(),
+            log_size: LOG_BYTES as u32,
+        });
+        if !load.fd_array.is_empty() {
+            options.fd_array = load.fd_array.as_ptr();
+        }
+        if let Some(btf) = load.btf {
+            options.prog_btf_fd = btf.as_raw_fd() as u32;
+            options.func_info = load.functions.as_ptr().cast();
+            options.func_info_cnt = load.functions.len() as u32;
+            options.func_info_rec_size = size_of::<k::bpf_func_info>() as u32;
+            options.line_info = load.lines.as_ptr().cast();
+            options.line_info_cnt = load.lines.len() as u32;
+            options.line_info_rec_size = size_of::<k::bpf_line_info>() as u32;
+        }
+        let insns = load.insns.as_ptr().cast();
+        let count = load.insns.len() as _;
+        // SAFETY: every pointer is to a live buffer of the stated length.
+        let returned = unsafe {
+            k::bpf_prog_load(
+                load.program_type,
+                name.as_ptr(),
+                license.as_ptr(),
+                insns,
+                count,
+                &mut options,
+            )
+        };
+        let fd = new_fd("BPF_PROG_LOAD", returned).map_err(|error| match end_of(&log) {
+            end if end.is_empty() => error,
+            log_end => Rejection { error, log_end }.into(),
+        })?;
+        let mut info = k::bpf_prog_info::default();
+        let mut size = size_of_val(&info) as u32;
+        // SAFETY: `info` is writable for `size` bytes, and holds no pointers.
+        check("BPF_OBJ_GET_INFO_BY_FD", unsafe {
+            k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut info, &mut size)
+        })?;
+        loaded_here().insert(info.id);
+        Ok(Self { fd, id: info.id })
+    }
+
+    pub fn test_run(&self, frame: &[u8]) -> Result<TestRun> {
+        self.test_run_with(frame, 0)
+    }
+
+    pub fn test_run_with(&self, frame: &[u8], flags: u32) -> Result<TestRun> {
+        let mut out = vec![0u8; frame.len() + 4096];
+        let mut options = options!(bpf_test_run_opts {
+            data_in: frame.as_ptr().cast(),
+            data_size_in: frame.len() as u32,
+            data_out: out.as_mut_ptr().cast(),
+            data_size_out: out.len() as u32,
+            repeat: 1,
+            flags: flags,
+        });
+        // SAFETY: both buffers are live and as long as stated.
+        check("BPF_PROG_TEST_RUN", unsafe {
+            k::bpf_prog_test_run_opts(self.fd.as_raw_fd(), &mut options)
+        })?;
+        out.truncate(options.data_size_out as usize);
+        Ok(TestRun {
+            returned: options.retval,
+            frame: out,
+        })
+    }
+
+    /// Attached until the returned descriptor closes.
+    pub fn attach_raw_tracepoint(&self, name: &std::ffi::CStr) -> Result<OwnedFd> {
+        // SAFETY: the name is a C string.
+        new_fd("BPF_RAW_TRACEPOINT_OPEN", unsafe {
+            k::bpf_raw_tracepoint_open(name.as_ptr(), self.fd.as_raw_fd())
+        })
+    }
+
+    /// Links to a device in the calling thread's namespace, until the descriptor closes.
+    /// A link never replaces another program.
+    pub fn link(&self, ifindex: u32, attach_type: u32, flags: u32) -> Result<OwnedFd> {
+        let options = options!(bpf_link_create_opts { flags: flags });
+        // SAFETY: the options hold no pointers.
+        new_fd("BPF_LINK_CREATE", unsafe {
+            k::bpf_link_create(self.fd.as_raw_fd(), ifindex as i32, attach_type, &options)
+        })
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+fn end_of(log: &[u8]) -> String {
+    let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
+    let lines: Vec<&str> = log.lines().filter(|line| !line.is_empty()).collect();
+    let end = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
+    end.iter()
+        .map(|line| format!("  {line:.160}"))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// The ids of a device's TCX ingress programs, in the calling thread's namespace.
+pub fn tcx_programs(ifindex: u32, attach_type: u32) -> Result<Vec<u32>> {
+    let mut ids = vec![0u32; 64];
+    let mut options = options!(bpf_prog_query_opts {
+        prog_ids: ids.as_mut_ptr()
+    });
+    options.__bindgen_anon_1.count = ids.len() as u32;
+    // SAFETY: `ids` has room for `count` entries.
+    check("BPF_PROG_QUERY", unsafe {
+        k::bpf_prog_query_opts(ifindex as i32, attach_type, &mut options)
+    })?;
+    // SAFETY: both members of the union are u32.
+    ids.truncate(unsafe { options.__bindgen_anon_1.count } as usize);
+    Ok(ids)
+}
+
+/// Whether a program with a higher id than this is loaded.
+pub fn has_program_after(id: u32) -> bool {
+    let mut next = 0;
+    // SAFETY: `next` is writable.
+    unsafe { k::bpf_prog_get_next_id(id, &mut next) == 0 }
+}
+
+/// The BTF of a loaded module.
+pub fn module_btf(module: &str) -> Result<OwnedFd> {
+    let mut id = 0;
+    loop {
+        // SAFETY: `id` is writable.
+        check("BPF_BTF_GET_NEXT_ID", unsafe {
+            k::bpf_btf_get_next_id(id, &mut id)
+        })
+        .with_context(|| format!("finding the BTF of module {module}"))?;
+        // SAFETY: the call takes no pointers.
+        let Ok(fd) = new_fd("BPF_BTF_GET_FD_BY_ID", unsafe {
+            k::bpf_btf_get_fd_by_id(id)
+        }) else {
+            continue;
+        };
+        let mut name = [0u8; 64];
+        let mut info = k::bpf_btf_info {
+            name: name.as_mut_ptr() as u64,
+            name_len: 64,
+            ..Default::default()
+        };
+        let mut size = size_of_val(&info) as u32;
+        // SAFETY: `info` and the name that it points to are writable for the stated sizes.
+        let found = unsafe { k::bpf_btf_get_info_by_fd(fd.as_raw_fd(), &mut info, &mut size) } == 0;
+        if found && name.get(..info.name_len as usize) == Some(module.as_bytes()) {
+            return Ok(fd);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Programs that are in the kernel already, and pins.
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use libbpf_rs::{MapCore, MapHandle};
+use libbpf_sys as k;
+
+use super::kallsyms::Kallsyms;
+use super::{check, new_fd};
+use hookbench_rewrite::btf::Btf;
+
+/// The kernel keeps this many characters of a program's or a map's name.
+pub const NAME_LENGTH: usize = 15;
+
+/// A name as the kernel has it, from libbpf or from us.
+pub fn kernel_name(name: &str) -> String {
+    let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
+    let letters = name.chars().take(NAME_LENGTH);
+    letters.map(|c| if is_legal(c) { c } else { '_' }).collect()
+}
+
+pub struct LoadedProgram {
+    pub id: u32,
+    pub is_xdp: bool,
+    /// Its function's, where it has BTF. Otherwise the kernel's, which may be cut short.
+    pub name: String,
+    pub maps: Vec<MapHandle>,
+    pub btf: Option<Btf>,
+    fd: OwnedFd,
+}
+
+impl LoadedProgram {
+    pub fn with_id(id: u32) -> Result<Self> {
+        // SAFETY: the call takes no pointers.
+        let fd = new_fd("BPF_PROG_GET_FD_BY_ID", unsafe {
+            k::bpf_prog_get_fd_by_id(id)
+        })?;
+        let counted: k::bpf_prog_info = info(&fd, Default::default())?;
+        let mut map_ids = vec![0u32; counted.nr_map_ids as usize];
+        let mut entry = k::bpf_func_info::default();
+        let wanted = k::bpf_prog_info {
+            nr_map_ids: counted.nr_map_ids,
+            map_ids: map_ids.as_mut_ptr() as u64,
+            nr_func_info: counted.nr_func_info.min(1),
+            func_info_rec_size: size_of_val(&entry) as u32,
+            func_info: &raw mut entry as u64,
+            ..Default::default()
+        };
+        info(&fd, wanted)?;
+        let btf = Btf::of_program(id).ok();
+        let function = btf.as_ref().map(|btf| btf.name_of(entry.type_id.into()));
+        let short = counted.name.iter().take_while(|&&letter| letter != 0);
+        let short = short.map(|&letter| char::from(letter as u8)).collect();
+        let maps = map_ids.into_iter().map(MapHandle::from_map_id);
+        Ok(Self {
+            id,
+            is_xdp: counted.type_ != k::BPF_PROG_TYPE_SCHED_CLS,
+            name: function.filter(|name| !name.is_empty()).unwrap_or(short),
+            maps: maps.collect::<Result<_, _>>()?,
+            btf,
+            fd,
+        })
+    }
+
+    /// That which is pinned there, or whose link is.
+    pub fn pinned_at(path: &Path) -> Result<Self> {
+        match about_pin(path, "prog_id")? {
+            Some(id) => Self::with_id(id),
+            None => bail!("that is neither a program nor a link"),
+        }
+    }
+
+    /// Whether it calls this helper, as far as the kernel shows addresses.
+    pub fn calls(&self, helper: &str) -> Result<bool> {
+        let symbols = Kallsyms::read()?;
+        let [helper, base] = [helper, "__bpf_call_base"].map(|name| symbols.address_of(name));
+        let distance = helper
+            .zip(base)
+            .map(|(to, from)| to.wrapping_sub(from) as i32);
+        let call = (k::BPF_JMP | k::BPF_CALL) as u8;
+        let is_call = |insn: &k::bpf_insn| {
+            (insn.code, insn.src_reg(), Some(insn.imm)) == (call, 0, distance) && insn.imm != 0
+        };
+        Ok(self.translated()?.0.iter().any(is_call))
+    }
+
+    /// As the verifier has left it.
+    fn translated(&self) -> Result<(Vec<k::bpf_insn>, Vec<k::bpf_line_info>)> {
+        let counted = info(&self.fd, Default::default())?;
+        let mut insns = vec![
+            k::bpf_insn::default();
+            counted.xlated_prog_len as usize / size_of::<k::bpf_insn>()
+        ];
+        let mut lines = vec![k::bpf_line_info::default(); counted.nr_line_info as usize];
+        let wanted = k::bpf_prog_info {
+            xlated_prog_len: counted.xlated_prog_len,
+            xlated_prog_insns: insns.as_mut_ptr() as u64,
+            nr_line_info: counted.nr_line_info,
+            line_info_rec_size: size_of::<k::bpf_line_info>() as u32,
+            line_info: lines.as_mut_ptr() as u64,
+            ..Default::default()
+        };
+        info(&self.fd, wanted)?;
+        Ok((insns, lines))
+    }
+
+    /// The text of each source line in which it refers to this map.
+    pub fn lines_using(&self, map: &MapHandle) -> Result<BTreeSet<String>> {
+        let (insns, lines) = self.translated()?;
+        // The kernel shows a map's id where the loader gave its descriptor.
+        let wide_load = (k::BPF_LD | k::BPF_IMM | k::BPF_DW) as u8;
+        let load = (wide_load, k::BPF_PSEUDO_MAP_FD as u8, map_id(map)? as i32);
+        let uses = insns
+            .iter()
+            .positions(|insn| (insn.code, insn.src_reg(), insn.imm) == load);
+        let text_at = |at: usize| {
+            let line = lines.iter().rfind(|line| line.insn_off as usize <= at)?;
+            Some(self.btf.as_ref()?.string(line.line_off))
+        };
+        Ok(uses.filter_map(text_at).collect())
+    }
+
+    /// Whether it may have been loaded from a function of this name.
+    pub fn is_named(&self, function: &str) -> bool {
+        self.name == function || self.name == kernel_name(function)
+    }
+}
+
+/// Every pointer in `wanted` must lead to a buffer of the length that it states.
+fn info(fd: &OwnedFd, mut wanted: k::bpf_prog_info) -> Result<k::bpf_prog_info> {
+    let mut size = size_of_val(&wanted) as u32;
+    // SAFETY: `wanted` is writable for `size` bytes, and each caller keeps its buffers alive.
+    check("BPF_OBJ_GET_INFO_BY_FD", unsafe {
+        k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut wanted, &mut size)
+    })?;
+    Ok(wanted)
+}
+
+/// A number in the fdinfo of what is pinned there, such as `map_id`.
+pub fn about_pin(path: &Path, field: &str) -> Result<Option<u32>> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string.
+    let fd = new_fd("BPF_OBJ_GET", unsafe { k::bpf_obj_get(path.as_ptr()) })?;
+    let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
+    let mut fields = about.lines().filter_map(|line| line.split_once(':'));
+    let found = fields.find(|(name, _)| *name == field);
+    Ok(found.and_then(|(_, number)| number.trim().parse().ok()))
+}
+
+pub fn map_id(map: &MapHandle) -> Result<u32> {
+    Ok(map.info()?.info.id)
+}
+
+pub fn pin(object: impl AsFd, path: &Path) -> Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string.
+    check("BPF_OBJ_PIN", unsafe {
+        k::bpf_obj_pin(object.as_fd().as_raw_fd(), path.as_ptr())
+    })
+    .map(drop)
+}

@@ -1,0 +1,350 @@
+//! The table of the ways in which a packet, a map or a counter can fare differently at tc than under
+//! generic XDP. The rewrite, `export`, `attach`, `check` and `run` all go by it, and docs/export.md
+//! has its rows.
+
+use super::Act::{self, *};
+use super::named_values;
+
+named_values! {
+    #[derive(PartialOrd, Ord)]
+    pub enum HookDifference {
+        Fragments,
+        Clones,
+        FilterBehind,
+        VlanTags,
+        Readdressing,
+        RemovedBytes,
+        ResizeLimits,
+        Checksum,
+        FailedLoad,
+        MtuHelpers,
+        RedirectTarget,
+        TailCalls,
+        Order,
+        State,
+        DevmapPrograms,
+        Gro,
+        Lro,
+        GroHandlers,
+        Gso,
+        LocalTunnel,
+        RxQueue,
+        NextXdp,
+        NoEthernet,
+        LongFrames,
+        XdpFrags,
+        KernelContext,
+        ChainCalls,
+        Licence,
+        VlanRoute,
+        NoCounterpart,
+        Sniffers,
+        Egress,
+        Room,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Remedy {
+    /// The object makes it the same.
+    Object,
+    /// The same, once its loader has done this.
+    ObjectIfTold(&'static str),
+    /// The act of attaching prevents it. The text is what anyone's own loader must do instead.
+    Attach(&'static str),
+    /// The program isn't exported.
+    Refusal,
+    /// It follows from the hook's place in the stack.
+    Remark,
+}
+
+impl Remedy {
+    /// What anyone's own loader must do.
+    pub fn duty(self) -> Option<&'static str> {
+        match self {
+            Self::ObjectIfTold(duty) | Self::Attach(duty) => Some(duty),
+            _ => None,
+        }
+    }
+}
+
+const TELL: Remedy = Remedy::ObjectIfTold("describe the device in hookbench_device");
+
+pub struct Row {
+    /// It is detected in a program that may do any of these. The most telling come first.
+    pub acts: &'static [Act],
+    pub remedy: Remedy,
+    /// What differs at tc.
+    pub what: &'static str,
+}
+
+impl HookDifference {
+    pub const fn row(self) -> Row {
+        use Remedy::*;
+        let (acts, remedy, what): (&[Act], _, _) = match self {
+            Self::Fragments => (
+                &[Reads],
+                Object,
+                "only the skb's linear part can be read through pointers",
+            ),
+            Self::Clones => (
+                &[Writes, GrowsHead, ShrinksHead, GrowsTail, ShrinksTail],
+                Object,
+                "the skb may share its bytes with a clone",
+            ),
+            Self::FilterBehind => (
+                &[Passes],
+                Object,
+                "a pass can end the chain, so that no later filter runs",
+            ),
+            Self::VlanTags => (
+                &[
+                    Reads,
+                    TakesLength,
+                    Writes,
+                    GrowsHead,
+                    ShrinksHead,
+                    GrowsTail,
+                    ShrinksTail,
+                    Redirects,
+                    JudgesMtu,
+                ],
+                TELL,
+                "the outer VLAN tag is beside the frame, whether or not XDP had it in the frame",
+            ),
+            Self::Readdressing => (
+                &[WritesDestination, WritesEtherType, GrowsHead, ShrinksHead],
+                TELL,
+                "a new destination or EtherType doesn't change pkt_type or skb->protocol",
+            ),
+            Self::RemovedBytes => (
+                &[MovesHeadBothWays],
+                Object,
+                "bytes that were removed from the head don't come back",
+            ),
+            Self::ResizeLimits => (
+                &[GrowsHead, ShrinksHead, GrowsTail, ShrinksTail],
+                Object,
+                "the helpers that resize take only IP, and keep the headers whole",
+            ),
+            Self::Checksum => (
+                &[ShrinksHead],
+                Object,
+                "removing a header changes skb->csum",
+            ),
+            Self::FailedLoad => (&[LoadsBytes], Object, "a load that fails zeroes its buffer"),
+            Self::MtuHelpers => (
+                &[JudgesMtu],
+                Object,
+                "bpf_fib_lookup and bpf_check_mtu judge the MTU by the skb",
+            ),
+            Self::RedirectTarget => (
+                &[Redirects],
+                Object,
+                "a redirected frame isn't held to its target's MTU, and loses its Ethernet header if the target has none",
+            ),
+            Self::TailCalls => (
+                &[Act::TailCalls],
+                ObjectIfTold("tail-call only this object's programs"),
+                "a stage's result would be read as tc's",
+            ),
+            Self::Order => (
+                &[Runs],
+                Attach("attach it first"),
+                "other programs and filters may run first",
+            ),
+            Self::State => (
+                &[HasState],
+                Attach("give it the maps and globals"),
+                "a new object starts with empty maps and the source's globals",
+            ),
+            Self::DevmapPrograms => (
+                &[RedirectsByMap],
+                Attach("fill a new devmap, with no programs in it"),
+                "a devmap can't be shared with XDP, and takes no entry that has a program",
+            ),
+            Self::Gro => (
+                &[
+                    GrowsHead,
+                    ShrinksHead,
+                    GrowsTail,
+                    ShrinksTail,
+                    Redirects,
+                    JudgesMtu,
+                    Writes,
+                    Records,
+                    Bounces,
+                    AsksTheKernel,
+                    ReadsWhatVaries,
+                ],
+                Attach("turn off gro, lro and rx-gro-hw"),
+                "GRO gives the program one skb for several packets",
+            ),
+            Self::Lro => (
+                &[Reads],
+                Attach("turn off lro"),
+                "LRO may be on, and merges packets that GRO would keep apart",
+            ),
+            Self::GroHandlers => (
+                &[Reads],
+                Attach("turn off gro under ESP offload or BIG TCP"),
+                "GRO may decrypt a packet first, or add a header to it",
+            ),
+            Self::Gso => (
+                &[
+                    GrowsHead,
+                    ShrinksHead,
+                    GrowsTail,
+                    ShrinksTail,
+                    ReadsPastFirstPage,
+                ],
+                Attach("let no GSO skb reach the device"),
+                "the helpers that resize or pull treat a GSO skb unlike XDP's",
+            ),
+            Self::LocalTunnel => (
+                &[GrowsTail, ShrinksTail],
+                Attach("let no local tunnel device send to it"),
+                "the tail of an skb that a tunnel device has made can't move",
+            ),
+            Self::RxQueue => (
+                &[ReadsQueue],
+                Attach("use no stacked device"),
+                "it is the queue of the device below, where XDP has 0",
+            ),
+            Self::NextXdp => (
+                &[Redirects, Bounces],
+                Attach("send to no veth whose peer has generic XDP"),
+                "a packet that is sent skips that program",
+            ),
+            Self::NoEthernet => (
+                &[
+                    GrowsHead,
+                    ShrinksHead,
+                    GrowsTail,
+                    ShrinksTail,
+                    Redirects,
+                    WritesEtherType,
+                    WritesDestination,
+                ],
+                Attach("use Ethernet"),
+                "other bytes count as the link header on a device that has none",
+            ),
+            Self::LongFrames => (
+                &[
+                    GrowsHead,
+                    ShrinksHead,
+                    GrowsTail,
+                    ShrinksTail,
+                    WritesEtherType,
+                ],
+                Attach("keep the MTU at 15000 or less"),
+                "a frame of over 16,000 bytes can't be resized",
+            ),
+            Self::XdpFrags => (
+                &[ReadsPastFirstPage],
+                Attach("keep the MTU at 3498 or less"),
+                "a long packet is all linear, where XDP showed its first page",
+            ),
+            Self::KernelContext => (
+                &[ReadsKernelContext],
+                Refusal,
+                "that struct is an sk_buff, and no xdp_buff",
+            ),
+            Self::ChainCalls => (
+                &[ChangesChainCalls],
+                Refusal,
+                "a pass always goes on to the next program, and no other verdict does",
+            ),
+            Self::Licence => (
+                &[RedirectsWithoutGpl],
+                Refusal,
+                "holding a frame to its target's MTU takes bpf_check_mtu, which is GPL-only",
+            ),
+            Self::VlanRoute => (
+                &[AsksForVlanRoute],
+                Refusal,
+                "bpf_fib_lookup fails with that flag",
+            ),
+            // The rewrite refuses these as it meets them, and there is no object to force.
+            Self::NoCounterpart => (
+                &[],
+                Refusal,
+                "there is no cpumap, xskmap, broadcast or XDP metadata",
+            ),
+            Self::Sniffers => (
+                &[
+                    Stops,
+                    Writes,
+                    GrowsHead,
+                    ShrinksHead,
+                    GrowsTail,
+                    ShrinksTail,
+                ],
+                Remark,
+                "sniffers see a packet first",
+            ),
+            Self::Egress => (
+                &[Bounces, Redirects],
+                Remark,
+                "a sent packet meets the egress qdisc",
+            ),
+            Self::Room => (
+                &[GrowsHead, GrowsTail],
+                Remark,
+                "a helper may find room where XDP had none",
+            ),
+        };
+        Row { acts, remedy, what }
+    }
+
+    /// The features that are off on a device where it is prevented, by ethtool's names.
+    pub fn offloads(self) -> &'static [&'static str] {
+        match self {
+            Self::Gro => &["rx-lro", "rx-gro-hw", "rx-gro"],
+            Self::Lro => &["rx-lro"],
+            _ => &[],
+        }
+    }
+
+    /// One whose remedy prevents this one too.
+    pub fn covered_by(self) -> Option<Self> {
+        matches!(self, Self::Lro | Self::GroHandlers).then_some(Self::Gro)
+    }
+
+    /// The largest with which it can't show. Each leaves room for tags, and the first for new headers.
+    pub fn largest_mtu(self) -> Option<u32> {
+        match self {
+            Self::LongFrames => Some(15_000),
+            Self::XdpFrags => Some(3498),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_has_each_row_under_its_remedy() {
+        let page = include_str!("../../../../docs/export.md");
+        let (mut heading, mut listed) = ("", Vec::new());
+        for line in page.split_once("## The differences").unwrap().1.lines() {
+            heading = line.strip_prefix("### ").unwrap_or(heading);
+            let name = line.strip_prefix("| `").and_then(|row| row.split_once('`'));
+            listed.extend(name.map(|(name, _)| (name.parse().unwrap(), heading)));
+        }
+        let rows = HookDifference::VARIANTS.iter().map(|&difference| {
+            let heading = match difference.row().remedy {
+                Remedy::Object | Remedy::ObjectIfTold(_) => "Made the same by the object",
+                Remedy::Attach(_) => "Prevented by `attach`",
+                Remedy::Refusal => "Refused",
+                Remedy::Remark => "Remarks",
+            };
+            (difference, heading)
+        });
+        assert_eq!(listed, rows.collect::<Vec<_>>());
+    }
+}

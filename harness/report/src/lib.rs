@@ -1,0 +1,5 @@
+//! report
+
+pub mod analysis;
+pub mod layout;
+pub mod stats;

@@ -1,0 +1,29 @@
+//! Says where in the source an instruction comes from.
+
+use anyhow::anyhow;
+
+use crate::btf::Btf;
+use crate::bytecode::{Line, Refusal};
+use hookbench_base::files;
+use hookbench_record::model::SourceLine;
+
+/// `None` for a line that has no number.
+pub fn source_line(line: Line, btf: &Btf) -> Option<SourceLine> {
+    Some(SourceLine {
+        file: files::name_of(btf.string(line.file).as_ref()),
+        number: line.number()?,
+        text: btf.string(line.text).trim().into(),
+    })
+}
+
+/// Adds the source line to a refusal, where the object has one.
+pub fn explain(refusal: &Refusal, btf: Option<&Btf>) -> anyhow::Error {
+    let Refusal { reason, line } = refusal;
+    let Some((line, btf)) = line.zip(btf) else {
+        return anyhow!("{reason} (the object has no source lines)");
+    };
+    match source_line(line, btf) {
+        Some(line) => anyhow!("{reason}, at {line}"),
+        None => anyhow!("{reason}"),
+    }
+}
