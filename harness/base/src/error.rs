@@ -1,25 +1,18 @@
-//! The errors that decide an exit status, or that callers tell apart.
-
-use std::fmt;
+//! The errors that decide an exit status, or that callers downcast to.
 
 use anyhow::{Context, Result};
+use thiserror::Error;
 
-/// The command line asks for something that makes no sense: exit status 2.
-#[derive(Debug)]
+/// An invalid command line: exit status 2.
+#[derive(Debug, Error)]
+#[error("{0}")]
 pub struct Usage(String);
 
-impl fmt::Display for Usage {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
-
-pub fn usage(message: impl fmt::Display) -> anyhow::Error {
+pub fn usage(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }
 
+/// Like `anyhow::ensure!`, with a usage error.
 #[macro_export]
 macro_rules! ensure_usage {
     ($condition:expr, $($message:tt)+) => {
@@ -30,48 +23,27 @@ macro_rules! ensure_usage {
 }
 pub use ensure_usage;
 
-/// A signal asked us to stop.
-#[derive(Debug)]
+/// SIGINT, SIGTERM or SIGHUP has arrived.
+#[derive(Debug, Error)]
+#[error("interrupted")]
 pub struct Interrupted;
 
-impl fmt::Display for Interrupted {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("interrupted")
-    }
-}
-
-impl std::error::Error for Interrupted {}
-
-/// The user's traffic command has ended, through no fault of its own.
-#[derive(Debug)]
+/// The user's traffic command has exited successfully, but too early.
+#[derive(Debug, Error)]
+#[error("the traffic command ended before the measuring did")]
 pub struct CommandEnded;
 
-impl fmt::Display for CommandEnded {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("the traffic command ended before the measuring did")
-    }
-}
-
-impl std::error::Error for CommandEnded {}
-
-/// The traffic doesn't get through one arm, though it may through the others.
-#[derive(Debug)]
+/// No traffic gets through one arm. The other arms may still work.
+#[derive(Debug, Error)]
+#[error("{message}")]
 pub struct ArmStalled {
-    /// What the arm did, to follow its name.
+    /// What the arm did, worded to follow its name in a sentence.
     pub cause: String,
-    /// The error, should no arm be left.
+    /// The error to show if no working arm is left.
     pub message: String,
 }
 
-impl fmt::Display for ArmStalled {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for ArmStalled {}
-
-/// Runs a library that may panic on bad input, and keeps its panic off the terminal.
+/// Calls a library that may panic on bad input. A panic prints nothing, and returns `None`.
 pub fn without_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(|_| {}));
@@ -80,7 +52,7 @@ pub fn without_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
     result.ok()
 }
 
-/// For the error about a name that isn't among these.
+/// Lists the valid names, for the end of an error about an unknown one.
 pub fn it_has(names: &[&str]) -> String {
     match names {
         [] => "(it has none)".into(),
@@ -88,12 +60,10 @@ pub fn it_has(names: &[&str]) -> String {
     }
 }
 
-/// Turns a C-style return value into a result.
+/// Turns a C function's negative return value into the error in `errno`.
 pub fn check<T: Into<i64>>(call: &'static str, returned: T) -> Result<i64> {
-    let value = returned.into();
-    if value < 0 {
-        Err(std::io::Error::last_os_error()).context(call)
-    } else {
-        Ok(value)
+    match returned.into() {
+        ..0 => Err(std::io::Error::last_os_error()).context(call),
+        value => Ok(value),
     }
 }

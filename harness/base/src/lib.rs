@@ -1,10 +1,10 @@
-//! What every other crate needs, and none of it about BPF.
+//! Plumbing for all the other crates. It knows nothing of BPF.
 //!
-//! - [`error`] has the errors that callers tell apart, such as a wrong command line.
+//! - [`error`] has the errors that callers downcast to, such as an invalid command line.
 //! - [`signals`] turns SIGINT and SIGTERM into one of those, so that destructors clean up.
-//! - [`files`] reads users' files within limits, and writes ours in one step.
+//! - [`files`] reads users' files up to a size limit, and writes ours atomically.
 //! - [`terminal`] is the only module that prints.
-//! - [`shell`] quotes the commands that are printed.
+//! - [`shell`] quotes the commands that reports print.
 
 #[cfg(not(all(target_os = "linux", target_endian = "little")))]
 compile_error!("hookbench runs on little-endian Linux");

@@ -1,4 +1,4 @@
-//! Commands that are printed for someone to paste.
+//! Shell commands that are printed for someone to paste.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -7,26 +7,26 @@ use std::path::{Path, PathBuf};
 
 use shell_quote::{Bash, Quote, Sh};
 
-/// What stands in a saved command for something that is private.
+/// Placeholders for private values in a saved command line.
 pub const MASKED_ADDRESS: &str = "ADDRESS";
 pub const MASKED_NUMBER: &str = "NUMBER";
 
-/// Its words are quoted already, and are printable ASCII. A line may be broken between any two.
+/// Words quoted for bash, in printable ASCII. A line may be broken between any two.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Command {
     words: Vec<String>,
 }
 
 impl Command {
-    /// The template is shell syntax, with a space only between words. Each `{}` in it takes a text, quoted.
+    /// `template` is shell syntax, with spaces only between words. Each `{}` takes one of `texts`, quoted.
     pub fn new(template: &'static str, texts: &[&dyn AsRef<OsStr>]) -> Self {
         Self { words: Vec::new() }.and(template, texts)
     }
 
-    /// Goes on in the same way.
+    /// Appends words, from a template as in [`Self::new`].
     pub fn and(mut self, template: &'static str, texts: &[&dyn AsRef<OsStr>]) -> Self {
         assert_eq!(template.matches("{}").count(), texts.len());
-        let mut texts = texts.iter().map(|text| quoted::<Bash>(text.as_ref()));
+        let mut texts = texts.iter().map(quoted::<Bash>);
         for word in template.split(' ') {
             let mut pieces = word.split("{}");
             let first = pieces.next().unwrap_or_default().to_string();
@@ -37,31 +37,27 @@ impl Command {
         self
     }
 
-    /// From a line that a result holds. One that is no list of words becomes a single word.
+    /// Parses a result's command line. One with unbalanced quotes becomes a single word.
     pub fn from_line(line: &str) -> Self {
         let words = shell_words::split(line).unwrap_or_else(|_| vec![line.into()]);
-        Self {
-            words: words
-                .iter()
-                .map(|word| quoted::<Bash>(word.as_ref()))
-                .collect(),
-        }
+        let words = words.iter().map(quoted::<Bash>).collect();
+        Self { words }
     }
 
-    /// Without these options, each of which takes a value.
+    /// Removes these options and their values.
     pub fn without_option(self, names: &[&str]) -> Self {
         let mut words = Vec::new();
         let mut all = self.words.into_iter();
         while let Some(word) = all.next() {
             let text = word.trim_start_matches("$'");
-            let holds_its_value = |name: &&str| {
+            let has_value_attached = |name: &&str| {
                 let is_short = !name.starts_with("--");
                 text.strip_prefix(name)
                     .is_some_and(|rest| is_short || rest.starts_with('='))
             };
             if names.contains(&text) {
                 all.next();
-            } else if !names.iter().any(holds_its_value) {
+            } else if !names.iter().any(has_value_attached) {
                 words.push(word);
             }
         }
@@ -79,33 +75,25 @@ impl fmt::Display for Command {
     }
 }
 
-/// For a result to hold, in the plain POSIX quoting that [`Command::from_line`] reads.
+/// The command line to save in a result, in the POSIX quoting that [`Command::from_line`] parses.
 pub fn line(words: &[String]) -> String {
-    let words: Vec<String> = words
-        .iter()
-        .map(|word| quoted::<Sh>(word.as_ref()))
-        .collect();
-    words.join(" ")
+    Vec::from_iter(words.iter().map(quoted::<Sh>)).join(" ")
 }
 
-/// A path that no command would take for an option.
+/// Prefixes `./` to a path that a command would take for an option.
 pub fn operand(path: impl AsRef<Path>) -> PathBuf {
-    let path = path.as_ref();
-    if path.as_os_str().as_bytes().starts_with(b"-") {
-        Path::new(".").join(path)
-    } else {
-        path.into()
+    match path.as_ref() {
+        path if path.as_os_str().as_bytes().starts_with(b"-") => Path::new(".").join(path),
+        path => path.into(),
     }
 }
 
-/// The library would quote every NAME=VALUE too, which only a command's first word needs.
-fn quoted<Shell: Quote<Vec<u8>>>(word: &OsStr) -> String {
-    let word = word.as_bytes();
+/// Leaves NAME=VALUE bare. The library would quote it, which only a command's first word needs.
+fn quoted<Shell: Quote<Vec<u8>>>(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref().as_bytes();
     let mut pieces = word.split(|&byte| byte == b'=');
-    let bytes = if pieces.all(|piece| Shell::quote(piece) == piece) {
-        word.into()
-    } else {
-        Shell::quote(word)
-    };
-    String::from_utf8_lossy(&bytes).into()
+    if pieces.all(|piece| Shell::quote(piece) == piece) {
+        return String::from_utf8_lossy(word).into();
+    }
+    String::from_utf8_lossy(&Shell::quote(word)).into()
 }

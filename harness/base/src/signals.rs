@@ -1,15 +1,15 @@
-//! Turns SIGINT, SIGTERM and SIGHUP into an error, so that owners clean up and rounds are saved.
+//! Turns SIGINT, SIGTERM and SIGHUP into an error, so that destructors run and rounds are saved.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::error::Interrupted;
 
-/// No wait goes longer than this without looking for a signal.
+/// Every wait checks for a signal at least this often.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 static RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
@@ -24,11 +24,8 @@ pub fn catch() -> Result<()> {
 }
 
 pub fn check() -> Result<()> {
-    if RECEIVED.load(Ordering::Relaxed) {
-        Err(Interrupted.into())
-    } else {
-        Ok(())
-    }
+    ensure!(!RECEIVED.load(Ordering::Relaxed), Interrupted);
+    Ok(())
 }
 
 pub fn sleep(duration: Duration) -> Result<()> {
@@ -42,24 +39,22 @@ pub fn sleep(duration: Duration) -> Result<()> {
     }
 }
 
-/// Asks `ready` until it has an answer. `None` means that the time ran out.
+/// Polls `ready` until it returns a value. Returns `None` on timeout.
 pub fn wait_for<T>(
-    limit: Duration,
+    timeout: Duration,
     mut ready: impl FnMut() -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let start = Instant::now();
     loop {
         let answer = ready()?;
-        if answer.is_some() || start.elapsed() > limit {
+        if answer.is_some() || start.elapsed() > timeout {
             return Ok(answer);
         }
         sleep(pause_after(start.elapsed()))?;
     }
 }
 
-/// How long to pause before looking again, so that a wait overshoots by an eighth at most.
+/// The polling interval. It backs off, so that a wait overshoots by at most an eighth.
 pub fn pause_after(waited: Duration) -> Duration {
-    const SHORTEST: Duration = Duration::from_millis(1);
-    const LONGEST: Duration = Duration::from_millis(50);
-    (waited / 8).clamp(SHORTEST, LONGEST)
+    (waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(50))
 }

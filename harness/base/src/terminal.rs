@@ -1,31 +1,29 @@
 //! The one module that writes to the terminal: results on stdout, all else on stderr.
 
-use std::fs::File;
 use std::io::{IsTerminal, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
+use nix::sys::stat::fstat;
 
 const STEPS: f64 = 1000.0;
-/// A default run ends before its log gets a line.
-const SHORTEST_SILENCE: Duration = Duration::from_secs(8);
-/// Longer work gets its lines further apart, by this share of the time that it has taken.
-const SILENCE_PER_TIME_TAKEN: f64 = 0.2;
+/// Long enough that a default run logs no progress line.
+const MIN_LOG_INTERVAL: Duration = Duration::from_secs(8);
+/// The interval grows to this fraction of the elapsed time.
+const LOG_BACKOFF: f64 = 0.2;
 
-/// The work in hand, for a log, which can't show the bar.
-struct Log {
+/// Progress as occasional lines, for when stderr is no terminal and can't show the bar.
+struct ProgressLog {
     doing: String,
     start: Instant,
     next_line: Instant,
 }
 
-static LOG: Mutex<Option<Log>> = Mutex::new(None);
+static LOG: Mutex<Option<ProgressLog>> = Mutex::new(None);
 
-/// It draws nothing unless stderr is a terminal.
+/// Draws nothing unless stderr is a terminal.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(|| {
     let style = ProgressStyle::with_template("[{bar:24}] {percent:>3}% {wide_msg}")
         .expect("the template is valid");
@@ -41,37 +39,36 @@ pub fn progress(fraction: f64, doing: String) {
     BAR.set_message(doing);
 }
 
-/// Progress for a log alone, where there is no fraction to give.
+/// Progress without a fraction. It goes only to the log, not to the bar.
 pub fn working_on(doing: String) {
     if std::io::stderr().is_terminal() {
         return;
     }
     if let Ok(mut log) = LOG.lock() {
         let start = Instant::now();
-        let log = log.get_or_insert(Log {
+        let log = log.get_or_insert(ProgressLog {
             doing: String::new(),
             start,
-            next_line: start + SHORTEST_SILENCE,
+            next_line: start + MIN_LOG_INTERVAL,
         });
         log.doing = doing;
     }
     log_progress();
 }
 
-/// Writes a line about the work in hand, if one is due. Whatever waits for long calls this.
+/// Logs a progress line if one is due. Call it during any long wait.
 pub fn log_progress() {
     if let Ok(mut log) = LOG.lock()
         && let Some(log) = log.as_mut()
         && Instant::now() >= log.next_line
     {
-        let taken = log.start.elapsed();
-        log.next_line =
-            Instant::now() + taken.mul_f64(SILENCE_PER_TIME_TAKEN).max(SHORTEST_SILENCE);
-        write_line(format_args!("after {} s: {}", taken.as_secs(), log.doing));
+        let elapsed = log.start.elapsed();
+        log.next_line = Instant::now() + elapsed.mul_f64(LOG_BACKOFF).max(MIN_LOG_INTERVAL);
+        write_line(format_args!("after {} s: {}", elapsed.as_secs(), log.doing));
     }
 }
 
-/// For a terminal that no one watches.
+/// For a guest's serial console, which no one watches.
 pub fn hide_progress() {
     BAR.set_draw_target(indicatif::ProgressDrawTarget::hidden());
 }
@@ -83,25 +80,21 @@ fn clear_progress() {
     }
 }
 
-/// Whether a person sees standard output as it is written.
+/// Whether stdout is a terminal.
 pub fn is_watched() -> bool {
     std::io::stdout().is_terminal()
 }
 
-/// Whether standard output ends up beside standard error: in the same place, or through a pipe that
-/// is likely to end at the same terminal.
+/// Whether stdout and stderr end up together: in one file, or probably at one terminal, perhaps
+/// through a pipe.
 pub fn streams_meet() -> bool {
-    let about = |stream: BorrowedFd| {
-        File::from(stream.try_clone_to_owned().ok()?)
-            .metadata()
-            .ok()
-    };
     let (stdout, stderr) = (std::io::stdout(), std::io::stderr());
-    let (Some(out), Some(errors)) = (about(stdout.as_fd()), about(stderr.as_fd())) else {
+    let (Ok(out), Ok(errors)) = (fstat(&stdout), fstat(&stderr)) else {
         return false;
     };
-    (out.dev(), out.ino()) == (errors.dev(), errors.ino())
-        || (stderr.is_terminal() && (stdout.is_terminal() || out.file_type().is_fifo()))
+    let is_pipe = out.st_mode & libc::S_IFMT == libc::S_IFIFO;
+    (out.st_dev, out.st_ino) == (errors.st_dev, errors.st_ino)
+        || (stderr.is_terminal() && (stdout.is_terminal() || is_pipe))
 }
 
 pub fn note(message: impl std::fmt::Display) {
@@ -109,12 +102,11 @@ pub fn note(message: impl std::fmt::Display) {
     write_line(message);
 }
 
-/// Users' names pass through here, so no control character but a newline does.
+/// Messages quote untrusted names, so every control character but a newline is blanked.
 fn write_line(message: impl std::fmt::Display) {
-    let message = message
-        .to_string()
-        .replace(|c: char| c.is_control() && c != '\n', " ");
-    // With stderr gone there is no one left to tell.
+    let is_unsafe = |c: char| c.is_control() && c != '\n';
+    let message = message.to_string().replace(is_unsafe, " ");
+    // A failure to write to stderr has nowhere to be reported.
     let _ = writeln!(std::io::stderr(), "{message}");
 }
 
@@ -122,14 +114,12 @@ pub fn warn(message: impl std::fmt::Display) {
     note(format_args!("warning: {message}"));
 }
 
-/// A reader that leaves early, as `head` does, is no failure.
+/// Writes to stdout. `EPIPE`, as from a pipe to `head`, is not an error.
 pub fn print(text: &str) -> Result<()> {
     clear_progress();
     let mut stdout = std::io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    let written = stdout.write_all(text.as_bytes());
+    match written.and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("can't write to standard output"),
     }

@@ -1,10 +1,10 @@
-//! What this machine can run, found by trying each thing on a private link.
+//! `doctor`: finds out what this machine can run, by trying each feature on a private link.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use strum::VariantArray;
 
 use hookbench_base::{files, signals};
-use hookbench_lab::vm;
+use hookbench_lab::{build, vm};
 use hookbench_measure::engine::nolinear_method;
 use hookbench_measure::host::local::Local;
 use hookbench_measure::host::{
@@ -26,36 +26,37 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// Adds a line with the outcome's detail, and returns whether the thing works.
+    /// Adds a line with the detail, or with the error and any remedy. Returns whether the feature works.
     fn note(&mut self, what: &str, outcome: Result<String>, remedy: Option<&str>) -> bool {
-        let line = match (&outcome, remedy) {
-            (Ok(detail), _) => format!("ok    {what:21} {detail}"),
+        let detail = match (&outcome, remedy) {
+            (Ok(detail), _) => detail.clone(),
             (Err(error), _) if machine::is_out_of_files(error) => {
-                format!(
-                    "no    {what:21} {error:#}. {}",
-                    machine::advice_on_open_files()
-                )
+                format!("{error:#}. {}", machine::advice_on_open_files())
             }
-            (Err(error), Some(remedy)) => format!("no    {what:21} {error:#}. {remedy}"),
-            (Err(error), None) => format!("no    {what:21} {error:#}"),
+            (Err(error), Some(remedy)) => format!("{error:#}. {remedy}"),
+            (Err(error), None) => format!("{error:#}"),
         };
-        self.text += &line.trim_end().replace('\n', " ");
-        self.text.push('\n');
+        let status = if outcome.is_ok() { "ok" } else { "no" };
+        self.line(status, &format!("{what:21} {detail}"));
         outcome.is_ok()
     }
 
-    /// The same for something that has no detail to give.
+    /// Like `note`, for a feature that has no detail to show.
     fn note_plain<T>(&mut self, what: &str, outcome: Result<T>, remedy: Option<&str>) -> bool {
         self.note(what, outcome.map(|_| String::new()), remedy)
+    }
+
+    fn line(&mut self, status: &str, text: &str) {
+        self.text += &format!("{status:5} {}\n", text.trim_end().replace('\n', " "));
     }
 }
 
 pub fn examine(repair: bool) -> Result<Diagnosis> {
     let mut found = Diagnosis::default();
-    let killed_runs = if repair {
-        Ok(repair_devices()?)
-    } else {
-        look_for_changes()
+    // A repair that fails is an error of the command. Leftovers are only a line in the diagnosis.
+    let killed_runs = match leftovers(repair) {
+        Err(error) if repair => return Err(error),
+        outcome => outcome,
     };
 
     let privileges = machine::require_capabilities(&Capability::FOR_PRIVATE_LINK);
@@ -63,10 +64,9 @@ pub fn examine(repair: bool) -> Result<Diagnosis> {
     let release = machine::facts().get(fact::KERNEL).unwrap_or_default();
     let has_btf = found.note("BTF", machine::require_btf().map(|()| release), None);
     if let Some(kernel) = OldKernel::running() {
-        found.text += &format!(
-            "warn  {kernel}. Before 5.18, `run` can't count what became of the packets. \
-             `hookbench vm` can boot a newer kernel.\n"
-        );
+        let advice = "Before 5.18, `run` can't count what became of the packets. \
+            `hookbench vm` can boot a newer kernel.";
+        found.line("warn", &format!("{kernel}. {advice}"));
     }
     if is_privileged && has_btf {
         if found.note_plain("kernel tracing", machine::require_no_lockdown(), None) {
@@ -77,36 +77,35 @@ pub fn examine(repair: bool) -> Result<Diagnosis> {
         }
         try_modes(&mut found);
         found.note("--profile", profile::best_event().map(String::from), None);
-        try_clock(&mut found);
+        if let Err(error) = try_clock(&mut found) {
+            found.note("clock", Err(error), None);
+        }
     } else {
-        found.text += "      The arms and modes can't be tried until that is mended. `report`, \
-            `compare`, `vm` and `kernel` need neither.\n";
+        let skipped = "The arms and modes can't be tried until that is fixed. `report`, \
+            `compare`, `vm` and `kernel` need neither.";
+        found.line("", skipped);
     }
     found.note_plain("netperf", netperf::is_installed(), None);
-    look_for_tools(&mut found);
+    let qemu = vm::find_qemu().map(|path| format!("has {}", files::name_of(&path)));
+    found.note("vm", qemu, None);
+    found.note_plain("kernel", build::require_tools(), None);
+    let ssh = which::which("ssh").ok().context("ssh is not on PATH");
+    found.note_plain("--peer", ssh, Some("Install openssh-client"));
     found.note("killed runs", killed_runs, None);
     Ok(found)
 }
 
-const NOTHING_LEFT: &str = "none has left a change behind";
-
-fn repair_devices() -> Result<String> {
-    let names = testbed::left_changed(true)?;
+/// Looks for devices that a killed run has left changed.
+fn leftovers(repair: bool) -> Result<String> {
+    let names = testbed::left_changed(repair)?.join(", ");
     if names.is_empty() {
-        return Ok(NOTHING_LEFT.into());
+        return Ok("none has left a change behind".into());
     }
-    Ok(format!("repaired {}", names.join(", ")))
-}
-
-fn look_for_changes() -> Result<String> {
-    let names = testbed::left_changed(false)?;
-    if names.is_empty() {
-        return Ok(NOTHING_LEFT.into());
-    }
-    bail!(
-        "one has left changes on {}: run `hookbench doctor --repair`",
-        names.join(", ")
-    )
+    ensure!(
+        repair,
+        "one has left changes on {names}: run `hookbench doctor --repair`"
+    );
+    Ok(format!("repaired {names}"))
 }
 
 /// Builds the set-up of a default run on this kind of link.
@@ -156,7 +155,7 @@ fn try_hooks(found: &mut Diagnosis) -> Result<bool> {
     Ok(any_can_be_timed)
 }
 
-/// Returns what the kernel then reports.
+/// Returns the attachment as the kernel reports it.
 fn attach(host: &mut dyn Host, attachment: Attachment) -> Result<String> {
     let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
     let as_reported = attached.as_reported.unwrap_or_default();
@@ -191,44 +190,19 @@ fn open_xsk(mode: Mode, with_feeder: bool) -> Result<()> {
     Ok(())
 }
 
-fn try_clock(found: &mut Diagnosis) {
+fn try_clock(found: &mut Diagnosis) -> Result<()> {
     let mut local = Local::default();
     let hello = Request::Hello {
         unit: Unit::Ns,
         cpus: Vec::new(),
         device: None,
     };
-    match <dyn Host>::ask(&mut local, hello) {
-        Ok(Machine {
-            clock, warnings, ..
-        }) => {
-            let detail = format!(
-                "a read takes {:.0} ns; resolution {} ns",
-                clock.read_cost, clock.resolution
-            );
-            found.note("clock", Ok(detail), None);
-            for warning in warnings.into_iter().chain(local.warnings_of_cpus()) {
-                found.text += &format!("warn  {warning}\n");
-            }
-        }
-        Err(error) => {
-            found.note("clock", Err(error), None);
-        }
+    let machine: Machine = <dyn Host>::ask(&mut local, hello)?;
+    let (read_cost, resolution) = (machine.clock.read_cost, machine.clock.resolution);
+    let detail = format!("a read takes {read_cost:.0} ns; resolution {resolution} ns");
+    found.note("clock", Ok(detail), None);
+    for warning in machine.warnings.into_iter().chain(local.warnings_of_cpus()) {
+        found.line("warn", &warning.to_string());
     }
-}
-
-fn look_for_tools(found: &mut Diagnosis) {
-    let qemu = vm::find_qemu().map(|path| format!("has {}", files::name_of(&path)));
-    found.note("vm", qemu, None);
-    for (what, tool, remedy) in [
-        (
-            "kernel",
-            "pahole",
-            "Install dwarves, gcc, make, flex, bison and bc",
-        ),
-        ("--peer", "ssh", "Install openssh-client"),
-    ] {
-        let path = files::find_on_path(tool).with_context(|| format!("{tool} is not on PATH"));
-        found.note(what, path.map(|_| format!("has {tool}")), Some(remedy));
-    }
+    Ok(())
 }

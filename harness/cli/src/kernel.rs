@@ -15,7 +15,7 @@ pub struct KernelArgs {
     /// several are applied in order
     #[arg(long, value_name = "FILE")]
     patch: Vec<PathBuf>,
-    /// Let a hunk apply without up to N lines of its context at each end, and report each that does
+    /// Let a hunk ignore up to N lines of context at each end, and warn of each that does
     #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u8).range(..=3))]
     fuzz: u8,
     /// More CONFIG_ lines, on top of the guest configuration
@@ -33,7 +33,7 @@ pub struct KernelArgs {
 }
 
 pub fn kernel(args: KernelArgs) -> Result<()> {
-    build::make(&build::Options {
+    build::build(&build::BuildOptions {
         source: args.source,
         patches: args.patch,
         fuzz: args.fuzz,

@@ -1,4 +1,4 @@
-//! `vm`, and what a guest does with the command that `vm` gives it.
+//! `vm`: the host's side, and the entry point of the command that runs in the guest.
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -14,19 +14,21 @@ use super::tx::TxArgs;
 use super::vm_args::VmArgs;
 use hookbench_base::error::{ensure_usage, usage};
 use hookbench_check::Results;
-use hookbench_lab::vm::guest::Answer;
-use hookbench_lab::vm::{self, GuestJob, NIC_PORTS};
+use hookbench_lab::vm::guest::GuestReply;
+use hookbench_lab::vm::{self, BootResult, GuestJob, NIC_PORTS, VmOptions};
 use hookbench_measure::plan::{LONGEST_GATE, RunOptions};
 use hookbench_net::traffic::netperf;
 use hookbench_record::Record;
 use hookbench_record::model::{Cache, Unit};
+
+const WRONG_COMMAND: &str = "after --, give `run`, `tx` or `check`, and its options";
 
 pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<Status> {
     let has_nic = !args.nic.is_empty();
     let mut arguments = [vec!["hookbench".to_string()], args.command].concat();
     let inner = Cli::try_parse_from(&arguments)
         .map_err(|error| usage(error.to_string().trim_start_matches("error: ").trim_end()))?;
-    let options = vm::Options {
+    let options = VmOptions {
         kernels: args.kernel,
         nics: args.nic,
         clock: args.clock,
@@ -43,20 +45,17 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
         );
         return check(&options, arguments, inner, output);
     }
-    // With a baseline, a single limit is on the program's two versions, wherever it was given.
-    let (limit_on_versions, limit_on_kernels) = match &inner.command {
-        Command::Run { args: run, .. } if run.baseline.is_some() => match run.fail_above {
-            Some(inner) => (Some(inner), fail_above),
-            None => {
-                // It is the guest that decides how long to measure.
-                arguments.extend(fail_above.map(|limit| format!("--fail-above={limit}%")));
-                (fail_above, None)
-            }
-        },
-        _ => (None, fail_above),
-    };
-    let (job, inner_output) = match inner.command {
+    // With --baseline, a single --fail-above compares the program's two versions, on either side of `--`.
+    let (mut limit_on_versions, mut limit_on_kernels) = (None, fail_above);
+    let (mut job, inner_output) = match inner.command {
         Command::Run { mut args, output } => {
+            if args.baseline.is_some() {
+                limit_on_versions = args.fail_above.or_else(|| limit_on_kernels.take());
+            }
+            if let (None, Some(limit)) = (args.fail_above, limit_on_versions) {
+                // The guest needs the limit, to decide how long to measure.
+                arguments.push(format!("--fail-above={limit}%"));
+            }
             args.device.has_emulated_cable = has_nic;
             (job_for_run(&args, &options)?, output)
         }
@@ -64,24 +63,17 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
             args.device.has_emulated_cable = has_nic;
             (job_for_tx(&args, &options)?, output)
         }
-        _ => {
-            return Err(usage(
-                "after --, give `run`, `tx` or `check`, and its options",
-            ));
-        }
+        _ => return Err(usage(WRONG_COMMAND)),
     };
     if has_nic {
         let [near, far] = NIC_PORTS;
         arguments.extend(["--dev", near, "--loop", far].map(String::from));
         Cli::try_parse_from(&arguments).map_err(|_| usage("--nic takes the place of --link"))?;
     }
-    let of_gate = limit_on_versions.map(|_| LONGEST_GATE * job.cases as u32);
-    let job = GuestJob {
-        arguments,
-        duration: job.duration.or(of_gate),
-        ..job
-    };
-    // People put these after the inner command as readily as before it.
+    let gate_duration = limit_on_versions.map(|_| LONGEST_GATE * job.cases as u32);
+    job.duration = job.duration.or(gate_duration);
+    job.arguments = arguments;
+    // The output options are accepted on either side of `--`.
     output.output = output.output.or(inner_output.output);
     output.format.format = inner_output.format.format.or(output.format.format);
     ensure_usage!(
@@ -97,9 +89,9 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
     gate::judge(findings, limits.into_iter().flatten())
 }
 
-/// Shows what the kernels so far have found, even if a later one fails.
+/// Reports the results of the kernels that finished, even if another fails.
 fn check(
-    options: &vm::Options,
+    options: &VmOptions,
     arguments: Vec<String>,
     mut args: CheckArgs,
     output: Output,
@@ -114,24 +106,22 @@ fn check(
     let inputs = [&options.kernels[..], &job.files].concat();
     let packets_to = output.output.as_deref().or(args.output.as_deref());
     let delivery = Delivery::new(packets_to, args.format.chosen(), &inputs)?;
-    // What is wrong with the files needs no boot to be found.
+    // Report bad input files before booting.
     args.read()?;
     let mut kernels = Vec::new();
-    let outcome = vm::ask_each(options, &job, |name, answer: Answer<Results>| {
-        let mut results = answer.content;
-        let complaint = answer.kernels_complaint.map(|warning| warning.to_string());
-        results.findings.warnings.extend(complaint);
+    let outcome = vm::boot_each_once(options, &job, |name, reply: GuestReply<Results>| {
+        let mut results = reply.content;
+        let warning = reply.kernel_warning.map(|warning| warning.to_string());
+        results.findings.warnings.extend(warning);
         kernels.push((name, results));
     });
-    let status = if kernels.is_empty() {
-        Status::Failed
-    } else {
-        delivery.of_kernels(kernels)?
-    };
-    outcome.and(Ok(status))
+    if kernels.is_empty() {
+        return outcome.and(Ok(Status::Failed));
+    }
+    outcome.and(Ok(delivery.of_kernels(kernels)?))
 }
 
-fn job_for_run(args: &RunArgs, options: &vm::Options) -> Result<GuestJob> {
+fn job_for_run(args: &RunArgs, options: &VmOptions) -> Result<GuestJob> {
     ensure_usage!(args.device.dev.is_none(), "a guest has no devices of yours");
     ensure_usage!(
         args.artifacts.capture.is_none() && args.artifacts.dump_maps.is_none(),
@@ -157,7 +147,7 @@ fn job_for_run(args: &RunArgs, options: &vm::Options) -> Result<GuestJob> {
     })
 }
 
-fn job_for_tx(args: &TxArgs, options: &vm::Options) -> Result<GuestJob> {
+fn job_for_tx(args: &TxArgs, options: &VmOptions) -> Result<GuestJob> {
     ensure_usage!(
         args.device.dev.is_none() && args.traffic_cmd.is_none(),
         "a guest has no devices or commands of yours"
@@ -171,11 +161,11 @@ fn job_for_tx(args: &TxArgs, options: &vm::Options) -> Result<GuestJob> {
     })
 }
 
-/// The host knows which it has asked for.
+/// Untagged, as the host knows which command it gave.
 #[derive(serde::Serialize)]
 #[serde(untagged)]
 pub enum FromGuest {
-    Measured(Box<vm::Measured>),
+    Measured(Box<BootResult>),
     Checked(Box<Results>),
 }
 
@@ -186,9 +176,7 @@ pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<FromGuest> {
         Command::Run { args, .. } => measure::run(&args, unit, &mut record, observer),
         Command::Tx { args, .. } => measure::tx(&args, unit, &mut record, observer),
         Command::Check(args) => return Ok(FromGuest::Checked(args.read()?.run()?.into())),
-        _ => bail!("a guest runs `run`, `tx` or `check`"),
+        _ => bail!(WRONG_COMMAND),
     };
-    Ok(FromGuest::Measured(
-        vm::Measured::new(record, outcome).into(),
-    ))
+    Ok(FromGuest::Measured(BootResult::new(record, outcome).into()))
 }

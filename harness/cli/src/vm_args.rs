@@ -4,19 +4,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::values::{duration, named};
-use hookbench_lab::vm::{Accel, Clock, Nic};
+use hookbench_lab::vm::{Accel, GuestClock, Nic};
 
 #[derive(clap::Args)]
 pub struct VmArgs {
     /// A bzImage, a kernel build tree or an unpacked distribution kernel; the first is the baseline
     #[arg(long, required = true, value_name = "IMAGE")]
     pub kernel: Vec<PathBuf>,
-    /// Measure on two such emulated ports and a cable, in place of veth; a list is a sweep
+    /// Measure between two emulated ports of this NIC, instead of on veth; a list is a sweep
     #[arg(long, value_delimiter = ',', value_name = "MODEL", value_parser = named::<Nic>())]
     pub nic: Vec<Nic>,
     /// What the figures count [default: time under KVM, else instructions]
-    #[arg(long, value_parser = named::<Clock>())]
-    pub clock: Option<Clock>,
+    #[arg(long, value_parser = named::<GuestClock>())]
+    pub clock: Option<GuestClock>,
     /// How QEMU runs the guest
     #[arg(long, default_value = "auto", value_parser = named::<Accel>())]
     pub accel: Accel,
@@ -30,7 +30,7 @@ pub struct VmArgs {
     #[arg(long, value_name = "NAME")]
     pub module: Vec<String>,
     /// Add to the guest's kernel command line
-    #[arg(long, value_name = "WORDS")]
+    #[arg(long, value_name = "PARAMETERS")]
     pub append: Option<String>,
     /// `run`, `tx` or `check`, and its options
     #[arg(last = true, required = true)]

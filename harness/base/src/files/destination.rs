@@ -1,27 +1,27 @@
-//! Writes a file without ever leaving half of one, and without destroying someone else's.
+//! Writes a file atomically, and never over an input or an unrelated file.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::patient::PatientFile;
+use super::interruptible::InterruptibleFile;
 use super::{name_of, sudo_user};
 use crate::error::ensure_usage;
 
-/// What is to be written, and so what may be replaced.
+/// The type of an output. Only an existing file of the same type may be overwritten.
 #[derive(Clone, Copy)]
 pub struct FileKind {
-    /// With its article.
+    /// For messages, such as "a kernel image".
     pub name: &'static str,
     pub is_one: fn(&Path) -> bool,
 }
 
-/// Refuses an output that is one of the inputs, or another output, under whatever name.
+/// Refuses an output that is the same file as an input or another output, even through a link.
 pub fn require_apart(outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
-    // One that doesn't exist yet is known by its folder and its name.
+    // A file that doesn't exist yet is identified by its directory's inode and its name.
     let identity = |path: &Path| match fs::metadata(path) {
         Ok(file) => file.is_file().then(|| (file.dev(), file.ino(), None)),
         Err(_) => {
@@ -48,13 +48,13 @@ pub fn require_apart(outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty());
-    folder.unwrap_or(Path::new("."))
+    match path.parent() {
+        Some(folder) if folder != "" => folder,
+        _ => Path::new("."),
+    }
 }
 
-/// A place to write to, checked before any time is spent on what goes there.
+/// An output path, checked before any time is spent on producing the output.
 pub struct Destination {
     pub path: PathBuf,
     /// A device or a pipe, which must be written in place, and only once.
@@ -62,74 +62,61 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// A file that is there already must be empty, or of the same `kind`.
+    /// An existing file must be empty, or of the same `kind`.
     pub fn new(path: &Path, kind: FileKind) -> Result<Self> {
-        let cant_write = || format!("can't write {}", path.display());
-        let is_stream = match fs::metadata(path) {
-            Ok(found) if found.is_dir() => bail!("{}: it is a folder", cant_write()),
-            Ok(found) if found.file_type().is_block_device() => {
-                bail!("{}: it is a disk", cant_write())
-            }
-            Ok(found) => !found.is_file(),
-            Err(_) => false,
-        };
-        ensure!(
-            !path.to_string_lossy().ends_with('/'),
-            "{}: it names a folder",
-            cant_write()
-        );
-        let is_taken = fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0);
-        ensure_usage!(
-            !is_taken || (kind.is_one)(path),
-            "{} isn't {}, and writing there would destroy it: choose another name, or remove it",
-            path.display(),
-            kind.name
-        );
+        let name = path.display();
+        let cant = format!("can't write {name}");
         let mut destination = Self {
             path: path.into(),
-            is_stream,
+            is_stream: false,
         };
-        // Replacing a link would break it, so its target is replaced.
-        if !is_stream && path.is_symlink() {
-            let target = fs::canonicalize(path)
-                .or_else(|_| fs::read_link(path).map(|target| folder_of(path).join(target)));
-            destination.path = target.with_context(cant_write)?;
-        }
-        if !is_stream {
-            let folder = folder_of(&destination.path);
-            ensure!(
-                folder.is_dir(),
-                "{}: there is no folder {}",
-                cant_write(),
-                folder.display()
+        if let Ok(existing) = fs::metadata(path) {
+            let file_type = existing.file_type();
+            ensure!(!file_type.is_dir(), "{cant}: it is a folder");
+            ensure!(!file_type.is_block_device(), "{cant}: it is a disk");
+            if !file_type.is_file() {
+                destination.is_stream = true;
+                return Ok(destination);
+            }
+            ensure_usage!(
+                existing.len() == 0 || (kind.is_one)(path),
+                "{name} isn't {}, and writing there would destroy it: choose another name, or remove it",
+                kind.name
             );
-            destination
-                .temporary()
-                .and_then(|mut file| file.write_all(b"\n"))
-                .with_context(cant_write)?;
         }
+        let has_slash = path.to_string_lossy().ends_with('/');
+        ensure!(!has_slash, "{cant}: it names a folder");
+        // Renaming over a symlink would break it, so its target is replaced, even if it dangles.
+        if let Ok(target) = fs::read_link(path) {
+            destination.path = fs::canonicalize(path).unwrap_or(folder_of(path).join(target));
+        }
+        let folder = folder_of(&destination.path);
+        let shown = folder.display();
+        ensure!(folder.is_dir(), "{cant}: there is no folder {shown}");
+        let trial = destination.temporary();
+        trial
+            .and_then(|mut file| file.write_all(b"\n"))
+            .context(cant)?;
         Ok(destination)
     }
 
-    fn temporary(&self) -> std::io::Result<tempfile::NamedTempFile> {
-        let mut builder = tempfile::Builder::new();
-        builder
+    fn temporary(&self) -> io::Result<tempfile::NamedTempFile> {
+        tempfile::Builder::new()
             .prefix(".hookbench")
-            .permissions(fs::Permissions::from_mode(0o666));
-        builder
+            .permissions(fs::Permissions::from_mode(0o666))
             .tempfile_in(folder_of(&self.path))
             .map_err(|error| error.kind().into())
     }
 
-    /// Replaces the file in one step, so a failure leaves the old one whole. It keeps its mode and owner.
+    /// Replaces the file atomically, so a failure leaves the old one intact. Keeps its mode and owner.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        let write = || -> std::io::Result<()> {
+        let write = || -> io::Result<()> {
             if self.is_stream {
-                return PatientFile::to_write(&self.path)?.write_all(bytes);
+                return InterruptibleFile::open_for_writing(&self.path)?.write_all(bytes);
             }
             let mut file = self.temporary()?;
             let replaced = fs::metadata(&self.path).ok();
-            // A new file is for whoever typed sudo. If an owner can't be arranged, the writer keeps it.
+            // A new file belongs to whoever typed sudo. If chown fails, it stays ours.
             let owner = replaced.as_ref().map(|old| (old.uid(), old.gid()));
             let (uid, gid) = owner.or_else(sudo_user).unzip();
             let _ = std::os::unix::fs::fchown(file.as_file(), uid, gid);
@@ -139,9 +126,8 @@ impl Destination {
             }
             file.as_file_mut().write_all(bytes)?;
             file.as_file().sync_all()?;
-            file.persist(&self.path)
-                .map(drop)
-                .map_err(|failed| failed.error)
+            file.persist(&self.path)?;
+            Ok(())
         };
         write().with_context(|| format!("can't write {}", self.path.display()))
     }

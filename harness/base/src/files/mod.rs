@@ -1,198 +1,137 @@
-//! Reading users' files within limits, and writing ours.
+//! Reads users' files up to a size limit, and writes ours atomically.
 
 mod destination;
-mod patient;
+mod interruptible;
 
 pub use destination::{Destination, FileKind, require_apart};
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::signals;
-use patient::PatientFile;
+use interruptible::InterruptibleFile;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-const OTHER_PACKERS: [(&[u8], &str); 4] = [
-    (b"\xfd7zXZ\0", "xz"),
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    (b"BZh91AY", "bzip2"),
-    (b"\x04\x22\x4d\x18", "lz4"),
-];
-
 pub fn name_of(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or(path.as_os_str())
-        .to_string_lossy()
-        .into_owned()
+    let name = path.file_name().unwrap_or(path.as_os_str());
+    name.to_string_lossy().into()
 }
 
-/// A path as seen from the current folder, unless it is absolute and leads elsewhere.
+/// The path relative to the current directory. `None` for an absolute path outside it.
 pub fn relative(path: &Path) -> Option<String> {
     let here = std::env::current_dir().ok()?;
     let absolute = here.join(path);
     absolute.strip_prefix(here).ok()?.to_str().map(String::from)
 }
 
-/// The file's content, unpacked if it is gzip.
+/// Opens a file, and decompresses it if it is gzip.
 pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
     let cant_read = || format!("can't read {}", path.display());
-    let mut reader = BufReader::new(PatientFile::to_read(path).with_context(cant_read)?);
+    let file = InterruptibleFile::open_for_reading(path).with_context(cant_read)?;
+    let mut reader = BufReader::new(file);
     let start = reader.fill_buf().with_context(cant_read)?;
-    if let Some((_, packer)) = OTHER_PACKERS
-        .iter()
-        .find(|(magic, _)| start.starts_with(magic))
-    {
-        bail!(
-            "{} is packed with {packer}, and only gzip is read: unpack it with `{packer} -d`",
-            path.display()
-        );
-    }
     if start.starts_with(&GZIP_MAGIC) {
         return Ok(Box::new(BufReader::new(MultiGzDecoder::new(reader))));
     }
     Ok(Box::new(reader))
 }
 
-/// Gives the content to `reader`, unless it is longer than `limit`.
+/// Streams the content to `reader`, and fails if it is longer than `limit` bytes.
 fn read_with<T>(
     path: &Path,
     limit: u64,
-    reader: impl FnOnce(&mut dyn Read) -> std::io::Result<T>,
+    reader: impl FnOnce(&mut dyn Read) -> io::Result<T>,
 ) -> Result<T> {
-    let too_large = || {
-        format!(
-            "{} is over the limit of {} MiB",
-            path.display(),
-            limit >> 20
-        )
-    };
-    ensure!(
-        fs::metadata(path).map_or(0, |file| file.len()) <= limit,
-        too_large()
-    );
+    let name = path.display();
+    let too_large = || format!("{name} is over the limit of {} MiB", limit >> 20);
+    let size = fs::metadata(path).map_or(0, |file| file.len());
+    ensure!(size <= limit, too_large());
     let mut content = open(path)?.take(limit + 1);
     let read = reader(&mut content);
     signals::check()?;
     ensure!(content.limit() > 0, too_large());
-    read.with_context(|| format!("{} is damaged or cut short", path.display()))
+    read.with_context(|| format!("{name} is damaged or cut short"))
 }
 
-fn to_end(content: &mut dyn Read) -> std::io::Result<Vec<u8>> {
+fn to_end(mut content: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     content.read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    read_with(path, limit, to_end)
+    read_with(path, limit, |content| to_end(content))
 }
 
-/// Up to `length` bytes from the start of the content. One that can't be read has none.
+/// The first `length` bytes of the content, or none if the file can't be read.
 pub fn start_of(path: &Path, length: u64) -> Vec<u8> {
-    let start = open(path).and_then(|content| Ok(to_end(&mut content.take(length))?));
+    let start = open(path).and_then(|content| Ok(to_end(content.take(length))?));
     start.unwrap_or_default()
 }
 
-/// A byte that isn't UTF-8 becomes U+FFFD.
+/// Reads UTF-8, or UTF-16 with a byte order mark. An invalid byte becomes U+FFFD.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    read_text_with(path, limit, |text| std::io::read_to_string(text))
+    read_text_with(path, limit, |text| io::read_to_string(text))
 }
 
-/// The same piece by piece.
+/// Like [`read_text`], but streams the text to `reader`.
 pub fn read_text_with<T>(
     path: &Path,
     limit: u64,
-    reader: impl FnOnce(&mut dyn Read) -> std::io::Result<T>,
+    reader: impl FnOnce(&mut dyn Read) -> io::Result<T>,
 ) -> Result<T> {
     let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder
-        .encoding(Some(encoding_rs::UTF_8))
-        .bom_override(true);
-    read_decoded(path, limit, &mut decoder, reader)
+    decoder.encoding(Some(encoding_rs::UTF_8));
+    decoder.bom_override(true).strip_bom(true);
+    read_with(path, limit, |content| reader(&mut decoder.build(content)))
 }
 
-/// A text file's own bytes without a byte order mark. Only UTF-16 is converted, to UTF-8.
-pub fn read_eight_bit(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    read_decoded(
-        path,
-        limit,
-        DecodeReaderBytesBuilder::new().utf8_passthru(true),
-        to_end,
-    )
+/// Like [`read_text`], but keeps bytes that aren't UTF-8, as a patch must.
+pub fn read_text_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.utf8_passthru(true).strip_bom(true);
+    read_with(path, limit, |content| to_end(decoder.build(content)))
 }
 
-fn read_decoded<T>(
-    path: &Path,
-    limit: u64,
-    decoder: &mut DecodeReaderBytesBuilder,
-    reader: impl FnOnce(&mut dyn Read) -> std::io::Result<T>,
-) -> Result<T> {
-    const MARK: &[u8] = "\u{feff}".as_bytes();
-    let read = read_with(path, limit, |content| {
-        let mut text = decoder.strip_bom(true).build(content);
-        let start = to_end(&mut text.by_ref().take(MARK.len() as u64))?;
-        Ok(if start.iter().take(2).any(|&byte| byte == 0) {
-            Err("is binary, UTF-32, or UTF-16 without a byte order mark: save it as UTF-8")
-        } else if start == MARK {
-            // A second mark would hide the first line of a diff or a configuration, without an error.
-            Err("has two byte order marks: save it as UTF-8 without any")
-        } else {
-            Ok(reader(&mut start.chain(text))?)
-        })
-    });
-    read?.map_err(|problem| anyhow!("{} {problem}", path.display()))
+/// An anonymous file in memory, which disappears with its last descriptor.
+pub fn memory_file() -> Result<fs::File> {
+    let file = memfd_create("hookbench", MFdFlags::MFD_CLOEXEC).context("memfd_create")?;
+    Ok(file.into())
 }
 
-/// A file that lives in memory and has no name to leave behind.
-pub fn memory_file() -> Result<std::fs::File> {
-    use nix::sys::memfd::{MFdFlags, memfd_create};
-    Ok(memfd_create("hookbench", MFdFlags::MFD_CLOEXEC)
-        .context("memfd_create")?
-        .into())
-}
-
-/// The user and group of whoever ran us through sudo.
+/// The uid and gid of whoever ran us through sudo.
 pub fn sudo_user() -> Option<(u32, u32)> {
     let id = |name| std::env::var(name).ok()?.parse().ok();
     id("SUDO_UID").zip(id("SUDO_GID"))
 }
 
 pub fn find_on_path(program: &str) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| {
-        fs::metadata(path)
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path)
-        .map(|folder| folder.join(program))
-        .find(is_executable)
+    which::which(program).ok()
 }
 
-/// A one-line file of /proc or /sys, if it is there.
+/// The value in a one-line file of /proc or /sys, if it exists.
 pub fn read_setting(path: impl AsRef<Path>) -> Option<String> {
-    fs::read_to_string(path)
-        .ok()
-        .map(|text| text.trim().to_string())
+    Some(fs::read_to_string(path).ok()?.trim().into())
 }
 
-/// What a folder holds. One that can't be read holds nothing.
+/// The paths in a directory, or none if it can't be read.
 pub fn within(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.map(|entry| entry.path())
 }
 
-/// Takes a file's absence for success.
-pub fn unless_absent(done: std::io::Result<()>) -> std::io::Result<()> {
-    match done {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        done => done,
+/// Treats `ENOENT` as success.
+pub fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
     }
 }
 
@@ -227,26 +166,7 @@ mod tests {
         let line = b"\xc3\xa9=1 # gr\xf6\n";
         for bytes in [line.into(), [b"\xef\xbb\xbf", &line[..]].concat()] {
             assert_eq!(reading(&bytes, read_text).unwrap(), "é=1 # gr\u{fffd}\n");
-            assert_eq!(reading(&bytes, read_eight_bit).unwrap(), line);
+            assert_eq!(reading(&bytes, read_text_bytes).unwrap(), line);
         }
-    }
-
-    #[test]
-    fn utf16_without_a_mark_is_refused() {
-        for bytes in [
-            utf16("a=1\n", u16::to_le_bytes),
-            utf16("a=1\n", u16::to_be_bytes),
-        ] {
-            let error = reading(&bytes, read_text).unwrap_err();
-            assert!(error.to_string().contains("save it as UTF-8"));
-        }
-    }
-
-    #[test]
-    fn a_doubled_mark_never_hides_the_first_line() {
-        let bytes = "\u{feff}\u{feff}a=1\n".as_bytes();
-        assert_eq!(reading(bytes, read_text).unwrap(), "a=1\n");
-        let error = reading(bytes, read_eight_bit).unwrap_err();
-        assert!(error.to_string().contains("two byte order marks"));
     }
 }

@@ -1,156 +1,180 @@
-//! Reads patches in the forms in which people have them.
-
-use std::path::{Path, PathBuf};
+//! Parses one file of patches: an mbox, a mail, a page saved from a mail archive, or a plain diff.
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::mem::decode_latin1;
+use bstr::ByteSlice;
 use itertools::Itertools;
+use mail_parser::decoders::{base64::base64_decode, quoted_printable::quoted_printable_decode};
+use mail_parser::mailbox::mbox::MessageIterator;
+use mail_parser::{Message, MessageParser, MimeHeaders, PartType};
 
-use super::diff;
-use super::mbox::{self, Mail};
-use super::series::{self, Patch};
-use super::subject;
-use hookbench_base::{files, terminal};
+use super::series::{KernelPatch, REMEDY};
+use super::{diff, subject};
+use hookbench_base::terminal;
 
-const MAX_BYTES: u64 = 64 << 20;
+pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Vec<KernelPatch>> {
+    let line_end = if bytes.contains(&b'\n') { "\r\n" } else { "\r" };
+    let text = bytes.replace(line_end, "\n");
+    let text = text.trim_start_with(|c| c == '\n' || c == '\u{feff}');
+    let has_header = |name| {
+        let mut head = text.lines().take_while(|line| !line.is_empty());
+        head.any(|line| line.to_ascii_lowercase().starts_with_str(name))
+    };
+    if text.trim_ascii_start().starts_with(b"<") {
+        parse_text(file_name, strip_html(&text.to_str_lossy()).as_bytes())
+    } else if has_header("subject:") && (has_header("from ") || has_header("content-")) {
+        parse_mbox(file_name, text)
+    } else {
+        parse_text(file_name, text)
+    }
+}
 
-/// The patches to apply, in order.
-pub fn read(path: &Path) -> Result<Vec<Patch>> {
-    // A quilt series lists what its author chose, so each of its files stands by itself.
-    let is_one_collection = path.is_dir() && !path.join("series").is_file();
-    let mut patches = Vec::new();
-    for member in members(path)? {
-        let found = parse(
-            &files::name_of(&member),
-            &files::read_eight_bit(&member, MAX_BYTES)?,
-        );
-        let found = found.with_context(|| member.display().to_string())?;
-        if is_one_collection {
-            patches.extend(found);
-        } else {
-            patches.extend(newest(&member, found)?);
+/// Leaves out replies and duplicates. A mail without a subject is named after its file.
+fn parse_mbox(file_name: &str, text: &[u8]) -> Result<Vec<KernelPatch>> {
+    let mbox = to_mboxrd(text);
+    let raw: Vec<_> = MessageIterator::new(&mbox[..]).try_collect()?;
+    let parser = MessageParser::default();
+    let mails = Vec::from_iter(raw.iter().filter_map(|raw| parser.parse(raw.contents())));
+    let mut patches: Vec<KernelPatch> = Vec::new();
+    for mail in &mails {
+        let name = mail.subject().unwrap_or(file_name).to_string();
+        if mails.len() > 1 && name.to_ascii_lowercase().starts_with("re:") {
+            continue;
         }
-    }
-    if is_one_collection {
-        patches = newest(path, patches)?;
-    }
-    ensure!(!patches.is_empty(), "{} holds no patch", path.display());
-    Ok(patches)
-}
-
-fn newest(path: &Path, mails: Vec<Patch>) -> Result<Vec<Patch>> {
-    let selected = series::select(mails).with_context(|| path.display().to_string())?;
-    for (older, newer) in selected.superseded {
-        terminal::note(format_args!("left out {older}, which {newer} replaces"));
-    }
-    Ok(selected.patches)
-}
-
-/// The files that a folder or a quilt series stands for. Any other file stands for itself.
-pub fn members(path: &Path) -> Result<Vec<PathBuf>> {
-    if path.join("series").is_file() {
-        return members(&path.join("series"));
-    }
-    if path.is_dir() {
-        let mut all: Vec<PathBuf> = path
-            .read_dir()?
-            .map(|entry| Ok(entry?.path()))
-            .collect::<Result<_>>()?;
-        all.retain(|file| {
-            file.extension().is_some_and(|end| {
-                ["patch", "diff", "eml", "mbox", "mbx"]
-                    .iter()
-                    .any(|known| end == *known)
-            })
-        });
-        all.sort();
-        return Ok(all);
-    }
-    let text = files::read_text(path, MAX_BYTES)?;
-    let names = text
-        .lines()
-        .filter_map(|line| line.split('#').next()?.split_whitespace().next());
-    let listed: Vec<PathBuf> = names
-        .take(10_000)
-        .map(|name| path.with_file_name(name))
-        .collect();
-    let is_series = !text.contains("\n@@ -")
-        && (listed.first().is_some_and(|first| first.is_file()) || path.ends_with("series"));
-    Ok(if is_series { listed } else { vec![path.into()] })
-}
-
-/// A cover letter is a patch without diffs.
-pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Vec<Patch>> {
-    let text = decode_latin1(bytes);
-    let text = if text.contains('\n') {
-        text.replace("\r\n", "\n")
-    } else {
-        text.replace('\r', "\n")
-    };
-    let text = text.trim_start_matches('\n');
-    let head = text.split("\n\n").next().unwrap_or_default();
-    let has_header = |name: &str| {
-        head.lines()
-            .any(|line| line.to_ascii_lowercase().starts_with(name))
-    };
-    let is_page = text.trim_start().starts_with('<');
-    let is_mail =
-        !is_page && has_header("subject:") && (has_header("from ") || has_header("content-"));
-    let plain = |body| Mail {
-        subject: file_name.into(),
-        body,
-        ..Mail::default()
-    };
-    let mails = if is_page {
-        let page = page_text(&String::from_utf8_lossy(&mbox::bytes_of(text)));
-        vec![plain(decode_latin1(page.as_bytes()).into())]
-    } else if is_mail {
-        mbox::mails(file_name, text)
-    } else {
-        vec![plain(text.into())]
-    };
-    let mut patches = Vec::new();
-    for Mail {
-        subject: name,
-        body,
-        origin,
-    } in mails
-    {
-        let subject = if is_mail {
-            subject::tidied(&name)
-        } else {
-            let all = subject::above_diffs(&body);
-            series::require_one_revision(&all)?;
-            let tidied = all.iter().filter_map(|subject| subject::tidied(subject));
-            Some(tidied.format("; ").to_string()).filter(|all| !all.is_empty())
-        };
-        patches.push(Patch {
-            diffs: diff::extract(&body).with_context(|| name.clone())?,
-            name,
-            subject: subject.unwrap_or_else(|| file_name.into()),
-            origin,
-        });
-    }
-    Ok(patches)
-}
-
-/// Archives show a mail in `<pre>`, so its text is what remains without the tags.
-fn page_text(html: &str) -> String {
-    let mut text = String::new();
-    for (index, piece) in html.split('<').enumerate() {
-        let (tag, after) = match piece.split_once('>') {
-            Some(parts) if index > 0 => parts,
-            _ => ("", piece),
-        };
-        let name = tag
-            .split([' ', '/', '\n'])
-            .find(|word| !word.is_empty())
-            .unwrap_or_default()
-            .to_ascii_lowercase();
-        if ["br", "pre", "div"].contains(&&*name)
-            && !after.starts_with('\n')
-            && (name == "br" || !text.ends_with('\n'))
+        let mut diffs = Vec::new();
+        // A diff in a cover letter, such as an interdiff, is only for reading.
+        if !matches!(subject::part(&name), Some((0, _))) {
+            let extracted = body(mail).and_then(|body| diff::extract(&body));
+            diffs = extracted.context(name.clone())?;
+            if diffs.is_empty() {
+                terminal::note(format_args!("left out {name}, which has no diff"));
+            }
+        }
+        // An archive's mbox can hold a mail once for each list that it went to.
+        if patches
+            .iter()
+            .any(|seen| seen.name == name && seen.diffs == diffs)
         {
+            continue;
+        }
+        let parents = [mail.in_reply_to(), mail.references()].map(|ids| ids.as_text_list());
+        let parents = parents.into_iter().flatten().flatten().map(AsRef::as_ref);
+        patches.push(KernelPatch {
+            title: subject::title(&name).unwrap_or(file_name.into()),
+            name,
+            author: mail
+                .from()
+                .and_then(|from| from.first()?.address())
+                .map(String::from),
+            thread: parents.chain(mail.message_id()).map(String::from).collect(),
+            diffs,
+        });
+    }
+    Ok(patches)
+}
+
+/// mail-parser starts a new mail at every "From " line, but `git format-patch` doesn't escape those
+/// in a message. As in git's `is_from_line`, only one with a time and then a year is a separator.
+fn to_mboxrd(text: &[u8]) -> Vec<u8> {
+    let digit_to_9 = |&byte: &u8| if byte.is_ascii_digit() { b'9' } else { byte };
+    let has_date = |line: &[u8]| {
+        let shape = Vec::from_iter(line.iter().map(digit_to_9));
+        let from_time = shape.split_once_str(" 99:99:99");
+        from_time.is_some_and(|(_, rest)| rest.contains_str(" 9999"))
+    };
+    // A mail saved from a client has no separator of its own.
+    let mut mbox = b"From -\n".to_vec();
+    for line in text.lines_with_terminator() {
+        if line.starts_with(b"From ") && !has_date(line) {
+            mbox.push(b'>');
+        }
+        mbox.extend(line);
+    }
+    mbox
+}
+
+/// The text and the attachments, without their transfer encoding. mail-parser's own text is converted
+/// to UTF-8, but as with `git am`, a patch's bytes must reach the source unchanged.
+fn body(mail: &Message) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    for part in &mail.parts {
+        let range = part.offset_body as usize..part.offset_end as usize;
+        let raw = mail.raw_message.get(range).unwrap_or_default();
+        let encoding = part.content_transfer_encoding().unwrap_or_default();
+        let decoded = match (&part.body, &*encoding.to_ascii_lowercase()) {
+            (PartType::Multipart(_) | PartType::Html(_), _) => continue,
+            (PartType::Message(forwarded), _) => Some(body(forwarded)?),
+            (_, "base64") => base64_decode(raw),
+            (_, "quoted-printable") => quoted_printable_decode(raw),
+            _ => Some(raw.into()),
+        };
+        text.extend(decoded.with_context(|| format!("its {encoding} encoding is damaged"))?);
+        text.push(b'\n');
+    }
+    Ok(text)
+}
+
+/// Text that can't be split into mails, such as a quilt patch or an archive's page, is one patch.
+fn parse_text(file_name: &str, text: &[u8]) -> Result<Vec<KernelPatch>> {
+    let subjects = subjects_above_diffs(text);
+    ensure!(
+        subjects
+            .iter()
+            .map(|one| subject::revision(one))
+            .all_equal(),
+        "it holds several revisions of a series: save the thread as an mbox, or {REMEDY}"
+    );
+    let diffs = diff::extract(text)?;
+    // Only a cover letter may have no diff. Anything else would go missing from a folder unnoticed.
+    ensure!(
+        !diffs.is_empty() || text.contains_str("Subject:"),
+        "it holds no patch. It must be text, plain or gzipped, and UTF-16 needs a byte order mark"
+    );
+    let titles = subjects
+        .iter()
+        .filter_map(|one| subject::title(one))
+        .join("; ");
+    Ok(vec![KernelPatch {
+        name: file_name.into(),
+        title: if titles.is_empty() {
+            file_name.into()
+        } else {
+            titles
+        },
+        diffs,
+        ..KernelPatch::default()
+    }])
+}
+
+/// The last `Subject:` above each diff, decoded.
+fn subjects_above_diffs(text: &[u8]) -> Vec<String> {
+    let text = [b"\n", text].concat();
+    let sections = text.split_str("\nSubject:").skip(1);
+    let has_diff = |rest: &&[u8]| rest.contains_str("\n@@ -") || rest.contains_str("\ndiff --git ");
+    let decode = |rest: &[u8]| {
+        let head = [b"Subject:".as_slice(), rest, b"\n"].concat();
+        Some(
+            MessageParser::default()
+                .parse_headers(&head)?
+                .subject()?
+                .into(),
+        )
+    };
+    sections.filter(has_diff).filter_map(decode).collect()
+}
+
+/// Archives show a mail in `<pre>`, so its text is what remains without the tags. mail-parser's
+/// `html_to_text` would collapse the diff's whitespace.
+fn strip_html(html: &str) -> String {
+    let mut text = String::new();
+    for piece in html.split('<') {
+        let (tag, after) = piece.split_once('>').unwrap_or(("", piece));
+        let name = tag.split([' ', '/', '\n']).find(|word| !word.is_empty());
+        let breaks_line = match &*name.unwrap_or_default().to_ascii_lowercase() {
+            "br" => true,
+            "pre" | "div" => !text.ends_with('\n'),
+            _ => false,
+        };
+        if breaks_line && !after.starts_with('\n') {
             text.push('\n');
         }
         text += after;
@@ -160,6 +184,7 @@ fn page_text(html: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::super::series;
     use super::*;
 
     fn diff(value: u32) -> String {
@@ -177,10 +202,9 @@ mod tests {
     fn diffs(text: &str) -> Vec<String> {
         series::select(parse("file", text.as_bytes()).unwrap())
             .unwrap()
-            .patches
             .into_iter()
             .flat_map(|patch| patch.diffs)
-            .map(|diff| diff.text)
+            .map(|diff| diff.text.to_string())
             .collect()
     }
 
@@ -192,6 +216,7 @@ mod tests {
         let forms = [
             diff(1),
             diff(1).replace('\n', "\r\n"),
+            format!("\u{feff}{}", diff(1)),
             diff(1).replace("\n \n", "\n\n"),
             mail("[PATCH] x", "", &signed),
             mail(
@@ -218,6 +243,71 @@ mod tests {
             mail("[PATCH v2 net-next 1/2] a", "", &diff(1)),
         ];
         assert_eq!(diffs(&thread.concat()), [diff(1), diff(2)]);
+    }
+
+    #[test]
+    fn an_interdiff_in_a_cover_letter_is_not_applied() {
+        let thread = [
+            mail("[PATCH v2 0/1] cover", "", &diff(9)),
+            mail("[PATCH v2 1/1] a", "", &diff(1)),
+        ];
+        assert_eq!(diffs(&thread.concat()), [diff(1)]);
+    }
+
+    #[test]
+    fn a_forwarded_mail_is_read() {
+        let forwarded = format!(
+            "--b\n\nSee below.\n--b\nContent-Type: message/rfc822\n\nSubject: a\n\n{}\n--b--",
+            diff(1)
+        );
+        let headers = "Content-Type: multipart/mixed; boundary=b\n";
+        assert_eq!(diffs(&mail("Fwd: a", headers, &forwarded)), [diff(1)]);
+    }
+
+    #[test]
+    fn a_from_line_in_a_wrapped_diff_is_no_separator() {
+        let expected = diff(1).replace("x = 1;", "/* From here */");
+        for escape in ["", ">"] {
+            let wrapped = expected
+                .replace('=', "=3D")
+                .replace("From", &format!("=\n{escape}From"));
+            let headers = "Content-Transfer-Encoding: quoted-printable\n";
+            assert_eq!(diffs(&mail("a", headers, &wrapped)), [&*expected]);
+        }
+    }
+
+    #[test]
+    fn no_part_of_a_patch_is_skipped_silently() {
+        let second_hunk = "@@ -9 +9 @@\n-a\n+b\n";
+        let rename = "diff --git a/a b/b\nsimilarity index 100%\nrename from a\nrename to b\n";
+        let encoded = "Content-Transfer-Encoding: quoted-printable\n";
+        for (text, cause) in [
+            (format!("junk{}{}", diff(1), diff(2)), "belongs to no diff"),
+            (format!("junk{rename}{}", diff(1)), "belongs to no diff"),
+            (format!("{}\n{second_hunk}", diff(1)), "belongs to no diff"),
+            (format!("{}+uncounted\n", diff(1)), "miscounted"),
+            (
+                diff(1).chars().flat_map(|c| [c, '\0']).collect(),
+                "holds no patch",
+            ),
+            (
+                mail("a", encoded, &diff(1).replace('=', "==")),
+                "encoding is damaged",
+            ),
+            (
+                mail("[PATCH 1/2] a", "", &diff(1)) + &mail("[PATCH 2/2] b", "", "Lost."),
+                "lacks part 2",
+            ),
+        ] {
+            let error = parse("file", text.as_bytes())
+                .and_then(series::select)
+                .unwrap_err();
+            assert!(format!("{error:#}").contains(cause), "{text}: {error:#}");
+        }
+        assert_eq!(
+            diffs(&format!("As in:\n{second_hunk}---\n{}", diff(1))),
+            [diff(1)]
+        );
     }
 
     #[test]
@@ -294,7 +384,7 @@ mod tests {
     }
 
     #[test]
-    fn so_is_a_page_with_two_revisions_which_has_no_mails_to_choose_from() {
+    fn a_page_with_two_revisions_is_refused() {
         let page = format!(
             "Thread\n\nSubject: [PATCH] a\n\n{}Subject: [PATCH v2] a\n\n{}",
             diff(1),
@@ -306,12 +396,13 @@ mod tests {
 
     #[test]
     fn a_patch_is_called_by_its_decoded_subject_or_its_file() {
-        let subject_of = |text: String| parse("x.diff", text.as_bytes()).unwrap().remove(0).subject;
+        let subject_of = |text: String| parse("x.diff", text.as_bytes()).unwrap().remove(0).title;
         let diff = diff(1);
         for (header, expected) in [
             ("[PATCH v2 1/3] [net] net: a [b]", "net: a [b]"),
             ("[PATCH] net: one\n two\tthree", "net: one two three"),
             ("[PATCH] größe", "größe"),
+            ("[PATCH] fs: a", "fs: a"),
             (
                 "[PATCH] =?UTF-8?q?gr=C3=B6?=\n =?UTF-8?q?=C3=9Fe?=",
                 "größe",

@@ -1,9 +1,9 @@
 //! Builds a small guest kernel out of tree. The user's source is only ever read.
 
-pub mod diff;
+mod apply;
+mod diff;
+mod input;
 pub mod mail;
-mod mbox;
-mod patch;
 pub mod series;
 mod subject;
 #[cfg(test)]
@@ -16,149 +16,144 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
-use super::{bzimage, trailer};
+use crate::bzimage;
 use hookbench_base::files::{self, Destination};
 use hookbench_base::terminal;
 use hookbench_net::child::{Child, SHOWN_LINES, last_lines};
 use hookbench_net::sys;
-use tree::Cache;
+use tree::BuildCache;
 
-const CONFIG: &str = include_str!("guest.config");
-/// kconfig drops an option without a word when its dependencies are missing.
+const GUEST_CONFIG: &str = include_str!("guest.config");
+/// Checked after configuring, as kconfig silently drops an option whose dependencies are missing.
 const REQUIRED: [&str; 5] = [
-    "DEBUG_INFO_BTF",
-    "BPF_EVENTS",
-    "BPF_JIT",
-    "VETH",
-    "NET_CLS_BPF",
+    "CONFIG_DEBUG_INFO_BTF=y",
+    "CONFIG_BPF_EVENTS=y",
+    "CONFIG_BPF_JIT=y",
+    "CONFIG_VETH=y",
+    "CONFIG_NET_CLS_BPF=y",
 ];
 const TOOLS: [&str; 6] = ["make", "gcc", "flex", "bison", "bc", "pahole"];
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
-const DEADLINE: Duration = Duration::from_secs(3 * 3600);
+const MAKE_TIMEOUT: Duration = Duration::from_secs(3 * 3600);
 
-pub struct Options {
+pub struct BuildOptions {
     /// A Linux source tree, or a tarball of one.
     pub source: PathBuf,
     pub patches: Vec<PathBuf>,
-    /// How many lines of context a hunk may lack at each end.
+    /// How many lines of context a hunk may ignore at each end.
     pub fuzz: u8,
-    /// A file of more `CONFIG_` lines.
+    /// A kconfig fragment, to go on top of the guest's.
     pub config: Option<PathBuf>,
     /// Where to put the image. `None` stops once the patches have applied.
     pub output: Option<PathBuf>,
     pub cache: Option<PathBuf>,
 }
 
-pub fn make(options: &Options) -> Result<()> {
-    let mut inputs = vec![options.source.clone()];
-    inputs.extend(options.config.clone());
+pub fn build(options: &BuildOptions) -> Result<()> {
+    let mut inputs = options.patches.clone();
+    inputs.extend(options.config.iter().chain([&options.source]).cloned());
     for path in &options.patches {
-        inputs.extend(mail::members(path)?);
-        inputs.push(path.clone());
+        inputs.extend(input::members(path)?);
     }
-    files::require_apart(options.output.as_deref().as_slice(), &inputs)?;
-    let destination = options
-        .output
-        .as_deref()
-        .map(|path| Destination::new(path, bzimage::IMAGE))
-        .transpose()?;
-    let mut patches = Vec::new();
-    for path in &options.patches {
-        patches.extend(mail::read(path)?);
-    }
-    let extra_config = match &options.config {
-        Some(path) => files::read_text(path, MAX_CONFIG_BYTES)?,
-        None => String::new(),
-    };
+    let output = options.output.as_deref();
+    files::require_apart(output.as_slice(), &inputs)?;
+    let destination = output.map(|path| Destination::new(path, bzimage::FILE_KIND));
+    let destination = destination.transpose()?;
+    let patches = options.patches.iter().map(|path| input::read(path));
+    let patches: Vec<_> = patches.flatten_ok().try_collect()?;
+    let extra_config = options.config.as_deref().map(read_config).transpose()?;
 
-    let cache = Cache::open(&options.source, options.cache.as_deref())?;
-    let changes = patch::apply(&patches, &cache.source, options.fuzz)?;
+    let cache = BuildCache::open(&options.source, options.cache.as_deref())?;
+    let patched = apply::apply(&patches, &cache.source, options.fuzz)?;
     let Some(destination) = destination else {
+        let (patches, files) = (patches.len(), patched.len());
         return terminal::print(&format!(
-            "patches applied: {}; files changed: {}; nothing was built\n",
-            patches.len(),
-            changes.len()
+            "patches applied: {patches}; files changed: {files}; nothing was built\n"
         ));
     };
-    let missing: Vec<&str> = TOOLS
-        .into_iter()
-        .filter(|tool| files::find_on_path(tool).is_none())
-        .collect();
-    ensure!(
-        missing.is_empty(),
-        "building a kernel needs {} (pahole is in dwarves)",
-        missing.join(", ")
-    );
+    require_tools()?;
     terminal::note(format_args!(
         "building in {}; a source's first build takes minutes, and later ones reuse it",
         cache.folder.display()
     ));
     terminal::working_on("building the kernel".into());
-    let image = build(&cache.mirror(&changes)?, &cache.folder, &extra_config)?;
-    let mut image = fs::read(image)?;
-    let subjects: Vec<&str> = patches.iter().map(|patch| patch.subject.as_str()).collect();
-    trailer::append(&mut image, &subjects)?;
+    let tree = cache.sync(&patched)?;
+    let mut image = kbuild(&tree, &cache.folder, &extra_config.unwrap_or_default())?;
+    let titles = patches.iter().map(|patch| &patch.title).join("; ");
+    bzimage::append_patch_titles(&mut image, &titles)?;
     destination.write(&image)?;
-    terminal::note(format_args!(
-        "saved the kernel in {}",
-        destination.path.display()
-    ));
+    let saved = destination.path.display();
+    terminal::note(format_args!("saved the kernel in {saved}"));
     Ok(())
 }
 
-fn build(tree: &Path, folder: &Path, extra_config: &str) -> Result<PathBuf> {
-    let objects = folder.join("objects");
+pub fn require_tools() -> Result<()> {
+    let is_missing = |tool: &&str| which::which(tool).is_err();
+    let missing = TOOLS.into_iter().filter(is_missing).join(", ");
+    ensure!(
+        missing.is_empty(),
+        "building a kernel needs {missing} (pahole is in dwarves)"
+    );
+    Ok(())
+}
+
+/// Refuses a line that is neither an option nor a comment, which kconfig would skip.
+fn read_config(path: &Path) -> Result<String> {
+    let text = files::read_text(path, MAX_CONFIG_BYTES)?;
+    let mut lines = text.split(['\r', '\n']).map(str::trim);
+    for line in lines.clone() {
+        let is_valid = line.is_empty() || line.starts_with('#') || line.starts_with("CONFIG_");
+        ensure!(
+            is_valid,
+            "{}: {line:.60?} is no CONFIG_ line",
+            path.display()
+        );
+    }
+    Ok(lines.join("\n"))
+}
+
+/// Configures and builds `tree`, with the objects in `folder`, and returns the bzImage.
+fn kbuild(tree: &Path, folder: &Path, extra_config: &str) -> Result<Vec<u8>> {
     let fragment = folder.join("guest.config");
-    fs::write(
-        &fragment,
-        format!("{CONFIG}\n{}\n", extra_config.replace('\r', "")),
-    )?;
+    fs::write(&fragment, format!("{GUEST_CONFIG}\n{extra_config}\n"))?;
     let make = |target: &str| {
         let mut make = Command::new("make");
-        make.current_dir(tree)
-            .args(["-s", "O=../objects", "ARCH=x86_64", "LOCALVERSION=", target]);
-        make.arg(format!("-j{}", sys::allowed_cpus()?.len()))
-            .env("KCONFIG_ALLCONFIG", &fragment);
+        make.current_dir(tree).env("KCONFIG_ALLCONFIG", &fragment);
+        make.args(["-s", "O=../objects", "ARCH=x86_64", "LOCALVERSION=", target]);
+        make.arg(format!("-j{}", sys::allowed_cpus()?.len()));
         // Neither the builder's name nor an outer make's flags belong in the image.
-        make.envs([
-            ("KBUILD_BUILD_USER", "hookbench"),
-            ("KBUILD_BUILD_HOST", "guest"),
-        ])
-        .env_remove("MAKEFLAGS");
+        make.env("KBUILD_BUILD_USER", "hookbench");
+        make.env("KBUILD_BUILD_HOST", "guest")
+            .env_remove("MAKEFLAGS");
         Child::spawn_family(&make, Default::default())?
             .showing(from_first_error)
-            .finish(DEADLINE)
+            .finish(MAKE_TIMEOUT)
             .with_context(|| format!("make {target} failed"))
     };
     make("allnoconfig")?;
-    let config = fs::read_to_string(objects.join(".config"))?;
-    let asked = extra_config
-        .lines()
-        .map(str::trim)
-        .filter(|line| line.starts_with("CONFIG_") && line.ends_with("=y"));
-    for option in REQUIRED
-        .map(|option| format!("CONFIG_{option}=y"))
-        .into_iter()
-        .chain(asked.map(String::from))
-    {
+    let config = fs::read_to_string(folder.join("objects/.config"))?;
+    let is_built_in = |line: &&str| line.starts_with("CONFIG_") && line.ends_with("=y");
+    for option in extra_config.lines().filter(is_built_in).chain(REQUIRED) {
+        let is_set = config.lines().contains(&option);
         ensure!(
-            config.lines().any(|line| line == option),
+            is_set,
             "this source, with these tools, can't be given {option}"
         );
     }
     make("bzImage")?;
-    Ok(objects.join("arch/x86/boot/bzImage"))
+    Ok(fs::read(
+        folder.join("objects").join(bzimage::IN_BUILD_TREE),
+    )?)
 }
 
-/// The compiler's first error and what follows it, or else the end. Every level of make adds a
+/// The compiler's first error and what follows it, or else the last lines. Every level of make adds a
 /// line of its own, which would push that error out of the last few.
 fn from_first_error(output: &str) -> String {
-    let lines: Vec<&str> = output.lines().collect();
-    let first_error = lines.iter().position(|line| line.contains("error: "));
-    let shown = match first_error {
-        Some(first) => &lines[first..lines.len().min(first + SHOWN_LINES)],
-        None => &lines,
-    };
-    last_lines(&shown.join("\n"), SHOWN_LINES)
+    let from_error = output.lines().skip_while(|line| !line.contains("error: "));
+    match &*from_error.take(SHOWN_LINES).join("\n") {
+        "" => last_lines(output, SHOWN_LINES),
+        excerpt => last_lines(excerpt, SHOWN_LINES),
+    }
 }

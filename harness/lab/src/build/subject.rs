@@ -1,45 +1,51 @@
-//! What a result calls a patch.
+//! Parses the subject of a patch mail, such as `[PATCH net-next v4 2/3] net: do something`.
 
-use mail_parser::MessageParser;
+use itertools::Itertools;
 
-use super::mbox;
+/// Sorts from oldest to newest, except that an RFC may also follow a version for merging.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision {
+    pub version: u32,
+    pub is_past_rfc: bool,
+    is_resend: bool,
+}
 
-/// Without the tags of `[PATCH v2 1/3] [net]`, and on one line. `None` if that leaves nothing.
-pub fn tidied(subject: &str) -> Option<String> {
+/// The words in brackets, in lower case.
+fn tags(subject: &str) -> impl Iterator<Item = String> {
+    let tags = subject.split('[').skip(1);
+    let tags = tags.filter_map(|rest| Some(rest.split_once(']')?.0));
+    tags.flat_map(|tag| tag.split([' ', ',', '\u{a0}']))
+        .map(str::to_lowercase)
+}
+
+pub fn revision(subject: &str) -> Revision {
+    let version = |tag: String| {
+        let number = tag.trim_start_matches("patch").strip_prefix('v')?;
+        number.parse().ok()
+    };
+    Revision {
+        version: tags(subject).find_map(version).unwrap_or(1),
+        is_past_rfc: !tags(subject).any(|tag| tag.starts_with("rfc")),
+        is_resend: tags(subject).any(|tag| tag == "resend" || tag == "repost"),
+    }
+}
+
+/// The number and the total in `2/3`. A cover letter is number 0.
+pub fn part(subject: &str) -> Option<(u32, u32)> {
+    tags(subject).find_map(|tag| {
+        let (number, total) = tag.split_once('/')?;
+        number.parse().ok().zip(total.parse().ok())
+    })
+}
+
+/// The subject on one line, without its leading tags. `None` if that leaves nothing.
+///
+/// mail-parser's `thread_name` won't do: it takes prefixes such as `fs:` for a translated `Fwd:`.
+pub fn title(subject: &str) -> Option<String> {
     let mut rest = subject.trim_start();
     while let Some((_, after)) = rest.strip_prefix('[').and_then(|tag| tag.split_once(']')) {
         rest = after.trim_start();
     }
     let rest = rest.replace(char::is_control, " ");
-    let words: Vec<&str> = rest.split_whitespace().collect();
-    (!words.is_empty()).then(|| words.join(" "))
-}
-
-/// The last `Subject:` above each diff, in a text that is no mail, such as a quilt patch or an
-/// archive's page. The text has a character for each byte.
-pub fn above_diffs(text: &str) -> Vec<String> {
-    let mut subjects = Vec::new();
-    let mut header = None;
-    let mut lines = text.split_inclusive('\n').peekable();
-    while let Some(line) = lines.next() {
-        if line.starts_with("Subject:") {
-            let whole = header.insert(line.to_string());
-            while let Some(folded) = lines.next_if(|next| next.starts_with([' ', '\t'])) {
-                *whole += folded;
-            }
-        } else if line.starts_with("@@ -") || line.starts_with("diff --git ") {
-            subjects.extend(header.take().and_then(|header| decoded(&header)));
-        }
-    }
-    subjects
-}
-
-fn decoded(header: &str) -> Option<String> {
-    let head = mbox::bytes_of(&format!("{header}\n"));
-    Some(
-        MessageParser::default()
-            .parse_headers(&head)?
-            .subject()?
-            .into(),
-    )
+    Some(rest.split_whitespace().join(" ")).filter(|title| !title.is_empty())
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::{mail, patch};
+use super::{apply, input};
 
 const MESSAGES: [&str; 6] = [
     "From the start, it was unset.",
@@ -124,7 +124,7 @@ fn the_patched_tree_equals_that_of_git_am() {
         fs::write(&path, mbox).unwrap();
         sh(&by_git, "git am -q ../mbox");
 
-        let changes = patch::apply(&mail::read(&path).unwrap(), &base, 0).unwrap();
+        let changes = apply::apply(&input::read(&path).unwrap(), &base, 0).unwrap();
         for file in FILES {
             let ours = match changes.get(Path::new(file)) {
                 Some(changed) => changed.clone().map(|(bytes, _)| bytes),
@@ -147,4 +147,19 @@ fn a_failed_build_shows_the_compilers_error_and_not_only_makes() {
     assert_eq!(shown.lines().next(), Some(format!("  {error}").as_str()));
     let without_one = super::from_first_error(&format!("{of_make}No space left"));
     assert!(without_one.ends_with("No space left"));
+}
+
+#[test]
+fn a_config_fragment_has_only_options_and_comments() {
+    let read = |text: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        super::read_config(file.path())
+    };
+    let clean = read("\u{feff}  CONFIG_A=y \r# CONFIG_B is not set").unwrap();
+    assert_eq!(clean, "CONFIG_A=y\n# CONFIG_B is not set");
+    for text in ["C\0O\0N\0F\0I\0G\0_\0A\0=\0y\0", "CONFIG_A=y\nB=y"] {
+        let error = read(text).unwrap_err();
+        assert!(error.to_string().contains("is no CONFIG_ line"), "{error}");
+    }
 }

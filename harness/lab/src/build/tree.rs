@@ -1,8 +1,8 @@
-//! The cached copy of a source tree, kept so that make rebuilds exactly what has changed.
+//! The cached copy of a source tree, kept in sync so that make rebuilds exactly what has changed.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,123 +11,91 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
-use super::patch::Changes;
+use super::apply::PatchedFiles;
 use hookbench_base::error::ensure_usage;
-use hookbench_base::{signals, terminal};
+use hookbench_base::{files, signals, terminal};
 use hookbench_net::child::Child;
 
-pub struct Cache {
+pub struct BuildCache {
     pub folder: PathBuf,
     /// The user's tree, or their tarball unpacked.
     pub source: PathBuf,
     _lock: File,
 }
 
+/// A fingerprint of each file in our copy of the tree.
+type TreeManifest = BTreeMap<PathBuf, u64>;
+
 fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 fn fingerprint(file: &fs::Metadata) -> u64 {
     hash((file.len(), file.mtime(), file.mtime_nsec(), file.mode()))
 }
 
-impl Cache {
+fn default_root() -> Option<PathBuf> {
+    let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let caches = xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
+    Some(caches.join("hookbench"))
+}
+
+impl BuildCache {
     pub fn open(source: &Path, root: Option<&Path>) -> Result<Self> {
-        let source =
-            fs::canonicalize(source).with_context(|| format!("can't read {}", source.display()))?;
-        let home = std::env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let root = root
-            .map(PathBuf::from)
-            .or(home.map(|home| home.join("hookbench")))
-            .context("there is no home folder: give --cache")?;
-        let version = if source.is_dir() {
-            0
-        } else {
-            fingerprint(&source.metadata()?)
-        };
-        let folder =
-            std::path::absolute(root)?.join(format!("linux-{:016x}", hash((&source, version))));
+        let name = source.display();
+        let mut source = fs::canonicalize(source).with_context(|| format!("can't read {name}"))?;
+        let root = root.map(PathBuf::from).or_else(default_root);
+        let root = std::path::absolute(root.context("there is no home folder: give --cache")?)?;
+        let is_tarball = !source.is_dir();
+        let version = is_tarball.then_some(fingerprint(&source.metadata()?));
+        let folder = root.join(format!(
+            "linux-{:016x}",
+            hash((&source, version.unwrap_or(0)))
+        ));
         ensure_usage!(
             !folder.starts_with(&source),
             "the cache can't lie inside the source"
         );
-        fs::create_dir_all(&folder).with_context(|| format!("can't make {}", folder.display()))?;
+        let shown = folder.display();
+        fs::create_dir_all(&folder).with_context(|| format!("can't make {shown}"))?;
         let _lock = File::create(folder.join("lock"))?;
+        let is_free = _lock.try_lock().is_ok();
+        ensure!(is_free, "another hookbench is building in {shown}");
+        if is_tarball {
+            source = unpack(&source, &folder).with_context(|| format!("can't unpack {name}"))?;
+        }
+        let is_linux = source.join("Makefile").is_file();
         ensure!(
-            _lock.try_lock().is_ok(),
-            "another hookbench is building in {}",
-            folder.display()
-        );
-        let tree = if source.is_dir() {
-            source.clone()
-        } else {
-            unpack(&source, &folder)?
-        };
-        ensure!(
-            tree.join("Makefile").is_file(),
-            "{} is no Linux source tree: it has no Makefile",
-            source.display()
+            is_linux,
+            "{name} is no Linux source tree: it has no Makefile"
         );
         Ok(Self {
             folder,
-            source: tree,
+            source,
             _lock,
         })
     }
 
-    /// Brings our copy in line with the source and the changes. A file is written only when it
-    /// should differ from last time, and then with a new time stamp: taking a patch off again
-    /// must rebuild just as putting it on did.
-    pub fn mirror(&self, changes: &Changes) -> Result<PathBuf> {
+    /// Makes our copy equal to the patched source, and returns its path. Only files that differ from
+    /// last time are written, and they get a new mtime, so removing a patch rebuilds as applying it did.
+    pub fn sync(&self, patched: &PatchedFiles) -> Result<PathBuf> {
         let tree = self.folder.join("tree");
         let manifest = self.folder.join("manifest.json");
-        let known = fs::read(&manifest)
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let known: BTreeMap<PathBuf, u64> = known.unwrap_or_default();
-        // If we are stopped half-way, the next run must trust nothing.
+        let json = fs::read(&manifest).unwrap_or_default();
+        let old: TreeManifest = serde_json::from_slice(&json).unwrap_or_default();
+        // Without a manifest an earlier sync was interrupted, and the copy can't be trusted.
         if fs::remove_file(&manifest).is_err() && tree.exists() {
             fs::remove_dir_all(&tree)?;
         }
-        let mut wanted = BTreeMap::new();
-        for entry in WalkDir::new(&self.source)
-            .min_depth(1)
-            .into_iter()
-            .filter_entry(|entry| !is_build_output(entry.path()))
-        {
-            let entry = entry?;
-            if !entry.file_type().is_dir() {
-                wanted.insert(
-                    entry.path().strip_prefix(&self.source)?.to_path_buf(),
-                    fingerprint(&entry.path().symlink_metadata()?),
-                );
-            }
+        let new = self.manifest(patched)?;
+        for path in old.keys().filter(|&path| old.get(path) != new.get(path)) {
+            fs::remove_file(tree.join(path))?;
         }
-        for (path, content) in changes {
-            wanted.remove(path);
-            wanted.extend(
-                content
-                    .as_ref()
-                    .map(|content| (path.clone(), hash(content))),
-            );
-        }
-        known
-            .iter()
-            .filter(|(path, was)| wanted.get(*path) != Some(was))
-            .try_for_each(|(path, _)| fs::remove_file(tree.join(path)))?;
-        for (path, _) in wanted
-            .iter()
-            .filter(|(path, now)| known.get(*path) != Some(now))
-        {
+        for path in new.keys().filter(|&path| old.get(path) != new.get(path)) {
             signals::check()?;
-            let from = self.source.join(path);
-            let to = tree.join(path);
+            let (from, to) = (self.source.join(path), tree.join(path));
             fs::create_dir_all(to.parent().unwrap_or(&tree))?;
-            let written = match changes.get(path) {
+            let written = match patched.get(path) {
                 Some(Some((bytes, mode))) => fs::write(&to, bytes)
                     .and_then(|()| fs::set_permissions(&to, fs::Permissions::from_mode(*mode))),
                 _ if from.is_symlink() => std::os::unix::fs::symlink(fs::read_link(&from)?, &to),
@@ -135,23 +103,42 @@ impl Cache {
             };
             written.with_context(|| format!("can't write {}", to.display()))?;
         }
-        fs::write(manifest, serde_json::to_vec(&wanted)?)?;
+        fs::write(manifest, serde_json::to_vec(&new)?)?;
         Ok(tree)
+    }
+
+    fn manifest(&self, patched: &PatchedFiles) -> Result<TreeManifest> {
+        let mut manifest = TreeManifest::new();
+        let entries = WalkDir::new(&self.source).min_depth(1).into_iter();
+        for entry in entries.filter_entry(|entry| !is_build_output(entry.path())) {
+            let entry = entry?;
+            if !entry.file_type().is_dir() {
+                let path = entry.path().strip_prefix(&self.source)?;
+                manifest.insert(path.into(), fingerprint(&entry.path().symlink_metadata()?));
+            }
+        }
+        for (path, content) in patched {
+            match content {
+                Some(content) => manifest.insert(path.clone(), hash(content)),
+                None => manifest.remove(path),
+            };
+        }
+        Ok(manifest)
     }
 }
 
-/// What git or a build in the user's tree left there. kbuild refuses a tree that has it, and
-/// records how it made each file in `.NAME.cmd` beside it.
+/// Whether git or an in-tree build made this file. kbuild refuses `O=` with an unclean source tree.
+/// It records how it made each file in `.NAME.cmd` beside it.
 fn is_build_output(path: &Path) -> bool {
-    let name = hookbench_base::files::name_of(path);
-    let folders = [".git", ".config", "include/config", "include/generated"];
-    folders.iter().any(|end| path.ends_with(end))
-        || [".o", ".a", ".ko", ".cmd"]
-            .iter()
-            .any(|end| name.ends_with(end))
+    let name = files::name_of(path);
+    let generated = [".git", ".config", "include/config", "include/generated"];
+    let suffixes = [".o", ".a", ".ko", ".cmd"];
+    generated.iter().any(|end| path.ends_with(end))
+        || suffixes.iter().any(|end| name.ends_with(end))
         || path.with_file_name(format!(".{name}.cmd")).exists()
 }
 
+/// Returns the top of the source tree, which may be one level down in the tarball.
 fn unpack(tarball: &Path, folder: &Path) -> Result<PathBuf> {
     let done = folder.join("unpacked");
     let partial = folder.join("unpacking");
@@ -161,20 +148,13 @@ fn unpack(tarball: &Path, folder: &Path) -> Result<PathBuf> {
         let _ = fs::remove_dir_all(&partial);
         fs::create_dir(&partial)?;
         let mut tar = Command::new("tar");
-        tar.args(["--no-same-owner", "-xf"])
-            .arg(tarball)
-            .arg("-C")
-            .arg(&partial);
-        Child::run(&mut tar, Duration::from_secs(1800))
-            .with_context(|| format!("can't unpack {}", tarball.display()))?;
+        tar.args(["--no-same-owner", "-xf"]).arg(tarball);
+        Child::run(tar.arg("-C").arg(&partial), Duration::from_secs(1800))?;
         fs::rename(partial, &done)?;
     }
-    let mut tops = [done.clone()]
-        .into_iter()
-        .chain(done.read_dir()?.flatten().map(|entry| entry.path()));
-    Ok(tops
-        .find(|top| top.join("Makefile").is_file())
-        .unwrap_or(done))
+    let mut candidates = [done.clone()].into_iter().chain(files::within(&done));
+    let top = candidates.find(|top| top.join("Makefile").is_file());
+    Ok(top.unwrap_or(done))
 }
 
 #[cfg(test)]
@@ -188,10 +168,10 @@ mod tests {
         for name in ["Makefile", "a.c", "gone.c", "a.o", ".config"] {
             fs::write(source.path().join(name), name).unwrap();
         }
-        let cache = Cache::open(source.path(), Some(root.path())).unwrap();
+        let cache = BuildCache::open(source.path(), Some(root.path())).unwrap();
         let content = Some((b"patched".to_vec(), 0o644));
         let tree = cache
-            .mirror(
+            .sync(
                 &[
                     ("a.c".into(), content.clone()),
                     ("new/b.c".into(), content),
@@ -213,7 +193,7 @@ mod tests {
                 .set_modified(long_ago)
                 .unwrap()
         });
-        cache.mirror(&Changes::new()).unwrap();
+        cache.sync(&PatchedFiles::new()).unwrap();
         assert_eq!(
             ["a.c", "new/b.c", "gone.c"].map(read),
             ["a.c", "", "gone.c"]

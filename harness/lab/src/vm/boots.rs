@@ -1,11 +1,13 @@
-//! Boots the kernels in turn for a measurement, and keeps whatever each boot brings back.
+//! Boots the kernels in turn, and keeps whatever each boot returns.
 
-use anyhow::{Result, anyhow, bail};
-use itertools::Itertools;
+use anyhow::{Result, bail, ensure};
+use itertools::{Itertools, iproduct};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::guest::Answer;
-use super::{Guest, GuestJob, Kernel, Options, Qemu, prepare};
+use super::guest::GuestReply;
+use super::options::{GuestJob, VmOptions};
+use super::qemu::{Guest, Qemu};
 use hookbench_base::error::{ArmStalled, Interrupted};
 use hookbench_base::terminal;
 use hookbench_measure::plan;
@@ -13,112 +15,116 @@ use hookbench_record::file::{MOST_BYTES_OF_ROUNDS, size_of};
 use hookbench_record::model::{fact, param};
 use hookbench_record::{Record, Run, Warning};
 
-/// The fewest from which `compare` can tell the spread between boots.
+/// The fewest boots from which `compare` can estimate the variance between boots.
 const BOOTS_TO_COMPARE: usize = 3;
-/// A guest that fails this often before it has ever worked isn't just unlucky.
+/// A guest whose first boots all fail is broken, and not just flaky.
 const FAILURES_TO_GIVE_UP: usize = 2;
 
-/// What a guest has measured, which is something even if it then failed.
+/// What one boot measured. After a failure the record still has the finished rounds.
 #[derive(Serialize, Deserialize)]
-pub struct Measured {
+pub struct BootResult {
     record: Record,
-    failure: Option<Failure>,
+    failure: Option<BootFailure>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Failure {
+struct BootFailure {
     message: String,
     is_stall: bool,
 }
 
-impl Measured {
-    pub fn new(mut record: Record, outcome: Result<()>) -> Self {
-        record.complete = outcome.is_ok();
-        let failure = outcome.err().map(|error| Failure {
+impl BootFailure {
+    fn new(error: anyhow::Error) -> Self {
+        Self {
             message: format!("{error:#}"),
             is_stall: error.is::<ArmStalled>(),
-        });
+        }
+    }
+}
+
+impl BootResult {
+    pub fn new(mut record: Record, outcome: Result<()>) -> Self {
+        record.complete = outcome.is_ok();
+        let failure = outcome.err().map(BootFailure::new);
         Self { record, failure }
     }
 }
 
-/// The boots of one guest.
-struct Boots<'k> {
-    kernel: &'k Kernel,
-    guest: &'k Guest,
-    runs: Vec<Run<Record>>,
-    /// Each with the name of its boot.
-    failures: Vec<(String, Failure)>,
+/// Boots each kernel once, and passes its name and reply to `on_reply`. A failure doesn't stop the
+/// others, and the error lists them all.
+pub fn boot_each_once<T: DeserializeOwned>(
+    options: &VmOptions,
+    job: &GuestJob,
+    mut on_reply: impl FnMut(String, GuestReply<T>),
+) -> Result<()> {
+    let qemu = Qemu::new(options, job)?;
+    let guests = qemu.guests()?;
+    let mut failures = Vec::new();
+    for (done, guest) in guests.iter().enumerate() {
+        terminal::progress(done as f64 / guests.len() as f64, guest.name());
+        match qemu.boot(guest) {
+            Ok(reply) => on_reply(guest.name(), reply),
+            Err(error) if error.is::<Interrupted>() => return Err(error),
+            Err(error) => failures.push(format!("{}: {error:#}", guest.name())),
+        }
+    }
+    ensure!(failures.is_empty(), failures.join("\n"));
+    Ok(())
 }
 
-/// Fills `record` with all that the boots finished. One that fails doesn't stop the others, unless its
-/// guest never works. The error has the causes of all.
-pub fn measure(options: &Options, job: &GuestJob, record: &mut Record) -> Result<()> {
-    let by_default = if options.kernels.len() > 1 {
-        BOOTS_TO_COMPARE
-    } else {
-        1
-    };
-    let each = options.boots.unwrap_or(by_default);
-    let boots = each * options.kernels.len() * options.links().len();
-    plan::require_room(job.expected_bytes.saturating_mul(boots as u64))?;
-    let (qemu, kernels) = prepare(options, job)?;
-    let mut all = Vec::new();
-    for kernel in &kernels {
-        all.extend(kernel.guests.iter().map(|guest| Boots {
-            kernel,
-            guest,
-            runs: Vec::new(),
-            failures: Vec::new(),
-        }));
-    }
-    let outcome = boot_in_turn(&mut all, each, &qemu);
-    let outcome = outcome.and(error_of(&all));
+/// The boots of one guest so far.
+struct Boots {
+    guest: Guest,
+    runs: Vec<Run<Record>>,
+    /// Each with the name of its boot.
+    failures: Vec<(String, BootFailure)>,
+}
+
+/// Fills `record` with everything that the boots finished. A failed boot doesn't stop the others, unless
+/// its guest has never worked. The error lists every guest's failure.
+pub fn measure(options: &VmOptions, job: &GuestJob, record: &mut Record) -> Result<()> {
+    let comparing = (options.kernels.len() > 1).then_some(BOOTS_TO_COMPARE);
+    let per_guest = options.boots.or(comparing).unwrap_or(1);
+    let total = per_guest * options.kernels.len() * options.links().len();
+    plan::require_room(job.expected_bytes.saturating_mul(total as u64))?;
+    let qemu = Qemu::new(options, job)?;
+    let mut all = Vec::from_iter(qemu.guests()?.into_iter().map(|guest| Boots {
+        guest,
+        runs: Vec::new(),
+        failures: Vec::new(),
+    }));
+    let outcome = boot_in_turn(&mut all, per_guest, &qemu).and(require_no_failures(&all));
     let mut finished = Vec::new();
-    for (name, of_kernel) in &all.into_iter().chunk_by(|boots| boots.kernel.name.clone()) {
+    for (name, of_kernel) in &all.into_iter().chunk_by(|boots| boots.guest.kernel.clone()) {
         let by_link = of_kernel.filter_map(Boots::joined).collect();
         finished.extend(Record::side_by_side(by_link).map(|record| (name, record)));
     }
-    if let Some(all) = Record::of_kernels(finished) {
-        *record = Record {
-            command: std::mem::take(&mut record.command),
-            ..all
-        };
+    if let Some(mut joined) = Record::of_kernels(finished) {
+        joined.command = std::mem::take(&mut record.command);
+        *record = joined;
     }
     outcome
 }
 
-fn boot_in_turn(all: &mut [Boots], each: usize, qemu: &Qemu) -> Result<()> {
-    let (count, mut bytes) = (all.len(), 0);
-    for (done, (number, place)) in (1..=each).cartesian_product(0..count).enumerate() {
-        let boots = &mut all[place];
-        terminal::progress(
-            done as f64 / (each * count) as f64,
-            format!("{}, boot {number} of {each}", boots.name()),
-        );
-        let answer = qemu.boot(&boots.kernel.image.file, boots.guest);
+fn boot_in_turn(all: &mut [Boots], per_guest: usize, qemu: &Qemu) -> Result<()> {
+    let (total, mut bytes) = (per_guest * all.len(), 0);
+    for (done, (number, index)) in iproduct!(1..=per_guest, 0..all.len()).enumerate() {
+        let boots = &mut all[index];
         let name = format!("boot {number}");
-        match answer {
-            Ok(answer) => {
-                let mut answer: Answer<Measured> = answer;
-                qemu.cpus.describe(&mut answer.content.record);
-                bytes += size_of(&answer.content);
-                if bytes > MOST_BYTES_OF_ROUNDS {
-                    bail!("the result has no room for more boots");
+        let doing = format!("{}, {name} of {per_guest}", boots.guest.name());
+        terminal::progress(done as f64 / total as f64, doing);
+        match qemu.boot::<BootResult>(&boots.guest) {
+            Ok(mut reply) => {
+                if let Some(cpus) = &qemu.kvm_cpus {
+                    cpus.describe(&mut reply.content.record);
                 }
-                boots.take(name, answer);
+                bytes += size_of(&reply.content);
+                let has_room = bytes <= MOST_BYTES_OF_ROUNDS;
+                ensure!(has_room, "the result has no room for more boots");
+                boots.add(name, reply);
             }
             Err(error) if error.is::<Interrupted>() => return Err(error),
-            Err(error) => {
-                let message = format!("{error:#}");
-                boots.failures.push((
-                    name,
-                    Failure {
-                        message,
-                        is_stall: false,
-                    },
-                ));
-            }
+            Err(error) => boots.failures.push((name, BootFailure::new(error))),
         }
         if boots.failures.len() == number && number >= FAILURES_TO_GIVE_UP {
             break;
@@ -127,50 +133,39 @@ fn boot_in_turn(all: &mut [Boots], each: usize, qemu: &Qemu) -> Result<()> {
     Ok(())
 }
 
-/// It is a stall if every failure was one, unless only the kernel that others are set against had any.
-fn error_of(all: &[Boots]) -> Result<()> {
-    let failures = || all.iter().flat_map(|boots| &boots.failures);
-    let of_guest = |boots: &Boots| {
-        let (_, first) = boots.failures.first()?;
-        let names = boots.failures.iter().map(|(name, _)| name).join(" and ");
-        Some(format!("{}, {names}: {}", boots.name(), first.message))
+/// The error is `ArmStalled`, which the gate counts as a regression, if every failure was a stall.
+/// Stalls of only the baseline kernel in a comparison are a plain error.
+fn require_no_failures(all: &[Boots]) -> Result<()> {
+    let failed = || all.iter().filter(|boots| !boots.failures.is_empty());
+    let describe = |Boots {
+                        guest, failures, ..
+                    }: &Boots| {
+        let names = failures.iter().map(|(name, _)| name).join(" and ");
+        format!("{}, {names}: {}", guest.name(), failures[0].1.message)
     };
-    let message = all.iter().filter_map(of_guest).join("\n");
-    let is_first = |boots: &Boots| std::ptr::eq(boots.kernel, all[0].kernel);
-    let mut failed = all.iter().filter(|boots| !boots.failures.is_empty());
-    let is_judged = all.iter().all(is_first) || !failed.all(is_first);
+    let message = failed().map(describe).join("\n");
     if message.is_empty() {
-        Ok(())
-    } else if is_judged && failures().all(|(_, failure)| failure.is_stall) {
-        let cause = message.clone();
-        Err(ArmStalled { cause, message }.into())
-    } else {
-        Err(anyhow!(message))
+        return Ok(());
     }
+    let is_baseline = |boots: &Boots| boots.guest.kernel == all[0].guest.kernel;
+    let is_judged = all.iter().all(is_baseline) || !failed().all(is_baseline);
+    let mut failures = failed().flat_map(|boots| &boots.failures);
+    if is_judged && failures.all(|(_, failure)| failure.is_stall) {
+        let cause = message.clone();
+        bail!(ArmStalled { cause, message });
+    }
+    bail!(message)
 }
 
-impl Boots<'_> {
-    fn name(&self) -> String {
-        match self.guest.nic {
-            Some(nic) => format!("{} with {nic}", self.kernel.name),
-            None => self.kernel.name.clone(),
-        }
-    }
-
-    fn take(&mut self, name: String, answer: Answer<Measured>) {
-        let Measured {
-            mut record,
-            failure,
-        } = answer.content;
-        if let Some(mut failure) = failure {
-            failure.message = format!(
-                "in the guest: {}\n{}",
-                failure.message, answer.end_of_console
-            );
+impl Boots {
+    fn add(&mut self, name: String, reply: GuestReply<BootResult>) {
+        let mut record = reply.content.record;
+        if let Some(mut failure) = reply.content.failure {
+            failure.message = format!("in the guest: {}\n{}", failure.message, reply.console_tail);
             self.failures.push((name.clone(), failure));
         }
-        record.warnings.add(answer.kernels_complaint);
-        let patches = self.kernel.image.patches.clone();
+        record.warnings.add(reply.kernel_warning);
+        let patches = self.guest.image.patches.clone();
         record.environment.set_if_some(fact::PATCHES, patches);
         for case in &mut record.cases {
             let nic = self.guest.nic.map(|nic| nic.to_string());

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{BufWriter, Read};
+use std::io::{BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -10,94 +10,74 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 
-use super::cpus::GuestCpus;
-use super::guest::{BIN, LIB, ORDERS, Orders};
-use super::image::Image;
-use super::{GuestJob, Nic};
+use super::guest::{BIN, CONFIG_PATH, GuestConfig, LIB};
+use super::image::{KernelImage, KernelModule};
+use super::options::GuestJob;
 use hookbench_base::files;
 use hookbench_net::child::Child;
 use hookbench_net::sys;
 
-/// The guest holds it in memory twice while unpacking it.
+/// The guest has each file in memory twice while it unpacks the initramfs.
 const MAX_FILE_BYTES: u64 = 512 << 20;
 
 pub fn make(
     job: &GuestJob,
-    cpus: &GuestCpus,
-    nic: Option<Nic>,
-    image: &Image,
-    modules: &[(String, Vec<u8>)],
+    config: &GuestConfig,
+    image: &KernelImage,
+    modules: &[KernelModule],
 ) -> Result<File> {
-    let mut archive = Archive {
+    let mut archive = CpioArchive {
         out: BufWriter::new(files::memory_file()?),
         present: HashSet::new(),
     };
-    let folder = std::env::current_dir()?;
-    for needed in [
-        "/proc".as_ref(),
-        "/sys".as_ref(),
-        "/dev".as_ref(),
-        folder.as_path(),
-    ] {
-        archive.add_folders(needed)?;
+    for mount_point in ["/proc", "/sys", "/dev"] {
+        archive.add_folders(mount_point.as_ref())?;
     }
+    archive.add_folders(&config.folder)?;
     archive.add_executable(&sys::own_executable(), "/init".as_ref())?;
     for executable in &job.executables {
         archive.add_executable(executable, &Path::new(BIN).join(files::name_of(executable)))?;
     }
-    // At the same paths as on the host, so that the command line holds as it was typed.
-    job.files
-        .iter()
-        .try_for_each(|file| archive.add_file(file, &folder.join(file)))?;
-    if let Some(config) = image.config() {
-        archive.add_file(&config, format!("/boot/config-{}", image.release).as_ref())?;
+    // At the same paths as on the host, so that the command line works as it was typed.
+    for file in &job.files {
+        archive.add_file(file, &config.folder.join(file))?;
     }
-    let mut orders = Orders {
-        arguments: job.arguments.clone(),
-        unit: cpus.unit(),
-        caches: cpus.caches(),
-        nic,
-        folder,
-        modules: Vec::new(),
-    };
+    if let Some(kconfig) = image.config() {
+        archive.add_file(&kconfig, format!("/boot/config-{}", image.release).as_ref())?;
+    }
     for (name, bytes) in modules {
-        let path = Path::new(LIB).join(format!("{name}.ko"));
-        archive.add(&path, bytes.len() as u64, &bytes[..])?;
-        orders.modules.push(path);
+        archive.add(&Path::new(LIB).join(name), bytes)?;
     }
-    let orders = serde_json::to_vec(&orders)?;
-    archive.add(ORDERS.as_ref(), orders.len() as u64, &orders[..])?;
+    archive.add(CONFIG_PATH.as_ref(), &serde_json::to_vec(config)?)?;
     Ok(cpio::newc::trailer(archive.out)?.into_inner()?)
 }
 
-struct Archive {
+struct CpioArchive {
     out: BufWriter<File>,
     present: HashSet<PathBuf>,
 }
 
-impl Archive {
-    fn entry(&mut self, path: &Path, mode: u32, size: u64, mut content: impl Read) -> Result<()> {
+impl CpioArchive {
+    fn entry(&mut self, path: &Path, mode: u32, content: &[u8]) -> Result<()> {
         if self.present.insert(path.into()) {
-            let name = path
-                .to_str()
-                .with_context(|| format!("{} is not a UTF-8 path", path.display()))?;
-            let mut entry = NewcBuilder::new(name.trim_start_matches('/'))
-                .mode(mode)
-                .write(&mut self.out, size as u32);
-            std::io::copy(&mut content, &mut entry)?;
+            let name = path.to_str();
+            let name = name.with_context(|| format!("{} is not a UTF-8 path", path.display()))?;
+            let header = NewcBuilder::new(name.trim_start_matches('/')).mode(mode);
+            let mut entry = header.write(&mut self.out, content.len().try_into()?);
+            entry.write_all(content)?;
             entry.finish()?;
         }
         Ok(())
     }
 
-    /// Makes every folder on the way, and returns where the way ends.
+    /// Like `mkdir -p`. Returns the path with every `..` resolved.
     fn add_folders(&mut self, path: &Path) -> Result<PathBuf> {
         let mut here = PathBuf::from("/");
         for part in path.components() {
             match part {
                 Component::Normal(name) => {
                     here.push(name);
-                    self.entry(&here, libc::S_IFDIR | 0o755, 0, std::io::empty())?;
+                    self.entry(&here, libc::S_IFDIR | 0o755, &[])?;
                 }
                 Component::ParentDir => drop(here.pop()),
                 _ => {}
@@ -106,39 +86,40 @@ impl Archive {
         Ok(here)
     }
 
-    fn add(&mut self, path: &Path, size: u64, content: impl Read) -> Result<()> {
-        let path = self
-            .add_folders(path.parent().unwrap_or(path))?
-            .join(path.file_name().unwrap_or_default());
-        self.entry(&path, libc::S_IFREG | 0o755, size, content)
+    fn add(&mut self, path: &Path, content: &[u8]) -> Result<()> {
+        let folder = self.add_folders(path.parent().unwrap_or(path))?;
+        let path = folder.join(path.file_name().unwrap_or_default());
+        self.entry(&path, libc::S_IFREG | 0o755, content)
     }
 
     fn add_file(&mut self, from: &Path, to: &Path) -> Result<()> {
-        let size = fs::metadata(from)
-            .with_context(|| format!("can't read {}", from.display()))?
-            .len();
+        let (name, limit) = (from.display(), MAX_FILE_BYTES >> 20);
+        let cant_read = || format!("can't read {name}");
+        let file = fs::metadata(from).with_context(cant_read)?;
         ensure!(
-            size <= MAX_FILE_BYTES,
-            "{} is over a guest's limit of {} MiB",
-            from.display(),
-            MAX_FILE_BYTES >> 20
+            file.is_file(),
+            "{name} must be a regular file, to go into a guest"
         );
-        self.add(to, size, File::open(from)?)
+        ensure!(
+            file.len() <= MAX_FILE_BYTES,
+            "{name} is over a guest's limit of {limit} MiB"
+        );
+        self.add(to, &fs::read(from).with_context(cant_read)?)
     }
 
+    /// Also adds its shared libraries.
     fn add_executable(&mut self, from: &Path, to: &Path) -> Result<()> {
         self.add_file(from, to)?;
         let mut ldd = Command::new("ldd");
-        // Of a library that has several builds, the loader then picks one that the emulator can run.
-        ldd.arg(from)
-            .env("GLIBC_TUNABLES", "glibc.cpu.hwcaps=-AVX512F");
-        let mut ldd = Child::spawn(&mut ldd, Default::default())?;
-        // It fails on a static executable, which needs nothing.
+        // Among a library's glibc-hwcaps builds, the loader then picks one that TCG can run.
+        ldd.env("GLIBC_TUNABLES", "glibc.cpu.hwcaps=-AVX512F");
+        let mut ldd = Child::spawn(ldd.arg(from), Default::default())?;
+        // Its status is ignored: it fails on a static executable, which needs no library.
         ldd.wait(Duration::from_secs(30))?;
-        for line in ldd
-            .output()
+        let output = ldd.output();
+        for (line, _address) in output
             .lines()
-            .filter_map(|line| Some(line.rsplit_once(" (0x")?.0.trim()))
+            .filter_map(|line| line.trim().rsplit_once(" (0x"))
         {
             match line.split_once(" => ") {
                 Some((name, path)) => self.add_file(path.as_ref(), &Path::new(LIB).join(name))?,

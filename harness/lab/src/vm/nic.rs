@@ -2,7 +2,7 @@
 
 use hookbench_record::model::named_values;
 
-/// As the guest's kernel names them. The first is `--dev`, and the second `--loop`.
+/// The ports' names in the guest. The first is `--dev`, and the second `--loop`.
 pub const NIC_PORTS: [&str; 2] = ["eth0", "eth1"];
 
 named_values! {
@@ -21,7 +21,7 @@ named_values! {
 }
 
 impl Nic {
-    /// Any of them may be built in.
+    /// The kernel modules that it needs, any of which may be built in.
     pub(super) fn modules(self) -> &'static [&'static str] {
         match self {
             Self::Igb => &["macvlan", "igb"],
@@ -38,9 +38,9 @@ impl Nic {
         }
     }
 
-    /// A hub needs no privileges and no network on the host. Each port has a bus to itself, or
+    /// A hub needs no privileges and no network on the host. Each port has its own PCIe bus, or
     /// igb's virtual functions would collide.
-    pub(super) fn qemu_arguments(self) -> Vec<String> {
+    pub(super) fn qemu_arguments(self) -> String {
         let device = self.qemu_device();
         let mut words = "-machine q35".to_string();
         for port in 1..=NIC_PORTS.len() {
@@ -50,6 +50,6 @@ impl Nic {
                  -device {device},netdev=cable{port},bus=bus{port},romfile="
             );
         }
-        words.split(' ').map(String::from).collect()
+        words
     }
 }

@@ -1,4 +1,4 @@
-//! Distribution kernels under QEMU. The instruction clock is exact, so these may test figures.
+//! Distribution kernels under QEMU. Instruction counts are exact, so these tests may assert figures.
 
 use super::outcomes::assert_all;
 use crate::support::{Scratch, provided, side_by_side};
@@ -88,7 +88,7 @@ fn the_core_holds_on_every_distribution_kernel() {
             figures.stderr
         );
 
-        // At tc the kfunc becomes its skb twin: by the rewrite on one kernel, and in the export on the other.
+        // At tc the XDP kfunc is replaced by its skb counterpart: by `run` on 6.1, and by `export` elsewhere.
         scratch.hookbench("export conntrack.o -o exported.o").ok();
         let exported = if kernel.ends_with("6.1") {
             ""

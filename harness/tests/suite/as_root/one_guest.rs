@@ -96,7 +96,7 @@ fn a_wait_is_put_on_its_line_and_udps_whole_cost_repeats() {
         .hookbench(&format!("{} -- {run}", vm(&kernels().pop().unwrap())))
         .figures();
     for arm in ["xdpgeneric", "cls_bpf"] {
-        // Some 400 samples fall on it, so chance alone moves it by 5%.
+        // The line gets about 400 samples, so its standard error is 5%.
         let waited = figures.get(arm, "line_cost wait.c:15");
         assert!((1650.0..2500.0).contains(&waited), "{arm} {waited}");
     }

@@ -38,6 +38,37 @@ fn patches_apply_in_every_form_and_the_source_stays_as_it_was() {
 }
 
 #[test]
+fn a_patch_applies_however_it_was_saved() {
+    let scratch = with_series();
+    let apply = "hookbench kernel --source linux --patch /dev/stdin --dry-run --cache cache";
+    for filter in [
+        "cat",
+        "sed 's/$/\\r/'",
+        "tr '\\n' '\\r'",
+        "sed '1s/^/\\xef\\xbb\\xbf/'",
+        "iconv -t UTF-16",
+    ] {
+        scratch
+            .sh(&format!("gzip -dc mbox.gz | {filter} | {apply}"))
+            .expect(0, &["patches applied: 2; files changed: 3;"]);
+    }
+}
+
+#[test]
+fn a_file_that_cant_be_read_is_not_dropped_from_its_folder() {
+    let scratch = with_series();
+    scratch
+        .sh("iconv -t UTF-16LE spaces.diff > folder/more.diff")
+        .ok();
+    scratch
+        .hookbench("kernel --source linux --patch folder --dry-run --cache cache")
+        .expect(
+            1,
+            &["folder/more.diff: it holds no patch", "byte order mark"],
+        );
+}
+
+#[test]
 fn of_two_revisions_only_the_newer_is_applied() {
     let scratch = with_series();
     let dry_run = |source: &str, patch: &str| {

@@ -1,6 +1,6 @@
-//! Waits for a pipe or a terminal in a way that a signal can end.
+//! I/O on a pipe or a terminal that a signal can interrupt.
 //!
-//! The kernel restarts a blocking `open`, `read` or `write` after our signal handlers have run.
+//! Our handlers have `SA_RESTART`, so the kernel would restart a blocking `open`, `read` or `write`.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -13,17 +13,17 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::signals::{self, CHECK_INTERVAL};
 
-pub struct PatientFile(File);
+pub struct InterruptibleFile(File);
 
-impl PatientFile {
-    pub fn to_read(path: &Path) -> io::Result<Self> {
+impl InterruptibleFile {
+    pub fn open_for_reading(path: &Path) -> io::Result<Self> {
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NONBLOCK);
         options.open(path).map(Self)
     }
 
     /// A FIFO can't be opened for writing until it has a reader.
-    pub fn to_write(path: &Path) -> io::Result<Self> {
+    pub fn open_for_writing(path: &Path) -> io::Result<Self> {
         let is_fifo = fs::metadata(path)?.file_type().is_fifo();
         let mut options = File::options();
         options.write(true).custom_flags(libc::O_NONBLOCK);
@@ -37,17 +37,17 @@ impl PatientFile {
         }
     }
 
-    /// Whatever goes without waiting still goes after a signal, so that finished rounds are saved.
+    /// I/O that needn't wait still succeeds after a signal, so that finished rounds can be saved.
     fn when_ready<T>(
         &self,
         event: PollFlags,
-        mut work: impl FnMut(&File) -> io::Result<T>,
+        mut operation: impl FnMut(&File) -> io::Result<T>,
     ) -> io::Result<T> {
         loop {
             let mut files = [PollFd::new(self.0.as_fd(), event)];
             match poll(&mut files, CHECK_INTERVAL.as_millis() as u8) {
                 Ok(0) | Err(Errno::EINTR) => signals::check().map_err(io::Error::other)?,
-                Ok(_) => match work(&self.0) {
+                Ok(_) => match operation(&self.0) {
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                     done => return done,
                 },
@@ -57,13 +57,13 @@ impl PatientFile {
     }
 }
 
-impl Read for PatientFile {
+impl Read for InterruptibleFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.when_ready(PollFlags::POLLIN, |mut file| file.read(buffer))
     }
 }
 
-impl Write for PatientFile {
+impl Write for InterruptibleFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.when_ready(PollFlags::POLLOUT, |mut file| file.write(bytes))
     }
