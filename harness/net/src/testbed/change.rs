@@ -1,4 +1,4 @@
-//! The changes that we make to a device, as the journal writes them.
+//! The changes that we make to a device, as the journal records them.
 
 use std::collections::BTreeMap;
 
@@ -6,39 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use hookbench_record::packets::Address;
 
-/// A change that the death of this process would not undo.
+/// The previous state of each netdev feature that was changed, by its ethtool name.
+pub type Features = BTreeMap<String, bool>;
+
+/// A change that would outlive this process.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     Clsact,
     Filter(Direction),
-    FirstFilter {
-        handle: u32,
-    },
-    Knob {
-        was: String,
-    },
-    /// An earlier release's journal lacks `set`.
-    Mtu {
-        was: u32,
-        set: Option<u32>,
-    },
-    Ipv6Mtu {
-        was: u32,
-        set: u32,
-    },
-    /// Only those that were changed.
-    Features {
-        were: BTreeMap<String, bool>,
-    },
-    /// Those of a veth's peer, or of the loopback.
-    SenderFeatures {
-        were: BTreeMap<String, bool>,
-    },
+    FirstFilter { handle: u32 },
+    Knob { was: String },
+    Mtu { was: u32, set: u32 },
+    Ipv6Mtu { was: u32, set: u32 },
+    Features { were: Features },
+    // Those of a veth's peer, or of the loopback device.
+    SenderFeatures { were: Features },
     Up,
-    Address {
-        own: Address,
-        peer: Address,
-    },
+    Address { own: Address, peer: Address },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

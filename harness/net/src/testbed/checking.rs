@@ -9,13 +9,14 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 
+use super::offloads::GRO;
 use super::topology::{REDIRECT, bring_up, veth_pair};
 use super::{Device, REDIRECT_IFINDEX, Testbed};
 use crate::sys;
 use hookbench_record::model::{Ip, Offloads};
 
 const TUN: (&str, u32) = ("hb-tun", 14);
-/// check.bpf.c has the first one's index too.
+/// check.bpf.c hard-codes the first one's ifindex.
 const SEGMENTING: [(&str, u32); 2] = [("hb-merged", 16), ("hb-segments", 17)];
 
 pub struct CheckBed {
@@ -52,20 +53,19 @@ impl CheckBed {
         Ok(bed)
     }
 
-    /// The far end keeps its own, and so shows what a driver would be handed.
+    /// The far end keeps its MTU, so it receives whatever a driver would be asked to transmit.
     pub fn set_second_mtu(&self, mtu: u32) -> Result<()> {
-        self.second_port.set(|link| link.mtu(mtu))
+        self.second_port.set_mtu(mtu)
     }
 
     pub fn set_gro(&self, is_on: bool) -> Result<()> {
         if is_on {
             self.testbed.let_gro_wait()?;
         }
-        self.receiver
-            .set_features(|feature| (feature == "rx-gro").then_some(is_on))
+        self.receiver.set_feature(GRO, is_on)
     }
 
-    /// Returns the end at which a merged skb comes out as its segments.
+    /// Adds a link that segments GSO skbs, and returns the end that receives the segments.
     pub fn add_segmenting_link(&self) -> Result<Device> {
         let ends = SEGMENTING.map(|end| (&self.receiver.netns, end));
         let [merged, segments] = veth_pair(ends, self.receiver.mtu()?, Offloads::Wire)?;
@@ -77,15 +77,14 @@ impl CheckBed {
         let netns = &self.receiver.netns;
         let file = netns.enter(|| sys::net::open_tun(TUN.0, TUN.1))?;
         let tun = Device::find(netns, TUN.0)?;
-        let mtu = self.receiver.mtu()?;
-        tun.set(|link| link.mtu(mtu))?;
+        tun.set_mtu(self.receiver.mtu()?)?;
         bring_up(&[&tun])?;
         Ok((tun, file))
     }
 }
 
-/// With its checksums filled in, and not merged again.
+/// Makes it fill in checksums in software, and turns GRO off.
 fn send_as_on_a_wire(device: &Device) -> Result<()> {
-    let is_unwanted = |feature: &str| ["tx-checksum-ip-generic", "rx-gro"].contains(&feature);
-    device.set_features(|feature| is_unwanted(feature).then_some(false))
+    device.set_feature("tx-checksum-ip-generic", false)?;
+    device.set_feature(GRO, false)
 }

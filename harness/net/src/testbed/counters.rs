@@ -1,25 +1,68 @@
-//! What a device has received, by its driver's account.
+//! The kernel's packet counters: a device's, and a namespace's IP counters.
+
+use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use rtnetlink::packet_route::RouteNetlinkMessage as Message;
-use rtnetlink::packet_route::stats::{StatsAttribute, StatsFilterMask, StatsMessage};
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::stats::{StatsAttribute, StatsFilterMask, StatsMessage};
 
-use super::device::{Device, attribute};
+use super::netlink::attribute;
+use super::netns::reread;
+use super::{Device, Netns};
 use hookbench_record::packets::ETHERNET_BYTES;
 
 /// In every namespace.
 const LOOPBACK_IFINDEX: u32 = 1;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Counters {
+pub struct RxCounters {
     pub packets: u64,
     pub bytes: u64,
     pub dropped: u64,
 }
 
+/// In packets, IPv4 and IPv6 together.
+pub struct IpCounters {
+    /// Delivered to a transport protocol.
+    pub delivered: u64,
+    /// Sent by the local stack, not counting forwarded packets.
+    pub sent: u64,
+    pub forwarded: u64,
+}
+
+impl Netns {
+    /// The kernel sums every counter over all possible CPUs, which can take a millisecond.
+    pub fn ip_counters(&self) -> Result<IpCounters> {
+        let snmp = reread(&self.snmp)?;
+        let snmp6 = self.snmp6.as_ref().map(reread).transpose()?;
+        let mut rows = snmp.lines().map(str::split_whitespace);
+        let names = rows.next().context("/proc/net/snmp is empty")?;
+        let mut counters: HashMap<_, _> = names.zip(rows.next().into_iter().flatten()).collect();
+        let rows6 = snmp6.iter().flat_map(|text| text.lines());
+        counters.extend(rows6.filter_map(|line| line.split_once(char::is_whitespace)));
+        let get = |name: &str| -> Result<u64> {
+            let missing = || format!("the kernel has no counter {name}");
+            Ok(counters.get(name).with_context(missing)?.trim().parse()?)
+        };
+        // A kernel without IPv6 has no snmp6.
+        let get6 = |name| snmp6.as_ref().map_or(Ok(0), |_| get(name));
+        let mut sent = get("OutRequests")?;
+        // On kernels without this counter, IPv4's OutRequests includes forwarded packets.
+        if !counters.contains_key("OutTransmits") {
+            sent = sent.saturating_sub(get("ForwDatagrams")?);
+        }
+        Ok(IpCounters {
+            delivered: get("InDelivers")? + get6("Ip6InDelivers")?,
+            sent: sent + get6("Ip6OutRequests")?,
+            forwarded: get("ForwDatagrams")? + get6("Ip6OutForwDatagrams")?,
+        })
+    }
+}
+
 impl Device {
-    /// On a NIC they may be seconds old. `bytes` may lack some of the Ethernet headers.
-    pub fn counters(&self) -> Result<Counters> {
+    /// A NIC's may be seconds old. `bytes` may omit Ethernet headers: see
+    /// [`Self::uncounted_bytes`].
+    pub fn counters(&self) -> Result<RxCounters> {
         let mut request = StatsMessage::default();
         request.header.ifindex = self.ifindex;
         request.header.filter_mask = StatsFilterMask::Link64;
@@ -31,12 +74,12 @@ impl Device {
             _ => None,
         };
         let stats = stats.with_context(|| format!("{} has no counters", self.name))?;
-        // The loopback counts a frame's bytes once its Ethernet header is off.
+        // `loopback_xmit` counts a frame's length after pulling its Ethernet header.
         let uncounted = match self.ifindex {
             LOOPBACK_IFINDEX => ETHERNET_BYTES as u64 * stats.rx_packets,
             _ => 0,
         };
-        Ok(Counters {
+        Ok(RxCounters {
             packets: stats.rx_packets,
             bytes: stats.rx_bytes + uncounted,
             dropped: stats.rx_dropped + stats.rx_missed_errors,

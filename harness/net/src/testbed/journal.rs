@@ -1,8 +1,8 @@
-//! The changes in force on someone else's device, kept on disk in case we are killed.
+//! A write-ahead log of the changes in force on an existing device, in case we are killed.
 //!
-//! There is one file per device, locked while a run has it, with one change a line.
-//! It also holds the changes to the devices above and below. It lies
-//! in /run, which a reboot empties just as it undoes the changes.
+//! Each device has one file, locked for the length of a run, with one change per line. Changes to
+//! its upper and lower devices go there too. The file is in /run, which a reboot empties just as it
+//! undoes the changes.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{Seek, Write};
@@ -11,24 +11,19 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
 use super::Netns;
 use super::change::Change;
+use hookbench_base::files;
+
+/// A change, and the ifindex of the device to which it was made.
+type Entry = (u32, Change);
 
 pub struct Journal {
     path: PathBuf,
     file: File,
-    ifindex: u32,
-    /// Each change, with the file's length before it was written.
-    entries: Mutex<Vec<(u64, Line)>>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Line {
-    OfRelative { ifindex: u32, change: Change },
-    Own(Change),
+    /// Each entry, with its offset in the file.
+    entries: Mutex<Vec<(u64, Entry)>>,
 }
 
 pub fn folder() -> PathBuf {
@@ -45,17 +40,12 @@ impl Journal {
                 folder().display()
             )
         };
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder())
-            .with_context(cant)?;
-        let file = File::options()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(&path)
-            .with_context(cant)?;
+        let mut builder = fs::DirBuilder::new();
+        builder.recursive(true).mode(0o700);
+        builder.create(folder()).with_context(cant)?;
+        let mut options = File::options();
+        options.read(true).append(true).create(true);
+        let file = options.open(&path).with_context(cant)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(cant),
@@ -64,59 +54,37 @@ impl Journal {
             Ok(()) => Ok(Some(Self {
                 path,
                 file,
-                ifindex,
                 entries: Mutex::default(),
             })),
         }
     }
 
-    fn line(&self, ifindex: u32, change: &Change) -> Line {
-        let change = change.clone();
-        if ifindex == self.ifindex {
-            Line::Own(change)
-        } else {
-            Line::OfRelative { ifindex, change }
+    pub(super) fn push(&self, entry: Entry) -> Result<()> {
+        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let offset = self.file.metadata()?.len();
+        let line = serde_json::to_string(&entry)? + "\n";
+        if let Err(error) = (&self.file).write_all(line.as_bytes()) {
+            self.file.set_len(offset)?;
+            return Err(error).context(format!("can't write the journal {}", self.path.display()));
         }
-    }
-
-    pub(super) fn push(&self, ifindex: u32, change: &Change) -> Result<()> {
-        let line = self.line(ifindex, change);
-        let length = self.file.metadata()?.len();
-        if let Err(error) =
-            (&self.file).write_all((serde_json::to_string(&line)? + "\n").as_bytes())
-        {
-            self.file.set_len(length)?;
-            return Err(error)
-                .with_context(|| format!("can't write the journal {}", self.path.display()));
-        }
-        self.entries
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push((length, line));
+        entries.push((offset, entry));
         Ok(())
     }
 
     /// Does nothing if a later change couldn't be undone: both then wait for a repair.
-    pub(super) fn pop(&self, ifindex: u32, change: &Change) -> Result<()> {
-        let popped = self
-            .entries
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .pop_if(|(_, last)| *last == self.line(ifindex, change));
-        if let Some((length, _)) = popped {
-            self.file.set_len(length)?;
+    pub(super) fn pop(&self, entry: &Entry) -> Result<()> {
+        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((offset, _)) = entries.pop_if(|(_, last)| last == entry) {
+            self.file.set_len(offset)?;
         }
         Ok(())
     }
 
-    /// What a killed run left. A line that it didn't finish names a change that it never made.
-    pub(super) fn left_over(&self) -> Result<Vec<Line>> {
+    /// The entries that a killed run left. An incomplete line is a change that it never made.
+    pub(super) fn left_over(&self) -> Result<Vec<Entry>> {
         (&self.file).rewind()?;
         let text = std::io::read_to_string(&self.file)?;
-        Ok(text
-            .lines()
-            .filter_map(|line| serde_json::from_str(line).ok())
-            .collect())
+        Ok(text.lines().flat_map(serde_json::from_str).collect())
     }
 
     pub(super) fn clear(&self) -> Result<()> {
@@ -132,18 +100,18 @@ impl Drop for Journal {
     }
 }
 
-/// The index of each device that has a journal, among those of this namespace.
+/// The ifindex of each device of this namespace that has a journal.
 pub fn kept_in(netns: &Netns) -> Result<Vec<u32>> {
     let entries = match fs::read_dir(folder()) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.with_context(|| format!("can't read {}", folder().display()))?,
     };
     let prefix = format!("{}-", netns.cookie()?);
-    let mut indices = Vec::new();
-    for entry in entries {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        let index = name.strip_prefix(&prefix);
-        indices.extend(index.and_then(|index| index.parse::<u32>().ok()));
-    }
-    Ok(indices)
+    let paths = entries.map(|entry| Ok(entry?.path()));
+    let ifindex = |path: &PathBuf| files::name_of(path).strip_prefix(&prefix)?.parse().ok();
+    Ok(paths
+        .collect::<Result<Vec<_>>>()?
+        .iter()
+        .filter_map(ifindex)
+        .collect())
 }

@@ -1,14 +1,22 @@
-//! Namespaces, links, offloads and hooks.
+//! Network namespaces, devices, and the changes that a run makes to them.
+//!
+//! A [`Testbed`] is the set of devices that a run uses. A [`Device`] is one interface in a
+//! [`Netns`], and its methods are spread over the files here by subject.
+//!
+//! A private testbed lives in anonymous namespaces, which the kernel destroys when we exit. Each
+//! [`Change`] to an existing device goes on an [`UndoStack`], and before that into the device's
+//! journal, so that it can be undone even after SIGKILL.
 
+mod addresses;
 mod cable;
 mod carrier;
 mod change;
 mod checking;
 mod counters;
+mod cross_netns;
 mod device;
-mod elsewhere;
 mod existing;
-mod first;
+mod gso;
 pub mod hooks;
 mod journal;
 mod mtu;
@@ -16,23 +24,22 @@ mod netlink;
 mod netns;
 mod offloads;
 mod queues;
-mod relatives;
 mod repair;
 mod router;
-mod senders;
-mod snmp;
-mod tags;
+mod stacking;
+mod tc;
 mod topology;
 mod undo;
+mod vlan;
 
 pub use carrier::CARRIER_PATIENCE;
 pub use change::Change;
 pub use checking::CheckBed;
 pub use device::Device;
-pub use first::Placement;
+pub use hooks::Placement;
 pub use journal::folder as journal_folder;
+pub use netlink_packet_route::link::XdpAttached;
 pub use netns::Netns;
 pub use repair::left_changed;
-pub use undo::UndoStack;
-
 pub use topology::{REDIRECT_IFINDEX, Testbed, park};
+pub use undo::UndoStack;

@@ -1,19 +1,14 @@
-//! Changes an existing device's MTU, where all that follows from that can be undone.
-
-use std::path::PathBuf;
+//! Changes an existing device's MTU, provided that every side effect can be undone.
 
 use anyhow::{Context, Result, ensure};
-use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage, RouteMetric};
-use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteMetric};
 
-use super::change::Change;
-use super::device::attribute;
-use super::existing::outgoing_devices;
-use super::{Device, UndoStack};
-use hookbench_base::files::read_setting;
+use super::netlink::attribute;
+use super::{Change, Device, UndoStack};
 use hookbench_record::model::Ip;
 
-const LEAST_FOR_IPV6: u32 = Ip::LEAST_MTU_FOR_V6 as u32;
+const IPV6_MIN_MTU: u32 = Ip::LEAST_MTU_FOR_V6 as u32;
 
 impl Device {
     pub fn change_mtu(&self, mtu: u32, undo: &mut UndoStack) -> Result<()> {
@@ -21,7 +16,7 @@ impl Device {
         if was == mtu {
             return Ok(());
         }
-        // The undoing goes in reverse, and an upper device can't grow before the one below it.
+        // Changes are undone in reverse, and an upper device's MTU can't rise before its lower's.
         let mut affected = self.uppers();
         affected.reverse();
         affected.push(self.clone());
@@ -33,76 +28,42 @@ impl Device {
 
         for device in &affected {
             let own = device.mtu()?;
-            // Every change of the MTU sets IPv6's own to it.
-            if let Some(for_ipv6) = device.ipv6_mtu().filter(|&for_ipv6| for_ipv6 != own) {
-                device.expect(
-                    Change::Ipv6Mtu {
-                        was: for_ipv6,
-                        set: own,
-                    },
-                    undo,
-                )?;
+            // `addrconf_notify` resets the IPv6 MTU whenever the device's changes.
+            if let Some(was) = device.ipv6_mtu().filter(|&ipv6| ipv6 != own) {
+                device.record(Change::Ipv6Mtu { was, set: own }, undo)?;
             }
-            // An upper device follows an MTU down, and not up again.
+            // An upper device follows its lower's MTU down, but not back up.
             if device.ifindex != self.ifindex && own > mtu {
-                device.expect(
-                    Change::Mtu {
-                        was: own,
-                        set: Some(mtu),
-                    },
-                    undo,
-                )?;
+                device.record(Change::Mtu { was: own, set: mtu }, undo)?;
             }
         }
-        self.make(
-            Change::Mtu {
-                was,
-                set: Some(mtu),
-            },
-            || self.set(|link| link.mtu(mtu)),
-            undo,
-        )
+        self.apply(Change::Mtu { was, set: mtu }, || self.set_mtu(mtu), undo)
     }
 
     fn require_reversible_mtu(&self, was: u32, wanted: u32) -> Result<()> {
         let name = &self.name;
         ensure!(
-            wanted >= LEAST_FOR_IPV6 || self.ipv6_mtu().is_none(),
-            "below {LEAST_FOR_IPV6} the kernel deletes the IPv6 addresses, routes and settings of {name}"
+            wanted >= IPV6_MIN_MTU || self.ipv6_mtu().is_none(),
+            "below {IPV6_MIN_MTU} the kernel deletes the IPv6 addresses, routes and settings of {name}"
         );
         ensure!(
             wanted > was || !self.has_upper_in_another_namespace()?,
             "a device in another namespace sits on {name}, and would keep the lower MTU"
         );
-        for route in self
-            .netns
-            .netlink
-            .dump(Message::GetRoute(RouteMessage::default()))?
-        {
-            let is_overwritten =
-                ipv6_route_mtu(&route).is_some_and(|own| own >= was.min(wanted) && own != was);
-            ensure!(
-                !is_overwritten || !outgoing_devices(&route).contains(&self.ifindex),
-                "the kernel would overwrite the MTU of an IPv6 route through {name}"
-            );
-        }
+        let is_overwritten = |own| own >= was.min(wanted) && own != was;
+        ensure!(
+            !self
+                .routes()?
+                .iter()
+                .filter_map(ipv6_route_mtu)
+                .any(is_overwritten),
+            "the kernel would overwrite the MTU of an IPv6 route through {name}"
+        );
         Ok(())
-    }
-
-    /// `None` if the device has no IPv6 state, not even the setting that disables it.
-    pub(super) fn ipv6_mtu(&self) -> Option<u32> {
-        read_setting(self.ipv6_mtu_file())?.parse().ok()
-    }
-
-    pub(super) fn ipv6_mtu_file(&self) -> PathBuf {
-        format!("/proc/sys/net/ipv6/conf/{}/mtu", self.name).into()
     }
 }
 
-fn ipv6_route_mtu(message: &Message) -> Option<u32> {
-    let Message::NewRoute(route) = message else {
-        return None;
-    };
+fn ipv6_route_mtu(route: &RouteMessage) -> Option<u32> {
     if route.header.address_family != AddressFamily::Inet6 {
         return None;
     }

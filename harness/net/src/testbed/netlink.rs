@@ -1,47 +1,62 @@
-//! A blocking face on rtnetlink, tied to the namespace in which it was opened.
+//! An rtnetlink socket, which stays in the namespace in which it was opened.
 
-use std::time::Duration;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use futures_util::StreamExt;
-use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST};
-use rtnetlink::packet_core::{NLM_F_REPLACE, NetlinkMessage, NetlinkPayload};
-use rtnetlink::packet_route::RouteNetlinkMessage as Message;
-use tokio::runtime::Runtime;
+use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
+use netlink_packet_core::{NLM_F_REQUEST, NetlinkBuffer, NetlinkMessage, NetlinkPayload};
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::address::AddressMessage;
+use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
+use netlink_packet_route::route::RouteMessage;
+use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockType};
 
-const DEADLINE: Duration = Duration::from_secs(20);
+/// Twice the most that `netlink_dump` batches into one datagram.
+const BUFFER_BYTES: usize = 1 << 16;
+
+/// The first attribute of a message that matches a pattern.
+macro_rules! attribute {
+    ($attributes:expr, $pattern:pat => $value:expr) => {
+        $attributes.iter().find_map(|attribute| match attribute {
+            $pattern => Some($value),
+            _ => None,
+        })
+    };
+}
+pub(super) use attribute;
 
 pub struct Netlink {
-    runtime: Runtime,
-    handle: rtnetlink::Handle,
+    /// Non-blocking, so a request can't hang. The kernel queues its reply during `send`, and each
+    /// further part of a dump during the previous `recvfrom`.
+    socket: OwnedFd,
+    /// The last sequence number and the receive buffer. Locked until a reply is complete.
+    state: Mutex<(u32, Vec<u8>)>,
 }
 
 impl Netlink {
     pub fn open() -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let entered = runtime.enter();
-        let (connection, handle, _) = rtnetlink::new_connection().context("opening rtnetlink")?;
-        runtime.spawn(connection);
-        drop(entered);
-        Ok(Self { runtime, handle })
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let protocol = socket::SockProtocol::NetlinkRoute;
+        let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol);
+        Ok(Self {
+            socket: socket.context("opening rtnetlink")?,
+            state: Mutex::new((0, vec![0; BUFFER_BYTES])),
+        })
     }
 
-    /// Makes something that must not exist yet.
+    /// Fails if the object exists already.
     pub fn create(&self, message: Message) -> Result<()> {
-        self.request(message, NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL)
-            .map(drop)
+        self.request(message, NLM_F_CREATE | NLM_F_EXCL).map(drop)
     }
 
-    /// Makes something, in place of any that is like it.
-    pub fn replace(&self, message: Message) -> Result<()> {
-        self.request(message, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE)
-            .map(drop)
+    pub fn create_or_replace(&self, message: Message) -> Result<()> {
+        let flags = NLM_F_CREATE | NLM_F_REPLACE;
+        self.request(message, flags).map(drop)
     }
 
     pub fn change(&self, message: Message) -> Result<()> {
-        self.request(message, NLM_F_ACK).map(drop)
+        self.request(message, 0).map(drop)
     }
 
     pub fn get(&self, message: Message) -> Result<Option<Message>> {
@@ -52,23 +67,97 @@ impl Netlink {
         self.request(message, NLM_F_DUMP)
     }
 
+    /// With `nsid`, the links of the namespace that has that id here, even one that we can't enter.
+    pub fn links(&self, nsid: Option<i32>) -> Result<Vec<LinkMessage>> {
+        let request = link_message(0, nsid.map(LinkAttribute::IfNetnsId));
+        let replies = self.dump(Message::GetLink(request))?.into_iter();
+        let links = replies.filter_map(|reply| match reply {
+            Message::NewLink(link) => Some(link),
+            _ => None,
+        });
+        Ok(links.collect())
+    }
+
+    pub fn routes(&self) -> Result<Vec<RouteMessage>> {
+        let replies = self.dump(Message::GetRoute(RouteMessage::default()))?;
+        let routes = replies.into_iter().filter_map(|reply| match reply {
+            Message::NewRoute(route) => Some(route),
+            _ => None,
+        });
+        Ok(routes.collect())
+    }
+
+    pub fn addresses(&self) -> Result<Vec<AddressMessage>> {
+        let replies = self.dump(Message::GetAddress(AddressMessage::default()))?;
+        let addresses = replies.into_iter().filter_map(|reply| match reply {
+            Message::NewAddress(address) => Some(address),
+            _ => None,
+        });
+        Ok(addresses.collect())
+    }
+
+    /// Collects replies up to the acknowledgement or, for a dump, `NLMSG_DONE`.
     fn request(&self, message: Message, flags: u16) -> Result<Vec<Message>> {
+        let (sequence, buffer) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        *sequence = sequence.wrapping_add(1);
         let mut request = NetlinkMessage::from(message);
-        request.header.flags = NLM_F_REQUEST | flags;
-        let replies = self.handle.clone().request(request)?.collect::<Vec<_>>();
-        let replies = self
-            .runtime
-            .block_on(async { tokio::time::timeout(DEADLINE, replies).await });
+        request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+        request.header.sequence_number = *sequence;
+        request.finalize();
+        let mut bytes = vec![0; request.buffer_len()];
+        request.serialize(&mut bytes);
+        let fd = self.socket.as_raw_fd();
+        socket::send(fd, &bytes, MsgFlags::empty()).context("sending to rtnetlink")?;
+
         let mut messages = Vec::new();
-        for reply in replies.context("rtnetlink didn't answer")? {
-            match reply.payload {
-                NetlinkPayload::InnerMessage(message) => messages.push(message),
-                NetlinkPayload::Error(error) if error.code.is_some() => {
-                    return Err(error.to_io().into());
+        loop {
+            let (length, _) =
+                socket::recvfrom::<NetlinkAddr>(fd, buffer).context("rtnetlink didn't answer")?;
+            let mut rest = &buffer[..length];
+            while !rest.is_empty() {
+                let length = NetlinkBuffer::new_checked(&rest)?.length() as usize;
+                // A dump may list an unrelated object with an attribute that the parser rejects.
+                let reply = NetlinkMessage::deserialize(&rest[..length]).ok();
+                let reply = reply.filter(|reply| reply.header.sequence_number == *sequence);
+                match reply.map(|reply| reply.payload) {
+                    Some(NetlinkPayload::InnerMessage(message)) => messages.push(message),
+                    Some(NetlinkPayload::Error(error)) if error.code.is_some() => {
+                        return Err(error.to_io().into());
+                    }
+                    Some(_) => return Ok(messages),
+                    None => {}
                 }
-                _ => {}
+                rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
             }
         }
-        Ok(messages)
     }
+}
+
+/// With ifindex 0, the kernel goes by `IFLA_IFNAME`, or picks an index for a new link.
+pub fn link_message(
+    ifindex: u32,
+    attributes: impl IntoIterator<Item = LinkAttribute>,
+) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message.header.index = ifindex;
+    message.attributes.extend(attributes);
+    message
+}
+
+pub fn link_info(link: &LinkMessage) -> &[LinkInfo] {
+    attribute!(link.attributes, LinkAttribute::LinkInfo(info) => &info[..]).unwrap_or_default()
+}
+
+pub fn kind(link: &LinkMessage) -> Option<&InfoKind> {
+    attribute!(link_info(link), LinkInfo::Kind(kind) => kind)
+}
+
+/// `IFLA_LINK`: a veth's peer, or the lower device of a VLAN or macvlan.
+pub fn iflink(link: &LinkMessage) -> Option<u32> {
+    attribute!(link.attributes, LinkAttribute::Link(ifindex) => *ifindex)
+}
+
+/// The namespace of [`iflink`], unless that is the link's own.
+pub fn link_nsid(link: &LinkMessage) -> Option<i32> {
+    attribute!(link.attributes, LinkAttribute::LinkNetNsId(id) => *id)
 }

@@ -1,4 +1,4 @@
-//! A network namespace that has no name, so that it ends with its last holder.
+//! A network namespace. Ours are anonymous, so the kernel destroys each with its last reference.
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -11,11 +11,10 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 use super::netlink::Netlink;
-use super::snmp::IpCounters;
 use crate::sys;
 use hookbench_base::files::read_setting;
 
-/// They keep stray packets, and work that isn't the hook's, out of a private namespace.
+/// These keep stray packets and unrelated work out of a private namespace.
 const QUIET: [(&str, &str); 5] = [
     // Every kernel has Reno. Under BBR the rate would follow its pacing, not the hook's cost.
     ("ipv4/tcp_congestion_control", "reno"),
@@ -30,11 +29,11 @@ pub struct Netns {
     pub(super) netlink: Netlink,
     socket: OwnedFd,
     sysfs: Option<OwnedFd>,
-    snmp: File,
-    snmp6: Option<File>,
+    pub(super) snmp: File,
+    pub(super) snmp6: Option<File>,
     packet_sockets: Option<File>,
     pub inode: u32,
-    /// Whether we made it. Otherwise it is the one that we were started in.
+    /// False for the namespace in which the process started.
     pub is_private: bool,
 }
 
@@ -43,7 +42,7 @@ impl Netns {
         on_another_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET).context("making a network namespace")?;
             for (name, value) in QUIET {
-                // A missing setting belongs to a part of the kernel that isn't there.
+                // A missing sysctl belongs to a subsystem that this kernel lacks.
                 let _ = fs::write(format!("/proc/sys/net/{name}"), value);
             }
             Self::of_this_thread(true)
@@ -54,7 +53,7 @@ impl Netns {
         Self::of_this_thread(false)
     }
 
-    /// Someone else's, to look into. Like one of ours, it has to be entered.
+    /// An existing namespace, for inspection. It counts as private, because it must be entered.
     pub(super) fn of_file(file: &File) -> Result<Arc<Self>> {
         on_another_thread(|| {
             setns(file, CloneFlags::CLONE_NEWNET).context("entering a network namespace")?;
@@ -65,16 +64,12 @@ impl Netns {
     fn of_this_thread(is_private: bool) -> Result<Arc<Self>> {
         let file =
             File::open("/proc/thread-self/ns/net").context("opening the network namespace")?;
+        let flags = SockFlag::SOCK_CLOEXEC;
         Ok(Arc::new(Self {
             inode: file.metadata()?.ino() as u32,
             file,
             netlink: Netlink::open()?,
-            socket: socket(
-                AddressFamily::Inet,
-                SockType::Datagram,
-                SockFlag::SOCK_CLOEXEC,
-                None,
-            )?,
+            socket: socket(AddressFamily::Inet, SockType::Datagram, flags, None)?,
             sysfs: sys::private_sysfs().ok(),
             snmp: File::open("/proc/thread-self/net/snmp")
                 .context("opening the namespace's IPv4 counters")?,
@@ -84,7 +79,8 @@ impl Netns {
         }))
     }
 
-    /// Runs `work` inside. No thread that outlives this call ever changes namespace.
+    /// Runs `work` in this namespace, on a temporary thread, so that the caller never changes
+    /// namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         if !self.is_private {
             return work();
@@ -95,19 +91,16 @@ impl Netns {
         })
     }
 
-    /// What a child needs to enter, unless it would start inside anyway.
+    /// The descriptor that a child passes to `setns`. `None` if it inherits this namespace anyway.
     pub fn for_child(&self) -> Result<Option<OwnedFd>> {
-        if self.is_private {
-            Ok(Some(self.file.try_clone()?.into()))
-        } else {
-            Ok(None)
-        }
+        let file = self.is_private.then(|| self.file.try_clone());
+        Ok(file.transpose()?.map(OwnedFd::from))
     }
 
-    /// The kernel sums every counter over all possible CPUs, which can take a millisecond.
-    pub fn ip_counters(&self) -> Result<IpCounters> {
-        let ipv6 = self.snmp6.as_ref().map(read_afresh).transpose()?;
-        IpCounters::parse(&read_afresh(&self.snmp)?, ipv6.as_deref())
+    /// Writes files in a directory under /proc/sys/net.
+    pub(super) fn set_sysctls(&self, folder: &str, settings: &[(&str, &str)]) -> Result<()> {
+        let write = |&(name, value)| fs::write(format!("/proc/sys/net/{folder}/{name}"), value);
+        self.enter(|| Ok(settings.iter().try_for_each(write)?))
     }
 
     /// The congestion control that a new TCP socket gets here.
@@ -115,19 +108,19 @@ impl Netns {
         self.enter(|| Ok(read_setting("/proc/sys/net/ipv4/tcp_congestion_control")))
     }
 
-    /// Whether a packet socket takes every protocol from this device, or from all.
+    /// Whether an `ETH_P_ALL` packet socket is bound to this device, or to all devices.
     pub fn has_sniffer(&self, ifindex: u32) -> bool {
-        let table = self
-            .packet_sockets
-            .as_ref()
-            .and_then(|file| read_afresh(file).ok())
-            .unwrap_or_default();
-        table.lines().any(
-            |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [_, _, _, "0003", device, ..] => device == "0" || device == ifindex.to_string(),
-                _ => false,
-            },
-        )
+        let table = self.packet_sockets.as_ref().map(reread);
+        table
+            .and_then(Result::ok)
+            .unwrap_or_default()
+            .lines()
+            .any(
+                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                    [_, _, _, "0003", device, ..] => device == "0" || device == ifindex.to_string(),
+                    _ => false,
+                },
+            )
     }
 
     /// Unlike the inode, never reused until the next boot.
@@ -153,7 +146,8 @@ impl Netns {
     }
 }
 
-fn read_afresh(mut file: &File) -> std::io::Result<String> {
+/// A file in /proc/net shows the namespace in which it was opened, so it is kept open.
+pub(super) fn reread(mut file: &File) -> std::io::Result<String> {
     std::io::Seek::rewind(&mut file)?;
     std::io::read_to_string(file)
 }

@@ -1,44 +1,41 @@
-//! An existing device's queues, and their interrupts.
+//! A device's queues and interrupts.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::Device;
-use hookbench_base::files::read_setting;
+use hookbench_base::files::{self, read_setting};
 
 impl Device {
-    /// How many it has for receiving and for transmitting. A kernel without RPS may not list the first.
+    /// The numbers of RX and TX queues. A kernel without RPS may list no RX queues.
     pub fn queue_counts(&self) -> [usize; 2] {
         let queues = self.sysfs_names("queues");
         ["rx-", "tx-"].map(|kind| queues.iter().filter(|name| name.starts_with(kind)).count())
     }
 
-    /// So has a bond of two devices that have one each.
+    /// Summed over the underlying hardware, so true for a bond of two single-queue devices.
     pub fn has_several_queues(&self) -> bool {
-        let counts = self
-            .hardware()
-            .into_iter()
-            .map(|device| device.queue_counts());
-        counts
-            .map(|[receiving, transmitting]| receiving.max(transmitting))
-            .sum::<usize>()
-            > 1
+        let queues = |device: &Self| device.queue_counts().into_iter().max().unwrap_or(0);
+        self.hardware().iter().map(queues).sum::<usize>() > 1
     }
 
-    /// Whether XPS has transmit queues for this CPU.
+    /// Whether XPS maps this CPU to any of its TX queues.
     pub fn is_steered_from(&self, cpu: usize) -> bool {
         let [_, queues] = self.queue_counts();
         let mask = |queue| read_setting(self.sysfs_file(&format!("queues/tx-{queue}/xps_cpus"))?);
         (0..queues).filter_map(mask).any(|mask| has_cpu(&mask, cpu))
     }
 
+    /// A file of its PCI function, in sysfs. For virtio that is the parent of `device`.
+    pub(super) fn pci_file(&self, name: &str) -> Option<PathBuf> {
+        let within = |folder| self.sysfs_file(&format!("{folder}/{name}"));
+        within("device").or_else(|| within("device/.."))
+    }
+
     pub fn irqs(&self) -> BTreeSet<u32> {
-        // A virtio device sits one level below its PCI function.
-        let folders = ["device/msi_irqs", "device/../msi_irqs"];
-        let names = folders
-            .iter()
-            .map(|folder| self.sysfs_names(folder))
-            .find(|names| !names.is_empty());
-        names.iter().flatten().flat_map(|irq| irq.parse()).collect()
+        let folder = self.pci_file("msi_irqs");
+        let paths = folder.iter().flat_map(|folder| files::within(folder));
+        paths.flat_map(|irq| files::name_of(&irq).parse()).collect()
     }
 
     /// Each interrupt with its CPUs, as `IRQ:CPUS`.
@@ -54,12 +51,8 @@ impl Device {
 
 /// `mask` is as sysfs writes it, such as `1,00000004`.
 fn has_cpu(mask: &str, cpu: usize) -> bool {
-    let digit = mask
-        .chars()
-        .rev()
-        .filter_map(|digit| digit.to_digit(16))
-        .nth(cpu / 4);
-    digit.is_some_and(|digit| digit >> (cpu % 4) & 1 == 1)
+    let mut digits = mask.chars().rev().filter_map(|digit| digit.to_digit(16));
+    digits.nth(cpu / 4).unwrap_or(0) >> (cpu % 4) & 1 == 1
 }
 
 #[cfg(test)]

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::journal::{self, Journal, Line};
+use super::journal::{self, Journal};
 use super::{Change, Device, Netns};
-use crate::sys;
 
 impl Device {
-    /// Takes an existing device for one run. Says what it did about a killed run's changes.
+    /// Locks an existing device for one run. Returns what was done about a killed run's changes.
     pub fn claim(&mut self) -> Result<Option<String>> {
         let Some(journal) = Journal::lock(&self.netns, self.ifindex)? else {
             bail!("another hookbench is measuring or changing {}", self.name);
@@ -19,7 +18,7 @@ impl Device {
         Ok(repaired)
     }
 
-    /// Undoes a change to this device or to another in its namespace, and says what that took.
+    /// Undoes a change to this device or another in its namespace, and describes what was done.
     pub fn undo_on(&self, ifindex: u32, change: &Change) -> Result<Option<String>> {
         if ifindex == self.ifindex {
             return self.undo(change);
@@ -31,35 +30,23 @@ impl Device {
         Ok(step.map(|step| format!("on {}, {step}", relative.name)))
     }
 
-    pub fn unless_gone(netns: &Arc<Netns>, ifindex: u32) -> Result<Option<Self>> {
-        match Self::with_index(netns, ifindex) {
-            Err(error) if sys::errno(&error) == Some(libc::ENODEV) => Ok(None),
-            device => device.map(Some),
-        }
-    }
-
-    /// Says what it did, and what it left alone. `None` if no run had left anything.
+    /// Describes what was undone and what was left alone. `None` if the journal was empty.
     fn repair(&self, journal: &Journal) -> Result<Option<String>> {
-        let lines = journal.left_over()?;
+        let entries = journal.left_over()?;
         let mut steps = Vec::new();
-        for line in lines.iter().rev() {
-            match line {
-                Line::Own(change) => steps.extend(self.undo(change)?),
-                Line::OfRelative { ifindex, change } => {
-                    steps.extend(self.undo_on(*ifindex, change)?);
-                }
-            }
+        for (ifindex, change) in entries.iter().rev() {
+            steps.extend(self.undo_on(*ifindex, change)?);
         }
         journal.clear()?;
         if steps.is_empty() {
             steps.push("nothing was still changed".into());
         }
-        Ok((!lines.is_empty()).then(|| steps.join("; ")))
+        Ok((!entries.is_empty()).then(|| steps.join("; ")))
     }
 }
 
-/// The devices of this namespace that a killed run left changed. With `repair`, restores them,
-/// and says after each name what that took.
+/// The devices of this namespace that a killed run left changed. With `repair`, restores them, and
+/// appends to each name what was done.
 pub fn left_changed(repair: bool) -> Result<Vec<String>> {
     let netns = Netns::current()?;
     let mut names = Vec::new();

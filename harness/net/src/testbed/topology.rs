@@ -1,4 +1,4 @@
-//! The private links: a veth pair, a tap or a loopback, and what some traffic and programs need beside it.
+//! Builds the private links: a veth pair, a tap or a loopback device, and their auxiliary devices.
 
 use std::fs::File;
 use std::net::IpAddr;
@@ -6,19 +6,21 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rtnetlink::packet_route::RouteNetlinkMessage as Message;
-use rtnetlink::packet_route::link::{InfoData, InfoVeth};
-use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth};
+use netlink_packet_route::link::{InfoBridge, InfoData, InfoKind, InfoVeth};
+use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 
-use super::hooks::Direction;
+use super::addresses::Prefix;
+use super::change::Direction;
+use super::netlink::link_message;
+use super::offloads::GRO;
 use super::{Device, Netns};
 use crate::sys;
 use crate::sys::bpf::Program;
 use hookbench_record::model::{Framing, Ip, Offloads, Side};
 use hookbench_record::packets::Addresses;
 
-/// Fixed, so that a user's maps and globals can name them. The ends of a veth pair differ,
-/// because the kernel is slow to bring up a pair whose indexes are equal.
+/// The ifindexes are fixed, so that a user's maps and globals can name them. The two ends of a veth
+/// pair differ, because `linkwatch_urgent_event` delays the carrier if they are equal.
 pub(super) const RECEIVER: (&str, u32) = ("hb-rx", 10);
 const SENDER: (&str, u32) = ("hb-tx", 11);
 pub const REDIRECT_IFINDEX: u32 = 12;
@@ -45,15 +47,15 @@ pub struct Testbed {
 
 impl Testbed {
     pub fn of(side: Side, device: Device) -> Self {
+        let mut testbed = Self::default();
+        *testbed.end_mut(side) = Some(device);
+        testbed
+    }
+
+    pub(super) fn end_mut(&mut self, side: Side) -> &mut Option<Device> {
         match side {
-            Side::Receiver => Self {
-                receiver: Some(device),
-                ..Self::default()
-            },
-            Side::Sender => Self {
-                sender: Some(device),
-                ..Self::default()
-            },
+            Side::Receiver => &mut self.receiver,
+            Side::Sender => &mut self.sender,
         }
     }
 
@@ -97,12 +99,8 @@ impl Testbed {
 
     /// The namespace of this host's first end.
     pub fn netns(&self) -> &Netns {
-        &self
-            .ends()
-            .next()
-            .expect("every testbed has an end")
-            .1
-            .netns
+        let (_, first) = self.ends().next().expect("every testbed has an end");
+        &first.netns
     }
 
     /// For untagged IPv4.
@@ -116,60 +114,34 @@ impl Testbed {
         offloads: Offloads,
         with_feeder: bool,
     ) -> Result<Self> {
-        let Addresses {
-            sender: from,
-            receiver: to,
-            ..
-        } = addresses;
-        let receiving = Netns::private()?;
-        let sending = Netns::private()?;
-        let [receiver, sender] =
-            veth_pair([(&receiving, RECEIVER), (&sending, SENDER)], mtu, offloads)?;
-        receiver.set(|link| link.address(to.mac.into()))?;
-        sender.set(|link| link.address(from.mac.into()))?;
+        let (from, to) = (addresses.sender, addresses.receiver);
+        let (receiving, sending) = (Netns::private()?, Netns::private()?);
+        let ends = [(&receiving, RECEIVER), (&sending, SENDER)];
+        let [receiver, sender] = veth_pair(ends, mtu, offloads)?;
+        receiver.set_mac(to.mac)?;
+        sender.set_mac(from.mac)?;
         receiver.connect(to, from)?;
         let mut testbed = Self::of(Side::Receiver, receiver);
         if with_feeder {
-            let [feeder, port] = veth_pair(
-                [(&sending, FEEDER), (&sending, BRIDGE_PORT)],
-                mtu,
-                Offloads::Wire,
-            )?;
-            // With snooping off, the bridge sends nothing of its own.
-            let bridge = LinkBridge::new(BRIDGE)
-                .mcast_snooping(false)
-                .address(from.mac.into());
-            sending
-                .netlink
-                .create(Message::NewLink(bridge.build()))
-                .context("making a bridge, which needs the bridge module")?;
-            let bridge = Device::find(&sending, BRIDGE)?;
-            port.set(|link| link.controller(bridge.ifindex))?;
-            sender.set(|link| link.controller(bridge.ifindex))?;
-            bring_up(&[&bridge])?;
-            bridge.connect(from, to)?;
+            let ends = [(&sending, FEEDER), (&sending, BRIDGE_PORT)];
+            let [feeder, port] = veth_pair(ends, mtu, Offloads::Wire)?;
+            add_bridge(from.mac, [&port, &sender])?.connect(from, to)?;
             testbed.feeder = Some(feeder);
         } else {
             sender.connect(from, to)?;
         }
-        Ok(Self {
-            sender: Some(sender),
-            ..testbed
-        })
+        testbed.sender = Some(sender);
+        Ok(testbed)
     }
 
     pub fn tap(addresses: Addresses, mtu: u32, takes_gso: bool) -> Result<Self> {
-        let Addresses {
-            sender: from,
-            receiver: to,
-            ..
-        } = addresses;
         let netns = Netns::private()?;
         let file = netns.enter(|| sys::net::open_tap(RECEIVER.0, RECEIVER.1, takes_gso))?;
         let receiver = Device::find(&netns, RECEIVER.0)?;
-        receiver.set(|link| link.address(to.mac.into()).mtu(mtu))?;
+        receiver.set_mac(addresses.receiver.mac)?;
+        receiver.set_mtu(mtu)?;
         bring_up(&[&receiver])?;
-        receiver.connect(to, from)?;
+        receiver.connect(addresses.receiver, addresses.sender)?;
         Ok(Self {
             tap: Some(file),
             ..Self::of(Side::Receiver, receiver)
@@ -181,9 +153,10 @@ impl Testbed {
         if ip == Ip::V6 {
             receiver.enable_ipv6()?;
         }
-        receiver.set(|link| link.mtu(mtu))?;
+        receiver.set_mtu(mtu)?;
         bring_up(&[&receiver])?;
-        // netperf's getaddrinfo finds no address, not even a loopback's, on a host that has no other.
+        // With `AI_ADDRCONFIG`, netperf's getaddrinfo finds nothing on a host that has only
+        // loopback addresses.
         receiver.add_address(Addresses::private(Framing { ip, vlan: None }).receiver.ip)?;
         Ok(Self {
             is_loopback: true,
@@ -191,13 +164,8 @@ impl Testbed {
         })
     }
 
-    /// Puts a whole network on the sender's side, for its flows to come from. Only TCP needs to own it.
-    pub fn add_sources(
-        &self,
-        network: (IpAddr, u8),
-        gateway: IpAddr,
-        are_owned: bool,
-    ) -> Result<()> {
+    /// Routes a network of source addresses to the sender. Only TCP needs them to be local there.
+    pub fn add_sources(&self, network: Prefix, gateway: IpAddr, are_owned: bool) -> Result<()> {
         if let Some(receiver) = &self.receiver {
             receiver.route(network, Some(gateway))?;
         }
@@ -211,28 +179,23 @@ impl Testbed {
     pub fn add_vlan(&self, tag: &Program, untag: &Program) -> Result<()> {
         for (_, device) in self.ends() {
             // The tag must be in the frame when XDP sees it, as on a wire.
-            device.set_features(|feature| (feature == "tx-vlan-hw-insert").then_some(false))?;
+            device.set_feature("tx-vlan-hw-insert", false)?;
             device.add_outer_filter(Direction::Egress, tag)?;
             device.add_outer_filter(Direction::Ingress, untag)?;
         }
         Ok(())
     }
 
-    /// On veth, a frame that is sent alone has a poll to itself, and GRO finds nothing to merge it
-    /// with. This makes GRO wait for the next, as a NIC's interrupt coalescing does.
+    /// On veth, each frame gets its own NAPI poll, so GRO has nothing to merge it with.
+    /// `gro_flush_timeout` makes GRO wait for the next, as a NIC's interrupt coalescing does.
     pub fn let_gro_wait(&self) -> Result<()> {
-        // Longer than any tick. A timer that was the next to expire would have the CPU's own
-        // reprogrammed for every frame, which takes microseconds in a guest, and only at tc.
+        // Longer than any tick. If this hrtimer were the next to expire, each frame would reprogram
+        // the clock event device, which costs microseconds in a guest, and only in the tc arms.
         const WAIT_NS: &str = "20000000";
-        let file = self
-            .receiver
-            .as_ref()
-            .and_then(|device| device.sysfs_file("gro_flush_timeout"));
-        std::fs::write(
-            file.context("there is no sysfs to set gro_flush_timeout in")?,
-            WAIT_NS,
-        )
-        .context("setting gro_flush_timeout")
+        let receiver = self.receiver.as_ref();
+        let file = receiver.and_then(|device| device.sysfs_file("gro_flush_timeout"));
+        let file = file.context("there is no sysfs to set gro_flush_timeout in")?;
+        std::fs::write(file, WAIT_NS).context("setting gro_flush_timeout")
     }
 
     /// Gives every namespace that runs the program a link to redirect to.
@@ -245,12 +208,13 @@ impl Testbed {
     }
 }
 
-/// Its end in `netns`, and its far end. With `Tso` it takes merged skbs whole, and with `Wire` as frames.
+/// Returns the end in `netns` and the far end. GSO skbs cross it whole with `Tso`, and as segments
+/// with `Wire`.
 pub(super) fn second_link(netns: &Arc<Netns>, mtu: u32, offloads: Offloads) -> Result<[Device; 2]> {
     let ends = [(netns, REDIRECT), (&Netns::private()?, FAR_END)];
     let [port, far_end] = veth_pair(ends, mtu, offloads)?;
     // Native XDP can redirect only to a veth that runs NAPI, which GRO turns on.
-    far_end.set_features(|feature| (feature == "rx-gro").then_some(true))?;
+    far_end.set_feature(GRO, true)?;
     Ok([port, far_end])
 }
 
@@ -261,13 +225,33 @@ pub(super) fn second_link(netns: &Arc<Netns>, mtu: u32, offloads: Offloads) -> R
 /// machine-wide generic XDP key off, so the other arms pay nothing for this.
 pub fn park(program: &Program, netns: &Arc<Netns>) -> Result<OwnedFd> {
     let [name, peer] = ["a", "b"].map(|end| format!("hb-{}{end}", program.id));
-    let pair = Message::NewLink(LinkVeth::new(&name, &peer).build());
+    let named = |name: &str| link_message(0, [LinkAttribute::IfName(name.into())]);
+    add_veth(netns, named(&name), named(&peer))?;
+    Device::find(netns, &name)?.link_native_xdp(program)
+}
+
+fn add_veth(netns: &Netns, link: LinkMessage, peer: LinkMessage) -> Result<()> {
     netns
-        .netlink
-        .create(pair)
-        .context("making a veth pair, which needs the veth module")?;
-    let ifindex = Device::find(netns, &name)?.ifindex;
-    netns.enter(|| program.link(ifindex, libbpf_sys::BPF_XDP, libbpf_sys::XDP_FLAGS_DRV_MODE))
+        .add_link(link, InfoKind::Veth, InfoData::Veth(InfoVeth::Peer(peer)))
+        .context("making a veth pair, which needs the veth module")
+}
+
+fn add_bridge(mac: [u8; 6], ports: [&Device; 2]) -> Result<Device> {
+    let netns = &ports[0].netns;
+    let link = link_message(0, [LinkAttribute::IfName(BRIDGE.into())]);
+    // With snooping off, the bridge sends nothing of its own.
+    let data = InfoData::Bridge(vec![InfoBridge::MulticastSnooping(false)]);
+    netns
+        .add_link(link, InfoKind::Bridge, data)
+        .context("making a bridge, which needs the bridge module")?;
+    let bridge = Device::find(netns, BRIDGE)?;
+    bridge.set_mac(mac)?;
+    bridge.set_flag(LinkFlags::Up, true)?;
+    for port in ports {
+        port.set(LinkAttribute::Controller(bridge.ifindex))?;
+    }
+    bridge.await_carrier()?;
+    Ok(bridge)
 }
 
 pub(super) fn veth_pair(
@@ -275,20 +259,14 @@ pub(super) fn veth_pair(
     mtu: u32,
     offloads: Offloads,
 ) -> Result<[Device; 2]> {
-    let [
-        (netns, (name, ifindex)),
-        (peer_netns, (peer_name, peer_ifindex)),
-    ] = ends;
-    let peer = LinkUnspec::new_with_name(peer_name)
-        .index(peer_ifindex)
-        .mtu(mtu)
-        .setns_by_fd(peer_netns.raw_fd());
-    let pair = LinkVeth::new(name, peer_name).index(ifindex).mtu(mtu);
-    let pair = pair.set_info_data(InfoData::Veth(InfoVeth::Peer(peer.build())));
-    netns
-        .netlink
-        .create(Message::NewLink(pair.build()))
-        .context("making a veth pair, which needs the veth module")?;
+    let [link, mut peer] = ends.map(|(_, (name, ifindex))| {
+        let name = LinkAttribute::IfName(name.into());
+        link_message(ifindex, [name, LinkAttribute::Mtu(mtu)])
+    });
+    let [(netns, (name, _)), (peer_netns, (peer_name, _))] = ends;
+    peer.attributes
+        .push(LinkAttribute::NetNsFd(peer_netns.raw_fd()));
+    add_veth(netns, link, peer)?;
     let one = Device::find(netns, name)?;
     let other = Device::find(peer_netns, peer_name)?;
     let devices = [(&one, &other), (&other, &one)].map(|(device, peer)| Device {
@@ -302,13 +280,10 @@ pub(super) fn veth_pair(
     Ok(devices)
 }
 
-/// A device drops what it is given until the kernel has noticed its carrier.
+/// Also waits, because a device drops packets until linkwatch has seen its carrier.
 pub(super) fn bring_up(devices: &[&Device]) -> Result<()> {
     for device in devices {
-        device.set(|link| link.up())?;
+        device.set_flag(LinkFlags::Up, true)?;
     }
-    for device in devices {
-        device.await_carrier()?;
-    }
-    Ok(())
+    devices.iter().try_for_each(|device| device.await_carrier())
 }

@@ -1,49 +1,51 @@
-//! Makes each change to a device so that it can be undone, and undoes it.
+//! Applies changes to a device so that they can be undone, and undoes them.
 
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
-use rtnetlink::packet_route::RouteNetlinkMessage as Message;
+use itertools::Itertools;
+use netlink_packet_route::{RouteNetlinkMessage as Message, link::LinkFlags};
 
 use super::Device;
-use super::change::Change;
+use super::change::{Change, Direction, Features};
+use super::netlink::link_message;
+use super::tc::{DEFAULT_HANDLE, FIRST_PRIORITY, LAST_PRIORITY};
 use crate::sys;
+use hookbench_record::packets::Address;
 
 const KNOB: &str = "xdpgeneric_linearize";
 
-enum Item {
-    Link {
-        _open: OwnedFd,
-    },
+enum Undoable {
+    BpfLink { _open: OwnedFd },
     Change(Device, Change),
-    /// One that we made on top of someone else's.
-    Device(Device),
+    VirtualDevice(Device),
 }
 
-/// Links and changes, undone in reverse order by `undo_all` or on drop.
+/// BPF links and device changes, undone in reverse order by `undo_all` or on drop.
 #[derive(Default)]
 #[must_use]
-pub struct UndoStack(Vec<Item>);
+pub struct UndoStack(Vec<Undoable>);
 
 impl UndoStack {
     pub fn keep_link(&mut self, link: OwnedFd) {
-        self.0.push(Item::Link { _open: link });
+        self.0.push(Undoable::BpfLink { _open: link });
     }
 
-    /// Its namespace would take it along, but only some time after we have ended.
+    /// For a device that we stacked on an existing one. Namespace cleanup would delete it too, but
+    /// asynchronously, after we have exited.
     pub(super) fn delete_later(&mut self, device: Device) {
-        self.0.push(Item::Device(device));
+        self.0.push(Undoable::VirtualDevice(device));
     }
 
-    /// For changes to devices that are about to go, with their namespace.
+    /// Skips the undo, for devices that are about to be destroyed with their namespace.
     pub fn abandon(&mut self) {
         self.0.clear();
     }
 
-    /// Each with its device's index.
+    /// The pending changes, each with its device's ifindex.
     pub fn changes(&self) -> impl Iterator<Item = (u32, Change)> {
         self.0.iter().filter_map(|item| match item {
-            Item::Change(device, change) => Some((device.ifindex, change.clone())),
+            Undoable::Change(device, change) => Some((device.ifindex, change.clone())),
             _ => None,
         })
     }
@@ -51,23 +53,23 @@ impl UndoStack {
     /// Leaves the changes in force, and takes them out of the journal.
     pub fn keep(mut self) -> Result<()> {
         while let Some(item) = self.0.pop() {
-            if let Item::Change(device, change) = item {
-                device.forget(&change)?;
+            if let Undoable::Change(device, change) = item {
+                device.forget(change)?;
             }
         }
         Ok(())
     }
 
-    /// Undoes all that it can. What it can't stays in the journal.
+    /// Continues after an error. A change that can't be undone stays in the journal.
     pub fn undo_all(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         while let Some(item) = self.0.pop() {
             let undone = match item {
-                Item::Link { .. } => Ok(()),
-                Item::Change(device, change) => {
-                    device.undo(&change).and_then(|_| device.forget(&change))
+                Undoable::BpfLink { .. } => Ok(()),
+                Undoable::Change(device, change) => {
+                    device.undo(&change).and_then(|_| device.forget(change))
                 }
-                Item::Device(device) => device.delete(),
+                Undoable::VirtualDevice(device) => device.delete(),
             };
             outcome = outcome.and(undone);
         }
@@ -82,105 +84,115 @@ impl Drop for UndoStack {
 }
 
 impl Device {
-    /// The journal hears of a change first, so that no kill can come between the two.
-    pub(super) fn make(
+    /// Journals the change before making it, so that a kill between the two loses nothing.
+    pub(super) fn apply(
         &self,
         change: Change,
-        apply: impl FnOnce() -> Result<()>,
+        make: impl FnOnce() -> Result<()>,
         undo: &mut UndoStack,
     ) -> Result<()> {
         if let Some(journal) = &self.journal {
-            journal.push(self.ifindex, &change)?;
+            journal.push((self.ifindex, change.clone()))?;
         }
-        if let Err(error) = apply() {
-            self.forget(&change)?;
+        if let Err(error) = make() {
+            self.forget(change)?;
             return Err(error);
         }
-        undo.0.push(Item::Change(self.clone(), change));
+        undo.0.push(Undoable::Change(self.clone(), change));
         Ok(())
     }
 
-    /// For a change that the kernel is about to make, as a consequence of one of ours.
-    pub(super) fn expect(&self, change: Change, undo: &mut UndoStack) -> Result<()> {
-        self.make(change, || Ok(()), undo)
+    /// Records a change that is about to happen as a side effect, or that may happen only in part.
+    pub(super) fn record(&self, change: Change, undo: &mut UndoStack) -> Result<()> {
+        self.apply(change, || Ok(()), undo)
     }
 
-    fn forget(&self, change: &Change) -> Result<()> {
-        if let Some(journal) = &self.journal {
-            journal.pop(self.ifindex, change)?;
-        }
-        Ok(())
+    fn forget(&self, change: Change) -> Result<()> {
+        let journal = self.journal.as_ref();
+        journal.map_or(Ok(()), |journal| journal.pop(&(self.ifindex, change)))
     }
 
-    /// Undoes what is still as we left it, and says what it did or left alone, if anything.
-    /// Safe to repeat, and safe if the change was never made.
+    /// Undoes what is still as we left it, and describes what it did or left alone, if anything.
+    /// Idempotent, and safe if the change was never made.
     pub(super) fn undo(&self, change: &Change) -> Result<Option<String>> {
-        let undone = self.try_to_undo(change);
-        if undone.is_err() && self.is_gone() {
-            return Ok(None);
+        match self.try_undo(change) {
+            Err(_) if self.is_gone() => Ok(None),
+            undone => undone.with_context(|| format!("restoring {}", self.name)),
         }
-        undone.with_context(|| format!("restoring {}", self.name))
     }
 
-    fn try_to_undo(&self, change: &Change) -> Result<Option<String>> {
-        let said_if = |was_done: bool, what: &str| was_done.then(|| what.to_string());
-        Ok(match change {
-            Change::Clsact => said_if(self.remove_clsact()?, "removed our clsact qdisc"),
+    fn try_undo(&self, change: &Change) -> Result<Option<String>> {
+        let (was_needed, step) = match *change {
+            Change::Clsact => (self.remove_clsact()?, "removed our clsact qdisc"),
             Change::Filter(direction) => {
-                said_if(self.remove_filter(*direction)?, "removed our filter")
+                let removed = self.remove_filter(direction, LAST_PRIORITY, DEFAULT_HANDLE)?;
+                (removed, "removed our filter")
             }
-            &Change::FirstFilter { handle } => {
-                said_if(self.remove_first_filter(handle)?, "removed our filter")
+            Change::FirstFilter { handle } => {
+                let removed = self.remove_filter(Direction::Ingress, FIRST_PRIORITY, handle)?;
+                (removed, "removed our filter")
             }
-            Change::Address { own, peer } => said_if(
-                self.remove_test_address(*own, *peer)?,
-                "removed our address",
-            ),
-            Change::Up => said_if(self.set_down()?, "set it down again"),
-            Change::Knob { was } => {
-                said_if(self.restore_knob(was)?, "put the linearization knob back")
+            Change::Address { own, peer } => (self.disconnect(own, peer)?, "removed our address"),
+            Change::Up => {
+                let was_up = self.is_up()?;
+                self.set_flag(LinkFlags::Up, false)?;
+                (was_up, "set it down again")
             }
-            Change::Features { were } => self.restore_features(were)?,
-            Change::SenderFeatures { were } => self.restore_sender(were)?,
-            &Change::Mtu { was, set } => {
-                let write = || self.set(|link| link.mtu(was));
-                restore("MTU", self.mtu()?, was, set, write)?
+            Change::Knob { ref was } => (self.reset_knob(was)?, "put the linearization knob back"),
+            Change::Features { ref were } => return self.restore_features(were),
+            Change::SenderFeatures { ref were } => {
+                let sender = self.sender()?.context("its peer is out of reach")?;
+                let step = format!("turned segmentation offload on again on {}", sender.name);
+                return Ok(sender.restore_features(were)?.and(Some(step)));
             }
-            &Change::Ipv6Mtu { was, set } => {
+            Change::Mtu { was, set } => {
+                return restore("MTU", self.mtu()?, was, set, || self.set_mtu(was));
+            }
+            Change::Ipv6Mtu { was, set } => {
                 let write = || Ok(std::fs::write(self.ipv6_mtu_file(), was.to_string())?);
-                restore(
-                    "IPv6 MTU",
-                    self.ipv6_mtu().unwrap_or(was),
-                    was,
-                    Some(set),
-                    write,
-                )?
+                return restore("IPv6 MTU", self.ipv6_mtu().unwrap_or(was), was, set, write);
             }
-        })
+        };
+        Ok(was_needed.then(|| step.into()))
     }
 
     fn is_gone(&self) -> bool {
-        self.link()
-            .is_err_and(|error| sys::errno(&error) == Some(libc::ENODEV))
+        matches!(Self::unless_gone(&self.netns, self.ifindex), Ok(None))
     }
 
     fn delete(&self) -> Result<()> {
-        let request = rtnetlink::LinkUnspec::new_with_index(self.ifindex).build();
-        match self.netns.netlink.change(Message::DelLink(request)) {
+        let request = Message::DelLink(link_message(self.ifindex, []));
+        match self.netlink().change(request) {
             Err(_) if self.is_gone() => Ok(()),
             deleted => deleted.with_context(|| format!("deleting {}", self.name)),
         }
     }
 
-    /// Returns whether it was up.
-    fn set_down(&self) -> Result<bool> {
-        let was_up = self.is_up()?;
-        self.set(|link| link.down())?;
-        Ok(was_up)
+    /// Removes a cable's test address and neighbour entry. Returns whether either was still there.
+    fn disconnect(&self, own: Address, peer: Address) -> Result<bool> {
+        let delete = |request| match self.netlink().change(request) {
+            Ok(()) => Ok(true),
+            Err(error) => match sys::errno(&error) {
+                Some(libc::ENOENT | libc::EADDRNOTAVAIL) => Ok(false),
+                _ => Err(error),
+            },
+        };
+        let neighbour = Message::DelNeighbour(self.neighbour_message(peer));
+        let address = Message::DelAddress(self.address_message(own.ip, (peer.ip, 32)));
+        Ok(delete(neighbour)? | delete(address)?)
+    }
+
+    fn restore_features(&self, were: &Features) -> Result<Option<String>> {
+        let wanted = |name: &str| were.get(name).copied();
+        let changed = self.requested_otherwise(wanted)?;
+        self.ethtool().request_features(wanted)?;
+        let step = |(name, &is_on)| format!("{name} {}", if is_on { "off" } else { "on" });
+        let steps = changed.iter().map(step).join(", ");
+        Ok((!steps.is_empty()).then(|| format!("turned {steps} again")))
     }
 
     /// Returns whether it had another value.
-    fn restore_knob(&self, was: &str) -> Result<bool> {
+    fn reset_knob(&self, was: &str) -> Result<bool> {
         let Some(path) = self.sysfs_file(KNOB) else {
             return Ok(false);
         };
@@ -200,11 +212,8 @@ impl Device {
         let was = std::fs::read_to_string(&path)?;
         let wanted = u8::from(linearize).to_string();
         if was.trim() != wanted {
-            self.make(
-                Change::Knob { was },
-                || Ok(std::fs::write(&path, &wanted)?),
-                undo,
-            )?;
+            let write = || Ok(std::fs::write(&path, &wanted)?);
+            self.apply(Change::Knob { was }, write, undo)?;
         }
         ensure!(
             std::fs::read_to_string(&path)?.trim() == wanted,
@@ -214,18 +223,18 @@ impl Device {
     }
 }
 
-/// Puts back a number that is still as we `set` it.
+/// Restores a value, unless someone else has changed it since we `set` it.
 fn restore(
     what: &str,
     now: u32,
     was: u32,
-    set: Option<u32>,
+    set: u32,
     write: impl FnOnce() -> Result<()>,
 ) -> Result<Option<String>> {
     if now == was {
         return Ok(None);
     }
-    if set.is_some_and(|set| set != now) {
+    if now != set {
         return Ok(Some(format!(
             "left the {what} at {now}, which someone else has set (it was {was})"
         )));

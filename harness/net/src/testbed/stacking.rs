@@ -1,26 +1,24 @@
-//! The devices above and below one: VLANs, bonds, macvlans, bridges and their ports.
+//! Upper and lower devices: VLANs, bonds, macvlans, bridges and their ports.
 
 use anyhow::Result;
-use rtnetlink::packet_route::RouteNetlinkMessage as Message;
-use rtnetlink::packet_route::link::{
-    InfoData, InfoKind, InfoVlan, LinkAttribute, LinkInfo, LinkMessage,
-};
-use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::link::{InfoData, InfoKind, InfoVlan, LinkInfo, LinkMessage};
+use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 
 use super::Device;
-use super::device::attribute;
+use super::netlink::{attribute, iflink, kind, link_info, link_nsid};
 
-/// These have no kind of their own, and get their packets as a bond does.
+/// These have no rtnetlink kind, and receive through an `rx_handler` as a bond does.
 const FAILOVER_DRIVERS: [&str; 2] = ["hv_netvsc", "net_failover"];
 
-/// How packets reach a device for which the receive tracepoint doesn't fire.
+/// How packets reach a stacked device, for which the `netif_receive_skb` tracepoint doesn't fire.
 #[derive(Default)]
 pub struct Underlay {
-    /// The devices for which it does.
+    /// The lower devices for which it does.
     pub ifindexes: Vec<u32>,
     /// Whether those are in another namespace, as a container's macvlan has it.
     pub is_elsewhere: bool,
-    /// The outer tag and the destination that make one of their packets this device's.
+    /// The outer VLAN id and destination MAC that select this device's packets among theirs.
     pub vlan_id: Option<u16>,
     pub mac: Option<[u8; 6]>,
     /// The kinds of device on the way down, this one's first.
@@ -28,14 +26,14 @@ pub struct Underlay {
 }
 
 impl Device {
-    /// Every device above it in this namespace, each after one that it sits on.
+    /// All its upper devices in this namespace, breadth first.
     pub(super) fn uppers(&self) -> Vec<Self> {
-        self.relatives("upper_")
+        self.walk("upper_")
     }
 
-    /// The same below it.
+    /// All its lower devices in this namespace, breadth first.
     pub(super) fn lowers(&self) -> Vec<Self> {
-        self.relatives("lower_")
+        self.walk("lower_")
     }
 
     /// Whether it gets its packets from other devices.
@@ -43,7 +41,7 @@ impl Device {
         Ok(!self.lowers().is_empty() || lower_in_another_namespace(&self.link()?).is_some())
     }
 
-    /// The devices at the bottom, as far as this namespace shows. Itself, if there are none.
+    /// Its lowest devices in this namespace, or itself if it isn't stacked.
     pub fn hardware(&self) -> Vec<Self> {
         let mut all = vec![self.clone()];
         all.extend(self.lowers());
@@ -51,7 +49,7 @@ impl Device {
         all
     }
 
-    fn relatives(&self, prefix: &str) -> Vec<Self> {
+    fn walk(&self, prefix: &str) -> Vec<Self> {
         let mut all = self.adjacent(prefix);
         let mut next = 0;
         while let Some(device) = all.get(next) {
@@ -65,20 +63,14 @@ impl Device {
         all
     }
 
-    /// Their changes go in this device's journal, so that they are undone in order.
+    /// Its direct uppers or lowers. They share its journal, so that changes are undone in order.
     pub(super) fn adjacent(&self, prefix: &str) -> Vec<Self> {
-        let mut all = Vec::new();
-        for entry in self.sysfs_names("") {
-            if let Some(name) = entry.strip_prefix(prefix)
-                && let Ok(device) = Self::find(&self.netns, name)
-            {
-                all.push(Self {
-                    journal: self.journal.clone(),
-                    ..device
-                });
-            }
-        }
-        all
+        let find = |entry: &String| {
+            let mut device = Self::find(&self.netns, entry.strip_prefix(prefix)?).ok()?;
+            device.journal = self.journal.clone();
+            Some(device)
+        };
+        self.sysfs_names("").iter().filter_map(find).collect()
     }
 
     /// `None` for a device that has a tracepoint of its own, as a NIC, a bridge or a tunnel does.
@@ -104,14 +96,10 @@ impl Device {
             }
             pending.extend(device.adjacent("lower_"));
         }
-        Ok(if underlay.layers.is_empty() {
-            None
-        } else {
-            Some(underlay)
-        })
+        Ok((!underlay.layers.is_empty()).then_some(underlay))
     }
 
-    /// What it is, if it takes over another device's packets part-way through their reception.
+    /// Its kind, if it takes over a lower device's packets inside `__netif_receive_skb_core`.
     fn layer(&self, link: &LinkMessage) -> Option<String> {
         use InfoKind::{Bond, IpVlan, MacVlan, Team, Vlan};
         match kind(link) {
@@ -123,7 +111,7 @@ impl Device {
         }
     }
 
-    /// Whether a VLAN or the like that was moved to another namespace seems to sit on it.
+    /// Whether a VLAN or macvlan in another namespace has this device's ifindex as its lower.
     pub(super) fn has_upper_in_another_namespace(&self) -> Result<bool> {
         let netlink = &self.netns.netlink;
         for message in netlink.dump(Message::GetNsId(NsidMessage::default()))? {
@@ -132,7 +120,7 @@ impl Device {
             };
             let nsid = attribute!(attributes, NsidAttribute::Id(id) => *id);
             // The namespace may have gone meanwhile.
-            let links = self.netns.links(nsid).unwrap_or_default();
+            let links = netlink.links(nsid).unwrap_or_default();
             let mut lowers = links.iter().filter_map(lower_in_another_namespace);
             if lowers.any(|lower| lower == self.ifindex) {
                 return Ok(true);
@@ -142,17 +130,9 @@ impl Device {
     }
 }
 
-fn infos(link: &LinkMessage) -> &[LinkInfo] {
-    attribute!(link.attributes, LinkAttribute::LinkInfo(infos) => infos.as_slice())
-        .unwrap_or_default()
-}
-
-pub(super) fn kind(link: &LinkMessage) -> Option<&InfoKind> {
-    attribute!(infos(link), LinkInfo::Kind(kind) => kind)
-}
-
 fn vlan_id(link: &LinkMessage) -> Option<u16> {
-    let settings = attribute!(infos(link), LinkInfo::Data(InfoData::Vlan(settings)) => settings)?;
+    let settings =
+        attribute!(link_info(link), LinkInfo::Data(InfoData::Vlan(settings)) => settings)?;
     attribute!(settings, InfoVlan::Id(id) => *id)
 }
 
@@ -161,6 +141,5 @@ fn lower_in_another_namespace(link: &LinkMessage) -> Option<u32> {
     if !matches!(kind(link)?, Vlan | MacVlan | MacVtap | IpVlan | IpVtap) {
         return None;
     }
-    attribute!(link.attributes, LinkAttribute::LinkNetNsId(_) => ())?;
-    attribute!(link.attributes, LinkAttribute::Link(ifindex) => *ifindex)
+    link_nsid(link).and(iflink(link))
 }

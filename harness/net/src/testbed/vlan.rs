@@ -1,12 +1,11 @@
 //! Tells whether a device's VLAN tags are in the frame when generic XDP runs. At tc they never are.
 
 use anyhow::Result;
-use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkMessage};
+use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkMessage};
 
 use super::Device;
 use super::change::Direction;
-use super::device::attribute;
-use super::relatives::kind;
+use super::netlink::{attribute, iflink, kind, link_nsid};
 use crate::sys::loaded::LoadedProgram;
 use hookbench_record::model::DeviceTraits;
 
@@ -34,13 +33,13 @@ impl Device {
         })
     }
 
-    /// A VLAN device whose tags reach this one now in the frame, and now stripped. A macvlan gets a
-    /// sibling's broadcasts directly, and all else through the device below.
+    /// A VLAN device whose tags reach this macvlan sometimes in the frame and sometimes stripped. A
+    /// macvlan gets a sibling's broadcasts directly, and everything else through the lower device.
     pub fn sender_of_mixed_tags(&self) -> Result<Option<String>> {
         let Some(lower) = self.below_macvlan()? else {
             return Ok(None);
         };
-        for vlan in self.anywhere(|link| kind(link) == Some(&InfoKind::Vlan))? {
+        for vlan in self.find_in_all_netns(|link| kind(link) == Some(&InfoKind::Vlan))? {
             if let Some(sibling) = vlan.linked()?.filter(|sibling| !sibling.is(self))
                 && sibling.below_macvlan()?.is_some_and(|own| own.is(&lower))
             {
@@ -62,8 +61,8 @@ impl Device {
         Ok(names.map(|name| active.contains(&name)))
     }
 
-    /// A veth strips nothing, whatever it reports. But the kernel keeps a tag that it adds beside the
-    /// frame, and the peer hands it over so if it claims to insert tags.
+    /// A veth strips nothing, whatever it reports. But a tag that the kernel adds starts in
+    /// `skb->vlan_tci`, and stays there if the peer claims TX VLAN offload.
     fn tags_from_peer(&self, link: &LinkMessage) -> Result<[bool; 2]> {
         if let Some(peer) = &self.peer {
             let has_uppers = !peer.uppers().is_empty();
@@ -74,14 +73,11 @@ impl Device {
             let gets_tags = inserts.contains(&true) && peer.is_given_tags()?;
             return Ok(inserts.map(|is_on| is_on && gets_tags));
         }
-        // Its offloads can't be read, and a veth starts with both on.
-        let nsid = attribute!(link.attributes, LinkAttribute::LinkNetNsId(id) => *id);
-        let is_above = |other: &LinkMessage| {
-            lower_of(link).is_some_and(|peer| {
-                other.header.index == peer && is_port(other) || is_vlan_on(other, peer)
-            })
-        };
-        Ok([self.netns.links(nsid)?.iter().any(is_above); 2])
+        // The peer's features can't be read, and a veth starts with both on.
+        let peer = iflink(link).unwrap_or(0);
+        let links = self.netlink().links(link_nsid(link))?;
+        let tags = |l: &LinkMessage| l.header.index == peer && is_port(l) || is_vlan_on(l, peer);
+        Ok([links.iter().any(tags); 2])
     }
 
     /// Whether a bridge, a bond, a VLAN device or an egress filter hands it tags to send.
@@ -97,7 +93,7 @@ impl Device {
                 return Ok(true);
             }
         }
-        for vlan in self.anywhere(|link| is_vlan_on(link, self.ifindex))? {
+        for vlan in self.find_in_all_netns(|link| is_vlan_on(link, self.ifindex))? {
             if vlan.linked()?.is_some_and(|lower| lower.is(self)) {
                 return Ok(true);
             }
@@ -106,14 +102,10 @@ impl Device {
     }
 }
 
-fn lower_of(link: &LinkMessage) -> Option<u32> {
-    attribute!(link.attributes, LinkAttribute::Link(lower) => *lower)
-}
-
 fn is_port(link: &LinkMessage) -> bool {
     attribute!(link.attributes, LinkAttribute::Controller(_) => ()).is_some()
 }
 
 fn is_vlan_on(link: &LinkMessage, ifindex: u32) -> bool {
-    kind(link) == Some(&InfoKind::Vlan) && lower_of(link) == Some(ifindex)
+    kind(link) == Some(&InfoKind::Vlan) && iflink(link) == Some(ifindex)
 }

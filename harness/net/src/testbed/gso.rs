@@ -1,17 +1,12 @@
-//! What a virtual device is handed that no NIC receives: a sender's own skb, with its offloads undone.
+//! A virtual device receives the sender's own skb, which unlike a NIC's may be GSO or encapsulated.
 
-use std::collections::BTreeMap;
+use anyhow::Result;
+use netlink_packet_route::link::{InfoKind, LinkFlags, LinkLayerType, LinkMessage, XdpAttached};
 
-use anyhow::{Context, Result};
-use rtnetlink::packet_route::link::{
-    InfoKind, LinkAttribute, LinkFlags, LinkLayerType, LinkMessage, XdpAttached,
-};
-
-use super::change::Change;
-use super::device::attribute;
+use super::netlink::{kind, link_nsid};
 use super::offloads::{GRO, HARDWARE_GRO};
-use super::relatives::kind;
-use super::{Device, UndoStack};
+use super::{Change, Device, UndoStack};
+use hookbench_base::files::read_setting;
 
 /// Every kind of GSO skb needs one of these. The other features qualify them, or add a tunnel.
 const SEGMENTATION: [&str; 4] = [
@@ -22,20 +17,21 @@ const SEGMENTATION: [&str; 4] = [
 ];
 
 impl Device {
-    /// Why GSO skbs would reach it after [`Self::stop_gso_from_sender`], and with its own merging off.
+    /// Why GSO skbs would still reach it after [`Self::stop_gso_from_sender`], with its own GRO
+    /// off.
     pub fn source_of_gso(&self) -> Result<Option<String>> {
         use InfoKind::*;
         let name = &self.name;
         let link = self.link()?;
         let lowers = match kind(&link) {
-            Some(kind @ (Veth | Vlan)) => match self.linked()? {
-                Some(linked) => Vec::from_iter((*kind == Vlan).then_some(linked)),
-                None => {
+            Some(kind @ (Veth | Vlan)) => {
+                let Some(linked) = self.linked()? else {
                     return Ok(Some(format!(
                         "the device that feeds {name} is out of reach"
                     )));
-                }
-            },
+                };
+                Vec::from_iter((*kind == Vlan).then_some(linked))
+            }
             Some(Tun) if self.takes_virtio_headers() => {
                 return Ok(Some(format!("{name} takes GSO skbs with a virtio header")));
             }
@@ -46,10 +42,8 @@ impl Device {
             // `attach` turns LRO off there.
             let merging = lower.active_among(&[GRO, HARDWARE_GRO])?.join(", ");
             if !merging.is_empty() {
-                return Ok(Some(format!(
-                    "{}, below {name}, has {merging} on",
-                    lower.name
-                )));
+                let lower = lower.name;
+                return Ok(Some(format!("{lower}, below {name}, has {merging} on")));
             }
             if let Some(sender) = lower.sender()? {
                 let offloads = sender.active_among(&SEGMENTATION)?.join(", ");
@@ -67,7 +61,8 @@ impl Device {
         Ok(None)
     }
 
-    /// Makes a veth's peer, or the loopback, segment what it sends. Names that device if it didn't.
+    /// Turns off segmentation offload on a veth's peer or the loopback device. Returns that
+    /// device's name if anything was on.
     pub fn stop_gso_from_sender(&self, undo: &mut UndoStack) -> Result<Option<String>> {
         let Some(sender) = self.sender()? else {
             return Ok(None);
@@ -78,18 +73,12 @@ impl Device {
         }
         let wanted = |name: &str| offloads.contains(&name).then_some(false);
         let were = sender.requested_otherwise(wanted)?;
-        self.expect(Change::SenderFeatures { were }, undo)?;
+        self.record(Change::SenderFeatures { were }, undo)?;
         sender.set_features(wanted)?;
         Ok(Some(sender.name))
     }
 
-    pub(super) fn restore_sender(&self, were: &BTreeMap<String, bool>) -> Result<Option<String>> {
-        let sender = self.sender()?.context("its peer is out of reach")?;
-        let step = sender.restore_features(were)?;
-        Ok(step.map(|_| format!("turned segmentation offload on again on {}", sender.name)))
-    }
-
-    /// A tunnel device that can send to it directly. The skb then keeps its `encapsulation` bit.
+    /// A tunnel device that can transmit to it directly. The skb then keeps `skb->encapsulation`.
     pub fn local_tunnel(&self) -> Result<Option<String>> {
         let mut senders = Vec::new();
         for device in self.lowers().iter().chain([self]) {
@@ -98,7 +87,7 @@ impl Device {
         if senders.is_empty() {
             return Ok(None);
         }
-        for tunnel in self.anywhere(is_live_tunnel)? {
+        for tunnel in self.find_in_all_netns(is_live_tunnel)? {
             let netns = tunnel.linked_netns()?;
             if netns.is_some_and(|netns| senders.contains(&netns.inode)) {
                 return Ok(Some(tunnel.name));
@@ -116,21 +105,19 @@ impl Device {
         Ok(has_it.then_some(peer.name))
     }
 
-    /// The veths beside it that lead to another namespace.
+    /// The veths of its namespace whose peers are in another.
     pub fn veths_leading_out(&self) -> Result<Vec<Self>> {
-        let leads_out = |link: &&LinkMessage| {
-            let nsid = attribute!(link.attributes, LinkAttribute::LinkNetNsId(id) => id);
-            kind(link) == Some(&InfoKind::Veth) && nsid.is_some()
-        };
-        let links = self.netns.links(None)?;
-        let indexes = links.iter().filter(leads_out).map(|link| link.header.index);
-        indexes
-            .filter_map(|ifindex| Self::unless_gone(&self.netns, ifindex).transpose())
-            .collect()
+        let mut veths = Vec::new();
+        for link in self.netlink().links(None)? {
+            if kind(&link) == Some(&InfoKind::Veth) && link_nsid(&link).is_some() {
+                veths.extend(Self::unless_gone(&self.netns, link.header.index)?);
+            }
+        }
+        Ok(veths)
     }
 
-    /// The device whose transmission is this one's reception.
-    fn sender(&self) -> Result<Option<Self>> {
+    /// The device whose transmitted skbs this one receives: a veth's peer, or the loopback itself.
+    pub(super) fn sender(&self) -> Result<Option<Self>> {
         let link = self.link()?;
         match kind(&link) {
             Some(InfoKind::Veth) => self.linked(),
@@ -139,15 +126,13 @@ impl Device {
     }
 
     fn takes_virtio_headers(&self) -> bool {
-        let flags = self.sysfs_file("tun_flags");
-        let flags = flags.and_then(|file| std::fs::read_to_string(file).ok());
-        let flags =
-            flags.and_then(|text| i32::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok());
+        let text = self.sysfs_file("tun_flags").and_then(read_setting);
+        let flags = text.and_then(|text| i32::from_str_radix(text.strip_prefix("0x")?, 16).ok());
         flags.is_none_or(|flags| flags & libc::IFF_VNET_HDR != 0)
     }
 }
 
-/// Those that call `iptunnel_handle_offloads`.
+/// Whether it is up, and of a kind that calls `iptunnel_handle_offloads`.
 fn is_live_tunnel(link: &LinkMessage) -> bool {
     use InfoKind::*;
     let over_ip = [IpIp, Ip6Tnl, SitTun, GreTun, GreTun6, GreTap, GreTap6];
