@@ -13,7 +13,7 @@ use hookbench_measure::engine::{Artifact, Observer};
 use hookbench_net::pcap::{self, LeftFrame};
 use hookbench_net::program::maps::Dump;
 use hookbench_record::Record;
-use hookbench_record::model::{Facts, Label};
+use hookbench_record::model::{KeyValues, Label};
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct ArtifactArgs {
@@ -100,7 +100,7 @@ impl Observer for Collector<'_> {
         self.observer.checkpoint(record)
     }
 
-    fn artifact(&mut self, params: &Facts, arm: &Label, artifact: Artifact) {
+    fn artifact(&mut self, params: &KeyValues, arm: &Label, artifact: Artifact) {
         match artifact {
             Artifact::Frames(frames) => {
                 let mut name = arm.to_string();
@@ -115,7 +115,7 @@ impl Observer for Collector<'_> {
 }
 
 /// Each map is laid out as `bpftool map dump -j` has it, which `--map-file` reads.
-fn as_json(params: &Facts, arm: &Label, dump: Dump) -> Value {
+fn as_json(params: &KeyValues, arm: &Label, dump: Dump) -> Value {
     let in_hex =
         |bytes: &[u8]| -> Value { bytes.iter().map(|byte| format!("{byte:#04x}")).collect() };
     let mut maps = serde_json::Map::new();

@@ -15,7 +15,7 @@ use hookbench_measure::probe::profile;
 use hookbench_net::machine::{self, Capability, OldKernel};
 use hookbench_net::testbed::{self, Testbed};
 use hookbench_net::traffic::{netperf, xsk};
-use hookbench_record::model::{Hook, Link, Mode, Offloads, PassKind, Point, Transport, Unit, fact};
+use hookbench_record::model::{Fact, Hook, Link, Mode, Offloads, PassKind, Point, Transport, Unit};
 use hookbench_record::packets::Addresses;
 
 #[derive(Default)]
@@ -61,7 +61,10 @@ pub fn examine(repair: bool) -> Result<Diagnosis> {
 
     let privileges = machine::require_capabilities(&Capability::FOR_PRIVATE_LINK);
     let is_privileged = found.note_plain("privileges", privileges, None);
-    let release = machine::facts().get(fact::KERNEL).unwrap_or_default();
+    let release = machine::facts()
+        .get(Fact::Kernel)
+        .unwrap_or_default()
+        .to_string();
     let has_btf = found.note("BTF", machine::require_btf().map(|()| release), None);
     if let Some(kernel) = OldKernel::running() {
         let advice = "Before 5.18, `run` can't count what became of the packets. \

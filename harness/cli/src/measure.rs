@@ -16,7 +16,7 @@ use hookbench_measure::probe::profile;
 use hookbench_net::machine::{self, Capability};
 use hookbench_net::traffic::netperf;
 use hookbench_record::Record;
-use hookbench_record::model::{Kind, Unit, param};
+use hookbench_record::model::{Kind, Unit};
 use hookbench_report::analysis::Findings;
 
 pub fn run(
@@ -54,7 +54,7 @@ fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
     let findings = Findings::of(record)?;
     let wanting = findings.cases.iter().filter(|case| case.calls_for_check());
     let wanted: Vec<_> = wanting
-        .filter_map(|case| case.params.get(param::PROGRAM))
+        .filter_map(|case| case.params.program.clone())
         .collect();
     for program in options
         .programs
@@ -72,8 +72,7 @@ fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
         let checked = check.run_quickly()?;
         let path = program.path.as_deref().and_then(files::relative);
         for case in &mut record.cases {
-            if case.params.get(param::PROGRAM) == Some(program.label()) && case.program_path == path
-            {
+            if case.params.program == Some(program.label()) && case.program_path == path {
                 case.checked = Some(checked.clone());
             }
         }

@@ -41,7 +41,7 @@ pub struct TxArgs {
     #[arg(long, value_delimiter = ',')]
     pub threads: Vec<usize>,
     /// The sending device's scatter-gather; a list is a sweep
-    #[arg(long, value_delimiter = ',', alias = "sg", value_parser = named::<Switch>())]
+    #[arg(long, value_delimiter = ',', value_parser = named::<Switch>())]
     pub scatter_gather: Vec<Switch>,
     /// Checksum requests of the AF_XDP modes; a list is a sweep
     #[arg(long, value_delimiter = ',', value_parser = named::<Checksum>())]

@@ -1,24 +1,23 @@
 //! Keeps the results of several links or kernels in one record, and takes them apart again.
 
 use super::{Case, Record, Warning, Warnings};
-use crate::model::{Facts, Label, Question, fact, param};
+use crate::model::{Fact, Facts, KeyValues, Label, Question};
 
 impl Record {
     /// The settings and machine facts under which one of its cases was measured, and the method of
     /// each arm that counts.
-    pub fn conditions_of(&self, case: &Case, counts: impl Fn(&Label) -> bool) -> Facts {
-        let mut all = self.environment.clone();
-        all.merge(
-            &case
-                .facts
-                .without(fact::PINNING)
-                .without(fact::PEERS_PINNING),
-        );
-        all.merge(&case.params.without(param::KERNEL));
-        all.note("tool", &self.tool);
+    pub fn conditions_of(&self, case: &Case, counts: impl Fn(&Label) -> bool) -> KeyValues {
+        let mut facts = self.environment.clone();
+        facts.merge(&case.description());
+        let mut all = facts
+            .without(Fact::Pinning)
+            .without(Fact::PeerPinning)
+            .by_name();
+        all.merge(&case.params.as_text().without("kernel"));
+        all.set("tool", &self.tool);
         for arm in case.arms.iter().filter(|arm| counts(&arm.label)) {
             let how = arm.method.map_or("measured", <&str>::from);
-            all.note(format!("arm {}", arm.label), how);
+            all.set(format!("arm {}", arm.label), how);
         }
         all
     }
@@ -52,7 +51,7 @@ impl Record {
             Facts::shared_by(kernels.iter().map(|(_, record)| record.environment.clone()));
         all.warnings = Warnings::default();
         if kernels.len() > 1 {
-            all.question = Some(Question::DidItChange);
+            all.question = Question::DidItChange;
         }
         for (name, record) in &kernels {
             for warning in record.warnings.iter() {
@@ -70,7 +69,7 @@ impl Record {
         for (name, record) in kernels {
             let own_facts = record.environment.not_in(&all.environment);
             for mut case in record.cases {
-                case.params.set(param::KERNEL, name.clone());
+                case.params.kernel = Some(name.clone());
                 case.facts.merge(&own_facts);
                 all.cases.push(case);
             }
@@ -81,7 +80,7 @@ impl Record {
 
     /// A record for each kernel, if this one holds several.
     pub fn by_kernel(&self) -> Option<Vec<(String, Self)>> {
-        let kernel_of = |case: &Case| case.params.get(param::KERNEL).unwrap_or_default();
+        let kernel_of = |case: &Case| case.params.kernel.clone().unwrap_or_default();
         let groups: Vec<&[Case]> = self
             .cases
             .chunk_by(|a, b| kernel_of(a) == kernel_of(b))

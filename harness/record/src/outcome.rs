@@ -5,8 +5,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::round::is_zero;
-
 /// The counts are of frames on the wire, or of skbs where the link carries those whole.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -19,7 +17,7 @@ pub struct Outcome {
     /// What the receiver's transport layer got, whatever the verdict.
     pub delivered: u64,
     /// What the stack of a router sent on, and what came out.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default)]
     pub forwarded: u64,
     /// What came back to the sender's end, less the stack's own packets, and what else reached the second link.
     pub returned: u64,
@@ -33,21 +31,39 @@ pub struct Outcome {
     pub checksum_edits: u64,
     /// The skbs that the kernel dropped in the receiver's namespace, by its name for the reason.
     pub drop_reasons: BTreeMap<String, u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub census: Option<Census>,
+    pub headers: Option<HeaderCounts>,
 }
 
 /// What the headers held, of the first skbs that reached the receiver and had them linear.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Census {
+pub struct HeaderCounts {
     pub skbs: u64,
     pub ipv4: u64,
     pub ipv6: u64,
     pub tagged: u64,
     /// That of the last tag.
     pub vlan: u16,
-    /// Distinct source addresses and ports. They are told by a hash, so a few count as one.
+    /// Distinct source addresses and ports. They are counted by their hashes, so a few collide.
     pub flows: u64,
+}
+
+impl HeaderCounts {
+    /// Repeated runs have the same flows, so these counts can't be added. The most irregular are
+    /// kept, as the likeliest to contradict a setting: those with the largest minority of skbs, or else
+    /// the fewest flows. The remaining fields only break ties.
+    fn irregularity(&self) -> impl Ord + use<> {
+        let other_protocols = self.skbs.saturating_sub(self.ipv4.max(self.ipv6));
+        let untagged = self.skbs.saturating_sub(self.tagged);
+        let minority = other_protocols.max(self.tagged.min(untagged));
+        let per_mille = (1000.0 * minority as f64 / self.skbs.max(1) as f64) as u64;
+        let rest = (self.skbs, self.ipv4, self.ipv6, self.tagged, self.vlan);
+        (
+            self.skbs > 0,
+            per_mille,
+            std::cmp::Reverse(self.flows),
+            rest,
+        )
+    }
 }
 
 /// The calls that a copy of the program made, and those that it could have.
@@ -61,15 +77,15 @@ pub struct Calls {
     pub runs: u64,
     pub lookups: u64,
     pub found: u64,
-    /// Of those two, the routes. Both are 0 where that wasn't recorded.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    /// The part of those two that were FIB lookups.
+    #[serde(default)]
     pub route_lookups: u64,
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default)]
     pub routes_found: u64,
     /// The keys that it put in its maps.
     pub inserted: u64,
     /// Those in which it looked, and neither found nor put anything.
-    pub barren_maps: Vec<String>,
+    pub maps_without_hits: Vec<String>,
     /// By `bpf_printk`.
     pub printed: u64,
 }
@@ -86,6 +102,36 @@ impl Calls {
 }
 
 impl Outcome {
+    /// Of two runs.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let sum = |count: fn(&Self) -> u64| count(&self).saturating_add(count(&other));
+        let mut drop_reasons = self.drop_reasons.clone();
+        for (reason, &more) in &other.drop_reasons {
+            let count = drop_reasons.entry(reason.clone()).or_default();
+            *count = count.saturating_add(more);
+        }
+        Self {
+            offered: sum(|of| of.offered),
+            passed: sum(|of| of.passed),
+            dropped: sum(|of| of.dropped),
+            sent_on: sum(|of| of.sent_on),
+            delivered: sum(|of| of.delivered),
+            forwarded: sum(|of| of.forwarded),
+            returned: sum(|of| of.returned),
+            redirected: sum(|of| of.redirected),
+            resized: sum(|of| of.resized),
+            oversize: sum(|of| of.oversize),
+            longest_sent: self.longest_sent.max(other.longest_sent),
+            checksum_edits: sum(|of| of.checksum_edits),
+            headers: self
+                .headers
+                .into_iter()
+                .chain(other.headers)
+                .max_by_key(HeaderCounts::irregularity),
+            drop_reasons,
+        }
+    }
+
     /// Those that reached a transport layer, and had no socket or a wrong checksum.
     pub fn rejected(&self) -> u64 {
         let reasons = ["NO_SOCKET", "TCP_CSUM", "UDP_CSUM"].into_iter();

@@ -12,12 +12,8 @@ pub struct Profile {
     pub event: String,
     /// The functions to report on, and whether the kernel has a symbol for each.
     pub functions: Vec<(String, bool)>,
-    /// `None` in a result that has only shares.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// `None` if nothing was measured that the shares could be scaled to.
     pub scale: Option<Scale>,
-    /// Samples by stack, outermost function first, joined by `;`. A result that has [`Sampled`]
-    /// rounds leaves this empty.
-    pub stacks: BTreeMap<String, u64>,
 }
 
 impl Profile {
@@ -25,23 +21,6 @@ impl Profile {
     pub const USER: &str = "[user]";
     /// What counts packets, on a link whose own counters won't do.
     pub const COUNTER: &str = "[counter]";
-
-    pub fn samples(&self) -> u64 {
-        self.stacks
-            .values()
-            .fold(0, |all, &count| all.saturating_add(count))
-    }
-
-    /// The percentage of samples in `function` or its callees. `None` if there is none, as
-    /// happens when it was inlined: that must never read as 0%.
-    pub fn share(&self, function: &str) -> Option<f64> {
-        let under = self
-            .stacks
-            .iter()
-            .filter(|(stack, _)| stack.split(';').any(|f| f == function));
-        let samples: f64 = under.map(|(_, &count)| count as f64).sum();
-        (samples > 0.0).then(|| 100.0 * samples / self.samples() as f64)
-    }
 }
 
 /// What the profiler saw in some windows, without the samples of idle CPUs.
@@ -51,7 +30,7 @@ pub struct Sampled {
     pub elapsed: u64,
     /// The time that the samples stand for, in ns.
     pub busy: u64,
-    /// By the place of their innermost call in the case's [`CallTree`].
+    /// By the index of their innermost call in the case's [`CallTree`].
     pub samples: BTreeMap<u32, u64>,
 }
 
@@ -69,7 +48,7 @@ impl Sampled {
 /// One level of a stack.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Frame {
+pub enum StackFrame {
     /// A kernel function, [`Profile::USER`] or [`Profile::COUNTER`].
     Function(String),
     Program(Site),
@@ -114,9 +93,9 @@ impl Code {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "(Option<u32>, u32)", into = "(Option<u32>, u32)")]
 pub struct Call {
-    /// The place of an earlier call. `None` at the outer end of a stack.
+    /// The index of an earlier call. `None` at the outer end of a stack.
     pub caller: Option<u32>,
-    /// A place among the frames.
+    /// An index into the frames.
     pub frame: u32,
 }
 
@@ -132,81 +111,81 @@ impl From<Call> for (Option<u32>, u32) {
     }
 }
 
-/// Every stack that a case's samples had. It only grows, so a place in it stays valid.
+/// Every stack that a case's samples had. It only grows, so an index into it stays valid.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallTree {
-    pub frames: Vec<Frame>,
+    pub frames: Vec<StackFrame>,
     pub calls: Vec<Call>,
 }
 
 impl CallTree {
     /// The kernel records 127 frames by default. This bounds what a damaged file can ask for.
-    pub const DEEPEST: usize = 256;
+    pub const MAX_DEPTH: usize = 256;
 
     pub fn is_empty(&self) -> bool {
         self.calls.is_empty()
     }
 
     /// The stack that ends in a call, outermost frame first.
-    pub fn stack(&self, call: u32) -> Vec<&Frame> {
-        let places = std::iter::successors(Some(call), |&at| self.calls[at as usize].caller);
-        let frames = places.map(|at| &self.frames[self.calls[at as usize].frame as usize]);
+    pub fn stack(&self, call: u32) -> Vec<&StackFrame> {
+        let indexes = std::iter::successors(Some(call), |&at| self.calls[at as usize].caller);
+        let frames = indexes.map(|at| &self.frames[self.calls[at as usize].frame as usize]);
         let mut stack = Vec::from_iter(frames);
         stack.reverse();
         stack
     }
 
     /// Whether every call has a frame, and leads outwards in a bounded number of steps.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         let mut depths: Vec<usize> = Vec::new();
         self.calls.iter().all(|call| {
             let outer = call.caller.map_or(Some(&0), |at| depths.get(at as usize));
             let depth = outer.map_or(usize::MAX, |outer| outer + 1);
             depths.push(depth);
-            depth <= Self::DEEPEST && (call.frame as usize) < self.frames.len()
+            depth <= Self::MAX_DEPTH && (call.frame as usize) < self.frames.len()
         })
     }
 
     /// Appends what a [`TreeBuilder`] has gained.
-    pub fn extend(&mut self, growth: Self) {
-        self.frames.extend(growth.frames);
-        self.calls.extend(growth.calls);
+    pub fn extend(&mut self, additions: Self) {
+        self.frames.extend(additions.frames);
+        self.calls.extend(additions.calls);
     }
 
-    /// Takes in the stacks of another tree. Returns the new place of each of its calls.
+    /// Adds the stacks of another tree. Returns the new index of each of its calls.
     pub fn merge(&mut self, other: &Self) -> Vec<u32> {
         let mut builder = TreeBuilder::default();
         builder.frames.extend(self.frames.iter().cloned().zip(0..));
         builder.calls.extend(self.calls.iter().copied().zip(0..));
         builder.lengths = [self.frames.len() as u32, self.calls.len() as u32];
-        let mut places: Vec<u32> = Vec::new();
+        let mut indexes: Vec<u32> = Vec::new();
         for call in &other.calls {
-            let caller = call.caller.map(|at| places[at as usize]);
-            places.push(builder.call(caller, &other.frames[call.frame as usize]));
+            let caller = call.caller.map(|at| indexes[at as usize]);
+            indexes.push(builder.call(caller, &other.frames[call.frame as usize]));
         }
-        self.extend(builder.take_growth());
-        places
+        self.extend(builder.take_additions());
+        indexes
     }
 }
 
-/// Gives each frame and each call one place in a [`CallTree`].
+/// Gives each frame and each call one index in a [`CallTree`].
 #[derive(Default)]
 pub struct TreeBuilder {
-    frames: HashMap<Frame, u32>,
+    frames: HashMap<StackFrame, u32>,
     calls: HashMap<Call, u32>,
     /// Of the whole tree: its frames and its calls.
     lengths: [u32; 2],
-    growth: CallTree,
+    additions: CallTree,
 }
 
 impl TreeBuilder {
-    /// The place of the call of `frame` by `caller`.
-    pub fn call(&mut self, caller: Option<u32>, frame: &Frame) -> u32 {
+    /// The index of the call of `frame` by `caller`.
+    pub fn call(&mut self, caller: Option<u32>, frame: &StackFrame) -> u32 {
         let [frames, calls] = &mut self.lengths;
         let frame = match self.frames.get(frame) {
             Some(&known) => known,
             None => {
-                self.growth.frames.push(frame.clone());
+                self.additions.frames.push(frame.clone());
                 self.frames.insert(frame.clone(), *frames);
                 *frames += 1;
                 *frames - 1
@@ -214,15 +193,15 @@ impl TreeBuilder {
         };
         let call = Call { caller, frame };
         *self.calls.entry(call).or_insert_with(|| {
-            self.growth.calls.push(call);
+            self.additions.calls.push(call);
             *calls += 1;
             *calls - 1
         })
     }
 
     /// What has been added since this was last asked.
-    pub fn take_growth(&mut self) -> CallTree {
-        std::mem::take(&mut self.growth)
+    pub fn take_additions(&mut self) -> CallTree {
+        std::mem::take(&mut self.additions)
     }
 }
 
@@ -235,10 +214,10 @@ mod tests {
         for _ in 0..20 {
             let mut caller = None;
             for _ in 0..rng.usize(1..6) {
-                let frame = Frame::Function(rng.char('a'..='d').into());
+                let frame = StackFrame::Function(rng.char('a'..='d').into());
                 caller = Some(builder.call(caller, &frame));
             }
-            tree.extend(builder.take_growth());
+            tree.extend(builder.take_additions());
         }
         tree
     }
@@ -249,13 +228,13 @@ mod tests {
         for _ in 0..100 {
             let (first, second) = (random_tree(&mut rng), random_tree(&mut rng));
             let mut both = first.clone();
-            let places = both.merge(&second);
-            assert!(both.is_sound());
+            let indexes = both.merge(&second);
+            assert!(both.is_valid());
             for call in 0..first.calls.len() as u32 {
                 assert_eq!(both.stack(call), first.stack(call));
             }
-            for (call, place) in (0..).zip(places) {
-                assert_eq!(both.stack(place), second.stack(call));
+            for (call, index) in (0..).zip(indexes) {
+                assert_eq!(both.stack(index), second.stack(call));
             }
             let stacks = (0..both.calls.len() as u32).map(|call| both.stack(call));
             assert!(itertools::Itertools::all_unique(&mut stacks.into_iter()));
@@ -263,13 +242,13 @@ mod tests {
     }
 
     #[test]
-    fn a_circle_or_a_missing_frame_is_unsound() {
+    fn a_circle_or_a_missing_frame_is_invalid() {
         let with = |caller, frame| CallTree {
-            frames: vec![Frame::Function("f".into())],
+            frames: vec![StackFrame::Function("f".into())],
             calls: vec![Call { caller, frame }],
         };
-        assert!(with(None, 0).is_sound());
-        assert!(!with(Some(0), 0).is_sound());
-        assert!(!with(None, 1).is_sound());
+        assert!(with(None, 0).is_valid());
+        assert!(!with(Some(0), 0).is_valid());
+        assert!(!with(None, 1).is_valid());
     }
 }

@@ -22,22 +22,22 @@ pub struct Round {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oneway: Option<Box<Histogram>>,
     /// Only where the program has a ring buffer or a perf buffer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub events: Option<Events>,
     /// Only with `--profile`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub sampled: Option<Box<Sampled>>,
-    /// Its windows again, by what the gauge showed. Empty where that wasn't read.
+    /// The same windows, binned by the SMT probe's readings. Empty where that wasn't read.
     #[serde(
         default,
         skip_serializing_if = "Vec::is_empty",
-        deserialize_with = "without_spare_room"
+        deserialize_with = "without_spare_capacity"
     )]
-    pub gauged: Vec<Pool>,
+    pub by_ipc: Vec<IpcBin>,
 }
 
-fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Pool>, D::Error> {
-    Box::<[Pool]>::deserialize(from).map(Vec::from)
+fn without_spare_capacity<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpcBin>, D::Error> {
+    Box::<[IpcBin]>::deserialize(from).map(Vec::from)
 }
 
 /// Those that were read from the program's buffers, and those that it couldn't put there.
@@ -58,28 +58,28 @@ impl Events {
     }
 }
 
-/// The windows of one pass and round around which the gauge showed much the same.
+/// The sum of one pass's windows, in one round, around which the SMT probe read about the same.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pool {
+pub struct IpcBin {
     pub pass: PassKind,
     pub windows: u32,
     /// The sum of their planned lengths, in ns.
     pub time: u64,
     /// The lowest that any working CPU showed before or after any of them, in no-ops a cycle.
     /// It is 0 if another process ran on such a CPU.
-    pub width: f64,
-    /// The mean of the lowest reading around each of them, in cycles a second.
+    pub ipc: f64,
+    /// The mean of the lowest reading around each of them, in Hz.
     pub frequency: f64,
     pub counted: Round,
 }
 
-impl Pool {
+impl IpcBin {
     pub fn add(&mut self, other: &Self) {
         let share = f64::from(other.windows) / f64::from(self.windows + other.windows);
         self.frequency = (self.frequency + share * (other.frequency - self.frequency)).round();
         self.windows += other.windows;
         self.time += other.time;
-        self.width = self.width.min(other.width);
+        self.ipc = self.ipc.min(other.ipc);
         self.counted.add(&other.counted);
     }
 }
@@ -125,7 +125,7 @@ impl Round {
         add_part(&mut self.events, &other.events, Events::add);
     }
 
-    /// Adds what was counted in other windows. Its pools stay as they are.
+    /// Adds what was counted in other windows. Its bins stay as they are.
     pub fn add(&mut self, other: &Self) {
         add_boxed(&mut self.receiver, &other.receiver, Sample::add_window);
         add_boxed(&mut self.sender, &other.sender, Sample::add_window);
@@ -138,39 +138,43 @@ impl Round {
 
     /// Without the counts and times, which the profiler has disturbed.
     pub fn only_samples(self) -> Self {
-        let of_pool = |pool: Pool| Pool {
-            counted: pool.counted.only_samples(),
-            ..pool
+        let of_bin = |bin: IpcBin| IpcBin {
+            counted: bin.counted.only_samples(),
+            ..bin
         };
         Self {
             sampled: self.sampled,
-            gauged: self.gauged.into_iter().map(of_pool).collect(),
+            by_ipc: self.by_ipc.into_iter().map(of_bin).collect(),
             ..Self::default()
         }
     }
 
-    /// `places` has the new place of each call, in a tree that has taken in the one they were in.
-    pub(super) fn move_samples(&mut self, places: &[u32]) {
+    /// `indexes` has the index of each call in the tree into which its own has been merged.
+    pub(super) fn move_samples(&mut self, indexes: &[u32]) {
         if let Some(sampled) = &mut self.sampled {
             let samples = std::mem::take(&mut sampled.samples);
             for (call, count) in samples {
-                let all = sampled.samples.entry(places[call as usize]).or_default();
+                let all = sampled.samples.entry(indexes[call as usize]).or_default();
                 *all = all.saturating_add(count);
             }
         }
-        for pool in &mut self.gauged {
-            pool.counted.move_samples(places);
+        for bin in &mut self.by_ipc {
+            bin.counted.move_samples(indexes);
         }
     }
 
-    /// The sum of those of its pools that are wanted.
-    pub fn of_pools(&self, is_wanted: impl Fn(&Pool) -> bool) -> Self {
+    /// The sum of those of its bins that are wanted.
+    pub fn of_bins(&self, is_wanted: impl Fn(&IpcBin) -> bool) -> Self {
         let mut sum = Self::default();
-        for pool in self.gauged.iter().filter(|pool| is_wanted(pool)) {
-            sum.add(&pool.counted);
+        for bin in self.by_ipc.iter().filter(|bin| is_wanted(bin)) {
+            sum.add(&bin.counted);
         }
         sum
     }
+}
+
+fn sum(own: &mut u64, more: &u64) {
+    *own = own.saturating_add(*more);
 }
 
 fn add_part<T: Clone>(own: &mut Option<T>, other: &Option<T>, add: impl Fn(&mut T, &T)) {
@@ -192,7 +196,7 @@ pub struct Sample {
     pub entry: Histogram,
     pub total: Histogram,
     /// `total` less `entry`, packet by packet. Only where two versions of a program are compared.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub own: Option<Histogram>,
     pub length: Histogram,
     /// `total` again, by verdict. Empty where there was only one.
@@ -250,24 +254,27 @@ impl Sample {
 macro_rules! counts {
     ($($(#[$doc:meta])* $field:ident),*) => {
         #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-        pub struct Counts { $($(#[$doc])* pub $field: u64),* }
+        pub struct Counts {
+            /// Every skb, whether or not it matched the filter. `None` if they weren't counted.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub arrived: Option<u64>,
+            $($(#[$doc])* pub $field: u64),*
+        }
 
         impl Counts {
             pub fn add(&mut self, other: &Self) {
-                $(self.$field = self.$field.saturating_add(other.$field);)*
+                add_part(&mut self.arrived, &other.arrived, sum);
+                $(sum(&mut self.$field, &other.$field);)*
             }
 
             pub(super) fn largest(&self) -> u64 {
-                0$(.max(self.$field))*
+                self.arrived.unwrap_or(0)$(.max(self.$field))*
             }
         }
     };
 }
 
 counts! {
-    /// Whether or not they matched the filter. 0 where that wasn't recorded.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    arrived,
     seen,
     /// Seen by the marker or by the program, but not by both.
     lost,
@@ -287,10 +294,6 @@ counts! {
     tx,
     redirect,
     aborted
-}
-
-pub(super) fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 impl Counts {
@@ -321,20 +324,20 @@ pub struct Delivery {
     pub elapsed: u64,
     pub packets: u64,
     pub bytes: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub submitted: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub completed: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub nonlinear: Option<u64>,
     /// The time for which the working CPUs weren't idle, summed over them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub busy: Option<u64>,
     /// What came out of the link that the program redirects to, over a span of its own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub far_end: Option<Box<Delivery>>,
     /// The same for what came back to the sender's end, under one-way traffic.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub returned: Option<Box<Delivery>>,
 }
 
@@ -345,7 +348,6 @@ impl Delivery {
 
     /// Adds what arrived during another span of time.
     fn add_window(&mut self, other: &Self) {
-        let sum = |own: &mut u64, more: &u64| *own = own.saturating_add(*more);
         // A window in which nothing came back has no `returned`, and its time counts all the same.
         let returned = |of: &Self| match &of.returned {
             Some(returned) => returned.clone(),

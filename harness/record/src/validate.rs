@@ -1,24 +1,21 @@
-//! Refuses a result that no run could have saved, so that nothing behind it meets such numbers.
+//! Refuses a result that no run could have saved, so that the analysis never meets such numbers.
 
 use anyhow::{Result, ensure};
 
 use super::histogram::LARGEST_COUNT;
-use super::{Calls, Case, Clock, Delivery, Gauging, Outcome, Record, Round, Sample};
-use crate::model::{MAX_ARMS, param};
+use super::{Calls, Case, Clock, Delivery, Outcome, Record, Round, Sample, SmtProbing};
+use crate::model::MAX_ARMS;
 
-/// No clock, and no way between two CPUs, is slower than a second.
-const LONGEST_TIME: f64 = 1e9;
-/// In cycles a second.
-const HIGHEST_FREQUENCY: f64 = 1e12;
+/// In ns. No clock read and no core-to-core latency takes a second.
+const MAX_TIME: f64 = 1e9;
+/// In Hz.
+const MAX_FREQUENCY: f64 = 1e12;
 /// In no-ops a cycle.
-const GREATEST_WIDTH: f64 = 1e6;
-const MOST_LOOKS: usize = 20;
+const MAX_IPC: f64 = 1e6;
+const MAX_LOOKS: usize = 20;
 
 pub fn validate(record: &Record) -> Result<()> {
-    ensure!(
-        record.format > 0 && !record.cases.is_empty(),
-        "it holds no measurement"
-    );
+    ensure!(!record.cases.is_empty(), "it holds no measurement");
     clock(&record.clock)?;
     record.cases.iter().try_for_each(case)
 }
@@ -26,7 +23,7 @@ pub fn validate(record: &Record) -> Result<()> {
 fn clock(clock: &Clock) -> Result<()> {
     let times = [clock.resolution, clock.read_cost];
     ensure!(
-        times.iter().all(|time| (0.0..=LONGEST_TIME).contains(time)),
+        times.iter().all(|time| (0.0..=MAX_TIME).contains(time)),
         "its clock is impossible"
     );
     Ok(())
@@ -43,10 +40,12 @@ fn counts(all: impl IntoIterator<Item = u64>) -> Result<()> {
 fn case(case: &Case) -> Result<()> {
     let rounds = case.rounds();
     ensure!(rounds > 0, "a case has no rounds");
-    let lengths = [param::SIZE, param::MTU].map(|length| case.params.get(length));
+    let lengths = [case.params.size, case.params.mtu];
     counts(lengths.into_iter().flatten().map(|bytes| bytes as u64))?;
-    let rate = case.params.get(param::RATE);
-    ensure!(rate.is_none_or(f64::is_normal), "a rate is impossible");
+    ensure!(
+        case.params.rate.is_none_or(f64::is_normal),
+        "a rate is impossible"
+    );
     ensure!(case.arms.len() <= MAX_ARMS, "a case has too many arms");
     ensure!(
         case.arms.iter().all(|arm| arm.rounds.len() == rounds),
@@ -65,51 +64,43 @@ fn case(case: &Case) -> Result<()> {
     );
     let mut distances = case.distances.as_flattened().iter();
     ensure!(
-        distances.all(|&distance| distance > 0.0 && distance <= LONGEST_TIME),
+        distances.all(|&distance| distance > 0.0 && distance <= MAX_TIME),
         "a distance is impossible"
     );
     ensure!(
-        case.looks.len() <= MOST_LOOKS
+        case.looks.len() <= MAX_LOOKS
             && case
                 .looks
                 .iter()
-                .all(|look| (1.0..=LONGEST_TIME).contains(look))
+                .all(|look| (1.0..=MAX_TIME).contains(look))
             && case.looks.is_sorted_by(|one, next| one < next),
         "the gate's looks are impossible"
     );
-    if let Some(Gauging::Read {
-        plateau,
-        edge,
+    if let Some(SmtProbing::Read {
+        peak_ipc,
+        ipc_cutoff,
         usual_frequency,
         ..
-    }) = case.gauge
+    }) = case.smt_probe
     {
-        let is_width = |width| (0.0..=GREATEST_WIDTH).contains(&width);
+        let is_ipc = |ipc| (0.0..=MAX_IPC).contains(&ipc);
         ensure!(
-            is_width(plateau)
-                && is_width(edge)
-                && (0.0..=HIGHEST_FREQUENCY).contains(&usual_frequency),
-            "a plateau is impossible"
+            is_ipc(peak_ipc)
+                && is_ipc(ipc_cutoff)
+                && (0.0..=MAX_FREQUENCY).contains(&usual_frequency),
+            "a peak IPC is impossible"
         );
     }
     case.sender_clock.iter().try_for_each(clock)?;
     counts(case.job.map(|job| job as u64))?;
     case.calls
         .iter()
-        .chain(&case.baselines_calls)
+        .chain(&case.baseline_calls)
         .try_for_each(calls)?;
-    ensure!(case.call_tree.is_sound(), "a tree of calls is impossible");
+    ensure!(case.call_tree.is_valid(), "a tree of calls is impossible");
     for arm in &case.arms {
-        arm.outcome
-            .iter()
-            .chain(&arm.outcome_by_run)
-            .try_for_each(outcome)?;
+        arm.outcomes.iter().try_for_each(outcome)?;
         counts([arm.retries.discarded_windows, arm.retries.restarts])?;
-        counts(
-            arm.profile
-                .iter()
-                .flat_map(|of| of.stacks.values().copied()),
-        )?;
         for each in &arm.rounds {
             round(each, case.call_tree.calls.len())?;
         }
@@ -148,7 +139,7 @@ fn outcome(of: &Outcome) -> Result<()> {
     ])?;
     counts(of.drop_reasons.values().copied())?;
     counts(
-        of.census
+        of.headers
             .iter()
             .flat_map(|of| [of.skbs, of.ipv4, of.ipv6, of.tagged, of.flows]),
     )
@@ -175,15 +166,15 @@ fn round(of: &Round, calls: usize) -> Result<()> {
         .try_for_each(|of| sample(of))?;
     of.delivery.as_deref().map_or(Ok(()), delivery)?;
     counts(of.events.iter().flat_map(|of| [of.read, of.lost]))?;
-    for pool in &of.gauged {
+    for bin in &of.by_ipc {
         ensure!(
-            pool.windows > 0
-                && (0.0..=GREATEST_WIDTH).contains(&pool.width)
-                && (1.0..=HIGHEST_FREQUENCY).contains(&pool.frequency),
-            "a reading of the gauge is impossible"
+            bin.windows > 0
+                && (0.0..=MAX_IPC).contains(&bin.ipc)
+                && (1.0..=MAX_FREQUENCY).contains(&bin.frequency),
+            "a reading of the SMT probe is impossible"
         );
-        counts([pool.time])?;
-        round(&pool.counted, calls)?;
+        counts([bin.time])?;
+        round(&bin.counted, calls)?;
     }
     Ok(())
 }

@@ -16,19 +16,13 @@ pub enum Warning {
         source: String,
         read_cost: f64,
     },
+    /// Before the run or during it.
     BusyCpu {
         cpu: usize,
         share: f64,
     },
-    /// During the run, where `BusyCpu` is from before it.
-    OtherProcesses {
-        cpu: usize,
-        share: f64,
-    },
     Steal {
-        /// `None` where the share is of all the machine's CPUs.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        cpu: Option<usize>,
+        cpu: usize,
         share: f64,
     },
     Tracer,
@@ -84,16 +78,13 @@ pub enum Warning {
         kernel: String,
         warning: Box<Warning>,
     },
-    /// From a result that kept only the text.
-    Untyped {
+    Other {
         text: String,
-        condition: Option<Condition>,
     },
 }
 
 /// Something on the machine that favours one hook, so that no advice can be given under it.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Condition {
     Sniffer,
     OthersAhead,
@@ -101,8 +92,7 @@ pub enum Condition {
 }
 
 impl Warning {
-    /// Without the name of its kernel.
-    pub fn as_first_given(&self) -> &Self {
+    pub fn without_kernel(&self) -> &Self {
         match self {
             Self::OnKernel { warning, .. } => warning,
             other => other,
@@ -115,12 +105,11 @@ impl Warning {
             Self::Sniffer => Some(Condition::Sniffer),
             Self::OthersAhead { .. } => Some(Condition::OthersAhead),
             Self::OnKernel { warning, .. } => warning.condition(),
-            Self::Untyped { condition, .. } => *condition,
             _ => None,
         }
     }
 
-    /// Whether `other` is the same trouble, and no worse. Each job of a sweep finds it anew.
+    /// Whether `other` reports the same problem, and no worse. Each job of a sweep finds it again.
     fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Steal { share, .. }, Self::Steal { share: theirs, .. }) => share >= theirs,
@@ -130,33 +119,10 @@ impl Warning {
                     cpu: their_cpu,
                     share: theirs,
                 },
-            )
-            | (
-                Self::OtherProcesses { cpu, share },
-                Self::OtherProcesses {
-                    cpu: their_cpu,
-                    share: theirs,
-                },
             ) => cpu == their_cpu && share >= theirs,
-            (Self::OtherProcesses { cpu, .. }, Self::BusyCpu { cpu: theirs, .. }) => cpu == theirs,
             (Self::OnPeer { warning }, Self::OnPeer { warning: theirs }) => warning.covers(theirs),
             _ => self == other,
         }
-    }
-
-    /// The beginnings are those of every release that saved no types, so they never change.
-    fn from_untyped(text: String) -> Self {
-        let beginnings = [
-            ("a sniffer is listening on the device", Condition::Sniffer),
-            (
-                "already on the device and left alone",
-                Condition::OthersAhead,
-            ),
-            ("this machine is emulated", Condition::Emulated),
-        ];
-        let found = beginnings.iter().find(|(start, _)| text.starts_with(start));
-        let condition = found.map(|(_, condition)| *condition);
-        Self::Untyped { text, condition }
     }
 }
 
@@ -180,22 +146,15 @@ impl fmt::Display for Warning {
             ),
             Self::BusyCpu { cpu, share } => write!(
                 out,
-                "CPU {cpu} was {:.0}% busy before the run. Stop the other work, or choose \
-                 others with --cpus",
-                share * 100.0
-            ),
-            Self::OtherProcesses { cpu, share } => write!(
-                out,
-                "other processes took {:.0}% of CPU {cpu} during the run, and the windows in which \
-                 they ran don't count as quiet. Stop them, or choose idle CPUs with --cpus",
+                "other processes took up to {:.0}% of CPU {cpu}. Stop them, or choose idle CPUs \
+                 with --cpus",
                 share * 100.0
             ),
             Self::Steal { cpu, share } => write!(
                 out,
-                "steal time: the hypervisor took {:.0}% of {} time. Trust tails and rates \
+                "steal time: the hypervisor took {:.0}% of CPU {cpu}'s time. Trust tails and rates \
                  less, or count with `hookbench vm`",
-                share * 100.0,
-                cpu.map_or("the CPU".into(), |cpu| format!("CPU {cpu}'s"))
+                share * 100.0
             ),
             Self::Tracer => write!(
                 out,
@@ -266,14 +225,13 @@ impl fmt::Display for Warning {
             Self::BootFailed { boot, cause } => write!(out, "{boot} failed: {cause}"),
             Self::OnPeer { warning } => write!(out, "on the peer: {warning}"),
             Self::OnKernel { kernel, warning } => write!(out, "on {kernel}: {warning}"),
-            Self::Untyped { text, .. } => out.write_str(text),
+            Self::Other { text } => out.write_str(text),
         }
     }
 }
 
-/// A result's warnings, each trouble once.
+/// A result's warnings, one for each problem.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
 pub struct Warnings(Vec<Warning>);
 
 impl Warnings {
@@ -292,34 +250,5 @@ impl Warnings {
 
     pub fn iter(&self) -> impl Iterator<Item = &Warning> {
         self.0.iter()
-    }
-}
-
-/// A file has the texts too, for people and for scripts. They are read only where it has no types.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    warnings: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    typed_warnings: Vec<Warning>,
-}
-
-impl From<Stored> for Warnings {
-    fn from(stored: Stored) -> Self {
-        if stored.typed_warnings.is_empty() {
-            let texts = stored.warnings.into_iter();
-            return Self(texts.map(Warning::from_untyped).collect());
-        }
-        Self(stored.typed_warnings)
-    }
-}
-
-impl From<Warnings> for Stored {
-    fn from(Warnings(all): Warnings) -> Self {
-        let is_untyped = |warning: &Warning| matches!(warning, Warning::Untyped { .. });
-        let has_no_types = all.iter().all(is_untyped);
-        Self {
-            warnings: all.iter().map(Warning::to_string).collect(),
-            typed_warnings: if has_no_types { Vec::new() } else { all },
-        }
     }
 }

@@ -12,7 +12,7 @@ use hookbench_base::error::{ArmStalled, Interrupted};
 use hookbench_base::terminal;
 use hookbench_measure::plan;
 use hookbench_record::file::{MOST_BYTES_OF_ROUNDS, size_of};
-use hookbench_record::model::{fact, param};
+use hookbench_record::model::Fact;
 use hookbench_record::{Record, Run, Warning};
 
 /// The fewest boots from which `compare` can estimate the variance between boots.
@@ -166,10 +166,10 @@ impl Boots {
         }
         record.warnings.add(reply.kernel_warning);
         let patches = self.guest.image.patches.clone();
-        record.environment.set_if_some(fact::PATCHES, patches);
+        record.environment.set_if_some(Fact::Patches, patches);
         for case in &mut record.cases {
             let nic = self.guest.nic.map(|nic| nic.to_string());
-            case.params.set_if_some(param::NIC, nic);
+            case.params.nic = nic;
         }
         if !record.cases.is_empty() {
             self.runs.push(Run { name, part: record });

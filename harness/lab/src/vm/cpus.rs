@@ -15,7 +15,7 @@ use hookbench_net::machine::{Cache, Load, MadeWay, Placement, Topology, Wish};
 use hookbench_net::sys;
 use hookbench_net::traffic::cold;
 use hookbench_record::Record;
-use hookbench_record::model::fact;
+use hookbench_record::model::Fact;
 
 /// Chosen once, so that every boot gets the same.
 pub struct KvmCpus {
@@ -76,9 +76,9 @@ impl KvmCpus {
         let describe = |(vcpu, cpu)| format!("CPU {vcpu} is the host's CPU {cpu}");
         let on_host = self.host_cpus.iter().enumerate().map(describe).join(", ");
         for case in &mut record.cases {
-            let in_guest = case.facts.get(fact::PINNING).unwrap_or_default();
+            let in_guest = case.facts.get(Fact::Pinning).unwrap_or_default();
             case.facts
-                .set(fact::PINNING, format!("{in_guest} ({on_host})"));
+                .set(Fact::Pinning, format!("{in_guest} ({on_host})"));
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::plan::Plan;
 use hookbench_base::error::{Interrupted, Usage};
 use hookbench_net::machine;
 use hookbench_record::model::{Hook, Label, PassKind};
-use hookbench_record::{ArmResult, Case, Profile, Remark, Warning};
+use hookbench_record::{ArmResult, Case, Profile, Warning};
 
 /// Adds each arm to `case`, as one to measure or as one that is skipped. Returns their trials.
 pub fn admit_arms(
@@ -34,7 +34,7 @@ pub fn admit_arms(
                 return Err(error.context(format!("{label} can't run")));
             }
             Err(error) => {
-                case.skipped.note(label.to_string(), format!("{error:#}"));
+                case.skipped.set(label.clone(), format!("{error:#}"));
                 first_reason.get_or_insert(error);
             }
         }
@@ -47,7 +47,7 @@ pub fn admit_arms(
         let older = newer.for_baseline();
         if let Ok(admission) = driver.admit(tools, &older) {
             trials.push(add_arm(case, warnings, &older, admission));
-            case.skipped.note(newer.to_string(), format!("{error:#}"));
+            case.skipped.set(newer.clone(), format!("{error:#}"));
         }
     }
     let is_only_a_baseline = trials.iter().all(|trial| trial.arm == Hook::None.into());
@@ -89,6 +89,7 @@ fn add_arm(
         resets_link,
         observed,
         facts,
+        differences,
         caveats,
         warnings,
     } = admission;
@@ -99,9 +100,12 @@ fn add_arm(
         ..ArmResult::new(label.clone())
     });
     case.facts.merge(&facts);
-    case.caveats.extend(caveats.into_iter().map(Remark::from));
+    case.caveats.extend(caveats);
     case.caveats.sort();
     case.caveats.dedup();
+    case.differences.extend(differences);
+    case.differences.sort();
+    case.differences.dedup();
     Trial {
         arm: label.arm.clone(),
         method,

@@ -10,7 +10,10 @@ use crate::host::{Audited, Request, Samples};
 use crate::plan::{Schedule, Stretch, Version};
 use hookbench_net::program::maps::Dump;
 use hookbench_net::testbed::CARRIER_PATIENCE;
-use hookbench_record::model::{Arm, Facts, Hook, Label, Method, PassKind, Point, Scale, Unit};
+use hookbench_record::model::{
+    Arm, Facts, Hook, HookDifference, Label, Method, Observed, PassKind, Point, Scale, TapPathSeen,
+    Unit,
+};
 use hookbench_record::{CallTree, Calls, Case, Counts, Coverage, Round, Sampled, Warning};
 use hookbench_report::stats::Plateau;
 
@@ -53,9 +56,10 @@ pub struct Admission {
     pub passes: Vec<PassKind>,
     pub resets_link: bool,
     /// About the arm.
-    pub observed: Facts,
+    pub observed: Observed,
     /// About its cases.
     pub facts: Facts,
+    pub differences: Vec<HookDifference>,
     pub caveats: Vec<String>,
     pub warnings: Vec<Warning>,
 }
@@ -98,8 +102,8 @@ impl Tools<'_> {
     /// Adds what another turn counted, and its pools.
     pub fn add_turn(&self, round: &mut Round, turn: Round) {
         round.add(&turn);
-        for pool in turn.gauged {
-            self.plateau.sort_into(&mut round.gauged, pool);
+        for pool in turn.by_ipc {
+            self.plateau.sort_into(&mut round.by_ipc, pool);
         }
     }
 
@@ -158,9 +162,9 @@ pub trait Driver {
     /// Whether a job begins with a round that is thrown away.
     fn warms_up(&self) -> bool;
 
-    /// What can be seen of a trial only under traffic.
-    fn observe(&mut self, _: &mut Tools, _: &Trial, _: &Schedule) -> Result<Facts> {
-        Ok(Facts::default())
+    /// Which of a tap's receive paths a trial's frames take.
+    fn tap_path(&mut self, _: &mut Tools, _: &Trial, _: &Schedule) -> Result<Option<TapPathSeen>> {
+        Ok(None)
     }
 
     /// What becomes of a trial's packets, where that can be counted.

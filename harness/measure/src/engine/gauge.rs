@@ -9,7 +9,7 @@ use crate::host::Request;
 use crate::plan::Schedule;
 use crate::probe::gauge::Reading;
 use hookbench_record::model::PassKind;
-use hookbench_record::{Pool, Round};
+use hookbench_record::{IpcBin, Round};
 
 /// Of a window. A daemon that wakes for a few microseconds takes less.
 const MOST_SHARE_OF_OTHERS: f64 = 0.01;
@@ -35,11 +35,11 @@ pub fn in_windows(
         let counted = take(tools, window)?;
         let after = read(tools)?;
         let frequencies = before.iter().chain(&after).map(|reading| reading.frequency);
-        let pool = Pool {
+        let pool = IpcBin {
             pass: kind,
             windows: 1,
             time: window.as_nanos() as u64,
-            width: width_between(&before, &after, window),
+            ipc: width_between(&before, &after, window),
             frequency: frequencies.fold(f64::MAX, f64::min),
             counted,
         };
@@ -50,10 +50,10 @@ pub fn in_windows(
         before = after;
     }
     let mut round = Round {
-        gauged: pools,
+        by_ipc: pools,
         ..Round::default()
     };
-    round.add(&round.of_pools(|_| true));
+    round.add(&round.of_bins(|_| true));
     Ok(round)
 }
 

@@ -133,7 +133,7 @@ fn add_peers(
     warnings: &[Warning],
 ) {
     for (name, fact) in facts.iter() {
-        all_facts.note(format!("peer {name}"), fact);
+        all_facts.set(name.of("peer"), fact);
     }
     all_warnings.extend(warnings.iter().map(|warning| Warning::OnPeer {
         warning: warning.clone().into(),

@@ -27,7 +27,7 @@ use crate::plan::Plan;
 use hookbench_net::pcap::LeftFrame;
 use hookbench_net::program::maps::Dump;
 use hookbench_record::Record;
-use hookbench_record::model::{Facts, Label};
+use hookbench_record::model::{KeyValues, Label};
 use job::JobRun;
 
 /// Hears how a measurement is getting on.
@@ -39,7 +39,7 @@ pub trait Observer {
     fn checkpoint(&mut self, record: &dyn Fn() -> Record) -> Result<()>;
 
     /// Something that the plan asks for beside the record, of one arm in one case.
-    fn artifact(&mut self, _params: &Facts, _arm: &Label, _artifact: Artifact) {}
+    fn artifact(&mut self, _params: &KeyValues, _arm: &Label, _artifact: Artifact) {}
 }
 
 pub enum Artifact {
@@ -57,7 +57,7 @@ pub fn measure(
 ) -> Result<()> {
     record.clock = hosts.local_machine().clock;
     record.environment = hosts.local_machine().facts.clone();
-    record.question = Some(plan.question(record.kind));
+    record.question = plan.question(record.kind);
     record.windows = plan.effort.windows;
     record.warnings.add(hosts.local_machine().warnings.clone());
     record.warnings.add(plan.left_out.clone());

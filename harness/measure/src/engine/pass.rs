@@ -80,7 +80,7 @@ impl PassRun<'_, '_> {
                 // The turn that saw the stall end may hold windows from before that. They would be
                 // quiet and empty, so a fresh turn takes its place.
                 if length > self.length
-                    && !round.gauged.is_empty()
+                    && !round.by_ipc.is_empty()
                     && let Some(fresh) = self.flowing_window(self.length)?
                 {
                     self.retries.discarded_windows += 1;

@@ -12,7 +12,7 @@ use crate::host::{CapturedFrame, SenderOffers, Sending, TxRequest};
 use crate::plan::{Schedule, TxWork, time_to_send};
 use hookbench_net::traffic::Totals;
 use hookbench_record::model::{
-    Arm, ChecksumSeen, Facts, Label, LayoutSeen, Mode, PassKind, PayloadSeen, Transport, fact,
+    Arm, ChecksumSeen, Label, LayoutSeen, Mode, Observed, PassKind, PayloadSeen, Transport,
 };
 use hookbench_record::packets::{self, Addresses, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use hookbench_record::{Counts, Round};
@@ -81,7 +81,7 @@ impl<'a> TxDriver<'a> {
     }
 
     /// Sends one frame, and says what the receiver got.
-    fn inspect(&self, tools: &mut Tools, mode: Mode) -> Result<Facts> {
+    fn inspect(&self, tools: &mut Tools, mode: Mode) -> Result<Observed> {
         tools.hosts.far_end().tell(TxRequest::StartCapture)?;
         let sent = tools.hosts.local().ask(TxRequest::SendOne {
             mode,
@@ -97,14 +97,13 @@ impl<'a> TxDriver<'a> {
         let mut addresses = self.addresses;
         addresses.sender.port = packets::be16(&captured.bytes, UDP_HEADER_AT);
         let meant = addresses.frame(Transport::Udp, size);
-        let mut observed = Facts::default();
-        observed.set(fact::PAYLOAD, judge_payload(&captured, &meant));
-        observed.set(fact::CHECKSUM, judge_checksum(&captured, &meant, offers));
         let arrivals = take_arrivals(tools)?;
-        if self.shows_layout {
-            observed.set(fact::LAYOUT, judge_layout(&arrivals, offers));
-        }
-        Ok(observed)
+        Ok(Observed {
+            payload: Some(judge_payload(&captured, &meant)),
+            checksum: Some(judge_checksum(&captured, &meant, offers)),
+            layout: self.shows_layout.then(|| judge_layout(&arrivals, offers)),
+            ..Observed::default()
+        })
     }
 
     fn start_sending(

@@ -11,10 +11,12 @@ use crate::probe::queues::Queues;
 use hookbench_net::pcap::LeftFrame;
 use hookbench_net::program::maps::Dump;
 use hookbench_net::traffic::{Spec, Totals};
-use hookbench_record::model::{Arm, Facts, Hook, Method, Mode, PacketFilter, PassKind, Unit};
+use hookbench_record::model::{
+    Arm, Facts, Hook, HookDifference, Method, Mode, PacketFilter, PassKind, Unit,
+};
 use hookbench_record::packets::{Address, Addresses};
 use hookbench_record::{
-    CallTree, Calls, Clock, Coverage, Gauging, Outcome, Profile, Round, Sampled, Warning,
+    CallTree, Calls, Clock, Coverage, Outcome, Profile, Round, Sampled, SmtProbing, Warning,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -225,7 +227,7 @@ pub struct Description {
     /// Whether opening and closing a window takes time from a CPU that does the work.
     pub shares_a_working_cpu: bool,
     /// Whether the gauge can be read. Its plateau is the one that earlier runs saw, or 0.
-    pub gauge: Option<Gauging>,
+    pub gauge: Option<SmtProbing>,
 }
 
 /// What is to be attached during one pass of `run`.
@@ -242,6 +244,7 @@ pub struct Attachment {
 pub struct Attached {
     pub as_reported: Option<String>,
     pub loader: Option<String>,
+    pub differences: Vec<HookDifference>,
     pub caveats: Vec<String>,
     pub warnings: Vec<Warning>,
     /// Those in force on an existing device that receives.

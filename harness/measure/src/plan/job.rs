@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use hookbench_net::program::Presets;
 use hookbench_net::traffic::{flows, tcp};
 use hookbench_record::model::{
-    Arm, Common, Facts, Family, Hook, Label, Link, Method, PacketFilter, RunCase, Side, Traffic,
-    TxCase, fact, param,
+    Arm, Common, Fact, Facts, Family, Hook, Label, Link, Method, PacketFilter, Params, RunCase,
+    Side, Traffic, TxCase,
 };
 use hookbench_rewrite::Selection;
 
@@ -63,7 +63,7 @@ impl Work {
     }
 
     /// The settings of each case.
-    pub fn params(&self) -> Vec<Facts> {
+    pub fn params(&self) -> Vec<Params> {
         match self {
             Self::Run(work) => work.cases.iter().map(|case| work.params(case)).collect(),
             Self::Tx(work) => vec![work.case.params()],
@@ -196,49 +196,36 @@ impl RunWork {
     /// What is known about its cases before they run.
     pub fn facts(&self) -> Facts {
         let mut facts = Facts::default();
-        facts.set(fact::WRITTEN_FOR, self.program.written_for);
-        facts.set_if_some(fact::EGRESS_SECTION, self.program.sign_of_egress());
-        let flag = self
-            .program
-            .takes_fragments()
-            .then(|| "BPF_F_XDP_HAS_FRAGS".into());
-        facts.set_if_some(fact::XDP_LOAD_FLAG, flag);
+        facts.set_if_some(Fact::EgressProgram, self.program.sign_of_egress());
         if let Some(survey) = &self.capture_survey {
-            facts.note("capture", survey);
+            facts.set("capture", survey);
         }
         let common = &self.common;
         if common.flows.is_some()
             && common.traffic == Traffic::UdpStream
             && common.link != Link::Tap
         {
-            facts.note("UDP sender", "AF_PACKET, as a socket has one source");
+            facts.set("UDP sender", "AF_PACKET, as a socket has one source");
         }
         if common.framing.vlan.is_some() {
-            facts.note(
+            facts.set(
                 "VLAN",
                 "tagged by a tc filter, and untagged by one behind every arm",
             );
         }
         if self.is_metered {
-            facts.note("packets", format!("{} a pass, the same in the same order for each version; hash maps have one seed", self.metered_frames()));
+            facts.set("packets", format!("{} a pass, the same in the same order for each version; hash maps have one seed", self.metered_frames()));
         }
         facts
     }
 
-    fn params(&self, case: &RunCase) -> Facts {
-        let mut params = case.params();
-        params.set(param::PROGRAM, self.program.label());
-        params.set_if_some(
-            param::BASELINE,
-            self.baseline
-                .as_ref()
-                .map(|older| older.label().to_string()),
-        );
-        params.set_if_some(
-            param::TC_PROGRAM,
-            self.tc_version.as_ref().map(|own| own.label().to_string()),
-        );
-        params
+    fn params(&self, case: &RunCase) -> Params {
+        Params {
+            program: Some(self.program.label()),
+            baseline: self.baseline.as_ref().map(|older| older.label()),
+            tc_program: self.tc_version.as_ref().map(|own| own.label()),
+            ..case.params()
+        }
     }
 }
 

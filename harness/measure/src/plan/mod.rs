@@ -31,7 +31,7 @@ use anyhow::Result;
 
 use hookbench_base::error::ensure_usage;
 use hookbench_record::Warning;
-use hookbench_record::model::{Facts, Kind, Label, Question, Side, Unit};
+use hookbench_record::model::{Kind, Label, Params, Question, Side, Unit};
 
 pub const DEFAULT_MTU: usize = 1500;
 /// The size of a frame where the per-packet cost is what matters.
@@ -70,7 +70,7 @@ impl Plan {
     }
 
     pub fn question(&self, kind: Kind) -> Question {
-        let cases: Vec<Facts> = self.jobs.iter().flat_map(|job| job.work.params()).collect();
+        let cases: Vec<Params> = self.jobs.iter().flat_map(|job| job.work.params()).collect();
         Question::asked_by(kind, &self.arms, &cases)
     }
 

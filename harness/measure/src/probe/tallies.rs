@@ -101,7 +101,7 @@ impl Tallies {
 fn sample_of(tally: &Tally) -> Sample {
     let [aborted, drop, pass, tx, redirect] = tally.verdicts;
     let counts = Counts {
-        arrived: tally.seen + tally.lost + tally.unmatched,
+        arrived: Some(tally.seen + tally.lost + tally.unmatched),
         seen: tally.seen,
         lost: tally.lost,
         copied: tally.copied,

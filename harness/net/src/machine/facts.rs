@@ -5,7 +5,7 @@ use std::{fmt, fs};
 
 use super::{Topology, field};
 use hookbench_base::files::read_setting;
-use hookbench_record::model::{Facts, fact};
+use hookbench_record::model::{Fact, Facts};
 
 /// The kernel takes a while over each CPU in it.
 static CPUINFO: LazyLock<String> =
@@ -16,19 +16,19 @@ pub fn facts() -> Facts {
     let mut facts = Facts::default();
     if let Some(release) = read_setting("/proc/sys/kernel/osrelease") {
         facts.set(
-            fact::KERNEL,
+            Fact::Kernel,
             format!("{release} {}", std::env::consts::ARCH),
         );
     }
-    facts.set(fact::CPU, cpus());
-    facts.set(fact::PLATFORM, platform().to_string());
+    facts.set(Fact::Cpu, cpus());
+    facts.set(Fact::Platform, platform().to_string());
     facts.merge(&super::kernel::facts());
-    facts.set(fact::MITIGATIONS, mitigations());
+    facts.set(Fact::Mitigations, mitigations());
     if let Some(source) = clock_source() {
-        facts.note("clock source", source);
+        facts.set("clock source", source);
     }
     if let Some(setting) = read_setting("/proc/sys/net/core/bpf_jit_enable") {
-        facts.note("BPF JIT", if setting == "0" { "off" } else { "on" });
+        facts.set("BPF JIT", if setting == "0" { "off" } else { "on" });
     }
     facts
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hookbench_base::files::{self, read_setting};
-use hookbench_record::model::{Facts, fact};
+use hookbench_record::model::{Fact, Facts};
 
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 const UNKNOWN: &str = "unknown (no kernel config found)";
@@ -110,17 +110,17 @@ impl<'a> Kernel<'a> {
         let on_free = self.switch("init_on_free", "INIT_ON_FREE_DEFAULT_ON");
         let in_force = preemption_now.and_then(|models| models.split(['(', ')']).nth(1));
         let mut facts = Facts::default();
-        facts.set(fact::INIT_ON_ALLOC, or_unknown(on_alloc));
-        facts.note("init_on_free", or_unknown(on_free));
-        facts.note(
+        facts.set(Fact::InitOnAlloc, or_unknown(on_alloc));
+        facts.set("init_on_free", or_unknown(on_free));
+        facts.set(
             "preemption",
             or_unknown(in_force.or(self.preemption_at_boot())),
         );
         facts.set(
-            fact::DEBUG_OPTIONS,
+            Fact::DebugOptions,
             or_unknown(self.debug_options().as_deref()),
         );
-        facts.set(fact::COMMAND_LINE, self.masked_command_line());
+        facts.set(Fact::CommandLine, self.masked_command_line());
         facts
     }
 
@@ -221,7 +221,7 @@ mod tests {
     fn fact(config: Option<&str>, command_line: &str, name: &str) -> String {
         Kernel::new(config, command_line)
             .facts(None)
-            .text(name)
+            .get(name)
             .unwrap()
             .into()
     }
@@ -239,7 +239,7 @@ mod tests {
         assert_eq!(fact("preempt=full", "preemption"), "full");
         assert_eq!(fact("", "debug options"), "DEBUG_LIST");
         let changed_since = Kernel::new(Some(CONFIG), "").facts(Some("(none) voluntary full"));
-        assert_eq!(changed_since.text("preemption"), Some("none"));
+        assert_eq!(changed_since.get("preemption"), Some("none"));
     }
 
     #[test]

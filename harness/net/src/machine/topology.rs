@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::midr;
 use hookbench_base::files::{self, read_setting};
-use hookbench_record::model::{Facts, fact};
+use hookbench_record::model::{Fact, Facts};
 
 /// Favoured cores boost up to a tenth higher than their like. A smaller kind of core is a quarter slower.
 const LIKE_SPEED: f64 = 0.85;
@@ -176,11 +176,11 @@ impl Topology {
                 .filter(|all| !all.is_empty())
         };
         let mut facts = Facts::default();
-        facts.set_if_some(fact::CACHES, each(&|cpu| Some(cpu.describe_caches())));
-        facts.set_if_some(fact::GOVERNOR, each(&|cpu| cpu.governor.clone()));
+        facts.set_if_some(Fact::Caches, each(&|cpu| Some(cpu.describe_caches())));
+        facts.set_if_some(Fact::Governor, each(&|cpu| cpu.governor.clone()));
         let has_isolated = cpus.clone().any(Cpu::is_set_aside);
         facts.set_if_some(
-            fact::CORE,
+            Fact::Core,
             each(&|cpu| self.describe_core(cpu, has_isolated)),
         );
         facts

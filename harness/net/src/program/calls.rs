@@ -53,7 +53,7 @@ impl CallCounters {
         let of_maps = self.map_names.iter().zip(&counts[Call::COUNT..]);
         let barren = of_maps.filter(|(_, count)| count.failed > 0 && count.succeeded == 0);
         Ok(Calls {
-            barren_maps: barren.map(|(name, _)| name.clone()).collect(),
+            maps_without_hits: barren.map(|(name, _)| name.clone()).collect(),
             can_look_up: has(Call::Lookup) || has(Call::RouteLookup),
             can_route: has(Call::RouteLookup),
             can_redirect: has(Call::Redirect),

@@ -12,7 +12,7 @@ use super::addresses::output_devices;
 use super::change::Direction;
 use crate::sys::loaded::LoadedProgram;
 use hookbench_base::files::read_setting;
-use hookbench_record::model::{Facts, fact};
+use hookbench_record::model::{Fact, Facts};
 
 impl Device {
     pub fn is_ethernet(&self) -> Result<bool> {
@@ -89,15 +89,15 @@ impl Device {
         let mut facts = Facts::default();
         let is_loopback = self.link()?.header.link_layer_type == LinkLayerType::Loopback;
         let driver = self.driver().or(is_loopback.then(|| "loopback".into()));
-        facts.set_if_some(fact::DRIVER, driver);
-        facts.note("offloads", self.describe_offloads()?);
+        facts.set_if_some(Fact::Driver, driver);
+        facts.set("offloads", self.describe_offloads()?);
         // The rest says nothing about a link of our own making.
         if self.netns.is_private {
             return Ok(facts);
         }
         if let Some(underlay) = self.underlay()? {
             let way = underlay.layers.join(" over ");
-            facts.note(
+            facts.set(
                 "span starts",
                 format!(
                     "at the lower device's tracepoint, so entry includes the way up through {way}"
@@ -106,21 +106,21 @@ impl Device {
             let drivers: BTreeSet<String> =
                 self.hardware().iter().filter_map(Self::driver).collect();
             if !underlay.is_elsewhere {
-                facts.note("lower driver", Vec::from_iter(drivers).join(", "));
+                facts.set("lower driver", Vec::from_iter(drivers).join(", "));
             }
         }
         let [receiving, transmitting] = self.queue_counts().map(|count| match count {
             0 => "?".into(),
             count => count.to_string(),
         });
-        facts.note("queues", format!("{receiving} rx, {transmitting} tx"));
+        facts.set("queues", format!("{receiving} rx, {transmitting} tx"));
         let rings = self
             .ethtool()
             .rings()
             .map(|(rx, tx)| format!("{rx} rx, {tx} tx"));
-        facts.note("ring sizes", or_none(rings.ok()));
-        facts.note("IRQ affinity", or_none(self.irq_affinity()));
-        facts.note(
+        facts.set("ring sizes", or_none(rings.ok()));
+        facts.set("IRQ affinity", or_none(self.irq_affinity()));
+        facts.set(
             "NUMA node",
             or_none(self.numa_node().map(|node| node.to_string())),
         );

@@ -8,8 +8,9 @@ mod observations;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use super::{ArmResult, CallTree, Case, Clock, Gauging, Record, Retries, Round, Warnings};
-use crate::model::{Difference, Facts, Label, Windows, fact, param, wrong_parts};
+use super::{ArmResult, CallTree, Case, Clock, Record, Retries, Round, SmtProbing, Warnings};
+use crate::model::{KeyValues, Label, Mismatch, Windows};
+use observations::union;
 
 /// One of the runs that are joined, or a part of one.
 pub struct Run<T> {
@@ -32,9 +33,9 @@ impl Record {
             for (own, theirs) in one.cases.iter().zip(&other.cases) {
                 let have_it = |label: &Label| own.arm(label).and(theirs.arm(label)).is_some();
                 let conditions = one.conditions_of(own, have_it);
-                let mut differences = own.params.differences(&theirs.params);
-                differences.extend(conditions.differences(&other.conditions_of(theirs, have_it)));
-                if let Some(Difference {
+                let mut differences = own.params.as_text().mismatches(&theirs.params.as_text());
+                differences.extend(conditions.mismatches(&other.conditions_of(theirs, have_it)));
+                if let Some(Mismatch {
                     name,
                     first,
                     second,
@@ -61,10 +62,10 @@ impl Record {
         runs.sort_by_key(|run| (run.name.len(), run.name.clone()));
         let mut cases: Vec<Vec<Run<Case>>> = Vec::new();
         for Run { name, part } in &mut runs {
-            for (place, part) in std::mem::take(&mut part.cases).into_iter().enumerate() {
-                cases.resize_with(cases.len().max(place + 1), Vec::new);
+            for (index, part) in std::mem::take(&mut part.cases).into_iter().enumerate() {
+                cases.resize_with(cases.len().max(index + 1), Vec::new);
                 let name = name.clone();
-                cases[place].push(Run { name, part });
+                cases[index].push(Run { name, part });
             }
         }
         let all = || runs.iter().map(|run| &run.part);
@@ -73,12 +74,12 @@ impl Record {
         warnings.add(all().flat_map(|run| run.warnings.iter().cloned()));
         let wants_all_windows = all().any(|run| run.windows == Windows::All);
         Some(Self {
-            format: all().map(|run| run.format).max()?,
+            format: first.format,
             // Repeats agree in these, but for the names of their files.
             tool: first.tool.clone(),
             command: first.command.clone(),
             kind: first.kind,
-            question: agreed(all().map(|run| run.question)),
+            question: all().map(|run| run.question).min()?,
             windows: if wants_all_windows {
                 Windows::All
             } else {
@@ -109,7 +110,7 @@ fn agreed<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T
 }
 
 /// Of every run, or of none if any lacks them.
-fn in_a_row<'r, T: Clone + 'r>(lists: impl Iterator<Item = &'r Vec<T>> + Clone) -> Vec<T> {
+fn concatenated<'r, T: Clone + 'r>(lists: impl Iterator<Item = &'r Vec<T>> + Clone) -> Vec<T> {
     let are_all_there = lists.clone().all(|list| !list.is_empty());
     lists.filter(|_| are_all_there).flatten().cloned().collect()
 }
@@ -126,15 +127,15 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
     let lengths = runs.iter().flat_map(|run| run.part.run_lengths()).collect();
     let skipped = absences(&runs, |case, label| {
         let is_unasked = !case.arms_asked_for().contains(label);
-        let reason = case.why_skipped(label);
+        let reason = case.skipped.get(label.clone());
         reason.or(is_unasked.then_some("it wasn't asked for"))
     });
-    let stalled = absences(&runs, Case::stall_of);
+    let stalled = absences(&runs, |case, label| case.stalled.get(label.clone()));
     let mut call_tree = CallTree::default();
     for Run { part, .. } in &mut runs {
-        let places = call_tree.merge(&part.call_tree);
+        let indexes = call_tree.merge(&part.call_tree);
         for round in part.arms.iter_mut().flat_map(|arm| &mut arm.rounds) {
-            round.move_samples(&places);
+            round.move_samples(&indexes);
         }
     }
     let arms = arms(&mut runs);
@@ -143,7 +144,7 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
     let mtus = all().filter_map(|case| case.device_mtu);
     Case {
         facts: observations::facts(all().map(|case| &case.facts)),
-        // What isn't known may be so.
+        // Unknown ranks between yes and no.
         reads_past_headers: all()
             .map(|case| case.reads_past_headers)
             .max_by_key(|reads| (*reads == Some(true), reads.is_none()))
@@ -152,32 +153,32 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
             .filter_map(|case| case.broken_by_merging.clone())
             .min(),
         program_path: agreed(all().map(|case| case.program_path.clone())),
-        caveats: all()
-            .flat_map(|case| case.caveats.clone())
-            .sorted()
-            .dedup()
-            .collect(),
+        written_for: agreed(all().map(|case| case.written_for)),
+        has_frags: all().any(|case| case.has_frags),
+        differences: union(all().flat_map(|case| case.differences.clone())),
+        caveats: union(all().flat_map(|case| case.caveats.clone())),
         sender_clock: clock(all().filter_map(|case| case.sender_clock)),
         skipped,
         stalled,
         coverage: observations::least_coverage(all().filter_map(|case| case.coverage)),
         calls: observations::calls(all().filter_map(|case| case.calls.as_ref())),
-        baselines_calls: observations::calls(
-            all().filter_map(|case| case.baselines_calls.as_ref()),
-        ),
+        baseline_calls: observations::calls(all().filter_map(|case| case.baseline_calls.as_ref())),
         checked: all()
             .filter_map(|case| case.checked.clone())
             .reduce(observations::checked),
-        device_mtu: mtus.max_by_key(|&mtu| (Some(mtu) != params.get(param::MTU), mtu)),
+        device_mtu: mtus.max_by_key(|&mtu| (Some(mtu) != params.mtu, mtu)),
         runs: lengths,
-        blocks: in_a_row(all().map(|case| &case.blocks)),
+        blocks: concatenated(all().map(|case| &case.blocks)),
         looks: all()
             .map(|case| case.looks.clone())
             .max_by_key(Vec::len)
             .unwrap_or_default(),
         job: agreed(all().map(|case| case.job)),
-        distances: in_a_row(all().map(|case| &case.distances)),
-        gauge: all().map(|case| case.gauge.clone()).reduce(gauge).flatten(),
+        distances: concatenated(all().map(|case| &case.distances)),
+        smt_probe: all()
+            .map(|case| case.smt_probe.clone())
+            .reduce(smt_probe)
+            .flatten(),
         call_tree,
         arms,
         params,
@@ -185,8 +186,11 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
 }
 
 /// Each arm for which some run has a reason, with the runs that have one unless those are all.
-fn absences(runs: &[Run<Case>], reason: for<'c> fn(&'c Case, &Label) -> Option<&'c str>) -> Facts {
-    let mut all = Facts::default();
+fn absences(
+    runs: &[Run<Case>],
+    reason: for<'c> fn(&'c Case, &Label) -> Option<&'c str>,
+) -> KeyValues<Label> {
+    let mut all = KeyValues::default();
     for label in runs
         .iter()
         .flat_map(|run| run.part.arms_asked_for())
@@ -198,31 +202,28 @@ fn absences(runs: &[Run<Case>], reason: for<'c> fn(&'c Case, &Label) -> Option<&
         };
         let (names, reasons): (Vec<_>, Vec<_>) = runs.iter().filter_map(with_reason).unzip();
         match reasons.iter().min() {
-            Some(why) if names.len() == runs.len() => all.note(label.to_string(), why),
-            Some(why) => all.note(
-                label.to_string(),
-                format!("{why} (in {})", names.join(", ")),
-            ),
+            Some(why) if names.len() == runs.len() => all.set(label, why),
+            Some(why) => all.set(label, format!("{why} (in {})", names.join(", "))),
             None => {}
         }
     }
     all
 }
 
-fn gauge(one: Option<Gauging>, other: Option<Gauging>) -> Option<Gauging> {
-    use Gauging::{Read, Unread};
+fn smt_probe(one: Option<SmtProbing>, other: Option<SmtProbing>) -> Option<SmtProbing> {
+    use SmtProbing::{Read, Unread};
     Some(match (one?, other?) {
         (
             Read {
                 model,
-                plateau,
-                edge,
+                peak_ipc,
+                ipc_cutoff,
                 usual_frequency,
             },
             Read {
                 model: other_model,
-                plateau: other_plateau,
-                edge: other_edge,
+                peak_ipc: other_peak_ipc,
+                ipc_cutoff: other_cutoff,
                 usual_frequency: other_frequency,
             },
         ) => {
@@ -232,8 +233,8 @@ fn gauge(one: Option<Gauging>, other: Option<Gauging>) -> Option<Gauging> {
                 .filter(|&f| f > 0.0);
             Read {
                 model: model.min(other_model),
-                plateau: plateau.max(other_plateau),
-                edge: edge.max(other_edge),
+                peak_ipc: peak_ipc.max(other_peak_ipc),
+                ipc_cutoff: ipc_cutoff.max(other_cutoff),
                 usual_frequency: known.reduce(f64::min).unwrap_or(0.0),
             }
         }
@@ -273,18 +274,11 @@ fn arms(runs: &mut [Run<Case>]) -> Vec<ArmResult> {
 }
 
 fn arm(label: Label, runs: Vec<Run<ArmResult>>, rounds: Vec<Round>) -> ArmResult {
-    let wrong = runs
-        .iter()
-        .filter(|run| wrong_parts(&run.part.observed).next().is_some());
-    let wrong = wrong.map(|run| run.name.clone()).collect_vec();
+    let observed = runs.iter().map(|run| (&*run.name, &run.part.observed));
+    let observed = observations::of_arm(&observed.collect_vec());
     let runs = runs.into_iter().map(|run| run.part).collect_vec();
-    let mut observed = observations::of_arm(runs.iter().map(|arm| &arm.observed));
-    if (1..runs.len()).contains(&wrong.len()) {
-        observed.set(fact::WRONG_IN, wrong.join(", "));
-    }
     let mut retries = Retries::default();
     runs.iter().for_each(|arm| retries.add(arm.retries));
-    let outcomes = runs.iter().filter_map(|arm| arm.outcome.clone());
     ArmResult {
         label,
         // Repeats agree in it.
@@ -295,8 +289,7 @@ fn arm(label: Label, runs: Vec<Run<ArmResult>>, rounds: Vec<Round>) -> ArmResult
             .filter_map(|arm| arm.profile.clone())
             .reduce(observations::profile),
         retries,
-        outcome: outcomes.reduce(observations::outcome),
-        outcome_by_run: runs.iter().flat_map(ArmResult::outcomes).cloned().collect(),
+        outcomes: runs.iter().flat_map(|arm| arm.outcomes.clone()).collect(),
         rounds,
     }
 }

@@ -1,58 +1,43 @@
-//! What several runs' observations come to. In each, the order of the runs makes no difference.
-
-use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::str::FromStr;
+//! Merges what several runs observed. The order of the runs makes no difference.
 
 use itertools::Itertools;
 
-use crate::model::{ChecksumSeen, Facts, Field, LayoutSeen, PayloadSeen, TapPathSeen, fact};
-use crate::{Calls, Census, Checked, Coverage, Outcome, Profile};
+use crate::model::{Facts, Observed, TapPathSeen};
+use crate::{Calls, Checked, Coverage, Profile};
+
+fn each_value<'t>(values: impl IntoIterator<Item = &'t str>) -> Option<String> {
+    let all = values.into_iter().sorted().dedup().join(" or ");
+    (!all.is_empty()).then_some(all)
+}
 
 /// A fact in which they differ has each of its values.
 pub fn facts<'f>(runs: impl Iterator<Item = &'f Facts>) -> Facts {
     let mut all = Facts::default();
-    for (name, values) in runs.flat_map(Facts::iter).into_group_map() {
-        all.note(name, values.into_iter().sorted().dedup().join(" or "));
+    for (fact, values) in runs.flat_map(Facts::iter).into_group_map() {
+        all.set(fact.clone(), each_value(values).unwrap_or_default());
     }
     all
 }
 
-/// The same, but one that decides something has its worst value.
-pub fn of_arm<'f>(runs: impl Iterator<Item = &'f Facts> + Clone) -> Facts {
-    fn worst<'f, T: FromStr + Display>(
-        all: &mut Facts,
-        runs: impl Iterator<Item = &'f Facts>,
-        field: Field<T>,
-        is_wrong: fn(&T) -> bool,
-    ) {
-        let values = runs.filter_map(|run| run.get(field));
-        all.set_if_some(
-            field,
-            values.max_by_key(|seen| (is_wrong(seen), seen.to_string())),
-        );
+/// `runs` are each with its name.
+pub fn of_arm(runs: &[(&str, &Observed)]) -> Observed {
+    let all = || runs.iter().map(|(_, observed)| *observed);
+    let wrong = runs.iter().filter(|(_, run)| !run.wrong_parts().is_empty());
+    let wrong = wrong.map(|(name, _)| name).collect_vec();
+    let already_wrong_in = each_value(all().filter_map(|run| run.wrong_in.as_deref()));
+    Observed {
+        attached: each_value(all().filter_map(|run| run.attached.as_deref())),
+        offloads: each_value(all().filter_map(|run| run.offloads.as_deref())),
+        not_audited: each_value(all().filter_map(|run| run.not_audited.as_deref())),
+        tap_path: tap_path(all().filter_map(|run| run.tap_path.clone())),
+        payload: all().filter_map(|run| run.payload).max(),
+        checksum: all().filter_map(|run| run.checksum).max(),
+        layout: all().filter_map(|run| run.layout).max(),
+        wrong_in: (1..runs.len())
+            .contains(&wrong.len())
+            .then(|| wrong.iter().join(", "))
+            .or(already_wrong_in),
     }
-    let mut all = facts(runs.clone());
-    worst(
-        &mut all,
-        runs.clone(),
-        fact::PAYLOAD,
-        |seen: &PayloadSeen| seen.is_wrong(),
-    );
-    worst(
-        &mut all,
-        runs.clone(),
-        fact::CHECKSUM,
-        |seen: &ChecksumSeen| seen.is_wrong(),
-    );
-    worst(&mut all, runs.clone(), fact::LAYOUT, |seen: &LayoutSeen| {
-        seen.is_wrong()
-    });
-    all.set_if_some(
-        fact::TAP_PATH,
-        tap_path(runs.filter_map(|run| run.get(fact::TAP_PATH))),
-    );
-    all
 }
 
 /// A path that was seen can show a label to be untrue, which is worse than one that wasn't.
@@ -96,13 +81,13 @@ pub fn calls<'c>(runs: impl Iterator<Item = &'c Calls> + Clone) -> Option<Calls>
         route_lookups,
         routes_found,
         inserted: least.inserted,
-        barren_maps: union(runs.clone().flat_map(|of| of.barren_maps.clone())),
+        maps_without_hits: union(runs.clone().flat_map(|of| of.maps_without_hits.clone())),
         printed: runs.clone().map(|of| of.printed).max()?,
     })
 }
 
-fn union(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    names.into_iter().sorted().dedup().collect()
+pub fn union<T: Ord>(all: impl IntoIterator<Item = T>) -> Vec<T> {
+    all.into_iter().sorted().dedup().collect()
 }
 
 pub fn checked(one: Checked, other: Checked) -> Checked {
@@ -152,62 +137,5 @@ pub fn profile(one: Profile, other: Profile) -> Profile {
         event: one.event.min(other.event),
         functions,
         scale: one.scale.or(other.scale),
-        stacks: summed(one.stacks, other.stacks),
     }
-}
-
-fn summed(mut all: BTreeMap<String, u64>, more: BTreeMap<String, u64>) -> BTreeMap<String, u64> {
-    for (name, more) in more {
-        let count = all.entry(name).or_default();
-        *count = count.saturating_add(more);
-    }
-    all
-}
-
-pub fn outcome(one: Outcome, other: Outcome) -> Outcome {
-    let sum = |count: fn(&Outcome) -> u64| count(&one).saturating_add(count(&other));
-    Outcome {
-        offered: sum(|of| of.offered),
-        passed: sum(|of| of.passed),
-        dropped: sum(|of| of.dropped),
-        sent_on: sum(|of| of.sent_on),
-        delivered: sum(|of| of.delivered),
-        forwarded: sum(|of| of.forwarded),
-        returned: sum(|of| of.returned),
-        redirected: sum(|of| of.redirected),
-        resized: sum(|of| of.resized),
-        oversize: sum(|of| of.oversize),
-        longest_sent: one.longest_sent.max(other.longest_sent),
-        checksum_edits: sum(|of| of.checksum_edits),
-        census: one
-            .census
-            .into_iter()
-            .chain(other.census)
-            .max_by_key(oddness),
-        drop_reasons: summed(one.drop_reasons, other.drop_reasons),
-    }
-}
-
-/// Its counts don't add up, since the runs have the same flows. The one that stays is the likeliest to
-/// show that a label is untrue: it has the largest share of skbs unlike its others, or else the fewest flows.
-fn oddness(census: &Census) -> impl Ord + use<> {
-    let Census {
-        skbs,
-        ipv4,
-        ipv6,
-        tagged,
-        vlan,
-        flows,
-    } = *census;
-    let unlike = skbs
-        .saturating_sub(ipv4.max(ipv6))
-        .max(tagged.min(skbs.saturating_sub(tagged)));
-    let per_mille = (1000.0 * unlike as f64 / skbs.max(1) as f64) as u64;
-    (
-        skbs > 0,
-        per_mille,
-        std::cmp::Reverse(flows),
-        [skbs, ipv4, ipv6, tagged],
-        vlan,
-    )
 }

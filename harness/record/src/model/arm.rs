@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Family, Hook, Mode};
@@ -13,7 +14,7 @@ pub const MAX_ARMS: usize = 32;
 const COMMAND: &str = "command";
 const BASELINE: &str = "@baseline";
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Arm {
     /// An arm of `run`.
     Hook(Hook),
@@ -21,8 +22,6 @@ pub enum Arm {
     Mode(Mode),
     /// The user's own sender, in `tx`.
     Command,
-    /// A name in a result file that this release doesn't know.
-    Unknown(String),
 }
 
 impl Arm {
@@ -37,16 +36,10 @@ impl Arm {
         self.hook()?.family()
     }
 
-    fn from_name(name: &str) -> Self {
-        if let Ok(hook) = name.parse() {
-            Self::Hook(hook)
-        } else if let Ok(mode) = name.parse() {
-            Self::Mode(mode)
-        } else if name == COMMAND {
-            Self::Command
-        } else {
-            Self::Unknown(name.into())
-        }
+    fn from_name(name: &str) -> Option<Self> {
+        let hook = name.parse().map(Self::Hook).ok();
+        let mode = name.parse().map(Self::Mode).ok();
+        hook.or(mode).or((name == COMMAND).then_some(Self::Command))
     }
 }
 
@@ -68,15 +61,14 @@ impl fmt::Display for Arm {
             Self::Hook(hook) => hook.fmt(out),
             Self::Mode(mode) => mode.fmt(out),
             Self::Command => out.write_str(COMMAND),
-            Self::Unknown(name) => out.write_str(name),
         }
     }
 }
 
 /// One arm of one case. An arm that is named again is a null control, written `NAME#2`.
 /// One that runs the older version of the program is written `NAME@baseline`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Label {
     pub arm: Arm,
     /// 1 the first time that the case has this arm, 2 the second time, and so on.
@@ -131,24 +123,20 @@ impl fmt::Display for Label {
     }
 }
 
-impl From<String> for Label {
-    fn from(text: String) -> Self {
-        if let Some(name) = text.strip_suffix(BASELINE)
-            && !name.ends_with(BASELINE)
-        {
-            return Self::from(name.to_string()).for_baseline();
-        }
-        if let Some((name, number)) = text.rsplit_once('#')
-            && let Ok(occurrence) = number.parse()
-            && with_occurrence(name, occurrence) == text
-        {
-            return Self {
-                arm: Arm::from_name(name),
-                occurrence,
-                is_baseline: false,
-            };
-        }
-        Self::of(Arm::from_name(&text))
+impl TryFrom<String> for Label {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let unknown = || format!("no arm is called {text}");
+        let name = text.trim_end_matches(BASELINE);
+        let (name, occurrence) = name.split_once('#').unwrap_or((name, "1"));
+        let label = Self {
+            arm: Arm::from_name(name).with_context(unknown)?,
+            occurrence: occurrence.parse().with_context(unknown)?,
+            is_baseline: text.ends_with(BASELINE),
+        };
+        ensure!(label.to_string() == text, unknown());
+        Ok(label)
     }
 }
 
@@ -188,12 +176,14 @@ mod tests {
         let modes = Mode::VARIANTS.iter().map(|&mode| Arm::from(mode));
         let once: Vec<Arm> = hooks.chain(modes).chain([Arm::Command]).collect();
         for label in Label::all([once.clone(), once].concat()) {
-            assert_eq!(Label::from(label.to_string()), label);
+            for label in [label.for_baseline(), label] {
+                assert_eq!(Label::try_from(label.to_string()).unwrap(), label);
+            }
         }
     }
 
     #[test]
-    fn any_text_is_written_as_it_was_read() {
+    fn any_other_text_is_refused() {
         for text in [
             "",
             "#",
@@ -202,21 +192,11 @@ mod tests {
             "tcx#02",
             "tcx#+2",
             "tcx#2#3",
-            "xdp-new#2",
-            "tcx@baseline",
+            "xdpish",
             "tcx@baseline@baseline",
             "tcx@baseline#2",
         ] {
-            assert_eq!(Label::from(text.to_string()).to_string(), text);
+            assert!(Label::try_from(text.to_string()).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn a_name_that_only_looks_like_a_hook_has_no_family() {
-        assert_eq!(Label::from("xdpish".to_string()).arm.family(), None);
-        assert_eq!(
-            Label::from("xdpdrv#2".to_string()).arm.family(),
-            Some(Family::Xdp)
-        );
     }
 }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cache, Checksum, Facts, Framing, Generator, Ip, Link, Offloads, Receiver, Side, Switch,
-    TapPath, Traffic, Transport, param,
+    Cache, Checksum, Framing, Generator, Ip, Link, Offloads, Params, Receiver, Side, Switch,
+    TapPath, Traffic, Transport,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -125,33 +125,30 @@ impl RunCase {
         }
     }
 
-    /// The settings that apply to it.
-    pub fn params(&self) -> Facts {
-        let mut params = Facts::default();
-        params.set_if_some(param::CACHE, self.cache);
-        params.set(param::LINK, self.link);
-        params.set(param::MTU, self.mtu);
-        params.set(param::TRAFFIC, self.traffic.clone());
-        params.set_if_some(param::FORWARD, self.forwards.then_some(Switch::On));
-        params.set_if_some(param::FLOWS, self.flows);
-        params.set_if_some(param::IP, self.ip);
-        params.set_if_some(param::VLAN, self.vlan);
-        params.set_if_some(param::OFFLOADS, self.offloads);
-        params.set_if_some(param::TAP_PATH, self.tap_path);
-        params.set_if_some(param::GENERATOR, self.generator);
-        params.set_if_some(param::SIZE, self.size);
-        params.set_if_some(param::RATE, self.rate);
+    /// The settings that apply to it, but for its programs.
+    pub fn params(&self) -> Params {
         let sends_batches = self.generator == Some(Generator::Builtin)
             && self.traffic.transport() == Transport::Udp
             && self.tap_path.is_none()
             && !self.is_cold();
-        if sends_batches || self.is_batch_named {
-            params.set(param::BATCH, self.batch);
+        Params {
+            traffic: Some(self.traffic.redacted()),
+            link: Some(self.link),
+            forward: self.forwards.then_some(Switch::On),
+            mtu: Some(self.mtu),
+            size: self.size,
+            offloads: self.offloads,
+            cache: self.cache,
+            tap_path: self.tap_path,
+            generator: self.generator,
+            receiver: Some(self.receiver).filter(|&receiver| receiver != Receiver::Socket),
+            batch: (sends_batches || self.is_batch_named).then_some(self.batch),
+            rate: self.rate,
+            flows: self.flows,
+            ip: self.ip,
+            vlan: self.vlan,
+            ..Params::default()
         }
-        if self.receiver != Receiver::Socket {
-            params.set(param::RECEIVER, self.receiver);
-        }
-        params
     }
 }
 
@@ -171,19 +168,19 @@ pub struct TxCase {
 }
 
 impl TxCase {
-    /// The settings that apply to it.
-    pub fn params(&self) -> Facts {
-        let mut params = Facts::default();
-        params.set(param::LINK, self.link);
-        params.set(param::MTU, self.mtu);
-        params.set(param::SIZE, self.size);
-        params.set(param::BATCH, self.batch);
-        params.set(param::THREADS, self.threads);
-        params.set_if_some(param::RATE, self.rate);
-        params.set_if_some(param::SCATTER_GATHER, self.scatter_gather);
-        params.set_if_some(param::CHECKSUM, self.checksum);
-        params.set_if_some(param::NEED_WAKEUP, self.need_wakeup);
-        params.set_if_some(param::BUSY_POLL, self.busy_poll);
-        params
+    pub fn params(&self) -> Params {
+        Params {
+            link: Some(self.link),
+            mtu: Some(self.mtu),
+            size: Some(self.size),
+            batch: Some(self.batch),
+            threads: Some(self.threads),
+            rate: self.rate,
+            scatter_gather: self.scatter_gather,
+            checksum: self.checksum,
+            need_wakeup: self.need_wakeup,
+            busy_poll: self.busy_poll,
+            ..Params::default()
+        }
     }
 }

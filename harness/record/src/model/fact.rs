@@ -1,54 +1,94 @@
-//! The facts about a machine, a case or an arm that some code reads back.
+//! What a result says about the machine and the method, so that a reader can repeat it.
 
-use super::{ChecksumSeen, Family, Field, LayoutSeen, PayloadSeen, TapPathSeen};
+use serde::{Deserialize, Serialize};
 
-// Of a machine.
-pub const KERNEL: Field<String> = Field::new("kernel");
-/// The subjects of the patches that `kernel` applied, in order, joined by "; ".
-pub const PATCHES: Field<String> = Field::new("patches");
-pub const CPU: Field<String> = Field::new("cpu");
-pub const PLATFORM: Field<String> = Field::new("platform");
-pub const INIT_ON_ALLOC: Field<String> = Field::new("init_on_alloc");
-/// The names of those that the kernel was built with, in capitals. Else it is `none`, or unknown.
-pub const DEBUG_OPTIONS: Field<String> = Field::new("debug options");
-pub const COMMAND_LINE: Field<String> = Field::new("command line");
-pub const MITIGATIONS: Field<String> = Field::new("mitigations");
+use super::KeyValues;
 
-// Of the CPUs that do the work. They are a case's where the machine's CPUs differ in them.
-pub const CACHES: Field<String> = Field::new("caches");
-pub const GOVERNOR: Field<String> = Field::new("governor");
-/// Their kind and isolation, where the machine has more than one.
-pub const CORE: Field<String> = Field::new("core");
+/// Descriptions. What the analysis computes with is a typed field of the case instead.
+pub type Facts = KeyValues<Fact>;
 
-// Of a case.
-/// The CPUs' numbers. They follow the machine's load, and decide nothing.
-pub const PINNING: Field<String> = Field::new("pinning");
-pub const PEERS_PINNING: Field<String> = Field::new("peer pinning");
-/// Set where the two ends' CPUs are threads of one core, or on two nodes.
-pub const CPU_PAIR: Field<String> = Field::new("the two CPUs");
-/// Set where `rtt` and `oneway` were measured on more CPUs than the other figures.
-pub const LATENCY_CPUS: Field<usize> = Field::new("CPUs for latency");
-/// The scheduling policy of a receiver of datagrams, where it has been given one.
-pub const UDP_RECEIVER: Field<String> = Field::new("UDP receiver");
-pub const DRIVER: Field<String> = Field::new("driver");
-pub const EGRESS_SECTION: Field<String> = Field::new("egress program");
-/// Set where the program's section is `xdp.frags`.
-pub const XDP_LOAD_FLAG: Field<String> = Field::new("XDP loaded with");
-pub const WRITTEN_FOR: Field<Family> = Field::new("written for");
+/// Each displays as its key in a result and in a report.
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(from = "String", into = "String")]
+#[strum(serialize_all = "snake_case")]
+pub enum Fact {
+    Kernel,
+    /// The subjects of the patches that `hookbench kernel` applied, joined by "; ".
+    Patches,
+    /// The number of CPUs, their model and their NUMA nodes.
+    Cpu,
+    Platform,
+    InitOnAlloc,
+    InitOnFree,
+    Preemption,
+    /// The kernel's debug options in capitals, or "none", or why they are unknown.
+    #[strum(to_string = "debug options")]
+    DebugOptions,
+    #[strum(to_string = "command line")]
+    CommandLine,
+    Mitigations,
 
-// Of an arm.
-pub const ATTACHED: Field<String> = Field::new("attached");
-/// On an existing device, as they were while the arm was attached.
-pub const OFFLOADS: Field<String> = Field::new("offloads");
-pub const NOT_AUDITED: Field<String> = Field::new("not audited");
-pub const TAP_PATH: Field<TapPathSeen> = Field::new("tap path");
-pub const PAYLOAD: Field<PayloadSeen> = Field::new("payload");
-pub const CHECKSUM: Field<ChecksumSeen> = Field::new("checksum");
-pub const LAYOUT: Field<LayoutSeen> = Field::new("layout");
-/// Of joined runs, those that sent a wrong frame, where not all did.
-pub const WRONG_IN: Field<String> = Field::new("wrong in");
+    // Of the working CPUs. They belong to the case where the machine's CPUs differ in them.
+    Caches,
+    Governor,
+    /// Their type and isolation, where the machine has more than one.
+    Core,
 
-/// The count and model of a machine's [`CPU`], without its nodes.
+    /// The CPUs' numbers. They follow the machine's load, so runs that differ in them are still repeats.
+    Pinning,
+    #[strum(to_string = "peer pinning")]
+    PeerPinning,
+    /// Set where the two ends' CPUs are SMT siblings, or on two NUMA nodes.
+    #[strum(to_string = "the two CPUs")]
+    CpuPair,
+    /// Set where `rtt` and `oneway` were measured on more CPUs than the other figures.
+    #[strum(to_string = "CPUs for latency")]
+    LatencyCpus,
+    /// The scheduling policy of the UDP receiver, if it was given one.
+    #[strum(to_string = "UDP receiver")]
+    UdpReceiver,
+    Driver,
+    /// What shows that the program was written for egress.
+    #[strum(to_string = "egress program")]
+    EgressProgram,
+
+    /// One that no code looks up, by its key.
+    #[strum(default)]
+    Other(String),
+}
+
+impl Fact {
+    /// The same fact about another device or host, as in "peer driver".
+    pub fn of(&self, whose: &str) -> Self {
+        format!("{whose} {self}").into()
+    }
+}
+
+impl From<String> for Fact {
+    fn from(key: String) -> Self {
+        Self::from(&*key)
+    }
+}
+
+impl From<Fact> for String {
+    fn from(fact: Fact) -> Self {
+        fact.to_string()
+    }
+}
+
+/// [`Fact::Cpu`] without the NUMA nodes.
 pub fn cpu_model(cpu: &str) -> &str {
     cpu.split_once(',').map_or(cpu, |(model, _)| model)
 }

@@ -1,8 +1,21 @@
-//! What comes ahead of a test packet's payload, and so where each header lies.
+//! The headers of a test packet, and their offsets.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Facts, Transport, named_values, param};
+use super::named_values;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Transport {
+    Tcp,
+    Udp,
+}
+
+impl Transport {
+    /// From the start of an untagged IPv4 frame to the payload.
+    pub const fn header_bytes(self) -> usize {
+        Framing::PLAIN.payload_at(self)
+    }
+}
 
 named_values! {
     pub enum Ip {
@@ -39,16 +52,12 @@ impl Framing {
         }
     }
 
-    pub fn of_params(params: &Facts) -> Self {
-        Self::new(params.get(param::IP), params.get(param::VLAN))
-    }
-
     /// Behind the Ethernet header and its tag. The MTU counts from here.
     pub const fn ip_at(self) -> usize {
         if self.vlan.is_some() { 18 } else { 14 }
     }
 
-    /// The longest that an MTU allows. An IPv4 packet can't fill the loopback's.
+    /// The longest frame that an MTU allows. The loopback's MTU exceeds the longest IPv4 packet.
     pub fn full_frame(self, mtu: usize) -> usize {
         self.ip_at()
             + match self.ip {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::named_values;
 
 named_values! {
+    #[derive(PartialOrd, Ord)]
     pub enum Hook {
         /// No program: the baseline for rates
         None,

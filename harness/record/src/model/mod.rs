@@ -1,6 +1,6 @@
-//! The things that hookbench talks about, as types. This module imports nothing else of ours.
+//! Hooks, links, traffic, settings and figures, as types. Every crate speaks in these.
 //!
-//! A type's `Display` is its name on the command line, in a result file and in the CSV, and
+//! A type's `Display` is its name on the command line and in the CSV, and
 //! `FromStr` reads that name back. The doc comment of a value that an option takes is its help.
 
 mod act;
@@ -8,15 +8,16 @@ mod arm;
 mod cache;
 mod case;
 mod device_traits;
-pub mod fact;
-mod facts;
+mod fact;
 mod figure;
 mod filter;
 mod framing;
 mod hook;
 mod hook_difference;
+mod key_values;
 mod link;
-mod observation;
+mod observed;
+mod params;
 mod program_name;
 mod question;
 mod source_line;
@@ -29,18 +30,20 @@ pub use arm::{Arm, Label, MAX_ARMS, numbered};
 pub use cache::Cache;
 pub use case::{Common, RunCase, TxCase, WakeUps};
 pub use device_traits::DeviceTraits;
-pub use facts::{Difference, Facts, Field, param};
+pub use fact::{Fact, Facts, cpu_model};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};
 pub use filter::PacketFilter;
-pub use framing::{Framing, Ip};
+pub use framing::{Framing, Ip, Transport};
 pub use hook::{Family, Form, Hook, Method, Point, Pull};
 pub use hook_difference::{HookDifference, Remedy};
+pub use key_values::{KeyValues, Mismatch};
 pub use link::{Link, Offloads, TapPath};
-pub use observation::{ChecksumSeen, LayoutSeen, PayloadSeen, TapPathSeen, wrong_parts};
+pub use observed::{ChecksumSeen, LayoutSeen, Observed, PayloadSeen, TapPathSeen};
+pub use params::Params;
 pub use program_name::{BuiltIn, ProgramName};
 pub use question::Question;
 pub use source_line::SourceLine;
-pub use traffic::{Generator, Receiver, Traffic, Transport};
+pub use traffic::{Generator, Receiver, Traffic};
 pub use transmit::{Checksum, Mode, Switch};
 pub use windows::{PassKind, Scale, Unread, Windows};
 

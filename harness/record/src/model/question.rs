@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BuiltIn, Facts, Hook, Kind, Label, Link, ProgramName, param};
+use super::{BuiltIn, Hook, Kind, Label, Link, Params, ProgramName};
 
 /// The built-in program that does nothing, and so leaves only the hooks to be measured.
 const IDLE_PROGRAM: ProgramName = ProgramName::BuiltIn(BuiltIn::Pass);
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
+    #[default]
     WhichHook,
     CostOfCopy,
     /// Between two versions of a program, or between kernels.
@@ -19,23 +20,17 @@ pub enum Question {
 }
 
 impl Question {
-    /// `cases` holds each case's settings.
-    pub fn asked_by(kind: Kind, arms: &[Label], cases: &[Facts]) -> Self {
-        let differ_in_kernel =
-            |case: &Facts| case.get(param::KERNEL) != cases[0].get(param::KERNEL);
-        let has_baseline = |case: &Facts| case.has(param::BASELINE);
-        if cases.iter().any(differ_in_kernel) || cases.iter().any(has_baseline) {
+    pub fn asked_by(kind: Kind, arms: &[Label], cases: &[Params]) -> Self {
+        let compares = |case: &Params| case.kernel != cases[0].kernel || case.baseline.is_some();
+        if cases.iter().any(compares) {
             return Self::DidItChange;
         }
         if kind == Kind::Tx {
             return Self::WhichMode;
         }
         let has = |hook: Hook| arms.contains(&Label::of(hook));
-        let is_idle = |case: &Facts| {
-            case.get(param::PROGRAM)
-                .is_none_or(|program| program == IDLE_PROGRAM)
-        };
-        let is_on_device = |case: &Facts| case.get(param::LINK) == Some(Link::Dev);
+        let is_idle = |case: &Params| matches!(case.program, None | Some(IDLE_PROGRAM));
+        let is_on_device = |case: &Params| case.link == Some(Link::Dev);
         // The copy's cost doesn't depend on the program, so whoever brings one wants a hook for it.
         let is_about_the_copy = if Self::offers_a_choice(arms) {
             has(Hook::XdpgenericNolinear) && cases.iter().all(is_idle)

@@ -6,9 +6,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Framing, named_values};
+use super::{Transport, named_values};
+use hookbench_base::files;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Traffic {
     TcpStream,
     TcpRr,
@@ -64,6 +66,15 @@ impl Traffic {
         self.is_ours() && !self.is_capture()
     }
 
+    /// For a result, which may be posted: without a capture's folder or a command's text.
+    pub fn redacted(&self) -> Self {
+        match self {
+            Self::Pcap(path) => Self::Pcap(files::name_of(path).into()),
+            Self::Command(_) => Self::Command(String::new()),
+            other => other.clone(),
+        }
+    }
+
     pub fn is_xsk(&self) -> bool {
         matches!(self, Self::Xsk | Self::XskRr)
     }
@@ -88,13 +99,9 @@ impl FromStr for Traffic {
 }
 
 impl fmt::Display for Traffic {
-    /// Results get posted, so this leaves out a capture's folder and a command's text.
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Pcap(path) => {
-                let name = path.file_name().unwrap_or(path.as_os_str());
-                write!(out, "pcap:{}", name.display())
-            }
+            Self::Pcap(path) => write!(out, "pcap:{}", files::name_of(path)),
             Self::Ambient => out.write_str("ambient"),
             Self::Command(_) => out.write_str("command"),
             generated => {
@@ -102,19 +109,6 @@ impl fmt::Display for Traffic {
                 out.write_str(entry.expect("the table has every other kind").0)
             }
         }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Transport {
-    Tcp,
-    Udp,
-}
-
-impl Transport {
-    /// From the start of an untagged IPv4 frame to the payload.
-    pub const fn header_bytes(self) -> usize {
-        Framing::PLAIN.payload_at(self)
     }
 }
 

@@ -3,6 +3,7 @@
 use super::named_values;
 
 named_values! {
+    #[derive(PartialOrd, Ord)]
     pub enum Mode {
         /// AF_XDP in copy mode, 32 frames a system call
         XskCopy,

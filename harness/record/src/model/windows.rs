@@ -52,13 +52,7 @@ named_values! {
     }
 }
 
-impl Windows {
-    pub fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-/// Why the gauge wasn't read. It displays as the end of a sentence.
+/// Why the SMT probe wasn't read. It displays as the end of a sentence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Unread {

@@ -9,7 +9,7 @@ use super::linearization::Pair;
 use super::measured::{Measured, copied_share};
 use super::windows::Used;
 use crate::stats::{Series, Summary, Uncertainty, is_same_distance};
-use hookbench_record::model::{self, Facts, Key, Label, Metric, Side, Stat, Unit, fact, param};
+use hookbench_record::model::{self, Fact, Key, KeyValues, Label, Metric, Side, Stat, Unit};
 
 /// What is tested on either side, where the results have it, beside the throughput and the whole cost.
 const TESTED: [(Metric, Stat); 10] = [
@@ -175,7 +175,7 @@ impl<'c> Across<'c> {
         let programs = |row: &Counterparts| {
             let cases = row.iter().flatten().map(|&place| &self.cases[place]);
             cases
-                .map(|case| case.params.get(param::PROGRAM))
+                .map(|case| case.params.program.clone())
                 .unique()
                 .count()
         };
@@ -296,17 +296,17 @@ impl<'c> Across<'c> {
                 .record
                 .conditions_of(case.case, |label| !shown.contains(&label));
             if are_kernels {
-                all = all.without(fact::KERNEL).without(fact::PATCHES);
+                all = all.without(Fact::Kernel).without(Fact::Patches);
             }
             (case.source, all)
         };
         let columns = cases.iter().map(conditions).collect_vec();
         let differences = columns
             .iter()
-            .flat_map(|(_, other)| columns[0].1.differences(other));
+            .flat_map(|(_, other)| columns[0].1.mismatches(other));
         let with_values = |name: String| {
             let value =
-                |(source, all): &(usize, Facts)| (*source, all.text(&name).map(String::from));
+                |(source, all): &(usize, KeyValues)| (*source, all.get(&name).map(String::from));
             let values = columns.iter().map(value).collect();
             (name, values)
         };
@@ -364,9 +364,9 @@ fn counterparts(cases: &[Measured], first: &[usize], others: &[usize]) -> Counte
 /// What keeps the two nearest cases of two results apart.
 fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> String {
     let differences = |(a, b): (&Measured, &Measured)| {
-        let mut all = settings(a).differences(&settings(b));
+        let mut all = settings(a).mismatches(&settings(b));
         let mut add = |name: &str, of: &dyn Fn(&Measured) -> String| {
-            all.push(model::Difference {
+            all.push(model::Mismatch {
                 name: name.into(),
                 first: of(a),
                 second: of(b),
@@ -392,7 +392,7 @@ fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> St
         .map(differences)
         .min_by_key(Vec::len)
         .unwrap_or_default();
-    let in_words = |model::Difference {
+    let in_words = |model::Mismatch {
                         name,
                         first,
                         second,
@@ -406,8 +406,8 @@ fn what_parts(cases: &[Measured], places: [&[usize]; 2], names: [&str; 2]) -> St
 }
 
 /// What must be equal in two cases for one to be the other's counterpart.
-fn settings(case: &Measured) -> Facts {
-    case.params.without(param::KERNEL).without(param::DISTANCE)
+fn settings(case: &Measured) -> KeyValues {
+    case.shown_params.without("kernel").without("distance")
 }
 
 fn have_like_windows(a: &Measured, b: &Measured, key: Key) -> bool {

@@ -9,9 +9,7 @@ use super::measured::Measured;
 use super::shares::NOTABLE;
 use super::{behaviour, work};
 use crate::stats::{Answer, Difference};
-use hookbench_record::model::{
-    Family, Hook, Key, Kind, Label, Link, Method, Offloads, Question, fact, param,
-};
+use hookbench_record::model::{Family, Hook, Key, Kind, Label, Link, Method, Offloads, Question};
 use hookbench_record::{Checked, Condition};
 
 #[derive(Debug)]
@@ -123,10 +121,7 @@ pub fn is_a_choice(label: &Label, method: Option<Method>) -> bool {
 }
 
 pub fn qualifies(arm: &Arm) -> bool {
-    let seen = &arm.observed;
-    let frame_was_wrong = seen.get(fact::CHECKSUM).is_some_and(|seen| seen.is_wrong())
-        || seen.get(fact::LAYOUT).is_some_and(|seen| seen.is_wrong())
-        || seen.get(fact::PAYLOAD).is_some_and(|seen| seen.is_wrong());
+    let frame_was_wrong = !arm.observed.wrong_parts().is_empty();
     is_a_choice(&arm.label, arm.method) && arm.fault.is_none() && !frame_was_wrong
 }
 
@@ -196,7 +191,7 @@ fn reason_to_withhold(case: &Measured) -> Option<Reason> {
     }
     if let Some(condition) = case.conditions().next() {
         Some(Reason::Under(condition))
-    } else if case.params.has(param::NIC) {
+    } else if case.params.nic.is_some() {
         Some(Reason::EmulatedNic)
     } else if behaviour::original_has_stalled(case) {
         Some(Reason::OriginalStalled)
@@ -300,8 +295,8 @@ fn evidence(case: &Measured, choice: &Choice) -> Option<Evidence> {
         return None;
     };
     let checked = case.case.checked.clone();
-    let can_have_gro = case.params.get(param::LINK) != Some(Link::Lo);
-    let has_gro = case.params.get(param::OFFLOADS) == Some(Offloads::Gro);
+    let can_have_gro = case.params.link != Some(Link::Lo);
+    let has_gro = case.params.offloads == Some(Offloads::Gro);
     let needs_gro_off = matches!(
         checked,
         Some(Checked::Alike {
@@ -321,7 +316,7 @@ fn export(case: &Measured, choice: &Choice) -> Option<Export> {
     };
     let hook = contest.leader.arm.hook()?;
     let is_rewritten =
-        behaviour::written_for(case) == Family::Xdp && !case.params.has(param::TC_PROGRAM);
+        behaviour::written_for(case) == Family::Xdp && case.params.tc_program.is_none();
     if !contest.advises_leader() || !is_rewritten || hook.family() != Some(Family::Tc) {
         return None;
     }

@@ -6,18 +6,18 @@ use super::behaviour::{self, Fault};
 use super::curves::Curves;
 use super::linearization::is_spoiled;
 use super::measured::Measured;
+use super::profile::Stacks;
 use crate::stats::{Difference, Estimate, Summary};
-use hookbench_record::model::{Facts, Key, Label, Method, Metric, Side};
-use hookbench_record::{Counts, Events, Outcome, Profile, Retries, Sample};
+use hookbench_record::model::{Key, Label, Method, Metric, Observed, Side};
+use hookbench_record::{Counts, Events, Outcome, Retries, Sample};
 
 #[derive(Debug)]
 pub struct Arm {
     pub label: Label,
     pub method: Option<Method>,
-    pub observed: Facts,
+    pub observed: Observed,
     pub outcome: Option<Outcome>,
-    /// As it was saved. Only a result that has nothing but shares holds its stacks there.
-    pub(super) profile: Option<Profile>,
+    pub stacks: Option<Stacks>,
     pub events: Option<Events>,
     pub retries: Retries,
     pub fault: Option<Fault>,
@@ -63,8 +63,8 @@ impl Arm {
             label: summary.label().clone(),
             method: summary.arm.method,
             observed: summary.arm.observed.clone(),
-            outcome: summary.arm.outcome.clone(),
-            profile: summary.arm.profile.clone(),
+            outcome: summary.arm.outcome(),
+            stacks: Stacks::of(summary, &case.case.call_tree),
             events: summary.events(),
             retries: summary.arm.retries,
             fault: behaviour::fault(case, summary),

@@ -7,9 +7,7 @@ use itertools::Itertools;
 use super::measured::Measured;
 use super::shares::{Count, NOTABLE, are_clearly_merged, proportions_differ, shares_differ};
 use crate::stats::{Pairing, Summary};
-use hookbench_record::model::{
-    Family, Hook, HookDifference, Label, Link, Offloads, Side, fact, param,
-};
+use hookbench_record::model::{Family, Hook, HookDifference, Label, Link, Offloads, Side};
 use hookbench_record::{Checked, Counts, Outcome};
 
 /// An arm that never gives a verdict differs once it would have given this many at the other's rate.
@@ -131,7 +129,7 @@ pub enum Cause {
 
 pub fn fault(case: &Measured, summary: &Summary) -> Option<Fault> {
     // It may have rounds from other runs.
-    if let Some(cause) = case.case.stall_of(summary.label()) {
+    if let Some(cause) = case.case.stalled.get(summary.label().clone()) {
         let cause = cause.into();
         return Some(Fault::Stalled { cause });
     }
@@ -173,14 +171,13 @@ pub fn is_moved(case: &Measured, label: &Label) -> bool {
 }
 
 pub fn written_for(case: &Measured) -> Family {
-    let family = case.case.facts.get(fact::WRITTEN_FOR);
-    family.unwrap_or(Family::Xdp)
+    case.case.written_for.unwrap_or(Family::Xdp)
 }
 
 /// Whether the arm that the others should match is one that was given up.
 pub fn original_has_stalled(case: &Measured) -> bool {
     for &hook in written_for(case).reference_hooks() {
-        if case.case.stall_of(&Label::of(hook)).is_some() {
+        if case.case.stalled.has(Label::of(hook)) {
             return true;
         }
         if case.arm(hook).is_some() {
@@ -207,12 +204,10 @@ pub fn undelivered(case: &Measured) -> Option<Undelivered> {
         .filter(|arm| arm.label.arm != Hook::None.into());
     let mut outcomes = with_program.filter_map(|arm| arm.worst_outcome(Outcome::undelivered));
     let first = outcomes.next()?;
-    let without_program = case
-        .arm(Hook::None)
-        .and_then(|none| none.arm.outcome.as_ref());
+    let without_program = case.arm(Hook::None).and_then(|none| none.arm.outcome());
     (vanishes(first) && outcomes.all(vanishes)).then(|| Undelivered {
         loss: kernels_reason(first),
-        is_the_programs_doing: without_program.is_some_and(|outcome| !vanishes(outcome)),
+        is_the_programs_doing: without_program.is_some_and(|outcome| !vanishes(&outcome)),
     })
 }
 
@@ -222,8 +217,8 @@ pub fn finds_no_socket(case: &Measured) -> bool {
         let count = outcome.drop_reasons.get("NO_SOCKET");
         count.is_some_and(|&count| outcome.share(count) > NOTABLE)
     };
-    let is_gso_on_tap = case.params.get(param::LINK) == Some(Link::Tap)
-        && case.receiver_counts().any(are_clearly_merged);
+    let is_gso_on_tap =
+        case.params.link == Some(Link::Tap) && case.receiver_counts().any(are_clearly_merged);
     is_uniform(case) && !is_gso_on_tap && case.outcomes().any(is_refused)
 }
 
@@ -249,7 +244,7 @@ fn reference<'c>(case: &'c Measured) -> Option<&'c Summary<'c>> {
 
 /// Generated traffic is the same in every window. A capture, or someone else's, is not.
 pub fn is_uniform(case: &Measured) -> bool {
-    let traffic = case.params.get(param::TRAFFIC);
+    let traffic = case.params.traffic.clone();
     traffic.is_some_and(|traffic| traffic.is_generated())
 }
 
@@ -261,10 +256,10 @@ fn escaped(summary: &Summary) -> Option<Fault> {
 }
 
 fn sent_nowhere(case: &Measured, summary: &Summary) -> Option<Fault> {
-    let link = case.params.get(param::LINK);
+    let link = case.params.link;
     let peer_runs_no_napi = summary.label().arm == Hook::Xdpdrv.into()
         && link == Some(Link::Veth)
-        && case.params.get(param::OFFLOADS) != Some(Offloads::Gro);
+        && case.params.offloads != Some(Offloads::Gro);
     let Some(outcome) = summary.arm.worst_outcome(Outcome::sent_nowhere) else {
         let bounces = case.receiver_counts().any(|counts| counts.tx > 0);
         return (peer_runs_no_napi && bounces).then_some(Fault::Vanished {
@@ -281,7 +276,7 @@ fn sent_nowhere(case: &Measured, summary: &Summary) -> Option<Fault> {
         Some(arm.counts(Side::Receiver)?.packets_per_skb()).filter(|&frames| frames >= 2.0)
     };
     let got_none_out = |arm: &Summary| {
-        let outcome = arm.arm.outcome.as_ref();
+        let outcome = arm.arm.outcome();
         outcome.is_some_and(|outcome| {
             outcome.sent_on > 0 && outcome.redirected + outcome.returned == 0
         })
@@ -294,7 +289,7 @@ fn sent_nowhere(case: &Measured, summary: &Summary) -> Option<Fault> {
     let loss = if outcome.oversize >= lost / 2 && outcome.oversize > 0 {
         Loss::Oversize {
             longest: outcome.longest_sent,
-            mtu: case.params.get(param::MTU),
+            mtu: case.params.mtu,
         }
     } else if let Some(frames) =
         merging(summary).filter(|_| !single_frames_fail_too && link != Some(Link::Lo))
@@ -358,12 +353,8 @@ fn is_missing(count: Count<Counts>, from: &Counts, other: &Counts) -> bool {
 fn likely_causes(case: &Measured, own: &Counts, theirs: &Counts) -> Vec<Cause> {
     let merging = own.packets_per_skb() - theirs.packets_per_skb();
     let may_read_on =
-        case.case.reads_past_headers != Some(false) || case.params.has(param::TC_PROGRAM);
-    let judges_mtu = case
-        .case
-        .caveats
-        .iter()
-        .any(|remark| remark.difference == Some(HookDifference::MtuHelpers));
+        case.case.reads_past_headers != Some(false) || case.params.tc_program.is_some();
+    let judges_mtu = case.case.differences.contains(&HookDifference::MtuHelpers);
     let causes = [
         (merging.abs() > NOTABLE).then_some(if judges_mtu {
             Cause::GroAndMtu
@@ -387,7 +378,7 @@ fn difference_in_outcomes(
     summary: &Summary,
     reference: &Summary,
 ) -> Option<Fault> {
-    let theirs = reference.arm.outcome.as_ref()?;
+    let theirs = &reference.arm.outcome()?;
     let tolerance = if is_uniform(case) {
         NOTABLE
     } else {
@@ -400,7 +391,7 @@ fn difference_in_outcomes(
         (Fate::Redirected, |outcome| outcome.redirected),
         (Fate::Dropped, |outcome| outcome.dropped),
     ];
-    for ((fate, count), own) in fates.into_iter().cartesian_product(summary.arm.outcomes()) {
+    for ((fate, count), own) in fates.into_iter().cartesian_product(&summary.arm.outcomes) {
         let shares = [own, theirs].map(|outcome| outcome.share(count(outcome)));
         let parts = [own, theirs].map(|outcome| [count(outcome), outcome.offered]);
         if proportions_differ(parts, tolerance) {
@@ -424,7 +415,7 @@ fn spoiled_checksums(summary: &Summary) -> Option<Fault> {
 }
 
 fn runs_own_version(case: &Measured, summary: &Summary) -> bool {
-    case.params.has(param::TC_PROGRAM) && summary.label().arm.family() == Some(Family::Tc)
+    case.params.tc_program.is_some() && summary.label().arm.family() == Some(Family::Tc)
 }
 
 fn skipped_work(case: &Measured, summary: &Summary) -> Option<Fault> {
@@ -433,8 +424,7 @@ fn skipped_work(case: &Measured, summary: &Summary) -> Option<Fault> {
         return None;
     }
     // One that asks XDP for fragments has there all that it was written for.
-    if case.case.facts.has(fact::XDP_LOAD_FLAG) && summary.label().arm.family() == Some(Family::Xdp)
-    {
+    if case.case.has_frags && summary.label().arm.family() == Some(Family::Xdp) {
         return None;
     }
     let counts = summary.counts(Side::Receiver)?;
@@ -451,8 +441,8 @@ fn gain_from_gro(case: &Measured, summary: &Summary) -> Option<Fault> {
     let at_xdp = case
         .arm(Hook::Xdpgeneric)
         .and_then(|arm| arm.counts(Side::Receiver));
-    let is_by_sender = case.params.get(param::OFFLOADS) == Some(Offloads::Tso)
-        || case.params.get(param::LINK) == Some(Link::Tap)
+    let is_by_sender = case.params.offloads == Some(Offloads::Tso)
+        || case.params.link == Some(Link::Tap)
         || at_xdp
             .is_some_and(|counts| 2.0 * (counts.packets_per_skb() - 1.0) > frames_per_skb - 1.0);
     let is_export =

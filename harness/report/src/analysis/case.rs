@@ -11,18 +11,20 @@ use super::windows::{Chosen, Origin};
 use super::work;
 use crate::stats::{Basis, Estimate};
 use hookbench_record::model::{
-    Cache, Facts, Hook, HookDifference, Key, Kind, Label, Link, Mode, Offloads, Question, Side,
-    Unit, param,
+    Cache, Facts, Hook, HookDifference, Key, KeyValues, Kind, Label, Link, Mode, Offloads, Params,
+    Question, Remedy, Side, Unit,
 };
-use hookbench_record::{Counts, Coverage, Remark};
+use hookbench_record::{Counts, Coverage};
 
 #[derive(Debug)]
 pub struct Case {
     /// Its place among the sources of the findings.
     pub source: usize,
     /// The settings that took effect.
-    pub params: Facts,
+    pub params: Params,
+    pub shown_params: KeyValues,
     pub facts: Facts,
+    pub has_frags: bool,
     pub has_users_program: bool,
     /// Whether it has GRO on, which the program's export would turn off.
     pub export_lacks_gro: bool,
@@ -44,7 +46,7 @@ pub struct Case {
     /// Those that this traffic met.
     pub caveats: Vec<String>,
     /// The arms that didn't run, and why.
-    pub skipped: Facts,
+    pub skipped: KeyValues<Label>,
     pub arms: Vec<Arm>,
     pub undelivered: Option<Undelivered>,
     pub measures: Measures,
@@ -67,17 +69,26 @@ impl Case {
     pub(super) fn of(case: &Measured, question: Question) -> Self {
         let arms = Arm::all(case);
         let measures = measures(case, &arms);
-        let applies = |remark: &&Remark| remark.difference.is_none_or(|found| was_met(case, found));
-        let caveats = case.case.caveats.iter().filter(applies);
+        let differences = case
+            .case
+            .differences
+            .iter()
+            .filter(|&&found| was_met(case, found));
+        let unremedied = differences
+            .map(|found| found.row())
+            .filter(|row| row.remedy == Remedy::Remark);
+        let caveats = unremedied.map(|row| format!("at tc {}", row.what));
         Self {
             source: case.source,
             params: case.params.clone(),
-            facts: case.case.facts.clone(),
+            facts: case.case.description(),
+            has_frags: case.case.has_frags,
+            shown_params: case.shown_params.clone(),
             has_users_program: case.users_program().is_some(),
             versions_differ_in_work: work::versions_differ(case),
             export_lacks_gro: case.case.broken_by_merging.is_some()
-                && case.params.get(param::OFFLOADS) == Some(Offloads::Gro)
-                && !case.params.has(param::TC_PROGRAM),
+                && case.params.offloads == Some(Offloads::Gro)
+                && case.params.tc_program.is_none(),
             merged_lengths: merged_lengths(&arms),
             unit: case.unit(),
             payload: payload(case),
@@ -87,7 +98,7 @@ impl Case {
             origin: case.windows.origin,
             windows: case.windows,
             coverage: case.case.coverage,
-            caveats: caveats.filter_map(Remark::in_words).collect(),
+            caveats: caveats.chain(case.case.caveats.clone()).collect(),
             skipped: case.case.skipped.clone(),
             undelivered: behaviour::undelivered(case),
             measures,
@@ -147,7 +158,7 @@ fn measures(case: &Measured, arms: &[Arm]) -> Measures {
     let cost = match case.record.kind {
         Kind::Run => whole_costs.into_iter().find(all_have).unwrap_or(case.span),
         // Paced senders all take the same time for a packet, and differ in how soon it arrives.
-        Kind::Tx if case.params.has(param::RATE) => Key::ONEWAY,
+        Kind::Tx if case.params.rate.is_some() => Key::ONEWAY,
         Kind::Tx => Key::PER_PACKET,
     };
     let throughput = case.throughput();
@@ -164,13 +175,13 @@ fn merged_lengths(arms: &[Arm]) -> Vec<f64> {
 }
 
 fn payload(case: &Measured) -> Option<Payload> {
-    if case.unit() == Unit::Instructions || !case.params.has(param::TRAFFIC) {
+    if case.unit() == Unit::Instructions || case.params.traffic.is_none() {
         return None;
     }
-    Some(match (case.params.get(param::CACHE), case.distance) {
+    Some(match (case.params.cache, case.distance) {
         (Some(Cache::Remote), Some(distance)) => Payload::Apart(distance.value),
         (Some(cache), _) => Payload::In(cache),
-        _ if case.params.get(param::LINK) == Some(Link::Dev) => Payload::AsFound,
+        _ if case.params.link == Some(Link::Dev) => Payload::AsFound,
         _ => Payload::Unknown,
     })
 }

@@ -2,7 +2,7 @@
 
 use super::measured::Measured;
 use super::shares::NOTABLE;
-use hookbench_record::model::{Hook, Link, Side, param};
+use hookbench_record::model::{Hook, Link, Side};
 
 #[derive(Debug)]
 pub struct Copying {
@@ -22,7 +22,7 @@ pub enum CopyReason {
 
 impl Copying {
     pub(super) fn of(case: &Measured) -> Option<Self> {
-        if case.params.get(param::LINK) != Some(Link::Dev) {
+        if case.params.link != Some(Link::Dev) {
             return None;
         }
         let counts = case.arm(Hook::Xdpgeneric)?.counts(Side::Receiver)?;

@@ -12,8 +12,7 @@ use super::windows::Used;
 use super::work::{self, Missed};
 use crate::stats::{Levels, Summary, is_same_distance, two_levels};
 use hookbench_record::model::{
-    Hook, Key, Label, Metric, Offloads, Question, Side, TapPathSeen, Traffic, Unit, fact, param,
-    wrong_parts,
+    Fact, Hook, Key, Label, Metric, Offloads, Question, Side, TapPathSeen, Traffic, Unit,
 };
 use hookbench_record::{Retries, Warning};
 
@@ -255,11 +254,10 @@ pub fn of_case(index: usize, case: &Measured, found: &Case, question: Question) 
             add(Some(&arm.label), faulty(&arm.label, arm.method, fault));
         }
     }
-    for (name, cause) in case.case.stalled.iter() {
-        let label = Label::from(String::from(name));
-        if found.labelled(&label).is_none() {
+    for (label, cause) in case.case.stalled.iter() {
+        if found.labelled(label).is_none() {
             let cause = cause.into();
-            add(Some(&label), faulty(&label, None, Fault::Stalled { cause }));
+            add(Some(label), faulty(label, None, Fault::Stalled { cause }));
         }
     }
     for doubt in of_whole_case(case, found) {
@@ -292,20 +290,20 @@ fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
         .undelivered
         .clone()
         .filter(|found| found.is_the_programs_doing);
-    let egress_section = case.case.facts.get(fact::EGRESS_SECTION);
+    let egress_section = case.case.facts.get(Fact::EgressProgram);
     let has_profile = case.case.has_profile();
-    let cache = case.params.get(param::CACHE);
+    let cache = case.params.cache;
     let uses_two_cpus = cache.is_some_and(|cache| !cache.uses_one_cpu());
-    let is_unsegmented = case.params.get(param::OFFLOADS) == Some(Offloads::Tso);
+    let is_unsegmented = case.params.offloads == Some(Offloads::Tso);
     let doubts = [
         work::missed(case)
             .or_else(|| work::missed_by_baseline(case))
             .map(Doubt::MissedWork),
-        work::barren_maps(case).map(Doubt::BarrenMaps),
+        work::maps_without_hits(case).map(Doubt::BarrenMaps),
         behaviour::finds_no_socket(case).then_some(Doubt::NoSocket),
         printing.map(|calls| Doubt::Prints(calls.printed as f64 / calls.runs.max(1) as f64)),
         case.unlike_lengths.map(Doubt::UnlikeLengths),
-        egress_section.map(Doubt::WrittenForEgress),
+        egress_section.map(|sign| Doubt::WrittenForEgress(sign.into())),
         case.sends_on_unwatched().then_some(Doubt::NotFollowed),
         undelivered.map(|found| Doubt::Undelivered(found.loss)),
         (is_unsegmented && case.arm(Hook::Xdpdrv).is_some()).then_some(Doubt::NativeXdpStopsTso),
@@ -314,8 +312,8 @@ fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
         moving_cpus(case),
         wake_ups_vary(case).then_some(Doubt::WakeUpsVary),
         (has_profile && uses_two_cpus).then_some(Doubt::SamplesMoveWakeUps),
-        (has_profile && case.params.has(param::RATE)).then_some(Doubt::SamplesFindThePacer),
-        (has_profile && case.params.has(param::NIC)).then_some(Doubt::ProfileHoldsInterrupts),
+        (has_profile && case.params.rate.is_some()).then_some(Doubt::SamplesFindThePacer),
+        (has_profile && case.params.nic.is_some()).then_some(Doubt::ProfileHoldsInterrupts),
         levels(case),
     ];
     let untrue = case.untrue.clone().into_iter().map(Doubt::Untrue);
@@ -323,11 +321,11 @@ fn of_whole_case(case: &Measured, found: &Case) -> impl Iterator<Item = Doubt> {
 }
 
 fn wake_ups_vary(case: &Measured) -> bool {
-    let cache = case.params.get(param::CACHE);
-    case.params.get(param::TRAFFIC) == Some(Traffic::UdpStream)
+    let cache = case.params.cache;
+    case.params.traffic == Some(Traffic::UdpStream)
         && case.unit() == Unit::Ns
         && cache.is_some_and(|cache| cache.uses_one_cpu())
-        && !case.case.facts.has(fact::UDP_RECEIVER)
+        && !case.case.facts.has(Fact::UdpReceiver)
         && case.receiver_counts().any(|counts| counts.pass > 0)
 }
 
@@ -347,15 +345,16 @@ fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
     let seen = &summary.arm.observed;
     let is_unseen = |seen: &TapPathSeen| matches!(seen, TapPathSeen::NotObserved { .. });
     let nothing_redirected = summary.all_counts(Side::Receiver).redirect > 0
-        && summary.arm.outcome.is_none()
+        && summary.arm.outcome().is_none()
         && summary.value(Key::FAR_END_PPS) == Some(0.0);
     let lost_events = summary.events().map(|events| events.share_lost());
     let retries = summary.arm.retries;
     let doubts = [
-        seen.get(fact::TAP_PATH)
+        seen.tap_path
+            .clone()
             .filter(is_unseen)
             .map(Doubt::TapPathUnseen),
-        seen.get(fact::NOT_AUDITED).map(Doubt::NotAudited),
+        seen.not_audited.clone().map(Doubt::NotAudited),
         lost_events
             .filter(|&share| share > NOTABLE)
             .map(|share| Doubt::LostEvents { share }),
@@ -372,11 +371,13 @@ fn of_arm(case: &Measured, summary: &Summary) -> Vec<Doubt> {
 /// What was wrong with the frames that it sent.
 pub(super) fn wrong_frames(summary: &Summary) -> impl Iterator<Item = Doubt> {
     let seen = &summary.arm.observed;
-    let runs = seen.get(fact::WRONG_IN);
-    wrong_parts(seen).map(move |what| Doubt::WrongFrame {
-        what,
-        runs: runs.clone(),
-    })
+    let runs = seen.wrong_in.clone();
+    seen.wrong_parts()
+        .into_iter()
+        .map(move |what| Doubt::WrongFrame {
+            what,
+            runs: runs.clone(),
+        })
 }
 
 /// Looks at each arm's `entry` p50 and then at its `total`, or at its throughput if nothing is timed. Every
@@ -442,7 +443,7 @@ fn slow_at_times(case: &Measured, summary: &Summary) -> Option<Doubt> {
 fn unequal_offloads(case: &Measured) -> Option<Doubt> {
     let mut groups: Vec<(String, Vec<Label>)> = Vec::new();
     for arm in &case.case.arms {
-        let offloads = arm.observed.get(fact::OFFLOADS)?;
+        let offloads = arm.observed.offloads.clone()?;
         match groups.iter_mut().find(|(known, _)| *known == offloads) {
             Some((_, arms)) => arms.push(arm.label.clone()),
             None => groups.push((offloads, vec![arm.label.clone()])),
@@ -461,7 +462,7 @@ pub(super) fn missing_frames(summary: &Summary) -> Option<Doubt> {
 }
 
 fn missed_pace(case: &Measured, summary: &Summary) -> Option<Doubt> {
-    let asked = case.params.get(param::RATE)?;
+    let asked = case.params.rate?;
     let reached = summary.value(Key::PPS)?;
     (reached < KEEPING_PACE * asked).then_some(Doubt::MissedPace { asked, reached })
 }
@@ -469,15 +470,15 @@ fn missed_pace(case: &Measured, summary: &Summary) -> Option<Doubt> {
 /// A filter of the user's own leaves packets out on purpose, so this is about our traffic only.
 fn others_packets(case: &Measured, summary: &Summary) -> Option<Doubt> {
     case.params
-        .get(param::TRAFFIC)
+        .traffic
+        .clone()
         .filter(|traffic| traffic.is_ours())?;
     let counts = summary.all_counts(Side::Receiver);
-    let others = counts
-        .arrived
-        .saturating_sub(counts.seen.saturating_add(counts.lost));
-    (others as f64 > NOTABLE * counts.arrived as f64).then_some(Doubt::OthersPackets {
+    let arrived = counts.arrived?;
+    let others = arrived.saturating_sub(counts.seen.saturating_add(counts.lost));
+    (others as f64 > NOTABLE * arrived as f64).then_some(Doubt::OthersPackets {
         timed: counts.seen,
-        arrived: counts.arrived,
+        arrived,
     })
 }
 

@@ -5,7 +5,6 @@ use itertools::Itertools;
 
 use super::across::Across;
 use super::advice::Advice;
-use super::arm::Arm;
 use super::case::Case;
 use super::change::Comparison;
 use super::doubts::{self, Concern, Doubt};
@@ -15,8 +14,8 @@ use super::profile::Profiles;
 use super::versions;
 use super::windows::{Rule, Used, offers_quiet_windows};
 use crate::stats::Line;
-use hookbench_record::model::{Facts, Kind, Offloads, Question, Unit, fact, param};
-use hookbench_record::{Clock, Profile, Record};
+use hookbench_record::model::{Fact, Facts, Kind, Offloads, Question, Unit, cpu_model};
+use hookbench_record::{Clock, Record};
 
 #[derive(Debug)]
 pub struct Findings {
@@ -56,7 +55,7 @@ impl Findings {
             None => vec![("", record)],
         };
         let cases = measured(&results);
-        let mut findings = Self::new(record.question(), &results, &cases)?;
+        let mut findings = Self::new(record.question, &results, &cases)?;
         findings.versions = versions::compare(&cases);
         let changed = findings
             .versions
@@ -136,13 +135,6 @@ impl Findings {
         self.sources[0].clock.unit
     }
 
-    /// The samples of an arm in the case at this place, by stack. `None` if it has none.
-    pub fn stacks_of<'f>(&'f self, case: usize, arm: &'f Arm) -> Option<&'f Profile> {
-        let costs = self.profiles.costs_of(case, &arm.label);
-        let profile = costs.map(|costs| &costs.profile).or(arm.profile.as_ref());
-        profile.filter(|profile| profile.samples() > 0)
-    }
-
     /// The places of the cases that had too few quiet windows.
     pub fn on_shared_core(&self) -> Vec<usize> {
         let cases = self.cases.iter();
@@ -153,7 +145,7 @@ impl Findings {
 
     /// Whether hooks were compared for a user's program, and never with GRO on.
     pub fn leave_gro_untried(&self) -> bool {
-        let is_wire = |case: &Case| case.params.get(param::OFFLOADS) == Some(Offloads::Wire);
+        let is_wire = |case: &Case| case.params.offloads == Some(Offloads::Wire);
         let has_advice = |case: &Case| {
             case.has_users_program && case.advice.as_ref().is_some_and(Advice::advises_leader)
         };
@@ -182,7 +174,7 @@ impl Source {
         let mut cases = record.cases.iter();
         Self {
             name: name.to_string(),
-            is_kernel: cases.all(|case| case.params.get(param::KERNEL) == kernel),
+            is_kernel: cases.all(|case| case.params.kernel == kernel),
             tool: record.tool.clone(),
             command: record.command.clone(),
             clock: record.clock,
@@ -211,9 +203,11 @@ fn measured<'a>(results: &[(&str, &'a Record)]) -> Vec<Measured<'a>> {
 
 /// Empty for a result that is in ns.
 fn emulated_cpu(record: &Record) -> String {
-    let cpu = record
+    let is_emulated = record.clock.unit == Unit::Instructions;
+    let model = record
         .environment
-        .get(fact::CPU)
-        .filter(|_| record.clock.unit == Unit::Instructions);
-    fact::cpu_model(&cpu.unwrap_or_default()).into()
+        .get(Fact::Cpu)
+        .map(cpu_model)
+        .filter(|_| is_emulated);
+    model.unwrap_or_default().into()
 }

@@ -96,7 +96,7 @@ impl<'c> Gate<'c> {
 fn spoils_every_figure(doubt: &Doubt) -> bool {
     match doubt {
         Doubt::Recorded(warning) => {
-            is_emulated(doubt) || matches!(warning.as_first_given(), Warning::SlowClock { .. })
+            is_emulated(doubt) || matches!(warning.without_kernel(), Warning::SlowClock { .. })
         }
         other => *other == Doubt::EndedEarly,
     }

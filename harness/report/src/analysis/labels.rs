@@ -4,11 +4,10 @@ use itertools::Itertools;
 
 use super::shares::{NOTABLE, are_merged};
 use hookbench_record::model::{
-    Cache, Facts, Family, Framing, Hook, Ip, Link, Method, Offloads, TapPathSeen, Traffic, fact,
-    param,
+    Cache, Family, Hook, Ip, KeyValues, Link, Method, Offloads, Params, TapPathSeen, Traffic,
 };
 use hookbench_record::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
-use hookbench_record::{ArmResult, Case, Census, Counts, Histogram};
+use hookbench_record::{ArmResult, Case, Counts, HeaderCounts, Histogram};
 
 /// A label is true of a case if it is of this share of each arm's skbs. The last segment of each
 /// write is shorter, and a stream may have an eighth of those.
@@ -19,6 +18,9 @@ const LONGEST_TURN: u64 = 8;
 const LONGEST_MERGED_FRAME: usize = 8 << 10;
 /// Arms whose shares of the wanted length are further apart than this had different traffic.
 const UNLIKE_SHARES: f64 = 0.15;
+
+/// Follows the name of a setting that didn't take effect.
+pub const ASKED: &str = "-asked";
 
 /// A label that the traffic didn't bear out.
 #[derive(Debug, Clone, PartialEq)]
@@ -82,8 +84,10 @@ impl Arrivals {
 }
 
 pub struct Labels {
-    /// Those that hold. Each of the others is there as `NAME-asked`, which keeps the cases apart.
-    pub params: Facts,
+    /// Those that hold.
+    pub params: Params,
+    /// The same as text, and each of the others as `NAME-asked`, which keeps the cases apart.
+    pub shown_params: KeyValues,
     pub untrue: Vec<Untrue>,
     /// The least and the greatest of the arms' median lengths, where they had different traffic.
     pub unlike_lengths: Option<[f64; 2]>,
@@ -92,37 +96,48 @@ pub struct Labels {
 impl Labels {
     pub fn of(case: &Case) -> Self {
         let check = Check::new(case);
-        let found = [
-            (param::SIZE.name, check.size()),
-            (param::IP.name, check.ip()),
-            (param::VLAN.name, check.vlan()),
-            (param::FLOWS.name, check.flows()),
-            (param::MTU.name, check.mtu()),
-            (param::CACHE.name, check.cache()),
-            (param::OFFLOADS.name, check.offloads()),
-            (param::TAP_PATH.name, check.tap_path()),
-        ];
         let mut params = case.params.clone();
-        let mut untrue = Vec::new();
-        for (name, seen) in found {
-            if let (Some(asked), Some(seen)) = (case.params.text(name), seen) {
-                params.rename(name, format!("{name}{}", param::ASKED));
-                let asked = asked.into();
-                untrue.push(Untrue { name, asked, seen });
-            }
+        let found = [
+            refuted("size", &mut params.size, check.size()),
+            refuted("ip", &mut params.ip, check.ip()),
+            refuted("vlan", &mut params.vlan, check.vlan()),
+            refuted("flows", &mut params.flows, check.flows()),
+            refuted("mtu", &mut params.mtu, check.mtu()),
+            refuted("cache", &mut params.cache, check.cache()),
+            refuted("offloads", &mut params.offloads, check.offloads()),
+            refuted("tap-path", &mut params.tap_path, check.tap_path()),
+        ];
+        let untrue = Vec::from_iter(found.into_iter().flatten());
+        let mut shown_params = params.as_text();
+        for Untrue { name, asked, .. } in &untrue {
+            shown_params.set(format!("{name}{ASKED}"), asked);
         }
         Self {
             params,
+            shown_params,
             untrue,
             unlike_lengths: check.unlike_lengths(),
         }
     }
 }
 
+/// Takes a setting away if something was seen in its place.
+fn refuted(
+    name: &'static str,
+    setting: &mut Option<impl ToString>,
+    seen: Option<Seen>,
+) -> Option<Untrue> {
+    Some(Untrue {
+        name,
+        seen: seen?,
+        asked: setting.take()?.to_string(),
+    })
+}
+
 /// Each method gives what speaks against one label. Without an observation, nothing does.
 struct Check<'c> {
     case: &'c Case,
-    params: &'c Facts,
+    params: &'c Params,
     arms: Vec<Arrivals>,
 }
 
@@ -152,19 +167,19 @@ impl<'c> Check<'c> {
     }
 
     /// Behind native XDP, the headers are as the program left them.
-    fn censuses(&self) -> impl Iterator<Item = Census> {
+    fn header_counts(&self) -> impl Iterator<Item = HeaderCounts> {
         let arms = self
             .case
             .arms
             .iter()
             .filter(|arm| arm.label.arm != Hook::Xdpdrv.into());
-        arms.filter_map(|arm| arm.outcome.as_ref()?.census)
+        arms.filter_map(|arm| arm.outcome()?.headers)
             .filter(|census| census.skbs > 0)
     }
 
     /// A VLAN device's frames are seen below it, where they may still have their tag.
     fn share_of_size(&self, arm: &Arrivals, size: usize) -> f64 {
-        let is_existing = self.params.get(param::LINK) == Some(Link::Dev);
+        let is_existing = self.params.link == Some(Link::Dev);
         let tagged = size + if is_existing { VLAN_TAG_BYTES } else { 0 };
         let [plain, tagged] = [size, tagged].map(|length| arm.lengths.share_at(length as u64));
         plain.max(tagged)
@@ -172,9 +187,9 @@ impl<'c> Check<'c> {
 
     /// Of merged skbs, the size is that of the frames in them.
     fn size(&self) -> Option<Seen> {
-        let size = self.params.get(param::SIZE)?;
-        let transport = self.params.get(param::TRAFFIC)?.transport();
-        let headers = Framing::of_params(self.params).payload_at(transport) as f64;
+        let size = self.params.size?;
+        let transport = self.params.traffic.clone()?.transport();
+        let headers = self.params.framing().payload_at(transport) as f64;
         self.arms.iter().find_map(|arm| {
             let share = self.share_of_size(arm, size);
             if share >= MOST {
@@ -191,8 +206,8 @@ impl<'c> Check<'c> {
     }
 
     fn ip(&self) -> Option<Seen> {
-        let ip = self.params.get(param::IP)?;
-        self.censuses().find_map(|census| {
+        let ip = self.params.ip?;
+        self.header_counts().find_map(|census| {
             let count = if ip == Ip::V4 {
                 census.ipv4
             } else {
@@ -203,8 +218,8 @@ impl<'c> Check<'c> {
     }
 
     fn vlan(&self) -> Option<Seen> {
-        let id = self.params.get(param::VLAN)?;
-        self.censuses().find_map(|census| {
+        let id = self.params.vlan?;
+        self.header_counts().find_map(|census| {
             let (of, share) = (Trait::Tagged, census.tagged as f64 / census.skbs as f64);
             if id == 0 {
                 return (share > 1.0 - MOST).then_some(Seen::Share { of, share });
@@ -215,39 +230,38 @@ impl<'c> Check<'c> {
 
     /// An audit is too short to meet every one of many flows.
     fn flows(&self) -> Option<Seen> {
-        let asked = u64::from(self.params.get(param::FLOWS)?);
-        self.censuses().find_map(|Census { flows, skbs, .. }| {
-            let fewest = MOST * asked.min(skbs / LONGEST_TURN) as f64;
-            (flows > asked || (flows as f64) < fewest).then_some(Seen::Flows { flows, skbs })
-        })
+        let asked = u64::from(self.params.flows?);
+        self.header_counts()
+            .find_map(|HeaderCounts { flows, skbs, .. }| {
+                let fewest = MOST * asked.min(skbs / LONGEST_TURN) as f64;
+                (flows > asked || (flows as f64) < fewest).then_some(Seen::Flows { flows, skbs })
+            })
     }
 
     fn mtu(&self) -> Option<Seen> {
         let mtu = self.case.device_mtu?;
-        (self.params.get(param::MTU)? != mtu).then_some(Seen::Mtu(mtu))
+        (self.params.mtu? != mtu).then_some(Seen::Mtu(mtu))
     }
 
     /// A cold payload stays in its file's pages. One that is linear has been copied, and so read.
     fn cache(&self) -> Option<Seen> {
-        self.params
-            .get(param::CACHE)
-            .filter(|&cache| cache == Cache::Cold)?;
+        self.params.cache.filter(|&cache| cache == Cache::Cold)?;
         let mut arms = self.arms.iter().filter(|arm| !arm.is_prelinearized);
         arms.find_map(|arm| unless_most(Trait::NonLinear, arm.counts.share(arm.counts.nonlinear)))
     }
 
     fn offloads(&self) -> Option<Seen> {
-        let offloads = self.params.get(param::OFFLOADS)?;
+        let offloads = self.params.offloads?;
         if offloads == Offloads::Wire {
-            let longest_frame = self.params.get(param::MTU)? + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES;
+            let longest_frame = self.params.mtu? + ETHERNET_BYTES + 2 * VLAN_TAG_BYTES;
             let longest = self.arms.iter().map(|arm| arm.lengths.max).max()?;
             let is_merged =
                 longest > longest_frame as u64 || self.arms.iter().any(Arrivals::is_merged);
             return is_merged.then_some(Seen::Merged { longest });
         }
         // Other traffic has nothing to merge, and XDP turns GRO off.
-        let has_much_to_merge = self.params.get(param::TRAFFIC)? == Traffic::TcpStream
-            && self.params.get(param::SIZE)? <= LONGEST_MERGED_FRAME;
+        let has_much_to_merge = self.params.traffic.clone()? == Traffic::TcpStream
+            && self.params.size? <= LONGEST_MERGED_FRAME;
         let is_timed_at_tc = |arm: &ArmResult| {
             arm.label.arm.family() == Some(Family::Tc)
                 && arm.rounds.iter().any(|round| round.receiver.is_some())
@@ -258,17 +272,17 @@ impl<'c> Check<'c> {
         };
         let is_missing =
             has_much_to_merge && could_show_it && !self.arms.iter().any(Arrivals::is_merged);
-        let has_vlan = Framing::of_params(self.params).vlan.is_some();
+        let has_vlan = self.params.framing().vlan.is_some();
         is_missing.then_some(Seen::NothingMerged { has_vlan })
     }
 
     fn tap_path(&self) -> Option<Seen> {
-        let asked = self.params.get(param::TAP_PATH)?;
+        let asked = self.params.tap_path?;
         let mut seen = self
             .case
             .arms
             .iter()
-            .filter_map(|arm| arm.observed.get(fact::TAP_PATH));
+            .filter_map(|arm| arm.observed.tap_path.clone());
         let other = seen.find(|seen| match seen {
             TapPathSeen::One(path) => *path != asked,
             TapPathSeen::Both => true,
@@ -279,9 +293,9 @@ impl<'c> Check<'c> {
 
     /// Merged skbs differ in length anyway, and are compared per frame.
     fn unlike_lengths(&self) -> Option<[f64; 2]> {
-        let size = self.params.get(param::SIZE)?;
-        if self.params.get(param::OFFLOADS) == Some(Offloads::Tso)
-            && self.params.get(param::TRAFFIC)? == Traffic::TcpStream
+        let size = self.params.size?;
+        if self.params.offloads == Some(Offloads::Tso)
+            && self.params.traffic.clone()? == Traffic::TcpStream
         {
             return None;
         }

@@ -7,7 +7,7 @@ use super::shares::{NOTABLE, are_merged};
 use super::windows::Used;
 use crate::stats::{Answer, Difference, Estimate, Line, Series, Summary};
 use hookbench_record::Condition;
-use hookbench_record::model::{Facts, Hook, Key, Label, Method, Metric, Side, param};
+use hookbench_record::model::{Hook, Key, KeyValues, Label, Method, Metric, Side};
 
 /// The arm without the copy may still copy this share of the packets that lie beyond a percentile.
 /// With more, the percentile is partly one of copies.
@@ -168,12 +168,12 @@ fn copies_too_much(sparing: &Summary, key: Key) -> bool {
 /// cases. Sizes that were measured one after another get none, as its slope would be partly drift.
 pub fn lines_by_size(cases: &[Measured]) -> Vec<(Vec<usize>, Line)> {
     type SameRounds = (usize, usize, Used, Vec<Vec<usize>>);
-    let mut sweeps = BTreeMap::<(SameRounds, Facts), Vec<(usize, f64, Series)>>::new();
+    let mut sweeps = BTreeMap::<(SameRounds, KeyValues), Vec<(usize, f64, Series)>>::new();
     for (index, case) in cases.iter().enumerate() {
         // What is copied of merged frames doesn't follow their size.
         let pair = Pair::of(case).filter(|pair| !pair.copies_merged_skbs());
         let cost = pair.and_then(|pair| pair.cost(Key::ENTRY));
-        let size = case.params.get(param::SIZE);
+        let size = case.params.size;
         if let (Some(job), Some(size), Some(cost)) = (case.case.job, size, cost) {
             let rounds = (
                 case.source,
@@ -181,7 +181,7 @@ pub fn lines_by_size(cases: &[Measured]) -> Vec<(Vec<usize>, Line)> {
                 case.windows.origin.used(),
                 case.batches.groups.clone(),
             );
-            let sweep = sweeps.entry((rounds, case.params.without(param::SIZE)));
+            let sweep = sweeps.entry((rounds, case.shown_params.without("size")));
             sweep.or_default().push((index, size as f64, cost));
         }
     }

@@ -5,9 +5,9 @@ use super::shares::are_merged;
 use super::windows::{self, Chosen, Rule};
 use crate::stats::{Batches, Estimate, Series, Summary, rounds_by_distance};
 use hookbench_record::model::{
-    Arm, Facts, Key, Kind, Label, Link, Offloads, ProgramName, Side, Unit, param,
+    Arm, Key, KeyValues, Kind, Label, Link, Offloads, Params, ProgramName, Side, Unit,
 };
-use hookbench_record::{ArmResult, Case, Condition, Counts, Outcome, Record, Warning};
+use hookbench_record::{Case, Condition, Counts, Outcome, Record, Warning};
 
 /// A case whose rounds had several distances between their CPUs becomes one of these for each.
 pub struct Measured<'a> {
@@ -16,7 +16,9 @@ pub struct Measured<'a> {
     pub record: &'a Record,
     pub case: &'a Case,
     /// The case's settings that took effect.
-    pub params: Facts,
+    pub params: Params,
+    /// See [`Labels::shown_params`]. Where rounds are shown apart by distance, it has that too.
+    pub shown_params: KeyValues,
     pub untrue: Vec<Untrue>,
     /// The arms' least and greatest median length, if they had different traffic.
     pub unlike_lengths: Option<[f64; 2]>,
@@ -41,7 +43,7 @@ impl<'a> Measured<'a> {
                 let mut measured = Self::new(source, record, case, rounds, rule);
                 if groups.len() > 1 {
                     let distance = measured.distance.map(|found| found.value.round() as u64);
-                    measured.params.set_if_some(param::DISTANCE, distance);
+                    measured.shown_params.set_if_some("distance", distance);
                 }
                 all.push(measured);
             }
@@ -72,6 +74,7 @@ impl<'a> Measured<'a> {
         let distances: Vec<_> = (0..case.rounds()).map(midpoint).collect();
         let Labels {
             params,
+            shown_params,
             untrue,
             unlike_lengths,
         } = Labels::of(case);
@@ -81,6 +84,7 @@ impl<'a> Measured<'a> {
             case,
             arms: Summary::of_case(case, &params, &record.clock, &batches, chosen.choice),
             params,
+            shown_params,
             untrue,
             unlike_lengths,
             windows: chosen,
@@ -97,8 +101,8 @@ impl<'a> Measured<'a> {
     /// The fair measure of how much gets through.
     pub fn throughput(&self) -> Key {
         // Where a packet may be an skb of any size, only bits compare.
-        let counts_skbs = self.params.get(param::OFFLOADS) == Some(Offloads::Tso)
-            || (self.record.kind == Kind::Run && self.params.get(param::LINK) == Some(Link::Dev));
+        let counts_skbs = self.params.offloads == Some(Offloads::Tso)
+            || (self.record.kind == Kind::Run && self.params.link == Some(Link::Dev));
         match self.unit() {
             Unit::Ns if counts_skbs => Key::BPS,
             unit => Key::throughput(unit),
@@ -107,7 +111,7 @@ impl<'a> Measured<'a> {
 
     /// The names of its file and function. A built-in program has no file.
     pub fn users_program(&self) -> Option<(String, String)> {
-        match self.params.get(param::PROGRAM)? {
+        match self.params.program.clone()? {
             ProgramName::BuiltIn(_) => None,
             ProgramName::Users { file, function } => Some((file, function)),
         }
@@ -134,17 +138,17 @@ impl<'a> Measured<'a> {
 
     /// Those that its own kernel gave.
     pub fn kernel_warnings(&self) -> impl Iterator<Item = &'a Warning> + use<'a> {
-        let own = self.params.get(param::KERNEL);
+        let own = self.params.kernel.clone();
         let all = self.record.warnings.iter().filter(move |warning| {
             !matches!(warning, Warning::OnKernel { kernel, .. } if Some(kernel) != own.as_ref())
         });
-        let all = all.map(Warning::as_first_given);
+        let all = all.map(Warning::without_kernel);
         all.filter(|warning| matches!(warning, Warning::KernelWarned { .. }))
     }
 
     /// Those of each arm, in each run.
     pub fn outcomes(&self) -> impl Iterator<Item = &'a Outcome> {
-        self.case.arms.iter().flat_map(ArmResult::outcomes)
+        self.case.arms.iter().flat_map(|arm| &arm.outcomes)
     }
 
     /// Whether the program sent packets on, and nothing counted what came out. So it is on an

@@ -34,10 +34,10 @@ pub use curves::Points;
 pub use doubts::{Concern, Doubt};
 pub use findings::{Findings, Source};
 pub use gate::{Decision, Gate};
-pub use labels::{Seen, Trait, Untrue};
+pub use labels::{ASKED, Seen, Trait, Untrue};
 pub use linearization::{CopyCost, Linearization};
 pub use profile::{
-    Breakdown, Contrast, CopyPart, CopySplit, Costs, Item, OTHER, Part, ProgramCosts, Rank,
+    Breakdown, Contrast, CopyPart, CopySplit, Costs, Item, OTHER, Part, ProgramCosts, Rank, Stacks,
 };
 pub use upshot::{Surprises, Upshot, in_doubt, worse_over_all_windows};
 pub use windows::{Gauged, Origin, Used};

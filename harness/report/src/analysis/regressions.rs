@@ -8,7 +8,7 @@ use super::doubts::{self, Concern, Doubt};
 use super::measured::Measured;
 use super::shares::{Count, NOTABLE, are_merged, proportions_differ, shares_differ};
 use crate::stats::{Pairing, Summary};
-use hookbench_record::model::{Key, Label, Side, fact, param};
+use hookbench_record::model::{Key, Label, Side};
 use hookbench_record::{Counts, Outcome};
 
 /// One arm, on one side of a comparison.
@@ -38,11 +38,11 @@ impl Counterpart<'_> {
     }
 
     fn ran_in_every_run(self) -> bool {
-        self.summary.is_some() && self.case.case.why_skipped(self.label).is_none()
+        self.summary.is_some() && !self.case.case.skipped.has(self.label.clone())
     }
 
     fn stall(self) -> Option<Concern> {
-        let cause = self.case.case.stall_of(self.label)?.into();
+        let cause = self.case.case.stalled.get(self.label.clone())?.into();
         Some(self.faulty(Fault::Stalled { cause }))
     }
 }
@@ -127,8 +127,8 @@ impl Problems {
         let lost = loses_more_frames([older, newer]);
         self.failures.extend(lost.map(|doubt| after.concern(doubt)));
         for (side, summary) in [(before, older), (after, newer)] {
-            let reason = summary.arm.observed.get(fact::NOT_AUDITED);
-            let lacks_one = older.arm.outcome.is_some() && summary.arm.outcome.is_none();
+            let reason = summary.arm.observed.not_audited.clone();
+            let lacks_one = older.arm.outcome().is_some() && summary.arm.outcome().is_none();
             let reason = reason.or(lacks_one.then(|| "it has no audit".into()));
             self.gaps
                 .extend(reason.map(|reason| side.concern(Doubt::NotAudited(reason))));
@@ -139,9 +139,10 @@ impl Problems {
         // Two runs under someone else's traffic may simply have had different packets.
         let params = &after.case.params;
         let is_ours = params
-            .get(param::TRAFFIC)
+            .traffic
+            .clone()
             .is_some_and(|traffic| traffic.is_ours());
-        let is_evidence = pairing == Pairing::Paired || is_ours || !params.has(param::TRAFFIC);
+        let is_evidence = pairing == Pairing::Paired || is_ours || params.traffic.is_none();
         match changed {
             Some(doubt) if is_evidence => self.failures.push(after.concern(doubt)),
             changed => {
@@ -234,7 +235,7 @@ fn change_in(pair: [&Summary; 2], side: Side, (fate, count): (Fate, Count<Counts
 /// outcome is a share of the frames that had its verdict: a rate limiter passes a different share
 /// in every audit. Only of a capture does the audit meet frames that the rounds may not.
 fn changed_outcomes(cases: [&Measured; 2], pair: [&Summary; 2]) -> Option<Doubt> {
-    let before = pair[0].arm.outcome.as_ref()?;
+    let before = &pair[0].arm.outcome()?;
     let (offered, passed, sent_on): (Count<Outcome>, Count<Outcome>, Count<Outcome>) =
         (|of| of.offered, |of| of.passed, |of| of.sent_on);
     let fates: [(Fate, Count<Outcome>, Count<Outcome>); 7] = [
@@ -257,7 +258,7 @@ fn changed_outcomes(cases: [&Measured; 2], pair: [&Summary; 2]) -> Option<Doubt>
         .flat_map(|case| case.receiver_counts())
         .any(are_merged);
     let tolerance = if is_merging { NOTABLE } else { 0.0 };
-    let mut all = fates.into_iter().cartesian_product(pair[1].arm.outcomes());
+    let mut all = fates.into_iter().cartesian_product(&pair[1].arm.outcomes);
     let ((fate, count, _), after) = all.find(|&((fate, count, among), after)| {
         let parts = [before, after].map(|outcome| [count(outcome), among(outcome)]);
         !(fate == Fate::Dropped && is_uniform) && proportions_differ(parts, tolerance)

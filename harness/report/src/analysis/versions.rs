@@ -7,7 +7,7 @@ use super::regressions::Counterpart;
 use super::windows::Used;
 use super::work;
 use crate::stats::{Batches, Choice, Pairing, Series, Summary, Uncertainty};
-use hookbench_record::model::{Key, Label, Metric, Stat, param};
+use hookbench_record::model::{Key, Label, Metric, Stat};
 
 /// The mean misses no path through the program, and no interrupt disturbs a round's median.
 const JUDGED: [Key; 2] = [
@@ -18,7 +18,7 @@ const JUDGED: [Key; 2] = [
 /// `None` if there is no baseline.
 pub fn compare(cases: &[Measured]) -> Option<Comparison> {
     let first = cases.first()?;
-    first.params.get(param::BASELINE)?;
+    first.params.baseline.clone()?;
     let (mut rows, mut problems) = (Vec::new(), Problems::default());
     for (index, case) in cases.iter().enumerate() {
         let by_block = summaries(

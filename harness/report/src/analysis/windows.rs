@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::stats::{Bar, Batches, Choice, quiet_width};
 use hookbench_record::model::{Key, Metric, PassKind, Unread, Windows};
-use hookbench_record::{Case, Gauging, Pool, Record};
+use hookbench_record::{Case, IpcBin, Record, SmtProbing};
 
 /// With less than this of one pass, a few windows in which a sibling came and went would decide a
 /// figure. A run gets by with less if it was mostly quiet.
@@ -121,9 +121,12 @@ impl Rule {
     pub fn of(records: &[&Record]) -> Self {
         let mut plateaus = HashMap::new();
         for case in records.iter().flat_map(|record| &record.cases) {
-            if let Some(Gauging::Read { model, plateau, .. }) = &case.gauge {
+            if let Some(SmtProbing::Read {
+                model, peak_ipc, ..
+            }) = &case.smt_probe
+            {
                 let highest: &mut f64 = plateaus.entry(model.clone()).or_default();
-                *highest = highest.max(*plateau);
+                *highest = highest.max(*peak_ipc);
             }
         }
         let windows = if records.iter().copied().all(offers_quiet_windows) {
@@ -141,17 +144,17 @@ impl Rule {
             origin,
             of_latency: origin,
         };
-        let bar = match &case.gauge {
-            Some(Gauging::Read {
+        let bar = match &case.smt_probe {
+            Some(SmtProbing::Read {
                 model,
-                edge,
+                ipc_cutoff,
                 usual_frequency,
                 ..
             }) => Bar {
-                least_width: quiet_width(self.plateaus[model], *edge),
+                least_width: quiet_width(self.plateaus[model], *ipc_cutoff),
                 usual_frequency: *usual_frequency,
             },
-            Some(Gauging::Unread(reason)) => return without_pools(Origin::Unread(*reason)),
+            Some(SmtProbing::Unread(reason)) => return without_pools(Origin::Unread(*reason)),
             None => return without_pools(Origin::Ungauged),
         };
         let (latency, others): (Vec<Placed>, Vec<Placed>) =
@@ -202,7 +205,7 @@ impl Rule {
 
 /// Whether it has quiet windows, and wasn't asked for all.
 pub fn offers_quiet_windows(record: &Record) -> bool {
-    let is_gauged = |case: &Case| matches!(case.gauge, Some(Gauging::Read { .. }));
+    let is_gauged = |case: &Case| matches!(case.smt_probe, Some(SmtProbing::Read { .. }));
     record.windows == Windows::Quiet && record.cases.iter().any(is_gauged)
 }
 
@@ -229,7 +232,7 @@ fn quiet_time(record: &Record, case: &Case, chosen: Chosen) -> Vec<f64> {
     for arm in arms {
         for (weight, round) in weights.iter_mut().zip(&arm.rounds) {
             let pools = round
-                .gauged
+                .by_ipc
                 .iter()
                 .filter(|pool| pool.pass != PassKind::Latency);
             let taken = pools.filter(|pool| chosen.choice.takes(pool));
@@ -243,7 +246,7 @@ fn quiet_time(record: &Record, case: &Case, chosen: Chosen) -> Vec<f64> {
 struct Placed<'a> {
     arm: usize,
     block: usize,
-    pool: &'a Pool,
+    pool: &'a IpcBin,
 }
 
 fn placed_pools<'a>(case: &'a Case, rounds: &[usize]) -> impl Iterator<Item = Placed<'a>> {
@@ -254,7 +257,7 @@ fn placed_pools<'a>(case: &'a Case, rounds: &[usize]) -> impl Iterator<Item = Pl
     let mut all = Vec::new();
     for ((arm, result), &round) in case.arms.iter().enumerate().cartesian_product(rounds) {
         let block = block_of_round.get(round).copied().unwrap_or_default();
-        let pools = result.rounds[round].gauged.iter();
+        let pools = result.rounds[round].by_ipc.iter();
         all.extend(pools.map(|pool| Placed { arm, block, pool }));
     }
     all.into_iter()

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::measured::Measured;
 use crate::stats::Summary;
-use hookbench_record::model::{Side, param};
+use hookbench_record::model::Side;
 
 /// A reader that is held up for a moment loses a few. Shares further apart than this change the cost.
 const UNLIKE_SHARES_LOST: f64 = 0.05;
@@ -55,14 +55,14 @@ pub fn lost_unlike_shares_of_events(case: &Measured) -> bool {
 
 /// Whether the traffic reached the work of one version, and not that of the other.
 pub fn versions_differ(case: &Measured) -> bool {
-    case.params.has(param::BASELINE)
+    case.params.baseline.is_some()
         && (missed(case).is_some() != missed_by_baseline(case).is_some()
             || lost_unlike_shares_of_events(case))
 }
 
 /// Whether the program's time lacks work that its baseline's has, so that it can't be shown to be no slower.
 pub fn did_less_than_baseline(case: &Measured) -> bool {
-    let older = case.case.baselines_calls.as_ref();
+    let older = case.case.baseline_calls.as_ref();
     let older_had_work = older.is_some_and(|calls| calls.found > 0 || calls.inserted > 0);
     let is_missed_by_program_alone = missed(case).is_some_and(|missed| match missed.work {
         Work::Lookups { .. } => older_had_work,
@@ -75,7 +75,7 @@ pub fn did_less_than_baseline(case: &Measured) -> bool {
 
 fn of_version(case: &Measured, is_baseline: bool) -> Option<Missed> {
     let calls = if is_baseline {
-        &case.case.baselines_calls
+        &case.case.baseline_calls
     } else {
         &case.case.calls
     };
@@ -89,7 +89,7 @@ fn of_version(case: &Measured, is_baseline: bool) -> Option<Missed> {
     let counts = || arms().filter_map(|arm| arm.counts(Side::Receiver));
     let sent_on = counts().any(|counts| counts.tx > 0 || counts.redirect > 0)
         || arms()
-            .filter_map(|arm| arm.arm.outcome.as_ref())
+            .filter_map(|arm| arm.arm.outcome())
             .any(|outcome| outcome.sent_on > 0);
     let work = if calls.found_nothing() {
         Work::Lookups {
@@ -111,16 +111,17 @@ fn of_version(case: &Measured, is_baseline: bool) -> Option<Missed> {
     Some(Missed {
         is_baseline,
         work,
-        lacks_routes: calls.can_route && !case.params.has(param::FORWARD),
+        lacks_routes: calls.can_route && case.params.forward.is_none(),
     })
 }
 
 /// The windows meet only some stretches of a long capture, where the audit has samples of all.
 fn untimed_share(case: &Measured, arm: &Summary) -> Option<f64> {
     case.params
-        .get(param::TRAFFIC)
+        .traffic
+        .clone()
         .filter(|traffic| traffic.is_capture())?;
-    let (audited, timed) = (arm.arm.outcome.as_ref()?, arm.counts(Side::Receiver)?);
+    let (audited, timed) = (arm.arm.outcome()?, arm.counts(Side::Receiver)?);
     let verdicts = [
         (audited.passed, timed.pass),
         (audited.dropped, timed.drop.max(timed.aborted)),
@@ -133,7 +134,7 @@ fn untimed_share(case: &Measured, arm: &Summary) -> Option<f64> {
 }
 
 /// The maps in which the program looked in vain, though it found other work.
-pub fn barren_maps(case: &Measured) -> Option<Vec<String>> {
-    let maps = case.case.calls.as_ref()?.barren_maps.clone();
+pub fn maps_without_hits(case: &Measured) -> Option<Vec<String>> {
+    let maps = case.case.calls.as_ref()?.maps_without_hits.clone();
     (!maps.is_empty() && missed(case).is_none()).then_some(maps)
 }

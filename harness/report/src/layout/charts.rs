@@ -10,7 +10,7 @@ use super::render::intervals::{self, Mark};
 use super::render::marks::Style;
 use super::render::plot::{self, Axis, Curve, Scale};
 use crate::analysis::{Arm, Case, Estimate, Findings, Points};
-use hookbench_record::model::{Key, Kind, Metric, Unit, param};
+use hookbench_record::model::{Key, Kind, Metric, Unit};
 
 /// An arm as the plots show it.
 pub struct Drawn<'a> {
@@ -192,8 +192,8 @@ pub fn by_size(findings: &Findings) -> Result<Vec<Block>> {
     };
     let mut sweeps = BTreeMap::<String, Vec<(usize, &Case)>>::new();
     for case in &findings.cases {
-        if let Some(size) = case.params.get(param::SIZE) {
-            let rest = case.params.without(param::SIZE).without(param::MTU);
+        if let Some(size) = case.params.size {
+            let rest = case.shown_params.without("size").without("mtu");
             sweeps
                 .entry(names::in_full(&rest))
                 .or_default()

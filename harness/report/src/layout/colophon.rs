@@ -9,7 +9,7 @@ use super::windows::why_unread;
 use super::words::warnings;
 use crate::analysis::{Basis, Findings, Retries};
 use hookbench_base::shell::Command;
-use hookbench_record::model::{Facts, fact, param};
+use hookbench_record::model::{Fact, KeyValues, cpu_model};
 
 pub fn commands(findings: &Findings) -> impl Iterator<Item = Command> {
     let lines = findings
@@ -28,15 +28,11 @@ pub fn block(findings: &Findings) -> Block {
     parts.extend(
         (!merged.is_empty()).then(|| format!("merged skbs of {} B", range(merged, number))),
     );
-    let flags = cases().map(|case| case.facts.get(fact::XDP_LOAD_FLAG));
-    parts.extend(match flags.unique().collect_vec().as_slice() {
-        [Some(flag)] => Some(format!("XDP loaded with {flag}")),
-        all => all
-            .iter()
-            .flatten()
-            .next()
-            .map(|flag| format!("xdp.frags programs loaded with {flag}")),
-    });
+    match cases().map(|case| case.has_frags).all_equal_value() {
+        Ok(false) => {}
+        Ok(true) => parts.push("XDP loaded with BPF_F_XDP_HAS_FRAGS".into()),
+        Err(_) => parts.push("xdp.frags programs loaded with BPF_F_XDP_HAS_FRAGS".into()),
+    }
     let methods = cases().filter_map(|case| case.linearization.as_ref()?.method);
     parts.extend(methods.unique().map(|method| format!("nolinear: {method}")));
     let skipped = cases().flat_map(|case| case.skipped.iter().map(|(arm, _)| arm.to_string()));
@@ -64,8 +60,8 @@ pub fn block(findings: &Findings) -> Block {
 pub fn kernels(findings: &Findings) -> String {
     let names = names::of_sources(findings);
     let kernel = |source| {
-        let release = names::fact_of(findings, source, fact::KERNEL.name)?;
-        let patches = names::fact_of(findings, source, fact::PATCHES.name);
+        let release = names::fact_of(findings, source, Fact::Kernel)?;
+        let patches = names::fact_of(findings, source, Fact::Patches);
         Some(match patches {
             Some(subjects) => format!("{release} with \"{subjects}\""),
             None => release,
@@ -90,24 +86,21 @@ pub fn kernels(findings: &Findings) -> String {
 
 /// What every source has alike. The warnings have the rest.
 fn machine(findings: &Findings) -> String {
-    let common = |name| {
-        let mut each =
-            (0..findings.sources.len()).map(|source| names::fact_of(findings, source, name));
+    let common = |fact: Fact| {
+        let mut each = (0..findings.sources.len())
+            .map(|source| names::fact_of(findings, source, fact.clone()));
         each.all_equal_value().ok()?
     };
-    let cores = findings
-        .cases
-        .iter()
-        .map(|case| case.facts.text(fact::CORE.name));
+    let cores = findings.cases.iter().map(|case| case.facts.get(Fact::Core));
     let has_one_core = cores.flatten().all_equal();
     let parts = [
-        common(fact::CPU.name).map(|cpu| fact::cpu_model(&cpu).into()),
-        common(fact::CORE.name)
+        common(Fact::Cpu).map(|cpu| cpu_model(&cpu).into()),
+        common(Fact::Core)
             .filter(|_| has_one_core)
             .map(|core| format!("measured on: {core}")),
-        common(fact::PLATFORM.name),
-        common(fact::INIT_ON_ALLOC.name).map(|state| format!("init_on_alloc {state}")),
-        common(fact::DEBUG_OPTIONS.name).and_then(|options| unusual(&options)),
+        common(Fact::Platform),
+        common(Fact::InitOnAlloc).map(|state| format!("init_on_alloc {state}")),
+        common(Fact::DebugOptions).and_then(|options| unusual(&options)),
     ];
     parts.into_iter().flatten().join(", ")
 }
@@ -127,13 +120,13 @@ fn unusual(options: &str) -> Option<String> {
 
 /// Those that every case has. The table's title has the cache state.
 fn settings(findings: &Findings) -> String {
-    let params = Facts::shared_by(
+    let params = KeyValues::shared_by(
         findings
             .cases
             .iter()
-            .map(|case| case.params.without(param::CACHE)),
+            .map(|case| case.shown_params.without("cache")),
     );
-    let explain_themselves = [param::TRAFFIC.name, param::LINK.name, param::GENERATOR.name];
+    let explain_themselves = ["traffic", "link", "generator"];
     let word = |(name, value): (&str, &str)| {
         if explain_themselves.contains(&name) {
             value.into()

@@ -6,41 +6,33 @@ use itertools::Itertools;
 
 use super::numbers::number;
 use super::windows::in_brief;
-use crate::analysis::{Case, Findings, Origin, Payload};
-use hookbench_record::model::{Facts, Key, fact, param};
+use crate::analysis::{ASKED, Case, Findings, Origin, Payload};
+use hookbench_record::model::{Fact, Key, KeyValues};
 
 /// Settings in the order in which people say them. The rest follow by name.
 const ORDER: [&str; 9] = [
-    param::KERNEL.name,
-    param::NIC.name,
-    param::TRAFFIC.name,
-    param::PROGRAM.name,
-    param::LINK.name,
-    param::MTU.name,
-    param::SIZE.name,
-    param::OFFLOADS.name,
-    param::CACHE.name,
+    "kernel", "nic", "traffic", "program", "link", "mtu", "size", "offloads", "cache",
 ];
 
 /// Settings whose value says which setting it is.
 const SELF_EXPLAINING: [&str; 6] = [
-    param::GENERATOR.name,
-    param::NIC.name,
-    param::TRAFFIC.name,
-    param::PROGRAM.name,
-    param::OFFLOADS.name,
-    param::TAP_PATH.name,
+    "generator",
+    "nic",
+    "traffic",
+    "program",
+    "offloads",
+    "tap-path",
 ];
 
-pub fn ordered(params: &Facts) -> Vec<(&str, &str)> {
+pub fn ordered(params: &KeyValues) -> Vec<(&str, &str)> {
     let place = |name: &str| ORDER.iter().position(|known| *known == name);
-    let all = params.iter();
+    let all = params.iter().map(|(name, value)| (name.as_str(), value));
     all.sorted_by_key(|(name, _)| place(name).unwrap_or(ORDER.len()))
         .collect()
 }
 
 /// Every setting, as `name=value`.
-pub fn in_full(params: &Facts) -> String {
+pub fn in_full(params: &KeyValues) -> String {
     let pairs = ordered(params).into_iter();
     pairs
         .map(|(name, value)| format!("{name}={value}"))
@@ -49,21 +41,21 @@ pub fn in_full(params: &Facts) -> String {
 
 pub fn title_of(findings: &Findings, case: &Case) -> String {
     match &of_sources(findings)[..] {
-        [_] => in_full(&case.params),
+        [_] => in_full(&case.shown_params),
         names => format!(
             "{}: {}",
             names[case.source],
-            in_full(&case.params.without(param::KERNEL))
+            in_full(&case.shown_params.without("kernel"))
         ),
     }
 }
 
 /// A fact about one source's machine. Where kernels differ in it, their cases have it.
-pub fn fact_of(findings: &Findings, source: usize, name: &str) -> Option<String> {
+pub fn fact_of(findings: &Findings, source: usize, fact: Fact) -> Option<String> {
     let mut cases = findings.cases.iter().filter(|case| case.source == source);
-    let of_case = cases.find_map(|case| case.facts.text(name));
+    let of_case = cases.find_map(|case| case.facts.get(fact.clone()));
     let environment = &findings.sources[source].environment;
-    of_case.or(environment.text(name)).map(String::from)
+    of_case.or(environment.get(fact)).map(String::from)
 }
 
 /// Kernels go by the numbers of their releases, if those tell them apart. Otherwise each source goes
@@ -71,7 +63,7 @@ pub fn fact_of(findings: &Findings, source: usize, name: &str) -> Option<String>
 pub fn of_sources(findings: &Findings) -> Vec<String> {
     let sources = &findings.sources;
     let version = |source: usize| {
-        let release = fact_of(findings, source, fact::KERNEL.name)?;
+        let release = fact_of(findings, source, Fact::Kernel)?;
         let number = release
             .split(|c: char| c != '.' && !c.is_ascii_digit())
             .next()?;
@@ -137,10 +129,10 @@ impl Names {
 
     /// A case may come several times, for the rows of its arms.
     pub fn of(findings: &Findings, cases: &[&Case]) -> Self {
-        let mut all = Facts::default();
+        let mut all = KeyValues::default();
         for case in cases {
-            for (name, value) in case.params.without(param::KERNEL).iter() {
-                all.note(name.strip_suffix(param::ASKED).unwrap_or(name), value);
+            for (name, value) in case.shown_params.without("kernel").iter() {
+                all.set(name.strip_suffix(ASKED).unwrap_or(name), value);
             }
         }
         let sources = of_sources(findings);
@@ -254,8 +246,8 @@ impl Names {
 }
 
 fn word_for(case: &Case, name: &str) -> String {
-    let asked = format!("{name}{}", param::ASKED);
-    match (case.params.text(name), case.params.text(&asked)) {
+    let asked = format!("{name}{ASKED}");
+    match (case.shown_params.get(name), case.shown_params.get(&asked)) {
         (Some(value), _) if SELF_EXPLAINING.contains(&name) => value.into(),
         (Some(value), _) => format!("{name}={value}"),
         (None, Some(value)) => format!("{asked}={value}"),
@@ -266,9 +258,9 @@ fn word_for(case: &Case, name: &str) -> String {
 /// Whether each kind of traffic has one value of this setting, which then adds nothing to a name.
 fn follows_from_traffic(cases: &[&Case], name: &str) -> bool {
     let mut value_by_traffic = HashMap::new();
-    name != param::TRAFFIC.name
+    name != "traffic"
         && cases.iter().all(|case| {
-            let traffic = case.params.text(param::TRAFFIC.name);
+            let traffic = case.shown_params.get("traffic");
             let word = word_for(case, name);
             *value_by_traffic.entry(traffic).or_insert(word.clone()) == word
         })

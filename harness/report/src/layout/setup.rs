@@ -10,7 +10,7 @@ use super::numbers::number;
 use super::windows::why_unread;
 use super::words::warnings;
 use crate::analysis::{Basis, Case, Difference, FEWEST_BEYOND, Findings, Role};
-use hookbench_record::model::{Facts, fact};
+use hookbench_record::model::{Fact, KeyValues};
 
 pub fn title(findings: &Findings) -> String {
     match findings.across {
@@ -20,22 +20,22 @@ pub fn title(findings: &Findings) -> String {
 }
 
 /// A case's own facts, with what was read back from the kernel and how its figures were made.
-fn facts_of(case: &Case) -> Facts {
-    let mut facts = case.facts.clone();
+fn facts_of(case: &Case) -> KeyValues {
+    let mut facts = case.facts.by_name();
     let observed = || case.arms.iter().map(|arm| &arm.observed);
     let attachments = observed()
-        .filter_map(|seen| seen.get(fact::ATTACHED))
+        .filter_map(|seen| seen.attached.clone())
         .unique()
         .join("; ");
     if !attachments.is_empty() {
-        facts.note("read back", attachments);
+        facts.set("read back", attachments);
     }
     if let Some(coverage) = case.coverage {
-        facts.note("reached", coverage);
+        facts.set("reached", coverage);
     }
     if let Some(linearization) = &case.linearization {
         let method = linearization.method.map_or("unknown", <&str>::from);
-        facts.note("linearization cost", if linearization.is_estimate {
+        facts.set("linearization cost", if linearization.is_estimate {
             "an estimate, as xdpgeneric-nolinear can't run here. It is xdpgeneric minus cls_bpf, \
              which doesn't copy, and is off by the difference between their dispatch".into()
         } else {
@@ -43,13 +43,13 @@ fn facts_of(case: &Case) -> Facts {
         });
     }
     if let Some(why) = why_unread(case.origin) {
-        facts.note("windows", format!("all; {why}"));
+        facts.set("windows", format!("all; {why}"));
     }
     let count = match case.rounds {
         [used, all] if used == all => all.to_string(),
         [used, all] => format!("{used} of {all}"),
     };
-    facts.note(
+    facts.set(
         "rounds",
         match case.basis {
             Basis::Runs(runs) => format!("{count}, shuffled, in {runs} separate runs"),
@@ -62,7 +62,7 @@ fn facts_of(case: &Case) -> Facts {
     facts
 }
 
-fn listed(facts: &Facts) -> Vec<(String, String)> {
+fn listed(facts: &KeyValues) -> Vec<(String, String)> {
     facts
         .iter()
         .map(|(name, fact)| (name.into(), fact.into()))
@@ -95,7 +95,7 @@ fn remarks(case: &Case) -> Vec<String> {
 /// What every case has alike. It stands once, at the end.
 pub struct Common<'f> {
     findings: &'f Findings,
-    facts: Facts,
+    facts: KeyValues,
     remarks: Vec<String>,
 }
 
@@ -107,7 +107,7 @@ impl<'f> Common<'f> {
         }
         Self {
             findings,
-            facts: Facts::shared_by(findings.cases.iter().map(facts_of)),
+            facts: KeyValues::shared_by(findings.cases.iter().map(facts_of)),
             remarks: common,
         }
     }
@@ -129,19 +129,20 @@ impl<'f> Common<'f> {
     /// Text runs the facts together, and leaves the two longest to the other formats.
     pub fn blocks(&self, format: Format) -> Vec<Block> {
         let findings = self.findings;
-        let settings = Facts::shared_by(findings.cases.iter().map(|case| case.params.clone()));
+        let settings =
+            KeyValues::shared_by(findings.cases.iter().map(|case| case.shown_params.clone()));
         let machine = self.machine();
         let mut facts = vec![("Settings".into(), names::in_full(&settings))];
         if format == Format::Text {
-            let run_together = |facts: &Facts| {
+            let run_together = |facts: &KeyValues| {
                 facts
                     .iter()
                     .map(|(name, fact)| format!("{name}: {fact}."))
                     .join(" ")
             };
             let machine = machine
-                .without(fact::COMMAND_LINE)
-                .without(fact::MITIGATIONS);
+                .without(Fact::CommandLine)
+                .without(Fact::Mitigations);
             facts.push(("Machine".into(), run_together(&machine)));
             facts.push(("Method".into(), run_together(&self.facts)));
         } else {
@@ -160,9 +161,10 @@ impl<'f> Common<'f> {
         blocks
     }
 
-    fn machine(&self) -> Facts {
+    fn machine(&self) -> KeyValues {
         let sources = &self.findings.sources;
-        let mut machine = Facts::shared_by(sources.iter().map(|source| source.environment.clone()));
+        let mut machine =
+            KeyValues::shared_by(sources.iter().map(|source| source.environment.by_name()));
         let clock = sources[0].clock;
         let clock = format!(
             "a read takes {} {}, which is not subtracted; resolution {}",
@@ -170,10 +172,10 @@ impl<'f> Common<'f> {
             clock.unit,
             number(clock.resolution)
         );
-        machine.note("clock", clock);
-        machine.note("tool", &sources[0].tool);
+        machine.set("clock", clock);
+        machine.set("tool", &sources[0].tool);
         if sources.len() > 1 {
-            machine.note(fact::KERNEL.name, kernels(self.findings));
+            machine.set(Fact::Kernel, kernels(self.findings));
         }
         machine
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use hookbench_record::model::PassKind;
-use hookbench_record::{Pool, Round};
+use hookbench_record::{IpcBin, Round};
 
 /// This allows for one step of a turbo clock, such as 100 MHz in 2.4 GHz.
 const LOWEST_SHARE_OF_USUAL_FREQUENCY: f64 = 0.95;
@@ -17,10 +17,10 @@ pub struct Bar {
 
 impl Bar {
     /// A latency pass leaves its CPUs idle between packets, so a low frequency is normal there.
-    pub fn is_cleared_by(self, pool: &Pool) -> bool {
+    pub fn is_cleared_by(self, pool: &IpcBin) -> bool {
         let is_throttled = pool.pass != PassKind::Latency
             && pool.frequency < LOWEST_SHARE_OF_USUAL_FREQUENCY * self.usual_frequency;
-        pool.width >= self.least_width && !is_throttled
+        pool.ipc >= self.least_width && !is_throttled
     }
 }
 
@@ -36,7 +36,7 @@ pub enum Choice {
 }
 
 impl Choice {
-    pub fn takes(self, pool: &Pool) -> bool {
+    pub fn takes(self, pool: &IpcBin) -> bool {
         let bar = match self {
             Self::WholeRounds => None,
             Self::Pools { of_latency, .. } if pool.pass == PassKind::Latency => of_latency,
@@ -46,7 +46,7 @@ impl Choice {
     }
 
     pub(super) fn apply(self, rounds: &[Round]) -> Cow<'_, [Round]> {
-        let chosen = |round: &Round| round.of_pools(|pool| self.takes(pool));
+        let chosen = |round: &Round| round.of_bins(|pool| self.takes(pool));
         match self {
             Self::WholeRounds => rounds.into(),
             Self::Pools { .. } => rounds.iter().map(chosen).collect(),

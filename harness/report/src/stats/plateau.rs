@@ -9,7 +9,7 @@ use statrs::statistics::{Data, Median};
 
 use super::Bar;
 use super::frequency::Frequencies;
-use hookbench_record::Pool;
+use hookbench_record::IpcBin;
 
 /// The widest plateau that has been seen, Zen 4's, runs from 11.4 to 11.8 no-ops a cycle.
 const LOWEST_SHARE_OF_PLATEAU: f64 = 0.94;
@@ -77,8 +77,8 @@ impl Plateau {
         }
     }
 
-    pub fn learn_frequency(&mut self, window: &Pool) {
-        if self.is_near(window.width) {
+    pub fn learn_frequency(&mut self, window: &IpcBin) {
+        if self.is_near(window.ipc) {
             self.frequencies.learn(window.frequency);
         }
     }
@@ -115,15 +115,10 @@ impl Plateau {
     }
 
     /// Adds `pool` to one like it, or else to the list. Those that can never be quiet are all alike.
-    pub fn sort_into(&self, pools: &mut Vec<Pool>, pool: Pool) {
-        let kind = |pool: &Pool| {
-            let steps = || {
-                (
-                    step_of(pool.width),
-                    self.frequencies.class_of(pool.frequency),
-                )
-            };
-            (pool.pass, self.is_near(pool.width).then(steps))
+    pub fn sort_into(&self, pools: &mut Vec<IpcBin>, pool: IpcBin) {
+        let kind = |pool: &IpcBin| {
+            let steps = || (step_of(pool.ipc), self.frequencies.class_of(pool.frequency));
+            (pool.pass, self.is_near(pool.ipc).then(steps))
         };
         match pools.iter_mut().find(|known| kind(known) == kind(&pool)) {
             Some(known) => known.add(&pool),

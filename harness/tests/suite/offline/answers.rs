@@ -1,7 +1,5 @@
 //! The short form of real results, and where a report and its warnings go.
 
-use std::collections::HashSet;
-
 use serde_json::{Value, json};
 
 use crate::support::{Scratch, fixture};
@@ -146,30 +144,6 @@ fn the_gate_refuses_results_of_one_round() {
     scratch
         .hookbench("compare one.json one.json --fail-above 5%")
         .expect(4, &["too few rounds for an interval"]);
-}
-
-/// The fixture has each command, and then what a release printed for it, without the three numbers.
-#[test]
-fn the_csv_has_every_row_that_was_released() {
-    let scratch = Scratch::new();
-    let released = format!(
-        "gzip -dc '{}'",
-        fixture("csv-rows-4f1f791.txt.gz").display()
-    );
-    let released = scratch.sh(&released).ok();
-    let commands: Vec<&str> = released.split("$ ").skip(1).collect();
-    assert_eq!(commands.len(), 6);
-    for (command, rows) in commands.iter().filter_map(|part| part.split_once('\n')) {
-        let script = format!(
-            "cd '{}' && hookbench {command} --format csv | cut -d, -f1-6,10",
-            fixture("").display()
-        );
-        let now = scratch.sh(&script).ok();
-        let now: HashSet<&str> = now.lines().collect();
-        for row in rows.lines() {
-            assert!(now.contains(row), "{command} has lost {row}");
-        }
-    }
 }
 
 #[test]

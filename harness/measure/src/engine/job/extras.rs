@@ -7,7 +7,7 @@ use crate::engine::driver::Trial;
 use crate::engine::{Artifact, Observer};
 use crate::plan::Version;
 use hookbench_net::machine;
-use hookbench_record::model::{Facts, fact};
+use hookbench_record::model::KeyValues;
 
 impl JobRun<'_> {
     pub(super) fn observe_trials(&mut self, observer: &mut dyn Observer) -> Result<()> {
@@ -27,15 +27,15 @@ impl JobRun<'_> {
                 .partition(|trial| trial.version == Some(Version::Baseline));
             case.coverage = driver.coverage(tools, &newer, schedule)?;
             case.calls = driver.calls(tools, &newer, schedule)?;
-            case.baselines_calls = driver.calls(tools, &older, schedule)?;
+            case.baseline_calls = driver.calls(tools, &older, schedule)?;
             for (trial, arm) in trials.iter().zip(&mut case.arms) {
-                arm.observed.merge(&driver.observe(tools, trial, schedule)?);
+                arm.observed.tap_path = driver.tap_path(tools, trial, schedule)?;
                 match driver.audit(tools, trial, schedule) {
                     Ok(Some(audited)) => {
-                        arm.outcome = Some(audited.outcome);
+                        arm.outcomes = vec![audited.outcome];
                         if trial.arm.family().is_some() {
                             observer.artifact(
-                                &case.params,
+                                &case.params.as_text(),
                                 &arm.label,
                                 Artifact::Frames(audited.frames),
                             );
@@ -46,7 +46,7 @@ impl JobRun<'_> {
                     Err(error) => {
                         tools.timer.check_for_signal()?;
                         let error = machine::with_likely_cause(error);
-                        arm.observed.set(fact::NOT_AUDITED, format!("{error:#}"));
+                        arm.observed.not_audited = Some(format!("{error:#}"));
                     }
                 }
             }
@@ -56,7 +56,7 @@ impl JobRun<'_> {
 
     /// The cases of a job share their maps, which so go under the settings that they share.
     pub(super) fn dump_maps(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        let params = Facts::shared_by(self.cases.iter().map(|case| case.params.clone()));
+        let params = KeyValues::shared_by(self.cases.iter().map(|case| case.params.as_text()));
         for (trial, arm) in self.trials[0].iter().zip(&self.cases[0].arms) {
             if let Some(dump) = self.driver.dump_maps(&mut self.tools, trial)? {
                 observer.artifact(&params, &arm.label, Artifact::Maps(dump));

@@ -20,7 +20,7 @@ use crate::host::Request;
 use crate::plan::{Job, LOOKS, Plan, Schedule, Work};
 use hookbench_base::error::{ArmStalled, CommandEnded};
 use hookbench_record::model::PassKind;
-use hookbench_record::{CallTree, Case, Counts, Record, Remark, Retries, Round, Warning, file};
+use hookbench_record::{CallTree, Case, Counts, Record, Retries, Round, Warning, file};
 use hookbench_report::stats::Plateau;
 use order::Turn;
 
@@ -93,12 +93,7 @@ impl<'a> JobRun<'a> {
         let set_up = tools.hosts.set_up(job)?;
         driver.adopt(&mut tools, &set_up)?;
         let mut template = Case {
-            caveats: set_up.parts[0]
-                .caveats
-                .iter()
-                .cloned()
-                .map(Remark::from)
-                .collect(),
+            caveats: set_up.parts[0].caveats.clone(),
             facts: set_up.facts,
             ..Case::default()
         };
@@ -297,7 +292,7 @@ impl<'a> JobRun<'a> {
             for (case, trials) in self.cases.iter_mut().zip(&mut self.trials) {
                 trials.remove(self.current_arm);
                 let arm = case.arms.remove(self.current_arm);
-                case.stalled.note(arm.label.to_string(), &cause);
+                case.stalled.set(arm.label.clone(), &cause);
             }
             self.running = None;
             self.tools.time_aside = aside_before + self.tools.timer.since(start);

@@ -11,7 +11,7 @@ use crate::engine::gauge;
 use crate::host::{Description, Request};
 use crate::plan::{Circumstances, Work};
 use hookbench_record::model::{PassKind, Question, Unit};
-use hookbench_record::{Gauging, Round};
+use hookbench_record::{Round, SmtProbing};
 use hookbench_report::stats::{Bar, Plateau};
 
 impl JobRun<'_> {
@@ -21,7 +21,10 @@ impl JobRun<'_> {
             return;
         }
         let mut gauging = own_part.gauge.clone();
-        if let Some(Gauging::Read { plateau, .. }) = gauging {
+        if let Some(SmtProbing::Read {
+            peak_ipc: plateau, ..
+        }) = gauging
+        {
             let circumstances = Circumstances {
                 has_arm_slow_to_leave: self.trials[0].iter().any(Trial::is_slow_to_leave),
                 unmarked_passes_feel_windows: own_part.shares_a_working_cpu
@@ -36,16 +39,16 @@ impl JobRun<'_> {
                 .with_gauge(self.plan.effort, work, circumstances)
             {
                 Ok(schedule) => self.schedule = schedule,
-                Err(reason) => gauging = Some(Gauging::Unread(reason)),
+                Err(reason) => gauging = Some(SmtProbing::Unread(reason)),
             }
         }
         for case in &mut self.cases {
-            case.gauge.clone_from(&gauging);
+            case.smt_probe.clone_from(&gauging);
         }
     }
 
     fn reads_gauge(&self) -> bool {
-        matches!(self.cases[0].gauge, Some(Gauging::Read { .. }))
+        matches!(self.cases[0].smt_probe, Some(SmtProbing::Read { .. }))
     }
 
     pub(super) fn survey_other_cpus(&mut self) -> Result<()> {
@@ -65,15 +68,15 @@ impl JobRun<'_> {
 
     pub(super) fn record_plateau(&mut self) {
         for case in &mut self.cases {
-            if let Some(Gauging::Read {
-                plateau,
-                edge,
+            if let Some(SmtProbing::Read {
+                peak_ipc,
+                ipc_cutoff,
                 usual_frequency,
                 ..
-            }) = &mut case.gauge
+            }) = &mut case.smt_probe
             {
-                *plateau = self.tools.plateau.width();
-                *edge = self.tools.plateau.edge();
+                *peak_ipc = self.tools.plateau.width();
+                *ipc_cutoff = self.tools.plateau.edge();
                 *usual_frequency = self.tools.plateau.bar().usual_frequency;
             }
         }
@@ -97,7 +100,7 @@ impl JobRun<'_> {
     fn quiet_time_by_block(&self, rounds: &[Round], kind: PassKind, bar: Bar) -> Vec<Duration> {
         let mut rounds = rounds.iter();
         let of_block = |&length: &usize| {
-            let pools = rounds.by_ref().take(length).flat_map(|round| &round.gauged);
+            let pools = rounds.by_ref().take(length).flat_map(|round| &round.by_ipc);
             let quiet = pools.filter(|pool| pool.pass == kind && bar.is_cleared_by(pool));
             Duration::from_nanos(quiet.map(|pool| pool.time).sum())
         };

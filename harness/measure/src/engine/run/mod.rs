@@ -21,7 +21,7 @@ use flow::RAMP_UP;
 use hookbench_base::files;
 use hookbench_net::program::maps::Dump;
 use hookbench_record::model::{
-    Arm, Facts, Hook, Label, Link, Method, PassKind, Side, Traffic, Transport, fact,
+    Arm, Fact, Hook, Label, Link, Method, PassKind, Side, TapPathSeen, Traffic, Transport,
 };
 use hookbench_record::packets::Addresses;
 use hookbench_record::{Calls, Case, Counts, Coverage, Round};
@@ -135,15 +135,13 @@ impl<'a> RunDriver<'a> {
             };
             for host in tools.hosts.all() {
                 let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
-                admission
-                    .observed
-                    .set_if_some(fact::ATTACHED, attached.as_reported);
-                admission
-                    .observed
-                    .set_if_some(fact::OFFLOADS, attached.offloads);
+                let observed = &mut admission.observed;
+                observed.attached = attached.as_reported.or(observed.attached.take());
+                observed.offloads = attached.offloads.or(observed.offloads.take());
                 if let Some(loader) = attached.loader {
-                    admission.facts.note("loader", loader);
+                    admission.facts.set("loader", loader);
                 }
+                admission.differences.extend(attached.differences);
                 admission.caveats.extend(attached.caveats);
                 admission.warnings.extend(attached.warnings);
                 admission.resets_link |= attached.resets_link;
@@ -226,8 +224,10 @@ impl Driver for RunDriver<'_> {
 
     fn describe(&mut self, tools: &mut Tools, case: &mut Case) -> Result<()> {
         case.facts.merge(&self.work.facts());
+        case.written_for = Some(self.work.program.written_for);
+        case.has_frags = self.work.program.takes_fragments();
         if self.has_latency_pass() {
-            case.facts.set(fact::LATENCY_CPUS, 2);
+            case.facts.set(Fact::LatencyCpus, 2);
         }
         case.device_mtu = Some(self.parts[0].mtu);
         case.sender_clock = tools.hosts.peer_clock();
@@ -254,13 +254,17 @@ impl Driver for RunDriver<'_> {
         true
     }
 
-    fn observe(&mut self, tools: &mut Tools, trial: &Trial, schedule: &Schedule) -> Result<Facts> {
-        let mut observed = Facts::default();
-        if self.work.common.link == Link::Tap {
-            self.attach(tools, trial, PassKind::Unmarked)?;
-            observed.set(fact::TAP_PATH, audit::observe_tap_path(tools, schedule)?);
+    fn tap_path(
+        &mut self,
+        tools: &mut Tools,
+        trial: &Trial,
+        schedule: &Schedule,
+    ) -> Result<Option<TapPathSeen>> {
+        if self.work.common.link != Link::Tap {
+            return Ok(None);
         }
-        Ok(observed)
+        self.attach(tools, trial, PassKind::Unmarked)?;
+        audit::observe_tap_path(tools, schedule).map(Some)
     }
 
     fn audit(

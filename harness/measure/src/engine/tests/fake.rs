@@ -20,7 +20,8 @@ use hookbench_net::traffic::Totals;
 use hookbench_record::model::{Arm, Hook, PassKind, Point, Scale, Transport, Unit};
 use hookbench_record::packets::Addresses;
 use hookbench_record::{
-    Calls, Counts, Coverage, Delivery, Frame, Gauging, Profile, Record, Round, Sample, TreeBuilder,
+    Calls, Counts, Coverage, Delivery, Profile, Record, Round, Sample, SmtProbing, StackFrame,
+    TreeBuilder,
 };
 
 /// A spell in which nothing arrives while one arm is in force.
@@ -221,10 +222,10 @@ impl State {
                     is_veth: true,
                     has_several_queues: self.script.queues > 1,
                     has_spare_cpu: matches!(&job.work, Work::Run(run) if run.common.uses_one_cpu),
-                    gauge: self.script.core.map(|core| Gauging::Read {
+                    gauge: self.script.core.map(|core| SmtProbing::Read {
                         model: "fake".into(),
-                        plateau: core.remembered,
-                        edge: 0.0,
+                        peak_ipc: core.remembered,
+                        ipc_cutoff: 0.0,
                         usual_frequency: 0.0,
                     }),
                     ..Description::default()
@@ -276,10 +277,10 @@ impl State {
         let length: Duration = stretches.iter().map(|stretch| stretch.length).sum();
         self.elapsed += length;
         self.arrived += self.script.packets_per_second * length.as_secs_f64() / 2.0;
-        let function = Frame::Function(self.arm.as_ref().unwrap().to_string());
+        let function = StackFrame::Function(self.arm.as_ref().unwrap().to_string());
         let call = self.call_tree.call(None, &function);
         let mut samples = Samples {
-            new_calls: self.call_tree.take_growth(),
+            new_calls: self.call_tree.take_additions(),
             ..Samples::default()
         };
         samples.sampled.samples.insert(call, stretches.len() as u64);

@@ -12,7 +12,7 @@ use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
 use fake::{Event, Outcome, Script, Stall, measure};
 use hookbench_base::error::Interrupted;
 use hookbench_record::model::{Arm, Cache, Hook, Label, Mode, Traffic};
-use hookbench_record::{ArmResult, Frame, Record};
+use hookbench_record::{ArmResult, Record, StackFrame};
 
 const ROUNDS: usize = 4;
 
@@ -171,7 +171,7 @@ fn a_default_arm_that_cannot_run_is_skipped_with_its_reason() {
         outcome.assert_whole();
         let case = &outcome.record.cases[0];
         assert_eq!(
-            case.skipped.text(&arm.to_string()),
+            case.skipped.get(Label::of(arm.clone())),
             Some("this kernel lacks it")
         );
         assert_eq!(case.arms.len(), plan.arms.len() - 1);
@@ -343,7 +343,10 @@ fn each_arm_is_sampled_in_every_round_while_it_is_in_force_and_keeps_its_rate() 
         for (round, unsampled) in rounds[0].iter().zip(rounds[1]) {
             let calls = Vec::from_iter(round.sampled.as_ref().unwrap().samples.keys());
             assert_eq!(calls.len(), 1);
-            assert_eq!(tree.stack(*calls[0]), [&Frame::Function(arm.to_string())]);
+            assert_eq!(
+                tree.stack(*calls[0]),
+                [&StackFrame::Function(arm.to_string())]
+            );
             assert!(round.packets().abs_diff(unsampled.packets()) <= 1);
         }
     }

@@ -271,7 +271,7 @@ fn the_empty_windows_of_a_stall_are_not_kept_as_quiet_ones() {
     let outcome = measure(&default_run(), script);
     let stalled = arm_of(&outcome.record, &arm);
     assert!(stalled.retries.discarded_windows > 0);
-    let windows = |round: &Round| round.gauged.iter().map(|pool| pool.windows).sum::<u32>();
+    let windows = |round: &Round| round.by_ipc.iter().map(|pool| pool.windows).sum::<u32>();
     assert!(stalled.rounds.iter().map(windows).all_equal());
 }
 
@@ -283,8 +283,8 @@ fn a_run_for_the_copy_alone_waits_for_enough_to_give_the_senders_tail() {
     };
     let outcome = measure_on(&plan_run(&options).unwrap(), core(mostly_shared));
     for arm in &outcome.record.cases[0].arms {
-        let pools = arm.rounds.iter().flat_map(|round| &round.gauged);
-        let quiet = pools.filter(|pool| pool.pass == PassKind::Marked && pool.width == FULL_WIDTH);
+        let pools = arm.rounds.iter().flat_map(|round| &round.by_ipc);
+        let quiet = pools.filter(|pool| pool.pass == PassKind::Marked && pool.ipc == FULL_WIDTH);
         assert!(quiet.map(|pool| pool.time).sum::<u64>() >= 350_000_000);
     }
 }

@@ -46,7 +46,7 @@ fn a_hook_that_stays_stalled_is_ruled_out_and_the_others_finish() {
     let case = &outcome.record.cases[0];
     assert!(
         case.stalled
-            .text("cls_bpf")
+            .get(Label::of(arm.clone()))
             .unwrap()
             .starts_with("stalled the tcp-stream flow")
     );
@@ -54,7 +54,7 @@ fn a_hook_that_stays_stalled_is_ruled_out_and_the_others_finish() {
     assert!(
         case.arms
             .iter()
-            .all(|other| other.label.arm != arm && other.outcome.is_some())
+            .all(|other| other.label.arm != arm && other.outcome().is_some())
     );
 }
 

@@ -14,7 +14,7 @@ use hookbench_net::sys;
 use hookbench_net::testbed::{Device, Testbed};
 use hookbench_record::model::Offloads;
 use hookbench_record::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
-use hookbench_record::{Census, Outcome};
+use hookbench_record::{HeaderCounts, Outcome};
 
 /// One or two do, unless the sender can't be kept off its CPU.
 const MOST_READINGS: usize = 50;
@@ -175,7 +175,7 @@ fn outcome(counts: &Audit, kernel: Counters, is_router: bool) -> Outcome {
         longest_sent: counts.longest_sent,
         checksum_edits: counts.checksum_edits,
         drop_reasons: audit::drop_reasons(counts),
-        census: Some(Census {
+        headers: Some(HeaderCounts {
             skbs: census.skbs,
             ipv4: census.ipv4,
             ipv6: census.ipv6,

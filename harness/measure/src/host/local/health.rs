@@ -55,16 +55,13 @@ pub fn of_cpus(cpus: &BTreeSet<usize>, load: &Load) -> Vec<Warning> {
 pub fn of_steal(cpus: &BTreeSet<usize>, load: &Load) -> Option<Warning> {
     let shares = cpus.iter().map(|&cpu| (cpu, load.stolen(cpu)));
     let (cpu, share) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    (share > STEAL_SHARE).then_some(Warning::Steal {
-        cpu: Some(cpu),
-        share,
-    })
+    (share > STEAL_SHARE).then_some(Warning::Steal { cpu, share })
 }
 
 pub fn of_other_processes(gauge: &Gauge) -> Vec<Warning> {
     let shares = gauge.shares_of_others().into_iter();
     let large = shares.filter(|&(_, share)| share > OTHERS_SHARE);
-    let warning = |(cpu, share)| Warning::OtherProcesses { cpu, share };
+    let warning = |(cpu, share)| Warning::BusyCpu { cpu, share };
     large.map(warning).collect()
 }
 

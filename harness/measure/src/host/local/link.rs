@@ -12,7 +12,7 @@ use crate::plan::{DeviceEnd, Locator};
 use hookbench_net::machine::{self, Cpus, Load, Topology};
 use hookbench_net::testbed::{Device, Netns, Testbed, UndoStack};
 use hookbench_record::Warning;
-use hookbench_record::model::{Offloads, Side, fact};
+use hookbench_record::model::{Fact, Offloads, Side};
 use hookbench_record::packets::Addresses;
 
 /// How a step could cut the host off.
@@ -179,17 +179,17 @@ impl LinkEnds {
             .end(side)
             .context("the testbed has no device")?;
         let mut facts = device.facts()?;
-        facts.set(fact::PINNING, self.pinning(side));
-        facts.set_if_some(fact::CPU_PAIR, self.cpu_pair().map(String::from));
+        facts.set(Fact::Pinning, self.pinning(side));
+        facts.set_if_some(Fact::CpuPair, self.cpu_pair().map(String::from));
         let mut warnings = self.found.clone();
         warnings.extend(health::of_device(device));
         if !self.is_private()
             && let Some(far) = self.testbed.end(side.other())
         {
             for (name, fact) in far.facts()?.iter() {
-                facts.note(format!("loop {name}"), fact);
+                facts.set(name.of("loop"), fact);
             }
-            facts.note("loop", "a cable between two ports of this host; the far one's sockets are behind a macvlan");
+            facts.set("loop", "a cable between two ports of this host; the far one's sockets are behind a macvlan");
             warnings.extend(health::of_device(far));
         }
         let address = if self.is_private() {

@@ -30,7 +30,7 @@ use hookbench_net::sys;
 use hookbench_net::testbed::Device;
 use hookbench_net::traffic::netperf;
 use hookbench_record::model::{Facts, Scale, Side, Unit, Unread};
-use hookbench_record::{Gauging, Profile, Warning};
+use hookbench_record::{Profile, SmtProbing, Warning};
 use link::LinkEnds;
 use run::RunSetUp;
 use tx::TxSetUp;
@@ -242,7 +242,7 @@ impl Local {
         if placement.has_remote_memory(&cpus) {
             description
                 .facts
-                .note("memory", "on another NUMA node than a working CPU");
+                .set("memory", "on another NUMA node than a working CPU");
         }
         let busy_cpus = set_up.busy_cpus().unwrap_or_default();
         let own_cpus = sys::allowed_cpus()?;
@@ -250,14 +250,14 @@ impl Local {
         description.gauge = Some(match set_up.start_gauge() {
             Ok(gauge) => {
                 let gauge = self.gauge.insert(gauge);
-                Gauging::Read {
+                SmtProbing::Read {
                     model: gauge.model.clone(),
-                    plateau: gauge.remembered_plateau(),
-                    edge: 0.0,
+                    peak_ipc: gauge.remembered_plateau(),
+                    ipc_cutoff: 0.0,
                     usual_frequency: 0.0,
                 }
             }
-            Err(reason) => Gauging::Unread(reason),
+            Err(reason) => SmtProbing::Unread(reason),
         });
         self.set_up = Some(set_up);
         Ok(description)

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use hookbench_net::machine::{self, Platform};
-use hookbench_record::{CallTree, Frame, Profile, Sampled, TreeBuilder};
+use hookbench_record::{CallTree, Profile, Sampled, StackFrame, TreeBuilder};
 use sampler::{Event, Sampler, Target};
 use symbols::Symbols;
 
@@ -109,13 +109,16 @@ impl Profiler {
             }
         }
         self.aimed = Some((cpus, sampler));
-        Ok((sampled, self.tree.take_growth()))
+        Ok((sampled, self.tree.take_additions()))
     }
 
     fn place_of(&mut self, stack: &[u64]) -> Place {
-        let stack = &stack[..stack.len().min(CallTree::DEEPEST)];
+        let stack = &stack[..stack.len().min(CallTree::MAX_DEPTH)];
         let Some((&innermost, callers)) = stack.split_first() else {
-            return self.enter(Place::default(), &Frame::Function(Profile::USER.into()));
+            return self.enter(
+                Place::default(),
+                &StackFrame::Function(Profile::USER.into()),
+            );
         };
         let place = self.place_of_callers(callers);
         self.enter(place, &self.symbols.at(innermost))
@@ -136,10 +139,10 @@ impl Profiler {
     }
 
     /// An idle CPU that runs a softirq is at work.
-    fn enter(&mut self, caller: Place, frame: &Frame) -> Place {
+    fn enter(&mut self, caller: Place, frame: &StackFrame) -> Place {
         let is_idle = match frame {
-            Frame::Function(name) if IDLING.contains(&name.as_str()) => true,
-            Frame::Function(name) if name.contains("softirq") => false,
+            StackFrame::Function(name) if IDLING.contains(&name.as_str()) => true,
+            StackFrame::Function(name) if name.contains("softirq") => false,
             _ => caller.is_idle,
         };
         Place {
@@ -157,8 +160,8 @@ impl Profiler {
         let stacks = sampler.drain().flat_map(|taken| taken.stacks);
         let addresses = BTreeSet::from_iter(stacks.flatten());
         let name = |address: u64| match self.symbols.at(address.saturating_sub(1)) {
-            Frame::Function(name) => Some(name),
-            Frame::Program(_) => None,
+            StackFrame::Function(name) => Some(name),
+            StackFrame::Program(_) => None,
         };
         Ok(addresses.into_iter().filter_map(name).collect())
     }

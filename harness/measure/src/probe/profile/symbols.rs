@@ -10,7 +10,7 @@ use crate::probe::counter::TRACEPOINT_PROGRAM;
 use hookbench_net::program::ADDED_FUNCTION;
 use hookbench_net::sys;
 use hookbench_net::sys::kallsyms::{Kallsyms, Symbol};
-use hookbench_record::{Code, Frame, Profile, Site};
+use hookbench_record::{Code, Profile, Site, StackFrame};
 use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::bytecode::Line;
 use hookbench_rewrite::bytecode::marks::{Author, Mark};
@@ -25,7 +25,7 @@ pub struct Symbols {
     /// By address.
     functions: Vec<(u64, String)>,
     /// Each piece of a loaded program by its start, with its end.
-    pieces: BTreeMap<u64, (u64, Frame)>,
+    pieces: BTreeMap<u64, (u64, StackFrame)>,
     newest_program: u32,
     /// By id. They are read when a program first calls one.
     helpers: Option<BTreeMap<u32, String>>,
@@ -71,7 +71,7 @@ impl Symbols {
         self.functions.iter().any(|(_, name)| name == function)
     }
 
-    pub fn at(&self, address: u64) -> Frame {
+    pub fn at(&self, address: u64) -> StackFrame {
         if let Some((_, (end, frame))) = self.pieces.range(..=address).next_back()
             && address < *end
         {
@@ -80,7 +80,7 @@ impl Symbols {
         let after = self.functions.partition_point(|(at, _)| *at <= address);
         let function = self.functions[..after].last();
         let function = function.filter(|(start, _)| address - start < LONGEST_FUNCTION);
-        Frame::Function(function.map_or(UNKNOWN, |(_, name)| name).into())
+        StackFrame::Function(function.map_or(UNKNOWN, |(_, name)| name).into())
     }
 
     /// Takes in the programs that have been loaded since it last did. Returns whether there are any.
@@ -121,7 +121,7 @@ impl Symbols {
                 } else {
                     format!("{PROGRAM_PREFIX}{}", program.name.display())
                 };
-                self.pieces.insert(start, (end, Frame::Function(name)));
+                self.pieces.insert(start, (end, StackFrame::Function(name)));
                 continue;
             };
             let function = program.func_info.get(index);
@@ -134,7 +134,7 @@ impl Symbols {
                     let to = next.filter(|next| (from..end).contains(next));
                     let site = self.site(&function, line, btf);
                     self.pieces
-                        .insert(from, (to.unwrap_or(end), Frame::Program(site)));
+                        .insert(from, (to.unwrap_or(end), StackFrame::Program(site)));
                 }
             }
         }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::placement::Access;
 use super::topology::{parse_list, write_list};
 use super::{Load, Placement, Ticks, Topology, Wish, midr};
-use hookbench_record::model::{Side, fact};
+use hookbench_record::model::{Fact, Side};
 use trees::Tree;
 
 /// As a shell has it: on every CPU that isn't set aside.
@@ -112,7 +112,7 @@ fn an_isolated_cpu_is_taken_while_it_is_idle() {
     let placement = place(server, Wish::default(), &[]);
     assert_eq!((pair(&placement), placement.node), ([19, 18], Some(0)));
     assert_eq!(
-        server.facts_of(&[19].into()).get(fact::CORE).unwrap(),
+        server.facts_of(&[19].into()).get(Fact::Core).unwrap(),
         "isolated"
     );
     assert_eq!(
@@ -122,10 +122,10 @@ fn an_isolated_cpu_is_taken_while_it_is_idle() {
 
     let of_both = server.facts_of(&[0, 19].into());
     assert_eq!(
-        of_both.get(fact::CORE).unwrap(),
+        of_both.get(Fact::Core).unwrap(),
         "isolated and not isolated"
     );
-    assert!(!server.common_facts().has(fact::CORE));
+    assert!(!server.common_facts().has(Fact::Core));
 
     assert_eq!(place(server, Wish::default(), &[3]).cpus.sender, 18);
     assert_eq!(place(server, Wish::default(), &[2, 3]).cpus.sender, 31);

@@ -10,7 +10,7 @@ use super::owners::Owner;
 use crate::analysis::measured::copied_share;
 use crate::analysis::shares::NOTABLE;
 use crate::stats::Estimate;
-use hookbench_record::Frame;
+use hookbench_record::StackFrame;
 use hookbench_record::model::{Hook, Label};
 
 /// The ways in which the hook asks for another buffer.
@@ -119,9 +119,9 @@ fn has_stem(name: &str, stems: &[&str]) -> bool {
 
 /// The kernel's functions, outermost first. `None` under the program, whose helpers copy too.
 fn functions<'a>(owner: &Owner<'a>) -> Option<Vec<&'a str>> {
-    let name = |frame: &&'a Frame| match frame {
-        Frame::Function(name) => Some(name.as_str()),
-        Frame::Program(_) => None,
+    let name = |frame: &&'a StackFrame| match frame {
+        StackFrame::Function(name) => Some(name.as_str()),
+        StackFrame::Program(_) => None,
     };
     owner.stack.iter().map(name).collect()
 }
@@ -159,8 +159,7 @@ fn part_of(owner: &Owner) -> Option<CopyPart> {
 }
 
 fn frees_a_buffer(owner: &Owner) -> bool {
-    let is_freer =
-        |frame: &&Frame| matches!(frame, Frame::Function(name) if has_stem(name, &BUFFER_FREERS));
+    let is_freer = |frame: &&StackFrame| matches!(frame, StackFrame::Function(name) if has_stem(name, &BUFFER_FREERS));
     part_of(owner).is_none() && owner.stack.iter().any(is_freer)
 }
 
@@ -169,7 +168,11 @@ mod tests {
     use super::*;
 
     fn part(stack: &str) -> Option<CopyPart> {
-        let frames = Vec::from_iter(stack.split(' ').map(|name| Frame::Function(name.into())));
+        let frames = Vec::from_iter(
+            stack
+                .split(' ')
+                .map(|name| StackFrame::Function(name.into())),
+        );
         part_of(&Owner::of(frames.iter().collect()))
     }
 

@@ -1,7 +1,5 @@
 //! One arm's cost per packet, by function, by line and by helper.
 
-use std::collections::BTreeMap;
-
 use super::owners::{Owner, Part};
 use super::{ArmOfCase, Profiled};
 use crate::stats::Estimate;
@@ -17,9 +15,7 @@ pub struct Costs {
     pub whole: Estimate,
     /// Otherwise its costs are for each skb.
     pub is_per_wire_packet: bool,
-    /// Its stacks are those of the chosen windows.
-    pub profile: Profile,
-    /// What one of that profile's samples stands for.
+    /// What one of the arm's samples stands for.
     pub per_sample: f64,
     /// Each one's own cost, the dearest first and [`OTHER`] last. They add up to the whole.
     pub functions: Vec<(String, Estimate)>,
@@ -41,13 +37,7 @@ pub struct ProgramCosts {
 
 impl Costs {
     pub(super) fn of(arm: &Profiled) -> Option<Self> {
-        let mut profile = arm.summary.arm.profile.clone()?;
-        profile.stacks = BTreeMap::new();
-        for ((owner, _), (_, count)) in arm.stacks().zip(arm.samples.calls()) {
-            let all = profile.stacks.entry(owner.folded()).or_default();
-            *all = all.saturating_add(count as u64);
-        }
-
+        let profile = arm.summary.arm.profile.as_ref()?;
         let listed = arm.notable_functions();
         let mut functions = costs_by(arm, &listed, |owner| Some(owner.function));
         let other = arm.cost(|owner| !listed.contains(&owner.function))?;
@@ -69,7 +59,6 @@ impl Costs {
                 .filter_map(with_callees)
                 .collect(),
             program: ProgramCosts::of(arm),
-            profile,
         })
     }
 }

@@ -6,11 +6,13 @@ mod costs;
 mod lines;
 mod owners;
 mod pairs;
+mod stacks;
 
 pub use contrast::{Breakdown, Contrast, Item, Rank};
 pub use copy::{CopyPart, CopySplit};
 pub use costs::{Costs, OTHER, ProgramCosts};
 pub use owners::Part;
+pub use stacks::Stacks;
 
 use std::collections::BTreeMap;
 

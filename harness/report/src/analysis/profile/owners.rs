@@ -1,7 +1,7 @@
 //! Whom a sample is put down to: a function, and a part of the program.
 
 use hookbench_record::model::SourceLine;
-use hookbench_record::{Code, Frame, Profile, Site};
+use hookbench_record::{Code, Profile, Site, StackFrame};
 
 /// The function to which all the compiled code of the measured program belongs.
 const PROGRAM: &str = "[program]";
@@ -12,7 +12,7 @@ pub type Part = Code;
 #[derive(Debug, Clone)]
 pub struct Owner<'a> {
     /// Outermost frame first.
-    pub stack: Vec<&'a Frame>,
+    pub stack: Vec<&'a StackFrame>,
     /// The one that was running. What our own counter calls is the counter's, not the kernel's.
     pub function: &'a str,
     /// `None` outside the program.
@@ -22,11 +22,11 @@ pub struct Owner<'a> {
 }
 
 impl<'a> Owner<'a> {
-    pub fn of(stack: Vec<&'a Frame>) -> Self {
+    pub fn of(stack: Vec<&'a StackFrame>) -> Self {
         let sites = stack.iter().enumerate().rev();
         let mut sites = sites.filter_map(|(depth, frame)| match frame {
-            Frame::Program(site) => Some((depth, site)),
-            Frame::Function(_) => None,
+            StackFrame::Program(site) => Some((depth, site)),
+            StackFrame::Function(_) => None,
         });
         let innermost = sites.clone().next();
         // What stands in for a helper at the other hook belongs to the line that calls it.
@@ -38,8 +38,8 @@ impl<'a> Owner<'a> {
                 .or(callee.filter(|name| is_kfunc(name)))
         });
         let is_counting = stack.iter().any(|frame| match frame {
-            Frame::Function(name) => name == Profile::COUNTER,
-            Frame::Program(site) => site.code == Code::Counter,
+            StackFrame::Function(name) => name == Profile::COUNTER,
+            StackFrame::Program(site) => site.code == Code::Counter,
         });
         let function = match stack.last() {
             _ if is_counting => Profile::COUNTER,
@@ -62,25 +62,24 @@ impl<'a> Owner<'a> {
 
     pub fn is_under(&self, function: &str) -> bool {
         self.stack.iter().any(|frame| match frame {
-            Frame::Function(name) => name == function,
-            Frame::Program(site) => site.function == function,
+            StackFrame::Function(name) => name == function,
+            StackFrame::Program(site) => site.function == function,
         })
     }
 
     /// The stack as a flame graph takes it. The program's frames have its own names.
     pub fn folded(&self) -> String {
         let mut names: Vec<String> = Vec::new();
-        let is_own =
-            |frame: &&Frame| matches!(frame, Frame::Program(site) if site.code != Code::Rewrite);
+        let is_own = |frame: &&StackFrame| matches!(frame, StackFrame::Program(site) if site.code != Code::Rewrite);
         let own_code = self.stack.iter().position(is_own).unwrap_or(0);
         for (depth, frame) in self.stack.iter().enumerate() {
             match frame {
                 // The rewrite's wrapper calls the program, whose cost is not the rewrite's.
-                Frame::Program(_) if depth < own_code => {}
+                StackFrame::Program(_) if depth < own_code => {}
                 // A helper's function mostly has the helper's name.
-                Frame::Function(name) if names.last() == Some(name) => {}
-                Frame::Function(name) => names.push(name.clone()),
-                Frame::Program(site) => names.extend(names_of(site)),
+                StackFrame::Function(name) if names.last() == Some(name) => {}
+                StackFrame::Function(name) => names.push(name.clone()),
+                StackFrame::Program(site) => names.extend(names_of(site)),
             }
         }
         let names: Vec<String> = names.iter().map(|name| name.replace(';', ",")).collect();
@@ -93,10 +92,10 @@ fn names_of(site: &Site) -> impl Iterator<Item = String> {
     names.chain(site.helper.clone())
 }
 
-fn function_of(frame: &Frame) -> &str {
+fn function_of(frame: &StackFrame) -> &str {
     match frame {
-        Frame::Function(name) => name,
-        Frame::Program(_) => PROGRAM,
+        StackFrame::Function(name) => name,
+        StackFrame::Program(_) => PROGRAM,
     }
 }
 
@@ -112,7 +111,7 @@ mod tests {
     #[test]
     fn the_programs_own_code_is_not_shown_under_the_rewrite() {
         let site = |function: &str, code| {
-            Frame::Program(Site {
+            StackFrame::Program(Site {
                 function: function.into(),
                 code,
                 helper: None,
@@ -128,8 +127,8 @@ mod tests {
 
     #[test]
     fn what_the_counter_calls_is_neither_the_kernels_cost_nor_the_programs() {
-        let function = |name: &str| Frame::Function(name.into());
-        let in_the_prologue = Frame::Program(Site {
+        let function = |name: &str| StackFrame::Function(name.into());
+        let in_the_prologue = StackFrame::Program(Site {
             function: "pass".into(),
             code: Code::Counter,
             helper: Some("bpf_probe_read_kernel".into()),

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::analysis::{Case, Estimate, Findings, Source, Subject};
-use hookbench_record::model::{Facts, Key, Label, Unit};
+use hookbench_record::model::{Key, KeyValues, Label, Unit};
 
 const COLUMNS: [&str; 10] = [
     "arm", "versus", "side", "params", "metric", "stat", "value", "low", "high", "unit",
@@ -59,7 +59,7 @@ fn rounded(value: f64) -> f64 {
 }
 
 /// Pairs are split by spaces, so a value's own spaces are percent-encoded.
-fn params(params: &Facts) -> String {
+fn params(params: &KeyValues) -> String {
     let mut pairs = Vec::new();
     for (name, value) in params.iter() {
         let mut pair = String::new();
@@ -78,11 +78,12 @@ fn params(params: &Facts) -> String {
 fn rows(findings: &Findings) -> Vec<Row> {
     let Some(comparison) = &findings.across else {
         let cases = findings.cases.iter().enumerate();
-        let rows = cases.flat_map(|(at, case)| rows_of_case(findings, at, &params(&case.params)));
+        let rows =
+            cases.flat_map(|(at, case)| rows_of_case(findings, at, &params(&case.shown_params)));
         return with_answer_first(rows.collect(), findings);
     };
     let tagged = |case: &Case| {
-        let mut settings = case.params.clone();
+        let mut settings = case.shown_params.clone();
         settings.merge(&tag("", &findings.sources[case.source]));
         settings
     };
@@ -114,10 +115,10 @@ fn rows(findings: &Findings) -> Vec<Row> {
 }
 
 /// The setting by which a comparison's rows tell their source.
-fn tag(prefix: &str, source: &Source) -> Facts {
+fn tag(prefix: &str, source: &Source) -> KeyValues {
     let kind = if source.is_kernel { "kernel" } else { "file" };
-    let mut tag = Facts::default();
-    tag.note(format!("{prefix}{kind}"), &source.name);
+    let mut tag = KeyValues::default();
+    tag.set(format!("{prefix}{kind}"), &source.name);
     tag
 }
 

@@ -33,7 +33,7 @@ fn rows(findings: &Findings, arm: &Label, params: &str, costs: Vec<Cost>) -> Vec
 
 /// Of an arm in the case at this place, and of its differences from the later arms there.
 pub fn of_arm(findings: &Findings, case: usize, arm: &Arm, params: &str) -> Vec<Row> {
-    let mut all = shares(findings, case, arm, params);
+    let mut all = shares(findings, arm, params);
     all.extend(rows(
         findings,
         &arm.label,
@@ -106,14 +106,18 @@ fn differences(contrast: &Contrast, sign: f64) -> Vec<Cost> {
 }
 
 /// A function that isn't visible has no row, so that no one takes it for 0%.
-fn shares(findings: &Findings, case: usize, arm: &Arm, params: &str) -> Vec<Row> {
-    let Some(profile) = findings.stacks_of(case, arm) else {
+fn shares(findings: &Findings, arm: &Arm, params: &str) -> Vec<Row> {
+    let Some(stacks) = &arm.stacks else {
         return Vec::new();
     };
-    let functions = profile.functions.iter().map(|(name, _)| name.as_str());
+    let functions = stacks
+        .profile
+        .functions
+        .iter()
+        .map(|(name, _)| name.as_str());
     let row = |function: &str| {
         let share = Estimate {
-            value: profile.share(function)?,
+            value: stacks.share(function)?,
             margin: None,
         };
         Some(Row {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::words;
-use crate::analysis::{Costs, Findings, OTHER, Profile};
+use crate::analysis::{Costs, Findings, OTHER, Profile, Stacks};
 use crate::layout::document::{Block, Table};
 use crate::layout::names::titled;
 use crate::layout::numbers::{self, number};
@@ -14,8 +14,6 @@ use hookbench_record::model::Label;
 /// A callee below this share of all samples is left out of the tree, as in `perf report`.
 const SHOWN_PERCENT: f64 = 0.5;
 const CALLEE_LEVELS: usize = 2;
-/// The kernel records 127 frames by default. This bounds what a damaged file can ask for.
-const DEEPEST_STACK: usize = 256;
 /// Deeper callees are indented no further, so that they fit a mail.
 const DEEPEST_INDENT: usize = 14;
 
@@ -40,17 +38,17 @@ pub fn dearest(findings: &Findings, costs: &Costs, most: usize) -> Option<Block>
     table.into_block()
 }
 
-/// A result that has only shares has no `costs`.
+/// There are no `costs` where the shares have no scale.
 pub fn chosen(
     findings: &Findings,
     arm: &Label,
-    profile: &Profile,
+    stacks: &Stacks,
     costs: Option<&Costs>,
 ) -> Vec<Block> {
     let title = format!(
         "profile of {arm}: {} samples of {}",
-        number(profile.samples() as f64),
-        profile.event
+        number(stacks.samples()),
+        stacks.profile.event
     );
     let mut table = Table::new(title, "function, with its callees").columns([
         "share",
@@ -59,8 +57,8 @@ pub fn chosen(
     ]);
     let user = (Profile::USER.to_string(), true);
     let mut unseen = Vec::new();
-    for (function, has_symbol) in profile.functions.iter().chain([&user]) {
-        let Some(share) = profile.share(function) else {
+    for (function, has_symbol) in stacks.profile.functions.iter().chain([&user]) {
+        let Some(share) = stacks.share(function) else {
             let why = match has_symbol {
                 _ if function == Profile::USER => "not visible (no samples)",
                 true => "not visible (inlined, or not reached)",
@@ -82,7 +80,7 @@ pub fn chosen(
     };
     let mut unseen = unseen.iter().map(|(why, _)| *why).unique().map(sentence);
     let unseen = Some(unseen.join(" ")).filter(|text| !text.is_empty());
-    let tree = Some(tree(profile)).filter(|lines| !lines.is_empty());
+    let tree = Some(tree(stacks)).filter(|lines| !lines.is_empty());
     let blocks = [
         table.into_block(),
         unseen.map(Block::Paragraph),
@@ -98,13 +96,19 @@ struct Node<'a> {
 }
 
 /// The chosen functions as they call one another, each with its nearest callees.
-fn tree(profile: &Profile) -> Vec<String> {
-    let is_chosen = |name: &str| profile.functions.iter().any(|(chosen, _)| chosen == name);
+fn tree(stacks: &Stacks) -> Vec<String> {
+    let is_chosen = |name: &str| {
+        stacks
+            .profile
+            .functions
+            .iter()
+            .any(|(chosen, _)| chosen == name)
+    };
     let mut root = Node::default();
-    for (stack, &samples) in &profile.stacks {
+    for (stack, &samples) in &stacks.folded {
         let mut node = &mut root;
         let mut levels_left = 0;
-        for function in stack.split(';').take(DEEPEST_STACK) {
+        for function in stack.split(';') {
             if is_chosen(function) {
                 levels_left = CALLEE_LEVELS + 1;
             }
@@ -116,7 +120,7 @@ fn tree(profile: &Profile) -> Vec<String> {
         }
     }
     let mut lines = Vec::new();
-    list(&root, 0, 100.0 / profile.samples() as f64, &mut lines);
+    list(&root, 0, 100.0 / stacks.samples(), &mut lines);
     lines
 }
 

@@ -8,7 +8,7 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use itertools::Itertools;
 
 use super::{ranked, words};
-use crate::analysis::{Contrast, Costs, Findings, Profile, Rank};
+use crate::analysis::{Contrast, Costs, Findings, Rank, Stacks};
 use crate::layout::document::Block;
 use hookbench_record::model::Label;
 
@@ -16,9 +16,9 @@ use hookbench_record::model::Label;
 const PARTS_OF_A_UNIT: f64 = 1000.0;
 const TITLE: &str = "hookbench";
 
-pub(super) fn of_arm(arm: &Label, profile: &Profile) -> Result<Block> {
+pub(super) fn of_arm(arm: &Label, stacks: &Stacks) -> Result<Block> {
     Ok(Block::Chart {
-        svg: for_a_page(folded("", profile), Options::default())?,
+        svg: for_a_page(folded("", stacks), Options::default())?,
         title: format!("Flame graph of {arm}"),
         is_wide: true,
     })
@@ -47,12 +47,12 @@ fn differential(findings: &Findings, contrast: &Contrast) -> Result<Option<Block
         let cost = samples as f64 * dearer.per_sample;
         format!("{stack} {:.0}", PARTS_OF_A_UNIT * cost)
     };
-    let lines = dearer.profile.stacks.iter().map(line);
+    let lines = stacks_of(findings, dearer).map(line);
     let mut colours = PaletteMap::default();
     // The frame at the bottom has no name.
     colours.insert("", colour_of(0.0));
-    let in_cheaper = costs_with_callees(cheaper);
-    for (function, cost) in costs_with_callees(dearer) {
+    let in_cheaper = costs_with_callees(findings, cheaper);
+    for (function, cost) in costs_with_callees(findings, dearer) {
         let other = in_cheaper.get(function).copied().unwrap_or(0.0);
         colours.insert(function, colour_of((cost - other) / cost.max(other)));
     }
@@ -76,10 +76,20 @@ fn differential(findings: &Findings, contrast: &Contrast) -> Result<Option<Block
     }))
 }
 
+fn stacks_of<'f>(
+    findings: &'f Findings,
+    costs: &Costs,
+) -> impl Iterator<Item = (&'f String, &'f u64)> + use<'f> {
+    let arm = findings.cases[costs.of.case].labelled(&costs.of.label);
+    arm.into_iter()
+        .flat_map(|arm| &arm.stacks)
+        .flat_map(|stacks| &stacks.folded)
+}
+
 /// Each function's cost, over all its callers.
-fn costs_with_callees(costs: &Costs) -> BTreeMap<&str, f64> {
+fn costs_with_callees<'f>(findings: &'f Findings, costs: &Costs) -> BTreeMap<&'f str, f64> {
     let mut all = BTreeMap::new();
-    for (stack, &samples) in &costs.profile.stacks {
+    for (stack, &samples) in stacks_of(findings, costs) {
         for function in stack.split(';').unique() {
             *all.entry(function).or_default() += samples as f64 * costs.per_sample;
         }
@@ -108,8 +118,8 @@ pub fn flame_graph_of_all(findings: &Findings) -> Result<Option<String>> {
                 1 => arm.label.to_string(),
                 _ => format!("case {}: {}", index + 1, arm.label),
             };
-            if let Some(profile) = findings.stacks_of(index, arm) {
-                lines.extend(folded(&(name.replace(';', ",") + ";"), profile));
+            if let Some(stacks) = &arm.stacks {
+                lines.extend(folded(&(name.replace(';', ",") + ";"), stacks));
             }
         }
     }
@@ -127,8 +137,8 @@ pub fn is_our_flame_graph(start: &[u8]) -> bool {
     start.contains("<!--Flame graph stack visualization.") && start.contains(&title)
 }
 
-fn folded(root: &str, profile: &Profile) -> Vec<String> {
-    let stacks = profile.stacks.iter();
+fn folded(root: &str, stacks: &Stacks) -> Vec<String> {
+    let stacks = stacks.folded.iter();
     let line = |(stack, samples)| format!("{root}{stack} {samples}");
     stacks.map(line).collect()
 }

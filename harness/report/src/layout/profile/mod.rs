@@ -80,11 +80,11 @@ pub(super) fn of_case(findings: &Findings, case: usize, is_page: bool) -> Result
 
     let mut blocks = blocks.into_iter().flatten().collect_vec();
     for arm in &findings.cases[case].arms {
-        if let Some(profile) = findings.stacks_of(case, arm) {
+        if let Some(stacks) = &arm.stacks {
             let costs = profiles.costs_of(case, &arm.label);
-            blocks.extend(arms::chosen(findings, &arm.label, profile, costs));
+            blocks.extend(arms::chosen(findings, &arm.label, stacks, costs));
             if is_page {
-                blocks.push(flames::of_arm(&arm.label, profile)?);
+                blocks.push(flames::of_arm(&arm.label, stacks)?);
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::layout::document::{Block, Need, Table};
 use crate::layout::names::{Names, titled};
 use crate::layout::numbers;
 use crate::layout::words::figures;
-use hookbench_record::model::{Key, Unit, param};
+use hookbench_record::model::{Key, Unit};
 
 const BITS_PER_MEGABIT: f64 = 1e6;
 
@@ -121,7 +121,7 @@ fn rate(case: &Case, arm: &Arm, key: Key) -> Option<Estimate> {
     if key != Key::BPS {
         return Some(Estimate { value, margin });
     }
-    let link = case.params.get(param::LINK);
+    let link = case.params.link;
     link.is_none_or(|link| link.has_reliable_counters())
         .then(|| Estimate {
             value: value / BITS_PER_MEGABIT,

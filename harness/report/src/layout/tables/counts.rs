@@ -2,12 +2,12 @@
 
 use strum::VariantArray;
 
-use crate::analysis::{Arm, Case, Events, Outcome, Used};
+use crate::analysis::{Case, Events, Outcome, Used};
 use crate::layout::document::{Block, Table};
 use crate::layout::names::{cache_state, titled_counts, with_notes};
 use crate::layout::numbers::{self, number, or_missing, percent};
 use crate::layout::windows::in_brief;
-use hookbench_record::model::{Field, Key, Link, Method, Unit, Verdict, fact, param};
+use hookbench_record::model::{Key, Link, Method, Unit, Verdict};
 
 pub fn skbs(case: &Case) -> Option<Block> {
     let counted = || {
@@ -17,7 +17,7 @@ pub fn skbs(case: &Case) -> Option<Block> {
     };
     let is_merged = counted().any(|(_, counts)| counts.wire_packets > counts.seen);
     let has_lost = counted().any(|(_, counts)| counts.lost > 0);
-    let on_device = case.params.get(param::LINK) == Some(Link::Dev);
+    let on_device = case.params.link == Some(Link::Dev);
     let per_wire_packet = match case.unit {
         Unit::Ns => "ns/wire pkt",
         Unit::Instructions => "insns/wire pkt",
@@ -46,8 +46,10 @@ pub fn skbs(case: &Case) -> Option<Block> {
                 .filter(|_| is_merged)
                 .map(number),
             on_device.then(|| number(counts.share(counts.headroom))),
-            (on_device && counts.arrived > 0)
-                .then(|| percent(counts.seen as f64 / counts.arrived as f64)),
+            counts
+                .arrived
+                .filter(|_| on_device)
+                .map(|arrived| percent(counts.seen as f64 / arrived as f64)),
             senders.map(|counts| percent(counts.share(counts.copied))),
         ];
         cells.extend(others.map(or_missing));
@@ -101,7 +103,7 @@ pub fn outcomes(case: &Case) -> Option<Block> {
         "redirected",
         "vanished",
     ]);
-    let is_router = case.params.has(param::FORWARD);
+    let is_router = case.params.forward.is_some();
     let sends_on = any(|outcome| outcome.sent_on > 0);
     for (arm, outcome) in audited() {
         let mut cells = vec![number(outcome.offered as f64)];
@@ -150,7 +152,7 @@ pub fn paths(case: &Case) -> Option<Block> {
     .columns(["tap path", "far-end pps"]);
     for arm in &case.arms {
         let far_end = numbers::value(arm.get(Key::FAR_END_PPS).filter(|_| redirects));
-        table.row(&arm.label, [observed(arm, fact::TAP_PATH), far_end]);
+        table.row(&arm.label, [observed(&arm.observed.tap_path), far_end]);
     }
     table.into_block()
 }
@@ -173,9 +175,9 @@ pub fn inspected_frames(case: &Case) -> Option<Block> {
         .columns(["payload", "checksum", "layout"]);
     for arm in &case.arms {
         let cells = [
-            observed(arm, fact::PAYLOAD),
-            observed(arm, fact::CHECKSUM),
-            observed(arm, fact::LAYOUT),
+            observed(&arm.observed.payload),
+            observed(&arm.observed.checksum),
+            observed(&arm.observed.layout),
         ];
         table.row(&arm.label, cells);
     }
@@ -183,10 +185,11 @@ pub fn inspected_frames(case: &Case) -> Option<Block> {
 }
 
 /// An observation as a cell. The explanation behind its colon is left to a warning.
-fn observed<T>(arm: &Arm, field: Field<T>) -> String {
-    let text = arm.observed.text(field.name);
+fn observed(seen: &Option<impl ToString>) -> String {
+    let text = seen.as_ref().map(ToString::to_string);
     or_missing(
-        text.and_then(|text| text.split(':').next())
+        text.as_deref()
+            .and_then(|text| text.split(':').next())
             .map(String::from),
     )
 }

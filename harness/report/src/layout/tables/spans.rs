@@ -8,7 +8,7 @@ use crate::layout::document::{Block, Table};
 use crate::layout::names::{cache_state, titled, with_notes};
 use crate::layout::numbers::{self, number, or_missing};
 use crate::layout::windows::in_brief;
-use hookbench_record::model::{Key, Metric, Side, Stat, Verdict, fact, param};
+use hookbench_record::model::{Fact, Key, Metric, Side, Stat, Verdict};
 
 pub const SHOWN: [Stat; 3] = [Stat::P50, Stat::P90, Stat::P99];
 
@@ -127,12 +127,12 @@ pub fn total(case: &Case) -> Option<Block> {
 }
 
 pub fn latency(case: &Case) -> Option<Block> {
-    let pacing = match case.params.get(param::RATE) {
+    let pacing = match case.params.rate {
         Some(rate) => format!("open-loop at {rate}/s"),
         None => "unpaced, so with queueing".into(),
     };
     let title = format!("application latency, {}: {pacing}", case.unit);
-    let place = match case.facts.get(fact::LATENCY_CPUS) {
+    let place = match case.facts.get(Fact::LatencyCpus) {
         Some(cpus) => Some(format!("on {cpus} CPUs")),
         None => cache_state([case]),
     };

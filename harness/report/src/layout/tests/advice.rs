@@ -1,8 +1,10 @@
 //! Which hook is advised, and which is not.
 
-use super::made_up::{Machine, arm, assert_says, findings, mail, prose, record, shown, usual};
+use super::made_up::{
+    Machine, arm, assert_says, findings, mail, program, prose, record, shown, usual,
+};
 use crate::layout::Format;
-use hookbench_record::model::{Link, param};
+use hookbench_record::model::Link;
 use hookbench_record::{ArmResult, Outcome, Record, Warning, file};
 
 const HOOKS: [&str; 5] = [
@@ -38,7 +40,7 @@ fn random_arm(rng: &mut fastrand::Rng, hook: &str) -> (ArmResult, bool) {
         Some(2) => (outcome.passed, outcome.delivered, outcome.sent_on) = (500, 500, 500),
         _ => {}
     }
-    result.outcome = Some(outcome);
+    result.outcomes = vec![outcome];
     // Mostly the rate follows from the cost, and sometimes the CPU is idle for half the time.
     let cost = 2000 + 200 * rng.u64(..3);
     let idle_factor = if rng.usize(..6) == 0 { 2 } else { 1 };
@@ -184,7 +186,7 @@ fn a_hook_that_has_no_cost_to_compare_is_named() {
         arm("cls_bpf", 60, |_| {}),
         native,
     ]);
-    record.cases[0].params.set(param::LINK, Link::Dev);
+    record.cases[0].params.link = Some(Link::Dev);
     assert_says(
         &mail(&record),
         &[
@@ -193,7 +195,7 @@ fn a_hook_that_has_no_cost_to_compare_is_named() {
         ],
     );
     record.cases.push(record.cases[0].clone());
-    record.cases[1].params.set(param::SIZE, 64);
+    record.cases[1].params.size = Some(64);
     assert_says(&mail(&record), &["xdpdrv is not compared"]);
 }
 
@@ -257,7 +259,7 @@ fn advice_for_tc_comes_with_the_command_that_exports_a_users_program() {
         ]);
         let case = &mut record.cases[0];
         let (folder, label) = program.split_once('/').unwrap_or(("", program));
-        case.params.set(param::PROGRAM, label.parse().unwrap());
+        case.params.program = Some(super::made_up::program(label));
         case.program_path = (!folder.is_empty()).then(|| format!("{folder}/fw.o"));
         prose(&record)
     };
@@ -303,9 +305,7 @@ fn an_arm_that_behaved_differently_is_never_recommended() {
         prose(&blind).contains("cls_bpf is ruled out: the program couldn't see")
             && !prose(&blind).contains("Use cls_bpf")
     );
-    blind.cases[0]
-        .params
-        .set(param::TC_PROGRAM, "mine.o".into());
+    blind.cases[0].params.tc_program = Some(program("mine.o"));
     assert!(prose(&blind).contains("Use cls_bpf"));
 }
 
@@ -359,12 +359,12 @@ fn one_round_is_too_few_to_tell() {
 fn an_arm_that_delivers_what_its_program_dropped_is_ruled_out() {
     let dropping = |hook, delivered| {
         let mut result = arm(hook, 100, |counts| (counts.pass, counts.drop) = (0, 100));
-        result.outcome = Some(Outcome {
+        result.outcomes = vec![Outcome {
             offered: 1000,
             dropped: 1000,
             delivered,
             ..Outcome::default()
-        });
+        }];
         result
     };
     let text = prose(&record(vec![

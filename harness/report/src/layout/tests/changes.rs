@@ -7,7 +7,7 @@ use super::made_up::{
 use crate::analysis::{Decision, Findings, Role};
 use crate::layout::{self, Format};
 use hookbench_record::Record;
-use hookbench_record::model::{Cache, Offloads, param};
+use hookbench_record::model::{Cache, Offloads};
 
 fn trips(findings: &Findings, limit: f64) -> bool {
     gate(findings, limit).decision() == Decision::Over
@@ -89,7 +89,7 @@ fn a_sweep_of_versions_judges_each_change_once() {
         sweep.cases.extend(versions(seed, |_| 100.0).cases);
     }
     for (index, case) in sweep.cases.iter_mut().enumerate() {
-        case.params.set(param::SIZE, 100 + index);
+        case.params.size = Some(100 + index);
     }
     let text = prose(&sweep);
     assert_eq!(text.matches("Before").count(), 1, "{text}");
@@ -107,7 +107,7 @@ fn a_comparison_finds_a_change_and_names_what_else_differs() {
         arm("xdpgeneric", 240, |c| c.copied = 100),
         arm("cls_bpf", 60, |_| {}),
     ]);
-    after.environment.note("cpu", "another");
+    after.environment.set("cpu", "another");
     let findings = compared(usual(|_| {}), after).unwrap();
     assert_says(
         &words(&findings, Format::Mail),
@@ -164,7 +164,7 @@ fn results_with_nothing_in_common_are_refused_with_what_differs() {
     let mut sweep = usual(|_| {});
     sweep.cases.push(sweep.cases[0].clone());
     for (case, cache) in sweep.cases.iter_mut().zip([Cache::Hot, Cache::Cold]) {
-        case.params.set(param::CACHE, cache);
+        case.params.cache = Some(cache);
     }
     let refusal = |after| compared(usual(|_| {}), after).unwrap_err().to_string();
     assert_says(&refusal(sweep), &["cache is absent in old and hot in new"]);
@@ -217,7 +217,7 @@ fn an_arm_that_no_longer_passes_traffic_leads_the_answer_and_trips_the_gate() {
 fn merged_skbs_are_gated_by_their_bits() {
     let result = |bytes| {
         let mut record = usual(|_| {});
-        record.cases[0].params.set(param::OFFLOADS, Offloads::Tso);
+        record.cases[0].params.offloads = Some(Offloads::Tso);
         let rounds = record.cases[0]
             .arms
             .iter_mut()

@@ -1,8 +1,10 @@
 //! What each format holds, and that any names are safe in it.
 
-use super::made_up::{arm, assert_says, compared, prose, record, shown, usual};
+use super::made_up::{
+    arm, assert_says, compared, program, prose, record, set_stacks, shown, usual,
+};
 use crate::layout::Format;
-use hookbench_record::model::{Unit, param};
+use hookbench_record::model::Unit;
 use hookbench_record::{Profile, Warning};
 
 #[test]
@@ -55,12 +57,12 @@ fn the_csv_has_the_answer_first_and_a_difference_for_each_pair() {
 fn an_unseen_function_is_never_zero_percent() {
     let mut record = usual(|_| {});
     let functions = vec![("seen".into(), true), ("inlined".into(), true)];
-    record.cases[0].arms[0].profile = Some(Profile {
+    let profile = Profile {
         event: "cpu-clock".into(),
         functions,
         scale: None,
-        stacks: [("a;seen;b".into(), 1), ("a".into(), 3)].into(),
-    });
+    };
+    set_stacks(&mut record.cases[0], profile, &[("a;seen;b", 1), ("a", 3)]);
     assert!(prose(&record).contains("seen 25.00% inlined is not visible"));
     assert!(!shown(&record, Format::Csv).contains("inlined"));
 }
@@ -89,21 +91,21 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
                 .collect::<String>()
         };
         let mut record = record(vec![
-            arm(&name(), 1 << 29, |_| {}),
-            arm("=cmd()", 9, |_| {}),
+            arm("xdpgeneric", 1 << 29, |_| {}),
+            arm("cls_bpf", 9, |_| {}),
         ]);
         record.command = name();
         record.warnings.add([Warning::LeftOut { reason: name() }]);
-        record.cases[0].facts.note(name(), name());
-        record.cases[0].arms[0].profile = Some(Profile {
+        record.cases[0].facts.set(name(), name());
+        let profile = Profile {
             event: name(),
             functions: vec![(name(), true)],
             scale: None,
-            stacks: [(name() + "x", 5)].into(),
-        });
+        };
+        set_stacks(&mut record.cases[0], profile, &[(&(name() + "x"), 5)]);
         record.cases.push(record.cases[0].clone());
         for case in &mut record.cases {
-            case.params.note(param::PROGRAM.name, name());
+            case.params.program = Some(program(&name()));
         }
         let text = shown(&record, Format::Text) + &shown(&record, Format::Mail);
         let command = hookbench_base::shell::Command::from_line(&record.command);

@@ -4,8 +4,8 @@ use super::made_up::{
     arm, assert_decides, compared, findings, gate, joined, record, stalled_at, usual, versions,
 };
 use crate::analysis::Decision::{CouldNotTell, Over, Within};
-use hookbench_record::model::{PayloadSeen, Traffic, fact, param};
-use hookbench_record::{Calls, Condition, Counts, Outcome, Record, Warning};
+use hookbench_record::model::{PayloadSeen, Traffic};
+use hookbench_record::{Calls, Counts, Outcome, Record, Warning};
 
 fn changed(mut record: Record, change: impl FnOnce(&mut Record)) -> Record {
     change(&mut record);
@@ -130,7 +130,7 @@ fn a_verdict_that_only_one_side_gave_never_passes_and_one_burst_is_no_proof() {
 fn verdicts_under_someone_elses_traffic_are_no_evidence() {
     let ambient = |record| {
         changed(record, |record| {
-            record.cases[0].params.set(param::TRAFFIC, Traffic::Ambient)
+            record.cases[0].params.traffic = Some(Traffic::Ambient)
         })
     };
     let after = ambient(usual(|of| (of.pass, of.drop) = (50, 50)));
@@ -153,8 +153,8 @@ fn other_outcomes_are_too_but_not_another_share_of_the_same() {
     };
     let against_delivery = |outcome: Outcome| {
         let mut record = versions(1, |_| 100.0);
-        record.cases[0].arms[0].outcome = Some(outcome);
-        record.cases[0].arms[1].outcome = Some(delivering(1000));
+        record.cases[0].arms[0].outcomes = vec![outcome];
+        record.cases[0].arms[1].outcomes = vec![delivering(1000)];
         findings(&record)
     };
     let all = delivering(1000);
@@ -198,7 +198,7 @@ fn other_outcomes_are_too_but_not_another_share_of_the_same() {
         assert_decides(&against_delivery(outcome), 1000.0, Over, &[phrase]);
     }
     let mut unaudited = versions(1, |_| 100.0);
-    unaudited.cases[0].arms[1].outcome = Some(all);
+    unaudited.cases[0].arms[1].outcomes = vec![all];
     assert_decides(
         &findings(&unaudited),
         1000.0,
@@ -211,9 +211,7 @@ fn other_outcomes_are_too_but_not_another_share_of_the_same() {
 #[test]
 fn a_wrong_frame_or_a_warning_of_the_kernel_counts_against_the_later_result() {
     let wrong = changed(usual(|_| {}), |record| {
-        record.cases[0].arms[0]
-            .observed
-            .set(fact::PAYLOAD, PayloadSeen::Damaged)
+        record.cases[0].arms[0].observed.payload = Some(PayloadSeen::Damaged)
     });
     let warned = changed(usual(|_| {}), |record| {
         record.warnings.add([Warning::KernelWarned { first: None }])
@@ -259,7 +257,7 @@ fn what_was_not_compared_is_not_shown_to_be_fine() {
     let fewer_arms = record(vec![arm("cls_bpf", 60, |_| {})]);
     let sweep = changed(usual(|_| {}), |record| {
         record.cases.push(record.cases[0].clone());
-        record.cases[1].params.set(param::SIZE, 1514);
+        record.cases[1].params.size = Some(1514);
     });
     let without_rate = changed(usual(|_| {}), |record| {
         let rounds = record.cases[0].arms[2].rounds.iter_mut();
@@ -320,7 +318,7 @@ fn nor_is_a_run_that_ended_early_had_a_poor_clock_or_missed_the_work() {
         ),
         (
             |record| {
-                (record.cases[0].calls, record.cases[0].baselines_calls) = (calls(0), calls(100))
+                (record.cases[0].calls, record.cases[0].baseline_calls) = (calls(0), calls(100))
             },
             "didn't reach in the program",
         ),
@@ -334,22 +332,16 @@ fn nor_is_a_run_that_ended_early_had_a_poor_clock_or_missed_the_work() {
         );
     }
     let both_missed = changed(versions(1, |_| 100.0), |record| {
-        (record.cases[0].calls, record.cases[0].baselines_calls) = (calls(0), calls(0))
+        (record.cases[0].calls, record.cases[0].baseline_calls) = (calls(0), calls(0))
     });
     assert_decides(&findings(&both_missed), 5.0, Within, &[]);
 }
 
 #[test]
-fn emulated_times_decide_nothing_also_in_a_result_that_kept_only_the_text() {
-    let untyped = Warning::Untyped {
-        text: Warning::Emulated.to_string(),
-        condition: Some(Condition::Emulated),
-    };
-    for warning in [Warning::Emulated, untyped] {
-        for time in [100.0, 200.0] {
-            let mut record = versions(1, |_| time);
-            record.warnings.add([warning.clone()]);
-            assert_decides(&findings(&record), 5.0, CouldNotTell, &["emulated"]);
-        }
+fn emulated_times_decide_nothing() {
+    for time in [100.0, 200.0] {
+        let mut record = versions(1, |_| time);
+        record.warnings.add([Warning::Emulated]);
+        assert_decides(&findings(&record), 5.0, CouldNotTell, &["emulated"]);
     }
 }

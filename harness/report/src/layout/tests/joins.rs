@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 
-use super::made_up::{Machine, assert_says, findings, joined, prose, stalled_at, usual};
+use super::made_up::{Machine, assert_says, findings, joined, program, prose, stalled_at, usual};
 use crate::layout::{self, Format};
-use hookbench_record::model::{
-    ChecksumSeen, Key, Label, PayloadSeen, TapPath, TapPathSeen, fact, param,
+use hookbench_record::model::{ChecksumSeen, Key, Label, PayloadSeen, TapPath, TapPathSeen};
+use hookbench_record::{
+    Calls, Checked, Coverage, HeaderCounts, Outcome, Record, Run, Warning, file,
 };
-use hookbench_record::{Calls, Census, Checked, Coverage, Outcome, Record, Run, Warning, file};
 
 /// Any of the things that set one run apart from the next may have happened in it.
 fn odd_run(rng: &mut fastrand::Rng) -> Record {
@@ -16,13 +16,12 @@ fn odd_run(rng: &mut fastrand::Rng) -> Record {
     record.complete = rng.bool();
     record.clock.read_cost = f64::from(rng.u8(20..30));
     record.warnings.add([Warning::Steal {
-        cpu: None,
+        cpu: 0,
         share: rng.f64(),
     }]);
     let case = &mut record.cases[0];
-    case.params
-        .set(param::PROGRAM, "my.o:filter".parse().unwrap());
-    case.params.set(param::MTU, 1500);
+    case.params.program = Some(program("my.o:filter"));
+    case.params.mtu = Some(1500);
     case.device_mtu = rng.choice([1500, 1500, 1400]);
     case.reads_past_headers = rng.choice([None, Some(false), Some(true)]).unwrap();
     case.coverage = Some(Coverage {
@@ -36,7 +35,7 @@ fn odd_run(rng: &mut fastrand::Rng) -> Record {
         found: rng.u64(..3),
         route_lookups: rng.u64(1..9),
         routes_found: rng.u64(..2),
-        barren_maps: vec![rng.alphabetic().into()],
+        maps_without_hits: vec![rng.alphabetic().into()],
         ..Calls::default()
     });
     case.checked = match rng.u8(..6) {
@@ -67,25 +66,23 @@ fn odd_run(rng: &mut fastrand::Rng) -> Record {
             ChecksumSeen::Wrong,
         ];
         let paths = [TapPath::Fast, TapPath::Slow].map(TapPathSeen::One);
-        arm.observed
-            .set_if_some(fact::PAYLOAD, rng.choice(payloads));
-        arm.observed
-            .set_if_some(fact::CHECKSUM, rng.choice(checksums));
-        arm.observed.set_if_some(fact::TAP_PATH, rng.choice(paths));
-        arm.observed.set(fact::ATTACHED, rng.char('a'..='b').into());
+        arm.observed.payload = rng.choice(payloads);
+        arm.observed.checksum = rng.choice(checksums);
+        arm.observed.tap_path = rng.choice(paths);
+        arm.observed.attached = Some(rng.char('a'..='b').into());
         arm.retries.restarts = rng.u64(..2);
         let offered = rng.u64(900..1100);
-        arm.outcome = Some(Outcome {
+        arm.outcomes = vec![Outcome {
             offered,
             passed: offered,
             delivered: offered - rng.u64(..2) * rng.u64(..100),
-            census: Some(Census {
+            headers: Some(HeaderCounts {
                 skbs: 100,
                 ipv4: rng.u64(90..=100),
-                ..Census::default()
+                ..HeaderCounts::default()
             }),
             ..Outcome::default()
-        });
+        }];
     }
     match rng.usize(..6) {
         place @ ..3 => stalled_at(record, place),
@@ -143,8 +140,8 @@ fn what_was_observed_does_not_depend_on_which_run_came_first() {
             case.arms.sort_by_key(|arm| arm.label.to_string());
             for arm in &mut case.arms {
                 arm.rounds.clear();
-                arm.outcome_by_run.sort_by_key(|of| format!("{of:?}"));
-                arm.observed = arm.observed.without(fact::WRONG_IN);
+                arm.outcomes.sort_by_key(|of| format!("{of:?}"));
+                arm.observed.wrong_in = None;
             }
             (record, stalled)
         });
@@ -157,13 +154,13 @@ fn the_worst_observation_survives_and_its_run_is_named() {
     let with = |payload, delivered| {
         let mut record = usual(|_| {});
         let arm = &mut record.cases[0].arms[2];
-        arm.observed.set(fact::PAYLOAD, payload);
-        arm.outcome = Some(Outcome {
+        arm.observed.payload = Some(payload);
+        arm.outcomes = vec![Outcome {
             offered: 1000,
             sent_on: 1000,
             returned: delivered,
             ..Outcome::default()
-        });
+        }];
         record
     };
     for place in 0..5 {
@@ -182,7 +179,7 @@ fn an_arm_that_one_run_lacks_keeps_the_rounds_of_the_others() {
     let record = joined([usual(|_| {}), stalled_at(usual(|_| {}), 2), usual(|_| {})]);
     assert_says(&prose(&record), &["stalled the flow (in run 2)"]);
     let [all, whole] = [record, usual(|_| {})].map(|record| findings(&record));
-    for label in ["xdpgeneric", "cls_bpf"].map(|name| Label::from(name.to_string())) {
+    for label in ["xdpgeneric", "cls_bpf"].map(|name| Label::try_from(name.to_string()).unwrap()) {
         for key in [Key::ENTRY, Key::PPS] {
             let [joined, alone] =
                 [&all, &whole].map(|of| of.cases[0].labelled(&label).unwrap().value(key).unwrap());
@@ -217,7 +214,7 @@ fn only_a_run_that_ended_early_may_lack_cases() {
         Vec::from_iter(record.cases.iter().map(|case| case.rounds())),
         [40, 20]
     );
-    short.cases[0].params.set(param::SIZE, 64);
+    short.cases[0].params.size = Some(64);
     assert_says(
         &refusal(&named([("a", &long), ("b", &short)])),
         &["size is absent in one and 64"],

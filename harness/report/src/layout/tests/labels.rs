@@ -1,8 +1,10 @@
 //! A case bears only the labels that its traffic bore out, and advice names its offloads.
 
-use super::made_up::{arm, assert_says, findings, mail, record, set_lengths, set_size, usual};
-use hookbench_record::model::{Cache, Hook, Ip, Label, Link, Offloads, Traffic, fact, param};
-use hookbench_record::{Case, Census, Events, Outcome, Record};
+use super::made_up::{
+    arm, assert_says, findings, mail, program, record, set_lengths, set_size, usual,
+};
+use hookbench_record::model::{Cache, Fact, Hook, Ip, Label, Link, Offloads, Traffic};
+use hookbench_record::{Case, Events, HeaderCounts, Outcome, Record};
 
 /// TCP of which every label is true.
 fn truthful() -> Record {
@@ -12,16 +14,16 @@ fn truthful() -> Record {
     ]);
     let case = &mut record.cases[0];
     set_size(case, 1000);
-    case.params.set(param::TRAFFIC, Traffic::TcpStream);
-    case.params.set(param::LINK, Link::Veth);
-    case.params.set(param::MTU, 1500);
-    case.params.set(param::IP, Ip::V6);
-    case.params.set(param::VLAN, 7);
-    case.params.set(param::FLOWS, 50);
-    case.params.set(param::CACHE, Cache::Cold);
-    case.params.set(param::OFFLOADS, Offloads::Wire);
+    case.params.traffic = Some(Traffic::TcpStream);
+    case.params.link = Some(Link::Veth);
+    case.params.mtu = Some(1500);
+    case.params.ip = Some(Ip::V6);
+    case.params.vlan = Some(7);
+    case.params.flows = Some(50);
+    case.params.cache = Some(Cache::Cold);
+    case.params.offloads = Some(Offloads::Wire);
     case.device_mtu = Some(1500);
-    let census = Census {
+    let census = HeaderCounts {
         skbs: 1000,
         ipv4: 0,
         ipv6: 1000,
@@ -30,25 +32,19 @@ fn truthful() -> Record {
         flows: 50,
     };
     for arm in &mut case.arms {
-        arm.outcome = Some(Outcome {
+        arm.outcomes = vec![Outcome {
             offered: 1000,
             passed: 1000,
             delivered: 1000,
-            census: Some(census),
+            headers: Some(census),
             ..Outcome::default()
-        });
+        }];
     }
     record
 }
 
-fn census(case: &mut Case) -> &mut Census {
-    case.arms[1]
-        .outcome
-        .as_mut()
-        .unwrap()
-        .census
-        .as_mut()
-        .unwrap()
+fn census(case: &mut Case) -> &mut HeaderCounts {
+    case.arms[1].outcomes[0].headers.as_mut().unwrap()
 }
 
 /// Gives the second arm skbs of ten frames each.
@@ -73,13 +69,13 @@ fn each_label_is_lost_when_it_alone_is_untrue() {
     let spoilers: [(&str, Spoil, &str); 11] = [
         (
             "size",
-            |case| case.params.set(param::SIZE, 256),
+            |case| case.params.size = Some(256),
             "median was 1,000 bytes",
         ),
         (
             "size",
             |case| {
-                case.params.set(param::OFFLOADS, Offloads::Gro);
+                case.params.offloads = Some(Offloads::Gro);
                 merge(case, 1400);
             },
             "averaged 1,400 bytes",
@@ -118,7 +114,7 @@ fn each_label_is_lost_when_it_alone_is_untrue() {
         ),
         (
             "offloads",
-            |case| case.params.set(param::OFFLOADS, Offloads::Gro),
+            |case| case.params.offloads = Some(Offloads::Gro),
             "no skb held more than one frame",
         ),
     ];
@@ -128,15 +124,15 @@ fn each_label_is_lost_when_it_alone_is_untrue() {
         if name == "cache" {
             set_size(&mut record.cases[0], 1000);
         }
-        let asked = &record.cases[0].params;
-        let borne = findings(&record).cases.remove(0).params;
+        let asked = record.cases[0].params.as_text();
+        let borne = findings(&record).cases.remove(0).shown_params;
         let lost = asked.not_in(&borne);
         assert_eq!(
             Vec::from_iter(lost.iter().map(|(name, _)| name)),
             [name],
             "{why}"
         );
-        assert_eq!(borne.text(&format!("{name}-asked")), asked.text(name));
+        assert_eq!(borne.get(format!("{name}-asked")), asked.get(name));
         assert_says(&mail(&record), &["didn't take effect", why]);
     }
 }
@@ -144,7 +140,7 @@ fn each_label_is_lost_when_it_alone_is_untrue() {
 #[test]
 fn merged_skbs_keep_the_size_of_their_frames_and_give_their_own() {
     let mut record = truthful();
-    record.cases[0].params.set(param::OFFLOADS, Offloads::Gro);
+    record.cases[0].params.offloads = Some(Offloads::Gro);
     merge(&mut record.cases[0], 1000);
     assert_says(&mail(&record), &["size=1000", "merged skbs of 9,190 B"]);
 }
@@ -153,7 +149,7 @@ fn merged_skbs_keep_the_size_of_their_frames_and_give_their_own() {
 fn arms_that_had_different_shares_of_bare_acks_are_not_compared() {
     let mut record = usual(|_| {});
     let case = &mut record.cases[0];
-    case.params.set(param::TRAFFIC, Traffic::TcpRr);
+    case.params.traffic = Some(Traffic::TcpRr);
     set_size(case, 1400);
     set_lengths(&mut case.arms[0], &[(66, 51), (1400, 49)]);
     set_lengths(&mut case.arms[2], &[(66, 49), (1400, 51)]);
@@ -174,9 +170,7 @@ fn advice_under_wire_alone_ends_with_the_command_that_adds_gro() {
     assert_says(&mail(&record), &["Use cls_bpf", "That holds with GRO off."]);
     assert!(!mail(&record).contains("A NIC has GRO on"));
 
-    record.cases[0]
-        .params
-        .set(param::PROGRAM, "my.o:filter".parse().unwrap());
+    record.cases[0].params.program = Some(program("my.o:filter"));
     for options in [
         "",
         "--offloads wire -o a.json",
@@ -189,7 +183,7 @@ fn advice_under_wire_alone_ends_with_the_command_that_adds_gro() {
     }
 
     let mut with_gro = record.cases[0].clone();
-    with_gro.params.set(param::OFFLOADS, Offloads::Gro);
+    with_gro.params.offloads = Some(Offloads::Gro);
     merge(&mut with_gro, 1000);
     record.cases.push(with_gro);
     let text = mail(&record);
@@ -236,9 +230,8 @@ fn an_arm_that_lost_its_events_is_not_advised() {
 fn windows_that_missed_a_part_of_a_capture_give_no_advice() {
     let mut record = truthful();
     let case = &mut record.cases[0];
-    case.params
-        .set(param::TRAFFIC, Traffic::Pcap("late.pcap".into()));
-    for outcome in case.arms.iter_mut().flat_map(|arm| &mut arm.outcome) {
+    case.params.traffic = Some(Traffic::Pcap("late.pcap".into()));
+    for outcome in case.arms.iter_mut().flat_map(|arm| &mut arm.outcomes) {
         (outcome.passed, outcome.delivered, outcome.dropped) = (800, 800, 200);
     }
     assert_says(
@@ -254,13 +247,9 @@ fn windows_that_missed_a_part_of_a_capture_give_no_advice() {
 fn a_saved_result_whose_udp_receiver_was_left_to_the_scheduler_says_so() {
     const WARNING: &str = "how often the UDP receiver was woken";
     let mut record = usual(|_| {});
-    record.cases[0]
-        .params
-        .set(param::TRAFFIC, Traffic::UdpStream);
-    record.cases[0].params.set(param::CACHE, Cache::Hot);
+    record.cases[0].params.traffic = Some(Traffic::UdpStream);
+    record.cases[0].params.cache = Some(Cache::Hot);
     assert_says(&mail(&record), &[WARNING]);
-    record.cases[0]
-        .facts
-        .set(fact::UDP_RECEIVER, "SCHED_BATCH".into());
+    record.cases[0].facts.set(Fact::UdpReceiver, "SCHED_BATCH");
     assert!(!mail(&record).contains(WARNING));
 }

@@ -2,9 +2,10 @@
 
 use crate::analysis::{Decision, Findings, Gate};
 use crate::layout::{self, Format};
-use hookbench_record::model::{Facts, Method, Traffic, Unit, param};
+use hookbench_record::model::{Method, Params, ProgramName, Question, Traffic, Unit};
 use hookbench_record::{
-    ArmResult, Case, Clock, Counts, Delivery, FORMAT, Histogram, Record, Round, Run, Sample,
+    ArmResult, Case, Clock, Counts, Delivery, FORMAT, Histogram, Profile, Record, Round, Run,
+    Sample, StackFrame, TreeBuilder,
 };
 
 /// An arm whose every packet takes `entry`, give or take a little from round to round.
@@ -43,13 +44,13 @@ pub fn arm(label: &str, entry: u64, adjust: impl Fn(&mut Counts)) -> ArmResult {
     ArmResult {
         method,
         rounds: (0..20).map(round).collect(),
-        ..ArmResult::new(label.to_string().into())
+        ..ArmResult::new(label.to_string().try_into().unwrap())
     }
 }
 
 /// Labels a case with a size, and gives its skbs that.
 pub fn set_size(case: &mut Case, size: usize) {
-    case.params.set(param::SIZE, size);
+    case.params.size = Some(size);
     for arm in &mut case.arms {
         set_lengths(arm, &[(size as u64, 100)]);
     }
@@ -64,8 +65,10 @@ pub fn set_lengths(arm: &mut ArmResult, lengths: &[(u64, usize)]) {
 }
 
 pub fn record(arms: Vec<ArmResult>) -> Record {
-    let mut params = Facts::default();
-    params.set(param::TRAFFIC, Traffic::Xsk);
+    let params = Params {
+        traffic: Some(Traffic::Xsk),
+        ..Params::default()
+    };
     let case = Case {
         params,
         arms,
@@ -84,6 +87,36 @@ pub fn record(arms: Vec<ArmResult>) -> Record {
         cases: vec![case],
         ..Record::default()
     }
+}
+
+/// A built-in program, or `FILE:FUNCTION`.
+pub fn program(name: &str) -> ProgramName {
+    let (file, function) = name.rsplit_once(':').unwrap_or((name, "entry"));
+    let (file, function) = (file.into(), function.into());
+    name.parse()
+        .map_or(ProgramName::Users { file, function }, ProgramName::BuiltIn)
+}
+
+/// Gives the first arm a profile with these stacks, and no scale.
+pub fn set_stacks(case: &mut Case, profile: Profile, stacks: &[(&str, u64)]) {
+    let mut tree = TreeBuilder::default();
+    let sampled = case.arms[0].rounds[0].sampled.get_or_insert_default();
+    for &(stack, samples) in stacks {
+        let call = stack.split(';').fold(None, |caller, function| {
+            Some(tree.call(caller, &StackFrame::Function(function.into())))
+        });
+        sampled.samples.insert(call.unwrap(), samples);
+    }
+    case.call_tree = tree.take_additions();
+    case.arms[0].profile = Some(profile);
+}
+
+/// With the question that `run` would have saved for its arms and settings.
+fn asking(mut record: Record) -> Record {
+    let arms = Vec::from_iter(record.cases.iter().flat_map(Case::arms_asked_for));
+    let cases = Vec::from_iter(record.cases.iter().map(|case| case.params.clone()));
+    record.question = Question::asked_by(record.kind, &arms, &cases);
+    record
 }
 
 pub fn usual(adjust_tc: impl Fn(&mut Counts)) -> Record {
@@ -168,14 +201,14 @@ pub fn versions(seed: u64, time: impl Fn(usize) -> f64) -> Record {
         machine.arm("cls_bpf@baseline", |_| 100.0),
     ];
     let mut record = machine.record(arms);
-    record.cases[0].params.set(param::BASELINE, "old.o".into());
+    record.cases[0].params.baseline = Some(program("old.o"));
     record
 }
 
 /// As if the arm at this place had been given up.
 pub fn stalled_at(mut record: Record, place: usize) -> Record {
     let arm = record.cases[0].arms.remove(place);
-    record.cases[0].stalled.note(arm.label, "stalled the flow");
+    record.cases[0].stalled.set(arm.label, "stalled the flow");
     record
 }
 
@@ -201,7 +234,7 @@ pub fn assert_decides(findings: &Findings, limit: f64, decision: Decision, phras
 }
 
 pub fn findings(record: &Record) -> Findings {
-    Findings::of(record).unwrap()
+    Findings::of(&asking(record.clone())).unwrap()
 }
 
 pub fn compared(before: Record, after: Record) -> anyhow::Result<Findings> {

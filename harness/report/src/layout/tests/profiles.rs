@@ -1,12 +1,12 @@
 //! Profiles whose true costs are known.
 
 use super::made_up::{
-    Machine, assert_says, compared, findings, joined, mail, normal, shown, words,
+    Machine, assert_says, compared, findings, joined, mail, normal, program, shown, words,
 };
 use crate::analysis::{CopyPart, Findings};
 use crate::layout::Format;
-use hookbench_record::model::{Scale, SourceLine, param};
-use hookbench_record::{Code, Frame, Profile, Record, Sampled, Site, TreeBuilder, file};
+use hookbench_record::model::{Scale, SourceLine};
+use hookbench_record::{Code, Profile, Record, Sampled, Site, StackFrame, TreeBuilder, file};
 
 const SAMPLES_PER_ROUND: usize = 400;
 /// What [`Machine::arm`] adds to the time that it is given.
@@ -24,23 +24,23 @@ fn truth(more: &[(&str, f64)]) -> Truth {
 }
 
 /// A word such as `7:parse();` is a line of the program, and `no-line` is the rest of its code.
-fn frame(word: &str) -> Frame {
+fn frame(word: &str) -> StackFrame {
     if word == "no-line" {
-        return Frame::Program(Site {
+        return StackFrame::Program(Site {
             function: "firewall".into(),
             code: Code::NoLine,
             helper: None,
         });
     }
     let Some((number, text)) = word.split_once(':') else {
-        return Frame::Function(word.into());
+        return StackFrame::Function(word.into());
     };
     let line = SourceLine {
         file: "fw.c".into(),
         number: number.parse().unwrap(),
         text: text.into(),
     };
-    Frame::Program(Site {
+    StackFrame::Program(Site {
         function: "firewall".into(),
         code: Code::Line(line),
         helper: text
@@ -88,7 +88,7 @@ fn profiled(seed: u64, luck: f64, arms: &[(&str, &Truth)]) -> Record {
             }
         }
     }
-    case.call_tree = tree.take_growth();
+    case.call_tree = tree.take_additions();
     record
 }
 
@@ -206,8 +206,8 @@ fn a_line_that_has_only_moved_is_not_one_that_grew() {
     let arms = [("cls_bpf", &newer), ("cls_bpf@baseline", &older)];
     let mut record = profiled(5, 0.0, &arms);
     let params = &mut record.cases[0].params;
-    params.set(param::PROGRAM, "new.o:firewall".parse().unwrap());
-    params.set(param::BASELINE, "old.o:firewall".to_string());
+    params.program = Some(program("new.o:firewall"));
+    params.baseline = Some(program("old.o:firewall"));
     let text = mail(&record);
     assert_says(&text, &["+/- fw.c:10 lookup();", "fw.c:7 </svg>"]);
     assert!(!text.contains("parse"), "{text}");
@@ -227,8 +227,8 @@ fn no_line_is_called_new_against_a_baseline_that_has_no_lines() {
     let older = truth(&[("rx no-line", 600.0)]);
     let mut record = profiled(5, 0.0, &[("cls_bpf", &lines), ("cls_bpf@baseline", &older)]);
     let params = &mut record.cases[0].params;
-    params.set(param::PROGRAM, "new.o:firewall".parse().unwrap());
-    params.set(param::BASELINE, "old.o:firewall".to_string());
+    params.program = Some(program("new.o:firewall"));
+    params.baseline = Some(program("old.o:firewall"));
     assert_says(&mail(&record), &["No function is shown to differ"]);
 }
 
@@ -244,7 +244,7 @@ fn a_profile_on_one_side_alone_is_not_shown_as_a_change() {
 fn a_paced_profile_is_doubted() {
     let mut record = with_and_without_the_copy(0);
     assert!(!mail(&record).contains("Profile without --rate"));
-    record.cases[0].params.set(param::RATE, 1000.0);
+    record.cases[0].params.rate = Some(1000.0);
     assert_says(&mail(&record), &["Profile without --rate"]);
 }
 

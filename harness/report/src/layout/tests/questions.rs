@@ -1,8 +1,11 @@
 //! The short form answers what was asked.
 
-use super::made_up::{arm, assert_says, findings, mail, prose, record, shown, usual};
+use super::made_up::{
+    arm, assert_says, findings, mail, program, prose, record, shown, usual, words,
+};
+use crate::analysis::Findings;
 use crate::layout::Format;
-use hookbench_record::model::{Facts, Kind, Label, Question, fact, param};
+use hookbench_record::model::{Fact, Kind, Label, Params, Question};
 use hookbench_record::{Record, Warning};
 
 #[test]
@@ -23,11 +26,14 @@ fn the_question_follows_from_the_arms_and_the_settings() {
     ] {
         let arms: Vec<Label> = arms
             .split(' ')
-            .map(|name| name.to_string().into())
+            .map(|name| name.to_string().try_into().unwrap())
             .collect();
         let (name, value) = settings.split_once('=').unwrap();
-        let mut case = Facts::default();
-        case.note(name, value);
+        let value = match name {
+            "link" => serde_json::json!(value),
+            _ => serde_json::json!(program(value)),
+        };
+        let case: Params = serde_json::from_value(serde_json::json!({name: value})).unwrap();
         assert_eq!(
             Question::asked_by(Kind::Run, &arms, &[case]),
             question,
@@ -40,16 +46,15 @@ fn the_question_follows_from_the_arms_and_the_settings() {
 fn the_question_that_a_result_holds_is_the_one_that_is_answered() {
     let mut record = usual(|_| {});
     assert!(mail(&record).starts_with("Linearization costs 160 +/-"));
-    record.question = Some(Question::WhichHook);
-    assert!(mail(&record).starts_with("Use cls_bpf"));
+    record.question = Question::WhichHook;
+    let findings = Findings::of(&record).unwrap();
+    assert!(words(&findings, Format::Mail).starts_with("Use cls_bpf"));
 }
 
 #[test]
 fn the_mail_for_a_users_program_has_the_advice_and_the_command() {
     let mut record = usual(|_| {});
-    record.cases[0]
-        .params
-        .set(param::PROGRAM, "my.o:f".parse().unwrap());
+    record.cases[0].params.program = Some(program("my.o:f"));
     record.cases[0].program_path = Some("my.o".into());
     let text = mail(&record);
     assert!(
@@ -70,7 +75,7 @@ fn the_mail_has_the_warnings_that_matter_and_the_text_has_all() {
         .lost = 1;
     record
         .warnings
-        .add([0.04, 0.09, 0.05].map(|share| Warning::Steal { cpu: None, share }));
+        .add([0.04, 0.09, 0.05].map(|share| Warning::Steal { cpu: 0, share }));
     let short = shown(&record, Format::Mail);
     assert!(
         short.ends_with("$ hookbench run\n") && !short.contains("lost"),
@@ -87,10 +92,10 @@ fn the_mail_has_the_warnings_that_matter_and_the_text_has_all() {
 fn a_kernel_is_named_by_its_release_and_its_patches() {
     let kernel = |name: &str, entry, patches: Option<&str>| {
         let mut record = record(vec![arm("xdpgeneric", entry, |_| {})]);
-        record.environment.set(fact::KERNEL, "6.12.9 x86_64".into());
+        record.environment.set(Fact::Kernel, "6.12.9 x86_64");
         record
             .environment
-            .set_if_some(fact::PATCHES, patches.map(String::from));
+            .set_if_some(Fact::Patches, patches.map(String::from));
         record
             .warnings
             .add(patches.map(|_| Warning::KernelWarned { first: None }));

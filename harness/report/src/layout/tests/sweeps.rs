@@ -3,7 +3,7 @@
 use super::made_up::{Machine, arm, assert_says, findings, mail, prose, record, set_size};
 use super::margins::holds;
 use hookbench_record::Record;
-use hookbench_record::model::{Key, Kind, Offloads, param};
+use hookbench_record::model::{Key, Kind, Offloads};
 
 #[test]
 fn a_sweeps_summary_has_one_unit() {
@@ -15,7 +15,7 @@ fn a_sweeps_summary_has_one_unit() {
     };
     let mut sweep = record(arms(100));
     sweep.cases.extend(record(arms(1000)).cases);
-    sweep.cases[1].params.set(param::OFFLOADS, Offloads::Gro);
+    sweep.cases[1].params.offloads = Some(Offloads::Gro);
     let text = prose(&sweep);
     assert!(
         text.contains("receiver total per wire packet in ns, by case"),
@@ -107,7 +107,7 @@ fn a_warning_comes_once_with_its_arms_and_cases() {
 fn sweep_of(cases: [Record; 2]) -> Record {
     let [mut sweep, other] = cases;
     sweep.cases.extend(other.cases);
-    sweep.cases[1].params.set(param::OFFLOADS, Offloads::Gro);
+    sweep.cases[1].params.offloads = Some(Offloads::Gro);
     sweep
 }
 
@@ -165,7 +165,7 @@ fn modes_are_set_against_the_same_one_in_every_case() {
 #[test]
 fn paced_modes_are_ranked_by_their_latency() {
     let mut record = modes(9000.0, 5000.0);
-    record.cases[0].params.set(param::RATE, 1000.0);
+    record.cases[0].params.rate = Some(1000.0);
     assert_says(
         &mail(&record),
         &[

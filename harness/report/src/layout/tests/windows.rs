@@ -1,13 +1,13 @@
 //! Which windows a report is from, and which results may be set against each other.
 
 use super::made_up::{
-    Machine, assert_decides, assert_says, compared, findings, gate, joined, mail, prose, shown,
-    words,
+    Machine, assert_decides, assert_says, compared, findings, gate, joined, mail, program, prose,
+    shown, words,
 };
 use crate::analysis::{Decision, Findings, Used};
 use crate::layout::Format;
-use hookbench_record::model::{PassKind, Unread, Windows, param};
-use hookbench_record::{ArmResult, Gauging, Pool, Record, Round};
+use hookbench_record::model::{PassKind, Unread, Windows};
+use hookbench_record::{ArmResult, IpcBin, Record, Round, SmtProbing};
 
 const PLATEAU: f64 = 6.0;
 const SHARED: f64 = 3.5;
@@ -16,19 +16,19 @@ const SHARED: f64 = 3.5;
 #[derive(Clone, Copy)]
 struct Core {
     /// In each round.
-    width: fn(usize) -> f64,
+    ipc: fn(usize) -> f64,
     /// As far as the run knew.
     plateau: f64,
     frequency: f64,
 }
 
 const HALF_QUIET: Core = Core {
-    width: |round| if round % 2 == 0 { PLATEAU } else { SHARED },
+    ipc: |round| if round % 2 == 0 { PLATEAU } else { SHARED },
     plateau: PLATEAU,
     frequency: 3e9,
 };
 const NEVER_QUIET: Core = Core {
-    width: |_| SHARED,
+    ipc: |_| SHARED,
     ..HALF_QUIET
 };
 
@@ -41,7 +41,7 @@ fn result(seed: u64, core: Core) -> Record {
 fn result_of(seed: u64, core: Core, cost: impl Fn(usize) -> f64) -> Record {
     let mut machine = Machine::new(seed, 4);
     machine.slowness.fill(1.0);
-    let time = |round| cost(round) * PLATEAU / (core.width)(round) * 3e9 / core.frequency;
+    let time = |round| cost(round) * PLATEAU / (core.ipc)(round) * 3e9 / core.frequency;
     let mut arm = machine.arm("cls_bpf", time);
     put_in_pools(&mut arm, core);
     gauged(machine.record(vec![arm]), core)
@@ -57,15 +57,15 @@ fn put_in_pools(arm: &mut ArmResult, core: Core) {
             receiver: None,
             ..round.clone()
         };
-        let pool = |pass, counted| Pool {
+        let pool = |pass, counted| IpcBin {
             pass,
             windows: 3,
             time: 6_000_000,
-            width: (core.width)(number),
+            ipc: (core.ipc)(number),
             frequency: core.frequency,
             counted,
         };
-        round.gauged = vec![
+        round.by_ipc = vec![
             pool(PassKind::Marked, marked),
             pool(PassKind::Unmarked, unmarked),
         ];
@@ -73,19 +73,19 @@ fn put_in_pools(arm: &mut ArmResult, core: Core) {
 }
 
 fn gauged(mut record: Record, core: Core) -> Record {
-    record.cases[0].gauge = Some(Gauging::Read {
+    record.cases[0].smt_probe = Some(SmtProbing::Read {
         model: "made up".into(),
-        plateau: core.plateau,
-        edge: 0.98 * core.plateau,
+        peak_ipc: core.plateau,
+        ipc_cutoff: 0.98 * core.plateau,
         usual_frequency: core.frequency,
     });
     record
 }
 
-fn without_gauge(mut record: Record, gauge: Option<Gauging>) -> Record {
-    record.cases[0].gauge = gauge;
+fn without_gauge(mut record: Record, gauge: Option<SmtProbing>) -> Record {
+    record.cases[0].smt_probe = gauge;
     for round in &mut record.cases[0].arms[0].rounds {
-        round.gauged.clear();
+        round.by_ipc.clear();
     }
     record
 }
@@ -111,7 +111,7 @@ fn a_report_names_its_windows_their_share_and_the_frequency() {
 
 #[test]
 fn a_gauge_that_was_not_read_is_said_with_its_reason() {
-    let unread = Some(Gauging::Unread(Unread::Architecture));
+    let unread = Some(SmtProbing::Unread(Unread::Architecture));
     let record = without_gauge(result(1, HALF_QUIET), unread);
     for text in [mail(&record), prose(&record)] {
         assert_says(&text, &["all windows", "it needs an x86-64 CPU"]);
@@ -130,7 +130,7 @@ fn counts_come_from_every_window() {
 #[test]
 fn quiet_windows_of_too_few_set_ups_are_not_enough() {
     let briefly_quiet = Core {
-        width: |round| if round < 8 { PLATEAU } else { SHARED },
+        ipc: |round| if round < 8 { PLATEAU } else { SHARED },
         ..HALF_QUIET
     };
     let used = findings(&result(1, briefly_quiet)).cases[0].origin.used();
@@ -189,7 +189,7 @@ fn a_lower_frequency_alone_trips_no_gate() {
 fn in_quiet_windows_two_levels_must_be_further_apart_than_a_set_ups_luck() {
     let warns_of = |slow: f64| {
         let core = Core {
-            width: |_| PLATEAU,
+            ipc: |_| PLATEAU,
             ..HALF_QUIET
         };
         let mut record = result_of(1, core, |round| if round < 16 { slow } else { 100.0 });
@@ -230,14 +230,14 @@ fn versions_that_were_quiet_in_different_blocks_are_not_taken_to_differ() {
         put_in_pools(
             &mut arm,
             Core {
-                width,
+                ipc: width,
                 ..HALF_QUIET
             },
         );
         arms.push(arm);
     }
     let mut record = gauged(machine.record(arms), HALF_QUIET);
-    record.cases[0].params.set(param::BASELINE, "old.o".into());
+    record.cases[0].params.baseline = Some(program("old.o"));
     assert_says(
         &mail(&record),
         &["shows no difference from its baseline's", "quiet windows"],
@@ -250,7 +250,7 @@ fn the_gate_does_not_pass_a_sweep_of_which_a_case_was_quiet_on_one_side_only() {
         let mut record = result(seed, HALF_QUIET);
         record.cases.extend(result(seed, second).cases);
         for (case, size) in record.cases.iter_mut().zip([100, 200]) {
-            case.params.set(param::SIZE, size);
+            case.params.size = Some(size);
         }
         record
     };
@@ -277,11 +277,11 @@ fn a_latency_has_the_label_of_its_own_windows_in_a_comparison() {
                 rtt: round.rtt.clone(),
                 ..Round::default()
             };
-            round.gauged.push(Pool {
+            round.by_ipc.push(IpcBin {
                 pass: PassKind::Latency,
-                width,
+                ipc: width,
                 counted,
-                ..round.gauged[0].clone()
+                ..round.by_ipc[0].clone()
             });
         }
         record
@@ -301,13 +301,13 @@ fn a_latency_has_the_label_of_its_own_windows_in_a_comparison() {
 fn a_run_that_was_mostly_quiet_gets_by_with_little_quiet_time_in_one_pass() {
     let with_unmarked_quiet_in = |is_quiet: fn(usize) -> bool| {
         let always_quiet = Core {
-            width: |_| PLATEAU,
+            ipc: |_| PLATEAU,
             ..HALF_QUIET
         };
         let mut record = result(1, always_quiet);
         for (number, round) in record.cases[0].arms[0].rounds.iter_mut().enumerate() {
             if !is_quiet(number) {
-                round.gauged[1].width = SHARED;
+                round.by_ipc[1].ipc = SHARED;
             }
         }
         mail(&record)
@@ -328,7 +328,7 @@ fn two_shared_cores_are_compared_only_if_they_were_about_equally_quiet() {
     );
     let mut half_quiet = result(1, NEVER_QUIET);
     for round in &mut half_quiet.cases[0].arms[0].rounds {
-        round.gauged[0].width = PLATEAU;
+        round.by_ipc[0].ipc = PLATEAU;
     }
     assert_says(
         &why_incomparable(half_quiet, result(2, NEVER_QUIET)).unwrap(),
@@ -347,7 +347,7 @@ fn version_that_takes(time: impl Fn(usize) -> f64) -> Findings {
         put_in_pools(arm, HALF_QUIET);
     }
     let mut record = gauged(machine.record(arms), HALF_QUIET);
-    record.cases[0].params.set(param::BASELINE, "old.o".into());
+    record.cases[0].params.baseline = Some(program("old.o"));
     findings(&record)
 }
 
@@ -384,14 +384,14 @@ fn a_version_that_was_far_slower_in_one_shared_round_is_doubted() {
 fn a_joined_run_without_a_usual_frequency_lets_no_throttled_window_in() {
     let mut throttled = result(1, HALF_QUIET);
     for round in throttled.cases[0].arms[0].rounds.iter_mut().step_by(4) {
-        for pool in &mut round.gauged {
+        for pool in &mut round.by_ipc {
             pool.frequency = 1e9;
         }
     }
     let mut never_quiet = result(2, NEVER_QUIET);
-    if let Some(Gauging::Read {
+    if let Some(SmtProbing::Read {
         usual_frequency, ..
-    }) = &mut never_quiet.cases[0].gauge
+    }) = &mut never_quiet.cases[0].smt_probe
     {
         *usual_frequency = 0.0;
     }

@@ -10,7 +10,7 @@ use crate::layout::document::Block;
 use crate::layout::names::Names;
 use crate::layout::numbers::{self, as_list, percent};
 use hookbench_base::shell::{Command, MASKED_ADDRESS, MASKED_NUMBER, operand};
-use hookbench_record::model::{Arm, Family, Hook, Label, Link, Offloads, param};
+use hookbench_record::model::{Arm, Family, Hook, Label, Link, Offloads};
 
 pub fn of(findings: &Findings) -> Vec<String> {
     match &findings.cases[..] {
@@ -83,19 +83,14 @@ fn offloads(cases: &[&Case]) -> Option<String> {
     let is_advised = |case: &&&Case| case.advice.as_ref().is_some_and(Advice::is_given);
     let in_words = |case: &&Case| {
         // Only a case of `run` has traffic.
-        case.params.text(param::TRAFFIC.name)?;
-        Some(
-            match (
-                case.params.get(param::OFFLOADS),
-                case.params.get(param::LINK)?,
-            ) {
-                (_, Link::Lo) => "on lo, which has no GRO",
-                (Some(Offloads::Wire), _) | (None, Link::Tap) => "with GRO off",
-                (Some(Offloads::Gro), _) => "with GRO on",
-                (Some(Offloads::Tso), _) => "with TSO on",
-                (None, _) => "with the device's offloads as they were",
-            },
-        )
+        case.params.traffic.as_ref()?;
+        Some(match (case.params.offloads, case.params.link?) {
+            (_, Link::Lo) => "on lo, which has no GRO",
+            (Some(Offloads::Wire), _) | (None, Link::Tap) => "with GRO off",
+            (Some(Offloads::Gro), _) => "with GRO on",
+            (Some(Offloads::Tso), _) => "with TSO on",
+            (None, _) => "with the device's offloads as they were",
+        })
     };
     let all = cases
         .iter()
@@ -257,7 +252,7 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         || findings
             .cases
             .iter()
-            .map(|case| case.params.get(param::OFFLOADS))
+            .map(|case| case.params.offloads)
             .all_equal()
     {
         let advised_cases = advised.iter().map(|&(index, _)| &findings.cases[index]);
@@ -287,8 +282,8 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
 /// A sentence for each program, and one for the cases that need GRO off.
 fn evidence_in_sweep(findings: &Findings, names: &Names) -> Vec<String> {
     let program_of = |case: &Case| {
-        case.params
-            .text(param::PROGRAM.name)
+        case.shown_params
+            .get("program")
             .unwrap_or_default()
             .to_string()
     };

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::analysis::{Answer, Case, CopyCost, CopyReason, Copying, Estimate, Findings, Used};
 use crate::layout::names::{self, Names};
 use crate::layout::numbers::{self, as_list, number, percent};
-use hookbench_record::model::fact;
+use hookbench_record::model::Fact;
 
 /// With more cases than this, a sentence gives the range of their costs and not each one.
 const MOST_COSTS_IN_A_SENTENCE: usize = 4;
@@ -104,7 +104,7 @@ pub fn reasons(copying: &Copying) -> Vec<String> {
 
 fn copying_in(case: &Case) -> Option<String> {
     let copying = case.copying.as_ref()?;
-    let driver = case.facts.get(fact::DRIVER).unwrap_or("this driver".into());
+    let driver = case.facts.get(Fact::Driver).unwrap_or("this driver");
     let why = match &reasons(copying)[..] {
         [] => String::new(),
         reasons => format!(" ({})", as_list(reasons)),

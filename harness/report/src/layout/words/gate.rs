@@ -27,7 +27,7 @@ fn why_over(findings: &Findings, gate: &Gate) -> Vec<String> {
     let skipped = gate
         .stopped
         .iter()
-        .filter_map(|Stopped { case, arm }| findings.cases[*case].skipped.text(&arm.to_string()));
+        .filter_map(|Stopped { case, arm }| findings.cases[*case].skipped.get(arm.clone()));
     all.extend(skipped.take(1).map(String::from));
     all.extend(warnings::in_sentences(findings, gate.failures.iter()));
     all.extend(

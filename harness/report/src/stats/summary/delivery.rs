@@ -4,7 +4,7 @@ use super::Summary;
 use crate::stats::Series;
 use hookbench_record::Delivery;
 use hookbench_record::model::{
-    Facts, Framing, Key, Link, Metric, Offloads, Stat, Traffic, Transport, Unit, param,
+    Key, Link, Metric, Offloads, Params, Stat, Traffic, Transport, Unit,
 };
 
 const NS_PER_SECOND: f64 = 1e9;
@@ -21,11 +21,12 @@ impl<'a> Summary<'a> {
     /// Per second. What the program or a router sends on counts as it comes out, and the rest as it
     /// arrives. In a capture that share changes from window to window, so there all that arrives
     /// counts, less the share that the audit saw sent nowhere.
-    fn rate(&self, params: &Facts, of: fn(&Delivery) -> u64) -> Option<Series> {
+    fn rate(&self, params: &Params, of: fn(&Delivery) -> u64) -> Option<Series> {
         let is_capture = params
-            .get(param::TRAFFIC)
+            .traffic
+            .clone()
             .is_some_and(|traffic| traffic.is_capture());
-        let not_as_it_arrives = self.arm.outcome.as_ref().map_or(0.0, |outcome| {
+        let not_as_it_arrives = self.arm.outcome().map_or(0.0, |outcome| {
             let sent_on = outcome.sent_on.saturating_add(outcome.forwarded);
             outcome
                 .share(if is_capture {
@@ -60,11 +61,11 @@ impl<'a> Summary<'a> {
             .collect()
     }
 
-    pub(super) fn add_rates(&mut self, params: &Facts, unit: Unit) {
+    pub(super) fn add_rates(&mut self, params: &Params, unit: Unit) {
         let rate = self.rate(params, |got| got.packets);
         let busy_per_packet = |got: &Delivery| Some([got.busy? as f64, got.packets as f64]);
         // A guest that waits for an emulated NIC is idle, and the instruction clock runs on.
-        let is_emulated = unit == Unit::Instructions && params.get(param::LINK) == Some(Link::Dev);
+        let is_emulated = unit == Unit::Instructions && params.link == Some(Link::Dev);
         if is_emulated && self.deliveries().any(|got| got.busy.is_some()) {
             self.add_of_delivery(Key::PER_PACKET, busy_per_packet);
         } else {
@@ -96,8 +97,8 @@ impl<'a> Summary<'a> {
         );
     }
 
-    pub(super) fn add_outcomes(&mut self, params: &Facts) {
-        let Some(outcome) = &self.arm.outcome else {
+    pub(super) fn add_outcomes(&mut self, params: &Params) {
+        let Some(outcome) = self.arm.outcome() else {
             return;
         };
         for (stat, count) in [
@@ -109,7 +110,7 @@ impl<'a> Summary<'a> {
         ] {
             self.add_exact(Key::receiver(Metric::Outcome, stat), count);
         }
-        if params.has(param::FORWARD) {
+        if params.forward.is_some() {
             self.add_exact(
                 Key::receiver(Metric::Outcome, Stat::Forwarded),
                 outcome.forwarded,
@@ -137,13 +138,13 @@ impl<'a> Summary<'a> {
 }
 
 /// How many frames a window's skbs would have made, where TCP sent them unsegmented.
-fn wire_packets(params: &Facts, got: &Delivery) -> Option<f64> {
-    let is_unsegmented = params.get(param::OFFLOADS) == Some(Offloads::Tso)
-        && params.get(param::TRAFFIC) == Some(Traffic::TcpStream);
+fn wire_packets(params: &Params, got: &Delivery) -> Option<f64> {
+    let is_unsegmented =
+        params.offloads == Some(Offloads::Tso) && params.traffic == Some(Traffic::TcpStream);
     if !is_unsegmented {
         return None;
     }
-    let headers = Framing::of_params(params).payload_at(Transport::Tcp) as f64;
+    let headers = params.framing().payload_at(Transport::Tcp) as f64;
     let payload = got.bytes as f64 - headers * got.packets as f64;
-    Some(payload / (params.get(param::SIZE)? as f64 - headers))
+    Some(payload / (params.size? as f64 - headers))
 }

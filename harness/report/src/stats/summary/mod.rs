@@ -10,7 +10,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::{Batches, Choice, Difference, Estimate, Series};
-use hookbench_record::model::{Facts, Key, Label, Metric, Side, Stat};
+use hookbench_record::model::{Key, Label, Metric, Params, Side, Stat};
 use hookbench_record::{ArmResult, Case, Clock, Counts, Events, Histogram, Round, Sample, Sampled};
 
 /// A tail is withheld unless this many packets lie beyond it: a few for each batch.
@@ -40,7 +40,7 @@ impl<'a> Summary<'a> {
     /// One for each arm. `params` are those of the case's settings that took effect.
     pub fn of_case(
         case: &'a Case,
-        params: &Facts,
+        params: &Params,
         clock: &Clock,
         batches: &Batches,
         choice: Choice,
@@ -66,7 +66,7 @@ impl<'a> Summary<'a> {
         summaries
     }
 
-    fn add_figures(&mut self, params: &Facts, receivers_clock: &Clock, senders_clock: &Clock) {
+    fn add_figures(&mut self, params: &Params, receivers_clock: &Clock, senders_clock: &Clock) {
         for (side, clock) in [
             (Side::Receiver, receivers_clock),
             (Side::Sender, senders_clock),
@@ -172,7 +172,7 @@ impl<'a> Summary<'a> {
     }
 
     /// What the profiler saw in the chosen windows of each round, with the round's place.
-    pub(super) fn sampled(&self) -> impl Iterator<Item = (usize, &Sampled)> {
+    pub fn sampled(&self) -> impl Iterator<Item = (usize, &Sampled)> {
         let rounds = self.batches.rounds();
         rounds.filter_map(|round| Some((round, self.timed[round].sampled.as_deref()?)))
     }
@@ -325,8 +325,8 @@ impl<'a> Summary<'a> {
             return;
         };
         let key = |metric, stat| Key { side, metric, stat };
-        if counts.arrived > 0 {
-            self.add_exact(key(Metric::Skbs, Stat::Arrived), counts.arrived);
+        if let Some(arrived) = counts.arrived {
+            self.add_exact(key(Metric::Skbs, Stat::Arrived), arrived);
         }
         for (stat, count) in [
             (Stat::Seen, counts.seen),

@@ -130,8 +130,8 @@ impl RunSetUp {
                 .caveats
                 .iter()
                 .map(|caveat| caveat.to_string())
-                .chain(instance.differences.iter().map(ToString::to_string))
                 .collect(),
+            differences: instance.differences.iter().copied().collect(),
             warnings: deployed.warnings.clone(),
             ..Attached::default()
         };

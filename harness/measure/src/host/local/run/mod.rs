@@ -28,7 +28,7 @@ use hookbench_net::testbed::{REDIRECT_IFINDEX, UndoStack};
 use hookbench_net::traffic::{Flow, policy, tcp};
 use hookbench_record::Warning;
 use hookbench_record::model::{
-    Common, Hook, PassKind, Point, Scale, Side, Traffic, Transport, fact,
+    Common, Fact, Hook, PassKind, Point, Scale, Side, Traffic, Transport,
 };
 use ports::Ports;
 use private_link::private_testbed;
@@ -201,11 +201,9 @@ impl RunSetUp {
                 settings.push(format!("socket buffers of {} KiB", bytes >> 10));
             }
             settings.extend(policy.map(|policy| policy.to_string()));
-            description.facts.note("TCP", settings.join(", "));
+            description.facts.set("TCP", settings.join(", "));
         } else if let Some(policy) = policy {
-            description
-                .facts
-                .set(fact::UDP_RECEIVER, policy.to_string());
+            description.facts.set(Fact::UdpReceiver, policy.to_string());
         }
         Ok(description)
     }

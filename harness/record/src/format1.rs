@@ -1,0 +1,267 @@
+//! Migrates a result of format 1.
+//!
+//! That format kept settings and observations as text, each warning twice, and at first a profile as
+//! folded stacks. The rounds are nearly all of a file, so they are read straight into today's types.
+//! The rest is edited as JSON.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::model::{BuiltIn, HookDifference, PassKind, Question};
+use crate::{
+    ArmResult, Case, Delivery, Events, FORMAT, Histogram, IpcBin, Record, Round, Sample, Sampled,
+    StackFrame, TreeBuilder, json,
+};
+
+type Object = Map<String, Value>;
+type Texts = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+pub struct OldRecord {
+    pub format: u32,
+    warnings: Vec<String>,
+    #[serde(default)]
+    typed_warnings: Vec<Value>,
+    cases: Vec<OldCase>,
+    #[serde(flatten)]
+    rest: Object,
+}
+
+#[derive(Deserialize)]
+struct OldCase {
+    params: Texts,
+    facts: Texts,
+    caveats: Vec<String>,
+    arms: Vec<OldArm>,
+    #[serde(flatten)]
+    rest: Object,
+}
+
+#[derive(Deserialize)]
+struct OldArm {
+    observed: Texts,
+    rounds: Vec<OldRound>,
+    #[serde(flatten)]
+    rest: Object,
+}
+
+#[derive(Deserialize)]
+struct OldRound {
+    receiver: Option<Box<Sample>>,
+    sender: Option<Box<Sample>>,
+    delivery: Option<Box<Delivery>>,
+    rtt: Option<Box<Histogram>>,
+    oneway: Option<Box<Histogram>>,
+    events: Option<Events>,
+    sampled: Option<Box<Sampled>>,
+    #[serde(default)]
+    gauged: Box<[OldBin]>,
+}
+
+#[derive(Deserialize)]
+struct OldBin {
+    pass: PassKind,
+    windows: u32,
+    time: u64,
+    width: f64,
+    frequency: f64,
+    counted: Round,
+}
+
+/// The text of each observation that isn't free text, and its name now.
+const OBSERVATIONS: [(&str, &str, &str); 6] = [
+    ("payload", "WRONG", "damaged"),
+    ("checksum", "WRONG: left to", "never_computed"),
+    ("checksum", "WRONG", "wrong"),
+    ("checksum", "left to the device", "offloaded"),
+    ("layout", "WRONG", "fragments_without_support"),
+    ("layout", "in fragments", "fragments"),
+];
+
+pub fn migrate(old: OldRecord) -> Result<Record> {
+    let mut json = old.rest;
+    let has_question = json.contains_key("question");
+    json.entry("question").or_insert("which_hook".into());
+    json.entry("windows").or_insert("quiet".into());
+    json.insert("format".into(), FORMAT.into());
+    json.insert("cases".into(), json!([]));
+    let typed = old.typed_warnings.into_iter().map(Some);
+    let warnings = old
+        .warnings
+        .iter()
+        .zip(typed.chain(std::iter::repeat(None)));
+    json.insert("warnings".into(), warnings.map(warning).collect());
+
+    let mut record: Record = json::convert(&json)?;
+    record.cases = old.cases.into_iter().map(case).collect::<Result<_>>()?;
+    if !has_question {
+        let arms = Vec::from_iter(record.cases.iter().flat_map(Case::arms_asked_for));
+        let cases = Vec::from_iter(record.cases.iter().map(|case| case.params.clone()));
+        record.question = Question::asked_by(record.kind, &arms, &cases);
+    }
+    Ok(record)
+}
+
+fn rename(json: Option<&mut Value>, renames: &[(&str, &str)]) {
+    if let Some(Value::Object(json)) = json {
+        for (old, new) in renames {
+            let value = json.remove(*old);
+            json.extend(value.map(|value| (new.to_string(), value)));
+        }
+    }
+}
+
+/// One that withholds advice or fails the gate must keep its type. For the others the sentence will do.
+fn warning((text, typed): (&String, Option<Value>)) -> Value {
+    let mut typed = typed.unwrap_or_default();
+    let mut inner = &mut typed;
+    while inner.get("warning").is_some() {
+        inner = &mut inner["warning"];
+    }
+    let others = text.strip_prefix("already on the device and left alone: ");
+    match (inner["kind"].as_str(), others) {
+        (Some("other_processes"), _) => inner["kind"] = "busy_cpu".into(),
+        (Some("steal"), _) if inner["cpu"].is_null() => {
+            typed = json!({"kind": "other", "text": text})
+        }
+        (Some(kind), _) if kind != "untyped" => {}
+        (_, Some(others)) => {
+            typed = json!({"kind": "others_ahead", "others": others.split(". What runs").take(1).collect::<Vec<_>>()})
+        }
+        _ if text.starts_with("a sniffer is listening") => typed = json!({"kind": "sniffer"}),
+        _ if text.starts_with("this machine is emulated") => typed = json!({"kind": "emulated"}),
+        _ => typed = json!({"kind": "other", "text": text}),
+    }
+    typed
+}
+
+fn case(old: OldCase) -> Result<Case> {
+    let mut json = Value::Object(old.rest);
+    rename(
+        Some(&mut json),
+        &[
+            ("gauge", "smt_probe"),
+            ("baselines_calls", "baseline_calls"),
+        ],
+    );
+    rename(
+        json.pointer_mut("/smt_probe/read"),
+        &[("plateau", "peak_ipc"), ("edge", "ipc_cutoff")],
+    );
+    for calls in ["calls", "baseline_calls"] {
+        rename(json.get_mut(calls), &[("barren_maps", "maps_without_hits")]);
+    }
+    json["params"] = old.params.into_iter().map(param).collect();
+    json["arms"] = json!([]);
+    let mut case: Case = json::convert(&json)?;
+
+    for (key, value) in old.facts {
+        match &*key {
+            "written for" => case.written_for = Some(value.parse()?),
+            "XDP loaded with" => case.has_frags = true,
+            _ => case.facts.set(key, value),
+        }
+    }
+    for caveat in old.caveats {
+        let is_about_mtu = caveat.starts_with("bpf_fib_lookup and bpf_check_mtu");
+        match caveat.parse() {
+            Ok(difference) => case.differences.push(difference),
+            Err(_) if is_about_mtu => case.differences.push(HookDifference::MtuHelpers),
+            Err(_) => case.caveats.push(caveat),
+        }
+    }
+    let mut tree = TreeBuilder::default();
+    for old in old.arms {
+        case.arms.push(arm(old, &mut tree)?);
+    }
+    case.call_tree.extend(tree.take_additions());
+    Ok(case)
+}
+
+fn param((key, text): (String, String)) -> (String, Value) {
+    let value = match &*key {
+        "kernel" | "nic" => text.into(),
+        "ip" => format!("v{text}").into(),
+        "program" | "baseline" | "tc-program" if text.parse::<BuiltIn>().is_err() => {
+            // One word stood for a file and a function of the same name.
+            let (file, function) = text.rsplit_once(':').unwrap_or((&text, &text));
+            json!({"file": file, "function": function})
+        }
+        "traffic" if text == "command" => json!({"command": ""}),
+        _ => match text.strip_prefix("pcap:") {
+            Some(name) => json!({"pcap": name}),
+            None => text.parse().map_or(text.into(), Value::Number),
+        },
+    };
+    (key, value)
+}
+
+fn observation((key, text): (String, String)) -> (String, Value) {
+    let mut known = OBSERVATIONS.iter();
+    let value = match known.find(|(of, start, _)| *of == key && text.starts_with(start)) {
+        Some((.., name)) => json!(name),
+        None if key != "tap path" || text == "both" => text.into(),
+        None => match text.strip_prefix("not observed: ") {
+            Some(reason) => json!({"not_observed": {"reason": reason}}),
+            None => json!({"one": text}),
+        },
+    };
+    (key.replace(' ', "_"), value)
+}
+
+fn arm(old: OldArm, tree: &mut TreeBuilder) -> Result<ArmResult> {
+    let mut json = old.rest;
+    let sum = json.remove("outcome").filter(|sum| !sum.is_null());
+    let mut outcomes = json
+        .remove("outcome_by_run")
+        .unwrap_or(sum.into_iter().collect());
+    for outcome in outcomes.as_array_mut().into_iter().flatten() {
+        rename(Some(outcome), &[("census", "headers")]);
+    }
+    json.insert("outcomes".into(), outcomes);
+    json.insert(
+        "observed".into(),
+        old.observed.into_iter().map(observation).collect(),
+    );
+    json.insert("rounds".into(), json!([]));
+    let profile = json.get_mut("profile").and_then(Value::as_object_mut);
+    let stacks = profile.and_then(|profile| profile.remove("stacks"));
+
+    let mut arm: ArmResult = json::convert(&json)?;
+    arm.rounds = old.rounds.into_iter().map(round).collect();
+    // Folded stacks were of the whole run, so they all go to its first round.
+    let stacks: BTreeMap<String, u64> = json::convert(&stacks.unwrap_or(json!({})))?;
+    for (stack, samples) in stacks {
+        let call = stack.split(';').fold(None, |caller, function| {
+            Some(tree.call(caller, &StackFrame::Function(function.into())))
+        });
+        let first = arm.rounds.first_mut().context("a profile has no rounds")?;
+        let sampled = first.sampled.get_or_insert_default();
+        sampled.samples.extend(call.map(|call| (call, samples)));
+    }
+    Ok(arm)
+}
+
+fn round(old: OldRound) -> Round {
+    let bin = |old: OldBin| IpcBin {
+        pass: old.pass,
+        windows: old.windows,
+        time: old.time,
+        ipc: old.width,
+        frequency: old.frequency,
+        counted: old.counted,
+    };
+    Round {
+        receiver: old.receiver,
+        sender: old.sender,
+        delivery: old.delivery,
+        rtt: old.rtt,
+        oneway: old.oneway,
+        events: old.events,
+        sampled: old.sampled,
+        by_ipc: old.gauged.into_iter().map(bin).collect(),
+    }
+}

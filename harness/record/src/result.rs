@@ -1,0 +1,39 @@
+//! The top of a result file.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Facts, Kind, Question, Windows};
+use crate::{Case, Clock, Warnings};
+
+/// A file that a release has saved must open in every later one. So a change to any saved type is
+/// either a new field with a default, or a new format with a migration.
+pub const FORMAT: u32 = 2;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub tool: String,
+    pub command: String,
+    pub kind: Kind,
+    pub question: Question,
+    /// Those that its figures are to come from.
+    pub windows: Windows,
+    /// False if a signal or an error ended the run early.
+    pub complete: bool,
+    pub clock: Clock,
+    pub environment: Facts,
+    pub warnings: Warnings,
+    pub cases: Vec<Case>,
+}
+
+impl Record {
+    /// An empty one, made by this release.
+    pub fn new(command: String) -> Self {
+        Self {
+            format: FORMAT,
+            tool: format!("hookbench {}", env!("CARGO_PKG_VERSION")),
+            command,
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! One arm's samples by stack, as a flame graph takes them.
+
+use std::collections::BTreeMap;
+
+use super::owners::Owner;
+use crate::stats::Summary;
+use hookbench_record::{CallTree, Profile, Sampled};
+
+#[derive(Debug)]
+pub struct Stacks {
+    pub profile: Profile,
+    /// The samples of the chosen windows. A stack has its outermost function first, joined by `;`.
+    pub folded: BTreeMap<String, u64>,
+}
+
+impl Stacks {
+    /// `None` if the arm has no samples.
+    pub fn of(summary: &Summary, tree: &CallTree) -> Option<Self> {
+        let profile = summary.arm.profile.clone()?;
+        let mut all = Sampled::default();
+        summary.sampled().for_each(|(_, sampled)| all.add(sampled));
+        let mut folded = BTreeMap::<String, u64>::new();
+        for (call, samples) in all.samples {
+            let sum = folded
+                .entry(Owner::of(tree.stack(call)).folded())
+                .or_default();
+            *sum = sum.saturating_add(samples);
+        }
+        Some(Self { profile, folded }).filter(|stacks| stacks.samples() > 0.0)
+    }
+
+    pub fn samples(&self) -> f64 {
+        self.folded.values().map(|&count| count as f64).sum()
+    }
+
+    /// The percentage of samples in `function` or its callees. `None` if there is none, as
+    /// happens when it was inlined: that must never read as 0%.
+    pub fn share(&self, function: &str) -> Option<f64> {
+        let stacks = self.folded.iter();
+        let under = stacks.filter(|(stack, _)| stack.split(';').any(|f| f == function));
+        let samples: f64 = under.map(|(_, &count)| count as f64).sum();
+        (samples > 0.0).then(|| 100.0 * samples / self.samples())
+    }
+}
