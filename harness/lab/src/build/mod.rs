@@ -103,13 +103,11 @@ pub fn require_tools() -> Result<()> {
 fn read_config(path: &Path) -> Result<String> {
     let text = files::read_text(path, MAX_CONFIG_BYTES)?;
     let mut lines = text.split(['\r', '\n']).map(str::trim);
+    let name = path.display();
     for line in lines.clone() {
         let is_valid = line.is_empty() || line.starts_with('#') || line.starts_with("CONFIG_");
-        ensure!(
-            is_valid,
-            "{}: {line:.60?} is no CONFIG_ line",
-            path.display()
-        );
+        let start = format!("{line:.60}");
+        ensure!(is_valid, "{name}: {start:?} is no CONFIG_ line");
     }
     Ok(lines.join("\n"))
 }
