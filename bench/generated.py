@@ -19,14 +19,14 @@ from generator import Generator
 from running import BINARY, TOP, compile_bpf
 
 FIRST_WITH_DYNPTRS = (6, 4)
-PROGRAMS_IN_A_BOOT = 25
-SECONDS_FOR_A_PROGRAM = 30
+PROGRAMS_PER_BOOT = 25
+SECONDS_PER_PROGRAM = 30
 CHECK_EACH = """for object in *.o; do
 	hookbench check "$object:entry" --format json >"${object%.o}.json" 2>"${object%.o}.err"
 done
 rm ./*.o
 """
-MOST_REFUSED = 0.05
+MAX_REFUSED = 0.05
 DIFFER = "differ"
 FAILED = "load at XDP, and check failed"
 REFUSED = "are refused"
@@ -55,13 +55,13 @@ def check_all(seeds: range, kernel: Path | None, folder: Path) -> None:
     else:
         command = ["sh", "-c", "mv given/*.o . && . ./script"]
     environment = os.environ | {"PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}"}
-    limit = 60 + SECONDS_FOR_A_PROGRAM * len(seeds)
+    limit = 60 + SECONDS_PER_PROGRAM * len(seeds)
     subprocess.run(command, cwd=folder, env=environment, check=True, timeout=limit)
     for done in (folder / "given").iterdir():
         done.unlink()
 
 
-def judge(seed: int, folder: Path) -> tuple[str, str]:
+def classify(seed: int, folder: Path) -> tuple[str, str]:
     """The kind of result, and what to print about it."""
     error = (folder / f"{seed}.err").read_text()
     if "can't run at tc" in error:
@@ -70,8 +70,8 @@ def judge(seed: int, folder: Path) -> tuple[str, str]:
         return ("don't load at XDP", "") if "at XDP" in error else (FAILED, error)
     findings = json.loads((folder / f"{seed}.json").read_text())
     differences = findings["differences"]
-    if differences or any(tally["unrepeated"] for tally in findings["handovers"]):
-        return DIFFER, json.dumps(differences or findings["handovers"], indent=1)
+    if differences or any(counts["unreproduced"] for counts in findings["scenarios"]):
+        return DIFFER, json.dumps(differences or findings["scenarios"], indent=1)
     gro = "off" if findings["turns_gro_off"] else "on"
     return f"don't differ at all, with GRO {gro}", ""
 
@@ -90,18 +90,18 @@ def main() -> None:
         folder.mkdir(exist_ok=True)
         while (lacking := options.count - kinds.total() + kinds["don't load at XDP"]) > 0:
             start = options.first + kinds.total()
-            if kinds.total() > 2 * options.count + PROGRAMS_IN_A_BOOT:
+            if kinds.total() > 2 * options.count + PROGRAMS_PER_BOOT:
                 sys.exit("most of the programs don't load at XDP")
-            seeds = range(start, start + min(lacking, PROGRAMS_IN_A_BOOT))
+            seeds = range(start, start + min(lacking, PROGRAMS_PER_BOOT))
             check_all(seeds, kernel, folder)
             for seed in seeds:
-                kind, details = judge(seed, folder)
+                kind, details = classify(seed, folder)
                 kinds[kind] += 1
                 if details:
                     print(f"seed {seed}: {details}", flush=True)
     for kind, count in kinds.most_common():
         print(f"{count} {kind}")
-    sys.exit(kinds[DIFFER] + kinds[FAILED] > 0 or kinds[REFUSED] > MOST_REFUSED * options.count)
+    sys.exit(kinds[DIFFER] + kinds[FAILED] > 0 or kinds[REFUSED] > MAX_REFUSED * options.count)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,8 @@
-//! What a user can vouch for, so that `check` leaves it untried.
+//! The values of `--assume`: facts about a deployment that rule some differences out.
 
-use crate::handover::Handover;
 use hookbench_record::model::{HookDifference, named_values};
 
 named_values! {
-    #[derive(PartialOrd, Ord)]
     pub enum Assumption {
         /// GRO is off on the device
         GroOff,
@@ -34,26 +32,7 @@ named_values! {
 }
 
 impl Assumption {
-    /// The ways of handing a packet over that can't occur if it holds.
-    pub fn rules_out(self, handover: Handover) -> bool {
-        use Handover::*;
-        let ruled_out: &[Handover] = match self {
-            Self::GroOff => &[Merged],
-            Self::NoVlanTags => &[Tagged, TagStripped],
-            Self::TagsStripped => &[Tagged],
-            Self::TagsInFrame => &[TagStripped],
-            Self::LinearSkbs => &[HeadersInFragments, PayloadInFragments],
-            Self::NoClones => &[Cloned],
-            Self::NoFilterBehind => &[FilterBehind],
-            Self::Ethernet => &[NoEthernet],
-            Self::WithinMtu => &[SmallMtu],
-            Self::NoChecksumComplete => &[HardwareChecksum],
-            Self::OwnAddress | Self::ResizesFit => &[],
-        };
-        ruled_out.contains(&handover)
-    }
-
-    /// Those that can't show if it holds.
+    /// The differences between the hooks that have no effect if it holds.
     pub fn differences(self) -> &'static [HookDifference] {
         match self {
             Self::GroOff => &[HookDifference::Gro],

@@ -1,79 +1,70 @@
-//! Whether the form at tc spoils the sum that a NIC hands over with a packet (`CHECKSUM_COMPLETE`).
+//! Tests whether the tc form corrupts `skb->csum` under `CHECKSUM_COMPLETE`.
 //!
-//! No virtual device gives such a sum, but a test run can, and checks it afterwards. Generic XDP
-//! leaves it alone. So it must still be right for every packet that the original passes with the
-//! same sum as it came with.
+//! No virtual device sets that mode, but `BPF_PROG_TEST_RUN` can, and verifies the sum afterwards.
+//! Generic XDP never updates `skb->csum`. So it must stay right at tc for every packet that the
+//! original passes with its sum unchanged.
 
 use anyhow::Result;
 
-use super::bench::{Bench, ORIGINAL, OTHER};
-use super::findings::{Difference, Tally};
-use super::outcome::{Aspect, Mismatch, Place};
-use super::trial::{Packet, Trial};
-use crate::handover::Handover;
+use crate::case::{CorpusPacket, TestCase};
+use crate::effects::Sink;
+use crate::executor::{Executor, ORIGINAL, OTHER};
+use crate::findings::{CaseDifference, Reproducer, ScenarioCounts};
+use crate::mismatch::{Aspect, Mismatch};
+use crate::scenario::Scenario;
 use hookbench_net::sys;
 use hookbench_record::model::Family;
 use hookbench_record::packets::{self, ETHERNET_BYTES};
-use hookbench_rewrite::hex;
 
-/// It runs the two forms unevenly, so their maps can't be compared afterwards.
-pub fn try_all(bench: &mut Bench, packets: &[Packet]) -> Result<(Tally, Option<Difference>)> {
-    let mut tally = Tally::new(Handover::HardwareChecksum);
-    let mut first = None;
-    if bench.index_at(Family::Tc) != OTHER {
-        return Ok((tally, first));
+/// Returns the first difference. The tc form runs more often than the original here, so their maps
+/// can't be compared afterwards.
+pub fn test(
+    executor: &mut Executor,
+    corpus: &[CorpusPacket],
+    counts: &mut ScenarioCounts,
+) -> Result<Option<CaseDifference>> {
+    if executor.form_at(Family::Tc) != OTHER {
+        return Ok(None);
     }
-    bench.prepare(Handover::Linear)?;
-    let _on_one_cpu = bench.stay_on_cpu()?;
-    for Packet { name, frame, .. } in packets.iter().filter(|packet| packet.is_novel) {
-        let outputs = bench
-            .run(&Trial::plain(frame))?
-            .swap_remove(ORIGINAL)
-            .outcome
-            .outputs;
+    executor.set_scenario(Scenario::Linear)?;
+    let _pinned = executor.pin_to_cpu()?;
+    let mut first = None;
+    for CorpusPacket { name, frame, .. } in corpus.iter().filter(|packet| packet.is_novel) {
+        let case = TestCase::plain(frame);
+        let runs = executor.run(&case)?;
+        let [output] = &runs[ORIGINAL].effects.outputs[..] else {
+            continue;
+        };
         let sum = |frame: &[u8]| packets::sum(&frame[ETHERNET_BYTES..]);
-        let program = &bench.subjects[OTHER].program;
-        // A test run has another device, and refuses some short frames.
-        let is_like_the_link =
-            |passed: &[u8]| program.test_run(frame).is_ok_and(|run| run.frame == passed);
-        // A sum of nothing but zeros may come out as 0 or as 0xffff, and a test run tells those apart.
-        let has_a_sum = frame[ETHERNET_BYTES..].iter().any(|&byte| byte != 0);
-        match &outputs[..] {
-            [passed]
-                if passed.place == Place::Stack
-                    && has_a_sum
-                    && sum(&passed.frame) == sum(frame)
-                    && is_like_the_link(&passed.frame) => {}
-            _ => continue,
+        let program = &executor.programs[OTHER].program;
+        let is_testable = output.sink == Sink::Stack
+            // The sum of all zeros may be 0 or 0xffff, and a test run treats those as different.
+            && frame[ETHERNET_BYTES..].iter().any(|&byte| byte != 0)
+            && sum(&output.frame) == sum(frame)
+            // A test run uses another device, and rejects some short frames.
+            && program.test_run(frame).is_ok_and(|run| run.frame == output.frame);
+        if !is_testable {
+            continue;
         }
         let run = program.test_run_with(frame, libbpf_sys::BPF_F_TEST_SKB_CHECKSUM_COMPLETE);
         match run.err().as_ref().and_then(sys::errno) {
             None => {}
             Some(libc::EBADMSG) => {
-                tally.differing += 1;
-                first.get_or_insert_with(|| difference(name, frame));
+                counts.differing += 1;
+                first.get_or_insert_with(|| Reproducer::new(name.clone(), &case));
             }
             Some(_) => {
-                tally.not_tried = Some("it takes Linux 6.11".into());
+                counts.not_tried = Some("it needs Linux 6.11".into());
                 break;
             }
         }
-        tally.sent += 1;
-        tally.as_asked += 1;
+        counts.sent += 1;
+        counts.verified += 1;
     }
-    Ok((tally, first))
-}
-
-fn difference(name: &str, frame: &[u8]) -> Difference {
-    let sides = [
-        "right",
-        "wrong, which the kernel logs as \"hw csum failure\"",
-    ];
-    let mismatch = Mismatch::new(Aspect::Marks, "skb->csum", sides.map(String::from));
-    Difference {
-        packet: name.into(),
-        input: hex(frame),
-        frames: 1,
-        ..Difference::at_the_end(Handover::HardwareChecksum, mismatch)
-    }
+    let wrong = "wrong, which the kernel logs as \"hw csum failure\"";
+    let mismatch = Mismatch::new(Aspect::SkbMeta, "skb->csum", ["right".into(), wrong.into()]);
+    Ok(first.map(|packet| CaseDifference {
+        packet: Some(packet),
+        ..CaseDifference::new(Scenario::HardwareChecksum, mismatch)
+    }))
 }

@@ -1,288 +1,278 @@
-//! Hands the packets to both forms in each way, and collects how they differ.
+//! Sends the corpus to both forms in each scenario, and records how they differ.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use itertools::Itertools;
+use strum::VariantArray;
 
-use super::bench::{CONTROL, ORIGINAL};
-use super::checksum;
-use super::findings::{Difference, Tally};
-use super::judge::{Judge, Witness};
-use super::outcome::{Aspect, Maps, Mismatch};
-use super::trial::{Packet, Trial};
-use crate::handover::Handover;
+use crate::case::{CorpusPacket, TestCase};
+use crate::executor::{CONTROL, Executor, ORIGINAL, OTHER};
+use crate::findings::{CaseDifference, CheckFindings, Reproducer, ScenarioCounts};
+use crate::mismatch::{MapDump, Mismatch};
+use crate::scenario::Scenario;
+use crate::{checksum, triage};
 use hookbench_base::error::Interrupted;
+use hookbench_net::program::maps;
 use hookbench_record::model::Family;
-use hookbench_rewrite::hex;
+use hookbench_rewrite::bytecode::trace::Site;
 
-/// A packet on which the two differ may leave their maps apart, and so spoil the rest. They are then
-/// tried again without it.
-const MOST_PASSES: usize = 4;
+/// A packet that differs may leave the two forms with different maps, which invalidates the rest of
+/// the pass. The pass is then repeated without that packet.
+const MAX_PASSES: usize = 4;
 
-pub struct Comparison<'b, 'a> {
-    judge: Judge<'b, 'a>,
-    packets: &'b [Packet],
-    /// The packets that differ in a linear skb already. Another way would only show that again.
-    set_aside: BTreeSet<usize>,
-    needs_fresh_maps: bool,
-    /// The original's sites, but for those of trials that an assumption rules out.
-    pub reached: BTreeSet<usize>,
-    pub tallies: Vec<Tally>,
-    pub differences: Vec<Difference>,
-    /// Trials in which the original differed from its control, and the maps in which it did.
-    pub unsteady: u64,
-    pub unsteady_maps: BTreeSet<String>,
+/// Differences that haven't been reproduced yet, by the index of their test case.
+type Suspects = BTreeMap<usize, CaseDifference>;
+
+struct Comparator<'b, 'a> {
+    executor: &'b mut Executor<'a>,
+    corpus: &'b [CorpusPacket],
+    findings: &'b mut CheckFindings,
+    minimize: bool,
+    /// The packets that differ even in a linear skb. Other scenarios would only repeat that.
+    excluded: BTreeSet<usize>,
+    needs_reload: bool,
+    /// The original's trace sites that ran, in test cases that no assumption excuses.
+    reached: BTreeSet<usize>,
 }
 
-/// A trial of the packet that has this index.
-type Numbered = (usize, Trial);
-
-impl<'b, 'a> Comparison<'b, 'a> {
-    pub fn of(judge: Judge<'b, 'a>, packets: &'b [Packet]) -> Result<Self> {
-        let mut comparison = Self {
-            judge,
-            packets,
-            set_aside: BTreeSet::new(),
-            needs_fresh_maps: true,
-            reached: BTreeSet::new(),
-            tallies: Vec::new(),
-            differences: Vec::new(),
-            unsteady: 0,
-            unsteady_maps: BTreeSet::new(),
+pub fn compare(
+    executor: &mut Executor,
+    corpus: &[CorpusPacket],
+    minimize: bool,
+    findings: &mut CheckFindings,
+) -> Result<()> {
+    let mut comparator = Comparator {
+        executor,
+        corpus,
+        findings,
+        minimize,
+        excluded: BTreeSet::new(),
+        needs_reload: true,
+        reached: BTreeSet::new(),
+    };
+    for &scenario in Scenario::VARIANTS {
+        let mut counts = ScenarioCounts {
+            scenario,
+            not_tried: comparator.reason_to_skip(scenario),
+            ..ScenarioCounts::default()
         };
-        for &handover in <Handover as strum::VariantArray>::VARIANTS {
-            let tally = comparison.try_all(handover)?;
-            comparison.tallies.push(tally);
+        if counts.not_tried.is_none() {
+            comparator.test(scenario, &mut counts)?;
         }
-        Ok(comparison)
+        comparator.findings.scenarios.push(counts);
+    }
+    comparator.record_coverage();
+    Ok(())
+}
+
+impl Comparator<'_, '_> {
+    fn reason_to_skip(&self, scenario: Scenario) -> Option<String> {
+        let check = self.executor.check;
+        let mut assumed = check.assumed.iter();
+        if let Some(name) = assumed.find(|name| scenario.ruled_out_by().contains(name)) {
+            return Some(format!("ruled out by --assume {name}"));
+        }
+        let mut failures = self.findings.failures();
+        if failures.any(|known| known.scenario == Scenario::Linear && known.is_in_maps()) {
+            return Some("the maps differ in a linear skb already".into());
+        }
+        let has_clock = |hook| check.selection_at(hook).object.reads_a_clock();
+        let needs_clock = scenario == Scenario::AfterPauses;
+        (needs_clock && !check.hooks().into_iter().any(has_clock))
+            .then(|| "it reads no clock".into())
     }
 
-    fn trials(&self, handover: Handover) -> Vec<Numbered> {
-        let all = self
-            .packets
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !self.set_aside.contains(index));
-        let chosen = all.clone().filter(|(_, packet)| packet.is_a_specimen());
-        let as_given = all.filter(|(_, packet)| Trial::plain(&packet.frame).handover == handover);
-        // A program that remembers flows takes another way the second time.
-        let packets = as_given.chain(chosen);
-        let trials_of = |(index, packet): (usize, &Packet)| {
-            let trials = Trial::all_of(handover, &packet.frame).into_iter();
-            trials.map(move |trial| (index, trial))
-        };
-        packets.flat_map(trials_of).collect()
+    /// A representative packet may come twice, as a stateful program takes another path the second time.
+    fn cases(&self, scenario: Scenario) -> Vec<TestCase> {
+        let all = self.corpus.iter().enumerate();
+        let all = all.filter(|(index, _)| !self.excluded.contains(index));
+        let representative = all.clone().filter(|(_, packet)| packet.is_representative);
+        all.filter(|(_, packet)| TestCase::plain(&packet.frame).scenario == scenario)
+            .chain(representative)
+            .flat_map(|(index, packet)| TestCase::all_for(scenario, index, &packet.frame))
+            .collect()
     }
 
-    fn try_all(&mut self, handover: Handover) -> Result<Tally> {
-        let mut tally = Tally::new(handover);
-        let mut assumed = self.judge.assumed.iter();
-        if let Some(name) = assumed.find(|name| name.rules_out(handover)) {
-            tally.not_tried = Some(format!("you vouch for {name}"));
-            return Ok(tally);
+    fn test(&mut self, scenario: Scenario, counts: &mut ScenarioCounts) -> Result<()> {
+        if scenario == Scenario::HardwareChecksum {
+            let difference = checksum::test(self.executor, self.corpus, counts)?;
+            self.findings.differences.extend(difference);
+            return Ok(());
         }
-        let is_in_maps = |known: &Difference| {
-            known.handover == Handover::Linear && known.is_in_maps && known.is_failure
-        };
-        if self.differences.iter().any(is_in_maps) {
-            tally.not_tried = Some("the maps differ in a linear skb already".into());
-            return Ok(tally);
-        }
-        if handover == Handover::AfterPauses && !self.judge.bench.reads_a_clock() {
-            tally.not_tried = Some("it reads no clock".into());
-            return Ok(tally);
-        }
-        if handover == Handover::HardwareChecksum {
-            let (tally, difference) = checksum::try_all(self.judge.bench, self.packets)?;
-            self.differences.extend(difference);
-            return Ok(tally);
-        }
-        let mut trials = self.trials(handover);
-        if let Err(error) = self.judge.bench.prepare(handover) {
+        if let Err(error) = self.executor.set_scenario(scenario) {
             if error.is::<Interrupted>() {
                 return Err(error);
             }
-            tally.not_tried = Some(format!("{error:#}"));
-            return Ok(tally);
+            counts.not_tried = Some(format!("{error:#}"));
+            return Ok(());
         }
-        // An export is told when it is loaded whether its device strips tags.
-        self.needs_fresh_maps |=
-            handover == Handover::TagStripped && self.judge.bench.has_an_export();
-        for pass in 0..MOST_PASSES {
-            let mut counts = Tally::new(handover);
-            let mut suspects = self.pass(&trials, &mut counts)?;
+        // An export learns at load time whether its device strips tags.
+        self.needs_reload |= scenario == Scenario::TagStripped && self.findings.is_an_export;
+        let mut cases = self.cases(scenario);
+        for pass in 0..MAX_PASSES {
+            let (mut suspects, verified) = self.run_pass(&cases)?;
             if pass == 0 {
-                tally = counts;
+                (counts.sent, counts.verified) = (cases.len() as u64, verified);
             }
             let in_maps = self.compare_maps()?;
             let maps_differ = in_maps.is_some();
-            match (in_maps, suspects.first()) {
-                (Some(mismatch), None) => {
-                    suspects.extend(self.blame_for_maps(handover, &trials, mismatch)?);
+            // An earlier packet may have made the maps differ, of which the suspects are only symptoms.
+            let first = suspects.first_key_value();
+            if maps_differ || first.is_some_and(|(_, suspect)| suspect.is_failure) {
+                let earlier = &cases[..first.map_or(cases.len(), |(&index, _)| index)];
+                self.needs_reload = true;
+                if let Some(culprit) = triage::first_map_difference(self.executor, earlier)? {
+                    suspects = [culprit].into();
                 }
-                // An earlier packet may have parted the maps, and the suspects only show it.
-                (_, Some((first, suspect))) if maps_differ || suspect.is_failure => {
-                    if let Some(culprit) = self.first_to_change_maps(&trials[..*first])? {
-                        suspects = vec![culprit];
-                    }
-                }
-                _ => {}
             }
-            let explained = self.report(&trials, &suspects)?;
-            tally.differing += explained.len() as u64;
-            tally.unrepeated = (suspects.len() - explained.len()) as u64;
-            if handover == Handover::Linear {
-                self.set_aside
-                    .extend(explained.iter().map(|&at| trials[at].0));
+            // After a failure, the cause may be what that left in a map that can't be read.
+            if suspects.is_empty() && self.findings.failures().next().is_none() {
+                let unattributed = in_maps.map(|mismatch| CaseDifference::new(scenario, mismatch));
+                self.findings.differences.extend(unattributed);
             }
-            if suspects.is_empty()
-                || !maps_differ && tally.unrepeated == 0
-                || self.is_settled(handover)
-            {
+            let differing = self.report(&cases, &suspects)?;
+            counts.differing += differing.len() as u64;
+            counts.unreproduced = (suspects.len() - differing.len()) as u64;
+            let differing = BTreeSet::from_iter(differing);
+            if scenario == Scenario::Linear {
+                self.excluded.extend(&differing);
+            }
+            let is_clean = !maps_differ && counts.unreproduced == 0;
+            if suspects.is_empty() || is_clean || self.is_settled(scenario) {
                 break;
             }
-            let differing: BTreeSet<usize> = explained.iter().map(|&at| trials[at].0).collect();
-            trials.retain(|(packet, _)| !differing.contains(packet));
+            cases.retain(|case| !differing.contains(&case.packet));
         }
-        Ok(tally)
+        Ok(())
     }
 
-    /// Whether another pass could add nothing that matters.
-    fn is_settled(&self, handover: Handover) -> bool {
-        let mut known = self
-            .differences
-            .iter()
-            .filter(|known| known.handover == handover);
-        known.any(|known| known.is_failure && (known.is_in_maps || handover != Handover::Linear))
+    /// Whether the scenario has failed in a way to which another pass could add nothing.
+    fn is_settled(&self, scenario: Scenario) -> bool {
+        self.findings.failures().any(|known| {
+            known.scenario == scenario && (known.is_in_maps() || scenario != Scenario::Linear)
+        })
     }
 
-    /// Returns the trials in which the outcomes differ, by their places.
-    fn pass(&mut self, trials: &[Numbered], tally: &mut Tally) -> Result<Vec<(usize, Witness)>> {
-        if std::mem::take(&mut self.needs_fresh_maps) {
-            self.judge.bench.load_afresh()?;
+    /// Returns the cases whose effects differ, and how many skbs had the scenario's layout.
+    fn run_pass(&mut self, cases: &[TestCase]) -> Result<(Suspects, u64)> {
+        if std::mem::take(&mut self.needs_reload) {
+            self.executor.reload()?;
         }
-        let _on_one_cpu = self.judge.bench.stay_on_cpu()?;
-        let at_tc = self.judge.bench.index_at(Family::Tc);
-        let mut suspects = Vec::new();
-        for (at, (_, trial)) in trials.iter().enumerate() {
-            let mut runs = self.judge.bench.run(trial)?;
-            // On a busy Linux 6.1, two copies of even a stateless program are now and then seen to differ.
-            if runs[ORIGINAL].outcome != runs[CONTROL].outcome {
-                runs = self.judge.bench.run(trial)?;
+        let _pinned = self.executor.pin_to_cpu()?;
+        let (mut suspects, mut verified) = (Suspects::new(), 0);
+        for (index, case) in cases.iter().enumerate() {
+            let mut runs = self.executor.run(case)?;
+            // On a busy Linux 6.1, two copies of even a stateless program sometimes differ.
+            if runs[ORIGINAL].effects != runs[CONTROL].effects {
+                runs = self.executor.run(case)?;
+                let is_nondeterministic = runs[ORIGINAL].effects != runs[CONTROL].effects;
+                self.findings.nondeterministic_cases += u64::from(is_nondeterministic);
             }
-            tally.sent += 1;
-            tally.as_asked += u64::from(runs[at_tc].is_as_asked);
-            self.unsteady += u64::from(runs[ORIGINAL].outcome != runs[CONTROL].outcome);
-            let sites = runs[ORIGINAL].way.iter().map(|entry| entry.site as usize);
-            let witness = self.judge.of_outcomes(trial, &runs);
-            if witness.as_ref().is_none_or(|witness| witness.is_failure) {
+            verified += u64::from(runs[self.executor.form_at(Family::Tc)].is_verified);
+            let suspect = triage::compare_effects(self.executor, case, &runs);
+            if suspect.as_ref().is_none_or(|suspect| suspect.is_failure) {
+                let sites = runs[ORIGINAL].trace.iter().map(|entry| entry.site as usize);
                 self.reached.extend(sites);
             }
-            suspects.extend(witness.map(|witness| (at, witness)));
+            suspects.extend(suspect.map(|suspect| (index, suspect)));
         }
-        Ok(suspects)
+        Ok((suspects, verified))
     }
 
     fn compare_maps(&mut self) -> Result<Option<Mismatch>> {
-        let maps: [Maps; 3] = self.judge.bench.maps()?;
-        let [original, _, control] = &maps;
-        let unsteady = original
-            .iter()
-            .filter(|(name, entries)| control[*name] != **entries);
-        self.unsteady_maps
-            .extend(unsteady.map(|(name, _)| name.clone()));
-        let mismatch = Mismatch::of_maps(&maps);
-        self.needs_fresh_maps = mismatch.is_some();
+        let dumps = self.executor.dump_maps()?;
+        self.record_map_names(&dumps);
+        for (name, entries) in &dumps[ORIGINAL] {
+            if dumps[CONTROL][name] != *entries {
+                self.findings.nondeterministic_maps.insert(name.clone());
+            }
+        }
+        let mismatch = Mismatch::in_maps(&dumps);
+        self.needs_reload = mismatch.is_some();
         Ok(mismatch)
     }
 
-    fn first_to_change_maps(&mut self, trials: &[Numbered]) -> Result<Option<(usize, Witness)>> {
-        let trials: Vec<&Trial> = trials.iter().map(|(_, trial)| trial).collect();
-        self.needs_fresh_maps = true;
-        self.judge.first_to_change_maps(&trials)
+    fn record_map_names(&mut self, dumps: &[MapDump; 3]) {
+        let programs = &self.executor.programs;
+        let [own, theirs] = [ORIGINAL, OTHER].map(|form| {
+            let names = dumps[form].keys().chain(programs[form].buffers.keys());
+            BTreeSet::from_iter(names.cloned())
+        });
+        let mut skipped = maps::unreadable(&programs[ORIGINAL].instance.linked.maps);
+        skipped.retain(|name, _| !own.contains(name));
+        for name in own.symmetric_difference(&theirs) {
+            skipped.insert(name.clone(), "in only one of the two".into());
+        }
+        self.findings.maps_not_compared = skipped;
+        self.findings.maps_compared = own.intersection(&theirs).cloned().collect();
     }
 
-    fn blame_for_maps(
-        &mut self,
-        handover: Handover,
-        trials: &[Numbered],
-        at_the_end: Mismatch,
-    ) -> Result<Option<(usize, Witness)>> {
-        if let Some(found) = self.first_to_change_maps(trials)? {
-            return Ok(Some(found));
-        }
-        // What an earlier failure has left in a map that can't be read may be the cause.
-        if !self.differences.iter().any(|known| known.is_failure) {
-            self.differences
-                .push(Difference::at_the_end(handover, at_the_end));
-        }
-        Ok(None)
-    }
-
-    /// Reports the first of each kind. Returns the places of those whose kind has been reported.
-    fn report(&mut self, trials: &[Numbered], suspects: &[(usize, Witness)]) -> Result<Vec<usize>> {
-        let mut explained = Vec::new();
-        let mut unrepeated = Vec::new();
-        for (at, suspect) in suspects {
-            let packet = &self.packets[trials[*at].0];
-            let handover = suspect.trial.handover;
-            let is_in_maps = suspect.mismatch.aspect == Aspect::Maps;
-            let kind = (handover, &suspect.explained_by, is_in_maps);
-            let is_known = |known: &Difference| {
-                (known.handover, &known.explained_by, known.is_in_maps) == kind
-            };
-            if unrepeated.contains(&kind) {
+    /// Reports the first suspect of each kind that reproduces. Returns the corpus index of every
+    /// suspect whose kind is reported.
+    fn report(&mut self, cases: &[TestCase], suspects: &Suspects) -> Result<Vec<usize>> {
+        let kind =
+            |one: &CaseDifference| (one.scenario, one.explained_by.clone(), one.is_in_maps());
+        let (mut differing, mut unreproduced) = (Vec::new(), Vec::new());
+        for (&index, suspect) in suspects {
+            if unreproduced.contains(&kind(suspect)) {
                 continue;
             }
-            if !self.differences.iter().any(is_known) {
-                let Some(witness) = self.made_sure(trials, suspects, *at, suspect)? else {
-                    unrepeated.push(kind);
+            let mut reported = self.findings.differences.iter().map(kind);
+            if !reported.contains(&kind(suspect)) {
+                let Some(difference) = self.confirm(cases, suspects, index)? else {
+                    unreproduced.push(kind(suspect));
                     continue;
                 };
-                self.differences
-                    .push(difference(packet, &trials[*at].1, witness));
+                self.findings.differences.push(difference);
             }
-            explained.push(*at);
+            differing.push(cases[index].packet);
         }
-        Ok(explained)
+        Ok(differing)
     }
 
-    fn made_sure(
+    /// Reproduces and minimizes a failure. A difference that an assumption excuses is taken as it is.
+    fn confirm(
         &mut self,
-        trials: &[Numbered],
-        suspects: &[(usize, Witness)],
-        at: usize,
-        suspect: &Witness,
-    ) -> Result<Option<Witness>> {
-        if !suspect.is_failure {
-            return Ok(Some(suspect.clone()));
+        cases: &[TestCase],
+        suspects: &Suspects,
+        index: usize,
+    ) -> Result<Option<CaseDifference>> {
+        let (mut case, mut found) = (cases[index].clone(), suspects[&index].clone());
+        let mut name = self.corpus[case.packet].name.clone();
+        if found.is_failure {
+            self.needs_reload = true;
+            let agreed = (0..index).filter(|earlier| !suspects.contains_key(earlier));
+            let earlier = agreed.map(|earlier| &cases[earlier]).collect_vec();
+            match triage::reproduce(self.executor, &earlier, &case, &found)? {
+                Some(again) => found = again,
+                None => return Ok(None),
+            }
+            if self.minimize
+                && found.earlier_packets == 0
+                && let Some(minimized) = triage::minimize(self.executor, &case, &found)?
+            {
+                (case, found) = minimized;
+                name += ", minimized";
+            }
         }
-        self.needs_fresh_maps = true;
-        let agreed = (0..at).filter(|earlier| suspects.iter().all(|(place, _)| place != earlier));
-        let earlier: Vec<&Trial> = agreed.map(|earlier| &trials[earlier].1).collect();
-        self.judge.confirm(suspect, &earlier)
+        found.packet = Some(Reproducer::new(name, &case));
+        Ok(Some(found))
     }
-}
 
-fn difference(packet: &Packet, first_seen_in: &Trial, witness: Witness) -> Difference {
-    let Witness {
-        trial,
-        mismatch,
-        explained_by,
-        is_failure,
-        parting,
-        earlier_packets,
-    } = witness;
-    let is_cut = trial.frames != first_seen_in.frames;
-    Difference {
-        packet: format!("{}{}", packet.name, if is_cut { ", cut down" } else { "" }),
-        input: hex(&trial.frames[0]),
-        linear_bytes: trial.linear_bytes,
-        frames: trial.frames.len(),
-        earlier_packets,
-        parting,
-        explained_by,
-        is_failure,
-        ..Difference::at_the_end(trial.handover, mismatch)
+    fn record_coverage(self) {
+        let (findings, trace) = (self.findings, &self.executor.programs[ORIGINAL].trace);
+        findings.trace_error = self.executor.trace_error.clone();
+        let is_block = |site: &Site| matches!(site, Site::Block { .. });
+        let blocks = trace.sites.iter().positions(is_block);
+        let (ran, missed): (Vec<_>, Vec<_>) = blocks.partition(|site| self.reached.contains(site));
+        (findings.blocks_reached, findings.blocks) = (ran.len(), ran.len() + missed.len());
+        let lines_of = |block: usize| trace.lines_of(&trace.sites[block]);
+        let [ran, missed] =
+            [ran, missed].map(|blocks| BTreeSet::from_iter(blocks.into_iter().flat_map(lines_of)));
+        for line in missed.difference(&ran) {
+            let numbers = findings.unreached.entry(line.file.clone()).or_default();
+            numbers.push(line.number);
+        }
     }
 }

@@ -1,170 +1,163 @@
-//! What `check` found. It is what `--format json` prints, and what a guest sends back.
+//! What `check` found. `--format json` prints it, and a guest sends it back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::circumstances::explaining;
-use super::outcome::{Aspect, Mismatch};
 use crate::assumption::Assumption;
-use crate::handover::Handover;
+use crate::case::TestCase;
+use crate::mismatch::{Aspect, Mismatch};
+use crate::scenario::Scenario;
+use hookbench_rewrite::hex;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Findings {
+pub struct CheckFindings {
     pub program: String,
     pub other_form: String,
-    /// The original's, and the other form's.
+    /// Of the original and of the other form.
     pub hooks: [String; 2],
     pub kernel: String,
     pub loader: String,
     pub assumed: Vec<Assumption>,
-    /// About the set-up options.
     pub warnings: Vec<String>,
-    /// Where the given packets came from.
+    /// Where the given packets, which seed the search, came from.
     pub source: String,
     pub given: u64,
-    /// The given packets that were kept, and those that were found.
+    /// The size of the corpus: the given packets that were kept, and those that the search found.
     pub compared: u64,
     pub found: u64,
-    /// By the search, on both forms.
+    /// How many packets the search ran.
     pub tried: u64,
-    pub ran_out_of_time: bool,
-    /// The original's, on the given packets.
+    /// What the original did with the given packets.
     pub verdicts: BTreeMap<String, u64>,
     pub fates: BTreeMap<String, u64>,
-    pub handovers: Vec<Tally>,
-    /// The first of each kind, in each way of handing over.
-    pub differences: Vec<Difference>,
-    /// The first of those that is a failure.
-    pub first: Option<Difference>,
-    /// Whether the other form is one that `export` writes, and whether `attach` turns GRO off for it.
+    pub scenarios: Vec<ScenarioCounts>,
+    /// The first of each kind in each scenario.
+    pub differences: Vec<CaseDifference>,
+    /// Whether the other form is an export, and whether `attach` turns GRO off for it.
     pub is_an_export: bool,
     pub turns_gro_off: bool,
-    /// Trials in which the original differed from its own control.
-    pub unsteady: u64,
-    pub unsteady_maps: Vec<String>,
+    /// The test cases and the maps in which the original differed from its control.
+    pub nondeterministic_cases: u64,
+    pub nondeterministic_maps: BTreeSet<String>,
     pub maps_compared: Vec<String>,
     /// Each with the reason.
     pub maps_not_compared: BTreeMap<String, String>,
-    /// Whether the original may put metadata ahead of a packet, which isn't compared.
+    /// Whether the original may write XDP metadata, which isn't compared.
     pub has_metadata: bool,
-    #[serde(flatten)]
-    pub coverage: Coverage,
-}
-
-/// Of the original.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Coverage {
-    /// Basic blocks reached and in all, or why they couldn't be counted.
-    pub blocks: Result<[usize; 2], String>,
-    /// By the given packets alone.
+    /// Why the original can't be traced. There is no coverage then.
+    pub trace_error: Option<String>,
+    /// The original's basic blocks: all, those reached, and those reached by the given packets.
+    pub blocks: usize,
+    pub blocks_reached: usize,
     pub blocks_given: usize,
-    /// The numbers of the lines of which nothing ran, by file.
+    /// The numbers of the source lines that never ran, by file.
     pub unreached: BTreeMap<String, Vec<u32>>,
 }
 
-impl Default for Coverage {
-    fn default() -> Self {
-        Self {
-            blocks: Ok([0, 0]),
-            blocks_given: 0,
-            unreached: BTreeMap::new(),
-        }
-    }
-}
-
-/// Of the trials in one way of handing over.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Tally {
-    pub handover: Handover,
+/// Counts of the test cases in one scenario.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ScenarioCounts {
+    pub scenario: Scenario,
     pub sent: u64,
-    /// Those whose skb was seen to be of that kind when it reached tc.
-    pub as_asked: u64,
+    /// Those whose skb was seen to have the scenario's layout at tc.
+    pub verified: u64,
     pub differing: u64,
-    /// They differed, and didn't again from fresh maps.
-    pub unrepeated: u64,
+    /// Those that differed once, but not again from fresh maps.
+    pub unreproduced: u64,
+    /// Why the scenario was skipped.
     pub not_tried: Option<String>,
 }
 
-impl Tally {
-    pub(super) fn new(handover: Handover) -> Self {
-        Self {
-            handover,
-            sent: 0,
-            as_asked: 0,
-            differing: 0,
-            unrepeated: 0,
-            not_tried: None,
-        }
-    }
+/// A test case in which the two forms differ.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CaseDifference {
+    pub scenario: Scenario,
+    #[serde(flatten)]
+    pub mismatch: Mismatch,
+    /// It can't occur if any one of these holds.
+    pub explained_by: Vec<Assumption>,
+    /// True unless the user has assumed one of those.
+    pub is_failure: bool,
+    /// Where the two execution traces split.
+    pub divergence: Option<String>,
+    /// How many packets must be sent before this one.
+    pub earlier_packets: usize,
+    /// `None` until it is reported, or if no one packet makes the maps differ.
+    pub packet: Option<Reproducer>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Difference {
-    pub handover: Handover,
-    /// It can't occur where any one of these holds.
-    pub explained_by: Vec<Assumption>,
-    /// Whether the user vouches for none of those.
-    pub is_failure: bool,
-    pub packet: String,
-    /// In hex. Of several frames, the first.
-    pub input: String,
+pub struct Reproducer {
+    pub name: String,
+    /// The first frame, in hex.
+    pub bytes: String,
     pub frames: usize,
     pub linear_bytes: Option<usize>,
-    /// How many packets must come before it.
-    pub earlier_packets: usize,
-    pub is_in_maps: bool,
-    pub differs_in: String,
-    pub original: String,
-    pub other: String,
-    pub parting: Option<String>,
 }
 
-impl Difference {
-    /// One that isn't put down to any packet.
-    pub(super) fn at_the_end(handover: Handover, mismatch: Mismatch) -> Self {
+impl Reproducer {
+    pub(crate) fn new(name: String, case: &TestCase) -> Self {
         Self {
-            handover,
-            explained_by: explaining(handover),
-            is_failure: true,
-            packet: "none in particular; the maps differ at the end".into(),
-            input: String::new(),
-            frames: 0,
-            linear_bytes: None,
-            earlier_packets: 0,
-            is_in_maps: mismatch.aspect == Aspect::Maps,
-            differs_in: mismatch.differs_in,
-            original: mismatch.original,
-            other: mismatch.other,
-            parting: None,
+            name,
+            bytes: hex(&case.frames[0]),
+            frames: case.frames.len(),
+            linear_bytes: case.linear_bytes,
         }
     }
 }
 
-/// The later is the graver.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Answer {
+impl CaseDifference {
+    pub(crate) fn new(scenario: Scenario, mismatch: Mismatch) -> Self {
+        Self {
+            scenario,
+            mismatch,
+            explained_by: scenario.ruled_out_by().into(),
+            is_failure: true,
+            divergence: None,
+            earlier_packets: 0,
+            packet: None,
+        }
+    }
+
+    pub(crate) fn is_in_maps(&self) -> bool {
+        self.mismatch.aspect == Aspect::Maps
+    }
+}
+
+/// From best to worst.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Conclusion {
     Agree,
     /// With the reason.
     CouldNotTell(String),
     Disagree,
 }
 
-impl Findings {
-    pub fn answer(&self) -> Answer {
-        let unrepeated: u64 = self.handovers.iter().map(|tally| tally.unrepeated).sum();
-        Answer::CouldNotTell(match self.coverage.blocks {
-            _ if self.first.is_some() => return Answer::Disagree,
-            Err(_) => "the program can't be traced, so there is no knowing how much of it ran".into(),
-            Ok([reached, all]) if 2 * reached < all => {
-                "most of the program never ran. Give it work with --set, --map, --map-file or --pcap".into()
-            }
-            _ if unrepeated > 0 => format!("{unrepeated} packets differed, and didn't again from fresh maps"),
-            _ if self.unsteady > 0 => format!(
-                "two copies of the original differ on {} packets, so those couldn't be compared",
-                self.unsteady
-            ),
-            _ => return Answer::Agree,
+impl CheckFindings {
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &CaseDifference> {
+        self.differences.iter().filter(|found| found.is_failure)
+    }
+
+    pub(crate) fn total(&self, count: fn(&ScenarioCounts) -> u64) -> u64 {
+        self.scenarios.iter().map(count).sum()
+    }
+
+    pub fn conclusion(&self) -> Conclusion {
+        if self.failures().next().is_some() {
+            return Conclusion::Disagree;
+        }
+        Conclusion::CouldNotTell(if self.trace_error.is_some() {
+            "the program can't be traced, so its coverage is unknown".into()
+        } else if 2 * self.blocks_reached < self.blocks {
+            "most of the program never ran. Give it work with --set, --map, --map-file or --pcap"
+                .into()
+        } else if let count @ 1.. = self.total(|counts| counts.unreproduced) {
+            format!("{count} packets differed, but not again from fresh maps")
+        } else if let count @ 1.. = self.nondeterministic_cases {
+            format!("two copies of the original differ on {count} packets, which can't be compared")
+        } else {
+            return Conclusion::Agree;
         })
     }
 }

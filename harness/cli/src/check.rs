@@ -13,8 +13,7 @@ use super::values::one_of;
 use hookbench_base::error::ensure_usage;
 use hookbench_base::files::{self, Destination};
 use hookbench_base::terminal;
-use hookbench_check::Assumption;
-use hookbench_check::{Answer, Check, Results, words};
+use hookbench_check::{Assumption, Check, Conclusion, Results, print};
 use hookbench_net::machine::{self, Capability};
 use hookbench_net::pcap;
 use hookbench_record::model::Family;
@@ -26,17 +25,17 @@ pub struct CheckArgs {
     /// A built-in program or a compiled object
     #[arg(value_name = "FILE.o[:FUNCTION]")]
     program: String,
-    /// Start from the packets of this capture in place of the stock ones
+    /// Start from the packets of this capture in place of the built-in ones
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
-    /// What you vouch for. Packets that can't occur then aren't compared
+    /// Facts about your deployment. The packets that they rule out aren't compared
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = one_of(Assumption::VARIANTS))]
     assume: Vec<Assumption>,
     #[command(flatten)]
     presets: PresetArgs,
     #[command(flatten)]
     pub format: FormatArg,
-    /// Save the packets that were compared, those that were found included
+    /// Save the packets that were compared, including those that the search found
     #[arg(long, short, value_name = "FILE.pcap", help_heading = "Output")]
     pub output: Option<PathBuf>,
 }
@@ -58,28 +57,26 @@ impl CheckArgs {
         })
     }
 
-    /// Those that it reads.
+    /// The files that it reads.
     pub fn files(&self) -> Vec<PathBuf> {
         let object = Selection::split(&self.program).0.to_path_buf();
-        let all = [object]
-            .into_iter()
-            .chain(self.presets.files())
-            .chain(self.pcap.clone());
-        // A built-in program has none.
+        let all = itertools::chain!([object], self.presets.files(), self.pcap.clone());
+        // A built-in program has no file.
         all.filter(|path| path.exists()).collect()
     }
 }
 
 pub fn check(args: &CheckArgs) -> Result<Status> {
-    let delivery = Delivery::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
+    let output = Delivery::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
     let check = args.read()?;
     machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
     let Results { findings, frames } = check.run()?;
-    delivery.deliver(&words::of_one(&findings, delivery.format)?, &frames)?;
-    Ok(status_of(findings.answer()))
+    let report = print::for_this_kernel(&findings, output.format)?;
+    output.write(&report, &frames)?;
+    Ok(exit_status(findings.conclusion()))
 }
 
-/// Where the results go. It is made first, so that a bad path costs no work.
+/// Where the results go. It is created first, so that a bad path fails before any work is done.
 pub struct Delivery {
     packets_to: Option<Destination>,
     format: Format,
@@ -94,17 +91,17 @@ impl Delivery {
         Ok(Self { packets_to, format })
     }
 
-    /// Each comes with the name of its kernel.
+    /// Prints and saves the results of guests, each with the name of its kernel.
     pub fn of_kernels(&self, kernels: Vec<(String, Results)>) -> Result<Status> {
         let split = |(name, results): (String, Results)| ((name, results.findings), results.frames);
         let (findings, frames): (Vec<_>, Vec<_>) = kernels.into_iter().map(split).unzip();
         let frames = frames.into_iter().flatten().unique().collect_vec();
-        self.deliver(&words::of_kernels(&findings, self.format)?, &frames)?;
-        let answers = findings.iter().map(|(_, findings)| findings.answer());
-        Ok(answers.max().map_or(Status::Done, status_of))
+        self.write(&print::for_guests(&findings, self.format)?, &frames)?;
+        let conclusions = findings.iter().map(|(_, findings)| findings.conclusion());
+        Ok(conclusions.max().map_or(Status::Done, exit_status))
     }
 
-    fn deliver(&self, report: &str, frames: &[Vec<u8>]) -> Result<()> {
+    fn write(&self, report: &str, frames: &[Vec<u8>]) -> Result<()> {
         let Some(destination) = &self.packets_to else {
             return terminal::print(report);
         };
@@ -120,10 +117,10 @@ impl Delivery {
     }
 }
 
-fn status_of(answer: Answer) -> Status {
-    match answer {
-        Answer::Agree => Status::Done,
-        Answer::CouldNotTell(_) => Status::CouldNotTell,
-        Answer::Disagree => Status::FoundADifference,
+fn exit_status(conclusion: Conclusion) -> Status {
+    match conclusion {
+        Conclusion::Agree => Status::Done,
+        Conclusion::CouldNotTell(_) => Status::CouldNotTell,
+        Conclusion::Disagree => Status::FoundADifference,
     }
 }

@@ -1,4 +1,4 @@
-//! The frames of the test traffic.
+//! The addresses and frames of the test traffic, and the Internet checksum.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -18,9 +18,9 @@ pub const UDP_HEADER_AT: usize = 34;
 pub const UDP_DESTINATION_PORT_AT: usize = 36;
 pub const UDP_CHECKSUM_AT: usize = 40;
 pub const PAYLOAD_AT: usize = Transport::Udp.header_bytes();
-/// A UDP payload begins with the time at which it was due to be sent.
+/// A UDP payload begins with its scheduled send time.
 pub const STAMP_BYTES: usize = 8;
-/// Binding to this port has the kernel choose one.
+/// Binding to this port makes the kernel choose a free one.
 pub const ANY_PORT: u16 = 0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -46,12 +46,12 @@ impl Address {
     }
 }
 
-// The private link's. RFC 2544 sets 198.18.0.0/15 aside for benchmarks, and RFC 5180 2001:2::/48.
+// The private link's addresses. RFC 2544 sets 198.18.0.0/15 aside for benchmarks, and RFC 5180 2001:2::/48.
 pub const SENDER_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const RECEIVER_V4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 const SENDER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
 const RECEIVER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 2);
-// The second link's, where the receiver is a router: its own end, and the far one.
+// The second link's, if the receiver is a router: the router's end, and the far end.
 const SECOND_LINK_V4: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 0, 1), Ipv4Addr::new(198, 19, 0, 2)];
 const SECOND_LINK_V6: [Ipv6Addr; 2] = [
     Ipv6Addr::new(0x2001, 2, 0, 2, 0, 0, 0, 1),
@@ -59,7 +59,7 @@ const SECOND_LINK_V6: [Ipv6Addr; 2] = [
 ];
 
 impl Addresses {
-    /// The private link's, for untagged IPv4.
+    /// The private link's addresses, for untagged IPv4.
     pub const PRIVATE: Self = Self {
         sender: Address {
             mac: [2, 0, 0, 0, 0, 1],
@@ -86,7 +86,7 @@ impl Addresses {
         addresses
     }
 
-    /// Those of a router's second link, whose sender is the router.
+    /// The addresses on a router's second link, where the router is the sender.
     pub fn second_link(ip: Ip) -> Self {
         let [near, far] = match ip {
             Ip::V4 => SECOND_LINK_V4.map(IpAddr::from),
@@ -98,7 +98,7 @@ impl Addresses {
         addresses
     }
 
-    /// Those in the frames that reach the program, on a private link.
+    /// The addresses in the frames that reach the program on a private link.
     pub fn of_traffic(common: &Common) -> Self {
         let mut addresses = Self::private(common.framing);
         if common.forwards {
@@ -114,14 +114,12 @@ impl Addresses {
     }
 
     pub fn framing(&self) -> Framing {
-        Framing {
-            ip: if self.sender.ip.is_ipv6() {
-                Ip::V6
-            } else {
-                Ip::V4
-            },
-            vlan: self.vlan,
-        }
+        let ip = match self.sender.ip {
+            IpAddr::V4(_) => Ip::V4,
+            IpAddr::V6(_) => Ip::V6,
+        };
+        let vlan = self.vlan;
+        Framing { ip, vlan }
     }
 
     pub fn of_mut(&mut self, side: Side) -> &mut Address {
@@ -131,16 +129,11 @@ impl Addresses {
         }
     }
 
-    /// A frame of `size` bytes from the sender to the receiver, with right checksums.
+    /// A frame of `size` bytes from the sender to the receiver, with valid checksums.
     pub fn frame(&self, transport: Transport, size: usize) -> Vec<u8> {
-        let Self {
-            sender: from,
-            receiver: to,
-            vlan,
-        } = self;
-        let payload: Vec<u8> = (0..size - self.framing().payload_at(transport))
-            .map(|at| at as u8)
-            .collect();
+        let (from, to) = (self.sender, self.receiver);
+        let payload_bytes = size - self.framing().payload_at(transport);
+        let payload: Vec<u8> = (0..payload_bytes).map(|at| at as u8).collect();
         let ethernet = PacketBuilder::ethernet2(from.mac, to.mac);
         let ip = match (from.ip, to.ip) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
@@ -157,21 +150,23 @@ impl Addresses {
             Transport::Tcp => {
                 // Two NOPs and a timestamp, as Linux sends.
                 let options = [1, 1, 8, 10, 0, 0, 0, 1, 0, 0, 0, 1];
-                let tcp = ip
-                    .tcp(from.port, to.port, 1, 512)
-                    .ack(1)
-                    .options_raw(&options);
-                tcp.expect("twelve bytes of options fit")
-                    .write(&mut frame, &payload)
+                let tcp = ip.tcp(from.port, to.port, 1, 512).ack(1);
+                let tcp = tcp.options_raw(&options).expect("twelve bytes fit");
+                tcp.write(&mut frame, &payload)
             }
         };
         written.expect("the plan keeps frames within 64 KiB");
-        if let Some(id) = vlan {
-            let tag = [libc::ETH_P_8021Q as u16, *id].map(u16::to_be_bytes);
-            frame.splice(ETHER_TYPE_AT..ETHER_TYPE_AT, tag.concat());
+        match self.vlan {
+            Some(id) => with_vlan_tag(&frame, libc::ETH_P_8021Q as u16, id),
+            None => frame,
         }
-        frame
     }
+}
+
+/// Inserts a new outer VLAN tag.
+pub fn with_vlan_tag(frame: &[u8], tpid: u16, tci: u16) -> Vec<u8> {
+    let (addresses, rest) = frame.split_at(ETHER_TYPE_AT.min(frame.len()));
+    [addresses, &tpid.to_be_bytes(), &tci.to_be_bytes(), rest].concat()
 }
 
 /// The folded one's complement sum of RFC 1071, not inverted.
@@ -180,12 +175,16 @@ pub fn sum(bytes: &[u8]) -> u16 {
     u16::from_be(!sum.ones_complement())
 }
 
-/// What an IPv4 frame's checksum field holds while the rest is left to the device.
+/// `addresses` are the IPv4 or IPv6 source and destination, and `length` is the TCP or UDP segment's.
+pub fn sum_pseudo_header(addresses: &[u8], protocol: u8, length: u16) -> u16 {
+    sum(&[addresses, &[0, protocol], &length.to_be_bytes()].concat())
+}
+
+/// What the TCP or UDP checksum field of an IPv4 frame holds under `CHECKSUM_PARTIAL`.
 pub fn pseudo_header_sum(frame: &[u8]) -> [u8; 2] {
-    let length = ((frame.len() - UDP_HEADER_AT) as u16).to_be_bytes();
     let addresses = &frame[IP_SOURCE_AT..UDP_HEADER_AT];
-    let protocol = [0, frame[IP_PROTOCOL_AT]];
-    sum(&[addresses, &protocol, &length].concat()).to_be_bytes()
+    let length = (frame.len() - UDP_HEADER_AT) as u16;
+    sum_pseudo_header(addresses, frame[IP_PROTOCOL_AT], length).to_be_bytes()
 }
 
 /// The 16-bit field at this offset, in host order.

@@ -11,7 +11,7 @@ use hookbench_record::model::HookDifference;
 use hookbench_rewrite::export::Manifest;
 
 /// Fails if the export would differ from its original there, whatever the offloads.
-pub fn admit(device: &Device, manifest: &Manifest) -> Result<()> {
+pub fn require_suitable(device: &Device, manifest: &Manifest) -> Result<()> {
     // What the device is says more than what it is connected to.
     for (&difference, cause) in manifest.differences.iter().rev() {
         if let Some(obstacle) = obstacle(device, manifest, difference)? {
@@ -82,7 +82,7 @@ pub fn needs_off_on(device: &Device, manifest: &Manifest) -> Result<Vec<&'static
 }
 
 /// Turns off the merging that the export can't have. Returns the features that were on.
-pub fn stop_merging(
+pub fn disable_gro(
     device: &Device,
     needs_off: &[&'static str],
     is_forced: bool,

@@ -85,7 +85,7 @@ impl Attach<'_> {
         if !self.is_forced {
             let refused =
                 "the export wouldn't do what its original does there, and only --force attaches it";
-            device::admit(&device, &manifest).context(refused)?;
+            device::require_suitable(&device, &manifest).context(refused)?;
         }
         let file = absolute(self.file)?;
         let mut earlier = ledger.attachments.clone();
@@ -205,8 +205,7 @@ impl Attach<'_> {
         }
 
         let mut undo = UndoStack::default();
-        let turned_off =
-            device::stop_merging(device, &loaded.needs_off, self.is_forced, &mut undo)?;
+        let turned_off = device::disable_gro(device, &loaded.needs_off, self.is_forced, &mut undo)?;
         let sender = loaded
             .needs_segments()
             .then(|| device.stop_gso_from_sender(&mut undo));

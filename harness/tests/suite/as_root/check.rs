@@ -10,20 +10,19 @@ pub fn findings(scratch: &Scratch, arguments: &str, status: i32) -> Value {
     serde_json::from_str(&outcome.exits(status, &[]).stdout).unwrap()
 }
 
-/// Each as "HANDOVER: WHAT DIFFERS".
+/// Each as "SCENARIO: WHAT DIFFERS".
 pub fn failures(findings: &Value) -> Vec<String> {
     let all = findings["differences"].as_array().unwrap().iter();
     let failures = all.filter(|difference| difference["is_failure"] == true);
     let in_words = |failure: &Value| {
-        let [handover, what] = ["handover", "differs_in"].map(|key| failure[key].as_str().unwrap());
-        format!("{handover}: {what}")
+        let [scenario, what] = ["scenario", "differs_in"].map(|key| failure[key].as_str().unwrap());
+        format!("{scenario}: {what}")
     };
     failures.map(in_words).collect()
 }
 
 fn share_reached(findings: &Value) -> f64 {
-    let blocks = &findings["blocks"]["Ok"];
-    blocks[0].as_f64().unwrap() / blocks[1].as_f64().unwrap()
+    findings["blocks_reached"].as_f64().unwrap() / findings["blocks"].as_f64().unwrap()
 }
 
 #[test]
@@ -121,19 +120,19 @@ fn a_port_that_does_the_same_in_another_way_agrees() {
         let conditions = format!("conditions: {}", assumed.replace(',', ", "));
         scratch
             .hookbench(&format!("{check} --assume {assumed}"))
-            .expect(0, &[&conditions, "not tried: you vouch for"]);
+            .expect(0, &[&conditions, "not tried: ruled out by --assume"]);
     }
 }
 
 #[test]
-fn a_difference_is_cut_down_and_has_its_line() {
+fn a_difference_is_minimized_and_has_its_line() {
     let arguments = "careless.o:block_port --tc-program careless.o:block_port_without_pull";
-    let first = &findings(&Scratch::with_object("careless"), arguments, 3)["first"];
-    let frame = first["input"].as_str().unwrap();
+    let first = &findings(&Scratch::with_object("careless"), arguments, 3)["differences"][0];
+    let frame = first["packet"]["bytes"].as_str().unwrap();
     assert_eq!((frame.len() / 2, &frame[72..76]), (42, "270f"), "{first}");
     assert_eq!([&first["original"], &first["other"]], ["drop", "pass"]);
     assert!(
-        first["parting"].as_str().unwrap().contains(".c:"),
+        first["divergence"].as_str().unwrap().contains(".c:"),
         "{first}"
     );
 }
@@ -172,7 +171,7 @@ fn the_balancer_is_covered_by_the_same_packets_each_time_and_they_are_saved() {
     assert_eq!(listed.trim(), format!("{} packets", found["compared"]));
 
     let replayed = findings(&scratch, &format!("{balancer} --pcap first.pcap"), 0);
-    assert_eq!(replayed["blocks_given"], found["blocks"]["Ok"][0]);
+    assert_eq!(replayed["blocks_given"], found["blocks_reached"]);
 }
 
 #[test]
@@ -183,7 +182,7 @@ fn the_receiver_has_one_ifindex_and_both_forms_one_clock() {
         .expect(0, &["verdicts: drop 20", "at XDP: dropped 20"]);
     let found = findings(&scratch, "unlike.o:by_chance", 0);
     assert_eq!(
-        (share_reached(&found), &found["unsteady"]),
+        (share_reached(&found), &found["nondeterministic_cases"]),
         (1.0, &0.into())
     );
 }
@@ -239,7 +238,7 @@ fn a_large_program_gets_coverage() {
     let scratch = Scratch::new();
     scratch.compile("unlike", "-g -DLARGE");
     let found = findings(&scratch, "unlike.o:large", 0);
-    assert!(found["blocks"]["Ok"][1].as_u64().unwrap() > 2000, "{found}");
+    assert!(found["blocks"].as_u64().unwrap() > 2000, "{found}");
     assert_eq!(share_reached(&found), 1.0);
 }
 

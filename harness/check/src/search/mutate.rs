@@ -1,22 +1,27 @@
-//! From what probing has shown of a packet's bytes, the packets that should turn a comparison or
-//! make a lookup succeed.
+//! The mutations: those that should flip a comparison or make a lookup hit, and random ones.
 
 use itertools::Itertools;
 
-/// The longest number that a program compares at once.
-const WIDEST_FIELD: usize = 8;
-/// A value that more fields than this bear on is a sum or a hash.
-const MOST_FIELDS: usize = 4;
-/// Onto the other operand, and to either side of it.
+use crate::frames;
+use hookbench_record::packets::ETHERNET_BYTES;
+
+/// Of a generated frame.
+pub const MAX_FRAME_BYTES: usize = 1514;
+/// The widest operand of a comparison.
+const MAX_FIELD_BYTES: usize = 8;
+/// A value that depends on more fields than this is a checksum or a hash.
+const MAX_FIELDS: usize = 4;
+/// The branch distances to aim for: equality, and one to either side.
 const NEAR: [i64; 3] = [0, 1, -1];
 
-/// `distance` is between the operands, and `sources` are the offsets of the bytes that bear on it, in order.
-///
-/// It takes each run of those bytes for a number in either byte order, that is added to an operand.
+/// `sources` are the sorted offsets of the bytes that affect the branch distance. Each run of them is
+/// treated as an integer, in either byte order, that is added to one of the operands.
 pub fn for_comparison(frame: &[u8], distance: i64, sources: &[usize]) -> Vec<Vec<u8>> {
     let runs = sources.chunk_by(|a, b| a + 1 == *b);
-    let fields = runs.flat_map(|run| run.chunks(WIDEST_FIELD)).collect_vec();
-    if fields.len() > MOST_FIELDS {
+    let fields = runs
+        .flat_map(|run| run.chunks(MAX_FIELD_BYTES))
+        .collect_vec();
+    if fields.len() > MAX_FIELDS {
         return Vec::new();
     }
     let mut candidates = Vec::new();
@@ -42,33 +47,28 @@ pub fn for_comparison(frame: &[u8], distance: i64, sources: &[usize]) -> Vec<Vec
     candidates
 }
 
-/// For a field that is shifted or masked on its way: every value of each of its bytes, if they are few.
+/// For a short field that is shifted or masked before it is compared: every value of each byte.
 pub fn exhaustively(frame: &[u8], sources: &[usize]) -> Vec<Vec<u8>> {
-    const MOST_BYTES: usize = 2;
-    if sources.len() > MOST_BYTES {
+    const MAX_BYTES: usize = 2;
+    if sources.len() > MAX_BYTES {
         return Vec::new();
     }
-    let with = |(&at, value): (&usize, u8)| {
-        let mut candidate = frame.to_vec();
-        candidate[at] = value;
-        candidate
-    };
-    sources
-        .iter()
-        .cartesian_product(0..=u8::MAX)
-        .map(with)
-        .collect()
+    let with_byte =
+        |(&at, value): (&usize, u8)| [&frame[..at], &[value], &frame[at + 1..]].concat();
+    let choices = sources.iter().cartesian_product(0..=u8::MAX);
+    choices.map(with_byte).collect()
 }
 
-/// `slope` is what one more byte in the packet adds to the distance.
-pub fn lengths(length: usize, distance: i64, slope: i64) -> Vec<usize> {
+/// `slope` is what one more byte in the frame adds to the branch distance.
+pub fn for_bounds_check(frame: &[u8], distance: i64, slope: i64) -> Vec<Vec<u8>> {
     let Some(excess) = distance.checked_div(slope) else {
         return Vec::new();
     };
-    let near = NEAR
-        .into_iter()
-        .map(|step| (length as i64 + step).saturating_sub(excess));
-    near.filter_map(|length| length.try_into().ok()).collect()
+    NEAR.iter()
+        .flat_map(|step| usize::try_from((frame.len() as i64 + step).saturating_sub(excess)))
+        .filter(|length| (ETHERNET_BYTES..=MAX_FRAME_BYTES).contains(length))
+        .map(|length| frames::resized(frame, length))
+        .collect()
 }
 
 /// `copies` pairs an offset in the key with the one in the frame that it is copied from.
@@ -80,6 +80,28 @@ pub fn for_lookup(frame: &[u8], copies: &[(usize, usize)], key: &[u8]) -> Vec<u8
         }
     }
     candidate
+}
+
+/// For what no comparison leads to, such as a carry in a checksum.
+pub fn randomly(parent: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
+    const PAYLOAD_BYTES: usize = 16;
+    let mut frame = parent.to_vec();
+    if rng.u8(..6) == 0 {
+        let short = (2 * frames::payload_at(parent)).min(MAX_FRAME_BYTES);
+        let longest = if rng.bool() { MAX_FRAME_BYTES } else { short };
+        frame.resize(rng.usize(ETHERNET_BYTES..=longest), frames::PADDING);
+    }
+    let end = frame.len().min(frames::payload_at(&frame) + PAYLOAD_BYTES);
+    for _ in 0..rng.usize(1..4) {
+        let start = rng.usize(..end);
+        let field = &mut frame[start..end.min(start + (1 << rng.u8(..3)))];
+        match rng.u8(..4) {
+            0 => field.fill(0),
+            1 => field.fill(0xff),
+            _ => rng.fill(field),
+        }
+    }
+    frame
 }
 
 #[cfg(test)]
@@ -115,7 +137,8 @@ mod tests {
     #[test]
     fn a_bounds_check_gets_the_lengths_around_its_bound() {
         // data + 42 against data_end, in 100 bytes.
-        assert_eq!(lengths(100, 42 - 100, -1), [42, 43, 41]);
-        assert!(lengths(100, 5, 0).is_empty());
+        let frames = for_bounds_check(&[0; 100], 42 - 100, -1);
+        assert_eq!(frames.iter().map(Vec::len).collect_vec(), [42, 43, 41]);
+        assert!(for_bounds_check(&[0; 100], 5, 0).is_empty());
     }
 }
