@@ -25,7 +25,7 @@ pub struct ExportOnDevice {
 pub struct AttachArgs {
     #[command(flatten)]
     target: ExportOnDevice,
-    /// The loaded program, or the folder of pins, whose maps and globals it takes over [default: the original, if that is on the device]
+    /// The loaded program, or the directory of pins, whose maps and globals it takes over [default: the original, if that is on the device]
     #[arg(long, value_name = "IFACE|id:N|PIN")]
     maps_from: Option<String>,
     /// Go on where the export would differ from its original, or where the link may reset

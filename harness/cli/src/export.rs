@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::values::one_of;
 use hookbench_base::files::{self, Destination, FileKind};
 use hookbench_base::terminal;
-use hookbench_deploy::instructions::{self, Deployment};
+use hookbench_deploy::instructions::Deployment;
 use hookbench_record::model::{Family, Hook, Pull};
 use hookbench_report::layout::{Format, render};
 use hookbench_rewrite::export::{self, Options};
@@ -59,7 +59,7 @@ pub fn export(args: &ExportArgs) -> Result<()> {
         export: &export,
         output: &args.output,
         pull,
-        unverified: instructions::verify(&selection, &export).with_context(cant)?,
+        unverified: hookbench_deploy::verify(&selection, &export).with_context(cant)?,
     };
     let text = render::document(&deployment.instructions(), Format::Text);
     destination.write(&export.bytes)?;

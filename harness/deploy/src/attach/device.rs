@@ -1,8 +1,6 @@
-//! Sees to it that a device shows none of the differences which attaching is to prevent.
+//! Checks and configures a device, so that an export behaves there as its original did.
 
-use std::net::IpAddr;
-
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use hookbench_net::machine;
@@ -10,9 +8,9 @@ use hookbench_net::testbed::{Device, UndoStack};
 use hookbench_record::model::HookDifference;
 use hookbench_rewrite::export::Manifest;
 
-/// Fails if the export would differ from its original there, whatever the offloads.
+/// Fails if the export would differ from its original there, and no change of offloads would help.
 pub fn require_suitable(device: &Device, manifest: &Manifest) -> Result<()> {
-    // What the device is says more than what it is connected to.
+    // In reverse, so that the device's own type is reported before anything about its neighbours.
     for (&difference, cause) in manifest.differences.iter().rev() {
         if let Some(obstacle) = obstacle(device, manifest, difference)? {
             let what = difference.row().what;
@@ -43,16 +41,14 @@ fn obstacle(
             if manifest.has(RedirectTarget) {
                 targets.extend(device.veths_leading_out()?);
             }
-            let about = |target: &Device| {
-                let peer = target.peer_with_generic_xdp().transpose()?;
-                Some(peer.map(|peer| {
-                    format!(
-                        "{peer}, the peer of {}, has a generic XDP program",
-                        target.name
-                    )
-                }))
-            };
-            targets.iter().find_map(about).transpose()?
+            for target in targets {
+                if let Some(peer) = target.peer_with_generic_xdp()? {
+                    let name = &target.name;
+                    let text = format!("{peer}, the peer of {name}, has a generic XDP program");
+                    return Ok(Some(text));
+                }
+            }
+            None
         }
         Gso => device.source_of_gso()?,
         LocalTunnel => (device.local_tunnel()?)
@@ -66,14 +62,15 @@ fn obstacle(
     })
 }
 
-/// By ethtool's names. It is all that a device needs on which GRO only merges.
+/// The features that the export needs off, by ethtool's names, if GRO does nothing but merge.
 pub fn needs_off(manifest: &Manifest) -> Vec<&'static str> {
     let differences = manifest.differences.keys();
     let names = differences.flat_map(|row| row.offloads());
     names.copied().unique().collect()
 }
 
-pub fn needs_off_on(device: &Device, manifest: &Manifest) -> Result<Vec<&'static str>> {
+/// The same for this device, on which GRO may also alter packets that it doesn't merge.
+pub(super) fn needs_off_on(device: &Device, manifest: &Manifest) -> Result<Vec<&'static str>> {
     use HookDifference::{Gro, GroHandlers};
     if manifest.has(GroHandlers) && !manifest.has(Gro) && device.gro_may_alter_packets()? {
         return Ok(Gro.offloads().into());
@@ -81,38 +78,33 @@ pub fn needs_off_on(device: &Device, manifest: &Manifest) -> Result<Vec<&'static
     Ok(needs_off(manifest))
 }
 
-/// Turns off the merging that the export can't have. Returns the features that were on.
+/// Turns off GRO, LRO and hardware GRO as far as `needs_off` names them. Returns those that it changed.
 pub fn disable_gro(
     device: &Device,
     needs_off: &[&'static str],
     is_forced: bool,
     undo: &mut UndoStack,
 ) -> Result<Vec<&'static str>> {
-    let active = device.merging_among(needs_off)?;
+    let mut active = device.merging_among(needs_off)?;
     if !is_forced && device.is_reset_by_changing(&active)? {
-        let session = machine::ssh_session().map(|session| session.client);
-        let ssh_hosts: Vec<IpAddr> = session.into_iter().collect();
-        if let Some(lifeline) = device.lifeline(&ssh_hosts, true)? {
+        let ssh_client = machine::ssh_session().map(|session| session.client);
+        if let Some(traffic) = device.lifeline(ssh_client.as_slice(), true)? {
             bail!(
-                "turning off {} may reset the link, and {} carries {lifeline}: give --force to risk that",
+                "turning off {} may reset the link, and {} carries {traffic}: give --force to risk that",
                 active.join(" and "),
                 device.name
             );
         }
     }
     for name in &active {
-        match device.turn_off_merging(name, undo) {
-            Err(error) if !is_forced => {
-                return Err(error.context(format!(
-                    "the export needs {name} off, and only --force attaches it without that"
-                )));
-            }
-            _ => {}
+        let result = device.turn_off_merging(name, undo);
+        if !is_forced {
+            result.with_context(|| {
+                format!("the export needs {name} off, and only --force attaches it without that")
+            })?;
         }
     }
     let still_on = device.merging_among(&active)?;
-    Ok(active
-        .into_iter()
-        .filter(|name| !still_on.contains(name))
-        .collect())
+    active.retain(|name| !still_on.contains(name));
+    Ok(active)
 }

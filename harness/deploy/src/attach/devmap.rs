@@ -1,4 +1,4 @@
-//! Carries a devmap's entries between XDP and tc. The kernel ties the map itself to one of them.
+//! Copies a devmap's entries between XDP and tc. `bpf_prog_map_compatible()` forbids sharing the map.
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -7,7 +7,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use hookbench_net::sys::bpf::{self, options};
 use hookbench_net::sys::loaded::kernel_name;
 
-/// A program's id may follow.
+/// In `struct bpf_devmap_val`, a program id may follow the ifindex.
 const IFINDEX_BYTES: usize = 4;
 
 pub fn copy(name: &str, live: &MapHandle, is_forced: bool) -> Result<MapHandle> {
@@ -34,20 +34,20 @@ pub fn copy(name: &str, live: &MapHandle, is_forced: bool) -> Result<MapHandle> 
     Ok(copy)
 }
 
-pub fn is_one(map: &MapHandle) -> bool {
+pub fn is_devmap(map: &MapHandle) -> bool {
     [MapType::Devmap, MapType::DevmapHash].contains(&map.map_type())
 }
 
-/// Gives the original's map, and `base`, the entries in which `copy` differs from `base`. So what has
-/// changed only in the original's stays.
-pub fn copy_back(copy: &MapHandle, base: &MapHandle, original: &MapHandle) -> Result<()> {
+/// A three-way merge: applies the changes from `snapshot` to `copy` to the original's map, whose own
+/// changes stay. `snapshot` is updated too, so that a repeat does nothing.
+pub fn copy_back(copy: &MapHandle, snapshot: &MapHandle, original: &MapHandle) -> Result<()> {
     // Deleting first leaves room for the new keys.
-    for key in base.keys().chain(copy.keys()).collect_vec() {
+    for key in snapshot.keys().chain(copy.keys()).collect_vec() {
         let entry = copy.lookup(&key, MapFlags::ANY)?;
-        if entry == base.lookup(&key, MapFlags::ANY)? {
+        if entry == snapshot.lookup(&key, MapFlags::ANY)? {
             continue;
         }
-        for map in [original, base] {
+        for map in [original, snapshot] {
             match &entry {
                 Some(entry) => bpf::update(map, &key, entry)?,
                 None if map.lookup(&key, MapFlags::ANY)?.is_some() => map.delete(&key)?,

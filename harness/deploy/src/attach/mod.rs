@@ -1,293 +1,162 @@
-//! Puts an export on a device so that it does what its original did there, and takes it off again.
-//!
-//! `original` finds the running program, `takeover` matches its maps, and `device` prevents the
-//! differences that the object can't. Nothing is changed until the export has loaded.
+//! Attaches an export to a device so that it behaves as its original did there, and detaches it.
 
 pub mod device;
 mod devmap;
-mod ledger;
+mod load;
+mod map_plan;
 mod original;
 mod pins;
-mod takeover;
-mod words;
+mod print;
+mod state;
+
+pub use load::Attach;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use libbpf_rs::MapCore;
 
 use hookbench_base::signals;
-use hookbench_net::program::{Instance, Presets};
-use hookbench_net::sys::bpf::Program;
-use hookbench_net::testbed::{Device, Netns, Placement, UndoStack};
-use hookbench_record::model::{DeviceTraits, HookDifference};
-use hookbench_report::layout::document::Document;
-use hookbench_rewrite::bytecode::frame::Variant;
-use hookbench_rewrite::declared::{self, DeclaredMap};
+use hookbench_net::testbed::{Device, Placement, UndoStack};
+use hookbench_record::model::HookDifference;
+use hookbench_report::layout::document::{Block, Document};
+use hookbench_rewrite::Object;
 use hookbench_rewrite::export::Manifest;
-use hookbench_rewrite::{Object, Selection};
-use ledger::{Attachment, Ledger};
-use original::Original;
-use pins::Folder;
-use takeover::Takeover;
-
-pub struct Attach<'a> {
-    pub file: &'a Path,
-    pub device: &'a str,
-    pub presets: Presets,
-    pub maps_from: Option<&'a str>,
-    pub is_forced: bool,
-}
-
-/// An export that the kernel has loaded, and that is attached nowhere yet.
-struct Loaded {
-    selection: Selection,
-    manifest: Manifest,
-    maps: Vec<DeclaredMap>,
-    original: Option<Original>,
-    takeover: Takeover,
-    instance: Instance,
-    program: Program,
-    traits: DeviceTraits,
-    set_constants: Vec<String>,
-    /// The device's features, by ethtool's names.
-    needs_off: Vec<&'static str>,
-}
-
-impl Loaded {
-    fn needs_segments(&self) -> bool {
-        self.manifest.has(HookDifference::Gso)
-    }
-}
-
-/// What was done to the device.
-struct Changed {
-    is_at_tcx: bool,
-    turned_off: Vec<&'static str>,
-    /// The device that now segments what it sends to this one.
-    sender: Option<String>,
-    folder: Option<Folder>,
-    replaced_an_earlier: bool,
-}
+use load::LoadedExport;
+use pins::PinDir;
+use print::DeviceChanges;
+use state::{AttachState, AttachedExport};
 
 impl Attach<'_> {
     pub fn run(mut self) -> Result<Document> {
-        let object = Object::read(self.file)?;
+        let (object, path) = (Object::read(self.file)?, self.file.display());
         let manifest = Manifest::of(&object)?.with_context(|| {
-            format!(
-                "{} isn't an export of this release: make one with `hookbench export`",
-                self.file.display()
-            )
+            format!("{path} isn't an export of this release: make one with `hookbench export`")
         })?;
-        let checksum = checksum(&object);
-        let (device, mut ledger) = claim(self.device)?;
+        let (checksum, file) = (checksum(&object), absolute(self.file)?);
+        let (device, mut state) = state::lock(self.device)?;
         if !self.is_forced {
             let refused =
                 "the export wouldn't do what its original does there, and only --force attaches it";
             device::require_suitable(&device, &manifest).context(refused)?;
         }
-        let file = absolute(self.file)?;
-        let mut earlier = ledger.attachments.clone();
-        earlier.retain(|known| known.checksum == checksum || known.file == file);
-        let loaded = self.load(object, manifest, &device, &ledger, earlier.last())?;
+        let mut replaced = state.exports.clone();
+        replaced.retain(|known| known.checksum == checksum || known.file == file);
+        let export = self.load(object, manifest, &device, &state, replaced.last())?;
+        let needs_off = device::needs_off_on(&device, &export.manifest)?;
         signals::check()?;
 
-        let program_id = loaded.program.id;
-        ledger.attachments.push(Attachment {
+        let program_id = export.program.id;
+        state.exports.push(AttachedExport {
             checksum,
-            function: loaded.selection.function.clone(),
+            function: export.selection.function.clone(),
             file,
             program_id,
-            folder: format!("{}-{}-{program_id}", device.name, device.netns.cookie()?),
-            needs_off: loaded.needs_off.iter().copied().map_into().collect(),
-            set_constants: loaded.set_constants.clone(),
-            needs_segments: loaded.needs_segments(),
+            pin_dir: format!("{}-{}-{program_id}", device.name, device.netns.cookie()?),
+            needs_off: needs_off.iter().copied().map_into().collect(),
+            changed_constants: export.changed_constants.clone(),
+            needs_gso_off: export.manifest.has(HookDifference::Gso),
             is_complete: false,
         });
-        ledger.save()?;
-        let mut changed = match self.change(&device, &loaded, &mut ledger) {
-            Ok(changed) => changed,
-            Err(error) => {
-                ledger.remove(&device, program_id)?;
-                return Err(error);
-            }
-        };
-        for earlier in earlier {
-            ledger.remove(&device, earlier.program_id)?;
-            changed.replaced_an_earlier = true;
+        state.save()?;
+        let changes = self.install(&device, &export, &needs_off, &mut state);
+        if changes.is_err() {
+            state.remove(&device, program_id)?;
         }
-        words::of_attached(&device, &loaded, &changed, &ledger)
+        let changes = changes?;
+        for earlier in &replaced {
+            state.remove(&device, earlier.program_id)?;
+        }
+        print::attached(&device, &export, &changes, !replaced.is_empty(), &state)
     }
 
-    fn load(
-        &mut self,
-        object: Object,
-        manifest: Manifest,
+    /// Installs the last export in `state`. If it fails, only the pins are left to remove.
+    fn install(
+        &self,
         device: &Device,
-        ledger: &Ledger,
-        earlier: Option<&Attachment>,
-    ) -> Result<Loaded> {
-        let as_written = object.bytes.clone();
-        let mut selection = object.select_function(&manifest.entry)?;
-        let programs = selection.object.entries.iter().map(|entry| &*entry.name);
-        let maps = declared::used_by(&selection.object, &programs.collect_vec())?;
-        let function = &selection.function;
-        let original = match self.maps_from {
-            Some(spec) => Some(Original::named_by(spec, function, device)?),
-            None => match Original::on(device, function, &maps) {
-                Err(_) if self.is_forced => None,
-                found => found?,
-            },
-        };
-        // Someone has removed its filter, and its pins are all that is left of its maps.
-        let left_behind = earlier.map(|earlier| Folder::new(&earlier.folder).of_maps());
-        let original = original.or(left_behind.filter(|maps| maps.is_dir()).map(Original::Pins));
-        let mut known = ledger.attachments.iter();
-        let source = known.find(|known| original.as_ref().is_some_and(|own| own.is(known)));
-        let request = takeover::Request {
-            set_constants: source.map(|source| &source.set_constants[..]),
-            manifest: &manifest,
-            maps: &maps,
-            original: original.as_ref(),
-            is_forced: self.is_forced,
-        };
-        let takeover = request.plan(&mut selection, &mut self.presets)?;
-        self.presets.device = device.traits()?;
-        let instance =
-            Instance::using(&takeover.existing, &selection, &self.presets, &device.netns)?;
-        for slot in &takeover.emptied_slots {
-            let array = &instance.linked.map(&slot.map)?.handle;
-            // The stage is there only if the entry can reach it.
-            let _ = array.delete(&slot.index.to_ne_bytes());
-        }
-        Ok(Loaded {
-            program: instance.load(Variant::default())?,
-            set_constants: takeover::set_constants(&maps, &instance, &as_written)?,
-            traits: self.presets.device,
-            needs_off: device::needs_off_on(device, &manifest)?,
-            selection,
-            manifest,
-            maps,
-            original,
-            takeover,
-            instance,
-        })
-    }
-
-    /// For the last attachment in the ledger. If it fails, only its pins are left to remove.
-    fn change(&self, device: &Device, loaded: &Loaded, ledger: &mut Ledger) -> Result<Changed> {
-        let at = ledger.attachments.len() - 1;
-        let folder = Folder::new(&ledger.attachments[at].folder);
-        let needs_bpffs = |what: &str| {
-            ensure!(
-                pins::is_mounted(),
-                "{what} must be pinned, and there is no bpffs at {0}: mount -t bpf bpf {0}",
-                pins::BPFFS
-            );
-            Ok(())
-        };
-        let mut has_pins = false;
-        for map in &loaded.maps {
-            if !loaded.takeover.sources.contains_key(&map.name) {
-                continue;
-            }
+        export: &LoadedExport,
+        needs_off: &[&'static str],
+        state: &mut AttachState,
+    ) -> Result<DeviceChanges> {
+        let (last, instance, plan) = (state.exports.len() - 1, &export.instance, &export.plan);
+        let pin_dir = PinDir::new(&state.exports[last].pin_dir);
+        let is_used = |name| plan.origins.contains_key(name);
+        for map in export.maps.iter().filter(|map| is_used(&map.name)) {
             if map.is_program_array() {
-                needs_bpffs(&format!("the program array {}", map.name))?;
+                pins::require_bpffs(&format!("the program array {}", map.name))?;
             }
             if pins::is_mounted() {
-                folder.pin_map(&map.name, &loaded.instance.linked.map(&map.name)?.handle)?;
-                has_pins = true;
+                pin_dir.pin_map(&map.name, &instance.linked.map(&map.name)?.handle)?;
             }
         }
-        for (path, map) in &loaded.takeover.pins {
-            folder.claim(path, map)?;
+        for (path, map) in &plan.pins {
+            pin_dir.claim(path, map)?;
         }
 
         let mut undo = UndoStack::default();
-        let turned_off = device::disable_gro(device, &loaded.needs_off, self.is_forced, &mut undo)?;
-        let sender = loaded
-            .needs_segments()
-            .then(|| device.stop_gso_from_sender(&mut undo));
-        let sender = sender.transpose()?.flatten();
-        let placement =
-            device.put_first(&loaded.program, loaded.manifest.prefers_tcx, &mut undo)?;
-        if let Placement::Link(link) = &placement {
-            needs_bpffs("its TCX link")?;
-            folder.pin_link(link)?;
+        let turned_off = device::disable_gro(device, needs_off, self.is_forced, &mut undo)?;
+        let mut gso_sender = None;
+        if state.exports[last].needs_gso_off {
+            gso_sender = device.stop_gso_from_sender(&mut undo)?;
         }
-        // The original has run without these settings, so the export can for a moment.
-        let written = loaded.instance.set_in_existing(
-            &loaded.selection,
-            &self.presets,
-            &loaded.takeover.existing,
-        )?;
+        let prefers_tcx = export.manifest.prefers_tcx;
+        let placement = device.put_first(&export.program, prefers_tcx, &mut undo)?;
+        if let Placement::Link(link) = &placement {
+            pins::require_bpffs("its TCX link")?;
+            pin_dir.pin_link(link)?;
+        }
+        // This can come last: the original ran without these settings, so the export can for a moment.
+        let written = instance.set_in_existing(&export.selection, &self.presets, &plan.reused)?;
         signals::check()?;
 
-        ledger.changes.extend(undo.changes());
-        ledger.save()?;
+        state.changes.extend(undo.changes());
+        state.save()?;
         undo.keep()?;
-        ledger.attachments[at].is_complete = true;
-        ledger.save()?;
+        state.exports[last].is_complete = true;
+        state.save()?;
         written.keep();
-        Ok(Changed {
+        Ok(DeviceChanges {
             is_at_tcx: matches!(placement, Placement::Link(_)),
             turned_off,
-            sender,
-            folder: has_pins.then_some(folder),
-            replaced_an_earlier: false,
+            gso_sender,
+            pinned_in: Some(pin_dir.maps()).filter(|maps| maps.is_dir()),
         })
     }
 }
 
-/// The export is known by its bytes or, if the file has changed or gone since, by its path.
+/// Finds the export by its checksum or, if the file has since changed or gone, by its path.
 pub fn detach(file: &Path, device: &str) -> Result<Document> {
-    let (device, mut ledger) = claim(device)?;
+    let (device, mut state) = state::lock(device)?;
     let (object, path) = (Object::read(file), absolute(file)?);
-    let own = object.as_ref().ok().map(checksum);
-    let all = || ledger.attachments.iter();
-    let found = all().find(|known| Some(known.checksum) == own);
-    let Some(found) = found
-        .or_else(|| all().find(|known| known.file == path))
-        .cloned()
-    else {
+    let (checksum, file, name) = (
+        object.as_ref().ok().map(checksum),
+        file.display(),
+        &device.name,
+    );
+    let all = || state.exports.iter();
+    let found = all().find(|known| Some(known.checksum) == checksum);
+    let text = if let Some(found) = found.or(all().find(|known| known.file == path)) {
+        let mut steps = vec![format!("Detached {} from {name}", found.function)];
+        steps.extend(state.remove(&device, found.program_id)?);
+        steps.join("; ") + "."
+    } else {
         object?;
-        if !ledger.attachments.is_empty() {
-            let others = all().map(|known| &known.file).join(", ");
-            bail!(
-                "{} isn't attached to {}. These are: {others}",
-                file.display(),
-                device.name
-            );
-        }
-        return Ok(words::of_absent(file, &device));
+        let others = all().map(|known| &known.file).join(", ");
+        ensure!(
+            others.is_empty(),
+            "{file} isn't attached to {name}. These are: {others}"
+        );
+        format!("Neither {file} nor any other export is attached to {name} by `hookbench attach`.")
     };
-    let steps = ledger.remove(&device, found.program_id)?;
-    Ok(words::of_detached(&found.function, &device, &steps))
-}
-
-/// Locks the device, and undoes what a killed `attach` has left on it.
-fn claim(name: &str) -> Result<(Device, Ledger)> {
-    let netns = Netns::current()?;
-    Ledger::forget_deleted_devices(&netns)?;
-    let mut device = Device::find(&netns, name)?;
-    device.claim()?;
-    let mut ledger = Ledger::of(&device)?;
-    for unfinished in ledger
-        .attachments
-        .clone()
-        .iter()
-        .filter(|known| !known.is_complete)
-    {
-        ledger.remove(&device, unfinished.program_id)?;
-    }
-    Ok((device, ledger))
+    let mut document = Document::new("hookbench detach");
+    document.push(Block::Paragraph(text));
+    Ok(document)
 }
 
 fn checksum(object: &Object) -> u32 {
-    let mut sum = flate2::Crc::new();
-    sum.update(&object.bytes);
-    sum.sum()
+    let mut crc = flate2::Crc::new();
+    crc.update(&object.bytes);
+    crc.sum()
 }
 
 fn absolute(file: &Path) -> Result<String> {

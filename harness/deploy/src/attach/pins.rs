@@ -1,21 +1,22 @@
-//! What an attached export has in bpffs, and the original's pins that it takes over.
+//! An attached export's pins in bpffs, and the original's pin paths that it *claims*: those lead to
+//! the export's maps until it is detached.
 //!
 //! ```text
-//! hookbench/FOLDER/link          at TCX
-//! hookbench/FOLDER/maps/NAME     a program array empties when its last pin or descriptor goes
-//! hookbench/FOLDER/named/PATH    a hard link to a pin that is now the export's
-//! hookbench/aside/PATH           what had that name before any export
-//! hookbench/base/PATH            if that is a devmap, its entries as the export got them
+//! hookbench/DIR/link           the TCX link
+//! hookbench/DIR/maps/NAME      each map; a program array is cleared when its last pin or fd goes
+//! hookbench/DIR/claims/PATH    a hard link to each claimed path
+//! hookbench/displaced/PATH     what was pinned at the path before any export claimed it
+//! hookbench/snapshots/PATH     if that is a devmap, its entries at that time
 //! ```
 //!
-//! Each step of [`Folder::remove`] can be repeated, so that works whenever `attach` was killed.
+//! Each step of [`PinDir::remove`] is idempotent, so it works no matter when `attach` was killed.
 
 use std::fs;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use libbpf_rs::MapHandle;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
@@ -25,174 +26,180 @@ use super::devmap;
 use hookbench_base::files::{unless_absent, within};
 use hookbench_net::sys::loaded::{self, map_id};
 
-/// Where libbpf pins a map by its name, and where `ip` and `tc` do.
-pub const FOLDERS: [&str; 4] = [
+/// Where libbpf, `ip` and `tc` pin a map that has `LIBBPF_PIN_BY_NAME`.
+pub const PIN_ROOTS: [&str; 4] = [
     BPFFS,
     "/sys/fs/bpf/xdp/globals",
     "/sys/fs/bpf/tc/globals",
     "/sys/fs/bpf/ip/globals",
 ];
-pub const BPFFS: &str = "/sys/fs/bpf";
-const OURS: &str = "/sys/fs/bpf/hookbench";
-const ASIDE: &str = "aside";
-const BASE: &str = "base";
+const BPFFS: &str = "/sys/fs/bpf";
+const OUR_ROOT: &str = "/sys/fs/bpf/hookbench";
+const DISPLACED: &str = "displaced";
+const SNAPSHOTS: &str = "snapshots";
 const MAPS: &str = "maps";
-const NAMED: &str = "named";
+const CLAIMS: &str = "claims";
 const LINK: &str = "link";
 
 pub fn is_mounted() -> bool {
     statfs(BPFFS).is_ok_and(|found| found.filesystem_type() == BPF_FS_MAGIC)
 }
 
-pub struct Pinned {
-    pub path: PathBuf,
-    pub handle: MapHandle,
-    pub id: u32,
+pub fn require_bpffs(what: &str) -> Result<()> {
+    ensure!(
+        is_mounted(),
+        "{what} must be pinned, and there is no bpffs at {BPFFS}: mount -t bpf bpf {BPFFS}"
+    );
+    Ok(())
 }
 
-pub fn maps_named(name: &str) -> Result<Vec<Pinned>> {
-    let paths = FOLDERS.iter().map(|folder| Path::new(folder).join(name));
-    let pinned = |path: PathBuf| {
-        let handle = MapHandle::from_pinned_path(&path);
-        let handle = handle.with_context(|| format!("{} is no map", path.display()))?;
-        Ok(Pinned {
-            id: map_id(&handle)?,
-            handle,
-            path,
-        })
+/// The paths at which a map is pinned by this name, and the id of the map at each.
+pub fn by_name(name: &str) -> Result<(Vec<PathBuf>, Vec<u32>)> {
+    let paths = PIN_ROOTS.iter().map(|root| Path::new(root).join(name));
+    let with_id = |path: PathBuf| {
+        let map = MapHandle::from_pinned_path(&path);
+        let map = map.with_context(|| format!("{} is no map", path.display()))?;
+        Ok((path, map_id(&map)?))
     };
-    paths.filter(|path| path.is_file()).map(pinned).collect()
+    paths.filter(|path| path.is_file()).map(with_id).collect()
 }
 
-/// The map of this name in a folder that libbpf or `attach` has pinned an object's maps in. libbpf puts
-/// the object's name before a section's.
-pub fn in_folder(folder: &Path, name: &str) -> Result<MapHandle> {
-    let exact = folder.join(without_dots(name));
+/// Opens a map in a directory where libbpf or `attach` has pinned an object's maps. libbpf prefixes a
+/// data section's name with the object's.
+pub fn open_in(dir: &Path, name: &str) -> Result<MapHandle> {
+    let exact = dir.join(without_dots(name));
     let is_like = |path: &PathBuf| {
         name.starts_with('.') && path.to_string_lossy().ends_with(&without_dots(name))
     };
-    let like = || within(folder).filter(is_like).exactly_one().ok();
+    let like = || within(dir).filter(is_like).exactly_one().ok();
     let path = exact.exists().then_some(exact).or_else(like);
     let path = path.filter(|path| pinned_id(path).is_some());
-    let path = path.with_context(|| format!("{} has no such map", folder.display()))?;
+    let path = path.with_context(|| format!("{} has no such map", dir.display()))?;
     Ok(MapHandle::from_pinned_path(path)?)
 }
 
-pub fn is_an_exports(map: &MapHandle) -> Result<bool> {
+pub fn belongs_to_an_export(map: &MapHandle) -> Result<bool> {
     let id = Some(map_id(map)?);
-    let mut pins = within(Path::new(OURS)).flat_map(|folder| within(&folder.join(MAPS)));
+    let mut pins = within(Path::new(OUR_ROOT)).flat_map(|dir| within(&dir.join(MAPS)));
     Ok(pins.any(|pin| pinned_id(&pin) == id))
 }
 
-/// An export's copy, if the pins of this map lead to one.
-pub fn successor_of(map: &MapHandle) -> Result<Option<MapHandle>> {
+/// An export's copy of this map, if that has claimed one of the map's pin paths.
+pub fn replacement_for(map: &MapHandle) -> Result<Option<MapHandle>> {
     let id = Some(map_id(map)?);
-    let aside = within(&Path::new(OURS).join(ASIDE)).filter(|aside| pinned_id(aside) == id);
-    let path = aside
-        .map(|aside| as_path(&aside))
+    let displaced =
+        within(&Path::new(OUR_ROOT).join(DISPLACED)).filter(|displaced| pinned_id(displaced) == id);
+    let path = displaced
+        .map(|displaced| decode_path(&displaced))
         .find(|path| is_claimed(path));
     Ok(path.map(MapHandle::from_pinned_path).transpose()?)
 }
 
-/// Where libbpf would pin a new map by this name, if that is free.
-pub fn free_for(name: &str) -> Option<PathBuf> {
+/// Where libbpf would pin a new map of this name, unless that path is taken.
+pub fn free_path(name: &str) -> Option<PathBuf> {
     Some(Path::new(BPFFS).join(name)).filter(|path| is_mounted() && !path.exists())
 }
 
-/// The pins of this map that an export must hold, so that a control plane finds the map that it uses.
+/// The pin paths of this map that an export must claim, so that a control plane opens the map in use.
+/// For a shared map, those are only the paths that other exports have claimed.
 pub fn to_claim(live: &MapHandle, is_copied: bool) -> Result<Vec<PathBuf>> {
     let id = Some(map_id(live)?);
     let candidates: Vec<PathBuf> = if is_copied {
         let all = WalkDir::new(BPFFS).into_iter();
-        let theirs = all.filter_entry(|entry| entry.path() != Path::new(OURS));
-        theirs.flatten().map(DirEntry::into_path).collect()
+        let tnext_claims = all.filter_entry(|entry| entry.path() != Path::new(OUR_ROOT));
+        tnext_claims.flatten().map(DirEntry::into_path).collect()
     } else {
-        let claims = within(Path::new(OURS)).flat_map(|folder| within(&folder.join(NAMED)));
-        claims.map(|claim| as_path(&claim)).unique().collect()
+        let claims = within(Path::new(OUR_ROOT)).flat_map(|dir| within(&dir.join(CLAIMS)));
+        claims.map(|claim| decode_path(&claim)).unique().collect()
     };
     let holds_it = |path: &PathBuf| pinned_id(path) == id;
     Ok(candidates.into_iter().filter(holds_it).collect())
 }
 
-pub struct Folder(PathBuf);
+pub struct PinDir(PathBuf);
 
-impl Folder {
+impl PinDir {
     pub fn new(name: &str) -> Self {
-        Self(Path::new(OURS).join(without_dots(name)))
+        Self(Path::new(OUR_ROOT).join(without_dots(name)))
     }
 
-    pub fn of_maps(&self) -> PathBuf {
+    pub fn maps(&self) -> PathBuf {
         self.0.join(MAPS)
     }
 
-    fn of_map(&self, name: &str) -> PathBuf {
-        self.of_maps().join(without_dots(name))
+    fn map_path(&self, name: &str) -> PathBuf {
+        self.maps().join(without_dots(name))
     }
 
     pub fn pin_map(&self, name: &str, map: impl AsFd) -> Result<()> {
-        pin(map, &self.of_map(name))
+        pin(map, &self.map_path(name))
     }
 
     pub fn pin_link(&self, link: impl AsFd) -> Result<()> {
         pin(link, &self.0.join(LINK))
     }
 
-    /// A link loses its index when its device is deleted.
+    /// A TCX link's ifindex becomes 0 when its device is deleted.
     pub fn has_attached_link(&self) -> bool {
-        matches!(
-            loaded::about_pin(&self.0.join(LINK), "ifindex"),
-            Ok(Some(1..))
-        )
+        let ifindex = loaded::about_pin(&self.0.join(LINK), "ifindex");
+        matches!(ifindex, Ok(Some(1..)))
     }
 
-    /// Makes `path` a pin of this map, which [`Self::pin_map`] has pinned.
+    /// Makes `path` lead to this map, which [`Self::pin_map`] must have pinned.
     pub fn claim(&self, path: &Path, map: &str) -> Result<()> {
-        let own = self.0.join(NAMED);
-        let was_an_exports = is_claimed(path);
+        let own = self.0.join(CLAIMS);
+        let was_claimed = is_claimed(path);
         fs::create_dir_all(&own)?;
-        fs::hard_link(self.of_map(map), own.join(as_name(path)))?;
-        if was_an_exports {
+        fs::hard_link(self.map_path(map), own.join(encode_path(path)))?;
+        if was_claimed {
             fs::remove_file(path)?;
         } else if path.exists() {
-            let theirs = MapHandle::from_pinned_path(path)?;
-            if devmap::is_one(&theirs) {
-                unless_absent(fs::remove_file(kept_in(BASE, path)))?;
-                pin(devmap::copy(map, &theirs, true)?, &kept_in(BASE, path))?;
+            let tnext_claims = MapHandle::from_pinned_path(path)?;
+            if devmap::is_devmap(&tnext_claims) {
+                unless_absent(fs::remove_file(saved_in(SNAPSHOTS, path)))?;
+                pin(
+                    devmap::copy(map, &tnext_claims, true)?,
+                    &saved_in(SNAPSHOTS, path),
+                )?;
             }
-            fs::create_dir_all(Path::new(OURS).join(ASIDE))?;
-            fs::rename(path, kept_in(ASIDE, path))?;
+            fs::create_dir_all(Path::new(OUR_ROOT).join(DISPLACED))?;
+            fs::rename(path, saved_in(DISPLACED, path))?;
         }
-        fs::hard_link(self.of_map(map), path).with_context(|| format!("pinning {}", path.display()))
+        fs::hard_link(self.map_path(map), path)
+            .with_context(|| format!("pinning {}", path.display()))
     }
 
-    /// Each name goes to another export that has claimed it, or else back to what had it before.
+    /// Each claimed path goes to another export that claims it too, or else back to the displaced map.
     pub fn remove(&self) -> Result<()> {
         unless_absent(fs::remove_file(self.0.join(LINK)))?;
-        for own in within(&self.0.join(NAMED)) {
-            let path = as_path(&own);
-            let heir = claims_on(&path).find(|claim| *claim != own);
-            let aside = kept_in(ASIDE, &path);
-            let base = kept_in(BASE, &path);
-            if let [Ok(copy), Ok(base), Ok(original)] =
-                [&own, &base, &aside].map(MapHandle::from_pinned_path)
+        for own in within(&self.0.join(CLAIMS)) {
+            let path = decode_path(&own);
+            let next_claim = claims_on(&path).find(|claim| *claim != own);
+            let displaced = saved_in(DISPLACED, &path);
+            let snapshot = saved_in(SNAPSHOTS, &path);
+            if let [Ok(copy), Ok(snapshot), Ok(original)] =
+                [&own, &snapshot, &displaced].map(MapHandle::from_pinned_path)
             {
-                devmap::copy_back(&copy, &base, &original)?;
+                devmap::copy_back(&copy, &snapshot, &original)?;
             }
-            if is_same(&own, &path) {
+            if is_same_inode(&own, &path) {
                 fs::remove_file(&path)?;
             }
             if !path.exists() {
-                unless_absent(fs::hard_link(heir.as_ref().unwrap_or(&aside), &path))?;
+                unless_absent(fs::hard_link(
+                    next_claim.as_ref().unwrap_or(&displaced),
+                    &path,
+                ))?;
             }
-            if heir.is_none() {
-                unless_absent(fs::remove_file(base))?;
-                unless_absent(fs::remove_file(aside))?;
+            if next_claim.is_none() {
+                unless_absent(fs::remove_file(snapshot))?;
+                unless_absent(fs::remove_file(displaced))?;
             }
         }
         unless_absent(fs::remove_dir_all(&self.0))?;
-        // These stay while another export has something in them.
-        for folder in [ASIDE, BASE, ""] {
-            let _ = fs::remove_dir(Path::new(OURS).join(folder));
+        // This fails while another export still uses them.
+        for dir in [DISPLACED, SNAPSHOTS, ""] {
+            let _ = fs::remove_dir(Path::new(OUR_ROOT).join(dir));
         }
         Ok(())
     }
@@ -204,23 +211,22 @@ fn pin(object: impl AsFd, path: &Path) -> Result<()> {
     loaded::pin(object, path).with_context(cant)
 }
 
-/// bpffs takes none.
+/// bpf_lookup() rejects any name with a dot.
 fn without_dots(name: &str) -> String {
     name.replace('.', "_")
 }
 
-/// A path as a file's name.
-fn as_name(path: &Path) -> String {
-    path.to_string_lossy()
-        .replace('%', "%25")
-        .replace('/', "%2F")
+/// Percent-encodes a path into a file name.
+fn encode_path(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    path.replace('%', "%25").replace('/', "%2F")
 }
 
-fn kept_in(folder: &str, path: &Path) -> PathBuf {
-    Path::new(OURS).join(folder).join(as_name(path))
+fn saved_in(dir: &str, path: &Path) -> PathBuf {
+    Path::new(OUR_ROOT).join(dir).join(encode_path(path))
 }
 
-fn as_path(file: &Path) -> PathBuf {
+fn decode_path(file: &Path) -> PathBuf {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     name.replace("%2F", "/").replace("%25", "%").into()
 }
@@ -231,15 +237,15 @@ fn pinned_id(path: &Path) -> Option<u32> {
 }
 
 fn claims_on(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let claims = within(Path::new(OURS)).map(|folder| folder.join(NAMED).join(as_name(path)));
+    let claims = within(Path::new(OUR_ROOT)).map(|dir| dir.join(CLAIMS).join(encode_path(path)));
     claims.filter(|claim| claim.exists())
 }
 
 fn is_claimed(path: &Path) -> bool {
-    claims_on(path).any(|claim| is_same(&claim, path))
+    claims_on(path).any(|claim| is_same_inode(&claim, path))
 }
 
-fn is_same(one: &Path, other: &Path) -> bool {
+fn is_same_inode(one: &Path, other: &Path) -> bool {
     let inode = |path: &Path| fs::metadata(path).map(|file| file.ino()).ok();
     inode(one).is_some_and(|own| Some(own) == inode(other))
 }

@@ -1,0 +1,35 @@
+//! Passes an export to this kernel's verifier.
+
+use anyhow::Result;
+
+use hookbench_net::program::{Instance, Presets};
+use hookbench_net::testbed::Netns;
+use hookbench_record::model::{Form, Pull};
+use hookbench_rewrite::Selection;
+use hookbench_rewrite::bytecode::frame::Variant;
+use hookbench_rewrite::export::Export;
+
+/// Fails if the verifier accepts one of the programs at XDP and rejects it at tc. Returns the reason
+/// if they couldn't all be verified.
+pub fn verify(selection: &Selection, export: &Export) -> Result<Option<&'static str>> {
+    let Ok(netns) = Netns::private() else {
+        return Ok(Some("that takes root"));
+    };
+    let presets = Presets::default();
+    let load = |object: &Selection, function: &String, form| {
+        let mut selection = object.clone();
+        selection.function = function.clone();
+        Instance::new(&selection, form, &presets, &netns)?.load(Variant::default())
+    };
+    let exported = export.selection(selection)?;
+    let mut unverified = None;
+    for function in [&selection.function].into_iter().chain(&export.stages) {
+        if let Err(error) = load(&exported, function, Form::Tc(Pull::Needed)) {
+            if load(selection, function, Form::Xdp).is_ok() {
+                return Err(error);
+            }
+            unverified = Some("the original doesn't load here either");
+        }
+    }
+    Ok(unverified)
+}
