@@ -1,4 +1,4 @@
-//! Says where in the source an instruction comes from.
+//! Maps an instruction's line info to its source line.
 
 use anyhow::anyhow;
 

@@ -1,4 +1,4 @@
-//! Bytes that are spelled out, and so need no type: numbers, addresses and lists of them.
+//! Parses values that need no BTF type: numbers, addresses and lists of them.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Fields joined by commas, which must fill `size` bytes exactly. A lone number fills any size.
+/// Encodes comma-separated fields, which must total `size` bytes. A lone number takes any size.
 pub fn encode(text: &str, size: usize) -> Result<Vec<u8>> {
     let fields: Vec<&str> = text.split(',').map(str::trim).collect();
     if let [field] = fields[..]
@@ -18,15 +18,13 @@ pub fn encode(text: &str, size: usize) -> Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     for text in fields {
-        bytes.extend(
-            field(text, size.saturating_sub(bytes.len()))
-                .with_context(|| format!("in `{text}`"))?,
-        );
+        let field = field(text, size.saturating_sub(bytes.len()));
+        bytes.extend(field.with_context(|| format!("in `{text}`"))?);
     }
+    let made = bytes.len();
     ensure!(
-        bytes.len() == size,
-        "`{text}` makes {} bytes where {size} are needed",
-        bytes.len()
+        made == size,
+        "`{text}` makes {made} bytes where {size} are needed"
     );
     Ok(bytes)
 }
@@ -35,11 +33,9 @@ fn field(text: &str, remaining: usize) -> Result<Vec<u8>> {
     if text == "..." {
         return Ok(vec![0; remaining]);
     }
-    // A prefix is laid out as an LPM trie wants it: the length, then the address.
-    let (address, prefix) = text
-        .split_once('/')
-        .map_or((text, None), |(a, p)| (a, Some(p)));
-    if let Ok(address) = address.parse::<IpAddr>() {
+    // A prefix is laid out as `bpf_lpm_trie_key` is: the length, then the address.
+    let (address, prefix) = text.split_once('/').unzip();
+    if let Ok(address) = address.unwrap_or(text).parse::<IpAddr>() {
         let octets = match address {
             IpAddr::V4(address) => address.octets().to_vec(),
             IpAddr::V6(address) => address.octets().to_vec(),
@@ -49,11 +45,8 @@ fn field(text: &str, remaining: usize) -> Result<Vec<u8>> {
             prefix.unwrap_or(0) as usize <= octets.len() * 8,
             "the prefix is longer than the address"
         );
-        return Ok(prefix
-            .iter()
-            .flat_map(|length| length.to_ne_bytes())
-            .chain(octets)
-            .collect());
+        let prefix = prefix.into_iter().flat_map(u32::to_ne_bytes);
+        return Ok(prefix.chain(octets).collect());
     }
     if text.split(':').map(str::len).eq([2; 6]) {
         return unhex(&text.replace(':', ""));
@@ -78,7 +71,7 @@ fn field(text: &str, remaining: usize) -> Result<Vec<u8>> {
 
 pub fn number(text: &str) -> Option<i128> {
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
-        // One of 128 bits has only its bits to say.
+        // A 128-bit value wraps, since only its bit pattern matters.
         Some(hex) if !hex.starts_with(['+', '-']) => {
             u128::from_str_radix(hex, 16).ok().map(|bits| bits as i128)
         }
@@ -88,7 +81,7 @@ pub fn number(text: &str) -> Option<i128> {
     }
 }
 
-/// Signed or unsigned, whichever fits.
+/// Accepts any number that fits as either signed or unsigned.
 pub fn require_fit(number: i128, bits: usize) -> Result<()> {
     let fits = bits >= 127 || (bits > 0 && (-(1 << (bits - 1))..1 << bits).contains(&number));
     ensure!(
@@ -99,7 +92,7 @@ pub fn require_fit(number: i128, bits: usize) -> Result<()> {
     Ok(())
 }
 
-/// In host order. In a place of over 8 bytes that is no 128-bit number, zeros follow.
+/// Encodes in host order. A field of over 8 bytes is zero-padded, unless the number needs all 16.
 pub fn integer(number: i128, size: usize) -> Result<Vec<u8>> {
     let own = if size == size_of::<i128>() && i64::try_from(number).is_err() {
         size
@@ -117,10 +110,6 @@ fn unhex(digits: &str) -> Result<Vec<u8>> {
         let [high, low] = pair else { return None };
         Some((char::from(*high).to_digit(16)? << 4 | char::from(*low).to_digit(16)?) as u8)
     };
-    digits
-        .as_bytes()
-        .chunks(2)
-        .map(pair)
-        .collect::<Option<_>>()
-        .context("expected pairs of hex digits")
+    let bytes: Option<_> = digits.as_bytes().chunks(2).map(pair).collect();
+    bytes.context("expected pairs of hex digits")
 }

@@ -1,6 +1,6 @@
-//! What an XDP program may do, as far as that bears on moving it to tc.
+//! The things that an XDP program may do which matter when it is moved to tc.
 
-/// Each displays as it follows "the program".
+/// Each displays as a predicate of "the program". Exports store that text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Act {
     #[strum(to_string = "runs")]
@@ -12,7 +12,7 @@ pub enum Act {
     #[strum(to_string = "takes the packet's length")]
     TakesLength,
     #[strum(to_string = "may act on what differs between the segments of a flow")]
-    ReadsWhatVaries,
+    DependsOnSegment,
     #[strum(to_string = "is in the section xdp.frags, and may look past the first page")]
     ReadsPastFirstPage,
     #[strum(to_string = "reads rx_queue_index")]
@@ -21,19 +21,22 @@ pub enum Act {
     WritesDestination,
     #[strum(to_string = "may write the EtherType")]
     WritesEtherType,
-    /// Anywhere, through a pointer or otherwise.
+    /// At any offset, directly or through a helper.
     #[strum(to_string = "edits packets")]
     Writes,
+    /// Any of the next four.
+    #[strum(to_string = "resizes packets")]
+    Resizes,
     #[strum(to_string = "resizes packets")]
     GrowsHead,
     #[strum(to_string = "resizes packets")]
     ShrinksHead,
-    #[strum(to_string = "both removes and adds room at the head")]
-    MovesHeadBothWays,
     #[strum(to_string = "resizes packets")]
     GrowsTail,
     #[strum(to_string = "resizes packets")]
     ShrinksTail,
+    #[strum(to_string = "both removes and adds room at the head")]
+    MovesHeadBothWays,
     #[strum(to_string = "redirects packets")]
     Redirects,
     #[strum(to_string = "redirects through a devmap")]
@@ -41,16 +44,16 @@ pub enum Act {
     #[strum(to_string = "redirects packets, and has no GPL-compatible licence")]
     RedirectsWithoutGpl,
     #[strum(to_string = "has the kernel check packets against an MTU")]
-    JudgesMtu,
+    ChecksMtu,
     #[strum(to_string = "may pass BPF_FIB_LOOKUP_VLAN")]
-    AsksForVlanRoute,
+    UsesFibLookupVlan,
     #[strum(to_string = "has maps or globals")]
     HasState,
-    /// In a map or a global, or by an event.
+    /// Writes to a map or a global, or emits an event.
     #[strum(to_string = "counts or records packets")]
     Records,
     #[strum(to_string = "calls a helper or kfunc that may answer differently for each packet")]
-    AsksTheKernel,
+    CallsImpure,
     #[strum(to_string = "may read the kernel's struct behind its context")]
     ReadsKernelContext,
     #[strum(to_string = "makes tail calls")]
@@ -61,7 +64,7 @@ pub enum Act {
     Passes,
     #[strum(to_string = "may bounce packets")]
     Bounces,
-    /// Returns anything but a pass.
+    /// Returns anything but `XDP_PASS`.
     #[strum(to_string = "stops packets")]
     Stops,
 }

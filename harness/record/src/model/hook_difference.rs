@@ -1,6 +1,8 @@
-//! The table of the ways in which a packet, a map or a counter can fare differently at tc than under
-//! generic XDP. The rewrite, `export`, `attach`, `check` and `run` all go by it, and docs/export.md
-//! has its rows.
+//! The table of differences between generic XDP and tc that can affect a packet, a map or a counter.
+//! The rewrite, `export`, `attach`, `check` and `run` all use it.
+//!
+//! To add a row, add a variant and its arm in [`HookDifference::row`], and list it in
+//! docs/export.md. Then implement its [`Remedy`], if that takes code.
 
 use super::Act::{self, *};
 use super::named_values;
@@ -46,20 +48,20 @@ named_values! {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Remedy {
-    /// The object makes it the same.
+    /// The export removes the difference, in the rewrite's `adapter.rs` or `helpers.rs`.
     Object,
-    /// The same, once its loader has done this.
+    /// Like `Object`, once the loader has done what the text says.
     ObjectIfTold(&'static str),
-    /// The act of attaching prevents it. The text is what anyone's own loader must do instead.
+    /// `hookbench attach` prevents it. The text says what another loader must do instead.
     Attach(&'static str),
     /// The program isn't exported.
     Refusal,
-    /// It follows from the hook's place in the stack.
+    /// It follows from the hook's position in the stack, and is only reported.
     Remark,
 }
 
 impl Remedy {
-    /// What anyone's own loader must do.
+    /// What a loader other than `hookbench attach` must do.
     pub fn duty(self) -> Option<&'static str> {
         match self {
             Self::ObjectIfTold(duty) | Self::Attach(duty) => Some(duty),
@@ -71,7 +73,7 @@ impl Remedy {
 const TELL: Remedy = Remedy::ObjectIfTold("describe the device in hookbench_device");
 
 pub struct Row {
-    /// It is detected in a program that may do any of these. The most telling come first.
+    /// The row applies to a program that may do any of these. The first that matches is reported.
     pub acts: &'static [Act],
     pub remedy: Remedy,
     /// What differs at tc.
@@ -88,7 +90,7 @@ impl HookDifference {
                 "only the skb's linear part can be read through pointers",
             ),
             Self::Clones => (
-                &[Writes, GrowsHead, ShrinksHead, GrowsTail, ShrinksTail],
+                &[Writes, Resizes],
                 Object,
                 "the skb may share its bytes with a clone",
             ),
@@ -98,17 +100,7 @@ impl HookDifference {
                 "a pass can end the chain, so that no later filter runs",
             ),
             Self::VlanTags => (
-                &[
-                    Reads,
-                    TakesLength,
-                    Writes,
-                    GrowsHead,
-                    ShrinksHead,
-                    GrowsTail,
-                    ShrinksTail,
-                    Redirects,
-                    JudgesMtu,
-                ],
+                &[Reads, TakesLength, Writes, Resizes, Redirects, ChecksMtu],
                 TELL,
                 "the outer VLAN tag is beside the frame, whether or not XDP had it in the frame",
             ),
@@ -123,7 +115,7 @@ impl HookDifference {
                 "bytes that were removed from the head don't come back",
             ),
             Self::ResizeLimits => (
-                &[GrowsHead, ShrinksHead, GrowsTail, ShrinksTail],
+                &[Resizes],
                 Object,
                 "the helpers that resize take only IP, and keep the headers whole",
             ),
@@ -134,7 +126,7 @@ impl HookDifference {
             ),
             Self::FailedLoad => (&[LoadsBytes], Object, "a load that fails zeroes its buffer"),
             Self::MtuHelpers => (
-                &[JudgesMtu],
+                &[ChecksMtu],
                 Object,
                 "bpf_fib_lookup and bpf_check_mtu judge the MTU by the skb",
             ),
@@ -165,17 +157,14 @@ impl HookDifference {
             ),
             Self::Gro => (
                 &[
-                    GrowsHead,
-                    ShrinksHead,
-                    GrowsTail,
-                    ShrinksTail,
+                    Resizes,
                     Redirects,
-                    JudgesMtu,
+                    ChecksMtu,
                     Writes,
                     Records,
                     Bounces,
-                    AsksTheKernel,
-                    ReadsWhatVaries,
+                    CallsImpure,
+                    DependsOnSegment,
                 ],
                 Attach("turn off gro, lro and rx-gro-hw"),
                 "GRO gives the program one skb for several packets",
@@ -191,13 +180,7 @@ impl HookDifference {
                 "GRO may decrypt a packet first, or add a header to it",
             ),
             Self::Gso => (
-                &[
-                    GrowsHead,
-                    ShrinksHead,
-                    GrowsTail,
-                    ShrinksTail,
-                    ReadsPastFirstPage,
-                ],
+                &[Resizes, ReadsPastFirstPage],
                 Attach("let no GSO skb reach the device"),
                 "the helpers that resize or pull treat a GSO skb unlike XDP's",
             ),
@@ -217,26 +200,12 @@ impl HookDifference {
                 "a packet that is sent skips that program",
             ),
             Self::NoEthernet => (
-                &[
-                    GrowsHead,
-                    ShrinksHead,
-                    GrowsTail,
-                    ShrinksTail,
-                    Redirects,
-                    WritesEtherType,
-                    WritesDestination,
-                ],
+                &[Resizes, Redirects, WritesEtherType, WritesDestination],
                 Attach("use Ethernet"),
                 "other bytes count as the link header on a device that has none",
             ),
             Self::LongFrames => (
-                &[
-                    GrowsHead,
-                    ShrinksHead,
-                    GrowsTail,
-                    ShrinksTail,
-                    WritesEtherType,
-                ],
+                &[Resizes, WritesEtherType],
                 Attach("keep the MTU at 15000 or less"),
                 "a frame of over 16,000 bytes can't be resized",
             ),
@@ -261,25 +230,18 @@ impl HookDifference {
                 "holding a frame to its target's MTU takes bpf_check_mtu, which is GPL-only",
             ),
             Self::VlanRoute => (
-                &[AsksForVlanRoute],
+                &[UsesFibLookupVlan],
                 Refusal,
                 "bpf_fib_lookup fails with that flag",
             ),
-            // The rewrite refuses these as it meets them, and there is no object to force.
+            // The translation itself refuses these, so `--force` has no object to write.
             Self::NoCounterpart => (
                 &[],
                 Refusal,
                 "there is no cpumap, xskmap, broadcast or XDP metadata",
             ),
             Self::Sniffers => (
-                &[
-                    Stops,
-                    Writes,
-                    GrowsHead,
-                    ShrinksHead,
-                    GrowsTail,
-                    ShrinksTail,
-                ],
+                &[Stops, Writes, Resizes],
                 Remark,
                 "sniffers see a packet first",
             ),
@@ -297,7 +259,7 @@ impl HookDifference {
         Row { acts, remedy, what }
     }
 
-    /// The features that are off on a device where it is prevented, by ethtool's names.
+    /// The ethtool features to turn off in order to prevent it.
     pub fn offloads(self) -> &'static [&'static str] {
         match self {
             Self::Gro => &["rx-lro", "rx-gro-hw", "rx-gro"],
@@ -306,12 +268,13 @@ impl HookDifference {
         }
     }
 
-    /// One whose remedy prevents this one too.
+    /// Another difference whose remedy also prevents this one.
     pub fn covered_by(self) -> Option<Self> {
         matches!(self, Self::Lro | Self::GroHandlers).then_some(Self::Gro)
     }
 
-    /// The largest with which it can't show. Each leaves room for tags, and the first for new headers.
+    /// The largest MTU at which it can't occur. Both allow for VLAN tags, and the first for new
+    /// headers.
     pub fn largest_mtu(self) -> Option<u32> {
         match self {
             Self::LongFrames => Some(15_000),

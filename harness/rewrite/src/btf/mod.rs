@@ -1,14 +1,15 @@
-//! BTF, read through libbpf-rs and edited through libbpf, since libbpf-rs can't edit it.
+//! Reads BTF, through libbpf-rs where that has the means and otherwise through libbpf.
 
-mod variables;
+mod edit;
 
 use std::ffi::{CStr, CString, OsStr};
 use std::io::Write;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use libbpf_rs::AsRawLibbpf;
-use libbpf_rs::btf::types::{Array, DeclTag, Enum, FuncProto, MemberAttr, Struct, StructMember};
+use libbpf_rs::btf::types::{Array, DataSec, DeclTag, Enum, FuncProto, MemberAttr, Struct};
 use libbpf_rs::btf::{BtfKind, BtfType, TypeId};
 use libbpf_sys as k;
 
@@ -16,7 +17,7 @@ use hookbench_base::error::check;
 use hookbench_base::files::memory_file;
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
-/// BTF may refer to itself, and a real type nests far less deeply.
+/// Bounds every walk, since damaged BTF can have cycles. Real types nest far less deeply.
 pub const DEEPEST: usize = 32;
 
 /// Every edit takes `&mut self`, so none can move a type that is still borrowed.
@@ -24,14 +25,23 @@ pub struct Btf(libbpf_rs::Btf<'static>);
 
 impl Btf {
     pub fn empty() -> Result<Self> {
-        // SAFETY: the new BTF is null or live, and is freed after its last use.
-        let bytes = unsafe {
-            let empty = k::btf__new_empty();
-            let bytes = Self::bytes_at(empty);
-            k::btf__free(empty);
-            bytes
-        };
-        Self::parse(&bytes.context("btf__new_empty")?)
+        // SAFETY: libbpf returns null or a BTF that we own.
+        unsafe { Self::take(k::btf__new_empty()) }.context("btf__new_empty")
+    }
+
+    /// # Safety
+    /// `btf` is null or points to a live libbpf BTF, which this frees.
+    unsafe fn take(btf: *mut k::btf) -> Result<Self> {
+        // SAFETY: the caller vouches for `btf`.
+        let bytes = unsafe { Self::bytes_at(btf) }.ok_or_else(std::io::Error::last_os_error);
+        // SAFETY: that was its last use.
+        unsafe { k::btf__free(btf) };
+        Self::parse(&bytes?)
+    }
+
+    /// `None` if the file has no BTF, or if it is damaged.
+    pub(crate) fn of_file(file: &object::File) -> Option<Self> {
+        Self::parse(crate::elf::section_data(file, ".BTF")?).ok()
     }
 
     /// libbpf-rs reads bare BTF only from a path.
@@ -72,14 +82,8 @@ impl Btf {
     }
 
     pub fn with_id(id: u32) -> Result<Self> {
-        // SAFETY: the BTF is null or live, and is freed after its last use.
-        let bytes = unsafe {
-            let loaded = k::btf__load_from_kernel_by_id(id);
-            let bytes = Self::bytes_at(loaded);
-            k::btf__free(loaded);
-            bytes
-        };
-        Self::parse(&bytes.context("btf__load_from_kernel_by_id")?)
+        // SAFETY: libbpf returns null or a BTF that we own.
+        unsafe { Self::take(k::btf__load_from_kernel_by_id(id)) }.context("BPF_BTF_GET_FD_BY_ID")
     }
 
     /// The id of a function in a module, when `self` is the kernel's BTF.
@@ -110,16 +114,34 @@ impl Btf {
         u32::try_from(id).ok().map(TypeId::from)
     }
 
+    fn find_as<'b, T: TryFrom<BtfType<'b>>>(&'b self, kind: BtfKind, name: &str) -> Option<T> {
+        self.get(self.find(kind, name)?)?.try_into().ok()
+    }
+
+    /// Looks up a type by name, and follows it to its [`underlying`](Self::underlying) type.
+    fn resolve<'b, T: TryFrom<BtfType<'b>>>(&'b self, kind: BtfKind, name: &str) -> Option<T> {
+        self.underlying(self.find(kind, name)?)?.try_into().ok()
+    }
+
     pub fn name_of(&self, id: TypeId) -> String {
         text(self.get(id).and_then(|found| found.name()))
     }
 
     /// Empty if there is no enum of that name.
     pub fn enum_values(&self, name: &str) -> Vec<(String, i64)> {
-        let found = self.find(BtfKind::Enum, name).and_then(|id| self.get(id));
-        let found = found.and_then(|found| Enum::try_from(found).ok());
-        let members = found.iter().flat_map(|found| found.iter());
+        let found = self.find_as(BtfKind::Enum, name);
+        let members = found.iter().flat_map(Enum::iter);
         members.map(|of| (text(of.name), of.value)).collect()
+    }
+
+    /// The name and byte range of each variable. Only a loader fills in the ranges.
+    pub fn variables_in(&self, section: &str) -> Vec<(String, Range<usize>)> {
+        let found = self.find_as(BtfKind::DataSec, section);
+        let variables = found.iter().flat_map(DataSec::iter).map(|variable| {
+            let start = variable.offset as usize;
+            (self.name_of(variable.ty), start..start + variable.size)
+        });
+        variables.collect()
     }
 
     pub fn string(&self, offset: u32) -> String {
@@ -139,21 +161,17 @@ impl Btf {
     }
 
     /// The name of the struct that a function's first parameter points to.
-    pub fn first_parameter(&self, function: &str) -> Option<String> {
-        let prototype = self.underlying(self.find(BtfKind::Func, function)?)?;
-        let parameter = FuncProto::try_from(prototype).ok()?.get(0)?;
+    pub(crate) fn first_parameter(&self, function: &str) -> Option<String> {
+        let parameter = self.resolve::<FuncProto>(BtfKind::Func, function)?.get(0)?;
         Some(text(self.underlying(parameter.ty)?.name()))
     }
 
-    pub fn parameter_count(&self, function: &str) -> Option<usize> {
-        let prototype = self.underlying(self.find(BtfKind::Func, function)?)?;
-        Some(FuncProto::try_from(prototype).ok()?.len())
+    pub(crate) fn parameter_count(&self, function: &str) -> Option<usize> {
+        Some(self.resolve::<FuncProto>(BtfKind::Func, function)?.len())
     }
 
-    pub fn is_volatile(&self, variable: &str) -> bool {
-        let variable = self
-            .find(BtfKind::Var, variable)
-            .and_then(|id| self.get(id));
+    pub(crate) fn is_volatile(&self, variable: &str) -> bool {
+        let variable = self.find_as(BtfKind::Var, variable);
         let contained = |found: &BtfType<'_>| match Array::try_from(*found) {
             Ok(array) => self.get(array.ty()),
             Err(_) => self.get(found.next_type()?.type_id()),
@@ -162,128 +180,45 @@ impl Btf {
         chain.any(|found| found.kind() == BtfKind::Volatile)
     }
 
-    /// The struct `name`, or that of the variable `name`.
-    fn structure(&self, kind: BtfKind, name: &str) -> Option<Struct<'_>> {
-        self.underlying(self.find(kind, name)?)?.try_into().ok()
-    }
-
-    fn member(&self, kind: BtfKind, name: &str, member: &str) -> Option<StructMember<'_>> {
-        let structure = self.structure(kind, name)?;
-        structure.get(position(&structure, member)?)
-    }
-
     /// The byte offset of a member of the struct or struct variable `name`.
     pub fn member_offset(&self, kind: BtfKind, name: &str, member: &str) -> Option<u64> {
+        let owner: Struct = self.resolve(kind, name)?;
         let (MemberAttr::Normal { offset } | MemberAttr::BitField { offset, .. }) =
-            self.member(kind, name, member)?.attr;
+            owner.get(position(&owner, member)?)?.attr;
         Some(u64::from(offset) / 8)
     }
 
-    /// Each `btf_decl_tag` as its text and the name of what it is on.
+    /// The text of each `btf_decl_tag`, and the name of what it is on.
     pub fn tags(&self) -> Vec<(String, String)> {
         let tags = self.0.type_by_kind::<DeclTag>();
         tags.filter_map(|tag| Some((text(tag.name()), text(tag.next_type()?.name()))))
             .collect()
     }
 
-    /// The number that a map's definition gives with `__uint(field, number)`, which declares a
-    /// pointer to an array of that length.
-    pub fn map_field(&self, map: &str, field: &str) -> Option<u32> {
-        let pointer = self.get(self.member(BtfKind::Var, map, field)?.ty)?;
-        let array = Array::try_from(pointer.next_type()?).ok()?;
+    /// Every field of a map definition is a pointer. This is the type that it points to.
+    fn map_pointee(&self, map: &str, field: &str) -> Option<BtfType<'_>> {
+        let definition: Struct = self.resolve(BtfKind::Var, map)?;
+        let member = definition.get(position(&definition, field)?)?;
+        self.get(member.ty)?.next_type()
+    }
+
+    /// Reads `__uint(field, number)`, which declares a pointer to an array of that length.
+    pub(crate) fn map_field(&self, map: &str, field: &str) -> Option<u32> {
+        let array = Array::try_from(self.map_pointee(map, field)?).ok()?;
         array.capacity().try_into().ok()
     }
 
-    /// The size of the type that it gives with `__type(field, ...)`, which declares a pointer to that.
-    pub fn map_type_size(&self, map: &str, field: &str) -> Option<u32> {
-        let pointer = self.get(self.member(BtfKind::Var, map, field)?.ty)?;
-        let id = pointer.next_type()?.type_id();
+    /// The size of the type in `__type(field, type)`.
+    pub(crate) fn map_type_size(&self, map: &str, field: &str) -> Option<u32> {
+        let id = self.map_pointee(map, field)?.type_id();
         // SAFETY: the BTF is live, and libbpf checks the id.
-        unsafe { k::btf__resolve_size(self.raw(), id.into()) }
-            .try_into()
-            .ok()
-    }
-
-    /// Makes a map's definition say `__uint(field, 0)`. Returns whether it had that field.
-    pub fn zero_map_field(&mut self, map: &str, field: &str) -> Result<bool> {
-        let place = self
-            .structure(BtfKind::Var, map)
-            .and_then(|definition| Some((definition.type_id(), position(&definition, field)?)));
-        let Some((definition, index)) = place else {
-            return Ok(false);
-        };
-        let btf = self.raw();
-        // SAFETY: the BTF is live and ours to change; the name is a C string.
-        let zero = check("btf__add_ptr", unsafe {
-            let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
-            k::btf__add_ptr(btf, k::btf__add_array(btf, int, int, 0))
-        })?;
-        // SAFETY: types were just added, and a struct's members follow it, `index` among them.
-        unsafe {
-            let members = self.type_mut(definition).add(1).cast::<k::btf_member>();
-            (*members.add(index)).type_ = zero as u32;
-        }
-        Ok(true)
-    }
-
-    /// libbpf's own pointer to a type, which no Rust reference has made read-only.
-    ///
-    /// It may be written through straight after something was added to the BTF: that moves the
-    /// types to libbpf's heap, and discards the bytes that `to_bytes` would otherwise reuse.
-    fn type_mut(&mut self, id: TypeId) -> *mut k::btf_type {
-        // SAFETY: the BTF is live, and libbpf checks the id.
-        unsafe { k::btf__type_by_id(self.raw(), id.into()) }.cast_mut()
-    }
-
-    pub fn add_string(&mut self, text: &str) -> Result<u32> {
-        let text = CString::new(text)?;
-        // SAFETY: the BTF is live and ours to change; the text is a C string.
-        Ok(check("btf__add_str", unsafe {
-            k::btf__add_str(self.raw(), text.as_ptr())
-        })? as u32)
-    }
-
-    pub fn rename(&mut self, kind: BtfKind, from: &str, to: &str) -> Result<()> {
-        let name = self.add_string(to)?;
-        while let Some(id) = self.find(kind, from) {
-            // SAFETY: the id was just found, and adding a string made the types writable.
-            unsafe { (*self.type_mut(id)).name_off = name };
-        }
-        Ok(())
-    }
-
-    /// Adds `static int name(void)`. The verifier doesn't hold a static function to its type.
-    pub fn add_static_function(&mut self, name: &str) -> Result<u32> {
-        let (btf, name) = (self.raw(), CString::new(name)?);
-        // SAFETY: the BTF is live and ours to change; the names are C strings.
-        let id = unsafe {
-            let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
-            let prototype = k::btf__add_func_proto(btf, int);
-            k::btf__add_func(btf, name.as_ptr(), k::BTF_FUNC_STATIC, prototype)
-        };
-        Ok(check("btf__add_func", id)? as u32)
-    }
-
-    /// Adds `int name(struct context *)`, as the type of a program.
-    pub fn add_program(&mut self, name: &str, context: &str) -> Result<u32> {
-        let (btf, name, context) = (self.raw(), CString::new(name)?, CString::new(context)?);
-        // SAFETY: the BTF is live and ours to change; the names are C strings.
-        let id = unsafe {
-            let int = k::btf__add_int(btf, c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32);
-            let pointer = k::btf__add_ptr(btf, k::btf__add_struct(btf, context.as_ptr(), 0));
-            let prototype = k::btf__add_func_proto(btf, int);
-            k::btf__add_func_param(btf, c"context".as_ptr(), pointer);
-            k::btf__add_func(btf, name.as_ptr(), k::BTF_FUNC_GLOBAL, prototype)
-        };
-        Ok(check("btf__add_func", id)? as u32)
+        u32::try_from(unsafe { k::btf__resolve_size(self.raw(), id.into()) }).ok()
     }
 
     pub fn load(&mut self) -> Result<()> {
         // SAFETY: the BTF is live.
-        check("BPF_BTF_LOAD", unsafe {
-            k::btf__load_into_kernel(self.raw())
-        })
-        .map(drop)
+        let result = unsafe { k::btf__load_into_kernel(self.raw()) };
+        check("BPF_BTF_LOAD", result).map(drop)
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {

@@ -1,30 +1,29 @@
-//! Does around a rewritten entry function what the kernel does around a generic XDP program: it makes
-//! the packet readable with its VLAN tag, classes the skb anew and acts on the verdict.
+//! Wraps a translated entry function in what the kernel does around generic XDP: it makes the
+//! packet readable with its VLAN tag, reclassifies the skb and acts on the verdict.
 //!
-//! The kernel reads only the low half of a program's result. The high half of ours holds the XDP
-//! verdict, for an instrument, and for another export that has tail-called this one.
+//! The kernel reads only the low 32 bits of a program's result. An export puts the XDP verdict in
+//! the high 32, for our instrumentation and for any export that has tail-called it.
 
 use libbpf_sys as k;
 
-use super::body::{Body, Needs};
-use super::dataflow::Dataflow;
-use super::op::{self, FP, Op, R0, R1, R2, R3, R4, R5, R6, Reg, Target, sk_buff, tc, xdp};
+use super::body::{Body, Needs, first_spare_slot};
+use super::op::{self, FP, Op, R0, R1, R2, R3, R4, R5, R6, Reg, sk_buff, tc, xdp};
 use super::usage::{ETHER_TYPE_AT, IPV4_AS_LOADED, Usage};
-use super::{Code, Shim, Shims};
+use super::{Code, Function, Shims};
 use hookbench_record::model::{Act, Family, HookDifference};
 
-/// Tells our high half from another program's. The verdict goes in its last byte.
+/// Identifies the high half of a result as an export's. The verdict goes in its low byte.
 const MARK: i32 = 0x6862_7800;
 
-/// As a number of bytes to pull.
+/// The pull length that means all of the packet.
 pub const WHOLE_PACKET: u32 = u32::MAX;
 
-/// How much of a packet a program is to find linear.
+/// How much of a packet is made linear before the program runs.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pulled {
     pub bytes: u32,
-    /// Fewer bytes with which an IPv4 frame is left as it is. Drivers copy a frame's own headers
-    /// and no more, so a pull as far as IPv6's would go would cost every such frame.
+    /// An IPv4 frame with this many linear bytes isn't pulled. Drivers copy only a frame's own
+    /// headers, so pulling as far as IPv6's go would cost every IPv4 frame a pull.
     pub enough_for_ipv4: Option<u32>,
 }
 
@@ -37,103 +36,86 @@ impl Pulled {
     }
 }
 
-/// How many of an entry function's ops aren't the program's own.
+/// How many ops the adapter added to an entry function.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Margins {
-    /// At its start, up to the pull. These end with the context in r1, so an instrument can follow them.
+    /// At the start, through the pull. These leave the context in r1, so a prologue can follow.
     pub pull: usize,
-    /// At its start, with the pull.
+    /// At the start, including `pull`.
     pub before: usize,
     pub after: usize,
 }
 
-/// Which of the things that the kernel does a program can tell from their absence.
+/// Which of the kernel's steps the program can observe, and so must be emulated.
 struct Steps {
     has_stages: bool,
-    /// What puts a VLAN tag back in the frame.
-    tag: Option<Shim>,
-    keeps_state: bool,
+    /// Whether the VLAN tag is pushed into the frame before the program, and popped after it.
+    shows_tag: bool,
     reclassifies: bool,
     checks_target: bool,
     may_bounce: bool,
 }
 
-impl Steps {
-    fn for_program(usage: &Usage) -> Self {
-        let has_stages = usage.meets(HookDifference::TailCalls);
-        let reshapes = usage.meets(HookDifference::LongFrames);
-        let redirects = usage.meets(HookDifference::RedirectTarget);
-        let tag = if reshapes {
-            Shim::MoveTagIntoFrame
-        } else {
-            Shim::ShowTag
-        };
-        Self {
-            has_stages,
-            tag: usage.meets(HookDifference::VlanTags).then_some(tag),
-            keeps_state: has_stages || redirects || usage.meets(HookDifference::RemovedBytes),
-            reclassifies: reshapes || usage.meets(HookDifference::Readdressing),
-            // Such a program gets here only by force.
-            checks_target: redirects && !usage.meets(HookDifference::Licence),
-            // A stage from another object may return anything.
-            may_bounce: usage.may(Act::Bounces) || has_stages,
-        }
-    }
-
-    fn hides_tag(&self) -> bool {
-        self.tag == Some(Shim::ShowTag)
-    }
-
-    /// Those that run while the stack holds the context.
-    fn shims_after(&self) -> impl Iterator<Item = Shim> {
-        let all = [
-            (self.has_stages, Shim::EndRun),
-            (self.checks_target, Shim::HoldToMtu),
-            (self.reclassifies, Shim::Reclassify),
-            (self.hides_tag(), Shim::HideTag),
-            (self.checks_target, Shim::KeepLinkHeader),
-        ];
-        all.into_iter()
-            .filter_map(|(is_needed, shim)| is_needed.then_some(shim))
-    }
-}
-
+/// The quoted names in this file are functions of `adapter.bpf.c`.
 pub fn adapt(code: &mut Code, usage: &Usage, pulled: Pulled, shims: &Shims) -> Margins {
-    let steps = Steps::for_program(usage);
-    let stack_bytes = steps
-        .shims_after()
-        .map(|shim| stack_bytes(shims, shim))
-        .max();
+    let has_stages = usage.meets(HookDifference::TailCalls);
+    let reshapes = usage.meets(HookDifference::LongFrames);
+    let redirects = usage.meets(HookDifference::RedirectTarget);
+    let sees_tags = usage.meets(HookDifference::VlanTags);
+    let steps = Steps {
+        has_stages,
+        shows_tag: sees_tags && !reshapes,
+        reclassifies: reshapes || usage.meets(HookDifference::Readdressing),
+        // A program without a GPL-compatible licence gets here only by --force.
+        checks_target: redirects && !usage.meets(HookDifference::Licence),
+        // A stage from another object may return anything.
+        may_bounce: usage.may(Act::Bounces) || has_stages,
+    };
+    // These run while a stack slot holds the context.
+    let shims_after = [
+        (has_stages, "end_run"),
+        (steps.checks_target, "hold_to_mtu"),
+        (steps.reclassifies, "reclassify"),
+        (steps.shows_tag, "hide_tag"),
+        (steps.checks_target, "keep_link_header"),
+    ];
+    let used_after = shims_after.into_iter().filter(|(is_used, _)| *is_used);
+    let stack_after = used_after.map(|(_, name)| stack_bytes(&shims[name])).max();
     let needs = Needs {
-        context: stack_bytes.is_some() || steps.may_bounce,
-        stack_bytes: stack_bytes.unwrap_or(0),
-        survives_tail_calls_at: steps.has_stages.then_some(Family::Tc),
+        context: stack_after.is_some() || steps.may_bounce,
+        stack_bytes: stack_after.unwrap_or(0),
+        survives_tail_calls_at: has_stages.then_some(Family::Tc),
     };
     let body = Body::take(code, 0, needs);
-    let on_context = |shim| op::concat([shims.get(shim).inlined(), vec![op::mov(R1, R0)]]);
+    let on_context = |name: &str| shims[name].inlined_on_context();
 
     let mut start = Vec::new();
-    if steps.has_stages {
-        // As a stage, the entry leaves all this to the run that called it.
+    if has_stages {
+        // When it is tail-called, the entry skips all of this: the outer run does it.
         let only_body = vec![op::call_function(code.functions.len() - 1), op::exit()];
-        start.push(when_running(shims, only_body));
+        start.push(when_running(&shims["is_running"], only_body));
     }
-    if let Some(shim) = steps.tag {
-        start.push(when_tagged(op::concat([on_context(shim), drop_if_null()])));
+    if sees_tags {
+        let restore = if reshapes {
+            "move_tag_into_frame"
+        } else {
+            "show_tag"
+        };
+        let drop_if_null = op::guarded(vec![op::jump_unless_null(R1, 0)], abort());
+        start.push(when_tagged(op::concat([on_context(restore), drop_if_null])));
     }
     start.push(pull(pulled));
-    if steps.has_stages && usage.may(Act::Writes) {
-        // The kernel unclones at the start of a tc program that writes, and returns TC_ACT_SHOT if it
-        // can't. From a stage that number would mean XDP_PASS, so the entry leaves it nothing to do.
+    if has_stages && usage.may(Act::Writes) {
+        // bpf_unclone_prologue returns TC_ACT_SHOT if it fails. From a stage, that value would mean
+        // XDP_PASS. So the entry unclones the skb itself, and the prologue can't fail.
         start.extend([vec![op::set(R2, 0)], pull_or_drop()]);
     }
     let start = op::concat(start);
-    let before = [
-        (steps.keeps_state, Shim::BeginRun),
-        (steps.reclassifies, Shim::NoteAddressing),
-    ];
-    let before = before.into_iter().filter(|(is_needed, _)| *is_needed);
-    let before = op::concat(before.map(|(_, shim)| on_context(shim)));
+    let keeps_state = has_stages || redirects || usage.meets(HookDifference::RemovedBytes);
+    let before = op::concat([
+        only_if(keeps_state, on_context("begin_run")),
+        only_if(steps.reclassifies, on_context("note_addressing")),
+    ]);
     let after = after(&steps, shims, body.context_slot);
 
     let margins = Margins {
@@ -145,51 +127,41 @@ pub fn adapt(code: &mut Code, usage: &Usage, pulled: Pulled, shims: &Shims) -> M
     margins
 }
 
-fn stack_bytes(shims: &Shims, shim: Shim) -> i16 {
-    let code = Code {
-        functions: vec![shims.get(shim)],
-    };
-    let spare = Dataflow::of(&code)
-        .ok()
-        .and_then(|flow| flow.spare_slots(0));
-    spare.map_or(op::STACK_BYTES, |[slot]| -slot - 8)
+fn only_if(is_needed: bool, ops: Vec<Op>) -> Vec<Op> {
+    if is_needed { ops } else { Vec::new() }
+}
+
+fn stack_bytes(shim: &Function) -> i16 {
+    let functions = vec![shim.clone()];
+    first_spare_slot(&Code { functions }).map_or(op::STACK_BYTES, |slot| -slot - 8)
 }
 
 /// Runs `if_running` if the entry has been tail-called. Either way the context is in r1.
-fn when_running(shims: &Shims, if_running: Vec<Op>) -> Vec<Op> {
-    let slot = -stack_bytes(shims, Shim::IsRunning) - 8;
+fn when_running(is_running: &Function, if_running: Vec<Op>) -> Vec<Op> {
+    let slot = -stack_bytes(is_running) - 8;
     op::concat([
         vec![op::store(k::BPF_DW, FP, slot, R1)],
-        shims.get(Shim::IsRunning).inlined(),
+        is_running.inlined(),
         vec![op::load(k::BPF_DW, R1, FP, slot)],
         op::when(R0, 1, if_running),
     ])
 }
 
-/// `vlan_present` would cost a second branch. Linux 6.1 may leave this field set without a tag, so
-/// `body` tests that one too.
+/// Tests `vlan_proto`, since `vlan_present` would cost a second branch. Linux 6.1 may leave
+/// `vlan_proto` set without a tag, so `body` must test `vlan_present` too.
 fn when_tagged(body: Vec<Op>) -> Vec<Op> {
-    let test = vec![
-        op::load(k::BPF_W, R2, R1, sk_buff::VLAN_PROTO),
-        op::jump_if(k::BPF_JEQ, R2, 0, 2 + body.len()),
-    ];
-    op::concat([test, body])
+    let load = op::load(k::BPF_W, R2, R1, sk_buff::VLAN_PROTO);
+    op::guarded(vec![load, op::jump_if(k::BPF_JEQ, R2, 0, 0)], body)
 }
 
 /// Takes the program's result in r0, and exits.
 fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
     let context = |reg| op::load(k::BPF_DW, reg, FP, context_slot);
-    let on_verdict = |shim| {
+    let on_verdict = |name: &str| {
         let arguments = vec![context(R1), op::mov(R2, R6)];
-        op::concat([arguments, shims.get(shim).inlined(), vec![op::mov(R6, R0)]])
+        op::concat([arguments, shims[name].inlined(), vec![op::mov(R6, R0)]])
     };
-    let only_if = |is_needed: bool, ops: Vec<Op>| if is_needed { ops } else { Vec::new() };
-    let after_redirect = |shim| {
-        only_if(
-            steps.checks_target,
-            op::when(R6, xdp::REDIRECT, on_verdict(shim)),
-        )
-    };
+    let on_redirect = |name| op::when(R6, xdp::REDIRECT, on_verdict(name));
     let bounce = vec![
         context(R1),
         op::load(k::BPF_W, R1, R1, sk_buff::IFINDEX),
@@ -200,31 +172,34 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
         op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2),
         op::set(R6, xdp::ABORTED),
     ];
-    if steps.hides_tag() {
-        // A tag's protocol is above every verdict, so one branch serves for both.
-        let slow = op::concat([unusual, on_verdict(Shim::HideTag)]);
+    if steps.shows_tag {
+        // A VLAN protocol is greater than every verdict, so one branch tests for both.
         let test = vec![
             context(R1),
             op::load(k::BPF_W, R1, R1, sk_buff::VLAN_PROTO),
             op::alu(k::BPF_OR, R1, R6),
-            op::jump_if(k::BPF_JLE, R1, xdp::REDIRECT, 4 + slow.len()),
+            op::jump_if(k::BPF_JLE, R1, xdp::REDIRECT, 0),
         ];
-        unusual = op::concat([test, slow]);
+        unusual = op::guarded(test, op::concat([unusual, on_verdict("hide_tag")]));
     }
+    // A stage may be another export, whose verdict is in the high half.
+    let skip_if_marked = vec![op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2)];
     op::concat([
-        verdict(steps.has_stages),
-        only_if(steps.has_stages, on_verdict(Shim::EndRun)),
-        after_redirect(Shim::HoldToMtu),
-        only_if(steps.reclassifies, on_verdict(Shim::Reclassify)),
+        only_if(steps.has_stages, marked_verdict(R6)),
+        only_if(steps.has_stages, skip_if_marked),
+        vec![op::mov32(R6, R0)],
+        only_if(steps.has_stages, on_verdict("end_run")),
+        only_if(steps.checks_target, on_redirect("hold_to_mtu")),
+        only_if(steps.reclassifies, on_verdict("reclassify")),
         only_if(steps.may_bounce, op::when(R6, xdp::TX, bounce)),
         unusual,
-        after_redirect(Shim::KeepLinkHeader),
+        only_if(steps.checks_target, on_redirect("keep_link_header")),
         exit_with_verdict(),
     ])
 }
 
-/// Makes these bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
-/// if it can't. It takes and leaves the context in r1.
+/// Makes this many bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
+/// on failure. It takes and leaves the context in r1.
 pub fn pull(pulled: Pulled) -> Vec<Op> {
     let bytes = pulled.bytes;
     if bytes == 0 {
@@ -245,7 +220,7 @@ pub fn pull(pulled: Pulled) -> Vec<Op> {
             op::load(k::BPF_W, R4, R1, sk_buff::DATA_END),
             op::mov(R5, R2),
             op::alu_imm(k::BPF_ADD, R5, (enough as i32).max(libc::ETH_HLEN)),
-            op::jump_if_above(R5, R4, 6),
+            op::jump_if_reg(k::BPF_JGT, R5, R4, 6),
             op::load(k::BPF_H, R2, R2, ETHER_TYPE_AT),
             op::jump_if(k::BPF_JEQ, R2, IPV4_AS_LOADED.into(), 0),
         ];
@@ -254,46 +229,32 @@ pub fn pull(pulled: Pulled) -> Vec<Op> {
     }
     ops.push(op::load(k::BPF_W, R2, R1, sk_buff::LEN));
     shortcuts.push(ops.len());
-    ops.push(op::jump_if_at_least(R3, R2, 0));
+    ops.push(op::jump_if_reg(k::BPF_JGE, R3, R2, 0));
     let at_most = vec![
         op::jump_if(k::BPF_JLE, R2, bytes as i32, 2),
         op::set32(R2, bytes),
     ];
     ops = op::concat([ops, at_most, pull_or_drop()]);
     for at in shortcuts {
-        ops[at].target = Target::Op(ops.len());
+        ops[at] = ops[at].to(ops.len());
     }
     ops
 }
 
-/// As many bytes as r2 says. With 0, that only gives a cloned skb a buffer of its own.
+/// Pulls as many bytes as r2 says. With 0, `bpf_skb_pull_data` only unclones the skb.
 fn pull_or_drop() -> Vec<Op> {
     let call = vec![op::mov(R6, R1), op::call_helper(k::BPF_FUNC_skb_pull_data)];
-    let drop_if_failed = [vec![op::jump_if(k::BPF_JEQ, R0, 0, 3)], abort()].concat();
+    let drop_if_failed = op::guarded(vec![op::jump_if(k::BPF_JEQ, R0, 0, 0)], abort());
     op::concat([call, drop_if_failed, vec![op::mov(R1, R6)]])
-}
-
-fn drop_if_null() -> Vec<Op> {
-    [vec![op::jump_unless_null(R1, 3)], abort()].concat()
 }
 
 fn abort() -> Vec<Op> {
     vec![op::set_wide(R0, MARK | xdp::ABORTED, tc::SHOT), op::exit()]
 }
 
-/// Puts the XDP verdict in r6.
-fn verdict(may_be_from_an_export: bool) -> Vec<Op> {
-    let plain = vec![op::mov32(R6, R0)];
-    if !may_be_from_an_export {
-        return plain;
-    }
-    let is_marked = vec![op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2)];
-    op::concat([marked_verdict(R6), [is_marked, plain].concat()])
-}
-
-/// For after a call to a subprogram that makes a tail call: makes r0 the XDP verdict if an export
-/// has returned it. The verifiers that mistake such a result (see `body`) lose track of it in a byte swap.
-pub fn unmark_result() -> Vec<Op> {
+/// Follows a call to a subprogram that makes a tail call. If an export returned r0, this replaces it
+/// with the XDP verdict. The byte swaps hide r0 from older verifiers, as `body::hide_result` does.
+pub(super) fn unmark_result() -> Vec<Op> {
     op::concat([
         vec![op::swap_bytes(R0), op::swap_bytes(R0)],
         marked_verdict(R1),
@@ -304,8 +265,8 @@ pub fn unmark_result() -> Vec<Op> {
     ])
 }
 
-/// Puts the XDP verdict behind an export's result, which is in r0, in `reg`.
-pub fn marked_verdict(reg: Reg) -> Vec<Op> {
+/// Extracts the XDP verdict into `reg` from an export's result in r0.
+pub(super) fn marked_verdict(reg: Reg) -> Vec<Op> {
     vec![
         op::mov(reg, R0),
         op::alu_imm(k::BPF_RSH, reg, 32),
@@ -313,7 +274,7 @@ pub fn marked_verdict(reg: Reg) -> Vec<Op> {
     ]
 }
 
-/// Looks the code up in a constant, four bits for each verdict. A branch that is taken would cost more.
+/// Maps the verdict through a constant with four bits per entry, which is cheaper than branching.
 fn exit_with_verdict() -> Vec<Op> {
     let entry = |(verdict, code): (i32, i32)| (code - tc::UNSPEC) << (4 * verdict);
     let table = [

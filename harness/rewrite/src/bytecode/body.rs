@@ -7,30 +7,30 @@ use super::dataflow::Dataflow;
 use super::op::{self, FP, Op, R0, R1, R2, sk_buff, xdp_md};
 use hookbench_record::model::Family;
 
-/// What the code around a body needs of it.
+/// What the code around a body requires of it.
 pub struct Needs {
     /// Whether the code after it reads the context.
     pub context: bool,
     /// How much of the stack that code uses itself.
     pub stack_bytes: i16,
-    /// Whether its result may be that of a tail call, and if so at which hook.
+    /// The hook, if the code after it must also run after a tail call.
     pub survives_tail_calls_at: Option<Family>,
 }
 
 pub struct Body {
-    /// They take the context in r1, and end with the program's result in r0.
+    /// These take the context in r1, and end with the program's result in r0.
     pub ops: Vec<Op>,
-    /// How many of them are ours, at the start and at the end.
+    /// How many ops were added, at the start and at the end.
     pub margins: [usize; 2],
     /// A stack slot that the program leaves alone, in which `ops` keeps the context.
     pub context_slot: i16,
 }
 
 impl Body {
-    /// Takes the entry function's ops from `start` on out of `code`.
+    /// Moves the entry function's ops, from `start` on, out of `code`.
     ///
-    /// Inlined, they take no stack and no call. But a taken tail call would skip whatever follows
-    /// them, while one from a subprogram returns to its caller.
+    /// Inlining them costs no stack frame and no call. But a successful tail call would then skip
+    /// the code that follows, whereas one from a subprogram returns to that subprogram's caller.
     pub fn take(code: &mut Code, start: usize, needs: Needs) -> Self {
         let first_free_slot = -needs.stack_bytes - 8;
         let tail_calls_at = needs
@@ -39,10 +39,7 @@ impl Body {
         let slot_if_inlined = match (tail_calls_at, needs.context) {
             (Some(_), _) => None,
             (None, false) => Some(first_free_slot),
-            (None, true) => Dataflow::of(code)
-                .ok()
-                .and_then(|flow| flow.spare_slots(0))
-                .map(|[spare]| spare.min(first_free_slot)),
+            (None, true) => first_spare_slot(code).map(|spare| spare.min(first_free_slot)),
         };
         let context_slot = slot_if_inlined.unwrap_or(first_free_slot);
         let function = code.functions[0].split_off(start);
@@ -64,9 +61,15 @@ impl Body {
     }
 }
 
-/// Before commit e3245f899043, the verifier takes a subprogram's result to be what it returns after
-/// a tail call has failed, and removes the code for any other result as dead. So r0 is mixed with a
-/// zero that the verifier can't know for one: the difference of two reads of one field.
+/// The highest stack slot that the entry function doesn't use.
+pub fn first_spare_slot(code: &Code) -> Option<i16> {
+    let [slot] = Dataflow::of(code).ok()?.spare_slots(0)?;
+    Some(slot)
+}
+
+/// Before commit e3245f899043, the verifier assumes that a subprogram returns what it would after a
+/// failed tail call, and removes the code for other results as dead. So this XORs r0 with a zero
+/// that the verifier can't prove to be zero: the XOR of two reads of one field.
 fn hide_result(hook: Family, context_slot: i16) -> Vec<Op> {
     let field = match hook {
         Family::Xdp => xdp_md::INGRESS_IFINDEX,

@@ -1,4 +1,5 @@
-//! Makes a program count the calls that show whether it has work to do, and those that fail.
+//! Makes a program count the successes and failures of the calls that show whether it is doing real
+//! work.
 
 use std::collections::BTreeSet;
 
@@ -7,26 +8,26 @@ use strum::EnumCount;
 
 use super::adapter::Margins;
 use super::code::Edit;
-use super::dataflow::{Dataflow, Value};
+use super::dataflow::Dataflow;
 use super::op::{self, Op, R0, R2, R3};
 use super::{Code, Function, Refusal, Symbols};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, EnumCount)]
 pub enum Call {
-    /// Of the program itself.
+    /// An invocation of the program itself.
     Run,
-    /// Of a key, a socket or a connection. One in an array never fails, so it doesn't count.
+    /// Of a key, a socket or a connection. Array lookups never miss, so they aren't counted.
     Lookup,
     RouteLookup,
     Insertion,
-    /// Into a ring buffer or a perf buffer.
+    /// Output to a ring buffer or a perf buffer.
     Event,
     Redirect,
     Print,
 }
 
-/// The counters are one array value: these two for each kind of call, and then for the lookups and
-/// insertions in each map, in the order of [`Symbols::map_types`].
+/// One map value holds an array of these: one for each kind of call, and then one for each map's
+/// lookups and insertions, in the order of [`Symbols::map_types`].
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Count {
@@ -37,45 +38,43 @@ pub struct Count {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Counted {
     Everything,
-    /// For a program that is timed. It costs an event that gets through a move and a jump.
+    /// For a program that is being timed. A successful event costs only a move and a jump more.
     LostEvents,
 }
 
-/// The result by which a call fails.
+/// The result that means that a call failed.
 #[derive(Clone, Copy)]
-enum Failure {
+pub(crate) enum FailsWith {
     Null,
     NotZero,
     NotCounted,
 }
 
-pub fn is_counted_helper(helper: u32) -> bool {
-    of_helper(helper).is_some()
-}
-
-fn of_helper(helper: u32) -> Option<(Call, Failure)> {
+pub(crate) fn classify_helper(helper: u32) -> Option<(Call, FailsWith)> {
     Some(match helper {
         k::BPF_FUNC_map_lookup_elem
         | k::BPF_FUNC_map_lookup_percpu_elem
         | k::BPF_FUNC_sk_lookup_tcp
         | k::BPF_FUNC_sk_lookup_udp
-        | k::BPF_FUNC_skc_lookup_tcp => (Call::Lookup, Failure::Null),
-        k::BPF_FUNC_fib_lookup => (Call::RouteLookup, Failure::NotZero),
-        k::BPF_FUNC_map_update_elem => (Call::Insertion, Failure::NotZero),
-        k::BPF_FUNC_ringbuf_reserve => (Call::Event, Failure::Null),
+        | k::BPF_FUNC_skc_lookup_tcp => (Call::Lookup, FailsWith::Null),
+        k::BPF_FUNC_fib_lookup => (Call::RouteLookup, FailsWith::NotZero),
+        k::BPF_FUNC_map_update_elem => (Call::Insertion, FailsWith::NotZero),
+        k::BPF_FUNC_ringbuf_reserve => (Call::Event, FailsWith::Null),
         k::BPF_FUNC_ringbuf_output
         | k::BPF_FUNC_ringbuf_reserve_dynptr
-        | k::BPF_FUNC_perf_event_output => (Call::Event, Failure::NotZero),
+        | k::BPF_FUNC_perf_event_output => (Call::Event, FailsWith::NotZero),
         k::BPF_FUNC_redirect
         | k::BPF_FUNC_redirect_map
         | k::BPF_FUNC_redirect_neigh
-        | k::BPF_FUNC_redirect_peer => (Call::Redirect, Failure::NotCounted),
-        k::BPF_FUNC_trace_printk | k::BPF_FUNC_trace_vprintk => (Call::Print, Failure::NotCounted),
+        | k::BPF_FUNC_redirect_peer => (Call::Redirect, FailsWith::NotCounted),
+        k::BPF_FUNC_trace_printk | k::BPF_FUNC_trace_vprintk => {
+            (Call::Print, FailsWith::NotCounted)
+        }
         _ => return None,
     })
 }
 
-pub const LOOKUP_KFUNCS: [&str; 3] = [
+pub(crate) const LOOKUP_KFUNCS: [&str; 3] = [
     "bpf_xdp_ct_lookup",
     "bpf_skb_ct_lookup",
     "bpf_xdp_flow_lookup",
@@ -90,7 +89,7 @@ const KEYED_MAPS: [u32; 6] = [
 ];
 
 pub struct Counter<'a> {
-    /// That of the array which holds the counters.
+    /// The array map that holds the counters.
     pub fd: i32,
     pub counted: Counted,
     pub symbols: &'a Symbols,
@@ -99,58 +98,47 @@ pub struct Counter<'a> {
 }
 
 impl Counter<'_> {
-    /// What the rewrite has put around the entry doesn't count.
+    /// Calls in the adapter's code around the entry aren't counted.
     pub fn instrument(&mut self, code: &Code, margins: Margins) -> Result<Code, Refusal> {
         let flow = match self.counted {
             Counted::Everything => Some(Dataflow::of(code)?),
             Counted::LostEvents => None,
         };
-        let mut functions = Vec::new();
-        for (index, function) in code.functions.iter().enumerate() {
-            let margins = if index == 0 {
-                margins
-            } else {
-                Margins::default()
+        let own = margins.before..code.functions[0].ops.len() - margins.after;
+        code.edit(|function, at, op| {
+            let map = flow
+                .as_ref()
+                .and_then(|flow| flow.regs(function, at)[1].map_fd());
+            let is_own = function != 0 || own.contains(&at);
+            let Some((call, failure)) = self.classify(op, map).filter(|_| is_own) else {
+                return Ok(Edit::Keep);
             };
-            let own = margins.before..function.ops.len() - margins.after;
-            functions.push(function.edit(|at, op| {
-                let first_argument = flow.as_ref().map(|flow| flow.regs(index, at)[1]);
-                let call = self
-                    .classify(op, first_argument)
-                    .filter(|_| own.contains(&at));
-                Ok(call.map_or(Edit::Keep, |(call, failure)| {
-                    self.present.insert(call);
-                    let of_map = self
-                        .place_of(first_argument)
-                        .filter(|_| matches!(call, Call::Lookup | Call::Insertion));
-                    let slots = [call as usize]
-                        .into_iter()
-                        .chain(of_map.map(|place| Call::COUNT + place));
-                    let counting = slots.map(|slot| self.after(slot, failure));
-                    Edit::Replace(op::concat([vec![*op]].into_iter().chain(counting)))
-                }))
-            })?);
-        }
-        Ok(Code { functions })
+            self.present.insert(call);
+            let mut counting = self.after(call as usize, failure);
+            if matches!(call, Call::Lookup | Call::Insertion)
+                && let Some(index) = self
+                    .symbols
+                    .map_types
+                    .keys()
+                    .position(|&fd| map == Some(fd))
+            {
+                op::append(&mut counting, self.after(Call::COUNT + index, failure));
+            }
+            Ok(Edit::Around(Vec::new(), counting))
+        })
     }
 
-    /// For the entry function, before which only r1 holds anything.
+    /// Only for an entry function, where r1 is the only live register.
     pub fn count_runs(&self, entry: &mut Function) {
-        let ops = std::mem::take(&mut entry.ops);
-        entry.ops = op::concat([self.add_one(Call::Run as usize, SUCCEEDED), ops]);
+        entry.prepend(self.add_one(Call::Run as usize, SUCCEEDED));
     }
 
-    fn classify(&self, op: &Op, first_argument: Option<Value>) -> Option<(Call, Failure)> {
+    fn classify(&self, op: &Op, map: Option<i32>) -> Option<(Call, FailsWith)> {
         let (call, failure) = match self.symbols.kfunc_name(op) {
-            Some(name) => LOOKUP_KFUNCS
-                .contains(&name)
-                .then_some((Call::Lookup, Failure::Null))?,
-            None => of_helper(op.helper()?)?,
+            Some(name) if LOOKUP_KFUNCS.contains(&name) => (Call::Lookup, FailsWith::Null),
+            _ => classify_helper(op.helper()?)?,
         };
-        let map_type = match first_argument {
-            Some(Value::Map { fd }) => self.symbols.map_types.get(&fd),
-            _ => None,
-        };
+        let map_type = map.and_then(|fd| self.symbols.map_types.get(&fd));
         let is_counted = match call {
             Call::Event => true,
             _ if self.counted == Counted::LostEvents => false,
@@ -160,27 +148,18 @@ impl Counter<'_> {
         is_counted.then_some((call, failure))
     }
 
-    fn place_of(&self, map: Option<Value>) -> Option<usize> {
-        let mut maps = self.symbols.map_types.keys();
-        maps.position(|&fd| map == Some(Value::Map { fd }))
-    }
-
-    /// A call leaves r1 to r5 free.
-    fn after(&self, slot: usize, failure: Failure) -> Vec<Op> {
+    /// The code to follow a call, which has clobbered r1 to r5.
+    fn after(&self, slot: usize, failure: FailsWith) -> Vec<Op> {
         let [unless_failed, unless_succeeded] = match failure {
-            Failure::Null => [k::BPF_JNE, k::BPF_JEQ],
-            Failure::NotZero => [k::BPF_JEQ, k::BPF_JNE],
-            Failure::NotCounted => return self.add_one(slot, SUCCEEDED),
+            FailsWith::Null => [k::BPF_JNE, k::BPF_JEQ],
+            FailsWith::NotZero => [k::BPF_JEQ, k::BPF_JNE],
+            FailsWith::NotCounted => return self.add_one(slot, SUCCEEDED),
         };
-        // Linux 6.1 forgets that a pointer was tested, and would walk the program's own test for
-        // null with the reference held. The pointer's low half is only a number to it.
+        // This tests a copy of the low half, which is a scalar. Linux 6.1 forgets that a pointer
+        // was tested, and would walk the program's own null branch with the reference still held.
         let count = |skip, field| {
-            let adding = self.add_one(slot, field);
-            let test = vec![
-                op::mov32(R3, R0),
-                op::jump_if(skip, R3, 0, 2 + adding.len()),
-            ];
-            op::concat([test, adding])
+            let test = vec![op::mov32(R3, R0), op::jump_if(skip, R3, 0, 0)];
+            op::guarded(test, self.add_one(slot, field))
         };
         let successes =
             (self.counted == Counted::Everything).then(|| count(unless_succeeded, SUCCEEDED));
@@ -188,9 +167,8 @@ impl Counter<'_> {
     }
 
     fn add_one(&self, slot: usize, field: usize) -> Vec<Op> {
-        let offset = slot * size_of::<Count>() + field;
         vec![
-            op::map_value_pointer(R2, self.fd, offset as i32),
+            op::map_value_pointer(R2, self.fd, slot * size_of::<Count>() + field),
             op::set(R3, 1),
             op::atomic_add(R2, R3),
         ]

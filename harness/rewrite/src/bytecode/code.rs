@@ -1,25 +1,13 @@
-//! A program as functions of ops, to and from the kernel's flat form.
+//! A program as functions of ops, and its conversion from and to the kernel's flat form.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytemuck::{Pod, Zeroable};
 use libbpf_sys as k;
 
-use super::Refusal;
-use super::op::{self, FP, Line, Op, Target};
+use super::op::{self, BranchTarget, FP, Insn, Line, Op, Refusal, Relocation};
 
-/// The verifier's own limit.
+/// `BPF_COMPLEXITY_LIMIT_INSNS`.
 const MAX_INSNS: usize = 1_000_000;
-
-/// `struct bpf_insn` on a little-endian machine.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
-pub struct Insn {
-    pub code: u8,
-    pub regs: u8,
-    pub off: i16,
-    pub imm: i32,
-}
 
 /// What `BPF_PROG_LOAD` takes. Both maps are keyed by instruction offset.
 #[derive(Debug, Default, PartialEq)]
@@ -45,7 +33,8 @@ pub struct Code {
 /// A change to one op. Jumps to that op land on the change's first instruction.
 pub enum Edit {
     Keep,
-    Before(Vec<Op>),
+    /// Keeps the op, between these two snippets.
+    Around(Vec<Op>, Vec<Op>),
     Replace(Vec<Op>),
 }
 
@@ -57,99 +46,71 @@ impl Function {
         }
     }
 
+    /// Inserts a snippet at the start. Jumps to the old first op skip it.
+    pub(super) fn prepend(&mut self, snippet: Vec<Op>) {
+        self.ops = op::concat([snippet, std::mem::take(&mut self.ops)]);
+    }
+
     pub fn calls_helper(&self, id: u32) -> bool {
         self.ops.iter().any(|op| op.helper() == Some(id))
     }
 
-    /// Applies `edit` to every op and mends the jumps around the changes.
-    pub fn edit(
-        &self,
-        mut edit: impl FnMut(usize, &Op) -> Result<Edit, Refusal>,
-    ) -> Result<Self, Refusal> {
-        let mut ops = Vec::new();
-        let mut moved_to = Vec::new();
-        let mut kept = Vec::new();
-        for (index, original) in self.ops.iter().enumerate() {
-            moved_to.push(ops.len());
-            let (snippet, keep) = match edit(index, original)? {
-                Edit::Keep => (Vec::new(), true),
-                Edit::Before(snippet) => (snippet, true),
-                Edit::Replace(snippet) => (snippet, false),
-            };
-            let line = original.line;
-            op::append(
-                &mut ops,
-                snippet.into_iter().map(|op| Op { line, ..op }).collect(),
-            );
-            if keep {
-                kept.push(ops.len());
-                ops.push(*original);
-            }
-        }
-        for index in kept {
-            if let Target::Op(to) = &mut ops[index].target {
-                *to = moved_to[*to];
-            }
-        }
-        Ok(Self {
-            btf_type: self.btf_type,
-            ops,
-        })
-    }
-
-    /// The body as a snippet that falls off its end with the result in r0.
-    pub fn inlined(&self) -> Vec<Op> {
+    /// The body as a snippet that falls through at its end, with the result in r0.
+    pub(super) fn inlined(&self) -> Vec<Op> {
         let last_is_exit = self.ops.last().is_some_and(Op::is_exit);
         let body = &self.ops[..self.ops.len() - usize::from(last_is_exit)];
-        let leave = |op: &Op| Op {
-            line: op.line,
-            ..op::jump(body.len())
-        };
-        body.iter()
-            .map(|op| if op.is_exit() { leave(op) } else { *op })
-            .collect()
+        let leave = op::jump(body.len());
+        let inlined = |op: &Op| op.is_exit().then(|| leave.with_line(op.line));
+        body.iter().map(|op| inlined(op).unwrap_or(*op)).collect()
     }
 
-    /// A copy to put in another object, whose BTF knows nothing of this one's.
-    pub fn detached(&self) -> Self {
-        Self::new(self.ops.iter().map(|&op| Op { line: None, ..op }).collect())
+    /// Inlines a function that takes and returns the context, and puts that back in r1.
+    pub(super) fn inlined_on_context(&self) -> Vec<Op> {
+        op::concat([self.detached().inlined(), vec![op::mov(op::R1, op::R0)]])
     }
 
-    /// Takes the ops from `start` on out. No jump may lead from them to an earlier one.
-    pub fn split_off(&mut self, start: usize) -> Self {
+    /// A copy without BTF references, for use in another object.
+    pub(crate) fn detached(&self) -> Self {
+        Self::new(self.ops.iter().map(|op| op.with_line(None)).collect())
+    }
+
+    /// Removes the ops from `start` on. None of them may jump to an earlier one.
+    pub(super) fn split_off(&mut self, start: usize) -> Self {
         let mut ops = self.ops.split_off(start);
         for op in &mut ops {
-            if let Target::Op(to) = &mut op.target {
+            if let BranchTarget::Op(to) = &mut op.target {
                 *to -= start;
             }
         }
         Self::new(ops)
     }
 
-    /// For each op, whether a path leads there from `start`. `may_go` is asked about each way out of
-    /// a jump, and told whether that is the taken one.
-    pub fn reachable(&self, start: usize, may_go: impl Fn(&Op, bool) -> bool) -> Vec<bool> {
+    /// The ops that can run straight after this one.
+    pub(super) fn successors(&self, at: usize) -> impl Iterator<Item = usize> {
+        let target = match self.ops[at].target {
+            BranchTarget::Op(to) => Some(to),
+            _ => None,
+        };
+        let next = self.ops[at].falls_through().then_some(at + 1);
+        next.into_iter()
+            .chain(target)
+            .filter(|&to| to < self.ops.len())
+    }
+
+    /// For each op, whether it can be reached from `start`.
+    pub(super) fn reachable(&self, start: usize) -> Vec<bool> {
         let mut is_seen = vec![false; self.ops.len()];
         let mut pending = vec![start];
         while let Some(at) = pending.pop() {
-            if at >= self.ops.len() || std::mem::replace(&mut is_seen[at], true) {
-                continue;
-            }
-            let op = &self.ops[at];
-            if op.falls_through() && (!op.is_jump() || may_go(op, false)) {
-                pending.push(at + 1);
-            }
-            if let Target::Op(target) = op.target
-                && may_go(op, true)
-            {
-                pending.push(target);
+            if !std::mem::replace(&mut is_seen[at], true) {
+                pending.extend(self.successors(at));
             }
         }
         is_seen
     }
 
     /// Each op's offset in instructions, and then that of the function's end.
-    pub(super) fn offsets(&self, start: usize) -> Vec<usize> {
+    pub(crate) fn offsets(&self, start: usize) -> Vec<usize> {
         let ends = self.ops.iter().scan(start, |next, op| {
             *next += 1 + usize::from(op.is_wide());
             Some(*next)
@@ -157,11 +118,11 @@ impl Function {
         [start].into_iter().chain(ends).collect()
     }
 
-    /// Where the basic blocks begin.
-    pub fn leaders(&self) -> BTreeSet<usize> {
+    /// The first op of each basic block.
+    pub(super) fn leaders(&self) -> BTreeSet<usize> {
         let mut leaders = BTreeSet::from([0]);
         for (index, op) in self.ops.iter().enumerate() {
-            if let Target::Op(to) = op.target {
+            if let BranchTarget::Op(to) = op.target {
                 leaders.extend([to, index + 1]);
             }
         }
@@ -176,17 +137,66 @@ impl Code {
     }
 
     pub fn calls_helper(&self, id: u32) -> bool {
-        self.functions
-            .iter()
-            .any(|function| function.calls_helper(id))
+        self.ops().any(|op| op.helper() == Some(id))
+    }
+
+    /// Yields each op with its function's index and its own.
+    pub(super) fn indexed_ops(&self) -> impl Iterator<Item = (usize, usize, &Op)> {
+        let functions = self.functions.iter().enumerate();
+        functions.flat_map(|(index, f)| {
+            f.ops
+                .iter()
+                .enumerate()
+                .map(move |(at, op)| (index, at, op))
+        })
+    }
+
+    /// Applies `edit` to every op, given its function's index and its own, and fixes up the jumps.
+    pub(super) fn edit(
+        &self,
+        mut edit: impl FnMut(usize, usize, &Op) -> Result<Edit, Refusal>,
+    ) -> Result<Self, Refusal> {
+        let mut out = self.clone();
+        for (index, Function { ops, .. }) in out.functions.iter_mut().enumerate() {
+            let (mut moved_to, mut kept) = (Vec::new(), Vec::new());
+            for (at, original) in std::mem::take(ops).into_iter().enumerate() {
+                moved_to.push(ops.len());
+                let (before, is_kept, after) = match edit(index, at, &original)? {
+                    Edit::Keep => (Vec::new(), true, Vec::new()),
+                    Edit::Around(before, after) => (before, true, after),
+                    Edit::Replace(snippet) => (snippet, false, Vec::new()),
+                };
+                op::append(ops, before);
+                kept.extend(is_kept.then_some(ops.len()));
+                ops.extend(is_kept.then_some(original));
+                op::append(ops, after);
+                for op in &mut ops[moved_to[at]..] {
+                    op.line = original.line;
+                }
+            }
+            for at in kept {
+                if let BranchTarget::Op(to) = &mut ops[at].target {
+                    *to = moved_to[*to];
+                }
+            }
+        }
+        Ok(out)
     }
 
     pub fn uses_map(&self, fd: i32) -> bool {
         self.ops()
-            .any(|op| op.is_wide() && u32::from(op.src) == k::BPF_PSEUDO_MAP_FD && op.imm == fd)
+            .any(|op| op.is_wide() && op.pseudo() == k::BPF_PSEUDO_MAP_FD && op.imm == fd)
     }
 
     pub fn decode(encoded: &Encoded) -> Result<Self, Refusal> {
+        Self::decode_unlinked(encoded, &BTreeMap::new())
+    }
+
+    /// Also attaches these relocations, by instruction offset.
+    pub(crate) fn decode_unlinked(
+        encoded: &Encoded,
+        relocations: &BTreeMap<usize, Relocation>,
+    ) -> Result<Self, Refusal> {
         let flat = split(encoded)?;
         let mut starts: BTreeSet<usize> = encoded.functions.keys().copied().collect();
         starts.insert(0);
@@ -203,15 +213,16 @@ impl Code {
             let end = starts.get(index + 1).copied().unwrap_or(flat.len());
             let mut ops = Vec::new();
             for &(at, mut op) in &flat[start..end] {
+                op.relocation = relocations.get(&at).copied();
                 if refers_to_function(&op) {
                     let to = position(destination(at, &op))?;
-                    op.target = Target::Function(starts.partition_point(|&start| start < to));
+                    op.target = BranchTarget::Function(starts.partition_point(|&start| start < to));
                 } else if op.is_jump() {
                     let to = position(destination(at, &op))?;
                     if !(start..end).contains(&to) {
-                        return Err(Refusal::at(&op, "a jump leaves its function"));
+                        return Err(op.refuse("a jump leaves its function"));
                     }
-                    op.target = Target::Op(to - start);
+                    op.target = BranchTarget::Op(to - start);
                 }
                 ops.push(op);
             }
@@ -245,25 +256,22 @@ impl Code {
                 let Op { code, off, imm, .. } = *op;
                 let mut insn = Insn {
                     code,
-                    regs: op.src << 4 | op.dst,
+                    regs: (op.src << 4 | op.dst) as u8,
                     off,
                     imm,
                 };
                 match op.target {
-                    Target::None => {}
-                    Target::Function(index) => insn.imm = distance(offsets[index][0]),
-                    Target::Op(to) if op.is_long_jump() => insn.imm = distance(own[to]),
-                    Target::Op(to) => {
+                    BranchTarget::None => {}
+                    BranchTarget::Function(index) => insn.imm = distance(offsets[index][0]),
+                    BranchTarget::Op(to) if op.is_long_jump() => insn.imm = distance(own[to]),
+                    BranchTarget::Op(to) => {
                         insn.off = i16::try_from(distance(own[to]))
-                            .map_err(|_| Refusal::at(op, "a jump outgrows its 16-bit offset"))?;
+                            .map_err(|_| op.refuse("a jump outgrows its 16-bit offset"))?;
                     }
                 }
                 out.insns.push(insn);
                 if op.is_wide() {
-                    out.insns.push(Insn {
-                        imm: op.imm_high,
-                        ..Insn::default()
-                    });
+                    out.insns.push(bytemuck::cast([0, op.imm_high]));
                 }
             }
         }
@@ -271,41 +279,24 @@ impl Code {
     }
 }
 
-/// Each op with its offset, wide ones joined and source lines carried forward.
+/// Decodes each op with its offset. An op without line info inherits the previous op's.
 fn split(encoded: &Encoded) -> Result<Vec<(usize, Op)>, Refusal> {
     if encoded.insns.len() > MAX_INSNS {
-        return Err(Refusal::new(format!(
-            "it has over {MAX_INSNS} instructions"
-        )));
+        let reason = format!("it has over {MAX_INSNS} instructions");
+        return Err(Refusal::new(reason));
     }
     let mut flat = Vec::new();
     let mut line = None;
     let mut insns = encoded.insns.iter().enumerate();
-    while let Some((
-        at,
-        &Insn {
-            code,
-            regs,
-            off,
-            imm,
-        },
-    )) = insns.next()
-    {
+    while let Some((at, insn)) = insns.next() {
         line = encoded.lines.get(&at).copied().or(line);
-        let mut op = Op {
-            code,
-            dst: regs & 0xf,
-            src: regs >> 4,
-            off,
-            imm,
-            line,
-            ..Op::default()
-        };
+        let [dst, src] = [insn.regs & 0xf, insn.regs >> 4].map(op::Reg::from);
+        let mut op = Op::new(insn.code.into(), dst, src, insn.off, insn.imm).with_line(line);
         if op.dst > FP || op.src > FP {
-            return Err(Refusal::at(&op, "an instruction names an unknown register"));
+            return Err(op.refuse("an instruction names an unknown register"));
         }
         if op.is_jump() && !op.falls_through() && op.has_register_source() {
-            return Err(Refusal::at(&op, "it uses an indirect jump"));
+            return Err(op.refuse("it uses an indirect jump"));
         }
         if op.is_wide() {
             let cut = || Refusal::new("the last instruction is cut in half");
@@ -317,15 +308,12 @@ fn split(encoded: &Encoded) -> Result<Vec<(usize, Op)>, Refusal> {
 }
 
 fn refers_to_function(op: &Op) -> bool {
-    let src = u32::from(op.src);
+    let src = op.pseudo();
     op.is_call() && src == k::BPF_PSEUDO_CALL || op.is_wide() && src == k::BPF_PSEUDO_FUNC
 }
 
 fn destination(at: usize, op: &Op) -> usize {
-    let in_imm = refers_to_function(op) || op.is_long_jump();
-    (at + 1).wrapping_add_signed(if in_imm {
-        op.imm as isize
-    } else {
-        op.off.into()
-    })
+    let is_in_imm = refers_to_function(op) || op.is_long_jump();
+    let distance = if is_in_imm { op.imm } else { op.off.into() };
+    (at + 1).wrapping_add_signed(distance as isize)
 }

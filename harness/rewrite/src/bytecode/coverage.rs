@@ -8,10 +8,10 @@ use super::adapter::Margins;
 use super::code::Edit;
 use super::dataflow::Dataflow;
 use super::op::{self, R8, R9};
-use super::scratch::{borrowing, with_saved_registers_set};
+use super::scratch::{borrowing, init_callee_saved};
 use super::{Code, Refusal};
 
-/// Where each function's blocks begin. What the rewrite has put around the entry doesn't count.
+/// The basic blocks of each function, without the adapter's code around the entry.
 fn leaders(code: &Code, margins: Margins) -> Vec<BTreeSet<usize>> {
     let mut all: Vec<_> = code.functions.iter().map(|f| f.leaders()).collect();
     let end = code.functions[0].ops.len() - margins.after;
@@ -27,25 +27,22 @@ pub fn blocks(code: &Code, margins: Margins) -> usize {
 /// The counters are 32-bit words in the one value of array map `fd`, from word `first` on.
 pub fn instrument(code: &Code, margins: Margins, fd: i32, first: usize) -> Result<Code, Refusal> {
     let flow = Dataflow::of(code)?;
-    let mut counter = first as i32;
-    let mut functions = Vec::new();
-    for (index, leaders) in leaders(code, margins).into_iter().enumerate() {
+    let (leaders, mut counter) = (leaders(code, margins), first);
+    let mut out = code.edit(|function, at, _| {
+        if !leaders[function].contains(&at) {
+            return Ok(Edit::Keep);
+        }
         let full = || Refusal::new("its stack has no room for the block counters");
-        let slots = flow.spare_slots(index).ok_or_else(full)?;
-        let counted = code.functions[index].edit(|at, _| {
-            if !leaders.contains(&at) {
-                return Ok(Edit::Keep);
-            }
-            let count = vec![
-                op::map_value_pointer(R9, fd, counter * 4),
-                op::load(k::BPF_W, R8, R9, 0),
-                op::alu_imm(k::BPF_ADD, R8, 1),
-                op::store(k::BPF_W, R9, 0, R8),
-            ];
-            counter += 1;
-            Ok(Edit::Before(borrowing([R8, R9], slots, count)))
-        })?;
-        functions.push(with_saved_registers_set(counted));
-    }
-    Ok(Code { functions })
+        let slots = flow.spare_slots(function).ok_or_else(full)?;
+        let count = vec![
+            op::map_value_pointer(R9, fd, counter * 4),
+            op::load(k::BPF_W, R8, R9, 0),
+            op::alu_imm(k::BPF_ADD, R8, 1),
+            op::store(k::BPF_W, R9, 0, R8),
+        ];
+        counter += 1;
+        Ok(Edit::Around(borrowing([R8, R9], slots, count), Vec::new()))
+    })?;
+    out.functions.iter_mut().for_each(init_callee_saved);
+    Ok(out)
 }

@@ -1,27 +1,25 @@
-//! Lets a jump cross a function that has outgrown the 16 bits of its offset.
+//! Branch relaxation, for a function that has outgrown a jump's 16-bit offset.
 //!
-//! The jump with a longer offset came with Linux 6.6, and can't be conditional. So a far jump
-//! goes by way of islands: runs of plain jumps that are put into the function at intervals.
+//! `gotol` needs Linux 6.6 and can't be conditional. So a far jump goes through branch islands:
+//! runs of unconditional jumps that are inserted at intervals.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::op::{self, Op, Target};
+use super::op::{self, BranchTarget, Op};
 use super::{Code, Function};
 
-/// The ops between two islands. An op may be two instructions, and an island has a jump for each
-/// target beyond it, so two such stretches and their islands are well within reach.
+/// The ops between two islands. Even if every op takes two slots, and each island has a jump for
+/// every target beyond it, two stretches and their islands are well within range.
 const STRETCH: usize = 4096;
 
 impl Code {
-    /// It changes nothing in a function whose jumps all fit.
+    /// Leaves a function as it is if all its jumps are in range.
     pub fn with_far_jumps_bridged(&self) -> Self {
-        let bridge = |function: &Function| match has_far_jump(function) {
-            true => bridged(function),
-            false => function.clone(),
-        };
-        Self {
-            functions: self.functions.iter().map(bridge).collect(),
+        let mut out = self.clone();
+        for function in out.functions.iter_mut().filter(|f| has_far_jump(f)) {
+            function.ops = bridged(function);
         }
+        out
     }
 }
 
@@ -29,7 +27,7 @@ fn has_far_jump(function: &Function) -> bool {
     let offsets = function.offsets(0);
     let mut jumps = function.ops.iter().zip(&offsets);
     jumps.any(|(op, &at)| match op.target {
-        Target::Op(to) if !op.is_long_jump() => {
+        BranchTarget::Op(to) if !op.is_long_jump() => {
             i16::try_from(offsets[to] as i64 - at as i64 - 1).is_err()
         }
         _ => false,
@@ -51,11 +49,11 @@ fn next_island(island: usize, target: usize) -> Option<usize> {
     first_island(if is_forward { island } else { island - 1 }, target)
 }
 
-fn bridged(function: &Function) -> Function {
+fn bridged(function: &Function) -> Vec<Op> {
     let stretches = function.ops.chunks(STRETCH);
     let mut islands = vec![BTreeSet::new(); stretches.len()];
     for (at, op) in function.ops.iter().enumerate() {
-        if let Target::Op(target) = op.target {
+        if let BranchTarget::Op(target) = op.target {
             let mut island = first_island(at / STRETCH, target);
             while let Some(index) = island.filter(|&index| islands[index].insert(target)) {
                 island = next_island(index, target);
@@ -69,15 +67,10 @@ fn bridged(function: &Function) -> Function {
     let mut hops = BTreeMap::new();
     for (index, (stretch, island)) in stretches.zip(&islands).enumerate() {
         if let Some(&(before, _)) = laid_out.last().filter(|_| !island.is_empty()) {
-            let jump = |target| Op {
-                line: before.line,
-                ..op::jump(target)
-            };
-            laid_out.extend(
-                before
-                    .falls_through()
-                    .then(|| (jump(index * STRETCH), None)),
-            );
+            let jump = |target| op::jump(target).with_line(before.line);
+            if before.falls_through() {
+                laid_out.push((jump(index * STRETCH), None));
+            }
             for &target in island {
                 hops.insert((index, target), laid_out.len());
                 laid_out.push((jump(target), next_island(index, target)));
@@ -86,22 +79,19 @@ fn bridged(function: &Function) -> Function {
         for op in stretch {
             moved_to.push(laid_out.len());
             let island = match op.target {
-                Target::Op(target) => first_island(index, target),
+                BranchTarget::Op(target) => first_island(index, target),
                 _ => None,
             };
             laid_out.push((*op, island));
         }
     }
     let aim = |(mut op, island): (Op, Option<usize>)| {
-        if let Target::Op(target) = &mut op.target {
+        if let BranchTarget::Op(target) = &mut op.target {
             *target = island.map_or(moved_to[*target], |island| hops[&(island, *target)]);
         }
         op
     };
-    Function {
-        btf_type: function.btf_type,
-        ops: laid_out.into_iter().map(aim).collect(),
-    }
+    laid_out.into_iter().map(aim).collect()
 }
 
 #[cfg(test)]
@@ -115,7 +105,7 @@ mod tests {
     fn every_jump_fits_and_ends_where_it_did() {
         const OPS: usize = 70_000;
         let mut rng = fastrand::Rng::with_seed(1);
-        // Each op has its old place as its immediate, which no island's jump has.
+        // Each op has its old index as its immediate, which no island's jump has.
         let numbered = (1..OPS as i32).map(|number| match rng.u8(..40) {
             0 => op::jump_if(BPF_JEQ, R0, number, rng.usize(..OPS - 1)),
             1..10 => op::set_wide(R0, 0, number),
@@ -130,19 +120,20 @@ mod tests {
         let bridged = Code::decode(&code.with_far_jumps_bridged().encode().unwrap()).unwrap();
         let new = &bridged.functions[0].ops;
         let arrival = |mut at: usize| {
-            while let (Target::Op(to), false) = (new[at].target, new[at].falls_through()) {
+            while let (BranchTarget::Op(to), false) = (new[at].target, new[at].falls_through()) {
                 at = to;
             }
             new[at].imm
         };
         for (at, op) in new.iter().enumerate().filter(|(_, op)| op.imm > 0) {
             assert_eq!(arrival(at + 1), ops[op.imm as usize].imm);
-            if let (Target::Op(now), Target::Op(was)) = (op.target, ops[op.imm as usize - 1].target)
+            if let (BranchTarget::Op(now), BranchTarget::Op(was)) =
+                (op.target, ops[op.imm as usize - 1].target)
             {
                 assert_eq!(arrival(now), ops[was].imm);
             }
         }
-        let is_reached = bridged.functions[0].reachable(0, |_, _| true);
+        let is_reached = bridged.functions[0].reachable(0);
         assert!(is_reached.iter().all(|&is_reached| is_reached));
     }
 }

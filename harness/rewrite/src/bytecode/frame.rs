@@ -1,4 +1,5 @@
-//! Puts the instruments around an entry program, and gives a tc program's verdict to XDP.
+//! Wraps an entry program in the harness's prologues and epilogues, and maps a tc program's return
+//! code for XDP.
 
 use libbpf_sys as k;
 
@@ -7,7 +8,7 @@ use super::op::{self, FP, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
 use super::{Code, Function, Line, adapter};
 use hookbench_record::model::Family;
 
-/// No spliced instrument uses more.
+/// The most stack that a prologue or an epilogue may use.
 const INSTRUMENTS_STACK_BYTES: i16 = 64;
 
 /// Two functions to splice around a program, compiled for the hook at hand. The prologue takes and
@@ -17,10 +18,10 @@ pub struct Wrapping<'a> {
     pub epilogue: &'a Function,
 }
 
-/// What is put around the entry function.
+/// What to add around the entry function.
 #[derive(Default)]
 pub struct Variant<'a> {
-    /// At tc, "pass" is to mean "next filter", so that no one else's is skipped.
+    /// At tc, turns `TC_ACT_OK` into `TC_ACT_UNSPEC`, so that later filters still run.
     pub pass_on: bool,
     /// TCX knows fewer return codes than cls_bpf.
     pub is_at_tcx: bool,
@@ -28,9 +29,9 @@ pub struct Variant<'a> {
     pub count_in: Option<i32>,
     /// Counts what arrives at an existing device. It takes and returns the context.
     pub counter: Option<&'a Function>,
-    /// An xskmap that takes what an XDP hook would pass.
+    /// An xskmap to which passed packets are redirected, at XDP.
     pub pass_to_xskmap: Option<i32>,
-    /// Finishes the marker's samples.
+    /// Completes the timing sample that the tracepoint began.
     pub timing: Option<Wrapping<'a>>,
     /// Counts outcomes. Its epilogue takes the context as a third argument.
     pub audit: Option<Wrapping<'a>>,
@@ -40,46 +41,51 @@ pub struct Variant<'a> {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Returns {
     Codes(Family),
-    /// tc's codes, as [`adapter`] marks them.
+    /// tc's codes, with the XDP verdict in the high half. See [`adapter`].
     MarkedCodes,
 }
 
 pub struct Frame<'a> {
     pub returns: Returns,
     pub runs_at: Family,
-    /// The entry function's first ops, which pull. The prologues follow them, as they follow generic XDP's copy.
+    /// The length of the entry's pull. The prologues run after it, as they do after generic XDP's
+    /// copy.
     pub pull_ops: usize,
     pub variant: Variant<'a>,
 }
 
 impl Frame<'_> {
     pub fn around(&self, mut code: Code) -> Code {
-        let is_bare = self.counting().is_empty() && self.prologues().is_empty();
-        if is_bare && !self.has_epilogue() {
+        let Variant { audit, timing, .. } = &self.variant;
+        let (counting, has_epilogue) = (self.counting(), self.has_epilogue());
+        if counting.is_empty() && !has_epilogue {
             return code;
         }
         let needs = Needs {
-            context: self.variant.audit.is_some(),
+            context: audit.is_some(),
             stack_bytes: INSTRUMENTS_STACK_BYTES,
             survives_tail_calls_at: (self.returns != Returns::MarkedCodes).then_some(self.runs_at),
         };
         let body = Body::take(&mut code, self.pull_ops, needs);
         let pull = std::mem::take(&mut code.functions[0].ops);
-        code.functions[0].ops = op::concat([
-            self.counting(),
-            pull,
-            self.prologues(),
-            body.ops,
-            self.epilogue(body.context_slot),
-            vec![op::exit()],
-        ]);
+        let mut snippets = vec![counting, pull];
+        snippets.extend(
+            audit
+                .iter()
+                .chain(timing)
+                .map(|w| w.prologue.inlined_on_context()),
+        );
+        snippets.push(body.ops);
+        snippets.extend(has_epilogue.then(|| self.epilogue(body.context_slot)));
+        snippets.push(vec![op::exit()]);
+        code.functions[0].ops = op::concat(snippets);
         code
     }
 
     /// Leaves the context in r1, as the prologues do.
     fn counting(&self) -> Vec<Op> {
         let into_map = self.variant.count_in.map(|fd| self.count(fd));
-        let by_counter = self.variant.counter.map(on_context);
+        let by_counter = self.variant.counter.map(Function::inlined_on_context);
         let mut ops = op::concat(into_map.into_iter().chain(by_counter));
         for op in &mut ops {
             op.line = Some(Line::OF_COUNTER);
@@ -87,13 +93,8 @@ impl Frame<'_> {
         ops
     }
 
-    fn prologues(&self) -> Vec<Op> {
-        let wrappings = self.variant.audit.iter().chain(&self.variant.timing);
-        op::concat(wrappings.map(|wrapping| on_context(wrapping.prologue)))
-    }
-
     fn count(&self, fd: i32) -> Vec<Op> {
-        let length = match self.runs_at {
+        let mut ops = match self.runs_at {
             Family::Tc => vec![op::load(k::BPF_W, R2, R1, sk_buff::LEN)],
             Family::Xdp => vec![
                 op::load(k::BPF_W, R2, R1, xdp_md::DATA_END),
@@ -101,35 +102,29 @@ impl Frame<'_> {
                 op::alu(k::BPF_SUB, R2, R3),
             ],
         };
-        let add = |at, addition| {
-            vec![
-                op::load(k::BPF_DW, R0, R3, at),
-                addition,
-                op::store(k::BPF_DW, R3, at, R0),
-            ]
-        };
-        let counters = vec![op::map_value_pointer(R3, fd, 0)];
-        op::concat([
-            length,
-            counters,
-            add(0, op::alu_imm(k::BPF_ADD, R0, 1)),
-            add(8, op::alu(k::BPF_ADD, R0, R2)),
-        ])
+        ops.push(op::map_value_pointer(R3, fd, 0));
+        for (at, add) in [
+            (0, op::alu_imm(k::BPF_ADD, R0, 1)),
+            (8, op::alu(k::BPF_ADD, R0, R2)),
+        ] {
+            let load = op::load(k::BPF_DW, R0, R3, at);
+            ops.extend([load, add, op::store(k::BPF_DW, R3, at, R0)]);
+        }
+        ops
     }
 
     fn is_tc_at_xdp(&self) -> bool {
         (self.returns, self.runs_at) == (Returns::Codes(Family::Tc), Family::Xdp)
     }
 
-    /// An export does that by itself.
+    /// An export already returns `TC_ACT_UNSPEC`.
     fn must_pass_on(&self) -> bool {
         self.variant.pass_on && self.runs_at == Family::Tc && self.returns != Returns::MarkedCodes
     }
 
     fn socket_map(&self) -> Option<i32> {
-        self.variant
-            .pass_to_xskmap
-            .filter(|_| self.runs_at == Family::Xdp)
+        let is_at_xdp = self.runs_at == Family::Xdp;
+        self.variant.pass_to_xskmap.filter(|_| is_at_xdp)
     }
 
     fn has_epilogue(&self) -> bool {
@@ -140,16 +135,9 @@ impl Frame<'_> {
             || self.variant.audit.is_some()
     }
 
-    /// Leaves the hook's return code in r0. On the way, r6 holds the verdict as an xdp_action.
+    /// Leaves the hook's return code in r0. Meanwhile r6 holds the verdict as an `xdp_action`.
     fn epilogue(&self, context_slot: i16) -> Vec<Op> {
-        if !self.has_epilogue() {
-            return Vec::new();
-        }
-        let tc_as_xdp = if self.variant.is_at_tcx {
-            &TCX_AS_XDP[..]
-        } else {
-            &CLS_BPF_AS_XDP
-        };
+        let tc_as_xdp = &TC_AS_XDP[..if self.variant.is_at_tcx { 2 } else { 4 }];
         let mut snippets = vec![match self.returns {
             Returns::Codes(Family::Xdp) => vec![op::mov32(R6, R0)],
             Returns::Codes(Family::Tc) => op::translate(R6, R0, tc_as_xdp, xdp::PASS),
@@ -170,31 +158,24 @@ impl Frame<'_> {
             ];
             snippets.push(op::when(R6, xdp::PASS, to_socket));
         }
-        if let Some(timing) = &self.variant.timing {
-            snippets.push(vec![op::mov(R1, R0), op::mov(R2, R6)]);
-            snippets.push(timing.epilogue.detached().inlined());
-        } else if let Some(audit) = &self.variant.audit {
-            snippets.push(vec![
-                op::mov(R1, R0),
-                op::mov(R2, R6),
-                op::load(k::BPF_DW, R3, FP, context_slot),
-            ]);
-            snippets.push(audit.epilogue.detached().inlined());
+        let Variant { audit, timing, .. } = &self.variant;
+        if let Some(wrapping) = timing.as_ref().or(audit.as_ref()) {
+            let mut arguments = vec![op::mov(R1, R0), op::mov(R2, R6)];
+            arguments.extend(
+                timing
+                    .is_none()
+                    .then(|| op::load(k::BPF_DW, R3, FP, context_slot)),
+            );
+            snippets.extend([arguments, wrapping.epilogue.detached().inlined()]);
         }
         op::concat(snippets)
     }
 }
 
-/// Runs a function that takes and returns the context.
-fn on_context(function: &Function) -> Vec<Op> {
-    op::concat([function.detached().inlined(), vec![op::mov(R1, R0)]])
-}
-
-/// Any other code lets the packet go on, to the next filter or to the stack.
-pub const CLS_BPF_AS_XDP: [(i32, i32); 4] = [
+/// TCX knows only the first two. Any other code passes the packet to the next filter or the stack.
+const TC_AS_XDP: [(i32, i32); 4] = [
     (tc::SHOT, xdp::DROP),
     (tc::REDIRECT, xdp::REDIRECT),
     (tc::STOLEN, xdp::DROP),
     (tc::TRAP, xdp::DROP),
 ];
-const TCX_AS_XDP: [(i32, i32); 2] = [(tc::SHOT, xdp::DROP), (tc::REDIRECT, xdp::REDIRECT)];

@@ -1,6 +1,7 @@
 //! Drives every pass over arbitrary bytes, for the fuzzer and a property test.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use super::adapter::{self, Margins};
 use super::calls::{Counted, Counter};
@@ -11,63 +12,51 @@ use super::usage::Usage;
 use super::{Code, Encoded, Function, Shims, Symbols, coverage, op, passthrough, to_tc, to_xdp};
 use hookbench_record::model::Family;
 
+static SHIMS: LazyLock<Shims> = LazyLock::new(|| crate::export::shims().expect("our own objects"));
+
 /// Panics if a pass does, or if one emits code that doesn't decode again.
 pub fn all_passes(bytes: &[u8]) {
-    let insns = bytes
-        .chunks_exact(8)
-        .map(bytemuck::pod_read_unaligned)
-        .collect();
-    let Ok(code) = Code::decode(&Encoded {
-        insns,
+    let encoded = Encoded {
+        insns: bytemuck::pod_collect_to_vec(&bytes[..bytes.len() & !7]),
         ..Encoded::default()
-    }) else {
+    };
+    let Ok(code) = Code::decode(&encoded) else {
         return;
     };
     let stub = Function::new(vec![op::set(op::R0, 0), op::exit()]);
-    let shims = Shims::idle();
+    let kfuncs = [("bpf_xdp_ct_lookup", (0, 1)), ("bpf_skb_ct_lookup", (0, 2))];
     let symbols = Symbols {
         map_types: (0..32).map(|fd| (fd, fd as u32)).collect(),
-        kfuncs: [
-            ("bpf_xdp_ct_lookup".into(), (0, 1)),
-            ("bpf_skb_ct_lookup".into(), (0, 2)),
-        ]
-        .into(),
+        kfuncs: kfuncs.map(|(name, id)| (name.into(), id)).into(),
         ..Symbols::default()
     };
     passthrough::possible_harm(&code, Family::Xdp);
     let exported = Usage::of(&[&code], &symbols).and_then(|usage| {
-        let mut code = to_tc::translate(&code, &symbols, &shims, Chain::default())?;
-        let margins = adapter::adapt(&mut code, &usage, adapter::Pulled::always(64), &shims);
-        Ok((code, margins.pull))
+        let mut code = to_tc::translate(&code, &symbols, &SHIMS, Chain::default())?;
+        let margins = adapter::adapt(&mut code, &usage, adapter::Pulled::always(64), &SHIMS);
+        Ok((code, Returns::MarkedCodes, Family::Tc, margins.pull))
     });
-    let for_xdp = to_xdp::translate(&code, &symbols).map(|done| (done.code, 0));
-    let counting = coverage::instrument(&code, Margins::default(), 1, 0).map(|code| (code, 0));
     let mut counter = Counter {
         fd: 1,
         counted: Counted::Everything,
         symbols: &symbols,
         present: BTreeSet::new(),
     };
-    let counting_calls = counter
-        .instrument(&code, Margins::default())
-        .map(|code| (code, 0));
     let mut tracer = Tracer {
         fd: 1,
         detail: Detail::Operands,
         key_bytes: (0..32).map(|fd| (fd, fd as usize)).collect(),
         sites: Vec::new(),
     };
-    let traced = tracer.instrument(&code).map(|code| (code, 0));
-    for (output, returns, runs_at) in [
-        (traced, Returns::Codes(Family::Xdp), Family::Xdp),
-        (counting_calls, Returns::Codes(Family::Xdp), Family::Xdp),
-        (exported, Returns::MarkedCodes, Family::Tc),
-        (for_xdp, Returns::Codes(Family::Tc), Family::Xdp),
-        (counting, Returns::Codes(Family::Xdp), Family::Xdp),
-    ] {
-        let Ok((code, pull_ops)) = output else {
-            continue;
-        };
+    let at_xdp = |written_for| move |code| (code, Returns::Codes(written_for), Family::Xdp, 0);
+    let outputs = [
+        exported,
+        to_xdp::translate(&code, &symbols).map(|done| at_xdp(Family::Tc)(done.code)),
+        coverage::instrument(&code, Margins::default(), 1, 0).map(at_xdp(Family::Xdp)),
+        (counter.instrument(&code, Margins::default())).map(at_xdp(Family::Xdp)),
+        tracer.instrument(&code).map(at_xdp(Family::Xdp)),
+    ];
+    for (code, returns, runs_at, pull_ops) in outputs.into_iter().flatten() {
         let variant = Variant {
             pass_on: true,
             count_in: Some(1),

@@ -1,14 +1,14 @@
-//! Tells whether anything reads the result of a call. Where nothing does, the compiler may have
-//! left r0 unset in the callee, and the verifier rejects a read of it.
+//! Finds whether a call's result is live. If it isn't, the compiler may have left r0 unset in the
+//! callee, and the verifier rejects any read of it.
 
 use std::collections::BTreeSet;
 
 use libbpf_sys as k;
 
 use super::Code;
-use super::op::{Op, R0, Target};
+use super::op::{BranchTarget, Op, R0};
 
-/// Of the call at this op of this function. A result that is returned is followed into the callers.
+/// `call` is the index of the call in `function`. A returned result is followed into the callers.
 pub fn is_result_read(code: &Code, function: usize, call: usize) -> bool {
     let mut seen = BTreeSet::new();
     let mut pending = vec![(function, call + 1)];
@@ -23,27 +23,15 @@ pub fn is_result_read(code: &Code, function: usize, call: usize) -> bool {
             return true;
         }
         if op.is_exit() {
-            pending.extend(places_after_calls_to(code, function));
+            let callee = BranchTarget::Function(function);
+            let calls = code.indexed_ops().filter(|(.., op)| op.target == callee);
+            pending.extend(calls.map(|(caller, at, _)| (caller, at + 1)));
         } else if !sets_r0(op) {
-            pending.extend(op.falls_through().then_some((function, at + 1)));
-            if let Target::Op(to) = op.target {
-                pending.push((function, to));
-            }
+            let successors = code.functions[function].successors(at);
+            pending.extend(successors.map(|to| (function, to)));
         }
     }
     false
-}
-
-fn places_after_calls_to(code: &Code, callee: usize) -> Vec<(usize, usize)> {
-    let mut places = Vec::new();
-    for (index, function) in code.functions.iter().enumerate() {
-        for (at, op) in function.ops.iter().enumerate() {
-            if op.target == Target::Function(callee) {
-                places.push((index, at + 1));
-            }
-        }
-    }
-    places
 }
 
 fn reads_r0(op: &Op) -> bool {
@@ -51,8 +39,7 @@ fn reads_r0(op: &Op) -> bool {
         let is_move = op.is_arithmetic() && op.operation() == k::BPF_MOV;
         return op.dst == R0 && !is_move || op.reads_source() && op.src == R0;
     }
-    let stores_it = op.class() == k::BPF_STX && op.is_store() && op.src == R0;
-    op.base() == Some(R0) || stores_it || op.atomic() == Some(k::BPF_CMPXCHG)
+    op.base() == Some(R0) || op.stored() == Some(R0) || op.atomic() == Some(k::BPF_CMPXCHG)
 }
 
 fn sets_r0(op: &Op) -> bool {

@@ -1,7 +1,7 @@
-//! Tells the profiler what each instruction is, through the line info that the kernel keeps in step
-//! with the code while it verifies and compiles that.
+//! Labels instructions for the profiler, by way of line info, which the kernel keeps up to date
+//! through the verifier's patching and the JIT.
 //!
-//! A line's column is of no use in a loaded program, so it holds a [`Mark`] instead.
+//! A loaded program has no use for column numbers, so the column holds a [`Mark`] instead.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ const COLUMN_MASK: u32 = (1 << Line::COLUMN_BITS) - 1;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Author {
-    /// So is all the code of an object without lines, in which ours can't be told from it.
+    /// Also all code in an object without line info, where ours can't be told from the program's.
     Program = 0,
     Rewrite = 1,
     Counter = 2,
@@ -38,14 +38,9 @@ impl Mark {
         let helper = Some(column & HELPER_MASK).filter(|&id| id != 0);
         Self { author, helper }
     }
-
-    fn column(self) -> u32 {
-        let helper = self.helper.filter(|&id| id <= HELPER_MASK);
-        (self.author as u32) << HELPER_BITS | helper.unwrap_or(0)
-    }
 }
 
-/// The lines to load, by instruction offset. Each call of a helper is a line of its own.
+/// The line info to load, by instruction offset. Each helper call gets a record of its own.
 pub fn marked_lines(encoded: &Encoded) -> BTreeMap<usize, Line> {
     let has_lines = encoded.lines.values().any(|line| line.number().is_some());
     let mut marked = BTreeMap::new();
@@ -58,12 +53,13 @@ pub fn marked_lines(encoded: &Encoded) -> BTreeMap<usize, Line> {
             _ => Author::Program,
         };
         let calls_helper = u32::from(insn.code) == k::BPF_JMP | k::BPF_CALL && insn.regs == 0;
-        let helper = calls_helper.then_some(insn.imm as u32);
+        let helper = Some(insn.imm as u32).filter(|&id| calls_helper && id <= HELPER_MASK);
+        let column = (author as u32) << HELPER_BITS | helper.unwrap_or(0);
         let own = Line {
-            line_col: line.line_col & !COLUMN_MASK | Mark { author, helper }.column(),
+            line_col: line.line_col & !COLUMN_MASK | column,
             ..line
         };
-        // The kernel wants a line at the start of every function.
+        // `check_btf_line` requires a record at the start of every function.
         if previous.replace(own) != Some(own) || encoded.functions.contains_key(&at) {
             marked.insert(at, own);
         }

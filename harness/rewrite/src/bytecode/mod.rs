@@ -1,7 +1,11 @@
-//! Pure passes over relocated BPF bytecode. Nothing here touches the kernel.
+//! Passes over BPF bytecode. Nothing here touches the kernel.
 //!
-//! [`Code`] holds jumps and calls as indexes, so a pass can insert instructions
-//! freely and [`Code::encode`] works out the offsets once at the end.
+//! [`Code`] holds jumps and calls as indexes, so a pass can insert instructions freely.
+//! [`Code::encode`] computes the offsets at the end.
+//!
+//! - [`usage`] and [`passthrough`] analyse a program, by the abstract interpreter in `dataflow`.
+//! - [`to_tc`], [`adapter`] and [`to_xdp`] translate it for the other hook.
+//! - [`frame`], [`coverage`], [`calls`], [`trace`] and [`steady`] instrument it, for `run` and `check`.
 
 pub mod adapter;
 mod body;
@@ -11,58 +15,39 @@ pub mod coverage;
 mod dataflow;
 mod far_jumps;
 pub mod frame;
+pub mod fuzz;
+pub(crate) mod helpers;
 mod liveness;
 pub mod marks;
 pub mod op;
 pub mod passthrough;
 mod scratch;
-pub mod shims;
+pub(crate) mod shims;
 pub mod steady;
+#[cfg(test)]
+mod tests;
 pub mod to_tc;
 pub mod to_xdp;
 pub mod trace;
 pub mod usage;
 
-pub use code::{Code, Encoded, Function, Insn};
-pub use op::Line;
-pub use shims::{Shim, Shims};
+pub use code::{Code, Encoded, Function};
+pub use op::{Insn, Line, Refusal};
+pub use shims::Shims;
 
 use std::collections::BTreeMap;
-
-/// Why a program can't be rewritten, and where in its source.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Refusal {
-    pub reason: String,
-    pub line: Option<Line>,
-}
-
-impl Refusal {
-    fn new(reason: impl Into<String>) -> Self {
-        Self {
-            reason: reason.into(),
-            line: None,
-        }
-    }
-
-    fn at(op: &op::Op, reason: impl Into<String>) -> Self {
-        Self {
-            reason: reason.into(),
-            line: op.line,
-        }
-    }
-}
 
 /// How a call instruction names a kfunc: a slot in the fd array (0 is vmlinux) and a BTF id.
 pub type KfuncId = (i16, i32);
 
-/// What the passes need to know about the things that instructions refer to.
+/// The maps and kfuncs that instructions refer to.
 #[derive(Debug, Default)]
 pub struct Symbols {
-    /// `enum bpf_map_type`, by the number that the code knows a map by.
+    /// `enum bpf_map_type`, by map descriptor.
     pub map_types: BTreeMap<i32, u32>,
     pub key_bytes: BTreeMap<i32, u32>,
     pub kfuncs: BTreeMap<String, KfuncId>,
-    /// How many each kfunc is declared with.
+    /// The number of parameters that each kfunc is declared with.
     pub kfunc_arguments: BTreeMap<String, usize>,
 }
 
@@ -74,11 +59,10 @@ impl Symbols {
     }
 }
 
-/// Whether the rewrite swaps this kfunc for the skb's, or refuses it by its name.
-fn takes_either_context(kfunc: &str) -> bool {
-    kfunc.contains("xdp")
+/// Returns the index of `item` in `list`, after appending it if it is new.
+pub(crate) fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|old| *old == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
 }
-
-pub mod fuzz;
-#[cfg(test)]
-mod tests;

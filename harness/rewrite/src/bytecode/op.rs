@@ -1,8 +1,9 @@
 //! One instruction, and constructors for those that the passes emit (RFC 9669).
 
+use bytemuck::{Pod, Zeroable};
 use libbpf_sys as k;
 
-pub type Reg = u8;
+pub type Reg = usize;
 pub const R0: Reg = 0;
 pub const R1: Reg = 1;
 pub const R2: Reg = 2;
@@ -37,6 +38,9 @@ pub mod tc {
 
 /// Field offsets in `struct xdp_md`.
 pub mod xdp_md {
+    /// One name for each 32-bit word.
+    pub const FIELDS: &str =
+        "data data_end data_meta ingress_ifindex rx_queue_index egress_ifindex";
     pub const DATA: i16 = 0;
     pub const DATA_END: i16 = 4;
     pub const DATA_META: i16 = 8;
@@ -58,8 +62,19 @@ pub mod sk_buff {
     pub const DATA_META: i16 = 140;
 }
 
-/// A source position: offsets into the BTF strings, and the packed line and column.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// `struct bpf_insn` on a little-endian machine.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+pub struct Insn {
+    pub code: u8,
+    pub regs: u8,
+    pub off: i16,
+    pub imm: i32,
+}
+
+/// `struct bpf_line_info` without the instruction offset. `file` and `text` are BTF string offsets.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 pub struct Line {
     pub file: u32,
     pub text: u32,
@@ -68,21 +83,43 @@ pub struct Line {
 
 impl Line {
     pub const COLUMN_BITS: u32 = 10;
-    /// That of our code which counts packets.
+    /// The line info of our packet-counting code.
     pub const OF_COUNTER: Self = Self {
         file: 0,
         text: 0,
         line_col: 1,
     };
 
-    /// Code that the compiler has merged from several lines has none, and nor has the rewrite's.
+    /// `None` for the rewrite's code, and for code that the compiler merged from several lines.
     pub fn number(self) -> Option<u32> {
         Some(self.line_col >> Self::COLUMN_BITS).filter(|&number| number > 0)
     }
 }
 
+/// Why a program can't be rewritten, and where in its source.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Refusal {
+    pub reason: String,
+    pub line: Option<Line>,
+}
+
+impl Refusal {
+    pub(super) fn new(reason: impl Into<String>) -> Self {
+        Op::default().refuse(reason)
+    }
+}
+
+/// What a loader has yet to do to an instruction.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Relocation {
+    /// The map or variable whose address it loads, and the instruction as it is in the file.
+    Symbol(object::SymbolIndex, Insn),
+    /// `bpf_core_relo`: the type id, the access string and the kind.
+    Core([u32; 3]),
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Target {
+pub enum BranchTarget {
     #[default]
     None,
     /// An index into the same list of ops. In a snippet, its length means "after it".
@@ -90,6 +127,7 @@ pub enum Target {
     Function(usize),
 }
 
+/// A decoded instruction. An `ld_imm64` is one op.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Op {
     pub code: u8,
@@ -99,14 +137,13 @@ pub struct Op {
     pub imm: i32,
     /// The second half of a 64-bit immediate.
     pub imm_high: i32,
-    pub target: Target,
+    pub target: BranchTarget,
     pub line: Option<Line>,
-    /// In code that hasn't been relocated: which of its reader's relocations are on this op.
-    pub relocation: Option<u32>,
+    pub relocation: Option<Relocation>,
 }
 
 impl Op {
-    fn new(code: u32, dst: Reg, src: Reg, off: i16, imm: i32) -> Self {
+    pub(super) fn new(code: u32, dst: Reg, src: Reg, off: i16, imm: i32) -> Self {
         Self {
             code: code as u8,
             dst,
@@ -115,6 +152,26 @@ impl Op {
             imm,
             ..Self::default()
         }
+    }
+
+    /// Makes it jump to this index.
+    pub fn to(self, index: usize) -> Self {
+        let target = BranchTarget::Op(index);
+        Self { target, ..self }
+    }
+
+    pub(super) fn with_line(self, line: Option<Line>) -> Self {
+        Self { line, ..self }
+    }
+
+    pub(super) fn refuse(&self, reason: impl Into<String>) -> Refusal {
+        let (reason, line) = (reason.into(), self.line);
+        Refusal { reason, line }
+    }
+
+    /// The `BPF_PSEUDO_*` kind of a call or an `ld_imm64`.
+    pub fn pseudo(&self) -> u32 {
+        self.src as u32
     }
 
     pub fn class(&self) -> u32 {
@@ -141,7 +198,7 @@ impl Op {
         }
     }
 
-    /// The register through which a load or store goes.
+    /// The base register of a load or store.
     pub fn base(&self) -> Option<Reg> {
         match self.class() {
             k::BPF_LDX => Some(self.src),
@@ -155,7 +212,12 @@ impl Op {
         matches!(self.class(), k::BPF_ST | k::BPF_STX) && !self.is_load_acquire()
     }
 
-    /// It is encoded among the atomic stores.
+    /// The register that it writes to memory, if it does.
+    pub fn stored(&self) -> Option<Reg> {
+        (self.class() == k::BPF_STX && self.is_store()).then_some(self.src)
+    }
+
+    /// A load-acquire is encoded as an atomic store.
     pub fn is_load_acquire(&self) -> bool {
         self.atomic() == Some(k::BPF_LOAD_ACQ)
     }
@@ -173,33 +235,32 @@ impl Op {
         u32::from(self.code) == k::BPF_ALU64 | k::BPF_MOV | k::BPF_X && self.off == 0
     }
 
-    /// A byte swap has the same bit set, and no second operand.
+    /// A byte swap also has `BPF_X` set, but has no second operand.
     pub fn reads_source(&self) -> bool {
         self.has_register_source() && !(self.is_arithmetic() && self.operation() == k::BPF_END)
     }
 
-    /// An ALU op's or a jump's. The loader may put anything in place of a relocated one.
+    /// The immediate of an ALU op or a jump. `None` if a loader may change it.
     pub fn immediate(&self) -> Option<i32> {
         self.relocation.is_none().then_some(self.imm)
     }
 
-    /// A load's or a store's. With a relocated one, the loader may change the width too.
+    /// The offset of a load or store. `None` if a loader may change it, and so the width too.
     pub fn offset(&self) -> Option<i16> {
         self.relocation.is_none().then_some(self.off)
     }
 
-    /// The number that a wide load gives, unless that is an address or is relocated.
+    /// The value of an `ld_imm64`, unless that is an address or is relocated.
     pub fn wide_constant(&self) -> Option<i64> {
-        let low = self
-            .immediate()
-            .filter(|_| self.is_wide() && self.src == 0)?;
-        Some(i64::from(self.imm_high) << 32 | i64::from(low as u32))
+        let low = i64::from(self.immediate()? as u32);
+        (self.is_wide() && self.src == 0).then_some(i64::from(self.imm_high) << 32 | low)
     }
 
     pub fn has_register_source(&self) -> bool {
         u32::from(self.code) & k::BPF_X != 0
     }
 
+    /// `ld_imm64`, which takes two instruction slots.
     pub fn is_wide(&self) -> bool {
         u32::from(self.code) == k::BPF_LD | k::BPF_IMM | k::BPF_DW
     }
@@ -220,7 +281,7 @@ impl Op {
         !(self.is_exit() || self.is_jump() && self.operation() == k::BPF_JA)
     }
 
-    /// Its offset is in the immediate.
+    /// `gotol`, whose offset is in the immediate.
     pub fn is_long_jump(&self) -> bool {
         self.class() == k::BPF_JMP32 && self.operation() == k::BPF_JA
     }
@@ -234,7 +295,7 @@ impl Op {
     }
 
     pub fn is_kfunc_call(&self) -> bool {
-        self.is_call() && u32::from(self.src) == k::BPF_PSEUDO_KFUNC_CALL
+        self.is_call() && self.pseudo() == k::BPF_PSEUDO_KFUNC_CALL
     }
 }
 
@@ -284,77 +345,55 @@ pub fn store(size: u32, base: Reg, off: i16, src: Reg) -> Op {
     Op::new(k::BPF_STX | k::BPF_MEM | size, base, src, off, 0)
 }
 
-/// To the 64 bits at `base`.
+/// Adds to the 64 bits at `base`.
 pub fn atomic_add(base: Reg, src: Reg) -> Op {
-    Op::new(
-        k::BPF_STX | k::BPF_ATOMIC | k::BPF_DW,
-        base,
-        src,
-        0,
-        k::BPF_ADD as i32,
-    )
+    let code = k::BPF_STX | k::BPF_ATOMIC | k::BPF_DW;
+    Op::new(code, base, src, 0, k::BPF_ADD as i32)
 }
 
 pub fn map_pointer(dst: Reg, fd: i32) -> Op {
-    Op::new(
-        k::BPF_LD | k::BPF_IMM | k::BPF_DW,
-        dst,
-        k::BPF_PSEUDO_MAP_FD as Reg,
-        0,
-        fd,
-    )
+    Op {
+        src: k::BPF_PSEUDO_MAP_FD as Reg,
+        ..set_wide(dst, 0, fd)
+    }
 }
 
 /// A pointer into the only value of an array map.
-pub fn map_value_pointer(dst: Reg, fd: i32, offset: i32) -> Op {
+pub fn map_value_pointer(dst: Reg, fd: i32, offset: usize) -> Op {
     Op {
         src: k::BPF_PSEUDO_MAP_VALUE as Reg,
-        imm_high: offset,
-        ..map_pointer(dst, fd)
+        ..set_wide(dst, offset as i32, fd)
     }
 }
 
 pub fn jump(to: usize) -> Op {
-    Op {
-        target: Target::Op(to),
-        ..Op::new(k::BPF_JMP | k::BPF_JA, 0, 0, 0, 0)
-    }
+    Op::new(k::BPF_JMP | k::BPF_JA, 0, 0, 0, 0).to(to)
 }
 
 /// Compares the low 32 bits, which is all that the kernel reads of a verdict.
 pub fn jump_if(test: u32, reg: Reg, imm: i32, to: usize) -> Op {
-    Op {
-        target: Target::Op(to),
-        ..Op::new(k::BPF_JMP32 | test, reg, 0, 0, imm)
-    }
-}
-
-pub fn jump_unless_null(pointer: Reg, to: usize) -> Op {
-    Op {
-        target: Target::Op(to),
-        ..Op::new(k::BPF_JMP | k::BPF_JNE, pointer, 0, 0, 0)
-    }
+    Op::new(k::BPF_JMP32 | test, reg, 0, 0, imm).to(to)
 }
 
 /// Compares all 64 bits of two registers.
-fn jump_by_registers(test: u32, reg: Reg, other: Reg, to: usize) -> Op {
-    Op {
-        target: Target::Op(to),
-        ..Op::new(k::BPF_JMP | test | k::BPF_X, reg, other, 0, 0)
-    }
+pub fn jump_if_reg(test: u32, reg: Reg, other: Reg, to: usize) -> Op {
+    Op::new(k::BPF_JMP | test | k::BPF_X, reg, other, 0, 0).to(to)
 }
 
-pub fn jump_if_above(reg: Reg, other: Reg, to: usize) -> Op {
-    jump_by_registers(k::BPF_JGT, reg, other, to)
+pub fn jump_unless_null(pointer: Reg, to: usize) -> Op {
+    Op::new(k::BPF_JMP | k::BPF_JNE, pointer, 0, 0, 0).to(to)
 }
 
-pub fn jump_if_at_least(reg: Reg, other: Reg, to: usize) -> Op {
-    jump_by_registers(k::BPF_JGE, reg, other, to)
+/// Points the last op of `test`, which is a jump, past `body`.
+pub fn guarded(mut test: Vec<Op>, body: Vec<Op>) -> Vec<Op> {
+    let last = test.len() - 1;
+    test[last].target = BranchTarget::Op(test.len() + body.len());
+    concat([test, body])
 }
 
 /// Runs `body` only if the low 32 bits of `reg` are `imm`.
 pub fn when(reg: Reg, imm: i32, body: Vec<Op>) -> Vec<Op> {
-    concat([vec![jump_if(k::BPF_JNE, reg, imm, 1 + body.len())], body])
+    guarded(vec![jump_if(k::BPF_JNE, reg, imm, 0)], body)
 }
 
 pub fn call_helper(id: u32) -> Op {
@@ -364,7 +403,7 @@ pub fn call_helper(id: u32) -> Op {
 pub fn call_function(index: usize) -> Op {
     Op {
         src: k::BPF_PSEUDO_CALL as Reg,
-        target: Target::Function(index),
+        target: BranchTarget::Function(index),
         ..call_helper(0)
     }
 }
@@ -377,11 +416,7 @@ pub fn exit() -> Op {
 pub fn translate(dst: Reg, src: Reg, table: &[(i32, i32)], default: i32) -> Vec<Op> {
     let end = table.len() * 2 + 1;
     let row = |&(from, to)| [set(dst, to), jump_if(k::BPF_JEQ, src, from, end)];
-    table
-        .iter()
-        .flat_map(row)
-        .chain([set(dst, default)])
-        .collect()
+    Vec::from_iter(table.iter().flat_map(row).chain([set(dst, default)]))
 }
 
 /// Joins snippets, keeping each one's jumps inside it.
@@ -396,10 +431,7 @@ pub fn concat(snippets: impl IntoIterator<Item = Vec<Op>>) -> Vec<Op> {
 pub fn append(ops: &mut Vec<Op>, snippet: Vec<Op>) {
     let base = ops.len();
     ops.extend(snippet.into_iter().map(|op| match op.target {
-        Target::Op(to) => Op {
-            target: Target::Op(base + to),
-            ..op
-        },
+        BranchTarget::Op(to) => op.to(base + to),
         _ => op,
     }));
 }

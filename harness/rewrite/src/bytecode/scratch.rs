@@ -1,17 +1,19 @@
-//! Borrows registers in the middle of someone else's function.
+//! Borrows registers in the middle of a function, by spilling them to unused stack slots.
 
 use libbpf_sys as k;
 
 use super::Function;
 use super::op::{self, FP, Op, R6, R9, Reg};
 
-/// The verifier won't let a register be spilled before it has been written.
-pub fn with_saved_registers_set(function: Function) -> Function {
-    let zeros = (R6..=R9).map(|reg| op::set(reg, 0)).collect();
-    Function {
-        ops: op::concat([zeros, function.ops]),
-        ..function
-    }
+/// Zeroes r6 to r9 on entry, since the verifier rejects a spill of an unwritten register.
+pub fn init_callee_saved(function: &mut Function) {
+    function.prepend((R6..=R9).map(|reg| op::set(reg, 0)).collect());
+}
+
+/// Two callee-saved registers that aren't among at most two `in_use`.
+pub fn free_registers(in_use: &[Reg]) -> [Reg; 2] {
+    let free = Vec::from_iter((R6..=R9).filter(|reg| !in_use.contains(reg)));
+    [free[0], free[1]]
 }
 
 /// Runs `body` with two registers free for its use.

@@ -1,61 +1,63 @@
-//! The `.BTF.ext` section: each instruction's function type, source line and CO-RE relocation.
+//! Reads and writes `.BTF.ext`: func info, line info and CO-RE relocations.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use super::DAMAGED;
-use super::patch::Patch;
 
 const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
-const HEADER_BYTES: usize = 32;
+const HEADER_BYTES: u32 = 32;
 
-/// Records by their section's name, as an offset in the BTF strings, and their byte in that section.
-pub type Table<const WORDS: usize> = BTreeMap<(u32, u32), [u32; WORDS]>;
+/// Keyed by the section's name, as a BTF string offset, and the instruction's byte offset there.
+pub type InfoTable<const WORDS: usize> = BTreeMap<(u32, u32), [u32; WORDS]>;
 
 #[derive(Default)]
 pub struct BtfExt {
-    /// The function's type.
-    pub functions: Table<1>,
-    /// The file's name, the line's text, and its number and column.
-    pub lines: Table<3>,
-    /// The type, the access string and the kind.
-    pub core: Table<3>,
+    /// `bpf_func_info`: the type id.
+    pub functions: InfoTable<1>,
+    /// `bpf_line_info`: the file name, the line's text, and its number and column.
+    pub lines: InfoTable<3>,
+    /// `bpf_core_relo`: the type id, the access string and the kind.
+    pub core: InfoTable<3>,
 }
 
 impl BtfExt {
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let bytes = Patch(bytes.into());
+    /// Each section name is passed through `rename`.
+    pub fn parse(bytes: &[u8], mut rename: impl FnMut(u32) -> Result<u32>) -> Result<Self> {
         Ok(Self {
-            functions: read(&bytes, 0)?,
-            lines: read(&bytes, 1)?,
-            core: read(&bytes, 2)?,
+            functions: read(bytes, 0, &mut rename)?,
+            lines: read(bytes, 1, &mut rename)?,
+            core: read(bytes, 2, &mut rename)?,
         })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let tables = [
-            words_of(&self.functions),
-            words_of(&self.lines),
-            words_of(&self.core),
-        ];
-        let mut words = vec![MAGIC_AND_VERSION, HEADER_BYTES as u32];
-        let mut offset = 0;
-        for table in &tables {
-            let bytes = 4 * table.len() as u32;
-            words.extend([offset, bytes]);
-            offset += bytes;
+        let mut header = vec![MAGIC_AND_VERSION, HEADER_BYTES];
+        let mut body = Vec::new();
+        for table in [
+            words(&self.functions),
+            words(&self.lines),
+            words(&self.core),
+        ] {
+            header.extend([4 * body.len() as u32, 4 * table.len() as u32]);
+            body.extend(table);
         }
-        words.extend(tables.concat());
-        words.into_iter().flat_map(u32::to_le_bytes).collect()
+        bytemuck::cast_slice(&[header, body].concat()).to_vec()
     }
 }
 
-/// An old header has no place for the third table.
-fn read<const WORDS: usize>(bytes: &Patch, number: usize) -> Result<Table<WORDS>> {
-    let word = |at: usize| bytes.get::<4>(at);
-    let (header_bytes, field) = (word(4)?, 8 + 8 * number);
-    let mut table = Table::new();
+fn read<const WORDS: usize>(
+    bytes: &[u8],
+    index: usize,
+    mut rename: impl FnMut(u32) -> Result<u32>,
+) -> Result<InfoTable<WORDS>> {
+    let slice = |at: usize, length| bytes.get(at..at + length).context(DAMAGED);
+    let word = |at| slice(at, 4).map(|word| bytemuck::pod_read_unaligned::<u32>(word) as usize);
+    let (header_bytes, field) = (word(4)?, 8 + 8 * index);
+    let mut table = InfoTable::new();
+    // An old header ends before the CO-RE table's offset and length.
     if field >= header_bytes || word(field + 4)? == 0 {
         return Ok(table);
     }
@@ -64,13 +66,10 @@ fn read<const WORDS: usize>(bytes: &Patch, number: usize) -> Result<Table<WORDS>
     ensure!(record_bytes > 4 * WORDS, DAMAGED);
     let mut at = start + 4;
     while at < end {
-        let (section, count) = (word(at)? as u32, word(at + 4)?);
+        let (section, count) = (rename(word(at)? as u32)?, word(at + 4)?);
         at += 8;
         for _ in 0..count {
-            let mut record = [0; WORDS];
-            for (index, place) in record.iter_mut().enumerate() {
-                *place = word(at + 4 + 4 * index)? as u32;
-            }
+            let record = bytemuck::pod_read_unaligned(slice(at + 4, 4 * WORDS)?);
             table.insert((section, word(at)? as u32), record);
             at += record_bytes;
         }
@@ -78,15 +77,14 @@ fn read<const WORDS: usize>(bytes: &Patch, number: usize) -> Result<Table<WORDS>
     Ok(table)
 }
 
-fn words_of<const WORDS: usize>(table: &Table<WORDS>) -> Vec<u32> {
+fn words<const WORDS: usize>(table: &InfoTable<WORDS>) -> Vec<u32> {
     if table.is_empty() {
         return Vec::new();
     }
-    let records: Vec<_> = table.iter().collect();
     let mut words = vec![4 + 4 * WORDS as u32];
-    for in_section in records.chunk_by(|a, b| a.0.0 == b.0.0) {
-        words.extend([in_section[0].0.0, in_section.len() as u32]);
-        for ((_, offset), record) in in_section {
+    for records in table.iter().collect_vec().chunk_by(|a, b| a.0.0 == b.0.0) {
+        words.extend([records[0].0.0, records.len() as u32]);
+        for ((_, offset), record) in records {
             words.push(*offset);
             words.extend(*record);
         }

@@ -1,17 +1,15 @@
-//! The entries that an object's source gives its program arrays, in each of three conventions.
+//! Reads the initial contents of prog arrays, in libbpf's, iproute2's and Cilium's conventions.
 
 use anyhow::Result;
 use libbpf_rs::btf::BtfKind;
-use object::{File, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
+use object::{File, Object as _, ObjectSection, ObjectSymbol, Symbol, SymbolKind};
 
-use super::parse;
+use super::{functions, parse, relocations, section_name, variables};
 use crate::btf::Btf;
+use crate::definition::DeclaredMap;
 use crate::scalar;
 
-/// In iproute2's `struct bpf_elf_map`.
-const LEGACY_ID_AT: usize = 20;
-
-/// A function in a program array.
+/// One slot of a prog array.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct TailCall {
     pub map: String,
@@ -21,98 +19,64 @@ pub struct TailCall {
 
 pub fn declared_tail_calls(bytes: &[u8]) -> Result<Vec<TailCall>> {
     let file = parse(bytes)?;
-    let btf = super::btf(bytes)?.and_then(|bytes| Btf::parse(bytes).ok());
-    let mut calls = by_section_name(&file, btf.as_ref());
+    let btf = Btf::of_file(&file);
+    let maps = DeclaredMap::all(&file, btf.as_ref());
+    let mut calls = Vec::from_iter(functions(&file).flat_map(|f| by_section(&file, &maps, &f)));
     if let Some(btf) = &btf {
-        calls.extend(initialised(&file, btf));
-        calls.extend(by_tag(btf));
+        calls.extend(by_initializer(&file, btf));
+        calls.extend(btf.tags().into_iter().filter_map(by_tag));
     }
     Ok(calls)
 }
 
-/// With `.values = { ... }`.
-fn initialised(file: &File, btf: &Btf) -> Vec<TailCall> {
+/// libbpf's convention: `.values = { ... }` in the map's definition.
+fn by_initializer(file: &File, btf: &Btf) -> Vec<TailCall> {
     let Some(maps) = file.section_by_name(".maps") else {
         return Vec::new();
     };
-    let slots = maps.relocations().filter_map(|(offset, relocation)| {
-        let RelocationTarget::Symbol(target) = relocation.target() else {
-            return None;
-        };
-        let function = file
-            .symbol_by_index(target)
-            .ok()
-            .filter(|s| s.kind() == SymbolKind::Text)?;
-        let in_maps = file
-            .symbols()
-            .filter(|symbol| symbol.section_index() == Some(maps.index()));
-        let map = in_maps.filter(|s| s.kind() == SymbolKind::Data && s.address() <= offset);
-        let map = map.max_by_key(|symbol| symbol.address())?;
+    let slots = relocations(&maps).filter_map(|(offset, target)| {
+        let function = file.symbol_by_index(target).ok();
+        let function = function.filter(|symbol| symbol.kind() == SymbolKind::Text)?;
+        let precedes =
+            |s: &Symbol| s.section_index() == Some(maps.index()) && s.address() <= offset;
+        let map = variables(file)
+            .filter(precedes)
+            .max_by_key(Symbol::address)?;
         let values = btf.member_offset(BtfKind::Var, map.name().ok()?, "values")?;
-        let index = (offset - map.address()).checked_sub(values)? / 8;
-        let map = map.name().ok()?.into();
-        let function = function.name().ok()?.into();
         Some(TailCall {
-            map,
-            index: index as u32,
-            function,
+            map: map.name().ok()?.into(),
+            index: ((offset - map.address()).checked_sub(values)? / 8) as u32,
+            function: function.name().ok()?.into(),
         })
     });
     slots.collect()
 }
 
-/// Cilium's: a function is tagged `tail:MAP/INDEX`.
-fn by_tag(btf: &Btf) -> Vec<TailCall> {
-    let call = |(tag, function): (String, String)| {
-        let (map, index) = tag.strip_prefix("tail:")?.split_once('/')?;
-        Some(TailCall {
-            map: map.into(),
-            index: number(index)?,
-            function,
-        })
-    };
-    btf.tags().into_iter().filter_map(call).collect()
+/// Cilium's convention: the function has the decl tag `tail:MAP/INDEX`.
+fn by_tag((tag, function): (String, String)) -> Option<TailCall> {
+    let (map, index) = tag.strip_prefix("tail:")?.split_once('/')?;
+    Some(TailCall {
+        map: map.into(),
+        index: number(index)?,
+        function,
+    })
 }
 
-/// The map's id and the index, in a section named `ID/INDEX`.
+/// iproute2's convention, also in older Cilium: the function's section is named `MAP_ID/INDEX`.
+fn by_section(file: &File, maps: &[DeclaredMap], function: &Symbol) -> Option<TailCall> {
+    let (id, index) = slot_in_section_name(section_name(file, function)?)?;
+    let map = maps.iter().find(|map| map.iproute2_id == Some(id))?;
+    Some(TailCall {
+        map: map.name.clone(),
+        index,
+        function: function.name().ok()?.into(),
+    })
+}
+
+/// Parses `MAP_ID/INDEX`.
 pub fn slot_in_section_name(section: &str) -> Option<(u32, u32)> {
     let (id, index) = section.split_once('/')?;
     Some((number(id)?, number(index)?))
-}
-
-/// iproute2's, which older releases of Cilium use too.
-fn by_section_name(file: &File, btf: Option<&Btf>) -> Vec<TailCall> {
-    let section_of = |symbol: &object::Symbol| file.section_by_index(symbol.section_index()?).ok();
-    let id_of_map = |symbol: &object::Symbol| {
-        let section = section_of(symbol)?;
-        match section.name().ok()? {
-            ".maps" => btf?.map_field(symbol.name().ok()?, "id"),
-            "maps" => {
-                let definition = section.data_range(symbol.address(), symbol.size()).ok()??;
-                Some(u32::from_le_bytes(
-                    *definition.get(LEGACY_ID_AT..)?.first_chunk()?,
-                ))
-            }
-            _ => None,
-        }
-    };
-    let maps: Vec<_> = file
-        .symbols()
-        .filter_map(|symbol| Some((id_of_map(&symbol)?, symbol)))
-        .collect();
-    let call = |function: object::Symbol| {
-        let (id, index) = slot_in_section_name(section_of(&function)?.name().ok()?)?;
-        let (_, map) = maps.iter().find(|(own, _)| *own == id)?;
-        Some(TailCall {
-            map: map.name().ok()?.into(),
-            index,
-            function: function.name().ok()?.into(),
-        })
-    };
-    file.symbols()
-        .filter(|symbol| symbol.kind() == SymbolKind::Text)
-        .filter_map(call)
-        .collect()
 }
 
 fn number(text: &str) -> Option<u32> {

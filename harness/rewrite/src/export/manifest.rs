@@ -1,4 +1,4 @@
-//! What an export says of itself, so that `attach` and `check` need only its file.
+//! Metadata stored in an export, so that `attach` and `check` need only its file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use crate::Object;
 use crate::elf::{self, TailCall};
 use hookbench_record::model::HookDifference;
 
-/// A string table with one string, in JSON. Loaders pass over that type of section in silence.
+/// A string table that holds one JSON string. Loaders silently skip that section type.
 pub(super) const SECTION: &str = ".hookbench";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -19,11 +19,11 @@ pub struct Manifest {
     pub prefers_tcx: bool,
     /// The rows that apply, each with its cause, as in "resizes packets (my.c:12)".
     pub differences: BTreeMap<HookDifference, String>,
-    /// The maps that the source pins in a way that libbpf doesn't know. The export's BTF pins none of them.
+    /// Maps whose `pinning` value libbpf doesn't know. The export doesn't pin them.
     pub dropped_pins: Vec<String>,
-    /// The program arrays with a slot that is tail-called, and that the source doesn't fill.
+    /// Prog arrays with a slot that is tail-called but that the source leaves empty.
     pub open_arrays: BTreeSet<String>,
-    /// Where one slot is open, and one stage is left.
+    /// Set if exactly one slot is empty and exactly one stage is in no slot.
     pub only_candidate: Option<TailCall>,
 }
 
@@ -35,14 +35,10 @@ impl Manifest {
             return Ok(None);
         };
         let json = section.data()?.split(|&byte| byte == 0).nth(1);
-        serde_json::from_slice(json.unwrap_or_default())
-            .map(Some)
-            .with_context(|| {
-                format!(
-                    "{} is damaged, or was exported by another release: export it again",
-                    object.name
-                )
-            })
+        let name = &object.name;
+        serde_json::from_slice(json.unwrap_or_default()).with_context(|| {
+            format!("{name} is damaged, or was exported by another release: export it again")
+        })
     }
 
     pub fn has(&self, difference: HookDifference) -> bool {

@@ -1,5 +1,5 @@
-//! An XDP program as an object for tc. This is the one rewrite: `export` saves its result, and `run`
-//! and `check` load it.
+//! Turns an XDP program into an object for tc. `hookbench export` saves that object, and `run` and
+//! `check` load the same one. A *stage* is a program that the entry may reach by tail calls.
 
 mod manifest;
 mod shims;
@@ -15,7 +15,6 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use libbpf_sys as k;
-use object::{Object as _, ObjectSymbol};
 
 use crate::bytecode::adapter::{self, Margins, Pulled};
 use crate::bytecode::to_tc::{self, Chain};
@@ -23,13 +22,12 @@ use crate::bytecode::usage::{Reach, Usage};
 use crate::bytecode::{Code, passthrough};
 use crate::declared::{self, DeclaredMap};
 use crate::elf::{self, TailCall};
-use crate::object::Entry;
-use crate::unlinked::{Program, Unlinked};
+use crate::unlinked::Unlinked;
 use crate::{Object, Selection};
 use hookbench_record::model::{Act, Family, HookDifference, Pull};
 
-/// The two section names that loaders take for tc. Scripts for cls_bpf name the first. aya attaches
-/// at TCX, and knows only the second.
+/// The section names that loaders accept for tc. Scripts for cls_bpf use the first. aya, which
+/// attaches at TCX, knows only the second.
 const TC: &str = "tc";
 const CLASSIFIER: &str = "classifier";
 
@@ -37,7 +35,7 @@ const CLASSIFIER: &str = "classifier";
 pub struct Options {
     pub pull: Pull,
     pub prefers_tcx: bool,
-    /// Whether to go on where the table of differences refuses the program.
+    /// Export even if a row of `HookDifference` refuses the program.
     pub is_forced: bool,
 }
 
@@ -55,12 +53,12 @@ pub struct Export {
     pub bytes: Vec<u8>,
     pub manifest: Manifest,
     pub survey: Survey,
-    /// How much the entry makes linear.
+    /// How much of the packet the entry makes linear.
     pub pulled: Pulled,
     pub margins: Margins,
-    /// The programs that are there for the entry to tail-call.
+    /// The programs included for the entry to tail-call.
     pub stages: Vec<String>,
-    /// The object's other programs, each with the refusal if it might have been a stage.
+    /// The object's other programs. One that could have been a stage comes with its refusal.
     pub left_out: Vec<(String, Option<String>)>,
     maps: Vec<DeclaredMap>,
     /// How the original might drop or change a packet, unless it provably can't.
@@ -79,7 +77,7 @@ impl Export {
         Ok(())
     }
 
-    /// Its entry, as a tc program.
+    /// The exported entry, as a tc program.
     pub fn selection(&self, original: &Selection) -> Result<Selection> {
         Ok(Selection {
             object: Object::parse(&original.object.name, self.bytes.clone())?,
@@ -97,7 +95,7 @@ pub fn survey(selection: &Selection) -> Option<Survey> {
     Some(export.survey)
 }
 
-/// The result depends on nothing but the arguments.
+/// Deterministic: the same arguments always give the same bytes.
 pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
     let entry = &selection.function;
     ensure!(
@@ -105,46 +103,46 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
         "{entry} is a tc program already"
     );
     elf::refuse_calls_to_programs(&selection.object.name, &selection.object.bytes)?;
-    let mut source = Unlinked::new(&selection.object.bytes)?;
-    let (symbols, shims) = (source.symbols(), shims()?);
-    let section = if options.prefers_tcx { CLASSIFIER } else { TC };
-    let mut programs = vec![(section, source.program(entry)?)];
-    let makes_tail_calls = programs[0].1.code.calls_helper(k::BPF_FUNC_tail_call);
-    let admitted = |programs: &[&Code], selection: &Selection, source: &Unlinked| {
-        let usage = survey::usage(programs, selection, source)?;
+    let source = Unlinked::new(&selection.object.bytes)?;
+    let shims = shims()?;
+    let translate = |code: &Code, chain| {
+        to_tc::translate(code, &source.symbols, &shims, chain).map_err(|r| source.explain(r))
+    };
+    // Refusals that --force can't override come first.
+    let analyse = |programs: &[&Code]| {
+        translate(programs[0], Chain::default())?;
+        let usage = survey::usage(programs, selection, &source)?;
         if !options.is_forced {
-            survey::refuse(&usage, source)?;
+            survey::check_refusals(&usage, &source)?;
         }
         anyhow::Ok(usage)
     };
+
+    let section = if options.prefers_tcx { CLASSIFIER } else { TC };
+    let mut programs = vec![(section, source.program(entry)?)];
+    let makes_tail_calls = programs[0].1.code.calls_helper(k::BPF_FUNC_tail_call);
     let (mut stages, mut left_out) = (Vec::new(), Vec::new());
     let entries = &selection.object.entries;
     for other in entries.iter().filter(|other| other.name != *entry) {
-        // A control plane may put any of them in a program array, whatever the source declares.
+        // A control plane may put any of them in a prog array, whatever the source declares.
         if !(makes_tail_calls && selection.can_tail_call(&other.name)) {
             left_out.push((other.name.clone(), None));
             continue;
         }
-        let rewritable = source.program(&other.name).and_then(|program| {
-            to_tc::translate(&program.code, &symbols, &shims, Chain::default())
-                .map_err(|refusal| source.explain(&refusal))?;
-            admitted(&[&program.code], selection, &source)?;
-            Ok(program)
-        });
-        match rewritable {
-            Ok(program) => {
-                programs.push((section_for(other), program));
+        let stage = source.program(&other.name);
+        match stage.and_then(|stage| analyse(&[&stage.code]).and(Ok(stage))) {
+            Ok(stage) => {
+                // A section named `MAP_ID/INDEX` tells iproute2 which slot the program goes in.
+                let slot = elf::slot_in_section_name(&other.section);
+                programs.push((slot.map_or(CLASSIFIER, |_| &other.section), stage));
                 stages.push(other.name.clone());
             }
             Err(error) => left_out.push((other.name.clone(), Some(format!("{error:#}")))),
         }
     }
 
-    let explain = |refusal| source.explain(&refusal);
     let originals: Vec<&Code> = programs.iter().map(|(_, program)| &program.code).collect();
-    // What can't be forced is refused first.
-    to_tc::translate(originals[0], &symbols, &shims, Chain::default()).map_err(explain)?;
-    let mut usage = admitted(&originals, selection, &source)?;
+    let mut usage = analyse(&originals)?;
     let names = [entry].into_iter().chain(&stages).map(String::as_str);
     let maps = declared::used_by(&selection.object, &names.collect_vec())?;
     if !maps.is_empty() {
@@ -158,16 +156,16 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
         pulled: pulled.bytes,
         moves_head_both_ways: usage.meets(HookDifference::RemovedBytes),
     };
-    for (_, Program { code, .. }) in &mut programs {
-        *code = to_tc::translate(code, &symbols, &shims, chain).map_err(explain)?;
+    for (_, program) in &mut programs {
+        program.code = translate(&program.code, chain)?;
     }
     let margins = adapter::adapt(&mut programs[0].1.code, &usage, pulled, &shims);
-    for (_, Program { code, .. }) in &mut programs {
-        *code = code.with_far_jumps_bridged();
+    for (_, program) in &mut programs {
+        program.code = program.code.with_far_jumps_bridged();
     }
-    let survey = Survey::new(&usage, &source);
     let slots = selection.declared_tail_calls()?;
-    let open = open_slots(&usage, &source, &maps, &slots);
+    let open = open_slots(&usage, &maps, &slots);
+    let survey = Survey::new(usage, &source);
     let manifest = Manifest {
         entry: entry.clone(),
         prefers_tcx: options.prefers_tcx,
@@ -191,25 +189,18 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
     Ok(export)
 }
 
-/// Each as its array and its index, if that is fixed.
+/// Each is a prog array's name, and the index if that is constant.
 type OpenSlots = BTreeSet<(String, Option<u32>)>;
 
-/// Those that are tail-called, and that the source doesn't fill.
-fn open_slots(
-    usage: &Usage,
-    source: &Unlinked,
-    maps: &[DeclaredMap],
-    declared: &[TailCall],
-) -> OpenSlots {
+/// The slots that are tail-called but that the source leaves empty.
+fn open_slots(usage: &Usage, maps: &[DeclaredMap], declared: &[TailCall]) -> OpenSlots {
     let mut open = OpenSlots::new();
     for map in maps.iter().filter(|map| map.is_program_array()) {
-        let symbol = source.file.symbol_by_name(&map.name);
-        let id = symbol.map(|symbol| symbol.index().0 as i32);
         for call in &usage.tail_calls {
             let fills_it = |slot: &TailCall| {
                 slot.map == map.name && call.index.is_none_or(|index| index == slot.index)
             };
-            if (call.map.is_none() || call.map == id) && !declared.iter().any(fills_it) {
+            if call.map.is_none_or(|id| id == map.symbol) && !declared.iter().any(fills_it) {
                 let index = call.index.or((map.max_entries == 1).then_some(0));
                 open.insert((map.name.clone(), index));
             }
@@ -228,16 +219,14 @@ fn only_candidate(open: &OpenSlots, stages: &[String], declared: &[TailCall]) ->
     })
 }
 
-/// IPv4 is spared only where the `cls_bpf` and `tcx` arms pull what the export does. Otherwise the
-/// export is measured as `cls_bpf-pull`, and has to cost what that does.
+/// The IPv4 shortcut applies only if the `cls_bpf` and `tcx` arms pull what the export does.
+/// Otherwise the export is measured as `cls_bpf-pull`, and has to cost the same as that.
 fn what_to_pull(usage: &Usage, pull: Pull) -> Pulled {
     let bytes = |reach| match reach {
         Reach::Bytes(bytes) => bytes,
         Reach::Unbounded | Reach::Length => adapter::WHOLE_PACKET,
     };
-    let Usage {
-        reach, ipv4_reach, ..
-    } = *usage;
+    let (reach, ipv4_reach) = (usage.reach, usage.ipv4_reach);
     match pull {
         Pull::Everything => Pulled::always(adapter::WHOLE_PACKET),
         _ if reach <= Reach::HEADERS => Pulled {
@@ -246,13 +235,5 @@ fn what_to_pull(usage: &Usage, pull: Pull) -> Pulled {
         },
         Pull::Headers => Pulled::always(bytes(Reach::HEADERS)),
         Pull::Needed => Pulled::always(bytes(reach)),
-    }
-}
-
-/// A section named `ID/INDEX` tells iproute2 where the program goes.
-fn section_for(stage: &Entry) -> &str {
-    match elf::slot_in_section_name(&stage.section) {
-        Some(_) => &stage.section,
-        None => CLASSIFIER,
     }
 }

@@ -1,44 +1,42 @@
-//! Reads the functions that go into an export out of our own objects.
+//! Loads the shims from our own BPF objects.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use hookbench_programs::layout::HookbenchDevice;
 use libbpf_sys as k;
-use object::Object as _;
+use object::ObjectSymbol;
 
-use crate::bytecode::shims::{DEVICE_CONSTANTS, SCRATCH_MAP};
-use crate::bytecode::{Shim, Shims};
+use crate::bytecode::Insn;
+use crate::bytecode::op::Relocation;
+use crate::bytecode::shims::{DEVICE_CONSTANTS, SCRATCH_MAP, Shims};
+use crate::elf;
 use crate::unlinked::Unlinked;
 use hookbench_record::model::DeviceTraits;
 
+/// Every function of `shims.bpf.c` and `adapter.bpf.c`.
 pub fn shims() -> Result<Shims> {
-    let mut stand_ins = Unlinked::new(hookbench_programs::SHIMS)?;
-    let mut adapter = Unlinked::new(hookbench_programs::ADAPTER)?;
-    Shims::new(|shim: Shim| {
-        let name: &str = shim.into();
-        let is_a_stand_in = stand_ins.file.symbol_by_name(name).is_some();
-        let object = if is_a_stand_in {
-            &mut stand_ins
-        } else {
-            &mut adapter
-        };
-        let Ok([mut function]) = <[_; 1]>::try_from(object.program(name)?.code.functions) else {
-            bail!("the compiler left calls in {name}");
-        };
-        for op in &mut function.ops {
-            if let Some(index) = op.relocation.take() {
-                let symbol = object.relocations[index as usize].symbol;
-                ensure!(
-                    symbol.is_some_and(|(_, insn)| insn.imm == 0),
-                    "the compiler left an addend in {name}"
-                );
-                op.imm = match u32::from(op.src) {
-                    k::BPF_PSEUDO_MAP_FD => SCRATCH_MAP,
-                    _ => DEVICE_CONSTANTS,
+    let mut shims = Shims::new();
+    for bytes in [hookbench_programs::SHIMS, hookbench_programs::ADAPTER] {
+        let object = Unlinked::new(bytes)?;
+        for symbol in elf::functions(&object.file) {
+            let name = symbol.name()?;
+            let [function] = &object.program(name)?.code.functions[..] else {
+                bail!("the compiler left calls in {name}");
+            };
+            let mut shim = function.detached();
+            for op in &mut shim.ops {
+                op.imm = match (op.relocation.take(), op.pseudo()) {
+                    (None, _) => continue,
+                    (Some(Relocation::Symbol(_, Insn { imm: 0, .. })), pseudo) => match pseudo {
+                        k::BPF_PSEUDO_MAP_FD => SCRATCH_MAP,
+                        _ => DEVICE_CONSTANTS,
+                    },
+                    _ => bail!("the compiler left an addend in {name}"),
                 };
             }
+            shims.insert(name.into(), shim);
         }
-        Ok(function)
-    })
+    }
+    Ok(shims)
 }
 
 pub fn device_constants(device: DeviceTraits) -> HookbenchDevice {

@@ -1,17 +1,18 @@
-//! Which rows of the table of differences apply to a program.
+//! Decides which rows of `HookDifference` apply to a program.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use strum::VariantArray;
 
 use crate::Selection;
 use crate::bytecode::usage::{Reach, Usage};
-use crate::bytecode::{Code, Refusal};
+use crate::bytecode::{Code, Line, Refusal};
+use crate::source_line;
 use crate::unlinked::Unlinked;
 use hookbench_record::model::{Act, HookDifference, Remedy};
 
-/// As `license_is_gpl_compatible` has them.
+/// The list in the kernel's `license_is_gpl_compatible`.
 const GPL_COMPATIBLE: [&str; 6] = [
     "GPL",
     "GPL v2",
@@ -20,9 +21,9 @@ const GPL_COMPATIBLE: [&str; 6] = [
     "Dual MIT/GPL",
     "Dual MPL/GPL",
 ];
-/// A page, less XDP's headroom and the shared info.
+/// A page, less `XDP_PACKET_HEADROOM` and `skb_shared_info`.
 const FIRST_PAGE: Reach = Reach::Bytes(3520);
-/// The verdicts after which libxdp's dispatcher goes on to the next program, unless it is told otherwise.
+/// Whether, by default, libxdp's dispatcher runs the next program after each verdict.
 const CHAIN_CALLS: [(&str, bool); 5] = [
     ("XDP_ABORTED", false),
     ("XDP_DROP", false),
@@ -31,72 +32,58 @@ const CHAIN_CALLS: [(&str, bool); 5] = [
     ("XDP_REDIRECT", false),
 ];
 
-/// What a program and its stages do with a packet. A place is a file and a line, where the object has them.
+/// What a program and its stages do with a packet.
 pub struct Survey {
     pub reach: Reach,
+    /// The file and line that decide `reach`, if the object has line info.
     pub reach_place: Option<String>,
     /// Each with its cause, as in "resizes packets (my.c:12)".
     pub differences: BTreeMap<HookDifference, String>,
-    ipv4_reach: Reach,
-    acts: BTreeSet<Act>,
-    has_indirect_access: bool,
+    usage: Usage,
 }
 
 impl Survey {
-    pub(super) fn new(usage: &Usage, source: &Unlinked) -> Self {
+    pub(super) fn new(usage: Usage, source: &Unlinked) -> Self {
+        let location = |line: Option<Line>| Some(source_line(line?, source.btf.as_ref()?)?.place());
         let with_cause = |&difference| {
             let act = usage.cause_of(difference)?;
-            let cause = match source.place(usage.acts[&act]) {
-                Some(place) => format!("{act} ({place})"),
-                None => act.to_string(),
-            };
-            Some((difference, cause))
+            let at = location(usage.acts[&act]).map_or(String::new(), |at| format!(" ({at})"));
+            Some((difference, format!("{act}{at}")))
         };
         let all = HookDifference::VARIANTS.iter();
         Self {
             reach: usage.reach,
-            reach_place: source.place(usage.reach_line),
+            reach_place: location(usage.reach_line),
             differences: all.filter_map(with_cause).collect(),
-            ipv4_reach: usage.ipv4_reach,
-            acts: usage.acts.keys().copied().collect(),
-            has_indirect_access: usage.has_indirect_access,
+            usage,
         }
     }
 
-    /// Whether the two exports put the same code around their programs, and nothing into them that
-    /// costs more at tc. Their times then differ at tc as they do at XDP.
+    /// Whether both exports wrap their programs in the same code, and neither calls anything that
+    /// costs more at tc. Their times then differ by as much at tc as at XDP.
     pub fn adds_as_much_as(&self, other: &Self) -> bool {
-        use Act::*;
-        const DEARER_AT_TC: [Act; 7] = [
-            GrowsHead,
-            ShrinksHead,
-            GrowsTail,
-            ShrinksTail,
-            Redirects,
-            JudgesMtu,
-            TailCalls,
-        ];
-        (self.reach, self.ipv4_reach) == (other.reach, other.ipv4_reach)
-            && self.acts == other.acts
-            && !self.has_indirect_access
-            && !other.has_indirect_access
-            && !DEARER_AT_TC.iter().any(|act| self.acts.contains(act))
+        const COSTLIER_AT_TC: [Act; 4] =
+            [Act::Resizes, Act::Redirects, Act::ChecksMtu, Act::TailCalls];
+        let (a, b) = (&self.usage, &other.usage);
+        (a.reach, a.ipv4_reach) == (b.reach, b.ipv4_reach)
+            && a.acts.keys().eq(b.acts.keys())
+            && !(a.has_indirect_access || b.has_indirect_access)
+            && !COSTLIER_AT_TC.iter().any(|&act| a.may(act))
     }
 
     pub fn reads_past_headers(&self) -> bool {
         self.reach > Reach::HEADERS
     }
 
-    /// What it does that a merged skb can break, if anything.
+    /// Why GRO must be off, if it must.
     pub fn broken_by_merging(&self) -> Option<String> {
         self.differences.get(&HookDifference::Gro).cloned()
     }
 }
 
-/// What the code does, and what follows from the rest of its object.
+/// Analyses the code, and adds what follows from the licence, the section and libxdp's config.
 pub(super) fn usage(programs: &[&Code], selection: &Selection, source: &Unlinked) -> Result<Usage> {
-    let usage = Usage::of(programs, &source.symbols());
-    let mut usage = usage.map_err(|refusal| source.explain(&refusal))?;
+    let mut usage = Usage::of(programs, &source.symbols).map_err(|r| source.explain(r))?;
     if let Some(&line) = usage.acts.get(&Act::Redirects)
         && !GPL_COMPATIBLE.contains(&&*selection.object.license)
     {
@@ -118,20 +105,17 @@ pub(super) fn usage(programs: &[&Code], selection: &Selection, source: &Unlinked
     Ok(usage)
 }
 
-pub(super) fn refuse(usage: &Usage, source: &Unlinked) -> Result<()> {
+pub(super) fn check_refusals(usage: &Usage, source: &Unlinked) -> Result<()> {
     for &difference in HookDifference::VARIANTS {
-        let row = difference.row();
-        if row.remedy == Remedy::Refusal
+        let (remedy, what) = (difference.row().remedy, difference.row().what);
+        if remedy == Remedy::Refusal
             && let Some(act) = usage.cause_of(difference)
         {
-            let cause = source.explain(&Refusal {
+            let cause = source.explain(Refusal {
                 reason: format!("it {act}"),
                 line: usage.acts[&act],
             });
-            bail!(
-                "{cause}\nAt tc {}. `export --force` writes the object all the same",
-                row.what
-            );
+            bail!("{cause}\nAt tc {what}. `export --force` writes the object all the same");
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ fn asks_for(bytes: i32) -> Vec<Op> {
     vec![
         op::set(R0, 0),
         op::alu_imm(k::BPF_ADD, R2, bytes),
-        op::jump_if_above(R2, R3, 4),
+        op::jump_if_reg(k::BPF_JGT, R2, R3, 4),
         op::set(R0, bytes),
         op::exit(),
     ]
@@ -27,7 +27,7 @@ fn program(fetch: Vec<Op>, test: Op) -> Code {
         op::set(R0, 0),
         op::mov(R4, R2),
         op::alu_imm(k::BPF_ADD, R4, 16),
-        op::jump_if_at_least(R3, R4, 7),
+        op::jump_if_reg(k::BPF_JGE, R3, R4, 7),
         op::exit(),
     ];
     let choice = op::concat([vec![test], asks_for(50), asks_for(90)]);
@@ -100,17 +100,17 @@ fn a_path_is_kept_unless_the_ether_type_alone_rules_it_out() {
         vec![op::load(k::BPF_H, R4, R2, 14)],
         vec![op::load(k::BPF_W, R4, R2, 12)],
         vec![Op {
-            relocation: Some(0),
+            relocation: Some(op::Relocation::Core([0; 3])),
             ..op::set(R4, 8)
         }],
         vec![op::store(k::BPF_B, R2, 13, R0), whole],
         vec![Op {
-            relocation: Some(0),
+            relocation: Some(op::Relocation::Core([0; 3])),
             ..whole
         }],
         vec![
             Op {
-                relocation: Some(0),
+                relocation: Some(op::Relocation::Core([0; 3])),
                 ..op::store(k::BPF_H, R2, 0, R0)
             },
             whole,

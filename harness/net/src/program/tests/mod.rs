@@ -1,4 +1,4 @@
-//! Has the kernel show that the rewrite keeps the behaviour of generated programs.
+//! Runs generated programs in the kernel, before and after the rewrite.
 
 #[path = "../../../../rewrite/src/bytecode/tests/generator.rs"]
 mod generator;
@@ -12,7 +12,7 @@ use hookbench_record::model::Family;
 use hookbench_rewrite::bytecode::op::{self, Op, tc, xdp};
 use hookbench_rewrite::bytecode::to_tc::{self, Chain};
 use hookbench_rewrite::bytecode::usage::Usage;
-use hookbench_rewrite::bytecode::{Code, Function, Shims, Symbols, adapter, to_xdp};
+use hookbench_rewrite::bytecode::{Code, Function, Symbols, adapter, to_xdp};
 
 fn load(code: Code, runs_at: Family) -> Program {
     let encoded = code.encode().unwrap();
@@ -35,12 +35,17 @@ fn load(code: Code, runs_at: Family) -> Program {
 fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
     let mut verdicts = std::collections::BTreeSet::new();
     let mut went_back = 0;
+    // The frames have no VLAN tag, and the real shims for one need a map. These return their argument.
+    let mut shims = hookbench_rewrite::export::shims().unwrap();
+    for (name, argument) in [("show_tag", op::R1), ("hide_tag", op::R2)] {
+        let stub = Function::new(vec![op::mov(op::R0, argument), op::exit()]);
+        shims.insert(name.into(), stub);
+    }
     for seed in 0..300 {
         let code = Generator::program(seed);
-        let shims = Shims::idle();
         let mut translated =
             to_tc::translate(&code, &Symbols::default(), &shims, Chain::default()).unwrap();
-        // XDP has no queue_mapping, so those that read the queue can't make the way back.
+        // XDP has no queue_mapping, so a program that reads the queue can't be translated back.
         let back = to_xdp::translate(&translated, &Symbols::default())
             .ok()
             .map(|back| load(back.code, Family::Xdp));

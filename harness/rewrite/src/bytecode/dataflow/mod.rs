@@ -1,72 +1,61 @@
-//! Follows the context pointer through registers, stack slots, calls and callbacks.
+//! An abstract interpreter that tracks the context pointer through registers, stack slots, calls
+//! and callbacks. An analysis can track more by implementing [`Domain`].
 //!
-//! The verifier is no safety net for a missed access: offsets 12 and 16 are
-//! valid in both contexts. So whatever may or may not be the context is
-//! [`Value::Doubt`], and a pass refuses to go on when one is used.
+//! The verifier wouldn't catch a missed context access, since offsets 12 and 16 are valid in both
+//! context types. So a value that may or may not be the context is [`RegValue::Ambiguous`], and a
+//! program that dereferences one is refused.
 
 mod state;
 mod value;
 mod walk;
 
-pub use state::{Detail, Registers};
-pub use value::{CONTEXT, Value};
-pub use walk::{Visit, walk, walk_given};
+pub use state::{Domain, Registers};
+pub use value::{CONTEXT, RegValue};
+pub use walk::{InsnVisit, walk, walk_assuming};
 
 use super::op::{Op, STACK_BYTES};
-use super::{Code, Refusal};
-use Value::{Stack, Unset};
+use super::{Code, Function, Refusal};
+use RegValue::{Stack, Unset};
 
 /// What the registers can hold before each op, over every path and caller.
 pub struct Dataflow {
-    regs: Vec<Vec<[Value; 11]>>,
+    regs: Vec<Vec<[RegValue; 11]>>,
     stack_used: Vec<i64>,
 }
 
 impl Dataflow {
     pub fn of(code: &Code) -> Result<Self, Refusal> {
-        let regs = code
-            .functions
-            .iter()
-            .map(|f| vec![[Unset; 11]; f.ops.len()])
-            .collect();
+        let unset = |function: &Function| vec![[Unset; 11]; function.ops.len()];
         let mut flow = Self {
-            regs,
+            regs: code.functions.iter().map(unset).collect(),
             stack_used: vec![0; code.functions.len()],
         };
         walk(code, |visit| flow.note(visit))?;
         Ok(flow)
     }
 
-    fn note(&mut self, visit: Visit<()>) {
+    fn note(&mut self, visit: InsnVisit<()>) {
         for (reg, cell) in visit.regs.iter().enumerate() {
             let known = &mut self.regs[visit.function][visit.at][reg];
             *known = match (*known, cell.value) {
-                // Frames are numbered per call chain, so two of them say nothing here.
-                (
-                    Stack { exact: a, .. },
-                    Stack {
-                        frame,
-                        offset,
-                        exact: b,
-                    },
-                ) => Stack {
-                    frame,
-                    offset,
-                    exact: a && b,
-                },
+                // Frame numbers depend on the call chain, so they can't be compared here.
+                (Stack(old), Stack(mut new)) => {
+                    new.is_exact &= old.is_exact;
+                    Stack(new)
+                }
                 _ => known.join(cell.value),
             };
-            if let Stack { frame, offset, .. } = cell.value
-                && let Some(&owner) = visit.callers.get(frame)
+            if let Stack(pointer) = cell.value
+                && let Some(&owner) = visit.callers.get(pointer.frame)
             {
-                let is_base = visit.op.base().map(usize::from) == Some(reg);
-                let lowest = offset + if is_base { i64::from(visit.op.off) } else { 0 };
+                let is_base = visit.op.base() == Some(reg);
+                let lowest = pointer.offset + if is_base { i64::from(visit.op.off) } else { 0 };
                 self.stack_used[owner] = self.stack_used[owner].max(-lowest);
             }
         }
     }
 
-    pub fn regs(&self, function: usize, op: usize) -> &[Value; 11] {
+    pub fn regs(&self, function: usize, op: usize) -> &[RegValue; 11] {
         &self.regs[function][op]
     }
 
@@ -76,25 +65,17 @@ impl Dataflow {
         (used <= STACK_BYTES - 8 * N as i16)
             .then(|| std::array::from_fn(|index| -used - 8 * (index as i16 + 1)))
     }
+}
 
-    /// The offset in the context that a load or store touches, if it touches the context.
-    pub fn context_field(regs: &[Value; 11], op: &Op) -> Result<Option<i64>, Refusal> {
-        let Some(base) = op.base() else {
-            return Ok(None);
-        };
-        match regs[usize::from(base)] {
-            CONTEXT => match op.offset() {
-                Some(offset) => Ok(Some(offset.into())),
-                None => Err(Refusal::at(
-                    op,
-                    "it reads the context as another struct, whose offsets the loader relocates",
-                )),
-            },
-            base if base.may_be_context() => Err(Refusal::at(
-                op,
-                "a pointer here may or may not be the context",
-            )),
-            _ => Ok(None),
+/// The offset of the context field that a load or store accesses, if it accesses one.
+pub fn context_field(regs: &[RegValue; 11], op: &Op) -> Result<Option<i16>, Refusal> {
+    match op.base().map(|base| regs[base]) {
+        Some(CONTEXT) => op.offset().map(Some).ok_or_else(|| {
+            op.refuse("it reads the context as another struct, whose offsets the loader relocates")
+        }),
+        Some(base) if base.may_be_context() => {
+            Err(op.refuse("a pointer here may or may not be the context"))
         }
+        _ => Ok(None),
     }
 }

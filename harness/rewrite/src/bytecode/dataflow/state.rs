@@ -2,40 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use super::Value::{self, *};
+use super::value::RegValue::{self, *};
+use super::value::StackPointer;
 use crate::bytecode::op::{FP, Op};
 
-/// What an analysis follows beside each [`Value`]. The walk moves it through the stack and through calls.
-pub trait Detail: Copy + PartialEq {
-    /// What is taken as known for a whole walk.
-    type Given;
+/// An abstract domain: what an analysis tracks alongside each [`RegValue`]. The interpreter carries
+/// it through spills, fills and calls.
+pub trait Domain: Copy + PartialEq {
+    /// Facts that hold throughout one walk.
+    type Assumptions;
 
-    /// Of a register that hasn't been written.
+    /// The value of an unwritten register.
     const UNSET: Self;
-    /// Of a number about which nothing is known.
+    /// The value of an arbitrary scalar.
     const UNKNOWN: Self;
 
     fn join(self, other: Self) -> Self;
 
-    /// A join that stops changing after a few more, so that the walk gets out of a loop.
+    /// A join that converges in a few steps, so that the analysis of a loop terminates.
     fn widen(self, other: Self) -> Self {
         self.join(other)
     }
 
-    /// What an ALU op, a load or a helper leaves in its destination. A fill from the stack isn't asked about.
-    fn result(op: &Op, regs: &Registers<Self>, given: &Self::Given) -> Self;
+    /// The transfer function for an ALU op, a load or a helper call. It isn't called for a fill.
+    fn result(op: &Op, regs: &Registers<Self>, assumed: &Self::Assumptions) -> Self;
 
-    /// How a conditional jump comes out, if that is known. The walk then follows no other way.
-    fn is_taken(_jump: &Op, _regs: &Registers<Self>, _given: &Self::Given) -> Option<bool> {
+    /// Whether a conditional jump is taken, if that is known. The other branch is then pruned.
+    fn is_taken(_jump: &Op, _regs: &Registers<Self>, _given: &Self::Assumptions) -> Option<bool> {
         None
     }
 
-    /// Applies what one outcome of a conditional jump says about its operands.
+    /// Refines the operands of a conditional jump, given its outcome.
     fn narrow(_jump: &Op, _is_taken: bool, _regs: &mut Registers<Self>) {}
 }
 
-impl Detail for () {
-    type Given = ();
+impl Domain for () {
+    type Assumptions = ();
 
     const UNSET: Self = ();
     const UNKNOWN: Self = ();
@@ -46,21 +48,21 @@ impl Detail for () {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Cell<D> {
-    pub value: Value,
+pub struct RegState<D> {
+    pub value: RegValue,
     pub detail: D,
 }
 
-pub type Registers<D> = [Cell<D>; 11];
+pub type Registers<D> = [RegState<D>; 11];
 
-impl<D: Detail> Cell<D> {
+impl<D: Domain> RegState<D> {
     pub(super) const UNSET: Self = Self {
         value: Unset,
         detail: D::UNSET,
     };
     pub(super) const SCALAR: Self = Self::unknown(Scalar);
 
-    pub(super) const fn unknown(value: Value) -> Self {
+    pub(super) const fn unknown(value: RegValue) -> Self {
         Self {
             value,
             detail: D::UNKNOWN,
@@ -79,29 +81,26 @@ impl<D: Detail> Cell<D> {
     }
 }
 
-/// A frame's 8-byte slots, by offset. One that is absent holds an unknown number.
-type Slots<D> = BTreeMap<i64, Cell<D>>;
+/// A frame's 8-byte slots, by offset. A missing slot holds an unknown scalar.
+type Slots<D> = BTreeMap<i64, RegState<D>>;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct State<D> {
     pub regs: Registers<D>,
-    /// Of every live frame.
+    /// One for each live frame.
     pub stacks: Vec<Slots<D>>,
 }
 
-impl<D: Detail> State<D> {
+impl<D: Domain> State<D> {
     pub fn frame_below(stacks: &[Slots<D>]) -> Self {
-        let mut state = Self {
-            regs: [Cell::UNSET; 11],
-            stacks: stacks.to_vec(),
-        };
-        state.regs[usize::from(FP)] = Cell::unknown(Stack {
+        let mut regs = [RegState::UNSET; 11];
+        regs[FP] = RegState::unknown(Stack(StackPointer {
             frame: stacks.len(),
             offset: 0,
-            exact: true,
-        });
-        state.stacks.push(BTreeMap::new());
-        state
+            is_exact: true,
+        }));
+        let stacks = [stacks, &[Slots::new()]].concat();
+        Self { regs, stacks }
     }
 
     /// Returns whether anything changed.
@@ -114,107 +113,84 @@ impl<D: Detail> State<D> {
         for (mine, theirs) in self.stacks.iter_mut().zip(&other.stacks) {
             let offsets: Vec<i64> = mine.keys().chain(theirs.keys()).copied().collect();
             for offset in offsets {
-                let cell = |slots: &Slots<D>| *slots.get(&offset).unwrap_or(&Cell::SCALAR);
+                let cell = |slots: &Slots<D>| *slots.get(&offset).unwrap_or(&RegState::SCALAR);
                 mine.insert(offset, cell(mine).join_by(cell(theirs), join_details));
             }
-            mine.retain(|_, cell| *cell != Cell::SCALAR);
+            mine.retain(|_, cell| *cell != RegState::SCALAR);
         }
         *self != before
     }
 
-    pub fn load(&self, op: &Op, given: &D::Given) -> Cell<D> {
-        let value = match self.regs[usize::from(op.src)].value {
+    pub fn load(&self, op: &Op, assumed: &D::Assumptions) -> RegState<D> {
+        let value = match self.regs[op.src].value {
             // The packet pointers are 32-bit fields.
             base if base.may_be_context() => Packet,
             _ if op.width() < 8 => Scalar,
-            Stack {
-                frame,
-                offset,
-                exact,
-            } if frame < self.stacks.len() => {
-                let slots = &self.stacks[frame];
-                let (at, exact) = place(op, offset, exact);
-                if exact {
-                    return *slots.get(&at).unwrap_or(&Cell::SCALAR);
+            Stack(base) if base.frame < self.stacks.len() => {
+                let (slots, at) = (&self.stacks[base.frame], base.accessed_by(op));
+                if at.is_exact {
+                    return *slots.get(&at.offset).unwrap_or(&RegState::SCALAR);
                 }
-                let reachable = slots.range(at..);
-                return reachable.fold(Cell::unknown(Other), |all, (_, cell)| all.join(*cell));
+                let reachable = slots.range(at.offset..);
+                return reachable.fold(RegState::unknown(Other), |all, (_, cell)| all.join(*cell));
             }
             _ => Other,
         };
-        self.result(op, value, given)
+        self.result(op, value, assumed)
     }
 
-    pub fn result(&self, op: &Op, value: Value, given: &D::Given) -> Cell<D> {
-        let detail = D::result(op, &self.regs, given);
-        Cell { value, detail }
+    pub fn result(&self, op: &Op, value: RegValue, assumed: &D::Assumptions) -> RegState<D> {
+        let detail = D::result(op, &self.regs, assumed);
+        RegState { value, detail }
     }
 
-    pub fn store(&mut self, op: &Op, cell: Cell<D>) {
-        let Stack {
-            frame,
-            offset,
-            exact,
-        } = self.regs[usize::from(op.dst)].value
-        else {
+    pub fn store(&mut self, op: &Op, cell: RegState<D>) {
+        let Stack(base) = self.regs[op.dst].value else {
             return;
         };
-        let Some(slots) = self.stacks.get_mut(frame) else {
+        let Some(slots) = self.stacks.get_mut(base.frame) else {
             return;
         };
-        let (at, exact) = place(op, offset, exact);
-        let cell = if op.width() == 8 { cell } else { Cell::SCALAR };
-        if !exact {
-            forget_numbers(slots, i64::MIN);
-        }
-        if exact {
-            slots.remove(&(at & !7));
-            if cell != Cell::SCALAR {
-                slots.insert(at, cell);
-            }
-        } else if cell.value.is_number() {
-            for (_, slot) in slots.range_mut(at & !7..) {
-                *slot = slot.join(Cell::SCALAR);
-            }
+        let at = base.accessed_by(op);
+        let cell = if op.width() == 8 {
+            cell
         } else {
-            for at in (at & !7..0).step_by(8) {
-                let slot = slots.entry(at).or_insert(Cell::SCALAR);
+            RegState::SCALAR
+        };
+        if at.is_exact {
+            slots.remove(&(at.offset & !7));
+            slots.extend((cell != RegState::SCALAR).then_some((at.offset, cell)));
+            return;
+        }
+        clobber(slots, None);
+        if !cell.value.is_number() {
+            for offset in (at.offset & !7..0).step_by(8) {
+                let slot = slots.entry(offset).or_insert(RegState::SCALAR);
                 *slot = slot.join(cell);
             }
         }
     }
 
-    /// A helper may write numbers through each argument that points into the stack.
-    pub fn forget_what_arguments_point_at(&mut self) {
+    /// A helper may write scalars through any argument that points into the stack.
+    pub fn clobber_arguments(&mut self) {
         for argument in &self.regs[1..6] {
-            // It may be a pointer into either of two frames.
-            if argument.value == Doubt {
-                for slots in &mut self.stacks {
-                    forget_numbers(slots, i64::MIN);
+            for (frame, slots) in self.stacks.iter_mut().enumerate() {
+                match argument.value {
+                    Stack(pointer) if pointer.frame == frame => clobber(slots, Some(pointer)),
+                    // It may point into any frame.
+                    Ambiguous => clobber(slots, None),
+                    _ => {}
                 }
-            }
-            if let Stack {
-                frame,
-                offset,
-                exact,
-            } = argument.value
-                && let Some(slots) = self.stacks.get_mut(frame)
-            {
-                forget_numbers(slots, if exact { offset & !7 } else { i64::MIN });
             }
         }
     }
 }
 
-/// A pointer that isn't exact may have had a negative number added, so it can reach the whole frame.
-fn forget_numbers<D: Detail>(slots: &mut Slots<D>, from: i64) {
-    for (_, slot) in slots.range_mut(from..) {
-        *slot = slot.join(Cell::SCALAR);
+/// Joins an unknown scalar into every slot that a write through `pointer` may reach. An inexact
+/// pointer may have had a negative number added, so it reaches the whole frame.
+fn clobber<D: Domain>(slots: &mut Slots<D>, pointer: Option<StackPointer>) {
+    let exact = pointer.filter(|pointer| pointer.is_exact);
+    for (_, slot) in slots.range_mut(exact.map_or(i64::MIN, |at| at.offset & !7)..) {
+        *slot = slot.join(RegState::SCALAR);
     }
-}
-
-/// Where on the stack a load or store goes, and whether that is exact. A relocated offset isn't negative.
-fn place(op: &Op, base: i64, is_exact: bool) -> (i64, bool) {
-    op.offset()
-        .map_or((base, false), |offset| (base + i64::from(offset), is_exact))
 }

@@ -1,42 +1,67 @@
-//! What kind of thing a register or a stack slot holds.
+//! The kind of value in a register or a stack slot, much like the verifier's `bpf_reg_type`.
 
 use libbpf_sys as k;
 
 use crate::bytecode::op::{Op, STACK_BYTES};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Value {
-    #[default]
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RegValue {
     Unset,
     Constant(i64),
-    /// A number. The verifier lets none be dereferenced, so it joins any pointer freely.
+    /// The verifier never lets a scalar be dereferenced, so joining it with a pointer gives that.
     Scalar,
-    /// A number or a pointer, but no pointer that is followed here.
+    /// A scalar, or a pointer of a kind that isn't tracked.
     Other,
     /// May derive from a field of the context, as a packet pointer does. Otherwise like `Other`.
     Packet,
-    Context {
-        offset: i64,
-    },
-    /// If not `exact`, the offset is a lower bound.
-    Stack {
-        frame: usize,
-        offset: i64,
-        exact: bool,
-    },
-    Map {
-        fd: i32,
-    },
+    /// The context, plus this offset.
+    Context(i64),
+    Stack(StackPointer),
+    /// The map with this descriptor.
+    Map(i32),
+    /// The address of the function with this index.
     Callback(usize),
-    Doubt,
+    /// May be the context, or may point into more than one stack frame.
+    Ambiguous,
 }
-use Value::*;
+use RegValue::*;
 
-pub const CONTEXT: Value = Context { offset: 0 };
+pub const CONTEXT: RegValue = Context(0);
 
-impl Value {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct StackPointer {
+    /// The call depth.
+    pub frame: usize,
+    /// A lower bound, unless `is_exact`.
+    pub offset: i64,
+    pub is_exact: bool,
+}
+
+impl StackPointer {
+    fn inexact(mut self) -> Self {
+        self.is_exact = false;
+        self
+    }
+
+    /// The address of a load or store through this pointer. A relocated offset is never negative.
+    pub(super) fn accessed_by(mut self, op: &Op) -> Self {
+        self.offset += i64::from(op.offset().unwrap_or(0));
+        self.is_exact &= op.offset().is_some();
+        self
+    }
+}
+
+impl RegValue {
     pub fn may_be_context(self) -> bool {
-        matches!(self, Context { .. } | Doubt)
+        matches!(self, Context(_) | Ambiguous)
+    }
+
+    pub fn is_exact_stack(self) -> bool {
+        matches!(self, Stack(pointer) if pointer.is_exact)
+    }
+
+    pub fn map_fd(self) -> Option<i32> {
+        if let Map(fd) = self { Some(fd) } else { None }
     }
 
     pub(super) fn is_number(self) -> bool {
@@ -49,30 +74,10 @@ impl Value {
             (Unset, a) | (a, Unset) => a,
             (a, b) if a.is_number() && b.is_number() => Scalar,
             (number, a) | (a, number) if number.is_number() => a,
-            (a, b) if a.may_be_context() || b.may_be_context() => Doubt,
-            (
-                Stack { frame, offset, .. },
-                Stack {
-                    frame: f,
-                    offset: o,
-                    ..
-                },
-            ) => {
-                if frame == f {
-                    Stack {
-                        frame,
-                        offset: offset.min(o),
-                        exact: false,
-                    }
-                } else {
-                    Doubt
-                }
-            }
-            (Stack { frame, offset, .. }, _) | (_, Stack { frame, offset, .. }) => Stack {
-                frame,
-                offset,
-                exact: false,
-            },
+            (a, b) if a.may_be_context() || b.may_be_context() => Ambiguous,
+            (Stack(a), Stack(b)) if a.frame != b.frame => Ambiguous,
+            (Stack(a), Stack(b)) if b.offset < a.offset => Stack(b.inexact()),
+            (Stack(pointer), _) | (_, Stack(pointer)) => Stack(pointer.inexact()),
             (Packet, _) | (_, Packet) => Packet,
             _ => Other,
         }
@@ -81,42 +86,17 @@ impl Value {
     fn plus(self, other: Self) -> Self {
         match (self, other) {
             (Constant(a), Constant(b)) => Constant(a.wrapping_add(b)),
-            (Context { offset }, Constant(n)) | (Constant(n), Context { offset }) => Context {
-                offset: offset.wrapping_add(n),
-            },
-            (
-                Stack {
-                    frame,
-                    offset,
-                    exact,
-                },
-                n,
-            )
-            | (
-                n,
-                Stack {
-                    frame,
-                    offset,
-                    exact,
-                },
-            ) => match n {
-                Constant(n) => {
-                    let limit = 4 * i64::from(STACK_BYTES);
-                    let moved = offset.saturating_add(n);
-                    Stack {
-                        frame,
-                        offset: moved.clamp(-limit, limit),
-                        exact: exact && (-limit..=limit).contains(&moved),
-                    }
-                }
-                _ => Stack {
-                    frame,
-                    offset,
-                    exact: false,
-                },
-            },
+            (Context(at), Constant(n)) | (Constant(n), Context(at)) => Context(at.wrapping_add(n)),
+            (Stack(mut pointer), Constant(n)) | (Constant(n), Stack(mut pointer)) => {
+                let limit = 4 * i64::from(STACK_BYTES);
+                let moved = pointer.offset.saturating_add(n);
+                pointer.offset = moved.clamp(-limit, limit);
+                pointer.is_exact &= pointer.offset == moved;
+                Stack(pointer)
+            }
+            (Stack(pointer), _) | (_, Stack(pointer)) => Stack(pointer.inexact()),
             (a, b) if a.is_number() && b.is_number() => Scalar,
-            (a, n) | (n, a) if a.may_be_context() && n.is_number() => Doubt,
+            (a, n) | (n, a) if a.may_be_context() && n.is_number() => Ambiguous,
             (Packet, _) | (_, Packet) => Packet,
             _ => Other,
         }
@@ -124,11 +104,11 @@ impl Value {
 
     /// The result of an ALU op, given what its two registers hold.
     pub fn arithmetic(op: &Op, dst: Self, src: Self) -> Self {
+        let immediate = op.immediate().map_or(Scalar, |imm| Constant(imm.into()));
         let src = if op.has_register_source() {
             src
         } else {
-            op.immediate()
-                .map_or(Scalar, |value| Constant(value.into()))
+            immediate
         };
         match (op.class(), op.operation(), src) {
             (k::BPF_ALU64, k::BPF_MOV, _) if op.off == 0 => src,
@@ -139,8 +119,8 @@ impl Value {
             (k::BPF_ALU64, k::BPF_SUB, Packet) => Scalar,
             (k::BPF_ALU64, k::BPF_SUB, _) => dst.plus(Scalar),
             (k::BPF_ALU, k::BPF_MOV, Constant(n)) if op.off == 0 => Constant((n as u32).into()),
-            // LLVM turns an addition to an aligned stack address into an or.
-            (k::BPF_ALU64, k::BPF_OR, _) if matches!(dst, Stack { .. }) => dst.plus(Scalar),
+            // LLVM turns an addition to an aligned stack address into an OR.
+            (k::BPF_ALU64, k::BPF_OR, _) if matches!(dst, Stack(_)) => dst.plus(Scalar),
             _ => Scalar,
         }
     }

@@ -1,22 +1,22 @@
-//! Runs a program on what is known of its values, through calls and callbacks, until that stops changing.
+//! Interprets a program to a fixed point, through calls and callbacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use libbpf_sys as k;
 
-use super::state::{Cell, Detail, Registers, State};
-use super::{CONTEXT, Value, Value::*};
-use crate::bytecode::op::{Op, Target};
+use super::state::{Domain, RegState, Registers, State};
+use super::value::{CONTEXT, RegValue, RegValue::*};
+use crate::bytecode::op::{BranchTarget, Op};
 use crate::bytecode::{Code, Function, Refusal};
 
-/// The verifier allows 8 call frames, or 16 on new kernels.
+/// The verifier's `MAX_CALL_FRAMES` is 8, or 16 on new kernels.
 const MAX_FRAMES: usize = 16;
 const MAX_STEPS: usize = 5_000_000;
-/// How often a loop is followed round before its bounds are given up.
-const TURNS_BEFORE_WIDENING: u32 = 4;
+/// How many iterations of a loop are interpreted before its bounds are widened.
+const ITERATIONS_BEFORE_WIDENING: u32 = 4;
 
-/// An op that is about to run. It comes again whenever more is known to reach it.
-pub struct Visit<'v, D> {
+/// An op that is about to be interpreted. It is visited again whenever its input state grows.
+pub struct InsnVisit<'v, D> {
     pub function: usize,
     pub at: usize,
     pub op: &'v Op,
@@ -25,56 +25,56 @@ pub struct Visit<'v, D> {
     pub callers: &'v [usize],
 }
 
-pub fn walk<D: Detail<Given = ()>>(
+pub fn walk<D: Domain<Assumptions = ()>>(
     code: &Code,
-    visit: impl FnMut(Visit<D>),
+    visit: impl FnMut(InsnVisit<D>),
 ) -> Result<(), Refusal> {
-    walk_given(code, &(), visit)
+    walk_assuming(code, &(), visit)
 }
 
-pub fn walk_given<D: Detail>(
+pub fn walk_assuming<D: Domain>(
     code: &Code,
-    given: &D::Given,
-    mut visit: impl FnMut(Visit<D>),
+    assumed: &D::Assumptions,
+    mut visit: impl FnMut(InsnVisit<D>),
 ) -> Result<(), Refusal> {
     let mut walk = Walk {
         code,
-        given,
+        assumed,
         leaders: code.functions.iter().map(|f| f.leaders()).collect(),
         visit: &mut visit,
         callers: Vec::new(),
         steps: 0,
     };
     let mut entry = State::frame_below(&[]);
-    entry.regs[1] = Cell::unknown(CONTEXT);
+    entry.regs[1] = RegState::unknown(CONTEXT);
     walk.function(0, entry).map(drop)
 }
 
-struct Walk<'w, D: Detail> {
+struct Walk<'w, D: Domain> {
     code: &'w Code,
-    given: &'w D::Given,
+    assumed: &'w D::Assumptions,
     leaders: Vec<BTreeSet<usize>>,
-    visit: &'w mut dyn FnMut(Visit<D>),
+    visit: &'w mut dyn FnMut(InsnVisit<D>),
     callers: Vec<usize>,
     steps: usize,
 }
 
-/// The state at the start of each of a function's blocks, and the blocks to run again.
+/// The input state of each of a function's basic blocks, and the worklist.
 struct Blocks<'f, D> {
     function: &'f Function,
     states: BTreeMap<usize, State<D>>,
     pending: BTreeSet<usize>,
-    /// How often the jump at each op has changed the state of an earlier block.
-    turns: BTreeMap<usize, u32>,
+    /// How often each back edge has changed its target's state, by the index of the jump.
+    iterations: BTreeMap<usize, u32>,
 }
 
-impl<D: Detail> Blocks<'_, D> {
+impl<D: Domain> Blocks<'_, D> {
     fn flow(&mut self, from: usize, to: usize, state: State<D>) {
-        let turns = self.turns.get(&from).copied().unwrap_or(0);
+        let iterations = self.iterations.get(&from).copied().unwrap_or(0);
         let is_backward = to <= from;
-        // A compiler also jumps back to share a block, and that makes no loop.
-        let is_a_loop = || self.function.reachable(to, |_, _| true)[from];
-        let widens = is_backward && turns >= TURNS_BEFORE_WIDENING && is_a_loop();
+        // Compilers also jump backwards to share a block, which makes no loop.
+        let is_a_loop = || self.function.reachable(to)[from];
+        let widens = is_backward && iterations >= ITERATIONS_BEFORE_WIDENING && is_a_loop();
         let has_changed = match self.states.get_mut(&to) {
             Some(known) => known.join(&state, widens),
             None => self.states.insert(to, state).is_none(),
@@ -82,13 +82,13 @@ impl<D: Detail> Blocks<'_, D> {
         if has_changed {
             self.pending.insert(to);
             if is_backward {
-                self.turns.insert(from, turns + 1);
+                self.iterations.insert(from, iterations + 1);
             }
         }
     }
 }
 
-impl<D: Detail> Walk<'_, D> {
+impl<D: Domain> Walk<'_, D> {
     /// Runs a function to its fixed point. Returns the state at its exits, if it has any.
     fn function(&mut self, index: usize, entry: State<D>) -> Result<Option<State<D>>, Refusal> {
         if entry.stacks.len() > MAX_FRAMES {
@@ -99,9 +99,9 @@ impl<D: Detail> Walk<'_, D> {
             function: &self.code.functions[index],
             states: [(0, entry)].into(),
             pending: [0].into(),
-            turns: BTreeMap::new(),
+            iterations: BTreeMap::new(),
         };
-        // Exits flow to an imagined op past the end.
+        // Exits flow to a virtual op after the last.
         let end = self.code.functions[index].ops.len();
         while let Some(start) = blocks.pending.pop_first().filter(|&at| at < end) {
             self.block(index, start, &mut blocks)?;
@@ -110,21 +110,16 @@ impl<D: Detail> Walk<'_, D> {
         Ok(blocks.states.remove(&end))
     }
 
-    fn block(
-        &mut self,
-        function: usize,
-        start: usize,
-        blocks: &mut Blocks<D>,
-    ) -> Result<(), Refusal> {
-        let ops = &self.code.functions[function].ops;
+    fn block(&mut self, index: usize, start: usize, blocks: &mut Blocks<D>) -> Result<(), Refusal> {
+        let ops = &self.code.functions[index].ops;
         let mut state = blocks.states[&start].clone();
         for (at, op) in ops.iter().enumerate().skip(start) {
             self.steps += 1;
             if self.steps > MAX_STEPS {
                 return Err(Refusal::new("it is too complex to follow"));
             }
-            (self.visit)(Visit {
-                function,
+            (self.visit)(InsnVisit {
+                function: index,
                 at,
                 op,
                 regs: &state.regs,
@@ -133,15 +128,13 @@ impl<D: Detail> Walk<'_, D> {
             if !self.step(op, &mut state)? {
                 break;
             }
-            // A tail call that is taken returns to this function's caller, with any result.
+            // A successful tail call returns to this function's caller, with any result.
             if op.helper() == Some(k::BPF_FUNC_tail_call) {
                 blocks.flow(at, ops.len(), state.clone());
             }
-            let is_taken = op
-                .is_conditional_jump()
-                .then(|| D::is_taken(op, &state.regs, self.given))
-                .flatten();
-            if let Target::Op(to) = op.target
+            let outcome = || D::is_taken(op, &state.regs, self.assumed);
+            let is_taken = op.is_conditional_jump().then(outcome).flatten();
+            if let BranchTarget::Op(to) = op.target
                 && is_taken != Some(false)
             {
                 let mut taken = state.clone();
@@ -156,7 +149,7 @@ impl<D: Detail> Walk<'_, D> {
             if !op.falls_through() || is_taken == Some(true) {
                 break;
             }
-            if self.leaders[function].contains(&(at + 1)) {
+            if self.leaders[index].contains(&(at + 1)) {
                 blocks.flow(at, at + 1, state);
                 break;
             }
@@ -164,24 +157,23 @@ impl<D: Detail> Walk<'_, D> {
         Ok(())
     }
 
-    /// Applies one op. Returns false if execution can't get past it.
+    /// Interprets one op. Returns false if execution can't continue after it.
     fn step(&mut self, op: &Op, state: &mut State<D>) -> Result<bool, Refusal> {
-        let dst = usize::from(op.dst);
-        let src = usize::from(op.src);
+        let Op { dst, src, .. } = *op;
         match op.class() {
             k::BPF_ALU | k::BPF_ALU64 => {
-                let value = Value::arithmetic(op, state.regs[dst].value, state.regs[src].value);
-                state.regs[dst] = state.result(op, value, self.given);
+                let value = RegValue::arithmetic(op, state.regs[dst].value, state.regs[src].value);
+                state.regs[dst] = state.result(op, value, self.assumed);
             }
-            k::BPF_LDX => state.regs[dst] = state.load(op, self.given),
-            k::BPF_ST => state.store(op, Cell::unknown(Constant(op.imm.into()))),
-            k::BPF_STX if op.is_load_acquire() => state.regs[dst] = state.load(op, self.given),
+            k::BPF_LDX => state.regs[dst] = state.load(op, self.assumed),
+            k::BPF_ST => state.store(op, RegState::unknown(Constant(op.imm.into()))),
+            k::BPF_STX if op.is_load_acquire() => state.regs[dst] = state.load(op, self.assumed),
             k::BPF_STX if matches!(op.atomic(), None | Some(k::BPF_STORE_REL)) => {
                 state.store(op, state.regs[src]);
             }
             k::BPF_STX => {
-                let fetched = state.result(op, Other, self.given);
-                state.store(op, Cell::SCALAR);
+                let fetched = state.result(op, Other, self.assumed);
+                state.store(op, RegState::SCALAR);
                 match op.imm as u32 {
                     k::BPF_CMPXCHG => state.regs[0] = fetched,
                     atomic if atomic & k::BPF_FETCH != 0 => state.regs[src] = fetched,
@@ -189,15 +181,15 @@ impl<D: Detail> Walk<'_, D> {
                 }
             }
             k::BPF_LD if op.is_wide() => {
-                let value = match (op.target, u32::from(op.src)) {
-                    (Target::Function(index), _) => Callback(index),
+                let value = match (op.target, op.pseudo()) {
+                    (BranchTarget::Function(index), _) => Callback(index),
                     (_, 0) => op.wide_constant().map_or(Scalar, Constant),
-                    (_, k::BPF_PSEUDO_MAP_FD) => Map { fd: op.imm },
+                    (_, k::BPF_PSEUDO_MAP_FD) => Map(op.imm),
                     _ => Other,
                 };
-                state.regs[dst] = state.result(op, value, self.given);
+                state.regs[dst] = state.result(op, value, self.assumed);
             }
-            k::BPF_LD => state.regs[..6].fill(Cell::SCALAR),
+            k::BPF_LD => state.regs[..6].fill(RegState::SCALAR),
             _ if op.is_call() => return self.call(op, state),
             _ => {}
         }
@@ -206,7 +198,7 @@ impl<D: Detail> Walk<'_, D> {
 
     fn call(&mut self, op: &Op, state: &mut State<D>) -> Result<bool, Refusal> {
         let result;
-        if let Target::Function(callee) = op.target {
+        if let BranchTarget::Function(callee) = op.target {
             let mut entry = State::frame_below(&state.stacks);
             entry.regs[1..6].copy_from_slice(&state.regs[1..6]);
             let Some(mut exit) = self.function(callee, entry)? else {
@@ -216,20 +208,21 @@ impl<D: Detail> Walk<'_, D> {
             result = exit.regs[0];
             state.stacks = exit.stacks;
         } else {
-            result = state.result(op, Other, self.given);
+            result = state.result(op, Other, self.assumed);
             if op.helper() != Some(k::BPF_FUNC_map_lookup_elem) {
-                state.forget_what_arguments_point_at();
+                state.clobber_arguments();
             }
             self.callback(op, state)?;
         }
-        state.regs[..6].fill(Cell::UNSET);
+        state.regs[..6].fill(RegState::UNSET);
         state.regs[0] = result;
         Ok(true)
     }
 
     /// A helper may run its callback any number of times, and it may write to our stack.
     fn callback(&mut self, op: &Op, state: &mut State<D>) -> Result<(), Refusal> {
-        // The helper's argument that is the callback, and the callback's that is the next one.
+        // The register that holds the callback, and the callback's register for the argument after
+        // it.
         let (function, receives) = match op.helper() {
             Some(k::BPF_FUNC_loop | k::BPF_FUNC_user_ringbuf_drain) => (2, 2),
             Some(k::BPF_FUNC_for_each_map_elem) => (2, 4),
@@ -238,14 +231,11 @@ impl<D: Detail> Walk<'_, D> {
             _ => return Ok(()),
         };
         let Callback(callee) = state.regs[function].value else {
-            return Err(Refusal::at(
-                op,
-                "this helper's callback isn't one known function",
-            ));
+            return Err(op.refuse("this helper's callback isn't one known function"));
         };
-        for turn in 0.. {
+        for iteration in 0.. {
             let mut entry = State::frame_below(&state.stacks);
-            entry.regs[1..6].fill(Cell::unknown(Other));
+            entry.regs[1..6].fill(RegState::unknown(Other));
             entry.regs[receives] = state.regs[function + 1];
             let Some(exit) = self.function(callee, entry)? else {
                 break;
@@ -254,7 +244,7 @@ impl<D: Detail> Walk<'_, D> {
                 regs: state.regs,
                 stacks: exit.stacks,
             };
-            if !state.join(&after, turn >= TURNS_BEFORE_WIDENING) {
+            if !state.join(&after, iteration >= ITERATIONS_BEFORE_WIDENING) {
                 break;
             }
         }

@@ -2,14 +2,14 @@
 
 use libbpf_sys as k;
 
-use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, Target, xdp, xdp_md};
+use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, guarded, xdp, xdp_md};
 use super::{Code, Function};
 
 /// Everything that a program learns is mixed into this register.
 pub const SUM: Reg = R9;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum Location {
     Register(Reg),
     Slot(i16),
 }
@@ -19,17 +19,17 @@ pub struct Generator {
     functions: Vec<Function>,
 }
 
-fn fetch(context: Place, to: Reg) -> Op {
+fn fetch(context: Location, to: Reg) -> Op {
     match context {
-        Place::Register(reg) => op::mov(to, reg),
-        Place::Slot(slot) => op::load(k::BPF_DW, to, FP, slot),
+        Location::Register(reg) => op::mov(to, reg),
+        Location::Slot(slot) => op::load(k::BPF_DW, to, FP, slot),
     }
 }
 
-fn put(place: Place, from: Reg) -> Op {
-    match place {
-        Place::Register(reg) => op::mov(reg, from),
-        Place::Slot(slot) => op::store(k::BPF_DW, FP, slot, from),
+fn put(location: Location, from: Reg) -> Op {
+    match location {
+        Location::Register(reg) => op::mov(reg, from),
+        Location::Slot(slot) => op::store(k::BPF_DW, FP, slot, from),
     }
 }
 
@@ -47,23 +47,15 @@ pub fn stack_pointer(reg: Reg, offset: i16) -> Vec<Op> {
     ]
 }
 
-/// `guard` ends in a jump, which is pointed past `body`.
-pub fn guarded(mut guard: Vec<Op>, body: Vec<Op>) -> Vec<Op> {
-    let end = guard.len() + body.len();
-    guard.last_mut().unwrap().target = Target::Op(end);
-    op::append(&mut guard, body);
-    guard
-}
-
 /// Runs `body` with r2 at the packet, if the packet has that many bytes.
-pub fn with_packet(context: Place, bytes: i32, body: Vec<Op>) -> Vec<Op> {
+pub fn with_packet(context: Location, bytes: i32, body: Vec<Op>) -> Vec<Op> {
     let check = vec![
         fetch(context, R1),
         op::load(k::BPF_W, R2, R1, xdp_md::DATA),
         op::load(k::BPF_W, R1, R1, xdp_md::DATA_END),
         op::mov(R3, R2),
         op::alu_imm(k::BPF_ADD, R3, bytes),
-        op::jump_if_above(R3, R1, 0),
+        op::jump_if_reg(k::BPF_JGT, R3, R1, 0),
     ];
     guarded(check, body)
 }
@@ -80,18 +72,18 @@ impl Generator {
         }
     }
 
-    fn place(&mut self) -> Place {
+    fn location(&mut self) -> Location {
         if self.rng.bool() {
-            Place::Register(self.rng.u8(R6..SUM))
+            Location::Register(self.rng.usize(R6..SUM))
         } else {
-            Place::Slot(-8 * self.rng.i16(1..5))
+            Location::Slot(-8 * self.rng.i16(1..5))
         }
     }
 
     /// `entry` leaves the context in `context_in`.
     fn function(&mut self, entry: Vec<Op>, context_in: Reg, depth: u32) -> usize {
         let index = self.functions.len();
-        let context = self.place();
+        let context = self.location();
         self.functions.push(Function::default());
         let body = self.block(context, depth, depth == 0);
         let ending = if depth == 0 {
@@ -109,7 +101,7 @@ impl Generator {
     }
 
     /// Shows the sum in the packet, and returns a verdict that depends on it.
-    fn ending(&mut self, context: Place) -> Vec<Op> {
+    fn ending(&mut self, context: Location) -> Vec<Op> {
         let verdicts = [xdp::ABORTED, xdp::DROP, xdp::PASS, xdp::TX, 77, xdp::PASS];
         let table = [0, 1, 2].map(|case| (case, verdicts[self.rng.usize(..verdicts.len())]));
         let show = with_packet(context, 24, vec![op::store(k::BPF_DW, R2, 16, SUM)]);
@@ -122,7 +114,7 @@ impl Generator {
     }
 
     /// Ends with the context where it began.
-    fn block(&mut self, home: Place, depth: u32, may_end: bool) -> Vec<Op> {
+    fn block(&mut self, home: Location, depth: u32, may_end: bool) -> Vec<Op> {
         let mut ops = Vec::new();
         let mut context = home;
         for _ in 0..self.rng.usize(1..6) {
@@ -132,15 +124,15 @@ impl Generator {
         op::concat([ops, vec![fetch(context, R0), put(home, R0)]])
     }
 
-    fn step(&mut self, context: &mut Place, depth: u32, may_end: bool) -> Vec<Op> {
+    fn step(&mut self, context: &mut Location, depth: u32, may_end: bool) -> Vec<Op> {
         let at = self.rng.i16(14..70);
-        let scratch = self.rng.u8(0..6);
+        let scratch = self.rng.usize(0..6);
         let from = *context;
         let unless_bit = vec![op::jump_if(k::BPF_JSET, SUM, 1 << self.rng.u32(..6), 0)];
         match self.rng.u8(..if depth < 3 { 10 } else { 6 }) {
             0 => {
                 // Where the context was there is now another pointer, read at xdp_md's offsets.
-                *context = self.place();
+                *context = self.location();
                 let decoy = [
                     stack_pointer(R2, -64),
                     vec![
@@ -197,7 +189,7 @@ impl Generator {
                 guarded(unless_bit, body)
             }
             8 => {
-                let argument = self.rng.u8(2..6);
+                let argument = self.rng.usize(2..6);
                 let callee = self.function(vec![op::mov(SUM, R1)], argument, depth + 1);
                 op::concat([
                     vec![

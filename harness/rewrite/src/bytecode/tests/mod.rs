@@ -5,11 +5,11 @@ mod generator;
 use libbpf_sys as k;
 
 use super::adapter::Margins;
-use super::op::{self, FP, Op, R0, R1, R2, R3, R6, xdp, xdp_md};
+use super::op::{self, FP, Op, R0, R1, R2, R3, R6, guarded, xdp, xdp_md};
 use super::to_tc::Chain;
 use super::usage::{Reach, Usage};
 use super::{Code, Function, Shims, Symbols, coverage, fuzz, passthrough, to_tc};
-use generator::{Generator, Place, SUM, guarded, stack_pointer, with_packet};
+use generator::{Generator, Location, SUM, stack_pointer, with_packet};
 use hookbench_record::model::Family;
 
 #[test]
@@ -64,7 +64,7 @@ fn a_pointer_that_may_be_the_context_is_refused() {
         vec![op::load(k::BPF_W, R0, R1, 12), op::exit()],
     ]));
     let refusal =
-        to_tc::translate(&code, &Symbols::default(), &Shims::idle(), Chain::default()).unwrap_err();
+        to_tc::translate(&code, &Symbols::default(), &Shims::new(), Chain::default()).unwrap_err();
     assert!(refusal.reason.contains("may or may not be the context"));
 }
 
@@ -80,7 +80,7 @@ fn reach_after(change: Vec<Op>) -> Reach {
         op::load(k::BPF_W, R1, R6, xdp_md::DATA_END),
         op::alu(k::BPF_ADD, R3, R2),
         op::set(R0, xdp::PASS),
-        op::jump_if_above(R3, R1, 5),
+        op::jump_if_reg(k::BPF_JGT, R3, R1, 5),
         op::exit(),
     ];
     let code = single(op::concat([keep, change, check]));
@@ -149,7 +149,7 @@ fn only_a_program_that_passes_everything_unchanged_is_harmless() {
             Family::Xdp,
         )
     };
-    let context = Place::Register(R6);
+    let context = Location::Register(R6);
     let pass = vec![op::set(R0, xdp::PASS)];
     assert_eq!(
         judge(op::concat([

@@ -1,16 +1,18 @@
-//! Finds where the context may reach something that reads the kernel's struct behind it. The verifier
-//! checks such a read against neither hook's type.
+//! Finds where a program may read the `xdp_buff` behind its context. At tc that is an `sk_buff`,
+//! and the verifier doesn't check such a read against either type.
 
 use libbpf_sys as k;
 
-use super::{Act, Usage};
-use crate::bytecode::dataflow::{Registers, Value, walk};
+use super::summary::Usage;
+use crate::bytecode::dataflow::{RegValue, Registers, walk};
+use crate::bytecode::helpers::is_xdp_kfunc;
 use crate::bytecode::op::Op;
-use crate::bytecode::{Code, Refusal, Symbols, takes_either_context};
+use crate::bytecode::{Code, Refusal, Symbols};
+use hookbench_record::model::Act;
 
-const MOST_ARGUMENTS: usize = 5;
+const MAX_ARGUMENTS: usize = 5;
 
-/// The argument that is the address, if this call reads kernel memory at any that it is given.
+/// The register that holds the address, if this call reads arbitrary kernel memory.
 pub(super) fn address_read_by(op: &Op, symbols: &Symbols) -> Option<usize> {
     match op.helper() {
         Some(
@@ -24,45 +26,35 @@ pub(super) fn address_read_by(op: &Op, symbols: &Symbols) -> Option<usize> {
     }
 }
 
-pub(super) fn survey(
-    programs: &[&Code],
-    symbols: &Symbols,
-    usage: &mut Usage,
-) -> Result<(), Refusal> {
-    let mut ops = programs.iter().flat_map(|code| code.ops());
+pub(super) fn analyse(all: &[&Code], symbols: &Symbols, usage: &mut Usage) -> Result<(), Refusal> {
+    let mut ops = all.iter().flat_map(|code| code.ops());
     let reads_any_address = ops.any(|op| address_read_by(op, symbols).is_some());
-    for code in programs {
+    for code in all {
         let (mut spills, mut stack_reads) = (Vec::new(), Vec::new());
         walk::<()>(code, |visit| {
             let (op, regs) = (visit.op, visit.regs);
-            if is_handed_over(op, regs, symbols) || reads_any_address && loses_track(op, regs) {
+            if passes_context(op, regs, symbols) || reads_any_address && loses_track(op, regs) {
                 usage.note(Act::ReadsKernelContext, op);
             }
-            let value = |reg: u8| regs[usize::from(reg)].value;
-            if let Value::Stack { frame, offset, .. } = value(op.dst)
+            if let RegValue::Stack(to) = regs[op.dst].value
                 && stores_context(op, regs)
             {
-                spills.push((frame, offset + i64::from(op.off)));
+                spills.push((to.frame, to.offset + i64::from(op.off)));
             }
             let address = address_read_by(op, symbols).map(|reg| regs[reg].value);
-            if let Some(Value::Stack {
-                frame,
-                offset,
-                exact,
-            }) = address
-            {
+            if let Some(RegValue::Stack(from)) = address {
                 let end = match regs[2].value {
-                    Value::Constant(length) if exact => offset.saturating_add(length),
+                    RegValue::Constant(size) if from.is_exact => from.offset.saturating_add(size),
                     _ => 0,
                 };
-                stack_reads.push((frame, offset - 7..end, *op));
+                stack_reads.push((from.frame, from.offset - 7..end, *op));
             }
         })?;
-        // What is read from a spill in this way is a mere number.
+        // Probe-reading a spilled context yields a scalar, which is no longer tracked.
         for (frame, bytes, op) in &stack_reads {
             if spills
                 .iter()
-                .any(|(own, at)| own == frame && bytes.contains(at))
+                .any(|(f, at)| f == frame && bytes.contains(at))
             {
                 usage.note(Act::ReadsKernelContext, op);
             }
@@ -72,30 +64,29 @@ pub(super) fn survey(
 }
 
 fn stores_context(op: &Op, regs: &Registers<()>) -> bool {
-    op.class() == k::BPF_STX && op.is_store() && regs[usize::from(op.src)].value.may_be_context()
+    op.stored().is_some() && regs[op.src].value.may_be_context()
 }
 
-fn is_handed_over(op: &Op, regs: &Registers<()>, symbols: &Symbols) -> bool {
+fn passes_context(op: &Op, regs: &Registers<()>, symbols: &Symbols) -> bool {
     if let Some(address) = address_read_by(op, symbols) {
         return regs[address].value.may_be_context();
     }
     let name = symbols.kfunc_name(op).unwrap_or_default();
     let count = symbols.kfunc_arguments.get(name).copied();
-    let arguments = &regs[1..=count.unwrap_or(MOST_ARGUMENTS).min(MOST_ARGUMENTS)];
+    let arguments = &regs[1..=count.unwrap_or(MAX_ARGUMENTS).min(MAX_ARGUMENTS)];
     op.is_kfunc_call()
-        && !takes_either_context(name)
+        && !is_xdp_kfunc(name)
         && arguments.iter().any(|cell| cell.value.may_be_context())
 }
 
-/// Whether the context becomes a number here, or goes where the walk doesn't follow it.
+/// Whether the context becomes a scalar here, or is stored where it isn't tracked.
 fn loses_track(op: &Op, regs: &Registers<()>) -> bool {
-    let [own, source] = [op.dst, op.src].map(|reg| regs[usize::from(reg)].value);
+    let [own, source] = [op.dst, op.src].map(|reg| regs[reg].value);
     if op.is_arithmetic() {
         let uses_it = op.operation() != k::BPF_MOV && own.may_be_context()
             || op.reads_source() && source.may_be_context();
-        uses_it && !Value::arithmetic(op, own, source).may_be_context()
+        uses_it && !RegValue::arithmetic(op, own, source).may_be_context()
     } else {
-        let is_spill = matches!(own, Value::Stack { exact: true, .. }) && op.width() == 8;
-        stores_context(op, regs) && !is_spill
+        stores_context(op, regs) && !(own.is_exact_stack() && op.width() == 8)
     }
 }

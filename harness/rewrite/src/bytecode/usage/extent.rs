@@ -1,15 +1,15 @@
-//! Follows where in the packet each pointer may point, and the numbers that move it.
+//! The abstract domain of packet offsets, and of the scalars that are added to them.
 
 use libbpf_sys as k;
 
 use super::interval::Interval;
-use crate::bytecode::dataflow::{Detail, Registers};
+use crate::bytecode::dataflow::{Domain, Registers};
 use crate::bytecode::op::{Op, xdp_md};
 
-/// What a loader may put in an instruction: an offset, a size, a shift or an id.
+/// The range of a CO-RE relocation's value: an offset, a size, a shift or an id.
 pub const RELOCATED: Interval = Interval::new(0, i32::MAX as i64);
 
-/// Each thing that a register may be. Any other pointer counts as an unknown number.
+/// Everything that a register may hold. Any other pointer counts as an unknown scalar.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Extent {
     pub number: Option<Interval>,
@@ -27,12 +27,14 @@ impl Extent {
         }
     }
 
-    /// Its bounds where it is used as a number, as an address can be.
+    pub fn is_packet_pointer(self) -> bool {
+        self.packet.is_some() || self.is_end
+    }
+
+    /// Its bounds when it is used as a scalar, which a pointer can be too.
     pub fn as_number(self) -> Interval {
-        match self.number {
-            Some(bounds) if self.packet.is_none() && !self.is_end => bounds,
-            _ => Interval::ANY,
-        }
+        let number = self.number.filter(|_| !self.is_packet_pointer());
+        number.unwrap_or(Interval::ANY)
     }
 
     fn merge(self, other: Self, merge: fn(Interval, Interval) -> Interval) -> Self {
@@ -47,16 +49,14 @@ impl Extent {
     /// The second operand of an ALU op or a jump.
     pub fn operand(op: &Op, regs: &Registers<Self>) -> Self {
         if op.reads_source() {
-            regs[usize::from(op.src)].detail
-        } else {
-            Self::number(
-                op.immediate()
-                    .map_or(RELOCATED, |value| Interval::exactly(value.into())),
-            )
+            return regs[op.src].detail;
         }
+        let immediate = op.immediate().map(|imm| Interval::exactly(imm.into()));
+        Self::number(immediate.unwrap_or(RELOCATED))
     }
 
-    fn arithmetic(op: &Op, own: Self, operand: Self) -> Self {
+    fn arithmetic(op: &Op, regs: &Registers<Self>) -> Self {
+        let (own, operand) = (regs[op.dst].detail, Self::operand(op, regs));
         let sum = |(a, b): (Interval, Interval)| a.plus(b);
         let difference = |(a, b): (Interval, Interval)| a.minus(b);
         let either = |a: Option<Interval>, b| a.into_iter().chain(b).reduce(Interval::hull);
@@ -88,7 +88,7 @@ impl Extent {
     }
 
     fn loaded(op: &Op, regs: &Registers<Self>) -> Self {
-        let is_context = regs[usize::from(op.src)].value.may_be_context();
+        let is_context = regs[op.src].value.may_be_context();
         match op.off {
             // Generic XDP gives a program no metadata.
             xdp_md::DATA | xdp_md::DATA_META if is_context => Self {
@@ -107,8 +107,8 @@ impl Extent {
     }
 }
 
-impl Detail for Extent {
-    type Given = ();
+impl Domain for Extent {
+    type Assumptions = ();
 
     const UNSET: Self = Self {
         number: None,
@@ -127,33 +127,23 @@ impl Detail for Extent {
 
     fn result(op: &Op, regs: &Registers<Self>, _: &()) -> Self {
         match op.class() {
-            k::BPF_ALU | k::BPF_ALU64 => Self::arithmetic(
-                op,
-                regs[usize::from(op.dst)].detail,
-                Self::operand(op, regs),
-            ),
+            k::BPF_ALU | k::BPF_ALU64 => Self::arithmetic(op, regs),
             k::BPF_LDX => Self::loaded(op, regs),
             _ => Self::number(op.wide_constant().map_or(Interval::ANY, Interval::exactly)),
         }
     }
 
     fn narrow(jump: &Op, is_taken: bool, regs: &mut Registers<Self>) {
-        let sides = [
-            regs[usize::from(jump.dst)].detail,
-            Self::operand(jump, regs),
-        ];
-        if sides
-            .iter()
-            .any(|side| side.packet.is_some() || side.is_end)
-        {
+        let sides = [regs[jump.dst].detail, Self::operand(jump, regs)];
+        if sides.into_iter().any(Self::is_packet_pointer) {
             return;
         }
         let [left, right] = Interval::narrowed(jump, is_taken, sides.map(Self::as_number));
         if jump.is_conditional_jump() {
-            regs[usize::from(jump.dst)].detail = Self::number(left);
+            regs[jump.dst].detail = Self::number(left);
         }
         if jump.reads_source() {
-            regs[usize::from(jump.src)].detail = Self::number(right);
+            regs[jump.src].detail = Self::number(right);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Bounds on a register's value, read as a signed 64-bit number.
+//! Interval arithmetic on a register's value, read as a signed 64-bit number.
 
 use libbpf_sys as k;
 
@@ -6,18 +6,18 @@ use crate::bytecode::op::Op;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Interval {
-    pub least: i64,
-    pub most: i64,
+    pub min: i64,
+    pub max: i64,
 }
 
 impl Interval {
     pub const ANY: Self = Self::new(i64::MIN, i64::MAX);
     const WORD: Self = Self::new(0, u32::MAX as i64);
-    /// What compares alike as 32 or 64 bits, signed or not.
+    /// Values that compare the same as 32 or 64 bits, signed or unsigned.
     const SMALL: Self = Self::new(0, i32::MAX as i64);
 
-    pub const fn new(least: i64, most: i64) -> Self {
-        Self { least, most }
+    pub const fn new(min: i64, max: i64) -> Self {
+        Self { min, max }
     }
 
     pub const fn exactly(value: i64) -> Self {
@@ -31,24 +31,32 @@ impl Interval {
         }
     }
 
-    pub fn hull(self, other: Self) -> Self {
-        Self::new(self.least.min(other.least), self.most.max(other.most))
+    pub fn constant(self) -> Option<i64> {
+        (self.min == self.max).then_some(self.min)
     }
 
-    /// Gives up each bound that `other` goes beyond.
-    pub fn widen(self, other: Self) -> Self {
-        let mut widened = self;
-        if other.least < self.least {
-            widened.least = i64::MIN;
+    /// For an interval without negative values.
+    pub fn may_have_bit(self, bit: i64) -> bool {
+        self.max >= bit && self.constant().is_none_or(|flags| flags & bit != 0)
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self::new(self.min.min(other.min), self.max.max(other.max))
+    }
+
+    /// Drops each bound that `other` exceeds.
+    pub fn widen(mut self, other: Self) -> Self {
+        if other.min < self.min {
+            self.min = i64::MIN;
         }
-        if other.most > self.most {
-            widened.most = i64::MAX;
+        if other.max > self.max {
+            self.max = i64::MAX;
         }
-        widened
+        self
     }
 
     pub fn overlaps(self, other: Self) -> bool {
-        self.least <= other.most && other.least <= self.most
+        self.min <= other.max && other.min <= self.max
     }
 
     pub fn is_within(self, other: Self) -> bool {
@@ -63,11 +71,11 @@ impl Interval {
         }
     }
 
-    /// For an operation that is largest and smallest at its operands' bounds.
+    /// For an operation whose extremes lie at its operands' bounds.
     fn by_corners(self, other: Self, apply: fn(i64, i64) -> Option<i64>) -> Self {
         let corner = |a, b| apply(a, b).map_or(Self::ANY, Self::exactly);
-        let edge = |a| corner(a, other.least).hull(corner(a, other.most));
-        edge(self.least).hull(edge(self.most))
+        let edge = |a| corner(a, other.min).hull(corner(a, other.max));
+        edge(self.min).hull(edge(self.max))
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -96,35 +104,34 @@ impl Interval {
     }
 
     fn combine(self, operation: u32, operand: Self, bits: i64) -> Self {
-        let is_fixed_shift = operand.least == operand.most && (0..bits).contains(&operand.least);
-        let shift = is_fixed_shift.then_some(operand.least);
-        let [is_positive, operand_is_positive] = [self, operand].map(|side| side.least >= 0);
+        let shift = operand.constant().filter(|by| (0..bits).contains(by));
+        let [is_positive, operand_is_positive] = [self, operand].map(|side| side.min >= 0);
         match (operation, shift) {
             (k::BPF_MOV, _) => operand,
             (k::BPF_ADD, _) => self.plus(operand),
             (k::BPF_SUB, _) => self.minus(operand),
             (k::BPF_MUL, _) => self.by_corners(operand, i64::checked_mul),
             (k::BPF_AND, _) if is_positive && operand_is_positive => {
-                Self::new(0, self.most.min(operand.most))
+                Self::new(0, self.max.min(operand.max))
             }
-            (k::BPF_AND, _) if operand_is_positive => Self::new(0, operand.most),
+            (k::BPF_AND, _) if operand_is_positive => Self::new(0, operand.max),
             (k::BPF_OR | k::BPF_XOR, _) if is_positive && operand_is_positive => {
-                Self::of_bits(64 - (self.most | operand.most).leading_zeros() as i32)
+                Self::of_bits(64 - (self.max | operand.max).leading_zeros() as i32)
             }
             (k::BPF_LSH, Some(by @ ..63)) => {
                 self.by_corners(Self::exactly(1 << by), i64::checked_mul)
             }
             (k::BPF_RSH, Some(by)) if !is_positive => Self::of_bits(64 - by as i32),
-            (k::BPF_RSH | k::BPF_ARSH, Some(by)) => Self::new(self.least >> by, self.most >> by),
-            (k::BPF_MOD, _) if operand.least > 0 => Self::new(0, operand.most - 1),
+            (k::BPF_RSH | k::BPF_ARSH, Some(by)) => Self::new(self.min >> by, self.max >> by),
+            (k::BPF_MOD, _) if operand.min > 0 => Self::new(0, operand.max - 1),
             (k::BPF_AND | k::BPF_RSH | k::BPF_DIV | k::BPF_MOD, _) if is_positive => {
-                Self::new(0, self.most)
+                Self::new(0, self.max)
             }
             _ => Self::ANY,
         }
     }
 
-    /// A conditional jump's two operands, given how it came out.
+    /// Refines a conditional jump's two operands, given its outcome.
     pub fn narrowed(jump: &Op, is_taken: bool, [left, right]: [Self; 2]) -> [Self; 2] {
         if jump.class() == k::BPF_JMP32 && !left.hull(right).is_within(Self::SMALL) {
             return [left, right];
@@ -152,25 +159,26 @@ impl Interval {
         }
     }
 
-    /// Where `lower + gap <= upper`.
+    /// Refines both, given that `lower + gap <= upper`.
     fn ordered(mut lower: Self, upper: Self, gap: i64, is_signed: bool) -> [Self; 2] {
         if !is_signed {
             // As an unsigned number, a negative one is larger than any other.
-            if upper.least < 0 {
+            if upper.min < 0 {
                 return [lower, upper];
             }
             lower = lower.cut_to(Self::new(0, i64::MAX));
         }
         [
-            lower.cut_to(Self::new(i64::MIN, upper.most.saturating_sub(gap))),
-            upper.cut_to(Self::new(lower.least.saturating_add(gap), i64::MAX)),
+            lower.cut_to(Self::new(i64::MIN, upper.max.saturating_sub(gap))),
+            upper.cut_to(Self::new(lower.min.saturating_add(gap), i64::MAX)),
         ]
     }
 
-    /// A branch that seems impossible is followed all the same: a loader may change a constant.
+    /// Never returns an empty interval. A branch that seems dead is still followed, since a loader
+    /// may change a constant.
     fn cut_to(self, limits: Self) -> Self {
         if self.overlaps(limits) {
-            Self::new(self.least.max(limits.least), self.most.min(limits.most))
+            Self::new(self.min.max(limits.min), self.max.min(limits.max))
         } else {
             self
         }

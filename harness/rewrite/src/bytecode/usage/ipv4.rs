@@ -1,23 +1,23 @@
-//! Cuts a program down to the paths that it takes for a frame whose EtherType is IPv4's.
+//! Prunes a program to the paths that it takes for an IPv4 frame.
 
 use std::collections::BTreeMap;
 
-use super::layout::{Known, Layout};
-use crate::bytecode::dataflow::{Detail, walk_given};
+use super::segments::{Headers, Taint};
+use crate::bytecode::dataflow::{Domain, walk_assuming};
 use crate::bytecode::{Code, Refusal, op};
 
 const IPV4: u16 = libc::ETH_P_IP as u16;
 pub const ETHER_TYPE_AT: i16 = hookbench_record::packets::ETHER_TYPE_AT as i16;
-/// As a little-endian load gives it.
+/// `ETH_P_IP` as a little-endian load reads it.
 pub const IPV4_AS_LOADED: u16 = IPV4.swap_bytes();
 
-/// Holds for a program that leaves the EtherType where and as it is.
-pub(super) fn paths_of(code: &Code) -> Result<Code, Refusal> {
-    let layout = Layout::addresses().and_type(IPV4);
+/// Valid only for a program that neither moves nor writes the EtherType.
+pub(super) fn specialise(code: &Code) -> Result<Code, Refusal> {
+    let headers = Headers::addresses().and_type(IPV4);
     let mut outcomes = BTreeMap::new();
-    walk_given::<Known>(code, &layout, |visit| {
+    walk_assuming::<Taint>(code, &headers, |visit| {
         if visit.op.is_conditional_jump() {
-            let now = Known::is_taken(visit.op, visit.regs, &layout);
+            let now = Taint::is_taken(visit.op, visit.regs, &headers);
             let always = outcomes.entry((visit.function, visit.at)).or_insert(now);
             *always = always.filter(|_| *always == now);
         }

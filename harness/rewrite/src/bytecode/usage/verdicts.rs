@@ -2,76 +2,54 @@
 
 use libbpf_sys as k;
 
-use super::{Act, Usage};
-use crate::bytecode::dataflow::{Detail, Registers, walk};
+use super::summary::Usage;
+use crate::bytecode::dataflow::{Domain, Registers, walk};
 use crate::bytecode::op::{Op, xdp};
 use crate::bytecode::{Code, Refusal};
+use hookbench_record::model::Act;
 
-/// What a register would mean as a verdict.
+/// The set of verdicts that a register may hold, as a mask of the bits below.
 #[derive(Clone, Copy, PartialEq)]
-struct Verdicts {
-    pass: bool,
-    bounce: bool,
-    other: bool,
-}
+struct VerdictSet(u8);
 
-impl Verdicts {
-    fn of(code: i32) -> Self {
-        Self {
-            pass: code == xdp::PASS,
-            bounce: code == xdp::TX,
-            other: code != xdp::PASS && code != xdp::TX,
-        }
-    }
-}
+const PASS: u8 = 1;
+const TX: u8 = 2;
+const OTHER: u8 = 4;
 
-impl Detail for Verdicts {
-    type Given = ();
+impl Domain for VerdictSet {
+    type Assumptions = ();
 
-    const UNSET: Self = Self {
-        pass: false,
-        bounce: false,
-        other: false,
-    };
-    const UNKNOWN: Self = Self {
-        pass: true,
-        bounce: true,
-        other: true,
-    };
+    const UNSET: Self = Self(0);
+    const UNKNOWN: Self = Self(PASS | TX | OTHER);
 
-    fn join(self, more: Self) -> Self {
-        Self {
-            pass: self.pass || more.pass,
-            bounce: self.bounce || more.bounce,
-            other: self.other || more.other,
-        }
+    fn join(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     fn result(op: &Op, regs: &Registers<Self>, _: &()) -> Self {
         let is_move = op.is_arithmetic() && op.operation() == k::BPF_MOV && op.off == 0;
-        match op.helper() {
-            Some(k::BPF_FUNC_redirect) => Self::of(xdp::REDIRECT),
-            // The flags are the verdict for a key that isn't there.
-            Some(k::BPF_FUNC_redirect_map) => Self::of(xdp::REDIRECT).join(regs[3].detail),
-            _ if is_move && op.reads_source() => regs[usize::from(op.src)].detail,
-            _ if is_move => op.immediate().map_or(Self::UNKNOWN, Self::of),
+        match (op.helper(), op.immediate().filter(|_| is_move)) {
+            (Some(k::BPF_FUNC_redirect), _) => Self(OTHER),
+            // If the lookup fails, the flags are the verdict.
+            (Some(k::BPF_FUNC_redirect_map), _) => Self(OTHER).join(regs[3].detail),
+            _ if is_move && op.reads_source() => regs[op.src].detail,
+            (_, Some(xdp::PASS)) => Self(PASS),
+            (_, Some(xdp::TX)) => Self(TX),
+            (_, Some(_)) => Self(OTHER),
             _ => Self::UNKNOWN,
         }
     }
 }
 
-pub(super) fn survey(code: &Code, usage: &mut Usage) -> Result<(), Refusal> {
-    walk::<Verdicts>(code, |visit| {
-        if visit.function != 0 || !visit.op.is_exit() {
-            return;
-        }
-        let verdicts = visit.regs[0].detail;
-        for (is_possible, act) in [
-            (verdicts.pass, Act::Passes),
-            (verdicts.bounce, Act::Bounces),
-            (verdicts.bounce || verdicts.other, Act::Stops),
-        ] {
-            if is_possible {
+pub(super) fn analyse(code: &Code, usage: &mut Usage) -> Result<(), Refusal> {
+    const ACTS: [(u8, Act); 3] = [
+        (PASS, Act::Passes),
+        (TX, Act::Bounces),
+        (TX | OTHER, Act::Stops),
+    ];
+    walk::<VerdictSet>(code, |visit| {
+        for (mask, act) in ACTS {
+            if visit.function == 0 && visit.op.is_exit() && visit.regs[0].detail.0 & mask != 0 {
                 usage.note(act, visit.op);
             }
         }

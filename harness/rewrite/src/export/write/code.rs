@@ -1,144 +1,94 @@
-//! Places each function, with its type, lines and relocations.
+//! Writes each function, with its BTF type, line info and relocations.
 
 use anyhow::{Context, Result};
 use libbpf_sys as k;
 use object::elf::{R_BPF_64_32, R_BPF_64_64};
-use object::write::{self, SymbolId, SymbolSection};
+use object::write::{SymbolId, SymbolSection};
 use object::{Object as _, ObjectSymbol, RelocationFlags, SectionKind, SymbolIndex, SymbolKind};
 
-use super::{ALIGNMENT, Outline, Placed, Writer, like, symbol};
-use crate::bytecode::op::{Op, Target};
+use super::{Fingerprint, OutputFunction, Writer, copy_symbol, new_symbol, relocation};
+use crate::bytecode::op::{BranchTarget, Op, Relocation};
 use crate::bytecode::{Encoded, Function, Insn};
-use crate::unlinked::{INSN_BYTES, Program};
-
-const SUBPROGRAMS: &str = ".text";
+use crate::unlinked::{INSN_BYTES, UnlinkedProgram};
 
 impl Writer<'_> {
-    /// The rewrite of a subprogram depends on what its callers pass. So a program shares those
-    /// that an earlier one wrote only if all of its own are the same, and else gets copies.
-    pub(super) fn add_program(&mut self, section: &str, program: &Program) -> Result<()> {
-        let functions = &program.code.functions;
-        let outlines: Vec<Option<Outline>> = functions
-            .iter()
-            .map(|function| outline(function, &program.functions))
-            .collect();
-        let subprograms = || program.functions.iter().zip(&outlines).skip(1);
-        let can_share = subprograms().all(|(symbol, own)| {
-            self.written
-                .get(symbol)
-                .is_none_or(|(first, _)| Some(first) == own.as_ref())
+    /// A subprogram's rewrite depends on what its callers pass. So a program shares subprograms
+    /// with earlier programs only if all of them came out the same, and otherwise gets copies.
+    pub(super) fn add_program(&mut self, section: &str, program: &UnlinkedProgram) -> Result<()> {
+        let UnlinkedProgram { code, functions } = program;
+        let prints = Vec::from_iter(code.functions.iter().map(|f| fingerprint(f, functions)));
+        let can_share = functions.iter().zip(&prints).skip(1).all(|(symbol, own)| {
+            let first = self.written.get(symbol);
+            first.is_none_or(|(first, _)| Some(first) == own.as_ref())
         });
 
-        let encoded = program
-            .code
-            .encode()
-            .map_err(|refusal| self.source.explain(&refusal))?;
-        let mut bounds: Vec<usize> = encoded.functions.keys().copied().collect();
-        bounds.push(encoded.insns.len());
-        let entry = self
-            .source
-            .file
-            .symbol_by_index(program.functions[0])?
-            .name()?;
-        let mut placed = Vec::new();
-        let mut new = Vec::new();
-        for (index, function) in functions.iter().enumerate() {
-            let original = program.functions.get(index).copied();
-            let earlier = original
-                .and_then(|symbol| self.written.get(&symbol))
-                .map(|(_, place)| *place);
-            if let (Some(place), true) = (earlier, can_share) {
-                placed.push(place);
+        let encoded = code.encode().map_err(|r| self.source.explain(r))?;
+        let entry = self.source.file.symbol_by_index(functions[0])?.name()?;
+        let (mut outputs, mut to_fill) = (Vec::new(), Vec::new());
+        for (index, (&start, print)) in encoded.functions.keys().zip(prints).enumerate() {
+            let (function, original) = (&code.functions[index], functions.get(index).copied());
+            let earlier = original.and_then(|symbol| self.written.get(&symbol));
+            if let Some(&(_, shared)) = earlier.filter(|_| can_share) {
+                outputs.push(shared);
                 continue;
             }
             let original = original.filter(|_| earlier.is_none());
-            let section = if index == 0 { section } else { SUBPROGRAMS };
-            let place = self.place(
-                section,
-                bounds[index + 1] - bounds[index],
-                original,
-                &format!("{entry}_part{index}"),
-            )?;
-            self.add_type(
-                place,
-                function.btf_type.filter(|_| original.is_some()),
-                index == 0,
-            )?;
+            let (section, name) = (
+                (index == 0).then_some(section),
+                format!("{entry}_part{index}"),
+            );
+            let output = self.declare(function, section, original, &name)?;
             if let Some(original) = original {
-                self.symbols.insert(original, place.symbol);
-                // One that calls a shim has no outline, and an empty one equals none.
-                self.written.insert(
-                    original,
-                    (outlines[index].clone().unwrap_or_default(), place),
-                );
+                self.symbols.insert(original, output.symbol);
+                // A function that calls a shim has no fingerprint. An empty one matches nothing.
+                let print = print.unwrap_or_default();
+                self.written.insert(original, (print, output));
             }
-            placed.push(place);
-            new.push(index);
+            outputs.push(output);
+            to_fill.push((function, start, output));
         }
-        for index in new {
-            self.fill(
-                &functions[index],
-                &encoded,
-                bounds[index],
-                placed[index],
-                &placed,
-            )?;
+        for (function, start, output) in to_fill {
+            self.fill(function, &encoded, start, output, &outputs)?;
         }
         Ok(())
     }
 
-    /// Makes room for a function, and gives it the original's symbol or else `name`.
-    fn place(
+    /// Reserves room for a function, and gives it the original's symbol or else `name`.
+    fn declare(
         &mut self,
-        section_name: &str,
-        insns: usize,
+        function: &Function,
+        program_section: Option<&str>,
         original: Option<SymbolIndex>,
         name: &str,
-    ) -> Result<Placed> {
-        let section = *self.sections.entry(section_name.into()).or_insert_with(|| {
-            self.out
-                .add_section(Vec::new(), section_name.into(), SectionKind::Text)
-        });
-        let size = insns * INSN_BYTES;
-        let offset = self
-            .out
-            .append_section_data(section, &vec![0; size], ALIGNMENT);
-        let within = SymbolSection::Section(section);
-        let named = match original {
-            Some(index) => like(
-                &self.source.file.symbol_by_index(index)?,
-                SymbolKind::Text,
-                within,
-            )?,
-            None => symbol(name, SymbolKind::Text, within),
+    ) -> Result<OutputFunction> {
+        let section_name = program_section.unwrap_or(".text");
+        let size = function.offsets(0)[function.ops.len()] * INSN_BYTES;
+        let (section, offset) = self.append(section_name, SectionKind::Text, &vec![0; size]);
+        let (kind, within) = (SymbolKind::Text, SymbolSection::Section(section));
+        let mut symbol = match original {
+            Some(index) => copy_symbol(&self.source.file.symbol_by_index(index)?, kind, within)?,
+            None => new_symbol(name, kind, within),
         };
-        let symbol = self.out.add_symbol(write::Symbol {
-            value: offset,
-            size: size as u64,
-            ..named
-        });
-        Ok(Placed {
-            section,
-            section_name: self.btf.add_string(section_name)?,
-            offset,
-            symbol,
-        })
-    }
+        (symbol.value, symbol.size) = (offset, size as u64);
 
-    /// The kernel takes a tail call from a subprogram only where every function has a type.
-    fn add_type(&mut self, place: Placed, own: Option<u32>, is_entry: bool) -> Result<()> {
-        let name = String::from_utf8_lossy(&self.out.symbol(place.symbol).name);
-        // A Rust symbol is no C identifier.
-        let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        let id = match own {
+        // The kernel allows a tail call from a subprogram only if every function has a BTF type.
+        let section_name = self.btf.add_string(section_name)?;
+        // A mangled Rust symbol isn't a C identifier, as BTF requires.
+        let name = String::from_utf8_lossy(&symbol.name);
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let context = program_section.map(|_| c"__sk_buff");
+        let id = match original.and(function.btf_type) {
             Some(id) => id,
-            None if is_entry => self.btf.add_program(&name, "__sk_buff")?,
-            None => self.btf.add_static_function(&name)?,
+            None => self.btf.add_function(&name, context)?,
         };
-        self.ext
-            .functions
-            .insert((place.section_name, place.offset as u32), [id]);
-        Ok(())
+        let key = (section_name, offset as u32);
+        self.ext.functions.insert(key, [id]);
+        Ok(OutputFunction {
+            section,
+            section_name,
+            offset,
+            symbol: self.out.add_symbol(symbol),
+        })
     }
 
     /// Writes the instructions, which begin at `start` in `encoded`, and their relocations.
@@ -147,105 +97,84 @@ impl Writer<'_> {
         function: &Function,
         encoded: &Encoded,
         start: usize,
-        place: Placed,
-        callees: &[Placed],
+        output: OutputFunction,
+        callees: &[OutputFunction],
     ) -> Result<()> {
-        let mut insns: Vec<Insn> = Vec::new();
-        for op in &function.ops {
-            let (at, offset) = (
-                start + insns.len(),
-                place.offset + (insns.len() * INSN_BYTES) as u64,
-            );
-            let key = (place.section_name, offset as u32);
-            let mut insn = encoded.insns[at];
-            if let Some(line) = encoded.lines.get(&at).filter(|_| self.source.has_lines()) {
-                self.ext
-                    .lines
-                    .insert(key, [line.file, line.text, line.line_col]);
+        let offsets = function.offsets(0);
+        let mut insns = encoded.insns[start..][..offsets[function.ops.len()]].to_vec();
+        let has_lines = !self.source.ext.lines.is_empty();
+        for (op, at) in function.ops.iter().zip(offsets) {
+            let offset = output.offset + (at * INSN_BYTES) as u64;
+            let key = (output.section_name, offset as u32);
+            if let Some(&line) = encoded.lines.get(&(start + at)).filter(|_| has_lines) {
+                self.ext.lines.insert(key, bytemuck::cast(line));
             }
-            let relocation = op
-                .relocation
-                .map(|index| self.source.relocations[index as usize])
-                .unwrap_or_default();
-            self.ext
-                .core
-                .extend(relocation.core.map(|core| (key, core)));
-            let target = if let Target::Function(callee) = op.target {
-                Some(self.refer_to_function(callees[callee], &mut insn, op.is_call()))
-            } else if op.is_kfunc_call() {
-                insn = Insn {
-                    regs: (k::BPF_PSEUDO_CALL as u8) << 4,
-                    off: 0,
-                    imm: -1,
-                    ..insn
-                };
-                Some(self.refer_to(SymbolIndex(op.imm.unsigned_abs() as usize))?)
-            } else if let Some((symbol, original)) = relocation.symbol {
-                insn = original;
-                Some(self.refer_to(symbol)?)
-            } else if op.is_wide() && op.src != 0 {
-                (insn.regs, insn.imm) = (op.dst, 0);
-                Some(self.own_symbol(op.imm)?)
-            } else {
-                None
-            };
-            if let Some(symbol) = target {
-                let flags = RelocationFlags::Elf {
-                    r_type: if op.is_call() {
-                        R_BPF_64_32
-                    } else {
-                        R_BPF_64_64
-                    },
-                };
-                self.add_relocation(place.section, offset, symbol, flags)?;
+            if let Some(Relocation::Core(core)) = op.relocation {
+                self.ext.core.insert(key, core);
             }
-            insns.push(insn);
-            insns.extend(op.is_wide().then(|| encoded.insns[at + 1]));
+            if let Some(symbol) = self.unlink(op, &mut insns[at], callees)? {
+                let r_type = if op.is_call() {
+                    R_BPF_64_32
+                } else {
+                    R_BPF_64_64
+                };
+                let relocation = relocation(offset, symbol, RelocationFlags::Elf { r_type });
+                self.out.add_relocation(output.section, relocation)?;
+            }
         }
         let bytes: &[u8] = bytemuck::cast_slice(&insns);
-        self.out.section_mut(place.section).data_mut()[place.offset as usize..][..bytes.len()]
-            .copy_from_slice(bytes);
+        let section = self.out.section_mut(output.section).data_mut();
+        section[output.offset as usize..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
-    fn refer_to(&mut self, original: SymbolIndex) -> Result<SymbolId> {
-        self.used_externs.insert(original.0);
-        self.symbols.get(&original).copied().context(
+    /// Puts `insn` in the form that clang emits. Returns the symbol to relocate it against, if any.
+    fn unlink(
+        &mut self,
+        op: &Op,
+        insn: &mut Insn,
+        callees: &[OutputFunction],
+    ) -> Result<Option<SymbolId>> {
+        let original = if let BranchTarget::Function(index) = op.target {
+            // A global function is referred to by its symbol, and a static one by section and offset.
+            let callee = callees[index];
+            let (symbol, offset) = match self.out.symbol(callee.symbol).is_local() {
+                true => (self.out.section_symbol(callee.section), callee.offset),
+                false => (callee.symbol, 0),
+            };
+            if op.is_call() {
+                insn.imm = offset as i32 / INSN_BYTES as i32 - 1;
+            } else {
+                (insn.regs, insn.imm) = (insn.regs & 0xf, offset as i32);
+            }
+            return Ok(Some(symbol));
+        } else if op.is_kfunc_call() {
+            (insn.regs, insn.off, insn.imm) = ((k::BPF_PSEUDO_CALL as u8) << 4, 0, -1);
+            SymbolIndex(op.imm.unsigned_abs() as usize)
+        } else if let Some(Relocation::Symbol(symbol, original)) = op.relocation {
+            *insn = original;
+            symbol
+        } else if op.is_wide() && op.src != 0 {
+            (insn.regs, insn.imm) = (insn.regs & 0xf, 0);
+            return self.runtime_symbol(op.imm).map(Some);
+        } else {
+            return Ok(None);
+        };
+        self.referenced.insert(original);
+        self.symbols.get(&original).copied().map(Some).context(
             "an instruction refers to a symbol that is neither a map, a global nor the kernel's",
         )
-    }
-
-    /// As clang does: a global function by its symbol, and a static one by its offset in the section.
-    fn refer_to_function(&mut self, callee: Placed, insn: &mut Insn, is_call: bool) -> SymbolId {
-        let (symbol, offset) = if self.out.symbol(callee.symbol).is_local() {
-            (
-                self.out.section_symbol(callee.section),
-                callee.offset as i32,
-            )
-        } else {
-            (callee.symbol, 0)
-        };
-        if is_call {
-            insn.imm = offset / INSN_BYTES as i32 - 1;
-        } else {
-            (insn.regs, insn.imm) = (insn.regs & 0xf, offset);
-        }
-        symbol
     }
 }
 
 /// `None` if it calls a function that the rewrite added.
-fn outline(function: &Function, symbols: &[SymbolIndex]) -> Option<Outline> {
-    let of_op = |op: &Op| match op.target {
-        Target::Function(index) => Some((
-            Op {
-                target: Target::None,
-                imm: 0,
-                ..*op
-            },
-            Some(*symbols.get(index)?),
-        )),
-        _ => Some((*op, None)),
+fn fingerprint(function: &Function, symbols: &[SymbolIndex]) -> Option<Fingerprint> {
+    let of_op = |mut op: Op| {
+        let BranchTarget::Function(callee) = op.target else {
+            return Some((op, None));
+        };
+        (op.target, op.imm) = (BranchTarget::None, 0);
+        Some((op, Some(*symbols.get(callee)?)))
     };
-    function.ops.iter().map(of_op).collect()
+    function.ops.iter().copied().map(of_op).collect()
 }

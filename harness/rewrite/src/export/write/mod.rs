@@ -1,10 +1,10 @@
-//! Writes rewritten programs into a relocatable ELF file, with the data and the BTF of the original.
+//! Writes rewritten programs to a relocatable ELF file, with the original's data and BTF.
 
 mod code;
 mod data;
-mod own;
+mod runtime;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use libbpf_rs::btf::BtfKind;
@@ -19,15 +19,15 @@ use crate::btf::Btf;
 use crate::bytecode::op::Op;
 use crate::elf::DAMAGED;
 use crate::elf::btf_ext::BtfExt;
-use crate::unlinked::{Program, Unlinked};
+use crate::unlinked::{Unlinked, UnlinkedProgram};
 
 const ALIGNMENT: u64 = 8;
 
 /// A function in the new file.
 #[derive(Clone, Copy)]
-struct Placed {
+struct OutputFunction {
     section: SectionId,
-    /// The section's name in the BTF strings.
+    /// The section's name, as a BTF string offset.
     section_name: u32,
     offset: u64,
     symbol: SymbolId,
@@ -39,28 +39,28 @@ struct Writer<'w> {
     btf: Btf,
     ext: BtfExt,
     manifest: &'w Manifest,
-    sections: BTreeMap<String, SectionId>,
-    own_symbols: BTreeMap<i32, SymbolId>,
+    sections: HashMap<String, SectionId>,
+    /// The new symbol for each symbol of the original.
     symbols: HashMap<SymbolIndex, SymbolId>,
-    used_externs: BTreeSet<usize>,
-    /// Each subprogram as it was first written, with its callees' symbols.
-    written: HashMap<SymbolIndex, (Outline, Placed)>,
+    /// The new symbols for `SCRATCH_MAP` and `DEVICE_CONSTANTS`.
+    runtime_symbols: HashMap<i32, SymbolId>,
+    referenced: HashSet<SymbolIndex>,
+    /// The first copy of each subprogram.
+    written: HashMap<SymbolIndex, (Fingerprint, OutputFunction)>,
 }
 
-/// A function's ops, with the original's symbol in place of each index of a function.
-type Outline = Vec<(Op, Option<SymbolIndex>)>;
+/// A function's ops in a form that compares across programs: callees are named by their symbols.
+type Fingerprint = Vec<(Op, Option<SymbolIndex>)>;
 
 /// Each program comes with the name of its section.
 pub fn object(
     source: &Unlinked,
-    programs: &[(&str, Program)],
+    programs: &[(&str, UnlinkedProgram)],
     manifest: &Manifest,
 ) -> Result<Vec<u8>> {
-    let mut btf = match &source.btf {
-        Some(btf) => Btf::parse(&btf.to_bytes())?,
-        None => Btf::empty()?,
-    };
-    // The verifier knows a global function's context argument by this name.
+    let btf = source.btf.as_ref().map(Btf::to_bytes);
+    let mut btf = btf.map_or_else(Btf::empty, |bytes| Btf::parse(&bytes))?;
+    // The verifier recognises a global function's context argument by its struct's name.
     btf.rename(BtfKind::Struct, "xdp_md", "__sk_buff")?;
     let mut writer = Writer {
         source,
@@ -68,10 +68,10 @@ pub fn object(
         btf,
         ext: BtfExt::default(),
         manifest,
-        sections: BTreeMap::new(),
-        own_symbols: BTreeMap::new(),
+        sections: HashMap::new(),
         symbols: HashMap::new(),
-        used_externs: BTreeSet::new(),
+        runtime_symbols: HashMap::new(),
+        referenced: HashSet::new(),
         written: HashMap::new(),
     };
     let data_sections = writer.copy_data()?;
@@ -94,25 +94,25 @@ pub fn object(
 }
 
 impl Writer<'_> {
-    /// BPF keeps a relocation's addend in the bytes that it applies to.
-    fn add_relocation(
-        &mut self,
-        section: SectionId,
-        offset: u64,
-        symbol: SymbolId,
-        flags: RelocationFlags,
-    ) -> Result<()> {
-        let relocation = write::Relocation {
-            offset,
-            symbol,
-            addend: 0,
-            flags,
-        };
-        Ok(self.out.add_relocation(section, relocation)?)
+    /// Appends to a section, which is created on first use. Returns it and the bytes' offset.
+    fn append(&mut self, name: &str, kind: SectionKind, bytes: &[u8]) -> (SectionId, u64) {
+        let create = || self.out.add_section(Vec::new(), name.into(), kind);
+        let id = *self.sections.entry(name.into()).or_insert_with(create);
+        (id, self.out.append_section_data(id, bytes, ALIGNMENT))
     }
 }
 
-fn symbol(name: &str, kind: SymbolKind, section: SymbolSection) -> write::Symbol {
+/// BPF keeps a relocation's addend in the bytes that it applies to.
+fn relocation(offset: u64, symbol: SymbolId, flags: RelocationFlags) -> write::Relocation {
+    write::Relocation {
+        offset,
+        symbol,
+        addend: 0,
+        flags,
+    }
+}
+
+fn new_symbol(name: &str, kind: SymbolKind, section: SymbolSection) -> write::Symbol {
     write::Symbol {
         name: name.replace('\0', "").into(),
         value: 0,
@@ -125,8 +125,8 @@ fn symbol(name: &str, kind: SymbolKind, section: SymbolSection) -> write::Symbol
     }
 }
 
-/// With the same name, binding, type and visibility.
-fn like(
+/// Keeps the name, value, size, binding, type and visibility.
+fn copy_symbol(
     original: &object::Symbol,
     kind: SymbolKind,
     section: SymbolSection,
@@ -137,12 +137,11 @@ fn like(
     Ok(write::Symbol {
         value: original.address(),
         size: original.size(),
-        scope: if original.is_local() {
-            SymbolScope::Compilation
-        } else {
-            SymbolScope::Dynamic
+        scope: match original.is_local() {
+            true => SymbolScope::Compilation,
+            false => SymbolScope::Dynamic,
         },
         flags: SymbolFlags::Elf { st_info, st_other },
-        ..symbol(original.name()?, kind, section)
+        ..new_symbol(original.name()?, kind, section)
     })
 }

@@ -1,9 +1,9 @@
-//! Runs a program on a frame of which some bytes are known, and others may differ between the
-//! segments that GRO merges.
+//! The abstract domain for GRO and for the IPv4 shortcut: constant propagation from known header
+//! bytes, and taint tracking of the bits that may differ between merged segments.
 
 use libbpf_sys as k;
 
-use crate::bytecode::dataflow::{CONTEXT, Detail, Registers};
+use crate::bytecode::dataflow::{CONTEXT, Domain, Registers};
 use crate::bytecode::op::{Op, xdp_md};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,14 +20,14 @@ impl Byte {
 
 /// A frame's first bytes. Any later one may vary.
 #[derive(Debug, Clone, Default)]
-pub struct Layout {
+pub struct Headers {
     pub bytes: Vec<Byte>,
     /// No segment is shorter.
     pub shortest: usize,
 }
 
-impl Layout {
-    /// Ethernet's two.
+impl Headers {
+    /// The two MAC addresses.
     pub fn addresses() -> Self {
         let bytes = vec![Byte::SAME; hookbench_record::packets::ETHER_TYPE_AT];
         Self { bytes, shortest: 0 }
@@ -38,10 +38,8 @@ impl Layout {
     }
 
     pub fn and(&self, more: &[Byte]) -> Self {
-        Self {
-            bytes: [&self.bytes, more].concat(),
-            shortest: self.shortest,
-        }
+        let bytes = [&self.bytes, more].concat();
+        Self { bytes, ..*self }
     }
 
     pub fn is_same_in_all(&self, start: i64, length: u64) -> bool {
@@ -55,9 +53,9 @@ impl Layout {
         from_start.get(..usize::try_from(length).ok()?)
     }
 
-    fn load(&self, start: i64, width: i16) -> Known {
+    fn load(&self, start: i64, width: i16) -> Taint {
         let Some(part) = self.part(start, width as u64) else {
-            return Known::VARYING;
+            return Taint::VARYING;
         };
         let (mut value, mut varying) = (Some(0), 0);
         for byte in part.iter().rev() {
@@ -66,31 +64,31 @@ impl Layout {
                 Byte::Varies(bits) => (None, varying << 8 | u64::from(bits)),
             };
         }
-        value.map_or(Known::Varies(varying), Known::Number)
+        value.map_or(Taint::Varies(varying), Taint::Number)
     }
 }
 
-/// What a register holds. What the walk doesn't follow, such as a word on the stack, counts as the
-/// same for all segments. So whoever relies on that must see that nothing else is ever stored.
+/// What a register holds. Anything untracked, such as a narrow stack slot, counts as the same in
+/// all segments. So an analysis must check that no varying value is ever stored.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Known {
+pub enum Taint {
     Unset,
     Number(u64),
     /// A number, or a pointer to something other than the packet, in which these bits may vary.
     Varies(u64),
-    /// A pointer at this offset from `data`. With none, it may also be anything that doesn't vary.
+    /// A pointer at this offset from `data`. Without an offset, it may also be any invariant value.
     Packet(Option<i64>),
     /// `data_end`.
     End,
 }
-use Known::*;
+use Taint::*;
 
-impl Known {
+impl Taint {
     const SAME: Self = Varies(0);
     const VARYING: Self = Varies(u64::MAX);
 
     /// Whether it is a number, or a pointer to something other than the packet, that doesn't vary.
-    pub fn is_plain(self) -> bool {
+    pub fn is_invariant(self) -> bool {
         matches!(self, Unset | Number(_) | Varies(0))
     }
 
@@ -105,32 +103,35 @@ impl Known {
     /// The second operand of an ALU op or a jump.
     pub fn operand(op: &Op, regs: &Registers<Self>) -> Self {
         if op.reads_source() {
-            return regs[usize::from(op.src)].detail;
+            return regs[op.src].detail;
         }
         op.immediate()
             .map_or(Self::SAME, |value| Number(i64::from(value) as u64))
     }
 
-    fn loaded(op: &Op, regs: &Registers<Self>, layout: &Layout) -> Self {
-        let base = regs[usize::from(op.base().unwrap_or(op.src))];
+    fn loaded(op: &Op, regs: &Registers<Self>, headers: &Headers) -> Self {
+        let base = regs[op.base().unwrap_or(op.src)];
         let is_plain_load = op.class() == k::BPF_LDX && op.mode() == k::BPF_MEM;
+        let field = op.offset().filter(|_| base.value == CONTEXT);
         match (base.detail, op.offset()) {
-            (_, Some(xdp_md::DATA)) if base.value == CONTEXT => Packet(Some(0)),
-            (_, Some(xdp_md::DATA_END)) if base.value == CONTEXT => End,
-            (_, Some(xdp_md::INGRESS_IFINDEX | xdp_md::RX_QUEUE_INDEX))
-                if base.value == CONTEXT =>
+            _ if field == Some(xdp_md::DATA) => Packet(Some(0)),
+            _ if field == Some(xdp_md::DATA_END) => End,
+            _ if matches!(
+                field,
+                Some(xdp_md::INGRESS_IFINDEX | xdp_md::RX_QUEUE_INDEX)
+            ) =>
             {
                 Self::SAME
             }
             _ if base.value.may_be_context() => Self::VARYING,
             (Packet(Some(at)), Some(offset)) => {
-                match layout.load(at.saturating_add(offset.into()), op.width()) {
+                match headers.load(at.saturating_add(offset.into()), op.width()) {
                     loaded if is_plain_load => loaded,
-                    loaded if loaded.is_plain() => Self::SAME,
+                    loaded if loaded.is_invariant() => Self::SAME,
                     _ => Self::VARYING,
                 }
             }
-            (pointer, _) if pointer.is_plain() => Self::SAME,
+            (pointer, _) if pointer.is_invariant() => Self::SAME,
             _ => Self::VARYING,
         }
     }
@@ -139,15 +140,12 @@ impl Known {
         let is_wide = op.class() == k::BPF_ALU64;
         let moved = |at: Option<i64>, by: Self, sign: i64| match by {
             Number(by) => Packet(at.and_then(|at| at.checked_add((by as i64).checked_mul(sign)?))),
-            // It may be the pointer, and the first the number.
+            // The operands may be the other way round, with `by` as the pointer.
             Varies(0) | Packet(None) => Packet(None),
             _ => Self::VARYING,
         };
-        let own = if op.operation() == k::BPF_MOV {
-            Number(0)
-        } else {
-            own
-        };
+        let is_move = op.operation() == k::BPF_MOV;
+        let own = if is_move { Number(0) } else { own };
         match (op.operation(), own, operand) {
             _ if op.is_copy() => operand,
             (k::BPF_SUB, Packet(Some(a)), Packet(Some(b))) if is_wide => {
@@ -163,18 +161,15 @@ impl Known {
     }
 }
 
-/// `None` for an operation that parsers have no use for.
+/// `None` for an operation that header parsers don't use.
 fn evaluate(op: &Op, a: u64, b: u64) -> Option<u64> {
     if op.operation() == k::BPF_END {
         // In the 32-bit class, only the conversion to big-endian swaps.
         let swaps = op.class() == k::BPF_ALU64 || op.has_register_source();
         let unused = 64_u32.checked_sub(op.imm as u32)?;
         let high = a.checked_shl(unused)?;
-        return Some(if swaps {
-            high.swap_bytes()
-        } else {
-            high >> unused
-        });
+        let unswapped = high >> unused;
+        return Some(if swaps { high.swap_bytes() } else { unswapped });
     }
     let bits = if op.class() == k::BPF_ALU64 { 64 } else { 32 };
     let cut = |value: u64| value & u64::MAX >> (64 - bits);
@@ -195,8 +190,8 @@ fn evaluate(op: &Op, a: u64, b: u64) -> Option<u64> {
 }
 
 /// The bits of an ALU op's result that may vary.
-fn spread(op: &Op, own: Known, operand: Known) -> u64 {
-    let [a, b] = [own, operand].map(Known::varying_bits);
+fn spread(op: &Op, own: Taint, operand: Taint) -> u64 {
+    let [a, b] = [own, operand].map(Taint::varying_bits);
     let by_bits = match (op.operation(), own, operand) {
         _ if a | b == 0 => Some(0),
         (k::BPF_AND | k::BPF_LSH | k::BPF_RSH, _, Number(fixed)) => evaluate(op, a, fixed),
@@ -229,8 +224,8 @@ fn compare(jump: &Op, a: u64, b: u64) -> Option<bool> {
     })
 }
 
-impl Detail for Known {
-    type Given = Layout;
+impl Domain for Taint {
+    type Assumptions = Headers;
 
     const UNSET: Self = Unset;
     const UNKNOWN: Self = Self::SAME;
@@ -240,16 +235,16 @@ impl Detail for Known {
             (Unset, known) | (known, Unset) => known,
             _ if self == other => self,
             (Packet(_), Packet(_)) => Packet(None),
-            (Packet(_), plain) | (plain, Packet(_)) if plain.is_plain() => Packet(None),
+            (Packet(_), plain) | (plain, Packet(_)) if plain.is_invariant() => Packet(None),
             _ => Varies(self.varying_bits() | other.varying_bits()),
         }
     }
 
-    fn result(op: &Op, regs: &Registers<Self>, layout: &Layout) -> Self {
+    fn result(op: &Op, regs: &Registers<Self>, headers: &Headers) -> Self {
         if op.base().is_some() {
-            Self::loaded(op, regs, layout)
+            Self::loaded(op, regs, headers)
         } else if op.is_arithmetic() {
-            let own = regs[usize::from(op.dst)].detail;
+            let own = regs[op.dst].detail;
             Self::calculated(op, own, Self::operand(op, regs))
         } else {
             op.wide_constant()
@@ -257,16 +252,14 @@ impl Detail for Known {
         }
     }
 
-    fn is_taken(jump: &Op, regs: &Registers<Self>, layout: &Layout) -> Option<bool> {
-        let sides = [
-            regs[usize::from(jump.dst)].detail,
-            Self::operand(jump, regs),
-        ];
+    fn is_taken(jump: &Op, regs: &Registers<Self>, headers: &Headers) -> Option<bool> {
+        let sides = [regs[jump.dst].detail, Self::operand(jump, regs)];
         if let [Number(a), Number(b)] = sides {
             return compare(jump, a, b);
         }
-        // A pointer within the shortest segment compares alike with that one's end and with any later end.
-        let shortest = layout.shortest as u64;
+        // A pointer within the shortest segment compares the same with its end as with any later
+        // end.
+        let shortest = headers.shortest as u64;
         let with_end_at = |end: u64| {
             let [a, b] = sides.map(|side| match side {
                 Packet(Some(at)) => u64::try_from(at).ok().filter(|&at| at <= shortest),
@@ -299,12 +292,12 @@ mod tests {
     ];
 
     /// What is known of a register, and its value in each of two segments.
-    fn register(rng: &mut fastrand::Rng) -> (Known, [u64; 2]) {
+    fn register(rng: &mut fastrand::Rng) -> (Taint, [u64; 2]) {
         let mut bits = || (rng.u64(..256) << rng.u32(..57)) | (rng.u64(..64) * rng.u64(..2));
         let (value, varying, flipped) = (bits(), bits(), bits());
         match rng.u8(..3) {
             0 => (Number(value), [value; 2]),
-            1 => (Known::SAME, [value; 2]),
+            1 => (Taint::SAME, [value; 2]),
             _ => (Varies(varying), [value, value ^ varying & !flipped]),
         }
     }
@@ -322,10 +315,10 @@ mod tests {
             };
             let [(own, a), (operand, b)] = [(); 2].map(|()| register(&mut rng));
             let [first, second] = [0, 1].map(|at| evaluate(&op, a[at], b[at]).unwrap());
-            let known = Known::calculated(&op, own, operand);
+            let known = Taint::calculated(&op, own, operand);
             let unforeseen = (first ^ second) & !known.varying_bits();
             assert_eq!(unforeseen, 0, "{op:?} of {own:?} and {operand:?}");
-            narrow += u32::from(first != second && known != Known::VARYING);
+            narrow += u32::from(first != second && known != Taint::VARYING);
         }
         assert!(narrow > 1000, "{narrow}");
     }

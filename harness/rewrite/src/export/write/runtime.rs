@@ -1,4 +1,4 @@
-//! Adds the map and the constants of `export.h`, to an export whose code refers to them.
+//! Adds the map and the constants of `export.h`, if the export's shims refer to them.
 
 use std::mem::offset_of;
 
@@ -8,26 +8,23 @@ use libbpf_sys as k;
 use object::write::{self, SymbolId, SymbolSection};
 use object::{SectionKind, SymbolKind, SymbolScope};
 
-use super::{ALIGNMENT, Writer, symbol};
+use super::{Writer, new_symbol};
 use crate::bytecode::shims;
 use crate::declared::{DEVICE_SECTION, SCRATCH_MAP};
 use crate::export::device_constants;
 use hookbench_record::model::{DeviceTraits, HookDifference};
 
-const MAPS: &str = ".maps";
-const DEVICE_VARIABLE: &str = "hookbench_device";
-
 impl Writer<'_> {
     /// `id` is what the shims have in place of a descriptor.
-    pub(super) fn own_symbol(&mut self, id: i32) -> Result<SymbolId> {
-        if let Some(&known) = self.own_symbols.get(&id) {
+    pub(super) fn runtime_symbol(&mut self, id: i32) -> Result<SymbolId> {
+        if let Some(&known) = self.runtime_symbols.get(&id) {
             return Ok(known);
         }
         let symbol = match id {
             shims::SCRATCH_MAP => self.add_scratch_map(),
             _ => self.add_device_constants(),
         }?;
-        self.own_symbols.insert(id, symbol);
+        self.runtime_symbols.insert(id, symbol);
         Ok(symbol)
     }
 
@@ -45,42 +42,41 @@ impl Writer<'_> {
         ];
         let of = self.btf.add_map_definition(&fields)?;
         let bytes = vec![0; fields.len() * size_of::<u64>()];
-        self.add_variable((MAPS, SectionKind::Data), SCRATCH_MAP, of, &bytes)
+        self.add_variable((".maps", SectionKind::Data), SCRATCH_MAP, of, &bytes)
     }
 
     fn add_device_constants(&mut self) -> Result<SymbolId> {
-        let of = self.btf.add_constant_bytes(
-            c"hookbench_device",
-            &[
-                (c"address", offset_of!(HookbenchDevice, strips_8021q) as u32),
-                (c"strips_8021q", 1),
-                (c"strips_8021ad", 1),
-            ],
-        )?;
+        let fields = [
+            (c"address", offset_of!(HookbenchDevice, strips_8021q) as u32),
+            (c"strips_8021q", 1),
+            (c"strips_8021ad", 1),
+        ];
+        let of = self.btf.add_constants(c"hookbench_device", &fields)?;
         let section = (DEVICE_SECTION, SectionKind::ReadOnlyData);
         let unknown = device_constants(DeviceTraits::default());
-        self.add_variable(section, DEVICE_VARIABLE, of, bytemuck::bytes_of(&unknown))
+        self.add_variable(
+            section,
+            "hookbench_device",
+            of,
+            bytemuck::bytes_of(&unknown),
+        )
     }
 
     fn add_variable(
         &mut self,
         (section_name, kind): (&str, SectionKind),
         name: &str,
-        of: u32,
+        of: i32,
         bytes: &[u8],
     ) -> Result<SymbolId> {
-        let section = *self
-            .sections
-            .entry(section_name.into())
-            .or_insert_with(|| self.out.add_section(Vec::new(), section_name.into(), kind));
-        let offset = self.out.append_section_data(section, bytes, ALIGNMENT);
-        self.btf
-            .add_variable(section_name, name, of, offset as u32, bytes.len() as u32)?;
+        let (section, offset) = self.append(section_name, kind, bytes);
+        let extent = [offset as u32, bytes.len() as u32];
+        self.btf.add_var(section_name, name, of, extent)?;
         Ok(self.out.add_symbol(write::Symbol {
             value: offset,
             size: bytes.len() as u64,
             scope: SymbolScope::Dynamic,
-            ..symbol(name, SymbolKind::Data, SymbolSection::Section(section))
+            ..new_symbol(name, SymbolKind::Data, SymbolSection::Section(section))
         }))
     }
 }

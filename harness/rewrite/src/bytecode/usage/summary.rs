@@ -1,0 +1,84 @@
+//! The result of the analysis.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::bytecode::op::{Line, Op};
+use hookbench_record::model::{Act, HookDifference};
+
+/// How far into the linear area a program may read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Bytes(u32),
+    /// It compares `data_end` with a pointer for which no bound was found.
+    Unbounded,
+    /// It does arithmetic on `data_end`, as in `data_end - data`.
+    Length,
+}
+
+impl Reach {
+    /// Room for a tunnel's headers and the inner ones. Drivers that copy only headers commonly copy this much.
+    pub const HEADERS: Self = Self::Bytes(256);
+}
+
+/// A call of `bpf_tail_call`, with those arguments that are constant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TailCallSite {
+    pub map: Option<i32>,
+    pub index: Option<u32>,
+}
+
+/// What a program and its stages may do. Everything is an over-approximation.
+#[derive(Debug)]
+pub struct Usage {
+    pub reach: Reach,
+    pub reach_line: Option<Line>,
+    /// The reach in a frame whose EtherType is IPv4.
+    pub ipv4_reach: Reach,
+    /// Each with the first line that does it.
+    pub acts: BTreeMap<Act, Option<Line>>,
+    pub tail_calls: BTreeSet<TailCallSite>,
+    /// Whether it reads or writes the packet through a helper or a kfunc.
+    pub has_indirect_access: bool,
+}
+
+impl Usage {
+    pub(super) fn new() -> Self {
+        Self {
+            reach: Reach::Bytes(0),
+            reach_line: None,
+            ipv4_reach: Reach::Bytes(0),
+            acts: BTreeMap::new(),
+            tail_calls: BTreeSet::new(),
+            has_indirect_access: false,
+        }
+    }
+
+    pub fn may(&self, act: Act) -> bool {
+        self.acts.contains_key(&act)
+    }
+
+    /// The first act in that difference's row that the program may do.
+    pub fn cause_of(&self, difference: HookDifference) -> Option<Act> {
+        let mut acts = difference.row().acts.iter().copied();
+        acts.find(|&act| self.may(act))
+    }
+
+    pub fn meets(&self, difference: HookDifference) -> bool {
+        self.cause_of(difference).is_some()
+    }
+
+    pub(super) fn note(&mut self, act: Act, op: &Op) {
+        let line = self.acts.entry(act).or_default();
+        *line = line.or(line_of(op));
+    }
+
+    pub(super) fn extend_reach(&mut self, reach: Reach, op: &Op) {
+        if reach > self.reach || reach == self.reach && self.reach_line.is_none() {
+            (self.reach, self.reach_line) = (reach, line_of(op));
+        }
+    }
+}
+
+fn line_of(op: &Op) -> Option<Line> {
+    op.line.filter(|line| line.number().is_some())
+}
