@@ -7,10 +7,10 @@
 use anyhow::Result;
 
 use crate::case::{CorpusPacket, TestCase};
-use crate::effects::Sink;
+use crate::effects::ExitPoint;
 use crate::executor::{Executor, ORIGINAL, OTHER};
 use crate::findings::{CaseDifference, Reproducer, ScenarioCounts};
-use crate::mismatch::{Aspect, Mismatch};
+use crate::mismatch::{Aspect, FormMismatch};
 use crate::scenario::Scenario;
 use hookbench_net::sys;
 use hookbench_record::model::Family;
@@ -37,7 +37,7 @@ pub fn test(
         };
         let sum = |frame: &[u8]| packets::sum(&frame[ETHERNET_BYTES..]);
         let program = &executor.programs[OTHER].program;
-        let is_testable = output.sink == Sink::Stack
+        let is_testable = output.exit == ExitPoint::Stack
             // The sum of all zeros may be 0 or 0xffff, and a test run treats those as different.
             && frame[ETHERNET_BYTES..].iter().any(|&byte| byte != 0)
             && sum(&output.frame) == sum(frame)
@@ -62,7 +62,7 @@ pub fn test(
         counts.verified += 1;
     }
     let wrong = "wrong, which the kernel logs as \"hw csum failure\"";
-    let mismatch = Mismatch::new(Aspect::SkbMeta, "skb->csum", ["right".into(), wrong.into()]);
+    let mismatch = FormMismatch::new(Aspect::SkbMeta, "skb->csum", ["right".into(), wrong.into()]);
     Ok(first.map(|packet| CaseDifference {
         packet: Some(packet),
         ..CaseDifference::new(Scenario::HardwareChecksum, mismatch)

@@ -9,7 +9,7 @@ use strum::VariantArray;
 use crate::case::{CorpusPacket, TestCase};
 use crate::executor::{CONTROL, Executor, ORIGINAL, OTHER};
 use crate::findings::{CaseDifference, CheckFindings, Reproducer, ScenarioCounts};
-use crate::mismatch::{MapDump, Mismatch};
+use crate::mismatch::{FormMismatch, MapDump};
 use crate::scenario::Scenario;
 use crate::{checksum, triage};
 use hookbench_base::error::Interrupted;
@@ -180,7 +180,7 @@ impl Comparator<'_, '_> {
         Ok((suspects, verified))
     }
 
-    fn compare_maps(&mut self) -> Result<Option<Mismatch>> {
+    fn compare_maps(&mut self) -> Result<Option<FormMismatch>> {
         let dumps = self.executor.dump_maps()?;
         self.record_map_names(&dumps);
         for (name, entries) in &dumps[ORIGINAL] {
@@ -188,7 +188,7 @@ impl Comparator<'_, '_> {
                 self.findings.nondeterministic_maps.insert(name.clone());
             }
         }
-        let mismatch = Mismatch::in_maps(&dumps);
+        let mismatch = FormMismatch::in_maps(&dumps);
         self.needs_reload = mismatch.is_some();
         Ok(mismatch)
     }

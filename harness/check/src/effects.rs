@@ -15,7 +15,7 @@ pub enum Action {
 
 /// Where a frame came out.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Sink {
+pub enum ExitPoint {
     /// The filter after the program, on the way to the stack.
     Stack,
     Sender,
@@ -60,7 +60,7 @@ impl SkbMeta {
 
 #[derive(Debug, PartialEq)]
 pub struct OutputFrame {
-    pub sink: Sink,
+    pub exit: ExitPoint,
     /// With any tag from `skb->vlan_tci` put back in.
     pub frame: Vec<u8>,
     pub meta: SkbMeta,
@@ -77,10 +77,10 @@ pub struct Effects {
 
 impl Effects {
     pub fn fate(&self) -> &'static str {
-        match (self.sinks().first(), self.verdicts.first()) {
-            (Some(Sink::Stack), _) => "passed up",
-            (Some(Sink::Sender), _) => "returned",
-            (Some(Sink::SecondLink), _) => "redirected",
+        match (self.exits().first(), self.verdicts.first()) {
+            (Some(ExitPoint::Stack), _) => "passed up",
+            (Some(ExitPoint::Sender), _) => "returned",
+            (Some(ExitPoint::SecondLink), _) => "redirected",
             (None, Some(Action::Drop)) => "dropped",
             (None, Some(Action::Pass)) => "passed, but not to the next filter",
             (None, Some(Action::Transmit(_))) => "arrived nowhere",
@@ -93,8 +93,8 @@ impl Effects {
         self.verdicts.iter().copied().dedup().collect()
     }
 
-    pub fn sinks(&self) -> Vec<Sink> {
-        self.outputs.iter().map(|output| output.sink).collect()
+    pub fn exits(&self) -> Vec<ExitPoint> {
+        self.outputs.iter().map(|output| output.exit).collect()
     }
 
     pub fn describe_verdicts(&self) -> String {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::assumption::Assumption;
 use crate::case::TestCase;
-use crate::mismatch::{Aspect, Mismatch};
+use crate::mismatch::{Aspect, FormMismatch};
 use crate::scenario::Scenario;
 use hookbench_rewrite::hex;
 
@@ -74,7 +74,7 @@ pub struct ScenarioCounts {
 pub struct CaseDifference {
     pub scenario: Scenario,
     #[serde(flatten)]
-    pub mismatch: Mismatch,
+    pub mismatch: FormMismatch,
     /// It can't occur if any one of these holds.
     pub explained_by: Vec<Assumption>,
     /// True unless the user has assumed one of those.
@@ -108,7 +108,7 @@ impl Reproducer {
 }
 
 impl CaseDifference {
-    pub(crate) fn new(scenario: Scenario, mismatch: Mismatch) -> Self {
+    pub(crate) fn new(scenario: Scenario, mismatch: FormMismatch) -> Self {
         Self {
             scenario,
             mismatch,

@@ -11,8 +11,8 @@
 //!
 //! All three use the `Executor`. It holds both forms and a *control*, which is a second copy of the
 //! original that exposes nondeterminism. Each is a `ProgramUnderTest` on a `TestLink` of its own.
-//! The `Monitor`'s filters record the `Effects` of a test case on each link, and a `Mismatch` is the
-//! first difference between those, or between the maps.
+//! The `Monitor`'s filters record the `Effects` of a test case on each link, and a `FormMismatch`
+//! is the first difference between those, or between the maps.
 //!
 //! The result is [`CheckFindings`], which [`print`] formats.
 

@@ -10,7 +10,7 @@ use libc::{PACKET_IGNORE_OUTGOING, SOL_PACKET};
 use nix::sys::socket::{self, MsgFlags};
 
 use crate::case::TestCase;
-use crate::effects::{Action, Effects, OutputFrame, Sink, SkbMeta};
+use crate::effects::{Action, Effects, ExitPoint, OutputFrame, SkbMeta};
 use crate::monitor::{CaseLog, Filters, Monitor};
 use crate::scenario::{SMALL_MTU, Scenario};
 use hookbench_deploy::attach::device;
@@ -190,8 +190,8 @@ impl TestLink {
             && let Ok(length) = tun.read(&mut frame)
         {
             frame.truncate(length);
-            let (sink, meta) = (Sink::Sender, SkbMeta::default());
-            log.effects.outputs.push(OutputFrame { sink, frame, meta });
+            let (exit, meta) = (ExitPoint::Sender, SkbMeta::default());
+            log.effects.outputs.push(OutputFrame { exit, frame, meta });
         }
     }
 

@@ -20,7 +20,7 @@ pub const GLOBAL_PREFIX: &str = "global ";
 #[serde(rename_all = "kebab-case")]
 pub enum Aspect {
     Verdict,
-    Sink,
+    Fate,
     Bytes,
     /// Only `skb->pkt_type`: `PACKET_HOST` from the original, and `PACKET_OTHERHOST` from the other.
     OtherHost,
@@ -30,14 +30,14 @@ pub enum Aspect {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Mismatch {
+pub struct FormMismatch {
     pub aspect: Aspect,
     pub differs_in: String,
     pub original: String,
     pub other: String,
 }
 
-impl Mismatch {
+impl FormMismatch {
     pub fn new(aspect: Aspect, differs_in: &str, [original, other]: [String; 2]) -> Self {
         Self {
             aspect,
@@ -49,16 +49,16 @@ impl Mismatch {
 
     pub fn in_effects(all @ [original, other, control]: [&Effects; 3]) -> Option<Self> {
         let verdicts = original.distinct_verdicts();
-        if verdicts != control.distinct_verdicts() || original.sinks() != control.sinks() {
+        if verdicts != control.distinct_verdicts() || original.exits() != control.exits() {
             return None;
         }
         if verdicts != other.distinct_verdicts() {
             let sides = [original, other].map(Effects::describe_verdicts);
             return Some(Self::new(Aspect::Verdict, "the verdict", sides));
         }
-        if original.sinks() != other.sinks() {
+        if original.exits() != other.exits() {
             let sides = [original, other].map(Effects::describe_fate);
-            return Some(Self::new(Aspect::Sink, "what becomes of it", sides));
+            return Some(Self::new(Aspect::Fate, "what becomes of it", sides));
         }
         let outputs = (0..original.outputs.len()).map(|at| all.map(|effects| &effects.outputs[at]));
         // `--assume own-address` excuses `OtherHost`, which therefore must not hide another mismatch.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use hookbench_programs::layout::{Handing, Sighting};
 
 use crate::case::{self, TestCase};
-use crate::effects::{Action, Effects, OutputFrame, Sink, SkbMeta};
+use crate::effects::{Action, Effects, ExitPoint, OutputFrame, SkbMeta};
 use crate::frames;
 use crate::scenario::Scenario;
 use hookbench_net::program::events::Buffer;
@@ -143,7 +143,7 @@ impl Monitor {
 
 impl CaseLog {
     fn add(&mut self, event: Sighting, captured: &[u8]) {
-        let (sink, meta) = match EventKind::from_repr(event.place) {
+        let (exit, meta) = match EventKind::from_repr(event.place) {
             Some(EventKind::Arrival) => return self.arrivals.push(event),
             Some(EventKind::Verdict) => {
                 self.absent_target = Some(event.absent_target).filter(|&ifindex| ifindex != 0);
@@ -163,11 +163,11 @@ impl CaseLog {
                     pkt_type: event.packet_type as u8,
                     has_ethernet_header: event.has_ethernet_header != 0,
                 };
-                (Sink::Stack, self.passed)
+                (ExitPoint::Stack, self.passed)
             }
-            Some(EventKind::StackAsSegments) => (Sink::Stack, self.passed),
-            Some(EventKind::Sender) => (Sink::Sender, self.transmitted),
-            Some(EventKind::SecondLink) => (Sink::SecondLink, self.transmitted),
+            Some(EventKind::StackAsSegments) => (ExitPoint::Stack, self.passed),
+            Some(EventKind::Sender) => (ExitPoint::Sender, self.transmitted),
+            Some(EventKind::SecondLink) => (ExitPoint::SecondLink, self.transmitted),
             None => return,
         };
         if captured.is_empty() {
@@ -179,7 +179,7 @@ impl CaseLog {
         if event.tag_protocol != 0 {
             frame = packets::with_vlan_tag(&frame, event.tag_protocol, event.tag);
         }
-        self.effects.outputs.push(OutputFrame { sink, frame, meta });
+        self.effects.outputs.push(OutputFrame { exit, frame, meta });
     }
 
     /// Removes the differences that aren't differences in the programs' behaviour.
@@ -187,7 +187,7 @@ impl CaseLog {
         let (verdicts, outputs) = (&mut self.effects.verdicts, &mut self.effects.outputs);
         // A tc program may transmit with bpf_clone_redirect(), and then drop the skb itself.
         let is_transmit = |action: &Action| matches!(action, Action::Transmit(_));
-        let has_transmitted = outputs.iter().any(|output| output.sink != Sink::Stack);
+        let has_transmitted = outputs.iter().any(|output| output.exit != ExitPoint::Stack);
         if hook == Family::Tc && has_transmitted && !verdicts.iter().any(is_transmit) {
             let drops = verdicts.iter_mut().filter(|one| **one == Action::Drop);
             drops.for_each(|action| *action = Action::Transmit(self.absent_target));
@@ -197,12 +197,14 @@ impl CaseLog {
         // Generic XDP always puts the network header after the Ethernet header. Our filter can't
         // always see that: on Linux 6.12, bpf_xdp_adjust_tail() leaves the skb's tail 14 bytes too far.
         if hook == Family::Xdp && scenario != Scenario::NoEthernet {
-            let passed = outputs.iter_mut().filter(|one| one.sink == Sink::Stack);
+            let passed = outputs
+                .iter_mut()
+                .filter(|one| one.exit == ExitPoint::Stack);
             passed.for_each(|output| output.meta.has_ethernet_header = true);
         }
         // A passed packet that skips the next filter reaches the stack, which may answer or forward it.
         if scenario == Scenario::FilterBehind && *verdicts == [Action::Pass] {
-            outputs.retain(|output| output.sink == Sink::Stack);
+            outputs.retain(|output| output.exit == ExitPoint::Stack);
         }
         self.effects
     }

@@ -9,7 +9,7 @@ use crate::case::TestCase;
 use crate::divergence::{Divergence, ExecutionTrace};
 use crate::executor::Executor;
 use crate::findings::CaseDifference;
-use crate::mismatch::{Aspect, Mismatch};
+use crate::mismatch::{Aspect, FormMismatch};
 use crate::program::Execution;
 use hookbench_record::model::Family;
 use hookbench_record::packets::Addresses;
@@ -22,7 +22,7 @@ pub fn compare_effects(
     case: &TestCase,
     runs: &[Execution],
 ) -> Option<CaseDifference> {
-    let mismatch = Mismatch::in_effects(std::array::from_fn(|form| &runs[form].effects))?;
+    let mismatch = FormMismatch::in_effects(std::array::from_fn(|form| &runs[form].effects))?;
     Some(explain(executor, case, runs, mismatch))
 }
 
@@ -31,7 +31,7 @@ fn compare_maps(
     case: &TestCase,
     runs: &[Execution],
 ) -> Result<Option<CaseDifference>> {
-    let mismatch = Mismatch::in_maps(&executor.dump_maps()?);
+    let mismatch = FormMismatch::in_maps(&executor.dump_maps()?);
     Ok(mismatch.map(|mismatch| explain(executor, case, runs, mismatch)))
 }
 
@@ -40,7 +40,7 @@ fn explain(
     executor: &Executor,
     case: &TestCase,
     runs: &[Execution],
-    mismatch: Mismatch,
+    mismatch: FormMismatch,
 ) -> CaseDifference {
     let forms = [Family::Xdp, Family::Tc].map(|hook| executor.form_at(hook));
     let [xdp, tc] = forms.map(|form| ExecutionTrace {

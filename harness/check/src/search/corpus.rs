@@ -10,7 +10,7 @@ use crate::case::{self, CorpusPacket, TestCase};
 use crate::executor::{Executor, ORIGINAL, OTHER};
 use crate::findings::CheckFindings;
 use crate::frames;
-use crate::mismatch::{Aspect, Mismatch};
+use crate::mismatch::{Aspect, FormMismatch};
 use crate::program::Execution;
 
 /// After this many given packets, only the novel ones are kept.
@@ -146,5 +146,5 @@ impl<'b, 'a> Corpus<'b, 'a> {
 fn mismatch_in(runs: &[Execution]) -> Option<(Aspect, Option<u64>)> {
     let effects = [ORIGINAL, OTHER, ORIGINAL].map(|form| &runs[form].effects);
     let last_site = runs[ORIGINAL].trace.last().map(|entry| entry.site);
-    Some((Mismatch::in_effects(effects)?.aspect, last_site))
+    Some((FormMismatch::in_effects(effects)?.aspect, last_site))
 }

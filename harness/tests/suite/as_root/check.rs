@@ -1,4 +1,4 @@
-//! What `check` finds. `undone` has the exports that it must find fault with.
+//! What `check` finds. `undone` has the broken exports that it must catch.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! What becomes of an attached export when its device, its filter or its maps change.
+//! What happens to an attached export when its device, its filter or its maps change.
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
@@ -99,7 +99,7 @@ fn a_device_that_has_moved_is_restored_there() {
         host.deploy(&format!("differences.o:count --hook {hook}"));
         host.sh("ip link set wire netns client");
         if hook == "tcx" {
-            // The link has gone along, so this leaves its pins.
+            // The TCX link has moved with the device, so this leaves its pins.
             host.sh("hookbench detach tc.o --dev out");
         }
         let there = |command| host.sh(&format!("nsenter --net=/run/netns/client {command}"));

@@ -49,7 +49,7 @@ fn it_takes_over_maps_and_globals_that_are_not_pinned() {
     let ports = map(&original, "blocked_by_destination_port");
     block(&ports, BLOCKED);
     let mut dying = udp_frame(OPEN, 100);
-    // The TTL, and the checksum to suit.
+    // The TTL, and the checksum to match.
     (dying[22], dying[24]) = (dying[22] - 40, dying[24] + 40);
     let observe = || {
         (
@@ -75,7 +75,7 @@ fn it_takes_over_maps_and_globals_that_are_not_pinned() {
     ports.delete(&BLOCKED.to_be_bytes()).unwrap();
     assert_eq!(observe(), (ALL, false));
 
-    // A new version from the same file takes over in its turn.
+    // A new version from the same file then takes over from that export.
     host.export(&format!("{CONFIGURED} --pull"));
     host.attach("--set least_ttl=1 --map 'blocked_by_destination_port[be16:9999]=1'")
         .expect(0, &["It replaces the earlier export"]);

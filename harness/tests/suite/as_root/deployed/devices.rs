@@ -1,4 +1,4 @@
-//! The devices on which `attach` must do more, or stop.
+//! The devices on which `attach` must change more settings, or refuse.
 
 use super::host::*;
 

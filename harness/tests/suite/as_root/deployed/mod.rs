@@ -1,4 +1,4 @@
-//! Exports that `attach` puts on a link, set against their originals under generic XDP by real frames.
+//! Sends real frames to exports that `attach` has installed, and to their originals at generic XDP.
 //! The tests in `any_kernel` run here, and again inside each guest.
 
 mod again;

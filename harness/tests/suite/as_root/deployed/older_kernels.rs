@@ -1,4 +1,4 @@
-//! The same on the distribution's kernels, in guests.
+//! Runs the `any_kernel` tests in guests, on the distribution's kernels.
 
 use super::{PREPARED, PREPARED_VARIABLE, host};
 use crate::as_root::guests::kernels;

@@ -1,4 +1,4 @@
-//! What doesn't depend on the kernel's release.
+//! The tests that don't depend on the kernel's version, and so run in no guest.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};

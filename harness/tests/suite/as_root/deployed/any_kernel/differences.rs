@@ -44,7 +44,7 @@ fn a_vlan_filter_judges_the_outer_tag_and_what_it_passes_keeps_its_tags() {
     ];
     assert_fates(&host, "drop_vlan_100", "far", &fates);
 
-    // With anyone's own loader, which tells the object nothing.
+    // With a third-party loader, which tells the object nothing about the device.
     host.sh("tc filter add dev $DEV ingress pref 1 bpf da object-file tc.o section tc");
     assert!(arriving_at("far", || host.send(&blocked)).is_empty());
 }
@@ -190,7 +190,7 @@ fn bytes_that_are_removed_from_the_head_come_back() {
     );
 }
 
-/// Such a datagram has a partial checksum, and a transport header that is marked.
+/// Such a datagram has a partial checksum, and its transport header offset set.
 #[test]
 fn a_datagram_from_a_socket_can_be_resized_through_its_headers() {
     let host = Host::new();
@@ -339,7 +339,7 @@ fn a_miss_in_a_devmap_falls_back_as_xdp_does() {
     let host = Host::new();
     let [passed, bounced] = [2, 3].map(|flags| {
         let mut frame = udp_frame(OPEN, 100);
-        // The TOS, and the checksum to suit.
+        // The TOS, and the checksum to match.
         (frame[15], frame[25]) = (flags, frame[25] - flags);
         frame
     });

@@ -1,4 +1,4 @@
-//! What rests on the verifier or on a helper. A guest runs these too, so they use little but the shell.
+//! The tests that depend on the verifier or on a helper. A guest runs these too, so they use little but the shell.
 
 mod differences;
 mod senders;
@@ -63,7 +63,7 @@ fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
     // The original holds the pinned array and devmap, and the export can't share those.
     host.sh("bpftool prog loadall chains.o /sys/fs/bpf/original");
     let mut frame = udp_frame(OPEN, 100);
-    // The TTL, and the checksum to suit.
+    // The TTL, and the checksum to match.
     frame[22] += 2;
     frame[24] -= 2;
     host.sh("hookbench export drop -o drop.o; bpftool prog loadall drop.o /sys/fs/bpf/other");
@@ -88,7 +88,7 @@ fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
         assert!(host.delivered(&frame, OPEN).is_some(), "{entry}");
         host.detach();
     }
-    // The name is the original's again.
+    // The pin leads to the original's map again.
     host.sh("bpftool map update pinned /sys/fs/bpf/next key 0 0 0 0 value pinned /sys/fs/bpf/original/to_port");
 }
 

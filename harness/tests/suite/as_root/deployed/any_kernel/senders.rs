@@ -1,4 +1,4 @@
-//! A veth hands over its sender's own skb: unsegmented, and with its tag beside the frame.
+//! A veth passes on its sender's own skb: unsegmented, and with its tag in `skb->vlan_tci`.
 
 use std::net::UdpSocket;
 
