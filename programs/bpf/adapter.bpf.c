@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /*
- * What the kernel does around a generic XDP program, and not around one at tc. None
- * is loaded alone: each is spliced in around an export's entry. Those that run before it
- * return the context, and those that run after it take and return the XDP verdict.
+ * Emulates what the kernel does around a generic XDP program but not around a tc program. These
+ * functions are never loaded alone: adapter.rs inlines them around an export's entry. Those that
+ * run before it return the context. Those that run after it take and return the XDP verdict.
  */
 #include "export.h"
 #include "room.h"
@@ -13,7 +13,7 @@
 #define ADDRESS_BITS (8 * ETH_ALEN)
 #define BROADCAST ((1ULL << ADDRESS_BITS) - 1)
 
-/* The words of skb->cb, which take none of the program's stack. */
+/* Indexes into skb->cb, which is used so as to take none of the program's stack. */
 enum { ADDRESSING_LOW, ADDRESSING_HIGH, TARGET_LACKS_ETHERNET };
 
 /* Returns 1 if the entry has been tail-called, by itself or by one of its stages. */
@@ -58,8 +58,8 @@ static __always_inline int has_tag_from_frame(struct __sk_buff *skb)
 }
 
 /*
- * For a program that leaves the EtherType and the frame's length alone. A copy of the
- * tag stays beside the frame, for hide_tag to find. Returns NULL on failure.
+ * For a program that changes neither the EtherType nor the length. A copy of the tag stays in
+ * skb->vlan_tci, for hide_tag to find. Returns NULL on failure.
  */
 SEC("tc")
 void *show_tag(struct __sk_buff *skb)
@@ -78,9 +78,9 @@ long hide_tag(struct __sk_buff *skb, __u64 verdict)
 }
 
 /*
- * For any other program. A push would do it too, but on Linux 6.1 that leaves the
- * network header behind the tag, and the program may remove the tag. reclassify takes out
- * whichever tag the frame has in the end. Returns NULL on failure.
+ * For any other program. bpf_skb_vlan_push would also work, but on Linux 6.1 it leaves the network
+ * header after the tag, which the program may then remove. reclassify strips whichever tag the
+ * frame ends up with. Returns NULL on failure.
  */
 SEC("tc")
 void *move_tag_into_frame(struct __sk_buff *skb)
@@ -89,7 +89,7 @@ void *move_tag_into_frame(struct __sk_buff *skb)
 
 	if (!has_tag_from_frame(skb))
 		return skb;
-	/* Also so that the pop leaves an inner tag where it is. */
+	/* This also keeps the pop from moving an inner tag into skb->vlan_tci. */
 	pose_as_ipv4(skb);
 	if (bpf_skb_load_bytes(skb, TYPE_AT, &rest[1], sizeof(rest[1])) || bpf_skb_vlan_pop(skb) ||
 	    bpf_skb_adjust_room(skb, VLAN_HLEN, BPF_ADJ_ROOM_MAC, ROOM_FLAGS) ||
@@ -110,7 +110,7 @@ static __always_inline __u64 read_addressing(struct __sk_buff *skb)
 	return *(__u32 *)words | (__u64)words[2] << 32 | (__u64)ethernet->h_proto << ADDRESS_BITS;
 }
 
-/* For reclassify to compare with. */
+/* Saves the addressing, for reclassify to compare with. */
 SEC("tc")
 void *note_addressing(struct __sk_buff *skb)
 {
@@ -118,7 +118,7 @@ void *note_addressing(struct __sk_buff *skb)
 	return skb;
 }
 
-/* A frame that came as this host's bore the device's address, even if that has changed since the export was told. */
+/* A PACKET_HOST frame had the device's address, even if hookbench_device is out of date. */
 static __always_inline __u32 new_packet_type(struct __sk_buff *skb, __u64 before, __u64 now)
 {
 	__u64 change = before ^ now, own = *(const volatile __u64 *)&hookbench_device;
@@ -139,15 +139,15 @@ static __always_inline int has_stale_protocol(struct __sk_buff *skb, __u64 befor
 {
 	__be16 type = now >> ADDRESS_BITS;
 
-	/* Posing as IPv4, or a guess at a tunnel, changes the protocol behind the program's back. */
+	/* pose_as_ipv4 and tunnel_of_size change skb->protocol without the program's knowledge. */
 	return type != skb->protocol &&
 	       (type != before >> ADDRESS_BITS || skb->protocol == bpf_htons(ETH_P_IP) ||
 		skb->protocol == bpf_htons(ETH_P_IPV6));
 }
 
 /*
- * As bpf_prog_run_generic_xdp does, this works out pkt_type and protocol again if
- * the program has changed what they follow from.
+ * Like bpf_prog_run_generic_xdp, recomputes pkt_type and protocol if the program has changed the
+ * destination address or the EtherType.
  */
 SEC("tc")
 long reclassify(struct __sk_buff *skb, __u64 verdict)
@@ -174,7 +174,7 @@ long reclassify(struct __sk_buff *skb, __u64 verdict)
 	return verdict;
 }
 
-/* After a redirect. As xdp_ok_fwd_dev does, it allows for a tag, and not for segmentation. */
+/* Checks a redirect as xdp_ok_fwd_dev does: it allows for a VLAN tag, but not for GSO. */
 SEC("tc")
 long hold_to_mtu(struct __sk_buff *skb, __u64 verdict)
 {
@@ -196,7 +196,7 @@ long hold_to_mtu(struct __sk_buff *skb, __u64 verdict)
 	return verdict;
 }
 
-/* After a redirect. To a device such as a tun, XDP gives every byte, and tc those behind the first 14. */
+/* On a redirect to an L3 device such as a tun, XDP sends every byte, but tc strips the first 14. */
 SEC("tc")
 long keep_link_header(struct __sk_buff *skb, __u64 verdict)
 {

@@ -14,7 +14,7 @@
 #define KEPT_FRAMES 32
 #define KEPT_BYTES 2048
 #define FLOW_BITS 20
-#define MOST_IN_CENSUS 50000 /* few enough for their flows to share few bits */
+#define MAX_CENSUS_SKBS 50000 /* few enough that flow hashes rarely collide */
 #define VLAN_ID_MASK 0xfff
 #define TCP_OFFSET_AT 12
 #define TCP_CHECKSUM_AT 16
@@ -22,11 +22,11 @@
 struct audit_settings {
 	__u32 ifindex, netns_inode; /* the receiver */
 	__u32 counts_segments;      /* whether a merged skb counts as the frames that GRO made it of */
-	__u32 longest_frame;        /* that the link takes */
+	__u32 longest_frame;        /* that the link's MTU allows */
 	__u32 keeps_frames;
 };
 
-/* What the headers held on arrival. */
+/* Counts of the headers that packets had on arrival. */
 struct census {
 	__u64 skbs, ipv4, ipv6, tagged, vlan, flows;
 };
@@ -38,7 +38,7 @@ struct flows_seen {
 
 struct audit {
 	struct census census;
-	__u64 skbs_in, frames_in; /* behind native XDP and GRO, and ahead of the other hooks */
+	__u64 skbs_in, frames_in; /* after native XDP and GRO, before the other hooks */
 	__u64 skbs[VERDICTS], frames[VERDICTS];
 	__u64 resized, oversize, longest_sent, checksum_edits, kept;
 	__u64 drop_reasons[DROP_REASONS];
@@ -71,7 +71,7 @@ static __always_inline int is_in_receivers_namespace(struct audit_settings *sett
 	return BPF_CORE_READ(skb, dev, nd_net.net, ns.inum) == settings->netns_inode;
 }
 
-/* Takes the next `bytes` of an skb's linear part. */
+/* Reads the next `bytes` of an skb's linear area. */
 static __always_inline int take(void *to, __u32 bytes, void **from, void *end)
 {
 	void *start = *from;
@@ -92,7 +92,7 @@ static __always_inline void count_flow(struct census *census, __u32 address, __u
 	}
 }
 
-/* The sender's CPU runs the whole receive path, so no other counts here at the same time. */
+/* Needs no atomics: the sender's CPU runs the whole receive path. */
 static __always_inline void take_census(struct census *census, struct sk_buff *skb)
 {
 	void *at = BPF_CORE_READ(skb, data);
@@ -102,7 +102,7 @@ static __always_inline void take_census(struct census *census, struct sk_buff *s
 	struct ipv6hdr ip6;
 	struct iphdr ip;
 
-	if (census->skbs >= MOST_IN_CENSUS || (is_tagged && !take(tag, sizeof(tag), &at, end)))
+	if (census->skbs >= MAX_CENSUS_SKBS || (is_tagged && !take(tag, sizeof(tag), &at, end)))
 		return;
 	if (is_tagged)
 		type = tag[1];
@@ -215,7 +215,7 @@ static __always_inline int is_sent_on(__u64 verdict)
 	return verdict == XDP_TX || verdict == XDP_REDIRECT;
 }
 
-/* Returns the place to keep the frame in, if it is one to keep. */
+/* Returns the slot to save the frame in, if it is to be saved. */
 static __always_inline struct kept_frame *finish(__u64 verdict, __u32 length)
 {
 	struct audit_settings *settings = lookup(&audit_settings, 0);
@@ -275,7 +275,10 @@ long xdp_after(long result, __u64 verdict, struct xdp_md *ctx)
 	return result;
 }
 
-/* Merged TCP holds only its pseudo-header's sum, so an update that suits a frame spoils it. */
+/*
+ * A TCP GSO skb holds only the pseudo-header sum, so an incremental update meant for a frame
+ * corrupts it.
+ */
 static __always_inline void look_for_checksum_edit(struct __sk_buff *skb)
 {
 	struct arrival *arrival = lookup(&arrivals, 0);

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /*
- * What `check` puts around a program, to see how each packet arrives and what
- * becomes of it. The filters are attached. The functions at the end are spliced
- * around the program.
+ * Instrumentation for `check`, which records how each packet arrives and what becomes of it. The
+ * filters are attached at tc. The functions at the end are inlined around the program.
  */
 #include "skb.h"
 
@@ -10,12 +9,12 @@
 #define VLAN_ID 100
 /* Generic XDP promises 256 bytes of headroom, and keeps a struct xdp_frame there. */
 #define USABLE_HEADROOM 216
-/* A NIC's buffer has room behind a frame, and one from a packet socket has what kmalloc happens to leave. */
+/* A NIC's buffer has tailroom. A packet socket's has only what kmalloc happens to leave. */
 #define TAILROOM 128
-/* Fixed in testbed/checking.rs. */
+/* The net crate's testbed gives the segmenting device this ifindex. */
 #define SEGMENTING_IFINDEX 16
 
-/* Set for each packet. */
+/* The conditions for the next packet, which the harness sets. */
 struct handing {
 	__u64 time; /* what the program's clock says */
 	__u32 random; /* what bpf_get_prandom_u32 gives it */
@@ -44,7 +43,7 @@ struct sighting {
 	__u32 absent_target;
 	__u16 segments;
 	__u16 protocol;
-	__u16 tag_protocol; /* 0 unless the kernel holds a VLAN tag beside the frame */
+	__u16 tag_protocol; /* 0 unless the kernel holds a VLAN tag in skb->vlan_tci */
 	__u16 tag;
 	__u16 packet_type;
 	__u16 has_ethernet_header;
@@ -92,7 +91,7 @@ static __always_inline void tell(struct __sk_buff *skb, enum place place)
 	bpf_ringbuf_submit(seen, BPF_RB_NO_WAKEUP);
 }
 
-/* No packet goes further, so no stack answers one. */
+/* Records the packet and drops it, so that no stack replies. */
 static __always_inline int take(struct __sk_buff *skb, enum place place)
 {
 	struct sighting_with_frame *seen = bpf_ringbuf_reserve(&sightings, sizeof(*seen), 0);
@@ -110,7 +109,7 @@ static __always_inline int take(struct __sk_buff *skb, enum place place)
 	return TC_ACT_SHOT;
 }
 
-/* At the sender's egress. A veth hands the tag over beside the frame, as a NIC that strips it does. */
+/* At the sender's egress. A veth delivers the tag in skb->vlan_tci, like a NIC that strips it. */
 SEC("tc")
 int hand_over(struct __sk_buff *skb)
 {
@@ -150,7 +149,7 @@ int at_far_end(struct __sk_buff *skb)
 	return take(skb, SECOND_LINK);
 }
 
-/* A driver, a qdisc and the segmenter go by skb->protocol, which the far end doesn't get to see. */
+/* Drivers, qdiscs and GSO rely on skb->protocol, which the far end can't see, so it is checked here. */
 SEC("tc")
 int at_egress(struct __sk_buff *skb)
 {
@@ -211,7 +210,7 @@ long xdp_after(long result, __u64 verdict)
 	return result;
 }
 
-/* Unless that is what is being tried, a passed packet meets the filter behind whatever the code. */
+/* Sends a passed packet on to the next filter whatever the code, unless that is what is being tested. */
 SEC("tc")
 long tc_after(long result, __u64 verdict)
 {

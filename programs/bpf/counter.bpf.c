@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /*
- * Counts the frames that arrive at an existing device. Its driver's counters
- * hold other traffic too, and may be seconds old.
+ * Counts the frames that arrive at an existing device. Its driver's counters include other traffic,
+ * and may be seconds old.
  *
  * A program counts in a prologue, which also sees what native XDP drops and
  * headers that lie in fragments. With no program, the tracepoint counts. It is
@@ -21,7 +21,7 @@ struct frame_count {
 };
 SHARE(frame_count);
 
-/* The packet at hand. An XDP program can't see what it was merged from, so the tracepoint says. */
+/* The current packet. An XDP program can't see its GSO fields, so the tracepoint records them. */
 struct packet {
 	__u32 gso_segs, gso_size;
 	struct headers headers;
@@ -96,7 +96,7 @@ void *at_xdp(struct xdp_md *ctx)
 
 	if (!settings || !packet)
 		return ctx;
-	/* The knob and BPF_F_XDP_HAS_FRAGS leave a part out of sight. */
+	/* With the patched kernel's knob or BPF_F_XDP_HAS_FRAGS, part of the packet is in fragments. */
 	if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_xdp_get_buff_len))
 		length = bpf_xdp_get_buff_len(ctx);
 	copy_linear(&packet->headers, ctx->data, visible);

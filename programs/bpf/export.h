@@ -1,25 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
-/* The constants and the map that an export has beside its original's. */
+/* The constants and the map that an export adds to those of its original. */
 #pragma once
 
 #include "common.h"
 
-/* What a loader tells the export of its device. Each default suits a device of which nothing is known. */
+/* The loader's description of the device. The defaults suit an unknown device. */
 struct hookbench_device {
-	__u8 address[ETH_ALEN]; /* a multicast one stands for none */
-	/* Whether such a tag is out of the frame before generic XDP would run. */
+	__u8 address[ETH_ALEN]; /* a multicast address means unknown */
+	/* Whether such a tag is stripped before generic XDP would run. */
 	__u8 strips_8021q;
 	__u8 strips_8021ad;
 };
 
 const volatile struct hookbench_device hookbench_device SEC(".rodata.hookbench");
 
-/* The helpers resize no longer frame than SKB_MAX_ALLOC, which is a little more. */
+/* Just under SKB_MAX_ALLOC, beyond which the helpers refuse to resize. */
 #define LONGEST_FRAME 16000
-/* No driver marks a transport header further in. */
+/* No driver sets the transport header at a larger offset. */
 #define SHORT_FRAME 256
 
-/* What a packet's run keeps across subprograms and tail calls, as XDP does in its per-CPU state. */
+/* State that lasts across one packet's subprograms and tail calls, like XDP's bpf_redirect_info. */
 struct scratch {
 	__u32 is_running;
 	__u32 target; /* the ifindex of the last redirect, or 0 */
@@ -27,7 +27,10 @@ struct scratch {
 	__u32 removed; /* how much of `headroom` is in use */
 	__u32 checksum_depth; /* 0, or the most that can stay removed if a partial checksum is to hold */
 	__u8 short_frame[SHORT_FRAME];
-	/* Only an export that needs this has it. The verifier bounds an offset and a length apart. */
+	/*
+	 * Omitted unless it is needed. Twice the size, as the verifier bounds offset and length
+	 * separately.
+	 */
 	__u8 headroom[2 * LONGEST_FRAME];
 };
 

@@ -142,7 +142,7 @@ static __always_inline enum match match(const struct filter *filter, struct head
 	return OTHER;
 }
 
-/* How many frames an skb was merged from. The host of a virtio device or a tap doesn't say. */
+/* How many frames an skb was merged from. A virtio device or a tap leaves gso_segs at 0. */
 static __always_inline __u32 wire_packets(__u32 gso_segs, __u32 gso_size, __u32 length,
 					  const struct headers *headers)
 {

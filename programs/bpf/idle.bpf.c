@@ -4,9 +4,8 @@
 #define PWR_EVENT_EXIT 0xffffffffu
 
 /*
- * Each CPU's idle time so far. While the CPU is idle, the time at which it
- * became so has been taken off, which makes the value negative. It is one
- * word, so that a reader never sees half of an update.
+ * Each CPU's total idle time. While the CPU is idle, the start of that period has been subtracted,
+ * which makes the value negative. It is one word, so a reader never sees a torn update.
  */
 PER_CPU(idle_time);
 

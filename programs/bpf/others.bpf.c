@@ -5,15 +5,15 @@
 
 #define PF_KTHREAD 0x00200000
 /* netperf is a child of ours, and a user's command may be behind a few shells. */
-#define MOST_GENERATIONS 6
+#define MAX_GENERATIONS 6
 
-/* Our process's id, as the first PID namespace knows it. */
+/* Our PID in the initial PID namespace. */
 MAP(own_id, BPF_MAP_TYPE_ARRAY, __u32, 1);
 /* When the CPU began to run someone else's process, or 0 if it runs none. */
 MAP(began_at, BPF_MAP_TYPE_PERCPU_ARRAY, __u64, 1);
 PER_CPU(others_time);
 
-/* To be test-run once. In a container, getpid() gives another number than the scheduler's. */
+/* Run once by BPF_PROG_TEST_RUN. In a container, getpid() differs from the scheduler's tgid. */
 SEC("xdp")
 int introduce(struct xdp_md *ctx)
 {
@@ -30,7 +30,7 @@ static __always_inline int is_someone_elses(struct task_struct *task, __u32 own)
 {
 	if (BPF_CORE_READ(task, flags) & PF_KTHREAD)
 		return 0;
-	for (int generation = 0; generation < MOST_GENERATIONS; generation++) {
+	for (int generation = 0; generation < MAX_GENERATIONS; generation++) {
 		if (BPF_CORE_READ(task, tgid) == own)
 			return 0;
 		task = BPF_CORE_READ(task, real_parent);

@@ -15,7 +15,7 @@ struct cpu_slot {
 /* The loader gives it an entry for each possible CPU. */
 #define PER_CPU(name) MAPPED_ARRAY(name, struct cpu_slot)
 
-/* Puts the struct that a slot holds in the BTF, from which the harness gets its version. */
+/* Emits a slot's struct into the BTF, from which the build generates the Rust struct. */
 #define SHARE(name) struct name *name##_in_btf
 
 static __always_inline void *this_cpu(void *map)

@@ -38,8 +38,8 @@ static __always_inline int pass_off_as_ip(struct __sk_buff *skb)
 }
 
 /*
- * On the peer's egress: leaves the skb linear, private and with enough
- * headroom, so that generic XDP finds no reason to copy it.
+ * On the peer's egress: leaves the skb linear, uncloned and with enough headroom, so that
+ * netif_receive_generic_xdp has no reason to copy it.
  */
 SEC("tc")
 int prelinearize(struct __sk_buff *skb)

@@ -41,7 +41,7 @@ enum state { FINISHED, STARTED, IGNORED };
 /* The sample in progress. Softirqs don't nest, so a CPU has at most one. */
 struct sample {
 	__u64 started_at, entered_at;
-	__u64 paused;         /* for looking at the headers, which is no part of the span */
+	__u64 paused;         /* time spent reading the headers, which is excluded */
 	__u64 data, data_end; /* as the program saw them */
 	__u64 head;           /* the buffer at the marker */
 	__u32 size, length, linear, headroom;
@@ -55,10 +55,10 @@ struct sample {
 
 MAP(control, BPF_MAP_TYPE_ARRAY, struct control, 1);
 MAP(samples, BPF_MAP_TYPE_PERCPU_ARRAY, struct sample, 1);
-/* A CPU takes one when it first sees a side's packets, so there are none for the CPUs that never do. */
+/* A CPU allocates one when it first sees a side's packets, so idle CPUs need none. */
 MAPPED_ARRAY(tallies, struct tally);
 
-/* The numbers of those that are left, in order. */
+/* The indexes of the unallocated tallies, in order. */
 struct {
 	__uint(type, BPF_MAP_TYPE_QUEUE);
 	__type(value, __u32);
@@ -169,8 +169,8 @@ void *prologue(struct xdp_md *ctx)
 }
 
 /*
- * The prologues for a filter. Where the marker couldn't reach the headers,
- * they look again, and keep the time that this takes out of the span.
+ * The prologues for use with a filter. If the marker couldn't reach the headers, they read them
+ * again, and exclude that time from the sample.
  */
 static __always_inline struct sample *enter(__u64 now, __u64 data, __u64 data_end)
 {

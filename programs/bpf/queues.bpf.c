@@ -3,7 +3,7 @@
 #include "common.h"
 #include "watch.h"
 
-#define MOST_QUEUES_SEEN 256
+#define MAX_QUEUES_SEEN 256
 
 enum direction { RECEIVED, TRANSMITTED, DIRECTIONS };
 
@@ -16,7 +16,7 @@ MAP(headers, BPF_MAP_TYPE_PERCPU_ARRAY, struct headers, 1);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, MOST_QUEUES_SEEN);
+	__uint(max_entries, MAX_QUEUES_SEEN);
 	__type(key, struct queue_taken);
 	__type(value, __u64);
 } counts SEC(".maps");

@@ -8,7 +8,7 @@
 #define ENOMEM 12
 #define TYPE_AT offsetof(struct ethhdr, h_proto)
 #define ROOM_FLAGS (BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET)
-/* The most that one call adds or removes, and how many calls the longest frame takes. */
+/* The most that one call adds or removes, and the number of calls for the longest frame. */
 #define ROOM_STEP 0xfff
 #define ROOM_STEPS 4
 
@@ -30,7 +30,7 @@ static __always_inline void reread_protocol(struct __sk_buff *skb)
 		bpf_skb_vlan_pop(skb);
 }
 
-/* The frame stays as it is, and reclassify puts the protocol right. */
+/* Sets skb->protocol to IPv4 without changing the frame. reclassify restores it. */
 static __always_inline void pose_as_ipv4(struct __sk_buff *skb)
 {
 	__be16 type, ipv4 = bpf_htons(ETH_P_IP);
@@ -42,7 +42,7 @@ static __always_inline void pose_as_ipv4(struct __sk_buff *skb)
 	bpf_skb_store_bytes(skb, TYPE_AT, &type, sizeof(type), 0);
 }
 
-/* Adds zeros, or removes bytes, behind the Ethernet header. */
+/* Inserts zeros, or removes bytes, after the Ethernet header. */
 static __always_inline long adjust_room(struct __sk_buff *skb, long growth)
 {
 	if (!bpf_skb_adjust_room(skb, growth, BPF_ADJ_ROOM_MAC, ROOM_FLAGS))

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /*
- * XDP's helpers, written with those that tc has. None is loaded alone: each is
- * appended to an export as a static function.
+ * XDP's helpers, implemented with tc's. These functions are never loaded alone: each is appended to
+ * an export as a static function. Rows in the rewrite's helpers.rs refer to them by name.
  */
 #include "export.h"
 #include "room.h"
@@ -11,9 +11,9 @@
 #define ETHERNET_AND_IP (ETH_HLEN + sizeof(struct iphdr))
 
 /*
- * After a call of an XDP helper that resizes, the verifier takes every packet
- * pointer for a mere number, and a compiler may go on to calculate with it. So each
- * way out of a stand-in calls a helper that has the same effect. This one always fails.
+ * After an XDP helper that resizes, the verifier turns every packet pointer into a scalar, and
+ * compiled code may go on to do arithmetic on it. So every path through a shim calls a helper that
+ * has the same effect (bpf_helper_changes_pkt_data). This call always fails.
  */
 static __always_inline long invalid(struct __sk_buff *skb)
 {
@@ -21,9 +21,9 @@ static __always_inline long invalid(struct __sk_buff *skb)
 }
 
 /*
- * A sender on a virtual link can hand over a GSO skb, which generic XDP sends on
- * unsegmented. tc segments it, and can after an encapsulation only if it is told of
- * the tunnel as the room is made. The header's size is then all there is to go by.
+ * A virtual device can deliver a GSO skb, which generic XDP transmits unsegmented. tc segments it,
+ * and after an encapsulation that works only if bpf_skb_adjust_room was told the tunnel's type. The
+ * header's size is the only clue to that.
  */
 static __always_inline __u64 tunnel_of_size(__u32 size)
 {
@@ -42,7 +42,7 @@ static __always_inline __u64 tunnel_of_size(__u32 size)
 	return size ? 0 : outer;
 }
 
-/* The room is made behind the Ethernet header, so that header is carried over. */
+/* BPF_ADJ_ROOM_MAC inserts the room after the Ethernet header, so that header has to be moved. */
 static __always_inline long grow(struct __sk_buff *skb, long by, int is_new)
 {
 	__u8 header[ETH_HLEN], zeros[ETH_HLEN] = {};
@@ -61,9 +61,9 @@ static __always_inline long grow(struct __sk_buff *skb, long by, int is_new)
 }
 
 /*
- * Generic XDP leaves a CHECKSUM_COMPLETE sum alone. The helpers take the removed
- * bytes out of it, and by now the program may have overwritten those. Afterwards the
- * program is to find `pulled` bytes linear again.
+ * Generic XDP leaves a CHECKSUM_COMPLETE sum alone. The skb helpers subtract the removed bytes,
+ * which the program may have overwritten, so the sum is restored. Afterwards `pulled` bytes must be
+ * linear again.
  */
 static __always_inline long shrink(struct __sk_buff *skb, long by, __u64 pulled)
 {
@@ -104,7 +104,7 @@ long adjust_head(struct __sk_buff *skb, int delta, __u64 pulled)
 	return 0;
 }
 
-/* Only under CHECKSUM_PARTIAL does this helper leave a field as it is. */
+/* bpf_l4_csum_replace leaves the field unchanged only under CHECKSUM_PARTIAL. */
 static __always_inline int has_partial_checksum(struct __sk_buff *skb)
 {
 	__u16 before, after;
@@ -159,7 +159,7 @@ static __always_inline long take_back(struct __sk_buff *skb, struct scratch *scr
 	barrier_var(last);
 	if (bpf_skb_store_bytes(skb, by - back, scratch->headroom + at, last + 1, 0))
 		return -EINVAL;
-	/* The kernel forgets a checksum that a local sender left to the device, once its start is removed. */
+	/* skb_postpull_rcsum drops CHECKSUM_PARTIAL once csum_start has been removed. */
 	if (scratch->checksum_depth && at <= scratch->checksum_depth) {
 		bpf_csum_level(skb, BPF_CSUM_LEVEL_INC);
 		scratch->checksum_depth = 0;
@@ -184,8 +184,8 @@ long adjust_head_both_ways(struct __sk_buff *skb, int delta, __u64 pulled)
 }
 
 /*
- * The helper won't cut off a transport header that a driver or a sender has marked.
- * Removing it from the head makes the kernel forget the mark.
+ * bpf_skb_change_tail won't cut into the headers of an skb whose transport header is set
+ * (__bpf_skb_min_len). Removing that header from the head gets around it.
  */
 static __always_inline long cut_into_headers(struct __sk_buff *skb, __u64 length)
 {
@@ -237,7 +237,7 @@ long redirect(__u32 ifindex, __u64 flags)
 	return XDP_REDIRECT;
 }
 
-/* A miss makes XDP forget the map of an earlier hit, and take that hit's key for an ifindex. */
+/* After a miss, XDP forgets the map of an earlier hit, and treats that hit's key as an ifindex. */
 SEC("tc")
 long redirect_map(void *devmap, __u32 key, __u64 flags)
 {
@@ -256,7 +256,7 @@ long redirect_map(void *devmap, __u32 key, __u64 flags)
 	return XDP_REDIRECT;
 }
 
-/* Given no length, tc's helper holds the skb's against the MTU, and XDP's holds none. */
+/* If tot_len is 0, tc's helper checks the skb's length against the MTU, and XDP's checks nothing. */
 SEC("tc")
 long fib_lookup(struct __sk_buff *skb, struct bpf_fib_lookup *params, int size, __u32 flags)
 {
@@ -272,7 +272,7 @@ long fib_lookup(struct __sk_buff *skb, struct bpf_fib_lookup *params, int size, 
 	return result;
 }
 
-/* tc's helper takes a flag, and lets any GSO skb pass. */
+/* Unlike XDP's, tc's helper accepts a flag, and lets any GSO skb pass. */
 SEC("tc")
 long check_mtu(struct __sk_buff *skb, __u32 ifindex, __u32 *mtu, int growth, __u64 flags)
 {

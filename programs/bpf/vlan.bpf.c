@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
 /*
- * What a VLAN device would do at each end of a private link, on a kernel that
- * may have none: it tags what the stack sends, and untags behind every hook.
+ * Emulates a VLAN device at each end of a private link, since the kernel may lack 8021q. It tags
+ * what the stack sends, and untags after every hook has run.
  */
 #include "common.h"
 

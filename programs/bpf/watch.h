@@ -6,7 +6,7 @@
 #include "kernel.h"
 
 #define SIDES 2
-#define MOST_LOWERS 8
+#define MAX_LOWERS 8
 #define VLAN_ID_MASK 0xfff
 
 struct watched {
@@ -16,9 +16,9 @@ struct watched {
 	 * A VLAN, bond or macvlan has no tracepoint of its own: it fires for the
 	 * devices below. Their list ends at a zero.
 	 */
-	__u32 lowers[MOST_LOWERS];
+	__u32 lowers[MAX_LOWERS];
 	__u32 lowers_inode; /* 0 where their namespace is unknown */
-	/* What makes a lower device's packet this one's. Zeros match everything. */
+	/* The VLAN and address that make a lower device's packet this one's. Zeros match everything. */
 	__u16 vlan_id;
 	__u8 mac[ETH_ALEN];
 	/* Where both sides share a device: the destination port of this one's packets. */
@@ -33,7 +33,7 @@ struct scope {
 
 static __always_inline int is_below(const struct watched *watched, __u32 ifindex)
 {
-	for (int lower = 0; lower < MOST_LOWERS && watched->lowers[lower]; lower++)
+	for (int lower = 0; lower < MAX_LOWERS && watched->lowers[lower]; lower++)
 		if (watched->lowers[lower] == ifindex)
 			return 1;
 	return 0;
@@ -73,7 +73,7 @@ static __always_inline int is_for_port(__u32 port, struct sk_buff *skb)
 	return bpf_ntohs(ports[1]) == port;
 }
 
-/* Negative if the skb is for neither. */
+/* Returns the index into `watched`, or -1 if the skb is for neither side. */
 static __always_inline int side_of(const struct scope *scope, struct sk_buff *skb)
 {
 	struct net_device *dev = BPF_CORE_READ(skb, dev);

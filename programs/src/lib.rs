@@ -1,4 +1,4 @@
-//! The compiled BPF objects of hookbench, and the layout of the maps they share with it.
+//! hookbench's compiled BPF objects, and the layout of the structs that they share with it.
 
 pub mod layout;
 
@@ -39,7 +39,7 @@ pub const CLOCK: &[u8] = object!("clock");
 /// A program that adds up each CPU's idle time.
 pub const IDLE: &[u8] = object!("idle");
 
-/// The programs that add up each CPU's time in other people's processes.
+/// The programs that add up each CPU's time in processes other than hookbench's.
 pub const OTHERS: &[u8] = object!("others");
 
 /// The tc egress program behind the `prelinearized` method.
@@ -50,9 +50,9 @@ pub const VLAN: &[u8] = object!("vlan");
 /// The tc program that counts what `hookbench tx` delivers.
 pub const SINK: &[u8] = object!("sink");
 
-/// Functions that stand in for XDP helpers at tc.
+/// Functions that implement XDP helpers at tc.
 pub const SHIMS: &[u8] = object!("shims");
-/// Functions that do around an export what the kernel does around generic XDP.
+/// Functions that emulate, around an export, what the kernel does around generic XDP.
 pub const ADAPTER: &[u8] = object!("adapter");
 
 /// Where the libbpf headers were at build time, for tests that compile BPF C.
