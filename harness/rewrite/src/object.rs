@@ -29,9 +29,9 @@ pub struct Entry {
     pub section: String,
     pub role: Role,
     /// Whether the source puts it in a prog array.
-    pub is_tail_called: bool,
+    pub(crate) is_tail_called: bool,
     /// Neither its section nor its BTF gives its type, so it takes that of its tail caller.
-    pub is_of_either_family: bool,
+    pub(crate) is_of_either_family: bool,
 }
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]

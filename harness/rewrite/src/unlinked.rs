@@ -117,7 +117,7 @@ impl<'o> Unlinked<'o> {
             .insert(out.insns.len(), btf_type.map(|[id]| *id));
 
         let mut references = Vec::new();
-        let offsets = (symbol.address()..).step_by(INSN_BYTES);
+        let offsets = (0..).map(|index| symbol.address().wrapping_add(index * INSN_BYTES as u64));
         for (insn, offset) in bytes.chunks_exact(INSN_BYTES).zip(offsets) {
             let (at, mut insn) = (out.insns.len(), bytemuck::pod_read_unaligned(insn));
             if let Some(&line) = self.ext.lines.get(&key(offset)) {

@@ -70,7 +70,7 @@ impl Remedy {
     }
 }
 
-const TELL: Remedy = Remedy::ObjectIfTold("describe the device in hookbench_device");
+const DESCRIBE_DEVICE: Remedy = Remedy::ObjectIfTold("describe the device in hookbench_device");
 
 pub struct Row {
     /// The row applies to a program that may do any of these. The first that matches is reported.
@@ -101,12 +101,12 @@ impl HookDifference {
             ),
             Self::VlanTags => (
                 &[Reads, TakesLength, Writes, Resizes, Redirects, ChecksMtu],
-                TELL,
-                "the outer VLAN tag is beside the frame, whether or not XDP had it in the frame",
+                DESCRIBE_DEVICE,
+                "the outer VLAN tag is in skb->vlan_tci, even if XDP had it in the frame",
             ),
             Self::Readdressing => (
                 &[WritesDestination, WritesEtherType, GrowsHead, ShrinksHead],
-                TELL,
+                DESCRIBE_DEVICE,
                 "a new destination or EtherType doesn't change pkt_type or skb->protocol",
             ),
             Self::RemovedBytes => (
@@ -117,7 +117,7 @@ impl HookDifference {
             Self::ResizeLimits => (
                 &[Resizes],
                 Object,
-                "the helpers that resize take only IP, and keep the headers whole",
+                "the resize helpers accept only IP, and won't cut into the headers",
             ),
             Self::Checksum => (
                 &[ShrinksHead],
@@ -133,7 +133,7 @@ impl HookDifference {
             Self::RedirectTarget => (
                 &[Redirects],
                 Object,
-                "a redirected frame isn't held to its target's MTU, and loses its Ethernet header if the target has none",
+                "a redirected frame isn't checked against its target's MTU, and loses its Ethernet header if the target has none",
             ),
             Self::TailCalls => (
                 &[Act::TailCalls],
@@ -182,17 +182,17 @@ impl HookDifference {
             Self::Gso => (
                 &[Resizes, ReadsPastFirstPage],
                 Attach("let no GSO skb reach the device"),
-                "the helpers that resize or pull treat a GSO skb unlike XDP's",
+                "the resize and pull helpers treat a GSO skb differently from XDP's",
             ),
             Self::LocalTunnel => (
                 &[GrowsTail, ShrinksTail],
                 Attach("let no local tunnel device send to it"),
-                "the tail of an skb that a tunnel device has made can't move",
+                "bpf_skb_change_tail fails on an skb that a local tunnel device has encapsulated",
             ),
             Self::RxQueue => (
                 &[ReadsQueue],
                 Attach("use no stacked device"),
-                "it is the queue of the device below, where XDP has 0",
+                "that is the lower device's queue, where XDP has 0",
             ),
             Self::NextXdp => (
                 &[Redirects, Bounces],
@@ -217,7 +217,7 @@ impl HookDifference {
             Self::KernelContext => (
                 &[ReadsKernelContext],
                 Refusal,
-                "that struct is an sk_buff, and no xdp_buff",
+                "that struct is an sk_buff, not an xdp_buff",
             ),
             Self::ChainCalls => (
                 &[ChangesChainCalls],
@@ -227,7 +227,7 @@ impl HookDifference {
             Self::Licence => (
                 &[RedirectsWithoutGpl],
                 Refusal,
-                "holding a frame to its target's MTU takes bpf_check_mtu, which is GPL-only",
+                "checking a frame against its target's MTU needs bpf_check_mtu, which is GPL-only",
             ),
             Self::VlanRoute => (
                 &[UsesFibLookupVlan],

@@ -153,7 +153,7 @@ impl Btf {
     }
 
     /// The struct or prototype that a type leads to through variables, pointers and qualifiers.
-    pub fn underlying(&self, id: TypeId) -> Option<BtfType<'_>> {
+    pub(crate) fn underlying(&self, id: TypeId) -> Option<BtfType<'_>> {
         let ends = [BtfKind::Struct, BtfKind::Fwd, BtfKind::FuncProto];
         std::iter::successors(self.get(id), BtfType::next_type)
             .take(DEEPEST)

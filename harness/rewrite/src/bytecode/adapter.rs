@@ -168,7 +168,7 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
         op::set(R2, 0),
         op::call_helper(k::BPF_FUNC_redirect),
     ];
-    let mut unusual = vec![
+    let mut slow_path = vec![
         op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2),
         op::set(R6, xdp::ABORTED),
     ];
@@ -180,7 +180,7 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
             op::alu(k::BPF_OR, R1, R6),
             op::jump_if(k::BPF_JLE, R1, xdp::REDIRECT, 0),
         ];
-        unusual = op::guarded(test, op::concat([unusual, on_verdict("hide_tag")]));
+        slow_path = op::guarded(test, op::concat([slow_path, on_verdict("hide_tag")]));
     }
     // A stage may be another export, whose verdict is in the high half.
     let skip_if_marked = vec![op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2)];
@@ -192,7 +192,7 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
         only_if(steps.checks_target, on_redirect("hold_to_mtu")),
         only_if(steps.reclassifies, on_verdict("reclassify")),
         only_if(steps.may_bounce, op::when(R6, xdp::TX, bounce)),
-        unusual,
+        slow_path,
         only_if(steps.checks_target, on_redirect("keep_link_header")),
         exit_with_verdict(),
     ])

@@ -76,25 +76,15 @@ impl Function {
 
     /// Removes the ops from `start` on. None of them may jump to an earlier one.
     pub(super) fn split_off(&mut self, start: usize) -> Self {
-        let mut ops = self.ops.split_off(start);
-        for op in &mut ops {
-            if let BranchTarget::Op(to) = &mut op.target {
-                *to -= start;
-            }
-        }
-        Self::new(ops)
+        let moved = |op: Op| op.jump_target().map_or(op, |to| op.to(to - start));
+        Self::new(self.ops.drain(start..).map(moved).collect())
     }
 
     /// The ops that can run straight after this one.
     pub(super) fn successors(&self, at: usize) -> impl Iterator<Item = usize> {
-        let target = match self.ops[at].target {
-            BranchTarget::Op(to) => Some(to),
-            _ => None,
-        };
         let next = self.ops[at].falls_through().then_some(at + 1);
-        next.into_iter()
-            .chain(target)
-            .filter(|&to| to < self.ops.len())
+        let both = next.into_iter().chain(self.ops[at].jump_target());
+        both.filter(|&to| to < self.ops.len())
     }
 
     /// For each op, whether it can be reached from `start`.
@@ -143,12 +133,7 @@ impl Code {
     /// Yields each op with its function's index and its own.
     pub(super) fn indexed_ops(&self) -> impl Iterator<Item = (usize, usize, &Op)> {
         let functions = self.functions.iter().enumerate();
-        functions.flat_map(|(index, f)| {
-            f.ops
-                .iter()
-                .enumerate()
-                .map(move |(at, op)| (index, at, op))
-        })
+        functions.flat_map(|(index, f)| (0..).zip(&f.ops).map(move |(at, op)| (index, at, op)))
     }
 
     /// Applies `edit` to every op, given its function's index and its own, and fixes up the jumps.
@@ -247,7 +232,7 @@ impl Code {
             out.functions.insert(own[0], function.btf_type);
             let mut previous = None;
             for (op, &at) in function.ops.iter().zip(own) {
-                // The kernel wants a line at the start of every function.
+                // `check_btf_line` requires a record at the start of every function.
                 let line = op.line.unwrap_or_default();
                 if previous.replace(line) != Some(line) {
                     out.lines.insert(at, line);

@@ -25,12 +25,9 @@ impl Code {
 
 fn has_far_jump(function: &Function) -> bool {
     let offsets = function.offsets(0);
-    let mut jumps = function.ops.iter().zip(&offsets);
-    jumps.any(|(op, &at)| match op.target {
-        BranchTarget::Op(to) if !op.is_long_jump() => {
-            i16::try_from(offsets[to] as i64 - at as i64 - 1).is_err()
-        }
-        _ => false,
+    function.ops.iter().zip(&offsets).any(|(op, &at)| {
+        let is_far = |to: usize| i16::try_from(offsets[to] as i64 - at as i64 - 1).is_err();
+        !op.is_long_jump() && op.jump_target().is_some_and(is_far)
     })
 }
 
@@ -78,10 +75,7 @@ fn bridged(function: &Function) -> Vec<Op> {
         }
         for op in stretch {
             moved_to.push(laid_out.len());
-            let island = match op.target {
-                BranchTarget::Op(target) => first_island(index, target),
-                _ => None,
-            };
+            let island = op.jump_target().and_then(|to| first_island(index, to));
             laid_out.push((*op, island));
         }
     }

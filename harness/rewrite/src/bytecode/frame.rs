@@ -9,7 +9,7 @@ use super::{Code, Function, Line, adapter};
 use hookbench_record::model::Family;
 
 /// The most stack that a prologue or an epilogue may use.
-const INSTRUMENTS_STACK_BYTES: i16 = 64;
+const WRAPPING_STACK_BYTES: i16 = 64;
 
 /// Two functions to splice around a program, compiled for the hook at hand. The prologue takes and
 /// returns the context. The epilogue takes the return code and the verdict, and returns the first.
@@ -63,18 +63,14 @@ impl Frame<'_> {
         }
         let needs = Needs {
             context: audit.is_some(),
-            stack_bytes: INSTRUMENTS_STACK_BYTES,
+            stack_bytes: WRAPPING_STACK_BYTES,
             survives_tail_calls_at: (self.returns != Returns::MarkedCodes).then_some(self.runs_at),
         };
         let body = Body::take(&mut code, self.pull_ops, needs);
         let pull = std::mem::take(&mut code.functions[0].ops);
         let mut snippets = vec![counting, pull];
-        snippets.extend(
-            audit
-                .iter()
-                .chain(timing)
-                .map(|w| w.prologue.inlined_on_context()),
-        );
+        let wrappings = audit.iter().chain(timing);
+        snippets.extend(wrappings.map(|wrapping| wrapping.prologue.inlined_on_context()));
         snippets.push(body.ops);
         snippets.extend(has_epilogue.then(|| self.epilogue(body.context_slot)));
         snippets.push(vec![op::exit()]);
@@ -137,10 +133,12 @@ impl Frame<'_> {
 
     /// Leaves the hook's return code in r0. Meanwhile r6 holds the verdict as an `xdp_action`.
     fn epilogue(&self, context_slot: i16) -> Vec<Op> {
-        let tc_as_xdp = &TC_AS_XDP[..if self.variant.is_at_tcx { 2 } else { 4 }];
+        let known_codes = if self.variant.is_at_tcx { 2 } else { 4 };
         let mut snippets = vec![match self.returns {
             Returns::Codes(Family::Xdp) => vec![op::mov32(R6, R0)],
-            Returns::Codes(Family::Tc) => op::translate(R6, R0, tc_as_xdp, xdp::PASS),
+            Returns::Codes(Family::Tc) => {
+                op::translate(R6, R0, &TC_AS_XDP[..known_codes], xdp::PASS)
+            }
             Returns::MarkedCodes => adapter::marked_verdict(R6),
         }];
         if self.is_tc_at_xdp() {
@@ -161,11 +159,9 @@ impl Frame<'_> {
         let Variant { audit, timing, .. } = &self.variant;
         if let Some(wrapping) = timing.as_ref().or(audit.as_ref()) {
             let mut arguments = vec![op::mov(R1, R0), op::mov(R2, R6)];
-            arguments.extend(
-                timing
-                    .is_none()
-                    .then(|| op::load(k::BPF_DW, R3, FP, context_slot)),
-            );
+            if timing.is_none() {
+                arguments.push(op::load(k::BPF_DW, R3, FP, context_slot));
+            }
             snippets.extend([arguments, wrapping.epilogue.detached().inlined()]);
         }
         op::concat(snippets)

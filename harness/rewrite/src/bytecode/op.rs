@@ -155,9 +155,16 @@ impl Op {
     }
 
     /// Makes it jump to this index.
-    pub fn to(self, index: usize) -> Self {
+    pub(super) fn to(self, index: usize) -> Self {
         let target = BranchTarget::Op(index);
         Self { target, ..self }
+    }
+
+    pub(super) fn jump_target(&self) -> Option<usize> {
+        match self.target {
+            BranchTarget::Op(to) => Some(to),
+            _ => None,
+        }
     }
 
     pub(super) fn with_line(self, line: Option<Line>) -> Self {
@@ -170,26 +177,26 @@ impl Op {
     }
 
     /// The `BPF_PSEUDO_*` kind of a call or an `ld_imm64`.
-    pub fn pseudo(&self) -> u32 {
+    pub(crate) fn pseudo(&self) -> u32 {
         self.src as u32
     }
 
-    pub fn class(&self) -> u32 {
+    pub(super) fn class(&self) -> u32 {
         u32::from(self.code & 0x07)
     }
 
     /// The operation of an arithmetic or jump instruction.
-    pub fn operation(&self) -> u32 {
+    pub(super) fn operation(&self) -> u32 {
         u32::from(self.code & 0xf0)
     }
 
     /// The mode of a load or store.
-    pub fn mode(&self) -> u32 {
+    pub(super) fn mode(&self) -> u32 {
         u32::from(self.code & 0xe0)
     }
 
     /// The width of a load or store, in bytes.
-    pub fn width(&self) -> i16 {
+    pub(super) fn width(&self) -> i16 {
         match u32::from(self.code & 0x18) {
             k::BPF_B => 1,
             k::BPF_H => 2,
@@ -199,7 +206,7 @@ impl Op {
     }
 
     /// The base register of a load or store.
-    pub fn base(&self) -> Option<Reg> {
+    pub(super) fn base(&self) -> Option<Reg> {
         match self.class() {
             k::BPF_LDX => Some(self.src),
             _ if self.is_load_acquire() => Some(self.src),
@@ -208,85 +215,85 @@ impl Op {
         }
     }
 
-    pub fn is_store(&self) -> bool {
+    pub(super) fn is_store(&self) -> bool {
         matches!(self.class(), k::BPF_ST | k::BPF_STX) && !self.is_load_acquire()
     }
 
     /// The register that it writes to memory, if it does.
-    pub fn stored(&self) -> Option<Reg> {
+    pub(super) fn stored(&self) -> Option<Reg> {
         (self.class() == k::BPF_STX && self.is_store()).then_some(self.src)
     }
 
     /// A load-acquire is encoded as an atomic store.
-    pub fn is_load_acquire(&self) -> bool {
+    pub(super) fn is_load_acquire(&self) -> bool {
         self.atomic() == Some(k::BPF_LOAD_ACQ)
     }
 
-    pub fn atomic(&self) -> Option<u32> {
+    pub(super) fn atomic(&self) -> Option<u32> {
         (self.class() == k::BPF_STX && self.mode() == k::BPF_ATOMIC).then_some(self.imm as u32)
     }
 
-    pub fn is_arithmetic(&self) -> bool {
+    pub(super) fn is_arithmetic(&self) -> bool {
         matches!(self.class(), k::BPF_ALU | k::BPF_ALU64)
     }
 
     /// A move of all 64 bits from one register to another.
-    pub fn is_copy(&self) -> bool {
+    pub(super) fn is_copy(&self) -> bool {
         u32::from(self.code) == k::BPF_ALU64 | k::BPF_MOV | k::BPF_X && self.off == 0
     }
 
     /// A byte swap also has `BPF_X` set, but has no second operand.
-    pub fn reads_source(&self) -> bool {
+    pub(super) fn reads_source(&self) -> bool {
         self.has_register_source() && !(self.is_arithmetic() && self.operation() == k::BPF_END)
     }
 
     /// The immediate of an ALU op or a jump. `None` if a loader may change it.
-    pub fn immediate(&self) -> Option<i32> {
+    pub(super) fn immediate(&self) -> Option<i32> {
         self.relocation.is_none().then_some(self.imm)
     }
 
     /// The offset of a load or store. `None` if a loader may change it, and so the width too.
-    pub fn offset(&self) -> Option<i16> {
+    pub(super) fn offset(&self) -> Option<i16> {
         self.relocation.is_none().then_some(self.off)
     }
 
     /// The value of an `ld_imm64`, unless that is an address or is relocated.
-    pub fn wide_constant(&self) -> Option<i64> {
+    pub(super) fn wide_constant(&self) -> Option<i64> {
         let low = i64::from(self.immediate()? as u32);
         (self.is_wide() && self.src == 0).then_some(i64::from(self.imm_high) << 32 | low)
     }
 
-    pub fn has_register_source(&self) -> bool {
+    pub(super) fn has_register_source(&self) -> bool {
         u32::from(self.code) & k::BPF_X != 0
     }
 
     /// `ld_imm64`, which takes two instruction slots.
-    pub fn is_wide(&self) -> bool {
+    pub(crate) fn is_wide(&self) -> bool {
         u32::from(self.code) == k::BPF_LD | k::BPF_IMM | k::BPF_DW
     }
 
-    pub fn is_exit(&self) -> bool {
+    pub(super) fn is_exit(&self) -> bool {
         u32::from(self.code) == k::BPF_JMP | k::BPF_EXIT
     }
 
-    pub fn is_call(&self) -> bool {
+    pub(crate) fn is_call(&self) -> bool {
         u32::from(self.code) == k::BPF_JMP | k::BPF_CALL
     }
 
-    pub fn is_jump(&self) -> bool {
+    pub(super) fn is_jump(&self) -> bool {
         matches!(self.class(), k::BPF_JMP | k::BPF_JMP32) && !self.is_call() && !self.is_exit()
     }
 
-    pub fn falls_through(&self) -> bool {
+    pub(super) fn falls_through(&self) -> bool {
         !(self.is_exit() || self.is_jump() && self.operation() == k::BPF_JA)
     }
 
     /// `gotol`, whose offset is in the immediate.
-    pub fn is_long_jump(&self) -> bool {
+    pub(super) fn is_long_jump(&self) -> bool {
         self.class() == k::BPF_JMP32 && self.operation() == k::BPF_JA
     }
 
-    pub fn is_conditional_jump(&self) -> bool {
+    pub(super) fn is_conditional_jump(&self) -> bool {
         self.is_jump() && self.falls_through()
     }
 
@@ -325,7 +332,7 @@ pub fn swap_bytes(reg: Reg) -> Op {
 }
 
 /// Sets the low half and clears the high one.
-pub fn set32(dst: Reg, imm: u32) -> Op {
+pub(super) fn set32(dst: Reg, imm: u32) -> Op {
     Op::new(k::BPF_ALU | k::BPF_MOV, dst, 0, 0, imm as i32)
 }
 
@@ -346,12 +353,12 @@ pub fn store(size: u32, base: Reg, off: i16, src: Reg) -> Op {
 }
 
 /// Adds to the 64 bits at `base`.
-pub fn atomic_add(base: Reg, src: Reg) -> Op {
+pub(super) fn atomic_add(base: Reg, src: Reg) -> Op {
     let code = k::BPF_STX | k::BPF_ATOMIC | k::BPF_DW;
     Op::new(code, base, src, 0, k::BPF_ADD as i32)
 }
 
-pub fn map_pointer(dst: Reg, fd: i32) -> Op {
+pub(super) fn map_pointer(dst: Reg, fd: i32) -> Op {
     Op {
         src: k::BPF_PSEUDO_MAP_FD as Reg,
         ..set_wide(dst, 0, fd)
@@ -359,7 +366,7 @@ pub fn map_pointer(dst: Reg, fd: i32) -> Op {
 }
 
 /// A pointer into the only value of an array map.
-pub fn map_value_pointer(dst: Reg, fd: i32, offset: usize) -> Op {
+pub(super) fn map_value_pointer(dst: Reg, fd: i32, offset: usize) -> Op {
     Op {
         src: k::BPF_PSEUDO_MAP_VALUE as Reg,
         ..set_wide(dst, offset as i32, fd)
@@ -380,7 +387,7 @@ pub fn jump_if_reg(test: u32, reg: Reg, other: Reg, to: usize) -> Op {
     Op::new(k::BPF_JMP | test | k::BPF_X, reg, other, 0, 0).to(to)
 }
 
-pub fn jump_unless_null(pointer: Reg, to: usize) -> Op {
+pub(super) fn jump_unless_null(pointer: Reg, to: usize) -> Op {
     Op::new(k::BPF_JMP | k::BPF_JNE, pointer, 0, 0, 0).to(to)
 }
 
@@ -430,8 +437,6 @@ pub fn concat(snippets: impl IntoIterator<Item = Vec<Op>>) -> Vec<Op> {
 
 pub fn append(ops: &mut Vec<Op>, snippet: Vec<Op>) {
     let base = ops.len();
-    ops.extend(snippet.into_iter().map(|op| match op.target {
-        BranchTarget::Op(to) => op.to(base + to),
-        _ => op,
-    }));
+    let moved = |op: Op| op.jump_target().map_or(op, |to| op.to(base + to));
+    ops.extend(snippet.into_iter().map(moved));
 }

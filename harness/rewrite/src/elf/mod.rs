@@ -19,7 +19,7 @@ pub const DAMAGED: &str = "the ELF file is truncated or damaged";
 /// The largest value size that `array_map_alloc_check` accepts.
 const MAX_GLOBAL_BYTES: u64 = i32::MAX as u64;
 
-pub fn parse(bytes: &[u8]) -> Result<File<'_>> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<File<'_>> {
     File::parse(bytes).ok().context(DAMAGED)
 }
 

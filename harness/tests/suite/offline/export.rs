@@ -178,7 +178,7 @@ fn gro_stays_on_only_where_merging_provably_changes_nothing() {
 }
 
 #[test]
-fn only_what_follows_from_the_hooks_place_is_left_as_a_remark() {
+fn only_what_follows_from_the_hooks_position_is_left_as_a_remark() {
     let scratch = Scratch::new();
     scratch.compile("deployed", "-g");
     let remarks = [

@@ -28,7 +28,7 @@ pub trait Domain: Copy + PartialEq {
     fn result(op: &Op, regs: &Registers<Self>, assumed: &Self::Assumptions) -> Self;
 
     /// Whether a conditional jump is taken, if that is known. The other branch is then pruned.
-    fn is_taken(_jump: &Op, _regs: &Registers<Self>, _given: &Self::Assumptions) -> Option<bool> {
+    fn is_taken(_jump: &Op, _regs: &Registers<Self>, _: &Self::Assumptions) -> Option<bool> {
         None
     }
 
@@ -152,11 +152,8 @@ impl<D: Domain> State<D> {
             return;
         };
         let at = base.accessed_by(op);
-        let cell = if op.width() == 8 {
-            cell
-        } else {
-            RegState::SCALAR
-        };
+        let is_spill = op.width() == 8;
+        let cell = if is_spill { cell } else { RegState::SCALAR };
         if at.is_exact {
             slots.remove(&(at.offset & !7));
             slots.extend((cell != RegState::SCALAR).then_some((at.offset, cell)));

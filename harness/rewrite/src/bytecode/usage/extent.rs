@@ -57,26 +57,26 @@ impl Extent {
 
     fn arithmetic(op: &Op, regs: &Registers<Self>) -> Self {
         let (own, operand) = (regs[op.dst].detail, Self::operand(op, regs));
-        let sum = |(a, b): (Interval, Interval)| a.plus(b);
-        let difference = |(a, b): (Interval, Interval)| a.minus(b);
+        let sum = |a: Option<Interval>, b: Option<Interval>| Some(a?.plus(b?));
+        let difference = |a: Option<Interval>, b: Option<Interval>| Some(a?.minus(b?));
         let either = |a: Option<Interval>, b| a.into_iter().chain(b).reduce(Interval::hull);
         let as_numbers = own.as_number().after(op, operand.as_number());
         let (number, packet) = match (op.class(), op.operation()) {
             _ if op.is_copy() => return operand,
             _ if own.is_end || operand.is_end => (Some(as_numbers), None),
             (k::BPF_ALU64, k::BPF_ADD) => (
-                own.number.zip(operand.number).map(sum),
+                sum(own.number, operand.number),
                 either(
-                    own.packet.zip(operand.number).map(sum),
-                    own.number.zip(operand.packet).map(sum),
+                    sum(own.packet, operand.number),
+                    sum(own.number, operand.packet),
                 ),
             ),
             (k::BPF_ALU64, k::BPF_SUB) => (
                 either(
                     own.number.map(|_| as_numbers),
-                    own.packet.zip(operand.packet).map(difference),
+                    difference(own.packet, operand.packet),
                 ),
-                own.packet.zip(operand.number).map(difference),
+                difference(own.packet, operand.number),
             ),
             _ => (Some(as_numbers), None),
         };

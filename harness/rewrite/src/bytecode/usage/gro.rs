@@ -55,13 +55,13 @@ impl Proof<'_> {
         let types = [EtherType::IPV4, EtherType::IPV6].into_iter();
         for ether_type in types.chain(TAGS).chain(others) {
             let typed = start.and_type(ether_type.0);
-            let mut unproved = self.unproved(&typed, MIN_AFTER_ETHERNET)?;
-            if unproved.is_some() && TAGS.contains(&ether_type) && tags < MAX_TAGS {
-                unproved = self.after_addresses(&typed.and(&[SAME; 2]), tags + 1)?;
-            } else if unproved.is_some() && [EtherType::IPV4, EtherType::IPV6].contains(&ether_type)
-            {
-                unproved = self.in_ip(&typed, ether_type)?;
-            }
+            let unproved = match (self.unproved(&typed, MIN_AFTER_ETHERNET)?, ether_type) {
+                (Some(_), EtherType::IPV4 | EtherType::IPV6) => self.in_ip(&typed, ether_type)?,
+                (Some(_), _) if TAGS.contains(&ether_type) && tags < MAX_TAGS => {
+                    self.after_addresses(&typed.and(&[SAME; 2]), tags + 1)?
+                }
+                (unproved, _) => unproved,
+            };
             if unproved.is_some() {
                 return Ok(unproved);
             }
@@ -138,20 +138,16 @@ impl Proof<'_> {
     fn gets_same_answer(&self, helper: u32, visit: &InsnVisit<Taint>, headers: &Headers) -> bool {
         let arguments = visit.regs.map(|cell| cell.detail);
         match (helper, visit.regs[1].value, arguments[2], arguments[4]) {
-            (k::BPF_FUNC_xdp_get_buff_len, ..) => false,
-            (k::BPF_FUNC_xdp_load_bytes, _, start, length) => {
-                matches!((start, length), (Taint::Number(start), Taint::Number(length))
-                    if headers.is_same_in_all(start as i64, length))
+            (k::BPF_FUNC_xdp_load_bytes, _, Taint::Number(start), Taint::Number(length)) => {
+                headers.is_same_in_all(start as i64, length)
             }
             (k::BPF_FUNC_map_lookup_elem, RegValue::Map(fd), Taint::Packet(Some(start)), _) => {
                 let key_bytes = self.symbols.key_bytes.get(&fd);
                 key_bytes.is_some_and(|&bytes| headers.is_same_in_all(start, bytes.into()))
             }
-            _ => pure_argument_count(helper).is_some_and(|count| {
-                arguments[1..=count]
-                    .iter()
-                    .all(|known| known.is_invariant())
-            }),
+            (k::BPF_FUNC_xdp_load_bytes | k::BPF_FUNC_xdp_get_buff_len, ..) => false,
+            _ => pure_argument_count(helper)
+                .is_some_and(|count| (1..=count).all(|reg| arguments[reg].is_invariant())),
         }
     }
 }

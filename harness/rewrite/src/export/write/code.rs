@@ -33,10 +33,8 @@ impl Writer<'_> {
                 continue;
             }
             let original = original.filter(|_| earlier.is_none());
-            let (section, name) = (
-                (index == 0).then_some(section),
-                format!("{entry}_part{index}"),
-            );
+            let name = format!("{entry}_part{index}");
+            let section = (index == 0).then_some(section);
             let output = self.declare(function, section, original, &name)?;
             if let Some(original) = original {
                 self.symbols.insert(original, output.symbol);
