@@ -1,18 +1,20 @@
-//! A child process that can't outlive us or its owner, and whose last words are kept.
+//! A child process that is killed when its handle is dropped or we exit. Its output is captured for
+//! error messages.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::sys::{self, Confinement};
+pub use crate::text::last_lines;
 use hookbench_base::{files, signals, terminal};
 
-/// How much of a child's output is looked at.
+/// How much of the end of a child's output is read.
 const TAIL_BYTES: u64 = 1 << 16;
 pub const SHOWN_LINES: usize = 10;
 
@@ -21,9 +23,9 @@ pub struct Child {
     pub name: String,
     pub process: std::process::Child,
     output: File,
-    /// Where it is to print nothing: the beginnings of the lines that do no harm.
+    /// If set, any output is an error, except for lines with these prefixes.
     silent_but_for: Option<&'static [&'static str]>,
-    /// Picks from its output the lines that an error shows.
+    /// Selects the lines of its output that an error message shows.
     excerpt: fn(&str) -> String,
 }
 
@@ -33,15 +35,13 @@ impl Child {
         Self::spawn_with(command, confinement, Stdio::null(), None)
     }
 
-    /// For a command that has children of its own, which the parent-death signal would miss. A
-    /// watchdog waits for a pipe from us to close, however that happens, and ends the whole group.
+    /// For a command that forks, since `PR_SET_PDEATHSIG` isn't inherited. A watchdog waits for our
+    /// end of a pipe to close, however we exit, and then kills the process group.
     pub fn spawn_family(command: &Command, confinement: Confinement) -> Result<Self> {
         let script = r#"exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null"#;
         let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", script, "sh"])
-            .arg(command.get_program())
-            .args(command.get_args());
+        shell.args(["-c", script, "sh"]);
+        shell.arg(command.get_program()).args(command.get_args());
         shell.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
         for (name, value) in command.get_envs() {
             match value {
@@ -54,7 +54,7 @@ impl Child {
         Ok(child)
     }
 
-    /// stderr is kept, and so is stdout unless it is given.
+    /// Captures stderr, and stdout too unless one is given.
     pub fn spawn_with(
         command: &mut Command,
         confinement: Confinement,
@@ -63,18 +63,10 @@ impl Child {
     ) -> Result<Self> {
         let name = files::name_of(command.get_program().as_ref());
         let output = files::memory_file()?;
-        let stdout = match stdout {
-            Some(given) => given,
-            None => output.try_clone()?.into(),
-        };
-        command
-            .stdin(stdin)
-            .stdout(stdout)
-            .stderr(output.try_clone()?);
+        command.stdin(stdin).stderr(output.try_clone()?);
+        command.stdout(stdout.unwrap_or(output.try_clone()?.into()));
         sys::confine(command, confinement);
-        let process = command
-            .spawn()
-            .with_context(|| format!("can't start {name}"))?;
+        let process = command.spawn().context(format!("can't start {name}"))?;
         Ok(Self {
             name,
             process,
@@ -84,19 +76,19 @@ impl Child {
         })
     }
 
-    /// For one that prints nothing while it runs, unless it has a complaint.
+    /// For a child that prints only when something is wrong. [`Self::check`] then fails.
     pub fn expecting_silence(mut self, harmless: &'static [&'static str]) -> Self {
         self.silent_but_for = Some(harmless);
         self
     }
 
-    /// For one whose last lines don't name the cause of its failure.
+    /// For a child whose last lines don't name the cause of its failure.
     pub fn showing(mut self, excerpt: fn(&str) -> String) -> Self {
         self.excerpt = excerpt;
         self
     }
 
-    /// Runs a command to its end, and returns the end of what it printed.
+    /// Runs a command to completion, and returns the tail of its output.
     pub fn run(command: &mut Command, limit: Duration) -> Result<String> {
         Self::spawn(command, Confinement::default())?.finish(limit)
     }
@@ -104,12 +96,8 @@ impl Child {
     pub fn finish(mut self, limit: Duration) -> Result<String> {
         match self.wait(limit)? {
             Some(status) if status.success() => Ok(self.output()),
-            Some(status) => Err(self.ended(status)),
-            None => bail!(
-                "{} didn't finish within {limit:?}{}",
-                self.name,
-                self.last_words()
-            ),
+            Some(status) => Err(self.error(&format!("ended ({status})"))),
+            None => Err(self.error(&format!("didn't finish within {limit:?}"))),
         }
     }
 
@@ -123,12 +111,10 @@ impl Child {
     /// Fails if the child has ended, or has complained.
     pub fn check(&mut self) -> Result<()> {
         match self.process.try_wait()? {
-            Some(status) => Err(self.ended(status)),
-            None if self.has_complained() => bail!(
-                "{} complained, and may not be doing what it was asked{}",
-                self.name,
-                self.last_words()
-            ),
+            Some(status) => Err(self.error(&format!("ended ({status})"))),
+            None if self.has_complained() => {
+                Err(self.error("complained, and may not be doing what it was asked"))
+            }
             None => Ok(()),
         }
     }
@@ -143,9 +129,8 @@ impl Child {
     pub fn output(&self) -> String {
         let length = self.output.metadata().map_or(0, |file| file.len());
         let mut bytes = vec![0; length.min(TAIL_BYTES) as usize];
-        let read = self
-            .output
-            .read_at(&mut bytes, length.saturating_sub(TAIL_BYTES));
+        let start = length.saturating_sub(TAIL_BYTES);
+        let read = self.output.read_at(&mut bytes, start);
         String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
     }
 
@@ -156,31 +141,17 @@ impl Child {
         }
     }
 
-    fn ended(&self, status: ExitStatus) -> anyhow::Error {
-        anyhow!("{} ended ({status}){}", self.name, self.last_words())
+    fn error(&self, what: &str) -> anyhow::Error {
+        anyhow!("{} {what}{}", self.name, self.last_words())
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // Once it has been reaped its id may be someone else's.
+        // Once it has been reaped, its pid may be reused.
         let group = Pid::from_raw(self.process.id() as i32);
         if matches!(self.process.try_wait(), Ok(None)) && killpg(group, Signal::SIGKILL).is_ok() {
             let _ = self.process.wait();
         }
     }
-}
-
-/// The last `count` lines that aren't blank, indented and without control characters.
-pub fn last_lines(text: &str, count: usize) -> String {
-    let lines: Vec<&str> = text
-        .lines()
-        .map(str::trim_end)
-        .filter(|line| !line.is_empty())
-        .collect();
-    let shown = lines[lines.len().saturating_sub(count)..].iter();
-    shown
-        .map(|line| format!("  {:.200}", line.replace(char::is_control, " ")))
-        .collect::<Vec<_>>()
-        .join("\n")
 }

@@ -1,4 +1,4 @@
-//! What each CPU has been doing, by /proc/stat.
+//! Per-CPU load, from /proc/stat.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,25 +8,25 @@ use anyhow::Result;
 use hookbench_base::files::read_setting;
 use hookbench_base::signals;
 
-/// Above the three ticks in ten that a daemon's short wake-up may be charged.
-const BUSY_SHARE: f64 = 0.3;
+/// Tick-based accounting can charge a daemon's short wake-up with three ticks in ten.
+const BUSY_THRESHOLD: f64 = 0.3;
 /// How long the CPUs are watched, to see whether they are idle.
-const IDLE_CHECK: Duration = Duration::from_millis(100);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How each CPU has spent its time since the boot.
-pub struct Ticks(BTreeMap<usize, Shares>);
+pub struct Ticks(BTreeMap<usize, CpuTime>);
 
-/// In ticks, or as shares of a stretch of time.
+/// In ticks, or as fractions of an interval.
 #[derive(Clone, Copy, Default)]
-struct Shares {
+struct CpuTime {
     busy: f64,
     stolen: f64,
     idle: f64,
 }
 
-/// How each CPU spent a stretch of time.
+/// How each CPU spent an interval.
 #[derive(Clone, Default)]
-pub struct Load(BTreeMap<usize, Shares>);
+pub struct Load(BTreeMap<usize, CpuTime>);
 
 impl Ticks {
     pub fn read() -> Self {
@@ -40,22 +40,19 @@ impl Ticks {
             let [user, nice, system, idle, iowait, irq, softirq, stolen] =
                 std::array::from_fn(|_| numbers.next().unwrap_or(0.0));
             let (busy, idle) = (user + nice + system + irq + softirq, idle + iowait);
-            Some((cpu.parse().ok()?, Shares { busy, stolen, idle }))
+            Some((cpu.parse().ok()?, CpuTime { busy, stolen, idle }))
         };
         Self(stat.lines().filter_map(of_line).collect())
     }
 
     pub fn since(&self, start: &Self) -> Load {
-        let of_cpu = |(&cpu, now): (&usize, &Shares)| {
+        let of_cpu = |(&cpu, now): (&usize, &CpuTime)| {
             let then = start.0.get(&cpu)?;
-            let ticks = [
-                now.busy - then.busy,
-                now.stolen - then.stolen,
-                now.idle - then.idle,
-            ];
+            let (busy, stolen) = (now.busy - then.busy, now.stolen - then.stolen);
+            let ticks = [busy, stolen, now.idle - then.idle];
             let all = ticks.iter().sum::<f64>().max(1.0);
             let [busy, stolen, idle] = ticks.map(|ticks| ticks / all);
-            Some((cpu, Shares { busy, stolen, idle }))
+            Some((cpu, CpuTime { busy, stolen, idle }))
         };
         Load(self.0.iter().filter_map(of_cpu).collect())
     }
@@ -65,16 +62,16 @@ impl Load {
     /// Watches the CPUs for a moment.
     pub fn measure() -> Result<Self> {
         let start = Ticks::read();
-        signals::sleep(IDLE_CHECK)?;
+        signals::sleep(SAMPLE_INTERVAL)?;
         Ok(Ticks::read().since(&start))
     }
 
-    /// The share of the time for which it worked. `None` for one that was as good as idle.
+    /// A CPU's utilisation. `None` if it was practically idle.
     pub fn busy(&self, cpu: usize) -> Option<f64> {
-        Some(self.0.get(&cpu)?.busy).filter(|&share| share > BUSY_SHARE)
+        Some(self.0.get(&cpu)?.busy).filter(|&share| share > BUSY_THRESHOLD)
     }
 
-    /// The share of the time for which a hypervisor kept it from running.
+    /// A CPU's steal time, as a fraction.
     pub fn stolen(&self, cpu: usize) -> f64 {
         self.0.get(&cpu).map_or(0.0, |shares| shares.stolen)
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::field;
 use super::topology::{Topology, parse_list};
+use crate::text::field;
 use hookbench_base::files::read_setting;
 
 /// The nodes that have memory for this process.
@@ -15,21 +15,19 @@ pub(super) fn nodes() -> BTreeSet<usize> {
     parse_list(&nodes.unwrap_or_default())
 }
 
-/// `None` where there is no choice.
+/// The allowed memory node that is nearest to a CPU. `None` on a machine with one node.
 pub fn memory_node_of(cpu: usize) -> Option<u32> {
     let topology = Topology::of_this_machine();
     topology.nearest_node(topology.cpu(cpu)?.node?, &nodes())
 }
 
-/// What is free there, or is page cache.
+/// A node's free memory and page cache.
 pub fn available_bytes(node: u32) -> Option<u64> {
     let meminfo = read_setting(format!("/sys/devices/system/node/node{node}/meminfo"))?;
     let bytes = |name| {
         let value = field(&meminfo, &format!("Node {node} {name}"))?;
         Some(value.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
     };
-    ["MemFree", "Active(file)", "Inactive(file)"]
-        .into_iter()
-        .map(bytes)
-        .sum()
+    let names = ["MemFree", "Active(file)", "Inactive(file)"];
+    names.into_iter().map(bytes).sum()
 }

@@ -53,7 +53,8 @@ fn part(implementer: u64, number: u64) -> Option<&'static str> {
     })
 }
 
-/// `register` is as sysfs has it, such as `0x00000000413fd0c1`. What the tables lack keeps its number.
+/// `register` is sysfs's `midr_el1`, such as `0x00000000413fd0c1`. An unknown core is named by
+/// number.
 pub fn name(register: &str) -> Option<String> {
     let register = u64::from_str_radix(register.strip_prefix("0x")?, 16).ok()?;
     let (maker, number) = (register >> 24 & 0xff, register >> 4 & 0xfff);

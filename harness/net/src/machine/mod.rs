@@ -1,4 +1,5 @@
-//! What there is to know about this machine. Nothing that goes into a result names or locates it.
+//! This machine's CPUs, kernel and privileges. Nothing that goes into a result identifies the
+//! machine.
 
 mod facts;
 mod kernel;
@@ -13,6 +14,7 @@ mod ssh;
 mod tests;
 mod topology;
 
+use crate::text::field;
 pub use facts::{Platform, clock_source, facts, has_cpu_flag, platform};
 pub use load::{Load, Ticks};
 pub use memory::{available_bytes, memory_node_of};
@@ -23,10 +25,3 @@ pub use placement::{Cpus, MadeWay, Placement, Wish};
 pub use privileges::{Capability, require_btf, require_capabilities};
 pub use ssh::ssh_session;
 pub use topology::{Cache, Topology, parse_list};
-
-/// The value of the first `name: value` line.
-fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    let (_, value) = fields.find(|(key, _)| key.trim() == name)?;
-    Some(value.trim())
-}

@@ -1,4 +1,4 @@
-//! States of a machine that make a system call fail with an error that doesn't name them.
+//! Diagnoses conditions that make a system call fail with a misleading error.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use super::kernel::kernel_version;
 
 const OLDEST_TESTED: (u32, u32) = (6, 1);
 
-/// A version is no proof, since distributions backport. So nothing is refused for it.
+/// Only a hint: distributions backport features, so nothing is refused because of the version.
 #[derive(Debug)]
 pub struct OldKernel(u32, u32);
 
@@ -32,12 +32,12 @@ impl fmt::Display for OldKernel {
     }
 }
 
-/// Asks the verifier, since the file that shows lockdown is often not mounted. It takes the
-/// privileges that measuring does.
+/// Probes the verifier, because securityfs is often not mounted. Needs the same privileges as
+/// measuring.
 pub fn require_no_lockdown() -> Result<()> {
     let tracer = libbpf_rs::ProgramType::RawTracepoint;
     let has = |helper| tracer.is_helper_supported(helper).unwrap_or(true);
-    // Only lockdown takes the second away and leaves the first. Both came with Linux 5.5.
+    // Only lockdown removes the second helper and leaves the first. Both came with Linux 5.5.
     ensure!(
         !has(libbpf_sys::BPF_FUNC_probe_read_user) || has(libbpf_sys::BPF_FUNC_probe_read_kernel),
         "the kernel is locked down for confidentiality, so BPF programs may not read its memory. \
@@ -58,7 +58,7 @@ pub fn with_likely_cause(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// It goes by the text, which is all that libbpf, a peer or a guest passes on.
+/// Matches the message, since libbpf, a peer and a guest pass on no errno.
 pub fn is_out_of_files(error: &anyhow::Error) -> bool {
     let text = format!("{error:#}");
     text.contains(Errno::EMFILE.desc()) || text.contains("-EMFILE")

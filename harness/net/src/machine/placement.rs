@@ -1,4 +1,4 @@
-//! Which CPUs do the work, where hookbench's other threads go meanwhile, and on which node memory lies.
+//! Chooses the CPUs for traffic and for hookbench's other threads, and the NUMA node for memory.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::sys;
 use hookbench_base::error::ensure_usage;
 use hookbench_record::model::Side;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Cpus {
     pub sender: usize,
     pub receiver: usize,
@@ -33,7 +33,7 @@ impl Cpus {
     }
 }
 
-/// What this process has been given.
+/// The CPUs and memory nodes that this process may use.
 pub struct Access {
     /// The CPUs on which it was started.
     pub affinity: BTreeSet<usize>,
@@ -43,87 +43,72 @@ pub struct Access {
     pub memory_nodes: BTreeSet<usize>,
 }
 
-impl Access {
-    pub fn of_this_thread() -> Result<Self> {
-        Ok(Self {
-            affinity: sys::allowed_cpus()?,
-            permitted: sys::permitted_cpus()?,
-            memory_nodes: memory::nodes(),
-        })
-    }
-}
-
-/// What is known of where the work should be.
+/// The constraints on a placement.
 #[derive(Default)]
 pub struct Wish<'a> {
     /// The sender's and the receiver's, where the user chose them.
     pub cpus: &'a [usize],
     /// The side of an existing device, which gets the best CPU.
     pub side: Option<Side>,
-    /// That device's.
+    /// That device's NUMA node.
     pub node: Option<u32>,
 }
 
 #[derive(Clone)]
 pub struct Placement {
     pub cpus: Cpus,
-    /// From before any traffic of ours.
+    /// Sampled before we send any traffic.
     pub load: Load,
-    /// That of the memory which packets touch. `None` where there is no choice.
+    /// The node for packet memory. `None` on a machine with one node.
     pub node: Option<u32>,
     topology: &'static Topology,
-    /// Those that may be taken without the user naming them.
+    /// The CPUs that may be chosen without the user naming them.
     candidates: Vec<&'static Cpu>,
-    /// The cores of which a thread was at work.
+    /// The cores on which any SMT sibling was busy.
     busy_cores: BTreeSet<usize>,
 }
 
 impl Placement {
     pub fn on_this_machine(wish: &Wish, load: Load) -> Result<Self> {
-        Self::new(
-            Topology::of_this_machine(),
-            &Access::of_this_thread()?,
-            wish,
-            load,
-        )
+        let access = Access {
+            affinity: sys::allowed_cpus()?,
+            permitted: sys::permitted_cpus()?,
+            memory_nodes: memory::nodes(),
+        };
+        Self::new(Topology::of_this_machine(), &access, wish, load)
     }
 
-    pub fn new(
+    pub(super) fn new(
         topology: &'static Topology,
         access: &Access,
         wish: &Wish,
         load: Load,
     ) -> Result<Self> {
-        let permitted = topology
-            .cpus()
-            .filter(|cpu| access.permitted.contains(&cpu.number));
+        let all = topology.cpus();
+        let permitted = all.filter(|cpu| access.permitted.contains(&cpu.number));
         let is_permitted = |&number: &usize| permitted.clone().any(|cpu| cpu.number == number);
         ensure_usage!(
             wish.cpus.len() <= 2 && wish.cpus.iter().all(is_permitted),
             "--cpus takes one or two of the CPUs {}",
             write_list(access.permitted.iter().copied())
         );
-        // Every process starts without the CPUs that are set aside. A narrower affinity is the user's own.
+        // Every process starts without the reserved CPUs. Any narrower affinity is the user's
+        // choice.
         let is_given = |cpu: &&Cpu| access.affinity.contains(&cpu.number);
-        let mut ordinary = permitted
-            .clone()
-            .filter(|cpu| !cpu.is_set_aside())
-            .peekable();
-        let is_unconfined = ordinary.peek().is_some() && ordinary.all(|cpu| is_given(&cpu));
-        let busy = topology
-            .cpus()
-            .filter(|cpu| load.busy(cpu.number).is_some());
+        let ordinary = || permitted.clone().filter(|cpu| !cpu.is_reserved());
+        let is_unconfined = ordinary().next().is_some() && ordinary().all(|cpu| is_given(&cpu));
+        let is_busy = |cpu: &&Cpu| load.busy(cpu.number).is_some();
+        let candidates = permitted.filter(|cpu| is_unconfined || is_given(cpu));
         let mut placement = Self {
-            cpus: Cpus {
-                sender: 0,
-                receiver: 0,
-            },
+            cpus: Cpus::default(),
             node: None,
             topology,
-            candidates: permitted
-                .filter(|cpu| is_unconfined || is_given(cpu))
+            candidates: candidates.collect(),
+            busy_cores: topology
+                .cpus()
+                .filter(is_busy)
+                .map(|cpu| cpu.core)
                 .collect(),
-            busy_cores: busy.map(|cpu| cpu.core).collect(),
             load,
         };
         let side = wish.side.unwrap_or(Side::Sender);
@@ -147,14 +132,13 @@ impl Placement {
         Ok(placement)
     }
 
-    /// One that has been chosen.
+    /// `number` must be one of the chosen CPUs.
     pub fn cpu(&self, number: usize) -> &'static Cpu {
-        self.topology
-            .cpu(number)
-            .expect("only online CPUs are chosen")
+        let cpu = self.topology.cpu(number);
+        cpu.expect("only online CPUs are chosen")
     }
 
-    /// As one on a node without memory has.
+    /// Whether any of these CPUs is off the memory's node, as on a memoryless node.
     pub fn has_remote_memory(&self, cpus: &BTreeSet<usize>) -> bool {
         self.node.is_some() && cpus.iter().any(|&cpu| self.cpu(cpu).node != self.node)
     }
@@ -163,12 +147,12 @@ impl Placement {
         !self.busy_cores.contains(&cpu.core)
     }
 
-    /// Then someone has set it aside for work of their own.
-    fn is_spoken_for(&self, cpu: &Cpu) -> bool {
-        cpu.is_set_aside() && !self.is_idle(cpu)
+    /// A reserved CPU that is busy is running someone else's workload.
+    fn is_taken(&self, cpu: &Cpu) -> bool {
+        cpu.is_reserved() && !self.is_idle(cpu)
     }
 
-    /// Between CPUs that are otherwise as good. The first core takes most of the kernel's housekeeping.
+    /// The tie-break. Core 0 does most of the kernel's housekeeping.
     fn preference(&self, cpu: &Cpu) -> impl Ord + use<> {
         (cpu.core != 0, cpu.speed(), cpu.number)
     }
@@ -177,51 +161,44 @@ impl Placement {
         let has_memory = |node: u32| access.memory_nodes.contains(&(node as usize));
         let finalists = self.candidates.iter().copied().max_set_by_key(|cpu| {
             (
-                !self.is_spoken_for(cpu),
+                !self.is_taken(cpu),
                 node.is_some() && cpu.node == node,
                 cpu.node.is_none_or(has_memory),
-                cpu.is_set_aside(),
+                cpu.is_reserved(),
             )
         });
-        let fastest = *finalists
-            .iter()
-            .max_by_key(|cpu| (cpu.speed(), cpu.number))?;
+        let speed = |cpu: &&Cpu| (cpu.speed(), cpu.number);
+        let fastest = finalists.iter().copied().max_by_key(speed)?;
         let as_fast = finalists.into_iter().filter(|cpu| cpu.is_like(fastest));
         as_fast.max_by_key(|cpu| (self.is_idle(cpu), self.preference(cpu)))
     }
 
-    /// The best to work beside those that are `taken`: on a core of its own, and near and like the first.
+    /// The best CPU to add to `taken`: on another core, and near and similar to the first.
     fn next_after(&self, taken: &[&Cpu]) -> Option<&'static Cpu> {
         let first = taken.first()?;
         let numbers: BTreeSet<usize> = taken.iter().map(|cpu| cpu.number).collect();
         let cores: BTreeSet<usize> = taken.iter().map(|cpu| cpu.core).collect();
-        let free = self
-            .candidates
-            .iter()
-            .copied()
-            .filter(|cpu| !numbers.contains(&cpu.number));
+        let candidates = self.candidates.iter().copied();
+        let free = candidates.filter(|cpu| !numbers.contains(&cpu.number));
         free.max_by_key(|cpu| {
             (
-                !self.is_spoken_for(cpu),
+                !self.is_taken(cpu),
                 !cores.contains(&cpu.core),
                 cpu.node == first.node,
                 cpu.is_like(first),
                 self.is_idle(cpu),
-                cpu.is_set_aside(),
+                cpu.is_reserved(),
                 cpu.shares_last_level_cache(first),
                 self.preference(cpu),
             )
         })
     }
 
-    /// One for each of so many senders, while there are enough: the sender's, the receiver's, and others.
+    /// A CPU for each sending thread, while any are left. The sender's and the receiver's come
+    /// first.
     pub fn for_threads(&self, threads: usize) -> Vec<usize> {
-        let mut taken = self
-            .cpus
-            .distinct()
-            .into_iter()
-            .map(|cpu| self.cpu(cpu))
-            .collect_vec();
+        let chosen = self.cpus.distinct();
+        let mut taken = chosen.iter().map(|&cpu| self.cpu(cpu)).collect_vec();
         while taken.len() < threads
             && let Some(next) = self.next_after(&taken)
         {
@@ -230,32 +207,32 @@ impl Placement {
         taken.iter().take(threads).map(|cpu| cpu.number).collect()
     }
 
-    /// Where the threads go that aren't traffic. They are off the cores of the `working` CPUs, and of
-    /// those that work `at_times`, as far as there are others. Their node is that of what they allocate.
+    /// The CPUs for threads that send no traffic. If possible they avoid the cores of the `working`
+    /// CPUs and of those that work `at_times`, and are on the memory's node.
     pub fn for_other_threads(&self, working: &[usize], at_times: &[usize]) -> BTreeSet<usize> {
         let is_beside = |cpu: &Cpu, others: &[usize]| {
             others.iter().any(|&other| self.cpu(other).core == cpu.core)
         };
         let best = self.candidates.iter().max_set_by_key(|cpu| {
             (
-                !self.is_spoken_for(cpu),
+                !self.is_taken(cpu),
                 !working.contains(&cpu.number),
                 !is_beside(cpu, working),
                 !at_times.contains(&cpu.number),
                 !is_beside(cpu, at_times),
                 cpu.node == self.node,
-                !cpu.is_set_aside(),
+                !cpu.is_reserved(),
             )
         });
         best.iter().map(|cpu| cpu.number).collect()
     }
 
-    /// Until this is dropped, the process's threads and those that they start are where
-    /// [`Self::for_other_threads`] says, and the calling thread's memory is on the working node.
+    /// Until the guard is dropped, confines all threads to [`Self::for_other_threads`], and has the
+    /// calling thread prefer the memory's node.
     pub fn make_way(&self, working: &[usize], at_times: &[usize]) -> Result<MadeWay> {
         let cpus = self.for_other_threads(working, at_times);
         let mut memory = self.node.map(sys::MemoryPolicy::prefer).transpose();
-        // Where a container forbids policies, memory comes from the node of the CPU that asks.
+        // A container may forbid memory policies. Local allocation is then just as good here.
         if cpus.iter().all(|&cpu| self.cpu(cpu).node == self.node) {
             memory = memory.or(Ok(None));
         }

@@ -1,8 +1,9 @@
-//! What measuring needs of this process and this kernel.
+//! The capabilities and kernel features that measuring needs.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
-use super::field;
+use crate::text::field;
 use hookbench_base::files::read_setting;
 use hookbench_rewrite::btf::KERNEL_BTF;
 
@@ -19,11 +20,11 @@ pub enum Capability {
 
 impl Capability {
     pub const TO_MEASURE: [Self; 3] = [Self::Bpf, Self::Perfmon, Self::NetAdmin];
-    /// Making a namespace takes one more.
+    /// Creating a namespace also needs CAP_SYS_ADMIN.
     pub const FOR_PRIVATE_LINK: [Self; 4] =
         [Self::Bpf, Self::Perfmon, Self::NetAdmin, Self::SysAdmin];
 
-    /// Opening another program's maps by their ids takes that one too.
+    /// So does opening another program's maps by id.
     pub const TO_ATTACH: [Self; 4] = Self::FOR_PRIVATE_LINK;
 
     fn is_granted_by(self, effective: u64) -> bool {
@@ -33,20 +34,16 @@ impl Capability {
     }
 }
 
-/// Names what is missing of `needed`.
+/// The error names the missing ones.
 pub fn require_capabilities(needed: &[Capability]) -> Result<()> {
     let status = read_setting("/proc/self/status").unwrap_or_default();
     let digits = field(&status, "CapEff").unwrap_or_default();
     let effective = u64::from_str_radix(digits, 16).unwrap_or(0);
-    let missing: Vec<String> = needed
-        .iter()
-        .filter(|capability| !capability.is_granted_by(effective))
-        .map(Capability::to_string)
-        .collect();
+    let is_missing = |capability: &&Capability| !capability.is_granted_by(effective);
+    let missing = needed.iter().filter(is_missing).join(", ");
     ensure!(
         missing.is_empty(),
-        "missing privileges ({}): run it as root, for example with sudo",
-        missing.join(", ")
+        "missing privileges ({missing}): run it as root, for example with sudo"
     );
     Ok(())
 }

@@ -2,22 +2,20 @@
 
 use std::net::IpAddr;
 
-use super::field;
+use crate::text::field;
 use hookbench_base::files::read_setting;
 
-const MOST_ANCESTORS: usize = 64;
+const MAX_ANCESTORS: usize = 64;
 
 pub struct SshSession {
     pub client: IpAddr,
     pub server: IpAddr,
 }
 
-/// sudo drops the variable that describes it, so our ancestors are asked as well.
+/// sudo removes `SSH_CONNECTION`, so our ancestors' environments are searched too.
 pub fn ssh_session() -> Option<SshSession> {
     let ancestry = std::iter::successors(Some("self".to_string()), |pid| parent_of(pid));
-    ancestry
-        .take(MOST_ANCESTORS)
-        .find_map(|pid| session_of(&pid))
+    ancestry.take(MAX_ANCESTORS).find_map(session_of)
 }
 
 fn parent_of(pid: &str) -> Option<String> {
@@ -25,7 +23,7 @@ fn parent_of(pid: &str) -> Option<String> {
     field(&status, "PPid").map(String::from)
 }
 
-fn session_of(pid: &str) -> Option<SshSession> {
+fn session_of(pid: String) -> Option<SshSession> {
     let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
     let mut variables = environment.split(|&byte| byte == 0);
     let value = variables.find_map(|entry| entry.strip_prefix(b"SSH_CONNECTION="))?;

@@ -11,26 +11,26 @@ use super::midr;
 use hookbench_base::files::{self, read_setting};
 use hookbench_record::model::{Fact, Facts};
 
-/// Favoured cores boost up to a tenth higher than their like. A smaller kind of core is a quarter slower.
-const LIKE_SPEED: f64 = 0.85;
+/// Favoured cores boost up to 10% higher than others of their type. A smaller type is 25% slower.
+const MIN_SPEED_RATIO: f64 = 0.85;
 
 static OF_THIS_MACHINE: OnceLock<Topology> = OnceLock::new();
 
 #[derive(Debug, Default)]
 pub struct Topology {
-    /// Those that are online, by number.
+    /// The online CPUs, by number.
     cpus: BTreeMap<usize, Cpu>,
-    /// From each node to each, in the firmware's units. Empty on a kernel without NUMA.
+    /// The NUMA distance matrix. Empty on a kernel without NUMA.
     distances: BTreeMap<u32, BTreeMap<u32, u32>>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Cpu {
     pub number: usize,
-    /// The lowest of the CPUs that are threads of its core.
+    /// The lowest-numbered of its SMT siblings, which identifies the core.
     pub core: usize,
     pub node: Option<u32>,
-    /// Those that hold data, innermost first.
+    /// The data and unified caches, innermost first.
     pub caches: Vec<Cache>,
     pub governor: Option<String>,
     /// By `isolcpus`.
@@ -39,7 +39,7 @@ pub struct Cpu {
     core_type: Option<CoreType>,
     /// Only on arm64.
     model: Option<String>,
-    /// The scheduler's, of which the fastest CPU has 1024. 0 where it isn't known.
+    /// `cpu_capacity`, where the fastest CPU has 1024. 0 if unknown.
     capacity: u64,
     /// 0 where it isn't known.
     max_khz: u64,
@@ -75,7 +75,7 @@ impl Topology {
         OF_THIS_MACHINE.get_or_init(|| Self::read("/sys".as_ref()))
     }
 
-    /// For a guest, whose own caches QEMU may have made up. Call it before any other use.
+    /// For a guest, whose caches QEMU may have made up: uses the host's. Call before any other use.
     pub fn adopt_caches(caches: &[Cache]) {
         let mut topology = Self::read("/sys".as_ref());
         for cpu in topology.cpus.values_mut() {
@@ -149,7 +149,7 @@ impl Topology {
         Some(nearest)
     }
 
-    /// Such as `2 x AMD EPYC, NUMA nodes 0`. `model` is for CPUs whose own sysfs doesn't name.
+    /// Such as `2 x AMD EPYC, NUMA nodes 0`. `model` is for CPUs that sysfs doesn't name.
     pub fn summary(&self, model: &str) -> String {
         let models = self.cpus().map(|cpu| cpu.model.as_deref().unwrap_or(model));
         let counted = models.sorted().dedup_with_count();
@@ -163,12 +163,12 @@ impl Topology {
         text
     }
 
-    /// Those of [`Self::facts_of`] that hold whichever CPUs do the work.
+    /// The [`Self::facts_of`] that all CPUs share.
     pub fn common_facts(&self) -> Facts {
         Facts::shared_by(self.cpus.keys().map(|&cpu| self.facts_of(&[cpu].into())))
     }
 
-    /// What these CPUs are. A fact in which they differ has each of its values.
+    /// Describes these CPUs. Where they differ, a fact lists each value.
     pub fn facts_of(&self, numbers: &BTreeSet<usize>) -> Facts {
         let cpus = numbers.iter().filter_map(|&number| self.cpu(number));
         let each = |of: &dyn Fn(&Cpu) -> Option<String>| {
@@ -178,7 +178,7 @@ impl Topology {
         let mut facts = Facts::default();
         facts.set_if_some(Fact::Caches, each(&|cpu| Some(cpu.describe_caches())));
         facts.set_if_some(Fact::Governor, each(&|cpu| cpu.governor.clone()));
-        let has_isolated = cpus.clone().any(Cpu::is_set_aside);
+        let has_isolated = cpus.clone().any(Cpu::is_reserved);
         facts.set_if_some(
             Fact::Core,
             each(&|cpu| self.describe_core(cpu, has_isolated)),
@@ -186,7 +186,7 @@ impl Topology {
         facts
     }
 
-    /// What sets it apart from the machine's other CPUs, if anything does.
+    /// What distinguishes a CPU from the machine's others, if anything.
     fn describe_core(&self, cpu: &Cpu, is_beside_isolated: bool) -> Option<String> {
         let mut words = Vec::new();
         if self.cpus().any(|other| !other.is_like(cpu)) {
@@ -200,7 +200,7 @@ impl Topology {
                 (khz, _) => format!("{name} of up to {:.1} GHz", khz as f64 / 1e6),
             });
         }
-        words.extend((is_beside_isolated && !cpu.is_set_aside()).then(|| "not isolated".into()));
+        words.extend((is_beside_isolated && !cpu.is_reserved()).then(|| "not isolated".into()));
         words.extend(cpu.is_isolated.then(|| "isolated".into()));
         words.extend(cpu.is_nohz_full.then(|| "nohz_full".into()));
         (!words.is_empty()).then(|| words.join(", "))
@@ -208,8 +208,8 @@ impl Topology {
 }
 
 impl Cpu {
-    /// Whether the kernel was told to keep other work off it.
-    pub fn is_set_aside(&self) -> bool {
+    /// Whether `isolcpus` or `nohz_full` lists it.
+    pub fn is_reserved(&self) -> bool {
         self.is_isolated || self.is_nohz_full
     }
 
@@ -220,16 +220,15 @@ impl Cpu {
 
     /// Whether the two are cores of one kind, which would give the same figures.
     pub fn is_like(&self, other: &Self) -> bool {
-        let are_close = |a: u64, b: u64| a.min(b) as f64 >= LIKE_SPEED * a.max(b) as f64;
-        let size = |cache: &Cache| cache.bytes;
+        let are_close = |a: u64, b: u64| a.min(b) as f64 >= MIN_SPEED_RATIO * a.max(b) as f64;
         (self.core_type, &self.model) == (other.core_type, &other.model)
             && are_close(self.capacity, other.capacity)
             && are_close(self.max_khz, other.max_khz)
-            && self
-                .caches
-                .iter()
-                .map(size)
-                .eq(other.caches.iter().map(size))
+            && self.cache_sizes().eq(other.cache_sizes())
+    }
+
+    fn cache_sizes(&self) -> impl Iterator<Item = u64> {
+        self.caches.iter().map(|cache| cache.bytes)
     }
 
     pub fn shares_last_level_cache(&self, other: &Self) -> bool {
@@ -238,11 +237,7 @@ impl Cpu {
 
     /// 0 where its caches aren't known.
     pub fn largest_cache_bytes(&self) -> u64 {
-        self.caches
-            .iter()
-            .map(|cache| cache.bytes)
-            .max()
-            .unwrap_or(0)
+        self.cache_sizes().max().unwrap_or(0)
     }
 
     fn describe_caches(&self) -> String {
@@ -273,10 +268,8 @@ fn read_caches(folder: &Path, cpu: usize) -> Vec<Cache> {
             first_cpu: sharers.first().copied().unwrap_or(cpu),
         })
     };
-    numbered(folder, "index")
-        .into_iter()
-        .filter_map(cache)
-        .collect()
+    let indexes = numbered(folder, "index");
+    indexes.into_iter().filter_map(cache).collect()
 }
 
 /// The numbers of a folder's entries `PREFIX0`, `PREFIX1` and so on.

@@ -1,12 +1,14 @@
 //! Reads a program's ring buffers and perf buffers, as its own daemon would.
 //!
-//! Without a reader, every event fails at once and wakes no one, which costs far less.
+//! Without a reader, each event fails at once and wakes no one, which costs far less than in
+//! production.
 
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libbpf_rs::{
@@ -16,8 +18,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::program::Linked;
 
-/// A program may choose to wake no one. Its buffers are then read after this many milliseconds.
-const LONGEST_SLEEP: u8 = 20;
+/// The poll timeout, for a program that uses `BPF_RB_NO_WAKEUP`.
+const POLL_TIMEOUT_MS: u8 = 20;
 /// For each CPU.
 const PERF_PAGES: usize = 64;
 
@@ -51,9 +53,8 @@ impl EventReader {
             return Ok(None);
         }
         let (stopped, stop) = std::io::pipe()?;
-        let thread = std::thread::Builder::new()
-            .name("events".into())
-            .spawn(move || read_until(&stopped, &buffers))?;
+        let builder = std::thread::Builder::new().name("events".into());
+        let thread = builder.spawn(move || read_until(&stopped, &buffers))?;
         Ok(Some(Self {
             read,
             stop: Some(stop),
@@ -77,11 +78,9 @@ impl Drop for EventReader {
 /// A buffer that can't be read fills up, and the program then counts its events as lost.
 fn read_until(stopped: &PipeReader, buffers: &[Buffer]) {
     loop {
-        let files = [stopped.as_fd()]
-            .into_iter()
-            .chain(buffers.iter().map(Buffer::as_fd));
+        let files = std::iter::once(stopped.as_fd()).chain(buffers.iter().map(Buffer::as_fd));
         let mut files: Vec<PollFd> = files.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        if poll(&mut files, LONGEST_SLEEP).is_ok() && files[0].any() == Some(true) {
+        if poll(&mut files, POLL_TIMEOUT_MS).is_ok() && files[0].any() == Some(true) {
             return;
         }
         buffers.iter().for_each(Buffer::drain);
@@ -106,11 +105,8 @@ impl Buffer {
             }
             MapType::PerfEventArray => {
                 let builder = PerfBufferBuilder::new(map).pages(perf_pages);
-                Self::Perf(
-                    builder
-                        .sample_cb(move |_, event: &[u8]| on_event(event))
-                        .build()?,
-                )
+                let builder = builder.sample_cb(move |_, event: &[u8]| on_event(event));
+                Self::Perf(builder.build()?)
             }
             _ => return Ok(None),
         }))
@@ -129,9 +125,7 @@ impl Buffer {
         let _ = match self {
             Self::Ring(ring) => ring.consume(),
             // Only polling clears a perf buffer's readiness.
-            Self::Perf(perf) => perf
-                .poll(std::time::Duration::ZERO)
-                .and_then(|()| perf.consume()),
+            Self::Perf(perf) => perf.poll(Duration::ZERO).and_then(|()| perf.consume()),
         };
     }
 }

@@ -1,198 +1,84 @@
-//! One program with maps of its own, in the form for one hook.
+//! One program, rewritten for one hook, with its own maps.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use libbpf_rs::btf::BtfKind;
-use libbpf_rs::{MapCore, MapFlags};
 use libbpf_sys as k;
 
+use super::config::{Presets, Remarks};
+use super::fill;
 use super::kfuncs::Kfuncs;
-use super::linked::{ExistingMaps, Linked, Request};
-use super::presets::{Presets, Remarks};
-use super::written::Written;
-use super::{BlockCounters, CallCounters, Trace, fill};
-use crate::sys::bpf::{Load, Program, Rejection};
+use super::linked::{ExistingMaps, LinkOptions, Linked};
+use super::undo_log::MapUndoLog;
+use crate::sys::bpf::{self, Load, Program, Rejection};
 use crate::testbed::Netns;
 use hookbench_record::model::{Family, Form, HookDifference, Pull};
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::bytecode::adapter::{self, Margins};
-use hookbench_rewrite::bytecode::calls::{self, Counted};
 use hookbench_rewrite::bytecode::frame::{Frame, Returns, Variant};
-use hookbench_rewrite::bytecode::steady::StandIns;
-use hookbench_rewrite::bytecode::trace::Detail;
-use hookbench_rewrite::bytecode::{
-    Code, Encoded, Refusal, Symbols, coverage, marks, op, passthrough, to_xdp,
-};
+use hookbench_rewrite::bytecode::{Code, Refusal, marks, op, passthrough, to_xdp};
 use hookbench_rewrite::declared::DEVICE_SECTION;
 use hookbench_rewrite::elf::TailCall;
 use hookbench_rewrite::export::{self, Options};
 
-/// The name of the functions that we add. Every instance's BTF has it, and no other program's.
+/// The BTF name of the subprograms that we add. It tells our programs from all others.
 pub const ADDED_FUNCTION: &str = "hookbench";
 
 pub struct Instance {
     pub linked: Linked,
-    /// Of a rewrite for XDP, and of one for tc.
+    /// From rewriting a tc program for XDP.
     pub caveats: BTreeSet<&'static str>,
+    /// From rewriting an XDP program for tc.
     pub differences: Vec<HookDifference>,
     pub presets: Remarks,
-    /// How it might drop or change a packet, unless it provably can't.
+    /// How it might drop or change a packet. `None` if it provably can't.
     pub harm: Option<&'static str>,
     returns: Returns,
-    margins: Margins,
+    pub(super) margins: Margins,
     form: Form,
     entry: String,
     license: String,
     /// The entry function and its tail-call targets.
-    codes: BTreeMap<String, Code>,
+    pub(super) codes: BTreeMap<String, Code>,
     tail_calls: Vec<TailCall>,
-    kfuncs: Kfuncs,
+    pub(super) kfuncs: Kfuncs,
     btf: Btf,
-    /// The type given to functions that have none, and whether the others keep theirs.
+    /// The BTF type for subprograms that have none.
     static_type: u32,
+    /// False if the object has no BTF that the kernel accepts.
     keeps_own_btf: bool,
 }
 
 impl Instance {
-    pub fn new(
-        selection: &Selection,
-        form: Form,
-        presets: &Presets,
-        netns: &Netns,
-    ) -> Result<Self> {
-        let instance = Self::rewritten(selection, form, presets, netns)?;
-        instance.fill_program_arrays()?;
-        Ok(instance)
+    pub fn new(selection: &Selection, form: Form, config: &Presets, netns: &Netns) -> Result<Self> {
+        Self::rewritten(selection, form, config, netns)?.with_tail_calls()
     }
 
-    /// An export as its file has it, with these maps in place of new ones. Those are left as they are.
+    /// An exported object, unmodified, that reuses these maps without writing to them.
     pub fn using(
         existing: &ExistingMaps,
         export: &Selection,
-        presets: &Presets,
+        config: &Presets,
         netns: &Netns,
     ) -> Result<Self> {
-        let instance = Self::linked(export, Form::Tc(Pull::Needed), presets, netns, existing)?;
-        instance.fill_program_arrays()?;
-        Ok(instance)
+        Self::linked(export, Form::Tc(Pull::Needed), config, netns, existing)?.with_tail_calls()
     }
 
-    /// Gives those maps their part of the presets.
+    /// Writes the configuration into those reused maps.
     pub fn set_in_existing(
         &self,
         export: &Selection,
-        presets: &Presets,
+        config: &Presets,
         existing: &ExistingMaps,
-    ) -> Result<Written> {
-        let mut written = Written::default();
-        written.set_globals(&export.object, presets, existing)?;
-        fill::fill_existing(&self.linked.maps, presets, existing, &mut written)?;
-        Ok(written)
-    }
-
-    /// An instance that counts the runs of each basic block.
-    pub fn counting_blocks(
-        selection: &Selection,
-        form: Form,
-        presets: &Presets,
-        netns: &Netns,
-    ) -> Result<(Self, BlockCounters)> {
-        let mut instance = Self::rewritten(selection, form, presets, netns)?;
-        let margins_of = |name: &str| {
-            if name == instance.entry {
-                instance.margins
-            } else {
-                Margins::default()
-            }
-        };
-        let codes = instance.codes.iter();
-        let blocks = codes.map(|(name, code)| coverage::blocks(code, margins_of(name)));
-        let counters = BlockCounters::new(blocks.sum())?;
-        let mut first = 0;
-        for (name, code) in &mut instance.codes {
-            let counted = coverage::instrument(code, margins_of(name), counters.fd(), first);
-            first += coverage::blocks(code, margins_of(name));
-            *code = counted.map_err(|refusal| anyhow::anyhow!(refusal.reason))?;
-        }
-        instance.margins = Margins::default();
-        instance.fill_program_arrays()?;
-        Ok((instance, counters))
-    }
-
-    /// An instance that counts its lookups, events and the like, or only the events that it loses.
-    pub fn counting_calls(
-        selection: &Selection,
-        form: Form,
-        presets: &Presets,
-        netns: &Netns,
-        counted: Counted,
-    ) -> Result<(Self, CallCounters)> {
-        let mut instance = Self::rewritten(selection, form, presets, netns)?;
-        let mut counters = CallCounters::new(&instance.linked.maps)?;
-        let maps = instance.linked.maps.iter();
-        let symbols = Symbols {
-            map_types: maps.map(|map| (map.fd, map.shape.map_type)).collect(),
-            kfuncs: instance.kfuncs.ids.clone(),
-            ..Symbols::default()
-        };
-        let mut counter = calls::Counter {
-            fd: counters.map.as_fd().as_raw_fd(),
-            counted,
-            symbols: &symbols,
-            present: BTreeSet::new(),
-        };
-        for (name, code) in &mut instance.codes {
-            let is_entry = *name == instance.entry;
-            let margins = if is_entry {
-                instance.margins
-            } else {
-                Margins::default()
-            };
-            *code = counter
-                .instrument(code, margins)
-                .map_err(|refusal| instance.linked.explain(&refusal))?;
-            if is_entry && counted == Counted::Everything {
-                counter.count_runs(&mut code.functions[0]);
-                instance.margins = Margins::default();
-            }
-        }
-        counters.present = counter.present;
-        instance.fill_program_arrays()?;
-        Ok((instance, counters))
-    }
-
-    /// An instance for `check`. With a `detail`, it writes down its way.
-    pub fn steadied(
-        selection: &Selection,
-        form: Form,
-        presets: &Presets,
-        netns: &Netns,
-        stand_ins: StandIns,
-        detail: Option<Detail>,
-    ) -> Result<(Self, Trace)> {
-        let mut instance = Self::rewritten(selection, form, presets, netns)?;
-        let mut trace = Trace::new()?;
-        let mut tracer = detail.map(|detail| trace.tracer(&instance.linked, detail));
-        for code in instance.codes.values_mut() {
-            let traced = match &mut tracer {
-                Some(tracer) => tracer.instrument(code),
-                None => Ok(code.clone()),
-            };
-            let steadied = traced.and_then(|code| stand_ins.apply(&code));
-            *code = steadied.map_err(|refusal| instance.linked.explain(&refusal))?;
-        }
-        if let Some(tracer) = tracer {
-            trace.set_sites(
-                tracer.sites,
-                instance.keeps_own_btf.then_some(&instance.btf),
-            );
-        }
-        instance.margins = Margins::default();
-        instance.fill_program_arrays()?;
-        Ok((instance, trace))
+    ) -> Result<MapUndoLog> {
+        let mut log = MapUndoLog::default();
+        log.set_globals(&export.object, config, existing)?;
+        let is_reused = |name: &str| existing.contains_key(name);
+        fill::fill(&self.linked.maps, config, Some(&mut log), is_reused)?;
+        Ok(log)
     }
 
     /// Whether it, or a program that it may tail-call, calls this helper.
@@ -200,78 +86,74 @@ impl Instance {
         self.codes.values().any(|code| code.calls_helper(id))
     }
 
-    fn rewritten(
+    /// The tail-call targets aren't loaded yet, so that the caller can instrument them.
+    pub(super) fn rewritten(
         selection: &Selection,
         form: Form,
-        presets: &Presets,
+        config: &Presets,
         netns: &Netns,
     ) -> Result<Self> {
         if let (Family::Xdp, Form::Tc(pull)) = (selection.written_for, form) {
-            return Self::exported(selection, pull, presets, netns);
+            return Self::exported(selection, pull, config, netns);
         }
         let form = match form {
             Form::Xdp if selection.takes_fragments() => Form::XdpFrags,
             form => form,
         };
-        let mut instance = Self::linked(selection, form, presets, netns, &ExistingMaps::new())?;
+        let mut instance = Self::linked(selection, form, config, netns, &ExistingMaps::new())?;
         let mut codes = instance.codes.values();
         instance.harm =
             codes.find_map(|code| passthrough::possible_harm(code, selection.written_for));
         match (selection.written_for, form) {
             (Family::Tc, Form::Xdp | Form::XdpFrags) => instance.rewrite_for_xdp()?,
-            (_, Form::Tc(Pull::Everything)) => instance.pull_first()?,
+            (_, Form::Tc(Pull::Everything)) => instance.pull_first(),
             _ => {}
         }
         Ok(instance)
     }
 
-    /// Links the very object that `export` would write.
+    /// Links exactly the object that `export` would write.
     fn exported(
         selection: &Selection,
         pull: Pull,
-        presets: &Presets,
+        config: &Presets,
         netns: &Netns,
     ) -> Result<Self> {
         let export = export::for_tc(selection, Options::pulling(pull))?;
-        let slots = [selection.declared_tail_calls()?, presets.tail_calls.clone()].concat();
+        let slots = [selection.declared_tail_calls()?, config.tail_calls.clone()].concat();
         export.require_stages(&selection.function, &slots)?;
         let exported = export.selection(selection)?;
-        // What was left out can't be reached from the entry.
-        let mut presets = presets.clone();
-        presets.tail_calls.retain(|call| {
+        // The programs that the export left out are unreachable from the entry.
+        let mut config = config.clone();
+        config.tail_calls.retain(|call| {
             let mut left_out = export.left_out.iter();
             !left_out.any(|(name, _)| *name == call.function)
                 || !selection.can_tail_call(&call.function)
         });
+        let existing = ExistingMaps::new();
         Ok(Self {
             differences: export.survey.differences.into_keys().collect(),
             harm: export.harm,
             returns: Returns::MarkedCodes,
             margins: export.margins,
-            ..Self::linked(
-                &exported,
-                Form::Tc(pull),
-                &presets,
-                netns,
-                &ExistingMaps::new(),
-            )?
+            ..Self::linked(&exported, Form::Tc(pull), &config, netns, &existing)?
         })
     }
 
-    /// With the code as its file has it.
+    /// Links the object and fills its new maps, without rewriting any code.
     fn linked(
         selection: &Selection,
         form: Form,
-        presets: &Presets,
+        config: &Presets,
         netns: &Netns,
         existing: &ExistingMaps,
     ) -> Result<Self> {
         let mut object = selection.object.clone();
-        let device = export::device_constants(presets.device);
+        let device = export::device_constants(config.device);
         object.overwrite(DEVICE_SECTION, 0, bytemuck::bytes_of(&device))?;
         let (object, entry) = (&object, &selection.function);
         let mut tail_calls = selection.declared_tail_calls()?;
-        for call in &presets.tail_calls {
+        for call in &config.tail_calls {
             ensure!(
                 selection.can_tail_call(&call.function),
                 "{} has no program {} for {entry} to tail-call",
@@ -280,24 +162,17 @@ impl Instance {
             );
             tail_calls.push(call.clone());
         }
-        let mut functions: Vec<&str> = tail_calls
-            .iter()
-            .map(|call| call.function.as_str())
-            .collect();
-        functions.push(entry);
-        let globals = presets.globals_for(object)?;
-        let linked = Linked::new(
-            object,
-            &Request {
-                functions: &functions,
-                globals: globals.values,
-                map_sizes: &presets.map_sizes,
-                has_fixed_seeds: presets.has_fixed_seeds,
-                existing: Some(existing),
-            },
-        )?;
-        let mut remarks = globals.remarks;
-        remarks.add(netns.enter(|| fill::fill(&linked.maps, presets, existing))?);
+        let targets = tail_calls.iter().map(|call| call.function.as_str());
+        let (globals, mut remarks) = config.globals_for(object)?;
+        let options = LinkOptions {
+            functions: targets.chain([entry.as_str()]).collect(),
+            globals,
+            map_sizes: &config.map_sizes,
+            has_fixed_seeds: config.has_fixed_seeds,
+            existing: Some(existing),
+        };
+        let linked = Linked::new(object, &options)?;
+        remarks.add(netns.enter(|| fill::fill_new(&linked.maps, config, existing))?);
 
         let kfuncs = Kfuncs::of(object)?;
         let mut codes = BTreeMap::new();
@@ -318,15 +193,10 @@ impl Instance {
         }
         tail_calls.retain(|call| codes.contains_key(&call.function));
 
-        let own = linked
-            .btf
-            .as_deref()
-            .map(|bytes| btf_for(Btf::parse(bytes)?, form.family()));
-        let keeps_own_btf = matches!(own, Some(Ok(_)));
-        let (btf, static_type) = match own {
-            Some(Ok(own)) => own,
-            _ => btf_for(Btf::empty()?, form.family())?,
-        };
+        let own = linked.btf.as_ref().and_then(|bytes| Btf::parse(bytes).ok());
+        let own = own.and_then(|btf| load_btf(btf, form.family()).ok());
+        let keeps_own_btf = own.is_some();
+        let (btf, static_type) = own.map_or_else(|| load_btf(Btf::empty()?, form.family()), Ok)?;
         Ok(Self {
             linked,
             caveats: BTreeSet::new(),
@@ -347,50 +217,57 @@ impl Instance {
         })
     }
 
-    fn rewrite_for_xdp(&mut self) -> Result<()> {
-        let symbols = Symbols {
-            kfuncs: self.kfuncs.ids.clone(),
-            ..Symbols::default()
-        };
-        for code in self.codes.values_mut() {
-            let translation = to_xdp::translate(code, &symbols);
-            let translation = translation.map_err(|refusal| self.linked.explain(&refusal))?;
-            self.caveats.extend(translation.caveats);
-            *code = translation.code;
+    /// The adapter's code in a program. Only the entry has any, so this is `None` for the others.
+    pub(super) fn margins_of(&self, name: &str) -> Option<Margins> {
+        (name == self.entry).then_some(self.margins)
+    }
+
+    pub(super) fn own_btf(&self) -> Option<&Btf> {
+        self.keeps_own_btf.then_some(&self.btf)
+    }
+
+    /// Runs a bytecode pass over each program, with its [`Self::margins_of`].
+    pub(super) fn apply(
+        &mut self,
+        mut pass: impl FnMut(&Code, Option<Margins>) -> Result<Code, Refusal>,
+    ) -> Result<()> {
+        for (name, code) in std::mem::take(&mut self.codes) {
+            let code = pass(&code, self.margins_of(&name));
+            let code = code.map_err(|refusal| self.linked.explain(&refusal))?;
+            self.codes.insert(name, code);
         }
         Ok(())
     }
 
-    fn pull_first(&mut self) -> Result<()> {
+    fn rewrite_for_xdp(&mut self) -> Result<()> {
+        let (symbols, mut caveats) = (self.kfuncs.symbols(), BTreeSet::new());
+        self.apply(|code, _| {
+            let translation = to_xdp::translate(code, &symbols)?;
+            caveats.extend(translation.caveats);
+            Ok(translation.code)
+        })?;
+        self.caveats = caveats;
+        Ok(())
+    }
+
+    fn pull_first(&mut self) {
         let pull = adapter::pull(adapter::Pulled::always(adapter::WHOLE_PACKET));
         (self.margins.pull, self.margins.before) = (pull.len(), pull.len());
-        let code = self
-            .codes
-            .get_mut(&self.entry)
-            .context("the entry is gone")?;
-        let ops = &mut code.functions[0].ops;
+        let entry = self.codes.get_mut(&self.entry);
+        let ops = &mut entry.expect("the entry is always linked").functions[0].ops;
         *ops = op::concat([pull, std::mem::take(ops)]);
-        Ok(())
     }
 
-    /// Tail-call targets get no frame: the entry's maps the verdict, exactly once.
-    fn fill_program_arrays(&self) -> Result<()> {
-        for TailCall {
-            map,
-            index,
-            function,
-        } in &self.tail_calls
-        {
+    /// Loads the tail-call targets into their program arrays. They get no [`Frame`], because the
+    /// entry's maps the verdict, exactly once.
+    pub(super) fn with_tail_calls(self) -> Result<Self> {
+        for call in &self.tail_calls {
+            let (map, index, function) = (&call.map, call.index, &call.function);
             let program = self.load_code(function, &self.codes[function])?;
-            let fd = program.as_fd().as_raw_fd().to_ne_bytes();
-            let updated =
-                self.linked
-                    .map(map)?
-                    .handle
-                    .update(&index.to_ne_bytes(), &fd, MapFlags::ANY);
-            updated.with_context(|| format!("putting {function} in {map}[{index}]"))?;
+            bpf::update_fd(&self.linked.map(map)?.handle, &index.to_ne_bytes(), program)
+                .with_context(|| format!("putting {function} in {map}[{index}]"))?;
         }
-        Ok(())
+        Ok(self)
     }
 
     pub fn load(&self, variant: Variant) -> Result<Program> {
@@ -404,17 +281,16 @@ impl Instance {
     }
 
     fn load_code(&self, name: &str, code: &Code) -> Result<Program> {
-        let mut encoded = code
-            .with_far_jumps_bridged()
-            .encode()
-            .map_err(|refusal| self.linked.explain(&refusal))?;
-        let functions = encoded.functions.iter().map(|(&at, own)| k::bpf_func_info {
-            insn_off: at as u32,
-            type_id: match own {
-                Some(own) if self.keeps_own_btf => *own,
-                _ => self.static_type,
-            },
-        });
+        let encoded = code.with_far_jumps_bridged().encode();
+        let mut encoded = encoded.map_err(|refusal| self.linked.explain(&refusal))?;
+        let type_id = |own: Option<u32>| own.filter(|_| self.keeps_own_btf);
+        let functions = encoded
+            .functions
+            .iter()
+            .map(|(&at, &own)| k::bpf_func_info {
+                insn_off: at as u32,
+                type_id: type_id(own).unwrap_or(self.static_type),
+            });
         if !self.keeps_own_btf {
             encoded.lines.clear();
         }
@@ -438,32 +314,27 @@ impl Instance {
             license: &self.license,
             insns: bytemuck::cast_slice(&encoded.insns),
             btf: self.btf.fd(),
-            functions: &functions.collect::<Vec<_>>(),
-            lines: &lines.collect::<Vec<_>>(),
+            functions: &functions.collect_vec(),
+            lines: &lines.collect_vec(),
             fd_array: &self.kfuncs.fd_array(),
         };
         Program::load(&load).map_err(|error| {
-            let what = format!("loading {name} at {}", self.form.family());
-            self.with_line(error, what, &encoded)
+            let reason = format!("loading {name} at {}", self.form.family());
+            // Names the source line at which the verifier gave up, if it did.
+            let last_insn = error.downcast_ref().and_then(Rejection::last_insn);
+            let Some((_, &line)) = last_insn.and_then(|at| encoded.lines.range(..=at).next_back())
+            else {
+                return error.context(reason);
+            };
+            let line = Some(line);
+            error.context(self.linked.explain(&Refusal { reason, line }))
         })
-    }
-
-    /// Adds the source line at which the verifier gave up, if it did.
-    fn with_line(&self, error: anyhow::Error, what: String, encoded: &Encoded) -> anyhow::Error {
-        let last_insn = error.downcast_ref().and_then(Rejection::last_insn);
-        match last_insn.and_then(|at| encoded.lines.range(..=at).next_back()) {
-            Some((_, &line)) => error.context(self.linked.explain(&Refusal {
-                reason: what,
-                line: Some(line),
-            })),
-            None => error.context(what),
-        }
     }
 }
 
-/// Loads `btf`, at XDP with that hook's context type in place of tc's: the verifier checks a
-/// global function's argument by that name. Returns it with a type for functions that we add.
-fn btf_for(mut btf: Btf, family: Family) -> Result<(Btf, u32)> {
+/// Loads `btf`, and returns it with a type for the subprograms that we add. At XDP, `__sk_buff` is
+/// renamed `xdp_md`, because the verifier recognises a global function's context argument by name.
+fn load_btf(mut btf: Btf, family: Family) -> Result<(Btf, u32)> {
     if family == Family::Xdp {
         btf.rename(BtfKind::Struct, "__sk_buff", "xdp_md")?;
     }

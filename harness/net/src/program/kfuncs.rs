@@ -1,4 +1,4 @@
-//! Finds an object's kfuncs in the kernel, so that calls can be named and loaded.
+//! Resolves an object's kfuncs against the BTF of the kernel and its modules.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -8,14 +8,14 @@ use libbpf_rs::btf::BtfKind;
 
 use crate::sys::bpf;
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::{Code, KfuncId};
+use hookbench_rewrite::bytecode::{Code, KfuncId, Symbols};
 use hookbench_rewrite::unlinked::without_flavour;
 use hookbench_rewrite::{Object, elf};
 
 #[derive(Default)]
 pub struct Kfuncs {
-    pub ids: BTreeMap<String, KfuncId>,
-    /// The modules that hold some of them. The first has slot 1.
+    ids: BTreeMap<String, KfuncId>,
+    /// The BTF of the modules that define some of them. The first has `fd_array` index 1.
     modules: Vec<(String, OwnedFd)>,
 }
 
@@ -54,26 +54,26 @@ impl Kfuncs {
         Ok(None)
     }
 
-    /// libbpf keeps its own array of module descriptors private, so calls are pointed at ours.
+    pub fn symbols(&self) -> Symbols {
+        Symbols {
+            kfuncs: self.ids.clone(),
+            ..Symbols::default()
+        }
+    }
+
+    /// libbpf's `fd_array` is private, so this points each call of a module's kfunc into ours.
     pub fn adopt(&self, code: &mut Code) {
-        let ops = code
-            .functions
-            .iter_mut()
-            .flat_map(|function| &mut function.ops);
+        let ops = code.functions.iter_mut().flat_map(|own| &mut own.ops);
         for op in ops.filter(|op| op.is_kfunc_call() && op.off != 0) {
-            let mut in_modules = self.ids.values().filter(|(slot, _)| *slot != 0);
-            op.off = in_modules
-                .find(|(_, id)| *id == op.imm)
-                .map_or(op.off, |(slot, _)| *slot);
+            let is_callee = |&&(slot, id): &&KfuncId| slot != 0 && id == op.imm;
+            let callee = self.ids.values().find(is_callee);
+            op.off = callee.map_or(op.off, |(slot, _)| *slot);
         }
     }
 
     pub fn fd_array(&self) -> Vec<i32> {
-        let fds = self.modules.iter().map(|(_, fd)| fd.as_raw_fd());
-        if self.modules.is_empty() {
-            Vec::new()
-        } else {
-            [0].into_iter().chain(fds).collect()
-        }
+        let vmlinux = self.modules.first().map(|_| 0);
+        let modules = self.modules.iter().map(|(_, fd)| fd.as_raw_fd());
+        vmlinux.into_iter().chain(modules).collect()
     }
 }

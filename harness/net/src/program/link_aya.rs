@@ -1,91 +1,73 @@
 //! Links with aya-obj, for objects with a legacy `maps` section, which libbpf refuses.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya_obj::EbpfSectionKind;
 use aya_obj::btf::{Btf, BtfFeatures};
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use itertools::Itertools;
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
-use super::linked::{Linked, Map, Request, Shape};
+use super::linked::{self, LinkOptions, Linked, Map, MapDef};
 use super::types::Types;
-use crate::sys::bpf::FIRST_KEY;
-use hookbench_rewrite::bytecode::{Code, Encoded, Insn, Line};
+use crate::sys::bpf::{self, FIRST_KEY};
+use hookbench_rewrite::bytecode::{Code, Encoded, Insn};
 use hookbench_rewrite::definition::entry_sizes;
 use hookbench_rewrite::{Object, elf};
 
-pub fn link(object: &Object, request: &Request) -> Result<Linked> {
+pub fn link(object: &Object, options: &LinkOptions) -> Result<Linked> {
     // aya-obj indexes by what the file says, so a damaged file can make it panic.
-    let linked = hookbench_base::error::without_panic(|| relocate(object, request));
-    linked
+    hookbench_base::error::without_panic(|| relocate(object, options))
         .unwrap_or_else(|| Err(anyhow!(elf::DAMAGED)))
         .context("aya")
 }
 
-fn relocate(object: &Object, request: &Request) -> Result<Linked> {
-    let sections: Vec<&str> = object
-        .entries
-        .iter()
-        .map(|entry| entry.section.as_str())
-        .collect();
-    let mut parsed =
-        aya_obj::Object::parse(&elf::with_sections_renamed(&object.bytes, &sections)?)?;
-    parsed
-        .programs
-        .retain(|name, _| request.functions.contains(&name.as_str()));
+fn relocate(object: &Object, options: &LinkOptions) -> Result<Linked> {
+    let sections = object.entries.iter().map(|entry| entry.section.as_str());
+    let bytes = elf::with_sections_renamed(&object.bytes, &sections.collect_vec())?;
+    let mut parsed = aya_obj::Object::parse(&bytes)?;
     let features = BtfFeatures::new(true, true, true, true, true, true, true, true);
-    let btf = parsed
-        .fixup_and_sanitize_btf(&features)
-        .ok()
-        .flatten()
-        .map(Btf::to_bytes);
+    let is_wanted = |name: &str| options.functions.contains(&name);
+    parsed.programs.retain(|name, _| is_wanted(name));
+    let btf = parsed.fixup_and_sanitize_btf(&features);
+    let btf = btf.ok().flatten().map(Btf::to_bytes);
     if parsed.has_btf_relocations() {
         parsed.relocate_btf(&Btf::from_sys_fs()?)?;
     }
 
     let mut definitions: Vec<_> = parsed.maps.drain().collect();
     definitions.sort_by(|a, b| a.0.cmp(&b.0));
-    let mut types = Types::new(btf.as_deref());
-    let mut maps = Vec::new();
-    // Each has a number that is no descriptor, so that a program that needs it can be found out.
-    let mut fds = Vec::new();
-    let mut not_created = Vec::new();
+    let types = Types::new(btf.as_deref());
+    let (mut maps, mut fds, mut not_created) = (Vec::new(), Vec::new(), Vec::new());
     for (name, definition) in &mut definitions {
-        let shape = shape(name, definition, request, &mut types)?;
+        let def = map_def(name, definition, options, &types)?;
         let holds_maps = matches!(
-            shape.map_type,
-            k::BPF_MAP_TYPE_ARRAY_OF_MAPS | k::BPF_MAP_TYPE_HASH_OF_MAPS
+            def.map_type.into(),
+            MapType::ArrayOfMaps | MapType::HashOfMaps
         );
-        if holds_maps && shape.inner.is_none() && request.existing_map(name).is_none() {
+        if holds_maps && def.inner.is_none() && options.existing_map(name).is_none() {
+            // It can't be created. A negative descriptor shows below whether a program uses it.
             let fd = -1 - not_created.len() as i32;
             not_created.push((name.clone(), fd));
             fds.push(fd);
             continue;
         }
-        let handle = create(name, definition, &shape, request)
+        let handle = create(name, definition, &def, options)
             .with_context(|| format!("creating map {name}"))?;
-        let fd = handle.as_fd().as_raw_fd();
-        fds.push(fd);
+        fds.push(bpf::fd(&handle));
         maps.push(Map {
             name: name.clone(),
-            fd,
+            fd: bpf::fd(&handle),
             handle,
-            shape,
+            def,
         });
     }
-    let text_sections = parsed
-        .functions
-        .keys()
-        .map(|(section, _)| *section)
-        .collect();
+    let text_sections = parsed.functions.keys().map(|key| key.0).collect();
     let created = definitions.iter().zip(fds);
-    parsed.relocate_maps(
-        created.map(|((name, def), fd)| (name.as_str(), fd, def)),
-        &text_sections,
-    )?;
+    let created = created.map(|((name, def), fd)| (name.as_str(), fd, def));
+    parsed.relocate_maps(created, &text_sections)?;
     parsed.relocate_calls(&text_sections)?;
 
     let programs = parsed.programs.iter();
@@ -93,11 +75,9 @@ fn relocate(object: &Object, request: &Request) -> Result<Linked> {
         programs.map(|(name, p)| (name.clone(), encoded(&parsed.functions[&p.function_key()])));
     let programs: BTreeMap<String, Encoded> = programs.collect();
     for (name, fd) in not_created {
-        let is_used = programs
-            .values()
-            .any(|program| Code::decode(program).is_ok_and(|code| code.uses_map(fd)));
+        let mut codes = programs.values().flat_map(Code::decode);
         ensure!(
-            !is_used,
+            !codes.any(|code| code.uses_map(fd)),
             "{name} is a map of maps in a legacy `maps` section, which doesn't say what it holds: declare it in `.maps`"
         );
     }
@@ -110,49 +90,43 @@ fn relocate(object: &Object, request: &Request) -> Result<Linked> {
     })
 }
 
-fn shape(
+fn map_def(
     name: &str,
     definition: &aya_obj::Map,
-    request: &Request,
-    types: &mut Types,
-) -> Result<Arc<Shape>> {
+    options: &LinkOptions,
+    types: &Types,
+) -> Result<Arc<MapDef>> {
     let map_type = definition.map_type();
     let [key_id, value_id] = match definition {
         aya_obj::Map::Btf(map) => [map.def.btf_key_type_id, map.def.btf_value_type_id],
         aya_obj::Map::Legacy(_) => [0; 2],
     };
     let [key, value] = entry_sizes(map_type, [definition.key_size(), definition.value_size()]);
-    Ok(Arc::new(Shape {
+    let inner = definition.inner();
+    let inner = inner.map(|inner| map_def("", &inner, options, types));
+    Ok(Arc::new(MapDef {
         map_type,
-        flags: request.flags_for(map_type, definition.map_flags()),
-        max_entries: request.entries_for(name, map_type, definition.max_entries())?,
+        flags: options.flags_for(map_type, definition.map_flags()),
+        max_entries: options.entries_for(name, map_type, definition.max_entries())?,
         key: types.by_id(key_id, key as usize),
         value: types.by_id(value_id, value as usize),
-        inner: definition
-            .inner()
-            .map(|inner| shape("", &inner, request, types))
-            .transpose()?,
+        inner: inner.transpose()?,
     }))
 }
 
-/// A request to pin is ignored.
+/// Ignores the definition's pinning.
 fn create(
     name: &str,
     definition: &mut aya_obj::Map,
-    shape: &Shape,
-    request: &Request,
+    def: &MapDef,
+    options: &LinkOptions,
 ) -> Result<MapHandle> {
-    if let Some(existing) = request.existing_map(name) {
+    if let Some(existing) = options.existing_map(name) {
         return Ok(MapHandle::try_from(existing)?);
     }
-    let template = shape
-        .inner
-        .as_ref()
-        .map(|inner| inner.create(inner.max_entries))
-        .transpose()?;
-    let map = shape.create_holding(name, shape.max_entries, template.as_ref())?;
-    if shape.map_type == k::BPF_MAP_TYPE_ARRAY && !definition.data().is_empty() {
-        request.set_globals(name, definition.data_mut())?;
+    let map = def.create(name, def.max_entries)?;
+    if def.map_type == k::BPF_MAP_TYPE_ARRAY && !definition.data().is_empty() {
+        options.set_globals(name, definition.data_mut())?;
         map.update(&FIRST_KEY, definition.data(), MapFlags::ANY)?;
     }
     if definition.section_kind() == EbpfSectionKind::Rodata {
@@ -169,19 +143,8 @@ fn encoded(function: &aya_obj::Function) -> Encoded {
         imm: insn.imm,
     });
     let functions = function.func_info.func_info.iter();
-    let lines = function.line_info.line_info.iter().map(|info| {
-        let line = Line {
-            file: info.file_name_off,
-            text: info.line_off,
-            line_col: info.line_col,
-        };
-        (info.insn_off as usize, line)
-    });
-    Encoded {
-        insns: insns.collect(),
-        functions: functions
-            .map(|info| (info.insn_off as usize, Some(info.type_id)))
-            .collect(),
-        lines: lines.collect(),
-    }
+    let functions = functions.map(|f| [f.insn_off, f.type_id]).collect_vec();
+    let lines = function.line_info.line_info.iter();
+    let lines = lines.map(|l| [l.insn_off, l.file_name_off, l.line_off, l.line_col]);
+    linked::encoded(&insns.collect_vec(), &functions, &lines.collect_vec())
 }

@@ -1,22 +1,21 @@
 //! Links with libbpf, stopping just before it would load the programs.
 
 use std::cell::RefCell;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use libbpf_rs::{
-    AsRawLibbpf, MapHandle, ObjectBuilder, OpenMapMut, OpenObject, PrintLevel, ProgramType,
-};
+use libbpf_rs::{AsRawLibbpf, MapHandle, ObjectBuilder, OpenMap, OpenMapMut, OpenObject};
+use libbpf_rs::{PrintLevel, ProgramType};
 use libbpf_sys as k;
 
-use super::linked::{Linked, Map, Request, Shape, too_large};
+use super::linked::{self, LinkOptions, Linked, Map, MapDef};
 use super::types::Types;
-use crate::machine;
+use crate::{machine, sys::bpf};
 use hookbench_record::model::Family;
 use hookbench_rewrite::Object;
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::{Encoded, Insn, Line};
+use hookbench_rewrite::bytecode::Encoded;
 use hookbench_rewrite::definition::entry_sizes;
 use hookbench_rewrite::object::Role;
 
@@ -42,37 +41,40 @@ fn explained(error: impl std::fmt::Display) -> anyhow::Error {
     }
 }
 
-pub fn link(object: &Object, request: &Request) -> Result<Linked> {
+pub fn link(object: &Object, options: &LinkOptions) -> Result<Linked> {
     WARNINGS.take();
-    // Data maps are named after the object: this leaves the most of the section's name.
+    // libbpf prefixes a data map's name with the object's, so a short one leaves the most room.
     let mut open = ObjectBuilder::default()
         .name("o")?
         .relaxed_maps(true)
         .open_memory(&object.bytes)
         .map_err(explained)?;
-    configure(&mut open, object, request)?;
-    // Creating a map destroys the template of those that it holds.
+    configure(&mut open, object, options)?;
+    // libbpf frees a map's inner template when it creates the map, so read the definitions first.
     let mut declared: Vec<Declared> = open.maps().map(|map| Declared::of(&map)).collect();
     let mut templates = Vec::new();
     for (mut map, declared) in open.maps_mut().zip(&mut declared) {
-        if let Some(existing) = request.existing_map(&declared.name) {
+        if let Some(existing) = options.existing_map(&declared.name) {
             map.reuse_fd(existing.as_fd())?;
             declared.max_entries = map.max_entries();
         } else if let Some(inner) = &mut declared.inner {
-            templates.extend(replace_template(&mut map, inner, request)?);
+            templates.extend(replace_template(&mut map, inner, options)?);
         }
     }
     let raw = open.as_libbpf_object().as_ptr();
     // SAFETY: the object is live and has been neither prepared nor loaded.
     if unsafe { k::bpf_object__prepare(raw) } != 0 {
         let error = std::io::Error::last_os_error();
-        let has_failed = |map: &libbpf_rs::OpenMap| {
+        let has_failed = |map: &OpenMap| {
             let complaint = format!("map '{}': failed to create", map.name().display());
             WARNINGS.with_borrow(|lines| lines.iter().any(|line| line.contains(&complaint)))
         };
         return Err(match (error.raw_os_error(), open.maps().find(has_failed)) {
             (Some(libc::E2BIG | libc::ENOMEM), Some(map)) => {
-                too_large(&source_name(&map), map.max_entries())
+                let (name, entries) = (source_name(&map), map.max_entries());
+                anyhow!(
+                    "the kernel has no room for map {name} with {entries} entries: give it fewer with --map-size {name}=N"
+                )
             }
             _ => explained(error),
         });
@@ -84,21 +86,16 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
     let mut maps = Vec::new();
     // SAFETY: the object is live, and so is its BTF if it has one.
     let btf = unsafe { Btf::bytes_at(k::bpf_object__btf(raw)) };
-    let mut types = Types::new(btf.as_deref());
-    for (map, declared) in open
-        .maps()
-        .zip(&declared)
-        .filter(|(map, _)| map.autocreate())
-    {
+    let types = Types::new(btf.as_deref());
+    let all = open.maps().zip(declared);
+    for (map, declared) in all.filter(|(map, _)| map.autocreate()) {
         // SAFETY: the map belongs to the live object, and preparing has created it.
         let created = libbpf_rs::Map::new(unsafe { map.as_libbpf_object().as_ref() });
-        let fd = created.as_fd().as_raw_fd();
-        let handle = MapHandle::try_from(&created)?;
         maps.push(Map {
-            name: declared.name.clone(),
-            fd,
-            handle,
-            shape: declared.shape(&mut types),
+            def: declared.def(&types),
+            name: declared.name,
+            fd: bpf::fd(&created),
+            handle: MapHandle::try_from(&created)?,
         });
     }
     Ok(Linked {
@@ -110,16 +107,9 @@ pub fn link(object: &Object, request: &Request) -> Result<Linked> {
     })
 }
 
-/// What a map of maps declares for those that it holds.
-fn template<'map>(map: &'map libbpf_rs::OpenMap) -> Option<libbpf_rs::OpenMap<'map>> {
-    // SAFETY: the map owns its template until it is created or changed, and it is borrowed.
-    let inner = unsafe { k::bpf_map__inner_map(map.as_libbpf_object().as_ptr()).as_ref() };
-    inner.map(libbpf_rs::OpenMap::new)
-}
-
 /// A map's definition, whose types can be read once libbpf has finished the BTF.
 struct Declared {
-    /// Reusing a map gives it the name that the kernel has.
+    /// Saved here, because `reuse_fd` replaces it with the kernel's name.
     name: String,
     map_type: u32,
     flags: u32,
@@ -130,13 +120,14 @@ struct Declared {
 }
 
 impl Declared {
-    fn of(map: &libbpf_rs::OpenMap) -> Self {
+    fn of(map: &OpenMap) -> Self {
         let raw = map.as_libbpf_object().as_ptr();
-        // SAFETY: the map is live.
-        let ids = unsafe {
+        // SAFETY: the map is live, and owns its inner template until it is created or changed.
+        let (key_id, value_id, inner) = unsafe {
             (
                 k::bpf_map__btf_key_type_id(raw),
                 k::bpf_map__btf_value_type_id(raw),
+                k::bpf_map__inner_map(raw).as_ref(),
             )
         };
         Self {
@@ -144,23 +135,20 @@ impl Declared {
             map_type: map.map_type().into(),
             flags: map.map_flags(),
             max_entries: map.max_entries(),
-            entry: [(ids.0, map.key_size()), (ids.1, map.value_size())],
-            inner: template(map).map(|inner| Self::of(&inner).into()),
+            entry: [(key_id, map.key_size()), (value_id, map.value_size())],
+            inner: inner.map(|inner| Self::of(&OpenMap::new(inner)).into()),
         }
     }
 
-    fn shape(&self, types: &mut Types) -> Arc<Shape> {
-        let [key, value] = self
-            .entry
-            .map(|(id, bytes)| types.by_id(id, bytes as usize));
-        let inner = self.inner.as_ref().map(|inner| inner.shape(types));
-        Arc::new(Shape {
+    fn def(&self, types: &Types) -> Arc<MapDef> {
+        let [key, value] = self.entry.map(|(id, size)| types.by_id(id, size as usize));
+        Arc::new(MapDef {
             map_type: self.map_type,
             flags: self.flags,
             max_entries: self.max_entries,
             key,
             value,
-            inner,
+            inner: self.inner.as_ref().map(|inner| inner.def(types)),
         })
     }
 }
@@ -170,29 +158,29 @@ impl Declared {
 fn replace_template(
     outer: &mut OpenMapMut,
     inner: &mut Declared,
-    request: &Request,
+    options: &LinkOptions,
 ) -> Result<Option<MapHandle>> {
-    let flags = request.flags_for(inner.map_type, inner.flags);
-    let entries = request.entries_for("", inner.map_type, inner.max_entries)?;
+    let flags = options.flags_for(inner.map_type, inner.flags);
+    let entries = options.entries_for("", inner.map_type, inner.max_entries)?;
     if (flags, entries) == (inner.flags, inner.max_entries) {
         return Ok(None);
     }
     (inner.flags, inner.max_entries) = (flags, entries);
-    let template = inner.shape(&mut Types::new(None)).create(entries)?;
+    let template = inner.def(&Types::new(None)).create("", entries)?;
     outer.set_inner_map_fd(template.as_fd())?;
     Ok(Some(template))
 }
 
-fn source_name(map: &libbpf_rs::OpenMap) -> String {
+fn source_name(map: &OpenMap) -> String {
     let name = map.name().to_string_lossy();
     name.strip_prefix("o.")
         .map_or_else(|| name.to_string(), |section| format!(".{section}"))
 }
 
-fn configure(open: &mut OpenObject, object: &Object, request: &Request) -> Result<()> {
+fn configure(open: &mut OpenObject, object: &Object, options: &LinkOptions) -> Result<()> {
     for mut program in open.progs_mut() {
         let name = program.name().to_string_lossy();
-        program.set_autoload(request.functions.contains(&&*name));
+        program.set_autoload(options.functions.contains(&&*name));
         match object.entry(&name).map(|entry| entry.role) {
             Some(Role::Device(Family::Xdp)) => program.set_prog_type(ProgramType::Xdp),
             Some(Role::Device(Family::Tc)) => program.set_prog_type(ProgramType::SchedCls),
@@ -202,21 +190,21 @@ fn configure(open: &mut OpenObject, object: &Object, request: &Request) -> Resul
     for mut map in open.maps_mut() {
         let name = source_name(&map);
         let map_type = u32::from(map.map_type());
-        // A pinned map is someone's live state. Ours is private and starts empty.
+        // A pinned map may be in use. Ours must be private and start empty.
         // SAFETY: the map is live, and a null path is how libbpf is told "no pin".
         unsafe { k::bpf_map__set_pin_path(map.as_libbpf_object().as_ptr(), std::ptr::null()) };
         if map_type == k::BPF_MAP_TYPE_STRUCT_OPS {
             map.set_autocreate(false)?;
         } else if let Some(data) = map.initial_value_mut() {
-            request.set_globals(&name, data)?;
+            options.set_globals(&name, data)?;
         } else {
             let [key, value] = entry_sizes(map_type, [map.key_size(), map.value_size()]);
             map.set_key_size(key)
                 .and_then(|()| map.set_value_size(value))?;
-            let entries = request.entries_for(&name, map_type, map.max_entries())?;
+            let entries = options.entries_for(&name, map_type, map.max_entries())?;
             map.set_max_entries(entries)
                 .with_context(|| format!("sizing map {name}"))?;
-            map.set_map_flags(request.flags_for(map_type, map.map_flags()))?;
+            map.set_map_flags(options.flags_for(map_type, map.map_flags()))?;
         }
     }
     Ok(())
@@ -224,46 +212,25 @@ fn configure(open: &mut OpenObject, object: &Object, request: &Request) -> Resul
 
 fn encoded(program: &libbpf_rs::OpenProgram) -> Encoded {
     /// # Safety
-    /// `start` is null, or points to `count` values.
-    unsafe fn copy<T: Clone>(start: *const T, count: usize) -> Vec<T> {
+    /// `start` is null, or points to `count` records that have the layout of `T`.
+    unsafe fn records<'a, R, T>(start: *const R, count: u32) -> &'a [T] {
+        const { assert!(size_of::<R>() == size_of::<T>()) };
         if start.is_null() {
-            return Vec::new();
+            return &[];
         }
-        // SAFETY: the caller vouches for both.
-        unsafe { std::slice::from_raw_parts(start, count) }.to_vec()
+        // SAFETY: the caller guarantees the length and the layout.
+        unsafe { std::slice::from_raw_parts(start.cast(), count as usize) }
     }
     let raw = program.as_libbpf_object().as_ptr();
-    // SAFETY: the program is live, each array comes with its own count, and Insn is bpf_insn.
-    let (insns, functions, lines) = unsafe {
-        (
-            copy(
-                k::bpf_program__insns(raw).cast::<Insn>(),
-                k::bpf_program__insn_cnt(raw) as usize,
-            ),
-            copy(
-                k::bpf_program__func_info(raw),
-                k::bpf_program__func_info_cnt(raw) as usize,
-            ),
-            copy(
-                k::bpf_program__line_info(raw),
-                k::bpf_program__line_info_cnt(raw) as usize,
-            ),
-        )
-    };
-    let line = |info: k::bpf_line_info| Line {
-        file: info.file_name_off,
-        text: info.line_off,
-        line_col: info.line_col,
-    };
-    Encoded {
-        insns,
-        functions: functions
-            .iter()
-            .map(|info| (info.insn_off as usize, Some(info.type_id)))
-            .collect(),
-        lines: lines
-            .into_iter()
-            .map(|info| (info.insn_off as usize, line(info)))
-            .collect(),
+    // SAFETY: the program is live, each array comes with its count, and `Insn` is `bpf_insn`.
+    unsafe {
+        let insns = records(k::bpf_program__insns(raw), program.insn_cnt() as u32);
+        let (functions, lines) = (
+            k::bpf_program__func_info(raw),
+            k::bpf_program__line_info(raw),
+        );
+        let functions = records(functions, k::bpf_program__func_info_cnt(raw));
+        let lines = records(lines, k::bpf_program__line_info_cnt(raw));
+        linked::encoded(insns, functions, lines)
     }
 }

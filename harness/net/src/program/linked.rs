@@ -1,40 +1,42 @@
 //! An object after relocation: its maps exist, and its programs are plain bytecode.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use libbpf_rs::MapHandle;
 use libbpf_sys as k;
+use nix::errno::Errno;
 
 use super::types::Type;
 use crate::machine;
-use crate::sys::bpf::{Load, Program, options};
+use crate::sys::bpf::{self, Load, Program, options};
 use crate::sys::loaded::kernel_name;
+use hookbench_base::error::it_has;
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::{Code, Encoded, Function, Refusal};
+use hookbench_rewrite::bytecode::{Code, Encoded, Function, Insn, Line, Refusal};
 use hookbench_rewrite::lines::explain;
 
 const DEFAULT_ENTRIES: u32 = 1024;
 const DEFAULT_RING_BYTES: u32 = 256 << 10;
 
-/// What a linker is asked for.
+/// A global's section, its offset there, and the bytes to put there.
+pub type GlobalValue = (String, usize, Vec<u8>);
+/// Maps that are loaded already, by their names in the source.
+pub type ExistingMaps = BTreeMap<String, MapHandle>;
 #[derive(Default)]
-pub struct Request<'a> {
+pub struct LinkOptions<'a> {
     /// The programs to relocate.
-    pub functions: &'a [&'a str],
-    /// Bytes to put in data sections: the section, an offset and the bytes.
-    pub globals: Vec<(String, usize, Vec<u8>)>,
+    pub functions: Vec<&'a str>,
+    pub globals: Vec<GlobalValue>,
     pub map_sizes: &'a [(String, u32)],
     pub has_fixed_seeds: bool,
-    /// Maps to use as they are, by the names in the source.
+    /// Maps to reuse instead of creating them.
     pub existing: Option<&'a ExistingMaps>,
 }
 
-pub type ExistingMaps = BTreeMap<String, MapHandle>;
-
-impl Request<'_> {
+impl LinkOptions<'_> {
     pub fn existing_map(&self, name: &str) -> Option<&MapHandle> {
         self.existing?.get(name)
     }
@@ -73,8 +75,7 @@ impl Request<'_> {
 
     pub fn set_globals(&self, section: &str, data: &mut [u8]) -> Result<()> {
         for (_, offset, bytes) in self.globals.iter().filter(|(name, ..)| name == section) {
-            let place = data.get_mut(*offset..offset + bytes.len());
-            place
+            data.get_mut(*offset..offset + bytes.len())
                 .with_context(|| format!("a variable lies outside {section}"))?
                 .copy_from_slice(bytes);
         }
@@ -82,85 +83,58 @@ impl Request<'_> {
     }
 }
 
-pub fn too_large(map: &str, entries: u32) -> anyhow::Error {
-    anyhow::anyhow!(
-        "the kernel has no room for map {map} with {entries} entries: give it fewer with --map-size {map}=N"
-    )
-}
-
-/// What a map is, as far as filling it goes.
+/// A map's definition, with the types of its key and value.
 #[derive(Debug, PartialEq)]
-pub struct Shape {
+pub struct MapDef {
     pub map_type: u32,
     pub flags: u32,
     pub max_entries: u32,
     pub key: Arc<Type>,
     pub value: Arc<Type>,
-    /// That of the maps that it holds.
-    pub inner: Option<Arc<Shape>>,
+    /// For a map of maps: the inner maps' definition.
+    pub inner: Option<Arc<MapDef>>,
 }
 
-impl Shape {
-    /// An empty map like this, without BTF. `inner` is one like those that it is to hold.
-    pub(super) fn create_holding(
-        &self,
-        name: &str,
-        entries: u32,
-        inner: Option<&MapHandle>,
-    ) -> Result<MapHandle> {
-        let inner_map_fd = inner.map_or(0, |map| map.as_fd().as_raw_fd() as u32);
+impl MapDef {
+    /// Creates an empty map, without BTF.
+    pub(super) fn create(&self, name: &str, entries: u32) -> Result<MapHandle> {
+        let template = |inner: &Arc<Self>| inner.create("", inner.max_entries);
+        let template = self.inner.as_ref().map(template).transpose()?;
         let options = options!(bpf_map_create_opts {
             map_flags: self.flags,
-            inner_map_fd: inner_map_fd
+            inner_map_fd: template.as_ref().map_or(0, bpf::fd) as u32
         });
+        let (kind, name) = (self.map_type.into(), Some(kernel_name(name)));
         let [key, value] = [&self.key, &self.value].map(|of| of.bytes as u32);
-        MapHandle::create(
-            self.map_type.into(),
-            Some(kernel_name(name)),
-            key,
-            value,
-            entries,
-            &options,
-        )
-        .map_err(
-            |error| match std::io::Error::last_os_error().raw_os_error() {
-                Some(libc::E2BIG | libc::ENOMEM) => {
-                    anyhow::anyhow!("the kernel has no room for {entries} entries")
-                }
-                _ => error.into(),
-            },
-        )
-    }
-
-    pub(super) fn create(&self, entries: u32) -> Result<MapHandle> {
-        self.create_holding("", entries, None)
+        let created = MapHandle::create(kind, name, key, value, entries, &options);
+        created.map_err(|error| match Errno::last() {
+            Errno::E2BIG | Errno::ENOMEM => anyhow!("the kernel has no room for {entries} entries"),
+            _ => error.into(),
+        })
     }
 }
 
 pub struct Map {
-    /// As in the source, or the name of a data section.
+    /// Its name in the source, or that of its data section.
     pub name: String,
-    /// The descriptor by which the bytecode knows it.
+    /// The descriptor that the relocated bytecode refers to.
     pub fd: RawFd,
     pub handle: MapHandle,
-    pub shape: Arc<Shape>,
+    pub def: Arc<MapDef>,
 }
 
 impl Map {
     pub(super) fn named<'a>(maps: &'a [Self], name: &str) -> Result<&'a Self> {
         maps.iter().find(|map| map.name == name).with_context(|| {
             let names: Vec<&str> = maps.iter().map(|map| map.name.as_str()).collect();
-            format!(
-                "the program has no map named {name} {}",
-                hookbench_base::error::it_has(&names)
-            )
+            format!("the program has no map named {name} {}", it_has(&names))
         })
     }
 }
 
 pub struct Linked {
     pub loader: &'static str,
-    pub programs: BTreeMap<String, Encoded>,
+    pub(super) programs: BTreeMap<String, Encoded>,
     pub maps: Vec<Map>,
     pub btf: Option<Vec<u8>>,
     /// libbpf's object owns the descriptors that the bytecode names.
@@ -172,15 +146,16 @@ impl Linked {
         Map::named(&self.maps, name)
     }
 
-    pub fn code(&self, name: &str) -> Result<Code> {
-        let encoded = self
-            .programs
-            .get(name)
-            .with_context(|| format!("no program named {name}"))?;
-        Code::decode(encoded).map_err(|refusal| self.explain(&refusal))
+    fn program(&self, name: &str) -> Result<&Encoded> {
+        let program = self.programs.get(name);
+        program.with_context(|| format!("no program named {name}"))
     }
 
-    /// A program of ours that calls no other function, ready to be spliced into another.
+    pub fn code(&self, name: &str) -> Result<Code> {
+        Code::decode(self.program(name)?).map_err(|refusal| self.explain(&refusal))
+    }
+
+    /// One of our programs that has no subprograms, ready to be inlined into another.
     pub fn fragment(&self, name: &str) -> Result<Function> {
         let [function] = &self.code(name)?.functions[..] else {
             anyhow::bail!("the compiler left calls in {name}");
@@ -190,17 +165,11 @@ impl Linked {
 
     /// Loads one of our own programs as it is.
     pub fn load_unchanged(&self, name: &str, program_type: u32) -> Result<Program> {
-        let insns = &self
-            .programs
-            .get(name)
-            .with_context(|| format!("no program named {name}"))?
-            .insns;
-        let insns = bytemuck::cast_slice(insns);
         let load = Load {
             program_type,
             name,
             license: "Dual MIT/GPL",
-            insns,
+            insns: bytemuck::cast_slice(&self.program(name)?.insns),
             ..Load::default()
         };
         Program::load(&load)
@@ -211,5 +180,26 @@ impl Linked {
     pub fn explain(&self, refusal: &Refusal) -> anyhow::Error {
         let btf = self.btf.as_ref().and_then(|bytes| Btf::parse(bytes).ok());
         explain(refusal, btf.as_ref())
+    }
+}
+
+/// Copies a relocated program from a linker. Each `func_info` record is `[insn_off, type_id]`, and
+/// each `line_info` record is `[insn_off, file_name_off, line_off, line_col]`.
+pub(super) fn encoded(insns: &[Insn], func_info: &[[u32; 2]], line_info: &[[u32; 4]]) -> Encoded {
+    let function = |&[at, type_id]: &[u32; 2]| (at as usize, Some(type_id));
+    let line = |&[at, file, text, line_col]: &[u32; 4]| {
+        (
+            at as usize,
+            Line {
+                file,
+                text,
+                line_col,
+            },
+        )
+    };
+    Encoded {
+        insns: insns.into(),
+        functions: func_info.iter().map(function).collect(),
+        lines: line_info.iter().map(line).collect(),
     }
 }

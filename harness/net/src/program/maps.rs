@@ -8,12 +8,12 @@ use libbpf_rs::{MapCore, MapHandle, MapType};
 use serde::{Deserialize, Serialize};
 
 use super::linked::Map;
-use super::types::Kind;
+use super::types::TypeKind;
 use crate::sys::bpf;
 use hookbench_rewrite::declared::SCRATCH_MAP;
 
-/// Maps with more entries than this aren't read back.
-pub const MAX_ENTRIES_READ: usize = 1 << 20;
+/// Larger arrays aren't read back.
+const MAX_ENTRIES_READ: usize = 1 << 20;
 
 /// A program's maps, as far as they can be read back.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -23,33 +23,30 @@ pub struct Dump {
     pub unread: BTreeMap<String, String>,
 }
 
-/// A map's entries, without an array's zeros. A per-CPU map's values are joined.
+/// A map's entries, omitting an array's all-zero values. A per-CPU map's values are concatenated.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
     pub is_per_cpu: bool,
     pub value_bytes: usize,
     key_bytes: usize,
     entry_bytes: usize,
-    /// Each key and then its value, in the keys' order. A map may have millions.
+    /// Each key followed by its value, sorted by key. Flat, because a map may have millions.
     bytes: Vec<u8>,
 }
 
 impl Contents {
     pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.bytes
-            .chunks(self.entry_bytes)
-            .map(|entry| entry.split_at(self.key_bytes))
+        let entries = self.bytes.chunks(self.entry_bytes);
+        entries.map(|entry| entry.split_at(self.key_bytes))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
         self.entries().map(|(key, _)| key)
     }
 
-    /// Of a data section: these bytes, as if they had a section of their own.
+    /// For a data section: this range of its value, as if it were a section of its own.
     pub fn part(&self, range: Range<usize>) -> Self {
-        let entries = self
-            .entries()
-            .map(|(key, value)| (key, &value[range.clone()]));
+        let entries = self.entries().map(|(key, all)| (key, &all[range.clone()]));
         let set = entries.filter(|(_, value)| value.iter().any(|&byte| byte != 0));
         Self {
             value_bytes: range.len(),
@@ -81,7 +78,7 @@ pub fn unreadable(maps: &[Map]) -> BTreeMap<String, String> {
     maps.iter().filter_map(with_reason).collect()
 }
 
-/// Constants are left out, as no program can change them, and so is the rewrite's own map.
+/// Omits constants, which no program can change, and the rewrite's scratch map.
 pub fn readable(maps: &[Map]) -> impl Iterator<Item = &Map> {
     let is_constant = |map: &Map| map.name.starts_with(".rodata") || map.name == ".kconfig";
     maps.iter()
@@ -99,13 +96,11 @@ pub fn dump(maps: &[Map]) -> Result<Dump> {
 
 /// The variables of a data section, each with its bytes. `None` for another map, or without BTF.
 pub fn globals(map: &Map) -> Option<Vec<(&str, Range<usize>)>> {
-    let Kind::Fields(sections) = &map.shape.value.kind else {
+    let TypeKind::Members(sections) = &map.def.value.kind else {
         return None;
     };
-    let section = sections
-        .first()
-        .filter(|section| section.name.starts_with('.'))?;
-    let Kind::Fields(variables) = &section.of.kind else {
+    let section = sections.first().filter(|only| only.name.starts_with('.'))?;
+    let TypeKind::Members(variables) = &section.of.kind else {
         return None;
     };
     let with_bytes = variables.iter().map(|variable| {
@@ -117,11 +112,7 @@ pub fn globals(map: &Map) -> Option<Vec<(&str, Range<usize>)>> {
 }
 
 fn is_keyed(map: &MapHandle) -> bool {
-    use MapType::*;
-    matches!(
-        map.map_type(),
-        Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie
-    )
+    map.map_type().is_hash_map() || map.map_type() == MapType::LpmTrie
 }
 
 fn why_unreadable(map: &MapHandle) -> Option<String> {
@@ -140,14 +131,8 @@ fn read(map: &MapHandle) -> Result<Contents> {
     let is_per_cpu = map.map_type().is_percpu();
     let key_bytes = map.key_size() as usize;
     let value_bytes = map.value_size() as usize;
-    let (copies, padded) = if is_per_cpu {
-        (
-            libbpf_rs::num_possible_cpus()?,
-            value_bytes.next_multiple_of(8),
-        )
-    } else {
-        (1, value_bytes)
-    };
+    let padded = value_bytes.next_multiple_of(if is_per_cpu { 8 } else { 1 });
+    let copies = bpf::value_stride(map)? / padded;
     let mut bytes = Vec::new();
     bpf::read_batches(map, |key, values| {
         if is_keyed || values.iter().any(|&byte| byte != 0) {

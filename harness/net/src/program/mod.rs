@@ -1,10 +1,11 @@
 //! From an object file to a program that the kernel has loaded for one hook.
 //!
-//! `Object` reads the ELF file, and `export` rewrites an XDP program into an object for tc. A linker
-//! relocates an object and creates its maps, and `Instance` adds the instruments and loads it.
+//! libbpf or aya-obj relocates the object and creates its maps, but loads nothing: that gives a
+//! [`Linked`]. An [`Instance`] takes the bytecode from there, fills the maps, adds any
+//! instrumentation, and loads the result.
 
-mod blocks;
-mod calls;
+pub mod config;
+mod counters;
 pub mod events;
 mod fill;
 mod instance;
@@ -14,18 +15,16 @@ mod link_aya;
 mod link_libbpf;
 mod linked;
 pub mod maps;
-pub mod presets;
 #[cfg(test)]
 mod tests;
 mod trace;
 mod types;
-mod written;
+mod undo_log;
 
-pub use blocks::BlockCounters;
-pub use calls::CallCounters;
+pub use config as presets;
+pub use config::Presets;
+pub use counters::{BlockCounters, CallCounters};
 pub use instance::{ADDED_FUNCTION, Instance};
-pub use linked::{Linked, Shape};
-pub use presets::Presets;
-pub use trace::Trace;
-
 pub use link_libbpf::capture_log;
+pub use linked::Linked;
+pub use trace::Trace;

@@ -1,62 +1,67 @@
-//! The log of a program that writes down its way, and its sites in the source's terms.
+//! Instruments a program to record its execution trace, and maps the trace back to source lines.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::Result;
-use libbpf_rs::{MapCore, MapHandle};
+use libbpf_rs::MapHandle;
 
-use super::Linked;
+use super::{Instance, Presets};
 use crate::sys::{Mapping, bpf};
-use hookbench_record::model::SourceLine;
-use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::Line;
+use crate::testbed::Netns;
+use hookbench_record::model::{Form, SourceLine};
 use hookbench_rewrite::bytecode::trace::{Detail, ENTRIES, Entry, Site, Tracer};
-use hookbench_rewrite::lines::source_line;
+use hookbench_rewrite::bytecode::{Line, adapter::Margins, steady::StandIns};
+use hookbench_rewrite::{Selection, lines::source_line};
 
 pub struct Trace {
-    map: MapHandle,
+    _map: MapHandle,
+    /// The map's value: a count, and then a ring of entries.
     memory: Mapping,
     pub sites: Vec<Site>,
     lines: BTreeMap<Line, SourceLine>,
 }
 
-impl Trace {
-    pub(super) fn new() -> Result<Self> {
+impl Instance {
+    /// An instance for `check`, with its nondeterministic helpers replaced. It records a trace only
+    /// if given a `detail`.
+    pub fn steadied(
+        selection: &Selection,
+        form: Form,
+        config: &Presets,
+        netns: &Netns,
+        stand_ins: StandIns,
+        detail: Option<Detail>,
+    ) -> Result<(Self, Trace)> {
+        let mut instance = Self::rewritten(selection, form, config, netns)?;
         let (map, memory) = bpf::mapped_value((1 + ENTRIES) * size_of::<Entry>())?;
-        Ok(Self {
-            map,
+        let mut sites = Vec::new();
+        if let Some(detail) = detail {
+            let maps = instance.linked.maps.iter();
+            let mut tracer = Tracer {
+                fd: bpf::fd(&map),
+                detail,
+                key_bytes: maps.map(|map| (map.fd, map.def.key.bytes)).collect(),
+                sites,
+            };
+            instance.apply(|code, _| tracer.instrument(code))?;
+            sites = tracer.sites;
+        }
+        instance.apply(|code, _| stand_ins.apply(code))?;
+        instance.margins = Margins::default();
+        let lines = sites.iter().flat_map(block_lines);
+        let lines = lines.filter_map(|&line| Some((line, source_line(line, instance.own_btf()?)?)));
+        let trace = Trace {
+            _map: map,
             memory,
-            sites: Vec::new(),
-            lines: BTreeMap::new(),
-        })
+            lines: lines.collect(),
+            sites,
+        };
+        Ok((instance.with_tail_calls()?, trace))
     }
+}
 
-    pub(super) fn tracer(&self, linked: &Linked, detail: Detail) -> Tracer {
-        let maps = linked.maps.iter();
-        Tracer {
-            fd: self.map.as_fd().as_raw_fd(),
-            detail,
-            key_bytes: maps
-                .map(|map| (map.fd, map.handle.key_size() as usize))
-                .collect(),
-            sites: Vec::new(),
-        }
-    }
-
-    pub(super) fn set_sites(&mut self, sites: Vec<Site>, btf: Option<&Btf>) {
-        for site in &sites {
-            if let (Site::Block { lines, .. }, Some(btf)) = (site, btf) {
-                let known = lines
-                    .iter()
-                    .filter_map(|&line| Some((line, source_line(line, btf)?)));
-                self.lines.extend(known);
-            }
-        }
-        self.sites = sites;
-    }
-
-    /// The entries since they were last taken. Of a very long run, the last ones.
+impl Trace {
+    /// Reads and resets the trace. If the ring has wrapped, only the last entries remain.
     pub fn take(&self) -> Vec<Entry> {
         let mut count = [0; size_of::<u64>()];
         self.memory.read(0, &mut count);
@@ -79,15 +84,16 @@ impl Trace {
         self.lines.get(&line)
     }
 
-    /// None unless the site is a block.
-    pub fn lines_of<'t>(
-        &'t self,
-        site: &'t Site,
-    ) -> impl DoubleEndedIterator<Item = &'t SourceLine> {
-        let lines = match site {
-            Site::Block { lines, .. } => &lines[..],
-            _ => &[],
-        };
-        lines.iter().filter_map(|&line| self.source(line))
+    /// Empty unless the site is a basic block.
+    pub fn lines_of(&self, site: &Site) -> impl DoubleEndedIterator<Item = &SourceLine> {
+        let lines = block_lines(site).iter();
+        lines.filter_map(|&line| self.source(line))
+    }
+}
+
+fn block_lines(site: &Site) -> &[Line] {
+    match site {
+        Site::Block { lines, .. } => lines,
+        _ => &[],
     }
 }

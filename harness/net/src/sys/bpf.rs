@@ -1,4 +1,4 @@
-//! The bpf(2) commands for programs that we assemble ourselves.
+//! The bpf(2) commands for maps, and for programs that we assemble ourselves.
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -12,6 +12,7 @@ use libbpf_sys as k;
 
 use super::loaded::kernel_name;
 use super::{Mapping, check, new_fd};
+use crate::text::{last_lines, until_nul};
 
 /// The key of an array's first entry.
 pub const FIRST_KEY: [u8; 4] = 0u32.to_ne_bytes();
@@ -31,37 +32,26 @@ macro_rules! options {
 }
 pub use options;
 
-/// A map of our own, whose one entry has the key [`FIRST_KEY`].
-pub fn one_entry_map(kind: MapType, value_bytes: usize) -> Result<MapHandle> {
-    let options = options!(bpf_map_create_opts {});
-    let key_bytes = FIRST_KEY.len() as u32;
-    Ok(MapHandle::create(
-        kind,
-        Some("hookbench"),
-        key_bytes,
-        value_bytes as u32,
-        1,
-        &options,
-    )?)
+pub fn fd(object: &impl AsFd) -> i32 {
+    object.as_fd().as_raw_fd()
 }
 
-/// An array of one value, and that value as memory.
+/// Creates a map whose one entry has the key [`FIRST_KEY`].
+pub fn one_entry_map(kind: MapType, value_bytes: usize) -> Result<MapHandle> {
+    one_entry_map_with(kind, value_bytes, 0)
+}
+
+/// Creates an array of one value, and maps that value into memory.
 pub fn mapped_value(value_bytes: usize) -> Result<(MapHandle, Mapping)> {
-    let options = options!(bpf_map_create_opts {
-        map_flags: k::BPF_F_MMAPABLE
-    });
-    let key_bytes = FIRST_KEY.len() as u32;
-    let name = Some("hookbench");
-    let map = MapHandle::create(
-        MapType::Array,
-        name,
-        key_bytes,
-        value_bytes as u32,
-        1,
-        &options,
-    )?;
-    let memory = Mapping::of(&map, value_bytes)?;
-    Ok((map, memory))
+    let map = one_entry_map_with(MapType::Array, value_bytes, k::BPF_F_MMAPABLE)?;
+    Mapping::of(&map, value_bytes).map(|memory| (map, memory))
+}
+
+fn one_entry_map_with(kind: MapType, value_bytes: usize, flags: u32) -> Result<MapHandle> {
+    let options = options!(bpf_map_create_opts { map_flags: flags });
+    let (key, value) = (FIRST_KEY.len() as u32, value_bytes as u32);
+    let map = MapHandle::create(kind, Some("hookbench"), key, value, 1, &options);
+    Ok(map?)
 }
 
 /// Writes many entries in one call. `keys` and `values` hold `count` each, as the kernel lays them out.
@@ -69,51 +59,46 @@ pub fn update_batch(map: &MapHandle, keys: &[u8], values: &[u8], count: usize) -
     assert!(
         keys.len() == count * map.key_size() as usize && values.len() == count * value_stride(map)?
     );
-    let mut count = count as u32;
+    let (keys, values) = (keys.as_ptr().cast(), values.as_ptr().cast());
+    let (mut count, options) = (count as u32, options!(bpf_map_batch_opts {}));
     // SAFETY: both buffers have just been checked to hold `count` entries.
-    let returned = unsafe {
-        k::bpf_map_update_batch(
-            map.as_fd().as_raw_fd(),
-            keys.as_ptr().cast(),
-            values.as_ptr().cast(),
-            &mut count,
-            &options!(bpf_map_batch_opts {}),
-        )
-    };
+    let returned = unsafe { k::bpf_map_update_batch(fd(map), keys, values, &mut count, &options) };
     check("BPF_MAP_UPDATE_BATCH", returned).map(drop)
 }
 
-/// The same for one entry, which every kind of map takes.
+/// Writes one entry. Unlike libbpf-rs, this keeps the errno and takes a per-CPU map's values flat.
 pub fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<()> {
     assert!(key.len() == map.key_size() as usize && value.len() == value_stride(map)?);
+    let (key, value) = (key.as_ptr().cast(), value.as_ptr().cast());
     // SAFETY: both buffers have just been checked to hold an entry.
-    let returned = unsafe {
-        k::bpf_map_update_elem(
-            map.as_fd().as_raw_fd(),
-            key.as_ptr().cast(),
-            value.as_ptr().cast(),
-            0,
-        )
-    };
+    let returned = unsafe { k::bpf_map_update_elem(fd(map), key, value, 0) };
     check("BPF_MAP_UPDATE_ELEM", returned).map(drop)
+}
+
+/// Puts a program into a program array, or a map into a map of maps.
+pub fn update_fd(map: &MapHandle, key: &[u8], object: impl AsFd) -> Result<()> {
+    let is_fit = key.len() == map.key_size() as usize && value_stride(map)? == size_of::<i32>();
+    anyhow::ensure!(is_fit, "the map has the wrong size of key or value");
+    update(map, key, &fd(&object).to_ne_bytes())
 }
 
 /// The value of one entry, as [`update`] takes it.
 pub fn lookup(map: &MapHandle, key: &[u8]) -> Result<Option<Vec<u8>>> {
     assert!(key.len() == map.key_size() as usize);
     let mut value = vec![0; value_stride(map)?];
+    let (key, out) = (key.as_ptr().cast(), value.as_mut_ptr().cast());
     // SAFETY: both buffers have the size of an entry.
-    let returned = unsafe {
-        k::bpf_map_lookup_elem(
-            map.as_fd().as_raw_fd(),
-            key.as_ptr().cast(),
-            value.as_mut_ptr().cast(),
-        )
-    };
+    let returned = unsafe { k::bpf_map_lookup_elem(fd(map), key, out) };
     if returned == -libc::ENOENT {
         return Ok(None);
     }
     check("BPF_MAP_LOOKUP_ELEM", returned).map(|_| Some(value))
+}
+
+/// The value of an array's first entry, as a vector.
+pub fn first_value<T: bytemuck::Pod>(map: &MapHandle) -> Result<Vec<T>> {
+    let bytes = lookup(map, &FIRST_KEY)?.context("the array has no value")?;
+    Ok(bytemuck::pod_collect_to_vec(&bytes))
 }
 
 /// Zeroes the value of an array that has one entry.
@@ -121,43 +106,33 @@ pub fn clear(map: &MapHandle) -> Result<()> {
     update(map, &FIRST_KEY, &vec![0; value_stride(map)?])
 }
 
-/// Gives `each` every key and value of a hash, an array or a trie.
+/// Calls `each` with every key and value of a hash map, an array or an LPM trie.
 pub fn read_batches(map: &MapHandle, mut each: impl FnMut(&[u8], &[u8])) -> Result<()> {
-    const BYTES_AT_A_TIME: usize = 1 << 20;
-    /// A hash hands out whole buckets only.
-    const FEWEST_AT_A_TIME: usize = 64;
+    const BATCH_BYTES: usize = 1 << 20;
+    /// A hash map returns whole buckets only, and fails if one doesn't fit.
+    const MIN_BATCH: usize = 64;
     let (key_bytes, value_bytes) = (map.key_size() as usize, value_stride(map)?);
-    let room = (BYTES_AT_A_TIME / (key_bytes + value_bytes))
-        .max(FEWEST_AT_A_TIME)
-        .min(map.max_entries() as usize);
+    let room = (BATCH_BYTES / (key_bytes + value_bytes)).max(MIN_BATCH);
+    let room = room.min(map.max_entries() as usize);
     let mut keys = vec![0; room * key_bytes];
     let mut values = vec![0; room * value_bytes];
     let mut cursor = vec![0u8; key_bytes.max(size_of::<u64>())];
+    let options = options!(bpf_map_batch_opts {});
     let mut from = std::ptr::null_mut();
     loop {
         let mut count = room as u32;
         let to = cursor.as_mut_ptr().cast();
         // SAFETY: the buffers have room for `count` entries, and the cursor for a key or a bucket's number.
         let returned = unsafe {
-            k::bpf_map_lookup_batch(
-                map.as_fd().as_raw_fd(),
-                from,
-                to,
-                keys.as_mut_ptr().cast(),
-                values.as_mut_ptr().cast(),
-                &mut count,
-                &options!(bpf_map_batch_opts {}),
-            )
+            let (keys, values) = (keys.as_mut_ptr().cast(), values.as_mut_ptr().cast());
+            k::bpf_map_lookup_batch(fd(map), from, to, keys, values, &mut count, &options)
         };
         let is_last = returned == -libc::ENOENT;
         if !is_last {
             check("BPF_MAP_LOOKUP_BATCH", returned)?;
         }
-        for (key, value) in keys
-            .chunks(key_bytes)
-            .zip(values.chunks(value_bytes))
-            .take(count as usize)
-        {
+        let entries = keys.chunks(key_bytes).zip(values.chunks(value_bytes));
+        for (key, value) in entries.take(count as usize) {
             each(key, value);
         }
         if is_last {
@@ -193,7 +168,7 @@ pub struct Load<'a> {
     pub fd_array: &'a [i32],
 }
 
-/// The ids of all that [`Program::load`] has loaded.
+/// The ids of the programs that [`Program::load`] has loaded.
 static LOADED_HERE: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
 fn loaded_here() -> MutexGuard<'static, BTreeSet<u32>> {
@@ -253,7 +228,7 @@ impl Program {
         let mut options = options!(bpf_prog_load_opts {
             expected_attach_type: load.attach_type,
             prog_flags: load.flags,
-            // The verifier gives up at any signal, even one that only stops us.
+            // The verifier returns EAGAIN on any pending signal, even SIGSTOP.
             attempts: 1000,
             log_buf: log.as_mut_ptr().cast(),
             log_size: LOG_BYTES as u32,
@@ -270,31 +245,21 @@ impl Program {
             options.line_info_cnt = load.lines.len() as u32;
             options.line_info_rec_size = size_of::<k::bpf_line_info>() as u32;
         }
-        let insns = load.insns.as_ptr().cast();
-        let count = load.insns.len() as _;
+        let (name, license) = (name.as_ptr(), license.as_ptr());
+        let (insns, count) = (load.insns.as_ptr().cast(), load.insns.len() as _);
         // SAFETY: every pointer is to a live buffer of the stated length.
         let returned = unsafe {
-            k::bpf_prog_load(
-                load.program_type,
-                name.as_ptr(),
-                license.as_ptr(),
-                insns,
-                count,
-                &mut options,
-            )
+            k::bpf_prog_load(load.program_type, name, license, insns, count, &mut options)
         };
-        let fd = new_fd("BPF_PROG_LOAD", returned).map_err(|error| match end_of(&log) {
-            end if end.is_empty() => error,
-            log_end => Rejection { error, log_end }.into(),
+        let fd = new_fd("BPF_PROG_LOAD", returned).map_err(|error| {
+            match last_lines(&until_nul(&log), LOG_LINES_SHOWN) {
+                end if end.is_empty() => error,
+                log_end => Rejection { error, log_end }.into(),
+            }
         })?;
-        let mut info = k::bpf_prog_info::default();
-        let mut size = size_of_val(&info) as u32;
-        // SAFETY: `info` is writable for `size` bytes, and holds no pointers.
-        check("BPF_OBJ_GET_INFO_BY_FD", unsafe {
-            k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut info, &mut size)
-        })?;
-        loaded_here().insert(info.id);
-        Ok(Self { fd, id: info.id })
+        let id = libbpf_rs::Program::id_from_fd(fd.as_fd())?;
+        loaded_here().insert(id);
+        Ok(Self { fd, id })
     }
 
     pub fn test_run(&self, frame: &[u8]) -> Result<TestRun> {
@@ -347,22 +312,11 @@ impl AsFd for Program {
     }
 }
 
-fn end_of(log: &[u8]) -> String {
-    let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
-    let lines: Vec<&str> = log.lines().filter(|line| !line.is_empty()).collect();
-    let end = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
-    end.iter()
-        .map(|line| format!("  {line:.160}"))
-        .collect::<Vec<_>>()
-        .join("\n")
-}
-
-/// The ids of a device's TCX ingress programs, in the calling thread's namespace.
+/// The ids of a device's TCX programs, in the calling thread's namespace.
 pub fn tcx_programs(ifindex: u32, attach_type: u32) -> Result<Vec<u32>> {
     let mut ids = vec![0u32; 64];
-    let mut options = options!(bpf_prog_query_opts {
-        prog_ids: ids.as_mut_ptr()
-    });
+    let prog_ids = ids.as_mut_ptr();
+    let mut options = options!(bpf_prog_query_opts { prog_ids: prog_ids });
     options.__bindgen_anon_1.count = ids.len() as u32;
     // SAFETY: `ids` has room for `count` entries.
     check("BPF_PROG_QUERY", unsafe {
@@ -385,14 +339,12 @@ pub fn module_btf(module: &str) -> Result<OwnedFd> {
     let mut id = 0;
     loop {
         // SAFETY: `id` is writable.
-        check("BPF_BTF_GET_NEXT_ID", unsafe {
-            k::bpf_btf_get_next_id(id, &mut id)
-        })
-        .with_context(|| format!("finding the BTF of module {module}"))?;
+        let returned = unsafe { k::bpf_btf_get_next_id(id, &mut id) };
+        check("BPF_BTF_GET_NEXT_ID", returned)
+            .with_context(|| format!("finding the BTF of module {module}"))?;
         // SAFETY: the call takes no pointers.
-        let Ok(fd) = new_fd("BPF_BTF_GET_FD_BY_ID", unsafe {
-            k::bpf_btf_get_fd_by_id(id)
-        }) else {
+        let returned = unsafe { k::bpf_btf_get_fd_by_id(id) };
+        let Ok(fd) = new_fd("BPF_BTF_GET_FD_BY_ID", returned) else {
             continue;
         };
         let mut name = [0u8; 64];

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use anyhow::Result;
 
 use super::check;
+use crate::text::until_nul;
 
 const GDRVINFO: u32 = 0x03;
 const GRINGPARAM: u32 = 0x10;
@@ -42,7 +43,7 @@ pub struct Ethtool<'a> {
 }
 
 impl Ethtool<'_> {
-    /// Every command here reads and writes at most `words` words.
+    /// Runs a command in a buffer of `words` words, which must be all that the kernel writes.
     fn call(&self, request: &[u32], words: usize) -> Result<Vec<u32>> {
         let mut buffer = request.to_vec();
         buffer.resize(words, 0);
@@ -56,30 +57,26 @@ impl Ethtool<'_> {
     }
 
     pub fn features(&self) -> Result<BTreeMap<String, Feature>> {
-        let names = self.call(
-            &[GSTRINGS, STRING_SET_FEATURES],
-            3 + FEATURE_WORDS * 32 * STRING_WORDS,
-        )?;
+        let names = self.strings(STRING_SET_FEATURES, FEATURE_WORDS * 32)?;
         let state = self.call(&[GFEATURES, FEATURE_WORDS as u32], 2 + FEATURE_WORDS * 4)?;
-        let names = names[3..]
-            .chunks(STRING_WORDS)
-            .take(names[2] as usize)
-            .map(text);
-        let named = names.enumerate().filter(|(_, name)| !name.is_empty());
-        let features = named.map(|(bit, name)| {
-            let [changeable, requested, active] =
-                [0, 1, 2].map(|field| state[2 + bit / 32 * 4 + field] >> (bit % 32) & 1 == 1);
-            (
-                name,
-                Feature {
-                    bit,
-                    changeable,
-                    requested,
-                    active,
-                },
-            )
-        });
-        Ok(features.collect())
+        // After the header, each 32 features have a `struct ethtool_get_features_block`.
+        let is_set =
+            |bit: usize, field: usize| state[2 + bit / 32 * 4 + field] >> (bit % 32) & 1 == 1;
+        let feature = |bit| Feature {
+            bit,
+            changeable: is_set(bit, 0),
+            requested: is_set(bit, 1),
+            active: is_set(bit, 2),
+        };
+        let features = names.into_iter().zip((0..FEATURE_WORDS * 32).map(feature));
+        Ok(features.filter(|(name, _)| !name.is_empty()).collect())
+    }
+
+    /// The names in a string set that has at most `room` of them.
+    fn strings(&self, set: u32, room: usize) -> Result<Vec<String>> {
+        let words = self.call(&[GSTRINGS, set], 3 + room * STRING_WORDS)?;
+        let names = words[3..].chunks(STRING_WORDS).take(words[2] as usize);
+        Ok(names.map(text).collect())
     }
 
     /// Requests each changeable feature for which `wanted` has an answer.
@@ -87,14 +84,11 @@ impl Ethtool<'_> {
         let words = self.call(&[GFEATURES], 2)?[1];
         let mut request = vec![0; 2 + words as usize * 2];
         request[..2].copy_from_slice(&[SFEATURES, words]);
-        for (
-            name,
-            Feature {
-                bit, changeable, ..
-            },
-        ) in self.features()?
-        {
-            if changeable && let Some(on) = wanted(&name) {
+        for (name, feature) in self.features()? {
+            if feature.changeable
+                && let Some(on) = wanted(&name)
+            {
+                let bit = feature.bit;
                 request[2 + bit / 32 * 2] |= 1 << (bit % 32);
                 request[3 + bit / 32 * 2] |= u32::from(on) << (bit % 32);
             }
@@ -103,22 +97,18 @@ impl Ethtool<'_> {
     }
 
     pub fn driver(&self) -> Result<String> {
-        Ok(text(
-            &self.call(&[GDRVINFO], DRIVER_WORDS)?[1..1 + STRING_WORDS],
-        ))
+        let info = self.call(&[GDRVINFO], DRIVER_WORDS)?;
+        Ok(text(&info[1..1 + STRING_WORDS]))
     }
 
     /// The driver's own counters, as `ethtool -S` shows them. The kernel writes as many as there
     /// are, so this is only for a device whose queues no one else can change.
     pub fn statistics(&self) -> Result<Vec<(String, u64)>> {
         let count = self.call(&[GDRVINFO], DRIVER_WORDS)?[STATS_COUNT] as usize;
-        let names = self.call(&[GSTRINGS, STRING_SET_STATS], 3 + count * STRING_WORDS)?;
+        let names = self.strings(STRING_SET_STATS, count)?;
         let values = self.call(&[GSTATS], 2 + count * 2)?;
-        let names = names[3..].chunks(STRING_WORDS).map(text);
-        let values = values[2..]
-            .chunks(2)
-            .map(|words| bytemuck::pod_read_unaligned(bytemuck::cast_slice(words)));
-        Ok(names.zip(values).collect())
+        let values: Vec<u64> = bytemuck::pod_collect_to_vec(&values[2..]);
+        Ok(names.into_iter().zip(values).collect())
     }
 
     /// The receive and transmit ring sizes.
@@ -136,6 +126,5 @@ impl Ethtool<'_> {
 }
 
 fn text(words: &[u32]) -> String {
-    let bytes: &[u8] = bytemuck::cast_slice(words);
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    until_nul(bytemuck::cast_slice(words))
 }

@@ -7,10 +7,10 @@ pub struct Kallsyms(String);
 pub struct Symbol<'k> {
     /// 0 where the kernel hides it.
     pub address: u64,
-    /// As `nm` has it.
+    /// The type letter, as `nm` prints it.
     pub kind: &'k str,
     pub name: &'k str,
-    /// In square brackets.
+    /// With its square brackets.
     pub module: Option<&'k str>,
 }
 
@@ -30,10 +30,5 @@ impl Kallsyms {
                 module: fields.next(),
             })
         })
-    }
-
-    pub fn address_of(&self, name: &str) -> Option<u64> {
-        let found = self.symbols().find(|symbol| symbol.name == name);
-        found.map(|symbol| symbol.address)
     }
 }

@@ -1,4 +1,4 @@
-//! Programs that are in the kernel already, and pins.
+//! Inspects programs that are already loaded, and objects pinned in bpffs.
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -6,19 +6,20 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use itertools::Itertools;
 use libbpf_rs::{MapCore, MapHandle};
 use libbpf_sys as k;
 
 use super::kallsyms::Kallsyms;
 use super::{check, new_fd};
+use crate::text::{field, until_nul};
 use hookbench_rewrite::btf::Btf;
 
 /// The kernel keeps this many characters of a program's or a map's name.
 pub const NAME_LENGTH: usize = 15;
 
-/// A name as the kernel has it, from libbpf or from us.
+/// A name as the kernel stores it, whether libbpf or we loaded the object.
 pub fn kernel_name(name: &str) -> String {
     let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
     let letters = name.chars().take(NAME_LENGTH);
@@ -28,7 +29,7 @@ pub fn kernel_name(name: &str) -> String {
 pub struct LoadedProgram {
     pub id: u32,
     pub is_xdp: bool,
-    /// Its function's, where it has BTF. Otherwise the kernel's, which may be cut short.
+    /// Its function's name if it has BTF. Otherwise the kernel's, which may be truncated.
     pub name: String,
     pub maps: Vec<MapHandle>,
     pub btf: Option<Btf>,
@@ -55,8 +56,7 @@ impl LoadedProgram {
         info(&fd, wanted)?;
         let btf = Btf::of_program(id).ok();
         let function = btf.as_ref().map(|btf| btf.name_of(entry.type_id.into()));
-        let short = counted.name.iter().take_while(|&&letter| letter != 0);
-        let short = short.map(|&letter| char::from(letter as u8)).collect();
+        let short = until_nul(bytemuck::cast_slice(&counted.name));
         let maps = map_ids.into_iter().map(MapHandle::from_map_id);
         Ok(Self {
             id,
@@ -68,35 +68,31 @@ impl LoadedProgram {
         })
     }
 
-    /// That which is pinned there, or whose link is.
+    /// The program that is pinned at `path`, directly or through a link.
     pub fn pinned_at(path: &Path) -> Result<Self> {
-        match about_pin(path, "prog_id")? {
-            Some(id) => Self::with_id(id),
-            None => bail!("that is neither a program nor a link"),
-        }
+        let id = about_pin(path, "prog_id")?;
+        Self::with_id(id.context("that is neither a program nor a link")?)
     }
 
-    /// Whether it calls this helper, as far as the kernel shows addresses.
+    /// Whether it calls this helper. False if the kernel hides its addresses.
     pub fn calls(&self, helper: &str) -> Result<bool> {
         let symbols = Kallsyms::read()?;
-        let [helper, base] = [helper, "__bpf_call_base"].map(|name| symbols.address_of(name));
-        let distance = helper
-            .zip(base)
-            .map(|(to, from)| to.wrapping_sub(from) as i32);
-        let call = (k::BPF_JMP | k::BPF_CALL) as u8;
-        let is_call = |insn: &k::bpf_insn| {
-            (insn.code, insn.src_reg(), Some(insn.imm)) == (call, 0, distance) && insn.imm != 0
+        let address = |name| symbols.symbols().find(|symbol| symbol.name == name);
+        let (Some(helper), Some(base)) = (address(helper), address("__bpf_call_base")) else {
+            return Ok(false);
         };
-        Ok(self.translated()?.0.iter().any(is_call))
+        // The verifier replaces a helper's number with its offset from `__bpf_call_base`.
+        let offset = helper.address.wrapping_sub(base.address) as i32;
+        let call = ((k::BPF_JMP | k::BPF_CALL) as u8, 0, offset);
+        let is_call = |insn: &k::bpf_insn| (insn.code, insn.src_reg(), insn.imm) == call;
+        Ok(offset != 0 && self.translated()?.0.iter().any(is_call))
     }
 
-    /// As the verifier has left it.
+    /// The xlated instructions, and their line info.
     fn translated(&self) -> Result<(Vec<k::bpf_insn>, Vec<k::bpf_line_info>)> {
         let counted = info(&self.fd, Default::default())?;
-        let mut insns = vec![
-            k::bpf_insn::default();
-            counted.xlated_prog_len as usize / size_of::<k::bpf_insn>()
-        ];
+        let insn_count = counted.xlated_prog_len as usize / size_of::<k::bpf_insn>();
+        let mut insns = vec![k::bpf_insn::default(); insn_count];
         let mut lines = vec![k::bpf_line_info::default(); counted.nr_line_info as usize];
         let wanted = k::bpf_prog_info {
             xlated_prog_len: counted.xlated_prog_len,
@@ -116,14 +112,12 @@ impl LoadedProgram {
         // The kernel shows a map's id where the loader gave its descriptor.
         let wide_load = (k::BPF_LD | k::BPF_IMM | k::BPF_DW) as u8;
         let load = (wide_load, k::BPF_PSEUDO_MAP_FD as u8, map_id(map)? as i32);
-        let uses = insns
-            .iter()
-            .positions(|insn| (insn.code, insn.src_reg(), insn.imm) == load);
+        let is_use = |insn: &k::bpf_insn| (insn.code, insn.src_reg(), insn.imm) == load;
         let text_at = |at: usize| {
             let line = lines.iter().rfind(|line| line.insn_off as usize <= at)?;
             Some(self.btf.as_ref()?.string(line.line_off))
         };
-        Ok(uses.filter_map(text_at).collect())
+        Ok(insns.iter().positions(is_use).filter_map(text_at).collect())
     }
 
     /// Whether it may have been loaded from a function of this name.
@@ -142,15 +136,13 @@ fn info(fd: &OwnedFd, mut wanted: k::bpf_prog_info) -> Result<k::bpf_prog_info> 
     Ok(wanted)
 }
 
-/// A number in the fdinfo of what is pinned there, such as `map_id`.
-pub fn about_pin(path: &Path, field: &str) -> Result<Option<u32>> {
+/// A number from the fdinfo of a pinned object, such as `map_id`.
+pub fn about_pin(path: &Path, name: &str) -> Result<Option<u32>> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: the path is a C string.
     let fd = new_fd("BPF_OBJ_GET", unsafe { k::bpf_obj_get(path.as_ptr()) })?;
     let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
-    let mut fields = about.lines().filter_map(|line| line.split_once(':'));
-    let found = fields.find(|(name, _)| *name == field);
-    Ok(found.and_then(|(_, number)| number.trim().parse().ok()))
+    Ok(field(&about, name).and_then(|number| number.parse().ok()))
 }
 
 pub fn map_id(map: &MapHandle) -> Result<u32> {
@@ -160,8 +152,6 @@ pub fn map_id(map: &MapHandle) -> Result<u32> {
 pub fn pin(object: impl AsFd, path: &Path) -> Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: the path is a C string.
-    check("BPF_OBJ_PIN", unsafe {
-        k::bpf_obj_pin(object.as_fd().as_raw_fd(), path.as_ptr())
-    })
-    .map(drop)
+    let returned = unsafe { k::bpf_obj_pin(object.as_fd().as_raw_fd(), path.as_ptr()) };
+    check("BPF_OBJ_PIN", returned).map(drop)
 }

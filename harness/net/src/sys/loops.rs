@@ -1,80 +1,69 @@
-//! The gauge's two loops, in assembly so that no compiler changes them, and the core that runs them.
-
-pub use for_this_architecture::{core_model, multiplies, no_ops};
+//! The two loops of the SMT probe, in assembly so that no compiler changes them. Only for x86-64.
 
 pub const EXIST: bool = cfg!(target_arch = "x86_64");
 pub const NO_OPS_PER_TURN: u32 = 200;
 const MULTIPLIES_PER_TURN: u32 = 10;
-/// A 32-bit `imul` takes three cycles on Intel's cores since Core 2, and on AMD's since Zen.
+/// A 32-bit `imul` has a latency of three cycles on Intel since Core 2, and on AMD since Zen.
 pub const CYCLES_PER_TURN: u32 = 3 * MULTIPLIES_PER_TURN;
 
-#[cfg(target_arch = "x86_64")]
-mod for_this_architecture {
-    use std::arch::asm;
-    use std::arch::x86_64::__cpuid;
-
-    /// Each waits for the one before it. There is at least one turn.
-    #[inline(never)]
-    pub fn multiplies(turns: u32) {
-        // SAFETY: it changes only the flags and the two registers that it names.
-        unsafe {
-            asm!(
-                ".p2align 6",
-                "2:",
-                ".rept {count}",
-                "imul {product:e}, {product:e}",
-                ".endr",
-                "dec {turns:e}",
-                "jnz 2b",
-                count = const super::MULTIPLIES_PER_TURN,
-                product = inout(reg) 3u32 => _,
-                turns = inout(reg) turns.max(1) => _,
-                options(nostack),
-            );
-        }
-    }
-
-    /// Of one byte each. There is at least one turn.
-    #[inline(never)]
-    pub fn no_ops(turns: u32) {
-        // SAFETY: it changes only the flags and the register that it names.
-        unsafe {
-            asm!(
-                ".p2align 6",
-                "2:",
-                ".rept {count}",
-                "nop",
-                ".endr",
-                "dec {turns:e}",
-                "jnz 2b",
-                count = const super::NO_OPS_PER_TURN,
-                turns = inout(reg) turns.max(1) => _,
-                options(nostack),
-            );
-        }
-    }
-
-    /// The family, model and stepping of the calling thread's core, and its type on a hybrid CPU.
-    pub fn core_model() -> String {
-        const SIGNATURE_LEAF: u32 = 1;
-        const CORE_TYPE_LEAF: u32 = 0x1a;
-        let has_types = __cpuid(0).eax >= CORE_TYPE_LEAF;
-        let core_type = if has_types {
-            __cpuid(CORE_TYPE_LEAF).eax
-        } else {
-            0
-        };
-        format!("{:x}-{core_type:x}", __cpuid(SIGNATURE_LEAF).eax)
+/// A dependency chain, which measures the clock frequency. Runs at least one iteration.
+#[inline(never)]
+pub fn multiplies(iterations: u32) {
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = iterations;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it changes only the flags and the two registers that it names.
+    unsafe {
+        std::arch::asm!(
+            ".p2align 6",
+            "2:",
+            ".rept {count}",
+            "imul {product:e}, {product:e}",
+            ".endr",
+            "dec {left:e}",
+            "jnz 2b",
+            count = const MULTIPLIES_PER_TURN,
+            product = inout(reg) 3u32 => _,
+            left = inout(reg) iterations.max(1) => _,
+            options(nostack),
+        );
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-mod for_this_architecture {
-    pub fn multiplies(_turns: u32) {}
-
-    pub fn no_ops(_turns: u32) {}
-
-    pub fn core_model() -> String {
-        String::new()
+/// One-byte NOPs, which measure the issue width. Runs at least one iteration.
+#[inline(never)]
+pub fn no_ops(iterations: u32) {
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = iterations;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it changes only the flags and the register that it names.
+    unsafe {
+        std::arch::asm!(
+            ".p2align 6",
+            "2:",
+            ".rept {count}",
+            "nop",
+            ".endr",
+            "dec {left:e}",
+            "jnz 2b",
+            count = const NO_OPS_PER_TURN,
+            left = inout(reg) iterations.max(1) => _,
+            options(nostack),
+        );
     }
+}
+
+/// The family, model and stepping of the calling thread's core, and its type on a hybrid CPU.
+#[cfg(target_arch = "x86_64")]
+pub fn core_model() -> String {
+    const SIGNATURE_LEAF: u32 = 1;
+    const CORE_TYPE_LEAF: u32 = 0x1a;
+    let eax = |leaf| std::arch::x86_64::__cpuid(leaf).eax;
+    let core_type = (eax(0) >= CORE_TYPE_LEAF).then(|| eax(CORE_TYPE_LEAF));
+    format!("{:x}-{:x}", eax(SIGNATURE_LEAF), core_type.unwrap_or(0))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn core_model() -> String {
+    String::new()
 }

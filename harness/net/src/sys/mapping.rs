@@ -1,7 +1,6 @@
 //! Memory that is shared with the kernel.
 
 use std::os::fd::{AsFd, AsRawFd};
-
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use anyhow::Result;
@@ -38,24 +37,20 @@ impl Mapping {
     }
 
     pub fn write(&self, address: usize, bytes: &[u8]) {
-        // SAFETY: `at` checks the bounds.
-        unsafe {
-            self.at(address, bytes.len())
-                .copy_from(bytes.as_ptr(), bytes.len())
-        }
+        let to = self.at(address, bytes.len());
+        // SAFETY: `at` has checked the bounds.
+        unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) }
     }
 
     pub fn read(&self, address: usize, bytes: &mut [u8]) {
-        // SAFETY: `at` checks the bounds.
-        unsafe {
-            self.at(address, bytes.len())
-                .copy_to(bytes.as_mut_ptr(), bytes.len())
-        }
+        let from = self.at(address, bytes.len());
+        // SAFETY: `at` has checked the bounds.
+        unsafe { from.copy_to(bytes.as_mut_ptr(), bytes.len()) }
     }
 
-    /// Reads 64-bit words that the kernel may be changing, each of them whole.
+    /// Reads a struct of 64-bit words that the kernel may be updating, each atomically.
     pub fn load<T: bytemuck::Pod>(&self, address: usize) -> T {
-        assert!(address.is_multiple_of(8), "a word lies across two");
+        assert!(address.is_multiple_of(8), "misaligned address");
         let mut value = T::zeroed();
         for (index, bytes) in bytemuck::bytes_of_mut(&mut value).chunks_mut(8).enumerate() {
             // SAFETY: `at` checks the bounds, and the word is aligned.

@@ -26,6 +26,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use nix::sched::CloneFlags;
+use nix::sys::time::TimeValLike;
 
 use hookbench_base::error::check;
 
@@ -36,19 +37,17 @@ fn new_fd<T: Into<i64>>(call: &'static str, returned: T) -> Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// The errno at the bottom of an error, if there is one.
+/// The first errno in an error's chain of causes.
 pub fn errno(error: &anyhow::Error) -> Option<i32> {
-    error
-        .chain()
-        .find_map(|cause| match cause.downcast_ref::<io::Error>() {
-            Some(error) => error.raw_os_error(),
-            None => cause
-                .downcast_ref::<nix::Error>()
-                .map(|&errno| errno as i32),
-        })
+    let errno = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref::<io::Error>()
+    {
+        Some(error) => error.raw_os_error(),
+        None => Some(*cause.downcast_ref::<nix::Error>()? as i32),
+    };
+    error.chain().find_map(errno)
 }
 
-/// Of a perf event, in what that counts.
+/// Sets a perf event's period, in units of what it counts.
 pub fn set_sampling_period(event: &impl AsRawFd, period: u64) -> Result<()> {
     const PERF_EVENT_IOC_PERIOD: libc::Ioctl = libc::_IOW::<u64>(b'$' as u32, 4);
     // SAFETY: the request reads one u64.
@@ -80,20 +79,17 @@ pub fn now_ns() -> u64 {
     read_clock(nix::time::ClockId::CLOCK_MONOTONIC)
 }
 
-/// How long the calling thread has run.
+/// The calling thread's CPU time.
 pub fn thread_time_ns() -> u64 {
     read_clock(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
 
 fn read_clock(clock: nix::time::ClockId) -> u64 {
-    let now = nix::time::clock_gettime(clock);
-    now.map_or(0, |now| {
-        now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
-    })
+    nix::time::clock_gettime(clock).map_or(0, |now| now.num_nanoseconds() as u64)
 }
 
-/// A sysfs that shows the calling thread's network namespace and is mounted nowhere.
-pub fn private_sysfs() -> Result<OwnedFd> {
+/// A detached sysfs mount that shows the calling thread's network namespace.
+pub(crate) fn private_sysfs() -> Result<OwnedFd> {
     const CLOEXEC: u32 = 1;
     const FSCONFIG_CMD_CREATE: u32 = 6;
     // SAFETY: the name is a C string.
@@ -142,8 +138,8 @@ pub struct Confinement {
     pub as_nobody: bool,
 }
 
-/// Also makes the child die with the thread that spawns it, and keeps Ctrl-C from reaching it.
-pub fn confine(command: &mut Command, confinement: Confinement) {
+/// Also sets `PR_SET_PDEATHSIG`, and starts a process group so that Ctrl-C doesn't reach the child.
+pub(crate) fn confine(command: &mut Command, confinement: Confinement) {
     const NOBODY: u32 = 65534;
     let parent = nix::unistd::getpid();
     let enter = move || {
@@ -157,8 +153,8 @@ pub fn confine(command: &mut Command, confinement: Confinement) {
             schedule_this_thread(policy)?;
         }
         if confinement.as_nobody {
-            // The secure bit keeps our capabilities until exec, which may need them to reach
-            // the file. The rest fails only for a user who isn't root to begin with.
+            // The securebit keeps our capabilities until exec, which may need them to reach the
+            // file. The other calls fail only if we aren't root to begin with.
             // SAFETY: the only pointer is an empty group list.
             unsafe {
                 libc::prctl(libc::PR_SET_SECUREBITS, libc::SECBIT_NO_SETUID_FIXUP);
@@ -167,7 +163,7 @@ pub fn confine(command: &mut Command, confinement: Confinement) {
                 libc::setresuid(NOBODY, NOBODY, NOBODY);
             }
         }
-        // Last, because a change of user clears it.
+        // Last, because changing credentials clears it.
         nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?;
         if nix::unistd::getppid() != parent {
             return Err(io::ErrorKind::Interrupted.into());

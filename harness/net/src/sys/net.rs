@@ -11,10 +11,8 @@ use super::{check, new_fd};
 pub(super) fn ifreq(device: &str) -> libc::ifreq {
     // SAFETY: all zeros is a valid ifreq.
     let mut ifreq: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (to, from) in ifreq.ifr_name[..libc::IFNAMSIZ - 1]
-        .iter_mut()
-        .zip(device.bytes())
-    {
+    let name = &mut ifreq.ifr_name[..libc::IFNAMSIZ - 1];
+    for (to, from) in name.iter_mut().zip(device.bytes()) {
         *to = from as libc::c_char;
     }
     ifreq
@@ -35,27 +33,22 @@ pub fn open_tun(name: &str, ifindex: u32) -> Result<std::fs::File> {
 fn open_tun_or_tap(name: &str, ifindex: u32, flags: i32) -> Result<std::fs::File> {
     use std::os::unix::fs::OpenOptionsExt;
     let mut open = std::fs::OpenOptions::new();
-    let file = open
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open("/dev/net/tun");
-    let file = file.context("opening /dev/net/tun")?;
+    open.read(true).write(true).custom_flags(libc::O_NONBLOCK);
+    let file = open.open("/dev/net/tun").context("opening /dev/net/tun")?;
     let fd = file.as_raw_fd();
     let mut request = ifreq(name);
     request.ifr_ifru.ifru_flags = (flags | libc::IFF_NO_PI) as i16;
     // SAFETY: each argument points to a live value of the type that its request takes.
     unsafe {
-        check(
-            "TUNSETIFINDEX",
-            libc::ioctl(fd, libc::TUNSETIFINDEX, &ifindex),
-        )?;
+        let returned = libc::ioctl(fd, libc::TUNSETIFINDEX, &ifindex);
+        check("TUNSETIFINDEX", returned)?;
         check("TUNSETIFF", libc::ioctl(fd, libc::TUNSETIFF, &mut request))?;
     }
     Ok(file)
 }
 
-/// Any limit on a tap's send buffer takes the driver off its page-level path.
+/// With any send buffer limit, `tun_can_build_skb` fails, and the driver allocates skbs the slow
+/// way.
 pub fn limit_tap_buffer(tap: &std::fs::File, is_limited: bool) -> Result<()> {
     let bytes = i32::MAX - i32::from(is_limited);
     // SAFETY: the argument points to a live value of the type that the request takes.
@@ -66,29 +59,36 @@ pub fn limit_tap_buffer(tap: &std::fs::File, is_limited: bool) -> Result<()> {
 /// An AF_PACKET socket on a device of the calling thread's namespace. With `protocol` 0 it
 /// receives nothing, and so doesn't act as a sniffer.
 pub fn packet_socket(ifindex: u32, protocol: u16) -> Result<OwnedFd> {
-    // SAFETY: the call takes no pointers.
-    let socket = unsafe { libc::socket(libc::AF_PACKET, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0) };
-    let socket = new_fd("socket(AF_PACKET)", socket)?;
+    let socket = raw_socket("socket(AF_PACKET)", libc::AF_PACKET)?;
     // SAFETY: all zeros is a valid sockaddr_ll.
     let mut address: libc::sockaddr_ll = unsafe { std::mem::zeroed() };
     address.sll_family = libc::AF_PACKET as u16;
     address.sll_protocol = protocol.to_be();
     address.sll_ifindex = ifindex as i32;
-    let size = size_of_val(&address) as u32;
-    // SAFETY: `address` is readable for `size` bytes.
-    check("bind(AF_PACKET)", unsafe {
-        libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size)
-    })?;
+    bind("bind(AF_PACKET)", &socket, &address)?;
     Ok(socket)
 }
 
-/// One of several that are bound to the same address and port.
+pub(super) fn raw_socket(call: &'static str, family: i32) -> Result<OwnedFd> {
+    // SAFETY: the call takes no pointers.
+    let fd = unsafe { libc::socket(family, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0) };
+    new_fd(call, fd)
+}
+
+/// `address` is a `sockaddr_*` struct that nix can't construct.
+pub(super) fn bind<A>(call: &'static str, socket: &OwnedFd, address: &A) -> Result<()> {
+    let (address, size) = ((&raw const *address).cast(), size_of::<A>() as u32);
+    // SAFETY: `address` is readable for `size` bytes.
+    let returned = unsafe { libc::bind(socket.as_raw_fd(), address, size) };
+    check(call, returned).map(drop)
+}
+
+/// A UDP socket with `SO_REUSEADDR`, so that several can bind the same address and port.
 pub fn shared_udp_socket(address: SocketAddr) -> Result<UdpSocket> {
     use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrStorage, bind, socket};
-    let family = if address.is_ipv6() {
-        AddressFamily::Inet6
-    } else {
-        AddressFamily::Inet
+    let family = match address {
+        SocketAddr::V4(_) => AddressFamily::Inet,
+        SocketAddr::V6(_) => AddressFamily::Inet6,
     };
     let socket = socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
     super::set_option(&socket, libc::SOL_SOCKET, libc::SO_REUSEADDR, &1i32)?;
@@ -96,12 +96,12 @@ pub fn shared_udp_socket(address: SocketAddr) -> Result<UdpSocket> {
     Ok(socket.into())
 }
 
-/// The number by which BPF programs know it.
+/// `SO_COOKIE`, which `bpf_get_socket_cookie` returns.
 pub fn cookie(socket: impl AsFd) -> Result<u64> {
     super::get_option(socket, libc::SOL_SOCKET, libc::SO_COOKIE)
 }
 
-/// Closing it then ends its connection at once, whatever is still unsent.
+/// Makes `close` send a RST at once, discarding unsent data.
 pub fn reset_on_close(socket: impl AsFd) -> Result<()> {
     let at_once = libc::linger {
         l_onoff: 1,
@@ -113,27 +113,21 @@ pub fn reset_on_close(socket: impl AsFd) -> Result<()> {
 /// A copy of each descriptor that a child of ours has open.
 pub fn files_of_child(process: u32) -> Result<Vec<OwnedFd>> {
     // SAFETY: the call takes no pointers.
-    let handle = new_fd("pidfd_open", unsafe {
-        libc::syscall(libc::SYS_pidfd_open, process, 0)
-    })?;
+    let handle = unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) };
+    let handle = new_fd("pidfd_open", handle)?;
     let copy = |entry: std::fs::DirEntry| {
         let number: i32 = entry.file_name().to_str()?.parse().ok()?;
         // SAFETY: the call takes no pointers.
         let copy = unsafe { libc::syscall(libc::SYS_pidfd_getfd, handle.as_raw_fd(), number, 0) };
         new_fd("pidfd_getfd", copy).ok()
     };
-    Ok(std::fs::read_dir(format!("/proc/{process}/fd"))?
-        .flatten()
-        .filter_map(copy)
-        .collect())
+    let entries = std::fs::read_dir(format!("/proc/{process}/fd"))?;
+    Ok(entries.flatten().filter_map(copy).collect())
 }
 
 /// Sends each buffer as a message on a connected socket, without blocking. Returns how many went.
 pub fn send_batch(socket: impl AsFd, buffers: &[Vec<u8>]) -> nix::Result<usize> {
-    let slices: Vec<io::IoSlice> = buffers
-        .iter()
-        .map(|buffer| io::IoSlice::new(buffer))
-        .collect();
+    let slices = Vec::from_iter(buffers.iter().map(|buffer| io::IoSlice::new(buffer)));
     let message = |slice: &io::IoSlice| {
         // SAFETY: all zeros is a valid mmsghdr.
         let mut message: libc::mmsghdr = unsafe { std::mem::zeroed() };

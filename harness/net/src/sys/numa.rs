@@ -1,33 +1,33 @@
-//! On which NUMA node a thread's new memory lies. That holds for what the kernel allocates for it too.
+//! A thread's NUMA memory policy, which also governs what the kernel allocates on its behalf.
 
 use std::ffi::{c_int, c_ulong};
-use std::ptr::null;
 
 use anyhow::{Context, Result};
 
 use super::check;
 
-/// The most that a kernel can be built for.
-const MOST_NODES: usize = 1024;
+/// The largest `MAX_NUMNODES` that a kernel can have.
+const MAX_NODES: usize = 1024;
 const NODES_PER_WORD: usize = c_ulong::BITS as usize;
-/// The kernel takes this for one more than the mask's bits.
-const MAX_NODE: usize = MOST_NODES + 1;
+/// The `maxnode` argument, which the kernel takes as one more than the mask's bits.
+const MAXNODE_ARG: usize = MAX_NODES + 1;
 
-type Mask = [c_ulong; MOST_NODES / NODES_PER_WORD];
+type Mask = [c_ulong; MAX_NODES / NODES_PER_WORD];
 
-/// The calling thread's, and that of what it starts, until this is dropped.
+/// Applies to the calling thread and to the threads that it starts, until dropped.
 #[must_use]
 pub struct MemoryPolicy {
     before: (c_int, Mask),
 }
 
 impl MemoryPolicy {
-    /// Another node gives what this one hasn't free.
+    /// Falls back to another node when this one has no free memory.
     pub fn prefer(node: u32) -> Result<Self> {
         Self::new(libc::MPOL_PREFERRED, node)
     }
 
-    /// The node gives up its page cache, and then processes are killed.
+    /// Never falls back: the kernel reclaims the node's page cache, and then invokes the OOM
+    /// killer.
     pub fn bind(node: u32) -> Result<Self> {
         Self::new(libc::MPOL_BIND, node)
     }
@@ -53,35 +53,21 @@ impl Drop for MemoryPolicy {
 
 fn get() -> Result<(c_int, Mask)> {
     let (mut mode, mut mask) = (0, Mask::default());
+    let (call, out) = (libc::SYS_get_mempolicy, mask.as_mut_ptr());
     // SAFETY: both are writable, and the mask has as many bits as stated.
-    let returned = unsafe {
-        libc::syscall(
-            libc::SYS_get_mempolicy,
-            &raw mut mode,
-            mask.as_mut_ptr(),
-            MAX_NODE,
-            0usize,
-            0usize,
-        )
-    };
+    let returned = unsafe { libc::syscall(call, &raw mut mode, out, MAXNODE_ARG, 0usize, 0usize) };
     check("get_mempolicy", returned).map(|_| (mode, mask))
 }
 
 fn set(mode: c_int, mask: &Mask) -> Result<()> {
     // SAFETY: the mask has as many bits as stated.
-    let returned = unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), MAX_NODE) };
+    let returned =
+        unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), MAXNODE_ARG) };
     check("set_mempolicy", returned).map(drop)
 }
 
-/// Back to the node of the CPU that asks. Where this fails, no other policy could have been set.
+/// Restores local allocation. If this fails, no other policy could have been set either.
 pub(super) fn allocate_locally() {
     // SAFETY: this mode takes no mask.
-    unsafe {
-        libc::syscall(
-            libc::SYS_set_mempolicy,
-            libc::MPOL_DEFAULT,
-            null::<c_ulong>(),
-            0usize,
-        )
-    };
+    unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_DEFAULT, 0usize, 0usize) };
 }

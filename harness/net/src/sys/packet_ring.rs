@@ -7,6 +7,7 @@ use std::mem::offset_of;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
+use libc::{TP_STATUS_SEND_REQUEST, tpacket2_hdr};
 use nix::sys::socket::{MsgFlags, send, setsockopt, sockopt};
 use nix::sys::time::TimeVal;
 
@@ -16,10 +17,10 @@ use super::{Mapping, set_option};
 const SLOT_BYTES: usize = 1 << 16;
 const VNET_HEADER_AT: usize = libc::TPACKET2_HDRLEN - size_of::<libc::sockaddr_ll>();
 const VNET_HEADER_BYTES: usize = 10;
-/// Of `hdr_len`.
+/// The offset of `hdr_len` in `virtio_net_hdr`.
 const LINEAR_BYTES_AT: usize = 2;
 
-/// It has one slot.
+/// A `PACKET_TX_RING` of one frame.
 pub struct PacketRing {
     slot: Mapping,
     socket: OwnedFd,
@@ -44,21 +45,15 @@ impl PacketRing {
         })
     }
 
-    /// Returns once the kernel has let go of the skb.
+    /// Returns once the kernel has freed the skb.
     pub fn send(&self, frame: &[u8], linear_bytes: usize) -> Result<()> {
         let mut header = [0; VNET_HEADER_BYTES];
         header[LINEAR_BYTES_AT..][..2].copy_from_slice(&(linear_bytes as u16).to_ne_bytes());
         let content = [&header, frame].concat();
         self.slot.write(VNET_HEADER_AT, &content);
-        for (field, value) in [
-            (offset_of!(libc::tpacket2_hdr, tp_len), content.len() as u32),
-            (
-                offset_of!(libc::tpacket2_hdr, tp_status),
-                libc::TP_STATUS_SEND_REQUEST,
-            ),
-        ] {
-            self.slot.write(field, &value.to_ne_bytes());
-        }
+        let set = |field, value: u32| self.slot.write(field, &value.to_ne_bytes());
+        set(offset_of!(tpacket2_hdr, tp_len), content.len() as u32);
+        set(offset_of!(tpacket2_hdr, tp_status), TP_STATUS_SEND_REQUEST);
         send(self.socket.as_raw_fd(), &[], MsgFlags::empty())
             .context("sending from a packet socket's ring")?;
         Ok(())

@@ -1,4 +1,4 @@
-//! Where a thread runs, and at what priority.
+//! CPU affinity and scheduling policy.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,6 +9,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 use super::numa;
+use hookbench_base::files;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -18,21 +19,20 @@ fn set_of(cpus: impl IntoIterator<Item = usize>) -> nix::Result<CpuSet> {
     Ok(set)
 }
 
-/// The CPUs that this thread runs on.
+/// The calling thread's affinity.
 pub fn allowed_cpus() -> Result<BTreeSet<usize>> {
     let set = sched_getaffinity(THIS_THREAD).context("sched_getaffinity")?;
-    Ok((0..CpuSet::count())
-        .filter(|&cpu| set.is_set(cpu) == Ok(true))
-        .collect())
+    let is_set = |&cpu: &usize| set.is_set(cpu) == Ok(true);
+    Ok((0..CpuSet::count()).filter(is_set).collect())
 }
 
-/// The CPUs that it could be moved to. Asked for all, the kernel gives those of its cpuset.
+/// The CPUs of its cpuset, which is what the kernel grants when asked for all.
 pub fn permitted_cpus() -> Result<BTreeSet<usize>> {
     let _everywhere = Affinity::of_thread(0..CpuSet::count())?;
     allowed_cpus()
 }
 
-/// The thread then allocates on that CPU's node, whatever memory policy it was born with.
+/// Also resets its inherited memory policy, so that it allocates on that CPU's node.
 pub fn pin_this_thread(cpu: usize) -> nix::Result<()> {
     numa::allocate_locally();
     pin_thread(THIS_THREAD.as_raw(), cpu)
@@ -44,13 +44,8 @@ pub fn pin_thread(id: i32, cpu: usize) -> nix::Result<()> {
 
 /// The ids of a process's threads. `process` is its folder in /proc.
 pub fn threads_of(process: &Path) -> Vec<i32> {
-    let entries = std::fs::read_dir(process.join("task"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect()
+    let tasks = files::within(&process.join("task"));
+    tasks.flat_map(|id| files::name_of(&id).parse()).collect()
 }
 
 /// Keeps threads on some CPUs until it is dropped.
@@ -70,17 +65,19 @@ impl Affinity {
         })
     }
 
-    /// For all the threads that there are now. Each then goes back to where the calling one was.
+    /// Applies to all current threads. On drop, each gets the calling thread's previous affinity.
     pub fn of_process(cpus: &BTreeSet<usize>) -> Result<Self> {
         let mut affinity = Self::of_thread(cpus.iter().copied())?;
         let set = set_of(cpus.iter().copied())?;
-        // One may have ended meanwhile.
-        let all = threads_of("/proc/self".as_ref())
+        for id in threads_of("/proc/self".as_ref())
             .into_iter()
-            .map(Pid::from_raw);
-        affinity
-            .threads
-            .extend(all.filter(|&id| is_ours(id) && sched_setaffinity(id, &set).is_ok()));
+            .map(Pid::from_raw)
+        {
+            // A thread may have exited meanwhile.
+            if is_ours(id) && sched_setaffinity(id, &set).is_ok() {
+                affinity.threads.push(id);
+            }
+        }
         Ok(affinity)
     }
 }
@@ -93,7 +90,8 @@ impl Drop for Affinity {
     }
 }
 
-/// The id of a thread that has ended, or from the /proc of another PID namespace, may be a stranger's.
+/// The id of an exited thread, or one from another PID namespace's /proc, may belong to another
+/// process.
 fn is_ours(thread: Pid) -> bool {
     // SAFETY: the call takes no pointers, and signal 0 is not sent.
     thread == THIS_THREAD
@@ -125,7 +123,7 @@ fn set_scheduler(policy: i32, sched_priority: i32) -> nix::Result<()> {
     Errno::result(returned).map(drop)
 }
 
-/// Has an ordinary thread run as [`Policy::RealTime`] until it is dropped.
+/// Runs a `SCHED_OTHER` thread as [`Policy::RealTime`] until dropped.
 #[must_use]
 pub struct RealTime;
 

@@ -7,16 +7,26 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Context, Result};
 pub use libc::xdp_desc as Descriptor;
 
-use super::{Mapping, check, get_option, new_fd, set_option};
+use super::{Mapping, get_option, net, set_option};
 
 pub const CHUNK_BYTES: usize = 4096;
 
 pub type Umem = Mapping;
 
+/// `struct xdp_ring_offset`.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct RingOffsets {
+    producer: u64,
+    consumer: u64,
+    desc: u64,
+    flags: u64,
+}
+
 /// One of a socket's four rings. We are its producer or its consumer, never both.
 pub struct Ring<T> {
     mapping: Mapping,
-    offsets: libc::xdp_ring_offset,
+    offsets: RingOffsets,
     size: u32,
     entries: PhantomData<T>,
 }
@@ -78,9 +88,7 @@ pub struct Socket(OwnedFd);
 impl Socket {
     /// A socket in the calling thread's namespace.
     pub fn new() -> Result<Self> {
-        // SAFETY: the call takes no pointers.
-        let fd = unsafe { libc::socket(libc::AF_XDP, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0) };
-        new_fd("socket(AF_XDP)", fd).map(Self)
+        net::raw_socket("socket(AF_XDP)", libc::AF_XDP).map(Self)
     }
 
     pub fn set(&self, option: i32, value: u32) -> Result<()> {
@@ -88,10 +96,8 @@ impl Socket {
     }
 
     pub fn is_zero_copy(&self) -> Result<bool> {
-        Ok(
-            get_option::<u32>(self, libc::SOL_XDP, libc::XDP_OPTIONS)? & libc::XDP_OPTIONS_ZEROCOPY
-                != 0,
-        )
+        let options: u32 = get_option(self, libc::SOL_XDP, libc::XDP_OPTIONS)?;
+        Ok(options & libc::XDP_OPTIONS_ZEROCOPY != 0)
     }
 
     pub fn register_umem(&self, chunks: usize, tx_metadata_bytes: u32) -> Result<Umem> {
@@ -104,11 +110,7 @@ impl Socket {
             len: bytes as u64,
             chunk_size: CHUNK_BYTES as u32,
             headroom: 0,
-            flags: if tx_metadata_bytes > 0 {
-                XDP_UMEM_TX_METADATA_LEN
-            } else {
-                0
-            },
+            flags: XDP_UMEM_TX_METADATA_LEN * u32::from(tx_metadata_bytes > 0),
             tx_metadata_len: tx_metadata_bytes,
         };
         set_option(self, libc::SOL_XDP, libc::XDP_UMEM_REG, &registration)
@@ -118,19 +120,13 @@ impl Socket {
 
     fn ring<T>(&self, option: i32, size: u32) -> Result<Ring<T>> {
         self.set(option, size).context("making an AF_XDP ring")?;
-        let [rx, tx, fill, completion]: [[u64; 4]; 4] =
+        let [rx, tx, fill, completion]: [RingOffsets; 4] =
             get_option(self, libc::SOL_XDP, libc::XDP_MMAP_OFFSETS)?;
-        let ([producer, consumer, desc, flags], page) = match option {
+        let (offsets, page) = match option {
             libc::XDP_RX_RING => (rx, libc::XDP_PGOFF_RX_RING),
             libc::XDP_TX_RING => (tx, libc::XDP_PGOFF_TX_RING),
             libc::XDP_UMEM_FILL_RING => (fill, libc::XDP_UMEM_PGOFF_FILL_RING as i64),
             _ => (completion, libc::XDP_UMEM_PGOFF_COMPLETION_RING as i64),
-        };
-        let offsets = libc::xdp_ring_offset {
-            producer,
-            consumer,
-            desc,
-            flags,
         };
         let bytes = offsets.desc as usize + size as usize * size_of::<T>();
         let mapping = Mapping::new(bytes, libc::MAP_SHARED, self.0.as_raw_fd(), page)?;
@@ -162,21 +158,12 @@ impl Socket {
     pub fn bind(&self, ifindex: u32, queue: u32, flags: u16, sharing: Option<&Self>) -> Result<()> {
         let address = libc::sockaddr_xdp {
             sxdp_family: libc::AF_XDP as u16,
-            sxdp_flags: if sharing.is_some() {
-                libc::XDP_SHARED_UMEM
-            } else {
-                flags
-            },
+            sxdp_flags: sharing.map_or(flags, |_| libc::XDP_SHARED_UMEM),
             sxdp_ifindex: ifindex,
             sxdp_queue_id: queue,
             sxdp_shared_umem_fd: sharing.map_or(0, |owner| owner.0.as_raw_fd() as u32),
         };
-        let size = size_of_val(&address) as u32;
-        // SAFETY: `address` is readable for `size` bytes.
-        check("bind(AF_XDP)", unsafe {
-            libc::bind(self.0.as_raw_fd(), (&raw const address).cast(), size)
-        })
-        .map(drop)
+        net::bind("bind(AF_XDP)", &self.0, &address)
     }
 
     /// Asks the kernel to send from the TX ring.

@@ -72,7 +72,7 @@ impl Device {
         self.netlink().create(request).context("adding an address")
     }
 
-    /// With no link-local address, no DAD and `IFF_NOARP`, IPv6 sends nothing of its own.
+    /// With `IFF_NOARP`, no link-local address and no DAD, IPv6 sends nothing of its own.
     pub(super) fn enable_ipv6(&self) -> Result<()> {
         self.set_flag(LinkFlags::Noarp, true)?;
         let settings = [

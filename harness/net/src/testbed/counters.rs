@@ -11,7 +11,7 @@ use super::netns::reread;
 use super::{Device, Netns};
 use hookbench_record::packets::ETHERNET_BYTES;
 
-/// In every namespace.
+/// The same in every namespace.
 const LOOPBACK_IFINDEX: u32 = 1;
 
 #[derive(Debug, Clone, Copy, Default)]

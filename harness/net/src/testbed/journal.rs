@@ -17,13 +17,13 @@ use super::change::Change;
 use hookbench_base::files;
 
 /// A change, and the ifindex of the device to which it was made.
-type Entry = (u32, Change);
+type JournalEntry = (u32, Change);
 
 pub struct Journal {
     path: PathBuf,
     file: File,
     /// Each entry, with its offset in the file.
-    entries: Mutex<Vec<(u64, Entry)>>,
+    entries: Mutex<Vec<(u64, JournalEntry)>>,
 }
 
 pub fn folder() -> PathBuf {
@@ -59,7 +59,7 @@ impl Journal {
         }
     }
 
-    pub(super) fn push(&self, entry: Entry) -> Result<()> {
+    pub(super) fn push(&self, entry: JournalEntry) -> Result<()> {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         let offset = self.file.metadata()?.len();
         let line = serde_json::to_string(&entry)? + "\n";
@@ -72,7 +72,7 @@ impl Journal {
     }
 
     /// Does nothing if a later change couldn't be undone: both then wait for a repair.
-    pub(super) fn pop(&self, entry: &Entry) -> Result<()> {
+    pub(super) fn pop(&self, entry: &JournalEntry) -> Result<()> {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((offset, _)) = entries.pop_if(|(_, last)| last == entry) {
             self.file.set_len(offset)?;
@@ -81,7 +81,7 @@ impl Journal {
     }
 
     /// The entries that a killed run left. An incomplete line is a change that it never made.
-    pub(super) fn left_over(&self) -> Result<Vec<Entry>> {
+    pub(super) fn left_over(&self) -> Result<Vec<JournalEntry>> {
         (&self.file).rewind()?;
         let text = std::io::read_to_string(&self.file)?;
         Ok(text.lines().flat_map(serde_json::from_str).collect())

@@ -27,8 +27,8 @@ macro_rules! attribute {
 pub(super) use attribute;
 
 pub struct Netlink {
-    /// Non-blocking, so a request can't hang. The kernel queues its reply during `send`, and each
-    /// further part of a dump during the previous `recvfrom`.
+    /// Non-blocking, as there is never anything to wait for: the kernel queues its reply during
+    /// `send`, and each further part of a dump during the previous `recvfrom`.
     socket: OwnedFd,
     /// The last sequence number and the receive buffer. Locked until a reply is complete.
     state: Mutex<(u32, Vec<u8>)>,

@@ -175,7 +175,7 @@ impl Testbed {
         }
     }
 
-    /// Each end gets the two programs that stand in for a VLAN device.
+    /// Attaches the two programs that emulate a VLAN device to each end.
     pub fn add_vlan(&self, tag: &Program, untag: &Program) -> Result<()> {
         for (_, device) in self.ends() {
             // The tag must be in the frame when XDP sees it, as on a wire.

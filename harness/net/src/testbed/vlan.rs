@@ -19,7 +19,7 @@ impl Device {
         let link = self.link()?;
         let [strips_8021q, strips_8021ad] = match kind(&link) {
             Some(Veth) => self.tags_from_peer(&link)?,
-            // Its own tag is gone, and the kernel takes the next one out after XDP.
+            // Its own tag is gone, and `skb_vlan_untag` strips an inner one only after XDP.
             Some(Vlan) => [false; 2],
             // The kernel has taken the tag out on the device below.
             Some(Bridge | Bond | Team | MacVlan | MacVtap | IpVlan | IpVtap) => [true; 2],

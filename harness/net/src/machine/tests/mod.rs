@@ -14,7 +14,7 @@ use trees::Tree;
 
 /// As a shell has it: on every CPU that isn't set aside.
 fn usual_access(topology: &Topology) -> Access {
-    let ordinary = topology.cpus().filter(|cpu| !cpu.is_set_aside());
+    let ordinary = topology.cpus().filter(|cpu| !cpu.is_reserved());
     Access {
         affinity: ordinary.map(|cpu| cpu.number).collect(),
         permitted: topology.cpus().map(|cpu| cpu.number).collect(),

@@ -1,44 +1,40 @@
 //! Reads nested values: our own `{name=value}` and `[a, b]`, and what bpftool prints.
 //!
-//! No JSON library will do for the latter. Without `-j` it leaves hex numbers unquoted, it names
+//! No JSON library can read the latter. Without `-j` it leaves hex numbers unquoted, it names
 //! every anonymous member `""`, and a dump is too large to hold as a tree.
 
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail, ensure};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Node<'t> {
+pub enum Literal<'t> {
     /// A number, an address, a name or the like.
     Word(&'t str),
     Quoted(Cow<'t, str>),
-    List(Vec<Node<'t>>),
-    Fields(Vec<(Cow<'t, str>, Node<'t>)>),
+    List(Vec<Literal<'t>>),
+    Fields(Vec<(Cow<'t, str>, Literal<'t>)>),
 }
 
-impl<'t> Node<'t> {
+impl<'t> Literal<'t> {
     /// The whole of `text` is one value.
     pub fn parse(text: &'t str) -> Result<Self> {
         let mut parser = Parser::new(text);
         let node = parser.value()?;
-        ensure!(
-            parser.is_at_end(),
-            "something follows the value: {}",
-            parser.place()
-        );
-        Ok(node)
+        match parser.peek() {
+            Some(_) => bail!("something follows the value: {}", parser.location()),
+            None => Ok(node),
+        }
     }
 
     pub fn field(&self, wanted: &str) -> Option<&Self> {
         let Self::Fields(fields) = self else {
             return None;
         };
-        fields
-            .iter()
-            .find(|(name, _)| name == wanted)
-            .map(|(_, node)| node)
+        let (_, value) = fields.iter().find(|(name, _)| name == wanted)?;
+        Some(value)
     }
 }
 
@@ -65,14 +61,14 @@ impl<'t> Parser<'t> {
         self.peek().is_none()
     }
 
-    fn place(&self) -> String {
+    fn location(&self) -> String {
         match self.rest.lines().next() {
             Some(line) => format!("at `{line:.24}`"),
             None => "it ends too soon".into(),
         }
     }
 
-    fn takes(&mut self, wanted: u8) -> bool {
+    fn eat(&mut self, wanted: u8) -> bool {
         let is_next = self.peek() == Some(wanted);
         if is_next {
             self.rest = &self.rest[1..];
@@ -80,28 +76,26 @@ impl<'t> Parser<'t> {
         is_next
     }
 
-    pub fn value(&mut self) -> Result<Node<'t>> {
+    pub fn value(&mut self) -> Result<Literal<'t>> {
         match self.peek() {
-            Some(b'"') => self.quoted().map(Node::Quoted),
+            Some(b'"') => self.quoted().map(Literal::Quoted),
             Some(b'[') => {
                 let mut items = Vec::new();
                 self.each_item(|parser| parser.value().map(|item| items.push(item)))?;
-                Ok(Node::List(items))
+                Ok(Literal::List(items))
             }
             Some(b'{') => {
                 let mut fields = Vec::new();
                 self.each_field(|name, parser| {
                     parser.value().map(|value| fields.push((name, value)))
                 })?;
-                Ok(Node::Fields(fields))
+                Ok(Literal::Fields(fields))
             }
-            _ => self
-                .word(|byte| b",]}[{=\"\n".contains(&byte))
-                .map(Node::Word),
+            _ => self.word(b",]}[{=\"\n").map(Literal::Word),
         }
     }
 
-    /// Passes over one value, and keeps none of it.
+    /// Skips one value, without holding a list in memory.
     pub fn skip(&mut self) -> Result<()> {
         match self.peek() {
             Some(b'[') => self.each_item(Self::skip),
@@ -109,12 +103,12 @@ impl<'t> Parser<'t> {
         }
     }
 
-    /// `read` takes each item of the list that comes next.
+    /// Calls `read` to consume each item of the next list.
     pub fn each_item(&mut self, read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.between(b'[', b']', read)
     }
 
-    /// `read` is given each field's name, and takes its value.
+    /// Calls `read` with each field's name, to consume its value.
     pub fn each_field(
         &mut self,
         mut read: impl FnMut(Cow<'t, str>, &mut Self) -> Result<()>,
@@ -122,13 +116,11 @@ impl<'t> Parser<'t> {
         self.between(b'{', b'}', |parser| {
             let name = match parser.peek() {
                 Some(b'"') => parser.quoted()?,
-                _ => parser.word(|byte| b"=:,}{\"".contains(&byte))?.into(),
+                _ => parser.word(b"=:,}{\"")?.into(),
             };
-            ensure!(
-                parser.takes(b'=') || parser.takes(b':'),
-                "expected {name}=VALUE: {}",
-                parser.place()
-            );
+            if !parser.eat(b'=') && !parser.eat(b':') {
+                bail!("expected {name}=VALUE: {}", parser.location());
+            }
             read(name, parser)
         })
     }
@@ -139,33 +131,38 @@ impl<'t> Parser<'t> {
         close: u8,
         mut read: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        ensure!(
-            self.takes(open),
-            "expected `{}`: {}",
-            char::from(open),
-            self.place()
-        );
+        if !self.eat(open) {
+            bail!("expected `{}`: {}", char::from(open), self.location());
+        }
         self.depth += 1;
-        ensure!(self.depth <= DEEPEST, "it nests over {DEEPEST} deep");
-        while !self.takes(close) {
+        ensure!(self.depth <= MAX_DEPTH, "it nests over {MAX_DEPTH} deep");
+        while !self.eat(close) {
             read(self)?;
-            if !self.takes(b',') && self.peek() != Some(close) {
-                bail!("expected `,` or `{}`: {}", char::from(close), self.place());
+            if !self.eat(b',') && self.peek() != Some(close) {
+                bail!(
+                    "expected `,` or `{}`: {}",
+                    char::from(close),
+                    self.location()
+                );
             }
         }
         self.depth -= 1;
         Ok(())
     }
 
-    fn word(&mut self, is_end: impl Fn(u8) -> bool) -> Result<&'t str> {
-        let length = self
+    fn word(&mut self, delimiters: &[u8]) -> Result<&'t str> {
+        let end = self
             .rest
             .bytes()
-            .position(is_end)
-            .unwrap_or(self.rest.len());
-        let word = self.rest[..length].trim();
-        ensure!(!word.is_empty(), "something is missing: {}", self.place());
-        self.rest = &self.rest[length..];
+            .position(|byte| delimiters.contains(&byte));
+        let (word, rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
+        let word = word.trim();
+        ensure!(
+            !word.is_empty(),
+            "something is missing: {}",
+            self.location()
+        );
+        self.rest = rest;
         Ok(word)
     }
 
@@ -174,15 +171,13 @@ impl<'t> Parser<'t> {
         let (text, rest) = self.rest.split_at(length);
         self.rest = rest;
         if text.contains('\\') {
-            return Ok(serde_json::from_str::<String>(text)
-                .with_context(|| format!("in {text:.24}"))?
-                .into());
+            return serde_json::from_str(text).with_context(|| format!("in {text:.24}"));
         }
         Ok(text[1..length - 1].into())
     }
 }
 
-/// Of the string at the start of `text`, with both its quotes.
+/// The length of the string at the start of `text`, including both quotes.
 fn quoted_length(text: &str) -> Option<usize> {
     let mut bytes = text.bytes().enumerate().skip(1);
     while let Some((at, byte)) = bytes.next() {
@@ -195,7 +190,7 @@ fn quoted_length(text: &str) -> Option<usize> {
     None
 }
 
-/// Where the first of the `wanted` bytes is that no string or bracket encloses.
+/// The offset of the first `wanted` byte that is outside all strings and brackets.
 pub fn find_outside(text: &str, wanted: &[u8]) -> Option<usize> {
     let mut depth = 0usize;
     let mut at = 0;
@@ -212,7 +207,7 @@ pub fn find_outside(text: &str, wanted: &[u8]) -> Option<usize> {
     None
 }
 
-/// `[inside]rest`, as its two parts.
+/// Splits `[inside]rest`.
 pub fn bracketed(text: &str) -> Option<(&str, &str)> {
     let text = text.trim_start().strip_prefix('[')?;
     let end = find_outside(text, b"]")?;

@@ -1,21 +1,21 @@
-//! Writes into maps that are in use, so that it can be taken back.
+//! An undo log for writes to maps that a running program uses.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use libbpf_rs::{MapCore, MapHandle, MapType};
 
 use super::Presets;
 use super::linked::ExistingMaps;
 use crate::sys::bpf::{self, FIRST_KEY};
-use hookbench_rewrite::Object;
+use hookbench_rewrite::{Object, elf::Global};
 
-/// Dropping it puts back what was there.
+/// Dropping it restores the previous values.
 #[derive(Default)]
 #[must_use]
-pub struct Written(Vec<(MapHandle, Entries)>);
+pub struct MapUndoLog(Vec<(MapHandle, Entries)>);
 
-/// By key.
+/// Each key, with what it held.
 type Entries = Vec<(Vec<u8>, Before)>;
 
 enum Before {
@@ -24,12 +24,12 @@ enum Before {
     Map(MapHandle),
 }
 
-impl Written {
-    /// Before these keys are written.
-    pub(super) fn note(&mut self, map: &MapHandle, keys: &[u8]) -> Result<()> {
+impl MapUndoLog {
+    /// Call before writing these keys.
+    pub(super) fn save(&mut self, map: &MapHandle, keys: &[u8]) -> Result<()> {
         let holds_maps = matches!(map.map_type(), MapType::ArrayOfMaps | MapType::HashOfMaps);
-        // A trie's lookup finds the longest match, and that may be another key's value.
-        let own_keys: Option<std::collections::HashSet<Vec<u8>>> =
+        // An LPM lookup finds the longest match, which may be another key's value.
+        let own_keys: Option<HashSet<Vec<u8>>> =
             (map.map_type() == MapType::LpmTrie).then(|| map.keys().collect());
         let mut entries = Vec::new();
         for key in keys.chunks((map.key_size() as usize).max(1)) {
@@ -46,23 +46,21 @@ impl Written {
         Ok(())
     }
 
-    /// Those that lie in one of these sections.
+    /// Sets the globals that are in one of these sections.
     pub(super) fn set_globals(
         &mut self,
         object: &Object,
-        presets: &Presets,
+        config: &Presets,
         sections: &ExistingMaps,
     ) -> Result<()> {
-        let read = |map| bpf::lookup(map, &FIRST_KEY)?.context("a section of globals has no value");
-        let globals =
-            presets.globals_from(object, |global| match sections.get(&global.section) {
-                Some(map) => Ok(read(map)?[global.offset..][..global.size].into()),
-                None => global.initial_value(&object.bytes),
-            })?;
-        for (section, offset, bytes) in globals.values {
+        let current = |global: &Global| match sections.get(&global.section) {
+            Some(map) => Ok(bpf::first_value(map)?[global.offset..][..global.size].into()),
+            None => global.initial_value(&object.bytes),
+        };
+        for (section, offset, bytes) in config.globals_from(object, current)?.0 {
             if let Some(map) = sections.get(&section) {
-                self.note(map, &FIRST_KEY)?;
-                let mut value = read(map)?;
+                self.save(map, &FIRST_KEY)?;
+                let mut value = bpf::first_value(map)?;
                 value[offset..][..bytes.len()].copy_from_slice(&bytes);
                 bpf::update(map, &FIRST_KEY, &value)?;
             }
@@ -75,17 +73,15 @@ impl Written {
     }
 }
 
-impl Drop for Written {
+impl Drop for MapUndoLog {
     fn drop(&mut self) {
         for (map, entries) in self.0.iter().rev() {
             for (key, before) in entries.iter().rev() {
-                // A key that the failed write never reached is as it was.
+                // Errors are ignored: a key that the failed write never reached needs no undoing.
                 let _ = match before {
                     Before::Absent => map.delete(key).map_err(Into::into),
                     Before::Value(value) => bpf::update(map, key, value),
-                    Before::Map(inner) => {
-                        bpf::update(map, key, &inner.as_fd().as_raw_fd().to_ne_bytes())
-                    }
+                    Before::Map(inner) => bpf::update_fd(map, key, inner),
                 };
             }
         }

@@ -1,48 +1,54 @@
-//! The text that gives maps their entries: an option, a file of lines, or bpftool's dump.
+//! Parses the text that gives maps their entries: an option, a file of lines, or bpftool's dump.
 
+use std::borrow::Cow;
+use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::syntax::{self, Node, Parser};
+use super::syntax::{self, Literal, Parser};
 use hookbench_rewrite::scalar;
 
-/// It stays text until the types of its maps are known.
+/// Entries are kept as text until the maps' types are known.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Source {
+pub struct MapSource {
     /// The file's name, for errors.
     pub origin: Option<String>,
-    /// The map of the entries that name none.
+    /// The map for entries that don't name one.
     pub map: Option<String>,
     pub text: Arc<str>,
 }
 
 pub enum Statement<'s> {
-    Global {
-        path: &'s str,
-        value: &'s str,
-    },
-    /// With an `outer` key, it is for the map that `map` holds there.
-    Entry {
-        map: &'s str,
-        outer: Option<&'s str>,
-        key: &'s str,
-        value: &'s str,
-    },
-    /// It has one value, or one for each CPU. A section of globals has no key.
-    Dumped {
-        map: &'s str,
-        key: Option<&'s Node<'s>>,
-        values: Vec<&'s Node<'s>>,
-    },
+    /// A path such as `config.port`, and its value.
+    Global(&'s str, &'s str),
+    Entry(TextEntry<'s>),
+    Dumped(DumpEntry<'s>),
 }
 
-type Visit<'v> = &'v mut dyn FnMut(Statement) -> Result<()>;
+pub struct TextEntry<'s> {
+    pub map: &'s str,
+    /// If the entry is for an inner map: its key in `map`.
+    pub outer: Option<&'s str>,
+    pub key: &'s str,
+    pub value: &'s str,
+}
 
-impl Source {
-    pub fn each_statement(&self, visit: Visit) -> Result<()> {
+pub struct DumpEntry<'s> {
+    pub map: &'s str,
+    /// A data section has none.
+    pub key: Option<&'s Literal<'s>>,
+    /// One, or one for each CPU.
+    pub values: Vec<&'s Literal<'s>>,
+}
+
+type OnStatement<'v> = &'v mut dyn FnMut(Statement) -> Result<()>;
+
+impl MapSource {
+    pub fn each_statement(&self, visit: OnStatement) -> Result<()> {
         let read = if self.is_dump() {
             self.read_dump(visit)
         } else {
@@ -61,15 +67,13 @@ impl Source {
         text.starts_with(['[', '{']) && syntax::find_outside(first_line, b"=").is_none()
     }
 
-    /// A statement goes on over further lines while a bracket is open.
-    fn read_lines(&self, visit: Visit) -> Result<()> {
+    /// A statement continues on the next line while a bracket is open.
+    fn read_lines(&self, visit: OnStatement) -> Result<()> {
         let mut statement = String::new();
         let mut open_brackets = 0;
         let mut first_line = 0;
-        let lines = self
-            .text
-            .split_terminator('\n')
-            .flat_map(|line| line.trim_end().split('\r'));
+        let lines = self.text.split_terminator('\n');
+        let lines = lines.flat_map(|line| line.trim_end().split('\r'));
         for (number, line) in (1..).zip(lines) {
             if statement.is_empty() {
                 first_line = number;
@@ -95,7 +99,7 @@ impl Source {
         Ok(())
     }
 
-    fn read_dump(&self, visit: Visit) -> Result<()> {
+    fn read_dump(&self, visit: OnStatement) -> Result<()> {
         let mut parser = Parser::new(&self.text);
         while !parser.is_at_end() {
             read_dumped(&mut parser, self.map.as_deref(), visit)?;
@@ -125,61 +129,52 @@ fn without_comment<'l>(line: &'l str, open_brackets: &mut usize) -> &'l str {
 /// `NAME=VALUE`, `MAP[KEY]=VALUE`, `MAP[KEY][KEY]=VALUE` or, where the map is known, `KEY=VALUE`.
 pub fn parse_statement<'s>(text: &'s str, map: Option<&'s str>) -> Result<Statement<'s>> {
     let Some(equals) = syntax::find_outside(text, b"=") else {
-        match map {
-            Some(_) => bail!(
-                "`{text:.60}` is not KEY=VALUE; for a dump of a map without BTF, give bpftool -j"
-            ),
-            None => bail!("`{text:.60}` is not NAME=VALUE or MAP[KEY]=VALUE"),
-        }
+        let form = match map {
+            Some(_) => "KEY=VALUE; for a dump of a map without BTF, give bpftool -j",
+            None => "NAME=VALUE or MAP[KEY]=VALUE",
+        };
+        bail!("`{text:.60}` is not {form}");
     };
     let (target, value) = (text[..equals].trim(), text[equals + 1..].trim());
     let (name, indexes) =
         target.split_at(syntax::find_outside(target, b"[").unwrap_or(target.len()));
-    // The map of a section has a name such as `.rodata.config`.
+    // A leading dot is a data section's map, such as `.rodata.config`, and not a member access.
     let is_a_field = name.contains('.') && !name.starts_with('.');
-    if !name.is_empty()
-        && !is_a_field
-        && let Some((first, rest)) = syntax::bracketed(indexes)
-    {
-        let map = name.trim();
-        return match syntax::bracketed(rest) {
-            None if rest.is_empty() => Ok(Statement::Entry {
-                map,
-                outer: None,
-                key: first,
-                value,
-            }),
-            Some((key, "")) => Ok(Statement::Entry {
-                map,
-                outer: Some(first),
-                key,
-                value,
-            }),
-            _ => Ok(Statement::Global {
-                path: target,
-                value,
-            }),
-        };
-    }
-    Ok(match map {
-        Some(map) => Statement::Entry {
-            map,
-            outer: None,
-            key: target,
-            value,
+    let first = syntax::bracketed(indexes).filter(|_| !name.is_empty() && !is_a_field);
+    let (map, outer, key) = match (first, map) {
+        (Some((key, "")), _) => (name.trim(), None, key),
+        (Some((outer, rest)), _) => match syntax::bracketed(rest) {
+            Some((key, "")) => (name.trim(), Some(outer), key),
+            _ => return Ok(Statement::Global(target, value)),
         },
-        None => Statement::Global {
-            path: target,
-            value,
-        },
-    })
+        (None, Some(map)) => (map, None, target),
+        (None, None) => return Ok(Statement::Global(target, value)),
+    };
+    Ok(Statement::Entry(TextEntry {
+        map,
+        outer,
+        key,
+        value,
+    }))
 }
 
-/// One entry, a list of them, or a map with its `elements`, as bpftool has it where several match.
-fn read_dumped(parser: &mut Parser, map: Option<&str>, visit: Visit) -> Result<()> {
+/// Substitutes `@redirect` and `@last_cpu`.
+pub fn expand(text: &str, redirect_ifindex: Option<u32>) -> Cow<'_, str> {
+    if !text.contains('@') {
+        return text.into();
+    }
+    // To the kernel, ifindex 0 is no device.
+    let text = text.replace("@redirect", &redirect_ifindex.unwrap_or(0).to_string());
+    let last_cpu = libbpf_rs::num_possible_cpus().map_or(0, |cpus| cpus - 1);
+    text.replace("@last_cpu", &last_cpu.to_string()).into()
+}
+
+/// Reads one entry, a list of them, or a map with its `elements`, which bpftool prints when several
+/// maps match.
+fn read_dumped(parser: &mut Parser, map: Option<&str>, visit: OnStatement) -> Result<()> {
     const DAMAGED: &str = "the dump is damaged or cut short";
     if parser.peek() == Some(b'[') {
-        // An entry that doesn't suit its map is no damage to the dump.
+        // An entry that doesn't fit its map must not be reported as damage to the dump.
         let mut refusal = None;
         let read = parser.each_item(|item| {
             read_dumped(item, map, visit).map_err(|error| {
@@ -200,9 +195,9 @@ fn read_dumped(parser: &mut Parser, map: Option<&str>, visit: Visit) -> Result<(
         parser.value().map(|value| fields.push((name, value)))
     });
     read.context(DAMAGED)?;
-    let item = Node::Fields(fields);
+    let item = Literal::Fields(fields);
     let quoted = |name| match item.field(name) {
-        Some(Node::Quoted(text)) => Some(text.as_ref()),
+        Some(Literal::Quoted(text)) => Some(text.as_ref()),
         _ => None,
     };
     if let Some(mut elements) = elements {
@@ -214,22 +209,18 @@ fn read_dumped(parser: &mut Parser, map: Option<&str>, visit: Visit) -> Result<(
 
     let map = map.context("this dump doesn't name its map: give it as MAP=FILE")?;
     let values = match (item.field("values"), item.field("value")) {
-        (Some(Node::List(per_cpu)), _) => per_cpu.iter().map(|cpu| cpu.field("value")).collect(),
+        (Some(Literal::List(per_cpu)), _) => per_cpu.iter().map(|cpu| cpu.field("value")).collect(),
         // An empty slot of a devmap or the like.
-        (_, Some(Node::Fields(only))) if matches!(&only[..], [(name, Node::Quoted(_))] if name == "error") =>
+        (_, Some(Literal::Fields(only))) if matches!(&only[..], [(name, Literal::Quoted(_))] if name == "error") =>
         {
             return Ok(());
         }
         (_, value) => value.map(|value| vec![value]),
     };
-    let values: Vec<&Node> = values
-        .filter(|values| !values.is_empty())
-        .context("an entry of the dump has no value")?;
-    visit(Statement::Dumped {
-        map,
-        key: item.field("key"),
-        values,
-    })
+    let values = values.filter(|values: &Vec<_>| !values.is_empty());
+    let values = values.context("an entry of the dump has no value")?;
+    let key = item.field("key");
+    visit(Statement::Dumped(DumpEntry { map, key, values }))
 }
 
 /// The two ends of `FIRST..LAST`, if that is what a key is.
@@ -248,46 +239,40 @@ pub struct KeyRange {
 }
 
 impl KeyRange {
-    pub fn new(first: &str, last: &str) -> Result<Self> {
-        let address = |text: &str| {
-            Some(i128::from(
-                text.parse::<std::net::Ipv4Addr>().ok()?.to_bits(),
-            ))
+    /// `None` for a key that isn't a range.
+    pub fn parse(key: &str) -> Result<Option<Self>> {
+        let Some((first, last)) = range_ends(key) else {
+            return Ok(None);
         };
-        let (ends, are_addresses) = match (
-            scalar::number(first).zip(scalar::number(last)),
-            address(first).zip(address(last)),
-        ) {
-            (Some(ends), _) => (ends, false),
-            (_, Some(ends)) => (ends, true),
-            _ => bail!("the ends of a range are two numbers, or two IPv4 addresses"),
-        };
-        ensure!(ends.0 <= ends.1, "the range runs backwards");
-        Ok(Self {
-            numbers: ends.0..=ends.1,
-            are_addresses,
-        })
+        let address = |text: &str| Some(i128::from(text.parse::<Ipv4Addr>().ok()?.to_bits()));
+        let numbers = scalar::number(first).zip(scalar::number(last));
+        let (first, last) = numbers
+            .or(address(first).zip(address(last)))
+            .context("the ends of a range are two numbers, or two IPv4 addresses")?;
+        ensure!(first <= last, "the range runs backwards");
+        Ok(Some(Self {
+            numbers: first..=last,
+            are_addresses: numbers.is_none(),
+        }))
     }
 
     pub fn count(&self) -> usize {
         let others = self.numbers.end().abs_diff(*self.numbers.start());
-        usize::try_from(others)
-            .unwrap_or(usize::MAX)
-            .saturating_add(1)
+        others.saturating_add(1).try_into().unwrap_or(usize::MAX)
     }
 
-    pub fn append_keys(self, key_bytes: usize, out: &mut Vec<u8>) -> Result<()> {
-        ensure!(
-            !self.are_addresses || key_bytes == 4,
-            "an address makes 4 bytes where {key_bytes} are needed"
-        );
-        for number in self.numbers {
-            if self.are_addresses {
-                out.extend((number as u32).to_be_bytes());
-            } else {
-                out.extend(scalar::integer(number, key_bytes)?);
-            }
+    pub fn keys(self, key_bytes: usize) -> Result<Vec<u8>> {
+        if self.are_addresses {
+            ensure!(
+                key_bytes == 4,
+                "an address makes 4 bytes where {key_bytes} are needed"
+            );
+            return Ok(self
+                .numbers
+                .flat_map(|ip| (ip as u32).to_be_bytes())
+                .collect());
         }
-        Ok(())
+        let keys = self.numbers.map(|key| scalar::integer(key, key_bytes));
+        keys.flatten_ok().collect()
     }
 }

@@ -2,9 +2,9 @@ use super::compile::{Inner, Step};
 use super::{Presets, fuzz};
 
 fn steps(map: Option<&str>, text: &str) -> anyhow::Result<Vec<Step>> {
-    let mut presets = Presets::default();
-    presets.add_file("file", map, text)?;
-    Ok(super::compile::compile(&presets, &fuzz::shapes())?.steps)
+    let mut config = Presets::default();
+    config.add_file("file", map, text)?;
+    Ok(super::compile::compile(&config.sources, &fuzz::map_defs(), None, false)?.steps)
 }
 
 /// The keys and the values of the only batch.

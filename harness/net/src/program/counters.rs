@@ -1,0 +1,144 @@
+//! Instruments a program to count its basic blocks or its helper calls, and reads the counts.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use itertools::Itertools;
+use libbpf_rs::{MapHandle, MapType};
+use strum::EnumCount;
+
+use super::{Instance, Presets};
+use crate::sys::bpf;
+use crate::testbed::Netns;
+use hookbench_record::{Calls, Coverage, model::Form};
+use hookbench_rewrite::Selection;
+use hookbench_rewrite::bytecode::calls::{self, Call, Count, Counted};
+use hookbench_rewrite::bytecode::{adapter::Margins, coverage};
+
+/// An array map whose single value has a `u32` for each block.
+pub struct BlockCounters(MapHandle);
+
+pub struct CallCounters {
+    map: MapHandle,
+    /// The kinds of call that the program contains.
+    present: BTreeSet<Call>,
+    /// In the order of their counters, which follow those of the kinds of call.
+    map_names: Vec<String>,
+}
+
+impl Instance {
+    /// An instance that counts the executions of each basic block.
+    pub fn counting_blocks(
+        selection: &Selection,
+        form: Form,
+        config: &Presets,
+        netns: &Netns,
+    ) -> Result<(Self, BlockCounters)> {
+        let mut instance = Self::rewritten(selection, form, config, netns)?;
+        let mut blocks = 0;
+        for (name, code) in &instance.codes {
+            blocks += coverage::blocks(code, instance.margins_of(name).unwrap_or_default());
+        }
+        let map = bpf::one_entry_map(MapType::Array, blocks * size_of::<u32>())?;
+        let mut first = 0;
+        instance.apply(|code, margins| {
+            let margins = margins.unwrap_or_default();
+            let counted = coverage::instrument(code, margins, bpf::fd(&map), first);
+            first += coverage::blocks(code, margins);
+            counted
+        })?;
+        instance.margins = Margins::default();
+        Ok((instance.with_tail_calls()?, BlockCounters(map)))
+    }
+
+    /// An instance that counts its lookups, events and other calls, or only its lost events.
+    pub fn counting_calls(
+        selection: &Selection,
+        form: Form,
+        config: &Presets,
+        netns: &Netns,
+        counted: Counted,
+    ) -> Result<(Self, CallCounters)> {
+        let mut instance = Self::rewritten(selection, form, config, netns)?;
+        let maps = instance.linked.maps.iter().sorted_by_key(|map| map.fd);
+        let map_names = maps.clone().map(|map| map.name.clone()).collect();
+        let bytes = (Call::COUNT + maps.len()) * size_of::<Count>();
+        let map = bpf::one_entry_map(MapType::Array, bytes)?;
+        let mut symbols = instance.kfuncs.symbols();
+        symbols.map_types = maps.map(|map| (map.fd, map.def.map_type)).collect();
+        let mut counter = calls::Counter {
+            fd: bpf::fd(&map),
+            counted,
+            symbols: &symbols,
+            present: BTreeSet::new(),
+        };
+        instance.apply(|code, margins| {
+            let mut code = counter.instrument(code, margins.unwrap_or_default())?;
+            if margins.is_some() && counted == Counted::Everything {
+                counter.count_runs(&mut code.functions[0]);
+            }
+            Ok(code)
+        })?;
+        if counted == Counted::Everything {
+            instance.margins = Margins::default();
+        }
+        let counters = CallCounters {
+            map,
+            present: counter.present,
+            map_names,
+        };
+        Ok((instance.with_tail_calls()?, counters))
+    }
+}
+
+impl BlockCounters {
+    /// Reads and resets each block's count.
+    pub fn take(&self) -> Result<Vec<u32>> {
+        let counts = bpf::first_value(&self.0)?;
+        bpf::clear(&self.0).map(|()| counts)
+    }
+
+    pub fn take_coverage(&self) -> Result<Coverage> {
+        let runs = self.take()?;
+        Ok(Coverage {
+            reached: runs.iter().filter(|&&count| count > 0).count(),
+            blocks: runs.len(),
+        })
+    }
+}
+
+impl CallCounters {
+    pub fn has_events(&self) -> bool {
+        self.present.contains(&Call::Event)
+    }
+
+    pub fn lost_events(&self) -> Result<u64> {
+        Ok(bpf::first_value::<Count>(&self.map)?[Call::Event as usize].failed)
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        bpf::clear(&self.map)
+    }
+
+    pub fn calls(&self) -> Result<Calls> {
+        let counts: Vec<Count> = bpf::first_value(&self.map)?;
+        let succeeded = |call: Call| counts[call as usize].succeeded;
+        let made = |call: Call| succeeded(call) + counts[call as usize].failed;
+        let has = |call: Call| self.present.contains(&call);
+        let of_maps = self.map_names.iter().zip(&counts[Call::COUNT..]);
+        let missed = of_maps.filter(|(_, count)| count.failed > 0 && count.succeeded == 0);
+        Ok(Calls {
+            maps_without_hits: missed.map(|(name, _)| name.clone()).collect(),
+            can_look_up: has(Call::Lookup) || has(Call::RouteLookup),
+            can_route: has(Call::RouteLookup),
+            can_redirect: has(Call::Redirect),
+            runs: made(Call::Run),
+            lookups: made(Call::Lookup) + made(Call::RouteLookup),
+            found: succeeded(Call::Lookup) + succeeded(Call::RouteLookup),
+            route_lookups: made(Call::RouteLookup),
+            routes_found: succeeded(Call::RouteLookup),
+            inserted: succeeded(Call::Insertion),
+            printed: made(Call::Print),
+        })
+    }
+}
