@@ -1,4 +1,4 @@
-//! Exports with one of the rewrite's precautions taken out of their code again. `check` must notice.
+//! Mutation tests: each removes one of the rewrite's safeguards from an export, and `check` must notice.
 
 use libbpf_sys as k;
 use serde_json::Value;
@@ -105,7 +105,7 @@ fn an_export_that_asks_for_too_little_of_attach_is_found_out() {
     assert_eq!(failures(&found), ["merged: the verdict"]);
 }
 
-/// Older verifiers take a tail call never to succeed, unless its result is mixed with an unknown zero.
+/// Older verifiers assume that a tail call never succeeds, unless its result is XORed with a zero that they can't see.
 #[test]
 fn a_fault_that_only_older_kernels_have_is_found_on_them() {
     let scratch = Scratch::with_object("unlike");

@@ -57,11 +57,11 @@ fn a_hybrid_laptop_works_on_a_fast_core_and_describes_that() {
     assert_eq!((pair(&placement), placement.node), ([3, 7], None));
     assert_eq!(
         described(laptop, 3),
-        "caches: L1 48 KiB, L2 2 MiB, L3 24 MiB; core: performance core of up to 4.8 GHz; governor: performance"
+        "caches: L1 48 KiB, L2 2 MiB, L3 24 MiB; governor: performance; core: performance core of up to 4.8 GHz"
     );
     assert_eq!(
         described(laptop, 13),
-        "caches: L1 32 KiB, L2 2 MiB; core: efficiency core of up to 2.5 GHz; governor: powersave"
+        "caches: L1 32 KiB, L2 2 MiB; governor: powersave; core: efficiency core of up to 2.5 GHz"
     );
     let others = placement.for_other_threads(&[3], &[7]);
     assert_eq!(write_list(others), "0-1,4-5,8-13");
