@@ -71,8 +71,9 @@ impl Object {
         let tail_calls = elf::declared_tail_calls(&bytes)?;
         let mut entries = Vec::new();
         for symbol in elf::functions(&file) {
+            let name = symbol.name()?;
             if let Some(section) = elf::section_of(&file, &symbol).filter(elf::holds_programs) {
-                let (name, section) = (symbol.name()?, section.name()?);
+                let section = section.name()?;
                 let context = btf.as_ref().and_then(|btf| btf.first_parameter(name));
                 entries.push(Entry {
                     name: name.into(),

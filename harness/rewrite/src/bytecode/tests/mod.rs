@@ -68,7 +68,17 @@ fn a_pointer_that_may_be_the_context_is_refused() {
     assert!(refusal.reason.contains("may or may not be the context"));
 }
 
-/// Of a program that keeps 20 in a stack slot, runs `change`, and then checks the packet for as many bytes as r2 says.
+#[test]
+fn a_helper_that_tc_lacks_is_refused_by_name() {
+    let call = op::call_helper(k::BPF_FUNC_xdp_adjust_meta);
+    let code = single(vec![op::set(R2, -4), call, op::exit()]);
+    let result = to_tc::translate(&code, &Symbols::default(), &Shims::new(), Chain::default());
+    let reason = result.unwrap_err().reason;
+    assert_eq!(reason, "tc has no counterpart to bpf_xdp_adjust_meta");
+}
+
+/// The reach of a program that stores 20 in a stack slot, runs `change`, and then checks that the
+/// packet has r2 bytes.
 fn reach_after(change: Vec<Op>) -> Reach {
     let keep = vec![
         op::mov(R6, R1),
