@@ -17,6 +17,7 @@ mod far_jumps;
 pub mod frame;
 pub mod fuzz;
 pub(crate) mod helpers;
+mod insn;
 mod liveness;
 pub mod marks;
 pub mod op;
