@@ -9,9 +9,9 @@ use regex_lite::Regex;
 
 use hookbench_base::files;
 use hookbench_base::shell::{self, MASKED_ADDRESS, MASKED_NUMBER};
-use hookbench_record::Record;
+use hookbench_record::{Record, file};
 
-/// A smaller number is no address in use, and a larger one may be.
+/// 1.0.0.0 as a number. Any larger one may be an IPv4 address.
 const SMALLEST_ADDRESS: u128 = 1 << 24;
 
 fn pattern(text: &str) -> Regex {
@@ -29,7 +29,7 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\b(?:0x[0-9a-f]+
 /// The addresses in the arguments reach a result in other ways too, as in a capture's or a device's
 /// name. Each gets a mask of its own there, so that cases that differ in one stay distinct.
 pub fn record(record: &Record, arguments: impl Iterator<Item = String>) -> Result<Record> {
-    let mut json = serde_json::to_string(record)?;
+    let mut json = file::to_json(record)?;
     let mut private: Vec<String> = arguments
         .flat_map(|argument| addresses_in(&argument))
         .collect();
@@ -46,7 +46,7 @@ pub fn record(record: &Record, arguments: impl Iterator<Item = String>) -> Resul
     for (number, address) in (1..).zip(&private) {
         json = json.replace(address, &format!("{MASKED_ADDRESS}{number}"));
     }
-    Ok(serde_json::from_str(&json)?)
+    file::from_json(&json)
 }
 
 pub fn command_line(arguments: impl Iterator<Item = String>) -> String {

@@ -114,6 +114,11 @@ pub fn to_json(record: &Record) -> Result<String> {
     json::write(record)
 }
 
+/// The inverse of [`to_json`], without a reader's checks.
+pub fn from_json(text: &str) -> Result<Record> {
+    Ok(json::read(&mut text.as_bytes())?)
+}
+
 /// A name that ends in `.gz` gets gzip.
 pub fn write(record: &Record, destination: &Destination) -> Result<()> {
     let json = to_json(record)?;

@@ -30,6 +30,8 @@ pub mod packets;
 mod profile;
 mod result;
 mod round;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod warning;
 

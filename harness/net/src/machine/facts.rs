@@ -1,13 +1,12 @@
 //! The facts about a machine that a reviewer asks for.
 
 use std::sync::LazyLock;
-use std::{fmt, fs};
 
 use super::{Topology, field};
-use hookbench_base::files::read_setting;
+use hookbench_base::files::{self, read_setting};
 use hookbench_record::model::{Fact, Facts};
 
-/// The kernel takes a while over each CPU in it.
+/// Read once, as the kernel is slow to produce it on a machine with many CPUs.
 static CPUINFO: LazyLock<String> =
     LazyLock::new(|| read_setting("/proc/cpuinfo").unwrap_or_default());
 
@@ -21,7 +20,7 @@ pub fn facts() -> Facts {
         );
     }
     facts.set(Fact::Cpu, cpus());
-    facts.set(Fact::Platform, platform().to_string());
+    facts.set(Fact::Platform, platform());
     facts.merge(&super::kernel::facts());
     facts.set(Fact::Mitigations, mitigations());
     if let Some(source) = clock_source() {
@@ -51,21 +50,14 @@ pub fn has_cpu_flag(flag: &str) -> bool {
     flags.split(' ').any(|known| known == flag)
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, strum::Display)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum Platform {
+    #[strum(to_string = "emulated (QEMU TCG)")]
     Emulated,
     /// Bare metal, or a virtual machine whose CPUs are real.
+    #[strum(transparent)]
     Native(String),
-}
-
-impl fmt::Display for Platform {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Emulated => out.write_str("emulated (QEMU TCG)"),
-            Self::Native(description) => out.write_str(description),
-        }
-    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -91,18 +83,15 @@ pub fn platform() -> Platform {
 
 /// Each vulnerability that affects the CPU, with the first clause of what is done about it.
 fn mitigations() -> String {
-    let entries = fs::read_dir("/sys/devices/system/cpu/vulnerabilities")
-        .into_iter()
-        .flatten();
     let mut found = Vec::new();
-    for entry in entries.flatten() {
-        let Some(state) = read_setting(entry.path()) else {
+    for path in files::within("/sys/devices/system/cpu/vulnerabilities".as_ref()) {
+        let Some(state) = read_setting(&path) else {
             continue;
         };
         if state != "Not affected" {
             let mut clauses = state.trim_start_matches("Mitigation: ").split([';', ',']);
             let first = clauses.next().unwrap_or_default();
-            found.push(format!("{} ({first})", entry.file_name().display()));
+            found.push(format!("{} ({first})", files::name_of(&path)));
         }
     }
     found.sort();

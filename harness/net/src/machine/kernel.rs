@@ -68,25 +68,25 @@ pub(super) fn kernel_version() -> Option<(u32, u32)> {
 
 pub(super) fn facts() -> Facts {
     let release = read_setting("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let places = [
+    let paths = [
         "/proc/config.gz".into(),
         format!("/boot/config-{release}"),
         format!("/lib/modules/{release}/config"),
     ];
     let read = |path: &String| files::read_text(Path::new(path), MAX_CONFIG_BYTES).ok();
-    let config = places.iter().find_map(read);
+    let config = paths.iter().find_map(read);
     let command_line = read_setting("/proc/cmdline").unwrap_or_default();
     let preemption = read_setting("/sys/kernel/debug/sched/preempt");
-    Kernel::new(config.as_deref(), &command_line).facts(preemption.as_deref())
+    KernelOptions::new(config.as_deref(), &command_line).facts(preemption.as_deref())
 }
 
-struct Kernel<'a> {
+struct KernelOptions<'a> {
     config: Option<&'a str>,
     /// Those of the kernel itself. What follows `--` is for init.
     parameters: Vec<String>,
 }
 
-impl<'a> Kernel<'a> {
+impl<'a> KernelOptions<'a> {
     fn new(config: Option<&'a str>, command_line: &str) -> Self {
         let mut parameters = Vec::new();
         // As in the kernel, only double quotes keep spaces together.
@@ -219,7 +219,7 @@ mod tests {
         CONFIG_PREEMPT_DYNAMIC=y\nCONFIG_PREEMPT_VOLUNTARY=y\nCONFIG_DEBUG_LIST=y\n";
 
     fn fact(config: Option<&str>, command_line: &str, name: &str) -> String {
-        Kernel::new(config, command_line)
+        KernelOptions::new(config, command_line)
             .facts(None)
             .get(name)
             .unwrap()
@@ -238,7 +238,8 @@ mod tests {
         assert_eq!(fact("", "preemption"), "voluntary");
         assert_eq!(fact("preempt=full", "preemption"), "full");
         assert_eq!(fact("", "debug options"), "DEBUG_LIST");
-        let changed_since = Kernel::new(Some(CONFIG), "").facts(Some("(none) voluntary full"));
+        let changed_since =
+            KernelOptions::new(Some(CONFIG), "").facts(Some("(none) voluntary full"));
         assert_eq!(changed_since.get("preemption"), Some("none"));
     }
 

@@ -31,8 +31,6 @@ pub enum Fact {
     Cpu,
     Platform,
     InitOnAlloc,
-    InitOnFree,
-    Preemption,
     /// The kernel's debug options in capitals, or "none", or why they are unknown.
     #[strum(to_string = "debug options")]
     DebugOptions,

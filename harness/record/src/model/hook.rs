@@ -75,7 +75,7 @@ impl Point {
         matches!(self, Self::GenericXdp | Self::NativeXdp)
     }
 
-    /// Whether the kernel waits for RCU when a program comes off, which takes many windows' time.
+    /// Whether detaching waits for an RCU grace period, which is as long as many windows.
     pub fn is_slow_to_leave(self) -> bool {
         matches!(self, Self::NativeXdp | Self::Tcx)
     }
@@ -155,7 +155,7 @@ named_values! {
 }
 
 impl Method {
-    /// Prelinearizing only moves the copy. Such an arm has no rate, and no one can deploy it.
+    /// Prelinearizing only moves the copy ahead of the hook, so that arm has no rate and can't be deployed.
     pub fn saves_the_copy(self) -> bool {
         self == Self::Knob
     }

@@ -1,4 +1,4 @@
-//! The gauge on a real core. Whether that is quiet is up to its neighbours, so no test expects it.
+//! The SMT probe on a real core. Whether that is quiet is up to its neighbours, so no test expects it.
 
 use std::fs;
 
@@ -13,19 +13,34 @@ fn first_case(scratch: &Scratch) -> Value {
 }
 
 #[test]
-fn the_gauge_is_read_around_every_window_of_run_and_tx() {
+fn the_smt_probe_is_read_around_every_window_of_run_and_tx() {
     for command in ["run --hooks cls_bpf", "tx --modes udp"] {
         let scratch = Scratch::new();
         let figures = scratch.measure(command);
-        assert!((0.0..=100.0).contains(&figures.get("", "machine quiet")));
-        assert!((0.4e9..7e9).contains(&figures.get("", "machine frequency")));
-
         let case = first_case(&scratch);
-        let plateau = case["gauge"]["read"]["plateau"].as_f64().unwrap();
-        assert!((1.0..20.0).contains(&plateau), "{plateau}");
-        for round in case["arms"][0]["rounds"].as_array().unwrap() {
-            assert!(round["gauged"][0]["windows"].as_u64().unwrap() > 0);
-        }
+        let rounds = case["arms"][0]["rounds"].as_array().unwrap();
+        let bins = |round: &Value| round["by_ipc"].as_array().unwrap().clone();
+        assert!(rounds.iter().all(|round| !bins(round).is_empty()));
+
+        // The figures must follow from the saved readings.
+        let bins = Vec::from_iter(
+            rounds
+                .iter()
+                .flat_map(bins)
+                .filter(|bin| bin["pass"] != "latency"),
+        );
+        let of_bins = |name: &'static str| bins.iter().map(move |bin| bin[name].as_f64().unwrap());
+        let [lowest, highest] =
+            [f64::min, f64::max].map(|pick| of_bins("frequency").reduce(pick).unwrap());
+        assert!((lowest..=highest).contains(&figures.get("", "machine frequency")));
+        let peak = case["smt_probe"]["read"]["peak_ipc"].as_f64().unwrap();
+        let share_above = |ipc: f64| {
+            let all = of_bins("ipc").zip(of_bins("windows"));
+            let above = all.filter(|&(own, _)| own >= ipc).map(|(_, count)| count);
+            100.0 * above.sum::<f64>() / of_bins("windows").sum::<f64>()
+        };
+        let quiet = figures.get("", "machine quiet");
+        assert!(quiet <= share_above(0.9 * peak) + 0.001, "{quiet} {case}");
         scratch
             .hookbench("report result.json --windows all")
             .expect(0, &["all windows,", "% quiet,", "GHz"]);
@@ -33,7 +48,7 @@ fn the_gauge_is_read_around_every_window_of_run_and_tx() {
 }
 
 #[test]
-fn the_pools_of_a_round_hold_all_its_timed_packets() {
+fn the_bins_of_a_round_hold_all_its_timed_packets() {
     let scratch = Scratch::new();
     let figures = scratch.measure("run --hooks cls_bpf --windows all");
     let timed = figures.get("cls_bpf", "entry n");
@@ -48,7 +63,7 @@ fn without_real_time_priority_all_windows_count_and_the_report_says_why() {
     scratch
         .sh(&format!("setpriv --bounding-set -sys_nice {run}"))
         .expect(0, &["all windows", "CAP_SYS_NICE"]);
-    assert_eq!(first_case(&scratch)["gauge"]["unread"], "no-priority");
+    assert_eq!(first_case(&scratch)["smt_probe"]["unread"], "no-priority");
 }
 
 #[test]
@@ -82,11 +97,9 @@ fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
     let taken_by_others = |script: &str| {
         scratch.sh(script).ok();
         let rounds = first_case(&scratch)["arms"][0]["rounds"].clone();
-        let pools = rounds.as_array().unwrap().iter();
-        let pools = pools.flat_map(|round| round["gauged"].as_array().unwrap());
-        pools
-            .map(|pool| pool["width"] == 0.0)
-            .collect::<Vec<bool>>()
+        let bins = rounds.as_array().unwrap().iter();
+        let bins = bins.flat_map(|round| round["by_ipc"].as_array().unwrap());
+        bins.map(|bin| bin["ipc"] == 0.0).collect::<Vec<bool>>()
     };
     assert!(taken_by_others(run).contains(&false));
 
@@ -94,6 +107,6 @@ fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
     let beside_it = format!("{spin} & {run}; status=$?; kill $!; exit $status");
     assert!(taken_by_others(&beside_it).contains(&true));
     let report = scratch.hookbench("report result.json");
-    let report = report.exits(0, &["other processes took", "of CPU 0 during the run"]);
-    assert!(!report.says("CPU 0 was"));
+    let report = report.exits(0, &["other processes took", "of CPU 0."]);
+    assert_eq!(report.stdout.matches("of CPU 0.").count(), 1);
 }

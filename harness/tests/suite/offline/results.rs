@@ -5,10 +5,15 @@ use crate::support::{Scratch, files_under, fixture, repository};
 #[test]
 fn the_sample_of_format_1_opens_whole() {
     let scratch = Scratch::with_sample();
-    let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).unwrap();
+    let again =
+        "hookbench report result.json --format json > new.json && hookbench report new.json";
     assert_eq!(
-        parse(&scratch.hookbench("report result.json --format json").ok()),
-        parse(&scratch.sh("cat result.json").ok())
+        scratch.sh(again).ok(),
+        scratch.hookbench("report result.json").ok()
+    );
+    assert_eq!(
+        scratch.hookbench("report new.json --format json").ok(),
+        scratch.sh("cat new.json").ok()
     );
     scratch
         .hookbench("report result.json --format csv")
@@ -23,12 +28,7 @@ fn the_sample_of_format_1_opens_whole() {
 fn a_result_from_before_exports_were_surveyed_opens_whole() {
     let scratch = Scratch::new();
     let sample = fixture("format-1-4f1f791.json.gz");
-    let parse = |json: String| serde_json::from_str::<serde_json::Value>(&json).unwrap();
     let report = format!("report '{}'", sample.display());
-    assert_eq!(
-        parse(scratch.hookbench(&format!("{report} --format json")).ok()),
-        parse(scratch.sh(&format!("gzip -dc '{}'", sample.display())).ok())
-    );
     scratch.hookbench(&report).expect(
         0,
         &[
@@ -42,6 +42,9 @@ fn a_result_from_before_exports_were_surveyed_opens_whole() {
 fn a_result_reads_the_same_after_mail_and_editors() {
     let scratch = Scratch::with_sample();
     let expected = scratch.hookbench("report result.json").ok();
+    scratch
+        .sh("hookbench report result.json --format json > format-2.json")
+        .ok();
     for filter in [
         "sed 's/$/\\r/'",
         "sed '1s/^/\\xef\\xbb\\xbf/'",
@@ -49,15 +52,14 @@ fn a_result_reads_the_same_after_mail_and_editors() {
         "gzip",
         "iconv -t UTF-16",
     ] {
-        assert_eq!(
-            scratch
-                .sh(&format!(
-                    "{filter} < result.json > other && hookbench report other"
-                ))
-                .ok(),
-            expected,
-            "{filter}"
-        );
+        for file in ["result.json", "format-2.json"] {
+            for script in [
+                format!("{filter} < {file} > other && hookbench report other"),
+                format!("{filter} < {file} | hookbench report /dev/stdin"),
+            ] {
+                assert_eq!(scratch.sh(&script).ok(), expected, "{script}");
+            }
+        }
     }
 }
 
@@ -174,7 +176,7 @@ fn every_text_table_survives_git_am() {
     let scratch = Scratch::with_sample();
     scratch
         .sh(&format!(
-            "sed 's/\"program\":\"pass\"/&,\"remark\":\"{}\"/' result.json > long.json",
+            "sed 's/\"program\":\"pass\"/\"program\":\"{}\"/' result.json > long.json",
             "--- l\u{f6}ng".repeat(20)
         ))
         .ok();

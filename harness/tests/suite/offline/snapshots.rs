@@ -25,8 +25,8 @@ fn assert_mail_and_text(name: &str, arguments: &str) {
     assert_snapshot(&format!("{name}.txt"), &snapshot);
 }
 
-/// The CSV has its settings on a line of their own wherever they change, and the page its captions alone.
-fn assert_other_formats(name: &str, arguments: &str) {
+/// The settings get a line of their own wherever they change.
+fn assert_csv(name: &str, arguments: &str) {
     let mut csv = String::new();
     let mut settings = None;
     for row in printed(&format!("{arguments} --format csv")).lines() {
@@ -38,6 +38,11 @@ fn assert_other_formats(name: &str, arguments: &str) {
         writeln!(csv, "{}", cells.join(",")).unwrap();
     }
     assert_snapshot(&format!("{name}.csv"), &csv);
+}
+
+/// Of the page, only its captions.
+fn assert_other_formats(name: &str, arguments: &str) {
+    assert_csv(name, arguments);
     assert_snapshot(
         &format!("{name}.md"),
         &printed(&format!("{arguments} --format markdown")),
@@ -71,6 +76,17 @@ fn results_that_the_release_saved() {
         let report = format!("report '{}'", fixture(&format!("{name}.json.gz")).display());
         assert_mail_and_text(name, &report);
         assert_other_formats(name, &report);
+    }
+}
+
+/// The snapshots have the values that the release itself gives for them.
+#[test]
+fn the_last_results_of_format_1() {
+    for name in ["run", "baseline", "tap", "tx"].map(|name| format!("format-1-564164e-{name}")) {
+        assert_csv(
+            &name,
+            &format!("report '{}'", fixture(&format!("{name}.json.gz")).display()),
+        );
     }
 }
 
