@@ -86,7 +86,7 @@ def default(_: argparse.Namespace) -> None:
     if len(cold) >= 2:
         show_repeatability("cold cost p50, quiet runs", [run.row(*LINEARIZATION) for run in cold])
     each = ", ".join(f"{cost:.0f}" for cost in fastest)
-    print(f"without the gauge, fastest windows: {each}; median {statistics.median(fastest):.1f}")
+    print(f"without the SMT probe, fastest windows: {each}; median {statistics.median(fastest):.1f}")
 
     nulls = [run.row("cls_bpf", "entry p50", versus="cls_bpf#2") for run in null_runs]
     print(f"{sum(map(excludes_zero, nulls))} of {REPEATS} null runs show a difference in entry p50")
@@ -99,10 +99,10 @@ def cost_in_cycles(run: Run) -> float:
 
 
 def cost_in_fastest_windows() -> float:
-    """Without real-time priority no gauge is read, and each round is one window of 2 ms.
+    """Without real-time priority no SMT probe is read, and each round is one window of 2 ms.
 
     The cost is the median difference between the arms in the tenth of the rounds in which their sum
-    is least. Choosing by the figure is what hookbench must not do; here it checks the gauge.
+    is least. Choosing by the figure is what hookbench must not do; here it checks the SMT probe.
     """
     run = f"{BINARY} run {COPY_ARMS} --rounds 300 --duration 3s"
     command = f"setpriv --bounding-set -sys_nice {run}"
@@ -110,8 +110,8 @@ def cost_in_fastest_windows() -> float:
         [*command.split(), "-o", "off.json"], check=True, capture_output=True, timeout=60
     )
     case = json.loads(Path("off.json").read_text())["cases"][0]
-    if case["gauge"] != {"unread": "no-priority"}:
-        raise SystemExit("the gauge was not off")
+    if case["smt_probe"] != {"unread": "no-priority"}:
+        raise SystemExit("the SMT probe was not off")
     copying, plain = (
         [median_of(each["receiver"]["entry"]["buckets"]) for each in arm["rounds"]]
         for arm in case["arms"]

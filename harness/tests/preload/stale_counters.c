@@ -20,20 +20,20 @@ static struct {
 
 static void make_stale(struct nlmsghdr *message)
 {
-	struct ifinfomsg *link = NLMSG_DATA(message);
-	int left = IFLA_PAYLOAD(message), place = link->ifi_index % DEVICES;
+	struct if_stats_msg *stats = NLMSG_DATA(message);
+	int left = NLMSG_PAYLOAD(message, sizeof(*stats)), slot = stats->ifindex % DEVICES;
 
-	for (struct rtattr *item = IFLA_RTA(link); RTA_OK(item, left); item = RTA_NEXT(item, left)) {
+	for (struct rtattr *item = (void *)(stats + 1); RTA_OK(item, left); item = RTA_NEXT(item, left)) {
 		size_t bytes = offsetof(struct rtnl_link_stats64, rx_errors);
 
-		if (item->rta_type != IFLA_STATS64)
+		if (item->rta_type != IFLA_STATS_LINK_64)
 			continue;
-		if (!last[place].second)
+		if (!last[slot].second)
 			fputs("the counters are stale\n", stderr);
-		if (last[place].second != time(NULL))
-			memcpy(&last[place].counters, RTA_DATA(item), bytes);
-		last[place].second = time(NULL);
-		memcpy(RTA_DATA(item), &last[place].counters, bytes);
+		if (last[slot].second != time(NULL))
+			memcpy(&last[slot].counters, RTA_DATA(item), bytes);
+		last[slot].second = time(NULL);
+		memcpy(RTA_DATA(item), &last[slot].counters, bytes);
 	}
 }
 
@@ -45,7 +45,7 @@ ssize_t recvfrom(int socket, void *buffer, size_t room, int flags, struct sockad
 	struct nlmsghdr *message = buffer;
 
 	if (from && length > 0 && length <= room && from->sa_family == AF_NETLINK &&
-	    NLMSG_OK(message, length) && message->nlmsg_type == RTM_NEWLINK)
+	    NLMSG_OK(message, length) && message->nlmsg_type == RTM_NEWSTATS)
 		make_stale(message);
 	return length;
 }

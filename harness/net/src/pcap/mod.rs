@@ -50,7 +50,7 @@ impl Capture {
 
     pub fn new(input: Box<dyn BufRead + Send>, mtu: usize) -> Result<Self> {
         let reader = CaptureReader::new(input)?
-            .context("it is not a pcap or pcapng capture, or its header is cut short")?;
+            .context("it is not a pcap or pcapng capture, plain or gzipped, or its header is cut short")?;
         Ok(Self {
             reader,
             mtu,

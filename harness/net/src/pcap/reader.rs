@@ -20,15 +20,15 @@ pub mod linktype {
 }
 
 /// For time stamps in microseconds, and in nanoseconds.
-pub const PCAP_MAGICS: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
-pub const SECTION: u32 = 0x0a0d_0d0a;
-pub const INTERFACE: u32 = 1;
+const PCAP_MAGICS: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
+const SECTION: u32 = 0x0a0d_0d0a;
+const INTERFACE: u32 = 1;
 const OBSOLETE_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
-pub const ENHANCED_PACKET: u32 = 6;
-pub const BYTE_ORDER_MARK: u32 = 0x1a2b_3c4d;
+const ENHANCED_PACKET: u32 = 6;
+const BYTE_ORDER_MARK: u32 = 0x1a2b_3c4d;
 /// A block's type, and its length at both ends.
-pub const MIN_BLOCK: usize = 12;
+const MIN_BLOCK: usize = 12;
 /// As in libpcap.
 const MAX_BLOCK: usize = 16 << 20;
 

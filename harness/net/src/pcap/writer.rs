@@ -1,13 +1,19 @@
-//! Writes little-endian pcap and pcapng files of Ethernet frames, with zero time stamps.
+//! Writes pcap and pcapng files of Ethernet frames, with zero time stamps.
 
 use anyhow::Result;
+use pcap_file::DataLink;
+use pcap_file::pcap::{PcapPacket, PcapWriter};
+use pcap_file::pcapng::PcapNgWriter;
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption,
+};
+use pcap_file::pcapng::blocks::opt_common::CommonOption;
 
-use super::reader::{self, linktype};
 use hookbench_record::model::Verdict;
 
 /// Some readers reject a file whose interfaces don't all have the same snap length.
 const SNAP_LENGTH: u32 = 1 << 18;
-const ETHERNET: u32 = linktype::ETHERNET as u32;
 
 /// A frame as it left a program.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -20,56 +26,35 @@ pub struct LeftFrame {
 
 /// A pcap file.
 pub fn write(frames: &[Vec<u8>]) -> Result<Vec<u8>> {
-    const VERSION: u32 = 2 | 4 << 16;
-    let mut file = words(&[reader::PCAP_MAGICS[0], VERSION, 0, 0, SNAP_LENGTH, ETHERNET]);
+    let mut writer = PcapWriter::new(Vec::new())?;
     for frame in frames {
-        let length = frame.len().try_into()?;
-        file.extend(words(&[0, 0, length, length]).iter().chain(frame));
+        let packet = PcapPacket::new(Default::default(), frame.len() as u32, frame.as_slice());
+        writer.write_packet(&packet?)?;
     }
-    Ok(file)
+    Ok(writer.into_inner())
 }
 
 /// A pcapng file with an interface for each name, and each frame's verdict as its comment.
 pub fn write_by_interface(interfaces: &[(String, Vec<LeftFrame>)]) -> Result<Vec<u8>> {
-    const OPT_COMMENT: u32 = 1;
-    const IF_NAME: u32 = 2;
-    // Version 1.0, and a section of unknown length.
-    let header = words(&[reader::BYTE_ORDER_MARK, 1, u32::MAX, u32::MAX]);
-    let mut file = block(reader::SECTION, &[&header]);
+    let mut writer = PcapNgWriter::new(Vec::new())?;
     for (name, _) in interfaces {
-        let header = words(&[ETHERNET, SNAP_LENGTH]);
-        file.extend(block(reader::INTERFACE, &[&header, &option(IF_NAME, name)]));
+        let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, SNAP_LENGTH);
+        interface.options = vec![InterfaceDescriptionOption::IfName(name.into())];
+        writer.write_pcapng_block(interface)?;
     }
-    for (id, (_, frames)) in (0..).zip(interfaces) {
+    for (interface_id, (_, frames)) in (0..).zip(interfaces) {
         for frame in frames {
-            let captured = frame.bytes.len().try_into()?;
-            let header = words(&[id, 0, 0, captured, frame.length.try_into()?]);
-            let comment = option(OPT_COMMENT, &frame.verdict.to_string());
-            let body = [&header[..], &padded(&frame.bytes), &comment];
-            file.extend(block(reader::ENHANCED_PACKET, &body));
+            let verdict = CommonOption::Comment(frame.verdict.to_string().into());
+            writer.write_pcapng_block(EnhancedPacketBlock {
+                interface_id,
+                original_len: frame.length as u32,
+                data: frame.bytes.as_slice().into(),
+                options: vec![EnhancedPacketOption::Common(verdict)],
+                ..EnhancedPacketBlock::default()
+            })?;
         }
     }
-    Ok(file)
-}
-
-fn block(kind: u32, body: &[&[u8]]) -> Vec<u8> {
-    let body = body.concat();
-    let length = (reader::MIN_BLOCK + body.len()) as u32;
-    [words(&[kind, length]), body, words(&[length])].concat()
-}
-
-/// One option, followed by `opt_endofopt`.
-fn option(code: u32, text: &str) -> Vec<u8> {
-    let header = words(&[code | (text.len() as u32) << 16]);
-    [header, padded(text.as_bytes()), words(&[0])].concat()
-}
-
-fn padded(bytes: &[u8]) -> Vec<u8> {
-    [bytes, &[0; 3][..bytes.len().wrapping_neg() % 4]].concat()
-}
-
-fn words(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+    Ok(writer.into_inner())
 }
 
 #[cfg(test)]

@@ -312,7 +312,7 @@ fn a_macvlan_is_measured_from_the_lower_devices_tracepoint() {
         assert!(figures.get(arm, "rate pps") > 0.0);
     }
     // None of that traffic is ours, so only a profile of the receiving CPU can show it.
-    assert!(figures.get("xdpgeneric", "profile [user]") < 100.0);
+    assert!(figures.get("xdpgeneric", "profile do_xdp_generic") > 0.0);
     hosts.scratch.hookbench("report upper.json").expect(
         0,
         &[

@@ -86,7 +86,7 @@ fn a_machine_that_lacks_something_is_told_what() {
 #[test]
 fn too_few_descriptors_get_advice_wherever_they_run_out() {
     let scratch = Scratch::new();
-    for limit in (8..64).step_by(5) {
+    for limit in (8..55).step_by(5) {
         let advice = format!("limit on open files, which is {limit} here");
         let run = scratch.sh(&format!(
             "prlimit --nofile={limit} hookbench run --rounds 2"

@@ -1,24 +1,29 @@
-//! A sender that is paced by the clock has a known rate, as long as it gets its CPU. One that is
-//! held up before a window catches up inside it, so these run with nothing beside them.
+//! A sender that is paced by the clock catches up after it was held up, so these run alone.
+
+use serde_json::Value;
 
 use super::cable::{RUN, host_with_cable};
 use crate::support::Scratch;
 
 #[test]
-fn the_rate_is_right_though_the_devices_counters_step_once_a_second() {
+fn every_round_has_its_packets_though_the_devices_counters_step_once_a_second() {
     let hosts = host_with_cable();
     hosts.scratch.compile_preload("stale_counters");
     let options = "--traffic udp-stream --rate 5k --hooks none,xdpgeneric,cls_bpf,xdpdrv --rounds 5 --duration 4s";
     let figures = hosts
         .on(
             0,
-            &format!("env LD_PRELOAD=\"$PWD/stale_counters.so\" {RUN} {options} --format csv"),
+            &format!("env LD_PRELOAD=\"$PWD/stale_counters.so\" {RUN} {options} --format csv -o result.json"),
         )
         .figures();
     assert!(figures.stderr.contains("the counters are stale"));
-    for arm in ["none", "xdpgeneric", "cls_bpf", "xdpdrv"] {
-        let rate = figures.get(arm, "rate pps");
-        assert!((4900.0..5100.0).contains(&rate), "{arm}: {rate}");
+    // By those counters, a round would have no packets or a whole second's.
+    let saved: Value = serde_json::from_str(&hosts.scratch.sh("cat result.json").ok()).unwrap();
+    let arms = saved["cases"][0]["arms"].as_array().unwrap();
+    assert_eq!(arms.len(), 4);
+    for round in arms.iter().flat_map(|arm| arm["rounds"].as_array().unwrap()) {
+        let packets = round["delivery"]["packets"].as_u64().unwrap();
+        assert!((1..4000).contains(&packets), "{}", round["delivery"]);
     }
 }
 

@@ -117,9 +117,9 @@ fn a_tap_shows_both_paths_for_drop_and_redirect() {
     let result: serde_json::Value =
         serde_json::from_slice(&std::fs::read(scratch.path("result.json")).unwrap()).unwrap();
     for case in result["cases"].as_array().unwrap() {
-        let [program, size, asked] =
-            ["program", "size", "tap-path"].map(|name| case["params"][name].as_str().unwrap());
-        let taken = if size == "64" { asked } else { "slow" };
+        let [program, asked] = ["program", "tap-path"].map(|name| case["params"][name].as_str().unwrap());
+let size = &case["params"]["size"];
+        let taken = if size == 64 { asked } else { "slow" };
         let label = if taken == asked {
             "tap-path"
         } else {
@@ -127,7 +127,7 @@ fn a_tap_shows_both_paths_for_drop_and_redirect() {
         };
         let figures = figures.case(&format!("program={program} size={size} {label}={asked}"));
         for arm in case["arms"].as_array().unwrap() {
-            assert_eq!(arm["observed"]["tap path"], taken);
+            assert_eq!(arm["observed"]["tap_path"]["one"], taken);
             let arm = arm["label"].as_str().unwrap();
             assert!(figures.get(arm, "packets received") > 0.0);
             if program == "redirect" {

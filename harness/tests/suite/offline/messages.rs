@@ -34,10 +34,8 @@ fn the_cause_is_named() {
     scratch
         .hookbench("run --traffic xsk --batch 100000")
         .expect(2, &["--batch 100000", "1 to 1024"]);
-    for (start, packer) in [(&b"\xfd7zXZ\0"[..], "xz"), (b"\x28\xb5\x2f\xfd", "zstd")] {
-        scratch.write("capture", start);
-        scratch
-            .hookbench("run --traffic pcap:capture")
-            .expect(1, &[&format!("unpack it with `{packer} -d`")]);
-    }
+    scratch.write("capture", b"\x28\xb5\x2f\xfd");
+    scratch
+        .hookbench("run --traffic pcap:capture")
+        .expect(1, &["not a pcap or pcapng capture, plain or gzipped"]);
 }
