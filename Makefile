@@ -18,23 +18,9 @@ build:
 	scripts/setup run
 	cargo build --release --locked
 
-cargo_test := cargo test --release --frozen --no-fail-fast
-root_test := $(cargo_test) --config 'target."cfg(unix)".runner = ["$(as_root)"]'
-# The unit tests compile the whole crate again. For one run, that takes longer than optimising saves.
-unoptimised := --config profile.release.package.hookbench.opt-level=0
-
-# Root tests that assert nothing about the whole machine, or about having a CPU to themselves.
-together := browser captures check labels manual outcomes programs undone work
-# Those that run one at a time, and don't mind the linters taking the CPU time that they leave.
-beside_lint := cache deployed::older_kernels drivers export machines
-# Those that only boot guests, and follow the linters.
-after_lint := machines_booted
-# Those that only boot guests which count instructions, and so can take the CPU time that is left over.
-in_guests := guests one_guest
-# Those that need the host's kernel to themselves, and mostly wait for it.
-beside_guests := cable deployed::any_kernel deployed::attaching deployed::again deployed::devices deployed::this_kernel devices faults gate hosts messages profiles queues restoring run tx workloads
-modules = $(1:%=as_root::%::)
-suite := $(root_test) --test suite --
+# .config/nextest.toml says which tests each profile has.
+nextest := cargo nextest run --release --frozen --workspace
+nextest_as_root := $(nextest) --config 'target."cfg(unix)".runner = ["$(as_root)"]'
 # Without Python's bytecode cache, each notebook would compile pandas and matplotlib again.
 notebook_tests := PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/target/release:$(CURDIR)/$(python):$$PATH" \
 	pytest -q -n auto -p no:cacheprovider notebooks
@@ -46,31 +32,25 @@ beside = $(2) >target/$(1).log 2>&1 & one=$$!; $(3); status=$$?; wait $$one || s
 check: lint offline-tests
 
 offline-tests:
-	$(cargo_test) --test suite -- --skip as_root
-	$(call beside,notebooks,$(notebook_tests),$(cargo_test) --lib $(UNIT_OPTIONS) -- --skip as_root)
+	$(call beside,notebooks,$(notebook_tests),$(nextest) -P offline)
 
-# What the tests need is fetched while they build, and the linters take the CPU time that they leave.
+# What the tests need is fetched while they build. The serial ones mostly wait, so other work fills the gaps.
 test:
 	scripts/setup run
 	cargo fetch --locked --quiet
-	scripts/setup test & setup=$$!; $(cargo_test) --test suite --no-run; status=$$?; wait $$setup && exit $$status
-	$(MAKE) offline-tests UNIT_OPTIONS='$(unoptimised)'
-	$(root_test) --lib $(unoptimised) -- --test-threads=1 as_root
-	$(suite) --test-threads=1 as_root \
-		$(addprefix --skip ,$(call modules,$(beside_lint) $(after_lint) $(together) $(in_guests) $(beside_guests)))
-	$(call beside,lint,{ nice -n 19 $(MAKE) lint && nice -n 5 $(suite) --test-threads=1 $(call modules,$(after_lint)); }, \
-		$(suite) --test-threads=1 $(call modules,$(beside_lint)))
-	$(call beside,guests,nice -n 19 $(suite) --test-threads=2 $(call modules,$(in_guests)), \
-		$(suite) --test-threads=1 $(call modules,$(beside_guests)))
-	$(suite) --test-threads=3 $(call modules,$(together))
+	scripts/setup test & setup=$$!; cargo test --release --frozen --workspace --no-run; status=$$?; wait $$setup && exit $$status
+	$(MAKE) offline-tests
+	$(nextest_as_root) -P alone
+	$(call beside,spare-time,{ nice -n 19 $(MAKE) lint && nice -n 19 $(nextest_as_root) -P guest; },$(nextest_as_root) -P serial)
+	$(nextest_as_root) -P root
 	scripts/make-deb
 	$(as_root) scripts/test-deb
 
 lint:
 	@test -x $(python)/ruff || { echo "the Python tools are missing: run scripts/setup check" >&2; exit 1; }
-	cargo fmt --check
+	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/main.rs
-	cargo clippy --release --frozen --all-targets --all-features -- -D warnings
+	cargo clippy --release --frozen --workspace --all-targets --all-features -- -D warnings
 	$(python)/ruff check --no-cache
 	$(python)/ruff format --no-cache --check
 	$(python)/mypy --strict --cache-dir target/mypy notebooks/hookbench_results.py bench

@@ -86,7 +86,7 @@ def default(_: argparse.Namespace) -> None:
     if len(cold) >= 2:
         show_repeatability("cold cost p50, quiet runs", [run.row(*LINEARIZATION) for run in cold])
     each = ", ".join(f"{cost:.0f}" for cost in fastest)
-    print(f"without the SMT probe, fastest windows: {each}; median {statistics.median(fastest):.1f}")
+    print(f"no SMT probe, fastest windows: {each}; median {statistics.median(fastest):.1f}")
 
     nulls = [run.row("cls_bpf", "entry p50", versus="cls_bpf#2") for run in null_runs]
     print(f"{sum(map(excludes_zero, nulls))} of {REPEATS} null runs show a difference in entry p50")

@@ -15,7 +15,7 @@
 #define SEGMENTING_IFINDEX 16
 
 /* The conditions for the next packet, which the harness sets. */
-struct handing {
+struct case_params {
 	__u64 time; /* what the program's clock says */
 	__u32 random; /* what bpf_get_prandom_u32 gives it */
 	__u32 absent_target; /* where the program redirected to, if no such device is here */
@@ -25,18 +25,18 @@ struct handing {
 	__u32 unused;
 };
 
-enum place {
+enum event_kind {
 	ARRIVAL,
 	VERDICT,
 	STACK,
 	STACK_AS_SEGMENTS,
 	SENDER,
 	SECOND_LINK,
-	MISMARKED,
+	WRONG_PROTOCOL,
 };
 
-struct sighting {
-	__u32 place;
+struct skb_event {
+	__u32 kind;
 	__u32 length;
 	__u32 linear_length;
 	__u32 verdict; /* an xdp_action */
@@ -49,25 +49,25 @@ struct sighting {
 	__u16 has_ethernet_header;
 };
 
-struct sighting_with_frame {
-	struct sighting sighting;
+struct skb_event_with_frame {
+	struct skb_event skb_event;
 	__u8 frame[KEPT_BYTES];
 };
 
-MAP(handing, BPF_MAP_TYPE_ARRAY, struct handing, 1);
+MAP(case_params, BPF_MAP_TYPE_ARRAY, struct case_params, 1);
 
 /* Nothing else would get the struct into the BTF, where the build reads its layout. */
-const struct sighting *sighting_layout;
+const struct skb_event *skb_event_layout;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 1 << 17);
-} sightings SEC(".maps");
+} skb_events SEC(".maps");
 
-static __always_inline void describe(struct sighting *seen, struct __sk_buff *skb, enum place place)
+static __always_inline void describe(struct skb_event *seen, struct __sk_buff *skb, enum event_kind kind)
 {
-	*seen = (struct sighting){
-		.place = place,
+	*seen = (struct skb_event){
+		.kind = kind,
 		.length = skb->len,
 		.linear_length = PACKET_END(skb) - PACKET_START(skb),
 		.segments = skb->gso_size ? skb->gso_segs : 1,
@@ -81,25 +81,25 @@ static __always_inline void describe(struct sighting *seen, struct __sk_buff *sk
 	}
 }
 
-static __always_inline void tell(struct __sk_buff *skb, enum place place)
+static __always_inline void report(struct __sk_buff *skb, enum event_kind kind)
 {
-	struct sighting *seen = bpf_ringbuf_reserve(&sightings, sizeof(*seen), 0);
+	struct skb_event *seen = bpf_ringbuf_reserve(&skb_events, sizeof(*seen), 0);
 
 	if (!seen)
 		return;
-	describe(seen, skb, place);
+	describe(seen, skb, kind);
 	bpf_ringbuf_submit(seen, BPF_RB_NO_WAKEUP);
 }
 
 /* Records the packet and drops it, so that no stack replies. */
-static __always_inline int take(struct __sk_buff *skb, enum place place)
+static __always_inline int take(struct __sk_buff *skb, enum event_kind kind)
 {
-	struct sighting_with_frame *seen = bpf_ringbuf_reserve(&sightings, sizeof(*seen), 0);
+	struct skb_event_with_frame *seen = bpf_ringbuf_reserve(&skb_events, sizeof(*seen), 0);
 	__u64 last = (long)skb->len - 1;
 
 	if (!seen)
 		return TC_ACT_SHOT;
-	describe(&seen->sighting, skb, place);
+	describe(&seen->skb_event, skb, kind);
 	barrier_var(last);
 	if (last >= KEPT_BYTES)
 		last = KEPT_BYTES - 1;
@@ -111,9 +111,9 @@ static __always_inline int take(struct __sk_buff *skb, enum place place)
 
 /* At the sender's egress. A veth delivers the tag in skb->vlan_tci, like a NIC that strips it. */
 SEC("tc")
-int hand_over(struct __sk_buff *skb)
+int before_sending(struct __sk_buff *skb)
 {
-	struct handing *now = lookup(&handing, 0);
+	struct case_params *now = lookup(&case_params, 0);
 
 	if (now && now->needs_tailroom && !bpf_skb_change_tail(skb, skb->len + TAILROOM, 0))
 		bpf_skb_change_tail(skb, skb->len - TAILROOM, 0);
@@ -127,7 +127,7 @@ int behind_program(struct __sk_buff *skb)
 {
 	if (!skb->gso_size)
 		return take(skb, STACK);
-	tell(skb, STACK);
+	report(skb, STACK);
 	return bpf_redirect(SEGMENTING_IFINDEX, 0);
 }
 
@@ -157,15 +157,15 @@ int at_egress(struct __sk_buff *skb)
 
 	if (!bpf_skb_load_bytes(skb, offsetof(struct ethhdr, h_proto), &type, sizeof(type)) &&
 	    (type == bpf_htons(ETH_P_IP) || type == bpf_htons(ETH_P_IPV6)) && type != skb->protocol)
-		tell(skb, MISMARKED);
+		report(skb, WRONG_PROTOCOL);
 	return TC_ACT_UNSPEC;
 }
 
 /* It runs before the pull. */
 SEC("tc")
-void *tell_arrival(struct __sk_buff *skb)
+void *report_arrival(struct __sk_buff *skb)
 {
-	tell(skb, ARRIVAL);
+	report(skb, ARRIVAL);
 	return skb;
 }
 
@@ -190,14 +190,14 @@ void *clear_headroom(struct xdp_md *context)
 	return context;
 }
 
-static __always_inline struct handing *tell_verdict(__u32 verdict)
+static __always_inline struct case_params *report_verdict(__u32 verdict)
 {
-	struct handing *now = lookup(&handing, 0);
-	struct sighting *seen;
+	struct case_params *now = lookup(&case_params, 0);
+	struct skb_event *seen;
 
-	if (!now || !(seen = bpf_ringbuf_reserve(&sightings, sizeof(*seen), 0)))
+	if (!now || !(seen = bpf_ringbuf_reserve(&skb_events, sizeof(*seen), 0)))
 		return now;
-	*seen = (struct sighting){.place = VERDICT, .verdict = verdict, .absent_target = now->absent_target};
+	*seen = (struct skb_event){.kind = VERDICT, .verdict = verdict, .absent_target = now->absent_target};
 	bpf_ringbuf_submit(seen, BPF_RB_NO_WAKEUP);
 	return now;
 }
@@ -206,7 +206,7 @@ static __always_inline struct handing *tell_verdict(__u32 verdict)
 SEC("xdp")
 long xdp_after(long result, __u64 verdict)
 {
-	tell_verdict(verdict);
+	report_verdict(verdict);
 	return result;
 }
 
@@ -214,7 +214,7 @@ long xdp_after(long result, __u64 verdict)
 SEC("tc")
 long tc_after(long result, __u64 verdict)
 {
-	struct handing *now = tell_verdict(verdict);
+	struct case_params *now = report_verdict(verdict);
 
 	return now && !now->has_filter_behind && (__u32)verdict == XDP_PASS ? TC_ACT_UNSPEC : result;
 }

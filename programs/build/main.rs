@@ -31,7 +31,7 @@ const SHARED: [(&str, &[&str]); 7] = [
         "audit.o",
         &["audit_settings", "census", "audit", "kept_frame"],
     ),
-    ("check.o", &["handing", "sighting"]),
+    ("check.o", &["case_params", "skb_event"]),
     ("adapter.o", &["hookbench_device", "scratch"]),
     ("sink.o", &["sink_settings", "arrivals"]),
 ];

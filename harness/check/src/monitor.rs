@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result};
-use hookbench_programs::layout::{Handing, Sighting};
+use hookbench_programs::layout::{CaseParams, SkbEvent};
 
 use crate::case::{self, TestCase};
 use crate::effects::{Action, Effects, ExitPoint, OutputFrame, SkbMeta};
@@ -21,7 +21,7 @@ use hookbench_rewrite::bytecode::frame::{Variant, Wrapping};
 use hookbench_rewrite::bytecode::op::xdp;
 use hookbench_rewrite::bytecode::steady::StandIns;
 
-/// `enum place` in check.bpf.c.
+/// `enum event_kind` in check.bpf.c.
 #[derive(strum::FromRepr)]
 #[repr(u32)]
 enum EventKind {
@@ -55,7 +55,7 @@ pub struct Monitor {
 pub struct CaseLog {
     pub effects: Effects,
     /// Each skb as it reached tc.
-    pub arrivals: Vec<Sighting>,
+    pub arrivals: Vec<SkbEvent>,
     /// Of the skb that was last passed. Its segments, if it was merged, are still to come.
     passed: SkbMeta,
     /// Of the skb that was last transmitted, whose frame the far end is still to report.
@@ -70,10 +70,10 @@ impl Monitor {
         let filter = |name| linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_SCHED_CLS);
         let (sender, events) = mpsc::channel();
         let on_event = move |event: &[u8]| drop(sender.send(event.to_vec()));
-        let buffer = Buffer::open(&linked.map("sightings")?.handle, 0, on_event)?;
+        let buffer = Buffer::open(&linked.map("skb_events")?.handle, 0, on_event)?;
         Ok(Self {
             filters: Filters {
-                before_sending: filter("hand_over")?,
+                before_sending: filter("before_sending")?,
                 behind_program: filter("behind_program")?,
                 after_segmenting: filter("after_segmenting")?,
                 at_sender: filter("at_sender")?,
@@ -89,11 +89,11 @@ impl Monitor {
     /// What replaces a program's clock, random numbers and redirect targets.
     pub fn stubs(&self) -> Result<StandIns<'static>> {
         Ok(StandIns {
-            fd: self.linked.map("handing")?.fd,
-            time_at: offset_of!(Handing, time),
-            random_at: offset_of!(Handing, random),
+            fd: self.linked.map("case_params")?.fd,
+            time_at: offset_of!(CaseParams, time),
+            random_at: offset_of!(CaseParams, random),
             targets: &CheckBed::TARGETS,
-            absent_target_at: offset_of!(Handing, absent_target),
+            absent_target_at: offset_of!(CaseParams, absent_target),
         })
     }
 
@@ -105,7 +105,7 @@ impl Monitor {
             Family::Xdp => ("do_nothing", "xdp_after"),
             Family::Tc => ("do_nothing", "tc_after"),
         };
-        let on_arrival = self.linked.fragment("tell_arrival")?;
+        let on_arrival = self.linked.fragment("report_arrival")?;
         instance.load(Variant {
             counter: (hook == Family::Tc).then_some(&on_arrival),
             timing: Some(Wrapping {
@@ -119,7 +119,7 @@ impl Monitor {
     /// Call it before each send. It discards stale events.
     pub fn begin(&self, case: &TestCase, time: u64, needs_tailroom: bool) -> Result<()> {
         self.read_into(&mut CaseLog::default());
-        let parameters = Handing {
+        let parameters = CaseParams {
             time,
             random: case::hash(&case.frames[0]) as u32,
             absent_target: 0,
@@ -128,22 +128,22 @@ impl Monitor {
             needs_tailroom: needs_tailroom.into(),
             unused: 0,
         };
-        let map = &self.linked.map("handing")?.handle;
+        let map = &self.linked.map("case_params")?.handle;
         bpf::update(map, &FIRST_KEY, bytemuck::bytes_of(&parameters))
     }
 
     pub fn read_into(&self, log: &mut CaseLog) {
         self.buffer.drain();
         for record in self.events.try_iter() {
-            let (event, frame) = record.split_at(size_of::<Sighting>());
+            let (event, frame) = record.split_at(size_of::<SkbEvent>());
             log.add(bytemuck::pod_read_unaligned(event), frame);
         }
     }
 }
 
 impl CaseLog {
-    fn add(&mut self, event: Sighting, captured: &[u8]) {
-        let (exit, meta) = match EventKind::from_repr(event.place) {
+    fn add(&mut self, event: SkbEvent, captured: &[u8]) {
+        let (exit, meta) = match EventKind::from_repr(event.kind) {
             Some(EventKind::Arrival) => return self.arrivals.push(event),
             Some(EventKind::Verdict) => {
                 self.absent_target = Some(event.absent_target).filter(|&ifindex| ifindex != 0);

@@ -49,8 +49,9 @@ impl Capture {
     }
 
     pub fn new(input: Box<dyn BufRead + Send>, mtu: usize) -> Result<Self> {
-        let reader = CaptureReader::new(input)?
-            .context("it is not a pcap or pcapng capture, plain or gzipped, or its header is cut short")?;
+        let reader = CaptureReader::new(input)?.context(
+            "it is not a pcap or pcapng capture, plain or gzipped, or its header is cut short",
+        )?;
         Ok(Self {
             reader,
             mtu,

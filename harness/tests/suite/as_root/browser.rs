@@ -1,6 +1,7 @@
 //! The HTML page in Chromium, inside a network namespace of its own.
 
 use serde_json::{Value, json};
+use test_tag::tag;
 
 use crate::support::{Scratch, repository};
 
@@ -67,6 +68,7 @@ fn inspect(scratch: &Scratch, command: &str, width: u32) -> Value {
     found
 }
 
+#[tag(root)]
 #[test]
 fn the_page_works_in_a_browser_at_any_width() {
     let scratch = Scratch::with_sample();
@@ -84,6 +86,7 @@ fn the_page_works_in_a_browser_at_any_width() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_sweep_of_twelve_has_its_finding_and_table_on_the_first_screen() {
     let scratch = Scratch::new();

@@ -1,6 +1,7 @@
 //! `--dev` with `--loop`, on a veth pair whose two ends are in one namespace that the test makes.
 
 use nix::sys::signal::Signal;
+use test_tag::tag;
 
 use super::devices::Hosts;
 use crate::support::{eventually, signal};
@@ -30,6 +31,7 @@ fn frames_received(hosts: &Hosts, port: &str) -> f64 {
     count.trim().parse().unwrap()
 }
 
+#[tag(root, serial)]
 #[test]
 fn traffic_crosses_the_cable_and_both_ports_end_as_they_began() {
     let hosts = host_with_cable();
@@ -90,6 +92,7 @@ fn traffic_crosses_the_cable_and_both_ports_end_as_they_began() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn ports_that_are_down_are_down_again_and_those_without_a_cable_are_refused() {
     let hosts = Hosts::new();

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 
 use serde_json::Value;
+use test_tag::tag;
 
 use crate::support::{Scratch, descendants, eventually};
 
@@ -11,6 +12,7 @@ fn saved(scratch: &Scratch) -> Value {
     serde_json::from_slice(&fs::read(scratch.path("result.json")).unwrap()).unwrap()
 }
 
+#[tag(root, serial)]
 #[test]
 fn every_cache_state_runs_and_only_xdpgeneric_copies_in_it() {
     for generator in ["netperf", "builtin"] {
@@ -31,6 +33,7 @@ fn every_cache_state_runs_and_only_xdpgeneric_copies_in_it() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn cold_payloads_come_in_pages_that_the_sender_never_copied() {
     let figures = Scratch::new().measure(
@@ -47,6 +50,7 @@ fn cold_payloads_come_in_pages_that_the_sender_never_copied() {
 }
 
 /// In a sweep each round starts new flows, and none of them gets far in the pool.
+#[tag(root, serial)]
 #[test]
 fn short_cold_flows_do_not_send_the_same_pages_again() {
     const PAGE: u64 = 4096;
@@ -84,6 +88,7 @@ fn short_cold_flows_do_not_send_the_same_pages_again() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn netperf_and_netserver_share_a_cpu_unless_the_cache_is_remote() {
     let cpus_of = |pid: u32| {
@@ -107,6 +112,7 @@ fn netperf_and_netserver_share_a_cpu_unless_the_cache_is_remote() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_remote_run_has_the_distance_of_every_round() {
     let scratch = Scratch::new();
@@ -119,6 +125,7 @@ fn a_remote_run_has_the_distance_of_every_round() {
     assert!(distances.iter().all(|ends| ends[0].as_f64() > Some(0.0)));
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_state_that_the_traffic_cannot_have_is_refused() {
     Scratch::new()
@@ -126,6 +133,7 @@ fn a_state_that_the_traffic_cannot_have_is_refused() {
         .expect(2, &["AF_XDP copies each frame as it sends it"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn one_cpu_that_is_never_idle_spends_all_its_time_on_the_packets() {
     let figures = Scratch::new().measure("run --hooks none,xdpgeneric");
@@ -135,6 +143,7 @@ fn one_cpu_that_is_never_idle_spends_all_its_time_on_the_packets() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_result_holds_what_moves_the_figures() {
     let scratch = Scratch::new();

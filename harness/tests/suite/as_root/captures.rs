@@ -1,3 +1,5 @@
+use test_tag::tag;
+
 use crate::support::{Scratch, fixture};
 
 /// IPv4 and UDP, with a length that tells it from the others.
@@ -65,6 +67,7 @@ fn whole(frames: &[Vec<u8>]) -> Vec<(Vec<u8>, usize)> {
         .collect()
 }
 
+#[tag(root)]
 #[test]
 fn every_kind_of_capture_replays_the_same_frames() {
     let scratch = Scratch::new();
@@ -131,6 +134,7 @@ fn every_kind_of_capture_replays_the_same_frames() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn what_was_done_with_odd_packets_is_said() {
     let scratch = Scratch::new();
@@ -163,6 +167,7 @@ fn what_was_done_with_odd_packets_is_said() {
         .expect(1, &["not a pcap or pcapng"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_capture_larger_than_the_cache_is_streamed_to_its_end() {
     let scratch = Scratch::new();
@@ -175,6 +180,7 @@ fn a_capture_larger_than_the_cache_is_streamed_to_its_end() {
     assert_eq!(figures.get("cls_bpf", "length max"), 1500.0);
 }
 
+#[tag(root)]
 #[test]
 fn a_stripped_vlan_tag_is_named_as_the_cause() {
     let scratch = Scratch::new();
@@ -197,6 +203,7 @@ fn a_stripped_vlan_tag_is_named_as_the_cause() {
         .expect(0, &["cls_bpf is ruled out", "the VLAN tag"]);
 }
 
+#[tag(root)]
 #[test]
 fn tagged_frames_can_be_prelinearized() {
     let capture = fixture("vlan.pcap");

@@ -1,6 +1,7 @@
 //! What `check` finds. `undone` has the broken exports that it must catch.
 
 use serde_json::Value;
+use test_tag::tag;
 
 use super::workloads::with_balancer;
 use crate::support::{Scratch, fixture, repository};
@@ -25,6 +26,7 @@ fn share_reached(findings: &Value) -> f64 {
     findings["blocks_reached"].as_f64().unwrap() / findings["blocks"].as_f64().unwrap()
 }
 
+#[tag(root)]
 #[test]
 fn a_careless_port_is_shown_with_its_packet_and_its_condition() {
     let scratch = Scratch::with_object("careless");
@@ -71,6 +73,7 @@ fn a_careless_port_is_shown_with_its_packet_and_its_condition() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn no_assumption_hides_a_fault_that_it_does_not_explain() {
     let scratch = Scratch::with_object("subtle");
@@ -92,6 +95,7 @@ fn no_assumption_hides_a_fault_that_it_does_not_explain() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_port_that_does_the_same_in_another_way_agrees() {
     let scratch = Scratch::with_object("subtle");
@@ -124,6 +128,7 @@ fn a_port_that_does_the_same_in_another_way_agrees() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_difference_is_minimized_and_has_its_line() {
     let arguments = "careless.o:block_port --tc-program careless.o:block_port_without_pull";
@@ -137,6 +142,7 @@ fn a_difference_is_minimized_and_has_its_line() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn a_right_port_agrees_and_eighteen_of_twenty_slips_are_caught() {
     let scratch = Scratch::new();
@@ -159,6 +165,7 @@ fn a_right_port_agrees_and_eighteen_of_twenty_slips_are_caught() {
     assert!(missed.len() <= 2, "{missed:?}");
 }
 
+#[tag(root)]
 #[test]
 fn the_balancer_is_covered_by_the_same_packets_each_time_and_they_are_saved() {
     let scratch = with_balancer();
@@ -174,6 +181,7 @@ fn the_balancer_is_covered_by_the_same_packets_each_time_and_they_are_saved() {
     assert_eq!(replayed["blocks_given"], found["blocks_reached"]);
 }
 
+#[tag(root)]
 #[test]
 fn the_receiver_has_one_ifindex_and_both_forms_one_clock() {
     let scratch = Scratch::with_object("unlike");
@@ -187,6 +195,7 @@ fn the_receiver_has_one_ifindex_and_both_forms_one_clock() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn a_global_that_differs_between_two_copies_of_the_original_is_not_compared() {
     Scratch::with_object("unlike")
@@ -197,6 +206,7 @@ fn a_global_that_differs_between_two_copies_of_the_original_is_not_compared() {
         );
 }
 
+#[tag(root)]
 #[test]
 fn pointers_from_before_a_resize_are_numbers_at_tc_too() {
     findings(
@@ -206,6 +216,7 @@ fn pointers_from_before_a_resize_are_numbers_at_tc_too() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn lines_that_never_ran_are_listed() {
     let scratch = Scratch::with_object("unlike");
@@ -217,6 +228,7 @@ fn lines_that_never_ran_are_listed() {
         .expect(0, &["not reached: nothing"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_helper_that_runs_out_of_room_is_named_by_check_and_by_run() {
     let scratch = Scratch::with_object("unlike");
@@ -233,6 +245,7 @@ fn a_helper_that_runs_out_of_room_is_named_by_check_and_by_run() {
         .expect(0, &[&format!("Likely cause: {}", cause[0]), cause[1]]);
 }
 
+#[tag(root)]
 #[test]
 fn a_large_program_gets_coverage() {
     let scratch = Scratch::new();
@@ -242,6 +255,7 @@ fn a_large_program_gets_coverage() {
     assert_eq!(share_reached(&found), 1.0);
 }
 
+#[tag(root)]
 #[test]
 fn an_export_is_checked_as_attach_would_leave_it() {
     let scratch = Scratch::with_object("deployed");
@@ -261,6 +275,7 @@ fn an_export_is_checked_as_attach_would_leave_it() {
         .expect(0, &phrases);
 }
 
+#[tag(root)]
 #[test]
 fn it_cannot_tell_of_a_program_that_hardly_ran_or_that_it_could_not_trace() {
     let scratch = with_balancer();
@@ -273,12 +288,14 @@ fn it_cannot_tell_of_a_program_that_hardly_ran_or_that_it_could_not_trace() {
         .expect(4, &["result: couldn't tell: the program can't be traced"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_router_is_given_routes() {
     let found = findings(&Scratch::with_object("work"), "work.o:router", 0);
     assert_eq!(share_reached(&found), 1.0, "{found}");
 }
 
+#[tag(root)]
 #[test]
 fn generated_programs_do_not_differ_from_their_exports() {
     let script = repository().join("bench/generated.py");

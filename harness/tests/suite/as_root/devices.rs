@@ -1,6 +1,7 @@
 //! `--dev` on a device that belongs to someone else, in namespaces that the test makes.
 
 use nix::sys::signal::Signal;
+use test_tag::tag;
 
 use crate::support::{
     Outcome, Running, Scratch, descendants, eventually, is_gone, repository, signal,
@@ -104,6 +105,7 @@ impl Hosts {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn ambient_traffic_is_measured_through_a_filter_with_the_least_capabilities() {
     let hosts = Hosts::new();
@@ -152,6 +154,7 @@ fn ambient_traffic_is_measured_through_a_filter_with_the_least_capabilities() {
     assert_eq!(hosts.state(0), before);
 }
 
+#[tag(root, serial)]
 #[test]
 fn other_tools_see_skb_mode_and_a_cls_bpf_filter() {
     let hosts = Hosts::new();
@@ -173,6 +176,7 @@ fn other_tools_see_skb_mode_and_a_cls_bpf_filter() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn others_programs_are_left_alone_and_named() {
     let hosts = Hosts::new();
@@ -198,6 +202,7 @@ fn others_programs_are_left_alone_and_named() {
     assert_eq!(hosts.state(0), before);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_program_that_takes_all_the_traffic_is_named() {
     let hosts = Hosts::new();
@@ -216,6 +221,7 @@ fn a_program_that_takes_all_the_traffic_is_named() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_program_that_may_drop_is_kept_off_the_hosts_lifelines() {
     let hosts = Hosts::new();
@@ -237,6 +243,7 @@ fn a_program_that_may_drop_is_kept_off_the_hosts_lifelines() {
         .expect(0, &["program=payload"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_users_command_makes_the_traffic_and_ends_with_the_run() {
     let hosts = Hosts::new();
@@ -281,6 +288,7 @@ fn the_users_command_makes_the_traffic_and_ends_with_the_run() {
     assert_eq!(hosts.state(0), before);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_filter_that_ends_the_chain_costs_only_the_arms_behind_it_and_is_named() {
     let hosts = Hosts::new();
@@ -293,6 +301,7 @@ fn a_filter_that_ends_the_chain_costs_only_the_arms_behind_it_and_is_named() {
     hosts.on(0, "hookbench run --dev data --rounds 2 --hooks xdpgeneric,cls_bpf").expect(0, &["cls_bpf is ruled out: it is shadowed: something ahead of it takes every packet (bpf filter at priority 7)"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_macvlan_is_measured_from_the_lower_devices_tracepoint() {
     let hosts = Hosts::new();
@@ -322,6 +331,7 @@ fn a_macvlan_is_measured_from_the_lower_devices_tracepoint() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn merged_skbs_never_bear_the_label_wire() {
     let hosts = Hosts::new();

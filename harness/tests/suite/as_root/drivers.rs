@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use test_tag::tag;
+
 use crate::support::{Figures, Scratch, provided, repository, side_by_side};
 
 pub fn vm(nics: &str) -> String {
@@ -20,6 +22,7 @@ fn assert_nearly_all_timed(figures: &Figures, arm: &str) {
     );
 }
 
+#[tag(root, serial, guest)]
 #[test]
 fn every_model_gives_the_full_table() {
     side_by_side(["igb,e1000e", "virtio-net,vmxnet3"], |nics| {
@@ -121,6 +124,7 @@ impl Guest {
     }
 }
 
+#[tag(root, serial, guest)]
 #[test]
 fn drivers_are_left_as_they_were_and_the_kernel_never_warns() {
     side_by_side([intel_and_vmware as fn(), virtio], |test| test());

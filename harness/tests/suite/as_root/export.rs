@@ -1,8 +1,11 @@
 //! What `export` writes, under `check` and as `run` measures and suggests it.
 
+use test_tag::tag;
+
 use crate::printed::{commands, unwrapped};
 use crate::support::Scratch;
 
+#[tag(root, serial)]
 #[test]
 fn an_export_agrees_with_its_original() {
     let scratch = Scratch::new();
@@ -40,6 +43,7 @@ fn an_export_agrees_with_its_original() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_tc_arms_pull_the_headers_and_are_ruled_out_where_that_is_too_little() {
     let scratch = Scratch::new();
@@ -65,6 +69,7 @@ fn the_tc_arms_pull_the_headers_and_are_ruled_out_where_that_is_too_little() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_export_that_run_suggests_can_be_pasted() {
     let scratch = Scratch::new();

@@ -1,5 +1,7 @@
 use nix::sys::signal::Signal;
 
+use test_tag::tag;
+
 use crate::support::{Running, Scratch, descendants, eventually, is_gone, signal};
 
 /// Waits until netperf has sent a fair amount. Returns its id.
@@ -21,6 +23,7 @@ fn sending(run: &Running, packets: u64) -> u32 {
     })
 }
 
+#[tag(root, serial)]
 #[test]
 fn impossible_requests_are_refused_by_name() {
     let scratch = Scratch::new();
@@ -61,6 +64,7 @@ fn impossible_requests_are_refused_by_name() {
     assert_eq!(scratch.sh("ls -A").ok(), "");
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_machine_that_lacks_something_is_told_what() {
     let scratch = Scratch::new();
@@ -83,6 +87,7 @@ fn a_machine_that_lacks_something_is_told_what() {
         .expect(0, &["generator=builtin"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn too_few_descriptors_get_advice_wherever_they_run_out() {
     let scratch = Scratch::new();
@@ -99,6 +104,7 @@ fn too_few_descriptors_get_advice_wherever_they_run_out() {
     doctor.expect(1, &["which is 20 here"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_doctor_names_a_kernel_that_is_too_old() {
     let scratch = Scratch::new();
@@ -108,6 +114,7 @@ fn the_doctor_names_a_kernel_that_is_too_old() {
         .expect(0, &["warn Linux 5.10 may be too old"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_netperf_that_fails_or_babbles_is_named() {
     let scratch = Scratch::new();
@@ -125,6 +132,7 @@ fn a_netperf_that_fails_or_babbles_is_named() {
     run.finish().expect(1, &["netperf ended (signal: 9"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn ctrl_c_saves_the_finished_rounds() {
     let scratch = Scratch::new();
@@ -138,6 +146,7 @@ fn ctrl_c_saves_the_finished_rounds() {
         .expect(0, &["ended early", "cls_bpf"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn sigkill_leaves_nothing_behind() {
     let scratch = Scratch::new();
@@ -161,6 +170,7 @@ fn sigkill_leaves_nothing_behind() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn two_runs_at_once_see_only_their_own_packets() {
     let scratch = Scratch::new();

@@ -1,5 +1,7 @@
 //! `--fail-above` on real programs. The limits leave room for a busy machine.
 
+use test_tag::tag;
+
 use crate::support::{Outcome, Scratch, repository};
 
 /// With `old.o` and `new.o`, from one source.
@@ -17,6 +19,7 @@ fn gate(scratch: &Scratch, newer: &str, older: &str, options: &str) -> Outcome {
     ))
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_program_that_waits_trips_the_gate_against_one_that_does_not() {
     let scratch = Scratch::with_object("wait");
@@ -36,6 +39,7 @@ fn a_program_that_waits_trips_the_gate_against_one_that_does_not() {
         .expect(0, &["faster than its baseline", "no figure is worse"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn one_more_lookup_is_measured_until_it_shows() {
     let scratch = with_versions("firewall", "-DLOOKUPS=5");
@@ -44,6 +48,7 @@ fn one_more_lookup_is_measured_until_it_shows() {
     scratch.sh("cat result.json").expect(0, &["\"looks\":"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_version_that_is_slow_a_sixth_of_the_time_never_passes() {
     let scratch = with_versions("spells", "-DWAIT=300");
@@ -51,6 +56,7 @@ fn a_version_that_is_slow_a_sixth_of_the_time_never_passes() {
     assert!(matches!(outcome.code, Some(3 | 4)), "{outcome:?}");
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_version_that_treats_packets_differently_fails_however_fast_it_is() {
     let scratch = Scratch::with_object("work");

@@ -1,5 +1,7 @@
 //! Distribution kernels under QEMU. Instruction counts are exact, so these tests may assert figures.
 
+use test_tag::tag;
+
 use super::outcomes::assert_all;
 use crate::support::{Scratch, provided, side_by_side};
 
@@ -19,6 +21,7 @@ pub fn vm(kernel: &str) -> String {
     format!("vm --kernel '{kernel}' --clock instructions --format csv")
 }
 
+#[tag(guest)]
 #[test]
 fn the_core_holds_on_every_distribution_kernel() {
     side_by_side(kernels(), |kernel| {

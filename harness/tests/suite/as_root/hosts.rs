@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use test_tag::tag;
 
 use super::devices::Hosts;
 use crate::support::{Running, descendants, eventually, provided, signal};
@@ -58,6 +59,7 @@ fn sshd(hosts: &Hosts) -> Running {
     sshd
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_two_host_run_gives_the_full_table_and_leaves_both_as_they_were() {
     let hosts = Hosts::new();
@@ -118,6 +120,7 @@ fn a_two_host_run_gives_the_full_table_and_leaves_both_as_they_were() {
     assert_eq!(hosts.scratch.sh("find tmp journal -mindepth 1").ok(), "");
 }
 
+#[tag(root, serial)]
 #[test]
 fn awkward_names_reach_the_peer_as_plain_text() {
     let hosts = Hosts::new();
@@ -173,6 +176,7 @@ const FAULTS: [&str; 8] = [
 ];
 
 /// HOOKBENCH_FAULT_RUNS asks for more than one run of each fault.
+#[tag(root, serial)]
 #[test]
 fn however_a_run_ends_the_devices_and_earlier_results_are_whole() {
     let hosts = Hosts::new();

@@ -4,9 +4,11 @@ use std::fs::{self, File};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::Signal;
+use test_tag::tag;
 
 use crate::support::{BINARY, Scratch, eventually, fixture, repository, signal};
 
+#[tag(root)]
 #[test]
 fn a_dozen_runs_of_the_pairwise_matrix_have_no_untrue_label() {
     let matrix = repository().join("bench/labels.py");
@@ -18,6 +20,7 @@ fn a_dozen_runs_of_the_pairwise_matrix_have_no_untrue_label() {
         .expect(0, &["12 runs", "0 have an untrue label"]);
 }
 
+#[tag(root)]
 #[test]
 fn netperf_sends_cold_frames_of_the_size_that_is_asked_for() {
     let figures = Scratch::new().measure(
@@ -35,6 +38,7 @@ fn netperf_sends_cold_frames_of_the_size_that_is_asked_for() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_netperf_that_complains_and_goes_on_is_an_error() {
     let scratch = Scratch::new();
@@ -49,6 +53,7 @@ fn a_netperf_that_complains_and_goes_on_is_an_error() {
         .expect(1, &["netperf complained", "invalid option -- 'G'"]);
 }
 
+#[tag(root)]
 #[test]
 fn batches_on_a_tap_and_of_a_capture_are_told_apart() {
     let scratch = Scratch::new();
@@ -64,6 +69,7 @@ fn batches_on_a_tap_and_of_a_capture_are_told_apart() {
     assert!(figures.stderr.contains(warning), "{}", figures.stderr);
 }
 
+#[tag(root)]
 #[test]
 fn a_comment_in_latin_1_does_not_damage_a_capture() {
     let capture = fixture("comment-latin1.pcapng");
@@ -72,6 +78,7 @@ fn a_comment_in_latin_1_does_not_damage_a_capture() {
         .expect(0, &["2 of 2 packets used"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_fifo_whose_other_end_does_nothing_does_not_outlast_a_signal() {
     let scratch = Scratch::new();
@@ -99,6 +106,7 @@ fn a_fifo_whose_other_end_does_nothing_does_not_outlast_a_signal() {
         .expect(1, &["interrupted"]);
 }
 
+#[tag(root)]
 #[test]
 fn sigkill_leaves_the_finished_blocks() {
     let scratch = Scratch::new();

@@ -1,6 +1,7 @@
 //! Machines unlike the one that runs the tests, mocked in a mount namespace.
 
 use serde_json::Value;
+use test_tag::tag;
 
 use crate::support::{Scratch, eventually, private_mounts};
 
@@ -36,6 +37,7 @@ const FAST_CORE: [&str; 4] = [
     "CPU 0 has the schedutil governor",
 ];
 
+#[tag(root, serial)]
 #[test]
 fn a_hybrid_machine_is_measured_on_its_fast_core() {
     let outcome = mock_hybrid_machine()
@@ -44,6 +46,7 @@ fn a_hybrid_machine_is_measured_on_its_fast_core() {
     assert!(outcome.says("sender and receiver on CPU 0") && !outcome.says("powersave"));
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_second_cpu_of_another_kind_is_described_too() {
     let scratch = mock_hybrid_machine();
@@ -63,6 +66,7 @@ fn a_second_cpu_of_another_kind_is_described_too() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_tallies_of_512_possible_cpus_take_under_5_megabytes() {
     let scratch = mock_hybrid_machine();
@@ -75,6 +79,7 @@ fn the_tallies_of_512_possible_cpus_take_under_5_megabytes() {
     assert!((100_000..5_000_000).contains(&bytes), "{bytes}");
 }
 
+#[tag(root, serial)]
 #[test]
 fn tcx_is_tried_whatever_the_kernel_calls_itself() {
     private_mounts();

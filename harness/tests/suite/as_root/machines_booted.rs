@@ -4,12 +4,14 @@ use std::fs;
 
 use itertools::Itertools;
 use serde_json::Value;
+use test_tag::tag;
 
 use super::drivers::Guest;
 use super::guests::{kernels, vm};
 use super::machines::{SHORT, mock_hybrid_machine};
 use crate::support::{Scratch, provided, repository};
 
+#[tag(guest)]
 #[test]
 fn a_guest_runs_libraries_for_newer_cpus_or_says_why_not() {
     let scratch = Scratch::new();
@@ -29,6 +31,7 @@ fn a_guest_runs_libraries_for_newer_cpus_or_says_why_not() {
 }
 
 /// As on RHEL, the only QEMU is in /usr/libexec. /dev/kvm is an empty file.
+#[tag(guest)]
 #[test]
 fn under_kvm_the_vcpus_are_pinned_and_the_guest_knows_the_hosts_cpu() {
     let scratch = mock_hybrid_machine();
@@ -89,6 +92,7 @@ fn under_kvm_the_vcpus_are_pinned_and_the_guest_knows_the_hosts_cpu() {
     );
 }
 
+#[tag(guest)]
 #[test]
 fn on_two_nodes_the_work_goes_to_an_isolated_cpu_and_its_memory_with_it() {
     let mut machine = "-smp 4,sockets=2 -m 1536".to_string();

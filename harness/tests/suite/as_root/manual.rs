@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use test_tag::tag;
+
 use crate::pages::Page;
 use crate::printed::unwrapped;
 use crate::support::{Scratch, private_mounts, repository, side_by_side};
@@ -37,6 +39,7 @@ fn first_caption(output: &str) -> String {
 }
 
 /// Their runs last as long on a shared CPU as on one of their own.
+#[tag(root)]
 #[test]
 fn the_guides_that_measure_on_the_host() {
     side_by_side([choose_a_hook as fn(), measure_the_copy], |guide| guide());
@@ -62,6 +65,7 @@ fn measure_the_copy() {
 }
 
 /// A reference result stands in for the one that the slow steps make.
+#[tag(root)]
 #[test]
 fn measure_a_patch() {
     let scratch = Scratch::new();

@@ -1,8 +1,11 @@
 //! What the kernel refuses is said in words, and a result keeps nothing private.
 
+use test_tag::tag;
+
 use super::devices::Hosts;
 use crate::support::Scratch;
 
+#[tag(root, serial)]
 #[test]
 fn an_mtu_or_a_map_that_is_too_large_is_named() {
     let scratch = Scratch::new();
@@ -19,6 +22,7 @@ fn an_mtu_or_a_map_that_is_too_large_is_named() {
     assert!(refusal.stderr.len() < 200, "{}", refusal.stderr);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_shared_block_is_named_and_a_device_keeps_its_mac_to_itself() {
     let hosts = Hosts::new();
@@ -36,6 +40,7 @@ fn a_shared_block_is_named_and_a_device_keeps_its_mac_to_itself() {
     hosts.on(0, run).expect(1, &["has a shared filter block"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_result_holds_no_address_or_folder_that_the_command_had() {
     let scratch = Scratch::new();

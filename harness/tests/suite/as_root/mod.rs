@@ -1,5 +1,5 @@
-//! Against the real kernel. These need root and what `scripts/setup test` provides. Some need
-//! the machine to themselves. The Makefile lists those that `make test` runs beside others.
+//! Against the real kernel, with what `scripts/setup test` provides. Each test's `#[tag]` says what
+//! it needs, and .config/nextest.toml explains the tags.
 
 mod browser;
 mod cable;

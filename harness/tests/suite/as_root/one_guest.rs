@@ -1,11 +1,13 @@
 //! Tests that boot one guest at a time and do nothing else, so that they can run beside others.
 
 use nix::sys::signal::Signal;
+use test_tag::tag;
 
 use super::drivers;
 use super::guests::{kernels, vm};
 use crate::support::{Scratch, descendants, eventually, files_under, is_gone, repository, signal};
 
+#[tag(guest)]
 #[test]
 fn zero_copy_delivers_every_frame_on_igb() {
     let scratch = Scratch::new();
@@ -37,6 +39,7 @@ fn zero_copy_delivers_every_frame_on_igb() {
         .expect(2, &[]);
 }
 
+#[tag(guest)]
 #[test]
 fn a_kernel_against_itself_shows_no_difference() {
     let kernel = kernels().pop().unwrap();
@@ -48,6 +51,7 @@ fn a_kernel_against_itself_shows_no_difference() {
         .expect(0, &["no arm shows a difference", "instructions per packet"]);
 }
 
+#[tag(guest)]
 #[test]
 fn a_stall_in_one_boot_is_named_and_every_boot_is_saved() {
     let scratch = Scratch::with_object("odd_boot");
@@ -72,6 +76,7 @@ fn a_stall_in_one_boot_is_named_and_every_boot_is_saved() {
     }
 }
 
+#[tag(guest)]
 #[test]
 fn under_the_instruction_clock_each_version_meets_the_same_flows() {
     let scratch = Scratch::new();
@@ -88,6 +93,7 @@ fn under_the_instruction_clock_each_version_meets_the_same_flows() {
     assert!((after / before - 1.0).abs() < 0.005, "{before} {after}");
 }
 
+#[tag(guest)]
 #[test]
 fn a_wait_is_put_on_its_line_and_udps_whole_cost_repeats() {
     let scratch = Scratch::with_object("wait");
@@ -110,6 +116,7 @@ fn a_wait_is_put_on_its_line_and_udps_whole_cost_repeats() {
     assert!((0.7..1.7).contains(&share), "{share}");
 }
 
+#[tag(guest)]
 #[test]
 fn lockdown_is_named_where_it_stops_the_marker() {
     let scratch = Scratch::new();
@@ -135,6 +142,7 @@ fn lockdown_is_named_where_it_stops_the_marker() {
     step("run").expect(1, &["error: the kernel is locked down"]);
 }
 
+#[tag(guest)]
 #[test]
 fn a_guest_that_fails_ends_with_the_cause() {
     let scratch = Scratch::new();

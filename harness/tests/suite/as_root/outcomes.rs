@@ -7,6 +7,7 @@ use etherparse::PacketBuilder;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 use pcap_file::pcapng::{Block, PcapNgReader};
 use serde_json::Value;
+use test_tag::tag;
 
 use crate::support::{Figures, Outcome, Scratch, fixture};
 
@@ -57,6 +58,7 @@ pub fn write_tcp_capture(scratch: &Scratch) {
     }
 }
 
+#[tag(root)]
 #[test]
 fn every_frame_is_accounted_for_in_every_arm() {
     let scratch = Scratch::new();
@@ -89,6 +91,7 @@ fn every_frame_is_accounted_for_in_every_arm() {
 
 /// veth counts bytes in one way for its backlog, in another for skbs in NAPI, and in a third for
 /// XDP frames. Without their Ethernet headers, these frames would have 86 bytes.
+#[tag(root)]
 #[test]
 fn bits_count_whole_frames_on_every_path() {
     let figures = Scratch::new().measure(
@@ -113,6 +116,7 @@ fn bits_count_whole_frames_on_every_path() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn what_came_out_is_counted_whatever_the_verdict_was() {
     let scratch = Scratch::new();
@@ -128,6 +132,7 @@ fn what_came_out_is_counted_whatever_the_verdict_was() {
     report(&scratch).expect(0, &["tcx is ruled out"]);
 }
 
+#[tag(root)]
 #[test]
 fn frames_that_outgrow_the_mtu_are_no_rate_and_get_no_advice() {
     let scratch = with_programs();
@@ -144,6 +149,7 @@ fn frames_that_outgrow_the_mtu_are_no_rate_and_get_no_advice() {
     assert_all(&figures, &["xdpgeneric", "cls_bpf"], "returned");
 }
 
+#[tag(root)]
 #[test]
 fn a_decapsulated_packet_is_delivered_at_every_hook() {
     let scratch = with_programs();
@@ -156,6 +162,7 @@ fn a_decapsulated_packet_is_delivered_at_every_hook() {
         .expect(0, &["result: agree", "at XDP: passed up 1"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_tc_version_that_leaves_the_protocol_stale_is_caught() {
     let scratch = with_programs();
@@ -179,6 +186,7 @@ fn a_tc_version_that_leaves_the_protocol_stale_is_caught() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn a_frame_for_another_host_is_delivered_at_neither_hook() {
     let scratch = with_programs();
@@ -189,6 +197,7 @@ fn a_frame_for_another_host_is_delivered_at_neither_hook() {
     report(&scratch).expect(0, &["OTHERHOST"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_program_that_drops_merged_skbs_rules_tc_out_at_any_length() {
     let scratch = with_programs();
@@ -204,6 +213,7 @@ fn a_program_that_drops_merged_skbs_rules_tc_out_at_any_length() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_hook_that_stalls_is_ruled_out_and_the_others_are_compared() {
     let scratch = with_programs();
@@ -215,6 +225,7 @@ fn a_hook_that_stalls_is_ruled_out_and_the_others_are_compared() {
     assert!(stalled("it") || stalled("cls_bpf"), "{text:?}");
 }
 
+#[tag(root)]
 #[test]
 fn native_xdp_gets_no_credit_for_frames_that_were_dropped() {
     let scratch = Scratch::new();
@@ -225,6 +236,7 @@ fn native_xdp_gets_no_credit_for_frames_that_were_dropped() {
     assert!(!text.says("Use xdpdrv") && !text.says("Native XDP"));
 }
 
+#[tag(root)]
 #[test]
 fn a_merged_skb_comes_out_of_a_tunnel_as_its_frames() {
     let scratch = with_programs();
@@ -247,6 +259,7 @@ fn a_merged_skb_comes_out_of_a_tunnel_as_its_frames() {
     report(&scratch).expect(0, &["ruled out: the checksums of merged TCP"]);
 }
 
+#[tag(root)]
 #[test]
 fn only_a_remark_is_shown_and_only_where_it_applies() {
     let scratch = with_programs();
@@ -258,6 +271,7 @@ fn only_a_remark_is_shown_and_only_where_it_applies() {
     report(&scratch).expect(0, &["Caveat: at tc a sent packet meets the egress qdisc."]);
 }
 
+#[tag(root)]
 #[test]
 fn check_names_the_maps_that_it_did_not_compare() {
     with_programs()
@@ -268,6 +282,7 @@ fn check_names_the_maps_that_it_did_not_compare() {
         );
 }
 
+#[tag(root)]
 #[test]
 fn a_run_shows_what_the_program_did() {
     let scratch = with_programs();
@@ -309,6 +324,7 @@ fn a_run_shows_what_the_program_did() {
         .ok();
 }
 
+#[tag(root)]
 #[test]
 fn a_program_for_egress_gets_a_warning() {
     let figures =

@@ -1,10 +1,12 @@
 //! A sender that is paced by the clock catches up after it was held up, so these run alone.
 
 use serde_json::Value;
+use test_tag::tag;
 
 use super::cable::{RUN, host_with_cable};
 use crate::support::Scratch;
 
+#[tag(root, alone)]
 #[test]
 fn every_round_has_its_packets_though_the_devices_counters_step_once_a_second() {
     let hosts = host_with_cable();
@@ -21,12 +23,16 @@ fn every_round_has_its_packets_though_the_devices_counters_step_once_a_second() 
     let saved: Value = serde_json::from_str(&hosts.scratch.sh("cat result.json").ok()).unwrap();
     let arms = saved["cases"][0]["arms"].as_array().unwrap();
     assert_eq!(arms.len(), 4);
-    for round in arms.iter().flat_map(|arm| arm["rounds"].as_array().unwrap()) {
+    for round in arms
+        .iter()
+        .flat_map(|arm| arm["rounds"].as_array().unwrap())
+    {
         let packets = round["delivery"]["packets"].as_u64().unwrap();
         assert!((1..4000).contains(&packets), "{}", round["delivery"]);
     }
 }
 
+#[tag(root, alone)]
 #[test]
 fn applications_see_latency_through_either_kind_of_socket() {
     let figures = Scratch::new().measure(

@@ -1,5 +1,7 @@
 //! What the profiler finds in real programs. Their costs are tested in a guest, where they are exact.
 
+use test_tag::tag;
+
 use crate::support::{Figures, Scratch, eventually};
 
 /// The stats of one of an arm's metrics, with their values.
@@ -10,6 +12,7 @@ fn costs(figures: &Figures, arm: &str, metric: &str) -> Vec<(String, f64)> {
         .collect()
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_program_is_profiled_under_its_own_names_at_both_hooks() {
     let scratch = Scratch::with_object("wait");
@@ -35,6 +38,7 @@ fn a_program_is_profiled_under_its_own_names_at_both_hooks() {
     assert!(page.contains("<title>busy_wait (") && page.contains("Widths are costs in"));
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_program_of_another_run_on_the_same_cpu_is_not_taken_for_ours() {
     let scratch = Scratch::with_object("wait");
@@ -51,6 +55,7 @@ fn the_program_of_another_run_on_the_same_cpu_is_not_taken_for_ours() {
     assert!(saved.contains("bpf_prog_busy_wait") && !saved.contains("wait.c"));
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_copy_is_split_for_each_size_against_no_hook() {
     let copy = "run --hooks xdpgeneric,xdpgeneric-nolinear --size 512,1514 --profile --duration 3s";
@@ -63,6 +68,7 @@ fn the_copy_is_split_for_each_size_against_no_hook() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_file_that_is_named_after_its_function_is_a_users_program_too() {
     let scratch = Scratch::with_object("wait");
@@ -72,6 +78,7 @@ fn a_file_that_is_named_after_its_function_is_a_users_program_too() {
     assert_eq!(costs(&figures, "cls_bpf", "line_cost")[0].0, "wait.c:15");
 }
 
+#[tag(root, serial)]
 #[test]
 fn only_our_own_files_are_replaced_and_they_keep_their_modes() {
     let scratch = Scratch::new();

@@ -1,6 +1,9 @@
+use test_tag::tag;
+
 use super::check::findings;
 use crate::support::{Scratch, files_under, provided};
 
+#[tag(root)]
 #[test]
 fn every_row_of_the_mapping_table_agrees() {
     let scratch = Scratch::with_object("mapping");
@@ -31,6 +34,7 @@ fn every_row_of_the_mapping_table_agrees() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_refusal_names_the_thing_and_the_line_and_the_other_hook_still_runs() {
     let scratch = Scratch::with_object("mapping");
@@ -61,6 +65,7 @@ fn a_refusal_names_the_thing_and_the_line_and_the_other_hook_still_runs() {
         .expect(1, &["the verifier rejects it", "invalid access to packet"]);
 }
 
+#[tag(root)]
 #[test]
 fn objects_load_as_people_have_them() {
     let scratch = Scratch::with_object("features");
@@ -104,6 +109,7 @@ fn objects_load_as_people_have_them() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn maps_fill_from_every_form_and_no_pin_is_touched() {
     let scratch = Scratch::with_object("features");
@@ -140,6 +146,7 @@ fn maps_fill_from_every_form_and_no_pin_is_touched() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn check_shows_the_first_packet_that_differs() {
     let scratch = Scratch::with_object("twins");
@@ -162,6 +169,7 @@ fn check_shows_the_first_packet_that_differs() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
     let scratch = Scratch::with_object("twins");
@@ -197,6 +205,7 @@ fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
     let outcome = Scratch::with_object("features")
@@ -211,6 +220,7 @@ fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
     assert!(!outcome.says("Use cls_bpf:") && !outcome.says("Use cls_bpf or"));
 }
 
+#[tag(root)]
 #[test]
 fn a_file_that_is_no_program_gets_one_line() {
     let scratch = Scratch::with_object("tracer");
@@ -238,6 +248,7 @@ fn a_file_that_is_no_program_gets_one_line() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn every_xdp_program_that_debian_ships_runs_at_both_hooks_or_is_refused_by_name() {
     let scratch = Scratch::new();

@@ -1,5 +1,7 @@
 //! A cable whose ports have four queues.
 
+use test_tag::tag;
+
 use super::devices::Hosts;
 use crate::support::private_mounts;
 
@@ -34,6 +36,7 @@ fn busy_queues(hosts: &Hosts) -> String {
 
 const TX: &str = "hookbench tx --dev near --loop far --size 1200 --count 3000";
 
+#[tag(root, serial)]
 #[test]
 fn every_mode_sends_on_one_queue_and_from_one_port() {
     let steer = "mount -t sysfs none /sys; echo 2 > /sys/class/net/near/queues/tx-3/xps_cpus";
@@ -52,6 +55,7 @@ fn every_mode_sends_on_one_queue_and_from_one_port() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn on_a_stacked_device_that_is_a_queue_of_the_device_below() {
     let hosts = cable_with_filter_on("far");
@@ -64,6 +68,7 @@ fn on_a_stacked_device_that_is_a_queue_of_the_device_below() {
     assert_eq!(busy_queues(&hosts).matches("rx_queue").count(), 1);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_mode_whose_threads_would_spread_over_queues_is_left_out() {
     let hosts = cable_with_filter_on("far");
@@ -73,6 +78,7 @@ fn a_mode_whose_threads_would_spread_over_queues_is_left_out() {
     assert_eq!(busy_queues(&hosts), "rx_queue_1_xdp_packets:");
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_flow_that_starts_again_on_one_set_up_has_the_same_ports() {
     for generator in ["netperf", "builtin"] {

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
+use test_tag::tag;
 
 use crate::support::Scratch;
 
@@ -12,6 +13,7 @@ fn first_case(scratch: &Scratch) -> Value {
     saved["cases"][0].clone()
 }
 
+#[tag(root, alone)]
 #[test]
 fn the_smt_probe_is_read_around_every_window_of_run_and_tx() {
     for command in ["run --hooks cls_bpf", "tx --modes udp"] {
@@ -47,6 +49,7 @@ fn the_smt_probe_is_read_around_every_window_of_run_and_tx() {
     }
 }
 
+#[tag(root, alone)]
 #[test]
 fn the_bins_of_a_round_hold_all_its_timed_packets() {
     let scratch = Scratch::new();
@@ -56,6 +59,7 @@ fn the_bins_of_a_round_hold_all_its_timed_packets() {
     assert_eq!(timed, figures.get("cls_bpf", "skbs seen"));
 }
 
+#[tag(root, alone)]
 #[test]
 fn without_real_time_priority_all_windows_count_and_the_report_says_why() {
     let scratch = Scratch::new();
@@ -66,6 +70,7 @@ fn without_real_time_priority_all_windows_count_and_the_report_says_why() {
     assert_eq!(first_case(&scratch)["smt_probe"]["unread"], "no-priority");
 }
 
+#[tag(root, alone)]
 #[test]
 fn a_udp_receiver_is_woken_for_each_datagram_or_once_in_a_time_slice() {
     const WARNING: &str = "how often the UDP receiver was woken";
@@ -90,6 +95,7 @@ fn a_udp_receiver_is_woken_for_each_datagram_or_once_in_a_time_slice() {
     );
 }
 
+#[tag(root, alone)]
 #[test]
 fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
     let scratch = Scratch::new();

@@ -1,7 +1,10 @@
 //! What `run` prints. A busy machine adds warnings and withholds figures, so these run alone.
 
+use test_tag::tag;
+
 use crate::support::Scratch;
 
+#[tag(root, alone)]
 #[test]
 fn a_saved_result_shows_again_without_root_and_names_no_machine() {
     let scratch = Scratch::new();
@@ -17,6 +20,7 @@ fn a_saved_result_shows_again_without_root_and_names_no_machine() {
     );
 }
 
+#[tag(root, alone)]
 #[test]
 fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
     // The sender's p99 needs 2,000 ACKs, and whether so many fall in quiet windows is up to others.
@@ -43,6 +47,7 @@ fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
     );
 }
 
+#[tag(root, alone)]
 #[test]
 fn the_default_reports_fit_a_screen() {
     let scratch = Scratch::new();

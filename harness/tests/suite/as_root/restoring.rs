@@ -1,6 +1,7 @@
 //! What `--mtu` does to the devices around the one that is measured, and how that is undone.
 
 use nix::sys::signal::Signal;
+use test_tag::tag;
 
 use super::devices::Hosts;
 use crate::support::{eventually, signal};
@@ -14,6 +15,7 @@ fn with_macvlans() -> Hosts {
     hosts
 }
 
+#[tag(root, serial)]
 #[test]
 fn upper_devices_and_ipv6_get_their_mtus_back() {
     let hosts = with_macvlans();
@@ -23,6 +25,7 @@ fn upper_devices_and_ipv6_get_their_mtus_back() {
     assert_eq!(hosts.whole_state(), before);
 }
 
+#[tag(root, serial)]
 #[test]
 fn an_mtu_that_could_not_be_undone_is_refused_even_with_force() {
     let hosts = Hosts::new();
@@ -53,6 +56,7 @@ fn an_mtu_that_could_not_be_undone_is_refused_even_with_force() {
     refuses(1400, "a device in another namespace");
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_repair_leaves_what_was_set_by_hand_since_and_says_what_it_did() {
     let hosts = with_macvlans();

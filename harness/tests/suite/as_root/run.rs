@@ -1,7 +1,10 @@
 //! Every arm, generator and built-in program on a private link.
 
+use test_tag::tag;
+
 use crate::support::Scratch;
 
+#[tag(root, serial)]
 #[test]
 fn only_xdpgeneric_copies_under_netperf_and_af_xdp() {
     let figures =
@@ -37,6 +40,7 @@ fn only_xdpgeneric_copies_under_netperf_and_af_xdp() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn all_eight_arms_run_under_each_offload_profile() {
     let hooks =
@@ -66,6 +70,7 @@ fn all_eight_arms_run_under_each_offload_profile() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn both_generators_send_the_size_asked_for() {
     for generator in ["netperf", "builtin"] {
@@ -88,6 +93,7 @@ fn both_generators_send_the_size_asked_for() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_built_in_programs_give_their_verdicts_at_both_hooks() {
     let figures = Scratch::new()
@@ -110,6 +116,7 @@ fn the_built_in_programs_give_their_verdicts_at_both_hooks() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_tap_shows_both_paths_for_drop_and_redirect() {
     let scratch = Scratch::new();
@@ -117,8 +124,9 @@ fn a_tap_shows_both_paths_for_drop_and_redirect() {
     let result: serde_json::Value =
         serde_json::from_slice(&std::fs::read(scratch.path("result.json")).unwrap()).unwrap();
     for case in result["cases"].as_array().unwrap() {
-        let [program, asked] = ["program", "tap-path"].map(|name| case["params"][name].as_str().unwrap());
-let size = &case["params"]["size"];
+        let [program, asked] =
+            ["program", "tap-path"].map(|name| case["params"][name].as_str().unwrap());
+        let size = &case["params"]["size"];
         let taken = if size == 64 { asked } else { "slow" };
         let label = if taken == asked {
             "tap-path"
@@ -143,6 +151,7 @@ let size = &case["params"]["size"];
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_doctor_tries_every_arm_and_explains_the_rest() {
     let phrases = [

@@ -1,5 +1,8 @@
+use test_tag::tag;
+
 use crate::support::Scratch;
 
+#[tag(root, serial)]
 #[test]
 fn a_count_is_exact_whatever_the_batch_size_and_threads() {
     let scratch = Scratch::new();
@@ -15,6 +18,7 @@ fn a_count_is_exact_whatever_the_batch_size_and_threads() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_queue_can_be_taken_again_at_once() {
     let scratch = Scratch::new();
@@ -28,6 +32,7 @@ fn a_queue_can_be_taken_again_at_once() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn jumbo_frames_are_linearized_only_without_scatter_gather() {
     let figures = Scratch::new().measure("tx --modes xsk-copy --size 9000 --scatter-gather on,off");
@@ -40,6 +45,7 @@ fn jumbo_frames_are_linearized_only_without_scatter_gather() {
     assert!(!figures.stderr.contains("WRONG"));
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_checksum_request_is_verified_at_the_receiver() {
     for (checksum, outcome) in [
@@ -54,6 +60,7 @@ fn a_checksum_request_is_verified_at_the_receiver() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn batching_shows_in_paced_latency() {
     let figures = Scratch::new().measure("tx --modes xsk-copy,udp --rate 10k --batch 32");
@@ -63,6 +70,7 @@ fn batching_shows_in_paced_latency() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_profile_has_shares_a_tree_and_a_flame_graph() {
     let scratch = Scratch::new();

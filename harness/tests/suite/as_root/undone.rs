@@ -2,6 +2,7 @@
 
 use libbpf_sys as k;
 use serde_json::Value;
+use test_tag::tag;
 
 use super::check::{failures, findings};
 use super::guests::kernels;
@@ -37,6 +38,7 @@ fn export_with(scratch: &Scratch, program: &str, (old, new): (Instruction, Instr
     scratch.write("undone.o", object);
 }
 
+#[tag(root)]
 #[test]
 fn each_precaution_is_missed() {
     let scratch = Scratch::with_object("deployed");
@@ -95,6 +97,7 @@ fn each_precaution_is_missed() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn an_export_that_asks_for_too_little_of_attach_is_found_out() {
     let scratch = Scratch::with_object("differences");
@@ -106,6 +109,7 @@ fn an_export_that_asks_for_too_little_of_attach_is_found_out() {
 }
 
 /// Older verifiers assume that a tail call never succeeds, unless its result is XORed with a zero that they can't see.
+#[tag(root)]
 #[test]
 fn a_fault_that_only_older_kernels_have_is_found_on_them() {
     let scratch = Scratch::with_object("unlike");

@@ -6,6 +6,7 @@ use std::time::Duration;
 use etherparse::PacketBuilder;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 use serde_json::Value;
+use test_tag::tag;
 
 use super::outcomes::{assert_all, report, write_tcp_capture};
 use crate::support::{Scratch, fixture};
@@ -25,6 +26,7 @@ fn counted(scratch: &Scratch) -> u64 {
     u64::from_le_bytes(std::array::from_fn(byte))
 }
 
+#[tag(root)]
 #[test]
 fn a_router_gets_no_advice_without_routes_and_forwards_a_capture_with_them() {
     let scratch = Scratch::with_object("work");
@@ -44,6 +46,7 @@ fn a_router_gets_no_advice_without_routes_and_forwards_a_capture_with_them() {
     assert!(!report(&scratch).says(MISSED));
 }
 
+#[tag(root)]
 #[test]
 fn nor_does_one_whose_other_lookups_succeed() {
     let scratch = Scratch::with_object("work");
@@ -54,6 +57,7 @@ fn nor_does_one_whose_other_lookups_succeed() {
     assert!(!report(&scratch).says(MISSED));
 }
 
+#[tag(root)]
 #[test]
 fn a_capture_with_both_versions_of_ip_is_forwarded_whole() {
     let scratch = Scratch::new();
@@ -68,6 +72,7 @@ fn a_capture_with_both_versions_of_ip_is_forwarded_whole() {
     assert_all(&figures, &["none"], "forwarded");
 }
 
+#[tag(root)]
 #[test]
 fn tcp_crosses_a_router_over_both_versions_of_ip() {
     let scratch = Scratch::with_object("work");
@@ -87,6 +92,7 @@ fn tcp_crosses_a_router_over_both_versions_of_ip() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_program_that_takes_fragments_is_given_them() {
     let scratch = Scratch::with_object("work");
@@ -97,6 +103,7 @@ fn a_program_that_takes_fragments_is_given_them() {
     assert!(!mail.exits(0, &phrases).says("ruled out"));
 }
 
+#[tag(root)]
 #[test]
 fn events_are_read_and_counted() {
     let scratch = Scratch::with_object("work");
@@ -120,6 +127,7 @@ fn events_are_read_and_counted() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn traffic_that_misses_the_work_gets_no_advice() {
     let scratch = Scratch::with_object("work");
@@ -152,6 +160,7 @@ fn traffic_that_misses_the_work_gets_no_advice() {
     assert!(!text.says(MISSED) && !text.says("host order"));
 }
 
+#[tag(root)]
 #[test]
 fn a_baseline_whose_events_are_lost_did_other_work() {
     Scratch::with_object("work")
@@ -159,6 +168,7 @@ fn a_baseline_whose_events_are_lost_did_other_work() {
         .expect(0, &["their times are of different work", "the baseline's fall-through path"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_counter_in_a_hash_map_does_not_hide_an_empty_table() {
     let figures = Scratch::with_object("work")
@@ -170,6 +180,7 @@ fn a_counter_in_a_hash_map_does_not_hide_an_empty_table() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn every_arm_is_audited_on_the_same_frames_of_a_capture_that_changes() {
     let scratch = Scratch::with_object("work");
@@ -195,6 +206,7 @@ fn every_arm_is_audited_on_the_same_frames_of_a_capture_that_changes() {
     }
 }
 
+#[tag(root)]
 #[test]
 fn a_port_that_no_one_listens_on_is_named() {
     let scratch = Scratch::with_object("work");
@@ -205,6 +217,7 @@ fn a_port_that_no_one_listens_on_is_named() {
     scratch.hookbench(run).expect(1, &["found no socket"]);
 }
 
+#[tag(root)]
 #[test]
 fn a_global_keeps_the_fields_that_are_not_set() {
     let scratch = Scratch::with_object("work");
@@ -219,6 +232,7 @@ fn a_global_keeps_the_fields_that_are_not_set() {
         .expect(0, &["tx or redirect 20"]);
 }
 
+#[tag(root)]
 #[test]
 fn the_second_link_has_the_mtu_that_is_printed() {
     let scratch = Scratch::new();
@@ -233,6 +247,7 @@ fn the_second_link_has_the_mtu_that_is_printed() {
     report(&scratch).expect(0, &["1,564 bytes they exceed the MTU of 1500"]);
 }
 
+#[tag(root)]
 #[test]
 fn merged_skbs_that_a_tunnel_loses_are_named() {
     let scratch = Scratch::new();
@@ -248,6 +263,7 @@ fn merged_skbs_that_a_tunnel_loses_are_named() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn a_program_that_drops_everything_is_not_excused() {
     let run = Scratch::new().hookbench(
@@ -259,6 +275,7 @@ fn a_program_that_drops_everything_is_not_excused() {
     );
 }
 
+#[tag(root)]
 #[test]
 fn the_loopback_has_its_own_mtu_and_tells_data_from_acks() {
     let figures = Scratch::new().measure(&format!("{BOTH} --link lo"));
@@ -273,6 +290,7 @@ fn the_loopback_has_its_own_mtu_and_tells_data_from_acks() {
     assert!(case.share("xdpgeneric", "skbs copied") > 0.99);
 }
 
+#[tag(root)]
 #[test]
 fn an_existing_loopback_is_named_and_has_its_true_mtu() {
     let traffic = "while echo a >/dev/udp/127.0.0.1/9; do :; done";

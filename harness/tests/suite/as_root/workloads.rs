@@ -1,6 +1,7 @@
 //! Programs with real work to do: set-up by BTF, many flows, and one version against another.
 
 use serde_json::Value;
+use test_tag::tag;
 
 use crate::support::{Scratch, repository};
 
@@ -24,6 +25,7 @@ fn new_flows(scratch: &Scratch) -> Vec<u64> {
     arms.iter().map(count).collect()
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_example_balancer_forwards_50_000_flows_through_its_tables() {
     let scratch = with_balancer();
@@ -46,6 +48,7 @@ fn the_example_balancer_forwards_50_000_flows_through_its_tables() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn fields_go_by_name_and_a_wrong_one_lists_the_real_ones() {
     let scratch = with_balancer();
@@ -60,6 +63,7 @@ fn fields_go_by_name_and_a_wrong_one_lists_the_real_ones() {
     assert_eq!(figures.share("cls_bpf", "verdicts drop"), 1.0);
 }
 
+#[tag(root, serial)]
 #[test]
 fn every_form_of_bpftools_dump_fills_a_map() {
     let scratch = Scratch::new();
@@ -77,6 +81,7 @@ fn every_form_of_bpftools_dump_fills_a_map() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn ipv6_a_tag_and_many_flows_reach_every_arm() {
     let figures = Scratch::new()
@@ -94,6 +99,7 @@ fn ipv6_a_tag_and_many_flows_reach_every_arm() {
         .expect(2, &["1 to 1000 for TCP"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn an_object_as_an_old_clang_wrote_it_loads() {
     const MACHINE_AT: usize = 18;
@@ -124,6 +130,7 @@ fn an_object_as_an_old_clang_wrote_it_loads() {
         .expect(0, &["drop 4, pass 16"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn ciliums_pins_and_static_tail_calls_load() {
     let scratch = Scratch::new();
@@ -133,6 +140,7 @@ fn ciliums_pins_and_static_tail_calls_load() {
         .expect(0, &["result: agree", "tx or redirect 20"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_call_that_the_linker_would_misdirect_is_refused() {
     let scratch = Scratch::new();

@@ -42,8 +42,9 @@ fn ipv4_reach(code: &Code) -> Reach {
     Usage::of(&[code], &Symbols::default()).unwrap().ipv4_reach
 }
 
+#[test_tag::tag(root)]
 #[test]
-fn as_root_the_reach_in_ipv4_is_what_the_kernel_runs_into() {
+fn the_reach_in_ipv4_is_what_the_kernel_runs_into() {
     let whole = op::load(k::BPF_H, R4, R2, 12);
     let fetches = [
         vec![whole],

@@ -31,8 +31,9 @@ fn load(code: Code, runs_at: Family) -> Program {
     .unwrap()
 }
 
+#[test_tag::tag(root)]
 #[test]
-fn as_root_the_rewrite_keeps_the_behaviour_of_generated_programs() {
+fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
     let mut verdicts = std::collections::BTreeSet::new();
     let mut went_back = 0;
     // The frames have no VLAN tag, and the real shims for one need a map. These return their argument.

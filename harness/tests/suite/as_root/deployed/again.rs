@@ -1,9 +1,11 @@
 //! What happens to an attached export when its device, its filter or its maps change.
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use test_tag::tag;
 
 use super::host::*;
 
+#[tag(root, serial)]
 #[test]
 fn attaching_again_describes_the_device_afresh_and_puts_the_export_first() {
     let host = Host::new();
@@ -25,6 +27,7 @@ fn attaching_again_describes_the_device_afresh_and_puts_the_export_first() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_maps_outlive_a_filter_that_someone_has_removed() {
     let host = Host::new();
@@ -38,6 +41,7 @@ fn the_maps_outlive_a_filter_that_someone_has_removed() {
     assert_eq!(host.lets_through(100), ONLY_OPEN);
 }
 
+#[tag(root, serial)]
 #[test]
 fn any_pin_of_a_devmap_leads_to_the_copy_and_its_changes_outlast_the_export() {
     let host = Host::new();
@@ -71,6 +75,7 @@ fn any_pin_of_a_devmap_leads_to_the_copy_and_its_changes_outlast_the_export() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn an_original_can_be_loaded_again_once_the_pin_of_the_copy_is_removed() {
     let host = Host::new();
@@ -90,6 +95,7 @@ fn an_original_can_be_loaded_again_once_the_pin_of_the_copy_is_removed() {
     assert_eq!(pin(), of_second);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_device_that_has_moved_is_restored_there() {
     for hook in ["cls_bpf", "tcx"] {
@@ -112,6 +118,7 @@ fn a_device_that_has_moved_is_restored_there() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_new_device_with_the_old_index_starts_afresh() {
     let host = Host::new();
@@ -124,6 +131,7 @@ fn a_new_device_with_the_old_index_starts_afresh() {
     assert_eq!(host.sh("ethtool -k wire"), before);
 }
 
+#[tag(root, serial)]
 #[test]
 fn an_upgrade_keeps_the_constants_that_were_set_and_takes_the_new_defaults() {
     let host = Host::new();

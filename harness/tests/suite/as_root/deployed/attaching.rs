@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, Program, Xdp, XdpFlags};
 use nix::sys::signal::Signal;
+use test_tag::tag;
 
 use super::host::*;
 use crate::support::signal;
@@ -42,6 +43,7 @@ fn block(map: &MapHandle, port: u16) {
         .unwrap();
 }
 
+#[tag(root, serial)]
 #[test]
 fn it_takes_over_maps_and_globals_that_are_not_pinned() {
     let host = Host::new();
@@ -85,6 +87,7 @@ fn it_takes_over_maps_and_globals_that_are_not_pinned() {
     assert_eq!(observe(), (ALL, true));
 }
 
+#[tag(root, serial)]
 #[test]
 fn maps_whose_names_the_kernel_cuts_to_the_same_are_told_apart() {
     let host = Host::new();
@@ -96,6 +99,7 @@ fn maps_whose_names_the_kernel_cuts_to_the_same_are_told_apart() {
     assert_eq!(host.lets_through(100), ONLY_OPEN);
 }
 
+#[tag(root, serial)]
 #[test]
 fn it_stops_at_a_program_whose_maps_it_cannot_match() {
     let host = Host::new();
@@ -137,6 +141,7 @@ fn it_stops_at_a_program_whose_maps_it_cannot_match() {
     assert_eq!(host.lets_through(100), NONE);
 }
 
+#[tag(root, serial)]
 #[test]
 fn maps_come_from_the_program_that_is_named() {
     let host = Host::new();
@@ -161,6 +166,7 @@ fn maps_come_from_the_program_that_is_named() {
         .expect(1, &["neither a program nor a link"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_step_that_fails_leaves_nothing_changed() {
     let host = Host::new();
@@ -187,6 +193,7 @@ fn a_step_that_fails_leaves_nothing_changed() {
         .expect(1, &["isn't an export"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn detach_restores_everything_whenever_attach_was_killed() {
     let host = Host::new();
@@ -210,6 +217,7 @@ fn detach_restores_everything_whenever_attach_was_killed() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn it_runs_first_and_a_passed_packet_goes_on_to_the_others() {
     let host = Host::new();
@@ -239,6 +247,7 @@ fn it_runs_first_and_a_passed_packet_goes_on_to_the_others() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn it_goes_ahead_of_a_tcx_program_and_leaves_that() {
     let host = Host::new();
@@ -263,6 +272,7 @@ fn it_goes_ahead_of_a_tcx_program_and_leaves_that() {
     assert_eq!(host.lets_through(100), ALL);
 }
 
+#[tag(root, serial)]
 #[test]
 fn gro_stays_off_while_any_export_needs_that() {
     let host = Host::new();
@@ -286,6 +296,7 @@ fn gro_stays_off_while_any_export_needs_that() {
 }
 
 /// `through_subprogram` tail-calls `to_port`, which drops unless its devmap has a device.
+#[tag(root, serial)]
 #[test]
 fn a_program_array_and_a_devmap_are_copied_and_their_pins_lead_to_the_copies() {
     let host = Host::new();
@@ -319,6 +330,7 @@ fn a_program_array_and_a_devmap_are_copied_and_their_pins_lead_to_the_copies() {
     assert_eq!(ports().lookup(&[0; 4], MapFlags::ANY).unwrap(), None);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_slot_that_it_cannot_fill_stops_it() {
     let host = Host::new();
@@ -332,6 +344,7 @@ fn a_slot_that_it_cannot_fill_stops_it() {
     assert_eq!(host.sh("tc filter show dev $DEV ingress"), "");
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_suggested_check_runs_the_only_stage() {
     let host = Host::new();
@@ -344,6 +357,7 @@ fn the_suggested_check_runs_the_only_stage() {
         .expect(0, &["result: agree", "drop 20"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn the_pins_of_a_device_that_is_gone_go_too() {
     let host = Host::new();

@@ -1,9 +1,12 @@
 //! The devices on which `attach` must change more settings, or refuse.
 
+use test_tag::tag;
+
 use super::host::*;
 
 const RESIZER: &str = "differences.o:add_trailer";
 
+#[tag(root, serial)]
 #[test]
 fn it_stops_where_gso_skbs_would_reach_a_program_that_resizes() {
     let mut host = Host::new();
@@ -39,6 +42,7 @@ fn it_stops_where_gso_skbs_would_reach_a_program_that_resizes() {
     assert_eq!(host.state(), before);
 }
 
+#[tag(root, serial)]
 #[test]
 fn it_stops_where_a_local_tunnel_would_reach_a_program_that_moves_the_tail() {
     let host = Host::new();
@@ -54,6 +58,7 @@ fn it_stops_where_a_local_tunnel_would_reach_a_program_that_moves_the_tail() {
     host.deploy("differences.o:pop_vlan");
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_program_that_reads_its_queue_goes_on_no_stacked_device() {
     let mut host = Host::new();
@@ -64,6 +69,7 @@ fn a_program_that_reads_its_queue_goes_on_no_stacked_device() {
         .expect(1, &["upper sits on another device", "reads rx_queue_index"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn gro_goes_off_under_big_tcp() {
     let host = Host::new();
@@ -72,6 +78,7 @@ fn gro_goes_off_under_big_tcp() {
     host.attach("").expect(0, &["Turned off rx-gro"]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn it_stops_where_a_sent_packet_would_skip_generic_xdp() {
     let host = Host::new();
@@ -93,6 +100,7 @@ fn it_stops_where_a_sent_packet_would_skip_generic_xdp() {
     host.deploy("differences.o:bounce_ipv4");
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_macvlan_needs_no_gro_off_as_its_original_got_merged_skbs_too() {
     let mut host = Host::new();

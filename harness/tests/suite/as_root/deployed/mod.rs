@@ -9,7 +9,8 @@ mod host;
 mod older_kernels;
 mod this_kernel;
 
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::support::{Scratch, repository};
@@ -17,11 +18,24 @@ use crate::support::{Scratch, repository};
 /// In a guest, which has no compiler: the folder that [`PREPARED`] was copied to.
 const PREPARED_VARIABLE: &str = "HOOKBENCH_TEST_PREPARED";
 
-/// The objects.
+/// The objects. Each test is a process, and the first of a run compiles them for all.
 pub static PREPARED: LazyLock<PathBuf> = LazyLock::new(|| {
     if let Some(folder) = std::env::var_os(PREPARED_VARIABLE) {
         return folder.into();
     }
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("prepared");
+    let run = std::env::var("NEXTEST_RUN_ID").unwrap_or(std::process::id().to_string());
+    let stamp = folder.with_extension("run");
+    let lock = File::create(folder.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&run) {
+        compile_into(&folder);
+        fs::write(stamp, run).unwrap();
+    }
+    folder
+});
+
+fn compile_into(folder: &Path) {
     let scratch = Scratch::new();
     let sources =
         "deployed stages chains neighbours core features mapping firewall differences relocated";
@@ -32,9 +46,7 @@ pub static PREPARED: LazyLock<PathBuf> = LazyLock::new(|| {
     scratch.compile_file(&source("stages"), "-g -DREJECTED", "rejected.o");
     scratch.compile_file(&source("deployed"), "-g -DDYNPTR", "dynptr.o");
     scratch.compile_file(&source("differences"), "-g -DKFUNCS", "kfuncs.o");
-    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("prepared");
     scratch
         .sh(&format!("mkdir -p '{0}'; cp *.o '{0}'", folder.display()))
         .ok();
-    folder
-});
+}

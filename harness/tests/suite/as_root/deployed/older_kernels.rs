@@ -1,9 +1,12 @@
 //! Runs the `any_kernel` tests in guests, on the distribution's kernels.
 
+use test_tag::tag;
+
 use super::{PREPARED, PREPARED_VARIABLE, host};
 use crate::as_root::guests::kernels;
 use crate::support::{Scratch, repository, side_by_side};
 
+#[tag(root, serial, guest)]
 #[test]
 fn all_that_holds_on_every_distribution_kernel_too() {
     let suite = std::env::current_exe().unwrap();
@@ -30,6 +33,7 @@ fn all_that_holds_on_every_distribution_kernel_too() {
     });
 }
 
+#[tag(root, serial, guest)]
 #[test]
 fn run_finds_that_the_firewall_in_stages_lets_nothing_through_on_any_kernel() {
     let guests = kernels().into_iter();

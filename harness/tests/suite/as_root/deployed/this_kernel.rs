@@ -8,10 +8,12 @@ use aya::programs::tc::TcAttachOptions;
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
 use libbpf_rs::{ObjectBuilder, ProgramInput};
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
+use test_tag::tag;
 
 use super::host::*;
 use crate::printed::commands;
 
+#[tag(root, serial)]
 #[test]
 fn aya_loads_and_attaches_an_export() {
     let host = Host::new();
@@ -53,6 +55,7 @@ fn aya_loads_and_attaches_an_export() {
     assert_eq!(host.lets_through(100), [false; 2]);
 }
 
+#[tag(root, serial)]
 #[test]
 fn tc_still_loads_an_export_by_its_section() {
     let host = Host::new();
@@ -105,6 +108,7 @@ fn retransmissions(host: &Host) -> u64 {
     count() - before
 }
 
+#[tag(root, serial)]
 #[test]
 fn tcp_gets_through_a_vxlan_encapsulator_on_a_device_that_had_gro_on() {
     let host = Host::new();
@@ -117,6 +121,7 @@ fn tcp_gets_through_a_vxlan_encapsulator_on_a_device_that_had_gro_on() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_hardware_checksum_is_still_right_after_decapsulation() {
     let host = Host::new();
@@ -134,6 +139,7 @@ fn a_hardware_checksum_is_still_right_after_decapsulation() {
     assert_eq!(output.return_value as i32, -1);
 }
 
+#[tag(root, serial)]
 #[test]
 fn an_skb_that_the_sender_merged_grows_and_keeps_its_protocol() {
     let host = Host::new();
@@ -156,6 +162,7 @@ fn an_skb_that_the_sender_merged_grows_and_keeps_its_protocol() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_name_is_never_run_when_the_commands_are_pasted() {
     let host = Host::new();

@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use etherparse::PacketBuilder;
+use test_tag::tag;
 
 use super::super::host::*;
 
@@ -23,6 +24,7 @@ fn assert_fates(host: &Host, function: &str, device: &str, fates: &[(&Vec<u8>, O
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_vlan_filter_judges_the_outer_tag_and_what_it_passes_keeps_its_tags() {
     let host = Host::new();
@@ -49,6 +51,7 @@ fn a_vlan_filter_judges_the_outer_tag_and_what_it_passes_keeps_its_tags() {
     assert!(arriving_at("far", || host.send(&blocked)).is_empty());
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_frame_whose_tag_is_popped_is_delivered() {
     let host = Host::new();
@@ -58,6 +61,7 @@ fn a_frame_whose_tag_is_popped_is_delivered() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn edited_tags_are_passed_on_as_the_program_left_them() {
     let host = Host::new();
@@ -88,6 +92,7 @@ fn edited_tags_are_passed_on_as_the_program_left_them() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_tagged_frame_is_bounced_only_if_the_original_bounces_it_and_with_its_tags() {
     let host = Host::new();
@@ -140,6 +145,7 @@ fn send_ten_segments(host: &Host) -> (usize, bool) {
     (passed.len(), skbs < 10)
 }
 
+#[tag(root, serial)]
 #[test]
 fn gro_stays_on_only_where_merging_changes_no_verdict() {
     let host = merging_host();
@@ -148,6 +154,7 @@ fn gro_stays_on_only_where_merging_changes_no_verdict() {
     assert_eq!(send_ten_segments(&host), (10, true));
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_counter_counts_each_segment_and_goes_on_from_the_originals_count() {
     let host = merging_host();
@@ -167,6 +174,7 @@ fn in_ipip(payload_bytes: usize) -> Vec<u8> {
     wrapped(&inner, 0x0800, &outer_ipv4(4, inner.len() - 14))
 }
 
+#[tag(root, serial)]
 #[test]
 fn bytes_that_are_removed_from_the_head_come_back() {
     let host = Host::new();
@@ -191,6 +199,7 @@ fn bytes_that_are_removed_from_the_head_come_back() {
 }
 
 /// Such a datagram has a partial checksum, and its transport header offset set.
+#[tag(root, serial)]
 #[test]
 fn a_datagram_from_a_socket_can_be_resized_through_its_headers() {
     let host = Host::new();
@@ -208,6 +217,7 @@ fn a_datagram_from_a_socket_can_be_resized_through_its_headers() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_frame_that_is_readdressed_to_the_device_is_delivered() {
     let host = Host::new();
@@ -223,6 +233,7 @@ fn a_frame_that_is_readdressed_to_the_device_is_delivered() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_relocated_bound_is_not_taken_at_its_word() {
     let host = Host::new();
@@ -234,6 +245,7 @@ fn a_relocated_bound_is_not_taken_at_its_word() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_program_that_reads_the_kernels_context_is_refused_with_good_reason() {
     let host = Host::new();
@@ -257,6 +269,7 @@ fn a_program_that_reads_the_kernels_context_is_refused_with_good_reason() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_blocklist_is_taken_over_from_wherever_it_is_pinned() {
     let host = Host::new();
@@ -283,6 +296,7 @@ fn a_blocklist_is_taken_over_from_wherever_it_is_pinned() {
     assert_eq!(host.lets_through(100), ALL);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_program_for_the_dispatcher_is_refused_with_good_reason() {
     let host = Host::new();
@@ -294,6 +308,7 @@ fn a_program_for_the_dispatcher_is_refused_with_good_reason() {
     assert_eq!(host.lets_through(100), NONE);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_load_that_fails_leaves_its_buffer() {
     let host = Host::new();
@@ -302,6 +317,7 @@ fn a_load_that_fails_leaves_its_buffer() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_redirected_frame_is_held_to_its_targets_mtu() {
     let host = Host::new();
@@ -316,6 +332,7 @@ fn a_redirected_frame_is_held_to_its_targets_mtu() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_tun_gets_every_byte_that_is_redirected_to_it() {
     let host = Host::new();
@@ -334,6 +351,7 @@ fn a_tun_gets_every_byte_that_is_redirected_to_it() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_miss_in_a_devmap_falls_back_as_xdp_does() {
     let host = Host::new();

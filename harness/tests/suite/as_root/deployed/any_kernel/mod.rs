@@ -6,6 +6,7 @@ mod senders;
 use std::io::Write;
 
 use libbpf_rs::{ObjectBuilder, ProgramInput};
+use test_tag::tag;
 
 use super::host::*;
 
@@ -15,6 +16,7 @@ fn set_switch(host: &Host, pin: &str, closed: u8) {
     ));
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_firewall_in_stages_follows_its_pinned_switch_at_either_hook() {
     let host = Host::new();
@@ -43,6 +45,7 @@ fn a_firewall_in_stages_follows_its_pinned_switch_at_either_hook() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_stage_that_the_verifier_rejects_at_tc_is_refused_with_its_line() {
     let host = Host::new();
@@ -57,6 +60,7 @@ fn a_stage_that_the_verifier_rejects_at_tc_is_refused_with_its_line() {
     assert!(!host.scratch.path("tc.o").exists());
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
     let host = Host::new();
@@ -92,6 +96,7 @@ fn a_tail_call_into_an_entry_or_from_a_subprogram_keeps_its_verdict() {
     host.sh("bpftool map update pinned /sys/fs/bpf/next key 0 0 0 0 value pinned /sys/fs/bpf/original/to_port");
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_subprogram_that_tail_calls_need_not_have_a_result() {
     let host = Host::new();
@@ -101,6 +106,7 @@ fn a_subprogram_that_tail_calls_need_not_have_a_result() {
     assert_eq!(host.lets_through(100), NONE);
 }
 
+#[tag(root, serial)]
 #[test]
 fn headers_in_a_fragment_are_filtered() {
     let host = Host::new();
@@ -114,6 +120,7 @@ fn headers_in_a_fragment_are_filtered() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_length_that_is_taken_from_the_pointers_is_the_whole_packets() {
     let host = Host::new();
@@ -129,6 +136,7 @@ fn a_length_that_is_taken_from_the_pointers_is_the_whole_packets() {
     );
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_frame_that_is_redirected_has_its_new_protocol() {
     let host = Host::new();
@@ -142,6 +150,7 @@ fn a_frame_that_is_redirected_has_its_new_protocol() {
     assert_eq!(host.seen_at("out", &frame).unwrap().1, 0x86dd);
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_frame_that_is_not_ip_is_resized_and_then_delivered() {
     let host = Host::new();
@@ -157,6 +166,7 @@ fn a_frame_that_is_not_ip_is_resized_and_then_delivered() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_packet_that_is_shorter_than_its_outer_header_is_delivered() {
     let host = Host::new();
@@ -166,6 +176,7 @@ fn a_packet_that_is_shorter_than_its_outer_header_is_delivered() {
     });
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_frame_is_classed_anew_only_if_its_header_has_changed() {
     let host = Host::new();
@@ -182,6 +193,7 @@ fn a_frame_is_classed_anew_only_if_its_header_has_changed() {
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_device_with_no_ethernet_header_takes_only_a_program_that_cannot_tell() {
     let mut host = Host::new();
@@ -204,6 +216,7 @@ fn a_device_with_no_ethernet_header_takes_only_a_program_that_cannot_tell() {
 }
 
 /// Each program, and its tc verdict on a 64-byte frame that isn't IP.
+#[tag(root, serial)]
 #[test]
 fn every_feature_of_an_object_loads() {
     const NEXT: u32 = u32::MAX;

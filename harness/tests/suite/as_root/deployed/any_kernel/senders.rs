@@ -3,11 +3,13 @@
 use std::net::UdpSocket;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use test_tag::tag;
 
 use super::super::host::*;
 
 const VLAN_FILTER: &str = "differences.o:drop_vlan_100";
 
+#[tag(root, serial)]
 #[test]
 fn a_gso_skb_is_segmented_before_it_is_resized() {
     let host = Host::new();
@@ -38,6 +40,7 @@ fn assert_tag_shows_without_offload(host: &Host, in_netns: &str, send: impl Fn()
     }
 }
 
+#[tag(root, serial)]
 #[test]
 fn a_tag_that_the_senders_program_pushes_is_stripped() {
     let host = Host::new();
@@ -48,6 +51,7 @@ fn a_tag_that_the_senders_program_pushes_is_stripped() {
     assert_tag_shows_without_offload(&host, "", || host.send(&udp_frame(OPEN, 100)));
 }
 
+#[tag(root, serial)]
 #[test]
 #[ignore = "it needs act_vlan, and runs in the guests"]
 fn a_tag_that_the_senders_action_pushes_is_stripped() {
@@ -56,6 +60,7 @@ fn a_tag_that_the_senders_action_pushes_is_stripped() {
     assert_tag_shows_without_offload(&host, "", || host.send(&udp_frame(OPEN, 100)));
 }
 
+#[tag(root, serial)]
 #[test]
 #[ignore = "it needs VLAN devices, and runs in the guests"]
 fn the_tag_of_a_vlan_device_in_a_third_namespace_is_stripped() {
@@ -68,6 +73,7 @@ fn the_tag_of_a_vlan_device_in_a_third_namespace_is_stripped() {
     assert_tag_shows_without_offload(&host, "ip netns exec client", send);
 }
 
+#[tag(root, serial)]
 #[test]
 #[ignore = "it needs VLAN devices, and runs in the guests"]
 fn a_macvlan_whose_sibling_sends_tags_is_refused() {
