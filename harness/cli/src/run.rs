@@ -61,9 +61,7 @@ pub struct RunArgs {
     /// otherwise with 4 [then --duration is until it can tell, from 5s to 60s for each case]
     #[arg(long, requires = "baseline", value_parser = percentage, value_name = "PERCENT")]
     pub fail_above: Option<f64>,
-    /// tcp-stream, tcp-rr, udp-stream, udp-rr, xsk, xsk-rr or pcap:FILE; a list is a sweep
-    /// [default: tcp-stream, or udp-stream on a tap and with --flows or --baseline]
-    #[arg(long, value_name = "KINDS")]
+    #[arg(long, value_name = "KINDS", help = traffic_help())]
     pub traffic: Vec<String>,
     /// Flows, each from an address and port of its own: up to a million, or 1000 for TCP; a list is a sweep
     #[arg(long, value_delimiter = ',', value_name = "N")]
@@ -136,6 +134,14 @@ pub struct RunArgs {
     pub measuring: MeasuringArgs,
     #[command(flatten)]
     pub artifacts: ArtifactArgs,
+}
+
+fn traffic_help() -> String {
+    let default = "tcp-stream, or udp-stream on a tap and with --flows or --baseline";
+    format!(
+        "{}; a list is a sweep [default: {default}]",
+        Traffic::choices()
+    )
 }
 
 impl RunArgs {

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::hosts::SetUp;
 use super::{Hosts, Timer};
-use crate::host::{Audited, Request, Samples};
-use crate::plan::{Schedule, Stretch, Version};
+use crate::host::{Audited, Request};
+use crate::plan::{SamplingInterval, Schedule, Version};
 use hookbench_net::program::maps::Dump;
 use hookbench_net::testbed::CARRIER_PATIENCE;
 use hookbench_record::model::{
@@ -112,10 +112,10 @@ impl Tools<'_> {
         let scale = self.profile_scale.context("the job isn't profiled")?;
         let is_timed = self.hosts.local_machine().clock.unit == Unit::Ns;
         let per_packet = self.time_per_packet.filter(|_| is_timed);
-        let request = Request::Sample(Stretch::filling(length, scale, per_packet));
-        let samples: Samples = self.hosts.local().ask(request)?;
-        self.call_tree.extend(samples.new_calls);
-        Ok(samples.sampled)
+        let request = Request::Sample(SamplingInterval::filling(length, scale, per_packet));
+        let (sampled, new_calls): (Sampled, CallTree) = self.hosts.local().ask(request)?;
+        self.call_tree.extend(new_calls);
+        Ok(sampled)
     }
 
     /// Waits until every end of the link has a carrier. Each look keeps a peer awake too.

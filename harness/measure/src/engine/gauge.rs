@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::driver::Tools;
 use crate::host::Request;
 use crate::plan::Schedule;
-use crate::probe::gauge::Reading;
+use crate::probe::smt::SmtReading;
 use hookbench_record::model::PassKind;
 use hookbench_record::{IpcBin, Round};
 
@@ -58,29 +58,29 @@ pub fn in_windows(
 }
 
 /// The lowest that any working CPU showed, or 0 if another process ran on one of them.
-fn width_between(before: &[Reading], after: &[Reading], window: Duration) -> f64 {
+fn width_between(before: &[SmtReading], after: &[SmtReading], window: Duration) -> f64 {
     let allowed = window.as_nanos() as f64 * MOST_SHARE_OF_OTHERS;
     let mut pairs = before.iter().zip(after);
     if pairs.any(|(first, last)| (last.others_time - first.others_time) as f64 > allowed) {
         return 0.0;
     }
-    let widths = before.iter().chain(after).map(|reading| reading.width);
+    let widths = before.iter().chain(after).map(|reading| reading.ipc);
     widths.fold(f64::MAX, f64::min)
 }
 
 /// Learns from other CPUs, in case a sibling never leaves ours.
 pub fn survey(tools: &mut Tools) -> Result<()> {
-    let readings: Vec<Reading> = tools.hosts.local().ask(Request::SurveyCpus)?;
+    let readings: Vec<SmtReading> = tools.hosts.local().ask(Request::SurveyCpus)?;
     for reading in readings {
-        tools.plateau.learn(reading.width);
+        tools.plateau.learn(reading.ipc);
     }
     Ok(())
 }
 
-fn read(tools: &mut Tools) -> Result<Vec<Reading>> {
-    let readings: Vec<Reading> = tools.hosts.local().ask(Request::ReadGauge)?;
+fn read(tools: &mut Tools) -> Result<Vec<SmtReading>> {
+    let readings: Vec<SmtReading> = tools.hosts.local().ask(Request::ReadSmtProbe)?;
     for reading in &readings {
-        tools.plateau.learn_at_work(reading.width);
+        tools.plateau.learn_at_work(reading.ipc);
     }
     Ok(readings)
 }

@@ -54,7 +54,7 @@ impl PassRun<'_, '_> {
         self.driver
             .begin_pass(self.tools, self.pass, self.schedule)?;
         if self.pass.kind == PassKind::Profiled {
-            self.tools.hosts.local().tell(Request::AimProfiler)?;
+            self.tools.hosts.local().tell(Request::PrepareProfiler)?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
 use super::gauge::in_windows;
 use super::hosts::SetUp;
 use super::pass::RECOVERY;
-use crate::host::{CapturedFrame, SenderOffers, Sending, TxRequest};
+use crate::host::{CapturedFrame, Sending, TxFeatures, TxRequest};
 use crate::plan::{Schedule, TxWork, time_to_send};
 use hookbench_net::traffic::Totals;
 use hookbench_record::model::{
@@ -69,7 +69,7 @@ impl<'a> TxDriver<'a> {
                 mode: Mode::Packet,
                 addresses: self.addresses,
             };
-            tools.hosts.local().ask::<SenderOffers>(request)?;
+            tools.hosts.local().ask::<TxFeatures>(request)?;
             timer.sleep(STRAGGLER_WAIT)?;
             Ok(take_arrivals(tools)?.packets() > 0)
         })?;
@@ -87,7 +87,7 @@ impl<'a> TxDriver<'a> {
             mode,
             addresses: self.addresses,
         });
-        let offers: SenderOffers = sent?;
+        let features: TxFeatures = sent?;
         let captured: Option<CapturedFrame> = tools.hosts.far_end().ask(TxRequest::EndCapture)?;
         let size = self.work.case.size;
         let captured =
@@ -100,8 +100,8 @@ impl<'a> TxDriver<'a> {
         let arrivals = take_arrivals(tools)?;
         Ok(Observed {
             payload: Some(judge_payload(&captured, &meant)),
-            checksum: Some(judge_checksum(&captured, &meant, offers)),
-            layout: self.shows_layout.then(|| judge_layout(&arrivals, offers)),
+            checksum: Some(judge_checksum(&captured, &meant, features)),
+            layout: self.shows_layout.then(|| judge_layout(&arrivals, features)),
             ..Observed::default()
         })
     }
@@ -353,27 +353,27 @@ fn judge_payload(captured: &CapturedFrame, meant: &[u8]) -> PayloadSeen {
     }
 }
 
-fn judge_checksum(captured: &CapturedFrame, meant: &[u8], offers: SenderOffers) -> ChecksumSeen {
+fn judge_checksum(captured: &CapturedFrame, meant: &[u8], features: TxFeatures) -> ChecksumSeen {
     let checksum = |frame| packets::be16(frame, UDP_CHECKSUM_AT);
     if checksum(&captured.bytes) != checksum(meant) {
         ChecksumSeen::Wrong
-    } else if !captured.checksum_was_open {
+    } else if !captured.had_partial_checksum {
         ChecksumSeen::Right
-    } else if offers.checksums {
+    } else if features.checksums {
         ChecksumSeen::Offloaded
     } else {
         ChecksumSeen::NeverComputed
     }
 }
 
-fn judge_layout(arrivals: &Round, offers: SenderOffers) -> LayoutSeen {
+fn judge_layout(arrivals: &Round, features: TxFeatures) -> LayoutSeen {
     let nonlinear = arrivals
         .delivery
         .as_ref()
         .and_then(|delivery| delivery.nonlinear);
     if nonlinear.is_none_or(|count| count == 0) {
         LayoutSeen::Linear
-    } else if offers.scatter_gather {
+    } else if features.scatter_gather {
         LayoutSeen::Fragments
     } else {
         LayoutSeen::FragmentsWithoutSupport

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{DeviceEnd, Job, Stretch, Version};
-use crate::probe::gauge::Reading;
+use crate::plan::{DeviceEnd, Job, SamplingInterval, Version};
 use crate::probe::queues::Queues;
+use crate::probe::smt::SmtReading;
 use hookbench_net::pcap::LeftFrame;
 use hookbench_net::program::maps::Dump;
-use hookbench_net::traffic::{Spec, Totals};
+use hookbench_net::traffic::{FlowSpec, Totals};
 use hookbench_record::model::{
     Arm, Facts, Hook, HookDifference, Method, Mode, PacketFilter, PassKind, Unit,
 };
@@ -21,7 +21,7 @@ use hookbench_record::{
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Request {
-    /// Chooses the CPUs for all that follows, and replies with the [`Machine`].
+    /// Chooses the CPUs for all later requests. Replies with the [`Machine`].
     Hello {
         unit: Unit,
         /// The sender's and the receiver's, where the user chose them.
@@ -36,20 +36,21 @@ pub enum Request {
     Renew,
     /// Replies with the names of this host's ends that have no carrier. Fails if one was set down.
     FindEndsWithoutCarrier,
-    /// Puts everything back. Replies with the [`Review`].
+    /// Undoes every change. Replies with the [`Review`].
     TearDown,
-    /// Replies with a [`Reading`] from each CPU that does the work at present.
-    ReadGauge,
-    /// Replies with a few from other CPUs of the same kind.
+    /// Replies with a [`SmtReading`] from each CPU that does the work at present.
+    ReadSmtProbe,
+    /// Replies with a few such readings from other CPUs of the same kind.
     SurveyCpus,
-    /// Keeps this width for later runs, if it is the highest yet.
-    RememberPlateau(f64),
+    /// Saves this peak IPC for later runs, if it is the highest yet.
+    RememberPeakIpc(f64),
     /// Makes the profiler. Replies with a [`Profile`] of these functions, which has no samples.
     DescribeProfile(Vec<String>),
     /// Points the profiler at the CPUs and the programs that do the work at present.
-    AimProfiler,
-    /// Replies with the [`Samples`], once they have all passed.
-    Sample(Vec<Stretch>),
+    PrepareProfiler,
+    /// Runs the profiler through these intervals. Replies with the [`Sampled`], and the nodes to append
+    /// to the [`CallTree`] that earlier replies have built.
+    Sample(Vec<SamplingInterval>),
     /// Samples our own traffic for this long. Replies with the kernel functions that it was seen in.
     FindFunctions(Duration),
     Run(RunRequest),
@@ -59,17 +60,17 @@ pub enum Request {
 /// The requests that a set-up for `run` answers.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum RunRequest {
-    /// Takes off the last pass's programs and puts on this one's. Replies with [`Attached`].
+    /// Detaches the last pass's programs and attaches this one's. Replies with [`Attached`].
     Attach(Attachment),
     Detach,
     /// Ends any earlier flow, and starts the receiving end if this host has it. Replies with the
-    /// [`Spec`], its ports filled in.
-    Serve(Spec),
+    /// [`FlowSpec`], its ports filled in.
+    StartReceiver(FlowSpec),
     /// Starts the sending end if this host has it, and says which packets count.
-    Drive(Spec, PacketFilter),
+    StartSender(FlowSpec, PacketFilter),
     /// Watches the flow for this long. Replies with its [`Queues`] on this host.
     FindQueues(Duration),
-    /// Replies with the distance between the sender's and the receiver's CPU, in ns.
+    /// Replies with the core-to-core latency between the sender's and the receiver's CPU, in ns.
     MeasureDistance,
     OpenWindow,
     /// Replies with the [`Window`].
@@ -95,24 +96,24 @@ pub enum TxRequest {
         addresses: Addresses,
         application: Option<Duration>,
     },
-    /// Settles on the queues of an existing device that every mode is to use, with a few frames.
-    /// Replies with the [`Addresses`], the sender's port filled in.
+    /// Sends a few frames to choose the queues of an existing device that every mode is to use. Replies
+    /// with the [`Addresses`], the sender's port filled in.
     ChooseQueues(Addresses),
     /// Replies with a [`Round`] of what has arrived since the last such request.
     TakeArrivals,
     StartCapture,
     /// Replies with the first test frame since `StartCapture`, if one came.
     EndCapture,
-    /// Gives the device what this arm needs, and takes away the last one's. Replies whether that
-    /// may have reset the link.
+    /// Configures the device for this arm, in place of the last one. Replies whether that may have
+    /// reset the link.
     Prepare(Arm),
-    /// Sends one frame. Replies with [`SenderOffers`].
+    /// Sends one frame. Replies with [`TxFeatures`].
     SendOne {
         mode: Mode,
         addresses: Addresses,
     },
     StartSending(Sending),
-    /// Replies whether a thread is still at it. Fails if the sender has.
+    /// Replies whether a thread is still sending. Fails if the sender has failed.
     IsSending,
     /// Replies with the [`Totals`].
     StopSending,
@@ -166,11 +167,11 @@ replies! {
     Texts(Vec<String>),
     Review(Review),
     Queues(Queues),
-    Readings(Vec<Reading>),
+    Readings(Vec<SmtReading>),
     Profile(Profile),
-    Samples(Samples),
+    Samples((Sampled, CallTree)),
     Attached(Attached),
-    Spec(Spec),
+    FlowSpec(FlowSpec),
     Window(Window),
     Audited(Audited),
     Coverage(Coverage),
@@ -179,7 +180,7 @@ replies! {
     Addresses(Addresses),
     Arrivals(Round),
     Captured(Option<CapturedFrame>),
-    SenderOffers(SenderOffers),
+    TxFeatures(TxFeatures),
     Totals(Totals),
 }
 
@@ -191,15 +192,15 @@ pub struct Machine {
     pub has_netperf: bool,
     /// The address at which ssh reached this host, if it did.
     pub ssh_server: Option<IpAddr>,
-    /// Its existing device's, if that has one.
+    /// The address of its existing device, if that has one.
     pub address: Option<IpAddr>,
 }
 
-/// What can be told of a set-up only at its end.
+/// Facts and warnings about a set-up that are known only at its end.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Review {
     pub warnings: Vec<Warning>,
-    /// Of the CPUs on which an existing device's packets were handled.
+    /// These describe the CPUs on which an existing device's packets were handled.
     pub facts: Facts,
 }
 
@@ -208,7 +209,7 @@ pub struct Review {
 pub struct Description {
     pub facts: Facts,
     pub warnings: Vec<Warning>,
-    /// An existing device's, if it has one.
+    /// The address of an existing device, if it has one.
     pub address: Option<Address>,
     /// Only where this host has both ends of a cable.
     pub addresses: Option<Addresses>,
@@ -218,16 +219,16 @@ pub struct Description {
     pub caveats: Vec<String>,
     pub mtu: usize,
     pub has_knob: bool,
-    /// Whether an existing device that this host has has several queues.
+    /// Whether one of this host's existing devices has several queues.
     pub has_several_queues: bool,
-    /// Only across veth does an skb keep its shape.
+    /// Only across veth does an skb keep its layout.
     pub is_veth: bool,
     /// Whether the traffic runs on one CPU, and there is another to move its receiver to.
     pub has_spare_cpu: bool,
     /// Whether opening and closing a window takes time from a CPU that does the work.
     pub shares_a_working_cpu: bool,
-    /// Whether the gauge can be read. Its plateau is the one that earlier runs saw, or 0.
-    pub gauge: Option<SmtProbing>,
+    /// Whether the SMT probe can be read. Its peak IPC is the one that earlier runs saw, or 0.
+    pub smt_probe: Option<SmtProbing>,
 }
 
 /// What is to be attached during one pass of `run`.
@@ -239,7 +240,7 @@ pub struct Attachment {
     pub pass: PassKind,
 }
 
-/// What the kernel confirmed, and what the rewrite has to say.
+/// The attachment as the kernel reports it, and the rewrite's remarks on the program.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Attached {
     pub as_reported: Option<String>,
@@ -247,9 +248,9 @@ pub struct Attached {
     pub differences: Vec<HookDifference>,
     pub caveats: Vec<String>,
     pub warnings: Vec<Warning>,
-    /// Those in force on an existing device that receives.
+    /// The offloads in force on an existing receiving device.
     pub offloads: Option<String>,
-    /// Whether putting this arm on or taking it off resets the link.
+    /// Whether attaching or detaching this arm resets the link.
     pub resets_link: bool,
     /// Whether the link may be down now, from this arm or the one before it.
     pub has_disturbed_link: bool,
@@ -264,14 +265,6 @@ pub struct Window {
     /// Whether replies reached the sender's stack, where this host has the sender.
     pub replies_arrived: Option<bool>,
     pub has_lost_carrier: bool,
-}
-
-/// What the profiler saw during one window.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Samples {
-    pub sampled: Sampled,
-    /// To append to the tree that earlier replies have built.
-    pub new_calls: CallTree,
 }
 
 /// What became of the packets between `OpenAudit` and `CloseAudit`.
@@ -289,20 +282,20 @@ pub struct Sending {
     pub addresses: Addresses,
     /// `None` sends until it is stopped.
     pub frames: Option<u64>,
-    /// It stops by itself after this long, whatever becomes of us.
+    /// The sender stops after this long, even if hookbench hangs.
     pub lifetime: Duration,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CapturedFrame {
     pub bytes: Vec<u8>,
-    /// Whether its checksum was still to be computed, which has then been done as a NIC would.
-    pub checksum_was_open: bool,
+    /// Whether the skb was `CHECKSUM_PARTIAL`. The checksum has then been completed as a NIC would.
+    pub had_partial_checksum: bool,
 }
 
-/// What the sending device says that it can do.
+/// The sending device's active features.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct SenderOffers {
+pub struct TxFeatures {
     pub checksums: bool,
     pub scatter_gather: bool,
 }

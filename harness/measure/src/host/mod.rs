@@ -4,10 +4,7 @@ pub mod local;
 mod messages;
 pub mod remote;
 
-pub use messages::{
-    Attached, Attachment, Audited, CapturedFrame, Description, Machine, Reply, Request, Review,
-    RunRequest, Samples, SenderOffers, Sending, TxRequest, Window,
-};
+pub use messages::*;
 
 use anyhow::{Result, anyhow};
 

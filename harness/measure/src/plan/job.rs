@@ -138,13 +138,13 @@ impl RunWork {
         let common = &self.common;
         match (common.flows, &self.baseline) {
             (Some(flows), _) if common.traffic == Traffic::TcpStream => {
-                u64::from(flows) * tcp::SEGMENTS_PER_TURN as u64
+                u64::from(flows) * tcp::SEGMENTS_PER_BURST as u64
             }
             (Some(flows), _) => flows.into(),
             (None, Some(_)) => self
                 .capture_frames
                 .unwrap_or(1)
-                .min(flows::MOST_FLOWS.into()),
+                .min(flows::MAX_FLOWS.into()),
             (None, None) => 1,
         }
     }

@@ -20,7 +20,7 @@ pub use gated::{LONGEST_GATE, LOOKS};
 pub use gauged::Circumstances;
 pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
 pub use run::{RunOptions, plan_run};
-pub use sampling::Stretch;
+pub use sampling::SamplingInterval;
 pub use schedule::{Effort, Schedule, time_to_send};
 pub use size::require_room;
 pub use tx::{TxOptions, plan_tx};

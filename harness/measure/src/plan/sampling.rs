@@ -23,12 +23,12 @@ const LONGEST_STRETCH: Duration = Duration::from_millis(12);
 
 /// A time for which the period stays the same.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Stretch {
+pub struct SamplingInterval {
     pub length: Duration,
     pub period: Duration,
 }
 
-impl Stretch {
+impl SamplingInterval {
     /// They add up to `length`. Each has a random period, since a fixed one could keep step with
     /// the packets or with the timer tick. `per_packet` is given where samples disturb the packets.
     pub fn filling(length: Duration, scale: Scale, per_packet: Option<Duration>) -> Vec<Self> {
@@ -55,7 +55,9 @@ mod tests {
         fastrand::seed(1);
         for (per_packet, mean) in [(1, 45.0), (10, 200.0), (1000, 250.0)] {
             let per_packet = Some(Duration::from_micros(per_packet));
-            for stretch in Stretch::filling(Duration::from_secs(1), Scale::WholeCost, per_packet) {
+            for stretch in
+                SamplingInterval::filling(Duration::from_secs(1), Scale::WholeCost, per_packet)
+            {
                 let period = stretch.period.as_secs_f64() * 1e6;
                 assert!((period / mean - 1.0).abs() <= SPREAD, "{period}");
             }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::run::Choice;
 use super::{RunOptions, SMALL_FRAME, ensure_within};
 use hookbench_base::error::ensure_usage;
-use hookbench_net::traffic::flows::{MOST_FLOWS, MOST_TCP_FLOWS};
+use hookbench_net::traffic::flows::{MAX_FLOWS, MAX_TCP_FLOWS};
 use hookbench_net::traffic::{cold, tcp, xsk};
 use hookbench_record::model::{Cache, Framing, Ip, Link, Receiver, RunCase, Traffic, Transport};
 use hookbench_record::packets::STAMP_BYTES;
@@ -35,16 +35,16 @@ impl RunOptions {
         let is_cold_udp =
             choice.cache == Some(Cache::Cold) && traffic.transport() == Transport::Udp;
         let full_frame = framing.full_frame(choice.mtu);
-        let (largest, why) = if self.receiver == Receiver::Xsk && full_frame > xsk::LARGEST_RECEIVED
-        {
-            (xsk::LARGEST_RECEIVED, " for --receiver xsk".into())
-        } else if is_cold_udp && choice.mtu > cold::LARGEST_DATAGRAM {
-            (cold::LARGEST_DATAGRAM, " for a cold datagram".into())
-        } else if on_tap {
-            (LARGEST_TAP_FRAME, " on a tap".into())
-        } else {
-            (full_frame, format!(" for {traffic} at MTU {}", choice.mtu))
-        };
+        let (largest, why) =
+            if self.receiver == Receiver::Xsk && full_frame > xsk::MAX_RECEIVED_FRAME {
+                (xsk::MAX_RECEIVED_FRAME, " for --receiver xsk".into())
+            } else if is_cold_udp && choice.mtu > cold::MAX_DATAGRAM {
+                (cold::MAX_DATAGRAM, " for a cold datagram".into())
+            } else if on_tap {
+                (LARGEST_TAP_FRAME, " on a tap".into())
+            } else {
+                (full_frame, format!(" for {traffic} at MTU {}", choice.mtu))
+            };
         let default = if traffic.is_request_response() || on_tap {
             smallest.max(SMALL_FRAME)
         } else {
@@ -52,7 +52,7 @@ impl RunOptions {
         };
         let size = choice.size.unwrap_or(default);
         ensure_within("--size", size, smallest..=largest, &why)?;
-        let longest_limited = framing.transport_at() + tcp::LONGEST_LIMITED_SEGMENT;
+        let longest_limited = framing.transport_at() + tcp::MAX_LIMITED_SEGMENT;
         ensure_usage!(
             *traffic != Traffic::TcpStream || size <= longest_limited || size == full_frame,
             "TCP can't be held to a --size between {longest_limited} and the MTU's {full_frame}: lower --mtu"
@@ -94,7 +94,7 @@ impl RunOptions {
             return ensure_within(
                 "--flows",
                 flows as usize,
-                1..=MOST_TCP_FLOWS as usize,
+                1..=MAX_TCP_FLOWS as usize,
                 " for TCP",
             );
         }
@@ -102,6 +102,6 @@ impl RunOptions {
             matches!(traffic, Traffic::UdpStream | Traffic::Xsk),
             "--flows is for streams and tcp-rr: the replies of {traffic} come back to one socket"
         );
-        ensure_within("--flows", flows as usize, 1..=MOST_FLOWS as usize, "")
+        ensure_within("--flows", flows as usize, 1..=MAX_FLOWS as usize, "")
     }
 }

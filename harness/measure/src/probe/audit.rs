@@ -5,22 +5,25 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hookbench_programs::layout::{Audit, AuditSettings, KeptFrame};
-use libbpf_rs::btf::types::Enum;
-use libbpf_rs::{Btf, MapCore, MapFlags};
-use libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT;
+use libbpf_rs::MapCore;
 
+use super::maps;
+use super::tracepoint::RawTracepoint;
 use hookbench_net::pcap::LeftFrame;
 use hookbench_net::program::Linked;
-use hookbench_net::sys::bpf::{self, FIRST_KEY};
+use hookbench_net::sys::bpf;
 use hookbench_record::model::{Family, Verdict};
+use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::bytecode::Function;
 use hookbench_rewrite::bytecode::frame::Wrapping;
 
-/// The kernel's names for its reasons, by number. They differ from one release to the next.
-static DROP_REASONS: LazyLock<BTreeMap<usize, String>> =
-    LazyLock::new(|| read_drop_reasons().unwrap_or_default());
+/// `enum skb_drop_reason`, whose numbers differ from one release to the next.
+static DROP_REASONS: LazyLock<Vec<(String, i64)>> = LazyLock::new(|| {
+    let values = Btf::kernel().map(|btf| btf.enum_values("skb_drop_reason"));
+    values.unwrap_or_default()
+});
 
 pub struct Auditor {
     linked: Linked,
@@ -33,14 +36,11 @@ pub struct Auditor {
 impl Auditor {
     pub fn new(settings: AuditSettings) -> Result<Self> {
         let linked = Linked::built_in(hookbench_programs::AUDIT, &[])?;
-        let map = &linked.map("audit_settings")?.handle;
-        map.update(&FIRST_KEY, bytemuck::bytes_of(&settings), MapFlags::ANY)?;
+        maps::write(&linked, "audit_settings", 0, &settings)?;
+        let fragment = |name| linked.fragment(name);
         Ok(Self {
-            at_xdp: [
-                linked.fragment("xdp_before")?,
-                linked.fragment("xdp_after")?,
-            ],
-            at_tc: [linked.fragment("tc_before")?, linked.fragment("tc_after")?],
+            at_xdp: [fragment("xdp_before")?, fragment("xdp_after")?],
+            at_tc: [fragment("tc_before")?, fragment("tc_after")?],
             tracepoints: Vec::new(),
             linked,
         })
@@ -54,22 +54,15 @@ impl Auditor {
         Wrapping { prologue, epilogue }
     }
 
-    /// Its tracepoints cost every packet on the machine, so they are on only during an audit.
+    /// Its tracepoints slow every packet on the machine, so they are attached only during an audit.
     pub fn set_tracing(&mut self, on: bool) -> Result<()> {
         if !on {
             self.tracepoints.clear();
         } else if self.tracepoints.is_empty() {
-            for (name, tracepoint) in [
-                ("on_receive", c"netif_receive_skb"),
-                ("on_drop", c"kfree_skb"),
-            ] {
-                let program = self
-                    .linked
-                    .load_unchanged(name, BPF_PROG_TYPE_RAW_TRACEPOINT)?;
-                let attached = program.attach_raw_tracepoint(tracepoint);
-                self.tracepoints
-                    .push(attached.with_context(|| format!("attaching to {tracepoint:?}"))?);
-            }
+            let attach =
+                |name, tracepoint| RawTracepoint::load(&self.linked, name, tracepoint)?.attach();
+            let on_receive = attach("on_receive", c"netif_receive_skb")?;
+            self.tracepoints = vec![on_receive, attach("on_drop", c"kfree_skb")?];
         }
         Ok(())
     }
@@ -80,7 +73,7 @@ impl Auditor {
     }
 
     pub fn counts(&self) -> Result<Audit> {
-        self.read("audit", 0)
+        maps::read(&self.linked, "audit", 0)
     }
 
     /// The first frames that left the program since the counts were cleared.
@@ -88,7 +81,7 @@ impl Auditor {
         let room = self.linked.map("kept_frames")?.handle.max_entries();
         let mut frames = Vec::new();
         for index in 0..room.min(counts.kept as u32) {
-            let kept: KeptFrame = self.read("kept_frames", index)?;
+            let kept: KeptFrame = maps::read(&self.linked, "kept_frames", index)?;
             let length = kept.length as usize;
             frames.push(LeftFrame {
                 verdict: Verdict::BY_XDP_CODE[kept.verdict as usize],
@@ -98,14 +91,6 @@ impl Auditor {
         }
         Ok(frames)
     }
-
-    fn read<T: bytemuck::Pod>(&self, map: &str, index: u32) -> Result<T> {
-        let handle = &self.linked.map(map)?.handle;
-        let value = handle.lookup(&index.to_ne_bytes(), MapFlags::ANY)?;
-        Ok(bytemuck::pod_read_unaligned(
-            &value.with_context(|| format!("{map} has no entry {index}"))?,
-        ))
-    }
 }
 
 /// How many skbs the kernel dropped for each reason, by its name.
@@ -113,23 +98,10 @@ pub fn drop_reasons(counts: &Audit) -> BTreeMap<String, u64> {
     let mut named = BTreeMap::new();
     for (number, &count) in counts.drop_reasons.iter().enumerate() {
         if count > 0 {
-            let name = DROP_REASONS.get(&number).cloned();
+            let known = DROP_REASONS.iter().rfind(|entry| entry.1 == number as i64);
+            let name = known.map(|(name, _)| name.replace("SKB_DROP_REASON_", ""));
             named.insert(name.unwrap_or_else(|| number.to_string()), count);
         }
     }
     named
-}
-
-fn read_drop_reasons() -> Option<BTreeMap<usize, String>> {
-    let btf = Btf::from_vmlinux().ok()?;
-    let reasons: Enum = btf.type_by_name("skb_drop_reason")?;
-    let mut names = BTreeMap::new();
-    for reason in reasons.iter() {
-        let name = reason.name?.to_string_lossy();
-        names.insert(
-            reason.value as usize,
-            name.trim_start_matches("SKB_DROP_REASON_").into(),
-        );
-    }
-    Some(names)
 }

@@ -1,12 +1,12 @@
 //! How long CPUs have been busy, to the nanosecond. /proc/stat counts in steps of 10 ms, which
 //! is most of a window.
 
-use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::per_cpu::PerCpu;
+use super::maps::PerCpu;
+use super::tracepoint::RawTracepoint;
 use hookbench_net::sys;
 
 /// A CPU that was idle when the watch began counts as busy until it first wakes.
@@ -27,11 +27,7 @@ impl BusyWatch {
     /// `has_device` is for packets that come with a device's interrupts, which may find a CPU idle.
     pub fn start(cpus: Vec<usize>, has_device: bool) -> Result<Self> {
         let (linked, idle_time) = PerCpu::link(hookbench_programs::IDLE, "idle_time")?;
-        let attach = |name: &str, tracepoint: &CStr| {
-            let program = linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?;
-            let attached = program.attach_raw_tracepoint(tracepoint);
-            attached.with_context(|| format!("attaching to the tracepoint {tracepoint:?}"))
-        };
+        let attach = |name, tracepoint| RawTracepoint::load(&linked, name, tracepoint)?.attach();
         let mut _attached = vec![attach("idle", c"cpu_idle")?];
         if has_device {
             _attached.push(attach("interrupted", c"irq_handler_entry")?);
@@ -44,11 +40,7 @@ impl BusyWatch {
     }
 
     pub fn read(&self) -> BusyTime {
-        let idle_times: Vec<i64> = self
-            .cpus
-            .iter()
-            .map(|&cpu| self.idle_time.of(cpu))
-            .collect();
+        let idle_times = Vec::from_iter(self.cpus.iter().map(|&cpu| self.idle_time.of(cpu)));
         let at = sys::now_ns();
         let mut busy = 0;
         for mut idle in idle_times {
@@ -63,7 +55,7 @@ impl BusyWatch {
 }
 
 impl BusyTime {
-    /// As if a time in which one of the CPUs was busy had not passed.
+    /// Leaves out `ns` during which one of the CPUs was busy.
     pub fn without(self, ns: u64) -> Self {
         Self {
             at: self.at - ns,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use hookbench_net::program::Linked;
 use hookbench_net::sys;
@@ -22,10 +23,9 @@ pub fn measure(unit: Unit) -> Result<Clock> {
     }
     times.sort();
     let read_cost = f64::from(times[RUNS / 2]) / READS_PER_RUN;
-    let resolution = if unit == Unit::Ns {
-        tick(&spans())
-    } else {
-        1.0
+    let resolution = match unit {
+        Unit::Ns => tick(&spans()),
+        Unit::Instructions => 1.0,
     };
     Ok(Clock {
         unit,
@@ -34,13 +34,13 @@ pub fn measure(unit: Unit) -> Result<Clock> {
     })
 }
 
-/// The different readings that busy loops of many lengths give.
+/// The distinct durations that the clock reports for busy loops of many lengths.
 fn spans() -> BTreeSet<u64> {
-    const LONGEST_LOOP: u32 = 500;
+    const MAX_STEPS: u32 = 500;
     const LOOPS: u32 = 20_000;
-    let span = |turn: u32| {
+    let span = |index: u32| {
         let start = sys::now_ns();
-        for step in 0..turn % LONGEST_LOOP {
+        for step in 0..index % MAX_STEPS {
             std::hint::black_box(step);
         }
         sys::now_ns() - start
@@ -56,11 +56,8 @@ fn tick(readings: &BTreeSet<u64>) -> f64 {
     if gaps.filter(|&gap| gap == 1).count() * 3 > lowest.len() * 2 {
         return 1.0;
     }
-    let starts: Vec<u64> = lowest
-        .chunk_by(|a, b| b - a == 1)
-        .map(|cluster| cluster[0])
-        .collect();
-    let mut steps: Vec<u64> = starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let starts = lowest.chunk_by(|a, b| b - a == 1).map(|cluster| cluster[0]);
+    let mut steps: Vec<u64> = starts.tuple_windows().map(|(a, b)| b - a).collect();
     steps.sort();
     steps.get(steps.len() / 2).map_or(1.0, |&step| step as f64)
 }

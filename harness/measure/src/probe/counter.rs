@@ -1,41 +1,36 @@
 //! Counts the frames that arrive at an existing device, whatever its driver's counters say.
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hookbench_programs::layout::{CounterSettings, FrameCount, Scope};
-use libbpf_rs::{MapCore, MapFlags};
 
-use super::per_cpu::PerCpu;
+use super::maps::{self, PerCpu};
+use super::tracepoint::RawTracepoint;
 use hookbench_net::program::Linked;
-use hookbench_net::sys::bpf::{FIRST_KEY, Program};
 use hookbench_record::model::{Family, Point, Side};
 use hookbench_rewrite::bytecode::Function;
 
 pub const TRACEPOINT_PROGRAM: &str = "at_tracepoint";
-/// A CPU with less of the frames than this got strays, and is no receiving CPU.
-const LEAST_SHARE_OF_FRAMES: f64 = 0.01;
+/// A CPU that gets a smaller share of the frames doesn't count as a receiving CPU.
+const MIN_SHARE_OF_FRAMES: f64 = 0.01;
 
-pub struct Counter {
+pub struct FrameCounter {
     linked: Linked,
     /// By side.
     counts: PerCpu<[FrameCount; 2]>,
-    at_tracepoint: Program,
-    attached: Option<OwnedFd>,
+    tracer: RawTracepoint,
     at_xdp: Function,
     at_tc: Function,
     settings: CounterSettings,
 }
 
-impl Counter {
+impl FrameCounter {
     pub fn new() -> Result<Self> {
         let (linked, counts) = PerCpu::link(hookbench_programs::COUNTER, "frame_counts")?;
         Ok(Self {
             counts,
-            at_tracepoint: linked
-                .load_unchanged(TRACEPOINT_PROGRAM, libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?,
-            attached: None,
+            tracer: RawTracepoint::load(&linked, TRACEPOINT_PROGRAM, c"netif_receive_skb")?,
             at_xdp: linked.fragment("at_xdp")?,
             at_tc: linked.fragment("at_tc")?,
             settings: CounterSettings::default(),
@@ -43,7 +38,7 @@ impl Counter {
         })
     }
 
-    /// What counts in front of a program.
+    /// The code that counts a frame ahead of a program.
     pub fn prologue(&self, family: Family) -> &Function {
         match family {
             Family::Xdp => &self.at_xdp,
@@ -61,18 +56,11 @@ impl Counter {
         self.settings.has_program = point.is_some().into();
         self.settings.is_native = (point == Some(Point::NativeXdp)).into();
         self.write_settings()?;
-        if self.attached.is_none() {
-            let attached = self
-                .at_tracepoint
-                .attach_raw_tracepoint(c"netif_receive_skb");
-            self.attached =
-                Some(attached.context("attaching to the netif_receive_skb tracepoint")?);
-        }
-        Ok(())
+        self.tracer.set_attached(true)
     }
 
-    pub fn stop(&mut self) {
-        self.attached = None;
+    pub fn stop(&mut self) -> Result<()> {
+        self.tracer.set_attached(false)
     }
 
     /// Packets and bytes so far.
@@ -89,7 +77,7 @@ impl Counter {
         for side in Side::BOTH {
             let [all, _] = self.total(side);
             for (cpu, sides) in self.counts.all().enumerate() {
-                if sides[side as usize].packets as f64 > LEAST_SHARE_OF_FRAMES * all as f64 {
+                if sides[side as usize].packets as f64 > MIN_SHARE_OF_FRAMES * all as f64 {
                     cpus.insert(cpu);
                 }
             }
@@ -98,11 +86,6 @@ impl Counter {
     }
 
     fn write_settings(&self) -> Result<()> {
-        let map = &self.linked.map("counter_settings")?.handle;
-        Ok(map.update(
-            &FIRST_KEY,
-            bytemuck::bytes_of(&self.settings),
-            MapFlags::ANY,
-        )?)
+        maps::write(&self.linked, "counter_settings", 0, &self.settings)
     }
 }

@@ -1,4 +1,4 @@
-//! How far apart two CPUs are: half the round trip of a cache line that they hand back and forth.
+//! Core-to-core latency: half the round trip of a cache line that two CPUs hand back and forth.
 //!
 //! It is tens of nanoseconds where they share a cache, and a hundred or more between dies or
 //! sockets. A hypervisor may move its CPUs from one case to the other at any time.
@@ -15,20 +15,20 @@ use hookbench_net::sys;
 const BATCHES: u64 = 41;
 const TRIPS_PER_BATCH: u64 = 25;
 /// Both threads must be running at once, which takes a while on busy CPUs.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Alone in its cache line, and in the neighbouring line that some CPUs fetch with it.
 #[repr(align(128))]
-struct Ball(AtomicU64);
+struct CacheLine(AtomicU64);
 
-impl Ball {
-    /// Waits until it shows `turn`, and then hands it on.
-    fn play(&self, turn: u64, deadline: Instant) -> Result<()> {
+impl CacheLine {
+    /// Spins until it holds `value`, and then increments it.
+    fn hand_back(&self, value: u64, deadline: Instant) -> Result<()> {
         const SPINS_PER_CLOCK_READ: u32 = 100_000;
         loop {
             for _ in 0..SPINS_PER_CLOCK_READ {
-                if self.0.load(Ordering::Acquire) == turn {
-                    self.0.store(turn + 1, Ordering::Release);
+                if self.0.load(Ordering::Acquire) == value {
+                    self.0.store(value + 1, Ordering::Release);
                     return Ok(());
                 }
             }
@@ -39,30 +39,30 @@ impl Ball {
 
 /// In nanoseconds. The median over short batches leaves out those that were interrupted.
 pub fn measure(cpus: Cpus) -> Result<f64> {
-    let ball = Ball(AtomicU64::new(0));
-    let both_in_place = Barrier::new(2);
-    let deadline = Instant::now() + PATIENCE;
-    let player = |cpu: usize, first_turn: u64| -> Result<Vec<u64>> {
+    let line = CacheLine(AtomicU64::new(0));
+    let both_pinned = Barrier::new(2);
+    let deadline = Instant::now() + TIMEOUT;
+    let ping_pong = |cpu: usize, first_value: u64| -> Result<Vec<u64>> {
         let pinned = sys::pin_this_thread(cpu);
         // Without real-time priority it only takes longer.
         let _ = sys::schedule_this_thread(sys::Policy::RealTime);
-        both_in_place.wait();
+        both_pinned.wait();
         pinned?;
         let mut times = Vec::new();
-        let mut turn = first_turn;
+        let mut value = first_value;
         for _ in 0..BATCHES {
             let start = sys::now_ns();
             for _ in 0..TRIPS_PER_BATCH {
-                ball.play(turn, deadline)?;
-                turn += 2;
+                line.hand_back(value, deadline)?;
+                value += 2;
             }
             times.push(sys::now_ns() - start);
         }
         Ok(times)
     };
     let timed = std::thread::scope(|scope| {
-        scope.spawn(|| player(cpus.receiver, 1));
-        scope.spawn(|| player(cpus.sender, 0)).join()
+        scope.spawn(|| ping_pong(cpus.receiver, 1));
+        scope.spawn(|| ping_pong(cpus.sender, 0)).join()
     });
     let timed = timed.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let mut times = timed.context("measuring the distance between the two CPUs")?;

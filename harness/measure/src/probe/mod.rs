@@ -1,27 +1,25 @@
-//! The in-kernel instrument: the start marker, measuring windows and their tallies.
+//! The instruments. [`TimingProbe`] is the main one: the marker, the code that is spliced around a
+//! program, and their histograms.
 
-pub mod audit;
-pub mod busy;
-pub mod clock;
-pub mod counter;
-pub mod distance;
-pub mod gauge;
-mod others;
-pub mod per_cpu;
+pub(crate) mod audit;
+pub(crate) mod busy;
+pub(crate) mod clock;
+pub(crate) mod counter;
+pub(crate) mod distance;
+pub(crate) mod maps;
 pub mod profile;
-pub mod queues;
-pub mod scope;
+pub(crate) mod queues;
+pub(crate) mod scope;
+pub(crate) mod smt;
 mod tallies;
+mod tracepoint;
 
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hookbench_programs::layout::{Control, Scope};
-use libbpf_rs::{MapCore, MapFlags};
 
 use hookbench_net::program::Linked;
-use hookbench_net::sys::bpf::{FIRST_KEY, Program};
 use hookbench_record::Sample;
 use hookbench_record::model::Family;
 use hookbench_rewrite::bytecode::frame::Wrapping;
@@ -29,6 +27,7 @@ use hookbench_rewrite::bytecode::to_tc::{self, Chain};
 use hookbench_rewrite::bytecode::{Function, Symbols};
 use hookbench_rewrite::export;
 use tallies::Tallies;
+use tracepoint::RawTracepoint;
 
 /// Time for every CPU to see that a window has closed, with no barrier on the packets' path.
 const DRAIN: Duration = Duration::from_micros(200);
@@ -36,10 +35,10 @@ const DRAIN: Duration = Duration::from_micros(200);
 /// The window number that tells the probe that none is open.
 const NO_WINDOW: u32 = 0;
 
-pub struct Probe {
+pub(crate) struct TimingProbe {
     linked: Linked,
-    marker: Program,
-    attached: Option<OwnedFd>,
+    /// It slows every packet on the machine, so rates are measured with it detached.
+    pub marker: RawTracepoint,
     xdp_prologue: Function,
     tc_prologue: Function,
     epilogue: Function,
@@ -48,29 +47,22 @@ pub struct Probe {
     tallies: Tallies,
 }
 
-impl Probe {
-    /// Only a probe that is made for a filter can apply one to headers that lie in fragments.
-    /// `is_pinned` says that the packets arrive on the CPUs of our own threads.
+impl TimingProbe {
+    /// `has_filter` selects prologues that can match headers which lie in fragments. `is_pinned` says
+    /// that the packets arrive on the CPUs of our own threads.
     pub fn new(has_filter: bool, is_pinned: bool) -> Result<Self> {
         let (linked, tallies) = Tallies::link(is_pinned)?;
         let (xdp_prologue, tc_prologue) = if has_filter {
-            (
-                linked.fragment("filtering_xdp_prologue")?,
-                linked.fragment("filtering_tc_prologue")?,
-            )
+            let at_xdp = linked.fragment("filtering_xdp_prologue")?;
+            (at_xdp, linked.fragment("filtering_tc_prologue")?)
         } else {
-            let at_tc = to_tc::translate(
-                &linked.code("prologue")?,
-                &Symbols::default(),
-                &export::shims()?,
-                Chain::default(),
-            );
+            let (code, shims) = (linked.code("prologue")?, export::shims()?);
+            let at_tc = to_tc::translate(&code, &Symbols::default(), &shims, Chain::default());
             let mut at_tc = at_tc.map_err(|refusal| linked.explain(&refusal))?;
             (linked.fragment("prologue")?, at_tc.functions.remove(0))
         };
         Ok(Self {
-            marker: linked.load_unchanged("marker", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?,
-            attached: None,
+            marker: RawTracepoint::load(&linked, "marker", c"netif_receive_skb")?,
             xdp_prologue,
             tc_prologue,
             epilogue: linked.fragment("epilogue")?,
@@ -97,18 +89,6 @@ impl Probe {
         self.set_window(NO_WINDOW)
     }
 
-    /// The marker costs every packet on the machine, so rates are measured without it.
-    pub fn set_marker(&mut self, on: bool) -> Result<()> {
-        if !on {
-            self.attached = None;
-        } else if self.attached.is_none() {
-            let attached = self.marker.attach_raw_tracepoint(c"netif_receive_skb");
-            self.attached =
-                Some(attached.context("attaching to the netif_receive_skb tracepoint")?);
-        }
-        Ok(())
-    }
-
     pub fn open_window(&mut self) -> Result<()> {
         self.windows += 1;
         self.set_window(self.windows)
@@ -123,10 +103,6 @@ impl Probe {
 
     fn set_window(&mut self, window: u32) -> Result<()> {
         self.control.window = window;
-        Ok(self.linked.map("control")?.handle.update(
-            &FIRST_KEY,
-            bytemuck::bytes_of(&self.control),
-            MapFlags::ANY,
-        )?)
+        maps::write(&self.linked, "control", 0, &self.control)
     }
 }

@@ -1,4 +1,4 @@
-//! Sees which of a device's queues some traffic takes.
+//! Traces which of a device's queues some traffic takes.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
@@ -7,35 +7,36 @@ use anyhow::{Context, Result};
 use hookbench_programs::layout::{QueueTaken, Transmission};
 use libbpf_rs::{MapCore, MapFlags};
 
-use super::scope;
+use super::tracepoint::RawTracepoint;
+use super::{maps, scope};
 use hookbench_base::signals;
 use hookbench_net::machine::{self, Cpus};
 use hookbench_net::program::Linked;
 use hookbench_net::sys;
-use hookbench_net::sys::bpf::{FIRST_KEY, Program};
 use hookbench_net::testbed::{Device, Testbed};
 use hookbench_record::model::{PacketFilter, Side};
 
 /// A first datagram may have to wait for ARP.
-const TRANSMIT_PATIENCE: Duration = Duration::from_secs(3);
+const TRANSMIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Numbers that stand for the queues which a flow takes: where each side receives it, and then where each
-/// transmits it. `None` where none of its packets was seen.
+/// The `queue_mapping` of a flow's packets: each side's receive queue, and then each side's transmit
+/// queue. `None` where no packet was seen.
 pub type Queues = [Option<u32>; 4];
 
 pub const RECEIVE_QUEUES: [usize; 2] = [0, 1];
 
-pub struct FlowsQueues {
+pub struct FlowQueueTracer {
     linked: Linked,
-    programs: [Program; 2],
+    received: RawTracepoint,
+    transmitted: RawTracepoint,
 }
 
-impl FlowsQueues {
+impl FlowQueueTracer {
     pub fn new() -> Result<Self> {
         let linked = Linked::built_in(hookbench_programs::QUEUES, &[])?;
-        let load = |name| linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT);
         Ok(Self {
-            programs: [load("count_received")?, load("count_transmitted")?],
+            received: RawTracepoint::load(&linked, "count_received", c"netif_receive_skb")?,
+            transmitted: RawTracepoint::load(&linked, "count_transmitted", c"net_dev_queue")?,
             linked,
         })
     }
@@ -48,76 +49,55 @@ impl FlowsQueues {
         ends.retain(|(side, device)| *side == Side::Sender || device.is_veth());
         // Under XPS it follows the CPU that sends each skb, which no restart changes.
         ends.retain(|(side, device)| {
-            !device
-                .hardware()
-                .iter()
-                .any(|device| device.is_steered_from(cpus.of(*side)))
+            let has_xps = |lower: &Device| lower.is_steered_from(cpus.of(*side));
+            !device.hardware().iter().any(has_xps)
         });
         let mut transmitted = scope::of(&ends, filter)?;
-        // This tracepoint fires for a stacked device too, and its frames are addressed to others.
-        for watched in transmitted
-            .watched
-            .iter_mut()
-            .filter(|watched| watched.lowers[0] != 0)
-        {
-            (watched.ifindex, watched.mac) = Default::default();
+        // `net_dev_queue` fires for a stacked device too, so watch only its lower devices. Outgoing
+        // frames don't carry its MAC address as their destination.
+        for watched in &mut transmitted.watched {
+            if watched.lowers[0] != 0 {
+                (watched.ifindex, watched.mac) = Default::default();
+            }
         }
-        let map = &self.linked.map("scopes")?.handle;
-        for (direction, scope) in (0u32..).zip([received, transmitted]) {
-            map.update(
-                &direction.to_ne_bytes(),
-                bytemuck::bytes_of(&scope),
-                MapFlags::ANY,
-            )?;
-        }
-        Ok(())
+        maps::write(&self.linked, "scopes", 0, &received)?;
+        maps::write(&self.linked, "scopes", 1, &transmitted)
     }
 
     /// Watches the packets for this long.
     pub fn find(&self, duration: Duration) -> Result<Queues> {
-        let [received, transmitted] = &self.programs;
-        let attached = [
-            received.attach_raw_tracepoint(c"netif_receive_skb")?,
-            transmitted.attach_raw_tracepoint(c"net_dev_queue")?,
-        ];
+        let attached = [self.received.attach()?, self.transmitted.attach()?];
         signals::sleep(duration)?;
         drop(attached);
         let map = &self.linked.map("counts")?.handle;
-        let mut counts: Vec<(QueueTaken, u64)> = Vec::new();
+        let mut busiest = [(0, None); 4];
         for key in Vec::from_iter(map.keys()) {
-            let count = map
-                .lookup(&key, MapFlags::ANY)?
-                .context("a count is gone")?;
-            counts.push((
-                bytemuck::pod_read_unaligned(&key),
-                bytemuck::pod_read_unaligned(&count),
-            ));
+            let count = map.lookup(&key, MapFlags::ANY)?;
+            let count: u64 = bytemuck::pod_read_unaligned(&count.context("a count is gone")?);
+            let taken: QueueTaken = bytemuck::pod_read_unaligned(&key);
+            let best = &mut busiest[(2 * taken.direction + taken.side) as usize];
+            if count >= best.0 {
+                *best = (count, Some(taken.queue_mapping));
+            }
             map.delete(&key)?;
         }
-        Ok(std::array::from_fn(|place| {
-            let there = counts
-                .iter()
-                .filter(|(taken, _)| (2 * taken.direction + taken.side) as usize == place);
-            there
-                .max_by_key(|(_, count)| count)
-                .map(|(taken, _)| taken.queue_mapping)
-        }))
+        Ok(busiest.map(|(_, queue)| queue))
     }
 }
 
-/// It costs every packet that the machine sends, until it is dropped.
-pub struct TransmitQueues {
+/// Finds the transmit queue of one socket's frame. It slows every packet that the machine sends, until
+/// it is dropped.
+pub struct TxQueueTracer {
     linked: Linked,
     _attached: OwnedFd,
 }
 
-impl TransmitQueues {
+impl TxQueueTracer {
     pub fn start() -> Result<Self> {
         machine::require_btf()?;
         let linked = Linked::built_in(hookbench_programs::QUEUES, &[])?;
-        let program =
-            linked.load_unchanged("follow_socket", libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT)?;
-        let _attached = program.attach_raw_tracepoint(c"net_dev_queue")?;
+        let _attached =
+            RawTracepoint::load(&linked, "follow_socket", c"net_dev_queue")?.attach()?;
         Ok(Self { linked, _attached })
     }
 
@@ -133,26 +113,19 @@ impl TransmitQueues {
         cpu: usize,
         send: impl FnOnce() -> Result<usize>,
     ) -> Result<u32> {
-        let map = &self.linked.map("transmission")?.handle;
         let question = Transmission {
             socket_cookie,
             queue_plus_one: 0,
         };
-        map.update(&FIRST_KEY, bytemuck::bytes_of(&question), MapFlags::ANY)?;
+        maps::write(&self.linked, "transmission", 0, &question)?;
         {
             let _there = sys::Affinity::of_thread([cpu])?;
             send().context("sending a trial frame")?;
         }
-        let queue = signals::wait_for(TRANSMIT_PATIENCE, || {
-            let answer = map
-                .lookup(&FIRST_KEY, MapFlags::ANY)?
-                .context("the answer is gone")?;
-            let answer: Transmission = bytemuck::pod_read_unaligned(&answer);
-            Ok(answer
-                .queue_plus_one
-                .checked_sub(1)
-                .map(|queue| queue as u32))
+        let queue = signals::wait_for(TRANSMIT_TIMEOUT, || {
+            let answer: Transmission = maps::read(&self.linked, "transmission", 0)?;
+            Ok(answer.queue_plus_one.checked_sub(1))
         })?;
-        queue.context("a trial frame didn't reach a device")
+        Ok(queue.context("a trial frame didn't reach a device")? as u32)
     }
 }

@@ -1,4 +1,4 @@
-//! Which packets count, as the marker and the counter are told it.
+//! Builds the `Scope` that tells the marker and the frame counter which packets to count.
 
 use std::net::IpAddr;
 
@@ -19,7 +19,8 @@ pub fn of(devices: &[(Side, &Device)], filter: PacketFilter) -> Result<Scope> {
     Ok(scope)
 }
 
-/// On the loopback, what goes to `port` is the receiver's, and all else the sender's.
+/// On loopback one device has both sides: packets to `port` are the receiver's, and all others the
+/// sender's.
 pub fn sharing_a_device(mut scope: Scope, port: u16) -> Scope {
     scope.watched[Side::Sender as usize] = scope.watched[Side::Receiver as usize];
     scope.watched[Side::Receiver as usize].port = port.into();
@@ -35,10 +36,10 @@ fn watched(device: &Device) -> Result<Watched> {
     let Some(underlay) = device.underlay()? else {
         return Ok(watched);
     };
-    let most = watched.lowers.len();
+    let max = watched.lowers.len();
     ensure!(
-        underlay.ifindexes.len() <= most,
-        "{} receives through over {most} devices",
+        underlay.ifindexes.len() <= max,
+        "{} receives through over {max} devices",
         device.name
     );
     watched.lowers[..underlay.ifindexes.len()].copy_from_slice(&underlay.ifindexes);

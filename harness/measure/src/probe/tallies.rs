@@ -1,4 +1,4 @@
-//! Collects what the CPUs have tallied during a window.
+//! Reads the per-CPU histograms and counts (`struct tally`) after a window.
 
 use std::mem::offset_of;
 use std::time::Duration;
@@ -16,8 +16,8 @@ use hookbench_record::model::{Side, Verdict};
 use hookbench_record::{Counts, Sample};
 
 /// A hypervisor may stop a CPU in mid-sample, but not for longer than this.
-const LONGEST_SAMPLE: Duration = Duration::from_secs(5);
-/// Our own traffic on a private link is pinned to two CPUs. The rest is for the kernel's strays.
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Our traffic on a private link is pinned to two CPUs. The rest are for packets that the kernel moves.
 const CPUS_OF_PINNED_TRAFFIC: usize = 8;
 
 pub struct Tallies {
@@ -34,7 +34,7 @@ impl Tallies {
         } else {
             online
         };
-        // While the one to spare is free, no CPU can have gone without.
+        // One spare tally: as long as it is still free, every CPU that needed one got one.
         let count = cpus * Side::BOTH.len() + 1;
         let sizes = ["tallies", "free_tallies"].map(|map| (map.into(), count as u32));
         let linked = Linked::built_in(hookbench_programs::PROBE, &sizes)?;
@@ -73,11 +73,11 @@ impl Tallies {
         Ok(samples)
     }
 
-    /// `None`, at the cost of one cache line, if its CPU has seen nothing.
+    /// `None` if its CPU has seen nothing, which takes only one cache line to find out.
     fn take_one(&self, address: usize) -> Result<Option<Box<Tally>>> {
         let word = |offset: usize| self.all.load::<u64>(address + offset);
         let is_whole = || Ok((word(offset_of!(Tally, being_written)) == 0).then_some(()));
-        signals::wait_for(LONGEST_SAMPLE, is_whole)?.context("a CPU has stalled in mid-sample")?;
+        signals::wait_for(SAMPLE_TIMEOUT, is_whole)?.context("a CPU has stalled in mid-sample")?;
         let arrivals = [
             offset_of!(Tally, seen),
             offset_of!(Tally, lost),

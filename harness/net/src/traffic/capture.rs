@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::datagram::{Source, Stamps};
-use super::flow::attempt;
+use super::socket::try_io;
+use super::sources::{FrameSource, Stamps};
 use crate::pcap::Capture;
 
 /// A capture up to this size is replayed from memory. A larger one is read again each time.
@@ -17,8 +17,9 @@ pub struct Replay {
     path: PathBuf,
     mtu: usize,
     /// A packet socket or a tap: either takes one frame per write.
-    outlet: File,
-    /// Where the frames go to a router, which forwards only those that are addressed to it.
+    output: File,
+    /// The MAC address of the router, if there is one. It forwards only frames that are addressed to
+    /// it.
     router: Option<[u8; 6]>,
     frames: Vec<Vec<u8>>,
     next: usize,
@@ -27,14 +28,14 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(path: &Path, mtu: usize, outlet: File, router: Option<[u8; 6]>) -> Result<Self> {
+    pub fn new(path: &Path, mtu: usize, output: File, router: Option<[u8; 6]>) -> Result<Self> {
         let mut capture = Capture::open(path, mtu)?;
         let (frames, is_whole) = read_some(&mut capture, CACHE_BYTES)?;
         capture.tally.require_frames(path)?;
         Ok(Self {
             path: path.into(),
             mtu,
-            outlet,
+            output,
             router,
             frames,
             next: 0,
@@ -57,7 +58,7 @@ impl Replay {
     }
 }
 
-/// Frames until they fill `bytes`, and whether the capture ended first.
+/// Reads frames until they fill `bytes`. Also returns whether the capture ended first.
 fn read_some(capture: &mut Capture, bytes: usize) -> Result<(Vec<Vec<u8>>, bool)> {
     let mut frames = Vec::new();
     let mut held = 0;
@@ -71,7 +72,7 @@ fn read_some(capture: &mut Capture, bytes: usize) -> Result<(Vec<Vec<u8>>, bool)
     Ok((frames, false))
 }
 
-impl Source for Replay {
+impl FrameSource for Replay {
     fn seek(&mut self, frame: u64) -> Result<()> {
         if self.rest.is_none() {
             self.next = (frame % self.frames.len() as u64) as usize;
@@ -98,8 +99,8 @@ impl Source for Replay {
             if let Some(mac) = self.router.filter(|_| is_unicast) {
                 frame[..mac.len()].copy_from_slice(&mac);
             }
-            // A frame that the link won't take is passed over; the rate counts arrivals.
-            attempt(self.outlet.write(frame), "replaying a frame")?;
+            // A frame that the link refuses is skipped, since the rate counts arrivals.
+            try_io(self.output.write(frame), "replaying a frame")?;
             self.next += 1;
         }
         Ok(count)

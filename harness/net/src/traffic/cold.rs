@@ -11,26 +11,27 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::btf::BtfKind;
 
-use super::datagram::{Source, Stamps};
-use super::flow::attempt;
+use super::socket::try_io;
+use super::sources::{FrameSource, Stamps};
 use crate::machine::{self, Topology};
 use crate::sys;
 use crate::testbed::Device;
 use hookbench_base::files;
 use hookbench_rewrite::btf::Btf;
 
-const SMALLEST_POOL: u64 = 256 << 20;
-const LARGEST_POOL: u64 = 2 << 30;
-/// Half of a pool of this many times the largest cache pushes a page out before it is sent again.
-const POOL_PER_CACHE: u64 = 4;
-/// What a node must have beyond the pool, so that the kernel kills no one to fill it.
+const MIN_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 2 << 30;
+/// The file's size over that of the largest cache. Half of it is enough to evict a page before that is
+/// sent again.
+const FILE_TO_CACHE_RATIO: u64 = 4;
+/// The free memory that the NUMA node must keep, so that filling the file doesn't wake the OOM killer.
 const SPARE_BYTES: u64 = 64 << 20;
-/// `sendfile` moves 16 pages at a time, and a datagram must go in one move wherever it starts.
-pub const LARGEST_DATAGRAM: usize = 15 * 4096;
+/// `sendfile` splices 16 pages at a time, and a datagram must fit in one splice at any offset.
+pub const MAX_DATAGRAM: usize = 15 * 4096;
 
-/// A flow may last only a few milliseconds. So each goes on where the last one stopped: if all
-/// began at one place, they would find its bytes in the cache.
-pub struct Pool {
+/// The file that cold payloads come from. A flow may last only a few milliseconds, so each continues
+/// where the last one stopped. If all began at the same offset, its bytes would be cached.
+pub(super) struct PayloadFile {
     pub file: File,
     bytes: u64,
     next_byte: AtomicU64,
@@ -44,22 +45,21 @@ pub fn kernel_reads_datagrams() -> bool {
         .is_ok_and(|btf| has(&btf, "skb_splice_from_iter") && !has(&btf, "ip_append_page"))
 }
 
-/// For a sender on this CPU.
+/// The size of the payload file for a sender on this CPU.
 pub fn pool_bytes(cpu: usize) -> u64 {
-    let cache = Topology::of_this_machine()
-        .cpu(cpu)
-        .map(|cpu| cpu.largest_cache_bytes());
-    (POOL_PER_CACHE * cache.unwrap_or(0)).clamp(SMALLEST_POOL, LARGEST_POOL)
+    let cpu = Topology::of_this_machine().cpu(cpu);
+    let cache = cpu.map_or(0, |cpu| cpu.largest_cache_bytes());
+    (FILE_TO_CACHE_RATIO * cache).clamp(MIN_FILE_BYTES, MAX_FILE_BYTES)
 }
 
-/// Filling it takes a while, so one serves the whole process, whose sender stays on one CPU.
-pub fn pool(cpu: usize) -> Result<&'static Pool> {
-    static POOL: OnceLock<Pool> = OnceLock::new();
-    if let Some(pool) = POOL.get() {
-        return Ok(pool);
+/// Filling the file takes a while, so the process has only one. Its sender stays on one CPU.
+pub(super) fn payloads(cpu: usize) -> Result<&'static PayloadFile> {
+    static PAYLOADS: OnceLock<PayloadFile> = OnceLock::new();
+    if let Some(payloads) = PAYLOADS.get() {
+        return Ok(payloads);
     }
     let wanted = pool_bytes(cpu);
-    // A node that is merely preferred passes the request on while it is full of page cache.
+    // `MPOL_PREFERRED` would fall back to another node while this one is full of page cache.
     let mut _bound = None;
     if let Some(node) = machine::memory_node_of(cpu) {
         let available = machine::available_bytes(node).unwrap_or(u64::MAX);
@@ -72,37 +72,35 @@ pub fn pool(cpu: usize) -> Result<&'static Pool> {
         );
         _bound = Some(sys::MemoryPolicy::bind(node)?);
     }
-    let mut pool = Pool {
-        file: files::memory_file()?,
-        bytes: 0,
-        next_byte: 0.into(),
-        netperf_stopped_at: 0.into(),
-    };
     // Every page is written, since a hole would be read as one shared page of zeros.
     let chunk = vec![0x5a; 1 << 20];
-    while pool.bytes < wanted {
-        pool.file
-            .write_all(&chunk)
-            .context("filling the pool of cold payloads")?;
-        pool.bytes += chunk.len() as u64;
+    let bytes = wanted.next_multiple_of(chunk.len() as u64);
+    let mut file = files::memory_file()?;
+    for _ in (0..bytes).step_by(chunk.len()) {
+        file.write_all(&chunk).context("writing cold payloads")?;
     }
-    Ok(POOL.get_or_init(|| pool))
+    Ok(PAYLOADS.get_or_init(|| PayloadFile {
+        file,
+        bytes,
+        next_byte: 0.into(),
+        netperf_stopped_at: 0.into(),
+    }))
 }
 
-impl Pool {
-    /// Sends up to `length` of the next bytes, round and round. Returns how many went.
+impl PayloadFile {
+    /// Sends up to `length` of the next bytes, wrapping round at the end. Returns how many went.
     pub fn send(&self, socket: impl AsFd, length: usize) -> Result<usize> {
         let next = self.next_byte.load(Relaxed);
         let fits = next + length as u64 <= self.bytes;
         let mut offset = if fits { next as i64 } else { 0 };
         let sent = nix::sys::sendfile::sendfile(socket, &self.file, Some(&mut offset), length);
         self.next_byte.store(offset as u64, Relaxed);
-        Ok(attempt(sent, "sendfile")?.unwrap_or(0))
+        Ok(try_io(sent, "sendfile")?.unwrap_or(0))
     }
 
-    /// How much of the pool's start the next netperf gets. After one write, it sends that from the
-    /// end backwards, so it goes on where the last one stopped. With less than half of the pool,
-    /// a long flow would come round too soon.
+    /// How many bytes from the file's start the next netperf gets as its send ring. After one write
+    /// netperf walks that ring backwards from the end, so it continues where the last one stopped. With
+    /// less than half of the file, a long flow would wrap round too soon.
     pub fn ring_bytes(&self) -> u64 {
         match self.netperf_stopped_at.load(Relaxed) {
             stop if stop >= self.bytes / 2 => stop,
@@ -111,19 +109,24 @@ impl Pool {
     }
 }
 
-/// Notes how far a netperf got in the pool, by the payload that reached the receiver's device.
-pub struct Bookmark {
-    pool: &'static Pool,
+/// When dropped, records how far netperf got in the file, from the payload that the receiver's device
+/// counted.
+pub(super) struct Bookmark {
+    payloads: &'static PayloadFile,
     receiver: Device,
     header_bytes: u64,
     payload_before: u64,
 }
 
 impl Bookmark {
-    pub fn new(pool: &'static Pool, receiver: &Device, header_bytes: usize) -> Result<Self> {
+    pub fn new(
+        payloads: &'static PayloadFile,
+        receiver: &Device,
+        header_bytes: usize,
+    ) -> Result<Self> {
         let header_bytes = header_bytes as u64;
         Ok(Self {
-            pool,
+            payloads,
             receiver: receiver.clone(),
             header_bytes,
             payload_before: received_payload(receiver, header_bytes)?,
@@ -135,9 +138,9 @@ impl Drop for Bookmark {
     fn drop(&mut self) {
         if let Ok(payload) = received_payload(&self.receiver, self.header_bytes) {
             let sent = payload.saturating_sub(self.payload_before);
-            let ring = self.pool.ring_bytes();
+            let ring = self.payloads.ring_bytes();
             let stop = ring - sent % ring;
-            self.pool.netperf_stopped_at.store(stop, Relaxed);
+            self.payloads.netperf_stopped_at.store(stop, Relaxed);
         }
     }
 }
@@ -148,27 +151,17 @@ fn received_payload(device: &Device, header_bytes: u64) -> Result<u64> {
     Ok(bytes.saturating_sub(counters.packets * header_bytes))
 }
 
-/// UDP datagrams from the pool, one system call each, and without time stamps.
-pub struct Datagrams {
-    socket: UdpSocket,
-    pool: &'static Pool,
-    payload_bytes: usize,
+/// Cold UDP datagrams: one system call each, and no timestamps.
+pub(super) struct Datagrams {
+    pub socket: UdpSocket,
+    pub payloads: &'static PayloadFile,
+    pub payload_bytes: usize,
 }
 
-impl Datagrams {
-    pub fn new(socket: UdpSocket, pool: &'static Pool, payload_bytes: usize) -> Self {
-        Self {
-            socket,
-            pool,
-            payload_bytes,
-        }
-    }
-}
-
-impl Source for Datagrams {
+impl FrameSource for Datagrams {
     fn send(&mut self, count: usize, _: Option<Stamps>) -> Result<usize> {
         for sent in 0..count {
-            if self.pool.send(&self.socket, self.payload_bytes)? == 0 {
+            if self.payloads.send(&self.socket, self.payload_bytes)? == 0 {
                 return Ok(sent);
             }
         }

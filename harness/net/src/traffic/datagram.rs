@@ -7,15 +7,16 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::flow::{PATIENCE, Shared, attempt};
+use super::flow::FlowState;
+use super::socket::{IO_TIMEOUT, try_io};
+use super::sources::{FrameSource, Stamps};
 use super::{Flow, xsk};
 use crate::sys::{self, Policy};
-use hookbench_record::packets::STAMP_BYTES;
 
 /// Room for the largest UDP datagram.
 const BUFFER_BYTES: usize = 64 << 10;
-/// How often a sender that has been stopped looks whether it may go on.
-const REST: Duration = Duration::from_millis(1);
+/// How often a paused sender checks its quota.
+const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pace {
@@ -26,50 +27,16 @@ pub struct Pace {
     pub stamped: bool,
 }
 
-/// The stamps of the frames of one batch.
-#[derive(Debug, Clone, Copy)]
-pub struct Stamps {
-    first: u64,
-    step: f64,
-}
-
-impl Stamps {
-    pub fn of(self, frame: usize) -> [u8; STAMP_BYTES] {
-        (self.first + (frame as f64 * self.step) as u64).to_ne_bytes()
-    }
-}
-
-pub trait Source: Send {
-    /// Hands up to `count` frames to the kernel, and returns how many it took.
-    fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize>;
-
-    /// Goes to this place in its endless sequence of frames, if they aren't all alike.
-    fn seek(&mut self, _frame: u64) -> Result<()> {
-        Ok(())
-    }
-
-    /// Waits for the frames in flight. Returns the completions, where the kernel reports them.
-    fn finish(&mut self) -> Result<Option<u64>> {
-        Ok(None)
-    }
-}
-
 /// Where one thread's frames come from.
 pub struct Sources {
-    usual: Box<dyn Source>,
-    pub for_marked_passes: Option<Box<dyn Source>>,
+    pub usual: Box<dyn FrameSource>,
+    /// Replaces `usual` during marked passes.
+    pub marked: Option<Box<dyn FrameSource>>,
 }
 
 impl Sources {
-    pub fn one(source: Box<dyn Source>) -> Self {
-        Self {
-            usual: source,
-            for_marked_passes: None,
-        }
-    }
-
-    fn for_pass(&mut self, is_marked: bool) -> &mut dyn Source {
-        match &mut self.for_marked_passes {
+    fn for_pass(&mut self, is_marked: bool) -> &mut dyn FrameSource {
+        match &mut self.marked {
             Some(source) if is_marked => source.as_mut(),
             _ => self.usual.as_mut(),
         }
@@ -84,7 +51,7 @@ pub fn even_shares(total: u64, parts: u64) -> Vec<u64> {
 }
 
 /// Starts a thread that sends. With `replies`, it also times what comes back on that socket.
-pub fn drive(
+pub fn send(
     flow: &mut Flow,
     mut sources: Sources,
     replies: Option<UdpSocket>,
@@ -94,9 +61,9 @@ pub fn drive(
     if let Some(socket) = &replies {
         socket.set_nonblocking(pace.rate.is_some())?;
     }
-    flow.spawn(cpu, move |shared| {
+    flow.spawn(cpu, None, move |shared| {
         let started_at = sys::now_ns();
-        let submitted = pump(&mut sources, replies.as_ref(), pace, shared)?;
+        let submitted = send_loop(&mut sources, replies.as_ref(), pace, shared)?;
         let completed = sources.usual.finish()?;
         let mut totals = shared.totals();
         totals.submitted += submitted;
@@ -107,8 +74,8 @@ pub fn drive(
     })
 }
 
-/// When each frame of one pass is due. Each pass has its own, so that no arm inherits another's
-/// backlog.
+/// When each frame of a paced pass is due. It restarts with every pass, so that no arm inherits
+/// another's backlog.
 struct Timetable {
     pass: u32,
     start: u64,
@@ -134,11 +101,11 @@ impl Timetable {
 }
 
 /// Sends until the flow stops or the count is reached. Returns how many frames went.
-fn pump(
+fn send_loop(
     sources: &mut Sources,
     replies: Option<&UdpSocket>,
     pace: Pace,
-    shared: &Shared,
+    shared: &FlowState,
 ) -> Result<u64> {
     let mut buffer = vec![0; BUFFER_BYTES];
     let mut sent = 0;
@@ -149,9 +116,9 @@ fn pump(
         if timetable.pass != shared.pass() {
             timetable = Timetable::starting_now(shared.pass(), sent, pace);
         }
-        let (allowed, seek_to) = shared.meter.ask();
+        let (allowed, seek_to) = shared.quota.ask();
         if allowed == 0 {
-            std::thread::sleep(REST);
+            std::thread::sleep(PAUSE_POLL_INTERVAL);
             continue;
         }
         if let Some(frame) = seek_to {
@@ -159,13 +126,10 @@ fn pump(
         }
         let left = pace.count.map_or(allowed, |all| allowed.min(all - sent));
         let count = left.min(pace.batch as u64) as usize;
-        // A frame is stamped with when it was due, however late it goes: a stall then shows
-        // in every frame that it held up. A batch goes when its last frame is due.
-        let first = if pace.rate.is_some() {
-            timetable.due(sent)
-        } else {
-            sys::now_ns()
-        };
+        // A paced frame is stamped with the time it was due, however late it goes. That avoids
+        // coordinated omission: a stall shows in every frame that it delays. A batch goes when its last
+        // frame is due.
+        let first = pace.rate.map_or_else(sys::now_ns, |_| timetable.due(sent));
         if pace.rate.is_some() {
             if let Some(socket) = replies {
                 while time_reply(socket, &mut buffer, shared)? {}
@@ -183,7 +147,7 @@ fn pump(
         });
         let taken = sources.for_pass(shared.is_marked()).send(count, stamps)?;
         sent += taken as u64;
-        shared.meter.spend(taken as u64);
+        shared.quota.spend(taken as u64);
         has_tried = true;
         if taken == 0 {
             std::thread::yield_now();
@@ -198,9 +162,9 @@ fn pump(
     Ok(sent)
 }
 
-/// Takes one reply, and notes its round trip. Returns false if none came.
-fn time_reply(socket: &UdpSocket, buffer: &mut [u8], shared: &Shared) -> Result<bool> {
-    let Some(length) = attempt(socket.recv(buffer), "receiving a reply")? else {
+/// Receives one reply, and records its round-trip time. Returns false if none came.
+fn time_reply(socket: &UdpSocket, buffer: &mut [u8], shared: &FlowState) -> Result<bool> {
+    let Some(length) = try_io(socket.recv(buffer), "receiving a reply")? else {
         return Ok(false);
     };
     if let Some(stamp) = stamp_in(&buffer[..length]) {
@@ -209,46 +173,34 @@ fn time_reply(socket: &UdpSocket, buffer: &mut [u8], shared: &Shared) -> Result<
     Ok(true)
 }
 
-/// A sleep overshoots by tens of microseconds, so the last stretch is spent spinning.
+/// Waits for part of `early`. A sleep overshoots by tens of microseconds, so the end is spent spinning.
 fn wait_a_little(early: Duration, replies: Option<&UdpSocket>) -> Result<()> {
-    const LAST_STRETCH: Duration = Duration::from_millis(2);
-    match early.checked_sub(LAST_STRETCH) {
-        Some(spare) => {
-            let mut fds: Vec<_> = replies
-                .iter()
-                .map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN))
-                .collect();
-            attempt(
-                poll(&mut fds, spare.min(PATIENCE).as_millis() as u8),
-                "poll",
-            )
-            .map(drop)
-        }
-        None => {
-            std::thread::yield_now();
-            Ok(())
-        }
-    }
+    const SPIN_TIME: Duration = Duration::from_millis(2);
+    let Some(spare) = early.checked_sub(SPIN_TIME) else {
+        std::thread::yield_now();
+        return Ok(());
+    };
+    let mut fd = replies.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN));
+    let timeout = spare.min(IO_TIMEOUT).as_millis() as u8;
+    try_io(poll(fd.as_mut_slice(), timeout), "poll").map(drop)
 }
 
 fn stamp_in(payload: &[u8]) -> Option<u64> {
-    payload
-        .first_chunk()
-        .map(|stamp| u64::from_ne_bytes(*stamp))
+    payload.first_chunk().copied().map(u64::from_ne_bytes)
 }
 
-/// Receives on `socket` and, behind an XDP arm, on `xsk`. It echoes, or notes one-way times.
-pub fn serve(
+/// Starts a thread that receives on `socket` and, behind an XDP arm, on `xsk`. It echoes each datagram,
+/// or records its one-way time.
+pub fn receive(
     flow: &mut Flow,
     socket: UdpSocket,
-    mut xsk: Option<xsk::Receiver>,
+    mut xsk: Option<xsk::XskReceiver>,
     echo: bool,
     cpu: usize,
     policy: Option<Policy>,
 ) -> Result<()> {
     socket.set_nonblocking(xsk.is_some())?;
-    flow.spawn(cpu, move |shared| {
-        policy.map(sys::schedule_this_thread).transpose()?;
+    flow.spawn(cpu, policy, move |shared| {
         let handle = |payload: &[u8], from| {
             if echo {
                 // A reply that can't be sent is a lost one, which the sender copes with.
@@ -262,14 +214,14 @@ pub fn serve(
             if let Some(xsk) = &mut xsk {
                 let mut fds =
                     [xsk.as_fd(), socket.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-                attempt(poll(&mut fds, PATIENCE.as_millis() as u8), "poll")?;
+                try_io(poll(&mut fds, IO_TIMEOUT.as_millis() as u8), "poll")?;
                 let socket_is_idle = fds[1].any() != Some(true);
                 xsk.receive(&mut buffer, handle);
                 if socket_is_idle {
                     continue;
                 }
             }
-            if let Some((length, from)) = attempt(socket.recv_from(&mut buffer), "receiving")? {
+            if let Some((length, from)) = try_io(socket.recv_from(&mut buffer), "receiving")? {
                 handle(&buffer[..length], from);
             }
         }

@@ -1,4 +1,4 @@
-//! The pinned threads and the children behind some traffic, and what they share with their host.
+//! The pinned threads and child processes of a flow, and the state that they share with the host.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -6,31 +6,28 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use hookbench_programs::layout;
 use serde::{Deserialize, Serialize};
 
 use super::cold;
-use super::meter::Meter;
+use super::quota::Quota;
 use crate::child::Child;
 use crate::sys::{self, Confinement};
 use crate::testbed::Device;
 use hookbench_base::error::CommandEnded;
 use hookbench_record::Histogram;
 
-/// How long a thread blocks before it looks whether it should stop.
-pub const PATIENCE: Duration = Duration::from_millis(50);
-
-/// Times packets from their stamps to now.
+/// A histogram of the time from each packet's timestamp to its arrival.
 #[derive(Default)]
-pub struct Stopwatch {
+pub struct LatencyRecorder {
     times: Mutex<layout::Histogram>,
-    /// A packet that was sent before this is left over from another arm's pass.
+    /// A packet stamped before this is left over from another arm's pass, and is ignored.
     pass_began_at: AtomicU64,
 }
 
-impl Stopwatch {
+impl LatencyRecorder {
     pub fn record_since(&self, stamp: u64) {
         if stamp >= self.pass_began_at.load(Relaxed) {
             Histogram::record(&mut lock(&self.times), sys::now_ns().saturating_sub(stamp));
@@ -56,33 +53,32 @@ pub struct Totals {
     pub completed: Option<u64>,
     pub started_at: Option<u64>,
     pub ended_at: Option<u64>,
-    /// Only across an emulated cable.
+    /// The CPUs' busy time in ns. Only across an emulated cable.
     pub busy: Option<u64>,
 }
 
 impl Totals {
     /// From the first sender's start to the last one's end.
     pub fn elapsed_ns(&self) -> u64 {
-        match (self.started_at, self.ended_at) {
-            (Some(start), Some(end)) => end - start,
-            _ => 0,
-        }
+        let span = self.started_at.zip(self.ended_at);
+        span.map_or(0, |(start, end)| end - start)
     }
 }
 
-pub struct Shared {
+#[derive(Default)]
+pub struct FlowState {
     stop: AtomicBool,
     deadline: u64,
     /// Goes up by one with each pass.
     pass: AtomicU32,
     is_marked: AtomicBool,
-    pub meter: Meter,
-    pub rtt: Stopwatch,
-    pub oneway: Stopwatch,
+    pub quota: Quota,
+    pub rtt: LatencyRecorder,
+    pub oneway: LatencyRecorder,
     totals: Mutex<Totals>,
 }
 
-impl Shared {
+impl FlowState {
     pub fn is_running(&self) -> bool {
         !self.stop.load(Relaxed) && sys::now_ns() < self.deadline
     }
@@ -100,36 +96,30 @@ impl Shared {
     }
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Stops everything when dropped.
 #[must_use]
 pub struct Flow {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<FlowState>,
     threads: Vec<(i32, JoinHandle<Result<()>>)>,
-    children: Vec<Child>,
-    /// The user's own command, which may end without being at fault.
+    pub(super) children: Vec<Child>,
+    /// The process of `--traffic-cmd`, which may exit successfully at any time.
     command: Option<Child>,
-    /// A child whose connections are not to outlive it.
+    /// The pid of a child whose connections are reset when the flow ends, so that its ports are free at
+    /// once.
     pub(super) to_reset: Option<u32>,
-    /// Of a cold netperf. It is dropped after the children, when they have stopped sending.
+    /// Only for netperf with `--cache cold`. It is dropped after the children have stopped sending.
     pub(super) bookmark: Option<cold::Bookmark>,
 }
 
 impl Flow {
     pub fn new(lifetime: Duration) -> Self {
-        let deadline = sys::now_ns().saturating_add(lifetime.as_nanos() as u64);
-        let shared = Shared {
-            stop: false.into(),
-            deadline,
-            pass: 0.into(),
-            is_marked: false.into(),
-            meter: Meter::default(),
-            rtt: Stopwatch::default(),
-            oneway: Stopwatch::default(),
-            totals: Mutex::default(),
+        let shared = FlowState {
+            deadline: sys::now_ns().saturating_add(lifetime.as_nanos() as u64),
+            ..FlowState::default()
         };
         Self {
             shared: Arc::new(shared),
@@ -141,27 +131,23 @@ impl Flow {
         }
     }
 
-    pub fn spawn(
+    pub(super) fn spawn(
         &mut self,
         cpu: usize,
-        work: impl FnOnce(&Shared) -> Result<()> + Send + 'static,
+        policy: Option<sys::Policy>,
+        work: impl FnOnce(&FlowState) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let shared = self.shared.clone();
-        let (tell, told) = mpsc::channel();
-        let thread = std::thread::Builder::new()
-            .name("traffic".into())
-            .spawn(move || {
-                let _ = tell.send(nix::unistd::gettid().as_raw());
-                sys::pin_this_thread(cpu)
-                    .with_context(|| format!("pinning a thread to CPU {cpu}"))?;
-                work(&shared)
-            })?;
-        self.threads.push((told.recv()?, thread));
+        let (send_tid, tid) = mpsc::channel();
+        let builder = std::thread::Builder::new().name("traffic".into());
+        let thread = builder.spawn(move || {
+            let _ = send_tid.send(nix::unistd::gettid().as_raw());
+            sys::pin_this_thread(cpu).with_context(|| format!("pinning a thread to CPU {cpu}"))?;
+            policy.map(sys::schedule_this_thread).transpose()?;
+            work(&shared)
+        })?;
+        self.threads.push((tid.recv()?, thread));
         Ok(())
-    }
-
-    pub fn adopt(&mut self, child: Child) {
-        self.children.push(child);
     }
 
     pub fn run_command(
@@ -171,9 +157,8 @@ impl Flow {
         cpu: Option<usize>,
     ) -> Result<()> {
         let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", command])
-            .env("HOOKBENCH_DEV", &device.name);
+        shell.args(["-c", command]);
+        shell.env("HOOKBENCH_DEV", &device.name);
         let confinement = Confinement {
             netns: device.netns.for_child()?,
             cpu,
@@ -187,16 +172,10 @@ impl Flow {
 
     /// The thread and process ids.
     pub fn tasks(&self) -> Vec<i32> {
-        let children = self
-            .children
-            .iter()
-            .chain(&self.command)
-            .map(|child| child.process.id() as i32);
-        self.threads
-            .iter()
-            .map(|(id, _)| *id)
-            .chain(children)
-            .collect()
+        let threads = self.threads.iter().map(|(tid, _)| *tid);
+        let children = self.children.iter().chain(&self.command);
+        let children = children.map(|child| child.process.id() as i32);
+        threads.chain(children).collect()
     }
 
     pub fn begin_pass(&self, is_marked: bool) {
@@ -212,20 +191,13 @@ impl Flow {
         if let Some(command) = &mut self.command
             && let Err(ended) = command.check()
         {
-            let is_at_fault = command
-                .process
-                .try_wait()?
-                .is_none_or(|status| !status.success());
-            return Err(if is_at_fault {
-                ended
-            } else {
-                CommandEnded.into()
-            });
+            let status = command.process.try_wait()?;
+            ensure!(status.is_some_and(|status| status.success()), ended);
+            bail!(CommandEnded);
         }
-        self.children
-            .iter_mut()
-            .try_for_each(Child::check)
-            .map_err(explain_refusal)?;
+        for child in &mut self.children {
+            child.check().map_err(explain_refusal)?;
+        }
         self.threads
             .extract_if(.., |(_, thread)| thread.is_finished())
             .try_for_each(join)?;
@@ -234,14 +206,12 @@ impl Flow {
 
     pub fn finish(mut self) -> Result<Totals> {
         self.shared.stop.store(true, Relaxed);
-        std::mem::take(&mut self.threads)
-            .into_iter()
-            .try_for_each(join)?;
+        self.threads.drain(..).try_for_each(join)?;
         Ok(*self.shared.totals())
     }
 }
 
-/// netperf ends at the first ICMP error.
+/// netperf exits at the first ICMP port unreachable.
 fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
     if !error.to_string().contains("Connection refused") {
         return error;
@@ -250,9 +220,8 @@ fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
 }
 
 fn join((_, thread): (i32, JoinHandle<Result<()>>)) -> Result<()> {
-    thread
-        .join()
-        .unwrap_or_else(|_| Err(anyhow!("a traffic thread panicked")))
+    let panicked = |_| anyhow!("a traffic thread panicked");
+    thread.join().map_err(panicked)?
 }
 
 impl Drop for Flow {
@@ -261,39 +230,15 @@ impl Drop for Flow {
         for thread in self.threads.drain(..) {
             let _ = join(thread);
         }
-        // The id of one that has ended may be a stranger's by now.
-        for child in self
-            .children
-            .iter_mut()
-            .filter(|child| Some(child.process.id()) == self.to_reset)
-        {
-            if let Ok(None) = child.process.try_wait() {
-                for file in sys::net::files_of_child(child.process.id()).unwrap_or_default() {
+        for child in &mut self.children {
+            let pid = child.process.id();
+            // The pid of a child that has exited may have been reused.
+            if self.to_reset == Some(pid) && matches!(child.process.try_wait(), Ok(None)) {
+                for file in sys::net::files_of_child(pid).unwrap_or_default() {
                     let _ = sys::net::reset_on_close(file);
                 }
             }
         }
-    }
-}
-
-/// Whether an I/O error only means "not now".
-fn is_passing(error: &std::io::Error) -> bool {
-    use libc::{EAGAIN, ECONNREFUSED, EHOSTUNREACH, EINTR, ENOBUFS};
-    matches!(
-        error.raw_os_error(),
-        Some(EAGAIN | EINTR | ENOBUFS | ECONNREFUSED | EHOSTUNREACH)
-    )
-}
-
-/// The outcome of an I/O call, or `None` for "not now".
-pub fn attempt<T>(
-    result: Result<T, impl Into<std::io::Error>>,
-    what: &'static str,
-) -> Result<Option<T>> {
-    match result.map_err(Into::into) {
-        Ok(value) => Ok(Some(value)),
-        Err(error) if is_passing(&error) => Ok(None),
-        Err(error) => Err(error).context(what),
     }
 }
 

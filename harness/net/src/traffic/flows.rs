@@ -1,4 +1,4 @@
-//! Many flows: the source of each, and the headers of its frames.
+//! `--flows`: each flow's source address and port, and the headers of its frames.
 //!
 //! The sources are a fixed function of the flow's number, so every run has the same ones.
 
@@ -7,9 +7,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use hookbench_record::model::{Framing, Ip, Transport};
 use hookbench_record::packets::{self, Address, Addresses, STAMP_BYTES};
 
-pub const MOST_FLOWS: u32 = 1_000_000;
-/// Each takes two sockets, and the receiver's buffers.
-pub const MOST_TCP_FLOWS: u32 = 1_000;
+pub const MAX_FLOWS: u32 = 1_000_000;
+/// Each TCP flow takes two sockets, and the receiver's buffers.
+pub const MAX_TCP_FLOWS: u32 = 1_000;
 
 /// RFC 6598's shared space, which has room for every flow to have an address of its own.
 const NETWORK_V4: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 0);
@@ -18,7 +18,7 @@ const HOST_BITS: u32 = 22;
 const FIRST_PORT: u32 = 1024;
 const SEED: u32 = 0x2545_f491;
 
-/// With its prefix length.
+/// The network of the flows' sources, and its prefix length.
 pub fn network(ip: Ip) -> (IpAddr, u8) {
     match ip {
         Ip::V4 => (NETWORK_V4.into(), 32 - HOST_BITS as u8),
@@ -44,8 +44,8 @@ pub fn source(flow: u32, usual: Address) -> Address {
     }
 }
 
-/// Shuffles the numbers of this many bits, and leaves 0 where it is. Multiplying by an odd number,
-/// and folding the high bits into the low, can each be undone, so no two numbers meet.
+/// A permutation of the numbers of this many bits that maps 0 to 0. Multiplying by an odd number and an
+/// xorshift are both invertible, so no two numbers collide.
 fn scatter(number: u32, bits: u32) -> u32 {
     let mask = u32::MAX >> (u32::BITS - bits);
     let mut mixed = number;
@@ -56,21 +56,20 @@ fn scatter(number: u32, bits: u32) -> u32 {
     mixed
 }
 
-/// Writes the part of a UDP frame that changes from one to the next: from its start to the end of
-/// its time stamp. The flows take turns.
+/// Generates the start of each UDP frame, up to the end of its timestamp, for the flows in rotation.
 #[derive(Clone)]
-pub struct Heads {
+pub struct FlowHeaders {
     head: Vec<u8>,
     framing: Framing,
     usual: Address,
     flows: u32,
     next: u32,
-    /// Of all that the checksum covers and that never changes. IPv4 has only its header's, and
-    /// IPv6 only UDP's.
+    /// The partial checksum of the bytes that never change: the IP header's for IPv4, and UDP's for
+    /// IPv6.
     fixed_sum: u32,
 }
 
-impl Heads {
+impl FlowHeaders {
     pub fn new(addresses: &Addresses, frame: &[u8], flows: u32) -> Self {
         let framing = addresses.framing();
         let payload_at = framing.payload_at(Transport::Udp);
@@ -100,12 +99,12 @@ impl Heads {
         }
     }
 
-    /// Goes to this place in the endless sequence of frames.
+    /// Goes to this index in the repeating sequence of frames.
     pub fn seek(&mut self, frame: u64) {
         self.next = (frame % u64::from(self.flows)) as u32;
     }
 
-    /// Takes back the last heads, whose frames the kernel didn't take.
+    /// Rewinds over frames that the kernel didn't take.
     pub fn unsend(&mut self, frames: usize) {
         let flows = u64::from(self.flows);
         self.seek(u64::from(self.next) + flows - frames as u64 % flows);
@@ -113,11 +112,10 @@ impl Heads {
 
     pub fn next(&mut self, stamp: [u8; STAMP_BYTES]) -> &[u8] {
         let Address { ip, port, .. } = source(self.next, self.usual);
-        self.next = if self.next + 1 == self.flows {
-            0
-        } else {
-            self.next + 1
-        };
+        self.next += 1;
+        if self.next == self.flows {
+            self.next = 0;
+        }
         let udp_at = self.framing.transport_at();
         self.put(udp_at, &port.to_be_bytes());
         self.put(self.framing.payload_at(Transport::Udp), &stamp);
@@ -125,16 +123,13 @@ impl Heads {
             IpAddr::V4(ip) => {
                 self.put(self.framing.source_address_at(), &ip.octets());
                 let checksum = checksum(self.fixed_sum + words(&ip.octets()));
-                self.put(
-                    self.framing.ip_at() + IPV4_CHECKSUM_AT,
-                    &checksum.to_be_bytes(),
-                );
+                let checksum_at = self.framing.ip_at() + IPV4_CHECKSUM_AT;
+                self.put(checksum_at, &checksum.to_be_bytes());
             }
             IpAddr::V6(ip) => {
                 self.put(self.framing.source_address_at(), &ip.octets());
-                let checksum = checksum(
-                    self.fixed_sum + words(&ip.octets()) + u32::from(port) + words(&stamp),
-                );
+                let changing = words(&ip.octets()) + u32::from(port) + words(&stamp);
+                let checksum = checksum(self.fixed_sum + changing);
                 // In UDP, zero would mean that there is none.
                 let checksum = if checksum == 0 { u16::MAX } else { checksum };
                 self.put(udp_at + UDP_CHECKSUM_AT, &checksum.to_be_bytes());
@@ -153,12 +148,8 @@ const IPV4_CHECKSUM_AT: usize = 10;
 const UDP_CHECKSUM_AT: usize = 6;
 
 fn words(bytes: &[u8]) -> u32 {
-    bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u32::from(u16::from_be_bytes(word)))
-        .sum()
+    let word = |&pair: &[u8; 2]| u32::from(u16::from_be_bytes(pair));
+    bytes.as_chunks().0.iter().map(word).sum()
 }
 
 fn checksum(sum: u32) -> u16 {
@@ -174,7 +165,7 @@ mod tests {
 
     #[test]
     fn every_flow_has_an_address_of_its_own_and_the_ports_vary() {
-        let sources: Vec<Address> = (0..MOST_FLOWS)
+        let sources: Vec<Address> = (0..MAX_FLOWS)
             .map(|flow| source(flow, Addresses::PRIVATE.sender))
             .collect();
         assert_eq!(
@@ -206,12 +197,12 @@ mod tests {
             let addresses = Addresses::private(framing);
             let size = rng.usize(80..1500);
             let mut frame = addresses.frame(Transport::Udp, size);
-            let mut heads = Heads::new(&addresses, &frame, MOST_FLOWS);
-            let flow = rng.u32(..MOST_FLOWS);
-            heads.seek(u64::from(flow) + 5);
-            heads.unsend(5);
+            let mut headers = FlowHeaders::new(&addresses, &frame, MAX_FLOWS);
+            let flow = rng.u32(..MAX_FLOWS);
+            headers.seek(u64::from(flow) + 5);
+            headers.unsend(5);
             // A built frame's payload counts up from zero.
-            let head = heads.next([0, 1, 2, 3, 4, 5, 6, 7]);
+            let head = headers.next([0, 1, 2, 3, 4, 5, 6, 7]);
             frame[..head.len()].copy_from_slice(head);
 
             let mut built = Addresses {

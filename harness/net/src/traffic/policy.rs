@@ -1,14 +1,14 @@
-//! How two ends that share a CPU take turns on it.
+//! The scheduling policy of two ends that share a CPU.
 //!
 //! Left to the scheduler, a receiver preempts the sender at points that change from one pass to the
 //! next, and the whole cost changes with them.
 
 use crate::sys::{self, Policy};
-use hookbench_record::model::{Common, Side, Traffic, WakeUps};
+use hookbench_record::model::{Common, Side, WakeUps};
 
 /// `None` leaves that end to the scheduler.
 pub fn of(common: &Common, side: Side) -> Option<Policy> {
-    if common.traffic == Traffic::TcpStream {
+    if common.traffic.is_tcp_stream() {
         // Each end then runs until it blocks.
         return (common.uses_one_cpu && common.link.is_private()).then_some(Policy::Batch);
     }
@@ -16,7 +16,7 @@ pub fn of(common: &Common, side: Side) -> Option<Policy> {
         (WakeUps::ForEachDatagram, Side::Receiver) if sys::is_allowed(Policy::RealTime) => {
             Some(Policy::RealTime)
         }
-        // Once in a time slice is as much the same for every arm, and needs no privilege.
+        // One wake-up per time slice is just as equal for every arm, and needs no privilege.
         (WakeUps::ForEachDatagram | WakeUps::Seldom, Side::Receiver) => Some(Policy::Batch),
         _ => None,
     }

@@ -1,16 +1,15 @@
-//! Frames from a UDP socket, an AF_PACKET socket or a tap's file.
+//! The trait through which the sending loop hands frames to the kernel, and its implementations for UDP
+//! sockets, packet sockets and taps.
 
 use std::fs::File;
 use std::io::Write;
-use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::Spec;
-use super::datagram::{Source, Stamps};
-use super::flow::attempt;
-use super::flows::Heads;
+use super::FlowSpec;
+use super::flows::FlowHeaders;
+use super::socket::{packet_socket, try_io};
 use crate::sys;
 use crate::testbed::Device;
 use hookbench_record::model::Transport;
@@ -18,131 +17,130 @@ use hookbench_record::packets::{self, PAYLOAD_AT, STAMP_BYTES, UDP_CHECKSUM_AT, 
 
 pub const VNET_HEADER_BYTES: usize = 10;
 
-pub fn packet_socket(device: &Device, bypass_qdisc: bool) -> Result<OwnedFd> {
-    let socket = device
-        .netns
-        .enter(|| sys::net::packet_socket(device.ifindex, 0))?;
-    let bypass = i32::from(bypass_qdisc);
-    sys::set_option(
-        &socket,
-        libc::SOL_PACKET,
-        libc::PACKET_QDISC_BYPASS,
-        &bypass,
-    )
-    .context("PACKET_QDISC_BYPASS")?;
-    Ok(socket)
+/// The timestamps of one batch's frames.
+#[derive(Debug, Clone, Copy)]
+pub struct Stamps {
+    pub(super) first: u64,
+    pub(super) step: f64,
 }
 
-/// A frame whose payload will change. Over IPv4, a UDP checksum of zero means none.
-pub fn without_checksum(frame: &[u8]) -> Vec<u8> {
-    [&frame[..UDP_CHECKSUM_AT], &[0, 0], &frame[PAYLOAD_AT..]].concat()
+impl Stamps {
+    pub(super) fn of(self, frame: usize) -> [u8; STAMP_BYTES] {
+        (self.first + (frame as f64 * self.step) as u64).to_ne_bytes()
+    }
 }
 
-/// Makes `message` the next frame: by its whole head if there are heads, or else by its stamp.
-fn stamp(message: &mut [u8], stamp_at: usize, heads: Option<&mut Heads>, stamp: [u8; STAMP_BYTES]) {
-    let (at, bytes) = match heads {
-        Some(heads) => (0, heads.next(stamp)),
-        None => (stamp_at, &stamp[..]),
+pub trait FrameSource: Send {
+    /// Hands up to `count` frames to the kernel, and returns how many it took.
+    fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize>;
+
+    /// Goes to this index in its repeating sequence of frames, if they differ.
+    fn seek(&mut self, _frame: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits for the frames in flight. Returns the completions, where the kernel reports them.
+    fn finish(&mut self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+}
+
+/// A copy of `frame` to send. A timestamp would invalidate its UDP checksum, so a stamped frame gets
+/// zero, which over IPv4 means none.
+pub(super) fn template(frame: &[u8], stamped: bool) -> Vec<u8> {
+    let mut frame = frame.to_vec();
+    if stamped {
+        frame[UDP_CHECKSUM_AT..PAYLOAD_AT].fill(0);
+    }
+    frame
+}
+
+/// Turns `message` into the next frame: writes the next flow's headers, or only the timestamp at `at`.
+fn stamp(
+    message: &mut [u8],
+    at: usize,
+    headers: &mut Option<FlowHeaders>,
+    stamp: [u8; STAMP_BYTES],
+) {
+    let (at, bytes) = match headers {
+        Some(headers) => (0, headers.next(stamp)),
+        None => (at, &stamp[..]),
     };
     message[at..][..bytes.len()].copy_from_slice(bytes);
 }
 
 /// One message, sent many times per `sendmmsg`.
-pub struct Batches {
+pub struct Sendmmsg {
     socket: OwnedFd,
     messages: Vec<Vec<u8>>,
     stamp_at: usize,
-    /// Where the frames differ in more than their stamps.
-    heads: Option<Heads>,
+    /// Only if the frames differ in more than their timestamps.
+    headers: Option<FlowHeaders>,
 }
 
-impl Batches {
-    /// The socket is connected, and the kernel makes the headers.
-    pub fn udp(socket: UdpSocket, payload: &[u8]) -> Self {
+impl Sendmmsg {
+    /// `message` is a payload for a connected UDP socket, or with `headers` a frame for a packet socket.
+    pub fn new(socket: OwnedFd, message: &[u8], headers: Option<FlowHeaders>) -> Self {
         Self {
-            socket: socket.into(),
-            messages: vec![payload.to_vec()],
+            socket,
+            messages: vec![message.to_vec()],
             stamp_at: 0,
-            heads: None,
+            headers,
         }
     }
 
+    /// Sends `frame` on a packet socket that bypasses the qdisc.
     pub fn packet(device: &Device, frame: &[u8], stamped: bool) -> Result<Self> {
-        let frame = if stamped {
-            without_checksum(frame)
-        } else {
-            frame.to_vec()
-        };
+        let socket = packet_socket(device, true)?;
         Ok(Self {
-            socket: packet_socket(device, true)?,
-            messages: vec![frame],
             stamp_at: PAYLOAD_AT,
-            heads: None,
-        })
-    }
-
-    /// A UDP socket has one source port, so these go through AF_PACKET, and past tc egress.
-    pub fn of_flows(device: &Device, frame: &[u8], heads: Heads) -> Result<Self> {
-        Ok(Self {
-            socket: packet_socket(device, false)?,
-            messages: vec![frame.to_vec()],
-            stamp_at: 0,
-            heads: Some(heads),
+            ..Self::new(socket, &template(frame, stamped), None)
         })
     }
 }
 
-impl Source for Batches {
+impl FrameSource for Sendmmsg {
     fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
         if self.messages.len() < count {
             self.messages.resize(count, self.messages[0].clone());
         }
         if let Some(stamps) = stamps {
             for (index, message) in self.messages[..count].iter_mut().enumerate() {
-                stamp(
-                    message,
-                    self.stamp_at,
-                    self.heads.as_mut(),
-                    stamps.of(index),
-                );
+                stamp(message, self.stamp_at, &mut self.headers, stamps.of(index));
             }
         }
-        let sent = attempt(
-            sys::net::send_batch(&self.socket, &self.messages[..count]),
-            "sendmmsg",
-        )?
-        .unwrap_or(0);
-        if let Some(heads) = &mut self.heads {
-            heads.unsend(count - sent);
+        let sent = sys::net::send_batch(&self.socket, &self.messages[..count]);
+        let sent = try_io(sent, "sendmmsg")?.unwrap_or(0);
+        if let Some(headers) = &mut self.headers {
+            headers.unsend(count - sent);
         }
         Ok(sent)
     }
 
     fn seek(&mut self, frame: u64) -> Result<()> {
-        self.heads.iter_mut().for_each(|heads| heads.seek(frame));
+        self.headers.iter_mut().for_each(|next| next.seek(frame));
         Ok(())
     }
 }
 
-/// Writes to a tap as a guest's backend would. A frame above the MTU goes as TCP GSO.
-pub struct Tap {
+/// Writes to a tap as vhost-net or QEMU would. A frame above the MTU goes as TCP GSO.
+pub(super) struct Tap {
     file: File,
     message: Vec<u8>,
     is_stamped: bool,
-    heads: Option<Heads>,
+    headers: Option<FlowHeaders>,
 }
 
 impl Tap {
-    pub fn new(file: File, spec: &Spec) -> Result<Self> {
+    pub fn new(file: File, spec: &FlowSpec) -> Result<Self> {
         let size = spec.frame_bytes()?;
         if !spec.case.common().sends_gso {
             let frame = spec.addresses.frame(Transport::Udp, size);
-            let message = without_checksum(&frame);
             return Ok(Self {
                 file,
-                message,
+                message: template(&frame, true),
                 is_stamped: true,
-                heads: spec.heads(&spec.addresses, &frame),
+                headers: spec.headers(&spec.addresses, &frame),
             });
         }
         const NEEDS_CSUM_AND_GSO_TCPV4: [u8; 2] = [1, 1];
@@ -159,30 +157,24 @@ impl Tap {
             file,
             message,
             is_stamped: false,
-            heads: None,
+            headers: None,
         })
     }
 }
 
-impl Source for Tap {
+impl FrameSource for Tap {
     fn seek(&mut self, frame: u64) -> Result<()> {
-        self.heads.iter_mut().for_each(|heads| heads.seek(frame));
+        self.headers.iter_mut().for_each(|next| next.seek(frame));
         Ok(())
     }
 
     fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
         for index in 0..count {
-            if self.is_stamped
-                && let Some(stamps) = stamps
-            {
-                stamp(
-                    &mut self.message,
-                    PAYLOAD_AT,
-                    self.heads.as_mut(),
-                    stamps.of(index),
-                );
+            if let Some(stamps) = stamps.filter(|_| self.is_stamped) {
+                let time = stamps.of(index);
+                stamp(&mut self.message, PAYLOAD_AT, &mut self.headers, time);
             }
-            if attempt(self.file.write(&self.message), "writing to the tap")?.is_none() {
+            if try_io(self.file.write(&self.message), "writing to the tap")?.is_none() {
                 return Ok(index);
             }
         }

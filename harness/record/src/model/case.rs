@@ -30,17 +30,17 @@ pub struct RunCase {
     pub wake_ups: WakeUps,
     /// `None` on an existing device, which leaves the payload wherever it does.
     pub cache: Option<Cache>,
-    /// Each of these three is `None` where it wasn't asked for.
+    /// This and the next two are `None` unless the user gave the option.
     pub flows: Option<u32>,
     pub ip: Option<Ip>,
     pub vlan: Option<u16>,
 }
 
-/// When a receiver of datagrams gets the CPU that it shares with their sender.
+/// When a datagram receiver runs, on a CPU that it shares with the sender.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum WakeUps {
     AsScheduled,
-    /// It takes each before the next is sent.
+    /// It reads each datagram before the next is sent.
     ForEachDatagram,
     /// Only at the end of the sender's time slice.
     Seldom,
@@ -64,12 +64,13 @@ pub struct Common {
     pub framing: Framing,
     pub uses_one_cpu: bool,
     pub has_application_latency: bool,
-    /// Only a tap takes a frame above its MTU, which it must be opened for.
+    /// Whether frames exceed the MTU. Only a tap opened with `IFF_VNET_HDR` accepts those.
     pub sends_gso: bool,
 }
 
 impl Common {
-    /// Under two-way traffic, the sender runs the program too, unless that is a router's.
+    /// Under two-way traffic the program is attached at the sender too, unless the receiver is a
+    /// router.
     pub fn runs_program_on(&self, side: Side) -> bool {
         side == Side::Receiver || (self.traffic.is_two_way() && !self.forwards)
     }
@@ -84,7 +85,7 @@ impl RunCase {
         Framing::new(self.ip, self.vlan)
     }
 
-    /// The longest that the MTU allows.
+    /// The longest frame that the MTU allows.
     pub fn full_frame(&self) -> usize {
         self.framing().full_frame(self.mtu)
     }
@@ -105,7 +106,7 @@ impl RunCase {
         }
     }
 
-    /// One set-up serves all the cases that have this alike.
+    /// Cases for which this is equal can share a set-up.
     pub fn common(&self) -> Common {
         Common {
             link: self.link,
@@ -125,7 +126,7 @@ impl RunCase {
         }
     }
 
-    /// The settings that apply to it, but for its programs.
+    /// Its settings as the result records them, without the programs.
     pub fn params(&self) -> Params {
         let sends_batches = self.generator == Some(Generator::Builtin)
             && self.traffic.transport() == Transport::Udp

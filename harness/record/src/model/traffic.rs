@@ -1,16 +1,22 @@
-//! The kinds of traffic that `run` sends, and their properties.
+//! The kinds of traffic that `run` sends. Planning and sending go by a kind's properties, so a new kind
+//! is a variant of [`Traffic`] and a row in `Traffic::properties`.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use super::{Transport, named_values};
 use hookbench_base::files;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Serialize, Deserialize, strum::EnumIter, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Traffic {
     TcpStream,
     TcpRr,
@@ -25,34 +31,72 @@ pub enum Traffic {
     Command(String),
 }
 
-/// The kinds whose frames we choose.
-const GENERATED: [(&str, Traffic); 6] = [
-    ("tcp-stream", Traffic::TcpStream),
-    ("tcp-rr", Traffic::TcpRr),
-    ("udp-stream", Traffic::UdpStream),
-    ("udp-rr", Traffic::UdpRr),
-    ("xsk", Traffic::Xsk),
-    ("xsk-rr", Traffic::XskRr),
-];
+enum Pattern {
+    Stream,
+    RequestResponse,
+}
+
+enum Api {
+    /// Ordinary sockets: the built-in generator's, or netperf's in the test of this name.
+    Socket(&'static str),
+    AfXdp,
+}
 
 impl Traffic {
+    /// `None` unless hookbench generates the frames.
+    fn properties(&self) -> Option<(Transport, Pattern, Api)> {
+        use {Api::*, Pattern::*, Transport::*};
+        Some(match self {
+            Self::TcpStream => (Tcp, Stream, Socket("TCP_STREAM")),
+            Self::TcpRr => (Tcp, RequestResponse, Socket("TCP_RR")),
+            Self::UdpStream => (Udp, Stream, Socket("UDP_STREAM")),
+            Self::UdpRr => (Udp, RequestResponse, Socket("UDP_RR")),
+            Self::Xsk => (Udp, Stream, AfXdp),
+            Self::XskRr => (Udp, RequestResponse, AfXdp),
+            Self::Pcap(_) | Self::Ambient | Self::Command(_) => return None,
+        })
+    }
+
+    /// What `--traffic` takes, as a phrase.
+    pub fn choices() -> String {
+        let names = Self::iter().filter(Self::is_generated).join(", ");
+        format!("{names} or pcap:FILE")
+    }
+
     pub fn transport(&self) -> Transport {
-        match self {
-            Self::TcpStream | Self::TcpRr => Transport::Tcp,
-            _ => Transport::Udp,
+        self.properties().map_or(Transport::Udp, |row| row.0)
+    }
+
+    pub fn netperf_test(&self) -> Option<&'static str> {
+        match self.properties()? {
+            (.., Api::Socket(test)) => Some(test),
+            (.., Api::AfXdp) => None,
         }
     }
 
     pub fn is_request_response(&self) -> bool {
-        matches!(self, Self::TcpRr | Self::UdpRr | Self::XskRr)
+        matches!(self.properties(), Some((_, Pattern::RequestResponse, _)))
     }
 
-    /// Then the flow stalls unless packets get through.
+    pub fn is_tcp_stream(&self) -> bool {
+        self.transport() == Transport::Tcp && !self.is_request_response()
+    }
+
+    /// Generated one-way UDP, from a socket or from AF_XDP.
+    pub fn is_datagram_stream(&self) -> bool {
+        self.is_generated() && !self.is_two_way()
+    }
+
+    pub fn is_udp_stream(&self) -> bool {
+        self.is_datagram_stream() && !self.is_xsk()
+    }
+
+    /// Whether the sender waits for replies or ACKs, and so stalls if packets are dropped.
     pub fn is_two_way(&self) -> bool {
-        self.is_request_response() || *self == Self::TcpStream
+        self.is_request_response() || self.is_tcp_stream()
     }
 
-    /// Whether we send it, and so can start it again.
+    /// Whether hookbench sends it, and so can restart it.
     pub fn is_ours(&self) -> bool {
         !matches!(self, Self::Ambient | Self::Command(_))
     }
@@ -61,9 +105,9 @@ impl Traffic {
         matches!(self, Self::Pcap(_))
     }
 
-    /// Whether we choose its frames, and so their size.
+    /// Whether hookbench builds its frames, and so chooses their size.
     pub fn is_generated(&self) -> bool {
-        self.is_ours() && !self.is_capture()
+        self.properties().is_some()
     }
 
     /// For a result, which may be posted: without a capture's folder or a command's text.
@@ -76,7 +120,7 @@ impl Traffic {
     }
 
     pub fn is_xsk(&self) -> bool {
-        matches!(self, Self::Xsk | Self::XskRr)
+        matches!(self.properties(), Some((.., Api::AfXdp)))
     }
 }
 
@@ -88,13 +132,8 @@ impl FromStr for Traffic {
         if let Some(path) = text.strip_prefix("pcap:") {
             return Ok(Self::Pcap(path.into()));
         }
-        match GENERATED.into_iter().find(|(name, _)| *name == text) {
-            Some((_, traffic)) => Ok(traffic),
-            None => {
-                let names = GENERATED.map(|(name, _)| name);
-                Err(format!("expected {} or pcap:FILE", names.join(", ")))
-            }
-        }
+        let found = Self::iter().find(|kind| kind.is_generated() && kind.to_string() == text);
+        found.ok_or_else(|| format!("expected {}", Self::choices()))
     }
 }
 
@@ -102,12 +141,7 @@ impl fmt::Display for Traffic {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Pcap(path) => write!(out, "pcap:{}", files::name_of(path)),
-            Self::Ambient => out.write_str("ambient"),
-            Self::Command(_) => out.write_str("command"),
-            generated => {
-                let entry = GENERATED.iter().find(|(_, known)| known == generated);
-                out.write_str(entry.expect("the table has every other kind").0)
-            }
+            kind => out.write_str(kind.into()),
         }
     }
 }

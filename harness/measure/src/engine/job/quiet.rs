@@ -20,7 +20,7 @@ impl JobRun<'_> {
         if self.tools.hosts.local_machine().clock.unit == Unit::Instructions {
             return;
         }
-        let mut gauging = own_part.gauge.clone();
+        let mut gauging = own_part.smt_probe.clone();
         if let Some(SmtProbing::Read {
             peak_ipc: plateau, ..
         }) = gauging
@@ -60,7 +60,7 @@ impl JobRun<'_> {
 
     pub(super) fn remember_plateau(&mut self) -> Result<()> {
         if self.reads_gauge() {
-            let request = Request::RememberPlateau(self.tools.plateau.width());
+            let request = Request::RememberPeakIpc(self.tools.plateau.width());
             self.tools.hosts.local().tell(request)?;
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::engine::stall;
 use crate::engine::windows::{GLANCE, take_window};
 use crate::host::RunRequest;
 use crate::plan::Schedule;
-use hookbench_net::traffic::Spec;
+use hookbench_net::traffic::FlowSpec;
 use hookbench_record::model::RunCase;
 
 /// More than netperf's control connection sends.
@@ -32,7 +32,7 @@ impl RunDriver<'_> {
     ) -> Result<()> {
         self.queues.invalidate();
         let case = &self.work.cases[case];
-        let mut spec = Spec {
+        let mut spec = FlowSpec {
             case: case.clone(),
             addresses: self.addresses,
             keeps_its_ports: ports == PortChoice::Kept && self.has_one_flow_and_several_queues(),
@@ -41,13 +41,13 @@ impl RunDriver<'_> {
             lifetime: schedule.lifetime(),
         };
         for host in tools.hosts.all() {
-            spec = host.ask(RunRequest::Serve(spec))?;
+            spec = host.ask(RunRequest::StartReceiver(spec))?;
         }
         let mut filter = self.work.filter;
         if self.work.counts_only_its_flow() {
             filter.port = Some(spec.addresses.receiver.port);
         }
-        tools.hosts.tell_all(RunRequest::Drive(spec, filter))
+        tools.hosts.tell_all(RunRequest::StartSender(spec, filter))
     }
 
     /// Gets the traffic going again on a link that has just come back. If it stays away, the

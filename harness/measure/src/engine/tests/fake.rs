@@ -10,18 +10,18 @@ use crate::engine::windows::GLANCE;
 use crate::engine::{self, Hosts, Observer, Timer};
 use crate::host::{
     Attached, Audited, CapturedFrame, Description, Host, Machine, Reply, Request, RunRequest,
-    Samples, SenderOffers, TxRequest, Window,
+    TxFeatures, TxRequest, Window,
 };
-use crate::plan::{Plan, Stretch, Version, Work};
-use crate::probe::gauge::Reading;
+use crate::plan::{Plan, SamplingInterval, Version, Work};
+use crate::probe::smt::SmtReading;
 use hookbench_base::error::Interrupted;
 use hookbench_net::program::maps::Dump;
 use hookbench_net::traffic::Totals;
 use hookbench_record::model::{Arm, Hook, PassKind, Point, Scale, Transport, Unit};
 use hookbench_record::packets::Addresses;
 use hookbench_record::{
-    Calls, Counts, Coverage, Delivery, Profile, Record, Round, Sample, SmtProbing, StackFrame,
-    TreeBuilder,
+    CallTree, Calls, Counts, Coverage, Delivery, Profile, Record, Round, Sample, Sampled,
+    SmtProbing, StackFrame, TreeBuilder,
 };
 
 /// A spell in which nothing arrives while one arm is in force.
@@ -222,7 +222,7 @@ impl State {
                     is_veth: true,
                     has_several_queues: self.script.queues > 1,
                     has_spare_cpu: matches!(&job.work, Work::Run(run) if run.common.uses_one_cpu),
-                    gauge: self.script.core.map(|core| SmtProbing::Read {
+                    smt_probe: self.script.core.map(|core| SmtProbing::Read {
                         model: "fake".into(),
                         peak_ipc: core.remembered,
                         ipc_cutoff: 0.0,
@@ -238,7 +238,7 @@ impl State {
                 self.has_traffic = false;
                 ().into()
             }
-            Request::ReadGauge => {
+            Request::ReadSmtProbe => {
                 let others_time = (self.script.core.unwrap().others_time)(self.elapsed);
                 vec![reading(self.width(), self.frequency(), others_time)].into()
             }
@@ -246,7 +246,7 @@ impl State {
                 let width = self.script.core.unwrap().width_of_other_cpus;
                 vec![reading(width, FULL_FREQUENCY, Duration::ZERO); 16].into()
             }
-            Request::RememberPlateau(width) => {
+            Request::RememberPeakIpc(width) => {
                 self.events.push(Event::Remembered(width));
                 ().into()
             }
@@ -260,7 +260,7 @@ impl State {
                 ..Profile::default()
             }
             .into(),
-            Request::AimProfiler => ().into(),
+            Request::PrepareProfiler => ().into(),
             Request::Sample(stretches) => self.sample(&stretches)?.into(),
             Request::FindFunctions(_) => Vec::<String>::new().into(),
             Request::Run(request) => self.answer_run(request)?,
@@ -269,7 +269,7 @@ impl State {
     }
 
     /// One sample a stretch, in a function that is named after the arm. The packets go at half their speed.
-    fn sample(&mut self, stretches: &[Stretch]) -> Result<Samples> {
+    fn sample(&mut self, stretches: &[SamplingInterval]) -> Result<(Sampled, CallTree)> {
         ensure!(
             self.has_traffic && !self.is_marked,
             "there is nothing to profile"
@@ -279,12 +279,9 @@ impl State {
         self.arrived += self.script.packets_per_second * length.as_secs_f64() / 2.0;
         let function = StackFrame::Function(self.arm.as_ref().unwrap().to_string());
         let call = self.call_tree.call(None, &function);
-        let mut samples = Samples {
-            new_calls: self.call_tree.take_additions(),
-            ..Samples::default()
-        };
-        samples.sampled.samples.insert(call, stretches.len() as u64);
-        Ok(samples)
+        let mut sampled = Sampled::default();
+        sampled.samples.insert(call, stretches.len() as u64);
+        Ok((sampled, self.call_tree.take_additions()))
     }
 
     fn answer_run(&mut self, request: RunRequest) -> Result<Reply> {
@@ -317,8 +314,8 @@ impl State {
                 self.is_marked = false;
                 ().into()
             }
-            RunRequest::Serve(spec) => spec.into(),
-            RunRequest::Drive(spec, _) => {
+            RunRequest::StartReceiver(spec) => spec.into(),
+            RunRequest::StartSender(spec, _) => {
                 self.note_traffic_start(spec.case.size);
                 self.ports = if spec.keeps_its_ports {
                     0
@@ -379,13 +376,13 @@ impl State {
                 let bytes = Addresses::PRIVATE.frame(Transport::Udp, 64);
                 Some(CapturedFrame {
                     bytes,
-                    checksum_was_open: false,
+                    had_partial_checksum: false,
                 })
                 .into()
             }
             TxRequest::SendOne { mode, .. } => {
                 self.admit(&mode.into())?;
-                SenderOffers::default().into()
+                TxFeatures::default().into()
             }
             TxRequest::StartSending(sending) => {
                 self.begin_turn(sending.arm);
@@ -537,9 +534,9 @@ impl State {
     }
 }
 
-fn reading(width: f64, frequency: f64, others_time: Duration) -> Reading {
-    Reading {
-        width,
+fn reading(width: f64, frequency: f64, others_time: Duration) -> SmtReading {
+    SmtReading {
+        ipc: width,
         frequency,
         others_time: others_time.as_nanos() as u64,
     }

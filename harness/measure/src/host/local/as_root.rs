@@ -3,15 +3,15 @@
 use std::io::Write;
 
 use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
-use rtnetlink::packet_route::link::XdpAttached;
+use netlink_packet_route::link::XdpAttached;
 
 use hookbench_record::model::{Family, Hook, Offloads, Side, Transport};
 
-use crate::probe::{Probe, scope};
+use crate::probe::{TimingProbe, scope};
 use hookbench_net::program::Instance;
 use hookbench_net::testbed::hooks::Direction;
 use hookbench_net::testbed::{Testbed, UndoStack};
-use hookbench_net::traffic::sources;
+use hookbench_net::traffic::socket;
 use hookbench_record::Histogram;
 use hookbench_record::packets::Addresses;
 use hookbench_rewrite::Selection;
@@ -25,15 +25,15 @@ fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
     // The second link has the same ifindexes, in other namespaces.
     let [testbed, twin] = [(); 2].map(|()| Testbed::veth(1500, Offloads::Wire, false).unwrap());
     let [mut outlet, mut twins_outlet] = [&testbed, &twin].map(|bed| {
-        std::fs::File::from(sources::packet_socket(bed.sender.as_ref().unwrap(), false).unwrap())
+        std::fs::File::from(socket::packet_socket(bed.sender.as_ref().unwrap(), false).unwrap())
     });
     let receiver = testbed.receiver.as_ref().unwrap();
-    let mut probe = Probe::new(false, true).unwrap();
+    let mut probe = TimingProbe::new(false, true).unwrap();
     let mut settings = UndoStack::default();
     probe
         .watch(scope::of(&[(Side::Receiver, receiver)], Default::default()).unwrap())
         .unwrap();
-    probe.set_marker(true).unwrap();
+    probe.marker.set_attached(true).unwrap();
     receiver.ensure_clsact(&mut settings).unwrap();
     let sizes: Vec<usize> = (0..1000).map(|index| 60 + index * 7 % 1455).collect();
 

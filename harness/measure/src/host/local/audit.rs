@@ -1,8 +1,8 @@
 //! Counts what becomes of the packets on a private link.
 //!
-//! The counts come from the program, three devices and the IP layer, and must agree to the packet.
-//! So each end of an audit is read with the traffic at rest: from the sender's own CPU, which
-//! keeps the sender off it, and again until nothing has moved.
+//! The counts come from the program, three devices and the IP layer, and must agree exactly. So they
+//! are read with the traffic stopped: from the sender's own CPU, which preempts the sender, and
+//! repeatedly until two readings are equal.
 
 use anyhow::{Context, Result};
 use hookbench_programs::layout::{Audit, AuditSettings};
@@ -16,12 +16,12 @@ use hookbench_record::model::Offloads;
 use hookbench_record::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
 use hookbench_record::{HeaderCounts, Outcome};
 
-/// One or two do, unless the sender can't be kept off its CPU.
-const MOST_READINGS: usize = 50;
+/// One or two are enough, unless the sender can't be preempted.
+const MAX_READINGS: usize = 50;
 
 /// The kernel's own counters, in packets.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Counters {
+struct KernelCounters {
     at_receiver: u64,
     /// These are skbs, however many frames each was merged from.
     delivered: u64,
@@ -30,11 +30,11 @@ struct Counters {
     forwarded: u64,
     at_sender: u64,
     at_far_end: u64,
-    /// What a router's second link brought back.
+    /// Packets that arrived on a router's second link.
     from_far_end: u64,
 }
 
-impl Counters {
+impl KernelCounters {
     fn read(testbed: &Testbed) -> Result<Self> {
         let receiver = testbed.receiver.as_ref().context("there is no receiver")?;
         let arrived = |device: Option<&Device>| match device {
@@ -70,7 +70,7 @@ pub struct LinkAudit {
     pub auditor: Auditor,
     senders_cpu: usize,
     is_merging: bool,
-    start: Counters,
+    start: KernelCounters,
 }
 
 impl LinkAudit {
@@ -88,7 +88,7 @@ impl LinkAudit {
             auditor: Auditor::new(settings)?,
             senders_cpu,
             is_merging,
-            start: Counters::default(),
+            start: KernelCounters::default(),
         })
     }
 
@@ -104,11 +104,8 @@ impl LinkAudit {
             counts.skbs[PASS] = counts.skbs_in;
             counts.frames[PASS] = counts.frames_in;
         }
-        let mut outcome = outcome(
-            &counts,
-            end.since(self.start),
-            testbed.second_port.is_some(),
-        );
+        let is_router = testbed.second_port.is_some();
+        let mut outcome = outcome(&counts, end.since(self.start), is_router);
         // GRO may still hold frames that the device has counted.
         if self.is_merging {
             outcome.offered = counts.frames.iter().sum();
@@ -116,15 +113,19 @@ impl LinkAudit {
         Ok(Audited { outcome, frames })
     }
 
-    /// Runs `work` at a moment at which the counters have the returned values.
-    fn at_rest<T>(&self, testbed: &Testbed, work: impl Fn() -> Result<T>) -> Result<(Counters, T)> {
-        let _visit = sys::Affinity::of_thread([self.senders_cpu])?;
+    /// Runs `work` while no packet moves. Also returns the counters at that moment.
+    fn at_rest<T>(
+        &self,
+        testbed: &Testbed,
+        work: impl Fn() -> Result<T>,
+    ) -> Result<(KernelCounters, T)> {
+        let _affinity = sys::Affinity::of_thread([self.senders_cpu])?;
         // With hundreds of possible CPUs, two readings outlast an ordinary thread's time slice.
-        let _ahead = sys::RealTime::if_allowed();
-        let mut before = Counters::read(testbed)?;
-        for _ in 0..MOST_READINGS {
+        let _priority = sys::RealTime::if_allowed();
+        let mut before = KernelCounters::read(testbed)?;
+        for _ in 0..MAX_READINGS {
             let result = work()?;
-            let after = Counters::read(testbed)?;
+            let after = KernelCounters::read(testbed)?;
             if after == before {
                 return Ok((after, result));
             }
@@ -136,10 +137,10 @@ impl LinkAudit {
 
 const PASS: usize = libbpf_sys::XDP_PASS as usize;
 
-/// What came out is the kernel's count, whatever the verdicts say.
-fn outcome(counts: &Audit, kernel: Counters, is_router: bool) -> Outcome {
+/// Where packets ended up is taken from the kernel's counters, whatever the verdicts say.
+fn outcome(counts: &Audit, kernel: KernelCounters, is_router: bool) -> Outcome {
     let [aborted, dropped, passed, bounced, redirected] = counts.frames;
-    // At tc the program met the merged skbs. Elsewhere, any merging came after it.
+    // At tc the program sees GRO's merged skbs. At XDP any merging comes after it.
     let met_merged_skbs = passed > counts.skbs[PASS] || counts.skbs_in > counts.skbs[PASS];
     let (frames, skbs) = if met_merged_skbs && passed > 0 {
         (passed, counts.skbs[PASS])
@@ -147,7 +148,7 @@ fn outcome(counts: &Audit, kernel: Counters, is_router: bool) -> Outcome {
         (counts.frames_in, counts.skbs_in)
     };
     let as_frames = |count: u64| (count * frames).checked_div(skbs).unwrap_or(count);
-    // A router forwards replies to the first link. Anything else of its stack's may leave by either.
+    // A router forwards replies to the first link. Packets from its own stack may leave by either link.
     let at_sender = kernel.at_sender.saturating_sub(kernel.from_far_end);
     let came_back = at_sender.saturating_sub(kernel.replies);
     let own_at_far_end = if is_router {
@@ -196,10 +197,10 @@ fn what_the_stack_got_counts_though_every_verdict_was_a_drop() {
         frames: dropped,
         ..Audit::default()
     };
-    let kernel = Counters {
+    let kernel = KernelCounters {
         at_receiver: 100,
         delivered: 100,
-        ..Counters::default()
+        ..KernelCounters::default()
     };
     assert_eq!(outcome(&counts, kernel, false).delivered, 100);
 }

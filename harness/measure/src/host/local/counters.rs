@@ -4,28 +4,28 @@ use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::probe::busy::BusyTime;
-use crate::probe::counter::Counter;
+use crate::probe::counter::FrameCounter;
 use hookbench_net::sys;
 use hookbench_net::testbed::Device;
 use hookbench_record::model::Side;
 use hookbench_record::{Delivery, Events};
 
-/// A read that takes longer was interrupted, and no one knows when in that time it counted.
-const PROMPT_NS: u64 = 100_000;
-/// On a slow machine no read is prompt, so the limit doubles with every second try.
-const MOST_TRIES: u32 = 12;
+/// A slower read was interrupted, so its timestamp can't be trusted.
+const MAX_READ_NS: u64 = 100_000;
+/// On a slow machine every read exceeds the limit, so that doubles with every second try.
+const MAX_TRIES: u32 = 12;
 
 /// What a window's length is measured by.
 #[derive(Clone, Copy)]
 pub enum WindowClock {
     Wall,
-    /// It stands still while this thread runs. On the only CPU, reading the counters would
-    /// otherwise count as the packets' cost.
+    /// Wall time less this thread's CPU time. With only one CPU, reading the counters would otherwise
+    /// count as the packets' cost.
     WithoutThisThread,
 }
 
 impl WindowClock {
-    /// How far it is behind the wall's.
+    /// How far this clock is behind wall time, in ns.
     pub fn lag(self) -> u64 {
         match self {
             Self::Wall => 0,
@@ -40,36 +40,31 @@ impl WindowClock {
 }
 
 #[derive(Clone, Copy)]
-pub struct Count {
+pub struct PacketCount {
     at: u64,
     packets: u64,
     bytes: u64,
 }
 
-impl Count {
+impl PacketCount {
     pub fn of_device(device: &Device, clock: WindowClock) -> Result<Self> {
-        // It is read ahead, so that the read which is timed stays short.
-        Self::read_after(
-            clock,
-            || device.uncounted_bytes(),
-            |uncounted| {
-                let counters = device.counters()?;
-                Ok([counters.packets, counters.bytes + uncounted])
-            },
-        )
+        let read = |uncounted| {
+            let counters = device.counters()?;
+            Ok([counters.packets, counters.bytes + uncounted])
+        };
+        // The byte correction is read first, so that the timed read stays short.
+        Self::read_after(clock, || device.uncounted_bytes(), read)
     }
 
-    /// From the map in which a program's frame counts what reaches it.
+    /// From the map in which the code spliced ahead of a program counts its packets.
     pub fn of_program(map: &MapHandle, clock: WindowClock) -> Result<Self> {
         Self::read(clock, || {
-            let value = map
-                .lookup(&sys::bpf::FIRST_KEY, MapFlags::ANY)?
-                .context("no counters")?;
-            Ok(bytemuck::pod_read_unaligned(&value))
+            let value = map.lookup(&sys::bpf::FIRST_KEY, MapFlags::ANY)?;
+            Ok(bytemuck::pod_read_unaligned(&value.context("no counters")?))
         })
     }
 
-    pub fn of_counter(counter: &Counter, side: Side, clock: WindowClock) -> Result<Self> {
+    pub fn of_counter(counter: &FrameCounter, side: Side, clock: WindowClock) -> Result<Self> {
         Self::read(clock, || Ok(counter.total(side)))
     }
 
@@ -78,7 +73,7 @@ impl Count {
         Self::read_after(clock, || Ok(()), |()| read())
     }
 
-    /// What `ahead` has read is out of date too, if it was interrupted.
+    /// Calls `ahead` and then `read`, and repeats both if either was interrupted.
     fn read_after<T>(
         clock: WindowClock,
         ahead: impl Fn() -> Result<T>,
@@ -92,16 +87,11 @@ impl Count {
             let [packets, bytes] = read(earlier)?;
             let after = clock.now();
             tries += 1;
-            let longest = after
-                .saturating_sub(before)
-                .max(before.saturating_sub(began));
-            let was_prompt = longest < PROMPT_NS << (tries / 2);
-            if was_prompt || tries == MOST_TRIES {
-                return Ok(Self {
-                    at: before.midpoint(after),
-                    packets,
-                    bytes,
-                });
+            let slowest = u64::max(after.saturating_sub(before), before.saturating_sub(began));
+            let was_quick = slowest < MAX_READ_NS << (tries / 2);
+            if was_quick || tries == MAX_TRIES {
+                let at = before.midpoint(after);
+                return Ok(Self { at, packets, bytes });
             }
         }
     }
@@ -116,12 +106,13 @@ impl Count {
     }
 }
 
-/// Each is there only on the host that has that device.
+/// All counters at one end of a window. A device's count is present only on the host that has the
+/// device.
 #[derive(Default)]
-pub struct Reading {
-    pub received: Option<Count>,
-    pub far_end: Option<Count>,
-    pub returned: Option<Count>,
+pub struct Snapshot {
+    pub received: Option<PacketCount>,
+    pub far_end: Option<PacketCount>,
+    pub returned: Option<PacketCount>,
     /// On an existing device, the test flow's packets on the sender's side.
     pub flows_replies: Option<u64>,
     pub carrier_changes: u32,
@@ -129,7 +120,7 @@ pub struct Reading {
     pub events: Option<Events>,
 }
 
-impl Reading {
+impl Snapshot {
     pub fn delivery_since(&self, start: &Self) -> Option<Delivery> {
         let mut delivery = self.received?.since(start.received?);
         if let (Some(now), Some(then)) = (self.far_end, start.far_end) {
@@ -154,7 +145,7 @@ impl Reading {
         })
     }
 
-    /// True where they aren't counted.
+    /// Also true if replies aren't counted.
     pub fn has_replies_of_the_flow_since(&self, start: &Self) -> bool {
         self.flows_replies.is_none() || self.flows_replies > start.flows_replies
     }

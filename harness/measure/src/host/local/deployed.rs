@@ -25,14 +25,14 @@ impl Deployed {
         form: Form,
         presets: &Presets,
         netns: &Netns,
-        pass: PassKind,
+        copy_for: Option<PassKind>,
     ) -> Result<Self> {
-        let (instance, blocks, calls) = if pass == PassKind::Coverage {
+        let (instance, blocks, calls) = if copy_for == Some(PassKind::Coverage) {
             let (instance, blocks) = Instance::counting_blocks(selection, form, presets, netns)?;
             (instance, Some(blocks), None)
         } else {
-            let counted = match pass {
-                PassKind::Calls => Counted::Everything,
+            let counted = match copy_for {
+                Some(PassKind::Calls) => Counted::Everything,
                 _ => Counted::LostEvents,
             };
             let (instance, calls) =
@@ -54,21 +54,17 @@ impl Deployed {
         })
     }
 
-    /// The blocks that have run since this was last asked.
+    /// The basic blocks that have run since the last call.
     pub fn take_coverage(&self) -> Result<Coverage> {
-        let counters = self.blocks.as_ref();
-        counters
-            .context("the program doesn't count its blocks")?
-            .take_coverage()
+        let counters = self.blocks.as_ref().context("blocks aren't counted")?;
+        counters.take_coverage()
     }
 
     pub fn call_counters(&self) -> Result<&CallCounters> {
-        self.calls
-            .as_ref()
-            .context("the program doesn't count its calls")
+        self.calls.as_ref().context("calls aren't counted")
     }
 
-    /// All so far. `None` for a program that has none.
+    /// The events that were read and lost so far. `None` for a program that sends none.
     pub fn events(&self) -> Result<Option<Events>> {
         let Some(calls) = self.calls.as_ref().filter(|calls| calls.has_events()) else {
             return Ok(None);

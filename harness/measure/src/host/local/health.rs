@@ -1,24 +1,23 @@
-//! Looks for what spoils a measurement.
+//! Warnings about conditions on this machine that distort a measurement.
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use libbpf_rs::query::{LinkInfo, LinkInfoIter, LinkTypeInfo};
 
-use crate::probe::gauge::Gauge;
-use hookbench_net::machine::{self, Load, Ticks, Topology};
+use crate::probe::smt::SmtProbe;
+use hookbench_net::machine::{self, Load, Topology};
 use hookbench_net::testbed::Device;
 use hookbench_record::model::Unit;
 use hookbench_record::{Clock, Warning};
 
 /// A TSC read through a BPF helper takes 15 to 60 ns; HPET and ACPI PM take over 500.
 const SLOW_CLOCK_NS: f64 = 150.0;
-/// Less than this is within the margins of most runs.
+/// Less steal time than this is within the margins of most runs.
 const STEAL_SHARE: f64 = 0.03;
-/// With less, few windows are lost to other processes.
+/// If other processes take less of a CPU than this, few windows are lost to them.
 const OTHERS_SHARE: f64 = 0.05;
 
-pub fn of_clock(clock: &Clock) -> Vec<Warning> {
+pub(super) fn of_clock(clock: &Clock) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if clock.unit == Unit::Instructions {
         return warnings;
@@ -27,9 +26,8 @@ pub fn of_clock(clock: &Clock) -> Vec<Warning> {
         warnings.push(Warning::Emulated);
     }
     if clock.read_cost > SLOW_CLOCK_NS {
-        let source = machine::clock_source().unwrap_or_default();
         warnings.push(Warning::SlowClock {
-            source,
+            source: machine::clock_source().unwrap_or_default(),
             read_cost: clock.read_cost,
         });
     }
@@ -40,9 +38,8 @@ pub fn of_clock(clock: &Clock) -> Vec<Warning> {
 pub fn of_cpus(cpus: &BTreeSet<usize>, load: &Load) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for &cpu in cpus {
-        let governor = Topology::of_this_machine()
-            .cpu(cpu)
-            .and_then(|cpu| cpu.governor.clone());
+        let known = Topology::of_this_machine().cpu(cpu);
+        let governor = known.and_then(|cpu| cpu.governor.clone());
         if let Some(governor) = governor.filter(|governor| governor != "performance") {
             warnings.push(Warning::FrequencyScaling { cpu, governor });
         }
@@ -51,29 +48,26 @@ pub fn of_cpus(cpus: &BTreeSet<usize>, load: &Load) -> Vec<Warning> {
     warnings
 }
 
-/// Names the one of `cpus` that lost the most. `load` is of the time in which they did the work.
-pub fn of_steal(cpus: &BTreeSet<usize>, load: &Load) -> Option<Warning> {
+/// Names the one of `cpus` with the most steal time. `load` covers the measurement.
+pub(super) fn of_steal(cpus: &BTreeSet<usize>, load: &Load) -> Option<Warning> {
     let shares = cpus.iter().map(|&cpu| (cpu, load.stolen(cpu)));
     let (cpu, share) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
     (share > STEAL_SHARE).then_some(Warning::Steal { cpu, share })
 }
 
-pub fn of_other_processes(gauge: &Gauge) -> Vec<Warning> {
-    let shares = gauge.shares_of_others().into_iter();
+pub(super) fn of_other_processes(probe: &SmtProbe) -> impl Iterator<Item = Warning> {
+    let shares = probe.shares_of_others();
     let large = shares.filter(|&(_, share)| share > OTHERS_SHARE);
-    let warning = |(cpu, share)| Warning::BusyCpu { cpu, share };
-    large.map(warning).collect()
+    large.map(|(cpu, share)| Warning::BusyCpu { cpu, share })
 }
 
-pub fn of_device(device: &Device) -> Option<Warning> {
-    device
-        .netns
-        .has_sniffer(device.ifindex)
-        .then_some(Warning::Sniffer)
+pub(super) fn of_device(device: &Device) -> Option<Warning> {
+    let has_sniffer = device.netns.has_sniffer(device.ifindex);
+    has_sniffer.then_some(Warning::Sniffer)
 }
 
 /// Names the first of the CPUs that is on another node than the device.
-pub fn of_placement(device: &Device, cpus: &BTreeSet<usize>) -> Option<Warning> {
+pub(super) fn of_placement(device: &Device, cpus: &BTreeSet<usize>) -> Option<Warning> {
     let device = device.numa_node()?;
     cpus.iter().find_map(|&cpu| {
         let node = Topology::of_this_machine().cpu(cpu)?.node?;
@@ -82,44 +76,12 @@ pub fn of_placement(device: &Device, cpus: &BTreeSet<usize>) -> Option<Warning> 
 }
 
 /// How many BPF programs are on the marker's tracepoint. Without CAP_SYS_ADMIN, it sees none.
-pub fn count_tracers() -> usize {
+pub(super) fn count_tracers() -> usize {
     let is_on_it = |link: &LinkInfo| match &link.info {
         LinkTypeInfo::RawTracepoint(tracepoint) => tracepoint.name == "netif_receive_skb",
         _ => false,
     };
     LinkInfoIter::default().filter(is_on_it).count()
-}
-
-/// Watches for what can be told only afterwards.
-pub struct Watch {
-    ticks: Ticks,
-    /// An existing device, and its drops at the start.
-    device: Option<(Device, u64)>,
-}
-
-impl Watch {
-    pub fn start(existing: Option<&Device>) -> Result<Self> {
-        let mut watch = Self {
-            ticks: Ticks::read(),
-            device: None,
-        };
-        if let Some(device) = existing {
-            watch.device = Some((device.clone(), device.counters()?.dropped));
-        }
-        Ok(watch)
-    }
-
-    /// `cpus` are those that did the work.
-    pub fn warnings(&self, cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
-        let mut warnings = Vec::from_iter(of_steal(cpus, &Ticks::read().since(&self.ticks)));
-        if let Some((device, before)) = &self.device {
-            let drops = device.counters()?.dropped.saturating_sub(*before);
-            if drops > 0 {
-                warnings.push(Warning::Drops { count: drops });
-            }
-        }
-        Ok(warnings)
-    }
 }
 
 #[cfg(test)]
@@ -135,7 +97,7 @@ mod tests {
                 let stolen = if cpu == 31 { stolen_from_31 } else { 0 };
                 format!("cpu{cpu} 0 0 0 {} 0 0 0 {stolen} 0 0", idle - stolen)
             };
-            Ticks::parse(&(0..32).map(line).join("\n"))
+            machine::Ticks::parse(&(0..32).map(line).join("\n"))
         };
         let load = stat(100, 50).since(&stat(0, 0));
         let warning = of_steal(&[30, 31].into(), &load).unwrap();

@@ -1,4 +1,4 @@
-//! Finds the CPUs that serve a sender: those with the device's interrupts that its frames raise.
+//! Finds the CPUs that handle the interrupts which a sender's frames raise.
 //!
 //! A driver completes frames, and in zero-copy mode sends them, where that queue's interrupt goes.
 //! The other queues' interrupts go to most other CPUs, and fire for other people's traffic.
@@ -10,51 +10,50 @@ use hookbench_base::files::read_setting;
 use hookbench_net::machine::parse_list;
 use hookbench_net::testbed::Device;
 
-/// After this much sending, the counts are read no more. Each read goes through all possible CPUs.
-const ENOUGH: Duration = Duration::from_secs(1);
-/// An interrupt that rose by less than this share of the largest rise followed someone else's burst.
-const LEAST_SHARE: f64 = 0.1;
+/// The counts are read for only this much sending, since each read walks all possible CPUs.
+const OBSERVATION_TIME: Duration = Duration::from_secs(1);
+/// An interrupt whose rate rose by less than this share of the largest rise is put down to other
+/// traffic.
+const MIN_SHARE: f64 = 0.1;
 /// How many standard deviations of a Poisson count a rise must have.
-const LEAST_DEVIATIONS: f64 = 4.0;
+const MIN_DEVIATIONS: f64 = 4.0;
 
 pub struct Interrupts {
     last_read: Instant,
     last_counts: BTreeMap<u32, u64>,
     is_sending: bool,
-    at_rest: Counted,
-    sending: Counted,
+    idle: IrqCounts,
+    sending: IrqCounts,
 }
 
 #[derive(Default)]
-struct Counted {
+struct IrqCounts {
     time: Duration,
     by_irq: BTreeMap<u32, u64>,
 }
 
 impl Interrupts {
     pub fn of(device: &Device) -> Self {
-        let irqs = device
-            .hardware()
-            .into_iter()
-            .flat_map(|device| device.irqs());
+        let hardware = device.hardware();
+        let irqs = hardware.iter().flat_map(Device::irqs);
         Self {
             last_counts: irqs.map(|irq| (irq, count(irq))).collect(),
             last_read: Instant::now(),
             is_sending: false,
-            at_rest: Counted::default(),
-            sending: Counted::default(),
+            idle: IrqCounts::default(),
+            sending: IrqCounts::default(),
         }
     }
 
     /// Call as the sender starts or stops.
     pub fn note(&mut self, is_sending: bool) {
-        if self.sending.time >= ENOUGH {
+        if self.sending.time >= OBSERVATION_TIME {
             return;
         }
         let counted = if self.is_sending {
             &mut self.sending
         } else {
-            &mut self.at_rest
+            &mut self.idle
         };
         for (&irq, last) in &mut self.last_counts {
             let now = count(irq);
@@ -68,9 +67,8 @@ impl Interrupts {
     pub fn serving_cpus(&mut self) -> BTreeSet<usize> {
         self.note(self.is_sending);
         let affinity = |irq| read_setting(format!("/proc/irq/{irq}/effective_affinity_list"));
-        let lists = raised(&self.at_rest, &self.sending)
-            .into_iter()
-            .filter_map(affinity);
+        let irqs = raised(&self.idle, &self.sending);
+        let lists = irqs.into_iter().filter_map(affinity);
         lists.flat_map(|list| parse_list(&list)).collect()
     }
 }
@@ -80,21 +78,18 @@ fn count(irq: u32) -> u64 {
     by_cpu.split(',').flat_map(str::parse::<u64>).sum()
 }
 
-/// Those that fired more often while we sent.
-fn raised(at_rest: &Counted, sending: &Counted) -> Vec<u32> {
-    let scale = sending.time.div_duration_f64(at_rest.time);
+/// The interrupts that fired significantly more often while we sent.
+fn raised(idle: &IrqCounts, sending: &IrqCounts) -> Vec<u32> {
+    let scale = sending.time.div_duration_f64(idle.time);
     let rise = |(&irq, &count): (&u32, &u64)| {
-        let expected = scale * *at_rest.by_irq.get(&irq)? as f64;
+        let expected = scale * *idle.by_irq.get(&irq)? as f64;
         let rise = count as f64 - expected;
-        (rise > LEAST_DEVIATIONS * (expected * (1.0 + scale)).sqrt()).then_some((irq, rise))
+        (rise > MIN_DEVIATIONS * (expected * (1.0 + scale)).sqrt()).then_some((irq, rise))
     };
-    let rises: Vec<(u32, f64)> = sending.by_irq.iter().filter_map(rise).collect();
-    let largest = rises.iter().map(|&(_, rise)| rise).fold(0.0, f64::max);
-    rises
-        .into_iter()
-        .filter(|&(_, rise)| rise >= LEAST_SHARE * largest)
-        .map(|(irq, _)| irq)
-        .collect()
+    let mut rises: BTreeMap<u32, f64> = sending.by_irq.iter().filter_map(rise).collect();
+    let largest = rises.values().copied().fold(0.0, f64::max);
+    rises.retain(|_, rise| *rise >= MIN_SHARE * largest);
+    rises.into_keys().collect()
 }
 
 #[cfg(test)]
@@ -103,15 +98,12 @@ mod tests {
 
     #[test]
     fn a_queue_that_is_busy_with_other_traffic_does_not_serve_us() {
-        let counted = |milliseconds, counts: [u64; 4]| Counted {
+        let counted = |milliseconds, counts: [u64; 4]| IrqCounts {
             time: Duration::from_millis(milliseconds),
             by_irq: (40..).zip(counts).collect(),
         };
-        let at_rest = counted(100, [0, 5000, 2, 0]);
-        assert_eq!(
-            raised(&at_rest, &counted(1000, [0, 51_000, 8000, 30])),
-            [42]
-        );
-        assert!(raised(&at_rest, &counted(1000, [0, 51_000, 22, 0])).is_empty());
+        let idle = counted(100, [0, 5000, 2, 0]);
+        assert_eq!(raised(&idle, &counted(1000, [0, 51_000, 8000, 30])), [42]);
+        assert!(raised(&idle, &counted(1000, [0, 51_000, 22, 0])).is_empty());
     }
 }

@@ -1,4 +1,5 @@
-//! This host's ends of a set-up's link: made for the purpose, or borrowed and put back.
+//! This host's ends of a set-up's link: a private link, or existing devices that are restored
+//! afterwards.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -6,25 +7,25 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
-use super::health::{self, Watch};
+use super::health;
 use crate::host::Description;
 use crate::plan::{DeviceEnd, Locator};
-use hookbench_net::machine::{self, Cpus, Load, Topology};
+use hookbench_net::machine::{self, Cpus, Load, Ticks, Topology};
 use hookbench_net::testbed::{Device, Netns, Testbed, UndoStack};
 use hookbench_record::Warning;
 use hookbench_record::model::{Fact, Offloads, Side};
 use hookbench_record::packets::Addresses;
 
-/// How a step could cut the host off.
+/// How an action could cut the host off from its network.
 #[derive(Clone, Copy)]
 pub enum Harm<'a> {
     ResetsLink,
-    /// In words that follow the step's name.
+    /// A verb phrase, which follows the action's name in the error.
     Other(&'a str),
 }
 
 pub struct LinkEnds {
-    /// What lasts as long as the set-up: an MTU, offloads, a qdisc.
+    /// The changes that last as long as the set-up: an MTU, offloads, a qdisc.
     pub changes: UndoStack,
     pub testbed: Testbed,
     /// `None` for a private link.
@@ -35,37 +36,42 @@ pub struct LinkEnds {
     /// What was wrong with a borrowed device when we took it.
     found: Vec<Warning>,
     others_ahead: Vec<String>,
-    watch: Watch,
+    /// /proc/stat at the start.
+    ticks: Ticks,
+    /// An existing receiving device's drops at the start.
+    drops: Option<u64>,
 }
 
 impl LinkEnds {
-    pub fn private(testbed: Testbed, cpus: Cpus) -> Result<Self> {
-        Ok(Self {
+    pub fn private(testbed: Testbed, cpus: Cpus) -> Self {
+        Self {
             changes: UndoStack::default(),
-            watch: Watch::start(None)?,
+            ticks: Ticks::read(),
+            drops: None,
             testbed,
             borrowed: None,
             cpus,
             addresses: None,
             found: Vec::new(),
             others_ahead: Vec::new(),
-        })
+        }
     }
 
     /// Locks an existing device, or the two of a cable, undoes what a killed run left there, and
     /// makes the changes that were asked for.
     pub fn borrow(end: DeviceEnd, offloads: Option<Offloads>, cpus: Cpus) -> Result<Self> {
         let mut ports = find_ports(&end)?;
-        let mut link = Self::private(Testbed::default(), cpus)?;
+        let mut link = Self::private(Testbed::default(), cpus);
         for port in &mut ports {
-            link.found
-                .extend(port.claim()?.map(|steps| Warning::Repaired { steps }));
+            let repaired = port.claim()?.map(|steps| Warning::Repaired { steps });
+            link.found.extend(repaired);
         }
         let new_mtu = |port: &Device| {
             let asked = end.new_mtu.map(|mtu| mtu as u32);
             asked.filter(|&mtu| port.mtu().ok() != Some(mtu))
         };
-        // Undoing one change, because the next is refused, would reset the link twice for nothing.
+        // Check every change before making any. Undoing one because the next is refused would reset the
+        // link twice.
         for port in &ports {
             if new_mtu(port).is_some() && port.may_reset() {
                 permit(&end, port, "--mtu", Harm::ResetsLink)?;
@@ -93,9 +99,8 @@ impl LinkEnds {
             port.await_carrier()?;
         }
         if !link.others_ahead.is_empty() {
-            link.found.push(Warning::OthersAhead {
-                others: link.others_ahead.clone(),
-            });
+            let others = link.others_ahead.clone();
+            link.found.push(Warning::OthersAhead { others });
         }
 
         let near = ports.remove(0);
@@ -112,7 +117,10 @@ impl LinkEnds {
             }
             None => Testbed::of(end.side, near),
         };
-        link.watch = Watch::start(link.testbed.receiver.as_ref())?;
+        link.ticks = Ticks::read();
+        if let Some(receiver) = &link.testbed.receiver {
+            link.drops = Some(receiver.counters()?.dropped);
+        }
         link.borrowed = Some(end);
         Ok(link)
     }
@@ -134,12 +142,12 @@ impl LinkEnds {
         !self.is_private() && self.testbed.ends().any(|(_, end)| end.has_several_queues())
     }
 
-    /// Then a time stamp from one end means something at the other.
+    /// If so, timestamps from the two ends are on one clock.
     pub fn has_both_ends(&self) -> bool {
         self.is_private() || self.addresses.is_some()
     }
 
-    /// Refuses something that could cut the host off.
+    /// Refuses an action that could cut the host off, unless `--force` was given.
     pub fn permit(&self, what: &str, harm: Harm) -> Result<()> {
         if let Some(end) = &self.borrowed {
             for (_, device) in self.testbed.ends() {
@@ -174,10 +182,7 @@ impl LinkEnds {
     /// Describes the device of `--dev`, or on a private link the end on the `preferred` side.
     pub fn describe(&self, preferred: Side) -> Result<Description> {
         let side = self.borrowed.as_ref().map_or(preferred, |end| end.side);
-        let device = self
-            .testbed
-            .end(side)
-            .context("the testbed has no device")?;
+        let device = self.testbed.end(side).context("the link has no device")?;
         let mut facts = device.facts()?;
         facts.set(Fact::Pinning, self.pinning(side));
         facts.set_if_some(Fact::CpuPair, self.cpu_pair().map(String::from));
@@ -192,37 +197,28 @@ impl LinkEnds {
             facts.set("loop", "a cable between two ports of this host; the far one's sockets are behind a macvlan");
             warnings.extend(health::of_device(far));
         }
-        let address = if self.is_private() {
-            None
-        } else {
-            device.address().ok()
-        };
         Ok(Description {
             facts,
             warnings,
-            address,
+            address: self.borrowed.as_ref().and_then(|_| device.address().ok()),
             addresses: self.addresses,
             others_ahead: self.others_ahead.clone(),
-            caveats: Vec::new(),
             mtu: device.mtu()? as usize,
             has_several_queues: self.has_several_queues(),
             has_knob: device.has_knob(),
-            is_veth: self.testbed.ends().all(|(_, end)| end.is_veth()) && device.is_veth(),
+            is_veth: self.testbed.ends().all(|(_, end)| end.is_veth()),
             ..Description::default()
         })
     }
 
     fn pinning(&self, side: Side) -> String {
         let Cpus { sender, receiver } = self.cpus;
-        match side {
-            _ if self.has_both_ends() && sender == receiver => {
-                format!("sender and receiver on CPU {sender}")
-            }
-            _ if self.has_both_ends() => {
-                format!("sender on CPU {sender}, receiver on CPU {receiver}")
-            }
-            Side::Receiver => format!("receiver on CPU {receiver}"),
-            Side::Sender => format!("sender on CPU {sender}"),
+        if !self.has_both_ends() {
+            format!("{side} on CPU {}", self.cpus.of(side))
+        } else if sender == receiver {
+            format!("sender and receiver on CPU {sender}")
+        } else {
+            format!("sender on CPU {sender}, receiver on CPU {receiver}")
         }
     }
 
@@ -240,18 +236,22 @@ impl LinkEnds {
 
     /// The CPUs of this host's own traffic threads.
     pub fn pinned_cpus(&self) -> BTreeSet<usize> {
-        self.testbed
-            .ends()
-            .map(|(side, _)| self.cpus.of(side))
-            .collect()
+        let ends = self.testbed.ends();
+        ends.map(|(side, _)| self.cpus.of(side)).collect()
     }
 
-    /// Undoes the changes, and returns the warnings about the time since the start, in which `cpus`
-    /// did the work. `load` is theirs from before it.
+    /// Undoes the changes, and returns warnings about the whole measurement. `cpus` handled the
+    /// packets, and `load` is their load from before it.
     pub fn release(&mut self, cpus: &BTreeSet<usize>, load: &Load) -> Result<Vec<Warning>> {
-        let warnings = self.watch.warnings(cpus);
+        let steal = health::of_steal(cpus, &Ticks::read().since(&self.ticks));
+        let watched = self.testbed.receiver.as_ref().zip(self.drops);
+        let counters = watched.map(|(device, before)| (device.counters(), before));
         self.changes.undo_all()?;
-        let mut warnings = warnings?;
+        let mut warnings = Vec::from_iter(steal);
+        if let Some((counters, before)) = counters {
+            let count = counters?.dropped.saturating_sub(before);
+            warnings.extend((count > 0).then_some(Warning::Drops { count }));
+        }
         warnings.extend(health::of_cpus(cpus, load));
         let ends = self.testbed.ends();
         warnings.extend(ends.filter_map(|(_, device)| health::of_placement(device, cpus)));
@@ -277,7 +277,7 @@ pub fn find_device(end: &DeviceEnd) -> Result<Device> {
     }
 }
 
-/// That of `--dev`, and then that of `--loop`.
+/// The device of `--dev`, and then that of `--loop`.
 fn find_ports(end: &DeviceEnd) -> Result<Vec<Device>> {
     let mut ports = vec![find_device(end)?];
     if let Some(name) = &end.loop_device {
@@ -292,18 +292,15 @@ fn permit(end: &DeviceEnd, device: &Device, what: &str, harm: Harm) -> Result<()
     if end.force {
         return Ok(());
     }
-    let mut ssh_hosts: Vec<IpAddr> = Vec::new();
-    ssh_hosts.extend(machine::ssh_session().map(|session| session.client));
-    ssh_hosts.extend(end.ssh_server);
+    let client = machine::ssh_session().map(|session| session.client);
+    let ssh_hosts: Vec<IpAddr> = client.into_iter().chain(end.ssh_server).collect();
     let (how, reaches_lowers) = match harm {
         Harm::ResetsLink => ("may reset the link", true),
         Harm::Other(how) => (how, false),
     };
     if let Some(lifeline) = device.lifeline(&ssh_hosts, reaches_lowers)? {
-        bail!(
-            "{what} {how}, and {} carries {lifeline}: use another device, or --force",
-            device.name
-        );
+        let name = &device.name;
+        bail!("{what} {how}, and {name} carries {lifeline}: use another device, or --force");
     }
     Ok(())
 }

@@ -20,38 +20,39 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Description, Host, Machine, Reply, Request, Review, Samples};
+use super::{Description, Host, Machine, Reply, Request, Review};
 use crate::plan::{DeviceEnd, Job, Work};
 use crate::probe;
-use crate::probe::gauge::Gauge;
 use crate::probe::profile::Profiler;
+use crate::probe::smt::SmtProbe;
 use hookbench_net::machine::{self, Load, MadeWay, Placement, Topology, Wish};
 use hookbench_net::sys;
 use hookbench_net::testbed::Device;
 use hookbench_net::traffic::netperf;
 use hookbench_record::model::{Facts, Scale, Side, Unit, Unread};
-use hookbench_record::{Profile, SmtProbing, Warning};
+use hookbench_record::{SmtProbing, Warning};
 use link::LinkEnds;
 use run::RunSetUp;
 use tx::TxSetUp;
 
-/// Fields drop in order: a set-up's threads go back before the greeting's do.
+/// Fields drop in order: the set-up restores the threads' affinity before `placement` does.
 #[derive(Default)]
 pub struct Local {
-    set_up: Option<SetUp>,
+    set_up: Option<LocalSetUp>,
     /// Made when first needed.
     profiler: Option<Profiler>,
-    gauge: Option<Gauge>,
-    /// Chosen at the greeting. The ssh that is started after it keeps out of the way too.
+    smt_probe: Option<SmtProbe>,
+    /// Chosen by `Request::Hello`. An ssh that is started afterwards inherits the affinity, and so
+    /// stays off the working CPUs.
     placement: Option<(Placement, MadeWay)>,
 }
 
-enum SetUp {
+enum LocalSetUp {
     Run(Box<RunSetUp>),
     Tx(Box<TxSetUp>),
 }
 
-impl SetUp {
+impl LocalSetUp {
     fn link(&self) -> &LinkEnds {
         match self {
             Self::Run(set_up) => &set_up.link,
@@ -59,7 +60,7 @@ impl SetUp {
         }
     }
 
-    /// Those that do the work in the pass that is in force. `None` where they aren't known.
+    /// The CPUs that handle packets in the current pass. `None` if they aren't known.
     fn busy_cpus(&self) -> Option<Vec<usize>> {
         match self {
             Self::Run(set_up) => set_up.busy_cpus(),
@@ -67,7 +68,7 @@ impl SetUp {
         }
     }
 
-    /// With those that an existing device's packets have shown so far.
+    /// The CPUs that handle packets, including those seen so far on an existing device.
     fn working_cpus(&mut self) -> BTreeSet<usize> {
         match self {
             Self::Run(set_up) => set_up.working_cpus(),
@@ -75,7 +76,7 @@ impl SetUp {
         }
     }
 
-    /// Those, and any that only receive paced frames or time their latency.
+    /// The working CPUs, and any that only receive paced frames or time their latency.
     fn all_cpus(&mut self) -> BTreeSet<usize> {
         let mut cpus = self.working_cpus();
         match self {
@@ -92,85 +93,69 @@ impl SetUp {
         }
     }
 
-    /// On the busy CPUs, and on the one that a latency pass adds.
-    fn start_gauge(&self) -> Result<Gauge, Unread> {
+    /// Probes the busy CPUs, and the one that a latency pass adds.
+    fn start_smt_probe(&self) -> Result<SmtProbe, Unread> {
         let mut cpus = self.busy_cpus().ok_or(Unread::UnknownCpus)?;
         if let Self::Run(set_up) = self {
             cpus.extend(set_up.cpu_for_latency());
         }
-        Gauge::on(&cpus)
+        SmtProbe::on(&cpus)
     }
 }
 
 impl Host for Local {
     fn call(&mut self, request: Request) -> Result<Reply> {
-        match (request, &mut self.set_up) {
-            (Request::Hello { unit, cpus, device }, _) => {
-                self.greet(unit, &cpus, device).map(Reply::from)
-            }
-            (Request::ExpectPause(_), _) => Ok(().into()),
-            (Request::SetUp(job), _) => self.set_up(*job).map(Reply::from),
-            (Request::Renew, Some(SetUp::Run(set_up))) => set_up.renew().map(Reply::from),
-            (Request::Renew, Some(SetUp::Tx(set_up))) => set_up.renew().map(Reply::from),
+        Ok(match (request, &mut self.set_up) {
+            (Request::Hello { unit, cpus, device }, _) => self.greet(unit, &cpus, device)?.into(),
+            (Request::ExpectPause(_), _) => ().into(),
+            (Request::SetUp(job), _) => self.set_up(*job)?.into(),
+            (Request::Renew, Some(LocalSetUp::Run(set_up))) => set_up.renew()?.into(),
+            (Request::Renew, Some(LocalSetUp::Tx(set_up))) => set_up.renew()?.into(),
             (Request::FindEndsWithoutCarrier, Some(set_up)) => {
-                set_up.link().ends_without_carrier().map(Reply::from)
+                set_up.link().ends_without_carrier()?.into()
             }
-            (Request::ReadGauge, Some(set_up)) => {
+            (Request::ReadSmtProbe, Some(set_up)) => {
                 let cpus = set_up.busy_cpus().unwrap_or_default();
-                self.gauge()?.read(&cpus).map(Reply::from)
+                self.smt_probe()?.read(&cpus)?.into()
             }
-            (Request::SurveyCpus, _) => self.gauge()?.survey().map(Reply::from),
-            (Request::RememberPlateau(width), _) => {
-                self.gauge()?.remember(width);
-                Ok(().into())
+            (Request::SurveyCpus, _) => self.smt_probe()?.survey()?.into(),
+            (Request::RememberPeakIpc(ipc), _) => self.smt_probe()?.remember(ipc).into(),
+            (Request::TearDown, _) => self.tear_down()?.into(),
+            (Request::DescribeProfile(functions), Some(set_up)) => {
+                let scale = set_up.profile_scale();
+                self.profiler()?.describe(&functions, scale).into()
             }
-            (Request::TearDown, _) => self.tear_down().map(Reply::from),
-            (Request::DescribeProfile(functions), Some(set_up)) => Ok(Profile {
-                scale: Some(set_up.profile_scale()),
-                ..self.profiler()?.describe(&functions)
-            }
-            .into()),
-            (Request::AimProfiler, Some(set_up)) => {
+            (Request::PrepareProfiler, Some(set_up)) => {
                 let cpus = set_up.working_cpus();
-                self.profiler()?.aim(cpus).map(Reply::from)
+                self.profiler()?.prepare(cpus)?.into()
             }
-            (Request::Sample(stretches), _) => {
-                let stretches = stretches.iter().map(|of| (of.length, of.period));
-                let (sampled, new_calls) = self.profiler()?.sample(stretches)?;
-                Ok(Samples { sampled, new_calls }.into())
-            }
-            (Request::FindFunctions(duration), Some(SetUp::Run(set_up))) => {
+            (Request::Sample(intervals), _) => self.profiler()?.sample(&intervals)?.into(),
+            (Request::FindFunctions(duration), Some(LocalSetUp::Run(set_up))) => {
                 let tasks = set_up.tasks();
-                let functions = self.profiler()?.functions_of(&tasks, duration)?;
-                Ok(Vec::from_iter(functions).into())
+                Vec::from_iter(self.profiler()?.functions_of(&tasks, duration)?).into()
             }
-            (Request::Run(request), Some(SetUp::Run(set_up))) => set_up.answer(request),
-            (Request::Tx(request), Some(SetUp::Tx(set_up))) => set_up.answer(request),
+            (Request::Run(request), Some(LocalSetUp::Run(set_up))) => set_up.answer(request)?,
+            (Request::Tx(request), Some(LocalSetUp::Tx(set_up))) => set_up.answer(request)?,
             (request, _) => bail!("there is no set-up for {request:?}"),
-        }
+        })
     }
 }
 
 impl Local {
-    /// With the default CPUs for a private link, and no look at their load.
+    /// A host that needs no `Request::Hello`: it takes the default CPUs for a private link, whatever
+    /// their load.
     pub fn ungreeted() -> Result<Self> {
         let mut local = Self::default();
         local.place(&Wish::default(), Load::default())?;
         Ok(local)
     }
 
-    /// Of those that the greeting chose.
+    /// Warnings about the CPUs that `Request::Hello` chose.
     pub fn warnings_of_cpus(&self) -> Vec<Warning> {
-        let of = |placement: &Placement| {
-            health::of_cpus(
-                &placement.cpus.distinct().into_iter().collect(),
-                &placement.load,
-            )
+        let Some((Placement { cpus, load, .. }, _)) = &self.placement else {
+            return Vec::new();
         };
-        self.placement
-            .iter()
-            .flat_map(|(placement, _)| of(placement))
-            .collect()
+        health::of_cpus(&cpus.distinct().into_iter().collect(), load)
     }
 
     fn place(&mut self, wish: &Wish, load: Load) -> Result<machine::Cpus> {
@@ -183,7 +168,7 @@ impl Local {
     }
 
     fn greet(&mut self, unit: Unit, cpus: &[usize], end: Option<DeviceEnd>) -> Result<Machine> {
-        // The set-up says what is wrong with one that can't be found.
+        // If the device can't be found, `Request::SetUp` reports why.
         let device = end.as_ref().and_then(|end| link::find_device(end).ok());
         let wish = Wish {
             cpus,
@@ -213,58 +198,44 @@ impl Local {
 
     fn set_up(&mut self, job: Job) -> Result<Description> {
         // The last set-up's device is restored before the next one claims it.
-        (self.set_up, self.profiler, self.gauge) = (None, None, None);
-        let (placement, _) = self
-            .placement
-            .as_ref()
-            .context("no CPUs have been chosen")?;
-        let mut description;
-        let mut set_up = match job.work {
+        (self.set_up, self.profiler, self.smt_probe) = (None, None, None);
+        let placement = self.placement.as_ref();
+        let (placement, _) = placement.context("no CPUs have been chosen")?;
+        let (mut description, mut set_up) = match job.work {
             Work::Run(work) => {
                 let set_up = RunSetUp::new(*work, job.device, placement)?;
-                description = set_up.describe()?;
-                SetUp::Run(set_up.into())
+                (set_up.describe()?, LocalSetUp::Run(set_up.into()))
             }
             Work::Tx(work) => {
                 let set_up = TxSetUp::new(work, job.device, placement)?;
-                description = set_up.describe()?;
-                SetUp::Tx(set_up.into())
+                (set_up.describe()?, LocalSetUp::Tx(set_up.into()))
             }
         };
         let cpus = set_up.all_cpus();
-        description
-            .warnings
-            .extend(health::of_cpus(&cpus, &placement.load));
-        // On an existing device, only the packets will show the rest of them.
-        if set_up.busy_cpus().is_some() {
+        let warnings = health::of_cpus(&cpus, &placement.load);
+        description.warnings.extend(warnings);
+        // On an existing device, the other working CPUs are known only once packets have arrived.
+        if let Some(busy_cpus) = set_up.busy_cpus() {
             description.facts.merge(&facts_of(&cpus));
+            let own_cpus = sys::allowed_cpus()?;
+            description.shares_a_working_cpu = own_cpus.iter().any(|cpu| busy_cpus.contains(cpu));
         }
         if placement.has_remote_memory(&cpus) {
-            description
-                .facts
-                .set("memory", "on another NUMA node than a working CPU");
+            let fact = "on another NUMA node than a working CPU";
+            description.facts.set("memory", fact);
         }
-        let busy_cpus = set_up.busy_cpus().unwrap_or_default();
-        let own_cpus = sys::allowed_cpus()?;
-        description.shares_a_working_cpu = own_cpus.iter().any(|cpu| busy_cpus.contains(cpu));
-        description.gauge = Some(match set_up.start_gauge() {
-            Ok(gauge) => {
-                let gauge = self.gauge.insert(gauge);
-                SmtProbing::Read {
-                    model: gauge.model.clone(),
-                    peak_ipc: gauge.remembered_plateau(),
-                    ipc_cutoff: 0.0,
-                    usual_frequency: 0.0,
-                }
-            }
+        description.smt_probe = Some(match set_up.start_smt_probe() {
+            Ok(probe) => self.smt_probe.insert(probe).describe(),
             Err(reason) => SmtProbing::Unread(reason),
         });
         self.set_up = Some(set_up);
         Ok(description)
     }
 
-    fn gauge(&self) -> Result<&Gauge> {
-        self.gauge.as_ref().context("the gauge can't be read")
+    fn smt_probe(&self) -> Result<&SmtProbe> {
+        self.smt_probe
+            .as_ref()
+            .context("the SMT probe can't be read")
     }
 
     fn tear_down(&mut self) -> Result<Review> {
@@ -273,11 +244,11 @@ impl Local {
         };
         let cpus = set_up.all_cpus();
         let mut warnings = match set_up {
-            SetUp::Run(set_up) => set_up.tear_down(&cpus)?,
-            SetUp::Tx(set_up) => set_up.tear_down(&cpus)?,
+            LocalSetUp::Run(set_up) => set_up.tear_down(&cpus)?,
+            LocalSetUp::Tx(set_up) => set_up.tear_down(&cpus)?,
         };
-        if let Some(gauge) = self.gauge.take() {
-            warnings.extend(health::of_other_processes(&gauge));
+        if let Some(probe) = self.smt_probe.take() {
+            warnings.extend(health::of_other_processes(&probe));
         }
         Ok(Review {
             warnings,
@@ -286,10 +257,7 @@ impl Local {
     }
 
     fn profiler(&mut self) -> Result<&mut Profiler> {
-        let set_up = self
-            .set_up
-            .as_ref()
-            .context("there is nothing to profile")?;
+        let set_up = self.set_up.as_ref().context("there is no set-up")?;
         Ok(match &mut self.profiler {
             Some(profiler) => profiler,
             none => none.insert(Profiler::new(set_up.profile_scale() == Scale::BusyTime)?),
@@ -297,7 +265,7 @@ impl Local {
     }
 }
 
-/// Without what the greeting has said of all CPUs.
+/// Facts about these CPUs, without those that `Request::Hello` gave for all CPUs.
 fn facts_of(cpus: &BTreeSet<usize>) -> Facts {
     let topology = Topology::of_this_machine();
     topology.facts_of(cpus).not_in(&topology.common_facts())

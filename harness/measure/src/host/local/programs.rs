@@ -1,7 +1,6 @@
 //! A set-up's programs in each form and variant, loaded once and kept for all its rounds.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use anyhow::Result;
@@ -11,9 +10,9 @@ use libbpf_sys as k;
 use super::deployed::Deployed;
 use crate::host::Attachment;
 use crate::plan::{RunWork, Version};
-use crate::probe::Probe;
+use crate::probe::TimingProbe;
 use crate::probe::audit::Auditor;
-use crate::probe::counter::Counter;
+use crate::probe::counter::FrameCounter;
 use hookbench_net::program::Linked;
 use hookbench_net::sys::bpf::{self, Program};
 use hookbench_net::testbed::{self, Device, Netns, Testbed};
@@ -24,59 +23,64 @@ use hookbench_rewrite::bytecode::frame::Variant;
 
 #[derive(Default)]
 pub struct Programs {
-    instances: HashMap<Owner, Deployed>,
-    loaded: HashMap<Loaded, Program>,
-    /// How many frames of the traffic each has been given, where that is kept count of.
-    frames_given: HashMap<Owner, u64>,
+    instances: HashMap<InstanceKey, Deployed>,
+    loaded: HashMap<ProgramKey, Program>,
+    /// How many frames each instance has been given in metered passes. An instance has an entry once it
+    /// has seen any traffic.
+    frames_given: HashMap<InstanceKey, u64>,
+    /// Idle attachments that keep each XDP program in the dispatcher, so that attaching it needs no RCU wait.
     parked: Vec<OwnedFd>,
     prelinearize: Option<Program>,
     xskmap: Option<MapHandle>,
     /// Where the program counts packets and bytes, on a link whose own counters won't do.
     pub arrivals: Option<MapHandle>,
-    /// Then a filter behind ours takes the tag off.
+    /// If so, a filter behind ours removes the tag.
     has_vlan: bool,
-    /// Of the receiver where it is on this host. Both ends share an instance.
+    /// The receiving device's, if it is on this host. Both ends share an instance.
     device: DeviceTraits,
 }
 
-/// What has an instance to itself. Arms of one form share their code and maps, so that neither can
-/// tell them apart, unless each arm's maps are to be dumped or each is to get the same packets.
+/// Identifies an instance: a linked program with its own maps. Arms of one form share an instance, so
+/// that its memory layout can't favour one of them, unless each arm's maps are to be dumped or each is
+/// to get the same packets.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Owner {
+pub struct InstanceKey {
     version: Version,
     form: Form,
     hook: Option<Hook>,
-    /// Where it is a copy for one pass alone.
+    /// Set for an instrumented copy that serves one kind of pass.
     copy_for: Option<PassKind>,
     is_metered: bool,
 }
 
-impl Owner {
-    fn of(work: &RunWork, wanted: Attachment, form: Form) -> Self {
+impl InstanceKey {
+    /// `None` for an arm without a program.
+    pub fn of(work: &RunWork, wanted: Attachment) -> Option<Self> {
+        let (_, form) = wanted.hook.attachment()?;
         let is_metered = work.is_metered && wanted.pass == PassKind::Marked;
-        Self {
+        Some(Self {
             is_metered,
             version: wanted.version,
             form,
             hook: (work.dumps_maps || is_metered).then_some(wanted.hook),
             copy_for: wanted.pass.runs_a_copy().then_some(wanted.pass),
-        }
+        })
     }
 }
 
 /// What may be spliced around a program.
 #[derive(Clone, Copy)]
 pub struct Instruments<'a> {
-    pub probe: &'a Probe,
+    pub probe: &'a TimingProbe,
     pub auditor: Option<&'a Auditor>,
-    pub counter: Option<&'a Counter>,
+    pub counter: Option<&'a FrameCounter>,
 }
 
-/// What tells one loaded program from another. The two ends of a link share one where they can,
-/// as each takes a wait for RCU to park and another to unload.
+/// Identifies a loaded program. The two ends of a link share one where they can, since parking and
+/// unloading each wait for an RCU grace period.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Loaded {
-    owner: Owner,
+struct ProgramKey {
+    instance: InstanceKey,
     point: Option<Point>,
     is_marked: bool,
     is_audited: bool,
@@ -101,68 +105,47 @@ impl Programs {
         Ok(programs)
     }
 
-    pub fn deploy(
-        &mut self,
-        work: &RunWork,
-        wanted: Attachment,
-        form: Form,
-        netns: &Netns,
-    ) -> Result<&Deployed> {
-        let owner = Owner::of(work, wanted, form);
-        let place = match self.instances.entry(owner) {
-            Entry::Occupied(known) => return Ok(known.into_mut()),
-            Entry::Vacant(place) => place,
-        };
-        let selection = work.selection(owner.version);
-        let mut presets = work.presets.clone();
-        presets.may_lack_names = owner.version == Version::Baseline;
-        presets.device = self.device;
-        Ok(place.insert(Deployed::new(
-            selection,
-            form,
-            &presets,
-            netns,
-            wanted.pass,
-        )?))
+    pub fn deploy(&mut self, work: &RunWork, key: InstanceKey, netns: &Netns) -> Result<&Deployed> {
+        if !self.instances.contains_key(&key) {
+            let mut presets = work.presets.clone();
+            presets.may_lack_names = key.version == Version::Baseline;
+            presets.device = self.device;
+            let selection = work.selection(key.version);
+            let deployed = Deployed::new(selection, key.form, &presets, netns, key.copy_for)?;
+            self.instances.insert(key, deployed);
+        }
+        Ok(&self.instances[&key])
     }
 
     /// `None` for an arm without a program.
     pub fn deployed(&self, work: &RunWork, attached: Attachment) -> Option<&Deployed> {
-        let (_, form) = attached.hook.attachment()?;
-        self.instances.get(&Owner::of(work, attached, form))
+        self.instances.get(&InstanceKey::of(work, attached)?)
     }
 
-    /// Says that an instance is about to get traffic. Returns whether that is its first.
-    pub fn note_traffic(&mut self, work: &RunWork, wanted: Attachment, form: Form) -> bool {
-        match self.frames_given.entry(Owner::of(work, wanted, form)) {
-            Entry::Occupied(_) => false,
-            Entry::Vacant(place) => {
-                place.insert(0);
-                true
-            }
-        }
+    /// Records that an instance is about to get traffic. Returns whether that is its first.
+    pub fn note_traffic(&mut self, key: InstanceKey) -> bool {
+        let is_first = !self.frames_given.contains_key(&key);
+        self.frames_given.entry(key).or_default();
+        is_first
     }
 
-    /// Where in the traffic its next metered pass begins.
-    pub fn next_stretch(&mut self, work: &RunWork, wanted: Attachment, form: Form) -> u64 {
-        let given = self
-            .frames_given
-            .entry(Owner::of(work, wanted, form))
-            .or_default();
-        std::mem::replace(given, *given + work.metered_frames())
+    /// Allots the next `count` frames to an instance's metered pass. Returns the index of the first.
+    pub fn next_frames(&mut self, key: InstanceKey, count: u64) -> u64 {
+        let given = self.frames_given.entry(key).or_default();
+        std::mem::replace(given, *given + count)
     }
 
+    /// The instance must have been deployed.
     pub fn load(
         &mut self,
-        work: &RunWork,
+        instance: InstanceKey,
         wanted: Attachment,
-        form: Form,
         (side, device): (Side, &Device),
         instruments: Instruments,
     ) -> Result<&Program> {
         let is_receiver = side == Side::Receiver;
-        let key = Loaded {
-            owner: Owner::of(work, wanted, form),
+        let key = ProgramKey {
+            instance,
             point: wanted.hook.point(),
             is_marked: wanted.pass == PassKind::Marked,
             is_audited: wanted.pass == PassKind::Audit && is_receiver,
@@ -172,12 +155,9 @@ impl Programs {
         };
         if !self.loaded.contains_key(&key) {
             let variant = self.variant(key, instruments);
-            let program = self
-                .deploy(work, wanted, form, &device.netns)?
-                .instance
-                .load(variant)?;
-            let is_used_often = !key.is_audited && key.owner.copy_for.is_none();
-            if form.family() == Family::Xdp && device.netns.is_private && is_used_often {
+            let program = self.instances[&instance].instance.load(variant)?;
+            let is_used_often = !key.is_audited && key.instance.copy_for.is_none();
+            if instance.form.family() == Family::Xdp && device.netns.is_private && is_used_often {
                 self.parked.push(testbed::park(&program, &device.netns)?);
             }
             self.loaded.insert(key, program);
@@ -185,8 +165,8 @@ impl Programs {
         Ok(&self.loaded[&key])
     }
 
-    fn variant<'p>(&self, key: Loaded, instruments: Instruments<'p>) -> Variant<'p> {
-        let family = key.owner.form.family();
+    fn variant<'p>(&self, key: ProgramKey, instruments: Instruments<'p>) -> Variant<'p> {
+        let family = key.instance.form.family();
         let mut variant = Variant {
             is_at_tcx: key.point == Some(Point::Tcx),
             pass_on: !key.is_in_private_netns || self.has_vlan,
@@ -223,16 +203,13 @@ impl Programs {
     /// Sends what the XDP arms pass to this socket.
     pub fn deliver_to(&self, socket: &impl AsFd) -> Result<()> {
         if let Some(map) = &self.xskmap {
-            map.update(
-                &bpf::FIRST_KEY,
-                &raw_fd(socket).to_ne_bytes(),
-                MapFlags::ANY,
-            )?;
+            let fd = raw_fd(socket).to_ne_bytes();
+            map.update(&bpf::FIRST_KEY, &fd, MapFlags::ANY)?;
         }
         Ok(())
     }
 }
 
-fn raw_fd(owner: &impl AsFd) -> RawFd {
-    owner.as_fd().as_raw_fd()
+fn raw_fd(file: &impl AsFd) -> RawFd {
+    file.as_fd().as_raw_fd()
 }

@@ -1,22 +1,23 @@
-//! Has every mode of `tx` use the same transmit queue of an existing device, and the same receive
+//! Makes every mode of `tx` use the same transmit queue of an existing device, and the same receive
 //! queue at the far end.
 //!
-//! AF_XDP is told its queue, and a UDP socket can be opened until the stack picks that. A packet socket's
-//! follows from its CPU. So the queue is the one that the first thread's packet socket gets.
+//! AF_XDP is bound to a queue, and a UDP socket can be reopened until the stack picks that queue for
+//! it. A packet socket's queue follows from its CPU. So all modes use the one that the first thread's
+//! packet socket gets.
 
 use std::net::UdpSocket;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use crate::probe::queues::TransmitQueues;
+use crate::probe::queues::TxQueueTracer;
 use hookbench_net::sys;
 use hookbench_net::testbed::Device;
-use hookbench_net::traffic::datagram::Source;
-use hookbench_net::traffic::sources::packet_socket;
-use hookbench_net::traffic::{Place, xsk};
+use hookbench_net::traffic::socket::{packet_socket, udp_socket};
+use hookbench_net::traffic::sources::FrameSource;
+use hookbench_net::traffic::xsk;
 use hookbench_record::model::Transport;
-use hookbench_record::packets::{ANY_PORT, Address, Addresses, PAYLOAD_AT};
+use hookbench_record::packets::{ANY_PORT, Addresses, PAYLOAD_AT};
 
 /// The chance that a socket never draws the wanted queue is then under one in a million.
 const TRIES_PER_QUEUE: usize = 14;
@@ -24,7 +25,7 @@ const TRIES_PER_QUEUE: usize = 14;
 const XEN_NETFRONT: &str = "vif";
 
 pub struct ChosenQueue {
-    /// Of the device at the bottom.
+    /// The queue's number on the lowest device of the stack.
     number: u32,
     pub for_af_xdp: u32,
     /// With the source port of every mode.
@@ -37,24 +38,26 @@ pub struct ChosenQueue {
 }
 
 impl ChosenQueue {
-    /// `cpus` has one for each thread. It sends some frames of this size.
+    /// `cpus` has a CPU for each thread. This sends some trial frames of `size` bytes.
     pub fn new(
         device: &Device,
         mut addresses: Addresses,
         size: usize,
         cpus: &[usize],
     ) -> Result<Self> {
-        let watch = TransmitQueues::start()?;
-        let hardware = device.hardware();
-        let queues = hardware
+        let watch = TxQueueTracer::start()?;
+        let tx_queues = |lower: &Device| lower.queue_counts()[1];
+        let queues = device
+            .hardware()
             .iter()
-            .map(|device| device.queue_counts()[1])
+            .map(tx_queues)
             .sum::<usize>()
             .max(1);
         let is_stacked = device.is_stacked()?;
         let of_packet_socket = |cpu: usize, frame: &[u8]| {
-            // `packet_pick_tx_queue` passes no tracepoint, but the way to a lower device does. Where XPS
-            // or a hash of the frame decides, it picks as the stack does.
+            // With the qdisc bypassed there is no tracepoint, except on the way to a lower device.
+            // Where XPS or the frame's hash decides, `packet_pick_tx_queue` agrees with the stack,
+            // which can be traced.
             let picks_as_the_stack =
                 device.is_steered_from(cpu) || device.driver().as_deref() == Some(XEN_NETFRONT);
             if is_stacked || picks_as_the_stack {
@@ -64,30 +67,24 @@ impl ChosenQueue {
             }
         };
 
-        // Below a stacked device AF_XDP can't be told its queue. Another port moves the packet socket there.
+        // AF_XDP can't choose its queue below a stacked device, so try source ports until the packet
+        // socket gets the same one.
         let mut tries = 0..TRIES_PER_QUEUE * queues;
         let (_holds_the_port, frame, number) = loop {
-            let socket = hold_a_port(
-                Place {
-                    device,
-                    cpu: cpus[0],
-                },
-                &mut addresses.sender,
-            )?;
+            addresses.sender.port = ANY_PORT;
+            let socket = udp_socket(device, &mut addresses.sender)?;
+            // Set before the bind, it would have allowed a port that is someone else's.
+            setsockopt(&socket, sockopt::ReuseAddr, &true)?;
             let frame = addresses.frame(Transport::Udp, size);
             let number = of_packet_socket(cpus[0], &frame)?;
-            // If it can't be opened, its modes are refused later for that reason.
-            let af_xdp = is_stacked
-                .then(|| xsk::trial_sender(device, &frame).ok())
-                .flatten();
-            let follow = |(mut sender, cookie): (Box<dyn Source>, u64)| {
-                watch.follow(cookie, cpus[0], || sender.send(1, None))
-            };
-            if af_xdp
-                .map(follow)
-                .transpose()?
-                .is_none_or(|queue| queue == number)
+            let mut xsk_queue = number;
+            // If AF_XDP can't be opened, its modes are refused later for that reason.
+            if is_stacked && let Ok(mut xsk) = xsk::senders(device, &frame, &Default::default(), 1)
             {
+                let cookie = sys::net::cookie(&xsk[0].socket)?;
+                xsk_queue = watch.follow(cookie, cpus[0], || xsk[0].send(1, None))?;
+            }
+            if xsk_queue == number {
                 break (socket, frame, number);
             }
             ensure!(
@@ -100,11 +97,10 @@ impl ChosenQueue {
         let with_queue = |&cpu: &usize| Ok((cpu, of_packet_socket(cpu, &frame)?));
         let of_packet_sockets = cpus.iter().map(with_queue).collect::<Result<_>>()?;
 
-        let udp_socket = |&cpu: &usize| {
+        let open_on_queue = |&cpu: &usize| {
             for _ in 0..TRIES_PER_QUEUE * queues {
-                let socket = device
-                    .socket_netns()
-                    .enter(|| sys::net::shared_udp_socket(own))?;
+                let open = || sys::net::shared_udp_socket(own);
+                let socket = device.socket_netns().enter(open)?;
                 socket.connect((addresses.receiver.ip, addresses.receiver.port))?;
                 if watch.try_sending(&socket, &frame[PAYLOAD_AT..], cpu)? == number {
                     return Ok(socket);
@@ -112,7 +108,7 @@ impl ChosenQueue {
             }
             anyhow::bail!("{}", other_queue(cpu, number))
         };
-        let udp_sockets = cpus.iter().map(udp_socket).collect::<Result<_>>();
+        let udp_sockets = cpus.iter().map(open_on_queue).collect::<Result<_>>();
         hookbench_base::signals::check()?;
         Ok(Self {
             number,
@@ -132,21 +128,11 @@ impl ChosenQueue {
     }
 
     pub fn udp_socket(&self, thread: usize) -> Result<UdpSocket> {
-        let sockets = self
-            .udp_sockets
-            .as_ref()
-            .map_err(|reason| anyhow::anyhow!("{reason}"))?;
-        sockets[thread].try_clone().context("copying a socket")
+        match &self.udp_sockets {
+            Ok(sockets) => sockets[thread].try_clone().context("copying a socket"),
+            Err(reason) => anyhow::bail!("{reason}"),
+        }
     }
-}
-
-/// Notes it in `own`.
-fn hold_a_port(place: Place, own: &mut Address) -> Result<UdpSocket> {
-    own.port = ANY_PORT;
-    let socket = place.udp_socket(own)?;
-    // Set before the bind, it would have allowed a port that is someone else's.
-    setsockopt(&socket, sockopt::ReuseAddr, &true)?;
-    Ok(socket)
 }
 
 fn other_queue(cpu: usize, queue: u32) -> String {

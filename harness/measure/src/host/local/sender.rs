@@ -1,4 +1,5 @@
-//! The sending end of `tx`. A queue takes one AF_XDP pool at a time, so each pass opens its own.
+//! The sending end of `tx`. A queue takes one AF_XDP buffer pool at a time, so each turn opens its own
+//! sockets.
 
 use std::net::UdpSocket;
 use std::sync::Arc;
@@ -8,52 +9,47 @@ use anyhow::{Context, Result, bail};
 use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
 use super::queues::ChosenQueue;
-use crate::host::{SenderOffers, Sending};
+use crate::host::{Sending, TxFeatures};
 use crate::plan::TxWork;
 use hookbench_net::program::{Instance, Presets};
 use hookbench_net::testbed::{Device, UndoStack};
-use hookbench_net::traffic::datagram::{self, Pace, Source, Sources, even_shares};
-use hookbench_net::traffic::sources::Batches;
-use hookbench_net::traffic::{Flow, Place, Totals, xsk};
+use hookbench_net::traffic::datagram::{self, Pace, Sources, even_shares};
+use hookbench_net::traffic::socket::udp_socket;
+use hookbench_net::traffic::sources::{FrameSource, Sendmmsg};
+use hookbench_net::traffic::{Flow, Totals, xsk};
 use hookbench_record::model::{
     Arm, Checksum, Family, Form, Mode, Point, Switch, Transport, TxCase,
 };
-use hookbench_record::packets::{ANY_PORT, Address, Addresses, PAYLOAD_AT};
+use hookbench_record::packets::{ANY_PORT, Addresses, PAYLOAD_AT};
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::bytecode::frame::Variant;
 
 const SCATTER_GATHER: &str = "tx-scatter-gather";
 
-pub struct Sender {
+pub struct TxSender {
     flow: Option<Flow>,
-    /// What zero-copy needs on the device, while that is in force.
+    /// The XDP program and offload changes that zero-copy needs, while they are in force.
     for_zero_copy: Option<UndoStack>,
     lockstep: Option<Arc<Lockstep>>,
     device: Device,
     work: TxWork,
-    /// One for each thread, if there are that many.
+    /// The threads take these in rotation.
     cpus: Vec<usize>,
-    /// Only where an end of the link has several.
+    /// Only if an end of the link has several queues.
     queue: Option<ChosenQueue>,
 }
 
-impl Sender {
-    pub fn new(
-        device: Device,
-        work: TxWork,
-        cpus: Vec<usize>,
-        link: &mut LinkEnds,
-    ) -> Result<Self> {
-        set_features(&device, &work.case, link)?;
-        Ok(Self {
+impl TxSender {
+    pub fn new(device: &Device, work: &TxWork, cpus: &[usize]) -> Self {
+        Self {
             flow: None,
             for_zero_copy: None,
             lockstep: None,
-            device,
-            work,
-            cpus,
+            device: device.clone(),
+            work: work.clone(),
+            cpus: cpus.to_vec(),
             queue: None,
-        })
+        }
     }
 
     /// Returns the addresses with the source port that every mode is to have.
@@ -68,17 +64,13 @@ impl Sender {
         self.cpus[thread % self.cpus.len()]
     }
 
-    /// Refuses a mode whose threads can't all be on the chosen queue.
-    pub fn require_queue(&self, arm: &Arm) -> Result<()> {
-        match (&self.queue, arm) {
-            (Some(queue), Arm::Mode(Mode::Packet)) => queue.require_packet_sockets(),
-            _ => Ok(()),
-        }
-    }
-
     /// Most drivers send in zero-copy mode only while they have an XDP program. The other modes
     /// run without it. Returns whether the link may have been reset.
-    pub fn prepare(&mut self, is_zero_copy: bool) -> Result<bool> {
+    pub fn prepare(&mut self, arm: &Arm) -> Result<bool> {
+        if let (Some(queue), Arm::Mode(Mode::Packet)) = (&self.queue, arm) {
+            queue.require_packet_sockets()?;
+        }
+        let is_zero_copy = *arm == Mode::XskZerocopy.into();
         self.flow = None;
         if is_zero_copy == self.for_zero_copy.is_some() {
             return Ok(false);
@@ -96,27 +88,24 @@ impl Sender {
             let instance =
                 Instance::new(&pass, Form::Xdp, &Presets::default(), &self.device.netns)?;
             self.device.stop_merging_for(Point::NativeXdp, &mut undo)?;
-            self.device.attach(
-                Point::NativeXdp,
-                &instance.load(Variant::default())?,
-                &mut undo,
-            )?;
+            let program = instance.load(Variant::default())?;
+            self.device.attach(Point::NativeXdp, &program, &mut undo)?;
         }
         self.for_zero_copy = Some(undo);
         Ok(self.device.may_reset())
     }
 
-    pub fn send_one(&self, mode: Mode, addresses: Addresses) -> Result<SenderOffers> {
+    pub fn send_one(&self, mode: Mode, addresses: Addresses) -> Result<TxFeatures> {
         for mut source in self.sources(mode, addresses, 1, false)? {
             source.send(1, None)?;
             source.finish()?;
         }
-        let mut offers = SenderOffers::default();
+        let mut features = TxFeatures::default();
         for (name, feature) in self.device.ethtool().features()? {
-            offers.checksums |= feature.active && is_checksum_offload(&name);
-            offers.scatter_gather |= feature.active && name == SCATTER_GATHER;
+            features.checksums |= feature.active && is_checksum_offload(&name);
+            features.scatter_gather |= feature.active && name == SCATTER_GATHER;
         }
-        Ok(offers)
+        Ok(features)
     }
 
     pub fn start(&mut self, sending: &Sending, lockstep: Option<Arc<Lockstep>>) -> Result<()> {
@@ -139,39 +128,35 @@ impl Sender {
     }
 
     pub fn stop(&mut self) -> Result<Totals> {
-        let mut totals = self
-            .flow
-            .take()
-            .context("nothing is being sent")?
-            .finish()?;
+        let flow = self.flow.take().context("nothing is being sent")?;
+        let mut totals = flow.finish()?;
         totals.busy = self.lockstep.take().map(|lockstep| lockstep.busy());
         Ok(totals)
     }
 
     fn start_threads(&self, flow: &mut Flow, mode: Mode, sending: &Sending) -> Result<()> {
-        let TxCase {
-            batch,
-            rate,
-            threads,
-            ..
-        } = self.work.case;
-        let stamped = rate.is_some();
-        let shares = sending
-            .frames
-            .map(|frames| even_shares(frames, threads as u64));
+        let case = &self.work.case;
+        let (threads, stamped) = (case.threads, case.rate.is_some());
+        let shares = sending.frames.map(|all| even_shares(all, threads as u64));
         let sources = self.sources(mode, sending.addresses, threads, stamped)?;
-        for (thread, mut source) in sources.into_iter().enumerate() {
+        for (thread, mut usual) in sources.into_iter().enumerate() {
             if let Some(lockstep) = &self.lockstep {
-                source = lockstep.hold(source);
+                usual = lockstep.throttle(usual);
             }
-            let count = shares.as_ref().map(|shares| shares[thread]);
             let pace = Pace {
-                batch,
-                rate,
-                count,
+                batch: case.batch,
+                rate: case.rate,
+                count: shares.as_ref().map(|shares| shares[thread]),
                 stamped,
             };
-            datagram::drive(flow, Sources::one(source), None, pace, self.cpu_of(thread))?;
+            let marked = None;
+            datagram::send(
+                flow,
+                Sources { usual, marked },
+                None,
+                pace,
+                self.cpu_of(thread),
+            )?;
         }
         Ok(())
     }
@@ -183,42 +168,38 @@ impl Sender {
         addresses: Addresses,
         threads: usize,
         stamped: bool,
-    ) -> Result<Vec<Box<dyn Source>>> {
+    ) -> Result<Vec<Box<dyn FrameSource>>> {
         let case = &self.work.case;
         let frame = addresses.frame(Transport::Udp, case.size);
+        let mut sources: Vec<Box<dyn FrameSource>> = Vec::new();
         if !matches!(mode, Mode::Udp | Mode::Packet) {
             let options = xsk::Options {
                 stamped,
                 queue: self.queue.as_ref().map_or(0, |queue| queue.for_af_xdp),
                 ..xsk::Options::for_tx(mode, case)
             };
-            return xsk::senders(&self.device, &frame, &options, threads);
+            for sender in xsk::senders(&self.device, &frame, &options, threads)? {
+                sources.push(Box::new(sender));
+            }
+            return Ok(sources);
         }
-        let mut sources: Vec<Box<dyn Source>> = Vec::new();
         for thread in 0..threads {
-            let batches = if mode == Mode::Udp {
-                Batches::udp(self.udp_socket(addresses, thread)?, &frame[PAYLOAD_AT..])
+            sources.push(Box::new(if mode == Mode::Udp {
+                let socket = self.udp_socket(addresses, thread)?;
+                Sendmmsg::new(socket.into(), &frame[PAYLOAD_AT..], None)
             } else {
-                Batches::packet(&self.device, &frame, stamped)?
-            };
-            sources.push(Box::new(batches));
+                Sendmmsg::packet(&self.device, &frame, stamped)?
+            }));
         }
         Ok(sources)
     }
 
-    fn udp_socket(&self, addresses: Addresses, thread: usize) -> Result<UdpSocket> {
+    fn udp_socket(&self, mut addresses: Addresses, thread: usize) -> Result<UdpSocket> {
         if let Some(queue) = &self.queue {
             return queue.udp_socket(thread);
         }
-        let mut own = Address {
-            port: ANY_PORT,
-            ..addresses.sender
-        };
-        let place = Place {
-            device: &self.device,
-            cpu: self.cpus[0],
-        };
-        let socket = place.udp_socket(&mut own)?;
+        addresses.sender.port = ANY_PORT;
+        let socket = udp_socket(&self.device, &mut addresses.sender)?;
         socket.connect((addresses.receiver.ip, addresses.receiver.port))?;
         Ok(socket)
     }
@@ -228,7 +209,7 @@ fn is_checksum_offload(feature: &str) -> bool {
     feature.starts_with("tx-checksum-ip")
 }
 
-fn set_features(device: &Device, case: &TxCase, link: &mut LinkEnds) -> Result<()> {
+pub fn set_features(device: &Device, case: &TxCase, link: &mut LinkEnds) -> Result<()> {
     let scatter_gather = case.scatter_gather.map(|wanted| wanted == Switch::On);
     let checksum_offload = match case.checksum {
         Some(Checksum::Offload) => Some(true),

@@ -1,4 +1,5 @@
-//! The receiving end of `tx`: it counts what arrives, and looks closely at one frame.
+//! The receiving end of `tx`. A tc program counts what arrives, and a packet socket captures one frame
+//! for inspection.
 
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -7,19 +8,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hookbench_programs::layout::{Arrivals, SinkSettings};
-use libbpf_rs::{MapCore, MapFlags};
 use nix::sys::socket::{MsgFlags, recv};
 
+use super::link::LinkEnds;
 use crate::host::CapturedFrame;
-use crate::probe::per_cpu::PerCpu;
+use crate::probe::maps::{self, PerCpu};
 use hookbench_base::signals;
 use hookbench_net::program::Linked;
 use hookbench_net::sys;
-use hookbench_net::sys::bpf::FIRST_KEY;
+use hookbench_net::testbed::Device;
 use hookbench_net::testbed::hooks::Direction;
-use hookbench_net::testbed::{Device, UndoStack};
+use hookbench_net::traffic::socket::udp_socket;
 use hookbench_net::traffic::sources::VNET_HEADER_BYTES;
-use hookbench_net::traffic::{Flow, Place, datagram};
+use hookbench_net::traffic::{Flow, datagram};
 use hookbench_record::packets::{self, Addresses, PAYLOAD_AT, UDP_DESTINATION_PORT_AT};
 use hookbench_record::{Delivery, Round};
 
@@ -27,9 +28,9 @@ use hookbench_record::{Delivery, Round};
 const ANY_SOURCE: [u8; 4] = [0; 4];
 /// No packet comes from the broadcast address.
 const NO_SOURCE: [u8; 4] = [255; 4];
-const CAPTURE_PATIENCE: Duration = Duration::from_millis(300);
-/// Other traffic may keep the capture's socket full, so each look at it is bounded.
-const FRAMES_PER_LOOK: usize = 1000;
+const CAPTURE_TIMEOUT: Duration = Duration::from_millis(300);
+/// Other traffic may keep the capture socket full, so each poll reads at most this many frames.
+const FRAMES_PER_POLL: usize = 1000;
 const CAPTURE_BUFFER_BYTES: usize = 128 << 10;
 
 /// What the program has counted so far.
@@ -52,7 +53,7 @@ pub struct Sink {
     linked: Linked,
     pub count: Arc<ArrivalCount>,
     cpu: usize,
-    /// Two hosts' clocks differ, so a stamp from one means nothing on the other.
+    /// One-way times are valid only if the sender is on this host.
     shares_senders_clock: bool,
     /// Holds the port, so that no one else's traffic is counted or dropped.
     socket: Option<UdpSocket>,
@@ -63,33 +64,24 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(
-        device: Device,
-        cpu: usize,
-        shares_senders_clock: bool,
-        changes: &mut UndoStack,
-    ) -> Result<Self> {
+    pub fn new(device: Device, link: &mut LinkEnds) -> Result<Self> {
         let (linked, arrivals) = PerCpu::link(hookbench_programs::SINK, "arrivals")?;
         let program = linked.load_unchanged("sink", libbpf_sys::BPF_PROG_TYPE_SCHED_CLS)?;
         let sink = Self {
             device,
             count: Arc::new(ArrivalCount(arrivals)),
             linked,
-            cpu,
-            shares_senders_clock,
+            cpu: link.cpus.receiver,
+            shares_senders_clock: link.has_both_ends(),
             socket: None,
             application: None,
             capture: None,
             taken: Arrivals::default(),
         };
-        sink.configure(SinkSettings {
-            source: NO_SOURCE,
-            port: 0,
-            lets_through: 1,
-        })?;
-        sink.device.ensure_clsact(changes)?;
-        sink.device
-            .add_filter(Direction::Ingress, &program, changes)?;
+        sink.configure(NO_SOURCE, 0, true)?;
+        let (device, changes) = (&sink.device, &mut link.changes);
+        device.ensure_clsact(changes)?;
+        device.add_filter(Direction::Ingress, &program, changes)?;
         Ok(sink)
     }
 
@@ -100,25 +92,17 @@ impl Sink {
     ) -> Result<Addresses> {
         self.application = None;
         self.socket = None;
-        let place = Place {
-            device: &self.device,
-            cpu: self.cpu,
-        };
-        let socket = place.udp_socket(&mut addresses.receiver)?;
+        let socket = udp_socket(&self.device, &mut addresses.receiver)?;
         if let Some(lifetime) = application {
             let flow = self.application.insert(Flow::new(lifetime));
-            datagram::serve(flow, socket.try_clone()?, None, false, self.cpu, None)?;
+            datagram::receive(flow, socket.try_clone()?, None, false, self.cpu, None)?;
         }
         let source = match addresses.sender.ip {
             _ if self.device.netns.is_private => ANY_SOURCE,
             IpAddr::V4(ip) => ip.octets(),
             IpAddr::V6(_) => anyhow::bail!("`tx` sends IPv4 only"),
         };
-        self.configure(SinkSettings {
-            source,
-            port: addresses.receiver.port,
-            lets_through: application.is_some().into(),
-        })?;
+        self.configure(source, addresses.receiver.port, application.is_some())?;
         self.socket = Some(socket);
         Ok(addresses)
     }
@@ -154,41 +138,42 @@ impl Sink {
 
     pub fn end_capture(&mut self) -> Result<Option<CapturedFrame>> {
         let capture = self.capture.take().context("no capture was started")?;
-        let port = self
-            .socket
-            .as_ref()
-            .context("nothing is listening")?
-            .local_addr()?
-            .port();
-        signals::wait_for(CAPTURE_PATIENCE, || Ok(next_test_frame(&capture, port)))
+        let socket = self.socket.as_ref().context("nothing is listening")?;
+        let port = socket.local_addr()?.port();
+        signals::wait_for(CAPTURE_TIMEOUT, || Ok(next_test_frame(&capture, port)))
     }
 
-    fn configure(&self, settings: SinkSettings) -> Result<()> {
-        let map = &self.linked.map("settings")?.handle;
-        Ok(map.update(&FIRST_KEY, bytemuck::bytes_of(&settings), MapFlags::ANY)?)
+    fn configure(&self, source: [u8; 4], port: u16, lets_through: bool) -> Result<()> {
+        let settings = SinkSettings {
+            source,
+            port,
+            lets_through: lets_through.into(),
+        };
+        maps::write(&self.linked, "settings", 0, &settings)
     }
 }
 
 fn next_test_frame(capture: &OwnedFd, port: u16) -> Option<CapturedFrame> {
     let mut buffer = vec![0; CAPTURE_BUFFER_BYTES];
-    for _ in 0..FRAMES_PER_LOOK {
+    for _ in 0..FRAMES_PER_POLL {
         let length = recv(capture.as_raw_fd(), &mut buffer, MsgFlags::MSG_DONTWAIT).ok()?;
         let Some((header, frame)) = buffer[..length].split_first_chunk_mut() else {
             continue;
         };
         if frame.len() >= PAYLOAD_AT && packets::be16(frame, UDP_DESTINATION_PORT_AT) == port {
-            let checksum_was_open = finish_checksum(header, frame);
+            let had_partial_checksum = finish_checksum(header, frame);
             return Some(CapturedFrame {
                 bytes: frame.to_vec(),
-                checksum_was_open,
+                had_partial_checksum,
             });
         }
     }
     None
 }
 
-/// veth offers to compute checksums and never does. Where the `virtio_net_hdr` shows that one
-/// is still to be computed, does just what a NIC would, so that the request itself is checked.
+/// veth advertises checksum offload but never computes one. If the `virtio_net_hdr` says that one is
+/// outstanding, this computes it as a NIC would, which tests the sender's `csum_start` and
+/// `csum_offset`.
 fn finish_checksum(header: &[u8; VNET_HEADER_BYTES], frame: &mut [u8]) -> bool {
     const NEEDS_CSUM: u8 = 1;
     const CSUM_START_AT: usize = 6;

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use super::interrupts::Interrupts;
 use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
-use super::sender::Sender;
+use super::sender::{self, TxSender};
 use super::sink::Sink;
 use crate::host::{Description, Reply, TxRequest};
 use crate::plan::{DeviceEnd, TxWork};
@@ -20,43 +21,41 @@ use hookbench_record::model::{Arm, Mode, Offloads, Scale, Side};
 
 /// Fields drop in order, so the link's settings are restored last.
 pub struct TxSetUp {
-    sender: Option<Sender>,
+    sender: Option<TxSender>,
     sink: Option<Sink>,
     pub(super) link: LinkEnds,
     work: TxWork,
     /// Only across an emulated cable, with an unpaced sender.
     busy_watch: Option<Arc<BusyWatch>>,
     sending_cpus: Vec<usize>,
-    /// Those, and the receiving application's.
+    /// The sending CPUs, and that of the receiving application.
     pub(super) pinned_cpus: BTreeSet<usize>,
     /// Only where this host sends on an existing device.
     interrupts: Option<Interrupts>,
     load_before: Load,
-    /// Our own work would take time from the sender.
+    /// Keeps hookbench's other threads off the sender's CPUs.
     _made_way: MadeWay,
 }
 
 impl TxSetUp {
     pub fn new(work: TxWork, device: Option<DeviceEnd>, placement: &Placement) -> Result<Self> {
         let cpus = placement.cpus;
-        let has = |side| {
-            device
-                .as_ref()
-                .is_none_or(|end| end.own_sides().any(|own| own == side))
-        };
-        let sending_cpus = placement.for_threads(if has(Side::Sender) {
+        let has = |side| device.iter().all(|end| end.own_sides().contains(&side));
+        let threads = if has(Side::Sender) {
             work.case.threads
         } else {
             0
-        });
+        };
+        let sending_cpus = placement.for_threads(threads);
         let mut pinned_cpus = sending_cpus.clone();
         // Only paced frames go on to an application.
-        pinned_cpus
-            .extend((has(Side::Receiver) && work.case.rate.is_some()).then_some(cpus.receiver));
+        if has(Side::Receiver) && work.case.rate.is_some() {
+            pinned_cpus.push(cpus.receiver);
+        }
         let _made_way = placement.make_way(&pinned_cpus, &[])?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, None, cpus)?,
-            None => LinkEnds::private(private_testbed(&work)?, cpus)?,
+            None => LinkEnds::private(private_testbed(&work)?, cpus),
         };
         let is_emulated_cable =
             !link.is_private() && link.has_both_ends() && machine::platform() == Platform::Emulated;
@@ -64,16 +63,12 @@ impl TxSetUp {
         if is_emulated_cable && work.case.rate.is_none() {
             busy_watch = Some(Arc::new(BusyWatch::start(cpus.distinct(), true)?));
         }
+        let existing_sender = link.testbed.sender.as_ref().filter(|_| !link.is_private());
         let mut set_up = Self {
             busy_watch,
             sending_cpus,
             pinned_cpus: pinned_cpus.into_iter().collect(),
-            interrupts: link
-                .testbed
-                .sender
-                .as_ref()
-                .filter(|_| !link.is_private())
-                .map(Interrupts::of),
+            interrupts: existing_sender.map(Interrupts::of),
             load_before: placement.load.clone(),
             _made_way,
             sender: None,
@@ -87,9 +82,8 @@ impl TxSetUp {
 
     /// `None` where they aren't known.
     pub fn busy_cpus(&self) -> Option<Vec<usize>> {
-        self.link
-            .is_private()
-            .then(|| self.pinned_cpus.iter().copied().collect())
+        let cpus = self.pinned_cpus.iter().copied();
+        self.link.is_private().then(|| cpus.collect())
     }
 
     /// On a borrowed device there is nothing to renew.
@@ -102,22 +96,12 @@ impl TxSetUp {
     }
 
     fn build_ends(&mut self) -> Result<()> {
-        let cpus = self.link.cpus;
         if let Some(device) = self.link.testbed.sender.clone() {
-            self.sender = Some(Sender::new(
-                device,
-                self.work.clone(),
-                self.sending_cpus.clone(),
-                &mut self.link,
-            )?);
+            sender::set_features(&device, &self.work.case, &mut self.link)?;
+            self.sender = Some(TxSender::new(&device, &self.work, &self.sending_cpus));
         }
         if let Some(device) = self.link.testbed.receiver.clone() {
-            self.sink = Some(Sink::new(
-                device,
-                cpus.receiver,
-                self.link.has_both_ends(),
-                &mut self.link.changes,
-            )?);
+            self.sink = Some(Sink::new(device, &mut self.link)?);
         }
         Ok(())
     }
@@ -137,7 +121,7 @@ impl TxSetUp {
                 self.sender()?.send_one(mode, addresses)?.into()
             }
             TxRequest::StartSending(sending) => {
-                let lockstep = self.lockstep()?;
+                let lockstep = self.lockstep().map(Arc::new);
                 self.note_interrupts(true);
                 self.sender()?.start(&sending, lockstep)?.into()
             }
@@ -156,23 +140,17 @@ impl TxSetUp {
         }
     }
 
-    fn lockstep(&self) -> Result<Option<Arc<Lockstep>>> {
-        match (&self.sink, &self.busy_watch) {
-            (Some(sink), Some(watch)) => Lockstep::new(sink.count.clone(), watch.clone()).map(Some),
-            _ => Ok(None),
-        }
+    fn lockstep(&self) -> Option<Lockstep> {
+        let arrivals = self.sink.as_ref()?.count.clone();
+        Some(Lockstep::new(arrivals, self.busy_watch.clone()?))
     }
 
     fn prepare(&mut self, arm: &Arm) -> Result<bool> {
-        let is_zero_copy = *arm == Mode::XskZerocopy.into();
-        if is_zero_copy {
-            self.link.permit(
-                "zero-copy",
-                Harm::Other("takes a receive queue from the host"),
-            )?;
+        if *arm == Mode::XskZerocopy.into() {
+            let harm = Harm::Other("takes a receive queue from the host");
+            self.link.permit("zero-copy", harm)?;
         }
-        self.sender()?.require_queue(arm)?;
-        self.sender()?.prepare(is_zero_copy)
+        self.sender()?.prepare(arm)
     }
 
     pub fn describe(&self) -> Result<Description> {
@@ -184,18 +162,16 @@ impl TxSetUp {
         Ok(description)
     }
 
-    /// The senders', and those that have served them so far.
+    /// The senders' CPUs, and those that have handled their interrupts so far.
     pub fn working_cpus(&mut self) -> BTreeSet<usize> {
-        let mut cpus = self
+        let serving = self
             .interrupts
-            .as_mut()
-            .map(Interrupts::serving_cpus)
-            .unwrap_or_default();
-        cpus.extend(&self.sending_cpus);
-        cpus
+            .iter_mut()
+            .flat_map(Interrupts::serving_cpus);
+        serving.chain(self.sending_cpus.iter().copied()).collect()
     }
 
-    /// One thread of ours that never waits is busy for all of the time that its packets take.
+    /// For one unpaced thread of ours, the elapsed time per packet is the whole cost.
     pub fn profile_scale(&self) -> Scale {
         let case = &self.work.case;
         let never_waits = case.rate.is_none() && self.work.command.is_none();
@@ -212,16 +188,12 @@ impl TxSetUp {
         self.link.release(working_cpus, &self.load_before)
     }
 
-    fn sender(&mut self) -> Result<&mut Sender> {
-        self.sender
-            .as_mut()
-            .context("this host doesn't have the sending end")
+    fn sender(&mut self) -> Result<&mut TxSender> {
+        self.sender.as_mut().context("this host has no sending end")
     }
 
     fn sink(&mut self) -> Result<&mut Sink> {
-        self.sink
-            .as_mut()
-            .context("this host doesn't have the receiving end")
+        self.sink.as_mut().context("this host has no receiving end")
     }
 }
 

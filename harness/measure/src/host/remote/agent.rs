@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::lines::{self, Lines};
+use super::lines::{self, LineReader};
 use crate::host::local::Local;
 use crate::host::{Host, Reply, Request};
 use hookbench_base::terminal;
@@ -15,10 +15,10 @@ pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The agent's first line, ahead of its version.
 pub(super) const READY: &str = "hookbench agent ";
 /// A link that goes down closes nothing, so this long a silence counts as a dropped connection.
-pub(super) const SILENCE: Duration = Duration::from_secs(15);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A reply, or an error as text.
-pub(super) type Answer = Result<Reply, String>;
+pub(super) type WireReply = Result<Reply, String>;
 
 /// Tells one build from another.
 pub fn identity(executable: &[u8]) -> String {
@@ -29,15 +29,15 @@ pub fn identity(executable: &[u8]) -> String {
 
 pub fn serve() -> Result<()> {
     terminal::print(&format!("{READY}{VERSION}\n"))?;
-    let requests = Lines::new(std::io::stdin());
+    let requests = LineReader::new(std::io::stdin());
     let mut host = Local::default();
-    let mut longest_pause = Duration::ZERO;
-    while let Some(line) = requests.next(SILENCE + longest_pause)? {
+    let mut max_pause = Duration::ZERO;
+    while let Some(line) = requests.next(IDLE_TIMEOUT + max_pause)? {
         let request: Request = serde_json::from_str(&line)?;
         if let Request::ExpectPause(pause) = request {
-            longest_pause = pause;
+            max_pause = pause;
         }
-        let answer: Answer = answer(&mut host, request).map_err(|error| format!("{error:#}"));
+        let answer: WireReply = answer(&mut host, request).map_err(|error| format!("{error:#}"));
         terminal::print(&lines::encode(&answer)?)?;
     }
     Ok(())

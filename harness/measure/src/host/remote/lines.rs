@@ -1,4 +1,4 @@
-//! One line of JSON each way, so that no name ever meets a shell.
+//! The protocol's framing: one line of JSON each way, so that no name is ever parsed by a shell.
 
 use std::io::{BufRead, BufReader, Read};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -16,18 +16,16 @@ pub fn encode(message: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string(message)? + "\n")
 }
 
-/// Lines from a stream, each within a deadline.
-pub struct Lines(mpsc::Receiver<String>);
+/// LineReader from a stream, each within a deadline.
+pub struct LineReader(mpsc::Receiver<String>);
 
-impl Lines {
+impl LineReader {
     pub fn new(stream: impl Read + Send + 'static) -> Self {
         let (sender, receiver) = mpsc::sync_channel(QUEUED_LINES);
         std::thread::spawn(move || {
             for line in BufReader::new(stream).split(b'\n').map_while(Result::ok) {
-                if sender
-                    .send(String::from_utf8_lossy(&line).into_owned())
-                    .is_err()
-                {
+                let line = String::from_utf8_lossy(&line).into_owned();
+                if sender.send(line).is_err() {
                     break;
                 }
             }
@@ -36,15 +34,15 @@ impl Lines {
     }
 
     /// `None` once the stream has closed.
-    pub fn next(&self, limit: Duration) -> Result<Option<String>> {
+    pub fn next(&self, timeout: Duration) -> Result<Option<String>> {
         let start = Instant::now();
-        while start.elapsed() < limit {
+        while start.elapsed() < timeout {
             match self.0.recv_timeout(signals::CHECK_INTERVAL) {
                 Ok(line) => return Ok(Some(line)),
                 Err(RecvTimeoutError::Disconnected) => return Ok(None),
                 Err(RecvTimeoutError::Timeout) => signals::check()?,
             }
         }
-        bail!("the connection was silent for {} s", limit.as_secs())
+        bail!("the connection was silent for {} s", timeout.as_secs())
     }
 }

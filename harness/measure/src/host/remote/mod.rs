@@ -10,20 +10,21 @@ use std::process::{ChildStdin, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
 
 use super::{Host, Reply, Request};
-use agent::{Answer, READY, SILENCE, VERSION};
+use agent::{IDLE_TIMEOUT, READY, VERSION, WireReply};
 use hookbench_base::files;
 use hookbench_net::child::Child;
 use hookbench_net::sys::{self, Confinement};
-use lines::Lines;
+use lines::LineReader;
 
 /// Logging in and copying the binary may take this long.
-const START_UP: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Loading a large program can keep the peer busy for a while.
-const LONGEST_REQUEST: Duration = SILENCE.saturating_mul(2);
+const REQUEST_TIMEOUT: Duration = IDLE_TIMEOUT.saturating_mul(2);
 /// How long the agent gets to restore its device, once its input has closed.
-const CLEAN_UP: Duration = Duration::from_secs(3);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(3);
 /// What `start.sh` prints when it needs a copy of our executable.
 const SEND_EXECUTABLE: &str = "hookbench send";
 
@@ -37,7 +38,7 @@ pub struct Ssh {
 
 pub struct Remote {
     input: Option<ChildStdin>,
-    output: Lines,
+    output: LineReader,
     ssh: Child,
     /// Why no more requests can be made.
     failure: Option<String>,
@@ -52,7 +53,7 @@ impl Remote {
         let mut ssh =
             Child::spawn_with(&mut command, Confinement::default(), Stdio::piped(), stdout)?;
         let input = ssh.process.stdin.take();
-        let output = Lines::new(ssh.process.stdout.take().context("ssh has no stdout")?);
+        let output = LineReader::new(ssh.process.stdout.take().context("ssh has no stdout")?);
         let mut remote = Self {
             input,
             output,
@@ -71,7 +72,7 @@ impl Remote {
     fn await_agent(&mut self, executable: &[u8]) -> Result<String> {
         loop {
             let line = self
-                .next_line(START_UP)
+                .next_line(START_TIMEOUT)
                 .context("can't start hookbench on the peer")?;
             if line.ends_with(SEND_EXECUTABLE) {
                 self.send(executable);
@@ -81,19 +82,19 @@ impl Remote {
         }
     }
 
-    /// If this fails ssh has ended, and the absence of the next line will say why.
+    /// A failed write means that ssh has exited. The next read reports why.
     fn send(&mut self, bytes: &[u8]) {
         if let Some(input) = &mut self.input {
             let _ = input.write_all(bytes);
         }
     }
 
-    fn next_line(&mut self, limit: Duration) -> Result<String> {
-        const TIME_TO_EXIT: Duration = Duration::from_secs(2);
-        if let Some(line) = self.output.next(limit)? {
+    fn next_line(&mut self, timeout: Duration) -> Result<String> {
+        const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+        if let Some(line) = self.output.next(timeout)? {
             return Ok(line);
         }
-        self.ssh.wait(TIME_TO_EXIT)?;
+        self.ssh.wait(EXIT_TIMEOUT)?;
         self.ssh.check()?;
         bail!("ssh closed the connection")
     }
@@ -105,25 +106,21 @@ impl Host for Remote {
             bail!("{failure}");
         }
         self.send(lines::encode(&request)?.as_bytes());
-        let line = match self.next_line(LONGEST_REQUEST).context("lost the peer") {
-            Ok(line) => line,
-            Err(error) => {
-                self.failure = Some(format!("{error:#}"));
-                return Err(error);
-            }
-        };
-        let answer: Answer =
+        let line = self.next_line(REQUEST_TIMEOUT).context("lost the peer");
+        let line = line.inspect_err(|error| self.failure = Some(format!("{error:#}")))?;
+        let answer: WireReply =
             serde_json::from_str(&line).context("the peer's reply makes no sense")?;
         answer.map_err(|error| anyhow!("on the peer: {error}"))
     }
 }
 
 impl Drop for Remote {
-    /// Closing its input makes the agent clean up and end. It gets the time, signal or not.
+    /// Closing its input makes the agent clean up and exit. This waits for that even after a signal.
     fn drop(&mut self) {
         self.input = None;
         let start = Instant::now();
-        while matches!(self.ssh.process.try_wait(), Ok(None)) && start.elapsed() < CLEAN_UP {
+        while matches!(self.ssh.process.try_wait(), Ok(None)) && start.elapsed() < CLEAN_UP_TIMEOUT
+        {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
@@ -147,7 +144,7 @@ fn ssh_command(ssh: &Ssh, executable: &[u8]) -> Command {
         command.arg("-F").arg(path);
     }
     command.args(["--", &ssh.host, &start_command(ssh, executable)]);
-    // Under sudo, "the user's own configuration" is that of whoever typed it.
+    // Under sudo, ssh runs as the invoking user, with their keys and configuration.
     if nix::unistd::geteuid().is_root()
         && let Some((uid, gid)) = files::sudo_user()
     {
@@ -158,11 +155,8 @@ fn ssh_command(ssh: &Ssh, executable: &[u8]) -> Command {
 
 /// `start.sh` with its arguments, as one line, so that a login shell of any kind passes it to sh.
 fn start_command(ssh: &Ssh, executable: &[u8]) -> String {
-    let lines: Vec<&str> = include_str!("start.sh")
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .collect();
-    let script = lines.join(" ");
+    let lines = include_str!("start.sh").lines();
+    let script = lines.filter(|line| !line.starts_with('#')).join(" ");
     let identity = agent::identity(executable);
     let bytes = executable.len().to_string();
     let binary = ssh.binary.as_deref().unwrap_or_default();

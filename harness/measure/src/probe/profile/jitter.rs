@@ -14,7 +14,7 @@ use hookbench_rewrite::bytecode::{Code, Function};
 
 /// The longest delay has this many bits, and is longer than a packet takes.
 const DELAY_BITS: u32 = 14;
-pub const LONGEST_DELAY: Duration = Duration::from_nanos(1 << DELAY_BITS);
+pub const MAX_DELAY: Duration = Duration::from_nanos(1 << DELAY_BITS);
 
 /// A program for the sampler's event. Each bit of a random number skips a run of idle instructions
 /// or doesn't, which is far less work for the verifier than a loop.

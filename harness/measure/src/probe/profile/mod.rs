@@ -9,89 +9,87 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::plan::SamplingInterval;
 use hookbench_net::machine::{self, Platform};
+use hookbench_record::model::Scale;
 use hookbench_record::{CallTree, Profile, Sampled, StackFrame, TreeBuilder};
-use sampler::{Event, Sampler, Target};
-use symbols::Symbols;
+use sampler::{Event, SampleTarget, Sampler};
+use symbols::KernelSymbols;
 
-const EVENTS_FROM_THE_BEST: [Event; 2] = [Event::Cycles, Event::Clock];
-/// Where a CPU waits for work, on each of the kernel's ways of idling.
+/// The functions in which an idle CPU waits, for each of the kernel's idle loops.
 const IDLING: [&str; 3] = ["default_idle_call", "cpuidle_enter_state", "cpu_idle_poll"];
 
-pub struct Profiler {
+pub(crate) struct Profiler {
     event: Event,
-    symbols: Symbols,
+    symbols: KernelSymbols,
     tree: TreeBuilder,
-    /// What is known of the return addresses that samples have had. Most samples share theirs.
-    callers: HashMap<Vec<u64>, Place>,
-    aimed: Option<(BTreeSet<usize>, Sampler)>,
-    shortest_period: Duration,
+    /// A cache of the call chains seen so far, by their return addresses. Most samples share theirs.
+    callers: HashMap<Vec<u64>, CallNode>,
+    sampler: Option<(BTreeSet<usize>, Sampler)>,
+    min_period: Duration,
     needs_jitter: bool,
 }
 
-/// Where a stack has led so far.
+/// A position in the call tree.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct CallNode {
     call: Option<u32>,
     is_idle: bool,
 }
 
 impl Profiler {
-    /// Only the clock's samples show how long a CPU was busy, which `needs_time` asks for.
+    /// `needs_time` asks for samples that show how long a CPU was busy.
     pub fn new(needs_time: bool) -> Result<Self> {
-        let candidates: &[Event] = if needs_time {
-            &[Event::Clock]
-        } else {
-            &EVENTS_FROM_THE_BEST
-        };
         Ok(Self {
-            symbols: Symbols::read()?,
-            event: Event::first_of(candidates)?,
+            symbols: KernelSymbols::read()?,
+            event: Event::best(needs_time)?,
             tree: TreeBuilder::default(),
             callers: HashMap::new(),
-            aimed: None,
-            shortest_period: Duration::ZERO,
+            sampler: None,
+            min_period: Duration::ZERO,
             needs_jitter: machine::platform() == Platform::Emulated,
         })
     }
 
-    pub fn describe(&self, functions: &[String]) -> Profile {
+    pub fn describe(&self, functions: &[String], scale: Scale) -> Profile {
         let with_symbol = |name: &String| (name.clone(), self.symbols.has(name));
         Profile {
             event: self.event.name().into(),
             functions: functions.iter().map(with_symbol).collect(),
+            scale: Some(scale),
             ..Profile::default()
         }
     }
 
     /// Gets ready to sample these CPUs, under the programs that are loaded now.
-    pub fn aim(&mut self, cpus: BTreeSet<usize>) -> Result<()> {
+    pub fn prepare(&mut self, cpus: BTreeSet<usize>) -> Result<()> {
         if self.symbols.learn_new_programs() {
             self.callers.clear();
         }
-        if self.aimed.as_ref().is_none_or(|(known, _)| *known != cpus) {
-            let mut sampler = Sampler::open(self.event, &Target::Cpus(&cpus))?;
+        if self
+            .sampler
+            .as_ref()
+            .is_none_or(|(known, _)| *known != cpus)
+        {
+            let mut sampler = Sampler::open(self.event, &SampleTarget::Cpus(&cpus))?;
             if self.needs_jitter {
                 sampler.run_before_each_sample(&jitter::load()?)?;
             }
-            self.aimed = Some((cpus, sampler));
+            self.sampler = Some((cpus, sampler));
         }
         // The kernel lowers its limit when it finds samples slow.
-        self.shortest_period = sampler::shortest_period();
+        self.min_period = sampler::min_period();
         Ok(())
     }
 
-    /// Each of `stretches` is a length and a period. Also returns what the tree of calls has gained.
-    pub fn sample(
-        &mut self,
-        stretches: impl Iterator<Item = (Duration, Duration)>,
-    ) -> Result<(Sampled, CallTree)> {
-        let (cpus, mut sampler) = self.aimed.take().context("the profiler has no CPUs")?;
+    /// Samples through each of the intervals in turn. Also returns the call tree's new nodes.
+    pub fn sample(&mut self, intervals: &[SamplingInterval]) -> Result<(Sampled, CallTree)> {
+        let (cpus, mut sampler) = self.sampler.take().context("the profiler has no CPUs")?;
         let mut sampled = Sampled::default();
-        for (length, period) in stretches {
-            // A multiple of a random period is as random.
-            let factor = self.shortest_period.div_duration_f64(period).ceil() as u32;
-            let period = period * factor.max(1) + jitter::LONGEST_DELAY * self.needs_jitter.into();
+        for &SamplingInterval { length, period } in intervals {
+            // A whole multiple of a random period is still random.
+            let factor = self.min_period.div_duration_f64(period).ceil() as u32;
+            let period = period * factor.max(1) + jitter::MAX_DELAY * self.needs_jitter.into();
             let elapsed = sampler.run(length, period)?;
             sampled.elapsed += elapsed.as_nanos() as u64;
             for taken in sampler.drain() {
@@ -100,52 +98,50 @@ impl Profiler {
                     _ => period,
                 };
                 for stack in &taken.stacks {
-                    let place = self.place_of(stack);
-                    if let Some(call) = place.call.filter(|_| !place.is_idle) {
+                    let node = self.node_of(stack);
+                    if let Some(call) = node.call.filter(|_| !node.is_idle) {
                         *sampled.samples.entry(call).or_default() += 1;
                         sampled.busy += time_of_one.as_nanos() as u64;
                     }
                 }
             }
         }
-        self.aimed = Some((cpus, sampler));
+        self.sampler = Some((cpus, sampler));
         Ok((sampled, self.tree.take_additions()))
     }
 
-    fn place_of(&mut self, stack: &[u64]) -> Place {
+    fn node_of(&mut self, stack: &[u64]) -> CallNode {
         let stack = &stack[..stack.len().min(CallTree::MAX_DEPTH)];
         let Some((&innermost, callers)) = stack.split_first() else {
-            return self.enter(
-                Place::default(),
-                &StackFrame::Function(Profile::USER.into()),
-            );
+            let user = StackFrame::Function(Profile::USER.into());
+            return self.enter(CallNode::default(), &user);
         };
-        let place = self.place_of_callers(callers);
-        self.enter(place, &self.symbols.at(innermost))
+        let node = self.node_of_callers(callers);
+        self.enter(node, &self.symbols.at(innermost))
     }
 
-    fn place_of_callers(&mut self, addresses: &[u64]) -> Place {
+    fn node_of_callers(&mut self, addresses: &[u64]) -> CallNode {
         let Some((&nearest, outer)) = addresses.split_first() else {
-            return Place::default();
+            return CallNode::default();
         };
         if let Some(&known) = self.callers.get(addresses) {
             return known;
         }
-        let outer = self.place_of_callers(outer);
+        let outer = self.node_of_callers(outer);
         // A return address lies just past its call, which may end a function or a line.
-        let place = self.enter(outer, &self.symbols.at(nearest.saturating_sub(1)));
-        self.callers.insert(addresses.to_vec(), place);
-        place
+        let node = self.enter(outer, &self.symbols.at(nearest.saturating_sub(1)));
+        self.callers.insert(addresses.to_vec(), node);
+        node
     }
 
     /// An idle CPU that runs a softirq is at work.
-    fn enter(&mut self, caller: Place, frame: &StackFrame) -> Place {
+    fn enter(&mut self, caller: CallNode, frame: &StackFrame) -> CallNode {
         let is_idle = match frame {
             StackFrame::Function(name) if IDLING.contains(&name.as_str()) => true,
             StackFrame::Function(name) if name.contains("softirq") => false,
             _ => caller.is_idle,
         };
-        Place {
+        CallNode {
             call: Some(self.tree.call(caller.call, frame)),
             is_idle,
         }
@@ -155,7 +151,7 @@ impl Profiler {
     pub fn functions_of(&self, tasks: &[i32], duration: Duration) -> Result<BTreeSet<String>> {
         const PERIOD: Duration = Duration::from_micros(200);
         // On a hybrid processor, a task's cycles are counted on the performance cores alone.
-        let mut sampler = Sampler::open(Event::Clock, &Target::Tasks(tasks))?;
+        let mut sampler = Sampler::open(Event::Clock, &SampleTarget::Tasks(tasks))?;
         sampler.run(duration, PERIOD)?;
         let stacks = sampler.drain().flat_map(|taken| taken.stacks);
         let addresses = BTreeSet::from_iter(stacks.flatten());

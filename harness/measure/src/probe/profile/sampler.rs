@@ -1,4 +1,4 @@
-//! Takes kernel stacks at a period, as lists of addresses.
+//! Samples kernel stacks with `perf_event_open`, as lists of addresses.
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd};
@@ -16,11 +16,11 @@ const PERF_RECORD_SAMPLE: u32 = 9;
 const BUFFER_BYTES: usize = 512 << 10;
 /// Entries from here up mark a change of context and are no addresses.
 const CONTEXT_MARKERS: u64 = -4095i64 as u64;
-/// Only the number of samples depends on how true this is.
+/// A rough guess, on which only the number of samples depends.
 const CYCLES_PER_NS: u64 = 3;
-const MOST_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+const MAX_SAMPLE_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 
-pub enum Target<'a> {
+pub enum SampleTarget<'a> {
     Tasks(&'a [i32]),
     Cpus(&'a BTreeSet<usize>),
 }
@@ -34,17 +34,16 @@ pub enum Event {
 }
 
 impl Event {
-    /// The first of `candidates` that this machine has.
-    pub fn first_of(candidates: &[Self]) -> Result<Self> {
+    /// Cycles where the machine has them, unless `needs_time`: only the clock's samples show how
+    /// long a CPU was busy.
+    pub fn best(needs_time: bool) -> Result<Self> {
         let this_thread = [nix::unistd::gettid().as_raw()];
-        let mut found = Err(anyhow::anyhow!("there is no event to sample"));
-        for &event in candidates {
-            found = Sampler::open(event, &Target::Tasks(&this_thread)).map(|_| event);
-            if found.is_ok() {
-                break;
-            }
+        let try_event =
+            |event| Sampler::open(event, &SampleTarget::Tasks(&this_thread)).map(|_| event);
+        if !needs_time && try_event(Self::Cycles).is_ok() {
+            return Ok(Self::Cycles);
         }
-        found
+        try_event(Self::Clock)
     }
 
     pub fn name(self) -> &'static str {
@@ -69,12 +68,10 @@ impl Event {
     }
 
     fn count_in(self, period: Duration) -> u64 {
-        let per_ns = if self == Self::Clock {
-            1
-        } else {
-            CYCLES_PER_NS
-        };
-        period.as_nanos() as u64 * per_ns
+        match self {
+            Self::Cycles => period.as_nanos() as u64 * CYCLES_PER_NS,
+            Self::Clock => period.as_nanos() as u64,
+        }
     }
 }
 
@@ -86,25 +83,25 @@ pub struct Sampler {
 
 impl Sampler {
     /// It takes no sample before it is run.
-    pub fn open(event: Event, target: &Target) -> Result<Self> {
+    pub fn open(event: Event, target: &SampleTarget) -> Result<Self> {
         let mut builder = event.builder();
-        let counters: std::io::Result<Vec<_>> = match target {
-            Target::Tasks(tasks) => tasks
-                .iter()
-                .map(|&task| builder.observe_pid(task).build())
-                .collect(),
-            Target::Cpus(cpus) => cpus
-                .iter()
-                .map(|&cpu| builder.any_pid().one_cpu(cpu).build())
-                .collect(),
+        let mut buffers = Vec::new();
+        let mut add = |builder: &Builder| {
+            let counter = builder.build();
+            let counter = counter.context("perf_event_open, which needs CAP_PERFMON")?;
+            let buffer = counter.sampled(BUFFER_BYTES);
+            buffers.push(buffer.context("mapping the profiler's buffer")?);
+            anyhow::Ok(())
         };
-        let counters = counters.context("perf_event_open, which needs CAP_PERFMON")?;
-        let buffers = counters.into_iter().map(|of| of.sampled(BUFFER_BYTES));
-        let buffers = buffers.collect::<Result<_, _>>();
-        Ok(Self {
-            event,
-            buffers: buffers.context("mapping the profiler's buffer")?,
-        })
+        match *target {
+            SampleTarget::Tasks(ids) => ids
+                .iter()
+                .try_for_each(|&id| add(builder.observe_pid(id)))?,
+            SampleTarget::Cpus(ids) => ids
+                .iter()
+                .try_for_each(|&id| add(builder.any_pid().one_cpu(id)))?,
+        }
+        Ok(Self { event, buffers })
     }
 
     pub fn run_before_each_sample(&mut self, program: &impl AsFd) -> Result<()> {
@@ -131,9 +128,9 @@ impl Sampler {
     }
 
     /// All that has been sampled so far, for each task or CPU.
-    pub fn drain(&mut self) -> impl Iterator<Item = Taken> {
+    pub fn drain(&mut self) -> impl Iterator<Item = StackSamples> {
         self.buffers.iter_mut().map(|buffer| {
-            let mut taken = Taken::default();
+            let mut taken = StackSamples::default();
             while let Some(record) = buffer.next_record() {
                 taken.was_throttled |= record.ty() == PERF_RECORD_THROTTLE;
                 // A sample is its chain's length and then the chain. It is read here because the
@@ -151,17 +148,17 @@ impl Sampler {
 }
 
 #[derive(Default)]
-pub struct Taken {
+pub struct StackSamples {
     /// Innermost address first. That of a sample in user space is empty.
     pub stacks: Vec<Vec<u64>>,
-    /// The kernel allows so many samples between two ticks, and a CPU that is mostly idle has no ticks.
+    /// The kernel limits the samples between two ticks, and a mostly idle CPU has no ticks.
     pub was_throttled: bool,
 }
 
-/// With a shorter period, the kernel might pause the sampler for the rest of a tick.
-pub fn shortest_period() -> Duration {
+/// With a shorter period, the kernel might throttle the event for the rest of a tick.
+pub fn min_period() -> Duration {
     const SAFETY_FACTOR: u32 = 2;
-    let rate = files::read_setting(MOST_RATE).and_then(|rate| rate.parse().ok());
+    let rate = files::read_setting(MAX_SAMPLE_RATE).and_then(|rate| rate.parse().ok());
     let period = rate.and_then(|rate| Duration::from_secs(1).checked_div(rate));
     period.unwrap_or_default() * SAFETY_FACTOR
 }

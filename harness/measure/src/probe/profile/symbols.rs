@@ -1,4 +1,4 @@
-//! What lies at an address in the kernel: a function, or a place in a BPF program.
+//! Resolves a kernel address to a function, or to a source line of a BPF program.
 
 use std::collections::BTreeMap;
 
@@ -18,38 +18,32 @@ use hookbench_rewrite::source_line;
 
 const UNKNOWN: &str = "[unknown]";
 /// An address that lies further past the last symbol is in code that has none.
-const LONGEST_FUNCTION: u64 = 64 << 10;
+const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const PROGRAM_PREFIX: &str = "bpf_prog_";
 
-pub struct Symbols {
+pub struct KernelSymbols {
     /// By address.
     functions: Vec<(u64, String)>,
-    /// Each piece of a loaded program by its start, with its end.
-    pieces: BTreeMap<u64, (u64, StackFrame)>,
+    /// The address ranges of JITed programs, by their start, each with its end.
+    ranges: BTreeMap<u64, (u64, StackFrame)>,
     newest_program: u32,
-    /// By id. They are read when a program first calls one.
+    /// The helpers' names by id. They are read when a program first calls one.
     helpers: Option<BTreeMap<u32, String>>,
 }
 
-impl Symbols {
+impl KernelSymbols {
     pub fn read() -> Result<Self> {
         let list = Kallsyms::read()?;
-        let function = |Symbol {
-                            address,
-                            kind,
-                            name,
-                            module,
-                        }| {
-            // Programs come and go, so they are looked up apart.
-            let is_program = module == Some("[bpf]") && name.starts_with(PROGRAM_PREFIX);
+        let function = |symbol: Symbol| {
+            // Programs come and go, so they are looked up separately.
+            let is_program =
+                symbol.module == Some("[bpf]") && symbol.name.starts_with(PROGRAM_PREFIX);
+            let is_text = symbol.address != 0 && "tTwW".contains(symbol.kind);
             // Compilers name their copies of a function NAME.isra.0 and the like, and the padding
             // in front of it __pfx_NAME or __cfi_NAME.
-            let name = name.split('.').next()?;
-            let name = name
-                .trim_start_matches("__pfx_")
-                .trim_start_matches("__cfi_");
-            (address != 0 && "tTwW".contains(kind) && !is_program)
-                .then(|| (address, name.to_string()))
+            let name = symbol.name.split('.').next()?.trim_start_matches("__pfx_");
+            let name = name.trim_start_matches("__cfi_");
+            (is_text && !is_program).then(|| (symbol.address, name.to_string()))
         };
         let mut functions: Vec<_> = list.symbols().filter_map(function).collect();
         ensure!(
@@ -61,7 +55,7 @@ impl Symbols {
         functions.dedup_by_key(|(address, _)| *address);
         Ok(Self {
             functions,
-            pieces: BTreeMap::new(),
+            ranges: BTreeMap::new(),
             newest_program: 0,
             helpers: None,
         })
@@ -72,18 +66,18 @@ impl Symbols {
     }
 
     pub fn at(&self, address: u64) -> StackFrame {
-        if let Some((_, (end, frame))) = self.pieces.range(..=address).next_back()
+        if let Some((_, (end, frame))) = self.ranges.range(..=address).next_back()
             && address < *end
         {
             return frame.clone();
         }
         let after = self.functions.partition_point(|(at, _)| *at <= address);
         let function = self.functions[..after].last();
-        let function = function.filter(|(start, _)| address - start < LONGEST_FUNCTION);
+        let function = function.filter(|(start, _)| address - start < MAX_FUNCTION_BYTES);
         StackFrame::Function(function.map_or(UNKNOWN, |(_, name)| name).into())
     }
 
-    /// Takes in the programs that have been loaded since it last did. Returns whether there are any.
+    /// Adds the programs that have been loaded since the last call. Returns whether there are any.
     pub fn learn_new_programs(&mut self) -> bool {
         let known = self.newest_program;
         if !sys::bpf::has_program_after(known) {
@@ -106,14 +100,13 @@ impl Symbols {
         // Another hookbench may run on the same CPU, and its programs' lines are not ours to save.
         let is_ours = sys::bpf::was_loaded_here(program.id);
         let btf = (is_ours && program.btf_id != 0).then(|| Btf::of_program(program.id).ok());
-        let btf = btf
-            .flatten()
-            .filter(|btf| btf.find(BtfKind::Func, ADDED_FUNCTION).is_some());
+        let is_rewritten = |btf: &Btf| btf.find(BtfKind::Func, ADDED_FUNCTION).is_some();
+        let btf = btf.flatten().filter(is_rewritten);
         let starts = program.jited_ksyms.iter().map(|&start| start as u64);
         for (index, (start, &length)) in starts.zip(&program.jited_func_lens).enumerate() {
             let end = start + u64::from(length);
-            // It may lie where one that is gone did.
-            self.pieces
+            // It may reuse the addresses of an unloaded program.
+            self.ranges
                 .retain(|&from, (to, _)| *to <= start || end <= from);
             let Some(btf) = &btf else {
                 let name = if is_ours && program.name == TRACEPOINT_PROGRAM {
@@ -121,7 +114,7 @@ impl Symbols {
                 } else {
                     format!("{PROGRAM_PREFIX}{}", program.name.display())
                 };
-                self.pieces.insert(start, (end, StackFrame::Function(name)));
+                self.ranges.insert(start, (end, StackFrame::Function(name)));
                 continue;
             };
             let function = program.func_info.get(index);
@@ -133,7 +126,7 @@ impl Symbols {
                     let next = lines.peek().map(|(next, _)| *next);
                     let to = next.filter(|next| (from..end).contains(next));
                     let site = self.site(&function, line, btf);
-                    self.pieces
+                    self.ranges
                         .insert(from, (to.unwrap_or(end), StackFrame::Program(site)));
                 }
             }

@@ -2,7 +2,7 @@
 
 mod receiver;
 
-pub use receiver::{LARGEST_RECEIVED, Receiver};
+pub use receiver::{MAX_RECEIVED_FRAME, XskReceiver};
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use libbpf_rs::btf::BtfKind;
+use libc::{SOL_SOCKET, XDP_COPY, XDP_PKT_CONTD, XDP_TX_METADATA, XDP_USE_SG, XDP_ZEROCOPY};
 use nix::errno::Errno;
 
-use super::datagram::{Source, Stamps};
-use super::flows::Heads;
-use super::sources::without_checksum;
+use super::flows::FlowHeaders;
+use super::sources::{FrameSource, Stamps, template};
 use crate::sys;
 use crate::sys::xsk::{CHUNK_BYTES, Descriptor, Ring, Socket, Umem};
 use crate::testbed::Device;
@@ -29,14 +29,15 @@ const RING_ENTRIES: u32 = 2048;
 const STAMPED_FRAMES: usize = 1024;
 /// `struct xsk_tx_metadata`, which lies just before a frame.
 const METADATA_BYTES: usize = 24;
-/// The kernel wants room for it ahead of every descriptor, not only a frame's first.
+/// Room for the metadata, which `xp_aligned_validate_desc` requires ahead of every descriptor, and not
+/// only a frame's first.
 const HEADROOM: usize = 64;
 const PIECE_BYTES: usize = CHUNK_BYTES - HEADROOM;
 /// A UMEM must have a fill and a completion ring, even where one goes unused.
 const UNUSED_RING_ENTRIES: u32 = 64;
-/// The kernel's own budget for one system call, which is also the least that it takes.
+/// The kernel's default budget for one system call, which is also the minimum that it accepts.
 const DEFAULT_BUDGET: u32 = 32;
-/// The size that the series behind `XDP_GENERIC_XMIT_BATCH` advises.
+/// The batch size that the `XDP_GENERIC_XMIT_BATCH` patch series recommends.
 const XMIT_BATCH: u32 = 32;
 const SEND_BUFFER_BYTES: i32 = 8 << 20;
 const BUSY_POLL_MICROSECONDS: u32 = 20;
@@ -68,16 +69,14 @@ impl Options {
         Self {
             need_wakeup: case.need_wakeup == Some(Switch::On),
             busy_poll: (case.busy_poll == Some(Switch::On)).then_some(case.batch as u32),
-            request_checksum: case
-                .checksum
-                .is_some_and(|checksum| checksum != Checksum::None),
+            request_checksum: !matches!(case.checksum, None | Some(Checksum::None)),
             ..Self::for_mode(mode, case.batch)
         }
     }
 }
 
-/// What the sockets on one queue share.
-struct Pool {
+/// What the sockets on one queue share: the user-space side of the kernel's `xsk_buff_pool`.
+struct BufferPool {
     umem: Umem,
     completions: Mutex<Ring<u64>>,
     _fill: Ring<u64>,
@@ -86,54 +85,38 @@ struct Pool {
     completed: AtomicU64,
 }
 
-struct Sender {
-    socket: Socket,
+pub struct XskSender {
+    pub socket: Socket,
     ring: Ring<Descriptor>,
-    pool: Arc<Pool>,
+    pool: Arc<BufferPool>,
     /// One frame's descriptors, as they are for the first slot.
     pieces: Vec<Descriptor>,
-    /// Unstamped frames are all one copy in the UMEM, which then stays in the cache.
+    /// The copies of the frame in the UMEM. Frames without timestamps all share one, which stays
+    /// cached.
     slots: usize,
     next_slot: usize,
     options: Options,
-    /// Where the frames differ in more than their stamps.
-    heads: Option<Heads>,
+    /// Only if the frames differ in more than their timestamps.
+    headers: Option<FlowHeaders>,
 }
 
 pub fn sender(
     device: &Device,
     frame: &[u8],
     options: &Options,
-    heads: Option<Heads>,
-) -> Result<Box<dyn Source>> {
-    let sender = open(device, frame, options, 1)?
-        .pop()
-        .context("no socket was opened")?;
-    Ok(Box::new(Sender { heads, ..sender }))
+    headers: Option<FlowHeaders>,
+) -> Result<Box<dyn FrameSource>> {
+    let sender = senders(device, frame, options, 1)?.remove(0);
+    Ok(Box::new(XskSender { headers, ..sender }))
 }
 
-/// A plain sender on the first queue, and its socket's cookie.
-pub fn trial_sender(device: &Device, frame: &[u8]) -> Result<(Box<dyn Source>, u64)> {
-    let sender = open(device, frame, &Options::default(), 1)?.remove(0);
-    let cookie = sys::net::cookie(&sender.socket)?;
-    Ok((Box::new(sender), cookie))
-}
-
-/// `threads` senders of `frame`, all on one queue.
+/// `count` senders of `frame`, all on one queue.
 pub fn senders(
     device: &Device,
     frame: &[u8],
     options: &Options,
-    threads: usize,
-) -> Result<Vec<Box<dyn Source>>> {
-    let senders = open(device, frame, options, threads)?;
-    Ok(senders
-        .into_iter()
-        .map(|sender| Box::new(sender) as _)
-        .collect())
-}
-
-fn open(device: &Device, frame: &[u8], options: &Options, threads: usize) -> Result<Vec<Sender>> {
+    count: usize,
+) -> Result<Vec<XskSender>> {
     let pieces = pieces(frame.len(), options.request_checksum);
     let slots = if options.stamped {
         STAMPED_FRAMES / pieces.len()
@@ -141,33 +124,26 @@ fn open(device: &Device, frame: &[u8], options: &Options, threads: usize) -> Res
         1
     };
     let first = device.netns.enter(Socket::new)?;
-    let metadata_bytes = if options.request_checksum {
-        METADATA_BYTES as u32
-    } else {
-        0
+    let metadata_bytes = METADATA_BYTES as u32 * u32::from(options.request_checksum);
+    let tx_chunks = slots * pieces.len();
+    let (rx_chunks, mut flags) = match options.zero_copy {
+        true => (receive_buffers(device), XDP_ZEROCOPY),
+        false => (0, XDP_COPY),
     };
-    let sent_chunks = slots * pieces.len();
-    let receiving_chunks = if options.zero_copy {
-        receive_buffers(device)
-    } else {
-        0
-    };
-    let umem = first
-        .register_umem(sent_chunks + receiving_chunks as usize, metadata_bytes)
-        .with_context(|| match metadata_bytes {
-            0 => "registering the UMEM, which needs CAP_IPC_LOCK or room under the memlock limit",
-            _ => "registering a UMEM with TX metadata, which needs Linux 6.11",
-        })?;
+    let chunks = tx_chunks + rx_chunks as usize;
+    let umem = first.register_umem(chunks, metadata_bytes);
+    let umem = umem.context(match metadata_bytes {
+        0 => "registering the UMEM, which needs CAP_IPC_LOCK or room under the memlock limit",
+        _ => "registering a UMEM with TX metadata, which needs Linux 6.11",
+    })?;
     let bytes = prepared(frame, options);
     for slot in 0..slots {
         umem.write(slot * pieces.len() * CHUNK_BYTES, &bytes);
     }
     let completions = Mutex::new(first.completion_ring(2 * RING_ENTRIES)?);
-    let mut _fill = first.fill_ring(receiving_chunks.max(UNUSED_RING_ENTRIES))?;
-    _fill.produce(
-        (0..receiving_chunks as usize).map(|chunk| ((sent_chunks + chunk) * CHUNK_BYTES) as u64),
-    );
-    let pool = Arc::new(Pool {
+    let mut _fill = first.fill_ring(rx_chunks.max(UNUSED_RING_ENTRIES))?;
+    _fill.produce((tx_chunks..chunks).map(|chunk| (chunk * CHUNK_BYTES) as u64));
+    let pool = Arc::new(BufferPool {
         umem,
         completions,
         _fill,
@@ -175,37 +151,26 @@ fn open(device: &Device, frame: &[u8], options: &Options, threads: usize) -> Res
         completed: 0.into(),
     });
 
-    let mut flags = if options.zero_copy {
-        libc::XDP_ZEROCOPY
-    } else {
-        libc::XDP_COPY
-    };
     if options.need_wakeup {
         flags |= libc::XDP_USE_NEED_WAKEUP;
     }
     if pieces.len() > 1 {
-        flags |= libc::XDP_USE_SG;
+        flags |= XDP_USE_SG;
     }
-    let mut senders = Vec::<Sender>::new();
+    let mut senders = Vec::<XskSender>::new();
     let mut first = Some(first);
-    for _ in 0..threads {
-        let socket = match first.take() {
-            Some(socket) => socket,
-            None => device.netns.enter(Socket::new)?,
-        };
+    for _ in 0..count {
+        let open = || device.netns.enter(Socket::new);
+        let socket = first.take().map_or_else(open, Ok)?;
         let ring = socket.tx_ring(RING_ENTRIES)?;
-        bind(
-            &socket,
-            (device, options.queue),
-            flags,
-            senders.first().map(|first| &first.socket),
-        )?;
+        let sharing = senders.first().map(|first| &first.socket);
+        bind(&socket, (device, options.queue), flags, sharing)?;
         ensure!(
             socket.is_zero_copy()? == options.zero_copy,
             "the kernel bound the socket in the other copy mode"
         );
         tune(&socket, options)?;
-        senders.push(Sender {
+        senders.push(XskSender {
             socket,
             ring,
             pool: pool.clone(),
@@ -213,7 +178,7 @@ fn open(device: &Device, frame: &[u8], options: &Options, threads: usize) -> Res
             slots,
             next_slot: 0,
             options: *options,
-            heads: None,
+            headers: None,
         });
     }
     Ok(senders)
@@ -223,48 +188,30 @@ fn open(device: &Device, frame: &[u8], options: &Options, threads: usize) -> Res
 /// there keeps trying, and takes a whole CPU.
 fn receive_buffers(device: &Device) -> u32 {
     const USUAL_RING: u32 = 1024;
-    let ring = device
-        .ethtool()
-        .rings()
-        .map_or(USUAL_RING, |(receiving, _)| receiving);
-    (ring + UNUSED_RING_ENTRIES).next_power_of_two()
+    let rings = device.ethtool().rings();
+    (rings.map_or(USUAL_RING, |(rx, _)| rx) + UNUSED_RING_ENTRIES).next_power_of_two()
 }
 
+/// The descriptors of a frame in the first slot.
 fn pieces(length: usize, has_metadata: bool) -> Vec<Descriptor> {
-    let piece = |(chunk, from): (usize, usize)| {
-        let continued = if from + PIECE_BYTES < length {
-            libc::XDP_PKT_CONTD
-        } else {
-            0
-        };
-        let metadata = if chunk == 0 && has_metadata {
-            libc::XDP_TX_METADATA
-        } else {
-            0
-        };
-        let addr = chunk * CHUNK_BYTES + HEADROOM;
-        let len = PIECE_BYTES.min(length - from);
-        Descriptor {
-            addr: addr as u64,
-            len: len as u32,
-            options: continued | metadata,
-        }
+    let count = length.div_ceil(PIECE_BYTES);
+    let piece = |chunk: usize| Descriptor {
+        addr: (chunk * CHUNK_BYTES + HEADROOM) as u64,
+        len: PIECE_BYTES.min(length - chunk * PIECE_BYTES) as u32,
+        options: if chunk + 1 < count { XDP_PKT_CONTD } else { 0 },
     };
-    (0..length)
-        .step_by(PIECE_BYTES)
-        .enumerate()
-        .map(piece)
-        .collect()
+    let mut pieces: Vec<Descriptor> = (0..count).map(piece).collect();
+    if has_metadata {
+        pieces[0].options |= XDP_TX_METADATA;
+    }
+    pieces
 }
 
-/// A slot's chunks: in each the headroom, with any metadata at its end, and a piece of the frame.
+/// The bytes of one slot. Each chunk has the headroom, with any metadata at its end, and then a piece
+/// of the frame.
 fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
     let mut headroom = [0; HEADROOM];
-    let mut frame = if options.stamped {
-        without_checksum(frame)
-    } else {
-        frame.to_vec()
-    };
+    let mut frame = template(frame, options.stamped);
     if options.request_checksum {
         let metadata = &mut headroom[HEADROOM - METADATA_BYTES..];
         metadata[..8].copy_from_slice(&u64::from(libc::XDP_TXMD_FLAGS_CHECKSUM).to_ne_bytes());
@@ -273,67 +220,49 @@ fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
         let partial = packets::pseudo_header_sum(&frame);
         frame[UDP_CHECKSUM_AT..PAYLOAD_AT].copy_from_slice(&partial);
     }
-    frame
-        .chunks(PIECE_BYTES)
-        .flat_map(|piece| [&headroom, piece].concat())
-        .collect()
+    let chunk = |piece: &[u8]| [&headroom, piece].concat();
+    frame.chunks(PIECE_BYTES).flat_map(chunk).collect()
 }
 
-/// A queue stays busy for a moment after its last socket has closed.
+/// Retries on EBUSY, since a queue's last pool is released from a workqueue after its socket has
+/// closed.
 fn bind(
     socket: &Socket,
     (device, queue): (&Device, u32),
     flags: u16,
     sharing: Option<&Socket>,
 ) -> Result<()> {
+    let is_zero_copy = flags & XDP_ZEROCOPY != 0;
+    let driver = || device.ethtool().driver();
     let bound = signals::wait_for(Duration::from_secs(5), || {
-        match socket.bind(device.ifindex, queue, flags, sharing) {
-            Ok(()) => Ok(Some(())),
-            Err(error) => match sys::errno(&error) {
-                Some(libc::EBUSY) => Ok(None),
-                Some(libc::EOPNOTSUPP) if flags & libc::XDP_ZEROCOPY != 0 => {
-                    bail!(
-                        "the {} driver has no zero-copy AF_XDP",
-                        device.ethtool().driver()?
-                    )
-                }
-                Some(libc::EINVAL) if flags & libc::XDP_ZEROCOPY != 0 => {
-                    bail!(
-                        "the {} driver refuses zero-copy AF_XDP on queue {queue} of this device, at this MTU",
-                        device.ethtool().driver()?
-                    )
-                }
-                Some(libc::EINVAL) if flags & libc::XDP_USE_SG != 0 => {
-                    bail!(
-                        "a frame above {} bytes needs multi-buffer AF_XDP (Linux 6.6)",
-                        PIECE_BYTES
-                    )
-                }
-                _ => Err(error),
-            },
+        let Err(error) = socket.bind(device.ifindex, queue, flags, sharing) else {
+            return Ok(Some(()));
+        };
+        match sys::errno(&error) {
+            Some(libc::EBUSY) => Ok(None),
+            Some(libc::EOPNOTSUPP) if is_zero_copy => {
+                bail!("the {} driver has no zero-copy AF_XDP", driver()?)
+            }
+            Some(libc::EINVAL) if is_zero_copy => bail!(
+                "the {} driver refuses zero-copy AF_XDP on queue {queue} of this device, at this MTU",
+                driver()?
+            ),
+            Some(libc::EINVAL) if flags & XDP_USE_SG != 0 => {
+                bail!("a frame above {PIECE_BYTES} bytes needs multi-buffer AF_XDP (Linux 6.6)")
+            }
+            _ => Err(error),
         }
     })?;
-    bound.with_context(|| {
-        format!(
-            "another AF_XDP socket holds queue {queue} of {}",
-            device.name
-        )
-    })
+    let name = &device.name;
+    bound.with_context(|| format!("another AF_XDP socket holds queue {queue} of {name}"))
 }
 
 fn tune(socket: &Socket, options: &Options) -> Result<()> {
-    // A driver holds frames against the send buffer until it has sent them.
-    let _ = sys::set_option(
-        socket,
-        libc::SOL_SOCKET,
-        libc::SO_SNDBUFFORCE,
-        &SEND_BUFFER_BYTES,
-    );
+    // Frames are charged to the send buffer until the driver has sent them.
+    let _ = sys::set_option(socket, SOL_SOCKET, libc::SO_SNDBUFFORCE, &SEND_BUFFER_BYTES);
     if let Some(budget) = options.budget {
-        let set = socket.set(
-            XDP_MAX_TX_SKB_BUDGET,
-            budget.clamp(DEFAULT_BUDGET, RING_ENTRIES),
-        );
+        let budget = budget.clamp(DEFAULT_BUDGET, RING_ENTRIES);
+        let set = socket.set(XDP_MAX_TX_SKB_BUDGET, budget);
         set.context("this kernel lacks XDP_MAX_TX_SKB_BUDGET (Linux 6.17)")?;
     }
     if let Some(batch) = options.xmit_batch {
@@ -341,9 +270,8 @@ fn tune(socket: &Socket, options: &Options) -> Result<()> {
             has_xmit_batch(),
             "this kernel lacks the unmerged XDP_GENERIC_XMIT_BATCH"
         );
-        socket
-            .set(XDP_GENERIC_XMIT_BATCH, batch)
-            .context("XDP_GENERIC_XMIT_BATCH")?;
+        let set = socket.set(XDP_GENERIC_XMIT_BATCH, batch);
+        set.context("XDP_GENERIC_XMIT_BATCH")?;
     }
     if let Some(budget) = options.busy_poll {
         for (name, value) in [
@@ -351,14 +279,14 @@ fn tune(socket: &Socket, options: &Options) -> Result<()> {
             (libc::SO_BUSY_POLL, BUSY_POLL_MICROSECONDS),
             (libc::SO_BUSY_POLL_BUDGET, budget),
         ] {
-            sys::set_option(socket, libc::SOL_SOCKET, name, &value)
-                .context("turning on busy polling")?;
+            sys::set_option(socket, SOL_SOCKET, name, &value).context("turning on busy polling")?;
         }
     }
     Ok(())
 }
 
-/// The option's number may go to something else upstream, so its state is looked for in BTF.
+/// Upstream may give the option's number to something else, so this looks for the patch's struct member
+/// in BTF.
 fn has_xmit_batch() -> bool {
     static FOUND: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
         let has = |btf: &Btf, name| btf.member_offset(BtfKind::Struct, name, "generic_xmit_batch");
@@ -367,7 +295,7 @@ fn has_xmit_batch() -> bool {
     *FOUND
 }
 
-impl Sender {
+impl XskSender {
     /// Kicks for as long as that empties the ring, and collects completions.
     fn flush(&mut self) -> Result<()> {
         loop {
@@ -385,22 +313,19 @@ impl Sender {
             }
         }
         if let Ok(mut completions) = self.pool.completions.try_lock() {
-            self.pool
-                .completed
-                .fetch_add(completions.consume(drop).into(), Relaxed);
+            let count = completions.consume(drop);
+            self.pool.completed.fetch_add(count.into(), Relaxed);
         }
         Ok(())
     }
 
     fn in_flight(&self) -> usize {
-        self.pool
-            .submitted
-            .load(Relaxed)
-            .saturating_sub(self.pool.completed.load(Relaxed)) as usize
+        let submitted = self.pool.submitted.load(Relaxed);
+        submitted.saturating_sub(self.pool.completed.load(Relaxed)) as usize
     }
 }
 
-impl Source for Sender {
+impl FrameSource for XskSender {
     fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
         let per_frame = self.pieces.len();
         let mut count = count.min(self.ring.room() as usize / per_frame);
@@ -411,15 +336,14 @@ impl Source for Sender {
             count = count.min(slots.saturating_sub(self.in_flight().div_ceil(per_frame)));
             for frame in 0..count {
                 let start = address(frame) + HEADROOM;
-                match &mut self.heads {
-                    Some(heads) => self.pool.umem.write(start, heads.next(stamps.of(frame))),
+                match &mut self.headers {
+                    Some(headers) => self.pool.umem.write(start, headers.next(stamps.of(frame))),
                     None => self.pool.umem.write(start + PAYLOAD_AT, &stamps.of(frame)),
                 }
             }
         }
-        self.pool
-            .submitted
-            .fetch_add((count * per_frame) as u64, Relaxed);
+        let descriptors = (count * per_frame) as u64;
+        self.pool.submitted.fetch_add(descriptors, Relaxed);
         if let ([only], 1) = (&self.pieces[..], slots) {
             self.ring.produce(std::iter::repeat_n(*only, count));
         } else {
@@ -437,7 +361,7 @@ impl Source for Sender {
     }
 
     fn seek(&mut self, frame: u64) -> Result<()> {
-        self.heads.iter_mut().for_each(|heads| heads.seek(frame));
+        self.headers.iter_mut().for_each(|next| next.seek(frame));
         Ok(())
     }
 
@@ -451,8 +375,7 @@ impl Source for Sender {
                 last_progress = (Instant::now(), completed);
             }
         }
-        Ok(Some(
-            self.pool.completed.load(Relaxed) / self.pieces.len() as u64,
-        ))
+        let descriptors = self.pool.completed.load(Relaxed);
+        Ok(Some(descriptors / self.pieces.len() as u64))
     }
 }

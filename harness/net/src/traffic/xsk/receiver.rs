@@ -13,10 +13,10 @@ use hookbench_record::packets;
 
 /// The kernel puts a received frame this far into its chunk.
 const XDP_PACKET_HEADROOM: usize = 256;
-pub const LARGEST_RECEIVED: usize = CHUNK_BYTES - XDP_PACKET_HEADROOM;
+pub const MAX_RECEIVED_FRAME: usize = CHUNK_BYTES - XDP_PACKET_HEADROOM;
 
 /// Takes UDP frames from the first queue of a device, once an xskmap holds its socket.
-pub struct Receiver {
+pub struct XskReceiver {
     socket: Socket,
     umem: Umem,
     ring: Ring<Descriptor>,
@@ -25,7 +25,7 @@ pub struct Receiver {
     framing: Framing,
 }
 
-impl Receiver {
+impl XskReceiver {
     pub fn new(device: &Device, framing: Framing) -> Result<Self> {
         const CHUNKS: u32 = 1024;
         let socket = device.netns.enter(Socket::new)?;
@@ -52,24 +52,21 @@ impl Receiver {
             self.umem.read(addr as usize, frame);
             self.fill.produce(std::iter::once(addr));
             let framing = self.framing;
-            if let Some((headers, payload)) =
-                frame.split_at_checked(framing.payload_at(Transport::Udp))
-            {
+            let payload_at = framing.payload_at(Transport::Udp);
+            if let Some((headers, payload)) = frame.split_at_checked(payload_at) {
                 let octet = |at: usize| headers[framing.source_address_at() + at];
                 let ip = match framing.ip {
                     Ip::V4 => IpAddr::from(std::array::from_fn::<u8, 4, _>(octet)),
                     Ip::V6 => IpAddr::from(std::array::from_fn::<u8, 16, _>(octet)),
                 };
-                handle(
-                    payload,
-                    (ip, packets::be16(headers, framing.transport_at())).into(),
-                );
+                let port = packets::be16(headers, framing.transport_at());
+                handle(payload, (ip, port).into());
             }
         });
     }
 }
 
-impl AsFd for Receiver {
+impl AsFd for XskReceiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -1,4 +1,4 @@
-//! Puts one pass's programs and instruments on a set-up for `run`, and takes them off.
+//! Attaches and detaches one pass's programs and instruments on a set-up for `run`.
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -7,11 +7,11 @@ use super::RunSetUp;
 use crate::host::local::audit::LinkAudit;
 use crate::host::local::health;
 use crate::host::local::link::Harm;
-use crate::host::local::programs::Instruments;
+use crate::host::local::programs::{InstanceKey, Instruments};
 use crate::host::{Attached, Attachment};
 use hookbench_net::sys;
 use hookbench_net::testbed::hooks::Direction;
-use hookbench_record::model::{Form, Method, PassKind, Point, Side};
+use hookbench_record::model::{Method, PassKind, Point, Side};
 
 impl RunSetUp {
     pub(super) fn attach(&mut self, attachment: Attachment) -> Result<Attached> {
@@ -23,16 +23,16 @@ impl RunSetUp {
             self.xdp_offloads.undo_all()?;
         }
         self.attached = Some(attachment);
-        self.set_meter()?;
-        self.set_instruments(Some(attachment.pass))?;
+        self.set_quota()?;
+        self.set_instruments()?;
 
-        let mut attached = match attachment.hook.attachment() {
-            Some((point, form)) => self.attach_program(attachment, point, form)?,
+        let mut attached = match point.zip(InstanceKey::of(&self.work, attachment)) {
+            Some((point, key)) => self.attach_program(attachment, point, key)?,
             None => Attached::default(),
         };
         if let Some(flow) = &self.flow {
-            self.place_receiver(attachment.pass)?;
-            // Only the way that marked passes take leads through the prelinearizing program.
+            self.pin_receiver(attachment.pass)?;
+            // Only the marked passes' path leads through the prelinearizing program.
             flow.begin_pass(self.is_marked() || attachment.method == Some(Method::Prelinearized));
         }
 
@@ -51,17 +51,17 @@ impl RunSetUp {
 
     pub(super) fn detach(&mut self) -> Result<()> {
         self.attached = None;
-        self.set_instruments(None)?;
+        self.set_instruments()?;
         self.attachments.undo_all()?;
-        self.set_meter()?;
+        self.set_quota()?;
         self.xdp_offloads.undo_all()
     }
 
-    /// For a metered pass, the sender rests until the window opens.
-    fn set_meter(&self) -> Result<()> {
+    /// In a metered pass, the sender pauses until the window opens.
+    fn set_quota(&self) -> Result<()> {
         match &self.flow {
-            Some(flow) if self.is_metered() => flow.shared.meter.stop()?,
-            Some(flow) => flow.shared.meter.run_freely(),
+            Some(flow) if self.is_metered() => flow.shared.quota.stop()?,
+            Some(flow) => flow.shared.quota.run_freely(),
             None => {}
         }
         Ok(())
@@ -71,14 +71,22 @@ impl RunSetUp {
         point.is_some_and(|point| self.resetting_points.contains(&point))
     }
 
-    fn set_instruments(&mut self, pass: Option<PassKind>) -> Result<()> {
-        let wants_marker = pass == Some(PassKind::Marked);
-        self.set_auditing(pass == Some(PassKind::Audit))?;
-        self.probe.set_marker(wants_marker)?;
+    fn set_instruments(&mut self) -> Result<()> {
+        let (wants_marker, wants_audit) = (self.is_marked(), self.pass() == Some(PassKind::Audit));
+        if wants_audit
+            && self.audit.is_none()
+            && let Some(receiver) = &self.link.testbed.receiver
+        {
+            self.audit = Some(LinkAudit::new(&self.work, receiver, self.link.cpus.sender)?);
+        }
+        if let Some(audit) = &mut self.audit {
+            audit.auditor.set_tracing(wants_audit)?;
+        }
+        self.probe.marker.set_attached(wants_marker)?;
         let point = self.attached.and_then(|attached| attached.hook.point());
         if let Some(counter) = &mut self.counter {
             if wants_marker {
-                counter.stop();
+                counter.stop()?;
             } else {
                 counter.start(point)?;
             }
@@ -91,27 +99,13 @@ impl RunSetUp {
         Ok(())
     }
 
-    fn set_auditing(&mut self, on: bool) -> Result<()> {
-        if on
-            && self.audit.is_none()
-            && let Some(receiver) = &self.link.testbed.receiver
-        {
-            self.audit = Some(LinkAudit::new(&self.work, receiver, self.link.cpus.sender)?);
-        }
-        match &mut self.audit {
-            Some(audit) => audit.auditor.set_tracing(on),
-            None => Ok(()),
-        }
-    }
-
-    fn place_receiver(&self, pass: PassKind) -> Result<()> {
+    fn pin_receiver(&self, pass: PassKind) -> Result<()> {
         let Some(spare) = self.cpu_for_latency() else {
             return Ok(());
         };
-        let cpu = if pass == PassKind::Latency {
-            spare
-        } else {
-            self.link.cpus.receiver
+        let cpu = match pass {
+            PassKind::Latency => spare,
+            _ => self.link.cpus.receiver,
         };
         for &task in &self.receiving_tasks {
             sys::pin_thread(task, cpu).context("moving the receiver to another CPU")?;
@@ -119,18 +113,19 @@ impl RunSetUp {
         Ok(())
     }
 
-    fn attach_program(&mut self, wanted: Attachment, point: Point, form: Form) -> Result<Attached> {
+    fn attach_program(
+        &mut self,
+        wanted: Attachment,
+        point: Point,
+        key: InstanceKey,
+    ) -> Result<Attached> {
         let netns = self.link.testbed.netns();
-        let deployed = self.programs.deploy(&self.work, wanted, form, netns)?;
+        let deployed = self.programs.deploy(&self.work, key, netns)?;
         let instance = &deployed.instance;
         let harm = instance.harm;
         let mut attached = Attached {
             loader: Some(instance.linked.loader.into()),
-            caveats: instance
-                .caveats
-                .iter()
-                .map(|caveat| caveat.to_string())
-                .collect(),
+            caveats: instance.caveats.iter().map(ToString::to_string).collect(),
             differences: instance.differences.iter().copied().collect(),
             warnings: deployed.warnings.clone(),
             ..Attached::default()
@@ -141,8 +136,7 @@ impl RunSetUp {
                 instance.presets.missing.iter().join(" or ")
             ));
         }
-        attached.is_fresh =
-            self.flow.is_some() && self.programs.note_traffic(&self.work, wanted, form);
+        attached.is_fresh = self.flow.is_some() && self.programs.note_traffic(key);
         if self.is_reset_by(Some(point)) {
             self.link.permit("attaching it", Harm::ResetsLink)?;
         }
@@ -152,10 +146,8 @@ impl RunSetUp {
             };
             let runs_program = self.runs_program(side);
             if runs_program && let Some(harm) = harm {
-                self.link.permit(
-                    &self.work.selection(wanted.version).label().to_string(),
-                    Harm::Other(harm),
-                )?;
+                let name = self.work.selection(wanted.version).label().to_string();
+                self.link.permit(&name, Harm::Other(harm))?;
             }
             if wanted.method == Some(Method::Prelinearized) && self.runs_program(side.other()) {
                 device.ensure_clsact(&mut self.link.changes)?;
@@ -181,9 +173,9 @@ impl RunSetUp {
                 auditor: self.audit.as_ref().map(|audit| &audit.auditor),
                 counter: self.counter.as_ref(),
             };
-            let program =
-                self.programs
-                    .load(&self.work, wanted, form, (side, &device), instruments)?;
+            let program = self
+                .programs
+                .load(key, wanted, (side, &device), instruments)?;
             let as_reported = device.attach(point, program, &mut self.attachments)?;
             attached.as_reported = Some(as_reported.into());
         }

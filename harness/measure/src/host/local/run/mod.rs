@@ -1,7 +1,6 @@
 //! This host's part of a set-up for `run`: its devices, programs, probe and traffic.
 
 mod attach;
-mod ports;
 mod private_link;
 mod replies;
 mod traffic;
@@ -12,16 +11,16 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 
 use super::audit::LinkAudit;
-use super::counters::Reading;
+use super::counters::Snapshot;
 use super::deployed::Deployed;
 use super::link::LinkEnds;
 use super::programs::Programs;
 use crate::host::{Attachment, Description, Reply, RunRequest};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
-use crate::probe::counter::Counter;
-use crate::probe::queues::{FlowsQueues, Queues};
-use crate::probe::{Probe, distance};
+use crate::probe::counter::FrameCounter;
+use crate::probe::queues::{FlowQueueTracer, Queues};
+use crate::probe::{TimingProbe, distance};
 use hookbench_net::machine::{Load, MadeWay, Placement, Topology};
 use hookbench_net::program::{CallCounters, maps};
 use hookbench_net::testbed::{REDIRECT_IFINDEX, UndoStack};
@@ -30,7 +29,6 @@ use hookbench_record::Warning;
 use hookbench_record::model::{
     Common, Fact, Hook, PassKind, Point, Scale, Side, Traffic, Transport,
 };
-use ports::Ports;
 use private_link::private_testbed;
 use replies::Replies;
 
@@ -40,35 +38,38 @@ const NO_AUDIT: &str = "no audit has been attached";
 /// Fields drop in order: the pass's programs come off first, and the link's settings last.
 pub struct RunSetUp {
     attachments: UndoStack,
-    /// What was turned off for XDP. It stays so from one pass at that point to the next.
+    /// The offloads that were turned off for XDP. They stay off between passes at the same attach
+    /// point.
     xdp_offloads: UndoStack,
     flow: Option<Flow>,
     programs: Programs,
-    probe: Probe,
+    probe: TimingProbe,
     /// Only on an existing device.
-    counter: Option<Counter>,
-    /// Only on an existing device that has several.
-    queues: Option<FlowsQueues>,
-    ports: Ports,
+    counter: Option<FrameCounter>,
+    /// Only on an existing device that has several queues.
+    queues: Option<FlowQueueTracer>,
+    /// The sender's and the receiver's port, once this host has chosen them.
+    ports: [Option<u16>; 2],
     /// Made when it is first needed.
     audit: Option<LinkAudit>,
     pub(super) link: LinkEnds,
-    /// Where attaching a program resets the link.
+    /// The attach points at which attaching a program resets the link.
     resetting_points: Vec<Point>,
     load_before: Load,
     work: RunWork,
     attached: Option<Attachment>,
-    window_start: Reading,
+    window_start: Snapshot,
     replies: Replies,
     saw_a_tracer: bool,
-    /// Once for each series of marked passes.
+    /// Other tracers are looked for once in each series of marked passes.
     has_looked_for_tracers: bool,
     /// Only where the CPUs that do the work are known, and no paced sender spins on them.
     busy_watch: Option<BusyWatch>,
     /// Where the receiver goes for a latency pass, if it otherwise shares the sender's CPU.
     spare_cpu: Option<usize>,
     receiving_tasks: Vec<i32>,
-    /// Our own work would disturb the traffic's caches, and count as its busy time.
+    /// Keeps hookbench's other threads off the working CPUs, where they would pollute the caches and
+    /// count as busy time.
     _made_way: MadeWay,
 }
 
@@ -94,7 +95,7 @@ impl RunSetUp {
         let _made_way = placement.make_way(&working, at_times.as_slice())?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, common.offloads, cpus)?,
-            None => LinkEnds::private(private_testbed(&work)?, cpus)?,
+            None => LinkEnds::private(private_testbed(&work)?, cpus),
         };
         if !link.testbed.far_ends.is_empty() {
             work.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
@@ -102,11 +103,11 @@ impl RunSetUp {
         let mut counter = None;
         let mut resetting_points = Vec::new();
         if !link.is_private() {
-            counter = Some(Counter::new()?);
+            counter = Some(FrameCounter::new()?);
             resetting_points = points_that_reset(&link, &common)?;
         }
         let load_before = match common.traffic {
-            // It would itself be the load.
+            // The ambient traffic would itself count as load.
             Traffic::Ambient => Load::default(),
             _ => placement.load.clone(),
         };
@@ -115,18 +116,16 @@ impl RunSetUp {
         if (link.is_private() || is_all_on_one_cpu) && common.rate.is_none() {
             busy_watch = Some(BusyWatch::start(cpus.distinct(), !link.is_private())?);
         }
+        let has_queues = link.has_several_queues();
         Ok(Self {
             attachments: UndoStack::default(),
             xdp_offloads: UndoStack::default(),
             flow: None,
             programs: Programs::new(&common, &link.testbed)?,
-            probe: Probe::new(work.has_filter(), is_pinned(&link, &common))?,
+            probe: TimingProbe::new(work.has_filter(), is_pinned(&link, &common))?,
             counter,
-            queues: link
-                .has_several_queues()
-                .then(FlowsQueues::new)
-                .transpose()?,
-            ports: Ports::default(),
+            queues: has_queues.then(FlowQueueTracer::new).transpose()?,
+            ports: [None; 2],
             resetting_points,
             load_before,
             has_looked_for_tracers: false,
@@ -134,7 +133,7 @@ impl RunSetUp {
             link,
             work,
             attached: None,
-            window_start: Reading::default(),
+            window_start: Snapshot::default(),
             replies: Replies::default(),
             saw_a_tracer: false,
             busy_watch,
@@ -144,16 +143,14 @@ impl RunSetUp {
         })
     }
 
-    /// Makes everything anew whose place in memory could be lucky or unlucky.
+    /// Rebuilds everything whose placement in memory could bias a figure.
     pub fn renew(&mut self) -> Result<()> {
         self.detach()?;
         self.flow = None;
         self.programs = Programs::new(&self.work.common, &self.link.testbed)?;
-        self.probe = Probe::new(
-            self.work.has_filter(),
-            is_pinned(&self.link, &self.work.common),
-        )?;
-        self.ports = Ports::default();
+        let is_pinned = is_pinned(&self.link, &self.work.common);
+        self.probe = TimingProbe::new(self.work.has_filter(), is_pinned)?;
+        self.ports = [None; 2];
         self.audit = None;
         self.link.renew(|| private_testbed(&self.work))
     }
@@ -162,8 +159,8 @@ impl RunSetUp {
         Ok(match request {
             RunRequest::Attach(attachment) => self.attach(attachment)?.into(),
             RunRequest::Detach => self.detach()?.into(),
-            RunRequest::Serve(spec) => self.serve(spec)?.into(),
-            RunRequest::Drive(spec, filter) => self.drive(&spec, filter)?.into(),
+            RunRequest::StartReceiver(spec) => self.start_receiver(spec)?.into(),
+            RunRequest::StartSender(spec, filter) => self.start_sender(&spec, filter)?.into(),
             RunRequest::FindQueues(duration) => match &self.queues {
                 Some(queues) => queues.find(duration)?.into(),
                 None => Queues::default().into(),
@@ -172,12 +169,10 @@ impl RunSetUp {
             RunRequest::OpenWindow => self.open_window()?.into(),
             RunRequest::CloseWindow => self.close_window()?.into(),
             RunRequest::OpenAudit => self.open_audit()?.into(),
-            RunRequest::CloseAudit => self
-                .audit
-                .as_ref()
-                .context(NO_AUDIT)?
-                .close(&self.link.testbed, self.has_program())?
-                .into(),
+            RunRequest::CloseAudit => {
+                let audit = self.audit.as_ref().context(NO_AUDIT)?;
+                audit.close(&self.link.testbed, self.has_program())?.into()
+            }
             RunRequest::ReadCoverage => {
                 self.replay_sample()?;
                 self.deployed().context(NO_PROGRAM)?.take_coverage()?.into()
@@ -208,13 +203,13 @@ impl RunSetUp {
         Ok(description)
     }
 
-    /// Those that do the work in the pass that is in force. `None` where they aren't known.
+    /// The CPUs that handle packets in the current pass. `None` if they aren't known.
     pub fn busy_cpus(&self) -> Option<Vec<usize>> {
         if !is_pinned(&self.link, &self.work.common) {
             return None;
         }
         let mut cpus = self.link.cpus.distinct();
-        if self.attached.map(|attached| attached.pass) == Some(PassKind::Latency) {
+        if self.pass() == Some(PassKind::Latency) {
             cpus.extend(self.cpu_for_latency());
         }
         Some(cpus)
@@ -246,7 +241,7 @@ impl RunSetUp {
         } else if self.work.common.traffic.is_ours() {
             cpus.extend(self.link.pinned_cpus());
         }
-        cpus.extend(self.counter.iter().flat_map(Counter::receiving_cpus));
+        cpus.extend(self.counter.iter().flat_map(FrameCounter::receiving_cpus));
         cpus
     }
 
@@ -258,9 +253,12 @@ impl RunSetUp {
         Ok(warnings)
     }
 
+    fn pass(&self) -> Option<PassKind> {
+        self.attached.map(|attached| attached.pass)
+    }
+
     fn is_marked(&self) -> bool {
-        self.attached
-            .is_some_and(|attached| attached.pass == PassKind::Marked)
+        self.pass() == Some(PassKind::Marked)
     }
 
     fn is_metered(&self) -> bool {
@@ -274,22 +272,21 @@ impl RunSetUp {
 
     fn open_audit(&mut self) -> Result<()> {
         if self.work.common.traffic.is_capture() {
-            self.flow()?.shared.meter.stop()?;
+            self.flow()?.shared.quota.stop()?;
         }
-        self.audit
-            .as_mut()
-            .context(NO_AUDIT)?
-            .open(&self.link.testbed)?;
+        let audit = self.audit.as_mut().context(NO_AUDIT)?;
+        audit.open(&self.link.testbed)?;
         self.replay_sample()
     }
 
-    /// Does nothing unless the traffic is a capture, whose sender then rests until the next attachment.
+    /// Replays the sample of a capture, whose sender then pauses until the next attachment. Does
+    /// nothing for other traffic.
     fn replay_sample(&mut self) -> Result<()> {
-        for stretch in self.work.capture_sample() {
-            let meter = &self.flow()?.shared.meter;
-            meter.stop()?;
-            meter.allow(stretch.first, stretch.frames);
-            meter.await_rest()?;
+        for (first, frames) in self.work.capture_sample() {
+            let quota = &self.flow()?.shared.quota;
+            quota.stop()?;
+            quota.allow(first, frames);
+            quota.await_pause()?;
         }
         Ok(())
     }

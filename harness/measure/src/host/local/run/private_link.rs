@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::plan::RunWork;
+use crate::probe::maps;
 use hookbench_net::program::Linked;
-use hookbench_net::sys::bpf;
 use hookbench_net::testbed::Testbed;
 use hookbench_net::traffic::flows;
 use hookbench_record::model::{Common, Framing, Ip, Link, Offloads, Transport};
@@ -31,19 +31,12 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     };
     if common.flows > Some(1) {
         let is_tcp = common.traffic.transport() == Transport::Tcp;
-        testbed.add_sources(
-            flows::network(common.framing.ip),
-            addresses.sender.ip,
-            is_tcp,
-        )?;
+        let network = flows::network(common.framing.ip);
+        testbed.add_sources(network, addresses.sender.ip, is_tcp)?;
     }
     if let Some(id) = addresses.vlan {
         let linked = Linked::built_in(hookbench_programs::VLAN, &[])?;
-        bpf::update(
-            &linked.map("vlan_id")?.handle,
-            &bpf::FIRST_KEY,
-            &u32::from(id).to_ne_bytes(),
-        )?;
+        maps::write(&linked, "vlan_id", 0, &u32::from(id))?;
         let load = |name| linked.load_unchanged(name, libbpf_sys::BPF_PROG_TYPE_SCHED_CLS);
         testbed.add_vlan(&load("tag")?, &load("untag")?)?;
     }
@@ -51,7 +44,7 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     if is_merging && common.traffic.is_capture() {
         testbed.let_gro_wait()?;
     }
-    // What GRO merged leaves as the frames that it came as, so that all arms count alike.
+    // The second link segments again what GRO merged, so that all arms count the same frames.
     let second_links_offloads = if is_merging {
         Offloads::Wire
     } else {
@@ -65,7 +58,8 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     Ok(testbed)
 }
 
-/// A router takes both of a capture's. IPv6 comes first, as turning it on empties the neighbour table.
+/// A router forwards both IP versions of a capture. IPv6 comes first, as enabling it flushes the
+/// neighbour table.
 fn versions_of_ip(common: &Common) -> Vec<Ip> {
     let can_have_both =
         common.mtu >= Ip::LEAST_MTU_FOR_V6 && Path::new("/proc/sys/net/ipv6").exists();

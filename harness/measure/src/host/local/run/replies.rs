@@ -1,23 +1,23 @@
 //! Tells whether the replies of two-way traffic got through the program to the sender's stack.
 //!
-//! The IP layer's counter says so, but is slow to read on a machine with many CPUs. One flow gets no
-//! further than a retransmission or two without replies. So once the counter has shown them under an
-//! attachment, a flow that keeps going shows them too.
+//! The IP layer's `InDelivers` shows that, but is slow to read on a machine with many CPUs. Without
+//! replies, a single flow stops after a retransmission or two. So once the counter has shown replies
+//! under an attachment, a flow that keeps sending is proof enough.
 
 use anyhow::Result;
 
 use crate::host::Attachment;
 use hookbench_net::testbed::Device;
 
-/// A window with replies and this many packets spares the next one the counter.
+/// After a window with replies and this many packets, the next one needn't read the counter.
 const ENOUGH_PACKETS: u64 = 16;
-/// With fewer, the flow has stalled since.
+/// A window with fewer packets means that the flow has stalled.
 const MORE_THAN_RETRANSMISSIONS: u64 = 4;
 
 #[derive(Default)]
 pub struct Replies {
     confirmed_under: Vec<Option<Attachment>>,
-    /// At the window's start, if it was read.
+    /// `InDelivers` at the window's start, if it was read.
     delivered: Option<u64>,
 }
 
@@ -28,7 +28,8 @@ impl Replies {
         Ok(())
     }
 
-    /// `packets_of_one_flow` reached the receiver. That is 0 where it isn't known.
+    /// Returns whether replies arrived. `packets_of_one_flow` is how many reached the receiver, or 0 if
+    /// that says nothing about replies.
     pub fn close_window(
         &mut self,
         sender: &Device,

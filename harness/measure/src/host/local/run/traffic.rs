@@ -1,44 +1,55 @@
 //! Starts this host's ends of the traffic on a set-up for `run`.
 
-use anyhow::Result;
+use std::net::{IpAddr, TcpListener, UdpSocket};
+
+use anyhow::{Context, Result};
 
 use super::RunSetUp;
 use crate::probe::scope;
-use hookbench_net::traffic::{Flow, Place, Spec, xsk};
-use hookbench_record::model::{PacketFilter, Receiver};
+use hookbench_net::testbed::Device;
+use hookbench_net::traffic::{Flow, FlowSpec, xsk};
+use hookbench_record::model::{PacketFilter, Receiver, Side, Transport};
 
 impl RunSetUp {
-    pub(super) fn serve(&mut self, mut spec: Spec) -> Result<Spec> {
+    pub(super) fn start_receiver(&mut self, mut spec: FlowSpec) -> Result<FlowSpec> {
         self.flow = None;
         let mut flow = Flow::new(spec.lifetime);
-        self.ports.fill_in(&mut spec, &self.link.testbed)?;
+        if spec.keeps_its_ports {
+            self.fill_in_ports(&mut spec)?;
+        }
         if let Some(device) = self.link.testbed.destination() {
             let mut xsk_socket = None;
             if spec.case.receiver == Receiver::Xsk {
-                let socket = xsk::Receiver::new(device, spec.case.framing())?;
+                let socket = xsk::XskReceiver::new(device, spec.case.framing())?;
                 self.programs.deliver_to(&socket)?;
                 xsk_socket = Some(socket);
             }
-            flow.serve(
-                &mut spec,
-                Place {
-                    device,
-                    cpu: self.link.cpus.receiver,
-                },
-                xsk_socket,
-            )?;
+            flow.start_receiver(&mut spec, device, self.link.cpus.receiver, xsk_socket)?;
         }
         self.receiving_tasks = flow.tasks();
         self.flow = Some(flow);
         Ok(spec)
     }
 
-    pub(super) fn drive(&mut self, spec: &Spec, filter: PacketFilter) -> Result<()> {
+    /// Gives every flow of the set-up the same ports, since RSS picks the queue by them.
+    fn fill_in_ports(&mut self, spec: &mut FlowSpec) -> Result<()> {
+        let (testbed, transport) = (&self.link.testbed, spec.case.traffic.transport());
+        let devices = [testbed.origin(), testbed.destination()];
+        let addresses = [&mut spec.addresses.sender, &mut spec.addresses.receiver];
+        for (device, address, port) in itertools::izip!(devices, addresses, &mut self.ports) {
+            let Some(device) = device else { continue };
+            address.port = match *port {
+                Some(port) => port,
+                None => *port.insert(free_port(device, address.ip, transport)?),
+            };
+        }
+        Ok(())
+    }
+
+    pub(super) fn start_sender(&mut self, spec: &FlowSpec, filter: PacketFilter) -> Result<()> {
         let testbed = &self.link.testbed;
-        let watched: Vec<_> = testbed
-            .ends()
-            .filter(|(side, _)| self.runs_program(*side))
-            .collect();
+        let mut watched: Vec<(Side, &Device)> = testbed.ends().collect();
+        watched.retain(|(side, _)| self.runs_program(*side));
         let mut scope = scope::of(&watched, filter)?;
         if testbed.is_loopback {
             scope = scope::sharing_a_device(scope, spec.addresses.receiver.port);
@@ -50,18 +61,15 @@ impl RunSetUp {
         if let Some(queues) = &self.queues {
             queues.watch(testbed, self.link.cpus, filter)?;
         }
-        if let Some(device) = testbed.origin()
-            && let Some(flow) = &mut self.flow
-        {
-            flow.drive(
-                spec,
-                Place {
-                    device,
-                    cpu: self.link.cpus.sender,
-                },
-                testbed,
-            )?;
-        }
-        Ok(())
+        let flow = self.flow.as_mut().context("no receiver has been started")?;
+        flow.start_sender(spec, testbed, self.link.cpus.sender)
     }
+}
+
+fn free_port(device: &Device, ip: IpAddr, transport: Transport) -> Result<u16> {
+    let bound = device.socket_netns().enter(|| match transport {
+        Transport::Tcp => Ok(TcpListener::bind((ip, 0))?.local_addr()?),
+        Transport::Udp => Ok(UdpSocket::bind((ip, 0))?.local_addr()?),
+    });
+    Ok(bound.context("finding a free port")?.port())
 }

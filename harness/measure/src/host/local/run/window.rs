@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::{RunSetUp, has_only_one_cpu};
 use crate::host::Window;
-use crate::host::local::counters::{Count, Reading, WindowClock};
+use crate::host::local::counters::{PacketCount, Snapshot, WindowClock};
 use crate::host::local::link::LinkEnds;
+use crate::host::local::programs::InstanceKey;
 use crate::plan::RunWork;
 use hookbench_net::testbed::Device;
 use hookbench_record::model::Side;
@@ -25,11 +26,11 @@ impl RunSetUp {
         }
         if self.is_metered()
             && let Some(attached) = self.attached
-            && let Some((_, form)) = attached.hook.attachment()
+            && let Some(key) = InstanceKey::of(&self.work, attached)
         {
-            let first = self.programs.next_stretch(&self.work, attached, form);
             let frames = self.work.metered_frames();
-            self.flow()?.shared.meter.allow(first, frames);
+            let first = self.programs.next_frames(key, frames);
+            self.flow()?.shared.quota.allow(first, frames);
         }
         Ok(())
     }
@@ -37,7 +38,7 @@ impl RunSetUp {
     pub(super) fn close_window(&mut self) -> Result<Window> {
         let mut round = Round::default();
         if self.is_metered() {
-            self.flow()?.shared.meter.await_rest()?;
+            self.flow()?.shared.quota.await_pause()?;
         }
         if self.is_marked() {
             let [mut receiver, mut sender] = self.probe.close_window(self.work.per_cpu)?;
@@ -47,10 +48,9 @@ impl RunSetUp {
             }
             round.receiver = unless_empty(receiver);
             round.sender = unless_empty(sender);
-        }
-        if !self.is_marked() {
+        } else {
             round.rtt = self.flow()?.shared.rtt.take().map(Box::new);
-            // Two hosts' clocks differ, so a stamp from one means nothing on the other.
+            // One-way times are valid only if both ends are on one clock.
             if self.link.has_both_ends() {
                 round.oneway = self.flow()?.shared.oneway.take().map(Box::new);
             }
@@ -81,57 +81,54 @@ impl RunSetUp {
         })
     }
 
-    fn read_counters(&self) -> Result<Reading> {
+    fn read_counters(&self) -> Result<Snapshot> {
         let testbed = &self.link.testbed;
         let clock = if self.busy_watch.is_some() && has_only_one_cpu() {
             WindowClock::WithoutThisThread
         } else {
             WindowClock::Wall
         };
-        let mut reading = Reading {
+        let mut now = Snapshot {
             carrier_changes: self.link.carrier_changes()?,
-            ..Reading::default()
+            ..Snapshot::default()
         };
         if let Some(counter) = &self.counter {
             if testbed.receiver.is_some() {
-                reading.received = Some(Count::of_counter(counter, Side::Receiver, clock)?);
+                now.received = Some(PacketCount::of_counter(counter, Side::Receiver, clock)?);
             }
             // In a marked pass, the sender's own sample shows whether the flow's replies came.
             if !self.is_marked() {
                 let [packets, _] = counter.total(Side::Sender);
-                reading.flows_replies = Some(packets);
+                now.flows_replies = Some(packets);
             }
         } else if self.has_program()
             && let Some(map) = &self.programs.arrivals
         {
-            reading.received = Some(Count::of_program(map, clock)?);
+            now.received = Some(PacketCount::of_program(map, clock)?);
         } else if let Some(device) = &testbed.receiver {
-            reading.received = Some(Count::of_device(device, clock)?);
+            now.received = Some(PacketCount::of_device(device, clock)?);
         }
         if let Some(deployed) = self.deployed() {
-            reading.events = deployed.events()?;
+            now.events = deployed.events()?;
         }
         if let Some(watch) = &self.busy_watch {
-            reading.busy = Some(watch.read().without(clock.lag()));
+            now.busy = Some(watch.read().without(clock.lag()));
         }
         if let Some(device) = testbed.far_ends.first() {
-            reading.far_end = Some(Count::of_device(device, clock)?);
+            now.far_end = Some(PacketCount::of_device(device, clock)?);
         }
-        if !self.work.common.traffic.is_two_way() {
-            let sender = testbed.sender.as_ref().filter(|_| self.link.is_private());
-            reading.returned = sender
-                .map(|device| Count::of_device(device, clock))
-                .transpose()?;
+        let counts_bounces = self.link.is_private() && !self.work.common.traffic.is_two_way();
+        if counts_bounces && let Some(device) = &testbed.sender {
+            now.returned = Some(PacketCount::of_device(device, clock)?);
         }
-        Ok(reading)
+        Ok(now)
     }
 }
 
 /// The sender's device, if this host has it and the traffic is two-way.
 fn awaiting_replies<'a>(link: &'a LinkEnds, work: &RunWork) -> Option<&'a Device> {
-    link.testbed
-        .origin()
-        .filter(|_| work.common.traffic.is_two_way())
+    let sender = link.testbed.origin();
+    sender.filter(|_| work.common.traffic.is_two_way())
 }
 
 fn unless_empty(sample: Sample) -> Option<Box<Sample>> {

@@ -1,5 +1,5 @@
-//! Lets a sender go freely, or for an exact stretch of its frames, so that two arms
-//! can be given the same ones.
+//! Lets a sender run freely, or limits it to an exact range of its frames, so that two arms can be
+//! given the same ones.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -9,62 +9,60 @@ use anyhow::{Context, Result};
 use hookbench_base::signals;
 
 const UNLIMITED: u64 = u64::MAX;
-const NOWHERE: u64 = u64::MAX;
-const PATIENCE: Duration = Duration::from_secs(10);
+const NO_SEEK: u64 = u64::MAX;
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Meter {
+pub struct Quota {
     /// How many more frames may go.
     left: AtomicU64,
-    /// The place in its sequence from which the sender is to go on.
+    /// The index of the frame that the sender is to continue from.
     seek_to: AtomicU64,
-    is_resting: AtomicBool,
+    is_paused: AtomicBool,
 }
 
-impl Default for Meter {
+impl Default for Quota {
     fn default() -> Self {
         Self {
             left: UNLIMITED.into(),
-            seek_to: NOWHERE.into(),
-            is_resting: false.into(),
+            seek_to: NO_SEEK.into(),
+            is_paused: false.into(),
         }
     }
 }
 
-impl Meter {
+impl Quota {
     /// Returns once the last frame has gone.
     pub fn stop(&self) -> Result<()> {
         self.left.store(0, SeqCst);
-        self.await_rest()
+        self.await_pause()
     }
 
     pub fn run_freely(&self) {
         self.left.store(UNLIMITED, SeqCst);
     }
 
-    /// For a sender that is at rest.
+    /// The sender must be paused.
     pub fn allow(&self, first: u64, frames: u64) {
         self.seek_to.store(first, SeqCst);
         self.left.store(frames, SeqCst);
     }
 
-    pub fn await_rest(&self) -> Result<()> {
+    pub fn await_pause(&self) -> Result<()> {
         let is_done =
-            || Ok((self.left.load(SeqCst) == 0 && self.is_resting.load(SeqCst)).then_some(()));
-        signals::wait_for(PATIENCE, is_done)?.context("the sender never came to rest")
+            || Ok((self.left.load(SeqCst) == 0 && self.is_paused.load(SeqCst)).then_some(()));
+        signals::wait_for(PAUSE_TIMEOUT, is_done)?.context("the sender never paused")
     }
 
     /// How many frames the sender may send now, and whether it must seek first.
     pub(super) fn ask(&self) -> (u64, Option<u64>) {
-        self.is_resting.store(false, SeqCst);
+        self.is_paused.store(false, SeqCst);
         let left = self.left.load(SeqCst);
         if left == 0 {
-            self.is_resting.store(true, SeqCst);
+            self.is_paused.store(true, SeqCst);
             return (0, None);
         }
-        (
-            left,
-            Some(self.seek_to.swap(NOWHERE, SeqCst)).filter(|&place| place != NOWHERE),
-        )
+        let seek_to = self.seek_to.swap(NO_SEEK, SeqCst);
+        (left, (seek_to != NO_SEEK).then_some(seek_to))
     }
 
     pub(super) fn spend(&self, frames: u64) {

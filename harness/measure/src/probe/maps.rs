@@ -1,15 +1,28 @@
-//! The harness's side of `per_cpu.h`.
+//! Typed access to the maps of hookbench's own BPF objects.
 
 use std::marker::PhantomData;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytemuck::Pod;
 use hookbench_programs::layout::CpuSlot;
+use libbpf_rs::{MapCore, MapFlags};
 
 use hookbench_net::program::Linked;
 use hookbench_net::sys::Mapping;
 
-/// A value of 64-bit words for each possible CPU.
+pub fn read<T: Pod>(linked: &Linked, map: &str, index: u32) -> Result<T> {
+    let handle = &linked.map(map)?.handle;
+    let value = handle.lookup(&index.to_ne_bytes(), MapFlags::ANY)?;
+    let value = value.with_context(|| format!("{map} has no entry {index}"))?;
+    Ok(bytemuck::pod_read_unaligned(&value))
+}
+
+pub fn write(linked: &Linked, map: &str, index: u32, value: &impl Pod) -> Result<()> {
+    let (key, value) = (index.to_ne_bytes(), bytemuck::bytes_of(value));
+    Ok(linked.map(map)?.handle.update(&key, value, MapFlags::ANY)?)
+}
+
+/// The user-space side of `per_cpu.h`: a mapped value of 64-bit words for each possible CPU.
 pub struct PerCpu<T> {
     slots: Mapping,
     cpus: usize,
@@ -23,14 +36,8 @@ impl<T: Pod> PerCpu<T> {
         let cpus = libbpf_rs::num_possible_cpus()?;
         let linked = Linked::built_in(object, &[(map.into(), cpus as u32)])?;
         let slots = Mapping::of(&linked.map(map)?.handle, cpus * size_of::<CpuSlot>())?;
-        Ok((
-            linked,
-            Self {
-                slots,
-                cpus,
-                value: PhantomData,
-            },
-        ))
+        let value = PhantomData;
+        Ok((linked, Self { slots, cpus, value }))
     }
 
     pub fn of(&self, cpu: usize) -> T {
