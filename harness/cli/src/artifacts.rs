@@ -1,4 +1,4 @@
-//! `--capture` and `--dump-maps`: what a run shows of the program's work, beside its result.
+//! `--capture` and `--dump-maps`: the files that a run writes beside its result.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -67,25 +67,21 @@ impl<'a> Collector<'a> {
         })
     }
 
-    /// A file for which nothing was gathered is left as it is.
+    /// A file for which nothing was collected is left as it is.
     pub fn save(self) -> Result<()> {
         if let Some(destination) = self.capture
             && !self.frames.is_empty()
         {
             destination.write(&pcap::write_by_interface(&self.frames)?)?;
-            terminal::note(format_args!(
-                "saved the frames in {}",
-                destination.path.display()
-            ));
+            let path = destination.path.display();
+            terminal::note(format_args!("saved the frames in {path}"));
         }
         if let Some(destination) = self.dump
             && !self.dumps.is_empty()
         {
             destination.write((serde_json::to_string(&self.dumps)? + "\n").as_bytes())?;
-            terminal::note(format_args!(
-                "saved the maps in {}",
-                destination.path.display()
-            ));
+            let path = destination.path.display();
+            terminal::note(format_args!("saved the maps in {path}"));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::shared::{DeviceArgs, MeasuringArgs};
 use super::tx::TxArgs;
 use hookbench_base::{files, terminal};
 use hookbench_check::Check;
-use hookbench_measure::engine::{self, Hosts, Observer, RealTime};
+use hookbench_measure::engine::{self, Hosts, Observer, SystemTimer};
 use hookbench_measure::host::local::Local;
 use hookbench_measure::host::remote::Remote;
 use hookbench_measure::plan::{Plan, RunOptions};
@@ -18,6 +18,7 @@ use hookbench_net::traffic::netperf;
 use hookbench_record::Record;
 use hookbench_record::model::{Kind, Unit};
 use hookbench_report::analysis::Findings;
+use hookbench_rewrite::Selection;
 
 pub fn run(
     args: &RunArgs,
@@ -43,24 +44,19 @@ pub fn run(
         plan = run::plan(&options)?;
     }
     record.kind = Kind::Run;
-    let outcome = engine::measure(&plan, &mut hosts, &RealTime, &mut collector, record);
+    let outcome = engine::measure(&plan, &mut hosts, &SystemTimer, &mut collector, record);
     outcome.and(collector.save())?;
     drop(hosts);
     check_programs(&options, record)
 }
 
-/// Has a quick `check` compare each program for which the figures call for one.
+/// Runs a quick `check` on each program whose figures call for one.
 fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
     let findings = Findings::of(record)?;
     let wanting = findings.cases.iter().filter(|case| case.calls_for_check());
-    let wanted: Vec<_> = wanting
-        .filter_map(|case| case.params.program.clone())
-        .collect();
-    for program in options
-        .programs
-        .iter()
-        .filter(|program| wanted.contains(&program.label()))
-    {
+    let wanted: Vec<_> = wanting.map(|case| case.params.program.clone()).collect();
+    let is_wanted = |program: &&Selection| wanted.contains(&Some(program.label()));
+    for program in options.programs.iter().filter(is_wanted) {
         terminal::working_on(format!("checking {}", program.label()));
         let check = Check {
             assumed: Vec::new(),
@@ -89,7 +85,7 @@ pub fn tx(
     let plan = args.plan()?;
     let mut hosts = reach_hosts(Kind::Tx, &plan, unit, &args.measuring, &args.device)?;
     record.kind = Kind::Tx;
-    engine::measure(&plan, &mut hosts, &RealTime, observer, record)
+    engine::measure(&plan, &mut hosts, &SystemTimer, observer, record)
 }
 
 /// Checks that this machine can do what is asked, and connects to the peer if there is one.
@@ -115,12 +111,8 @@ fn reach_hosts(
         profile::best_event()?;
     }
     let end = plan.jobs[0].device.clone();
-    let mut hosts = Hosts::new(
-        Box::new(Local::default()),
-        unit,
-        measuring.cpus.clone(),
-        end.clone(),
-    )?;
+    let (local, cpus) = (Box::new(Local::default()), measuring.cpus.clone());
+    let mut hosts = Hosts::new(local, unit, cpus, end.clone())?;
     if let Some((ssh, end)) = device.ssh().zip(end) {
         hosts.add_peer(Box::new(Remote::connect(&ssh)?), &end)?;
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::artifacts::ArtifactArgs;
 use super::presets::PresetArgs;
@@ -11,7 +12,7 @@ use super::shared::{self, DeviceArgs, MeasuringArgs};
 use super::values::{named, one_of, percentage};
 use hookbench_base::error::{ensure_usage, usage};
 use hookbench_base::files;
-use hookbench_measure::plan::{self, Plan, RunOptions, Work};
+use hookbench_measure::plan::{self, Plan, RunOptions, Workload};
 use hookbench_net::pcap::{Capture, Tally};
 use hookbench_net::traffic::{cold, netperf};
 use hookbench_record::Warning;
@@ -205,12 +206,8 @@ impl RunArgs {
     /// The files that `read` and the traffic open.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         let mut files = self.presets.files();
-        for spec in self
-            .program_specs()
-            .into_iter()
-            .chain(self.baseline.clone())
-        {
-            files.push(Selection::split(&spec).0.into());
+        for spec in self.program_specs().iter().chain(&self.baseline) {
+            files.push(Selection::split(spec).0.into());
         }
         for traffic in self.traffic_kinds()? {
             if let Traffic::Pcap(path) = traffic {
@@ -230,34 +227,25 @@ impl RunArgs {
             kind.strip_prefix("pcap:")
                 .is_some_and(|path| Path::new(path).exists())
         };
-        let mut kinds = Vec::new();
-        for kind in split_lists(&self.traffic, names_a_file) {
-            match kind.parse() {
-                Ok(traffic) => kinds.push(traffic),
-                Err(problem) => return Err(usage(format!("--traffic {kind}: {problem}"))),
-            }
-        }
-        Ok(kinds)
+        let parse = |kind: &String| {
+            let refuse = |problem| usage(format!("--traffic {kind}: {problem}"));
+            kind.parse().map_err(refuse)
+        };
+        split_lists(&self.traffic, names_a_file)
+            .iter()
+            .map(parse)
+            .collect()
     }
 }
 
 /// The distinct items of some comma lists. A comma may be part of a file's name, so a list that
 /// names a file is one item.
 fn split_lists(lists: &[String], names_a_file: impl Fn(&str) -> bool) -> Vec<String> {
-    let mut items: Vec<String> = Vec::new();
-    for list in lists {
-        let parts = if names_a_file(list) {
-            vec![list.as_str()]
-        } else {
-            list.split(',').collect()
-        };
-        for part in parts {
-            if !items.iter().any(|item| item == part) {
-                items.push(part.into());
-            }
-        }
-    }
-    items
+    let items = lists.iter().flat_map(|list| match names_a_file(list) {
+        true => vec![list.as_str()],
+        false => list.split(',').collect(),
+    });
+    items.unique().map(String::from).collect()
 }
 
 /// Also reads each capture through, so that a damaged one fails before anything is set up.
@@ -265,7 +253,7 @@ pub fn plan(options: &RunOptions) -> Result<Plan> {
     let mut plan = plan::plan_run(options)?;
     let mut surveys: HashMap<(PathBuf, usize), Tally> = HashMap::new();
     for job in &mut plan.jobs {
-        let Work::Run(work) = &mut job.work else {
+        let Workload::Run(work) = &mut job.work else {
             continue;
         };
         let common = &work.common;

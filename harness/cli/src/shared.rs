@@ -75,13 +75,13 @@ pub struct DeviceArgs {
     /// Drop or rewrite packets, or reset the link, on a device that the host depends on
     #[arg(long, requires = "dev")]
     pub force: bool,
-    /// Stands for a guest's two ports, while its command is checked on the host.
+    /// Set by `vm --nic`. It stands for the guest's two ports while the command is checked on the host.
     #[arg(skip)]
     pub has_emulated_cable: bool,
 }
 
 impl MeasuringArgs {
-    /// Refuses CPUs that can't be had.
+    /// Also refuses CPUs that this process may not use.
     pub fn has_two_cpus(&self) -> Result<bool> {
         let wish = Wish {
             cpus: &self.cpus,
@@ -102,26 +102,20 @@ impl DeviceArgs {
     }
 
     fn look_up(&self) -> Result<Option<ExistingDevice>> {
-        if self.has_emulated_cable {
+        let (name, mtu, loop_device) = if self.has_emulated_cable {
             let [name, far] = NIC_PORTS.map(String::from);
-            return Ok(Some(ExistingDevice {
-                name,
-                mtu: DEFAULT_MTU,
-                has_peer: false,
-                loop_device: Some(far),
-                peer_device: None,
-                force: false,
-            }));
-        }
-        let Some(name) = &self.dev else {
+            (name, DEFAULT_MTU, Some(far))
+        } else if let Some(name) = &self.dev {
+            let mtu = Device::find(&Netns::current()?, name)?.mtu()?;
+            (name.clone(), mtu as usize, self.loop_dev.clone())
+        } else {
             return Ok(None);
         };
-        let mtu = Device::find(&Netns::current()?, name)?.mtu()?;
         Ok(Some(ExistingDevice {
-            name: name.clone(),
-            mtu: mtu as usize,
+            name,
+            mtu,
             has_peer: self.peer.is_some(),
-            loop_device: self.loop_dev.clone(),
+            loop_device,
             peer_device: self.peer_dev.clone(),
             force: self.force,
         }))

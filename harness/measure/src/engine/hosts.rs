@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::{Description, Host, Machine, Request, Review};
+use crate::host::{Description, Host, Machine, Reply, Request, Review};
 use crate::plan::{DeviceEnd, Job};
 use hookbench_record::model::{Facts, Side, Unit};
 use hookbench_record::packets::Addresses;
@@ -14,13 +14,8 @@ struct Member {
 }
 
 impl Member {
-    fn greet(
-        mut host: Box<dyn Host>,
-        unit: Unit,
-        cpus: Vec<usize>,
-        device: Option<DeviceEnd>,
-    ) -> Result<Self> {
-        let machine = host.ask(Request::Hello { unit, cpus, device })?;
+    fn greet(mut host: Box<dyn Host>, hello: Request) -> Result<Self> {
+        let machine = host.ask(hello)?;
         Ok(Self { host, machine })
     }
 }
@@ -30,16 +25,6 @@ pub struct Hosts {
     peer: Option<Member>,
 }
 
-/// What the hosts have built for one block.
-pub struct SetUp {
-    pub facts: Facts,
-    pub warnings: Vec<Warning>,
-    /// A port that is left open is filled in when its socket is bound.
-    pub addresses: Addresses,
-    /// This host's part, and then the peer's.
-    pub parts: Vec<Description>,
-}
-
 impl Hosts {
     pub fn new(
         local: Box<dyn Host>,
@@ -47,23 +32,20 @@ impl Hosts {
         cpus: Vec<usize>,
         device: Option<DeviceEnd>,
     ) -> Result<Self> {
-        Ok(Self {
-            local: Member::greet(local, unit, cpus, device)?,
-            peer: None,
-        })
+        let local = Member::greet(local, Request::Hello { unit, cpus, device })?;
+        Ok(Self { local, peer: None })
     }
 
     /// `own_end` is this host's.
     pub fn add_peer(&mut self, peer: Box<dyn Host>, own_end: &DeviceEnd) -> Result<()> {
-        let end = self.local.machine.address.map(|own| own_end.other_end(own));
-        self.peer = Some(Member::greet(peer, Unit::Ns, Vec::new(), end)?);
+        let device = self.local.machine.address.map(|own| own_end.other_end(own));
+        let (unit, cpus) = (Unit::Ns, Vec::new());
+        self.peer = Some(Member::greet(peer, Request::Hello { unit, cpus, device })?);
         Ok(())
     }
 
     pub fn peer_lacks_netperf(&self) -> bool {
-        self.peer
-            .as_ref()
-            .is_some_and(|peer| !peer.machine.has_netperf)
+        self.peer.iter().any(|peer| !peer.machine.has_netperf)
     }
 
     pub(super) fn local_machine(&self) -> &Machine {
@@ -83,100 +65,82 @@ impl Hosts {
         self.peer.as_mut().unwrap_or(&mut self.local).host.as_mut()
     }
 
-    /// This host, and then the peer.
-    pub(super) fn all(&mut self) -> impl Iterator<Item = &mut Box<dyn Host>> {
+    /// Asks this host, and then the peer.
+    pub(super) fn ask_all<T: TryFrom<Reply>>(
+        &mut self,
+        request: impl Into<Request>,
+    ) -> Result<Vec<T>> {
+        let request = request.into();
         let members = [&mut self.local].into_iter().chain(&mut self.peer);
-        members.map(|member| &mut member.host)
+        members.map(|of| of.host.ask(request.clone())).collect()
     }
 
     pub(super) fn tell_all(&mut self, request: impl Into<Request>) -> Result<()> {
-        let request = request.into();
-        for host in self.all() {
-            host.tell(request.clone())?;
-        }
-        Ok(())
+        self.ask_all::<()>(request).map(drop)
     }
 
-    pub(super) fn set_up(&mut self, job: &Job) -> Result<SetUp> {
+    /// Returns this host's part of the set-up and then the peer's, and the flow's addresses. The first part
+    /// also has the peer's facts and warnings.
+    pub(super) fn set_up(&mut self, job: &Job) -> Result<(Vec<Description>, Addresses)> {
         let mut own_job = job.clone();
         if let (Some(end), Some(peer)) = (&mut own_job.device, &self.peer) {
             end.ssh_server = peer.machine.ssh_server;
         }
-        let here: Description = self.local().ask(Request::SetUp(own_job.into()))?;
-        let mut set_up = SetUp {
-            facts: here.facts.clone(),
-            warnings: here.warnings.clone(),
-            addresses: here.addresses.unwrap_or(Addresses::PRIVATE),
-            parts: vec![here],
+        let mut here: Description = self.local().ask(Request::SetUp(own_job.into()))?;
+        let (Some(own_end), Some(peer)) = (&job.device, &mut self.peer) else {
+            let addresses = here.addresses.unwrap_or(Addresses::PRIVATE);
+            return Ok((vec![here], addresses));
         };
-        if let (Some(end), Some(peer)) = (&job.device, &mut self.peer) {
-            join_peer(&mut set_up, peer, job, end)?;
-        }
-        Ok(set_up)
+        let own = here.address;
+        let own = own.context("--dev has no IPv4 address for the peer to reach")?;
+        let peers_job = Job {
+            work: job.work.clone(),
+            device: Some(own_end.other_end(own.ip)),
+        };
+        let there: Description = peer.host.ask(Request::SetUp(peers_job.into()))?;
+        ensure!(
+            there.mtu == here.mtu,
+            "the two devices' MTUs differ ({} here, {} on the peer): give --mtu",
+            here.mtu,
+            there.mtu
+        );
+        let theirs = there.address;
+        let theirs = theirs.context("the peer's device has no IPv4 address")?;
+        let (sender, receiver) = match own_end.side {
+            Side::Receiver => (theirs, own),
+            Side::Sender => (own, theirs),
+        };
+        let addresses = Addresses {
+            sender,
+            receiver,
+            vlan: None,
+        };
+        add_peer_facts(&mut here.facts, &peer.machine.facts);
+        add_peer_facts(&mut here.facts, &there.facts);
+        let warnings = peer.machine.warnings.iter().chain(&there.warnings);
+        here.warnings.extend(warnings.map(on_peer));
+        Ok((vec![here, there], addresses))
     }
 
     pub(super) fn tear_down(&mut self) -> Result<Review> {
         let mut review: Review = self.local().ask(Request::TearDown)?;
         if let Some(peer) = &mut self.peer {
             let Review { warnings, facts } = peer.host.ask(Request::TearDown)?;
-            add_peers(&mut review.facts, &mut review.warnings, &facts, &warnings);
+            add_peer_facts(&mut review.facts, &facts);
+            review.warnings.extend(warnings.iter().map(on_peer));
         }
         Ok(review)
     }
 }
 
 /// Adds what the peer says of itself, as being about the peer.
-fn add_peers(
-    all_facts: &mut Facts,
-    all_warnings: &mut Vec<Warning>,
-    facts: &Facts,
-    warnings: &[Warning],
-) {
-    for (name, fact) in facts.iter() {
-        all_facts.set(name.of("peer"), fact);
+fn add_peer_facts(all: &mut Facts, of_peer: &Facts) {
+    for (name, fact) in of_peer.iter() {
+        all.set(name.of("peer"), fact);
     }
-    all_warnings.extend(warnings.iter().map(|warning| Warning::OnPeer {
-        warning: warning.clone().into(),
-    }));
 }
 
-/// Has the peer build its end of the link, and adds that to `set_up`.
-fn join_peer(set_up: &mut SetUp, peer: &mut Member, job: &Job, own_end: &DeviceEnd) -> Result<()> {
-    let here = &set_up.parts[0];
-    let own = here
-        .address
-        .context("--dev has no IPv4 address for the peer to reach")?;
-    let peers_job = Job {
-        work: job.work.clone(),
-        device: Some(own_end.other_end(own.ip)),
-    };
-    let there: Description = peer.host.ask(Request::SetUp(peers_job.into()))?;
-    ensure!(
-        there.mtu == here.mtu,
-        "the two devices' MTUs differ ({} here, {} on the peer): give --mtu",
-        here.mtu,
-        there.mtu
-    );
-    let theirs = there
-        .address
-        .context("the peer's device has no IPv4 address")?;
-    set_up.addresses = match own_end.side {
-        Side::Receiver => Addresses {
-            sender: theirs,
-            receiver: own,
-            vlan: None,
-        },
-        Side::Sender => Addresses {
-            sender: own,
-            receiver: theirs,
-            vlan: None,
-        },
-    };
-    let SetUp {
-        facts, warnings, ..
-    } = set_up;
-    add_peers(facts, warnings, &peer.machine.facts, &peer.machine.warnings);
-    add_peers(facts, warnings, &there.facts, &there.warnings);
-    set_up.parts.push(there);
-    Ok(())
+fn on_peer(warning: &Warning) -> Warning {
+    let warning = warning.clone().into();
+    Warning::OnPeer { warning }
 }

@@ -22,16 +22,16 @@ impl dyn Timer + '_ {
         self.sleep(Duration::ZERO)
     }
 
-    /// Asks `is_ready` until it says yes. Returns false if the time ran out first.
+    /// Polls `is_ready` until it returns true. Returns false on timeout.
     pub fn wait_until(
         &self,
-        limit: Duration,
+        timeout: Duration,
         mut is_ready: impl FnMut() -> Result<bool>,
     ) -> Result<bool> {
         let start = self.now();
         while !is_ready()? {
             let waited = self.since(start);
-            if waited > limit {
+            if waited > timeout {
                 return Ok(false);
             }
             self.sleep(signals::pause_after(waited))?;
@@ -40,9 +40,9 @@ impl dyn Timer + '_ {
     }
 }
 
-pub struct RealTime;
+pub struct SystemTimer;
 
-impl Timer for RealTime {
+impl Timer for SystemTimer {
     fn now(&self) -> Instant {
         Instant::now()
     }

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
-use super::gauge::in_windows;
-use super::hosts::SetUp;
-use super::pass::RECOVERY;
-use crate::host::{CapturedFrame, Sending, TxFeatures, TxRequest};
+use super::driver::{ArmConfig, Driver, OnStall, Tools, TriedArm, Turn};
+use super::retry::RECOVERY_TIMEOUT;
+use super::windows::in_windows;
+use crate::host::{CapturedFrame, Description, Sending, TxFeatures, TxRequest};
 use crate::plan::{Schedule, TxWork, time_to_send};
 use hookbench_net::traffic::Totals;
 use hookbench_record::model::{
@@ -17,9 +16,9 @@ use hookbench_record::model::{
 use hookbench_record::packets::{self, Addresses, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use hookbench_record::{Counts, Round};
 
-/// How long the receiving application stays while the arms are being admitted.
-const ADMISSION_LIFETIME: Duration = Duration::from_secs(60);
-const COMMAND_START_UP: Duration = Duration::from_secs(10);
+/// How long the receiving application lives while the arms are being tried.
+const TRYOUT_LIFETIME: Duration = Duration::from_secs(60);
+const COMMAND_START_TIMEOUT: Duration = Duration::from_secs(10);
 /// Once this long passes with no new frame, the missing ones are taken to be lost.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(5);
 
@@ -28,18 +27,34 @@ pub struct TxDriver<'a> {
     addresses: Addresses,
     /// Only across veth does the receiver's skb show how the sender's was laid out.
     shows_layout: bool,
-    /// What a sender last submitted, for the error if none of it arrived.
+    /// How many frames a sender last submitted, for the error if none of them arrived.
     last_submitted: u64,
 }
 
 impl<'a> TxDriver<'a> {
-    pub fn new(work: &'a TxWork) -> Self {
-        Self {
+    pub fn new(
+        work: &'a TxWork,
+        parts: &[Description],
+        addresses: Addresses,
+        tools: &mut Tools,
+    ) -> Result<Self> {
+        let mut driver = Self {
             work,
-            addresses: Addresses::PRIVATE,
-            shows_layout: false,
+            addresses,
+            shows_layout: parts[0].is_veth,
             last_submitted: 0,
+        };
+        driver.listen(tools, TRYOUT_LIFETIME)?;
+        if parts.iter().any(|part| part.has_several_queues) {
+            driver.addresses = tools.ask(TxRequest::ChooseQueues(driver.addresses))?;
+            await_arrivals(tools, u64::MAX, &mut Round::default())?;
         }
+        Ok(driver)
+    }
+
+    fn send_one(&self, tools: &mut Tools, mode: Mode) -> Result<TxFeatures> {
+        let addresses = self.addresses;
+        tools.ask(TxRequest::SendOne { mode, addresses })
     }
 
     /// Paced frames go on to an application that times them, for `lifetime` at most.
@@ -55,39 +70,27 @@ impl<'a> TxDriver<'a> {
 
     /// Returns once frames cross the link, and says whether it had been reset.
     fn prepare(&self, tools: &mut Tools, arm: &Arm) -> Result<bool> {
-        if !tools
-            .hosts
-            .local()
-            .ask::<bool>(TxRequest::Prepare(arm.clone()))?
-        {
+        if !tools.ask::<bool>(TxRequest::Prepare(arm.clone()))? {
             return Ok(false);
         }
         tools.await_carrier()?;
         let timer = tools.timer;
-        let has_crossed = timer.wait_until(RECOVERY, || {
-            let request = TxRequest::SendOne {
-                mode: Mode::Packet,
-                addresses: self.addresses,
-            };
-            tools.hosts.local().ask::<TxFeatures>(request)?;
+        let has_crossed = timer.wait_until(RECOVERY_TIMEOUT, || {
+            self.send_one(tools, Mode::Packet)?;
             timer.sleep(STRAGGLER_WAIT)?;
             Ok(take_arrivals(tools)?.packets() > 0)
         })?;
         ensure!(
             has_crossed,
-            "no frame crossed the link within {RECOVERY:?} of its reset"
+            "no frame crossed the link within {RECOVERY_TIMEOUT:?} of its reset"
         );
         Ok(true)
     }
 
     /// Sends one frame, and says what the receiver got.
-    fn inspect(&self, tools: &mut Tools, mode: Mode) -> Result<Observed> {
+    fn check_one_frame(&self, tools: &mut Tools, mode: Mode) -> Result<Observed> {
         tools.hosts.far_end().tell(TxRequest::StartCapture)?;
-        let sent = tools.hosts.local().ask(TxRequest::SendOne {
-            mode,
-            addresses: self.addresses,
-        });
-        let features: TxFeatures = sent?;
+        let features = self.send_one(tools, mode)?;
         let captured: Option<CapturedFrame> = tools.hosts.far_end().ask(TxRequest::EndCapture)?;
         let size = self.work.case.size;
         let captured =
@@ -120,33 +123,25 @@ impl<'a> TxDriver<'a> {
             frames,
             lifetime,
         };
-        tools.hosts.local().tell(TxRequest::StartSending(sending))
+        tools.tell(TxRequest::StartSending(sending))
     }
 
-    /// From an idle link to an idle link, so that the three counts cover the same frames. The
-    /// windows of its pools lie inside that time.
-    fn turn_of_mode(
-        &mut self,
-        tools: &mut Tools,
-        pass: Pass,
-        length: Duration,
-        schedule: &Schedule,
-    ) -> Result<Round> {
-        let arm = &pass.trial.arm;
-        let frames = match (&self.work.frames_by_round, pass.round) {
-            (Some(frames), Some(round)) => Some(frames[round]),
-            _ => None,
-        };
+    /// Measures from an idle link to an idle link, so that the counts of submitted, completed and
+    /// received frames cover the same ones. The binned windows lie inside that time.
+    fn turn_of_mode(&mut self, tools: &mut Tools, turn: Turn, length: Duration) -> Result<Round> {
+        let (arm, schedule) = (&turn.config.arm, turn.schedule);
+        let counts = self.work.frames_by_round.as_ref().zip(turn.round);
+        let frames = counts.map(|(frames, round)| frames[round]);
         let lifetime = 2 * length + time_to_send(frames.unwrap_or(0), &self.work.case);
         self.start_sending(tools, arm, frames, lifetime)?;
         let timer = tools.timer;
         let mut round = Round::default();
         if frames.is_some() {
             timer.wait_until(lifetime, || Ok(!is_sending(tools)?))?;
-        } else if schedule.cut(pass.kind).is_some() {
+        } else if schedule.layout(turn.kind).is_some() {
             timer.sleep(schedule.settle)?;
             let mut between_windows = Round::default();
-            round = in_windows(tools, pass.kind, length, schedule, |tools, length| {
+            round = in_windows(tools, turn, length, |tools, length| {
                 between_windows.add(&take_arrivals(tools)?);
                 arrivals_within(tools, length)
             })?;
@@ -154,7 +149,7 @@ impl<'a> TxDriver<'a> {
         } else {
             timer.sleep(length)?;
         }
-        let totals: Totals = tools.hosts.local().ask(TxRequest::StopSending)?;
+        let totals: Totals = tools.ask(TxRequest::StopSending)?;
         let submitted = totals.submitted;
         self.last_submitted = submitted;
         await_arrivals(tools, submitted, &mut round)?;
@@ -171,7 +166,7 @@ impl<'a> TxDriver<'a> {
     }
 }
 
-/// The command runs for the whole pass, so that its start-up and its end are left out.
+/// The command runs for the whole turn, so that its start-up and its end are left out.
 fn window_of_command(tools: &mut Tools, length: Duration) -> Result<Round> {
     take_arrivals(tools)?;
     let mut delivery = arrivals_within(tools, length)?.delivery.unwrap_or_default();
@@ -197,52 +192,31 @@ fn sampled_window(tools: &mut Tools, length: Duration) -> Result<Round> {
     let sampled = Some(tools.sample(length)?);
     is_sending(tools)?;
     Ok(Round {
-        sampled: sampled.map(Box::new),
+        sampled,
         ..take_arrivals(tools)?
     })
 }
 
-/// Our own senders start and stop with each turn. The user's command runs for a whole pass,
+/// Our own senders start and stop with each measurement. The user's command runs for the whole turn,
 /// and so does any sender while it is being profiled.
-fn sends_for_whole_pass(pass: Pass) -> bool {
-    pass.trial.arm == Arm::Command || pass.kind == PassKind::Profiled
+fn sends_for_whole_turn(turn: Turn) -> bool {
+    turn.config.arm == Arm::Command || turn.kind == PassKind::Profiled
 }
 
 impl Driver for TxDriver<'_> {
-    fn adopt(&mut self, tools: &mut Tools, set_up: &SetUp) -> Result<()> {
-        self.addresses = set_up.addresses;
-        self.shows_layout = set_up.parts[0].is_veth;
-        self.listen(tools, ADMISSION_LIFETIME)?;
-        if set_up.parts.iter().any(|part| part.has_several_queues) {
-            self.addresses = tools
-                .hosts
-                .local()
-                .ask(TxRequest::ChooseQueues(self.addresses))?;
-            await_arrivals(tools, u64::MAX, &mut Round::default())?;
-        }
-        Ok(())
-    }
-
-    fn admit(&mut self, tools: &mut Tools, label: &Label) -> Result<Admission> {
-        let arm = &label.arm;
-        let mut admission = Admission {
-            passes: vec![PassKind::Unmarked],
-            ..Admission::default()
-        };
-        // The last arm's reset is no part of this one's.
+    fn try_arm(&mut self, tools: &mut Tools, label: &Label) -> Result<TriedArm> {
+        let mut config = ArmConfig::new(&label.arm, vec![PassKind::Unmarked]);
+        // Undo the last arm's changes first, so that its reset isn't taken for this one's.
         self.prepare(tools, &Arm::Command)?;
-        admission.resets_link = self.prepare(tools, arm)?;
-        if let Arm::Mode(mode) = arm {
-            admission.observed = self.inspect(tools, *mode)?;
-        }
-        Ok(admission)
+        config.resets_link = self.prepare(tools, &label.arm)?;
+        let observed = match label.arm {
+            Arm::Mode(mode) => self.check_one_frame(tools, mode)?,
+            _ => Observed::default(),
+        };
+        Ok((config, observed, Vec::new()))
     }
 
-    fn nothing_admitted(&self, first_reason: anyhow::Error) -> anyhow::Error {
-        first_reason.context("no mode can run")
-    }
-
-    /// Each pass brings its own sender, so only the receiving end starts here.
+    /// Each turn starts its own sender, so only the receiving end starts here.
     fn start_traffic(&mut self, tools: &mut Tools, _: usize, schedule: &Schedule) -> Result<()> {
         self.listen(tools, schedule.lifetime())
     }
@@ -251,22 +225,19 @@ impl Driver for TxDriver<'_> {
         self.work.case.rate.is_some()
     }
 
-    fn warms_up(&self) -> bool {
-        false
-    }
-
-    fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()> {
-        self.prepare(tools, &pass.trial.arm)?;
-        if !sends_for_whole_pass(pass) {
+    fn begin_turn(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
+        let schedule = turn.schedule;
+        self.prepare(tools, &turn.config.arm)?;
+        if !sends_for_whole_turn(turn) {
             return Ok(());
         }
-        self.start_sending(tools, &pass.trial.arm, None, schedule.lifetime())?;
+        self.start_sending(tools, &turn.config.arm, None, schedule.lifetime())?;
         let timer = tools.timer;
-        let has_started = timer.wait_until(COMMAND_START_UP, || {
+        let has_started = timer.wait_until(COMMAND_START_TIMEOUT, || {
             is_sending(tools)?;
             Ok(take_arrivals(tools)?.packets() > 0)
         })?;
-        let sender = match &pass.trial.arm {
+        let sender = match &turn.config.arm {
             Arm::Command => "the traffic command".to_string(),
             mode => mode.to_string(),
         };
@@ -277,53 +248,44 @@ impl Driver for TxDriver<'_> {
     fn measure(
         &mut self,
         tools: &mut Tools,
-        pass: Pass,
+        turn: Turn,
         length: Duration,
-        schedule: &Schedule,
-    ) -> Result<Measured> {
-        let round = match pass.trial.arm {
-            _ if pass.kind == PassKind::Profiled => {
-                in_windows(tools, pass.kind, length, schedule, sampled_window)?
-            }
-            Arm::Command => in_windows(tools, pass.kind, length, schedule, window_of_command)?,
-            _ => self.turn_of_mode(tools, pass, length, schedule)?,
+    ) -> Result<(Round, bool)> {
+        let round = match (turn.kind, &turn.config.arm) {
+            (PassKind::Profiled, _) => in_windows(tools, turn, length, sampled_window)?,
+            (_, Arm::Command) => in_windows(tools, turn, length, window_of_command)?,
+            _ => self.turn_of_mode(tools, turn, length)?,
         };
-        Ok(Measured {
-            is_flowing: round.packets() > 0,
-            round,
-        })
+        let is_flowing = round.packets() > 0;
+        Ok((round, is_flowing))
     }
 
-    fn end_pass(&mut self, tools: &mut Tools, pass: Pass) -> Result<()> {
-        if sends_for_whole_pass(pass) {
-            tools.hosts.local().ask::<Totals>(TxRequest::StopSending)?;
+    fn end_turn(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
+        if sends_for_whole_turn(turn) {
+            tools.ask::<Totals>(TxRequest::StopSending)?;
         }
         Ok(())
     }
 
-    fn remedy(&self, trial: &Trial) -> Remedy {
-        if trial.arm == Arm::Command {
-            Remedy::Stretch
-        } else if self.work.frames_by_round.is_some() {
-            Remedy::None
-        } else {
-            Remedy::Restart
+    fn on_stall(&self, arm: &Arm) -> OnStall {
+        match arm {
+            Arm::Command => OnStall::Lengthen,
+            _ if self.work.frames_by_round.is_some() => OnStall::Fail,
+            _ => OnStall::Restart,
         }
     }
 
-    fn stalled(&mut self, trial: &Trial, _: &Counts) -> anyhow::Error {
-        match &trial.arm {
+    fn stall_error(&mut self, config: &ArmConfig, _: &Counts) -> anyhow::Error {
+        let frames = self.last_submitted;
+        match &config.arm {
             Arm::Command => anyhow!("zero samples: the traffic command stopped sending"),
-            mode => anyhow!(
-                "zero samples: none of {mode}'s {} frames arrived",
-                self.last_submitted
-            ),
+            mode => anyhow!("zero samples: none of {mode}'s {frames} frames arrived"),
         }
     }
 }
 
 fn is_sending(tools: &mut Tools) -> Result<bool> {
-    tools.hosts.local().ask(TxRequest::IsSending)
+    tools.ask(TxRequest::IsSending)
 }
 
 fn take_arrivals(tools: &mut Tools) -> Result<Round> {
@@ -367,11 +329,8 @@ fn judge_checksum(captured: &CapturedFrame, meant: &[u8], features: TxFeatures) 
 }
 
 fn judge_layout(arrivals: &Round, features: TxFeatures) -> LayoutSeen {
-    let nonlinear = arrivals
-        .delivery
-        .as_ref()
-        .and_then(|delivery| delivery.nonlinear);
-    if nonlinear.is_none_or(|count| count == 0) {
+    let delivery = arrivals.delivery.as_ref();
+    if delivery.and_then(|of| of.nonlinear).unwrap_or(0) == 0 {
         LayoutSeen::Linear
     } else if features.scatter_gather {
         LayoutSeen::Fragments

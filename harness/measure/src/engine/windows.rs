@@ -1,54 +1,71 @@
-//! Windows of `run` that span the hosts.
+//! Measures a turn in windows, with a reading of the SMT probe before and after each.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::driver::Tools;
-use super::pass::STALL;
-use crate::host::{RunRequest, Window};
+use super::driver::{Tools, Turn};
+use crate::host::Request;
+use crate::probe::smt::SmtReading;
+use hookbench_record::{IpcBin, Round};
 
-/// The windows in which we look whether traffic arrives.
-pub const GLANCE: Duration = Duration::from_millis(5);
+/// A window isn't quiet if other processes took more than this share of it. A daemon that wakes for a
+/// few microseconds takes less.
+const MAX_SHARE_OF_OTHERS: f64 = 0.01;
 
-/// What all the hosts saw during `length`.
-pub fn take_window(tools: &mut Tools, length: Duration) -> Result<Window> {
-    tools.hosts.tell_all(RunRequest::OpenWindow)?;
-    tools.timer.sleep(length)?;
-    close_window(tools)
-}
-
-/// The same with the profiler running.
-pub fn take_sampled_window(tools: &mut Tools, length: Duration) -> Result<Window> {
-    tools.hosts.tell_all(RunRequest::OpenWindow)?;
-    let sampled = tools.sample(length)?;
-    let mut window = close_window(tools)?;
-    window.round.sampled = Some(sampled.into());
-    Ok(window)
-}
-
-fn close_window(tools: &mut Tools) -> Result<Window> {
-    let mut all = Window::default();
-    for host in tools.hosts.all() {
-        let own: Window = host.ask(RunRequest::CloseWindow)?;
-        all.round.fill_from(own.round);
-        all.has_lost_carrier |= own.has_lost_carrier;
-        all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
-    }
-    Ok(all)
-}
-
-/// Lets this many packets through the attached program, so that its tables hold what they would
-/// in service. If the traffic stalls, the pass will find that.
-pub fn show_every_flow(tools: &mut Tools, packets: u64) -> Result<()> {
-    let mut arrived = 0;
-    let mut last_arrival = tools.timer.now();
-    while arrived < packets && tools.timer.since(last_arrival) < STALL {
-        let more = take_window(tools, GLANCE)?.round.packets();
-        if more > 0 {
-            arrived += more;
-            last_arrival = tools.timer.now();
+/// Calls `take` for windows that add up to `length`, and returns their sum and their IPC bins. Without
+/// the SMT probe there is one window.
+pub fn in_windows(
+    tools: &mut Tools,
+    turn: Turn,
+    length: Duration,
+    mut take: impl FnMut(&mut Tools, Duration) -> Result<Round>,
+) -> Result<Round> {
+    let Some(layout) = turn.schedule.layout(turn.kind) else {
+        return take(tools, length);
+    };
+    let windows = (length.div_duration_f64(layout.window) as u32).max(1);
+    let window = length / windows;
+    let mut round = Round::default();
+    let mut before = read(tools)?;
+    for _ in 0..windows {
+        tools.timer.sleep(layout.pause)?;
+        let counted = take(tools, window)?;
+        let after = read(tools)?;
+        let frequencies = before.iter().chain(&after).map(|reading| reading.frequency);
+        let bin = IpcBin {
+            pass: turn.kind,
+            windows: 1,
+            time: window.as_nanos() as u64,
+            ipc: ipc_between(&before, &after, window),
+            frequency: frequencies.fold(f64::MAX, f64::min),
+            counted,
+        };
+        if !layout.is_paced {
+            tools.peak_ipc.learn_frequency(&bin);
         }
+        tools.peak_ipc.sort_into(&mut round.by_ipc, bin);
+        before = after;
     }
-    Ok(())
+    round.add(&round.of_bins(|_| true));
+    Ok(round)
+}
+
+/// The lowest IPC that any working CPU showed, or 0 if another process ran on one of them.
+fn ipc_between(before: &[SmtReading], after: &[SmtReading], window: Duration) -> f64 {
+    let allowed = window.as_nanos() as f64 * MAX_SHARE_OF_OTHERS;
+    let mut pairs = before.iter().zip(after);
+    if pairs.any(|(first, last)| (last.others_time - first.others_time) as f64 > allowed) {
+        return 0.0;
+    }
+    let ipcs = before.iter().chain(after).map(|reading| reading.ipc);
+    ipcs.fold(f64::MAX, f64::min)
+}
+
+fn read(tools: &mut Tools) -> Result<Vec<SmtReading>> {
+    let readings: Vec<SmtReading> = tools.ask(Request::ReadSmtProbe)?;
+    for reading in &readings {
+        tools.peak_ipc.learn_at_work(reading.ipc);
+    }
+    Ok(readings)
 }

@@ -8,25 +8,25 @@ use hookbench_net::program::Presets;
 use hookbench_net::traffic::{flows, tcp};
 use hookbench_record::model::{
     Arm, Common, Fact, Facts, Family, Hook, Label, Link, Method, PacketFilter, Params, RunCase,
-    Side, Traffic, TxCase,
+    Side, TxCase,
 };
 use hookbench_rewrite::Selection;
 
 /// The cases that run on one set-up, and so share their rounds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Job {
-    pub work: Work,
+    pub work: Workload,
     /// `None` for a private link, whose two ends are both on this host.
     pub device: Option<DeviceEnd>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Work {
+pub enum Workload {
     Run(Box<RunWork>),
     Tx(TxWork),
 }
 
-impl Work {
+impl Workload {
     pub fn case_count(&self) -> usize {
         match self {
             Self::Run(work) => work.cases.len(),
@@ -41,7 +41,7 @@ impl Work {
         }
     }
 
-    /// A fresh set-up starts the traffic again, which the user's own command may not survive.
+    /// A fresh set-up restarts the traffic, which the user's own command may not survive.
     pub fn can_be_renewed(&self) -> bool {
         match self {
             Self::Run(work) => work.common.traffic.is_ours(),
@@ -50,7 +50,7 @@ impl Work {
     }
 
     /// How many passes an arm takes in each round, at most.
-    pub fn most_passes(&self, arm: &Arm) -> usize {
+    pub fn max_passes(&self, arm: &Arm) -> usize {
         let (Self::Run(work), Some(hook)) = (self, arm.hook()) else {
             return 1;
         };
@@ -80,11 +80,11 @@ pub struct RunWork {
     pub tc_version: Option<Selection>,
     /// The older version of `program`.
     pub baseline: Option<Selection>,
-    /// Whether each marked pass gets an exact stretch of the frames, the same in every arm.
+    /// Whether each marked pass gets an exact range of the frames, the same in every arm.
     pub is_metered: bool,
     pub wants_only_marked_passes: bool,
     pub presets: Presets,
-    /// `None` takes the best that the hosts have.
+    /// `None` takes the best method that the hosts have.
     pub nolinear: Option<Method>,
     pub filter: PacketFilter,
     pub per_cpu: bool,
@@ -100,11 +100,11 @@ pub struct RunWork {
 /// Which of a job's programs an arm runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Version {
-    /// That of `--program`, rewritten if it was written for the other family.
+    /// `--program`, rewritten if it was written for the other family of hooks.
     Main,
-    /// That of `--tc-program`.
-    OwnTc,
-    /// That of `--baseline`.
+    /// `--tc-program`
+    TcProgram,
+    /// `--baseline`
     Baseline,
 }
 
@@ -117,7 +117,7 @@ impl RunWork {
         if label.is_baseline() {
             Version::Baseline
         } else if label.arm.family() == Some(Family::Tc) && self.tc_version.is_some() {
-            Version::OwnTc
+            Version::TcProgram
         } else {
             Version::Main
         }
@@ -126,30 +126,28 @@ impl RunWork {
     pub fn selection(&self, version: Version) -> &Selection {
         let own = match version {
             Version::Main => None,
-            Version::OwnTc => self.tc_version.as_ref(),
+            Version::TcProgram => self.tc_version.as_ref(),
             Version::Baseline => self.baseline.as_ref(),
         };
         own.unwrap_or(&self.program)
     }
 
-    /// How many packets it takes for every flow to be seen. A new set of maps gets that many before
-    /// it is measured. Of a capture, that is asked only where two versions are compared.
+    /// How many packets it takes to see every flow. New maps get that many before they are measured. A
+    /// capture's frames count as flows only where two versions are compared.
     pub fn cycle(&self) -> u64 {
         let common = &self.common;
-        match (common.flows, &self.baseline) {
-            (Some(flows), _) if common.traffic == Traffic::TcpStream => {
+        let compared_frames = self.capture_frames.filter(|_| self.baseline.is_some());
+        match (common.flows, compared_frames) {
+            (Some(flows), _) if common.traffic.is_tcp_stream() => {
                 u64::from(flows) * tcp::SEGMENTS_PER_BURST as u64
             }
             (Some(flows), _) => flows.into(),
-            (None, Some(_)) => self
-                .capture_frames
-                .unwrap_or(1)
-                .min(flows::MAX_FLOWS.into()),
+            (None, Some(frames)) => frames.min(flows::MAX_FLOWS.into()),
             (None, None) => 1,
         }
     }
 
-    /// After how many packets the traffic repeats itself. Someone else's never does.
+    /// The number of packets after which the traffic repeats. Traffic that we don't send never does.
     pub fn distinct_packets(&self) -> u64 {
         if self.common.traffic.is_ours() {
             self.capture_frames.unwrap_or_else(|| self.cycle())
@@ -160,9 +158,9 @@ impl RunWork {
 
     /// The frames of a metered pass: whole cycles, unless even one would take too long.
     pub fn metered_frames(&self) -> u64 {
-        const FEWEST: u64 = 2_000;
-        const MOST: u64 = 20_000;
-        FEWEST.next_multiple_of(self.cycle()).min(MOST)
+        const MIN: u64 = 2_000;
+        const MAX: u64 = 20_000;
+        MIN.next_multiple_of(self.cycle()).min(MAX)
     }
 
     /// Whether filling its maps, or showing them every flow, takes long.
@@ -186,32 +184,23 @@ impl RunWork {
     }
 
     pub fn may_redirect(&self) -> bool {
-        let mut all = [&self.program]
-            .into_iter()
-            .chain(&self.tc_version)
-            .chain(&self.baseline);
-        all.any(|selection| selection.object.may_redirect())
+        let versions = [Version::Main, Version::TcProgram, Version::Baseline];
+        let may_redirect = |version| self.selection(version).object.may_redirect();
+        versions.into_iter().any(may_redirect)
     }
 
     /// What is known about its cases before they run.
     pub fn facts(&self) -> Facts {
         let mut facts = Facts::default();
         facts.set_if_some(Fact::EgressProgram, self.program.sign_of_egress());
-        if let Some(survey) = &self.capture_survey {
-            facts.set("capture", survey);
-        }
+        facts.set_if_some("capture", self.capture_survey.as_ref());
         let common = &self.common;
-        if common.flows.is_some()
-            && common.traffic == Traffic::UdpStream
-            && common.link != Link::Tap
-        {
+        if common.flows.is_some() && common.traffic.is_udp_stream() && common.link != Link::Tap {
             facts.set("UDP sender", "AF_PACKET, as a socket has one source");
         }
         if common.framing.vlan.is_some() {
-            facts.set(
-                "VLAN",
-                "tagged by a tc filter, and untagged by one behind every arm",
-            );
+            let how = "tagged by a tc filter, and untagged by one behind every arm";
+            facts.set("VLAN", how);
         }
         if self.is_metered {
             facts.set("packets", format!("{} a pass, the same in the same order for each version; hash maps have one seed", self.metered_frames()));
@@ -238,12 +227,12 @@ pub struct TxWork {
     pub frames_by_round: Option<Vec<u64>>,
 }
 
-/// One end of a link that isn't ours.
+/// This host's end of an existing link.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DeviceEnd {
     pub device: Locator,
     pub side: Side,
-    /// Only where the user asked for one.
+    /// Only if the user gave `--mtu`.
     pub new_mtu: Option<usize>,
     pub force: bool,
     /// The other port of the cable, where this host has that too.
@@ -255,7 +244,7 @@ pub struct DeviceEnd {
 }
 
 impl DeviceEnd {
-    /// Those whose devices this host has.
+    /// The sides whose devices are on this host.
     pub fn own_sides(&self) -> impl Iterator<Item = Side> + use<> {
         let far = self.loop_device.is_some().then_some(self.side.other());
         [self.side].into_iter().chain(far)

@@ -44,9 +44,7 @@ impl RunOptions {
 
     fn validate_loopback(&self) -> Result<()> {
         ensure_usage!(
-            self.offloads
-                .iter()
-                .all(|&offloads| offloads == Offloads::Tso),
+            self.offloads.iter().all(|&one| one == Offloads::Tso),
             "lo has no wire and no GRO, so its --offloads are always tso"
         );
         let is_from_a_socket = |traffic: &Traffic| traffic.is_generated() && !traffic.is_xsk();
@@ -85,7 +83,7 @@ impl RunOptions {
         }
     }
 
-    /// An existing device may be a loopback. If it takes less, it says so itself.
+    /// An existing device may be a loopback. If its limit is lower, the kernel refuses the MTU.
     pub(super) fn validate_mtu(&self, mtu: usize) -> Result<()> {
         let largest = match self.link {
             Link::Veth | Link::Tap => *MTUS.end(),

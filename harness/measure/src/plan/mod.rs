@@ -1,29 +1,30 @@
-//! Options and inputs in, a [`Plan`] out. No I/O: what is impossible is refused here, at once.
+//! Turns options into a [`Plan`], and refuses impossible ones before anything is set up. It does no
+//! I/O.
 
-mod cache;
 mod capture;
-mod gated;
-mod gauged;
+mod feasible;
+mod gate;
 mod job;
 mod link;
 mod run;
 mod sampling;
 mod schedule;
-mod shape;
-mod size;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod tx;
+mod windows;
 
-pub use gated::{LONGEST_GATE, LOOKS};
-pub use gauged::Circumstances;
-pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Work};
+pub use feasible::require_room;
+pub use gate::{LONGEST_GATE, LOOKS};
+pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Workload};
 pub use run::{RunOptions, plan_run};
 pub use sampling::SamplingInterval;
-pub use schedule::{Effort, Schedule, time_to_send};
-pub use size::require_room;
+pub use schedule::Effort;
+pub(crate) use schedule::{Schedule, time_to_send};
 pub use tx::{TxOptions, plan_tx};
+pub(crate) use windows::WindowConstraints;
 
 use std::ops::RangeInclusive;
 
@@ -31,17 +32,18 @@ use anyhow::Result;
 
 use hookbench_base::error::ensure_usage;
 use hookbench_record::Warning;
-use hookbench_record::model::{Kind, Label, Params, Question, Side, Unit};
+use hookbench_record::file::MOST_BYTES_OF_ROUNDS;
+use hookbench_record::model::{Kind, Label, Params, Question, Side};
 
 pub const DEFAULT_MTU: usize = 1500;
-/// The size of a frame where the per-packet cost is what matters.
+/// The default frame size where the per-packet cost is what matters.
 pub const SMALL_FRAME: usize = 64;
-/// veth takes no more, and below this a TCP segment has no room for data.
+/// veth accepts no larger MTU, and with a smaller one a TCP segment has no room for data.
 const MTUS: RangeInclusive<usize> = 128..=65535;
-/// The kernel's default for it.
+/// The kernel's default for `lo`.
 const LOOPBACK_MTU: usize = 65536;
 
-/// All that one measuring command will do.
+/// Everything that one measuring command will do.
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub jobs: Vec<Job>,
@@ -55,8 +57,9 @@ pub struct Plan {
     pub profile: Option<Vec<String>>,
     /// What was asked for and won't be measured: a sweep's impossible cases, and a capture's long frames.
     pub left_out: Vec<Warning>,
-    /// The run ends once its rounds take this many bytes, so that its result still opens.
-    pub room: u64,
+    /// The run ends once its rounds take this many bytes, so that the result stays small enough to
+    /// read.
+    pub max_bytes: u64,
 }
 
 impl Plan {
@@ -64,12 +67,7 @@ impl Plan {
         self.jobs.iter().map(|job| job.work.case_count()).sum()
     }
 
-    fn require_feasible(&self, unit: Unit) -> Result<()> {
-        self.require_enough_time()?;
-        require_room(self.expected_bytes(unit))
-    }
-
-    pub fn question(&self, kind: Kind) -> Question {
+    pub(crate) fn question(&self, kind: Kind) -> Question {
         let cases: Vec<Params> = self.jobs.iter().flat_map(|job| job.work.params()).collect();
         Question::asked_by(kind, &self.arms, &cases)
     }
@@ -77,8 +75,8 @@ impl Plan {
     /// The work of each job, if this is a plan for `run`.
     pub fn run_work(&self) -> impl Iterator<Item = &RunWork> {
         self.jobs.iter().filter_map(|job| match &job.work {
-            Work::Run(work) => Some(work.as_ref()),
-            Work::Tx(_) => None,
+            Workload::Run(work) => Some(work.as_ref()),
+            Workload::Tx(_) => None,
         })
     }
 
@@ -103,7 +101,7 @@ pub struct SharedOptions {
 #[derive(Debug, Clone)]
 pub struct ExistingDevice {
     pub name: String,
-    /// As it is now.
+    /// Its MTU before any change of ours.
     pub mtu: usize,
     pub has_peer: bool,
     /// The other port of a cable, on this host.
@@ -121,8 +119,20 @@ impl ExistingDevice {
 }
 
 impl SharedOptions {
+    fn plan(&self, jobs: Vec<Job>, arms: Vec<Label>, arms_were_named: bool) -> Plan {
+        Plan {
+            jobs,
+            arms,
+            only_loaded: None,
+            arms_were_named,
+            effort: self.effort,
+            profile: self.profile.clone(),
+            left_out: Vec::new(),
+            max_bytes: MOST_BYTES_OF_ROUNDS,
+        }
+    }
     /// `side` is this host's end of an existing link, and `mtu` is the case's.
-    fn job(&self, work: Work, side: Side, mtu: usize) -> Job {
+    fn job(&self, work: Workload, side: Side, mtu: usize) -> Job {
         let device = self.device.as_ref().map(|device| DeviceEnd {
             device: Locator::Named(device.name.clone()),
             side,

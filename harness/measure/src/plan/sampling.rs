@@ -6,20 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use hookbench_record::model::Scale;
 
-/// Where the time that the samples take is left out of the costs. In a virtual machine, one can
+/// The period if the samples' own time is left out of the costs. In a virtual machine, one sample can
 /// take 20 us.
 const SHORT_PERIOD: Duration = Duration::from_micros(45);
-/// Where that time counts as the packets' own.
+/// The period if that time counts as the packets' cost.
 const LONG_PERIOD: Duration = Duration::from_micros(200);
 /// A sample leaves the caches and the branch predictor cold, which slows some code more than other.
 /// With a sample every four packets, a program with many branches was given a third too much.
 const PACKETS_IN_A_PERIOD: u32 = 20;
-/// It leaves a window a few samples.
-const LONGEST_PERIOD: Duration = Duration::from_micros(250);
-/// The periods lie within this share of their mean, which spans a few packets.
+/// This still leaves a few samples in each window.
+const MAX_PERIOD: Duration = Duration::from_micros(250);
+/// The periods vary by up to this share of their mean, which spans a few packets.
 const SPREAD: f64 = 0.25;
 /// The profiler's buffer holds the samples of this long.
-const LONGEST_STRETCH: Duration = Duration::from_millis(12);
+const MAX_INTERVAL: Duration = Duration::from_millis(12);
 
 /// A time for which the period stays the same.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -29,20 +29,20 @@ pub struct SamplingInterval {
 }
 
 impl SamplingInterval {
-    /// They add up to `length`. Each has a random period, since a fixed one could keep step with
-    /// the packets or with the timer tick. `per_packet` is given where samples disturb the packets.
+    /// Intervals that add up to `length`. Each has a random period, since a fixed one could alias with
+    /// the packets or the timer tick. `per_packet` is given where samples disturb the packets.
     pub fn filling(length: Duration, scale: Scale, per_packet: Option<Duration>) -> Vec<Self> {
         let mean = match scale {
             Scale::WholeCost => (per_packet.unwrap_or_default() * PACKETS_IN_A_PERIOD)
-                .clamp(SHORT_PERIOD, LONGEST_PERIOD),
+                .clamp(SHORT_PERIOD, MAX_PERIOD),
             Scale::BusyTime => LONG_PERIOD,
         };
-        let count = length.div_duration_f64(LONGEST_STRETCH).ceil() as u32;
-        let stretch = |_| Self {
+        let count = length.div_duration_f64(MAX_INTERVAL).ceil() as u32;
+        let interval = |_| Self {
             length: length / count,
             period: mean.mul_f64(1.0 + SPREAD * (2.0 * fastrand::f64() - 1.0)),
         };
-        (0..count).map(stretch).collect()
+        (0..count).map(interval).collect()
     }
 }
 
@@ -55,10 +55,10 @@ mod tests {
         fastrand::seed(1);
         for (per_packet, mean) in [(1, 45.0), (10, 200.0), (1000, 250.0)] {
             let per_packet = Some(Duration::from_micros(per_packet));
-            for stretch in
+            for interval in
                 SamplingInterval::filling(Duration::from_secs(1), Scale::WholeCost, per_packet)
             {
-                let period = stretch.period.as_secs_f64() * 1e6;
+                let period = interval.period.as_secs_f64() * 1e6;
                 assert!((period / mean - 1.0).abs() <= SPREAD, "{period}");
             }
         }

@@ -1,4 +1,4 @@
-//! Multiplies options that hold lists into every combination of their values.
+//! Expands the options that hold lists into every combination of their values.
 
 use anyhow::Result;
 
@@ -7,13 +7,14 @@ use hookbench_base::error::ensure_usage;
 const MAX_CASES: usize = 256;
 
 /// Combinations in order, with the option that was swept last changing fastest.
-pub struct Sweep<C>(Vec<C>);
+pub struct Sweep<C>(pub Vec<C>);
+
+pub fn require_few_cases(count: usize) -> Result<()> {
+    ensure_usage!(count <= MAX_CASES, "the sweep has over {MAX_CASES} cases");
+    Ok(())
+}
 
 impl<C: Clone> Sweep<C> {
-    pub fn starting_from(defaults: C) -> Self {
-        Self(vec![defaults])
-    }
-
     /// Repeats each combination once for each distinct value. An empty list changes nothing.
     pub fn over<T: Clone + PartialEq>(
         &mut self,
@@ -28,10 +29,7 @@ impl<C: Clone> Sweep<C> {
             if !distinct.contains(&value) {
                 distinct.push(value);
             }
-            ensure_usage!(
-                self.0.len() * distinct.len() <= MAX_CASES,
-                "the sweep has over {MAX_CASES} cases"
-            );
+            require_few_cases(self.0.len() * distinct.len())?;
         }
         for combination in std::mem::take(&mut self.0) {
             for &value in &distinct {
@@ -42,10 +40,6 @@ impl<C: Clone> Sweep<C> {
         }
         Ok(())
     }
-
-    pub fn combinations(self) -> Vec<C> {
-        self.0
-    }
 }
 
 #[cfg(test)]
@@ -54,7 +48,7 @@ mod tests {
 
     #[test]
     fn the_last_option_changes_fastest_and_repeats_are_dropped() {
-        let mut sweep = Sweep::starting_from((0, 'x'));
+        let mut sweep = Sweep(vec![(0, 'x')]);
         sweep
             .over(&[1, 2, 1], |case, number| case.0 = number)
             .unwrap();
@@ -62,16 +56,13 @@ mod tests {
         sweep
             .over(&['a', 'b'], |case, letter| case.1 = letter)
             .unwrap();
-        assert_eq!(
-            sweep.combinations(),
-            [(1, 'a'), (1, 'b'), (2, 'a'), (2, 'b')]
-        );
+        assert_eq!(sweep.0, [(1, 'a'), (1, 'b'), (2, 'a'), (2, 'b')]);
     }
 
     #[test]
     fn too_many_cases_are_refused() {
         let values: Vec<usize> = (0..17).collect();
-        let mut sweep = Sweep::starting_from(0);
+        let mut sweep = Sweep(vec![0]);
         sweep.over(&values, |case, value| *case = value).unwrap();
         assert!(sweep.over(&values, |case, value| *case = value).is_err());
     }

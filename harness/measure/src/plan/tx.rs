@@ -6,10 +6,9 @@ use anyhow::Result;
 use strum::VariantArray;
 
 use super::sweep::Sweep;
-use super::{DEFAULT_MTU, MTUS, Plan, SMALL_FRAME, SharedOptions, TxWork, Work, ensure_within};
+use super::{DEFAULT_MTU, MTUS, Plan, SMALL_FRAME, SharedOptions, TxWork, Workload, ensure_within};
 use hookbench_base::error::ensure_usage;
 use hookbench_net::traffic::datagram::even_shares;
-use hookbench_record::file::MOST_BYTES_OF_ROUNDS;
 use hookbench_record::model::{
     Arm, Checksum, Label, Link, MAX_ARMS, Mode, Side, Switch, Transport, TxCase, Unit,
 };
@@ -18,7 +17,7 @@ use hookbench_record::packets::{ETHERNET_BYTES, STAMP_BYTES};
 const DEFAULT_BATCH: usize = 256;
 const BATCHES: RangeInclusive<usize> = 1..=2048;
 const THREADS: RangeInclusive<usize> = 1..=64;
-const MOST_ROUNDS_WITH_COUNT: u64 = 10;
+const MAX_ROUNDS_WITH_COUNT: u64 = 10;
 
 /// An empty list means that the option wasn't given.
 #[derive(Debug, Clone, Default)]
@@ -46,36 +45,25 @@ pub fn plan_tx(options: &TxOptions) -> Result<Plan> {
             frames_by_round: options.count.map(|count| frames_by_round(count, &case)),
             case,
         };
-        jobs.push(options.shared.job(Work::Tx(work), Side::Sender, mtu));
+        jobs.push(options.shared.job(Workload::Tx(work), Side::Sender, mtu));
     }
     let arms_were_named = !options.modes.is_empty();
-    let modes = if arms_were_named {
-        &options.modes
-    } else {
-        Mode::VARIANTS
+    let modes = match &options.modes[..] {
+        [] => Mode::VARIANTS,
+        named => named,
     };
     let mut arms: Vec<Arm> = modes.iter().copied().map(Arm::from).collect();
     if options.traffic_command.is_some() {
         arms.push(Arm::Command);
     }
-    let plan = Plan {
-        jobs,
-        arms: Label::all(arms),
-        only_loaded: None,
-        arms_were_named,
-        effort: options.shared.effort,
-        profile: options.shared.profile.clone(),
-        left_out: Vec::new(),
-        room: MOST_BYTES_OF_ROUNDS,
-    };
-    plan.require_feasible(Unit::Ns)?;
-    Ok(plan)
+    let plan = options.shared.plan(jobs, Label::all(arms), arms_were_named);
+    plan.require_feasible(Unit::Ns)
 }
 
 /// Spreads `count` over as many rounds as leave every thread a full batch in each.
 fn frames_by_round(count: u64, case: &TxCase) -> Vec<u64> {
     let full_round = (case.batch * case.threads) as u64;
-    even_shares(count, (count / full_round).clamp(1, MOST_ROUNDS_WITH_COUNT))
+    even_shares(count, (count / full_round).clamp(1, MAX_ROUNDS_WITH_COUNT))
 }
 
 impl TxOptions {
@@ -87,74 +75,55 @@ impl TxOptions {
         for &mtu in &self.shared.mtus {
             ensure_within("--mtu", mtu, MTUS, "")?;
         }
-        if let Some(device) = &self.shared.device {
-            ensure_usage!(
-                device.has_far_end(),
-                "tx --dev needs --peer or --loop, to count what arrives"
-            );
-        }
+        ensure_usage!(
+            self.shared.device.iter().all(|device| device.has_far_end()),
+            "tx --dev needs --peer or --loop, to count what arrives"
+        );
         Ok(())
     }
 
     fn cases(&self) -> Result<Vec<TxCase>> {
-        let SharedOptions {
-            rate, device, mtus, ..
-        } = &self.shared;
-        let mut sweep = Sweep::starting_from(TxCase {
-            link: if device.is_some() {
-                Link::Dev
-            } else {
-                Link::Veth
-            },
+        let (rate, device, mtus) = (self.shared.rate, &self.shared.device, &self.shared.mtus);
+        let mut sweep = Sweep(vec![TxCase {
+            link: device.as_ref().map_or(Link::Veth, |_| Link::Dev),
             mtu: device.as_ref().map_or(DEFAULT_MTU, |device| device.mtu),
             size: SMALL_FRAME,
             batch: if rate.is_some() { 1 } else { DEFAULT_BATCH },
             threads: 1,
-            rate: *rate,
+            rate,
             scatter_gather: None,
             checksum: None,
             need_wakeup: None,
             busy_poll: None,
-        });
+        }]);
         sweep.over(mtus, |case, mtu| case.mtu = mtu)?;
         sweep.over(&self.sizes, |case, size| case.size = size)?;
         sweep.over(&self.batches, |case, batch| case.batch = batch)?;
         sweep.over(&self.threads, |case, threads| case.threads = threads)?;
-        sweep.over(&self.scatter_gather, |case, switch| {
-            case.scatter_gather = Some(switch)
+        sweep.over(&self.scatter_gather, |case, on| {
+            case.scatter_gather = Some(on)
         })?;
-        sweep.over(&self.checksum, |case, checksum| {
-            case.checksum = Some(checksum)
-        })?;
-        sweep.over(&self.need_wakeup, |case, switch| {
-            case.need_wakeup = Some(switch)
-        })?;
-        sweep.over(&self.busy_poll, |case, switch| {
-            case.busy_poll = Some(switch)
-        })?;
+        sweep.over(&self.checksum, |case, how| case.checksum = Some(how))?;
+        sweep.over(&self.need_wakeup, |case, on| case.need_wakeup = Some(on))?;
+        sweep.over(&self.busy_poll, |case, on| case.busy_poll = Some(on))?;
 
         let mtu_follows_size = mtus.is_empty() && device.is_none();
-        let mut cases = sweep.combinations();
-        for case in &mut cases {
+        for case in &mut sweep.0 {
             if mtu_follows_size {
                 let needed = case.size.saturating_sub(ETHERNET_BYTES);
                 case.mtu = needed.clamp(DEFAULT_MTU, *MTUS.end());
             }
             validate_case(case)?;
         }
-        Ok(cases)
+        Ok(sweep.0)
     }
 }
 
 fn validate_case(case: &TxCase) -> Result<()> {
     let smallest = Transport::Udp.header_bytes() + STAMP_BYTES;
     let largest = case.mtu + ETHERNET_BYTES;
-    ensure_within(
-        "--size",
-        case.size,
-        smallest..=largest,
-        &format!(" at MTU {}", case.mtu),
-    )?;
+    let why = format!(" at MTU {}", case.mtu);
+    ensure_within("--size", case.size, smallest..=largest, &why)?;
     ensure_within("--batch", case.batch, BATCHES, "")?;
     ensure_within("--threads", case.threads, THREADS, "")?;
     ensure_usage!(

@@ -1,72 +1,69 @@
-//! What a job does with the gauge, apart from reading it: it decides whether to, and waits for
-//! enough quiet windows.
+//! Decides whether a job reads the SMT probe, and tracks how much quiet time its arms have had.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::JobRun;
-use crate::engine::driver::Trial;
-use crate::engine::gauge;
+use crate::engine::driver::ArmConfig;
 use crate::host::{Description, Request};
-use crate::plan::{Circumstances, Work};
+use crate::plan::{WindowConstraints, Workload};
+use crate::probe::smt::SmtReading;
 use hookbench_record::model::{PassKind, Question, Unit};
 use hookbench_record::{Round, SmtProbing};
 use hookbench_report::stats::{Bar, Plateau};
 
 impl JobRun<'_> {
-    /// `own_part` is this host's part of the set-up. No sibling changes a count of instructions.
-    pub(super) fn take_up_gauge(&mut self, work: &Work, own_part: &Description) {
-        if self.tools.hosts.local_machine().clock.unit == Unit::Instructions {
+    /// `own_part` is this host's part of the set-up.
+    pub(super) fn enable_smt_probe(&mut self, work: &Workload, own_part: &Description) {
+        // A sibling thread can't change a count of instructions.
+        if self.tools.unit() == Unit::Instructions {
             return;
         }
-        let mut gauging = own_part.smt_probe.clone();
-        if let Some(SmtProbing::Read {
-            peak_ipc: plateau, ..
-        }) = gauging
-        {
-            let circumstances = Circumstances {
-                has_arm_slow_to_leave: self.trials[0].iter().any(Trial::is_slow_to_leave),
-                unmarked_passes_feel_windows: own_part.shares_a_working_cpu
+        let mut probing = own_part.smt_probe.clone();
+        if let Some(SmtProbing::Read { peak_ipc, .. }) = probing {
+            let constraints = WindowConstraints {
+                has_arm_slow_to_detach: self.configs.iter().any(ArmConfig::is_slow_to_detach),
+                windows_disturb_unmarked_passes: own_part.shares_a_working_cpu
                     || self.driver.times_latency_when_unmarked(),
                 asks_only_for_the_copy: self.plan.case_count() == 1
-                    && self.trials[0].iter().any(|trial| trial.method.is_some())
+                    && self.configs.iter().any(|config| config.method.is_some())
                     && !Question::offers_a_choice(&self.plan.arms),
             };
-            self.tools.plateau = Plateau::at_least(plateau);
-            match self
-                .schedule
-                .with_gauge(self.plan.effort, work, circumstances)
-            {
+            self.tools.peak_ipc = Plateau::at_least(peak_ipc);
+            match self.schedule.with_smt_probe(work, constraints) {
                 Ok(schedule) => self.schedule = schedule,
-                Err(reason) => gauging = Some(SmtProbing::Unread(reason)),
+                Err(reason) => probing = Some(SmtProbing::Unread(reason)),
             }
         }
         for case in &mut self.cases {
-            case.smt_probe.clone_from(&gauging);
+            case.smt_probe.clone_from(&probing);
         }
     }
 
-    fn reads_gauge(&self) -> bool {
+    fn reads_smt_probe(&self) -> bool {
         matches!(self.cases[0].smt_probe, Some(SmtProbing::Read { .. }))
     }
 
+    /// Learns the peak IPC from other CPUs too, in case our CPU's sibling is never idle.
     pub(super) fn survey_other_cpus(&mut self) -> Result<()> {
-        if self.reads_gauge() {
-            gauge::survey(&mut self.tools)?;
+        if self.reads_smt_probe() {
+            for reading in self.tools.ask::<Vec<SmtReading>>(Request::SurveyCpus)? {
+                self.tools.peak_ipc.learn(reading.ipc);
+            }
         }
         Ok(())
     }
 
-    pub(super) fn remember_plateau(&mut self) -> Result<()> {
-        if self.reads_gauge() {
-            let request = Request::RememberPeakIpc(self.tools.plateau.width());
-            self.tools.hosts.local().tell(request)?;
+    pub(super) fn remember_peak_ipc(&mut self) -> Result<()> {
+        if self.reads_smt_probe() {
+            let request = Request::RememberPeakIpc(self.tools.peak_ipc.width());
+            self.tools.tell(request)?;
         }
         Ok(())
     }
 
-    pub(super) fn record_plateau(&mut self) {
+    pub(super) fn record_peak_ipc(&mut self) {
         for case in &mut self.cases {
             if let Some(SmtProbing::Read {
                 peak_ipc,
@@ -75,35 +72,35 @@ impl JobRun<'_> {
                 ..
             }) = &mut case.smt_probe
             {
-                *peak_ipc = self.tools.plateau.width();
-                *ipc_cutoff = self.tools.plateau.edge();
-                *usual_frequency = self.tools.plateau.bar().usual_frequency;
+                *peak_ipc = self.tools.peak_ipc.width();
+                *ipc_cutoff = self.tools.peak_ipc.edge();
+                *usual_frequency = self.tools.peak_ipc.bar().usual_frequency;
             }
         }
     }
 
-    /// The least share that any pass has of the quiet windows that are wanted.
+    /// The smallest share of its wanted quiet time that any pass has had.
     pub(super) fn share_of_quiet(&self) -> f64 {
-        let bar = self.tools.plateau.bar();
-        let mut least = f64::MAX;
-        for (case, trials) in self.cases.iter().zip(&self.trials) {
-            for (arm, trial) in case.arms.iter().zip(trials) {
-                for &kind in &trial.passes {
+        let bar = self.tools.peak_ipc.bar();
+        let mut min = f64::MAX;
+        for case in &self.cases {
+            for (arm, config) in case.arms.iter().zip(&self.configs) {
+                for &kind in &config.passes {
                     let by_block = self.quiet_time_by_block(&arm.rounds, kind, bar);
-                    least = least.min(self.schedule.share_of_quiet(kind, &by_block));
+                    min = min.min(self.schedule.share_of_quiet(kind, &by_block));
                 }
             }
         }
-        least
+        min
     }
 
     fn quiet_time_by_block(&self, rounds: &[Round], kind: PassKind, bar: Bar) -> Vec<Duration> {
         let mut rounds = rounds.iter();
         let of_block = |&length: &usize| {
-            let pools = rounds.by_ref().take(length).flat_map(|round| &round.by_ipc);
-            let quiet = pools.filter(|pool| pool.pass == kind && bar.is_cleared_by(pool));
-            Duration::from_nanos(quiet.map(|pool| pool.time).sum())
+            let bins = rounds.by_ref().take(length).flat_map(|round| &round.by_ipc);
+            let quiet = bins.filter(|bin| bin.pass == kind && bar.is_cleared_by(bin));
+            Duration::from_nanos(quiet.map(|bin| bin.time).sum())
         };
-        self.blocks.iter().map(of_block).collect()
+        self.state.blocks.iter().map(of_block).collect()
     }
 }

@@ -1,47 +1,46 @@
-//! Starts the traffic of `run`, and gets it back when it is lost.
+//! Starts the traffic of `run`, takes windows of it, and restarts it after the link was down.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use super::RunDriver;
-use super::queues::PortChoice;
-use crate::engine::driver::{Pass, Tools, Trial};
-use crate::engine::pass::{QUIET, RECOVERY};
-use crate::engine::stall;
-use crate::engine::windows::{GLANCE, take_window};
-use crate::host::RunRequest;
+use crate::engine::driver::{Tools, Turn};
+use crate::engine::retry::{RECOVERY_TIMEOUT, SILENCE_TIMEOUT, STALL_TIMEOUT};
+use crate::host::{RunRequest, Window};
 use crate::plan::Schedule;
 use hookbench_net::traffic::FlowSpec;
-use hookbench_record::model::RunCase;
+use hookbench_record::model::Side;
 
 /// More than netperf's control connection sends.
 const NETPERF_CONTROL_PACKETS: u64 = 30;
-
 /// For TCP to open its window, and for the kernel to finish taking the last set-up apart.
-pub const RAMP_UP: Duration = Duration::from_millis(10);
+const RAMP_UP: Duration = Duration::from_millis(10);
+/// The length of a window that only checks whether traffic arrives.
+pub const POLL_WINDOW: Duration = Duration::from_millis(5);
 
 impl RunDriver<'_> {
-    /// Starts a case's traffic under whatever is attached.
+    /// Starts a case's traffic under whatever is attached. Where ports decide the queue, it reuses those
+    /// of the set-up's first flow, unless `new_ports`.
     pub(super) fn start_flow(
-        &self,
+        &mut self,
         tools: &mut Tools,
         case: usize,
-        ports: PortChoice,
         schedule: &Schedule,
+        new_ports: bool,
     ) -> Result<()> {
-        self.queues.invalidate();
-        let case = &self.work.cases[case];
-        let mut spec = FlowSpec {
-            case: case.clone(),
+        self.queues.may_have_moved = true;
+        let spec = FlowSpec {
+            case: self.work.cases[case].clone(),
             addresses: self.addresses,
-            keeps_its_ports: ports == PortChoice::Kept && self.has_one_flow_and_several_queues(),
+            keeps_its_ports: !new_ports && self.has_one_flow_and_several_queues(),
             control_port: None,
             first_frame: fastrand::u64(..self.work.starts_before().max(1)),
             lifetime: schedule.lifetime(),
         };
-        for host in tools.hosts.all() {
-            spec = host.ask(RunRequest::StartReceiver(spec))?;
+        let mut spec: FlowSpec = tools.ask(RunRequest::StartReceiver(spec))?;
+        if self.parts.len() > 1 {
+            spec = tools.hosts.far_end().ask(RunRequest::StartReceiver(spec))?;
         }
         let mut filter = self.work.filter;
         if self.work.counts_only_its_flow() {
@@ -50,78 +49,97 @@ impl RunDriver<'_> {
         tools.hosts.tell_all(RunRequest::StartSender(spec, filter))
     }
 
-    /// Gets the traffic going again on a link that has just come back. If it stays away, the
-    /// pass will find that.
-    pub(super) fn recover(
-        &self,
-        tools: &mut Tools,
-        trial: &Trial,
-        schedule: &Schedule,
-    ) -> Result<()> {
-        // TCP would be backing off for as long again, and netperf's UDP_RR would never go on.
-        if self.traffic().is_two_way() {
-            self.start_flow(tools, trial.case, PortChoice::Kept, schedule)?;
-        }
-        let timer = tools.timer;
-        timer.wait_until(RECOVERY, || {
-            Ok(self.is_flowing(&take_window(tools, GLANCE)?))
-        })?;
-        timer.sleep(RAMP_UP)
-    }
-
-    /// Starts the flow again for as long as it isn't on the round's queues. Returns whether it had left them.
-    pub(super) fn return_to_queues(
-        &self,
-        tools: &mut Tools,
-        pass: Pass,
-        schedule: &Schedule,
-    ) -> Result<bool> {
-        let in_force = self.in_force.borrow().clone();
-        let Some((trial, kind)) = in_force.filter(|_| self.has_one_flow_and_several_queues())
-        else {
-            return Ok(false);
-        };
-        // The arm stays on, so that the link isn't reset again.
-        self.queues.return_to(tools, pass, |tools, ports| {
-            self.start_flow(tools, trial.case, ports, schedule)?;
-            self.attach(tools, &trial, kind)?;
-            self.await_traffic(tools, &self.work.cases[trial.case])?;
-            tools.timer.sleep(RAMP_UP)
-        })
-    }
-
-    fn has_one_flow_and_several_queues(&self) -> bool {
-        self.work.is_one_flow() && self.parts.iter().any(|part| part.has_several_queues)
-    }
-
-    pub(super) fn await_traffic(&self, tools: &mut Tools, case: &RunCase) -> Result<()> {
-        let not_yet_traffic = if case.uses_netperf() {
-            NETPERF_CONTROL_PACKETS
-        } else {
-            0
+    /// Returns once a flow that was just started is up to speed.
+    pub(super) fn await_traffic(&self, tools: &mut Tools, case: usize) -> Result<()> {
+        let case = &self.work.cases[case];
+        let (control_packets, from) = match case.uses_netperf() {
+            true => (NETPERF_CONTROL_PACKETS, " from netperf"),
+            false => (0, ""),
         };
         let mut arrived = 0;
         let timer = tools.timer;
-        let has_started = timer.wait_until(QUIET, || {
-            arrived += take_window(tools, GLANCE)?.round.packets();
-            Ok(arrived > not_yet_traffic)
+        let has_started = timer.wait_until(SILENCE_TIMEOUT, || {
+            arrived += Self::poll(tools)?.round.packets();
+            Ok(arrived > control_packets)
         })?;
-        let traffic = &case.traffic;
-        let from = if case.uses_netperf() {
-            " from netperf"
-        } else {
-            ""
-        };
-        let doubt = if self.has_cable() {
-            ". Does a cable join the two ports?"
-        } else {
-            ""
+        let hint = match self.parts[0].addresses {
+            Some(_) => ". Does a cable join the two ports?",
+            None => "",
         };
         ensure!(
             has_started,
-            "no {traffic} traffic{from} arrived within {QUIET:?}: zero samples{}{doubt}",
-            stall::suspects(&self.parts)
+            "no {} traffic{from} arrived within {SILENCE_TIMEOUT:?}: zero samples{}{hint}",
+            case.traffic,
+            self.suspects()
         );
+        timer.sleep(RAMP_UP)
+    }
+
+    /// Gets the traffic going again on a link that has just come back. If that fails, the turn will stall.
+    pub(super) fn recover(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
+        // TCP would back off for as long again as the link was down, and netperf's UDP_RR would hang.
+        if self.work.common.traffic.is_two_way() {
+            self.start_flow(tools, turn.case, turn.schedule, false)?;
+        }
+        let timer = tools.timer;
+        timer.wait_until(
+            RECOVERY_TIMEOUT,
+            || Ok(self.is_flowing(&Self::poll(tools)?)),
+        )?;
+        timer.sleep(RAMP_UP)
+    }
+
+    /// Lets the attached program see every flow, so that its maps hold what they would in service.
+    /// It gives up on a stall, which the turn will then find too.
+    pub(super) fn fill_maps(&self, tools: &mut Tools) -> Result<()> {
+        let mut arrived = 0;
+        let mut last_arrival = tools.timer.now();
+        while arrived < self.work.cycle() && tools.timer.since(last_arrival) < STALL_TIMEOUT {
+            let more = Self::poll(tools)?.round.packets();
+            if more > 0 {
+                arrived += more;
+                last_arrival = tools.timer.now();
+            }
+        }
         Ok(())
+    }
+
+    /// What all the hosts saw during `length`.
+    pub(super) fn take_window(
+        tools: &mut Tools,
+        length: Duration,
+        is_profiled: bool,
+    ) -> Result<Window> {
+        let mut all = Window::default();
+        tools.hosts.tell_all(RunRequest::OpenWindow)?;
+        let sampled = is_profiled.then(|| tools.sample(length)).transpose()?;
+        if !is_profiled {
+            tools.timer.sleep(length)?;
+        }
+        for own in tools.hosts.ask_all::<Window>(RunRequest::CloseWindow)? {
+            all.round.fill_from(own.round);
+            all.has_lost_carrier |= own.has_lost_carrier;
+            all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
+        }
+        all.round.sampled = sampled;
+        Ok(all)
+    }
+
+    fn poll(tools: &mut Tools) -> Result<Window> {
+        Self::take_window(tools, POLL_WINDOW, false)
+    }
+
+    pub(super) fn is_flowing(&self, window: &Window) -> bool {
+        let (round, common) = (&window.round, &self.work.common);
+        if round.packets() == 0 || window.has_lost_carrier {
+            return false;
+        }
+        if !common.traffic.is_two_way() {
+            return true;
+        }
+        let is_marked = round.delivery.is_none();
+        let is_sender_timed = is_marked && common.runs_program_on(Side::Sender);
+        let sender_passed = round.sender.iter().any(|sample| sample.counts.pass > 0);
+        window.replies_arrived == Some(true) && (sender_passed || !is_sender_timed)
     }
 }

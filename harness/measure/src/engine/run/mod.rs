@@ -1,34 +1,29 @@
 //! The engine's driver for `run`: one long flow, under which the attachments change.
 
-mod flow;
+pub(super) mod flow;
+mod inspect;
 mod queues;
+mod stall;
 
-use std::cell::RefCell;
+use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
-use super::audit;
-use super::driver::{Admission, Driver, Measured, Pass, Remedy, Tools, Trial};
-use super::gauge::in_windows;
-use super::hosts::SetUp;
-use super::method::nolinear_method;
-use super::stall::Stalls;
-use super::windows::{show_every_flow, take_sampled_window, take_window};
-use crate::host::{Attached, Attachment, Audited, Description, RunRequest, Window};
-use crate::plan::{RunWork, Schedule};
-use flow::RAMP_UP;
+use super::Observer;
+use super::driver::{ArmConfig, Driver, OnStall, Tools, TriedArm, Turn};
+use super::windows::in_windows;
+use crate::host::{Attached, Attachment, Description, RunRequest};
+use crate::plan::{RunWork, Schedule, Version};
+use crate::probe::queues::Queues;
 use hookbench_base::files;
 use hookbench_net::program::maps::Dump;
-use hookbench_record::model::{
-    Arm, Fact, Hook, Label, Link, Method, PassKind, Side, TapPathSeen, Traffic, Transport,
-};
+use hookbench_record::model::{Arm, Fact, Hook, Label, Method, Observed, PassKind, Transport};
 use hookbench_record::packets::Addresses;
-use hookbench_record::{Calls, Case, Counts, Coverage, Round};
+use hookbench_record::{Case, Counts, Round};
 use hookbench_rewrite::export::{self, Survey};
-use queues::{PortChoice, QueuesOfRound};
 
-/// TCP's shortest timeout is 200 ms, so it empties one of any two turns that are shorter than this.
+/// TCP's minimum RTO is 200 ms. With turns shorter than this, a timeout shows as an empty turn.
 const HIDES_A_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct RunDriver<'a> {
@@ -36,30 +31,34 @@ pub struct RunDriver<'a> {
     addresses: Addresses,
     /// Each host's part of the set-up.
     parts: Vec<Description>,
-    stalls: Stalls,
-    queues: QueuesOfRound,
-    /// What was attached last, unless it has been taken off.
-    in_force: RefCell<Option<(Trial, PassKind)>>,
+    attached: Option<Attachment>,
+    /// The versions that have dropped every packet at an arm where they could read all of each.
+    drop_whole_packets: HashSet<Version>,
+    queues: RoundQueues,
+}
+
+/// The queues that the flow is to stay on for the rest of a round.
+#[derive(Default)]
+struct RoundQueues {
+    round_and_case: (Option<usize>, usize),
+    wanted: Queues,
+    /// Finding the queues waits for RCU, so it is done only after something that can move the flow.
+    may_have_moved: bool,
 }
 
 impl<'a> RunDriver<'a> {
-    pub fn new(work: &'a RunWork) -> Self {
+    pub fn new(work: &'a RunWork, parts: &[Description], mut addresses: Addresses) -> Self {
+        if work.common.link.is_private() {
+            addresses = Addresses::of_traffic(&work.common);
+        }
         Self {
             work,
-            addresses: Addresses::PRIVATE,
-            parts: Vec::new(),
-            stalls: Stalls::default(),
-            queues: QueuesOfRound::default(),
-            in_force: RefCell::default(),
+            addresses,
+            parts: parts.to_vec(),
+            attached: None,
+            drop_whole_packets: HashSet::new(),
+            queues: RoundQueues::default(),
         }
-    }
-
-    fn has_cable(&self) -> bool {
-        self.parts[0].addresses.is_some()
-    }
-
-    fn traffic(&self) -> &Traffic {
-        &self.work.common.traffic
     }
 
     /// On one CPU, an application's latency would be the scheduler's time slice.
@@ -69,55 +68,30 @@ impl<'a> RunDriver<'a> {
             && !self.work.wants_only_marked_passes
     }
 
-    /// Returns once the link is up, and says whether it had been disturbed.
-    fn attach(&self, tools: &mut Tools, trial: &Trial, pass: PassKind) -> Result<bool> {
-        let attachment = Attachment {
-            hook: hook_of(&trial.arm)?,
-            method: trial.method,
-            version: trial.version.context("the trial has no program")?,
-            pass,
-        };
-        let last = self.in_force.replace(Some((trial.clone(), pass)));
+    /// Returns once the link is up, and says whether it may have been down.
+    fn attach(&mut self, tools: &mut Tools, attachment: Attachment) -> Result<bool> {
+        let last = self.attached.replace(attachment);
         let start = tools.timer.now();
-        let (mut was_disturbed, mut is_fresh) = (false, false);
-        for host in tools.hosts.all() {
-            let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
-            was_disturbed |= attached.has_disturbed_link;
-            is_fresh |= attached.is_fresh;
-        }
+        let replies: Vec<Attached> = tools.hosts.ask_all(RunRequest::Attach(attachment))?;
+        let was_disturbed = replies.iter().any(|reply| reply.has_disturbed_link);
         // Some drivers have more queues, or fewer, while they run a program.
-        let is_native = |trial: &Trial| trial.arm == Hook::Xdpdrv.into();
-        if was_disturbed || is_native(trial) != last.is_some_and(|(last, _)| is_native(&last)) {
-            self.queues.invalidate();
-        }
+        let is_native = |attachment: Attachment| attachment.hook == Hook::Xdpdrv;
+        self.queues.may_have_moved |=
+            was_disturbed || is_native(attachment) != last.is_some_and(is_native);
         if was_disturbed {
             tools.await_carrier()?;
         }
+        let is_fresh = replies.iter().any(|reply| reply.is_fresh);
         let has_much_state = self.work.cycle() > 1 || self.work.is_slow_to_set_up();
-        if is_fresh && has_much_state && !pass.runs_a_copy() {
-            show_every_flow(tools, self.work.cycle())?;
-            tools.time_aside += tools.timer.since(start);
+        if is_fresh && has_much_state && !attachment.pass.runs_a_copy() {
+            self.fill_maps(tools)?;
+            tools.overhead += tools.timer.since(start);
         }
         Ok(was_disturbed)
     }
 
-    /// At the hook that the program was written for, if an arm has that. Returns whether it could:
-    /// a program that has no room for a copy's counters is measured all the same.
-    fn attach_copy(&self, tools: &mut Tools, trials: &[Trial], pass: PassKind) -> Result<bool> {
-        let is_original =
-            |trial: &&Trial| trial.arm.family() == Some(self.work.program.written_for);
-        let has_program = |trial: &&Trial| trial.arm.family().is_some();
-        let trial = trials
-            .iter()
-            .find(is_original)
-            .or(trials.iter().find(has_program));
-        let is_attached = trial.is_some_and(|trial| self.attach(tools, trial, pass).is_ok());
-        tools.timer.check_for_signal()?;
-        Ok(is_attached)
-    }
-
-    fn detach(&self, tools: &mut Tools) -> Result<()> {
-        self.in_force.take();
+    fn detach(&mut self, tools: &mut Tools) -> Result<()> {
+        self.attached = None;
         tools.hosts.tell_all(RunRequest::Detach)?;
         if !self.work.common.link.is_private() {
             tools.await_carrier()?;
@@ -125,32 +99,7 @@ impl<'a> RunDriver<'a> {
         Ok(())
     }
 
-    fn try_passes(&self, tools: &mut Tools, hook: Hook, admission: &mut Admission) -> Result<()> {
-        for &pass in &admission.passes {
-            let attachment = Attachment {
-                hook,
-                method: admission.method,
-                version: admission.version.context("the arm has no program")?,
-                pass,
-            };
-            for host in tools.hosts.all() {
-                let attached: Attached = host.ask(RunRequest::Attach(attachment))?;
-                let observed = &mut admission.observed;
-                observed.attached = attached.as_reported.or(observed.attached.take());
-                observed.offloads = attached.offloads.or(observed.offloads.take());
-                if let Some(loader) = attached.loader {
-                    admission.facts.set("loader", loader);
-                }
-                admission.differences.extend(attached.differences);
-                admission.caveats.extend(attached.caveats);
-                admission.warnings.extend(attached.warnings);
-                admission.resets_link |= attached.resets_link;
-            }
-        }
-        Ok(())
-    }
-
-    /// Without what another kind of pass is there to measure.
+    /// Removes the figures that another kind of pass measures.
     fn figures_of(&self, kind: PassKind, mut round: Round) -> Round {
         if kind == PassKind::Latency {
             round.delivery = None;
@@ -160,69 +109,37 @@ impl<'a> RunDriver<'a> {
         }
         round
     }
-
-    fn is_flowing(&self, window: &Window) -> bool {
-        let round = &window.round;
-        if round.packets() == 0 || window.has_lost_carrier {
-            return false;
-        }
-        if !self.traffic().is_two_way() {
-            return true;
-        }
-        let is_marked = round.delivery.is_none();
-        let is_sender_timed = is_marked && self.work.common.runs_program_on(Side::Sender);
-        let sender_passed = round
-            .sender
-            .as_ref()
-            .is_some_and(|sample| sample.counts.pass > 0);
-        window.replies_arrived == Some(true) && (sender_passed || !is_sender_timed)
-    }
 }
 
 impl Driver for RunDriver<'_> {
-    fn adopt(&mut self, _: &mut Tools, set_up: &SetUp) -> Result<()> {
-        let common = &self.work.common;
-        self.addresses = if common.link.is_private() {
-            Addresses::of_traffic(common)
-        } else {
-            set_up.addresses
-        };
-        self.parts = set_up.parts.clone();
-        Ok(())
-    }
-
-    fn admit(&mut self, tools: &mut Tools, label: &Label) -> Result<Admission> {
-        let hook = hook_of(&label.arm)?;
-        let version = self.work.version_for(label);
-        let mut method = None;
+    fn try_arm(&mut self, tools: &mut Tools, label: &Label) -> Result<TriedArm> {
+        let mut config = ArmConfig::new(&label.arm, Vec::new());
+        config.version = self.work.version_for(label);
+        let hook = config.attachment(PassKind::Marked)?.hook;
         if hook.needs_method() {
-            method = Some(nolinear_method(self.work, &self.parts)?);
+            config.method = Some(nolinear_method(self.work, &self.parts)?);
         }
-        let mut admission = Admission {
-            method,
-            version: Some(version),
-            ..Admission::default()
-        };
         if hook.can_be_timed() {
-            admission.passes.push(PassKind::Marked);
+            config.passes.push(PassKind::Marked);
         }
-        if method.is_none_or(Method::saves_the_copy) && !self.work.has_only_marked_pass(hook) {
-            admission.passes.push(PassKind::Unmarked);
+        if config.method.is_none_or(Method::saves_the_copy) && !self.work.has_only_marked_pass(hook)
+        {
+            config.passes.push(PassKind::Unmarked);
             if self.has_latency_pass() {
-                admission.passes.push(PassKind::Latency);
+                config.passes.push(PassKind::Latency);
             }
         }
-        let tried = self.try_passes(tools, hook, &mut admission);
+        let attach = |&pass| {
+            tools
+                .hosts
+                .ask_all(RunRequest::Attach(config.attachment(pass)?))
+        };
+        let replies: Result<Vec<Vec<Attached>>> = config.passes.iter().map(attach).collect();
         self.detach(tools)?;
-        tried?;
-        Ok(admission)
+        Ok((config, Observed::default(), replies?.concat()))
     }
 
-    fn nothing_admitted(&self, first_reason: anyhow::Error) -> anyhow::Error {
-        first_reason.context(format!("no arm can run {}", self.work.program.label()))
-    }
-
-    fn describe(&mut self, tools: &mut Tools, case: &mut Case) -> Result<()> {
+    fn describe(&self, tools: &Tools, case: &mut Case) {
         case.facts.merge(&self.work.facts());
         case.written_for = Some(self.work.program.written_for);
         case.has_frags = self.work.program.takes_fragments();
@@ -235,173 +152,129 @@ impl Driver for RunDriver<'_> {
         case.reads_past_headers = survey.as_ref().map(Survey::reads_past_headers);
         case.broken_by_merging = survey.as_ref().and_then(Survey::broken_by_merging);
         case.program_path = self.work.program.path.as_deref().and_then(files::relative);
-        Ok(())
     }
 
     /// The flow starts with nothing attached.
     fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
         self.detach(tools)?;
-        self.start_flow(tools, case, PortChoice::Kept, schedule)?;
-        self.await_traffic(tools, &self.work.cases[case])?;
-        tools.timer.sleep(RAMP_UP)
+        self.start_flow(tools, case, schedule, false)?;
+        self.await_traffic(tools, case)
     }
 
     fn times_latency_when_unmarked(&self) -> bool {
         self.work.common.has_application_latency && !self.has_latency_pass()
     }
 
-    fn warms_up(&self) -> bool {
-        true
-    }
-
-    fn tap_path(
+    fn inspect(
         &mut self,
         tools: &mut Tools,
-        trial: &Trial,
+        configs: &[ArmConfig],
+        case: &mut Case,
         schedule: &Schedule,
-    ) -> Result<Option<TapPathSeen>> {
-        if self.work.common.link != Link::Tap {
-            return Ok(None);
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        self.inspect_program(tools, configs, case, schedule)?;
+        for (config, arm) in configs.iter().zip(&mut case.arms) {
+            if let Some(frames) = self.inspect_arm(tools, config, arm, schedule)? {
+                observer.artifact(&case.params.as_text(), &arm.label, frames);
+            }
         }
-        self.attach(tools, trial, PassKind::Unmarked)?;
-        audit::observe_tap_path(tools, schedule).map(Some)
+        Ok(())
     }
 
-    fn audit(
-        &mut self,
-        tools: &mut Tools,
-        trial: &Trial,
-        schedule: &Schedule,
-    ) -> Result<Option<Audited>> {
-        // An existing device's counters hold other people's traffic too.
-        if !self.work.common.link.is_private() {
+    fn dump_maps(&mut self, tools: &mut Tools, config: &ArmConfig) -> Result<Option<Dump>> {
+        if !self.work.dumps_maps || !config.has_program() {
             return Ok(None);
         }
-        self.attach(tools, trial, PassKind::Audit)?;
-        tools.timer.sleep(schedule.settle)?;
-        audit::count_outcomes(tools, schedule)
+        self.attach(tools, config.attachment(PassKind::Unmarked)?)?;
+        tools.ask(RunRequest::DumpMaps).map(Some)
     }
 
-    fn coverage(
-        &mut self,
-        tools: &mut Tools,
-        trials: &[Trial],
-        schedule: &Schedule,
-    ) -> Result<Option<Coverage>> {
-        if !self.attach_copy(tools, trials, PassKind::Coverage)? {
-            return Ok(None);
-        }
-        audit::count_blocks(tools, schedule)
-    }
-
-    fn calls(
-        &mut self,
-        tools: &mut Tools,
-        trials: &[Trial],
-        schedule: &Schedule,
-    ) -> Result<Option<Calls>> {
-        let mut versions = trials.iter().filter_map(|trial| trial.version);
-        let has_any =
-            versions.any(|version| self.work.selection(version).object.has_calls_to_count());
-        if !has_any || !self.attach_copy(tools, trials, PassKind::Calls)? {
-            return Ok(None);
-        }
-        audit::count_calls(tools, schedule, self.work.distinct_packets())
-    }
-
-    fn dump_maps(&mut self, tools: &mut Tools, trial: &Trial) -> Result<Option<Dump>> {
-        if !self.work.dumps_maps || trial.arm.family().is_none() {
-            return Ok(None);
-        }
-        self.attach(tools, trial, PassKind::Unmarked)?;
-        tools.hosts.local().ask(RunRequest::DumpMaps).map(Some)
-    }
-
-    fn cpu_distance(&mut self, tools: &mut Tools) -> Result<Option<f64>> {
+    fn cpu_distance(&self, tools: &mut Tools) -> Result<Option<f64>> {
         if !self.work.common.link.is_private() || self.work.common.uses_one_cpu {
             return Ok(None);
         }
-        tools
-            .hosts
-            .local()
-            .ask(RunRequest::MeasureDistance)
-            .map(Some)
+        tools.ask(RunRequest::MeasureDistance).map(Some)
     }
 
-    fn begin_pass(&mut self, tools: &mut Tools, pass: Pass, schedule: &Schedule) -> Result<()> {
-        let kind = match pass.kind {
+    fn begin_turn(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
+        let attachment = turn.config.attachment(match turn.kind {
             PassKind::Profiled => PassKind::Unmarked,
             kind => kind,
-        };
-        let wanted = Some((pass.trial.clone(), kind));
-        // Taking an arm off and putting it on again may wait for RCU, or reset the link.
-        if pass.kind == PassKind::Profiled && *self.in_force.borrow() == wanted {
+        })?;
+        // Detaching an arm and attaching it again may wait for RCU, or reset the link.
+        if turn.kind == PassKind::Profiled && self.attached == Some(attachment) {
             return Ok(());
         }
-        if self.attach(tools, pass.trial, kind)? {
-            self.recover(tools, pass.trial, schedule)?;
+        if self.attach(tools, attachment)? {
+            self.recover(tools, turn)?;
         }
-        self.return_to_queues(tools, pass, schedule)?;
-        tools.timer.sleep(schedule.settle)
+        self.return_to_queues(tools, turn)?;
+        tools.timer.sleep(turn.schedule.settle)
     }
 
     fn measure(
         &mut self,
         tools: &mut Tools,
-        pass: Pass,
+        turn: Turn,
         length: Duration,
-        schedule: &Schedule,
-    ) -> Result<Measured> {
+    ) -> Result<(Round, bool)> {
         let mut round = Round::default();
         let (mut is_flowing, mut has_lost_carrier) = (false, false);
         let mut spent = Duration::ZERO;
         loop {
-            let turn = in_windows(tools, pass.kind, length, schedule, |tools, length| {
-                let window = match pass.kind {
-                    PassKind::Profiled => take_sampled_window(tools, length)?,
-                    _ => take_window(tools, length)?,
-                };
+            let counted = in_windows(tools, turn, length, |tools, length| {
+                let window = Self::take_window(tools, length, turn.kind == PassKind::Profiled)?;
                 is_flowing |= self.is_flowing(&window);
                 has_lost_carrier |= window.has_lost_carrier;
-                Ok(self.figures_of(pass.kind, window.round))
+                Ok(self.figures_of(turn.kind, window.round))
             })?;
-            tools.add_turn(&mut round, turn);
+            tools.add_turn(&mut round, counted);
             spent += length;
             // A pause that is shorter than a pass is no stall, and its windows stay in the figures.
-            if is_flowing || has_lost_carrier || spent >= schedule.length_of(pass.kind) {
+            if is_flowing || has_lost_carrier || spent >= turn.schedule.length_of(turn.kind) {
                 break;
             }
         }
-        // After a timeout, TCP draws a new hash, from which a device without XPS picks its queue.
-        let is_tcp = self.traffic().transport() == Transport::Tcp;
-        if is_tcp && (!is_flowing || spent >= HIDES_A_TIMEOUT) {
-            self.queues.invalidate();
-        }
+        // After a timeout TCP calls `sk_rethink_txhash`, and a device without XPS picks its queue by that hash.
+        let is_tcp = self.work.common.traffic.transport() == Transport::Tcp;
+        let may_have_timed_out = is_tcp && (!is_flowing || spent >= HIDES_A_TIMEOUT);
+        self.queues.may_have_moved |= may_have_timed_out || has_lost_carrier;
         if has_lost_carrier {
-            self.queues.invalidate();
             tools.await_carrier()?;
         } else if is_flowing {
-            is_flowing = !self.return_to_queues(tools, pass, schedule)?;
+            is_flowing = !self.return_to_queues(tools, turn)?;
         }
-        Ok(Measured {
-            round,
-            is_flowing: is_flowing && !has_lost_carrier,
-        })
+        Ok((round, is_flowing && !has_lost_carrier))
     }
 
-    fn remedy(&self, _: &Trial) -> Remedy {
-        if self.traffic().is_ours() {
-            Remedy::Restart
-        } else {
-            Remedy::Stretch
+    fn on_stall(&self, _: &Arm) -> OnStall {
+        match self.work.common.traffic.is_ours() {
+            true => OnStall::Restart,
+            false => OnStall::Lengthen,
         }
     }
 
-    fn stalled(&mut self, trial: &Trial, seen: &Counts) -> anyhow::Error {
-        self.stalls.explain(self.work, &self.parts, trial, seen)
+    fn stall_error(&mut self, config: &ArmConfig, seen: &Counts) -> anyhow::Error {
+        self.explain_stall(config, seen)
     }
 }
 
-fn hook_of(arm: &Arm) -> Result<Hook> {
-    arm.hook().with_context(|| format!("{arm} is no hook"))
+/// How `xdpgeneric-nolinear` can avoid the copy on a set-up of these parts, or why it can't.
+pub fn nolinear_method(work: &RunWork, parts: &[Description]) -> Result<Method> {
+    const NO_KNOB: &str = "the kernel has no xdpgeneric_linearize knob";
+    const NO_PEER: &str = "there is no veth peer that can prepare skbs";
+    let common = &work.common;
+    let has_knob = parts.iter().all(|part| part.has_knob);
+    // AF_XDP passes tc egress only through the bridge of a private link.
+    let has_far_end = parts.len() > 1 || parts[0].addresses.is_some();
+    let controls_egress = common.link.is_private() || (has_far_end && !common.traffic.is_xsk());
+    let can_prepare = controls_egress && parts.iter().all(|part| part.is_veth);
+    match work.nolinear {
+        Some(Method::Knob) | None if has_knob => Ok(Method::Knob),
+        Some(Method::Prelinearized) | None if can_prepare => Ok(Method::Prelinearized),
+        Some(Method::Knob) => bail!(NO_KNOB),
+        Some(Method::Prelinearized) => bail!(NO_PEER),
+        None => bail!("{NO_KNOB}, and {NO_PEER}"),
+    }
 }

@@ -1,96 +1,73 @@
 //! Keeps the flow of `run` on the same queues for all the arms of a round.
 //!
-//! A flow that has to be started again keeps its ports, which is enough for RSS. Where the queue follows
-//! a hash that each socket draws, as on veth or without XPS, the flow is started until it draws the right one.
-//! Where an arm changes what RSS makes of the ports, as native XDP does on virtio-net, it draws new ports too.
+//! A restarted flow keeps its ports, which is enough for RSS. Where the queue follows each socket's random
+//! `sk_txhash`, as on veth or without XPS, the flow is restarted until it gets the right queue. Where an arm
+//! changes how RSS maps the ports, as native XDP does on virtio-net, each restart also takes new ports.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::engine::driver::{Pass, Tools};
+use super::RunDriver;
+use crate::engine::driver::{Tools, Turn};
 use crate::host::RunRequest;
 use crate::probe::queues::{Queues, RECEIVE_QUEUES};
 
-const LOOK: Duration = Duration::from_millis(2);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TRACE_TIME: Duration = Duration::from_millis(2);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const UNKNOWN: Queues = [None; 4];
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum PortChoice {
-    /// Those of the set-up's first flow.
-    Kept,
-    New,
-}
-
-#[derive(Default)]
-pub struct QueuesOfRound {
-    /// The round and the case.
-    of: Cell<(Option<usize>, usize)>,
-    queues: Cell<Queues>,
-    may_have_moved: Cell<bool>,
-}
-
-impl QueuesOfRound {
-    /// Each look waits for RCU, so there is one only after something that can move a flow.
-    pub fn invalidate(&self) {
-        self.may_have_moved.set(true);
+impl RunDriver<'_> {
+    pub(super) fn has_one_flow_and_several_queues(&self) -> bool {
+        self.work.is_one_flow() && self.parts.iter().any(|part| part.has_several_queues)
     }
 
-    /// `restart` returns once the new flow is under way. Returns whether that was called.
-    pub fn return_to(
-        &self,
-        tools: &mut Tools,
-        pass: Pass,
-        restart: impl Fn(&mut Tools, PortChoice) -> Result<()>,
-    ) -> Result<bool> {
-        let of = (pass.round, pass.trial.case);
-        let is_new_round = self.of.replace(of) != of;
-        if pass.round.is_none() || !self.may_have_moved.get() {
+    /// Restarts the flow until it is on the round's queues. Returns whether it had left them.
+    pub(super) fn return_to_queues(&mut self, tools: &mut Tools, turn: Turn) -> Result<bool> {
+        let can_move = self.has_one_flow_and_several_queues();
+        let Some(attached) = self.attached.filter(|_| can_move) else {
+            return Ok(false);
+        };
+        let now = (turn.round, turn.case);
+        let is_new_round = std::mem::replace(&mut self.queues.round_and_case, now) != now;
+        if turn.round.is_none() || !self.queues.may_have_moved {
             return Ok(false);
         }
         let wanted = if is_new_round {
-            Queues::default()
+            UNKNOWN
         } else {
-            self.queues.get()
+            self.queues.wanted
         };
         let start = tools.timer.now();
         // After a restart, a flow that isn't seen may merely be slow to start.
-        let mut must_be_seen = Queues::default();
-        let mut ports = PortChoice::Kept;
+        let mut must_be_seen = UNKNOWN;
+        let mut new_ports = false;
         loop {
-            let found = find(tools)?;
-            let has_moved =
-                |place: usize| wanted[place].zip(found[place]).is_some_and(|(a, b)| a != b);
+            let by_host = tools.hosts.ask_all(RunRequest::FindQueues(TRACE_TIME))?;
+            let found = by_host.into_iter().fold(UNKNOWN, either);
+            let has_moved = |at: usize| wanted[at].zip(found[at]).is_some_and(|(a, b)| a != b);
             if (0..found.len()).any(has_moved) {
-                if must_be_seen != Queues::default() && RECEIVE_QUEUES.into_iter().any(has_moved) {
-                    ports = PortChoice::New;
-                }
+                new_ports |= must_be_seen != UNKNOWN && RECEIVE_QUEUES.into_iter().any(has_moved);
                 must_be_seen = found;
-                restart(tools, ports)?;
+                // The arm stays attached, so that the link isn't reset again.
+                self.start_flow(tools, turn.case, turn.schedule, new_ports)?;
+                self.attach(tools, attached)?;
+                self.await_traffic(tools, turn.case)?;
             } else if either(found, must_be_seen) == found {
-                self.queues.set(either(wanted, found));
-                self.may_have_moved.set(false);
-                return Ok(must_be_seen != Queues::default());
+                self.queues.wanted = either(wanted, found);
+                self.queues.may_have_moved = false;
+                return Ok(must_be_seen != UNKNOWN);
             }
             ensure!(
-                tools.timer.since(start) < PATIENCE,
+                tools.timer.since(start) < TIMEOUT,
                 "under {}, the flow doesn't come back to the queue that it had under the other arms: \
                  give the device one queue, with `ethtool -L`",
-                pass.trial.arm
+                turn.config.arm
             );
         }
     }
 }
 
-fn find(tools: &mut Tools) -> Result<Queues> {
-    let mut all = Queues::default();
-    for host in tools.hosts.all() {
-        all = either(all, host.ask(RunRequest::FindQueues(LOOK))?);
-    }
-    Ok(all)
-}
-
 fn either(first: Queues, second: Queues) -> Queues {
-    std::array::from_fn(|place| first[place].or(second[place]))
+    std::array::from_fn(|index| first[index].or(second[index]))
 }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::engine::windows::GLANCE;
+use crate::engine::run::flow::POLL_WINDOW;
 use crate::engine::{self, Hosts, Observer, Timer};
 use crate::host::{
     Attached, Audited, CapturedFrame, Description, Host, Machine, Reply, Request, RunRequest,
     TxFeatures, TxRequest, Window,
 };
-use crate::plan::{Plan, SamplingInterval, Version, Work};
+use crate::plan::{Plan, SamplingInterval, Version, Workload};
 use crate::probe::smt::SmtReading;
 use hookbench_base::error::Interrupted;
 use hookbench_net::program::maps::Dump;
@@ -24,7 +24,7 @@ use hookbench_record::{
     SmtProbing, StackFrame, TreeBuilder,
 };
 
-/// A spell in which nothing arrives while one arm is in force.
+/// A period in which nothing arrives while one arm is in force.
 #[derive(Clone, Copy)]
 pub enum Stall {
     /// For this long after the arm's first turn begins.
@@ -40,19 +40,19 @@ pub const OUTAGE: Duration = Duration::from_secs(4);
 
 /// What `entry` takes on a core of its own.
 pub const USUAL_ENTRY: u64 = 100;
-/// The width of a core whose other thread is idle. `entry` grows as the width falls short of it.
-pub const FULL_WIDTH: f64 = 12.0;
+/// The IPC of a core whose other thread is idle. `entry` grows as the IPC falls short of it.
+pub const FULL_IPC: f64 = 12.0;
 pub const FULL_FREQUENCY: f64 = 3e9;
 
-/// What the gauge shows.
+/// What the SMT probe shows.
 #[derive(Clone, Copy)]
 pub struct Core {
     /// On the working CPU, at each time since the start.
-    pub width: fn(Duration) -> f64,
+    pub ipc: fn(Duration) -> f64,
     /// The same for its frequency. `entry` grows as that falls short of the full one.
     pub frequency: fn(Duration) -> f64,
-    pub width_of_other_cpus: f64,
-    /// The plateau that earlier runs have seen, or 0.
+    pub ipc_of_other_cpus: f64,
+    /// The peak IPC that earlier runs have seen, or 0.
     pub remembered: f64,
     /// How long the working CPU has run other processes, at each time since the start.
     pub others_time: fn(Duration) -> Duration,
@@ -68,7 +68,7 @@ pub struct Script {
     pub resetting: Option<Point>,
     /// The device's. Each flow with new ports lands on the next, and one later under native XDP.
     pub queues: u32,
-    /// `None` for a host that has no gauge.
+    /// `None` for a host that has no SMT probe.
     pub core: Option<Core>,
     /// What `entry` takes on a core of its own, for an arm at a time since the start.
     pub entry: fn(&Arm, Duration) -> u64,
@@ -127,7 +127,7 @@ struct State {
     /// With fractions, so that sparse traffic adds up.
     arrived: f64,
     /// The time and the arrivals at the start of the window, or at the last look.
-    last_look: (Duration, u64),
+    last_read: (Duration, u64),
     sending: Totals,
     call_tree: TreeBuilder,
 }
@@ -221,7 +221,7 @@ impl State {
                 Description {
                     is_veth: true,
                     has_several_queues: self.script.queues > 1,
-                    has_spare_cpu: matches!(&job.work, Work::Run(run) if run.common.uses_one_cpu),
+                    has_spare_cpu: matches!(&job.work, Workload::Run(run) if run.common.uses_one_cpu),
                     smt_probe: self.script.core.map(|core| SmtProbing::Read {
                         model: "fake".into(),
                         peak_ipc: core.remembered,
@@ -240,14 +240,14 @@ impl State {
             }
             Request::ReadSmtProbe => {
                 let others_time = (self.script.core.unwrap().others_time)(self.elapsed);
-                vec![reading(self.width(), self.frequency(), others_time)].into()
+                vec![reading(self.ipc(), self.frequency(), others_time)].into()
             }
             Request::SurveyCpus => {
-                let width = self.script.core.unwrap().width_of_other_cpus;
-                vec![reading(width, FULL_FREQUENCY, Duration::ZERO); 16].into()
+                let ipc = self.script.core.unwrap().ipc_of_other_cpus;
+                vec![reading(ipc, FULL_FREQUENCY, Duration::ZERO); 16].into()
             }
-            Request::RememberPeakIpc(width) => {
-                self.events.push(Event::Remembered(width));
+            Request::RememberPeakIpc(ipc) => {
+                self.events.push(Event::Remembered(ipc));
                 ().into()
             }
             Request::TearDown => {
@@ -261,33 +261,33 @@ impl State {
             }
             .into(),
             Request::PrepareProfiler => ().into(),
-            Request::Sample(stretches) => self.sample(&stretches)?.into(),
+            Request::Sample(intervals) => self.sample(&intervals)?.into(),
             Request::FindFunctions(_) => Vec::<String>::new().into(),
             Request::Run(request) => self.answer_run(request)?,
             Request::Tx(request) => self.answer_tx(request)?,
         })
     }
 
-    /// One sample a stretch, in a function that is named after the arm. The packets go at half their speed.
-    fn sample(&mut self, stretches: &[SamplingInterval]) -> Result<(Sampled, CallTree)> {
+    /// One sample a interval, in a function that is named after the arm. The packets go at half their speed.
+    fn sample(&mut self, intervals: &[SamplingInterval]) -> Result<(Sampled, CallTree)> {
         ensure!(
             self.has_traffic && !self.is_marked,
             "there is nothing to profile"
         );
-        let length: Duration = stretches.iter().map(|stretch| stretch.length).sum();
+        let length: Duration = intervals.iter().map(|interval| interval.length).sum();
         self.elapsed += length;
         self.arrived += self.script.packets_per_second * length.as_secs_f64() / 2.0;
         let function = StackFrame::Function(self.arm.as_ref().unwrap().to_string());
         let call = self.call_tree.call(None, &function);
         let mut sampled = Sampled::default();
-        sampled.samples.insert(call, stretches.len() as u64);
+        sampled.samples.insert(call, intervals.len() as u64);
         Ok((sampled, self.call_tree.take_additions()))
     }
 
     fn answer_run(&mut self, request: RunRequest) -> Result<Reply> {
         Ok(match request {
             RunRequest::Attach(attachment) => {
-                self.admit(&attachment.hook.into())?;
+                self.accept(&attachment.hook.into())?;
                 let at = (attachment.hook, attachment.version);
                 ensure!(
                     self.script.refused_version != Some(at),
@@ -345,12 +345,12 @@ impl State {
             RunRequest::ReadCalls => Calls::default().into(),
             RunRequest::DumpMaps => Dump::default().into(),
             RunRequest::OpenWindow => {
-                self.look();
+                self.take_arrivals();
                 ().into()
             }
             RunRequest::CloseWindow => {
                 // Shorter ones only look whether there is traffic.
-                if self.script.queues > 1 && self.elapsed - self.last_look.0 > GLANCE {
+                if self.script.queues > 1 && self.elapsed - self.last_read.0 > POLL_WINDOW {
                     self.events.push(Event::Window(self.queue()));
                 }
                 self.close_window().into()
@@ -365,7 +365,7 @@ impl State {
                 addresses.into()
             }
             TxRequest::TakeArrivals => Round {
-                delivery: Some(self.look().into()),
+                delivery: Some(self.take_arrivals().into()),
                 ..Round::default()
             }
             .into(),
@@ -381,7 +381,7 @@ impl State {
                 .into()
             }
             TxRequest::SendOne { mode, .. } => {
-                self.admit(&mode.into())?;
+                self.accept(&mode.into())?;
                 TxFeatures::default().into()
             }
             TxRequest::StartSending(sending) => {
@@ -411,7 +411,7 @@ impl State {
         })
     }
 
-    fn admit(&self, arm: &Arm) -> Result<()> {
+    fn accept(&self, arm: &Arm) -> Result<()> {
         if self.script.refused.contains(arm) {
             bail!("this kernel lacks it");
         }
@@ -475,9 +475,9 @@ impl State {
         self.arm.as_ref() == Some(arm) && !is_over
     }
 
-    fn width(&self) -> f64 {
+    fn ipc(&self) -> f64 {
         let core = self.script.core;
-        core.map_or(FULL_WIDTH, |core| (core.width)(self.elapsed))
+        core.map_or(FULL_IPC, |core| (core.ipc)(self.elapsed))
     }
 
     fn frequency(&self) -> f64 {
@@ -486,9 +486,9 @@ impl State {
     }
 
     /// What has arrived since the last look.
-    fn look(&mut self) -> Delivery {
-        let (then, arrived_then) = self.last_look;
-        self.last_look = (self.elapsed, self.arrived as u64);
+    fn take_arrivals(&mut self) -> Delivery {
+        let (then, arrived_then) = self.last_read;
+        self.last_read = (self.elapsed, self.arrived as u64);
         Delivery {
             elapsed: (self.elapsed - then).as_nanos() as u64,
             packets: self.arrived as u64 - arrived_then,
@@ -497,12 +497,12 @@ impl State {
     }
 
     fn close_window(&mut self) -> Window {
-        let delivery = self.look();
+        let delivery = self.take_arrivals();
         let seen = delivery.packets;
         let mut round = Round::default();
         if self.is_marked {
             let alone = (self.script.entry)(self.arm.as_ref().unwrap(), self.elapsed);
-            let speed = self.width() / FULL_WIDTH * self.frequency() / FULL_FREQUENCY;
+            let speed = self.ipc() / FULL_IPC * self.frequency() / FULL_FREQUENCY;
             let entry = (alone as f64 / speed).round() as u64;
             let sample = Sample {
                 counts: Counts {
@@ -534,9 +534,9 @@ impl State {
     }
 }
 
-fn reading(width: f64, frequency: f64, others_time: Duration) -> SmtReading {
+fn reading(ipc: f64, frequency: f64, others_time: Duration) -> SmtReading {
     SmtReading {
-        ipc: width,
+        ipc,
         frequency,
         others_time: others_time.as_nanos() as u64,
     }

@@ -74,15 +74,15 @@ fn noise_makes_it_go_on_to_a_later_look_and_at_most_to_the_last() {
 
 #[test]
 fn a_version_that_is_slow_once_in_a_few_seconds_does_not_pass() {
-    let in_spells = |is_baseline: bool, time: Duration| {
-        let is_in_spell = time.as_millis() % 4000 > 3900;
-        if is_in_spell && !is_baseline {
+    let in_bursts = |is_baseline: bool, time: Duration| {
+        let is_in_burst = time.as_millis() % 4000 > 3900;
+        if is_in_burst && !is_baseline {
             1000
         } else {
             100
         }
     };
-    assert_ne!(decide(&plan(|_| {}), in_spells).0, Decision::Within);
+    assert_ne!(decide(&plan(|_| {}), in_bursts).0, Decision::Within);
 }
 
 #[test]

@@ -355,7 +355,7 @@ fn each_arm_is_sampled_in_every_round_while_it_is_in_force_and_keeps_its_rate() 
 #[test]
 fn a_run_ends_with_its_finished_rounds_before_its_result_gets_too_large_to_open() {
     let mut plan = run_plan();
-    (plan.effort.rounds, plan.room) = (Some(1000), 100_000);
+    (plan.effort.rounds, plan.max_bytes) = (Some(1000), 100_000);
     let outcome = measure(&plan, Script::default());
     assert!(outcome.error().contains("a larger one might not open"));
     let saved = hookbench_record::file::size_of(&outcome.record);

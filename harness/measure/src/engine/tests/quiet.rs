@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::fake::{
-    Core, Event, FULL_FREQUENCY, FULL_WIDTH, Outcome, Script, Stall, USUAL_ENTRY, measure,
+    Core, Event, FULL_FREQUENCY, FULL_IPC, Outcome, Script, Stall, USUAL_ENTRY, measure,
 };
 use super::{arm_of, stalling};
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
@@ -15,29 +15,29 @@ use hookbench_report::analysis::{Findings, Used};
 use hookbench_report::layout::{self, Format};
 
 /// Beside a steady sibling. `entry` then takes twice as long.
-const HALF_WIDTH: f64 = FULL_WIDTH / 2.0;
+const HALF_IPC: f64 = FULL_IPC / 2.0;
 const LONGEST_RUN: Duration = Duration::from_secs(20);
 
 fn default_run() -> Plan {
     plan_run(&RunOptions::defaults()).unwrap()
 }
 
-/// Nothing but the working CPU ever shows the plateau.
-fn core(width: fn(Duration) -> f64) -> Core {
+/// Nothing but the working CPU ever shows the peak IPC.
+fn core(ipc: fn(Duration) -> f64) -> Core {
     Core {
-        width,
+        ipc,
         frequency: |_| FULL_FREQUENCY,
-        width_of_other_cpus: HALF_WIDTH,
+        ipc_of_other_cpus: HALF_IPC,
         remembered: 0.0,
         others_time: |_| Duration::ZERO,
     }
 }
 
-/// A sibling is there for 70% of the time, in spells of some tens of milliseconds.
+/// A sibling is there for 70% of the time, in bursts of some tens of milliseconds.
 fn mostly_shared(time: Duration) -> f64 {
     match time.as_millis() % 97 {
-        ..29 => FULL_WIDTH,
-        _ => HALF_WIDTH,
+        ..29 => FULL_IPC,
+        _ => HALF_IPC,
     }
 }
 
@@ -88,10 +88,10 @@ impl Outcome {
 #[test]
 fn on_a_core_of_its_own_every_window_counts_and_the_run_ends_early() {
     for plan in [default_run(), plan_tx(&TxOptions::default()).unwrap()] {
-        let outcome = measure_on(&plan, core(|_| FULL_WIDTH));
+        let outcome = measure_on(&plan, core(|_| FULL_IPC));
         assert_eq!((outcome.used(), outcome.quiet_share()), (Used::Quiet, 1.0));
         assert!(outcome.elapsed < LONGEST_RUN / 3, "{:?}", outcome.elapsed);
-        assert!(outcome.events.contains(&Event::Remembered(FULL_WIDTH)));
+        assert!(outcome.events.contains(&Event::Remembered(FULL_IPC)));
     }
 }
 
@@ -109,9 +109,9 @@ fn a_sibling_that_comes_and_goes_stays_out_of_the_figures_unless_all_windows_are
 
 #[test]
 fn a_core_that_is_never_quiet_is_waited_for_and_then_named() {
-    let restless = |time: Duration| FULL_WIDTH * (0.5 + (time.as_millis() % 40) as f64 / 100.0);
+    let restless = |time: Duration| FULL_IPC * (0.5 + (time.as_millis() % 40) as f64 / 100.0);
     let core = Core {
-        width_of_other_cpus: FULL_WIDTH,
+        ipc_of_other_cpus: FULL_IPC,
         ..core(restless)
     };
     measure_on(&default_run(), core).assert_shared_core();
@@ -122,7 +122,7 @@ fn a_window_in_which_another_process_had_the_cpu_is_not_quiet() {
     let beside = |others_time| {
         let core = Core {
             others_time,
-            ..core(|_| FULL_WIDTH)
+            ..core(|_| FULL_IPC)
         };
         measure_on(&default_run(), core)
     };
@@ -138,7 +138,7 @@ fn a_window_in_which_the_core_was_throttled_is_not_quiet() {
     let at = |frequency| {
         let core = Core {
             frequency,
-            ..core(|_| FULL_WIDTH)
+            ..core(|_| FULL_IPC)
         };
         measure_on(&default_run(), core)
     };
@@ -166,20 +166,20 @@ fn under_paced_traffic_the_frequency_chooses_no_window() {
     let plan = plan_tx(&options).unwrap();
     let core = Core {
         frequency: |time| FULL_FREQUENCY / (1 + time.as_millis() % 97 / 70) as f64,
-        ..core(|_| FULL_WIDTH)
+        ..core(|_| FULL_IPC)
     };
     assert_eq!(measure_on(&plan, core).quiet_share(), 1.0);
 }
 
 #[test]
-fn a_steady_low_plateau_is_seen_through_by_another_cpu_or_an_earlier_run() {
-    let steady = core(|_| HALF_WIDTH);
+fn a_steady_low_peak_is_seen_through_by_another_cpu_or_an_earlier_run() {
+    let steady = core(|_| HALF_IPC);
     let beside_an_idle_cpu = Core {
-        width_of_other_cpus: FULL_WIDTH,
+        ipc_of_other_cpus: FULL_IPC,
         ..steady
     };
     let after_a_quiet_run = Core {
-        remembered: FULL_WIDTH,
+        remembered: FULL_IPC,
         ..steady
     };
     for core in [beside_an_idle_cpu, after_a_quiet_run] {
@@ -190,10 +190,10 @@ fn a_steady_low_plateau_is_seen_through_by_another_cpu_or_an_earlier_run() {
 }
 
 #[test]
-fn a_low_plateau_stops_counting_once_the_real_one_shows() {
+fn a_low_peak_stops_counting_once_the_real_one_shows() {
     let leaves_late = |time: Duration| match time.as_secs() {
-        ..2 => HALF_WIDTH,
-        _ => FULL_WIDTH,
+        ..2 => HALF_IPC,
+        _ => FULL_IPC,
     };
     let outcome = measure_on(&default_run(), core(leaves_late));
     assert_eq!(outcome.used(), Used::Quiet);
@@ -219,7 +219,7 @@ fn a_program_that_is_slow_now_and_then_stays_in_the_figures() {
         assert_eq!(outcome.entry(Hook::Xdpgeneric, Stat::Mean), USUAL_ENTRY);
         outcome.entry(Hook::ClsBpf, Stat::Mean)
     };
-    // A fifth of its packets take ten times as long. One run meets only a few of those spells.
+    // A fifth of its packets take ten times as long. One run meets only a few of those bursts.
     let means = (1..=SEEDS).map(mean_of_run).collect_vec();
     assert!(
         (200..360).contains(&(means.iter().sum::<u64>() / SEEDS)),
@@ -228,7 +228,7 @@ fn a_program_that_is_slow_now_and_then_stays_in_the_figures() {
 }
 
 #[test]
-fn the_end_of_a_run_follows_the_gauge_and_no_figure() {
+fn the_end_of_a_run_follows_the_smt_probe_and_no_figure() {
     let length = |entry| {
         let script = Script {
             core: Some(core(mostly_shared)),
@@ -243,11 +243,11 @@ fn the_end_of_a_run_follows_the_gauge_and_no_figure() {
 }
 
 #[test]
-fn a_duration_and_a_number_of_rounds_hold_whatever_the_gauge_shows() {
-    for remembered in [HALF_WIDTH, FULL_WIDTH] {
+fn a_duration_and_a_number_of_rounds_hold_whatever_the_smt_probe_shows() {
+    for remembered in [HALF_IPC, FULL_IPC] {
         let core = Core {
             remembered,
-            ..core(|_| HALF_WIDTH)
+            ..core(|_| HALF_IPC)
         };
         let mut plan = default_run();
         plan.effort.duration = Some(Duration::from_secs(9));
@@ -264,14 +264,14 @@ fn the_empty_windows_of_a_stall_are_not_kept_as_quiet_ones() {
     let arm = Hook::ClsBpf.into();
     let stall = Stall::Between(Duration::from_millis(1000), Duration::from_millis(1600));
     let script = Script {
-        core: Some(core(|_| FULL_WIDTH)),
+        core: Some(core(|_| FULL_IPC)),
         ..stalling(&arm, stall)
     };
     fastrand::seed(1);
     let outcome = measure(&default_run(), script);
     let stalled = arm_of(&outcome.record, &arm);
     assert!(stalled.retries.discarded_windows > 0);
-    let windows = |round: &Round| round.by_ipc.iter().map(|pool| pool.windows).sum::<u32>();
+    let windows = |round: &Round| round.by_ipc.iter().map(|bin| bin.windows).sum::<u32>();
     assert!(stalled.rounds.iter().map(windows).all_equal());
 }
 
@@ -283,8 +283,8 @@ fn a_run_for_the_copy_alone_waits_for_enough_to_give_the_senders_tail() {
     };
     let outcome = measure_on(&plan_run(&options).unwrap(), core(mostly_shared));
     for arm in &outcome.record.cases[0].arms {
-        let pools = arm.rounds.iter().flat_map(|round| &round.by_ipc);
-        let quiet = pools.filter(|pool| pool.pass == PassKind::Marked && pool.ipc == FULL_WIDTH);
-        assert!(quiet.map(|pool| pool.time).sum::<u64>() >= 350_000_000);
+        let bins = arm.rounds.iter().flat_map(|round| &round.by_ipc);
+        let quiet = bins.filter(|bin| bin.pass == PassKind::Marked && bin.ipc == FULL_IPC);
+        assert!(quiet.map(|bin| bin.time).sum::<u64>() >= 350_000_000);
     }
 }

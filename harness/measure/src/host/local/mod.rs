@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 
 use super::{Description, Host, Machine, Reply, Request, Review};
-use crate::plan::{DeviceEnd, Job, Work};
+use crate::plan::{DeviceEnd, Job, Workload};
 use crate::probe;
 use crate::probe::profile::Profiler;
 use crate::probe::smt::SmtProbe;
@@ -202,11 +202,11 @@ impl Local {
         let placement = self.placement.as_ref();
         let (placement, _) = placement.context("no CPUs have been chosen")?;
         let (mut description, mut set_up) = match job.work {
-            Work::Run(work) => {
+            Workload::Run(work) => {
                 let set_up = RunSetUp::new(*work, job.device, placement)?;
                 (set_up.describe()?, LocalSetUp::Run(set_up.into()))
             }
-            Work::Tx(work) => {
+            Workload::Tx(work) => {
                 let set_up = TxSetUp::new(work, job.device, placement)?;
                 (set_up.describe()?, LocalSetUp::Tx(set_up.into()))
             }

@@ -1,29 +1,29 @@
-//! How a run with `--fail-above` spends its time, and when it looks at its figures.
+//! The schedule of a run with `--fail-above`, which is a group-sequential test.
 
 use std::time::Duration;
 
 use hookbench_record::model::{Family, Hook};
 use hookbench_rewrite::{Selection, export};
 
-/// The looks of the group-sequential test, in seconds for each case. The first is late enough to have
-/// met a program that is slow only at times. Each further look widens every interval, so they are
-/// few, and further apart as the intervals shrink more slowly.
+/// The times of the test's looks (interim analyses), in seconds for each case. The first is late enough
+/// to catch a program that is slow only at times. Each further look widens every interval, so there are
+/// few, and they get further apart as the intervals shrink more slowly.
 pub const LOOKS: [f64; 4] = [5.0, 13.0, 28.0, 60.0];
-/// For each case.
+/// The longest that the test takes for each case.
 pub const LONGEST_GATE: Duration = Duration::from_secs(LOOKS[LOOKS.len() - 1] as u64);
 /// A guest that only times packets runs about this many times slower than an instruction a nanosecond.
 pub(super) const EMULATION_SLOWDOWN: u32 = 5;
-/// It holds enough frames to show a change in what becomes of one in a thousand.
-pub(super) const SHORTEST_AUDIT: Duration = Duration::from_millis(100);
-/// A set-up biases the ratio of two versions by about 2%, and only more set-ups average that out.
-/// Interrupts scatter a mean by as much in a block of about this length.
-const SHORTEST_BLOCK: Duration = Duration::from_millis(300);
-/// So that slow set-ups still leave half of the time for measuring.
+/// An audit of this length has enough frames to show a change in what becomes of one in a thousand.
+pub(super) const MIN_AUDIT: Duration = Duration::from_millis(100);
+/// A set-up biases the ratio of two versions by about 2%, and only more set-ups average that out. In a
+/// block of about this length, interrupts add as much noise to a mean.
+const MIN_BLOCK: Duration = Duration::from_millis(300);
+/// A block lasts at least this many times its set-up, so that half of the time is left for measuring.
 const BLOCK_OVER_SET_UP: u32 = 2;
 
 /// `set_up` is the time from the block's beginning to the end of its first round.
 pub(super) fn block_length(set_up: Duration) -> Duration {
-    SHORTEST_BLOCK.max(set_up * BLOCK_OVER_SET_UP)
+    MIN_BLOCK.max(set_up * BLOCK_OVER_SET_UP)
 }
 
 /// The one hook at which to time these versions, if the other could show nothing more. A second hook
