@@ -86,7 +86,7 @@ pub enum OnStall {
 }
 
 /// What the loop and the driver of a job both work with.
-pub struct Tools<'a> {
+pub struct JobEnv<'a> {
     pub hosts: &'a mut Hosts,
     pub timer: &'a dyn Timer,
     /// Time that was spent on something other than measuring, and isn't charged to the job's budget.
@@ -101,7 +101,7 @@ pub struct Tools<'a> {
     pub call_tree: CallTree,
 }
 
-impl Tools<'_> {
+impl JobEnv<'_> {
     /// Asks this host.
     pub fn ask<T: TryFrom<Reply>>(&mut self, request: impl Into<Request>) -> Result<T> {
         self.hosts.local().ask(request)
@@ -152,13 +152,13 @@ impl Tools<'_> {
 
 pub trait Driver {
     /// Tries an arm on the idle link. An error is the reason why it can't run.
-    fn try_arm(&mut self, tools: &mut Tools, label: &Label) -> Result<TriedArm>;
+    fn try_arm(&mut self, env: &mut JobEnv, label: &Label) -> Result<TriedArm>;
 
     /// Adds what else is known about a case before it runs.
-    fn describe(&self, _tools: &Tools, _case: &mut Case) {}
+    fn describe(&self, _env: &JobEnv, _case: &mut Case) {}
 
     /// Starts a case's traffic, and stops any other.
-    fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()>;
+    fn start_traffic(&mut self, env: &mut JobEnv, case: usize, schedule: &Schedule) -> Result<()>;
 
     /// Whether the passes that give the rate also time packets on their way to an application.
     fn times_latency_when_unmarked(&self) -> bool;
@@ -166,7 +166,7 @@ pub trait Driver {
     /// Adds to a case what its arms do with the running traffic. Nothing is timed.
     fn inspect(
         &mut self,
-        _tools: &mut Tools,
+        _env: &mut JobEnv,
         _configs: &[ArmConfig],
         _case: &mut Case,
         _schedule: &Schedule,
@@ -176,24 +176,23 @@ pub trait Driver {
     }
 
     /// An arm's maps, if the job asks for them.
-    fn dump_maps(&mut self, _tools: &mut Tools, _config: &ArmConfig) -> Result<Option<Dump>> {
+    fn dump_maps(&mut self, _env: &mut JobEnv, _config: &ArmConfig) -> Result<Option<Dump>> {
         Ok(None)
     }
 
     /// The core-to-core latency between the two CPUs, if the case depends on it.
-    fn cpu_distance(&self, _tools: &mut Tools) -> Result<Option<f64>> {
+    fn cpu_distance(&self, _env: &mut JobEnv) -> Result<Option<f64>> {
         Ok(None)
     }
 
     /// Puts the turn's arm in force, and lets it settle.
-    fn begin_turn(&mut self, tools: &mut Tools, turn: Turn) -> Result<()>;
+    fn begin_turn(&mut self, env: &mut JobEnv, turn: Turn) -> Result<()>;
 
     /// Measures windows that add up to `length`. Also returns whether the traffic got through, in
     /// every direction that it should.
-    fn measure(&mut self, tools: &mut Tools, turn: Turn, length: Duration)
-    -> Result<(Round, bool)>;
+    fn measure(&mut self, env: &mut JobEnv, turn: Turn, length: Duration) -> Result<(Round, bool)>;
 
-    fn end_turn(&mut self, _tools: &mut Tools, _turn: Turn) -> Result<()> {
+    fn end_turn(&mut self, _env: &mut JobEnv, _turn: Turn) -> Result<()> {
         Ok(())
     }
 

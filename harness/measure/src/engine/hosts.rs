@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::{Description, Host, Machine, Reply, Request, Review};
+use crate::host::{Description, Host, Machine, Reply, Request, TearDownReport};
 use crate::plan::{DeviceEnd, Job};
 use hookbench_record::model::{Facts, Side, Unit};
 use hookbench_record::packets::Addresses;
@@ -122,14 +122,14 @@ impl Hosts {
         Ok((vec![here, there], addresses))
     }
 
-    pub(super) fn tear_down(&mut self) -> Result<Review> {
-        let mut review: Review = self.local().ask(Request::TearDown)?;
+    pub(super) fn tear_down(&mut self) -> Result<TearDownReport> {
+        let mut report: TearDownReport = self.local().ask(Request::TearDown)?;
         if let Some(peer) = &mut self.peer {
-            let Review { warnings, facts } = peer.host.ask(Request::TearDown)?;
-            add_peer_facts(&mut review.facts, &facts);
-            review.warnings.extend(warnings.iter().map(on_peer));
+            let TearDownReport { warnings, facts } = peer.host.ask(Request::TearDown)?;
+            add_peer_facts(&mut report.facts, &facts);
+            report.warnings.extend(warnings.iter().map(on_peer));
         }
-        Ok(review)
+        Ok(report)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::driver::{Driver, OnStall, Tools, Turn};
+use super::driver::{Driver, JobEnv, OnStall, Turn};
 use crate::host::Request;
 use hookbench_record::model::PassKind;
 use hookbench_record::{Counts, Retries, Round};
@@ -23,7 +23,7 @@ const MAX_SPARSE_WINDOW: Duration = Duration::from_secs(1);
 /// `sparse_window` is the length of window that someone else's traffic has needed so far.
 pub fn measure_turn(
     driver: &mut dyn Driver,
-    tools: &mut Tools,
+    env: &mut JobEnv,
     turn: Turn,
     length: Duration,
     sparse_window: &mut Duration,
@@ -31,7 +31,7 @@ pub fn measure_turn(
     let (seen, retries) = Default::default();
     let mut run = TurnRun {
         driver,
-        tools,
+        env,
         turn,
         seen,
         retries,
@@ -43,13 +43,13 @@ pub fn measure_turn(
         OnStall::Fail => run.flowing_window(length)?,
     };
     let round = round.ok_or_else(|| run.driver.stall_error(turn.config, &run.seen))?;
-    run.driver.end_turn(run.tools, turn)?;
+    run.driver.end_turn(run.env, turn)?;
     Ok((round, run.retries))
 }
 
 struct TurnRun<'a, 't> {
     driver: &'a mut dyn Driver,
-    tools: &'a mut Tools<'t>,
+    env: &'a mut JobEnv<'t>,
     turn: Turn<'a>,
     /// What the program saw in the windows that were thrown away.
     seen: Counts,
@@ -58,9 +58,9 @@ struct TurnRun<'a, 't> {
 
 impl TurnRun<'_, '_> {
     fn begin(&mut self) -> Result<()> {
-        self.driver.begin_turn(self.tools, self.turn)?;
+        self.driver.begin_turn(self.env, self.turn)?;
         if self.turn.kind == PassKind::Profiled {
-            self.tools.tell(Request::PrepareProfiler)?;
+            self.env.tell(Request::PrepareProfiler)?;
         }
         Ok(())
     }
@@ -72,16 +72,16 @@ impl TurnRun<'_, '_> {
         }
         self.retries.restarts += 1;
         let Turn { case, schedule, .. } = self.turn;
-        self.driver.start_traffic(self.tools, case, schedule)?;
+        self.driver.start_traffic(self.env, case, schedule)?;
         self.begin()?;
         self.wait_out_stall(length)
     }
 
     fn wait_out_stall(&mut self, usual: Duration) -> Result<Option<Round>> {
-        let start = self.tools.timer.now();
+        let start = self.env.timer.now();
         let max = usual.max(MAX_RETRY_WINDOW);
         let mut length = usual;
-        while self.tools.timer.since(start) < STALL_TIMEOUT {
+        while self.env.timer.since(start) < STALL_TIMEOUT {
             if let Some(round) = self.flowing_window(length)? {
                 // The try in which the stall ended may hold empty windows from before that, which would
                 // count as quiet ones. So it is measured again.
@@ -102,9 +102,9 @@ impl TurnRun<'_, '_> {
     /// The window stays longer for the rest of the job. Throwing away only the windows with few packets
     /// would overstate the rate.
     fn lengthen_until_enough(&mut self, length: &mut Duration) -> Result<Option<Round>> {
-        let start = self.tools.timer.now();
+        let start = self.env.timer.now();
         let max = MAX_SPARSE_WINDOW.max(*length);
-        while self.tools.timer.since(start) < SILENCE_TIMEOUT {
+        while self.env.timer.since(start) < SILENCE_TIMEOUT {
             if let Some(round) = self.flowing_window(*length)? {
                 if round.packets() >= ENOUGH_PACKETS || *length == max {
                     return Ok(Some(round));
@@ -118,7 +118,7 @@ impl TurnRun<'_, '_> {
 
     /// `None` if the traffic didn't get through.
     fn flowing_window(&mut self, length: Duration) -> Result<Option<Round>> {
-        let (round, is_flowing) = self.driver.measure(self.tools, self.turn, length)?;
+        let (round, is_flowing) = self.driver.measure(self.env, self.turn, length)?;
         if is_flowing {
             return Ok(Some(round));
         }

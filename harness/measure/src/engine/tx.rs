@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::driver::{ArmConfig, Driver, OnStall, Tools, TriedArm, Turn};
+use super::driver::{ArmConfig, Driver, JobEnv, OnStall, TriedArm, Turn};
 use super::retry::RECOVERY_TIMEOUT;
 use super::windows::in_windows;
 use crate::host::{CapturedFrame, Description, Sending, TxFeatures, TxRequest};
@@ -36,7 +36,7 @@ impl<'a> TxDriver<'a> {
         work: &'a TxWork,
         parts: &[Description],
         addresses: Addresses,
-        tools: &mut Tools,
+        env: &mut JobEnv,
     ) -> Result<Self> {
         let mut driver = Self {
             work,
@@ -44,41 +44,41 @@ impl<'a> TxDriver<'a> {
             shows_layout: parts[0].is_veth,
             last_submitted: 0,
         };
-        driver.listen(tools, TRYOUT_LIFETIME)?;
+        driver.listen(env, TRYOUT_LIFETIME)?;
         if parts.iter().any(|part| part.has_several_queues) {
-            driver.addresses = tools.ask(TxRequest::ChooseQueues(driver.addresses))?;
-            await_arrivals(tools, u64::MAX, &mut Round::default())?;
+            driver.addresses = env.ask(TxRequest::ChooseQueues(driver.addresses))?;
+            await_arrivals(env, u64::MAX, &mut Round::default())?;
         }
         Ok(driver)
     }
 
-    fn send_one(&self, tools: &mut Tools, mode: Mode) -> Result<TxFeatures> {
+    fn send_one(&self, env: &mut JobEnv, mode: Mode) -> Result<TxFeatures> {
         let addresses = self.addresses;
-        tools.ask(TxRequest::SendOne { mode, addresses })
+        env.ask(TxRequest::SendOne { mode, addresses })
     }
 
     /// Paced frames go on to an application that times them, for `lifetime` at most.
-    fn listen(&mut self, tools: &mut Tools, lifetime: Duration) -> Result<()> {
+    fn listen(&mut self, env: &mut JobEnv, lifetime: Duration) -> Result<()> {
         let application = self.work.case.rate.is_some().then_some(lifetime);
         let request = TxRequest::Listen {
             addresses: self.addresses,
             application,
         };
-        self.addresses = tools.hosts.far_end().ask(request)?;
+        self.addresses = env.hosts.far_end().ask(request)?;
         Ok(())
     }
 
     /// Returns once frames cross the link, and says whether it had been reset.
-    fn prepare(&self, tools: &mut Tools, arm: &Arm) -> Result<bool> {
-        if !tools.ask::<bool>(TxRequest::Prepare(arm.clone()))? {
+    fn prepare(&self, env: &mut JobEnv, arm: &Arm) -> Result<bool> {
+        if !env.ask::<bool>(TxRequest::Prepare(arm.clone()))? {
             return Ok(false);
         }
-        tools.await_carrier()?;
-        let timer = tools.timer;
+        env.await_carrier()?;
+        let timer = env.timer;
         let has_crossed = timer.wait_until(RECOVERY_TIMEOUT, || {
-            self.send_one(tools, Mode::Packet)?;
+            self.send_one(env, Mode::Packet)?;
             timer.sleep(STRAGGLER_WAIT)?;
-            Ok(take_arrivals(tools)?.packets() > 0)
+            Ok(take_arrivals(env)?.packets() > 0)
         })?;
         ensure!(
             has_crossed,
@@ -88,10 +88,10 @@ impl<'a> TxDriver<'a> {
     }
 
     /// Sends one frame, and says what the receiver got.
-    fn check_one_frame(&self, tools: &mut Tools, mode: Mode) -> Result<Observed> {
-        tools.hosts.far_end().tell(TxRequest::StartCapture)?;
-        let features = self.send_one(tools, mode)?;
-        let captured: Option<CapturedFrame> = tools.hosts.far_end().ask(TxRequest::EndCapture)?;
+    fn check_one_frame(&self, env: &mut JobEnv, mode: Mode) -> Result<Observed> {
+        env.hosts.far_end().tell(TxRequest::StartCapture)?;
+        let features = self.send_one(env, mode)?;
+        let captured: Option<CapturedFrame> = env.hosts.far_end().ask(TxRequest::EndCapture)?;
         let size = self.work.case.size;
         let captured =
             captured.with_context(|| format!("its frames of {size} bytes don't arrive"))?;
@@ -100,7 +100,7 @@ impl<'a> TxDriver<'a> {
         let mut addresses = self.addresses;
         addresses.sender.port = packets::be16(&captured.bytes, UDP_HEADER_AT);
         let meant = addresses.frame(Transport::Udp, size);
-        let arrivals = take_arrivals(tools)?;
+        let arrivals = take_arrivals(env)?;
         Ok(Observed {
             payload: Some(judge_payload(&captured, &meant)),
             checksum: Some(judge_checksum(&captured, &meant, features)),
@@ -111,48 +111,48 @@ impl<'a> TxDriver<'a> {
 
     fn start_sending(
         &self,
-        tools: &mut Tools,
+        env: &mut JobEnv,
         arm: &Arm,
         frames: Option<u64>,
         lifetime: Duration,
     ) -> Result<()> {
-        take_arrivals(tools)?;
+        take_arrivals(env)?;
         let sending = Sending {
             arm: arm.clone(),
             addresses: self.addresses,
             frames,
             lifetime,
         };
-        tools.tell(TxRequest::StartSending(sending))
+        env.tell(TxRequest::StartSending(sending))
     }
 
     /// Measures from an idle link to an idle link, so that the counts of submitted, completed and
     /// received frames cover the same ones. The binned windows lie inside that time.
-    fn turn_of_mode(&mut self, tools: &mut Tools, turn: Turn, length: Duration) -> Result<Round> {
+    fn turn_of_mode(&mut self, env: &mut JobEnv, turn: Turn, length: Duration) -> Result<Round> {
         let (arm, schedule) = (&turn.config.arm, turn.schedule);
         let counts = self.work.frames_by_round.as_ref().zip(turn.round);
         let frames = counts.map(|(frames, round)| frames[round]);
         let lifetime = 2 * length + time_to_send(frames.unwrap_or(0), &self.work.case);
-        self.start_sending(tools, arm, frames, lifetime)?;
-        let timer = tools.timer;
+        self.start_sending(env, arm, frames, lifetime)?;
+        let timer = env.timer;
         let mut round = Round::default();
         if frames.is_some() {
-            timer.wait_until(lifetime, || Ok(!is_sending(tools)?))?;
+            timer.wait_until(lifetime, || Ok(!is_sending(env)?))?;
         } else if schedule.layout(turn.kind).is_some() {
             timer.sleep(schedule.settle)?;
             let mut between_windows = Round::default();
-            round = in_windows(tools, turn, length, |tools, length| {
-                between_windows.add(&take_arrivals(tools)?);
-                arrivals_within(tools, length)
+            round = in_windows(env, turn, length, |env, length| {
+                between_windows.add(&take_arrivals(env)?);
+                arrivals_within(env, length)
             })?;
             round.add(&between_windows);
         } else {
             timer.sleep(length)?;
         }
-        let totals: Totals = tools.ask(TxRequest::StopSending)?;
+        let totals: Totals = env.ask(TxRequest::StopSending)?;
         let submitted = totals.submitted;
         self.last_submitted = submitted;
-        await_arrivals(tools, submitted, &mut round)?;
+        await_arrivals(env, submitted, &mut round)?;
         ensure!(
             frames.is_none_or(|frames| frames == submitted),
             "{arm} stalled after {submitted} frames"
@@ -167,33 +167,33 @@ impl<'a> TxDriver<'a> {
 }
 
 /// The command runs for the whole turn, so that its start-up and its end are left out.
-fn window_of_command(tools: &mut Tools, length: Duration) -> Result<Round> {
-    take_arrivals(tools)?;
-    let mut delivery = arrivals_within(tools, length)?.delivery.unwrap_or_default();
+fn window_of_command(env: &mut JobEnv, length: Duration) -> Result<Round> {
+    take_arrivals(env)?;
+    let mut delivery = arrivals_within(env, length)?.delivery.unwrap_or_default();
     delivery.nonlinear = None;
-    is_sending(tools)?;
+    is_sending(env)?;
     Ok(Round {
         delivery: Some(delivery),
         ..Round::default()
     })
 }
 
-/// The arrivals so far must have just been taken.
-fn arrivals_within(tools: &mut Tools, length: Duration) -> Result<Round> {
-    let start = tools.timer.now();
-    tools.timer.sleep(length)?;
-    let mut round = take_arrivals(tools)?;
-    round.delivery.get_or_insert_default().elapsed = tools.timer.since(start).as_nanos() as u64;
+/// What arrives during `length`. The caller must have just taken the earlier arrivals.
+fn arrivals_within(env: &mut JobEnv, length: Duration) -> Result<Round> {
+    let start = env.timer.now();
+    env.timer.sleep(length)?;
+    let mut round = take_arrivals(env)?;
+    round.delivery.get_or_insert_default().elapsed = env.timer.since(start).as_nanos() as u64;
     Ok(round)
 }
 
-fn sampled_window(tools: &mut Tools, length: Duration) -> Result<Round> {
-    take_arrivals(tools)?;
-    let sampled = Some(tools.sample(length)?);
-    is_sending(tools)?;
+fn sampled_window(env: &mut JobEnv, length: Duration) -> Result<Round> {
+    take_arrivals(env)?;
+    let sampled = Some(env.sample(length)?);
+    is_sending(env)?;
     Ok(Round {
         sampled,
-        ..take_arrivals(tools)?
+        ..take_arrivals(env)?
     })
 }
 
@@ -204,40 +204,40 @@ fn sends_for_whole_turn(turn: Turn) -> bool {
 }
 
 impl Driver for TxDriver<'_> {
-    fn try_arm(&mut self, tools: &mut Tools, label: &Label) -> Result<TriedArm> {
+    fn try_arm(&mut self, env: &mut JobEnv, label: &Label) -> Result<TriedArm> {
         let mut config = ArmConfig::new(&label.arm, vec![PassKind::Unmarked]);
         // Undo the last arm's changes first, so that its reset isn't taken for this one's.
-        self.prepare(tools, &Arm::Command)?;
-        config.resets_link = self.prepare(tools, &label.arm)?;
+        self.prepare(env, &Arm::Command)?;
+        config.resets_link = self.prepare(env, &label.arm)?;
         let observed = match label.arm {
-            Arm::Mode(mode) => self.check_one_frame(tools, mode)?,
+            Arm::Mode(mode) => self.check_one_frame(env, mode)?,
             _ => Observed::default(),
         };
         Ok((config, observed, Vec::new()))
     }
 
     /// Each turn starts its own sender, so only the receiving end starts here.
-    fn start_traffic(&mut self, tools: &mut Tools, _: usize, schedule: &Schedule) -> Result<()> {
-        self.listen(tools, schedule.lifetime())
+    fn start_traffic(&mut self, env: &mut JobEnv, _: usize, schedule: &Schedule) -> Result<()> {
+        self.listen(env, schedule.lifetime())
     }
 
     fn times_latency_when_unmarked(&self) -> bool {
         self.work.case.rate.is_some()
     }
 
-    fn begin_turn(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
-        let schedule = turn.schedule;
-        self.prepare(tools, &turn.config.arm)?;
+    fn begin_turn(&mut self, env: &mut JobEnv, turn: Turn) -> Result<()> {
+        let (arm, schedule) = (&turn.config.arm, turn.schedule);
+        self.prepare(env, arm)?;
         if !sends_for_whole_turn(turn) {
             return Ok(());
         }
-        self.start_sending(tools, &turn.config.arm, None, schedule.lifetime())?;
-        let timer = tools.timer;
+        self.start_sending(env, arm, None, schedule.lifetime())?;
+        let timer = env.timer;
         let has_started = timer.wait_until(COMMAND_START_TIMEOUT, || {
-            is_sending(tools)?;
-            Ok(take_arrivals(tools)?.packets() > 0)
+            is_sending(env)?;
+            Ok(take_arrivals(env)?.packets() > 0)
         })?;
-        let sender = match &turn.config.arm {
+        let sender = match arm {
             Arm::Command => "the traffic command".to_string(),
             mode => mode.to_string(),
         };
@@ -245,24 +245,19 @@ impl Driver for TxDriver<'_> {
         timer.sleep(schedule.settle)
     }
 
-    fn measure(
-        &mut self,
-        tools: &mut Tools,
-        turn: Turn,
-        length: Duration,
-    ) -> Result<(Round, bool)> {
+    fn measure(&mut self, env: &mut JobEnv, turn: Turn, length: Duration) -> Result<(Round, bool)> {
         let round = match (turn.kind, &turn.config.arm) {
-            (PassKind::Profiled, _) => in_windows(tools, turn, length, sampled_window)?,
-            (_, Arm::Command) => in_windows(tools, turn, length, window_of_command)?,
-            _ => self.turn_of_mode(tools, turn, length)?,
+            (PassKind::Profiled, _) => in_windows(env, turn, length, sampled_window)?,
+            (_, Arm::Command) => in_windows(env, turn, length, window_of_command)?,
+            _ => self.turn_of_mode(env, turn, length)?,
         };
         let is_flowing = round.packets() > 0;
         Ok((round, is_flowing))
     }
 
-    fn end_turn(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
+    fn end_turn(&mut self, env: &mut JobEnv, turn: Turn) -> Result<()> {
         if sends_for_whole_turn(turn) {
-            tools.ask::<Totals>(TxRequest::StopSending)?;
+            env.ask::<Totals>(TxRequest::StopSending)?;
         }
         Ok(())
     }
@@ -284,20 +279,20 @@ impl Driver for TxDriver<'_> {
     }
 }
 
-fn is_sending(tools: &mut Tools) -> Result<bool> {
-    tools.ask(TxRequest::IsSending)
+fn is_sending(env: &mut JobEnv) -> Result<bool> {
+    env.ask(TxRequest::IsSending)
 }
 
-fn take_arrivals(tools: &mut Tools) -> Result<Round> {
-    tools.hosts.far_end().ask(TxRequest::TakeArrivals)
+fn take_arrivals(env: &mut JobEnv) -> Result<Round> {
+    env.hosts.far_end().ask(TxRequest::TakeArrivals)
 }
 
 /// Frames may still be on a real wire, or in the receiver's backlog.
-fn await_arrivals(tools: &mut Tools, submitted: u64, round: &mut Round) -> Result<()> {
-    round.add(&take_arrivals(tools)?);
+fn await_arrivals(env: &mut JobEnv, submitted: u64, round: &mut Round) -> Result<()> {
+    round.add(&take_arrivals(env)?);
     while round.packets() < submitted {
-        tools.timer.sleep(STRAGGLER_WAIT)?;
-        let late = take_arrivals(tools)?;
+        env.timer.sleep(STRAGGLER_WAIT)?;
+        let late = take_arrivals(env)?;
         if late.packets() == 0 {
             break;
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::driver::{Tools, Turn};
+use super::driver::{JobEnv, Turn};
 use crate::host::Request;
 use crate::probe::smt::SmtReading;
 use hookbench_record::{IpcBin, Round};
@@ -16,22 +16,22 @@ const MAX_SHARE_OF_OTHERS: f64 = 0.01;
 /// Calls `take` for windows that add up to `length`, and returns their sum and their IPC bins. Without
 /// the SMT probe there is one window.
 pub fn in_windows(
-    tools: &mut Tools,
+    env: &mut JobEnv,
     turn: Turn,
     length: Duration,
-    mut take: impl FnMut(&mut Tools, Duration) -> Result<Round>,
+    mut take: impl FnMut(&mut JobEnv, Duration) -> Result<Round>,
 ) -> Result<Round> {
     let Some(layout) = turn.schedule.layout(turn.kind) else {
-        return take(tools, length);
+        return take(env, length);
     };
     let windows = (length.div_duration_f64(layout.window) as u32).max(1);
     let window = length / windows;
     let mut round = Round::default();
-    let mut before = read(tools)?;
+    let mut before = read(env)?;
     for _ in 0..windows {
-        tools.timer.sleep(layout.pause)?;
-        let counted = take(tools, window)?;
-        let after = read(tools)?;
+        env.timer.sleep(layout.pause)?;
+        let counted = take(env, window)?;
+        let after = read(env)?;
         let frequencies = before.iter().chain(&after).map(|reading| reading.frequency);
         let bin = IpcBin {
             pass: turn.kind,
@@ -42,9 +42,9 @@ pub fn in_windows(
             counted,
         };
         if !layout.is_paced {
-            tools.peak_ipc.learn_frequency(&bin);
+            env.peak_ipc.learn_frequency(&bin);
         }
-        tools.peak_ipc.sort_into(&mut round.by_ipc, bin);
+        env.peak_ipc.sort_into(&mut round.by_ipc, bin);
         before = after;
     }
     round.add(&round.of_bins(|_| true));
@@ -62,10 +62,10 @@ fn ipc_between(before: &[SmtReading], after: &[SmtReading], window: Duration) ->
     ipcs.fold(f64::MAX, f64::min)
 }
 
-fn read(tools: &mut Tools) -> Result<Vec<SmtReading>> {
-    let readings: Vec<SmtReading> = tools.ask(Request::ReadSmtProbe)?;
+fn read(env: &mut JobEnv) -> Result<Vec<SmtReading>> {
+    let readings: Vec<SmtReading> = env.ask(Request::ReadSmtProbe)?;
     for reading in &readings {
-        tools.peak_ipc.learn_at_work(reading.ipc);
+        env.peak_ipc.learn_at_work(reading.ipc);
     }
     Ok(readings)
 }

@@ -36,7 +36,7 @@ pub enum Request {
     Renew,
     /// Replies with the names of this host's ends that have no carrier. Fails if one was set down.
     FindEndsWithoutCarrier,
-    /// Undoes every change. Replies with the [`Review`].
+    /// Undoes every change. Replies with the [`TearDownReport`].
     TearDown,
     /// Replies with a [`SmtReading`] from each CPU that does the work at present.
     ReadSmtProbe,
@@ -165,7 +165,7 @@ replies! {
     Machine(Machine),
     Description(Description),
     Texts(Vec<String>),
-    Review(Review),
+    TearDownReport(TearDownReport),
     Queues(Queues),
     Readings(Vec<SmtReading>),
     Profile(Profile),
@@ -198,7 +198,7 @@ pub struct Machine {
 
 /// Facts and warnings about a set-up that are known only at its end.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Review {
+pub struct TearDownReport {
     pub warnings: Vec<Warning>,
     /// These describe the CPUs on which an existing device's packets were handled.
     pub facts: Facts,

@@ -34,21 +34,6 @@ impl Workload {
         }
     }
 
-    pub fn link(&self) -> Link {
-        match self {
-            Self::Run(work) => work.common.link,
-            Self::Tx(work) => work.case.link,
-        }
-    }
-
-    /// A fresh set-up restarts the traffic, which the user's own command may not survive.
-    pub fn can_be_renewed(&self) -> bool {
-        match self {
-            Self::Run(work) => work.common.traffic.is_ours(),
-            Self::Tx(_) => true,
-        }
-    }
-
     /// How many passes an arm takes in each round, at most.
     pub fn max_passes(&self, arm: &Arm) -> usize {
         let (Self::Run(work), Some(hook)) = (self, arm.hook()) else {
@@ -80,8 +65,9 @@ pub struct RunWork {
     pub tc_version: Option<Selection>,
     /// The older version of `program`.
     pub baseline: Option<Selection>,
-    /// Whether each marked pass gets an exact range of the frames, the same in every arm.
-    pub is_metered: bool,
+    /// Whether the sender has a quota: each marked pass then gets the same range of frames in every
+    /// arm.
+    pub has_quota: bool,
     pub wants_only_marked_passes: bool,
     pub presets: Presets,
     /// `None` takes the best method that the hosts have.
@@ -156,8 +142,8 @@ impl RunWork {
         }
     }
 
-    /// The frames of a metered pass: whole cycles, unless even one would take too long.
-    pub fn metered_frames(&self) -> u64 {
+    /// The frames of a pass with a quota: whole cycles, unless even one would take too long.
+    pub fn quota_frames(&self) -> u64 {
         const MIN: u64 = 2_000;
         const MAX: u64 = 20_000;
         MIN.next_multiple_of(self.cycle()).min(MAX)
@@ -202,8 +188,8 @@ impl RunWork {
             let how = "tagged by a tc filter, and untagged by one behind every arm";
             facts.set("VLAN", how);
         }
-        if self.is_metered {
-            facts.set("packets", format!("{} a pass, the same in the same order for each version; hash maps have one seed", self.metered_frames()));
+        if self.has_quota {
+            facts.set("packets", format!("{} a pass, the same in the same order for each version; hash maps have one seed", self.quota_frames()));
         }
         facts
     }

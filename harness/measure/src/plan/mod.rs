@@ -21,19 +21,19 @@ pub use gate::{LONGEST_GATE, LOOKS};
 pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Workload};
 pub use run::{RunOptions, plan_run};
 pub use sampling::SamplingInterval;
-pub use schedule::Effort;
 pub(crate) use schedule::{Schedule, time_to_send};
 pub use tx::{TxOptions, plan_tx};
 pub(crate) use windows::WindowConstraints;
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use hookbench_base::error::ensure_usage;
 use hookbench_record::Warning;
 use hookbench_record::file::MOST_BYTES_OF_ROUNDS;
-use hookbench_record::model::{Kind, Label, Params, Question, Side};
+use hookbench_record::model::{Kind, Label, Params, Question, Side, Windows};
 
 pub const DEFAULT_MTU: usize = 1500;
 /// The default frame size where the per-packet cost is what matters.
@@ -97,6 +97,31 @@ pub struct SharedOptions {
     pub device: Option<ExistingDevice>,
 }
 
+/// How much measuring the user asked for.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Effort {
+    /// `--duration`, for the whole command.
+    pub duration: Option<Duration>,
+    /// `--rounds`, for each case.
+    pub rounds: Option<usize>,
+    pub windows: Windows,
+    pub is_profiled: bool,
+    /// `--fail-above`, in percent.
+    pub limit: Option<f64>,
+}
+
+impl Effort {
+    /// Whether the run goes on until the gate can decide.
+    pub(crate) fn is_sequential(self) -> bool {
+        self.limit.is_some() && self.duration.is_none() && self.rounds.is_none()
+    }
+
+    /// The gate judges only the program's own time, but a profile needs the whole cost too.
+    fn wants_only_marked_passes(self) -> bool {
+        self.limit.is_some() && !self.is_profiled
+    }
+}
+
 /// The device that `--dev` names.
 #[derive(Debug, Clone)]
 pub struct ExistingDevice {
@@ -131,6 +156,7 @@ impl SharedOptions {
             max_bytes: MOST_BYTES_OF_ROUNDS,
         }
     }
+
     /// `side` is this host's end of an existing link, and `mtu` is the case's.
     fn job(&self, work: Workload, side: Side, mtu: usize) -> Job {
         let device = self.device.as_ref().map(|device| DeviceEnd {

@@ -118,11 +118,11 @@ impl RunOptions {
         let common = cases[0].common();
         let mtu = common.mtu;
         let mut presets = self.presets.clone();
-        let is_metered = self.is_metered(&common.traffic);
-        presets.has_fixed_seeds = is_metered;
+        let has_quota = self.has_quota(&common.traffic);
+        presets.has_fixed_seeds = has_quota;
         let work = RunWork {
             baseline: self.baseline.clone(),
-            is_metered,
+            has_quota,
             wants_only_marked_passes: self.shared.effort.wants_only_marked_passes(),
             capture_frames: None,
             cases: cases.to_vec(),
@@ -155,7 +155,7 @@ impl RunOptions {
     }
 
     /// Instruction counts repeat exactly if the packets do, which TCP's and a NIC's never would.
-    pub(super) fn is_metered(&self, traffic: &Traffic) -> bool {
+    pub(super) fn has_quota(&self, traffic: &Traffic) -> bool {
         self.baseline.is_some()
             && self.unit == Unit::Instructions
             && self.link.is_private()

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Workload;
 use super::gate::{self, LONGEST_GATE, LOOKS};
 use super::windows::{
     LONG_WINDOW, QUIET_SET_UPS, SHORT_WINDOW, WindowConstraints, WindowLayout, Windowing,
 };
+use super::{Effort, Workload};
 use hookbench_record::model::{PassKind, TxCase, Unit, Unread, Windows};
 
 /// The duration of a command with one case, if it doesn't wait for quiet windows.
@@ -61,31 +61,6 @@ const ROUNDS_WITH_RESETS: usize = 8;
 /// detached.
 const TIME_FOR_RESETS: Duration = Duration::from_secs(30);
 
-/// How much measuring the user asked for.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Effort {
-    /// `--duration`, for the whole command.
-    pub duration: Option<Duration>,
-    /// `--rounds`, for each case.
-    pub rounds: Option<usize>,
-    pub windows: Windows,
-    pub is_profiled: bool,
-    /// `--fail-above`, in percent.
-    pub limit: Option<f64>,
-}
-
-impl Effort {
-    /// Whether the run goes on until the gate can decide.
-    pub fn is_sequential(self) -> bool {
-        self.limit.is_some() && self.duration.is_none() && self.rounds.is_none()
-    }
-
-    /// The gate judges only the program's own time, but a profile needs the whole cost too.
-    pub fn wants_only_marked_passes(self) -> bool {
-        self.limit.is_some() && !self.is_profiled
-    }
-}
-
 #[derive(Debug, Clone, Copy)]
 pub struct Schedule {
     effort: Effort,
@@ -129,6 +104,14 @@ impl Schedule {
         let passes = passes.max(1) as u32;
         let own_cases = work.case_count() as u32;
         let all_cases = all_cases as u32;
+        let (is_run, is_private, is_ours) = match work {
+            Workload::Run(run) => (
+                true,
+                run.common.link.is_private(),
+                run.common.traffic.is_ours(),
+            ),
+            Workload::Tx(tx) => (false, tx.case.link.is_private(), true),
+        };
 
         let mut rounds = effort.rounds;
         let mut budget = (DEFAULT_BUDGET / all_cases).max(MIN_BUDGET_PER_CASE) * own_cases;
@@ -142,7 +125,7 @@ impl Schedule {
             pass = pass_within(per_pass, rounds, USUAL_PASS / slowdown);
         } else if unit == Unit::Instructions {
             rounds = rounds.or(Some(EMULATED_ROUNDS));
-            pass = if work.link().is_private() {
+            pass = if is_private {
                 EMULATED_PASS
             } else {
                 EMULATED_NIC_PASS
@@ -153,10 +136,10 @@ impl Schedule {
             budget = LONGEST_GATE * own_cases / slowdown.min(gate::EMULATION_SLOWDOWN);
             min_rounds = rounds.take().unwrap_or(min_rounds);
         }
-        let shortest = SHORT_WINDOW.max(min_paced_window(work));
-        let pass = pass.max(shortest);
+        let min_window = SHORT_WINDOW.max(min_paced_window(work));
+        let pass = pass.max(min_window);
         let marked_pass = if pass == USUAL_PASS && effort.limit.is_none() {
-            (pass / 2).max(shortest)
+            (pass / 2).max(min_window)
         } else {
             pass
         };
@@ -168,14 +151,14 @@ impl Schedule {
             rounds = Some(frames.len());
             counted_sending = time_to_send(frames.iter().sum(), &tx.case);
         }
-        // An instruction count has no per-set-up bias.
+        // An instruction count has no per-set-up bias. A new set-up restarts the traffic, which the
+        // user's own command may not survive.
         let blocks = match work {
-            _ if unit == Unit::Instructions || !work.can_be_renewed() => 1,
+            _ if unit == Unit::Instructions || !is_ours => 1,
             Workload::Run(run) if run.is_slow_to_set_up() => MIN_BLOCKS,
             _ => USUAL_BLOCKS.max(budget.div_duration_f64(MAX_BLOCK * own_cases) as usize),
         };
-        let is_nic_run = matches!(work, Workload::Run(_)) && !work.link().is_private();
-        let has_bursts = unit == Unit::Instructions && is_nic_run;
+        let has_bursts = unit == Unit::Instructions && is_run && !is_private;
         Self {
             effort,
             pass: pass * pass_factor(work),
@@ -213,14 +196,14 @@ impl Schedule {
         if effort.limit.is_some() {
             return Err(Unread::Gated);
         }
-        let shortest = min_paced_window(work);
-        if shortest > LONG_WINDOW {
+        let min_window = min_paced_window(work);
+        if min_window > LONG_WINDOW {
             return Err(Unread::SlowPace);
         }
         if !self.counted_sending.is_zero() {
             return Err(Unread::ExactFrames);
         }
-        let windowing = Windowing::new(work, shortest, constraints);
+        let windowing = Windowing::new(work, min_window, constraints);
         if windowing.layout(PassKind::Marked).turn.is_some() {
             self.settle = MIN_SETTLING;
         }
@@ -260,10 +243,10 @@ impl Schedule {
 
     /// The number of turns in a pass, for an arm that is quick to detach.
     pub fn turns(&self, kind: PassKind) -> u32 {
-        let turn = self.layout(kind).and_then(|cut| cut.turn);
-        turn.map_or(1, |turn| {
-            (self.length_of(kind).div_duration_f64(turn).round() as u32).max(1)
-        })
+        let Some(turn) = self.layout(kind).and_then(|layout| layout.turn) else {
+            return 1;
+        };
+        (self.length_of(kind).div_duration_f64(turn).round() as u32).max(1)
     }
 
     /// The share of its wanted quiet time that a pass has had. `by_block` is its quiet time on each

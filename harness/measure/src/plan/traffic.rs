@@ -158,7 +158,7 @@ impl RunOptions {
         }
         Ok(Some(match self.generator {
             Some(named) => named,
-            None if self.has_netperf && !needs_builtin && !self.is_metered(traffic) => {
+            None if self.has_netperf && !needs_builtin && !self.has_quota(traffic) => {
                 Generator::Netperf
             }
             None => Generator::Builtin,

@@ -53,9 +53,9 @@ pub(super) struct Windowing {
 }
 
 impl Windowing {
-    /// `shortest` is the minimum length of a window of paced traffic, or zero for unpaced traffic.
-    pub fn new(work: &Workload, shortest: Duration, constraints: WindowConstraints) -> Self {
-        let window = SHORT_WINDOW.max(shortest);
+    /// `min_window` is the minimum length of a window of paced traffic, or zero for unpaced traffic.
+    pub fn new(work: &Workload, min_window: Duration, constraints: WindowConstraints) -> Self {
+        let window = SHORT_WINDOW.max(min_window);
         // A program with many map entries needs time to get them back into the caches. Each turn of
         // `tx` opens new sockets.
         let can_take_short_turns = matches!(work, Workload::Run(run)
@@ -65,7 +65,7 @@ impl Windowing {
                 window,
                 pause: Duration::ZERO,
                 turn: can_take_short_turns.then(|| window * WINDOWS_PER_TURN),
-                is_paced: !shortest.is_zero(),
+                is_paced: !min_window.is_zero(),
             },
             constraints,
         }

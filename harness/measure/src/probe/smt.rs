@@ -84,10 +84,7 @@ impl SmtProbe {
     pub fn read(&self, cpus: &[usize]) -> Result<Vec<SmtReading>> {
         let mut asked = Vec::new();
         for cpu in cpus {
-            let thread = self
-                .threads
-                .get(cpu)
-                .context("no SMT probe is on that CPU")?;
+            let thread = self.threads.get(cpu).context("that CPU isn't probed")?;
             thread.requests.send(())?;
             asked.push(thread);
         }
@@ -113,13 +110,9 @@ impl SmtProbe {
     pub fn survey(&self) -> Result<Vec<SmtReading>> {
         let topology = Topology::of_this_machine();
         let own = self.threads.keys().find_map(|&cpu| topology.cpu(cpu));
+        let is_alike = |cpu| Some(topology.cpu(cpu)?.is_like(own?));
         let mut cpus = Vec::from_iter(sys::allowed_cpus()?);
-        cpus.retain(|&cpu| {
-            topology
-                .cpu(cpu)
-                .zip(own)
-                .is_some_and(|(a, b)| a.is_like(b))
-        });
+        cpus.retain(|&cpu| is_alike(cpu) == Some(true));
         fastrand::shuffle(&mut cpus);
         let mut readings = Vec::new();
         for cpu in cpus.into_iter().take(SURVEYED_CPUS) {

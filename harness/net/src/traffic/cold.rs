@@ -119,14 +119,9 @@ pub(super) struct Bookmark {
 }
 
 impl Bookmark {
-    pub fn new(
-        payloads: &'static PayloadFile,
-        receiver: &Device,
-        header_bytes: usize,
-    ) -> Result<Self> {
-        let header_bytes = header_bytes as u64;
+    pub fn new(cpu: usize, receiver: &Device, header_bytes: u64) -> Result<Self> {
         Ok(Self {
-            payloads,
+            payloads: payloads(cpu)?,
             receiver: receiver.clone(),
             header_bytes,
             payload_before: received_payload(receiver, header_bytes)?,

@@ -61,8 +61,7 @@ pub(super) fn receive(
     }
     if spec.case.is_cold() {
         let header_bytes = spec.case.framing().payload_at(Transport::Tcp);
-        let payloads = cold::payloads(cpu)?;
-        flow.bookmark = Some(cold::Bookmark::new(payloads, device, header_bytes)?);
+        flow.bookmark = Some(cold::Bookmark::new(cpu, device, header_bytes as u64)?);
     }
     let free_ports = || {
         let control = TcpListener::bind((ip, 0))?;
@@ -77,10 +76,8 @@ pub(super) fn receive(
     let mut command = Command::new(locate("netserver")?);
     command.args(["-D", "-f", "-N", family(ip)]);
     command.args(["-L", &ip.to_string(), "-p", &port.to_string()]);
-    let mut server = Child::spawn(
-        &mut command,
-        confinement(spec, device, cpu, Side::Receiver)?,
-    )?;
+    let confinement = confinement(spec, device, cpu, Side::Receiver)?;
+    let mut server = Child::spawn(&mut command, confinement)?;
     let (table, any_address) = if ip.is_ipv6() {
         ("tcp6", "0".repeat(32))
     } else {
@@ -115,10 +112,8 @@ pub(super) fn send(flow: &mut Flow, spec: &FlowSpec, device: &Device, cpu: usize
         IS_TESTED.store(true, Ordering::Relaxed);
     }
     let traffic = &spec.case.traffic;
-    let mut test = traffic
-        .netperf_test()
-        .context("netperf has no such test")?
-        .to_string();
+    let test = traffic.netperf_test().context("netperf has no such test")?;
+    let mut test = test.to_string();
     let payload = spec.payload_bytes()?;
     let write = tcp::write_bytes(spec, WRITE_BYTES)?;
     let is_udp = traffic.transport() == Transport::Udp;

@@ -163,3 +163,20 @@ named_values! {
         Xsk,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_generated_traffic_and_captures_can_be_named() {
+        for kind in Traffic::iter().filter(Traffic::is_generated) {
+            assert_eq!(kind.to_string().parse(), Ok(kind));
+        }
+        assert_eq!("xsk-rr".parse(), Ok(Traffic::XskRr));
+        assert_eq!("pcap:a".parse(), Ok(Traffic::Pcap("a".into())));
+        for name in ["ambient", "command", "pcap"] {
+            assert!(name.parse::<Traffic>().is_err(), "{name}");
+        }
+    }
+}

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::Observer;
-use super::driver::{ArmConfig, Driver, OnStall, Tools, Turn};
+use super::driver::{ArmConfig, Driver, JobEnv, OnStall, Turn};
 use super::retry::measure_turn;
 use crate::host::Request;
 use crate::plan::{LOOKS, Plan, Schedule, Workload};
@@ -24,6 +24,7 @@ const MIN_USEFUL_ROUNDS: usize = 2;
 /// A turn below this share of the highest rate so far counts as a flow that has nearly stalled.
 const NEAR_STALL_SHARE: f64 = 0.005;
 
+/// The progress of a job whose time is up, but whose gate needs more set-ups.
 const NEARLY_DONE: f64 = 0.99;
 
 /// What one case gave in one round: a `Round` for each arm, and the CPUs' distance before and after.
@@ -33,7 +34,7 @@ pub struct JobRun<'a> {
     plan: &'a Plan,
     /// The job's index in the plan.
     index: usize,
-    tools: Tools<'a>,
+    env: JobEnv<'a>,
     driver: Box<dyn Driver + 'a>,
     schedule: Schedule,
     /// In the order of each case's arms.
@@ -98,19 +99,19 @@ impl JobRun<'_> {
 
     fn measure_blocks(&mut self, observer: &mut dyn Observer, earlier: &Record) -> Result<()> {
         let pause = self.schedule.max_pause();
-        self.tools.hosts.tell_all(Request::ExpectPause(pause))?;
-        let mut start = self.tools.timer.now();
+        self.env.hosts.tell_all(Request::ExpectPause(pause))?;
+        let mut start = self.env.timer.now();
         // The warm-up is one short round that is thrown away. It finds any stall before time is spent.
         if let Workload::Run(_) = self.plan.jobs[self.index].work {
             self.despite_stalls(|job| job.measure_passes(0, None))?;
         }
         for index in 0..self.cases.len() {
             self.run_traffic_of(index)?;
-            let (tools, case) = (&mut self.tools, &mut self.cases[index]);
+            let (env, case) = (&mut self.env, &mut self.cases[index]);
             self.driver
-                .inspect(tools, &self.configs, case, &self.schedule, observer)?;
+                .inspect(env, &self.configs, case, &self.schedule, observer)?;
         }
-        let mut block_began = self.tools.timer.now();
+        let mut block_began = self.env.timer.now();
         if self.plan.effort.is_sequential() {
             start = block_began;
         }
@@ -129,7 +130,7 @@ impl JobRun<'_> {
                 );
                 self.add_round(start)?;
                 self.test_gate(earlier)?;
-                let lasted = self.tools.timer.since(block_began);
+                let lasted = self.env.timer.since(block_began);
                 has_ended = match self.schedule.block_length(*set_up.get_or_insert(lasted)) {
                     Some(length) => lasted >= length,
                     None => self.block() != block,
@@ -138,17 +139,17 @@ impl JobRun<'_> {
             if self.is_done() {
                 break;
             }
-            block_began = self.tools.timer.now();
+            block_began = self.env.timer.now();
             self.state.running = None;
-            self.tools.hosts.tell_all(Request::Renew)?;
+            self.env.hosts.tell_all(Request::Renew)?;
             self.checkpoint(observer, earlier)?;
         }
         self.remember_peak_ipc()?;
         self.dump_maps(observer)?;
-        let review = self.tools.hosts.tear_down()?;
-        self.warnings.extend(review.warnings);
+        let report = self.env.hosts.tear_down()?;
+        self.warnings.extend(report.warnings);
         for case in &mut self.cases {
-            case.facts.merge(&review.facts);
+            case.facts.merge(&report.facts);
         }
         Ok(())
     }
@@ -164,8 +165,8 @@ impl JobRun<'_> {
     /// Does `work`. Whenever an arm stalls the traffic, drops that arm and does `work` again.
     fn despite_stalls<T>(&mut self, work: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
         loop {
-            let start = self.tools.timer.now();
-            let overhead_before = self.tools.overhead;
+            let start = self.env.timer.now();
+            let overhead_before = self.env.overhead;
             let error = match work(self) {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
@@ -185,7 +186,7 @@ impl JobRun<'_> {
                 case.stalled.set(arm.label.clone(), &cause);
             }
             self.state.running = None;
-            self.tools.overhead = overhead_before + self.tools.timer.since(start);
+            self.env.overhead = overhead_before + self.env.timer.since(start);
         }
     }
 
@@ -215,11 +216,11 @@ impl JobRun<'_> {
         if let Some(rounds_in_block) = self.state.blocks.last_mut() {
             *rounds_in_block += 1;
         }
-        let since_start = self.tools.timer.since(start);
+        let since_start = self.env.timer.since(start);
         // The gate has a deadline in wall time, however long the maps take to fill.
         self.state.elapsed = match is_sequential {
             true => since_start,
-            false => since_start.saturating_sub(self.tools.overhead),
+            false => since_start.saturating_sub(self.env.overhead),
         };
         let quiet = self.share_of_quiet();
         self.state.progress = self
@@ -234,15 +235,15 @@ impl JobRun<'_> {
     /// Changing the traffic takes time, so the cases are shuffled and then the arms within each.
     /// Returns what each case gave, in the cases' own order.
     fn shuffled_round(&mut self) -> Result<Vec<RoundOfCase>> {
-        self.tools.timer.check_for_signal()?;
+        self.env.timer.check_for_signal()?;
         let mut all = vec![RoundOfCase::default(); self.cases.len()];
         let mut order = Vec::from_iter(0..self.cases.len());
         fastrand::shuffle(&mut order);
         for case in order {
             self.run_traffic_of(case)?;
-            let before = self.driver.cpu_distance(&mut self.tools)?;
+            let before = self.driver.cpu_distance(&mut self.env)?;
             let rounds = self.measure_passes(case, Some(self.rounds()))?;
-            let after = self.driver.cpu_distance(&mut self.tools)?;
+            let after = self.driver.cpu_distance(&mut self.env)?;
             all[case] = (rounds, before.zip(after).map(Into::into));
         }
         Ok(all)
@@ -267,13 +268,9 @@ impl JobRun<'_> {
                 round,
                 schedule,
             };
-            let (mut measured, mut retries) = measure_turn(
-                driver,
-                &mut self.tools,
-                turn,
-                length,
-                &mut self.sparse_window,
-            )?;
+            let (env, sparse_window) = (&mut self.env, &mut self.sparse_window);
+            let (mut measured, mut retries) =
+                measure_turn(driver, env, turn, length, sparse_window)?;
             // A TCP flow that one arm has nearly stalled would still be backing off under the next.
             let rate = measured.packets() as f64 / length.as_secs_f64();
             let is_slow =
@@ -289,9 +286,9 @@ impl JobRun<'_> {
             } else if kind == PassKind::Unmarked {
                 let delivery = measured.delivery.as_ref();
                 let ns = delivery.and_then(|of| of.elapsed.checked_div(of.packets));
-                self.tools.time_per_packet = ns.map(Duration::from_nanos);
+                self.env.time_per_packet = ns.map(Duration::from_nanos);
             }
-            self.tools.add_turn(&mut rounds[arm], measured);
+            self.env.add_turn(&mut rounds[arm], measured);
             // A warm-up's windows are too short to expect a packet in each.
             if round.is_none() {
                 retries.discarded_windows = 0;
@@ -304,7 +301,7 @@ impl JobRun<'_> {
     fn run_traffic_of(&mut self, case: usize) -> Result<()> {
         if self.state.running != Some(case) {
             self.driver
-                .start_traffic(&mut self.tools, case, &self.schedule)?;
+                .start_traffic(&mut self.env, case, &self.schedule)?;
             self.state.running = Some(case);
         }
         Ok(())

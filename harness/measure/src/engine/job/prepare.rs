@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{JobRun, JobState};
-use crate::engine::driver::{ArmConfig, Driver, Tools, TriedArm};
+use crate::engine::driver::{ArmConfig, Driver, JobEnv, TriedArm};
 use crate::engine::run::RunDriver;
 use crate::engine::tx::TxDriver;
 use crate::engine::{Hosts, Timer};
@@ -26,7 +26,7 @@ impl<'a> JobRun<'a> {
     ) -> Result<Self> {
         let work = &plan.jobs[index].work;
         let (mut parts, addresses) = hosts.set_up(&plan.jobs[index])?;
-        let mut tools = Tools {
+        let mut env = JobEnv {
             hosts,
             timer,
             overhead: Duration::ZERO,
@@ -37,7 +37,7 @@ impl<'a> JobRun<'a> {
         };
         let mut driver: Box<dyn Driver> = match work {
             Workload::Run(work) => Box::new(RunDriver::new(work, &parts, addresses)),
-            Workload::Tx(work) => Box::new(TxDriver::new(work, &parts, addresses, &mut tools)?),
+            Workload::Tx(work) => Box::new(TxDriver::new(work, &parts, addresses, &mut env)?),
         };
         let mut arms = UsableArms::default();
         arms.warnings.append(&mut parts[0].warnings);
@@ -46,11 +46,11 @@ impl<'a> JobRun<'a> {
         if plan.effort.is_sequential() {
             arms.case.looks = LOOKS.into();
         }
-        arms.find(plan, work, driver.as_mut(), &mut tools)?;
+        arms.find(plan, work, driver.as_mut(), &mut env)?;
         if let Some(functions) = &plan.profile {
-            arms.add_profiled_passes(functions, &mut tools)?;
+            arms.add_profiled_passes(functions, &mut env)?;
         }
-        driver.describe(&tools, &mut arms.case);
+        driver.describe(&env, &mut arms.case);
 
         let case_with = |params| Case {
             params,
@@ -58,15 +58,14 @@ impl<'a> JobRun<'a> {
         };
         let cases: Vec<Case> = work.params().into_iter().map(case_with).collect();
         let passes = arms.configs.iter().flat_map(|of| &of.passes).count() * cases.len();
-        let mut schedule =
-            Schedule::new(plan.effort, tools.unit(), work, plan.case_count(), passes);
+        let mut schedule = Schedule::new(plan.effort, env.unit(), work, plan.case_count(), passes);
         if arms.configs.iter().any(|config| config.resets_link) {
             schedule = schedule.for_resets();
         }
         let mut run = Self {
             plan,
             index,
-            tools,
+            env,
             driver,
             schedule,
             configs: arms.configs,
@@ -95,7 +94,7 @@ impl UsableArms {
         plan: &Plan,
         work: &Workload,
         driver: &mut dyn Driver,
-        tools: &mut Tools,
+        env: &mut JobEnv,
     ) -> Result<()> {
         let mut first_reason = None;
         for label in &plan.arms {
@@ -104,7 +103,7 @@ impl UsableArms {
                 && !label.is_baseline()
                 && plan.arms.contains(&label.for_baseline());
             let must_run = plan.arms_were_named && !is_gated;
-            match driver.try_arm(tools, label) {
+            match driver.try_arm(env, label) {
                 Ok(tried) => self.add(label, tried),
                 Err(error) if error.is::<Usage>() || error.is::<Interrupted>() => {
                     return Err(error);
@@ -120,12 +119,12 @@ impl UsableArms {
             }
         }
         if let Some(newer) = &plan.only_loaded
-            && let Err(error) = driver.try_arm(tools, newer)
+            && let Err(error) = driver.try_arm(env, newer)
         {
-            tools.timer.check_for_signal()?;
+            env.timer.check_for_signal()?;
             // With rounds for the baseline and none for it, the result shows that it no longer works.
             let older = newer.for_baseline();
-            if let Ok(tried) = driver.try_arm(tools, &older) {
+            if let Ok(tried) = driver.try_arm(env, &older) {
                 self.add(&older, tried);
                 self.case.skipped.set(newer.clone(), format!("{error:#}"));
             }
@@ -164,9 +163,9 @@ impl UsableArms {
     }
 
     /// Gives a profiled pass to each arm that has an unmarked one.
-    fn add_profiled_passes(&mut self, functions: &[String], tools: &mut Tools) -> Result<()> {
-        let profile: Profile = tools.ask(Request::DescribeProfile(functions.to_vec()))?;
-        tools.profile_scale = profile.scale;
+    fn add_profiled_passes(&mut self, functions: &[String], env: &mut JobEnv) -> Result<()> {
+        let profile: Profile = env.ask(Request::DescribeProfile(functions.to_vec()))?;
+        env.profile_scale = profile.scale;
         for (config, arm) in self.configs.iter_mut().zip(&mut self.case.arms) {
             if config.passes.contains(&PassKind::Unmarked) {
                 config.passes.push(PassKind::Profiled);

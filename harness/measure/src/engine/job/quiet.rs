@@ -17,7 +17,7 @@ impl JobRun<'_> {
     /// `own_part` is this host's part of the set-up.
     pub(super) fn enable_smt_probe(&mut self, work: &Workload, own_part: &Description) {
         // A sibling thread can't change a count of instructions.
-        if self.tools.unit() == Unit::Instructions {
+        if self.env.unit() == Unit::Instructions {
             return;
         }
         let mut probing = own_part.smt_probe.clone();
@@ -30,7 +30,7 @@ impl JobRun<'_> {
                     && self.configs.iter().any(|config| config.method.is_some())
                     && !Question::offers_a_choice(&self.plan.arms),
             };
-            self.tools.peak_ipc = Plateau::at_least(peak_ipc);
+            self.env.peak_ipc = Plateau::at_least(peak_ipc);
             match self.schedule.with_smt_probe(work, constraints) {
                 Ok(schedule) => self.schedule = schedule,
                 Err(reason) => probing = Some(SmtProbing::Unread(reason)),
@@ -48,8 +48,8 @@ impl JobRun<'_> {
     /// Learns the peak IPC from other CPUs too, in case our CPU's sibling is never idle.
     pub(super) fn survey_other_cpus(&mut self) -> Result<()> {
         if self.reads_smt_probe() {
-            for reading in self.tools.ask::<Vec<SmtReading>>(Request::SurveyCpus)? {
-                self.tools.peak_ipc.learn(reading.ipc);
+            for reading in self.env.ask::<Vec<SmtReading>>(Request::SurveyCpus)? {
+                self.env.peak_ipc.learn(reading.ipc);
             }
         }
         Ok(())
@@ -57,8 +57,8 @@ impl JobRun<'_> {
 
     pub(super) fn remember_peak_ipc(&mut self) -> Result<()> {
         if self.reads_smt_probe() {
-            let request = Request::RememberPeakIpc(self.tools.peak_ipc.width());
-            self.tools.tell(request)?;
+            let request = Request::RememberPeakIpc(self.env.peak_ipc.width());
+            self.env.tell(request)?;
         }
         Ok(())
     }
@@ -72,16 +72,16 @@ impl JobRun<'_> {
                 ..
             }) = &mut case.smt_probe
             {
-                *peak_ipc = self.tools.peak_ipc.width();
-                *ipc_cutoff = self.tools.peak_ipc.edge();
-                *usual_frequency = self.tools.peak_ipc.bar().usual_frequency;
+                *peak_ipc = self.env.peak_ipc.width();
+                *ipc_cutoff = self.env.peak_ipc.edge();
+                *usual_frequency = self.env.peak_ipc.bar().usual_frequency;
             }
         }
     }
 
     /// The smallest share of its wanted quiet time that any pass has had.
     pub(super) fn share_of_quiet(&self) -> f64 {
-        let bar = self.tools.peak_ipc.bar();
+        let bar = self.env.peak_ipc.bar();
         let mut min = f64::MAX;
         for case in &self.cases {
             for (arm, config) in case.arms.iter().zip(&self.configs) {

@@ -17,7 +17,7 @@ impl JobRun<'_> {
             record.cases.push(Case {
                 job: Some(self.index),
                 blocks: blocks.clone(),
-                call_tree: self.tools.call_tree.clone(),
+                call_tree: self.env.call_tree.clone(),
                 ..case
             });
         }
@@ -36,17 +36,17 @@ impl JobRun<'_> {
         observer: &mut dyn Observer,
         earlier: &Record,
     ) -> Result<()> {
-        let start = self.tools.timer.now();
+        let start = self.env.timer.now();
         self.record_peak_ipc();
         observer.checkpoint(&|| self.record_so_far(earlier))?;
-        self.tools.overhead += self.tools.timer.since(start);
+        self.env.overhead += self.env.timer.since(start);
         Ok(())
     }
 
     /// The size of the result so far. Each case has its own copy of the call tree.
     pub(super) fn result_bytes(&self) -> u64 {
         const BYTES_PER_CALL: usize = 64;
-        let calls = self.cases.len() * self.tools.call_tree.calls.len();
+        let calls = self.cases.len() * self.env.call_tree.calls.len();
         self.state.bytes + (calls * BYTES_PER_CALL) as u64
     }
 
@@ -83,7 +83,7 @@ impl JobRun<'_> {
     pub(super) fn dump_maps(&mut self, observer: &mut dyn Observer) -> Result<()> {
         let params = KeyValues::shared_by(self.cases.iter().map(|case| case.params.as_text()));
         for (config, arm) in self.configs.iter().zip(&self.cases[0].arms) {
-            if let Some(dump) = self.driver.dump_maps(&mut self.tools, config)? {
+            if let Some(dump) = self.driver.dump_maps(&mut self.env, config)? {
                 observer.artifact(&params, &arm.label, Artifact::Maps(dump));
             }
         }

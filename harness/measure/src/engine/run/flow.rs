@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::RunDriver;
-use crate::engine::driver::{Tools, Turn};
+use crate::engine::driver::{JobEnv, Turn};
 use crate::engine::retry::{RECOVERY_TIMEOUT, SILENCE_TIMEOUT, STALL_TIMEOUT};
 use crate::host::{RunRequest, Window};
 use crate::plan::Schedule;
@@ -24,7 +24,7 @@ impl RunDriver<'_> {
     /// of the set-up's first flow, unless `new_ports`.
     pub(super) fn start_flow(
         &mut self,
-        tools: &mut Tools,
+        env: &mut JobEnv,
         case: usize,
         schedule: &Schedule,
         new_ports: bool,
@@ -38,28 +38,28 @@ impl RunDriver<'_> {
             first_frame: fastrand::u64(..self.work.starts_before().max(1)),
             lifetime: schedule.lifetime(),
         };
-        let mut spec: FlowSpec = tools.ask(RunRequest::StartReceiver(spec))?;
+        let mut spec: FlowSpec = env.ask(RunRequest::StartReceiver(spec))?;
         if self.parts.len() > 1 {
-            spec = tools.hosts.far_end().ask(RunRequest::StartReceiver(spec))?;
+            spec = env.hosts.far_end().ask(RunRequest::StartReceiver(spec))?;
         }
         let mut filter = self.work.filter;
         if self.work.counts_only_its_flow() {
             filter.port = Some(spec.addresses.receiver.port);
         }
-        tools.hosts.tell_all(RunRequest::StartSender(spec, filter))
+        env.hosts.tell_all(RunRequest::StartSender(spec, filter))
     }
 
     /// Returns once a flow that was just started is up to speed.
-    pub(super) fn await_traffic(&self, tools: &mut Tools, case: usize) -> Result<()> {
+    pub(super) fn await_traffic(&self, env: &mut JobEnv, case: usize) -> Result<()> {
         let case = &self.work.cases[case];
         let (control_packets, from) = match case.uses_netperf() {
             true => (NETPERF_CONTROL_PACKETS, " from netperf"),
             false => (0, ""),
         };
         let mut arrived = 0;
-        let timer = tools.timer;
+        let timer = env.timer;
         let has_started = timer.wait_until(SILENCE_TIMEOUT, || {
-            arrived += Self::poll(tools)?.round.packets();
+            arrived += Self::poll(env)?.round.packets();
             Ok(arrived > control_packets)
         })?;
         let hint = match self.parts[0].addresses {
@@ -76,29 +76,26 @@ impl RunDriver<'_> {
     }
 
     /// Gets the traffic going again on a link that has just come back. If that fails, the turn will stall.
-    pub(super) fn recover(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
+    pub(super) fn recover(&mut self, env: &mut JobEnv, turn: Turn) -> Result<()> {
         // TCP would back off for as long again as the link was down, and netperf's UDP_RR would hang.
         if self.work.common.traffic.is_two_way() {
-            self.start_flow(tools, turn.case, turn.schedule, false)?;
+            self.start_flow(env, turn.case, turn.schedule, false)?;
         }
-        let timer = tools.timer;
-        timer.wait_until(
-            RECOVERY_TIMEOUT,
-            || Ok(self.is_flowing(&Self::poll(tools)?)),
-        )?;
+        let timer = env.timer;
+        timer.wait_until(RECOVERY_TIMEOUT, || Ok(self.is_flowing(&Self::poll(env)?)))?;
         timer.sleep(RAMP_UP)
     }
 
     /// Lets the attached program see every flow, so that its maps hold what they would in service.
     /// It gives up on a stall, which the turn will then find too.
-    pub(super) fn fill_maps(&self, tools: &mut Tools) -> Result<()> {
+    pub(super) fn fill_maps(&self, env: &mut JobEnv) -> Result<()> {
         let mut arrived = 0;
-        let mut last_arrival = tools.timer.now();
-        while arrived < self.work.cycle() && tools.timer.since(last_arrival) < STALL_TIMEOUT {
-            let more = Self::poll(tools)?.round.packets();
+        let mut last_arrival = env.timer.now();
+        while arrived < self.work.cycle() && env.timer.since(last_arrival) < STALL_TIMEOUT {
+            let more = Self::poll(env)?.round.packets();
             if more > 0 {
                 arrived += more;
-                last_arrival = tools.timer.now();
+                last_arrival = env.timer.now();
             }
         }
         Ok(())
@@ -106,17 +103,17 @@ impl RunDriver<'_> {
 
     /// What all the hosts saw during `length`.
     pub(super) fn take_window(
-        tools: &mut Tools,
+        env: &mut JobEnv,
         length: Duration,
         is_profiled: bool,
     ) -> Result<Window> {
         let mut all = Window::default();
-        tools.hosts.tell_all(RunRequest::OpenWindow)?;
-        let sampled = is_profiled.then(|| tools.sample(length)).transpose()?;
+        env.hosts.tell_all(RunRequest::OpenWindow)?;
+        let sampled = is_profiled.then(|| env.sample(length)).transpose()?;
         if !is_profiled {
-            tools.timer.sleep(length)?;
+            env.timer.sleep(length)?;
         }
-        for own in tools.hosts.ask_all::<Window>(RunRequest::CloseWindow)? {
+        for own in env.hosts.ask_all::<Window>(RunRequest::CloseWindow)? {
             all.round.fill_from(own.round);
             all.has_lost_carrier |= own.has_lost_carrier;
             all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
@@ -125,8 +122,8 @@ impl RunDriver<'_> {
         Ok(all)
     }
 
-    fn poll(tools: &mut Tools) -> Result<Window> {
-        Self::take_window(tools, POLL_WINDOW, false)
+    fn poll(env: &mut JobEnv) -> Result<Window> {
+        Self::take_window(env, POLL_WINDOW, false)
     }
 
     pub(super) fn is_flowing(&self, window: &Window) -> bool {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::RunDriver;
 use crate::engine::Artifact;
-use crate::engine::driver::{ArmConfig, Tools};
+use crate::engine::driver::{ArmConfig, JobEnv};
 use crate::host::{Audited, Request, RunRequest};
 use crate::plan::{Schedule, Version};
 use hookbench_net::machine;
@@ -22,23 +22,23 @@ impl RunDriver<'_> {
     /// Adds the program's coverage and calls to `case`, unless no traffic reaches the program.
     pub(super) fn inspect_program(
         &mut self,
-        tools: &mut Tools,
+        env: &mut JobEnv,
         configs: &[ArmConfig],
         case: &mut Case,
         schedule: &Schedule,
     ) -> Result<()> {
         let is_baseline = |config: &&ArmConfig| config.version == Version::Baseline;
         let (older, newer): (Vec<_>, Vec<_>) = configs.iter().partition(is_baseline);
-        if self.attach_copy(tools, &newer, PassKind::Coverage)? {
-            tools.timer.sleep(schedule.pass)?;
-            let coverage: Coverage = tools.ask(RunRequest::ReadCoverage)?;
+        if self.attach_copy(env, &newer, PassKind::Coverage)? {
+            env.timer.sleep(schedule.pass)?;
+            let coverage: Coverage = env.ask(RunRequest::ReadCoverage)?;
             case.coverage = (coverage.reached > 0).then_some(coverage);
         }
         for (configs, calls) in [(newer, &mut case.calls), (older, &mut case.baseline_calls)] {
             let mut programs = configs.iter().map(|of| self.work.selection(of.version));
             let has_calls = programs.any(|program| program.object.has_calls_to_count());
-            if has_calls && self.attach_copy(tools, &configs, PassKind::Calls)? {
-                *calls = count_calls(tools, schedule, self.work.distinct_packets())?;
+            if has_calls && self.attach_copy(env, &configs, PassKind::Calls)? {
+                *calls = count_calls(env, schedule, self.work.distinct_packets())?;
             }
         }
         Ok(())
@@ -48,38 +48,38 @@ impl RunDriver<'_> {
     /// that. Returns whether it could: a program with no room for the counters is still measured.
     fn attach_copy(
         &mut self,
-        tools: &mut Tools,
+        env: &mut JobEnv,
         configs: &[&ArmConfig],
         pass: PassKind,
     ) -> Result<bool> {
         let family = Some(self.work.program.written_for);
         let original = configs.iter().find(|config| config.arm.family() == family);
         let is_attached = match original.or(configs.iter().find(|config| config.has_program())) {
-            Some(config) => self.attach(tools, config.attachment(pass)?).is_ok(),
+            Some(config) => self.attach(env, config.attachment(pass)?).is_ok(),
             None => false,
         };
-        tools.timer.check_for_signal()?;
+        env.timer.check_for_signal()?;
         Ok(is_attached)
     }
 
     /// Adds the tap's path and the audit to `arm`. Returns the frames that left its program.
     pub(super) fn inspect_arm(
         &mut self,
-        tools: &mut Tools,
+        env: &mut JobEnv,
         config: &ArmConfig,
         arm: &mut ArmResult,
         schedule: &Schedule,
     ) -> Result<Option<Artifact>> {
         if self.work.common.link == Link::Tap {
-            self.attach(tools, config.attachment(PassKind::Unmarked)?)?;
-            arm.observed.tap_path = Some(observe_tap_path(tools, schedule)?);
+            self.attach(env, config.attachment(PassKind::Unmarked)?)?;
+            arm.observed.tap_path = Some(observe_tap_path(env, schedule)?);
         }
         // An existing device's counters include other people's traffic, so it has no audit.
         if !self.work.common.link.is_private() {
             return Ok(None);
         }
-        let attached = self.attach(tools, config.attachment(PassKind::Audit)?);
-        match attached.and_then(|_| audit(tools, schedule)) {
+        let attached = self.attach(env, config.attachment(PassKind::Audit)?);
+        match attached.and_then(|_| audit(env, schedule)) {
             Ok(Audited { outcome, frames }) if outcome.offered > 0 => {
                 arm.outcomes = vec![outcome];
                 return Ok(config.has_program().then_some(Artifact::Frames(frames)));
@@ -87,7 +87,7 @@ impl RunDriver<'_> {
             Ok(_) => {}
             // The times are worth having without an audit, and the report says that it is missing.
             Err(error) => {
-                tools.timer.check_for_signal()?;
+                env.timer.check_for_signal()?;
                 let error = machine::with_likely_cause(error);
                 arm.observed.not_audited = Some(format!("{error:#}"));
             }
@@ -96,13 +96,13 @@ impl RunDriver<'_> {
     }
 }
 
-fn audit(tools: &mut Tools, schedule: &Schedule) -> Result<Audited> {
-    tools.timer.sleep(schedule.settle)?;
+fn audit(env: &mut JobEnv, schedule: &Schedule) -> Result<Audited> {
+    env.timer.sleep(schedule.settle)?;
     let mut length = schedule.audit;
     loop {
-        tools.tell(RunRequest::OpenAudit)?;
-        tools.timer.sleep(length)?;
-        let audited: Audited = tools.ask(RunRequest::CloseAudit)?;
+        env.tell(RunRequest::OpenAudit)?;
+        env.timer.sleep(length)?;
+        let audited: Audited = env.ask(RunRequest::CloseAudit)?;
         if audited.outcome.offered >= ENOUGH_FRAMES || length >= MAX_AUDIT {
             return Ok(audited);
         }
@@ -111,14 +111,14 @@ fn audit(tools: &mut Tools, schedule: &Schedule) -> Result<Audited> {
 }
 
 /// While its lookups find nothing, the program gets all of the traffic's `distinct` packets, up to a timeout.
-fn count_calls(tools: &mut Tools, schedule: &Schedule, distinct: u64) -> Result<Option<Calls>> {
+fn count_calls(env: &mut JobEnv, schedule: &Schedule, distinct: u64) -> Result<Option<Calls>> {
     const TIMEOUT: Duration = Duration::from_secs(3);
-    tools.tell(RunRequest::ClearCalls)?;
-    let start = tools.timer.now();
+    env.tell(RunRequest::ClearCalls)?;
+    let start = env.timer.now();
     loop {
-        tools.timer.sleep(schedule.pass)?;
-        let calls: Calls = tools.ask(RunRequest::ReadCalls)?;
-        let spent = tools.timer.since(start);
+        env.timer.sleep(schedule.pass)?;
+        let calls: Calls = env.ask(RunRequest::ReadCalls)?;
+        let spent = env.timer.since(start);
         let lacks_work = calls.found_nothing() || calls.found_no_route();
         let is_enough = if lacks_work && calls.runs < distinct {
             spent >= TIMEOUT
@@ -126,7 +126,7 @@ fn count_calls(tools: &mut Tools, schedule: &Schedule, distinct: u64) -> Result<
             calls.runs >= ENOUGH_FRAMES || spent >= MAX_AUDIT
         };
         if is_enough {
-            tools.overhead += spent;
+            env.overhead += spent;
             return Ok((calls.runs > 0).then_some(calls));
         }
     }
@@ -134,16 +134,16 @@ fn count_calls(tools: &mut Tools, schedule: &Schedule, distinct: u64) -> Result<
 
 /// `tun_build_skb` and `tun_alloc_skb` each call an allocator that the other doesn't, and that can't be
 /// inlined. So sampled stacks show which path the frames take.
-fn observe_tap_path(tools: &mut Tools, schedule: &Schedule) -> Result<TapPathSeen> {
+fn observe_tap_path(env: &mut JobEnv, schedule: &Schedule) -> Result<TapPathSeen> {
     const TRIES: usize = 20;
     const WINDOWS_PER_TRY: u32 = 4;
     let request = Request::FindFunctions(schedule.pass * WINDOWS_PER_TRY);
     let mut reason = "no sample fell in either allocator".to_string();
     for _ in 0..TRIES {
-        let seen: Vec<String> = match tools.ask(request.clone()) {
+        let seen: Vec<String> = match env.ask(request.clone()) {
             Ok(functions) => functions,
             Err(error) => {
-                tools.timer.check_for_signal()?;
+                env.timer.check_for_signal()?;
                 reason = format!("{error:#}");
                 break;
             }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::Observer;
-use super::driver::{ArmConfig, Driver, OnStall, Tools, TriedArm, Turn};
+use super::driver::{ArmConfig, Driver, JobEnv, OnStall, TriedArm, Turn};
 use super::windows::in_windows;
 use crate::host::{Attached, Attachment, Description, RunRequest};
 use crate::plan::{RunWork, Schedule, Version};
@@ -69,32 +69,32 @@ impl<'a> RunDriver<'a> {
     }
 
     /// Returns once the link is up, and says whether it may have been down.
-    fn attach(&mut self, tools: &mut Tools, attachment: Attachment) -> Result<bool> {
+    fn attach(&mut self, env: &mut JobEnv, attachment: Attachment) -> Result<bool> {
         let last = self.attached.replace(attachment);
-        let start = tools.timer.now();
-        let replies: Vec<Attached> = tools.hosts.ask_all(RunRequest::Attach(attachment))?;
+        let start = env.timer.now();
+        let replies: Vec<Attached> = env.hosts.ask_all(RunRequest::Attach(attachment))?;
         let was_disturbed = replies.iter().any(|reply| reply.has_disturbed_link);
         // Some drivers have more queues, or fewer, while they run a program.
         let is_native = |attachment: Attachment| attachment.hook == Hook::Xdpdrv;
         self.queues.may_have_moved |=
             was_disturbed || is_native(attachment) != last.is_some_and(is_native);
         if was_disturbed {
-            tools.await_carrier()?;
+            env.await_carrier()?;
         }
         let is_fresh = replies.iter().any(|reply| reply.is_fresh);
         let has_much_state = self.work.cycle() > 1 || self.work.is_slow_to_set_up();
         if is_fresh && has_much_state && !attachment.pass.runs_a_copy() {
-            self.fill_maps(tools)?;
-            tools.overhead += tools.timer.since(start);
+            self.fill_maps(env)?;
+            env.overhead += env.timer.since(start);
         }
         Ok(was_disturbed)
     }
 
-    fn detach(&mut self, tools: &mut Tools) -> Result<()> {
+    fn detach(&mut self, env: &mut JobEnv) -> Result<()> {
         self.attached = None;
-        tools.hosts.tell_all(RunRequest::Detach)?;
+        env.hosts.tell_all(RunRequest::Detach)?;
         if !self.work.common.link.is_private() {
-            tools.await_carrier()?;
+            env.await_carrier()?;
         }
         Ok(())
     }
@@ -112,7 +112,7 @@ impl<'a> RunDriver<'a> {
 }
 
 impl Driver for RunDriver<'_> {
-    fn try_arm(&mut self, tools: &mut Tools, label: &Label) -> Result<TriedArm> {
+    fn try_arm(&mut self, env: &mut JobEnv, label: &Label) -> Result<TriedArm> {
         let mut config = ArmConfig::new(&label.arm, Vec::new());
         config.version = self.work.version_for(label);
         let hook = config.attachment(PassKind::Marked)?.hook;
@@ -130,16 +130,15 @@ impl Driver for RunDriver<'_> {
             }
         }
         let attach = |&pass| {
-            tools
-                .hosts
+            env.hosts
                 .ask_all(RunRequest::Attach(config.attachment(pass)?))
         };
         let replies: Result<Vec<Vec<Attached>>> = config.passes.iter().map(attach).collect();
-        self.detach(tools)?;
+        self.detach(env)?;
         Ok((config, Observed::default(), replies?.concat()))
     }
 
-    fn describe(&self, tools: &Tools, case: &mut Case) {
+    fn describe(&self, env: &JobEnv, case: &mut Case) {
         case.facts.merge(&self.work.facts());
         case.written_for = Some(self.work.program.written_for);
         case.has_frags = self.work.program.takes_fragments();
@@ -147,7 +146,7 @@ impl Driver for RunDriver<'_> {
             case.facts.set(Fact::LatencyCpus, 2);
         }
         case.device_mtu = Some(self.parts[0].mtu);
-        case.sender_clock = tools.hosts.peer_clock();
+        case.sender_clock = env.hosts.peer_clock();
         let survey = export::survey(&self.work.program);
         case.reads_past_headers = survey.as_ref().map(Survey::reads_past_headers);
         case.broken_by_merging = survey.as_ref().and_then(Survey::broken_by_merging);
@@ -155,10 +154,10 @@ impl Driver for RunDriver<'_> {
     }
 
     /// The flow starts with nothing attached.
-    fn start_traffic(&mut self, tools: &mut Tools, case: usize, schedule: &Schedule) -> Result<()> {
-        self.detach(tools)?;
-        self.start_flow(tools, case, schedule, false)?;
-        self.await_traffic(tools, case)
+    fn start_traffic(&mut self, env: &mut JobEnv, case: usize, schedule: &Schedule) -> Result<()> {
+        self.detach(env)?;
+        self.start_flow(env, case, schedule, false)?;
+        self.await_traffic(env, case)
     }
 
     fn times_latency_when_unmarked(&self) -> bool {
@@ -167,37 +166,37 @@ impl Driver for RunDriver<'_> {
 
     fn inspect(
         &mut self,
-        tools: &mut Tools,
+        env: &mut JobEnv,
         configs: &[ArmConfig],
         case: &mut Case,
         schedule: &Schedule,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        self.inspect_program(tools, configs, case, schedule)?;
+        self.inspect_program(env, configs, case, schedule)?;
         for (config, arm) in configs.iter().zip(&mut case.arms) {
-            if let Some(frames) = self.inspect_arm(tools, config, arm, schedule)? {
+            if let Some(frames) = self.inspect_arm(env, config, arm, schedule)? {
                 observer.artifact(&case.params.as_text(), &arm.label, frames);
             }
         }
         Ok(())
     }
 
-    fn dump_maps(&mut self, tools: &mut Tools, config: &ArmConfig) -> Result<Option<Dump>> {
+    fn dump_maps(&mut self, env: &mut JobEnv, config: &ArmConfig) -> Result<Option<Dump>> {
         if !self.work.dumps_maps || !config.has_program() {
             return Ok(None);
         }
-        self.attach(tools, config.attachment(PassKind::Unmarked)?)?;
-        tools.ask(RunRequest::DumpMaps).map(Some)
+        self.attach(env, config.attachment(PassKind::Unmarked)?)?;
+        env.ask(RunRequest::DumpMaps).map(Some)
     }
 
-    fn cpu_distance(&self, tools: &mut Tools) -> Result<Option<f64>> {
+    fn cpu_distance(&self, env: &mut JobEnv) -> Result<Option<f64>> {
         if !self.work.common.link.is_private() || self.work.common.uses_one_cpu {
             return Ok(None);
         }
-        tools.ask(RunRequest::MeasureDistance).map(Some)
+        env.ask(RunRequest::MeasureDistance).map(Some)
     }
 
-    fn begin_turn(&mut self, tools: &mut Tools, turn: Turn) -> Result<()> {
+    fn begin_turn(&mut self, env: &mut JobEnv, turn: Turn) -> Result<()> {
         let attachment = turn.config.attachment(match turn.kind {
             PassKind::Profiled => PassKind::Unmarked,
             kind => kind,
@@ -206,30 +205,25 @@ impl Driver for RunDriver<'_> {
         if turn.kind == PassKind::Profiled && self.attached == Some(attachment) {
             return Ok(());
         }
-        if self.attach(tools, attachment)? {
-            self.recover(tools, turn)?;
+        if self.attach(env, attachment)? {
+            self.recover(env, turn)?;
         }
-        self.return_to_queues(tools, turn)?;
-        tools.timer.sleep(turn.schedule.settle)
+        self.return_to_queues(env, turn)?;
+        env.timer.sleep(turn.schedule.settle)
     }
 
-    fn measure(
-        &mut self,
-        tools: &mut Tools,
-        turn: Turn,
-        length: Duration,
-    ) -> Result<(Round, bool)> {
+    fn measure(&mut self, env: &mut JobEnv, turn: Turn, length: Duration) -> Result<(Round, bool)> {
         let mut round = Round::default();
         let (mut is_flowing, mut has_lost_carrier) = (false, false);
         let mut spent = Duration::ZERO;
         loop {
-            let counted = in_windows(tools, turn, length, |tools, length| {
-                let window = Self::take_window(tools, length, turn.kind == PassKind::Profiled)?;
+            let counted = in_windows(env, turn, length, |env, length| {
+                let window = Self::take_window(env, length, turn.kind == PassKind::Profiled)?;
                 is_flowing |= self.is_flowing(&window);
                 has_lost_carrier |= window.has_lost_carrier;
                 Ok(self.figures_of(turn.kind, window.round))
             })?;
-            tools.add_turn(&mut round, counted);
+            env.add_turn(&mut round, counted);
             spent += length;
             // A pause that is shorter than a pass is no stall, and its windows stay in the figures.
             if is_flowing || has_lost_carrier || spent >= turn.schedule.length_of(turn.kind) {
@@ -241,9 +235,9 @@ impl Driver for RunDriver<'_> {
         let may_have_timed_out = is_tcp && (!is_flowing || spent >= HIDES_A_TIMEOUT);
         self.queues.may_have_moved |= may_have_timed_out || has_lost_carrier;
         if has_lost_carrier {
-            tools.await_carrier()?;
+            env.await_carrier()?;
         } else if is_flowing {
-            is_flowing = !self.return_to_queues(tools, turn)?;
+            is_flowing = !self.return_to_queues(env, turn)?;
         }
         Ok((round, is_flowing && !has_lost_carrier))
     }

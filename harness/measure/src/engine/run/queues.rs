@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::RunDriver;
-use crate::engine::driver::{Tools, Turn};
+use crate::engine::driver::{JobEnv, Turn};
 use crate::host::RunRequest;
 use crate::probe::queues::{Queues, RECEIVE_QUEUES};
 
@@ -23,7 +23,7 @@ impl RunDriver<'_> {
     }
 
     /// Restarts the flow until it is on the round's queues. Returns whether it had left them.
-    pub(super) fn return_to_queues(&mut self, tools: &mut Tools, turn: Turn) -> Result<bool> {
+    pub(super) fn return_to_queues(&mut self, env: &mut JobEnv, turn: Turn) -> Result<bool> {
         let can_move = self.has_one_flow_and_several_queues();
         let Some(attached) = self.attached.filter(|_| can_move) else {
             return Ok(false);
@@ -38,28 +38,28 @@ impl RunDriver<'_> {
         } else {
             self.queues.wanted
         };
-        let start = tools.timer.now();
+        let start = env.timer.now();
         // After a restart, a flow that isn't seen may merely be slow to start.
         let mut must_be_seen = UNKNOWN;
         let mut new_ports = false;
         loop {
-            let by_host = tools.hosts.ask_all(RunRequest::FindQueues(TRACE_TIME))?;
+            let by_host = env.hosts.ask_all(RunRequest::FindQueues(TRACE_TIME))?;
             let found = by_host.into_iter().fold(UNKNOWN, either);
             let has_moved = |at: usize| wanted[at].zip(found[at]).is_some_and(|(a, b)| a != b);
             if (0..found.len()).any(has_moved) {
                 new_ports |= must_be_seen != UNKNOWN && RECEIVE_QUEUES.into_iter().any(has_moved);
                 must_be_seen = found;
                 // The arm stays attached, so that the link isn't reset again.
-                self.start_flow(tools, turn.case, turn.schedule, new_ports)?;
-                self.attach(tools, attached)?;
-                self.await_traffic(tools, turn.case)?;
+                self.start_flow(env, turn.case, turn.schedule, new_ports)?;
+                self.attach(env, attached)?;
+                self.await_traffic(env, turn.case)?;
             } else if either(found, must_be_seen) == found {
                 self.queues.wanted = either(wanted, found);
                 self.queues.may_have_moved = false;
                 return Ok(must_be_seen != UNKNOWN);
             }
             ensure!(
-                tools.timer.since(start) < TIMEOUT,
+                env.timer.since(start) < TIMEOUT,
                 "under {}, the flow doesn't come back to the queue that it had under the other arms: \
                  give the device one queue, with `ethtool -L`",
                 turn.config.arm

@@ -253,7 +253,7 @@ impl State {
             Request::TearDown => {
                 self.events.push(Event::TearDown);
                 self.has_traffic = false;
-                crate::host::Review::default().into()
+                crate::host::TearDownReport::default().into()
             }
             Request::DescribeProfile(_) => Profile {
                 scale: Some(Scale::WholeCost),

@@ -44,7 +44,7 @@ fn an_arm_that_resets_the_link_does_so_twice_a_round_and_loses_no_window() {
             let case = &outcome.record.cases[0];
             assert_eq!(case.rounds(), 8);
             assert!(case.arms.iter().all(|arm| arm.retries.is_none()));
-            // The first block also admits the arms and warms up.
+            // The first block also tries the arms and warms up.
             for block in outcome.events.split(|event| *event == Event::Renew).skip(1) {
                 let resets = block.iter().filter(|event| **event == Event::Reset).count();
                 assert!(resets <= 2, "{block:?}");

@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Description, Host, Machine, Reply, Request, Review};
+use super::{Description, Host, Machine, Reply, Request, TearDownReport};
 use crate::plan::{DeviceEnd, Job, Workload};
 use crate::probe;
 use crate::probe::profile::Profiler;
@@ -119,7 +119,10 @@ impl Host for Local {
                 self.smt_probe()?.read(&cpus)?.into()
             }
             (Request::SurveyCpus, _) => self.smt_probe()?.survey()?.into(),
-            (Request::RememberPeakIpc(ipc), _) => self.smt_probe()?.remember(ipc).into(),
+            (Request::RememberPeakIpc(ipc), _) => {
+                self.smt_probe()?.remember(ipc);
+                ().into()
+            }
             (Request::TearDown, _) => self.tear_down()?.into(),
             (Request::DescribeProfile(functions), Some(set_up)) => {
                 let scale = set_up.profile_scale();
@@ -146,7 +149,7 @@ impl Local {
     /// their load.
     pub fn ungreeted() -> Result<Self> {
         let mut local = Self::default();
-        local.place(&Wish::default(), Load::default())?;
+        local.choose_cpus(&Wish::default(), Load::default())?;
         Ok(local)
     }
 
@@ -158,7 +161,7 @@ impl Local {
         health::of_cpus(&cpus.distinct().into_iter().collect(), load)
     }
 
-    fn place(&mut self, wish: &Wish, load: Load) -> Result<machine::Cpus> {
+    fn choose_cpus(&mut self, wish: &Wish, load: Load) -> Result<machine::Cpus> {
         *self = Self::default();
         let placement = Placement::on_this_machine(wish, load)?;
         let (cpus, side) = (placement.cpus, wish.side.unwrap_or(Side::Sender));
@@ -179,7 +182,7 @@ impl Local {
             Unit::Ns => Load::measure()?,
             Unit::Instructions => Load::default(),
         };
-        let chosen = self.place(&wish, load)?;
+        let chosen = self.choose_cpus(&wish, load)?;
         let mut facts = machine::facts();
         facts.merge(&Topology::of_this_machine().common_facts());
         let clock = {
@@ -233,24 +236,22 @@ impl Local {
     }
 
     fn smt_probe(&self) -> Result<&SmtProbe> {
-        self.smt_probe
-            .as_ref()
-            .context("the SMT probe can't be read")
+        self.smt_probe.as_ref().context("there is no SMT probe")
     }
 
-    fn tear_down(&mut self) -> Result<Review> {
-        let Some(mut set_up) = self.set_up.take() else {
-            return Ok(Review::default());
+    fn tear_down(&mut self) -> Result<TearDownReport> {
+        let (Some(mut set_up), Some((placement, _))) = (self.set_up.take(), &self.placement) else {
+            return Ok(TearDownReport::default());
         };
         let cpus = set_up.all_cpus();
         let mut warnings = match set_up {
-            LocalSetUp::Run(set_up) => set_up.tear_down(&cpus)?,
-            LocalSetUp::Tx(set_up) => set_up.tear_down(&cpus)?,
+            LocalSetUp::Run(set_up) => set_up.tear_down(&cpus, &placement.load)?,
+            LocalSetUp::Tx(set_up) => set_up.tear_down(&cpus, &placement.load)?,
         };
         if let Some(probe) = self.smt_probe.take() {
             warnings.extend(health::of_other_processes(&probe));
         }
-        Ok(Review {
+        Ok(TearDownReport {
             warnings,
             facts: facts_of(&cpus),
         })

@@ -25,10 +25,11 @@ use hookbench_rewrite::bytecode::frame::Variant;
 pub struct Programs {
     instances: HashMap<InstanceKey, Deployed>,
     loaded: HashMap<ProgramKey, Program>,
-    /// How many frames each instance has been given in metered passes. An instance has an entry once it
-    /// has seen any traffic.
+    /// How many frames each instance has been given in passes with a quota. An instance has an entry
+    /// once it has seen any traffic.
     frames_given: HashMap<InstanceKey, u64>,
-    /// Idle attachments that keep each XDP program in the dispatcher, so that attaching it needs no RCU wait.
+    /// Spare attachments that keep each XDP program in the dispatcher, so that attaching it doesn't
+    /// wait for RCU.
     parked: Vec<OwnedFd>,
     prelinearize: Option<Program>,
     xskmap: Option<MapHandle>,
@@ -50,19 +51,19 @@ pub struct InstanceKey {
     hook: Option<Hook>,
     /// Set for an instrumented copy that serves one kind of pass.
     copy_for: Option<PassKind>,
-    is_metered: bool,
+    has_quota: bool,
 }
 
 impl InstanceKey {
     /// `None` for an arm without a program.
     pub fn of(work: &RunWork, wanted: Attachment) -> Option<Self> {
         let (_, form) = wanted.hook.attachment()?;
-        let is_metered = work.is_metered && wanted.pass == PassKind::Marked;
+        let has_quota = work.has_quota && wanted.pass == PassKind::Marked;
         Some(Self {
-            is_metered,
+            has_quota,
             version: wanted.version,
             form,
-            hook: (work.dumps_maps || is_metered).then_some(wanted.hook),
+            hook: (work.dumps_maps || has_quota).then_some(wanted.hook),
             copy_for: wanted.pass.runs_a_copy().then_some(wanted.pass),
         })
     }
@@ -129,7 +130,7 @@ impl Programs {
         is_first
     }
 
-    /// Allots the next `count` frames to an instance's metered pass. Returns the index of the first.
+    /// Allots the next `count` frames to an instance. Returns the index of the first.
     pub fn next_frames(&mut self, key: InstanceKey, count: u64) -> u64 {
         let given = self.frames_given.entry(key).or_default();
         std::mem::replace(given, *given + count)

@@ -32,7 +32,7 @@ pub struct ChosenQueue {
     pub addresses: Addresses,
     /// For each thread, its CPU and its packet socket's queue.
     of_packet_sockets: Vec<(usize, u32)>,
-    /// For each thread, or why one can't be had.
+    /// A socket for each thread, or the reason why one can't get that queue.
     udp_sockets: Result<Vec<UdpSocket>, String>,
     _holds_the_port: UdpSocket,
 }
@@ -46,13 +46,9 @@ impl ChosenQueue {
         cpus: &[usize],
     ) -> Result<Self> {
         let watch = TxQueueTracer::start()?;
-        let tx_queues = |lower: &Device| lower.queue_counts()[1];
-        let queues = device
-            .hardware()
-            .iter()
-            .map(tx_queues)
-            .sum::<usize>()
-            .max(1);
+        let hardware = device.hardware();
+        let tx_queues = hardware.iter().map(|lower| lower.queue_counts()[1]);
+        let queues = tx_queues.sum::<usize>().max(1);
         let is_stacked = device.is_stacked()?;
         let of_packet_socket = |cpu: usize, frame: &[u8]| {
             // With the qdisc bypassed there is no tracepoint, except on the way to a lower device.

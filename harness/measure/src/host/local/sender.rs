@@ -64,8 +64,8 @@ impl TxSender {
         self.cpus[thread % self.cpus.len()]
     }
 
-    /// Most drivers send in zero-copy mode only while they have an XDP program. The other modes
-    /// run without it. Returns whether the link may have been reset.
+    /// Prepares the device for an arm, and returns whether the link may have been reset. Most drivers
+    /// send in zero-copy mode only while they have an XDP program. The other modes run without one.
     pub fn prepare(&mut self, arm: &Arm) -> Result<bool> {
         if let (Some(queue), Arm::Mode(Mode::Packet)) = (&self.queue, arm) {
             queue.require_packet_sockets()?;
@@ -149,14 +149,8 @@ impl TxSender {
                 count: shares.as_ref().map(|shares| shares[thread]),
                 stamped,
             };
-            let marked = None;
-            datagram::send(
-                flow,
-                Sources { usual, marked },
-                None,
-                pace,
-                self.cpu_of(thread),
-            )?;
+            let (marked, cpu) = (None, self.cpu_of(thread));
+            datagram::send(flow, Sources { usual, marked }, None, pace, cpu)?;
         }
         Ok(())
     }

@@ -32,7 +32,6 @@ pub struct TxSetUp {
     pub(super) pinned_cpus: BTreeSet<usize>,
     /// Only where this host sends on an existing device.
     interrupts: Option<Interrupts>,
-    load_before: Load,
     /// Keeps hookbench's other threads off the sender's CPUs.
     _made_way: MadeWay,
 }
@@ -41,12 +40,8 @@ impl TxSetUp {
     pub fn new(work: TxWork, device: Option<DeviceEnd>, placement: &Placement) -> Result<Self> {
         let cpus = placement.cpus;
         let has = |side| device.iter().all(|end| end.own_sides().contains(&side));
-        let threads = if has(Side::Sender) {
-            work.case.threads
-        } else {
-            0
-        };
-        let sending_cpus = placement.for_threads(threads);
+        let threads = has(Side::Sender).then_some(work.case.threads);
+        let sending_cpus = placement.for_threads(threads.unwrap_or(0));
         let mut pinned_cpus = sending_cpus.clone();
         // Only paced frames go on to an application.
         if has(Side::Receiver) && work.case.rate.is_some() {
@@ -69,7 +64,6 @@ impl TxSetUp {
             sending_cpus,
             pinned_cpus: pinned_cpus.into_iter().collect(),
             interrupts: existing_sender.map(Interrupts::of),
-            load_before: placement.load.clone(),
             _made_way,
             sender: None,
             sink: None,
@@ -80,7 +74,7 @@ impl TxSetUp {
         Ok(set_up)
     }
 
-    /// `None` where they aren't known.
+    /// `None` on an existing device, whose interrupts may go to any CPU.
     pub fn busy_cpus(&self) -> Option<Vec<usize>> {
         let cpus = self.pinned_cpus.iter().copied();
         self.link.is_private().then(|| cpus.collect())
@@ -164,10 +158,8 @@ impl TxSetUp {
 
     /// The senders' CPUs, and those that have handled their interrupts so far.
     pub fn working_cpus(&mut self) -> BTreeSet<usize> {
-        let serving = self
-            .interrupts
-            .iter_mut()
-            .flat_map(Interrupts::serving_cpus);
+        let interrupts = self.interrupts.iter_mut();
+        let serving = interrupts.flat_map(Interrupts::serving_cpus);
         serving.chain(self.sending_cpus.iter().copied()).collect()
     }
 
@@ -183,9 +175,9 @@ impl TxSetUp {
         }
     }
 
-    pub fn tear_down(mut self, working_cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
+    pub fn tear_down(mut self, cpus: &BTreeSet<usize>, load: &Load) -> Result<Vec<Warning>> {
         self.sender = None;
-        self.link.release(working_cpus, &self.load_before)
+        self.link.release(cpus, load)
     }
 
     fn sender(&mut self) -> Result<&mut TxSender> {

@@ -57,7 +57,6 @@ impl Profiler {
             event: self.event.name().into(),
             functions: functions.iter().map(with_symbol).collect(),
             scale: Some(scale),
-            ..Profile::default()
         }
     }
 
@@ -66,11 +65,7 @@ impl Profiler {
         if self.symbols.learn_new_programs() {
             self.callers.clear();
         }
-        if self
-            .sampler
-            .as_ref()
-            .is_none_or(|(known, _)| *known != cpus)
-        {
+        if !matches!(&self.sampler, Some((known, _)) if *known == cpus) {
             let mut sampler = Sampler::open(self.event, &SampleTarget::Cpus(&cpus))?;
             if self.needs_jitter {
                 sampler.run_before_each_sample(&jitter::load()?)?;

@@ -94,12 +94,16 @@ impl Sampler {
             anyhow::Ok(())
         };
         match *target {
-            SampleTarget::Tasks(ids) => ids
-                .iter()
-                .try_for_each(|&id| add(builder.observe_pid(id)))?,
-            SampleTarget::Cpus(ids) => ids
-                .iter()
-                .try_for_each(|&id| add(builder.any_pid().one_cpu(id)))?,
+            SampleTarget::Tasks(tasks) => {
+                for &task in tasks {
+                    add(builder.observe_pid(task))?;
+                }
+            }
+            SampleTarget::Cpus(cpus) => {
+                for &cpu in cpus {
+                    add(builder.any_pid().one_cpu(cpu))?;
+                }
+            }
         }
         Ok(Self { event, buffers })
     }

@@ -57,10 +57,10 @@ impl RunSetUp {
         self.xdp_offloads.undo_all()
     }
 
-    /// In a metered pass, the sender pauses until the window opens.
+    /// In a pass with a quota, the sender pauses until the window opens.
     fn set_quota(&self) -> Result<()> {
         match &self.flow {
-            Some(flow) if self.is_metered() => flow.shared.quota.stop()?,
+            Some(flow) if self.has_quota() => flow.shared.quota.stop()?,
             Some(flow) => flow.shared.quota.run_freely(),
             None => {}
         }
@@ -126,7 +126,7 @@ impl RunSetUp {
         let mut attached = Attached {
             loader: Some(instance.linked.loader.into()),
             caveats: instance.caveats.iter().map(ToString::to_string).collect(),
-            differences: instance.differences.iter().copied().collect(),
+            differences: instance.differences.clone(),
             warnings: deployed.warnings.clone(),
             ..Attached::default()
         };
@@ -173,9 +173,8 @@ impl RunSetUp {
                 auditor: self.audit.as_ref().map(|audit| &audit.auditor),
                 counter: self.counter.as_ref(),
             };
-            let program = self
-                .programs
-                .load(key, wanted, (side, &device), instruments)?;
+            let end = (side, &device);
+            let program = self.programs.load(key, wanted, end, instruments)?;
             let as_reported = device.attach(point, program, &mut self.attachments)?;
             attached.as_reported = Some(as_reported.into());
         }

@@ -55,7 +55,6 @@ pub struct RunSetUp {
     pub(super) link: LinkEnds,
     /// The attach points at which attaching a program resets the link.
     resetting_points: Vec<Point>,
-    load_before: Load,
     work: RunWork,
     attached: Option<Attachment>,
     window_start: Snapshot,
@@ -106,11 +105,6 @@ impl RunSetUp {
             counter = Some(FrameCounter::new()?);
             resetting_points = points_that_reset(&link, &common)?;
         }
-        let load_before = match common.traffic {
-            // The ambient traffic would itself count as load.
-            Traffic::Ambient => Load::default(),
-            _ => placement.load.clone(),
-        };
         let mut busy_watch = None;
         let is_all_on_one_cpu = link.has_both_ends() && has_only_one_cpu();
         if (link.is_private() || is_all_on_one_cpu) && common.rate.is_none() {
@@ -127,7 +121,6 @@ impl RunSetUp {
             queues: has_queues.then(FlowQueueTracer::new).transpose()?,
             ports: [None; 2],
             resetting_points,
-            load_before,
             has_looked_for_tracers: false,
             audit: None,
             link,
@@ -245,11 +238,16 @@ impl RunSetUp {
         cpus
     }
 
-    pub fn tear_down(mut self, working_cpus: &BTreeSet<usize>) -> Result<Vec<Warning>> {
+    pub fn tear_down(mut self, cpus: &BTreeSet<usize>, load: &Load) -> Result<Vec<Warning>> {
+        let load = match self.work.common.traffic {
+            // The ambient traffic would itself count as load.
+            Traffic::Ambient => &Load::default(),
+            _ => load,
+        };
         self.detach()?;
         self.flow = None;
         let mut warnings = Vec::from_iter(self.saw_a_tracer.then_some(Warning::Tracer));
-        warnings.extend(self.link.release(working_cpus, &self.load_before)?);
+        warnings.extend(self.link.release(cpus, load)?);
         Ok(warnings)
     }
 
@@ -261,8 +259,8 @@ impl RunSetUp {
         self.pass() == Some(PassKind::Marked)
     }
 
-    fn is_metered(&self) -> bool {
-        self.work.is_metered && self.is_marked()
+    fn has_quota(&self) -> bool {
+        self.work.has_quota && self.is_marked()
     }
 
     fn has_program(&self) -> bool {

@@ -24,11 +24,11 @@ impl RunSetUp {
         if self.is_marked() {
             self.probe.open_window()?;
         }
-        if self.is_metered()
+        if self.has_quota()
             && let Some(attached) = self.attached
             && let Some(key) = InstanceKey::of(&self.work, attached)
         {
-            let frames = self.work.metered_frames();
+            let frames = self.work.quota_frames();
             let first = self.programs.next_frames(key, frames);
             self.flow()?.shared.quota.allow(first, frames);
         }
@@ -37,7 +37,7 @@ impl RunSetUp {
 
     pub(super) fn close_window(&mut self) -> Result<Window> {
         let mut round = Round::default();
-        if self.is_metered() {
+        if self.has_quota() {
             self.flow()?.shared.quota.await_pause()?;
         }
         if self.is_marked() {
