@@ -38,7 +38,8 @@ pub fn compare(args: &CompareArgs) -> Result<Status> {
     let (names, records): (Vec<String>, Vec<Record>) = columns.into_iter().unzip();
     let columns: Vec<_> = model::numbered(&names).into_iter().zip(records).collect();
     let findings = Findings::comparing(&columns)?;
-    // The gate has an answer for that, and may have a better one from what became of the packets.
+    // The gate has its own exit status for results that can't be compared, and may find a regression
+    // in what became of the packets.
     if args.fail_above.fail_above.is_none()
         && let Some(why) = findings
             .across

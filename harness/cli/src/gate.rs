@@ -7,7 +7,7 @@ use super::values::percentage;
 use hookbench_base::error::ArmStalled;
 use hookbench_base::terminal;
 use hookbench_record::model::Unit;
-use hookbench_report::analysis::{Comparison, Decision, Findings, Gate};
+use hookbench_report::analysis::{Decision, Findings, Gate};
 use hookbench_report::layout;
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub enum Limit {
 
 impl Limit {
     fn decide(self, findings: &Findings) -> Result<Decision> {
-        let (percent, comparison, how_to_narrow): (_, &Option<Comparison>, _) = match self {
+        let (percent, comparison, how_to_narrow) = match self {
             Self::Versions(percent) if findings.unit() == Unit::Instructions => {
                 (percent, &findings.versions, "Give a longer --duration")
             }

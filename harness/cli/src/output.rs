@@ -92,7 +92,7 @@ fn save(record: &Record, destination: &Destination) -> Result<()> {
     Ok(())
 }
 
-/// Shows progress, and saves the blocks so far, so that a kill costs little more than one.
+/// Shows progress, and saves the blocks so far, so that a killed run loses little more than one.
 pub struct Saver<'a> {
     destination: Option<&'a Destination>,
     next_save: Instant,
@@ -111,12 +111,9 @@ impl<'a> Saver<'a> {
     }
 
     fn to(destination: &'a Destination) -> Self {
-        // A stream can be written only once.
-        if destination.is_stream {
-            return Self::nowhere();
-        }
         Self {
-            destination: Some(destination),
+            // A stream can be written only once.
+            destination: (!destination.is_stream).then_some(destination),
             next_save: Instant::now(),
         }
     }
@@ -159,7 +156,7 @@ const FLAME_GRAPH: FileKind = FileKind {
     is_one: |path| layout::profile::is_our_flame_graph(&files::start_of(path, 64 << 10)),
 };
 
-/// The user hasn't named it, so it gives way to any file that isn't an earlier one of ours.
+/// The user hasn't named this file, so it replaces only an earlier flame graph, and otherwise gets a number.
 fn write_flame_graph(findings: &Findings, result: &Path) -> Result<()> {
     let Some(svg) = layout::profile::flame_graph_of_all(findings)? else {
         return Ok(());

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::behaviour::{self, Fault};
+use super::case_stats::CaseStats;
 use super::curves::Curves;
-use super::linearization::is_spoiled;
-use super::measured::Measured;
+use super::linearization::is_contaminated;
 use super::profile::Stacks;
-use crate::stats::{Difference, Estimate, Summary};
+use super::shares::are_steadily_merged;
+use crate::stats::{ArmStats, Difference, Estimate};
 use hookbench_record::model::{Key, Label, Method, Metric, Observed, Side};
 use hookbench_record::{Counts, Events, Outcome, Retries, Sample};
 
 #[derive(Debug)]
-pub struct Arm {
+pub struct ArmFindings {
     pub label: Label,
     pub method: Option<Method>,
     pub observed: Observed,
@@ -24,7 +25,7 @@ pub struct Arm {
     /// In the CSV's order.
     pub figures: Vec<(Key, Estimate)>,
     /// This arm minus each later one.
-    pub differences: Vec<(Label, Vec<(Key, Estimate)>)>,
+    differences: BTreeMap<Label, Vec<(Key, Estimate)>>,
     /// `None` for a side that saw nothing.
     pub receiver: Option<Counts>,
     pub sender: Option<Counts>,
@@ -39,42 +40,38 @@ pub struct Arm {
 pub struct CpuFigures {
     pub cpu: u32,
     pub skbs: u64,
-    /// The p50 and the p99.
-    pub entry: [Option<f64>; 2],
-    pub total: [Option<f64>; 2],
+    /// The p50 and p99 of `entry`, and then those of `total`.
+    pub times: [[Option<f64>; 2]; 2],
 }
 
-impl Arm {
-    pub(super) fn all(case: &Measured) -> Vec<Self> {
-        let arm = |(index, summary)| Self::new(case, summary, &case.arms[index + 1..]);
-        case.arms.iter().enumerate().map(arm).collect()
+impl ArmFindings {
+    pub(super) fn all(case: &CaseStats) -> Vec<Self> {
+        let of_arm = |(index, arm)| Self::new(case, arm, &case.arms[index + 1..]);
+        case.arms.iter().enumerate().map(of_arm).collect()
     }
 
-    fn new(case: &Measured, summary: &Summary, later: &[Summary]) -> Self {
-        let figure = |key| Some((key, summary.get(key)?));
-        let minus = |other: &Summary| {
-            let keys = summary
-                .keys()
-                .filter(|&key| !is_spoiled(summary, other, key));
-            let difference = |key| Some((key, summary.minus(other, key)?.estimate));
-            (other.label().clone(), keys.filter_map(difference).collect())
+    fn new(case: &CaseStats, arm: &ArmStats, later: &[ArmStats]) -> Self {
+        let minus = |other: &ArmStats| {
+            let keys = arm.keys().filter(|&key| !is_contaminated(arm, other, key));
+            let gap = |key| Some((key, arm.series(key)?.minus(other.series(key)?)?.estimate()));
+            (other.label.clone(), keys.filter_map(gap).collect())
         };
         Self {
-            label: summary.label().clone(),
-            method: summary.arm.method,
-            observed: summary.arm.observed.clone(),
-            outcome: summary.arm.outcome(),
-            stacks: Stacks::of(summary, &case.case.call_tree),
-            events: summary.events(),
-            retries: summary.arm.retries,
-            fault: behaviour::fault(case, summary),
-            figures: summary.keys().filter_map(figure).collect(),
+            label: arm.label.clone(),
+            method: arm.result.method,
+            observed: arm.result.observed.clone(),
+            outcome: arm.result.outcome(),
+            stacks: Stacks::of(arm, &case.result.call_tree),
+            events: arm.events(),
+            retries: arm.result.retries,
+            fault: behaviour::fault(case, arm),
+            figures: arm.estimates().collect(),
             differences: later.iter().map(minus).collect(),
-            receiver: summary.counts(Side::Receiver),
-            sender: summary.counts(Side::Sender),
-            mean_length: summary.pooled(Side::Receiver, Metric::Length).mean(),
-            per_cpu: per_cpu(summary),
-            curves: Curves::of(summary, case.unit()),
+            receiver: arm.receiver(),
+            sender: arm.counts(Side::Sender),
+            mean_length: arm.pooled(Side::Receiver, Metric::Length).mean(),
+            per_cpu: per_cpu(arm),
+            curves: Curves::of(arm, case.unit()),
         }
     }
 
@@ -90,49 +87,37 @@ impl Arm {
         self.get(key).is_some()
     }
 
-    /// `None` for itself, and where the difference would pass for a linearization cost and isn't one.
-    pub fn minus(&self, other: &Self, key: Key) -> Option<Difference> {
-        let turned = |estimate: Estimate| Estimate {
-            value: -estimate.value,
-            ..estimate
-        };
-        let estimate = self.minus_later(other, key);
-        Some(Difference {
-            estimate: estimate.or_else(|| other.minus_later(self, key).map(turned))?,
-            base: other.value(key)?,
-        })
+    /// The mean length of its skbs, if they held several frames.
+    pub fn merged_length(&self) -> Option<f64> {
+        are_steadily_merged(self.receiver?).then_some(self.mean_length)
     }
 
-    fn minus_later(&self, other: &Self, key: Key) -> Option<Estimate> {
-        let mut all = self.differences.iter();
-        let (_, differences) = all.find(|(label, _)| *label == other.label)?;
-        find(differences, key)
+    /// `None` for itself, and where the difference would be mistaken for a linearization cost.
+    pub fn minus(&self, other: &Self, key: Key) -> Option<Difference> {
+        let forward = |a: &Self, b: &Self| find(a.differences.get(&b.label)?, key);
+        Some(Difference {
+            estimate: forward(self, other).or_else(|| Some(forward(other, self)?.times(-1.0)))?,
+            base: other.value(key)?,
+        })
     }
 }
 
 fn find(figures: &[(Key, Estimate)], key: Key) -> Option<Estimate> {
-    let (_, estimate) = figures.iter().find(|(known, _)| *known == key)?;
-    Some(*estimate)
+    Some(figures.iter().find(|(known, _)| *known == key)?.1)
 }
 
-fn per_cpu(summary: &Summary) -> Vec<CpuFigures> {
+fn per_cpu(arm: &ArmStats) -> Vec<CpuFigures> {
     let mut pooled = BTreeMap::<u32, Sample>::new();
-    let samples = summary.samples(Side::Receiver);
-    for (cpu, sample) in samples.flat_map(|sample| &sample.per_cpu) {
+    for (cpu, sample) in arm.samples().flat_map(|sample| &sample.per_cpu) {
         pooled.entry(*cpu).or_default().add(sample);
     }
     pooled.retain(|_, sample| sample.counts.seen > 0);
-    let figures = |(cpu, sample): (u32, Sample)| {
-        let [entry, total] = [sample.entry, sample.total].map(|histogram| {
-            let distribution = histogram.distribution(summary.tick);
-            [0.5, 0.99].map(|fraction| distribution.quantile(fraction))
-        });
-        CpuFigures {
-            cpu,
-            skbs: sample.counts.seen,
-            entry,
-            total,
-        }
+    let figures = |(cpu, sample): (u32, Sample)| CpuFigures {
+        cpu,
+        skbs: sample.counts.seen,
+        times: [sample.entry, sample.total].map(|histogram| {
+            [0.5, 0.99].map(|fraction| histogram.distribution(arm.resolution).quantile(fraction))
+        }),
     };
     pooled.into_iter().map(figures).collect()
 }

@@ -3,17 +3,16 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::across::Across;
-use super::advice::Advice;
-use super::case::Case;
+use super::case::CaseFindings;
+use super::case_stats::CaseStats;
 use super::change::Comparison;
-use super::doubts::{self, Concern, Doubt};
-use super::linearization::lines_by_size;
-use super::measured::Measured;
+use super::diagnostics::{self, Diagnostic, Problem};
+use super::linearization::fits_by_size;
+use super::matching::match_cases;
 use super::profile::Profiles;
-use super::versions;
-use super::windows::{Rule, Used, offers_quiet_windows};
-use crate::stats::Line;
+use super::windows::offers_quiet_windows;
+use super::{across, versions};
+use crate::stats::LinearFit;
 use hookbench_record::model::{Fact, Facts, Kind, Offloads, Question, Unit, cpu_model};
 use hookbench_record::{Clock, Record};
 
@@ -22,21 +21,21 @@ pub struct Findings {
     pub question: Question,
     pub kind: Kind,
     /// One, or one for each result or kernel that is compared.
-    pub sources: Vec<Source>,
+    pub sources: Vec<ResultSource>,
     /// Those of every source, in order.
-    pub cases: Vec<Case>,
+    pub cases: Vec<CaseFindings>,
     /// Its columns are the baseline and the program.
     pub versions: Option<Comparison>,
     /// Its columns are the sources.
     pub across: Option<Comparison>,
-    /// The linearization cost against the frame's size, with the places of the cases that gave it.
-    pub lines: Vec<(Vec<usize>, Line)>,
+    /// The linearization cost against the frame's size, with the cases that gave it.
+    pub fits: Vec<(Vec<usize>, LinearFit)>,
     pub profiles: Profiles,
-    pub concerns: Vec<Concern>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Debug)]
-pub struct Source {
+pub struct ResultSource {
     pub name: String,
     /// Otherwise it is a file.
     pub is_kernel: bool,
@@ -50,18 +49,15 @@ impl Findings {
     /// A record that holds several kernels gives their comparison.
     pub fn of(record: &Record) -> Result<Self> {
         let kernels = record.by_kernel();
-        let results: Vec<(&str, &Record)> = match &kernels {
-            Some(kernels) => named(kernels),
-            None => vec![("", record)],
-        };
-        let cases = measured(&results);
-        let mut findings = Self::new(record.question, &results, &cases)?;
+        let (names, records) = kernels.as_deref().map_or((vec![""], vec![record]), unzip);
+        let cases = CaseStats::all(&records);
+        let mut findings = Self::new(record.question, &names, &records, &cases)?;
         findings.versions = versions::compare(&cases);
         let changed = findings
             .versions
             .iter()
-            .flat_map(|versions| versions.problems.changes_in_fate());
-        findings.concerns.extend(changed.cloned());
+            .flat_map(Comparison::changes_in_fate);
+        findings.diagnostics.extend(changed);
         Ok(findings)
     }
 
@@ -74,9 +70,10 @@ impl Findings {
                 other_unit == unit,
                 "{first} is in {unit} and {name} in {other_unit}: they can't be compared"
             );
-            let [model, other_model] = [base, record].map(emulated_cpu);
+            let cpus = [base, record].map(|record| record.environment.get(Fact::Cpu));
+            let [model, other_model] = cpus.map(|cpu| cpu.map_or("", cpu_model));
             ensure!(
-                other_model == model,
+                unit == Unit::Ns || other_model == model,
                 "{first} counts the instructions of {model} and {name} those of {other_model}, which \
                  runs other code: measure both with one hookbench and one QEMU"
             );
@@ -85,49 +82,55 @@ impl Findings {
                 "one of {first} and {name} is from `run` and the other from `tx`"
             );
         }
-        let results = named(results);
-        Self::new(Question::DidItChange, &results, &measured(&results))
+        let (names, records) = unzip(results);
+        let cases = CaseStats::all(&records);
+        Self::new(Question::DidItChange, &names, &records, &cases)
     }
 
-    fn new(question: Question, results: &[(&str, &Record)], measured: &[Measured]) -> Result<Self> {
-        let sources: Vec<Source> = results.iter().map(Source::of).collect();
-        let cases: Vec<Case> = measured
-            .iter()
-            .map(|case| Case::of(case, question))
-            .collect();
+    fn new(
+        question: Question,
+        names: &[&str],
+        records: &[&Record],
+        stats: &[CaseStats],
+    ) -> Result<Self> {
+        let sources = Vec::from_iter(names.iter().zip(records).map(ResultSource::of));
+        let cases = Vec::from_iter(stats.iter().map(|case| CaseFindings::of(case, question)));
 
-        let ended_early = results.iter().any(|(_, record)| !record.complete);
-        let mut concerns = Vec::from_iter(ended_early.then(|| Concern::general(Doubt::EndedEarly)));
-        let offer_quiet = results
+        let mut diagnostics = Vec::new();
+        if records.iter().any(|record| !record.complete) {
+            diagnostics.push(Problem::EndedEarly.everywhere());
+        }
+        if !records
             .iter()
-            .map(|(_, record)| offers_quiet_windows(record));
-        if offer_quiet.unique().count() > 1 {
-            concerns.push(Concern::general(Doubt::QuietWindowsUnused));
+            .copied()
+            .map(offers_quiet_windows)
+            .all_equal()
+        {
+            diagnostics.push(Problem::QuietWindowsUnused.everywhere());
         }
-        for (index, (case, found)) in measured.iter().zip(&cases).enumerate() {
-            concerns.extend(doubts::of_case(index, case, found, question));
+        for (case, found) in stats.iter().zip(&cases) {
+            diagnostics.extend(diagnostics::of_case(case, found, question));
         }
-        concerns.extend(doubts::recorded(measured));
+        diagnostics.extend(diagnostics::recorded(stats));
 
-        let (mut comparison, mut matched) = (None, Vec::new());
-        if results.len() > 1 {
-            let names = results.iter().map(|(name, _)| *name).collect_vec();
-            let across = Across::new(measured, &names)?;
-            concerns.extend(across.concerns(sources.iter().all(|source| source.is_kernel)));
-            let found = comparison.insert(across.comparison());
-            concerns.extend(found.problems.changes_in_fate().cloned());
-            matched = across.matched;
+        let (matched, incomparable) = match_cases(stats, names)?;
+        let mut across = (records.len() > 1).then(|| across::compare(stats, &matched));
+        if let Some(across) = &mut across {
+            across.problems.incomparable = incomparable;
+            let are_kernels = sources.iter().all(|source| source.is_kernel);
+            diagnostics.extend(across::diagnostics(stats, &matched, are_kernels));
+            diagnostics.extend(across.changes_in_fate());
         }
         Ok(Self {
             question,
-            kind: results[0].1.kind,
+            kind: records[0].kind,
             sources,
-            profiles: Profiles::of(measured, &cases, question, &matched),
+            profiles: Profiles::of(stats, &cases, question, &matched),
             cases,
             versions: None,
-            across: comparison,
-            lines: lines_by_size(measured),
-            concerns,
+            across,
+            fits: fits_by_size(stats),
+            diagnostics,
         })
     }
 
@@ -135,46 +138,37 @@ impl Findings {
         self.sources[0].clock.unit
     }
 
-    /// The places of the cases that had too few quiet windows.
-    pub fn on_shared_core(&self) -> Vec<usize> {
-        let cases = self.cases.iter();
-        cases
-            .positions(|case| case.origin.used() == Used::SharedCore)
-            .collect()
+    /// The indexes of the cases that pass a test.
+    pub(crate) fn cases_where(&self, test: impl Fn(&CaseFindings) -> bool) -> Vec<usize> {
+        self.cases.iter().positions(test).collect()
     }
 
     /// Whether hooks were compared for a user's program, and never with GRO on.
-    pub fn leave_gro_untried(&self) -> bool {
-        let is_wire = |case: &Case| case.params.offloads == Some(Offloads::Wire);
-        let has_advice = |case: &Case| {
-            case.has_users_program && case.advice.as_ref().is_some_and(Advice::advises_leader)
-        };
-        self.cases.iter().all(is_wire) && self.cases.iter().any(has_advice)
+    pub(crate) fn leave_gro_untried(&self) -> bool {
+        let is_wire = |case: &CaseFindings| case.params.offloads == Some(Offloads::Wire);
+        let users = self.cases.iter().filter(|case| case.has_users_program);
+        let mut advice = users.flat_map(|case| &case.advice);
+        self.cases.iter().all(is_wire) && advice.any(|of| of.recommendation.leader().is_some())
     }
 
     /// Whether the program and its baseline treated packets differently, at any hook.
-    pub fn versions_behave_differently(&self) -> bool {
+    pub(crate) fn versions_behave_differently(&self) -> bool {
         self.cases.iter().any(|case| case.versions_differ_in_work)
-            || self
-                .versions
-                .as_ref()
-                .is_some_and(Comparison::has_change_in_fate)
+            || self.versions.iter().any(Comparison::has_change_in_fate)
     }
 
-    /// The one that answers the question: the program's two
-    /// versions if it has a baseline.
+    /// The one that answers the question: that of the program's versions if it has a baseline.
     pub fn comparison(&self) -> Option<&Comparison> {
         self.versions.as_ref().or(self.across.as_ref())
     }
 }
 
-impl Source {
-    fn of((name, record): &(&str, &Record)) -> Self {
-        let kernel = Some(name.to_string());
+impl ResultSource {
+    fn of((&name, record): (&&str, &&Record)) -> Self {
         let mut cases = record.cases.iter();
         Self {
-            name: name.to_string(),
-            is_kernel: cases.all(|case| case.params.kernel == kernel),
+            name: name.into(),
+            is_kernel: cases.all(|case| case.params.kernel.as_deref() == Some(name)),
             tool: record.tool.clone(),
             command: record.command.clone(),
             clock: record.clock,
@@ -183,31 +177,6 @@ impl Source {
     }
 }
 
-fn named(results: &[(String, Record)]) -> Vec<(&str, &Record)> {
-    results
-        .iter()
-        .map(|(name, record)| (name.as_str(), record))
-        .collect()
-}
-
-fn measured<'a>(results: &[(&str, &'a Record)]) -> Vec<Measured<'a>> {
-    let records = results.iter().map(|(_, record)| *record).collect_vec();
-    let rule = Rule::of(&records);
-    let of_result = |(source, record)| Measured::all(source, record, &rule);
-    records
-        .into_iter()
-        .enumerate()
-        .flat_map(of_result)
-        .collect()
-}
-
-/// Empty for a result that is in ns.
-fn emulated_cpu(record: &Record) -> String {
-    let is_emulated = record.clock.unit == Unit::Instructions;
-    let model = record
-        .environment
-        .get(Fact::Cpu)
-        .map(cpu_model)
-        .filter(|_| is_emulated);
-    model.unwrap_or_default().into()
+fn unzip(results: &[(String, Record)]) -> (Vec<&str>, Vec<&Record>) {
+    results.iter().map(|(name, of)| (name.as_str(), of)).unzip()
 }

@@ -1,17 +1,13 @@
-//! The linearization cost: what `entry` is with the copy, less what it is without.
+//! Generic XDP's copy: whether it happens, and its cost, which is `entry` with it minus `entry` without.
 
 use std::collections::BTreeMap;
 
-use super::measured::{Measured, copied_share};
-use super::shares::{NOTABLE, are_merged};
-use super::windows::Used;
-use crate::stats::{Answer, Difference, Estimate, Line, Series, Summary};
+use super::case_stats::CaseStats;
+use super::shares::any_are_merged;
+use crate::stats::{ArmStats, Difference, LinearFit, Series};
+use crate::thresholds::{MAX_COPIED_SHARE_OF_TAIL, STRAY_SHARE};
 use hookbench_record::Condition;
-use hookbench_record::model::{Hook, Key, KeyValues, Label, Method, Metric, Side};
-
-/// The arm without the copy may still copy this share of the packets that lie beyond a percentile.
-/// With more, the percentile is partly one of copies.
-const TOLERATED_SHARE_OF_TAIL: f64 = 0.2;
+use hookbench_record::model::{Hook, Key, Label, Link, Method, Metric, Side};
 
 #[derive(Debug)]
 pub struct Linearization {
@@ -39,53 +35,29 @@ pub enum CopyCost {
     UnlikePackets,
 }
 
-impl CopyCost {
-    /// If the data shows that there is one.
-    pub fn shown(self) -> Option<Estimate> {
-        match self {
-            Self::Is(cost) if cost.differs() => Some(cost.estimate),
-            _ => None,
-        }
-    }
-
-    /// Whether the data shows that there is none.
-    pub fn is_nothing(self) -> bool {
-        match self {
-            Self::Is(cost) => cost.answer() == Answer::Same,
-            Self::NeverCopied => true,
-            Self::StandInDelayed | Self::StillCopied(_) | Self::UnlikePackets => false,
-        }
-    }
-}
-
 impl Linearization {
-    pub(super) fn of(case: &Measured) -> Option<Self> {
-        let pair = Pair::of(case)?;
+    pub(super) fn of(case: &CaseStats) -> Option<Self> {
+        let pair = CopyPair::of(case)?;
+        let (with, without) = (pair.with, pair.without);
         let cost = |key| {
-            let difference = Difference {
-                estimate: pair.cost(key)?.estimate(),
-                base: pair.sparing.value(key)?,
-            };
-            Some((key, difference))
+            let estimate = pair.cost(key)?.estimate();
+            let base = without.value(key)?;
+            Some((key, Difference { estimate, base }))
         };
         let headline = match cost(Key::ENTRY) {
             Some((_, cost)) => CopyCost::Is(cost),
             None if pair.has_unlike_packets => CopyCost::UnlikePackets,
             None if pair.never_copied(Side::Receiver) => CopyCost::NeverCopied,
             None if pair.is_delayed => CopyCost::StandInDelayed,
-            None => CopyCost::StillCopied(copied_share(pair.sparing)?),
+            None => CopyCost::StillCopied(without.copied_share()?),
         };
-        let of_entry = pair
-            .copying
-            .keys()
-            .filter(|key| key.metric == Metric::Entry);
+        let of_entry = with.keys().filter(|key| key.metric == Metric::Entry);
+        let mean_length = with.pooled(Side::Receiver, Metric::Length).mean();
         Some(Self {
-            arms: [pair.copying, pair.sparing].map(|summary| summary.label().clone()),
+            arms: [with.label.clone(), without.label.clone()],
             is_estimate: pair.is_estimate,
-            method: pair.sparing.arm.method,
-            merged_length: pair
-                .copies_merged_skbs()
-                .then(|| pair.copying.pooled(Side::Receiver, Metric::Length).mean()),
+            method: without.result.method,
+            merged_length: pair.copies_merged_skbs().then_some(mean_length),
             headline,
             costs: of_entry.filter_map(cost).collect(),
         })
@@ -93,35 +65,30 @@ impl Linearization {
 
     /// At one figure of `entry`.
     pub fn cost(&self, key: Key) -> Option<Difference> {
-        let (_, cost) = self.costs.iter().find(|(known, _)| *known == key)?;
-        Some(*cost)
+        Some(self.costs.iter().find(|(known, _)| *known == key)?.1)
     }
 }
 
 /// The two arms whose difference is the cost.
 #[derive(Clone, Copy)]
-pub struct Pair<'c> {
-    copying: &'c Summary<'c>,
-    sparing: &'c Summary<'c>,
+pub struct CopyPair<'c> {
+    with: &'c ArmStats<'c>,
+    without: &'c ArmStats<'c>,
     pub is_estimate: bool,
     is_delayed: bool,
     has_unlike_packets: bool,
 }
 
-impl<'c> Pair<'c> {
-    pub fn of(case: &'c Measured) -> Option<Self> {
-        let is_estimate = case.case.skipped(Hook::XdpgenericNolinear);
-        let sparing = if is_estimate {
-            Hook::ClsBpf
-        } else {
-            Hook::XdpgenericNolinear
-        };
+impl<'c> CopyPair<'c> {
+    pub fn of(case: &'c CaseStats) -> Option<Self> {
+        let is_estimate = case.result.skipped(Hook::XdpgenericNolinear);
+        let stand_in = is_estimate.then_some(Hook::ClsBpf);
         Some(Self {
-            copying: case.arm(Hook::Xdpgeneric)?,
-            sparing: case.arm(sparing)?,
+            with: case.arm(Hook::Xdpgeneric)?,
+            without: case.arm(stand_in.unwrap_or(Hook::XdpgenericNolinear))?,
             is_estimate,
             has_unlike_packets: case.unlike_lengths.is_some(),
-            is_delayed: is_estimate && case.conditions().any(|found| found != Condition::Emulated),
+            is_delayed: is_estimate && case.conditions().any(|of| of != Condition::Emulated),
         })
     }
 
@@ -130,66 +97,83 @@ impl<'c> Pair<'c> {
         if self.is_estimate && self.never_copied(key.side) {
             return None;
         }
-        if self.is_delayed || self.has_unlike_packets || copies_too_much(self.sparing, key) {
+        if self.is_delayed || self.has_unlike_packets || copies_too_much(self.without, key) {
             return None;
         }
-        self.copying.series(key)?.minus(self.sparing.series(key)?)
+        self.with.series(key)?.minus(self.without.series(key)?)
     }
 
     fn copies_merged_skbs(self) -> bool {
-        are_merged(self.copying.all_counts(Side::Receiver))
+        self.with.receiver().is_some_and(any_are_merged)
     }
 
     fn never_copied(self, side: Side) -> bool {
-        let counts = self.copying.counts(side);
-        counts.is_some_and(|counts| counts.share(counts.copied) <= NOTABLE)
+        let counts = self.with.counts(side);
+        counts.is_some_and(|counts| counts.share(counts.copied) <= STRAY_SHARE)
     }
 }
 
 /// Whether one of the two is meant not to copy, and copied too much for this figure to show what
 /// the other's copy costs.
-pub fn is_spoiled(a: &Summary, b: &Summary, key: Key) -> bool {
-    let is_a_span = matches!(key.metric, Metric::Entry | Metric::Total);
-    let spoils = |sparing: &Summary, copying: &Summary| {
-        sparing.label().arm == Hook::XdpgenericNolinear.into()
-            && copying.label().arm == Hook::Xdpgeneric.into()
-            && copies_too_much(sparing, key)
+pub fn is_contaminated(a: &ArmStats, b: &ArmStats, key: Key) -> bool {
+    let is_so = |without: &ArmStats, with: &ArmStats| {
+        without.label.arm == Hook::XdpgenericNolinear.into()
+            && with.label.arm == Hook::Xdpgeneric.into()
+            && copies_too_much(without, key)
     };
-    is_a_span && (spoils(a, b) || spoils(b, a))
+    matches!(key.metric, Metric::Entry | Metric::Total) && (is_so(a, b) || is_so(b, a))
 }
 
-fn copies_too_much(sparing: &Summary, key: Key) -> bool {
-    let counts = sparing.all_counts(key.side);
-    counts.share(counts.copied)
-        > TOLERATED_SHARE_OF_TAIL * key.stat.fraction_beyond().unwrap_or(0.5)
+fn copies_too_much(arm: &ArmStats, key: Key) -> bool {
+    let counts = arm.all_counts(key.side);
+    let tail = key.stat.fraction_beyond();
+    counts.share(counts.copied) > MAX_COPIED_SHARE_OF_TAIL * tail.unwrap_or(0.5)
 }
 
-/// A line through each set of sizes that were measured in the same rounds, with the places of its
-/// cases. Sizes that were measured one after another get none, as its slope would be partly drift.
-pub fn lines_by_size(cases: &[Measured]) -> Vec<(Vec<usize>, Line)> {
-    type SameRounds = (usize, usize, Used, Vec<Vec<usize>>);
-    let mut sweeps = BTreeMap::<(SameRounds, KeyValues), Vec<(usize, f64, Series)>>::new();
-    for (index, case) in cases.iter().enumerate() {
+/// A fit through each set of sizes that were measured in the same rounds, with its cases. Sizes that
+/// were measured one after another get none, as its slope would be partly drift.
+pub fn fits_by_size(cases: &[CaseStats]) -> Vec<(Vec<usize>, LinearFit)> {
+    let mut sweeps = BTreeMap::<_, (Vec<usize>, Vec<f64>, Vec<Series>)>::new();
+    for case in cases {
         // What is copied of merged frames doesn't follow their size.
-        let pair = Pair::of(case).filter(|pair| !pair.copies_merged_skbs());
+        let pair = CopyPair::of(case).filter(|pair| !pair.copies_merged_skbs());
         let cost = pair.and_then(|pair| pair.cost(Key::ENTRY));
-        let size = case.params.size;
-        if let (Some(job), Some(size), Some(cost)) = (case.case.job, size, cost) {
-            let rounds = (
-                case.source,
-                job,
-                case.windows.origin.used(),
-                case.batches.groups.clone(),
-            );
-            let sweep = sweeps.entry((rounds, case.shown_params.without("size")));
-            sweep.or_default().push((index, size as f64, cost));
+        if let (Some(job), Some(size), Some(cost)) = (case.result.job, case.params.size, cost) {
+            let (windows, batches) = (case.windows.origin.used(), &case.batches.groups);
+            let settings = case.settings_without(|params| params.size = None);
+            let sweep = sweeps.entry((case.source, job, windows, batches, settings));
+            sweep.or_default().extend([(case.index, size as f64, cost)]);
         }
     }
-    let line = |points: Vec<(usize, f64, Series)>| {
-        let sizes: Vec<f64> = points.iter().map(|(_, size, _)| *size).collect();
-        let costs: Vec<&Series> = points.iter().map(|(.., cost)| cost).collect();
-        let line = Line::through(&sizes, &costs)?;
-        Some((points.iter().map(|(index, ..)| *index).collect(), line))
-    };
-    sweeps.into_values().filter_map(line).collect()
+    let fits = sweeps.into_values().filter_map(|(cases, sizes, costs)| {
+        Some((cases, LinearFit::through(&sizes, &Vec::from_iter(&costs))?))
+    });
+    fits.collect()
+}
+
+/// Whether generic XDP copies on an existing device's driver, and which of the three conditions in
+/// `netif_receive_generic_xdp()` makes it.
+#[derive(Debug)]
+pub struct Copying {
+    /// Of the receiver's skbs.
+    pub share: f64,
+    pub is_common: bool,
+    /// The mean bytes in front of a frame, where that is too few.
+    pub short_headroom: Option<f64>,
+    pub is_nonlinear: bool,
+    pub is_cloned: bool,
+}
+
+impl Copying {
+    pub(super) fn of(case: &CaseStats) -> Option<Self> {
+        let counts = case.arm(Hook::Xdpgeneric)?.receiver()?;
+        let is_cause = |count| counts.share(counts.copied.min(count)) > STRAY_SHARE;
+        (case.params.link? == Link::Dev).then(|| Self {
+            share: counts.share(counts.copied),
+            is_common: is_cause(counts.copied),
+            short_headroom: is_cause(counts.short_headroom).then(|| counts.share(counts.headroom)),
+            is_nonlinear: is_cause(counts.nonlinear),
+            is_cloned: is_cause(counts.cloned),
+        })
+    }
 }

@@ -1,48 +1,41 @@
 //! Records in, [`Findings`] out. Every decision about a result is made here, once.
 //!
-//! Findings own their figures and hold no rounds, so a report can only lay them out.
+//! A case is referred to by its index in [`Findings::cases`].
 
 mod across;
 mod advice;
 mod arm;
 mod behaviour;
 mod case;
+mod case_stats;
 mod change;
-mod copying;
 mod curves;
-mod doubts;
+mod diagnostics;
 mod findings;
 mod gate;
-mod labels;
 mod linearization;
-mod measured;
-mod profile;
+mod matching;
+pub(crate) mod profile;
 mod regressions;
+mod settings;
 mod shares;
-mod upshot;
+pub(crate) mod summary;
 mod versions;
 mod windows;
 mod work;
 
-pub use advice::{Advice, Choice, Contest, Evidence, Export, Finding, Reason};
-pub use arm::Arm;
-pub use behaviour::{Cause, Fate, Fault, Loss};
-pub use case::{Case, Payload};
-pub use change::{Change, Comparison, RESOLUTION, Role, Row, Stopped, Subject};
-pub use copying::{CopyReason, Copying};
-pub use curves::Points;
-pub use doubts::{Concern, Doubt};
-pub use findings::{Findings, Source};
+pub use findings::Findings;
 pub use gate::{Decision, Gate};
-pub use labels::{ASKED, Seen, Trait, Untrue};
-pub use linearization::{CopyCost, Linearization};
-pub use profile::{
-    Breakdown, Contrast, CopyPart, CopySplit, Costs, Item, OTHER, Part, ProgramCosts, Rank, Stacks,
-};
-pub use upshot::{Surprises, Upshot, in_doubt, worse_over_all_windows};
-pub use windows::{Gauged, Origin, Used};
-pub use work::{Missed, Work};
+pub use windows::Used;
 
-// The plain values that findings are made of.
-pub use crate::stats::{Answer, Basis, Difference, Estimate, FEWEST_BEYOND};
-pub use hookbench_record::{Checked, Condition, Events, Outcome, Profile, Retries};
+pub(crate) use advice::{Advice, ExportHint, Lead, NoAdvice, Ranking, Recommendation};
+pub(crate) use arm::ArmFindings;
+pub(crate) use behaviour::{Cause, Fault};
+pub(crate) use case::{CaseFindings, Payload};
+pub(crate) use change::{Comparison, ComparisonRow, Delta, RowSubject, StoppedArm, Tier};
+pub(crate) use curves::{Curves, Points};
+pub(crate) use diagnostics::{Diagnostic, Problem};
+pub(crate) use linearization::{CopyCost, Copying};
+pub(crate) use settings::{ASKED, Observation, RefutedSetting};
+pub(crate) use windows::{ProbeSummary, WindowSource};
+pub(crate) use work::{MissedWork, WorkKind};

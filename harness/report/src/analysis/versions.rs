@@ -1,138 +1,85 @@
 //! Two versions of a program in the same rounds: did the change make it slower?
 
-use super::change::{Cell, Comparison, Problems, Role, Row, Subject};
-use super::doubts::{Concern, Doubt};
-use super::measured::{Measured, copied_share};
-use super::regressions::Counterpart;
-use super::windows::Used;
+use super::case_stats::CaseStats;
+use super::change::{
+    Comparison, ComparisonCell, ComparisonProblems, ComparisonRow, RowSubject, Tier,
+};
+use super::diagnostics::Problem;
+use super::regressions::ComparedArm;
 use super::work;
-use crate::stats::{Batches, Choice, Pairing, Series, Summary, Uncertainty};
+use crate::stats::{ArmStats, Batches, BinFilter, Pairing, Series};
 use hookbench_record::model::{Key, Label, Metric, Stat};
 
 /// The mean misses no path through the program, and no interrupt disturbs a round's median.
-const JUDGED: [Key; 2] = [
+const TESTED: [Key; 2] = [
     Key::receiver(Metric::Own, Stat::Mean),
     Key::receiver(Metric::Own, Stat::RoundP50),
 ];
 
 /// `None` if there is no baseline.
-pub fn compare(cases: &[Measured]) -> Option<Comparison> {
-    let first = cases.first()?;
-    first.params.baseline.clone()?;
-    let (mut rows, mut problems) = (Vec::new(), Problems::default());
-    for (index, case) in cases.iter().enumerate() {
-        let by_block = summaries(
-            case,
-            &case.batches.by_single_blocks(case.case),
-            case.windows.choice,
-        );
-        rows.extend(rows_of(
-            index,
-            case,
-            [&case.arms, &by_block],
-            Role::Headline,
-        ));
+pub fn compare(cases: &[CaseStats]) -> Option<Comparison> {
+    let first = cases.first().filter(|of| of.params.baseline.is_some())?;
+    let (mut rows, mut problems) = (Vec::new(), ComparisonProblems::default());
+    for case in cases {
+        let by_block = case.batches.by_single_blocks(case.result);
+        let by_block = case.rebatched(&by_block, case.windows.filter);
+        rows.extend(rows_of(case, [&case.arms, &by_block], Tier::Primary));
         // A program that is slow only at times may have been so outside the quiet windows.
-        if case.windows.origin.used() == Used::Quiet {
-            let batches = Batches::new(case.case, &Vec::from_iter(case.batches.rounds()));
-            let [arms, by_block] = [&batches, &batches.by_single_blocks(case.case)]
-                .map(|batches| summaries(case, batches, Choice::WholeRounds));
-            rows.extend(rows_of(
-                index,
-                case,
-                [&arms, &by_block],
-                Role::OverAllWindows,
-            ));
+        if case.windows.are_quiet() {
+            let batches = Batches::new(case.result, &case.batches.groups.concat());
+            let [arms, by_block] = [&batches, &batches.by_single_blocks(case.result)]
+                .map(|batches| case.rebatched(batches, BinFilter::WholeRounds));
+            rows.extend(rows_of(case, [&arms, &by_block], Tier::AllWindows));
         }
-        compare_behaviour(index, case, &by_block, &mut problems);
+        let labels = case.result.arms_asked_for();
+        for older in labels.iter().filter(|label| label.is_baseline()) {
+            let newer = Label::of(older.arm.clone());
+            let [before, after] = [older, &newer].map(|of| ComparedArm::among(&by_block, case, of));
+            problems.compare(before, after, Pairing::Paired);
+        }
+        // The two versions share a boot, so either may have made the kernel warn.
+        let warned = case.kernel_warnings().cloned().map(Problem::Recorded);
+        let less_work = work::did_less_than_baseline(case).then_some(Problem::LessWorkThanBaseline);
+        let gaps = warned.chain(less_work).map(|of| of.at(case, None));
+        problems.gaps.extend(gaps);
     }
-    Some(Comparison::new(rows, problems, &first.case.looks))
-}
-
-fn summaries<'c>(case: &Measured<'c>, batches: &Batches, choice: Choice) -> Vec<Summary<'c>> {
-    Summary::of_case(case.case, &case.params, &case.record.clock, batches, choice)
-}
-
-fn compare_behaviour(place: usize, case: &Measured, arms: &[Summary], problems: &mut Problems) {
-    let labels = case.case.arms_asked_for();
-    for older in labels.iter().filter(|label| label.is_baseline()) {
-        let newer = Label::of(older.arm.clone());
-        let [before, after] = [older, &newer].map(|label| Counterpart {
-            place,
-            case,
-            label,
-            summary: arms.iter().find(|summary| summary.label() == label),
-        });
-        problems.compare(before, after, Pairing::Paired);
-    }
-    // The two versions share a boot, so either may be the cause.
-    let warned = case.kernel_warnings();
-    problems
-        .gaps
-        .extend(warned.map(|warning| Concern::recorded(place, warning)));
-    if work::did_less_than_baseline(case) {
-        let gap = Concern::about_case(place, Doubt::LessWorkThanBaseline);
-        problems.gaps.push(gap);
-    }
+    Some(Comparison::new(rows, problems, &first.result.looks))
 }
 
 /// `by_block` are the same as `arms`, with a batch for each block.
-fn rows_of(
-    index: usize,
-    case: &Measured,
-    [arms, by_block]: [&[Summary]; 2],
-    role: Role,
-) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for (pair, by_block) in pairs_in(arms).zip(pairs_in(by_block)) {
-        let row = |key| row(index, case, pair, by_block, key, role);
-        rows.extend(JUDGED.into_iter().filter_map(row));
-    }
-    rows
-}
-
-/// The baseline and the program, for each hook that has both.
-fn pairs_in<'s, 'c>(arms: &'s [Summary<'c>]) -> impl Iterator<Item = [&'s Summary<'c>; 2]> {
-    let newer = arms.iter().filter(|summary| !summary.label().is_baseline());
-    newer.filter_map(|newer| {
-        let label = newer.label().for_baseline();
-        Some([arms.iter().find(|older| *older.label() == label)?, newer])
-    })
-}
-
-/// `by_block` is the same pair, with a batch for each block.
-fn row(
-    index: usize,
-    case: &Measured,
-    pair: [&Summary; 2],
-    by_block: [&Summary; 2],
-    key: Key,
-    role: Role,
-) -> Option<Row> {
-    let series = |[older, newer]: [&Summary; 2]| {
-        Some([older.series(key)?.clone(), newer.series(key)?.clone()])
+fn rows_of(case: &CaseStats, [arms, by_block]: [&[ArmStats]; 2], tier: Tier) -> Vec<ComparisonRow> {
+    let row = |newer: usize, key| {
+        let baseline = arms[newer].label.for_baseline();
+        let older = arms.iter().position(|arm| *arm.label == baseline)?;
+        let series = |of: &[ArmStats]| {
+            Some([
+                of[older].series(key)?.clone(),
+                of[newer].series(key)?.clone(),
+            ])
+        };
+        let (mut figures, mut by_block) = (series(arms)?, series(by_block)?);
+        // Each version has its quiet windows in blocks of its own. Pooled, the two would differ by the
+        // per-setup bias of those blocks, as they would by that of a run which only one of them has.
+        let is_quiet = tier == Tier::Primary && case.windows.are_quiet();
+        if is_quiet || figures[0].has_other_runs_than(&figures[1]) {
+            by_block = Series::equally_weighted(by_block.each_ref())?;
+            figures = by_block.clone();
+        }
+        let before = ComparisonCell::new(case, &figures[0], arms[older].copied_share());
+        let mut after = ComparisonCell::new(case, &figures[1], arms[newer].copied_share());
+        // The machine's drift cancels out of the two versions' ratio in each block.
+        let scaled_ratio = |both: &[f64]| by_block[0].value * both[1] / both[0];
+        let paired = Series::combined(&by_block.each_ref(), scaled_ratio);
+        after.uncertainty = paired.and_then(|series| series.uncertainty());
+        Some(ComparisonRow {
+            case: case.index,
+            subject: RowSubject::Arm(arms[newer].label.clone()),
+            key,
+            tier,
+            cells: vec![Some(before), Some(after)],
+        })
     };
-    let (mut figures, mut by_block) = (series(pair)?, series(by_block)?);
-    // Each version has its quiet windows in blocks of its own. Pooled, the two would differ by
-    // the luck of those blocks, as they would by that of a run which only one of them has.
-    let is_quiet = role == Role::Headline && case.windows.origin.used() == Used::Quiet;
-    if is_quiet || figures[0].has_other_runs_than(&figures[1]) {
-        by_block = Series::evenly(by_block.each_ref())?;
-        figures = by_block.clone();
-    }
-    let [older, newer] = pair;
-    let before = Cell::new(index, &figures[0], copied_share(older), None);
-    let after = Cell::new(index, &figures[1], copied_share(newer), paired(&by_block));
-    Some(Row {
-        case: index,
-        subject: Subject::Arm(newer.label().clone()),
-        key,
-        role,
-        cells: vec![Some(before), Some(after)],
-    })
-}
-
-/// Of the change, from the two versions' ratio in each block, out of which the machine's drift cancels.
-fn paired([before, after]: &[Series; 2]) -> Option<Uncertainty> {
-    Series::combined(&[before, after], |both| before.value * both[1] / both[0])?.uncertainty()
+    let newer = (0..arms.len()).filter(|&index| !arms[index].label.is_baseline());
+    let rows = newer.flat_map(|newer| TESTED.map(|key| row(newer, key)));
+    rows.flatten().collect()
 }

@@ -1,129 +1,112 @@
-//! Which charts a page has, and their data.
+//! Which charts a page has for its cases, and their data.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 use super::document::Block;
-use super::names;
-use super::render::intervals::{self, Mark};
+use super::names::{self, Names};
+use super::render::intervals::{self, IntervalMark};
 use super::render::marks::Style;
-use super::render::plot::{self, Axis, Curve, Scale};
-use crate::analysis::{Arm, Case, Estimate, Findings, Points};
+use super::render::plot::{self, AxisScale::*, Curve};
+use crate::analysis::{ArmFindings, CaseFindings, Curves, Findings, Points};
+use crate::stats::Estimate;
 use hookbench_record::model::{Key, Kind, Metric, Unit};
 
-/// An arm as the plots show it.
-pub struct Drawn<'a> {
+/// An arm as the plots show it. It has one colour and shape in every chart, even where others are absent.
+pub struct PlottedArm<'a> {
+    pub arm: &'a ArmFindings,
     pub name: String,
-    pub arm: &'a Arm,
+    pub style: Style,
 }
 
-impl<'a> Drawn<'a> {
-    pub fn all(case: &'a Case) -> Vec<Self> {
-        let drawn = |arm: &'a Arm| Self {
-            name: arm.label.to_string(),
-            arm,
-        };
-        case.arms.iter().map(drawn).collect()
+impl<'a> PlottedArm<'a> {
+    pub fn new((index, arm): (usize, &'a ArmFindings)) -> Self {
+        let name = arm.label.to_string();
+        let style = Style::new(index, arm.fault.is_some());
+        Self { arm, name, style }
     }
 
     pub fn legend(&self) -> String {
-        let mark = if self.arm.fault.is_some() {
-            RULED_OUT
+        let remark = if self.style.is_ruled_out {
+            " (ruled out)"
         } else {
             ""
         };
-        format!("{}{mark}", self.name)
+        format!("{}{remark}", self.name)
     }
 
-    pub fn style(&self, index: usize) -> Style {
-        Style {
-            index,
-            is_ruled_out: self.arm.fault.is_some(),
+    fn curve(&self, points: Points) -> Curve {
+        let name = self.legend();
+        let style = self.style;
+        Curve {
+            name,
+            style,
+            points,
         }
     }
 }
 
-const RULED_OUT: &str = " (ruled out)";
-
-pub fn of_case(case: &Case) -> Result<Vec<Block>> {
-    of_arms(&Drawn::all(case), case.unit, "")
+pub fn of_case(case: &CaseFindings) -> Result<Vec<Block>> {
+    let arms = Vec::from_iter(case.arms.iter().enumerate().map(PlottedArm::new));
+    of_arms(&arms, case.unit, "")
 }
 
 /// For each case of a comparison, the arms of all its sources together.
 pub fn side_by_side(findings: &Findings) -> Result<Vec<Block>> {
-    let sources = names::of_sources(findings);
-    let rows = findings
-        .across
-        .iter()
-        .flat_map(|comparison| &comparison.rows);
     let mut counterparts = BTreeMap::<usize, BTreeSet<usize>>::new();
-    for row in rows {
+    for row in findings.across.iter().flat_map(|across| &across.rows) {
         let cases = row.cells.iter().flatten().map(|cell| cell.case);
         counterparts.entry(row.case).or_default().extend(cases);
     }
-    let firsts: Vec<&Case> = counterparts
-        .keys()
-        .map(|&case| &findings.cases[case])
-        .collect();
-    let case_names = names::Names::of(findings, &firsts);
+    let sources = names::of_sources(findings);
+    let names = Names::of(findings, counterparts.keys().copied());
     let mut blocks = Vec::new();
-    for (index, places) in counterparts.values().enumerate() {
+    for (index, cases) in counterparts.values().enumerate() {
         let mut arms = Vec::new();
-        for case in places.iter().map(|&place| &findings.cases[place]) {
-            for mut arm in Drawn::all(case) {
+        for case in cases.iter().map(|&case| &findings.cases[case]) {
+            for mut arm in (arms.len()..).zip(&case.arms).map(PlottedArm::new) {
                 arm.name += &format!(", {}", sources[case.source]);
                 arms.push(arm);
             }
         }
-        blocks.extend(of_arms(
-            &arms,
-            findings.unit(),
-            &case_names.only_for(&[index]),
-        )?);
+        blocks.extend(of_arms(&arms, findings.unit(), &names.only_for(&[index]))?);
     }
     Ok(blocks)
 }
 
 /// `which` ends each title.
-fn of_arms(arms: &[Drawn], clock: Unit, which: &str) -> Result<Vec<Block>> {
-    let unit = clock.to_string();
-    let curves = || arms.iter().map(|drawn| &drawn.arm.curves);
+fn of_arms(arms: &[PlottedArm], clock: Unit, which: &str) -> Result<Vec<Block>> {
+    let unit = &*clock.to_string();
     let mut blocks = Vec::new();
-    let spreads = curves().take(1).flat_map(|curves| &curves.spreads);
-    for (index, spread) in spreads.enumerate() {
-        let name = match spread.metric {
-            Metric::Rtt => "round trip".into(),
-            Metric::Oneway => "one-way latency".into(),
-            metric => format!("receiver {metric}"),
-        };
-        let cumulative = series(
-            arms,
-            curves().map(|of| of.spreads[index].cumulative.clone()),
-        );
-        let y = Axis::new("% at or below", Scale::Linear);
-        let svg = plot::lines(Axis::new(&unit, Scale::Log), y, cumulative)?;
-        blocks.extend(chart(format!("Distribution of {name}{which}"), svg));
-
-        let tails = series(arms, curves().map(|of| of.spreads[index].tail.clone()));
-        let x = Axis::new("percentile", Scale::Tail);
-        let svg = plot::lines(x, Axis::new(&unit, Scale::Log), tails)?;
-        blocks.extend(chart(format!("Tail of {name}{which}"), svg));
-    }
-    let (throughput, its_unit) = match clock {
-        Unit::Ns => ("Rate", "packets per second"),
-        Unit::Instructions => ("Cost per packet", unit.as_str()),
+    let mut add = |title, x, y, points: &dyn Fn(&Curves) -> &Points| {
+        let curves = arms
+            .iter()
+            .map(|of| of.curve(points(&of.arm.curves).clone()));
+        plot::lines(x, y, curves.collect()).map(|svg| blocks.extend(chart(title, svg)))
     };
-    let entries = series(arms, curves().map(|of| of.entry_by_round.clone()));
-    let throughputs = series(arms, curves().map(|of| of.throughput_by_round.clone()));
-    for (name, unit, lines) in [
-        ("Receiver entry p50", unit.as_str(), entries),
-        (throughput, its_unit, throughputs),
-    ] {
-        let x = Axis::new("round", Scale::Linear);
-        let svg = plot::lines(x, Axis::new(unit, Scale::Linear), lines)?;
-        blocks.extend(chart(format!("{name}{which}, round by round"), svg));
+    for (index, (_, metric)) in Curves::METRICS.into_iter().enumerate() {
+        let name = match metric {
+            Metric::Rtt => "round trip",
+            Metric::Oneway => "one-way latency",
+            metric => &format!("receiver {metric}"),
+        };
+        let title = format!("Distribution of {name}{which}");
+        let y = "% at or below";
+        add(title, (unit, Log), (y, Linear), &|of| &of.cdfs[index])?;
+        let title = format!("Tail of {name}{which}");
+        let x = "percentile";
+        add(title, (x, Tail), (unit, Log), &|of| &of.tails[index])?;
     }
+    let title = format!("Receiver entry p50{which}, round by round");
+    let x = ("round", Linear);
+    add(title, x, (unit, Linear), &|of| &of.entry_by_round)?;
+    let (name, unit) = match clock {
+        Unit::Ns => ("Rate", "packets per second"),
+        Unit::Instructions => ("Cost per packet", unit),
+    };
+    let title = format!("{name}{which}, round by round");
+    add(title, x, (unit, Linear), &|of| &of.throughput_by_round)?;
     let svg = reasons_for_copying(arms)?;
     blocks.extend(chart(format!("Why skbs were copied{which}"), svg));
     Ok(blocks)
@@ -137,98 +120,49 @@ pub fn chart(title: String, svg: Option<String>) -> Option<Block> {
     })
 }
 
-/// Gives each arm its points. An arm has one colour and shape in every chart, even where others are absent.
-fn series(arms: &[Drawn], points: impl Iterator<Item = Points>) -> Vec<Curve> {
-    let mut all = Vec::new();
-    for (index, (arm, points)) in arms.iter().zip(points).enumerate() {
-        if !points.is_empty() {
-            all.push(Curve {
-                name: arm.legend(),
-                style: arm.style(index),
-                points,
-            });
-        }
-    }
-    all
-}
-
-fn reasons_for_copying(arms: &[Drawn]) -> Result<Option<String>> {
+fn reasons_for_copying(arms: &[PlottedArm]) -> Result<Option<String>> {
     let rows = ["copied", "cloned", "non-linear", "short headroom"].map(String::from);
-    let mut legend = Vec::new();
-    let mut marks = Vec::new();
-    for (index, arm) in arms.iter().enumerate() {
-        let Some(counts) = arm.arm.receiver else {
-            continue;
-        };
-        let in_rows = [
-            counts.copied,
-            counts.cloned,
-            counts.nonlinear,
-            counts.short_headroom,
-        ];
-        for (row, count) in in_rows.into_iter().enumerate() {
-            let estimate = Estimate {
-                value: 100.0 * counts.share(count),
-                margin: None,
-            };
-            marks.push(Mark {
-                row,
-                lane: legend.len(),
-                style: arm.style(index),
-                estimate,
-            });
+    let (mut legend, mut marks) = (Vec::new(), Vec::new());
+    for (arm, of) in arms.iter().filter_map(|of| Some((of, of.arm.receiver?))) {
+        let counts = [of.copied, of.cloned, of.nonlinear, of.short_headroom];
+        for (row, count) in counts.into_iter().enumerate() {
+            let share = Estimate::exact(100.0 * of.share(count));
+            marks.push(IntervalMark::new([row, legend.len()], arm.style, share));
         }
-        legend.push((arm.legend(), arm.style(index)));
+        legend.push((arm.legend(), arm.style));
     }
-    intervals::draw(&rows, "% of the receiver's skbs", &marks, &legend)
+    intervals::draw(&rows, "% of the receiver's skbs", marks, &legend)
 }
 
 /// A chart for each set of cases that differ in size alone.
 pub fn by_size(findings: &Findings) -> Result<Vec<Block>> {
-    let unit = findings.unit();
     let key = match findings.kind {
         Kind::Run => Key::PER_WIRE_PACKET,
         Kind::Tx => Key::PER_PACKET,
     };
-    let mut sweeps = BTreeMap::<String, Vec<(usize, &Case)>>::new();
+    let mut sweeps = BTreeMap::<String, Vec<(usize, &CaseFindings)>>::new();
     for case in &findings.cases {
-        if let Some(size) = case.params.size {
-            let rest = case.shown_params.without("size").without("mtu");
-            sweeps
-                .entry(names::in_full(&rest))
-                .or_default()
-                .push((size, case));
-        }
+        let rest = case.shown_without(|of| (of.size, of.mtu) = (None, None));
+        let sweep = sweeps.entry(names::settings(&rest, &[])).or_default();
+        sweep.extend(case.params.size.map(|size| (size, case)));
     }
-    sweeps.retain(|_, sweep| sweep.len() > 1);
     let mut blocks = Vec::new();
-    for (title, mut sweep) in sweeps {
+    for (title, mut sweep) in sweeps.into_iter().filter(|(_, sweep)| sweep.len() > 1) {
         sweep.sort_by_key(|(size, _)| *size);
-        let (_, smallest) = sweep[0];
-        let mut lines = Vec::new();
-        for (index, label) in smallest.arms.iter().map(|arm| &arm.label).enumerate() {
-            let points = sweep.iter().filter_map(|(size, case)| {
-                let cost = case.labelled(label)?.value(key)?;
-                Some((*size as f64, cost))
-            });
-            let is_ruled_out = sweep
-                .iter()
-                .any(|(_, case)| case.labelled(label).is_some_and(|arm| arm.fault.is_some()));
-            lines.push(Curve {
-                name: format!("{label}{}", if is_ruled_out { RULED_OUT } else { "" }),
-                style: Style {
-                    index,
-                    is_ruled_out,
-                },
-                points: points.collect(),
-            });
+        let mut curves = Vec::new();
+        for mut plotted in sweep[0].1.arms.iter().enumerate().map(PlottedArm::new) {
+            let mut points = Vec::new();
+            for (size, case) in &sweep {
+                if let Some(arm) = case.labelled(&plotted.arm.label) {
+                    plotted.style.is_ruled_out |= arm.fault.is_some();
+                    points.extend(arm.value(key).map(|cost| (*size as f64, cost)));
+                }
+            }
+            curves.push(plotted.curve(points));
         }
-        let x = Axis::new("frame bytes", Scale::Linear);
-        let y = Axis::new(&format!("{unit} per packet"), Scale::Linear);
-        blocks.extend(chart(
-            format!("Cost against size: {title}"),
-            plot::lines(x, y, lines)?,
-        ));
+        let unit = format!("{} per packet", findings.unit());
+        let svg = plot::lines(("frame bytes", Linear), (&unit, Linear), curves)?;
+        blocks.extend(chart(format!("Cost against size: {title}"), svg));
     }
     Ok(blocks)
 }

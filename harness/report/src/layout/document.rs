@@ -1,126 +1,120 @@
 //! A report before it has a format. Every string in it is plain text.
 
 use std::fmt::Display;
+use std::iter::once;
 
 use super::numbers::MISSING;
 use hookbench_base::shell::Command;
 
+/// The name of a column that holds the margins of the one before it.
+pub(super) const MARGIN: &str = "+/-";
+/// The name of a row that holds the margins of the one above it.
+pub(super) const MARGIN_ROW: &str = "  +/- (95%)";
+
 #[derive(Debug, Clone)]
 pub struct Table {
-    pub title: String,
+    pub(super) title: String,
     /// The first names the rows.
-    pub columns: Vec<Column>,
-    pub rows: Vec<Row>,
+    pub(super) columns: Vec<Column>,
+    /// Each has a cell for each column.
+    pub(super) rows: Vec<Vec<String>>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Column {
-    /// The heading that it shares with its neighbours.
-    pub group: Option<String>,
+pub(super) struct Column {
+    /// The heading that it shares with its neighbours, or nothing.
+    pub group: String,
     pub name: String,
-    pub need: Need,
+    pub priority: Priority,
 }
 
-/// Where a table is too wide for text, the columns that are needed least go first.
+/// Where a table is too wide for text, columns are dropped in this order.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Need {
-    Least,
-    Less,
-    Always,
-}
-
-impl Column {
-    fn new(group: Option<&str>, name: impl Display) -> Self {
-        Self {
-            group: group.map(String::from),
-            name: name.to_string(),
-            need: Need::Always,
-        }
-    }
-
-    /// The name of a column that holds the margins of the one before it.
-    const MARGIN: &str = "+/-";
-
-    /// Whether a table may be cut between `previous` and this one.
-    pub fn can_part_from(&self, previous: &Self) -> bool {
-        let shares_group = self.group.is_some() && self.group == previous.group;
-        !shares_group && self.name != Self::MARGIN
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct Row {
-    /// One for each column.
-    pub cells: Vec<String>,
-    /// Whether it holds the margins of the row above.
-    pub is_margins: bool,
+pub(super) enum Priority {
+    Low,
+    Medium,
+    Required,
 }
 
 impl Table {
-    pub fn new(title: impl Into<String>, first_column: &str) -> Self {
+    pub(super) fn new(title: impl Into<String>, first_column: &str) -> Self {
+        let title = title.into();
+        let columns = Vec::new();
+        let rows = Vec::new();
         Self {
-            title: title.into(),
-            columns: vec![Column::new(None, first_column)],
-            rows: Vec::new(),
+            title,
+            columns,
+            rows,
         }
+        .columns([first_column])
     }
 
-    pub fn columns(mut self, names: impl IntoIterator<Item: Display>) -> Self {
-        self.columns
-            .extend(names.into_iter().map(|name| Column::new(None, name)));
+    pub(super) fn columns(self, names: impl IntoIterator<Item: Display>) -> Self {
+        self.group("", names)
+    }
+
+    pub(super) fn group(
+        mut self,
+        group: impl Display,
+        names: impl IntoIterator<Item: Display>,
+    ) -> Self {
+        self.columns.extend(names.into_iter().map(|name| Column {
+            group: group.to_string(),
+            name: name.to_string(),
+            priority: Priority::Required,
+        }));
         self
     }
 
-    pub fn grouped_columns(mut self, group: &str, names: impl IntoIterator<Item: Display>) -> Self {
-        self.columns
-            .extend(names.into_iter().map(|name| Column::new(Some(group), name)));
-        self
+    /// For each name, a column of figures and one of their margins.
+    pub(super) fn with_margins(
+        self,
+        group: impl Display,
+        names: impl IntoIterator<Item: Display>,
+    ) -> Self {
+        let pairs = names.into_iter().map(|of| [of.to_string(), MARGIN.into()]);
+        self.group(group, pairs.flatten())
     }
 
-    /// Says how much the last column is needed.
-    pub fn needed(mut self, need: Need) -> Self {
+    /// Sets that of the last column.
+    pub(super) fn priority(mut self, priority: Priority) -> Self {
         if let Some(last) = self.columns.last_mut() {
-            last.need = need;
+            last.priority = priority;
         }
         self
     }
 
-    pub fn row(&mut self, name: impl Display, cells: impl IntoIterator<Item = String>) {
-        let cells = [name.to_string()].into_iter().chain(cells).collect();
-        self.rows.push(Row {
-            cells,
-            is_margins: false,
-        });
+    pub(super) fn row(&mut self, name: impl Display, cells: impl IntoIterator<Item = String>) {
+        self.rows
+            .push(once(name.to_string()).chain(cells).collect());
     }
 
-    pub fn margin_row(&mut self, cells: impl IntoIterator<Item = String>) {
-        let cells = ["  +/- (95%)".to_string()]
-            .into_iter()
-            .chain(cells)
-            .collect();
-        self.rows.push(Row {
-            cells,
-            is_margins: true,
-        });
+    /// A row of figures, and a row of their margins.
+    pub(super) fn row_with_margins(
+        &mut self,
+        name: impl Display,
+        cells: impl Iterator<Item = [String; 2]>,
+    ) {
+        let (figures, margins): (Vec<_>, Vec<_>) = cells.map(<(_, _)>::from).unzip();
+        self.row(name, figures);
+        self.row(MARGIN_ROW, margins);
     }
 
     /// Without the rows and columns that hold nothing. `None` if nothing is left.
-    pub fn into_block(mut self) -> Option<Block> {
+    pub(super) fn into_block(mut self) -> Option<Block> {
         let is_blank = |cell: &String| cell.is_empty() || cell == MISSING;
-        self.rows.retain(|row| !row.cells[1..].iter().all(is_blank));
-        self.remove_columns(|table, column| {
-            table.rows.iter().all(|row| is_blank(&row.cells[column]))
-        });
+        self.rows.retain(|row| !row[1..].iter().all(is_blank));
+        self.remove_columns(|table, at| table.rows.iter().all(|row| is_blank(&row[at])));
         (!self.rows.is_empty()).then_some(Block::Table(self))
     }
 
     /// The first, which names the rows, always stays.
-    pub fn remove_columns(&mut self, is_to_go: impl Fn(&Self, usize) -> bool) {
+    pub(super) fn remove_columns(&mut self, is_unwanted: impl Fn(&Self, usize) -> bool) {
         for column in (1..self.columns.len()).rev() {
-            if is_to_go(self, column) {
+            if is_unwanted(self, column) {
                 self.columns.remove(column);
                 for row in &mut self.rows {
-                    row.cells.remove(column);
+                    row.remove(column);
                 }
             }
         }
@@ -139,11 +133,8 @@ pub enum Block {
     /// Lines whose spacing matters.
     Listing(Vec<String>),
     Command(Command),
-    /// The end of a mail: how its figures were made.
-    Colophon {
-        set_up: String,
-        commands: Vec<Command>,
-    },
+    /// The end of a mail: the set-up, and the commands that made its figures.
+    Footer(String, Vec<Command>),
     /// Only HTML shows these. The SVG has its text escaped already.
     Chart {
         title: String,
@@ -153,29 +144,27 @@ pub enum Block {
 }
 
 impl Block {
-    pub fn advice(sentences: &[String]) -> Option<Self> {
+    pub(super) fn advice(sentences: &[String]) -> Option<Self> {
         (!sentences.is_empty()).then(|| Self::Advice(sentences.join(" ")))
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Document {
     pub title: String,
-    /// Those ahead of the first heading are the lead: the finding and what bears it out.
+    /// Those ahead of the first heading are the lead: the answer and what supports it.
     pub blocks: Vec<Block>,
     /// The same report cut down for a mail, which a page offers to copy.
-    pub mail: Option<Box<Document>>,
+    pub(super) mail: Option<Box<Document>>,
     /// The heading of a section that a page shows unfolded, and links to from its top.
-    pub featured: Option<String>,
+    pub(super) featured: Option<&'static str>,
 }
 
 impl Document {
     pub fn new(title: impl Into<String>) -> Self {
         Self {
             title: title.into(),
-            blocks: Vec::new(),
-            mail: None,
-            featured: None,
+            ..Self::default()
         }
     }
 
@@ -185,12 +174,6 @@ impl Document {
 
     pub fn extend(&mut self, blocks: impl IntoIterator<Item = Block>) {
         self.blocks.extend(blocks);
-    }
-
-    /// A section that is [`Self::featured`].
-    pub fn feature(&mut self, heading: &str, blocks: Vec<Block>) {
-        self.featured = Some(heading.into());
-        self.section(heading, blocks);
     }
 
     /// Adds nothing if there are no blocks.

@@ -3,9 +3,9 @@
 //! A report is first a [`document::Document`], which a renderer then turns into text, Markdown or HTML.
 
 mod charts;
-mod colophon;
 mod csv;
 pub mod document;
+mod footer;
 mod format;
 mod full;
 mod lead_charts;
@@ -18,7 +18,7 @@ mod short;
 mod tables;
 #[cfg(test)]
 mod tests;
-mod windows;
+mod titles;
 mod words;
 
 pub use csv::facts_as_csv;
@@ -35,7 +35,7 @@ pub struct Rendered {
     pub warnings: Vec<String>,
 }
 
-/// JSON here is the CSV's rows. The result file itself is `record`'s to write.
+/// JSON here is the CSV's rows. The record crate writes the result file itself.
 pub fn of(findings: &Findings, format: Format) -> Result<Rendered> {
     let text = match format {
         Format::Csv => csv::as_csv(findings)?,
@@ -43,9 +43,7 @@ pub fn of(findings: &Findings, format: Format) -> Result<Rendered> {
         Format::Mail => render::document(&short::document(findings), format),
         _ => render::document(&full::document(findings, format)?, format),
     };
-    let mut warnings = Vec::from_iter(words::windows::shared_core(findings));
-    warnings.extend(words::warnings::of(findings, |concern| {
-        concern.matters || format != Format::Mail
-    }));
+    let mut warnings = Vec::from_iter(words::diagnostics::shared_core(findings));
+    warnings.extend(words::diagnostics::of(findings, format));
     Ok(Rendered { text, warnings })
 }

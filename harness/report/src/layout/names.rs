@@ -1,20 +1,17 @@
 //! Names cases by the settings that tell them apart, and the results or kernels that are compared.
 
-use std::collections::HashMap;
-
 use itertools::Itertools;
 
-use super::numbers::number;
-use super::windows::in_brief;
-use crate::analysis::{ASKED, Case, Findings, Origin, Payload};
-use hookbench_record::model::{Fact, Key, KeyValues};
+use super::numbers::framed;
+use crate::analysis::{ASKED, CaseFindings, Findings};
+use hookbench_record::model::{Fact, KeyValues};
 
-/// Settings in the order in which people say them. The rest follow by name.
+/// Options in the order in which people say them. The rest follow by name.
 const ORDER: [&str; 9] = [
     "kernel", "nic", "traffic", "program", "link", "mtu", "size", "offloads", "cache",
 ];
 
-/// Settings whose value says which setting it is.
+/// Options whose value says which option it is.
 const SELF_EXPLAINING: [&str; 6] = [
     "generator",
     "nic",
@@ -24,49 +21,46 @@ const SELF_EXPLAINING: [&str; 6] = [
     "tap-path",
 ];
 
-pub fn ordered(params: &KeyValues) -> Vec<(&str, &str)> {
-    let place = |name: &str| ORDER.iter().position(|known| *known == name);
-    let all = params.iter().map(|(name, value)| (name.as_str(), value));
-    all.sorted_by_key(|(name, _)| place(name).unwrap_or(ORDER.len()))
-        .collect()
+/// Every setting as `name=value`, or by its value alone if it is among `bare`.
+pub fn settings(params: &KeyValues, bare: &[&str]) -> String {
+    let each = ordered(params).map(|(name, value)| setting(name, value, bare));
+    each.format(" ").to_string()
 }
 
-/// Every setting, as `name=value`.
-pub fn in_full(params: &KeyValues) -> String {
-    let pairs = ordered(params).into_iter();
-    pairs
-        .map(|(name, value)| format!("{name}={value}"))
-        .join(" ")
+fn setting(name: &str, value: &str, bare: &[&str]) -> String {
+    match bare.contains(&name) {
+        true => value.into(),
+        false => format!("{name}={value}"),
+    }
 }
 
-pub fn title_of(findings: &Findings, case: &Case) -> String {
+fn ordered(params: &KeyValues) -> impl Iterator<Item = (&String, &str)> {
+    let rank = |name: &str| ORDER.iter().take_while(|known| **known != name).count();
+    params.iter().sorted_by_key(|(name, _)| rank(name))
+}
+
+pub fn title_of(findings: &Findings, case: &CaseFindings) -> String {
+    let rest = case.shown_without(|params| params.kernel = None);
     match &of_sources(findings)[..] {
-        [_] => in_full(&case.shown_params),
-        names => format!(
-            "{}: {}",
-            names[case.source],
-            in_full(&case.shown_params.without("kernel"))
-        ),
+        [_] => settings(&case.shown_params, &[]),
+        names => format!("{}: {}", names[case.source], settings(&rest, &[])),
     }
 }
 
 /// A fact about one source's machine. Where kernels differ in it, their cases have it.
-pub fn fact_of(findings: &Findings, source: usize, fact: Fact) -> Option<String> {
+pub fn fact_of(findings: &Findings, source: usize, fact: Fact) -> Option<&str> {
     let mut cases = findings.cases.iter().filter(|case| case.source == source);
     let of_case = cases.find_map(|case| case.facts.get(fact.clone()));
-    let environment = &findings.sources[source].environment;
-    of_case.or(environment.get(fact)).map(String::from)
+    of_case.or(findings.sources[source].environment.get(fact))
 }
 
-/// Kernels go by the numbers of their releases, if those tell them apart. Otherwise each source goes
-/// by its file's name.
+/// Kernels go by their version numbers, if those tell them apart. Otherwise each source goes by its
+/// file's name.
 pub fn of_sources(findings: &Findings) -> Vec<String> {
     let sources = &findings.sources;
     let version = |source: usize| {
         let release = fact_of(findings, source, Fact::Kernel)?;
-        let number = release
-            .split(|c: char| c != '.' && !c.is_ascii_digit())
-            .next()?;
+        let number = release.split(|c| !matches!(c, '.' | '0'..='9')).next()?;
         (sources[source].is_kernel && !number.is_empty()).then(|| number.to_string())
     };
     match (0..sources.len()).map(version).collect::<Option<Vec<_>>>() {
@@ -75,46 +69,11 @@ pub fn of_sources(findings: &Findings) -> Vec<String> {
     }
 }
 
-/// Where the payload was, if that is the same in all of `cases`. Otherwise their names have it.
-pub fn cache_state<'c>(cases: impl IntoIterator<Item = &'c Case>) -> Option<String> {
-    let in_words = |case: &Case| {
-        Some(match case.payload? {
-            Payload::In(cache) => format!("cache {cache}"),
-            Payload::Apart(distance) => format!("CPUs {} ns apart", number(distance)),
-            Payload::AsFound => "cache as found".into(),
-            Payload::Unknown => "cache unknown".into(),
-        })
-    };
-    cases.into_iter().map(in_words).all_equal_value().ok()?
-}
-
-/// The title of a table of times or rates, with the cache state and the windows of its cases.
-pub fn titled<'c>(title: impl Into<String>, cases: impl IntoIterator<Item = &'c Case>) -> String {
-    titled_for(Key::ENTRY, title, cases)
-}
-
-/// The same for a table of this figure, which may have windows of its own.
-pub fn titled_for<'c>(
-    key: Key,
-    title: impl Into<String>,
-    cases: impl IntoIterator<Item = &'c Case>,
-) -> String {
-    let cases = cases.into_iter().collect_vec();
-    let windows = in_brief(cases.iter().map(|case| case.origin_of(key)));
-    with_notes(title, [cache_state(cases), windows])
-}
-
-/// The title of a table of counts, which no choice of windows touches.
-pub fn titled_counts(title: &str, case: &Case) -> String {
-    let windows = (case.origin != Origin::Ungauged).then(|| "all windows".into());
-    with_notes(title, [cache_state([case]), windows])
-}
-
-pub fn with_notes<const N: usize>(title: impl Into<String>, notes: [Option<String>; N]) -> String {
-    match notes.into_iter().flatten().join("; ").as_str() {
-        "" => title.into(),
-        notes => format!("{} ({notes})", title.into()),
-    }
+/// Such as " for size=64", among the cases of its own source. Empty where there is no other.
+pub fn for_case(findings: &Findings, case: usize) -> String {
+    let peers = findings.cases_where(|of| of.source == findings.cases[case].source);
+    let name = Names::of(findings, peers.iter().copied()).name(case - peers[0]);
+    framed(" for ", &name, "")
 }
 
 /// For each of some cases or rows, a word for each setting in which they vary, in one order.
@@ -124,24 +83,23 @@ pub struct Names {
 
 impl Names {
     pub fn of_cases(findings: &Findings) -> Self {
-        Self::of(findings, &findings.cases.iter().collect_vec())
+        Self::of(findings, 0..findings.cases.len())
     }
 
     /// A case may come several times, for the rows of its arms.
-    pub fn of(findings: &Findings, cases: &[&Case]) -> Self {
+    pub fn of(findings: &Findings, cases: impl IntoIterator<Item = usize>) -> Self {
+        let cases = Vec::from_iter(cases.into_iter().map(|case| &findings.cases[case]));
         let mut all = KeyValues::default();
-        for case in cases {
-            for (name, value) in case.shown_params.without("kernel").iter() {
+        for case in &cases {
+            for (name, value) in case.shown_without(|of| of.kernel = None).iter() {
                 all.set(name.strip_suffix(ASKED).unwrap_or(name), value);
             }
         }
         let sources = of_sources(findings);
-        let mut names = Self {
-            words: vec![Vec::new(); cases.len()],
-        }
-        .and(cases.iter().map(|case| sources[case.source].clone()));
+        let words = vec![Vec::new(); cases.len()];
+        let mut names = Self { words }.and(cases.iter().map(|case| &sources[case.source]));
         for (name, _) in ordered(&all) {
-            if !follows_from_traffic(cases, name) {
+            if !follows_from_traffic(&cases, name) {
                 names = names.and(cases.iter().map(|case| word_for(case, name)));
             }
         }
@@ -149,8 +107,8 @@ impl Names {
     }
 
     /// With one more word for each, unless it is the same for all.
-    pub fn and(mut self, words: impl IntoIterator<Item = String>) -> Self {
-        let words = words.into_iter().collect_vec();
+    pub fn and(mut self, words: impl Iterator<Item: ToString>) -> Self {
+        let words = words.map(|word| word.to_string()).collect_vec();
         if !words.iter().all_equal() {
             for (own, word) in self.words.iter_mut().zip(words) {
                 own.push(word);
@@ -165,20 +123,21 @@ impl Names {
     }
 
     pub fn all(&self) -> Vec<String> {
-        (0..self.words.len())
-            .map(|index| self.name(index))
-            .collect()
+        self.words.iter().map(|words| words.join(" ")).collect()
     }
 
     /// Such as " for size=64". Empty if `members` are all that there are.
     pub fn only_for(&self, members: &[usize]) -> String {
-        match self.describe(members) {
-            description if description.is_empty() => description,
-            description => format!(" for {description}"),
-        }
+        framed(" for ", &self.describe(members), "")
     }
 
-    /// Such as "parse, or payload with gro and size=64". `members` are places among the cases.
+    /// The same, or else " in every case".
+    pub fn only_for_or_all(&self, members: &[usize]) -> String {
+        let some = Some(self.only_for(members)).filter(|text| !text.is_empty());
+        some.unwrap_or(" in every case".into())
+    }
+
+    /// Such as "parse, or payload with gro and size=64", for the cases with these indexes.
     /// Empty if they are none, or all that there are.
     pub fn describe(&self, members: &[usize]) -> String {
         if members.is_empty() || members.len() == self.words.len() {
@@ -188,82 +147,62 @@ impl Names {
             return "some cases".into();
         }
         let mut left = members.to_vec();
-        let mut rules: Vec<Vec<&str>> = Vec::new();
+        let mut rules = Vec::new();
+        let mut separator = " or ";
         while let Some(&case) = left.first() {
             let settings = self.deciding(case, members);
             left.retain(|&other| !self.agree(case, other, &settings));
-            let words = settings
-                .iter()
-                .map(|&setting| self.words[case][setting].as_str());
-            rules.push(words.collect());
-        }
-        let in_words = |words: &Vec<&str>| match &words[..] {
-            [first, rest @ ..] if !rest.is_empty() => {
-                format!("{first} with {}", rest.join(" and "))
+            let mut words = settings.iter().map(|&setting| &*self.words[case][setting]);
+            let first = words.next().unwrap_or_default();
+            rules.push(first.to_string() + &framed(" with ", &words.join(" and "), ""));
+            if settings.len() > 1 {
+                separator = ", or ";
             }
-            _ => words.concat(),
-        };
-        let has_long_rule = rules.iter().any(|words| words.len() > 1);
-        let rules: Vec<String> = rules.iter().map(in_words).collect();
-        rules.join(if has_long_rule { ", or " } else { " or " })
+        }
+        rules.join(separator)
     }
 
     /// For each setting, each case's word for it.
     pub fn settings(&self) -> impl Iterator<Item = Vec<&str>> {
-        (0..self.words[0].len()).map(|setting| {
-            self.words
-                .iter()
-                .map(|words| words[setting].as_str())
-                .collect()
-        })
+        let column = |setting: usize| self.words.iter().map(|of| &*of[setting]).collect();
+        (0..self.words[0].len()).map(column)
     }
 
-    /// The settings of `case` that no outsider shares all of, with none to spare.
+    /// A minimal set of the settings of `case` that no case outside `members` shares in full.
     fn deciding(&self, case: usize, members: &[usize]) -> Vec<usize> {
-        let mut settings: Vec<usize> = (0..self.words[case].len()).collect();
-        let is_enough = |settings: &[usize]| {
-            (0..self.words.len())
-                .all(|other| members.contains(&other) || !self.agree(case, other, settings))
-        };
-        for spare in (0..settings.len()).rev() {
-            let fewer: Vec<usize> = settings
-                .iter()
-                .copied()
-                .filter(|&setting| setting != spare)
-                .collect();
-            if is_enough(&fewer) {
-                settings = fewer;
+        let outsiders = (0..self.words.len()).filter(|other| !members.contains(other));
+        let mut settings = Vec::from_iter(0..self.words[case].len());
+        for index in (0..settings.len()).rev() {
+            let setting = settings.remove(index);
+            if outsiders.clone().any(|of| self.agree(case, of, &settings)) {
+                settings.insert(index, setting);
             }
         }
         settings
     }
 
     fn agree(&self, a: usize, b: usize, settings: &[usize]) -> bool {
-        settings
-            .iter()
-            .all(|&setting| self.words[a][setting] == self.words[b][setting])
+        let (a, b) = (&self.words[a], &self.words[b]);
+        settings.iter().all(|&setting| a[setting] == b[setting])
     }
 }
 
-fn word_for(case: &Case, name: &str) -> String {
+fn word_for(case: &CaseFindings, name: &str) -> String {
     let asked = format!("{name}{ASKED}");
     match (case.shown_params.get(name), case.shown_params.get(&asked)) {
-        (Some(value), _) if SELF_EXPLAINING.contains(&name) => value.into(),
-        (Some(value), _) => format!("{name}={value}"),
+        (Some(value), _) => setting(name, value, &SELF_EXPLAINING),
         (None, Some(value)) => format!("{asked}={value}"),
         (None, None) => format!("{name}=-"),
     }
 }
 
 /// Whether each kind of traffic has one value of this setting, which then adds nothing to a name.
-fn follows_from_traffic(cases: &[&Case], name: &str) -> bool {
-    let mut value_by_traffic = HashMap::new();
-    name != "traffic"
-        && cases.iter().all(|case| {
-            let traffic = case.shown_params.get("traffic");
-            let word = word_for(case, name);
-            *value_by_traffic.entry(traffic).or_insert(word.clone()) == word
-        })
+fn follows_from_traffic(cases: &[&CaseFindings], name: &str) -> bool {
+    let traffic = |case: &CaseFindings| case.params.traffic.as_ref().map(ToString::to_string);
+    let pairs = cases
+        .iter()
+        .map(|case| (traffic(case), word_for(case, name)));
+    name != "traffic" && pairs.unique().map(|(traffic, _)| traffic).all_unique()
 }
 
 #[cfg(test)]

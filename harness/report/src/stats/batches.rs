@@ -1,128 +1,111 @@
-//! Groups a case's rounds into a few long stretches, whose figures are close to independent.
+//! Groups a case's rounds into a few long batches, whose figures are nearly independent.
 //!
-//! Rounds on one set-up share its luck, and neighbouring rounds share the machine's mood. So an
-//! interval comes from the spread between batches of whole, neighbouring blocks: the method of
+//! Rounds on one set-up share a per-setup bias, and neighbouring rounds are autocorrelated. So an
+//! interval comes from the variance between batches of whole, consecutive set-ups: the method of
 //! batch means (Schmeiser, "Batch size effects in the analysis of simulation output", 1982).
 
-use super::estimate::MISS_RATE;
 use super::sequential::pocock_level;
+use crate::thresholds::{ALPHA, MAX_BATCHES, MAX_QUIET_BATCHES, MIN_BATCH_WEIGHT, MIN_BATCHES};
 use hookbench_record::Case;
-
-/// With more, each is too short to outlast the correlation. With fewer, Student's t is huge.
-const MOST_BATCHES: usize = 4;
-/// Quiet windows are spared the neighbour, who causes most of that correlation.
-const MOST_QUIET_BATCHES: usize = 8;
-/// Two runs or blocks say too little about their spread.
-const FEWEST_UNITS: usize = 3;
-/// A batch with less than this part of an equal share is too slight to stand alone.
-const LEAST_OF_A_SHARE: f64 = 0.5;
 
 /// What the batches are made of.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Basis {
+pub enum BatchUnit {
     /// This many separate runs, each a batch of its own.
     Runs(usize),
-    /// This many blocks, each on a fresh set-up.
+    /// This many blocks of rounds, each on a fresh set-up.
     Blocks(usize),
-    /// Rounds alone, so that a set-up's luck is outside the interval.
+    /// Single rounds, so that the interval leaves out the per-setup bias.
     Rounds,
 }
 
-/// How much a run, a block or a single round counts for, given the places of its rounds.
+/// Lists of the indexes of rounds, in order.
+type Groups = Vec<Vec<usize>>;
+/// The weight of a run, a block or a single round.
 type Weigh<'a> = &'a dyn Fn(&[usize]) -> f64;
 
 #[derive(Debug, Clone)]
 pub struct Batches {
-    /// Each holds places in the case's rounds, in order.
-    pub groups: Vec<Vec<usize>>,
-    pub basis: Basis,
-    /// Of each interval. It is stricter where the run could stop on its figures.
-    pub(super) level: f64,
+    pub groups: Groups,
+    pub unit: BatchUnit,
+    /// The significance level of each interval. It is stricter where the run could stop on its figures.
+    pub(super) alpha: f64,
 }
 
 impl Batches {
-    /// `rounds` are the places of the rounds that count, in order.
+    /// `rounds` are the indexes of the rounds that count, in order.
     pub fn new(case: &Case, rounds: &[usize]) -> Self {
-        Self::weighted(case, rounds, &|_| 1.0, MOST_BATCHES)
+        Self::weighted(case, rounds, &|_| 1.0, MAX_BATCHES)
     }
 
     /// `quiet_time` is that of each of the case's rounds. The batches get about equal shares of it.
     pub fn of_quiet_windows(case: &Case, rounds: &[usize], quiet_time: &[f64]) -> Self {
-        let weight_of = |unit: &[usize]| unit.iter().map(|&round| quiet_time[round]).sum();
-        Self::weighted(case, rounds, &weight_of, MOST_QUIET_BATCHES)
+        let weight = |unit: &[usize]| unit.iter().map(|&round| quiet_time[round]).sum();
+        Self::weighted(case, rounds, &weight, MAX_QUIET_BATCHES)
     }
 
-    fn weighted(case: &Case, rounds: &[usize], weight_of: Weigh, most: usize) -> Self {
-        let units = |lengths| join_unused(group_by_lengths(rounds, lengths), weight_of);
+    fn weighted(case: &Case, rounds: &[usize], weight: Weigh, max: usize) -> Self {
+        let units = |lengths| join_weightless(split_by_lengths(rounds, lengths), weight);
         let (runs, blocks) = (units(&case.runs), units(&case.blocks));
-        let (basis, groups) = if runs.len() >= FEWEST_UNITS {
-            (Basis::Runs(runs.len()), runs)
-        } else if blocks.len() >= FEWEST_UNITS {
-            let basis = Basis::Blocks(blocks.len());
-            (basis, merge_neighbours(blocks, weight_of, most))
+        let (unit, groups) = if runs.len() >= MIN_BATCHES {
+            (BatchUnit::Runs(runs.len()), runs)
+        } else if blocks.len() >= MIN_BATCHES {
+            (BatchUnit::Blocks(blocks.len()), merge(blocks, weight, max))
         } else {
-            let singles = rounds.iter().map(|&round| vec![round]).collect();
-            let singles = join_unused(singles, weight_of);
-            (
-                Basis::Rounds,
-                merge_neighbours(singles, weight_of, MOST_BATCHES),
-            )
+            let singles = join_weightless(rounds.chunks(1).map(Vec::from).collect(), weight);
+            (BatchUnit::Rounds, merge(singles, weight, MAX_BATCHES))
         };
         Self {
             groups,
-            basis,
-            level: pocock_level(&case.looks, MISS_RATE),
+            unit,
+            alpha: pocock_level(&case.looks, ALPHA),
         }
     }
 
-    /// The same with a batch for each block. That suits a ratio of two arms, from which the machine's
-    /// mood has cancelled, so that only a set-up's luck is left.
+    /// With a batch for each block. That suits a ratio of two arms, in which drift cancels and only the
+    /// per-setup bias is left.
     pub fn by_single_blocks(&self, case: &Case) -> Self {
         let mut batches = self.clone();
-        if let Basis::Blocks(_) = self.basis {
-            batches.groups = group_by_lengths(&Vec::from_iter(self.rounds()), &case.blocks);
+        if let BatchUnit::Blocks(_) = self.unit {
+            batches.groups = split_by_lengths(&self.groups.concat(), &case.blocks);
         }
         batches
     }
 
-    /// The same with a batch for each round.
+    /// With a batch for each round.
     pub fn by_single_rounds(&self) -> Self {
         Self {
             groups: self.rounds().map(|round| vec![round]).collect(),
-            basis: Basis::Rounds,
-            level: self.level,
+            unit: BatchUnit::Rounds,
+            alpha: self.alpha,
         }
     }
 
-    /// The places of all the rounds that count.
+    /// The indexes of all the rounds that count.
     pub fn rounds(&self) -> impl Iterator<Item = usize> + Clone {
         self.groups.iter().flatten().copied()
     }
 }
 
 /// Splits `rounds` where units of these lengths end. A unit that has none of them is left out.
-fn group_by_lengths(mut rounds: &[usize], lengths: &[usize]) -> Vec<Vec<usize>> {
+fn split_by_lengths(mut rounds: &[usize], lengths: &[usize]) -> Groups {
     let mut groups = Vec::new();
     let mut end = 0;
     for length in lengths {
         end += length;
         let (inside, rest) = rounds.split_at(rounds.partition_point(|&round| round < end));
-        if !inside.is_empty() {
-            groups.push(inside.to_vec());
-        }
+        groups.extend((!inside.is_empty()).then(|| inside.to_vec()));
         rounds = rest;
     }
     groups
 }
 
-/// A unit of which nothing is used still has its counts, so it goes with a neighbour.
-fn join_unused(units: Vec<Vec<usize>>, weight_of: Weigh) -> Vec<Vec<usize>> {
-    let mut joined: Vec<Vec<usize>> = Vec::new();
+/// A unit without quiet windows still has its counts, so it joins a neighbour.
+fn join_weightless(units: Groups, weight: Weigh) -> Groups {
+    let mut joined = Groups::new();
     for unit in units {
         match joined.last_mut() {
-            Some(last) if weight_of(last).min(weight_of(&unit)) == 0.0 => {
-                last.extend(unit);
-            }
+            Some(last) if weight(last).min(weight(&unit)) == 0.0 => last.extend(unit),
             _ => joined.push(unit),
         }
     }
@@ -130,15 +113,15 @@ fn join_unused(units: Vec<Vec<usize>>, weight_of: Weigh) -> Vec<Vec<usize>> {
 }
 
 /// A unit goes to the batch in whose share of the weight it begins. No batch stays empty.
-fn merge_neighbours(units: Vec<Vec<usize>>, weight_of: Weigh, most: usize) -> Vec<Vec<usize>> {
+fn merge(units: Groups, weight: Weigh, max_batches: usize) -> Groups {
     let count = units.len();
-    let batches = count.min(most);
-    let whole: f64 = units.iter().map(|unit| weight_of(unit)).sum();
-    let mut groups: Vec<Vec<usize>> = Vec::new();
+    let batches = units.len().min(max_batches);
+    let total: f64 = units.iter().map(|unit| weight(unit)).sum();
+    let mut groups = Groups::new();
     let mut so_far = 0.0;
     for (index, unit) in units.into_iter().enumerate() {
-        let by_weight = (so_far * batches as f64 / whole) as usize;
-        so_far += weight_of(&unit);
+        let by_weight = (so_far * batches as f64 / total) as usize;
+        so_far += weight(&unit);
         let to_come = batches - groups.len();
         let begins_batch = to_come > 0 && (by_weight >= groups.len() || count - index == to_come);
         match groups.last_mut() {
@@ -146,23 +129,20 @@ fn merge_neighbours(units: Vec<Vec<usize>>, weight_of: Weigh, most: usize) -> Ve
             _ => groups.push(unit),
         }
     }
-    join_slight(groups, weight_of)
+    join_light(groups, weight)
 }
 
-/// Batches count alike in an interval, so the scatter of one with a single quiet window would pass
-/// for that of all. Such a batch goes with the lighter of its neighbours.
-fn join_slight(mut groups: Vec<Vec<usize>>, weight_of: Weigh) -> Vec<Vec<usize>> {
-    let whole: f64 = groups.iter().map(|group| weight_of(group)).sum();
-    let least = LEAST_OF_A_SHARE * whole / groups.len() as f64;
-    while groups.len() > FEWEST_UNITS {
-        let weights: Vec<f64> = groups.iter().map(|group| weight_of(group)).collect();
-        let Some(slight) = weights.iter().position(|&weight| weight < least) else {
-            break;
-        };
-        let weight_at = |at: usize| weights.get(at).copied().unwrap_or(f64::INFINITY);
-        let first = match slight.checked_sub(1) {
-            Some(before) if weight_at(before) <= weight_at(slight + 1) => before,
-            _ => slight,
+/// A batch below [`MIN_BATCH_WEIGHT`] joins the lighter of its neighbours.
+fn join_light(mut groups: Groups, weight: Weigh) -> Groups {
+    let total: f64 = groups.iter().map(|group| weight(group)).sum();
+    let min_weight = MIN_BATCH_WEIGHT * total / groups.len() as f64;
+    while groups.len() > MIN_BATCHES
+        && let Some(light) = groups.iter().position(|group| weight(group) < min_weight)
+    {
+        let weight_at = |at: usize| groups.get(at).map_or(f64::INFINITY, |group| weight(group));
+        let first = match light.checked_sub(1) {
+            Some(before) if weight_at(before) <= weight_at(light + 1) => before,
+            _ => light,
         };
         let second = groups.remove(first + 1);
         groups[first].extend(second);

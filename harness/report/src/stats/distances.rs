@@ -1,17 +1,15 @@
-//! Sorts a case's rounds by the distance between their CPUs, so that no figure is an average of
-//! two distances. That is measured apart from the figures.
+//! Groups a case's rounds by the distance between their CPUs (the core-to-core latency), so that no
+//! figure averages two distances. The distance is measured apart from the figures.
 
-/// Two CPUs that share a cache are several times nearer than two that don't, while repeats of
-/// one distance mostly differ by a fifth or so.
-const SAME_DISTANCE_RATIO: f64 = 1.5;
-/// Over a hundred rounds, one distance has been seen to range from 33 to 70 ns.
-const WIDEST_RANGE_OF_ONE_DISTANCE: f64 = 2.5;
+use itertools::Itertools;
+
+use crate::thresholds::{MAX_DISTANCE_RANGE, MAX_DISTANCE_STEP};
 
 pub fn is_same_distance(a: f64, b: f64) -> bool {
-    a.max(b) <= SAME_DISTANCE_RATIO * a.min(b)
+    a.max(b) <= MAX_DISTANCE_STEP * a.min(b)
 }
 
-/// The places of the rounds at each distance, the nearest first, from the distances before and after
+/// The indexes of the rounds at each distance, the nearest first, from the distances before and after
 /// each round. A round in which the CPUs moved is left out. Empty if all are like that.
 pub fn rounds_by_distance(distances: &[[f64; 2]]) -> Vec<Vec<usize>> {
     let mut steady = Vec::new();
@@ -31,13 +29,10 @@ pub fn rounds_by_distance(distances: &[[f64; 2]]) -> Vec<Vec<usize>> {
 fn split_at_gaps(sorted: &[(f64, usize)]) -> Vec<Vec<usize>> {
     let gap_before = |index: usize| sorted[index].0 / sorted[index - 1].0;
     let range = sorted[sorted.len() - 1].0 / sorted[0].0;
-    let widest = (1..sorted.len()).max_by(|&a, &b| gap_before(a).total_cmp(&gap_before(b)));
-    if let Some(cut) = widest
-        && (gap_before(cut) > SAME_DISTANCE_RATIO || range > WIDEST_RANGE_OF_ONE_DISTANCE)
-    {
-        return [split_at_gaps(&sorted[..cut]), split_at_gaps(&sorted[cut..])].concat();
+    match (1..sorted.len()).max_by(|&a, &b| gap_before(a).total_cmp(&gap_before(b))) {
+        Some(cut) if gap_before(cut) > MAX_DISTANCE_STEP || range > MAX_DISTANCE_RANGE => {
+            [split_at_gaps(&sorted[..cut]), split_at_gaps(&sorted[cut..])].concat()
+        }
+        _ => vec![sorted.iter().map(|&(_, round)| round).sorted().collect()],
     }
-    let mut rounds: Vec<usize> = sorted.iter().map(|&(_, round)| round).collect();
-    rounds.sort();
-    vec![rounds]
 }

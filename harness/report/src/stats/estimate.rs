@@ -1,9 +1,8 @@
-//! A value with its uncertainty, and the three things that a difference can show.
+//! A value with its confidence interval, and the three things that a difference can show.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// One interval in twenty misses, or one family of intervals that are read together.
-pub const MISS_RATE: f64 = 0.05;
+use crate::thresholds::{ALPHA, EQUIVALENCE_MARGIN};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Estimate {
@@ -13,12 +12,25 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// How far from zero its interval reaches.
-    pub fn reach(self) -> Option<f64> {
+    pub fn exact(value: f64) -> Self {
+        let margin = None;
+        Self { value, margin }
+    }
+
+    /// The largest absolute value in its interval.
+    pub fn bound(self) -> Option<f64> {
         Some(self.value.abs() + self.margin?)
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            value: self.value * factor,
+            margin: self.margin.map(|margin| margin * factor.abs()),
+        }
     }
 }
 
+/// The variance of an estimate, with its degrees of freedom.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Uncertainty {
     pub variance: f64,
@@ -28,43 +40,33 @@ pub struct Uncertainty {
 impl Uncertainty {
     /// Of a variance that is known, and not estimated.
     pub fn known(variance: f64) -> Self {
-        /// With this many, Student's t is the normal distribution to three digits.
-        const AS_GOOD_AS_INFINITE: f64 = 10_000.0;
-        Self {
-            variance,
-            freedom: AS_GOOD_AS_INFINITE,
-        }
+        // With this many, Student's t is the normal distribution to three digits.
+        let freedom = 10_000.0;
+        Self { variance, freedom }
     }
 
-    pub fn margin(self) -> f64 {
-        self.margin_among(1)
+    /// For one of `family` simultaneous intervals, with the Bonferroni correction.
+    pub fn margin_among(self, family: usize) -> f64 {
+        self.margin_at(ALPHA / family.max(1) as f64)
     }
 
-    /// Wide enough that all of `figures` such intervals hold together, by Bonferroni's bound.
-    pub fn margin_among(self, figures: usize) -> f64 {
-        self.margin_at(MISS_RATE / figures.max(1) as f64)
-    }
-
-    /// Of a two-sided interval that misses with probability `level`.
-    pub fn margin_at(self, level: f64) -> f64 {
-        let each_tail = level / 2.0;
+    /// Of a two-sided interval at the significance level `alpha`.
+    pub fn margin_at(self, alpha: f64) -> f64 {
         match StudentsT::new(0.0, 1.0, self.freedom) {
-            Ok(t) if self.variance > 0.0 => t.inverse_cdf(1.0 - each_tail) * self.variance.sqrt(),
+            Ok(t) if self.variance > 0.0 => t.inverse_cdf(1.0 - alpha / 2.0) * self.variance.sqrt(),
             _ => 0.0,
         }
     }
 
-    /// Of the difference between two independent figures, with Welch and Satterthwaite's freedom.
-    pub fn unpaired(one: Self, other: Self) -> Self {
-        let variance = one.variance + other.variance;
-        let denominator =
-            one.variance.powi(2) / one.freedom + other.variance.powi(2) / other.freedom;
-        let freedom = if denominator > 0.0 {
-            variance * variance / denominator
-        } else {
-            1.0
+    /// Of the difference between two independent figures, by the Welch-Satterthwaite equation.
+    pub fn welch(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        let variance = one?.variance + other?.variance;
+        let term = |of: Self| of.variance.powi(2) / of.freedom;
+        let freedom = match term(one?) + term(other?) {
+            terms if terms > 0.0 => variance * variance / terms,
+            _ => 1.0,
         };
-        Self { variance, freedom }
+        Some(Self { variance, freedom })
     }
 }
 
@@ -76,50 +78,44 @@ pub enum Pairing {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Answer {
+pub enum Significance {
     /// The interval excludes zero.
     Differs,
-    /// It includes zero, and all of it lies near zero.
-    Same,
+    /// It includes zero, and lies within the equivalence margin.
+    Equivalent,
     /// It includes zero and reaches further, or there is none.
-    CannotTell,
+    Inconclusive,
 }
 
 /// One figure minus another.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Difference {
     pub estimate: Estimate,
-    /// The figure that was taken off.
+    /// The figure that was subtracted.
     pub base: f64,
 }
 
 impl Difference {
-    /// Two figures are the same if the whole interval lies within this share of the base.
-    pub const NARROW: f64 = 0.05;
-
-    pub fn answer(self) -> Answer {
+    pub fn significance(self) -> Significance {
+        let size = self.estimate.value.abs();
+        let limit = EQUIVALENCE_MARGIN * self.base.abs();
         match self.estimate.margin {
-            Some(margin) if self.estimate.value.abs() > margin => Answer::Differs,
-            Some(margin)
-                if self.estimate.value.abs() + margin <= Self::NARROW * self.base.abs() =>
-            {
-                Answer::Same
-            }
-            _ => Answer::CannotTell,
+            Some(margin) if size > margin => Significance::Differs,
+            Some(margin) if size + margin <= limit => Significance::Equivalent,
+            _ => Significance::Inconclusive,
         }
     }
 
     pub fn differs(self) -> bool {
-        self.answer() == Answer::Differs
+        self.significance() == Significance::Differs
+    }
+
+    pub fn is_equivalent(self) -> bool {
+        self.significance() == Significance::Equivalent
     }
 
     /// As a percentage of the base, if that is above zero.
     pub fn in_percent(self) -> Option<Estimate> {
-        let scale = |value: f64| 100.0 * value / self.base;
-        let Estimate { value, margin } = self.estimate;
-        (self.base > 0.0).then(|| Estimate {
-            value: scale(value),
-            margin: margin.map(scale),
-        })
+        (self.base > 0.0).then(|| self.estimate.times(100.0 / self.base))
     }
 }

@@ -1,30 +1,32 @@
 //! Numbers only: from rounds to figures, intervals and fits. docs/statistics.md explains them.
 
+mod arm;
 mod batches;
-mod choice;
-mod counted;
+mod bimodal;
 mod distances;
 mod estimate;
-mod frequency;
-mod levels;
-mod line;
-mod plateau;
+mod linear_fit;
+mod peak_ipc;
+mod quiet;
+mod sampled_cost;
 mod samples;
 mod sequential;
 mod series;
-mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use batches::{Basis, Batches};
-pub use choice::{Bar, Choice};
-pub use counted::{Counted, Scatter};
-pub use distances::{is_same_distance, rounds_by_distance};
-pub use estimate::{Answer, Difference, Estimate, MISS_RATE, Pairing, Uncertainty};
-pub use levels::{Levels, two_levels};
-pub use line::Line;
-pub use plateau::{Plateau, quiet_width};
-pub use samples::Samples;
-pub use sequential::pocock_level;
-pub use series::Series;
-pub use summary::{FEWEST_BEYOND, Summary};
+pub use estimate::{Difference, Estimate, Significance};
+pub use peak_ipc::Plateau;
+pub use quiet::Bar;
+
+pub(crate) use arm::ArmStats;
+pub(crate) use batches::{BatchUnit, Batches};
+pub(crate) use bimodal::Bimodal;
+pub(crate) use distances::{is_same_distance, rounds_by_distance};
+pub(crate) use estimate::{Pairing, Uncertainty};
+pub(crate) use linear_fit::LinearFit;
+pub(crate) use quiet::BinFilter;
+pub(crate) use sampled_cost::{DiffVariance, SampledCost};
+pub(crate) use samples::ProfileSamples;
+pub(crate) use sequential::pocock_level;
+pub(crate) use series::Series;

@@ -1,24 +1,24 @@
-//! The level of each interval in a run that looks at its figures, and may then stop.
+//! The significance level of each interval in a run that tests its figures at interim looks.
 //!
-//! Such a run has several chances to stop on a stray figure. Pocock's group-sequential test gives
-//! every look the same, stricter level, so that all the chances add up to the one that was wanted
+//! Such a run has several chances to stop on a false positive. Pocock's group-sequential test gives
+//! every look the same, stricter level, so that the overall error rate is the one that was wanted
 //! (Pocock, 1977). Its intervals are the repeated confidence intervals of Jennison and Turnbull,
 //! "Group Sequential Methods with Applications to Clinical Trials", chapters 2, 9 and 19.
 
 use statrs::distribution::{Continuous, ContinuousCDF, Normal};
 
-/// The two-sided level of each look, such that any of them misses with probability `overall`.
+/// The two-sided level of each look, such that the family-wise error rate is `overall`.
 /// `looks` are their times in any unit, ascending. Without any, it is `overall` itself.
 pub fn pocock_level(looks: &[f64], overall: f64) -> f64 {
     const BISECTIONS: usize = 16;
     if looks.len() < 2 {
         return overall;
     }
-    // Bonferroni's bound is too strict, and no correction too lax.
+    // The Bonferroni correction is too strict, and no correction too lax.
     let (mut strict, mut lax) = (overall / looks.len() as f64, overall);
     for _ in 0..BISECTIONS {
         let level = strict.midpoint(lax);
-        if chance_of_any_miss(looks, level) > overall {
+        if family_wise_error(looks, level) > overall {
             lax = level;
         } else {
             strict = level;
@@ -29,7 +29,7 @@ pub fn pocock_level(looks: &[f64], overall: f64) -> f64 {
 
 /// By the recursive integration of Armitage, McPherson and Rowe (1969). The sum of the
 /// observations is a Brownian motion, and a look misses where that is beyond its boundary.
-fn chance_of_any_miss(looks: &[f64], level: f64) -> f64 {
+fn family_wise_error(looks: &[f64], level: f64) -> f64 {
     const GRID: u32 = 60;
     let normal = Normal::standard();
     let critical = -normal.inverse_cdf(level / 2.0);

@@ -1,7 +1,10 @@
 //! The statistics on made-up rounds whose truth is known.
 
-use super::{Answer, Basis, Batches, Choice, Difference, Estimate, Series, Summary, Uncertainty};
-use super::{rounds_by_distance, two_levels};
+use super::{
+    ArmStats, BatchUnit, Batches, BinFilter, Difference, Estimate, Series, Significance,
+    Uncertainty,
+};
+use super::{Bimodal, rounds_by_distance};
 use hookbench_record::model::{Hook, Key, Label, Metric, Stat};
 use hookbench_record::{ArmResult, Case, Clock, Counts, Round, Sample};
 
@@ -21,15 +24,15 @@ fn rounds(
     rng: &mut fastrand::Rng,
     blocks: &[usize],
     correlation: f64,
-    luck: f64,
+    bias: f64,
 ) -> Vec<Option<f64>> {
     let mut values = Vec::new();
-    let mut mood = normal(rng);
+    let mut state = normal(rng);
     for &length in blocks {
-        let offset = luck * normal(rng);
+        let offset = bias * normal(rng);
         for _ in 0..length {
-            mood = correlation * mood + (1.0 - correlation * correlation).sqrt() * normal(rng);
-            values.push(Some(mood + offset));
+            state = correlation * state + (1.0 - correlation * correlation).sqrt() * normal(rng);
+            values.push(Some(state + offset));
         }
     }
     values
@@ -50,11 +53,11 @@ fn batches(blocks: &[usize], are_recorded: bool) -> Batches {
 }
 
 /// The percentage of intervals that hold the truth.
-fn coverage(blocks: &[usize], are_recorded: bool, correlation: f64, luck: f64) -> usize {
+fn coverage(blocks: &[usize], are_recorded: bool, correlation: f64, bias: f64) -> usize {
     let mut rng = fastrand::Rng::with_seed(4);
     let batches = batches(blocks, are_recorded);
     let holds = |_: &usize| {
-        let values = rounds(&mut rng, blocks, correlation, luck);
+        let values = rounds(&mut rng, blocks, correlation, bias);
         let estimate = Series::mean_of(&batches, &values).unwrap().estimate();
         estimate.value.abs() <= estimate.margin.unwrap()
     };
@@ -62,18 +65,18 @@ fn coverage(blocks: &[usize], are_recorded: bool, correlation: f64, luck: f64) -
 }
 
 #[test]
-fn the_interval_covers_correlated_rounds_and_the_luck_of_set_ups() {
+fn the_interval_covers_correlated_rounds_and_per_setup_bias() {
     for rounds_per_block in [2, 3, 10] {
-        for luck in [0.0, 1.0, 3.0] {
-            let found = coverage(&[rounds_per_block; 12], true, 0.8, luck);
-            println!("12 blocks of {rounds_per_block}, luck {luck}: {found}%");
-            assert!(found >= 90, "{rounds_per_block} {luck}: {found}%");
+        for bias in [0.0, 1.0, 3.0] {
+            let found = coverage(&[rounds_per_block; 12], true, 0.8, bias);
+            println!("12 blocks of {rounds_per_block}, bias {bias}: {found}%");
+            assert!(found >= 90, "{rounds_per_block} {bias}: {found}%");
         }
     }
 }
 
 #[test]
-fn it_covers_an_old_result_that_has_no_blocks() {
+fn it_covers_a_result_without_blocks() {
     assert!(coverage(&[30], false, 0.8, 0.0) >= 90);
 }
 
@@ -98,7 +101,8 @@ fn pairing_sees_through_drift_and_seldom_finds_what_is_not_there() {
                 let values: Vec<_> = own.iter().zip(&drift).map(add).collect();
                 Series::mean_of(&batches, &values).unwrap()
             });
-            a.difference_from(&b).unwrap().differs()
+            let (estimate, base) = (a.minus(&b).unwrap().estimate(), b.value);
+            Difference { estimate, base }.differs()
         };
         100 * (0..TRIALS).filter(differs).count() / TRIALS
     };
@@ -127,7 +131,7 @@ fn a_family_of_intervals_is_wider_than_one() {
         variance: 1.0,
         freedom: 6.0,
     };
-    assert!((uncertainty.margin() - 2.447).abs() < 1e-3);
+    assert!((uncertainty.margin_among(1) - 2.447).abs() < 1e-3);
     assert!((uncertainty.margin_among(5) - 3.707).abs() < 1e-3);
 }
 
@@ -143,7 +147,7 @@ fn batches_hold_whole_blocks_or_whole_runs() {
         of_blocks.groups,
         [vec![0, 1, 2], vec![3, 4], vec![5], vec![7]]
     );
-    assert_eq!(of_blocks.basis, Basis::Blocks(5));
+    assert_eq!(of_blocks.unit, BatchUnit::Blocks(5));
     case.runs = vec![3, 3, 2];
     assert_eq!(
         Batches::new(&case, &counted).groups,
@@ -161,7 +165,7 @@ fn batches_share_out_the_quiet_time_and_not_the_rounds() {
     let batches = Batches::of_quiet_windows(&case, &Vec::from_iter(0..14), &quiet_time);
     let lengths = Vec::from_iter(batches.groups.iter().map(Vec::len));
     assert_eq!(lengths, [5, 1, 1, 2, 1, 1, 1, 2]);
-    assert_eq!(batches.basis, Basis::Blocks(10));
+    assert_eq!(batches.unit, BatchUnit::Blocks(10));
 }
 
 #[test]
@@ -209,13 +213,13 @@ fn a_difference_has_three_answers() {
             estimate: Estimate { value, margin },
             base: 100.0,
         }
-        .answer()
+        .significance()
     };
-    assert_eq!(answer(-3.0, Some(2.0)), Answer::Differs);
-    assert_eq!(answer(1.0, Some(2.0)), Answer::Same);
-    assert_eq!(answer(4.9, Some(5.0)), Answer::CannotTell);
-    assert_eq!(answer(20.0, Some(30.0)), Answer::CannotTell);
-    assert_eq!(answer(262.0, None), Answer::CannotTell);
+    assert_eq!(answer(-3.0, Some(2.0)), Significance::Differs);
+    assert_eq!(answer(1.0, Some(2.0)), Significance::Equivalent);
+    assert_eq!(answer(4.9, Some(5.0)), Significance::Inconclusive);
+    assert_eq!(answer(20.0, Some(30.0)), Significance::Inconclusive);
+    assert_eq!(answer(262.0, None), Significance::Inconclusive);
 }
 
 /// A case whose arms have these packets' times in each round.
@@ -253,8 +257,14 @@ fn a_tail_is_of_all_the_packets_and_is_withheld_without_enough_beyond_it() {
     let case = case_of(&[rounds]);
     let all: Vec<usize> = (0..10).collect();
     let batches = Batches::new(&case, &all);
-    let summary =
-        Summary::of_case(&case, &case.params, &CLOCK, &batches, Choice::WholeRounds).remove(0);
+    let summary = ArmStats::of_case(
+        &case,
+        &case.params,
+        &CLOCK,
+        &batches,
+        BinFilter::WholeRounds,
+    )
+    .remove(0);
     let key = |stat| Key::receiver(Metric::Entry, stat);
     assert_eq!(summary.value(key(Stat::P99)).unwrap().round(), 200.0);
     assert!(!summary.has(key(Stat::P999)));
@@ -276,18 +286,18 @@ fn times(rng: &mut fastrand::Rng, mut level: impl FnMut(usize) -> f64) -> Vec<f6
 }
 
 #[test]
-fn two_levels_are_found_with_their_rounds() {
+fn two_modes_are_found_with_their_rounds() {
     let mut rng = fastrand::Rng::with_seed(6);
     for step_at in 3..=27 {
         let level = |round| if round < step_at { 430.0 } else { 830.0 };
-        let found = two_levels(&times(&mut rng, level)).unwrap();
+        let found = Bimodal::find(&times(&mut rng, level)).unwrap();
         assert_eq!(found.counts, [step_at, 30 - step_at]);
         assert!((found.medians[1] / 830.0 - 1.0).abs() < 0.05);
     }
 }
 
 #[test]
-fn noise_drift_and_a_spoiled_round_are_no_second_level() {
+fn noise_drift_and_a_spoiled_round_are_no_second_mode() {
     let mut rng = fastrand::Rng::with_seed(8);
     let mut noise = fastrand::Rng::with_seed(9);
     let mut false_levels = 0;
@@ -296,7 +306,10 @@ fn noise_drift_and_a_spoiled_round_are_no_second_level() {
         let drifting = times(&mut rng, |round| 300.0 + 5.0 * round as f64);
         let spoiled = times(&mut rng, |round| if round == 9 { 3000.0 } else { 300.0 });
         let all = [noisy, drifting, spoiled];
-        false_levels += all.iter().filter_map(|values| two_levels(values)).count();
+        false_levels += all
+            .iter()
+            .filter_map(|values| Bimodal::find(values))
+            .count();
     }
     assert!(false_levels <= 24, "{false_levels} of 2400");
 }

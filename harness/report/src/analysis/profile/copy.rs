@@ -1,19 +1,18 @@
 //! The cost of generic XDP's copy, split by what is done.
 //!
 //! The names of the allocator's and the string functions change with the kernel's version, its
-//! configuration and the CPU. So a sample is judged by its whole stack, and by the stems of names.
+//! configuration and the CPU. So a sample is classified by its whole stack, and by the stems of names.
 
 use strum::VariantArray;
 
-use super::Profiled;
-use super::owners::Owner;
-use crate::analysis::measured::copied_share;
-use crate::analysis::shares::NOTABLE;
+use super::arm::{ArmId, ProfiledArm};
+use super::attribution::Attribution;
 use crate::stats::Estimate;
+use crate::thresholds::STRAY_SHARE;
 use hookbench_record::StackFrame;
 use hookbench_record::model::{Hook, Label};
 
-/// The ways in which the hook asks for another buffer.
+/// What `netif_receive_generic_xdp()` calls to get another buffer.
 const COPIERS: [&str; 5] = [
     "check_for_xdp",
     "cow_data",
@@ -43,7 +42,7 @@ const MOVERS: [&str; 4] = ["memcpy", "memmove", "copy_bits", "store_bits"];
 /// Where any skb gives up its buffer and its pages.
 const BUFFER_FREERS: [&str; 2] = ["skb_release_data", "free_head"];
 /// The arms that need not copy, the nearest to generic XDP first.
-pub(super) const SPARING: [Hook; 4] = [
+pub(super) const ARMS_WITHOUT_COPY: [Hook; 4] = [
     Hook::XdpgenericNolinear,
     Hook::ClsBpf,
     Hook::Tcx,
@@ -64,11 +63,9 @@ pub enum CopyPart {
 
 #[derive(Debug)]
 pub struct CopySplit {
-    /// A place among the cases of the findings.
-    pub case: usize,
-    pub arm: Label,
+    pub id: ArmId,
     /// The arm without the copy, against which the later freeing is measured.
-    pub sparing: Label,
+    pub baseline: Label,
     pub parts: Vec<(CopyPart, Estimate)>,
     /// Of [`CopyPart::Freeing`], what comes after the hook.
     pub freeing_later: Estimate,
@@ -76,41 +73,35 @@ pub struct CopySplit {
 }
 
 impl CopySplit {
-    /// `None` unless `arm` is generic XDP, was seen to copy, and has a sparing arm beside it.
-    pub(super) fn of(arm: &Profiled, all: &[Profiled]) -> Option<Self> {
-        if arm.of.label != Label::of(Hook::Xdpgeneric) || !copies(arm) {
+    /// `None` unless `arm` is generic XDP, was seen to copy, and has an arm without the copy beside it.
+    pub(super) fn of(arm: &ProfiledArm, all: &[ProfiledArm]) -> Option<Self> {
+        let copies = |arm: &ProfiledArm| arm.stats.copied_share() > Some(STRAY_SHARE);
+        if arm.id.label != Label::of(Hook::Xdpgeneric) || !copies(arm) {
             return None;
         }
-        let beside = |hook: &Hook| {
-            let mut others = all.iter().filter(|other| other.of.case == arm.of.case);
-            others.find(|other| other.of.label == Label::of(*hook) && !copies(other))
-        };
-        let sparing = SPARING.iter().find_map(beside)?;
-        let later = arm
-            .cost(frees_a_buffer)?
-            .minus(&sparing.cost(frees_a_buffer)?)?;
+        let baseline = ARMS_WITHOUT_COPY.iter().find_map(|&hook| {
+            let mut others = all.iter().filter(|other| other.id.case == arm.id.case);
+            others.find(|other| other.id.label == Label::of(hook) && !copies(other))
+        })?;
+        let usual = baseline.cost(frees_a_buffer)?;
+        let later = arm.cost(frees_a_buffer)?.plus(-1.0, &usual)?;
         let mut parts = Vec::new();
         for &part in CopyPart::VARIANTS {
-            let mut cost = arm.cost(|owner| part_of(owner) == Some(part))?;
+            let mut cost = arm.cost(|stack| part_of(stack) == Some(part))?;
             if part == CopyPart::Freeing {
-                cost = cost.plus(&later)?;
+                cost = cost.plus(1.0, &later)?;
             }
             parts.push((part, cost.estimate()));
         }
-        let at_the_hook = arm.cost(|owner| part_of(owner).is_some())?;
+        let at_the_hook = arm.cost(|stack| part_of(stack).is_some())?;
         Some(Self {
-            case: arm.of.case,
-            arm: arm.of.label.clone(),
-            sparing: sparing.of.label.clone(),
+            id: arm.id.clone(),
+            baseline: baseline.id.label.clone(),
             parts,
             freeing_later: later.estimate(),
-            sum: at_the_hook.plus(&later)?.estimate(),
+            sum: at_the_hook.plus(1.0, &later)?.estimate(),
         })
     }
-}
-
-fn copies(arm: &Profiled) -> bool {
-    copied_share(arm.summary).is_some_and(|share| share > NOTABLE)
 }
 
 fn has_stem(name: &str, stems: &[&str]) -> bool {
@@ -118,17 +109,17 @@ fn has_stem(name: &str, stems: &[&str]) -> bool {
 }
 
 /// The kernel's functions, outermost first. `None` under the program, whose helpers copy too.
-fn functions<'a>(owner: &Owner<'a>) -> Option<Vec<&'a str>> {
+fn functions<'a>(found: &Attribution<'a>) -> Option<Vec<&'a str>> {
     let name = |frame: &&'a StackFrame| match frame {
         StackFrame::Function(name) => Some(name.as_str()),
         StackFrame::Program(_) => None,
     };
-    owner.stack.iter().map(name).collect()
+    found.stack.iter().map(name).collect()
 }
 
 /// `None` outside the copy.
-fn part_of(owner: &Owner) -> Option<CopyPart> {
-    let functions = functions(owner)?;
+fn part_of(found: &Attribution) -> Option<CopyPart> {
+    let functions = functions(found)?;
     let is_hook = |name: &&str| name.contains("xdp") && name.contains("generic");
     let hook = functions.iter().rposition(is_hook)?;
     // The hook also sends and drops, and that may lead to a copy of another kind.
@@ -158,9 +149,9 @@ fn part_of(owner: &Owner) -> Option<CopyPart> {
     Some(CopyPart::Rest)
 }
 
-fn frees_a_buffer(owner: &Owner) -> bool {
+fn frees_a_buffer(found: &Attribution) -> bool {
     let is_freer = |frame: &&StackFrame| matches!(frame, StackFrame::Function(name) if has_stem(name, &BUFFER_FREERS));
-    part_of(owner).is_none() && owner.stack.iter().any(is_freer)
+    part_of(found).is_none() && found.stack.iter().any(is_freer)
 }
 
 #[cfg(test)]
@@ -173,7 +164,7 @@ mod tests {
                 .split(' ')
                 .map(|name| StackFrame::Function(name.into())),
         );
-        part_of(&Owner::of(frames.iter().collect()))
+        part_of(&Attribution::of(frames.iter().collect()))
     }
 
     #[test]

@@ -16,22 +16,17 @@ pub fn counterparts<'a>(
     newer: &BTreeSet<&'a SourceLine>,
 ) -> Vec<[Option<&'a SourceLine>; 2]> {
     let by_text = |lines: &BTreeSet<&'a SourceLine>| {
-        lines
-            .iter()
-            .copied()
-            .into_group_map_by(|line| line.text.as_str())
+        let lines = lines.iter().copied();
+        lines.into_group_map_by(|line| line.text.as_str())
     };
     let (olds, news) = (by_text(older), by_text(newer));
     let is_anchor = |line: &SourceLine| {
-        let is_once_in = |lines: &HashMap<&str, Vec<_>>| {
-            lines
-                .get(line.text.as_str())
-                .is_some_and(|alike| alike.len() == 1)
-        };
-        !line.text.is_empty() && is_once_in(&olds) && is_once_in(&news)
+        let text = line.text.as_str();
+        let counts = [&olds, &news].map(|lines| lines.get(text).map(Vec::len));
+        !text.is_empty() && counts == [Some(1); 2]
     };
     // The text of the last anchor up to a line, and how far that is from it.
-    let place_in = |lines: &BTreeSet<&'a SourceLine>, line: &'a SourceLine| {
+    let position_in = |lines: &BTreeSet<&'a SourceLine>, line: &'a SourceLine| {
         let earlier = lines.range::<&SourceLine, _>(..=line).rev();
         let mut earlier = earlier.take_while(|other| other.file == line.file);
         match earlier.find(|other| is_anchor(other)) {
@@ -39,17 +34,15 @@ pub fn counterparts<'a>(
             None => ("", line.number),
         }
     };
-    let old_places: HashMap<_, _> = older
-        .iter()
-        .map(|&old| (old, place_in(older, old)))
-        .collect();
+    let with_position = |&old| (old, position_in(older, old));
+    let old_positions: HashMap<_, _> = older.iter().map(with_position).collect();
     let mut candidates = Vec::new();
     for &new in newer {
-        let (anchor, distance) = place_in(newer, new);
+        let (anchor, distance) = position_in(newer, new);
         for &old in olds.get(new.text.as_str()).into_iter().flatten() {
-            let (own_anchor, own_distance) = old_places[old];
+            let (own_anchor, own_distance) = old_positions[old];
             let misfit = (own_anchor != anchor, own_distance.abs_diff(distance));
-            // Without its text, a line is known only by its place.
+            // Without its text, a line is known only by its position.
             if misfit == (false, 0) || !new.text.is_empty() {
                 candidates.push((misfit, old, new));
             }

@@ -1,145 +1,118 @@
-//! Which arms' profiles are set against each other.
+//! Which arms' profiles are compared.
 
 use itertools::Itertools;
 
-use super::Profiled;
-use super::contrast::{Contrast, Pair, Rank};
-use super::copy::SPARING;
-use crate::analysis::advice::Advice;
-use crate::analysis::case::Case;
-use hookbench_record::model::{Hook, Label, Mode, Question};
+use super::arm::ProfiledArm;
+use super::copy::ARMS_WITHOUT_COPY;
+use super::diff::{ArmPair, ProfileDiff};
+use crate::analysis::case::CaseFindings;
+use crate::analysis::change::Tier;
+use crate::analysis::matching::{Counterparts, are_comparable};
+use hookbench_record::model::{Hook, Key, Label, Mode, Question};
 
-pub(super) fn contrasts(
-    arms: &[Profiled],
-    cases: &[Case],
+pub fn diffs(
+    arms: &[ProfiledArm],
+    cases: &[CaseFindings],
     question: Question,
-    matched: &[Vec<Option<usize>>],
-) -> Vec<Contrast> {
-    let mut pairs = across(arms, matched);
-    let is_across = !matched.is_empty();
-    for of_case in arms.chunk_by(|a, b| a.of.case == b.of.case) {
-        let main = main_pair(of_case, &cases[of_case[0].of.case], question);
+    matched: &[Counterparts],
+) -> Vec<ProfileDiff> {
+    let mut pairs = Vec::new();
+    // Each arm of a later result is compared with the same arm of the first.
+    for (before, after) in arms.iter().cartesian_product(arms) {
+        let matches =
+            |of: &Counterparts| of.first.index == before.id.case && of.contains(after.case);
+        if after.case.source > 0
+            && before.id.label == after.id.label
+            && matched.iter().any(matches)
+            && are_comparable(before.case, after.case, Key::ENTRY)
+        {
+            pairs.push((Tier::Secondary, [before, after]));
+        }
+    }
+    for of_case in arms.chunk_by(|a, b| a.id.case == b.id.case) {
+        let main = main_pair(of_case, &cases[of_case[0].id.case], question);
         for [earlier, later] in of_case.iter().array_combinations() {
-            let (rank, sides) = if is_across {
-                (Rank::Listed, [later, earlier])
-            } else {
-                within(earlier, later, main, question)
-            };
-            pairs.push(Pair {
-                sides,
-                rank,
-                among: 1,
-            });
+            let ranked = |sides| Some((tier_within_case(sides, main, question)?, sides));
+            let ranked = ranked([earlier, later]).or_else(|| ranked([later, earlier]));
+            let ranked = ranked.filter(|_| matched.is_empty());
+            pairs.push(ranked.unwrap_or((Tier::CsvOnly, [later, earlier])));
         }
     }
     // Whoever asks whether anything changed reads every arm's table for one answer.
-    let shown = pairs
-        .iter()
-        .filter(|pair| pair.rank != Rank::Listed)
-        .count();
-    for pair in &mut pairs {
-        if question == Question::DidItChange && pair.rank != Rank::Listed {
-            pair.among = shown;
-        }
-    }
-    let mut contrasts = pairs.into_iter().filter_map(Pair::contrast).collect_vec();
+    let is_in_family = |tier| question == Question::DidItChange && tier != Tier::CsvOnly;
+    let family = pairs.iter().filter(|(tier, _)| is_in_family(*tier)).count();
+    let diffs = pairs.into_iter().filter_map(|(tier, sides)| {
+        let family = if is_in_family(tier) { family } else { 1 };
+        ArmPair { sides, family }.diff(tier)
+    });
+    let mut diffs = diffs.collect_vec();
     if question == Question::DidItChange {
-        promote_the_most_changed(&mut contrasts);
+        promote_the_most_changed(&mut diffs);
     }
-    contrasts
+    diffs
 }
 
-/// Each arm of a later result against the same arm of the first.
-fn across<'p, 'a>(arms: &'p [Profiled<'a>], matched: &[Vec<Option<usize>>]) -> Vec<Pair<'p, 'a>> {
-    let is_counterpart = |before: &Profiled, after: &Profiled| {
-        let mut rows = matched.iter().filter(|row| row[0] == Some(before.of.case));
-        before.of.label == after.of.label
-            && rows.any(|row| row[1..].contains(&Some(after.of.case)))
-            && before
-                .case
-                .windows
-                .origin
-                .is_like(after.case.windows.origin)
-    };
-    let pairs = arms.iter().cartesian_product(arms);
-    let pairs = pairs.filter(|(before, after)| is_counterpart(before, after));
-    let pair = |sides: (&'p Profiled<'a>, &'p Profiled<'a>)| Pair {
-        sides: sides.into(),
-        rank: Rank::Further,
-        among: 1,
-    };
-    pairs.map(pair).collect()
-}
-
-/// The arm that the others are set against, and the one whose difference from it is the answer.
-fn main_pair<'p>(arms: &'p [Profiled], case: &Case, question: Question) -> Option<[&'p Label; 2]> {
-    let labels = || arms.iter().map(|arm| &arm.of.label);
+/// The arm that the others are compared with, and the one whose difference from it is the answer.
+fn main_pair<'p>(
+    arms: &'p [ProfiledArm],
+    case: &CaseFindings,
+    question: Question,
+) -> Option<[&'p Label; 2]> {
+    let labels = || arms.iter().map(|arm| &arm.id.label);
     let find = |wanted: &Label| labels().find(|label| *label == wanted);
     let of_the_copy = || {
-        let sparing = SPARING.map(Label::of);
+        let without = ARMS_WITHOUT_COPY.map(Label::of).iter().find_map(find)?;
+        Some([without, find(&Label::of(Hook::Xdpgeneric))?])
+    };
+    let of_the_ranking = || {
         Some([
-            sparing.iter().find_map(find)?,
-            find(&Label::of(Hook::Xdpgeneric))?,
+            find(&case.ranking()?.leader)?,
+            find(&case.ranking()?.rival)?,
         ])
     };
-    let of_the_contest = || {
-        let contest = case.advice.as_ref().and_then(Advice::contest)?;
-        Some([find(&contest.leader)?, find(&contest.rival)?])
-    };
-    let of_any_two = || {
-        let base = case.reference().and_then(|arm| find(&arm.label));
-        let base = base.or(labels().next())?;
-        Some([base, labels().find(|label| *label != base)?])
-    };
-    // Plain UDP is the baseline that reviewers ask for.
-    let against_udp = || {
-        let ([base, _], udp) = (of_any_two()?, find(&Label::of(Mode::Udp))?);
-        (base != udp).then_some([base, udp])
-    };
+    let base = case.reference().and_then(|arm| find(&arm.label));
+    let base = base.or(labels().next())?;
+    let with_base = |other: &'p Label| (other != base).then_some([base, other]);
+    let any_two = labels().find_map(with_base);
     let preferred = match question {
         Question::CostOfCopy => of_the_copy(),
-        Question::WhichMode => against_udp().or_else(of_any_two),
+        // Plain UDP is the baseline that reviewers ask for.
+        Question::WhichMode => find(&Label::of(Mode::Udp)).and_then(with_base).or(any_two),
         _ => None,
     };
-    preferred.or_else(of_the_contest).or_else(of_any_two)
+    preferred.or_else(of_the_ranking).or(any_two)
 }
 
-/// The rank of two arms of one case, and the two as before and after.
-fn within<'p, 'a>(
-    earlier: &'p Profiled<'a>,
-    later: &'p Profiled<'a>,
+/// `None` unless a report shows the two as before and after, in this order.
+fn tier_within_case(
+    sides: [&ProfiledArm; 2],
     main: Option<[&Label; 2]>,
     question: Question,
-) -> (Rank, [&'p Profiled<'a>; 2]) {
-    for sides in [[earlier, later], [later, earlier]] {
-        let [before, after] = sides.map(|arm| &arm.of.label);
-        if question == Question::DidItChange {
-            if !after.is_baseline() && *before == after.for_baseline() {
-                return (Rank::Further, sides);
-            }
-        } else if main == Some([before, after]) {
-            return (Rank::Headline, sides);
-        } else if main.is_some_and(|[base, _]| base == before) {
-            return (Rank::Further, sides);
-        }
+) -> Option<Tier> {
+    let [before, after] = sides.map(|arm| &arm.id.label);
+    if question == Question::DidItChange {
+        (!after.is_baseline() && *before == after.for_baseline()).then_some(Tier::Secondary)
+    } else if main? == [before, after] {
+        Some(Tier::Primary)
+    } else {
+        (main?[0] == before).then_some(Tier::Secondary)
     }
-    (Rank::Listed, [later, earlier])
 }
 
 /// Where none has changed, the first that has a program.
-fn promote_the_most_changed(contrasts: &mut [Contrast]) {
-    let merit = |contrast: &Contrast| {
-        let of_parts = contrast.parts.as_ref().map_or(0.0, |parts| parts.weight());
-        let has_program = contrast.after.label.arm != Hook::None.into();
-        (of_parts + contrast.functions.weight(), has_program)
+fn promote_the_most_changed(diffs: &mut [ProfileDiff]) {
+    let merit = |diff: &ProfileDiff| {
+        let of_lines = diff.lines.as_ref().map_or(0.0, |lines| lines.excess());
+        let has_program = diff.after.label.arm != Hook::None.into();
+        (of_lines + diff.functions.excess(), has_program)
     };
-    let shown = contrasts.iter_mut().filter(|of| of.rank == Rank::Further);
-    let by_merit = |a: &&mut Contrast, b: &&mut Contrast| {
-        let [(a, a_has_program), (b, b_has_program)] = [merit(a), merit(b)];
-        a.total_cmp(&b).then(a_has_program.cmp(&b_has_program))
-    };
+    let shown = diffs.iter_mut().filter(|diff| diff.tier == Tier::Secondary);
+    let shown = shown.map(|diff| (merit(diff), diff));
     // Of equals, `max_by` takes the last.
-    if let Some(contrast) = shown.rev().max_by(by_merit) {
-        contrast.rank = Rank::Headline;
+    let best = shown
+        .rev()
+        .max_by(|(a, _), (b, _)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+    if let Some((_, diff)) = best {
+        diff.tier = Tier::Primary;
     }
 }

@@ -2,28 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use super::owners::Owner;
-use crate::stats::Summary;
+use super::attribution::Attribution;
+use crate::stats::ArmStats;
 use hookbench_record::{CallTree, Profile, Sampled};
 
 #[derive(Debug)]
 pub struct Stacks {
     pub profile: Profile,
-    /// The samples of the chosen windows. A stack has its outermost function first, joined by `;`.
+    /// The samples of the selected windows. A stack has its outermost function first, joined by `;`.
     pub folded: BTreeMap<String, u64>,
 }
 
 impl Stacks {
     /// `None` if the arm has no samples.
-    pub fn of(summary: &Summary, tree: &CallTree) -> Option<Self> {
-        let profile = summary.arm.profile.clone()?;
+    pub fn of(arm: &ArmStats, tree: &CallTree) -> Option<Self> {
+        let profile = arm.result.profile.clone()?;
         let mut all = Sampled::default();
-        summary.sampled().for_each(|(_, sampled)| all.add(sampled));
+        arm.sampled().for_each(|(_, sampled)| all.add(sampled));
         let mut folded = BTreeMap::<String, u64>::new();
         for (call, samples) in all.samples {
-            let sum = folded
-                .entry(Owner::of(tree.stack(call)).folded())
-                .or_default();
+            let stack = Attribution::of(tree.stack(call)).folded();
+            let sum = folded.entry(stack).or_default();
             *sum = sum.saturating_add(samples);
         }
         Some(Self { profile, folded }).filter(|stacks| stacks.samples() > 0.0)
@@ -31,6 +30,16 @@ impl Stacks {
 
     pub fn samples(&self) -> f64 {
         self.folded.values().map(|&count| count as f64).sum()
+    }
+
+    /// Those of `--functions`, and user space, each with whether the kernel has a symbol for it.
+    pub fn functions(&self) -> impl Iterator<Item = (&str, bool)> {
+        let named = self
+            .profile
+            .functions
+            .iter()
+            .map(|(name, has)| (&**name, *has));
+        named.chain([(Profile::USER, true)])
     }
 
     /// The percentage of samples in `function` or its callees. `None` if there is none, as

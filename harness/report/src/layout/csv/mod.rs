@@ -1,180 +1,117 @@
 //! Every figure as one tidy table.
 
 mod profile;
+mod row;
 
 use anyhow::Result;
 use itertools::Itertools;
-use serde::Serialize;
 
-use crate::analysis::{Case, Estimate, Findings, Source, Subject};
-use hookbench_record::model::{Key, KeyValues, Label, Unit};
+use crate::analysis::{CaseFindings, Findings, RowSubject, Used};
+use crate::stats::Estimate;
+use hookbench_record::model::{Key, KeyValues, Label};
+use row::{CsvRow, RowKey};
 
 const COLUMNS: [&str; 10] = [
     "arm", "versus", "side", "params", "metric", "stat", "value", "low", "high", "unit",
 ];
 
-#[derive(Serialize)]
-struct Row {
-    arm: String,
-    /// Empty, unless the figure is `arm` minus this one.
-    versus: String,
-    side: String,
-    params: String,
-    metric: String,
-    stat: String,
-    value: f64,
-    low: Option<f64>,
-    high: Option<f64>,
-    unit: String,
-}
-
-impl Row {
-    fn new(arm: &impl ToString, params: &str, key: Key, estimate: Estimate, clock: Unit) -> Self {
-        let Estimate { value, margin } = estimate;
-        Self {
-            arm: arm.to_string(),
-            versus: String::new(),
-            side: key.side.to_string(),
-            params: params.into(),
-            metric: key.metric.to_string(),
-            stat: key.stat.to_string(),
-            value: rounded(value),
-            low: margin.map(|margin| rounded(value - margin)),
-            high: margin.map(|margin| rounded(value + margin)),
-            unit: key.unit(clock).to_string(),
-        }
-    }
-
-    fn versus(self, other: &Label) -> Self {
-        Self {
-            versus: other.to_string(),
-            ..self
-        }
-    }
-}
-
-/// To three decimals. Adding zero turns -0 into 0.
-fn rounded(value: f64) -> f64 {
-    (value * 1000.0).round() / 1000.0 + 0.0
-}
-
 /// Pairs are split by spaces, so a value's own spaces are percent-encoded.
-fn params(params: &KeyValues) -> String {
-    let mut pairs = Vec::new();
-    for (name, value) in params.iter() {
-        let mut pair = String::new();
-        for c in format!("{name}={value}").chars() {
-            if c == '%' || c.is_ascii_whitespace() || c.is_ascii_control() {
-                pair += &format!("%{:02X}", c as u8);
-            } else {
-                pair.push(c);
-            }
-        }
-        pairs.push(pair);
-    }
-    pairs.join(" ")
+fn encoded(params: &KeyValues) -> String {
+    let encode = |c: char| match c == '%' || c == ' ' || c.is_ascii_control() {
+        true => format!("%{:02X}", c as u8),
+        false => c.to_string(),
+    };
+    let pair = |(name, value)| format!("{name}={value}").chars().map(encode).join("");
+    params.iter().map(pair).join(" ")
 }
 
-fn rows(findings: &Findings) -> Vec<Row> {
-    let Some(comparison) = &findings.across else {
-        let cases = findings.cases.iter().enumerate();
-        let rows =
-            cases.flat_map(|(at, case)| rows_of_case(findings, at, &params(&case.shown_params)));
-        return with_answer_first(rows.collect(), findings);
-    };
-    let tagged = |case: &Case| {
-        let mut settings = case.shown_params.clone();
-        settings.merge(&tag("", &findings.sources[case.source]));
-        settings
-    };
-    let mut rows = Vec::new();
-    for (at, case) in findings.cases.iter().enumerate() {
-        rows.extend(rows_of_case(findings, at, &params(&tagged(case))));
+/// A case's `params` column. In a comparison it names the case's source, and for a change the first too.
+fn params(findings: &Findings, case: usize, is_change: bool) -> String {
+    let mut params = findings.cases[case].shown_params.clone();
+    let own = findings
+        .across
+        .as_ref()
+        .map(|_| ("", findings.cases[case].source));
+    for (prefix, source) in own.into_iter().chain(is_change.then_some(("versus-", 0))) {
+        let source = &findings.sources[source];
+        let kind = if source.is_kernel { "kernel" } else { "file" };
+        params.set(format!("{prefix}{kind}"), &source.name);
     }
-    let of_change_in = |case: usize| {
-        let mut settings = tagged(&findings.cases[case]);
-        settings.merge(&tag("versus-", &findings.sources[0]));
-        params(&settings)
+    encoded(&params)
+}
+
+fn rows(findings: &Findings) -> Vec<CsvRow> {
+    let mut rows = Vec::from_iter(findings.cases.iter().flat_map(|of| of_case(findings, of)));
+    let Some(comparison) = &findings.across else {
+        return with_answer_first(rows, findings);
     };
     let changes = comparison.rows.iter().flat_map(|row| row.changes());
     for change in changes.sorted_by_key(|change| change.column) {
-        let Subject::Arm(label) = &change.row.subject else {
-            continue;
-        };
-        let params = of_change_in(change.after.case);
-        let (key, estimate) = (change.row.key, change.difference.estimate);
-        rows.push(Row::new(label, &params, key, estimate, findings.unit()).versus(label));
+        if let RowSubject::Arm(arm) = &change.row.subject {
+            let params = params(findings, change.after.case, true);
+            let at = RowKey::new(&params, findings).of(arm, Some(arm));
+            rows.push(at.row(change.row.key, change.difference.estimate));
+        }
     }
-    for contrast in &findings.profiles.contrasts {
-        if contrast.before.case != contrast.after.case {
-            let params = of_change_in(contrast.after.case);
-            rows.extend(profile::of_change(findings, contrast, &params));
+    for diff in &findings.profiles.diffs {
+        if diff.before.case != diff.after.case {
+            let params = params(findings, diff.after.case, true);
+            let arm = &diff.after.label;
+            let at = RowKey::new(&params, findings).of(arm, Some(arm));
+            rows.extend(profile::of_diff(at, diff, 1.0));
         }
     }
     rows
 }
 
-/// The setting by which a comparison's rows tell their source.
-fn tag(prefix: &str, source: &Source) -> KeyValues {
-    let kind = if source.is_kernel { "kernel" } else { "file" };
-    let mut tag = KeyValues::default();
-    tag.set(format!("{prefix}{kind}"), &source.name);
-    tag
-}
-
-fn rows_of_case(findings: &Findings, place: usize, params: &str) -> Vec<Row> {
-    let case = &findings.cases[place];
-    let mut rows = Vec::new();
-    if let Some(distance) = case.distance {
-        rows.push(Row::new(
-            &"",
-            params,
-            Key::CPU_DISTANCE,
-            distance,
-            case.unit,
-        ));
+fn of_case(findings: &Findings, case: &CaseFindings) -> Vec<CsvRow> {
+    let params = params(findings, case.index, false);
+    let at = RowKey::new(&params, findings);
+    let mut rows = Vec::from_iter(case.distance.map(|of| at.row(Key::CPU_DISTANCE, of)));
+    if let Some(probe) = case.origin.gauged() {
+        let quiet = 100.0 * probe.quiet_share;
+        let used = if probe.used == Used::Quiet {
+            quiet
+        } else {
+            100.0
+        };
+        let figures = [
+            (Key::QUIET, quiet),
+            (Key::USED, used),
+            (Key::FREQUENCY, probe.frequency.round()),
+        ];
+        rows.extend(figures.map(|(key, value)| at.row(key, Estimate::exact(value))));
     }
-    if let Some(gauged) = case.origin.gauged() {
-        for (key, value) in [
-            (Key::QUIET, 100.0 * gauged.quiet_share),
-            (Key::USED, 100.0 * gauged.used_share()),
-            (Key::FREQUENCY, gauged.frequency.round()),
-        ] {
-            let exact = Estimate {
-                value,
-                margin: None,
-            };
-            rows.push(Row::new(&"", params, key, exact, case.unit));
-        }
-    }
-    for arm in &case.arms {
+    for (index, arm) in case.arms.iter().enumerate() {
+        let later = &case.arms[index + 1..];
         for &(key, estimate) in &arm.figures {
-            let row = |estimate| Row::new(&arm.label, params, key, estimate, case.unit);
-            rows.push(row(estimate));
-            for (other, differences) in &arm.differences {
-                let difference = differences.iter().find(|(known, _)| *known == key);
-                rows.extend(difference.map(|(_, estimate)| row(*estimate).versus(other)));
+            rows.push(at.of(&arm.label, None).row(key, estimate));
+            for other in later {
+                let at = at.of(&arm.label, Some(&other.label));
+                rows.extend(arm.minus(other, key).map(|gap| at.row(key, gap.estimate)));
             }
         }
-        rows.extend(profile::of_arm(findings, place, arm, params));
+        rows.extend(profile::of_arm(at, case.index, arm, later));
     }
     rows
 }
 
 /// Moves each case's linearization cost to the top.
-fn with_answer_first(mut rows: Vec<Row>, findings: &Findings) -> Vec<Row> {
-    let mut cases = findings.cases.iter();
-    let Some(linearization) = cases.find_map(|case| case.linearization.as_ref()) else {
-        return rows;
-    };
-    let arms = linearization.arms.each_ref().map(Label::to_string);
-    let Key { side, metric, stat } = Key::ENTRY;
-    let figure = [side.to_string(), metric.to_string(), stat.to_string()];
-    rows.sort_by_key(|row| {
-        let is_the_pair = arms.contains(&row.arm) && arms.contains(&row.versus);
-        let is_the_answer = is_the_pair && [&row.side, &row.metric, &row.stat] == figure.each_ref();
-        !is_the_answer
-    });
+fn with_answer_first(mut rows: Vec<CsvRow>, findings: &Findings) -> Vec<CsvRow> {
+    if let Some(linearization) = findings
+        .cases
+        .iter()
+        .flat_map(|of| &of.linearization)
+        .next()
+    {
+        let arms = linearization.arms.each_ref().map(Label::to_string);
+        let Key { side, metric, stat } = Key::ENTRY;
+        let figure = [side.to_string(), metric.to_string(), stat.to_string()];
+        rows.sort_by_key(|row| {
+            let is_the_pair = arms.contains(&row.arm) && arms.contains(&row.versus);
+            !(is_the_pair && [&row.side, &row.metric, &row.stat] == figure.each_ref())
+        });
+    }
     rows
 }
 
@@ -185,39 +122,32 @@ pub fn as_json(findings: &Findings) -> Result<String> {
 
 pub fn as_csv(findings: &Findings) -> Result<String> {
     let number = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
-    let mut out = csv::Writer::from_writer(Vec::new());
-    out.write_record(COLUMNS)?;
-    for row in rows(findings) {
-        out.write_record([
-            &as_text(&row.arm),
-            &as_text(&row.versus),
-            &row.side,
-            &as_text(&row.params),
-            &row.metric,
-            &as_text(&row.stat),
-            &row.value.to_string(),
-            &number(row.low),
-            &number(row.high),
-            &row.unit,
-        ])?;
-    }
-    Ok(String::from_utf8(out.into_inner()?)?)
+    let cells = |row: CsvRow| {
+        let texts = [
+            row.arm, row.versus, row.side, row.params, row.metric, row.stat,
+        ];
+        let numbers = [Some(row.value), row.low, row.high].map(number);
+        [&texts.map(|text| as_text(&text))[..], &numbers, &[row.unit]].concat()
+    };
+    written(&COLUMNS, rows(findings).into_iter().map(cells))
 }
 
 pub fn facts_as_csv(facts: &[(String, String)]) -> Result<String> {
+    let rows = facts.iter().map(|(a, b)| vec![as_text(a), as_text(b)]);
+    written(&["name", "value"], rows)
+}
+
+fn written(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Result<String> {
     let mut out = csv::Writer::from_writer(Vec::new());
-    out.write_record(["name", "value"])?;
-    for (name, fact) in facts {
-        out.write_record([as_text(name), as_text(fact)])?;
+    out.write_record(header)?;
+    for row in rows {
+        out.write_record(row)?;
     }
     Ok(String::from_utf8(out.into_inner()?)?)
 }
 
 /// A spreadsheet would run a cell that starts like a formula. An apostrophe makes it text.
 fn as_text(cell: &str) -> String {
-    if cell.trim_start().starts_with(['=', '+', '-', '@']) {
-        format!("'{cell}")
-    } else {
-        cell.into()
-    }
+    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{cell}", if is_formula { "'" } else { "" })
 }

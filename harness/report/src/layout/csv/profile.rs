@@ -1,132 +1,93 @@
 //! The rows that come from profiles.
 
-use super::Row;
-use crate::analysis::{Arm, Contrast, Estimate, Findings, OTHER, Part, Profile};
-use hookbench_record::model::{FigureUnit, Key, Kind, Label, Side};
+use super::row::{CsvRow, RowKey};
+use crate::analysis::ArmFindings;
+use crate::analysis::profile::{DiffItem, OTHER, ProfileDiff};
+use crate::stats::Estimate;
+use hookbench_record::Code;
+use hookbench_record::model::{FigureUnit, Key, Kind, Side};
 
 const FUNCTION: &str = "function_cost";
 const LINE: &str = "line_cost";
 const HELPER: &str = "helper_cost";
 const COPY: &str = "copy_cost";
 
-/// A metric, a stat and a cost per packet.
-type Cost = (&'static str, String, Estimate);
-
-/// The end at which the command measures, and whose host is sampled.
-fn profiled_side(findings: &Findings) -> String {
-    let side = match findings.kind {
+/// A cost per packet. Its side is the one at which the command measures, and whose host is sampled.
+fn row(at: RowKey, metric: &str, stat: impl ToString, cost: Estimate) -> CsvRow {
+    let side = match at.findings.kind {
         Kind::Run => Side::Receiver,
         Kind::Tx => Side::Sender,
     };
-    side.to_string()
-}
-
-fn rows(findings: &Findings, arm: &Label, params: &str, costs: Vec<Cost>) -> Vec<Row> {
-    let row = |(metric, stat, cost): Cost| Row {
-        side: profiled_side(findings),
+    CsvRow {
+        side: side.to_string(),
         metric: metric.into(),
-        stat,
-        ..Row::new(arm, params, Key::PER_PACKET, cost, findings.unit())
-    };
-    costs.into_iter().map(row).collect()
+        stat: stat.to_string(),
+        ..at.row(Key::PER_PACKET, cost)
+    }
 }
 
-/// Of an arm in the case at this place, and of its differences from the later arms there.
-pub fn of_arm(findings: &Findings, case: usize, arm: &Arm, params: &str) -> Vec<Row> {
-    let mut all = shares(findings, arm, params);
-    all.extend(rows(
-        findings,
-        &arm.label,
-        params,
-        own(findings, case, &arm.label),
-    ));
-    for (later, _) in &arm.differences {
-        for contrast in &findings.profiles.contrasts {
-            let sign = match [&contrast.after.label, &contrast.before.label] {
-                _ if [contrast.before.case, contrast.after.case] != [case; 2] => continue,
-                sides if sides == [&arm.label, later] => 1.0,
-                sides if sides == [later, &arm.label] => -1.0,
+/// Of an arm, and of its differences from the `later` arms of its case.
+pub fn of_arm(at: RowKey, case: usize, arm: &ArmFindings, later: &[ArmFindings]) -> Vec<CsvRow> {
+    let profiles = &at.findings.profiles;
+    let at = at.of(&arm.label, None);
+    let mut rows = Vec::new();
+    if let Some(stacks) = &arm.stacks {
+        // A function that isn't visible has no row, so that no one takes it for 0%.
+        for (function, _) in stacks.functions() {
+            rows.extend(stacks.share(function).map(|share| CsvRow {
+                unit: FigureUnit::Percent.to_string(),
+                ..row(at, "profile", function, Estimate::exact(share))
+            }));
+        }
+    }
+    if let Some(costs) = profiles.costs_of(case, &arm.label) {
+        rows.extend(
+            costs
+                .functions
+                .iter()
+                .map(|(name, cost)| row(at, FUNCTION, name, *cost)),
+        );
+        rows.push(row(at, FUNCTION, OTHER, costs.other));
+        if let Some(program) = &costs.program {
+            let (lines, helpers) = (program.lines.iter(), program.helpers.iter());
+            rows.extend(lines.map(|(code, cost)| row(at, LINE, code.place(), *cost)));
+            rows.extend(helpers.map(|(name, cost)| row(at, HELPER, name, *cost)));
+        }
+        for copy in profiles.copies.iter().filter(|copy| copy.id == costs.id) {
+            let parts = copy.parts.iter();
+            rows.extend(parts.map(|(part, cost)| row(at, COPY, part, *cost)));
+            rows.push(row(at, COPY, "freeing_later", copy.freeing_later));
+            rows.push(row(at, COPY, "sum", copy.sum));
+        }
+    }
+    for other in later.iter().map(|other| &other.label) {
+        for diff in &profiles.diffs {
+            let sign = match [&diff.after.label, &diff.before.label] {
+                _ if [diff.before.case, diff.after.case] != [case; 2] => continue,
+                sides if sides == [&arm.label, other] => 1.0,
+                sides if sides == [other, &arm.label] => -1.0,
                 _ => continue,
             };
-            let rows = rows(findings, &arm.label, params, differences(contrast, sign));
-            all.extend(rows.into_iter().map(|row| row.versus(later)));
+            rows.extend(of_diff(at.of(&arm.label, Some(other)), diff, sign));
         }
     }
-    all
+    rows
 }
 
-/// Of an arm against the same arm in another result.
-pub fn of_change(findings: &Findings, contrast: &Contrast, params: &str) -> Vec<Row> {
-    let arm = &contrast.after.label;
-    let rows = rows(findings, arm, params, differences(contrast, 1.0));
-    rows.into_iter().map(|row| row.versus(arm)).collect()
-}
-
-fn own(findings: &Findings, case: usize, arm: &Label) -> Vec<Cost> {
-    let mut all: Vec<Cost> = Vec::new();
-    let Some(costs) = findings.profiles.costs_of(case, arm) else {
-        return all;
+/// After minus before, times `sign`.
+pub fn of_diff(at: RowKey, diff: &ProfileDiff, sign: f64) -> Vec<CsvRow> {
+    let row = |metric, stat: &str, item: &DiffItem| {
+        row(at, metric, stat, item.difference.estimate.times(sign))
     };
-    let functions = costs.functions.iter();
-    all.extend(functions.map(|(name, cost)| (FUNCTION, name.clone(), *cost)));
-    if let Some(program) = &costs.program {
-        let (parts, helpers) = (program.parts.iter(), program.helpers.iter());
-        all.extend(parts.map(|(part, cost)| (LINE, part.place(), *cost)));
-        all.extend(helpers.map(|(name, cost)| (HELPER, name.clone(), *cost)));
-    }
-    let copies = findings.profiles.copies.iter();
-    for copy in copies.filter(|copy| copy.case == case && copy.arm == *arm) {
-        let parts = copy.parts.iter();
-        all.extend(parts.map(|(part, cost)| (COPY, part.to_string(), *cost)));
-        all.push((COPY, "freeing_later".into(), copy.freeing_later));
-        all.push((COPY, "sum".into(), copy.sum));
-    }
-    all
-}
-
-/// After less before, times `sign`.
-fn differences(contrast: &Contrast, sign: f64) -> Vec<Cost> {
-    let mut all: Vec<Cost> = Vec::new();
-    for item in &contrast.functions.items {
-        all.push((FUNCTION, item.name.clone(), item.difference.estimate));
-    }
-    let other = contrast.functions.other.difference.estimate;
-    all.push((FUNCTION, OTHER.into(), other));
-    for item in contrast.parts.iter().flat_map(|parts| &parts.items) {
+    let functions = diff.functions.items.iter();
+    let mut rows = Vec::from_iter(functions.map(|(name, item)| row(FUNCTION, name, item)));
+    rows.push(row(FUNCTION, OTHER, &diff.functions.other));
+    for (code, item) in diff.lines.iter().flat_map(|lines| &lines.items) {
         // A line that is gone has no number in the program, and its old one may be another's now.
-        let is_gone = matches!((&item.name, item.costs), (Part::Line(_), [_, None]));
-        if !(is_gone && contrast.has_two_versions) {
-            all.push((LINE, item.name.place(), item.difference.estimate));
+        let is_gone = matches!((code, item.costs), (Code::Line(_), [_, None]));
+        if !(is_gone && diff.has_two_versions) {
+            rows.push(row(LINE, &code.place(), item));
         }
     }
-    for (.., difference) in &mut all {
-        difference.value *= sign;
-    }
-    all
-}
-
-/// A function that isn't visible has no row, so that no one takes it for 0%.
-fn shares(findings: &Findings, arm: &Arm, params: &str) -> Vec<Row> {
-    let Some(stacks) = &arm.stacks else {
-        return Vec::new();
-    };
-    let functions = stacks
-        .profile
-        .functions
-        .iter()
-        .map(|(name, _)| name.as_str());
-    let row = |function: &str| {
-        let share = Estimate {
-            value: stacks.share(function)?,
-            margin: None,
-        };
-        Some(Row {
-            side: profiled_side(findings),
-            metric: "profile".into(),
-            stat: function.into(),
-            unit: FigureUnit::Percent.to_string(),
-            ..Row::new(&arm.label, params, Key::PER_PACKET, share, findings.unit())
-        })
-    };
-    functions.chain([Profile::USER]).filter_map(row).collect()
+    rows
 }

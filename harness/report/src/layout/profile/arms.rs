@@ -1,35 +1,38 @@
-//! One arm's profile: its dearest functions, and those that were asked for with their callees.
+//! One arm's profile: its costliest functions, and those that were asked for with their callees.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
 use super::words;
-use crate::analysis::{Costs, Findings, OTHER, Profile, Stacks};
+use crate::analysis::Findings;
+use crate::analysis::profile::{ArmCosts, Stacks};
 use crate::layout::document::{Block, Table};
-use crate::layout::names::titled;
+use crate::layout::names;
 use crate::layout::numbers::{self, number};
+use crate::layout::titles::titled;
+use crate::layout::words::figures;
+use hookbench_record::Profile;
 use hookbench_record::model::Label;
 
-/// A callee below this share of all samples is left out of the tree, as in `perf report`.
-const SHOWN_PERCENT: f64 = 0.5;
+/// A callee with a smaller percentage of all samples is left out of the tree, as in `perf report`.
+const MIN_PERCENT_SHOWN: f64 = 0.5;
 const CALLEE_LEVELS: usize = 2;
 /// Deeper callees are indented no further, so that they fit a mail.
-const DEEPEST_INDENT: usize = 14;
+const MAX_INDENT_DEPTH: usize = 14;
 
-/// For an arm that has no other to be set against.
-pub fn dearest(findings: &Findings, costs: &Costs, most: usize) -> Option<Block> {
-    let title = format!(
-        "{} by function under {}{}",
-        words::per_packet(findings, costs),
-        costs.of.label,
-        words::for_case(findings, costs.of.case)
+/// For an arm that has no other to be compared with.
+pub fn costliest(findings: &Findings, costs: &ArmCosts, rows: usize) -> Option<Block> {
+    let unit = words::per_packet(findings, &costs.id);
+    let case = costs.id.case;
+    let title = format!("{unit} by function under {}", costs.id.label);
+    let title = titled(
+        &(title + &names::for_case(findings, case)),
+        [&findings.cases[case]],
     );
-    let title = titled(title, [&findings.cases[costs.of.case]]);
-    let mut table = Table::new(title, "function").columns(["cost", "+/-"]);
+    let mut table = Table::new(title, "function").with_margins("", ["cost"]);
     let mut rest = costs.whole.value;
-    let named = costs.functions.iter().filter(|(name, _)| name != OTHER);
-    for (name, cost) in named.take(most) {
+    for (name, cost) in costs.functions.iter().take(rows) {
         table.row(name, numbers::cells(Some(*cost)));
         rest -= cost.value;
     }
@@ -38,78 +41,61 @@ pub fn dearest(findings: &Findings, costs: &Costs, most: usize) -> Option<Block>
     table.into_block()
 }
 
-/// There are no `costs` where the shares have no scale.
-pub fn chosen(
+/// Those of `--functions`, with their callees. There are no `costs` where the shares have no scale.
+pub fn inclusive(
     findings: &Findings,
     arm: &Label,
     stacks: &Stacks,
-    costs: Option<&Costs>,
+    costs: Option<&ArmCosts>,
 ) -> Vec<Block> {
-    let title = format!(
-        "profile of {arm}: {} samples of {}",
-        number(stacks.samples()),
-        stacks.profile.event
-    );
-    let mut table = Table::new(title, "function, with its callees").columns([
-        "share",
-        &findings.unit().to_string(),
-        "+/-",
-    ]);
-    let user = (Profile::USER.to_string(), true);
+    let samples = number(stacks.samples());
+    let event = &stacks.profile.event;
+    let title = format!("profile of {arm}: {samples} samples of {event}");
+    let table = Table::new(title, "function, with its callees").columns(["share"]);
+    let mut table = table.with_margins("", [findings.unit()]);
     let mut unseen = Vec::new();
-    for (function, has_symbol) in stacks.profile.functions.iter().chain([&user]) {
-        let Some(share) = stacks.share(function) else {
-            let why = match has_symbol {
-                _ if function == Profile::USER => "not visible (no samples)",
-                true => "not visible (inlined, or not reached)",
-                false => "not visible (no such symbol)",
-            };
-            unseen.push((why, function));
-            continue;
-        };
-        let mut chosen = costs.iter().flat_map(|costs| &costs.chosen);
-        let cost = chosen.find(|(name, _)| name == function);
-        let cost = numbers::cells(cost.map(|(_, cost)| *cost));
-        table.row(function, [format!("{share:.2}%")].into_iter().chain(cost));
+    for (function, has_symbol) in stacks.functions() {
+        let mut inclusive = costs.iter().flat_map(|costs| &costs.inclusive);
+        let cost = numbers::cells(inclusive.find(|of| of.0 == function).map(|of| of.1));
+        match stacks.share(function) {
+            Some(share) => table.row(function, [format!("{share:.2}%")].into_iter().chain(cost)),
+            None if function == Profile::USER => unseen.push(("no samples", function)),
+            None if has_symbol => unseen.push(("inlined, or not reached", function)),
+            None => unseen.push(("no such symbol", function)),
+        }
     }
-    let sentence = |why: &str| {
+    let sentence = |why| {
         let alike = unseen.iter().filter(|(reason, _)| *reason == why);
         let names = alike.map(|(_, function)| function).collect_vec();
-        let verb = if names.len() == 1 { "is" } else { "are" };
-        format!("{} {verb} {why}.", names.iter().join(", "))
+        format!("{} not visible ({why}).", figures::is_or_are(&names))
     };
-    let mut unseen = unseen.iter().map(|(why, _)| *why).unique().map(sentence);
-    let unseen = Some(unseen.join(" ")).filter(|text| !text.is_empty());
-    let tree = Some(tree(stacks)).filter(|lines| !lines.is_empty());
-    let blocks = [
-        table.into_block(),
-        unseen.map(Block::Paragraph),
-        tree.map(Block::Listing),
-    ];
-    blocks.into_iter().flatten().collect()
+    let text = unseen
+        .iter()
+        .map(|of| of.0)
+        .unique()
+        .map(sentence)
+        .join(" ");
+    let mut blocks = Vec::from_iter(table.into_block());
+    blocks.extend((!text.is_empty()).then_some(Block::Paragraph(text)));
+    let tree = tree(stacks);
+    blocks.extend((!tree.is_empty()).then_some(Block::Listing(tree)));
+    blocks
 }
 
 #[derive(Default)]
-struct Node<'a> {
+struct CalleeTree<'a> {
     samples: f64,
-    callees: BTreeMap<&'a str, Node<'a>>,
+    callees: BTreeMap<&'a str, CalleeTree<'a>>,
 }
 
-/// The chosen functions as they call one another, each with its nearest callees.
+/// The functions that were asked for as they call one another, each with its nearest callees.
 fn tree(stacks: &Stacks) -> Vec<String> {
-    let is_chosen = |name: &str| {
-        stacks
-            .profile
-            .functions
-            .iter()
-            .any(|(chosen, _)| chosen == name)
-    };
-    let mut root = Node::default();
+    let mut root = CalleeTree::default();
     for (stack, &samples) in &stacks.folded {
         let mut node = &mut root;
         let mut levels_left = 0;
         for function in stack.split(';') {
-            if is_chosen(function) {
+            if stacks.profile.functions.iter().any(|of| of.0 == function) {
                 levels_left = CALLEE_LEVELS + 1;
             }
             if levels_left > 0 {
@@ -119,23 +105,19 @@ fn tree(stacks: &Stacks) -> Vec<String> {
             }
         }
     }
-    let mut lines = Vec::new();
-    list(&root, 0, 100.0 / stacks.samples(), &mut lines);
-    lines
+    list(&root, 0, 100.0 / stacks.samples())
 }
 
-fn list(node: &Node, depth: usize, percent_per_sample: f64, lines: &mut Vec<String>) {
-    let mut callees: Vec<_> = node.callees.iter().collect();
-    callees.sort_by(|a, b| b.1.samples.total_cmp(&a.1.samples));
-    for (name, callee) in callees {
+fn list(node: &CalleeTree, depth: usize, percent_per_sample: f64) -> Vec<String> {
+    let callees = node.callees.iter();
+    let mut lines = Vec::new();
+    let indent = "  ".repeat(depth.min(MAX_INDENT_DEPTH));
+    for (name, callee) in callees.sorted_by(|a, b| b.1.samples.total_cmp(&a.1.samples)) {
         let share = callee.samples * percent_per_sample;
-        if depth == 0 || share >= SHOWN_PERCENT {
-            lines.push(format!(
-                "{:indent$}{share:5.2}% {name}",
-                "",
-                indent = 2 * depth.min(DEEPEST_INDENT)
-            ));
-            list(callee, depth + 1, percent_per_sample, lines);
+        if depth == 0 || share >= MIN_PERCENT_SHOWN {
+            lines.push(format!("{indent}{share:5.2}% {name}"));
+            lines.extend(list(callee, depth + 1, percent_per_sample));
         }
     }
+    lines
 }

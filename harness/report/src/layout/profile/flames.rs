@@ -7,8 +7,9 @@ use inferno::flamegraph::Options;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use itertools::Itertools;
 
-use super::{ranked, words};
-use crate::analysis::{Contrast, Costs, Findings, Rank, Stacks};
+use super::words;
+use crate::analysis::profile::{ArmCosts, ArmId, ProfileDiff, Stacks};
+use crate::analysis::{Findings, Tier};
 use crate::layout::document::Block;
 use hookbench_record::model::Label;
 
@@ -16,80 +17,65 @@ use hookbench_record::model::Label;
 const PARTS_OF_A_UNIT: f64 = 1000.0;
 const TITLE: &str = "hookbench";
 
-pub(super) fn of_arm(arm: &Label, stacks: &Stacks) -> Result<Block> {
-    Ok(Block::Chart {
-        svg: for_a_page(folded("", stacks), Options::default())?,
-        title: format!("Flame graph of {arm}"),
-        is_wide: true,
-    })
+pub fn of_arm(arm: &Label, stacks: &Stacks) -> Result<Block> {
+    let title = format!("Flame graph of {arm}");
+    for_a_page(title, folded("", stacks), Options::default())
 }
 
-/// One for each difference that explains an answer.
+/// One for each profile diff that explains an answer.
 pub fn differential_flame_graphs(findings: &Findings) -> Result<Vec<Block>> {
-    let graphs = ranked(findings, Rank::Headline).map(|of| differential(findings, of));
-    graphs.filter_map(Result::transpose).collect()
+    let diffs = findings.profiles.diffs_in(Tier::Primary);
+    diffs
+        .flat_map(|diff| differential(findings, diff))
+        .collect()
 }
 
-/// It has the shape of the dearer side, since what only one side does would be missing from the other's.
-fn differential(findings: &Findings, contrast: &Contrast) -> Result<Option<Block>> {
-    let (arm, mut names) = words::sides(findings, contrast);
-    let sides = [&contrast.before, &contrast.after];
-    let [Some(mut cheaper), Some(mut dearer)] =
-        sides.map(|side| findings.profiles.costs_of(side.case, &side.label))
-    else {
-        return Ok(None);
+/// It has the shape of the costlier side, since what only one side does would be missing from the other's.
+fn differential(findings: &Findings, diff: &ProfileDiff) -> Option<Result<Block>> {
+    let side = |arm: &ArmId| {
+        let stacks = findings.cases[arm.case]
+            .labelled(&arm.label)?
+            .stacks
+            .as_ref()?;
+        Some((findings.profiles.costs_of(arm.case, &arm.label)?, stacks))
     };
-    if cheaper.whole.value > dearer.whole.value {
-        (cheaper, dearer) = (dearer, cheaper);
+    let mut sides = [side(&diff.before)?, side(&diff.after)?];
+    let (mut names, subject) = words::sides(findings, diff);
+    if sides[0].0.whole.value > sides[1].0.whole.value {
+        sides.reverse();
         names.reverse();
     }
-    let line = |(stack, &samples): (&String, &u64)| {
-        let cost = samples as f64 * dearer.per_sample;
+    let [cheaper, costlier] = sides.map(inclusive_costs);
+    let (costs, stacks) = sides[1];
+    let lines = stacks.folded.iter().map(|(stack, &samples)| {
+        let cost = samples as f64 * costs.per_sample;
         format!("{stack} {:.0}", PARTS_OF_A_UNIT * cost)
-    };
-    let lines = stacks_of(findings, dearer).map(line);
+    });
     let mut colours = PaletteMap::default();
     // The frame at the bottom has no name.
     colours.insert("", colour_of(0.0));
-    let in_cheaper = costs_with_callees(findings, cheaper);
-    for (function, cost) in costs_with_callees(findings, dearer) {
-        let other = in_cheaper.get(function).copied().unwrap_or(0.0);
+    for (function, cost) in costlier {
+        let other = cheaper.get(function).copied().unwrap_or(0.0);
         colours.insert(function, colour_of((cost - other) / cost.max(other)));
     }
     let mut options = Options::default();
     options.palette_map = Some(&mut colours);
     options.bgcolors = Some(BackgroundColor::Flat(Color::new(255, 255, 255)));
     options.factor = 1.0 / PARTS_OF_A_UNIT;
-    options.count_name = words::per_packet(findings, dearer);
-    let [cheaper, dearer] = names;
+    options.count_name = words::per_packet(findings, &costs.id);
+    let [cheaper, costlier] = names;
     let title = format!(
-        "{dearer} against {cheaper}{}{}. Widths are costs in {dearer}. With its callees, a \
+        "{costlier} against {cheaper}{subject}. Widths are costs in {costlier}. With its callees, a \
          function costs more there if it is red, and less if it is blue. The colour is deepest \
-         where only one side has the cost. A narrow frame's colour may be chance.",
-        arm.map_or(String::new(), |arm| format!(" under {arm}")),
-        words::for_case(findings, contrast.after.case)
+         where only one side has the cost. A narrow frame's colour may be chance."
     );
-    Ok(Some(Block::Chart {
-        svg: for_a_page(lines.collect(), options)?,
-        title,
-        is_wide: true,
-    }))
+    Some(for_a_page(title, lines.collect(), options))
 }
 
-fn stacks_of<'f>(
-    findings: &'f Findings,
-    costs: &Costs,
-) -> impl Iterator<Item = (&'f String, &'f u64)> + use<'f> {
-    let arm = findings.cases[costs.of.case].labelled(&costs.of.label);
-    arm.into_iter()
-        .flat_map(|arm| &arm.stacks)
-        .flat_map(|stacks| &stacks.folded)
-}
-
-/// Each function's cost, over all its callers.
-fn costs_with_callees<'f>(findings: &'f Findings, costs: &Costs) -> BTreeMap<&'f str, f64> {
+/// Each function's cost with its callees, over all its callers.
+fn inclusive_costs<'f>((costs, stacks): (&ArmCosts, &'f Stacks)) -> BTreeMap<&'f str, f64> {
     let mut all = BTreeMap::new();
-    for (stack, &samples) in stacks_of(findings, costs) {
+    for (stack, &samples) in &stacks.folded {
         for function in stack.split(';').unique() {
             *all.entry(function).or_default() += samples as f64 * costs.per_sample;
         }
@@ -112,22 +98,19 @@ fn colour_of(change: f64) -> Color {
 /// One interactive graph of every profile, if there is any. Each stands on a frame with its name.
 pub fn flame_graph_of_all(findings: &Findings) -> Result<Option<String>> {
     let mut lines = Vec::new();
-    for (index, case) in findings.cases.iter().enumerate() {
+    for case in &findings.cases {
         for arm in &case.arms {
-            let name = match findings.cases.len() {
-                1 => arm.label.to_string(),
-                _ => format!("case {}: {}", index + 1, arm.label),
+            let root = match findings.cases.len() {
+                1 => format!("{};", arm.label),
+                _ => format!("case {}: {};", case.index + 1, arm.label),
             };
-            if let Some(stacks) = &arm.stacks {
-                lines.extend(folded(&(name.replace(';', ",") + ";"), stacks));
-            }
+            lines.extend(arm.stacks.iter().flat_map(|stacks| folded(&root, stacks)));
         }
     }
     let mut options = Options::default();
     options.title = TITLE.into();
-    (!lines.is_empty())
-        .then(|| draw(lines, options))
-        .transpose()
+    let svg = (!lines.is_empty()).then(|| draw(lines, options));
+    svg.transpose()
 }
 
 /// Whether a file that starts so is from [`flame_graph_of_all`].
@@ -143,11 +126,15 @@ fn folded(root: &str, stacks: &Stacks) -> Vec<String> {
     stacks.map(line).collect()
 }
 
-fn for_a_page(lines: Vec<String>, mut options: Options) -> Result<String> {
+fn for_a_page(title: String, lines: Vec<String>, mut options: Options) -> Result<Block> {
     options.title = " ".into();
     options.no_javascript = true;
     options.image_width = Some(1200);
-    Ok(inert(&draw(lines, options)?))
+    Ok(Block::Chart {
+        title,
+        svg: inert(draw(lines, options)?),
+        is_wide: true,
+    })
 }
 
 fn draw(mut lines: Vec<String>, mut options: Options) -> Result<String> {
@@ -166,20 +153,14 @@ fn draw(mut lines: Vec<String>, mut options: Options) -> Result<String> {
 }
 
 /// Inside a page, inferno's script and styles would act on all of it, so they and their buttons go.
-fn inert(svg: &str) -> String {
-    let without = |svg: &str, tag: &str| match (
-        svg.find(&format!("<{tag}")),
-        svg.rfind(&format!("</{tag}>")),
-    ) {
-        (Some(start), Some(end)) => format!("{}{}", &svg[..start], &svg[end + tag.len() + 3..]),
-        _ => svg.to_string(),
-    };
-    let svg = svg
-        .replacen(">Reset Zoom<", "><", 1)
-        .replacen(">Search<", "><", 1);
-    without(&without(&svg, "script"), "style").replacen(
-        r#"onload="init(evt)""#,
-        r#"font-family="monospace" font-size="12""#,
-        1,
-    )
+fn inert(mut svg: String) -> String {
+    for (open, close) in [("<script", "</script>"), ("<style", "</style>")] {
+        if let (Some(start), Some(end)) = (svg.find(open), svg.rfind(close)) {
+            svg.replace_range(start..end + close.len(), "");
+        }
+    }
+    let font = r#"font-family="monospace" font-size="12""#;
+    svg.replacen(">Reset Zoom<", "><", 1)
+        .replacen(">Search<", "><", 1)
+        .replacen(r#"onload="init(evt)""#, font, 1)
 }

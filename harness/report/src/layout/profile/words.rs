@@ -1,53 +1,44 @@
 //! The titles and names that the profile's tables share.
 
-use crate::analysis::{Contrast, Costs, Findings, Part};
-use crate::layout::names::{self, Names};
+use crate::analysis::Findings;
+use crate::analysis::profile::{ArmId, ProfileDiff};
+use crate::layout::names;
+use crate::layout::words::figures::before_and_after;
+use hookbench_record::Code;
 
 /// A longer line of source is cut.
-const LONGEST_TEXT: usize = 44;
+const MAX_LINE_LENGTH: usize = 44;
 
-/// Such as "ns per packet".
-pub fn per_packet(findings: &Findings, costs: &Costs) -> String {
-    let packet = if costs.is_per_wire_packet {
-        "wire packet"
-    } else {
-        "packet"
-    };
-    format!("{} per {packet}", findings.unit())
-}
-
-/// Such as " for size=64". Empty where there is no other case to tell it from.
-pub fn for_case(findings: &Findings, case: usize) -> String {
-    let source = findings.cases[case].source;
-    let cases = findings.cases.iter().enumerate();
-    let (places, cases): (Vec<usize>, Vec<_>) = cases.filter(|(_, of)| of.source == source).unzip();
-    let own = places.iter().position(|&place| place == case);
-    match Names::of(findings, &cases).name(own.unwrap_or(0)) {
-        name if name.is_empty() => name,
-        name => format!(" for {name}"),
+/// Such as "ns per packet", for this arm's costs.
+pub fn per_packet(findings: &Findings, arm: &ArmId) -> String {
+    match findings.profiles.costs_of(arm.case, &arm.label) {
+        Some(costs) if costs.is_per_wire_packet => format!("{} per wire packet", findings.unit()),
+        _ => format!("{} per packet", findings.unit()),
     }
 }
 
-/// What its two sides have in common, if that is an arm, and what to call each.
-pub fn sides(findings: &Findings, contrast: &Contrast) -> (Option<String>, [String; 2]) {
-    let Contrast { before, after, .. } = contrast;
-    let arm = Some(after.label.to_string());
-    if before.case != after.case {
+/// What to call its two sides, and what they have in common, such as " under tcx for size=64".
+pub fn sides(
+    findings: &Findings,
+    ProfileDiff { before, after, .. }: &ProfileDiff,
+) -> ([String; 2], String) {
+    let case = names::for_case(findings, after.case);
+    let names = if before.case != after.case {
         let sources = names::of_sources(findings);
-        let name = |case: usize| sources[findings.cases[case].source].clone();
-        (arm, [before.case, after.case].map(name))
+        [before, after].map(|side| sources[findings.cases[side.case].source].clone())
     } else if before.label.is_baseline() {
-        (arm, ["Before", "After"].map(String::from))
+        before_and_after()
     } else {
-        (None, [before, after].map(|side| side.label.to_string()))
-    }
+        return ([before, after].map(|side| side.label.to_string()), case);
+    };
+    (names, format!(" under {}{case}", after.label))
 }
 
-pub fn part(part: &Part) -> String {
-    let Part::Line(line) = part else {
-        return part.place();
+pub fn code(code: &Code) -> String {
+    let Code::Line(line) = code else {
+        return code.place();
     };
-    let mut text: String = line.text.chars().take(LONGEST_TEXT).collect();
+    let mut text: String = line.text.chars().take(MAX_LINE_LENGTH).collect();
     if text.len() < line.text.len() {
         text += "...";
     }

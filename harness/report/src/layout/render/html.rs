@@ -5,33 +5,27 @@ use std::mem::discriminant;
 use html_escape::encode_text as escape;
 use itertools::Itertools;
 
-use crate::layout::document::{Block, Column, Document, Table};
+use super::text;
+use crate::layout::document::{Block, Column, Document, MARGIN_ROW, Table};
 
-pub fn render(document: &Document, mail_text: &str) -> String {
-    let mut lead = String::new();
-    let mut contents = String::new();
-    let mut folded = String::new();
-    let mut shortcut = String::new();
-    let sections = document
-        .blocks
-        .chunk_by(|_, next| !matches!(next, Block::Heading(_)));
+pub fn render(document: &Document) -> String {
+    let [mut lead, mut contents, mut folded, mut shortcut] = [const { String::new() }; 4];
+    let is_in_section = |_: &Block, next: &Block| !matches!(next, Block::Heading(_));
+    let sections = document.blocks.chunk_by(is_in_section);
     for (number, blocks) in sections.enumerate() {
         let [Block::Heading(heading), rest @ ..] = blocks else {
             lead = section(blocks);
             continue;
         };
-        let is_featured = document.featured.as_ref() == Some(heading);
+        let is_featured = document.featured == Some(heading);
         let heading = escape(heading);
         let link = format!("<a href=\"#part-{number}\">{heading}</a>");
         if is_featured {
             shortcut = format!("<nav>{link}</nav>");
         }
         // A page always shows some table without a click.
-        let open = if is_featured || folded.is_empty() && !lead.contains("<table") {
-            " open"
-        } else {
-            ""
-        };
+        let is_open = is_featured || folded.is_empty() && !lead.contains("<table");
+        let open = if is_open { " open" } else { "" };
         contents += &format!("<li>{link}</li>\n");
         folded += &format!(
             "<details id=\"part-{number}\"{open}><summary>{heading}</summary>\n{}</details>\n",
@@ -43,7 +37,7 @@ pub fn render(document: &Document, mail_text: &str) -> String {
         title = escape(&document.title),
         style = include_str!("page.css"),
         script = include_str!("page.js"),
-        mail = escape(mail_text),
+        mail = escape(&text::render(document.mail.as_deref().unwrap_or(document))),
         shortcut = shortcut,
         lead = lead,
         contents = contents,
@@ -81,21 +75,20 @@ fn block(block: &Block) -> String {
             format!("<dl>{}</dl>", items.collect::<String>())
         }
         Block::Listing(lines) => format!("<pre>{}</pre>", escape(&lines.join("\n"))),
-        Block::Command(command) => format!(
-            "<pre class=\"command\">{}</pre>",
-            escape(&command.to_string())
-        ),
-        Block::Colophon { set_up, commands } => format!(
-            "<p>{}</p><pre class=\"command\">{}</pre>",
-            escape(set_up),
-            escape(&commands.iter().join("\n"))
-        ),
+        Block::Command(command) => commands(&command.to_string()),
+        Block::Footer(set_up, all) => {
+            format!("<p>{}</p>", escape(set_up)) + &commands(&all.iter().join("\n"))
+        }
         Block::Chart {
             title,
             svg,
             is_wide,
         } => chart(title, svg, *is_wide),
     }
+}
+
+fn commands(lines: &str) -> String {
+    format!("<pre class=\"command\">{}</pre>", escape(lines))
 }
 
 fn chart(title: &str, svg: &str, is_wide: bool) -> String {
@@ -112,8 +105,8 @@ fn chart(title: &str, svg: &str, is_wide: bool) -> String {
 /// On a narrow screen each row wraps by itself, so its cells are told their columns' widths in letters.
 fn widths(table: &Table) -> Vec<usize> {
     let width = |(index, column): (usize, &Column)| {
-        let group = column.group.iter().flat_map(|group| group.split(' '));
-        let cells = table.rows.iter().map(|row| row.cells[index].trim());
+        let group = column.group.split(' ');
+        let cells = table.rows.iter().map(|row| row[index].trim());
         let texts = group.chain(column.name.split(' ')).chain(cells);
         texts.map(str::len).max().unwrap_or(0)
     };
@@ -123,40 +116,32 @@ fn widths(table: &Table) -> Vec<usize> {
 fn table(table: &Table) -> String {
     let widths = widths(table);
     let mut head = String::new();
-    if table.columns.iter().any(|column| column.group.is_some()) {
+    if table.columns.iter().any(|column| !column.group.is_empty()) {
         head += "<tr class=\"groups\">";
         for columns in table.columns.chunk_by(|a, b| a.group == b.group) {
-            let name = escape(columns[0].group.as_deref().unwrap_or_default());
-            head += &format!(
-                "<th class=\"group\" colspan=\"{}\">{name}</th>",
-                columns.len()
-            );
+            let name = escape(&columns[0].group);
+            let span = columns.len();
+            head += &format!("<th class=\"group\" colspan=\"{span}\">{name}</th>");
         }
         head += "</tr>";
     }
     head += "<tr>";
     for (column, width) in table.columns.iter().zip(&widths) {
         // A narrow screen has no row of groups.
-        let group = escape(column.group.as_deref().unwrap_or_default());
-        head += &format!(
-            "<th style=\"--letters:{width}\"><small>{group}</small>{}</th>",
-            escape(&column.name)
-        );
+        let (group, name) = (escape(&column.group), escape(&column.name));
+        head += &format!("<th style=\"--letters:{width}\"><small>{group}</small>{name}</th>");
     }
     head += "</tr>";
 
     let mut body = String::new();
     for row in &table.rows {
-        body += if row.is_margins {
-            "<tr class=\"interval\">"
-        } else {
-            "<tr>"
+        body += match row[0].as_str() {
+            MARGIN_ROW => "<tr class=\"interval\">",
+            _ => "<tr>",
         };
-        for (cell, width) in row.cells.iter().zip(&widths) {
-            body += &format!(
-                "<td style=\"--letters:{width}\">{}</td>",
-                escape(cell.trim())
-            );
+        for (cell, width) in row.iter().zip(&widths) {
+            let cell = escape(cell.trim());
+            body += &format!("<td style=\"--letters:{width}\">{cell}</td>");
         }
         body += "</tr>";
     }

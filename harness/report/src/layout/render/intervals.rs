@@ -5,29 +5,32 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::marks::{self, FONT, Style, WIDTH};
-use super::plot::{Scale, label};
-use crate::analysis::Estimate;
+use super::plot::{AxisScale, label};
+use crate::stats::Estimate;
 
 const LANE: i32 = 12;
 const ROW_PADDING: i32 = 12;
 const AXIS: u32 = 46;
 /// About what a letter of a row's name takes.
 const LETTER: usize = 7;
-const LONGEST_NAME: usize = 40;
+const MAX_NAME: usize = 40;
 
-pub struct Mark {
-    pub row: usize,
-    /// Marks in one row lie one under another.
-    pub lane: usize,
+pub struct IntervalMark {
+    /// Its row, and its lane there. The lanes of a row lie one under another.
+    position: [i32; 2],
     pub style: Style,
-    pub estimate: Estimate,
+    /// The lower end of its interval, its value, and the upper end.
+    values: [f64; 3],
 }
 
-impl Mark {
-    fn ends(&self) -> [f64; 2] {
-        let Estimate { value, margin } = self.estimate;
+impl IntervalMark {
+    pub fn new(position: [usize; 2], style: Style, Estimate { value, margin }: Estimate) -> Self {
         let margin = margin.filter(|margin| margin.is_finite()).unwrap_or(0.0);
-        [value - margin, value + margin]
+        Self {
+            position: position.map(|index| index as i32),
+            style,
+            values: [value - margin, value, value + margin],
+        }
     }
 }
 
@@ -35,29 +38,19 @@ impl Mark {
 pub fn draw(
     rows: &[String],
     axis: &str,
-    marks: &[Mark],
+    mut marks: Vec<IntervalMark>,
     legend: &[(String, Style)],
 ) -> Result<Option<String>> {
-    let marks: Vec<&Mark> = marks
-        .iter()
-        .filter(|mark| mark.estimate.value.is_finite())
-        .collect();
-    let Some(last_lane) = marks.iter().map(|mark| mark.lane).max() else {
+    marks.retain(|mark| mark.values[1].is_finite());
+    let Some(last_lane) = marks.iter().map(|mark| mark.position[1]).max() else {
         return Ok(None);
     };
-    let row_height = ROW_PADDING + LANE * (last_lane as i32 + 1);
+    let row_height = ROW_PADDING + LANE * (last_lane + 1);
     let names: Vec<String> = rows.iter().map(|name| shortened(name)).collect();
-    let name_width = LETTER
-        * names
-            .iter()
-            .map(|name| name.chars().count())
-            .max()
-            .unwrap_or(0)
-        + 20;
-    let ends = marks.iter().flat_map(|mark| mark.ends());
-    let (low, high) = ends.fold((0.0f64, 1.0f64), |(low, high), end| {
-        (low.min(end), high.max(end))
-    });
+    let longest = names.iter().map(|name| name.chars().count()).max();
+    let name_width = LETTER * longest.unwrap_or(0) + 20;
+    let values = || marks.iter().flat_map(|mark| mark.values);
+    let (low, high) = (values().fold(0.0, f64::min), values().fold(1.0, f64::max));
     let room = (high - low) * 0.03;
     let height = row_height as u32 * rows.len() as u32 + AXIS;
 
@@ -73,24 +66,22 @@ pub fn draw(
             .max_light_lines(0)
             .x_labels(5)
             .x_desc(axis)
-            .x_label_formatter(&|value| label(*value, Scale::Linear))
+            .x_label_formatter(&|value| label(*value, AxisScale::Linear))
             .label_style(FONT)
             .axis_desc_style(FONT)
             .draw()?;
         let font = TextStyle::from(FONT).pos(Pos::new(HPos::Left, VPos::Center));
         for (row, name) in (0..).zip(&names) {
             let top = row * row_height;
-            area.draw(&PathElement::new(
-                [(0, top), (WIDTH as i32, top)],
-                BLACK.mix(0.15),
-            ))?;
+            let rule = [(0, top), (WIDTH as i32, top)];
+            area.draw(&PathElement::new(rule, BLACK.mix(0.15)))?;
             area.draw_text(name, &font, (2, top + row_height / 2))?;
         }
         let x_of = |value| chart.backend_coord(&(value, 0.0)).0;
         for mark in &marks {
-            let y =
-                mark.row as i32 * row_height + (ROW_PADDING + LANE) / 2 + mark.lane as i32 * LANE;
-            let [left, right] = mark.ends().map(x_of);
+            let [row, lane] = mark.position;
+            let y = row * row_height + (ROW_PADDING + LANE) / 2 + lane * LANE;
+            let [left, middle, right] = mark.values.map(x_of);
             let bar = [
                 (left, y - 3),
                 (left, y + 3),
@@ -102,7 +93,7 @@ pub fn draw(
             if left != right {
                 area.draw(&PathElement::new(bar, mark.style.colour()))?;
             }
-            mark.style.draw_mark(area, (x_of(mark.estimate.value), y))?;
+            mark.style.draw_mark(area, (middle, y))?;
         }
         Ok(())
     });
@@ -112,7 +103,7 @@ pub fn draw(
 /// Names that are too long differ mostly at their ends.
 fn shortened(name: &str) -> String {
     let letters: Vec<char> = name.replace(char::is_control, " ").chars().collect();
-    match letters.len().checked_sub(LONGEST_NAME) {
+    match letters.len().checked_sub(MAX_NAME) {
         Some(excess @ 1..) => format!("...{}", String::from_iter(&letters[excess + 3..])),
         _ => String::from_iter(letters),
     }

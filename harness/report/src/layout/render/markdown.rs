@@ -2,16 +2,10 @@
 
 use itertools::Itertools;
 
-use crate::layout::document::{Block, Document, Table};
+use crate::layout::document::{Block, Column, Document, Table};
 
 pub fn render(document: &Document) -> String {
-    document
-        .blocks
-        .iter()
-        .filter_map(block)
-        .collect::<Vec<_>>()
-        .join("\n\n")
-        + "\n"
+    document.blocks.iter().filter_map(block).join("\n\n") + "\n"
 }
 
 fn block(block: &Block) -> Option<String> {
@@ -24,17 +18,10 @@ fn block(block: &Block) -> Option<String> {
         Block::Facts(facts) => facts
             .iter()
             .map(|(name, fact)| format!("- {}: {}", escape(name), escape(fact)))
-            .collect::<Vec<_>>()
             .join("\n"),
         Block::Listing(lines) => code(&lines.join("\n")),
         Block::Command(command) => code(&command.to_string()),
-        Block::Colophon { set_up, commands } => {
-            format!(
-                "{}\n\n{}",
-                escape(set_up),
-                code(&commands.iter().join("\n"))
-            )
-        }
+        Block::Footer(set_up, all) => escape(set_up) + "\n\n" + &code(&all.iter().join("\n")),
         Block::Chart { .. } => return None,
     })
 }
@@ -42,32 +29,20 @@ fn block(block: &Block) -> Option<String> {
 fn code(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    format!(
-        "{fence}\n{}\n{fence}",
-        text.replace(|c: char| c.is_control() && c != '\n', " ")
-    )
+    let text = text.replace(|c: char| c.is_control() && c != '\n', " ");
+    format!("{fence}\n{text}\n{fence}")
 }
 
 fn table(table: &Table) -> String {
-    let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-    let header = table.columns.iter().map(|column| match &column.group {
-        Some(group) => escape(&format!("{group} {}", column.name)),
-        None => escape(column.name.trim()),
-    });
-    let mut alignments = vec!["--:".to_string(); table.columns.len()];
-    alignments[0] = ":--".into();
-    let mut lines = vec![
-        escape(&table.title),
-        String::new(),
-        line(header.collect()),
-        line(alignments),
-    ];
-    for row in &table.rows {
-        lines.push(line(
-            row.cells.iter().map(|cell| escape(cell.trim())).collect(),
-        ));
-    }
-    lines.join("\n")
+    let line = |cells: &[String]| {
+        let mut cells = cells.iter().map(|cell| escape(cell.trim()));
+        format!("| {} |", cells.join(" | "))
+    };
+    let name = |column: &Column| format!("{} {}", column.group, column.name);
+    let header = line(&table.columns.iter().map(name).collect_vec());
+    let alignments = format!("| :-- |{}", " --: |".repeat(table.columns.len() - 1));
+    let rows = table.rows.iter().map(|row| line(row)).join("\n");
+    format!("{}\n\n{header}\n{alignments}\n{rows}", escape(&table.title))
 }
 
 fn escape(text: &str) -> String {

@@ -44,12 +44,19 @@ pub struct Style {
 }
 
 impl Style {
+    pub fn new(index: usize, is_ruled_out: bool) -> Self {
+        Self {
+            index,
+            is_ruled_out,
+        }
+    }
+
     pub fn colour(self) -> RGBColor {
         let [_, red, green, blue] = COLOURS[self.index % COLOURS.len()].to_be_bytes();
         RGBColor(red, green, blue)
     }
 
-    /// The place is in pixels from the area's corner.
+    /// The position is in pixels from the area's corner.
     pub fn draw_mark(self, area: &Area, (x, y): (i32, i32)) -> Result<()> {
         let shape = SHAPES[self.index % SHAPES.len()].iter();
         let mut corners: Vec<_> = shape.map(|(right, down)| (x + right, y + down)).collect();
@@ -69,11 +76,8 @@ pub fn with_legend(
     plot: impl FnOnce(&Area) -> Result<()>,
 ) -> Result<String> {
     let mut svg = String::new();
-    let columns = if legend.iter().all(|(name, _)| name.len() < 32) {
-        2
-    } else {
-        1
-    };
+    let are_short = legend.iter().all(|(name, _)| name.len() < 32);
+    let columns = if are_short { 2 } else { 1 };
     let height = plot_height + LEGEND_ROW * legend.len().div_ceil(columns) as u32 + 6;
     let root = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
     root.fill(&WHITE)?;
@@ -83,11 +87,8 @@ pub fn with_legend(
         let x = 20 + (index % columns) as i32 * 270;
         let y = 4 + (index / columns) as i32 * LEGEND_ROW as i32;
         style.draw_mark(&below, (x + 8, y + 7))?;
-        below.draw(&Text::new(
-            name.replace(char::is_control, " "),
-            (x + 22, y),
-            FONT,
-        ))?;
+        let name = name.replace(char::is_control, " ");
+        below.draw(&Text::new(name, (x + 22, y), FONT))?;
     }
     root.present()?;
     drop((root, above, below));

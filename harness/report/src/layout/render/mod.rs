@@ -1,10 +1,10 @@
 //! Lays a document out. Each renderer makes users' text safe for its own medium.
 
 mod html;
-pub mod intervals;
+pub(super) mod intervals;
 mod markdown;
-pub mod marks;
-pub mod plot;
+pub(super) mod marks;
+pub(super) mod plot;
 mod text;
 
 use super::document::Document;
@@ -14,10 +14,7 @@ use super::format::Format;
 pub fn document(document: &Document, format: Format) -> String {
     match format {
         Format::Markdown => markdown::render(document),
-        Format::Html => html::render(
-            document,
-            &text::render(document.mail.as_deref().unwrap_or(document)),
-        ),
+        Format::Html => html::render(document),
         Format::Text | Format::Mail | Format::Csv | Format::Json => text::render(document),
     }
 }

@@ -4,41 +4,38 @@
 
 use std::ops::Range;
 
-use crate::layout::document::{Block, Column, Document, Need, Table};
+use itertools::Itertools;
+
+use crate::layout::document::{Block, Column, Document, MARGIN, Priority, Table};
 use hookbench_base::shell::Command;
 
 const INDENT: &str = "  ";
 const WIDTH: usize = 72 - INDENT.len();
 const GAP: usize = 2;
 /// A longer name gets lines of its own, above its figures, unless those leave room for it.
-const LONGEST_ROW_NAME: usize = 28;
+const MAX_ROW_NAME: usize = 28;
 /// A longer name pushes its own fact to the right, and not the others.
-const LONGEST_FACT_NAME: usize = 18;
+const MAX_FACT_NAME: usize = 18;
 
 pub fn render(document: &Document) -> String {
-    let mut texts = Vec::new();
+    // Warnings follow one another without a blank line.
     let are_warnings =
         |a: &Block, b: &Block| matches!((a, b), (Block::Warning(_), Block::Warning(_)));
+    let mut all = Vec::new();
     for blocks in document.blocks.chunk_by(are_warnings) {
-        let mut all: Vec<Vec<String>> = blocks.iter().flat_map(paragraphs).collect();
-        if blocks.len() > 1 {
-            all = vec![all.concat()];
+        match blocks {
+            [block] => all.extend(paragraphs(block)),
+            _ => all.push(blocks.iter().flat_map(paragraphs).concat()),
         }
-        texts.extend(
-            all.iter()
-                .filter(|lines| !lines.is_empty())
-                .map(|lines| indented(lines)),
-        );
     }
-    texts.join("\n")
+    all.retain(|lines| !lines.is_empty());
+    all.iter().map(|lines| indented(lines)).join("\n")
 }
 
 fn indented(lines: &[String]) -> String {
-    let kept = lines
-        .iter()
-        .map(|line| line.trim_end())
-        .filter(|line| !line.is_empty());
-    kept.flat_map(|line| [INDENT, line, "\n"]).collect()
+    let lines = lines.iter().map(|line| line.trim_end());
+    let lines = lines.filter(|line| !line.is_empty());
+    lines.flat_map(|line| [INDENT, line, "\n"]).collect()
 }
 
 /// Each paragraph is a list of lines.
@@ -49,12 +46,9 @@ fn paragraphs(block: &Block) -> Vec<Vec<String>> {
         Block::Advice(text) | Block::Paragraph(text) => wrap(text, "", ""),
         Block::Warning(text) => wrap(text, "Warning: ", "  "),
         Block::Facts(facts) => aligned(facts),
-        Block::Listing(lines) => lines
-            .iter()
-            .flat_map(|line| wrap(line, "", "    "))
-            .collect(),
+        Block::Listing(lines) => lines.iter().map(|line| wrap(line, "", "    ")).concat(),
         Block::Command(command) => continued(command),
-        Block::Colophon { set_up, commands } => {
+        Block::Footer(set_up, commands) => {
             let commands = commands.iter().flat_map(continued);
             wrap(set_up, "", "").into_iter().chain(commands).collect()
         }
@@ -72,12 +66,8 @@ fn underlined(text: &str) -> Vec<String> {
 
 fn aligned(facts: &[(String, String)]) -> Vec<String> {
     const SEPARATOR: &str = ": ";
-    let longest = facts
-        .iter()
-        .map(|(name, _)| ascii(name).len())
-        .max()
-        .unwrap_or(0);
-    let width = longest.min(LONGEST_FACT_NAME) + SEPARATOR.len();
+    let longest = facts.iter().map(|(name, _)| ascii(name).len()).max();
+    let width = longest.unwrap_or(0).min(MAX_FACT_NAME) + SEPARATOR.len();
     let hanging = " ".repeat(width);
     let mut lines = Vec::new();
     for (name, fact) in facts {
@@ -122,32 +112,24 @@ fn one_line(text: &str) -> String {
     ascii(text).replace('\n', " ")
 }
 
-fn wrapping<'a>(width: usize, first: &'a str, rest: &'a str) -> textwrap::Options<'a> {
-    textwrap::Options::new(width)
-        .initial_indent(first)
-        .subsequent_indent(rest)
-        .word_separator(textwrap::WordSeparator::AsciiSpace)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation)
-        .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit)
-}
-
 fn wrap(text: &str, first: &str, rest: &str) -> Vec<String> {
     // A line doesn't break between a figure and its margin. `ascii` has left no such character.
     const UNBREAKABLE: &str = "\u{a0}";
     let text = ascii(text).replace(" +/- ", &format!("{UNBREAKABLE}+/-{UNBREAKABLE}"));
-    let indents = [first].into_iter().chain(std::iter::repeat(rest));
-    let lines = text
-        .split('\n')
-        .zip(indents)
-        .flat_map(|(line, first)| textwrap::wrap(line, wrapping(WIDTH, first, rest)));
+    let options = textwrap::Options::new(WIDTH)
+        .subsequent_indent(rest)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
+    let lines = textwrap::wrap(&text, options.initial_indent(first)).into_iter();
     lines.map(|line| line.replace(UNBREAKABLE, " ")).collect()
 }
 
 fn laid_out(table: &Table) -> Vec<Vec<String>> {
     let mut table = table.clone();
-    for need in [Need::Least, Need::Less] {
+    for priority in [Priority::Low, Priority::Medium] {
         if !TextTable::new(&table).fits() {
-            table.remove_columns(|table, column| table.columns[column].need == need);
+            table.remove_columns(|table, column| table.columns[column].priority == priority);
         }
     }
     TextTable::new(&table).parts()
@@ -167,7 +149,7 @@ impl<'a> TextTable<'a> {
         let header = table.columns.iter().map(|column| one_line(&column.name));
         let mut rows: Vec<Vec<String>> = vec![header.collect()];
         for row in &table.rows {
-            rows.push(row.cells.iter().map(|cell| one_line(cell)).collect());
+            rows.push(row.iter().map(|cell| one_line(cell)).collect());
         }
         let lengths = |column: usize| rows.iter().map(move |row| row[column].len());
         let widest = |column| lengths(column).max().unwrap_or(0) + GAP;
@@ -175,18 +157,13 @@ impl<'a> TextTable<'a> {
         // A group's first column makes room for the group's name.
         let mut first = 0;
         for group in table.columns.chunk_by(|a, b| a.group == b.group) {
-            let name = group[0]
-                .group
-                .as_ref()
-                .map_or(0, |name| one_line(name).len() + GAP);
+            let name = one_line(&group[0].group).len() + GAP;
             widths[first] += name.saturating_sub(widths[first..][..group.len()].iter().sum());
             first += group.len();
         }
         let room = WIDTH.saturating_sub(widths[1..].iter().sum());
-        let name_width = lengths(0)
-            .filter(|&length| length <= LONGEST_ROW_NAME.max(room))
-            .max()
-            .unwrap_or(0);
+        let fitting = lengths(0).filter(|&length| length <= MAX_ROW_NAME.max(room));
+        let name_width = fitting.max().unwrap_or(0);
         for width in &mut widths {
             *width = (*width).min(WIDTH - name_width);
         }
@@ -223,19 +200,15 @@ impl<'a> TextTable<'a> {
     fn end_of_part(&self, first: usize) -> usize {
         let room = WIDTH - self.name_width;
         let fits = |end: &usize| self.widths[first..*end].iter().sum::<usize>() <= room;
-        let furthest = (first + 1..=self.widths.len())
-            .take_while(fits)
-            .last()
-            .unwrap_or(first);
-        let columns = &self.table.columns;
-        let is_clean_cut = |end: &usize| match columns.get(*end) {
-            Some(next) => next.can_part_from(&columns[end - 1]),
-            None => true,
+        let ends = Vec::from_iter((first + 1..=self.widths.len()).take_while(fits));
+        let is_clean_cut = |end: &usize| match &self.table.columns[end - 1..] {
+            [last, next, ..] => {
+                next.name != MARGIN && (next.group.is_empty() || next.group != last.group)
+            }
+            _ => true,
         };
-        (first + 1..=furthest)
-            .rev()
-            .find(is_clean_cut)
-            .unwrap_or(furthest)
+        let best = ends.into_iter().rev().find_or_first(is_clean_cut);
+        best.unwrap_or(first)
     }
 
     fn part(&self, columns: Range<usize>) -> Vec<String> {
@@ -274,13 +247,9 @@ fn group_line(columns: &[Column], widths: &[usize]) -> String {
     for columns in columns.chunk_by(|a, b| a.group == b.group) {
         let width = widths.by_ref().take(columns.len()).sum::<usize>() - GAP;
         line += &" ".repeat(GAP);
-        let Some(name) = &columns[0].group else {
-            line += &" ".repeat(width);
-            continue;
-        };
-        let name = one_line(name);
+        let name = one_line(&columns[0].group);
         let padded = format!(" {name} ");
-        line += &if padded.len() < width {
+        line += &if !name.is_empty() && padded.len() < width {
             format!("{padded:.^width$}")
         } else {
             format!("{name:>width$.width$}")

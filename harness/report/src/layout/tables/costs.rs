@@ -1,101 +1,89 @@
 //! What a packet costs in each arm, and how many get through.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
-use crate::analysis::{Arm, Case, Estimate, Findings};
-use crate::layout::document::{Block, Need, Table};
-use crate::layout::names::{Names, titled};
+use crate::analysis::{ArmFindings, CaseFindings, Findings};
+use crate::layout::document::{Block, MARGIN, Priority, Table};
+use crate::layout::names::Names;
 use crate::layout::numbers;
+use crate::layout::titles::titled;
 use crate::layout::words::figures;
-use hookbench_record::model::{Key, Unit};
+use crate::stats::Estimate;
+use hookbench_record::model::{Key, Link, Unit};
 
-const BITS_PER_MEGABIT: f64 = 1e6;
+const MEGABITS_PER_BIT: f64 = 1e-6;
 
 /// The figures that the advice rests on.
-pub fn of_hooks(case: &Case) -> Option<Block> {
-    let (cost, throughput) = (case.measures.cost, case.measures.throughput);
+pub fn of_hooks(case: &CaseFindings) -> Option<Block> {
+    let cost = case.cost;
+    let throughput = case.throughput;
     let reference = case.reference()?;
-    let title = format!(
-        "{}; diff is from {}",
-        figures::with_unit(cost, case.unit),
-        reference.label
-    );
+    let title = figures::with_unit(cost, case.unit);
+    let title = format!("{title}; diff is from {}", reference.label);
     // Under the instruction clock the whole cost is the same figure as the throughput.
     let has_throughput = case.unit == Unit::Ns || cost != Key::CPU_PER_PACKET;
-    let other_rate = if throughput == Key::BPS {
-        Key::PPS
-    } else {
-        Key::BPS
+    let other_rate = match throughput {
+        Key::BPS => Key::PPS,
+        _ => Key::BPS,
     };
-    let rates = "throughput";
-    let mut table = Table::new(titled(title, [case]), "arm")
-        .grouped_columns("cost", [per_packet(case.unit), "+/-", "diff", "+/-"])
-        .grouped_columns(rates, [heading(other_rate)])
-        .needed(Need::Least)
-        .grouped_columns(rates, [heading(throughput), "+/-"])
-        .needed(Need::Less)
-        .grouped_columns(rates, ["diff", "+/-"]);
+    let mut table = Table::new(titled(&title, [case]), "arm")
+        .with_margins("cost", [per_packet(case.unit), "diff"])
+        .group("throughput", [heading(other_rate)])
+        .priority(Priority::Low)
+        .with_margins("throughput", [heading(throughput)])
+        .priority(Priority::Medium)
+        .with_margins("throughput", ["diff"]);
     for arm in &case.arms {
-        let mut cells = numbers::cells(arm.get(cost)).to_vec();
-        cells.extend(numbers::difference_cells(arm.minus(reference, cost)));
-        cells.push(numbers::value(rate(case, arm, other_rate)));
-        cells.extend(numbers::cells(
-            rate(case, arm, throughput).filter(|_| has_throughput),
-        ));
-        cells.extend(numbers::change_cells(
-            arm.minus(reference, throughput).filter(|_| has_throughput),
-        ));
+        let cells = chain!(
+            numbers::cells(arm.get(cost)),
+            numbers::difference_cells(arm.minus(reference, cost)),
+            [numbers::value(rate(case, arm, other_rate))],
+            numbers::cells(rate(case, arm, throughput).filter(|_| has_throughput)),
+            numbers::change_cells(arm.minus(reference, throughput).filter(|_| has_throughput))
+        );
         table.row(&arm.label, cells);
     }
     table.into_block()
 }
 
 /// A row for each case and mode of `tx`.
-pub fn of_modes(findings: &Findings, cases: &[Case]) -> Option<Block> {
-    let rows = cases
-        .iter()
-        .flat_map(|case| case.arms.iter().map(move |arm| (case, arm)))
-        .collect_vec();
-    let names = Names::of(findings, &rows.iter().map(|(case, _)| *case).collect_vec());
+pub fn of_modes(findings: &Findings) -> Option<Block> {
+    let cases = &findings.cases;
     let key = Key::throughput(findings.unit());
-    let is_paced = |case: &Case| case.measures.cost == Key::ONEWAY;
     let title = match findings.unit() {
         Unit::Ns => "rate, as delivered to the receiver",
         Unit::Instructions => "instructions per delivered packet, both ends",
     };
-    let mut references = cases
-        .iter()
-        .filter_map(|case| Some(&case.reference()?.label));
+    let mut references = cases.iter().filter_map(|of| Some(&of.reference()?.label));
     let versus = match references.all_equal_value() {
         Ok(label) => format!("vs {label}"),
         Err(_) => "vs first".into(),
     };
     let mut table = Table::new(titled(title, cases), "mode")
-        .columns([heading(key), "+/-", "Mbit/s"])
-        .needed(Need::Least)
+        .columns([heading(key), MARGIN, "Mbit/s"])
+        .priority(Priority::Low)
         .columns([per_packet(findings.unit())])
-        .needed(Need::Less)
-        .columns([&versus, "+/-"])
-        .columns(["oneway p50", "+/-"]);
-    for (index, (case, arm)) in rows.iter().enumerate() {
-        let mut cells = numbers::cells(arm.get(key)).to_vec();
-        cells.push(numbers::value(rate(case, arm, Key::BPS)));
-        cells.push(numbers::value(
-            arm.get(Key::PER_PACKET)
-                .filter(|_| key != Key::PER_PACKET && !is_paced(case)),
-        ));
-        cells.extend(numbers::change_cells(
-            case.reference()
-                .and_then(|first| arm.minus(first, key))
-                .filter(|_| !is_paced(case)),
-        ));
-        cells.extend(numbers::cells(
-            arm.get(Key::ONEWAY).filter(|_| is_paced(case)),
-        ));
-        table.row(
-            format!("{} {}", names.name(index), arm.label).trim_start(),
-            cells,
-        );
+        .priority(Priority::Medium)
+        .with_margins("", [&versus, "oneway p50"]);
+    let measured = findings.cases_where(|case| !case.arms.is_empty());
+    for (name, index) in Names::of(findings, measured.clone())
+        .all()
+        .iter()
+        .zip(measured)
+    {
+        let case = &cases[index];
+        let is_paced = cases[index].cost == Key::ONEWAY;
+        for arm in &case.arms {
+            let change = case.reference().and_then(|first| arm.minus(first, key));
+            let cost = arm.get(Key::PER_PACKET).filter(|_| key != Key::PER_PACKET);
+            let cells = chain!(
+                numbers::cells(arm.get(key)),
+                [rate(case, arm, Key::BPS), cost.filter(|_| !is_paced)].map(numbers::value),
+                numbers::change_cells(change.filter(|_| !is_paced)),
+                numbers::cells(arm.get(Key::ONEWAY).filter(|_| is_paced))
+            );
+            table.row(format!("{name} {}", arm.label).trim_start(), cells);
+        }
     }
     table.into_block()
 }
@@ -116,15 +104,10 @@ fn heading(rate: Key) -> &'static str {
 }
 
 /// In the unit of its heading.
-fn rate(case: &Case, arm: &Arm, key: Key) -> Option<Estimate> {
-    let Estimate { value, margin } = arm.get(key)?;
-    if key != Key::BPS {
-        return Some(Estimate { value, margin });
+fn rate(case: &CaseFindings, arm: &ArmFindings, key: Key) -> Option<Estimate> {
+    let counts_bytes = case.params.link.is_none_or(Link::has_reliable_counters);
+    match key {
+        Key::BPS => counts_bytes.then_some(arm.get(key)?.times(MEGABITS_PER_BIT)),
+        _ => arm.get(key),
     }
-    let link = case.params.link;
-    link.is_none_or(|link| link.has_reliable_counters())
-        .then(|| Estimate {
-            value: value / BITS_PER_MEGABIT,
-            margin: margin.map(|margin| margin / BITS_PER_MEGABIT),
-        })
 }

@@ -3,162 +3,116 @@
 use itertools::Itertools;
 use strum::VariantArray;
 
-use crate::analysis::{Arm, Case, Linearization};
+use crate::analysis::{ArmFindings, CaseFindings};
 use crate::layout::document::{Block, Table};
-use crate::layout::names::{cache_state, titled, with_notes};
-use crate::layout::numbers::{self, number, or_missing};
-use crate::layout::windows::in_brief;
+use crate::layout::numbers::{self, count, number, or_missing};
+use crate::layout::titles::{self, titled, with_notes};
 use hookbench_record::model::{Fact, Key, Metric, Side, Stat, Verdict};
 
 pub const SHOWN: [Stat; 3] = [Stat::P50, Stat::P90, Stat::P99];
 
-/// The percentiles of a few sides and metrics, each under its heading.
-struct Percentiles {
-    table: Table,
-    keys: Vec<Key>,
+fn percentiles(side: Side, metric: Metric) -> [Key; 3] {
+    SHOWN.map(|stat| Key { side, metric, stat })
 }
 
-impl Percentiles {
-    fn new(title: String, groups: [(String, Side, Metric); 2]) -> Self {
-        let mut table = Table::new(title, "arm");
-        let mut keys = Vec::new();
-        for (heading, side, metric) in groups {
-            table = table.grouped_columns(&heading, SHOWN);
-            keys.extend(SHOWN.map(|stat| Key { side, metric, stat }));
-        }
-        Self { table, keys }
-    }
-
-    fn of_entry(case: &Case) -> Self {
-        let groups = Side::BOTH.map(|side| (side.to_string(), side, Metric::Entry));
-        Self::new(title_of_span(case, Metric::Entry), groups)
-    }
-
-    /// A row of figures, and a row of their margins.
-    fn add(&mut self, name: impl ToString, cells: impl Fn(Key) -> [String; 2]) {
-        let (figures, margins): (Vec<_>, Vec<_>) =
-            self.keys.iter().map(|&key| cells(key).into()).unzip();
-        self.table.row(name.to_string(), figures);
-        self.table.margin_row(margins);
-    }
-
-    fn add_arm(&mut self, arm: &Arm) {
-        self.add(&arm.label, |key| numbers::cells(arm.get(key)));
-    }
-
-    fn add_cost(&mut self, linearization: &Linearization) {
-        let name = if linearization.is_estimate {
-            "linearization (est.)"
-        } else {
-            "linearization cost"
-        };
-        self.add(name, |key| {
-            numbers::difference_cells(linearization.cost(key))
-        });
-    }
+fn add_arm(table: &mut Table, arm: &ArmFindings, keys: &[Key]) {
+    let cells = keys.iter().map(|&key| numbers::cells(arm.get(key)));
+    table.row_with_margins(&arm.label, cells);
 }
 
-fn title_of_span(case: &Case, metric: Metric) -> String {
-    let end = match metric {
-        Metric::Entry => "first instruction",
-        _ => "the program's return",
-    };
-    titled(
-        format!("{metric}, {} per skb: tracepoint to {end}", case.unit),
-        [case],
-    )
+fn title_of_span(case: &CaseFindings, metric: Metric, end: &str) -> String {
+    let title = format!("{metric}, {} per skb: tracepoint to {end}", case.unit);
+    titled(&title, [case])
 }
 
-/// Both sides with and without the copy, as in the table that was first posted to netdev.
-pub fn of_the_copy(case: &Case) -> Option<Block> {
-    let Some(linearization) = &case.linearization else {
-        return entry(case);
-    };
-    let mut all = Percentiles::of_entry(case);
-    for arm in linearization
-        .arms
-        .iter()
-        .filter_map(|label| case.labelled(label))
-    {
-        let figures = all.keys.iter().map(|&key| numbers::value(arm.get(key)));
-        all.table.row(&arm.label, figures);
-    }
-    all.add_cost(linearization);
-    all.table.into_block()
-}
-
-pub fn entry(case: &Case) -> Option<Block> {
-    let mut all = Percentiles::of_entry(case);
-    for arm in &case.arms {
-        all.add_arm(arm);
-    }
-    for control in case.arms.iter().filter(|arm| arm.label.is_null_control()) {
-        if let Some(first) = case
-            .arms
-            .iter()
-            .find(|arm| arm.label.arm == control.label.arm)
-        {
-            let name = format!("null: {}", control.label);
-            all.add(name, |key| {
-                numbers::difference_cells(control.minus(first, key))
-            });
-        }
-    }
+/// A table of `entry` on both sides, with the rows that `fill` adds and then the linearization cost.
+fn of_entry(case: &CaseFindings, fill: impl Fn(&mut Table, &[Key])) -> Option<Block> {
+    let title = title_of_span(case, Metric::Entry, "first instruction");
+    let table = Table::new(title, "arm").group(Side::Receiver, SHOWN);
+    let mut table = table.group(Side::Sender, SHOWN);
+    let keys = Side::BOTH
+        .map(|side| percentiles(side, Metric::Entry))
+        .concat();
+    fill(&mut table, &keys);
     if let Some(linearization) = &case.linearization {
-        all.add_cost(linearization);
-    }
-    all.table.into_block()
-}
-
-pub fn total(case: &Case) -> Option<Block> {
-    let mut table = Table::new(title_of_span(case, Metric::Total), "arm");
-    let receivers = SHOWN.map(|stat| Key::receiver(Metric::Total, stat));
-    let keys = [&receivers[..], &[Key::sender(Metric::Total, Stat::P50)]].concat();
-    for key in &keys {
-        table = table.grouped_columns(&key.side.to_string(), [&key.stat.to_string(), "+/-"]);
-    }
-    for arm in &case.arms {
-        table.row(
-            &arm.label,
-            keys.iter().flat_map(|&key| numbers::cells(arm.get(key))),
-        );
+        let name = match linearization.is_estimate {
+            true => "linearization (est.)",
+            false => "linearization cost",
+        };
+        let costs = keys.iter().map(|&key| linearization.cost(key));
+        table.row_with_margins(name, costs.map(numbers::difference_cells));
     }
     table.into_block()
 }
 
-pub fn latency(case: &Case) -> Option<Block> {
+/// Both sides with and without the copy, as in the table that was first posted to netdev.
+pub fn of_the_copy(case: &CaseFindings) -> Option<Block> {
+    let Some(linearization) = &case.linearization else {
+        return entry(case);
+    };
+    of_entry(case, |table, keys| {
+        for arm in linearization.arms.iter().flat_map(|of| case.labelled(of)) {
+            let figures = keys.iter().map(|&key| numbers::value(arm.get(key)));
+            table.row(&arm.label, figures);
+        }
+    })
+}
+
+pub fn entry(case: &CaseFindings) -> Option<Block> {
+    of_entry(case, |table, keys| {
+        case.arms.iter().for_each(|arm| add_arm(table, arm, keys));
+        for control in case.arms.iter().filter(|arm| arm.label.is_null_control()) {
+            let first = case
+                .arms
+                .iter()
+                .find(|of| of.label.arm == control.label.arm);
+            let gaps = keys.iter().map(|&key| control.minus(first?, key));
+            let name = format!("null: {}", control.label);
+            table.row_with_margins(name, gaps.map(numbers::difference_cells));
+        }
+    })
+}
+
+pub fn total(case: &CaseFindings) -> Option<Block> {
+    let title = title_of_span(case, Metric::Total, "the program's return");
+    let table = Table::new(title, "arm").with_margins(Side::Receiver, SHOWN);
+    let mut table = table.with_margins(Side::Sender, [Stat::P50]);
+    let mut keys = percentiles(Side::Receiver, Metric::Total).to_vec();
+    keys.push(Key::sender(Metric::Total, Stat::P50));
+    for arm in &case.arms {
+        let cells = keys.iter().flat_map(|&key| numbers::cells(arm.get(key)));
+        table.row(&arm.label, cells);
+    }
+    table.into_block()
+}
+
+pub fn latency(case: &CaseFindings) -> Option<Block> {
     let pacing = match case.params.rate {
         Some(rate) => format!("open-loop at {rate}/s"),
         None => "unpaced, so with queueing".into(),
     };
     let title = format!("application latency, {}: {pacing}", case.unit);
-    let place = match case.facts.get(Fact::LatencyCpus) {
+    let cpus = match case.facts.get(Fact::LatencyCpus) {
         Some(cpus) => Some(format!("on {cpus} CPUs")),
-        None => cache_state([case]),
+        None => titles::cache_state(&[case]),
     };
-    let title = with_notes(title, [place, in_brief([case.origin_of(Key::ONEWAY)])]);
-    let groups = [
-        (Side::Sender, Metric::Rtt),
-        (Side::Receiver, Metric::Oneway),
-    ];
-    let mut all = Percentiles::new(
-        title,
-        groups.map(|(side, metric)| (metric.to_string(), side, metric)),
-    );
+    let title = with_notes(&title, [cpus, titles::windows(&[case], Key::ONEWAY)]);
+    let table = Table::new(title, "arm").group(Metric::Rtt, SHOWN);
+    let mut table = table.group(Metric::Oneway, SHOWN);
+    let rtt = percentiles(Side::Sender, Metric::Rtt);
+    let keys = [rtt, percentiles(Side::Receiver, Metric::Oneway)].concat();
     for arm in &case.arms {
-        all.add_arm(arm);
+        add_arm(&mut table, arm, &keys);
     }
-    all.table.into_block()
+    table.into_block()
 }
 
-pub fn by_verdict(case: &Case) -> Option<Block> {
+pub fn by_verdict(case: &CaseFindings) -> Option<Block> {
     let title = format!("receiver's total by verdict, {} per skb", case.unit);
-    let mut table = Table::new(titled(title, [case]), "arm").columns(["verdict"]);
-    for stat in SHOWN {
-        table = table.columns([&stat.to_string(), "+/-"]);
-    }
+    let table = Table::new(titled(&title, [case]), "arm").columns(["verdict"]);
+    let mut table = table.with_margins("", SHOWN);
     for (arm, &verdict) in case.arms.iter().cartesian_product(Verdict::VARIANTS) {
-        let figures = SHOWN.map(|stat| arm.get(Key::receiver(Metric::TotalOf(verdict), stat)));
+        let figures = percentiles(Side::Receiver, Metric::TotalOf(verdict)).map(|key| arm.get(key));
         if figures[0].is_some() {
             let cells = figures.into_iter().flat_map(numbers::cells);
             table.row(&arm.label, [verdict.to_string()].into_iter().chain(cells));
@@ -167,20 +121,20 @@ pub fn by_verdict(case: &Case) -> Option<Block> {
     table.into_block()
 }
 
-pub fn per_cpu(case: &Case) -> Option<Block> {
+pub fn per_cpu(case: &CaseFindings) -> Option<Block> {
     let title = format!("receiver per CPU, {} per skb: all rounds pooled", case.unit);
-    let mut table = Table::new(titled(title, [case]), "arm")
+    let mut table = Table::new(titled(&title, [case]), "arm")
         .columns(["CPU", "skbs"])
-        .grouped_columns("entry", ["p50", "p99"])
-        .grouped_columns("total", ["p50", "p99"]);
+        .group("entry", ["p50", "p99"])
+        .group("total", ["p50", "p99"]);
     for arm in &case.arms {
         for on in &arm.per_cpu {
             let times = on
-                .entry
-                .into_iter()
-                .chain(on.total)
-                .map(|time| or_missing(time.map(number)));
-            let cells = [on.cpu.to_string(), number(on.skbs as f64)];
+                .times
+                .iter()
+                .flatten()
+                .map(|of| or_missing(of.map(number)));
+            let cells = [on.cpu.to_string(), count(on.skbs)];
             table.row(&arm.label, cells.into_iter().chain(times));
         }
     }

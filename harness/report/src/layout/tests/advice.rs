@@ -1,11 +1,9 @@
 //! Which hook is advised, and which is not.
 
-use super::made_up::{
-    Machine, arm, assert_says, findings, mail, program, prose, record, shown, usual,
-};
+use super::made_up::{Machine, arm, assert_says, mail, program, prose, record, shown, usual};
 use crate::layout::Format;
 use hookbench_record::model::Link;
-use hookbench_record::{ArmResult, Outcome, Record, Warning, file};
+use hookbench_record::{ArmResult, Outcome, Warning};
 
 const HOOKS: [&str; 5] = [
     "xdpgeneric",
@@ -210,44 +208,17 @@ fn a_program_that_reads_only_headers_hears_nothing_of_the_pull() {
     );
 }
 
-/// As a file has it, with `edit` made to its text.
-fn saved_with(warning: Warning, edit: impl Fn(serde_json::Value) -> serde_json::Value) -> Record {
-    let mut record = usual(|_| {});
-    record.warnings.add([warning]);
-    file::parse(&edit(serde_json::to_value(&record).unwrap()).to_string()).unwrap()
-}
-
 #[test]
-fn a_warnings_type_decides_and_its_text_does_only_in_a_result_without_types() {
-    let ahead = || Warning::OthersAhead {
-        others: vec!["u32 filter at priority 1".into()],
+fn there_is_no_advice_behind_someone_elses_filter() {
+    let mail_with = |warning| {
+        let mut record = usual(|_| {});
+        record.warnings.add([warning]);
+        mail(&record)
     };
-    let withheld = "No advice: another program or filter runs ahead of ours, which may have decided the figures.";
-    let old_text =
-        "already on the device and left alone: u32 filter at priority 1. What runs ahead";
-    let with_text = |text: &str, mut json: serde_json::Value| {
-        json["warnings"][0] = text.into();
-        json
-    };
-    assert_says(
-        &mail(&saved_with(ahead(), |json| with_text("all is well", json))),
-        &[withheld],
-    );
-    let harmless = saved_with(Warning::Tracer, |json| with_text(old_text, json));
-    assert_says(&mail(&harmless), &["Use cls_bpf"]);
-    let released = saved_with(Warning::Tracer, |mut json| {
-        json.as_object_mut().unwrap().remove("typed_warnings");
-        with_text(old_text, json)
-    });
-    assert_says(&mail(&released), &[withheld, old_text]);
-    assert!(
-        findings(&released).cases[0]
-            .advice
-            .as_ref()
-            .unwrap()
-            .contest()
-            .is_none()
-    );
+    let others = vec!["u32 filter at priority 1".into()];
+    let withheld = "No advice: another program or filter runs ahead of ours";
+    assert_says(&mail_with(Warning::OthersAhead { others }), &[withheld]);
+    assert_says(&mail_with(Warning::Tracer), &["Use cls_bpf"]);
 }
 
 #[test]
@@ -269,11 +240,7 @@ fn advice_for_tc_comes_with_the_command_that_exports_a_users_program() {
             "cls_bpf",
             "$ hookbench export build/fw.o:filter --output build/fw-tc.o receiver total p50",
         ),
-        (
-            "firewall",
-            "cls_bpf",
-            "$ hookbench export firewall:firewall",
-        ),
+        ("firewall:f", "cls_bpf", "$ hookbench export firewall:f"),
         ("build/fw.o:f", "tcx", "--output build/fw-tc.o --hook tcx"),
         (
             "my fw.o:f",

@@ -4,7 +4,7 @@ use super::made_up::{
     Machine, arm, assert_decides, assert_says, compared, findings, gate, mail, prose, record,
     stalled_at, usual, versions, words,
 };
-use crate::analysis::{Decision, Findings, Role};
+use crate::analysis::{Decision, Findings, Tier};
 use crate::layout::{self, Format};
 use hookbench_record::Record;
 use hookbench_record::model::{Cache, Offloads};
@@ -95,7 +95,7 @@ fn a_sweep_of_versions_judges_each_change_once() {
     assert_eq!(text.matches("Before").count(), 1, "{text}");
     assert_eq!(text.matches("its baseline").count(), 1, "{text}");
     let findings = findings(&sweep);
-    let mut changes = findings.comparison().unwrap().changes(Role::Headline);
+    let mut changes = findings.comparison().unwrap().changes(Tier::Primary);
     let is_slower = changes.any(|change| change.difference.differs() && change.is_worse());
     assert_eq!(text.starts_with("The program is slower"), is_slower);
     assert_eq!(trips(&findings, 0.0), is_slower);

@@ -111,9 +111,11 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
         let command = hookbench_base::shell::Command::from_line(&record.command);
         let is_one_word = |line: &str| {
             let word = line.trim_start().trim_start_matches("$ ");
-            command
-                .words()
-                .contains(&word.trim_end_matches(" \\").into())
+            let word = word.trim_end_matches(" \\");
+            // Those of the export command hold the program's name.
+            let ends = [":entry", "-tc.o"].map(|end| word.trim_end_matches('\'').ends_with(end));
+            let is_operand = line.starts_with("      ") && ends.contains(&true);
+            is_operand || command.words().contains(&word.into())
         };
         let is_fit = |line: &str| {
             let is_short = line.len() <= 72 || is_one_word(line);

@@ -85,7 +85,7 @@ fn odd_run(rng: &mut fastrand::Rng) -> Record {
         }];
     }
     match rng.usize(..6) {
-        place @ ..3 => stalled_at(record, place),
+        index @ ..3 => stalled_at(record, index),
         _ => record,
     }
 }
@@ -163,10 +163,10 @@ fn the_worst_observation_survives_and_its_run_is_named() {
         }];
         record
     };
-    for place in 0..5 {
+    for index in 0..5 {
         let mut runs = vec![with(PayloadSeen::Intact, 1000); 5];
-        runs[place] = with(PayloadSeen::Damaged, 970);
-        let wrong = format!("cls_bpf: payload WRONG (in run {})", place + 1);
+        runs[index] = with(PayloadSeen::Damaged, 970);
+        let wrong = format!("cls_bpf: payload WRONG (in run {})", index + 1);
         assert_says(
             &prose(&joined(runs)),
             &[&wrong, "3.0% of the frames to no avail"],

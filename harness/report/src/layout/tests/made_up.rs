@@ -111,14 +111,6 @@ pub fn set_stacks(case: &mut Case, profile: Profile, stacks: &[(&str, u64)]) {
     case.arms[0].profile = Some(profile);
 }
 
-/// With the question that `run` would have saved for its arms and settings.
-fn asking(mut record: Record) -> Record {
-    let arms = Vec::from_iter(record.cases.iter().flat_map(Case::arms_asked_for));
-    let cases = Vec::from_iter(record.cases.iter().map(|case| case.params.clone()));
-    record.question = Question::asked_by(record.kind, &arms, &cases);
-    record
-}
-
 pub fn usual(adjust_tc: impl Fn(&mut Counts)) -> Record {
     record(vec![
         arm("xdpgeneric", 200, |c| c.copied = 100),
@@ -131,7 +123,7 @@ pub fn normal(rng: &mut fastrand::Rng) -> f64 {
     (0..12).map(|_| rng.f64()).sum::<f64>() - 6.0
 }
 
-/// A shared machine: its speed wanders from round to round, and each set-up has luck of its own.
+/// A shared machine: its speed wanders from round to round, and each set-up has a bias of its own.
 pub struct Machine {
     pub rng: fastrand::Rng,
     /// For each round, how many times longer everything takes than usual.
@@ -143,10 +135,10 @@ impl Machine {
 
     pub fn new(seed: u64, rounds_per_block: usize) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut mood = normal(&mut rng);
+        let mut drift = normal(&mut rng);
         let next = |_| {
-            mood = 0.8 * mood + 0.6 * normal(&mut rng);
-            (0.08 * mood).exp()
+            drift = 0.8 * drift + 0.6 * normal(&mut rng);
+            (0.08 * drift).exp()
         };
         let slowness = (0..Self::BLOCKS * rounds_per_block).map(next).collect();
         Self { rng, slowness }
@@ -158,12 +150,12 @@ impl Machine {
         let mut result = arm(label, 0, |_| {});
         result.rounds = vec![result.rounds[0].clone(); self.slowness.len()];
         let rounds_per_block = self.slowness.len() / Self::BLOCKS;
-        let mut luck = 0.0;
+        let mut bias = 0.0;
         for (number, round) in result.rounds.iter_mut().enumerate() {
             if number % rounds_per_block == 0 {
-                luck = 0.005 * normal(&mut self.rng);
+                bias = 0.005 * normal(&mut self.rng);
             }
-            let slowness = self.slowness[number] * (1.0 + luck + 0.005 * normal(&mut self.rng));
+            let slowness = self.slowness[number] * (1.0 + bias + 0.005 * normal(&mut self.rng));
             let median = slowness * time(number);
             let packet = |_| (median * (0.9 + 0.2 * self.rng.f64())).round() as u64;
             let times: Histogram = (0..100).map(packet).collect();
@@ -205,9 +197,9 @@ pub fn versions(seed: u64, time: impl Fn(usize) -> f64) -> Record {
     record
 }
 
-/// As if the arm at this place had been given up.
-pub fn stalled_at(mut record: Record, place: usize) -> Record {
-    let arm = record.cases[0].arms.remove(place);
+/// As if the arm at this index had been given up.
+pub fn stalled_at(mut record: Record, index: usize) -> Record {
+    let arm = record.cases[0].arms.remove(index);
     record.cases[0].stalled.set(arm.label, "stalled the flow");
     record
 }
@@ -233,8 +225,13 @@ pub fn assert_decides(findings: &Findings, limit: f64, decision: Decision, phras
     assert_says(&reasons, phrases);
 }
 
+/// For the question that `run` would have saved with these arms and settings.
 pub fn findings(record: &Record) -> Findings {
-    Findings::of(&asking(record.clone())).unwrap()
+    let mut record = record.clone();
+    let arms = Vec::from_iter(record.cases.iter().flat_map(Case::arms_asked_for));
+    let params = Vec::from_iter(record.cases.iter().map(|case| case.params.clone()));
+    record.question = Question::asked_by(record.kind, &arms, &params);
+    Findings::of(&record).unwrap()
 }
 
 pub fn compared(before: Record, after: Record) -> anyhow::Result<Findings> {

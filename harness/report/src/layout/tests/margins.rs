@@ -1,7 +1,8 @@
 //! How often the margins that sentences give hold the truth, on a noisy machine.
 
 use super::made_up::{Machine, compared, findings};
-use crate::analysis::{Answer, CopyCost, Estimate, Role};
+use crate::analysis::{CopyCost, Tier};
+use crate::stats::{Estimate, Significance};
 
 const TRIALS: u64 = 100;
 
@@ -30,7 +31,7 @@ fn equal_hooks_are_seldom_told_apart() {
     let is_wrong = |&seed: &u64| {
         let record = Machine::new(seed, 2).steady(&[("xdpgeneric", 300.0), ("cls_bpf", 300.0)]);
         let case = findings(&record).cases.remove(0);
-        case.advice.unwrap().contest().unwrap().saving.differs()
+        case.advice.unwrap().ranking().unwrap().saving.differs()
     };
     let wrong = (0..TRIALS).filter(is_wrong).count();
     assert!(wrong <= 9, "{wrong}");
@@ -40,7 +41,7 @@ fn equal_hooks_are_seldom_told_apart() {
 fn no_difference_is_claimed_only_where_the_whole_interval_is_near_zero() {
     let [mut same, mut near_misses] = [0; 2];
     for seed in 0..TRIALS {
-        // Machines that differ in luck, and hardly wander.
+        // Machines that differ in bias, and hardly wander.
         let [before, after] = [(seed, 1000.0), (TRIALS + seed, 1020.0)].map(|(seed, time)| {
             let mut machine = Machine::new(seed, 2);
             machine
@@ -53,12 +54,12 @@ fn no_difference_is_claimed_only_where_the_whole_interval_is_near_zero() {
         let change = findings
             .comparison()
             .unwrap()
-            .changes(Role::Headline)
+            .changes(Tier::Primary)
             .next()
             .unwrap();
         let Estimate { value, margin } = change.difference.in_percent().unwrap();
         let margin = margin.unwrap();
-        let is_same = change.difference.answer() == Answer::Same;
+        let is_same = change.difference.significance() == Significance::Equivalent;
         assert_eq!(
             is_same,
             value.abs() <= margin && value.abs() + margin <= 5.0

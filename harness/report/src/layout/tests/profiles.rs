@@ -3,7 +3,8 @@
 use super::made_up::{
     Machine, assert_says, compared, findings, joined, mail, normal, program, shown, words,
 };
-use crate::analysis::{CopyPart, Findings};
+use crate::analysis::Findings;
+use crate::analysis::profile::CopyPart;
 use crate::layout::Format;
 use hookbench_record::model::{Scale, SourceLine};
 use hookbench_record::{Code, Profile, Record, Sampled, Site, StackFrame, TreeBuilder, file};
@@ -49,8 +50,8 @@ fn frame(word: &str) -> StackFrame {
     })
 }
 
-/// Each function's cost differs by `luck`, as a share, from one set-up to the next.
-fn profiled(seed: u64, luck: f64, arms: &[(&str, &Truth)]) -> Record {
+/// Each function's cost differs by `bias`, as a share, from one set-up to the next.
+fn profiled(seed: u64, bias: f64, arms: &[(&str, &Truth)]) -> Record {
     let mut machine = Machine::new(seed, 2);
     let extra = |truth: &Truth| truth.iter().map(|(_, cost)| cost).sum::<f64>() - BASE_COST;
     let times = arms.iter().map(|(label, truth)| (*label, extra(truth)));
@@ -72,7 +73,7 @@ fn profiled(seed: u64, luck: f64, arms: &[(&str, &Truth)]) -> Record {
         for block in arm.rounds.chunks_mut(2) {
             let mut so_far = 0.0;
             let ends = Vec::from_iter(truth.iter().map(|(_, cost)| {
-                so_far += cost * (1.0 + luck * normal(rng));
+                so_far += cost * (1.0 + bias * normal(rng));
                 so_far
             }));
             for round in block {
@@ -117,9 +118,9 @@ fn sum(csv: &str, arms: &str, figure: &str) -> f64 {
 }
 
 fn changed_functions(findings: &Findings) -> Vec<String> {
-    let contrasts = findings.profiles.contrasts.iter();
-    let items = contrasts.flat_map(|contrast| contrast.functions.top(usize::MAX).0);
-    items.map(|item| item.name.clone()).collect()
+    let diffs = findings.profiles.diffs.iter();
+    let items = diffs.flat_map(|diff| diff.functions.top(usize::MAX).0);
+    items.map(|(name, _)| name.clone()).collect()
 }
 
 #[test]
@@ -133,9 +134,12 @@ fn functions_add_up_to_the_whole_cost_and_to_its_difference() {
     let findings = findings(&record);
     assert_eq!(changed_functions(&findings)[0], "memset");
     assert_eq!(changed_functions(&findings).len(), 4);
-    let functions = &findings.profiles.contrasts[0].functions;
+    let functions = &findings.profiles.diffs[0].functions;
     let (top, rest) = functions.top(2);
-    let listed: f64 = top.iter().map(|item| item.difference.estimate.value).sum();
+    let listed: f64 = top
+        .iter()
+        .map(|(_, item)| item.difference.estimate.value)
+        .sum();
     let whole = functions.whole.difference.estimate.value;
     assert!((listed + rest.difference.estimate.value - whole).abs() < 1e-6);
     assert_says(
@@ -165,13 +169,13 @@ fn the_copys_parts_hold_their_true_costs_with_the_later_freeing() {
 #[test]
 fn equal_arms_seldom_show_any_function_changed() {
     let truth = truth(&[]);
-    for luck in [0.0, 0.4] {
+    for bias in [0.0, 0.4] {
         let shows_one = |seed: &u64| {
-            let record = profiled(*seed, luck, &[("cls_bpf", &truth), ("tcx", &truth)]);
+            let record = profiled(*seed, bias, &[("cls_bpf", &truth), ("tcx", &truth)]);
             !changed_functions(&findings(&record)).is_empty()
         };
         let alarms = (0..40).filter(shows_one).count();
-        assert!(alarms <= 4, "{alarms} of 40 with luck of {luck}");
+        assert!(alarms <= 4, "{alarms} of 40 with bias of {bias}");
     }
 }
 
@@ -241,7 +245,7 @@ fn a_profile_on_one_side_alone_is_not_shown_as_a_change() {
 }
 
 #[test]
-fn a_paced_profile_is_doubted() {
+fn a_paced_profile_gets_a_warning() {
     let mut record = with_and_without_the_copy(0);
     assert!(!mail(&record).contains("Profile without --rate"));
     record.cases[0].params.rate = Some(1000.0);

@@ -84,7 +84,7 @@ fn the_mail_has_the_warnings_that_matter_and_the_text_has_all() {
     assert_eq!(short.matches("steal time").count(), 1);
     assert_says(
         &prose(&record),
-        &["cls_bpf lost 1 samples", "took 9% of the CPU time"],
+        &["cls_bpf lost 1 samples", "took 9% of CPU 0's time"],
     );
 }
 

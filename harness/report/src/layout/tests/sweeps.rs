@@ -47,7 +47,7 @@ fn a_line_through_sizes_that_shared_their_rounds_is_paired() {
     let [mut right, mut narrow] = [0; 2];
     for seed in 0..40 {
         let findings = findings(&size_sweep(seed));
-        let (_, line) = findings.lines[0];
+        let (_, line) = findings.fits[0];
         right += usize::from(holds(line.slope, 0.1));
         // Were the sizes independent, the slope would carry the margins of the two ends.
         let margin = |case: usize| {

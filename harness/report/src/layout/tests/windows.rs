@@ -9,22 +9,22 @@ use crate::layout::Format;
 use hookbench_record::model::{PassKind, Unread, Windows};
 use hookbench_record::{ArmResult, IpcBin, Record, Round, SmtProbing};
 
-const PLATEAU: f64 = 6.0;
+const PEAK_IPC: f64 = 6.0;
 const SHARED: f64 = 3.5;
 
-/// What the gauge showed.
+/// What the SMT probe read.
 #[derive(Clone, Copy)]
 struct Core {
     /// In each round.
     ipc: fn(usize) -> f64,
     /// As far as the run knew.
-    plateau: f64,
+    peak_ipc: f64,
     frequency: f64,
 }
 
 const HALF_QUIET: Core = Core {
-    ipc: |round| if round % 2 == 0 { PLATEAU } else { SHARED },
-    plateau: PLATEAU,
+    ipc: |round| if round % 2 == 0 { PEAK_IPC } else { SHARED },
+    peak_ipc: PEAK_IPC,
     frequency: 3e9,
 };
 const NEVER_QUIET: Core = Core {
@@ -41,7 +41,7 @@ fn result(seed: u64, core: Core) -> Record {
 fn result_of(seed: u64, core: Core, cost: impl Fn(usize) -> f64) -> Record {
     let mut machine = Machine::new(seed, 4);
     machine.slowness.fill(1.0);
-    let time = |round| cost(round) * PLATEAU / (core.ipc)(round) * 3e9 / core.frequency;
+    let time = |round| cost(round) * PEAK_IPC / (core.ipc)(round) * 3e9 / core.frequency;
     let mut arm = machine.arm("cls_bpf", time);
     put_in_pools(&mut arm, core);
     gauged(machine.record(vec![arm]), core)
@@ -57,7 +57,7 @@ fn put_in_pools(arm: &mut ArmResult, core: Core) {
             receiver: None,
             ..round.clone()
         };
-        let pool = |pass, counted| IpcBin {
+        let bin = |pass, counted| IpcBin {
             pass,
             windows: 3,
             time: 6_000_000,
@@ -66,8 +66,8 @@ fn put_in_pools(arm: &mut ArmResult, core: Core) {
             counted,
         };
         round.by_ipc = vec![
-            pool(PassKind::Marked, marked),
-            pool(PassKind::Unmarked, unmarked),
+            bin(PassKind::Marked, marked),
+            bin(PassKind::Unmarked, unmarked),
         ];
     }
 }
@@ -75,15 +75,15 @@ fn put_in_pools(arm: &mut ArmResult, core: Core) {
 fn gauged(mut record: Record, core: Core) -> Record {
     record.cases[0].smt_probe = Some(SmtProbing::Read {
         model: "made up".into(),
-        peak_ipc: core.plateau,
-        ipc_cutoff: 0.98 * core.plateau,
+        peak_ipc: core.peak_ipc,
+        ipc_cutoff: 0.98 * core.peak_ipc,
         usual_frequency: core.frequency,
     });
     record
 }
 
-fn without_gauge(mut record: Record, gauge: Option<SmtProbing>) -> Record {
-    record.cases[0].smt_probe = gauge;
+fn without_probe(mut record: Record, probe: Option<SmtProbing>) -> Record {
+    record.cases[0].smt_probe = probe;
     for round in &mut record.cases[0].arms[0].rounds {
         round.by_ipc.clear();
     }
@@ -110,9 +110,9 @@ fn a_report_names_its_windows_their_share_and_the_frequency() {
 }
 
 #[test]
-fn a_gauge_that_was_not_read_is_said_with_its_reason() {
+fn a_probe_that_was_not_read_is_said_with_its_reason() {
     let unread = Some(SmtProbing::Unread(Unread::Architecture));
-    let record = without_gauge(result(1, HALF_QUIET), unread);
+    let record = without_probe(result(1, HALF_QUIET), unread);
     for text in [mail(&record), prose(&record)] {
         assert_says(&text, &["all windows", "it needs an x86-64 CPU"]);
     }
@@ -130,7 +130,7 @@ fn counts_come_from_every_window() {
 #[test]
 fn quiet_windows_of_too_few_set_ups_are_not_enough() {
     let briefly_quiet = Core {
-        ipc: |round| if round < 8 { PLATEAU } else { SHARED },
+        ipc: |round| if round < 8 { PEAK_IPC } else { SHARED },
         ..HALF_QUIET
     };
     let used = findings(&result(1, briefly_quiet)).cases[0].origin.used();
@@ -146,9 +146,9 @@ fn why_incomparable(before: Record, after: Record) -> Option<String> {
 
 #[test]
 fn a_quiet_result_is_not_set_against_a_shared_core() {
-    // This run took the sibling's level for the plateau. The other result knows better.
+    // This run took the sibling's level for the peak. The other result knows better.
     let misled = Core {
-        plateau: SHARED,
+        peak_ipc: SHARED,
         ..NEVER_QUIET
     };
     for core in [NEVER_QUIET, misled] {
@@ -160,8 +160,8 @@ fn a_quiet_result_is_not_set_against_a_shared_core() {
 }
 
 #[test]
-fn against_a_result_without_a_gauge_all_windows_count_on_both_sides() {
-    let old = without_gauge(result(1, HALF_QUIET), None);
+fn against_a_result_without_a_probe_all_windows_count_on_both_sides() {
+    let old = without_probe(result(1, HALF_QUIET), None);
     let findings = compared(old, result(2, HALF_QUIET)).unwrap();
     assert!(
         findings
@@ -189,7 +189,7 @@ fn a_lower_frequency_alone_trips_no_gate() {
 fn in_quiet_windows_two_levels_must_be_further_apart_than_a_set_ups_luck() {
     let warns_of = |slow: f64| {
         let core = Core {
-            ipc: |_| PLATEAU,
+            ipc: |_| PEAK_IPC,
             ..HALF_QUIET
         };
         let mut record = result_of(1, core, |round| if round < 16 { slow } else { 100.0 });
@@ -211,14 +211,14 @@ fn versions_that_were_quiet_in_different_blocks_are_not_taken_to_differ() {
     let widths: [fn(usize) -> f64; 2] = [
         |round| {
             if round % 4 == 0 || round / 4 % 2 == 1 {
-                PLATEAU
+                PEAK_IPC
             } else {
                 SHARED
             }
         },
         |round| {
             if round % 4 == 0 || round / 4 % 2 == 0 {
-                PLATEAU
+                PEAK_IPC
             } else {
                 SHARED
             }
@@ -294,14 +294,17 @@ fn a_latency_has_the_label_of_its_own_windows_in_a_comparison() {
         &text(SHARED, SHARED),
         &["rtt p50 in ns (cache unknown; shared core"],
     );
-    assert_says(&text(PLATEAU, SHARED), &["rtt and oneway are not compared"]);
+    assert_says(
+        &text(PEAK_IPC, SHARED),
+        &["rtt and oneway are not compared"],
+    );
 }
 
 #[test]
 fn a_run_that_was_mostly_quiet_gets_by_with_little_quiet_time_in_one_pass() {
     let with_unmarked_quiet_in = |is_quiet: fn(usize) -> bool| {
         let always_quiet = Core {
-            ipc: |_| PLATEAU,
+            ipc: |_| PEAK_IPC,
             ..HALF_QUIET
         };
         let mut record = result(1, always_quiet);
@@ -328,7 +331,7 @@ fn two_shared_cores_are_compared_only_if_they_were_about_equally_quiet() {
     );
     let mut half_quiet = result(1, NEVER_QUIET);
     for round in &mut half_quiet.cases[0].arms[0].rounds {
-        round.by_ipc[0].ipc = PLATEAU;
+        round.by_ipc[0].ipc = PEAK_IPC;
     }
     assert_says(
         &why_incomparable(half_quiet, result(2, NEVER_QUIET)).unwrap(),
@@ -372,7 +375,7 @@ fn a_version_that_was_slow_outside_the_quiet_windows_is_named_and_trips_the_gate
 }
 
 #[test]
-fn a_version_that_was_far_slower_in_one_shared_round_is_doubted() {
+fn a_version_that_was_far_slower_in_one_shared_round_gets_a_warning() {
     let findings = version_that_takes(|round| if round == 1 { 3000.0 } else { 100.0 });
     assert_says(
         &words(&findings, Format::Mail),
@@ -384,8 +387,8 @@ fn a_version_that_was_far_slower_in_one_shared_round_is_doubted() {
 fn a_joined_run_without_a_usual_frequency_lets_no_throttled_window_in() {
     let mut throttled = result(1, HALF_QUIET);
     for round in throttled.cases[0].arms[0].rounds.iter_mut().step_by(4) {
-        for pool in &mut round.by_ipc {
-            pool.frequency = 1e9;
+        for bin in &mut round.by_ipc {
+            bin.frequency = 1e9;
         }
     }
     let mut never_quiet = result(2, NEVER_QUIET);

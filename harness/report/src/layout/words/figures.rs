@@ -1,6 +1,8 @@
-//! What figures are called in sentences and titles.
+//! What figures and arms are called in sentences and titles.
 
-use crate::analysis::Subject;
+use std::fmt::Display;
+
+use crate::layout::numbers::as_list;
 use hookbench_record::model::{Key, Metric, Unit};
 
 pub fn name(key: Key) -> String {
@@ -11,11 +13,7 @@ pub fn name(key: Key) -> String {
         Key::CPU_PER_PACKET => "CPU time per packet".into(),
         Key::CPU_PER_WIRE_PACKET => "CPU time per wire packet".into(),
         Key::PER_WIRE_PACKET => "receiver total per wire packet".into(),
-        Key {
-            metric: Metric::Own,
-            stat,
-            ..
-        } => format!("own time {stat}"),
+        _ if key.metric == Metric::Own => format!("own time {}", key.stat),
         Key { side, metric, stat } => format!("{side} {metric} {stat}"),
     }
 }
@@ -45,9 +43,12 @@ pub fn after_amount(key: Key, unit: Unit) -> String {
     }
 }
 
-pub fn subject(subject: &Subject) -> String {
-    match subject {
-        Subject::Arm(label) => label.to_string(),
-        Subject::Linearization => "linearization cost".into(),
-    }
+pub fn before_and_after() -> [String; 2] {
+    ["Before", "After"].map(String::from)
+}
+
+/// A list with its verb.
+pub fn is_or_are(items: &[impl Display]) -> String {
+    let verb = if items.len() == 1 { "is" } else { "are" };
+    format!("{} {verb}", as_list(items))
 }

@@ -1,27 +1,26 @@
-//! Whom a sample is put down to: a function, and a part of the program.
+//! Attributes a sampled stack to a function, and to a line and a helper of the program.
+
+use itertools::Itertools;
 
 use hookbench_record::model::SourceLine;
-use hookbench_record::{Code, Profile, Site, StackFrame};
+use hookbench_record::{Code, Profile, StackFrame};
 
 /// The function to which all the compiled code of the measured program belongs.
 const PROGRAM: &str = "[program]";
 
-/// Some of a program, with the helpers that it calls.
-pub type Part = Code;
-
 #[derive(Debug, Clone)]
-pub struct Owner<'a> {
+pub struct Attribution<'a> {
     /// Outermost frame first.
     pub stack: Vec<&'a StackFrame>,
     /// The one that was running. What our own counter calls is the counter's, not the kernel's.
     pub function: &'a str,
-    /// `None` outside the program.
-    pub part: Option<&'a Part>,
+    /// The line that was running or had called a helper. `None` outside the program.
+    pub code: Option<&'a Code>,
     /// The helper or kfunc that the program was in.
     pub helper: Option<&'a str>,
 }
 
-impl<'a> Owner<'a> {
+impl<'a> Attribution<'a> {
     pub fn of(stack: Vec<&'a StackFrame>) -> Self {
         let sites = stack.iter().enumerate().rev();
         let mut sites = sites.filter_map(|(depth, frame)| match frame {
@@ -33,9 +32,9 @@ impl<'a> Owner<'a> {
         let on_a_line = sites.find(|(_, site)| site.code != Code::Rewrite);
         let helper = innermost.and_then(|(depth, site)| {
             let callee = stack.get(depth + 1).map(|callee| function_of(callee));
-            site.helper
-                .as_deref()
-                .or(callee.filter(|name| is_kfunc(name)))
+            // Any other function on top of a program's code is an interrupt's, or a thunk.
+            let kfunc = callee.filter(|name| name.starts_with("bpf_"));
+            site.helper.as_deref().or(kfunc)
         });
         let is_counting = stack.iter().any(|frame| match frame {
             StackFrame::Function(name) => name == Profile::COUNTER,
@@ -47,14 +46,14 @@ impl<'a> Owner<'a> {
         };
         Self {
             function,
-            part: on_a_line.or(innermost).map(|(_, site)| &site.code),
+            code: on_a_line.or(innermost).map(|(_, site)| &site.code),
             helper: helper.filter(|_| !is_counting),
             stack,
         }
     }
 
     pub fn line(&self) -> Option<&'a SourceLine> {
-        match self.part? {
+        match self.code? {
             Code::Line(line) => Some(line),
             _ => None,
         }
@@ -79,17 +78,14 @@ impl<'a> Owner<'a> {
                 // A helper's function mostly has the helper's name.
                 StackFrame::Function(name) if names.last() == Some(name) => {}
                 StackFrame::Function(name) => names.push(name.clone()),
-                StackFrame::Program(site) => names.extend(names_of(site)),
+                StackFrame::Program(site) => {
+                    names.extend([site.function.clone(), site.code.place()]);
+                    names.extend(site.helper.clone());
+                }
             }
         }
-        let names: Vec<String> = names.iter().map(|name| name.replace(';', ",")).collect();
-        names.join(";")
+        names.iter().map(|name| name.replace(';', ",")).join(";")
     }
-}
-
-fn names_of(site: &Site) -> impl Iterator<Item = String> {
-    let names = [site.function.clone(), site.code.place()].into_iter();
-    names.chain(site.helper.clone())
 }
 
 fn function_of(frame: &StackFrame) -> &str {
@@ -99,14 +95,10 @@ fn function_of(frame: &StackFrame) -> &str {
     }
 }
 
-/// Any other function that lies over a program's code is an interrupt's, or a thunk.
-fn is_kfunc(name: &str) -> bool {
-    name.starts_with("bpf_")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use hookbench_record::Site;
 
     #[test]
     fn the_programs_own_code_is_not_shown_under_the_rewrite() {
@@ -119,10 +111,13 @@ mod tests {
         };
         let stack = [site("wrapper", Code::Rewrite), site("filter", Code::NoLine)];
         assert_eq!(
-            Owner::of(stack.iter().collect()).folded(),
+            Attribution::of(stack.iter().collect()).folded(),
             "filter;[no line]"
         );
-        assert_eq!(Owner::of(vec![&stack[0]]).folded(), "wrapper;[rewrite]");
+        assert_eq!(
+            Attribution::of(vec![&stack[0]]).folded(),
+            "wrapper;[rewrite]"
+        );
     }
 
     #[test]
@@ -135,8 +130,8 @@ mod tests {
         });
         for counter in [function(Profile::COUNTER), in_the_prologue] {
             let stack = [function("rx"), counter, function("bpf_probe_read_kernel")];
-            let owner = Owner::of(stack.iter().collect());
-            assert_eq!((owner.function, owner.helper), (Profile::COUNTER, None));
+            let found = Attribution::of(stack.iter().collect());
+            assert_eq!((found.function, found.helper), (Profile::COUNTER, None));
         }
     }
 }

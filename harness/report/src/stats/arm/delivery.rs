@@ -1,45 +1,39 @@
 //! An arm's figures from the passes without the marker: rates, whole costs and outcomes.
 
-use super::Summary;
+use super::ArmStats;
 use crate::stats::Series;
-use hookbench_record::Delivery;
 use hookbench_record::model::{
     Key, Link, Metric, Offloads, Params, Stat, Traffic, Transport, Unit,
 };
+use hookbench_record::{Delivery, Round};
 
 const NS_PER_SECOND: f64 = 1e9;
 
-impl<'a> Summary<'a> {
+impl<'a> ArmStats<'a> {
     fn deliveries(&self) -> impl Iterator<Item = &'a Delivery> {
         self.rounds().filter_map(|round| round.delivery.as_deref())
     }
 
-    fn add_of_delivery(&mut self, key: Key, of: fn(&Delivery) -> Option<[f64; 2]>) {
+    fn add_of_delivery(&mut self, key: Key, of: impl Fn(&Delivery) -> Option<[f64; 2]>) {
         self.add_ratio(key, |round| of(round.delivery.as_ref()?));
     }
 
-    /// Per second. What the program or a router sends on counts as it comes out, and the rest as it
+    /// Per second. What the program or a router sends on is counted as it comes out, and the rest as it
     /// arrives. In a capture that share changes from window to window, so there all that arrives
-    /// counts, less the share that the audit saw sent nowhere.
+    /// counts, minus the share that the audit saw sent nowhere.
     fn rate(&self, params: &Params, of: fn(&Delivery) -> u64) -> Option<Series> {
-        let is_capture = params
-            .traffic
-            .clone()
-            .is_some_and(|traffic| traffic.is_capture());
-        let not_as_it_arrives = self.arm.outcome().map_or(0.0, |outcome| {
-            let sent_on = outcome.sent_on.saturating_add(outcome.forwarded);
-            outcome
-                .share(if is_capture {
-                    outcome.sent_nowhere()
-                } else {
-                    sent_on
-                })
-                .min(1.0)
-        });
+        let is_capture = params.traffic.as_ref().is_some_and(Traffic::is_capture);
+        let outcome = self.result.outcome().unwrap_or_default();
+        let excluded = if is_capture {
+            outcome.sent_nowhere()
+        } else {
+            outcome.sent_on.saturating_add(outcome.forwarded)
+        };
+        let excluded = outcome.share(excluded).min(1.0);
         self.ratio(|round| {
             let got = round.delivery.as_ref()?;
-            let mut rate = (1.0 - not_as_it_arrives) * got.per_second(of(got));
-            if not_as_it_arrives > 0.0 && !is_capture {
+            let mut rate = (1.0 - excluded) * got.per_second(of(got));
+            if excluded > 0.0 && !is_capture {
                 for out in got.returned.iter().chain(&got.far_end) {
                     rate += out.per_second(of(out));
                 }
@@ -55,10 +49,8 @@ impl<'a> Summary<'a> {
             Unit::Ns => got.per_second(got.packets),
             Unit::Instructions => got.elapsed as f64 / got.packets as f64,
         };
-        let rounds = self.timed.iter();
-        rounds
-            .map(|round| round.delivery.as_deref().map(throughput))
-            .collect()
+        let of_round = |round: &Round| round.delivery.as_deref().map(throughput);
+        self.selected.iter().map(of_round).collect()
     }
 
     pub(super) fn add_rates(&mut self, params: &Params, unit: Unit) {
@@ -68,65 +60,52 @@ impl<'a> Summary<'a> {
         let is_emulated = unit == Unit::Instructions && params.link == Some(Link::Dev);
         if is_emulated && self.deliveries().any(|got| got.busy.is_some()) {
             self.add_of_delivery(Key::PER_PACKET, busy_per_packet);
-        } else {
-            self.add_series(
-                Key::PER_PACKET,
-                rate.as_ref().and_then(|rate| rate.inverse(NS_PER_SECOND)),
-            );
+        } else if let Some(rate) = &rate {
+            let cost = Series::combined(&[rate], |rate| NS_PER_SECOND / rate[0]);
+            self.add_series(Key::PER_PACKET, cost);
         }
         self.add_of_delivery(Key::CPU_PER_PACKET, busy_per_packet);
-        self.add_ratio(Key::CPU_PER_WIRE_PACKET, |round| {
-            let got = round.delivery.as_ref()?;
+        self.add_of_delivery(Key::CPU_PER_WIRE_PACKET, |got| {
             Some([got.busy? as f64, wire_packets(params, got)?])
         });
-        // A count of instructions is no time, so it makes no rate.
+        // A count of instructions is not a time, so it gives no rate.
         if unit == Unit::Instructions {
             return;
         }
         self.add_series(Key::PPS, rate);
         self.add_of_delivery(Key::FAR_END_PPS, |got| {
-            let far_end = got.far_end.as_ref()?;
-            Some([
-                far_end.packets as f64,
-                far_end.elapsed as f64 / NS_PER_SECOND,
-            ])
+            let out = got.far_end.as_ref()?;
+            Some([out.packets as f64, out.elapsed as f64 / NS_PER_SECOND])
         });
-        self.add_series(
-            Key::BPS,
-            self.rate(params, |got| got.bytes.saturating_mul(8)),
-        );
+        let bits = self.rate(params, |got| got.bytes.saturating_mul(8));
+        self.add_series(Key::BPS, bits);
     }
 
-    pub(super) fn add_outcomes(&mut self, params: &Params) {
-        let Some(outcome) = self.arm.outcome() else {
-            return;
-        };
-        for (stat, count) in [
-            (Stat::Offered, outcome.offered),
-            (Stat::Delivered, outcome.delivered),
-            (Stat::Returned, outcome.returned),
-            (Stat::Redirected, outcome.redirected),
-            (Stat::Vanished, outcome.vanished()),
-        ] {
-            self.add_exact(Key::receiver(Metric::Outcome, stat), count);
-        }
-        if params.forward.is_some() {
-            self.add_exact(
-                Key::receiver(Metric::Outcome, Stat::Forwarded),
-                outcome.forwarded,
-            );
-        }
-    }
-
-    pub(super) fn add_packet_counts(&mut self) {
+    pub(super) fn add_packet_counts(&mut self, params: &Params) {
         self.add_total(Key::SUBMITTED, |got| got.submitted);
         self.add_total(Key::COMPLETED, |got| got.completed);
         self.add_total(Key::RECEIVED, |got| Some(got.packets));
         let far_end = Key::receiver(Metric::Packets, Stat::FarEnd);
         self.add_total(far_end, |got| Some(got.far_end.as_ref()?.packets));
-        self.add_total(Key::receiver(Metric::Skbs, Stat::Nonlinear), |got| {
-            got.nonlinear
-        });
+        let nonlinear = Key::receiver(Metric::Skbs, Stat::Nonlinear);
+        self.add_total(nonlinear, |got| got.nonlinear);
+        if let Some(outcome) = self.result.outcome() {
+            let always = [
+                (Stat::Offered, outcome.offered),
+                (Stat::Delivered, outcome.delivered),
+                (Stat::Returned, outcome.returned),
+                (Stat::Redirected, outcome.redirected),
+                (Stat::Vanished, outcome.vanished()),
+            ];
+            let of_router = params.forward.map(|_| (Stat::Forwarded, outcome.forwarded));
+            for (stat, count) in always.into_iter().chain(of_router) {
+                self.add_exact(Key::receiver(Metric::Outcome, stat), count);
+            }
+        }
+        if let Some(events) = self.events() {
+            self.add_exact(Key::receiver(Metric::Events, Stat::Read), events.read);
+            self.add_exact(Key::receiver(Metric::Events, Stat::Lost), events.lost);
+        }
     }
 
     /// Adds nothing if no round has the count.
@@ -139,9 +118,7 @@ impl<'a> Summary<'a> {
 
 /// How many frames a window's skbs would have made, where TCP sent them unsegmented.
 fn wire_packets(params: &Params, got: &Delivery) -> Option<f64> {
-    let is_unsegmented =
-        params.offloads == Some(Offloads::Tso) && params.traffic == Some(Traffic::TcpStream);
-    if !is_unsegmented {
+    if params.offloads? != Offloads::Tso || params.traffic != Some(Traffic::TcpStream) {
         return None;
     }
     let headers = params.framing().payload_at(Transport::Tcp) as f64;
