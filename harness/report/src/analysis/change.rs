@@ -158,7 +158,7 @@ impl Comparison {
     /// The diagnostics that say what became of packets before and after.
     pub(super) fn changes_in_fate(&self) -> impl Iterator<Item = Diagnostic> {
         let all = self.problems.failures.iter().chain(&self.problems.gaps);
-        all.cloned().filter(is_change_in_fate)
+        all.filter(|of| is_change_in_fate(of)).cloned()
     }
 
     pub fn rows_in(&self, tier: Tier) -> impl Iterator<Item = &ComparisonRow> {
