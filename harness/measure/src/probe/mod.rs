@@ -1,4 +1,4 @@
-//! The instruments. [`TimingProbe`] is the main one: the marker, the code that is spliced around a
+//! The instruments. `TimingProbe` is the main one: the marker, the code that is spliced around a
 //! program, and their histograms.
 
 pub(crate) mod audit;
