@@ -166,10 +166,11 @@ fn case(old: OldCase) -> Result<Case> {
         }
     }
     for caveat in old.caveats {
-        let is_about_mtu = caveat.starts_with("bpf_fib_lookup and bpf_check_mtu");
+        if caveat.starts_with("bpf_fib_lookup and bpf_check_mtu") {
+            case.differences.push(HookDifference::MtuHelpers);
+        }
         match caveat.parse() {
             Ok(difference) => case.differences.push(difference),
-            Err(_) if is_about_mtu => case.differences.push(HookDifference::MtuHelpers),
             Err(_) => case.caveats.push(caveat),
         }
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use itertools::Itertools;
-use rtnetlink::packet_route::link::XdpAttached;
+use hookbench_net::testbed::XdpAttached;
 
 use super::load::LoadedExport;
 use super::original::Original;

@@ -176,7 +176,7 @@ fn every_text_table_survives_git_am() {
     let scratch = Scratch::with_sample();
     scratch
         .sh(&format!(
-            "sed 's/\"program\":\"pass\"/\"program\":\"{}\"/' result.json > long.json",
+            "sed 's/\"program\":\"pass\"/&,\"nic\":\"{}\"/' result.json > long.json",
             "--- l\u{f6}ng".repeat(20)
         ))
         .ok();
