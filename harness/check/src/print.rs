@@ -9,8 +9,8 @@ use itertools::Itertools;
 use crate::findings::{CaseDifference, CheckFindings, Conclusion, ScenarioCounts};
 use crate::mismatch::GLOBAL_PREFIX;
 use crate::scenario::Scenario;
-use hookbench_report::layout::document::{Block, Document};
-use hookbench_report::layout::{self, Format, render};
+use hookbench_report::document::{Block, Document};
+use hookbench_report::{Format, render};
 
 const MAX_HEXDUMP_LINES: usize = 8;
 const MAX_LINE_RANGES: usize = 60;
@@ -21,7 +21,7 @@ type Labelled = (String, String);
 pub fn for_this_kernel(findings: &CheckFindings, format: Format) -> Result<String> {
     Ok(match format {
         Format::Json => serde_json::to_string_pretty(findings)? + "\n",
-        Format::Csv => layout::facts_as_csv(&csv_rows(findings))?,
+        Format::Csv => hookbench_report::facts_as_csv(&csv_rows(findings))?,
         _ => {
             let mut document = Document::new("hookbench check");
             document.section(title(findings), blocks(findings));
@@ -41,7 +41,7 @@ pub fn for_guests(guests: &[(String, CheckFindings)], format: Format) -> Result<
                 rows.push(("kernel".into(), findings.kernel.clone()));
                 rows.extend(csv_rows(findings));
             }
-            layout::facts_as_csv(&rows)?
+            hookbench_report::facts_as_csv(&rows)?
         }
         _ => {
             let mut document = Document::new("hookbench check");

@@ -8,8 +8,8 @@ use super::presets::SettingArgs;
 use hookbench_base::terminal;
 use hookbench_deploy::attach::{self, Attach};
 use hookbench_net::machine::{self, Capability};
-use hookbench_report::layout::document::Document;
-use hookbench_report::layout::{Format, render};
+use hookbench_report::document::Document;
+use hookbench_report::{Format, render};
 
 #[derive(clap::Args)]
 pub struct ExportOnDevice {

@@ -17,7 +17,7 @@ use hookbench_check::{Assumption, Check, Conclusion, Results, print};
 use hookbench_net::machine::{self, Capability};
 use hookbench_net::pcap;
 use hookbench_record::model::Family;
-use hookbench_report::layout::Format;
+use hookbench_report::Format;
 use hookbench_rewrite::Selection;
 
 #[derive(clap::Args)]

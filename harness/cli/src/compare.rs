@@ -8,10 +8,10 @@ use super::gate::{self, FailAbove, Limit};
 use super::print::FormatArg;
 use super::saved::Reading;
 use super::status::Status;
+use hookbench_analysis::Findings;
 use hookbench_base::error::ensure_usage;
 use hookbench_base::{files, terminal};
 use hookbench_record::{Record, Run, model};
-use hookbench_report::analysis::Findings;
 
 #[derive(clap::Args)]
 pub struct CompareArgs {

@@ -9,7 +9,7 @@ use hookbench_base::files::{self, Destination, FileKind};
 use hookbench_base::terminal;
 use hookbench_deploy::instructions::Deployment;
 use hookbench_record::model::{Family, Hook, Pull};
-use hookbench_report::layout::{Format, render};
+use hookbench_report::{Format, render};
 use hookbench_rewrite::export::{self, Options};
 use hookbench_rewrite::{Object, Selection};
 

@@ -3,7 +3,7 @@
 use hookbench_lab::build::{mail, series};
 use hookbench_net::{pcap, program};
 use hookbench_record::model::{Family, PacketFilter, Pull};
-use hookbench_report::layout::{self, Format};
+use hookbench_report::Format;
 use hookbench_rewrite::export::{self, Options};
 use hookbench_rewrite::{Object, Selection, bytecode};
 
@@ -77,14 +77,14 @@ fn result(text: &str) {
     let Ok(record) = hookbench_record::file::parse(text) else {
         return;
     };
-    let Ok(findings) = hookbench_report::analysis::Findings::of(&record) else {
+    let Ok(findings) = hookbench_analysis::Findings::of(&record) else {
         return;
     };
     for format in [Format::Markdown, Format::Csv, Format::Html] {
-        drop(layout::of(&findings, format));
+        drop(hookbench_report::of(&findings, format));
     }
     for format in [Format::Text, Format::Mail] {
-        let Ok(rendered) = layout::of(&findings, format) else {
+        let Ok(rendered) = hookbench_report::of(&findings, format) else {
             continue;
         };
         // A command's long word overruns its line, which starts with a prompt or is indented.

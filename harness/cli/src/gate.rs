@@ -4,11 +4,10 @@ use anyhow::{Context, Result};
 
 use super::status::Status;
 use super::values::percentage;
+use hookbench_analysis::{Decision, Findings, Gate};
 use hookbench_base::error::ArmStalled;
 use hookbench_base::terminal;
 use hookbench_record::model::Unit;
-use hookbench_report::analysis::{Decision, Findings, Gate};
-use hookbench_report::layout;
 
 #[derive(clap::Args)]
 pub struct FailAbove {
@@ -48,7 +47,7 @@ impl Limit {
             .as_ref()
             .context("--fail-above has nothing to compare")?;
         let gate = Gate::of(findings, comparison, percent);
-        for line in layout::at_the_gate(findings, &gate, how_to_narrow) {
+        for line in hookbench_report::at_the_gate(findings, &gate, how_to_narrow) {
             terminal::note(line);
         }
         Ok(gate.decision())

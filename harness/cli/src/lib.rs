@@ -40,13 +40,13 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use commands::{Cli, Command};
+use hookbench_analysis::Findings;
 use hookbench_base::error::Usage;
 use hookbench_base::{signals, terminal};
 use hookbench_lab::vm::guest;
 use hookbench_measure::host::remote::agent;
 use hookbench_net::{machine, program, sys};
 use hookbench_record::model::Unit;
-use hookbench_report::analysis::Findings;
 use status::Status;
 
 pub fn main() -> ExitCode {

@@ -6,6 +6,7 @@ use super::artifacts::Collector;
 use super::run::{self, RunArgs};
 use super::shared::{DeviceArgs, MeasuringArgs};
 use super::tx::TxArgs;
+use hookbench_analysis::Findings;
 use hookbench_base::{files, terminal};
 use hookbench_check::Check;
 use hookbench_measure::engine::{self, Hosts, Observer, SystemTimer};
@@ -17,7 +18,6 @@ use hookbench_net::machine::{self, Capability};
 use hookbench_net::traffic::netperf;
 use hookbench_record::Record;
 use hookbench_record::model::{Kind, Unit};
-use hookbench_report::analysis::Findings;
 use hookbench_rewrite::Selection;
 
 pub fn run(

@@ -7,13 +7,12 @@ use anyhow::{Result, anyhow};
 
 use super::print::FormatArg;
 use super::redact;
+use hookbench_analysis::Findings;
 use hookbench_base::error::Interrupted;
 use hookbench_base::files::{self, Destination, FileKind};
 use hookbench_base::terminal;
 use hookbench_measure::engine::Observer;
 use hookbench_record::Record;
-use hookbench_report::analysis::Findings;
-use hookbench_report::layout;
 
 #[derive(clap::Args)]
 pub struct Output {
@@ -153,12 +152,12 @@ fn new_name(command: &str) -> PathBuf {
 
 const FLAME_GRAPH: FileKind = FileKind {
     name: "a flame graph from hookbench",
-    is_one: |path| layout::profile::is_our_flame_graph(&files::start_of(path, 64 << 10)),
+    is_one: |path| hookbench_report::profile::is_our_flame_graph(&files::start_of(path, 64 << 10)),
 };
 
 /// The user hasn't named this file, so it replaces only an earlier flame graph, and otherwise gets a number.
 fn write_flame_graph(findings: &Findings, result: &Path) -> Result<()> {
-    let Some(svg) = layout::profile::flame_graph_of_all(findings)? else {
+    let Some(svg) = hookbench_report::profile::flame_graph_of_all(findings)? else {
         return Ok(());
     };
     let name = result.to_string_lossy();

@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::values::named;
+use hookbench_analysis::Findings;
 use hookbench_base::shell::{Command, operand};
 use hookbench_base::terminal;
 use hookbench_record::Record;
-use hookbench_report::analysis::Findings;
-use hookbench_report::layout::{self, Format};
+use hookbench_report::Format;
 
 #[derive(clap::Args)]
 pub struct FormatArg {
@@ -32,7 +32,7 @@ impl FormatArg {
         saved_as: Option<&Path>,
     ) -> Result<()> {
         let format = self.chosen();
-        let mut rendered = layout::of(findings, format)?;
+        let mut rendered = hookbench_report::of(findings, format)?;
         if let (Format::Json, Some(record)) = (format, record) {
             rendered.text = hookbench_record::file::to_json(record)?;
         }

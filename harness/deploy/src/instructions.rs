@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use hookbench_base::shell::{Command, operand};
 use hookbench_record::model::{Pull, Remedy};
-use hookbench_report::layout::document::{Block, Document};
-use hookbench_report::layout::numbers::as_list;
+use hookbench_report::document::{Block, Document};
+use hookbench_report::numbers::as_list;
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::bytecode::usage::Reach;
 use hookbench_rewrite::export::Export;

@@ -222,5 +222,8 @@ fn what_is_known_of_the_program_gets_fields_and_any_other_fact_stays() {
         case.differences,
         [HookDifference::Gro, HookDifference::MtuHelpers]
     );
-    assert_eq!(case.caveats, ["bpf_fib_lookup and bpf_check_mtu judge", "a sentence"]);
+    assert_eq!(
+        case.caveats,
+        ["bpf_fib_lookup and bpf_check_mtu judge", "a sentence"]
+    );
 }

@@ -1,24 +1,58 @@
-//! A saved result in, a report out. It needs no kernel and no privileges.
+//! [`Findings`] in, text out. It has all the wording, tables and plots, decides nothing, and needs no kernel.
 //!
 //! ```text
-//! Record --stats--> ArmStats --analysis--> Findings --layout--> Document --> text, Markdown, HTML
-//!                                             |                 CSV, JSON
-//!                                             +--> Gate, the exit status of --fail-above
+//! Findings --short, full--> Document --render--> text, Markdown, HTML
+//!     +-----csv-----------> CSV, JSON
 //! ```
 //!
-//! - [`stats`] turns rounds into figures: an [`stats::Estimate`] is a value with its confidence
-//!   interval. It also learns a core's peak IPC, which decides which windows were quiet.
-//! - [`analysis`] makes every decision: which hook to advise, what changed, which diagnostics apply.
-//!   [`analysis::Findings`] holds figures and no rounds, so a report can't compute anything else.
-//! - [`layout`] has all the wording, tables and plots, and decides nothing.
-//! - `thresholds.rs` has every number that a decision rests on, each with its reason.
+//! [`of`] is the way in. A [`document::Document`] is a list of blocks that knows no format, and `check`
+//! and `attach` print through one too. `words` has the sentences, `tables` and `charts` the figures,
+//! and `names` tells cases apart by the settings in which they differ.
 //!
-//! To add a warning about the counts, give it a variant and a check in `analysis/diagnostics.rs`, and
-//! a sentence in `layout/words/diagnostics.rs`. Its threshold, if it has one, goes with the others.
-//!
-//! docs/statistics.md, docs/quiet.md and docs/advice.md explain the methods to users.
+//! The tests make up records whose truth is known, and so cover the analysis as well.
 
-pub mod analysis;
-pub mod layout;
-pub mod stats;
-mod thresholds;
+mod charts;
+mod csv;
+pub mod document;
+mod footer;
+mod format;
+mod full;
+mod lead_charts;
+mod names;
+pub mod numbers;
+pub mod profile;
+pub mod render;
+mod setup;
+mod short;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod titles;
+mod words;
+
+pub use csv::facts_as_csv;
+pub use format::Format;
+pub use words::gate::at_the_gate;
+
+use anyhow::Result;
+
+use hookbench_analysis::Findings;
+
+/// The report, and its warnings for stderr.
+pub struct Rendered {
+    pub text: String,
+    pub warnings: Vec<String>,
+}
+
+/// JSON here is the CSV's rows. The record crate writes the result file itself.
+pub fn of(findings: &Findings, format: Format) -> Result<Rendered> {
+    let text = match format {
+        Format::Csv => csv::as_csv(findings)?,
+        Format::Json => csv::as_json(findings)?,
+        Format::Mail => render::document(&short::document(findings), format),
+        _ => render::document(&full::document(findings, format)?, format),
+    };
+    let mut warnings = Vec::from_iter(words::diagnostics::shared_core(findings));
+    warnings.extend(words::diagnostics::of(findings, format));
+    Ok(Rendered { text, warnings })
+}

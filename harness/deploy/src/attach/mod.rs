@@ -19,7 +19,7 @@ use itertools::Itertools;
 use hookbench_base::signals;
 use hookbench_net::testbed::{Device, Placement, UndoStack};
 use hookbench_record::model::HookDifference;
-use hookbench_report::layout::document::{Block, Document};
+use hookbench_report::document::{Block, Document};
 use hookbench_rewrite::Object;
 use hookbench_rewrite::export::Manifest;
 use load::LoadedExport;

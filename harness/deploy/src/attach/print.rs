@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use itertools::Itertools;
 use hookbench_net::testbed::XdpAttached;
+use itertools::Itertools;
 
 use super::load::LoadedExport;
 use super::original::Original;
@@ -13,8 +13,8 @@ use hookbench_base::shell::Command;
 use hookbench_net::sys::loaded::LoadedProgram;
 use hookbench_net::testbed::Device;
 use hookbench_record::model::HookDifference;
-use hookbench_report::layout::document::{Block, Document};
-use hookbench_report::layout::numbers::as_list;
+use hookbench_report::document::{Block, Document};
+use hookbench_report::numbers::as_list;
 
 pub struct DeviceChanges {
     pub is_at_tcx: bool,

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use super::{Hosts, Observer, Timer};
 use crate::host::{Attached, Attachment, Reply, Request};
 use crate::plan::{SamplingInterval, Schedule, Version};
+use hookbench_analysis::stats::Plateau;
 use hookbench_net::program::maps::Dump;
 use hookbench_net::testbed::CARRIER_PATIENCE;
 use hookbench_record::model::{Arm, Label, Method, Observed, PassKind, Point, Scale, Unit};
 use hookbench_record::{CallTree, Case, Counts, Round, Sampled};
-use hookbench_report::stats::Plateau;
 
 /// An arm, and how a job runs it.
 #[derive(Debug, Clone)]

@@ -9,9 +9,9 @@ use crate::engine::driver::ArmConfig;
 use crate::host::{Description, Request};
 use crate::plan::{WindowConstraints, Workload};
 use crate::probe::smt::SmtReading;
+use hookbench_analysis::stats::{Bar, Plateau};
 use hookbench_record::model::{PassKind, Question, Unit};
 use hookbench_record::{Round, SmtProbing};
-use hookbench_report::stats::{Bar, Plateau};
 
 impl JobRun<'_> {
     /// `own_part` is this host's part of the set-up.

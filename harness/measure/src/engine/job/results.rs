@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::JobRun;
 use crate::engine::{Artifact, Observer};
+use hookbench_analysis::{Decision, Findings, Gate};
 use hookbench_record::model::KeyValues;
 use hookbench_record::{Case, Record};
-use hookbench_report::analysis::{Decision, Findings, Gate};
 
 impl JobRun<'_> {
     /// `cases` are the job's own, or a copy of them.

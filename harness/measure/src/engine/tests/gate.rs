@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::fake::{Script, measure};
 use crate::plan::{Plan, RunOptions, Version, plan_run};
+use hookbench_analysis::{Decision, Findings, Gate};
 use hookbench_record::Record;
 use hookbench_record::model::{Family, Hook, Unit};
-use hookbench_report::analysis::{Decision, Findings, Gate};
 use hookbench_rewrite::Selection;
 
 const LIMIT: f64 = 2.0;

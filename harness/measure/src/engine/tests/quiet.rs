@@ -9,10 +9,10 @@ use super::fake::{
 };
 use super::{arm_of, stalling};
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
+use hookbench_analysis::{Findings, Used};
 use hookbench_record::Round;
 use hookbench_record::model::{Hook, Key, Label, Metric, PassKind, Stat, Windows};
-use hookbench_report::analysis::{Findings, Used};
-use hookbench_report::layout::{self, Format};
+use hookbench_report::Format;
 
 /// Beside a steady sibling. `entry` then takes twice as long.
 const HALF_IPC: f64 = FULL_IPC / 2.0;
@@ -77,7 +77,7 @@ impl Outcome {
         assert_eq!(self.used(), Used::SharedCore);
         assert!((LONGEST_RUN * 9 / 10..=LONGEST_RUN).contains(&self.elapsed));
         for format in [Format::Mail, Format::Text] {
-            let text = layout::of(&self.findings(), format).unwrap().text;
+            let text = hookbench_report::of(&self.findings(), format).unwrap().text;
             let text = text.split_whitespace().join(" ");
             assert!(text.starts_with("Shared core"), "{text}");
             assert!(text.contains("shared core, 0% quiet, 3.00 GHz"), "{text}");

@@ -1,0 +1,272 @@
+//! Which hook to use, or which mode is the cheapest.
+
+use itertools::Itertools;
+
+use super::figures;
+use crate::names::Names;
+use crate::numbers::{self, as_list, framed, percent};
+use hookbench_analysis::{
+    Advice, CaseFindings, Findings, Lead, NoAdvice, Ranking, Recommendation, Used,
+};
+use hookbench_record::model::{Family, Hook, Label, Link, Offloads};
+use hookbench_record::{Checked, Condition};
+
+pub fn of(findings: &Findings) -> Vec<String> {
+    match &findings.cases[..] {
+        [case] => of_case(case),
+        _ => of_sweep(findings),
+    }
+}
+
+pub fn of_case(case: &CaseFindings) -> Vec<String> {
+    let Some(advice) = &case.advice else {
+        return Vec::new();
+    };
+    let mut sentences = vec![match &advice.recommendation {
+        Recommendation::Withheld(reason) => format!("No advice: {}.", why_withheld(*reason)),
+        Recommendation::Unopposed(arm) => {
+            let cost = cost(case, arm);
+            format!("{arm} takes {cost}, and there is nothing to compare it with.")
+        }
+        Recommendation::Ranked(ranking) => of_ranking(case, ranking, advice.needs_gro_off),
+    }];
+    if advice.recommendation.arm().is_some() && !advice.needs_gro_off {
+        sentences.extend(offloads([case]));
+    }
+    sentences.extend(of_check(advice, None));
+    sentences.extend(advice.over_forwarding.map(|gap| {
+        let gap = numbers::with_margin(gap.estimate);
+        format!("The kernel's own forwarding takes {gap} less still.")
+    }));
+    sentences.extend(not_compared(advice));
+    sentences
+}
+
+/// `None` unless the advice moves the program, which is named where there are several.
+fn of_check(advice: &Advice, name: Option<&str>) -> Option<String> {
+    let program = name.unwrap_or("the program");
+    advice.moves_program.then(|| match &advice.checked {
+        Some(Checked::Alike {
+            packets,
+            coverage,
+            exceptions,
+            ..
+        }) => {
+            let program = name.unwrap_or("The program");
+            let share = coverage.map(|of| percent(of.share())).unwrap_or_default();
+            let reach = framed(" that reach ", &share, " of its blocks");
+            let except = framed(", except ", &as_list(exceptions), "");
+            format!("{program} does the same at both hooks on {packets} packets{reach}{except}.")
+        }
+        Some(Checked::Failed { reason }) => {
+            format!("Whether {program} does the same there couldn't be checked: {reason}.")
+        }
+        _ => format!("`hookbench check` tells whether {program} does the same there."),
+    })
+}
+
+/// Those under which these cases' advice was measured.
+fn offloads<'c>(cases: impl IntoIterator<Item = &'c CaseFindings>) -> Option<String> {
+    let in_words = |case: &CaseFindings| {
+        // Only a case of `run` has traffic.
+        case.params.traffic.as_ref()?;
+        Some(match (case.params.offloads, case.params.link?) {
+            (_, Link::Lo) => "on lo, which has no GRO",
+            (Some(Offloads::Wire), _) | (None, Link::Tap) => "with GRO off",
+            (Some(Offloads::Gro), _) => "with GRO on",
+            (Some(Offloads::Tso), _) => "with TSO on",
+            (None, _) => "with the device's offloads as they were",
+        })
+    };
+    let all = as_list(cases.into_iter().filter_map(in_words).unique());
+    (!all.is_empty()).then(|| format!("That holds {all}."))
+}
+
+fn cost(case: &CaseFindings, label: &Label) -> String {
+    let amount = numbers::value(case.labelled(label).and_then(|arm| arm.get(case.cost)));
+    format!("{amount} {}", figures::after_amount(case.cost, case.unit))
+}
+
+/// "Use" a hook, or "Send with" a mode.
+fn verb_for(arm: &Label) -> &'static str {
+    arm.arm.hook().map_or("Send with", |_| "Use")
+}
+
+fn of_ranking(case: &CaseFindings, ranking: &Ranking, needs_gro_off: bool) -> String {
+    let Ranking { leader, rival, .. } = ranking;
+    let cost = cost(case, leader);
+    let saving = numbers::with_margin(ranking.saving.estimate);
+    match &ranking.lead {
+        Lead::Inconclusive if ranking.saving.estimate.margin.is_none() => {
+            format!("Too few rounds to tell {leader} from {rival}.")
+        }
+        Lead::Inconclusive => {
+            let unit = figures::after_amount(case.cost, case.unit);
+            // The windows that weren't quiet may hold far more packets.
+            let or_else = match case.origin.gauged() {
+                Some(of) if of.used == Used::Quiet && !of.was_mostly_quiet() => {
+                    ", or give --windows all"
+                }
+                _ => "",
+            };
+            format!(
+                "The data can't tell {leader} from {rival}: the difference is {saving} {unit}. \
+                 Measure for longer{or_else}."
+            )
+        }
+        Lead::Disputed(other, key) => {
+            let merit = match key.more_is_better() {
+                true => "higher throughput",
+                false => "shorter span",
+            };
+            format!(
+                "No advice, as the measures disagree: {leader} takes the least, {cost}, but {other} \
+                 has the {merit}."
+            )
+        }
+        Lead::Advised => {
+            let condition = if needs_gro_off { ", with GRO off" } else { "" };
+            let mut text = format!("{} {leader}{condition}: it takes {cost}", verb_for(leader));
+            if ranking.saving.differs() {
+                text += &format!(", {saving} less than {rival}");
+                // On a device, the copied share has a sentence or a column of its own.
+                if let Some(share) = ranking.copies_spared.filter(|_| case.copying.is_none()) {
+                    text += &format!(", which copied {} of the skbs", percent(share));
+                }
+            }
+            if let Some(bound) = ranking.as_good_within.map(numbers::bound) {
+                let arms = figures::is_or_are(&ranking.as_good);
+                text += &format!("; {arms} as good, within {bound} {}", case.unit);
+            }
+            text + "."
+        }
+    }
+}
+
+fn not_compared(advice: &Advice) -> Option<String> {
+    let arms = &advice.not_compared;
+    let why = if *arms == [Label::of(Hook::Xdpdrv)] {
+        "native XDP has no span to time, and here there is no whole cost"
+    } else {
+        "the cost wasn't measured there"
+    };
+    (!arms.is_empty()).then(|| format!("{} not compared: {why}.", figures::is_or_are(arms)))
+}
+
+fn why_withheld(reason: NoAdvice) -> &'static str {
+    use NoAdvice::*;
+    match reason {
+        Under(Condition::Sniffer) => {
+            "a sniffer is listening on the device, which may have decided the figures"
+        }
+        Under(Condition::OthersAhead) => {
+            "another program or filter runs ahead of ours, which may have decided the figures"
+        }
+        Under(Condition::Emulated) => "this machine is emulated, so its times mean nothing",
+        NoneQualifies => "no arm that can be deployed was measured and behaved as it should",
+        OriginalStalled => {
+            "the traffic didn't get through the hook that the program was written for"
+        }
+        EmulatedNic => "the whole cost holds interrupts, whose number the emulator decides",
+        MissedWork => "the traffic missed the program's work",
+        UnlikePackets => "the arms didn't get the same packets",
+        UnlikeEvents => "the arms lost different shares of the program's events",
+        NotAudited => "the packets that the program sent on weren't followed",
+    }
+}
+
+/// A sentence for the cases that have advice, and one for each reason that others have none.
+fn of_sweep(findings: &Findings) -> Vec<String> {
+    let names = Names::of_cases(findings);
+    let cases = &findings.cases;
+    let (mut advised, mut without) = (Vec::new(), Vec::new());
+    for case in cases {
+        let why = match case.advice.as_ref().map(|advice| &advice.recommendation) {
+            None => continue,
+            Some(Recommendation::Ranked(ranking)) => match ranking.lead {
+                Lead::Advised => {
+                    advised.push((case.index, ranking));
+                    continue;
+                }
+                Lead::Disputed(..) => "the measures disagree",
+                Lead::Inconclusive => "the data can't tell which is the best",
+            },
+            Some(Recommendation::Unopposed(_)) if case.export_lacks_gro => {
+                "the program's export turns GRO off, as generic XDP does, so compare them under wire"
+            }
+            Some(Recommendation::Unopposed(_)) => "only one arm qualifies",
+            Some(Recommendation::Withheld(reason)) => why_withheld(*reason),
+        };
+        without.push((case.index, why));
+    }
+    let mut sentences = Vec::from_iter(of_leaders(&advised, &names));
+    // Otherwise the names of the cases say which offloads each piece of advice is for.
+    let mut families = advised.iter().map(|(_, of)| of.leader.arm.family());
+    let has_one_answer = without.is_empty() && families.all_equal();
+    if has_one_answer || cases.iter().map(|case| case.params.offloads).all_equal() {
+        sentences.extend(offloads(advised.iter().map(|&(index, _)| &cases[index])));
+    }
+
+    let has_one_program = cases.iter().map(|case| &case.params.program).all_equal();
+    let cases_where =
+        |test: fn(&Advice) -> bool| findings.cases_where(|of| of.advice.iter().any(test));
+    let needing = cases_where(|advice| advice.needs_gro_off);
+    if !needing.is_empty() {
+        // The need is the program's, whatever the case in which it was found.
+        let whose = names.only_for(if has_one_program { &[] } else { &needing });
+        sentences.push(format!("At tc, GRO must stay off{whose}."));
+    }
+    let checks = cases.iter().filter_map(|case| {
+        let program = case.params.program.as_ref().filter(|_| !has_one_program);
+        of_check(
+            case.advice.as_ref()?,
+            program.map(ToString::to_string).as_deref(),
+        )
+    });
+    sentences.extend(checks.unique());
+
+    let costlier = cases_where(|advice| advice.over_forwarding.is_some());
+    if !costlier.is_empty() {
+        let start = "The kernel's own forwarding takes less than any hook that qualifies";
+        sentences.push(format!("{start}{}.", names.only_for(&costlier)));
+    }
+    for (why, members) in grouped(&without) {
+        sentences.push(format!("No advice{}: {why}.", names.only_for(&members)));
+    }
+    let advice = cases.iter().flat_map(|case| &case.advice);
+    sentences.extend(advice.filter_map(not_compared).unique());
+    sentences
+}
+
+/// Which of `cls_bpf` and `tcx` leads often changes from case to case within the noise. The sentence
+/// then says "tc", and the table has each case's.
+fn of_leaders(advised: &[(usize, &Ranking)], names: &Names) -> Option<String> {
+    let is_plain_tc =
+        |of: &Label| of.arm.family() == Some(Family::Tc) && of.arm != Hook::ClsBpfPull.into();
+    let leaders = || advised.iter().map(|(_, ranking)| &ranking.leader);
+    let has_both = !leaders().filter(|leader| is_plain_tc(leader)).all_equal();
+    let name = |leader: &Label| match has_both && is_plain_tc(leader) {
+        true => "tc".into(),
+        false => leader.to_string(),
+    };
+    let with_equal = |&(case, of): &(usize, &Ranking)| {
+        let (leader, rival) = (name(&of.leader), name(&of.rival));
+        match of.as_good.contains(&of.rival) && rival != leader {
+            true => (case, format!("{leader} or, as good, {rival}")),
+            false => (case, leader),
+        }
+    };
+    let each = advised.iter().map(with_equal).collect_vec();
+    let mut clauses =
+        grouped(&each).map(|(leader, cases)| leader.clone() + &names.only_for_or_all(&cases));
+    let verb = verb_for(leaders().next()?);
+    Some(format!("{verb} {}.", clauses.join("; ")))
+}
+
+/// Each distinct value in order of first appearance, with the cases that have it.
+fn grouped<T: Eq + std::hash::Hash>(all: &[(usize, T)]) -> impl Iterator<Item = (&T, Vec<usize>)> {
+    all.iter().map(|(_, value)| value).unique().map(|value| {
+        let alike = all.iter().filter(|(_, own)| own == value);
+        (value, alike.map(|(case, _)| *case).collect())
+    })
+}

@@ -1,0 +1,54 @@
+//! What figures and arms are called in sentences and titles.
+
+use std::fmt::Display;
+
+use crate::numbers::as_list;
+use hookbench_record::model::{Key, Metric, Unit};
+
+pub fn name(key: Key) -> String {
+    match key {
+        Key::PPS => "packets per second".into(),
+        Key::BPS => "throughput".into(),
+        Key::PER_PACKET => "cost per packet".into(),
+        Key::CPU_PER_PACKET => "CPU time per packet".into(),
+        Key::CPU_PER_WIRE_PACKET => "CPU time per wire packet".into(),
+        Key::PER_WIRE_PACKET => "receiver total per wire packet".into(),
+        _ if key.metric == Metric::Own => format!("own time {}", key.stat),
+        Key { side, metric, stat } => format!("{side} {metric} {stat}"),
+    }
+}
+
+/// For a title.
+pub fn with_unit(key: Key, unit: Unit) -> String {
+    match (key, unit) {
+        (Key::PPS | Key::BPS, _) => name(key),
+        (Key::PER_PACKET, _) | (Key::CPU_PER_PACKET, Unit::Instructions) => {
+            format!("{unit} per packet")
+        }
+        (Key::CPU_PER_WIRE_PACKET, Unit::Instructions) => format!("{unit} per wire packet"),
+        _ => format!("{} in {unit}", name(key)),
+    }
+}
+
+/// What follows the number of a cost in a sentence.
+pub fn after_amount(key: Key, unit: Unit) -> String {
+    match (key, unit) {
+        (Key::CPU_PER_PACKET | Key::CPU_PER_WIRE_PACKET, Unit::Ns) => {
+            format!("ns of {}", name(key))
+        }
+        (Key::ONEWAY, _) => format!("{unit} to the receiving application (p50)"),
+        (Key::TOTAL, _) => format!("{unit} per packet on the receiver (total p50)"),
+        (Key::PER_WIRE_PACKET, _) => format!("{unit} per wire packet on the receiver (mean total)"),
+        _ => with_unit(key, unit),
+    }
+}
+
+pub fn before_and_after() -> [String; 2] {
+    ["Before", "After"].map(String::from)
+}
+
+/// A list with its verb.
+pub fn is_or_are(items: &[impl Display]) -> String {
+    let verb = if items.len() == 1 { "is" } else { "are" };
+    format!("{} {verb}", as_list(items))
+}
