@@ -11,7 +11,7 @@ use super::linearization::CopyPair;
 use super::matching::{Counterparts, are_comparable};
 use super::regressions::ComparedArm;
 use crate::stats::{ArmStats, Pairing, Series, Uncertainty};
-use hookbench_record::model::{Fact, Key, Label, Metric, Side, Stat, Unit};
+use hookbench_record::model::{ArmName, Fact, Key, Metric, Side, Stat, Unit};
 
 /// `cases` are those of all the results.
 pub fn compare(cases: &[CaseStats], matched: &[Counterparts]) -> Comparison {
@@ -77,7 +77,7 @@ fn compare_behaviour(
 }
 
 /// An arm that is there may still lack a figure, as one that delivers nothing has no latency.
-fn missing_figures(of: &Counterparts, arm: &Label, row: &ComparisonRow) -> Vec<Diagnostic> {
+fn missing_figures(of: &Counterparts, arm: &ArmName, row: &ComparisonRow) -> Vec<Diagnostic> {
     let is_expected = row.is_gated() && row.cells[0].is_some();
     let later = of.later.iter().zip(&row.cells[1..]);
     let lacking = later.filter_map(|(case, cell)| case.filter(|_| is_expected && cell.is_none()));
@@ -199,7 +199,7 @@ fn differing_conditions(
     primary: Key,
 ) -> Vec<(String, Values)> {
     // Where a result lacks an arm that has a row, the table shows that.
-    let table_shows_gap = |label: &Label| {
+    let table_shows_gap = |label: &ArmName| {
         let arms = of.present().map(|case| case.labelled(label));
         arms.clone().flatten().any(|arm| arm.has(primary)) && arms.clone().any(|arm| arm.is_none())
     };

@@ -10,7 +10,7 @@ use super::shares::beyond_strays;
 use super::{behaviour, work};
 use crate::stats::{Difference, Significance};
 use hookbench_record::model::{
-    Family, Hook, Key, Kind, Label, Link, Method, Offloads, ProgramName, Question,
+    ArmName, Family, Hook, Key, Kind, Link, Method, Offloads, ProgramName, Question,
 };
 use hookbench_record::{Checked, Condition};
 
@@ -18,7 +18,7 @@ use hookbench_record::{Checked, Condition};
 pub struct Advice {
     pub recommendation: Recommendation,
     /// Arms that qualify, and lack the cost by which the others are ranked.
-    pub not_compared: Vec<Label>,
+    pub not_compared: Vec<ArmName>,
     pub export: Option<ExportHint>,
     /// Whether the advised arm runs a user's program at the hook that it wasn't written for.
     pub moves_program: bool,
@@ -34,7 +34,7 @@ pub struct Advice {
 pub enum Recommendation {
     Withheld(NoAdvice),
     /// Only this arm qualifies.
-    Unopposed(Label),
+    Unopposed(ArmName),
     Ranked(Ranking),
 }
 
@@ -52,15 +52,15 @@ pub enum NoAdvice {
 
 #[derive(Debug)]
 pub struct Ranking {
-    pub leader: Label,
+    pub leader: ArmName,
     /// The cheapest hook of the other family, or else the runner-up.
-    pub rival: Label,
+    pub rival: ArmName,
     /// The rival's cost minus the leader's.
     pub saving: Difference,
     /// The share of the skbs that the rival copied, if it copies and the leader doesn't.
     pub copies_spared: Option<f64>,
     /// Those whose cost is equivalent to the leader's, and whose throughput no other's beats.
-    pub as_good: Vec<Label>,
+    pub as_good: Vec<ArmName>,
     /// The largest difference from the leader's cost that their intervals allow.
     pub as_good_within: Option<f64>,
     pub lead: Lead,
@@ -72,7 +72,7 @@ pub enum Lead {
     Advised,
     Inconclusive,
     /// This other arm is clearly better than the leader, by this other measure.
-    Disputed(Label, Key),
+    Disputed(ArmName, Key),
 }
 
 /// How to get a user's XDP program to the tc hook that is advised.
@@ -86,7 +86,7 @@ pub struct ExportHint {
 }
 
 /// Whether it could be deployed, if it had no fault.
-pub fn is_candidate(label: &Label, method: Option<Method>) -> bool {
+pub fn is_candidate(label: &ArmName, method: Option<Method>) -> bool {
     label.arm != Hook::None.into()
         && !label.is_null_control()
         && !label.is_baseline()
@@ -100,7 +100,7 @@ pub fn qualifies(arm: &ArmFindings) -> bool {
 
 impl Recommendation {
     /// The best of several arms.
-    pub fn leader(&self) -> Option<&Label> {
+    pub fn leader(&self) -> Option<&ArmName> {
         match self {
             Self::Ranked(ranking) if ranking.lead == Lead::Advised => Some(&ranking.leader),
             _ => None,
@@ -108,7 +108,7 @@ impl Recommendation {
     }
 
     /// The same, or the only arm that qualifies.
-    pub fn arm(&self) -> Option<&Label> {
+    pub fn arm(&self) -> Option<&ArmName> {
         match self {
             Self::Unopposed(label) => Some(label),
             _ => self.leader(),
@@ -247,15 +247,15 @@ fn over_forwarding(
     advised: &Recommendation,
     cost: Key,
 ) -> Option<Difference> {
-    let labelled = |label: &Label| arms.iter().find(|arm| arm.label == *label);
+    let labelled = |label: &ArmName| arms.iter().find(|arm| arm.label == *label);
     let advised = labelled(advised.arm()?)?;
-    let none = labelled(&Label::of(Hook::None))?;
+    let none = labelled(&ArmName::of(Hook::None))?;
     let replaces_it = none.outcome.as_ref()?.forwarded > 0 && advised.outcome.as_ref()?.sent_on > 0;
     let is_costlier = replaces_it && beats(none, advised, cost);
     advised.minus(none, cost).filter(|_| is_costlier)
 }
 
-fn export(case: &CaseStats, leader: &Label) -> Option<ExportHint> {
+fn export(case: &CaseStats, leader: &ArmName) -> Option<ExportHint> {
     let ProgramName::Users { file, function } = case.params.program.clone()? else {
         return None;
     };

@@ -9,12 +9,12 @@ use super::linearization::is_contaminated;
 use super::profile::Stacks;
 use super::shares::are_steadily_merged;
 use crate::stats::{ArmStats, Difference, Estimate};
-use hookbench_record::model::{Key, Label, Method, Metric, Observed, Side};
+use hookbench_record::model::{ArmName, Key, Method, Metric, Observed, Side};
 use hookbench_record::{Counts, Events, Outcome, Retries, Sample};
 
 #[derive(Debug)]
 pub struct ArmFindings {
-    pub label: Label,
+    pub label: ArmName,
     pub method: Option<Method>,
     pub observed: Observed,
     pub outcome: Option<Outcome>,
@@ -25,7 +25,7 @@ pub struct ArmFindings {
     /// In the CSV's order.
     pub figures: Vec<(Key, Estimate)>,
     /// This arm minus each later one.
-    differences: BTreeMap<Label, Vec<(Key, Estimate)>>,
+    differences: BTreeMap<ArmName, Vec<(Key, Estimate)>>,
     /// `None` for a side that saw nothing.
     pub receiver: Option<Counts>,
     pub sender: Option<Counts>,

@@ -12,7 +12,9 @@ use crate::stats::{ArmStats, Pairing};
 use crate::thresholds::{
     MAJORITY_MERGING, MIN_EXPECTED_VERDICTS, MIN_SHARE_GAP_IN_CAPTURE, STRAY_SHARE,
 };
-use hookbench_record::model::{Family, Hook, HookDifference, Label, Link, Offloads, Side, Traffic};
+use hookbench_record::model::{
+    ArmName, Family, Hook, HookDifference, Link, Offloads, Side, Traffic,
+};
 use hookbench_record::{Checked, Counts, Outcome};
 
 /// The prefixes in `enum skb_drop_reason` of the program's own drops, and of those by a transport layer
@@ -42,7 +44,7 @@ pub enum Fault {
         side: Option<Side>,
         /// Its own, and that of `reference`.
         shares: [f64; 2],
-        reference: Label,
+        reference: ArmName,
         causes: Vec<Cause>,
     },
     /// It changed the checksums of merged TCP that it sent on.
@@ -146,7 +148,7 @@ pub fn fault_of_its_own(case: &CaseStats, arm: &ArmStats) -> Option<Fault> {
 }
 
 /// Whether this arm runs a user's program at the hook that it wasn't written for.
-pub fn is_moved(case: &CaseStats, label: &Label) -> bool {
+pub fn is_moved(case: &CaseStats, label: &ArmName) -> bool {
     let is_at_other_hook = label
         .arm
         .family()
@@ -156,7 +158,7 @@ pub fn is_moved(case: &CaseStats, label: &Label) -> bool {
 
 /// Whether the arm that the others should match is one that was given up.
 pub fn original_has_stalled(case: &CaseStats) -> bool {
-    let has_stalled = |hook: &Hook| case.result.stalled.has(Label::of(*hook));
+    let has_stalled = |hook: &Hook| case.result.stalled.has(ArmName::of(*hook));
     let mut hooks = case.written_for().reference_hooks().iter();
     let original = hooks.find(|hook| has_stalled(hook) || case.arm(**hook).is_some());
     original.is_some_and(has_stalled)

@@ -9,8 +9,8 @@ use super::windows::{WindowSelection, WindowSource};
 use super::work;
 use crate::stats::{BatchUnit, Estimate};
 use hookbench_record::model::{
-    Cache, Facts, Hook, HookDifference, Key, KeyValues, Kind, Label, Link, Mode, Offloads, Params,
-    Question, Remedy, Side, Unit,
+    ArmName, Cache, Facts, Hook, HookDifference, Key, KeyValues, Kind, Link, Mode, Offloads,
+    Params, Question, Remedy, Side, Unit,
 };
 use hookbench_record::{Counts, Coverage};
 
@@ -43,7 +43,7 @@ pub struct CaseFindings {
     /// Those that this traffic met.
     pub caveats: Vec<String>,
     /// The arms that didn't run, and why.
-    pub skipped: KeyValues<Label>,
+    pub skipped: KeyValues<ArmName>,
     pub arms: Vec<ArmFindings>,
     pub undelivered: Option<Undelivered>,
     /// The two figures by which its arms are compared.
@@ -123,7 +123,7 @@ impl CaseFindings {
         self.shown_params.not_in(&cleared)
     }
 
-    pub fn labelled(&self, label: &Label) -> Option<&ArmFindings> {
+    pub fn labelled(&self, label: &ArmName) -> Option<&ArmFindings> {
         self.arms.iter().find(|arm| arm.label == *label)
     }
 
@@ -136,9 +136,9 @@ impl CaseFindings {
     pub fn reference(&self) -> Option<&ArmFindings> {
         let leader = self.ranking().map(|ranking| ranking.leader.clone());
         let preferred = [
-            Some(Label::of(Mode::XskCopy)),
+            Some(ArmName::of(Mode::XskCopy)),
             leader.filter(|label| label.arm.hook().is_some()),
-            Some(Label::of(Hook::None)),
+            Some(ArmName::of(Hook::None)),
         ];
         let preferred = preferred
             .iter()

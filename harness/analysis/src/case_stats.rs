@@ -5,7 +5,7 @@ use super::shares::any_are_merged;
 use super::windows::{WindowPolicy, WindowSelection};
 use crate::stats::{ArmStats, Batches, BinFilter, Estimate, Series, rounds_by_distance};
 use hookbench_record::model::{
-    Arm, Family, Key, KeyValues, Kind, Label, Link, Offloads, Params, ProgramName, Traffic, Unit,
+    Arm, ArmName, Family, Key, KeyValues, Kind, Link, Offloads, Params, ProgramName, Traffic, Unit,
 };
 use hookbench_record::{Case, Condition, Counts, Outcome, Record, Warning};
 
@@ -134,13 +134,13 @@ impl<'a> CaseStats<'a> {
         self.params.traffic.as_ref().is_some_and(test)
     }
 
-    pub fn labelled(&self, label: &Label) -> Option<&ArmStats<'a>> {
+    pub fn labelled(&self, label: &ArmName) -> Option<&ArmStats<'a>> {
         self.arms.iter().find(|arm| arm.label == label)
     }
 
     /// The arm's first occurrence.
     pub fn arm(&self, arm: impl Into<Arm>) -> Option<&ArmStats<'a>> {
-        self.labelled(&Label::of(arm))
+        self.labelled(&ArmName::of(arm))
     }
 
     pub fn has(&self, key: Key) -> bool {

@@ -4,7 +4,7 @@ use super::case_stats::CaseStats;
 use super::diagnostics::{Diagnostic, Problem};
 use crate::stats::{Difference, Estimate, Series, Uncertainty, pocock_level};
 use crate::thresholds::{ALPHA, MIN_RELATIVE_MARGIN, MIN_SHARE_GAP_WITHOUT_INTERVAL};
-use hookbench_record::model::{Key, Label, Stat};
+use hookbench_record::model::{ArmName, Key, Stat};
 
 /// Figures in columns, each compared with the first column's.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ pub struct ComparisonProblems {
 #[derive(Debug)]
 pub struct StoppedArm {
     pub case: usize,
-    pub arm: Label,
+    pub arm: ArmName,
 }
 
 #[derive(Debug)]
@@ -46,7 +46,7 @@ pub struct ComparisonRow {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, strum::Display)]
 pub enum RowSubject {
     #[strum(to_string = "{0}")]
-    Arm(Label),
+    Arm(ArmName),
     #[strum(to_string = "linearization cost")]
     Linearization,
 }

@@ -14,7 +14,7 @@ use crate::thresholds::{
     MAX_NOISE_FACTOR, MAX_SETUP_BIAS_IN_CLOCK_READS, MIN_SHARE_OF_RATE, STRAY_SHARE,
 };
 use hookbench_record::model::{
-    Cache, Fact, Hook, Key, Label, Metric, Offloads, Question, Side, TapPathSeen, Traffic, Unit,
+    ArmName, Cache, Fact, Hook, Key, Metric, Offloads, Question, Side, TapPathSeen, Traffic, Unit,
 };
 use hookbench_record::{Retries, Warning};
 
@@ -23,7 +23,7 @@ use hookbench_record::{Retries, Warning};
 pub struct Diagnostic {
     /// `None` for all of them.
     pub case: Option<usize>,
-    pub arm: Option<Label>,
+    pub arm: Option<ArmName>,
     pub problem: Problem,
     /// Whether it bears on the answer to the question. If not, the short form leaves it out.
     pub matters: bool,
@@ -45,7 +45,7 @@ pub enum Problem {
     /// Its core was quieter in one result than in another, for this figure and those like it.
     UnlikeWindows(Key),
     /// Of the arms whose figure had two modes, this one's lay furthest apart.
-    Bimodal(Label, Key, Bimodal),
+    Bimodal(ArmName, Key, Bimodal),
     MissedWork(MissedWork),
     /// The baseline did work that the program didn't get to.
     LessWorkThanBaseline,
@@ -64,7 +64,7 @@ pub enum Problem {
     /// Skbs were merged in some arms only, because this hook bypasses GRO or turns TSO off.
     UnlikeSkbs(Hook),
     /// Each set of offloads, with the arms that had it.
-    UnlikeOffloads(Vec<(String, Vec<Label>)>),
+    UnlikeOffloads(Vec<(String, Vec<ArmName>)>),
     MovingCpus,
     /// How often the receiver was woken depended on timing. With whether the profiler disturbed that.
     WakeUpsVary(bool),
@@ -133,7 +133,7 @@ impl Problem {
         }
     }
 
-    pub(super) fn at(self, case: &CaseStats, arm: Option<&Label>) -> Diagnostic {
+    pub(super) fn at(self, case: &CaseStats, arm: Option<&ArmName>) -> Diagnostic {
         Diagnostic {
             case: Some(case.index),
             arm: arm.cloned(),
@@ -159,7 +159,7 @@ pub fn recorded(cases: &[CaseStats]) -> Vec<Diagnostic> {
 }
 
 pub fn of_case(case: &CaseStats, found: &CaseFindings, question: Question) -> Vec<Diagnostic> {
-    let faulty = |label: &Label, method, fault| {
+    let faulty = |label: &ArmName, method, fault| {
         let is_ruled_out = found.advice.is_some() && is_candidate(label, method);
         Problem::Faulty(fault, is_ruled_out).at(case, Some(label))
     };
@@ -291,7 +291,11 @@ fn wake_ups_vary(case: &CaseStats) -> Option<Problem> {
             .has_profile()
             .then_some(Problem::WakeUpsVary(true));
     }
-    let varies = case.params.traffic == Some(Traffic::UdpStream)
+    let varies = case
+        .params
+        .traffic
+        .as_ref()
+        .is_some_and(Traffic::is_udp_stream)
         && case.unit() == Unit::Ns
         && !case.result.facts.has(Fact::UdpReceiver)
         && case.receivers().any(|counts| counts.pass > 0);
@@ -343,7 +347,7 @@ fn slow_at_times(case: &CaseStats, arm: &ArmStats) -> Option<Problem> {
 
 /// On an existing device, attaching XDP may turn some off.
 fn unlike_offloads(case: &CaseStats) -> Option<Problem> {
-    let mut groups: Vec<(String, Vec<Label>)> = Vec::new();
+    let mut groups: Vec<(String, Vec<ArmName>)> = Vec::new();
     for arm in &case.result.arms {
         let offloads = arm.observed.offloads.as_ref()?;
         match groups.iter_mut().find(|(known, _)| known == offloads) {

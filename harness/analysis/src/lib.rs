@@ -49,6 +49,6 @@ pub use findings::Findings;
 pub use gate::{Decision, Gate};
 pub use linearization::{CopyCost, Copying};
 pub use settings::{ASKED, Observation, RefutedSetting};
-pub use windows::Used;
+pub use windows::WindowSet;
 pub use windows::{ProbeSummary, WindowSource};
 pub use work::{MissedWork, WorkKind};

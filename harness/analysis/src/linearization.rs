@@ -7,12 +7,12 @@ use super::shares::any_are_merged;
 use crate::stats::{ArmStats, Difference, LinearFit, Series};
 use crate::thresholds::{MAX_COPIED_SHARE_OF_TAIL, STRAY_SHARE};
 use hookbench_record::Condition;
-use hookbench_record::model::{Hook, Key, Label, Link, Method, Metric, Side};
+use hookbench_record::model::{ArmName, Hook, Key, Link, Method, Metric, Side};
 
 #[derive(Debug)]
 pub struct Linearization {
     /// The arm with the copy, and the one without.
-    pub arms: [Label; 2],
+    pub arms: [ArmName; 2],
     /// Where `xdpgeneric-nolinear` can't run, `cls_bpf` stands in for it.
     pub is_estimate: bool,
     pub method: Option<Method>,

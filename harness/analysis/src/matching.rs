@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::case_stats::CaseStats;
-use super::windows::Used;
+use super::windows::WindowSet;
 use crate::stats::is_same_distance;
 use hookbench_record::model::{Key, KeyValues};
 
@@ -120,8 +120,8 @@ pub fn are_comparable(a: &CaseStats, b: &CaseStats, key: Key) -> bool {
 }
 
 fn state_of_core(case: &CaseStats) -> String {
-    match case.windows.origin.gauged() {
-        Some(probe) if probe.used == Used::Quiet => "quiet".into(),
+    match case.windows.origin.probe() {
+        Some(probe) if probe.used == WindowSet::Quiet => "quiet".into(),
         Some(probe) => format!("shared ({}% quiet)", (100.0 * probe.quiet_share).floor()),
         None => "not probed".into(),
     }

@@ -9,20 +9,20 @@ use super::diagnostics::{self, Diagnostic, Problem};
 use super::shares::{CountOf, any_are_merged, proportions_differ, shares_differ};
 use crate::stats::{ArmStats, Pairing};
 use crate::thresholds::{MIN_ONE_SIDED_ROUNDS, STRAY_SHARE};
-use hookbench_record::model::{Key, Label, Side, Traffic};
+use hookbench_record::model::{ArmName, Key, Side, Traffic};
 use hookbench_record::{Counts, Outcome};
 
 /// One arm, on one side of a comparison.
 #[derive(Clone, Copy)]
 pub struct ComparedArm<'c> {
     case: &'c CaseStats<'c>,
-    label: &'c Label,
+    label: &'c ArmName,
     /// `None` if it has no rounds.
     stats: Option<&'c ArmStats<'c>>,
 }
 
 impl<'c> ComparedArm<'c> {
-    pub fn among(arms: &'c [ArmStats], case: &'c CaseStats, label: &'c Label) -> Self {
+    pub fn among(arms: &'c [ArmStats], case: &'c CaseStats, label: &'c ArmName) -> Self {
         let stats = arms.iter().find(|arm| arm.label == label);
         Self { case, label, stats }
     }

@@ -8,7 +8,8 @@ use crate::thresholds::{
     STRAY_SHARE,
 };
 use hookbench_record::model::{
-    Cache, Family, Hook, Ip, KeyValues, Label, Link, Method, Offloads, Params, TapPathSeen, Traffic,
+    ArmName, Cache, Family, Hook, Ip, KeyValues, Link, Method, Offloads, Params, TapPathSeen,
+    Traffic,
 };
 use hookbench_record::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
 use hookbench_record::{ArmResult, Case, Counts, HeaderCounts, Histogram};
@@ -55,7 +56,7 @@ pub fn as_text(params: &Params, refuted: &[RefutedSetting]) -> KeyValues {
 
 /// All that one arm's marker saw at the receiver.
 struct Arrivals<'c> {
-    label: &'c Label,
+    label: &'c ArmName,
     counts: Counts,
     lengths: Histogram,
     median: f64,
@@ -194,7 +195,11 @@ impl<'c> SettingsCheck<'c> {
             return is_merged.then_some(Observation::Merged(longest));
         }
         // Other traffic has nothing to merge, and XDP turns GRO off.
-        let is_mergeable = self.params.traffic == Some(Traffic::TcpStream)
+        let is_mergeable = self
+            .params
+            .traffic
+            .as_ref()
+            .is_some_and(Traffic::is_tcp_stream)
             && self.params.size? <= MAX_MERGEABLE_FRAME;
         let could_show_it = |arm: &Arrivals| {
             offloads != Offloads::Gro || arm.label.arm.family() == Some(Family::Tc)
@@ -219,7 +224,11 @@ impl<'c> SettingsCheck<'c> {
     /// differ in length anyway, and are compared per frame.
     pub fn unlike_lengths(&self) -> Option<[f64; 2]> {
         let size = self.params.size?;
-        let is_tcp_stream = self.params.traffic == Some(Traffic::TcpStream);
+        let is_tcp_stream = self
+            .params
+            .traffic
+            .as_ref()
+            .is_some_and(Traffic::is_tcp_stream);
         if is_tcp_stream && self.params.offloads == Some(Offloads::Tso) {
             return None;
         }

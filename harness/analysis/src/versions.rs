@@ -8,7 +8,7 @@ use super::diagnostics::Problem;
 use super::regressions::ComparedArm;
 use super::work;
 use crate::stats::{ArmStats, Batches, BinFilter, Pairing, Series};
-use hookbench_record::model::{Key, Label, Metric, Stat};
+use hookbench_record::model::{ArmName, Key, Metric, Stat};
 
 /// The mean misses no path through the program, and no interrupt disturbs a round's median.
 const TESTED: [Key; 2] = [
@@ -33,7 +33,7 @@ pub fn compare(cases: &[CaseStats]) -> Option<Comparison> {
         }
         let labels = case.result.arms_asked_for();
         for older in labels.iter().filter(|label| label.is_baseline()) {
-            let newer = Label::of(older.arm.clone());
+            let newer = ArmName::of(older.arm.clone());
             let [before, after] = [older, &newer].map(|of| ComparedArm::among(&by_block, case, of));
             problems.compare(before, after, Pairing::Paired);
         }

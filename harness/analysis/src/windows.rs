@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::stats::{Bar, Batches, BinFilter};
+use crate::stats::{Batches, BinFilter, QuietThreshold};
 use crate::thresholds::{MAX_QUIET_SHARE_GAP, MIN_BATCHES, MIN_QUIET_TIME, MOSTLY_QUIET_SHARE};
 use hookbench_record::model::{Key, Metric, PassKind, Unread, Windows};
 use hookbench_record::{Case, IpcBin, Record, SmtProbing};
@@ -21,7 +21,7 @@ pub enum WindowSource {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ProbeSummary {
-    pub used: Used,
+    pub used: WindowSet,
     /// Of all the windows.
     pub quiet_share: f64,
     /// The mean around the windows that are used, in Hz.
@@ -29,7 +29,7 @@ pub struct ProbeSummary {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Used {
+pub enum WindowSet {
     Quiet,
     /// All windows, since too few were quiet.
     SharedCore,
@@ -44,26 +44,26 @@ impl ProbeSummary {
 }
 
 impl WindowSource {
-    pub fn gauged(self) -> Option<ProbeSummary> {
+    pub fn probe(self) -> Option<ProbeSummary> {
         match self {
             Self::Probed(probe) => Some(probe),
             _ => None,
         }
     }
 
-    pub fn used(self) -> Used {
-        self.gauged().map_or(Used::All, |probe| probe.used)
+    pub fn used(self) -> WindowSet {
+        self.probe().map_or(WindowSet::All, |probe| probe.used)
     }
 
     /// The relative difference of its core's frequency from that of `base`, where both are known.
     pub(super) fn frequency_gap(self, base: Self) -> f64 {
-        let both = self.gauged().zip(base.gauged());
+        let both = self.probe().zip(base.probe());
         both.map_or(0.0, |(a, b)| (a.frequency / b.frequency - 1.0).abs())
     }
 
     pub(super) fn is_comparable_with(self, other: Self) -> bool {
-        match self.gauged().zip(other.gauged()) {
-            Some((a, b)) if [a.used, b.used] == [Used::SharedCore; 2] => {
+        match self.probe().zip(other.probe()) {
+            Some((a, b)) if [a.used, b.used] == [WindowSet::SharedCore; 2] => {
                 (a.quiet_share - b.quiet_share).abs() <= MAX_QUIET_SHARE_GAP
             }
             _ => self.used() == other.used(),
@@ -89,7 +89,7 @@ impl WindowSelection {
     }
 
     pub fn are_quiet(&self) -> bool {
-        self.origin.used() == Used::Quiet
+        self.origin.used() == WindowSet::Quiet
     }
 
     /// Quiet time is summed over the cases that share rounds, so that they get the same batches.
@@ -158,7 +158,7 @@ impl<'r> WindowPolicy<'r> {
                 ipc_cutoff,
                 usual_frequency,
                 ..
-            }) => Bar::new(self.peak_ipcs[&**model], *ipc_cutoff, *usual_frequency),
+            }) => QuietThreshold::new(self.peak_ipcs[&**model], *ipc_cutoff, *usual_frequency),
             Some(SmtProbing::Unread(reason)) => return whole_rounds(WindowSource::Unread(*reason)),
             None => return whole_rounds(WindowSource::Unprobed),
         };
@@ -170,8 +170,8 @@ impl<'r> WindowPolicy<'r> {
         let latency = self.summarise(&latency, cutoff).unwrap_or(others);
         WindowSelection {
             filter: BinFilter::Bins {
-                latency: (latency.used == Used::Quiet).then_some(cutoff),
-                others: (others.used == Used::Quiet).then_some(cutoff),
+                latency: (latency.used == WindowSet::Quiet).then_some(cutoff),
+                others: (others.used == WindowSet::Quiet).then_some(cutoff),
             },
             origin: WindowSource::Probed(others),
             latency_origin: WindowSource::Probed(latency),
@@ -179,8 +179,8 @@ impl<'r> WindowPolicy<'r> {
     }
 
     /// `None` if there are no bins.
-    fn summarise(&self, all: &[TaggedBin], cutoff: Bar) -> Option<ProbeSummary> {
-        let is_quiet = |of: &TaggedBin| cutoff.is_cleared_by(of.bin);
+    fn summarise(&self, all: &[TaggedBin], cutoff: QuietThreshold) -> Option<ProbeSummary> {
+        let is_quiet = |of: &TaggedBin| cutoff.is_met_by(of.bin);
         let windows = |of: &TaggedBin| f64::from(of.bin.windows);
         let count = |bins: &[TaggedBin]| bins.iter().fold(0.0, |sum, of| sum + windows(of));
         let quiet = all.iter().copied().filter(is_quiet).collect_vec();
@@ -194,11 +194,11 @@ impl<'r> WindowPolicy<'r> {
         };
         let passes = all.iter().map(|of| ((of.arm, of.bin.pass), *of));
         let (used, bins) = if !self.may_use_quiet {
-            (Used::All, all)
+            (WindowSet::All, all)
         } else if passes.into_group_map().values().all(has_enough) {
-            (Used::Quiet, &quiet[..])
+            (WindowSet::Quiet, &quiet[..])
         } else {
-            (Used::SharedCore, all)
+            (WindowSet::SharedCore, all)
         };
         let weighted: f64 = bins.iter().map(|of| of.bin.frequency * windows(of)).sum();
         (!all.is_empty()).then(|| ProbeSummary {

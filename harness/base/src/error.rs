@@ -6,10 +6,10 @@ use thiserror::Error;
 /// An invalid command line: exit status 2.
 #[derive(Debug, Error)]
 #[error("{0}")]
-pub struct Usage(String);
+pub struct UsageError(String);
 
 pub fn usage(message: impl ToString) -> anyhow::Error {
-    Usage(message.to_string()).into()
+    UsageError(message.to_string()).into()
 }
 
 /// Like `anyhow::ensure!`, with a usage error.
@@ -53,7 +53,7 @@ pub fn without_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Lists the valid names, for the end of an error about an unknown one.
-pub fn it_has(names: &[&str]) -> String {
+pub fn list_of_available(names: &[&str]) -> String {
     match names {
         [] => "(it has none)".into(),
         _ => format!("(it has: {})", names.join(", ")),
@@ -61,7 +61,7 @@ pub fn it_has(names: &[&str]) -> String {
 }
 
 /// Turns a C function's negative return value into the error in `errno`.
-pub fn check<T: Into<i64>>(call: &'static str, returned: T) -> Result<i64> {
+pub fn check_errno<T: Into<i64>>(call: &'static str, returned: T) -> Result<i64> {
     match returned.into() {
         ..0 => Err(std::io::Error::last_os_error()).context(call),
         value => Ok(value),

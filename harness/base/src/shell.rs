@@ -13,11 +13,11 @@ pub const MASKED_NUMBER: &str = "NUMBER";
 
 /// Words quoted for bash, in printable ASCII. A line may be broken between any two.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Command {
+pub struct ShellCommand {
     words: Vec<String>,
 }
 
-impl Command {
+impl ShellCommand {
     /// `template` is shell syntax, with spaces only between words. Each `{}` takes one of `texts`, quoted.
     pub fn new(template: &'static str, texts: &[&dyn AsRef<OsStr>]) -> Self {
         Self { words: Vec::new() }.and(template, texts)
@@ -69,13 +69,13 @@ impl Command {
     }
 }
 
-impl fmt::Display for Command {
+impl fmt::Display for ShellCommand {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.words.join(" "))
     }
 }
 
-/// The command line to save in a result, in the POSIX quoting that [`Command::from_line`] parses.
+/// The command line to save in a result, in the POSIX quoting that [`ShellCommand::from_line`] parses.
 pub fn line(words: &[String]) -> String {
     Vec::from_iter(words.iter().map(quoted::<Sh>)).join(" ")
 }

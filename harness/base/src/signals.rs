@@ -50,11 +50,11 @@ pub fn wait_for<T>(
         if answer.is_some() || start.elapsed() > timeout {
             return Ok(answer);
         }
-        sleep(pause_after(start.elapsed()))?;
+        sleep(poll_interval(start.elapsed()))?;
     }
 }
 
 /// The polling interval. It backs off, so that a wait overshoots by at most an eighth.
-pub fn pause_after(waited: Duration) -> Duration {
+pub fn poll_interval(waited: Duration) -> Duration {
     (waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(50))
 }

@@ -81,13 +81,13 @@ fn clear_progress() {
 }
 
 /// Whether stdout is a terminal.
-pub fn is_watched() -> bool {
+pub fn stdout_is_terminal() -> bool {
     std::io::stdout().is_terminal()
 }
 
 /// Whether stdout and stderr end up together: in one file, or probably at one terminal, perhaps
 /// through a pipe.
-pub fn streams_meet() -> bool {
+pub fn stdout_joins_stderr() -> bool {
     let (stdout, stderr) = (std::io::stdout(), std::io::stderr());
     let (Ok(out), Ok(errors)) = (fstat(&stdout), fstat(&stderr)) else {
         return false;

@@ -15,7 +15,7 @@ use crate::{checksum, triage};
 use hookbench_base::error::Interrupted;
 use hookbench_net::program::maps;
 use hookbench_record::model::Family;
-use hookbench_rewrite::bytecode::trace::Site;
+use hookbench_rewrite::bytecode::trace::TraceSite;
 
 /// A packet that differs may leave the two forms with different maps, which invalidates the rest of
 /// the pass. The pass is then repeated without that packet.
@@ -263,7 +263,7 @@ impl Comparator<'_, '_> {
     fn record_coverage(self) {
         let (findings, trace) = (self.findings, &self.executor.programs[ORIGINAL].trace);
         findings.trace_error = self.executor.trace_error.clone();
-        let is_block = |site: &Site| matches!(site, Site::Block { .. });
+        let is_block = |site: &TraceSite| matches!(site, TraceSite::Block { .. });
         let blocks = trace.sites.iter().positions(is_block);
         let (ran, missed): (Vec<_>, Vec<_>) = blocks.partition(|site| self.reached.contains(site));
         (findings.blocks_reached, findings.blocks) = (ran.len(), ran.len() + missed.len());

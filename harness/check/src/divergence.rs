@@ -8,7 +8,7 @@ use libbpf_sys as k;
 use crate::mismatch::Aspect;
 use hookbench_net::program::Trace;
 use hookbench_record::model::SourceLine;
-use hookbench_rewrite::bytecode::trace::{Entry, Site, helper_name};
+use hookbench_rewrite::bytecode::trace::{TraceEntry, TraceSite, helper_name};
 
 /// `bpf_skb_adjust_room` must leave an Ethernet and an IP header, or it fails with `-ENOTSUPP`.
 const MIN_LENGTH_AT_TC: i32 = 34;
@@ -17,7 +17,7 @@ const ENOTSUPP: i32 = 524;
 pub struct ExecutionTrace<'a> {
     /// The program's trace sites and source lines.
     pub program: &'a Trace,
-    pub entries: &'a [Entry],
+    pub entries: &'a [TraceEntry],
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl<'a> ExecutionTrace<'a> {
     fn calls(&self) -> impl Iterator<Item = HelperCall<'a>> {
         self.entries.array_windows().filter_map(|[before, after]| {
             match (self.program.site(before), self.program.site(after)) {
-                (Site::Call { helper, line }, Site::Return) => Some(HelperCall {
+                (TraceSite::Call { helper, line }, TraceSite::Return) => Some(HelperCall {
                     helper: *helper,
                     argument: before.values[0] as i32,
                     result: after.values[0] as i32,
@@ -82,18 +82,18 @@ impl<'a> ExecutionTrace<'a> {
         lengths
     }
 
-    fn sites(&self) -> impl Iterator<Item = &'a Site> {
+    fn sites(&self) -> impl Iterator<Item = &'a TraceSite> {
         self.entries.iter().map(|entry| self.program.site(entry))
     }
 
-    fn lines_in(&self, sites: impl IntoIterator<Item = &'a Site>) -> LineSet<'a> {
+    fn lines_in(&self, sites: impl IntoIterator<Item = &'a TraceSite>) -> LineSet<'a> {
         let lines = sites.into_iter().map(|site| self.program.lines_of(site));
         lines.flatten().map(line_key).collect()
     }
 
     /// The line of the conditional jump that ends this block.
-    fn branch_in(&self, site: &'a Site) -> Option<&'a SourceLine> {
-        let is_branch = matches!(site, Site::Block { ends_in_branch, .. } if *ends_in_branch);
+    fn branch_in(&self, site: &'a TraceSite) -> Option<&'a SourceLine> {
+        let is_branch = matches!(site, TraceSite::Block { ends_in_branch, .. } if *ends_in_branch);
         self.program
             .lines_of(site)
             .next_back()

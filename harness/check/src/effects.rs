@@ -59,7 +59,7 @@ impl SkbMeta {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct OutputFrame {
+pub struct SentFrame {
     pub exit: ExitPoint,
     /// With any tag from `skb->vlan_tci` put back in.
     pub frame: Vec<u8>,
@@ -70,7 +70,7 @@ pub struct OutputFrame {
 pub struct Effects {
     /// One for each run of the program.
     pub verdicts: Vec<Action>,
-    pub outputs: Vec<OutputFrame>,
+    pub outputs: Vec<SentFrame>,
     /// From its ring buffers and perf buffers, each with the map's name.
     pub events: Vec<(String, Vec<u8>)>,
 }

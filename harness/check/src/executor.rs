@@ -12,14 +12,14 @@ use crate::case::{self, TestCase};
 use crate::link::TestLink;
 use crate::mismatch::MapDump;
 use crate::monitor::Monitor;
-use crate::options::Check;
+use crate::options::CheckOptions;
 use crate::program::{Execution, ProgramUnderTest};
 use crate::scenario::Scenario;
-use hookbench_base::error::{Interrupted, Usage};
+use hookbench_base::error::{Interrupted, UsageError};
 use hookbench_base::signals;
 use hookbench_net::sys;
 use hookbench_record::model::Family;
-use hookbench_rewrite::bytecode::trace::Detail;
+use hookbench_rewrite::bytecode::trace::TraceDetail;
 use hookbench_rewrite::export::Manifest;
 
 // Indexes into the programs, their links and their executions.
@@ -38,9 +38,9 @@ pub struct Executor<'a> {
     pub programs: Vec<ProgramUnderTest>,
     links: Vec<TestLink>,
     monitor: Monitor,
-    pub check: &'a Check,
+    pub check: &'a CheckOptions,
     /// How much to trace of each program.
-    details: [Option<Detail>; 3],
+    details: [Option<TraceDetail>; 3],
     /// Why the original doesn't load with any tracing.
     pub trace_error: Option<String>,
     time: u64,
@@ -49,7 +49,7 @@ pub struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     /// Creates the links. No program is loaded yet.
-    pub fn new(check: &'a Check) -> Result<Self> {
+    pub fn new(check: &'a CheckOptions) -> Result<Self> {
         let manifest = check.manifest()?;
         let monitor = Monitor::new()?;
         let [original, other] = check.hooks();
@@ -65,7 +65,11 @@ impl<'a> Executor<'a> {
             links: links.into_iter().try_collect()?,
             monitor,
             check,
-            details: [Some(Detail::Operands), Some(Detail::Operands), None],
+            details: [
+                Some(TraceDetail::Operands),
+                Some(TraceDetail::Operands),
+                None,
+            ],
             trace_error: None,
             time: CLOCK_START,
             cpu: cpu.context("this thread has no CPU")?,
@@ -79,7 +83,9 @@ impl<'a> Executor<'a> {
 
     /// Loads all three with fresh maps, filled as the user asked. From now on only paths are traced.
     pub fn reload(&mut self) -> Result<()> {
-        self.details = self.details.map(|detail| detail.and(Some(Detail::Path)));
+        self.details = self
+            .details
+            .map(|detail| detail.and(Some(TraceDetail::Path)));
         self.load(&[ORIGINAL, OTHER, CONTROL])
     }
 
@@ -104,12 +110,12 @@ impl<'a> Executor<'a> {
             let loaded =
                 ProgramUnderTest::new(self.check, detail, &self.links[form], &self.monitor);
             let error = match loaded {
-                Err(error) if !error.is::<Usage>() && !error.is::<Interrupted>() => error,
+                Err(error) if !error.is::<UsageError>() && !error.is::<Interrupted>() => error,
                 done => return done,
             };
             self.details[form] = match detail {
-                Some(Detail::Operands) => Some(Detail::Path),
-                Some(Detail::Path) => None,
+                Some(TraceDetail::Operands) => Some(TraceDetail::Path),
+                Some(TraceDetail::Path) => None,
                 None => return Err(error),
             };
             if form == ORIGINAL && self.details[form].is_none() {

@@ -1,6 +1,6 @@
 //! Differential fuzzing of one program at generic XDP and at tc: the `check` command.
 //!
-//! A [`Check`] names the *original* program and its *other form*, which is its rewrite for the
+//! A [`CheckOptions`] names the *original* program and its *other form*, which is its rewrite for the
 //! other hook or the user's own port. It runs in three steps:
 //!
 //! 1. `search` builds a corpus of packets, guided by the coverage of both forms.
@@ -39,7 +39,7 @@ mod triage;
 
 pub use assumption::Assumption;
 pub use findings::{CheckFindings, Conclusion};
-pub use options::Check;
+pub use options::CheckOptions;
 
 use std::time::Duration;
 
@@ -52,13 +52,13 @@ use hookbench_record::model::HookDifference;
 
 /// The findings, and the frames that were compared.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub struct Results {
+pub struct CheckResults {
     pub findings: CheckFindings,
     pub frames: Vec<Vec<u8>>,
 }
 
-impl Check {
-    pub fn run(self) -> Result<Results> {
+impl CheckOptions {
+    pub fn run(self) -> Result<CheckResults> {
         self.run_with(60_000, Duration::from_secs(2), true)
     }
 
@@ -70,15 +70,20 @@ impl Check {
     }
 
     /// `max_tries` and `timeout` bound the search.
-    fn run_with(mut self, max_tries: u64, timeout: Duration, minimize: bool) -> Result<Results> {
-        self.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
-        self.presets.has_fixed_seeds = true;
+    fn run_with(
+        mut self,
+        max_tries: u64,
+        timeout: Duration,
+        minimize: bool,
+    ) -> Result<CheckResults> {
+        self.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
+        self.config.has_fixed_seeds = true;
         let executor = &mut Executor::new(&self)?;
         let manifest = executor.manifest();
         let hooks = self.hooks().map(|hook| hook.to_string());
         let mut findings = CheckFindings {
             program: self.program.label().to_string(),
-            other_form: match &self.tc_version {
+            other_form: match &self.tc_program {
                 Some(port) => port.label().to_string(),
                 None => format!("its rewrite for {}", hooks[OTHER]),
             },
@@ -94,10 +99,13 @@ impl Check {
 
         let [original, other] = [ORIGINAL, OTHER].map(|form| &executor.programs[form].instance);
         findings.loader = other.linked.loader.into();
-        let warnings = other.presets.warnings().map(|warning| warning.to_string());
+        let warnings = other
+            .config_notes
+            .warnings()
+            .map(|warning| warning.to_string());
         findings.warnings.extend(warnings);
         findings.has_metadata = original.calls_helper(libbpf_sys::BPF_FUNC_xdp_adjust_meta);
         let frames = corpus.into_iter().map(|packet| packet.frame).collect();
-        Ok(Results { findings, frames })
+        Ok(CheckResults { findings, frames })
     }
 }

@@ -10,7 +10,7 @@ use libc::{PACKET_IGNORE_OUTGOING, SOL_PACKET};
 use nix::sys::socket::{self, MsgFlags};
 
 use crate::case::TestCase;
-use crate::effects::{Action, Effects, ExitPoint, OutputFrame, SkbMeta};
+use crate::effects::{Action, Effects, ExitPoint, SentFrame, SkbMeta};
 use crate::monitor::{CaseLog, Filters, Monitor};
 use crate::scenario::{SMALL_MTU, Scenario};
 use hookbench_deploy::attach::device;
@@ -191,7 +191,7 @@ impl TestLink {
         {
             frame.truncate(length);
             let (exit, meta) = (ExitPoint::Sender, SkbMeta::default());
-            log.effects.outputs.push(OutputFrame { exit, frame, meta });
+            log.effects.outputs.push(SentFrame { exit, frame, meta });
         }
     }
 

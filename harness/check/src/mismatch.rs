@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::effects::{Effects, OutputFrame};
+use crate::effects::{Effects, SentFrame};
 use hookbench_net::program::maps;
 use hookbench_rewrite::hex;
 
@@ -68,7 +68,7 @@ impl FormMismatch {
             .min_by_key(|mismatch| mismatch.aspect == Aspect::OtherHost)
     }
 
-    fn in_output(all: [&OutputFrame; 3]) -> Option<Self> {
+    fn in_output(all: [&SentFrame; 3]) -> Option<Self> {
         let frames = all.map(|output| &output.frame[..]);
         if let Some(mismatch) = Self::in_bytes(Aspect::Bytes, "the frame's bytes", frames) {
             return Some(mismatch);

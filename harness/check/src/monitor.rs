@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use hookbench_programs::layout::{CaseParams, SkbEvent};
 
 use crate::case::{self, TestCase};
-use crate::effects::{Action, Effects, ExitPoint, OutputFrame, SkbMeta};
+use crate::effects::{Action, Effects, ExitPoint, SentFrame, SkbMeta};
 use crate::frames;
 use crate::scenario::Scenario;
 use hookbench_net::program::events::Buffer;
@@ -17,9 +17,9 @@ use hookbench_net::sys::bpf::{self, FIRST_KEY, Program};
 use hookbench_net::testbed::CheckBed;
 use hookbench_record::model::Family;
 use hookbench_record::packets;
-use hookbench_rewrite::bytecode::frame::{Variant, Wrapping};
+use hookbench_rewrite::bytecode::deterministic::HelperStubs;
+use hookbench_rewrite::bytecode::frame::{Instrumentation, Wrapping};
 use hookbench_rewrite::bytecode::op::xdp;
-use hookbench_rewrite::bytecode::steady::StandIns;
 
 /// `enum event_kind` in check.bpf.c.
 #[derive(strum::FromRepr)]
@@ -87,8 +87,8 @@ impl Monitor {
     }
 
     /// What replaces a program's clock, random numbers and redirect targets.
-    pub fn stubs(&self) -> Result<StandIns<'static>> {
-        Ok(StandIns {
+    pub fn stubs(&self) -> Result<HelperStubs<'static>> {
+        Ok(HelperStubs {
             fd: self.linked.map("case_params")?.fd,
             time_at: offset_of!(CaseParams, time),
             random_at: offset_of!(CaseParams, random),
@@ -106,13 +106,13 @@ impl Monitor {
             Family::Tc => ("do_nothing", "tc_after"),
         };
         let on_arrival = self.linked.fragment("report_arrival")?;
-        instance.load(Variant {
+        instance.load(Instrumentation {
             counter: (hook == Family::Tc).then_some(&on_arrival),
             timing: Some(Wrapping {
                 prologue: &self.linked.fragment(prologue)?,
                 epilogue: &self.linked.fragment(epilogue)?,
             }),
-            ..Variant::default()
+            ..Instrumentation::default()
         })
     }
 
@@ -179,7 +179,7 @@ impl CaseLog {
         if event.tag_protocol != 0 {
             frame = packets::with_vlan_tag(&frame, event.tag_protocol, event.tag);
         }
-        self.effects.outputs.push(OutputFrame { exit, frame, meta });
+        self.effects.outputs.push(SentFrame { exit, frame, meta });
     }
 
     /// Removes the differences that aren't differences in the programs' behaviour.

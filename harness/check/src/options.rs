@@ -5,22 +5,22 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::assumption::Assumption;
-use hookbench_net::program::Presets;
+use hookbench_net::program::ProgramConfig;
 use hookbench_record::model::{Family, Pull};
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::export::{self, Manifest, Options};
+use hookbench_rewrite::export::{self, ExportOptions, Manifest};
 
-pub struct Check {
+pub struct CheckOptions {
     pub program: Selection,
     /// The user's port of an XDP program. Without one, the program is compared with its rewrite.
-    pub tc_version: Option<Selection>,
-    pub presets: Presets,
+    pub tc_program: Option<Selection>,
+    pub config: ProgramConfig,
     /// A capture to use in place of the built-in seed packets.
     pub pcap: Option<PathBuf>,
     pub assumed: Vec<Assumption>,
 }
 
-impl Check {
+impl CheckOptions {
     /// The hooks of the original and of the other form.
     pub(crate) fn hooks(&self) -> [Family; 2] {
         match self.program.written_for {
@@ -31,7 +31,7 @@ impl Check {
 
     /// The program to load at this hook.
     pub(crate) fn selection_at(&self, hook: Family) -> &Selection {
-        match (&self.tc_version, self.program.written_for, hook) {
+        match (&self.tc_program, self.program.written_for, hook) {
             (Some(port), Family::Xdp, Family::Tc) => port,
             _ => &self.program,
         }
@@ -43,10 +43,10 @@ impl Check {
         if program.written_for == Family::Tc {
             return Ok(None);
         }
-        if let Some(port) = &self.tc_version {
+        if let Some(port) = &self.tc_program {
             return Manifest::of(&port.object);
         }
-        let export = export::for_tc(program, Options::pulling(Pull::Needed));
+        let export = export::for_tc(program, ExportOptions::pulling(Pull::Needed));
         let export = export.with_context(|| format!("{} can't run at tc", program.label()))?;
         Ok(Some(export.manifest))
     }

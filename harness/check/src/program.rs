@@ -10,13 +10,13 @@ use crate::effects::Effects;
 use crate::link::TestLink;
 use crate::mismatch::{GLOBAL_PREFIX, MapDump};
 use crate::monitor::Monitor;
-use crate::options::Check;
+use crate::options::CheckOptions;
 use hookbench_net::program::events::Buffer;
 use hookbench_net::program::{Instance, Trace, maps};
 use hookbench_net::sys::bpf::Program;
-use hookbench_net::testbed::{Device, Placement, UndoStack};
+use hookbench_net::testbed::{Device, TcAttachment, UndoStack};
 use hookbench_record::model::{Family, Form, Point, Pull};
-use hookbench_rewrite::bytecode::trace::{Detail, Entry};
+use hookbench_rewrite::bytecode::trace::{TraceDetail, TraceEntry};
 
 /// Of a perf buffer, for each CPU. It is drained after every packet.
 const PERF_PAGES: usize = 16;
@@ -24,7 +24,7 @@ const PERF_PAGES: usize = 16;
 /// What one program did with one test case.
 pub struct Execution {
     pub effects: Effects,
-    pub trace: Vec<Entry>,
+    pub trace: Vec<TraceEntry>,
     /// Whether the skb was seen to have the scenario's layout.
     pub is_verified: bool,
 }
@@ -44,8 +44,8 @@ pub struct ProgramUnderTest {
 
 impl ProgramUnderTest {
     pub fn new(
-        check: &Check,
-        detail: Option<Detail>,
+        check: &CheckOptions,
+        detail: Option<TraceDetail>,
         link: &TestLink,
         monitor: &Monitor,
     ) -> Result<Self> {
@@ -53,11 +53,11 @@ impl ProgramUnderTest {
             Family::Xdp => Form::Xdp,
             Family::Tc => Form::Tc(Pull::Needed),
         };
-        let mut presets = check.presets.clone();
-        presets.device = link.traits()?;
+        let mut config = check.config.clone();
+        config.device = link.traits()?;
         let (selection, netns) = (check.selection_at(link.hook), &link.bed.receiver.netns);
         let (instance, trace) =
-            Instance::steadied(selection, form, &presets, netns, monitor.stubs()?, detail)?;
+            Instance::deterministic(selection, form, &config, netns, monitor.stubs()?, detail)?;
         let program = monitor.load_instrumented(&instance, link.hook)?;
         let (sender, events) = mpsc::channel();
         let mut buffers = BTreeMap::new();
@@ -88,7 +88,7 @@ impl ProgramUnderTest {
             return device.attach(Point::GenericXdp, program, undo).map(drop);
         }
         let prefers_tcx = link.manifest.as_ref().is_some_and(|own| own.prefers_tcx);
-        if let Placement::Link(tcx_link) = device.put_first(program, prefers_tcx, undo)? {
+        if let TcAttachment::Link(tcx_link) = device.attach_first(program, prefers_tcx, undo)? {
             undo.keep_link(tcx_link);
         }
         Ok(())

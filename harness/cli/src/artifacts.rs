@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use hookbench_base::files::{self, Destination, FileKind};
 use hookbench_base::terminal;
 use hookbench_measure::engine::{Artifact, Observer};
-use hookbench_net::pcap::{self, LeftFrame};
+use hookbench_net::pcap::{self, OutputFrame};
 use hookbench_net::program::maps::Dump;
 use hookbench_record::Record;
-use hookbench_record::model::{KeyValues, Label};
+use hookbench_record::model::{ArmName, KeyValues};
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct ArtifactArgs {
@@ -32,7 +32,7 @@ pub struct ArtifactArgs {
 
 const DUMP: FileKind = FileKind {
     name: "a file from --dump-maps",
-    is_one: |path| {
+    matches: |path| {
         let parse = serde_json::from_reader::<_, Vec<HashMap<String, IgnoredAny>>>;
         let arms = files::open(path).ok().and_then(|text| parse(text).ok());
         arms.is_some_and(|arms| {
@@ -47,7 +47,7 @@ pub struct Collector<'a> {
     observer: &'a mut dyn Observer,
     capture: Option<Destination>,
     dump: Option<Destination>,
-    frames: Vec<(String, Vec<LeftFrame>)>,
+    frames: Vec<(String, Vec<OutputFrame>)>,
     dumps: Vec<Value>,
 }
 
@@ -96,7 +96,7 @@ impl Observer for Collector<'_> {
         self.observer.checkpoint(record)
     }
 
-    fn artifact(&mut self, params: &KeyValues, arm: &Label, artifact: Artifact) {
+    fn artifact(&mut self, params: &KeyValues, arm: &ArmName, artifact: Artifact) {
         match artifact {
             Artifact::Frames(frames) => {
                 let mut name = arm.to_string();
@@ -111,7 +111,7 @@ impl Observer for Collector<'_> {
 }
 
 /// Each map is laid out as `bpftool map dump -j` has it, which `--map-file` reads.
-fn as_json(params: &KeyValues, arm: &Label, dump: Dump) -> Value {
+fn as_json(params: &KeyValues, arm: &ArmName, dump: Dump) -> Value {
     let in_hex =
         |bytes: &[u8]| -> Value { bytes.iter().map(|byte| format!("{byte:#04x}")).collect() };
     let mut maps = serde_json::Map::new();

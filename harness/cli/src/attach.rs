@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::presets::SettingArgs;
+use super::program_config::SettingArgs;
 use hookbench_base::terminal;
 use hookbench_deploy::attach::{self, Attach};
 use hookbench_net::machine::{self, Capability};
@@ -39,7 +39,7 @@ pub fn attach(args: &AttachArgs) -> Result<()> {
     let attach = Attach {
         file: &args.target.file,
         device: &args.target.dev,
-        presets: args.settings.read()?,
+        config: args.settings.read()?,
         maps_from: args.maps_from.as_deref(),
         is_forced: args.force,
     };

@@ -6,14 +6,14 @@ use anyhow::Result;
 use itertools::Itertools;
 use strum::VariantArray;
 
-use super::presets::PresetArgs;
 use super::print::FormatArg;
+use super::program_config::ProgramConfigArgs;
 use super::status::Status;
 use super::values::one_of;
 use hookbench_base::error::ensure_usage;
 use hookbench_base::files::{self, Destination};
 use hookbench_base::terminal;
-use hookbench_check::{Assumption, Check, Conclusion, Results, print};
+use hookbench_check::{Assumption, CheckOptions, CheckResults, Conclusion, print};
 use hookbench_net::machine::{self, Capability};
 use hookbench_net::pcap;
 use hookbench_record::model::Family;
@@ -32,7 +32,7 @@ pub struct CheckArgs {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = one_of(Assumption::VARIANTS))]
     assume: Vec<Assumption>,
     #[command(flatten)]
-    presets: PresetArgs,
+    config: ProgramConfigArgs,
     #[command(flatten)]
     pub format: FormatArg,
     /// Save the packets that were compared, including those that the search found
@@ -41,17 +41,17 @@ pub struct CheckArgs {
 }
 
 impl CheckArgs {
-    pub fn read(&self) -> Result<Check> {
+    pub fn read(&self) -> Result<CheckOptions> {
         let program = Selection::open(&self.program, Family::Xdp)?;
-        let tc_version = self.presets.tc_version()?;
+        let tc_program = self.config.tc_program()?;
         ensure_usage!(
-            tc_version.is_none() || program.written_for == Family::Xdp,
+            tc_program.is_none() || program.written_for == Family::Xdp,
             "--tc-program needs an XDP program to compare with"
         );
-        Ok(Check {
+        Ok(CheckOptions {
             program,
-            tc_version,
-            presets: self.presets.read()?,
+            tc_program,
+            config: self.config.read()?,
             pcap: self.pcap.clone(),
             assumed: self.assume.iter().copied().unique().collect(),
         })
@@ -60,31 +60,31 @@ impl CheckArgs {
     /// The files that it reads.
     pub fn files(&self) -> Vec<PathBuf> {
         let object = Selection::split(&self.program).0.to_path_buf();
-        let all = itertools::chain!([object], self.presets.files(), self.pcap.clone());
+        let all = itertools::chain!([object], self.config.files(), self.pcap.clone());
         // A built-in program has no file.
         all.filter(|path| path.exists()).collect()
     }
 }
 
 pub fn check(args: &CheckArgs) -> Result<Status> {
-    let output = Delivery::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
+    let output = CheckOutput::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
     let check = args.read()?;
     machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
-    let Results { findings, frames } = check.run()?;
+    let CheckResults { findings, frames } = check.run()?;
     let report = print::for_this_kernel(&findings, output.format)?;
     output.write(&report, &frames)?;
     Ok(exit_status(findings.conclusion()))
 }
 
 /// Where the results go. It is created first, so that a bad path fails before any work is done.
-pub struct Delivery {
+pub struct CheckOutput {
     packets_to: Option<Destination>,
     format: Format,
 }
 
-impl Delivery {
+impl CheckOutput {
     pub fn new(output: Option<&Path>, format: Format, inputs: &[PathBuf]) -> Result<Self> {
-        files::require_apart(output.as_slice(), inputs)?;
+        files::require_distinct(output.as_slice(), inputs)?;
         let packets_to = output
             .map(|path| Destination::new(path, pcap::CAPTURE))
             .transpose()?;
@@ -92,8 +92,9 @@ impl Delivery {
     }
 
     /// Prints and saves the results of guests, each with the name of its kernel.
-    pub fn of_kernels(&self, kernels: Vec<(String, Results)>) -> Result<Status> {
-        let split = |(name, results): (String, Results)| ((name, results.findings), results.frames);
+    pub fn write_guest_results(&self, kernels: Vec<(String, CheckResults)>) -> Result<Status> {
+        let split =
+            |(name, results): (String, CheckResults)| ((name, results.findings), results.frames);
         let (findings, frames): (Vec<_>, Vec<_>) = kernels.into_iter().map(split).unzip();
         let frames = frames.into_iter().flatten().unique().collect_vec();
         self.write(&print::for_guests(&findings, self.format)?, &frames)?;

@@ -12,7 +12,7 @@ use super::kernel::KernelArgs;
 use super::output::Output;
 use super::print::FormatArg;
 use super::run::RunArgs;
-use super::saved::Reading;
+use super::saved::ReadArgs;
 use super::tx::TxArgs;
 use super::vm_args::VmArgs;
 
@@ -100,7 +100,7 @@ pub enum Command {
         #[arg(value_name = "RESULT.json")]
         result: PathBuf,
         #[command(flatten)]
-        reading: Reading,
+        reading: ReadArgs,
         #[command(flatten)]
         format: FormatArg,
     },

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::gate::{self, FailAbove, Limit};
 use super::print::FormatArg;
-use super::saved::Reading;
+use super::saved::ReadArgs;
 use super::status::Status;
 use hookbench_analysis::Findings;
 use hookbench_base::error::ensure_usage;
@@ -19,7 +19,7 @@ pub struct CompareArgs {
     #[arg(required = true, value_name = "RESULT.json")]
     results: Vec<String>,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadArgs,
     #[command(flatten)]
     fail_above: FailAbove,
     #[command(flatten)]
@@ -53,7 +53,7 @@ pub fn compare(args: &CompareArgs) -> Result<Status> {
 }
 
 /// One result with its name, or one for each kernel that it holds.
-fn read_columns(argument: &str, reading: &Reading) -> Result<Vec<(String, Record)>> {
+fn read_columns(argument: &str, reading: &ReadArgs) -> Result<Vec<(String, Record)>> {
     // A comma may be part of a file's name, so an existing file wins.
     let paths: Vec<&Path> = if Path::new(argument).exists() {
         vec![Path::new(argument)]

@@ -8,7 +8,7 @@ use hookbench_lab::{build, vm};
 use hookbench_measure::engine::nolinear_method;
 use hookbench_measure::host::local::Local;
 use hookbench_measure::host::{
-    Attached, Attachment, Description, Host, Machine, Request, RunRequest,
+    Attached, Attachment, Host, Machine, Request, RunRequest, SetUpInfo,
 };
 use hookbench_measure::plan::{self, Plan, RunOptions, Version};
 use hookbench_measure::probe::profile;
@@ -74,7 +74,7 @@ pub fn examine(repair: bool) -> Result<Diagnosis> {
     if is_privileged && has_btf {
         if found.note_plain("kernel tracing", machine::require_no_lockdown(), None) {
             found.can_run = try_hooks(&mut found)?;
-            let tap = Local::ungreeted().and_then(|mut host| set_up(&mut host, Link::Tap));
+            let tap = Local::with_default_cpus().and_then(|mut host| set_up(&mut host, Link::Tap));
             let remedy = "It needs the tun module and /dev/net/tun";
             found.note_plain("--link tap", tap, Some(remedy));
         }
@@ -112,7 +112,7 @@ fn leftovers(repair: bool) -> Result<String> {
 }
 
 /// Builds the set-up of a default run on this kind of link.
-fn set_up(host: &mut dyn Host, link: Link) -> Result<(Plan, Description)> {
+fn set_up(host: &mut dyn Host, link: Link) -> Result<(Plan, SetUpInfo)> {
     let plan = plan::plan_run(&RunOptions {
         link,
         ..RunOptions::defaults()
@@ -123,7 +123,7 @@ fn set_up(host: &mut dyn Host, link: Link) -> Result<(Plan, Description)> {
 
 /// Returns whether any hook can be timed.
 fn try_hooks(found: &mut Diagnosis) -> Result<bool> {
-    let host: &mut dyn Host = &mut Local::ungreeted()?;
+    let host: &mut dyn Host = &mut Local::with_default_cpus()?;
     let (plan, description) = match set_up(host, Link::Veth) {
         Ok(built) => built,
         Err(error) => {
@@ -189,7 +189,7 @@ fn open_xsk(mode: Mode, with_feeder: bool) -> Result<()> {
     let testbed = Testbed::veth(plan::DEFAULT_MTU as u32, Offloads::Wire, with_feeder)?;
     let device = testbed.sender.context("no sender")?;
     let frame = Addresses::PRIVATE.frame(Transport::Udp, plan::SMALL_FRAME);
-    xsk::sender(&device, &frame, &xsk::Options::for_mode(mode, 1), None)?;
+    xsk::sender(&device, &frame, &xsk::XskOptions::for_mode(mode, 1), None)?;
     Ok(())
 }
 

@@ -10,12 +10,12 @@ use hookbench_base::terminal;
 use hookbench_deploy::instructions::Deployment;
 use hookbench_record::model::{Family, Hook, Pull};
 use hookbench_report::{Format, render};
-use hookbench_rewrite::export::{self, Options};
+use hookbench_rewrite::export::{self, ExportOptions};
 use hookbench_rewrite::{Object, Selection};
 
 const OBJECT: FileKind = FileKind {
     name: "a BPF object",
-    is_one: |path| Object::read(path).is_ok(),
+    matches: |path| Object::read(path).is_ok(),
 };
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct ExportArgs {
 }
 
 pub fn export(args: &ExportArgs) -> Result<()> {
-    files::require_apart(&[&args.output], &[Selection::split(&args.program).0.into()])?;
+    files::require_distinct(&[&args.output], &[Selection::split(&args.program).0.into()])?;
     let destination = Destination::new(&args.output, OBJECT)?;
     let selection = Selection::open(&args.program, Family::Xdp)?;
     let pull = if args.pull {
@@ -46,7 +46,7 @@ pub fn export(args: &ExportArgs) -> Result<()> {
     } else {
         Pull::Needed
     };
-    let options = Options {
+    let options = ExportOptions {
         pull,
         prefers_tcx: args.hook == Hook::Tcx,
         is_forced: args.force,

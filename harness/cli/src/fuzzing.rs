@@ -4,7 +4,7 @@ use hookbench_lab::build::{mail, series};
 use hookbench_net::{pcap, program};
 use hookbench_record::model::{Family, PacketFilter, Pull};
 use hookbench_report::Format;
-use hookbench_rewrite::export::{self, Options};
+use hookbench_rewrite::export::{self, ExportOptions};
 use hookbench_rewrite::{Object, Selection, bytecode};
 
 pub type Target = fn(&[u8]);
@@ -36,7 +36,7 @@ fn export(bytes: &[u8]) {
             path: None,
             built_in: None,
         };
-        if let Ok(export) = export::for_tc(&selection, Options::pulling(Pull::Needed)) {
+        if let Ok(export) = export::for_tc(&selection, ExportOptions::pulling(Pull::Needed)) {
             let written = Object::parse("written", export.bytes).unwrap();
             assert!(written.entries.iter().any(|entry| entry.section == "tc"));
         }
@@ -47,7 +47,7 @@ fn object(bytes: &[u8]) {
     program::capture_log();
     if let Ok(object) = Object::parse("object", bytes.into()) {
         object.may_redirect();
-        program::presets::fuzz::all_globals(&object);
+        program::config::fuzz::all_globals(&object);
         let bytes = &object.bytes;
         let sections: Vec<&str> = object.entries.iter().map(|entry| &*entry.section).collect();
         drop((
@@ -70,7 +70,7 @@ fn capture(bytes: &[u8]) {
 
 fn settings(text: &str) {
     drop((text.parse::<PacketFilter>(), crate::values::duration(text)));
-    program::presets::fuzz::all_parsers(text);
+    program::config::fuzz::all_parsers(text);
 }
 
 fn result(text: &str) {

@@ -21,8 +21,8 @@ mod gate;
 mod kernel;
 mod measure;
 mod output;
-mod presets;
 mod print;
+mod program_config;
 mod redact;
 mod run;
 mod saved;
@@ -41,7 +41,7 @@ use clap::{CommandFactory, Parser};
 
 use commands::{Cli, Command};
 use hookbench_analysis::Findings;
-use hookbench_base::error::Usage;
+use hookbench_base::error::UsageError;
 use hookbench_base::{signals, terminal};
 use hookbench_lab::vm::guest;
 use hookbench_measure::host::remote::agent;
@@ -59,7 +59,7 @@ pub fn main() -> ExitCode {
         if machine::is_out_of_files(&error) {
             terminal::note(machine::advice_on_open_files());
         }
-        if error.is::<Usage>() {
+        if error.is::<UsageError>() {
             Status::WrongUsage
         } else {
             Status::Failed

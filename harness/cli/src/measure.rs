@@ -8,7 +8,7 @@ use super::shared::{DeviceArgs, MeasuringArgs};
 use super::tx::TxArgs;
 use hookbench_analysis::Findings;
 use hookbench_base::{files, terminal};
-use hookbench_check::Check;
+use hookbench_check::CheckOptions;
 use hookbench_measure::engine::{self, Hosts, Observer, SystemTimer};
 use hookbench_measure::host::local::Local;
 use hookbench_measure::host::remote::Remote;
@@ -58,11 +58,11 @@ fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
     let is_wanted = |program: &&Selection| wanted.contains(&Some(program.label()));
     for program in options.programs.iter().filter(is_wanted) {
         terminal::working_on(format!("checking {}", program.label()));
-        let check = Check {
+        let check = CheckOptions {
             assumed: Vec::new(),
             program: program.clone(),
-            tc_version: options.tc_version.clone(),
-            presets: options.presets.clone(),
+            tc_program: options.tc_program.clone(),
+            config: options.config.clone(),
             pcap: None,
         };
         let checked = check.run_quickly()?;

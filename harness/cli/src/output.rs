@@ -29,7 +29,7 @@ impl Output {
     pub fn require_apart(&self, other_outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
         let mut outputs = other_outputs.to_vec();
         outputs.extend(self.output.as_deref());
-        files::require_apart(&outputs, inputs)
+        files::require_distinct(&outputs, inputs)
     }
 
     /// Runs a measurement, then saves and shows all that it finished, whether or not it failed.
@@ -152,7 +152,9 @@ fn new_name(command: &str) -> PathBuf {
 
 const FLAME_GRAPH: FileKind = FileKind {
     name: "a flame graph from hookbench",
-    is_one: |path| hookbench_report::profile::is_our_flame_graph(&files::start_of(path, 64 << 10)),
+    matches: |path| {
+        hookbench_report::profile::is_our_flame_graph(&files::read_prefix(path, 64 << 10))
+    },
 };
 
 /// The user hasn't named this file, so it replaces only an earlier flame graph, and otherwise gets a number.
@@ -164,7 +166,7 @@ fn write_flame_graph(findings: &Findings, result: &Path) -> Result<()> {
     let stem = name.trim_end_matches(".gz").trim_end_matches(".json");
     let mut path = PathBuf::from(format!("{stem}.svg"));
     for number in 2.. {
-        if path.symlink_metadata().is_err() || path.is_file() && (FLAME_GRAPH.is_one)(&path) {
+        if path.symlink_metadata().is_err() || path.is_file() && (FLAME_GRAPH.matches)(&path) {
             break;
         }
         path = format!("{stem}-{number}.svg").into();

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::values::named;
 use hookbench_analysis::Findings;
-use hookbench_base::shell::{Command, operand};
+use hookbench_base::shell::{ShellCommand, operand};
 use hookbench_base::terminal;
 use hookbench_record::Record;
 use hookbench_report::Format;
@@ -20,7 +20,7 @@ pub struct FormatArg {
 
 impl FormatArg {
     pub fn chosen(&self) -> Format {
-        let for_people = terminal::is_watched().then_some(Format::Mail);
+        let for_people = terminal::stdout_is_terminal().then_some(Format::Mail);
         self.format.or(for_people).unwrap_or(Format::Text)
     }
 
@@ -36,7 +36,7 @@ impl FormatArg {
         if let (Format::Json, Some(record)) = (format, record) {
             rendered.text = hookbench_record::file::to_json(record)?;
         }
-        if !(format.shows_warnings() && terminal::streams_meet()) {
+        if !(format.shows_warnings() && terminal::stdout_joins_stderr()) {
             for warning in &rendered.warnings {
                 terminal::warn(warning);
             }
@@ -44,7 +44,7 @@ impl FormatArg {
         if self.format.is_none() && format == Format::Mail {
             rendered.text += &match saved_as.map(operand) {
                 Some(path) => {
-                    let command = Command::new("hookbench report {} --format text", &[&path]);
+                    let command = ShellCommand::new("hookbench report {} --format text", &[&path]);
                     format!("For every table: {command}\n")
                 }
                 None => "For every table, add --format text.\n".into(),

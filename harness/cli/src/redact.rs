@@ -162,7 +162,7 @@ fn without_large_numbers(value: &str) -> String {
 mod tests {
     fn redacted(line: &str) -> String {
         let kept = super::command_line(shell_words::split(line).unwrap().into_iter());
-        hookbench_base::shell::Command::from_line(&kept).to_string()
+        hookbench_base::shell::ShellCommand::from_line(&kept).to_string()
     }
 
     #[test]

@@ -7,13 +7,13 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::artifacts::ArtifactArgs;
-use super::presets::PresetArgs;
+use super::program_config::ProgramConfigArgs;
 use super::shared::{self, DeviceArgs, MeasuringArgs};
 use super::values::{named, one_of, percentage};
 use hookbench_base::error::{ensure_usage, usage};
 use hookbench_base::files;
 use hookbench_measure::plan::{self, Plan, RunOptions, Workload};
-use hookbench_net::pcap::{Capture, Tally};
+use hookbench_net::pcap::{Capture, CaptureStats};
 use hookbench_net::traffic::{cold, netperf};
 use hookbench_record::Warning;
 use hookbench_record::model::{
@@ -130,7 +130,7 @@ pub struct RunArgs {
     #[command(flatten)]
     pub device: DeviceArgs,
     #[command(flatten)]
-    pub presets: PresetArgs,
+    pub config: ProgramConfigArgs,
     #[command(flatten)]
     pub measuring: MeasuringArgs,
     #[command(flatten)]
@@ -151,8 +151,8 @@ impl RunArgs {
         let mut shared = shared::options(&self.measuring, &self.device, &self.mtu, PROFILED)?;
         shared.effort.limit = self.fail_above;
         let traffic = self.traffic_kinds()?;
-        let presets = self.presets.read()?;
-        let tc_version = self.presets.tc_version()?;
+        let config = self.config.read()?;
+        let tc_program = self.config.tc_program()?;
         let mut programs = Vec::new();
         for spec in self.program_specs() {
             programs.push(Selection::open(&spec, Family::Xdp)?);
@@ -168,8 +168,8 @@ impl RunArgs {
             vlans: self.vlan.clone(),
             hooks: self.hooks.clone(),
             programs,
-            tc_version,
-            presets,
+            tc_program,
+            config,
             traffic,
             traffic_command: self.traffic_cmd.clone(),
             generator: match self.generator {
@@ -205,7 +205,7 @@ impl RunArgs {
 
     /// The files that `read` and the traffic open.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
-        let mut files = self.presets.files();
+        let mut files = self.config.files();
         for spec in self.program_specs().iter().chain(&self.baseline) {
             files.push(Selection::split(spec).0.into());
         }
@@ -251,7 +251,7 @@ fn split_lists(lists: &[String], names_a_file: impl Fn(&str) -> bool) -> Vec<Str
 /// Also reads each capture through, so that a damaged one fails before anything is set up.
 pub fn plan(options: &RunOptions) -> Result<Plan> {
     let mut plan = plan::plan_run(options)?;
-    let mut surveys: HashMap<(PathBuf, usize), Tally> = HashMap::new();
+    let mut surveys: HashMap<(PathBuf, usize), CaptureStats> = HashMap::new();
     for job in &mut plan.jobs {
         let Workload::Run(work) = &mut job.work else {
             continue;
@@ -279,7 +279,7 @@ pub fn plan(options: &RunOptions) -> Result<Plan> {
     Ok(plan)
 }
 
-fn survey(capture: &Path, mtu: usize) -> Result<Tally> {
+fn survey(capture: &Path, mtu: usize) -> Result<CaptureStats> {
     ensure_usage!(
         capture.is_file() || capture.is_dir() || !capture.exists(),
         "{} is a pipe or a device, and a capture is read again for each set-up: save it as a file",

@@ -9,13 +9,13 @@ use hookbench_record::Record;
 use hookbench_record::model::Windows;
 
 #[derive(clap::Args)]
-pub struct Reading {
+pub struct ReadArgs {
     /// Which windows the figures come from [default: as the run was asked]
     #[arg(long, value_parser = named::<Windows>())]
     windows: Option<Windows>,
 }
 
-impl Reading {
+impl ReadArgs {
     pub fn read(&self, path: &Path) -> Result<Record> {
         let mut record = hookbench_record::file::read(path)?;
         record.windows = self.windows.unwrap_or(record.windows);

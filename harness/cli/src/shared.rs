@@ -9,7 +9,7 @@ use super::values::{duration, named, rate};
 use hookbench_lab::vm::NIC_PORTS;
 use hookbench_measure::host::remote::Ssh;
 use hookbench_measure::plan::{DEFAULT_MTU, Effort, ExistingDevice, SharedOptions};
-use hookbench_net::machine::{Load, Placement, Wish};
+use hookbench_net::machine::{CpuLoad, Placement, PlacementRequest};
 use hookbench_net::testbed::{Device, Netns};
 use hookbench_record::model::Windows;
 
@@ -83,11 +83,11 @@ pub struct DeviceArgs {
 impl MeasuringArgs {
     /// Also refuses CPUs that this process may not use.
     pub fn has_two_cpus(&self) -> Result<bool> {
-        let wish = Wish {
+        let wish = PlacementRequest {
             cpus: &self.cpus,
-            ..Wish::default()
+            ..PlacementRequest::default()
         };
-        let cpus = Placement::on_this_machine(&wish, Load::default())?.cpus;
+        let cpus = Placement::on_this_machine(&wish, CpuLoad::default())?.cpus;
         Ok(cpus.sender != cpus.receiver)
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::Parser;
 
-use super::check::{CheckArgs, Delivery};
+use super::check::{CheckArgs, CheckOutput};
 use super::commands::{Cli, Command};
 use super::gate::{self, Limit};
 use super::measure;
@@ -13,10 +13,10 @@ use super::status::Status;
 use super::tx::TxArgs;
 use super::vm_args::VmArgs;
 use hookbench_base::error::{ensure_usage, usage};
-use hookbench_check::Results;
+use hookbench_check::CheckResults;
 use hookbench_lab::vm::guest::GuestReply;
 use hookbench_lab::vm::{self, BootResult, GuestJob, NIC_PORTS, VmOptions};
-use hookbench_measure::plan::{LONGEST_GATE, RunOptions};
+use hookbench_measure::plan::{MAX_GATE_DURATION, RunOptions};
 use hookbench_net::traffic::netperf;
 use hookbench_record::Record;
 use hookbench_record::model::{Cache, Unit};
@@ -70,7 +70,7 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
         arguments.extend(["--dev", near, "--loop", far].map(String::from));
         Cli::try_parse_from(&arguments).map_err(|_| usage("--nic takes the place of --link"))?;
     }
-    let gate_duration = limit_on_versions.map(|_| LONGEST_GATE * job.cases as u32);
+    let gate_duration = limit_on_versions.map(|_| MAX_GATE_DURATION * job.cases as u32);
     job.duration = job.duration.or(gate_duration);
     job.arguments = arguments;
     // The output options are accepted on either side of `--`.
@@ -105,11 +105,11 @@ fn check(
     };
     let inputs = [&options.kernels[..], &job.files].concat();
     let packets_to = output.output.as_deref().or(args.output.as_deref());
-    let delivery = Delivery::new(packets_to, args.format.chosen(), &inputs)?;
+    let delivery = CheckOutput::new(packets_to, args.format.chosen(), &inputs)?;
     // Report bad input files before booting.
     args.read()?;
     let mut kernels = Vec::new();
-    let outcome = vm::boot_each_once(options, &job, |name, reply: GuestReply<Results>| {
+    let outcome = vm::boot_each_once(options, &job, |name, reply: GuestReply<CheckResults>| {
         let mut results = reply.content;
         let warning = reply.kernel_warning.map(|warning| warning.to_string());
         results.findings.warnings.extend(warning);
@@ -118,7 +118,7 @@ fn check(
     if kernels.is_empty() {
         return outcome.and(Ok(Status::Failed));
     }
-    outcome.and(Ok(delivery.of_kernels(kernels)?))
+    outcome.and(Ok(delivery.write_guest_results(kernels)?))
 }
 
 fn job_for_run(args: &RunArgs, options: &VmOptions) -> Result<GuestJob> {
@@ -166,7 +166,7 @@ fn job_for_tx(args: &TxArgs, options: &VmOptions) -> Result<GuestJob> {
 #[serde(untagged)]
 pub enum FromGuest {
     Measured(Box<BootResult>),
-    Checked(Box<Results>),
+    Checked(Box<CheckResults>),
 }
 
 pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<FromGuest> {

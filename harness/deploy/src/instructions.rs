@@ -4,20 +4,20 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use hookbench_base::shell::{Command, operand};
+use hookbench_base::shell::{ShellCommand, operand};
 use hookbench_record::model::{Pull, Remedy};
 use hookbench_report::document::{Block, Document};
 use hookbench_report::numbers::as_list;
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::bytecode::usage::Reach;
-use hookbench_rewrite::export::Export;
+use hookbench_rewrite::export::ExportedObject;
 
 /// An export, and the arguments that made it.
 pub struct Deployment<'d> {
     pub selection: &'d Selection,
     /// The program as the user named it.
     pub spec: &'d str,
-    pub export: &'d Export,
+    pub export: &'d ExportedObject,
     pub output: &'d Path,
     pub pull: Pull,
     /// Why this kernel hasn't loaded it.
@@ -28,14 +28,14 @@ impl Deployment<'_> {
     pub fn instructions(&self) -> Document {
         let mut document = Document::new("hookbench export");
         let mut text = format!("{} {}", self.what_was_written(), self.what_is_pulled());
-        if let Some(cause) = self.export.survey.broken_by_merging() {
+        if let Some(cause) = self.export.survey.why_gro_must_be_off() {
             text += &format!(" It {cause}, so GRO must be off.");
         }
         document.push(Block::Paragraph(text));
         document.extend(self.what_was_forced().map(Block::Warning));
         document.extend(self.tail_call_notes().map(Block::Paragraph));
         let attach = "To attach it to $DEV, with the original's maps if that runs there:";
-        let with_file = |template| Command::new(template, &[&operand(self.output)]);
+        let with_file = |template| ShellCommand::new(template, &[&operand(self.output)]);
         document.extend([
             Block::Paragraph(attach.into()),
             Block::Command(with_file("sudo hookbench attach {} --dev \"$DEV\"")),
@@ -70,7 +70,7 @@ impl Deployment<'_> {
             Reach::Unbounded => "reads at an offset for which no bound was found".into(),
             Reach::Length => "takes the packet's length from its pointers".into(),
         };
-        if let Some(source_line) = &survey.reach_place {
+        if let Some(source_line) = &survey.reach_location {
             access += &format!(" ({source_line})");
         }
         if self.pull == Pull::Everything {
@@ -118,8 +118,8 @@ impl Deployment<'_> {
         (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
-    fn check_command(&self) -> Command {
-        let command = Command::new(
+    fn check_command(&self) -> ShellCommand {
+        let command = ShellCommand::new(
             "sudo hookbench check {} --tc-program {}",
             &[&operand(self.spec), &operand(self.output)],
         );
@@ -138,7 +138,7 @@ impl Deployment<'_> {
         let differences = || manifest.differences.keys();
         let mut duties = differences()
             .filter(|found| !found.covered_by().is_some_and(|other| manifest.has(other)))
-            .filter_map(|found| found.row().remedy.duty())
+            .filter_map(|found| found.row().remedy.loader_requirement())
             .unique();
         let mut text = format!("Your own loader must {}.", duties.join("; "));
         let remaining = differences().filter(|found| found.row().remedy == Remedy::Remark);

@@ -2,24 +2,24 @@
 
 use anyhow::Result;
 
-use hookbench_net::program::{Instance, Presets};
+use hookbench_net::program::{Instance, ProgramConfig};
 use hookbench_net::testbed::Netns;
 use hookbench_record::model::{Form, Pull};
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::bytecode::frame::Variant;
-use hookbench_rewrite::export::Export;
+use hookbench_rewrite::bytecode::frame::Instrumentation;
+use hookbench_rewrite::export::ExportedObject;
 
 /// Fails if the verifier accepts one of the programs at XDP and rejects it at tc. Returns the reason
 /// if they couldn't all be verified.
-pub fn verify(selection: &Selection, export: &Export) -> Result<Option<&'static str>> {
+pub fn verify(selection: &Selection, export: &ExportedObject) -> Result<Option<&'static str>> {
     let Ok(netns) = Netns::private() else {
         return Ok(Some("that takes root"));
     };
-    let presets = Presets::default();
+    let config = ProgramConfig::default();
     let load = |object: &Selection, function: &String, form| {
         let mut selection = object.clone();
         selection.function = function.clone();
-        Instance::new(&selection, form, &presets, &netns)?.load(Variant::default())
+        Instance::new(&selection, form, &config, &netns)?.load(Instrumentation::default())
     };
     let exported = export.selection(selection)?;
     let mut unverified = None;

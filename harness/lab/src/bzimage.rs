@@ -14,7 +14,7 @@ use hookbench_base::files::FileKind;
 pub const IN_BUILD_TREE: &str = "arch/x86/boot/bzImage";
 pub const FILE_KIND: FileKind = FileKind {
     name: "a kernel image",
-    is_one: |path| release(path).is_ok(),
+    matches: |path| release(path).is_ok(),
 };
 const TRAILER_MAGIC: &[u8] = b"hookbench patches\n";
 

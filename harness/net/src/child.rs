@@ -37,7 +37,7 @@ impl Child {
 
     /// For a command that forks, since `PR_SET_PDEATHSIG` isn't inherited. A watchdog waits for our
     /// end of a pipe to close, however we exit, and then kills the process group.
-    pub fn spawn_family(command: &Command, confinement: Confinement) -> Result<Self> {
+    pub fn spawn_group(command: &Command, confinement: Confinement) -> Result<Self> {
         let script = r#"exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null"#;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", script, "sh"]);
@@ -134,7 +134,7 @@ impl Child {
         String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
     }
 
-    pub fn last_words(&self) -> String {
+    pub fn output_excerpt(&self) -> String {
         match (self.excerpt)(&self.output()) {
             lines if lines.is_empty() => lines,
             lines => format!(". It printed:\n{lines}"),
@@ -142,7 +142,7 @@ impl Child {
     }
 
     fn error(&self, what: &str) -> anyhow::Error {
-        anyhow!("{} {what}{}", self.name, self.last_words())
+        anyhow!("{} {what}{}", self.name, self.output_excerpt())
     }
 }
 

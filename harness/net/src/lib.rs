@@ -6,7 +6,7 @@
 //! 1. [`testbed::Testbed`] creates a link in private namespaces, or wraps an existing
 //!    [`testbed::Device`]. Each change to a device goes on a [`testbed::UndoStack`].
 //! 2. [`program::Instance`] links an object for one hook, creates its maps, and fills them from the
-//!    user's [`program::Presets`]. Loading it gives a [`sys::bpf::Program`].
+//!    user's [`program::ProgramConfig`]. Loading it gives a [`sys::bpf::Program`].
 //! 3. [`testbed::Device::attach`] attaches that, and confirms the attachment with the kernel.
 //! 4. [`traffic`] sends packets through it, from the CPUs that [`machine::Placement`] has chosen.
 //!

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Arm, Facts, Family, HookDifference, KeyValues, Label, Method, Observed, Params, Unit, Unread,
+    Arm, ArmName, Facts, Family, HookDifference, KeyValues, Method, Observed, Params, Unit, Unread,
 };
 use crate::{CallTree, Calls, Checked, Coverage, Outcome, Profile, Round};
 
@@ -64,9 +64,9 @@ pub struct Case {
 
     /// The arms that didn't run, and why. One that ran in some of the joined runs is among `arms`
     /// too, with empty rounds for the others.
-    pub skipped: KeyValues<Label>,
+    pub skipped: KeyValues<ArmName>,
     /// Likewise, those that were given up because the traffic didn't get through them.
-    pub stalled: KeyValues<Label>,
+    pub stalled: KeyValues<ArmName>,
     pub arms: Vec<ArmResult>,
 }
 
@@ -100,16 +100,16 @@ impl Case {
 
     /// Whether it was skipped in every one of the joined runs.
     pub fn skipped(&self, arm: impl Into<Arm>) -> bool {
-        let label = Label::of(arm);
+        let label = ArmName::of(arm);
         self.arm(&label).is_none() && self.skipped.has(label)
     }
 
-    pub(crate) fn arm(&self, label: &Label) -> Option<&ArmResult> {
+    pub(crate) fn arm(&self, label: &ArmName) -> Option<&ArmResult> {
         self.arms.iter().find(|arm| arm.label == *label)
     }
 
     /// Those that ran, and those that were skipped or given up.
-    pub fn arms_asked_for(&self) -> Vec<Label> {
+    pub fn arms_asked_for(&self) -> Vec<ArmName> {
         let absent = self.skipped.iter().chain(self.stalled.iter());
         let present = self.arms.iter().map(|arm| &arm.label);
         let all = present.chain(absent.map(|(label, _)| label));
@@ -132,7 +132,7 @@ impl Case {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ArmResult {
-    pub label: Label,
+    pub label: ArmName,
     pub method: Option<Method>,
     pub observed: Observed,
     pub profile: Option<Profile>,
@@ -145,7 +145,7 @@ pub struct ArmResult {
 }
 
 impl ArmResult {
-    pub fn new(label: Label) -> Self {
+    pub fn new(label: ArmName) -> Self {
         Self {
             label,
             method: None,

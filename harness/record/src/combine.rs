@@ -1,12 +1,12 @@
 //! Keeps the results of several links or kernels in one record, and takes them apart again.
 
 use super::{Case, Record, Warning, Warnings};
-use crate::model::{Fact, Facts, KeyValues, Label, Question};
+use crate::model::{ArmName, Fact, Facts, KeyValues, Question};
 
 impl Record {
     /// The settings and machine facts under which one of its cases was measured, and the method of
     /// each arm that counts.
-    pub fn conditions_of(&self, case: &Case, counts: impl Fn(&Label) -> bool) -> KeyValues {
+    pub fn conditions_of(&self, case: &Case, counts: impl Fn(&ArmName) -> bool) -> KeyValues {
         let mut facts = self.environment.clone();
         facts.merge(&case.description());
         let mut all = facts

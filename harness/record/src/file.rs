@@ -16,13 +16,13 @@ use hookbench_base::files::{self, Destination, FileKind};
 /// The largest result that opens, uncompressed.
 const MAX_BYTES: u64 = 1 << 30;
 /// A run stops here, which leaves room for its last round and for the rest of the file.
-pub const MOST_BYTES_OF_ROUNDS: u64 = MAX_BYTES / 4 * 3;
+pub const MAX_ROUND_BYTES: u64 = MAX_BYTES / 4 * 3;
 /// A plan is refused if it comes to more. Its rounds may turn out a few times as large as expected.
-pub const MOST_BYTES_PLANNED: u64 = MAX_BYTES / 4;
+pub const MAX_PLANNED_BYTES: u64 = MAX_BYTES / 4;
 
 pub const RESULT: FileKind = FileKind {
     name: "a hookbench result",
-    is_one: |path| {
+    matches: |path| {
         let head = Text::File(path).read_as::<Head>();
         head.is_ok_and(|parsed| parsed.is_ok_and(|head| head.cases.is_some()))
     },

@@ -16,7 +16,7 @@ use crate::{
     StackFrame, TreeBuilder, json,
 };
 
-type Object = Map<String, Value>;
+type JsonObject = Map<String, Value>;
 type Texts = BTreeMap<String, String>;
 
 #[derive(Deserialize)]
@@ -27,7 +27,7 @@ pub struct OldRecord {
     typed_warnings: Vec<Value>,
     cases: Vec<OldCase>,
     #[serde(flatten)]
-    rest: Object,
+    rest: JsonObject,
 }
 
 #[derive(Deserialize)]
@@ -37,7 +37,7 @@ struct OldCase {
     caveats: Vec<String>,
     arms: Vec<OldArm>,
     #[serde(flatten)]
-    rest: Object,
+    rest: JsonObject,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +45,7 @@ struct OldArm {
     observed: Texts,
     rounds: Vec<OldRound>,
     #[serde(flatten)]
-    rest: Object,
+    rest: JsonObject,
 }
 
 #[derive(Deserialize)]

@@ -8,31 +8,31 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// No count or sum in a result is larger: it is over a hundred days in ns. A float holds it exactly.
-pub(super) const LARGEST_COUNT: u64 = 1 << 53;
+pub(super) const MAX_COUNT: u64 = 1 << 53;
 const BUCKETS_PER_OCTAVE: u16 = 128;
 /// A bucket keeps this many of a value's leading bits.
 const KEPT_BITS: u32 = 8;
 const LARGEST: u64 = (1 << 30) - 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Stored", into = "Stored")]
+#[serde(try_from = "SavedHistogram", into = "SavedHistogram")]
 pub struct Histogram {
     pub sum: u64,
     pub max: u64,
-    /// The numbers of [`Stored::buckets`] as varints. A result is mostly buckets, and unpacked they
+    /// The numbers of [`SavedHistogram::buckets`] as varints. A result is mostly buckets, and unpacked they
     /// would take several times the memory of its file.
     packed: Box<[u8]>,
 }
 
 /// In a file, each bucket is two numbers: its distance from the one before, and its count.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct SavedHistogram {
     sum: u64,
     max: u64,
     buckets: Vec<u64>,
 }
 
-impl From<Histogram> for Stored {
+impl From<Histogram> for SavedHistogram {
     fn from(histogram: Histogram) -> Self {
         Self {
             sum: histogram.sum,
@@ -42,15 +42,15 @@ impl From<Histogram> for Stored {
     }
 }
 
-impl TryFrom<Stored> for Histogram {
+impl TryFrom<SavedHistogram> for Histogram {
     type Error = &'static str;
 
     fn try_from(
-        Stored {
+        SavedHistogram {
             sum,
             max,
             buckets: numbers,
-        }: Stored,
+        }: SavedHistogram,
     ) -> Result<Self, Self::Error> {
         let (pairs, []) = numbers.as_chunks() else {
             return Err("a histogram has half a bucket");
@@ -66,7 +66,7 @@ impl TryFrom<Stored> for Histogram {
             buckets.push((bucket as u16, count));
         }
         let histogram = Self::new(sum, max, buckets);
-        if histogram.count().max(sum).max(max) > LARGEST_COUNT {
+        if histogram.count().max(sum).max(max) > MAX_COUNT {
             return Err("a histogram has an impossible count");
         }
         Ok(histogram)

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use etherparse::PacketBuilder;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Common, Framing, Ip, Link, Side, Transport};
+use crate::model::{Framing, Ip, JobSettings, Link, Side, Transport};
 
 pub const ETHERNET_BYTES: usize = 14;
 pub const ETHER_TYPE_AT: usize = 12;
@@ -19,7 +19,7 @@ pub const UDP_DESTINATION_PORT_AT: usize = 36;
 pub const UDP_CHECKSUM_AT: usize = 40;
 pub const PAYLOAD_AT: usize = Transport::Udp.header_bytes();
 /// A UDP payload begins with its scheduled send time.
-pub const STAMP_BYTES: usize = 8;
+pub const TIMESTAMP_BYTES: usize = 8;
 /// Binding to this port makes the kernel choose a free one.
 pub const ANY_PORT: u16 = 0;
 
@@ -99,7 +99,7 @@ impl Addresses {
     }
 
     /// The addresses in the frames that reach the program on a private link.
-    pub fn of_traffic(common: &Common) -> Self {
+    pub fn of_traffic(common: &JobSettings) -> Self {
         let mut addresses = Self::private(common.framing);
         if common.forwards {
             addresses.receiver.ip = Self::second_link(common.framing.ip).receiver.ip;
@@ -181,7 +181,7 @@ pub fn sum_pseudo_header(addresses: &[u8], protocol: u8, length: u16) -> u16 {
 }
 
 /// What the TCP or UDP checksum field of an IPv4 frame holds under `CHECKSUM_PARTIAL`.
-pub fn pseudo_header_sum(frame: &[u8]) -> [u8; 2] {
+pub fn partial_checksum(frame: &[u8]) -> [u8; 2] {
     let addresses = &frame[IP_SOURCE_AT..UDP_HEADER_AT];
     let length = (frame.len() - UDP_HEADER_AT) as u16;
     sum_pseudo_header(addresses, frame[IP_PROTOCOL_AT], length).to_be_bytes()

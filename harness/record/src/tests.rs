@@ -21,7 +21,7 @@ fn top() -> &'static Path {
 /// But for the one that is damaged on purpose.
 fn saved_results() -> Vec<PathBuf> {
     let folders = ["results", "harness/tests/fixtures"].map(|folder| top().join(folder));
-    let paths = folders.iter().flat_map(|folder| files::within(folder));
+    let paths = folders.iter().flat_map(|folder| files::dir_entries(folder));
     let is_result = |name: String| name.contains(".json") && !name.starts_with("overflow");
     paths
         .filter(|path| is_result(files::name_of(path)))

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::histogram::LARGEST_COUNT;
+use super::histogram::MAX_COUNT;
 use super::{Calls, Case, Clock, Delivery, Outcome, Record, Round, Sample, SmtProbing};
 use crate::model::MAX_ARMS;
 
@@ -31,7 +31,7 @@ fn clock(clock: &Clock) -> Result<()> {
 
 fn counts(all: impl IntoIterator<Item = u64>) -> Result<()> {
     ensure!(
-        all.into_iter().all(|count| count <= LARGEST_COUNT),
+        all.into_iter().all(|count| count <= MAX_COUNT),
         "a count is impossible"
     );
     Ok(())

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::iter::once;
 
 use super::numbers::MISSING;
-use hookbench_base::shell::Command;
+use hookbench_base::shell::ShellCommand;
 
 /// The name of a column that holds the margins of the one before it.
 pub(super) const MARGIN: &str = "+/-";
@@ -132,9 +132,9 @@ pub enum Block {
     Facts(Vec<(String, String)>),
     /// Lines whose spacing matters.
     Listing(Vec<String>),
-    Command(Command),
+    Command(ShellCommand),
     /// The end of a mail: the set-up, and the commands that made its figures.
-    Footer(String, Vec<Command>),
+    Footer(String, Vec<ShellCommand>),
     /// Only HTML shows these. The SVG has its text escaped already.
     Chart {
         title: String,

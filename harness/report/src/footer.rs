@@ -9,7 +9,7 @@ use super::titles::why_unprobed;
 use super::words::diagnostics;
 use hookbench_analysis::Findings;
 use hookbench_analysis::stats::BatchUnit;
-use hookbench_base::shell::Command;
+use hookbench_base::shell::ShellCommand;
 use hookbench_record::Retries;
 use hookbench_record::model::{Fact, KeyValues, cpu_model};
 
@@ -21,9 +21,9 @@ const USUAL_DEBUG_OPTIONS: [&str; 4] = [
     "PAGE_POISONING",
 ];
 
-pub fn commands(findings: &Findings) -> impl Iterator<Item = Command> {
+pub fn commands(findings: &Findings) -> impl Iterator<Item = ShellCommand> {
     let lines = findings.sources.iter().map(|source| &*source.command);
-    lines.unique().map(Command::from_line)
+    lines.unique().map(ShellCommand::from_line)
 }
 
 pub fn block(findings: &Findings) -> Block {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::numbers::{framed, number, range};
-use hookbench_analysis::{CaseFindings, Payload, ProbeSummary, Used, WindowSource};
+use hookbench_analysis::{CaseFindings, Payload, ProbeSummary, WindowSet, WindowSource};
 use hookbench_record::model::Key;
 
 /// For a table of times or rates of these cases.
@@ -48,7 +48,7 @@ pub fn windows(cases: &[&CaseFindings], key: Key) -> Option<String> {
         .unique()
         .map(name_of)
         .join(" or ");
-    let probes = origins().filter_map(WindowSource::gauged).collect_vec();
+    let probes = origins().filter_map(WindowSource::probe).collect_vec();
     if probes.is_empty() {
         return Some(names);
     }
@@ -58,11 +58,11 @@ pub fn windows(cases: &[&CaseFindings], key: Key) -> Option<String> {
     Some(format!("{names}, {share} quiet, {gigahertz} GHz"))
 }
 
-pub fn name_of(windows: Used) -> &'static str {
+pub fn name_of(windows: WindowSet) -> &'static str {
     match windows {
-        Used::Quiet => "quiet windows",
-        Used::SharedCore => "shared core",
-        Used::All => "all windows",
+        WindowSet::Quiet => "quiet windows",
+        WindowSet::SharedCore => "shared core",
+        WindowSet::All => "all windows",
     }
 }
 

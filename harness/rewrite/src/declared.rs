@@ -11,7 +11,7 @@ use crate::bytecode::op::Op;
 pub use crate::definition::DeclaredMap;
 use crate::elf::{self, Global, TailCall};
 use crate::unlinked::Unlinked;
-use crate::{Definition, Object};
+use crate::{MapDefinition, Object};
 
 /// These two are declared in `export.h`, and belong to the rewrite rather than the program.
 pub const SCRATCH_MAP: &str = "hookbench_run";
@@ -61,7 +61,7 @@ fn data_sections(source: &Unlinked, mut globals: Vec<Global>) -> Vec<DeclaredMap
     let section = |name: &String| {
         Some(DeclaredMap {
             name: name.clone(),
-            definition: Definition {
+            definition: MapDefinition {
                 map_type: k::BPF_MAP_TYPE_ARRAY,
                 key_bytes: size_of::<u32>() as u32,
                 value_bytes: source.file.section_by_name(name)?.size() as u32,

@@ -12,13 +12,13 @@ use crate::elf::{self, Global};
 
 /// What two maps must have in common for a program to use either.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Definition {
+pub struct MapDefinition {
     pub map_type: u32,
     pub key_bytes: u32,
     pub value_bytes: u32,
 }
 
-impl fmt::Display for Definition {
+impl fmt::Display for MapDefinition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let kind = libbpf_rs::MapType::from(self.map_type);
         let (key, value) = (self.key_bytes, self.value_bytes);
@@ -39,7 +39,7 @@ pub fn entry_sizes(map_type: u32, declared: [u32; 2]) -> [u32; 2] {
 pub struct DeclaredMap {
     /// The name in the source, or the section's name.
     pub name: String,
-    pub definition: Definition,
+    pub definition: MapDefinition,
     pub max_entries: u32,
     pub is_pinned_by_name: bool,
     /// The programs that refer to it.
@@ -72,7 +72,7 @@ impl DeclaredMap {
             entry_sizes(map_type?, [key.unwrap_or(0), value.unwrap_or(0)]);
         Some(Self {
             name: name.into(),
-            definition: Definition {
+            definition: MapDefinition {
                 map_type: map_type?,
                 key_bytes,
                 value_bytes,

@@ -38,7 +38,7 @@ mod selection;
 pub mod unlinked;
 
 pub use self::object::Object;
-pub use definition::Definition;
+pub use definition::MapDefinition;
 pub use lines::source_line;
 pub use scalar::hex;
 pub use selection::Selection;

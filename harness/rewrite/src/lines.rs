@@ -3,12 +3,12 @@
 use anyhow::anyhow;
 
 use crate::btf::Btf;
-use crate::bytecode::{Line, Refusal};
+use crate::bytecode::{LineInfo, Refusal};
 use hookbench_base::files;
 use hookbench_record::model::SourceLine;
 
 /// `None` for a line that has no number.
-pub fn source_line(line: Line, btf: &Btf) -> Option<SourceLine> {
+pub fn source_line(line: LineInfo, btf: &Btf) -> Option<SourceLine> {
     Some(SourceLine {
         file: files::name_of(btf.string(line.file).as_ref()),
         number: line.number()?,

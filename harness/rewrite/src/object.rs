@@ -16,7 +16,7 @@ use hookbench_record::model::Family;
 const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Role {
+pub enum ProgramRole {
     Device(Family),
     /// XDP that runs from a devmap or cpumap entry.
     MapEntry,
@@ -24,10 +24,10 @@ pub enum Role {
 }
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
-pub struct Entry {
+pub struct ObjectProgram {
     pub name: String,
     pub section: String,
-    pub role: Role,
+    pub role: ProgramRole,
     /// Whether the source puts it in a prog array.
     pub(crate) is_tail_called: bool,
     /// Neither its section nor its BTF gives its type, so it takes that of its tail caller.
@@ -39,7 +39,7 @@ pub struct Object {
     /// The file's name without its folder, or a built-in program's name.
     pub name: String,
     pub bytes: Vec<u8>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ObjectProgram>,
     pub license: String,
     pub has_legacy_maps: bool,
     /// The maps with a `pinning` value that libbpf doesn't know. In `bytes` they are unpinned.
@@ -75,7 +75,7 @@ impl Object {
             if let Some(section) = elf::section_of(&file, &symbol).filter(elf::holds_programs) {
                 let section = section.name()?;
                 let context = btf.as_ref().and_then(|btf| btf.first_parameter(name));
-                entries.push(Entry {
+                entries.push(ObjectProgram {
                     name: name.into(),
                     section: section.into(),
                     role: role(section, context.as_deref()),
@@ -114,7 +114,7 @@ impl Object {
         Ok(())
     }
 
-    pub fn entry(&self, name: &str) -> Option<&Entry> {
+    pub fn entry(&self, name: &str) -> Option<&ObjectProgram> {
         self.entries.iter().find(|entry| entry.name == name)
     }
 
@@ -157,21 +157,21 @@ pub(crate) fn split_section_name(section: &str) -> (&str, &str) {
 }
 
 /// Goes by the section name or, if libbpf doesn't know that, by the type of the first argument.
-fn role(section: &str, context: Option<&str>) -> Role {
+fn role(section: &str, context: Option<&str>) -> ProgramRole {
     const TC_PREFIXES: [&str; 5] = ["tc", "cls", "classifier", "ingress", "egress"];
     let (kind, rest) = split_section_name(section);
     match (kind, rest, context) {
         ("xdp" | "xdp.frags", "devmap" | "cpumap", _) | ("xdp_devmap" | "xdp_cpumap", ..) => {
-            Role::MapEntry
+            ProgramRole::MapEntry
         }
-        ("xdp" | "xdp.frags", ..) => Role::Device(Family::Xdp),
-        ("tc" | "tcx" | "classifier" | "action", ..) => Role::Device(Family::Tc),
-        _ if knows_section(section.trim_start_matches('?')) => Role::Unrelated,
-        (.., Some("xdp_md")) => Role::Device(Family::Xdp),
-        (.., Some("__sk_buff")) => Role::Device(Family::Tc),
-        (.., Some(_)) => Role::Unrelated,
-        _ if TC_PREFIXES.iter().any(|tc| kind.starts_with(tc)) => Role::Device(Family::Tc),
-        _ => Role::Device(Family::Xdp),
+        ("xdp" | "xdp.frags", ..) => ProgramRole::Device(Family::Xdp),
+        ("tc" | "tcx" | "classifier" | "action", ..) => ProgramRole::Device(Family::Tc),
+        _ if knows_section(section.trim_start_matches('?')) => ProgramRole::Unrelated,
+        (.., Some("xdp_md")) => ProgramRole::Device(Family::Xdp),
+        (.., Some("__sk_buff")) => ProgramRole::Device(Family::Tc),
+        (.., Some(_)) => ProgramRole::Unrelated,
+        _ if TC_PREFIXES.iter().any(|tc| kind.starts_with(tc)) => ProgramRole::Device(Family::Tc),
+        _ => ProgramRole::Device(Family::Xdp),
     }
 }
 

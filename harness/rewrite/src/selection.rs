@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use crate::elf;
-use crate::object::{Entry, Object, Role, split_section_name};
+use crate::object::{Object, ObjectProgram, ProgramRole, split_section_name};
 use hookbench_base::error::usage;
 use hookbench_programs::BUILT_IN;
 use hookbench_record::model::{BuiltIn, Family, ProgramName};
@@ -30,7 +30,7 @@ impl Object {
     /// Chooses by function or section name, or else the only program for `preferred`.
     fn select(self, wanted: Option<&str>, preferred: Family) -> Result<Selection> {
         let (file, entries) = (&self.name, || self.entries.iter());
-        let names = entries().filter(|e| e.role != Role::Unrelated);
+        let names = entries().filter(|e| e.role != ProgramRole::Unrelated);
         let names = names.map(|entry| &entry.name).collect_vec();
         ensure!(
             !self.entries.is_empty(),
@@ -46,12 +46,12 @@ impl Object {
                 .filter(|entry| entry.name == name || entry.section == name)
                 .min_set_by_key(|entry| entry.name != name),
             None => entries().min_set_by_key(|entry| match entry.role {
-                Role::Device(family) => (0, entry.is_tail_called, family != preferred),
-                Role::MapEntry => (1, false, false),
-                Role::Unrelated => (2, false, false),
+                ProgramRole::Device(family) => (0, entry.is_tail_called, family != preferred),
+                ProgramRole::MapEntry => (1, false, false),
+                ProgramRole::Unrelated => (2, false, false),
             }),
         };
-        let [entry @ Entry { name, section, .. }] = best[..] else {
+        let [entry @ ObjectProgram { name, section, .. }] = best[..] else {
             let problem = match wanted {
                 Some(name) if best.is_empty() => format!("has no program named {name}"),
                 _ => "holds several programs".into(),
@@ -61,18 +61,18 @@ impl Object {
             return Err(usage(text));
         };
         match entry.role {
-            Role::Device(written_for) => Ok(Selection {
+            ProgramRole::Device(written_for) => Ok(Selection {
                 function: name.clone(),
                 object: self,
                 written_for,
                 path: None,
                 built_in: None,
             }),
-            Role::MapEntry => bail!(
+            ProgramRole::MapEntry => bail!(
                 "{name} (section {section}) runs from a devmap or cpumap entry, not on a device, \
                  and tc has no counterpart to that"
             ),
-            Role::Unrelated => {
+            ProgramRole::Unrelated => {
                 bail!("{name} (section {section}) is neither an XDP nor a tc program")
             }
         }
@@ -82,7 +82,7 @@ impl Object {
 impl Selection {
     pub fn can_tail_call(&self, function: &str) -> bool {
         self.object.entry(function).is_some_and(|entry| {
-            entry.role == Role::Device(self.written_for) || entry.is_of_either_family
+            entry.role == ProgramRole::Device(self.written_for) || entry.is_of_either_family
         })
     }
 

@@ -14,7 +14,7 @@ use object::{
 use crate::btf::{Btf, text};
 use crate::bytecode::helpers::SKB_KFUNCS;
 use crate::bytecode::op::{Relocation, xdp_md};
-use crate::bytecode::{Code, Encoded, Insn, Line, Refusal, Symbols, intern};
+use crate::bytecode::{Bytecode, Encoded, Insn, LineInfo, ObjectSymbols, Refusal, intern};
 use crate::definition::DeclaredMap;
 use crate::elf::btf_ext::BtfExt;
 use crate::elf::{self, DAMAGED, call_target};
@@ -23,7 +23,7 @@ use crate::lines::explain;
 pub(crate) const INSN_BYTES: usize = size_of::<Insn>();
 
 pub(crate) struct UnlinkedProgram {
-    pub code: Code,
+    pub code: Bytecode,
     /// The symbol of each function in `code`.
     pub functions: Vec<SymbolIndex>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Unlinked<'o> {
     pub file: File<'o>,
     pub btf: Option<Btf>,
     pub ext: BtfExt,
-    pub symbols: Symbols,
+    pub symbols: ObjectSymbols,
     /// The function that starts at each offset of a section.
     functions: HashMap<(SectionIndex, u64), SymbolIndex>,
     /// The target of the relocation at each offset of a section.
@@ -96,7 +96,8 @@ impl<'o> Unlinked<'o> {
         for (at, callee) in calls {
             encoded.insns[at].imm = starts[callee] as i32 - at as i32 - 1;
         }
-        let code = Code::decode_unlinked(&encoded, &relocations).map_err(|r| self.explain(r))?;
+        let code =
+            Bytecode::decode_unlinked(&encoded, &relocations).map_err(|r| self.explain(r))?;
         ensure!(code.functions.len() == functions.len(), DAMAGED);
         Ok(UnlinkedProgram { code, functions })
     }
@@ -121,7 +122,7 @@ impl<'o> Unlinked<'o> {
         for (insn, offset) in bytes.chunks_exact(INSN_BYTES).zip(offsets) {
             let (at, mut insn) = (out.insns.len(), bytemuck::pod_read_unaligned(insn));
             if let Some(&line) = self.ext.lines.get(&key(offset)) {
-                out.lines.insert(at, bytemuck::cast::<_, Line>(line));
+                out.lines.insert(at, bytemuck::cast::<_, LineInfo>(line));
             }
             let reference = match self.ext.core.get(&key(offset)) {
                 Some(&core) => self.resolve_core(core, &mut insn)?,
@@ -222,8 +223,8 @@ impl<'o> Unlinked<'o> {
     }
 }
 
-fn symbols(file: &File, btf: Option<&Btf>) -> Symbols {
-    let mut out = Symbols::default();
+fn symbols(file: &File, btf: Option<&Btf>) -> ObjectSymbols {
+    let mut out = ObjectSymbols::default();
     for map in DeclaredMap::all(file, btf) {
         out.map_types.insert(map.symbol, map.definition.map_type);
         out.key_bytes.insert(map.symbol, map.definition.key_bytes);

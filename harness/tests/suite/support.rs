@@ -338,8 +338,8 @@ impl Figures {
         };
         let found: Vec<_> = self.rows.iter().filter(is_it).collect();
         // A case that the CPUs' distance has split has its one audit in each part.
-        let is_one = found.iter().all(|row| row[6] == found[0][6]);
-        assert!(is_one, "{arm} {figure} is in several cases");
+        let matches = found.iter().all(|row| row[6] == found[0][6]);
+        assert!(matches, "{arm} {figure} is in several cases");
         found.first().copied()
     }
 

@@ -8,12 +8,12 @@ use super::attribution::Attribution;
 use crate::case_stats::CaseStats;
 use crate::stats::{ArmStats, ProfileSamples, SampledCost};
 use crate::thresholds::MIN_FUNCTION_SHARE;
-use hookbench_record::model::{Label, Unit};
+use hookbench_record::model::{ArmName, Unit};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ArmId {
     pub case: usize,
-    pub label: Label,
+    pub label: ArmName,
 }
 
 pub struct ProfiledArm<'a> {

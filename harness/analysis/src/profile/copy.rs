@@ -10,7 +10,7 @@ use super::attribution::Attribution;
 use crate::stats::Estimate;
 use crate::thresholds::STRAY_SHARE;
 use hookbench_record::StackFrame;
-use hookbench_record::model::{Hook, Label};
+use hookbench_record::model::{ArmName, Hook};
 
 /// What `netif_receive_generic_xdp()` calls to get another buffer.
 const COPIERS: [&str; 5] = [
@@ -65,7 +65,7 @@ pub enum CopyPart {
 pub struct CopySplit {
     pub id: ArmId,
     /// The arm without the copy, against which the later freeing is measured.
-    pub baseline: Label,
+    pub baseline: ArmName,
     pub parts: Vec<(CopyPart, Estimate)>,
     /// Of [`CopyPart::Freeing`], what comes after the hook.
     pub freeing_later: Estimate,
@@ -76,12 +76,12 @@ impl CopySplit {
     /// `None` unless `arm` is generic XDP, was seen to copy, and has an arm without the copy beside it.
     pub(super) fn of(arm: &ProfiledArm, all: &[ProfiledArm]) -> Option<Self> {
         let copies = |arm: &ProfiledArm| arm.stats.copied_share() > Some(STRAY_SHARE);
-        if arm.id.label != Label::of(Hook::Xdpgeneric) || !copies(arm) {
+        if arm.id.label != ArmName::of(Hook::Xdpgeneric) || !copies(arm) {
             return None;
         }
         let baseline = ARMS_WITHOUT_COPY.iter().find_map(|&hook| {
             let mut others = all.iter().filter(|other| other.id.case == arm.id.case);
-            others.find(|other| other.id.label == Label::of(hook) && !copies(other))
+            others.find(|other| other.id.label == ArmName::of(hook) && !copies(other))
         })?;
         let usual = baseline.cost(frees_a_buffer)?;
         let later = arm.cost(frees_a_buffer)?.plus(-1.0, &usual)?;

@@ -20,7 +20,7 @@ use super::case_stats::CaseStats;
 use super::change::Tier;
 use super::matching::Counterparts;
 use arm::ProfiledArm;
-use hookbench_record::model::{Label, Question};
+use hookbench_record::model::{ArmName, Question};
 
 #[derive(Debug)]
 pub struct Profiles {
@@ -46,7 +46,7 @@ impl Profiles {
         }
     }
 
-    pub fn costs_of(&self, case: usize, label: &Label) -> Option<&ArmCosts> {
+    pub fn costs_of(&self, case: usize, label: &ArmName) -> Option<&ArmCosts> {
         let mut all = self.costs.iter();
         all.find(|costs| costs.id.case == case && costs.id.label == *label)
     }

@@ -8,7 +8,7 @@ use super::diff::{ArmPair, ProfileDiff};
 use crate::case::CaseFindings;
 use crate::change::Tier;
 use crate::matching::{Counterparts, are_comparable};
-use hookbench_record::model::{Hook, Key, Label, Mode, Question};
+use hookbench_record::model::{ArmName, Hook, Key, Mode, Question};
 
 pub fn diffs(
     arms: &[ProfiledArm],
@@ -57,12 +57,12 @@ fn main_pair<'p>(
     arms: &'p [ProfiledArm],
     case: &CaseFindings,
     question: Question,
-) -> Option<[&'p Label; 2]> {
+) -> Option<[&'p ArmName; 2]> {
     let labels = || arms.iter().map(|arm| &arm.id.label);
-    let find = |wanted: &Label| labels().find(|label| *label == wanted);
+    let find = |wanted: &ArmName| labels().find(|label| *label == wanted);
     let of_the_copy = || {
-        let without = ARMS_WITHOUT_COPY.map(Label::of).iter().find_map(find)?;
-        Some([without, find(&Label::of(Hook::Xdpgeneric))?])
+        let without = ARMS_WITHOUT_COPY.map(ArmName::of).iter().find_map(find)?;
+        Some([without, find(&ArmName::of(Hook::Xdpgeneric))?])
     };
     let of_the_ranking = || {
         Some([
@@ -72,12 +72,14 @@ fn main_pair<'p>(
     };
     let base = case.reference().and_then(|arm| find(&arm.label));
     let base = base.or(labels().next())?;
-    let with_base = |other: &'p Label| (other != base).then_some([base, other]);
+    let with_base = |other: &'p ArmName| (other != base).then_some([base, other]);
     let any_two = labels().find_map(with_base);
     let preferred = match question {
         Question::CostOfCopy => of_the_copy(),
         // Plain UDP is the baseline that reviewers ask for.
-        Question::WhichMode => find(&Label::of(Mode::Udp)).and_then(with_base).or(any_two),
+        Question::WhichMode => find(&ArmName::of(Mode::Udp))
+            .and_then(with_base)
+            .or(any_two),
         _ => None,
     };
     preferred.or_else(of_the_ranking).or(any_two)
@@ -86,7 +88,7 @@ fn main_pair<'p>(
 /// `None` unless a report shows the two as before and after, in this order.
 fn tier_within_case(
     sides: [&ProfiledArm; 2],
-    main: Option<[&Label; 2]>,
+    main: Option<[&ArmName; 2]>,
     question: Question,
 ) -> Option<Tier> {
     let [before, after] = sides.map(|arm| &arm.id.label);

@@ -16,8 +16,8 @@ mod series;
 mod tests;
 
 pub use estimate::{Difference, Estimate, Significance};
-pub use peak_ipc::Plateau;
-pub use quiet::Bar;
+pub use peak_ipc::PeakIpc;
+pub use quiet::QuietThreshold;
 
 pub use arm::ArmStats;
 pub use batches::{BatchUnit, Batches};

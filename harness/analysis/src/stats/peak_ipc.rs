@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use statrs::statistics::{Data, Median};
 
-use super::Bar;
+use super::QuietThreshold;
 use crate::thresholds::{
     IPC_CUTOFF_MADS, MIN_IPC_CUTOFF_GAP, MIN_PEAK_READINGS, MIN_PEAK_SHARE, MIN_SHARE_OF_PEAK_IPC,
 };
@@ -27,7 +27,7 @@ const MAX_READINGS_KEPT: usize = 20_000;
 type Readings = BTreeMap<i32, (u64, f64)>;
 
 #[derive(Default)]
-pub struct Plateau {
+pub struct PeakIpc {
     /// The highest so far. It never falls.
     peak: f64,
     ipcs: Readings,
@@ -38,7 +38,7 @@ pub struct Plateau {
     frequencies: Readings,
 }
 
-impl Plateau {
+impl PeakIpc {
     /// `peak` is what earlier runs have seen, or 0.
     pub fn at_least(peak: f64) -> Self {
         Self {
@@ -48,12 +48,12 @@ impl Plateau {
     }
 
     /// The peak IPC.
-    pub fn width(&self) -> f64 {
+    pub fn peak(&self) -> f64 {
         to_thousandths(self.peak)
     }
 
     /// The IPC cutoff: the lower end of the peak, or 0 while too few readings are near it.
-    pub fn edge(&self) -> f64 {
+    pub fn ipc_cutoff(&self) -> f64 {
         let near = self
             .under_load
             .iter()
@@ -67,8 +67,8 @@ impl Plateau {
         to_thousandths(median - (IPC_CUTOFF_MADS * mad).max(MIN_IPC_CUTOFF_GAP * median))
     }
 
-    pub fn bar(&self) -> Bar {
-        Bar::new(self.width(), self.edge(), self.usual_frequency())
+    pub fn quiet_threshold(&self) -> QuietThreshold {
+        QuietThreshold::new(self.peak(), self.ipc_cutoff(), self.usual_frequency())
     }
 
     /// The median, to within a bin. It is 0 before the first window.
@@ -94,7 +94,7 @@ impl Plateau {
 
     /// From a reading that interrupted the traffic. Only those set the cutoff: on some cores they lie
     /// 2% below the readings of an idle CPU.
-    pub fn learn_at_work(&mut self, ipc: f64) {
+    pub fn learn_under_load(&mut self, ipc: f64) {
         self.learn(ipc);
         if self.is_near_peak(ipc) {
             self.under_load.push_front(ipc);
@@ -116,7 +116,7 @@ impl Plateau {
     }
 
     /// Adds `window` to its bin. Windows that can never be quiet share one bin for each pass.
-    pub fn sort_into(&self, bins: &mut Vec<IpcBin>, window: IpcBin) {
+    pub fn add_to_bins(&self, bins: &mut Vec<IpcBin>, window: IpcBin) {
         let lowest = LOWEST_FREQUENCY_BIN * self.usual_frequency();
         let key = |bin: &IpcBin| {
             let frequency = bin_of(bin.frequency.max(lowest), FREQUENCY_STEP);
@@ -158,15 +158,15 @@ mod tests {
     /// anywhere below that. An idle CPU gave `idle`.
     fn learnt_from(alone: Range<f64>, idle: f64) -> f64 {
         let mut rng = fastrand::Rng::with_seed(2);
-        let mut peak = Plateau::default();
+        let mut peak = PeakIpc::default();
         for _ in 0..1000 {
             peak.learn(idle);
-            peak.learn_at_work(alone.start + (alone.end - alone.start) * rng.f64());
+            peak.learn_under_load(alone.start + (alone.end - alone.start) * rng.f64());
             for _ in 0..2 {
-                peak.learn_at_work(alone.start * (0.4 + 0.6 * rng.f64()));
+                peak.learn_under_load(alone.start * (0.4 + 0.6 * rng.f64()));
             }
         }
-        peak.bar().min_ipc
+        peak.quiet_threshold().min_ipc
     }
 
     /// The ranges are those of Zen 4, Emerald Rapids and Skylake.
@@ -183,7 +183,7 @@ mod tests {
         for _ in 0..50 {
             let truth = 4.0 + 8.0 * rng.f64();
             let quiet_share = 0.02 + 0.9 * rng.f64();
-            let mut peak = Plateau::default();
+            let mut peak = PeakIpc::default();
             for _ in 0..5000 {
                 let share_of_truth = match rng.f64() {
                     ..0.005 => 1.1 + 2.0 * rng.f64(),
@@ -193,7 +193,7 @@ mod tests {
                 };
                 peak.learn(truth * share_of_truth);
             }
-            let found = peak.width();
+            let found = peak.peak();
             assert!((found / truth - 1.0).abs() < 0.01, "{found} for {truth}");
         }
     }

@@ -8,12 +8,12 @@ use hookbench_record::{IpcBin, Round};
 
 /// What the SMT probe must have read around a quiet window.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Bar {
+pub struct QuietThreshold {
     pub(super) min_ipc: f64,
     pub usual_frequency: f64,
 }
 
-impl Bar {
+impl QuietThreshold {
     /// `ipc_cutoff` may have been learnt under a lower peak, which is then overruled.
     pub fn new(peak_ipc: f64, ipc_cutoff: f64, usual_frequency: f64) -> Self {
         Self {
@@ -23,7 +23,7 @@ impl Bar {
     }
 
     /// A latency pass leaves its CPUs idle between packets, so a low frequency is normal there.
-    pub fn is_cleared_by(self, bin: &IpcBin) -> bool {
+    pub fn is_met_by(self, bin: &IpcBin) -> bool {
         let is_throttled = bin.pass != PassKind::Latency
             && bin.frequency < MIN_SHARE_OF_USUAL_FREQUENCY * self.usual_frequency;
         bin.ipc >= self.min_ipc && !is_throttled
@@ -36,8 +36,8 @@ pub enum BinFilter {
     WholeRounds,
     /// `None` selects every bin.
     Bins {
-        latency: Option<Bar>,
-        others: Option<Bar>,
+        latency: Option<QuietThreshold>,
+        others: Option<QuietThreshold>,
     },
 }
 
@@ -48,7 +48,7 @@ impl BinFilter {
             Self::Bins { latency, .. } if bin.pass == PassKind::Latency => latency,
             Self::Bins { others, .. } => others,
         };
-        cutoff.is_none_or(|cutoff| cutoff.is_cleared_by(bin))
+        cutoff.is_none_or(|cutoff| cutoff.is_met_by(bin))
     }
 
     pub(super) fn apply(self, rounds: &[Round]) -> Cow<'_, [Round]> {

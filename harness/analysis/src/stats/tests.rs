@@ -5,7 +5,7 @@ use super::{
     Uncertainty,
 };
 use super::{Bimodal, rounds_by_distance};
-use hookbench_record::model::{Hook, Key, Label, Metric, Stat};
+use hookbench_record::model::{ArmName, Hook, Key, Metric, Stat};
 use hookbench_record::{ArmResult, Case, Clock, Counts, Round, Sample};
 
 const TRIALS: usize = 2000;
@@ -241,7 +241,7 @@ fn case_of(arms: &[Vec<Vec<u64>>]) -> Case {
     };
     let arm = |rounds: &Vec<Vec<u64>>| ArmResult {
         rounds: rounds.iter().map(round).collect(),
-        ..ArmResult::new(Label::of(Hook::ClsBpf))
+        ..ArmResult::new(ArmName::of(Hook::ClsBpf))
     };
     Case {
         arms: arms.iter().map(arm).collect(),

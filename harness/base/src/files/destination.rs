@@ -16,11 +16,11 @@ use crate::error::ensure_usage;
 pub struct FileKind {
     /// For messages, such as "a kernel image".
     pub name: &'static str,
-    pub is_one: fn(&Path) -> bool,
+    pub matches: fn(&Path) -> bool,
 }
 
 /// Refuses an output that is the same file as an input or another output, even through a link.
-pub fn require_apart(outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
+pub fn require_distinct(outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
     // A file that doesn't exist yet is identified by its directory's inode and its name.
     let identity = |path: &Path| match fs::metadata(path) {
         Ok(file) => file.is_file().then(|| (file.dev(), file.ino(), None)),
@@ -79,7 +79,7 @@ impl Destination {
                 return Ok(destination);
             }
             ensure_usage!(
-                existing.len() == 0 || (kind.is_one)(path),
+                existing.len() == 0 || (kind.matches)(path),
                 "{name} isn't {}, and writing there would destroy it: choose another name, or remove it",
                 kind.name
             );

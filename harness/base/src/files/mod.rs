@@ -3,7 +3,7 @@
 mod destination;
 mod interruptible;
 
-pub use destination::{Destination, FileKind, require_apart};
+pub use destination::{Destination, FileKind, require_distinct};
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
@@ -71,7 +71,7 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
 }
 
 /// The first `length` bytes of the content, or none if the file can't be read.
-pub fn start_of(path: &Path, length: u64) -> Vec<u8> {
+pub fn read_prefix(path: &Path, length: u64) -> Vec<u8> {
     let start = open(path).and_then(|content| Ok(to_end(content.take(length))?));
     start.unwrap_or_default()
 }
@@ -112,23 +112,19 @@ pub fn sudo_user() -> Option<(u32, u32)> {
     id("SUDO_UID").zip(id("SUDO_GID"))
 }
 
-pub fn find_on_path(program: &str) -> Option<PathBuf> {
-    which::which(program).ok()
-}
-
 /// The value in a one-line file of /proc or /sys, if it exists.
 pub fn read_setting(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 
 /// The paths in a directory, or none if it can't be read.
-pub fn within(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn dir_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.map(|entry| entry.path())
 }
 
 /// Treats `ENOENT` as success.
-pub fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+pub fn ignore_not_found(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result,

@@ -1,6 +1,6 @@
 //! Coverage feedback: what one traced program has done so far, and whether a trace adds to that.
 
-use hookbench_rewrite::bytecode::trace::{Entry, Site};
+use hookbench_rewrite::bytecode::trace::{TraceEntry, TraceSite};
 
 // Each trace site has a bit for each event that can be seen there.
 /// For a comparison, this means that it fell through.
@@ -22,19 +22,19 @@ pub enum Novelty {
 }
 
 pub struct Feedback {
-    pub sites: Vec<Site>,
+    pub sites: Vec<TraceSite>,
     seen: Vec<u8>,
 }
 
 impl Feedback {
-    pub fn new(sites: &[Site]) -> Self {
+    pub fn new(sites: &[TraceSite]) -> Self {
         Self {
             sites: sites.into(),
             seen: vec![0; sites.len()],
         }
     }
 
-    pub fn novelty(&self, trace: &[Entry]) -> Novelty {
+    pub fn novelty(&self, trace: &[TraceEntry]) -> Novelty {
         let new = events(&self.sites, trace).map(|(site, bits)| bits & !self.seen[site]);
         match new.fold(0, |all, bits| all | bits) {
             0 => Novelty::Nothing,
@@ -44,7 +44,7 @@ impl Feedback {
     }
 
     /// Returns the first site at which the trace took a new path.
-    pub fn add(&mut self, trace: &[Entry]) -> Option<u64> {
+    pub fn add(&mut self, trace: &[TraceEntry]) -> Option<u64> {
         let mut first_new = None;
         for (site, bits) in events(&self.sites, trace) {
             if bits & !self.seen[site] & PATHS != 0 {
@@ -58,7 +58,9 @@ impl Feedback {
     /// For each basic block, whether it has run.
     pub fn blocks(&self) -> impl Iterator<Item = bool> {
         let sites = self.sites.iter().zip(&self.seen);
-        sites.filter_map(|(site, &bits)| matches!(site, Site::Block { .. }).then_some(bits != 0))
+        sites.filter_map(|(site, &bits)| {
+            matches!(site, TraceSite::Block { .. }).then_some(bits != 0)
+        })
     }
 
     pub fn went_both_ways(&self, comparison: usize) -> bool {
@@ -70,7 +72,7 @@ impl Feedback {
     }
 }
 
-fn events(sites: &[Site], trace: &[Entry]) -> impl Iterator<Item = (usize, u8)> {
+fn events(sites: &[TraceSite], trace: &[TraceEntry]) -> impl Iterator<Item = (usize, u8)> {
     trace.iter().enumerate().map(move |(index, entry)| {
         let site = entry.site as usize;
         let boundary = match distance(&sites[site], entry) {
@@ -87,8 +89,8 @@ fn events(sites: &[Site], trace: &[Entry]) -> impl Iterator<Item = (usize, u8)> 
 }
 
 /// The branch distance: a comparison's first operand minus its second. `None` at any other site.
-pub fn distance(site: &Site, entry: &Entry) -> Option<i64> {
-    let Site::Comparison {
+pub fn distance(site: &TraceSite, entry: &TraceEntry) -> Option<i64> {
+    let TraceSite::Comparison {
         constant,
         is_32_bit,
     } = *site

@@ -15,7 +15,7 @@ use super::mutate;
 use crate::executor::{ORIGINAL, OTHER};
 use crate::frames;
 use crate::program::Execution;
-use hookbench_rewrite::bytecode::trace::{Entry, Site};
+use hookbench_rewrite::bytecode::trace::{TraceEntry, TraceSite};
 
 // How many packets are analysed for a site that still lacks a boundary value, a branch or a hit.
 const BOUNDARY_ATTEMPTS: u8 = 1;
@@ -46,10 +46,10 @@ enum TracedValue {
 }
 
 impl TracedValue {
-    fn new(site: &Site, entry: &Entry) -> Option<Self> {
+    fn new(site: &TraceSite, entry: &TraceEntry) -> Option<Self> {
         let bytes = bytemuck::bytes_of(&entry.values);
         match *site {
-            Site::Lookup { map, key_bytes } => Some(Self::Key(map, bytes[..key_bytes].into())),
+            TraceSite::Lookup { map, key_bytes } => Some(Self::Key(map, bytes[..key_bytes].into())),
             _ => distance(site, entry).map(Self::Distance),
         }
     }
@@ -57,7 +57,7 @@ impl TracedValue {
 
 impl Goal {
     /// Takes the last visit of the site, which in a loop is the one that ended it.
-    fn new(form: usize, site: usize, sites: &[Site], trace: &[Entry]) -> Option<Self> {
+    fn new(form: usize, site: usize, sites: &[TraceSite], trace: &[TraceEntry]) -> Option<Self> {
         let (visit, entry) = visits(site, trace).enumerate().last()?;
         let value = TracedValue::new(&sites[site], entry)?;
         // A test for NULL has a kernel address: its upper 16 bits are set, and it isn't a small number.
@@ -90,7 +90,7 @@ impl Goal {
     }
 }
 
-fn visits(site: usize, trace: &[Entry]) -> impl Iterator<Item = &Entry> {
+fn visits(site: usize, trace: &[TraceEntry]) -> impl Iterator<Item = &TraceEntry> {
     trace
         .iter()
         .filter(move |entry| entry.site as usize == site)
@@ -170,12 +170,14 @@ impl Solver {
             let new_from = trace.iter().position(|one| Some(one.site) == paths[form]);
             let is_open = |&(index, site): &(usize, usize)| {
                 let max_attempts = match feedback.sites[site] {
-                    Site::Lookup { map, .. } if self.keys.contains_key(&map) => KEY_ATTEMPTS,
-                    Site::Comparison { .. } if new_from.is_some_and(|at| index > at) => {
+                    TraceSite::Lookup { map, .. } if self.keys.contains_key(&map) => KEY_ATTEMPTS,
+                    TraceSite::Comparison { .. } if new_from.is_some_and(|at| index > at) => {
                         return true;
                     }
-                    Site::Comparison { .. } if !feedback.went_both_ways(site) => PATH_ATTEMPTS,
-                    Site::Comparison { .. } if !feedback.is_exhausted(site) => BOUNDARY_ATTEMPTS,
+                    TraceSite::Comparison { .. } if !feedback.went_both_ways(site) => PATH_ATTEMPTS,
+                    TraceSite::Comparison { .. } if !feedback.is_exhausted(site) => {
+                        BOUNDARY_ATTEMPTS
+                    }
                     _ => 0,
                 };
                 self.attempts[form][site] < max_attempts

@@ -27,7 +27,7 @@ fn obstacle(
 ) -> Result<Option<String>> {
     use HookDifference::*;
     let name = &device.name;
-    if let Some(largest) = difference.largest_mtu()
+    if let Some(largest) = difference.max_mtu()
         && let mtu = device.mtu()?
         && mtu > largest
     {
@@ -85,7 +85,7 @@ pub fn disable_gro(
     is_forced: bool,
     undo: &mut UndoStack,
 ) -> Result<Vec<&'static str>> {
-    let mut active = device.merging_among(needs_off)?;
+    let mut active = device.active_rx_offloads(needs_off)?;
     if !is_forced && device.is_reset_by_changing(&active)? {
         let ssh_client = machine::ssh_session().map(|session| session.client);
         if let Some(traffic) = device.lifeline(ssh_client.as_slice(), true)? {
@@ -97,14 +97,14 @@ pub fn disable_gro(
         }
     }
     for name in &active {
-        let result = device.turn_off_merging(name, undo);
+        let result = device.disable_rx_offload(name, undo);
         if !is_forced {
             result.with_context(|| {
                 format!("the export needs {name} off, and only --force attaches it without that")
             })?;
         }
     }
-    let still_on = device.merging_among(&active)?;
+    let still_on = device.active_rx_offloads(&active)?;
     active.retain(|name| !still_on.contains(name));
     Ok(active)
 }

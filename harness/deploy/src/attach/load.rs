@@ -10,11 +10,11 @@ use super::map_plan::{self, MapPlan, MapPlanner};
 use super::original::Original;
 use super::pins::PinDir;
 use super::state::{AttachState, AttachedExport};
-use hookbench_net::program::{Instance, Presets};
+use hookbench_net::program::{Instance, ProgramConfig};
 use hookbench_net::sys::bpf::Program;
 use hookbench_net::testbed::Device;
 use hookbench_record::model::DeviceTraits;
-use hookbench_rewrite::bytecode::frame::Variant;
+use hookbench_rewrite::bytecode::frame::Instrumentation;
 use hookbench_rewrite::declared::{self, DeclaredMap};
 use hookbench_rewrite::export::Manifest;
 use hookbench_rewrite::{Object, Selection};
@@ -22,7 +22,7 @@ use hookbench_rewrite::{Object, Selection};
 pub struct Attach<'a> {
     pub file: &'a Path,
     pub device: &'a str,
-    pub presets: Presets,
+    pub config: ProgramConfig,
     pub maps_from: Option<&'a str>,
     pub is_forced: bool,
 }
@@ -73,18 +73,18 @@ impl Attach<'_> {
             original: original.as_ref(),
             is_forced: self.is_forced,
         };
-        let plan = planner.plan(&mut selection, &mut self.presets)?;
-        self.presets.device = device.traits()?;
-        let instance = Instance::using(&plan.reused, &selection, &self.presets, &device.netns)?;
+        let plan = planner.plan(&mut selection, &mut self.config)?;
+        self.config.device = device.traits()?;
+        let instance = Instance::using(&plan.reused, &selection, &self.config, &device.netns)?;
         for slot in &plan.emptied_slots {
             let array = &instance.linked.map(&slot.map)?.handle;
             // The slot was filled only if the entry program can reach it.
             let _ = array.delete(&slot.index.to_ne_bytes());
         }
         Ok(LoadedExport {
-            program: instance.load(Variant::default())?,
+            program: instance.load(Instrumentation::default())?,
             changed_constants: map_plan::changed_constants(&maps, &instance, &unmodified)?,
-            traits: self.presets.device,
+            traits: self.config.device,
             selection,
             manifest,
             maps,

@@ -9,14 +9,14 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use super::original::{Original, filled_slots, maps_named_like};
 use super::{devmap, pins};
-use hookbench_net::program::{Instance, Presets};
+use hookbench_net::program::{Instance, ProgramConfig};
 use hookbench_net::sys::bpf::FIRST_KEY;
 use hookbench_net::sys::loaded::{LoadedProgram, kernel_name, map_id};
 use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::declared::{self, DeclaredMap};
 use hookbench_rewrite::elf::{Global, TailCall};
 use hookbench_rewrite::export::Manifest;
-use hookbench_rewrite::{Definition, Selection};
+use hookbench_rewrite::{MapDefinition, Selection};
 
 pub struct MapPlanner<'a> {
     pub manifest: &'a Manifest,
@@ -55,11 +55,11 @@ pub struct MapPlan {
 type LiveMap<'a> = (MapHandle, Option<&'a LoadedProgram>);
 
 impl MapPlanner<'_> {
-    /// Also writes the original's constants into `selection`, and its tail calls into `presets`.
-    pub fn plan(&self, selection: &mut Selection, presets: &mut Presets) -> Result<MapPlan> {
+    /// Also writes the original's constants into `selection`, and its tail calls into `config`.
+    pub fn plan(&self, selection: &mut Selection, config: &mut ProgramConfig) -> Result<MapPlan> {
         let mut plan = MapPlan::default();
         let mut declared = selection.declared_tail_calls()?;
-        let (mut slots, given) = (declared.clone(), presets.tail_calls.clone());
+        let (mut slots, given) = (declared.clone(), config.tail_calls.clone());
         // Filling a program array can make more programs reachable, and with them more maps.
         loop {
             let all_slots = [&slots[..], &given].concat();
@@ -82,7 +82,7 @@ impl MapPlanner<'_> {
                 Some((live, _)) if map.is_program_array() => {
                     slots.retain(|slot| slot.map != *name);
                     slots.extend(self.tail_calls_in(name, live, selection, &given)?);
-                    presets.map_sizes.push((name.clone(), live.max_entries()));
+                    config.map_sizes.push((name.clone(), live.max_entries()));
                     MapOrigin::Copied
                 }
                 Some((live, _)) if map.is_constant() => {
@@ -100,12 +100,11 @@ impl MapPlanner<'_> {
                 }
                 None => {
                     let only = self.manifest.only_candidate.clone();
-                    if let Some(slot) =
-                        only.filter(|slot| slot.map == *name && !presets.fills(name))
+                    if let Some(slot) = only.filter(|slot| slot.map == *name && !config.fills(name))
                     {
                         slots.push(plan.inferred_tail_call.insert(slot).clone());
                     } else if !self.is_forced {
-                        self.require_usable(map, presets, &slots)?;
+                        self.require_usable(map, config, &slots)?;
                     }
                     MapOrigin::New
                 }
@@ -119,8 +118,8 @@ impl MapPlanner<'_> {
                 .extend(paths.into_iter().map(|path| (path, name.clone())));
             plan.origins.insert(name.clone(), origin);
         }
-        presets.tail_calls = [slots, given].concat();
-        declared.retain(|slot| !has_slot(&presets.tail_calls, &slot.map, slot.index));
+        config.tail_calls = [slots, given].concat();
+        declared.retain(|slot| !has_slot(&config.tail_calls, &slot.map, slot.index));
         plan.emptied_slots = declared;
         Ok(plan)
     }
@@ -243,7 +242,12 @@ impl MapPlanner<'_> {
     }
 
     /// Fails if a new map would lack the contents or the size that the program relies on.
-    fn require_usable(&self, map: &DeclaredMap, given: &Presets, slots: &[TailCall]) -> Result<()> {
+    fn require_usable(
+        &self,
+        map: &DeclaredMap,
+        given: &ProgramConfig,
+        slots: &[TailCall],
+    ) -> Result<()> {
         let (name, is_filled) = (&map.name, given.fills(&map.name));
         ensure!(
             is_filled || !self.manifest.open_arrays.contains(name),
@@ -276,8 +280,8 @@ fn is_for_xdp(map: &MapHandle, user: Option<&LoadedProgram>) -> Result<bool> {
     }
 }
 
-fn definition(map: &MapHandle) -> Definition {
-    Definition {
+fn definition(map: &MapHandle) -> MapDefinition {
+    MapDefinition {
         map_type: map.map_type().into(),
         key_bytes: map.key_size(),
         value_bytes: map.value_size(),

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use hookbench_base::signals;
-use hookbench_net::testbed::{Device, Placement, UndoStack};
+use hookbench_net::testbed::{Device, TcAttachment, UndoStack};
 use hookbench_record::model::HookDifference;
 use hookbench_report::document::{Block, Document};
 use hookbench_rewrite::Object;
@@ -100,13 +100,14 @@ impl Attach<'_> {
             gso_sender = device.stop_gso_from_sender(&mut undo)?;
         }
         let prefers_tcx = export.manifest.prefers_tcx;
-        let placement = device.put_first(&export.program, prefers_tcx, &mut undo)?;
-        if let Placement::Link(link) = &placement {
+        let placement = device.attach_first(&export.program, prefers_tcx, &mut undo)?;
+        if let TcAttachment::Link(link) = &placement {
             pins::require_bpffs("its TCX link")?;
             pin_dir.pin_link(link)?;
         }
         // This can come last: the original ran without these settings, so the export can for a moment.
-        let written = instance.set_in_existing(&export.selection, &self.presets, &plan.reused)?;
+        let written =
+            instance.configure_reused_maps(&export.selection, &self.config, &plan.reused)?;
         signals::check()?;
 
         state.changes.extend(undo.changes());
@@ -116,7 +117,7 @@ impl Attach<'_> {
         state.save()?;
         written.keep();
         Ok(DeviceChanges {
-            is_at_tcx: matches!(placement, Placement::Link(_)),
+            is_at_tcx: matches!(placement, TcAttachment::Link(_)),
             turned_off,
             gso_sender,
             pinned_in: Some(pin_dir.maps()).filter(|maps| maps.is_dir()),

@@ -23,7 +23,7 @@ use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use walkdir::{DirEntry, WalkDir};
 
 use super::devmap;
-use hookbench_base::files::{unless_absent, within};
+use hookbench_base::files::{dir_entries, ignore_not_found};
 use hookbench_net::sys::loaded::{self, map_id};
 
 /// Where libbpf, `ip` and `tc` pin a map that has `LIBBPF_PIN_BY_NAME`.
@@ -71,7 +71,7 @@ pub fn open_in(dir: &Path, name: &str) -> Result<MapHandle> {
     let is_like = |path: &PathBuf| {
         name.starts_with('.') && path.to_string_lossy().ends_with(&without_dots(name))
     };
-    let like = || within(dir).filter(is_like).exactly_one().ok();
+    let like = || dir_entries(dir).filter(is_like).exactly_one().ok();
     let path = exact.exists().then_some(exact).or_else(like);
     let path = path.filter(|path| pinned_id(path).is_some());
     let path = path.with_context(|| format!("{} has no such map", dir.display()))?;
@@ -80,15 +80,15 @@ pub fn open_in(dir: &Path, name: &str) -> Result<MapHandle> {
 
 pub fn belongs_to_an_export(map: &MapHandle) -> Result<bool> {
     let id = Some(map_id(map)?);
-    let mut pins = within(Path::new(OUR_ROOT)).flat_map(|dir| within(&dir.join(MAPS)));
+    let mut pins = dir_entries(Path::new(OUR_ROOT)).flat_map(|dir| dir_entries(&dir.join(MAPS)));
     Ok(pins.any(|pin| pinned_id(&pin) == id))
 }
 
 /// An export's copy of this map, if that has claimed one of the map's pin paths.
 pub fn replacement_for(map: &MapHandle) -> Result<Option<MapHandle>> {
     let id = Some(map_id(map)?);
-    let displaced =
-        within(&Path::new(OUR_ROOT).join(DISPLACED)).filter(|displaced| pinned_id(displaced) == id);
+    let displaced = dir_entries(&Path::new(OUR_ROOT).join(DISPLACED))
+        .filter(|displaced| pinned_id(displaced) == id);
     let path = displaced
         .map(|displaced| decode_path(&displaced))
         .find(|path| is_claimed(path));
@@ -109,7 +109,8 @@ pub fn to_claim(live: &MapHandle, is_copied: bool) -> Result<Vec<PathBuf>> {
         let tnext_claims = all.filter_entry(|entry| entry.path() != Path::new(OUR_ROOT));
         tnext_claims.flatten().map(DirEntry::into_path).collect()
     } else {
-        let claims = within(Path::new(OUR_ROOT)).flat_map(|dir| within(&dir.join(CLAIMS)));
+        let claims =
+            dir_entries(Path::new(OUR_ROOT)).flat_map(|dir| dir_entries(&dir.join(CLAIMS)));
         claims.map(|claim| decode_path(&claim)).unique().collect()
     };
     let holds_it = |path: &PathBuf| pinned_id(path) == id;
@@ -141,7 +142,7 @@ impl PinDir {
 
     /// A TCX link's ifindex becomes 0 when its device is deleted.
     pub fn has_attached_link(&self) -> bool {
-        let ifindex = loaded::about_pin(&self.0.join(LINK), "ifindex");
+        let ifindex = loaded::pin_fdinfo(&self.0.join(LINK), "ifindex");
         matches!(ifindex, Ok(Some(1..)))
     }
 
@@ -156,7 +157,7 @@ impl PinDir {
         } else if path.exists() {
             let tnext_claims = MapHandle::from_pinned_path(path)?;
             if devmap::is_devmap(&tnext_claims) {
-                unless_absent(fs::remove_file(saved_in(SNAPSHOTS, path)))?;
+                ignore_not_found(fs::remove_file(saved_in(SNAPSHOTS, path)))?;
                 pin(
                     devmap::copy(map, &tnext_claims, true)?,
                     &saved_in(SNAPSHOTS, path),
@@ -171,8 +172,8 @@ impl PinDir {
 
     /// Each claimed path goes to another export that claims it too, or else back to the displaced map.
     pub fn remove(&self) -> Result<()> {
-        unless_absent(fs::remove_file(self.0.join(LINK)))?;
-        for own in within(&self.0.join(CLAIMS)) {
+        ignore_not_found(fs::remove_file(self.0.join(LINK)))?;
+        for own in dir_entries(&self.0.join(CLAIMS)) {
             let path = decode_path(&own);
             let next_claim = claims_on(&path).find(|claim| *claim != own);
             let displaced = saved_in(DISPLACED, &path);
@@ -186,17 +187,17 @@ impl PinDir {
                 fs::remove_file(&path)?;
             }
             if !path.exists() {
-                unless_absent(fs::hard_link(
+                ignore_not_found(fs::hard_link(
                     next_claim.as_ref().unwrap_or(&displaced),
                     &path,
                 ))?;
             }
             if next_claim.is_none() {
-                unless_absent(fs::remove_file(snapshot))?;
-                unless_absent(fs::remove_file(displaced))?;
+                ignore_not_found(fs::remove_file(snapshot))?;
+                ignore_not_found(fs::remove_file(displaced))?;
             }
         }
-        unless_absent(fs::remove_dir_all(&self.0))?;
+        ignore_not_found(fs::remove_dir_all(&self.0))?;
         // This fails while another export still uses them.
         for dir in [DISPLACED, SNAPSHOTS, ""] {
             let _ = fs::remove_dir(Path::new(OUR_ROOT).join(dir));
@@ -233,11 +234,12 @@ fn decode_path(file: &Path) -> PathBuf {
 
 /// `None` for anything but a map.
 fn pinned_id(path: &Path) -> Option<u32> {
-    loaded::about_pin(path, "map_id").ok().flatten()
+    loaded::pin_fdinfo(path, "map_id").ok().flatten()
 }
 
 fn claims_on(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let claims = within(Path::new(OUR_ROOT)).map(|dir| dir.join(CLAIMS).join(encode_path(path)));
+    let claims =
+        dir_entries(Path::new(OUR_ROOT)).map(|dir| dir.join(CLAIMS).join(encode_path(path)));
     claims.filter(|claim| claim.exists())
 }
 

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::load::LoadedExport;
 use super::original::Original;
 use super::state::AttachState;
-use hookbench_base::shell::Command;
+use hookbench_base::shell::ShellCommand;
 use hookbench_net::sys::loaded::LoadedProgram;
 use hookbench_net::testbed::Device;
 use hookbench_record::model::HookDifference;
@@ -57,7 +57,7 @@ pub fn attached(
     document.push(Block::Paragraph(text));
     document.push(Block::Facts(map_summary(export, changes)));
     document.extend(still_attached(device, export.original.as_ref(), state)?);
-    let warnings = export.instance.presets.warnings();
+    let warnings = export.instance.config_notes.warnings();
     document.extend(warnings.map(|warning| Block::Warning(warning.to_string())));
     Ok(document)
 }
@@ -76,7 +76,8 @@ fn still_attached(
                         Stop its loader now or, if `ip` attached it:";
             let is_generic = mode == XdpAttached::SocketBuffer;
             let mode = if is_generic { "xdpgeneric" } else { "xdp" };
-            let command = Command::new("sudo ip link set dev {} {} off", &[&device.name, &mode]);
+            let command =
+                ShellCommand::new("sudo ip link set dev {} {} off", &[&device.name, &mode]);
             blocks.extend([Block::Paragraph(text.into()), Block::Command(command)]);
         }
         Some((_, id)) => {
@@ -95,7 +96,7 @@ fn still_attached(
         let advice = known.map_or("Remove it now.", |_| "To remove it:");
         blocks.push(Block::Paragraph(format!("{twice} {advice}")));
         let detach =
-            |file| Command::new("sudo hookbench detach {} --dev {}", &[file, &device.name]);
+            |file| ShellCommand::new("sudo hookbench detach {} --dev {}", &[file, &device.name]);
         blocks.extend(known.map(|known| Block::Command(detach(&known.file))));
     }
     Ok(blocks)

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pins::PinDir;
 use hookbench_base::files::{self, Destination};
-use hookbench_net::testbed::{self, Change, Device, Netns};
+use hookbench_net::testbed::{self, Device, DeviceChange, Netns};
 
 const STATE_DIR: &str = "attached";
 /// The kernel releases a link asynchronously after its last pin is removed.
@@ -47,7 +47,7 @@ pub struct AttachState {
     ifindex: u32,
     pub exports: Vec<AttachedExport>,
     /// Each with the ifindex of the device that was changed, which may be a lower device.
-    pub changes: Vec<(u32, Change)>,
+    pub changes: Vec<(u32, DeviceChange)>,
 }
 
 /// Locks the device, reads its state, and rolls back any `attach` that was killed.
@@ -80,7 +80,7 @@ fn path_for(device: &Device) -> Result<PathBuf> {
 
 /// Deleting a device removes its filters, but leaves the pins and the state file.
 fn clean_up_deleted_devices(netns: &Arc<Netns>) -> Result<()> {
-    let paths = files::within(&testbed::journal_folder().join(STATE_DIR));
+    let paths = files::dir_entries(&testbed::journal_folder().join(STATE_DIR));
     // Errors are ignored, as another process may be removing or rewriting another device's file.
     for state in paths.flat_map(AttachState::read) {
         let name = state.path.file_name().unwrap_or_default().to_string_lossy();
@@ -114,13 +114,13 @@ impl AttachState {
 
     pub fn save(&self) -> Result<()> {
         if self.exports.is_empty() && self.changes.is_empty() {
-            return Ok(files::unless_absent(fs::remove_file(&self.path))?);
+            return Ok(files::ignore_not_found(fs::remove_file(&self.path))?);
         }
         fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
         // The directory is ours alone, so any file in it may be overwritten.
         let kind = files::FileKind {
             name: "a state file of attach",
-            is_one: |_| true,
+            matches: |_| true,
         };
         Destination::new(&self.path, kind)?.write(&serde_json::to_vec(self)?)
     }
@@ -132,7 +132,7 @@ impl AttachState {
             return Ok(Vec::new());
         };
         // Remove the filter before the pins, so that it never runs with an empty program array.
-        let filter = Change::FirstFilter { handle: program_id };
+        let filter = DeviceChange::FirstFilter { handle: program_id };
         device.undo_on(device.ifindex, &filter)?;
         self.changes.retain(|(_, change)| *change != filter);
         PinDir::new(&export.pin_dir).remove()?;
@@ -147,9 +147,11 @@ impl AttachState {
             std::thread::sleep(Duration::from_millis(10));
         }
 
-        let is_needed_by = |other: &AttachedExport, change: &Change| match change {
-            Change::Features { were } => were.keys().any(|name| other.needs_off.contains(name)),
-            Change::SenderFeatures { .. } => other.needs_gso_off,
+        let is_needed_by = |other: &AttachedExport, change: &DeviceChange| match change {
+            DeviceChange::Features { were } => {
+                were.keys().any(|name| other.needs_off.contains(name))
+            }
+            DeviceChange::SenderFeatures { .. } => other.needs_gso_off,
             _ => true,
         };
         let (needed, unneeded) = std::mem::take(&mut self.changes)

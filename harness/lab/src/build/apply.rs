@@ -73,6 +73,6 @@ fn run_patch(stage: &Path, strip: usize, fuzz: u8) -> Result<String> {
     let hint = (fuzz == 0).then_some(" If the tree has moved on a little, try --fuzz 2");
     ensure!(failed.is_empty(), "{failed}{}", hint.unwrap_or_default());
     let succeeded = status.is_some_and(|status| status.success());
-    ensure!(succeeded, "patch failed{}", child.last_words());
+    ensure!(succeeded, "patch failed{}", child.output_excerpt());
     Ok(output)
 }

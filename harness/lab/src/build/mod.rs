@@ -58,7 +58,7 @@ pub fn build(options: &BuildOptions) -> Result<()> {
         inputs.extend(input::members(path)?);
     }
     let output = options.output.as_deref();
-    files::require_apart(output.as_slice(), &inputs)?;
+    files::require_distinct(output.as_slice(), &inputs)?;
     let destination = output.map(|path| Destination::new(path, bzimage::FILE_KIND));
     let destination = destination.transpose()?;
     let patches = options.patches.iter().map(|path| input::read(path));
@@ -125,7 +125,7 @@ fn kbuild(tree: &Path, folder: &Path, extra_config: &str) -> Result<Vec<u8>> {
         make.env("KBUILD_BUILD_USER", "hookbench");
         make.env("KBUILD_BUILD_HOST", "guest")
             .env_remove("MAKEFLAGS");
-        Child::spawn_family(&make, Default::default())?
+        Child::spawn_group(&make, Default::default())?
             .showing(from_first_error)
             .finish(MAKE_TIMEOUT)
             .with_context(|| format!("make {target} failed"))

@@ -152,7 +152,7 @@ fn unpack(tarball: &Path, folder: &Path) -> Result<PathBuf> {
         Child::run(tar.arg("-C").arg(&partial), Duration::from_secs(1800))?;
         fs::rename(partial, &done)?;
     }
-    let mut candidates = [done.clone()].into_iter().chain(files::within(&done));
+    let mut candidates = [done.clone()].into_iter().chain(files::dir_entries(&done));
     let top = candidates.find(|top| top.join("Makefile").is_file());
     Ok(top.unwrap_or(done))
 }

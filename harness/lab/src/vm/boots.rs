@@ -11,7 +11,7 @@ use super::qemu::{Guest, Qemu};
 use hookbench_base::error::{ArmStalled, Interrupted};
 use hookbench_base::terminal;
 use hookbench_measure::plan;
-use hookbench_record::file::{MOST_BYTES_OF_ROUNDS, size_of};
+use hookbench_record::file::{MAX_ROUND_BYTES, size_of};
 use hookbench_record::model::Fact;
 use hookbench_record::{Record, Run, Warning};
 
@@ -119,7 +119,7 @@ fn boot_in_turn(all: &mut [Boots], per_guest: usize, qemu: &Qemu) -> Result<()> 
                     cpus.describe(&mut reply.content.record);
                 }
                 bytes += size_of(&reply.content);
-                let has_room = bytes <= MOST_BYTES_OF_ROUNDS;
+                let has_room = bytes <= MAX_ROUND_BYTES;
                 ensure!(has_room, "the result has no room for more boots");
                 boots.add(name, reply);
             }

@@ -11,7 +11,9 @@ use hookbench_base::files::read_setting;
 use hookbench_base::signals;
 use hookbench_measure::host::local::health;
 use hookbench_net::child::Child;
-use hookbench_net::machine::{Cache, Load, MadeWay, Placement, Topology, Wish};
+use hookbench_net::machine::{
+    CpuCache, CpuLoad, HousekeepingGuard, Placement, PlacementRequest, Topology,
+};
 use hookbench_net::sys;
 use hookbench_net::traffic::cold;
 use hookbench_record::Record;
@@ -23,28 +25,29 @@ pub struct KvmCpus {
     /// Indexed by vCPU. The guest sends on its last.
     pub host_cpus: Vec<usize>,
     /// QEMU inherits our CPU affinity and memory policy for its other threads.
-    _made_way: MadeWay,
+    _made_way: HousekeepingGuard,
 }
 
 impl KvmCpus {
     pub fn choose() -> Result<Self> {
-        let placement = Placement::on_this_machine(&Wish::default(), Load::measure()?)?;
+        let placement =
+            Placement::on_this_machine(&PlacementRequest::default(), CpuLoad::measure()?)?;
         let cpus = placement.cpus;
         Ok(Self {
             host_cpus: cpus.distinct().into_iter().rev().collect(),
-            _made_way: placement.make_way(&[cpus.sender], &[cpus.receiver])?,
+            _made_way: placement.confine_other_threads(&[cpus.sender], &[cpus.receiver])?,
             placement,
         })
     }
 
     /// The host's caches, which the guest's payloads really pass through.
-    pub fn caches(&self) -> Vec<Cache> {
+    pub fn caches(&self) -> Vec<CpuCache> {
         let sender = self.placement.cpus.sender;
         self.placement.cpu(sender).caches.clone()
     }
 
     pub fn cold_pool_bytes(&self) -> u64 {
-        cold::pool_bytes(self.placement.cpus.sender)
+        cold::payload_file_bytes(self.placement.cpus.sender)
     }
 
     /// Returns as soon as QEMU has created the vCPU threads, long before the guest has booted.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::nic::{NIC_PORTS, Nic};
 use hookbench_base::files::read_setting;
 use hookbench_base::terminal;
-use hookbench_net::machine::{Cache, Topology};
+use hookbench_net::machine::{CpuCache, Topology};
 use hookbench_net::sys;
 use hookbench_net::testbed::{Device, Netns};
 use hookbench_record::Warning;
@@ -32,7 +32,7 @@ pub(super) struct GuestConfig {
     pub arguments: Vec<String>,
     pub unit: Unit,
     /// The host's CPU caches, under KVM.
-    pub caches: Option<Vec<Cache>>,
+    pub caches: Option<Vec<CpuCache>>,
     pub nic: Option<Nic>,
     /// The working directory.
     pub folder: PathBuf,

@@ -184,7 +184,7 @@ impl<'a> Qemu<'a> {
             tail if tail.is_empty() => "Its console is empty.".into(),
             tail => format!("Its console ends:\n{tail}"),
         };
-        let json = files::start_of(&path_of(&reply), u64::MAX);
+        let json = files::read_prefix(&path_of(&reply), u64::MAX);
         let reply: Option<Result<GuestReply<T>, String>> = serde_json::from_slice(&json).ok();
         let seconds = start.elapsed().as_secs();
         let cause = match (reply, status) {
@@ -195,7 +195,7 @@ impl<'a> Qemu<'a> {
             (Some(Err(error)), _) => format!("in the guest: {error}"),
             (None, None) => format!("the guest hangs: it timed out after {seconds} s"),
             (None, Some(status)) if status.success() => cause_of_reset(&console),
-            (None, Some(status)) => format!("QEMU failed ({status}){}", qemu.last_words()),
+            (None, Some(status)) => format!("QEMU failed ({status}){}", qemu.output_excerpt()),
         };
         bail!("{cause}\n{console_tail}")
     }

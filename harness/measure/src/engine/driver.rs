@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use super::{Hosts, Observer, Timer};
 use crate::host::{Attached, Attachment, Reply, Request};
 use crate::plan::{SamplingInterval, Schedule, Version};
-use hookbench_analysis::stats::Plateau;
+use hookbench_analysis::stats::PeakIpc;
 use hookbench_net::program::maps::Dump;
-use hookbench_net::testbed::CARRIER_PATIENCE;
-use hookbench_record::model::{Arm, Label, Method, Observed, PassKind, Point, Scale, Unit};
+use hookbench_net::testbed::CARRIER_TIMEOUT;
+use hookbench_record::model::{Arm, ArmName, Method, Observed, PassKind, Point, Scale, Unit};
 use hookbench_record::{CallTree, Case, Counts, Round, Sampled};
 
 /// An arm, and how a job runs it.
@@ -46,7 +46,7 @@ impl ArmConfig {
     }
 
     pub fn is_slow_to_detach(&self) -> bool {
-        self.point().is_some_and(Point::is_slow_to_leave)
+        self.point().is_some_and(Point::is_slow_to_detach)
     }
 
     pub fn attachment(&self, pass: PassKind) -> Result<Attachment> {
@@ -92,7 +92,7 @@ pub struct JobEnv<'a> {
     /// Time that was spent on something other than measuring, and isn't charged to the job's budget.
     pub overhead: Duration,
     /// Estimated from every reading of the SMT probe.
-    pub peak_ipc: Plateau,
+    pub peak_ipc: PeakIpc,
     /// `None` unless the job is profiled.
     pub profile_scale: Option<Scale>,
     /// That of the last unmarked turn.
@@ -119,7 +119,7 @@ impl JobEnv<'_> {
     pub fn add_turn(&self, round: &mut Round, turn: Round) {
         round.add(&turn);
         for bin in turn.by_ipc {
-            self.peak_ipc.sort_into(&mut round.by_ipc, bin);
+            self.peak_ipc.add_to_bins(&mut round.by_ipc, bin);
         }
     }
 
@@ -136,14 +136,14 @@ impl JobEnv<'_> {
     /// Waits until every end of the link has a carrier. The polling also keeps a peer from timing out.
     pub fn await_carrier(&mut self) -> Result<()> {
         let mut missing: Vec<String> = Vec::new();
-        self.timer.wait_until(CARRIER_PATIENCE, || {
+        self.timer.wait_until(CARRIER_TIMEOUT, || {
             let by_host: Vec<Vec<String>> = self.hosts.ask_all(Request::FindEndsWithoutCarrier)?;
             missing = by_host.concat();
             Ok(missing.is_empty())
         })?;
         ensure!(
             missing.is_empty(),
-            "{} went down, and had no carrier {CARRIER_PATIENCE:?} later",
+            "{} went down, and had no carrier {CARRIER_TIMEOUT:?} later",
             missing.join(" and ")
         );
         Ok(())
@@ -152,7 +152,7 @@ impl JobEnv<'_> {
 
 pub trait Driver {
     /// Tries an arm on the idle link. An error is the reason why it can't run.
-    fn try_arm(&mut self, env: &mut JobEnv, label: &Label) -> Result<TriedArm>;
+    fn try_arm(&mut self, env: &mut JobEnv, label: &ArmName) -> Result<TriedArm>;
 
     /// Adds what else is known about a case before it runs.
     fn describe(&self, _env: &JobEnv, _case: &mut Case) {}

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::{Description, Host, Machine, Reply, Request, TearDownReport};
+use crate::host::{Host, Machine, Reply, Request, SetUpInfo, TearDownReport};
 use crate::plan::{DeviceEnd, Job};
 use hookbench_record::model::{Facts, Side, Unit};
 use hookbench_record::packets::Addresses;
@@ -81,12 +81,12 @@ impl Hosts {
 
     /// Returns this host's part of the set-up and then the peer's, and the flow's addresses. The first part
     /// also has the peer's facts and warnings.
-    pub(super) fn set_up(&mut self, job: &Job) -> Result<(Vec<Description>, Addresses)> {
+    pub(super) fn set_up(&mut self, job: &Job) -> Result<(Vec<SetUpInfo>, Addresses)> {
         let mut own_job = job.clone();
         if let (Some(end), Some(peer)) = (&mut own_job.device, &self.peer) {
             end.ssh_server = peer.machine.ssh_server;
         }
-        let mut here: Description = self.local().ask(Request::SetUp(own_job.into()))?;
+        let mut here: SetUpInfo = self.local().ask(Request::SetUp(own_job.into()))?;
         let (Some(own_end), Some(peer)) = (&job.device, &mut self.peer) else {
             let addresses = here.addresses.unwrap_or(Addresses::PRIVATE);
             return Ok((vec![here], addresses));
@@ -97,7 +97,7 @@ impl Hosts {
             work: job.work.clone(),
             device: Some(own_end.other_end(own.ip)),
         };
-        let there: Description = peer.host.ask(Request::SetUp(peers_job.into()))?;
+        let there: SetUpInfo = peer.host.ask(Request::SetUp(peers_job.into()))?;
         ensure!(
             there.mtu == here.mtu,
             "the two devices' MTUs differ ({} here, {} on the peer): give --mtu",

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use hookbench_net::pcap::LeftFrame;
+use hookbench_net::pcap::OutputFrame;
 use hookbench_net::program::maps::Dump;
 use hookbench_record::Record;
-use hookbench_record::model::{KeyValues, Label};
+use hookbench_record::model::{ArmName, KeyValues};
 
 pub trait Observer {
     /// `fraction` runs from 0 to 1 over the whole plan.
@@ -15,10 +15,10 @@ pub trait Observer {
     fn checkpoint(&mut self, record: &dyn Fn() -> Record) -> Result<()>;
 
     /// Hands over an output of one arm in one case that isn't part of the record.
-    fn artifact(&mut self, _params: &KeyValues, _arm: &Label, _artifact: Artifact) {}
+    fn artifact(&mut self, _params: &KeyValues, _arm: &ArmName, _artifact: Artifact) {}
 }
 
 pub enum Artifact {
-    Frames(Vec<LeftFrame>),
+    Frames(Vec<OutputFrame>),
     Maps(Dump),
 }

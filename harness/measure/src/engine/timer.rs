@@ -34,7 +34,7 @@ impl dyn Timer + '_ {
             if waited > timeout {
                 return Ok(false);
             }
-            self.sleep(signals::pause_after(waited))?;
+            self.sleep(signals::poll_interval(waited))?;
         }
         Ok(true)
     }

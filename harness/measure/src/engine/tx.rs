@@ -7,11 +7,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::driver::{ArmConfig, Driver, JobEnv, OnStall, TriedArm, Turn};
 use super::retry::RECOVERY_TIMEOUT;
 use super::windows::in_windows;
-use crate::host::{CapturedFrame, Description, Sending, TxFeatures, TxRequest};
+use crate::host::{CapturedFrame, Sending, SetUpInfo, TxFeatures, TxRequest};
 use crate::plan::{Schedule, TxWork, time_to_send};
 use hookbench_net::traffic::Totals;
 use hookbench_record::model::{
-    Arm, ChecksumSeen, Label, LayoutSeen, Mode, Observed, PassKind, PayloadSeen, Transport,
+    Arm, ArmName, ChecksumSeen, LayoutSeen, Mode, Observed, PassKind, PayloadSeen, Transport,
 };
 use hookbench_record::packets::{self, Addresses, PAYLOAD_AT, UDP_CHECKSUM_AT, UDP_HEADER_AT};
 use hookbench_record::{Counts, Round};
@@ -34,7 +34,7 @@ pub struct TxDriver<'a> {
 impl<'a> TxDriver<'a> {
     pub fn new(
         work: &'a TxWork,
-        parts: &[Description],
+        parts: &[SetUpInfo],
         addresses: Addresses,
         env: &mut JobEnv,
     ) -> Result<Self> {
@@ -204,7 +204,7 @@ fn sends_for_whole_turn(turn: Turn) -> bool {
 }
 
 impl Driver for TxDriver<'_> {
-    fn try_arm(&mut self, env: &mut JobEnv, label: &Label) -> Result<TriedArm> {
+    fn try_arm(&mut self, env: &mut JobEnv, label: &ArmName) -> Result<TriedArm> {
         let mut config = ArmConfig::new(&label.arm, vec![PassKind::Unmarked]);
         // Undo the last arm's changes first, so that its reset isn't taken for this one's.
         self.prepare(env, &Arm::Command)?;

@@ -44,7 +44,7 @@ pub fn in_windows(
         if !layout.is_paced {
             env.peak_ipc.learn_frequency(&bin);
         }
-        env.peak_ipc.sort_into(&mut round.by_ipc, bin);
+        env.peak_ipc.add_to_bins(&mut round.by_ipc, bin);
         before = after;
     }
     round.add(&round.of_bins(|_| true));
@@ -65,7 +65,7 @@ fn ipc_between(before: &[SmtReading], after: &[SmtReading], window: Duration) ->
 fn read(env: &mut JobEnv) -> Result<Vec<SmtReading>> {
     let readings: Vec<SmtReading> = env.ask(Request::ReadSmtProbe)?;
     for reading in &readings {
-        env.peak_ipc.learn_at_work(reading.ipc);
+        env.peak_ipc.learn_under_load(reading.ipc);
     }
     Ok(readings)
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::plan::{DeviceEnd, Job, SamplingInterval, Version};
 use crate::probe::queues::Queues;
 use crate::probe::smt::SmtReading;
-use hookbench_net::pcap::LeftFrame;
+use hookbench_net::pcap::OutputFrame;
 use hookbench_net::program::maps::Dump;
 use hookbench_net::traffic::{FlowSpec, Totals};
 use hookbench_record::model::{
@@ -30,7 +30,7 @@ pub enum Request {
     },
     /// A silence of up to this long doesn't mean that the connection is gone.
     ExpectPause(Duration),
-    /// Takes down any earlier set-up and builds a fresh one. Replies with its [`Description`].
+    /// Takes down any earlier set-up and builds a fresh one. Replies with its [`SetUpInfo`].
     SetUp(Box<Job>),
     /// Replaces the set-up with a fresh one like it. An existing device stays as it has been set.
     Renew,
@@ -163,7 +163,7 @@ replies! {
     Answer(bool),
     Number(f64),
     Machine(Machine),
-    Description(Description),
+    SetUpInfo(SetUpInfo),
     Texts(Vec<String>),
     TearDownReport(TearDownReport),
     Queues(Queues),
@@ -206,7 +206,7 @@ pub struct TearDownReport {
 
 /// One host's part of a set-up.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Description {
+pub struct SetUpInfo {
     pub facts: Facts,
     pub warnings: Vec<Warning>,
     /// The address of an existing device, if it has one.
@@ -272,7 +272,7 @@ pub struct Window {
 pub struct Audited {
     pub outcome: Outcome,
     /// Empty unless the job keeps frames.
-    pub frames: Vec<LeftFrame>,
+    pub frames: Vec<OutputFrame>,
 }
 
 /// What is to be sent during one pass of `tx`.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::schedule::{BATCHES_PER_WINDOW, MIN_ROUNDS, min_paced_window, pass_factor};
 use super::{Job, Plan, Schedule, Workload};
 use hookbench_base::error::ensure_usage;
-use hookbench_record::file::MOST_BYTES_PLANNED;
+use hookbench_record::file::MAX_PLANNED_BYTES;
 use hookbench_record::model::Unit;
 
 /// The size of one pass in the result of a default run, with its histograms and IPC bins.
@@ -62,11 +62,11 @@ impl Plan {
 
 pub fn require_room(expected_bytes: u64) -> Result<()> {
     ensure_usage!(
-        expected_bytes <= MOST_BYTES_PLANNED,
+        expected_bytes <= MAX_PLANNED_BYTES,
         "the result would take about {} MiB, and the limit is {} MiB: ask for fewer cases, arms, \
          boots or --rounds. A longer --duration gives longer rounds, and not more",
         expected_bytes >> 20,
-        MOST_BYTES_PLANNED >> 20
+        MAX_PLANNED_BYTES >> 20
     );
     Ok(())
 }

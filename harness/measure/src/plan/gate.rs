@@ -10,7 +10,7 @@ use hookbench_rewrite::{Selection, export};
 /// few, and they get further apart as the intervals shrink more slowly.
 pub const LOOKS: [f64; 4] = [5.0, 13.0, 28.0, 60.0];
 /// The longest that the test takes for each case.
-pub const LONGEST_GATE: Duration = Duration::from_secs(LOOKS[LOOKS.len() - 1] as u64);
+pub const MAX_GATE_DURATION: Duration = Duration::from_secs(LOOKS[LOOKS.len() - 1] as u64);
 /// A guest that only times packets runs about this many times slower than an instruction a nanosecond.
 pub(super) const EMULATION_SLOWDOWN: u32 = 5;
 /// An audit of this length has enough frames to show a change in what becomes of one in a thousand.
@@ -37,6 +37,7 @@ pub(super) fn sufficient_hook(programs: &[Selection], baseline: &Selection) -> O
         return Some(Hook::ClsBpf);
     }
     let older = export::survey(baseline)?;
-    let is_alike = |program| export::survey(program).is_some_and(|own| own.adds_as_much_as(&older));
+    let is_alike =
+        |program| export::survey(program).is_some_and(|own| own.has_same_overhead_as(&older));
     programs.iter().all(is_alike).then_some(Hook::Xdpgeneric)
 }

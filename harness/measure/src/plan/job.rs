@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use hookbench_net::program::Presets;
+use hookbench_net::program::ProgramConfig;
 use hookbench_net::traffic::{flows, tcp};
 use hookbench_record::model::{
-    Arm, Common, Fact, Facts, Family, Hook, Label, Link, Method, PacketFilter, Params, RunCase,
-    Side, TxCase,
+    Arm, ArmName, Fact, Facts, Family, Hook, JobSettings, Link, Method, PacketFilter, Params,
+    RunCase, Side, TxCase,
 };
 use hookbench_rewrite::Selection;
 
@@ -60,16 +60,16 @@ impl Workload {
 pub struct RunWork {
     /// At least one.
     pub cases: Vec<RunCase>,
-    pub common: Common,
+    pub common: JobSettings,
     pub program: Selection,
-    pub tc_version: Option<Selection>,
+    pub tc_program: Option<Selection>,
     /// The older version of `program`.
     pub baseline: Option<Selection>,
     /// Whether the sender has a quota: each marked pass then gets the same range of frames in every
     /// arm.
     pub has_quota: bool,
     pub wants_only_marked_passes: bool,
-    pub presets: Presets,
+    pub config: ProgramConfig,
     /// `None` takes the best method that the hosts have.
     pub nolinear: Option<Method>,
     pub filter: PacketFilter,
@@ -99,10 +99,10 @@ impl RunWork {
         self.wants_only_marked_passes && hook.can_be_timed()
     }
 
-    pub fn version_for(&self, label: &Label) -> Version {
+    pub fn version_for(&self, label: &ArmName) -> Version {
         if label.is_baseline() {
             Version::Baseline
-        } else if label.arm.family() == Some(Family::Tc) && self.tc_version.is_some() {
+        } else if label.arm.family() == Some(Family::Tc) && self.tc_program.is_some() {
             Version::TcProgram
         } else {
             Version::Main
@@ -112,7 +112,7 @@ impl RunWork {
     pub fn selection(&self, version: Version) -> &Selection {
         let own = match version {
             Version::Main => None,
-            Version::TcProgram => self.tc_version.as_ref(),
+            Version::TcProgram => self.tc_program.as_ref(),
             Version::Baseline => self.baseline.as_ref(),
         };
         own.unwrap_or(&self.program)
@@ -152,7 +152,7 @@ impl RunWork {
     /// Whether filling its maps, or showing them every flow, takes long.
     pub fn is_slow_to_set_up(&self) -> bool {
         const MANY: u64 = 100_000;
-        self.cycle() > MANY || self.presets.entries as u64 > MANY
+        self.cycle() > MANY || self.config.entries as u64 > MANY
     }
 
     /// An existing link may carry other traffic than ours: our own SSH session, for one.
@@ -198,7 +198,7 @@ impl RunWork {
         Params {
             program: Some(self.program.label()),
             baseline: self.baseline.as_ref().map(|older| older.label()),
-            tc_program: self.tc_version.as_ref().map(|own| own.label()),
+            tc_program: self.tc_program.as_ref().map(|own| own.label()),
             ..case.params()
         }
     }

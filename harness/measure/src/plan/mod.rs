@@ -17,7 +17,7 @@ mod tx;
 mod windows;
 
 pub use feasible::require_room;
-pub use gate::{LONGEST_GATE, LOOKS};
+pub use gate::{LOOKS, MAX_GATE_DURATION};
 pub use job::{DeviceEnd, Job, Locator, RunWork, TxWork, Version, Workload};
 pub use run::{RunOptions, plan_run};
 pub use sampling::SamplingInterval;
@@ -32,8 +32,8 @@ use anyhow::Result;
 
 use hookbench_base::error::ensure_usage;
 use hookbench_record::Warning;
-use hookbench_record::file::MOST_BYTES_OF_ROUNDS;
-use hookbench_record::model::{Kind, Label, Params, Question, Side, Windows};
+use hookbench_record::file::MAX_ROUND_BYTES;
+use hookbench_record::model::{ArmName, Kind, Params, Question, Side, Windows};
 
 pub const DEFAULT_MTU: usize = 1500;
 /// The default frame size where the per-packet cost is what matters.
@@ -47,9 +47,9 @@ const LOOPBACK_MTU: usize = 65536;
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub jobs: Vec<Job>,
-    pub arms: Vec<Label>,
+    pub arms: Vec<ArmName>,
     /// An arm that isn't timed, but at which a program must load if its baseline does.
-    pub only_loaded: Option<Label>,
+    pub only_loaded: Option<ArmName>,
     /// An arm that the user named must run. A default one that can't is skipped.
     pub arms_were_named: bool,
     pub effort: Effort,
@@ -144,7 +144,7 @@ impl ExistingDevice {
 }
 
 impl SharedOptions {
-    fn plan(&self, jobs: Vec<Job>, arms: Vec<Label>, arms_were_named: bool) -> Plan {
+    fn plan(&self, jobs: Vec<Job>, arms: Vec<ArmName>, arms_were_named: bool) -> Plan {
         Plan {
             jobs,
             arms,
@@ -153,7 +153,7 @@ impl SharedOptions {
             effort: self.effort,
             profile: self.profile.clone(),
             left_out: Vec::new(),
-            max_bytes: MOST_BYTES_OF_ROUNDS,
+            max_bytes: MAX_ROUND_BYTES,
         }
     }
 

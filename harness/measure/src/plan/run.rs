@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::sweep::{Sweep, require_few_cases};
 use super::{Job, LOOPBACK_MTU, Plan, RunWork, SharedOptions, Workload, ensure_within, gate};
 use hookbench_base::error::ensure_usage;
-use hookbench_net::program::Presets;
+use hookbench_net::program::ProgramConfig;
 use hookbench_record::model::{
-    Arm, Cache, Family, Generator, Hook, Ip, Label, Link, MAX_ARMS, Method, Offloads, PacketFilter,
-    Receiver, RunCase, Side, TapPath, Traffic, Unit, WakeUps,
+    Arm, ArmName, Cache, Family, Generator, Hook, Ip, Link, MAX_ARMS, Method, Offloads,
+    PacketFilter, Receiver, RunCase, Side, TapPath, Traffic, Unit, WakeUps,
 };
 use hookbench_record::packets::ETHERNET_BYTES;
 use hookbench_rewrite::Selection;
@@ -25,12 +25,12 @@ const BATCHES: RangeInclusive<usize> = 1..=1024;
 pub struct RunOptions {
     pub hooks: Vec<Hook>,
     pub programs: Vec<Selection>,
-    pub tc_version: Option<Selection>,
+    pub tc_program: Option<Selection>,
     pub baseline: Option<Selection>,
     pub flows: Vec<u32>,
     pub ips: Vec<Ip>,
     pub vlans: Vec<u16>,
-    pub presets: Presets,
+    pub config: ProgramConfig,
     pub traffic: Vec<Traffic>,
     pub traffic_command: Option<String>,
     /// `None` takes netperf if it is installed and can make the traffic.
@@ -87,7 +87,7 @@ pub fn plan_run(options: &RunOptions) -> Result<Plan> {
     let mut plan = options.shared.plan(jobs, arms, arms_were_named);
     plan.left_out = left_out;
     if options.baseline.is_some() && is_tc_left_out {
-        plan.only_loaded = Some(Label::of(Hook::ClsBpf));
+        plan.only_loaded = Some(ArmName::of(Hook::ClsBpf));
     }
     plan.require_feasible(options.unit)
 }
@@ -117,9 +117,9 @@ impl RunOptions {
     fn job(&self, program: &Selection, cases: &[RunCase]) -> Job {
         let common = cases[0].common();
         let mtu = common.mtu;
-        let mut presets = self.presets.clone();
+        let mut config = self.config.clone();
         let has_quota = self.has_quota(&common.traffic);
-        presets.has_fixed_seeds = has_quota;
+        config.has_fixed_seeds = has_quota;
         let work = RunWork {
             baseline: self.baseline.clone(),
             has_quota,
@@ -128,8 +128,8 @@ impl RunOptions {
             cases: cases.to_vec(),
             common,
             program: program.clone(),
-            tc_version: self.tc_version.clone(),
-            presets,
+            tc_program: self.tc_program.clone(),
+            config,
             nolinear: self.nolinear,
             filter: self.filter.unwrap_or_default(),
             per_cpu: self.per_cpu,
@@ -142,9 +142,9 @@ impl RunOptions {
     }
 
     /// With `--baseline`, each arm that has a program is followed by the same arm with the baseline.
-    fn labels(&self, hooks: Vec<Hook>) -> Vec<Label> {
+    fn labels(&self, hooks: Vec<Hook>) -> Vec<ArmName> {
         let mut labels = Vec::new();
-        for label in Label::all(hooks.into_iter().map(Arm::from)) {
+        for label in ArmName::all(hooks.into_iter().map(Arm::from)) {
             let has_twin =
                 self.baseline.is_some() && label.arm.family().is_some() && !label.is_null_control();
             let twin = has_twin.then(|| label.for_baseline());
@@ -239,12 +239,12 @@ impl RunOptions {
         Self {
             hooks: Vec::new(),
             programs: vec![Selection::open("pass", Family::Xdp).expect("it is built in")],
-            tc_version: None,
+            tc_program: None,
             baseline: None,
             flows: Vec::new(),
             ips: Vec::new(),
             vlans: Vec::new(),
-            presets: Presets::default(),
+            config: ProgramConfig::default(),
             traffic: Vec::new(),
             traffic_command: None,
             generator: None,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::gate::{self, LONGEST_GATE, LOOKS};
+use super::gate::{self, LOOKS, MAX_GATE_DURATION};
 use super::windows::{
     LONG_WINDOW, QUIET_SET_UPS, SHORT_WINDOW, WindowConstraints, WindowLayout, Windowing,
 };
@@ -133,7 +133,7 @@ impl Schedule {
         }
         let mut min_rounds = MIN_ROUNDS;
         if effort.is_sequential() {
-            budget = LONGEST_GATE * own_cases / slowdown.min(gate::EMULATION_SLOWDOWN);
+            budget = MAX_GATE_DURATION * own_cases / slowdown.min(gate::EMULATION_SLOWDOWN);
             min_rounds = rounds.take().unwrap_or(min_rounds);
         }
         let min_window = SHORT_WINDOW.max(min_paced_window(work));
@@ -307,7 +307,7 @@ impl Schedule {
         if !self.effort.is_sequential() || rounds < self.min_rounds || self.lacks_set_ups(blocks) {
             return 0;
         }
-        let seconds = progress * LONGEST_GATE.as_secs_f64();
+        let seconds = progress * MAX_GATE_DURATION.as_secs_f64();
         LOOKS.iter().filter(|&&look| look <= seconds).count()
     }
 

@@ -11,7 +11,7 @@ use hookbench_record::Warning;
 use hookbench_record::model::{
     Cache, Framing, Generator, Ip, Link, Receiver, RunCase, Traffic, Transport, Unit, WakeUps,
 };
-use hookbench_record::packets::STAMP_BYTES;
+use hookbench_record::packets::TIMESTAMP_BYTES;
 
 /// `TCP_MAXSEG` goes no lower than 88, of which the timestamp option takes 12.
 const MIN_TCP_PAYLOAD: usize = 76;
@@ -179,7 +179,7 @@ fn frame_size(case: &RunCase) -> Result<Option<usize>> {
     let min_payload = match transport {
         Transport::Tcp if traffic.is_request_response() => 1,
         Transport::Tcp => MIN_TCP_PAYLOAD,
-        Transport::Udp => STAMP_BYTES,
+        Transport::Udp => TIMESTAMP_BYTES,
     };
     let min = framing.payload_at(transport) + min_payload;
     let (on_tap, full_frame) = (case.link == Link::Tap, case.full_frame());
@@ -223,9 +223,9 @@ fn validate_flows_and_framing(case: &RunCase) -> Result<()> {
         "a tap's GSO frames are one untagged IPv4 flow"
     );
     ensure_usage!(
-        case.ip != Some(Ip::V6) || case.mtu >= Ip::LEAST_MTU_FOR_V6,
+        case.ip != Some(Ip::V6) || case.mtu >= Ip::IPV6_MIN_MTU,
         "IPv6 needs an MTU of {}",
-        Ip::LEAST_MTU_FOR_V6
+        Ip::IPV6_MIN_MTU
     );
     let Some(flows) = case.flows else {
         return Ok(());

@@ -10,9 +10,9 @@ use super::{DEFAULT_MTU, MTUS, Plan, SMALL_FRAME, SharedOptions, TxWork, Workloa
 use hookbench_base::error::ensure_usage;
 use hookbench_net::traffic::datagram::even_shares;
 use hookbench_record::model::{
-    Arm, Checksum, Label, Link, MAX_ARMS, Mode, Side, Switch, Transport, TxCase, Unit,
+    Arm, ArmName, Checksum, Link, MAX_ARMS, Mode, Side, Switch, Transport, TxCase, Unit,
 };
-use hookbench_record::packets::{ETHERNET_BYTES, STAMP_BYTES};
+use hookbench_record::packets::{ETHERNET_BYTES, TIMESTAMP_BYTES};
 
 const DEFAULT_BATCH: usize = 256;
 const BATCHES: RangeInclusive<usize> = 1..=2048;
@@ -56,7 +56,9 @@ pub fn plan_tx(options: &TxOptions) -> Result<Plan> {
     if options.traffic_command.is_some() {
         arms.push(Arm::Command);
     }
-    let plan = options.shared.plan(jobs, Label::all(arms), arms_were_named);
+    let plan = options
+        .shared
+        .plan(jobs, ArmName::all(arms), arms_were_named);
     plan.require_feasible(Unit::Ns)
 }
 
@@ -120,7 +122,7 @@ impl TxOptions {
 }
 
 fn validate_case(case: &TxCase) -> Result<()> {
-    let smallest = Transport::Udp.header_bytes() + STAMP_BYTES;
+    let smallest = Transport::Udp.header_bytes() + TIMESTAMP_BYTES;
     let largest = case.mtu + ETHERNET_BYTES;
     let why = format!(" at MTU {}", case.mtu);
     ensure_within("--size", case.size, smallest..=largest, &why)?;

@@ -11,7 +11,7 @@ use libbpf_rs::MapCore;
 
 use super::maps;
 use super::tracepoint::RawTracepoint;
-use hookbench_net::pcap::LeftFrame;
+use hookbench_net::pcap::OutputFrame;
 use hookbench_net::program::Linked;
 use hookbench_net::sys::bpf;
 use hookbench_record::model::{Family, Verdict};
@@ -77,13 +77,13 @@ impl Auditor {
     }
 
     /// The first frames that left the program since the counts were cleared.
-    pub fn kept_frames(&self, counts: &Audit) -> Result<Vec<LeftFrame>> {
+    pub fn kept_frames(&self, counts: &Audit) -> Result<Vec<OutputFrame>> {
         let room = self.linked.map("kept_frames")?.handle.max_entries();
         let mut frames = Vec::new();
         for index in 0..room.min(counts.kept as u32) {
             let kept: KeptFrame = maps::read(&self.linked, "kept_frames", index)?;
             let length = kept.length as usize;
-            frames.push(LeftFrame {
+            frames.push(OutputFrame {
                 verdict: Verdict::BY_XDP_CODE[kept.verdict as usize],
                 length,
                 bytes: kept.bytes[..length.min(kept.bytes.len())].to_vec(),

@@ -23,8 +23,8 @@ use hookbench_net::program::Linked;
 use hookbench_record::Sample;
 use hookbench_record::model::Family;
 use hookbench_rewrite::bytecode::frame::Wrapping;
-use hookbench_rewrite::bytecode::to_tc::{self, Chain};
-use hookbench_rewrite::bytecode::{Function, Symbols};
+use hookbench_rewrite::bytecode::to_tc::{self, ChainOptions};
+use hookbench_rewrite::bytecode::{Function, ObjectSymbols};
 use hookbench_rewrite::export;
 use tallies::Tallies;
 use tracepoint::RawTracepoint;
@@ -57,7 +57,12 @@ impl TimingProbe {
             (at_xdp, linked.fragment("filtering_tc_prologue")?)
         } else {
             let (code, shims) = (linked.code("prologue")?, export::shims()?);
-            let at_tc = to_tc::translate(&code, &Symbols::default(), &shims, Chain::default());
+            let at_tc = to_tc::translate(
+                &code,
+                &ObjectSymbols::default(),
+                &shims,
+                ChainOptions::default(),
+            );
             let mut at_tc = at_tc.map_err(|refusal| linked.explain(&refusal))?;
             (linked.fragment("prologue")?, at_tc.functions.remove(0))
         };

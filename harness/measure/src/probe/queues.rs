@@ -49,7 +49,7 @@ impl FlowQueueTracer {
         ends.retain(|(side, device)| *side == Side::Sender || device.is_veth());
         // Under XPS it follows the CPU that sends each skb, which no restart changes.
         ends.retain(|(side, device)| {
-            let has_xps = |lower: &Device| lower.is_steered_from(cpus.of(*side));
+            let has_xps = |lower: &Device| lower.has_xps_for(cpus.of(*side));
             !device.hardware().iter().any(has_xps)
         });
         let mut transmitted = scope::of(&ends, filter)?;

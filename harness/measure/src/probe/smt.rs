@@ -55,7 +55,7 @@ fn trace_other_processes() -> Result<(PerCpu<u64>, OwnedFd)> {
 
 impl SmtProbe {
     pub fn on(cpus: &[usize]) -> Result<Self, Unread> {
-        if !loops::EXIST {
+        if !loops::IS_SUPPORTED {
             return Err(Unread::Architecture);
         }
         if machine::platform() == Platform::Emulated {
@@ -201,8 +201,9 @@ fn read_here() -> SmtReading {
     let after = time(loops::multiplies, MULTIPLY_LOOPS);
 
     let net = |ns: f64| (ns - clock_read).max(1.0);
-    let cycles_per_ns = f64::from(MULTIPLY_LOOPS * loops::CYCLES_PER_TURN) / net(before.min(after));
-    let no_ops_per_ns = f64::from(NO_OP_LOOPS * loops::NO_OPS_PER_TURN) / net(of_no_ops);
+    let cycles_per_ns =
+        f64::from(MULTIPLY_LOOPS * loops::CYCLES_PER_ITERATION) / net(before.min(after));
+    let no_ops_per_ns = f64::from(NO_OP_LOOPS * loops::NOPS_PER_ITERATION) / net(of_no_ops);
     SmtReading {
         ipc: (no_ops_per_ns / cycles_per_ns * 1000.0).ceil() / 1000.0,
         frequency: (cycles_per_ns * 1e9).ceil(),

@@ -84,7 +84,7 @@ pub fn platform() -> Platform {
 /// Each vulnerability that affects the CPU, with the first clause of what is done about it.
 fn mitigations() -> String {
     let mut found = Vec::new();
-    for path in files::within("/sys/devices/system/cpu/vulnerabilities".as_ref()) {
+    for path in files::dir_entries("/sys/devices/system/cpu/vulnerabilities".as_ref()) {
         let Some(state) = read_setting(&path) else {
             continue;
         };

@@ -26,7 +26,7 @@ struct CpuTime {
 
 /// How each CPU spent an interval.
 #[derive(Clone, Default)]
-pub struct Load(BTreeMap<usize, CpuTime>);
+pub struct CpuLoad(BTreeMap<usize, CpuTime>);
 
 impl Ticks {
     pub fn read() -> Self {
@@ -45,7 +45,7 @@ impl Ticks {
         Self(stat.lines().filter_map(of_line).collect())
     }
 
-    pub fn since(&self, start: &Self) -> Load {
+    pub fn since(&self, start: &Self) -> CpuLoad {
         let of_cpu = |(&cpu, now): (&usize, &CpuTime)| {
             let then = start.0.get(&cpu)?;
             let (busy, stolen) = (now.busy - then.busy, now.stolen - then.stolen);
@@ -54,11 +54,11 @@ impl Ticks {
             let [busy, stolen, idle] = ticks.map(|ticks| ticks / all);
             Some((cpu, CpuTime { busy, stolen, idle }))
         };
-        Load(self.0.iter().filter_map(of_cpu).collect())
+        CpuLoad(self.0.iter().filter_map(of_cpu).collect())
     }
 }
 
-impl Load {
+impl CpuLoad {
     /// Watches the CPUs for a moment.
     pub fn measure() -> Result<Self> {
         let start = Ticks::read();

@@ -16,12 +16,12 @@ mod topology;
 
 use crate::text::field;
 pub use facts::{Platform, clock_source, facts, has_cpu_flag, platform};
-pub use load::{Load, Ticks};
+pub use load::{CpuLoad, Ticks};
 pub use memory::{available_bytes, memory_node_of};
 pub use obstacles::{
     OldKernel, advice_on_open_files, is_out_of_files, require_no_lockdown, with_likely_cause,
 };
-pub use placement::{Cpus, MadeWay, Placement, Wish};
+pub use placement::{Cpus, HousekeepingGuard, Placement, PlacementRequest};
 pub use privileges::{Capability, require_btf, require_capabilities};
 pub use ssh::ssh_session;
-pub use topology::{Cache, Topology, parse_list};
+pub use topology::{CpuCache, Topology, parse_list};

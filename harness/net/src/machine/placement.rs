@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::topology::{Cpu, Topology, write_list};
-use super::{Load, memory};
+use super::{CpuLoad, memory};
 use crate::sys;
 use hookbench_base::error::ensure_usage;
 use hookbench_record::model::Side;
@@ -45,7 +45,7 @@ pub struct Access {
 
 /// The constraints on a placement.
 #[derive(Default)]
-pub struct Wish<'a> {
+pub struct PlacementRequest<'a> {
     /// The sender's and the receiver's, where the user chose them.
     pub cpus: &'a [usize],
     /// The side of an existing device, which gets the best CPU.
@@ -58,7 +58,7 @@ pub struct Wish<'a> {
 pub struct Placement {
     pub cpus: Cpus,
     /// Sampled before we send any traffic.
-    pub load: Load,
+    pub load: CpuLoad,
     /// The node for packet memory. `None` on a machine with one node.
     pub node: Option<u32>,
     topology: &'static Topology,
@@ -69,7 +69,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn on_this_machine(wish: &Wish, load: Load) -> Result<Self> {
+    pub fn on_this_machine(wish: &PlacementRequest, load: CpuLoad) -> Result<Self> {
         let access = Access {
             affinity: sys::allowed_cpus()?,
             permitted: sys::permitted_cpus()?,
@@ -81,8 +81,8 @@ impl Placement {
     pub(super) fn new(
         topology: &'static Topology,
         access: &Access,
-        wish: &Wish,
-        load: Load,
+        wish: &PlacementRequest,
+        load: CpuLoad,
     ) -> Result<Self> {
         let all = topology.cpus();
         let permitted = all.filter(|cpu| access.permitted.contains(&cpu.number));
@@ -229,14 +229,18 @@ impl Placement {
 
     /// Until the guard is dropped, confines all threads to [`Self::for_other_threads`], and has the
     /// calling thread prefer the memory's node.
-    pub fn make_way(&self, working: &[usize], at_times: &[usize]) -> Result<MadeWay> {
+    pub fn confine_other_threads(
+        &self,
+        working: &[usize],
+        at_times: &[usize],
+    ) -> Result<HousekeepingGuard> {
         let cpus = self.for_other_threads(working, at_times);
         let mut memory = self.node.map(sys::MemoryPolicy::prefer).transpose();
         // A container may forbid memory policies. Local allocation is then just as good here.
         if cpus.iter().all(|&cpu| self.cpu(cpu).node == self.node) {
             memory = memory.or(Ok(None));
         }
-        Ok(MadeWay {
+        Ok(HousekeepingGuard {
             _memory: memory?,
             _affinity: sys::Affinity::of_process(&cpus)?,
         })
@@ -244,7 +248,7 @@ impl Placement {
 }
 
 #[must_use]
-pub struct MadeWay {
+pub struct HousekeepingGuard {
     _affinity: sys::Affinity,
     _memory: Option<sys::MemoryPolicy>,
 }

@@ -31,7 +31,7 @@ pub struct Cpu {
     pub core: usize,
     pub node: Option<u32>,
     /// The data and unified caches, innermost first.
-    pub caches: Vec<Cache>,
+    pub caches: Vec<CpuCache>,
     pub governor: Option<String>,
     /// By `isolcpus`.
     is_isolated: bool,
@@ -46,7 +46,7 @@ pub struct Cpu {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Cache {
+pub struct CpuCache {
     level: u32,
     pub bytes: u64,
     /// The lowest of the CPUs that share it.
@@ -76,7 +76,7 @@ impl Topology {
     }
 
     /// For a guest, whose caches QEMU may have made up: uses the host's. Call before any other use.
-    pub fn adopt_caches(caches: &[Cache]) {
+    pub fn adopt_caches(caches: &[CpuCache]) {
         let mut topology = Self::read("/sys".as_ref());
         for cpu in topology.cpus.values_mut() {
             cpu.caches = caches.to_vec();
@@ -242,7 +242,7 @@ impl Cpu {
 
     fn describe_caches(&self) -> String {
         const MEBIBYTE: u64 = 1 << 20;
-        let describe = |&Cache { level, bytes, .. }: &Cache| {
+        let describe = |&CpuCache { level, bytes, .. }: &CpuCache| {
             if bytes.is_multiple_of(MEBIBYTE) {
                 format!("L{level} {} MiB", bytes / MEBIBYTE)
             } else {
@@ -256,13 +256,13 @@ impl Cpu {
     }
 }
 
-fn read_caches(folder: &Path, cpu: usize) -> Vec<Cache> {
+fn read_caches(folder: &Path, cpu: usize) -> Vec<CpuCache> {
     let cache = |index: usize| {
         let folder = folder.join(format!("index{index}"));
         let read = |name| read_setting(folder.join(name));
         read("type").filter(|kind| kind != "Instruction")?;
         let sharers = read_list(&folder.join("shared_cpu_list"));
-        Some(Cache {
+        Some(CpuCache {
             level: read("level")?.parse().ok()?,
             bytes: read("size")?.strip_suffix('K')?.parse::<u64>().ok()? << 10,
             first_cpu: sharers.first().copied().unwrap_or(cpu),
@@ -274,7 +274,7 @@ fn read_caches(folder: &Path, cpu: usize) -> Vec<Cache> {
 
 /// The numbers of a folder's entries `PREFIX0`, `PREFIX1` and so on.
 fn numbered(folder: &Path, prefix: &str) -> BTreeSet<usize> {
-    files::within(folder)
+    files::dir_entries(folder)
         .filter_map(|path| files::name_of(&path).strip_prefix(prefix)?.parse().ok())
         .collect()
 }

@@ -12,16 +12,16 @@ use hookbench_base::files::{self, FileKind};
 use hookbench_base::signals;
 use hookbench_record::packets::{self, Addresses, ETHER_TYPE_AT, ETHERNET_BYTES, VLAN_TAG_BYTES};
 use reader::{CaptureReader, RawPacket, linktype};
-pub use writer::{LeftFrame, write, write_by_interface};
+pub use writer::{OutputFrame, write, write_by_interface};
 
 pub const CAPTURE: FileKind = FileKind {
     name: "a capture",
-    is_one: |path| Capture::open(path, 0).is_ok(),
+    matches: |path| Capture::open(path, 0).is_ok(),
 };
 
 /// What has been done with the packets read so far.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Tally {
+pub struct CaptureStats {
     pub read: u64,
     pub used: u64,
     given_header: u64,
@@ -40,7 +40,7 @@ pub struct Tally {
 pub struct Capture {
     reader: CaptureReader,
     mtu: usize,
-    pub tally: Tally,
+    pub tally: CaptureStats,
 }
 
 impl Capture {
@@ -55,12 +55,12 @@ impl Capture {
         Ok(Self {
             reader,
             mtu,
-            tally: Tally::default(),
+            tally: CaptureStats::default(),
         })
     }
 
     /// Reads a whole file, to report on it before any time is spent measuring.
-    pub fn survey(path: &Path, mtu: usize) -> Result<Tally> {
+    pub fn survey(path: &Path, mtu: usize) -> Result<CaptureStats> {
         let mut capture = Self::open(path, mtu)?;
         let name = || path.display().to_string();
         while capture.next_frame().with_context(name)?.is_some() {
@@ -144,7 +144,7 @@ fn is_truncation(error: &anyhow::Error) -> bool {
     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::UnexpectedEof)
 }
 
-impl Tally {
+impl CaptureStats {
     pub fn share_of_bytes_oversized(&self) -> f64 {
         self.oversized_bytes as f64 / self.bytes.max(1) as f64
     }
@@ -156,7 +156,7 @@ impl Tally {
     }
 }
 
-impl std::fmt::Display for Tally {
+impl std::fmt::Display for CaptureStats {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{} of {} packets used", self.used, self.read)?;
         let notes = [

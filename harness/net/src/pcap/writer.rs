@@ -17,7 +17,7 @@ const SNAP_LENGTH: u32 = 1 << 18;
 
 /// A frame as it left a program.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
-pub struct LeftFrame {
+pub struct OutputFrame {
     pub verdict: Verdict,
     pub length: usize,
     /// Truncated if the frame is long.
@@ -35,7 +35,7 @@ pub fn write(frames: &[Vec<u8>]) -> Result<Vec<u8>> {
 }
 
 /// A pcapng file with an interface for each name, and each frame's verdict as its comment.
-pub fn write_by_interface(interfaces: &[(String, Vec<LeftFrame>)]) -> Result<Vec<u8>> {
+pub fn write_by_interface(interfaces: &[(String, Vec<OutputFrame>)]) -> Result<Vec<u8>> {
     let mut writer = PcapNgWriter::new(Vec::new())?;
     for (name, _) in interfaces {
         let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, SNAP_LENGTH);
@@ -65,7 +65,7 @@ mod tests {
     #[test]
     fn frames_of_every_padding_are_read_back_from_both_formats() {
         let frames: Vec<Vec<u8>> = (60..65).map(|length| (0..length).collect()).collect();
-        let left = |bytes: &Vec<u8>| LeftFrame {
+        let left = |bytes: &Vec<u8>| OutputFrame {
             verdict: Verdict::Pass,
             length: bytes.len(),
             bytes: bytes.clone(),

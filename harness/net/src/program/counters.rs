@@ -7,13 +7,13 @@ use itertools::Itertools;
 use libbpf_rs::{MapHandle, MapType};
 use strum::EnumCount;
 
-use super::{Instance, Presets};
+use super::{Instance, ProgramConfig};
 use crate::sys::bpf;
 use crate::testbed::Netns;
 use hookbench_record::{Calls, Coverage, model::Form};
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::bytecode::calls::{self, Call, Count, Counted};
-use hookbench_rewrite::bytecode::{adapter::Margins, coverage};
+use hookbench_rewrite::bytecode::calls::{self, CallCount, CallKind, CountedCalls};
+use hookbench_rewrite::bytecode::{adapter::AddedOps, coverage};
 
 /// An array map whose single value has a `u32` for each block.
 pub struct BlockCounters(MapHandle);
@@ -21,7 +21,7 @@ pub struct BlockCounters(MapHandle);
 pub struct CallCounters {
     map: MapHandle,
     /// The kinds of call that the program contains.
-    present: BTreeSet<Call>,
+    present: BTreeSet<CallKind>,
     /// In the order of their counters, which follow those of the kinds of call.
     map_names: Vec<String>,
 }
@@ -31,7 +31,7 @@ impl Instance {
     pub fn counting_blocks(
         selection: &Selection,
         form: Form,
-        config: &Presets,
+        config: &ProgramConfig,
         netns: &Netns,
     ) -> Result<(Self, BlockCounters)> {
         let mut instance = Self::rewritten(selection, form, config, netns)?;
@@ -47,7 +47,7 @@ impl Instance {
             first += coverage::blocks(code, margins);
             counted
         })?;
-        instance.margins = Margins::default();
+        instance.margins = AddedOps::default();
         Ok((instance.with_tail_calls()?, BlockCounters(map)))
     }
 
@@ -55,18 +55,18 @@ impl Instance {
     pub fn counting_calls(
         selection: &Selection,
         form: Form,
-        config: &Presets,
+        config: &ProgramConfig,
         netns: &Netns,
-        counted: Counted,
+        counted: CountedCalls,
     ) -> Result<(Self, CallCounters)> {
         let mut instance = Self::rewritten(selection, form, config, netns)?;
         let maps = instance.linked.maps.iter().sorted_by_key(|map| map.fd);
         let map_names = maps.clone().map(|map| map.name.clone()).collect();
-        let bytes = (Call::COUNT + maps.len()) * size_of::<Count>();
+        let bytes = (CallKind::COUNT + maps.len()) * size_of::<CallCount>();
         let map = bpf::one_entry_map(MapType::Array, bytes)?;
         let mut symbols = instance.kfuncs.symbols();
         symbols.map_types = maps.map(|map| (map.fd, map.def.map_type)).collect();
-        let mut counter = calls::Counter {
+        let mut counter = calls::CallInstrumenter {
             fd: bpf::fd(&map),
             counted,
             symbols: &symbols,
@@ -74,13 +74,13 @@ impl Instance {
         };
         instance.apply(|code, margins| {
             let mut code = counter.instrument(code, margins.unwrap_or_default())?;
-            if margins.is_some() && counted == Counted::Everything {
+            if margins.is_some() && counted == CountedCalls::Everything {
                 counter.count_runs(&mut code.functions[0]);
             }
             Ok(code)
         })?;
-        if counted == Counted::Everything {
-            instance.margins = Margins::default();
+        if counted == CountedCalls::Everything {
+            instance.margins = AddedOps::default();
         }
         let counters = CallCounters {
             map,
@@ -109,11 +109,11 @@ impl BlockCounters {
 
 impl CallCounters {
     pub fn has_events(&self) -> bool {
-        self.present.contains(&Call::Event)
+        self.present.contains(&CallKind::Event)
     }
 
     pub fn lost_events(&self) -> Result<u64> {
-        Ok(bpf::first_value::<Count>(&self.map)?[Call::Event as usize].failed)
+        Ok(bpf::first_value::<CallCount>(&self.map)?[CallKind::Event as usize].failed)
     }
 
     pub fn clear(&self) -> Result<()> {
@@ -121,24 +121,24 @@ impl CallCounters {
     }
 
     pub fn calls(&self) -> Result<Calls> {
-        let counts: Vec<Count> = bpf::first_value(&self.map)?;
-        let succeeded = |call: Call| counts[call as usize].succeeded;
-        let made = |call: Call| succeeded(call) + counts[call as usize].failed;
-        let has = |call: Call| self.present.contains(&call);
-        let of_maps = self.map_names.iter().zip(&counts[Call::COUNT..]);
+        let counts: Vec<CallCount> = bpf::first_value(&self.map)?;
+        let succeeded = |call: CallKind| counts[call as usize].succeeded;
+        let made = |call: CallKind| succeeded(call) + counts[call as usize].failed;
+        let has = |call: CallKind| self.present.contains(&call);
+        let of_maps = self.map_names.iter().zip(&counts[CallKind::COUNT..]);
         let missed = of_maps.filter(|(_, count)| count.failed > 0 && count.succeeded == 0);
         Ok(Calls {
             maps_without_hits: missed.map(|(name, _)| name.clone()).collect(),
-            can_look_up: has(Call::Lookup) || has(Call::RouteLookup),
-            can_route: has(Call::RouteLookup),
-            can_redirect: has(Call::Redirect),
-            runs: made(Call::Run),
-            lookups: made(Call::Lookup) + made(Call::RouteLookup),
-            found: succeeded(Call::Lookup) + succeeded(Call::RouteLookup),
-            route_lookups: made(Call::RouteLookup),
-            routes_found: succeeded(Call::RouteLookup),
-            inserted: succeeded(Call::Insertion),
-            printed: made(Call::Print),
+            can_look_up: has(CallKind::Lookup) || has(CallKind::RouteLookup),
+            can_route: has(CallKind::RouteLookup),
+            can_redirect: has(CallKind::Redirect),
+            runs: made(CallKind::Run),
+            lookups: made(CallKind::Lookup) + made(CallKind::RouteLookup),
+            found: succeeded(CallKind::Lookup) + succeeded(CallKind::RouteLookup),
+            route_lookups: made(CallKind::RouteLookup),
+            routes_found: succeeded(CallKind::RouteLookup),
+            inserted: succeeded(CallKind::Insertion),
+            printed: made(CallKind::Print),
         })
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
 use super::config::compile::{EntryBatch, Inner, Step};
-use super::config::{Presets, Remarks};
+use super::config::{ConfigNotes, ProgramConfig};
 use super::linked::{ExistingMaps, Map};
 use super::undo_log::{self, MapUndoLog};
 use crate::sys::{self, bpf};
@@ -19,7 +19,11 @@ const DEVMAP_KEYS: u32 = 256;
 const BYTES_AT_A_TIME: usize = 1 << 20;
 
 /// Fills all but the `existing` maps. A devmap's ifindexes are those of the calling thread's namespace.
-pub(super) fn fill_new(maps: &[Map], config: &Presets, existing: &ExistingMaps) -> Result<Remarks> {
+pub(super) fn fill_new(
+    maps: &[Map],
+    config: &ProgramConfig,
+    existing: &ExistingMaps,
+) -> Result<ConfigNotes> {
     for (name, _) in config.map_sizes.iter().filter(|_| !config.may_lack_names) {
         Map::named(maps, name).map_err(usage)?;
     }
@@ -37,10 +41,10 @@ pub(super) fn fill_new(maps: &[Map], config: &Presets, existing: &ExistingMaps) 
 /// With a `log`, saves what it overwrites, and reuses the inner maps that are in place.
 pub(super) fn fill(
     maps: &[Map],
-    config: &Presets,
+    config: &ProgramConfig,
     log: Option<&mut MapUndoLog>,
     is_wanted: impl Fn(&str) -> bool,
-) -> Result<Remarks> {
+) -> Result<ConfigNotes> {
     let defs = maps.iter().map(|map| (map.name.clone(), map.def.clone()));
     let compiled = config.compiled_for(defs.collect())?;
     let mut filler = Filler {

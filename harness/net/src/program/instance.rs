@@ -7,22 +7,22 @@ use itertools::Itertools;
 use libbpf_rs::btf::BtfKind;
 use libbpf_sys as k;
 
-use super::config::{Presets, Remarks};
+use super::config::{ConfigNotes, ProgramConfig};
 use super::fill;
 use super::kfuncs::Kfuncs;
 use super::linked::{ExistingMaps, LinkOptions, Linked};
 use super::undo_log::MapUndoLog;
-use crate::sys::bpf::{self, Load, Program, Rejection};
+use crate::sys::bpf::{self, LoadOptions, Program, Rejection};
 use crate::testbed::Netns;
 use hookbench_record::model::{Family, Form, HookDifference, Pull};
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::adapter::{self, Margins};
-use hookbench_rewrite::bytecode::frame::{Frame, Returns, Variant};
-use hookbench_rewrite::bytecode::{Code, Refusal, marks, op, passthrough, to_xdp};
+use hookbench_rewrite::bytecode::adapter::{self, AddedOps};
+use hookbench_rewrite::bytecode::frame::{EntryWrapper, Instrumentation, Returns};
+use hookbench_rewrite::bytecode::{Bytecode, Refusal, marks, op, passthrough, to_xdp};
 use hookbench_rewrite::declared::DEVICE_SECTION;
 use hookbench_rewrite::elf::TailCall;
-use hookbench_rewrite::export::{self, Options};
+use hookbench_rewrite::export::{self, ExportOptions};
 
 /// The BTF name of the subprograms that we add. It tells our programs from all others.
 pub const ADDED_FUNCTION: &str = "hookbench";
@@ -33,16 +33,16 @@ pub struct Instance {
     pub caveats: BTreeSet<&'static str>,
     /// From rewriting an XDP program for tc.
     pub differences: Vec<HookDifference>,
-    pub presets: Remarks,
+    pub config_notes: ConfigNotes,
     /// How it might drop or change a packet. `None` if it provably can't.
     pub harm: Option<&'static str>,
     returns: Returns,
-    pub(super) margins: Margins,
+    pub(super) margins: AddedOps,
     form: Form,
     entry: String,
     license: String,
     /// The entry function and its tail-call targets.
-    pub(super) codes: BTreeMap<String, Code>,
+    pub(super) codes: BTreeMap<String, Bytecode>,
     tail_calls: Vec<TailCall>,
     pub(super) kfuncs: Kfuncs,
     btf: Btf,
@@ -53,7 +53,12 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(selection: &Selection, form: Form, config: &Presets, netns: &Netns) -> Result<Self> {
+    pub fn new(
+        selection: &Selection,
+        form: Form,
+        config: &ProgramConfig,
+        netns: &Netns,
+    ) -> Result<Self> {
         Self::rewritten(selection, form, config, netns)?.with_tail_calls()
     }
 
@@ -61,17 +66,17 @@ impl Instance {
     pub fn using(
         existing: &ExistingMaps,
         export: &Selection,
-        config: &Presets,
+        config: &ProgramConfig,
         netns: &Netns,
     ) -> Result<Self> {
         Self::linked(export, Form::Tc(Pull::Needed), config, netns, existing)?.with_tail_calls()
     }
 
     /// Writes the configuration into those reused maps.
-    pub fn set_in_existing(
+    pub fn configure_reused_maps(
         &self,
         export: &Selection,
-        config: &Presets,
+        config: &ProgramConfig,
         existing: &ExistingMaps,
     ) -> Result<MapUndoLog> {
         let mut log = MapUndoLog::default();
@@ -90,7 +95,7 @@ impl Instance {
     pub(super) fn rewritten(
         selection: &Selection,
         form: Form,
-        config: &Presets,
+        config: &ProgramConfig,
         netns: &Netns,
     ) -> Result<Self> {
         if let (Family::Xdp, Form::Tc(pull)) = (selection.written_for, form) {
@@ -116,10 +121,10 @@ impl Instance {
     fn exported(
         selection: &Selection,
         pull: Pull,
-        config: &Presets,
+        config: &ProgramConfig,
         netns: &Netns,
     ) -> Result<Self> {
-        let export = export::for_tc(selection, Options::pulling(pull))?;
+        let export = export::for_tc(selection, ExportOptions::pulling(pull))?;
         let slots = [selection.declared_tail_calls()?, config.tail_calls.clone()].concat();
         export.require_stages(&selection.function, &slots)?;
         let exported = export.selection(selection)?;
@@ -144,7 +149,7 @@ impl Instance {
     fn linked(
         selection: &Selection,
         form: Form,
-        config: &Presets,
+        config: &ProgramConfig,
         netns: &Netns,
         existing: &ExistingMaps,
     ) -> Result<Self> {
@@ -201,10 +206,10 @@ impl Instance {
             linked,
             caveats: BTreeSet::new(),
             differences: Vec::new(),
-            presets: remarks,
+            config_notes: remarks,
             harm: None,
             returns: Returns::Codes(selection.written_for),
-            margins: Margins::default(),
+            margins: AddedOps::default(),
             form,
             entry: entry.clone(),
             license: object.license.clone(),
@@ -218,7 +223,7 @@ impl Instance {
     }
 
     /// The adapter's code in a program. Only the entry has any, so this is `None` for the others.
-    pub(super) fn margins_of(&self, name: &str) -> Option<Margins> {
+    pub(super) fn margins_of(&self, name: &str) -> Option<AddedOps> {
         (name == self.entry).then_some(self.margins)
     }
 
@@ -229,7 +234,7 @@ impl Instance {
     /// Runs a bytecode pass over each program, with its [`Self::margins_of`].
     pub(super) fn apply(
         &mut self,
-        mut pass: impl FnMut(&Code, Option<Margins>) -> Result<Code, Refusal>,
+        mut pass: impl FnMut(&Bytecode, Option<AddedOps>) -> Result<Bytecode, Refusal>,
     ) -> Result<()> {
         for (name, code) in std::mem::take(&mut self.codes) {
             let code = pass(&code, self.margins_of(&name));
@@ -251,14 +256,14 @@ impl Instance {
     }
 
     fn pull_first(&mut self) {
-        let pull = adapter::pull(adapter::Pulled::always(adapter::WHOLE_PACKET));
+        let pull = adapter::pull(adapter::PullLength::always(adapter::WHOLE_PACKET));
         (self.margins.pull, self.margins.before) = (pull.len(), pull.len());
         let entry = self.codes.get_mut(&self.entry);
         let ops = &mut entry.expect("the entry is always linked").functions[0].ops;
         *ops = op::concat([pull, std::mem::take(ops)]);
     }
 
-    /// Loads the tail-call targets into their program arrays. They get no [`Frame`], because the
+    /// Loads the tail-call targets into their program arrays. They get no [`EntryWrapper`], because the
     /// entry's maps the verdict, exactly once.
     pub(super) fn with_tail_calls(self) -> Result<Self> {
         for call in &self.tail_calls {
@@ -270,8 +275,8 @@ impl Instance {
         Ok(self)
     }
 
-    pub fn load(&self, variant: Variant) -> Result<Program> {
-        let frame = Frame {
+    pub fn load(&self, variant: Instrumentation) -> Result<Program> {
+        let frame = EntryWrapper {
             returns: self.returns,
             runs_at: self.form.family(),
             pull_ops: self.margins.pull,
@@ -280,7 +285,7 @@ impl Instance {
         self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
     }
 
-    fn load_code(&self, name: &str, code: &Code) -> Result<Program> {
+    fn load_code(&self, name: &str, code: &Bytecode) -> Result<Program> {
         let encoded = code.with_far_jumps_bridged().encode();
         let mut encoded = encoded.map_err(|refusal| self.linked.explain(&refusal))?;
         let type_id = |own: Option<u32>| own.filter(|_| self.keeps_own_btf);
@@ -306,7 +311,7 @@ impl Instance {
             Form::XdpFrags => (k::BPF_PROG_TYPE_XDP, k::BPF_XDP, k::BPF_F_XDP_HAS_FRAGS),
             Form::Tc(_) => (k::BPF_PROG_TYPE_SCHED_CLS, 0, 0),
         };
-        let load = Load {
+        let load = LoadOptions {
             program_type,
             attach_type,
             flags,

@@ -8,7 +8,7 @@ use libbpf_rs::btf::BtfKind;
 
 use crate::sys::bpf;
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::{Code, KfuncId, Symbols};
+use hookbench_rewrite::bytecode::{Bytecode, KfuncId, ObjectSymbols};
 use hookbench_rewrite::unlinked::without_flavour;
 use hookbench_rewrite::{Object, elf};
 
@@ -54,15 +54,15 @@ impl Kfuncs {
         Ok(None)
     }
 
-    pub fn symbols(&self) -> Symbols {
-        Symbols {
+    pub fn symbols(&self) -> ObjectSymbols {
+        ObjectSymbols {
             kfuncs: self.ids.clone(),
-            ..Symbols::default()
+            ..ObjectSymbols::default()
         }
     }
 
     /// libbpf's `fd_array` is private, so this points each call of a module's kfunc into ours.
-    pub fn adopt(&self, code: &mut Code) {
+    pub fn adopt(&self, code: &mut Bytecode) {
         let ops = code.functions.iter_mut().flat_map(|own| &mut own.ops);
         for op in ops.filter(|op| op.is_kfunc_call() && op.off != 0) {
             let is_callee = |&&(slot, id): &&KfuncId| slot != 0 && id == op.imm;

@@ -13,7 +13,7 @@ use libbpf_sys as k;
 use super::linked::{self, LinkOptions, Linked, Map, MapDef};
 use super::types::Types;
 use crate::sys::bpf::{self, FIRST_KEY};
-use hookbench_rewrite::bytecode::{Code, Encoded, Insn};
+use hookbench_rewrite::bytecode::{Bytecode, Encoded, Insn};
 use hookbench_rewrite::definition::entry_sizes;
 use hookbench_rewrite::{Object, elf};
 
@@ -75,7 +75,7 @@ fn relocate(object: &Object, options: &LinkOptions) -> Result<Linked> {
         programs.map(|(name, p)| (name.clone(), encoded(&parsed.functions[&p.function_key()])));
     let programs: BTreeMap<String, Encoded> = programs.collect();
     for (name, fd) in not_created {
-        let mut codes = programs.values().flat_map(Code::decode);
+        let mut codes = programs.values().flat_map(Bytecode::decode);
         ensure!(
             !codes.any(|code| code.uses_map(fd)),
             "{name} is a map of maps in a legacy `maps` section, which doesn't say what it holds: declare it in `.maps`"

@@ -17,7 +17,7 @@ use hookbench_rewrite::Object;
 use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::bytecode::Encoded;
 use hookbench_rewrite::definition::entry_sizes;
-use hookbench_rewrite::object::Role;
+use hookbench_rewrite::object::ProgramRole;
 
 thread_local! {
     /// libbpf explains a failure only in its log.
@@ -182,8 +182,8 @@ fn configure(open: &mut OpenObject, object: &Object, options: &LinkOptions) -> R
         let name = program.name().to_string_lossy();
         program.set_autoload(options.functions.contains(&&*name));
         match object.entry(&name).map(|entry| entry.role) {
-            Some(Role::Device(Family::Xdp)) => program.set_prog_type(ProgramType::Xdp),
-            Some(Role::Device(Family::Tc)) => program.set_prog_type(ProgramType::SchedCls),
+            Some(ProgramRole::Device(Family::Xdp)) => program.set_prog_type(ProgramType::Xdp),
+            Some(ProgramRole::Device(Family::Tc)) => program.set_prog_type(ProgramType::SchedCls),
             _ => {}
         }
     }

@@ -11,11 +11,11 @@ use nix::errno::Errno;
 
 use super::types::Type;
 use crate::machine;
-use crate::sys::bpf::{self, Load, Program, options};
+use crate::sys::bpf::{self, LoadOptions, Program, options};
 use crate::sys::loaded::kernel_name;
-use hookbench_base::error::it_has;
+use hookbench_base::error::list_of_available;
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::{Code, Encoded, Function, Insn, Line, Refusal};
+use hookbench_rewrite::bytecode::{Bytecode, Encoded, Function, Insn, LineInfo, Refusal};
 use hookbench_rewrite::lines::explain;
 
 const DEFAULT_ENTRIES: u32 = 1024;
@@ -127,7 +127,10 @@ impl Map {
     pub(super) fn named<'a>(maps: &'a [Self], name: &str) -> Result<&'a Self> {
         maps.iter().find(|map| map.name == name).with_context(|| {
             let names: Vec<&str> = maps.iter().map(|map| map.name.as_str()).collect();
-            format!("the program has no map named {name} {}", it_has(&names))
+            format!(
+                "the program has no map named {name} {}",
+                list_of_available(&names)
+            )
         })
     }
 }
@@ -151,8 +154,8 @@ impl Linked {
         program.with_context(|| format!("no program named {name}"))
     }
 
-    pub fn code(&self, name: &str) -> Result<Code> {
-        Code::decode(self.program(name)?).map_err(|refusal| self.explain(&refusal))
+    pub fn code(&self, name: &str) -> Result<Bytecode> {
+        Bytecode::decode(self.program(name)?).map_err(|refusal| self.explain(&refusal))
     }
 
     /// One of our programs that has no subprograms, ready to be inlined into another.
@@ -165,12 +168,12 @@ impl Linked {
 
     /// Loads one of our own programs as it is.
     pub fn load_unchanged(&self, name: &str, program_type: u32) -> Result<Program> {
-        let load = Load {
+        let load = LoadOptions {
             program_type,
             name,
             license: "Dual MIT/GPL",
             insns: bytemuck::cast_slice(&self.program(name)?.insns),
-            ..Load::default()
+            ..LoadOptions::default()
         };
         Program::load(&load)
             .with_context(|| format!("loading hookbench's {name} program"))
@@ -190,7 +193,7 @@ pub(super) fn encoded(insns: &[Insn], func_info: &[[u32; 2]], line_info: &[[u32;
     let line = |&[at, file, text, line_col]: &[u32; 4]| {
         (
             at as usize,
-            Line {
+            LineInfo {
                 file,
                 text,
                 line_col,

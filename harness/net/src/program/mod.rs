@@ -21,8 +21,7 @@ mod trace;
 mod types;
 mod undo_log;
 
-pub use config as presets;
-pub use config::Presets;
+pub use config::ProgramConfig;
 pub use counters::{BlockCounters, CallCounters};
 pub use instance::{ADDED_FUNCTION, Instance};
 pub use link_libbpf::capture_log;

@@ -8,7 +8,7 @@ use libbpf_rs::btf::types::{Composite, DataSec, MemberAttr};
 use libbpf_rs::btf::{BtfKind, BtfType, HasSize, TypeId};
 use libbpf_rs::btf_type_match;
 
-use hookbench_rewrite::btf::{Btf, DEEPEST, text};
+use hookbench_rewrite::btf::{Btf, MAX_TYPE_DEPTH, text};
 
 const POINTER_BYTES: usize = 8;
 
@@ -87,7 +87,7 @@ impl Types {
     }
 
     fn read(&self, id: TypeId, depth: usize) -> Option<Arc<Type>> {
-        if depth > DEEPEST {
+        if depth > MAX_TYPE_DEPTH {
             return None;
         }
         if let Some(known) = self.cache.borrow().get(&id) {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapHandle, MapType};
 
-use super::Presets;
+use super::ProgramConfig;
 use super::linked::ExistingMaps;
 use crate::sys::bpf::{self, FIRST_KEY};
 use hookbench_rewrite::{Object, elf::Global};
@@ -50,7 +50,7 @@ impl MapUndoLog {
     pub(super) fn set_globals(
         &mut self,
         object: &Object,
-        config: &Presets,
+        config: &ProgramConfig,
         sections: &ExistingMaps,
     ) -> Result<()> {
         let current = |global: &Global| match sections.get(&global.section) {

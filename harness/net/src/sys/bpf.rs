@@ -11,7 +11,7 @@ use libbpf_rs::{MapCore, MapHandle, MapType};
 use libbpf_sys as k;
 
 use super::loaded::kernel_name;
-use super::{Mapping, check, new_fd};
+use super::{Mapping, check_errno, new_fd};
 use crate::text::{last_lines, until_nul};
 
 /// The key of an array's first entry.
@@ -63,7 +63,7 @@ pub fn update_batch(map: &MapHandle, keys: &[u8], values: &[u8], count: usize) -
     let (mut count, options) = (count as u32, options!(bpf_map_batch_opts {}));
     // SAFETY: both buffers have just been checked to hold `count` entries.
     let returned = unsafe { k::bpf_map_update_batch(fd(map), keys, values, &mut count, &options) };
-    check("BPF_MAP_UPDATE_BATCH", returned).map(drop)
+    check_errno("BPF_MAP_UPDATE_BATCH", returned).map(drop)
 }
 
 /// Writes one entry. Unlike libbpf-rs, this keeps the errno and takes a per-CPU map's values flat.
@@ -72,7 +72,7 @@ pub fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<()> {
     let (key, value) = (key.as_ptr().cast(), value.as_ptr().cast());
     // SAFETY: both buffers have just been checked to hold an entry.
     let returned = unsafe { k::bpf_map_update_elem(fd(map), key, value, 0) };
-    check("BPF_MAP_UPDATE_ELEM", returned).map(drop)
+    check_errno("BPF_MAP_UPDATE_ELEM", returned).map(drop)
 }
 
 /// Puts a program into a program array, or a map into a map of maps.
@@ -92,7 +92,7 @@ pub fn lookup(map: &MapHandle, key: &[u8]) -> Result<Option<Vec<u8>>> {
     if returned == -libc::ENOENT {
         return Ok(None);
     }
-    check("BPF_MAP_LOOKUP_ELEM", returned).map(|_| Some(value))
+    check_errno("BPF_MAP_LOOKUP_ELEM", returned).map(|_| Some(value))
 }
 
 /// The value of an array's first entry, as a vector.
@@ -129,7 +129,7 @@ pub fn read_batches(map: &MapHandle, mut each: impl FnMut(&[u8], &[u8])) -> Resu
         };
         let is_last = returned == -libc::ENOENT;
         if !is_last {
-            check("BPF_MAP_LOOKUP_BATCH", returned)?;
+            check_errno("BPF_MAP_LOOKUP_BATCH", returned)?;
         }
         let entries = keys.chunks(key_bytes).zip(values.chunks(value_bytes));
         for (key, value) in entries.take(count as usize) {
@@ -153,7 +153,7 @@ pub fn value_stride(map: &MapHandle) -> Result<usize> {
 }
 
 #[derive(Default)]
-pub struct Load<'a> {
+pub struct LoadOptions<'a> {
     pub program_type: u32,
     pub attach_type: u32,
     pub flags: u32,
@@ -220,7 +220,7 @@ pub struct TestRun {
 
 impl Program {
     /// A rejection carries the end of the verifier's log.
-    pub fn load(load: &Load) -> Result<Self> {
+    pub fn load(load: &LoadOptions) -> Result<Self> {
         let name = CString::new(kernel_name(load.name))?;
         let license = CString::new(load.license)?;
         let mut log = vec![0u8; LOG_BYTES];
@@ -277,7 +277,7 @@ impl Program {
             flags: flags,
         });
         // SAFETY: both buffers are live and as long as stated.
-        check("BPF_PROG_TEST_RUN", unsafe {
+        check_errno("BPF_PROG_TEST_RUN", unsafe {
             k::bpf_prog_test_run_opts(self.fd.as_raw_fd(), &mut options)
         })?;
         out.truncate(options.data_size_out as usize);
@@ -319,7 +319,7 @@ pub fn tcx_programs(ifindex: u32, attach_type: u32) -> Result<Vec<u32>> {
     let mut options = options!(bpf_prog_query_opts { prog_ids: prog_ids });
     options.__bindgen_anon_1.count = ids.len() as u32;
     // SAFETY: `ids` has room for `count` entries.
-    check("BPF_PROG_QUERY", unsafe {
+    check_errno("BPF_PROG_QUERY", unsafe {
         k::bpf_prog_query_opts(ifindex as i32, attach_type, &mut options)
     })?;
     // SAFETY: both members of the union are u32.
@@ -340,7 +340,7 @@ pub fn module_btf(module: &str) -> Result<OwnedFd> {
     loop {
         // SAFETY: `id` is writable.
         let returned = unsafe { k::bpf_btf_get_next_id(id, &mut id) };
-        check("BPF_BTF_GET_NEXT_ID", returned)
+        check_errno("BPF_BTF_GET_NEXT_ID", returned)
             .with_context(|| format!("finding the BTF of module {module}"))?;
         // SAFETY: the call takes no pointers.
         let returned = unsafe { k::bpf_btf_get_fd_by_id(id) };

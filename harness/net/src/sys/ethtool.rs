@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use anyhow::Result;
 
-use super::check;
+use super::check_errno;
 use crate::text::until_nul;
 
 const GDRVINFO: u32 = 0x03;
@@ -50,7 +50,7 @@ impl Ethtool<'_> {
         let mut ifreq = super::net::ifreq(self.device);
         ifreq.ifr_ifru.ifru_data = buffer.as_mut_ptr().cast();
         // SAFETY: the request points to a buffer that is large enough for its command.
-        check("SIOCETHTOOL", unsafe {
+        check_errno("SIOCETHTOOL", unsafe {
             libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut ifreq)
         })?;
         Ok(buffer)

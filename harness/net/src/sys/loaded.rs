@@ -12,7 +12,7 @@ use libbpf_rs::{MapCore, MapHandle};
 use libbpf_sys as k;
 
 use super::kallsyms::Kallsyms;
-use super::{check, new_fd};
+use super::{check_errno, new_fd};
 use crate::text::{field, until_nul};
 use hookbench_rewrite::btf::Btf;
 
@@ -70,7 +70,7 @@ impl LoadedProgram {
 
     /// The program that is pinned at `path`, directly or through a link.
     pub fn pinned_at(path: &Path) -> Result<Self> {
-        let id = about_pin(path, "prog_id")?;
+        let id = pin_fdinfo(path, "prog_id")?;
         Self::with_id(id.context("that is neither a program nor a link")?)
     }
 
@@ -130,14 +130,14 @@ impl LoadedProgram {
 fn info(fd: &OwnedFd, mut wanted: k::bpf_prog_info) -> Result<k::bpf_prog_info> {
     let mut size = size_of_val(&wanted) as u32;
     // SAFETY: `wanted` is writable for `size` bytes, and each caller keeps its buffers alive.
-    check("BPF_OBJ_GET_INFO_BY_FD", unsafe {
+    check_errno("BPF_OBJ_GET_INFO_BY_FD", unsafe {
         k::bpf_prog_get_info_by_fd(fd.as_raw_fd(), &mut wanted, &mut size)
     })?;
     Ok(wanted)
 }
 
 /// A number from the fdinfo of a pinned object, such as `map_id`.
-pub fn about_pin(path: &Path, name: &str) -> Result<Option<u32>> {
+pub fn pin_fdinfo(path: &Path, name: &str) -> Result<Option<u32>> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: the path is a C string.
     let fd = new_fd("BPF_OBJ_GET", unsafe { k::bpf_obj_get(path.as_ptr()) })?;
@@ -153,5 +153,5 @@ pub fn pin(object: impl AsFd, path: &Path) -> Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: the path is a C string.
     let returned = unsafe { k::bpf_obj_pin(object.as_fd().as_raw_fd(), path.as_ptr()) };
-    check("BPF_OBJ_PIN", returned).map(drop)
+    check_errno("BPF_OBJ_PIN", returned).map(drop)
 }

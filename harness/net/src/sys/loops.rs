@@ -1,10 +1,10 @@
 //! The two loops of the SMT probe, in assembly so that no compiler changes them. Only for x86-64.
 
-pub const EXIST: bool = cfg!(target_arch = "x86_64");
-pub const NO_OPS_PER_TURN: u32 = 200;
-const MULTIPLIES_PER_TURN: u32 = 10;
+pub const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");
+pub const NOPS_PER_ITERATION: u32 = 200;
+const MULTIPLIES_PER_ITERATION: u32 = 10;
 /// A 32-bit `imul` has a latency of three cycles on Intel since Core 2, and on AMD since Zen.
-pub const CYCLES_PER_TURN: u32 = 3 * MULTIPLIES_PER_TURN;
+pub const CYCLES_PER_ITERATION: u32 = 3 * MULTIPLIES_PER_ITERATION;
 
 /// A dependency chain, which measures the clock frequency. Runs at least one iteration.
 #[inline(never)]
@@ -22,7 +22,7 @@ pub fn multiplies(iterations: u32) {
             ".endr",
             "dec {left:e}",
             "jnz 2b",
-            count = const MULTIPLIES_PER_TURN,
+            count = const MULTIPLIES_PER_ITERATION,
             product = inout(reg) 3u32 => _,
             left = inout(reg) iterations.max(1) => _,
             options(nostack),
@@ -46,7 +46,7 @@ pub fn no_ops(iterations: u32) {
             ".endr",
             "dec {left:e}",
             "jnz 2b",
-            count = const NO_OPS_PER_TURN,
+            count = const NOPS_PER_ITERATION,
             left = inout(reg) iterations.max(1) => _,
             options(nostack),
         );

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use anyhow::Result;
 
-use super::check;
+use super::check_errno;
 
 /// Memory that the kernel reads and writes too, so it is never lent out as a reference.
 pub struct Mapping {
@@ -24,7 +24,7 @@ impl Mapping {
         let flags = flags | libc::MAP_POPULATE;
         // SAFETY: the kernel picks the address, so nothing is overwritten.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, fd, offset) };
-        check("mmap", if start == libc::MAP_FAILED { -1 } else { 0 })?;
+        check_errno("mmap", if start == libc::MAP_FAILED { -1 } else { 0 })?;
         Ok(Self {
             start: start.cast(),
             bytes,

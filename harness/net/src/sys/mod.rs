@@ -15,7 +15,7 @@ pub mod xsk;
 pub use mapping::Mapping;
 pub use numa::MemoryPolicy;
 pub use sched::{
-    Affinity, Policy, RealTime, allowed_cpus, is_allowed, permitted_cpus, pin_this_thread,
+    Affinity, Policy, RealTimeGuard, allowed_cpus, is_allowed, permitted_cpus, pin_this_thread,
     pin_thread, schedule_this_thread, threads_of,
 };
 
@@ -28,11 +28,11 @@ use anyhow::Result;
 use nix::sched::CloneFlags;
 use nix::sys::time::TimeValLike;
 
-use hookbench_base::error::check;
+use hookbench_base::error::check_errno;
 
-/// Like [`check`], for a call that has just made a file descriptor.
+/// Like [`check_errno`], for a call that has just made a file descriptor.
 fn new_fd<T: Into<i64>>(call: &'static str, returned: T) -> Result<OwnedFd> {
-    let fd = check(call, returned)? as i32;
+    let fd = check_errno(call, returned)? as i32;
     // SAFETY: every caller passes a descriptor that nothing else owns yet.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
@@ -52,7 +52,7 @@ pub fn set_sampling_period(event: &impl AsRawFd, period: u64) -> Result<()> {
     const PERF_EVENT_IOC_PERIOD: libc::Ioctl = libc::_IOW::<u64>(b'$' as u32, 4);
     // SAFETY: the request reads one u64.
     let returned = unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &period) };
-    check("PERF_EVENT_IOC_PERIOD", returned).map(drop)
+    check_errno("PERF_EVENT_IOC_PERIOD", returned).map(drop)
 }
 
 pub fn set_option<T: Copy>(socket: impl AsFd, level: i32, name: i32, value: &T) -> Result<()> {
@@ -60,7 +60,7 @@ pub fn set_option<T: Copy>(socket: impl AsFd, level: i32, name: i32, value: &T) 
     let size = size_of::<T>() as u32;
     // SAFETY: `value` is readable for `size` bytes.
     let returned = unsafe { libc::setsockopt(fd, level, name, (&raw const *value).cast(), size) };
-    check("setsockopt", returned).map(drop)
+    check_errno("setsockopt", returned).map(drop)
 }
 
 pub fn get_option<T: bytemuck::Pod>(socket: impl AsFd, level: i32, name: i32) -> Result<T> {
@@ -68,7 +68,7 @@ pub fn get_option<T: bytemuck::Pod>(socket: impl AsFd, level: i32, name: i32) ->
     let mut value = T::zeroed();
     let mut size = size_of::<T>() as u32;
     // SAFETY: `value` is writable for `size` bytes, and any bytes make a valid one.
-    check("getsockopt", unsafe {
+    check_errno("getsockopt", unsafe {
         libc::getsockopt(fd, level, name, (&raw mut value).cast(), &mut size)
     })?;
     Ok(value)
@@ -97,7 +97,7 @@ pub(crate) fn private_sysfs() -> Result<OwnedFd> {
     let context = new_fd("fsopen", context)?;
     let fd = context.as_raw_fd();
     // SAFETY: this command takes no pointers.
-    check("fsconfig", unsafe {
+    check_errno("fsconfig", unsafe {
         libc::syscall(libc::SYS_fsconfig, fd, FSCONFIG_CMD_CREATE, 0, 0, 0)
     })?;
     // SAFETY: the call takes no pointers.
@@ -111,7 +111,7 @@ pub fn kernel_log() -> Result<String> {
     const READ_ALL: i32 = 3;
     let mut log = vec![0u8; 1 << 20];
     // SAFETY: the buffer is writable for the stated length.
-    let length = check("klogctl", unsafe {
+    let length = check_errno("klogctl", unsafe {
         libc::klogctl(READ_ALL, log.as_mut_ptr().cast(), log.len() as i32)
     })?;
     Ok(String::from_utf8_lossy(&log[..length as usize]).into_owned())

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
 
-use super::{check, new_fd};
+use super::{check_errno, new_fd};
 
 pub(super) fn ifreq(device: &str) -> libc::ifreq {
     // SAFETY: all zeros is a valid ifreq.
@@ -41,8 +41,8 @@ fn open_tun_or_tap(name: &str, ifindex: u32, flags: i32) -> Result<std::fs::File
     // SAFETY: each argument points to a live value of the type that its request takes.
     unsafe {
         let returned = libc::ioctl(fd, libc::TUNSETIFINDEX, &ifindex);
-        check("TUNSETIFINDEX", returned)?;
-        check("TUNSETIFF", libc::ioctl(fd, libc::TUNSETIFF, &mut request))?;
+        check_errno("TUNSETIFINDEX", returned)?;
+        check_errno("TUNSETIFF", libc::ioctl(fd, libc::TUNSETIFF, &mut request))?;
     }
     Ok(file)
 }
@@ -53,7 +53,7 @@ pub fn limit_tap_buffer(tap: &std::fs::File, is_limited: bool) -> Result<()> {
     let bytes = i32::MAX - i32::from(is_limited);
     // SAFETY: the argument points to a live value of the type that the request takes.
     let returned = unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETSNDBUF, &bytes) };
-    check("TUNSETSNDBUF", returned).map(drop)
+    check_errno("TUNSETSNDBUF", returned).map(drop)
 }
 
 /// An AF_PACKET socket on a device of the calling thread's namespace. With `protocol` 0 it
@@ -80,7 +80,7 @@ pub(super) fn bind<A>(call: &'static str, socket: &OwnedFd, address: &A) -> Resu
     let (address, size) = ((&raw const *address).cast(), size_of::<A>() as u32);
     // SAFETY: `address` is readable for `size` bytes.
     let returned = unsafe { libc::bind(socket.as_raw_fd(), address, size) };
-    check(call, returned).map(drop)
+    check_errno(call, returned).map(drop)
 }
 
 /// A UDP socket with `SO_REUSEADDR`, so that several can bind the same address and port.

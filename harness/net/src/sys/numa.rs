@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_ulong};
 
 use anyhow::{Context, Result};
 
-use super::check;
+use super::check_errno;
 
 /// The largest `MAX_NUMNODES` that a kernel can have.
 const MAX_NODES: usize = 1024;
@@ -56,14 +56,14 @@ fn get() -> Result<(c_int, Mask)> {
     let (call, out) = (libc::SYS_get_mempolicy, mask.as_mut_ptr());
     // SAFETY: both are writable, and the mask has as many bits as stated.
     let returned = unsafe { libc::syscall(call, &raw mut mode, out, MAXNODE_ARG, 0usize, 0usize) };
-    check("get_mempolicy", returned).map(|_| (mode, mask))
+    check_errno("get_mempolicy", returned).map(|_| (mode, mask))
 }
 
 fn set(mode: c_int, mask: &Mask) -> Result<()> {
     // SAFETY: the mask has as many bits as stated.
     let returned =
         unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), MAXNODE_ARG) };
-    check("set_mempolicy", returned).map(drop)
+    check_errno("set_mempolicy", returned).map(drop)
 }
 
 /// Restores local allocation. If this fails, no other policy could have been set either.

@@ -44,7 +44,7 @@ pub fn pin_thread(id: i32, cpu: usize) -> nix::Result<()> {
 
 /// The ids of a process's threads. `process` is its folder in /proc.
 pub fn threads_of(process: &Path) -> Vec<i32> {
-    let tasks = files::within(&process.join("task"));
+    let tasks = files::dir_entries(&process.join("task"));
     tasks.flat_map(|id| files::name_of(&id).parse()).collect()
 }
 
@@ -123,11 +123,11 @@ fn set_scheduler(policy: i32, sched_priority: i32) -> nix::Result<()> {
     Errno::result(returned).map(drop)
 }
 
-/// Runs a `SCHED_OTHER` thread as [`Policy::RealTime`] until dropped.
+/// Runs a `SCHED_OTHER` thread as [`Policy::RealTimeGuard`] until dropped.
 #[must_use]
-pub struct RealTime;
+pub struct RealTimeGuard;
 
-impl RealTime {
+impl RealTimeGuard {
     pub fn if_allowed() -> Option<Self> {
         // SAFETY: the call takes no pointers.
         let is_ordinary = unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER;
@@ -135,7 +135,7 @@ impl RealTime {
     }
 }
 
-impl Drop for RealTime {
+impl Drop for RealTimeGuard {
     fn drop(&mut self) {
         let _ = set_scheduler(libc::SCHED_OTHER, 0);
     }

@@ -13,7 +13,7 @@ use netlink_packet_route::link::{LinkAttribute, LinkFlags};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
 use super::netlink::link_message;
-use super::{Change, Device, Netns, Testbed, UndoStack};
+use super::{Device, DeviceChange, Netns, Testbed, UndoStack};
 use hookbench_record::model::Side;
 use hookbench_record::packets::{Address, Addresses, RECEIVER_V4, SENDER_V4};
 
@@ -83,7 +83,7 @@ fn free_addresses(netns: &Netns) -> Result<Addresses> {
 
 impl Device {
     /// Fails if the two devices share their hardware.
-    pub fn require_apart_from(&self, other: &Self) -> Result<()> {
+    pub fn require_different_port(&self, other: &Self) -> Result<()> {
         let theirs = other.hardware();
         let is_shared = |own: &Self| theirs.iter().any(|device| device.ifindex == own.ifindex);
         ensure!(
@@ -99,7 +99,11 @@ impl Device {
         if self.is_up()? {
             return Ok(());
         }
-        self.apply(Change::Up, || self.set_flag(LinkFlags::Up, true), undo)
+        self.apply(
+            DeviceChange::Up,
+            || self.set_flag(LinkFlags::Up, true),
+            undo,
+        )
     }
 
     /// The address is point-to-point, so it adds a route to the far port only. The neighbour entry
@@ -115,7 +119,7 @@ impl Device {
             self.name
         );
         // Either request may fail, and the undo copes with that.
-        self.record(Change::Address { own, peer }, undo)?;
+        self.record(DeviceChange::Address { own, peer }, undo)?;
         let request = Message::NewAddress(self.address_message(own.ip, (peer.ip, 32)));
         self.netlink()
             .create(request)

@@ -12,7 +12,7 @@ use hookbench_base::signals;
 use hookbench_record::model::Point;
 
 /// Copper autonegotiation takes a few seconds. This must stay below a peer's 15 s timeout.
-pub const CARRIER_PATIENCE: Duration = Duration::from_secs(12);
+pub const CARRIER_TIMEOUT: Duration = Duration::from_secs(12);
 /// Drivers that rebuild no rings for a program, an offload or an MTU. Any other is assumed to.
 const NEVER_RESET: [&str; 4] = ["veth", "tun", "virtio_net", "netkit"];
 /// Drivers that toggle LRO with a device command, and no reset.
@@ -41,7 +41,7 @@ impl Device {
             ensure!(self.is_up()?, "{} is down", self.name);
             Ok(self.has_carrier()?.then_some(()))
         };
-        signals::wait_for(CARRIER_PATIENCE, has_carrier)?
+        signals::wait_for(CARRIER_TIMEOUT, has_carrier)?
             .with_context(|| format!("{} has no carrier", self.name))
     }
 

@@ -11,7 +11,7 @@ pub type Features = BTreeMap<String, bool>;
 
 /// A change that would outlive this process.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Change {
+pub enum DeviceChange {
     Clsact,
     Filter(Direction),
     FirstFilter { handle: u32 },

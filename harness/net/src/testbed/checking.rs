@@ -60,7 +60,7 @@ impl CheckBed {
 
     pub fn set_gro(&self, is_on: bool) -> Result<()> {
         if is_on {
-            self.testbed.let_gro_wait()?;
+            self.testbed.set_gro_flush_timeout()?;
         }
         self.receiver.set_feature(GRO, is_on)
     }

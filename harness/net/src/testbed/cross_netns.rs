@@ -13,7 +13,7 @@ use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 
 use super::netlink::{iflink, link_nsid};
 use super::{Device, Netns};
-use hookbench_base::files::within;
+use hookbench_base::files::dir_entries;
 
 impl Device {
     /// A veth's peer, or the lower device of a VLAN or macvlan. `None` if its namespace is
@@ -69,8 +69,10 @@ impl Netns {
 
 /// Every namespace that is named in /run/netns or has a thread, without duplicates.
 fn namespaces() -> impl Iterator<Item = File> {
-    let threads = within("/proc".as_ref()).flat_map(|process| within(&process.join("task")));
-    let paths = within("/run/netns".as_ref()).chain(threads.map(|thread| thread.join("ns/net")));
+    let threads =
+        dir_entries("/proc".as_ref()).flat_map(|process| dir_entries(&process.join("task")));
+    let paths =
+        dir_entries("/run/netns".as_ref()).chain(threads.map(|thread| thread.join("ns/net")));
     paths.flat_map(File::open).unique_by(inode)
 }
 

@@ -146,7 +146,7 @@ impl Device {
     /// The entries of a subdirectory there.
     pub(super) fn sysfs_names(&self, folder: &str) -> Vec<String> {
         let folder = self.sysfs_file(folder);
-        let paths = folder.iter().flat_map(|folder| files::within(folder));
+        let paths = folder.iter().flat_map(|folder| files::dir_entries(folder));
         paths.map(|path| files::name_of(&path)).collect()
     }
 }

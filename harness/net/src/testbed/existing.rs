@@ -54,7 +54,7 @@ impl Device {
     }
 
     /// The programs and filters that are attached already. Each runs ahead of our tc arms.
-    pub fn others_ahead(&self) -> Result<Vec<String>> {
+    pub fn programs_ahead(&self) -> Result<Vec<String>> {
         let mut all = Vec::new();
         if let Some((_, id)) = self.xdp_program()? {
             all.push(format!("XDP program {}", id_and_name(id)));

@@ -5,7 +5,7 @@ use netlink_packet_route::link::{InfoKind, LinkFlags, LinkLayerType, LinkMessage
 
 use super::netlink::{kind, link_nsid};
 use super::offloads::{GRO, HARDWARE_GRO};
-use super::{Change, Device, UndoStack};
+use super::{Device, DeviceChange, UndoStack};
 use hookbench_base::files::read_setting;
 
 /// Every kind of GSO skb needs one of these. The other features qualify them, or add a tunnel.
@@ -73,7 +73,7 @@ impl Device {
         }
         let wanted = |name: &str| offloads.contains(&name).then_some(false);
         let were = sender.requested_otherwise(wanted)?;
-        self.record(Change::SenderFeatures { were }, undo)?;
+        self.record(DeviceChange::SenderFeatures { were }, undo)?;
         sender.set_features(wanted)?;
         Ok(Some(sender.name))
     }

@@ -9,11 +9,11 @@ use netlink_packet_route::link::{LinkAttribute, LinkXdp, XdpAttached};
 pub use super::change::Direction;
 use super::netlink::attribute;
 use super::tc::{DEFAULT_HANDLE, FIRST_PRIORITY, LAST_PRIORITY};
-use super::{Change, Device, UndoStack};
+use super::{Device, DeviceChange, UndoStack};
 use crate::sys::{self, bpf::Program};
 use hookbench_record::model::Point;
 
-pub enum Placement {
+pub enum TcAttachment {
     Filter,
     /// A TCX link. The program is attached while this is open or pinned.
     Link(OwnedFd),
@@ -103,7 +103,7 @@ impl Device {
         if self.ingress_qdisc()?.is_some() {
             return Ok(());
         }
-        self.apply(Change::Clsact, || self.create_clsact(), undo)
+        self.apply(DeviceChange::Clsact, || self.create_clsact(), undo)
             .context("adding a clsact qdisc, which needs the sch_ingress module")
     }
 
@@ -120,7 +120,7 @@ impl Device {
             "{name} has an ingress qdisc, which has no egress hook and which hookbench won't replace"
         );
         let add = || self.create_filter(direction, LAST_PRIORITY, DEFAULT_HANDLE, program);
-        self.apply(Change::Filter(direction), add, undo)
+        self.apply(DeviceChange::Filter(direction), add, undo)
             .map_err(|error| self.explain_filter(error))?;
         let mut filters = self.filters(direction)?.into_iter();
         ensure!(
@@ -171,15 +171,15 @@ impl Device {
 
     /// Attaches at tc ingress, ahead of everything there. Falls back from cls_bpf to TCX or the
     /// reverse if the preferred hook can't be first. A filter's handle is the program's id.
-    pub fn put_first(
+    pub fn attach_first(
         &self,
         program: &Program,
         prefers_tcx: bool,
         undo: &mut UndoStack,
-    ) -> Result<Placement> {
+    ) -> Result<TcAttachment> {
         let link = || {
             let link = self.bpf_link(program, k::BPF_TCX_INGRESS, k::BPF_F_BEFORE);
-            link.map(Placement::Link).context("attaching at TCX")
+            link.map(TcAttachment::Link).context("attaching at TCX")
         };
         // Every TCX program runs before every filter. The query fails on a kernel without TCX.
         let tcx = self.tcx_programs(Direction::Ingress).ok();
@@ -189,8 +189,8 @@ impl Device {
         self.ensure_clsact(undo)?;
         let handle = program.id;
         let add = || self.create_filter(Direction::Ingress, FIRST_PRIORITY, handle, program);
-        match self.apply(Change::FirstFilter { handle }, add, undo) {
-            Ok(()) => Ok(Placement::Filter),
+        match self.apply(DeviceChange::FirstFilter { handle }, add, undo) {
+            Ok(()) => Ok(TcAttachment::Filter),
             Err(_) if tcx.is_some() => link(),
             Err(error) => Err(error.context(format!(
                 "no filter can be first on {}, and this kernel has no TCX. That is so if another kind of \

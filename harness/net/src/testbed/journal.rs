@@ -13,11 +13,11 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result};
 
 use super::Netns;
-use super::change::Change;
+use super::change::DeviceChange;
 use hookbench_base::files;
 
 /// A change, and the ifindex of the device to which it was made.
-type JournalEntry = (u32, Change);
+type JournalEntry = (u32, DeviceChange);
 
 pub struct Journal {
     path: PathBuf,

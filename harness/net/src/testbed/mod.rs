@@ -4,7 +4,7 @@
 //! [`Netns`], and its methods are spread over the files here by subject.
 //!
 //! A private testbed lives in anonymous namespaces, which the kernel destroys when we exit. Each
-//! [`Change`] to an existing device goes on an [`UndoStack`], and before that into the device's
+//! [`DeviceChange`] to an existing device goes on an [`UndoStack`], and before that into the device's
 //! journal, so that it can be undone even after SIGKILL.
 
 mod addresses;
@@ -32,11 +32,11 @@ mod topology;
 mod undo;
 mod vlan;
 
-pub use carrier::CARRIER_PATIENCE;
-pub use change::Change;
+pub use carrier::CARRIER_TIMEOUT;
+pub use change::DeviceChange;
 pub use checking::CheckBed;
 pub use device::Device;
-pub use hooks::Placement;
+pub use hooks::TcAttachment;
 pub use journal::folder as journal_folder;
 pub use netlink_packet_route::link::XdpAttached;
 pub use netns::Netns;

@@ -5,10 +5,10 @@ use netlink_packet_route::AddressFamily;
 use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteMetric};
 
 use super::netlink::attribute;
-use super::{Change, Device, UndoStack};
+use super::{Device, DeviceChange, UndoStack};
 use hookbench_record::model::Ip;
 
-const IPV6_MIN_MTU: u32 = Ip::LEAST_MTU_FOR_V6 as u32;
+const IPV6_MIN_MTU: u32 = Ip::IPV6_MIN_MTU as u32;
 
 impl Device {
     pub fn change_mtu(&self, mtu: u32, undo: &mut UndoStack) -> Result<()> {
@@ -30,14 +30,18 @@ impl Device {
             let own = device.mtu()?;
             // `addrconf_notify` resets the IPv6 MTU whenever the device's changes.
             if let Some(was) = device.ipv6_mtu().filter(|&ipv6| ipv6 != own) {
-                device.record(Change::Ipv6Mtu { was, set: own }, undo)?;
+                device.record(DeviceChange::Ipv6Mtu { was, set: own }, undo)?;
             }
             // An upper device follows its lower's MTU down, but not back up.
             if device.ifindex != self.ifindex && own > mtu {
-                device.record(Change::Mtu { was: own, set: mtu }, undo)?;
+                device.record(DeviceChange::Mtu { was: own, set: mtu }, undo)?;
             }
         }
-        self.apply(Change::Mtu { was, set: mtu }, || self.set_mtu(mtu), undo)
+        self.apply(
+            DeviceChange::Mtu { was, set: mtu },
+            || self.set_mtu(mtu),
+            undo,
+        )
     }
 
     fn require_reversible_mtu(&self, was: u32, wanted: u32) -> Result<()> {

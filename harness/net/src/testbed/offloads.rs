@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use netlink_packet_route::link::{InfoKind, LinkAttribute};
 
-use super::change::{Change, Features};
+use super::change::{DeviceChange, Features};
 use super::netlink::kind;
 use super::{Device, UndoStack};
 use crate::sys::kallsyms::{Kallsyms, Symbol};
@@ -56,7 +56,7 @@ impl Device {
     /// Whether [`Self::change_offloads`] may reset the link.
     pub fn is_reset_by_offloads(&self, profile: Offloads) -> Result<bool> {
         for device in self.lowers().iter().chain([self]) {
-            if device.is_reset_by_asking_for(|feature| wanted_by(profile, feature))? {
+            if device.is_reset_by_features(|feature| wanted_by(profile, feature))? {
                 return Ok(true);
             }
         }
@@ -64,7 +64,7 @@ impl Device {
     }
 
     /// The same for [`Self::change_features`].
-    pub fn is_reset_by_asking_for(&self, wanted: impl Fn(&str) -> Option<bool>) -> Result<bool> {
+    pub fn is_reset_by_features(&self, wanted: impl Fn(&str) -> Option<bool>) -> Result<bool> {
         let changed = self.requested_otherwise(wanted)?;
         self.is_reset_by_changing(&Vec::from_iter(changed.keys().map(String::as_str)))
     }
@@ -79,7 +79,7 @@ impl Device {
     ///
     /// `generic_xdp_install` would do it permanently, with a kernel warning if it fails. For native
     /// XDP some drivers do it, and others refuse the program.
-    pub fn stop_merging_for(&self, point: Point, undo: &mut UndoStack) -> Result<()> {
+    pub fn disable_hardware_gro_for(&self, point: Point, undo: &mut UndoStack) -> Result<()> {
         let has_hidden_lower = self.underlay()?.is_some_and(|lower| lower.is_elsewhere);
         let mut turn_off = |device: &Self, names: &[&str]| {
             let features = device.ethtool().features()?;
@@ -122,7 +122,7 @@ impl Device {
     }
 
     /// Which of these receive offloads are on.
-    pub fn merging_among<'n>(&self, names: &[&'n str]) -> Result<Vec<&'n str>> {
+    pub fn active_rx_offloads<'n>(&self, names: &[&'n str]) -> Result<Vec<&'n str>> {
         let mut active = Vec::new();
         for &name in names {
             for device in self.merging_for(name) {
@@ -135,7 +135,7 @@ impl Device {
         Ok(active)
     }
 
-    pub fn turn_off_merging(&self, name: &str, undo: &mut UndoStack) -> Result<()> {
+    pub fn disable_rx_offload(&self, name: &str, undo: &mut UndoStack) -> Result<()> {
         for device in self.merging_for(name) {
             device.change_features(|feature| (feature == name).then_some(false), undo)?;
         }
@@ -159,7 +159,7 @@ impl Device {
     ) -> Result<()> {
         let were = self.requested_otherwise(&wanted)?;
         if !were.is_empty() {
-            self.record(Change::Features { were }, undo)?;
+            self.record(DeviceChange::Features { were }, undo)?;
         }
         self.set_features(wanted)
     }

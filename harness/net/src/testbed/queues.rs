@@ -20,7 +20,7 @@ impl Device {
     }
 
     /// Whether XPS maps this CPU to any of its TX queues.
-    pub fn is_steered_from(&self, cpu: usize) -> bool {
+    pub fn has_xps_for(&self, cpu: usize) -> bool {
         let [_, queues] = self.queue_counts();
         let mask = |queue| read_setting(self.sysfs_file(&format!("queues/tx-{queue}/xps_cpus"))?);
         (0..queues).filter_map(mask).any(|mask| has_cpu(&mask, cpu))
@@ -34,7 +34,7 @@ impl Device {
 
     pub fn irqs(&self) -> BTreeSet<u32> {
         let folder = self.pci_file("msi_irqs");
-        let paths = folder.iter().flat_map(|folder| files::within(folder));
+        let paths = folder.iter().flat_map(|folder| files::dir_entries(folder));
         paths.flat_map(|irq| files::name_of(&irq).parse()).collect()
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::journal::{self, Journal};
-use super::{Change, Device, Netns};
+use super::{Device, DeviceChange, Netns};
 
 impl Device {
     /// Locks an existing device for one run. Returns what was done about a killed run's changes.
@@ -19,7 +19,7 @@ impl Device {
     }
 
     /// Undoes a change to this device or another in its namespace, and describes what was done.
-    pub fn undo_on(&self, ifindex: u32, change: &Change) -> Result<Option<String>> {
+    pub fn undo_on(&self, ifindex: u32, change: &DeviceChange) -> Result<Option<String>> {
         if ifindex == self.ifindex {
             return self.undo(change);
         }

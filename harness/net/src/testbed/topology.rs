@@ -188,7 +188,7 @@ impl Testbed {
 
     /// On veth, each frame gets its own NAPI poll, so GRO has nothing to merge it with.
     /// `gro_flush_timeout` makes GRO wait for the next, as a NIC's interrupt coalescing does.
-    pub fn let_gro_wait(&self) -> Result<()> {
+    pub fn set_gro_flush_timeout(&self) -> Result<()> {
         // Longer than any tick. If this hrtimer were the next to expire, each frame would reprogram
         // the clock event device, which costs microseconds in a guest, and only in the tc arms.
         const WAIT_NS: &str = "20000000";

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use netlink_packet_route::{RouteNetlinkMessage as Message, link::LinkFlags};
 
 use super::Device;
-use super::change::{Change, Direction, Features};
+use super::change::{DeviceChange, Direction, Features};
 use super::netlink::link_message;
 use super::tc::{DEFAULT_HANDLE, FIRST_PRIORITY, LAST_PRIORITY};
 use crate::sys;
@@ -17,7 +17,7 @@ const KNOB: &str = "xdpgeneric_linearize";
 
 enum Undoable {
     BpfLink { _open: OwnedFd },
-    Change(Device, Change),
+    Change(Device, DeviceChange),
     VirtualDevice(Device),
 }
 
@@ -43,7 +43,7 @@ impl UndoStack {
     }
 
     /// The pending changes, each with its device's ifindex.
-    pub fn changes(&self) -> impl Iterator<Item = (u32, Change)> {
+    pub fn changes(&self) -> impl Iterator<Item = (u32, DeviceChange)> {
         self.0.iter().filter_map(|item| match item {
             Undoable::Change(device, change) => Some((device.ifindex, change.clone())),
             _ => None,
@@ -87,7 +87,7 @@ impl Device {
     /// Journals the change before making it, so that a kill between the two loses nothing.
     pub(super) fn apply(
         &self,
-        change: Change,
+        change: DeviceChange,
         make: impl FnOnce() -> Result<()>,
         undo: &mut UndoStack,
     ) -> Result<()> {
@@ -103,52 +103,56 @@ impl Device {
     }
 
     /// Records a change that is about to happen as a side effect, or that may happen only in part.
-    pub(super) fn record(&self, change: Change, undo: &mut UndoStack) -> Result<()> {
+    pub(super) fn record(&self, change: DeviceChange, undo: &mut UndoStack) -> Result<()> {
         self.apply(change, || Ok(()), undo)
     }
 
-    fn forget(&self, change: Change) -> Result<()> {
+    fn forget(&self, change: DeviceChange) -> Result<()> {
         let journal = self.journal.as_ref();
         journal.map_or(Ok(()), |journal| journal.pop(&(self.ifindex, change)))
     }
 
     /// Undoes what is still as we left it, and describes what it did or left alone, if anything.
     /// Idempotent, and safe if the change was never made.
-    pub(super) fn undo(&self, change: &Change) -> Result<Option<String>> {
+    pub(super) fn undo(&self, change: &DeviceChange) -> Result<Option<String>> {
         match self.try_undo(change) {
             Err(_) if self.is_gone() => Ok(None),
             undone => undone.with_context(|| format!("restoring {}", self.name)),
         }
     }
 
-    fn try_undo(&self, change: &Change) -> Result<Option<String>> {
+    fn try_undo(&self, change: &DeviceChange) -> Result<Option<String>> {
         let (was_needed, step) = match *change {
-            Change::Clsact => (self.remove_clsact()?, "removed our clsact qdisc"),
-            Change::Filter(direction) => {
+            DeviceChange::Clsact => (self.remove_clsact()?, "removed our clsact qdisc"),
+            DeviceChange::Filter(direction) => {
                 let removed = self.remove_filter(direction, LAST_PRIORITY, DEFAULT_HANDLE)?;
                 (removed, "removed our filter")
             }
-            Change::FirstFilter { handle } => {
+            DeviceChange::FirstFilter { handle } => {
                 let removed = self.remove_filter(Direction::Ingress, FIRST_PRIORITY, handle)?;
                 (removed, "removed our filter")
             }
-            Change::Address { own, peer } => (self.disconnect(own, peer)?, "removed our address"),
-            Change::Up => {
+            DeviceChange::Address { own, peer } => {
+                (self.disconnect(own, peer)?, "removed our address")
+            }
+            DeviceChange::Up => {
                 let was_up = self.is_up()?;
                 self.set_flag(LinkFlags::Up, false)?;
                 (was_up, "set it down again")
             }
-            Change::Knob { ref was } => (self.reset_knob(was)?, "put the linearization knob back"),
-            Change::Features { ref were } => return self.restore_features(were),
-            Change::SenderFeatures { ref were } => {
+            DeviceChange::Knob { ref was } => {
+                (self.reset_knob(was)?, "put the linearization knob back")
+            }
+            DeviceChange::Features { ref were } => return self.restore_features(were),
+            DeviceChange::SenderFeatures { ref were } => {
                 let sender = self.sender()?.context("its peer is out of reach")?;
                 let step = format!("turned segmentation offload on again on {}", sender.name);
                 return Ok(sender.restore_features(were)?.and(Some(step)));
             }
-            Change::Mtu { was, set } => {
+            DeviceChange::Mtu { was, set } => {
                 return restore("MTU", self.mtu()?, was, set, || self.set_mtu(was));
             }
-            Change::Ipv6Mtu { was, set } => {
+            DeviceChange::Ipv6Mtu { was, set } => {
                 let write = || Ok(std::fs::write(self.ipv6_mtu_file(), was.to_string())?);
                 return restore("IPv6 MTU", self.ipv6_mtu().unwrap_or(was), was, set, write);
             }
@@ -213,7 +217,7 @@ impl Device {
         let wanted = u8::from(linearize).to_string();
         if was.trim() != wanted {
             let write = || Ok(std::fs::write(&path, &wanted)?);
-            self.apply(Change::Knob { was }, write, undo)?;
+            self.apply(DeviceChange::Knob { was }, write, undo)?;
         }
         ensure!(
             std::fs::read_to_string(&path)?.trim() == wanted,

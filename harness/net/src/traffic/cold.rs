@@ -46,7 +46,7 @@ pub fn kernel_reads_datagrams() -> bool {
 }
 
 /// The size of the payload file for a sender on this CPU.
-pub fn pool_bytes(cpu: usize) -> u64 {
+pub fn payload_file_bytes(cpu: usize) -> u64 {
     let cpu = Topology::of_this_machine().cpu(cpu);
     let cache = cpu.map_or(0, |cpu| cpu.largest_cache_bytes());
     (FILE_TO_CACHE_RATIO * cache).clamp(MIN_FILE_BYTES, MAX_FILE_BYTES)
@@ -58,7 +58,7 @@ pub(super) fn payloads(cpu: usize) -> Result<&'static PayloadFile> {
     if let Some(payloads) = PAYLOADS.get() {
         return Ok(payloads);
     }
-    let wanted = pool_bytes(cpu);
+    let wanted = payload_file_bytes(cpu);
     // `MPOL_PREFERRED` would fall back to another node while this one is full of page cache.
     let mut _bound = None;
     if let Some(node) = machine::memory_node_of(cpu) {

@@ -164,7 +164,7 @@ impl Flow {
             cpu,
             ..Confinement::default()
         };
-        let mut child = Child::spawn_family(&shell, confinement)?;
+        let mut child = Child::spawn_group(&shell, confinement)?;
         child.name = "the traffic command".into();
         self.command = Some(child);
         Ok(())

@@ -5,7 +5,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use hookbench_record::model::{Framing, Ip, Transport};
-use hookbench_record::packets::{self, Address, Addresses, STAMP_BYTES};
+use hookbench_record::packets::{self, Address, Addresses, TIMESTAMP_BYTES};
 
 pub const MAX_FLOWS: u32 = 1_000_000;
 /// Each TCP flow takes two sockets, and the receiver's buffers.
@@ -77,7 +77,7 @@ impl FlowHeaders {
         let mut blank = frame.to_vec();
         blank[framing.source_address_at()..][..addresses.sender.octets().len()].fill(0);
         blank[udp_at..][..2].fill(0);
-        blank[udp_at + UDP_CHECKSUM_AT..payload_at + STAMP_BYTES].fill(0);
+        blank[udp_at + UDP_CHECKSUM_AT..payload_at + TIMESTAMP_BYTES].fill(0);
         let fixed_sum = match framing.ip {
             Ip::V4 => {
                 blank[framing.ip_at() + IPV4_CHECKSUM_AT..][..2].fill(0);
@@ -88,7 +88,7 @@ impl FlowHeaders {
                 u32::from(packets::sum(&blank[framing.source_address_at()..])) + pseudo_header
             }
         };
-        blank.truncate(payload_at + STAMP_BYTES);
+        blank.truncate(payload_at + TIMESTAMP_BYTES);
         Self {
             head: blank,
             framing,
@@ -110,7 +110,7 @@ impl FlowHeaders {
         self.seek(u64::from(self.next) + flows - frames as u64 % flows);
     }
 
-    pub fn next(&mut self, stamp: [u8; STAMP_BYTES]) -> &[u8] {
+    pub fn next(&mut self, stamp: [u8; TIMESTAMP_BYTES]) -> &[u8] {
         let Address { ip, port, .. } = source(self.next, self.usual);
         self.next += 1;
         if self.next == self.flows {

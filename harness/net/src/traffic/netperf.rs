@@ -90,8 +90,12 @@ pub(super) fn receive(
         let sockets = std::fs::read_to_string(&table).unwrap_or_default();
         Ok(sockets.contains(&entry).then_some(()))
     })?;
-    listening
-        .with_context(|| format!("netserver didn't start to listen{}", server.last_words()))?;
+    listening.with_context(|| {
+        format!(
+            "netserver didn't start to listen{}",
+            server.output_excerpt()
+        )
+    })?;
     flow.children.push(server);
     Ok(())
 }

@@ -4,10 +4,10 @@
 //! next, and the whole cost changes with them.
 
 use crate::sys::{self, Policy};
-use hookbench_record::model::{Common, Side, WakeUps};
+use hookbench_record::model::{JobSettings, Side, WakeUps};
 
 /// `None` leaves that end to the scheduler.
-pub fn of(common: &Common, side: Side) -> Option<Policy> {
+pub fn of(common: &JobSettings, side: Side) -> Option<Policy> {
     if common.traffic.is_tcp_stream() {
         // Each end then runs until it blocks.
         return (common.uses_one_cpu && common.link.is_private()).then_some(Policy::Batch);

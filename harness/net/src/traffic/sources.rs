@@ -13,7 +13,9 @@ use super::socket::{packet_socket, try_io};
 use crate::sys;
 use crate::testbed::Device;
 use hookbench_record::model::Transport;
-use hookbench_record::packets::{self, PAYLOAD_AT, STAMP_BYTES, UDP_CHECKSUM_AT, UDP_HEADER_AT};
+use hookbench_record::packets::{
+    self, PAYLOAD_AT, TIMESTAMP_BYTES, UDP_CHECKSUM_AT, UDP_HEADER_AT,
+};
 
 pub const VNET_HEADER_BYTES: usize = 10;
 
@@ -25,7 +27,7 @@ pub struct Stamps {
 }
 
 impl Stamps {
-    pub(super) fn of(self, frame: usize) -> [u8; STAMP_BYTES] {
+    pub(super) fn of(self, frame: usize) -> [u8; TIMESTAMP_BYTES] {
         (self.first + (frame as f64 * self.step) as u64).to_ne_bytes()
     }
 }
@@ -60,7 +62,7 @@ fn stamp(
     message: &mut [u8],
     at: usize,
     headers: &mut Option<FlowHeaders>,
-    stamp: [u8; STAMP_BYTES],
+    stamp: [u8; TIMESTAMP_BYTES],
 ) {
     let (at, bytes) = match headers {
         Some(headers) => (0, headers.next(stamp)),
@@ -146,7 +148,7 @@ impl Tap {
         const NEEDS_CSUM_AND_GSO_TCPV4: [u8; 2] = [1, 1];
         const TCP_CHECKSUM_OFFSET: usize = 16;
         let mut frame = spec.addresses.frame(Transport::Tcp, size);
-        let partial = packets::pseudo_header_sum(&frame);
+        let partial = packets::partial_checksum(&frame);
         frame[UDP_HEADER_AT + TCP_CHECKSUM_OFFSET..][..2].copy_from_slice(&partial);
         let headers = Transport::Tcp.header_bytes();
         let segment = spec.case.mtu + packets::ETHERNET_BYTES - headers;

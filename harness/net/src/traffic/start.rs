@@ -69,9 +69,9 @@ impl Flow {
             let frame = addresses.frame(Transport::Udp, spec.frame_bytes()?);
             let headers = spec.headers(&addresses, &frame);
             if case.traffic.is_xsk() {
-                let options = xsk::Options {
+                let options = xsk::XskOptions {
                     stamped: true,
-                    ..xsk::Options::default()
+                    ..xsk::XskOptions::default()
                 };
                 let open = |device| xsk::sender(device, &frame, &options, headers.clone());
                 let usual = open(device)?;

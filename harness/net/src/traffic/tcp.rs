@@ -15,7 +15,7 @@ use super::socket::{IO_TIMEOUT, try_io};
 use super::{Flow, FlowSpec, cold, flows, policy};
 use crate::sys;
 use crate::testbed::Device;
-use hookbench_record::model::{Common, Side};
+use hookbench_record::model::{JobSettings, Side};
 use hookbench_record::packets::{ANY_PORT, Address};
 
 const STREAM_WRITE_BYTES: usize = 64 << 10;
@@ -165,7 +165,7 @@ pub(super) fn write_bytes(spec: &FlowSpec, usual: usize) -> Result<usize> {
 ///
 /// Left to itself, TCP on a fast link grows its buffers to megabytes. The payload then waits so
 /// long that it has left the inner caches when it reaches the hook, in some flows and not others.
-pub fn buffer_limit(common: &Common) -> Option<usize> {
+pub fn buffer_limit(common: &JobSettings) -> Option<usize> {
     const USUAL: usize = 64 << 10;
     const MIN_SEGMENTS: usize = 4;
     let bytes = USUAL.max(MIN_SEGMENTS * common.mtu);

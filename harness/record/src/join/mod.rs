@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::{ArmResult, CallTree, Case, Clock, Record, Retries, Round, SmtProbing, Warnings};
-use crate::model::{KeyValues, Label, Mismatch, Windows};
+use crate::model::{ArmName, KeyValues, Mismatch, Windows};
 use observations::union;
 
 /// One of the runs that are joined, or a part of one.
@@ -31,7 +31,7 @@ impl Record {
                 "{both}: they are from different commands or clocks"
             );
             for (own, theirs) in one.cases.iter().zip(&other.cases) {
-                let have_it = |label: &Label| own.arm(label).and(theirs.arm(label)).is_some();
+                let have_it = |label: &ArmName| own.arm(label).and(theirs.arm(label)).is_some();
                 let conditions = one.conditions_of(own, have_it);
                 let mut differences = own.params.as_text().mismatches(&theirs.params.as_text());
                 differences.extend(conditions.mismatches(&other.conditions_of(theirs, have_it)));
@@ -188,8 +188,8 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
 /// Each arm for which some run has a reason, with the runs that have one unless those are all.
 fn absences(
     runs: &[Run<Case>],
-    reason: for<'c> fn(&'c Case, &Label) -> Option<&'c str>,
-) -> KeyValues<Label> {
+    reason: for<'c> fn(&'c Case, &ArmName) -> Option<&'c str>,
+) -> KeyValues<ArmName> {
     let mut all = KeyValues::default();
     for label in runs
         .iter()
@@ -252,7 +252,7 @@ fn arms(runs: &mut [Run<Case>]) -> Vec<ArmResult> {
         .map(|arm| arm.label.clone());
     let labels = labels.unique().collect_vec();
     let lengths = runs.iter().map(|run| run.part.rounds()).collect_vec();
-    let of_label = |label: Label| {
+    let of_label = |label: ArmName| {
         let (mut rounds, mut present) = (Vec::new(), Vec::new());
         for (run, length) in runs.iter_mut().zip(&lengths) {
             let end = rounds.len() + length;
@@ -273,7 +273,7 @@ fn arms(runs: &mut [Run<Case>]) -> Vec<ArmResult> {
     labels.into_iter().map(of_label).collect()
 }
 
-fn arm(label: Label, runs: Vec<Run<ArmResult>>, rounds: Vec<Round>) -> ArmResult {
+fn arm(label: ArmName, runs: Vec<Run<ArmResult>>, rounds: Vec<Round>) -> ArmResult {
     let observed = runs.iter().map(|run| (&*run.name, &run.part.observed));
     let observed = observations::of_arm(&observed.collect_vec());
     let runs = runs.into_iter().map(|run| run.part).collect_vec();

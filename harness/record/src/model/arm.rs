@@ -69,14 +69,14 @@ impl fmt::Display for Arm {
 /// One that runs the older version of the program is written `NAME@baseline`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Label {
+pub struct ArmName {
     pub arm: Arm,
     /// 1 the first time that the case has this arm, 2 the second time, and so on.
     occurrence: usize,
     is_baseline: bool,
 }
 
-impl Label {
+impl ArmName {
     /// A label for each of `arms`, in order.
     pub fn all(arms: impl IntoIterator<Item = Arm>) -> Vec<Self> {
         let mut labels: Vec<Self> = Vec::new();
@@ -116,14 +116,14 @@ impl Label {
     }
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for ArmName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&with_occurrence(&self.arm, self.occurrence))?;
         out.write_str(if self.is_baseline { BASELINE } else { "" })
     }
 }
 
-impl TryFrom<String> for Label {
+impl TryFrom<String> for ArmName {
     type Error = anyhow::Error;
 
     fn try_from(text: String) -> Result<Self> {
@@ -140,8 +140,8 @@ impl TryFrom<String> for Label {
     }
 }
 
-impl From<Label> for String {
-    fn from(label: Label) -> Self {
+impl From<ArmName> for String {
+    fn from(label: ArmName) -> Self {
         label.to_string()
     }
 }
@@ -175,9 +175,9 @@ mod tests {
         let hooks = Hook::VARIANTS.iter().map(|&hook| Arm::from(hook));
         let modes = Mode::VARIANTS.iter().map(|&mode| Arm::from(mode));
         let once: Vec<Arm> = hooks.chain(modes).chain([Arm::Command]).collect();
-        for label in Label::all([once.clone(), once].concat()) {
+        for label in ArmName::all([once.clone(), once].concat()) {
             for label in [label.for_baseline(), label] {
-                assert_eq!(Label::try_from(label.to_string()).unwrap(), label);
+                assert_eq!(ArmName::try_from(label.to_string()).unwrap(), label);
             }
         }
     }
@@ -196,7 +196,7 @@ mod tests {
             "tcx@baseline@baseline",
             "tcx@baseline#2",
         ] {
-            assert!(Label::try_from(text.to_string()).is_err(), "{text}");
+            assert!(ArmName::try_from(text.to_string()).is_err(), "{text}");
         }
     }
 }

@@ -49,7 +49,7 @@ pub enum WakeUps {
 /// What the cases of one job have in common. It lacks the settings in which they may differ: the
 /// size, the batch, the tap's path, and whether the payload is hot or cold.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Common {
+pub struct JobSettings {
     pub link: Link,
     pub forwards: bool,
     pub mtu: usize,
@@ -68,7 +68,7 @@ pub struct Common {
     pub sends_gso: bool,
 }
 
-impl Common {
+impl JobSettings {
     /// Under two-way traffic the program is attached at the sender too, unless the receiver is a
     /// router.
     pub fn runs_program_on(&self, side: Side) -> bool {
@@ -107,8 +107,8 @@ impl RunCase {
     }
 
     /// Cases for which this is equal can share a set-up.
-    pub fn common(&self) -> Common {
-        Common {
+    pub fn common(&self) -> JobSettings {
+        JobSettings {
             link: self.link,
             forwards: self.forwards,
             mtu: self.mtu,

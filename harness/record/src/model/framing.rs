@@ -28,7 +28,7 @@ named_values! {
 
 impl Ip {
     /// Below this, the kernel takes IPv6 off a device, with its addresses, routes and settings.
-    pub const LEAST_MTU_FOR_V6: usize = 1280;
+    pub const IPV6_MIN_MTU: usize = 1280;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

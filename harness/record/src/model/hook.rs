@@ -76,7 +76,7 @@ impl Point {
     }
 
     /// Whether detaching waits for an RCU grace period, which is as long as many windows.
-    pub fn is_slow_to_leave(self) -> bool {
+    pub fn is_slow_to_detach(self) -> bool {
         matches!(self, Self::NativeXdp | Self::Tcx)
     }
 }

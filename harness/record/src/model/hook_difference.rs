@@ -62,9 +62,11 @@ pub enum Remedy {
 
 impl Remedy {
     /// What a loader other than `hookbench attach` must do.
-    pub fn duty(self) -> Option<&'static str> {
+    pub fn loader_requirement(self) -> Option<&'static str> {
         match self {
-            Self::ObjectIfTold(duty) | Self::Attach(duty) => Some(duty),
+            Self::ObjectIfTold(loader_requirement) | Self::Attach(loader_requirement) => {
+                Some(loader_requirement)
+            }
             _ => None,
         }
     }
@@ -275,7 +277,7 @@ impl HookDifference {
 
     /// The largest MTU at which it can't occur. Both allow for VLAN tags, and the first for new
     /// headers.
-    pub fn largest_mtu(self) -> Option<u32> {
+    pub fn max_mtu(self) -> Option<u32> {
         match self {
             Self::LongFrames => Some(15_000),
             Self::XdpFrags => Some(3498),

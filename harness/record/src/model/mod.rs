@@ -26,9 +26,9 @@ mod transmit;
 mod windows;
 
 pub use act::Act;
-pub use arm::{Arm, Label, MAX_ARMS, numbered};
+pub use arm::{Arm, ArmName, MAX_ARMS, numbered};
 pub use cache::Cache;
-pub use case::{Common, RunCase, TxCase, WakeUps};
+pub use case::{JobSettings, RunCase, TxCase, WakeUps};
 pub use device_traits::DeviceTraits;
 pub use fact::{Fact, Facts, cpu_model};
 pub use figure::{FigureUnit, Key, Metric, Side, Stat, Unit, Verdict};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BuiltIn, Hook, Kind, Label, Link, Params, ProgramName};
+use super::{ArmName, BuiltIn, Hook, Kind, Link, Params, ProgramName};
 
 /// The built-in program that does nothing, and so leaves only the hooks to be measured.
 const IDLE_PROGRAM: ProgramName = ProgramName::BuiltIn(BuiltIn::Pass);
@@ -20,7 +20,7 @@ pub enum Question {
 }
 
 impl Question {
-    pub fn asked_by(kind: Kind, arms: &[Label], cases: &[Params]) -> Self {
+    pub fn asked_by(kind: Kind, arms: &[ArmName], cases: &[Params]) -> Self {
         let compares = |case: &Params| case.kernel != cases[0].kernel || case.baseline.is_some();
         if cases.iter().any(compares) {
             return Self::DidItChange;
@@ -28,7 +28,7 @@ impl Question {
         if kind == Kind::Tx {
             return Self::WhichMode;
         }
-        let has = |hook: Hook| arms.contains(&Label::of(hook));
+        let has = |hook: Hook| arms.contains(&ArmName::of(hook));
         let is_idle = |case: &Params| matches!(case.program, None | Some(IDLE_PROGRAM));
         let is_on_device = |case: &Params| case.link == Some(Link::Dev);
         // The copy's cost doesn't depend on the program, so whoever brings one wants a hook for it.
@@ -45,9 +45,9 @@ impl Question {
     }
 
     /// Whether any of the arms is there for something else than measuring the copy.
-    pub fn offers_a_choice(arms: &[Label]) -> bool {
+    pub fn offers_a_choice(arms: &[ArmName]) -> bool {
         let measure_the_copy = [Hook::None, Hook::Xdpgeneric, Hook::XdpgenericNolinear];
-        let measures_it = |label: &Label| {
+        let measures_it = |label: &ArmName| {
             let hook = label.arm.hook();
             hook.is_some_and(|hook| measure_the_copy.contains(&hook))
         };

@@ -7,8 +7,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use hookbench_analysis::stats::Estimate;
-use hookbench_analysis::{CaseFindings, Findings, RowSubject, Used};
-use hookbench_record::model::{Key, KeyValues, Label};
+use hookbench_analysis::{CaseFindings, Findings, RowSubject, WindowSet};
+use hookbench_record::model::{ArmName, Key, KeyValues};
 use row::{CsvRow, RowKey};
 
 const COLUMNS: [&str; 10] = [
@@ -68,9 +68,9 @@ fn of_case(findings: &Findings, case: &CaseFindings) -> Vec<CsvRow> {
     let params = params(findings, case.index, false);
     let at = RowKey::new(&params, findings);
     let mut rows = Vec::from_iter(case.distance.map(|of| at.row(Key::CPU_DISTANCE, of)));
-    if let Some(probe) = case.origin.gauged() {
+    if let Some(probe) = case.origin.probe() {
         let quiet = 100.0 * probe.quiet_share;
-        let used = if probe.used == Used::Quiet {
+        let used = if probe.used == WindowSet::Quiet {
             quiet
         } else {
             100.0
@@ -104,7 +104,7 @@ fn with_answer_first(mut rows: Vec<CsvRow>, findings: &Findings) -> Vec<CsvRow> 
         .flat_map(|of| &of.linearization)
         .next()
     {
-        let arms = linearization.arms.each_ref().map(Label::to_string);
+        let arms = linearization.arms.each_ref().map(ArmName::to_string);
         let Key { side, metric, stat } = Key::ENTRY;
         let figure = [side.to_string(), metric.to_string(), stat.to_string()];
         rows.sort_by_key(|row| {

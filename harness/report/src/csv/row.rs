@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use hookbench_analysis::Findings;
 use hookbench_analysis::stats::Estimate;
-use hookbench_record::model::{Key, Label};
+use hookbench_record::model::{ArmName, Key};
 
 #[derive(Serialize)]
 pub struct CsvRow {
@@ -27,7 +27,7 @@ pub struct RowKey<'a> {
     pub findings: &'a Findings,
     params: &'a str,
     /// The arm, and the one that is subtracted from it.
-    arms: [Option<&'a Label>; 2],
+    arms: [Option<&'a ArmName>; 2],
 }
 
 impl<'a> RowKey<'a> {
@@ -40,15 +40,15 @@ impl<'a> RowKey<'a> {
         }
     }
 
-    pub fn of(self, arm: &'a Label, versus: Option<&'a Label>) -> Self {
+    pub fn of(self, arm: &'a ArmName, versus: Option<&'a ArmName>) -> Self {
         let arms = [Some(arm), versus];
         Self { arms, ..self }
     }
 
     pub fn row(self, key: Key, Estimate { value, margin }: Estimate) -> CsvRow {
         CsvRow {
-            arm: self.arms[0].map(Label::to_string).unwrap_or_default(),
-            versus: self.arms[1].map(Label::to_string).unwrap_or_default(),
+            arm: self.arms[0].map(ArmName::to_string).unwrap_or_default(),
+            versus: self.arms[1].map(ArmName::to_string).unwrap_or_default(),
             side: key.side.to_string(),
             params: self.params.into(),
             metric: key.metric.to_string(),

@@ -13,7 +13,7 @@ use crate::words::figures;
 use hookbench_analysis::Findings;
 use hookbench_analysis::profile::{ArmCosts, Stacks};
 use hookbench_record::Profile;
-use hookbench_record::model::Label;
+use hookbench_record::model::ArmName;
 
 /// A callee with a smaller percentage of all samples is left out of the tree, as in `perf report`.
 const MIN_PERCENT_SHOWN: f64 = 0.5;
@@ -44,7 +44,7 @@ pub fn costliest(findings: &Findings, costs: &ArmCosts, rows: usize) -> Option<B
 /// Those of `--functions`, with their callees. There are no `costs` where the shares have no scale.
 pub fn inclusive(
     findings: &Findings,
-    arm: &Label,
+    arm: &ArmName,
     stacks: &Stacks,
     costs: Option<&ArmCosts>,
 ) -> Vec<Block> {

@@ -11,13 +11,13 @@ use super::words;
 use crate::document::Block;
 use hookbench_analysis::profile::{ArmCosts, ArmId, ProfileDiff, Stacks};
 use hookbench_analysis::{Findings, Tier};
-use hookbench_record::model::Label;
+use hookbench_record::model::ArmName;
 
 /// inferno counts in whole numbers, so a cost is given to it in parts this small.
 const PARTS_OF_A_UNIT: f64 = 1000.0;
 const TITLE: &str = "hookbench";
 
-pub fn of_arm(arm: &Label, stacks: &Stacks) -> Result<Block> {
+pub fn of_arm(arm: &ArmName, stacks: &Stacks) -> Result<Block> {
     let title = format!("Flame graph of {arm}");
     for_a_page(title, folded("", stacks), Options::default())
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use crate::document::{Block, Column, Document, MARGIN, Priority, Table};
-use hookbench_base::shell::Command;
+use hookbench_base::shell::ShellCommand;
 
 const INDENT: &str = "  ";
 const WIDTH: usize = 72 - INDENT.len();
@@ -82,7 +82,7 @@ fn aligned(facts: &[(String, String)]) -> Vec<String> {
 }
 
 /// With a backslash at the end of each line but the last. A word that is too long for a line overruns it.
-fn continued(command: &Command) -> Vec<String> {
+fn continued(command: &ShellCommand) -> Vec<String> {
     const BACKSLASH: &str = " \\";
     let is_long = command.to_string().len() + "$ ".len() > WIDTH;
     let mut lines = Vec::new();

@@ -108,7 +108,7 @@ fn any_names_leave_the_text_fit_for_mail_and_the_rest_inert() {
             case.params.program = Some(program(&name()));
         }
         let text = shown(&record, Format::Text) + &shown(&record, Format::Mail);
-        let command = hookbench_base::shell::Command::from_line(&record.command);
+        let command = hookbench_base::shell::ShellCommand::from_line(&record.command);
         let is_one_word = |line: &str| {
             let word = line.trim_start().trim_start_matches("$ ");
             let word = word.trim_end_matches(" \\");

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::made_up::{Machine, assert_says, findings, joined, program, prose, stalled_at, usual};
 use crate::Format;
-use hookbench_record::model::{ChecksumSeen, Key, Label, PayloadSeen, TapPath, TapPathSeen};
+use hookbench_record::model::{ArmName, ChecksumSeen, Key, PayloadSeen, TapPath, TapPathSeen};
 use hookbench_record::{
     Calls, Checked, Coverage, HeaderCounts, Outcome, Record, Run, Warning, file,
 };
@@ -179,7 +179,8 @@ fn an_arm_that_one_run_lacks_keeps_the_rounds_of_the_others() {
     let record = joined([usual(|_| {}), stalled_at(usual(|_| {}), 2), usual(|_| {})]);
     assert_says(&prose(&record), &["stalled the flow (in run 2)"]);
     let [all, whole] = [record, usual(|_| {})].map(|record| findings(&record));
-    for label in ["xdpgeneric", "cls_bpf"].map(|name| Label::try_from(name.to_string()).unwrap()) {
+    for label in ["xdpgeneric", "cls_bpf"].map(|name| ArmName::try_from(name.to_string()).unwrap())
+    {
         for key in [Key::ENTRY, Key::PPS] {
             let [joined, alone] =
                 [&all, &whole].map(|of| of.cases[0].labelled(&label).unwrap().value(key).unwrap());

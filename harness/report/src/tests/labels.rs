@@ -3,7 +3,7 @@
 use super::made_up::{
     arm, assert_says, findings, mail, program, record, set_lengths, set_size, usual,
 };
-use hookbench_record::model::{Cache, Fact, Hook, Ip, Label, Link, Offloads, Traffic};
+use hookbench_record::model::{ArmName, Cache, Fact, Hook, Ip, Link, Offloads, Traffic};
 use hookbench_record::{Case, Events, HeaderCounts, Outcome, Record};
 
 /// TCP of which every label is true.
@@ -202,7 +202,7 @@ fn headers_that_native_xdp_has_changed_cost_no_label() {
     let mut record = truthful();
     let case = &mut record.cases[0];
     census(case).tagged = 0;
-    case.arms[1].label = Label::of(Hook::Xdpdrv);
+    case.arms[1].label = ArmName::of(Hook::Xdpdrv);
     assert_eq!(findings(&record).cases[0].params, record.cases[0].params);
 }
 

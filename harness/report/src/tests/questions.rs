@@ -5,7 +5,7 @@ use super::made_up::{
 };
 use crate::Format;
 use hookbench_analysis::Findings;
-use hookbench_record::model::{Fact, Kind, Label, Params, Question};
+use hookbench_record::model::{ArmName, Fact, Kind, Params, Question};
 use hookbench_record::{Record, Warning};
 
 #[test]
@@ -24,7 +24,7 @@ fn the_question_follows_from_the_arms_and_the_settings() {
         ("none xdpgeneric", "link=dev", Question::CostOfCopy),
         (default, "baseline=old.o:f", Question::DidItChange),
     ] {
-        let arms: Vec<Label> = arms
+        let arms: Vec<ArmName> = arms
             .split(' ')
             .map(|name| name.to_string().try_into().unwrap())
             .collect();

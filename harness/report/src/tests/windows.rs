@@ -5,7 +5,7 @@ use super::made_up::{
     shown, words,
 };
 use crate::Format;
-use hookbench_analysis::{Decision, Findings, Used};
+use hookbench_analysis::{Decision, Findings, WindowSet};
 use hookbench_record::model::{PassKind, Unread, Windows};
 use hookbench_record::{ArmResult, IpcBin, Record, Round, SmtProbing};
 
@@ -44,7 +44,7 @@ fn result_of(seed: u64, core: Core, cost: impl Fn(usize) -> f64) -> Record {
     let time = |round| cost(round) * PEAK_IPC / (core.ipc)(round) * 3e9 / core.frequency;
     let mut arm = machine.arm("cls_bpf", time);
     put_in_pools(&mut arm, core);
-    gauged(machine.record(vec![arm]), core)
+    probe(machine.record(vec![arm]), core)
 }
 
 fn put_in_pools(arm: &mut ArmResult, core: Core) {
@@ -72,7 +72,7 @@ fn put_in_pools(arm: &mut ArmResult, core: Core) {
     }
 }
 
-fn gauged(mut record: Record, core: Core) -> Record {
+fn probe(mut record: Record, core: Core) -> Record {
     record.cases[0].smt_probe = Some(SmtProbing::Read {
         model: "made up".into(),
         peak_ipc: core.peak_ipc,
@@ -134,7 +134,7 @@ fn quiet_windows_of_too_few_set_ups_are_not_enough() {
         ..HALF_QUIET
     };
     let used = findings(&result(1, briefly_quiet)).cases[0].origin.used();
-    assert_eq!(used, Used::SharedCore);
+    assert_eq!(used, WindowSet::SharedCore);
 }
 
 fn why_incomparable(before: Record, after: Record) -> Option<String> {
@@ -167,7 +167,7 @@ fn against_a_result_without_a_probe_all_windows_count_on_both_sides() {
         findings
             .cases
             .iter()
-            .all(|case| case.origin.used() == Used::All)
+            .all(|case| case.origin.used() == WindowSet::All)
     );
     assert_says(
         &words(&findings, Format::Mail),
@@ -236,7 +236,7 @@ fn versions_that_were_quiet_in_different_blocks_are_not_taken_to_differ() {
         );
         arms.push(arm);
     }
-    let mut record = gauged(machine.record(arms), HALF_QUIET);
+    let mut record = probe(machine.record(arms), HALF_QUIET);
     record.cases[0].params.baseline = Some(program("old.o"));
     assert_says(
         &mail(&record),
@@ -349,7 +349,7 @@ fn version_that_takes(time: impl Fn(usize) -> f64) -> Findings {
     for arm in &mut arms {
         put_in_pools(arm, HALF_QUIET);
     }
-    let mut record = gauged(machine.record(arms), HALF_QUIET);
+    let mut record = probe(machine.record(arms), HALF_QUIET);
     record.cases[0].params.baseline = Some(program("old.o"));
     findings(&record)
 }

@@ -6,9 +6,9 @@ use super::figures;
 use crate::names::Names;
 use crate::numbers::{self, as_list, framed, percent};
 use hookbench_analysis::{
-    Advice, CaseFindings, Findings, Lead, NoAdvice, Ranking, Recommendation, Used,
+    Advice, CaseFindings, Findings, Lead, NoAdvice, Ranking, Recommendation, WindowSet,
 };
-use hookbench_record::model::{Family, Hook, Label, Link, Offloads};
+use hookbench_record::model::{ArmName, Family, Hook, Link, Offloads};
 use hookbench_record::{Checked, Condition};
 
 pub fn of(findings: &Findings) -> Vec<String> {
@@ -82,13 +82,13 @@ fn offloads<'c>(cases: impl IntoIterator<Item = &'c CaseFindings>) -> Option<Str
     (!all.is_empty()).then(|| format!("That holds {all}."))
 }
 
-fn cost(case: &CaseFindings, label: &Label) -> String {
+fn cost(case: &CaseFindings, label: &ArmName) -> String {
     let amount = numbers::value(case.labelled(label).and_then(|arm| arm.get(case.cost)));
     format!("{amount} {}", figures::after_amount(case.cost, case.unit))
 }
 
 /// "Use" a hook, or "Send with" a mode.
-fn verb_for(arm: &Label) -> &'static str {
+fn verb_for(arm: &ArmName) -> &'static str {
     arm.arm.hook().map_or("Send with", |_| "Use")
 }
 
@@ -103,8 +103,8 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, needs_gro_off: bool) -> St
         Lead::Inconclusive => {
             let unit = figures::after_amount(case.cost, case.unit);
             // The windows that weren't quiet may hold far more packets.
-            let or_else = match case.origin.gauged() {
-                Some(of) if of.used == Used::Quiet && !of.was_mostly_quiet() => {
+            let or_else = match case.origin.probe() {
+                Some(of) if of.used == WindowSet::Quiet && !of.was_mostly_quiet() => {
                     ", or give --windows all"
                 }
                 _ => "",
@@ -145,7 +145,7 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, needs_gro_off: bool) -> St
 
 fn not_compared(advice: &Advice) -> Option<String> {
     let arms = &advice.not_compared;
-    let why = if *arms == [Label::of(Hook::Xdpdrv)] {
+    let why = if *arms == [ArmName::of(Hook::Xdpdrv)] {
         "native XDP has no span to time, and here there is no whole cost"
     } else {
         "the cost wasn't measured there"
@@ -242,10 +242,10 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
 /// then says "tc", and the table has each case's.
 fn of_leaders(advised: &[(usize, &Ranking)], names: &Names) -> Option<String> {
     let is_plain_tc =
-        |of: &Label| of.arm.family() == Some(Family::Tc) && of.arm != Hook::ClsBpfPull.into();
+        |of: &ArmName| of.arm.family() == Some(Family::Tc) && of.arm != Hook::ClsBpfPull.into();
     let leaders = || advised.iter().map(|(_, ranking)| &ranking.leader);
     let has_both = !leaders().filter(|leader| is_plain_tc(leader)).all_equal();
-    let name = |leader: &Label| match has_both && is_plain_tc(leader) {
+    let name = |leader: &ArmName| match has_both && is_plain_tc(leader) {
         true => "tc".into(),
         false => leader.to_string(),
     };

@@ -7,7 +7,7 @@ use crate::names::{self, Names};
 use crate::numbers::{self, as_list, number, percent, percent_bound, percent_margin};
 use hookbench_analysis::summary::{Summary, possibly_far_worse, unexplained, worst_and_best};
 use hookbench_analysis::{Comparison, Delta, Findings, RowSubject, StoppedArm, Tier};
-use hookbench_record::model::{Hook, Label, Stat};
+use hookbench_record::model::{ArmName, Hook, Stat};
 
 /// A longer list of cases is no help, and their number stands for it.
 const MAX_DESCRIPTION_LENGTH: usize = 60;
@@ -41,7 +41,7 @@ pub fn of(findings: &Findings) -> Vec<String> {
 /// `None` if every arm still works.
 pub fn no_longer_working(findings: &Findings, stopped: &[StoppedArm]) -> Option<String> {
     let names = Names::of_cases(findings);
-    let cases_of = |arm: &&Label| {
+    let cases_of = |arm: &&ArmName| {
         let of_arm = stopped.iter().filter(|found| found.arm == **arm);
         names.only_for(&of_arm.map(|found| found.case).collect_vec())
     };
@@ -167,7 +167,7 @@ fn of_sources(findings: &Findings, across: &Comparison) -> String {
         },
     );
     let is_of_one_hook = changes.iter().all(|change| change.row.subject == *arm)
-        && *arm != RowSubject::Arm(Label::of(Hook::None));
+        && *arm != RowSubject::Arm(ArmName::of(Hook::None));
     let clause = match Summary::of(across) {
         Summary::Changed(_) if is_of_one_hook => format!("{arm}'s {figure} {moves}"),
         Summary::Changed(_) => format!("{figure} {moves}"),

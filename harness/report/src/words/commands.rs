@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::document::Block;
 use crate::numbers::framed;
 use hookbench_analysis::{CaseFindings, ExportHint, Findings};
-use hookbench_base::shell::{Command, MASKED_ADDRESS, MASKED_NUMBER, operand};
+use hookbench_base::shell::{MASKED_ADDRESS, MASKED_NUMBER, ShellCommand, operand};
 use hookbench_record::model::Hook;
 
 /// The one that writes a user's XDP program for tc, if one serves all of `cases` that advise a hook.
@@ -27,7 +27,7 @@ pub fn export(cases: &[CaseFindings]) -> Vec<Block> {
     let (file, function) = (&hint.file, &hint.function);
     let output = format!("{}-tc.o", file.strip_suffix(".o").unwrap_or(file));
     let [input, output] = [format!("{file}:{function}"), output].map(operand);
-    let command = Command::new("hookbench export {} --output {}", &[&input, &output]);
+    let command = ShellCommand::new("hookbench export {} --output {}", &[&input, &output]);
     let command = Block::Command(match hint.hook {
         Hook::Tcx => command.and("--hook tcx", &[]),
         Hook::ClsBpfPull => command.and("--pull", &[]),
@@ -46,7 +46,7 @@ pub fn with_gro(findings: &Findings) -> Vec<Block> {
         return Vec::new();
     }
     let line = &findings.sources[0].command;
-    let command = Command::from_line(line).without_option(&["--offloads", "--output", "-o"]);
+    let command = ShellCommand::from_line(line).without_option(&["--offloads", "--output", "-o"]);
     let masks = [MASKED_ADDRESS, MASKED_NUMBER].into_iter();
     let masks = masks.filter(|mask| line.contains(mask)).join(" and ");
     let remark = framed(", with your own in place of ", &masks, "");

@@ -6,7 +6,7 @@ use crate::names::Names;
 use crate::numbers::{self, as_list, framed, number, percent, with_margin};
 use crate::titles;
 use hookbench_analysis::stats::{Estimate, Significance};
-use hookbench_analysis::{CaseFindings, CopyCost, Copying, Findings, Used};
+use hookbench_analysis::{CaseFindings, CopyCost, Copying, Findings, WindowSet};
 use hookbench_record::model::Fact;
 
 /// With more cases than this, a sentence gives the range of their costs and not each one.
@@ -33,12 +33,12 @@ fn which(cases: &[&CaseFindings]) -> String {
         .iter()
         .map(|of| of.linearization.as_ref()?.merged_length);
     let lengths: Option<Vec<f64>> = lengths.collect();
-    let mut used = cases.iter().map(|case| Some(case.origin.gauged()?.used));
+    let mut used = cases.iter().map(|case| Some(case.origin.probe()?.used));
     let unusual = used
         .all_equal_value()
         .ok()
         .flatten()
-        .filter(|of| *of != Used::Quiet);
+        .filter(|of| *of != WindowSet::Quiet);
     let parts = [
         Some("receiver p50".into()),
         lengths.map(|all| format!("merged skbs of {} B", numbers::range(all, number))),

@@ -7,15 +7,15 @@ use crate::format::Format;
 use crate::names::{self, Names};
 use crate::numbers::{as_list, count, framed, number, percent};
 use crate::titles::quiet_share;
-use hookbench_analysis::{Diagnostic, Findings, Problem, Used};
+use hookbench_analysis::{Diagnostic, Findings, Problem, WindowSet};
 use hookbench_record::Retries;
-use hookbench_record::model::{Hook, Key, Label};
+use hookbench_record::model::{ArmName, Hook, Key};
 
 /// Diagnostics that differ in their figures at most. The first stands for them all.
 struct Similar<'f> {
     first: &'f Diagnostic,
     cases: Vec<usize>,
-    arms: Vec<&'f Label>,
+    arms: Vec<&'f ArmName>,
     figures_vary: bool,
 }
 
@@ -77,7 +77,7 @@ fn grouped<'f>(diagnostics: impl IntoIterator<Item = &'f Diagnostic>) -> Vec<Sim
     all
 }
 
-fn in_words(findings: &Findings, problem: &Problem, labels: &[&Label]) -> String {
+fn in_words(findings: &Findings, problem: &Problem, labels: &[&ArmName]) -> String {
     use Problem::*;
     let arms = as_list(labels);
     // The figures are those of the first.
@@ -279,11 +279,11 @@ fn by_source(findings: &Findings, values: &[(usize, Option<String>)]) -> String 
 
 /// The notice that comes ahead of any answer from a shared core.
 pub fn shared_core(findings: &Findings) -> Option<String> {
-    let cases = findings.cases_where(|case| case.origin.used() == Used::SharedCore);
+    let cases = findings.cases_where(|case| case.origin.used() == WindowSet::SharedCore);
     let probes = Vec::from_iter(
         cases
             .iter()
-            .flat_map(|&at| findings.cases[at].origin.gauged()),
+            .flat_map(|&at| findings.cases[at].origin.probe()),
     );
     let share = quiet_share(&probes);
     let which = Names::of_cases(findings).only_for(&cases);

@@ -8,7 +8,7 @@ use libbpf_rs::btf::{BtfKind, TypeId};
 use libbpf_sys as k;
 
 use super::{Btf, position};
-use hookbench_base::error::check;
+use hookbench_base::error::check_errno;
 
 impl Btf {
     /// libbpf's own pointer to a type, which no Rust reference has made read-only.
@@ -23,7 +23,7 @@ impl Btf {
     pub(crate) fn add_string(&mut self, text: &str) -> Result<u32> {
         // SAFETY: the BTF is live and ours to change; the text is a C string.
         let offset = unsafe { k::btf__add_str(self.raw(), CString::new(text)?.as_ptr()) };
-        Ok(check("btf__add_str", offset)? as u32)
+        Ok(check_errno("btf__add_str", offset)? as u32)
     }
 
     pub fn rename(&mut self, kind: BtfKind, from: &str, to: &str) -> Result<()> {
@@ -66,7 +66,7 @@ impl Btf {
             }
             k::btf__add_func(btf, name.as_ptr(), linkage, prototype)
         };
-        Ok(check("btf__add_func", id)? as u32)
+        Ok(check_errno("btf__add_func", id)? as u32)
     }
 
     /// Changes a field of a map definition to `__uint(field, 0)`.
@@ -74,7 +74,7 @@ impl Btf {
         let definition: Struct = self.resolve(BtfKind::Var, map).context("no such map")?;
         let index = position(&definition, field).context("no such field")?;
         let (definition, int) = (definition.type_id(), self.add_int());
-        let zero = check("btf__add_ptr", self.add_map_number(int, 0))?;
+        let zero = check_errno("btf__add_ptr", self.add_map_number(int, 0))?;
         // SAFETY: types were just added, and a struct's members follow it, `index` among them.
         unsafe {
             let members = self.type_mut(definition).add(1).cast::<k::btf_member>();
@@ -102,7 +102,7 @@ impl Btf {
         let whole = self.add_struct(name, fields.iter().map(member).collect())?;
         // SAFETY: as above.
         let id = unsafe { k::btf__add_const(btf, k::btf__add_volatile(btf, whole)) };
-        Ok(check("btf__add_const", id)? as i32)
+        Ok(check_errno("btf__add_const", id)? as i32)
     }
 
     /// Each member is a name, a type id and a size in bytes.
@@ -114,10 +114,10 @@ impl Btf {
         for (name, of, size) in members {
             // SAFETY: as above.
             let result = unsafe { k::btf__add_field(self.raw(), name.as_ptr(), of, 8 * at, 0) };
-            check("btf__add_field", result)?;
+            check_errno("btf__add_field", result)?;
             at += size;
         }
-        Ok(check("btf__add_struct", id)? as i32)
+        Ok(check_errno("btf__add_struct", id)? as i32)
     }
 
     /// Adds a global variable of type `of` at the end of a section, given its offset and size.
@@ -132,7 +132,7 @@ impl Btf {
         let linkage = k::BTF_VAR_GLOBAL_ALLOCATED as i32;
         // SAFETY: the BTF is live and ours to change; the name is a C string.
         let variable = unsafe { k::btf__add_var(btf, CString::new(name)?.as_ptr(), linkage, of) };
-        check("btf__add_var", variable)?;
+        check_errno("btf__add_var", variable)?;
         if let Some(datasec) = self.find(BtfKind::DataSec, section) {
             return self.extend_datasec(datasec, [variable as u32, offset, size]);
         }
@@ -141,7 +141,7 @@ impl Btf {
             k::btf__add_datasec(btf, CString::new(section)?.as_ptr(), 0);
             k::btf__add_datasec_var_info(btf, variable, offset, size)
         };
-        check("btf__add_datasec", result).map(drop)
+        check_errno("btf__add_datasec", result).map(drop)
     }
 
     /// libbpf can extend only the last type, so this splices a `btf_var_secinfo` into the bytes.

@@ -13,12 +13,12 @@ use libbpf_rs::btf::types::{Array, DataSec, DeclTag, Enum, FuncProto, MemberAttr
 use libbpf_rs::btf::{BtfKind, BtfType, TypeId};
 use libbpf_sys as k;
 
-use hookbench_base::error::check;
+use hookbench_base::error::check_errno;
 use hookbench_base::files::memory_file;
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// Bounds every walk, since damaged BTF can have cycles. Real types nest far less deeply.
-pub const DEEPEST: usize = 32;
+pub const MAX_TYPE_DEPTH: usize = 32;
 
 /// Every edit takes `&mut self`, so none can move a type that is still borrowed.
 pub struct Btf(libbpf_rs::Btf<'static>);
@@ -156,7 +156,7 @@ impl Btf {
     pub(crate) fn underlying(&self, id: TypeId) -> Option<BtfType<'_>> {
         let ends = [BtfKind::Struct, BtfKind::Fwd, BtfKind::FuncProto];
         std::iter::successors(self.get(id), BtfType::next_type)
-            .take(DEEPEST)
+            .take(MAX_TYPE_DEPTH)
             .find(|found| ends.contains(&found.kind()))
     }
 
@@ -176,7 +176,7 @@ impl Btf {
             Ok(array) => self.get(array.ty()),
             Err(_) => self.get(found.next_type()?.type_id()),
         };
-        let mut chain = std::iter::successors(variable, contained).take(DEEPEST);
+        let mut chain = std::iter::successors(variable, contained).take(MAX_TYPE_DEPTH);
         chain.any(|found| found.kind() == BtfKind::Volatile)
     }
 
@@ -218,7 +218,7 @@ impl Btf {
     pub fn load(&mut self) -> Result<()> {
         // SAFETY: the BTF is live.
         let result = unsafe { k::btf__load_into_kernel(self.raw()) };
-        check("BPF_BTF_LOAD", result).map(drop)
+        check_errno("BPF_BTF_LOAD", result).map(drop)
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {

@@ -8,8 +8,8 @@ use libbpf_sys as k;
 
 use super::body::{Body, Needs, first_spare_slot};
 use super::op::{self, FP, Op, R0, R1, R2, R3, R4, R5, R6, Reg, sk_buff, tc, xdp};
-use super::usage::{ETHER_TYPE_AT, IPV4_AS_LOADED, Usage};
-use super::{Code, Function, Shims};
+use super::usage::{ETHER_TYPE_AT, IPV4_AS_LOADED, PacketUsage};
+use super::{Bytecode, Function, Shims};
 use hookbench_record::model::{Act, Family, HookDifference};
 
 /// Identifies the high half of a result as an export's. The verdict goes in its low byte.
@@ -20,14 +20,14 @@ pub const WHOLE_PACKET: u32 = u32::MAX;
 
 /// How much of a packet is made linear before the program runs.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Pulled {
+pub struct PullLength {
     pub bytes: u32,
     /// An IPv4 frame with this many linear bytes isn't pulled. Drivers copy only a frame's own
     /// headers, so pulling as far as IPv6's go would cost every IPv4 frame a pull.
     pub enough_for_ipv4: Option<u32>,
 }
 
-impl Pulled {
+impl PullLength {
     pub const fn always(bytes: u32) -> Self {
         Self {
             bytes,
@@ -38,7 +38,7 @@ impl Pulled {
 
 /// How many ops the adapter added to an entry function.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Margins {
+pub struct AddedOps {
     /// At the start, through the pull. These leave the context in r1, so a prologue can follow.
     pub pull: usize,
     /// At the start, including `pull`.
@@ -57,7 +57,12 @@ struct Steps {
 }
 
 /// The quoted names in this file are functions of `adapter.bpf.c`.
-pub fn adapt(code: &mut Code, usage: &Usage, pulled: Pulled, shims: &Shims) -> Margins {
+pub fn adapt(
+    code: &mut Bytecode,
+    usage: &PacketUsage,
+    pulled: PullLength,
+    shims: &Shims,
+) -> AddedOps {
     let has_stages = usage.meets(HookDifference::TailCalls);
     let reshapes = usage.meets(HookDifference::LongFrames);
     let redirects = usage.meets(HookDifference::RedirectTarget);
@@ -118,7 +123,7 @@ pub fn adapt(code: &mut Code, usage: &Usage, pulled: Pulled, shims: &Shims) -> M
     ]);
     let after = after(&steps, shims, body.context_slot);
 
-    let margins = Margins {
+    let margins = AddedOps {
         pull: start.len(),
         before: start.len() + before.len() + body.margins[0],
         after: after.len() + body.margins[1],
@@ -133,7 +138,7 @@ fn only_if(is_needed: bool, ops: Vec<Op>) -> Vec<Op> {
 
 fn stack_bytes(shim: &Function) -> i16 {
     let functions = vec![shim.clone()];
-    first_spare_slot(&Code { functions }).map_or(op::STACK_BYTES, |slot| -slot - 8)
+    first_spare_slot(&Bytecode { functions }).map_or(op::STACK_BYTES, |slot| -slot - 8)
 }
 
 /// Runs `if_running` if the entry has been tail-called. Either way the context is in r1.
@@ -200,7 +205,7 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
 
 /// Makes this many bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
 /// on failure. It takes and leaves the context in r1.
-pub fn pull(pulled: Pulled) -> Vec<Op> {
+pub fn pull(pulled: PullLength) -> Vec<Op> {
     let bytes = pulled.bytes;
     if bytes == 0 {
         return Vec::new();

@@ -2,7 +2,7 @@
 
 use libbpf_sys as k;
 
-use super::Code;
+use super::Bytecode;
 use super::dataflow::Dataflow;
 use super::op::{self, FP, Op, R0, R1, R2, sk_buff, xdp_md};
 use hookbench_record::model::Family;
@@ -31,7 +31,7 @@ impl Body {
     ///
     /// Inlining them costs no stack frame and no call. But a successful tail call would then skip
     /// the code that follows, whereas one from a subprogram returns to that subprogram's caller.
-    pub fn take(code: &mut Code, start: usize, needs: Needs) -> Self {
+    pub fn take(code: &mut Bytecode, start: usize, needs: Needs) -> Self {
         let first_free_slot = -needs.stack_bytes - 8;
         let tail_calls_at = needs
             .survives_tail_calls_at
@@ -62,7 +62,7 @@ impl Body {
 }
 
 /// The highest stack slot that the entry function doesn't use.
-pub fn first_spare_slot(code: &Code) -> Option<i16> {
+pub fn first_spare_slot(code: &Bytecode) -> Option<i16> {
     let [slot] = Dataflow::of(code).ok()?.spare_slots(0)?;
     Some(slot)
 }

@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use libbpf_sys as k;
 use strum::EnumCount;
 
-use super::adapter::Margins;
+use super::adapter::AddedOps;
 use super::code::Edit;
 use super::dataflow::Dataflow;
 use super::op::{self, Op, R0, R2, R3};
-use super::{Code, Function, Refusal, Symbols};
+use super::{Bytecode, Function, ObjectSymbols, Refusal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, EnumCount)]
-pub enum Call {
+pub enum CallKind {
     /// An invocation of the program itself.
     Run,
     /// Of a key, a socket or a connection. Array lookups never miss, so they aren't counted.
@@ -27,16 +27,16 @@ pub enum Call {
 }
 
 /// One map value holds an array of these: one for each kind of call, and then one for each map's
-/// lookups and insertions, in the order of [`Symbols::map_types`].
+/// lookups and insertions, in the order of [`ObjectSymbols::map_types`].
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-pub struct Count {
+pub struct CallCount {
     pub succeeded: u64,
     pub failed: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Counted {
+pub enum CountedCalls {
     Everything,
     /// For a program that is being timed. A successful event costs only a move and a jump more.
     LostEvents,
@@ -50,25 +50,25 @@ pub(crate) enum FailsWith {
     NotCounted,
 }
 
-pub(crate) fn classify_helper(helper: u32) -> Option<(Call, FailsWith)> {
+pub(crate) fn classify_helper(helper: u32) -> Option<(CallKind, FailsWith)> {
     Some(match helper {
         k::BPF_FUNC_map_lookup_elem
         | k::BPF_FUNC_map_lookup_percpu_elem
         | k::BPF_FUNC_sk_lookup_tcp
         | k::BPF_FUNC_sk_lookup_udp
-        | k::BPF_FUNC_skc_lookup_tcp => (Call::Lookup, FailsWith::Null),
-        k::BPF_FUNC_fib_lookup => (Call::RouteLookup, FailsWith::NotZero),
-        k::BPF_FUNC_map_update_elem => (Call::Insertion, FailsWith::NotZero),
-        k::BPF_FUNC_ringbuf_reserve => (Call::Event, FailsWith::Null),
+        | k::BPF_FUNC_skc_lookup_tcp => (CallKind::Lookup, FailsWith::Null),
+        k::BPF_FUNC_fib_lookup => (CallKind::RouteLookup, FailsWith::NotZero),
+        k::BPF_FUNC_map_update_elem => (CallKind::Insertion, FailsWith::NotZero),
+        k::BPF_FUNC_ringbuf_reserve => (CallKind::Event, FailsWith::Null),
         k::BPF_FUNC_ringbuf_output
         | k::BPF_FUNC_ringbuf_reserve_dynptr
-        | k::BPF_FUNC_perf_event_output => (Call::Event, FailsWith::NotZero),
+        | k::BPF_FUNC_perf_event_output => (CallKind::Event, FailsWith::NotZero),
         k::BPF_FUNC_redirect
         | k::BPF_FUNC_redirect_map
         | k::BPF_FUNC_redirect_neigh
-        | k::BPF_FUNC_redirect_peer => (Call::Redirect, FailsWith::NotCounted),
+        | k::BPF_FUNC_redirect_peer => (CallKind::Redirect, FailsWith::NotCounted),
         k::BPF_FUNC_trace_printk | k::BPF_FUNC_trace_vprintk => {
-            (Call::Print, FailsWith::NotCounted)
+            (CallKind::Print, FailsWith::NotCounted)
         }
         _ => return None,
     })
@@ -88,21 +88,21 @@ const KEYED_MAPS: [u32; 6] = [
     k::BPF_MAP_TYPE_HASH_OF_MAPS,
 ];
 
-pub struct Counter<'a> {
+pub struct CallInstrumenter<'a> {
     /// The array map that holds the counters.
     pub fd: i32,
-    pub counted: Counted,
-    pub symbols: &'a Symbols,
+    pub counted: CountedCalls,
+    pub symbols: &'a ObjectSymbols,
     /// The kinds of call that have been given a counter.
-    pub present: BTreeSet<Call>,
+    pub present: BTreeSet<CallKind>,
 }
 
-impl Counter<'_> {
+impl CallInstrumenter<'_> {
     /// Calls in the adapter's code around the entry aren't counted.
-    pub fn instrument(&mut self, code: &Code, margins: Margins) -> Result<Code, Refusal> {
+    pub fn instrument(&mut self, code: &Bytecode, margins: AddedOps) -> Result<Bytecode, Refusal> {
         let flow = match self.counted {
-            Counted::Everything => Some(Dataflow::of(code)?),
-            Counted::LostEvents => None,
+            CountedCalls::Everything => Some(Dataflow::of(code)?),
+            CountedCalls::LostEvents => None,
         };
         let own = margins.before..code.functions[0].ops.len() - margins.after;
         code.edit(|function, at, op| {
@@ -115,14 +115,14 @@ impl Counter<'_> {
             };
             self.present.insert(call);
             let mut counting = self.after(call as usize, failure);
-            if matches!(call, Call::Lookup | Call::Insertion)
+            if matches!(call, CallKind::Lookup | CallKind::Insertion)
                 && let Some(index) = self
                     .symbols
                     .map_types
                     .keys()
                     .position(|&fd| map == Some(fd))
             {
-                op::append(&mut counting, self.after(Call::COUNT + index, failure));
+                op::append(&mut counting, self.after(CallKind::COUNT + index, failure));
             }
             Ok(Edit::Around(Vec::new(), counting))
         })
@@ -130,19 +130,21 @@ impl Counter<'_> {
 
     /// Only for an entry function, where r1 is the only live register.
     pub fn count_runs(&self, entry: &mut Function) {
-        entry.prepend(self.add_one(Call::Run as usize, SUCCEEDED));
+        entry.prepend(self.add_one(CallKind::Run as usize, SUCCEEDED));
     }
 
-    fn classify(&self, op: &Op, map: Option<i32>) -> Option<(Call, FailsWith)> {
+    fn classify(&self, op: &Op, map: Option<i32>) -> Option<(CallKind, FailsWith)> {
         let (call, failure) = match self.symbols.kfunc_name(op) {
-            Some(name) if LOOKUP_KFUNCS.contains(&name) => (Call::Lookup, FailsWith::Null),
+            Some(name) if LOOKUP_KFUNCS.contains(&name) => (CallKind::Lookup, FailsWith::Null),
             _ => classify_helper(op.helper()?)?,
         };
         let map_type = map.and_then(|fd| self.symbols.map_types.get(&fd));
         let is_counted = match call {
-            Call::Event => true,
-            _ if self.counted == Counted::LostEvents => false,
-            Call::Lookup | Call::Insertion => map_type.is_none_or(|kind| KEYED_MAPS.contains(kind)),
+            CallKind::Event => true,
+            _ if self.counted == CountedCalls::LostEvents => false,
+            CallKind::Lookup | CallKind::Insertion => {
+                map_type.is_none_or(|kind| KEYED_MAPS.contains(kind))
+            }
             _ => true,
         };
         is_counted.then_some((call, failure))
@@ -162,18 +164,18 @@ impl Counter<'_> {
             op::guarded(test, self.add_one(slot, field))
         };
         let successes =
-            (self.counted == Counted::Everything).then(|| count(unless_succeeded, SUCCEEDED));
+            (self.counted == CountedCalls::Everything).then(|| count(unless_succeeded, SUCCEEDED));
         op::concat([count(unless_failed, FAILED)].into_iter().chain(successes))
     }
 
     fn add_one(&self, slot: usize, field: usize) -> Vec<Op> {
         vec![
-            op::map_value_pointer(R2, self.fd, slot * size_of::<Count>() + field),
+            op::map_value_pointer(R2, self.fd, slot * size_of::<CallCount>() + field),
             op::set(R3, 1),
             op::atomic_add(R2, R3),
         ]
     }
 }
 
-const SUCCEEDED: usize = std::mem::offset_of!(Count, succeeded);
-const FAILED: usize = std::mem::offset_of!(Count, failed);
+const SUCCEEDED: usize = std::mem::offset_of!(CallCount, succeeded);
+const FAILED: usize = std::mem::offset_of!(CallCount, failed);

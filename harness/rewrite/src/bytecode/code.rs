@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use libbpf_sys as k;
 
-use super::op::{self, BranchTarget, FP, Insn, Line, Op, Refusal, Relocation};
+use super::op::{self, BranchTarget, FP, Insn, LineInfo, Op, Refusal, Relocation};
 
 /// `BPF_COMPLEXITY_LIMIT_INSNS`.
 const MAX_INSNS: usize = 1_000_000;
@@ -15,7 +15,7 @@ pub struct Encoded {
     pub insns: Vec<Insn>,
     /// Each function's BTF type, where it has one.
     pub functions: BTreeMap<usize, Option<u32>>,
-    pub lines: BTreeMap<usize, Line>,
+    pub lines: BTreeMap<usize, LineInfo>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Function {
 
 /// The entry function comes first.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Code {
+pub struct Bytecode {
     pub functions: Vec<Function>,
 }
 
@@ -121,7 +121,7 @@ impl Function {
     }
 }
 
-impl Code {
+impl Bytecode {
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         self.functions.iter().flat_map(|function| &function.ops)
     }

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use libbpf_sys as k;
 
-use super::adapter::Margins;
+use super::adapter::AddedOps;
 use super::code::Edit;
 use super::dataflow::Dataflow;
 use super::op::{self, R8, R9};
 use super::scratch::{borrowing, init_callee_saved};
-use super::{Code, Refusal};
+use super::{Bytecode, Refusal};
 
 /// The basic blocks of each function, without the adapter's code around the entry.
-fn leaders(code: &Code, margins: Margins) -> Vec<BTreeSet<usize>> {
+fn leaders(code: &Bytecode, margins: AddedOps) -> Vec<BTreeSet<usize>> {
     let mut all: Vec<_> = code.functions.iter().map(|f| f.leaders()).collect();
     let end = code.functions[0].ops.len() - margins.after;
     all[0].retain(|at| (margins.before..end).contains(at));
@@ -20,12 +20,17 @@ fn leaders(code: &Code, margins: Margins) -> Vec<BTreeSet<usize>> {
     all
 }
 
-pub fn blocks(code: &Code, margins: Margins) -> usize {
+pub fn blocks(code: &Bytecode, margins: AddedOps) -> usize {
     leaders(code, margins).iter().map(BTreeSet::len).sum()
 }
 
 /// The counters are 32-bit words in the one value of array map `fd`, from word `first` on.
-pub fn instrument(code: &Code, margins: Margins, fd: i32, first: usize) -> Result<Code, Refusal> {
+pub fn instrument(
+    code: &Bytecode,
+    margins: AddedOps,
+    fd: i32,
+    first: usize,
+) -> Result<Bytecode, Refusal> {
     let flow = Dataflow::of(code)?;
     let (leaders, mut counter) = (leaders(code, margins), first);
     let mut out = code.edit(|function, at, _| {

@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::op::{self, BranchTarget, Op};
-use super::{Code, Function};
+use super::{Bytecode, Function};
 
 /// The ops between two islands. Even if every op takes two slots, and each island has a jump for
 /// every target beyond it, two stretches and their islands are well within range.
 const STRETCH: usize = 4096;
 
-impl Code {
+impl Bytecode {
     /// Leaves a function as it is if all its jumps are in range.
     pub fn with_far_jumps_bridged(&self) -> Self {
         let mut out = self.clone();
@@ -106,12 +106,12 @@ mod tests {
             _ => op::set(R0, number),
         });
         let ops: Vec<Op> = numbered.chain([op::exit()]).collect();
-        let code = Code {
+        let code = Bytecode {
             functions: vec![Function::new(ops.clone())],
         };
         assert!(code.encode().is_err());
 
-        let bridged = Code::decode(&code.with_far_jumps_bridged().encode().unwrap()).unwrap();
+        let bridged = Bytecode::decode(&code.with_far_jumps_bridged().encode().unwrap()).unwrap();
         let new = &bridged.functions[0].ops;
         let arrival = |mut at: usize| {
             while let (BranchTarget::Op(to), false) = (new[at].target, new[at].falls_through()) {

@@ -5,7 +5,7 @@ use libbpf_sys as k;
 
 use super::body::{Body, Needs};
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
-use super::{Code, Function, Line, adapter};
+use super::{Bytecode, Function, LineInfo, adapter};
 use hookbench_record::model::Family;
 
 /// The most stack that a prologue or an epilogue may use.
@@ -20,7 +20,7 @@ pub struct Wrapping<'a> {
 
 /// What to add around the entry function.
 #[derive(Default)]
-pub struct Variant<'a> {
+pub struct Instrumentation<'a> {
     /// At tc, turns `TC_ACT_OK` into `TC_ACT_UNSPEC`, so that later filters still run.
     pub pass_on: bool,
     /// TCX knows fewer return codes than cls_bpf.
@@ -45,18 +45,18 @@ pub enum Returns {
     MarkedCodes,
 }
 
-pub struct Frame<'a> {
+pub struct EntryWrapper<'a> {
     pub returns: Returns,
     pub runs_at: Family,
     /// The length of the entry's pull. The prologues run after it, as they do after generic XDP's
     /// copy.
     pub pull_ops: usize,
-    pub variant: Variant<'a>,
+    pub variant: Instrumentation<'a>,
 }
 
-impl Frame<'_> {
-    pub fn around(&self, mut code: Code) -> Code {
-        let Variant { audit, timing, .. } = &self.variant;
+impl EntryWrapper<'_> {
+    pub fn around(&self, mut code: Bytecode) -> Bytecode {
+        let Instrumentation { audit, timing, .. } = &self.variant;
         let (counting, has_epilogue) = (self.counting(), self.has_epilogue());
         if counting.is_empty() && !has_epilogue {
             return code;
@@ -84,7 +84,7 @@ impl Frame<'_> {
         let by_counter = self.variant.counter.map(Function::inlined_on_context);
         let mut ops = op::concat(into_map.into_iter().chain(by_counter));
         for op in &mut ops {
-            op.line = Some(Line::OF_COUNTER);
+            op.line = Some(LineInfo::OF_COUNTER);
         }
         ops
     }
@@ -156,7 +156,7 @@ impl Frame<'_> {
             ];
             snippets.push(op::when(R6, xdp::PASS, to_socket));
         }
-        let Variant { audit, timing, .. } = &self.variant;
+        let Instrumentation { audit, timing, .. } = &self.variant;
         if let Some(wrapping) = timing.as_ref().or(audit.as_ref()) {
             let mut arguments = vec![op::mov(R1, R0), op::mov(R2, R6)];
             if timing.is_none() {

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use super::adapter::{self, Margins};
-use super::calls::{Counted, Counter};
-use super::frame::{Frame, Returns, Variant, Wrapping};
-use super::to_tc::Chain;
-use super::trace::{Detail, Tracer};
-use super::usage::Usage;
-use super::{Code, Encoded, Function, Shims, Symbols, coverage, op, passthrough, to_tc, to_xdp};
+use super::adapter::{self, AddedOps};
+use super::calls::{CallInstrumenter, CountedCalls};
+use super::frame::{EntryWrapper, Instrumentation, Returns, Wrapping};
+use super::to_tc::ChainOptions;
+use super::trace::{TraceDetail, Tracer};
+use super::usage::PacketUsage;
+use super::{
+    Bytecode, Encoded, Function, ObjectSymbols, Shims, coverage, op, passthrough, to_tc, to_xdp,
+};
 use hookbench_record::model::Family;
 
 static SHIMS: LazyLock<Shims> = LazyLock::new(|| crate::export::shims().expect("our own objects"));
@@ -20,31 +22,31 @@ pub fn all_passes(bytes: &[u8]) {
         insns: bytemuck::pod_collect_to_vec(&bytes[..bytes.len() & !7]),
         ..Encoded::default()
     };
-    let Ok(code) = Code::decode(&encoded) else {
+    let Ok(code) = Bytecode::decode(&encoded) else {
         return;
     };
     let stub = Function::new(vec![op::set(op::R0, 0), op::exit()]);
     let kfuncs = [("bpf_xdp_ct_lookup", (0, 1)), ("bpf_skb_ct_lookup", (0, 2))];
-    let symbols = Symbols {
+    let symbols = ObjectSymbols {
         map_types: (0..32).map(|fd| (fd, fd as u32)).collect(),
         kfuncs: kfuncs.map(|(name, id)| (name.into(), id)).into(),
-        ..Symbols::default()
+        ..ObjectSymbols::default()
     };
     passthrough::possible_harm(&code, Family::Xdp);
-    let exported = Usage::of(&[&code], &symbols).and_then(|usage| {
-        let mut code = to_tc::translate(&code, &symbols, &SHIMS, Chain::default())?;
-        let margins = adapter::adapt(&mut code, &usage, adapter::Pulled::always(64), &SHIMS);
+    let exported = PacketUsage::of(&[&code], &symbols).and_then(|usage| {
+        let mut code = to_tc::translate(&code, &symbols, &SHIMS, ChainOptions::default())?;
+        let margins = adapter::adapt(&mut code, &usage, adapter::PullLength::always(64), &SHIMS);
         Ok((code, Returns::MarkedCodes, Family::Tc, margins.pull))
     });
-    let mut counter = Counter {
+    let mut counter = CallInstrumenter {
         fd: 1,
-        counted: Counted::Everything,
+        counted: CountedCalls::Everything,
         symbols: &symbols,
         present: BTreeSet::new(),
     };
     let mut tracer = Tracer {
         fd: 1,
-        detail: Detail::Operands,
+        detail: TraceDetail::Operands,
         key_bytes: (0..32).map(|fd| (fd, fd as usize)).collect(),
         sites: Vec::new(),
     };
@@ -52,12 +54,12 @@ pub fn all_passes(bytes: &[u8]) {
     let outputs = [
         exported,
         to_xdp::translate(&code, &symbols).map(|done| at_xdp(Family::Tc)(done.code)),
-        coverage::instrument(&code, Margins::default(), 1, 0).map(at_xdp(Family::Xdp)),
-        (counter.instrument(&code, Margins::default())).map(at_xdp(Family::Xdp)),
+        coverage::instrument(&code, AddedOps::default(), 1, 0).map(at_xdp(Family::Xdp)),
+        (counter.instrument(&code, AddedOps::default())).map(at_xdp(Family::Xdp)),
         tracer.instrument(&code).map(at_xdp(Family::Xdp)),
     ];
     for (code, returns, runs_at, pull_ops) in outputs.into_iter().flatten() {
-        let variant = Variant {
+        let variant = Instrumentation {
             pass_on: true,
             count_in: Some(1),
             pass_to_xskmap: Some(2),
@@ -65,16 +67,16 @@ pub fn all_passes(bytes: &[u8]) {
                 prologue: &stub,
                 epilogue: &stub,
             }),
-            ..Variant::default()
+            ..Instrumentation::default()
         };
-        let frame = Frame {
+        let frame = EntryWrapper {
             returns,
             runs_at,
             pull_ops,
             variant,
         };
         if let Ok(encoded) = frame.around(code).encode() {
-            let again = Code::decode(&encoded).expect("a pass emitted malformed code");
+            let again = Bytecode::decode(&encoded).expect("a pass emitted malformed code");
             assert_eq!(again.encode().map(|again| again.insns), Ok(encoded.insns));
         }
     }

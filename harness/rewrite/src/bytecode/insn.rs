@@ -18,13 +18,13 @@ pub struct Insn {
 /// `struct bpf_line_info` without the instruction offset. `file` and `text` are BTF string offsets.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
-pub struct Line {
+pub struct LineInfo {
     pub file: u32,
     pub text: u32,
     pub line_col: u32,
 }
 
-impl Line {
+impl LineInfo {
     pub const COLUMN_BITS: u32 = 10;
     /// The line info of our packet-counting code.
     pub const OF_COUNTER: Self = Self {
@@ -43,7 +43,7 @@ impl Line {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Refusal {
     pub reason: String,
-    pub line: Option<Line>,
+    pub line: Option<LineInfo>,
 }
 
 impl Refusal {
@@ -81,7 +81,7 @@ pub struct Op {
     /// The second half of a 64-bit immediate.
     pub imm_high: i32,
     pub target: BranchTarget,
-    pub line: Option<Line>,
+    pub line: Option<LineInfo>,
     pub relocation: Option<Relocation>,
 }
 
@@ -110,7 +110,7 @@ impl Op {
         }
     }
 
-    pub(super) fn with_line(self, line: Option<Line>) -> Self {
+    pub(super) fn with_line(self, line: Option<LineInfo>) -> Self {
         Self { line, ..self }
     }
 

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use libbpf_sys as k;
 
-use super::Code;
+use super::Bytecode;
 use super::op::{BranchTarget, Op, R0};
 
 /// `call` is the index of the call in `function`. A returned result is followed into the callers.
-pub fn is_result_read(code: &Code, function: usize, call: usize) -> bool {
+pub fn is_result_read(code: &Bytecode, function: usize, call: usize) -> bool {
     let mut seen = BTreeSet::new();
     let mut pending = vec![(function, call + 1)];
     while let Some((function, at)) = pending.pop() {

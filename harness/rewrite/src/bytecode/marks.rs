@@ -1,20 +1,20 @@
 //! Labels instructions for the profiler, by way of line info, which the kernel keeps up to date
 //! through the verifier's patching and the JIT.
 //!
-//! A loaded program has no use for column numbers, so the column holds a [`Mark`] instead.
+//! A loaded program has no use for column numbers, so the column holds a [`InsnLabel`] instead.
 
 use std::collections::BTreeMap;
 
 use libbpf_sys as k;
 
-use super::{Encoded, Line};
+use super::{Encoded, LineInfo};
 
 const HELPER_BITS: u32 = 8;
 const HELPER_MASK: u32 = (1 << HELPER_BITS) - 1;
-const COLUMN_MASK: u32 = (1 << Line::COLUMN_BITS) - 1;
+const COLUMN_MASK: u32 = (1 << LineInfo::COLUMN_BITS) - 1;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Author {
+pub enum InsnOrigin {
     /// Also all code in an object without line info, where ours can't be told from the program's.
     Program = 0,
     Rewrite = 1,
@@ -22,18 +22,18 @@ pub enum Author {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Mark {
-    pub author: Author,
+pub struct InsnLabel {
+    pub author: InsnOrigin,
     /// The id of the helper that the instruction calls.
     pub helper: Option<u32>,
 }
 
-impl Mark {
+impl InsnLabel {
     pub fn from_column(column: u32) -> Self {
         let author = match column >> HELPER_BITS {
-            1 => Author::Rewrite,
-            2 => Author::Counter,
-            _ => Author::Program,
+            1 => InsnOrigin::Rewrite,
+            2 => InsnOrigin::Counter,
+            _ => InsnOrigin::Program,
         };
         let helper = Some(column & HELPER_MASK).filter(|&id| id != 0);
         Self { author, helper }
@@ -41,21 +41,21 @@ impl Mark {
 }
 
 /// The line info to load, by instruction offset. Each helper call gets a record of its own.
-pub fn marked_lines(encoded: &Encoded) -> BTreeMap<usize, Line> {
+pub fn marked_lines(encoded: &Encoded) -> BTreeMap<usize, LineInfo> {
     let has_lines = encoded.lines.values().any(|line| line.number().is_some());
     let mut marked = BTreeMap::new();
-    let (mut line, mut previous) = (Line::default(), None);
+    let (mut line, mut previous) = (LineInfo::default(), None);
     for (at, insn) in encoded.insns.iter().enumerate() {
         line = encoded.lines.get(&at).copied().unwrap_or(line);
         let author = match line {
-            Line::OF_COUNTER => Author::Counter,
-            _ if has_lines && line == Line::default() => Author::Rewrite,
-            _ => Author::Program,
+            LineInfo::OF_COUNTER => InsnOrigin::Counter,
+            _ if has_lines && line == LineInfo::default() => InsnOrigin::Rewrite,
+            _ => InsnOrigin::Program,
         };
         let calls_helper = u32::from(insn.code) == k::BPF_JMP | k::BPF_CALL && insn.regs == 0;
         let helper = Some(insn.imm as u32).filter(|&id| calls_helper && id <= HELPER_MASK);
         let column = (author as u32) << HELPER_BITS | helper.unwrap_or(0);
-        let own = Line {
+        let own = LineInfo {
             line_col: line.line_col & !COLUMN_MASK | column,
             ..line
         };
@@ -71,13 +71,13 @@ pub fn marked_lines(encoded: &Encoded) -> BTreeMap<usize, Line> {
 mod tests {
     use super::*;
     use crate::bytecode::op::{self, Op, R0};
-    use crate::bytecode::{Code, Function};
+    use crate::bytecode::{Bytecode, Function};
 
-    fn marks(ops: Vec<Op>) -> Vec<(usize, Option<u32>, Author, Option<u32>)> {
+    fn marks(ops: Vec<Op>) -> Vec<(usize, Option<u32>, InsnOrigin, Option<u32>)> {
         let functions = vec![Function::new(ops)];
-        let lines = marked_lines(&Code { functions }.encode().unwrap());
-        let read = |(at, line): (usize, Line)| {
-            let Mark { author, helper } = Mark::from_column(line.line_col & COLUMN_MASK);
+        let lines = marked_lines(&Bytecode { functions }.encode().unwrap());
+        let read = |(at, line): (usize, LineInfo)| {
+            let InsnLabel { author, helper } = InsnLabel::from_column(line.line_col & COLUMN_MASK);
             (at, line.number(), author, helper)
         };
         lines.into_iter().map(read).collect()
@@ -89,13 +89,13 @@ mod tests {
             line: Some(line),
             ..op
         };
-        let seventh = Line {
+        let seventh = LineInfo {
             file: 1,
             text: 2,
-            line_col: 7 << Line::COLUMN_BITS | 300,
+            line_col: 7 << LineInfo::COLUMN_BITS | 300,
         };
         let ops = vec![
-            on(Line::OF_COUNTER, op::set(R0, 0)),
+            on(LineInfo::OF_COUNTER, op::set(R0, 0)),
             on(seventh, op::set_wide(R0, 1, 2)),
             on(seventh, op::call_helper(5)),
             on(seventh, op::set(R0, 0)),
@@ -104,11 +104,11 @@ mod tests {
         assert_eq!(
             marks(ops),
             [
-                (0, None, Author::Counter, None),
-                (1, Some(7), Author::Program, None),
-                (3, Some(7), Author::Program, Some(5)),
-                (4, Some(7), Author::Program, None),
-                (5, None, Author::Rewrite, None),
+                (0, None, InsnOrigin::Counter, None),
+                (1, Some(7), InsnOrigin::Program, None),
+                (3, Some(7), InsnOrigin::Program, Some(5)),
+                (4, Some(7), InsnOrigin::Program, None),
+                (5, None, InsnOrigin::Rewrite, None),
             ]
         );
     }
@@ -116,6 +116,6 @@ mod tests {
     #[test]
     fn without_lines_nothing_is_put_down_to_the_rewrite() {
         let ops = vec![op::set(R0, 0), op::exit()];
-        assert_eq!(marks(ops), [(0, None, Author::Program, None)]);
+        assert_eq!(marks(ops), [(0, None, InsnOrigin::Program, None)]);
     }
 }

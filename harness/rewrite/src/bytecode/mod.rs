@@ -1,7 +1,7 @@
 //! Passes over BPF bytecode. Nothing here touches the kernel.
 //!
-//! [`Code`] holds jumps and calls as indexes, so a pass can insert instructions freely.
-//! [`Code::encode`] computes the offsets at the end.
+//! [`Bytecode`] holds jumps and calls as indexes, so a pass can insert instructions freely.
+//! [`Bytecode::encode`] computes the offsets at the end.
 //!
 //! - [`usage`] and [`passthrough`] analyse a program, by the abstract interpreter in `dataflow`.
 //! - [`to_tc`], [`adapter`] and [`to_xdp`] translate it for the other hook.
@@ -13,6 +13,7 @@ pub mod calls;
 mod code;
 pub mod coverage;
 mod dataflow;
+pub mod deterministic;
 mod far_jumps;
 pub mod frame;
 pub mod fuzz;
@@ -24,7 +25,6 @@ pub mod op;
 pub mod passthrough;
 mod scratch;
 pub(crate) mod shims;
-pub mod steady;
 #[cfg(test)]
 mod tests;
 pub mod to_tc;
@@ -32,8 +32,8 @@ pub mod to_xdp;
 pub mod trace;
 pub mod usage;
 
-pub use code::{Code, Encoded, Function};
-pub use op::{Insn, Line, Refusal};
+pub use code::{Bytecode, Encoded, Function};
+pub use op::{Insn, LineInfo, Refusal};
 pub use shims::Shims;
 
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ pub type KfuncId = (i16, i32);
 
 /// The maps and kfuncs that instructions refer to.
 #[derive(Debug, Default)]
-pub struct Symbols {
+pub struct ObjectSymbols {
     /// `enum bpf_map_type`, by map descriptor.
     pub map_types: BTreeMap<i32, u32>,
     pub key_bytes: BTreeMap<i32, u32>,
@@ -52,7 +52,7 @@ pub struct Symbols {
     pub kfunc_arguments: BTreeMap<String, usize>,
 }
 
-impl Symbols {
+impl ObjectSymbols {
     fn kfunc_name(&self, op: &op::Op) -> Option<&str> {
         let mut all = self.kfuncs.iter();
         all.find(|(_, id)| op.is_kfunc_call() && **id == (op.off, op.imm))

@@ -2,7 +2,7 @@
 
 use libbpf_sys as k;
 
-pub use super::insn::{BranchTarget, Insn, Line, Op, Refusal, Reg, Relocation};
+pub use super::insn::{BranchTarget, Insn, LineInfo, Op, Refusal, Reg, Relocation};
 
 pub const R0: Reg = 0;
 pub const R1: Reg = 1;

@@ -1,13 +1,13 @@
 //! Proves, where it can, that a program passes every packet unchanged.
 
-use super::Code;
+use super::Bytecode;
 use super::dataflow::{Dataflow, RegValue};
 use super::helpers::leaves_packet_alone;
 use super::op::{tc, xdp};
 use hookbench_record::model::Family;
 
 /// How the program might drop or change a packet. `None` is a proof that it doesn't.
-pub fn possible_harm(code: &Code, hook: Family) -> Option<&'static str> {
+pub fn possible_harm(code: &Bytecode, hook: Family) -> Option<&'static str> {
     let Ok(flow) = Dataflow::of(code) else {
         return Some("is too complex to be shown harmless");
     };

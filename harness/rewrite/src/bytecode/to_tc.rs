@@ -9,11 +9,11 @@ use super::helpers::{self, AtTc, SKB_KFUNCS};
 use super::liveness::is_result_read;
 use super::op::{self, BranchTarget, Op, R0, R3, sk_buff, xdp_md};
 use super::usage::first_broadcast;
-use super::{Code, Refusal, Shims, Symbols, adapter, intern};
+use super::{Bytecode, ObjectSymbols, Refusal, Shims, adapter, intern};
 
 /// Settings that an entry shares with all its stages.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Chain {
+pub struct ChainOptions {
     /// How many bytes must be linear, also after a resize.
     pub pulled: u32,
     pub moves_head_both_ways: bool,
@@ -21,11 +21,11 @@ pub struct Chain {
 
 /// The result still returns XDP verdicts.
 pub fn translate(
-    code: &Code,
-    symbols: &Symbols,
+    code: &Bytecode,
+    symbols: &ObjectSymbols,
     shims: &Shims,
-    chain: Chain,
-) -> Result<Code, Refusal> {
+    chain: ChainOptions,
+) -> Result<Bytecode, Refusal> {
     let flow = Dataflow::of(code)?;
     let mut called_shims = Vec::new();
     let mut out = code.edit(|function, at, op| {
@@ -85,8 +85,8 @@ fn helper(
     op: &Op,
     id: u32,
     regs: &[RegValue; 11],
-    symbols: &Symbols,
-    chain: Chain,
+    symbols: &ObjectSymbols,
+    chain: ChainOptions,
     mut call: impl FnMut(&'static str) -> Op,
 ) -> Result<Edit, Refusal> {
     if id == k::BPF_FUNC_redirect_map {
@@ -112,7 +112,7 @@ fn helper(
     }))
 }
 
-fn kfunc(op: &Op, symbols: &Symbols) -> Result<Edit, Refusal> {
+fn kfunc(op: &Op, symbols: &ObjectSymbols) -> Result<Edit, Refusal> {
     let name = symbols.kfunc_name(op).unwrap_or_default();
     if let Some((_, skb)) = SKB_KFUNCS.iter().find(|(xdp, _)| *xdp == name) {
         let &(off, imm) = symbols.kfuncs.get(*skb).ok_or_else(|| absent(op, name))?;

@@ -8,7 +8,7 @@ use super::code::Edit;
 use super::dataflow::{Dataflow, RegValue, context_field};
 use super::op::{self, Op, R0, R1, sk_buff, tc, xdp, xdp_md};
 use super::scratch::{borrowing, free_registers, init_callee_saved};
-use super::{Code, Refusal, Symbols};
+use super::{Bytecode, ObjectSymbols, Refusal};
 
 /// The field of `struct __sk_buff` in each 32-bit word, for refusals.
 const FIELDS: &str = "len pkt_type mark queue_mapping protocol vlan_present vlan_tci vlan_proto \
@@ -58,12 +58,12 @@ const PULL: &str = "bpf_skb_pull_data does nothing at XDP, where the kernel has 
 /// A program rewritten for XDP. It still returns tc's verdicts.
 #[derive(Debug)]
 pub struct Translation {
-    pub code: Code,
+    pub code: Bytecode,
     /// How its cost or its meaning differs at XDP.
     pub caveats: BTreeSet<&'static str>,
 }
 
-pub fn translate(code: &Code, symbols: &Symbols) -> Result<Translation, Refusal> {
+pub fn translate(code: &Bytecode, symbols: &ObjectSymbols) -> Result<Translation, Refusal> {
     let flow = Dataflow::of(code)?;
     let mut caveats = BTreeSet::new();
     let mut spilling = BTreeSet::new();

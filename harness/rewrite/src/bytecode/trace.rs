@@ -10,25 +10,25 @@ use super::dataflow::{Dataflow, RegValue};
 pub use super::helpers::helper_name;
 use super::op::{self, Op, R0, R2, R3, R4, R5, Reg};
 use super::scratch::{borrowing, free_registers, init_callee_saved};
-use super::{Code, Function, Line, Refusal};
+use super::{Bytecode, Function, LineInfo, Refusal};
 
 /// The log is an array of these in one map value. The first holds a count, and the rest are a ring.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
-pub struct Entry {
+pub struct TraceEntry {
     pub site: u64,
     /// Operands, an argument, a result or the bytes of a key.
     pub values: [u64; 7],
 }
 
 pub const ENTRIES: usize = 1 << 14;
-const VALUES_AT: i16 = (size_of::<Entry>() + std::mem::offset_of!(Entry, values)) as i16;
-const MAX_KEY_BYTES: usize = size_of::<Entry>() - size_of::<u64>();
+const VALUES_AT: i16 = (size_of::<TraceEntry>() + std::mem::offset_of!(TraceEntry, values)) as i16;
+const MAX_KEY_BYTES: usize = size_of::<TraceEntry>() - size_of::<u64>();
 /// `may_goto`, which compares nothing.
 const BPF_JCOND: u32 = 0xe0;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Detail {
+pub enum TraceDetail {
     /// Basic blocks, and calls of the helpers that [`helper_name`] knows.
     Path,
     /// Also the operands of comparisons, and the keys of lookups.
@@ -37,9 +37,9 @@ pub enum Detail {
 
 /// A point in the program that logs an entry.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Site {
+pub enum TraceSite {
     Block {
-        lines: Vec<Line>,
+        lines: Vec<LineInfo>,
         ends_in_branch: bool,
     },
     /// Of the entry's first value with `constant`, or else with its second value.
@@ -54,7 +54,7 @@ pub enum Site {
     /// Its entry holds the second argument. The result is logged by the `Return` that follows.
     Call {
         helper: u32,
-        line: Option<Line>,
+        line: Option<LineInfo>,
     },
     Return,
 }
@@ -62,14 +62,14 @@ pub enum Site {
 pub struct Tracer {
     /// The array map that holds the log.
     pub fd: i32,
-    pub detail: Detail,
+    pub detail: TraceDetail,
     /// The key size, by map descriptor.
     pub key_bytes: BTreeMap<i32, usize>,
-    pub sites: Vec<Site>,
+    pub sites: Vec<TraceSite>,
 }
 
 impl Tracer {
-    pub fn instrument(&mut self, code: &Code) -> Result<Code, Refusal> {
+    pub fn instrument(&mut self, code: &Bytecode) -> Result<Bytecode, Refusal> {
         let flow = Dataflow::of(code)?;
         let mut blocks = Vec::from_iter(code.functions.iter().map(blocks_of));
         let mut out = code.edit(|function, at, op| {
@@ -79,13 +79,13 @@ impl Tracer {
             if let Some(block) = blocks[function].remove(&at) {
                 before = self.log_borrowing(block, &[], slots);
             }
-            if self.detail == Detail::Operands {
+            if self.detail == TraceDetail::Operands {
                 before.extend(self.log_operands(op, flow.regs(function, at), slots));
             }
             if let Some(helper) = op.helper().filter(|&id| helper_name(id).is_some()) {
                 let line = op.line;
-                before.extend(self.log_borrowing(Site::Call { helper, line }, &[R2], slots));
-                after = self.log(Site::Return, [R3, R4], &[R0]);
+                before.extend(self.log_borrowing(TraceSite::Call { helper, line }, &[R2], slots));
+                after = self.log(TraceSite::Return, [R3, R4], &[R0]);
             }
             Ok(Edit::Around(before, after))
         })?;
@@ -97,7 +97,7 @@ impl Tracer {
         if op.is_conditional_jump() && op.operation() != BPF_JCOND {
             let constant = (!op.has_register_source()).then_some(op.imm);
             let operands = &[op.dst, op.src][..2 - usize::from(constant.is_some())];
-            let site = Site::Comparison {
+            let site = TraceSite::Comparison {
                 constant,
                 is_32_bit: op.class() == k::BPF_JMP32,
             };
@@ -108,7 +108,7 @@ impl Tracer {
         };
         let key_bytes = MAX_KEY_BYTES.min(*self.key_bytes.get(&fd).unwrap_or(&0));
         // The helper takes two arguments, so r3 to r5 are free. A key need not be aligned.
-        let mut ops = self.log(Site::Lookup { map: fd, key_bytes }, [R3, R4], &[]);
+        let mut ops = self.log(TraceSite::Lookup { map: fd, key_bytes }, [R3, R4], &[]);
         for at in 0..key_bytes as i16 {
             ops.push(op::load(k::BPF_B, R5, R2, at));
             ops.push(op::store(k::BPF_B, R3, VALUES_AT + at, R5));
@@ -116,14 +116,14 @@ impl Tracer {
         ops
     }
 
-    fn log_borrowing(&mut self, site: Site, values: &[Reg], slots: [i16; 2]) -> Vec<Op> {
+    fn log_borrowing(&mut self, site: TraceSite, values: &[Reg], slots: [i16; 2]) -> Vec<Op> {
         let regs = free_registers(values);
         borrowing(regs, slots, self.log(site, regs, values))
     }
 
     /// Leaves `pointer` one entry before the one that it wrote. It is branch-free, so it adds no
     /// paths for the verifier to walk.
-    fn log(&mut self, site: Site, [pointer, number]: [Reg; 2], values: &[Reg]) -> Vec<Op> {
+    fn log(&mut self, site: TraceSite, [pointer, number]: [Reg; 2], values: &[Reg]) -> Vec<Op> {
         let mut ops = vec![
             op::map_value_pointer(pointer, self.fd, 0),
             op::load(k::BPF_DW, number, pointer, 0),
@@ -131,10 +131,10 @@ impl Tracer {
             op::store(k::BPF_DW, pointer, 0, number),
             op::alu_imm(k::BPF_ADD, number, -1),
             op::alu_imm(k::BPF_AND, number, ENTRIES as i32 - 1),
-            op::alu_imm(k::BPF_LSH, number, size_of::<Entry>().ilog2() as i32),
+            op::alu_imm(k::BPF_LSH, number, size_of::<TraceEntry>().ilog2() as i32),
             op::alu(k::BPF_ADD, pointer, number),
             op::set(number, self.sites.len() as i32),
-            op::store(k::BPF_DW, pointer, size_of::<Entry>() as i16, number),
+            op::store(k::BPF_DW, pointer, size_of::<TraceEntry>() as i16, number),
         ];
         for (at, &reg) in (VALUES_AT..).step_by(size_of::<u64>()).zip(values) {
             ops.push(op::store(k::BPF_DW, pointer, at, reg));
@@ -145,7 +145,7 @@ impl Tracer {
 }
 
 /// The basic blocks, by the index of their first op.
-fn blocks_of(function: &Function) -> BTreeMap<usize, Site> {
+fn blocks_of(function: &Function) -> BTreeMap<usize, TraceSite> {
     let leaders = function.leaders();
     let ends = leaders.iter().skip(1).copied().chain([function.ops.len()]);
     let block = |(&start, end): (&usize, usize)| {
@@ -154,7 +154,7 @@ fn blocks_of(function: &Function) -> BTreeMap<usize, Site> {
             .iter()
             .filter_map(|op| op.line)
             .filter(|line| line.number().is_some());
-        let site = Site::Block {
+        let site = TraceSite::Block {
             lines: lines.dedup().collect(),
             ends_in_branch: ops.last().is_some_and(Op::is_conditional_jump),
         };

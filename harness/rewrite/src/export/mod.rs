@@ -8,7 +8,7 @@ mod write;
 
 pub use manifest::Manifest;
 pub use shims::{device_constants, shims};
-pub use survey::Survey;
+pub use survey::ProgramAnalysis;
 
 use std::collections::BTreeSet;
 
@@ -16,10 +16,10 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use libbpf_sys as k;
 
-use crate::bytecode::adapter::{self, Margins, Pulled};
-use crate::bytecode::to_tc::{self, Chain};
-use crate::bytecode::usage::{Reach, Usage};
-use crate::bytecode::{Code, passthrough};
+use crate::bytecode::adapter::{self, AddedOps, PullLength};
+use crate::bytecode::to_tc::{self, ChainOptions};
+use crate::bytecode::usage::{PacketUsage, Reach};
+use crate::bytecode::{Bytecode, passthrough};
 use crate::declared::{self, DeclaredMap};
 use crate::elf::{self, TailCall};
 use crate::unlinked::Unlinked;
@@ -32,14 +32,14 @@ const TC: &str = "tc";
 const CLASSIFIER: &str = "classifier";
 
 #[derive(Debug, Clone, Copy)]
-pub struct Options {
+pub struct ExportOptions {
     pub pull: Pull,
     pub prefers_tcx: bool,
     /// Export even if a row of `HookDifference` refuses the program.
     pub is_forced: bool,
 }
 
-impl Options {
+impl ExportOptions {
     pub fn pulling(pull: Pull) -> Self {
         Self {
             pull,
@@ -49,13 +49,13 @@ impl Options {
     }
 }
 
-pub struct Export {
+pub struct ExportedObject {
     pub bytes: Vec<u8>,
     pub manifest: Manifest,
-    pub survey: Survey,
+    pub survey: ProgramAnalysis,
     /// How much of the packet the entry makes linear.
-    pub pulled: Pulled,
-    pub margins: Margins,
+    pub pulled: PullLength,
+    pub margins: AddedOps,
     /// The programs included for the entry to tail-call.
     pub stages: Vec<String>,
     /// The object's other programs. One that could have been a stage comes with its refusal.
@@ -65,7 +65,7 @@ pub struct Export {
     pub harm: Option<&'static str>,
 }
 
-impl Export {
+impl ExportedObject {
     /// Fails if these slots lead from `entry` to a program that couldn't be rewritten.
     pub fn require_stages(&self, entry: &str, slots: &[TailCall]) -> Result<()> {
         let reached = declared::reached(entry, slots, &self.maps);
@@ -90,13 +90,13 @@ impl Export {
 }
 
 /// `None` for a program that was written for tc, or that can't be rewritten.
-pub fn survey(selection: &Selection) -> Option<Survey> {
-    let export = for_tc(selection, Options::pulling(Pull::Needed)).ok()?;
+pub fn survey(selection: &Selection) -> Option<ProgramAnalysis> {
+    let export = for_tc(selection, ExportOptions::pulling(Pull::Needed)).ok()?;
     Some(export.survey)
 }
 
 /// Deterministic: the same arguments always give the same bytes.
-pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
+pub fn for_tc(selection: &Selection, options: ExportOptions) -> Result<ExportedObject> {
     let entry = &selection.function;
     ensure!(
         selection.written_for == Family::Xdp,
@@ -105,12 +105,12 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
     elf::refuse_calls_to_programs(&selection.object.name, &selection.object.bytes)?;
     let source = Unlinked::new(&selection.object.bytes)?;
     let shims = shims()?;
-    let translate = |code: &Code, chain| {
+    let translate = |code: &Bytecode, chain| {
         to_tc::translate(code, &source.symbols, &shims, chain).map_err(|r| source.explain(r))
     };
     // Refusals that --force can't override come first.
-    let analyse = |programs: &[&Code]| {
-        translate(programs[0], Chain::default())?;
+    let analyse = |programs: &[&Bytecode]| {
+        translate(programs[0], ChainOptions::default())?;
         let usage = survey::usage(programs, selection, &source)?;
         if !options.is_forced {
             survey::check_refusals(&usage, &source)?;
@@ -141,7 +141,7 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
         }
     }
 
-    let originals: Vec<&Code> = programs.iter().map(|(_, program)| &program.code).collect();
+    let originals: Vec<&Bytecode> = programs.iter().map(|(_, program)| &program.code).collect();
     let mut usage = analyse(&originals)?;
     let names = [entry].into_iter().chain(&stages).map(String::as_str);
     let maps = declared::used_by(&selection.object, &names.collect_vec())?;
@@ -152,7 +152,7 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
         .iter()
         .find_map(|code| passthrough::possible_harm(code, Family::Xdp));
     let pulled = what_to_pull(&usage, options.pull);
-    let chain = Chain {
+    let chain = ChainOptions {
         pulled: pulled.bytes,
         moves_head_both_ways: usage.meets(HookDifference::RemovedBytes),
     };
@@ -165,7 +165,7 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
     }
     let slots = selection.declared_tail_calls()?;
     let open = open_slots(&usage, &maps, &slots);
-    let survey = Survey::new(usage, &source);
+    let survey = ProgramAnalysis::new(usage, &source);
     let manifest = Manifest {
         entry: entry.clone(),
         prefers_tcx: options.prefers_tcx,
@@ -174,7 +174,7 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
         open_arrays: open.iter().map(|(map, _)| map.clone()).collect(),
         only_candidate: only_candidate(&open, &stages, &slots),
     };
-    let export = Export {
+    let export = ExportedObject {
         bytes: write::object(&source, &programs, &manifest)?,
         manifest,
         survey,
@@ -193,7 +193,7 @@ pub fn for_tc(selection: &Selection, options: Options) -> Result<Export> {
 type OpenSlots = BTreeSet<(String, Option<u32>)>;
 
 /// The slots that are tail-called but that the source leaves empty.
-fn open_slots(usage: &Usage, maps: &[DeclaredMap], declared: &[TailCall]) -> OpenSlots {
+fn open_slots(usage: &PacketUsage, maps: &[DeclaredMap], declared: &[TailCall]) -> OpenSlots {
     let mut open = OpenSlots::new();
     for map in maps.iter().filter(|map| map.is_program_array()) {
         for call in &usage.tail_calls {
@@ -221,19 +221,19 @@ fn only_candidate(open: &OpenSlots, stages: &[String], declared: &[TailCall]) ->
 
 /// The IPv4 shortcut applies only if the `cls_bpf` and `tcx` arms pull what the export does.
 /// Otherwise the export is measured as `cls_bpf-pull`, and has to cost the same as that.
-fn what_to_pull(usage: &Usage, pull: Pull) -> Pulled {
+fn what_to_pull(usage: &PacketUsage, pull: Pull) -> PullLength {
     let bytes = |reach| match reach {
         Reach::Bytes(bytes) => bytes,
         Reach::Unbounded | Reach::Length => adapter::WHOLE_PACKET,
     };
     let (reach, ipv4_reach) = (usage.reach, usage.ipv4_reach);
     match pull {
-        Pull::Everything => Pulled::always(adapter::WHOLE_PACKET),
-        _ if reach <= Reach::HEADERS => Pulled {
+        Pull::Everything => PullLength::always(adapter::WHOLE_PACKET),
+        _ if reach <= Reach::HEADERS => PullLength {
             bytes: bytes(reach),
             enough_for_ipv4: (ipv4_reach < reach).then(|| bytes(ipv4_reach)),
         },
-        Pull::Headers => Pulled::always(bytes(Reach::HEADERS)),
-        Pull::Needed => Pulled::always(bytes(reach)),
+        Pull::Headers => PullLength::always(bytes(Reach::HEADERS)),
+        Pull::Needed => PullLength::always(bytes(reach)),
     }
 }

@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use strum::VariantArray;
 
 use crate::Selection;
-use crate::bytecode::usage::{Reach, Usage};
-use crate::bytecode::{Code, Line, Refusal};
+use crate::bytecode::usage::{PacketUsage, Reach};
+use crate::bytecode::{Bytecode, LineInfo, Refusal};
 use crate::source_line;
 use crate::unlinked::Unlinked;
 use hookbench_record::model::{Act, HookDifference, Remedy};
@@ -33,18 +33,19 @@ const CHAIN_CALLS: [(&str, bool); 5] = [
 ];
 
 /// What a program and its stages do with a packet.
-pub struct Survey {
+pub struct ProgramAnalysis {
     pub reach: Reach,
     /// The file and line that decide `reach`, if the object has line info.
-    pub reach_place: Option<String>,
+    pub reach_location: Option<String>,
     /// Each with its cause, as in "resizes packets (my.c:12)".
     pub differences: BTreeMap<HookDifference, String>,
-    usage: Usage,
+    usage: PacketUsage,
 }
 
-impl Survey {
-    pub(super) fn new(usage: Usage, source: &Unlinked) -> Self {
-        let location = |line: Option<Line>| Some(source_line(line?, source.btf.as_ref()?)?.place());
+impl ProgramAnalysis {
+    pub(super) fn new(usage: PacketUsage, source: &Unlinked) -> Self {
+        let location =
+            |line: Option<LineInfo>| Some(source_line(line?, source.btf.as_ref()?)?.place());
         let with_cause = |&difference| {
             let act = usage.cause_of(difference)?;
             let at = location(usage.acts[&act]).map_or(String::new(), |at| format!(" ({at})"));
@@ -53,7 +54,7 @@ impl Survey {
         let all = HookDifference::VARIANTS.iter();
         Self {
             reach: usage.reach,
-            reach_place: location(usage.reach_line),
+            reach_location: location(usage.reach_line),
             differences: all.filter_map(with_cause).collect(),
             usage,
         }
@@ -61,7 +62,7 @@ impl Survey {
 
     /// Whether both exports wrap their programs in the same code, and neither calls anything that
     /// costs more at tc. Their times then differ by as much at tc as at XDP.
-    pub fn adds_as_much_as(&self, other: &Self) -> bool {
+    pub fn has_same_overhead_as(&self, other: &Self) -> bool {
         const COSTLIER_AT_TC: [Act; 4] =
             [Act::Resizes, Act::Redirects, Act::ChecksMtu, Act::TailCalls];
         let (a, b) = (&self.usage, &other.usage);
@@ -76,14 +77,18 @@ impl Survey {
     }
 
     /// Why GRO must be off, if it must.
-    pub fn broken_by_merging(&self) -> Option<String> {
+    pub fn why_gro_must_be_off(&self) -> Option<String> {
         self.differences.get(&HookDifference::Gro).cloned()
     }
 }
 
 /// Analyses the code, and adds what follows from the licence, the section and libxdp's config.
-pub(super) fn usage(programs: &[&Code], selection: &Selection, source: &Unlinked) -> Result<Usage> {
-    let mut usage = Usage::of(programs, &source.symbols).map_err(|r| source.explain(r))?;
+pub(super) fn usage(
+    programs: &[&Bytecode],
+    selection: &Selection,
+    source: &Unlinked,
+) -> Result<PacketUsage> {
+    let mut usage = PacketUsage::of(programs, &source.symbols).map_err(|r| source.explain(r))?;
     if let Some(&line) = usage.acts.get(&Act::Redirects)
         && !GPL_COMPATIBLE.contains(&&*selection.object.license)
     {
@@ -105,7 +110,7 @@ pub(super) fn usage(programs: &[&Code], selection: &Selection, source: &Unlinked
     Ok(usage)
 }
 
-pub(super) fn check_refusals(usage: &Usage, source: &Unlinked) -> Result<()> {
+pub(super) fn check_refusals(usage: &PacketUsage, source: &Unlinked) -> Result<()> {
     for &difference in HookDifference::VARIANTS {
         let (remedy, what) = (difference.row().remedy, difference.row().what);
         if remedy == Remedy::Refusal

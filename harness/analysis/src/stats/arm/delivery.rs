@@ -118,7 +118,7 @@ impl<'a> ArmStats<'a> {
 
 /// How many frames a window's skbs would have made, where TCP sent them unsegmented.
 fn wire_packets(params: &Params, got: &Delivery) -> Option<f64> {
-    if params.offloads? != Offloads::Tso || params.traffic != Some(Traffic::TcpStream) {
+    if params.offloads? != Offloads::Tso || !params.traffic.as_ref()?.is_tcp_stream() {
         return None;
     }
     let headers = params.framing().payload_at(Transport::Tcp) as f64;

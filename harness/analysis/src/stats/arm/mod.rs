@@ -9,7 +9,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::{Batches, BinFilter, Estimate, Series};
-use hookbench_record::model::{Key, Label, Metric, Params, Side};
+use hookbench_record::model::{ArmName, Key, Metric, Params, Side};
 use hookbench_record::{ArmResult, Case, Clock, Counts, Events, Histogram, Round, Sample, Sampled};
 
 enum Figure {
@@ -20,7 +20,7 @@ enum Figure {
 
 pub struct ArmStats<'a> {
     pub result: &'a ArmResult,
-    pub label: &'a Label,
+    pub label: &'a ArmName,
     /// That of the receiver's clock.
     pub resolution: f64,
     /// Each round's selected windows. Times and rates come from these, and counts from whole rounds.

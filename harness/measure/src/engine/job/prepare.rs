@@ -12,9 +12,9 @@ use crate::engine::tx::TxDriver;
 use crate::engine::{Hosts, Timer};
 use crate::host::Request;
 use crate::plan::{LOOKS, Plan, Schedule, Workload};
-use hookbench_base::error::{Interrupted, Usage};
+use hookbench_base::error::{Interrupted, UsageError};
 use hookbench_net::machine;
-use hookbench_record::model::{Hook, Label, PassKind};
+use hookbench_record::model::{ArmName, Hook, PassKind};
 use hookbench_record::{ArmResult, Case, Profile, Warning};
 
 impl<'a> JobRun<'a> {
@@ -105,7 +105,7 @@ impl UsableArms {
             let must_run = plan.arms_were_named && !is_gated;
             match driver.try_arm(env, label) {
                 Ok(tried) => self.add(label, tried),
-                Err(error) if error.is::<Usage>() || error.is::<Interrupted>() => {
+                Err(error) if error.is::<UsageError>() || error.is::<Interrupted>() => {
                     return Err(error);
                 }
                 // Running out of descriptors says nothing about the arm, so it is never just skipped.
@@ -139,7 +139,7 @@ impl UsableArms {
         }
     }
 
-    fn add(&mut self, label: &Label, (mut config, mut observed, replies): TriedArm) {
+    fn add(&mut self, label: &ArmName, (mut config, mut observed, replies): TriedArm) {
         let case = &mut self.case;
         for attached in replies {
             observed.attached = attached.as_reported.or(observed.attached);

@@ -6,16 +6,16 @@ use anyhow::Result;
 
 use super::JobRun;
 use crate::engine::driver::ArmConfig;
-use crate::host::{Description, Request};
+use crate::host::{Request, SetUpInfo};
 use crate::plan::{WindowConstraints, Workload};
 use crate::probe::smt::SmtReading;
-use hookbench_analysis::stats::{Bar, Plateau};
+use hookbench_analysis::stats::{PeakIpc, QuietThreshold};
 use hookbench_record::model::{PassKind, Question, Unit};
 use hookbench_record::{Round, SmtProbing};
 
 impl JobRun<'_> {
     /// `own_part` is this host's part of the set-up.
-    pub(super) fn enable_smt_probe(&mut self, work: &Workload, own_part: &Description) {
+    pub(super) fn enable_smt_probe(&mut self, work: &Workload, own_part: &SetUpInfo) {
         // A sibling thread can't change a count of instructions.
         if self.env.unit() == Unit::Instructions {
             return;
@@ -30,7 +30,7 @@ impl JobRun<'_> {
                     && self.configs.iter().any(|config| config.method.is_some())
                     && !Question::offers_a_choice(&self.plan.arms),
             };
-            self.env.peak_ipc = Plateau::at_least(peak_ipc);
+            self.env.peak_ipc = PeakIpc::at_least(peak_ipc);
             match self.schedule.with_smt_probe(work, constraints) {
                 Ok(schedule) => self.schedule = schedule,
                 Err(reason) => probing = Some(SmtProbing::Unread(reason)),
@@ -57,7 +57,7 @@ impl JobRun<'_> {
 
     pub(super) fn remember_peak_ipc(&mut self) -> Result<()> {
         if self.reads_smt_probe() {
-            let request = Request::RememberPeakIpc(self.env.peak_ipc.width());
+            let request = Request::RememberPeakIpc(self.env.peak_ipc.peak());
             self.env.tell(request)?;
         }
         Ok(())
@@ -72,21 +72,21 @@ impl JobRun<'_> {
                 ..
             }) = &mut case.smt_probe
             {
-                *peak_ipc = self.env.peak_ipc.width();
-                *ipc_cutoff = self.env.peak_ipc.edge();
-                *usual_frequency = self.env.peak_ipc.bar().usual_frequency;
+                *peak_ipc = self.env.peak_ipc.peak();
+                *ipc_cutoff = self.env.peak_ipc.ipc_cutoff();
+                *usual_frequency = self.env.peak_ipc.quiet_threshold().usual_frequency;
             }
         }
     }
 
     /// The smallest share of its wanted quiet time that any pass has had.
     pub(super) fn share_of_quiet(&self) -> f64 {
-        let bar = self.env.peak_ipc.bar();
+        let threshold = self.env.peak_ipc.quiet_threshold();
         let mut min = f64::MAX;
         for case in &self.cases {
             for (arm, config) in case.arms.iter().zip(&self.configs) {
                 for &kind in &config.passes {
-                    let by_block = self.quiet_time_by_block(&arm.rounds, kind, bar);
+                    let by_block = self.quiet_time_by_block(&arm.rounds, kind, threshold);
                     min = min.min(self.schedule.share_of_quiet(kind, &by_block));
                 }
             }
@@ -94,11 +94,16 @@ impl JobRun<'_> {
         min
     }
 
-    fn quiet_time_by_block(&self, rounds: &[Round], kind: PassKind, bar: Bar) -> Vec<Duration> {
+    fn quiet_time_by_block(
+        &self,
+        rounds: &[Round],
+        kind: PassKind,
+        threshold: QuietThreshold,
+    ) -> Vec<Duration> {
         let mut rounds = rounds.iter();
         let of_block = |&length: &usize| {
             let bins = rounds.by_ref().take(length).flat_map(|round| &round.by_ipc);
-            let quiet = bins.filter(|bin| bin.pass == kind && bar.is_cleared_by(bin));
+            let quiet = bins.filter(|bin| bin.pass == kind && threshold.is_met_by(bin));
             Duration::from_nanos(quiet.map(|bin| bin.time).sum())
         };
         self.state.blocks.iter().map(of_block).collect()

@@ -13,15 +13,15 @@ use anyhow::{Result, bail};
 use super::Observer;
 use super::driver::{ArmConfig, Driver, JobEnv, OnStall, TriedArm, Turn};
 use super::windows::in_windows;
-use crate::host::{Attached, Attachment, Description, RunRequest};
+use crate::host::{Attached, Attachment, RunRequest, SetUpInfo};
 use crate::plan::{RunWork, Schedule, Version};
 use crate::probe::queues::Queues;
 use hookbench_base::files;
 use hookbench_net::program::maps::Dump;
-use hookbench_record::model::{Arm, Fact, Hook, Label, Method, Observed, PassKind, Transport};
+use hookbench_record::model::{Arm, ArmName, Fact, Hook, Method, Observed, PassKind, Transport};
 use hookbench_record::packets::Addresses;
 use hookbench_record::{Case, Counts, Round};
-use hookbench_rewrite::export::{self, Survey};
+use hookbench_rewrite::export::{self, ProgramAnalysis};
 
 /// TCP's minimum RTO is 200 ms. With turns shorter than this, a timeout shows as an empty turn.
 const HIDES_A_TIMEOUT: Duration = Duration::from_millis(100);
@@ -30,7 +30,7 @@ pub struct RunDriver<'a> {
     work: &'a RunWork,
     addresses: Addresses,
     /// Each host's part of the set-up.
-    parts: Vec<Description>,
+    parts: Vec<SetUpInfo>,
     attached: Option<Attachment>,
     /// The versions that have dropped every packet at an arm where they could read all of each.
     drop_whole_packets: HashSet<Version>,
@@ -47,7 +47,7 @@ struct RoundQueues {
 }
 
 impl<'a> RunDriver<'a> {
-    pub fn new(work: &'a RunWork, parts: &[Description], mut addresses: Addresses) -> Self {
+    pub fn new(work: &'a RunWork, parts: &[SetUpInfo], mut addresses: Addresses) -> Self {
         if work.common.link.is_private() {
             addresses = Addresses::of_traffic(&work.common);
         }
@@ -112,7 +112,7 @@ impl<'a> RunDriver<'a> {
 }
 
 impl Driver for RunDriver<'_> {
-    fn try_arm(&mut self, env: &mut JobEnv, label: &Label) -> Result<TriedArm> {
+    fn try_arm(&mut self, env: &mut JobEnv, label: &ArmName) -> Result<TriedArm> {
         let mut config = ArmConfig::new(&label.arm, Vec::new());
         config.version = self.work.version_for(label);
         let hook = config.attachment(PassKind::Marked)?.hook;
@@ -148,8 +148,10 @@ impl Driver for RunDriver<'_> {
         case.device_mtu = Some(self.parts[0].mtu);
         case.sender_clock = env.hosts.peer_clock();
         let survey = export::survey(&self.work.program);
-        case.reads_past_headers = survey.as_ref().map(Survey::reads_past_headers);
-        case.broken_by_merging = survey.as_ref().and_then(Survey::broken_by_merging);
+        case.reads_past_headers = survey.as_ref().map(ProgramAnalysis::reads_past_headers);
+        case.broken_by_merging = survey
+            .as_ref()
+            .and_then(ProgramAnalysis::why_gro_must_be_off);
         case.program_path = self.work.program.path.as_deref().and_then(files::relative);
     }
 
@@ -255,7 +257,7 @@ impl Driver for RunDriver<'_> {
 }
 
 /// How `xdpgeneric-nolinear` can avoid the copy on a set-up of these parts, or why it can't.
-pub fn nolinear_method(work: &RunWork, parts: &[Description]) -> Result<Method> {
+pub fn nolinear_method(work: &RunWork, parts: &[SetUpInfo]) -> Result<Method> {
     const NO_KNOB: &str = "the kernel has no xdpgeneric_linearize knob";
     const NO_PEER: &str = "there is no veth peer that can prepare skbs";
     let common = &work.common;

@@ -17,7 +17,7 @@ impl RunDriver<'_> {
         let (traffic, program) = (&self.work.common.traffic, self.work.selection(version));
         if seen.seen == 0 && seen.lost > 0 {
             let mut cause = "something ahead of it takes every packet".to_string();
-            if let Some(others) = self.others_ahead() {
+            if let Some(others) = self.programs_ahead() {
                 cause += &format!(" ({others})");
             }
             let message = format!("zero samples under {arm}: {cause}");
@@ -61,14 +61,14 @@ impl RunDriver<'_> {
         ArmStalled { cause, message }.into()
     }
 
-    fn others_ahead(&self) -> Option<String> {
+    fn programs_ahead(&self) -> Option<String> {
         let mut others = self.parts.iter().flat_map(|part| &part.others_ahead);
         Some(others.join(", ")).filter(|list| !list.is_empty())
     }
 
     /// A sentence to follow one that says that nothing arrived. Empty if nothing else was on the devices.
     pub(super) fn suspects(&self) -> String {
-        self.others_ahead().map_or(String::new(), |others| {
+        self.programs_ahead().map_or(String::new(), |others| {
             format!(
                 ". What was already on the device may drop, bounce or redirect it all: {others}"
             )

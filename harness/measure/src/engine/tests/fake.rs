@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use crate::engine::run::flow::POLL_WINDOW;
 use crate::engine::{self, Hosts, Observer, Timer};
 use crate::host::{
-    Attached, Audited, CapturedFrame, Description, Host, Machine, Reply, Request, RunRequest,
+    Attached, Audited, CapturedFrame, Host, Machine, Reply, Request, RunRequest, SetUpInfo,
     TxFeatures, TxRequest, Window,
 };
 use crate::plan::{Plan, SamplingInterval, Version, Workload};
@@ -218,7 +218,7 @@ impl State {
             }
             Request::SetUp(job) => {
                 self.events.push(Event::SetUp);
-                Description {
+                SetUpInfo {
                     is_veth: true,
                     has_several_queues: self.script.queues > 1,
                     has_spare_cpu: matches!(&job.work, Workload::Run(run) if run.common.uses_one_cpu),
@@ -228,7 +228,7 @@ impl State {
                         ipc_cutoff: 0.0,
                         usual_frequency: 0.0,
                     }),
-                    ..Description::default()
+                    ..SetUpInfo::default()
                 }
                 .into()
             }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
 use fake::{Event, Outcome, Script, Stall, measure};
 use hookbench_base::error::Interrupted;
-use hookbench_record::model::{Arm, Cache, Hook, Label, Mode, Traffic};
+use hookbench_record::model::{Arm, ArmName, Cache, Hook, Mode, Traffic};
 use hookbench_record::{ArmResult, Record, StackFrame};
 
 const ROUNDS: usize = 4;
@@ -171,7 +171,7 @@ fn a_default_arm_that_cannot_run_is_skipped_with_its_reason() {
         outcome.assert_whole();
         let case = &outcome.record.cases[0];
         assert_eq!(
-            case.skipped.get(Label::of(arm.clone())),
+            case.skipped.get(ArmName::of(arm.clone())),
             Some("this kernel lacks it")
         );
         assert_eq!(case.arms.len(), plan.arms.len() - 1);

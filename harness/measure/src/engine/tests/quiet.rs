@@ -9,9 +9,9 @@ use super::fake::{
 };
 use super::{arm_of, stalling};
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
-use hookbench_analysis::{Findings, Used};
+use hookbench_analysis::{Findings, WindowSet};
 use hookbench_record::Round;
-use hookbench_record::model::{Hook, Key, Label, Metric, PassKind, Stat, Windows};
+use hookbench_record::model::{ArmName, Hook, Key, Metric, PassKind, Stat, Windows};
 use hookbench_report::Format;
 
 /// Beside a steady sibling. `entry` then takes twice as long.
@@ -56,25 +56,25 @@ impl Outcome {
         Findings::of(&self.record).unwrap()
     }
 
-    fn used(&self) -> Used {
+    fn used(&self) -> WindowSet {
         self.findings().cases[0].origin.used()
     }
 
     fn quiet_share(&self) -> f64 {
         let origin = self.findings().cases[0].origin;
-        origin.gauged().unwrap().quiet_share
+        origin.probe().unwrap().quiet_share
     }
 
     fn entry(&self, hook: Hook, stat: Stat) -> u64 {
         let findings = self.findings();
-        let arm = findings.cases[0].labelled(&Label::of(hook)).unwrap();
+        let arm = findings.cases[0].labelled(&ArmName::of(hook)).unwrap();
         let value = arm.value(Key::receiver(Metric::Entry, stat));
         value.unwrap().round() as u64
     }
 
     #[track_caller]
     fn assert_shared_core(&self) {
-        assert_eq!(self.used(), Used::SharedCore);
+        assert_eq!(self.used(), WindowSet::SharedCore);
         assert!((LONGEST_RUN * 9 / 10..=LONGEST_RUN).contains(&self.elapsed));
         for format in [Format::Mail, Format::Text] {
             let text = hookbench_report::of(&self.findings(), format).unwrap().text;
@@ -89,7 +89,10 @@ impl Outcome {
 fn on_a_core_of_its_own_every_window_counts_and_the_run_ends_early() {
     for plan in [default_run(), plan_tx(&TxOptions::default()).unwrap()] {
         let outcome = measure_on(&plan, core(|_| FULL_IPC));
-        assert_eq!((outcome.used(), outcome.quiet_share()), (Used::Quiet, 1.0));
+        assert_eq!(
+            (outcome.used(), outcome.quiet_share()),
+            (WindowSet::Quiet, 1.0)
+        );
         assert!(outcome.elapsed < LONGEST_RUN / 3, "{:?}", outcome.elapsed);
         assert!(outcome.events.contains(&Event::Remembered(FULL_IPC)));
     }
@@ -98,12 +101,12 @@ fn on_a_core_of_its_own_every_window_counts_and_the_run_ends_early() {
 #[test]
 fn a_sibling_that_comes_and_goes_stays_out_of_the_figures_unless_all_windows_are_asked_for() {
     let mut outcome = measure_on(&default_run(), core(mostly_shared));
-    assert_eq!(outcome.used(), Used::Quiet);
+    assert_eq!(outcome.used(), WindowSet::Quiet);
     assert!((0.15..0.3).contains(&outcome.quiet_share()));
     assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), USUAL_ENTRY);
 
     outcome.record.windows = Windows::All;
-    assert_eq!(outcome.used(), Used::All);
+    assert_eq!(outcome.used(), WindowSet::All);
     assert_eq!(outcome.entry(Hook::ClsBpf, Stat::P50), 2 * USUAL_ENTRY);
 }
 
@@ -129,7 +132,7 @@ fn a_window_in_which_another_process_had_the_cpu_is_not_quiet() {
     beside(|time| time / 2).assert_shared_core();
     assert_eq!(beside(|time| time / 1000).quiet_share(), 1.0);
     let for_two_seconds = beside(|time| time.min(Duration::from_secs(2)) / 2);
-    assert_eq!(for_two_seconds.used(), Used::Quiet);
+    assert_eq!(for_two_seconds.used(), WindowSet::Quiet);
     assert!((0.3..0.9).contains(&for_two_seconds.quiet_share()));
 }
 
@@ -146,7 +149,7 @@ fn a_window_in_which_the_core_was_throttled_is_not_quiet() {
         ..20 => FULL_FREQUENCY / 4.0,
         _ => FULL_FREQUENCY,
     });
-    assert_eq!(throttled.used(), Used::Quiet);
+    assert_eq!(throttled.used(), WindowSet::Quiet);
     assert!((0.7..0.85).contains(&throttled.quiet_share()));
     assert_eq!(throttled.entry(Hook::ClsBpf, Stat::Max), USUAL_ENTRY);
     throttled.record.windows = Windows::All;
@@ -196,7 +199,7 @@ fn a_low_peak_stops_counting_once_the_real_one_shows() {
         _ => FULL_IPC,
     };
     let outcome = measure_on(&default_run(), core(leaves_late));
-    assert_eq!(outcome.used(), Used::Quiet);
+    assert_eq!(outcome.used(), WindowSet::Quiet);
     assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), USUAL_ENTRY);
 }
 
@@ -214,7 +217,7 @@ fn a_program_that_is_slow_now_and_then_stays_in_the_figures() {
         };
         fastrand::seed(seed);
         let outcome = measure(&default_run(), script);
-        assert_eq!(outcome.used(), Used::Quiet);
+        assert_eq!(outcome.used(), WindowSet::Quiet);
         assert_eq!(outcome.entry(Hook::ClsBpf, Stat::Max), 10 * USUAL_ENTRY);
         assert_eq!(outcome.entry(Hook::Xdpgeneric, Stat::Mean), USUAL_ENTRY);
         outcome.entry(Hook::ClsBpf, Stat::Mean)

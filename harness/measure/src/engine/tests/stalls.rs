@@ -46,7 +46,7 @@ fn a_hook_that_stays_stalled_is_ruled_out_and_the_others_finish() {
     let case = &outcome.record.cases[0];
     assert!(
         case.stalled
-            .get(Label::of(arm.clone()))
+            .get(ArmName::of(arm.clone()))
             .unwrap()
             .starts_with("stalled the tcp-stream flow")
     );
@@ -81,7 +81,7 @@ fn a_stall_of_the_only_hook_or_of_a_mode_fails_and_names_it() {
 #[test]
 fn sparse_traffic_gets_longer_windows_and_its_true_rate() {
     for (mut plan, arm) in both_with_foreign_traffic() {
-        plan.arms = vec![Label::of(arm.clone())];
+        plan.arms = vec![ArmName::of(arm.clone())];
         let outcome = measure(
             &plan,
             Script {

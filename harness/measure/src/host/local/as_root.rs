@@ -15,7 +15,7 @@ use hookbench_net::traffic::socket;
 use hookbench_record::Histogram;
 use hookbench_record::packets::Addresses;
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::bytecode::frame::Variant;
+use hookbench_rewrite::bytecode::frame::Instrumentation;
 
 #[test]
 fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
@@ -48,9 +48,9 @@ fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
         )
         .unwrap();
         let program = instance
-            .load(Variant {
+            .load(Instrumentation {
                 timing: Some(probe.timing(form.family())),
-                ..Variant::default()
+                ..Instrumentation::default()
             })
             .unwrap();
         receiver.attach(point, &program, &mut undo).unwrap();

@@ -121,7 +121,7 @@ impl LinkAudit {
     ) -> Result<(KernelCounters, T)> {
         let _affinity = sys::Affinity::of_thread([self.senders_cpu])?;
         // With hundreds of possible CPUs, two readings outlast an ordinary thread's time slice.
-        let _priority = sys::RealTime::if_allowed();
+        let _priority = sys::RealTimeGuard::if_allowed();
         let mut before = KernelCounters::read(testbed)?;
         for _ in 0..MAX_READINGS {
             let result = work()?;

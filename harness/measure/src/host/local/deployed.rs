@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 
 use hookbench_net::program::events::EventReader;
-use hookbench_net::program::{BlockCounters, CallCounters, Instance, Presets};
+use hookbench_net::program::{BlockCounters, CallCounters, Instance, ProgramConfig};
 use hookbench_net::testbed::Netns;
 use hookbench_record::model::{Form, PassKind};
 use hookbench_record::{Coverage, Events, Warning};
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::bytecode::calls::Counted;
+use hookbench_rewrite::bytecode::calls::CountedCalls;
 
 /// Fields drop in order: the reader uses the instance's maps.
 pub struct Deployed {
@@ -23,23 +23,23 @@ impl Deployed {
     pub fn new(
         selection: &Selection,
         form: Form,
-        presets: &Presets,
+        config: &ProgramConfig,
         netns: &Netns,
         copy_for: Option<PassKind>,
     ) -> Result<Self> {
         let (instance, blocks, calls) = if copy_for == Some(PassKind::Coverage) {
-            let (instance, blocks) = Instance::counting_blocks(selection, form, presets, netns)?;
+            let (instance, blocks) = Instance::counting_blocks(selection, form, config, netns)?;
             (instance, Some(blocks), None)
         } else {
             let counted = match copy_for {
-                Some(PassKind::Calls) => Counted::Everything,
-                _ => Counted::LostEvents,
+                Some(PassKind::Calls) => CountedCalls::Everything,
+                _ => CountedCalls::LostEvents,
             };
             let (instance, calls) =
-                Instance::counting_calls(selection, form, presets, netns, counted)?;
+                Instance::counting_calls(selection, form, config, netns, counted)?;
             (instance, None, Some(calls))
         };
-        let mut warnings: Vec<Warning> = instance.presets.warnings().collect();
+        let mut warnings: Vec<Warning> = instance.config_notes.warnings().collect();
         let reader = EventReader::start(&instance.linked).unwrap_or_else(|error| {
             let reason = format!("{error:#}");
             warnings.push(Warning::EventsUnread { reason });

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use libbpf_rs::query::{LinkInfo, LinkInfoIter, LinkTypeInfo};
 
 use crate::probe::smt::SmtProbe;
-use hookbench_net::machine::{self, Load, Topology};
+use hookbench_net::machine::{self, CpuLoad, Topology};
 use hookbench_net::testbed::Device;
 use hookbench_record::model::Unit;
 use hookbench_record::{Clock, Warning};
@@ -35,7 +35,7 @@ pub(super) fn of_clock(clock: &Clock) -> Vec<Warning> {
 }
 
 /// `load` is from before any traffic of ours.
-pub fn of_cpus(cpus: &BTreeSet<usize>, load: &Load) -> Vec<Warning> {
+pub fn of_cpus(cpus: &BTreeSet<usize>, load: &CpuLoad) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for &cpu in cpus {
         let known = Topology::of_this_machine().cpu(cpu);
@@ -49,7 +49,7 @@ pub fn of_cpus(cpus: &BTreeSet<usize>, load: &Load) -> Vec<Warning> {
 }
 
 /// Names the one of `cpus` with the most steal time. `load` covers the measurement.
-pub(super) fn of_steal(cpus: &BTreeSet<usize>, load: &Load) -> Option<Warning> {
+pub(super) fn of_steal(cpus: &BTreeSet<usize>, load: &CpuLoad) -> Option<Warning> {
     let shares = cpus.iter().map(|&cpu| (cpu, load.stolen(cpu)));
     let (cpu, share) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
     (share > STEAL_SHARE).then_some(Warning::Steal { cpu, share })

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::health;
-use crate::host::Description;
+use crate::host::SetUpInfo;
 use crate::plan::{DeviceEnd, Locator};
-use hookbench_net::machine::{self, Cpus, Load, Ticks, Topology};
+use hookbench_net::machine::{self, CpuLoad, Cpus, Ticks, Topology};
 use hookbench_net::testbed::{Device, Netns, Testbed, UndoStack};
 use hookbench_record::Warning;
 use hookbench_record::model::{Fact, Offloads, Side};
@@ -93,7 +93,7 @@ impl LinkEnds {
             if let Some(offloads) = offloads {
                 port.change_offloads(offloads, &mut link.changes)?;
             }
-            link.others_ahead.extend(port.others_ahead()?);
+            link.others_ahead.extend(port.programs_ahead()?);
         }
         for port in &ports {
             port.await_carrier()?;
@@ -180,7 +180,7 @@ impl LinkEnds {
     }
 
     /// Describes the device of `--dev`, or on a private link the end on the `preferred` side.
-    pub fn describe(&self, preferred: Side) -> Result<Description> {
+    pub fn describe(&self, preferred: Side) -> Result<SetUpInfo> {
         let side = self.borrowed.as_ref().map_or(preferred, |end| end.side);
         let device = self.testbed.end(side).context("the link has no device")?;
         let mut facts = device.facts()?;
@@ -197,7 +197,7 @@ impl LinkEnds {
             facts.set("loop", "a cable between two ports of this host; the far one's sockets are behind a macvlan");
             warnings.extend(health::of_device(far));
         }
-        Ok(Description {
+        Ok(SetUpInfo {
             facts,
             warnings,
             address: self.borrowed.as_ref().and_then(|_| device.address().ok()),
@@ -207,7 +207,7 @@ impl LinkEnds {
             has_several_queues: self.has_several_queues(),
             has_knob: device.has_knob(),
             is_veth: self.testbed.ends().all(|(_, end)| end.is_veth()),
-            ..Description::default()
+            ..SetUpInfo::default()
         })
     }
 
@@ -242,7 +242,7 @@ impl LinkEnds {
 
     /// Undoes the changes, and returns warnings about the whole measurement. `cpus` handled the
     /// packets, and `load` is their load from before it.
-    pub fn release(&mut self, cpus: &BTreeSet<usize>, load: &Load) -> Result<Vec<Warning>> {
+    pub fn release(&mut self, cpus: &BTreeSet<usize>, load: &CpuLoad) -> Result<Vec<Warning>> {
         let steal = health::of_steal(cpus, &Ticks::read().since(&self.ticks));
         let watched = self.testbed.receiver.as_ref().zip(self.drops);
         let counters = watched.map(|(device, before)| (device.counters(), before));
@@ -282,7 +282,7 @@ fn find_ports(end: &DeviceEnd) -> Result<Vec<Device>> {
     let mut ports = vec![find_device(end)?];
     if let Some(name) = &end.loop_device {
         let far = Device::find(&ports[0].netns, name)?;
-        ports[0].require_apart_from(&far)?;
+        ports[0].require_different_port(&far)?;
         ports.push(far);
     }
     Ok(ports)

@@ -20,12 +20,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Description, Host, Machine, Reply, Request, TearDownReport};
+use super::{Host, Machine, Reply, Request, SetUpInfo, TearDownReport};
 use crate::plan::{DeviceEnd, Job, Workload};
 use crate::probe;
 use crate::probe::profile::Profiler;
 use crate::probe::smt::SmtProbe;
-use hookbench_net::machine::{self, Load, MadeWay, Placement, Topology, Wish};
+use hookbench_net::machine::{
+    self, CpuLoad, HousekeepingGuard, Placement, PlacementRequest, Topology,
+};
 use hookbench_net::sys;
 use hookbench_net::testbed::Device;
 use hookbench_net::traffic::netperf;
@@ -44,7 +46,7 @@ pub struct Local {
     smt_probe: Option<SmtProbe>,
     /// Chosen by `Request::Hello`. An ssh that is started afterwards inherits the affinity, and so
     /// stays off the working CPUs.
-    placement: Option<(Placement, MadeWay)>,
+    placement: Option<(Placement, HousekeepingGuard)>,
 }
 
 enum LocalSetUp {
@@ -147,9 +149,9 @@ impl Host for Local {
 impl Local {
     /// A host that needs no `Request::Hello`: it takes the default CPUs for a private link, whatever
     /// their load.
-    pub fn ungreeted() -> Result<Self> {
+    pub fn with_default_cpus() -> Result<Self> {
         let mut local = Self::default();
-        local.choose_cpus(&Wish::default(), Load::default())?;
+        local.choose_cpus(&PlacementRequest::default(), CpuLoad::default())?;
         Ok(local)
     }
 
@@ -161,11 +163,12 @@ impl Local {
         health::of_cpus(&cpus.distinct().into_iter().collect(), load)
     }
 
-    fn choose_cpus(&mut self, wish: &Wish, load: Load) -> Result<machine::Cpus> {
+    fn choose_cpus(&mut self, wish: &PlacementRequest, load: CpuLoad) -> Result<machine::Cpus> {
         *self = Self::default();
         let placement = Placement::on_this_machine(wish, load)?;
         let (cpus, side) = (placement.cpus, wish.side.unwrap_or(Side::Sender));
-        let made_way = placement.make_way(&[cpus.of(side)], &[cpus.of(side.other())])?;
+        let made_way =
+            placement.confine_other_threads(&[cpus.of(side)], &[cpus.of(side.other())])?;
         self.placement = Some((placement, made_way));
         Ok(cpus)
     }
@@ -173,14 +176,14 @@ impl Local {
     fn greet(&mut self, unit: Unit, cpus: &[usize], end: Option<DeviceEnd>) -> Result<Machine> {
         // If the device can't be found, `Request::SetUp` reports why.
         let device = end.as_ref().and_then(|end| link::find_device(end).ok());
-        let wish = Wish {
+        let wish = PlacementRequest {
             cpus,
             side: end.as_ref().map(|end| end.side),
             node: device.as_ref().and_then(Device::numa_node),
         };
         let load = match unit {
-            Unit::Ns => Load::measure()?,
-            Unit::Instructions => Load::default(),
+            Unit::Ns => CpuLoad::measure()?,
+            Unit::Instructions => CpuLoad::default(),
         };
         let chosen = self.choose_cpus(&wish, load)?;
         let mut facts = machine::facts();
@@ -199,7 +202,7 @@ impl Local {
         })
     }
 
-    fn set_up(&mut self, job: Job) -> Result<Description> {
+    fn set_up(&mut self, job: Job) -> Result<SetUpInfo> {
         // The last set-up's device is restored before the next one claims it.
         (self.set_up, self.profiler, self.smt_probe) = (None, None, None);
         let placement = self.placement.as_ref();

@@ -17,9 +17,9 @@ use hookbench_net::program::Linked;
 use hookbench_net::sys::bpf::{self, Program};
 use hookbench_net::testbed::{self, Device, Netns, Testbed};
 use hookbench_record::model::{
-    Common, DeviceTraits, Family, Form, Hook, PassKind, Point, Receiver, Side,
+    DeviceTraits, Family, Form, Hook, JobSettings, PassKind, Point, Receiver, Side,
 };
-use hookbench_rewrite::bytecode::frame::Variant;
+use hookbench_rewrite::bytecode::frame::Instrumentation;
 
 #[derive(Default)]
 pub struct Programs {
@@ -90,7 +90,7 @@ struct ProgramKey {
 }
 
 impl Programs {
-    pub fn new(common: &Common, testbed: &Testbed) -> Result<Self> {
+    pub fn new(common: &JobSettings, testbed: &Testbed) -> Result<Self> {
         let device = testbed.receiver.as_ref().or(testbed.sender.as_ref());
         let mut programs = Self {
             has_vlan: common.framing.vlan.is_some(),
@@ -108,11 +108,11 @@ impl Programs {
 
     pub fn deploy(&mut self, work: &RunWork, key: InstanceKey, netns: &Netns) -> Result<&Deployed> {
         if !self.instances.contains_key(&key) {
-            let mut presets = work.presets.clone();
-            presets.may_lack_names = key.version == Version::Baseline;
-            presets.device = self.device;
+            let mut config = work.config.clone();
+            config.may_lack_names = key.version == Version::Baseline;
+            config.device = self.device;
             let selection = work.selection(key.version);
-            let deployed = Deployed::new(selection, key.form, &presets, netns, key.copy_for)?;
+            let deployed = Deployed::new(selection, key.form, &config, netns, key.copy_for)?;
             self.instances.insert(key, deployed);
         }
         Ok(&self.instances[&key])
@@ -166,12 +166,12 @@ impl Programs {
         Ok(&self.loaded[&key])
     }
 
-    fn variant<'p>(&self, key: ProgramKey, instruments: Instruments<'p>) -> Variant<'p> {
+    fn variant<'p>(&self, key: ProgramKey, instruments: Instruments<'p>) -> Instrumentation<'p> {
         let family = key.instance.form.family();
-        let mut variant = Variant {
+        let mut variant = Instrumentation {
             is_at_tcx: key.point == Some(Point::Tcx),
             pass_on: !key.is_in_private_netns || self.has_vlan,
-            ..Variant::default()
+            ..Instrumentation::default()
         };
         // What an audited program passes goes up the stack, where it can be counted.
         if key.is_audited {

@@ -55,7 +55,7 @@ impl ChosenQueue {
             // Where XPS or the frame's hash decides, `packet_pick_tx_queue` agrees with the stack,
             // which can be traced.
             let picks_as_the_stack =
-                device.is_steered_from(cpu) || device.driver().as_deref() == Some(XEN_NETFRONT);
+                device.has_xps_for(cpu) || device.driver().as_deref() == Some(XEN_NETFRONT);
             if is_stacked || picks_as_the_stack {
                 watch.try_sending(packet_socket(device, is_stacked)?, frame, cpu)
             } else {

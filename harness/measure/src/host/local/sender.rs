@@ -11,7 +11,7 @@ use super::lockstep::Lockstep;
 use super::queues::ChosenQueue;
 use crate::host::{Sending, TxFeatures};
 use crate::plan::TxWork;
-use hookbench_net::program::{Instance, Presets};
+use hookbench_net::program::{Instance, ProgramConfig};
 use hookbench_net::testbed::{Device, UndoStack};
 use hookbench_net::traffic::datagram::{self, Pace, Sources, even_shares};
 use hookbench_net::traffic::socket::udp_socket;
@@ -22,7 +22,7 @@ use hookbench_record::model::{
 };
 use hookbench_record::packets::{ANY_PORT, Addresses, PAYLOAD_AT};
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::bytecode::frame::Variant;
+use hookbench_rewrite::bytecode::frame::Instrumentation;
 
 const SCATTER_GATHER: &str = "tx-scatter-gather";
 
@@ -85,10 +85,15 @@ impl TxSender {
         // Someone else's program serves as well.
         if self.device.xdp_program()?.is_none() {
             let pass = Selection::open("pass", Family::Xdp)?;
-            let instance =
-                Instance::new(&pass, Form::Xdp, &Presets::default(), &self.device.netns)?;
-            self.device.stop_merging_for(Point::NativeXdp, &mut undo)?;
-            let program = instance.load(Variant::default())?;
+            let instance = Instance::new(
+                &pass,
+                Form::Xdp,
+                &ProgramConfig::default(),
+                &self.device.netns,
+            )?;
+            self.device
+                .disable_hardware_gro_for(Point::NativeXdp, &mut undo)?;
+            let program = instance.load(Instrumentation::default())?;
             self.device.attach(Point::NativeXdp, &program, &mut undo)?;
         }
         self.for_zero_copy = Some(undo);
@@ -167,10 +172,10 @@ impl TxSender {
         let frame = addresses.frame(Transport::Udp, case.size);
         let mut sources: Vec<Box<dyn FrameSource>> = Vec::new();
         if !matches!(mode, Mode::Udp | Mode::Packet) {
-            let options = xsk::Options {
+            let options = xsk::XskOptions {
                 stamped,
                 queue: self.queue.as_ref().map_or(0, |queue| queue.for_af_xdp),
-                ..xsk::Options::for_tx(mode, case)
+                ..xsk::XskOptions::for_tx(mode, case)
             };
             for sender in xsk::senders(&self.device, &frame, &options, threads)? {
                 sources.push(Box::new(sender));
@@ -220,7 +225,7 @@ pub fn set_features(device: &Device, case: &TxCase, link: &mut LinkEnds) -> Resu
             None
         }
     };
-    if device.is_reset_by_asking_for(wanted)? {
+    if device.is_reset_by_features(wanted)? {
         link.permit("--scatter-gather or --checksum", Harm::ResetsLink)?;
     }
     device.change_features(wanted, &mut link.changes)

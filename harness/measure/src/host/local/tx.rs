@@ -11,10 +11,10 @@ use super::link::{Harm, LinkEnds};
 use super::lockstep::Lockstep;
 use super::sender::{self, TxSender};
 use super::sink::Sink;
-use crate::host::{Description, Reply, TxRequest};
+use crate::host::{Reply, SetUpInfo, TxRequest};
 use crate::plan::{DeviceEnd, TxWork};
 use crate::probe::busy::BusyWatch;
-use hookbench_net::machine::{self, Load, MadeWay, Placement, Platform};
+use hookbench_net::machine::{self, CpuLoad, HousekeepingGuard, Placement, Platform};
 use hookbench_net::testbed::{Device, Testbed};
 use hookbench_record::Warning;
 use hookbench_record::model::{Arm, Mode, Offloads, Scale, Side};
@@ -33,7 +33,7 @@ pub struct TxSetUp {
     /// Only where this host sends on an existing device.
     interrupts: Option<Interrupts>,
     /// Keeps hookbench's other threads off the sender's CPUs.
-    _made_way: MadeWay,
+    _made_way: HousekeepingGuard,
 }
 
 impl TxSetUp {
@@ -47,7 +47,7 @@ impl TxSetUp {
         if has(Side::Receiver) && work.case.rate.is_some() {
             pinned_cpus.push(cpus.receiver);
         }
-        let _made_way = placement.make_way(&pinned_cpus, &[])?;
+        let _made_way = placement.confine_other_threads(&pinned_cpus, &[])?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, None, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus),
@@ -147,7 +147,7 @@ impl TxSetUp {
         self.sender()?.prepare(arm)
     }
 
-    pub fn describe(&self) -> Result<Description> {
+    pub fn describe(&self) -> Result<SetUpInfo> {
         let mut description = self.link.describe(Side::Sender)?;
         let driver = self.link.testbed.sender.as_ref().and_then(Device::driver);
         if driver.is_some_and(|driver| driver == "virtio_net") {
@@ -175,7 +175,7 @@ impl TxSetUp {
         }
     }
 
-    pub fn tear_down(mut self, cpus: &BTreeSet<usize>, load: &Load) -> Result<Vec<Warning>> {
+    pub fn tear_down(mut self, cpus: &BTreeSet<usize>, load: &CpuLoad) -> Result<Vec<Warning>> {
         self.sender = None;
         self.link.release(cpus, load)
     }

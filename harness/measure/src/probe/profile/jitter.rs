@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use libbpf_sys as k;
 
-use hookbench_net::sys::bpf::{Load, Program};
+use hookbench_net::sys::bpf::{LoadOptions, Program};
 use hookbench_rewrite::bytecode::op::{self, R0, R1};
-use hookbench_rewrite::bytecode::{Code, Function};
+use hookbench_rewrite::bytecode::{Bytecode, Function};
 
 /// The longest delay has this many bits, and is longer than a packet takes.
 const DELAY_BITS: u32 = 14;
@@ -28,14 +28,14 @@ pub fn load() -> Result<Program> {
     let take_the_sample = vec![op::set(R0, 1), op::exit()];
     let runs = op::concat((0..DELAY_BITS).map(run));
     let functions = vec![Function::new(op::concat([draw, runs, take_the_sample]))];
-    let encoded = Code { functions }.encode();
+    let encoded = Bytecode { functions }.encode();
     let encoded = encoded.map_err(|refusal| anyhow::anyhow!(refusal.reason))?;
-    let load = Load {
+    let load = LoadOptions {
         program_type: k::BPF_PROG_TYPE_PERF_EVENT,
         name: "jitter",
         license: "Dual MIT/GPL",
         insns: bytemuck::cast_slice(&encoded.insns),
-        ..Load::default()
+        ..LoadOptions::default()
     };
     Program::load(&load).context("loading hookbench's jitter program")
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use libbpf_rs::btf::BtfKind;
-use libbpf_rs::query::{LineInfo, ProgInfoIter, ProgInfoQueryOptions, ProgramInfo};
+use libbpf_rs::query::{self, ProgInfoIter, ProgInfoQueryOptions, ProgramInfo};
 
 use crate::probe::counter::TRACEPOINT_PROGRAM;
 use hookbench_net::program::ADDED_FUNCTION;
@@ -12,8 +12,8 @@ use hookbench_net::sys;
 use hookbench_net::sys::kallsyms::{Kallsyms, Symbol};
 use hookbench_record::{Code, Profile, Site, StackFrame};
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::Line;
-use hookbench_rewrite::bytecode::marks::{Author, Mark};
+use hookbench_rewrite::bytecode::LineInfo;
+use hookbench_rewrite::bytecode::marks::{InsnLabel, InsnOrigin};
 use hookbench_rewrite::source_line;
 
 const UNKNOWN: &str = "[unknown]";
@@ -133,17 +133,17 @@ impl KernelSymbols {
         }
     }
 
-    fn site(&mut self, function: &str, line: &LineInfo, btf: &Btf) -> Site {
-        let mark = Mark::from_column(line.line_col);
-        let own = Line {
+    fn site(&mut self, function: &str, line: &query::LineInfo, btf: &Btf) -> Site {
+        let mark = InsnLabel::from_column(line.line_col);
+        let own = LineInfo {
             file: line.file_name_off,
             text: line.line_off,
-            line_col: line.line_num << Line::COLUMN_BITS,
+            line_col: line.line_num << LineInfo::COLUMN_BITS,
         };
         let code = match mark.author {
-            Author::Program => source_line(own, btf).map_or(Code::NoLine, Code::Line),
-            Author::Rewrite => Code::Rewrite,
-            Author::Counter => Code::Counter,
+            InsnOrigin::Program => source_line(own, btf).map_or(Code::NoLine, Code::Line),
+            InsnOrigin::Rewrite => Code::Rewrite,
+            InsnOrigin::Counter => Code::Counter,
         };
         Site {
             function: function.into(),

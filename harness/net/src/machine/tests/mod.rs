@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::placement::Access;
 use super::topology::{parse_list, write_list};
-use super::{Load, Placement, Ticks, Topology, Wish, midr};
+use super::{CpuLoad, Placement, PlacementRequest, Ticks, Topology, midr};
 use hookbench_record::model::{Fact, Side};
 use trees::Tree;
 
@@ -22,7 +22,7 @@ fn usual_access(topology: &Topology) -> Access {
     }
 }
 
-fn load_on(busy: &[usize]) -> Load {
+fn load_on(busy: &[usize]) -> CpuLoad {
     let stat = |ticks| {
         Ticks::parse(
             &busy
@@ -34,7 +34,7 @@ fn load_on(busy: &[usize]) -> Load {
     stat(10).since(&stat(0))
 }
 
-fn place(topology: &'static Topology, wish: Wish, busy: &[usize]) -> Placement {
+fn place(topology: &'static Topology, wish: PlacementRequest, busy: &[usize]) -> Placement {
     Placement::new(topology, &usual_access(topology), &wish, load_on(busy)).unwrap()
 }
 
@@ -53,7 +53,7 @@ fn described(topology: &Topology, cpu: usize) -> String {
 #[test]
 fn a_hybrid_laptop_works_on_a_fast_core_and_describes_that() {
     let laptop = Tree::hybrid_laptop().read();
-    let placement = place(laptop, Wish::default(), &[]);
+    let placement = place(laptop, PlacementRequest::default(), &[]);
     assert_eq!((pair(&placement), placement.node), ([3, 7], None));
     assert_eq!(
         described(laptop, 3),
@@ -70,24 +70,30 @@ fn a_hybrid_laptop_works_on_a_fast_core_and_describes_that() {
 #[test]
 fn a_busy_sibling_moves_the_work_to_a_like_core_and_never_to_a_slow_one() {
     let laptop = Tree::hybrid_laptop().read();
-    assert_eq!(pair(&place(laptop, Wish::default(), &[2])), [7, 5]);
-    assert_eq!(pair(&place(laptop, Wish::default(), &[0, 2, 4, 6])), [3, 7]);
+    assert_eq!(
+        pair(&place(laptop, PlacementRequest::default(), &[2])),
+        [7, 5]
+    );
+    assert_eq!(
+        pair(&place(laptop, PlacementRequest::default(), &[0, 2, 4, 6])),
+        [3, 7]
+    );
 }
 
 #[test]
 fn a_server_keeps_work_and_memory_on_the_devices_node() {
     let server = Tree::two_socket_server().read();
-    let private = place(server, Wish::default(), &[]);
+    let private = place(server, PlacementRequest::default(), &[]);
     assert_eq!((pair(&private), private.node), ([31, 30], Some(1)));
     assert_eq!(
         write_list(private.for_other_threads(&[31], &[30])),
         "8-13,24-29"
     );
 
-    let device = Wish {
+    let device = PlacementRequest {
         side: Some(Side::Receiver),
         node: Some(0),
-        ..Wish::default()
+        ..PlacementRequest::default()
     };
     let placement = place(server, device, &[]);
     assert_eq!((pair(&placement), placement.node), ([22, 23], Some(0)));
@@ -98,7 +104,7 @@ fn a_server_keeps_work_and_memory_on_the_devices_node() {
 #[test]
 fn senders_get_a_core_each_before_any_shares_one() {
     let server = Tree::two_socket_server().read();
-    let cpus = place(server, Wish::default(), &[]).for_threads(17);
+    let cpus = place(server, PlacementRequest::default(), &[]).for_threads(17);
     assert_eq!(write_list(cpus[..8].iter().copied().sorted()), "24-31");
     assert_eq!(write_list(cpus[8..16].iter().copied().sorted()), "16-23");
     assert_eq!(server.cpu(cpus[16]).unwrap().node, Some(1));
@@ -109,7 +115,7 @@ fn an_isolated_cpu_is_taken_while_it_is_idle() {
     let server = Tree::two_socket_server()
         .write("system/cpu/isolated", "2-3,18-19")
         .read();
-    let placement = place(server, Wish::default(), &[]);
+    let placement = place(server, PlacementRequest::default(), &[]);
     assert_eq!((pair(&placement), placement.node), ([19, 18], Some(0)));
     assert_eq!(
         server.facts_of(&[19].into()).get(Fact::Core).unwrap(),
@@ -127,14 +133,22 @@ fn an_isolated_cpu_is_taken_while_it_is_idle() {
     );
     assert!(!server.common_facts().has(Fact::Core));
 
-    assert_eq!(place(server, Wish::default(), &[3]).cpus.sender, 18);
-    assert_eq!(place(server, Wish::default(), &[2, 3]).cpus.sender, 31);
+    assert_eq!(
+        place(server, PlacementRequest::default(), &[3]).cpus.sender,
+        18
+    );
+    assert_eq!(
+        place(server, PlacementRequest::default(), &[2, 3])
+            .cpus
+            .sender,
+        31
+    );
     assert_eq!(
         pair(&place(
             server,
-            Wish {
+            PlacementRequest {
                 cpus: &[3],
-                ..Wish::default()
+                ..PlacementRequest::default()
             },
             &[]
         )),
@@ -156,11 +170,11 @@ fn taskset_confines_the_default_and_a_cpuset_confines_every_choice() {
         Placement::new(
             server,
             &confined,
-            &Wish {
+            &PlacementRequest {
                 cpus,
-                ..Wish::default()
+                ..PlacementRequest::default()
             },
-            Load::default(),
+            CpuLoad::default(),
         )
     };
     assert_eq!(pair(&place(&[]).unwrap()), [5, 4]);
@@ -174,7 +188,10 @@ fn taskset_confines_the_default_and_a_cpuset_confines_every_choice() {
 #[test]
 fn a_cpu_that_is_offline_is_neither_counted_nor_chosen() {
     let server = Tree::arm64_server().of_cpu(15, "online", 0).read();
-    assert_eq!(pair(&place(server, Wish::default(), &[])), [14, 13]);
+    assert_eq!(
+        pair(&place(server, PlacementRequest::default(), &[])),
+        [14, 13]
+    );
     assert_eq!(server.cpus().len(), 15);
 }
 
@@ -196,11 +213,11 @@ fn an_arm64_server_is_named_and_a_node_without_memory_is_passed_over() {
         Placement::new(
             server,
             &access,
-            &Wish {
+            &PlacementRequest {
                 cpus,
-                ..Wish::default()
+                ..PlacementRequest::default()
             },
-            Load::default(),
+            CpuLoad::default(),
         )
         .unwrap()
     };
@@ -231,8 +248,13 @@ fn whatever_the_load_and_the_affinity_our_threads_keep_to_it_and_off_the_working
                 affinity: affinity.clone(),
                 ..usual_access(topology)
             };
-            let placement =
-                Placement::new(topology, &access, &Wish::default(), load_on(&busy)).unwrap();
+            let placement = Placement::new(
+                topology,
+                &access,
+                &PlacementRequest::default(),
+                load_on(&busy),
+            )
+            .unwrap();
             let [sender, receiver] = pair(&placement);
             let others = placement.for_other_threads(&[sender], &[]);
             assert!(affinity.contains(&sender) && affinity.contains(&receiver));

@@ -9,7 +9,7 @@ use super::encode;
 use super::source::{self, DumpEntry, KeyRange, MapSource, Statement, TextEntry, range_ends};
 use crate::program::linked::MapDef;
 use crate::sys::loaded::NAME_LENGTH;
-use hookbench_base::error::it_has;
+use hookbench_base::error::list_of_available;
 use hookbench_record::Warning;
 
 /// Each map's name and definition.
@@ -52,20 +52,20 @@ pub struct EntryBatch {
 #[derive(Debug, Default)]
 pub struct Compiled {
     pub steps: Vec<Step>,
-    pub remarks: Remarks,
+    pub remarks: ConfigNotes,
     bytes: usize,
 }
 
 /// The names that weren't set as the user may expect.
 #[derive(Debug, Clone, Default)]
-pub struct Remarks {
+pub struct ConfigNotes {
     /// The maps and globals that the object lacks, where that is allowed.
     pub missing: BTreeSet<String>,
     /// Those that are declared big-endian, and were given a bare number.
     pub in_host_order: BTreeSet<String>,
 }
 
-impl Remarks {
+impl ConfigNotes {
     pub(crate) fn add(&mut self, more: Self) {
         self.missing.extend(more.missing);
         self.in_host_order.extend(more.in_host_order);
@@ -116,7 +116,7 @@ fn no_such_map(defs: &MapDefs, map: &str) -> String {
         NAME_LENGTH => ". A dump cuts a name short: give it as MAP=FILE",
         _ => "",
     };
-    let known = it_has(&names);
+    let known = list_of_available(&names);
     format!("the program has no map named {map} {known}{hint}")
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Presets;
+use super::ProgramConfig;
 use super::compile::{MapDefs, Step};
 use crate::program::linked::MapDef;
 use crate::program::types::{BtfMember, Type, TypeKind};
@@ -57,7 +57,7 @@ pub(super) fn map_defs() -> MapDefs {
 /// Panics if a parser does, or if a batch's keys and values don't pair up.
 pub fn all_parsers(text: &str) {
     for map in [None, Some("vips")] {
-        let mut config = Presets::default();
+        let mut config = ProgramConfig::default();
         drop(config.add_tail_call(text));
         drop(config.add_map_size(text));
         drop(config.add_entry(text));
@@ -86,7 +86,7 @@ pub fn all_globals(object: &Object) {
     let globals = elf::globals(&object.bytes).unwrap_or_default();
     for global in globals.iter().filter(|global| global.size <= MAX_BYTES) {
         for setting in ["={}", "[0]=1", ".a=1"] {
-            let mut config = Presets::default();
+            let mut config = ProgramConfig::default();
             drop(config.add_global(&format!("{}{setting}", global.name)));
             drop(config.globals_for(object));
         }

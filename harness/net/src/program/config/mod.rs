@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::linked::GlobalValue;
 use super::types::Types;
-pub use compile::Remarks;
+pub use compile::ConfigNotes;
 use compile::{Compiled, MapDefs};
 use encode::Lvalue;
-use hookbench_base::error::{it_has, usage};
+use hookbench_base::error::{list_of_available, usage};
 use hookbench_record::model::DeviceTraits;
 use hookbench_rewrite::Object;
 use hookbench_rewrite::elf::{self, TailCall};
@@ -30,7 +30,7 @@ use source::{KeyRange, MapSource, Statement};
 type Cached = ((MapDefs, Option<u32>), Arc<Compiled>);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Presets {
+pub struct ProgramConfig {
     /// A path such as `config.port`, and its value.
     globals: Vec<(String, String)>,
     sources: Vec<MapSource>,
@@ -53,7 +53,7 @@ pub struct Presets {
     cache: Arc<Mutex<Vec<Cached>>>,
 }
 
-impl Presets {
+impl ProgramConfig {
     /// `NAME=VALUE`, where the name may go on to a field or an element.
     pub fn add_global(&mut self, text: &str) -> Result<()> {
         let (path, value) = split_assignment(text, "NAME=VALUE")?;
@@ -153,7 +153,7 @@ impl Presets {
     }
 
     /// The globals that change. Setting a member leaves the rest as the object initialises it.
-    pub(super) fn globals_for(&self, object: &Object) -> Result<(Vec<GlobalValue>, Remarks)> {
+    pub(super) fn globals_for(&self, object: &Object) -> Result<(Vec<GlobalValue>, ConfigNotes)> {
         self.globals_from(object, |global| global.initial_value(&object.bytes))
     }
 
@@ -162,13 +162,13 @@ impl Presets {
         &self,
         object: &Object,
         current: impl Fn(&elf::Global) -> Result<Vec<u8>>,
-    ) -> Result<(Vec<GlobalValue>, Remarks)> {
+    ) -> Result<(Vec<GlobalValue>, ConfigNotes)> {
         if self.globals.is_empty() {
             return Ok(Default::default());
         }
         let known = elf::globals(&object.bytes)?;
         let types = Types::new(elf::btf(&object.bytes)?);
-        let (mut changed, mut remarks) = (BTreeMap::new(), Remarks::default());
+        let (mut changed, mut remarks) = (BTreeMap::new(), ConfigNotes::default());
         for (path, value) in &self.globals {
             let Some((global, inside)) = find_global(&known, path) else {
                 if self.may_lack_names {
@@ -177,7 +177,7 @@ impl Presets {
                 }
                 let names: Vec<&str> = known.iter().map(|global| global.name.as_str()).collect();
                 let name = path.split(['.', '[']).next().unwrap_or_default();
-                let (file, known) = (&object.name, it_has(&names));
+                let (file, known) = (&object.name, list_of_available(&names));
                 return Err(usage(format!("{file} has no global named {name} {known}")));
             };
             let of = types.of_global(&global.name, global.size);

@@ -1,8 +1,8 @@
 use super::compile::{Inner, Step};
-use super::{Presets, fuzz};
+use super::{ProgramConfig, fuzz};
 
 fn steps(map: Option<&str>, text: &str) -> anyhow::Result<Vec<Step>> {
-    let mut config = Presets::default();
+    let mut config = ProgramConfig::default();
     config.add_file("file", map, text)?;
     Ok(super::compile::compile(&config.sources, &fuzz::map_defs(), None, false)?.steps)
 }

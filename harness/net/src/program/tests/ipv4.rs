@@ -5,8 +5,8 @@ use libbpf_sys as k;
 use super::{load, single};
 use hookbench_record::model::Family;
 use hookbench_rewrite::bytecode::op::{self, Op, R0, R1, R2, R3, R4, R5, xdp_md};
-use hookbench_rewrite::bytecode::usage::{Reach, Usage};
-use hookbench_rewrite::bytecode::{Code, Symbols};
+use hookbench_rewrite::bytecode::usage::{PacketUsage, Reach};
+use hookbench_rewrite::bytecode::{Bytecode, ObjectSymbols};
 
 /// Returns `bytes` if the frame has that many, and 0 if not.
 fn asks_for(bytes: i32) -> Vec<Op> {
@@ -20,7 +20,7 @@ fn asks_for(bytes: i32) -> Vec<Op> {
 }
 
 /// Runs `fetch`, and asks for 90 bytes if `test` then jumps, and for 50 if not.
-fn program(fetch: Vec<Op>, test: Op) -> Code {
+fn program(fetch: Vec<Op>, test: Op) -> Bytecode {
     let start = vec![
         op::load(k::BPF_W, R2, R1, xdp_md::DATA),
         op::load(k::BPF_W, R3, R1, xdp_md::DATA_END),
@@ -38,8 +38,10 @@ fn if_r4(test: u32, constant: i32) -> Op {
     op::jump_if(test, R4, constant, 1 + asks_for(0).len())
 }
 
-fn ipv4_reach(code: &Code) -> Reach {
-    Usage::of(&[code], &Symbols::default()).unwrap().ipv4_reach
+fn ipv4_reach(code: &Bytecode) -> Reach {
+    PacketUsage::of(&[code], &ObjectSymbols::default())
+        .unwrap()
+        .ipv4_reach
 }
 
 #[test_tag::tag(root)]

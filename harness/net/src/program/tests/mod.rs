@@ -6,15 +6,15 @@ mod ipv4;
 
 use libbpf_sys as k;
 
-use crate::sys::bpf::{Load, Program};
+use crate::sys::bpf::{LoadOptions, Program};
 use generator::Generator;
 use hookbench_record::model::Family;
 use hookbench_rewrite::bytecode::op::{self, Op, tc, xdp};
-use hookbench_rewrite::bytecode::to_tc::{self, Chain};
-use hookbench_rewrite::bytecode::usage::Usage;
-use hookbench_rewrite::bytecode::{Code, Function, Symbols, adapter, to_xdp};
+use hookbench_rewrite::bytecode::to_tc::{self, ChainOptions};
+use hookbench_rewrite::bytecode::usage::PacketUsage;
+use hookbench_rewrite::bytecode::{Bytecode, Function, ObjectSymbols, adapter, to_xdp};
 
-fn load(code: Code, runs_at: Family) -> Program {
+fn load(code: Bytecode, runs_at: Family) -> Program {
     let encoded = code.encode().unwrap();
     let insns = bytemuck::cast_slice(&encoded.insns);
     let program_type = if runs_at == Family::Xdp {
@@ -22,11 +22,11 @@ fn load(code: Code, runs_at: Family) -> Program {
     } else {
         k::BPF_PROG_TYPE_SCHED_CLS
     };
-    Program::load(&Load {
+    Program::load(&LoadOptions {
         program_type,
         license: "GPL",
         insns,
-        ..Load::default()
+        ..LoadOptions::default()
     })
     .unwrap()
 }
@@ -44,14 +44,24 @@ fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
     }
     for seed in 0..300 {
         let code = Generator::program(seed);
-        let mut translated =
-            to_tc::translate(&code, &Symbols::default(), &shims, Chain::default()).unwrap();
+        let mut translated = to_tc::translate(
+            &code,
+            &ObjectSymbols::default(),
+            &shims,
+            ChainOptions::default(),
+        )
+        .unwrap();
         // XDP has no queue_mapping, so a program that reads the queue can't be translated back.
-        let back = to_xdp::translate(&translated, &Symbols::default())
+        let back = to_xdp::translate(&translated, &ObjectSymbols::default())
             .ok()
             .map(|back| load(back.code, Family::Xdp));
-        let usage = Usage::of(&[&code], &Symbols::default()).unwrap();
-        adapter::adapt(&mut translated, &usage, adapter::Pulled::always(0), &shims);
+        let usage = PacketUsage::of(&[&code], &ObjectSymbols::default()).unwrap();
+        adapter::adapt(
+            &mut translated,
+            &usage,
+            adapter::PullLength::always(0),
+            &shims,
+        );
         let original = load(code, Family::Xdp);
         let at_tc = load(translated, Family::Tc);
         went_back += u32::from(back.is_some());
@@ -87,8 +97,8 @@ fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
     );
 }
 
-fn single(ops: Vec<Op>) -> Code {
-    Code {
+fn single(ops: Vec<Op>) -> Bytecode {
+    Bytecode {
         functions: vec![Function::new(ops)],
     }
 }

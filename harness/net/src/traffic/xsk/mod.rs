@@ -43,7 +43,7 @@ const SEND_BUFFER_BYTES: i32 = 8 << 20;
 const BUSY_POLL_MICROSECONDS: u32 = 20;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
+pub struct XskOptions {
     pub zero_copy: bool,
     pub budget: Option<u32>,
     pub xmit_batch: Option<u32>,
@@ -54,7 +54,7 @@ pub struct Options {
     pub queue: u32,
 }
 
-impl Options {
+impl XskOptions {
     /// What a mode asks for, when it sends `batch` frames at a time.
     pub fn for_mode(mode: Mode, batch: usize) -> Self {
         Self {
@@ -95,7 +95,7 @@ pub struct XskSender {
     /// cached.
     slots: usize,
     next_slot: usize,
-    options: Options,
+    options: XskOptions,
     /// Only if the frames differ in more than their timestamps.
     headers: Option<FlowHeaders>,
 }
@@ -103,7 +103,7 @@ pub struct XskSender {
 pub fn sender(
     device: &Device,
     frame: &[u8],
-    options: &Options,
+    options: &XskOptions,
     headers: Option<FlowHeaders>,
 ) -> Result<Box<dyn FrameSource>> {
     let sender = senders(device, frame, options, 1)?.remove(0);
@@ -114,7 +114,7 @@ pub fn sender(
 pub fn senders(
     device: &Device,
     frame: &[u8],
-    options: &Options,
+    options: &XskOptions,
     count: usize,
 ) -> Result<Vec<XskSender>> {
     let pieces = pieces(frame.len(), options.request_checksum);
@@ -209,7 +209,7 @@ fn pieces(length: usize, has_metadata: bool) -> Vec<Descriptor> {
 
 /// The bytes of one slot. Each chunk has the headroom, with any metadata at its end, and then a piece
 /// of the frame.
-fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
+fn prepared(frame: &[u8], options: &XskOptions) -> Vec<u8> {
     let mut headroom = [0; HEADROOM];
     let mut frame = template(frame, options.stamped);
     if options.request_checksum {
@@ -217,7 +217,7 @@ fn prepared(frame: &[u8], options: &Options) -> Vec<u8> {
         metadata[..8].copy_from_slice(&u64::from(libc::XDP_TXMD_FLAGS_CHECKSUM).to_ne_bytes());
         metadata[8..10].copy_from_slice(&(UDP_HEADER_AT as u16).to_ne_bytes());
         metadata[10..12].copy_from_slice(&((UDP_CHECKSUM_AT - UDP_HEADER_AT) as u16).to_ne_bytes());
-        let partial = packets::pseudo_header_sum(&frame);
+        let partial = packets::partial_checksum(&frame);
         frame[UDP_CHECKSUM_AT..PAYLOAD_AT].copy_from_slice(&partial);
     }
     let chunk = |piece: &[u8]| [&headroom, piece].concat();
@@ -257,7 +257,7 @@ fn bind(
     bound.with_context(|| format!("another AF_XDP socket holds queue {queue} of {name}"))
 }
 
-fn tune(socket: &Socket, options: &Options) -> Result<()> {
+fn tune(socket: &Socket, options: &XskOptions) -> Result<()> {
     // Frames are charged to the send buffer until the driver has sent them.
     let _ = sys::set_option(socket, SOL_SOCKET, libc::SO_SNDBUFFORCE, &SEND_BUFFER_BYTES);
     if let Some(budget) = options.budget {

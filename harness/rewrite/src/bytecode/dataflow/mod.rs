@@ -14,7 +14,7 @@ pub use value::{CONTEXT, RegValue};
 pub use walk::{InsnVisit, walk, walk_assuming};
 
 use super::op::{Op, STACK_BYTES};
-use super::{Code, Function, Refusal};
+use super::{Bytecode, Function, Refusal};
 use RegValue::{Stack, Unset};
 
 /// What the registers can hold before each op, over every path and caller.
@@ -24,7 +24,7 @@ pub struct Dataflow {
 }
 
 impl Dataflow {
-    pub fn of(code: &Code) -> Result<Self, Refusal> {
+    pub fn of(code: &Bytecode) -> Result<Self, Refusal> {
         let unset = |function: &Function| vec![[Unset; 11]; function.ops.len()];
         let mut flow = Self {
             regs: code.functions.iter().map(unset).collect(),

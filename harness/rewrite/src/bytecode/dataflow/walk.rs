@@ -7,7 +7,7 @@ use libbpf_sys as k;
 use super::state::{Domain, RegState, Registers, State};
 use super::value::{CONTEXT, RegValue, RegValue::*};
 use crate::bytecode::op::{BranchTarget, Op};
-use crate::bytecode::{Code, Function, Refusal};
+use crate::bytecode::{Bytecode, Function, Refusal};
 
 /// The verifier's `MAX_CALL_FRAMES` is 8, or 16 on new kernels.
 const MAX_FRAMES: usize = 16;
@@ -26,14 +26,14 @@ pub struct InsnVisit<'v, D> {
 }
 
 pub fn walk<D: Domain<Assumptions = ()>>(
-    code: &Code,
+    code: &Bytecode,
     visit: impl FnMut(InsnVisit<D>),
 ) -> Result<(), Refusal> {
     walk_assuming(code, &(), visit)
 }
 
 pub fn walk_assuming<D: Domain>(
-    code: &Code,
+    code: &Bytecode,
     assumed: &D::Assumptions,
     mut visit: impl FnMut(InsnVisit<D>),
 ) -> Result<(), Refusal> {
@@ -51,7 +51,7 @@ pub fn walk_assuming<D: Domain>(
 }
 
 struct Walk<'w, D: Domain> {
-    code: &'w Code,
+    code: &'w Bytecode,
     assumed: &'w D::Assumptions,
     leaders: Vec<BTreeSet<usize>>,
     visit: &'w mut dyn FnMut(InsnVisit<D>),

@@ -3,7 +3,7 @@
 use libbpf_sys as k;
 
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, R9, Reg, guarded, xdp, xdp_md};
-use super::{Code, Function};
+use super::{Bytecode, Function};
 
 /// Everything that a program learns is mixed into this register.
 pub const SUM: Reg = R9;
@@ -61,13 +61,13 @@ pub fn with_packet(context: Location, bytes: i32, body: Vec<Op>) -> Vec<Op> {
 }
 
 impl Generator {
-    pub fn program(seed: u64) -> Code {
+    pub fn program(seed: u64) -> Bytecode {
         let mut generator = Self {
             rng: fastrand::Rng::with_seed(seed),
             functions: Vec::new(),
         };
         generator.function(vec![op::set(SUM, 1)], R1, 0);
-        Code {
+        Bytecode {
             functions: generator.functions,
         }
     }

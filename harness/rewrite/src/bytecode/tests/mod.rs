@@ -4,11 +4,11 @@ mod generator;
 
 use libbpf_sys as k;
 
-use super::adapter::Margins;
+use super::adapter::AddedOps;
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, guarded, xdp, xdp_md};
-use super::to_tc::Chain;
-use super::usage::{Reach, Usage};
-use super::{Code, Function, Shims, Symbols, coverage, fuzz, passthrough, to_tc};
+use super::to_tc::ChainOptions;
+use super::usage::{PacketUsage, Reach};
+use super::{Bytecode, Function, ObjectSymbols, Shims, coverage, fuzz, passthrough, to_tc};
 use generator::{Generator, Location, SUM, stack_pointer, with_packet};
 use hookbench_record::model::Family;
 
@@ -19,7 +19,7 @@ fn the_reach_is_the_furthest_bounds_check_wherever_the_context_has_been() {
         // As `with_packet` writes them.
         let is_a_check = |op: &&Op| **op == op::alu_imm(k::BPF_ADD, R3, op.imm);
         let furthest = code.ops().filter(is_a_check).map(|op| op.imm as u32).max();
-        let usage = Usage::of(&[&code], &Symbols::default()).unwrap();
+        let usage = PacketUsage::of(&[&code], &ObjectSymbols::default()).unwrap();
         assert_eq!(usage.reach, Reach::Bytes(furthest.unwrap()), "seed {seed}");
     }
 }
@@ -31,10 +31,10 @@ fn no_pass_panics_on_damaged_programs() {
         let code = Generator::program(seed);
         let encoded = Generator::program(seed).encode().unwrap();
         assert_eq!(
-            Code::decode(&encoded).unwrap().encode().unwrap().insns,
+            Bytecode::decode(&encoded).unwrap().encode().unwrap().insns,
             encoded.insns
         );
-        assert!(coverage::instrument(&code, Margins::default(), 1, 0).is_ok());
+        assert!(coverage::instrument(&code, AddedOps::default(), 1, 0).is_ok());
         let mut bytes: Vec<u8> = bytemuck::cast_slice(&encoded.insns).to_vec();
         for _ in 0..rng.usize(1..4) {
             let at = rng.usize(..bytes.len());
@@ -44,8 +44,8 @@ fn no_pass_panics_on_damaged_programs() {
     }
 }
 
-fn single(ops: Vec<Op>) -> Code {
-    Code {
+fn single(ops: Vec<Op>) -> Bytecode {
+    Bytecode {
         functions: vec![Function::new(ops)],
     }
 }
@@ -63,8 +63,13 @@ fn a_pointer_that_may_be_the_context_is_refused() {
         either,
         vec![op::load(k::BPF_W, R0, R1, 12), op::exit()],
     ]));
-    let refusal =
-        to_tc::translate(&code, &Symbols::default(), &Shims::new(), Chain::default()).unwrap_err();
+    let refusal = to_tc::translate(
+        &code,
+        &ObjectSymbols::default(),
+        &Shims::new(),
+        ChainOptions::default(),
+    )
+    .unwrap_err();
     assert!(refusal.reason.contains("may or may not be the context"));
 }
 
@@ -72,7 +77,12 @@ fn a_pointer_that_may_be_the_context_is_refused() {
 fn a_helper_that_tc_lacks_is_refused_by_name() {
     let call = op::call_helper(k::BPF_FUNC_xdp_adjust_meta);
     let code = single(vec![op::set(R2, -4), call, op::exit()]);
-    let result = to_tc::translate(&code, &Symbols::default(), &Shims::new(), Chain::default());
+    let result = to_tc::translate(
+        &code,
+        &ObjectSymbols::default(),
+        &Shims::new(),
+        ChainOptions::default(),
+    );
     let reason = result.unwrap_err().reason;
     assert_eq!(reason, "tc has no counterpart to bpf_xdp_adjust_meta");
 }
@@ -94,7 +104,9 @@ fn reach_after(change: Vec<Op>) -> Reach {
         op::exit(),
     ];
     let code = single(op::concat([keep, change, check]));
-    Usage::of(&[&code], &Symbols::default()).unwrap().reach
+    PacketUsage::of(&[&code], &ObjectSymbols::default())
+        .unwrap()
+        .reach
 }
 
 #[test]

@@ -3,17 +3,17 @@
 
 use libbpf_sys as k;
 
-use super::summary::Usage;
+use super::summary::PacketUsage;
 use crate::bytecode::dataflow::{RegValue, Registers, walk};
 use crate::bytecode::helpers::is_xdp_kfunc;
 use crate::bytecode::op::Op;
-use crate::bytecode::{Code, Refusal, Symbols};
+use crate::bytecode::{Bytecode, ObjectSymbols, Refusal};
 use hookbench_record::model::Act;
 
 const MAX_ARGUMENTS: usize = 5;
 
 /// The register that holds the address, if this call reads arbitrary kernel memory.
-pub(super) fn address_read_by(op: &Op, symbols: &Symbols) -> Option<usize> {
+pub(super) fn address_read_by(op: &Op, symbols: &ObjectSymbols) -> Option<usize> {
     match op.helper() {
         Some(
             k::BPF_FUNC_probe_read
@@ -26,7 +26,11 @@ pub(super) fn address_read_by(op: &Op, symbols: &Symbols) -> Option<usize> {
     }
 }
 
-pub(super) fn analyse(all: &[&Code], symbols: &Symbols, usage: &mut Usage) -> Result<(), Refusal> {
+pub(super) fn analyse(
+    all: &[&Bytecode],
+    symbols: &ObjectSymbols,
+    usage: &mut PacketUsage,
+) -> Result<(), Refusal> {
     let mut ops = all.iter().flat_map(|code| code.ops());
     let reads_any_address = ops.any(|op| address_read_by(op, symbols).is_some());
     for code in all {
@@ -67,7 +71,7 @@ fn stores_context(op: &Op, regs: &Registers<()>) -> bool {
     op.stored().is_some() && regs[op.src].value.may_be_context()
 }
 
-fn passes_context(op: &Op, regs: &Registers<()>, symbols: &Symbols) -> bool {
+fn passes_context(op: &Op, regs: &Registers<()>, symbols: &ObjectSymbols) -> bool {
     if let Some(address) = address_read_by(op, symbols) {
         return regs[address].value.may_be_context();
     }

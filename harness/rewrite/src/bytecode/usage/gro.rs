@@ -12,7 +12,7 @@ use super::segments::{Headers, Taint};
 use crate::bytecode::dataflow::{Domain, InsnVisit, RegValue, walk_assuming};
 use crate::bytecode::helpers::pure_argument_count;
 use crate::bytecode::op::{BranchTarget, Op};
-use crate::bytecode::{Code, Refusal, Symbols};
+use crate::bytecode::{Bytecode, ObjectSymbols, Refusal};
 
 const SAME: Byte = Byte::SAME;
 const ANY: Byte = Byte::ANY;
@@ -38,13 +38,16 @@ const MIN_AFTER_ETHERNET: usize = 20 + MIN_AFTER_IP;
 const VARYING_TCP_FLAGS: u8 = 0x89;
 
 /// The op at which the proof fails, if it does.
-pub(super) fn first_unproved(code: &Code, symbols: &Symbols) -> Result<Option<Op>, Refusal> {
+pub(super) fn first_unproved(
+    code: &Bytecode,
+    symbols: &ObjectSymbols,
+) -> Result<Option<Op>, Refusal> {
     Proof { code, symbols }.after_addresses(&Headers::addresses(), 0)
 }
 
 struct Proof<'p> {
-    code: &'p Code,
-    symbols: &'p Symbols,
+    code: &'p Bytecode,
+    symbols: &'p ObjectSymbols,
 }
 
 impl Proof<'_> {

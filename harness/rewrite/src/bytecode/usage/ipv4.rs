@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::segments::{Headers, Taint};
 use crate::bytecode::dataflow::{Domain, walk_assuming};
-use crate::bytecode::{Code, Refusal, op};
+use crate::bytecode::{Bytecode, Refusal, op};
 
 const IPV4: u16 = libc::ETH_P_IP as u16;
 pub const ETHER_TYPE_AT: i16 = hookbench_record::packets::ETHER_TYPE_AT as i16;
@@ -12,7 +12,7 @@ pub const ETHER_TYPE_AT: i16 = hookbench_record::packets::ETHER_TYPE_AT as i16;
 pub const IPV4_AS_LOADED: u16 = IPV4.swap_bytes();
 
 /// Valid only for a program that neither moves nor writes the EtherType.
-pub(super) fn specialise(code: &Code) -> Result<Code, Refusal> {
+pub(super) fn specialise(code: &Bytecode) -> Result<Bytecode, Refusal> {
     let headers = Headers::addresses().and_type(IPV4);
     let mut outcomes = BTreeMap::new();
     walk_assuming::<Taint>(code, &headers, |visit| {

@@ -12,14 +12,14 @@ mod verdicts;
 
 pub(super) use self::ipv4::{ETHER_TYPE_AT, IPV4_AS_LOADED};
 pub(super) use self::packet::first_broadcast;
-pub use self::summary::{Reach, Usage};
-use super::{Code, Refusal, Symbols};
+pub use self::summary::{PacketUsage, Reach};
+use super::{Bytecode, ObjectSymbols, Refusal};
 use hookbench_record::model::Act::*;
 use hookbench_record::model::HookDifference;
 
-impl Usage {
+impl PacketUsage {
     /// Analyses an entry program and its stages together.
-    pub fn of(programs: &[&Code], symbols: &Symbols) -> Result<Self, Refusal> {
+    pub fn of(programs: &[&Bytecode], symbols: &ObjectSymbols) -> Result<Self, Refusal> {
         let mut usage = Self::new();
         for code in programs {
             packet::analyse(code, symbols, &mut usage)?;

@@ -8,10 +8,10 @@ use libbpf_sys as k;
 use super::context::address_read_by;
 use super::extent::{Extent, RELOCATED};
 use super::interval::Interval;
-use super::summary::{Reach, TailCallSite, Usage};
+use super::summary::{PacketUsage, Reach, TailCallSite};
 use crate::bytecode::dataflow::{CONTEXT, Registers, walk};
 use crate::bytecode::op::{Op, xdp_md};
-use crate::bytecode::{Code, Refusal, Symbols, helpers};
+use crate::bytecode::{Bytecode, ObjectSymbols, Refusal, helpers};
 use hookbench_record::model::Act;
 
 /// The verifier's limit of the same name.
@@ -26,7 +26,7 @@ const DESTINATION: Interval = Interval::new(0, 5);
 const ETHER_TYPE: Interval = Interval::new(12, 13);
 
 /// The first call of `bpf_redirect_map` whose flags may include `BPF_F_BROADCAST`.
-pub fn first_broadcast(code: &Code) -> Result<Option<Op>, Refusal> {
+pub fn first_broadcast(code: &Bytecode) -> Result<Option<Op>, Refusal> {
     let mut first = None;
     if code.calls_helper(k::BPF_FUNC_redirect_map) {
         walk::<Extent>(code, |visit| {
@@ -45,7 +45,11 @@ fn argument(regs: &Registers<Extent>, reg: usize) -> Interval {
     regs[reg].detail.as_number().low_half()
 }
 
-pub(super) fn analyse(code: &Code, symbols: &Symbols, usage: &mut Usage) -> Result<(), Refusal> {
+pub(super) fn analyse(
+    code: &Bytecode,
+    symbols: &ObjectSymbols,
+    usage: &mut PacketUsage,
+) -> Result<(), Refusal> {
     let calls = |name| code.ops().any(|op| symbols.kfunc_name(op) == Some(name));
     let mut analysis = PacketAnalysis {
         usage,
@@ -73,7 +77,7 @@ pub(super) fn analyse(code: &Code, symbols: &Symbols, usage: &mut Usage) -> Resu
 }
 
 struct PacketAnalysis<'u> {
-    usage: &'u mut Usage,
+    usage: &'u mut PacketUsage,
     /// Whether it makes a dynptr for the packet. Every dynptr is then assumed to be that one.
     has_dynptr: bool,
     moves_dynptr: bool,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::bytecode::op::{Line, Op};
+use crate::bytecode::op::{LineInfo, Op};
 use hookbench_record::model::{Act, HookDifference};
 
 /// How far into the linear area a program may read.
@@ -29,19 +29,19 @@ pub struct TailCallSite {
 
 /// What a program and its stages may do. Everything is an over-approximation.
 #[derive(Debug)]
-pub struct Usage {
+pub struct PacketUsage {
     pub reach: Reach,
-    pub reach_line: Option<Line>,
+    pub reach_line: Option<LineInfo>,
     /// The reach in a frame whose EtherType is IPv4.
     pub ipv4_reach: Reach,
     /// Each with the first line that does it.
-    pub acts: BTreeMap<Act, Option<Line>>,
+    pub acts: BTreeMap<Act, Option<LineInfo>>,
     pub tail_calls: BTreeSet<TailCallSite>,
     /// Whether it reads or writes the packet through a helper or a kfunc.
     pub has_indirect_access: bool,
 }
 
-impl Usage {
+impl PacketUsage {
     pub(super) fn new() -> Self {
         Self {
             reach: Reach::Bytes(0),
@@ -79,6 +79,6 @@ impl Usage {
     }
 }
 
-fn line_of(op: &Op) -> Option<Line> {
+fn line_of(op: &Op) -> Option<LineInfo> {
     op.line.filter(|line| line.number().is_some())
 }

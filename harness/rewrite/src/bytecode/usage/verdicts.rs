@@ -2,10 +2,10 @@
 
 use libbpf_sys as k;
 
-use super::summary::Usage;
+use super::summary::PacketUsage;
 use crate::bytecode::dataflow::{Domain, Registers, walk};
 use crate::bytecode::op::{Op, xdp};
-use crate::bytecode::{Code, Refusal};
+use crate::bytecode::{Bytecode, Refusal};
 use hookbench_record::model::Act;
 
 /// The set of verdicts that a register may hold, as a mask of the bits below.
@@ -41,7 +41,7 @@ impl Domain for VerdictSet {
     }
 }
 
-pub(super) fn analyse(code: &Code, usage: &mut Usage) -> Result<(), Refusal> {
+pub(super) fn analyse(code: &Bytecode, usage: &mut PacketUsage) -> Result<(), Refusal> {
     const ACTS: [(u8, Act); 3] = [
         (PASS, Act::Passes),
         (TX, Act::Bounces),

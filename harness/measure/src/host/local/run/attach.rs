@@ -130,10 +130,10 @@ impl RunSetUp {
             warnings: deployed.warnings.clone(),
             ..Attached::default()
         };
-        if !instance.presets.missing.is_empty() {
+        if !instance.config_notes.missing.is_empty() {
             attached.caveats.push(format!(
                 "the baseline has no {}, so it runs without that part of the set-up",
-                instance.presets.missing.iter().join(" or ")
+                instance.config_notes.missing.iter().join(" or ")
             ));
         }
         attached.is_fresh = self.flow.is_some() && self.programs.note_traffic(key);
@@ -162,7 +162,7 @@ impl RunSetUp {
             }
             if point.is_xdp() && !self.link.is_private() {
                 device.require_free(point)?;
-                device.stop_merging_for(point, &mut self.xdp_offloads)?;
+                device.disable_hardware_gro_for(point, &mut self.xdp_offloads)?;
             }
             if point == Point::GenericXdp && device.has_knob() {
                 let linearize = wanted.method != Some(Method::Knob);

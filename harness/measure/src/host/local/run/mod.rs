@@ -15,19 +15,19 @@ use super::counters::Snapshot;
 use super::deployed::Deployed;
 use super::link::LinkEnds;
 use super::programs::Programs;
-use crate::host::{Attachment, Description, Reply, RunRequest};
+use crate::host::{Attachment, Reply, RunRequest, SetUpInfo};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::counter::FrameCounter;
 use crate::probe::queues::{FlowQueueTracer, Queues};
 use crate::probe::{TimingProbe, distance};
-use hookbench_net::machine::{Load, MadeWay, Placement, Topology};
+use hookbench_net::machine::{CpuLoad, HousekeepingGuard, Placement, Topology};
 use hookbench_net::program::{CallCounters, maps};
 use hookbench_net::testbed::{REDIRECT_IFINDEX, UndoStack};
 use hookbench_net::traffic::{Flow, policy, tcp};
 use hookbench_record::Warning;
 use hookbench_record::model::{
-    Common, Fact, Hook, PassKind, Point, Scale, Side, Traffic, Transport,
+    Fact, Hook, JobSettings, PassKind, Point, Scale, Side, Traffic, Transport,
 };
 use private_link::private_testbed;
 use replies::Replies;
@@ -69,7 +69,7 @@ pub struct RunSetUp {
     receiving_tasks: Vec<i32>,
     /// Keeps hookbench's other threads off the working CPUs, where they would pollute the caches and
     /// count as busy time.
-    _made_way: MadeWay,
+    _made_way: HousekeepingGuard,
 }
 
 impl RunSetUp {
@@ -91,13 +91,13 @@ impl RunSetUp {
             None => cpus.distinct(),
         };
         let at_times = spare_cpu.filter(|_| common.has_application_latency);
-        let _made_way = placement.make_way(&working, at_times.as_slice())?;
+        let _made_way = placement.confine_other_threads(&working, at_times.as_slice())?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, common.offloads, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus),
         };
         if !link.testbed.far_ends.is_empty() {
-            work.presets.redirect_ifindex = Some(REDIRECT_IFINDEX);
+            work.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
         }
         let mut counter = None;
         let mut resetting_points = Vec::new();
@@ -176,7 +176,7 @@ impl RunSetUp {
         })
     }
 
-    pub fn describe(&self) -> Result<Description> {
+    pub fn describe(&self) -> Result<SetUpInfo> {
         let mut description = self.link.describe(Side::Receiver)?;
         description.has_spare_cpu = self.spare_cpu.is_some();
         let policy = policy::of(&self.work.common, Side::Receiver);
@@ -238,10 +238,10 @@ impl RunSetUp {
         cpus
     }
 
-    pub fn tear_down(mut self, cpus: &BTreeSet<usize>, load: &Load) -> Result<Vec<Warning>> {
+    pub fn tear_down(mut self, cpus: &BTreeSet<usize>, load: &CpuLoad) -> Result<Vec<Warning>> {
         let load = match self.work.common.traffic {
             // The ambient traffic would itself count as load.
-            Traffic::Ambient => &Load::default(),
+            Traffic::Ambient => &CpuLoad::default(),
             _ => load,
         };
         self.detach()?;
@@ -315,7 +315,7 @@ impl RunSetUp {
 }
 
 /// Whether the packets are handled on the CPUs of our own threads.
-fn is_pinned(link: &LinkEnds, common: &Common) -> bool {
+fn is_pinned(link: &LinkEnds, common: &JobSettings) -> bool {
     link.is_private() && common.traffic.is_ours()
 }
 
@@ -323,7 +323,7 @@ fn has_only_one_cpu() -> bool {
     Topology::of_this_machine().cpus().len() == 1
 }
 
-fn points_that_reset(link: &LinkEnds, common: &Common) -> Result<Vec<Point>> {
+fn points_that_reset(link: &LinkEnds, common: &JobSettings) -> Result<Vec<Point>> {
     let mut points = Vec::new();
     for (side, device) in link.testbed.ends() {
         for point in [Point::GenericXdp, Point::NativeXdp] {

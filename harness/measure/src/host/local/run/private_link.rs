@@ -9,7 +9,7 @@ use crate::probe::maps;
 use hookbench_net::program::Linked;
 use hookbench_net::testbed::Testbed;
 use hookbench_net::traffic::flows;
-use hookbench_record::model::{Common, Framing, Ip, Link, Offloads, Transport};
+use hookbench_record::model::{Framing, Ip, JobSettings, Link, Offloads, Transport};
 use hookbench_record::packets::Addresses;
 
 pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
@@ -42,7 +42,7 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     }
     let is_merging = common.offloads == Some(Offloads::Gro);
     if is_merging && common.traffic.is_capture() {
-        testbed.let_gro_wait()?;
+        testbed.set_gro_flush_timeout()?;
     }
     // The second link segments again what GRO merged, so that all arms count the same frames.
     let second_links_offloads = if is_merging {
@@ -60,9 +60,8 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
 
 /// A router forwards both IP versions of a capture. IPv6 comes first, as enabling it flushes the
 /// neighbour table.
-fn versions_of_ip(common: &Common) -> Vec<Ip> {
-    let can_have_both =
-        common.mtu >= Ip::LEAST_MTU_FOR_V6 && Path::new("/proc/sys/net/ipv6").exists();
+fn versions_of_ip(common: &JobSettings) -> Vec<Ip> {
+    let can_have_both = common.mtu >= Ip::IPV6_MIN_MTU && Path::new("/proc/sys/net/ipv6").exists();
     if common.forwards && common.traffic.is_capture() && can_have_both {
         vec![Ip::V6, Ip::V4]
     } else {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use hookbench_base::error::{ensure_usage, usage};
 use hookbench_base::files;
-use hookbench_net::program::Presets;
+use hookbench_net::program::ProgramConfig;
 use hookbench_record::model::Family;
 use hookbench_rewrite::export::Manifest;
 use hookbench_rewrite::{Object, Selection};
@@ -15,7 +15,7 @@ const MAX_MAP_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Program set-up")]
-pub struct PresetArgs {
+pub struct ProgramConfigArgs {
     /// Your own tc version of the program, to run at the tc hooks in place of the rewrite
     #[arg(long, value_name = "FILE.o[:FUNCTION]")]
     pub tc_program: Option<String>,
@@ -44,36 +44,36 @@ pub struct SettingArgs {
 }
 
 impl SettingArgs {
-    pub fn read(&self) -> Result<Presets> {
-        let mut presets = Presets::default();
+    pub fn read(&self) -> Result<ProgramConfig> {
+        let mut config = ProgramConfig::default();
         for text in &self.map_file {
             let (map, path) = split_map_file(text);
             let content = files::read_text(path, MAX_MAP_FILE_BYTES)?;
-            presets.add_file(&path.display().to_string(), map, &content)?;
+            config.add_file(&path.display().to_string(), map, &content)?;
         }
         for text in &self.set {
-            presets.add_global(text).map_err(usage)?;
+            config.add_global(text).map_err(usage)?;
         }
         for text in &self.map {
-            presets.add_entry(text).map_err(usage)?;
+            config.add_entry(text).map_err(usage)?;
         }
         for text in &self.tail_call {
-            presets.add_tail_call(text).map_err(usage)?;
+            config.add_tail_call(text).map_err(usage)?;
         }
-        Ok(presets)
+        Ok(config)
     }
 }
 
-impl PresetArgs {
-    pub fn read(&self) -> Result<Presets> {
-        let mut presets = self.settings.read()?;
+impl ProgramConfigArgs {
+    pub fn read(&self) -> Result<ProgramConfig> {
+        let mut config = self.settings.read()?;
         for text in &self.map_size {
-            presets.add_map_size(text).map_err(usage)?;
+            config.add_map_size(text).map_err(usage)?;
         }
-        Ok(presets)
+        Ok(config)
     }
 
-    pub fn tc_version(&self) -> Result<Option<Selection>> {
+    pub fn tc_program(&self) -> Result<Option<Selection>> {
         let Some(spec) = &self.tc_program else {
             return Ok(None);
         };

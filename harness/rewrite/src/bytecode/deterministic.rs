@@ -5,7 +5,7 @@ use libbpf_sys as k;
 
 use super::code::Edit;
 use super::op::{self, Op, R0, R1, R2, Reg};
-use super::{Code, Refusal};
+use super::{Bytecode, Refusal};
 
 /// Gives about 954 Hz: 1,024 ticks in 2^30 ns.
 const NS_TO_JIFFIES_SHIFT: i32 = 20;
@@ -15,7 +15,7 @@ const TIME_OF_BOOT: i32 = 400_000_000;
 
 /// The `_at` fields are offsets into the only value of the array map `fd`.
 #[derive(Debug, Clone, Copy)]
-pub struct StandIns<'a> {
+pub struct HelperStubs<'a> {
     pub fd: i32,
     /// A u64 from which every clock is derived.
     pub time_at: usize,
@@ -27,8 +27,8 @@ pub struct StandIns<'a> {
     pub absent_target_at: usize,
 }
 
-impl StandIns<'_> {
-    pub fn apply(&self, code: &Code) -> Result<Code, Refusal> {
+impl HelperStubs<'_> {
+    pub fn apply(&self, code: &Bytecode) -> Result<Bytecode, Refusal> {
         code.edit(|_, _, op| Ok(self.edit(op)))
     }
 
