@@ -44,8 +44,8 @@ use hookbench_analysis::Findings;
 use hookbench_base::error::UsageError;
 use hookbench_base::{signals, terminal};
 use hookbench_lab::vm::guest;
-use hookbench_measure::host::remote::agent;
 use hookbench_net::{machine, program, sys};
+use hookbench_peer::agent;
 use hookbench_record::model::Unit;
 use status::Status;
 

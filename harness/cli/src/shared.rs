@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::values::{duration, named, rate};
 use hookbench_lab::vm::NIC_PORTS;
-use hookbench_measure::host::remote::Ssh;
 use hookbench_measure::plan::{DEFAULT_MTU, Effort, ExistingDevice, SharedOptions};
 use hookbench_net::machine::{CpuLoad, Placement, PlacementRequest};
 use hookbench_net::testbed::{Device, Netns};
+use hookbench_peer::Ssh;
 use hookbench_record::model::Windows;
 
 #[derive(Debug, Clone, clap::Args)]

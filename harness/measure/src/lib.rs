@@ -10,7 +10,7 @@
 //! - [`engine::measure`] carries a plan out. It only sends requests and waits on an [`engine::Timer`],
 //!   so its tests run against a fake host. What differs between `run` and `tx` is its `Driver`.
 //! - A [`host::Host`] answers those requests. [`host::local::Local`] makes every change to this
-//!   kernel, and [`host::remote::Remote`] is a `Local` on a peer, behind ssh.
+//!   kernel, and the peer crate puts a `Local` behind ssh.
 //! - [`probe`] has the instruments: the marker, the counters, the SMT probe and the profiler.
 //!
 //! The time of a command is divided like this:

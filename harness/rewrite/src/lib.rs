@@ -4,10 +4,10 @@
 //! ```no_run
 //! use hookbench_record::model::{Family, Pull};
 //! use hookbench_rewrite::Selection;
-//! use hookbench_rewrite::export::{self, Options};
+//! use hookbench_rewrite::export::{self, ExportOptions};
 //!
 //! let program = Selection::open("firewall.o:filter", Family::Xdp)?;
-//! let export = export::for_tc(&program, Options::pulling(Pull::Needed))?;
+//! let export = export::for_tc(&program, ExportOptions::pulling(Pull::Needed))?;
 //! std::fs::write("firewall-tc.o", export.bytes)?;
 //! # anyhow::Ok(())
 //! ```
@@ -15,7 +15,7 @@
 //! An [`Object`] is an ELF file, and a [`Selection`] is one program in it. [`export::for_tc`]
 //! takes that through four steps:
 //!
-//! 1. [`unlinked`] decodes the program and its subprograms into [`bytecode::Code`].
+//! 1. [`unlinked`] decodes the program and its subprograms into [`bytecode::Bytecode`].
 //! 2. [`bytecode::usage`] analyses what it does with a packet. That decides which rows of
 //!    `HookDifference`, the table of XDP and tc differences, apply.
 //! 3. [`bytecode::to_tc`] translates context fields and helper calls, and [`bytecode::adapter`]

@@ -6,6 +6,7 @@ mod interruptible;
 pub use destination::{Destination, FileKind, require_distinct};
 
 use std::fs;
+use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
@@ -98,6 +99,13 @@ pub fn read_text_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut decoder = DecodeReaderBytesBuilder::new();
     decoder.utf8_passthru(true).strip_bom(true);
     read_with(path, limit, |content| to_end(decoder.build(content)))
+}
+
+/// Tells one file's content from another's. It is no defence against forgery.
+pub fn fingerprint(content: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(content);
+    hasher.finish()
 }
 
 /// An anonymous file in memory, which disappears with its last descriptor.

@@ -2,7 +2,6 @@
 
 pub mod local;
 mod messages;
-pub mod remote;
 
 pub use messages::*;
 

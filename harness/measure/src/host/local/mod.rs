@@ -1,7 +1,5 @@
 //! This machine as a host. Every change that a measurement makes to the kernel starts here.
 
-#[cfg(test)]
-mod as_root;
 mod audit;
 mod counters;
 mod deployed;
@@ -14,6 +12,8 @@ mod queues;
 mod run;
 mod sender;
 mod sink;
+#[cfg(test)]
+mod tests;
 mod tx;
 
 use std::collections::BTreeSet;

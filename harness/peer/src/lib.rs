@@ -1,4 +1,8 @@
-//! A peer as a host, reached through the system's ssh. It runs no daemon and opens no port of ours.
+//! The other host of `--peer`, reached through the system's ssh. It runs no daemon and opens no port of ours.
+//!
+//! [`Remote`] is a [`Host`]. It logs in, runs `start.sh` there, and sends our own executable if the
+//! peer lacks it. That starts the [`agent`], which carries out each [`Request`] on a local host and
+//! cleans up when its input ends. A request and its [`Reply`] are one line of JSON each.
 
 pub mod agent;
 mod lines;
@@ -12,9 +16,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
-use super::{Host, Reply, Request};
 use agent::{IDLE_TIMEOUT, READY, VERSION, WireReply};
 use hookbench_base::files;
+use hookbench_measure::host::{Host, Reply, Request};
 use hookbench_net::child::Child;
 use hookbench_net::sys::{self, Confinement};
 use lines::LineReader;

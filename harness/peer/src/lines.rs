@@ -16,7 +16,7 @@ pub fn encode(message: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string(message)? + "\n")
 }
 
-/// LineReader from a stream, each within a deadline.
+/// Lines from a stream, each within a deadline.
 pub struct LineReader(mpsc::Receiver<String>);
 
 impl LineReader {

@@ -17,6 +17,7 @@ use hookbench_record::packets::Addresses;
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::bytecode::frame::Instrumentation;
 
+#[test_tag::tag(root, serial)]
 #[test]
 fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
     // SAFETY: the call takes no pointers. Run counts are kept until the descriptor is closed.

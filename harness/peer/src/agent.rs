@@ -1,14 +1,13 @@
 //! hookbench as it runs on the peer: it answers requests on stdin, and cleans up when they stop.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::lines::{self, LineReader};
-use crate::host::local::Local;
-use crate::host::{Host, Reply, Request};
-use hookbench_base::terminal;
+use hookbench_base::{files, terminal};
+use hookbench_measure::host::local::Local;
+use hookbench_measure::host::{Host, Reply, Request};
 use hookbench_net::machine::{self, Capability};
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -22,9 +21,7 @@ pub(super) type WireReply = Result<Reply, String>;
 
 /// Tells one build from another.
 pub fn identity(executable: &[u8]) -> String {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(executable);
-    format!("{VERSION}-{:016x}", hasher.finish())
+    format!("{VERSION}-{:016x}", files::fingerprint(executable))
 }
 
 pub fn serve() -> Result<()> {
