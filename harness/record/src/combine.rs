@@ -5,7 +5,7 @@ use crate::model::{ArmName, Fact, Facts, KeyValues, Question};
 
 impl Record {
     /// The settings and machine facts under which one of its cases was measured, and the method of
-    /// each arm that counts.
+    /// each arm that `counts` selects.
     pub fn conditions_of(&self, case: &Case, counts: impl Fn(&ArmName) -> bool) -> KeyValues {
         let mut facts = self.environment.clone();
         facts.merge(&case.description());

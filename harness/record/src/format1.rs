@@ -7,13 +7,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::model::{BuiltIn, HookDifference, PassKind, Question};
 use crate::{
     ArmResult, Case, Delivery, Events, FORMAT, Histogram, IpcBin, Record, Round, Sample, Sampled,
-    StackFrame, TreeBuilder, json,
+    StackFrame, TreeBuilder, Warning, json,
 };
 
 type JsonObject = Map<String, Value>;
@@ -71,7 +72,7 @@ struct OldBin {
     counted: Round,
 }
 
-/// The text of each observation that isn't free text, and its name now.
+/// Each observation whose text isn't its name now: its key, the start of its text, and that name.
 const OBSERVATIONS: [(&str, &str, &str); 6] = [
     ("payload", "WRONG", "damaged"),
     ("checksum", "WRONG: left to", "never_computed"),
@@ -88,14 +89,14 @@ pub fn migrate(old: OldRecord) -> Result<Record> {
     json.entry("windows").or_insert("quiet".into());
     json.insert("format".into(), FORMAT.into());
     json.insert("cases".into(), json!([]));
-    let typed = old.typed_warnings.into_iter().map(Some);
-    let warnings = old
-        .warnings
-        .iter()
-        .zip(typed.chain(std::iter::repeat(None)));
-    json.insert("warnings".into(), warnings.map(warning).collect());
+    json.insert("warnings".into(), json!([]));
 
     let mut record: Record = json::convert(&json)?;
+    let texts = old.warnings.iter().map(String::as_str);
+    for both in texts.zip_longest(old.typed_warnings) {
+        let (text, typed) = both.or("", Value::Null);
+        record.warnings.add([warning(text, typed)?]);
+    }
     record.cases = old.cases.into_iter().map(case).collect::<Result<_>>()?;
     if !has_question {
         let arms = Vec::from_iter(record.cases.iter().flat_map(Case::arms_asked_for));
@@ -114,28 +115,36 @@ fn rename(json: Option<&mut Value>, renames: &[(&str, &str)]) {
     }
 }
 
-/// One that withholds advice or fails the gate must keep its type. For the others the sentence will do.
-fn warning((text, typed): (&String, Option<Value>)) -> Value {
-    let mut typed = typed.unwrap_or_default();
+fn warning(text: &str, mut typed: Value) -> Result<Warning> {
     let mut inner = &mut typed;
     while inner.get("warning").is_some() {
         inner = &mut inner["warning"];
     }
-    let others = text.strip_prefix("already on the device and left alone: ");
-    match (inner["kind"].as_str(), others) {
-        (Some("other_processes"), _) => inner["kind"] = "busy_cpu".into(),
-        (Some("steal"), _) if inner["cpu"].is_null() => {
-            typed = json!({"kind": "other", "text": text})
-        }
-        (Some(kind), _) if kind != "untyped" => {}
-        (_, Some(others)) => {
-            typed = json!({"kind": "others_ahead", "others": others.split(". What runs").take(1).collect::<Vec<_>>()})
-        }
-        _ if text.starts_with("a sniffer is listening") => typed = json!({"kind": "sniffer"}),
-        _ if text.starts_with("this machine is emulated") => typed = json!({"kind": "emulated"}),
-        _ => typed = json!({"kind": "other", "text": text}),
+    match inner["kind"].as_str() {
+        None | Some("untyped") => return Ok(warning_from_text(text)),
+        Some("steal") if inner["cpu"].is_null() => return Ok(warning_from_text(text)),
+        Some("other_processes") => inner["kind"] = "busy_cpu".into(),
+        Some(_) => {}
     }
-    typed
+    json::convert(&typed)
+}
+
+/// One that withholds advice must get its type. For the others the sentence will do.
+fn warning_from_text(text: &str) -> Warning {
+    if let Some(rest) = text.strip_prefix("already on the device and left alone: ") {
+        let others = rest
+            .split(". What runs")
+            .take(1)
+            .map(String::from)
+            .collect();
+        Warning::OthersAhead { others }
+    } else if text.starts_with("a sniffer is listening") {
+        Warning::Sniffer
+    } else if text.starts_with("this machine is emulated") {
+        Warning::Emulated
+    } else {
+        Warning::Other { text: text.into() }
+    }
 }
 
 fn case(old: OldCase) -> Result<Case> {

@@ -3,7 +3,7 @@
 //! ```text
 //! Record              one command's result: the machine, the warnings, the cases
 //!   Case              one combination of settings (`model::Params`)
-//!     ArmResult       one hook or mode under those settings, named by a `model::Label`
+//!     ArmResult       one hook or mode under those settings, named by a `model::ArmName`
 //!       Round         what was counted in one round: `Sample`s of `Histogram`s, and a `Delivery`
 //!         IpcBin      the same windows again, binned by what the SMT probe read around them
 //! ```
@@ -30,6 +30,7 @@ pub mod packets;
 mod profile;
 mod result;
 mod round;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -42,5 +43,6 @@ pub use join::Run;
 pub use outcome::{Calls, Coverage, HeaderCounts, Outcome};
 pub use profile::{CallTree, Code, Profile, Sampled, Site, StackFrame, TreeBuilder};
 pub use result::{FORMAT, Record};
-pub use round::{Counts, Delivery, Events, IpcBin, Round, Sample};
+pub use round::{Delivery, Events, IpcBin, Round};
+pub use sample::{Counts, Sample};
 pub use warning::{Condition, Warning, Warnings};

@@ -16,32 +16,33 @@ pub struct Outcome {
     pub sent_on: u64,
     /// What the receiver's transport layer got, whatever the verdict.
     pub delivered: u64,
-    /// What the stack of a router sent on, and what came out.
+    /// What a router's stack forwarded, as far as it arrived at the far end.
     #[serde(default)]
     pub forwarded: u64,
-    /// What came back to the sender's end, less the stack's own packets, and what else reached the second link.
+    /// What came back to the sender's end, without the stack's own packets.
     pub returned: u64,
+    /// What reached the second link, without the forwarded packets.
     pub redirected: u64,
-    /// Those whose length the program changed.
+    /// The frames whose length the program changed.
     pub resized: u64,
     /// Of those sent on, how many were too long for the MTU, and the longest in bytes.
     pub oversize: u64,
     pub longest_sent: u64,
-    /// Of those sent on, the merged TCP whose checksum the program changed.
+    /// Of those sent on, the GRO skbs of TCP whose checksum the program changed.
     pub checksum_edits: u64,
-    /// The skbs that the kernel dropped in the receiver's namespace, by its name for the reason.
+    /// The skbs that the kernel dropped in the receiver's namespace, by `skb_drop_reason`.
     pub drop_reasons: BTreeMap<String, u64>,
     pub headers: Option<HeaderCounts>,
 }
 
-/// What the headers held, of the first skbs that reached the receiver and had them linear.
+/// A sample of the receiver's headers: those of the first skbs whose headers were linear.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct HeaderCounts {
     pub skbs: u64,
     pub ipv4: u64,
     pub ipv6: u64,
     pub tagged: u64,
-    /// That of the last tag.
+    /// The ID in the last tag seen.
     pub vlan: u16,
     /// Distinct source addresses and ports. They are counted by their hashes, so a few collide.
     pub flows: u64,
@@ -66,14 +67,14 @@ impl HeaderCounts {
     }
 }
 
-/// The calls that a copy of the program made, and those that it could have.
+/// The helper calls of an instrumented copy of the program, and which kinds its code contains.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Calls {
-    /// A key, a route, a socket or a connection.
+    /// Whether it looks up a key, a route, a socket or a connection.
     pub can_look_up: bool,
     pub can_route: bool,
     pub can_redirect: bool,
-    /// Of the program itself.
+    /// How often the program ran.
     pub runs: u64,
     pub lookups: u64,
     pub found: u64,
@@ -84,14 +85,14 @@ pub struct Calls {
     pub routes_found: u64,
     /// The keys that it put in its maps.
     pub inserted: u64,
-    /// Those in which it looked, and neither found nor put anything.
+    /// The maps in which every lookup missed, and nothing was inserted.
     pub maps_without_hits: Vec<String>,
-    /// By `bpf_printk`.
+    /// The calls of `bpf_printk`.
     pub printed: u64,
 }
 
 impl Calls {
-    /// One that fills its own tables has found work, though nothing was in them yet.
+    /// A program that inserts into its own tables is doing its work, even if every lookup missed.
     pub fn found_nothing(&self) -> bool {
         self.can_look_up && self.found == 0 && self.inserted == 0
     }
@@ -102,7 +103,7 @@ impl Calls {
 }
 
 impl Outcome {
-    /// Of two runs.
+    /// The sum of two runs.
     pub(crate) fn plus(self, other: Self) -> Self {
         let sum = |count: fn(&Self) -> u64| count(&self).saturating_add(count(&other));
         let mut drop_reasons = self.drop_reasons.clone();
@@ -132,7 +133,7 @@ impl Outcome {
         }
     }
 
-    /// Those that reached a transport layer, and had no socket or a wrong checksum.
+    /// The packets that reached a transport layer, and had no socket or a wrong checksum.
     pub fn rejected(&self) -> u64 {
         let reasons = ["NO_SOCKET", "TCP_CSUM", "UDP_CSUM"].into_iter();
         let counts = reasons.filter_map(|reason| self.drop_reasons.get(reason));

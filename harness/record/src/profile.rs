@@ -19,7 +19,7 @@ pub struct Profile {
 impl Profile {
     /// The stack of a sample that was taken in user space.
     pub const USER: &str = "[user]";
-    /// What counts packets, on a link whose own counters won't do.
+    /// The frame of hookbench's packet counter, on a link whose own counters are unreliable.
     pub const COUNTER: &str = "[counter]";
 }
 
@@ -54,7 +54,7 @@ pub enum StackFrame {
     Program(Site),
 }
 
-/// A place in the program that is measured.
+/// A location in the program that is measured.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Site {
     pub function: String,
@@ -69,9 +69,9 @@ pub struct Site {
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     Line(SourceLine),
-    /// The program's own, for which its object names no line.
+    /// The program's own code, without line info.
     NoLine,
-    /// What makes it run at another hook than its own.
+    /// The code that the rewrite added, to run the program at the other hook.
     Rewrite,
     /// See [`Profile::COUNTER`].
     Counter,
@@ -135,7 +135,7 @@ impl CallTree {
         stack
     }
 
-    /// Whether every call has a frame, and leads outwards in a bounded number of steps.
+    /// Whether every index is in range, and every stack is at most [`Self::MAX_DEPTH`] deep.
     pub fn is_valid(&self) -> bool {
         let mut depths: Vec<usize> = Vec::new();
         self.calls.iter().all(|call| {

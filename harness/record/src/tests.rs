@@ -63,6 +63,24 @@ fn a_result_that_is_read_and_saved_again_is_unchanged() {
     }
 }
 
+/// If this fails, a saved type has changed, which takes a new format.
+#[test]
+fn the_sample_of_format_2_is_saved_with_every_field_that_it_has() {
+    fn holds(saved: &Value, sample: &Value) -> bool {
+        match (saved, sample) {
+            (_, Value::Object(all)) => all.iter().all(|(key, field)| holds(&saved[key], field)),
+            (Value::Array(saved), Value::Array(all)) if saved.len() == all.len() => saved
+                .iter()
+                .zip(all)
+                .all(|(saved, item)| holds(saved, item)),
+            _ => saved == sample,
+        }
+    }
+    let path = top().join("harness/tests/fixtures/format-2.json.gz");
+    let saved = serde_json::to_value(file::read(&path).unwrap()).unwrap();
+    assert!(holds(&saved, &json_of(&path)));
+}
+
 #[test]
 fn migration_keeps_every_number_of_every_round() {
     for path in saved_results() {
@@ -187,6 +205,7 @@ fn a_warnings_type_counts_and_not_its_text() {
             {"kind": "sniffer"},
             {"kind": "on_peer", "warning": {"kind": "other_processes", "cpu": 1, "share": 0.5}},
             {"kind": "steal", "share": 0.1},
+            {"kind": "on_peer", "warning": {"kind": "busy_cpu", "cpu": 1, "share": 0.3}},
         ]);
     });
     let warning = Warning::BusyCpu { cpu: 1, share: 0.5 }.into();

@@ -20,8 +20,8 @@ pub struct Run<T> {
 }
 
 impl Record {
-    /// Runs that differ in what moves the figures are no repeats: their spread isn't noise. One that
-    /// ended early may lack the last cases, and any may lack arms.
+    /// Fails if the runs differ in a setting or a fact, since their variance would then not be noise.
+    /// A run that ended early may lack the last cases, and any run may lack arms.
     pub fn require_repeats(runs: &[Run<Self>]) -> Result<()> {
         for [one, other] in runs.iter().array_combinations() {
             let both = format!("{} and {} are not repeats", one.name, other.name);
@@ -75,7 +75,7 @@ impl Record {
         let wants_all_windows = all().any(|run| run.windows == Windows::All);
         Some(Self {
             format: first.format,
-            // Repeats agree in these, but for the names of their files.
+            // Repeats differ in these only by file names.
             tool: first.tool.clone(),
             command: first.command.clone(),
             kind: first.kind,
@@ -109,7 +109,7 @@ fn agreed<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T
     values.all_equal_value().ok().flatten()
 }
 
-/// Of every run, or of none if any lacks them.
+/// Empty if any list is, since the rest would no longer line up with the rounds.
 fn concatenated<'r, T: Clone + 'r>(lists: impl Iterator<Item = &'r Vec<T>> + Clone) -> Vec<T> {
     let are_all_there = lists.clone().all(|list| !list.is_empty());
     lists.filter(|_| are_all_there).flatten().cloned().collect()
@@ -185,7 +185,7 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
     }
 }
 
-/// Each arm for which some run has a reason, with the runs that have one unless those are all.
+/// Why each arm is absent. If that holds for only some of the runs, the reason names them.
 fn absences(
     runs: &[Run<Case>],
     reason: for<'c> fn(&'c Case, &ArmName) -> Option<&'c str>,
@@ -227,7 +227,7 @@ fn smt_probe(one: Option<SmtProbing>, other: Option<SmtProbing>) -> Option<SmtPr
                 usual_frequency: other_frequency,
             },
         ) => {
-            // A run at a lower frequency stays in, so that the interval holds the difference.
+            // The lowest frequency keeps a slower run's windows in, so the interval covers the difference.
             let known = [usual_frequency, other_frequency]
                 .into_iter()
                 .filter(|&f| f > 0.0);
@@ -243,7 +243,7 @@ fn smt_probe(one: Option<SmtProbing>, other: Option<SmtProbing>) -> Option<SmtPr
     })
 }
 
-/// Takes them out of the runs. An arm that a run lacks gets empty rounds there, so that all pair up.
+/// Moves the arms out of the runs. An arm gets empty rounds for a run that lacks it, to keep the rounds paired.
 fn arms(runs: &mut [Run<Case>]) -> Vec<ArmResult> {
     let cases = runs.iter().map(|run| &run.part);
     let fullest_first = cases.sorted_by_key(|case| std::cmp::Reverse(case.arms.len()));
@@ -281,7 +281,7 @@ fn arm(label: ArmName, runs: Vec<Run<ArmResult>>, rounds: Vec<Round>) -> ArmResu
     runs.iter().for_each(|arm| retries.add(arm.retries));
     ArmResult {
         label,
-        // Repeats agree in it.
+        // It is the same in all repeats.
         method: runs.iter().find_map(|arm| arm.method),
         observed,
         profile: runs

@@ -19,7 +19,7 @@ pub fn facts<'f>(runs: impl Iterator<Item = &'f Facts>) -> Facts {
     all
 }
 
-/// `runs` are each with its name.
+/// The worst of each observation. `runs` has each run's name and what it observed.
 pub fn of_arm(runs: &[(&str, &Observed)]) -> Observed {
     let all = || runs.iter().map(|(_, observed)| *observed);
     let wrong = runs.iter().filter(|(_, run)| !run.wrong_parts().is_empty());
@@ -40,7 +40,7 @@ pub fn of_arm(runs: &[(&str, &Observed)]) -> Observed {
     }
 }
 
-/// A path that was seen can show a label to be untrue, which is worse than one that wasn't.
+/// An observed path wins over an unobserved one, because only it can refute the `tap-path` setting.
 fn tap_path(runs: impl Iterator<Item = TapPathSeen>) -> Option<TapPathSeen> {
     let (unseen, seen): (Vec<_>, Vec<_>) =
         runs.partition(|seen| matches!(seen, TapPathSeen::NotObserved { .. }));
@@ -55,7 +55,7 @@ pub fn least_coverage(runs: impl Iterator<Item = Coverage>) -> Option<Coverage> 
     runs.min_by_key(|&Coverage { reached, blocks }| (reached, blocks))
 }
 
-/// The counts are those of the run that found least.
+/// Keeps the counts of the run with the fewest hits.
 pub fn calls<'c>(runs: impl Iterator<Item = &'c Calls> + Clone) -> Option<Calls> {
     let any = |can: fn(&Calls) -> bool| runs.clone().any(can);
     let work = |of: &&Calls| {

@@ -94,6 +94,7 @@ impl Point {
     strum::Display,
     strum::EnumString,
 )]
+#[serde(rename_all = "lowercase")]
 pub enum Family {
     #[strum(serialize = "XDP")]
     Xdp,

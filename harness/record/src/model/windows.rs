@@ -11,8 +11,8 @@ pub enum PassKind {
     Marked,
     /// Without it, for the rate and the whole cost.
     Unmarked,
-    /// Without it, and with the receiver on a CPU of its own, for the application's latency. Where
-    /// it has one anyway, or there is no other, the unmarked pass gives that too.
+    /// Without it, and with the receiver on a CPU of its own, for the application's latency. If the
+    /// receiver always has its own CPU, or none is spare, the unmarked pass measures latency instead.
     Latency,
     /// As the unmarked pass, which it follows, with the profiler running. It gives only samples.
     Profiled,
@@ -31,7 +31,7 @@ impl PassKind {
     }
 }
 
-/// What a profile's shares are shares of.
+/// The cost per packet by which a profile's shares are multiplied.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scale {
