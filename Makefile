@@ -51,7 +51,7 @@ lint:
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/main.rs
 	cargo clippy --release --frozen --workspace --all-targets --all-features -- -D warnings
-	cargo test --release --frozen --workspace --doc --quiet
+	cargo test --release --frozen --workspace --doc
 	$(python)/ruff check --no-cache
 	$(python)/ruff format --no-cache --check
 	$(python)/mypy --strict --cache-dir target/mypy notebooks/hookbench_results.py bench

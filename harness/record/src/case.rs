@@ -94,8 +94,10 @@ impl Case {
         self.arms.first().map_or(0, |arm| arm.rounds.len())
     }
 
+    /// Whether it has a profile that gives costs, and not only shares.
     pub fn has_profile(&self) -> bool {
-        !self.call_tree.is_empty()
+        let mut profiles = self.arms.iter().flat_map(|arm| &arm.profile);
+        !self.call_tree.is_empty() && profiles.any(|profile| profile.scale.is_some())
     }
 
     /// Whether it was skipped in every one of the joined runs.

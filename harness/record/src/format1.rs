@@ -11,7 +11,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::model::{BuiltIn, HookDifference, PassKind, Question};
+use crate::model::{BuiltIn, HookDifference, PassKind};
 use crate::{
     ArmResult, Case, Delivery, Events, FORMAT, Histogram, IpcBin, Record, Round, Sample, Sampled,
     StackFrame, TreeBuilder, Warning, json,
@@ -99,9 +99,7 @@ pub fn migrate(old: OldRecord) -> Result<Record> {
     }
     record.cases = old.cases.into_iter().map(case).collect::<Result<_>>()?;
     if !has_question {
-        let arms = Vec::from_iter(record.cases.iter().flat_map(Case::arms_asked_for));
-        let cases = Vec::from_iter(record.cases.iter().map(|case| case.params.clone()));
-        record.question = Question::asked_by(record.kind, &arms, &cases);
+        record.question = record.implied_question();
     }
     Ok(record)
 }

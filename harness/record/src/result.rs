@@ -36,4 +36,11 @@ impl Record {
             ..Self::default()
         }
     }
+
+    /// The question that a command with its cases and arms asks.
+    pub fn implied_question(&self) -> Question {
+        let arms = Vec::from_iter(self.cases.iter().flat_map(Case::arms_asked_for));
+        let cases = Vec::from_iter(self.cases.iter().map(|case| case.params.clone()));
+        Question::asked_by(self.kind, &arms, &cases)
+    }
 }

@@ -8,7 +8,7 @@ use crate::model::{
     ChecksumSeen, Fact, HookDifference, Ip, LayoutSeen, Observed, PayloadSeen, ProgramName,
     Question, TapPath, TapPathSeen, Traffic,
 };
-use crate::{Condition, FORMAT, Record, Warning, file};
+use crate::{Condition, FORMAT, Record, Run, Warning, file};
 use hookbench_base::files;
 
 fn top() -> &'static Path {
@@ -244,5 +244,25 @@ fn what_is_known_of_the_program_gets_fields_and_any_other_fact_stays() {
     assert_eq!(
         case.caveats,
         ["bpf_fib_lookup and bpf_check_mtu judge", "a sentence"]
+    );
+}
+
+#[test]
+fn runs_that_asked_different_questions_ask_that_of_all_their_arms() {
+    let whole = migrated(|_| {}).unwrap();
+    let mut part = whole.clone();
+    part.cases[0].arms.retain(|arm| arm.method.is_none());
+    part.question = part.implied_question();
+    assert_eq!(
+        [whole.question, part.question],
+        [Question::CostOfCopy, Question::WhichHook]
+    );
+    let runs = [("1", part), ("2", whole)].map(|(name, part)| Run {
+        name: name.into(),
+        part,
+    });
+    assert_eq!(
+        Record::joined(runs.into()).unwrap().question,
+        Question::CostOfCopy
     );
 }

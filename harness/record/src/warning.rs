@@ -16,7 +16,6 @@ pub enum Warning {
         source: String,
         read_cost: f64,
     },
-    /// Before the run or during it.
     BusyCpu {
         cpu: usize,
         share: f64,
@@ -146,8 +145,8 @@ impl fmt::Display for Warning {
             ),
             Self::BusyCpu { cpu, share } => write!(
                 out,
-                "other processes took up to {:.0}% of CPU {cpu}. Stop them, or choose idle CPUs \
-                 with --cpus",
+                "other processes took up to {:.0}% of CPU {cpu}, before or during the run. Stop \
+                 them, or choose idle CPUs with --cpus",
                 share * 100.0
             ),
             Self::Steal { cpu, share } => write!(

@@ -18,7 +18,15 @@ impl Stacks {
     pub fn of(arm: &ArmStats, tree: &CallTree) -> Option<Self> {
         let profile = arm.result.profile.clone()?;
         let mut all = Sampled::default();
-        arm.sampled().for_each(|(_, sampled)| all.add(sampled));
+        if profile.scale.is_some() {
+            arm.sampled().for_each(|(_, sampled)| all.add(sampled));
+        } else {
+            // Shares that belong to no cost aren't tied to that cost's windows either.
+            let rounds = arm.result.rounds.iter();
+            rounds
+                .flat_map(|round| &round.sampled)
+                .for_each(|sampled| all.add(sampled));
+        }
         let mut folded = BTreeMap::<String, u64>::new();
         for (call, samples) in all.samples {
             let stack = Attribution::of(tree.stack(call)).folded();

@@ -106,8 +106,8 @@ pub fn to_claim(live: &MapHandle, is_copied: bool) -> Result<Vec<PathBuf>> {
     let id = Some(map_id(live)?);
     let candidates: Vec<PathBuf> = if is_copied {
         let all = WalkDir::new(BPFFS).into_iter();
-        let tnext_claims = all.filter_entry(|entry| entry.path() != Path::new(OUR_ROOT));
-        tnext_claims.flatten().map(DirEntry::into_path).collect()
+        let theirs = all.filter_entry(|entry| entry.path() != Path::new(OUR_ROOT));
+        theirs.flatten().map(DirEntry::into_path).collect()
     } else {
         let claims =
             dir_entries(Path::new(OUR_ROOT)).flat_map(|dir| dir_entries(&dir.join(CLAIMS)));
@@ -155,11 +155,11 @@ impl PinDir {
         if was_claimed {
             fs::remove_file(path)?;
         } else if path.exists() {
-            let tnext_claims = MapHandle::from_pinned_path(path)?;
-            if devmap::is_devmap(&tnext_claims) {
+            let theirs = MapHandle::from_pinned_path(path)?;
+            if devmap::is_devmap(&theirs) {
                 ignore_not_found(fs::remove_file(saved_in(SNAPSHOTS, path)))?;
                 pin(
-                    devmap::copy(map, &tnext_claims, true)?,
+                    devmap::copy(map, &theirs, true)?,
                     &saved_in(SNAPSHOTS, path),
                 )?;
             }

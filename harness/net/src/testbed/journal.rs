@@ -84,7 +84,17 @@ impl Journal {
     pub(super) fn left_over(&self) -> Result<Vec<JournalEntry>> {
         (&self.file).rewind()?;
         let text = std::io::read_to_string(&self.file)?;
-        Ok(text.lines().flat_map(serde_json::from_str).collect())
+        let lines = text
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'));
+        let entries: Result<_, _> = lines.map(serde_json::from_str).collect();
+        entries.with_context(|| {
+            format!(
+                "a killed run left changes in {}, which this hookbench can't read. Run `doctor \
+                 --repair` of the one that made them, or undo them by hand and remove the file",
+                self.path.display()
+            )
+        })
     }
 
     pub(super) fn clear(&self) -> Result<()> {

@@ -1,11 +1,14 @@
 //! An rtnetlink socket, which stays in the namespace in which it was opened.
 
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
-use netlink_packet_core::{NLM_F_REQUEST, NetlinkBuffer, NetlinkMessage, NetlinkPayload};
+use netlink_packet_core::{
+    NLM_F_DUMP_INTR, NLM_F_REQUEST, NetlinkBuffer, NetlinkMessage, NetlinkPayload,
+};
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::address::AddressMessage;
 use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
@@ -14,6 +17,8 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, Soc
 
 /// Twice the most that `netlink_dump` batches into one datagram.
 const BUFFER_BYTES: usize = 1 << 16;
+/// A dump is repeated if a concurrent change may have made it miss an entry.
+const MAX_DUMP_ATTEMPTS: usize = 100;
 
 /// The first attribute of a message that matches a pattern.
 macro_rules! attribute {
@@ -32,6 +37,13 @@ pub struct Netlink {
     socket: OwnedFd,
     /// The last sequence number and the receive buffer. Locked until a reply is complete.
     state: Mutex<(u32, Vec<u8>)>,
+}
+
+#[derive(Default)]
+struct Replies {
+    messages: Vec<Message>,
+    /// Whether any had `NLM_F_DUMP_INTR`.
+    is_interrupted: bool,
 }
 
 impl Netlink {
@@ -60,11 +72,17 @@ impl Netlink {
     }
 
     pub fn get(&self, message: Message) -> Result<Option<Message>> {
-        Ok(self.request(message, 0)?.pop())
+        Ok(self.request(message, 0)?.messages.pop())
     }
 
     pub fn dump(&self, message: Message) -> Result<Vec<Message>> {
-        self.request(message, NLM_F_DUMP)
+        for _ in 0..MAX_DUMP_ATTEMPTS {
+            let replies = self.request(message.clone(), NLM_F_DUMP)?;
+            if !replies.is_interrupted {
+                return Ok(replies.messages);
+            }
+        }
+        bail!("the kernel's devices or routes kept changing while they were listed")
     }
 
     /// With `nsid`, the links of the namespace that has that id here, even one that we can't enter.
@@ -97,7 +115,7 @@ impl Netlink {
     }
 
     /// Collects replies up to the acknowledgement or, for a dump, `NLMSG_DONE`.
-    fn request(&self, message: Message, flags: u16) -> Result<Vec<Message>> {
+    fn request(&self, message: Message, flags: u16) -> Result<Replies> {
         let (sequence, buffer) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         *sequence = sequence.wrapping_add(1);
         let mut request = NetlinkMessage::from(message);
@@ -109,7 +127,7 @@ impl Netlink {
         let fd = self.socket.as_raw_fd();
         socket::send(fd, &bytes, MsgFlags::empty()).context("sending to rtnetlink")?;
 
-        let mut messages = Vec::new();
+        let mut replies = Replies::default();
         loop {
             let (length, _) =
                 socket::recvfrom::<NetlinkAddr>(fd, buffer).context("rtnetlink didn't answer")?;
@@ -119,12 +137,17 @@ impl Netlink {
                 // A dump may list an unrelated object with an attribute that the parser rejects.
                 let reply = NetlinkMessage::deserialize(&rest[..length]).ok();
                 let reply = reply.filter(|reply| reply.header.sequence_number == *sequence);
+                let mut flags = reply.iter().map(|reply| reply.header.flags);
+                replies.is_interrupted |= flags.any(|flags| flags & NLM_F_DUMP_INTR != 0);
                 match reply.map(|reply| reply.payload) {
-                    Some(NetlinkPayload::InnerMessage(message)) => messages.push(message),
+                    Some(NetlinkPayload::InnerMessage(message)) => replies.messages.push(message),
                     Some(NetlinkPayload::Error(error)) if error.code.is_some() => {
                         return Err(error.to_io().into());
                     }
-                    Some(_) => return Ok(messages),
+                    Some(NetlinkPayload::Done(done)) if done.code < 0 => {
+                        return Err(io::Error::from_raw_os_error(-done.code).into());
+                    }
+                    Some(_) => return Ok(replies),
                     None => {}
                 }
                 rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();

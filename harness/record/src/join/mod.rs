@@ -73,13 +73,13 @@ impl Record {
         let mut warnings = Warnings::default();
         warnings.add(all().flat_map(|run| run.warnings.iter().cloned()));
         let wants_all_windows = all().any(|run| run.windows == Windows::All);
-        Some(Self {
+        let mut joined = Self {
             format: first.format,
             // Repeats differ in these only by file names.
             tool: first.tool.clone(),
             command: first.command.clone(),
             kind: first.kind,
-            question: all().map(|run| run.question).min()?,
+            question: first.question,
             windows: if wants_all_windows {
                 Windows::All
             } else {
@@ -90,7 +90,11 @@ impl Record {
             environment: observations::facts(all().map(|run| &run.environment)),
             warnings,
             cases: cases.into_iter().map(case).collect(),
-        })
+        };
+        if !all().map(|run| run.question).all_equal() {
+            joined.question = joined.implied_question();
+        }
+        Some(joined)
     }
 }
 

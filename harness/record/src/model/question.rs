@@ -7,7 +7,7 @@ use super::{ArmName, BuiltIn, Hook, Kind, Link, Params, ProgramName};
 /// The built-in program that does nothing, and so leaves only the hooks to be measured.
 const IDLE_PROGRAM: ProgramName = ProgramName::BuiltIn(BuiltIn::Pass);
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
     #[default]

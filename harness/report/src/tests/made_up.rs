@@ -2,7 +2,7 @@
 
 use crate::Format;
 use hookbench_analysis::{Decision, Findings, Gate};
-use hookbench_record::model::{Method, Params, ProgramName, Question, Traffic, Unit};
+use hookbench_record::model::{Method, Params, ProgramName, Traffic, Unit};
 use hookbench_record::{
     ArmResult, Case, Clock, Counts, Delivery, FORMAT, Histogram, Profile, Record, Round, Run,
     Sample, StackFrame, TreeBuilder,
@@ -228,9 +228,7 @@ pub fn assert_decides(findings: &Findings, limit: f64, decision: Decision, phras
 /// For the question that `run` would have saved with these arms and settings.
 pub fn findings(record: &Record) -> Findings {
     let mut record = record.clone();
-    let arms = Vec::from_iter(record.cases.iter().flat_map(Case::arms_asked_for));
-    let params = Vec::from_iter(record.cases.iter().map(|case| case.params.clone()));
-    record.question = Question::asked_by(record.kind, &arms, &params);
+    record.question = record.implied_question();
     Findings::of(&record).unwrap()
 }
 

@@ -69,7 +69,8 @@ fn the_tc_arms_pull_the_headers_and_are_ruled_out_where_that_is_too_little() {
     );
 }
 
-#[tag(root, serial)]
+/// It needs advice, which other work on the CPU can leave in doubt.
+#[tag(root, alone)]
 #[test]
 fn the_export_that_run_suggests_can_be_pasted() {
     let scratch = Scratch::new();
@@ -86,7 +87,10 @@ fn the_export_that_run_suggests_can_be_pasted() {
                  --traffic xsk --mtu 3500 --size 3500 --rounds 24 --windows all"
             ))
             .ok();
-        assert!(unwrapped(&printed).contains("does the same at both hooks on"));
+        assert!(
+            unwrapped(&printed).contains("does the same at both hooks on"),
+            "{printed}"
+        );
         let with_gro = unwrapped(commands(&printed)[1]);
         assert!(
             with_gro.contains("'my build/{a,b}.o:block_port'") && with_gro.ends_with("wire,gro"),

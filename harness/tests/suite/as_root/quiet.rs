@@ -113,6 +113,7 @@ fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
     let beside_it = format!("{spin} & {run}; status=$?; kill $!; exit $status");
     assert!(taken_by_others(&beside_it).contains(&true));
     let report = scratch.hookbench("report result.json");
-    let report = report.exits(0, &["other processes took", "of CPU 0."]);
-    assert_eq!(report.stdout.matches("of CPU 0.").count(), 1);
+    let report = report.exits(0, &["other processes took", "of CPU 0, before"]);
+    let words = Vec::from_iter(report.stdout.split_whitespace()).join(" ");
+    assert_eq!(words.matches("of CPU 0, before").count(), 1);
 }

@@ -140,7 +140,7 @@ fn a_tap_shows_both_paths_for_drop_and_redirect() {
             assert!(figures.get(arm, "packets received") > 0.0);
             if program == "redirect" {
                 // XDP doesn't segment a frame for the second link, and so its export doesn't.
-                let fits = size != "9000";
+                let fits = size != 9000;
                 assert_eq!(
                     figures.get(arm, "packets far_end") > 0.0,
                     fits,

@@ -39,6 +39,32 @@ fn a_result_from_before_exports_were_surveyed_opens_whole() {
 }
 
 #[test]
+fn a_profile_of_folded_stacks_shows_whichever_rounds_and_windows_count() {
+    for path in [
+        fixture("released-remote.json.gz"),
+        repository().join("results/remote.json.gz"),
+    ] {
+        let scratch = Scratch::new();
+        let text = scratch.sh(&format!("gzip -dc '{}'", path.display())).ok();
+        let mut result: serde_json::Value = serde_json::from_str(&text).unwrap();
+        result["cases"][0]["arms"][0]["profile"] = serde_json::json!({
+            "event": "cpu-clock", "functions": [["b", true]], "stacks": {"a;b": 1, "a": 3},
+        });
+        scratch.write("result.json", result.to_string());
+        let figures = scratch
+            .hookbench("report result.json --format csv")
+            .figures();
+        let count = |metric, stat| {
+            let is_it = |row: &&csv::StringRecord| (&row[4], &row[5]) == (metric, stat);
+            figures.rows.iter().filter(is_it).count()
+        };
+        assert_eq!(figures.get("xdpgeneric", "profile b"), 25.0);
+        assert_eq!(count("profile", "b"), count("machine", "cpu_distance"));
+        assert!(!figures.stderr.contains("profile"), "{}", figures.stderr);
+    }
+}
+
+#[test]
 fn a_result_reads_the_same_after_mail_and_editors() {
     let scratch = Scratch::with_sample();
     let expected = scratch.hookbench("report result.json").ok();
