@@ -81,7 +81,7 @@ impl<'c> Arrivals<'c> {
     }
 }
 
-/// The method that is named for a setting gives what contradicts it, if anything was observed that does.
+/// It has one method for each setting, which returns the observation that contradicts it, if any.
 pub struct SettingsCheck<'c> {
     case: &'c Case,
     params: &'c Params,

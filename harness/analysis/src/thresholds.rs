@@ -76,7 +76,7 @@ pub const MAX_NOISE_FACTOR: f64 = 2.0;
 
 /// Up to this share of the packets are strays, such as ARP or those that meet a hook as it is attached.
 pub const STRAY_SHARE: f64 = 0.01;
-/// Frames an skb above which more than strays were merged, so that a cost per skb isn't one per packet.
+/// Above this many frames per skb, GRO merged enough that a cost per skb isn't one per packet.
 pub const ANY_MERGING: f64 = 1.0 + STRAY_SHARE;
 /// Frames an skb above which the arm itself gets merged skbs. Generic XDP, which bypasses GRO, still
 /// meets those that GRO was holding when it was attached.

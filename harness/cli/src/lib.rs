@@ -2,7 +2,7 @@
 //! other crates, and saves and prints what comes back. docs/architecture.md maps the crates.
 //!
 //! `commands::Cli` is the whole command line, and each command has a file with its options.
-//! `run` and `tx` go through `measure`, and `output` saves their `Record` as it grows.
+//! `run` and `tx` go through `measure.rs`, and `output` saves their `Record` as it grows.
 //! `print` turns `Findings` into a format, and `gate` turns them into the exit `Status`.
 //!
 //! The interface is the command line and the result file. No crate promises a Rust one.

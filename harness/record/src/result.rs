@@ -6,7 +6,7 @@ use crate::model::{Facts, Kind, Question, Windows};
 use crate::{Case, Clock, Warnings};
 
 /// A file that a release has saved must open in every later one. So a change to any saved type is
-/// either a new field with a default, or a new format with a migration.
+/// a new variant, a new field with a default, or else a new format with a migration.
 pub const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -108,7 +108,8 @@ impl Warning {
         }
     }
 
-    /// Whether `other` reports the same problem, and no worse. Each job of a sweep finds it again.
+    /// Whether `self` makes `other` redundant: the same problem, at least as severe. Each job of a sweep
+    /// finds a problem again.
     fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Steal { share, .. }, Self::Steal { share: theirs, .. }) => share >= theirs,

@@ -1,4 +1,4 @@
-//! [`Findings`] in, text out. It has all the wording, tables and plots, decides nothing, and needs no kernel.
+//! [`Findings`] in, text out. It has the findings' wording, tables and plots, decides nothing, and needs no kernel.
 //!
 //! ```text
 //! Findings --short, full--> Document --render--> text, Markdown, HTML

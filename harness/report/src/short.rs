@@ -35,7 +35,7 @@ pub fn with_answer(findings: &Findings) -> Document {
     document
 }
 
-/// The one that supports the answer.
+/// The table that supports the answer.
 pub fn table(findings: &Findings) -> Option<Block> {
     match (findings.question, &findings.cases[..]) {
         (Question::DidItChange, _) => changes::answer(findings),

@@ -19,7 +19,7 @@
 //! 2. [`bytecode::usage`] analyses what it does with a packet. That decides which rows of
 //!    `HookDifference`, the table of XDP and tc differences, apply.
 //! 3. [`bytecode::to_tc`] translates context fields and helper calls, and [`bytecode::adapter`]
-//!    adds what the kernel does around generic XDP. Whatever can't be proved right is refused.
+//!    adds what the kernel does around generic XDP. A use of the context that they can't follow is refused.
 //! 4. [`export`] writes a new object, with the original's maps and BTF.
 //!
 //! To translate another helper, add its row to `bytecode/helpers.rs`. If it takes more than a few

@@ -122,7 +122,8 @@ fn with_tail_callees(entry: LoadedProgram) -> Result<Vec<LoadedProgram>> {
     Ok(programs)
 }
 
-/// Each such map once, with a program that uses it. libbpf prefixes a data section's name with the object's.
+/// The loaded maps that are named like `map`, each once, with a program that uses it.
+/// libbpf prefixes a data section's name with the object's.
 pub fn maps_named_like<'p>(
     programs: &'p [LoadedProgram],
     map: &DeclaredMap,

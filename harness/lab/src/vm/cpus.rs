@@ -25,7 +25,7 @@ pub struct KvmCpus {
     /// Indexed by vCPU. The guest sends on its last.
     pub host_cpus: Vec<usize>,
     /// QEMU inherits our CPU affinity and memory policy for its other threads.
-    _made_way: HousekeepingGuard,
+    _housekeeping: HousekeepingGuard,
 }
 
 impl KvmCpus {
@@ -35,7 +35,7 @@ impl KvmCpus {
         let cpus = placement.cpus;
         Ok(Self {
             host_cpus: cpus.distinct().into_iter().rev().collect(),
-            _made_way: placement.confine_other_threads(&[cpus.sender], &[cpus.receiver])?,
+            _housekeeping: placement.confine_other_threads(&[cpus.sender], &[cpus.receiver])?,
             placement,
         })
     }

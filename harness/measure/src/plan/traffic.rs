@@ -57,8 +57,8 @@ impl RunOptions {
         Ok(self.caches.clone())
     }
 
-    /// Removes the cold cases of traffic that can't be cold, and returns a warning for each. That is an
-    /// error unless both cold cases and others remain.
+    /// Drops the impossible cold cases, with a warning for each. Fails if that leaves nothing to
+    /// compare: no cold case, or only cold ones.
     pub(super) fn leave_out_impossible(&self, cases: &mut Vec<RunCase>) -> Result<Vec<Warning>> {
         let mut reasons = Vec::new();
         cases.retain(|case| match self.why_not_cold(&case.traffic) {
@@ -121,18 +121,18 @@ impl RunOptions {
     }
 
     fn generator(&self, case: &RunCase) -> Result<Option<Generator>> {
-        const SHAPING: &str = "--rate, --batch and --receiver xsk";
+        const DATAGRAM_OPTIONS: &str = "--rate, --batch and --receiver xsk";
         let traffic = &case.traffic;
         let on_tap = case.link == Link::Tap;
         ensure_usage!(
             !on_tap || traffic.is_capture() || traffic.is_udp_stream(),
             "a tap takes udp-stream or pcap:FILE, not {traffic}"
         );
-        let is_shaped =
+        let has_datagram_options =
             case.rate.is_some() || case.is_batch_named || case.receiver == Receiver::Xsk;
         ensure_usage!(
-            !is_shaped || (traffic.is_ours() && traffic.transport() == Transport::Udp),
-            "{SHAPING} are for UDP and AF_XDP traffic, not {traffic}"
+            !has_datagram_options || (traffic.is_ours() && traffic.transport() == Transport::Udp),
+            "{DATAGRAM_OPTIONS} are for UDP and AF_XDP traffic, not {traffic}"
         );
         ensure_usage!(
             !traffic.is_capture() || case.receiver == Receiver::Socket,
@@ -145,7 +145,7 @@ impl RunOptions {
         let lacks_route = case.link == Link::Lo && case.is_cold() && case.size.is_some();
         let lacks_sendfile = case.is_cold() && !traffic.is_tcp_stream();
         let needs_builtin =
-            is_shaped || on_tap || lacks_sendfile || lacks_route || case.flows.is_some();
+            has_datagram_options || on_tap || lacks_sendfile || lacks_route || case.flows.is_some();
         if self.generator == Some(Generator::Netperf) {
             ensure_usage!(
                 !lacks_route,
@@ -153,7 +153,7 @@ impl RunOptions {
             );
             ensure_usage!(
                 !needs_builtin,
-                "{SHAPING}, --flows and a tap need --generator builtin"
+                "{DATAGRAM_OPTIONS}, --flows and a tap need --generator builtin"
             );
         }
         Ok(Some(match self.generator {

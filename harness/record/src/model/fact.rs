@@ -62,7 +62,7 @@ pub enum Fact {
     #[strum(to_string = "egress program")]
     EgressProgram,
 
-    /// One that no code looks up, by its key.
+    /// Any other fact, with its key. No code looks these up.
     #[strum(default)]
     Other(String),
 }

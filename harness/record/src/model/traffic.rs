@@ -1,5 +1,6 @@
-//! The kinds of traffic that `run` sends. Planning and sending go by a kind's properties, so a new kind
-//! is a variant of [`Traffic`] and a row in `Traffic::properties`.
+//! The kinds of traffic that `run` sends. Each is a variant of [`Traffic`] and a row of properties, and
+//! both generators go by that row alone. So traffic that behaves in a new way needs a new `Pattern`,
+//! which the built-in generator must either send, or be refused for in the plan.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -37,8 +38,8 @@ enum Pattern {
 }
 
 enum Api {
-    /// Ordinary sockets: the built-in generator's, or netperf's in the test of this name.
-    Socket(&'static str),
+    /// Ordinary sockets: the built-in generator's, or netperf's.
+    Socket,
     AfXdp,
 }
 
@@ -47,10 +48,10 @@ impl Traffic {
     fn properties(&self) -> Option<(Transport, Pattern, Api)> {
         use {Api::*, Pattern::*, Transport::*};
         Some(match self {
-            Self::TcpStream => (Tcp, Stream, Socket("TCP_STREAM")),
-            Self::TcpRr => (Tcp, RequestResponse, Socket("TCP_RR")),
-            Self::UdpStream => (Udp, Stream, Socket("UDP_STREAM")),
-            Self::UdpRr => (Udp, RequestResponse, Socket("UDP_RR")),
+            Self::TcpStream => (Tcp, Stream, Socket),
+            Self::TcpRr => (Tcp, RequestResponse, Socket),
+            Self::UdpStream => (Udp, Stream, Socket),
+            Self::UdpRr => (Udp, RequestResponse, Socket),
             Self::Xsk => (Udp, Stream, AfXdp),
             Self::XskRr => (Udp, RequestResponse, AfXdp),
             Self::Pcap(_) | Self::Ambient | Self::Command(_) => return None,
@@ -69,7 +70,10 @@ impl Traffic {
 
     pub fn netperf_test(&self) -> Option<&'static str> {
         match self.properties()? {
-            (.., Api::Socket(test)) => Some(test),
+            (Transport::Tcp, Pattern::Stream, Api::Socket) => Some("TCP_STREAM"),
+            (Transport::Tcp, Pattern::RequestResponse, Api::Socket) => Some("TCP_RR"),
+            (Transport::Udp, Pattern::Stream, Api::Socket) => Some("UDP_STREAM"),
+            (Transport::Udp, Pattern::RequestResponse, Api::Socket) => Some("UDP_RR"),
             (.., Api::AfXdp) => None,
         }
     }

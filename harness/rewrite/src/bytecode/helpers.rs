@@ -11,11 +11,11 @@ use hookbench_record::model::Act::{self, *};
 /// What a call of an XDP helper becomes at tc.
 pub enum AtTc {
     Unchanged,
-    /// A call of this function in `shims.bpf.c`, with the same arguments.
+    /// A call of this replacement in `shims.bpf.c`, with the same arguments.
     Shim(&'static str),
     /// These instructions, which may clobber r1 to r5 as the call did.
     Inline(fn() -> Vec<Op>),
-    /// A refusal, which gives this name.
+    /// tc has no counterpart, so the program is refused. This is the name for the error.
     Refused(&'static str),
 }
 
@@ -115,7 +115,7 @@ pub fn pure_argument_count(helper: u32) -> Option<usize> {
 /// Whether a helper leaves the packet and its verdict alone. A tail call does, as its targets are
 /// checked separately.
 pub fn leaves_packet_alone(helper: u32) -> bool {
-    const IMPURE: [u32; 16] = [
+    const IMPURE_BUT_PACKET_SAFE: [u32; 16] = [
         k::BPF_FUNC_map_update_elem,
         k::BPF_FUNC_map_delete_elem,
         k::BPF_FUNC_get_prandom_u32,
@@ -133,7 +133,7 @@ pub fn leaves_packet_alone(helper: u32) -> bool {
         k::BPF_FUNC_skb_load_bytes,
         k::BPF_FUNC_skb_pull_data,
     ];
-    pure_argument_count(helper).is_some() || IMPURE.contains(&helper)
+    pure_argument_count(helper).is_some() || IMPURE_BUT_PACKET_SAFE.contains(&helper)
 }
 
 /// The name of a helper whose result can depend on the hook. `check` traces the calls of these.

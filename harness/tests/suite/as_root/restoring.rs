@@ -74,6 +74,19 @@ fn a_repair_leaves_what_was_set_by_hand_since_and_says_what_it_did() {
     hosts
         .sh("ip link set data mtu 9000; ip link set smaller mtu 1300; ethtool -K data rx off")
         .ok();
+    // A line that can't be read may name a change, so the journal is refused and kept.
+    hosts
+        .scratch
+        .sh("cp -r journal kept; sed -i '1i\"Clsact\"' journal/*-*")
+        .ok();
+    hosts
+        .on(0, "hookbench doctor --repair")
+        .expect(1, &["which this hookbench can't read"]);
+    hosts
+        .scratch
+        .sh("sed -i 1d journal/*-*; diff -r kept journal")
+        .ok();
+
     let said = [
         "left the MTU at 9000, which someone else has set",
         "on upper, set the MTU from 1400 back to 1500",
