@@ -106,7 +106,7 @@ impl DeviceArgs {
             let [name, far] = NIC_PORTS.map(String::from);
             (name, DEFAULT_MTU, Some(far))
         } else if let Some(name) = &self.dev {
-            let mtu = Device::find(&Netns::current()?, name)?.mtu()?;
+            let mtu = Device::find(&Netns::current()?, name)?.mtu_after_repair()?;
             (name.clone(), mtu as usize, self.loop_dev.clone())
         } else {
             return Ok(None);

@@ -93,7 +93,7 @@ fn path_in(header: &[u8]) -> String {
 fn require_in_tree(path: &str) -> Result<()> {
     ensure!(
         path.is_ascii() && !path.starts_with('"'),
-        "a diff names {path}, and only ASCII file names are supported"
+        "a diff names {path}, and a file name that is quoted or not ASCII is not supported"
     );
     let mut parts = Path::new(path).components();
     ensure!(

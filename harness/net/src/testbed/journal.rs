@@ -88,7 +88,7 @@ impl Journal {
             .split_inclusive('\n')
             .filter(|line| line.ends_with('\n'));
         let entries: Result<_, _> = lines.map(serde_json::from_str).collect();
-        entries.with_context(|| {
+        entries.ok().with_context(|| {
             format!(
                 "a killed run left changes in {}, which this hookbench can't read. Run `doctor \
                  --repair` of the one that made them, or undo them by hand and remove the file",

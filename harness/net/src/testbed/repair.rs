@@ -18,6 +18,18 @@ impl Device {
         Ok(repaired)
     }
 
+    /// The MTU that it will have once [`Self::claim`] has undone a killed run's changes.
+    pub fn mtu_after_repair(&self) -> Result<u32> {
+        // If the journal can't be opened or read, `claim` reports why.
+        let journal = Journal::lock(&self.netns, self.ifindex).ok().flatten();
+        let entries = journal.iter().flat_map(Journal::left_over).flatten();
+        let undo = |mtu, (ifindex, change)| match change {
+            DeviceChange::Mtu { was, set } if ifindex == self.ifindex && mtu == set => was,
+            _ => mtu,
+        };
+        Ok(entries.rev().fold(self.mtu()?, undo))
+    }
+
     /// Undoes a change to this device or another in its namespace, and describes what was done.
     pub fn undo_on(&self, ifindex: u32, change: &DeviceChange) -> Result<Option<String>> {
         if ifindex == self.ifindex {

@@ -101,3 +101,23 @@ fn a_repair_leaves_what_was_set_by_hand_since_and_says_what_it_did() {
         "{state}"
     );
 }
+
+#[tag(root, serial)]
+#[test]
+fn the_run_after_a_killed_one_plans_with_the_mtu_that_it_restores() {
+    let hosts = Hosts::new();
+    let _chatter = hosts.chatter();
+    let killed = hosts.start(0, &format!("{RUN} --mtu 1400 --duration 100s"));
+    eventually("the filter", || {
+        hosts.state(0).contains("hookbench").then_some(())
+    });
+    signal(killed.id(), Signal::SIGKILL);
+    drop(killed.finish());
+
+    let next = hosts.on(0, &format!("{RUN} --rounds 2 --format csv"));
+    let next = next.exits(0, &["back to 1500", "mtu=1500"]);
+    assert!(
+        !next.says("-asked") && !next.says("take effect"),
+        "{next:?}"
+    );
+}

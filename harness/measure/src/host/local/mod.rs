@@ -167,9 +167,9 @@ impl Local {
         *self = Self::default();
         let placement = Placement::on_this_machine(wish, load)?;
         let (cpus, side) = (placement.cpus, wish.side.unwrap_or(Side::Sender));
-        let made_way =
+        let housekeeping =
             placement.confine_other_threads(&[cpus.of(side)], &[cpus.of(side.other())])?;
-        self.placement = Some((placement, made_way));
+        self.placement = Some((placement, housekeeping));
         Ok(cpus)
     }
 

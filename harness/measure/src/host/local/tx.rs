@@ -33,7 +33,7 @@ pub struct TxSetUp {
     /// Only where this host sends on an existing device.
     interrupts: Option<Interrupts>,
     /// Keeps hookbench's other threads off the sender's CPUs.
-    _made_way: HousekeepingGuard,
+    _housekeeping: HousekeepingGuard,
 }
 
 impl TxSetUp {
@@ -47,7 +47,7 @@ impl TxSetUp {
         if has(Side::Receiver) && work.case.rate.is_some() {
             pinned_cpus.push(cpus.receiver);
         }
-        let _made_way = placement.confine_other_threads(&pinned_cpus, &[])?;
+        let _housekeeping = placement.confine_other_threads(&pinned_cpus, &[])?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, None, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus),
@@ -64,7 +64,7 @@ impl TxSetUp {
             sending_cpus,
             pinned_cpus: pinned_cpus.into_iter().collect(),
             interrupts: existing_sender.map(Interrupts::of),
-            _made_way,
+            _housekeeping,
             sender: None,
             sink: None,
             link,

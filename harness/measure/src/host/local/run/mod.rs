@@ -69,7 +69,7 @@ pub struct RunSetUp {
     receiving_tasks: Vec<i32>,
     /// Keeps hookbench's other threads off the working CPUs, where they would pollute the caches and
     /// count as busy time.
-    _made_way: HousekeepingGuard,
+    _housekeeping: HousekeepingGuard,
 }
 
 impl RunSetUp {
@@ -91,7 +91,7 @@ impl RunSetUp {
             None => cpus.distinct(),
         };
         let at_times = spare_cpu.filter(|_| common.has_application_latency);
-        let _made_way = placement.confine_other_threads(&working, at_times.as_slice())?;
+        let _housekeeping = placement.confine_other_threads(&working, at_times.as_slice())?;
         let link = match device {
             Some(end) => LinkEnds::borrow(end, common.offloads, cpus)?,
             None => LinkEnds::private(private_testbed(&work)?, cpus),
@@ -132,7 +132,7 @@ impl RunSetUp {
             busy_watch,
             spare_cpu,
             receiving_tasks: Vec::new(),
-            _made_way,
+            _housekeeping,
         })
     }
 
