@@ -40,7 +40,7 @@ pub struct Netlink {
 }
 
 #[derive(Default)]
-struct Replies {
+struct Response {
     messages: Vec<Message>,
     /// Whether any had `NLM_F_DUMP_INTR`.
     is_interrupted: bool,
@@ -115,7 +115,7 @@ impl Netlink {
     }
 
     /// Collects replies up to the acknowledgement or, for a dump, `NLMSG_DONE`.
-    fn request(&self, message: Message, flags: u16) -> Result<Replies> {
+    fn request(&self, message: Message, flags: u16) -> Result<Response> {
         let (sequence, buffer) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         *sequence = sequence.wrapping_add(1);
         let mut request = NetlinkMessage::from(message);
@@ -127,7 +127,7 @@ impl Netlink {
         let fd = self.socket.as_raw_fd();
         socket::send(fd, &bytes, MsgFlags::empty()).context("sending to rtnetlink")?;
 
-        let mut replies = Replies::default();
+        let mut replies = Response::default();
         loop {
             let (length, _) =
                 socket::recvfrom::<NetlinkAddr>(fd, buffer).context("rtnetlink didn't answer")?;
