@@ -214,11 +214,14 @@ fn a_program_that_takes_all_the_traffic_is_named() {
     hosts
         .on(0, "ip link set data xdpgeneric obj theirs.o sec xdp")
         .ok();
+    let run = || hosts.on(0, "hookbench run --dev data");
+    let suspected = ["may drop, bounce or redirect it all: XDP program", "(tx)"];
+    run().expect(1, &suspected);
+    // The program would bounce ARP too, which leaves a frame only now and then.
+    let neighbour = "ip neigh add 198.19.1.1 lladdr 02:00:00:00:00:01 dev data";
+    hosts.on(1, neighbour).ok();
     let _chatter = hosts.chatter();
-    hosts.on(0, "hookbench run --dev data").expect(
-        1,
-        &["may drop, bounce or redirect it all: XDP program", "(tx)"],
-    );
+    run().expect(1, &["takes every packet (XDP program", "(tx)"]);
 }
 
 #[tag(root, serial)]
