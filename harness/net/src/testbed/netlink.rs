@@ -44,6 +44,36 @@ struct Response {
     messages: Vec<Message>,
     /// Whether any had `NLM_F_DUMP_INTR`.
     is_interrupted: bool,
+    /// Whether the acknowledgement has come or, for a dump, `NLMSG_DONE`.
+    is_complete: bool,
+}
+
+impl Response {
+    /// Adds a datagram's replies to the request with that sequence number.
+    fn read(&mut self, mut datagram: &[u8], sequence: u32) -> Result<()> {
+        while !datagram.is_empty() {
+            let length = NetlinkBuffer::new_checked(&datagram)?.length() as usize;
+            // A dump may list an unrelated object with an attribute that the parser rejects.
+            if let Ok(reply) = NetlinkMessage::deserialize(&datagram[..length])
+                && reply.header.sequence_number == sequence
+            {
+                self.is_interrupted |= reply.header.flags & NLM_F_DUMP_INTR != 0;
+                match reply.payload {
+                    NetlinkPayload::InnerMessage(message) => self.messages.push(message),
+                    NetlinkPayload::Error(error) if error.code.is_some() => {
+                        return Err(error.to_io().into());
+                    }
+                    NetlinkPayload::Done(done) if done.code < 0 => {
+                        return Err(io::Error::from_raw_os_error(-done.code).into());
+                    }
+                    _ => self.is_complete = true,
+                }
+            }
+            let next = length.next_multiple_of(4);
+            datagram = datagram.get(next..).unwrap_or_default();
+        }
+        Ok(())
+    }
 }
 
 impl Netlink {
@@ -76,8 +106,9 @@ impl Netlink {
     }
 
     pub fn dump(&self, message: Message) -> Result<Vec<Message>> {
+        let mut request = encode(message, NLM_F_DUMP);
         for _ in 0..MAX_DUMP_ATTEMPTS {
-            let replies = self.request(message.clone(), NLM_F_DUMP)?;
+            let replies = self.exchange(&mut request)?;
             if !replies.is_interrupted {
                 return Ok(replies.messages);
             }
@@ -114,46 +145,35 @@ impl Netlink {
         Ok(addresses.collect())
     }
 
-    /// Collects replies up to the acknowledgement or, for a dump, `NLMSG_DONE`.
     fn request(&self, message: Message, flags: u16) -> Result<Response> {
+        self.exchange(&mut encode(message, flags))
+    }
+
+    /// Gives a request the next sequence number, sends it and collects its replies.
+    fn exchange(&self, request: &mut [u8]) -> Result<Response> {
         let (sequence, buffer) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         *sequence = sequence.wrapping_add(1);
-        let mut request = NetlinkMessage::from(message);
-        request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
-        request.header.sequence_number = *sequence;
-        request.finalize();
-        let mut bytes = vec![0; request.buffer_len()];
-        request.serialize(&mut bytes);
+        NetlinkBuffer::new(&mut *request).set_sequence_number(*sequence);
         let fd = self.socket.as_raw_fd();
-        socket::send(fd, &bytes, MsgFlags::empty()).context("sending to rtnetlink")?;
+        socket::send(fd, request, MsgFlags::empty()).context("sending to rtnetlink")?;
 
-        let mut replies = Response::default();
-        loop {
+        let mut response = Response::default();
+        while !response.is_complete {
             let (length, _) =
                 socket::recvfrom::<NetlinkAddr>(fd, buffer).context("rtnetlink didn't answer")?;
-            let mut rest = &buffer[..length];
-            while !rest.is_empty() {
-                let length = NetlinkBuffer::new_checked(&rest)?.length() as usize;
-                // A dump may list an unrelated object with an attribute that the parser rejects.
-                let reply = NetlinkMessage::deserialize(&rest[..length]).ok();
-                let reply = reply.filter(|reply| reply.header.sequence_number == *sequence);
-                let mut flags = reply.iter().map(|reply| reply.header.flags);
-                replies.is_interrupted |= flags.any(|flags| flags & NLM_F_DUMP_INTR != 0);
-                match reply.map(|reply| reply.payload) {
-                    Some(NetlinkPayload::InnerMessage(message)) => replies.messages.push(message),
-                    Some(NetlinkPayload::Error(error)) if error.code.is_some() => {
-                        return Err(error.to_io().into());
-                    }
-                    Some(NetlinkPayload::Done(done)) if done.code < 0 => {
-                        return Err(io::Error::from_raw_os_error(-done.code).into());
-                    }
-                    Some(_) => return Ok(replies),
-                    None => {}
-                }
-                rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
-            }
+            response.read(&buffer[..length], *sequence)?;
         }
+        Ok(response)
     }
+}
+
+fn encode(message: Message, flags: u16) -> Vec<u8> {
+    let mut request = NetlinkMessage::from(message);
+    request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.serialize(&mut bytes);
+    bytes
 }
 
 /// With ifindex 0, the kernel goes by `IFLA_IFNAME`, or picks an index for a new link.
@@ -183,4 +203,49 @@ pub fn iflink(link: &LinkMessage) -> Option<u32> {
 /// The namespace of [`iflink`], unless that is the link's own.
 pub fn link_nsid(link: &LinkMessage) -> Option<i32> {
     attribute!(link.attributes, LinkAttribute::LinkNetNsId(id) => *id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reply(sequence: u32, kind: i32, flags: u16, body: &[u8]) -> Vec<u8> {
+        let length = 16 + body.len() as u32;
+        let kind_and_flags = [(kind as u16).to_ne_bytes(), flags.to_ne_bytes()].concat();
+        let (length, sequence) = (length.to_ne_bytes(), sequence.to_ne_bytes());
+        [&length[..], &kind_and_flags, &sequence, &[0; 4], body].concat()
+    }
+
+    fn link(sequence: u32, flags: u16) -> Vec<u8> {
+        reply(sequence, libc::RTM_NEWLINK.into(), flags, &[0; 16])
+    }
+
+    fn done(sequence: u32, flags: u16, code: i32) -> Vec<u8> {
+        reply(sequence, libc::NLMSG_DONE, flags, &code.to_ne_bytes())
+    }
+
+    fn response_to_7(replies: &[Vec<u8>]) -> Result<Response> {
+        let mut response = Response::default();
+        response.read(&replies.concat(), 7).map(|()| response)
+    }
+
+    #[test]
+    fn a_dump_ends_with_its_own_done_and_holds_only_its_own_replies() {
+        let begun = response_to_7(&[link(6, 0), done(6, 0, 0), link(7, 0)]).unwrap();
+        assert_eq!((begun.messages.len(), begun.is_complete), (1, false));
+        let whole = response_to_7(&[link(7, 0), link(7, 0), done(7, 0, 0)]).unwrap();
+        assert_eq!((whole.messages.len(), whole.is_complete), (2, true));
+        assert!(!whole.is_interrupted);
+    }
+
+    #[test]
+    fn a_dump_that_failed_or_was_interrupted_is_not_taken_for_whole() {
+        let failed = response_to_7(&[link(7, 0), done(7, 0, -libc::EMSGSIZE)]);
+        let error = failed.err().unwrap().downcast::<io::Error>().unwrap();
+        assert_eq!(error.raw_os_error(), Some(libc::EMSGSIZE));
+        for (in_link, in_done) in [(NLM_F_DUMP_INTR, 0), (0, NLM_F_DUMP_INTR)] {
+            let response = response_to_7(&[link(7, in_link), link(7, 0), done(7, in_done, 0)]);
+            assert!(response.unwrap().is_interrupted);
+        }
+    }
 }
