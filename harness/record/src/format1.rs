@@ -243,9 +243,8 @@ fn arm(old: OldArm, tree: &mut TreeBuilder) -> Result<ArmResult> {
     // Folded stacks were of the whole run, so they all go to its first round.
     let stacks: BTreeMap<String, u64> = json::convert(&stacks.unwrap_or(json!({})))?;
     for (stack, samples) in stacks {
-        let call = stack.split(';').fold(None, |caller, function| {
-            Some(tree.call(caller, &StackFrame::Function(function.into())))
-        });
+        let functions = stack.split(';').map(String::from);
+        let call = tree.stack(functions.map(StackFrame::Function));
         let first = arm.rounds.first_mut().context("a profile has no rounds")?;
         let sampled = first.sampled.get_or_insert_default();
         sampled.samples.extend(call.map(|call| (call, samples)));

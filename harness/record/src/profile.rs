@@ -199,6 +199,12 @@ impl TreeBuilder {
         })
     }
 
+    /// The index of the innermost call of a stack that has its outermost frame first.
+    pub fn stack(&mut self, frames: impl IntoIterator<Item = StackFrame>) -> Option<u32> {
+        let enter = |caller, frame| Some(self.call(caller, &frame));
+        frames.into_iter().fold(None, enter)
+    }
+
     /// What has been added since this was last asked.
     pub fn take_additions(&mut self) -> CallTree {
         std::mem::take(&mut self.additions)
@@ -212,11 +218,8 @@ mod tests {
     fn random_tree(rng: &mut fastrand::Rng) -> CallTree {
         let (mut builder, mut tree) = (TreeBuilder::default(), CallTree::default());
         for _ in 0..20 {
-            let mut caller = None;
-            for _ in 0..rng.usize(1..6) {
-                let frame = StackFrame::Function(rng.char('a'..='d').into());
-                caller = Some(builder.call(caller, &frame));
-            }
+            let depth = rng.usize(1..6);
+            builder.stack((0..depth).map(|_| StackFrame::Function(rng.char('a'..='d').into())));
             tree.extend(builder.take_additions());
         }
         tree

@@ -102,9 +102,8 @@ pub fn set_stacks(case: &mut Case, profile: Profile, stacks: &[(&str, u64)]) {
     let mut tree = TreeBuilder::default();
     let sampled = case.arms[0].rounds[0].sampled.get_or_insert_default();
     for &(stack, samples) in stacks {
-        let call = stack.split(';').fold(None, |caller, function| {
-            Some(tree.call(caller, &StackFrame::Function(function.into())))
-        });
+        let functions = stack.split(';').map(String::from);
+        let call = tree.stack(functions.map(StackFrame::Function));
         sampled.samples.insert(call.unwrap(), samples);
     }
     case.call_tree = tree.take_additions();

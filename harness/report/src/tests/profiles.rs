@@ -65,10 +65,7 @@ fn profiled(seed: u64, bias: f64, arms: &[(&str, &Truth)]) -> Record {
         });
         let mut truth = truth.to_vec();
         rng.shuffle(&mut truth);
-        let mut call_of = |stack: &str| {
-            let enter = |caller, word| Some(tree.call(caller, &frame(word)));
-            stack.split(' ').fold(None, enter).unwrap()
-        };
+        let mut call_of = |stack: &str| tree.stack(stack.split(' ').map(frame)).unwrap();
         let calls = Vec::from_iter(truth.iter().map(|(stack, _)| call_of(stack)));
         for block in arm.rounds.chunks_mut(2) {
             let mut so_far = 0.0;
