@@ -49,7 +49,7 @@ impl SettingArgs {
         for text in &self.map_file {
             let (map, path) = split_map_file(text);
             let content = files::read_text(path, MAX_MAP_FILE_BYTES)?;
-            config.add_file(&path.display().to_string(), map, &content)?;
+            config.add_file(&path.display().to_string(), map, content)?;
         }
         for text in &self.set {
             config.add_global(text).map_err(usage)?;

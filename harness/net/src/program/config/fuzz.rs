@@ -61,7 +61,7 @@ pub fn all_parsers(text: &str) {
         drop(config.add_tail_call(text));
         drop(config.add_map_size(text));
         drop(config.add_entry(text));
-        if config.add_file("file", map, text).is_err()
+        if config.add_file("file", map, text.into()).is_err()
             || config.entries > MAX_ENTRIES
             || text.matches("..").count() > 1
         {

@@ -69,7 +69,7 @@ impl ProgramConfig {
         self.add_source(MapSource {
             origin: None,
             map: None,
-            text: text.into(),
+            text: text.to_string().into(),
         })
     }
 
@@ -97,7 +97,7 @@ impl ProgramConfig {
     }
 
     /// Lines of `NAME=VALUE` and `MAP[KEY]=VALUE`, or bpftool's dump of `map`.
-    pub fn add_file(&mut self, origin: &str, map: Option<&str>, text: &str) -> Result<()> {
+    pub fn add_file(&mut self, origin: &str, map: Option<&str>, text: String) -> Result<()> {
         ensure!(
             !text.trim().is_empty(),
             "{origin}: the file is empty, as a dump that failed would be"

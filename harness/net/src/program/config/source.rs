@@ -19,7 +19,8 @@ pub struct MapSource {
     pub origin: Option<String>,
     /// The map for entries that don't name one.
     pub map: Option<String>,
-    pub text: Arc<str>,
+    /// Making an `Arc<str>` would copy a large file.
+    pub text: Arc<String>,
 }
 
 pub enum Statement<'s> {
@@ -64,7 +65,8 @@ impl MapSource {
     fn is_dump(&self) -> bool {
         let text = self.text.trim_start();
         let first_line = text.lines().next().unwrap_or_default();
-        text.starts_with(['[', '{']) && syntax::find_outside(first_line, b"=").is_none()
+        let assigns = first_line.contains('=') && syntax::find_outside(first_line, b"=").is_some();
+        text.starts_with(['[', '{']) && !assigns
     }
 
     /// A statement continues on the next line while a bracket is open.

@@ -179,15 +179,14 @@ impl<'t> Parser<'t> {
 
 /// The length of the string at the start of `text`, including both quotes.
 fn quoted_length(text: &str) -> Option<usize> {
-    let mut bytes = text.bytes().enumerate().skip(1);
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
+    let mut at = 1;
+    loop {
+        at += match text.as_bytes().get(at)? {
             b'"' => return Some(at + 1),
-            b'\\' => drop(bytes.next()),
-            _ => {}
-        }
+            b'\\' => 2,
+            _ => 1,
+        };
     }
-    None
 }
 
 /// The offset of the first `wanted` byte that is outside all strings and brackets.

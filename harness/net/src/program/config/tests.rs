@@ -3,7 +3,7 @@ use super::{ProgramConfig, fuzz};
 
 fn steps(map: Option<&str>, text: &str) -> anyhow::Result<Vec<Step>> {
     let mut config = ProgramConfig::default();
-    config.add_file("file", map, text)?;
+    config.add_file("file", map, text.into())?;
     Ok(super::compile::compile(&config.sources, &fuzz::map_defs(), None, false)?.steps)
 }
 
