@@ -55,21 +55,20 @@ impl TryFrom<SavedHistogram> for Histogram {
         let (pairs, []) = numbers.as_chunks() else {
             return Err("a histogram has half a bucket");
         };
-        let mut buckets = Vec::with_capacity(pairs.len());
-        let mut bucket = 0u64;
+        let (mut bucket, mut all) = (0u64, 0u64);
         for &[step, count] in pairs {
             bucket = bucket.saturating_add(step);
-            let is_repeated = step == 0 && !buckets.is_empty();
-            if bucket as usize >= BUCKETS || count == 0 || is_repeated {
+            let is_repeated = step == 0 && all > 0;
+            if bucket >= BUCKETS as u64 || count == 0 || is_repeated {
                 return Err("a histogram has an impossible bucket");
             }
-            buckets.push((bucket as u16, count));
+            all = all.saturating_add(count);
         }
-        let histogram = Self::new(sum, max, buckets);
-        if histogram.count().max(sum).max(max) > MAX_COUNT {
+        if all.max(sum).max(max) > MAX_COUNT {
             return Err("a histogram has an impossible count");
         }
-        Ok(histogram)
+        let packed = pack(&numbers);
+        Ok(Self { sum, max, packed })
     }
 }
 
@@ -92,6 +91,15 @@ impl FromIterator<u64> for Histogram {
     }
 }
 
+fn pack(numbers: &[u64]) -> Box<[u8]> {
+    let mut packed = vec![0; numbers.iter().map(|number| number.required_space()).sum()];
+    let mut at = 0;
+    for number in numbers {
+        at += number.encode_var(&mut packed[at..]);
+    }
+    packed.into()
+}
+
 fn bucket_of(value: u64) -> u16 {
     let value = value.min(LARGEST);
     let shift = (u64::BITS - value.leading_zeros()).saturating_sub(KEPT_BITS);
@@ -104,16 +112,12 @@ impl Histogram {
 
     /// `buckets` are each with its count, ascending, with no count of zero.
     fn new(sum: u64, max: u64, buckets: impl IntoIterator<Item = (u16, u64)>) -> Self {
-        let (mut packed, mut previous) = (Vec::new(), 0);
+        let (mut numbers, mut previous) = (Vec::new(), 0);
         for (bucket, count) in buckets {
-            for number in [u64::from(bucket - previous), count] {
-                let mut bytes = [0; 10];
-                let length = number.encode_var(&mut bytes);
-                packed.extend(&bytes[..length]);
-            }
+            numbers.extend([u64::from(bucket - previous), count]);
             previous = bucket;
         }
-        let packed = packed[..].into();
+        let packed = pack(&numbers);
         Self { sum, max, packed }
     }
 
@@ -139,6 +143,10 @@ impl Histogram {
         dense.max = dense.max.max(value);
         let count = &mut dense.buckets[usize::from(bucket_of(value))];
         *count = count.saturating_add(1);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.packed.is_empty()
     }
 
     pub fn count(&self) -> u64 {
@@ -177,6 +185,7 @@ impl Histogram {
         for part in parts {
             sum = sum.saturating_add(part.sum);
             max = max.max(part.max);
+            buckets.reserve(part.packed.len() / 2);
             buckets.extend(part.buckets());
             // Thousands of rounds have few buckets between them.
             if buckets.len() > 4 * BUCKETS {
@@ -193,7 +202,7 @@ impl Histogram {
     /// interpolation for grouped data. Without it a 10 ns clock could only ever report a
     /// median of 40 or 50.
     pub fn distribution(&self, tick: f64) -> Distribution {
-        let mut edges = Vec::new();
+        let mut edges = Vec::with_capacity(self.packed.len());
         for (bucket, count) in self.buckets() {
             let shift = (bucket / BUCKETS_PER_OCTAVE).saturating_sub(1);
             let lowest = f64::from(u32::from(bucket - shift * BUCKETS_PER_OCTAVE) << shift);

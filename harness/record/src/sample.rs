@@ -40,14 +40,14 @@ impl Sample {
 
     /// Unlike [`Self::add`], this takes samples as they are saved, with `totals` and `per_cpu`.
     pub(crate) fn add_window(&mut self, other: &Self) {
-        let of_verdict = |&verdict: &Verdict| {
-            let parts = [self.total_of(verdict), other.total_of(verdict)];
-            let total = Histogram::pooled(parts.into_iter().flatten());
-            (total.count() > 0).then_some((verdict, total))
-        };
-        let mut totals: BTreeMap<_, _> = Verdict::VARIANTS.iter().filter_map(of_verdict).collect();
-        if totals.len() == 1 {
-            totals.clear();
+        let parts = |verdict| [self.total_of(verdict), other.total_of(verdict)];
+        let is_given =
+            |verdict: &Verdict| parts(*verdict).iter().flatten().any(|of| !of.is_empty());
+        let given = Verdict::VARIANTS.iter().copied().filter(is_given);
+        let mut totals = BTreeMap::new();
+        if given.clone().count() > 1 {
+            let pooled = |verdict| Histogram::pooled(parts(verdict).into_iter().flatten());
+            totals.extend(given.map(|verdict| (verdict, pooled(verdict))));
         }
         self.add(other);
         self.totals = totals;

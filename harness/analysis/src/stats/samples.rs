@@ -23,7 +23,7 @@ pub struct ProfileSamples {
     /// The figure that the whole is, or that it is computed from.
     pub key: Key,
     /// Each call that has samples, with its count in each round that has any.
-    by_call: BTreeMap<u32, Vec<(usize, f64)>>,
+    by_call: Vec<(u32, Vec<(usize, f64)>)>,
     by_round: Vec<f64>,
     count: f64,
     batches: Batches,
@@ -60,7 +60,7 @@ impl ProfileSamples {
                 sampling_variance,
             },
             key,
-            by_call,
+            by_call: Vec::from_iter(by_call),
             by_round,
             count,
             batches: arm.batches.clone(),
@@ -74,16 +74,16 @@ impl ProfileSamples {
 
     /// Each call that has samples of its own, with their cost.
     pub fn calls(&self) -> impl Iterator<Item = (u32, f64)> {
-        self.by_call.iter().map(|(&call, counts)| {
+        self.by_call.iter().map(|(call, counts)| {
             let count: f64 = counts.iter().map(|(_, count)| count).sum();
-            (call, count * self.cost_of_one())
+            (*call, count * self.cost_of_one())
         })
     }
 
     /// Of the samples whose innermost call is one that `is_wanted`.
     pub fn cost(&self, is_wanted: impl Fn(u32) -> bool) -> Option<SampledCost> {
         let mut parts: Vec<_> = self.by_round.iter().map(|&all| Some([0.0, all])).collect();
-        let wanted = self.by_call.iter().filter(|(call, _)| is_wanted(**call));
+        let wanted = self.by_call.iter().filter(|(call, _)| is_wanted(*call));
         for &(round, count) in wanted.flat_map(|(_, counts)| counts) {
             parts[round].as_mut()?[0] += count;
         }

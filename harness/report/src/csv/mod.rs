@@ -17,11 +17,18 @@ const COLUMNS: [&str; 10] = [
 
 /// Pairs are split by spaces, so a value's own spaces are percent-encoded.
 fn encoded(params: &KeyValues) -> String {
-    let encode = |c: char| match c == '%' || c == ' ' || c.is_ascii_control() {
-        true => format!("%{:02X}", c as u8),
-        false => c.to_string(),
+    let encode = |mut text: String, c: char| {
+        match c == '%' || c == ' ' || c.is_ascii_control() {
+            true => text += &format!("%{:02X}", c as u8),
+            false => text.push(c),
+        }
+        text
     };
-    let pair = |(name, value)| format!("{name}={value}").chars().map(encode).join("");
+    let pair = |(name, value)| {
+        format!("{name}={value}")
+            .chars()
+            .fold(String::new(), encode)
+    };
     params.iter().map(pair).join(" ")
 }
 
