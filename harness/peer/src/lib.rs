@@ -17,7 +17,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use agent::{IDLE_TIMEOUT, READY, VERSION, WireReply};
-use hookbench_base::files;
+use hookbench_base::{files, shell};
 use hookbench_measure::host::{Host, Reply, Request};
 use hookbench_net::child::Child;
 use hookbench_net::sys::{self, Confinement};
@@ -164,5 +164,5 @@ fn start_command(ssh: &Ssh, executable: &[u8]) -> String {
     let identity = agent::identity(executable);
     let bytes = executable.len().to_string();
     let binary = ssh.binary.as_deref().unwrap_or_default();
-    shell_words::join(["sh", "-c", &script, "sh", &identity, &bytes, binary])
+    shell::line(&["sh", "-c", &script, "sh", &identity, &bytes, binary].map(String::from))
 }

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapHandle, MapType};
 use libbpf_sys as k;
+use memmap2::MmapMut;
 
 use super::loaded::kernel_name;
 use super::{Mapping, check_errno, new_fd};
@@ -223,7 +224,8 @@ impl Program {
     pub fn load(load: &LoadOptions) -> Result<Self> {
         let name = CString::new(kernel_name(load.name))?;
         let license = CString::new(load.license)?;
-        let mut log = vec![0u8; LOG_BYTES];
+        // Unlike memory from the allocator, which would clear it, this costs nothing until it is written.
+        let mut log = MmapMut::map_anon(LOG_BYTES).context("mapping the verifier's log")?;
         // At log level 0, libbpf asks for the log only after a failure.
         let mut options = options!(bpf_prog_load_opts {
             expected_attach_type: load.attach_type,
