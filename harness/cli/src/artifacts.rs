@@ -1,17 +1,18 @@
 //! `--capture` and `--dump-maps`: the files that a run writes beside its result.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::value::RawValue;
 
 use hookbench_base::files::{self, Destination, FileKind};
 use hookbench_base::terminal;
 use hookbench_measure::engine::{Artifact, Observer};
 use hookbench_net::pcap::{self, OutputFrame};
-use hookbench_net::program::maps::Dump;
+use hookbench_net::program::{bpftool_json, maps::Dump};
 use hookbench_record::Record;
 use hookbench_record::model::{ArmName, KeyValues};
 
@@ -42,13 +43,36 @@ const DUMP: FileKind = FileKind {
     },
 };
 
+#[derive(Serialize)]
+struct SavedDump {
+    params: KeyValues,
+    arm: ArmName,
+    maps: BTreeMap<String, Box<RawValue>>,
+    not_dumped: BTreeMap<String, String>,
+}
+
+impl SavedDump {
+    fn of((params, arm, dump): (KeyValues, ArmName, Dump)) -> Result<Self> {
+        let mut maps = BTreeMap::new();
+        for (name, map) in dump.maps {
+            maps.insert(name, bpftool_json::of(&map)?);
+        }
+        Ok(Self {
+            params,
+            arm,
+            maps,
+            not_dumped: dump.unread,
+        })
+    }
+}
+
 /// Gathers the artifacts, and passes everything else on.
 pub struct Collector<'a> {
     observer: &'a mut dyn Observer,
     capture: Option<Destination>,
     dump: Option<Destination>,
     frames: Vec<(String, Vec<OutputFrame>)>,
-    dumps: Vec<Value>,
+    dumps: Vec<(KeyValues, ArmName, Dump)>,
 }
 
 impl<'a> Collector<'a> {
@@ -79,7 +103,8 @@ impl<'a> Collector<'a> {
         if let Some(destination) = self.dump
             && !self.dumps.is_empty()
         {
-            destination.write((serde_json::to_string(&self.dumps)? + "\n").as_bytes())?;
+            let arms: Result<Vec<_>> = self.dumps.into_iter().map(SavedDump::of).collect();
+            destination.write((serde_json::to_string(&arms?)? + "\n").as_bytes())?;
             let path = destination.path.display();
             terminal::note(format_args!("saved the maps in {path}"));
         }
@@ -105,32 +130,7 @@ impl Observer for Collector<'_> {
                 }
                 self.frames.push((name, frames));
             }
-            Artifact::Maps(dump) => self.dumps.push(as_json(params, arm, dump)),
+            Artifact::Maps(dump) => self.dumps.push((params.clone(), arm.clone(), dump)),
         }
     }
-}
-
-/// Each map is laid out as `bpftool map dump -j` has it, which `--map-file` reads.
-fn as_json(params: &KeyValues, arm: &ArmName, dump: Dump) -> Value {
-    let in_hex =
-        |bytes: &[u8]| -> Value { bytes.iter().map(|byte| format!("{byte:#04x}")).collect() };
-    let mut maps = serde_json::Map::new();
-    for (name, map) in dump.maps {
-        let mut entries = Vec::new();
-        for (key, values) in map.entries() {
-            entries.push(if map.is_per_cpu {
-                let of_cpu = |(cpu, value)| json!({ "cpu": cpu, "value": in_hex(value) });
-                let values: Value = values
-                    .chunks(map.value_bytes)
-                    .enumerate()
-                    .map(of_cpu)
-                    .collect();
-                json!({ "key": in_hex(key), "values": values })
-            } else {
-                json!({ "key": in_hex(key), "value": in_hex(values) })
-            });
-        }
-        maps.insert(name, entries.into());
-    }
-    json!({ "params": params, "arm": arm, "maps": maps, "not_dumped": dump.unread })
 }

@@ -4,6 +4,7 @@
 //! [`Linked`]. An [`Instance`] takes the bytecode from there, fills the maps, adds any
 //! instrumentation, and loads the result.
 
+pub mod bpftool_json;
 pub mod config;
 mod counters;
 pub mod events;
