@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use bstr::ByteSlice;
 use regex_lite::Regex;
 
 use hookbench_base::files;
@@ -18,8 +19,6 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns are constants")
 }
 
-/// udev names a USB device after its MAC address.
-static NAMED_BY_MAC: LazyLock<Regex> = LazyLock::new(|| pattern("(?:enx|wlx|wwx)[0-9a-f]{12}"));
 static IPV4_MAC_OR_BYTES: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)\d{1,3}(?:\.\d{1,3}){3}|[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}|hex:[0-9a-f]+")
 });
@@ -33,13 +32,9 @@ pub fn record(record: &Record, arguments: impl Iterator<Item = String>) -> Resul
     let mut private: Vec<String> = arguments
         .flat_map(|argument| addresses_in(&argument))
         .collect();
-    private.extend(
-        NAMED_BY_MAC
-            .find_iter(&json)
-            .map(|found| found.as_str().to_string()),
-    );
+    private.extend(named_by_mac(&json));
     longest_first(&mut private);
-    private.retain(|address| json.contains(address));
+    private.retain(|address| json.as_bytes().contains_str(address));
     if private.is_empty() {
         return Ok(record.clone());
     }
@@ -105,10 +100,9 @@ fn without_folder(item: &str) -> String {
 
 /// IP and MAC addresses and raw bytes, also inside a longer word such as a file's name.
 fn addresses_in(text: &str) -> Vec<String> {
-    let plain = IPV4_MAC_OR_BYTES
-        .find_iter(text)
-        .chain(NAMED_BY_MAC.find_iter(text));
+    let plain = IPV4_MAC_OR_BYTES.find_iter(text);
     let mut found: Vec<String> = plain.map(|found| found.as_str().into()).collect();
+    found.extend(named_by_mac(text));
     found.retain(|address| !is_for_benchmarks(address));
     for candidate in LIKE_IPV6.find_iter(text) {
         let candidate = candidate.as_str();
@@ -122,6 +116,17 @@ fn addresses_in(text: &str) -> Vec<String> {
         found.extend(endings.find(is_address).map(String::from));
     }
     found
+}
+
+/// udev names a USB device after its MAC address. A regex would take seconds over a large result.
+fn named_by_mac(text: &str) -> impl Iterator<Item = String> {
+    let prefixes = ["enx", "wlx", "wwx"].into_iter();
+    let starts = prefixes.flat_map(|prefix| text.as_bytes().find_iter(prefix));
+    let names = starts.filter_map(|start| text.get(start..start + 15));
+    let is_hex = |digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f');
+    names
+        .filter(move |name| name.bytes().skip(3).all(is_hex))
+        .map(String::from)
 }
 
 /// The private link's addresses are in 198.18.0.0/15, which RFC 2544 sets aside. They are the same

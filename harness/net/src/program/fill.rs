@@ -1,6 +1,7 @@
 //! Writes a user's entries into a program's maps.
 
 use std::collections::HashMap;
+use std::slice::Chunks;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
@@ -133,11 +134,8 @@ fn write(map: &MapHandle, batch: &EntryBatch) -> Result<()> {
     for first in (0..count).step_by(at_a_time) {
         let last = count.min(first + at_a_time);
         let keys = &batch.keys[first * key_bytes..last * key_bytes];
-        let given = batch.values[first * given_bytes..last * given_bytes].chunks(given_bytes);
-        let mut values = Vec::new();
-        for value in given {
-            append_value(map, value, stride, &mut values);
-        }
+        let given = &batch.values[first * given_bytes..last * given_bytes];
+        let values = values_for_kernel(map, given.chunks(given_bytes), stride);
         // The fallback serves map types without batch operations, and finds the entry that failed.
         if bpf::update_batch(map, keys, &values, last - first).is_err() {
             for (index, value) in values.chunks(stride).enumerate() {
@@ -150,17 +148,19 @@ fn write(map: &MapHandle, batch: &EntryBatch) -> Result<()> {
 }
 
 /// A dump may come from a machine with another number of CPUs, so its values are cycled.
-fn append_value(map: &MapHandle, given: &[u8], stride: usize, out: &mut Vec<u8>) {
-    let end = out.len() + stride;
-    for value in given.chunks(map.value_size() as usize).cycle() {
-        if out.len() == end {
-            return;
-        }
-        out.extend(value);
-        if map.map_type().is_percpu() {
-            out.resize(out.len().next_multiple_of(8), 0);
+fn values_for_kernel(map: &MapHandle, of_each_key: Chunks<u8>, stride: usize) -> Vec<u8> {
+    let bytes = map.value_size() as usize;
+    let padded = match map.map_type().is_percpu() {
+        true => bytes.next_multiple_of(8),
+        false => bytes,
+    };
+    let mut values = vec![0; of_each_key.len() * stride];
+    for (slots, given) in values.chunks_mut(stride).zip(of_each_key) {
+        for (slot, value) in slots.chunks_mut(padded).zip(given.chunks(bytes).cycle()) {
+            slot[..bytes].copy_from_slice(value);
         }
     }
+    values
 }
 
 fn shown(key: &[u8]) -> String {

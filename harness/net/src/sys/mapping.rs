@@ -60,6 +60,7 @@ impl Mapping {
         value
     }
 
+    #[inline]
     pub(super) fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
         assert!(offset + bytes <= self.bytes, "access beyond a mapping");
         self.start.wrapping_add(offset)

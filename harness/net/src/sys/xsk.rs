@@ -31,12 +31,15 @@ pub struct Ring<T> {
     entries: PhantomData<T>,
 }
 
+// These run for each frame, in other codegen units, and their time is in the figures.
 impl<T: Copy> Ring<T> {
+    #[inline]
     fn word(&self, offset: u64) -> &AtomicU32 {
         // SAFETY: the kernel aligns these words, and both sides access them atomically.
         unsafe { AtomicU32::from_ptr(self.mapping.at(offset as usize, 4).cast()) }
     }
 
+    #[inline]
     fn entry(&self, index: u32) -> *mut T {
         let offset =
             self.offsets.desc as usize + (index & (self.size - 1)) as usize * size_of::<T>();
@@ -44,11 +47,13 @@ impl<T: Copy> Ring<T> {
     }
 
     /// Entries that are produced and not yet consumed.
+    #[inline]
     pub fn queued(&self) -> u32 {
         let produced = self.word(self.offsets.producer).load(Ordering::Acquire);
         produced.wrapping_sub(self.word(self.offsets.consumer).load(Ordering::Acquire))
     }
 
+    #[inline]
     pub fn room(&self) -> u32 {
         self.size - self.queued()
     }
@@ -58,6 +63,7 @@ impl<T: Copy> Ring<T> {
     }
 
     /// Publishes as many of `entries` as there is room for.
+    #[inline]
     pub fn produce(&mut self, entries: impl Iterator<Item = T>) {
         let mut index = self.word(self.offsets.producer).load(Ordering::Relaxed);
         for entry in entries.take(self.room() as usize) {
@@ -70,6 +76,7 @@ impl<T: Copy> Ring<T> {
     }
 
     /// Hands every queued entry to `each`, and returns how many there were.
+    #[inline]
     pub fn consume(&mut self, mut each: impl FnMut(T)) -> u32 {
         let first = self.word(self.offsets.consumer).load(Ordering::Relaxed);
         let count = self.queued();

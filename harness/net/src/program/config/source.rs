@@ -6,7 +6,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::syntax::{self, Literal, Parser};
@@ -274,7 +273,10 @@ impl KeyRange {
                 .flat_map(|ip| (ip as u32).to_be_bytes())
                 .collect());
         }
-        let keys = self.numbers.map(|key| scalar::integer(key, key_bytes));
-        keys.flatten_ok().collect()
+        let mut keys = Vec::new();
+        for key in self.numbers {
+            keys.extend(scalar::integer(key, key_bytes)?);
+        }
+        Ok(keys)
     }
 }
