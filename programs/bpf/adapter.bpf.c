@@ -9,11 +9,13 @@
 
 #include <linux/if_packet.h>
 
-#define VLAN_HLEN 4
 #define ADDRESS_BITS (8 * ETH_ALEN)
 #define BROADCAST ((1ULL << ADDRESS_BITS) - 1)
 
-/* Indexes into skb->cb, which is used so as to take none of the program's stack. */
+/*
+ * Indexes into skb->cb, which is used so as to take none of the program's stack. The other two words
+ * belong to the rewrite's pull/driver.rs.
+ */
 enum { ADDRESSING_LOW, ADDRESSING_HIGH, TARGET_LACKS_ETHERNET };
 
 /* Returns 1 if the entry has been tail-called, by itself or by one of its stages. */

@@ -11,7 +11,7 @@
 #include "watch.h"
 
 #define BUCKETS 3072
-#define HEADER_PULL 256 /* the most that the cls_bpf and tcx arms pull */
+#define HEADER_PULL 256 /* a longer pull counts as a copy */
 #define LARGEST ((1 << 30) - 1)
 
 struct control {
@@ -242,10 +242,11 @@ static __always_inline void record(struct histogram *histogram, __u64 value)
 		histogram->buckets[bucket]++;
 }
 
+/* `pulled` is what the program has made linear since it started. */
 static __always_inline void count(struct tally *tally, struct sample *sample, __u64 now,
-				  __u64 verdict)
+				  __u64 verdict, __u64 pulled, int is_an_export)
 {
-	__u64 visible = sample->data_end - sample->data;
+	__u64 visible = sample->data_end - sample->data + pulled;
 	/* A VLAN tag is gone by the time tc runs. */
 	int is_partly_visible = visible + 4 * sample->vlan_tagged < sample->length;
 
@@ -262,7 +263,7 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 	tally->nonlinear += sample->linear < sample->length;
 	tally->short_headroom += sample->headroom < XDP_PACKET_HEADROOM;
 	tally->headroom += sample->headroom;
-	tally->partly_visible += is_partly_visible;
+	tally->partly_visible += is_partly_visible && !is_an_export;
 	tally->vlan_tagged += sample->vlan_tagged;
 	tally->wire_packets += sample->wire_packets;
 	barrier_var(verdict);
@@ -276,9 +277,17 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 	record(&tally->length, sample->length);
 }
 
-/* `result` is the hook's own return code and is passed on; `verdict` is an xdp_action. */
-SEC("xdp")
-long epilogue(long result, __u64 verdict)
+/* How many bytes have become linear since the prologue, even if the program has resized the packet. */
+static __always_inline __u64 pulled_late(struct sample *sample, struct __sk_buff *skb)
+{
+	long before = sample->length - (sample->data_end - sample->data);
+	long after = skb->len - (PACKET_END(skb) - PACKET_START(skb));
+
+	/* The length at the marker may include a VLAN tag that has since been stripped. */
+	return before - after > 4 * sample->vlan_tagged ? before - after : 0;
+}
+
+static __always_inline long finish(long result, __u64 verdict, struct __sk_buff *skb, int is_an_export)
 {
 	__u64 now = bpf_ktime_get_ns();
 	volatile struct control *settings = lookup(&control, 0);
@@ -302,8 +311,22 @@ long epilogue(long result, __u64 verdict)
 	if (state == FINISHED)
 		tally->lost++; /* The marker missed this packet. */
 	else if (sample->window && sample->window == settings->window)
-		count(tally, sample, now, verdict);
+		count(tally, sample, now, verdict, skb ? pulled_late(sample, skb) : 0, is_an_export);
 	barrier();
 	tally->being_written = 0;
 	return result;
+}
+
+/* `result` is the hook's own return code and is passed on; `verdict` is an xdp_action. */
+SEC("xdp")
+long epilogue(long result, __u64 verdict)
+{
+	return finish(result, verdict, NULL, 0);
+}
+
+/* An export sees all that it asks for. It passes `skb` if it may have pulled after the prologue. */
+SEC("tc")
+long export_epilogue(long result, __u64 verdict, struct __sk_buff *skb)
+{
+	return finish(result, verdict, skb, 1);
 }

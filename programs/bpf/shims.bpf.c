@@ -6,7 +6,6 @@
 #include "export.h"
 #include "room.h"
 
-#define GRE_HLEN 4
 /* bpf_skb_adjust_room leaves no less, and no transport header starts earlier. */
 #define ETHERNET_AND_IP (ETH_HLEN + sizeof(struct iphdr))
 

@@ -32,7 +32,7 @@ const SHARED: [(&str, &[&str]); 7] = [
         &["audit_settings", "census", "audit", "kept_frame"],
     ),
     ("check.o", &["case_params", "skb_event"]),
-    ("adapter.o", &["hookbench_device", "scratch"]),
+    ("adapter.o", &["hookbench_device", "parser", "scratch"]),
     ("sink.o", &["sink_settings", "arrivals"]),
 ];
 

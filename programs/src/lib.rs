@@ -54,6 +54,8 @@ pub const SINK: &[u8] = object!("sink");
 pub const SHIMS: &[u8] = object!("shims");
 /// Functions that emulate, around an export, what the kernel does around generic XDP.
 pub const ADAPTER: &[u8] = object!("adapter");
+/// Functions that tell an export what GRO has merged.
+pub const SEGMENTS: &[u8] = object!("segments");
 
 /// Where the libbpf headers were at build time, for tests that compile BPF C.
 pub const LIBBPF_HEADERS: &str = env!("LIBBPF_HEADERS");

@@ -8,9 +8,9 @@ use super::arm::ArmFindings;
 use super::case_stats::CaseStats;
 use super::shares::beyond_strays;
 use super::{behaviour, work};
-use crate::stats::{Difference, Significance};
+use crate::stats::{Difference, Estimate, Significance};
 use hookbench_record::model::{
-    ArmName, Family, Hook, Key, Kind, Link, Method, Offloads, ProgramName, Question,
+    ArmName, Family, Hook, Key, Kind, Link, Method, Offloads, Point, ProgramName, Question,
 };
 use hookbench_record::{Checked, Condition};
 
@@ -28,6 +28,19 @@ pub struct Advice {
     pub needs_gro_off: bool,
     /// The advised arm's extra cost over the kernel's own forwarding, if it replaces that and is costlier.
     pub over_forwarding: Option<Difference>,
+    /// Whether the same case with the other setting of GRO has the advice for both.
+    pub is_superseded: bool,
+    /// The advised arm's cost with GRO on, where that is allowed and this case has it off.
+    pub cost_with_gro: Option<Estimate>,
+    /// What the program does that slows its export, where that is not clearly the best.
+    pub export_handicaps: Vec<Handicap>,
+}
+
+/// Each has a predicate of "the program". A port by hand may avoid it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Handicap {
+    ExcessPull(String),
+    GroOff(String),
 }
 
 #[derive(Debug)]
@@ -57,6 +70,7 @@ pub struct Ranking {
     pub rival: ArmName,
     /// The rival's cost minus the leader's.
     pub saving: Difference,
+    pub rival_state: RivalState,
     /// The share of the skbs that the rival copied, if it copies and the leader doesn't.
     pub copies_spared: Option<f64>,
     /// Those whose cost is equivalent to the leader's, and whose throughput no other's beats.
@@ -64,6 +78,16 @@ pub struct Ranking {
     /// The largest difference from the leader's cost that their intervals allow.
     pub as_good_within: Option<f64>,
     pub lead: Lead,
+}
+
+/// A veth with GRO on costs generic XDP more, which a NIC doesn't.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RivalState {
+    Alike,
+    /// It is generic XDP on such a veth, so the saving is overstated.
+    Slowed,
+    /// Its cost is from the same case with GRO off.
+    GroOff,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -156,6 +180,9 @@ impl Advice {
                 && case.params.link != Some(Link::Lo)
                 && case.params.offloads != Some(Offloads::Gro),
             checked,
+            is_superseded: false,
+            cost_with_gro: None,
+            export_handicaps: export_handicaps(case, &recommendation),
             over_forwarding: over_forwarding(arms, &recommendation, cost),
             not_compared: unranked.iter().map(|arm| arm.label.clone()).collect(),
             recommendation,
@@ -226,10 +253,16 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
             .and_then(|of| beyond_strays(of.share(of.copied)))
     };
     let leader_spares = leader.receiver.is_some() && copied(leader).is_none();
+    let is_veth_with_gro =
+        (case.params.link, case.params.offloads) == (Some(Link::Veth), Some(Offloads::Gro));
     Some(Ranking {
         leader: leader.label.clone(),
         rival: rival.label.clone(),
         saving,
+        rival_state: match rival.label.arm.hook().and_then(Hook::point) {
+            Some(Point::GenericXdp) if is_veth_with_gro => RivalState::Slowed,
+            _ => RivalState::Alike,
+        },
         copies_spared: copied(rival).filter(|_| leader_spares),
         as_good: as_good().map(|arm| arm.label.clone()).collect(),
         as_good_within: bounds.reduce(f64::max),
@@ -253,6 +286,24 @@ fn over_forwarding(
     let replaces_it = none.outcome.as_ref()?.forwarded > 0 && advised.outcome.as_ref()?.sent_on > 0;
     let is_costlier = replaces_it && beats(none, advised, cost);
     advised.minus(none, cost).filter(|_| is_costlier)
+}
+
+fn export_handicaps(case: &CaseStats, recommendation: &Recommendation) -> Vec<Handicap> {
+    let Recommendation::Ranked(ranking) = recommendation else {
+        return Vec::new();
+    };
+    let [leader, rival] = [&ranking.leader, &ranking.rival].map(|of| of.arm.family());
+    let has_won = leader == Some(Family::Tc) && ranking.saving.differs();
+    let is_in_question =
+        case.has_users_program() && case.params.tc_program.is_none() && leader != rival && !has_won;
+    let all = [
+        case.result.excess_pull.clone().map(Handicap::ExcessPull),
+        case.result.broken_by_merging.clone().map(Handicap::GroOff),
+    ];
+    all.into_iter()
+        .flatten()
+        .filter(|_| is_in_question)
+        .collect()
 }
 
 fn export(case: &CaseStats, leader: &ArmName) -> Option<ExportHint> {

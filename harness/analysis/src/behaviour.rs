@@ -13,7 +13,7 @@ use crate::thresholds::{
     MAJORITY_MERGING, MIN_EXPECTED_VERDICTS, MIN_SHARE_GAP_IN_CAPTURE, STRAY_SHARE,
 };
 use hookbench_record::model::{
-    ArmName, Family, Hook, HookDifference, Link, Offloads, Side, Traffic,
+    Act, ArmName, Family, Hook, HookDifference, Link, Offloads, Side, Traffic,
 };
 use hookbench_record::{Checked, Counts, Outcome};
 
@@ -351,7 +351,11 @@ fn unseen_data(case: &CaseStats, arm: &ArmStats) -> Option<Fault> {
 
 /// `attach` turns GRO off for this export, so figures that were made with it aren't the export's.
 fn gain_from_gro(case: &CaseStats, arm: &ArmStats) -> Option<Fault> {
-    let what = case.result.broken_by_merging.as_ref()?;
+    // An export that pulls everything first has the plain form, which doesn't count segments.
+    let has = |difference| case.result.differences.contains(&difference);
+    let is_plain = arm.label.arm == Hook::ClsBpfPull.into() || !has(HookDifference::Segments);
+    let of_plain_form = (is_plain && has(HookDifference::Gro)).then(|| Act::Records.to_string());
+    let what = case.result.broken_by_merging.clone().or(of_plain_form)?;
     let counts = arm.receiver().filter(|&counts| any_are_merged(counts))?;
     let frames_per_skb = counts.packets_per_skb();
     // What the sender has merged is about as merged for generic XDP. That arm also meets a few
@@ -361,5 +365,5 @@ fn gain_from_gro(case: &CaseStats, arm: &ArmStats) -> Option<Fault> {
         || case.params.link == Some(Link::Tap)
         || at_xdp.is_some_and(|of| 2.0 * (of.packets_per_skb() - 1.0) > frames_per_skb - 1.0);
     let is_export = arm.label.arm.family()? == Family::Tc && case.params.tc_program.is_none();
-    (is_export && !is_by_sender).then(|| Fault::Merged(frames_per_skb, what.clone()))
+    (is_export && !is_by_sender).then(|| Fault::Merged(frames_per_skb, what))
 }

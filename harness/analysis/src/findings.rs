@@ -11,7 +11,7 @@ use super::linearization::fits_by_size;
 use super::matching::match_cases;
 use super::profile::Profiles;
 use super::windows::offers_quiet_windows;
-use super::{across, versions};
+use super::{across, gro_states, versions};
 use crate::stats::LinearFit;
 use hookbench_record::model::{Fact, Facts, Kind, Offloads, Question, Unit, cpu_model};
 use hookbench_record::{Clock, Record};
@@ -94,7 +94,8 @@ impl Findings {
         stats: &[CaseStats],
     ) -> Result<Self> {
         let sources = Vec::from_iter(names.iter().zip(records).map(ResultSource::of));
-        let cases = Vec::from_iter(stats.iter().map(|case| CaseFindings::of(case, question)));
+        let mut cases = Vec::from_iter(stats.iter().map(|case| CaseFindings::of(case, question)));
+        gro_states::reconcile(stats, &mut cases);
 
         let mut diagnostics = Vec::new();
         if records.iter().any(|record| !record.complete) {
@@ -141,6 +142,12 @@ impl Findings {
     /// The indexes of the cases that pass a test.
     pub fn cases_where(&self, test: impl Fn(&CaseFindings) -> bool) -> Vec<usize> {
         self.cases.iter().positions(test).collect()
+    }
+
+    /// The cases, but for those whose advice another has superseded.
+    pub fn deciding(&self) -> impl Iterator<Item = &CaseFindings> {
+        let cases = self.cases.iter();
+        cases.filter(|case| !case.advice.as_ref().is_some_and(|of| of.is_superseded))
     }
 
     /// Whether hooks were compared for a user's program, and never with GRO on.

@@ -25,6 +25,7 @@ mod curves;
 mod diagnostics;
 mod findings;
 mod gate;
+mod gro_states;
 mod linearization;
 mod matching;
 pub mod profile;
@@ -38,7 +39,9 @@ mod versions;
 mod windows;
 mod work;
 
-pub use advice::{Advice, ExportHint, Lead, NoAdvice, Ranking, Recommendation};
+pub use advice::{
+    Advice, ExportHint, Handicap, Lead, NoAdvice, Ranking, Recommendation, RivalState,
+};
 pub use arm::ArmFindings;
 pub use behaviour::{Cause, Fault};
 pub use case::{CaseFindings, Payload};

@@ -126,3 +126,8 @@ pub const LARGE_CHANGE: f64 = 0.2;
 pub const MIN_FUNCTION_SHARE: f64 = 0.001;
 /// A table of functions or lines has at most this many rows, which fit a screen.
 pub const MAX_PROFILE_ROWS: usize = 15;
+
+/// How much dearer a packet may get between two jobs of a run, if the core's other thread is busy to an
+/// unknown degree in both, and if it is known to be idle in only one.
+pub const DRIFT_ON_SHARED_CORE: f64 = 0.3;
+pub const DRIFT_BETWEEN_CORE_STATES: f64 = 0.7;

@@ -68,13 +68,14 @@ impl TestCase {
             }
             _ if frames::is_tagged(frame) => Vec::new(),
             Scenario::HeadersInFragments => {
-                let mut rng = fastrand::Rng::with_seed(hash(frame));
-                let within_headers = rng.choice(ETHERNET_BYTES + 1..payload_at);
-                let splits = [ETHERNET_BYTES].into_iter().chain(within_headers);
+                let splits = ETHERNET_BYTES..payload_at.max(ETHERNET_BYTES + 1);
                 splits.filter_map(split_at).collect()
             }
             Scenario::PayloadInFragments => {
-                Vec::from_iter(split_at(payload_at).filter(|_| payload_at > ETHERNET_BYTES))
+                let within_payload =
+                    fastrand::Rng::with_seed(hash(frame)).choice(payload_at + 1..frame.len());
+                let splits = [payload_at].into_iter().filter(|&at| at > ETHERNET_BYTES);
+                splits.chain(within_payload).filter_map(split_at).collect()
             }
             Scenario::AfterPauses => {
                 let after = |exponent: u32| Self {

@@ -78,7 +78,9 @@ impl<'a> Executor<'a> {
 
     /// Loads the two forms, with the operands of their comparisons traced.
     pub fn load_for_search(&mut self) -> Result<()> {
-        self.load(&[ORIGINAL, OTHER])
+        self.load(&[ORIGINAL, OTHER])?;
+        self.links[OTHER].manifest = self.check.manifest()?;
+        Ok(())
     }
 
     /// Loads all three with fresh maps, filled as the user asked. From now on only paths are traced.

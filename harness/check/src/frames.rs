@@ -231,7 +231,12 @@ pub fn gro_segments(frame: &[u8]) -> Option<Vec<Vec<u8>>> {
     let model = resized(frame, headers + payload);
     let sequence = u32::from_be_bytes(*model[tcp + 4..].first_chunk()?);
     let segment = |index: u32| {
-        let mut segment = model.clone();
+        let bytes = if index + 1 == SEGMENTS {
+            payload.div_ceil(2)
+        } else {
+            payload
+        };
+        let mut segment = resized(&model, headers + bytes);
         let number = sequence.wrapping_add(index * payload as u32);
         segment[tcp + 4..tcp + 8].copy_from_slice(&number.to_be_bytes());
         let push = if index + 1 == SEGMENTS { TCP_PSH } else { 0 };

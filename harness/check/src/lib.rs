@@ -79,7 +79,6 @@ impl CheckOptions {
         self.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
         self.config.has_fixed_seeds = true;
         let executor = &mut Executor::new(&self)?;
-        let manifest = executor.manifest();
         let hooks = self.hooks().map(|hook| hook.to_string());
         let mut findings = CheckFindings {
             program: self.program.label().to_string(),
@@ -90,11 +89,13 @@ impl CheckOptions {
             hooks,
             kernel: nix::sys::utsname::uname()?.release().display().to_string(),
             assumed: self.assumed.clone(),
-            is_an_export: manifest.is_some(),
-            turns_gro_off: manifest.is_some_and(|manifest| manifest.has(HookDifference::Gro)),
+            is_an_export: executor.manifest().is_some(),
             ..CheckFindings::default()
         };
         let corpus = search::build_corpus(executor, max_tries, timeout, &mut findings)?;
+        findings.turns_gro_off = executor
+            .manifest()
+            .is_some_and(|of| of.has(HookDifference::Gro));
         compare::compare(executor, &corpus, minimize, &mut findings)?;
 
         let [original, other] = [ORIGINAL, OTHER].map(|form| &executor.programs[form].instance);

@@ -82,6 +82,8 @@ impl TestLink {
     pub fn traits(&self) -> Result<DeviceTraits> {
         let mut traits = self.bed.receiver.traits()?;
         traits.strips_8021q |= self.scenario == Scenario::TagStripped;
+        // GRO is on in one scenario, and no GSO skb is ever sent.
+        traits.gso_is_from_gro = Some(true);
         Ok(traits)
     }
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::assumption::Assumption;
-use hookbench_net::program::ProgramConfig;
+use hookbench_net::program::{ProgramConfig, export::best_known};
 use hookbench_record::model::{Family, Pull};
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::export::{self, ExportOptions, Manifest};
+use hookbench_rewrite::export::{ExportOptions, Manifest};
 
 pub struct CheckOptions {
     pub program: Selection,
@@ -37,7 +37,7 @@ impl CheckOptions {
         }
     }
 
-    /// The tc form's manifest, if that form is an export.
+    /// The tc form's manifest, if that form is an export. Loading the export may change it.
     pub(crate) fn manifest(&self) -> Result<Option<Manifest>> {
         let program = &self.program;
         if program.written_for == Family::Tc {
@@ -46,8 +46,8 @@ impl CheckOptions {
         if let Some(port) = &self.tc_program {
             return Manifest::of(&port.object);
         }
-        let export = export::for_tc(program, ExportOptions::pulling(Pull::Needed));
+        let export = best_known(program, &ExportOptions::pulling(Pull::Needed));
         let export = export.with_context(|| format!("{} can't run at tc", program.label()))?;
-        Ok(Some(export.manifest))
+        Ok(Some(export.manifest.clone()))
     }
 }

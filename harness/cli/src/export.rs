@@ -10,7 +10,7 @@ use hookbench_base::terminal;
 use hookbench_deploy::instructions::Deployment;
 use hookbench_record::model::{Family, Hook, Pull};
 use hookbench_report::{Format, render};
-use hookbench_rewrite::export::{self, ExportOptions};
+use hookbench_rewrite::export::ExportOptions;
 use hookbench_rewrite::{Object, Selection};
 
 const OBJECT: FileKind = FileKind {
@@ -50,16 +50,18 @@ pub fn export(args: &ExportArgs) -> Result<()> {
         pull,
         prefers_tcx: args.hook == Hook::Tcx,
         is_forced: args.force,
+        rejection: None,
     };
     let cant = || format!("{} can't be exported", selection.label());
-    let export = export::for_tc(&selection, options).with_context(cant)?;
+    let (export, unverified) =
+        hookbench_deploy::verified_export(&selection, &options).with_context(cant)?;
     let deployment = Deployment {
         selection: &selection,
         spec: &args.program,
         export: &export,
         output: &args.output,
         pull,
-        unverified: hookbench_deploy::verify(&selection, &export).with_context(cant)?,
+        unverified,
     };
     let text = render::document(&deployment.instructions(), Format::Text);
     destination.write(&export.bytes)?;

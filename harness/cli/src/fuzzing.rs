@@ -36,7 +36,7 @@ fn export(bytes: &[u8]) {
             path: None,
             built_in: None,
         };
-        if let Ok(export) = export::for_tc(&selection, ExportOptions::pulling(Pull::Needed)) {
+        if let Ok(export) = export::for_tc(&selection, &ExportOptions::pulling(Pull::Needed)) {
             let written = Object::parse("written", export.bytes).unwrap();
             assert!(written.entries.iter().any(|entry| entry.section == "tc"));
         }

@@ -46,7 +46,7 @@ pub enum GeneratorArg {
 #[derive(Debug, Clone, clap::Args)]
 pub struct RunArgs {
     /// The arms to compare; one named twice is a null control
-    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf,cls_bpf-pull, tcx where the kernel has it, and
+    /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf, tcx where the kernel has it, and
     /// xdpdrv with --loop]
     #[arg(long, value_delimiter = ',', value_name = "ARMS", value_parser = named::<Hook>())]
     pub hooks: Vec<Hook>,

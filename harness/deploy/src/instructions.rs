@@ -5,12 +5,13 @@ use std::path::Path;
 use itertools::Itertools;
 
 use hookbench_base::shell::{ShellCommand, operand};
-use hookbench_record::model::{Pull, Remedy};
+use hookbench_record::model::{HookDifference, Pull, Remedy};
 use hookbench_report::document::{Block, Document};
 use hookbench_report::numbers::as_list;
 use hookbench_rewrite::Selection;
-use hookbench_rewrite::bytecode::usage::Reach;
-use hookbench_rewrite::export::ExportedObject;
+use hookbench_rewrite::bytecode::chain::Pulls;
+use hookbench_rewrite::bytecode::usage::WHOLE_PACKET;
+use hookbench_rewrite::export::{ExportedObject, Slowdown};
 
 /// An export, and the arguments that made it.
 pub struct Deployment<'d> {
@@ -24,13 +25,26 @@ pub struct Deployment<'d> {
     pub unverified: Option<&'static str>,
 }
 
+fn explained(slowdown: &Slowdown, consequence: &str, purpose: &str) -> String {
+    let remedy = slowdown
+        .remedy
+        .iter()
+        .map(|remedy| format!(" {purpose}, {remedy}."));
+    format!(
+        "The program {}, so {consequence}.{}",
+        slowdown.cause,
+        String::from_iter(remedy)
+    )
+}
+
 impl Deployment<'_> {
     pub fn instructions(&self) -> Document {
         let mut document = Document::new("hookbench export");
         let mut text = format!("{} {}", self.what_was_written(), self.what_is_pulled());
-        if let Some(cause) = self.export.survey.why_gro_must_be_off() {
-            text += &format!(" It {cause}, so GRO must be off.");
-        }
+        text.extend(
+            self.what_gro_needs()
+                .map(|sentences| format!(" {sentences}")),
+        );
         document.push(Block::Paragraph(text));
         document.extend(self.what_was_forced().map(Block::Warning));
         document.extend(self.tail_call_notes().map(Block::Paragraph));
@@ -61,28 +75,43 @@ impl Deployment<'_> {
     }
 
     fn what_is_pulled(&self) -> String {
-        const WHOLE: &str =
-            "the whole packet wherever a part of it isn't linear. Like generic XDP, that copies it";
         let survey = &self.export.survey;
-        let mut access = match survey.reach {
-            Reach::Bytes(0) => "reads nothing through packet pointers".into(),
-            Reach::Bytes(bytes) => format!("can read the first {bytes} bytes"),
-            Reach::Unbounded => "reads at an offset for which no bound was found".into(),
-            Reach::Length => "takes the packet's length from its pointers".into(),
+        let amount = |bytes| match bytes {
+            WHOLE_PACKET => "the whole packet".into(),
+            bytes => format!("the first {bytes} bytes"),
         };
-        if let Some(source_line) = &survey.reach_location {
-            access += &format!(" ({source_line})");
-        }
-        if self.pull == Pull::Everything {
-            return format!("The program {access}. With --pull, the export pulls {WHOLE}.");
-        }
-        let pulled = match (survey.reach, self.export.pulled.enough_for_ipv4) {
-            (Reach::Bytes(0), _) => "nothing".into(),
-            (Reach::Bytes(_), None) => "those".into(),
-            (Reach::Bytes(_), Some(bytes)) => format!("those. An IPv4 frame needs only {bytes}"),
-            _ => WHOLE.to_string(),
+        let what = match survey.pulls {
+            _ if self.pull == Pull::Everything => {
+                return "With --pull, it pulls the whole packet wherever a part of it isn't linear. Like generic XDP, that copies it.".into();
+            }
+            Pulls::Never | Pulls::First(0) => return "It pulls nothing.".into(),
+            Pulls::Late(None) => {
+                return "It pulls only what a packet's path reads, and only if that isn't linear."
+                    .into();
+            }
+            Pulls::Late(Some(early)) => {
+                format!("on that path the export pulls {}", amount(early.bytes))
+            }
+            Pulls::First(bytes) => format!("the export pulls {} before it starts", amount(bytes)),
         };
-        format!("The program {access}, so the export pulls {pulled}.")
+        let slowdown = survey.excess_pull.iter();
+        slowdown
+            .map(|of| explained(of, &what, "To pull less"))
+            .collect()
+    }
+
+    fn what_gro_needs(&self) -> Option<String> {
+        let survey = &self.export.survey;
+        match (
+            &survey.gro_off,
+            survey.differences.get(&HookDifference::Segments),
+        ) {
+            (Some(slowdown), _) => Some(explained(slowdown, "GRO must be off", "To keep it on")),
+            (None, Some(cause)) => Some(format!(
+                "The program {cause}, so it runs once for each segment that GRO has merged. GRO can stay on."
+            )),
+            (None, None) => None,
+        }
     }
 
     fn what_was_forced(&self) -> impl Iterator<Item = String> {
@@ -137,7 +166,7 @@ impl Deployment<'_> {
         let manifest = &self.export.manifest;
         let differences = || manifest.differences.keys();
         let mut duties = differences()
-            .filter(|found| !found.covered_by().is_some_and(|other| manifest.has(other)))
+            .filter(|found| !found.covered_by().iter().any(|&other| manifest.has(other)))
             .filter_map(|found| found.row().remedy.loader_requirement())
             .unique();
         let mut text = format!("Your own loader must {}.", duties.join("; "));

@@ -12,4 +12,4 @@ pub mod attach;
 pub mod instructions;
 mod verify;
 
-pub use verify::verify;
+pub use verify::verified_export;

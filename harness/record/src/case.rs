@@ -28,10 +28,13 @@ pub struct Case {
     pub written_for: Option<Family>,
     /// Whether the program's section is `xdp.frags`.
     pub has_frags: bool,
-    /// Whether the program may read further into a packet than the tc arms pull.
+    /// Whether the program may read further into a packet than its first 256 bytes.
     pub reads_past_headers: Option<bool>,
     /// What the program does that a GRO skb can break. Its export then turns GRO off.
     pub broken_by_merging: Option<String>,
+    /// What it does that makes its export pull more than a packet may need.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excess_pull: Option<String>,
     /// The ways in which tc differs from generic XDP that this program can show.
     pub differences: Vec<HookDifference>,
     /// Whatever else qualifies the figures, as sentences.

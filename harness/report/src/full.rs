@@ -83,7 +83,7 @@ fn advice(findings: &Findings, case: &CaseFindings) -> Vec<Block> {
     let is_sweep = findings.cases.len() > 1;
     let mut blocks =
         Vec::from_iter(Block::advice(&words::advice::of_case(case)).filter(|_| is_sweep));
-    if words::commands::export(&findings.cases).is_empty() {
+    if words::commands::export(findings.deciding()).is_empty() {
         blocks.extend(words::commands::export(slice::from_ref(case)));
     }
     blocks

@@ -10,7 +10,13 @@ use hookbench_record::model::Question;
 
 pub fn document(findings: &Findings) -> Document {
     let mut document = with_answer(findings);
-    document.extend(table(findings));
+    match (&findings.cases[..], findings.deciding().count()) {
+        // With GRO off and on, the answer may compare any two rows.
+        (both @ [_, _], 1) if findings.question == Question::WhichHook => {
+            document.extend(both.iter().filter_map(costs::with_gro_state));
+        }
+        _ => document.extend(table(findings)),
+    }
     document.extend(profile::in_brief(findings));
     let warnings = words::diagnostics::of(findings, Format::Mail);
     document.extend(warnings.into_iter().map(Block::Warning));
@@ -30,7 +36,7 @@ pub fn with_answer(findings: &Findings) -> Document {
         Question::WhichHook | Question::WhichMode => words::advice::of(findings),
         Question::CostOfCopy => [words::copy::of(findings), words::advice::of(findings)].concat(),
     }));
-    document.extend(words::commands::export(&findings.cases));
+    document.extend(words::commands::export(findings.deciding()));
     document.extend(words::commands::with_gro(findings));
     document
 }

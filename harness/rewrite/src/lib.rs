@@ -7,7 +7,7 @@
 //! use hookbench_rewrite::export::{self, ExportOptions};
 //!
 //! let program = Selection::open("firewall.o:filter", Family::Xdp)?;
-//! let export = export::for_tc(&program, ExportOptions::pulling(Pull::Needed))?;
+//! let export = export::for_tc(&program, &ExportOptions::pulling(Pull::Needed))?;
 //! std::fs::write("firewall-tc.o", export.bytes)?;
 //! # anyhow::Ok(())
 //! ```
@@ -18,8 +18,9 @@
 //! 1. [`unlinked`] decodes the program and its subprograms into [`bytecode::Bytecode`].
 //! 2. [`bytecode::usage`] analyses what it does with a packet. That decides which rows of
 //!    `HookDifference`, the table of XDP and tc differences, apply.
-//! 3. [`bytecode::to_tc`] translates context fields and helper calls, and [`bytecode::adapter`]
-//!    adds what the kernel does around generic XDP. A use of the context that they can't follow is refused.
+//! 3. [`bytecode::to_tc`] translates context fields and helper calls, [`bytecode::pull`] makes the
+//!    program pull what it needs, and [`bytecode::adapter`] adds what the kernel does around generic
+//!    XDP. A use of the context that they can't follow is refused.
 //! 4. [`export`] writes a new object, with the original's maps and BTF.
 //!
 //! To translate another helper, add its row to `bytecode/helpers.rs`. If it takes more than a few

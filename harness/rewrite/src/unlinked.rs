@@ -18,7 +18,7 @@ use crate::bytecode::{Bytecode, Encoded, Insn, LineInfo, ObjectSymbols, Refusal,
 use crate::definition::DeclaredMap;
 use crate::elf::btf_ext::BtfExt;
 use crate::elf::{self, DAMAGED, call_target};
-use crate::lines::explain;
+use crate::lines::{explain, source_line};
 
 pub(crate) const INSN_BYTES: usize = size_of::<Insn>();
 
@@ -77,6 +77,14 @@ impl<'o> Unlinked<'o> {
         explain(&refusal, self.btf.as_ref())
     }
 
+    /// As in " (my.c:12)", or nothing where the line isn't known.
+    pub fn place(&self, line: Option<LineInfo>) -> String {
+        let line = line
+            .zip(self.btf.as_ref())
+            .and_then(|(line, btf)| source_line(line, btf));
+        line.map_or(String::new(), |line| format!(" ({})", line.place()))
+    }
+
     /// Decodes the function `name` and all that it calls.
     pub fn program(&self, name: &str) -> Result<UnlinkedProgram> {
         let entry = elf::functions(&self.file).find(|symbol| symbol.name() == Ok(name));
@@ -96,9 +104,13 @@ impl<'o> Unlinked<'o> {
         for (at, callee) in calls {
             encoded.insns[at].imm = starts[callee] as i32 - at as i32 - 1;
         }
-        let code =
+        let mut code =
             Bytecode::decode_unlinked(&encoded, &relocations).map_err(|r| self.explain(r))?;
         ensure!(code.functions.len() == functions.len(), DAMAGED);
+        for function in &mut code.functions {
+            let known = self.btf.as_ref().zip(function.btf_type);
+            function.is_global = known.is_some_and(|(btf, id)| btf.is_global_function(id));
+        }
         Ok(UnlinkedProgram { code, functions })
     }
 

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use hookbench_net::machine;
 use hookbench_net::testbed::{Device, UndoStack};
-use hookbench_record::model::HookDifference;
+use hookbench_record::model::{DeviceTraits, HookDifference};
 use hookbench_rewrite::export::Manifest;
 
 /// Fails if the export would differ from its original there, and no change of offloads would help.
@@ -70,12 +70,24 @@ pub fn needs_off(manifest: &Manifest) -> Vec<&'static str> {
 }
 
 /// The same for this device, on which GRO may also alter packets that it doesn't merge.
-pub(super) fn needs_off_on(device: &Device, manifest: &Manifest) -> Result<Vec<&'static str>> {
-    use HookDifference::{Gro, GroHandlers};
-    if manifest.has(GroHandlers) && !manifest.has(Gro) && device.gro_may_alter_packets()? {
+/// Where GSO skbs have other sources too, an export can't tell which of them to count by segments.
+pub(super) fn needs_off_on(
+    device: &Device,
+    manifest: &Manifest,
+    traits: DeviceTraits,
+) -> Result<Vec<&'static str>> {
+    use HookDifference::{Gro, GroHandlers, Segments};
+    if manifest.has(Segments) && !counts_segments(manifest, traits)
+        || manifest.has(GroHandlers) && !manifest.has(Gro) && device.gro_may_alter_packets()?
+    {
         return Ok(Gro.offloads().into());
     }
     Ok(needs_off(manifest))
+}
+
+/// Whether the export will take each GSO skb for several packets.
+pub(super) fn counts_segments(manifest: &Manifest, traits: DeviceTraits) -> bool {
+    manifest.has(HookDifference::Segments) && traits.gso_is_from_gro == Some(true)
 }
 
 /// Turns off GRO, LRO and hardware GRO as far as `needs_off` names them. Returns those that it changed.

@@ -43,7 +43,7 @@ impl Attach<'_> {
         let mut replaced = state.exports.clone();
         replaced.retain(|known| known.checksum == checksum || known.file == file);
         let export = self.load(object, manifest, &device, &state, replaced.last())?;
-        let needs_off = device::needs_off_on(&device, &export.manifest)?;
+        let needs_off = device::needs_off_on(&device, &export.manifest, export.traits)?;
         signals::check()?;
 
         let program_id = export.program.id;
@@ -55,7 +55,8 @@ impl Attach<'_> {
             pin_dir: format!("{}-{}-{program_id}", device.name, device.netns.cookie()?),
             needs_off: needs_off.iter().copied().map_into().collect(),
             changed_constants: export.changed_constants.clone(),
-            needs_gso_off: export.manifest.has(HookDifference::Gso),
+            needs_gso_off: export.manifest.has(HookDifference::Gso)
+                || device::counts_segments(&export.manifest, export.traits),
             is_complete: false,
         });
         state.save()?;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use hookbench_net::program::export;
 use hookbench_record::model::{Family, Hook};
-use hookbench_rewrite::{Selection, export};
+use hookbench_rewrite::Selection;
 
 /// The times of the test's looks (interim analyses), in seconds for each case. The first is late enough
 /// to catch a program that is slow only at times. Each further look widens every interval, so there are
@@ -36,8 +37,10 @@ pub(super) fn sufficient_hook(programs: &[Selection], baseline: &Selection) -> O
     if family == Family::Tc {
         return Some(Hook::ClsBpf);
     }
-    let older = export::survey(baseline)?;
-    let is_alike =
-        |program| export::survey(program).is_some_and(|own| own.has_same_overhead_as(&older));
+    let older = export::by_default(baseline)?;
+    let is_alike = |program| {
+        export::by_default(program)
+            .is_some_and(|own| own.survey.has_same_overhead_as(&older.survey))
+    };
     programs.iter().all(is_alike).then_some(Hook::Xdpgeneric)
 }

@@ -68,6 +68,8 @@ pub struct RunWork {
     /// Whether the sender has a quota: each marked pass then gets the same range of frames in every
     /// arm.
     pub has_quota: bool,
+    /// Whether the tc arms are default ones, and so are left out where the export couldn't be deployed.
+    pub may_skip_tc: bool,
     pub wants_only_marked_passes: bool,
     pub config: ProgramConfig,
     /// `None` takes the best method that the hosts have.

@@ -123,6 +123,7 @@ impl RunOptions {
         let work = RunWork {
             baseline: self.baseline.clone(),
             has_quota,
+            may_skip_tc: self.hooks.is_empty() && self.baseline.is_none(),
             wants_only_marked_passes: self.shared.effort.wants_only_marked_passes(),
             capture_frames: None,
             cases: cases.to_vec(),
@@ -193,6 +194,25 @@ impl RunOptions {
         }
     }
 
+    /// A NIC has GRO on, so the choice of a hook for a user's program is made with it too. Of our
+    /// traffic, GRO merges only a TCP stream.
+    fn offloads_to_sweep(&self) -> Vec<Offloads> {
+        let is_stream = match &self.traffic[..] {
+            [] => self.default_traffic().is_tcp_stream(),
+            named => named.iter().all(Traffic::is_tcp_stream),
+        };
+        let is_open_choice =
+            self.hooks.is_empty() && self.baseline.is_none() && self.shared.profile.is_none();
+        let is_users = self
+            .programs
+            .iter()
+            .any(|program| program.built_in.is_none());
+        match self.offloads.is_empty() && self.link == Link::Veth {
+            true if is_stream && is_open_choice && is_users => vec![Offloads::Wire, Offloads::Gro],
+            _ => self.offloads.clone(),
+        }
+    }
+
     /// Every combination of the swept options, without the defaults that depend on the combination.
     fn cases(&self) -> Result<Vec<RunCase>> {
         let mut tap_paths = self.tap_paths.clone();
@@ -222,7 +242,9 @@ impl RunOptions {
         sweep.over(&self.flows, |case, flows| case.flows = Some(flows))?;
         sweep.over(&self.ips, |case, ip| case.ip = Some(ip))?;
         sweep.over(&self.vlans, |case, vlan| case.vlan = Some(vlan))?;
-        sweep.over(&self.offloads, |case, set| case.offloads = Some(set))?;
+        sweep.over(&self.offloads_to_sweep(), |case, set| {
+            case.offloads = Some(set)
+        })?;
         sweep.over(&self.shared.mtus, |case, mtu| case.mtu = mtu)?;
         // These come last, so that the cases that can share a set-up are neighbours.
         sweep.over(&tap_paths, |case, path| case.tap_path = Some(path))?;

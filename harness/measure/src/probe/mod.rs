@@ -42,6 +42,7 @@ pub(crate) struct TimingProbe {
     xdp_prologue: Function,
     tc_prologue: Function,
     epilogue: Function,
+    export_epilogue: Function,
     control: Control,
     windows: u32,
     tallies: Tallies,
@@ -71,6 +72,7 @@ impl TimingProbe {
             xdp_prologue,
             tc_prologue,
             epilogue: linked.fragment("epilogue")?,
+            export_epilogue: linked.fragment("export_epilogue")?,
             control: Control::default(),
             windows: 0,
             tallies,
@@ -78,14 +80,18 @@ impl TimingProbe {
         })
     }
 
-    pub fn timing(&self, family: Family) -> Wrapping<'_> {
+    pub fn timing(&self, family: Family, is_an_export: bool) -> Wrapping<'_> {
         let prologue = match family {
             Family::Xdp => &self.xdp_prologue,
             Family::Tc => &self.tc_prologue,
         };
         Wrapping {
             prologue,
-            epilogue: &self.epilogue,
+            epilogue: if is_an_export {
+                &self.export_epilogue
+            } else {
+                &self.epilogue
+            },
         }
     }
 

@@ -8,6 +8,7 @@ use libbpf_rs::btf::BtfKind;
 use libbpf_sys as k;
 
 use super::config::{ConfigNotes, ProgramConfig};
+use super::export::{RejectedAt, settle};
 use super::fill;
 use super::kfuncs::Kfuncs;
 use super::linked::{ExistingMaps, LinkOptions, Linked};
@@ -19,10 +20,10 @@ use hookbench_rewrite::Selection;
 use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::bytecode::adapter::{self, AddedOps};
 use hookbench_rewrite::bytecode::frame::{EntryWrapper, Instrumentation, Returns};
+use hookbench_rewrite::bytecode::usage::WHOLE_PACKET;
 use hookbench_rewrite::bytecode::{Bytecode, Refusal, marks, op, passthrough, to_xdp};
-use hookbench_rewrite::declared::DEVICE_SECTION;
 use hookbench_rewrite::elf::TailCall;
-use hookbench_rewrite::export::{self, ExportOptions};
+use hookbench_rewrite::export::{self, ExportOptions, ExportedObject};
 
 /// The BTF name of the subprograms that we add. It tells our programs from all others.
 pub const ADDED_FUNCTION: &str = "hookbench";
@@ -86,6 +87,11 @@ impl Instance {
         Ok(log)
     }
 
+    /// Whether it is an export that we made, which sees all that it asks for.
+    pub fn is_an_export(&self) -> bool {
+        self.returns == Returns::MarkedCodes
+    }
+
     /// Whether it, or a program that it may tail-call, calls this helper.
     pub fn calls_helper(&self, id: u32) -> bool {
         self.codes.values().any(|code| code.calls_helper(id))
@@ -117,14 +123,35 @@ impl Instance {
         Ok(instance)
     }
 
-    /// Links exactly the object that `export` would write.
+    /// Links exactly the object that `export` would write on this kernel.
     fn exported(
         selection: &Selection,
         pull: Pull,
         config: &ProgramConfig,
         netns: &Netns,
     ) -> Result<Self> {
-        let export = export::for_tc(selection, ExportOptions::pulling(pull))?;
+        let mut verified = None;
+        let export = settle(selection, &ExportOptions::pulling(pull), |fast| {
+            let instance = Self::of_export(selection, fast, pull, config, netns)?;
+            for (name, code) in &instance.codes {
+                instance.load_code(name, code)?;
+            }
+            verified = Some(instance);
+            Ok(())
+        })?;
+        verified.map_or_else(
+            || Self::of_export(selection, &export, pull, config, netns),
+            Ok,
+        )
+    }
+
+    fn of_export(
+        selection: &Selection,
+        export: &ExportedObject,
+        pull: Pull,
+        config: &ProgramConfig,
+        netns: &Netns,
+    ) -> Result<Self> {
         let slots = [selection.declared_tail_calls()?, config.tail_calls.clone()].concat();
         export.require_stages(&selection.function, &slots)?;
         let exported = export.selection(selection)?;
@@ -137,7 +164,7 @@ impl Instance {
         });
         let existing = ExistingMaps::new();
         Ok(Self {
-            differences: export.survey.differences.into_keys().collect(),
+            differences: export.survey.differences.keys().copied().collect(),
             harm: export.harm,
             returns: Returns::MarkedCodes,
             margins: export.margins,
@@ -154,8 +181,7 @@ impl Instance {
         existing: &ExistingMaps,
     ) -> Result<Self> {
         let mut object = selection.object.clone();
-        let device = export::device_constants(config.device);
-        object.overwrite(DEVICE_SECTION, 0, bytemuck::bytes_of(&device))?;
+        export::describe_device(&mut object, config.device)?;
         let (object, entry) = (&object, &selection.function);
         let mut tail_calls = selection.declared_tail_calls()?;
         for call in &config.tail_calls {
@@ -256,7 +282,7 @@ impl Instance {
     }
 
     fn pull_first(&mut self) {
-        let pull = adapter::pull(adapter::PullLength::always(adapter::WHOLE_PACKET));
+        let pull = adapter::pull(WHOLE_PACKET);
         (self.margins.pull, self.margins.before) = (pull.len(), pull.len());
         let entry = self.codes.get_mut(&self.entry);
         let ops = &mut entry.expect("the entry is always linked").functions[0].ops;
@@ -279,7 +305,7 @@ impl Instance {
         let frame = EntryWrapper {
             returns: self.returns,
             runs_at: self.form.family(),
-            pull_ops: self.margins.pull,
+            margins: self.margins,
             variant,
         };
         self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
@@ -331,8 +357,12 @@ impl Instance {
             else {
                 return error.context(reason);
             };
-            let line = Some(line);
-            error.context(self.linked.explain(&Refusal { reason, line }))
+            let refusal = Refusal {
+                reason,
+                line: Some(line),
+            };
+            let message = self.linked.explain(&refusal).to_string();
+            error.context(RejectedAt { line, message })
         })
     }
 }

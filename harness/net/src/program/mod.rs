@@ -8,6 +8,7 @@ pub mod bpftool_json;
 pub mod config;
 mod counters;
 pub mod events;
+pub mod export;
 mod fill;
 mod instance;
 mod kfuncs;

@@ -195,6 +195,14 @@ pub struct Rejection {
 }
 
 impl Rejection {
+    /// The verifier's own message, which is the last line before its statistics.
+    pub fn message(&self) -> &str {
+        let mut lines = self.log_end.lines().rev();
+        lines
+            .find(|line| !line.starts_with("processed "))
+            .unwrap_or_default()
+    }
+
     /// The offset of the last instruction that the log shows, as in `12: (71) r1 = ...`.
     pub fn last_insn(&self) -> Option<usize> {
         let offset = |line: &str| line.trim_start().split_once(": (")?.0.parse().ok();

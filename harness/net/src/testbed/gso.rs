@@ -61,6 +61,20 @@ impl Device {
         Ok(None)
     }
 
+    /// Whether every GSO skb is one that its own GRO has merged, once LRO and hardware GRO are off and
+    /// [`Self::stop_gso_from_sender`] has run. A veth uses GRO only if its peer has TSO off.
+    pub(super) fn gso_is_from_gro(&self) -> Result<bool> {
+        let link = self.link()?;
+        Ok(match (kind(&link), self.sender()?) {
+            (Some(InfoKind::Veth), Some(peer)) => {
+                peer.active_among(&SEGMENTATION[..2])?.is_empty()
+                    && !self.active_among(&[GRO])?.is_empty()
+            }
+            (None, None) => !self.is_stacked()?,
+            _ => false,
+        })
+    }
+
     /// Turns off segmentation offload on a veth's peer or the loopback device. Returns that
     /// device's name if anything was on.
     pub fn stop_gso_from_sender(&self, undo: &mut UndoStack) -> Result<Option<String>> {

@@ -30,6 +30,7 @@ impl Device {
             address: self.mac()?,
             strips_8021q,
             strips_8021ad,
+            gso_is_from_gro: Some(self.gso_is_from_gro()?),
         })
     }
 

@@ -156,6 +156,7 @@ fn case(mut runs: Vec<Run<Case>>) -> Case {
         broken_by_merging: all()
             .filter_map(|case| case.broken_by_merging.clone())
             .min(),
+        excess_pull: all().filter_map(|case| case.excess_pull.clone()).min(),
         program_path: agreed(all().map(|case| case.program_path.clone())),
         written_for: agreed(all().map(|case| case.written_for)),
         has_frags: all().any(|case| case.has_frags),

@@ -13,6 +13,8 @@ pub enum Act {
     TakesLength,
     #[strum(to_string = "may act on what differs between the segments of a flow")]
     DependsOnSegment,
+    #[strum(to_string = "may give the segments of a flow different verdicts")]
+    VerdictVaries,
     #[strum(to_string = "is in the section xdp.frags, and may look past the first page")]
     ReadsPastFirstPage,
     #[strum(to_string = "reads rx_queue_index")]
@@ -52,6 +54,11 @@ pub enum Act {
     /// Writes to a map or a global, or emits an event.
     #[strum(to_string = "counts or records packets")]
     Records,
+    #[strum(to_string = "counts or records packets, and makes tail calls")]
+    RecordsInStages,
+    /// Records in a way that is proved right if it runs once for each segment of a merged skb.
+    #[strum(to_string = "counts packets")]
+    Counts,
     #[strum(to_string = "calls a helper or kfunc that may answer differently for each packet")]
     CallsImpure,
     #[strum(to_string = "may read the kernel's struct behind its context")]
@@ -67,4 +74,21 @@ pub enum Act {
     /// Returns anything but `XDP_PASS`.
     #[strum(to_string = "stops packets")]
     Stops,
+}
+
+impl Act {
+    /// The change that would let the export of a program that does this keep GRO, if there is one.
+    pub fn way_to_keep_gro(self) -> Option<&'static str> {
+        Some(match self {
+            Self::DependsOnSegment => {
+                "test the EtherType and the protocol first, and use only fields that all of a flow's packets share. Count bytes as data_end - data"
+            }
+            Self::VerdictVaries => {
+                "decide without the length, the time, random numbers or what the program writes"
+            }
+            Self::RecordsInStages => "call a function in place of the tail call",
+            Self::CallsImpure => "do without that call",
+            _ => return None,
+        })
+    }
 }

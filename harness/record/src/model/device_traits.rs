@@ -9,4 +9,6 @@ pub struct DeviceTraits {
     /// Whether such a tag is out of the frame before generic XDP would run.
     pub strips_8021q: bool,
     pub strips_8021ad: bool,
+    /// Whether its GSO skbs are all made by its own GRO, which generic XDP bypasses.
+    pub gso_is_from_gro: Option<bool>,
 }

@@ -35,9 +35,9 @@ impl Hook {
             Self::None => None,
             Self::Xdpgeneric | Self::XdpgenericNolinear => Some((Point::GenericXdp, Form::Xdp)),
             Self::XdpgenericFrags => Some((Point::GenericXdp, Form::XdpFrags)),
-            Self::ClsBpf => Some((Point::ClsBpf, Form::Tc(Pull::Headers))),
+            Self::ClsBpf => Some((Point::ClsBpf, Form::Tc(Pull::Needed))),
             Self::ClsBpfPull => Some((Point::ClsBpf, Form::Tc(Pull::Everything))),
-            Self::Tcx => Some((Point::Tcx, Form::Tc(Pull::Headers))),
+            Self::Tcx => Some((Point::Tcx, Form::Tc(Pull::Needed))),
             Self::Xdpdrv => Some((Point::NativeXdp, Form::Xdp)),
         }
     }
@@ -125,13 +125,11 @@ pub enum Form {
     Tc(Pull),
 }
 
-/// How much of a packet is made linear before an XDP program runs at tc. A program that was written
-/// for tc pulls for itself, so only the last applies to it.
+/// How much of a packet is made linear for an XDP program at tc. A program that was written
+/// for tc pulls for itself, so only the second applies to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Pull {
-    /// What it can read of the headers.
-    Headers,
-    /// All that it can read.
+    /// What it needs.
     Needed,
     Everything,
 }

@@ -22,6 +22,7 @@ named_values! {
         MtuHelpers,
         RedirectTarget,
         TailCalls,
+        Segments,
         Order,
         State,
         DevmapPrograms,
@@ -142,6 +143,11 @@ impl HookDifference {
                 ObjectIfTold("tail-call only this object's programs"),
                 "a stage's result would be read as tc's",
             ),
+            Self::Segments => (
+                &[Counts],
+                ObjectIfTold("turn off lro and rx-gro-hw, and set hookbench_gso"),
+                "GRO gives the program one skb for several packets",
+            ),
             Self::Order => (
                 &[Runs],
                 Attach("attach it first"),
@@ -164,9 +170,11 @@ impl HookDifference {
                     ChecksMtu,
                     Writes,
                     Records,
+                    RecordsInStages,
                     Bounces,
                     CallsImpure,
                     DependsOnSegment,
+                    VerdictVaries,
                 ],
                 Attach("turn off gro, lro and rx-gro-hw"),
                 "GRO gives the program one skb for several packets",
@@ -177,7 +185,7 @@ impl HookDifference {
                 "LRO may be on, and merges packets that GRO would keep apart",
             ),
             Self::GroHandlers => (
-                &[Reads],
+                &[Reads, Counts],
                 Attach("turn off gro under ESP offload or BIG TCP"),
                 "GRO may decrypt a packet first, or add a header to it",
             ),
@@ -265,14 +273,19 @@ impl HookDifference {
     pub fn offloads(self) -> &'static [&'static str] {
         match self {
             Self::Gro => &["rx-lro", "rx-gro-hw", "rx-gro"],
+            Self::Segments => &["rx-lro", "rx-gro-hw"],
             Self::Lro => &["rx-lro"],
             _ => &[],
         }
     }
 
-    /// Another difference whose remedy also prevents this one.
-    pub fn covered_by(self) -> Option<Self> {
-        matches!(self, Self::Lro | Self::GroHandlers).then_some(Self::Gro)
+    /// The other differences whose remedies also prevent this one.
+    pub fn covered_by(self) -> &'static [Self] {
+        match self {
+            Self::Lro => &[Self::Gro, Self::Segments],
+            Self::GroHandlers => &[Self::Gro],
+            _ => &[],
+        }
     }
 
     /// The largest MTU at which it can't occur. Both allow for VLAN tags, and the first for new

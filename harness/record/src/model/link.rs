@@ -27,7 +27,6 @@ impl Link {
                 Hook::Xdpgeneric,
                 Hook::XdpgenericNolinear,
                 Hook::ClsBpf,
-                Hook::ClsBpfPull,
                 Hook::Tcx,
             ],
             Self::Tap => &[

@@ -9,17 +9,27 @@ use crate::titles::titled;
 use crate::words::figures;
 use hookbench_analysis::stats::Estimate;
 use hookbench_analysis::{ArmFindings, CaseFindings, Findings};
-use hookbench_record::model::{Key, Link, Unit};
+use hookbench_record::model::{Key, Link, Offloads, Unit};
 
 const MEGABITS_PER_BIT: f64 = 1e-6;
 
 /// The figures that the advice rests on.
 pub fn of_hooks(case: &CaseFindings) -> Option<Block> {
+    with_prefix("", case)
+}
+
+/// The same, as one of two tables.
+pub fn with_gro_state(case: &CaseFindings) -> Option<Block> {
+    let is_on = case.params.offloads == Some(Offloads::Gro);
+    with_prefix(if is_on { "GRO on: " } else { "GRO off: " }, case)
+}
+
+fn with_prefix(prefix: &str, case: &CaseFindings) -> Option<Block> {
     let cost = case.cost;
     let throughput = case.throughput;
     let reference = case.reference()?;
     let title = figures::with_unit(cost, case.unit);
-    let title = format!("{title}; diff is from {}", reference.label);
+    let title = format!("{prefix}{title}; diff is from {}", reference.label);
     // Under the instruction clock the whole cost is the same figure as the throughput.
     let has_throughput = case.unit == Unit::Ns || cost != Key::CPU_PER_PACKET;
     let other_rate = match throughput {

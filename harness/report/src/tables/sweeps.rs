@@ -8,7 +8,7 @@ use crate::names::Names;
 use crate::numbers::{self, or_missing, percent};
 use crate::titles::titled;
 use crate::words::{self, figures};
-use hookbench_analysis::{CaseFindings, Findings, Recommendation};
+use hookbench_analysis::{CaseFindings, Findings, Recommendation, RivalState};
 use hookbench_record::model::{Key, Metric};
 
 pub fn hooks(findings: &Findings) -> Option<Block> {
@@ -46,12 +46,25 @@ pub fn hooks(findings: &Findings) -> Option<Block> {
         };
         let arm = case.labelled(leader)?;
         let rival = case.ranking().and_then(|of| case.labelled(&of.rival));
-        let gain = rival.and_then(|rival| arm.minus(rival, case.throughput));
+        let state = case
+            .ranking()
+            .map_or(RivalState::Alike, |of| of.rival_state);
+        let is_fair = state != RivalState::Slowed;
+        let suffix = if state == RivalState::GroOff {
+            " (wire)"
+        } else {
+            ""
+        };
+        let gain = rival
+            .filter(|_| state == RivalState::Alike)
+            .and_then(|rival| arm.minus(rival, case.throughput));
         let [gain, _] = numbers::change_cells(gain.filter(|_| case.throughput.more_is_better()));
         let cells = chain!(
             [leader.to_string(), numbers::value(arm.get(case.cost))],
-            [or_missing(rival.map(|rival| rival.label.to_string()))],
-            numbers::difference_cells(case.ranking().map(|of| of.saving)),
+            [or_missing(
+                rival.map(|rival| format!("{}{suffix}", rival.label))
+            )],
+            numbers::difference_cells(case.ranking().filter(|_| is_fair).map(|of| of.saving)),
             [gain]
         );
         table.row(name + &remark(case), cells);

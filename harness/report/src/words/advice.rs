@@ -6,15 +6,16 @@ use super::figures;
 use crate::names::Names;
 use crate::numbers::{self, as_list, framed, percent};
 use hookbench_analysis::{
-    Advice, CaseFindings, Findings, Lead, NoAdvice, Ranking, Recommendation, WindowSet,
+    Advice, CaseFindings, Findings, Handicap, Lead, NoAdvice, Ranking, Recommendation, RivalState,
+    WindowSet,
 };
 use hookbench_record::model::{ArmName, Family, Hook, Link, Offloads};
 use hookbench_record::{Checked, Condition};
 
 pub fn of(findings: &Findings) -> Vec<String> {
-    match &findings.cases[..] {
-        [case] => of_case(case),
-        _ => of_sweep(findings),
+    match findings.deciding().exactly_one() {
+        Ok(case) => of_case(case),
+        Err(_) => of_sweep(findings),
     }
 }
 
@@ -28,11 +29,24 @@ pub fn of_case(case: &CaseFindings) -> Vec<String> {
             let cost = cost(case, arm);
             format!("{arm} takes {cost}, and there is nothing to compare it with.")
         }
-        Recommendation::Ranked(ranking) => of_ranking(case, ranking, advice.needs_gro_off),
+        Recommendation::Ranked(ranking) => of_ranking(case, ranking, advice),
     }];
-    if advice.recommendation.arm().is_some() && !advice.needs_gro_off {
+    let says_state = advice
+        .ranking()
+        .is_some_and(|of| of.rival_state == RivalState::GroOff);
+    if advice.recommendation.arm().is_some() && !advice.needs_gro_off && !says_state {
         sentences.extend(offloads([case]));
     }
+    let with_gro = advice
+        .cost_with_gro
+        .filter(|_| advice.recommendation.leader().is_some());
+    sentences.extend(with_gro.map(|cost| {
+        format!(
+            "GRO can be on too, and it then takes {}.",
+            numbers::value(Some(cost))
+        )
+    }));
+    sentences.extend(of_handicaps(advice, "the program"));
     sentences.extend(of_check(advice, None));
     sentences.extend(advice.over_forwarding.map(|gap| {
         let gap = numbers::with_margin(gap.estimate);
@@ -40,6 +54,20 @@ pub fn of_case(case: &CaseFindings) -> Vec<String> {
     }));
     sentences.extend(not_compared(advice));
     sentences
+}
+
+fn of_handicaps(advice: &Advice, program: &str) -> Option<String> {
+    let clause = |handicap: &Handicap| match handicap {
+        Handicap::ExcessPull(cause) => format!("pulls more than it may need, as {program} {cause}"),
+        Handicap::GroOff(cause) => format!("needs GRO off, as {program} {cause}"),
+    };
+    let clauses = advice.export_handicaps.iter().map(clause).join("; and it ");
+    (!clauses.is_empty()).then(|| {
+        format!(
+            "A port by hand may beat both: the export {clauses}. `hookbench export` says what would \
+             help, and --tc-program measures a port."
+        )
+    })
 }
 
 /// `None` unless the advice moves the program, which is named where there are several.
@@ -92,8 +120,13 @@ fn verb_for(arm: &ArmName) -> &'static str {
     arm.arm.hook().map_or("Send with", |_| "Use")
 }
 
-fn of_ranking(case: &CaseFindings, ranking: &Ranking, needs_gro_off: bool) -> String {
-    let Ranking { leader, rival, .. } = ranking;
+fn of_ranking(case: &CaseFindings, ranking: &Ranking, advice: &Advice) -> String {
+    let leader = &ranking.leader;
+    let (state, rival) = match ranking.rival_state {
+        RivalState::GroOff => (", with GRO on", format!("{} with GRO off", ranking.rival)),
+        _ if advice.needs_gro_off => (", with GRO off", ranking.rival.to_string()),
+        _ => ("", ranking.rival.to_string()),
+    };
     let cost = cost(case, leader);
     let saving = numbers::with_margin(ranking.saving.estimate);
     match &ranking.lead {
@@ -125,9 +158,13 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, needs_gro_off: bool) -> St
             )
         }
         Lead::Advised => {
-            let condition = if needs_gro_off { ", with GRO off" } else { "" };
-            let mut text = format!("{} {leader}{condition}: it takes {cost}", verb_for(leader));
-            if ranking.saving.differs() {
+            let mut text = match is_only_against_export(advice) {
+                true => format!(
+                    "Only the export was measured at tc, and it is no better than {leader}: that takes {cost}"
+                ),
+                false => format!("{} {leader}{state}: it takes {cost}", verb_for(leader)),
+            };
+            if ranking.saving.differs() && ranking.rival_state != RivalState::Slowed {
                 text += &format!(", {saving} less than {rival}");
                 // On a device, the copied share has a sentence or a column of its own.
                 if let Some(share) = ranking.copies_spared.filter(|_| case.copying.is_none()) {
@@ -141,6 +178,13 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, needs_gro_off: bool) -> St
             text + "."
         }
     }
+}
+
+/// Whether XDP leads, against an export that a port by hand might beat.
+fn is_only_against_export(advice: &Advice) -> bool {
+    let leader = advice.recommendation.leader();
+    !advice.export_handicaps.is_empty()
+        && leader.is_some_and(|of| of.arm.family() == Some(Family::Xdp))
 }
 
 fn not_compared(advice: &Advice) -> Option<String> {
@@ -180,10 +224,13 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
     let names = Names::of_cases(findings);
     let cases = &findings.cases;
     let (mut advised, mut without) = (Vec::new(), Vec::new());
-    for case in cases {
+    for case in findings.deciding() {
         let why = match case.advice.as_ref().map(|advice| &advice.recommendation) {
             None => continue,
             Some(Recommendation::Ranked(ranking)) => match ranking.lead {
+                Lead::Advised if case.advice.iter().any(is_only_against_export) => {
+                    "the export is no better than XDP, and no port by hand was measured"
+                }
                 Lead::Advised => {
                     advised.push((case.index, ranking));
                     continue;
@@ -208,22 +255,25 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
     }
 
     let has_one_program = cases.iter().map(|case| &case.params.program).all_equal();
-    let cases_where =
-        |test: fn(&Advice) -> bool| findings.cases_where(|of| of.advice.iter().any(test));
+    let cases_where = |test: fn(&Advice) -> bool| {
+        findings.cases_where(|of| of.advice.iter().any(|of| !of.is_superseded && test(of)))
+    };
     let needing = cases_where(|advice| advice.needs_gro_off);
     if !needing.is_empty() {
         // The need is the program's, whatever the case in which it was found.
         let whose = names.only_for(if has_one_program { &[] } else { &needing });
         sentences.push(format!("At tc, GRO must stay off{whose}."));
     }
-    let checks = cases.iter().filter_map(|case| {
+    let of_programs = findings.deciding().filter_map(|case| {
         let program = case.params.program.as_ref().filter(|_| !has_one_program);
-        of_check(
-            case.advice.as_ref()?,
-            program.map(ToString::to_string).as_deref(),
-        )
+        let (advice, name) = (case.advice.as_ref()?, program.map(ToString::to_string));
+        let name = name.as_deref();
+        Some([
+            of_handicaps(advice, name.unwrap_or("the program")),
+            of_check(advice, name),
+        ])
     });
-    sentences.extend(checks.unique());
+    sentences.extend(of_programs.flatten().flatten().unique());
 
     let costlier = cases_where(|advice| advice.over_forwarding.is_some());
     if !costlier.is_empty() {

@@ -51,8 +51,7 @@ pub fn fault(fault: &Fault, arm: Option<&str>) -> String {
         Fault::Counterexample(how) => format!("{how}. `hookbench check` shows the packet"),
         Fault::UnseenData(share) => format!(
             "the program couldn't see the non-linear data in {} of the skbs{at}, and may \
-             read past the headers or take the packet's length. At tc it needs cls_bpf-pull, \
-             which is what `hookbench export` makes of it",
+             read past the headers or take the packet's length",
             percent(*share)
         ),
         Fault::Merged(frames_per_skb, what) => format!(

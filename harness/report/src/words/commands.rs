@@ -9,8 +9,8 @@ use hookbench_base::shell::{MASKED_ADDRESS, MASKED_NUMBER, ShellCommand, operand
 use hookbench_record::model::Hook;
 
 /// The one that writes a user's XDP program for tc, if one serves all of `cases` that advise a hook.
-pub fn export(cases: &[CaseFindings]) -> Vec<Block> {
-    let advice = cases.iter().flat_map(|case| &case.advice);
+pub fn export<'c>(cases: impl IntoIterator<Item = &'c CaseFindings>) -> Vec<Block> {
+    let advice = cases.into_iter().flat_map(|case| &case.advice);
     let advising = advice.filter(|advice| advice.recommendation.leader().is_some());
     // One object goes to either of the plain tc hooks.
     let object = |of: &ExportHint| {

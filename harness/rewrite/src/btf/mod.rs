@@ -9,7 +9,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use libbpf_rs::AsRawLibbpf;
-use libbpf_rs::btf::types::{Array, DataSec, DeclTag, Enum, FuncProto, MemberAttr, Struct};
+use libbpf_rs::btf::types::{
+    Array, DataSec, DeclTag, Enum, Func, FuncProto, Linkage, MemberAttr, Struct,
+};
 use libbpf_rs::btf::{BtfKind, BtfType, TypeId};
 use libbpf_sys as k;
 
@@ -168,6 +170,13 @@ impl Btf {
 
     pub(crate) fn parameter_count(&self, function: &str) -> Option<usize> {
         Some(self.resolve::<FuncProto>(BtfKind::Func, function)?.len())
+    }
+
+    pub(crate) fn is_global_function(&self, id: u32) -> bool {
+        let function = self
+            .get(id.into())
+            .and_then(|found| Func::try_from(found).ok());
+        function.is_some_and(|function| function.linkage() == Linkage::Global)
     }
 
     pub(crate) fn is_volatile(&self, variable: &str) -> bool {

@@ -7,34 +7,13 @@
 use libbpf_sys as k;
 
 use super::body::{Body, Needs, first_spare_slot};
-use super::op::{self, FP, Op, R0, R1, R2, R3, R4, R5, R6, Reg, sk_buff, tc, xdp};
-use super::usage::{ETHER_TYPE_AT, IPV4_AS_LOADED, PacketUsage};
+use super::op::{self, FP, Op, R0, R1, R2, R3, R6, Reg, only_if, sk_buff, tc, xdp};
+use super::usage::{PacketUsage, WHOLE_PACKET};
 use super::{Bytecode, Function, Shims};
 use hookbench_record::model::{Act, Family, HookDifference};
 
 /// Identifies the high half of a result as an export's. The verdict goes in its low byte.
 const MARK: i32 = 0x6862_7800;
-
-/// The pull length that means all of the packet.
-pub const WHOLE_PACKET: u32 = u32::MAX;
-
-/// How much of a packet is made linear before the program runs.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct PullLength {
-    pub bytes: u32,
-    /// An IPv4 frame with this many linear bytes isn't pulled. Drivers copy only a frame's own
-    /// headers, so pulling as far as IPv6's go would cost every IPv4 frame a pull.
-    pub enough_for_ipv4: Option<u32>,
-}
-
-impl PullLength {
-    pub const fn always(bytes: u32) -> Self {
-        Self {
-            bytes,
-            enough_for_ipv4: None,
-        }
-    }
-}
 
 /// How many ops the adapter added to an entry function.
 #[derive(Debug, Clone, Copy, Default)]
@@ -44,6 +23,8 @@ pub struct AddedOps {
     /// At the start, including `pull`.
     pub before: usize,
     pub after: usize,
+    /// Whether the code between them may pull too.
+    pub pulls_late: bool,
 }
 
 /// Which of the kernel's steps the program can observe, and so must be emulated.
@@ -56,13 +37,8 @@ struct Steps {
     may_bounce: bool,
 }
 
-/// The quoted names in this file are functions of `adapter.bpf.c`.
-pub fn adapt(
-    code: &mut Bytecode,
-    usage: &PacketUsage,
-    pulled: PullLength,
-    shims: &Shims,
-) -> AddedOps {
+/// `pulled` bytes are made linear first. The quoted names in this file are functions of `adapter.bpf.c`.
+pub fn adapt(code: &mut Bytecode, usage: &PacketUsage, pulled: u32, shims: &Shims) -> AddedOps {
     let has_stages = usage.meets(HookDifference::TailCalls);
     let reshapes = usage.meets(HookDifference::LongFrames);
     let redirects = usage.meets(HookDifference::RedirectTarget);
@@ -127,13 +103,10 @@ pub fn adapt(
         pull: start.len(),
         before: start.len() + before.len() + body.margins[0],
         after: after.len() + body.margins[1],
+        pulls_late: false,
     };
     code.functions[0].ops = op::concat([start, before, body.ops, after]);
     margins
-}
-
-fn only_if(is_needed: bool, ops: Vec<Op>) -> Vec<Op> {
-    if is_needed { ops } else { Vec::new() }
 }
 
 fn stack_bytes(shim: &Function) -> i16 {
@@ -205,8 +178,7 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
 
 /// Makes this many bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet
 /// on failure. It takes and leaves the context in r1.
-pub fn pull(pulled: PullLength) -> Vec<Op> {
-    let bytes = pulled.bytes;
+pub fn pull(bytes: u32) -> Vec<Op> {
     if bytes == 0 {
         return Vec::new();
     }
@@ -219,18 +191,6 @@ pub fn pull(pulled: PullLength) -> Vec<Op> {
     if bytes != WHOLE_PACKET {
         shortcuts.push(ops.len());
         ops.push(op::jump_if(k::BPF_JGE, R3, bytes as i32, 0));
-    }
-    if let Some(enough) = pulled.enough_for_ipv4 {
-        let is_ipv4 = vec![
-            op::load(k::BPF_W, R4, R1, sk_buff::DATA_END),
-            op::mov(R5, R2),
-            op::alu_imm(k::BPF_ADD, R5, (enough as i32).max(libc::ETH_HLEN)),
-            op::jump_if_reg(k::BPF_JGT, R5, R4, 6),
-            op::load(k::BPF_H, R2, R2, ETHER_TYPE_AT),
-            op::jump_if(k::BPF_JEQ, R2, IPV4_AS_LOADED.into(), 0),
-        ];
-        op::append(&mut ops, is_ipv4);
-        shortcuts.push(ops.len() - 1);
     }
     ops.push(op::load(k::BPF_W, R2, R1, sk_buff::LEN));
     shortcuts.push(ops.len());

@@ -46,8 +46,7 @@ impl Body {
         let program = if slot_if_inlined.is_some() {
             function.inlined()
         } else {
-            code.functions.push(function);
-            vec![op::call_function(code.functions.len() - 1)]
+            vec![op::call_function(code.add(function))]
         };
         let keeps_context = needs.context || tail_calls_at.is_some();
         let keep =

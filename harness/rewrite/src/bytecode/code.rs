@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use libbpf_sys as k;
 
+use super::ObjectSymbols;
 use super::op::{self, BranchTarget, FP, Insn, LineInfo, Op, Refusal, Relocation};
 
 /// `BPF_COMPLEXITY_LIMIT_INSNS`.
@@ -21,8 +22,13 @@ pub struct Encoded {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Function {
     pub btf_type: Option<u32>,
+    /// Whether the verifier checks it on its own. Known only for an object that isn't linked.
+    pub is_global: bool,
     pub ops: Vec<Op>,
 }
+
+/// The index of a function, and that of an op in it.
+pub type Position = (usize, usize);
 
 /// The entry function comes first.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,11 +44,22 @@ pub enum Edit {
     Replace(Vec<Op>),
 }
 
+impl Edit {
+    /// The snippet that takes the op's place.
+    pub(super) fn applied_to(self, op: &Op) -> Vec<Op> {
+        match self {
+            Self::Keep => vec![op.kept()],
+            Self::Around(before, after) => op::concat([before, vec![op.kept()], after]),
+            Self::Replace(snippet) => snippet,
+        }
+    }
+}
+
 impl Function {
     pub fn new(ops: Vec<Op>) -> Self {
         Self {
-            btf_type: None,
             ops,
+            ..Self::default()
         }
     }
 
@@ -126,8 +143,31 @@ impl Bytecode {
         self.functions.iter().flat_map(|function| &function.ops)
     }
 
+    /// In instructions.
+    pub fn size(&self) -> usize {
+        self.ops().map(|op| 1 + usize::from(op.is_wide())).sum()
+    }
+
     pub fn calls_helper(&self, id: u32) -> bool {
         self.ops().any(|op| op.helper() == Some(id))
+    }
+
+    /// Returns the new function's index.
+    pub(super) fn add(&mut self, function: Function) -> usize {
+        self.functions.push(function);
+        self.functions.len() - 1
+    }
+
+    pub(super) fn calls_kfunc(&self, name: &str, symbols: &ObjectSymbols) -> bool {
+        self.ops().any(|op| symbols.kfunc_name(op) == Some(name))
+    }
+
+    pub(super) fn op(&self, (function, at): Position) -> &Op {
+        &self.functions[function].ops[at]
+    }
+
+    pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
+        self.indexed_ops().map(|(function, at, _)| (function, at))
     }
 
     /// Yields each op with its function's index and its own.
@@ -143,25 +183,17 @@ impl Bytecode {
     ) -> Result<Self, Refusal> {
         let mut out = self.clone();
         for (index, Function { ops, .. }) in out.functions.iter_mut().enumerate() {
-            let (mut moved_to, mut kept) = (Vec::new(), Vec::new());
+            let mut moved_to = Vec::new();
             for (at, original) in std::mem::take(ops).into_iter().enumerate() {
                 moved_to.push(ops.len());
-                let (before, is_kept, after) = match edit(index, at, &original)? {
-                    Edit::Keep => (Vec::new(), true, Vec::new()),
-                    Edit::Around(before, after) => (before, true, after),
-                    Edit::Replace(snippet) => (snippet, false, Vec::new()),
-                };
-                op::append(ops, before);
-                kept.extend(is_kept.then_some(ops.len()));
-                ops.extend(is_kept.then_some(original));
-                op::append(ops, after);
+                op::append(ops, edit(index, at, &original)?.applied_to(&original));
                 for op in &mut ops[moved_to[at]..] {
                     op.line = original.line;
                 }
             }
-            for at in kept {
-                if let BranchTarget::Op(to) = &mut ops[at].target {
-                    *to = moved_to[*to];
+            for op in ops {
+                if let BranchTarget::Outside(to) = op.target {
+                    *op = op.to(moved_to[to]);
                 }
             }
         }
@@ -215,7 +247,10 @@ impl Bytecode {
                 return Err(Refusal::new("a function runs off its end"));
             }
             let btf_type = encoded.functions.get(&flat[start].0).copied().flatten();
-            functions.push(Function { btf_type, ops });
+            functions.push(Function {
+                btf_type,
+                ..Function::new(ops)
+            });
         }
         Ok(Self { functions })
     }
@@ -247,6 +282,7 @@ impl Bytecode {
                 };
                 match op.target {
                     BranchTarget::None => {}
+                    BranchTarget::Outside(_) => unreachable!("`edit` resolves it"),
                     BranchTarget::Function(index) => insn.imm = distance(offsets[index][0]),
                     BranchTarget::Op(to) if op.is_long_jump() => insn.imm = distance(own[to]),
                     BranchTarget::Op(to) => {

@@ -3,6 +3,7 @@
 
 use libbpf_sys as k;
 
+use super::adapter::AddedOps;
 use super::body::{Body, Needs};
 use super::op::{self, FP, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
 use super::{Bytecode, Function, LineInfo, adapter};
@@ -10,6 +11,8 @@ use hookbench_record::model::Family;
 
 /// The most stack that a prologue or an epilogue may use.
 const WRAPPING_STACK_BYTES: i16 = 64;
+/// The same with the slot that keeps the context.
+pub(super) const WRAPPED_STACK_BYTES: i16 = WRAPPING_STACK_BYTES + 8;
 
 /// Two functions to splice around a program, compiled for the hook at hand. The prologue takes and
 /// returns the context. The epilogue takes the return code and the verdict, and returns the first.
@@ -31,7 +34,8 @@ pub struct Instrumentation<'a> {
     pub counter: Option<&'a Function>,
     /// An xskmap to which passed packets are redirected, at XDP.
     pub pass_to_xskmap: Option<i32>,
-    /// Completes the timing sample that the tracepoint began.
+    /// Completes the timing sample that the tracepoint began. Its epilogue's third argument is the
+    /// context if the program may have pulled, and otherwise null.
     pub timing: Option<Wrapping<'a>>,
     /// Counts outcomes. Its epilogue takes the context as a third argument.
     pub audit: Option<Wrapping<'a>>,
@@ -48,9 +52,8 @@ pub enum Returns {
 pub struct EntryWrapper<'a> {
     pub returns: Returns,
     pub runs_at: Family,
-    /// The length of the entry's pull. The prologues run after it, as they do after generic XDP's
-    /// copy.
-    pub pull_ops: usize,
+    /// The prologues run after the entry's first pull, as they do after generic XDP's copy.
+    pub margins: AddedOps,
     pub variant: Instrumentation<'a>,
 }
 
@@ -62,11 +65,11 @@ impl EntryWrapper<'_> {
             return code;
         }
         let needs = Needs {
-            context: audit.is_some(),
+            context: audit.is_some() || self.margins.pulls_late,
             stack_bytes: WRAPPING_STACK_BYTES,
             survives_tail_calls_at: (self.returns != Returns::MarkedCodes).then_some(self.runs_at),
         };
-        let body = Body::take(&mut code, self.pull_ops, needs);
+        let body = Body::take(&mut code, self.margins.pull, needs);
         let pull = std::mem::take(&mut code.functions[0].ops);
         let mut snippets = vec![counting, pull];
         let wrappings = audit.iter().chain(timing);
@@ -159,9 +162,10 @@ impl EntryWrapper<'_> {
         let Instrumentation { audit, timing, .. } = &self.variant;
         if let Some(wrapping) = timing.as_ref().or(audit.as_ref()) {
             let mut arguments = vec![op::mov(R1, R0), op::mov(R2, R6)];
-            if timing.is_none() {
-                arguments.push(op::load(k::BPF_DW, R3, FP, context_slot));
-            }
+            arguments.push(match timing.is_none() || self.margins.pulls_late {
+                true => op::load(k::BPF_DW, R3, FP, context_slot),
+                false => op::set(R3, 0),
+            });
             snippets.extend([arguments, wrapping.epilogue.detached().inlined()]);
         }
         op::concat(snippets)

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use super::adapter::{self, AddedOps};
+use super::adapter::AddedOps;
 use super::calls::{CallInstrumenter, CountedCalls};
+use super::chain::Chain;
 use super::frame::{EntryWrapper, Instrumentation, Returns, Wrapping};
-use super::to_tc::ChainOptions;
 use super::trace::{TraceDetail, Tracer};
 use super::usage::PacketUsage;
-use super::{
-    Bytecode, Encoded, Function, ObjectSymbols, Shims, coverage, op, passthrough, to_tc, to_xdp,
-};
+use super::{Bytecode, Encoded, Function, ObjectSymbols, Shims, coverage, op, passthrough, to_xdp};
 use hookbench_record::model::Family;
 
 static SHIMS: LazyLock<Shims> = LazyLock::new(|| crate::export::shims().expect("our own objects"));
@@ -33,10 +31,25 @@ pub fn all_passes(bytes: &[u8]) {
         ..ObjectSymbols::default()
     };
     passthrough::possible_harm(&code, Family::Xdp);
-    let exported = PacketUsage::of(&[&code], &symbols).and_then(|usage| {
-        let mut code = to_tc::translate(&code, &symbols, &SHIMS, ChainOptions::default())?;
-        let margins = adapter::adapt(&mut code, &usage, adapter::PullLength::always(64), &SHIMS);
-        Ok((code, Returns::MarkedCodes, Family::Tc, margins.pull))
+    let usage = PacketUsage::of(&[&code], &symbols);
+    let [fast, plain] = [true, false].map(|is_fast| {
+        let chain = Chain {
+            programs: &[&code],
+            symbols: &symbols,
+            shims: &SHIMS,
+            usage: usage.as_ref().map_err(Clone::clone)?,
+        };
+        let mut done = if is_fast {
+            chain.fast()
+        } else {
+            chain.plain(64)
+        }?;
+        Ok((
+            done.programs.remove(0),
+            Returns::MarkedCodes,
+            Family::Tc,
+            done.margins,
+        ))
     });
     let mut counter = CallInstrumenter {
         fd: 1,
@@ -50,15 +63,25 @@ pub fn all_passes(bytes: &[u8]) {
         key_bytes: (0..32).map(|fd| (fd, fd as usize)).collect(),
         sites: Vec::new(),
     };
-    let at_xdp = |written_for| move |code| (code, Returns::Codes(written_for), Family::Xdp, 0);
+    let at_xdp = |written_for| {
+        move |code| {
+            (
+                code,
+                Returns::Codes(written_for),
+                Family::Xdp,
+                AddedOps::default(),
+            )
+        }
+    };
     let outputs = [
-        exported,
+        fast,
+        plain,
         to_xdp::translate(&code, &symbols).map(|done| at_xdp(Family::Tc)(done.code)),
         coverage::instrument(&code, AddedOps::default(), 1, 0).map(at_xdp(Family::Xdp)),
         (counter.instrument(&code, AddedOps::default())).map(at_xdp(Family::Xdp)),
         tracer.instrument(&code).map(at_xdp(Family::Xdp)),
     ];
-    for (code, returns, runs_at, pull_ops) in outputs.into_iter().flatten() {
+    for (code, returns, runs_at, margins) in outputs.into_iter().flatten() {
         let variant = Instrumentation {
             pass_on: true,
             count_in: Some(1),
@@ -72,7 +95,7 @@ pub fn all_passes(bytes: &[u8]) {
         let frame = EntryWrapper {
             returns,
             runs_at,
-            pull_ops,
+            margins,
             variant,
         };
         if let Ok(encoded) = frame.around(code).encode() {

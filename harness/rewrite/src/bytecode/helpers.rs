@@ -15,6 +15,8 @@ pub enum AtTc {
     Shim(&'static str),
     /// These instructions, which may clobber r1 to r5 as the call did.
     Inline(fn() -> Vec<Op>),
+    /// A read of the packet's length.
+    Length,
     /// tc has no counterpart, so the program is refused. This is the name for the error.
     Refused(&'static str),
 }
@@ -39,10 +41,7 @@ pub fn describe(helper: u32) -> (AtTc, &'static [Act]) {
             Inline(|| bounds_checked(k::BPF_FUNC_skb_store_bytes)),
             &[Writes],
         ),
-        k::BPF_FUNC_xdp_get_buff_len => (
-            Inline(|| vec![op::load(k::BPF_W, R0, R1, sk_buff::LEN)]),
-            &[TakesLength],
-        ),
+        k::BPF_FUNC_xdp_get_buff_len => (Length, &[TakesLength]),
         k::BPF_FUNC_tail_call => (Unchanged, &[TailCalls]),
         // It can append the packet to the event.
         k::BPF_FUNC_perf_event_output => (Unchanged, &[Records, Reads]),
@@ -52,7 +51,7 @@ pub fn describe(helper: u32) -> (AtTc, &'static [Act]) {
         | k::BPF_FUNC_ringbuf_output
         | k::BPF_FUNC_ringbuf_reserve
         | k::BPF_FUNC_trace_printk => (Unchanged, &[Records]),
-        _ if pure_argument_count(helper).is_some() => (Unchanged, &[]),
+        _ if is_pure(helper) => (Unchanged, &[]),
         _ => (Unchanged, &[CallsImpure]),
     }
 }
@@ -99,17 +98,43 @@ pub const CLOCKS: [u32; 5] = [
     k::BPF_FUNC_jiffies64,
 ];
 
-/// The number of arguments of a helper that has no side effects, and whose result depends only on
-/// them. That includes the clocks, since a GRO skb's segments could all have arrived at once.
-pub fn pure_argument_count(helper: u32) -> Option<usize> {
-    match helper {
-        k::BPF_FUNC_get_smp_processor_id => Some(0),
-        k::BPF_FUNC_xdp_get_buff_len => Some(1),
-        k::BPF_FUNC_map_lookup_elem | k::BPF_FUNC_map_peek_elem => Some(2),
-        k::BPF_FUNC_tail_call => Some(3),
-        k::BPF_FUNC_xdp_load_bytes | k::BPF_FUNC_loop => Some(4),
-        _ => CLOCKS.contains(&helper).then_some(0),
-    }
+/// Whether a helper has no side effects, and a result that depends only on its arguments. That
+/// includes the clocks, since a GRO skb's segments could all have arrived at once.
+pub fn is_pure(helper: u32) -> bool {
+    const PURE: [u32; 7] = [
+        k::BPF_FUNC_get_smp_processor_id,
+        k::BPF_FUNC_xdp_get_buff_len,
+        k::BPF_FUNC_map_lookup_elem,
+        k::BPF_FUNC_map_peek_elem,
+        k::BPF_FUNC_tail_call,
+        k::BPF_FUNC_xdp_load_bytes,
+        k::BPF_FUNC_loop,
+    ];
+    PURE.contains(&helper) || CLOCKS.contains(&helper)
+}
+
+/// `None` where it isn't known, or is five.
+pub fn argument_count(helper: u32) -> Option<usize> {
+    Some(match helper {
+        k::BPF_FUNC_get_smp_processor_id | k::BPF_FUNC_get_prandom_u32 => 0,
+        k::BPF_FUNC_xdp_get_buff_len | k::BPF_FUNC_spin_lock | k::BPF_FUNC_spin_unlock => 1,
+        k::BPF_FUNC_map_lookup_elem
+        | k::BPF_FUNC_map_peek_elem
+        | k::BPF_FUNC_map_delete_elem
+        | k::BPF_FUNC_redirect
+        | k::BPF_FUNC_ringbuf_submit
+        | k::BPF_FUNC_ringbuf_discard
+        | k::BPF_FUNC_xdp_adjust_head
+        | k::BPF_FUNC_xdp_adjust_tail => 2,
+        k::BPF_FUNC_tail_call | k::BPF_FUNC_redirect_map | k::BPF_FUNC_ringbuf_reserve => 3,
+        k::BPF_FUNC_map_update_elem
+        | k::BPF_FUNC_ringbuf_output
+        | k::BPF_FUNC_fib_lookup
+        | k::BPF_FUNC_xdp_load_bytes
+        | k::BPF_FUNC_xdp_store_bytes
+        | k::BPF_FUNC_loop => 4,
+        _ => return CLOCKS.contains(&helper).then_some(0),
+    })
 }
 
 /// Whether a helper leaves the packet and its verdict alone. A tail call does, as its targets are
@@ -133,7 +158,7 @@ pub fn leaves_packet_alone(helper: u32) -> bool {
         k::BPF_FUNC_skb_load_bytes,
         k::BPF_FUNC_skb_pull_data,
     ];
-    pure_argument_count(helper).is_some() || IMPURE_BUT_PACKET_SAFE.contains(&helper)
+    is_pure(helper) || IMPURE_BUT_PACKET_SAFE.contains(&helper)
 }
 
 /// The name of a helper whose result can depend on the hook. `check` traces the calls of these.

@@ -67,6 +67,8 @@ pub enum BranchTarget {
     None,
     /// An index into the same list of ops. In a snippet, its length means "after it".
     Op(usize),
+    /// In the snippet of an edit: an op of the function that is being edited.
+    Outside(usize),
     Function(usize),
 }
 
@@ -103,11 +105,35 @@ impl Op {
         Self { target, ..self }
     }
 
+    /// Makes it jump out of its snippet, to this index in the function that is being edited.
+    pub(super) fn out_to(self, index: usize) -> Self {
+        let target = BranchTarget::Outside(index);
+        Self { target, ..self }
+    }
+
+    /// Itself, for the snippet that replaces it.
+    pub(super) fn kept(self) -> Self {
+        self.jump_target().map_or(self, |to| self.out_to(to))
+    }
+
+    /// The reverse, once its snippet has become part of that function.
+    pub(super) fn resolved(self) -> Self {
+        match self.target {
+            BranchTarget::Outside(to) => self.to(to),
+            _ => self,
+        }
+    }
+
     pub(super) fn jump_target(&self) -> Option<usize> {
         match self.target {
             BranchTarget::Op(to) => Some(to),
             _ => None,
         }
+    }
+
+    /// Its line info, if that names a line.
+    pub(super) fn source_line(&self) -> Option<LineInfo> {
+        self.line.filter(|line| line.number().is_some())
     }
 
     pub(super) fn with_line(self, line: Option<LineInfo>) -> Self {
@@ -138,9 +164,14 @@ impl Op {
         u32::from(self.code & 0xe0)
     }
 
-    /// The width of a load or store, in bytes.
+    /// The size modifier of a load or store.
+    pub(super) fn size(&self) -> u32 {
+        u32::from(self.code & 0x18)
+    }
+
+    /// The same, in bytes.
     pub(super) fn width(&self) -> i16 {
-        match u32::from(self.code & 0x18) {
+        match self.size() {
             k::BPF_B => 1,
             k::BPF_H => 2,
             k::BPF_W => 4,
@@ -165,6 +196,41 @@ impl Op {
     /// The register that it writes to memory, if it does.
     pub(super) fn stored(&self) -> Option<Reg> {
         (self.class() == k::BPF_STX && self.is_store()).then_some(self.src)
+    }
+
+    /// The register that receives its result. A call also clobbers r1 to r5.
+    pub(super) fn destination(&self) -> Option<Reg> {
+        match self.atomic() {
+            Some(k::BPF_LOAD_ACQ) => Some(self.dst),
+            Some(k::BPF_CMPXCHG) => Some(0),
+            Some(k::BPF_STORE_REL) => None,
+            Some(operation) => (operation & k::BPF_FETCH != 0).then_some(self.src),
+            None if self.is_call() => Some(0),
+            None => (self.is_arithmetic() || self.is_wide() || self.class() == k::BPF_LDX)
+                .then_some(self.dst),
+        }
+    }
+
+    /// The registers that it names and reads. A call's arguments and an exit's r0 aren't among them.
+    pub(super) fn operands(&self) -> impl Iterator<Item = Reg> + use<> {
+        let computes = self.is_arithmetic() || self.is_conditional_jump();
+        let is_move = self.is_arithmetic() && self.operation() == k::BPF_MOV;
+        let all = [
+            (computes && !is_move).then_some(self.dst),
+            (computes && self.reads_source()).then_some(self.src),
+            self.base(),
+            self.stored(),
+            (self.atomic() == Some(k::BPF_CMPXCHG)).then_some(0),
+        ];
+        all.into_iter().flatten()
+    }
+
+    /// The function that it calls.
+    pub(super) fn callee(&self) -> Option<usize> {
+        match self.target {
+            BranchTarget::Function(callee) if self.is_call() => Some(callee),
+            _ => None,
+        }
     }
 
     /// A load-acquire is encoded as an atomic store.

@@ -1,13 +1,61 @@
-//! Finds whether a call's result is live. If it isn't, the compiler may have left r0 unset in the
-//! callee, and the verifier rejects any read of it.
+//! Finds the registers whose values are still needed.
 
 use std::collections::BTreeSet;
 
-use libbpf_sys as k;
+use super::op::{BranchTarget, R0, R1, R5, R6, R9, Reg};
+use super::{Bytecode, ObjectSymbols, Position};
 
-use super::Bytecode;
-use super::op::{BranchTarget, Op, R0};
+/// A bit for each register.
+type RegSet = u16;
 
+const ARGUMENTS: RegSet = 0b11_1110;
+
+/// The registers that are live before each op. An exit counts as reading r0.
+pub struct Liveness(Vec<Vec<RegSet>>);
+
+fn set_of(regs: impl IntoIterator<Item = Reg>) -> RegSet {
+    regs.into_iter().fold(0, |set, reg| set | 1 << reg)
+}
+
+impl Liveness {
+    pub fn of(code: &Bytecode, symbols: &ObjectSymbols) -> Self {
+        let none = code.functions.iter().map(|of| vec![0; of.ops.len()]);
+        let (mut live, mut has_changed) = (Self(none.collect()), true);
+        while std::mem::take(&mut has_changed) {
+            for (index, function) in code.functions.iter().enumerate().rev() {
+                for (at, op) in function.ops.iter().enumerate().rev() {
+                    let after = function.successors(at).map(|to| live.0[index][to]);
+                    let (read, clobbered) = match op.callee() {
+                        Some(callee) => (live.0[callee][0] & ARGUMENTS, ARGUMENTS),
+                        None if op.is_call() => (set_of(symbols.arguments(op)), ARGUMENTS),
+                        None if op.is_exit() => (set_of([R0]), 0),
+                        None => (set_of(op.operands()), 0),
+                    };
+                    let written = set_of(op.destination()) | clobbered;
+                    let before = after.fold(0, |all, one| all | one) & !written | read;
+                    has_changed |= std::mem::replace(&mut live.0[index][at], before) != before;
+                }
+            }
+        }
+        live
+    }
+
+    /// After a function's last op, only r0 is.
+    pub fn is_live(&self, (function, at): Position, reg: Reg) -> bool {
+        let live = self.0[function].get(at).copied();
+        live.unwrap_or(set_of([R0])) & 1 << reg != 0
+    }
+
+    /// The registers that are dead before each of these ops. Those that cost a push come last.
+    pub fn dead_at(&self, positions: &[Position]) -> impl Iterator<Item = Reg> {
+        let all = (R1..=R5).chain([R0]).chain(R6..=R9);
+        all.filter(|&reg| !positions.iter().any(|&at| self.is_live(at, reg)))
+    }
+}
+
+/// If a call's result isn't read, the compiler may have left r0 unset in the callee, and the verifier
+/// rejects any read of it.
+///
 /// `call` is the index of the call in `function`. A returned result is followed into the callers.
 pub fn is_result_read(code: &Bytecode, function: usize, call: usize) -> bool {
     let mut seen = BTreeSet::new();
@@ -19,30 +67,17 @@ pub fn is_result_read(code: &Bytecode, function: usize, call: usize) -> bool {
         if !seen.insert((function, at)) {
             continue;
         }
-        if reads_r0(op) || op.is_exit() && function == 0 {
+        if op.operands().any(|reg| reg == R0) || op.is_exit() && function == 0 {
             return true;
         }
         if op.is_exit() {
             let callee = BranchTarget::Function(function);
             let calls = code.indexed_ops().filter(|(.., op)| op.target == callee);
             pending.extend(calls.map(|(caller, at, _)| (caller, at + 1)));
-        } else if !sets_r0(op) {
+        } else if op.destination() != Some(R0) {
             let successors = code.functions[function].successors(at);
             pending.extend(successors.map(|to| (function, to)));
         }
     }
     false
-}
-
-fn reads_r0(op: &Op) -> bool {
-    if op.is_arithmetic() || op.is_conditional_jump() {
-        let is_move = op.is_arithmetic() && op.operation() == k::BPF_MOV;
-        return op.dst == R0 && !is_move || op.reads_source() && op.src == R0;
-    }
-    op.base() == Some(R0) || op.stored() == Some(R0) || op.atomic() == Some(k::BPF_CMPXCHG)
-}
-
-fn sets_r0(op: &Op) -> bool {
-    let has_result = op.is_arithmetic() || op.is_wide() || op.base().is_some() && !op.is_store();
-    op.is_call() || has_result && op.dst == R0
 }

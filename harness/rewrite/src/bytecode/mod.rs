@@ -4,25 +4,30 @@
 //! [`Bytecode::encode`] computes the offsets at the end.
 //!
 //! - [`usage`] and [`passthrough`] analyse a program, by the abstract interpreter in `dataflow`.
-//! - [`to_tc`], [`adapter`] and [`to_xdp`] translate it for the other hook.
-//! - [`frame`], [`coverage`], [`calls`], [`trace`] and [`steady`] instrument it, for `run` and `check`.
+//! - [`to_tc`], [`pull`], [`adapter`] and [`to_xdp`] translate it for the other hook. [`chain`] puts
+//!   the first three in order.
+//! - [`frame`], [`coverage`], [`calls`], [`trace`] and [`deterministic`] instrument it, for `run` and `check`.
 
 pub mod adapter;
 mod body;
 pub mod calls;
+pub mod chain;
 mod code;
 pub mod coverage;
 mod dataflow;
 pub mod deterministic;
+mod effects;
 mod far_jumps;
 pub mod frame;
 pub mod fuzz;
+mod graph;
 pub(crate) mod helpers;
 mod insn;
 mod liveness;
 pub mod marks;
 pub mod op;
 pub mod passthrough;
+pub mod pull;
 mod scratch;
 pub(crate) mod shims;
 #[cfg(test)]
@@ -32,11 +37,12 @@ pub mod to_xdp;
 pub mod trace;
 pub mod usage;
 
-pub use code::{Bytecode, Encoded, Function};
+pub use code::{Bytecode, Encoded, Function, Position};
 pub use op::{Insn, LineInfo, Refusal};
 pub use shims::Shims;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 /// How a call instruction names a kfunc: a slot in the fd array (0 is vmlinux) and a BTF id.
 pub type KfuncId = (i16, i32);
@@ -57,6 +63,13 @@ impl ObjectSymbols {
         let mut all = self.kfuncs.iter();
         all.find(|(_, id)| op.is_kfunc_call() && **id == (op.off, op.imm))
             .map(|(name, _)| name.as_str())
+    }
+
+    /// The registers that a call of a helper or a kfunc may read.
+    fn arguments(&self, op: &op::Op) -> RangeInclusive<op::Reg> {
+        let of_kfunc = || self.kfunc_arguments.get(self.kfunc_name(op)?).copied();
+        let count = op.helper().map_or_else(of_kfunc, helpers::argument_count);
+        1..=count.unwrap_or(op::R5).min(op::R5)
     }
 }
 

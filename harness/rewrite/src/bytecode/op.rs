@@ -11,6 +11,7 @@ pub const R3: Reg = 3;
 pub const R4: Reg = 4;
 pub const R5: Reg = 5;
 pub const R6: Reg = 6;
+pub const R7: Reg = 7;
 pub const R8: Reg = 8;
 pub const R9: Reg = 9;
 pub const FP: Reg = 10;
@@ -57,9 +58,15 @@ pub mod sk_buff {
     pub const VLAN_PROTO: i16 = 28;
     pub const INGRESS_IFINDEX: i16 = 36;
     pub const IFINDEX: i16 = 40;
+    const CB: i16 = 48;
+    /// The words of `cb` that `adapter.bpf.c` leaves free.
+    pub const WANTED: i16 = CB + 4 * 3;
+    pub const SEGMENT_LENGTH: i16 = CB + 4 * 4;
     pub const DATA: i16 = 76;
     pub const DATA_END: i16 = 80;
     pub const DATA_META: i16 = 140;
+    pub const GSO_SEGS: i16 = 164;
+    pub const GSO_SIZE: i16 = 176;
 }
 
 pub fn alu(operation: u32, dst: Reg, src: Reg) -> Op {
@@ -154,6 +161,10 @@ pub fn guarded(mut test: Vec<Op>, body: Vec<Op>) -> Vec<Op> {
     concat([test, body])
 }
 
+pub fn only_if(is_needed: bool, ops: Vec<Op>) -> Vec<Op> {
+    if is_needed { ops } else { Vec::new() }
+}
+
 /// Runs `body` only if the low 32 bits of `reg` are `imm`.
 pub fn when(reg: Reg, imm: i32, body: Vec<Op>) -> Vec<Op> {
     guarded(vec![jump_if(k::BPF_JNE, reg, imm, 0)], body)
@@ -168,6 +179,14 @@ pub fn call_function(index: usize) -> Op {
         src: k::BPF_PSEUDO_CALL as Reg,
         target: BranchTarget::Function(index),
         ..call_helper(0)
+    }
+}
+
+pub(super) fn function_pointer(dst: Reg, index: usize) -> Op {
+    Op {
+        src: k::BPF_PSEUDO_FUNC as Reg,
+        target: BranchTarget::Function(index),
+        ..set_wide(dst, 0, 0)
     }
 }
 

@@ -7,17 +7,22 @@ use super::code::Edit;
 use super::dataflow::{CONTEXT, Dataflow, RegValue, context_field};
 use super::helpers::{self, AtTc, SKB_KFUNCS};
 use super::liveness::is_result_read;
-use super::op::{self, BranchTarget, Op, R0, R3, sk_buff, xdp_md};
+use super::op::{self, BranchTarget, Op, R0, R1, R3, sk_buff, xdp_md};
+use super::pull::{Patches, Segments};
 use super::usage::first_broadcast;
-use super::{Bytecode, ObjectSymbols, Refusal, Shims, adapter, intern};
+use super::{Bytecode, Function, ObjectSymbols, Refusal, Shims, adapter, intern};
 
 /// Settings that an entry shares with all its stages.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ChainOptions {
-    /// How many bytes must be linear, also after a resize.
+    /// How many bytes must be linear after a resize.
     pub pulled: u32,
     pub moves_head_both_ways: bool,
+    pub segments: Segments,
 }
+
+/// A program with more calls to replace by snippets than this gets one function for each helper.
+const MAX_INLINED: usize = 16;
 
 /// The result still returns XDP verdicts.
 pub fn translate(
@@ -26,17 +31,41 @@ pub fn translate(
     shims: &Shims,
     chain: ChainOptions,
 ) -> Result<Bytecode, Refusal> {
+    translate_patched(code, symbols, shims, chain, &Patches::default())
+}
+
+pub fn translate_patched(
+    code: &Bytecode,
+    symbols: &ObjectSymbols,
+    shims: &Shims,
+    chain: ChainOptions,
+    patches: &Patches,
+) -> Result<Bytecode, Refusal> {
     let flow = Dataflow::of(code)?;
-    let mut called_shims = Vec::new();
-    let mut out = code.edit(|function, at, op| {
+    let is_inlined = |id| matches!(helpers::describe(id).0, AtTc::Inline(_));
+    let may_inline = code
+        .ops()
+        .filter_map(Op::helper)
+        .filter(|&id| is_inlined(id))
+        .count()
+        <= MAX_INLINED;
+    let mut added = Vec::new();
+    let mut call =
+        |function| op::call_function(code.functions.len() + intern(&mut added, function));
+    let mut out = patches.apply_with(code, |function, at, op| {
         let regs = flow.regs(function, at);
         if let Some(offset) = context_field(regs, op)? {
             return field(op, offset);
         }
         if let Some(id) = op.helper() {
-            return helper(op, id, regs, symbols, chain, |shim| {
-                op::call_function(code.functions.len() + intern(&mut called_shims, shim))
-            });
+            let edit = helper(op, id, regs, symbols, chain, |name| {
+                call(shims[name].clone())
+            })?;
+            if may_inline || !is_inlined(id) {
+                return Ok(edit);
+            }
+            let body = op::concat([edit.applied_to(op), vec![op::exit()]]);
+            return Ok(Edit::Replace(vec![call(Function::new(body))]));
         }
         match op.target {
             BranchTarget::Function(callee)
@@ -53,8 +82,7 @@ pub fn translate(
         let what = "bpf_redirect_map with flags that may hold BPF_F_BROADCAST";
         return Err(absent(&op, what));
     }
-    let called_shims = called_shims.into_iter().map(|name| shims[name].clone());
-    out.functions.extend(called_shims);
+    out.functions.extend(added);
     Ok(out)
 }
 
@@ -107,6 +135,7 @@ fn helper(
         }
         (_, AtTc::Shim(name)) => vec![call(name)],
         (_, AtTc::Inline(ops)) => ops(),
+        (_, AtTc::Length) => vec![op::load(k::BPF_W, R0, R1, chain.segments.length_at())],
         (_, AtTc::Refused(name)) => return Err(absent(op, name)),
         (_, AtTc::Unchanged) => return Ok(Edit::Keep),
     }))

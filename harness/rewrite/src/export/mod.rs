@@ -7,8 +7,8 @@ mod survey;
 mod write;
 
 pub use manifest::Manifest;
-pub use shims::{device_constants, shims};
-pub use survey::ProgramAnalysis;
+pub use shims::{describe_device, shims};
+pub use survey::{ProgramAnalysis, Slowdown};
 
 use std::collections::BTreeSet;
 
@@ -16,27 +16,30 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use libbpf_sys as k;
 
-use crate::bytecode::adapter::{self, AddedOps, PullLength};
+use crate::bytecode::adapter::AddedOps;
+use crate::bytecode::chain::{Chain, Rewritten};
 use crate::bytecode::to_tc::{self, ChainOptions};
-use crate::bytecode::usage::{PacketUsage, Reach};
-use crate::bytecode::{Bytecode, passthrough};
+use crate::bytecode::usage::{PacketUsage, WHOLE_PACKET};
+use crate::bytecode::{Bytecode, Refusal, passthrough};
 use crate::declared::{self, DeclaredMap};
 use crate::elf::{self, TailCall};
 use crate::unlinked::Unlinked;
 use crate::{Object, Selection};
-use hookbench_record::model::{Act, Family, HookDifference, Pull};
+use hookbench_record::model::{Act, Family, Pull};
 
 /// The section names that loaders accept for tc. Scripts for cls_bpf use the first. aya, which
 /// attaches at TCX, knows only the second.
 const TC: &str = "tc";
 const CLASSIFIER: &str = "classifier";
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct ExportOptions {
     pub pull: Pull,
     pub prefers_tcx: bool,
     /// Export even if a row of `HookDifference` refuses the program.
     pub is_forced: bool,
+    /// What a verifier has said of the fast form. The export then has the plain one.
+    pub rejection: Option<Refusal>,
 }
 
 impl ExportOptions {
@@ -45,6 +48,7 @@ impl ExportOptions {
             pull,
             prefers_tcx: false,
             is_forced: false,
+            rejection: None,
         }
     }
 }
@@ -53,8 +57,6 @@ pub struct ExportedObject {
     pub bytes: Vec<u8>,
     pub manifest: Manifest,
     pub survey: ProgramAnalysis,
-    /// How much of the packet the entry makes linear.
-    pub pulled: PullLength,
     pub margins: AddedOps,
     /// The programs included for the entry to tail-call.
     pub stages: Vec<String>,
@@ -89,14 +91,8 @@ impl ExportedObject {
     }
 }
 
-/// `None` for a program that was written for tc, or that can't be rewritten.
-pub fn survey(selection: &Selection) -> Option<ProgramAnalysis> {
-    let export = for_tc(selection, ExportOptions::pulling(Pull::Needed)).ok()?;
-    Some(export.survey)
-}
-
 /// Deterministic: the same arguments always give the same bytes.
-pub fn for_tc(selection: &Selection, options: ExportOptions) -> Result<ExportedObject> {
+pub fn for_tc(selection: &Selection, options: &ExportOptions) -> Result<ExportedObject> {
     let entry = &selection.function;
     ensure!(
         selection.written_for == Family::Xdp,
@@ -105,12 +101,15 @@ pub fn for_tc(selection: &Selection, options: ExportOptions) -> Result<ExportedO
     elf::refuse_calls_to_programs(&selection.object.name, &selection.object.bytes)?;
     let source = Unlinked::new(&selection.object.bytes)?;
     let shims = shims()?;
-    let translate = |code: &Bytecode, chain| {
-        to_tc::translate(code, &source.symbols, &shims, chain).map_err(|r| source.explain(r))
-    };
     // Refusals that --force can't override come first.
     let analyse = |programs: &[&Bytecode]| {
-        translate(programs[0], ChainOptions::default())?;
+        to_tc::translate(
+            programs[0],
+            &source.symbols,
+            &shims,
+            ChainOptions::default(),
+        )
+        .map_err(|r| source.explain(r))?;
         let usage = survey::usage(programs, selection, &source)?;
         if !options.is_forced {
             survey::check_refusals(&usage, &source)?;
@@ -151,21 +150,32 @@ pub fn for_tc(selection: &Selection, options: ExportOptions) -> Result<ExportedO
     let harm = originals
         .iter()
         .find_map(|code| passthrough::possible_harm(code, Family::Xdp));
-    let pulled = what_to_pull(&usage, options.pull);
-    let chain = ChainOptions {
-        pulled: pulled.bytes,
-        moves_head_both_ways: usage.meets(HookDifference::RemovedBytes),
+    let chain = Chain {
+        programs: &originals,
+        symbols: &source.symbols,
+        shims: &shims,
+        usage: &usage,
     };
-    for (_, program) in &mut programs {
-        program.code = translate(&program.code, chain)?;
-    }
-    let margins = adapter::adapt(&mut programs[0].1.code, &usage, pulled, &shims);
-    for (_, program) in &mut programs {
-        program.code = program.code.with_far_jumps_bridged();
+    let plain = |bytes| chain.plain(bytes).map_err(|r| source.explain(r));
+    let fast = match (options.pull, &options.rejection) {
+        (Pull::Everything, _) => Ok(plain(WHOLE_PACKET)?),
+        (Pull::Needed, Some(rejection)) => Err(rejection.clone()),
+        (Pull::Needed, None) => chain.fast(),
+    };
+    let obstacle = fast.as_ref().err().cloned();
+    let rewritten = fast.or_else(|_| plain(usage.reach.bytes()))?;
+    let Rewritten {
+        usage,
+        margins,
+        pulls,
+        ..
+    } = rewritten;
+    for ((_, program), code) in programs.iter_mut().zip(rewritten.programs) {
+        program.code = code;
     }
     let slots = selection.declared_tail_calls()?;
     let open = open_slots(&usage, &maps, &slots);
-    let survey = ProgramAnalysis::new(usage, &source);
+    let survey = ProgramAnalysis::new(usage, pulls, obstacle, &source);
     let manifest = Manifest {
         entry: entry.clone(),
         prefers_tcx: options.prefers_tcx,
@@ -178,7 +188,6 @@ pub fn for_tc(selection: &Selection, options: ExportOptions) -> Result<ExportedO
         bytes: write::object(&source, &programs, &manifest)?,
         manifest,
         survey,
-        pulled,
         margins,
         stages,
         left_out,
@@ -217,23 +226,4 @@ fn only_candidate(open: &OpenSlots, stages: &[String], declared: &[TailCall]) ->
         index: (*index)?,
         function: stages.iter().filter(is_spare).exactly_one().ok()?.clone(),
     })
-}
-
-/// The IPv4 shortcut applies only if the `cls_bpf` and `tcx` arms pull what the export does.
-/// Otherwise the export is measured as `cls_bpf-pull`, and has to cost the same as that.
-fn what_to_pull(usage: &PacketUsage, pull: Pull) -> PullLength {
-    let bytes = |reach| match reach {
-        Reach::Bytes(bytes) => bytes,
-        Reach::Unbounded | Reach::Length => adapter::WHOLE_PACKET,
-    };
-    let (reach, ipv4_reach) = (usage.reach, usage.ipv4_reach);
-    match pull {
-        Pull::Everything => PullLength::always(adapter::WHOLE_PACKET),
-        _ if reach <= Reach::HEADERS => PullLength {
-            bytes: bytes(reach),
-            enough_for_ipv4: (ipv4_reach < reach).then(|| bytes(ipv4_reach)),
-        },
-        Pull::Headers => PullLength::always(bytes(Reach::HEADERS)),
-        Pull::Needed => PullLength::always(bytes(reach)),
-    }
 }

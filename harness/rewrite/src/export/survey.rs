@@ -1,14 +1,15 @@
 //! Decides which rows of `HookDifference` apply to a program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use strum::VariantArray;
 
 use crate::Selection;
+use crate::bytecode::chain::Pulls;
+use crate::bytecode::pull::{Cause, EarlyPull};
 use crate::bytecode::usage::{PacketUsage, Reach};
-use crate::bytecode::{Bytecode, LineInfo, Refusal};
-use crate::source_line;
+use crate::bytecode::{Bytecode, Refusal};
 use crate::unlinked::Unlinked;
 use hookbench_record::model::{Act, HookDifference, Remedy};
 
@@ -32,53 +33,110 @@ const CHAIN_CALLS: [(&str, bool); 5] = [
     ("XDP_REDIRECT", false),
 ];
 
-/// What a program and its stages do with a packet.
+/// What a program and its stages do with a packet, and what their export does about that.
 pub struct ProgramAnalysis {
-    pub reach: Reach,
-    /// The file and line that decide `reach`, if the object has line info.
-    pub reach_location: Option<String>,
+    pub pulls: Pulls,
+    /// Why the export may pull more than a packet needs.
+    pub excess_pull: Option<Slowdown>,
+    /// Why it needs GRO off.
+    pub gro_off: Option<Slowdown>,
     /// Each with its cause, as in "resizes packets (my.c:12)".
     pub differences: BTreeMap<HookDifference, String>,
     usage: PacketUsage,
 }
 
-impl ProgramAnalysis {
-    pub(super) fn new(usage: PacketUsage, source: &Unlinked) -> Self {
-        let location =
-            |line: Option<LineInfo>| Some(source_line(line?, source.btf.as_ref()?)?.place());
-        let with_cause = |&difference| {
-            let act = usage.cause_of(difference)?;
-            let at = location(usage.acts[&act]).map_or(String::new(), |at| format!(" ({at})"));
-            Some((difference, format!("{act}{at}")))
+/// Something in a program that makes its export slower than a port by hand might be.
+#[derive(Debug, Clone)]
+pub struct Slowdown {
+    /// A predicate of "the program", with the source line.
+    pub cause: String,
+    /// What to change, in the imperative.
+    pub remedy: Option<String>,
+}
+
+impl Slowdown {
+    fn of_early_pull(pull: EarlyPull, source: &Unlinked) -> Self {
+        let [at, needed_by] = [pull.at, pull.needed_by].map(|op| source.place(op.line));
+        let (cause, remedy) = match pull.cause {
+            Cause::SideEffect => (
+                format!("has a side effect{at} before a bounds check{needed_by}"),
+                "make that check before the side effect",
+            ),
+            Cause::Use => (
+                format!("uses the packet in a way that can't be followed{at}"),
+                "compare a packet pointer with a freshly loaded data_end, by > or <=, or call bpf_xdp_load_bytes",
+            ),
+            Cause::Call => (
+                format!(
+                    "has a callback, or a function with no spare argument{at}, before or around a bounds check{needed_by}"
+                ),
+                "make that check in the caller, or in a plain loop",
+            ),
         };
-        let all = HookDifference::VARIANTS.iter();
+        let remedy = Some(remedy.into());
+        Self { cause, remedy }
+    }
+
+    /// The refusal's reason is a clause that begins with "it", and may have a remedy after a semicolon.
+    fn of_obstacle(refusal: &Refusal, source: &Unlinked) -> Self {
+        let (cause, remedy) = refusal.reason.split_once("; ").unzip();
+        let cause = cause.unwrap_or(&refusal.reason).trim_start_matches("it ");
         Self {
-            reach: usage.reach,
-            reach_location: location(usage.reach_line),
-            differences: all.filter_map(with_cause).collect(),
+            cause: format!("{cause}{}", source.place(refusal.line)),
+            remedy: remedy.map(String::from),
+        }
+    }
+}
+
+impl ProgramAnalysis {
+    /// `obstacle` is what ruled the fast form out.
+    pub(super) fn new(
+        usage: PacketUsage,
+        pulls: Pulls,
+        obstacle: Option<Refusal>,
+        source: &Unlinked,
+    ) -> Self {
+        let cause = |act: Act| format!("{act}{}", source.place(usage.acts[&act]));
+        let with_cause = |&difference| Some((difference, cause(usage.cause_of(difference)?)));
+        let gro_off = usage.cause_of(HookDifference::Gro).map(|act| Slowdown {
+            cause: cause(act),
+            remedy: act.way_to_keep_gro().map(String::from),
+        });
+        let excess_pull = match pulls {
+            Pulls::Late(Some(early)) => Some(Slowdown::of_early_pull(early, source)),
+            _ => obstacle.map(|refusal| Slowdown::of_obstacle(&refusal, source)),
+        };
+        Self {
+            pulls,
+            excess_pull,
+            gro_off,
+            differences: HookDifference::VARIANTS
+                .iter()
+                .filter_map(with_cause)
+                .collect(),
             usage,
         }
     }
 
-    /// Whether both exports wrap their programs in the same code, and neither calls anything that
-    /// costs more at tc. Their times then differ by as much at tc as at XDP.
+    /// Whether both exports wrap their programs in the same code, have the same bounds checks, and
+    /// call nothing that costs more at tc. Their times then differ by as much at tc as at XDP.
     pub fn has_same_overhead_as(&self, other: &Self) -> bool {
         const COSTLIER_AT_TC: [Act; 4] =
             [Act::Resizes, Act::Redirects, Act::ChecksMtu, Act::TailCalls];
         let (a, b) = (&self.usage, &other.usage);
-        (a.reach, a.ipv4_reach) == (b.reach, b.ipv4_reach)
+        let checks = |of: &PacketUsage| {
+            BTreeSet::from_iter(of.reaches.iter().flat_map(BTreeMap::values).copied())
+        };
+        checks(a) == checks(b)
+            && self.excess_pull.is_none()
+            && other.excess_pull.is_none()
             && a.acts.keys().eq(b.acts.keys())
             && !(a.has_indirect_access || b.has_indirect_access)
             && !COSTLIER_AT_TC.iter().any(|&act| a.may(act))
     }
 
     pub fn reads_past_headers(&self) -> bool {
-        self.reach > Reach::HEADERS
-    }
-
-    /// Why GRO must be off, if it must.
-    pub fn why_gro_must_be_off(&self) -> Option<String> {
-        self.differences.get(&HookDifference::Gro).cloned()
+        self.usage.reach > Reach::HEADERS
     }
 }
 

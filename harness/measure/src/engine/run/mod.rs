@@ -17,11 +17,12 @@ use crate::host::{Attached, Attachment, RunRequest, SetUpInfo};
 use crate::plan::{RunWork, Schedule, Version};
 use crate::probe::queues::Queues;
 use hookbench_base::files;
-use hookbench_net::program::maps::Dump;
-use hookbench_record::model::{Arm, ArmName, Fact, Hook, Method, Observed, PassKind, Transport};
+use hookbench_net::program::{export, maps::Dump};
+use hookbench_record::model::{
+    Arm, ArmName, Fact, Family, Hook, Method, Observed, Offloads, PassKind, Transport,
+};
 use hookbench_record::packets::Addresses;
 use hookbench_record::{Case, Counts, Round};
-use hookbench_rewrite::export::{self, ProgramAnalysis};
 
 /// TCP's minimum RTO is 200 ms. With turns shorter than this, a timeout shows as an empty turn.
 const HIDES_A_TIMEOUT: Duration = Duration::from_millis(100);
@@ -135,7 +136,21 @@ impl Driver for RunDriver<'_> {
         };
         let replies: Result<Vec<Vec<Attached>>> = config.passes.iter().map(attach).collect();
         self.detach(env)?;
-        Ok((config, Observed::default(), replies?.concat()))
+        let replies = replies?.concat();
+        let work = self.work;
+        let is_export = label.arm.family() == Some(Family::Tc) && config.version == Version::Main;
+        if is_export
+            && work.may_skip_tc
+            && work.common.offloads == Some(Offloads::Gro)
+            && let Some(slowdown) =
+                export::by_default(&work.program).and_then(|of| of.survey.gro_off.clone())
+        {
+            bail!(
+                "the program {}, so its export needs GRO off",
+                slowdown.cause
+            );
+        }
+        Ok((config, Observed::default(), replies))
     }
 
     fn describe(&self, env: &JobEnv, case: &mut Case) {
@@ -147,11 +162,12 @@ impl Driver for RunDriver<'_> {
         }
         case.device_mtu = Some(self.parts[0].mtu);
         case.sender_clock = env.hosts.peer_clock();
-        let survey = export::survey(&self.work.program);
-        case.reads_past_headers = survey.as_ref().map(ProgramAnalysis::reads_past_headers);
-        case.broken_by_merging = survey
-            .as_ref()
-            .and_then(ProgramAnalysis::why_gro_must_be_off);
+        if let Some(export) = export::by_default(&self.work.program) {
+            let survey = &export.survey;
+            case.reads_past_headers = Some(survey.reads_past_headers());
+            case.broken_by_merging = survey.gro_off.clone().map(|of| of.cause);
+            case.excess_pull = survey.excess_pull.clone().map(|of| of.cause);
+        }
         case.program_path = self.work.program.path.as_deref().and_then(files::relative);
     }
 

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use super::RunDriver;
 use crate::engine::driver::ArmConfig;
 use hookbench_base::error::ArmStalled;
+use hookbench_net::program::export;
 use hookbench_record::Counts;
 use hookbench_record::model::Hook;
-use hookbench_rewrite::export;
 
 impl RunDriver<'_> {
     /// `seen` is what the program saw during the stall.
@@ -43,7 +43,8 @@ impl RunDriver<'_> {
         }
         let mut cause = format!("stalled the {traffic} flow ({tally})");
         // What a program written for tc can read isn't known.
-        let may_read_on = || export::survey(program).is_none_or(|of| of.reads_past_headers());
+        let may_read_on =
+            || export::by_default(program).is_none_or(|of| of.survey.reads_past_headers());
         if seen.seen > 0 && seen.drop + seen.aborted == seen.seen {
             cause += ". The program dropped everything";
             if seen.partly_visible == 0 {

@@ -179,7 +179,10 @@ impl Programs {
             return variant;
         }
         if key.is_marked {
-            variant.timing = Some(instruments.probe.timing(family));
+            variant.timing = Some(instruments.probe.timing(
+                family,
+                self.instances[&key.instance].instance.is_an_export(),
+            ));
         } else {
             variant.count_in = self.arrivals.as_ref().map(raw_fd);
             variant.counter = instruments.counter.map(|counter| counter.prologue(family));

@@ -50,7 +50,7 @@ fn the_programs_runs_the_samples_and_the_devices_packets_are_one_number() {
         .unwrap();
         let program = instance
             .load(Instrumentation {
-                timing: Some(probe.timing(form.family())),
+                timing: Some(probe.timing(form.family(), false)),
                 ..Instrumentation::default()
             })
             .unwrap();

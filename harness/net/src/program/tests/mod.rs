@@ -2,14 +2,13 @@
 
 #[path = "../../../../rewrite/src/bytecode/tests/generator.rs"]
 mod generator;
-mod ipv4;
 
 use libbpf_sys as k;
 
 use crate::sys::bpf::{LoadOptions, Program};
 use generator::Generator;
 use hookbench_record::model::Family;
-use hookbench_rewrite::bytecode::op::{self, Op, tc, xdp};
+use hookbench_rewrite::bytecode::op::{self, tc, xdp};
 use hookbench_rewrite::bytecode::to_tc::{self, ChainOptions};
 use hookbench_rewrite::bytecode::usage::PacketUsage;
 use hookbench_rewrite::bytecode::{Bytecode, Function, ObjectSymbols, adapter, to_xdp};
@@ -56,12 +55,7 @@ fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
             .ok()
             .map(|back| load(back.code, Family::Xdp));
         let usage = PacketUsage::of(&[&code], &ObjectSymbols::default()).unwrap();
-        adapter::adapt(
-            &mut translated,
-            &usage,
-            adapter::PullLength::always(0),
-            &shims,
-        );
+        adapter::adapt(&mut translated, &usage, 0, &shims);
         let original = load(code, Family::Xdp);
         let at_tc = load(translated, Family::Tc);
         went_back += u32::from(back.is_some());
@@ -95,10 +89,4 @@ fn the_rewrite_keeps_the_behaviour_of_generated_programs() {
         verdicts.len() == 5 && went_back > 50,
         "{verdicts:?} {went_back}"
     );
-}
-
-fn single(ops: Vec<Op>) -> Bytecode {
-    Bytecode {
-        functions: vec![Function::new(ops)],
-    }
 }

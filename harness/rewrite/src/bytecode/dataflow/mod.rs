@@ -9,7 +9,7 @@ mod state;
 mod value;
 mod walk;
 
-pub use state::{Domain, Registers};
+pub use state::{Domain, RegState, Registers};
 pub use value::{CONTEXT, RegValue};
 pub use walk::{InsnVisit, walk, walk_assuming};
 
@@ -59,9 +59,14 @@ impl Dataflow {
         &self.regs[function][op]
     }
 
+    /// A multiple of 8.
+    pub fn stack_bytes(&self, function: usize) -> i64 {
+        (self.stack_used[function] + 7) & !7
+    }
+
     /// The offsets of unused stack slots, if the function leaves room for them.
     pub fn spare_slots<const N: usize>(&self, function: usize) -> Option<[i16; N]> {
-        let used = i16::try_from((self.stack_used[function] + 7) & !7).ok()?;
+        let used = i16::try_from(self.stack_bytes(function)).ok()?;
         (used <= STACK_BYTES - 8 * N as i16)
             .then(|| std::array::from_fn(|index| -used - 8 * (index as i16 + 1)))
     }

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use libbpf_sys as k;
+
 use super::value::RegValue::{self, *};
 use super::value::StackPointer;
+use crate::bytecode::Position;
 use crate::bytecode::op::{FP, Op};
 
 /// An abstract domain: what an analysis tracks alongside each [`RegValue`]. The interpreter carries
@@ -16,6 +19,9 @@ pub trait Domain: Copy + PartialEq {
     const UNSET: Self;
     /// The value of an arbitrary scalar.
     const UNKNOWN: Self;
+
+    /// How many iterations of a loop are interpreted one by one, before their states are joined.
+    const UNROLLED: u32 = 0;
 
     fn join(self, other: Self) -> Self;
 
@@ -34,6 +40,21 @@ pub trait Domain: Copy + PartialEq {
 
     /// Refines the operands of a conditional jump, given its outcome.
     fn narrow(_jump: &Op, _is_taken: bool, _regs: &mut Registers<Self>) {}
+
+    /// Adjusts what the op at a position has just put in a register.
+    fn assigned_at(self, _: Position, _: &Self::Assumptions) -> Self {
+        self
+    }
+
+    /// How the call at a position changes every value that outlives it, if it does.
+    fn effect_of_call(_: Position, _: &Self::Assumptions) -> Option<fn(Self) -> Self> {
+        None
+    }
+
+    /// What is known of its low 32 bits, once they are stored on the stack.
+    fn low_word(self) -> Self {
+        Self::UNKNOWN
+    }
 }
 
 impl Domain for () {
@@ -81,8 +102,8 @@ impl<D: Domain> RegState<D> {
     }
 }
 
-/// A frame's 8-byte slots, by offset. A missing slot holds an unknown scalar.
-type Slots<D> = BTreeMap<i64, RegState<D>>;
+/// What a frame holds, by offset and width, which is 4 or 8. Anything else is an unknown scalar.
+type Slots<D> = BTreeMap<(i64, i16), RegState<D>>;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct State<D> {
@@ -111,7 +132,7 @@ impl<D: Domain> State<D> {
             *mine = mine.join_by(theirs, join_details);
         }
         for (mine, theirs) in self.stacks.iter_mut().zip(&other.stacks) {
-            let offsets: Vec<i64> = mine.keys().chain(theirs.keys()).copied().collect();
+            let offsets: Vec<_> = mine.keys().chain(theirs.keys()).copied().collect();
             for offset in offsets {
                 let cell = |slots: &Slots<D>| *slots.get(&offset).unwrap_or(&RegState::SCALAR);
                 mine.insert(offset, cell(mine).join_by(cell(theirs), join_details));
@@ -125,13 +146,20 @@ impl<D: Domain> State<D> {
         let value = match self.regs[op.src].value {
             // The packet pointers are 32-bit fields.
             base if base.may_be_context() => Packet,
+            Stack(base) if op.width() == 4 && op.mode() == k::BPF_MEM => {
+                let (slots, at) = (self.stacks.get(base.frame), base.accessed_by(op));
+                match slots.and_then(|slots| slots.get(&(at.offset, 4))) {
+                    Some(&word) if at.is_exact && word.detail != D::UNKNOWN => return word,
+                    _ => Scalar,
+                }
+            }
             _ if op.width() < 8 => Scalar,
             Stack(base) if base.frame < self.stacks.len() => {
                 let (slots, at) = (&self.stacks[base.frame], base.accessed_by(op));
                 if at.is_exact {
-                    return *slots.get(&at.offset).unwrap_or(&RegState::SCALAR);
+                    return *slots.get(&(at.offset, 8)).unwrap_or(&RegState::SCALAR);
                 }
-                let reachable = slots.range(at.offset..);
+                let reachable = slots.range((at.offset, 0)..);
                 return reachable.fold(RegState::unknown(Other), |all, (_, cell)| all.join(*cell));
             }
             _ => Other,
@@ -152,19 +180,35 @@ impl<D: Domain> State<D> {
             return;
         };
         let at = base.accessed_by(op);
-        let is_spill = op.width() == 8;
-        let cell = if is_spill { cell } else { RegState::SCALAR };
+        let cell = match op.width() {
+            8 => cell,
+            4 => RegState {
+                value: Scalar,
+                detail: cell.detail.low_word(),
+            },
+            _ => RegState::SCALAR,
+        };
         if at.is_exact {
-            slots.remove(&(at.offset & !7));
-            slots.extend((cell != RegState::SCALAR).then_some((at.offset, cell)));
+            let last = at.offset + i64::from(op.width()) - 1;
+            for overlapped in [(at.offset & !7, 8), (at.offset & !3, 4), (last & !3, 4)] {
+                slots.remove(&overlapped);
+            }
+            slots.extend((cell != RegState::SCALAR).then_some(((at.offset, op.width()), cell)));
             return;
         }
         clobber(slots, None);
         if !cell.value.is_number() {
             for offset in (at.offset & !7..0).step_by(8) {
-                let slot = slots.entry(offset).or_insert(RegState::SCALAR);
+                let slot = slots.entry((offset, 8)).or_insert(RegState::SCALAR);
                 *slot = slot.join(cell);
             }
+        }
+    }
+
+    pub fn change_all(&mut self, change: fn(D) -> D) {
+        let slots = self.stacks.iter_mut().flat_map(Slots::values_mut);
+        for cell in self.regs.iter_mut().chain(slots) {
+            cell.detail = change(cell.detail);
         }
     }
 
@@ -187,7 +231,8 @@ impl<D: Domain> State<D> {
 /// pointer may have had a negative number added, so it reaches the whole frame.
 fn clobber<D: Domain>(slots: &mut Slots<D>, pointer: Option<StackPointer>) {
     let exact = pointer.filter(|pointer| pointer.is_exact);
-    for (_, slot) in slots.range_mut(exact.map_or(i64::MIN, |at| at.offset & !7)..) {
+    let lowest = exact.map_or(i64::MIN, |at| at.offset & !7);
+    for (_, slot) in slots.range_mut((lowest, 0)..) {
         *slot = slot.join(RegState::SCALAR);
     }
 }

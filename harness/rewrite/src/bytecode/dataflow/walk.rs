@@ -6,8 +6,8 @@ use libbpf_sys as k;
 
 use super::state::{Domain, RegState, Registers, State};
 use super::value::{CONTEXT, RegValue, RegValue::*};
-use crate::bytecode::op::{BranchTarget, Op};
-use crate::bytecode::{Bytecode, Function, Refusal};
+use crate::bytecode::op::{self, BranchTarget, Op};
+use crate::bytecode::{Bytecode, Function, Position, Refusal};
 
 /// The verifier's `MAX_CALL_FRAMES` is 8, or 16 on new kernels.
 const MAX_FRAMES: usize = 16;
@@ -23,6 +23,12 @@ pub struct InsnVisit<'v, D> {
     pub regs: &'v Registers<D>,
     /// The function that owns each live frame.
     pub callers: &'v [usize],
+}
+
+impl<D> InsnVisit<'_, D> {
+    pub fn position(&self) -> Position {
+        (self.function, self.at)
+    }
 }
 
 pub fn walk<D: Domain<Assumptions = ()>>(
@@ -74,7 +80,12 @@ impl<D: Domain> Blocks<'_, D> {
         let is_backward = to <= from;
         // Compilers also jump backwards to share a block, which makes no loop.
         let is_a_loop = || self.function.reachable(to)[from];
-        let widens = is_backward && iterations >= ITERATIONS_BEFORE_WIDENING && is_a_loop();
+        let widens =
+            is_backward && iterations >= D::UNROLLED + ITERATIONS_BEFORE_WIDENING && is_a_loop();
+        // A state that has been interpreted already is kept only so that the analysis ends.
+        if is_backward && iterations < D::UNROLLED {
+            self.states.retain(|at, _| self.pending.contains(at));
+        }
         let has_changed = match self.states.get_mut(&to) {
             Some(known) => known.join(&state, widens),
             None => self.states.insert(to, state).is_none(),
@@ -128,6 +139,13 @@ impl<D: Domain> Walk<'_, D> {
             if !self.step(op, &mut state)? {
                 break;
             }
+            if let Some(change) = D::effect_of_call((index, at), self.assumed) {
+                state.change_all(change);
+            }
+            if let Some(reg) = op.destination() {
+                let assigned = &mut state.regs[reg].detail;
+                *assigned = assigned.assigned_at((index, at), self.assumed);
+            }
             // A successful tail call returns to this function's caller, with any result.
             if op.helper() == Some(k::BPF_FUNC_tail_call) {
                 blocks.flow(at, ops.len(), state.clone());
@@ -166,7 +184,13 @@ impl<D: Domain> Walk<'_, D> {
                 state.regs[dst] = state.result(op, value, self.assumed);
             }
             k::BPF_LDX => state.regs[dst] = state.load(op, self.assumed),
-            k::BPF_ST => state.store(op, RegState::unknown(Constant(op.imm.into()))),
+            k::BPF_ST => {
+                let as_move = op::set(dst, op.imm);
+                state.store(
+                    op,
+                    state.result(&as_move, Constant(op.imm.into()), self.assumed),
+                );
+            }
             k::BPF_STX if op.is_load_acquire() => state.regs[dst] = state.load(op, self.assumed),
             k::BPF_STX if matches!(op.atomic(), None | Some(k::BPF_STORE_REL)) => {
                 state.store(op, state.regs[src]);

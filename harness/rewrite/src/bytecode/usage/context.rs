@@ -10,8 +10,6 @@ use crate::bytecode::op::Op;
 use crate::bytecode::{Bytecode, ObjectSymbols, Refusal};
 use hookbench_record::model::Act;
 
-const MAX_ARGUMENTS: usize = 5;
-
 /// The register that holds the address, if this call reads arbitrary kernel memory.
 pub(super) fn address_read_by(op: &Op, symbols: &ObjectSymbols) -> Option<usize> {
     match op.helper() {
@@ -76,11 +74,9 @@ fn passes_context(op: &Op, regs: &Registers<()>, symbols: &ObjectSymbols) -> boo
         return regs[address].value.may_be_context();
     }
     let name = symbols.kfunc_name(op).unwrap_or_default();
-    let count = symbols.kfunc_arguments.get(name).copied();
-    let arguments = &regs[1..=count.unwrap_or(MAX_ARGUMENTS).min(MAX_ARGUMENTS)];
     op.is_kfunc_call()
         && !is_xdp_kfunc(name)
-        && arguments.iter().any(|cell| cell.value.may_be_context())
+        && (symbols.arguments(op)).any(|reg| regs[reg].value.may_be_context())
 }
 
 /// Whether the context becomes a scalar here, or is stored where it isn't tracked.

@@ -20,6 +20,11 @@ pub struct Extent {
 }
 
 impl Extent {
+    pub const END: Self = Self {
+        is_end: true,
+        ..Self::UNSET
+    };
+
     const fn number(bounds: Interval) -> Self {
         Self {
             number: Some(bounds),
@@ -95,10 +100,7 @@ impl Extent {
                 packet: Some(Interval::exactly(0)),
                 ..Self::UNSET
             },
-            xdp_md::DATA_END if is_context => Self {
-                is_end: true,
-                ..Self::UNSET
-            },
+            xdp_md::DATA_END if is_context => Self::END,
             _ if op.mode() == k::BPF_MEM && op.offset().is_some() => {
                 Self::number(Interval::of_bits(8 * i32::from(op.width())))
             }
@@ -131,6 +133,10 @@ impl Domain for Extent {
             k::BPF_LDX => Self::loaded(op, regs),
             _ => Self::number(op.wide_constant().map_or(Interval::ANY, Interval::exactly)),
         }
+    }
+
+    fn low_word(self) -> Self {
+        Self::number(self.as_number().low_half())
     }
 
     fn narrow(jump: &Op, is_taken: bool, regs: &mut Registers<Self>) {

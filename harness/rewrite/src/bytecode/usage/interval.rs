@@ -14,7 +14,7 @@ impl Interval {
     pub const ANY: Self = Self::new(i64::MIN, i64::MAX);
     const WORD: Self = Self::new(0, u32::MAX as i64);
     /// Values that compare the same as 32 or 64 bits, signed or unsigned.
-    const SMALL: Self = Self::new(0, i32::MAX as i64);
+    pub const SMALL: Self = Self::new(0, i32::MAX as i64);
 
     pub const fn new(min: i64, max: i64) -> Self {
         Self { min, max }

@@ -3,6 +3,8 @@
 //! The verifier requires a comparison with `data_end` before any direct access. So a program can
 //! observe the length of the linear area only through `data_end` and dynptr slices.
 
+use std::collections::BTreeMap;
+
 use libbpf_sys as k;
 
 use super::context::address_read_by;
@@ -10,8 +12,8 @@ use super::extent::{Extent, RELOCATED};
 use super::interval::Interval;
 use super::summary::{PacketUsage, Reach, TailCallSite};
 use crate::bytecode::dataflow::{CONTEXT, Registers, walk};
-use crate::bytecode::op::{Op, xdp_md};
-use crate::bytecode::{Bytecode, ObjectSymbols, Refusal, helpers};
+use crate::bytecode::op::{Op, xdp, xdp_md};
+use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, helpers};
 use hookbench_record::model::Act;
 
 /// The verifier's limit of the same name.
@@ -45,19 +47,26 @@ fn argument(regs: &Registers<Extent>, reg: usize) -> Interval {
     regs[reg].detail.as_number().low_half()
 }
 
+/// How far into the packet each op can look, if it depends on the length of the linear area.
+pub type Reaches = BTreeMap<Position, Reach>;
+
+/// Also returns bounds on the verdict.
 pub(super) fn analyse(
     code: &Bytecode,
     symbols: &ObjectSymbols,
     usage: &mut PacketUsage,
-) -> Result<(), Refusal> {
-    let calls = |name| code.ops().any(|op| symbols.kfunc_name(op) == Some(name));
+) -> Result<(Reaches, Interval), Refusal> {
     let mut analysis = PacketAnalysis {
         usage,
-        has_dynptr: calls("bpf_dynptr_from_xdp"),
-        moves_dynptr: calls("bpf_dynptr_adjust"),
+        at: (0, 0),
+        reaches: Reaches::new(),
+        has_dynptr: code.calls_kfunc("bpf_dynptr_from_xdp", symbols),
+        moves_dynptr: code.calls_kfunc("bpf_dynptr_adjust", symbols),
     };
+    let mut verdicts = Interval::exactly(xdp::PASS.into());
     walk::<Extent>(code, |visit| {
         let (op, regs) = (visit.op, visit.regs);
+        analysis.at = visit.position();
         // bpf_probe_read_kernel and the like need no comparison with `data_end`.
         if address_read_by(op, symbols).is_some_and(|reg| regs[reg].detail.is_packet_pointer()) {
             analysis.read_up_to(op, i64::MAX);
@@ -72,12 +81,17 @@ pub(super) fn analyse(
             analysis.helper(op, id, regs);
         } else if let Some(name) = symbols.kfunc_name(op) {
             analysis.kfunc(op, name, regs);
+        } else if op.is_exit() && visit.function == 0 {
+            verdicts = verdicts.hull(argument(regs, 0));
         }
-    })
+    })?;
+    Ok((analysis.reaches, verdicts))
 }
 
 struct PacketAnalysis<'u> {
     usage: &'u mut PacketUsage,
+    at: Position,
+    reaches: Reaches,
     /// Whether it makes a dynptr for the packet. Every dynptr is then assumed to be that one.
     has_dynptr: bool,
     moves_dynptr: bool,
@@ -113,8 +127,14 @@ impl PacketAnalysis<'_> {
         }
     }
 
+    fn extend_reach(&mut self, reach: Reach, op: &Op) {
+        let own = self.reaches.entry(self.at).or_insert(reach);
+        *own = reach.max(*own);
+        self.usage.extend_reach(reach, op);
+    }
+
     fn take_length_from_pointers(&mut self, op: &Op) {
-        self.usage.extend_reach(Reach::Length, op);
+        self.extend_reach(Reach::Length, op);
         self.usage.note(Act::TakesLength, op);
     }
 
@@ -124,7 +144,7 @@ impl PacketAnalysis<'_> {
         // comparisons also depend on the byte at it.
         let (pointer, asks_for_no_more) = match (left.is_end, right.is_end) {
             (false, false) => return,
-            (true, true) => return self.usage.extend_reach(Reach::Unbounded, op),
+            (true, true) => return self.extend_reach(Reach::Unbounded, op),
             (false, true) => (left, [k::BPF_JGT, k::BPF_JLE]),
             (true, false) => (right, [k::BPF_JLT, k::BPF_JGE]),
         };
@@ -133,7 +153,7 @@ impl PacketAnalysis<'_> {
             Some(offset) => self.read_up_to(op, offset.max.saturating_add(one_more)),
             // A test for null.
             None if pointer.as_number() == Interval::exactly(0) => {}
-            None => self.usage.extend_reach(Reach::Unbounded, op),
+            None => self.extend_reach(Reach::Unbounded, op),
         }
     }
 
@@ -142,7 +162,7 @@ impl PacketAnalysis<'_> {
             ..=MAX_PACKET_OFF => Reach::Bytes(end.max(0) as u32),
             _ => Reach::Unbounded,
         };
-        self.usage.extend_reach(reach, op);
+        self.extend_reach(reach, op);
         self.usage.note(Act::Reads, op);
     }
 

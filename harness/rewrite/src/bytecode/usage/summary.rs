@@ -2,8 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::packet::Reaches;
 use crate::bytecode::op::{LineInfo, Op};
 use hookbench_record::model::{Act, HookDifference};
+
+/// The pull length that means all of the packet.
+pub const WHOLE_PACKET: u32 = u32::MAX;
 
 /// How far into the linear area a program may read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +22,14 @@ pub enum Reach {
 impl Reach {
     /// Room for a tunnel's headers and the inner ones. Drivers that copy only headers commonly copy this much.
     pub const HEADERS: Self = Self::Bytes(256);
+
+    /// The pull that covers it.
+    pub fn bytes(self) -> u32 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Unbounded | Self::Length => WHOLE_PACKET,
+        }
+    }
 }
 
 /// A call of `bpf_tail_call`, with those arguments that are constant.
@@ -28,12 +40,12 @@ pub struct TailCallSite {
 }
 
 /// What a program and its stages may do. Everything is an over-approximation.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct PacketUsage {
     pub reach: Reach,
     pub reach_line: Option<LineInfo>,
-    /// The reach in a frame whose EtherType is IPv4.
-    pub ipv4_reach: Reach,
+    /// For the entry, and then for each stage.
+    pub reaches: Vec<Reaches>,
     /// Each with the first line that does it.
     pub acts: BTreeMap<Act, Option<LineInfo>>,
     pub tail_calls: BTreeSet<TailCallSite>,
@@ -46,7 +58,7 @@ impl PacketUsage {
         Self {
             reach: Reach::Bytes(0),
             reach_line: None,
-            ipv4_reach: Reach::Bytes(0),
+            reaches: Vec::new(),
             acts: BTreeMap::new(),
             tail_calls: BTreeSet::new(),
             has_indirect_access: false,
@@ -69,16 +81,12 @@ impl PacketUsage {
 
     pub(super) fn note(&mut self, act: Act, op: &Op) {
         let line = self.acts.entry(act).or_default();
-        *line = line.or(line_of(op));
+        *line = line.or(op.source_line());
     }
 
     pub(super) fn extend_reach(&mut self, reach: Reach, op: &Op) {
         if reach > self.reach || reach == self.reach && self.reach_line.is_none() {
-            (self.reach, self.reach_line) = (reach, line_of(op));
+            (self.reach, self.reach_line) = (reach, op.source_line());
         }
     }
-}
-
-fn line_of(op: &Op) -> Option<LineInfo> {
-    op.line.filter(|line| line.number().is_some())
 }

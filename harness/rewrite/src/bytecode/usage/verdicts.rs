@@ -2,6 +2,7 @@
 
 use libbpf_sys as k;
 
+use super::interval::Interval;
 use super::summary::PacketUsage;
 use crate::bytecode::dataflow::{Domain, Registers, walk};
 use crate::bytecode::op::{Op, xdp};
@@ -41,15 +42,27 @@ impl Domain for VerdictSet {
     }
 }
 
-pub(super) fn analyse(code: &Bytecode, usage: &mut PacketUsage) -> Result<(), Refusal> {
+/// `bounds` hold `XDP_PASS` and every verdict that is possible.
+pub(super) fn analyse(
+    code: &Bytecode,
+    bounds: Interval,
+    usage: &mut PacketUsage,
+) -> Result<(), Refusal> {
     const ACTS: [(u8, Act); 3] = [
         (PASS, Act::Passes),
         (TX, Act::Bounces),
         (TX | OTHER, Act::Stops),
     ];
+    let may_be = |verdict: i32| bounds.overlaps(Interval::exactly(verdict.into()));
+    let possible = match bounds.constant() {
+        Some(_) => PASS,
+        None if may_be(xdp::TX) => PASS | TX | OTHER,
+        None => PASS | OTHER,
+    };
     walk::<VerdictSet>(code, |visit| {
         for (mask, act) in ACTS {
-            if visit.function == 0 && visit.op.is_exit() && visit.regs[0].detail.0 & mask != 0 {
+            let verdicts = visit.regs[0].detail.0 & possible;
+            if visit.function == 0 && visit.op.is_exit() && verdicts & mask != 0 {
                 usage.note(act, visit.op);
             }
         }

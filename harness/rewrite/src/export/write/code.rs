@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 use libbpf_sys as k;
 use object::elf::{R_BPF_64_32, R_BPF_64_64};
 use object::write::{SymbolId, SymbolSection};
-use object::{Object as _, ObjectSymbol, RelocationFlags, SectionKind, SymbolIndex, SymbolKind};
+use object::{
+    Object as _, ObjectSymbol, RelocationFlags, SectionKind, SymbolIndex, SymbolKind, SymbolScope,
+};
 
 use super::{Fingerprint, OutputFunction, Writer, copy_symbol, new_symbol, relocation};
 use crate::bytecode::op::{BranchTarget, Op, Relocation};
@@ -67,6 +69,11 @@ impl Writer<'_> {
             Some(index) => copy_symbol(&self.source.file.symbol_by_index(index)?, kind, within)?,
             None => new_symbol(name, kind, within),
         };
+        // A copy of one of the program's own global functions is static.
+        let is_added_global = function.is_global && function.btf_type.is_none();
+        if is_added_global {
+            symbol.scope = SymbolScope::Dynamic;
+        }
         (symbol.value, symbol.size) = (offset, size as u64);
 
         // The kernel allows a tail call from a subprogram only if every function has a BTF type.
@@ -74,7 +81,7 @@ impl Writer<'_> {
         // A mangled Rust symbol isn't a C identifier, as BTF requires.
         let name = String::from_utf8_lossy(&symbol.name);
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let context = program_section.map(|_| c"__sk_buff");
+        let context = (program_section.is_some() || is_added_global).then_some(c"__sk_buff");
         let id = match original.and(function.btf_type) {
             Some(id) => id,
             None => self.btf.add_function(&name, context)?,

@@ -42,7 +42,7 @@ struct Writer<'w> {
     sections: HashMap<String, SectionId>,
     /// The new symbol for each symbol of the original.
     symbols: HashMap<SymbolIndex, SymbolId>,
-    /// The new symbols for `SCRATCH_MAP` and `DEVICE_CONSTANTS`.
+    /// The new symbols for the map and the constants of `export.h`.
     runtime_symbols: HashMap<i32, SymbolId>,
     referenced: HashSet<SymbolIndex>,
     /// The first copy of each subprogram.

@@ -11,7 +11,7 @@ use object::{SectionKind, SymbolKind, SymbolScope};
 use super::{Writer, new_symbol};
 use crate::bytecode::shims;
 use crate::declared::{DEVICE_SECTION, SCRATCH_MAP};
-use crate::export::device_constants;
+use crate::export::shims::{DEVICE_VARIABLE, GSO_VARIABLE, device_constants};
 use hookbench_record::model::{DeviceTraits, HookDifference};
 
 impl Writer<'_> {
@@ -22,6 +22,7 @@ impl Writer<'_> {
         }
         let symbol = match id {
             shims::SCRATCH_MAP => self.add_scratch_map(),
+            shims::GSO_CONSTANT => self.add_gso_constant(),
             _ => self.add_device_constants(),
         }?;
         self.runtime_symbols.insert(id, symbol);
@@ -54,11 +55,18 @@ impl Writer<'_> {
         let of = self.btf.add_constants(c"hookbench_device", &fields)?;
         let section = (DEVICE_SECTION, SectionKind::ReadOnlyData);
         let unknown = device_constants(DeviceTraits::default());
+        self.add_variable(section, DEVICE_VARIABLE, of, bytemuck::bytes_of(&unknown))
+    }
+
+    fn add_gso_constant(&mut self) -> Result<SymbolId> {
+        let of = self
+            .btf
+            .add_constants(c"hookbench_gso", &[(c"source", 1)])?;
         self.add_variable(
-            section,
-            "hookbench_device",
+            (DEVICE_SECTION, SectionKind::ReadOnlyData),
+            GSO_VARIABLE,
             of,
-            bytemuck::bytes_of(&unknown),
+            &[0],
         )
     }
 

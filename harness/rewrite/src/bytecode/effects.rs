@@ -1,0 +1,133 @@
+//! What an op does besides computing, and so whether it can run a second time unnoticed.
+
+use std::collections::BTreeSet;
+
+use libbpf_sys as k;
+
+use super::dataflow::RegValue;
+use super::graph::Graph;
+use super::helpers::CLOCKS;
+use super::op::{Op, R1, R2, R3, Reg};
+use super::{Bytecode, ObjectSymbols, Position};
+
+const READ_ONLY_KFUNCS: [&str; 5] = [
+    "bpf_dynptr_from_xdp",
+    "bpf_dynptr_slice",
+    "bpf_dynptr_size",
+    "bpf_dynptr_is_null",
+    "bpf_dynptr_is_rdonly",
+];
+
+/// Whether it may change anything but the registers and the stack. What a callee does isn't counted.
+pub fn has_side_effect(op: &Op, regs: &[RegValue; 11], symbols: &ObjectSymbols) -> bool {
+    let output = match op.helper() {
+        None if op.is_store() => op.dst,
+        None if op.is_kfunc_call() => {
+            return !READ_ONLY_KFUNCS.contains(&symbols.kfunc_name(op).unwrap_or_default());
+        }
+        Some(k::BPF_FUNC_dynptr_read) => R1,
+        Some(k::BPF_FUNC_map_peek_elem | k::BPF_FUNC_fib_lookup) => R2,
+        Some(k::BPF_FUNC_xdp_load_bytes | k::BPF_FUNC_check_mtu) => R3,
+        None
+        | Some(
+            k::BPF_FUNC_map_lookup_elem
+            | k::BPF_FUNC_get_smp_processor_id
+            | k::BPF_FUNC_get_prandom_u32
+            | k::BPF_FUNC_xdp_get_buff_len
+            | k::BPF_FUNC_csum_diff
+            | k::BPF_FUNC_loop,
+        ) => return false,
+        Some(helper) => return !CLOCKS.contains(&helper),
+    };
+    !regs[output].is_exact_stack()
+}
+
+/// Whether, at tc, it may reallocate the packet or change how much of it is linear.
+pub fn moves_packet(op: &Op, symbols: &ObjectSymbols, has_dynptr: bool) -> bool {
+    match (op.helper(), symbols.kfunc_name(op)) {
+        (Some(k::BPF_FUNC_xdp_adjust_head | k::BPF_FUNC_xdp_adjust_tail), _) => true,
+        (Some(k::BPF_FUNC_xdp_store_bytes), _) | (_, Some("bpf_xdp_pull_data")) => true,
+        (Some(k::BPF_FUNC_dynptr_write), _) => has_dynptr,
+        (_, Some(name)) => has_dynptr && !READ_ONLY_KFUNCS.contains(&name),
+        _ => false,
+    }
+}
+
+/// Whether it may take a lock or a reference, which the verifier lets no exit leave behind.
+pub fn may_acquire(op: &Op, symbols: &ObjectSymbols) -> bool {
+    const ACQUIRING: [u32; 7] = [
+        k::BPF_FUNC_spin_lock,
+        k::BPF_FUNC_ringbuf_reserve,
+        k::BPF_FUNC_ringbuf_reserve_dynptr,
+        k::BPF_FUNC_sk_lookup_tcp,
+        k::BPF_FUNC_sk_lookup_udp,
+        k::BPF_FUNC_skc_lookup_tcp,
+        k::BPF_FUNC_kptr_xchg,
+    ];
+    let name = symbols.kfunc_name(op).unwrap_or_default();
+    op.helper().is_some_and(|id| ACQUIRING.contains(&id))
+        || op.is_kfunc_call() && !name.contains("dynptr") && name != "bpf_xdp_pull_data"
+}
+
+/// If the store at this position only adds to what was there: the bits that it may change.
+pub fn increment(code: &Bytecode, graph: &Graph, position: Position) -> Option<u64> {
+    let store = code.op(position);
+    let value = store.stored().filter(|_| store.offset().is_some())?;
+    match store.atomic() {
+        Some(operation) => (operation == k::BPF_ADD).then_some(u64::MAX),
+        None => Increment { code, graph, store }.since_load(position, value, 0),
+    }
+}
+
+struct Increment<'i> {
+    code: &'i Bytecode,
+    graph: &'i Graph,
+    store: &'i Op,
+}
+
+impl Increment<'_> {
+    /// Succeeds if, on every path to `position`, `value` is a sum with a load from the store's address.
+    fn since_load(&self, position: Position, value: Reg, terms: usize) -> Option<u64> {
+        const MAX_TERMS: usize = 4;
+        let (mut seen, mut pending, mut changed) = (BTreeSet::new(), vec![position], 0);
+        while let Some(later) = pending.pop() {
+            if later.1 == 0 || terms > MAX_TERMS {
+                return None;
+            }
+            for at in self.graph.predecessors(later).filter(|&at| seen.insert(at)) {
+                let op = self.code.op(at);
+                match op.destination() {
+                    reg if op.is_call() || reg == Some(self.store.dst) => return None,
+                    reg if reg == Some(value) => changed |= self.defined_by(at, terms)?,
+                    _ => pending.push(at),
+                }
+            }
+        }
+        Some(changed)
+    }
+
+    fn defined_by(&self, at: Position, terms: usize) -> Option<u64> {
+        let (op, store) = (self.code.op(at), self.store);
+        let earlier = |reg| self.since_load(at, reg, terms + 1);
+        if op.class() == k::BPF_LDX {
+            let [from, to] = [op, store].map(|of| (of.base(), of.offset(), of.width()));
+            return (from == to).then_some(0);
+        }
+        let is_wide_enough = op.class() == k::BPF_ALU64 || store.width() <= 4;
+        match (
+            op.operation(),
+            op.immediate().filter(|_| !op.reads_source()),
+        ) {
+            _ if !op.is_arithmetic() || !is_wide_enough => None,
+            _ if op.is_copy() => earlier(op.src),
+            (k::BPF_ADD | k::BPF_SUB, Some(step)) => {
+                Some(earlier(op.dst)? | u64::MAX << step.trailing_zeros())
+            }
+            (k::BPF_ADD, _) if op.reads_source() => earlier(op.dst)
+                .or_else(|| earlier(op.src))
+                .and(Some(u64::MAX)),
+            (k::BPF_SUB, _) => earlier(op.dst).and(Some(u64::MAX)),
+            _ => None,
+        }
+    }
+}
