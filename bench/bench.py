@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from exports import exports
 from repeatability import baseline, costs, default
 from running import BINARY, COPY_ARMS, TOP, Run, compile_fixture, hookbench, spread
 
@@ -72,28 +73,6 @@ def wait(_: argparse.Namespace) -> None:
             for case in ["program=pass", "program=wait"]
         )
         print(f"{arm}: a 2000 ns wait adds {waiting - plain:.0f} ns")
-
-
-def exports(_: argparse.Namespace) -> None:
-    """As the baseline, the twin that was written for tc shares its rounds with the export."""
-    twins_object = compile_fixture("twins")
-    for name in ["counter", "firewall", "reflector"]:
-        export = [BINARY, "export", f"{twins_object}:{name}_xdp", "--output", "tc.o"]
-        subprocess.run(export, check=True, capture_output=True, timeout=60)
-        both = (
-            f"run --hooks cls_bpf --traffic xsk --program tc.o --baseline {twins_object}:{name}_tc"
-        )
-        ratios = []
-        for _turn in range(9):
-            run = hookbench(both)
-            if run.get("cls_bpf", "skbs nonlinear") > 0:
-                raise SystemExit("the skbs were not linear")
-            ratios.append(
-                run.get("cls_bpf", "total p50") / run.get("cls_bpf@baseline", "total p50")
-            )
-        each = ", ".join(f"{ratio:.3f}" for ratio in ratios)
-        median = statistics.median(ratios)
-        print(f"{name}: total p50 of the export / of the C version: {median:.3f} ({each})")
 
 
 def xdpsock(options: argparse.Namespace) -> None:

@@ -13,40 +13,19 @@
 #define BROADCAST ((1ULL << ADDRESS_BITS) - 1)
 
 /*
- * Indexes into skb->cb, which is used so as to take none of the program's stack. The other two words
- * belong to the rewrite's pull/driver.rs.
+ * Indexes into skb->cb, which is used so as to take none of the program's stack. The rewrite's op.rs
+ * has the words that are in use while the program runs.
  */
 enum { ADDRESSING_LOW, ADDRESSING_HIGH, TARGET_LACKS_ETHERNET };
-
-/* Returns 1 if the entry has been tail-called, by itself or by one of its stages. */
-SEC("tc")
-long is_running(struct __sk_buff *skb)
-{
-	struct scratch *scratch = lookup(&hookbench_run, 0);
-
-	return scratch ? scratch->is_running : 0;
-}
 
 SEC("tc")
 void *begin_run(struct __sk_buff *skb)
 {
 	struct scratch *scratch = lookup(&hookbench_run, 0);
 
-	if (scratch) {
-		scratch->is_running = 1;
-		scratch->target = scratch->index = scratch->removed = scratch->checksum_depth = 0;
-	}
-	return skb;
-}
-
-SEC("tc")
-long end_run(struct __sk_buff *skb, __u64 verdict)
-{
-	struct scratch *scratch = lookup(&hookbench_run, 0);
-
 	if (scratch)
-		scratch->is_running = 0;
-	return verdict;
+		scratch->target = scratch->index = scratch->removed = scratch->checksum_depth = 0;
+	return skb;
 }
 
 /* skb_vlan_untag runs between the two hooks, and leaves an skb as a NIC that strips the tag would. */

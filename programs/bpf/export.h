@@ -41,7 +41,6 @@ struct parser {
 
 /* State that lasts across one packet's subprograms and tail calls, like XDP's bpf_redirect_info. */
 struct scratch {
-	__u32 is_running;
 	__u32 target; /* the ifindex of the last redirect, or 0 */
 	__u32 index; /* that ifindex, or the key in the devmap: XDP's tgt_index */
 	__u32 removed; /* how much of `headroom` is in use */

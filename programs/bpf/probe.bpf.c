@@ -281,8 +281,10 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 static __always_inline __u64 pulled_late(struct sample *sample, struct __sk_buff *skb)
 {
 	long before = sample->length - (sample->data_end - sample->data);
-	long after = skb->len - (PACKET_END(skb) - PACKET_START(skb));
+	long linear = PACKET_END(skb) - PACKET_START(skb), after;
 
+	barrier_var(linear);
+	after = skb->len - linear;
 	/* The length at the marker may include a VLAN tag that has since been stripped. */
 	return before - after > 4 * sample->vlan_tagged ? before - after : 0;
 }

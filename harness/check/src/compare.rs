@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use strum::VariantArray;
 
-use crate::case::{CorpusPacket, TestCase};
+use crate::case::{self, CorpusPacket, TestCase};
 use crate::executor::{CONTROL, Executor, ORIGINAL, OTHER};
 use crate::findings::{CaseDifference, CheckFindings, Reproducer, ScenarioCounts};
 use crate::mismatch::{FormMismatch, MapDump};
@@ -28,7 +28,8 @@ struct Comparator<'b, 'a> {
     executor: &'b mut Executor<'a>,
     corpus: &'b [CorpusPacket],
     findings: &'b mut CheckFindings,
-    minimize: bool,
+    /// Whether headers are split at every offset, and a packet that differs is minimized.
+    is_thorough: bool,
     /// The packets that differ even in a linear skb. Other scenarios would only repeat that.
     excluded: BTreeSet<usize>,
     needs_reload: bool,
@@ -39,14 +40,14 @@ struct Comparator<'b, 'a> {
 pub fn compare(
     executor: &mut Executor,
     corpus: &[CorpusPacket],
-    minimize: bool,
+    is_thorough: bool,
     findings: &mut CheckFindings,
 ) -> Result<()> {
     let mut comparator = Comparator {
         executor,
         corpus,
         findings,
-        minimize,
+        is_thorough,
         excluded: BTreeSet::new(),
         needs_reload: true,
         reached: BTreeSet::new(),
@@ -90,7 +91,16 @@ impl Comparator<'_, '_> {
         let representative = all.clone().filter(|(_, packet)| packet.is_representative);
         all.filter(|(_, packet)| TestCase::plain(&packet.frame).scenario == scenario)
             .chain(representative)
-            .flat_map(|(index, packet)| TestCase::all_for(scenario, index, &packet.frame))
+            .flat_map(|(index, packet)| {
+                let mut cases = TestCase::all_for(scenario, index, &packet.frame);
+                if scenario == Scenario::HeadersInFragments && !self.is_thorough && cases.len() > 2
+                {
+                    let kept = 1 + case::hash(&packet.frame) as usize % (cases.len() - 1);
+                    cases.swap(1, kept);
+                    cases.truncate(2);
+                }
+                cases
+            })
             .collect()
     }
 
@@ -248,7 +258,7 @@ impl Comparator<'_, '_> {
                 Some(again) => found = again,
                 None => return Ok(None),
             }
-            if self.minimize
+            if self.is_thorough
                 && found.earlier_packets == 0
                 && let Some(minimized) = triage::minimize(self.executor, &case, &found)?
             {

@@ -74,7 +74,7 @@ impl CheckOptions {
         mut self,
         max_tries: u64,
         timeout: Duration,
-        minimize: bool,
+        is_thorough: bool,
     ) -> Result<CheckResults> {
         self.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
         self.config.has_fixed_seeds = true;
@@ -96,7 +96,7 @@ impl CheckOptions {
         findings.turns_gro_off = executor
             .manifest()
             .is_some_and(|of| of.has(HookDifference::Gro));
-        compare::compare(executor, &corpus, minimize, &mut findings)?;
+        compare::compare(executor, &corpus, is_thorough, &mut findings)?;
 
         let [original, other] = [ORIGINAL, OTHER].map(|form| &executor.programs[form].instance);
         findings.loader = other.linked.loader.into();

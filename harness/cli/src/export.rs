@@ -50,7 +50,7 @@ pub fn export(args: &ExportArgs) -> Result<()> {
         pull,
         prefers_tcx: args.hook == Hook::Tcx,
         is_forced: args.force,
-        rejection: None,
+        rejections: Vec::new(),
     };
     let cant = || format!("{} can't be exported", selection.label());
     let (export, unverified) =

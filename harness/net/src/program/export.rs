@@ -51,7 +51,7 @@ fn with_known<T>(
         all.push(Known {
             original: selection.clone(),
             options: options.clone(),
-            is_settled: matches!(export.survey.pulls, Pulls::First(_)),
+            is_settled: false,
             export,
         });
     }
@@ -70,31 +70,29 @@ pub fn by_default(selection: &Selection) -> Option<Arc<ExportedObject>> {
     best_known(selection, &ExportOptions::pulling(Pull::Needed)).ok()
 }
 
-/// `verify` loads the fast form, unless that has been tried before.
+/// `verify` is given each fast form in turn until one loads, unless they have been tried before.
 pub fn settle(
     selection: &Selection,
     options: &ExportOptions,
-    verify: impl FnOnce(&ExportedObject) -> Result<()>,
+    mut verify: impl FnMut(&ExportedObject) -> Result<()>,
 ) -> Result<Arc<ExportedObject>> {
     with_known(selection, options, |known| {
-        if !known.is_settled
-            && let Err(error) = verify(&known.export)
-        {
+        let mut options = options.clone();
+        while !known.is_settled && !matches!(known.export.survey.pulls, Pulls::First(_)) {
+            let Err(error) = verify(&known.export) else {
+                break;
+            };
             let Some(rejection) = error.downcast_ref::<Rejection>() else {
                 return Err(error);
             };
             let message = rejection.message().replace(';', ",");
-            let rejection = Some(Refusal {
+            options.rejections.push(Refusal {
                 reason: format!(
                     "it fails this kernel's verifier in the faster form, with \"{message}\"; give it fewer paths there, or move them into a global function"
                 ),
                 line: error.downcast_ref().map(|at: &RejectedAt| at.line),
             });
-            let plain = ExportOptions {
-                rejection,
-                ..options.clone()
-            };
-            known.export = export::for_tc(selection, &plain)?.into();
+            known.export = export::for_tc(selection, &options)?.into();
         }
         known.is_settled = true;
         Ok(known.export.clone())

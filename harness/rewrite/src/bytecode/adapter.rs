@@ -54,7 +54,6 @@ pub fn adapt(code: &mut Bytecode, usage: &PacketUsage, pulled: u32, shims: &Shim
     };
     // These run while a stack slot holds the context.
     let shims_after = [
-        (has_stages, "end_run"),
         (steps.checks_target, "hold_to_mtu"),
         (steps.reclassifies, "reclassify"),
         (steps.shows_tag, "hide_tag"),
@@ -67,6 +66,7 @@ pub fn adapt(code: &mut Bytecode, usage: &PacketUsage, pulled: u32, shims: &Shim
         stack_bytes: stack_after.unwrap_or(0),
         survives_tail_calls_at: has_stages.then_some(Family::Tc),
     };
+    let mark = RunMark::of(code);
     let body = Body::take(code, 0, needs);
     let on_context = |name: &str| shims[name].inlined_on_context();
 
@@ -74,7 +74,7 @@ pub fn adapt(code: &mut Bytecode, usage: &PacketUsage, pulled: u32, shims: &Shim
     if has_stages {
         // When it is tail-called, the entry skips all of this: the outer run does it.
         let only_body = vec![op::call_function(code.functions.len() - 1), op::exit()];
-        start.push(when_running(&shims["is_running"], only_body));
+        start.push(mark.when_set(only_body));
     }
     if sees_tags {
         let restore = if reshapes {
@@ -92,8 +92,9 @@ pub fn adapt(code: &mut Bytecode, usage: &PacketUsage, pulled: u32, shims: &Shim
         start.extend([vec![op::set(R2, 0)], pull_or_drop()]);
     }
     let start = op::concat(start);
-    let keeps_state = has_stages || redirects || usage.meets(HookDifference::RemovedBytes);
+    let keeps_state = redirects || usage.meets(HookDifference::RemovedBytes);
     let before = op::concat([
+        only_if(has_stages, mark.set()),
         only_if(keeps_state, on_context("begin_run")),
         only_if(steps.reclassifies, on_context("note_addressing")),
     ]);
@@ -114,15 +115,40 @@ fn stack_bytes(shim: &Function) -> i16 {
     first_spare_slot(&Bytecode { functions }).map_or(op::STACK_BYTES, |slot| -slot - 8)
 }
 
-/// Runs `if_running` if the entry has been tail-called. Either way the context is in r1.
-fn when_running(is_running: &Function, if_running: Vec<Op>) -> Vec<Op> {
-    let slot = -stack_bytes(is_running) - 8;
-    op::concat([
-        vec![op::store(k::BPF_DW, FP, slot, R1)],
-        is_running.inlined(),
-        vec![op::load(k::BPF_DW, R1, FP, slot)],
-        op::when(R0, 1, if_running),
-    ])
+/// Marks an skb while its run lasts, so that the entry can tell whether it has been tail-called. What
+/// earlier layers leave in `cb` doesn't hold both the skb's own address and this program's hash.
+#[derive(Clone, Copy)]
+struct RunMark(i32);
+
+impl RunMark {
+    fn of(code: &Bytecode) -> Self {
+        let mix = |hash: i32, op: &Op| hash.wrapping_mul(31) ^ op.imm ^ i32::from(op.code);
+        Self(code.ops().fold(MARK, mix) | 1)
+    }
+
+    /// These three take and leave the context in r1.
+    fn when_set(self, body: Vec<Op>) -> Vec<Op> {
+        let [hash, address] = sk_buff::RUN_MARK.map(|at| op::load(k::BPF_W, R2, R1, at));
+        let same_skb = vec![
+            address,
+            op::mov32(R3, R1),
+            op::jump_if_reg(k::BPF_JNE, R2, R3, 0),
+        ];
+        op::concat([
+            vec![hash],
+            op::when(R2, self.0, op::guarded(same_skb, body)),
+        ])
+    }
+
+    fn set(self) -> Vec<Op> {
+        let [hash, address] = sk_buff::RUN_MARK.map(|at| op::store(k::BPF_W, R1, at, R2));
+        vec![op::set(R2, self.0), hash, op::mov32(R2, R1), address]
+    }
+
+    fn clear() -> Vec<Op> {
+        let [hash, address] = sk_buff::RUN_MARK.map(|at| op::store(k::BPF_W, R1, at, R2));
+        vec![op::set(R2, 0), hash, address]
+    }
 }
 
 /// Tests `vlan_proto`, since `vlan_present` would cost a second branch. Linux 6.1 may leave
@@ -166,7 +192,10 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
         only_if(steps.has_stages, marked_verdict(R6)),
         only_if(steps.has_stages, skip_if_marked),
         vec![op::mov32(R6, R0)],
-        only_if(steps.has_stages, on_verdict("end_run")),
+        only_if(
+            steps.has_stages,
+            [vec![context(R1)], RunMark::clear()].concat(),
+        ),
         only_if(steps.checks_target, on_redirect("hold_to_mtu")),
         only_if(steps.reclassifies, on_verdict("reclassify")),
         only_if(steps.may_bounce, op::when(R6, xdp::TX, bounce)),

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::adapter::{self, AddedOps};
-use super::pull::{self, EarlyPull, Patches, Plan, Segments};
+use super::pull::{self, Driver, EarlyPull, Patches, Plan, Segments};
 use super::to_tc::{self, ChainOptions};
 use super::usage::PacketUsage;
 use super::{Bytecode, ObjectSymbols, Refusal, Shims};
@@ -74,15 +74,16 @@ impl Chain<'_> {
         Ok(self.finish(programs, self.usage.clone(), Pulls::First(pulled)))
     }
 
-    /// A refusal says why only the plain form will do.
-    pub fn fast(&self) -> Result<Rewritten, Refusal> {
+    /// A refusal says why only the plain form will do. A copy of each program's body, which is made where
+    /// there is room, saves a call and doubles the verifier's work.
+    pub fn fast(&self, may_copy: bool) -> Result<Rewritten, Refusal> {
         let (symbols, mut usage) = (self.symbols, self.usage.clone());
         let with_reaches = self.programs.iter().zip(&self.usage.reaches);
         let plans = with_reaches.map(|(code, reaches)| Plan::new(code, symbols, reaches));
-        let plans: Vec<Plan> = plans.try_collect()?;
-        let length_uses = plans[0].length_uses();
-        usage.prove_counter(self.programs[0], symbols, &length_uses)?;
-        let segments = match usage.may(Act::TakesLength) || !length_uses.is_empty() {
+        let mut plans: Vec<Plan> = plans.try_collect()?;
+        let undecided = usage.prove_counter(self.programs[0], symbols, &plans[0].length_uses())?;
+        plans[0].check_length_at(&undecided);
+        let segments = match usage.may(Act::TakesLength) || plans[0].uses_length() {
             _ if !usage.may(Act::Counts) => Segments::Together,
             true => Segments::EachWithLength,
             false => Segments::Each,
@@ -90,29 +91,52 @@ impl Chain<'_> {
         // A stage may return to a function of another program.
         let after_moves = plans.iter().map(|plan| plan.most_after_move).max();
         let options = self.options(after_moves.unwrap_or(0), segments);
-        let mut programs = Vec::new();
+        let mut translated = Vec::new();
         for (code, plan) in self.programs.iter().zip(&plans) {
             let patches = Patches::new(code, plan, segments.length_at())?;
-            let mut code = to_tc::translate_patched(code, symbols, self.shims, options, &patches)?;
-            pull::drive(&mut code, plan, segments, self.shims);
-            programs.push(code);
+            let code = to_tc::translate_patched(code, symbols, self.shims, options, &patches)?;
+            translated.push((code, plan, patches));
         }
         let early = plans.iter().rev().filter_map(Plan::largest_early_pull);
         let pulls = match plans.iter().any(Plan::may_pull) {
             true => Pulls::Late(early.max_by_key(|pull| pull.bytes)),
             false => Pulls::Never,
         };
-        let rewritten = self.finish(programs, usage, pulls);
-        if self.usage.reach.bytes() > 0 || segments != Segments::Together {
-            rewritten.programs.iter().try_for_each(pull::require_room)?;
+        let driven = |has_copy| {
+            let programs = translated.iter().map(|(code, plan, patches)| {
+                let (mut code, shims) = (code.clone(), self.shims);
+                Driver {
+                    plan,
+                    patches,
+                    segments,
+                    has_copy,
+                    shims,
+                }
+                .drive(&mut code);
+                code
+            });
+            let rewritten = self.finish(programs.collect(), usage.clone(), pulls);
+            // Otherwise nothing was added that the plain form lacks.
+            if self.usage.reach.bytes() > 0 || segments != Segments::Together {
+                self.require_within_limits(&rewritten.programs)?;
+            }
+            Ok(rewritten)
+        };
+        match may_copy {
+            true => driven(true).or_else(|_| driven(false)),
+            false => driven(false),
         }
+    }
+
+    fn require_within_limits(&self, programs: &[Bytecode]) -> Result<(), Refusal> {
         let (times, plus) = MAX_GROWTH;
-        let mut pairs = self.programs.iter().zip(&rewritten.programs);
-        match pairs.all(|(old, new)| new.size() <= (times * old.size() as f64) as usize + plus) {
-            true => Ok(rewritten),
-            false => Err(Refusal::new(
-                "it has very many bounds checks for its size; merge them, or inline its small functions",
-            )),
+        for (old, new) in self.programs.iter().zip(programs) {
+            pull::require_room(new)?;
+            if new.size() > (times * old.size() as f64) as usize + plus {
+                let reason = "it has very many bounds checks for its size; merge them, or inline its small functions";
+                return Err(Refusal::new(reason));
+            }
         }
+        Ok(())
     }
 }

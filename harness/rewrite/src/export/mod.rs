@@ -38,8 +38,9 @@ pub struct ExportOptions {
     pub prefers_tcx: bool,
     /// Export even if a row of `HookDifference` refuses the program.
     pub is_forced: bool,
-    /// What a verifier has said of the fast form. The export then has the plain one.
-    pub rejection: Option<Refusal>,
+    /// What a verifier has said of earlier attempts. The second has no copy of the body, and the third has
+    /// the plain form.
+    pub rejections: Vec<Refusal>,
 }
 
 impl ExportOptions {
@@ -48,7 +49,7 @@ impl ExportOptions {
             pull,
             prefers_tcx: false,
             is_forced: false,
-            rejection: None,
+            rejections: Vec::new(),
         }
     }
 }
@@ -157,10 +158,10 @@ pub fn for_tc(selection: &Selection, options: &ExportOptions) -> Result<Exported
         usage: &usage,
     };
     let plain = |bytes| chain.plain(bytes).map_err(|r| source.explain(r));
-    let fast = match (options.pull, &options.rejection) {
+    let fast = match (options.pull, &options.rejections[..]) {
         (Pull::Everything, _) => Ok(plain(WHOLE_PACKET)?),
-        (Pull::Needed, Some(rejection)) => Err(rejection.clone()),
-        (Pull::Needed, None) => chain.fast(),
+        (Pull::Needed, [_, .., rejection]) => Err(rejection.clone()),
+        (Pull::Needed, earlier) => chain.fast(earlier.is_empty()),
     };
     let obstacle = fast.as_ref().err().cloned();
     let rewritten = fast.or_else(|_| plain(usage.reach.bytes()))?;

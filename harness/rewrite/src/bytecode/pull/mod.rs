@@ -7,7 +7,7 @@
 //! Starting over is invisible only until the first side effect. So a few increments are taken back,
 //! and before any other effect the program asks for all that it may still need.
 //!
-//! [`Plan`] decides all this, [`Patches`] has the code, and [`drive`] adds the driver.
+//! [`Plan`] decides all this, [`Patches`] has the code, and [`Driver`] adds the loop around it.
 
 mod callers;
 mod driver;
@@ -18,7 +18,7 @@ mod provenance;
 mod uses;
 mod variables;
 
-pub use driver::{Segments, drive};
+pub use driver::{Driver, Segments};
 pub use limits::require_room;
 pub use patch::Patches;
 pub use plan::{Cause, EarlyPull, Plan};

@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::uses::{Comparison, Use};
 use super::variables::{Variable, Variables};
 use crate::bytecode::code::Edit;
-use crate::bytecode::op::{self, Op, R0, R1, R2, R3, Reg, sk_buff};
+use crate::bytecode::op::{self, Op, R0, R1, R2, R3, R6, Reg, sk_buff};
 use crate::bytecode::{Bytecode, Position, Refusal};
 
 #[derive(Default)]
@@ -79,6 +79,13 @@ impl Patches {
             patches.ends.insert(index, [prologue, function.slow_paths]);
         }
         Ok(patches)
+    }
+
+    /// How many ops follow a function's own. The only exit among them is the one that starts over.
+    pub(super) fn slow_path_ops(&self, function: usize) -> usize {
+        self.ends
+            .get(&function)
+            .map_or(0, |[_, slow_paths]| slow_paths.len())
     }
 
     /// Applies them together with `edit`, which is given only the ops of `code`.
@@ -389,6 +396,8 @@ impl FunctionPatcher<'_> {
         for index in (0..self.plan.undone.len()).filter(|_| self.index == 0) {
             ops.extend(self.undo(index, self.end() + ops.len()));
         }
-        [ops, vec![op::set(R0, 0), op::exit()]].concat()
+        // The driver has the context in r6, and needs it there after its copy of the entry too.
+        let context = op::only_if(self.index == 0, self.variables.read(Variable::Context, R6));
+        [ops, context, vec![op::set(R0, 0), op::exit()]].concat()
     }
 }

@@ -178,11 +178,27 @@ impl Plan {
             .copied()
     }
 
-    /// The ops whose results come from the packet's length, and not from that of its linear area.
+    /// The ops that can be given the length of a segment in place of the skb's.
     pub fn length_uses(&self) -> BTreeSet<Position> {
-        let uses = self.uses.iter();
-        let of_length = uses.filter(|(_, found)| !matches!(found, Use::BoundsCheck(..)));
-        of_length.map(|(at, _)| *at).collect()
+        self.uses.keys().copied().collect()
+    }
+
+    /// Makes these bounds checks fail on a segment that is too short, even if the skb has the bytes.
+    pub fn check_length_at(&mut self, positions: &BTreeSet<Position>) {
+        for (at, found) in &mut self.uses {
+            if let Use::BoundsCheck(comparison, _) = *found
+                && positions.contains(at)
+            {
+                *found = Use::LengthCheck(comparison, Some(-i32::from(comparison.is_strict)));
+            }
+        }
+    }
+
+    /// Whether any op other than a bounds check looks at the length.
+    pub fn uses_length(&self) -> bool {
+        self.uses
+            .values()
+            .any(|found| !matches!(found, Use::BoundsCheck(..)))
     }
 }
 

@@ -19,7 +19,7 @@ use super::PacketUsage;
 use crate::bytecode::op::Op;
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, helpers};
 use hookbench_record::model::{Act, HookDifference};
-use proof::Proof;
+use proof::{Proof, Undecided};
 
 /// With the pure helpers, these are all that a program may call and still run for each segment.
 const RECORDING: [u32; 9] = [
@@ -54,7 +54,7 @@ impl PacketUsage {
                 code,
                 symbols,
                 length_uses: None,
-                undecided: BTreeSet::new(),
+                undecided: Undecided::default(),
             };
             if let Some(op) = proof.first_unproved()? {
                 self.note(Act::DependsOnSegment, &op);
@@ -64,13 +64,14 @@ impl PacketUsage {
     }
 
     /// If recording is all that keeps GRO off, replaces those acts: with [`Act::Counts`] if the program
-    /// can run for each segment, and otherwise with why it can't. `length_uses` would get each length.
+    /// can run for each segment, and otherwise with why it can't. `length_uses` can get each length.
+    /// Returns the branches that may then go either way.
     pub fn prove_counter(
         &mut self,
         code: &Bytecode,
         symbols: &ObjectSymbols,
         length_uses: &BTreeSet<Position>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<BTreeSet<Position>, Refusal> {
         let mut causes = HookDifference::Gro
             .row()
             .acts
@@ -80,23 +81,30 @@ impl PacketUsage {
             .iter()
             .find_map(|act| self.acts.get(act).copied());
         let Some(line) = line.filter(|_| causes.all(|act| OF_RECORDING.contains(act))) else {
-            return Ok(());
+            return Ok(BTreeSet::new());
         };
-        let obstacle = self.obstacle_to_counting(code, symbols, length_uses)?;
+        let mut proof = Proof {
+            code,
+            symbols,
+            length_uses: Some(length_uses),
+            undecided: Undecided::default(),
+        };
+        let obstacle = self.obstacle_to_counting(&mut proof, length_uses)?;
         self.acts.retain(|act, _| !OF_RECORDING.contains(act));
-        match obstacle {
-            Some((act, op)) => self.note(act, &op),
-            None => drop(self.acts.insert(Act::Counts, line)),
+        if let Some((act, op)) = obstacle {
+            self.note(act, &op);
+            return Ok(BTreeSet::new());
         }
-        Ok(())
+        self.acts.insert(Act::Counts, line);
+        Ok(proof.undecided.in_any_frame)
     }
 
     fn obstacle_to_counting(
         &self,
-        code: &Bytecode,
-        symbols: &ObjectSymbols,
+        proof: &mut Proof,
         length_uses: &BTreeSet<Position>,
     ) -> Result<Option<(Act, Op)>, Refusal> {
+        let Proof { code, symbols, .. } = *proof;
         let is_unknown = |id| !helpers::is_pure(id) && !RECORDING.contains(&id);
         let bad_call = code.ops().find_map(|op| match op.helper() {
             // The kernel's limit of 33 would hold for all the segments together.
@@ -107,17 +115,16 @@ impl PacketUsage {
         if bad_call.is_some() {
             return Ok(bad_call);
         }
-        let mut proof = Proof {
-            code,
-            symbols,
-            length_uses: Some(length_uses),
-            undecided: BTreeSet::new(),
-        };
         Ok(match proof.first_unproved()? {
             Some(op) => Some((Act::DependsOnSegment, op)),
             None if !self.may_filter() => None,
-            None => verdict::first_unproved(code, symbols, length_uses, &proof.undecided)?
-                .map(|op| (Act::VerdictVaries, op)),
+            None => verdict::first_unproved(
+                code,
+                symbols,
+                length_uses,
+                &proof.undecided.before_a_choice,
+            )?
+            .map(|op| (Act::VerdictVaries, op)),
         })
     }
 }

@@ -38,10 +38,24 @@ type Unproved = Result<Option<Op>, Refusal>;
 pub struct Proof<'p> {
     pub code: &'p Bytecode,
     pub symbols: &'p ObjectSymbols,
-    /// If the program is to run once for each segment: the ops that then get its length.
+    /// If the program is to run once for each segment: the ops that can then be given its length.
     pub length_uses: Option<&'p BTreeSet<Position>>,
-    /// The branches that may go either way for some kind of frame.
-    pub undecided: BTreeSet<Position>,
+    pub undecided: Undecided,
+}
+
+/// The branches that may go either way.
+#[derive(Default)]
+pub struct Undecided {
+    pub in_any_frame: BTreeSet<Position>,
+    /// In a kind of frame that may get more than one verdict.
+    pub before_a_choice: BTreeSet<Position>,
+}
+
+/// Whether the next header can be specified, should a kind of frame be too vague.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Vague,
+    Final,
 }
 
 impl Proof<'_> {
@@ -56,17 +70,22 @@ impl Proof<'_> {
         let types = [EtherType::IPV4, EtherType::IPV6].into_iter();
         for ether_type in types.chain(TAGS).chain(others) {
             let typed = start.and_type(ether_type);
+            let is_tag = TAGS.contains(&ether_type) && tags < MAX_TAGS;
+            let is_ip = [EtherType::IPV4, EtherType::IPV6].contains(&ether_type);
+            let kind = if is_tag || is_ip {
+                Kind::Vague
+            } else {
+                Kind::Final
+            };
             let unproved = match (
-                self.unproved(typed.clone(), MIN_AFTER_ETHERNET)?,
+                self.unproved(typed.clone(), MIN_AFTER_ETHERNET, kind)?,
                 ether_type,
             ) {
                 (Some(_), EtherType::IPV4) => self.after_ip(&|next| typed.and_ipv4(next), None)?,
                 (Some(_), EtherType::IPV6) => {
                     self.after_ip(&|next| typed.and_ipv6(next), Some(0))?
                 }
-                (Some(_), _) if TAGS.contains(&ether_type) && tags < MAX_TAGS => {
-                    self.after_addresses(&typed.and(&[SAME; 2]), tags + 1)?
-                }
+                (Some(_), _) if is_tag => self.after_addresses(&typed.and(&[SAME; 2]), tags + 1)?,
                 (unproved, _) => unproved,
             };
             if unproved.is_some() {
@@ -84,7 +103,7 @@ impl Proof<'_> {
             (ip(TUNNEL), MIN_AFTER_ETHERNET),
         ];
         for (headers, more) in kinds {
-            if let Some(op) = self.unproved(headers, more)? {
+            if let Some(op) = self.unproved(headers, more, Kind::Final)? {
                 return Ok(Some(op));
             }
         }
@@ -92,8 +111,13 @@ impl Proof<'_> {
             return Ok(None);
         };
         let extended = ip(EXTENSION_HEADER);
-        match self.unproved(extended.clone(), 8 + MIN_AFTER_IP)? {
-            Some(_) if count < MAX_EXTENSION_HEADERS => {
+        let kind = if count < MAX_EXTENSION_HEADERS {
+            Kind::Vague
+        } else {
+            Kind::Final
+        };
+        match self.unproved(extended.clone(), 8 + MIN_AFTER_IP, kind)? {
+            Some(_) if kind == Kind::Vague => {
                 self.after_ip(&|next| extended.and_extension(next), Some(count + 1))
             }
             unproved => Ok(unproved),
@@ -101,18 +125,25 @@ impl Proof<'_> {
     }
 
     /// Tries one kind of frame, whose segments have at least `more` bytes after `headers`.
-    fn unproved(&mut self, headers: Headers, more: usize) -> Unproved {
+    fn unproved(&mut self, headers: Headers, more: usize, kind: Kind) -> Unproved {
         let merged = Merged {
             headers: headers.followed_by_at_least(more),
             has_lengths: self.length_uses.is_some(),
         };
         let (mut first, mut verdict, mut undecided) = (None, Taint::Unset, Vec::new());
+        let (mut has_effects, mut on_length) = (false, None);
         walk_assuming(self.code, &merged, |visit| {
             let op = visit.op;
             let is_decided =
                 op.is_conditional_jump() && Taint::is_taken(op, visit.regs, &merged).is_some();
             if op.is_conditional_jump() && !is_decided {
                 undecided.push(visit.position());
+                if op
+                    .operands()
+                    .any(|reg| visit.regs[reg].detail == Taint::End)
+                {
+                    on_length = Some(*op);
+                }
             }
             if first.is_none() && !is_decided && !self.is_same_for_all(&visit, &merged.headers) {
                 first = Some(*op);
@@ -122,12 +153,20 @@ impl Proof<'_> {
             } else if (op.is_store() || op.is_call())
                 && has_side_effect(op, &visit.regs.map(|cell| cell.value), self.symbols)
             {
+                has_effects = true;
+            }
+            if op.helper() == Some(k::BPF_FUNC_tail_call) {
                 verdict = Taint::UNKNOWN;
             }
         })?;
-        let unproved = first.filter(|_| !matches!(verdict, Taint::Number(_)));
+        let is_choice = !matches!(verdict, Taint::Number(_));
+        let unproved = first.filter(|_| is_choice || has_effects);
+        let unproved = unproved.or(on_length.filter(|_| is_choice && kind == Kind::Vague));
         if unproved.is_none() {
-            self.undecided.extend(undecided);
+            self.undecided.in_any_frame.extend(&undecided);
+            self.undecided
+                .before_a_choice
+                .extend(undecided.iter().filter(|_| is_choice));
         }
         Ok(unproved)
     }
