@@ -82,6 +82,7 @@ PARTIAL_STRUCTS = [
     ("udphdr___part", 34, ["dest"]),
     ("tcphdr___part", 34, ["seq", "dest"]),
 ]
+LENGTHS = ["PACKET_END(ctx) - PACKET_START(ctx)", "bpf_xdp_get_buff_len(ctx)"]
 DEEPEST = 2
 # What XDP always has at the head, and `check` at the tail. For more, only tc may find room.
 HEADROOM = 216
@@ -103,12 +104,19 @@ class Generator:
         others += [self.remember, self.report, self.call, self.call, self.tail_call, self.tail_call]
         others += [self.read_behind_tags, self.pop_tag, self.push_tag, self.tcp_flags]
         others += [self.forth_and_back, self.relocated]
+        others += [self.count_bytes, self.length_check, self.parse_in_call, self.extension_headers]
         others += [self.dynptr] * 2 * has_dynptrs
         # A filter that only reads may have an export that keeps GRO on, and so has more to prove.
         if self.random.random() < 0.2:
             self.kinds = [self.read_behind_tags, self.tcp_flags]
             others = [self.read, self.branch, self.relocated, self.load, self.call, self.tcp_flags]
             self.verdicts = ["XDP_PASS", "XDP_DROP"]
+        # So may one that counts, which then runs once for each segment.
+        elif self.random.random() < 0.25:
+            self.kinds = [self.count_bytes, self.count_bytes, self.extension_headers]
+            others = [self.read_behind_tags, self.tcp_flags, self.parse_in_call, self.count]
+            others += [self.count_long_frames, self.remember, self.report, self.call, self.length]
+            self.verdicts = ["XDP_PASS", "XDP_PASS", "XDP_DROP"]
         most = min(6, len(others) - 4)
         self.kinds += self.random.sample(others, self.random.randint(1, most))
 
@@ -222,8 +230,7 @@ class Generator:
         )
 
     def length(self, _depth: int) -> str:
-        ways = ["PACKET_END(ctx) - PACKET_START(ctx)", "bpf_xdp_get_buff_len(ctx)"]
-        return f"sum += {self.random.choice(ways)};"
+        return f"sum += {self.random.choice(LENGTHS)};"
 
     def load(self, _depth: int) -> str:
         return (
@@ -280,6 +287,54 @@ class Generator:
 
     def count(self, _depth: int) -> str:
         return "{ __u64 *count = lookup(&counters, sum & 15); if (count) ++*count; }"
+
+    def count_bytes(self, _depth: int) -> str:
+        amount = self.random.choice([*LENGTHS, "1"])
+        add = self.random.choice([f"*count += {amount}", f"__sync_fetch_and_add(count, {amount})"])
+        return f"{{ __u64 *count = lookup(&counters, sum & 15); if (count) {add}; }}"
+
+    def fits(self, length: str) -> str:
+        test = self.random.choice(["last <= end", "last < end", "end >= last", "!(last > end)"])
+        return (
+            f"({{ void *last = PACKET_START(ctx) + {length}, *end = PACKET_END(ctx); "
+            f"barrier_var(last); {test}; }})"
+        )
+
+    def count_long_frames(self, depth: int) -> str:
+        length = self.random.choice([60, 128, 200, 1000])
+        return f"if ({self.fits(str(length))}) {self.count_bytes(depth)}"
+
+    def length_check(self, _depth: int) -> str:
+        claimed = self.fits("14 + ((p[0] << 8 | p[1]) & 0x7ff)")
+        far = self.random.choice([120, 200, 1000])
+        return self.random.choice(
+            [
+                f"if ((p = BYTES(16, 2)) && {claimed}) sum++; else {self.otherwise()}",
+                f"if ((p = BYTES(0, {far}))) sum += p[{self.random.randrange(40)}];",
+            ]
+        )
+
+    def parse_in_call(self, _depth: int) -> str:
+        """Mixes in an IPv4 port, by a function that has no context."""
+        name = f"parse{self.random.getrandbits(32)}"
+        count = self.random.choice(["", "", "__u64 *n = lookup(&counters, 3); if (n) ++*n;"])
+        self.functions.append(
+            f"\nstatic __noinline int {name}(__u8 *p, __u8 *end, __u8 **ports)\n{{\n{count}\n"
+            "if (p + 34 > end || p[12] != 8 || p[13] != 0 || p[23] != 6 && p[23] != 17) return 0;\n"
+            "p += 14 + (p[14] & 15) * 4;\nif (p + 4 > end) return 0;\n*ports = p;\nreturn 1;\n}\n"
+        )
+        return f"{{ __u8 *at; if ({name}(PACKET_START(ctx), PACKET_END(ctx), &at)) sum += at[3]; }}"
+
+    def extension_headers(self, _depth: int) -> str:
+        """Mixes in an IPv6 port."""
+        pragma = self.random.choice(["unroll", "nounroll"])
+        return (
+            "if ((p = BYTES(0, 54)) && p[12] == 0x86 && p[13] == 0xdd) { __u8 next = p[20]; p += 54; "
+            f'_Pragma("{pragma}") for (int i = 0; i < 3; i++) {{ '
+            "if (next != 0 && next != 43 && next != 60 || (void *)p + 2 > PACKET_END(ctx)) break; "
+            "next = p[0]; p += 8 + 8 * p[1]; } "
+            "if ((next == 6 || next == 17) && (void *)p + 4 <= PACKET_END(ctx)) sum += p[3]; }"
+        )
 
     def remember(self, _depth: int) -> str:
         return (
