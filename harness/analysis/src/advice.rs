@@ -28,8 +28,8 @@ pub struct Advice {
     pub needs_gro_off: bool,
     /// The advised arm's extra cost over the kernel's own forwarding, if it replaces that and is costlier.
     pub over_forwarding: Option<Difference>,
-    /// Whether the same case with the other setting of GRO has the advice for both.
-    pub is_superseded: bool,
+    /// The same case with the other setting of GRO, if that has the advice for both.
+    pub superseded_by: Option<usize>,
     /// The advised arm's cost with GRO on, where that is allowed and this case has it off.
     pub cost_with_gro: Option<Estimate>,
     /// What the program does that slows its export, where that is not clearly the best.
@@ -180,7 +180,7 @@ impl Advice {
                 && case.params.link != Some(Link::Lo)
                 && case.params.offloads != Some(Offloads::Gro),
             checked,
-            is_superseded: false,
+            superseded_by: None,
             cost_with_gro: None,
             export_handicaps: export_handicaps(case, &recommendation),
             over_forwarding: over_forwarding(arms, &recommendation, cost),

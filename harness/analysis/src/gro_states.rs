@@ -89,9 +89,9 @@ fn reconcile_pair(
             }
         }
     }
-    on.advice.as_mut()?.is_superseded = !decides;
+    on.advice.as_mut()?.superseded_by = (!decides).then_some(off.index);
     let advice = off.advice.as_mut()?;
-    (advice.is_superseded, advice.cost_with_gro) = (decides, cost_with_gro);
+    (advice.superseded_by, advice.cost_with_gro) = (decides.then_some(on.index), cost_with_gro);
     Some(())
 }
 

@@ -16,6 +16,9 @@ const SEGMENTATION: [&str; 4] = [
     "tx-sctp-segmentation",
 ];
 
+/// Drivers that take GSO skbs from their hypervisor, and have no feature that stops it.
+const PARAVIRTUAL: [&str; 2] = ["vif", "ibmveth"];
+
 impl Device {
     /// Why GSO skbs would still reach it after [`Self::stop_gso_from_sender`], with its own GRO
     /// off.
@@ -70,7 +73,12 @@ impl Device {
                 peer.active_among(&SEGMENTATION[..2])?.is_empty()
                     && !self.active_among(&[GRO])?.is_empty()
             }
-            (None, None) => !self.is_stacked()?,
+            (None, None) => {
+                let passes_on_gso = self
+                    .driver()
+                    .is_some_and(|name| PARAVIRTUAL.contains(&&*name));
+                !passes_on_gso && !self.is_stacked()?
+            }
             _ => false,
         })
     }

@@ -187,13 +187,7 @@ fn advice_under_wire_alone_ends_with_the_command_that_adds_gro() {
     merge(&mut with_gro, 1000);
     record.cases.push(with_gro);
     let text = mail(&record);
-    assert_says(
-        &text,
-        &[
-            "That holds with GRO off and with GRO on.",
-            "$ hookbench export",
-        ],
-    );
+    assert_says(&text, &["That holds with GRO on.", "$ hookbench export"]);
     assert!(!text.contains("A NIC has GRO on"));
 }
 

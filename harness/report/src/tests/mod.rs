@@ -5,6 +5,7 @@ mod changes;
 mod damage;
 mod formats;
 mod gate;
+mod gro;
 mod joins;
 mod labels;
 mod made_up;

@@ -14,7 +14,20 @@ use hookbench_record::{Checked, Condition};
 
 pub fn of(findings: &Findings) -> Vec<String> {
     match findings.deciding().exactly_one() {
-        Ok(case) => of_case(case),
+        Ok(case) => {
+            let others = findings
+                .cases
+                .iter()
+                .filter(|other| other.index != case.index);
+            let beaten =
+                others.filter(|other| other.advice.iter().any(|of| of.over_forwarding.is_some()));
+            let forwarding = offloads(beaten).map(|state| {
+                format!(
+                    "The kernel's own forwarding takes less than any hook that qualifies {state}."
+                )
+            });
+            of_case(case).into_iter().chain(forwarding).collect()
+        }
         Err(_) => of_sweep(findings),
     }
 }
@@ -35,7 +48,7 @@ pub fn of_case(case: &CaseFindings) -> Vec<String> {
         .ranking()
         .is_some_and(|of| of.rival_state == RivalState::GroOff);
     if advice.recommendation.arm().is_some() && !advice.needs_gro_off && !says_state {
-        sentences.extend(offloads([case]));
+        sentences.extend(offloads([case]).map(|state| format!("That holds {state}.")));
     }
     let with_gro = advice
         .cost_with_gro
@@ -107,7 +120,7 @@ fn offloads<'c>(cases: impl IntoIterator<Item = &'c CaseFindings>) -> Option<Str
         })
     };
     let all = as_list(cases.into_iter().filter_map(in_words).unique());
-    (!all.is_empty()).then(|| format!("That holds {all}."))
+    (!all.is_empty()).then_some(all)
 }
 
 fn cost(case: &CaseFindings, label: &ArmName) -> String {
@@ -224,11 +237,16 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
     let names = Names::of_cases(findings);
     let cases = &findings.cases;
     let (mut advised, mut without) = (Vec::new(), Vec::new());
-    for case in findings.deciding() {
-        let why = match case.advice.as_ref().map(|advice| &advice.recommendation) {
+    let deciding = |case: &CaseFindings| {
+        let other = case.advice.as_ref().and_then(|advice| advice.superseded_by);
+        &cases[other.unwrap_or(case.index)]
+    };
+    for case in cases {
+        let advice = &deciding(case).advice;
+        let why = match advice.as_ref().map(|advice| &advice.recommendation) {
             None => continue,
             Some(Recommendation::Ranked(ranking)) => match ranking.lead {
-                Lead::Advised if case.advice.iter().any(is_only_against_export) => {
+                Lead::Advised if advice.iter().any(is_only_against_export) => {
                     "the export is no better than XDP, and no port by hand was measured"
                 }
                 Lead::Advised => {
@@ -251,14 +269,27 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
     let mut families = advised.iter().map(|(_, of)| of.leader.arm.family());
     let has_one_answer = without.is_empty() && families.all_equal();
     if has_one_answer || cases.iter().map(|case| case.params.offloads).all_equal() {
-        sentences.extend(offloads(advised.iter().map(|&(index, _)| &cases[index])));
+        let states = offloads(advised.iter().map(|&(index, _)| deciding(&cases[index])));
+        sentences.extend(states.map(|states| format!("That holds {states}.")));
+    }
+    let with_gro = findings.cases_where(|case| {
+        let is_paired = cases
+            .iter()
+            .any(|other| other.index != case.index && deciding(other).index == case.index);
+        let is_gro = deciding(case).params.offloads == Some(Offloads::Gro);
+        is_gro && (is_paired || deciding(case).index != case.index)
+    });
+    if !has_one_answer && !with_gro.is_empty() {
+        sentences.push(format!(
+            "At tc, GRO is then on{}.",
+            names.only_for(&with_gro)
+        ));
     }
 
     let has_one_program = cases.iter().map(|case| &case.params.program).all_equal();
-    let cases_where = |test: fn(&Advice) -> bool| {
-        findings.cases_where(|of| of.advice.iter().any(|of| !of.is_superseded && test(of)))
-    };
-    let needing = cases_where(|advice| advice.needs_gro_off);
+    let cases_where =
+        |test: fn(&Advice) -> bool| findings.cases_where(|of| of.advice.iter().any(|of| test(of)));
+    let needing = cases_where(|advice| advice.needs_gro_off && advice.superseded_by.is_none());
     if !needing.is_empty() {
         // The need is the program's, whatever the case in which it was found.
         let whose = names.only_for(if has_one_program { &[] } else { &needing });

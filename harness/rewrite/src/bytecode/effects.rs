@@ -42,6 +42,13 @@ pub fn has_side_effect(op: &Op, regs: &[RegValue; 11], symbols: &ObjectSymbols) 
     !regs[output].is_exact_stack()
 }
 
+/// Whether its result is as good as random. Only the packets that went on to need a pull would draw a
+/// second time, which would make that path rarer than it should be.
+pub fn is_a_draw(op: &Op) -> bool {
+    op.helper()
+        .is_some_and(|id| id == k::BPF_FUNC_get_prandom_u32 || CLOCKS.contains(&id))
+}
+
 /// Whether, at tc, it may reallocate the packet or change how much of it is linear.
 pub fn moves_packet(op: &Op, symbols: &ObjectSymbols, has_dynptr: bool) -> bool {
     match (op.helper(), symbols.kfunc_name(op)) {

@@ -62,6 +62,10 @@ impl Slowdown {
                 format!("has a side effect{at} before a bounds check{needed_by}"),
                 "make that check before the side effect",
             ),
+            Cause::Draw => (
+                format!("reads a clock or a random number{at} before a bounds check{needed_by}"),
+                "make that check first",
+            ),
             Cause::Use => (
                 format!("uses the packet in a way that can't be followed{at}"),
                 "compare a packet pointer with a freshly loaded data_end, by > or <=, or call bpf_xdp_load_bytes",

@@ -45,7 +45,7 @@ fn an_export_agrees_with_its_original() {
 
 #[tag(root, serial)]
 #[test]
-fn the_tc_arms_pull_the_headers_and_are_ruled_out_where_that_is_too_little() {
+fn the_tc_arms_copy_a_packet_only_for_a_program_that_reads_it() {
     let scratch = Scratch::new();
     scratch.compile("deployed", "-g");
     let run = "run --hooks xdpgeneric,cls_bpf,tcx,cls_bpf-pull --program deployed.o";
@@ -60,13 +60,25 @@ fn the_tc_arms_pull_the_headers_and_are_ruled_out_where_that_is_too_little() {
     assert_eq!(figures.share("cls_bpf-pull", "skbs copied"), 1.0);
     assert!(!scratch.hookbench("report result.json").says("ruled out"));
 
-    scratch.measure(&format!(
-        "{run}:vxlan_by_pointers --traffic udp-stream --cache cold --size 1400"
-    ));
-    scratch.hookbench("report result.json").expect(
-        0,
-        &["cls_bpf and tcx are ruled out: the program couldn't see the non-linear data"],
-    );
+    let figures = scratch.measure("run --hooks cls_bpf --program payload --offloads wire");
+    assert!(figures.share("cls_bpf", "skbs copied") > 0.9);
+    assert!(!scratch.hookbench("report result.json").says("ruled out"));
+}
+
+#[tag(root, serial)]
+#[test]
+fn by_default_a_program_is_measured_with_gro_too_where_its_export_allows_that() {
+    let scratch = Scratch::with_object("late");
+    let figures = scratch.measure("run --program late.o:counts_first,late.o:sums_ip_lengths");
+    for (function, keeps_gro) in [("counts_first", true), ("sums_ip_lengths", false)] {
+        let [wire, gro] = ["wire", "gro"]
+            .map(|of| figures.case(&format!("program=late.o:{function} offloads={of}")));
+        assert_eq!(wire.get("cls_bpf", "skbs copied"), 0.0);
+        assert_eq!(wire.find("cls_bpf-pull", "total p50"), None);
+        assert!(gro.get("xdpgeneric", "total p50") > 0.0);
+        assert_eq!(gro.find("cls_bpf", "total p50").is_some(), keeps_gro);
+    }
+    assert!(!scratch.hookbench("report result.json").says("ruled out"));
 }
 
 /// It needs advice, which other work on the CPU can leave in doubt.

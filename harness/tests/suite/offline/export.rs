@@ -74,60 +74,68 @@ fn export(scratch: &Scratch, arguments: &str) -> String {
 }
 
 #[test]
-fn it_pulls_what_the_program_can_read_and_names_the_line() {
+fn it_pulls_early_only_where_it_must_and_then_names_the_line() {
     const WHOLE: &str = "the export pulls the whole packet";
+    const LATE: &[&str] = &["It pulls only what a packet's path reads"];
     for cpu in ["v2", "v3"] {
         let scratch = Scratch::new();
-        scratch.compile("usage", &format!("-g -mcpu={cpu}"));
+        for source in ["usage", "late", "relocated"] {
+            scratch.compile(source, &format!("-g -mcpu={cpu}"));
+        }
         scratch.compile("deployed", &format!("-g -mcpu={cpu} -DDYNPTR"));
-        scratch.compile("relocated", &format!("-g -mcpu={cpu}"));
         for (program, phrases) in [
             ("pass", &["pulls nothing"][..]),
-            ("parse", &["the first 82 bytes (parse.bpf.c:"]),
-            (
-                "payload",
-                &["length from its pointers (payload.bpf.c:", WHOLE],
-            ),
-            ("payload --force", &[WHOLE]),
-            ("parse --pull", &["With --pull", WHOLE]),
-            (
-                "usage.o:behind_options",
-                &["the first 82 bytes (usage.c:19)"],
-            ),
-            ("usage.o:longer_than", &["the first 61 bytes"]),
-            (
-                "usage.o:by_total_length",
-                &["no bound was found (usage.c:33)", WHOLE],
-            ),
-            ("usage.o:by_csum_diff", &["the first 400 bytes"]),
-            ("usage.o:through_a_struct", &["the first 84 bytes"]),
+            ("parse", LATE),
+            ("payload", LATE),
+            ("parse --pull", &["With --pull, it pulls the whole packet"]),
+            ("usage.o:behind_options", LATE),
+            ("usage.o:longer_than", &["pulls nothing"]),
+            ("usage.o:by_total_length", LATE),
+            ("usage.o:by_csum_diff", LATE),
+            ("usage.o:through_a_struct", &["pulls nothing"]),
             ("usage.o:by_load_bytes", &["pulls nothing"]),
-            ("relocated.o", &["no bound was found (relocated.c:", WHOLE]),
-            ("usage.o:by_probe", &["no bound was found", WHOLE]),
+            ("relocated.o", LATE),
+            ("usage.o:by_probe", &["can't be followed (usage.c:", WHOLE]),
             (
-                "deployed.o:block_port_in_either_version",
-                &["the first 62 bytes", "An IPv4 frame needs only 42."],
+                "usage.o:by_turns_of_a_loop",
+                &["has a callback", "the first 34 bytes"],
             ),
             ("deployed.o:block_port_by_slice", &["the first 42 bytes"]),
+            ("late.o:counts_first", LATE),
             (
-                "deployed.o:vxlan_by_pointers",
-                &["length from its pointers", WHOLE],
+                "late.o:updates_first",
+                &[
+                    "a side effect (late.c:",
+                    "the first 78 bytes. To pull less, make that check before",
+                ],
+            ),
+            (
+                "late.o:samples",
+                &["a random number (late.c:", "the first 78 bytes"],
             ),
         ] {
             let printed = export(&scratch, program);
             let says_all = phrases.iter().all(|phrase| printed.contains(phrase));
             assert!(says_all, "{program} for {cpu}: {printed}");
         }
-        assert!(!export(&scratch, "usage.o:by_relocated_type").contains("IPv4 frame"));
     }
 }
 
 #[test]
 fn gro_stays_on_only_where_merging_provably_changes_nothing() {
     const VARIES: Option<&str> = Some("may act on what differs between the segments");
+    const UNLIKE: Option<&str> = Some("may give the segments of a flow different verdicts");
     for cpu in ["v2", "v3"] {
         let scratch = Scratch::new();
-        for source in ["usage", "deployed", "outcomes", "differences", "relocated"] {
+        for source in [
+            "usage",
+            "deployed",
+            "outcomes",
+            "differences",
+            "relocated",
+            "late",
+            "shapes",
+        ] {
             scratch.compile(source, &format!("-g -mcpu={cpu}"));
         }
         for (program, cause) in [
@@ -135,12 +143,20 @@ fn gro_stays_on_only_where_merging_provably_changes_nothing() {
             ("outcomes.o:next_port", Some("edits packets")),
             ("deployed.o:forward", Some("redirects packets")),
             ("deployed.o:bounce", Some("may bounce packets")),
-            ("usage.o:rate_limiter", Some("counts or records packets")),
-            (
-                "usage.o:counting_firewall",
-                Some("counts or records packets"),
-            ),
-            ("usage.o:by_chance", Some("calls a helper or kfunc")),
+            ("usage.o:rate_limiter", UNLIKE),
+            ("usage.o:by_chance", UNLIKE),
+            ("late.o:by_hits", UNLIKE),
+            ("late.o:drops_first_of_a_flow", UNLIKE),
+            ("late.o:drops_long_packets", UNLIKE),
+            ("late.o:drops_repeats", UNLIKE),
+            ("late.o:sums_ip_lengths", VARIES),
+            // It doesn't look at the EtherType.
+            ("usage.o:counting_firewall", VARIES),
+            ("late.o:by_flag", None),
+            ("late.o:histogram", None),
+            ("late.o:flow_table", None),
+            ("late.o:in_global_function", None),
+            ("shapes.o:extensions_xdp", None),
             ("usage.o:no_giants", VARIES),
             ("usage.o:by_turns_of_a_loop", VARIES),
             ("usage.o:longer_than", VARIES),

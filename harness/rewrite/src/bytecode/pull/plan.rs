@@ -32,6 +32,8 @@ pub struct EarlyPull {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cause {
     SideEffect,
+    /// It reads a clock or a random number.
+    Draw,
     /// The op uses `data_end` or the packet in a way that can't be rewritten.
     Use,
     /// It calls a function that can't be.
@@ -224,6 +226,7 @@ fn barriers(
 ) -> BTreeMap<Position, Cause> {
     let cause = |at: Position| match uses.get(&at) {
         Some(Use::Other) => Some((at, Cause::Use)),
+        _ if effects::is_a_draw(code.op(at)) => Some((at, Cause::Draw)),
         _ => effects::has_side_effect(code.op(at), flow.regs(at.0, at.1), symbols)
             .then_some((at, Cause::SideEffect)),
     };

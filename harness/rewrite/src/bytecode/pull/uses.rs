@@ -148,6 +148,7 @@ impl Observed {
             used.push(base);
         } else if op.is_call() && op.callee().is_none_or(|to| code.functions[to].is_global) {
             symbols.arguments(op).for_each(|reg| note(held(reg), None));
+            used.extend(symbols.arguments(op));
         } else if op.is_conditional_jump() && op.operands().any(|reg| held(reg).extent.is_end) {
             used.extend(op.operands());
         }

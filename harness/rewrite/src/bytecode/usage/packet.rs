@@ -12,6 +12,7 @@ use super::extent::{Extent, RELOCATED};
 use super::interval::Interval;
 use super::summary::{PacketUsage, Reach, TailCallSite};
 use crate::bytecode::dataflow::{CONTEXT, Registers, walk};
+use crate::bytecode::effects::has_side_effect;
 use crate::bytecode::op::{Op, xdp, xdp_md};
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, helpers};
 use hookbench_record::model::Act;
@@ -58,6 +59,7 @@ pub(super) fn analyse(
 ) -> Result<(Reaches, Interval), Refusal> {
     let mut analysis = PacketAnalysis {
         usage,
+        symbols,
         at: (0, 0),
         reaches: Reaches::new(),
         has_dynptr: code.calls_kfunc("bpf_dynptr_from_xdp", symbols),
@@ -90,6 +92,7 @@ pub(super) fn analyse(
 
 struct PacketAnalysis<'u> {
     usage: &'u mut PacketUsage,
+    symbols: &'u ObjectSymbols,
     at: Position,
     reaches: Reaches,
     /// Whether it makes a dynptr for the packet. Every dynptr is then assumed to be that one.
@@ -198,6 +201,12 @@ impl PacketAnalysis<'_> {
                 self.usage.tail_calls.insert(TailCallSite { map, index });
             }
             _ => {}
+        }
+        // Its buffer may be in a map.
+        if matches!(id, k::BPF_FUNC_xdp_load_bytes | k::BPF_FUNC_map_peek_elem)
+            && has_side_effect(op, &regs.map(|cell| cell.value), self.symbols)
+        {
+            self.usage.note(Act::Records, op);
         }
         for &act in helpers::describe(id).1 {
             self.usage.note(act, op);

@@ -90,6 +90,19 @@ impl Host {
         self.attach("").ok();
     }
 
+    /// Those of the export that is attached.
+    pub fn globals<const N: usize>(&self, names: [&str; N]) -> [u64; N] {
+        self.globals_in("/sys/fs/bpf/hookbench/*/maps/_bss", names)
+    }
+
+    pub fn globals_in<const N: usize>(&self, pin: &str, names: [&str; N]) -> [u64; N] {
+        let dump = self.sh(&format!("bpftool map dump pinned {pin}"));
+        names.map(|name| {
+            let rest = dump.split_once(&format!("\"{name}\": ")).unwrap().1;
+            rest.split_whitespace().next().unwrap().parse().unwrap()
+        })
+    }
+
     /// All that `attach` may change.
     pub fn state(&self) -> String {
         self.sh(

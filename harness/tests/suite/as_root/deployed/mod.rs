@@ -6,6 +6,7 @@ mod any_kernel;
 mod attaching;
 mod devices;
 mod host;
+mod late;
 mod older_kernels;
 mod this_kernel;
 
@@ -37,8 +38,7 @@ pub static PREPARED: LazyLock<PathBuf> = LazyLock::new(|| {
 
 fn compile_into(folder: &Path) {
     let scratch = Scratch::new();
-    let sources =
-        "deployed stages chains neighbours core features mapping firewall differences relocated";
+    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late";
     for source in sources.split(' ') {
         scratch.compile(source, "-g -DSIZED");
     }

@@ -24,7 +24,7 @@ fn all_that_holds_on_every_distribution_kernel_too() {
         scratch
             .sh(&format!(
                 "cp -r '{prepared}' given; TOOLS='{suite}' '{boot}' '{kernel}' \
-                 script 'tun 8021q act_vlan cls_matchall'"
+                 script 'tun 8021q act_vlan cls_matchall vxlan'"
             ))
             .ok();
         let printed = scratch.sh("cat printed").exits(0, &["test result: ok"]);

@@ -13,7 +13,7 @@ use crate::bytecode::graph::{Graph, callees};
 use crate::bytecode::liveness::Liveness;
 use crate::bytecode::op::{BranchTarget, FP, Op, R1, R2, Reg};
 use crate::bytecode::usage::Interval;
-use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, effects};
+use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, effects, helpers};
 
 /// Bytes in the frame of a function.
 #[derive(Clone, Copy, PartialEq)]
@@ -142,6 +142,17 @@ impl Proof<'_> {
         let values = Place::in_map(map).plus(Interval::ANY);
         let result = match helper {
             k::BPF_FUNC_get_smp_processor_id => None,
+            _ if helpers::is_pure(helper)
+                && effects::has_side_effect(
+                    visit.op,
+                    &visit.regs.map(|cell| cell.value),
+                    self.symbols,
+                ) =>
+            {
+                add(&mut facts.written, at, (Place::ANYWHERE, u64::MAX));
+                facts.unproved = facts.unproved.or(cause);
+                None
+            }
             // These write to the stack.
             k::BPF_FUNC_xdp_load_bytes | k::BPF_FUNC_map_peek_elem | k::BPF_FUNC_loop => {
                 let controlled_by = facts

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 
-use etherparse::PacketBuilder;
 use test_tag::tag;
 
 use super::super::host::*;
@@ -115,58 +114,6 @@ fn a_tagged_frame_is_bounced_only_if_the_original_bounces_it_and_with_its_tags()
     let pushed = [&plain, &one].map(|inner| tagged(inner, DOT1Q, 300));
     let fates = [(&plain, Some(&pushed[0])), (&one, Some(&pushed[1]))];
     assert_fates(&host, "push_vlan_and_bounce", "sender", &fates);
-}
-
-/// With GRO on, and waiting for more segments.
-fn merging_host() -> Host {
-    let host = Host::new();
-    host.forward_what_passes();
-    host.sh(
-        "ethtool -K sender tso off; ethtool -K wire gro on; mkdir sys; mount -t sysfs none sys; \
-         echo 9000000000 > sys/class/net/wire/gro_flush_timeout; umount sys",
-    );
-    host
-}
-
-/// Of ten segments, of which the last has PSH: how many get past the program, and whether any were merged.
-fn send_ten_segments(host: &Host) -> (usize, bool) {
-    let segment = |index: u32| {
-        let mut header = etherparse::TcpHeader::new(5000, OPEN, 100 * index, 512);
-        (header.ack, header.psh) = (true, index == 9);
-        let mut frame = Vec::new();
-        let ip =
-            PacketBuilder::ethernet2(SENDER_MAC, OWN_MAC).ipv4([10, 9, 0, 1], [10, 9, 0, 2], 64);
-        ip.tcp_header(header).write(&mut frame, &[0; 100]).unwrap();
-        frame
-    };
-    let send = || host.send_all((0..10).map(segment));
-    let mut skbs = 0;
-    let passed = arriving_at("far", || skbs = arriving_at("wire", send).len());
-    (passed.len(), skbs < 10)
-}
-
-#[tag(root, serial)]
-#[test]
-fn gro_stays_on_only_where_merging_changes_no_verdict() {
-    let host = merging_host();
-    host.assert_both(&program("drop_pushed"), 9, || send_ten_segments(&host).0);
-    host.deploy(&program("drop_syn"));
-    assert_eq!(send_ten_segments(&host), (10, true));
-}
-
-#[tag(root, serial)]
-#[test]
-fn a_counter_counts_each_segment_and_goes_on_from_the_originals_count() {
-    let host = merging_host();
-    host.attach_original(&program("count"));
-    send_ten_segments(&host);
-    host.deploy(&program("count"));
-    host.detach_original();
-    send_ten_segments(&host);
-    let globals = host.sh("bpftool map dump pinned /sys/fs/bpf/hookbench/*/maps/_bss");
-    assert!(globals.contains("\"packets\": 20"), "{globals}");
-    host.detach();
-    assert_eq!(send_ten_segments(&host), (10, true));
 }
 
 fn in_ipip(payload_bytes: usize) -> Vec<u8> {

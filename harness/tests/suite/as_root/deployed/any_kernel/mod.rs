@@ -1,6 +1,7 @@
 //! The tests that depend on the verifier or on a helper. A guest runs these too, so they use little but the shell.
 
 mod differences;
+mod merged;
 mod senders;
 
 use std::io::Write;
