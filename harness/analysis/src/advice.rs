@@ -26,6 +26,8 @@ pub struct Advice {
     pub checked: Option<Checked>,
     /// Whether the move needs GRO off. It can't if the figures are with GRO.
     pub needs_gro_off: bool,
+    /// Why, if that is the export's need.
+    pub gro_off_cause: Option<String>,
     /// The advised arm's extra cost over the kernel's own forwarding, if it replaces that and is costlier.
     pub over_forwarding: Option<Difference>,
     /// The same case with the other setting of GRO, if that has the advice for both.
@@ -179,6 +181,11 @@ impl Advice {
                 && matches!(checked, Some(Checked::Alike { needs_gro_off, .. }) if needs_gro_off)
                 && case.params.link != Some(Link::Lo)
                 && case.params.offloads != Some(Offloads::Gro),
+            gro_off_cause: case
+                .result
+                .broken_by_merging
+                .clone()
+                .filter(|_| case.params.tc_program.is_none()),
             checked,
             superseded_by: None,
             cost_with_gro: None,

@@ -108,7 +108,7 @@ impl Deployment<'_> {
         ) {
             (Some(slowdown), _) => Some(explained(slowdown, "GRO must be off", "To keep it on")),
             (None, Some(cause)) => Some(format!(
-                "The program {cause}, so it runs once for each segment that GRO has merged. GRO can stay on."
+                "The program {cause}, so it runs once for each segment that GRO has merged. On a NIC, GRO can stay on."
             )),
             (None, None) => None,
         }

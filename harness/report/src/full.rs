@@ -80,7 +80,14 @@ fn of_sweep(findings: &Findings, is_page: bool) -> Result<Vec<Block>> {
 
 /// For one case of a sweep. It gets an export command unless the answer has one that serves every case.
 fn advice(findings: &Findings, case: &CaseFindings) -> Vec<Block> {
-    let is_sweep = findings.cases.len() > 1;
+    if case
+        .advice
+        .as_ref()
+        .is_some_and(|advice| advice.superseded_by.is_some())
+    {
+        return Vec::new();
+    }
+    let is_sweep = findings.deciding().count() > 1;
     let mut blocks =
         Vec::from_iter(Block::advice(&words::advice::of_case(case)).filter(|_| is_sweep));
     if words::commands::export(findings.deciding()).is_empty() {

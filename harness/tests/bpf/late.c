@@ -111,6 +111,19 @@ int reads_payload(struct xdp_md *ctx)
 }
 
 SEC("xdp")
+int scans_64_bytes(struct xdp_md *ctx)
+{
+	__u8 *start = PACKET_START(ctx), sum = 0;
+
+	count(ctx);
+#pragma nounroll
+	for (int i = 0; i < 64 && start + i + 1 <= (__u8 *)PACKET_END(ctx); i++)
+		sum += start[i];
+	KEEP(sum);
+	return filter(ctx);
+}
+
+SEC("xdp")
 int updates_first(struct xdp_md *ctx)
 {
 	__u32 key = 0;
@@ -162,13 +175,14 @@ int flow_table(struct xdp_md *ctx)
 {
 	IPV4_OR_PASS(ctx);
 	__u32 source = ip->saddr;
+	int is_denied = !!lookup(&rules, source);
 	__u64 length = LENGTH(ctx), *sum = lookup(&flows, source);
 
 	if (sum)
 		*sum += length;
 	else
 		bpf_map_update_elem(&flows, &source, &length, BPF_NOEXIST);
-	return lookup(&rules, source) ? XDP_DROP : XDP_PASS;
+	return is_denied ? XDP_DROP : XDP_PASS;
 }
 
 /* A rule has flags in its low bits, and counts its hits above them. */
@@ -218,6 +232,19 @@ int drops_repeats(struct xdp_md *ctx)
 		return XDP_DROP;
 	bpf_xdp_load_bytes(ctx, 26, &last_source, sizeof(last_source));
 	return XDP_PASS;
+}
+
+SEC("xdp")
+int counts_down(struct xdp_md *ctx)
+{
+	bytes -= LENGTH(ctx);
+	return XDP_PASS;
+}
+
+SEC("tc")
+int into_peer(struct __sk_buff *skb)
+{
+	return bpf_redirect_peer(11, 0);
 }
 
 SEC("xdp")

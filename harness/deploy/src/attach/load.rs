@@ -6,6 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use libbpf_rs::MapCore;
 
+use super::device::counts_segments;
 use super::map_plan::{self, MapPlan, MapPlanner};
 use super::original::Original;
 use super::pins::PinDir;
@@ -75,6 +76,9 @@ impl Attach<'_> {
         };
         let plan = planner.plan(&mut selection, &mut self.config)?;
         self.config.device = device.traits()?;
+        if counts_segments(&manifest, self.config.device) && device.may_get_skbs_past_its_peer()? {
+            self.config.device.gso_is_from_gro = Some(false);
+        }
         let instance = Instance::using(&plan.reused, &selection, &self.config, &device.netns)?;
         for slot in &plan.emptied_slots {
             let array = &instance.linked.map(&slot.map)?.handle;

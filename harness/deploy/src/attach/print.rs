@@ -42,7 +42,9 @@ pub fn attached(
         text += &format!(" Turned off {}.", as_list(&features));
     }
     if let Some(sender) = &changes.gso_sender {
-        text += &format!(" Turned off segmentation offload on {sender}, which sends to it.");
+        text += &format!(
+            " Turned off segmentation offload on {sender}, which sends to it, so each segment now arrives as a packet."
+        );
     }
     if export.manifest.has(HookDifference::VlanTags) {
         let tags = match (export.traits.strips_8021q, export.traits.strips_8021ad) {

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use libbpf_rs::{MapCore, MapHandle};
+use libbpf_rs::query::ProgInfoIter;
+use libbpf_rs::{MapCore, MapHandle, ProgramType};
 use libbpf_sys as k;
 
 use super::kallsyms::Kallsyms;
@@ -76,16 +77,23 @@ impl LoadedProgram {
 
     /// Whether it calls this helper. False if the kernel hides its addresses.
     pub fn calls(&self, helper: &str) -> Result<bool> {
-        let symbols = Kallsyms::read()?;
-        let address = |name| symbols.symbols().find(|symbol| symbol.name == name);
-        let (Some(helper), Some(base)) = (address(helper), address("__bpf_call_base")) else {
+        offset_of_helper(helper)?.map_or(Ok(false), |offset| self.calls_at(offset))
+    }
+
+    /// The same for any tc program on this machine. One that is unloaded meanwhile doesn't count.
+    pub fn any_at_tc_calls(helper: &str) -> Result<bool> {
+        let Some(offset) = offset_of_helper(helper)? else {
             return Ok(false);
         };
-        // The verifier replaces a helper's number with its offset from `__bpf_call_base`.
-        let offset = helper.address.wrapping_sub(base.address) as i32;
+        let all = ProgInfoIter::default().filter(|info| info.ty == ProgramType::SchedCls);
+        let mut programs = all.filter_map(|info| Self::with_id(info.id).ok());
+        Ok(programs.any(|program| program.calls_at(offset).unwrap_or(false)))
+    }
+
+    fn calls_at(&self, offset: i32) -> Result<bool> {
         let call = ((k::BPF_JMP | k::BPF_CALL) as u8, 0, offset);
         let is_call = |insn: &k::bpf_insn| (insn.code, insn.src_reg(), insn.imm) == call;
-        Ok(offset != 0 && self.translated()?.0.iter().any(is_call))
+        Ok(self.translated()?.0.iter().any(is_call))
     }
 
     /// The xlated instructions, and their line info.
@@ -124,6 +132,23 @@ impl LoadedProgram {
     pub fn is_named(&self, function: &str) -> bool {
         self.name == function || self.name == kernel_name(function)
     }
+}
+
+/// The verifier replaces a helper's number with its offset from `__bpf_call_base`.
+fn offset_of_helper(helper: &str) -> Result<Option<i32>> {
+    let symbols = Kallsyms::read()?;
+    let address = |name| {
+        Some(
+            symbols
+                .symbols()
+                .find(|symbol| symbol.name == name)?
+                .address,
+        )
+    };
+    let both = address(helper).zip(address("__bpf_call_base"));
+    Ok(both
+        .map(|(helper, base)| helper.wrapping_sub(base) as i32)
+        .filter(|&offset| offset != 0))
 }
 
 /// Every pointer in `wanted` must lead to a buffer of the length that it states.

@@ -6,6 +6,7 @@ use netlink_packet_route::link::{InfoKind, LinkFlags, LinkLayerType, LinkMessage
 use super::netlink::{kind, link_nsid};
 use super::offloads::{GRO, HARDWARE_GRO};
 use super::{Device, DeviceChange, UndoStack};
+use crate::sys::loaded::LoadedProgram;
 use hookbench_base::files::read_setting;
 
 /// Every kind of GSO skb needs one of these. The other features qualify them, or add a tunnel.
@@ -81,6 +82,11 @@ impl Device {
             }
             _ => false,
         })
+    }
+
+    /// Whether it is a veth, and some program may hand it another device's merged skb directly.
+    pub fn may_get_skbs_past_its_peer(&self) -> Result<bool> {
+        Ok(self.sender()?.is_some() && LoadedProgram::any_at_tc_calls("bpf_redirect_peer")?)
     }
 
     /// Turns off segmentation offload on a veth's peer or the loopback device. Returns that

@@ -15,6 +15,8 @@ pub enum Act {
     DependsOnSegment,
     #[strum(to_string = "may give the segments of a flow different verdicts")]
     VerdictVaries,
+    #[strum(to_string = "follows more than four VLAN tags")]
+    FollowsManyTags,
     #[strum(to_string = "is in the section xdp.frags, and may look past the first page")]
     ReadsPastFirstPage,
     #[strum(to_string = "reads rx_queue_index")]
@@ -81,11 +83,12 @@ impl Act {
     pub fn way_to_keep_gro(self) -> Option<&'static str> {
         Some(match self {
             Self::DependsOnSegment => {
-                "test the EtherType and the protocol first, and use only fields that all of a flow's packets share. Count bytes as data_end - data"
+                "test the EtherType and the protocol first, and use data_end - data in place of a length field. Use no id, checksum, sequence number, PSH, FIN or payload"
             }
             Self::VerdictVaries => {
                 "decide without the length, the time, random numbers or what the program writes"
             }
+            Self::FollowsManyTags => "stop after four",
             Self::RecordsInStages => "call a function in place of the tail call",
             Self::CallsImpure => "do without that call",
             _ => return None,

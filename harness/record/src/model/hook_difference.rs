@@ -175,6 +175,7 @@ impl HookDifference {
                     CallsImpure,
                     DependsOnSegment,
                     VerdictVaries,
+                    FollowsManyTags,
                 ],
                 Attach("turn off gro, lro and rx-gro-hw"),
                 "GRO gives the program one skb for several packets",

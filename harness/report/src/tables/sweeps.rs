@@ -50,20 +50,16 @@ pub fn hooks(findings: &Findings) -> Option<Block> {
             .ranking()
             .map_or(RivalState::Alike, |of| of.rival_state);
         let is_fair = state != RivalState::Slowed;
-        let suffix = if state == RivalState::GroOff {
-            " (wire)"
-        } else {
-            ""
-        };
         let gain = rival
             .filter(|_| state == RivalState::Alike)
             .and_then(|rival| arm.minus(rival, case.throughput));
         let [gain, _] = numbers::change_cells(gain.filter(|_| case.throughput.more_is_better()));
         let cells = chain!(
             [leader.to_string(), numbers::value(arm.get(case.cost))],
-            [or_missing(
-                rival.map(|rival| format!("{}{suffix}", rival.label))
-            )],
+            [or_missing(rival.map(|rival| match state {
+                RivalState::GroOff => "XDP, wire".into(),
+                _ => rival.label.to_string(),
+            }))],
             numbers::difference_cells(case.ranking().filter(|_| is_fair).map(|of| of.saving)),
             [gain]
         );

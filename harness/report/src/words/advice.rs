@@ -50,6 +50,12 @@ pub fn of_case(case: &CaseFindings) -> Vec<String> {
     if advice.recommendation.arm().is_some() && !advice.needs_gro_off && !says_state {
         sentences.extend(offloads([case]).map(|state| format!("That holds {state}.")));
     }
+    let cause = advice
+        .gro_off_cause
+        .as_ref()
+        .filter(|_| advice.needs_gro_off && advice.export_handicaps.is_empty());
+    sentences
+        .extend(cause.map(|cause| format!("The export needs GRO off, as the program {cause}.")));
     let with_gro = advice
         .cost_with_gro
         .filter(|_| advice.recommendation.leader().is_some());
@@ -272,18 +278,12 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         let states = offloads(advised.iter().map(|&(index, _)| deciding(&cases[index])));
         sentences.extend(states.map(|states| format!("That holds {states}.")));
     }
-    let with_gro = findings.cases_where(|case| {
-        let is_paired = cases
-            .iter()
-            .any(|other| other.index != case.index && deciding(other).index == case.index);
-        let is_gro = deciding(case).params.offloads == Some(Offloads::Gro);
-        is_gro && (is_paired || deciding(case).index != case.index)
-    });
-    if !has_one_answer && !with_gro.is_empty() {
-        sentences.push(format!(
-            "At tc, GRO is then on{}.",
-            names.only_for(&with_gro)
-        ));
+    let superseding = cases
+        .iter()
+        .filter_map(|case| case.advice.as_ref()?.superseded_by);
+    let with_gro = superseding.filter(|&index| cases[index].params.offloads == Some(Offloads::Gro));
+    if !has_one_answer && with_gro.count() > 0 {
+        sentences.push("That is with GRO on at tc, where the program allows it.".into());
     }
 
     let has_one_program = cases.iter().map(|case| &case.params.program).all_equal();

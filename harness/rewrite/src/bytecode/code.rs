@@ -166,6 +166,12 @@ impl Bytecode {
         &self.functions[function].ops[at]
     }
 
+    /// The op, with the last source line up to it. The compiler gives none to code that it has merged.
+    pub(super) fn located(&self, (function, at): Position) -> Op {
+        let ops = &self.functions[function].ops[..=at];
+        ops[at].with_line(ops.iter().rev().find_map(Op::source_line))
+    }
+
     pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
         self.indexed_ops().map(|(function, at, _)| (function, at))
     }

@@ -21,7 +21,9 @@ pub trait Domain: Copy + PartialEq {
     const UNKNOWN: Self;
 
     /// How many iterations of a loop are interpreted one by one, before their states are joined.
-    const UNROLLED: u32 = 0;
+    fn unrolled(_: &Self::Assumptions) -> u32 {
+        0
+    }
 
     fn join(self, other: Self) -> Self;
 

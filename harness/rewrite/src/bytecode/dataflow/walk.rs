@@ -31,11 +31,11 @@ impl<D> InsnVisit<'_, D> {
     }
 }
 
-pub fn walk<D: Domain<Assumptions = ()>>(
+pub fn walk<D: Domain<Assumptions: Default>>(
     code: &Bytecode,
     visit: impl FnMut(InsnVisit<D>),
 ) -> Result<(), Refusal> {
-    walk_assuming(code, &(), visit)
+    walk_assuming(code, &Default::default(), visit)
 }
 
 pub fn walk_assuming<D: Domain>(
@@ -72,6 +72,7 @@ struct Blocks<'f, D> {
     pending: BTreeSet<usize>,
     /// How often each back edge has changed its target's state, by the index of the jump.
     iterations: BTreeMap<usize, u32>,
+    unrolled: u32,
 }
 
 impl<D: Domain> Blocks<'_, D> {
@@ -81,9 +82,9 @@ impl<D: Domain> Blocks<'_, D> {
         // Compilers also jump backwards to share a block, which makes no loop.
         let is_a_loop = || self.function.reachable(to)[from];
         let widens =
-            is_backward && iterations >= D::UNROLLED + ITERATIONS_BEFORE_WIDENING && is_a_loop();
+            is_backward && iterations >= self.unrolled + ITERATIONS_BEFORE_WIDENING && is_a_loop();
         // A state that has been interpreted already is kept only so that the analysis ends.
-        if is_backward && iterations < D::UNROLLED {
+        if is_backward && iterations < self.unrolled {
             self.states.retain(|at, _| self.pending.contains(at));
         }
         let has_changed = match self.states.get_mut(&to) {
@@ -111,6 +112,7 @@ impl<D: Domain> Walk<'_, D> {
             states: [(0, entry)].into(),
             pending: [0].into(),
             iterations: BTreeMap::new(),
+            unrolled: D::unrolled(self.assumed),
         };
         // Exits flow to a virtual op after the last.
         let end = self.code.functions[index].ops.len();

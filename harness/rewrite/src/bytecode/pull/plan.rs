@@ -111,8 +111,8 @@ impl Plan {
             let pull = EarlyPull {
                 bytes: needs(needed_by),
                 cause,
-                at: *code.op(*at),
-                needed_by: *code.op(*needed_by),
+                at: code.located(*at),
+                needed_by: code.located(*needed_by),
             };
             Some((*at, pull))
         };

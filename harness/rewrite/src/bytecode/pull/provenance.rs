@@ -126,7 +126,7 @@ impl Domain for Provenance {
     }
 
     fn result(op: &Op, regs: &Registers<Self>, _: &Landmarks) -> Self {
-        let extent = Extent::result(op, &extents(regs), &());
+        let extent = Extent::result(op, &extents(regs), &Default::default());
         match op.base().map(|base| regs[base]) {
             _ if op.is_copy() => regs[op.src].detail,
             _ if op.is_arithmetic() => Self::calculated(op, regs, extent),

@@ -3,6 +3,7 @@
 use libbpf_sys as k;
 
 use super::interval::Interval;
+use super::numbers::compare;
 use crate::bytecode::dataflow::{Domain, Registers};
 use crate::bytecode::op::{Op, xdp_md};
 
@@ -109,8 +110,12 @@ impl Extent {
     }
 }
 
+/// How many turns of a loop to follow one by one. With 0, a branch that seems dead is followed too.
+#[derive(Clone, Copy, Default)]
+pub struct Unrolled(pub u32);
+
 impl Domain for Extent {
-    type Assumptions = ();
+    type Assumptions = Unrolled;
 
     const UNSET: Self = Self {
         number: None,
@@ -127,12 +132,22 @@ impl Domain for Extent {
         self.merge(other, Interval::widen)
     }
 
-    fn result(op: &Op, regs: &Registers<Self>, _: &()) -> Self {
+    fn result(op: &Op, regs: &Registers<Self>, _: &Unrolled) -> Self {
         match op.class() {
             k::BPF_ALU | k::BPF_ALU64 => Self::arithmetic(op, regs),
             k::BPF_LDX => Self::loaded(op, regs),
             _ => Self::number(op.wide_constant().map_or(Interval::ANY, Interval::exactly)),
         }
+    }
+
+    fn unrolled(turns: &Unrolled) -> u32 {
+        turns.0
+    }
+
+    fn is_taken(jump: &Op, regs: &Registers<Self>, turns: &Unrolled) -> Option<bool> {
+        let sides = [regs[jump.dst].detail, Self::operand(jump, regs)];
+        let [a, b] = sides.map(|side| side.as_number().constant().filter(|_| turns.0 > 0));
+        compare(jump, a? as u64, b? as u64)
     }
 
     fn low_word(self) -> Self {

@@ -4,6 +4,7 @@ mod context;
 mod extent;
 mod gro;
 mod interval;
+mod numbers;
 mod packet;
 mod summary;
 mod verdicts;

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use libbpf_sys as k;
 
 use super::context::address_read_by;
-use super::extent::{Extent, RELOCATED};
+use super::extent::{Extent, RELOCATED, Unrolled};
 use super::interval::Interval;
 use super::summary::{PacketUsage, Reach, TailCallSite};
-use crate::bytecode::dataflow::{CONTEXT, Registers, walk};
+use crate::bytecode::dataflow::{CONTEXT, Registers, walk, walk_assuming};
 use crate::bytecode::effects::has_side_effect;
 use crate::bytecode::op::{Op, xdp, xdp_md};
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, helpers};
@@ -57,6 +57,28 @@ pub(super) fn analyse(
     symbols: &ObjectSymbols,
     usage: &mut PacketUsage,
 ) -> Result<(Reaches, Interval), Refusal> {
+    const MAX_TURNS: Unrolled = Unrolled(512);
+    let (mut reaches, verdicts) = interpret(code, symbols, usage, Unrolled(0))?;
+    // Widening loses the bound that a loop's count puts on its pointer.
+    if reaches.values().any(|&reach| reach == Reach::Unbounded)
+        && let Ok((closer, _)) = interpret(code, symbols, &mut PacketUsage::new(), MAX_TURNS)
+    {
+        for (at, reach) in &mut reaches {
+            *reach = closer.get(at).map_or(*reach, |closer| *closer.min(reach));
+        }
+    }
+    for (&at, &reach) in &reaches {
+        usage.extend_reach(reach, code.op(at));
+    }
+    Ok((reaches, verdicts))
+}
+
+fn interpret(
+    code: &Bytecode,
+    symbols: &ObjectSymbols,
+    usage: &mut PacketUsage,
+    turns: Unrolled,
+) -> Result<(Reaches, Interval), Refusal> {
     let mut analysis = PacketAnalysis {
         usage,
         symbols,
@@ -66,7 +88,7 @@ pub(super) fn analyse(
         moves_dynptr: code.calls_kfunc("bpf_dynptr_adjust", symbols),
     };
     let mut verdicts = Interval::exactly(xdp::PASS.into());
-    walk::<Extent>(code, |visit| {
+    walk_assuming::<Extent>(code, &turns, |visit| {
         let (op, regs) = (visit.op, visit.regs);
         analysis.at = visit.position();
         // bpf_probe_read_kernel and the like need no comparison with `data_end`.
@@ -130,14 +152,13 @@ impl PacketAnalysis<'_> {
         }
     }
 
-    fn extend_reach(&mut self, reach: Reach, op: &Op) {
+    fn extend_reach(&mut self, reach: Reach) {
         let own = self.reaches.entry(self.at).or_insert(reach);
         *own = reach.max(*own);
-        self.usage.extend_reach(reach, op);
     }
 
     fn take_length_from_pointers(&mut self, op: &Op) {
-        self.extend_reach(Reach::Length, op);
+        self.extend_reach(Reach::Length);
         self.usage.note(Act::TakesLength, op);
     }
 
@@ -147,7 +168,7 @@ impl PacketAnalysis<'_> {
         // comparisons also depend on the byte at it.
         let (pointer, asks_for_no_more) = match (left.is_end, right.is_end) {
             (false, false) => return,
-            (true, true) => return self.extend_reach(Reach::Unbounded, op),
+            (true, true) => return self.extend_reach(Reach::Unbounded),
             (false, true) => (left, [k::BPF_JGT, k::BPF_JLE]),
             (true, false) => (right, [k::BPF_JLT, k::BPF_JGE]),
         };
@@ -156,7 +177,7 @@ impl PacketAnalysis<'_> {
             Some(offset) => self.read_up_to(op, offset.max.saturating_add(one_more)),
             // A test for null.
             None if pointer.as_number() == Interval::exactly(0) => {}
-            None => self.extend_reach(Reach::Unbounded, op),
+            None => self.extend_reach(Reach::Unbounded),
         }
     }
 
@@ -165,7 +186,7 @@ impl PacketAnalysis<'_> {
             ..=MAX_PACKET_OFF => Reach::Bytes(end.max(0) as u32),
             _ => Reach::Unbounded,
         };
-        self.extend_reach(reach, op);
+        self.extend_reach(reach);
         self.usage.note(Act::Reads, op);
     }
 

@@ -22,6 +22,7 @@ fn an_export_pulls_what_the_path_reads_and_counts_each_packet_once() {
         ("validates_length", 38),
         ("reads_little_of_much", 38),
         ("reads_payload", 3000),
+        ("scans_64_bytes", 64),
         ("updates_first", 78),
         ("leans_on_the_verifier", NON_LINEAR as u64),
     ] {
@@ -75,4 +76,6 @@ fn a_counter_keeps_gro_only_where_no_sender_merges() {
         host.detach();
         assert_eq!(offloads(), before);
     }
+    host.sh("bpftool prog loadall late.o /sys/fs/bpf/late");
+    host.attach("").expect(0, &["Turned off rx-gro."]);
 }

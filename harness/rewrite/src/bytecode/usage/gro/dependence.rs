@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use libbpf_sys as k;
 
-use super::numbers::spread;
 use crate::bytecode::Position;
 use crate::bytecode::dataflow::{Domain, RegValue, Registers};
 use crate::bytecode::op::{Op, Relocation};
 use crate::bytecode::usage::Interval;
+use crate::bytecode::usage::numbers::spread;
 
 /// A bit for each map and each global. Several may share one.
 pub type Maps = u128;

@@ -6,7 +6,6 @@
 
 mod dependence;
 mod headers;
-mod numbers;
 mod proof;
 mod taint;
 mod verdict;
@@ -56,8 +55,8 @@ impl PacketUsage {
                 length_uses: None,
                 undecided: Undecided::default(),
             };
-            if let Some(op) = proof.first_unproved()? {
-                self.note(Act::DependsOnSegment, &op);
+            if let Some((act, op)) = proof.first_unproved()? {
+                self.note(act, &op);
             }
         }
         Ok(())
@@ -116,7 +115,7 @@ impl PacketUsage {
             return Ok(bad_call);
         }
         Ok(match proof.first_unproved()? {
-            Some(op) => Some((Act::DependsOnSegment, op)),
+            Some(unproved) => Some(unproved),
             None if !self.may_filter() => None,
             None => verdict::first_unproved(
                 code,

@@ -15,6 +15,7 @@ use crate::bytecode::dataflow::{Domain, InsnVisit, walk_assuming};
 use crate::bytecode::effects::has_side_effect;
 use crate::bytecode::op::{BranchTarget, Op};
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal};
+use hookbench_record::model::Act;
 
 /// Besides IP, TCP and UDP, these protocols have a `gro_receive` callback.
 const TAGS: [EtherType; 2] = [EtherType::VLAN_TAGGED_FRAME, EtherType::PROVIDER_BRIDGING];
@@ -32,8 +33,8 @@ const UDP: Byte = Byte::Is(IpNumber::UDP.0);
 const MAX_TAGS: usize = 4;
 const MAX_EXTENSION_HEADERS: usize = 12;
 
-/// The op at which the proof fails, if it does.
-type Unproved = Result<Option<Op>, Refusal>;
+/// Why the proof fails, if it does, and at which op.
+type Unproved = Result<Option<(Act, Op)>, Refusal>;
 
 pub struct Proof<'p> {
     pub code: &'p Bytecode,
@@ -86,6 +87,9 @@ impl Proof<'_> {
                     self.after_ip(&|next| typed.and_ipv6(next), Some(0))?
                 }
                 (Some(_), _) if is_tag => self.after_addresses(&typed.and(&[SAME; 2]), tags + 1)?,
+                (Some((_, op)), _) if TAGS.contains(&ether_type) => {
+                    Some((Act::FollowsManyTags, op))
+                }
                 (unproved, _) => unproved,
             };
             if unproved.is_some() {
@@ -103,8 +107,8 @@ impl Proof<'_> {
             (ip(TUNNEL), MIN_AFTER_ETHERNET),
         ];
         for (headers, more) in kinds {
-            if let Some(op) = self.unproved(headers, more, Kind::Final)? {
-                return Ok(Some(op));
+            if let Some(unproved) = self.unproved(headers, more, Kind::Final)? {
+                return Ok(Some(unproved));
             }
         }
         let Some(count) = extensions else {
@@ -131,7 +135,7 @@ impl Proof<'_> {
             has_lengths: self.length_uses.is_some(),
         };
         let (mut first, mut verdict, mut undecided) = (None, Taint::Unset, Vec::new());
-        let (mut has_effects, mut on_length) = (false, None);
+        let (mut has_effects, mut on_length, mut varying_load) = (false, None, None);
         walk_assuming(self.code, &merged, |visit| {
             let op = visit.op;
             let is_decided =
@@ -142,11 +146,29 @@ impl Proof<'_> {
                     .operands()
                     .any(|reg| visit.regs[reg].detail == Taint::End)
                 {
-                    on_length = Some(*op);
+                    on_length = Some((Act::VerdictVaries, self.code.located(visit.position())));
                 }
             }
             if first.is_none() && !is_decided && !self.is_same_for_all(&visit, &merged.headers) {
-                first = Some(*op);
+                let is_of_length = op
+                    .operands()
+                    .any(|reg| visit.regs[reg].detail == Taint::End);
+                first = Some(match varying_load.filter(|_| !is_of_length) {
+                    Some(load) => (Act::DependsOnSegment, self.code.located(load)),
+                    None if self.length_uses.is_none() && op.is_jump() => {
+                        (Act::VerdictVaries, self.code.located(visit.position()))
+                    }
+                    None => (Act::DependsOnSegment, self.code.located(visit.position())),
+                });
+            }
+            let reads_packet = op
+                .base()
+                .is_some_and(|base| matches!(visit.regs[base].detail, Taint::Packet(_)));
+            if first.is_none()
+                && reads_packet
+                && !Taint::result(op, visit.regs, &merged).is_invariant()
+            {
+                varying_load = Some(visit.position());
             }
             if op.is_exit() && visit.function == 0 {
                 verdict = verdict.join(visit.regs[0].detail);
@@ -194,7 +216,8 @@ impl Proof<'_> {
         } else if let Some(helper) = op.helper() {
             self.gets_same_arguments(helper, visit, headers)
         } else if op.is_arithmetic() {
-            let takes_length = op.operation() == k::BPF_SUB && held(op.dst) == Taint::End;
+            let takes_length =
+                op.operation() == k::BPF_SUB && op.operands().any(|reg| held(reg) == Taint::End);
             !takes_length || self.length_uses.is_none() || gets_length()
         } else {
             !op.is_exit() || self.is_subprogram(visit.function) || held(0).is_invariant()

@@ -5,10 +5,10 @@ use itertools::Itertools;
 use libbpf_sys as k;
 
 use super::headers::{Byte, Headers, Offset};
-use super::numbers::{compare, evaluate, spread};
 use crate::bytecode::dataflow::{CONTEXT, Domain, Registers};
 use crate::bytecode::op::{Op, xdp_md};
 use crate::bytecode::usage::Interval;
+use crate::bytecode::usage::numbers::{compare, evaluate, spread};
 
 /// No skb is longer, without BIG TCP.
 const LONGEST: i64 = 1 << 17;
@@ -203,6 +203,7 @@ impl Taint {
         let own = if is_move { Number(0) } else { own };
         let known = match (op.operation(), own, operand) {
             _ if op.is_copy() => Some(operand),
+            (k::BPF_SUB, Packet(_), End) if merged.has_lengths => Some(Self::SAME),
             (k::BPF_SUB, End, Packet(at)) => Some(Self::length_from(at, merged)),
             (k::BPF_SUB, Packet(Some(a)), Packet(Some(b))) if is_wide => {
                 Some(match a.sizes == b.sizes {
@@ -299,7 +300,10 @@ impl Domain for Taint {
 
     const UNSET: Self = Unset;
     const UNKNOWN: Self = Self::SAME;
-    const UNROLLED: u32 = 16;
+
+    fn unrolled(_: &Merged) -> u32 {
+        16
+    }
 
     fn join(self, other: Self) -> Self {
         match (self, other) {

@@ -79,7 +79,7 @@ pub fn first_unproved(
         }
         proof.follow_stack(&mut facts);
         if facts.unproved.is_some() || facts == before {
-            return Ok(facts.unproved.map(|at| *code.op(at)));
+            return Ok(facts.unproved.map(|at| code.located(at)));
         }
     }
 }
