@@ -171,7 +171,7 @@ fn gro_stays_on_only_where_merging_provably_changes_nothing() {
             ("differences.o:drop_pushed", VARIES),
             // It passes a short UDP segment, and would drop several that were merged.
             ("differences.o:blocklist", UNLIKE),
-            ("relocated.o", VARIES),
+            ("relocated.o", UNLIKE),
             ("differences.o:drop_syn", None),
             ("differences.o:drop_vlan_100", None),
             ("usage.o:by_port_behind_tags", None),
