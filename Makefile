@@ -71,7 +71,7 @@ native-results: build
 	$(measure) $(copy) --size 256,1514 --cache hot,cold --profile --duration 60s -o copy-parts.json.gz
 	$(measure) $(copy) --mtu 3000,4000,9000,14000 --cache hot,cold --duration 60s -o large-skbs.json.gz
 	$(measure) $(copy) --cache remote --duration 120s -o remote.json.gz
-	$(measure) run --hooks xdpgeneric,cls_bpf,cls_bpf-pull --program parse,payload --offloads wire,gro,tso --duration 60s -o hooks.json.gz
+	$(measure) run --hooks xdpgeneric,cls_bpf --program parse,payload --offloads wire,gro,tso --duration 60s -o hooks.json.gz
 	clang -target bpf -O2 -g -I/usr/include/$$(uname -m)-linux-gnu -c examples/router.c -o target/router.o
 	$(measure) run --program ../target/router.o --forward --offloads wire,gro --duration 40s -o forwarding.json.gz
 	$(measure) tx --profile --duration 20s -o tx.json.gz

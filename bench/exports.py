@@ -18,7 +18,10 @@ def runs_of(program: str, port: str, options: str, are_linear: bool = False) -> 
         hookbench(f"run --program {program} --baseline {port} {options} --duration 2s")
         for _ in range(RUNS)
     ]
-    if any(abs(run.get("cls_bpf", "skbs nonlinear") - (not are_linear)) > 0.01 for run in runs):
+    shares = [
+        run.get("cls_bpf", "skbs nonlinear") / run.get("cls_bpf", "skbs seen") for run in runs
+    ]
+    if any(abs(share - (not are_linear)) > 0.01 for share in shares):
         raise SystemExit(f"{program} didn't get the skbs that it was meant to")
     return runs
 
@@ -35,13 +38,19 @@ def exports(_: argparse.Namespace) -> None:
     for name, (program, port) in pairs.items():
         stream = f"--traffic tcp-stream --ip {6 if name == 'extensions' else 4}"
         runs = runs_of(program, port, f"{stream} --hooks xdpgeneric,cls_bpf")
-        show(f"{name}, total p50, export / port", over(runs, "cls_bpf", "cls_bpf@baseline", "total p50"))
+        show(
+            f"{name}, total p50, export / port",
+            over(runs, "cls_bpf", "cls_bpf@baseline", "total p50"),
+        )
         show(f"{name}, total p50, XDP / export", over(runs, "xdpgeneric", "cls_bpf", "total p50"))
 
     runs = runs_of(*pairs["totals"], "--traffic tcp-stream --hooks cls_bpf --offloads gro")
-    ratios = over(runs, "cls_bpf", "cls_bpf@baseline", "cost cpu_per_wire_packet")
+    ratios = over(runs, "cls_bpf", "cls_bpf@baseline", "cost cpu_per_packet")
     show("totals with GRO, CPU time, export / port", ratios)
 
     reflector = (f"{twins}:reflector_xdp", f"{twins}:reflector_tc")
     runs = runs_of(*reflector, "--traffic xsk --hooks cls_bpf", are_linear=True)
-    show("reflector, total p50, export / port", over(runs, "cls_bpf", "cls_bpf@baseline", "total p50"))
+    show(
+        "reflector, total p50, export / port",
+        over(runs, "cls_bpf", "cls_bpf@baseline", "total p50"),
+    )

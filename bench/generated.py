@@ -19,7 +19,7 @@ from generator import Generator
 from running import BINARY, TOP, compile_bpf
 
 FIRST_WITH_DYNPTRS = (6, 4)
-PROGRAMS_PER_BOOT = 100
+PROGRAMS_PER_BOOT = 25
 SECONDS_PER_PROGRAM = 30
 CHECK_EACH = """for object in *.o; do
 	hookbench check "$object:entry" --format json >"${object%.o}.json" 2>"${object%.o}.err"

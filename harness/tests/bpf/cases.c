@@ -64,3 +64,14 @@ int no_runts(struct xdp_md *ctx)
 		return XDP_PASS;
 	return p + 14 + ((p[16] << 8 | p[17]) & 0x7ff) > (__u8 *)(long)ctx->data_end ? XDP_DROP : XDP_PASS;
 }
+
+/* Its port, which takes the linear part for the whole packet. */
+SEC("tc")
+int no_runts_at_tc(struct __sk_buff *ctx)
+{
+	__u8 *p = (void *)(long)ctx->data, *end = (void *)(long)ctx->data_end;
+
+	if (p + 34 > end || p[12] != 0x08 || p[13] != 0x00)
+		return TC_ACT_UNSPEC;
+	return p + 14 + ((p[16] << 8 | p[17]) & 0x7ff) > end ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+}

@@ -116,6 +116,13 @@ int deep(struct xdp_md *ctx)
 	return PACKET_START(ctx) + 5000 <= PACKET_END(ctx) ? XDP_DROP : XDP_PASS;
 }
 
+/* Its port, which isn't shown the payload. */
+SEC("tc")
+int deep_at_tc(struct __sk_buff *skb)
+{
+	return PACKET_START(skb) + 5000 <= PACKET_END(skb) ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+}
+
 SEC("xdp")
 int drop_vlan(struct xdp_md *ctx)
 {

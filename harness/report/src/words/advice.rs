@@ -82,10 +82,7 @@ fn of_handicaps(advice: &Advice, program: &str) -> Option<String> {
     };
     let clauses = advice.export_handicaps.iter().map(clause).join("; and it ");
     (!clauses.is_empty()).then(|| {
-        format!(
-            "A port by hand may beat both: the export {clauses}. `hookbench export` says what would \
-             help, and --tc-program measures a port."
-        )
+        format!("A port by hand may beat both: the export {clauses}. --tc-program measures one.")
     })
 }
 

@@ -67,7 +67,6 @@ fn every_frame_is_accounted_for_in_every_arm() {
         "xdpgeneric",
         "xdpgeneric-nolinear",
         "cls_bpf",
-        "cls_bpf-pull",
         "tcx",
     ];
     let figures = scratch.measure("run --traffic tcp-stream,xsk");
@@ -217,7 +216,7 @@ fn a_program_that_drops_merged_skbs_rules_tc_out_at_any_length() {
 #[test]
 fn a_hook_that_stalls_is_ruled_out_and_the_others_are_compared() {
     let scratch = with_programs();
-    let figures = scratch.measure("run --program cases.o:no_runts");
+    let figures = scratch.measure("run --program cases.o:no_runts --tc-program cases.o:no_runts_at_tc --hooks none,xdpgeneric,cls_bpf,cls_bpf-pull");
     assert!(figures.get("cls_bpf-pull", "total p50") > 0.0);
     let text = report(&scratch).exits(0, &["Likely cause: non-linear data", "diff is from"]);
     // The first arm is named where the two saw different numbers of skbs.

@@ -98,7 +98,7 @@ fn objects_load_as_people_have_them() {
     }
     // A taken tail call must still end its sample, with the verdict mapped once.
     let figures = scratch.measure("run --program features.o:dispatch --set variable=2 --tail-call 'stages[2]=bounce' --traffic xsk");
-    for arm in ["xdpgeneric", "cls_bpf", "cls_bpf-pull"] {
+    for arm in ["xdpgeneric", "cls_bpf", "tcx"] {
         assert_eq!(
             (
                 figures.share(arm, "verdicts tx"),
@@ -209,7 +209,7 @@ fn a_tc_version_written_in_c_agrees_with_the_rewrite_on_live_traffic() {
 #[test]
 fn a_difference_on_live_traffic_is_explained_and_not_recommended() {
     let outcome = Scratch::with_object("features")
-        .hookbench("run --program features.o:deep --traffic xsk --mtu 9000 --rounds 5");
+        .hookbench("run --program features.o:deep --tc-program features.o:deep_at_tc --traffic xsk --mtu 9000 --rounds 5");
     let outcome = outcome.exits(
         0,
         &[

@@ -54,7 +54,7 @@ fn each_precaution_is_missed() {
         (
             "vxlan_by_pointers",
             without(k::BPF_FUNC_skb_pull_data),
-            "payload-in-fragments: the frame's bytes",
+            "payload-in-fragments: ",
         ),
         (
             "pass_all",

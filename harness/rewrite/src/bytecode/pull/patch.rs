@@ -193,8 +193,8 @@ impl FunctionPatcher<'_> {
             patch.before = self.note_increment(at, index)?;
         }
         match self.plan.uses.get(&position).copied() {
-            Some(Use::BoundsCheck(comparison, scanned)) => {
-                patch.instead = Some(self.bounds_check(at, comparison, scanned)?);
+            Some(Use::BoundsCheck(comparison)) => {
+                patch.instead = Some(self.bounds_check(at, comparison)?);
             }
             Some(Use::LengthCheck(comparison, unread)) => {
                 patch.instead = Some(self.length_check(at, comparison, unread)?);
@@ -258,18 +258,13 @@ impl FunctionPatcher<'_> {
     }
 
     /// Where the check fails, the program starts over unless the packet really is too short.
-    fn bounds_check(
-        &mut self,
-        at: usize,
-        comparison: Comparison,
-        scanned: Option<u32>,
-    ) -> Result<Vec<Op>, Refusal> {
+    fn bounds_check(&mut self, at: usize, comparison: Comparison) -> Result<Vec<Op>, Refusal> {
         let op = *self.op(at);
         let failure = op.jump_target().filter(|_| !comparison.passes_if_taken);
         let [scratch] = self.scratch(at, &[failure.unwrap_or(at + 1)], &[comparison.pointer])?;
         let (read, again) = self.with_real_end(at, comparison, scratch);
         let exactly = SlowPath::WantUpTo(comparison.pointer, comparison.is_strict);
-        let want = scanned.map_or(exactly, SlowPath::WantBytes);
+        let want = comparison.scanned.map_or(exactly, SlowPath::WantBytes);
         Ok(if comparison.passes_if_taken {
             [vec![op.kept()], read, vec![self.jump(again, want)]].concat()
         } else {
@@ -293,10 +288,14 @@ impl FunctionPatcher<'_> {
             return Ok(ops);
         };
         let too_few = op::jump_if_reg(k::BPF_JGT, scratch, end, 0);
+        let exactly = SlowPath::WantUpTo(scratch, false);
         let check = vec![
             op::mov(scratch, pointer),
             op::alu_imm(k::BPF_ADD, scratch, -unread),
-            self.jump(too_few, SlowPath::WantUpTo(scratch, false)),
+            self.jump(
+                too_few,
+                comparison.scanned.map_or(exactly, SlowPath::WantBytes),
+            ),
         ];
         if comparison.passes_if_taken {
             let passed = [check, vec![op::jump(0).out_to(target)]].concat();

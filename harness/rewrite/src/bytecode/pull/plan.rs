@@ -188,7 +188,7 @@ impl Plan {
     /// Makes these bounds checks fail on a segment that is too short, even if the skb has the bytes.
     pub fn check_length_at(&mut self, positions: &BTreeSet<Position>) {
         for (at, found) in &mut self.uses {
-            if let Use::BoundsCheck(comparison, _) = *found
+            if let Use::BoundsCheck(comparison) = *found
                 && positions.contains(at)
             {
                 *found = Use::LengthCheck(comparison, Some(-i32::from(comparison.is_strict)));

@@ -24,13 +24,14 @@ pub struct Comparison {
     pub passes_if_taken: bool,
     /// Whether the packet must also have the byte at the pointer.
     pub is_strict: bool,
+    /// If it is one of many in a scan: the bytes that they may need together.
+    pub scanned: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Use {
-    /// A comparison that allows later accesses. If it is one of many in a scan, this has the bytes
-    /// that they may need together.
-    BoundsCheck(Comparison, Option<u32>),
+    /// A comparison that allows later accesses.
+    BoundsCheck(Comparison),
     /// A comparison that allows none, or only accesses that end this far before its pointer.
     LengthCheck(Comparison, Option<i32>),
     /// Arithmetic that adds `data_end` to its result, or subtracts it.
@@ -103,21 +104,25 @@ pub fn classify(
                 Use::LengthCheck(comparison, Some(unread as i32))
             }
             Some(_) if landmarks.in_loops.contains(&position) && !pointer.is_chained => {
-                Use::BoundsCheck(comparison, Some(reaches[&position].bytes()))
+                let scanned = Some(reaches[&position].bytes());
+                Use::BoundsCheck(Comparison {
+                    scanned,
+                    ..comparison
+                })
             }
             Some(_) => {
                 let alike = by_ids.entry(pointer.ids).or_default();
                 alike.push((position, comparison));
-                Use::BoundsCheck(comparison, None)
+                Use::BoundsCheck(comparison)
             }
         };
         uses.insert(position, found);
     }
     for scan in by_ids.values().filter(|of| of.len() >= CHECKS_IN_A_SCAN) {
-        let bytes = scan.iter().map(|(at, _)| reaches[at].bytes()).max();
+        let scanned = scan.iter().map(|(at, _)| reaches[at].bytes()).max();
         uses.extend(
             scan.iter()
-                .map(|&(at, of)| (at, Use::BoundsCheck(of, bytes))),
+                .map(|&(at, of)| (at, Use::BoundsCheck(Comparison { scanned, ..of }))),
         );
     }
     Ok(uses)
@@ -187,6 +192,7 @@ fn as_comparison(op: &Op, [left, right]: [Provenance; 2]) -> Option<(Comparison,
         end,
         passes_if_taken,
         is_strict: passes_if_taken != is_taken_if_equal,
+        scanned: None,
     };
     (held.extent.packet.is_some() && !held.extent.is_end).then_some((comparison, held))
 }

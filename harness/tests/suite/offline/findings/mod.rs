@@ -196,38 +196,44 @@ fn headroom(page: &mut Page) {
 
 fn hooks(page: &mut Page) {
     let file = Reference::open("hooks");
-    file.assert_says("Use cls_bpf for parse;");
-    file.assert_says("for payload with gro: cls_bpf-pull is ruled out");
-    for (program, arm) in [("parse", "cls_bpf"), ("payload", "cls_bpf-pull")] {
-        for offloads in ["wire", "gro", "tso"] {
-            let case = format!("program={program} offloads={offloads}");
-            file.assert_quiet(&case);
-            let name = match offloads {
-                "tso" => "cost cpu_per_wire_packet",
-                _ => "cost cpu_per_packet",
-            };
-            let mut cells = vec![file.get(&case, "xdpgeneric", name).to_string()];
-            if (program, offloads) == ("payload", "gro") {
-                cells.push("Ruled out".into());
+    file.assert_says("Use cls_bpf for wire or gro;");
+    file.assert_says("No advice for parse with tso: the measures disagree");
+    for program in ["parse", "payload"] {
+        let case = |offloads| format!("program={program} offloads={offloads}");
+        let cost = |offloads, arms| {
+            file.assert_quiet(&case(offloads));
+            let per = if offloads == "tso" {
+                "wire_packet"
             } else {
-                let saving = file.get(&case, &format!("xdpgeneric - {arm}"), name);
-                assert_eq!(saving.could_be_zero(), program == "payload", "{case}");
-                cells.extend([format!("`{arm}`"), format!("{saving:#}")]);
-            }
+                "packet"
+            };
+            file.get(&case(offloads), arms, &format!("cost cpu_per_{per}"))
+        };
+        for offloads in ["wire", "gro", "tso"] {
+            let [xdp, tc] = ["xdpgeneric", "cls_bpf"].map(|arm| cost(offloads, arm));
+            let saving = match offloads {
+                "gro" => {
+                    let saving = number(cost("wire", "xdpgeneric").value - tc.value);
+                    let row = file
+                        .short_form
+                        .split_once(&format!("XDP, wire {saving} "))
+                        .unwrap()
+                        .1;
+                    format!("{saving} +/- {}", row.split(' ').next().unwrap())
+                }
+                _ => format!("{:#}", cost(offloads, "xdpgeneric - cls_bpf")),
+            };
+            let cells = [xdp.to_string(), tc.to_string(), saving];
             page.has_row(&format!("`{program}` | `{offloads}`"), cells);
         }
     }
-    let cases = ["program=parse offloads=wire", "program=parse offloads=gro"];
-    let [wire, gro] = cases.map(|case| file.get(case, "cls_bpf", "cost cpu_per_packet").value);
-    page.has(format!("tc takes {} ns less than", number(wire - gro)));
-    let [wire, gro] = cases.map(|case| {
-        let figures = file.figures.case(case);
+    let [wire, gro] = ["wire", "gro"].map(|offloads| {
+        let figures = file
+            .figures
+            .case(&format!("program=parse offloads={offloads}"));
         figures.share("xdpgeneric", "sender skbs seen")
     });
     page.has(format!("has {:.0} times the ACKs", gro / wire));
-    let merged = "program=payload offloads=gro";
-    let pulled = file.get(merged, "cls_bpf-pull", "cost cpu_per_packet");
-    page.has(format!("it would take {pulled} ns"));
 }
 
 fn forwarding(page: &mut Page) {
