@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shlex
-import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Times exports against ports by hand. As the baseline, a port shares its rounds with the export."""
+"""Times exports against ports by hand. As the baseline, a port shares their rounds."""
 
 import argparse
 import statistics

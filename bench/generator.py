@@ -329,7 +329,8 @@ class Generator:
         """Mixes in an IPv6 port."""
         pragma = self.random.choice(["unroll", "nounroll"])
         return (
-            "if ((p = BYTES(0, 54)) && p[12] == 0x86 && p[13] == 0xdd) { __u8 next = p[20]; p += 54; "
+            "if ((p = BYTES(0, 54)) && p[12] == 0x86 && p[13] == 0xdd) { "
+            "__u8 next = p[20]; p += 54; "
             f'_Pragma("{pragma}") for (int i = 0; i < 3; i++) {{ '
             "if (next != 0 && next != 43 && next != 60 || (void *)p + 2 > PACKET_END(ctx)) break; "
             "next = p[0]; p += 8 + 8 * p[1]; } "
