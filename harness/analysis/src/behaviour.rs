@@ -365,5 +365,5 @@ fn gain_from_gro(case: &CaseStats, arm: &ArmStats) -> Option<Fault> {
         || case.params.link == Some(Link::Tap)
         || at_xdp.is_some_and(|of| 2.0 * (of.packets_per_skb() - 1.0) > frames_per_skb - 1.0);
     let is_export = arm.label.arm.family()? == Family::Tc && case.params.tc_program.is_none();
-    (is_export && !is_by_sender).then(|| Fault::Merged(frames_per_skb, what))
+    (is_export && !is_by_sender).then_some(Fault::Merged(frames_per_skb, what))
 }

@@ -147,12 +147,7 @@ impl Findings {
     /// The cases, but for those whose advice another has superseded.
     pub fn deciding(&self) -> impl Iterator<Item = &CaseFindings> {
         let cases = self.cases.iter();
-        cases.filter(|case| {
-            !case
-                .advice
-                .as_ref()
-                .is_some_and(|of| of.superseded_by.is_some())
-        })
+        cases.filter(|case| case.advice.iter().all(|of| of.superseded_by.is_none()))
     }
 
     /// Whether hooks were compared for a user's program, and never with GRO on.

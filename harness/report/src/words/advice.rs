@@ -285,7 +285,7 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
 
     let has_one_program = cases.iter().map(|case| &case.params.program).all_equal();
     let cases_where =
-        |test: fn(&Advice) -> bool| findings.cases_where(|of| of.advice.iter().any(|of| test(of)));
+        |test: fn(&Advice) -> bool| findings.cases_where(|of| of.advice.iter().any(test));
     let needing = cases_where(|advice| advice.needs_gro_off && advice.superseded_by.is_none());
     if !needing.is_empty() {
         // The need is the program's, whatever the case in which it was found.

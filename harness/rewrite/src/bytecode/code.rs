@@ -172,6 +172,12 @@ impl Bytecode {
         ops[at].with_line(ops.iter().rev().find_map(Op::source_line))
     }
 
+    /// Whether its address is taken.
+    pub(super) fn is_callback(&self, function: usize) -> bool {
+        self.ops()
+            .any(|op| op.is_wide() && op.target == BranchTarget::Function(function))
+    }
+
     pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
         self.indexed_ops().map(|(function, at, _)| (function, at))
     }

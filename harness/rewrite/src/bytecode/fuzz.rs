@@ -40,7 +40,7 @@ pub fn all_passes(bytes: &[u8]) {
             usage: usage.as_ref().map_err(Clone::clone)?,
         };
         let mut done = if is_fast {
-            chain.fast(bytes.len() % 16 == 0)
+            chain.fast(bytes.len().is_multiple_of(16))
         } else {
             chain.plain(64)
         }?;

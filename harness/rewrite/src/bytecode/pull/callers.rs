@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::bytecode::dataflow::{CONTEXT, Dataflow};
 use crate::bytecode::graph::callees;
 use crate::bytecode::liveness::Liveness;
-use crate::bytecode::op::{BranchTarget, R1, R5, Reg};
+use crate::bytecode::op::{R1, R5, Reg};
 use crate::bytecode::{Bytecode, Position};
 
 /// How a function finds the variables that the rewrite adds.
@@ -29,16 +29,12 @@ impl CallGraph {
         let calling = code.positions().filter(|&at| code.op(at).is_call());
         let calls =
             calling.flat_map(|at| callees(code, flow, at).into_iter().map(move |f| (at, f)));
-        let callbacks = BTreeSet::from_iter(code.ops().filter_map(|op| match op.target {
-            BranchTarget::Function(callback) if op.is_wide() => Some(callback),
-            _ => None,
-        }));
         let access = |index: usize| {
             let is_live = |reg: &Reg| live.is_live((index, 0), *reg);
             let is_context = |reg: &Reg| flow.regs(index, 0)[*reg] == CONTEXT;
             match code.functions[index].is_global {
                 _ if index == 0 => Some(Access::Own(R1)),
-                _ if callbacks.contains(&index) => None,
+                _ if code.is_callback(index) => None,
                 true => (R1..=R5).filter(is_live).find(is_context).map(Access::Own),
                 false => (R1..=R5).rev().find(|r| !is_live(r)).map(Access::Passed),
             }

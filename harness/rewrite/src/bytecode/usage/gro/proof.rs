@@ -13,7 +13,7 @@ use super::headers::{Byte, Headers, MIN_AFTER_ETHERNET, MIN_AFTER_IP, Offset, SA
 use super::taint::{Merged, Taint};
 use crate::bytecode::dataflow::{Domain, InsnVisit, walk_assuming};
 use crate::bytecode::effects::has_side_effect;
-use crate::bytecode::op::{BranchTarget, Op};
+use crate::bytecode::op::Op;
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal};
 use hookbench_record::model::Act;
 
@@ -227,8 +227,7 @@ impl Proof<'_> {
     /// A subprogram's result is tracked into its caller. The entry's is a verdict, and a callback's
     /// decides whether it runs again, so those two must not vary.
     fn is_subprogram(&self, function: usize) -> bool {
-        let takes_address = |op: &Op| op.is_wide() && op.target == BranchTarget::Function(function);
-        function != 0 && !self.code.ops().any(takes_address)
+        function != 0 && !self.code.is_callback(function)
     }
 
     fn gets_same_arguments(

@@ -11,7 +11,7 @@ use super::dependence::{Dependence, Differing, Maps, Place};
 use crate::bytecode::dataflow::{Dataflow, InsnVisit, RegValue, walk_assuming};
 use crate::bytecode::graph::{Graph, callees};
 use crate::bytecode::liveness::Liveness;
-use crate::bytecode::op::{BranchTarget, FP, Op, R1, R2, Reg};
+use crate::bytecode::op::{FP, Op, R1, R2, Reg};
 use crate::bytecode::usage::Interval;
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, effects, helpers};
 
@@ -124,9 +124,8 @@ impl Proof<'_> {
             let cause = self.symbols.arguments(op).find_map(differing);
             self.helper(helper, visit, cause, facts);
         } else if op.is_exit() {
-            let own = BranchTarget::Function(visit.function);
-            let is_callback = self.code.ops().any(|op| op.is_wide() && op.target == own);
-            let result = differing(0).filter(|_| visit.function == 0 || is_callback);
+            let result = differing(0)
+                .filter(|_| visit.function == 0 || self.code.is_callback(visit.function));
             facts.unproved = facts.unproved.or(result);
         }
     }

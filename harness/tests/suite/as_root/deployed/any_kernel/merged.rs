@@ -106,7 +106,8 @@ fn every_kind_of_merged_skb_is_counted_to_the_byte() {
         wrapped(&frame, 0x0800, &[&outer, header].concat())
     };
     let tcp = |index| tcp_frame(index, COUNT);
-    let kinds: [(&str, &dyn Fn(usize) -> Vec<u8>); 7] = [
+    type FrameAt<'f> = &'f dyn Fn(usize) -> Vec<u8>;
+    let kinds: [(&str, FrameAt); 7] = [
         ("TCP", &tcp),
         ("IPv6", &|index| behind_extension_header(index, COUNT)),
         ("IPIP", &|index| in_ip(4, &[], tcp(index))),
