@@ -170,7 +170,7 @@ def guest(_: argparse.Namespace) -> None:
         return
     boot = f"vm --kernel {shlex.quote(str(GUEST_KERNEL))} --clock instructions -- run"
     first, second = hookbench(boot), hookbench(boot)
-    for arm in ["xdpgeneric", "xdpgeneric-nolinear", "cls_bpf", "cls_bpf-pull"]:
+    for arm in ["xdpgeneric", "xdpgeneric-nolinear", "cls_bpf", "tcx"]:
         one, other = first.get(arm, "entry p50"), second.get(arm, "entry p50")
         print(f"{arm}: {one:.1f} and {other:.1f} instructions, {abs(other / one - 1):.2%} apart")
     print(f"seconds: {spread([first.seconds, second.seconds])}")

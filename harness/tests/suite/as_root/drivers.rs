@@ -37,7 +37,7 @@ fn every_model_gives_the_full_table() {
         assert!(all.rows.iter().all(|row| !["ns", "1/s"].contains(&&row[9])));
         for nic in nics.split(',') {
             let figures = all.case(&format!("nic={nic}"));
-            for arm in ["xdpgeneric", "cls_bpf", "cls_bpf-pull", "tcx"] {
+            for arm in ["xdpgeneric", "cls_bpf", "tcx"] {
                 assert_nearly_all_timed(&figures, arm);
                 // Without the marker about as many arrive, counted by another program.
                 let timed = figures.get(arm, "entry n") / figures.get(arm, "packets received");
