@@ -228,11 +228,23 @@ pub fn pull(bytes: u32) -> Vec<Op> {
         op::jump_if(k::BPF_JLE, R2, bytes as i32, 2),
         op::set32(R2, bytes),
     ];
-    ops = op::concat([ops, at_most, pull_or_drop()]);
+    let widen = only_if(bytes != WHOLE_PACKET, widen_past_a_segment(R1));
+    ops = op::concat([ops, at_most, widen, pull_or_drop()]);
     for at in shortcuts {
         ops[at] = ops[at].to(ops.len());
     }
     ops
+}
+
+/// Raises r2, the bytes to pull, to the whole of a merged skb if they may reach past its first segment.
+/// If a pull ends inside a later one, GSO can fail to segment the skb, and drops it. This clobbers r3.
+pub(super) fn widen_past_a_segment(context: op::Reg) -> Vec<Op> {
+    vec![
+        op::load(k::BPF_W, R3, context, sk_buff::GSO_SIZE),
+        op::jump_if(k::BPF_JEQ, R3, 0, 4),
+        op::jump_if_reg(k::BPF_JLE, R2, R3, 4),
+        op::load(k::BPF_W, R2, context, sk_buff::LEN),
+    ]
 }
 
 /// Pulls as many bytes as r2 says. With 0, `bpf_skb_pull_data` only unclones the skb.

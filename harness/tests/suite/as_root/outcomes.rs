@@ -163,6 +163,25 @@ fn a_decapsulated_packet_is_delivered_at_every_hook() {
 
 #[tag(root)]
 #[test]
+fn a_read_past_the_first_segment_leaves_a_merged_skb_fit_for_gso() {
+    let (scratch, mut frame) = (with_programs(), Vec::new());
+    PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2])
+        .ipv4([198, 18, 0, 1], [198, 18, 0, 2], 64)
+        .tcp(40001, 80, 1, 512)
+        .ack(0)
+        .write(&mut frame, &[7; 3])
+        .unwrap();
+    PcapWriter::new(File::create(scratch.path("short.pcap")).unwrap())
+        .unwrap()
+        .write_packet(&PcapPacket::new(Duration::ZERO, frame.len() as u32, &frame).unwrap())
+        .unwrap();
+    let checked = scratch.hookbench("check cases.o:peek --pcap short.pcap");
+    let checked = checked.exits(0, &["result: agree", "merged by GRO:"]);
+    assert!(!checked.says("merged by GRO: not tried"));
+}
+
+#[tag(root)]
+#[test]
 fn a_tc_version_that_leaves_the_protocol_stale_is_caught() {
     let scratch = with_programs();
     let careless = "--tc-program outcomes.o:careless_decap";

@@ -4,6 +4,7 @@ use libbpf_sys as k;
 
 use super::patch::Patches;
 use super::plan::Plan;
+use crate::bytecode::adapter::widen_past_a_segment;
 use crate::bytecode::op::{self, FP, Op, R0, R1, R2, R3, R4, R6, R7, R8, Reg, sk_buff, xdp};
 use crate::bytecode::usage::Reach;
 use crate::bytecode::{Bytecode, Function, Shims};
@@ -134,6 +135,7 @@ fn retry(call: Vec<Op>, most: u32) -> Vec<Op> {
         op::when(R7, EXACT_PULLS, at_least(most.min(Reach::HEADERS.bytes()))),
         op::when(R7, EXACT_PULLS + 1, at_least(most)),
         within_packet,
+        widen_past_a_segment(R6),
         op::guarded(pull, [call, next].concat()),
     ]);
     let slow = op::concat([
