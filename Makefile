@@ -12,7 +12,7 @@ LINUX_7_3 ?= target/provided/linux-7.3/usr/src/linux-source-7.3.tar.xz
 
 # A terminal gets the short form by itself, and a log has to ask for it.
 run: build
-	$(as_root) $(hookbench) run --traffic tcp-stream,xsk --cache hot,cold $(if $(MAKE_TERMOUT),,--format mail)
+	$(as_root) $(hookbench) run --traffic tcp-stream,xsk $(if $(MAKE_TERMOUT),,--format mail)
 
 build:
 	scripts/setup run

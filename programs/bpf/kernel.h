@@ -53,7 +53,20 @@ struct sk_buff {
 	unsigned char *head, *data;
 };
 
+struct rq {
+	int cpu;
+};
+
+struct cfs_rq {
+	struct rq *rq;
+};
+
+struct sched_entity {
+	struct cfs_rq *cfs_rq;
+};
+
 struct task_struct {
+	struct sched_entity se;
 	unsigned int flags;
 	int tgid;
 	struct task_struct *real_parent;

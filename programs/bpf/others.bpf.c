@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT OR Apache-2.0
-/* Adds up how long each CPU has run processes that are not hookbench's. */
+/* How long each CPU has run processes that are not hookbench's, and how long the hypervisor has kept it. */
 #include "per_cpu.h"
 #include "kernel.h"
 
@@ -12,6 +12,9 @@ MAP(own_id, BPF_MAP_TYPE_ARRAY, __u32, 1);
 /* When the CPU began to run someone else's process, or 0 if it runs none. */
 MAP(began_at, BPF_MAP_TYPE_PERCPU_ARRAY, __u64, 1);
 PER_CPU(others_time);
+/* The distance from a CPU's run queue to its `struct kvm_steal_time`, which begins with the steal time. */
+MAP(steal_offset, BPF_MAP_TYPE_ARRAY, __s64, 1);
+PER_CPU(steal_time);
 
 /* Run once by BPF_PROG_TEST_RUN. In a container, getpid() differs from the scheduler's tgid. */
 SEC("xdp")
@@ -23,6 +26,29 @@ int introduce(struct xdp_md *ctx)
 	if (id)
 		*id = BPF_CORE_READ(task, tgid);
 	return XDP_PASS;
+}
+
+/*
+ * Run by BPF_PROG_TEST_RUN on the CPU in question. Returns whether it could tell.
+ *
+ * Nothing else has this to the nanosecond on a stock kernel. /proc/stat counts in ticks, a thread's CPU
+ * clock leaves steal out only with CONFIG_PARAVIRT_TIME_ACCOUNTING, and a __ksym needs CONFIG_KALLSYMS_ALL.
+ */
+SEC("xdp")
+int read_steal_time(struct xdp_md *ctx)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	__s64 *offset = lookup(&steal_offset, 0);
+	__u64 *time = this_cpu(&steal_time);
+	struct rq *rq = NULL;
+
+	if (!offset || !time || !bpf_core_field_exists(task->se.cfs_rq) || !bpf_core_field_exists(rq->cpu))
+		return 0;
+	rq = BPF_CORE_READ(task, se.cfs_rq, rq);
+	if (!rq || BPF_CORE_READ(rq, cpu) != bpf_get_smp_processor_id())
+		return 0;
+	/* It stays 0 without KVM. */
+	return !bpf_probe_read_kernel(time, sizeof(*time), (void *)rq + *offset) && *time;
 }
 
 /* Kernel threads, such as ksoftirqd, do the packets' work. The idle task is one of them too. */

@@ -53,3 +53,9 @@ int prelinearize(struct __sk_buff *skb)
 		return TC_ACT_SHOT;
 	return make_headroom(skb);
 }
+
+SEC("tc")
+int no_op(struct __sk_buff *skb)
+{
+	return TC_ACT_UNSPEC;
+}

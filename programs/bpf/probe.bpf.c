@@ -25,13 +25,17 @@ struct histogram {
 	__u32 buckets[BUCKETS];
 };
 
-/* What one CPU saw of one side during one window. */
-struct tally {
+struct tally_counts {
 	__u32 cpu, side;
 	__u64 being_written; /* not zero while the CPU is part-way through a sample */
 	__u64 seen, lost, unmatched, copied, cloned, nonlinear, short_headroom;
 	__u64 partly_visible, vlan_tagged, wire_packets, headroom;
 	__u64 verdicts[XDP_REDIRECT + 1];
+};
+
+/* What one CPU saw of one side during one window. */
+struct tally {
+	struct tally_counts counts;
 	struct histogram entry, own, length;
 	struct histogram totals[XDP_REDIRECT + 1]; /* by verdict */
 };
@@ -75,8 +79,8 @@ static __always_inline struct tally *tally_of(struct sample *sample)
 		return NULL;
 	tally = lookup(&tallies, (*own)++);
 	if (tally) {
-		tally->cpu = bpf_get_smp_processor_id();
-		tally->side = sample->side;
+		tally->counts.cpu = bpf_get_smp_processor_id();
+		tally->counts.side = sample->side;
 	}
 	return tally;
 }
@@ -87,7 +91,7 @@ static __always_inline void leave_out(struct sample *sample, __u32 window)
 
 	sample->state = IGNORED;
 	if (tally)
-		tally->unmatched++;
+		tally->counts.unmatched++;
 }
 
 SEC("raw_tp/netif_receive_skb")
@@ -110,7 +114,7 @@ int marker(struct bpf_raw_tracepoint_args *ctx)
 		struct tally *tally = tally_of(sample);
 
 		if (tally)
-			tally->lost++;
+			tally->counts.lost++;
 	}
 	sample->state = IGNORED;
 	side = side_of(&settings->scope, skb);
@@ -250,27 +254,27 @@ static __always_inline void count(struct tally *tally, struct sample *sample, __
 	/* A VLAN tag is gone by the time tc runs. */
 	int is_partly_visible = visible + 4 * sample->vlan_tagged < sample->length;
 
-	tally->seen++;
+	tally->counts.seen++;
 	/*
 	 * A copy moves the packet to another buffer, or pulls more of it into this one.
 	 * A pull of the headers alone leaves the payload where it is, and is no copy.
 	 */
 	if (visible > sample->linear)
-		tally->copied += visible > HEADER_PULL || !is_partly_visible;
+		tally->counts.copied += visible > HEADER_PULL || !is_partly_visible;
 	else
-		tally->copied += sample->data - sample->head >= sample->size;
-	tally->cloned += sample->cloned;
-	tally->nonlinear += sample->linear < sample->length;
-	tally->short_headroom += sample->headroom < XDP_PACKET_HEADROOM;
-	tally->headroom += sample->headroom;
-	tally->partly_visible += is_partly_visible && !is_an_export;
-	tally->vlan_tagged += sample->vlan_tagged;
-	tally->wire_packets += sample->wire_packets;
+		tally->counts.copied += sample->data - sample->head >= sample->size;
+	tally->counts.cloned += sample->cloned;
+	tally->counts.nonlinear += sample->linear < sample->length;
+	tally->counts.short_headroom += sample->headroom < XDP_PACKET_HEADROOM;
+	tally->counts.headroom += sample->headroom;
+	tally->counts.partly_visible += is_partly_visible && !is_an_export;
+	tally->counts.vlan_tagged += sample->vlan_tagged;
+	tally->counts.wire_packets += sample->wire_packets;
 	barrier_var(verdict);
 	if (verdict > XDP_REDIRECT)
 		verdict = XDP_ABORTED;
 	barrier_var(verdict);
-	tally->verdicts[verdict]++;
+	tally->counts.verdicts[verdict]++;
 	record(&tally->entry, sample->entered_at - sample->started_at);
 	record(&tally->totals[verdict], now - sample->started_at - sample->paused);
 	record(&tally->own, now - sample->entered_at - sample->paused);
@@ -308,14 +312,14 @@ static __always_inline long finish(long result, __u64 verdict, struct __sk_buff 
 		return result;
 
 	/* A hypervisor can stop this CPU here for long after the window has closed. */
-	tally->being_written = 1;
+	tally->counts.being_written = 1;
 	barrier();
 	if (state == FINISHED)
-		tally->lost++; /* The marker missed this packet. */
+		tally->counts.lost++; /* The marker missed this packet. */
 	else if (sample->window && sample->window == settings->window)
 		count(tally, sample, now, verdict, skb ? pulled_late(sample, skb) : 0, is_an_export);
 	barrier();
-	tally->being_written = 0;
+	tally->counts.being_written = 0;
 	return result;
 }
 

@@ -19,6 +19,7 @@ const SHARED: [(&str, &[&str]); 7] = [
             "scope",
             "control",
             "histogram",
+            "tally_counts",
             "tally",
         ],
     ),

@@ -2,7 +2,8 @@
 //!
 //! An arm qualifies if it has no fault. Those that qualify are ranked by the whole cost of a packet, or
 //! by the span where that wasn't measured. The leader is advised if it is significantly cheaper than its
-//! rival or equivalent to it, and no other measure clearly favours another arm.
+//! rival or equivalent to it, and no other measure clearly favours another arm. Every such
+//! comparison is a paired ratio over all windows.
 
 use super::arm::ArmFindings;
 use super::case_stats::CaseStats;
@@ -72,12 +73,15 @@ pub struct Ranking {
     pub rival: ArmName,
     /// The rival's cost minus the leader's.
     pub saving: Difference,
+    /// The share by which the rival costs more, paired and over all windows. `None` if the two are
+    /// from different cases.
+    pub excess: Option<Difference>,
     pub rival_state: RivalState,
     /// The share of the skbs that the rival copied, if it copies and the leader doesn't.
     pub copies_spared: Option<f64>,
     /// Those whose cost is equivalent to the leader's, and whose throughput no other's beats.
     pub as_good: Vec<ArmName>,
-    /// The largest difference from the leader's cost that their intervals allow.
+    /// The largest difference that their intervals allow, as a share of the leader's cost.
     pub as_good_within: Option<f64>,
     pub lead: Lead,
 }
@@ -124,6 +128,13 @@ pub fn qualifies(arm: &ArmFindings) -> bool {
     is_candidate(&arm.label, arm.method) && arm.fault.is_none() && !frame_was_wrong
 }
 
+impl Ranking {
+    /// Whether the leader is shown to cost less than its rival.
+    pub fn is_ahead(&self) -> bool {
+        self.excess.unwrap_or(self.saving).differs()
+    }
+}
+
 impl Recommendation {
     /// The best of several arms.
     pub fn leader(&self) -> Option<&ArmName> {
@@ -161,7 +172,12 @@ impl Advice {
         }
         let qualified = arms.iter().filter(|arm| qualifies(arm));
         let (mut ranked, unranked): (Vec<_>, Vec<_>) = qualified.partition(|arm| arm.has(cost));
-        let cost_of = |arm: &ArmFindings| arm.value(cost).unwrap_or_default();
+        let first = ranked.first().copied();
+        let cost_of = |arm: &ArmFindings| {
+            first
+                .and_then(|first| arm.over(first, cost))
+                .map_or(1.0, |of| of.value)
+        };
         ranked.sort_by(|a, b| cost_of(a).total_cmp(&cost_of(b)));
         let recommendation = match (&ranked[..], reason_to_withhold(case)) {
             ([], _) => Recommendation::Withheld(NoAdvice::NoneQualifies),
@@ -239,6 +255,7 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
     });
     let leader = without_pull.unwrap_or(ranked[0]);
     let saving = rival.minus(leader, cost)?;
+    let excess = rival.excess_over(leader, cost)?;
 
     // Where latency is ranked, the pace sets the throughput.
     let faster_than =
@@ -246,13 +263,16 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
     // A span that is shorter at a hook of much the same whole cost contradicts nothing.
     let shorter = arms().find(|other| beats(other, leader, span) && beats(leader, other, cost));
     let lead = match (faster_than(leader), shorter) {
-        _ if saving.estimate.margin.is_none() => Lead::Inconclusive,
+        _ if excess.estimate.margin.is_none() => Lead::Inconclusive,
         (Some(faster), _) => Lead::Disputed(faster.label.clone(), throughput),
         (_, Some(shorter)) => Lead::Disputed(shorter.label.clone(), span),
-        _ if saving.significance() == Significance::Inconclusive => Lead::Inconclusive,
+        _ if excess.significance() == Significance::Inconclusive => Lead::Inconclusive,
         _ => Lead::Advised,
     };
-    let equivalent = |arm: &ArmFindings| arm.minus(leader, cost).filter(|gap| gap.is_equivalent());
+    let equivalent = |arm: &ArmFindings| {
+        arm.excess_over(leader, cost)
+            .filter(|gap| gap.is_equivalent())
+    };
     let as_good = || arms().filter(|arm| equivalent(arm).is_some() && faster_than(arm).is_none());
     let bounds = as_good().filter_map(|arm| equivalent(arm)?.estimate.bound());
     let copied = |arm: &ArmFindings| {
@@ -266,6 +286,7 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
         leader: leader.label.clone(),
         rival: rival.label.clone(),
         saving,
+        excess: Some(excess),
         rival_state: match rival.label.arm.hook().and_then(Hook::point) {
             Some(Point::GenericXdp) if is_veth_with_gro => RivalState::Slowed,
             _ => RivalState::Alike,
@@ -278,7 +299,7 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
 }
 
 fn beats(one: &ArmFindings, other: &ArmFindings, key: Key) -> bool {
-    let gap = one.minus(other, key).filter(|gap| gap.differs());
+    let gap = one.excess_over(other, key).filter(|gap| gap.differs());
     gap.is_some_and(|gap| (gap.estimate.value > 0.0) == key.more_is_better())
 }
 
@@ -300,7 +321,7 @@ fn export_handicaps(case: &CaseStats, recommendation: &Recommendation) -> Vec<Ha
         return Vec::new();
     };
     let [leader, rival] = [&ranking.leader, &ranking.rival].map(|of| of.arm.family());
-    let has_won = leader == Some(Family::Tc) && ranking.saving.differs();
+    let has_won = leader == Some(Family::Tc) && ranking.is_ahead();
     let is_in_question =
         case.has_users_program() && case.params.tc_program.is_none() && leader != rival && !has_won;
     let all = [

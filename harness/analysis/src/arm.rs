@@ -12,6 +12,8 @@ use crate::stats::{ArmStats, Difference, Estimate};
 use hookbench_record::model::{ArmName, Key, Method, Metric, Observed, Side};
 use hookbench_record::{Counts, Events, Outcome, Retries, Sample};
 
+type ByArm = BTreeMap<ArmName, Vec<(Key, Estimate)>>;
+
 #[derive(Debug)]
 pub struct ArmFindings {
     pub label: ArmName,
@@ -25,7 +27,9 @@ pub struct ArmFindings {
     /// In the CSV's order.
     pub figures: Vec<(Key, Estimate)>,
     /// This arm minus each later one.
-    differences: BTreeMap<ArmName, Vec<(Key, Estimate)>>,
+    differences: ByArm,
+    /// This arm over each other one, in the same rounds and over all windows.
+    ratios: ByArm,
     /// `None` for a side that saw nothing.
     pub receiver: Option<Counts>,
     pub sender: Option<Counts>,
@@ -46,11 +50,15 @@ pub struct CpuFigures {
 
 impl ArmFindings {
     pub(super) fn all(case: &CaseStats) -> Vec<Self> {
-        let of_arm = |(index, arm)| Self::new(case, arm, &case.arms[index + 1..]);
+        let paired = case.arms_for_ratios();
+        let of_arm = |(index, arm)| {
+            let ratios = ratios(case, &paired[index], &paired);
+            Self::new(case, arm, &case.arms[index + 1..], ratios)
+        };
         case.arms.iter().enumerate().map(of_arm).collect()
     }
 
-    fn new(case: &CaseStats, arm: &ArmStats, later: &[ArmStats]) -> Self {
+    fn new(case: &CaseStats, arm: &ArmStats, later: &[ArmStats], ratios: ByArm) -> Self {
         let minus = |other: &ArmStats| {
             let keys = arm.keys().filter(|&key| !is_contaminated(arm, other, key));
             let gap = |key| Some((key, arm.series(key)?.minus(other.series(key)?)?.estimate()));
@@ -67,6 +75,7 @@ impl ArmFindings {
             fault: behaviour::fault(case, arm),
             figures: arm.estimates().collect(),
             differences: later.iter().map(minus).collect(),
+            ratios,
             receiver: arm.receiver(),
             sender: arm.counts(Side::Sender),
             mean_length: arm.pooled(Side::Receiver, Metric::Length).mean(),
@@ -100,6 +109,39 @@ impl ArmFindings {
             base: other.value(key)?,
         })
     }
+
+    /// Its paired ratio to another arm, over all windows. `None` in the same cases as [`Self::minus`].
+    pub fn over(&self, other: &Self, key: Key) -> Option<Estimate> {
+        find(self.ratios.get(&other.label)?, key)
+    }
+
+    /// The share by which that ratio exceeds 1.
+    pub fn excess_over(&self, other: &Self, key: Key) -> Option<Difference> {
+        let mut estimate = self.over(other, key)?;
+        estimate.value -= 1.0;
+        Some(Difference {
+            estimate,
+            base: 1.0,
+        })
+    }
+}
+
+/// Of the figures that have ratios in the CSV, and those by which arms are ranked.
+fn ratios(case: &CaseStats, arm: &ArmStats, all: &[ArmStats]) -> ByArm {
+    let is_wanted = |key: &Key| {
+        key.ratio().is_some() || [case.span, case.throughput(), Key::ONEWAY].contains(key)
+    };
+    let over = |other: &ArmStats| {
+        let keys = arm
+            .keys()
+            .filter(|key| is_wanted(key) && !is_contaminated(arm, other, *key));
+        let ratio = |key| Some((key, arm.series(key)?.over(other.series(key)?)?.estimate()));
+        (other.label.clone(), keys.filter_map(ratio).collect())
+    };
+    all.iter()
+        .filter(|other| other.label != arm.label)
+        .map(over)
+        .collect()
 }
 
 fn find(figures: &[(Key, Estimate)], key: Key) -> Option<Estimate> {

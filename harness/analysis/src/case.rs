@@ -4,6 +4,7 @@ use super::advice::{self, Advice};
 use super::arm::ArmFindings;
 use super::behaviour::{self, Fault, Undelivered};
 use super::case_stats::CaseStats;
+use super::headline::Headline;
 use super::linearization::{Copying, Linearization};
 use super::windows::{WindowSelection, WindowSource};
 use super::work;
@@ -52,6 +53,7 @@ pub struct CaseFindings {
     pub linearization: Option<Linearization>,
     pub copying: Option<Copying>,
     pub advice: Option<Advice>,
+    pub headline: Option<Headline>,
 }
 
 /// Where the payload was when the hook met it.
@@ -69,6 +71,7 @@ impl CaseFindings {
         let arms = ArmFindings::all(case);
         let result = case.result;
         let cost = cost_key(case, &arms);
+        let advice = Advice::of(case, &arms, cost, question);
         let met = result.differences.iter().filter(|&&of| was_met(case, of));
         let unremedied = met
             .map(|of| of.row())
@@ -101,7 +104,10 @@ impl CaseFindings {
             throughput: case.throughput(),
             linearization: Linearization::of(case),
             copying: Copying::of(case),
-            advice: Advice::of(case, &arms, cost, question),
+            headline: advice
+                .as_ref()
+                .and_then(|of| Headline::of(&arms, of, cost, question)),
+            advice,
             arms,
         }
     }
@@ -129,6 +135,11 @@ impl CaseFindings {
 
     pub fn ranking(&self) -> Option<&advice::Ranking> {
         self.advice.as_ref()?.ranking()
+    }
+
+    /// A time from its selected windows, where the core's frequency is known.
+    pub fn in_cycles(&self, time: Estimate) -> Option<Estimate> {
+        Some(time.times(self.origin.probe()?.frequency / 1e9))
     }
 
     /// The arm that the others' costs and rates are compared with: AF_XDP's plain copy mode, the hook

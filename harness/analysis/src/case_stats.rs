@@ -71,7 +71,7 @@ impl<'a> CaseStats<'a> {
         rounds: &[usize],
         policy: &WindowPolicy,
     ) -> Self {
-        let windows = policy.select(case, rounds);
+        let windows = policy.select(record, case, rounds);
         let batches = windows.batches(record, case, rounds);
         let midpoint = |round: usize| case.distances.get(round).map(|[a, b]| a.midpoint(*b));
         let distances = Vec::from_iter((0..case.rounds()).map(midpoint));
@@ -98,6 +98,14 @@ impl<'a> CaseStats<'a> {
     pub fn rebatched(&self, batches: &Batches, filter: BinFilter) -> Vec<ArmStats<'a>> {
         let clock = &self.record.clock;
         ArmStats::of_case(self.result, &self.params, clock, batches, filter)
+    }
+
+    /// Its arms' figures over all windows, with a batch for each block. The machine's drift cancels out
+    /// of their ratios.
+    pub fn arms_for_ratios(&self) -> Vec<ArmStats<'a>> {
+        let batches = Batches::new(self.result, &self.batches.groups.concat());
+        let filter = self.windows.filter.over_all_windows();
+        self.rebatched(&batches.by_single_blocks(self.result), filter)
     }
 
     /// The settings that were asked for as text, without those that `clear` removes.

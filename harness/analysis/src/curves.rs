@@ -23,9 +23,10 @@ pub struct Curves {
 }
 
 impl Curves {
-    pub const METRICS: [(Side, Metric); 4] = [
+    pub const METRICS: [(Side, Metric); 5] = [
         (Side::Receiver, Metric::Entry),
         (Side::Receiver, Metric::Total),
+        (Side::Sender, Metric::Entry),
         (Side::Sender, Metric::Rtt),
         (Side::Receiver, Metric::Oneway),
     ];

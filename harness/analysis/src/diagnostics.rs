@@ -25,7 +25,8 @@ pub struct Diagnostic {
     pub case: Option<usize>,
     pub arm: Option<ArmName>,
     pub problem: Problem,
-    /// Whether it bears on the answer to the question. If not, the short form leaves it out.
+    /// Whether it should change what the reader does. If not, it is a note in the whole report, and no
+    /// warning.
     pub matters: bool,
 }
 
@@ -148,14 +149,35 @@ pub fn recorded(cases: &[CaseStats]) -> Vec<Diagnostic> {
     for case in cases {
         for warning in case.record.warnings.iter() {
             let problem = Problem::Recorded(warning.clone());
-            if !cases.iter().all(|of| of.record.warnings.contains(warning)) {
-                all.push(problem.at(case, None));
-            } else if case.index == 0 {
-                all.push(problem.everywhere());
-            }
+            let mut diagnostic = match cases.iter().all(|of| of.record.warnings.contains(warning)) {
+                false => problem.at(case, None),
+                true if case.index == 0 => problem.everywhere(),
+                true => continue,
+            };
+            let mut affected = cases
+                .iter()
+                .filter(|of| diagnostic.case.is_none_or(|own| own == of.index));
+            diagnostic.matters = !affected.all(|case| is_allowed_for(warning, case));
+            all.push(diagnostic);
         }
     }
     all
+}
+
+/// Whether a case's figures are already clear of what the warning is about, or name it.
+fn is_allowed_for(warning: &Warning, case: &CaseStats) -> bool {
+    let stolen = case.windows.stolen.filter(|stolen| stolen.are_left_out);
+    match warning.without_kernel() {
+        Warning::BusyCpu { .. } => stolen.is_some(),
+        Warning::Steal { .. } => stolen.is_some_and(|stolen| stolen.has_steal_clock),
+        // A CPU that never idles runs as fast as its governor lets it, and each table gives that speed.
+        Warning::FrequencyScaling { .. } => {
+            case.windows.origin.probe().is_some()
+                && case.params.rate.is_none()
+                && case.params.cache.is_none_or(Cache::uses_one_cpu)
+        }
+        _ => false,
+    }
 }
 
 pub fn of_case(case: &CaseStats, found: &CaseFindings, question: Question) -> Vec<Diagnostic> {
@@ -182,15 +204,27 @@ pub fn of_case(case: &CaseStats, found: &CaseFindings, question: Question) -> Ve
     }
     for diagnostic in &mut all {
         let arm = diagnostic.arm.as_ref().and_then(|arm| case.labelled(arm));
-        diagnostic.matters = matters(&diagnostic.problem, arm, question);
+        diagnostic.matters = matters(&diagnostic.problem, case, arm, question);
     }
     all
 }
 
-fn matters(problem: &Problem, arm: Option<&ArmStats>, question: Question) -> bool {
+fn matters(
+    problem: &Problem,
+    case: &CaseStats,
+    arm: Option<&ArmStats>,
+    question: Question,
+) -> bool {
     match (problem, arm) {
         (&Problem::LostSamples(side, count), Some(arm)) => {
             arm.all_counts(side).share(count) > STRAY_SHARE
+        }
+        // The machine alone can do this much, and the intervals cover it. Without the SMT probe, no
+        // label says that it did. In quiet windows a user's program is the likelier cause.
+        (Problem::Bimodal(_, _, modes), _) => {
+            modes.medians[1] > MAX_NOISE_FACTOR * modes.medians[0]
+                || case.windows.origin.probe().is_none() && question != Question::DidItChange
+                || case.windows.are_quiet() && case.has_users_program()
         }
         // The footer gives their number.
         (Problem::Retried(_), _) => false,

@@ -1,5 +1,7 @@
 //! All that one result shows, or several side by side.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
@@ -10,11 +12,12 @@ use super::diagnostics::{self, Diagnostic, Problem};
 use super::linearization::fits_by_size;
 use super::matching::match_cases;
 use super::profile::Profiles;
-use super::windows::offers_quiet_windows;
+use super::windows::{WindowSet, offers_quiet_windows};
 use super::{across, gro_states, versions};
 use crate::stats::LinearFit;
+use crate::thresholds::{MAX_SUGGESTED_DURATION, QUIET_DURATION_RESERVE};
 use hookbench_record::model::{Fact, Facts, Kind, Offloads, Question, Unit, cpu_model};
-use hookbench_record::{Clock, Record};
+use hookbench_record::{Clock, Record, TimeSpent};
 
 #[derive(Debug)]
 pub struct Findings {
@@ -43,6 +46,7 @@ pub struct ResultSource {
     pub command: String,
     pub clock: Clock,
     pub environment: Facts,
+    pub time_spent: Option<TimeSpent>,
 }
 
 impl Findings {
@@ -139,6 +143,20 @@ impl Findings {
         self.sources[0].clock.unit
     }
 
+    /// The `--duration` that would probably get quiet times for the cases that have none, if any would.
+    pub fn duration_for_quiet_times(&self) -> Option<Duration> {
+        let [source] = &self.sources[..] else {
+            return None;
+        };
+        let probes = self.cases.iter().filter_map(|case| case.origin.probe());
+        let shared = probes.filter(|probe| probe.used == WindowSet::SharedCore);
+        let shortfalls: Option<Vec<f64>> = shared.map(|probe| probe.shortfall).collect();
+        let factor = shortfalls?.into_iter().reduce(f64::max)? * QUIET_DURATION_RESERVE;
+        let seconds = Duration::from_nanos(source.time_spent?.in_all).as_secs_f64() * factor;
+        let is_within_reach = seconds <= MAX_SUGGESTED_DURATION.as_secs_f64();
+        is_within_reach.then(|| Duration::from_secs(seconds.ceil() as u64))
+    }
+
     /// The indexes of the cases that pass a test.
     pub fn cases_where(&self, test: impl Fn(&CaseFindings) -> bool) -> Vec<usize> {
         self.cases.iter().positions(test).collect()
@@ -180,6 +198,7 @@ impl ResultSource {
             command: record.command.clone(),
             clock: record.clock,
             environment: record.environment.clone(),
+            time_spent: record.time_spent.filter(|_| record.clock.unit == Unit::Ns),
         }
     }
 }

@@ -62,8 +62,9 @@ fn reconcile_pair(
             };
             let is_allowed = allows_gro(on);
             let is_cheaper = cost(on, &tc)?.value < cost(off, &without.leader)?.value;
-            let is_clear = saving.differs() && saving.estimate.value > 0.0;
-            let is_lost = saving.differs() && !is_clear;
+            let gap = with.excess.filter(|_| !is_slowed).unwrap_or(saving);
+            let is_clear = gap.differs() && gap.estimate.value > 0.0;
+            let is_lost = gap.differs() && !is_clear;
             // Where tc leads without GRO, that paired result stands in for an unclear one.
             decides = is_allowed
                 && if tc_leads_without {
@@ -82,7 +83,7 @@ fn reconcile_pair(
                 RivalState::Alike
             };
             if is_slowed {
-                (with.rival, with.saving) = (xdp, saving);
+                (with.rival, with.saving, with.excess) = (xdp, saving, None);
                 if !is_clear {
                     with.lead = Lead::Inconclusive;
                 }

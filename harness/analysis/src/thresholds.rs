@@ -12,6 +12,7 @@ pub const EQUIVALENCE_MARGIN: f64 = 0.05;
 pub const MIN_RELATIVE_MARGIN: f64 = 0.005;
 /// A tail percentile needs this many packets beyond it: a few for each batch.
 pub const MIN_TAIL_PACKETS: f64 = 20.0;
+pub const MIN_PACKETS_FOR_P99: f64 = 100.0 * MIN_TAIL_PACKETS;
 /// Two runs or set-ups say too little about the variance between them.
 pub const MIN_BATCHES: usize = 3;
 /// With more, a batch is too short to outlast the autocorrelation. With fewer, Student's t is huge.
@@ -45,6 +46,12 @@ pub const MIN_PEAK_SHARE: f64 = 0.002;
 pub const MIN_SHARE_OF_USUAL_FREQUENCY: f64 = 0.95;
 /// With less in one pass, a few windows in which a sibling came and went would decide a figure.
 pub const MIN_QUIET_TIME: Duration = Duration::from_millis(20);
+/// A profiled pass needs this much. With less, a line that takes a quarter of the time is 3% off by chance.
+pub const MIN_QUIET_PROFILED_TIME: Duration = Duration::from_millis(200);
+/// The quiet share changes from one run to the next, so the duration that is suggested has this reserve.
+pub const QUIET_DURATION_RESERVE: f64 = 1.5;
+/// A machine that needs longer for enough quiet time is as good as never quiet.
+pub const MAX_SUGGESTED_DURATION: Duration = Duration::from_secs(300);
 /// With this share of quiet windows such a sibling is rare, so that any quiet time will do.
 pub const MOSTLY_QUIET_SHARE: f64 = 0.5;
 /// Two shared cores whose quiet shares are further apart had different loads on their siblings.

@@ -6,8 +6,11 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use crate::stats::{Batches, BinFilter, QuietThreshold};
-use crate::thresholds::{MAX_QUIET_SHARE_GAP, MIN_BATCHES, MIN_QUIET_TIME, MOSTLY_QUIET_SHARE};
-use hookbench_record::model::{Key, Metric, PassKind, Unread, Windows};
+use crate::thresholds::{
+    MAX_QUIET_SHARE_GAP, MIN_BATCHES, MIN_PACKETS_FOR_P99, MIN_QUIET_PROFILED_TIME, MIN_QUIET_TIME,
+    MOSTLY_QUIET_SHARE,
+};
+use hookbench_record::model::{Key, Metric, PassKind, Question, Side, Unread, Windows};
 use hookbench_record::{Case, IpcBin, Record, SmtProbing};
 
 /// Without the SMT probe's readings, all windows are used.
@@ -26,6 +29,9 @@ pub struct ProbeSummary {
     pub quiet_share: f64,
     /// The mean around the windows that are used, in Hz.
     pub frequency: f64,
+    /// How many times as long a run would probably have had enough quiet time. `None` if this one had,
+    /// or if some pass had none to go by.
+    pub shortfall: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,14 +84,39 @@ pub struct WindowSelection {
     pub origin: WindowSource,
     /// A latency pass runs on two CPUs, which may have been shared while the one was not.
     latency_origin: WindowSource,
+    /// The quiet windows may hold too few of a stream's ACKs for their p99.
+    sender_origin: WindowSource,
+    /// `None` where stolen windows weren't told from the others.
+    pub stolen: Option<Stolen>,
+}
+
+/// The windows in which another process or the hypervisor took a working CPU.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Stolen {
+    /// Of all the windows.
+    pub share: f64,
+    /// They stay in the whole cost only if some arm had no others.
+    pub are_left_out: bool,
+    /// Whether the hypervisor's were told too.
+    pub has_steal_clock: bool,
 }
 
 impl WindowSelection {
     pub fn origin_of(&self, key: Key) -> WindowSource {
         match key.metric {
             Metric::Rtt | Metric::Oneway => self.latency_origin,
+            Metric::Entry | Metric::Total | Metric::TotalOf(_) | Metric::Own
+                if key.side == Side::Sender =>
+            {
+                self.sender_origin
+            }
             _ => self.origin,
         }
+    }
+
+    /// Whether the sender's times are from all windows, where the others are from the quiet ones.
+    pub fn has_all_of_sender(&self) -> bool {
+        self.sender_origin != self.origin
     }
 
     pub fn are_quiet(&self) -> bool {
@@ -146,67 +177,140 @@ impl<'r> WindowPolicy<'r> {
     }
 
     /// `rounds` are the indexes of those that count.
-    pub fn select(&self, case: &Case, rounds: &[usize]) -> WindowSelection {
+    pub fn select(&self, record: &Record, case: &Case, rounds: &[usize]) -> WindowSelection {
         let whole_rounds = |origin| WindowSelection {
             filter: BinFilter::WholeRounds,
             origin,
             latency_origin: origin,
+            sender_origin: origin,
+            stolen: None,
         };
-        let cutoff = match &case.smt_probe {
+        let (cutoff, has_steal_clock) = match &case.smt_probe {
             Some(SmtProbing::Read {
                 model,
                 ipc_cutoff,
                 usual_frequency,
+                has_steal_clock,
                 ..
-            }) => QuietThreshold::new(self.peak_ipcs[&**model], *ipc_cutoff, *usual_frequency),
+            }) => (
+                QuietThreshold::new(self.peak_ipcs[&**model], *ipc_cutoff, *usual_frequency),
+                *has_steal_clock,
+            ),
             Some(SmtProbing::Unread(reason)) => return whole_rounds(WindowSource::Unread(*reason)),
             None => return whole_rounds(WindowSource::Unprobed),
         };
-        let bins = tagged_bins(case, rounds).into_iter();
-        let (latency, others): (Vec<_>, _) = bins.partition(|of| of.bin.pass == PassKind::Latency);
-        let Some(others) = self.summarise(&others, cutoff) else {
+        let all = tagged_bins(case, rounds);
+        let (latency, bins): (Vec<_>, Vec<_>) =
+            all.iter().partition(|of| of.bin.pass == PassKind::Latency);
+        let Some(others) = self.summarise(&bins, cutoff) else {
             return whole_rounds(WindowSource::Unprobed);
         };
         let latency = self.summarise(&latency, cutoff).unwrap_or(others);
+        let is_quiet = others.used == WindowSet::Quiet;
+        let has_all_of_sender = is_quiet
+            && record.question == Question::CostOfCopy
+            && loses_senders_tail(&bins, cutoff);
+        let sender = match has_all_of_sender {
+            true => ProbeSummary {
+                used: WindowSet::SharedCore,
+                frequency: mean_frequency(&bins),
+                ..others
+            },
+            false => others,
+        };
+        let is_kept = |of: &TaggedBin| !of.bin.is_stolen || !of.bin.pass.measures_cost();
+        let are_left_out = by_pass(&bins).all(|pass| is_on_enough_set_ups(&pass, is_kept));
+        let stolen = all.iter().filter(|of| of.bin.is_stolen);
         WindowSelection {
             filter: BinFilter::Bins {
                 latency: (latency.used == WindowSet::Quiet).then_some(cutoff),
-                others: (others.used == WindowSet::Quiet).then_some(cutoff),
+                others: is_quiet.then_some(cutoff),
+                has_all_of_sender,
+                leaves_out_stolen: are_left_out,
             },
             origin: WindowSource::Probed(others),
             latency_origin: WindowSource::Probed(latency),
+            sender_origin: WindowSource::Probed(sender),
+            stolen: record.time_spent.map(|_| Stolen {
+                share: windows_in(stolen) / windows_in(&all),
+                are_left_out,
+                has_steal_clock,
+            }),
         }
     }
 
     /// `None` if there are no bins.
     fn summarise(&self, all: &[TaggedBin], cutoff: QuietThreshold) -> Option<ProbeSummary> {
         let is_quiet = |of: &TaggedBin| cutoff.is_met_by(of.bin);
-        let windows = |of: &TaggedBin| f64::from(of.bin.windows);
-        let count = |bins: &[TaggedBin]| bins.iter().fold(0.0, |sum, of| sum + windows(of));
         let quiet = all.iter().copied().filter(is_quiet).collect_vec();
-        let quiet_share = count(&quiet) / count(all);
-        let has_enough = |pass: &Vec<TaggedBin>| {
-            let quiet = || pass.iter().copied().filter(is_quiet);
-            let time: Duration = quiet().map(|of| Duration::from_nanos(of.bin.time)).sum();
-            let set_ups = pass.iter().unique_by(|of| of.set_up).count();
-            (quiet_share >= MOSTLY_QUIET_SHARE || time >= MIN_QUIET_TIME)
-                && quiet().unique_by(|of| of.set_up).count() >= MIN_BATCHES.min(set_ups)
+        let quiet_share = windows_in(&quiet) / windows_in(all);
+        // The quiet time that a pass needs, over what it has.
+        let shortfall = |pass: &[TaggedBin]| {
+            let times = pass.iter().filter(|of| is_quiet(of)).map(|of| of.bin.time);
+            let needed = match pass[0].bin.pass {
+                PassKind::Profiled => MIN_QUIET_PROFILED_TIME,
+                _ => MIN_QUIET_TIME,
+            };
+            needed.div_duration_f64(times.map(Duration::from_nanos).sum())
         };
-        let passes = all.iter().map(|of| ((of.arm, of.bin.pass), *of));
+        let has_enough = |pass: Vec<TaggedBin>| {
+            (quiet_share >= MOSTLY_QUIET_SHARE || shortfall(&pass) <= 1.0)
+                && is_on_enough_set_ups(&pass, is_quiet)
+        };
         let (used, bins) = if !self.may_use_quiet {
             (WindowSet::All, all)
-        } else if passes.into_group_map().values().all(has_enough) {
+        } else if by_pass(all).all(has_enough) {
             (WindowSet::Quiet, &quiet[..])
         } else {
             (WindowSet::SharedCore, all)
         };
-        let weighted: f64 = bins.iter().map(|of| of.bin.frequency * windows(of)).sum();
+        let largest = by_pass(all)
+            .map(|pass| shortfall(&pass))
+            .fold(1.0, f64::max);
         (!all.is_empty()).then(|| ProbeSummary {
             used,
             quiet_share,
-            frequency: weighted / count(bins),
+            frequency: mean_frequency(bins),
+            shortfall: (used == WindowSet::SharedCore && largest.is_finite()).then_some(largest),
         })
     }
+}
+
+fn windows_in<'a>(bins: impl IntoIterator<Item = &'a TaggedBin<'a>>) -> f64 {
+    bins.into_iter()
+        .fold(0.0, |sum, of| sum + f64::from(of.bin.windows))
+}
+
+fn mean_frequency(bins: &[TaggedBin]) -> f64 {
+    let weighted = bins
+        .iter()
+        .map(|of| of.bin.frequency * f64::from(of.bin.windows));
+    weighted.sum::<f64>() / windows_in(bins)
+}
+
+/// The bins of each pass of each arm.
+fn by_pass<'a>(bins: &[TaggedBin<'a>]) -> impl Iterator<Item = Vec<TaggedBin<'a>>> {
+    let keyed = bins.iter().map(|of| ((of.arm, of.bin.pass), *of));
+    keyed.into_group_map().into_values()
+}
+
+/// Whether the wanted bins come from enough of a pass's set-ups for an interval.
+fn is_on_enough_set_ups(pass: &[TaggedBin], is_wanted: impl Fn(&TaggedBin) -> bool) -> bool {
+    let set_ups = pass.iter().unique_by(|of| of.set_up).count();
+    let wanted = pass.iter().filter(|of| is_wanted(of));
+    wanted.unique_by(|of| of.set_up).count() >= MIN_BATCHES.min(set_ups)
+}
+
+/// Whether some arm has the sender's p99 over all windows, and not over the quiet ones.
+fn loses_senders_tail(bins: &[TaggedBin], cutoff: QuietThreshold) -> bool {
+    let has_tail = |pass: &[TaggedBin], only_quiet: bool| {
+        let bins = pass
+            .iter()
+            .filter(|of| !only_quiet || cutoff.is_met_by(of.bin));
+        let samples = bins.flat_map(|of| &of.bin.counted.sender);
+        samples.map(|sample| sample.counts.seen as f64).sum::<f64>() >= MIN_PACKETS_FOR_P99
+    };
+    by_pass(bins).any(|pass| has_tail(&pass, false) && !has_tail(&pass, true))
 }
 
 /// Whether it has the probe's readings, and wasn't asked for all windows.

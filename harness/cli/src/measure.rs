@@ -1,5 +1,7 @@
 //! Gets `run` and `tx` from their options to the engine.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 
 use super::artifacts::Collector;
@@ -26,6 +28,7 @@ pub fn run(
     record: &mut Record,
     observer: &mut dyn Observer,
 ) -> Result<()> {
+    let start = Instant::now();
     let mut options = args.read(unit)?;
     let mut plan = run::plan(&options)?;
     if plan.uses_netperf() {
@@ -47,7 +50,16 @@ pub fn run(
     let outcome = engine::measure(&plan, &mut hosts, &SystemTimer, &mut collector, record);
     outcome.and(collector.save())?;
     drop(hosts);
-    check_programs(&options, record)
+    check_programs(&options, record)?;
+    note_time_since(start, record);
+    Ok(())
+}
+
+/// The engine knows only its own part of the command's time.
+fn note_time_since(start: Instant, record: &mut Record) {
+    if let Some(spent) = &mut record.time_spent {
+        spent.in_all = start.elapsed().as_nanos() as u64;
+    }
 }
 
 /// Runs a quick `check` on each program whose figures call for one.
@@ -82,10 +94,13 @@ pub fn tx(
     record: &mut Record,
     observer: &mut dyn Observer,
 ) -> Result<()> {
+    let start = Instant::now();
     let plan = args.plan()?;
     let mut hosts = reach_hosts(Kind::Tx, &plan, unit, &args.measuring, &args.device)?;
     record.kind = Kind::Tx;
-    engine::measure(&plan, &mut hosts, &SystemTimer, observer, record)
+    engine::measure(&plan, &mut hosts, &SystemTimer, observer, record)?;
+    note_time_since(start, record);
+    Ok(())
 }
 
 /// Checks that this machine can do what is asked, and connects to the peer if there is one.

@@ -17,7 +17,7 @@ use hookbench_record::model::Windows;
 #[command(next_help_heading = "Measuring")]
 pub struct MeasuringArgs {
     /// Measuring time of the whole command, such as 10s or 2m
-    /// [default: until enough windows were quiet, and at most 20s, or 12s for each case]
+    /// [default: 5s for each kind of traffic, or 2.4s for each case if that is longer]
     #[arg(long, value_parser = duration)]
     pub duration: Option<Duration>,
     /// Measure exactly this many rounds of each case

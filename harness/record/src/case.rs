@@ -88,6 +88,9 @@ pub enum SmtProbing {
         /// the traffic was paced.
         #[serde(default)]
         usual_frequency: f64,
+        /// Whether stolen windows include those that the hypervisor took.
+        #[serde(default)]
+        has_steal_clock: bool,
     },
     Unread(Unread),
 }

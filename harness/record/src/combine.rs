@@ -1,6 +1,6 @@
 //! Keeps the results of several links or kernels in one record, and takes them apart again.
 
-use super::{Case, Record, Warning, Warnings};
+use super::{Case, Record, TimeSpent, Warning, Warnings};
 use crate::model::{ArmName, Fact, Facts, KeyValues, Question};
 
 impl Record {
@@ -38,6 +38,7 @@ impl Record {
                 all.cases.push(case);
             }
             all.complete &= record.complete;
+            all.time_spent = TimeSpent::sum(all.time_spent, record.time_spent);
             all.warnings.add(record.warnings.iter().cloned());
         }
         Some(all)
@@ -50,6 +51,8 @@ impl Record {
         all.environment =
             Facts::shared_by(kernels.iter().map(|(_, record)| record.environment.clone()));
         all.warnings = Warnings::default();
+        let spent = kernels.iter().map(|(_, record)| record.time_spent);
+        all.time_spent = spent.reduce(TimeSpent::sum)?;
         if kernels.len() > 1 {
             all.question = Question::DidItChange;
         }

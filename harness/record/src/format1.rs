@@ -257,6 +257,7 @@ fn round(old: OldRound) -> Round {
         pass: old.pass,
         windows: old.windows,
         time: old.time,
+        is_stolen: false,
         ipc: old.width,
         frequency: old.frequency,
         counted: old.counted,

@@ -74,10 +74,8 @@ impl TryFrom<SavedHistogram> for Histogram {
 
 impl From<&layout::Histogram> for Histogram {
     fn from(dense: &layout::Histogram) -> Self {
-        let buckets = (0..)
-            .zip(dense.buckets.map(u64::from))
-            .filter(|(_, count)| *count > 0);
-        Self::new(dense.sum, dense.max, buckets)
+        let used = &dense.buckets[..Self::buckets_up_to(dense.max)];
+        Self::from_dense(dense.sum, dense.max, used)
     }
 }
 
@@ -119,6 +117,21 @@ impl Histogram {
         }
         let packed = pack(&numbers);
         Self { sum, max, packed }
+    }
+
+    /// `counts` are those of the first buckets.
+    pub fn from_dense(sum: u64, max: u64, counts: &[u32]) -> Self {
+        let buckets = (0..).zip(counts).filter(|(_, count)| **count > 0);
+        Self::new(
+            sum,
+            max,
+            buckets.map(|(bucket, &count)| (bucket, count.into())),
+        )
+    }
+
+    /// How many of the first buckets it takes to hold every value up to `max`.
+    pub fn buckets_up_to(max: u64) -> usize {
+        usize::from(bucket_of(max)) + 1
     }
 
     fn numbers(&self) -> impl Iterator<Item = u64> {

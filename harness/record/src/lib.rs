@@ -42,7 +42,7 @@ pub use histogram::Histogram;
 pub use join::Run;
 pub use outcome::{Calls, Coverage, HeaderCounts, Outcome};
 pub use profile::{CallTree, Code, Profile, Sampled, Site, StackFrame, TreeBuilder};
-pub use result::{FORMAT, Record};
+pub use result::{FORMAT, Record, TimeSpent};
 pub use round::{Delivery, Events, IpcBin, Round};
 pub use sample::{Counts, Sample};
 pub use warning::{Condition, Warning, Warnings};

@@ -21,9 +21,30 @@ pub struct Record {
     /// False if a signal or an error ended the run early.
     pub complete: bool,
     pub clock: Clock,
+    /// A result that has this also says which of its windows were stolen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_spent: Option<TimeSpent>,
     pub environment: Facts,
     pub warnings: Warnings,
     pub cases: Vec<Case>,
+}
+
+/// The wall time of the command, in ns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct TimeSpent {
+    pub in_all: u64,
+    /// The part in which a window that the result holds was open.
+    pub in_windows: u64,
+}
+
+impl TimeSpent {
+    /// `None` unless both are known.
+    pub(crate) fn sum(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        Some(Self {
+            in_all: one?.in_all.saturating_add(other?.in_all),
+            in_windows: one?.in_windows.saturating_add(other?.in_windows),
+        })
+    }
 }
 
 impl Record {

@@ -62,8 +62,10 @@ pub struct IpcBin {
     pub windows: u32,
     /// The sum of their planned lengths, in ns.
     pub time: u64,
+    /// Whether another process or the hypervisor took a working CPU during each of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stolen: bool,
     /// The lowest that any working CPU showed before or after any of them, in no-ops a cycle.
-    /// It is 0 if another process ran on such a CPU.
     pub ipc: f64,
     /// The mean of the lowest reading around each of them, in Hz.
     pub frequency: f64,

@@ -17,6 +17,11 @@ const MAX_LOOKS: usize = 20;
 pub fn validate(record: &Record) -> Result<()> {
     ensure!(!record.cases.is_empty(), "it holds no measurement");
     clock(&record.clock)?;
+    let mut spent = record.time_spent.iter();
+    ensure!(
+        spent.all(|spent| spent.in_windows <= spent.in_all),
+        "its windows outlast the run"
+    );
     record.cases.iter().try_for_each(case)
 }
 

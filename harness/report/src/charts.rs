@@ -11,7 +11,7 @@ use super::render::marks::Style;
 use super::render::plot::{self, AxisScale::*, Curve};
 use hookbench_analysis::stats::Estimate;
 use hookbench_analysis::{ArmFindings, CaseFindings, Curves, Findings, Points};
-use hookbench_record::model::{Key, Kind, Metric, Unit};
+use hookbench_record::model::{Key, Kind, Metric, Side, Unit};
 
 /// An arm as the plots show it. It has one colour and shape in every chart, even where others are absent.
 pub struct PlottedArm<'a> {
@@ -75,38 +75,68 @@ pub fn side_by_side(findings: &Findings) -> Result<Vec<Block>> {
     Ok(blocks)
 }
 
+/// The cumulative distribution of one of [`Curves::METRICS`] in each of a case's arms.
+pub fn distribution(
+    case: &CaseFindings,
+    metric: (Side, Metric),
+    which: &str,
+) -> Result<Option<Block>> {
+    let arms = Vec::from_iter(case.arms.iter().enumerate().map(PlottedArm::new));
+    distribution_in(&arms, metric, case.unit, which)
+}
+
+fn distribution_in(
+    arms: &[PlottedArm],
+    metric: (Side, Metric),
+    unit: Unit,
+    which: &str,
+) -> Result<Option<Block>> {
+    let index = Curves::METRICS.iter().position(|of| *of == metric);
+    let curve = |of: &PlottedArm| Some(of.curve(of.arm.curves.cdfs[index?].clone()));
+    let curves = arms.iter().filter_map(curve).collect();
+    let svg = plot::lines((&unit.to_string(), Log), ("% at or below", Linear), curves)?;
+    Ok(chart(
+        format!("Distribution of {}{which}", name_of(metric)),
+        svg,
+    ))
+}
+
+fn name_of((side, metric): (Side, Metric)) -> String {
+    match metric {
+        Metric::Rtt => "round trip".into(),
+        Metric::Oneway => "one-way latency".into(),
+        _ => format!("{side} {metric}"),
+    }
+}
+
 /// `which` ends each title.
 fn of_arms(arms: &[PlottedArm], clock: Unit, which: &str) -> Result<Vec<Block>> {
     let unit = &*clock.to_string();
     let mut blocks = Vec::new();
-    let mut add = |title, x, y, points: &dyn Fn(&Curves) -> &Points| {
+    let lines = |title, x, y, points: &dyn Fn(&Curves) -> &Points| {
         let curves = arms
             .iter()
             .map(|of| of.curve(points(&of.arm.curves).clone()));
-        plot::lines(x, y, curves.collect()).map(|svg| blocks.extend(chart(title, svg)))
+        plot::lines(x, y, curves.collect()).map(|svg| chart(title, svg))
     };
-    for (index, (_, metric)) in Curves::METRICS.into_iter().enumerate() {
-        let name = match metric {
-            Metric::Rtt => "round trip",
-            Metric::Oneway => "one-way latency",
-            metric => &format!("receiver {metric}"),
-        };
-        let title = format!("Distribution of {name}{which}");
-        let y = "% at or below";
-        add(title, (unit, Log), (y, Linear), &|of| &of.cdfs[index])?;
-        let title = format!("Tail of {name}{which}");
-        let x = "percentile";
-        add(title, (x, Tail), (unit, Log), &|of| &of.tails[index])?;
+    for (index, metric) in Curves::METRICS.into_iter().enumerate() {
+        blocks.extend(distribution_in(arms, metric, clock, which)?);
+        let title = format!("Tail of {}{which}", name_of(metric));
+        blocks.extend(lines(title, ("percentile", Tail), (unit, Log), &|of| {
+            &of.tails[index]
+        })?);
     }
     let title = format!("Receiver entry p50{which}, round by round");
     let x = ("round", Linear);
-    add(title, x, (unit, Linear), &|of| &of.entry_by_round)?;
+    blocks.extend(lines(title, x, (unit, Linear), &|of| &of.entry_by_round)?);
     let (name, unit) = match clock {
         Unit::Ns => ("Rate", "packets per second"),
         Unit::Instructions => ("Cost per packet", unit),
     };
     let title = format!("{name}{which}, round by round");
-    add(title, x, (unit, Linear), &|of| &of.throughput_by_round)?;
+    blocks.extend(lines(title, x, (unit, Linear), &|of| {
+        &of.throughput_by_round
+    })?);
     let svg = reasons_for_copying(arms)?;
     blocks.extend(chart(format!("Why skbs were copied{which}"), svg));
     Ok(blocks)

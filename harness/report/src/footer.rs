@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::document::Block;
 use super::names::{self, fact_of};
-use super::numbers::{as_list, framed, number, range};
+use super::numbers::{as_list, framed, number, percent, range};
 use super::titles::why_unprobed;
 use super::words::diagnostics;
 use hookbench_analysis::Findings;
@@ -55,6 +55,20 @@ pub fn block(findings: &Findings) -> Block {
     let mut retries = Retries::default();
     arms().for_each(|arm| retries.add(arm.retries));
     parts.extend((!retries.is_none()).then(|| diagnostics::retries(retries)));
+    let stolen = cases()
+        .filter_map(|case| case.windows.stolen)
+        .filter(|of| of.share > 0.0);
+    let stolen = stolen.collect_vec();
+    let fate = match stolen.iter().all(|of| of.are_left_out) {
+        true => " of the windows lost the CPU, and are in no whole cost",
+        false => " of the windows lost the CPU, too many to leave out",
+    };
+    parts.push(framed(
+        "",
+        &range(stolen.iter().map(|of| of.share), percent),
+        fate,
+    ));
+    parts.extend(diagnostics::how_to_get_quiet_times(findings));
     parts.retain(|part| !part.is_empty());
     Block::Footer(parts.join("; ") + ".", commands(findings).collect())
 }

@@ -18,14 +18,14 @@ pub fn document(findings: &Findings, format: Format) -> Result<Document> {
     let mut document = short::with_answer(findings);
     // One case's own tables hold the answer's figures, but a page folds those away.
     if is_page || !is_one_case || findings.question == Question::DidItChange {
-        document.extend(short::table(findings));
+        document.extend(short::tables(findings));
         document.extend(profile::in_brief(findings));
     }
     if is_page {
         document.mail = Some(short::document(findings).into());
         document.extend(lead_charts::of(findings)?);
     }
-    let warnings = words::diagnostics::of(findings, format);
+    let warnings = words::diagnostics::warnings(findings);
     document.extend(warnings.into_iter().map(Block::Warning));
 
     if is_page {
@@ -60,7 +60,14 @@ pub fn document(findings: &Findings, format: Format) -> Result<Document> {
         blocks.extend(profile::of_case(findings, case, is_page)?);
         add_section(names::title_of(findings, case), blocks);
     }
-    add_section("Set-up".into(), shared.blocks(format));
+    let notes = words::diagnostics::notes(findings).into_iter();
+    let notes = notes.map(|note| Block::Paragraph(format!("Note: {note}")));
+    let hint = words::diagnostics::how_to_get_quiet_times(findings)
+        .map(|hint| Block::Paragraph(format!("Note: {hint}")));
+    add_section(
+        "Set-up".into(),
+        notes.chain(hint).chain(shared.blocks(format)).collect(),
+    );
     Ok(document)
 }
 

@@ -1,16 +1,18 @@
-//! The one or two plots at the top of a page: the figures that answer its question, with their intervals.
+//! The one or two plots at the top of a page: the figures that answer its question, or their distributions.
 
 use anyhow::Result;
 
-use super::charts::{PlottedArm, chart};
+use super::charts::{PlottedArm, chart, distribution};
 use super::document::Block;
-use super::names::Names;
+use super::names::{self, Names};
 use super::render::intervals::{self, IntervalMark};
 use super::render::marks::Style;
-use super::words;
+use super::{short, words};
 use hookbench_analysis::stats::Estimate;
 use hookbench_analysis::{CaseFindings, Findings, Tier};
-use hookbench_record::model::{Key, Question};
+use hookbench_record::model::{Key, Metric, Question, Side};
+
+const RECEIVERS_ENTRY: (Side, Metric) = (Side::Receiver, Metric::Entry);
 
 pub fn of(findings: &Findings) -> Result<Vec<Block>> {
     let by_case = |title: &str, figure: fn(&CaseFindings) -> Option<Estimate>| {
@@ -26,12 +28,28 @@ pub fn of(findings: &Findings) -> Result<Vec<Block>> {
         (Question::DidItChange, _) => [changes(findings)?, None],
         (Question::WhichMode, [case]) => [of_case(case, cost)?, None],
         (Question::WhichMode, _) => [by_arm(findings, cost)?, None],
-        (Question::WhichHook, [case]) => [of_case(case, cost)?, of_case(case, Key::ENTRY)?],
+        (Question::WhichHook, [case]) => [
+            of_case(case, cost)?,
+            distribution(case, (Side::Receiver, Metric::Total), "")?,
+        ],
         (Question::WhichHook, _) => [
             by_case("What the table's hook saves", saving)?,
             by_arm(findings, cost)?,
         ],
-        (Question::CostOfCopy, [case]) => [of_case(case, Key::ENTRY)?, of_case(case, cost)?],
+        (Question::CostOfCopy, [case]) => [
+            distribution(case, RECEIVERS_ENTRY, "")?,
+            distribution(case, (Side::Sender, Metric::Entry), "")?.or(of_case(case, cost)?),
+        ],
+        (Question::CostOfCopy, [first, second]) if short::has_table_for_each_case(findings) => {
+            let of = |case: &CaseFindings| {
+                distribution(
+                    case,
+                    RECEIVERS_ENTRY,
+                    &names::for_case(findings, case.index),
+                )
+            };
+            [of(first)?, of(second)?]
+        }
         (Question::CostOfCopy, _) => [
             by_case("Linearization cost (receiver p50)", copy)?,
             by_arm(findings, Key::ENTRY)?,

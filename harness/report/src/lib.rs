@@ -52,7 +52,6 @@ pub fn of(findings: &Findings, format: Format) -> Result<Rendered> {
         Format::Mail => render::document(&short::document(findings), format),
         _ => render::document(&full::document(findings, format)?, format),
     };
-    let mut warnings = Vec::from_iter(words::diagnostics::shared_core(findings));
-    warnings.extend(words::diagnostics::of(findings, format));
+    let warnings = words::diagnostics::warnings(findings);
     Ok(Rendered { text, warnings })
 }

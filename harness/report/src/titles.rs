@@ -58,6 +58,26 @@ pub fn windows(cases: &[&CaseFindings], key: Key) -> Option<String> {
     Some(format!("{names}, {share} quiet, {gigahertz} GHz"))
 }
 
+/// Only their names, for a sentence. `None` where the SMT probe wasn't read.
+pub fn windows_used(cases: &[&CaseFindings]) -> Option<String> {
+    let used = cases
+        .iter()
+        .filter_map(|case| Some(case.origin.probe()?.used));
+    Some(used.unique().map(name_of).join(" or ")).filter(|names| !names.is_empty())
+}
+
+/// For a table of one case with both sides' times.
+pub fn titled_for_both_sides(title: &str, case: &CaseFindings) -> String {
+    let sender = case
+        .windows
+        .has_all_of_sender()
+        .then(|| "sender: all windows".into());
+    with_notes(
+        title,
+        [cache_state(&[case]), windows(&[case], Key::ENTRY), sender],
+    )
+}
+
 pub fn name_of(windows: WindowSet) -> &'static str {
     match windows {
         WindowSet::Quiet => "quiet windows",

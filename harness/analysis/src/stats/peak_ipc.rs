@@ -83,7 +83,7 @@ impl PeakIpc {
     }
 
     pub fn learn_frequency(&mut self, window: &IpcBin) {
-        if self.is_near_peak(window.ipc) {
+        if !window.is_stolen && self.is_near_peak(window.ipc) {
             record(&mut self.frequencies, window.frequency, FREQUENCY_STEP);
         }
     }
@@ -115,13 +115,15 @@ impl PeakIpc {
         }
     }
 
-    /// Adds `window` to its bin. Windows that can never be quiet share one bin for each pass.
+    /// Adds `window` to its bin. Each pass has one bin for its stolen windows, and one for the others
+    /// that can never be quiet.
     pub fn add_to_bins(&self, bins: &mut Vec<IpcBin>, window: IpcBin) {
         let lowest = LOWEST_FREQUENCY_BIN * self.usual_frequency();
         let key = |bin: &IpcBin| {
             let frequency = bin_of(bin.frequency.max(lowest), FREQUENCY_STEP);
             let indexes = (bin_of(bin.ipc, IPC_STEP), frequency);
-            (bin.pass, self.is_near_peak(bin.ipc).then_some(indexes))
+            let may_be_quiet = !bin.is_stolen && self.is_near_peak(bin.ipc);
+            (bin.pass, bin.is_stolen, may_be_quiet.then_some(indexes))
         };
         let wanted = key(&window);
         match bins.iter_mut().find(|bin| key(bin) == wanted) {

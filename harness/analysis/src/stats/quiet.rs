@@ -1,4 +1,5 @@
-//! Selects the quiet windows of a round. Only the SMT probe decides that, and never a figure.
+//! Selects the windows of a round. Only the SMT probe and the clocks of stolen time decide that, and
+//! never a figure.
 
 use std::borrow::Cow;
 
@@ -26,7 +27,7 @@ impl QuietThreshold {
     pub fn is_met_by(self, bin: &IpcBin) -> bool {
         let is_throttled = bin.pass != PassKind::Latency
             && bin.frequency < MIN_SHARE_OF_USUAL_FREQUENCY * self.usual_frequency;
-        bin.ipc >= self.min_ipc && !is_throttled
+        bin.ipc >= self.min_ipc && !is_throttled && !bin.is_stolen
     }
 }
 
@@ -34,28 +35,62 @@ impl QuietThreshold {
 pub enum BinFilter {
     /// For rounds that have no bins.
     WholeRounds,
-    /// `None` selects every bin.
+    /// Each threshold, where there is one, selects only quiet bins.
     Bins {
         latency: Option<QuietThreshold>,
         others: Option<QuietThreshold>,
+        /// Whether the sender's skbs are from all windows, whatever `others` selects.
+        has_all_of_sender: bool,
+        /// Whether rates, whole costs and profiles leave out the stolen windows.
+        leaves_out_stolen: bool,
     },
 }
 
 impl BinFilter {
     pub fn selects(self, bin: &IpcBin) -> bool {
-        let cutoff = match self {
-            Self::WholeRounds => None,
-            Self::Bins { latency, .. } if bin.pass == PassKind::Latency => latency,
-            Self::Bins { others, .. } => others,
+        let Self::Bins {
+            latency,
+            others,
+            leaves_out_stolen,
+            ..
+        } = self
+        else {
+            return true;
         };
-        cutoff.is_none_or(|cutoff| cutoff.is_met_by(bin))
+        let cutoff = if bin.pass == PassKind::Latency {
+            latency
+        } else {
+            others
+        };
+        let is_left_out = leaves_out_stolen && bin.is_stolen && bin.pass.measures_cost();
+        !is_left_out && cutoff.is_none_or(|cutoff| cutoff.is_met_by(bin))
+    }
+
+    /// The same without regard to the SMT probe.
+    pub fn over_all_windows(mut self) -> Self {
+        if let Self::Bins {
+            latency, others, ..
+        } = &mut self
+        {
+            (*latency, *others) = (None, None);
+        }
+        self
     }
 
     pub(super) fn apply(self, rounds: &[Round]) -> Cow<'_, [Round]> {
-        let selected = |round: &Round| round.of_bins(|bin| self.selects(bin));
-        match self {
-            Self::WholeRounds => rounds.into(),
-            Self::Bins { .. } => rounds.iter().map(selected).collect(),
-        }
+        let Self::Bins {
+            has_all_of_sender, ..
+        } = self
+        else {
+            return rounds.into();
+        };
+        let selected = |round: &Round| {
+            let mut selected = round.of_bins(|bin| self.selects(bin));
+            if has_all_of_sender {
+                selected.sender.clone_from(&round.sender);
+            }
+            selected
+        };
+        rounds.iter().map(selected).collect()
     }
 }

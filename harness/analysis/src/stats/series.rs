@@ -105,6 +105,11 @@ impl Series {
         Self::combined(&[self, other], |both| both[0] - both[1])
     }
 
+    /// The paired ratio to a figure that was measured in the same rounds.
+    pub fn over(&self, other: &Self) -> Option<Self> {
+        Self::combined(&[self, other], |both| both[0] / both[1])
+    }
+
     pub fn times(&self, other: &Self) -> Option<Self> {
         Self::combined(&[self, other], |both| both[0] * both[1])
     }

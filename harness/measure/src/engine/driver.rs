@@ -24,6 +24,8 @@ pub struct ArmConfig {
     pub passes: Vec<PassKind>,
     /// Whether attaching it resets the link, and so does detaching it.
     pub resets_link: bool,
+    /// Whether each of its turns waits for RCU.
+    pub is_slow_to_detach: bool,
 }
 
 impl ArmConfig {
@@ -34,6 +36,7 @@ impl ArmConfig {
             version: Version::Main,
             passes,
             resets_link: false,
+            is_slow_to_detach: false,
         }
     }
 
@@ -43,10 +46,6 @@ impl ArmConfig {
 
     pub fn has_program(&self) -> bool {
         self.arm.family().is_some()
-    }
-
-    pub fn is_slow_to_detach(&self) -> bool {
-        self.point().is_some_and(Point::is_slow_to_detach)
     }
 
     pub fn attachment(&self, pass: PassKind) -> Result<Attachment> {
@@ -91,6 +90,8 @@ pub struct JobEnv<'a> {
     pub timer: &'a dyn Timer,
     /// Time that was spent on something other than measuring, and isn't charged to the job's budget.
     pub overhead: Duration,
+    /// For how long windows have been open in the latest try at a turn.
+    pub in_windows: Duration,
     /// Estimated from every reading of the SMT probe.
     pub peak_ipc: PeakIpc,
     /// `None` unless the job is profiled.
@@ -123,6 +124,14 @@ impl JobEnv<'_> {
         }
     }
 
+    /// Waits while a window is open.
+    pub fn keep_window_open(&mut self, length: Duration) -> Result<()> {
+        let start = self.timer.now();
+        self.timer.sleep(length)?;
+        self.in_windows += self.timer.since(start);
+        Ok(())
+    }
+
     /// Runs the profiler for `length`.
     pub fn sample(&mut self, length: Duration) -> Result<Box<Sampled>> {
         let scale = self.profile_scale.context("the job isn't profiled")?;
@@ -130,6 +139,7 @@ impl JobEnv<'_> {
         let request = Request::Sample(SamplingInterval::filling(length, scale, per_packet));
         let (sampled, new_calls): (Sampled, CallTree) = self.ask(request)?;
         self.call_tree.extend(new_calls);
+        self.in_windows += Duration::from_nanos(sampled.elapsed);
         Ok(sampled.into())
     }
 

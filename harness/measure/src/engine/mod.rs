@@ -21,7 +21,7 @@ pub use timer::{SystemTimer, Timer};
 use anyhow::Result;
 
 use crate::plan::Plan;
-use hookbench_record::Record;
+use hookbench_record::{Record, TimeSpent};
 use job::JobRun;
 
 /// Adds the plan's cases to `record`, with whatever rounds they finished, even on failure.
@@ -32,6 +32,8 @@ pub fn measure(
     observer: &mut dyn Observer,
     record: &mut Record,
 ) -> Result<()> {
+    let began = timer.now();
+    record.time_spent = Some(TimeSpent::default());
     record.clock = hosts.local_machine().clock;
     record.environment = hosts.local_machine().facts.clone();
     record.question = plan.question(record.kind);
@@ -51,7 +53,7 @@ pub fn measure(
         if index > 0 {
             observer.checkpoint(&|| record.clone())?;
         }
-        JobRun::prepare(plan, index, hosts, timer)?.measure(observer, record, &mut bytes)?;
+        JobRun::prepare(plan, index, hosts, timer)?.measure(observer, record, &mut bytes, began)?;
     }
     Ok(())
 }

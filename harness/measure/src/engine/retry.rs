@@ -118,6 +118,7 @@ impl TurnRun<'_, '_> {
 
     /// `None` if the traffic didn't get through.
     fn flowing_window(&mut self, length: Duration) -> Result<Option<Round>> {
+        self.env.in_windows = Duration::ZERO;
         let (round, is_flowing) = self.driver.measure(self.env, self.turn, length)?;
         if is_flowing {
             return Ok(Some(round));

@@ -137,7 +137,9 @@ impl<'a> TxDriver<'a> {
         let timer = env.timer;
         let mut round = Round::default();
         if frames.is_some() {
+            let start = timer.now();
             timer.wait_until(lifetime, || Ok(!is_sending(env)?))?;
+            env.in_windows += timer.since(start);
         } else if schedule.layout(turn.kind).is_some() {
             timer.sleep(schedule.settle)?;
             let mut between_windows = Round::default();
@@ -147,7 +149,7 @@ impl<'a> TxDriver<'a> {
             })?;
             round.add(&between_windows);
         } else {
-            timer.sleep(length)?;
+            env.keep_window_open(length)?;
         }
         let totals: Totals = env.ask(TxRequest::StopSending)?;
         let submitted = totals.submitted;
@@ -181,7 +183,7 @@ fn window_of_command(env: &mut JobEnv, length: Duration) -> Result<Round> {
 /// What arrives during `length`. The caller must have just taken the earlier arrivals.
 fn arrivals_within(env: &mut JobEnv, length: Duration) -> Result<Round> {
     let start = env.timer.now();
-    env.timer.sleep(length)?;
+    env.keep_window_open(length)?;
     let mut round = take_arrivals(env)?;
     round.delivery.get_or_insert_default().elapsed = env.timer.since(start).as_nanos() as u64;
     Ok(round)

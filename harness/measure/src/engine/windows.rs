@@ -9,9 +9,9 @@ use crate::host::Request;
 use crate::probe::smt::SmtReading;
 use hookbench_record::{IpcBin, Round};
 
-/// A window isn't quiet if other processes took more than this share of it. A daemon that wakes for a
-/// few microseconds takes less.
-const MAX_SHARE_OF_OTHERS: f64 = 0.01;
+/// A window is stolen if other processes and the hypervisor took more than this share of it. A daemon
+/// that wakes for a few microseconds takes less.
+const MAX_STOLEN_SHARE: f64 = 0.01;
 
 /// Calls `take` for windows that add up to `length`, and returns their sum and their IPC bins. Without
 /// the SMT probe there is one window.
@@ -32,13 +32,16 @@ pub fn in_windows(
         env.timer.sleep(layout.pause)?;
         let counted = take(env, window)?;
         let after = read(env)?;
-        let frequencies = before.iter().chain(&after).map(|reading| reading.frequency);
+        let lowest = |of: fn(&SmtReading) -> f64| {
+            before.iter().chain(&after).map(of).fold(f64::MAX, f64::min)
+        };
         let bin = IpcBin {
             pass: turn.kind,
             windows: 1,
             time: window.as_nanos() as u64,
-            ipc: ipc_between(&before, &after, window),
-            frequency: frequencies.fold(f64::MAX, f64::min),
+            is_stolen: is_stolen(&before, &after, window),
+            ipc: lowest(|reading| reading.ipc),
+            frequency: lowest(|reading| reading.frequency),
             counted,
         };
         if !layout.is_paced {
@@ -51,15 +54,10 @@ pub fn in_windows(
     Ok(round)
 }
 
-/// The lowest IPC that any working CPU showed, or 0 if another process ran on one of them.
-fn ipc_between(before: &[SmtReading], after: &[SmtReading], window: Duration) -> f64 {
-    let allowed = window.as_nanos() as f64 * MAX_SHARE_OF_OTHERS;
+fn is_stolen(before: &[SmtReading], after: &[SmtReading], window: Duration) -> bool {
+    let allowed = window.as_nanos() as f64 * MAX_STOLEN_SHARE;
     let mut pairs = before.iter().zip(after);
-    if pairs.any(|(first, last)| (last.others_time - first.others_time) as f64 > allowed) {
-        return 0.0;
-    }
-    let ipcs = before.iter().chain(after).map(|reading| reading.ipc);
-    ipcs.fold(f64::MAX, f64::min)
+    pairs.any(|(first, last)| last.stolen_time.saturating_sub(first.stolen_time) as f64 > allowed)
 }
 
 fn read(env: &mut JobEnv) -> Result<Vec<SmtReading>> {

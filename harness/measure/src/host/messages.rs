@@ -60,6 +60,9 @@ pub enum Request {
 /// The requests that a set-up for `run` answers.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum RunRequest {
+    /// Pauses the flow on the private link that is in use, and turns to this one, whose flow goes on.
+    /// All other requests are about the link in use.
+    UseLink(LinkRole),
     /// Detaches the last pass's programs and attaches this one's. Replies with [`Attached`].
     Attach(Attachment),
     Detach,
@@ -229,6 +232,16 @@ pub struct SetUpInfo {
     pub shares_a_working_cpu: bool,
     /// Whether the SMT probe can be read. Its peak IPC is the one that earlier runs saw, or 0.
     pub smt_probe: Option<SmtProbing>,
+}
+
+/// Which of a set-up's private links.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum LinkRole {
+    /// Its attachments change with each turn.
+    #[default]
+    Shared,
+    /// It keeps its TCX links, since attaching and detaching those waits for RCU.
+    Tcx,
 }
 
 /// What is to be attached during one pass of `run`.

@@ -51,7 +51,7 @@ impl Plan {
         let profiled_arms = usize::from(self.profile.is_some()) * self.arms.len();
         let of_job = |Job { work, .. }: &Job| {
             let passes = self.passes(work) + profiled_arms * work.case_count();
-            let schedule = Schedule::new(self.effort, unit, work, self.case_count(), passes);
+            let schedule = Schedule::new(self, unit, work, passes);
             // `--per-cpu` saves each CPU's histograms beside their sum.
             let copies = 1 + u64::from(matches!(work, Workload::Run(run) if run.per_cpu));
             (schedule.max_rounds() * passes) as u64 * BYTES_PER_PASS * copies

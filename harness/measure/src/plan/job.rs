@@ -47,6 +47,18 @@ impl Workload {
         1 + usize::from(hook.can_be_timed()) + usize::from(has_latency_pass)
     }
 
+    /// Whether an arm can be put in force, and be up to speed, within a fraction of a millisecond. A
+    /// program with many map entries needs longer to get them back into the caches.
+    pub fn can_take_short_turns(&self) -> bool {
+        match self {
+            Self::Run(work) => {
+                let JobSettings { link, traffic, .. } = &work.common;
+                link.is_private() && traffic.is_ours() && !traffic.is_capture() && work.cycle() <= 1
+            }
+            Self::Tx(work) => work.keeps_sockets() && work.command.is_none(),
+        }
+    }
+
     /// The settings of each case.
     pub fn params(&self) -> Vec<Params> {
         match self {
@@ -213,6 +225,14 @@ pub struct TxWork {
     pub command: Option<String>,
     /// With `--count`: the frames that each arm sends in each round.
     pub frames_by_round: Option<Vec<u64>>,
+}
+
+impl TxWork {
+    /// Whether each mode has a link of its own, on which its sockets stay open. Opening and closing
+    /// them waits for RCU.
+    pub fn keeps_sockets(&self) -> bool {
+        self.case.link.is_private() && self.frames_by_round.is_none()
+    }
 }
 
 /// This host's end of an existing link.

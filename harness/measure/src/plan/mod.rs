@@ -23,12 +23,12 @@ pub use run::{RunOptions, plan_run};
 pub use sampling::SamplingInterval;
 pub(crate) use schedule::{Schedule, time_to_send};
 pub use tx::{TxOptions, plan_tx};
-pub(crate) use windows::WindowConstraints;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use hookbench_base::error::ensure_usage;
 use hookbench_record::Warning;
@@ -70,6 +70,19 @@ impl Plan {
     pub(crate) fn question(&self, kind: Kind) -> Question {
         let cases: Vec<Params> = self.jobs.iter().flat_map(|job| job.work.params()).collect();
         Question::asked_by(kind, &self.arms, &cases)
+    }
+
+    /// How many kinds of traffic its cases have. `tx` has one.
+    fn traffic_kinds(&self) -> usize {
+        let kinds = self.run_work().map(|work| work.common.traffic.to_string());
+        kinds.unique().count().max(1)
+    }
+
+    /// Whether the answer has a table for each case, with the sender's p99.
+    fn wants_senders_tail(&self) -> bool {
+        self.run_work().next().is_some()
+            && self.question(Kind::Run) == Question::CostOfCopy
+            && self.traffic_kinds() == self.case_count()
     }
 
     /// The work of each job, if this is a plan for `run`.

@@ -9,37 +9,45 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::gate::{self, LOOKS, MAX_GATE_DURATION};
-use super::windows::{
-    LONG_WINDOW, QUIET_SET_UPS, SHORT_WINDOW, WindowConstraints, WindowLayout, Windowing,
-};
-use super::{Effort, Workload};
-use hookbench_record::model::{PassKind, TxCase, Unit, Unread, Windows};
+use super::windows::{LONG_WINDOW, SHORT_WINDOW, WindowLayout, Windowing};
+use super::{Effort, Plan, Workload};
+use hookbench_record::model::{PassKind, TxCase, Unit, Unread};
 
-/// The duration of a command with one case, if it doesn't wait for quiet windows.
-const DEFAULT_BUDGET: Duration = Duration::from_millis(6500);
-const MIN_BUDGET_PER_CASE: Duration = Duration::from_secs(4);
+/// The duration of a command, for each kind of traffic that it has.
+const DEFAULT_BUDGET: Duration = Duration::from_millis(4900);
+const MIN_BUDGET_PER_CASE: Duration = Duration::from_millis(2400);
 /// The profiled passes lengthen a round by about as much, so the others lose little.
 const PROFILED_BUDGET_FACTOR: f64 = 1.5;
-/// A run that waits for quiet windows gives up after this many times its budget: 20 s by default.
-const MAX_WAIT_FACTOR: f64 = 2.9;
+/// A slow machine may take this many times the budget, to time enough of the sender's skbs.
+const MAX_EXTENSION: f64 = 2.0;
+/// Attaching the marker waits for RCU unless it has been off for some 50 ms. So with few arms, a
+/// case's passes are lengthened until its share of a round has windows of this long.
+const MIN_ROUND: Duration = Duration::from_millis(144);
 /// A machine drifts within a second, so passes are short and many.
 const USUAL_PASS: Duration = Duration::from_millis(12);
-/// Opening and closing a sender's socket waits for RCU, so `tx` takes fewer, longer passes.
+/// `tx` has only one kind of pass, and may wait for RCU to open and close its sockets.
 const TX_PASS_FACTOR: u32 = 2;
 const MIN_SETTLING: Duration = Duration::from_millis(1);
+/// Between short turns. With the timer's slack and the reading of the SMT probe, that is time for a
+/// hundred packets: twice what a TCP socket's buffer holds.
+const SHORT_SETTLING: Duration = Duration::from_micros(150);
+/// An audit of this long has over a thousand frames, or else is repeated.
+const SHORT_AUDIT: Duration = Duration::from_millis(6);
 /// A paced window must hold this many batches, or its rate would come in coarse steps.
 pub(super) const BATCHES_PER_WINDOW: f64 = 10.0;
 /// Windows take about this share of a run. The rest goes on set-ups, changing arms and settling.
-const WINDOW_SHARE: f64 = 0.6;
+const WINDOW_SHARE: f64 = 0.7;
 /// Longer runs get longer passes instead, which bounds the result's size.
 const MAX_ROUNDS: usize = 200;
 /// Shorter runs get shorter passes, so as to have about this many rounds.
 const USUAL_ROUNDS: usize = 20;
 pub(super) const MIN_ROUNDS: usize = 3;
-/// A job aims at this many blocks, or more if they would be longer than [`MAX_BLOCK`].
+/// A job aims at this many blocks, or at as many as keep them between [`MIN_BLOCK`] and [`MAX_BLOCK`].
 const USUAL_BLOCKS: usize = 12;
 /// An interval comes from four batch means, and each batch needs a block of its own.
 const MIN_BLOCKS: usize = 4;
+/// A set-up takes about 80 ms, most of it waiting for RCU and the verifier.
+const MIN_BLOCK: Duration = Duration::from_millis(800);
 const MAX_BLOCK: Duration = Duration::from_secs(2);
 /// Emulation runs about this many times slower than one instruction a nanosecond.
 const EMULATION_SLOWDOWN: u32 = 20;
@@ -66,7 +74,8 @@ pub struct Schedule {
     effort: Effort,
     /// How long an arm is measured without the marker, in each round.
     pub pass: Duration,
-    /// A median needs fewer packets than a rate does, so a marked pass is shorter.
+    /// A median needs fewer packets than a rate does, so a marked pass is shorter, unless the sender's
+    /// tail is wanted.
     pub marked_pass: Duration,
     /// How many times as long as the unmarked pass a profiled one is.
     profiled_factor: f64,
@@ -83,27 +92,21 @@ pub struct Schedule {
     /// How long `--count` frames may take in one arm.
     counted_sending: Duration,
     resets_link: bool,
-    /// `None` if the SMT probe isn't read. A pass is then one window.
-    windowing: Option<Windowing>,
-    waits_for_quiet: bool,
+    windowing: Windowing,
+    may_be_extended: bool,
 }
 
 impl Schedule {
-    /// For one job of a plan that has `all_cases` cases. Each of its rounds has `passes` passes.
-    pub fn new(
-        effort: Effort,
-        unit: Unit,
-        work: &Workload,
-        all_cases: usize,
-        passes: usize,
-    ) -> Self {
+    /// For one job of a plan. Each of its rounds has `passes` passes.
+    pub fn new(plan: &Plan, unit: Unit, work: &Workload, passes: usize) -> Self {
+        let effort = plan.effort;
         let slowdown = match unit {
             Unit::Ns => 1,
             Unit::Instructions => EMULATION_SLOWDOWN,
         };
         let passes = passes.max(1) as u32;
         let own_cases = work.case_count() as u32;
-        let all_cases = all_cases as u32;
+        let all_cases = plan.case_count() as u32;
         let (is_run, is_private, is_ours) = match work {
             Workload::Run(run) => (
                 true,
@@ -114,15 +117,21 @@ impl Schedule {
         };
 
         let mut rounds = effort.rounds;
-        let mut budget = (DEFAULT_BUDGET / all_cases).max(MIN_BUDGET_PER_CASE) * own_cases;
+        let per_case = DEFAULT_BUDGET * plan.traffic_kinds() as u32 / all_cases;
+        let mut budget = per_case.max(MIN_BUDGET_PER_CASE) * own_cases;
         if effort.is_profiled {
             budget = budget.mul_f64(PROFILED_BUDGET_FACTOR);
         }
         let mut pass = USUAL_PASS;
+        let has_marked_and_unmarked = is_run && effort.limit.is_none();
+        if has_marked_and_unmarked && rounds.is_none() {
+            pass = pass.max(MIN_ROUND * own_cases / passes);
+        }
+        let usual_pass = pass;
         if let Some(duration) = effort.duration {
             budget = duration / all_cases * own_cases / slowdown;
             let per_pass = budget.mul_f64(WINDOW_SHARE) / passes / pass_factor(work);
-            pass = pass_within(per_pass, rounds, USUAL_PASS / slowdown);
+            pass = pass_within(per_pass, rounds, usual_pass / slowdown);
         } else if unit == Unit::Instructions {
             rounds = rounds.or(Some(EMULATED_ROUNDS));
             pass = if is_private {
@@ -138,7 +147,8 @@ impl Schedule {
         }
         let min_window = SHORT_WINDOW.max(min_paced_window(work));
         let pass = pass.max(min_window);
-        let marked_pass = if pass == USUAL_PASS && effort.limit.is_none() {
+        let wants_senders_tail = plan.wants_senders_tail() && rounds.is_none();
+        let marked_pass = if pass == usual_pass && has_marked_and_unmarked && !wants_senders_tail {
             (pass / 2).max(min_window)
         } else {
             pass
@@ -156,8 +166,15 @@ impl Schedule {
         let blocks = match work {
             _ if unit == Unit::Instructions || !is_ours => 1,
             Workload::Run(run) if run.is_slow_to_set_up() => MIN_BLOCKS,
-            _ => USUAL_BLOCKS.max(budget.div_duration_f64(MAX_BLOCK * own_cases) as usize),
+            _ if rounds.is_some() && effort.duration.is_none() => USUAL_BLOCKS,
+            _ => {
+                let blocks_of = |length| budget.div_duration_f64(length * own_cases) as usize;
+                let usual = blocks_of(MIN_BLOCK).clamp(MIN_BLOCKS, USUAL_BLOCKS);
+                usual.max(blocks_of(MAX_BLOCK))
+            }
         };
+        let has_short_turns =
+            unit == Unit::Ns && work.can_take_short_turns() && min_window <= LONG_WINDOW;
         let has_bursts = unit == Unit::Instructions && is_run && !is_private;
         Self {
             effort,
@@ -171,9 +188,13 @@ impl Schedule {
             spread: if has_bursts { EMULATED_NIC_SPREAD } else { 0.0 },
             audit: match (effort.limit, unit) {
                 (Some(_), Unit::Ns) => pass.max(gate::MIN_AUDIT),
+                _ if has_short_turns => SHORT_AUDIT.max(min_window),
                 _ => pass,
             },
-            settle: settling_time(pass),
+            settle: match has_short_turns {
+                true => SHORT_SETTLING,
+                false => settling_time(pass),
+            },
             budget,
             rounds,
             min_rounds,
@@ -181,46 +202,48 @@ impl Schedule {
             passes,
             counted_sending,
             resets_link: false,
-            windowing: None,
-            waits_for_quiet: false,
+            windowing: Windowing {
+                min_window: min_paced_window(work),
+                has_short_turns,
+                disturbs_unmarked_passes: false,
+                reads_smt_probe: false,
+            },
+            may_be_extended: wants_senders_tail && is_ours && effort.duration.is_none(),
         }
     }
 
-    /// The same schedule in short windows, for a job on whose CPUs the SMT probe can be read.
-    pub fn with_smt_probe(
-        mut self,
-        work: &Workload,
-        constraints: WindowConstraints,
-    ) -> Result<Self, Unread> {
-        let effort = self.effort;
-        if effort.limit.is_some() {
+    /// For a job whose unmarked passes need long windows, since each opening and closing would show.
+    pub fn with_long_windows(mut self) -> Self {
+        self.windowing.disturbs_unmarked_passes = true;
+        self
+    }
+
+    /// For a job with an arm that waits for RCU in each of its turns.
+    pub fn for_slow_arms(mut self) -> Self {
+        if self.effort.duration.is_none() && self.rounds.is_none() && self.effort.limit.is_none() {
+            self.pass *= 2;
+            self.marked_pass *= 2;
+        }
+        self
+    }
+
+    /// For a job on whose CPUs the SMT probe can be read.
+    pub fn with_smt_probe(mut self) -> Result<Self, Unread> {
+        if self.effort.limit.is_some() {
             return Err(Unread::Gated);
         }
-        let min_window = min_paced_window(work);
-        if min_window > LONG_WINDOW {
+        if self.windowing.min_window > LONG_WINDOW {
             return Err(Unread::SlowPace);
         }
         if !self.counted_sending.is_zero() {
             return Err(Unread::ExactFrames);
         }
-        let windowing = Windowing::new(work, min_window, constraints);
-        if windowing.layout(PassKind::Marked).turn.is_some() {
-            self.settle = MIN_SETTLING;
-        }
-        self.windowing = Some(windowing);
-        if effort.duration.is_none() && effort.rounds.is_none() {
-            self.waits_for_quiet = effort.windows == Windows::Quiet;
-            if constraints.has_arm_slow_to_detach {
-                self.pass *= 2;
-                self.marked_pass *= 2;
-            }
-            // The run waits for quiet marked windows, and the profiled passes would leave those too
-            // small a share of a round.
-            if constraints.asks_only_for_the_copy && effort.is_profiled {
-                self.marked_pass = self.pass;
-            }
-        }
+        self.windowing.reads_smt_probe = true;
         Ok(self)
+    }
+
+    pub fn has_short_turns(&self) -> bool {
+        self.windowing.has_short_turns
     }
 
     pub fn length_of(&self, kind: PassKind) -> Duration {
@@ -238,33 +261,24 @@ impl Schedule {
 
     /// `None` if the SMT probe isn't read.
     pub fn layout(&self, kind: PassKind) -> Option<WindowLayout> {
-        Some(self.windowing?.layout(kind))
+        self.windowing.layout(kind)
     }
 
     /// The number of turns in a pass, for an arm that is quick to detach.
     pub fn turns(&self, kind: PassKind) -> u32 {
-        let Some(turn) = self.layout(kind).and_then(|layout| layout.turn) else {
+        let Some(turn) = self.windowing.turn(kind) else {
             return 1;
         };
         (self.length_of(kind).div_duration_f64(turn).round() as u32).max(1)
-    }
-
-    /// The share of its wanted quiet time that a pass has had. `by_block` is its quiet time on each
-    /// set-up.
-    pub fn share_of_quiet(&self, kind: PassKind, by_block: &[Duration]) -> f64 {
-        let Some(wanted) = self.windowing.and_then(|of| of.quiet_time_wanted(kind)) else {
-            return 1.0;
-        };
-        let time: Duration = by_block.iter().sum();
-        let set_ups = by_block.iter().filter(|time| !time.is_zero()).count();
-        let of_set_ups = set_ups as f64 / QUIET_SET_UPS.min(self.blocks) as f64;
-        time.div_duration_f64(wanted).min(of_set_ups)
     }
 
     /// The same time in a few long rounds, for a job with an arm that resets the link.
     pub fn for_resets(mut self) -> Self {
         self.resets_link = true;
         self.profiled_factor = 1.0;
+        if self.blocks > 1 {
+            self.blocks = self.blocks.max(ROUNDS_WITH_RESETS);
+        }
         if self.rounds.is_none() {
             let pass = self.budget.mul_f64(WINDOW_SHARE) / self.passes / ROUNDS_WITH_RESETS as u32;
             self.rounds = Some(ROUNDS_WITH_RESETS);
@@ -277,22 +291,22 @@ impl Schedule {
 
     /// The same with passes that are just long enough to load every program and to find a stall.
     pub fn for_warm_up(self) -> Self {
+        let pass = self.settle.max(MIN_SETTLING);
         Self {
-            pass: self.settle,
-            marked_pass: self.settle,
+            pass,
+            marked_pass: pass,
             ..self
         }
     }
 
-    /// From 0 to 1. `quiet` is the least [`Self::share_of_quiet`] of any pass.
-    pub fn progress(&self, rounds: usize, elapsed: Duration, quiet: f64) -> f64 {
+    /// From 0 to 1. `senders_tail` is the share that the job has of the skbs that the sender's p99 needs.
+    pub fn progress(&self, rounds: usize, elapsed: Duration, senders_tail: f64) -> f64 {
         if let Some(wanted) = self.rounds {
             return rounds as f64 / wanted as f64;
         }
-        let mut of_time = elapsed.div_duration_f64(self.max_duration());
-        if self.waits_for_quiet {
-            of_time = of_time.max(quiet);
-        }
+        let of_budget = elapsed.div_duration_f64(self.budget);
+        let of_longest = elapsed.div_duration_f64(self.max_duration());
+        let of_time = of_budget.min(senders_tail).max(of_longest);
         let of_min_rounds = rounds as f64 / self.min_rounds as f64;
         of_time.min(of_min_rounds).min(1.0)
     }
@@ -324,27 +338,25 @@ impl Schedule {
     /// An estimate of the most rounds that the job will have.
     pub fn max_rounds(&self) -> usize {
         let round = (self.marked_pass + self.pass) / 2 * self.passes;
-        let may_wait = self.effort.limit.is_none() && self.effort.duration.is_none();
-        let factor = if may_wait { MAX_WAIT_FACTOR } else { 1.0 };
-        let in_windows = self.budget.mul_f64(factor).mul_f64(WINDOW_SHARE);
+        let in_windows = self.max_duration().mul_f64(WINDOW_SHARE);
         let in_time = in_windows.div_duration_f64(round) as usize;
         self.rounds.unwrap_or(in_time)
     }
 
-    /// The index of the current block. A job that waits for quiet windows goes on with more blocks of
-    /// the usual length.
+    /// The index of the current block. A job that outlasts its budget goes on with more blocks of the
+    /// usual length.
     pub fn block_at(&self, rounds: usize, elapsed: Duration) -> usize {
-        let progress = if self.waits_for_quiet && self.blocks > 1 {
+        let progress = if self.may_be_extended && self.blocks > 1 {
             elapsed.div_duration_f64(self.budget)
         } else {
-            self.progress(rounds, elapsed, 0.0)
+            self.progress(rounds, elapsed, 1.0)
         };
         (progress * self.blocks as f64) as usize
     }
 
     fn max_duration(&self) -> Duration {
-        if self.waits_for_quiet {
-            self.budget.mul_f64(MAX_WAIT_FACTOR)
+        if self.may_be_extended {
+            self.budget.mul_f64(MAX_EXTENSION)
         } else {
             self.budget
         }
@@ -422,19 +434,20 @@ mod tests {
     use crate::plan::{RunOptions, plan_run};
 
     fn schedule(seconds: Option<u64>, cases: usize) -> Schedule {
-        let effort = Effort {
-            duration: seconds.map(Duration::from_secs),
-            ..Effort::default()
-        };
-        let plan = plan_run(&RunOptions::defaults()).unwrap();
-        Schedule::new(effort, Unit::Ns, &plan.jobs[0].work, cases, 8)
+        let mut options = RunOptions::defaults();
+        options.shared.effort.duration = seconds.map(Duration::from_secs);
+        options.shared.mtus = (1500..).take(cases).collect();
+        let plan = plan_run(&options).unwrap();
+        Schedule::new(&plan, Unit::Ns, &plan.jobs[0].work, 8)
     }
 
     #[test]
-    fn a_run_without_the_smt_probe_takes_its_budget_whatever_it_finds() {
+    fn a_default_run_takes_its_budget_and_at_most_twice_that_for_the_senders_tail() {
         let schedule = schedule(None, 1);
         assert!(schedule.progress(1000, DEFAULT_BUDGET / 2, 1.0) < 1.0);
-        assert_eq!(schedule.progress(MIN_ROUNDS, DEFAULT_BUDGET, 0.0), 1.0);
+        assert_eq!(schedule.progress(MIN_ROUNDS, DEFAULT_BUDGET, 1.0), 1.0);
+        assert!(schedule.progress(1000, DEFAULT_BUDGET, 0.9) < 1.0);
+        assert_eq!(schedule.progress(1000, DEFAULT_BUDGET * 2, 0.0), 1.0);
     }
 
     #[test]

@@ -34,9 +34,8 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    pub fn new(settings: AuditSettings) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let linked = Linked::built_in(hookbench_programs::AUDIT, &[])?;
-        maps::write(&linked, "audit_settings", 0, &settings)?;
         let fragment = |name| linked.fragment(name);
         Ok(Self {
             at_xdp: [fragment("xdp_before")?, fragment("xdp_after")?],
@@ -44,6 +43,10 @@ impl Auditor {
             tracepoints: Vec::new(),
             linked,
         })
+    }
+
+    pub fn configure(&self, settings: &AuditSettings) -> Result<()> {
+        maps::write(&self.linked, "audit_settings", 0, settings)
     }
 
     pub fn wrapping(&self, family: Family) -> Wrapping<'_> {

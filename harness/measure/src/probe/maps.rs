@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use hookbench_programs::layout::CpuSlot;
+use itertools::Itertools;
 use libbpf_rs::{MapCore, MapFlags};
 
 use hookbench_net::program::Linked;
@@ -32,12 +33,28 @@ pub struct PerCpu<T> {
 impl<T: Pod> PerCpu<T> {
     /// Links one of our objects, in which `map` is a `PER_CPU`.
     pub fn link(object: &[u8], map: &str) -> Result<(Linked, Self)> {
+        Self::link_each(object, [map]).map(|(linked, [only])| (linked, only))
+    }
+
+    /// The same for an object that has several.
+    pub fn link_each<const N: usize>(
+        object: &[u8],
+        maps: [&str; N],
+    ) -> Result<(Linked, [Self; N])> {
         const { assert!(size_of::<T>() <= size_of::<CpuSlot>()) };
         let cpus = libbpf_rs::num_possible_cpus()?;
-        let linked = Linked::built_in(object, &[(map.into(), cpus as u32)])?;
-        let slots = Mapping::of(&linked.map(map)?.handle, cpus * size_of::<CpuSlot>())?;
-        let value = PhantomData;
-        Ok((linked, Self { slots, cpus, value }))
+        let linked = Linked::built_in(object, &maps.map(|map| (map.into(), cpus as u32)))?;
+        let mut all = Vec::new();
+        for map in maps {
+            let slots = Mapping::of(&linked.map(map)?.handle, cpus * size_of::<CpuSlot>())?;
+            let value = PhantomData;
+            all.push(Self { slots, cpus, value });
+        }
+        let all = all
+            .into_iter()
+            .collect_array()
+            .context("a map is missing")?;
+        Ok((linked, all))
     }
 
     pub fn of(&self, cpu: usize) -> T {

@@ -11,10 +11,11 @@ pub mod profile;
 pub(crate) mod queues;
 pub(crate) mod scope;
 pub(crate) mod smt;
+mod stolen;
 mod tallies;
 mod tracepoint;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hookbench_programs::layout::{Control, Scope};
@@ -29,8 +30,9 @@ use hookbench_rewrite::export;
 use tallies::Tallies;
 use tracepoint::RawTracepoint;
 
-/// Time for every CPU to see that a window has closed, with no barrier on the packets' path.
-const DRAIN: Duration = Duration::from_micros(200);
+/// Time for every CPU to see that a window has closed, with no barrier on the packets' path. A store
+/// takes well under a microsecond to reach the other cores.
+const DRAIN: Duration = Duration::from_micros(10);
 
 /// The window number that tells the probe that none is open.
 const NO_WINDOW: u32 = 0;
@@ -68,7 +70,7 @@ impl TimingProbe {
             (linked.fragment("prologue")?, at_tc.functions.remove(0))
         };
         Ok(Self {
-            marker: RawTracepoint::load(&linked, "marker", c"netif_receive_skb")?,
+            marker: load_marker(&linked)?,
             xdp_prologue,
             tc_prologue,
             epilogue: linked.fragment("epilogue")?,
@@ -78,6 +80,12 @@ impl TimingProbe {
             tallies,
             linked,
         })
+    }
+
+    /// Loads the marker again, so that its code lies elsewhere.
+    pub fn renew(&mut self) -> Result<()> {
+        self.marker = load_marker(&self.linked)?;
+        Ok(())
     }
 
     pub fn timing(&self, family: Family, is_an_export: bool) -> Wrapping<'_> {
@@ -108,7 +116,10 @@ impl TimingProbe {
     /// Returns the receiver's and the sender's samples, and clears the tallies.
     pub fn close_window(&mut self, per_cpu: bool) -> Result<[Sample; 2]> {
         self.set_window(NO_WINDOW)?;
-        std::thread::sleep(DRAIN);
+        let closed = Instant::now();
+        while closed.elapsed() < DRAIN {
+            std::hint::spin_loop();
+        }
         self.tallies.take(per_cpu)
     }
 
@@ -116,4 +127,8 @@ impl TimingProbe {
         self.control.window = window;
         maps::write(&self.linked, "control", 0, &self.control)
     }
+}
+
+fn load_marker(linked: &Linked) -> Result<RawTracepoint> {
+    RawTracepoint::load(linked, "marker", c"netif_receive_skb")
 }

@@ -4,16 +4,14 @@
 //! frequency. A run of no-ops gives the IPC, which drops while the core issues for a sibling too.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::maps::PerCpu;
-use super::tracepoint::RawTracepoint;
+use super::stolen::StolenTime;
 use hookbench_net::machine::{self, Platform, Topology};
 use hookbench_net::sys::{self, loops};
 use hookbench_record::SmtProbing;
@@ -30,27 +28,16 @@ pub struct SmtReading {
     pub ipc: f64,
     /// In Hz.
     pub frequency: f64,
-    /// How long the CPU has run other processes so far, in ns. 0 in a survey.
-    pub others_time: u64,
+    /// How long other processes and the hypervisor have had the CPU so far, in ns. 0 in a survey.
+    pub stolen_time: u64,
 }
 
 /// A real-time thread on each CPU that may do the work, so that a reading needn't wait its turn.
 pub struct SmtProbe {
     model: String,
     threads: BTreeMap<usize, ProbeThread>,
-    /// How long each CPU has run other processes, in ns. That time would pass for the packets' cost.
-    /// It is added when such a process leaves the CPU.
-    others_time: PerCpu<u64>,
-    _sched_switch: OwnedFd,
+    stolen: Arc<StolenTime>,
     started_at: u64,
-}
-
-fn trace_other_processes() -> Result<(PerCpu<u64>, OwnedFd)> {
-    let (linked, times) = PerCpu::link(hookbench_programs::OTHERS, "others_time")?;
-    let introduce = linked.load_unchanged("introduce", libbpf_sys::BPF_PROG_TYPE_XDP)?;
-    introduce.test_run(&[0; 64])?;
-    let tracer = RawTracepoint::load(&linked, "on_switch", c"sched_switch")?;
-    Ok((times, tracer.attach()?))
 }
 
 impl SmtProbe {
@@ -61,21 +48,21 @@ impl SmtProbe {
         if machine::platform() == Platform::Emulated {
             return Err(Unread::Emulated);
         }
+        let stolen = Arc::new(StolenTime::start().or(Err(Unread::NoTracing))?);
         let mut threads = BTreeMap::new();
         let mut models = Vec::new();
         for &cpu in cpus {
-            let (thread, model) = ProbeThread::start(cpu).ok_or(Unread::NoPriority)?;
+            let (thread, model) =
+                ProbeThread::start(cpu, stolen.clone()).ok_or(Unread::NoPriority)?;
             threads.insert(cpu, thread);
             models.push(model);
         }
         let model = models.into_iter().all_equal_value();
         let model = model.map_err(|_| Unread::UnlikeCpus)?;
-        let (others_time, _sched_switch) = trace_other_processes().or(Err(Unread::NoTracing))?;
         Ok(Self {
             model,
             threads,
-            others_time,
-            _sched_switch,
+            stolen,
             started_at: sys::now_ns(),
         })
     }
@@ -90,18 +77,13 @@ impl SmtProbe {
         }
         let answer = |thread: &ProbeThread| thread.readings.recv_timeout(READ_TIMEOUT);
         let readings: Result<Vec<SmtReading>, _> = asked.into_iter().map(answer).collect();
-        let mut readings = readings.context("reading the SMT probe")?;
-        // The probe threads have just preempted whatever ran there, so all its time has been added.
-        for (reading, &cpu) in readings.iter_mut().zip(cpus) {
-            reading.others_time = self.others_time.of(cpu);
-        }
-        Ok(readings)
+        readings.context("reading the SMT probe")
     }
 
     /// Each probed CPU, with the share of the time in which it has run other processes.
     pub fn shares_of_others(&self) -> impl Iterator<Item = (usize, f64)> {
         let elapsed = (sys::now_ns() - self.started_at) as f64;
-        let share = move |&cpu: &usize| (cpu, self.others_time.of(cpu) as f64 / elapsed);
+        let share = move |&cpu: &usize| (cpu, self.stolen.by_processes(cpu) as f64 / elapsed);
         self.threads.keys().map(share)
     }
 
@@ -131,6 +113,7 @@ impl SmtProbe {
             peak_ipc: self.remembered_peak_ipc(),
             ipc_cutoff: 0.0,
             usual_frequency: 0.0,
+            has_steal_clock: self.stolen.has_steal_clock(),
         }
     }
 
@@ -162,7 +145,7 @@ struct ProbeThread {
 impl ProbeThread {
     /// Also returns the model of that CPU's core. `None` if the thread can't have real-time priority
     /// there.
-    fn start(cpu: usize) -> Option<(Self, String)> {
+    fn start(cpu: usize, stolen: Arc<StolenTime>) -> Option<(Self, String)> {
         let (requests, asked) = mpsc::channel();
         let (answer, readings) = mpsc::channel();
         let (introduce, introduced) = mpsc::channel();
@@ -171,7 +154,12 @@ impl ProbeThread {
             sys::schedule_this_thread(sys::Policy::RealTime)?;
             introduce.send(loops::core_model())?;
             for () in asked {
-                answer.send(read_here())?;
+                // This thread has just preempted whatever ran here, so all its time has been added.
+                let stolen_time = stolen.read_on(cpu)?;
+                answer.send(SmtReading {
+                    stolen_time,
+                    ..read_here()
+                })?;
             }
             Ok(())
         };
@@ -207,6 +195,6 @@ fn read_here() -> SmtReading {
     SmtReading {
         ipc: (no_ops_per_ns / cycles_per_ns * 1000.0).ceil() / 1000.0,
         frequency: (cycles_per_ns * 1e9).ceil(),
-        others_time: 0,
+        stolen_time: 0,
     }
 }

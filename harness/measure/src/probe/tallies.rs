@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
-use hookbench_programs::layout::Tally;
+use hookbench_programs::layout::{self, Tally, TallyCounts};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use hookbench_base::signals;
@@ -13,7 +13,7 @@ use hookbench_net::machine::Topology;
 use hookbench_net::program::Linked;
 use hookbench_net::sys::Mapping;
 use hookbench_record::model::{Side, Verdict};
-use hookbench_record::{Counts, Sample};
+use hookbench_record::{Counts, Histogram, Sample};
 
 /// A hypervisor may stop a CPU in mid-sample, but not for longer than this.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,10 +53,9 @@ impl Tallies {
             next_free.context("packets have arrived on more CPUs than there are tallies for")?;
         let mut samples = <[Sample; 2]>::default();
         for number in 0..bytemuck::pod_read_unaligned::<u32>(&next_free) as usize {
-            let Some(tally) = self.take_one(number * size_of::<Tally>())? else {
+            let Some((tally, mut sample)) = self.take_one(number * size_of::<Tally>())? else {
                 continue;
             };
-            let mut sample = sample_of(&tally);
             let of_side = &mut samples[tally.side as usize];
             of_side.add(&sample);
             if per_cpu {
@@ -74,31 +73,52 @@ impl Tallies {
     }
 
     /// `None` if its CPU has seen nothing, which takes only one cache line to find out.
-    fn take_one(&self, address: usize) -> Result<Option<Box<Tally>>> {
-        let word = |offset: usize| self.all.load::<u64>(address + offset);
-        let is_whole = || Ok((word(offset_of!(Tally, being_written)) == 0).then_some(()));
+    fn take_one(&self, address: usize) -> Result<Option<(TallyCounts, Sample)>> {
+        let counts_at = address + offset_of!(Tally, counts);
+        let word = |offset: usize| self.all.load::<u64>(counts_at + offset);
+        let is_whole = || Ok((word(offset_of!(TallyCounts, being_written)) == 0).then_some(()));
         signals::wait_for(SAMPLE_TIMEOUT, is_whole)?.context("a CPU has stalled in mid-sample")?;
         let arrivals = [
-            offset_of!(Tally, seen),
-            offset_of!(Tally, lost),
-            offset_of!(Tally, unmatched),
+            offset_of!(TallyCounts, seen),
+            offset_of!(TallyCounts, lost),
+            offset_of!(TallyCounts, unmatched),
         ];
         if arrivals.into_iter().all(|offset| word(offset) == 0) {
             return Ok(None);
         }
-        let mut tally = Box::new(Tally::zeroed());
-        self.all.read(address, bytemuck::bytes_of_mut(&mut *tally));
-        let cleared = Tally {
-            cpu: tally.cpu,
-            side: tally.side,
-            ..Tally::zeroed()
+        let mut counts = TallyCounts::zeroed();
+        self.all
+            .read(counts_at, bytemuck::bytes_of_mut(&mut counts));
+        let cleared = TallyCounts {
+            cpu: counts.cpu,
+            side: counts.side,
+            ..TallyCounts::zeroed()
         };
-        self.all.write(address, bytemuck::bytes_of(&cleared));
-        Ok(Some(tally))
+        self.all.write(counts_at, bytemuck::bytes_of(&cleared));
+        let sample = sample_of(&counts, |offset| self.take_histogram(address + offset));
+        Ok(Some((counts, sample)))
+    }
+
+    /// Touches only the buckets that may be in use. All of them would take a tenth of a window.
+    fn take_histogram(&self, address: usize) -> Histogram {
+        let [sum_at, max_at, buckets_at] = [
+            offset_of!(layout::Histogram, sum),
+            offset_of!(layout::Histogram, max),
+            offset_of!(layout::Histogram, buckets),
+        ]
+        .map(|offset| address + offset);
+        let (sum, max) = (self.all.load(sum_at), self.all.load(max_at));
+        let mut buckets = vec![0u32; Histogram::buckets_up_to(max)];
+        self.all
+            .read(buckets_at, bytemuck::cast_slice_mut(&mut buckets));
+        let used = buckets_at - address + size_of_val(&buckets[..]);
+        self.all.write(address, &vec![0; used]);
+        Histogram::from_dense(sum, max, &buckets)
     }
 }
 
-fn sample_of(tally: &Tally) -> Sample {
+/// `take` is given the offset of a histogram in the tally.
+fn sample_of(tally: &TallyCounts, take: impl Fn(usize) -> Histogram) -> Sample {
     let [aborted, drop, pass, tx, redirect] = tally.verdicts;
     let counts = Counts {
         arrived: Some(tally.seen + tally.lost + tally.unmatched),
@@ -120,14 +140,14 @@ fn sample_of(tally: &Tally) -> Sample {
     };
     let mut sample = Sample {
         counts,
-        entry: (&tally.entry).into(),
-        own: Some((&tally.own).into()),
-        length: (&tally.length).into(),
+        entry: take(offset_of!(Tally, entry)),
+        own: Some(take(offset_of!(Tally, own))),
+        length: take(offset_of!(Tally, length)),
         ..Sample::default()
     };
     for (code, verdict) in Verdict::BY_XDP_CODE.into_iter().enumerate() {
         if tally.verdicts[code] > 0 {
-            let total = (&tally.totals[code]).into();
+            let total = take(offset_of!(Tally, totals) + code * size_of::<layout::Histogram>());
             sample.total.add(&total);
             sample.totals.insert(verdict, total);
         }

@@ -314,6 +314,14 @@ impl Program {
             k::bpf_link_create(self.fd.as_raw_fd(), ifindex as i32, attach_type, &options)
         })
     }
+
+    /// Makes this the program of a link, in place of the one that it has.
+    pub fn take_over(&self, link: &OwnedFd) -> Result<()> {
+        // SAFETY: the options may be null.
+        let returned =
+            unsafe { k::bpf_link_update(link.as_raw_fd(), self.fd.as_raw_fd(), std::ptr::null()) };
+        check_errno("BPF_LINK_UPDATE", returned).map(drop)
+    }
 }
 
 impl AsFd for Program {

@@ -15,8 +15,8 @@ pub mod xsk;
 pub use mapping::Mapping;
 pub use numa::MemoryPolicy;
 pub use sched::{
-    Affinity, Policy, RealTimeGuard, allowed_cpus, is_allowed, permitted_cpus, pin_this_thread,
-    pin_thread, schedule_this_thread, threads_of,
+    Affinity, Policy, RealTimeGuard, allowed_cpus, is_allowed, is_runnable, permitted_cpus,
+    pin_this_thread, pin_thread, schedule_this_thread, threads_of,
 };
 
 use std::io;

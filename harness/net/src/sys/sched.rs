@@ -48,6 +48,14 @@ pub fn threads_of(process: &Path) -> Vec<i32> {
     tasks.flat_map(|id| files::name_of(&id).parse()).collect()
 }
 
+/// Whether a thread or a process is running, or waiting for a CPU.
+pub fn is_runnable(id: i32) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+    // The state follows the name, which is in parentheses and may hold more of them.
+    let state = stat.rsplit_once(") ");
+    state.is_some_and(|(_, rest)| rest.starts_with('R'))
+}
+
 /// Keeps threads on some CPUs until it is dropped.
 #[must_use]
 pub struct Affinity {

@@ -19,6 +19,43 @@ pub enum TcAttachment {
     Link(OwnedFd),
 }
 
+/// A link at TCX ingress. Making one and closing it each wait for RCU, and changing its program doesn't.
+pub struct TcxLink {
+    link: OwnedFd,
+    device: Device,
+}
+
+impl TcxLink {
+    pub const DESCRIPTION: &str = "TCX ingress link";
+
+    pub fn new(device: &Device, program: &Program) -> Result<Self> {
+        let error = device.tcx_programs(Direction::Ingress).err();
+        let has_tcx = error.as_ref().and_then(sys::errno) != Some(libc::EINVAL);
+        ensure!(has_tcx, "this kernel has no TCX, which came with Linux 6.6");
+        let link = device.bpf_link(program, k::BPF_TCX_INGRESS, 0);
+        let link = Self {
+            link: link.context("attaching TCX")?,
+            device: device.clone(),
+        };
+        link.confirm(program).map(|()| link)
+    }
+
+    pub fn update(&self, program: &Program) -> Result<()> {
+        program.take_over(&self.link).context("attaching TCX")?;
+        self.confirm(program)
+    }
+
+    fn confirm(&self, program: &Program) -> Result<()> {
+        let attached = self.device.tcx_programs(Direction::Ingress)?;
+        ensure!(
+            attached.contains(&program.id),
+            "the kernel doesn't report our program at TCX ingress on {}",
+            self.device.name
+        );
+        Ok(())
+    }
+}
+
 impl Device {
     /// Describes the attachment, as the kernel has confirmed it.
     pub fn attach(
@@ -27,7 +64,9 @@ impl Device {
         program: &Program,
         undo: &mut UndoStack,
     ) -> Result<&'static str> {
-        self.require_free(point)?;
+        if !self.netns.is_private {
+            self.require_free(point)?;
+        }
         let has_xdp = |mode| anyhow::Ok(self.xdp_program()? == Some((mode, program.id)));
         let (confirmed, description) = match point {
             Point::GenericXdp => {
@@ -40,13 +79,8 @@ impl Device {
                 (has_xdp(XdpAttached::Driver)?, "XDP in driver mode")
             }
             Point::Tcx => {
-                let error = self.tcx_programs(Direction::Ingress).err();
-                let has_tcx = error.as_ref().and_then(sys::errno) != Some(libc::EINVAL);
-                ensure!(has_tcx, "this kernel has no TCX, which came with Linux 6.6");
-                let link = self.bpf_link(program, k::BPF_TCX_INGRESS, 0);
-                undo.keep_link(link.context("attaching TCX")?);
-                let attached = self.tcx_programs(Direction::Ingress)?;
-                (attached.contains(&program.id), "TCX ingress link")
+                undo.keep_link(TcxLink::new(self, program)?.link);
+                (true, TcxLink::DESCRIPTION)
             }
             Point::ClsBpf => {
                 self.add_filter(Direction::Ingress, program, undo)?;
@@ -63,7 +97,7 @@ impl Device {
 
     fn bpf_link(&self, program: &Program, attach_type: u32, flags: u32) -> Result<OwnedFd> {
         let link = || program.link(self.ifindex, attach_type, flags);
-        self.netns.enter(link)
+        self.netns.visit(link)
     }
 
     pub(super) fn link_native_xdp(&self, program: &Program) -> Result<OwnedFd> {
@@ -215,7 +249,7 @@ impl Device {
             Direction::Egress => k::BPF_TCX_EGRESS,
         };
         self.netns
-            .enter(|| sys::bpf::tcx_programs(self.ifindex, attach_type))
+            .visit(|| sys::bpf::tcx_programs(self.ifindex, attach_type))
     }
 
     /// The ids of the TCX and cls_bpf programs at ingress, in the order in which they run.

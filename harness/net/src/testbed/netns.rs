@@ -14,6 +14,8 @@ use super::netlink::Netlink;
 use crate::sys;
 use hookbench_base::files::read_setting;
 
+const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
+
 /// These keep stray packets and unrelated work out of a private namespace.
 const QUIET: [(&str, &str); 5] = [
     // Every kernel has Reno. Under BBR the rate would follow its pacing, not the hook's cost.
@@ -62,8 +64,7 @@ impl Netns {
     }
 
     fn of_this_thread(is_private: bool) -> Result<Arc<Self>> {
-        let file =
-            File::open("/proc/thread-self/ns/net").context("opening the network namespace")?;
+        let file = File::open(OWN_NAMESPACE).context("opening the network namespace")?;
         let flags = SockFlag::SOCK_CLOEXEC;
         Ok(Arc::new(Self {
             inode: file.metadata()?.ino() as u32,
@@ -89,6 +90,19 @@ impl Netns {
             setns(&self.file, CloneFlags::CLONE_NEWNET).context("entering a network namespace")?;
             work()
         })
+    }
+
+    /// The same on the calling thread, for one system call between two turns. Starting a thread would
+    /// take longer than the call.
+    pub(super) fn visit<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.is_private {
+            return call();
+        }
+        let home = File::open(OWN_NAMESPACE).context("opening the network namespace")?;
+        setns(&self.file, CloneFlags::CLONE_NEWNET).context("entering a network namespace")?;
+        let outcome = call();
+        setns(home, CloneFlags::CLONE_NEWNET).context("leaving a network namespace")?;
+        outcome
     }
 
     /// The descriptor that a child passes to `setns`. `None` if it inherits this namespace anyway.

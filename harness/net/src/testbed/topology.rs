@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -218,19 +217,7 @@ pub(super) fn second_link(netns: &Arc<Netns>, mtu: u32, offloads: Offloads) -> R
     Ok([port, far_end])
 }
 
-/// Attaches an XDP program to a spare device that stays down, for as long as the link is open.
-///
-/// The kernel waits for RCU whenever a program enters or leaves its XDP dispatcher, which would
-/// take longer than a window. A parked program never leaves it. Native mode keeps the
-/// machine-wide generic XDP key off, so the other arms pay nothing for this.
-pub fn park(program: &Program, netns: &Arc<Netns>) -> Result<OwnedFd> {
-    let [name, peer] = ["a", "b"].map(|end| format!("hb-{}{end}", program.id));
-    let named = |name: &str| link_message(0, [LinkAttribute::IfName(name.into())]);
-    add_veth(netns, named(&name), named(&peer))?;
-    Device::find(netns, &name)?.link_native_xdp(program)
-}
-
-fn add_veth(netns: &Netns, link: LinkMessage, peer: LinkMessage) -> Result<()> {
+pub(super) fn add_veth(netns: &Netns, link: LinkMessage, peer: LinkMessage) -> Result<()> {
     netns
         .add_link(link, InfoKind::Veth, InfoData::Veth(InfoVeth::Peer(peer)))
         .context("making a veth pair, which needs the veth module")

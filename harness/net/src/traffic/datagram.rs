@@ -113,6 +113,7 @@ fn send_loop(
     // On a busy machine a window can end before this thread has run. It still sends once.
     let mut has_tried = false;
     while (shared.is_running() || !has_tried) && pace.count != Some(sent) {
+        shared.wait_while_paused();
         if timetable.pass != shared.pass() {
             timetable = Timetable::starting_now(shared.pass(), sent, pace);
         }

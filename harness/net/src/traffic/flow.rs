@@ -4,11 +4,13 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use hookbench_programs::layout;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::cold;
@@ -18,6 +20,9 @@ use crate::sys::{self, Confinement};
 use crate::testbed::Device;
 use hookbench_base::error::CommandEnded;
 use hookbench_record::Histogram;
+
+/// A paused flow has well under a millisecond of work left, unless something else has its CPU.
+const REST_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// A histogram of the time from each packet's timestamp to its arrival.
 #[derive(Default)]
@@ -68,6 +73,7 @@ impl Totals {
 #[derive(Default)]
 pub struct FlowState {
     stop: AtomicBool,
+    is_paused: AtomicBool,
     deadline: u64,
     /// Goes up by one with each pass.
     pass: AtomicU32,
@@ -83,6 +89,15 @@ impl FlowState {
         !self.stop.load(Relaxed) && sys::now_ns() < self.deadline
     }
 
+    /// A sender calls this between its writes.
+    pub(super) fn wait_while_paused(&self) {
+        while self.is_paused.load(Relaxed) && self.is_running() {
+            std::thread::park_timeout(Duration::from_nanos(
+                self.deadline.saturating_sub(sys::now_ns()),
+            ));
+        }
+    }
+
     pub fn pass(&self) -> u32 {
         self.pass.load(Relaxed)
     }
@@ -96,7 +111,7 @@ impl FlowState {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -111,6 +126,8 @@ pub struct Flow {
     /// The pid of a child whose connections are reset when the flow ends, so that its ports are free at
     /// once.
     pub(super) to_reset: Option<u32>,
+    /// The child that is stopped to pause the flow.
+    pub(super) to_stop: Option<u32>,
     /// Only for netperf with `--cache cold`. It is dropped after the children have stopped sending.
     pub(super) bookmark: Option<cold::Bookmark>,
 }
@@ -127,6 +144,7 @@ impl Flow {
             children: Vec::new(),
             command: None,
             to_reset: None,
+            to_stop: None,
             bookmark: None,
         }
     }
@@ -186,6 +204,46 @@ impl Flow {
         self.shared.pass.fetch_add(1, Relaxed);
     }
 
+    /// Tells the sender to pause. It finishes its write first: see [`Self::await_rest`].
+    pub fn pause(&mut self) -> Result<()> {
+        self.shared.is_paused.store(true, Relaxed);
+        self.signal(Signal::SIGSTOP)
+    }
+
+    /// Returns once none of a paused flow's tasks has work left.
+    pub fn await_rest(&self) {
+        let (start, tasks) = (Instant::now(), self.tasks());
+        // One end may wake the other and fall asleep between two looks, so each is looked at twice.
+        let is_at_work = || tasks.iter().chain(&tasks).any(|&id| sys::is_runnable(id));
+        while is_at_work() && start.elapsed() < REST_TIMEOUT {
+            std::thread::yield_now();
+        }
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        self.wake_threads();
+        self.signal(Signal::SIGCONT)
+    }
+
+    fn wake_threads(&self) {
+        self.shared.is_paused.store(false, Relaxed);
+        for (_, thread) in &self.threads {
+            thread.thread().unpark();
+        }
+    }
+
+    fn signal(&mut self, signal: Signal) -> Result<()> {
+        for child in &mut self.children {
+            let pid = child.process.id();
+            // The pid of a child that has exited may have been reused.
+            if self.to_stop == Some(pid) && child.process.try_wait()?.is_none() {
+                kill(Pid::from_raw(pid as i32), signal)
+                    .with_context(|| format!("sending {signal} to {}", child.name))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Fails if a child has ended or a thread has failed. Returns whether any still runs.
     pub fn check(&mut self) -> Result<bool> {
         if let Some(command) = &mut self.command
@@ -227,6 +285,7 @@ fn join((_, thread): (i32, JoinHandle<Result<()>>)) -> Result<()> {
 impl Drop for Flow {
     fn drop(&mut self) {
         self.shared.stop.store(true, Relaxed);
+        self.wake_threads();
         for thread in self.threads.drain(..) {
             let _ = join(thread);
         }

@@ -3,6 +3,8 @@
 //! The control connection is made before any program is attached and stays idle until after
 //! the last is gone, so neither the samples nor the program ever meet it.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
@@ -88,8 +90,14 @@ pub(super) fn receive(
     let entry = format!(":{port:04X} {any_address}:0000 0A");
     let listening = signals::wait_for(START_TIMEOUT, || {
         server.check()?;
-        let sockets = std::fs::read_to_string(&table).unwrap_or_default();
-        Ok(sockets.contains(&entry).then_some(()))
+        // Each read of the table scans the machine's whole hash table, which takes milliseconds. So it
+        // is read once the server sleeps, and no further than its line.
+        let is_asleep = !sys::is_runnable(server.process.id() as i32);
+        let table = is_asleep.then(|| File::open(&table).ok()).flatten();
+        let mut sockets = table
+            .into_iter()
+            .flat_map(|table| BufReader::new(table).lines().map_while(Result::ok));
+        Ok(sockets.any(|line| line.contains(&entry)).then_some(()))
     })?;
     listening.with_context(|| {
         format!(
@@ -151,6 +159,10 @@ pub(super) fn send(flow: &mut Flow, spec: &FlowSpec, device: &Device, cpu: usize
     // netperf only warns of an unknown option and runs on, so any output is treated as a failure.
     let netperf = start(spec, device, cpu, &arguments)?.expecting_silence(HARMLESS);
     flow.to_reset = spec.keeps_its_ports.then(|| netperf.process.id());
+    // A stop would cut a stream's blocked write short, which netperf takes for the end of the test. With
+    // netserver stopped, it just stays blocked.
+    let to_stop = flow.children.first().filter(|_| traffic.is_tcp_stream());
+    flow.to_stop = Some(to_stop.unwrap_or(&netperf).process.id());
     flow.children.push(netperf);
     Ok(())
 }

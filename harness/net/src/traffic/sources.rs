@@ -4,10 +4,12 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
 use super::FlowSpec;
+use super::flow::lock;
 use super::flows::FlowHeaders;
 use super::socket::{packet_socket, try_io};
 use crate::sys;
@@ -44,6 +46,33 @@ pub trait FrameSource: Send {
     /// Waits for the frames in flight. Returns the completions, where the kernel reports them.
     fn finish(&mut self) -> Result<Option<u64>> {
         Ok(None)
+    }
+}
+
+/// A source that outlives the threads to which it is lent, one after another.
+pub struct KeptSource(Arc<Mutex<Box<dyn FrameSource>>>);
+
+impl KeptSource {
+    pub fn new(source: Box<dyn FrameSource>) -> Self {
+        Self(Arc::new(Mutex::new(source)))
+    }
+
+    pub fn lend(&self) -> Box<dyn FrameSource> {
+        Box::new(Self(self.0.clone()))
+    }
+}
+
+impl FrameSource for KeptSource {
+    fn send(&mut self, count: usize, stamps: Option<Stamps>) -> Result<usize> {
+        lock(&self.0).send(count, stamps)
+    }
+
+    fn seek(&mut self, frame: u64) -> Result<()> {
+        lock(&self.0).seek(frame)
+    }
+
+    fn finish(&mut self) -> Result<Option<u64>> {
+        lock(&self.0).finish()
     }
 }
 

@@ -121,6 +121,7 @@ pub(super) fn send(flow: &mut Flow, spec: &FlowSpec, device: &Device, cpu: usize
     let policy = policy::of(&spec.case.common(), Side::Sender);
     flow.spawn(cpu, policy, move |shared| {
         for stream in streams.iter().cycle().take_while(|_| shared.is_running()) {
+            shared.wait_while_paused();
             let sent_at = sys::now_ns();
             if let Some(payloads) = cold_payloads {
                 let mut left = buffer.len();

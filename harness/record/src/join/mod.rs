@@ -8,7 +8,9 @@ mod observations;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use super::{ArmResult, CallTree, Case, Clock, Record, Retries, Round, SmtProbing, Warnings};
+use super::{
+    ArmResult, CallTree, Case, Clock, Record, Retries, Round, SmtProbing, TimeSpent, Warnings,
+};
 use crate::model::{ArmName, KeyValues, Mismatch, Windows};
 use observations::union;
 
@@ -87,6 +89,7 @@ impl Record {
             },
             complete: all().all(|run| run.complete),
             clock: clock(all().map(|run| run.clock))?,
+            time_spent: all().map(|run| run.time_spent).reduce(TimeSpent::sum)?,
             environment: observations::facts(all().map(|run| &run.environment)),
             warnings,
             cases: cases.into_iter().map(case).collect(),
@@ -224,12 +227,14 @@ fn smt_probe(one: Option<SmtProbing>, other: Option<SmtProbing>) -> Option<SmtPr
                 peak_ipc,
                 ipc_cutoff,
                 usual_frequency,
+                has_steal_clock,
             },
             Read {
                 model: other_model,
                 peak_ipc: other_peak_ipc,
                 ipc_cutoff: other_cutoff,
                 usual_frequency: other_frequency,
+                has_steal_clock: other_has_steal_clock,
             },
         ) => {
             // The lowest frequency keeps a slower run's windows in, so the interval covers the difference.
@@ -241,6 +246,7 @@ fn smt_probe(one: Option<SmtProbing>, other: Option<SmtProbing>) -> Option<SmtPr
                 peak_ipc: peak_ipc.max(other_peak_ipc),
                 ipc_cutoff: ipc_cutoff.max(other_cutoff),
                 usual_frequency: known.reduce(f64::min).unwrap_or(0.0),
+                has_steal_clock: has_steal_clock && other_has_steal_clock,
             }
         }
         (Unread(one), Unread(other)) => Unread(std::cmp::min_by_key(one, other, |&why| why as u8)),

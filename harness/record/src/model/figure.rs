@@ -87,6 +87,10 @@ pub enum Metric {
     Outcome,
     Events,
     Machine,
+    #[strum(serialize = "entry_ratio")]
+    EntryRatio,
+    #[strum(serialize = "cost_ratio")]
+    CostRatio,
 }
 
 /// Which number of a metric.
@@ -124,6 +128,8 @@ pub enum Stat {
     Quiet,
     Used,
     Frequency,
+    Stolen,
+    Measuring,
     Submitted,
     Completed,
     Received,
@@ -174,6 +180,8 @@ impl Key {
     pub const QUIET: Self = Self::receiver(Metric::Machine, Stat::Quiet);
     pub const USED: Self = Self::receiver(Metric::Machine, Stat::Used);
     pub const FREQUENCY: Self = Self::receiver(Metric::Machine, Stat::Frequency);
+    pub const STOLEN: Self = Self::receiver(Metric::Machine, Stat::Stolen);
+    pub const MEASURING: Self = Self::receiver(Metric::Machine, Stat::Measuring);
     pub const PPS: Self = Self::receiver(Metric::Rate, Stat::Pps);
     pub const FAR_END_PPS: Self = Self::receiver(Metric::Rate, Stat::FarEndPps);
     pub const BPS: Self = Self::receiver(Metric::Rate, Stat::Bps);
@@ -205,6 +213,18 @@ impl Key {
         }
     }
 
+    /// The name of this figure's ratio between two arms, if it is one that reports give.
+    pub fn ratio(self) -> Option<Self> {
+        let metric = match (self.metric, self.stat) {
+            (Metric::Entry, Stat::P50 | Stat::P90 | Stat::P99) => Metric::EntryRatio,
+            (Metric::Cost, Stat::CpuPerPacket | Stat::CpuPerWirePacket | Stat::PerPacket) => {
+                Metric::CostRatio
+            }
+            _ => return None,
+        };
+        Some(Self { metric, ..self })
+    }
+
     pub fn more_is_better(self) -> bool {
         self.metric == Metric::Rate
     }
@@ -219,10 +239,11 @@ impl Key {
             | Metric::Packets
             | Metric::Outcome
             | Metric::Events => FigureUnit::Count,
+            Metric::EntryRatio | Metric::CostRatio => FigureUnit::Ratio,
             Metric::Length => FigureUnit::Bytes,
             Metric::Rate => FigureUnit::PerSecond,
             Metric::Machine => match self.stat {
-                Stat::Quiet | Stat::Used => FigureUnit::Percent,
+                Stat::Quiet | Stat::Used | Stat::Stolen | Stat::Measuring => FigureUnit::Percent,
                 Stat::Frequency => FigureUnit::PerSecond,
                 _ => FigureUnit::Clock(Unit::Ns),
             },
@@ -247,4 +268,5 @@ pub enum FigureUnit {
     #[strum(serialize = "1/s")]
     PerSecond,
     Percent,
+    Ratio,
 }

@@ -25,6 +25,11 @@ pub enum PassKind {
 }
 
 impl PassKind {
+    /// Whether its figures are time over packets, so that time which was taken from us would be in them.
+    pub fn measures_cost(self) -> bool {
+        matches!(self, Self::Unmarked | Self::Profiled)
+    }
+
     /// Such a copy has maps of its own, and is attached once.
     pub fn runs_a_copy(self) -> bool {
         matches!(self, Self::Coverage | Self::Calls)

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use hookbench_analysis::stats::Estimate;
 use hookbench_analysis::{CaseFindings, Findings, RowSubject, WindowSet};
-use hookbench_record::model::{ArmName, Key, KeyValues};
+use hookbench_record::model::{ArmName, Key, KeyValues, Metric, Stat};
 use row::{CsvRow, RowKey};
 
 const COLUMNS: [&str; 10] = [
@@ -88,7 +88,26 @@ fn of_case(findings: &Findings, case: &CaseFindings) -> Vec<CsvRow> {
             (Key::FREQUENCY, probe.frequency.round()),
         ];
         rows.extend(figures.map(|(key, value)| at.row(key, Estimate::exact(value))));
+        let sender = Key::sender(Metric::Machine, Stat::Used);
+        rows.extend(
+            case.windows
+                .has_all_of_sender()
+                .then(|| at.row(sender, Estimate::exact(100.0))),
+        );
     }
+    let stolen = case
+        .windows
+        .stolen
+        .map(|stolen| (Key::STOLEN, stolen.share));
+    let spent = findings.sources[case.source].time_spent;
+    let measuring = spent.map(|of| {
+        (
+            Key::MEASURING,
+            of.in_windows as f64 / of.in_all.max(1) as f64,
+        )
+    });
+    let shares = stolen.into_iter().chain(measuring);
+    rows.extend(shares.map(|(key, share)| at.row(key, Estimate::exact(100.0 * share))));
     for (index, arm) in case.arms.iter().enumerate() {
         let later = &case.arms[index + 1..];
         for &(key, estimate) in &arm.figures {
@@ -97,6 +116,11 @@ fn of_case(findings: &Findings, case: &CaseFindings) -> Vec<CsvRow> {
                 let at = at.of(&arm.label, Some(&other.label));
                 rows.extend(arm.minus(other, key).map(|gap| at.row(key, gap.estimate)));
             }
+        }
+        for (&(key, _), other) in arm.figures.iter().cartesian_product(later) {
+            let at = at.of(&arm.label, Some(&other.label));
+            let ratio = key.ratio().zip(arm.over(other, key));
+            rows.extend(ratio.map(|(key, ratio)| at.row(key, ratio)));
         }
         rows.extend(profile::of_arm(at, case.index, arm, later));
     }

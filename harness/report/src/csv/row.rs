@@ -4,12 +4,12 @@ use serde::Serialize;
 
 use hookbench_analysis::Findings;
 use hookbench_analysis::stats::Estimate;
-use hookbench_record::model::{ArmName, Key};
+use hookbench_record::model::{ArmName, FigureUnit, Key};
 
 #[derive(Serialize)]
 pub struct CsvRow {
     pub arm: String,
-    /// Empty, unless the figure is `arm` minus this one.
+    /// Empty, unless the figure is `arm` minus this one, or over it.
     pub versus: String,
     pub side: String,
     pub params: String,
@@ -46,6 +46,8 @@ impl<'a> RowKey<'a> {
     }
 
     pub fn row(self, key: Key, Estimate { value, margin }: Estimate) -> CsvRow {
+        let unit = key.unit(self.findings.unit());
+        let rounded = |value| rounded(value, if unit == FigureUnit::Ratio { 5 } else { 3 });
         CsvRow {
             arm: self.arms[0].map(ArmName::to_string).unwrap_or_default(),
             versus: self.arms[1].map(ArmName::to_string).unwrap_or_default(),
@@ -56,12 +58,13 @@ impl<'a> RowKey<'a> {
             value: rounded(value),
             low: margin.map(|margin| rounded(value - margin)),
             high: margin.map(|margin| rounded(value + margin)),
-            unit: key.unit(self.findings.unit()).to_string(),
+            unit: unit.to_string(),
         }
     }
 }
 
-/// To three decimals. Adding zero turns -0 into 0.
-fn rounded(value: f64) -> f64 {
-    (value * 1000.0).round() / 1000.0 + 0.0
+/// Adding zero turns -0 into 0.
+fn rounded(value: f64, decimals: i32) -> f64 {
+    let scale = 10f64.powi(decimals);
+    (value * scale).round() / scale + 0.0
 }

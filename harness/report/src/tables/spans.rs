@@ -22,12 +22,12 @@ fn add_arm(table: &mut Table, arm: &ArmFindings, keys: &[Key]) {
 
 fn title_of_span(case: &CaseFindings, metric: Metric, end: &str) -> String {
     let title = format!("{metric}, {} per skb: tracepoint to {end}", case.unit);
-    titled(&title, [case])
+    titles::titled_for_both_sides(&title, case)
 }
 
 /// A table of `entry` on both sides, with the rows that `fill` adds and then the linearization cost.
-fn of_entry(case: &CaseFindings, fill: impl Fn(&mut Table, &[Key])) -> Option<Block> {
-    let title = title_of_span(case, Metric::Entry, "first instruction");
+fn of_entry(prefix: &str, case: &CaseFindings, fill: impl Fn(&mut Table, &[Key])) -> Option<Block> {
+    let title = prefix.to_string() + &title_of_span(case, Metric::Entry, "first instruction");
     let table = Table::new(title, "arm").group(Side::Receiver, SHOWN);
     let mut table = table.group(Side::Sender, SHOWN);
     let keys = Side::BOTH
@@ -45,21 +45,23 @@ fn of_entry(case: &CaseFindings, fill: impl Fn(&mut Table, &[Key])) -> Option<Bl
     table.into_block()
 }
 
-/// Both sides with and without the copy, as in the table that was first posted to netdev.
-pub fn of_the_copy(case: &CaseFindings) -> Option<Block> {
-    let Some(linearization) = &case.linearization else {
-        return entry(case);
-    };
-    of_entry(case, |table, keys| {
-        for arm in linearization.arms.iter().flat_map(|of| case.labelled(of)) {
-            let figures = keys.iter().map(|&key| numbers::value(arm.get(key)));
-            table.row(&arm.label, figures);
+/// Every hook on both sides, as in the table that was first posted to netdev. `prefix` names the case.
+pub fn of_the_copy(prefix: &str, case: &CaseFindings) -> Option<Block> {
+    of_entry(prefix, case, |table, keys| {
+        for arm in &case.arms {
+            match case.linearization {
+                Some(_) => table.row(
+                    &arm.label,
+                    keys.iter().map(|&key| numbers::value(arm.get(key))),
+                ),
+                None => add_arm(table, arm, keys),
+            }
         }
     })
 }
 
 pub fn entry(case: &CaseFindings) -> Option<Block> {
-    of_entry(case, |table, keys| {
+    of_entry("", case, |table, keys| {
         case.arms.iter().for_each(|arm| add_arm(table, arm, keys));
         for control in case.arms.iter().filter(|arm| arm.label.is_null_control()) {
             let first = case

@@ -108,16 +108,18 @@ fn advice_names_one_sound_hook_and_another_only_if_that_is_shown_to_be_as_good()
             };
             assert!(!sound.iter().any(is_slower), "{hook} in {text}");
         }
-        let cost: f64 = between(&text, "takes ", " ")
-            .unwrap()
-            .replace(',', "")
-            .parse()
-            .unwrap();
         for hook in as_good {
             with_a_second += 1;
-            let [low, high] = interval(&csv, "cpu_per_packet", hook, first).unwrap();
+            let row = |a: &str, b: &str| {
+                let start = format!("{a},{b},");
+                csv.lines().find(|row| {
+                    row.starts_with(&start) && row.contains(",cost_ratio,cpu_per_packet,")
+                })
+            };
+            let cells = Vec::from_iter(row(hook, first).or(row(first, hook)).unwrap().split(','));
+            let [low, high] = [7, 8].map(|at| cells[at].parse::<f64>().unwrap());
             assert!(
-                low <= 0.0 && 0.0 <= high && low.abs().max(high) <= 0.0501 * cost,
+                (0.945..=1.0001).contains(&low) && (0.9999..=1.055).contains(&high),
                 "{text}"
             );
         }
@@ -153,7 +155,7 @@ fn a_wide_margin_earns_a_hook_no_mention() {
         let text = mail(&machine.record(arms));
         let answer = text.split_once("; diff is from").unwrap().0;
         assert!(
-            answer.starts_with("Use tcx: ") && !answer.contains("pull"),
+            answer.contains("Use tcx: ") && !answer.contains("pull"),
             "{text}"
         );
     }
@@ -167,7 +169,7 @@ fn the_pull_leads_only_where_it_is_shown_to_be_cheaper_than_plain_tc() {
             ("cls_bpf-pull", pull),
             ("cls_bpf", 300.0),
         ]);
-        mail(&record).starts_with("Use cls_bpf-pull:")
+        mail(&record).contains("Use cls_bpf-pull:")
     };
     assert!((0..40).filter(|&seed| leads(seed, 300.0)).count() <= 3);
     assert!(leads(0, 100.0));

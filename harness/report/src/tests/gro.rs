@@ -1,6 +1,6 @@
 //! With GRO off and on, the advice takes each hook in its best allowed state.
 
-use super::made_up::{Machine, assert_says, mail, program};
+use super::made_up::{Machine, assert_says, mail, mail_after_ratios, program};
 use hookbench_record::model::{Link, Offloads, Traffic};
 use hookbench_record::{Checked, Record};
 
@@ -40,7 +40,7 @@ fn number_after(text: &str, phrase: &str) -> f64 {
 #[test]
 fn the_saving_is_over_generic_xdp_at_its_best() {
     for wire in [WIRE, WIRE_FOR_XDP] {
-        let text = mail(&measured(&[wire, GRO]));
+        let text = mail_after_ratios(&measured(&[wire, GRO]));
         assert!(text.starts_with("Use cls_bpf, with GRO on:"), "{text}");
         assert_says(
             &text,
@@ -56,12 +56,12 @@ fn the_saving_is_over_generic_xdp_at_its_best() {
 #[test]
 fn a_lead_that_comes_only_from_slowing_generic_xdp_is_none() {
     let slowed: &[_] = &[("xdpgeneric", 6000.0), ("cls_bpf", 2900.0)];
-    let text = mail(&measured(&[WIRE_FOR_XDP, slowed]));
+    let text = mail_after_ratios(&measured(&[WIRE_FOR_XDP, slowed]));
     assert!(
         text.starts_with("The data can't tell cls_bpf from xdpgeneric with GRO off"),
         "{text}"
     );
-    let text = mail(&measured(&[WIRE, slowed]));
+    let text = mail_after_ratios(&measured(&[WIRE, slowed]));
     assert_says(&text, &["Use cls_bpf: it", "That holds with GRO off."]);
 
     let mut alone = measured(&[WIRE, GRO]);
@@ -82,7 +82,7 @@ fn a_port_that_fails_on_merged_skbs_gets_no_credit_for_gro() {
             helper: None,
         });
     }
-    let text = mail(&record);
+    let text = mail_after_ratios(&record);
     assert!(text.starts_with("Use cls_bpf, with GRO off:"), "{text}");
     assert!(!text.contains("GRO can be on"), "{text}");
 }
@@ -90,9 +90,9 @@ fn a_port_that_fails_on_merged_skbs_gets_no_credit_for_gro() {
 #[test]
 fn an_export_that_a_port_might_beat_earns_xdp_no_advice() {
     let mut record = measured(&[WIRE_FOR_XDP]);
-    assert!(mail(&record).starts_with("Use xdpgeneric"));
+    assert!(mail_after_ratios(&record).starts_with("Use xdpgeneric"));
     record.cases[0].excess_pull = Some("has a side effect (my.c:3) before a bounds check".into());
-    let text = mail(&record);
+    let text = mail_after_ratios(&record);
     assert!(!text.contains("Use xdpgeneric"), "{text}");
     assert_says(&text, &["A port by hand may beat both", "(my.c:3)"]);
 }

@@ -253,6 +253,12 @@ pub fn mail(record: &Record) -> String {
     words(&findings(record), Format::Mail)
 }
 
+/// The short form after its first sentence, which has the ratios.
+pub fn mail_after_ratios(record: &Record) -> String {
+    let text = mail(record);
+    text.split_once("(paired). ").expect(&text).1.into()
+}
+
 #[track_caller]
 pub fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {

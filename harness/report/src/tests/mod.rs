@@ -12,5 +12,6 @@ mod made_up;
 mod margins;
 mod profiles;
 mod questions;
+mod ratios;
 mod sweeps;
 mod windows;

@@ -125,7 +125,8 @@ fn functions_add_up_to_the_whole_cost_and_to_its_difference() {
     let record = with_and_without_the_copy(1);
     let csv = shown(&record, Format::Csv);
     for arms in ["xdpgeneric,,", "cls_bpf,,", "xdpgeneric,cls_bpf,"] {
-        let [parts, whole] = [",function_cost,", ",cpu_per_packet,"].map(|of| sum(&csv, arms, of));
+        let [parts, whole] =
+            [",function_cost,", ",cost,cpu_per_packet,"].map(|of| sum(&csv, arms, of));
         assert!(whole > 400.0 && (parts - whole).abs() < 0.1, "{arms}");
     }
     let findings = findings(&record);

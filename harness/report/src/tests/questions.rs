@@ -1,7 +1,8 @@
 //! The short form answers what was asked.
 
 use super::made_up::{
-    arm, assert_says, findings, mail, program, prose, record, shown, usual, words,
+    arm, assert_says, findings, mail, mail_after_ratios, program, prose, record, shown, usual,
+    words,
 };
 use crate::Format;
 use hookbench_analysis::Findings;
@@ -45,10 +46,10 @@ fn the_question_follows_from_the_arms_and_the_settings() {
 #[test]
 fn the_question_that_a_result_holds_is_the_one_that_is_answered() {
     let mut record = usual(|_| {});
-    assert!(mail(&record).starts_with("Linearization costs 160 +/-"));
+    assert!(mail_after_ratios(&record).starts_with("Linearization costs 160 +/-"));
     record.question = Question::WhichHook;
     let findings = Findings::of(&record).unwrap();
-    assert!(words(&findings, Format::Mail).starts_with("Use cls_bpf"));
+    assert!(words(&findings, Format::Mail).contains("(paired). Use cls_bpf"));
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn the_mail_for_a_users_program_has_the_advice_and_the_command() {
     let mut record = usual(|_| {});
     record.cases[0].params.program = Some(program("my.o:f"));
     record.cases[0].program_path = Some("my.o".into());
-    let text = mail(&record);
+    let text = mail_after_ratios(&record);
     assert!(
         text.starts_with("Use cls_bpf: ") && !text.contains("inearization"),
         "{text}"

@@ -61,6 +61,7 @@ fn put_in_pools(arm: &mut ArmResult, core: Core) {
             pass,
             windows: 3,
             time: 6_000_000,
+            is_stolen: false,
             ipc: (core.ipc)(number),
             frequency: core.frequency,
             counted,
@@ -78,6 +79,7 @@ fn probe(mut record: Record, core: Core) -> Record {
         peak_ipc: core.peak_ipc,
         ipc_cutoff: 0.98 * core.peak_ipc,
         usual_frequency: core.frequency,
+        has_steal_clock: true,
     });
     record
 }
@@ -319,7 +321,7 @@ fn a_run_that_was_mostly_quiet_gets_by_with_little_quiet_time_in_one_pass() {
     assert_says(&in_three_set_ups, &["quiet windows, 53% quiet"]);
     assert_says(
         &with_unmarked_quiet_in(|round| round == 0),
-        &["51% of the windows were quiet, but too few of some arm's"],
+        &["shared core, 51% quiet"],
     );
 }
 

@@ -5,9 +5,9 @@ use itertools::Itertools;
 use super::figures;
 use crate::names::Names;
 use crate::numbers::{self, as_list, framed, percent};
+use crate::titles;
 use hookbench_analysis::{
     Advice, CaseFindings, Findings, Handicap, Lead, NoAdvice, Ranking, Recommendation, RivalState,
-    WindowSet,
 };
 use hookbench_record::model::{ArmName, Family, Hook, Link, Offloads};
 use hookbench_record::{Checked, Condition};
@@ -128,7 +128,16 @@ fn offloads<'c>(cases: impl IntoIterator<Item = &'c CaseFindings>) -> Option<Str
 
 fn cost(case: &CaseFindings, label: &ArmName) -> String {
     let amount = numbers::value(case.labelled(label).and_then(|arm| arm.get(case.cost)));
-    format!("{amount} {}", figures::after_amount(case.cost, case.unit))
+    let windows = case
+        .windows
+        .origin_of(case.cost)
+        .probe()
+        .map(|of| titles::name_of(of.used));
+    let windows = framed(" (", windows.unwrap_or_default(), ")");
+    format!(
+        "{amount} {}{windows}",
+        figures::after_amount(case.cost, case.unit)
+    )
 }
 
 /// "Use" a hook, or "Send with" a mode.
@@ -151,16 +160,9 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, advice: &Advice) -> String
         }
         Lead::Inconclusive => {
             let unit = figures::after_amount(case.cost, case.unit);
-            // The windows that weren't quiet may hold far more packets.
-            let or_else = match case.origin.probe() {
-                Some(of) if of.used == WindowSet::Quiet && !of.was_mostly_quiet() => {
-                    ", or give --windows all"
-                }
-                _ => "",
-            };
             format!(
                 "The data can't tell {leader} from {rival}: the difference is {saving} {unit}. \
-                 Measure for longer{or_else}."
+                 Measure for longer."
             )
         }
         Lead::Disputed(other, key) => {
@@ -180,16 +182,30 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, advice: &Advice) -> String
                 ),
                 false => format!("{} {leader}{state}: it takes {cost}", verb_for(leader)),
             };
-            if ranking.saving.differs() && ranking.rival_state != RivalState::Slowed {
-                text += &format!(", {saving} less than {rival}");
+            let is_saving = ranking.saving.differs() && ranking.saving.estimate.value > 0.0;
+            if ranking.is_ahead() && is_saving && ranking.rival_state != RivalState::Slowed {
+                let cycles = case
+                    .in_cycles(ranking.saving.estimate)
+                    .filter(|_| ranking.excess.is_some());
+                let cycles = framed(
+                    " (",
+                    &cycles
+                        .map(|of| numbers::number(of.value))
+                        .unwrap_or_default(),
+                    " cycles)",
+                );
+                text += &format!(", {saving}{cycles} less than {rival}");
                 // On a device, the copied share has a sentence or a column of its own.
                 if let Some(share) = ranking.copies_spared.filter(|_| case.copying.is_none()) {
                     text += &format!(", which copied {} of the skbs", percent(share));
                 }
             }
-            if let Some(bound) = ranking.as_good_within.map(numbers::bound) {
+            if let Some(bound) = ranking
+                .as_good_within
+                .map(|share| numbers::percent_bound(100.0 * share))
+            {
                 let arms = figures::is_or_are(&ranking.as_good);
-                text += &format!("; {arms} as good, within {bound} {}", case.unit);
+                text += &format!("; {arms} as good, within {bound}");
             }
             text + "."
         }

@@ -2,11 +2,12 @@
 
 use itertools::Itertools;
 
+use super::figures;
 use crate::names::Names;
 use crate::numbers::{self, as_list, framed, number, percent, with_margin};
 use crate::titles;
 use hookbench_analysis::stats::{Estimate, Significance};
-use hookbench_analysis::{CaseFindings, CopyCost, Copying, Findings, WindowSet};
+use hookbench_analysis::{CaseFindings, CopyCost, Copying, Findings};
 use hookbench_record::model::Fact;
 
 /// With more cases than this, a sentence gives the range of their costs and not each one.
@@ -33,17 +34,11 @@ fn which(cases: &[&CaseFindings]) -> String {
         .iter()
         .map(|of| of.linearization.as_ref()?.merged_length);
     let lengths: Option<Vec<f64>> = lengths.collect();
-    let mut used = cases.iter().map(|case| Some(case.origin.probe()?.used));
-    let unusual = used
-        .all_equal_value()
-        .ok()
-        .flatten()
-        .filter(|of| *of != WindowSet::Quiet);
     let parts = [
         Some("receiver p50".into()),
         lengths.map(|all| format!("merged skbs of {} B", numbers::range(all, number))),
         titles::cache_state(cases),
-        unusual.map(|used| titles::name_of(used).into()),
+        titles::windows_used(cases),
     ];
     format!("({})", parts.iter().flatten().join(", "))
 }
@@ -77,7 +72,15 @@ fn cost_in(case: &CaseFindings) -> Option<String> {
                 Significance::Inconclusive => "The data can't tell what linearization costs:",
             };
             let amount = with_margin(cost.estimate);
-            format!("{start} {amount} {} per skb {}.", case.unit, which(&[case]))
+            let cycles = cost
+                .differs()
+                .then(|| figures::or_cycles(case, cost.estimate));
+            let cycles = cycles.unwrap_or_default();
+            format!(
+                "{start} {amount} {} per skb{cycles} {}.",
+                case.unit,
+                which(&[case])
+            )
         }
     })
 }
@@ -132,7 +135,13 @@ fn costs_in_sweep(findings: &Findings) -> Option<String> {
         }
     }
     let others_are_free = are_free.into_iter().reduce(|a, b| a && b);
-    let each = |&(case, cost)| format!("{} for {}", with_margin(cost), names.name(case));
+    let each = |&(case, cost): &(usize, Estimate)| {
+        let cycles = cases[case]
+            .in_cycles(cost)
+            .map(|cycles| number(cycles.value));
+        let cycles = framed(" (", &cycles.unwrap_or_default(), " cycles)");
+        format!("{}{cycles} for {}", with_margin(cost), names.name(case))
+    };
     let amounts = match costs.len() {
         0 if others_are_free? => {
             return Some("Linearization costs nothing in any case, within the margins.".into());

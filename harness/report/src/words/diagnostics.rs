@@ -3,10 +3,8 @@
 use itertools::Itertools;
 
 use super::{causes, figures};
-use crate::format::Format;
 use crate::names::{self, Names};
 use crate::numbers::{as_list, count, framed, number, percent};
-use crate::titles::quiet_share;
 use hookbench_analysis::{Diagnostic, Findings, Problem, WindowSet};
 use hookbench_record::Retries;
 use hookbench_record::model::{ArmName, Hook, Key};
@@ -19,10 +17,20 @@ struct Similar<'f> {
     figures_vary: bool,
 }
 
-/// The short form has only those that bear on its answer.
-pub fn of(findings: &Findings, format: Format) -> Vec<String> {
-    let is_shown = |diagnostic: &&Diagnostic| diagnostic.matters || format != Format::Mail;
-    in_sentences(findings, findings.diagnostics.iter().filter(is_shown))
+/// Those that should change what the reader does.
+pub fn warnings(findings: &Findings) -> Vec<String> {
+    in_sentences(
+        findings,
+        findings.diagnostics.iter().filter(|of| of.matters),
+    )
+}
+
+/// The others, which only the whole report has.
+pub fn notes(findings: &Findings) -> Vec<String> {
+    in_sentences(
+        findings,
+        findings.diagnostics.iter().filter(|of| !of.matters),
+    )
 }
 
 pub fn in_sentences<'f>(
@@ -277,22 +285,15 @@ fn by_source(findings: &Findings, values: &[(usize, Option<String>)]) -> String 
         .join(", ")
 }
 
-/// The notice that comes ahead of any answer from a shared core.
-pub fn shared_core(findings: &Findings) -> Option<String> {
-    let cases = findings.cases_where(|case| case.origin.used() == WindowSet::SharedCore);
-    let probes = Vec::from_iter(
-        cases
-            .iter()
-            .flat_map(|&at| findings.cases[at].origin.probe()),
-    );
-    let share = quiet_share(&probes);
-    let which = Names::of_cases(findings).only_for(&cases);
-    let why = if probes.iter().all(|probe| probe.was_mostly_quiet()) {
-        format!("{share} of the windows were quiet, but too few of some arm's")
-    } else {
-        format!("too few windows were quiet ({share})")
-    };
-    let effect =
-        "so the figures include the host's load and may not repeat. Run again, or for longer";
-    (!cases.is_empty()).then(|| format!("Shared core{which}: {why}, {effect}."))
+/// `None` if every case has them.
+pub fn how_to_get_quiet_times(findings: &Findings) -> Option<String> {
+    let mut cases = findings.cases.iter();
+    let is_shared = cases.any(|case| case.origin.used() == WindowSet::SharedCore);
+    (is_shared && findings.sources.len() == 1).then(|| match findings.duration_for_quiet_times() {
+        Some(duration) => format!(
+            "--duration {}s would probably get quiet times",
+            duration.as_secs()
+        ),
+        None => "too few quiet windows to say which --duration would get quiet times".into(),
+    })
 }

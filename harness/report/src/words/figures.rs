@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::numbers::as_list;
+use crate::numbers::{as_list, framed, number};
+use hookbench_analysis::CaseFindings;
+use hookbench_analysis::stats::Estimate;
 use hookbench_record::model::{Key, Metric, Unit};
 
 pub fn name(key: Key) -> String {
@@ -41,6 +43,21 @@ pub fn after_amount(key: Key, unit: Unit) -> String {
         (Key::PER_WIRE_PACKET, _) => format!("{unit} per wire packet on the receiver (mean total)"),
         _ => with_unit(key, unit),
     }
+}
+
+/// What an arm takes more or less of than another.
+pub fn what_is_taken(key: Key, unit: Unit) -> String {
+    match (key, unit) {
+        (Key::CPU_PER_PACKET | Key::CPU_PER_WIRE_PACKET, Unit::Ns) => name(key),
+        (_, Unit::Ns) => after_amount(key, unit).replacen("ns", "time", 1),
+        (_, Unit::Instructions) => after_amount(key, unit),
+    }
+}
+
+/// Such as ", or 1,020 cycles". Empty where the core's frequency isn't known.
+pub fn or_cycles(case: &CaseFindings, time: Estimate) -> String {
+    let cycles = case.in_cycles(time).map(|cycles| number(cycles.value));
+    framed(", or ", &cycles.unwrap_or_default(), " cycles")
 }
 
 pub fn before_and_after() -> [String; 2] {

@@ -8,3 +8,4 @@ pub mod copy;
 pub mod diagnostics;
 pub mod figures;
 pub mod gate;
+pub mod headline;

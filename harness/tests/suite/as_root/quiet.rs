@@ -105,7 +105,8 @@ fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
         let rounds = first_case(&scratch)["arms"][0]["rounds"].clone();
         let bins = rounds.as_array().unwrap().iter();
         let bins = bins.flat_map(|round| round["by_ipc"].as_array().unwrap());
-        bins.map(|bin| bin["ipc"] == 0.0).collect::<Vec<bool>>()
+        bins.map(|bin| bin["is_stolen"] == true)
+            .collect::<Vec<bool>>()
     };
     assert!(taken_by_others(run).contains(&false));
 
@@ -116,4 +117,8 @@ fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
     let report = report.exits(0, &["other processes took", "of CPU 0, before"]);
     let words = Vec::from_iter(report.stdout.split_whitespace()).join(" ");
     assert_eq!(words.matches("of CPU 0, before").count(), 1);
+    let figures = scratch
+        .hookbench("report result.json --format csv")
+        .figures();
+    assert!(figures.get("", "machine stolen") > 10.0);
 }

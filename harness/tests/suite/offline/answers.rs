@@ -28,7 +28,7 @@ fn on_a_terminal(scratch: &Scratch, command: &str) -> String {
 
 #[test]
 fn a_default_run_fits_a_screen_and_does_not_advise_the_pull() {
-    let mail = mail_of("advises-pull", 23);
+    let mail = mail_of("advises-pull", 28);
     assert!(
         mail[0].contains("Use tcx:") && !mail[0].contains("pull"),
         "{}",

@@ -14,6 +14,7 @@ use super::driver::{ArmConfig, Driver, JobEnv, OnStall, Turn};
 use super::retry::measure_turn;
 use crate::host::Request;
 use crate::plan::{LOOKS, Plan, Schedule, Workload};
+use hookbench_analysis::thresholds::MIN_PACKETS_FOR_P99;
 use hookbench_base::error::{ArmStalled, CommandEnded};
 use hookbench_record::model::PassKind;
 use hookbench_record::{Case, Record, Round, Warning, file};
@@ -56,6 +57,10 @@ struct JobState {
     progress: f64,
     /// Up to the end of the last round, without the overhead.
     elapsed: Duration,
+    /// For how long the windows of the finished rounds were open, and those of the current one.
+    in_windows: Duration,
+    in_windows_of_round: Duration,
+    command_began: Option<Instant>,
     looks_taken: usize,
     /// The size of the rounds in the result, including those of earlier jobs.
     bytes: u64,
@@ -69,14 +74,16 @@ struct JobState {
 
 impl JobRun<'_> {
     /// Adds the job's cases to `record`, with whatever rounds they finished, even on failure, and
-    /// their size to `bytes`.
+    /// their size to `bytes`. The command `began` at that time.
     pub fn measure(
         mut self,
         observer: &mut dyn Observer,
         record: &mut Record,
         bytes: &mut u64,
+        began: Instant,
     ) -> Result<()> {
         self.state.bytes = *bytes;
+        self.state.command_began = Some(began);
         let outcome = self.measure_blocks(observer, record);
         *bytes = self.result_bytes();
         self.record_peak_ipc();
@@ -222,20 +229,33 @@ impl JobRun<'_> {
             true => since_start,
             false => since_start.saturating_sub(self.env.overhead),
         };
-        let quiet = self.share_of_quiet();
+        self.state.in_windows += self.state.in_windows_of_round;
+        let tail = self.share_of_senders_tail();
         self.state.progress = self
             .schedule
-            .progress(self.rounds(), self.state.elapsed, quiet);
+            .progress(self.rounds(), self.state.elapsed, tail);
         if self.schedule.lacks_set_ups(self.state.blocks.len()) {
             self.state.progress = self.state.progress.min(NEARLY_DONE);
         }
         Ok(())
     }
 
+    /// The least share that any arm has of the skbs that the sender's p99 needs. One-way traffic needs none.
+    fn share_of_senders_tail(&self) -> f64 {
+        let timed = |round: &Round| Some(round.sender.as_ref()?.counts.seen);
+        let arms = self.cases.iter().flat_map(|case| &case.arms);
+        let counts =
+            arms.filter_map(|arm| arm.rounds.iter().filter_map(timed).reduce(|a, b| a + b));
+        counts
+            .min()
+            .map_or(1.0, |count| count as f64 / MIN_PACKETS_FOR_P99)
+    }
+
     /// Changing the traffic takes time, so the cases are shuffled and then the arms within each.
     /// Returns what each case gave, in the cases' own order.
     fn shuffled_round(&mut self) -> Result<Vec<RoundOfCase>> {
         self.env.timer.check_for_signal()?;
+        self.state.in_windows_of_round = Duration::ZERO;
         let mut all = vec![RoundOfCase::default(); self.cases.len()];
         let mut order = Vec::from_iter(0..self.cases.len());
         fastrand::shuffle(&mut order);
@@ -257,7 +277,8 @@ impl JobRun<'_> {
         };
         let schedule = &schedule;
         let mut rounds = vec![Round::default(); self.configs.len()];
-        for (arm, kind, length) in order::turns(&self.configs, schedule, shuffle) {
+        let is_reversed = round.is_none_or(|round| round % 2 == 1);
+        for (arm, kind, length) in order::turns(&self.configs, schedule, is_reversed, shuffle) {
             self.run_traffic_of(case)?;
             self.state.current_arm = arm;
             let (config, driver) = (&self.configs[arm], self.driver.as_mut());
@@ -271,6 +292,7 @@ impl JobRun<'_> {
             let (env, sparse_window) = (&mut self.env, &mut self.sparse_window);
             let (mut measured, mut retries) =
                 measure_turn(driver, env, turn, length, sparse_window)?;
+            self.state.in_windows_of_round += env.in_windows;
             // A TCP flow that one arm has nearly stalled would still be backing off under the next.
             let rate = measured.packets() as f64 / length.as_secs_f64();
             let is_slow =

@@ -30,13 +30,18 @@ impl<'a> JobRun<'a> {
             hosts,
             timer,
             overhead: Duration::ZERO,
+            in_windows: Duration::ZERO,
             peak_ipc: Default::default(),
             profile_scale: None,
             time_per_packet: None,
             call_tree: Default::default(),
         };
         let mut driver: Box<dyn Driver> = match work {
-            Workload::Run(work) => Box::new(RunDriver::new(work, &parts, addresses)),
+            Workload::Run(work) => {
+                let has_short_turns =
+                    Schedule::new(plan, env.unit(), &plan.jobs[index].work, 1).has_short_turns();
+                Box::new(RunDriver::new(work, &parts, addresses, has_short_turns))
+            }
             Workload::Tx(work) => Box::new(TxDriver::new(work, &parts, addresses, &mut env)?),
         };
         let mut arms = UsableArms::default();
@@ -58,7 +63,13 @@ impl<'a> JobRun<'a> {
         };
         let cases: Vec<Case> = work.params().into_iter().map(case_with).collect();
         let passes = arms.configs.iter().flat_map(|of| &of.passes).count() * cases.len();
-        let mut schedule = Schedule::new(plan.effort, env.unit(), work, plan.case_count(), passes);
+        let mut schedule = Schedule::new(plan, env.unit(), work, passes);
+        if parts[0].shares_a_working_cpu || driver.times_latency_when_unmarked() {
+            schedule = schedule.with_long_windows();
+        }
+        if schedule.has_short_turns() && arms.configs.iter().any(|of| of.is_slow_to_detach) {
+            schedule = schedule.for_slow_arms();
+        }
         if arms.configs.iter().any(|config| config.resets_link) {
             schedule = schedule.for_resets();
         }
@@ -74,7 +85,7 @@ impl<'a> JobRun<'a> {
             sparse_window: schedule.pass,
             state: JobState::default(),
         };
-        run.enable_smt_probe(work, &parts[0]);
+        run.enable_smt_probe(&parts[0]);
         Ok(run)
     }
 }

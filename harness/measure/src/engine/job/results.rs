@@ -21,6 +21,10 @@ impl JobRun<'_> {
                 ..case
             });
         }
+        if let Some((spent, began)) = record.time_spent.as_mut().zip(self.state.command_began) {
+            spent.in_windows += self.state.in_windows.as_nanos() as u64;
+            spent.in_all = self.env.timer.since(began).as_nanos() as u64;
+        }
         record.warnings.add(self.warnings.iter().cloned());
     }
 

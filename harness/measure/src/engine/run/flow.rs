@@ -16,6 +16,8 @@ use hookbench_record::model::Side;
 const NETPERF_CONTROL_PACKETS: u64 = 30;
 /// For TCP to open its window, and for the kernel to finish taking the last set-up apart.
 const RAMP_UP: Duration = Duration::from_millis(10);
+/// Enough for both where turns are short: a private link's round trip takes microseconds.
+const QUICK_START: Duration = Duration::from_millis(1);
 /// The length of a window that only checks whether traffic arrives.
 pub const POLL_WINDOW: Duration = Duration::from_millis(5);
 
@@ -56,10 +58,14 @@ impl RunDriver<'_> {
             true => (NETPERF_CONTROL_PACKETS, " from netperf"),
             false => (0, ""),
         };
+        let (poll_window, ramp_up) = match self.has_short_turns {
+            true => (QUICK_START, QUICK_START),
+            false => (POLL_WINDOW, RAMP_UP),
+        };
         let mut arrived = 0;
         let timer = env.timer;
         let has_started = timer.wait_until(SILENCE_TIMEOUT, || {
-            arrived += Self::poll(env)?.round.packets();
+            arrived += Self::take_window(env, poll_window, false)?.round.packets();
             Ok(arrived > control_packets)
         })?;
         let hint = match self.parts[0].addresses {
@@ -72,7 +78,7 @@ impl RunDriver<'_> {
             case.traffic,
             self.suspects()
         );
-        timer.sleep(RAMP_UP)
+        timer.sleep(ramp_up)
     }
 
     /// Gets the traffic going again on a link that has just come back. If that fails, the turn will stall.
@@ -107,16 +113,20 @@ impl RunDriver<'_> {
         length: Duration,
         is_profiled: bool,
     ) -> Result<Window> {
-        let mut all = Window::default();
+        let (mut all, in_earlier_windows) = (Window::default(), env.in_windows);
         env.hosts.tell_all(RunRequest::OpenWindow)?;
         let sampled = is_profiled.then(|| env.sample(length)).transpose()?;
         if !is_profiled {
-            env.timer.sleep(length)?;
+            env.keep_window_open(length)?;
         }
         for own in env.hosts.ask_all::<Window>(RunRequest::CloseWindow)? {
             all.round.fill_from(own.round);
             all.has_lost_carrier |= own.has_lost_carrier;
             all.replies_arrived = all.replies_arrived.or(own.replies_arrived);
+        }
+        // The host's clock also has the time between its readings of the counters and our wait.
+        if let Some(delivery) = &all.round.delivery {
+            env.in_windows = in_earlier_windows + Duration::from_nanos(delivery.elapsed);
         }
         all.round.sampled = sampled;
         Ok(all)

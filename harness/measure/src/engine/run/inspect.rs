@@ -30,7 +30,7 @@ impl RunDriver<'_> {
         let is_baseline = |config: &&ArmConfig| config.version == Version::Baseline;
         let (older, newer): (Vec<_>, Vec<_>) = configs.iter().partition(is_baseline);
         if self.attach_copy(env, &newer, PassKind::Coverage)? {
-            env.timer.sleep(schedule.pass)?;
+            env.timer.sleep(schedule.pass.min(schedule.audit))?;
             let coverage: Coverage = env.ask(RunRequest::ReadCoverage)?;
             case.coverage = (coverage.reached > 0).then_some(coverage);
         }

@@ -13,13 +13,13 @@ use anyhow::{Result, bail};
 use super::Observer;
 use super::driver::{ArmConfig, Driver, JobEnv, OnStall, TriedArm, Turn};
 use super::windows::in_windows;
-use crate::host::{Attached, Attachment, RunRequest, SetUpInfo};
+use crate::host::{Attached, Attachment, LinkRole, RunRequest, SetUpInfo};
 use crate::plan::{RunWork, Schedule, Version};
 use crate::probe::queues::Queues;
 use hookbench_base::files;
 use hookbench_net::program::{export, maps::Dump};
 use hookbench_record::model::{
-    Arm, ArmName, Fact, Family, Hook, Method, Observed, Offloads, PassKind, Transport,
+    Arm, ArmName, Fact, Family, Hook, Method, Observed, Offloads, PassKind, Point, Transport,
 };
 use hookbench_record::packets::Addresses;
 use hookbench_record::{Case, Counts, Round};
@@ -32,6 +32,9 @@ pub struct RunDriver<'a> {
     addresses: Addresses,
     /// Each host's part of the set-up.
     parts: Vec<SetUpInfo>,
+    has_short_turns: bool,
+    /// Whether the `tcx` arms have a link of their own.
+    has_tcx_link: bool,
     attached: Option<Attachment>,
     /// The versions that have dropped every packet at an arm where they could read all of each.
     drop_whole_packets: HashSet<Version>,
@@ -48,7 +51,12 @@ struct RoundQueues {
 }
 
 impl<'a> RunDriver<'a> {
-    pub fn new(work: &'a RunWork, parts: &[SetUpInfo], mut addresses: Addresses) -> Self {
+    pub fn new(
+        work: &'a RunWork,
+        parts: &[SetUpInfo],
+        mut addresses: Addresses,
+        has_short_turns: bool,
+    ) -> Self {
         if work.common.link.is_private() {
             addresses = Addresses::of_traffic(&work.common);
         }
@@ -56,6 +64,8 @@ impl<'a> RunDriver<'a> {
             work,
             addresses,
             parts: parts.to_vec(),
+            has_short_turns,
+            has_tcx_link: false,
             attached: None,
             drop_whole_packets: HashSet::new(),
             queues: RoundQueues::default(),
@@ -69,10 +79,24 @@ impl<'a> RunDriver<'a> {
             && !self.work.wants_only_marked_passes
     }
 
+    /// Two cold flows would go through the same file, and the first would warm it for the second.
+    fn can_have_tcx_link(&self) -> bool {
+        self.has_short_turns && !self.work.cases.iter().any(|case| case.is_cold())
+    }
+
+    fn use_link_of(&self, env: &mut JobEnv, hook: Hook) -> Result<()> {
+        match (self.has_tcx_link, hook.point()) {
+            (false, _) => Ok(()),
+            (true, Some(Point::Tcx)) => env.tell(RunRequest::UseLink(LinkRole::Tcx)),
+            (true, _) => env.tell(RunRequest::UseLink(LinkRole::Shared)),
+        }
+    }
+
     /// Returns once the link is up, and says whether it may have been down.
     fn attach(&mut self, env: &mut JobEnv, attachment: Attachment) -> Result<bool> {
         let last = self.attached.replace(attachment);
         let start = env.timer.now();
+        self.use_link_of(env, attachment.hook)?;
         let replies: Vec<Attached> = env.hosts.ask_all(RunRequest::Attach(attachment))?;
         let was_disturbed = replies.iter().any(|reply| reply.has_disturbed_link);
         // Some drivers have more queues, or fewer, while they run a program.
@@ -130,12 +154,21 @@ impl Driver for RunDriver<'_> {
                 config.passes.push(PassKind::Latency);
             }
         }
+        let has_own_link = hook == Hook::Tcx && self.can_have_tcx_link();
+        config.is_slow_to_detach =
+            !has_own_link && hook.point().is_some_and(Point::is_slow_to_detach);
+        if has_own_link {
+            env.tell(RunRequest::UseLink(LinkRole::Tcx))?;
+        }
         let attach = |&pass| {
             env.hosts
                 .ask_all(RunRequest::Attach(config.attachment(pass)?))
         };
         let replies: Result<Vec<Vec<Attached>>> = config.passes.iter().map(attach).collect();
         self.detach(env)?;
+        if has_own_link {
+            env.tell(RunRequest::UseLink(LinkRole::Shared))?;
+        }
         let replies = replies?.concat();
         let work = self.work;
         let is_export = label.arm.family() == Some(Family::Tc) && config.version == Version::Main;
@@ -150,6 +183,7 @@ impl Driver for RunDriver<'_> {
                 slowdown.cause
             );
         }
+        self.has_tcx_link |= has_own_link;
         Ok((config, Observed::default(), replies))
     }
 
@@ -171,11 +205,20 @@ impl Driver for RunDriver<'_> {
         case.program_path = self.work.program.path.as_deref().and_then(files::relative);
     }
 
-    /// The flow starts with nothing attached.
+    /// Each link's flow starts with nothing attached.
     fn start_traffic(&mut self, env: &mut JobEnv, case: usize, schedule: &Schedule) -> Result<()> {
-        self.detach(env)?;
-        self.start_flow(env, case, schedule, false)?;
-        self.await_traffic(env, case)
+        for hook in self
+            .has_tcx_link
+            .then_some(Hook::Tcx)
+            .into_iter()
+            .chain([Hook::None])
+        {
+            self.use_link_of(env, hook)?;
+            self.detach(env)?;
+            self.start_flow(env, case, schedule, false)?;
+            self.await_traffic(env, case)?;
+        }
+        Ok(())
     }
 
     fn times_latency_when_unmarked(&self) -> bool {

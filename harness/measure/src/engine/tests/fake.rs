@@ -9,8 +9,8 @@ use anyhow::{Result, bail, ensure};
 use crate::engine::run::flow::POLL_WINDOW;
 use crate::engine::{self, Hosts, Observer, Timer};
 use crate::host::{
-    Attached, Audited, CapturedFrame, Host, Machine, Reply, Request, RunRequest, SetUpInfo,
-    TxFeatures, TxRequest, Window,
+    Attached, Audited, CapturedFrame, Host, LinkRole, Machine, Reply, Request, RunRequest,
+    SetUpInfo, TxFeatures, TxRequest, Window,
 };
 use crate::plan::{Plan, SamplingInterval, Version, Workload};
 use crate::probe::smt::SmtReading;
@@ -54,8 +54,9 @@ pub struct Core {
     pub ipc_of_other_cpus: f64,
     /// The peak IPC that earlier runs have seen, or 0.
     pub remembered: f64,
-    /// How long the working CPU has run other processes, at each time since the start.
-    pub others_time: fn(Duration) -> Duration,
+    /// How long the working CPU has been taken from us, at each time since the start. Nothing arrives
+    /// in that time.
+    pub stolen_time: fn(Duration) -> Duration,
 }
 
 pub struct Script {
@@ -99,6 +100,7 @@ pub enum Event {
     SetUp,
     /// With the frame size, where the request has one.
     TrafficStarted(Option<usize>),
+    UseLink(LinkRole),
     Turn(Arm),
     /// With its queue, where there are several.
     Window(u32),
@@ -174,7 +176,14 @@ impl Timer for Fake {
     fn sleep(&self, duration: Duration) -> Result<()> {
         let mut state = self.state.borrow_mut();
         if state.has_traffic && !state.is_stalled() {
-            state.arrived += state.script.packets_per_second * duration.as_secs_f64();
+            let stolen_by = |time| {
+                state
+                    .script
+                    .core
+                    .map_or(Duration::ZERO, |core| (core.stolen_time)(time))
+            };
+            let ours = duration - (stolen_by(state.elapsed + duration) - stolen_by(state.elapsed));
+            state.arrived += state.script.packets_per_second * ours.as_secs_f64();
         }
         state.elapsed += duration;
         match state.script.interrupt_after {
@@ -227,6 +236,7 @@ impl State {
                         peak_ipc: core.remembered,
                         ipc_cutoff: 0.0,
                         usual_frequency: 0.0,
+has_steal_clock: true,
                     }),
                     ..SetUpInfo::default()
                 }
@@ -239,8 +249,8 @@ impl State {
                 ().into()
             }
             Request::ReadSmtProbe => {
-                let others_time = (self.script.core.unwrap().others_time)(self.elapsed);
-                vec![reading(self.ipc(), self.frequency(), others_time)].into()
+                let stolen_time = (self.script.core.unwrap().stolen_time)(self.elapsed);
+                vec![reading(self.ipc(), self.frequency(), stolen_time)].into()
             }
             Request::SurveyCpus => {
                 let ipc = self.script.core.unwrap().ipc_of_other_cpus;
@@ -308,6 +318,7 @@ impl State {
                 }
                 .into()
             }
+            RunRequest::UseLink(role) => self.events.push(Event::UseLink(role)).into(),
             RunRequest::Detach => {
                 self.arm = None;
                 self.move_to(None);
@@ -534,10 +545,10 @@ impl State {
     }
 }
 
-fn reading(ipc: f64, frequency: f64, others_time: Duration) -> SmtReading {
+fn reading(ipc: f64, frequency: f64, stolen_time: Duration) -> SmtReading {
     SmtReading {
         ipc,
         frequency,
-        others_time: others_time.as_nanos() as u64,
+        stolen_time: stolen_time.as_nanos() as u64,
     }
 }

@@ -91,7 +91,7 @@ fn each_case_has_its_own_time_and_a_duration_is_always_spent() {
         options.sizes = vec![256, 512];
         options.flows = vec![1, 2];
     });
-    assert_eq!(decide(&sweep, |_, _| 100), (Decision::Within, 21));
+    assert_eq!(decide(&sweep, |_, _| 100), (Decision::Within, 20));
     let fixed = plan(|options| options.shared.effort.duration = Some(Duration::from_secs(8)));
     assert_eq!(decide(&fixed, |_, _| 100), (Decision::Within, 8));
 }

@@ -8,6 +8,7 @@ mod stalls;
 
 use std::time::Duration;
 
+use crate::host::LinkRole;
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
 use fake::{Event, Outcome, Script, Stall, measure};
 use hookbench_base::error::Interrupted;
@@ -101,7 +102,7 @@ impl Outcome {
 }
 
 #[test]
-fn every_arm_has_a_turn_in_every_round_and_the_order_changes() {
+fn every_arm_has_three_turns_in_every_round_and_the_order_changes() {
     fastrand::seed(1);
     let plan = tx_plan();
     let outcome = measure(&plan, Script::default());
@@ -112,7 +113,7 @@ fn every_arm_has_a_turn_in_every_round_and_the_order_changes() {
         .filter(|e| matches!(e, Event::Turn(_)))
         .collect();
     let rounds: Vec<_> = turns.chunks(plan.arms.len()).collect();
-    assert_eq!(rounds.len(), ROUNDS);
+    assert_eq!(rounds.len(), 3 * ROUNDS);
     for round in &rounds {
         assert!(
             plan.arms
@@ -121,6 +122,27 @@ fn every_arm_has_a_turn_in_every_round_and_the_order_changes() {
         );
     }
     assert!(rounds.iter().any(|round| *round != rounds[0]));
+}
+
+#[test]
+fn tcx_alone_takes_its_turns_on_the_second_link_unless_the_payload_is_cold() {
+    for (cache, role_of_tcx) in [(Cache::Hot, LinkRole::Tcx), (Cache::Cold, LinkRole::Shared)] {
+        let options = RunOptions {
+            caches: vec![cache],
+            ..RunOptions::defaults()
+        };
+        let outcome = measure(&with_rounds(plan_run(&options).unwrap()), Script::default());
+        outcome.assert_whole();
+        let mut role = LinkRole::Shared;
+        for event in outcome.events {
+            match event {
+                Event::UseLink(next) => role = next,
+                Event::Turn(Arm::Hook(Hook::Tcx)) => assert_eq!(role, role_of_tcx),
+                Event::Turn(_) => assert_eq!(role, LinkRole::Shared),
+                _ => {}
+            }
+        }
+    }
 }
 
 #[test]

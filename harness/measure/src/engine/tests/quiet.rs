@@ -1,5 +1,6 @@
 //! From a core that is shared in known ways, through the engine, to the figures and their labels.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -11,12 +12,12 @@ use super::{arm_of, stalling};
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
 use hookbench_analysis::{Findings, WindowSet};
 use hookbench_record::Round;
-use hookbench_record::model::{ArmName, Hook, Key, Metric, PassKind, Stat, Windows};
+use hookbench_record::model::{ArmName, Hook, Key, Metric, Stat, Windows};
 use hookbench_report::Format;
 
 /// Beside a steady sibling. `entry` then takes twice as long.
 const HALF_IPC: f64 = FULL_IPC / 2.0;
-const LONGEST_RUN: Duration = Duration::from_secs(20);
+const DEFAULT_RUN: Range<Duration> = Duration::from_millis(4900)..Duration::from_millis(5300);
 
 fn default_run() -> Plan {
     plan_run(&RunOptions::defaults()).unwrap()
@@ -29,7 +30,7 @@ fn core(ipc: fn(Duration) -> f64) -> Core {
         frequency: |_| FULL_FREQUENCY,
         ipc_of_other_cpus: HALF_IPC,
         remembered: 0.0,
-        others_time: |_| Duration::ZERO,
+        stolen_time: |_| Duration::ZERO,
     }
 }
 
@@ -75,25 +76,32 @@ impl Outcome {
     #[track_caller]
     fn assert_shared_core(&self) {
         assert_eq!(self.used(), WindowSet::SharedCore);
-        assert!((LONGEST_RUN * 9 / 10..=LONGEST_RUN).contains(&self.elapsed));
+        assert!(DEFAULT_RUN.contains(&self.elapsed), "{:?}", self.elapsed);
         for format in [Format::Mail, Format::Text] {
             let text = hookbench_report::of(&self.findings(), format).unwrap().text;
             let text = text.split_whitespace().join(" ");
-            assert!(text.starts_with("Shared core"), "{text}");
+            assert!(
+                !text.contains("two speeds") && !text.contains("probably"),
+                "{text}"
+            );
             assert!(text.contains("shared core, 0% quiet, 3.00 GHz"), "{text}");
         }
     }
 }
 
 #[test]
-fn on_a_core_of_its_own_every_window_counts_and_the_run_ends_early() {
+fn on_a_core_of_its_own_every_window_counts() {
     for plan in [default_run(), plan_tx(&TxOptions::default()).unwrap()] {
         let outcome = measure_on(&plan, core(|_| FULL_IPC));
         assert_eq!(
             (outcome.used(), outcome.quiet_share()),
             (WindowSet::Quiet, 1.0)
         );
-        assert!(outcome.elapsed < LONGEST_RUN / 3, "{:?}", outcome.elapsed);
+        assert!(
+            DEFAULT_RUN.contains(&outcome.elapsed),
+            "{:?}",
+            outcome.elapsed
+        );
         assert!(outcome.events.contains(&Event::Remembered(FULL_IPC)));
     }
 }
@@ -111,7 +119,7 @@ fn a_sibling_that_comes_and_goes_stays_out_of_the_figures_unless_all_windows_are
 }
 
 #[test]
-fn a_core_that_is_never_quiet_is_waited_for_and_then_named() {
+fn a_core_that_is_never_quiet_is_named_and_not_waited_for() {
     let restless = |time: Duration| FULL_IPC * (0.5 + (time.as_millis() % 40) as f64 / 100.0);
     let core = Core {
         ipc_of_other_cpus: FULL_IPC,
@@ -122,9 +130,9 @@ fn a_core_that_is_never_quiet_is_waited_for_and_then_named() {
 
 #[test]
 fn a_window_in_which_another_process_had_the_cpu_is_not_quiet() {
-    let beside = |others_time| {
+    let beside = |stolen_time| {
         let core = Core {
-            others_time,
+            stolen_time,
             ..core(|_| FULL_IPC)
         };
         measure_on(&default_run(), core)
@@ -231,7 +239,7 @@ fn a_program_that_is_slow_now_and_then_stays_in_the_figures() {
 }
 
 #[test]
-fn the_end_of_a_run_follows_the_smt_probe_and_no_figure() {
+fn the_end_of_a_run_follows_no_figure() {
     let length = |entry| {
         let script = Script {
             core: Some(core(mostly_shared)),
@@ -279,15 +287,79 @@ fn the_empty_windows_of_a_stall_are_not_kept_as_quiet_ones() {
 }
 
 #[test]
-fn a_run_for_the_copy_alone_waits_for_enough_to_give_the_senders_tail() {
-    let options = RunOptions {
-        hooks: vec![Hook::Xdpgeneric, Hook::XdpgenericNolinear],
-        ..RunOptions::defaults()
+fn stolen_windows_are_counted_and_are_in_no_rate_even_over_all_windows() {
+    // The CPU is gone for 1 ms in every 10.
+    let stolen_time = |time: Duration| {
+        let micros = time.as_micros() as u64;
+        Duration::from_micros(micros / 10_000 * 1000 + (micros % 10_000).min(1000))
     };
-    let outcome = measure_on(&plan_run(&options).unwrap(), core(mostly_shared));
-    for arm in &outcome.record.cases[0].arms {
-        let bins = arm.rounds.iter().flat_map(|round| &round.by_ipc);
-        let quiet = bins.filter(|bin| bin.pass == PassKind::Marked && bin.ipc == FULL_IPC);
-        assert!(quiet.map(|bin| bin.time).sum::<u64>() >= 350_000_000);
+    let script = Script {
+        core: Some(Core {
+            stolen_time,
+            ..core(|_| FULL_IPC)
+        }),
+        packets_per_second: 100_000.0,
+        ..Script::default()
+    };
+    fastrand::seed(1);
+    let mut outcome = measure(&default_run(), script);
+    for windows in [Windows::Quiet, Windows::All] {
+        outcome.record.windows = windows;
+        let case = &outcome.findings().cases[0];
+        let stolen = case.windows.stolen.unwrap();
+        assert!(
+            stolen.are_left_out && (0.3..0.5).contains(&stolen.share),
+            "{stolen:?}"
+        );
+        let rate = case
+            .labelled(&ArmName::of(Hook::ClsBpf))
+            .unwrap()
+            .value(Key::PPS);
+        assert!((99_500.0..100_500.0).contains(&rate.unwrap()), "{rate:?}");
     }
+}
+
+#[test]
+fn the_duration_that_is_suggested_gets_quiet_times() {
+    let seldom_quiet = core(|time| match time.as_millis() % 331 {
+        ..13 => FULL_IPC,
+        _ => HALF_IPC,
+    });
+    let short = measure_on(&default_run(), seldom_quiet);
+    assert_eq!(short.used(), WindowSet::SharedCore);
+    let mut plan = default_run();
+    plan.effort.duration = short.findings().duration_for_quiet_times();
+    assert_eq!(measure_on(&plan, seldom_quiet).used(), WindowSet::Quiet);
+}
+
+#[test]
+fn a_slow_machine_gets_the_time_that_the_senders_p99_needs_from_all_windows_if_need_be() {
+    let script = Script {
+        core: Some(core(mostly_shared)),
+        packets_per_second: 2500.0,
+        ..Script::default()
+    };
+    fastrand::seed(1);
+    let outcome = measure(&default_run(), script);
+    assert!((DEFAULT_RUN.end..DEFAULT_RUN.end * 2).contains(&outcome.elapsed));
+    let findings = outcome.findings();
+    assert_eq!(outcome.used(), WindowSet::Quiet);
+    for arm in findings.cases[0]
+        .arms
+        .iter()
+        .filter(|arm| arm.receiver.is_some())
+    {
+        assert!(
+            arm.has(Key::sender(Metric::Entry, Stat::P99)),
+            "{}",
+            arm.label
+        );
+    }
+    let text = hookbench_report::of(&findings, Format::Mail).unwrap().text;
+    assert!(
+        text.split_whitespace()
+            .join(" ")
+            .contains("; sender: all windows)"),
+        "{text}"
+    );
 }

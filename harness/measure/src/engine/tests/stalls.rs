@@ -22,17 +22,18 @@ fn the_windows_that_a_stall_spoils_are_counted() {
         &tx_plan(),
         stalling(&udp, Stall::For(Duration::from_millis(50))),
     );
-    // Windows of 24 and 48 ms begin during the stall.
-    assert_eq!(arm_of(&outcome.record, &udp).retries.discarded_windows, 2);
+    // Windows of 8, 16 and 32 ms begin during the stall.
+    assert_eq!(arm_of(&outcome.record, &udp).retries.discarded_windows, 3);
 }
 
 #[test]
 fn a_flow_that_stays_stalled_is_restarted_once() {
-    for (plan, arm) in both_commands() {
+    // A default `run` has a flow on each of two links.
+    for ((plan, arm), flows) in both_commands().into_iter().zip([2, 1]) {
         let usual = measure(&plan, Script::default());
         let outcome = measure(&plan, stalling(&arm, Stall::UntilRestart));
         outcome.assert_whole();
-        assert_eq!(outcome.traffic_starts(), usual.traffic_starts() + 1);
+        assert_eq!(outcome.traffic_starts(), usual.traffic_starts() + flows);
         assert_eq!(arm_of(&outcome.record, &arm).retries.restarts, 1);
         assert!(arm_of(&usual.record, &arm).retries.is_none());
     }

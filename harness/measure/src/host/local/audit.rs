@@ -68,24 +68,25 @@ impl KernelCounters {
 
 pub struct LinkAudit {
     pub auditor: Auditor,
+    settings: AuditSettings,
     senders_cpu: usize,
     is_merging: bool,
     start: KernelCounters,
 }
 
 impl LinkAudit {
-    pub fn new(work: &RunWork, receiver: &Device, senders_cpu: usize) -> Result<Self> {
+    pub fn new(work: &RunWork, senders_cpu: usize) -> Result<Self> {
         let common = &work.common;
         let is_merging = common.offloads == Some(Offloads::Gro);
         let settings = AuditSettings {
-            ifindex: receiver.ifindex,
-            netns_inode: receiver.netns.inode,
             counts_segments: is_merging.into(),
             longest_frame: (common.mtu + ETHERNET_BYTES + VLAN_TAG_BYTES) as u32,
             keeps_frames: work.keeps_frames.into(),
+            ..AuditSettings::default()
         };
         Ok(Self {
-            auditor: Auditor::new(settings)?,
+            auditor: Auditor::new()?,
+            settings,
             senders_cpu,
             is_merging,
             start: KernelCounters::default(),
@@ -93,6 +94,12 @@ impl LinkAudit {
     }
 
     pub fn open(&mut self, testbed: &Testbed) -> Result<()> {
+        let receiver = testbed.receiver.as_ref().context("there is no receiver")?;
+        self.auditor.configure(&AuditSettings {
+            ifindex: receiver.ifindex,
+            netns_inode: receiver.netns.inode,
+            ..self.settings
+        })?;
         (self.start, ()) = self.at_rest(testbed, || self.auditor.clear())?;
         Ok(())
     }

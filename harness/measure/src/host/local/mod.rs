@@ -58,7 +58,7 @@ impl LocalSetUp {
     fn link(&self) -> &LinkEnds {
         match self {
             Self::Run(set_up) => &set_up.link,
-            Self::Tx(set_up) => &set_up.link,
+            Self::Tx(set_up) => set_up.link(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! A set-up's programs in each form and variant, loaded once and kept for all its rounds.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
@@ -15,7 +15,7 @@ use crate::probe::audit::Auditor;
 use crate::probe::counter::FrameCounter;
 use hookbench_net::program::Linked;
 use hookbench_net::sys::bpf::{self, Program};
-use hookbench_net::testbed::{self, Device, Netns, Testbed};
+use hookbench_net::testbed::{Device, Netns, Parking, Testbed};
 use hookbench_record::model::{
     DeviceTraits, Family, Form, Hook, JobSettings, PassKind, Point, Receiver, Side,
 };
@@ -28,10 +28,9 @@ pub struct Programs {
     /// How many frames each instance has been given in passes with a quota. An instance has an entry
     /// once it has seen any traffic.
     frames_given: HashMap<InstanceKey, u64>,
-    /// Spare attachments that keep each XDP program in the dispatcher, so that attaching it doesn't
-    /// wait for RCU.
-    parked: Vec<OwnedFd>,
+    parking: Parking,
     prelinearize: Option<Program>,
+    no_op: Option<Program>,
     xskmap: Option<MapHandle>,
     /// Where the program counts packets and bytes, on a link whose own counters won't do.
     pub arrivals: Option<MapHandle>,
@@ -106,6 +105,17 @@ impl Programs {
         Ok(programs)
     }
 
+    /// Starts again with no program, and empty maps.
+    pub fn renew(&mut self, common: &JobSettings, testbed: &Testbed) -> Result<()> {
+        let mut parking = std::mem::take(&mut self.parking);
+        parking.release_all();
+        *self = Self {
+            parking,
+            ..Self::new(common, testbed)?
+        };
+        Ok(())
+    }
+
     pub fn deploy(&mut self, work: &RunWork, key: InstanceKey, netns: &Netns) -> Result<&Deployed> {
         if !self.instances.contains_key(&key) {
             let mut config = work.config.clone();
@@ -159,7 +169,7 @@ impl Programs {
             let program = self.instances[&instance].instance.load(variant)?;
             let is_used_often = !key.is_audited && key.instance.copy_for.is_none();
             if instance.form.family() == Family::Xdp && device.netns.is_private && is_used_often {
-                self.parked.push(testbed::park(&program, &device.netns)?);
+                self.parking.park(&program)?;
             }
             self.loaded.insert(key, program);
         }
@@ -194,14 +204,12 @@ impl Programs {
     }
 
     pub fn prelinearize(&mut self) -> Result<&Program> {
-        match &mut self.prelinearize {
-            Some(program) => Ok(program),
-            none => {
-                let linked = Linked::built_in(hookbench_programs::PRELINEARIZE, &[])?;
-                let program = linked.load_unchanged("prelinearize", k::BPF_PROG_TYPE_SCHED_CLS)?;
-                Ok(none.insert(program))
-            }
-        }
+        loaded_once(&mut self.prelinearize, "prelinearize")
+    }
+
+    /// Stands in a TCX link that is to have no effect.
+    pub fn no_op(&mut self) -> Result<&Program> {
+        loaded_once(&mut self.no_op, "no_op")
     }
 
     /// Sends what the XDP arms pass to this socket.
@@ -211,6 +219,17 @@ impl Programs {
             map.update(&bpf::FIRST_KEY, &fd, MapFlags::ANY)?;
         }
         Ok(())
+    }
+}
+
+/// One of the tc programs that are no instrument and no arm's.
+fn loaded_once<'p>(slot: &'p mut Option<Program>, name: &str) -> Result<&'p Program> {
+    match slot {
+        Some(program) => Ok(program),
+        none => {
+            let linked = Linked::built_in(hookbench_programs::PRELINEARIZE, &[])?;
+            Ok(none.insert(linked.load_unchanged(name, k::BPF_PROG_TYPE_SCHED_CLS)?))
+        }
     }
 }
 

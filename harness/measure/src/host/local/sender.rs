@@ -1,5 +1,5 @@
 //! The sending end of `tx`. A queue takes one AF_XDP buffer pool at a time, so each turn opens its own
-//! sockets.
+//! sockets, unless its mode has the link to itself.
 
 use std::net::UdpSocket;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use hookbench_net::program::{Instance, ProgramConfig};
 use hookbench_net::testbed::{Device, UndoStack};
 use hookbench_net::traffic::datagram::{self, Pace, Sources, even_shares};
 use hookbench_net::traffic::socket::udp_socket;
-use hookbench_net::traffic::sources::{FrameSource, Sendmmsg};
+use hookbench_net::traffic::sources::{FrameSource, KeptSource, Sendmmsg};
 use hookbench_net::traffic::{Flow, Totals, xsk};
 use hookbench_record::model::{
     Arm, Checksum, Family, Form, Mode, Point, Switch, Transport, TxCase,
@@ -28,6 +28,10 @@ const SCATTER_GATHER: &str = "tx-scatter-gather";
 
 pub struct TxSender {
     flow: Option<Flow>,
+    /// Each thread's, where they stay open between turns.
+    kept: Vec<KeptSource>,
+    /// The completions that they have reported in earlier turns.
+    completed_before: u64,
     /// The XDP program and offload changes that zero-copy needs, while they are in force.
     for_zero_copy: Option<UndoStack>,
     lockstep: Option<Arc<Lockstep>>,
@@ -43,6 +47,8 @@ impl TxSender {
     pub fn new(device: &Device, work: &TxWork, cpus: &[usize]) -> Self {
         Self {
             flow: None,
+            kept: Vec::new(),
+            completed_before: 0,
             for_zero_copy: None,
             lockstep: None,
             device: device.clone(),
@@ -135,15 +141,26 @@ impl TxSender {
     pub fn stop(&mut self) -> Result<Totals> {
         let flow = self.flow.take().context("nothing is being sent")?;
         let mut totals = flow.finish()?;
+        if let Some(completed) = totals.completed.as_mut().filter(|_| !self.kept.is_empty()) {
+            *completed -= std::mem::replace(&mut self.completed_before, *completed);
+        }
         totals.busy = self.lockstep.take().map(|lockstep| lockstep.busy());
         Ok(totals)
     }
 
-    fn start_threads(&self, flow: &mut Flow, mode: Mode, sending: &Sending) -> Result<()> {
-        let case = &self.work.case;
+    fn start_threads(&mut self, flow: &mut Flow, mode: Mode, sending: &Sending) -> Result<()> {
+        let case = self.work.case.clone();
         let (threads, stamped) = (case.threads, case.rate.is_some());
         let shares = sending.frames.map(|all| even_shares(all, threads as u64));
-        let sources = self.sources(mode, sending.addresses, threads, stamped)?;
+        let open = || self.sources(mode, sending.addresses, threads, stamped);
+        let sources = if self.work.keeps_sockets() {
+            if self.kept.is_empty() {
+                self.kept = open()?.into_iter().map(KeptSource::new).collect();
+            }
+            self.kept.iter().map(KeptSource::lend).collect()
+        } else {
+            open()?
+        };
         for (thread, mut usual) in sources.into_iter().enumerate() {
             if let Some(lockstep) = &self.lockstep {
                 usual = lockstep.throttle(usual);

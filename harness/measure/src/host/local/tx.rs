@@ -1,7 +1,9 @@
 //! This host's part of a set-up for `tx`: the sending end, the counting end, or both.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::mem::replace;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -18,12 +20,17 @@ use hookbench_net::machine::{self, CpuLoad, HousekeepingGuard, Placement, Platfo
 use hookbench_net::testbed::{Device, Testbed};
 use hookbench_record::Warning;
 use hookbench_record::model::{Arm, Mode, Offloads, Scale, Side};
+use hookbench_record::packets::Addresses;
 
 /// Fields drop in order, so the link's settings are restored last.
 pub struct TxSetUp {
-    sender: Option<TxSender>,
-    sink: Option<Sink>,
-    pub(super) link: LinkEnds,
+    ends: TxEnds,
+    /// The mode whose own link is in use. `None` for the first link.
+    mode: Option<Mode>,
+    /// The other links, by the same key.
+    idle: HashMap<Option<Mode>, TxEnds>,
+    /// What each link's receiver listens for, and how long its application lives.
+    listening: Option<(Addresses, Option<Duration>)>,
     work: TxWork,
     /// Only across an emulated cable, with an unpaced sender.
     busy_watch: Option<Arc<BusyWatch>>,
@@ -34,6 +41,35 @@ pub struct TxSetUp {
     interrupts: Option<Interrupts>,
     /// Keeps hookbench's other threads off the sender's CPUs.
     _housekeeping: HousekeepingGuard,
+}
+
+/// A link, with what sends and counts on it.
+struct TxEnds {
+    sender: Option<TxSender>,
+    sink: Option<Sink>,
+    link: LinkEnds,
+}
+
+impl TxEnds {
+    fn on(link: LinkEnds, work: &TxWork, sending_cpus: &[usize]) -> Result<Self> {
+        let mut ends = Self {
+            sender: None,
+            sink: None,
+            link,
+        };
+        ends.build(work, sending_cpus).map(|()| ends)
+    }
+
+    fn build(&mut self, work: &TxWork, sending_cpus: &[usize]) -> Result<()> {
+        if let Some(device) = self.link.testbed.sender.clone() {
+            sender::set_features(&device, &work.case, &mut self.link)?;
+            self.sender = Some(TxSender::new(&device, work, sending_cpus));
+        }
+        if let Some(device) = self.link.testbed.receiver.clone() {
+            self.sink = Some(Sink::new(device, &mut self.link)?);
+        }
+        Ok(())
+    }
 }
 
 impl TxSetUp {
@@ -59,45 +95,80 @@ impl TxSetUp {
             busy_watch = Some(Arc::new(BusyWatch::start(cpus.distinct(), true)?));
         }
         let existing_sender = link.testbed.sender.as_ref().filter(|_| !link.is_private());
-        let mut set_up = Self {
+        Ok(Self {
             busy_watch,
-            sending_cpus,
             pinned_cpus: pinned_cpus.into_iter().collect(),
             interrupts: existing_sender.map(Interrupts::of),
             _housekeeping,
-            sender: None,
-            sink: None,
-            link,
+            ends: TxEnds::on(link, &work, &sending_cpus)?,
+            mode: None,
+            idle: HashMap::new(),
+            listening: None,
+            sending_cpus,
             work,
-        };
-        set_up.build_ends()?;
-        Ok(set_up)
+        })
+    }
+
+    pub fn link(&self) -> &LinkEnds {
+        &self.ends.link
     }
 
     /// `None` on an existing device, whose interrupts may go to any CPU.
     pub fn busy_cpus(&self) -> Option<Vec<usize>> {
         let cpus = self.pinned_cpus.iter().copied();
-        self.link.is_private().then(|| cpus.collect())
+        self.ends.link.is_private().then(|| cpus.collect())
     }
 
     /// On a borrowed device there is nothing to renew.
     pub fn renew(&mut self) -> Result<()> {
-        if self.link.is_private() {
-            self.link.renew(|| private_testbed(&self.work))?;
-            self.build_ends()?;
+        if self.link().is_private() {
+            self.drop_other_links()?;
+            self.ends.link.renew(|| private_testbed(&self.work))?;
+            self.ends.build(&self.work, &self.sending_cpus)?;
         }
         Ok(())
     }
 
-    fn build_ends(&mut self) -> Result<()> {
-        if let Some(device) = self.link.testbed.sender.clone() {
-            sender::set_features(&device, &self.work.case, &mut self.link)?;
-            self.sender = Some(TxSender::new(&device, &self.work, &self.sending_cpus));
+    /// Turns to a mode's own link, which is built when it is first needed.
+    fn use_link_of(&mut self, mode: Option<Mode>) -> Result<()> {
+        if mode == self.mode {
+            return Ok(());
         }
-        if let Some(device) = self.link.testbed.receiver.clone() {
-            self.sink = Some(Sink::new(device, &mut self.link)?);
-        }
+        let ends = match self.idle.remove(&mode) {
+            Some(ends) => ends,
+            None => {
+                let link = LinkEnds::private(private_testbed(&self.work)?, self.link().cpus);
+                let mut ends = TxEnds::on(link, &self.work, &self.sending_cpus)?;
+                if let Some((sink, (addresses, application))) =
+                    ends.sink.as_mut().zip(self.listening)
+                {
+                    sink.listen(addresses, application)?;
+                }
+                ends
+            }
+        };
+        let last = replace(&mut self.mode, mode);
+        self.idle.insert(last, replace(&mut self.ends, ends));
         Ok(())
+    }
+
+    /// Closing a socket waits for RCU, so all the links go at once.
+    fn drop_other_links(&mut self) -> Result<()> {
+        self.use_link_of(None)?;
+        std::thread::scope(|scope| {
+            for sender in self.idle.values_mut().flat_map(|ends| ends.sender.take()) {
+                scope.spawn(|| drop(sender));
+            }
+        });
+        self.idle.clear();
+        Ok(())
+    }
+
+    fn listen(&mut self, addresses: Addresses, application: Option<Duration>) -> Result<Addresses> {
+        self.drop_other_links()?;
+        let addresses = self.sink()?.listen(addresses, application)?;
+        self.listening = Some((addresses, application));
+        Ok(addresses)
     }
 
     pub fn answer(&mut self, request: TxRequest) -> Result<Reply> {
@@ -105,7 +176,7 @@ impl TxSetUp {
             TxRequest::Listen {
                 addresses,
                 application,
-            } => self.sink()?.listen(addresses, application)?.into(),
+            } => self.listen(addresses, application)?.into(),
             TxRequest::ChooseQueues(addresses) => self.sender()?.choose_queue(addresses)?.into(),
             TxRequest::TakeArrivals => self.sink()?.take_arrivals().into(),
             TxRequest::StartCapture => self.sink()?.start_capture()?.into(),
@@ -135,21 +206,31 @@ impl TxSetUp {
     }
 
     fn lockstep(&self) -> Option<Lockstep> {
-        let arrivals = self.sink.as_ref()?.count.clone();
+        let arrivals = self.ends.sink.as_ref()?.count.clone();
         Some(Lockstep::new(arrivals, self.busy_watch.clone()?))
     }
 
     fn prepare(&mut self, arm: &Arm) -> Result<bool> {
         if *arm == Mode::XskZerocopy.into() {
             let harm = Harm::Other("takes a receive queue from the host");
-            self.link.permit("zero-copy", harm)?;
+            self.ends.link.permit("zero-copy", harm)?;
         }
+        self.use_link_of(match arm {
+            Arm::Mode(mode) if self.work.keeps_sockets() => Some(*mode),
+            _ => None,
+        })?;
         self.sender()?.prepare(arm)
     }
 
     pub fn describe(&self) -> Result<SetUpInfo> {
-        let mut description = self.link.describe(Side::Sender)?;
-        let driver = self.link.testbed.sender.as_ref().and_then(Device::driver);
+        let mut description = self.ends.link.describe(Side::Sender)?;
+        let driver = self
+            .ends
+            .link
+            .testbed
+            .sender
+            .as_ref()
+            .and_then(Device::driver);
         if driver.is_some_and(|driver| driver == "virtio_net") {
             description.caveats.push("virtio-net's AF_XDP copy mode puts the UMEM's pages in the skb, and copies nothing".into());
         }
@@ -167,7 +248,8 @@ impl TxSetUp {
     pub fn profile_scale(&self) -> Scale {
         let case = &self.work.case;
         let never_waits = case.rate.is_none() && self.work.command.is_none();
-        if self.busy_watch.is_some() || (self.link.is_private() && case.threads == 1 && never_waits)
+        if self.busy_watch.is_some()
+            || (self.ends.link.is_private() && case.threads == 1 && never_waits)
         {
             Scale::WholeCost
         } else {
@@ -176,16 +258,23 @@ impl TxSetUp {
     }
 
     pub fn tear_down(mut self, cpus: &BTreeSet<usize>, load: &CpuLoad) -> Result<Vec<Warning>> {
-        self.sender = None;
-        self.link.release(cpus, load)
+        self.drop_other_links()?;
+        self.ends.sender = None;
+        self.ends.link.release(cpus, load)
     }
 
     fn sender(&mut self) -> Result<&mut TxSender> {
-        self.sender.as_mut().context("this host has no sending end")
+        self.ends
+            .sender
+            .as_mut()
+            .context("this host has no sending end")
     }
 
     fn sink(&mut self) -> Result<&mut Sink> {
-        self.sink.as_mut().context("this host has no receiving end")
+        self.ends
+            .sink
+            .as_mut()
+            .context("this host has no receiving end")
     }
 }
 

@@ -8,9 +8,9 @@ use crate::host::local::audit::LinkAudit;
 use crate::host::local::health;
 use crate::host::local::link::Harm;
 use crate::host::local::programs::{InstanceKey, Instruments};
-use crate::host::{Attached, Attachment};
+use crate::host::{Attached, Attachment, LinkRole};
 use hookbench_net::sys;
-use hookbench_net::testbed::hooks::Direction;
+use hookbench_net::testbed::hooks::{Direction, TcxLink};
 use hookbench_record::model::{Method, PassKind, Point, Side};
 
 impl RunSetUp {
@@ -30,7 +30,7 @@ impl RunSetUp {
             Some((point, key)) => self.attach_program(attachment, point, key)?,
             None => Attached::default(),
         };
-        if let Some(flow) = &self.flow {
+        if let Some(flow) = &self.state.flow {
             self.pin_receiver(attachment.pass)?;
             // Only the marked passes' path leads through the prelinearizing program.
             flow.begin_pass(self.is_marked() || attachment.method == Some(Method::Prelinearized));
@@ -51,15 +51,26 @@ impl RunSetUp {
 
     pub(super) fn detach(&mut self) -> Result<()> {
         self.attached = None;
-        self.set_instruments()?;
+        if !self.keeps_its_marker() {
+            self.set_instruments()?;
+        }
         self.attachments.undo_all()?;
+        for link in self.state.tcx_links.iter().flatten() {
+            link.update(self.programs.no_op()?)?;
+        }
         self.set_quota()?;
         self.xdp_offloads.undo_all()
     }
 
+    /// Where every pass is marked, the marker stays from one set-up to the next. It has no part in the
+    /// program's own time, and attaching it again would wait for RCU.
+    pub(super) fn keeps_its_marker(&self) -> bool {
+        self.work.wants_only_marked_passes && self.work.baseline.is_some() && self.link.is_private()
+    }
+
     /// In a pass with a quota, the sender pauses until the window opens.
     fn set_quota(&self) -> Result<()> {
-        match &self.flow {
+        match &self.state.flow {
             Some(flow) if self.has_quota() => flow.shared.quota.stop()?,
             Some(flow) => flow.shared.quota.run_freely(),
             None => {}
@@ -72,12 +83,11 @@ impl RunSetUp {
     }
 
     fn set_instruments(&mut self) -> Result<()> {
-        let (wants_marker, wants_audit) = (self.is_marked(), self.pass() == Some(PassKind::Audit));
-        if wants_audit
-            && self.audit.is_none()
-            && let Some(receiver) = &self.link.testbed.receiver
-        {
-            self.audit = Some(LinkAudit::new(&self.work, receiver, self.link.cpus.sender)?);
+        // Attaching the marker soon after detaching it waits for RCU, so an idle link goes without.
+        let wants_marker = self.is_marked() && self.state.flow.is_some();
+        let wants_audit = self.pass() == Some(PassKind::Audit);
+        if wants_audit && self.audit.is_none() {
+            self.audit = Some(LinkAudit::new(&self.work, self.link.cpus.sender)?);
         }
         if let Some(audit) = &mut self.audit {
             audit.auditor.set_tracing(wants_audit)?;
@@ -99,6 +109,16 @@ impl RunSetUp {
         Ok(())
     }
 
+    pub(super) fn ensure_clsact(&mut self, side: Side) -> Result<()> {
+        let is_known = self.state.has_clsact[side as usize] && self.link.is_private();
+        if let Some(device) = self.link.testbed.end(side).filter(|_| !is_known) {
+            device.ensure_clsact(&mut self.link.changes)?;
+            self.needs_clsact[side as usize] = true;
+            self.state.has_clsact[side as usize] = true;
+        }
+        Ok(())
+    }
+
     fn pin_receiver(&self, pass: PassKind) -> Result<()> {
         let Some(spare) = self.cpu_for_latency() else {
             return Ok(());
@@ -107,7 +127,7 @@ impl RunSetUp {
             PassKind::Latency => spare,
             _ => self.link.cpus.receiver,
         };
-        for &task in &self.receiving_tasks {
+        for &task in &self.state.receiving_tasks {
             sys::pin_thread(task, cpu).context("moving the receiver to another CPU")?;
         }
         Ok(())
@@ -136,7 +156,7 @@ impl RunSetUp {
                 instance.config_notes.missing.iter().join(" or ")
             ));
         }
-        attached.is_fresh = self.flow.is_some() && self.programs.note_traffic(key);
+        attached.is_fresh = self.state.flow.is_some() && self.programs.note_traffic(key);
         if self.is_reset_by(Some(point)) {
             self.link.permit("attaching it", Harm::ResetsLink)?;
         }
@@ -150,7 +170,7 @@ impl RunSetUp {
                 self.link.permit(&name, Harm::Other(harm))?;
             }
             if wanted.method == Some(Method::Prelinearized) && self.runs_program(side.other()) {
-                device.ensure_clsact(&mut self.link.changes)?;
+                self.ensure_clsact(side)?;
                 let prelinearize = self.programs.prelinearize()?;
                 device.add_filter(Direction::Egress, prelinearize, &mut self.attachments)?;
             }
@@ -158,7 +178,7 @@ impl RunSetUp {
                 continue;
             }
             if point == Point::ClsBpf {
-                device.ensure_clsact(&mut self.link.changes)?;
+                self.ensure_clsact(side)?;
             }
             if point.is_xdp() && !self.link.is_private() {
                 device.require_free(point)?;
@@ -175,7 +195,16 @@ impl RunSetUp {
             };
             let end = (side, &device);
             let program = self.programs.load(key, wanted, end, instruments)?;
-            let as_reported = device.attach(point, program, &mut self.attachments)?;
+            let as_reported = match (self.role, &mut self.state.tcx_links[side as usize]) {
+                (LinkRole::Shared, _) => device.attach(point, program, &mut self.attachments)?,
+                (LinkRole::Tcx, Some(link)) => {
+                    link.update(program).map(|()| TcxLink::DESCRIPTION)?
+                }
+                (LinkRole::Tcx, none) => {
+                    *none = Some(TcxLink::new(&device, program)?);
+                    TcxLink::DESCRIPTION
+                }
+            };
             attached.as_reported = Some(as_reported.into());
         }
         Ok(attached)

@@ -3,19 +3,21 @@
 mod attach;
 mod private_link;
 mod replies;
+mod second_link;
 mod traffic;
 mod window;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use hookbench_programs::layout::Scope;
 
 use super::audit::LinkAudit;
 use super::counters::Snapshot;
 use super::deployed::Deployed;
 use super::link::LinkEnds;
 use super::programs::Programs;
-use crate::host::{Attachment, Reply, RunRequest, SetUpInfo};
+use crate::host::{Attachment, LinkRole, Reply, RunRequest, SetUpInfo};
 use crate::plan::{DeviceEnd, RunWork};
 use crate::probe::busy::BusyWatch;
 use crate::probe::counter::FrameCounter;
@@ -23,6 +25,7 @@ use crate::probe::queues::{FlowQueueTracer, Queues};
 use crate::probe::{TimingProbe, distance};
 use hookbench_net::machine::{CpuLoad, HousekeepingGuard, Placement, Topology};
 use hookbench_net::program::{CallCounters, maps};
+use hookbench_net::testbed::hooks::TcxLink;
 use hookbench_net::testbed::{REDIRECT_IFINDEX, UndoStack};
 use hookbench_net::traffic::{Flow, policy, tcp};
 use hookbench_record::Warning;
@@ -31,6 +34,7 @@ use hookbench_record::model::{
 };
 use private_link::private_testbed;
 use replies::Replies;
+use second_link::IdleLink;
 
 const NO_PROGRAM: &str = "no program is attached";
 const NO_AUDIT: &str = "no audit has been attached";
@@ -41,7 +45,9 @@ pub struct RunSetUp {
     /// The offloads that were turned off for XDP. They stay off between passes at the same attach
     /// point.
     xdp_offloads: UndoStack,
-    flow: Option<Flow>,
+    state: LinkState,
+    role: LinkRole,
+    idle: Option<IdleLink>,
     programs: Programs,
     probe: TimingProbe,
     /// Only on an existing device.
@@ -58,7 +64,8 @@ pub struct RunSetUp {
     work: RunWork,
     attached: Option<Attachment>,
     window_start: Snapshot,
-    replies: Replies,
+    /// The sides on which some arm has needed a clsact qdisc.
+    needs_clsact: [bool; 2],
     saw_a_tracer: bool,
     /// Other tracers are looked for once in each series of marked passes.
     has_looked_for_tracers: bool,
@@ -66,10 +73,22 @@ pub struct RunSetUp {
     busy_watch: Option<BusyWatch>,
     /// Where the receiver goes for a latency pass, if it otherwise shares the sender's CPU.
     spare_cpu: Option<usize>,
-    receiving_tasks: Vec<i32>,
     /// Keeps hookbench's other threads off the working CPUs, where they would pollute the caches and
     /// count as busy time.
     _housekeeping: HousekeepingGuard,
+}
+
+/// What each of a set-up's links has of its own.
+#[derive(Default)]
+struct LinkState {
+    flow: Option<Flow>,
+    receiving_tasks: Vec<i32>,
+    replies: Replies,
+    /// The packets that the instruments count.
+    scope: Scope,
+    /// By side, on the link that keeps them.
+    tcx_links: [Option<TcxLink>; 2],
+    has_clsact: [bool; 2],
 }
 
 impl RunSetUp {
@@ -114,7 +133,9 @@ impl RunSetUp {
         Ok(Self {
             attachments: UndoStack::default(),
             xdp_offloads: UndoStack::default(),
-            flow: None,
+            state: LinkState::default(),
+            role: LinkRole::Shared,
+            idle: None,
             programs: Programs::new(&common, &link.testbed)?,
             probe: TimingProbe::new(work.has_filter(), is_pinned(&link, &common))?,
             counter,
@@ -127,22 +148,21 @@ impl RunSetUp {
             work,
             attached: None,
             window_start: Snapshot::default(),
-            replies: Replies::default(),
+            needs_clsact: [false; 2],
             saw_a_tracer: false,
             busy_watch,
             spare_cpu,
-            receiving_tasks: Vec::new(),
             _housekeeping,
         })
     }
 
     /// Rebuilds everything whose placement in memory could bias a figure.
     pub fn renew(&mut self) -> Result<()> {
-        self.detach()?;
-        self.flow = None;
-        self.programs = Programs::new(&self.work.common, &self.link.testbed)?;
-        let is_pinned = is_pinned(&self.link, &self.work.common);
-        self.probe = TimingProbe::new(self.work.has_filter(), is_pinned)?;
+        self.end_flows()?;
+        self.programs.renew(&self.work.common, &self.link.testbed)?;
+        if !self.keeps_its_marker() {
+            self.probe.renew()?;
+        }
         self.ports = [None; 2];
         self.audit = None;
         self.link.renew(|| private_testbed(&self.work))
@@ -150,6 +170,7 @@ impl RunSetUp {
 
     pub fn answer(&mut self, request: RunRequest) -> Result<Reply> {
         Ok(match request {
+            RunRequest::UseLink(role) => self.use_link(role)?.into(),
             RunRequest::Attach(attachment) => self.attach(attachment)?.into(),
             RunRequest::Detach => self.detach()?.into(),
             RunRequest::StartReceiver(spec) => self.start_receiver(spec)?.into(),
@@ -223,7 +244,7 @@ impl RunSetUp {
 
     /// The threads and processes of our own traffic.
     pub fn tasks(&self) -> Vec<i32> {
-        self.flow.iter().flat_map(Flow::tasks).collect()
+        self.state.flow.iter().flat_map(Flow::tasks).collect()
     }
 
     /// Where our own traffic runs, and where an existing device's packets have arrived.
@@ -244,8 +265,7 @@ impl RunSetUp {
             Traffic::Ambient => &CpuLoad::default(),
             _ => load,
         };
-        self.detach()?;
-        self.flow = None;
+        self.end_flows()?;
         let mut warnings = Vec::from_iter(self.saw_a_tracer.then_some(Warning::Tracer));
         warnings.extend(self.link.release(cpus, load)?);
         Ok(warnings)
@@ -306,7 +326,10 @@ impl RunSetUp {
     }
 
     fn flow(&mut self) -> Result<&mut Flow> {
-        self.flow.as_mut().context("no traffic has been started")
+        self.state
+            .flow
+            .as_mut()
+            .context("no traffic has been started")
     }
 
     fn runs_program(&self, side: Side) -> bool {

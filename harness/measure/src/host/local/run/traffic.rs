@@ -5,6 +5,7 @@ use std::net::{IpAddr, TcpListener, UdpSocket};
 use anyhow::{Context, Result};
 
 use super::RunSetUp;
+use crate::host::LinkRole;
 use crate::probe::scope;
 use hookbench_net::testbed::Device;
 use hookbench_net::traffic::{Flow, FlowSpec, xsk};
@@ -12,7 +13,13 @@ use hookbench_record::model::{PacketFilter, Receiver, Side, Transport};
 
 impl RunSetUp {
     pub(super) fn start_receiver(&mut self, mut spec: FlowSpec) -> Result<FlowSpec> {
-        self.flow = None;
+        self.state.flow = None;
+        // Every arm pays for the qdisc, on whichever link.
+        for side in Side::BOTH {
+            if self.needs_clsact[side as usize] && self.link.is_private() {
+                self.ensure_clsact(side)?;
+            }
+        }
         let mut flow = Flow::new(spec.lifetime);
         if spec.keeps_its_ports {
             self.fill_in_ports(&mut spec)?;
@@ -21,13 +28,15 @@ impl RunSetUp {
             let mut xsk_socket = None;
             if spec.case.receiver == Receiver::Xsk {
                 let socket = xsk::XskReceiver::new(device, spec.case.framing())?;
-                self.programs.deliver_to(&socket)?;
+                if self.role == LinkRole::Shared {
+                    self.programs.deliver_to(&socket)?;
+                }
                 xsk_socket = Some(socket);
             }
             flow.start_receiver(&mut spec, device, self.link.cpus.receiver, xsk_socket)?;
         }
-        self.receiving_tasks = flow.tasks();
-        self.flow = Some(flow);
+        self.state.receiving_tasks = flow.tasks();
+        self.state.flow = Some(flow);
         Ok(spec)
     }
 
@@ -54,6 +63,7 @@ impl RunSetUp {
         if testbed.is_loopback {
             scope = scope::sharing_a_device(scope, spec.addresses.receiver.port);
         }
+        self.state.scope = scope;
         self.probe.watch(scope)?;
         if let Some(counter) = &mut self.counter {
             counter.watch(scope)?;
@@ -61,7 +71,11 @@ impl RunSetUp {
         if let Some(queues) = &self.queues {
             queues.watch(testbed, self.link.cpus, filter)?;
         }
-        let flow = self.flow.as_mut().context("no receiver has been started")?;
+        let flow = self
+            .state
+            .flow
+            .as_mut()
+            .context("no receiver has been started")?;
         flow.start_sender(spec, testbed, self.link.cpus.sender)
     }
 }

@@ -15,7 +15,7 @@ use hookbench_record::{Round, Sample};
 impl RunSetUp {
     pub(super) fn open_window(&mut self) -> Result<()> {
         if let Some(sender) = awaiting_replies(&self.link, &self.work) {
-            self.replies.open_window(sender, self.attached)?;
+            self.state.replies.open_window(sender, self.attached)?;
         }
         self.window_start = self.read_counters()?;
         let shared = &self.flow()?.shared;
@@ -70,7 +70,10 @@ impl RunSetUp {
             // A paced sender goes on without replies.
             let waits = self.work.is_one_flow() && self.work.common.rate.is_none();
             let packets = if waits { round.packets() } else { 0 };
-            let have_arrived = self.replies.close_window(sender, self.attached, packets)?;
+            let have_arrived = self
+                .state
+                .replies
+                .close_window(sender, self.attached, packets)?;
             replies_arrived =
                 Some(have_arrived && end.has_replies_of_the_flow_since(&self.window_start));
         }
@@ -101,6 +104,8 @@ impl RunSetUp {
                 let [packets, _] = counter.total(Side::Sender);
                 now.flows_replies = Some(packets);
             }
+        } else if self.is_marked() {
+            // The marker counts the packets.
         } else if self.has_program()
             && let Some(map) = &self.programs.arrivals
         {
