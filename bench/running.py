@@ -68,4 +68,4 @@ def compile_fixture(name: str, *defines: str) -> str:
 
 
 def spread(values: list[float]) -> str:
-    return f"{min(values):.3g} to {max(values):.3g}"
+    return f"{min(values):.4g} to {max(values):.4g}"

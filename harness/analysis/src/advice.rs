@@ -265,6 +265,10 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
     let lead = match (faster_than(leader), shorter) {
         _ if excess.estimate.margin.is_none() => Lead::Inconclusive,
         (Some(faster), _) => Lead::Disputed(faster.label.clone(), throughput),
+        // The times in the table may be from quiet windows, and those may favour the rival.
+        _ if saving.differs() && saving.estimate.value < 0.0 && excess.differs() => {
+            Lead::Disputed(rival.label.clone(), cost)
+        }
         (_, Some(shorter)) => Lead::Disputed(shorter.label.clone(), span),
         _ if excess.significance() == Significance::Inconclusive => Lead::Inconclusive,
         _ => Lead::Advised,
@@ -280,15 +284,13 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
             .and_then(|of| beyond_strays(of.share(of.copied)))
     };
     let leader_spares = leader.receiver.is_some() && copied(leader).is_none();
-    let is_veth_with_gro =
-        (case.params.link, case.params.offloads) == (Some(Link::Veth), Some(Offloads::Gro));
     Some(Ranking {
         leader: leader.label.clone(),
         rival: rival.label.clone(),
         saving,
         excess: Some(excess),
         rival_state: match rival.label.arm.hook().and_then(Hook::point) {
-            Some(Point::GenericXdp) if is_veth_with_gro => RivalState::Slowed,
+            Some(Point::GenericXdp) if case.slows_generic_xdp() => RivalState::Slowed,
             _ => RivalState::Alike,
         },
         copies_spared: copied(rival).filter(|_| leader_spares),

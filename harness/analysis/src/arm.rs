@@ -9,6 +9,7 @@ use super::linearization::is_contaminated;
 use super::profile::Stacks;
 use super::shares::are_steadily_merged;
 use crate::stats::{ArmStats, Difference, Estimate};
+use crate::thresholds::MIN_RELATIVE_MARGIN;
 use hookbench_record::model::{ArmName, Key, Method, Metric, Observed, Side};
 use hookbench_record::{Counts, Events, Outcome, Retries, Sample};
 
@@ -135,7 +136,13 @@ fn ratios(case: &CaseStats, arm: &ArmStats, all: &[ArmStats]) -> ByArm {
         let keys = arm
             .keys()
             .filter(|key| is_wanted(key) && !is_contaminated(arm, other, *key));
-        let ratio = |key| Some((key, arm.series(key)?.over(other.series(key)?)?.estimate()));
+        let ratio = |key| {
+            let mut ratio = arm.series(key)?.over(other.series(key)?)?.estimate();
+            ratio.margin = ratio
+                .margin
+                .map(|margin| margin.max(MIN_RELATIVE_MARGIN * ratio.value));
+            Some((key, ratio))
+        };
         (other.label.clone(), keys.filter_map(ratio).collect())
     };
     all.iter()

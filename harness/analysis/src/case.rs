@@ -106,7 +106,7 @@ impl CaseFindings {
             copying: Copying::of(case),
             headline: advice
                 .as_ref()
-                .and_then(|of| Headline::of(&arms, of, cost, question)),
+                .and_then(|of| Headline::of(case, &arms, of, cost, question)),
             advice,
             arms,
         }

@@ -130,6 +130,11 @@ impl<'a> CaseStats<'a> {
         }
     }
 
+    /// A veth with GRO on costs generic XDP more, which a NIC doesn't.
+    pub fn slows_generic_xdp(&self) -> bool {
+        (self.params.link, self.params.offloads) == (Some(Link::Veth), Some(Offloads::Gro))
+    }
+
     pub fn has_users_program(&self) -> bool {
         matches!(self.params.program, Some(ProgramName::Users { .. }))
     }

@@ -8,13 +8,15 @@ use super::case::CaseFindings;
 use super::case_stats::CaseStats;
 use super::settings::RefutedSetting;
 use super::shares::{any_are_merged, are_steadily_merged, beyond_strays};
+use super::windows::WindowSet;
 use super::work::{self, MissedWork};
 use crate::stats::{ArmStats, Bimodal, is_same_distance};
 use crate::thresholds::{
     MAX_NOISE_FACTOR, MAX_SETUP_BIAS_IN_CLOCK_READS, MIN_SHARE_OF_RATE, STRAY_SHARE,
 };
 use hookbench_record::model::{
-    ArmName, Cache, Fact, Hook, Key, Metric, Offloads, Question, Side, TapPathSeen, Traffic, Unit,
+    ArmName, Cache, Fact, Hook, Key, Metric, Offloads, Question, Side, Stat, TapPathSeen, Traffic,
+    Unit,
 };
 use hookbench_record::{Retries, Warning};
 
@@ -166,7 +168,14 @@ pub fn recorded(cases: &[CaseStats]) -> Vec<Diagnostic> {
 
 /// Whether a case's figures are already clear of what the warning is about, or name it.
 fn is_allowed_for(warning: &Warning, case: &CaseStats) -> bool {
-    let stolen = case.windows.stolen.filter(|stolen| stolen.are_left_out);
+    // An application's latency holds the time in which it waited for its CPU.
+    let has_latency = case.has(Key::ONEWAY) || case.has(Key::sender(Metric::Rtt, Stat::P50));
+    let is_latency_clear =
+        !has_latency || case.windows.origin_of(Key::ONEWAY).used() == WindowSet::Quiet;
+    let stolen = case
+        .windows
+        .stolen
+        .filter(|stolen| stolen.are_left_out && is_latency_clear);
     match warning.without_kernel() {
         Warning::BusyCpu { .. } => stolen.is_some(),
         Warning::Steal { .. } => stolen.is_some_and(|stolen| stolen.has_steal_clock),

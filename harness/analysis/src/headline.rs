@@ -3,6 +3,7 @@
 
 use super::advice::{self, Advice, RivalState};
 use super::arm::ArmFindings;
+use super::case_stats::CaseStats;
 use crate::stats::Difference;
 use hookbench_record::model::{ArmName, Hook, Key, Question};
 
@@ -17,6 +18,7 @@ pub struct Headline {
 impl Headline {
     /// `None` unless the case ranks its arms on equal terms.
     pub(super) fn of(
+        case: &CaseStats,
         arms: &[ArmFindings],
         advice: &Advice,
         cost: Key,
@@ -39,7 +41,8 @@ impl Headline {
         };
         // Which tc hook leads may change from run to run, so the usual table always has the same pair.
         let usual = [Hook::Xdpgeneric, Hook::ClsBpf].map(ArmName::of);
-        let usual = between(usual).filter(|_| question == Question::CostOfCopy);
+        let usual = between(usual)
+            .filter(|_| question == Question::CostOfCopy && !case.slows_generic_xdp());
         usual.or_else(|| between([ranking.rival.clone(), ranking.leader.clone()]))
     }
 }

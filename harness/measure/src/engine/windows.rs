@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::driver::{JobEnv, Turn};
 use crate::host::Request;
+use crate::plan::WindowLayout;
 use crate::probe::smt::SmtReading;
 use hookbench_record::{IpcBin, Round};
 
@@ -39,7 +40,7 @@ pub fn in_windows(
             pass: turn.kind,
             windows: 1,
             time: window.as_nanos() as u64,
-            is_stolen: is_stolen(&before, &after, window),
+            is_stolen: is_stolen(&before, &after, window, layout),
             ipc: lowest(|reading| reading.ipc),
             frequency: lowest(|reading| reading.frequency),
             counted,
@@ -54,10 +55,16 @@ pub fn in_windows(
     Ok(round)
 }
 
-fn is_stolen(before: &[SmtReading], after: &[SmtReading], window: Duration) -> bool {
+fn is_stolen(
+    before: &[SmtReading],
+    after: &[SmtReading],
+    window: Duration,
+    layout: WindowLayout,
+) -> bool {
     let allowed = window.as_nanos() as f64 * MAX_STOLEN_SHARE;
+    let stolen = |of: &SmtReading| of.others_time + of.steal_time * u64::from(!layout.may_idle);
     let mut pairs = before.iter().zip(after);
-    pairs.any(|(first, last)| last.stolen_time.saturating_sub(first.stolen_time) as f64 > allowed)
+    pairs.any(|(first, last)| stolen(last).saturating_sub(stolen(first)) as f64 > allowed)
 }
 
 fn read(env: &mut JobEnv) -> Result<Vec<SmtReading>> {

@@ -23,6 +23,7 @@ pub use run::{RunOptions, plan_run};
 pub use sampling::SamplingInterval;
 pub(crate) use schedule::{Schedule, time_to_send};
 pub use tx::{TxOptions, plan_tx};
+pub(crate) use windows::WindowLayout;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

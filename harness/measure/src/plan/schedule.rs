@@ -46,8 +46,8 @@ pub(super) const MIN_ROUNDS: usize = 3;
 const USUAL_BLOCKS: usize = 12;
 /// An interval comes from four batch means, and each batch needs a block of its own.
 const MIN_BLOCKS: usize = 4;
-/// A set-up takes about 80 ms, most of it waiting for RCU and the verifier.
-const MIN_BLOCK: Duration = Duration::from_millis(800);
+/// A set-up takes about 110 ms, most of it waiting for RCU and the verifier.
+const MIN_BLOCK: Duration = Duration::from_millis(900);
 const MAX_BLOCK: Duration = Duration::from_secs(2);
 /// Emulation runs about this many times slower than one instruction a nanosecond.
 const EMULATION_SLOWDOWN: u32 = 20;
@@ -205,6 +205,7 @@ impl Schedule {
             windowing: Windowing {
                 min_window: min_paced_window(work),
                 has_short_turns,
+                has_remote_receiver: matches!(work, Workload::Run(run) if !run.common.uses_one_cpu),
                 disturbs_unmarked_passes: false,
                 reads_smt_probe: false,
             },

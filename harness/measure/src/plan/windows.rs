@@ -23,6 +23,8 @@ pub struct WindowLayout {
     /// A CPU that idles between packets may scale its frequency with the load, so that can't show
     /// throttling.
     pub is_paced: bool,
+    /// KVM counts the waking of an idle CPU as steal time, which then follows the traffic itself.
+    pub may_idle: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,6 +32,8 @@ pub(super) struct Windowing {
     /// The minimum length of a window of paced traffic, or zero for unpaced traffic.
     pub min_window: Duration,
     pub has_short_turns: bool,
+    /// Whether the receiver has a CPU of its own, and waits there.
+    pub has_remote_receiver: bool,
     /// Whether opening and closing windows would show in what the unmarked passes measure.
     pub disturbs_unmarked_passes: bool,
     pub reads_smt_probe: bool,
@@ -57,10 +61,12 @@ impl Windowing {
             Some(window) => (window, Duration::ZERO),
             None => (LONG_WINDOW, PAUSE_AFTER_PROBE),
         };
+        let is_paced = !self.min_window.is_zero() || kind == PassKind::Latency;
         self.reads_smt_probe.then_some(WindowLayout {
             window,
             pause,
-            is_paced: !self.min_window.is_zero() || kind == PassKind::Latency,
+            is_paced,
+            may_idle: is_paced || self.has_remote_receiver,
         })
     }
 }

@@ -28,8 +28,10 @@ pub struct SmtReading {
     pub ipc: f64,
     /// In Hz.
     pub frequency: f64,
-    /// How long other processes and the hypervisor have had the CPU so far, in ns. 0 in a survey.
-    pub stolen_time: u64,
+    /// How long other processes have had the CPU so far, in ns. 0 in a survey.
+    pub others_time: u64,
+    /// The same for the hypervisor.
+    pub steal_time: u64,
 }
 
 /// A real-time thread on each CPU that may do the work, so that a reading needn't wait its turn.
@@ -155,9 +157,11 @@ impl ProbeThread {
             introduce.send(loops::core_model())?;
             for () in asked {
                 // This thread has just preempted whatever ran here, so all its time has been added.
-                let stolen_time = stolen.read_on(cpu)?;
+                let (others_time, steal_time) =
+                    (stolen.by_processes(cpu), stolen.by_hypervisor(cpu)?);
                 answer.send(SmtReading {
-                    stolen_time,
+                    others_time,
+                    steal_time,
                     ..read_here()
                 })?;
             }
@@ -195,6 +199,7 @@ fn read_here() -> SmtReading {
     SmtReading {
         ipc: (no_ops_per_ns / cycles_per_ns * 1000.0).ceil() / 1000.0,
         frequency: (cycles_per_ns * 1e9).ceil(),
-        stolen_time: 0,
+        others_time: 0,
+        steal_time: 0,
     }
 }

@@ -53,12 +53,12 @@ impl StolenTime {
         self.read_steal_time.is_some()
     }
 
-    /// How long `cpu` has been taken from us so far, in ns. The caller must be running there.
-    pub fn read_on(&self, cpu: usize) -> Result<u64> {
+    /// The steal time of `cpu` so far, in ns. The caller must be running there.
+    pub fn by_hypervisor(&self, cpu: usize) -> Result<u64> {
         if let Some(program) = &self.read_steal_time {
             program.test_run(&ANY_FRAME)?;
         }
-        Ok(self.by_processes(cpu) + self.by_hypervisor.of(cpu))
+        Ok(self.by_hypervisor.of(cpu))
     }
 
     pub fn by_processes(&self, cpu: usize) -> u64 {
@@ -99,7 +99,8 @@ mod tests {
         let stolen = StolenTime::start().unwrap();
         for cpu in sys::allowed_cpus().unwrap() {
             let _there = sys::Affinity::of_thread([cpu]).unwrap();
-            let ours = stolen.read_on(cpu).unwrap() - stolen.by_processes(cpu);
+            let ours = stolen.by_hypervisor(cpu).unwrap();
+            assert!(ours > 0 || steal_in_proc_stat(cpu) == 0);
             assert!(ours.abs_diff(steal_in_proc_stat(cpu)) < TOLERANCE, "{ours}");
         }
     }

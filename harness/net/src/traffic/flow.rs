@@ -221,6 +221,8 @@ impl Flow {
     }
 
     pub fn resume(&mut self) -> Result<()> {
+        // A paced sender then doesn't make up for the pause.
+        self.shared.pass.fetch_add(1, Relaxed);
         self.wake_threads();
         self.signal(Signal::SIGCONT)
     }

@@ -386,6 +386,24 @@ fn a_version_that_was_far_slower_in_one_shared_round_gets_a_warning() {
 }
 
 #[test]
+fn a_hook_that_leads_only_beside_a_busy_sibling_is_not_advised() {
+    let mut machine = Machine::new(1, 4);
+    machine.slowness.fill(1.0);
+    let mut arms = vec![
+        machine.arm("xdpgeneric", |round| [100.0, 1000.0][round % 2]),
+        machine.arm("cls_bpf", |_| 300.0),
+    ];
+    for arm in &mut arms {
+        put_in_pools(arm, HALF_QUIET);
+    }
+    let text = mail(&probe(machine.record(arms), HALF_QUIET));
+    assert_says(
+        &text,
+        &["No advice", "xdpgeneric takes less in the quiet ones"],
+    );
+}
+
+#[test]
 fn a_joined_run_without_a_usual_frequency_lets_no_throttled_window_in() {
     let mut throttled = result(1, HALF_QUIET);
     for round in throttled.cases[0].arms[0].rounds.iter_mut().step_by(4) {

@@ -155,9 +155,24 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, advice: &Advice) -> String
     let cost = cost(case, leader);
     let saving = numbers::with_margin(ranking.saving.estimate);
     match &ranking.lead {
-        Lead::Inconclusive if ranking.saving.estimate.margin.is_none() => {
+        Lead::Inconclusive
+            if ranking
+                .excess
+                .unwrap_or(ranking.saving)
+                .estimate
+                .margin
+                .is_none() =>
+        {
             format!("Too few rounds to tell {leader} from {rival}.")
         }
+        // The quiet windows alone may show a difference, on which no advice rests.
+        Lead::Inconclusive if ranking.excess.is_some() && ranking.saving.differs() => {
+            format!("The paired ratio can't tell {leader} from {rival}. Measure for longer.")
+        }
+        Lead::Disputed(other, key) if *key == case.cost => format!(
+            "No advice, as the measures disagree: {leader} takes the least over all windows, and \
+             {other} takes less in the quiet ones."
+        ),
         Lead::Inconclusive => {
             let unit = figures::after_amount(case.cost, case.unit);
             format!(

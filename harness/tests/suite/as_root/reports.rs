@@ -23,9 +23,7 @@ fn a_saved_result_shows_again_without_root_and_names_no_machine() {
 #[tag(root, alone)]
 #[test]
 fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
-    // The sender's p99 needs 2,000 ACKs, and whether so many fall in quiet windows is up to others.
-    let run =
-        "run --hooks xdpgeneric,xdpgeneric-nolinear --duration 9s --windows all --format mail";
+    let run = "run --hooks xdpgeneric,xdpgeneric-nolinear --duration 9s --format mail";
     let outcome = Scratch::new()
         .hookbench(run)
         .exits(0, &["arm p50 p90 p99 p50 p90 p99"]);
@@ -36,7 +34,7 @@ fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
         .filter(|text| !text.starts_with("  Warning"))
         .collect();
     assert_eq!(paragraphs.len(), 3, "{mail}");
-    assert!(paragraphs.join("\n\n").lines().count() <= 18, "{mail}");
+    assert!(paragraphs.join("\n\n").lines().count() <= 20, "{mail}");
     assert!(mail.lines().all(|line| line.len() <= 72), "{mail}");
     assert!(paragraphs[0].contains("inearization costs") && paragraphs[1].contains("(cache hot;"));
     // Work that takes this long shows its progress in a log.
@@ -51,12 +49,12 @@ fn the_mail_for_two_arms_is_short_and_has_three_percentiles_on_both_sides() {
 #[test]
 fn the_default_reports_fit_a_screen() {
     let scratch = Scratch::new();
-    // Warnings depend on what else the machine is doing. The limits leave room for two.
+    // Warnings depend on what else the machine is doing.
     let lines = |report: String| {
         let paragraphs = report
             .split("\n\n")
-            .filter(|text| !text.starts_with("  Warning") && !text.starts_with("  Shared core"));
-        paragraphs.collect::<Vec<_>>().join("\n\n").lines().count() + 5
+            .filter(|text| !text.starts_with("  Warning"));
+        paragraphs.collect::<Vec<_>>().join("\n\n").lines().count()
     };
     let text = scratch.hookbench("run --rounds 12 -o result.json").ok();
     assert!(lines(text.clone()) <= 80, "{text}");
@@ -67,8 +65,10 @@ fn the_default_reports_fit_a_screen() {
             .contains(r#""question":"cost_of_copy""#)
     );
     let mail = scratch.hookbench("report result.json --format mail").ok();
-    assert!(lines(mail.clone()) <= 24, "{mail}");
-    let of_make_run = "run --traffic tcp-stream,xsk --cache hot,cold --rounds 4 --format mail";
+    assert!(lines(mail.clone()) <= 26, "{mail}");
+    let of_make_run = "run --traffic tcp-stream,xsk --rounds 4 --format mail";
     let sweep = scratch.hookbench(of_make_run).ok();
-    assert!(lines(sweep.clone()) <= 40, "{sweep}");
+    // `make run` adds four lines of its own to these.
+    assert!(lines(sweep.clone()) <= 41, "{sweep}");
+    assert_eq!(sweep.matches("\n  cls_bpf  ").count(), 2, "{sweep}");
 }

@@ -62,7 +62,7 @@ fn all_eight_arms_run_under_each_offload_profile() {
         gro.get("cls_bpf", "length max") > 1514.0 && gro.get("xdpgeneric", "length max") == 1514.0
     );
     assert!(tso.get("xdpgeneric", "length max") > 1514.0);
-    assert!(figures.stderr.contains("bypasses GRO"));
+    assert!(!figures.stderr.contains("bypasses GRO"));
 }
 
 #[tag(root, serial)]

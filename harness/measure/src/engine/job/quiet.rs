@@ -7,7 +7,7 @@ use crate::host::{Request, SetUpInfo};
 use crate::probe::smt::SmtReading;
 use hookbench_analysis::stats::PeakIpc;
 use hookbench_record::SmtProbing;
-use hookbench_record::model::Unit;
+use hookbench_record::model::{PassKind, Unit};
 
 impl JobRun<'_> {
     /// `own_part` is this host's part of the set-up.
@@ -23,6 +23,13 @@ impl JobRun<'_> {
                 Ok(schedule) => self.schedule = schedule,
                 Err(reason) => probing = Some(SmtProbing::Unread(reason)),
             }
+        }
+        if let Some(SmtProbing::Read {
+            has_steal_clock, ..
+        }) = &mut probing
+        {
+            let layout = self.schedule.layout(PassKind::Unmarked);
+            *has_steal_clock &= layout.is_some_and(|layout| !layout.may_idle);
         }
         for case in &mut self.cases {
             case.smt_probe.clone_from(&probing);

@@ -239,6 +239,13 @@ impl Driver for RunDriver<'_> {
                 observer.artifact(&case.params.as_text(), &arm.label, frames);
             }
         }
+        // On a link of its own, a flow that loses packets would wait out its timeouts while it is paused.
+        let mut outcomes = case.arms.iter().flat_map(|arm| &arm.outcomes);
+        let is_lossy = outcomes.any(|outcome| outcome.dropped > 0);
+        if is_lossy && self.work.common.traffic.is_two_way() {
+            self.use_link_of(env, Hook::None)?;
+            self.has_tcx_link = false;
+        }
         Ok(())
     }
 

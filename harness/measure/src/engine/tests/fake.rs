@@ -549,6 +549,7 @@ fn reading(ipc: f64, frequency: f64, stolen_time: Duration) -> SmtReading {
     SmtReading {
         ipc,
         frequency,
-        stolen_time: stolen_time.as_nanos() as u64,
+        others_time: 0,
+        steal_time: stolen_time.as_nanos() as u64,
     }
 }

@@ -12,7 +12,7 @@ use super::{arm_of, stalling};
 use crate::plan::{Plan, RunOptions, TxOptions, plan_run, plan_tx};
 use hookbench_analysis::{Findings, WindowSet};
 use hookbench_record::Round;
-use hookbench_record::model::{ArmName, Hook, Key, Metric, Stat, Windows};
+use hookbench_record::model::{ArmName, Cache, Hook, Key, Metric, Stat, Windows};
 use hookbench_report::Format;
 
 /// Beside a steady sibling. `entry` then takes twice as long.
@@ -129,7 +129,7 @@ fn a_core_that_is_never_quiet_is_named_and_not_waited_for() {
 }
 
 #[test]
-fn a_window_in_which_another_process_had_the_cpu_is_not_quiet() {
+fn a_window_that_lost_the_cpu_is_not_quiet() {
     let beside = |stolen_time| {
         let core = Core {
             stolen_time,
@@ -317,6 +317,21 @@ fn stolen_windows_are_counted_and_are_in_no_rate_even_over_all_windows() {
             .value(Key::PPS);
         assert!((99_500.0..100_500.0).contains(&rate.unwrap()), "{rate:?}");
     }
+}
+
+#[test]
+fn steal_time_chooses_no_window_of_a_cpu_that_may_idle() {
+    let options = RunOptions {
+        caches: vec![Cache::Remote],
+        ..RunOptions::defaults()
+    };
+    let waking = Core {
+        stolen_time: |time| time / 20,
+        ..core(|_| FULL_IPC)
+    };
+    let outcome = measure_on(&plan_run(&options).unwrap(), waking);
+    let stolen = outcome.findings().cases[0].windows.stolen.unwrap();
+    assert_eq!((stolen.share, stolen.has_steal_clock), (0.0, false));
 }
 
 #[test]

@@ -55,9 +55,7 @@ impl RunSetUp {
             self.set_instruments()?;
         }
         self.attachments.undo_all()?;
-        for link in self.state.tcx_links.iter().flatten() {
-            link.update(self.programs.no_op()?)?;
-        }
+        self.clear_tcx_links()?;
         self.set_quota()?;
         self.xdp_offloads.undo_all()
     }

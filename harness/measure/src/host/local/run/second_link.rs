@@ -1,6 +1,6 @@
 //! Changes between a set-up's two private links, of which one carries traffic at a time.
 
-use std::mem::swap;
+use std::mem::{replace, swap};
 
 use anyhow::Result;
 
@@ -8,6 +8,7 @@ use super::private_link::private_testbed;
 use super::{LinkState, RunSetUp};
 use crate::host::LinkRole;
 use crate::host::local::link::LinkEnds;
+use hookbench_record::model::PassKind;
 
 /// The link that isn't in use. Its flow is paused.
 pub struct IdleLink {
@@ -25,6 +26,10 @@ impl RunSetUp {
             flow.pause()?;
         }
         self.attachments.undo_all()?;
+        // An audited program would count a late retransmission in the next arm's audit.
+        if self.pass() == Some(PassKind::Audit) {
+            self.clear_tcx_links()?;
+        }
         let idle = match &mut self.idle {
             Some(idle) => idle,
             none => none.insert(IdleLink {
@@ -46,17 +51,23 @@ impl RunSetUp {
             .map_or(Ok(()), |flow| flow.resume())
     }
 
-    /// Ends the flow on the TCX link, if there is one, and turns to the shared link. The TCX link keeps
-    /// its devices from one set-up to the next, since removing its TCX links would wait for RCU.
-    pub(super) fn end_flows(&mut self) -> Result<()> {
-        if self.idle.is_some() {
-            self.use_link(LinkRole::Tcx)?;
-            self.detach()?;
-            self.state.flow = None;
-            self.use_link(LinkRole::Shared)?;
+    /// Leaves them without effect.
+    pub(super) fn clear_tcx_links(&mut self) -> Result<()> {
+        for link in self.state.tcx_links.iter().flatten() {
+            link.update(self.programs.no_op()?)?;
         }
+        Ok(())
+    }
+
+    /// Ends both flows, and leaves only the shared link.
+    pub(super) fn end_flows(&mut self) -> Result<()> {
         self.detach()?;
         self.state = LinkState::default();
+        if let Some(idle) = self.idle.take()
+            && replace(&mut self.role, LinkRole::Shared) == LinkRole::Tcx
+        {
+            self.link = idle.ends;
+        }
         Ok(())
     }
 }
