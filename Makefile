@@ -67,15 +67,15 @@ results: native-results experiments
 measure := cd results && $(as_root) $(hookbench)
 copy := run --hooks xdpgeneric,xdpgeneric-nolinear
 native-results: build
-	$(measure) $(copy) --size 256,512,1024,1514 --cache hot,cold --duration 80s -o linearization.json.gz
-	$(measure) $(copy) --size 256,1514 --cache hot,cold --profile --duration 60s -o copy-parts.json.gz
-	$(measure) $(copy) --mtu 3000,4000,9000,14000 --cache hot,cold --duration 60s -o large-skbs.json.gz
-	$(measure) $(copy) --cache remote --duration 120s -o remote.json.gz
-	$(measure) run --hooks xdpgeneric,cls_bpf --program parse,payload --offloads wire,gro,tso --duration 60s -o hooks.json.gz
+	$(measure) $(copy) --size 256,512,1024,1514 --cache hot,cold --duration 50s -o linearization.json.gz
+	$(measure) $(copy) --size 256,1514 --cache hot,cold --profile --duration 40s -o copy-parts.json.gz
+	$(measure) $(copy) --mtu 3000,4000,9000,14000 --cache hot,cold --duration 40s -o large-skbs.json.gz
+	$(measure) $(copy) --cache remote --duration 40s -o remote.json.gz
+	$(measure) run --hooks xdpgeneric,cls_bpf --program parse,payload --offloads wire,gro,tso --duration 40s -o hooks.json.gz
 	clang -target bpf -O2 -g -I/usr/include/$$(uname -m)-linux-gnu -c examples/router.c -o target/router.o
-	$(measure) run --program ../target/router.o --forward --offloads wire,gro --duration 40s -o forwarding.json.gz
+	$(measure) run --program ../target/router.o --forward --offloads wire,gro --duration 20s -o forwarding.json.gz
 	$(measure) tx --profile --duration 20s -o tx.json.gz
-	$(measure) run --link tap --program drop,redirect --duration 30s -o tap.json.gz
+	$(measure) run --link tap --program drop,redirect --duration 20s -o tap.json.gz
 
 kernel := $(hookbench) kernel --source $(LINUX)
 kernels: build

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from exports import exports
-from repeatability import baseline, costs, default
+from repeatability import COST_RATIO, baseline, costs, default
 from running import BINARY, COPY_ARMS, TOP, Run, compile_fixture, hookbench, spread
 
 GUEST_KERNEL = TOP / "target/provided/kernels/6.12"
@@ -49,6 +49,13 @@ def copies(_: argparse.Namespace) -> None:
             copied, seen = (run.get(arm, f"skbs {stat}", case) for stat in ["copied", "seen"])
             longest = run.get(arm, "length max", case)
             print(f"{case} {arm}: {copied:.0f} of {seen:.0f} copied; longest {longest:.0f} B")
+
+
+def generators(_: argparse.Namespace) -> None:
+    """A gap between the two would be a property of one generator, and not of the hooks."""
+    for name in ["netperf", "builtin"] * 3:
+        row = hookbench(f"run --generator {name}").row(*COST_RATIO)
+        print(f"{name}: cost_ratio {row['value']} ({row['low']} to {row['high']})")
 
 
 def labels(_: argparse.Namespace) -> None:
@@ -201,7 +208,7 @@ def soak(_: argparse.Namespace) -> None:
 
 def main() -> None:
     usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
-    usual += [labels, wait, exports, xdpsock, profile, costs, profiling_time]
+    usual += [generators, labels, wait, exports, xdpsock, profile, costs, profiling_time]
     usual += [count, scale, guest, cpus, generated]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]

@@ -3,6 +3,7 @@
 #include "per_cpu.h"
 #include "kernel.h"
 
+#define PF_WQ_WORKER 0x00000020
 #define PF_KTHREAD 0x00200000
 /* netperf is a child of ours, and a user's command may be behind a few shells. */
 #define MAX_GENERATIONS 6
@@ -51,11 +52,16 @@ int read_steal_time(struct xdp_md *ctx)
 	return !bpf_probe_read_kernel(time, sizeof(*time), (void *)rq + *offset) && *time;
 }
 
-/* Kernel threads, such as ksoftirqd, do the packets' work. The idle task is one of them too. */
+/*
+ * Kernel threads, such as ksoftirqd, do the packets' work, and the idle task is one of them too.
+ * Workqueues don't: they take the last set-up apart, among other things.
+ */
 static __always_inline int is_someone_elses(struct task_struct *task, __u32 own)
 {
-	if (BPF_CORE_READ(task, flags) & PF_KTHREAD)
-		return 0;
+	unsigned int flags = BPF_CORE_READ(task, flags);
+
+	if (flags & PF_KTHREAD)
+		return flags & PF_WQ_WORKER;
 	for (int generation = 0; generation < MAX_GENERATIONS; generation++) {
 		if (BPF_CORE_READ(task, tgid) == own)
 			return 0;

@@ -2,8 +2,8 @@
 //!
 //! An arm qualifies if it has no fault. Those that qualify are ranked by the whole cost of a packet, or
 //! by the span where that wasn't measured. The leader is advised if it is significantly cheaper than its
-//! rival or equivalent to it, and no other measure clearly favours another arm. Every such
-//! comparison is a paired ratio over all windows.
+//! rival or equivalent to it, and no other measure clearly favours another arm. The ranking
+//! is by paired ratios over all windows.
 
 use super::arm::ArmFindings;
 use super::case_stats::CaseStats;
@@ -12,6 +12,7 @@ use super::{behaviour, work};
 use crate::stats::{Difference, Estimate, Significance};
 use hookbench_record::model::{
     ArmName, Family, Hook, Key, Kind, Link, Method, Offloads, Point, ProgramName, Question,
+    Receiver,
 };
 use hookbench_record::{Checked, Condition};
 
@@ -262,6 +263,8 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
         |arm| arms().find(|other| cost != Key::ONEWAY && beats(other, arm, throughput));
     // A span that is shorter at a hook of much the same whole cost contradicts nothing.
     let shorter = arms().find(|other| beats(other, leader, span) && beats(leader, other, cost));
+    // Nor does one that ends before the delivery, where only XDP delivers to an AF_XDP socket.
+    let shorter = shorter.filter(|_| case.params.receiver != Some(Receiver::Xsk));
     let lead = match (faster_than(leader), shorter) {
         _ if excess.estimate.margin.is_none() => Lead::Inconclusive,
         (Some(faster), _) => Lead::Disputed(faster.label.clone(), throughput),
@@ -300,8 +303,10 @@ fn rank(case: &CaseStats, ranked: &[&ArmFindings], cost: Key) -> Option<Ranking>
     })
 }
 
+/// By their ratio or by their difference, since an erratic figure can blur either one.
 fn beats(one: &ArmFindings, other: &ArmFindings, key: Key) -> bool {
-    let gap = one.excess_over(other, key).filter(|gap| gap.differs());
+    let gaps = [one.excess_over(other, key), one.minus(other, key)];
+    let gap = gaps.into_iter().flatten().find(|gap| gap.differs());
     gap.is_some_and(|gap| (gap.estimate.value > 0.0) == key.more_is_better())
 }
 

@@ -168,12 +168,13 @@ impl Findings {
         cases.filter(|case| case.advice.iter().all(|of| of.superseded_by.is_none()))
     }
 
-    /// Whether hooks were compared for a user's program, and never with GRO on.
+    /// Whether hooks were compared for a user's program, and never with GRO on, though that might change the advice.
     pub fn leave_gro_untried(&self) -> bool {
         let is_wire = |case: &CaseFindings| case.params.offloads == Some(Offloads::Wire);
         let users = self.cases.iter().filter(|case| case.has_users_program);
         let mut advice = users.flat_map(|case| &case.advice);
-        self.cases.iter().all(is_wire) && advice.any(|of| of.recommendation.leader().is_some())
+        self.cases.iter().all(is_wire)
+            && advice.any(|of| of.recommendation.leader().is_some() && !of.needs_gro_off)
     }
 
     /// Whether the program and its baseline treated packets differently, at any hook.

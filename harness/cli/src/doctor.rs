@@ -12,6 +12,7 @@ use hookbench_measure::host::{
 };
 use hookbench_measure::plan::{self, Plan, RunOptions, Version};
 use hookbench_measure::probe::profile;
+use hookbench_measure::probe::stolen::StolenTime;
 use hookbench_net::machine::{self, Capability, OldKernel};
 use hookbench_net::testbed::{self, Testbed};
 use hookbench_net::traffic::{netperf, xsk};
@@ -74,6 +75,11 @@ pub fn examine(repair: bool) -> Result<Diagnosis> {
     if is_privileged && has_btf {
         if found.note_plain("kernel tracing", machine::require_no_lockdown(), None) {
             found.can_run = try_hooks(&mut found)?;
+            let clocks = StolenTime::start().map(|stolen| match stolen.has_steal_clock() {
+                true => "other processes' time and KVM's steal time".into(),
+                false => "other processes' time".into(),
+            });
+            found.note("stolen windows", clocks, None);
             let tap = Local::with_default_cpus().and_then(|mut host| set_up(&mut host, Link::Tap));
             let remedy = "It needs the tun module and /dev/net/tun";
             found.note_plain("--link tap", tap, Some(remedy));

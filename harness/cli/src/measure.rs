@@ -64,6 +64,10 @@ fn note_time_since(start: Instant, record: &mut Record) {
 
 /// Runs a quick `check` on each program whose figures call for one.
 fn check_programs(options: &RunOptions, record: &mut Record) -> Result<()> {
+    let is_built_in = |program: &Selection| program.built_in.is_some();
+    if options.programs.iter().all(is_built_in) {
+        return Ok(());
+    }
     let findings = Findings::of(record)?;
     let wanting = findings.cases.iter().filter(|case| case.calls_for_check());
     let wanted: Vec<_> = wanting.map(|case| case.params.program.clone()).collect();
@@ -95,7 +99,7 @@ pub fn tx(
     observer: &mut dyn Observer,
 ) -> Result<()> {
     let start = Instant::now();
-    let plan = args.plan()?;
+    let plan = args.plan(unit)?;
     let mut hosts = reach_hosts(Kind::Tx, &plan, unit, &args.measuring, &args.device)?;
     record.kind = Kind::Tx;
     engine::measure(&plan, &mut hosts, &SystemTimer, observer, record)?;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::shared::{self, DeviceArgs, MeasuringArgs};
 use super::values::named;
 use hookbench_measure::plan::{self, Plan, TxOptions};
-use hookbench_record::model::{Checksum, Mode, Switch};
+use hookbench_record::model::{Checksum, Mode, Switch, Unit};
 
 /// The transmit path, with the checks that AF_XDP copy mode makes on each frame.
 const PROFILED: &[&str] = &[
@@ -74,7 +74,7 @@ pub struct TxArgs {
 }
 
 impl TxArgs {
-    pub fn plan(&self) -> Result<Plan> {
+    pub fn plan(&self, unit: Unit) -> Result<Plan> {
         plan::plan_tx(&TxOptions {
             modes: self.modes.clone(),
             sizes: self.size.clone(),
@@ -86,6 +86,7 @@ impl TxArgs {
             need_wakeup: self.need_wakeup.clone(),
             busy_poll: self.busy_poll.clone(),
             traffic_command: self.traffic_cmd.clone(),
+            unit,
             shared: shared::options(&self.measuring, &self.device, &self.mtu, PROFILED)?,
         })
     }

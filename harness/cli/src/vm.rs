@@ -152,7 +152,7 @@ fn job_for_tx(args: &TxArgs, options: &VmOptions) -> Result<GuestJob> {
         args.device.dev.is_none() && args.traffic_cmd.is_none(),
         "a guest has no devices or commands of yours"
     );
-    let plan = args.plan()?;
+    let plan = args.plan(options.unit()?)?;
     Ok(GuestJob {
         cases: plan.case_count(),
         expected_bytes: plan.expected_bytes(options.unit()?),

@@ -8,7 +8,7 @@ use hookbench_net::program::ProgramConfig;
 use hookbench_net::traffic::{flows, tcp};
 use hookbench_record::model::{
     Arm, ArmName, Fact, Facts, Family, Hook, JobSettings, Link, Method, PacketFilter, Params,
-    RunCase, Side, TxCase,
+    RunCase, Side, TxCase, Unit,
 };
 use hookbench_rewrite::Selection;
 
@@ -225,13 +225,15 @@ pub struct TxWork {
     pub command: Option<String>,
     /// With `--count`: the frames that each arm sends in each round.
     pub frames_by_round: Option<Vec<u64>>,
+    /// What the clock will count.
+    pub unit: Unit,
 }
 
 impl TxWork {
     /// Whether each mode has a link of its own, on which its sockets stay open. Opening and closing
-    /// them waits for RCU.
+    /// them waits for RCU. The instruction clock would count the work of taking those links apart.
     pub fn keeps_sockets(&self) -> bool {
-        self.case.link.is_private() && self.frames_by_round.is_none()
+        self.case.link.is_private() && self.frames_by_round.is_none() && self.unit == Unit::Ns
     }
 }
 

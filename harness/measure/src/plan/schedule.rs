@@ -14,7 +14,7 @@ use super::{Effort, Plan, Workload};
 use hookbench_record::model::{PassKind, TxCase, Unit, Unread};
 
 /// The duration of a command, for each kind of traffic that it has.
-const DEFAULT_BUDGET: Duration = Duration::from_millis(4900);
+const DEFAULT_BUDGET: Duration = Duration::from_millis(4950);
 const MIN_BUDGET_PER_CASE: Duration = Duration::from_millis(2400);
 /// The profiled passes lengthen a round by about as much, so the others lose little.
 const PROFILED_BUDGET_FACTOR: f64 = 1.5;
@@ -22,7 +22,7 @@ const PROFILED_BUDGET_FACTOR: f64 = 1.5;
 const MAX_EXTENSION: f64 = 2.0;
 /// Attaching the marker waits for RCU unless it has been off for some 50 ms. So with few arms, a
 /// case's passes are lengthened until its share of a round has windows of this long.
-const MIN_ROUND: Duration = Duration::from_millis(144);
+const MIN_ROUND: Duration = Duration::from_millis(160);
 /// A machine drifts within a second, so passes are short and many.
 const USUAL_PASS: Duration = Duration::from_millis(12);
 /// `tx` has only one kind of pass, and may wait for RCU to open and close its sockets.

@@ -32,6 +32,8 @@ pub struct TxOptions {
     pub need_wakeup: Vec<Switch>,
     pub busy_poll: Vec<Switch>,
     pub traffic_command: Option<String>,
+    /// What the clock will count.
+    pub unit: Unit,
     pub shared: SharedOptions,
 }
 
@@ -43,6 +45,7 @@ pub fn plan_tx(options: &TxOptions) -> Result<Plan> {
         let work = TxWork {
             command: options.traffic_command.clone(),
             frames_by_round: options.count.map(|count| frames_by_round(count, &case)),
+            unit: options.unit,
             case,
         };
         jobs.push(options.shared.job(Workload::Tx(work), Side::Sender, mtu));

@@ -11,7 +11,7 @@ pub mod profile;
 pub(crate) mod queues;
 pub(crate) mod scope;
 pub(crate) mod smt;
-mod stolen;
+pub mod stolen;
 mod tallies;
 mod tracepoint;
 

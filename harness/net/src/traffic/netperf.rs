@@ -183,6 +183,8 @@ fn start(spec: &FlowSpec, device: &Device, cpu: usize, arguments: &str) -> Resul
     let control_port = spec.control_port.context("no netserver is listening")?;
     let mut command = Command::new(locate("netperf")?);
     command.args([family(spec.addresses.sender.ip), "-P", "0"]);
+    let alignment = tcp::BUFFER_ALIGNMENT.to_string();
+    command.args(["-a", &alignment, "-A", &alignment]);
     command.args(["-L", &spec.addresses.sender.ip.to_string()]);
     command.args(["-H", &spec.addresses.receiver.ip.to_string()]);
     command.args(["-p", &control_port.to_string()]);

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use memmap2::MmapMut;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt};
 use nix::sys::time::{TimeVal, TimeValLike};
@@ -18,6 +19,9 @@ use crate::testbed::Device;
 use hookbench_record::model::{JobSettings, Side};
 use hookbench_record::packets::{ANY_PORT, Address};
 
+/// Of each application's buffer. With netperf's own alignment of 8, `_copy_to_iter` takes six times as
+/// long on an AMD Zen 3, but not after generic XDP's copy. That hides two thirds of its extra cost.
+pub(super) const BUFFER_ALIGNMENT: usize = 4096;
 const STREAM_WRITE_BYTES: usize = 64 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A TCP header without options.
@@ -181,7 +185,8 @@ fn limit_buffers(socket: &impl AsFd, spec: &FlowSpec) -> Result<()> {
     Ok(())
 }
 
-fn buffer(spec: &FlowSpec) -> Result<Vec<u8>> {
+/// A mapping has [`BUFFER_ALIGNMENT`].
+fn buffer(spec: &FlowSpec) -> Result<MmapMut> {
     const FILLER: u8 = 0x5a;
     let bytes = if spec.case.traffic.is_request_response() {
         spec.payload_bytes()?
@@ -190,7 +195,9 @@ fn buffer(spec: &FlowSpec) -> Result<Vec<u8>> {
     } else {
         write_bytes(spec, STREAM_WRITE_BYTES)?
     };
-    Ok(vec![FILLER; bytes])
+    let mut buffer = MmapMut::map_anon(bytes).context("mapping a buffer")?;
+    buffer.fill(FILLER);
+    Ok(buffer)
 }
 
 /// Nagle's algorithm would hold back the last bytes, which the other end is waiting for.

@@ -40,6 +40,16 @@ fn range(values: impl Iterator<Item = f64>, scale: AxisScale) -> Range<f64> {
     }
 }
 
+/// At 1, 2 and 5 times each power of ten, or at the powers alone if those would be too many.
+fn log_ticks(range: &Range<f64>) -> Vec<f64> {
+    const MAX_DECADES_WITH_STEPS: f64 = 3.0;
+    let is_wide = (range.end / range.start).log10() > MAX_DECADES_WITH_STEPS;
+    let steps: &[f64] = if is_wide { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let powers = range.start.log10().floor() as i32..=range.end.log10().ceil() as i32;
+    let all = powers.flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
+    all.filter(|tick| range.contains(tick)).collect()
+}
+
 pub(super) fn label(value: f64, scale: AxisScale) -> String {
     match scale {
         AxisScale::Tail => format!("p{}", (1e5 - 1e5 / value).round() / 1e3),
@@ -66,7 +76,16 @@ pub fn lines(x: Axis, y: Axis, mut curves: Vec<Curve>) -> Result<Option<String>>
     let ys = range(points().map(|point| point.1), y.1);
     let plot = |area: &Area| match (x.1, y.1) {
         (AxisScale::Linear, _) => draw_lines(area, xs, ys, [x, y], &curves),
-        (_, AxisScale::Linear) => draw_lines(area, xs.log_scale(), ys, [x, y], &curves),
+        (_, AxisScale::Linear) => {
+            let ticks = log_ticks(&xs);
+            draw_lines(
+                area,
+                xs.log_scale().with_key_points(ticks),
+                ys,
+                [x, y],
+                &curves,
+            )
+        }
         _ => draw_lines(area, xs.log_scale(), ys.log_scale(), [x, y], &curves),
     };
     let legend = Vec::from_iter(curves.iter().map(|curve| (curve.name.clone(), curve.style)));

@@ -66,6 +66,7 @@ pub fn of_modes(findings: &Findings) -> Option<Block> {
     };
     let mut references = cases.iter().filter_map(|of| Some(&of.reference()?.label));
     let versus = match references.all_equal_value() {
+        Ok(label) if key == Key::PPS => format!("pps vs {label}"),
         Ok(label) => format!("vs {label}"),
         Err(_) => "vs first".into(),
     };

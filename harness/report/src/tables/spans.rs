@@ -26,7 +26,7 @@ fn title_of_span(case: &CaseFindings, metric: Metric, end: &str) -> String {
 }
 
 /// A table of `entry` on both sides, with the rows that `fill` adds and then the linearization cost.
-fn of_entry(prefix: &str, case: &CaseFindings, fill: impl Fn(&mut Table, &[Key])) -> Option<Block> {
+fn of_entry(prefix: &str, case: &CaseFindings, fill: impl Fn(&mut Table, &[Key])) -> Table {
     let title = prefix.to_string() + &title_of_span(case, Metric::Entry, "first instruction");
     let table = Table::new(title, "arm").group(Side::Receiver, SHOWN);
     let mut table = table.group(Side::Sender, SHOWN);
@@ -42,13 +42,14 @@ fn of_entry(prefix: &str, case: &CaseFindings, fill: impl Fn(&mut Table, &[Key])
         let costs = keys.iter().map(|&key| linearization.cost(key));
         table.row_with_margins(name, costs.map(numbers::difference_cells));
     }
-    table.into_block()
+    table
 }
 
 /// Every hook on both sides, as in the table that was first posted to netdev. `prefix` names the case.
+/// The whole cost is there too if the answer compares that.
 pub fn of_the_copy(prefix: &str, case: &CaseFindings) -> Option<Block> {
-    of_entry(prefix, case, |table, keys| {
-        for arm in &case.arms {
+    let mut table = of_entry(prefix, case, |table, keys| {
+        for arm in case.arms.iter().filter(|arm| arm.receiver.is_some()) {
             match case.linearization {
                 Some(_) => table.row(
                     &arm.label,
@@ -57,7 +58,15 @@ pub fn of_the_copy(prefix: &str, case: &CaseFindings) -> Option<Block> {
                 None => add_arm(table, arm, keys),
             }
         }
-    })
+    });
+    if case.headline.is_some() && case.cost == Key::CPU_PER_PACKET {
+        table = table.with_margins("whole cost", ["CPU"]);
+        for row in &mut table.rows {
+            let arm = case.arms.iter().find(|arm| arm.label.to_string() == row[0]);
+            row.extend(arm.map_or(Default::default(), |arm| numbers::cells(arm.get(case.cost))));
+        }
+    }
+    table.into_block()
 }
 
 pub fn entry(case: &CaseFindings) -> Option<Block> {
@@ -73,6 +82,7 @@ pub fn entry(case: &CaseFindings) -> Option<Block> {
             table.row_with_margins(name, gaps.map(numbers::difference_cells));
         }
     })
+    .into_block()
 }
 
 pub fn total(case: &CaseFindings) -> Option<Block> {

@@ -31,6 +31,7 @@ fn the_default_report_begins_with_the_ratios_and_has_a_row_for_every_hook() {
         " xdpgeneric-nolinear ",
         " cls_bpf 1",
         " tcx ",
+        "whole cost arm p50 p90 p99 CPU +/-",
     ];
     assert_says(&text, &phrases);
     let rows = [
@@ -54,6 +55,19 @@ fn the_interval_of_a_ratio_covers_the_truth_and_leaves_out_the_drift() {
         covered += usize::from((ratio.value - 2400.0 / 2120.0).abs() <= ratio.margin.unwrap());
     }
     assert!(covered >= 90, "{covered}");
+}
+
+#[test]
+fn a_cheaper_hook_whose_rate_is_lower_and_erratic_is_not_advised() {
+    let mut record = Machine::new(1, 4).steady(&[("xdpgeneric", 1000.0), ("cls_bpf", 100.0)]);
+    // Its flow spends most of the time waiting, and on one set-up nearly all of it.
+    for (number, round) in record.cases[0].arms[1].rounds.iter_mut().enumerate() {
+        let delivery = round.delivery.as_mut().unwrap();
+        let divisor = if number < 4 { 100 } else { 2 };
+        delivery.packets /= divisor;
+        delivery.busy = delivery.busy.map(|busy| busy / divisor);
+    }
+    assert_says(&mail(&record), &["xdpgeneric has the higher throughput"]);
 }
 
 #[test]

@@ -183,7 +183,7 @@ fn of_ranking(case: &CaseFindings, ranking: &Ranking, advice: &Advice) -> String
         Lead::Disputed(other, key) => {
             let merit = match key.more_is_better() {
                 true => "higher throughput",
-                false => "shorter span",
+                false => "shorter total",
             };
             format!(
                 "No advice, as the measures disagree: {leader} takes the least, {cost}, but {other} \

@@ -15,12 +15,14 @@ URL.createObjectURL = (blob) => { saved = blob; return "data:,"; };
 HTMLAnchorElement.prototype.click = () => {};
 const all = (selector) => [...document.querySelectorAll(selector)];
 const tableEnd = document.querySelector("table").getBoundingClientRect().bottom;
+const plotStart = document.querySelector("svg").getBoundingClientRect().top;
+const firstPlot = document.querySelector(".plots figcaption").textContent;
 const unfoldedPlots = all("svg").filter((plot) => !plot.closest("details")).length;
 for (const part of all("details")) part.open = true;
 document.querySelector("button.save").click();
 document.getElementById("copy").click();
 parent.document.title = JSON.stringify({
-  copied, tableEnd, unfoldedPlots,
+  copied, tableEnd, plotStart, firstPlot, unfoldedPlots,
   width: innerWidth,
   saved: saved.size > 1000,
   first: document.querySelector("section p").className,
@@ -84,6 +86,23 @@ fn the_page_works_in_a_browser_at_any_width() {
             width,
         );
     }
+}
+
+#[tag(root)]
+#[test]
+fn a_default_run_has_its_distributions_on_the_first_screen() {
+    let scratch = Scratch::new();
+    scratch.measure("run");
+    let found = inspect(&scratch, "report result.json", 1200);
+    let title = found["firstPlot"].as_str().unwrap();
+    assert!(
+        title.starts_with("Distribution of receiver entry"),
+        "{found}"
+    );
+    assert!(
+        found["plotStart"].as_f64() < Some(0.75 * f64::from(HEIGHT)),
+        "{found}"
+    );
 }
 
 #[tag(root)]

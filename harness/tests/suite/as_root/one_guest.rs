@@ -137,7 +137,10 @@ fn lockdown_is_named_where_it_stops_the_marker() {
             "cat {name}.out {name}.err; exit $(cat {name}.code)"
         ))
     };
-    step("integrity").expect(0, &["ok kernel tracing", "ok xdpgeneric"]);
+    step("integrity").expect(
+        0,
+        &["ok kernel tracing", "ok xdpgeneric", "ok stolen windows"],
+    );
     step("doctor").expect(1, &["no kernel tracing the kernel is locked down"]);
     step("run").expect(1, &["error: the kernel is locked down"]);
 }

@@ -67,19 +67,17 @@ fn all_eight_arms_run_under_each_offload_profile() {
 
 #[tag(root, serial)]
 #[test]
-fn both_generators_send_the_size_asked_for() {
+fn both_generators_send_the_size_asked_for_on_both_links() {
     for generator in ["netperf", "builtin"] {
         let kinds = "tcp-stream,tcp-rr,udp-stream,udp-rr";
         let figures = Scratch::new().measure(&format!(
-            "run --hooks cls_bpf --traffic {kinds} --size 400 --generator {generator}"
+            "run --hooks cls_bpf,tcx --traffic {kinds} --size 400 --generator {generator}"
         ));
         for kind in kinds.split(',') {
             let case = figures.case(&format!("traffic={kind} generator={generator}"));
-            assert_eq!(
-                case.get("cls_bpf", "length p50"),
-                400.0,
-                "{generator} {kind}"
-            );
+            for arm in ["cls_bpf", "tcx"] {
+                assert_eq!(case.get(arm, "length p50"), 400.0, "{generator} {kind}");
+            }
             assert_eq!(
                 case.find("cls_bpf", "sender rtt p50").is_some(),
                 generator == "builtin" && kind.ends_with("rr")
@@ -152,6 +150,7 @@ fn the_doctor_tries_every_arm_and_explains_the_rest() {
     let phrases = [
         "ok xdpgeneric XDP in skb mode",
         "ok cls_bpf direct-action",
+        "ok stolen windows",
         "ok netperf",
         "no xsk-zerocopy the veth driver has no",
     ];

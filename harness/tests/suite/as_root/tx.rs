@@ -20,6 +20,21 @@ fn a_count_is_exact_whatever_the_batch_size_and_threads() {
 
 #[tag(root, serial)]
 #[test]
+fn sockets_that_stay_open_count_each_frame_once() {
+    let figures = Scratch::new().measure("tx --modes xsk-copy,xsk-budget,udp --threads 2");
+    for mode in ["xsk-copy", "xsk-budget"] {
+        let received = figures.get(mode, "packets received");
+        let counts =
+            ["submitted", "completed"].map(|of| figures.get(mode, &format!("sender packets {of}")));
+        assert!(
+            received > 0.0 && counts == [received; 2],
+            "{mode}: {counts:?} and {received}"
+        );
+    }
+}
+
+#[tag(root, serial)]
+#[test]
 fn a_queue_can_be_taken_again_at_once() {
     let scratch = Scratch::new();
     for _ in 0..5 {

@@ -17,7 +17,7 @@ use hookbench_report::Format;
 
 /// Beside a steady sibling. `entry` then takes twice as long.
 const HALF_IPC: f64 = FULL_IPC / 2.0;
-const DEFAULT_RUN: Range<Duration> = Duration::from_millis(4900)..Duration::from_millis(5300);
+const DEFAULT_RUN: Range<Duration> = Duration::from_millis(4950)..Duration::from_millis(5300);
 
 fn default_run() -> Plan {
     plan_run(&RunOptions::defaults()).unwrap()

@@ -207,7 +207,10 @@ impl RunSetUp {
         {
             let mut settings = vec![algorithm];
             if let Some(bytes) = tcp::buffer_limit(&self.work.common) {
-                settings.push(format!("socket buffers of {} KiB", bytes >> 10));
+                settings.push(format!(
+                    "SO_SNDBUF and SO_RCVBUF of {} KiB, which the kernel doubles",
+                    bytes >> 10
+                ));
             }
             settings.extend(policy.map(|policy| policy.to_string()));
             description.facts.set("TCP", settings.join(", "));
