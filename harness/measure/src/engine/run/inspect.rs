@@ -72,7 +72,7 @@ impl RunDriver<'_> {
     ) -> Result<Option<Artifact>> {
         if self.work.common.link == Link::Tap {
             self.attach(env, config.attachment(PassKind::Unmarked)?)?;
-            arm.observed.tap_path = Some(observe_tap_path(env, schedule)?);
+            arm.observed.tap_path = Some(observe_tap_path(env)?);
         }
         // An existing device's counters include other people's traffic, so it has no audit.
         if !self.work.common.link.is_private() {
@@ -134,10 +134,10 @@ fn count_calls(env: &mut JobEnv, schedule: &Schedule, distinct: u64) -> Result<O
 
 /// `tun_build_skb` and `tun_alloc_skb` each call an allocator that the other doesn't, and that can't be
 /// inlined. So sampled stacks show which path the frames take.
-fn observe_tap_path(env: &mut JobEnv, schedule: &Schedule) -> Result<TapPathSeen> {
-    const TRIES: usize = 20;
-    const WINDOWS_PER_TRY: u32 = 4;
-    let request = Request::FindFunctions(schedule.pass * WINDOWS_PER_TRY);
+fn observe_tap_path(env: &mut JobEnv) -> Result<TapPathSeen> {
+    // The fast path's allocator takes a few ns of each frame, so few samples fall in it.
+    const TRIES: usize = 100;
+    let request = Request::FindFunctions(Duration::from_millis(30));
     let mut reason = "no sample fell in either allocator".to_string();
     for _ in 0..TRIES {
         let seen: Vec<String> = match env.ask(request.clone()) {
