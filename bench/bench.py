@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -70,15 +71,29 @@ def generated(_: argparse.Namespace) -> None:
         subprocess.run([str(TOP / "bench/generated.py"), *options], check=False, timeout=3 * 3600)
 
 
+def time_by_the_kernel(program: str) -> float:
+    """The median ns of a run under BPF_PROG_TEST_RUN, in tries too short to be often interrupted."""
+    Path("frame").write_bytes(bytes(64))
+    script = f"""
+        mkdir -p pins && mount -t bpf none pins && bpftool prog load {shlex.quote(program)} pins/p
+        for _ in $(seq 51); do bpftool -j prog run pinned pins/p data_in frame repeat 100; done
+    """
+    lines = subprocess.check_output(["unshare", "--mount", "sh", "-ec", script], timeout=60)
+    return statistics.median(int(json.loads(line)["duration"]) for line in lines.splitlines())
+
+
 def wait(_: argparse.Namespace) -> None:
-    programs = f"pass,{compile_fixture('wait')}"
-    run = hookbench(f"run --program {programs} --hooks xdpgeneric,cls_bpf --duration 4s")
+    """The loop's first and last clock reads come on top of its time, so both programs have them."""
+    programs = [compile_fixture("wait", f"NS={ns}") for ns in [1, 2001]]
+    short, long = map(time_by_the_kernel, programs)
+    print(f"BPF_PROG_TEST_RUN: a 2000 ns wait adds {long - short:.0f} ns")
+    run = hookbench(f"run --program {','.join(programs)} --hooks xdpgeneric,cls_bpf")
+    cases = [f"program={Path(program).stem}" for program in programs]
     for arm in ["xdpgeneric", "cls_bpf"]:
-        plain, waiting = (
-            run.get(arm, "total p50", case) - run.get(arm, "entry p50", case)
-            for case in ["program=pass", "program=wait"]
+        short, long = (
+            run.get(arm, "total p50", case) - run.get(arm, "entry p50", case) for case in cases
         )
-        print(f"{arm}: a 2000 ns wait adds {waiting - plain:.0f} ns")
+        print(f"{arm}: a 2000 ns wait adds {long - short:.0f} ns")
 
 
 def xdpsock(options: argparse.Namespace) -> None:
