@@ -9,8 +9,10 @@ use hookbench_analysis::stats::{Estimate, Significance};
 use hookbench_analysis::{CaseFindings, CopyCost, Findings, Headline, WindowSource};
 use hookbench_record::model::{ArmName, Hook, Key, Offloads, Question};
 
-/// With more cases than this, the table has each one's ratio, and no sentence does.
+/// With more cases than this, only the table and the CSV compare the arms.
 const MAX_CASES_IN_A_SENTENCE: usize = 4;
+/// Likewise for cases in which other arms are compared, or another one leads.
+const MAX_COMPARISONS_IN_A_SENTENCE: usize = 2;
 
 pub fn of(findings: &Findings) -> Option<String> {
     let names = Names::of_cases(findings);
@@ -56,6 +58,9 @@ pub fn of(findings: &Findings) -> Option<String> {
             clause += &format!(", {}{}", amount(next), which(case));
         }
         clauses.push(clause);
+    }
+    if clauses.len() > MAX_COMPARISONS_IN_A_SENTENCE {
+        return None;
     }
     if let Some(((case, first), rest)) = entries.split_first() {
         let further = rest

@@ -42,7 +42,7 @@ fn a_result_from_before_exports_were_surveyed_opens_whole() {
 fn a_profile_of_folded_stacks_shows_whichever_rounds_and_windows_count() {
     for path in [
         fixture("released-remote.json.gz"),
-        repository().join("results/remote.json.gz"),
+        fixture("format-1-564164e-remote.json.gz"),
     ] {
         let scratch = Scratch::new();
         let text = scratch.sh(&format!("gzip -dc '{}'", path.display())).ok();

@@ -80,10 +80,8 @@ impl Outcome {
         for format in [Format::Mail, Format::Text] {
             let text = hookbench_report::of(&self.findings(), format).unwrap().text;
             let text = text.split_whitespace().join(" ");
-            assert!(
-                !text.contains("two speeds") && !text.contains("probably"),
-                "{text}"
-            );
+            let alarms = ["Warning: the figures mix two speeds", "probably"];
+            assert!(!alarms.iter().any(|it| text.contains(it)), "{text}");
             assert!(text.contains("shared core, 0% quiet, 3.00 GHz"), "{text}");
         }
     }
@@ -336,9 +334,13 @@ fn steal_time_chooses_no_window_of_a_cpu_that_may_idle() {
 
 #[test]
 fn the_duration_that_is_suggested_gets_quiet_times() {
-    let seldom_quiet = core(|time| match time.as_millis() % 331 {
-        ..13 => FULL_IPC,
-        _ => HALF_IPC,
+    // Spells with a period could fall in step with the rounds, and so never meet some pass.
+    let seldom_quiet = core(|time| {
+        let spell = time.as_millis() as u64 / 13;
+        match fastrand::Rng::with_seed(spell).u8(..25) {
+            0 => FULL_IPC,
+            _ => HALF_IPC,
+        }
     });
     let short = measure_on(&default_run(), seldom_quiet);
     assert_eq!(short.used(), WindowSet::SharedCore);

@@ -19,7 +19,7 @@ const PUBLISHED_COST: f64 = 560.0;
 const PUBLISHED: &str = "600 1090 4900 40 59 90 560 149 249 50 109 8.2 5.48 2.97 1.76 1.06 \
     1,109,754 2,393,498 3,024,110 14,879,414 767,743 1,055,201 1.7 2.3 0.8 1.38 2017 2020 2025";
 /// Sizes, kernels and the like.
-const SETTINGS: &str = "2 5 6.12 7.3 64 95 128 192 256 512 1024 1500 1514";
+const SETTINGS: &str = "2 3 6.12 7.3 64 95 128 192 256 512 1024 1500 1514";
 
 #[test]
 fn every_figure_is_that_of_its_file() {
@@ -66,7 +66,7 @@ fn the_copy(page: &mut Page) {
     };
     row("Hot", "cache=hot", "", &["p50", "p90", "p99"]);
     row("Cold", "cache=cold", "", &["p50", "p90", "p99"]);
-    row("Hot", "cache=hot", "sender ", &["p50", "p90"]);
+    row("Hot", "cache=hot", "sender ", &["p50", "p90", "p99"]);
     let [hot, cold] = HOT_AND_COLD.map(|(name, cache)| {
         let costs = [256, 512, 1024, 1514].map(|size| {
             let case = format!("size={size} {cache}");
@@ -111,6 +111,7 @@ fn a_second_cpu(page: &mut Page) {
     let file = Reference::open("remote");
     let cases = file.figures.rows.iter().map(|row| &row[3]).unique();
     for case in cases {
+        file.assert_quiet(case);
         let cost = file.get(case, COST, "entry p50");
         let distance = file.get(case, "", "machine cpu_distance");
         page.has(format!("{cost:#} with the CPUs {distance} ns apart"));
@@ -196,8 +197,7 @@ fn headroom(page: &mut Page) {
 
 fn hooks(page: &mut Page) {
     let file = Reference::open("hooks");
-    file.assert_says("Use cls_bpf for wire or gro;");
-    file.assert_says("No advice for parse with tso: the measures disagree");
+    file.assert_says("Use cls_bpf for parse or wire or gro; xdpgeneric for payload with tso");
     for program in ["parse", "payload"] {
         let case = |offloads| format!("program={program} offloads={offloads}");
         let cost = |offloads, arms| {
@@ -245,10 +245,13 @@ fn forwarding(page: &mut Page) {
     let arms = ["none", "xdpgeneric", "cls_bpf", "tcx"];
     page.has_row("`wire`", arms.map(|arm| wire(arm).to_string()));
     page.has(format!("`tcx` saves {:#}", wire("xdpgeneric - tcx")));
-    page.has(format!("saves only {:#}", wire("none - xdpgeneric")));
-    file.assert_says("for gro: cls_bpf, cls_bpf-pull and tcx are ruled out");
+    page.has(format!(
+        "itself takes {:#} more",
+        -wire("none - xdpgeneric")
+    ));
+    file.assert_says("The export needs GRO off, as the program redirects packets");
     let [kernel, xdp] = ["none", "xdpgeneric"].map(gro);
-    page.has(format!("| `gro` | {kernel} | {xdp} | Ruled out |"));
+    page.has(format!("| `gro` | {kernel} | {xdp} | Skipped |"));
     let saving = -gro("none - xdpgeneric");
     page.has(format!("the kernel alone takes {saving:#} less"));
 }
