@@ -4,7 +4,7 @@ use super::made_up::{
     arm, assert_says, findings, mail, program, record, set_lengths, set_size, usual,
 };
 use hookbench_record::model::{ArmName, Cache, Fact, Hook, Ip, Link, Offloads, Traffic};
-use hookbench_record::{Case, Events, HeaderCounts, Outcome, Record};
+use hookbench_record::{Case, Checked, Events, HeaderCounts, Outcome, Record};
 
 /// TCP of which every label is true.
 fn truthful() -> Record {
@@ -181,6 +181,18 @@ fn advice_under_wire_alone_ends_with_the_command_that_adds_gro() {
         let command = "To measure that too: $ hookbench run --program my.o --offloads wire,gro ";
         assert_says(&mail(&record), &["$ hookbench export my.o:filter", command]);
     }
+
+    let mut needing_it_off = record.clone();
+    needing_it_off.cases[0].checked = Some(Checked::Alike {
+        packets: 20,
+        coverage: None,
+        needs_gro_off: true,
+        exceptions: Vec::new(),
+        helper: None,
+    });
+    let text = mail(&needing_it_off);
+    assert_says(&text, &["Use cls_bpf, with GRO off"]);
+    assert!(!text.contains("A NIC has GRO on"), "{text}");
 
     let mut with_gro = record.cases[0].clone();
     with_gro.params.offloads = Some(Offloads::Gro);

@@ -81,21 +81,21 @@ fn by_default_a_program_is_measured_with_gro_too_where_its_export_allows_that() 
     assert!(!scratch.hookbench("report result.json").says("ruled out"));
 }
 
-/// It needs advice, which other work on the CPU can leave in doubt.
+/// It needs advice, which other work on the CPU can leave in doubt, and a program that may keep GRO.
 #[tag(root, alone)]
 #[test]
 fn the_export_that_run_suggests_can_be_pasted() {
     let scratch = Scratch::new();
-    scratch.compile("deployed", "-g");
+    scratch.compile("shapes", "-g");
     scratch
-        .sh("mkdir 'my build'; mv deployed.o 'my build/{a,b}.o'")
+        .sh("mkdir 'my build'; mv shapes.o 'my build/{a,b}.o'")
         .ok();
     for folder in ["", "$PWD/"] {
         // Generic XDP's copy leaves the advice in no doubt, unless it rests on the few quiet windows
         // of a busy host. No socket reads these frames: on some CPUs that costs more from fragments.
         let printed = scratch
             .hookbench(&format!(
-                "run --program \"{folder}my build/{{a,b}}.o:block_port\" --hooks xdpgeneric,tcx \\
+                "run --program \"{folder}my build/{{a,b}}.o:filter_xdp\" --hooks xdpgeneric,tcx \\
                  --traffic xsk --mtu 3500 --size 3500 --rounds 24 --windows all"
             ))
             .ok();
@@ -105,7 +105,7 @@ fn the_export_that_run_suggests_can_be_pasted() {
         );
         let with_gro = unwrapped(commands(&printed)[1]);
         assert!(
-            with_gro.contains("'my build/{a,b}.o:block_port'") && with_gro.ends_with("wire,gro"),
+            with_gro.contains("'my build/{a,b}.o:filter_xdp'") && with_gro.ends_with("wire,gro"),
             "{with_gro}"
         );
         scratch.write("pasted", commands(&printed)[0]);
