@@ -72,7 +72,7 @@ def generated(_: argparse.Namespace) -> None:
 
 
 def time_by_the_kernel(program: str) -> float:
-    """The median ns of a run under BPF_PROG_TEST_RUN, in tries too short to be often interrupted."""
+    """The median ns of a run under BPF_PROG_TEST_RUN, in tries too short to be interrupted much."""
     Path("frame").write_bytes(bytes(64))
     script = f"""
         mkdir -p pins && mount -t bpf none pins && bpftool prog load {shlex.quote(program)} pins/p

@@ -318,7 +318,10 @@ has_steal_clock: true,
                 }
                 .into()
             }
-            RunRequest::UseLink(role) => self.events.push(Event::UseLink(role)).into(),
+            RunRequest::UseLink(role) => {
+                self.events.push(Event::UseLink(role));
+                ().into()
+            }
             RunRequest::Detach => {
                 self.arm = None;
                 self.move_to(None);
