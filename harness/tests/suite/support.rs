@@ -147,6 +147,13 @@ impl Scratch {
         self.start(script).finish()
     }
 
+    /// What a terminal shows of a shell command that succeeds.
+    pub fn on_a_terminal(&self, script: &str) -> String {
+        let script = shell_words::quote(script);
+        let shown = self.sh(&format!("SHELL=/bin/sh script -qec {script} /dev/null"));
+        shown.ok().replace('\r', "")
+    }
+
     pub fn hookbench(&self, arguments: &str) -> Outcome {
         self.sh(&format!("exec hookbench {arguments}"))
     }

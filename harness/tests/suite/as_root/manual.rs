@@ -13,8 +13,8 @@ const BY_HAND: [&str; 3] = ["scripts/setup ", "hookbench kernel ", "hookbench vm
 /// The real sudo would find an installed hookbench, and not the one under test.
 const SUDO: &str = r#"sudo() { "$@"; }"#;
 
-/// A `text` block shows a part of what the last `sh` block printed. The figures differ from run to
-/// run, and so may the answer and the later tables. The first table's caption must be the same.
+/// A `text` block shows a part of what the last `sh` block printed on a terminal. The figures differ
+/// from run to run, and so may the answer and the later tables. The first table's caption must not.
 fn follow(guide: &str, scratch: &Scratch) {
     let path = repository().join(format!("docs/guides/{guide}.md"));
     let mut unshown = None;
@@ -25,7 +25,7 @@ fn follow(guide: &str, scratch: &Scratch) {
                 assert!(printed.contains(&caption), "no {caption} in {printed}");
             }
         } else if !BY_HAND.iter().any(|start| block.text.starts_with(start)) {
-            let printed = scratch.sh(&format!("set -e; {SUDO}\n{}", block.text)).ok();
+            let printed = scratch.on_a_terminal(&format!("set -e; {SUDO}\n{}", block.text));
             unshown = Some(unwrapped(&printed));
         }
     }

@@ -20,12 +20,6 @@ fn mail_of(name: &str, most_lines: usize) -> Vec<String> {
     mail.split("\n\n").map(unwrapped).collect()
 }
 
-/// What a terminal shows of a shell command.
-fn on_a_terminal(scratch: &Scratch, command: &str) -> String {
-    let script = format!("script -qec '{command}' /dev/null");
-    scratch.sh(&script).ok().replace('\r', "")
-}
-
 #[test]
 fn a_default_run_fits_a_screen_and_does_not_advise_the_pull() {
     let mail = mail_of("advises-pull", 28);
@@ -99,14 +93,14 @@ fn a_terminal_gets_the_short_form_and_a_pipe_the_text() {
             .ok()
     });
     assert_eq!(
-        on_a_terminal(&scratch, "hookbench report r.gz"),
+        scratch.on_a_terminal("hookbench report r.gz"),
         mail.clone() + "For every table, add --format text.\n"
     );
     assert_eq!(
-        on_a_terminal(&scratch, "hookbench report r.gz --format mail"),
+        scratch.on_a_terminal("hookbench report r.gz --format mail"),
         mail
     );
-    assert_eq!(on_a_terminal(&scratch, "hookbench report r.gz | cat"), text);
+    assert_eq!(scratch.on_a_terminal("hookbench report r.gz | cat"), text);
 }
 
 #[test]
@@ -122,7 +116,7 @@ fn a_warning_reaches_a_terminal_or_a_log_once() {
         "> file",
         "--format html | wc",
     ] {
-        let shown = on_a_terminal(&scratch, &format!("hookbench report r.gz {rest}"));
+        let shown = scratch.on_a_terminal(&format!("hookbench report r.gz {rest}"));
         assert_eq!(times(shown), 1, "{rest}");
     }
     assert_eq!(times(scratch.hookbench("report r.gz 2>&1").ok()), 1);
