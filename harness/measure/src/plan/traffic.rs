@@ -105,9 +105,9 @@ impl RunOptions {
     }
 
     /// A datagram sender never blocks, so the scheduler decides how many datagrams the receiver finds at
-    /// a time. That number changes with the arm, and the wake-ups would count as the hook's cost. With
-    /// AF_XDP this has been seen only in a guest, whose windows are too short to even it out. If no whole
-    /// cost is measured, wake-ups would only take time from the packets.
+    /// a time. That number changes with the arm, and the wake-ups would count as the hook's cost. So
+    /// does the share that its socket drops. If no whole cost is measured, wake-ups would only take time
+    /// from the packets.
     fn wake_ups(&self, case: &RunCase) -> WakeUps {
         let shares_a_cpu = case.cache.is_some_and(Cache::uses_one_cpu);
         let measures_whole_cost = !self.shared.effort.wants_only_marked_passes();
@@ -115,7 +115,7 @@ impl RunOptions {
             _ if !case.traffic.is_datagram_stream() => WakeUps::AsScheduled,
             Unit::Instructions => WakeUps::ForEachDatagram,
             Unit::Ns if shares_a_cpu && !measures_whole_cost => WakeUps::Seldom,
-            Unit::Ns if shares_a_cpu && !case.traffic.is_xsk() => WakeUps::ForEachDatagram,
+            Unit::Ns if shares_a_cpu => WakeUps::ForEachDatagram,
             Unit::Ns => WakeUps::AsScheduled,
         }
     }
