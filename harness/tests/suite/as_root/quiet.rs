@@ -97,6 +97,37 @@ fn a_udp_receiver_is_woken_for_each_datagram_or_once_in_a_time_slice() {
 
 #[tag(root, alone)]
 #[test]
+fn the_receiver_of_an_af_xdp_stream_reads_every_datagram() {
+    let scratch = Scratch::new();
+    scratch
+        .sh("hookbench run --traffic xsk --rounds 2 -o result.json")
+        .ok();
+    for arm in first_case(&scratch)["arms"].as_array().unwrap() {
+        let outcome = &arm["outcomes"][0];
+        assert!(outcome["delivered"].as_u64().unwrap() > 0, "{outcome}");
+        assert!(
+            outcome["drop_reasons"]["SOCKET_RCVBUFF"].is_null(),
+            "{outcome}"
+        );
+    }
+}
+
+#[tag(root, alone)]
+#[test]
+fn an_unpaced_veth_receives_on_the_senders_cpu() {
+    let scratch = Scratch::new();
+    let tx = "tx --modes udp --rounds 2 --cpus 1,0 -o result.json";
+    for (pace, pinning) in [
+        ("", "sender and receiver on CPU 1"),
+        ("--rate 10000", "sender on CPU 1, receiver on CPU 0"),
+    ] {
+        scratch.hookbench(&format!("{tx} {pace}")).ok();
+        assert_eq!(first_case(&scratch)["facts"]["pinning"], pinning);
+    }
+}
+
+#[tag(root, alone)]
+#[test]
 fn another_process_on_the_working_cpu_is_seen_and_our_own_children_are_not() {
     let scratch = Scratch::new();
     let run = "hookbench run --hooks cls_bpf --cpus 0,0 --rounds 20 -o result.json";

@@ -74,13 +74,17 @@ impl TxEnds {
 
 impl TxSetUp {
     pub fn new(work: TxWork, device: Option<DeviceEnd>, placement: &Placement) -> Result<Self> {
-        let cpus = placement.cpus;
+        let mut cpus = placement.cpus;
+        // A veth receives on the sender's CPU, and only paced frames go on to an application.
+        let has_application = work.case.rate.is_some();
+        if device.is_none() && !has_application {
+            cpus.receiver = cpus.sender;
+        }
         let has = |side| device.iter().all(|end| end.own_sides().contains(&side));
         let threads = has(Side::Sender).then_some(work.case.threads);
         let sending_cpus = placement.for_threads(threads.unwrap_or(0));
         let mut pinned_cpus = sending_cpus.clone();
-        // Only paced frames go on to an application.
-        if has(Side::Receiver) && work.case.rate.is_some() {
+        if has(Side::Receiver) && has_application {
             pinned_cpus.push(cpus.receiver);
         }
         let _housekeeping = placement.confine_other_threads(&pinned_cpus, &[])?;
