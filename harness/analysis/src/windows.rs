@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::stats::{Batches, BinFilter, QuietThreshold};
+use crate::stats::{Batches, BinFilter, QuietThreshold, StolenWindows};
 use crate::thresholds::{
     MAX_QUIET_SHARE_GAP, MIN_BATCHES, MIN_PACKETS_FOR_P99, MIN_QUIET_PROFILED_TIME, MIN_QUIET_TIME,
     MOSTLY_QUIET_SHARE,
 };
 use hookbench_record::model::{Key, Metric, PassKind, Question, Side, Unread, Windows};
-use hookbench_record::{Case, IpcBin, Record, SmtProbing};
+use hookbench_record::{Case, IpcBin, Record, SmtProbing, Warning};
 
 /// Without the SMT probe's readings, all windows are used.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -95,7 +95,7 @@ pub struct WindowSelection {
 pub struct Stolen {
     /// Of all the windows.
     pub share: f64,
-    /// They stay in the whole cost only if some arm had no others.
+    /// They are, unless some arm had too few others for an interval.
     pub are_left_out: bool,
     /// Whether the hypervisor's were told too.
     pub has_steal_clock: bool,
@@ -220,13 +220,21 @@ impl<'r> WindowPolicy<'r> {
         };
         let is_kept = |of: &TaggedBin| !of.bin.is_stolen || !of.bin.pass.measures_cost();
         let are_left_out = by_pass(&bins).all(|pass| is_on_enough_set_ups(&pass, is_kept));
+        let is_of_busy_cpu = |of: &Warning| matches!(of.without_kernel(), Warning::BusyCpu { .. });
+        let fate = match are_left_out {
+            true => StolenWindows::LeftOut,
+            false if record.warnings.iter().any(is_of_busy_cpu) => {
+                StolenWindows::KeptWithoutWholeCost
+            }
+            false => StolenWindows::Kept,
+        };
         let stolen = all.iter().filter(|of| of.bin.is_stolen);
         WindowSelection {
             filter: BinFilter::Bins {
                 latency: (latency.used == WindowSet::Quiet).then_some(cutoff),
                 others: is_quiet.then_some(cutoff),
                 has_all_of_sender,
-                leaves_out_stolen: are_left_out,
+                stolen: fate,
             },
             origin: WindowSource::Probed(others),
             latency_origin: WindowSource::Probed(latency),

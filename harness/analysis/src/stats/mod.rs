@@ -17,7 +17,7 @@ mod tests;
 
 pub use estimate::{Difference, Estimate, Significance};
 pub use peak_ipc::PeakIpc;
-pub use quiet::QuietThreshold;
+pub use quiet::{QuietThreshold, StolenWindows};
 
 pub use arm::ArmStats;
 pub use batches::{BatchUnit, Batches};

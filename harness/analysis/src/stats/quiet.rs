@@ -41,9 +41,19 @@ pub enum BinFilter {
         others: Option<QuietThreshold>,
         /// Whether the sender's skbs are from all windows, whatever `others` selects.
         has_all_of_sender: bool,
-        /// Whether rates, whole costs and profiles leave out the stolen windows.
-        leaves_out_stolen: bool,
+        stolen: StolenWindows,
     },
+}
+
+/// What rates, whole costs and profiles do with the stolen windows.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum StolenWindows {
+    LeftOut,
+    /// Too few others remain, and no process took much of a CPU.
+    Kept,
+    /// Too few others remain, and the CPUs' busy time is in part another process's. The rates are still
+    /// those that were reached.
+    KeptWithoutWholeCost,
 }
 
 impl BinFilter {
@@ -51,7 +61,7 @@ impl BinFilter {
         let Self::Bins {
             latency,
             others,
-            leaves_out_stolen,
+            stolen,
             ..
         } = self
         else {
@@ -62,7 +72,8 @@ impl BinFilter {
         } else {
             others
         };
-        let is_left_out = leaves_out_stolen && bin.is_stolen && bin.pass.measures_cost();
+        let is_left_out =
+            stolen == StolenWindows::LeftOut && bin.is_stolen && bin.pass.measures_cost();
         !is_left_out && cutoff.is_none_or(|cutoff| cutoff.is_met_by(bin))
     }
 
@@ -79,7 +90,9 @@ impl BinFilter {
 
     pub(super) fn apply(self, rounds: &[Round]) -> Cow<'_, [Round]> {
         let Self::Bins {
-            has_all_of_sender, ..
+            has_all_of_sender,
+            stolen,
+            ..
         } = self
         else {
             return rounds.into();
@@ -88,6 +101,11 @@ impl BinFilter {
             let mut selected = round.of_bins(|bin| self.selects(bin));
             if has_all_of_sender {
                 selected.sender.clone_from(&round.sender);
+            }
+            if stolen == StolenWindows::KeptWithoutWholeCost
+                && let Some(delivery) = &mut selected.delivery
+            {
+                delivery.busy = None;
             }
             selected
         };

@@ -7,7 +7,7 @@ use super::made_up::{
 use crate::Format;
 use hookbench_analysis::{Decision, Findings, WindowSet};
 use hookbench_record::model::{PassKind, Unread, Windows};
-use hookbench_record::{ArmResult, IpcBin, Record, Round, SmtProbing};
+use hookbench_record::{ArmResult, IpcBin, Record, Round, SmtProbing, Warning};
 
 const PEAK_IPC: f64 = 6.0;
 const SHARED: f64 = 3.5;
@@ -90,6 +90,23 @@ fn without_probe(mut record: Record, probe: Option<SmtProbing>) -> Record {
         round.by_ipc.clear();
     }
     record
+}
+
+#[test]
+fn no_whole_cost_holds_the_time_of_a_process_that_took_every_window() {
+    let mut record = result(1, HALF_QUIET);
+    let rounds = &mut record.cases[0].arms[0].rounds;
+    let bins = rounds.iter_mut().flat_map(|round| &mut round.by_ipc);
+    bins.for_each(|bin| bin.is_stolen = true);
+    let has_whole_cost =
+        |record: &Record| shown(record, Format::Csv).contains(",cost,cpu_per_packet,");
+    assert!(has_whole_cost(&record));
+
+    record
+        .warnings
+        .add([Warning::BusyCpu { cpu: 0, share: 0.9 }]);
+    assert!(!has_whole_cost(&record));
+    assert_says(&mail(&record), &["Warning: other processes took"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use test_tag::tag;
 
 use crate::pages::Page;
 use crate::printed::unwrapped;
-use crate::support::{Scratch, private_mounts, repository, side_by_side};
+use crate::support::{Scratch, private_mounts, repository};
 
 /// A block that begins so takes minutes, or installs packages. So do all of the README's.
 const BY_HAND: [&str; 3] = ["scripts/setup ", "hookbench kernel ", "hookbench vm "];
@@ -38,13 +38,9 @@ fn first_caption(output: &str) -> String {
     unwrapped(table.split(['\n', ';', '(']).next().unwrap())
 }
 
-/// Their runs last as long on a shared CPU as on one of their own.
-#[tag(root)]
+/// It shows a whole cost, which a run beside other tests may not have.
+#[tag(root, serial)]
 #[test]
-fn the_guides_that_measure_on_the_host() {
-    side_by_side([choose_a_hook as fn(), measure_the_copy], |guide| guide());
-}
-
 fn choose_a_hook() {
     let scratch = Scratch::new();
     std::os::unix::fs::symlink(repository().join("examples"), scratch.path("examples")).unwrap();
@@ -57,6 +53,8 @@ fn choose_a_hook() {
     assert!(scratch.path("balancer-tc.o").exists());
 }
 
+#[tag(root)]
+#[test]
 fn measure_the_copy() {
     let scratch = Scratch::new();
     follow("measure-the-copy", &scratch);
