@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::document::Block;
-use super::names::{self, fact_of};
+use super::names::{self, Names, fact_of};
 use super::numbers::{as_list, framed, number, percent, range};
 use super::titles::why_unprobed;
 use super::words::diagnostics;
@@ -11,7 +11,7 @@ use hookbench_analysis::Findings;
 use hookbench_analysis::stats::BatchUnit;
 use hookbench_base::shell::ShellCommand;
 use hookbench_record::Retries;
-use hookbench_record::model::{Fact, KeyValues, cpu_model};
+use hookbench_record::model::{ArmName, Fact, KeyValues, cpu_model};
 
 /// The debug options that a reader would expect of a distribution's kernel.
 const USUAL_DEBUG_OPTIONS: [&str; 4] = [
@@ -42,8 +42,7 @@ pub fn block(findings: &Findings) -> Block {
     }
     let methods = cases().filter_map(|case| case.linearization.as_ref()?.method);
     parts.extend(methods.unique().map(|method| format!("nolinear: {method}")));
-    let skipped = cases().flat_map(|case| case.skipped.iter().map(|(arm, _)| arm));
-    parts.push(framed("", &as_list(skipped.unique()), " couldn't run"));
+    parts.extend(skipped(findings));
     parts.push(
         match cases().map(|case| case.batch_unit).all_equal_value() {
             Ok(BatchUnit::Runs(runs)) => format!("95% intervals over {runs} runs"),
@@ -71,6 +70,24 @@ pub fn block(findings: &Findings) -> Block {
     parts.extend(diagnostics::how_to_get_quiet_times(findings));
     parts.retain(|part| !part.is_empty());
     Block::Footer(parts.join("; ") + ".", commands(findings).collect())
+}
+
+/// The arms that couldn't run, and in which cases unless in all.
+fn skipped(findings: &Findings) -> Vec<String> {
+    let names = Names::of_cases(findings);
+    let all = findings.cases.iter().flat_map(|case| case.skipped.iter());
+    let place =
+        |arm: &ArmName| names.only_for(&findings.cases_where(|case| case.skipped.has(arm.clone())));
+    let arms = all.map(|(arm, _)| arm).unique().collect_vec();
+    let clause = |cases: String| {
+        let there = arms.iter().filter(|arm| place(arm) == cases);
+        format!("{} couldn't run{cases}", as_list(there))
+    };
+    arms.iter()
+        .map(|arm| place(arm))
+        .unique()
+        .map(clause)
+        .collect()
 }
 
 /// Each by its release and its patches.
