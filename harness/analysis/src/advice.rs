@@ -63,6 +63,7 @@ pub enum NoAdvice {
     NotAudited,
     EmulatedNic,
     MissedWork,
+    WrongChecksums,
     UnlikePackets,
     UnlikeEvents,
 }
@@ -233,6 +234,7 @@ fn reason_to_withhold(case: &CaseStats) -> Option<NoAdvice> {
         behaviour::original_has_stalled(case).then_some(NoAdvice::OriginalStalled),
         case.sends_on_unaudited().then_some(NoAdvice::NotAudited),
         work::missed(case).map(|_| NoAdvice::MissedWork),
+        behaviour::spoils_checksums(case).then_some(NoAdvice::WrongChecksums),
         case.unlike_lengths.map(|_| NoAdvice::UnlikePackets),
         work::lost_unlike_shares_of_events(case).then_some(NoAdvice::UnlikeEvents),
     ];

@@ -194,12 +194,15 @@ pub fn undelivered(case: &CaseStats) -> Option<Undelivered> {
 
 /// Generated traffic has a receiver, except for a tap's GSO frames.
 pub fn finds_no_socket(case: &CaseStats) -> bool {
-    let is_refused = |outcome: &Outcome| {
-        let count = outcome.drop_reasons.get("NO_SOCKET");
-        count.is_some_and(|&count| outcome.share(count) > STRAY_SHARE)
-    };
+    let is_refused = |of: &Outcome| of.share(of.without_socket()) > STRAY_SHARE;
     let is_gso = case.params.link == Some(Link::Tap) && case.receivers().any(are_steadily_merged);
     case.traffic_is(Traffic::is_generated) && !is_gso && case.outcomes().any(is_refused)
+}
+
+/// Generated traffic has valid checksums, so any others are the program's doing.
+pub fn spoils_checksums(case: &CaseStats) -> bool {
+    let is_refused = |of: &Outcome| of.share(of.with_wrong_checksum()) > STRAY_SHARE;
+    case.traffic_is(Traffic::is_generated) && case.outcomes().any(is_refused)
 }
 
 fn drop_reason(outcome: &Outcome) -> Cause {

@@ -55,6 +55,8 @@ pub enum Problem {
     MapsWithoutHits(Vec<String>),
     /// What the program passed found no socket.
     NoSocket,
+    /// What it passed had a wrong TCP or UDP checksum.
+    WrongChecksums,
     /// It called `bpf_printk` so many times for each packet.
     Prints(f64),
     /// With the name that suggests it.
@@ -260,6 +262,7 @@ fn of_whole_case(case: &CaseStats, found: &CaseFindings) -> impl Iterator<Item =
         missed_work.map(Problem::MissedWork),
         work::maps_without_hits(case).map(Problem::MapsWithoutHits),
         behaviour::finds_no_socket(case).then_some(Problem::NoSocket),
+        behaviour::spoils_checksums(case).then_some(Problem::WrongChecksums),
         printing.map(|calls| Problem::Prints(calls.printed as f64 / calls.runs.max(1) as f64)),
         case.unlike_lengths.map(Problem::UnlikeLengths),
         egress_name.map(|name| Problem::WrittenForEgress(name.into())),

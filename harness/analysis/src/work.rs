@@ -25,6 +25,8 @@ pub enum WorkKind {
     Events,
     /// It can redirect, and sent nothing on.
     Redirects,
+    /// It can bounce, and sent nothing on.
+    Bounces,
     /// This share of a capture's frames get a verdict that none of an arm's timed frames got.
     PartOfCapture(f64),
 }
@@ -58,7 +60,7 @@ pub fn did_less_than_baseline(case: &CaseStats) -> bool {
     let is_missed_by_program_alone = missed(case).is_some_and(|missed| match missed.kind {
         WorkKind::Lookups { .. } => older.is_some_and(|of| of.found > 0 || of.inserted > 0),
         WorkKind::Routes(_) => older.is_some_and(|of| of.routes_found > 0),
-        WorkKind::Redirects => false,
+        WorkKind::Redirects | WorkKind::Bounces => false,
         WorkKind::Events | WorkKind::PartOfCapture(_) => missed_by_baseline(case).is_none(),
     });
     is_missed_by_program_alone || lost_unlike_shares_of_events(case)
@@ -75,6 +77,7 @@ fn missed_by(case: &CaseStats, is_baseline: bool) -> Option<MissedWork> {
     let counts = || arms().filter_map(ArmStats::receiver);
     let sent_on = counts().any(|counts| counts.tx > 0 || counts.redirect > 0)
         || arms().any(|arm| arm.result.outcomes.iter().any(|of| of.sent_on > 0));
+    let sent_nothing_on = counts().next().is_some() && !sent_on;
     let kind = if calls.found_nothing() {
         let (lookups, packets) = (calls.lookups, calls.runs);
         WorkKind::Lookups { lookups, packets }
@@ -82,8 +85,10 @@ fn missed_by(case: &CaseStats, is_baseline: bool) -> Option<MissedWork> {
         WorkKind::Routes(calls.route_lookups)
     } else if events().any(|of| of.lost > 0) && events().all(|of| of.read == 0) {
         WorkKind::Events
-    } else if calls.can_redirect && counts().next().is_some() && !sent_on {
+    } else if calls.can_redirect && sent_nothing_on {
         WorkKind::Redirects
+    } else if calls.can_bounce && sent_nothing_on {
+        WorkKind::Bounces
     } else if case.traffic_is(Traffic::is_capture) {
         WorkKind::PartOfCapture(arms().find_map(untimed_share)?)
     } else {

@@ -74,6 +74,9 @@ pub struct Calls {
     pub can_look_up: bool,
     pub can_route: bool,
     pub can_redirect: bool,
+    /// Whether some path returns the constant `XDP_TX`.
+    #[serde(default)]
+    pub can_bounce: bool,
     /// How often the program ran.
     pub runs: u64,
     pub lookups: u64,
@@ -135,9 +138,21 @@ impl Outcome {
 
     /// The packets that reached a transport layer, and had no socket or a wrong checksum.
     pub fn rejected(&self) -> u64 {
-        let reasons = ["NO_SOCKET", "TCP_CSUM", "UDP_CSUM"].into_iter();
-        let counts = reasons.filter_map(|reason| self.drop_reasons.get(reason));
-        counts.copied().fold(0, u64::saturating_add)
+        self.without_socket()
+            .saturating_add(self.with_wrong_checksum())
+    }
+
+    pub fn without_socket(&self) -> u64 {
+        self.dropped_for("NO_SOCKET")
+    }
+
+    pub fn with_wrong_checksum(&self) -> u64 {
+        self.dropped_for("TCP_CSUM")
+            .saturating_add(self.dropped_for("UDP_CSUM"))
+    }
+
+    fn dropped_for(&self, reason: &str) -> u64 {
+        self.drop_reasons.get(reason).copied().unwrap_or_default()
     }
 
     /// What the stack dealt with, as a host or as a router.

@@ -161,6 +161,25 @@ int next_port(struct xdp_md *ctx)
 	return XDP_PASS;
 }
 
+/* Gives a checksum to a datagram that had none, and a wrong one. */
+SEC("xdp")
+int wrong_checksum(struct xdp_md *ctx)
+{
+	struct udphdr *udp = PACKET_START(ctx) + ETH_HLEN + sizeof(struct iphdr);
+
+	if ((void *)(udp + 1) <= PACKET_END(ctx))
+		udp->check = 1;
+	return XDP_PASS;
+}
+
+SEC("xdp")
+int bounce_port(struct xdp_md *ctx)
+{
+	__be16 *found = destination_port(ctx);
+
+	return found && *found == port ? XDP_TX : XDP_PASS;
+}
+
 SEC("xdp")
 int divert_port(struct xdp_md *ctx)
 {

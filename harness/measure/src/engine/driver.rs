@@ -178,6 +178,7 @@ pub trait Driver {
         &mut self,
         _env: &mut JobEnv,
         _configs: &[ArmConfig],
+        _index: usize,
         _case: &mut Case,
         _schedule: &Schedule,
         _observer: &mut dyn Observer,

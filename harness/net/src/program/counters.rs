@@ -139,6 +139,7 @@ impl CallCounters {
             routes_found: succeeded(CallKind::RouteLookup),
             inserted: succeeded(CallKind::Insertion),
             printed: made(CallKind::Print),
+            ..Calls::default()
         })
     }
 }

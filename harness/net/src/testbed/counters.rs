@@ -28,6 +28,8 @@ pub struct IpCounters {
     /// Sent by the local stack, not counting forwarded packets.
     pub sent: u64,
     pub forwarded: u64,
+    /// Of those delivered, the datagrams with a wrong UDP checksum.
+    pub udp_checksum_errors: u64,
 }
 
 impl Netns {
@@ -35,9 +37,15 @@ impl Netns {
     pub fn ip_counters(&self) -> Result<IpCounters> {
         let snmp = reread(&self.snmp)?;
         let snmp6 = self.snmp6.as_ref().map(reread).transpose()?;
-        let mut rows = snmp.lines().map(str::split_whitespace);
-        let names = rows.next().context("/proc/net/snmp is empty")?;
-        let mut counters: HashMap<_, _> = names.zip(rows.next().into_iter().flatten()).collect();
+        // Each protocol has a line of names and one of values. Those of IP and UDP share no name.
+        let of_protocol = |label| {
+            let mut rows = snmp
+                .lines()
+                .filter_map(move |line| line.strip_prefix(label));
+            let mut next_row = || rows.next().unwrap_or_default().split_whitespace();
+            next_row().zip(next_row())
+        };
+        let mut counters: HashMap<_, _> = of_protocol("Ip:").chain(of_protocol("Udp:")).collect();
         let rows6 = snmp6.iter().flat_map(|text| text.lines());
         counters.extend(rows6.filter_map(|line| line.split_once(char::is_whitespace)));
         let get = |name: &str| -> Result<u64> {
@@ -55,6 +63,7 @@ impl Netns {
             delivered: get("InDelivers")? + get6("Ip6InDelivers")?,
             sent: sent + get6("Ip6OutRequests")?,
             forwarded: get("ForwDatagrams")? + get6("Ip6OutForwDatagrams")?,
+            udp_checksum_errors: get("InCsumErrors")? + get6("Udp6InCsumErrors")?,
         })
     }
 }

@@ -75,6 +75,7 @@ pub fn calls<'c>(runs: impl Iterator<Item = &'c Calls> + Clone) -> Option<Calls>
         can_look_up: any(|of| of.can_look_up),
         can_route: any(|of| of.can_route),
         can_redirect: any(|of| of.can_redirect),
+        can_bounce: any(|of| of.can_bounce),
         runs: least.runs,
         lookups: least.lookups,
         found: least.found,

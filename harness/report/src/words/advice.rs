@@ -66,7 +66,7 @@ pub fn of_case(case: &CaseFindings) -> Vec<String> {
         )
     }));
     sentences.extend(of_handicaps(advice, "the program"));
-    sentences.extend(of_check(advice, None));
+    sentences.extend(of_check(case, advice, None));
     sentences.extend(advice.over_forwarding.map(|gap| {
         let gap = numbers::with_margin(gap.estimate);
         format!("The kernel's own forwarding takes {gap} less still.")
@@ -87,7 +87,7 @@ fn of_handicaps(advice: &Advice, program: &str) -> Option<String> {
 }
 
 /// `None` unless the advice moves the program, which is named where there are several.
-fn of_check(advice: &Advice, name: Option<&str>) -> Option<String> {
+fn of_check(case: &CaseFindings, advice: &Advice, name: Option<&str>) -> Option<String> {
     let program = name.unwrap_or("the program");
     advice.moves_program.then(|| match &advice.checked {
         Some(Checked::Alike {
@@ -100,7 +100,17 @@ fn of_check(advice: &Advice, name: Option<&str>) -> Option<String> {
             let share = coverage.map(|of| percent(of.share())).unwrap_or_default();
             let reach = framed(" that reach ", &share, " of its blocks");
             let except = framed(", except ", &as_list(exceptions), "");
-            format!("{program} does the same at both hooks on {packets} packets{reach}{except}.")
+            // Otherwise that share would be taken for the one that was timed.
+            let timed = case.coverage.map(|of| percent(of.share()));
+            let timed = timed.filter(|timed| coverage.is_some() && *timed != share);
+            let timed = framed(
+                " The timed traffic reached ",
+                &timed.unwrap_or_default(),
+                ".",
+            );
+            format!(
+                "{program} does the same at both hooks on {packets} packets{reach}{except}.{timed}"
+            )
         }
         Some(Checked::Failed { reason }) => {
             format!("Whether {program} does the same there couldn't be checked: {reason}.")
@@ -260,6 +270,7 @@ fn why_withheld(reason: NoAdvice) -> &'static str {
         }
         EmulatedNic => "the whole cost holds interrupts, whose number the emulator decides",
         MissedWork => "the traffic missed the program's work",
+        WrongChecksums => "the program spoils the packets' checksums",
         UnlikePackets => "the arms didn't get the same packets",
         UnlikeEvents => "the arms lost different shares of the program's events",
         NotAudited => "the packets that the program sent on weren't followed",
@@ -329,7 +340,7 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         let name = name.as_deref();
         Some([
             of_handicaps(advice, name.unwrap_or("the program")),
-            of_check(advice, name),
+            of_check(case, advice, name),
         ])
     });
     sentences.extend(of_programs.flatten().flatten().unique());

@@ -152,6 +152,7 @@ pub fn missed_work(missed: MissedWork) -> String {
         WorkKind::Routes(lookups) => format!("every route lookup failed ({})", count(lookups)),
         WorkKind::Events => "every event was lost".into(),
         WorkKind::Redirects => "it can redirect, and never did".into(),
+        WorkKind::Bounces => "it can return XDP_TX, and never did".into(),
         WorkKind::PartOfCapture(share) => {
             return format!(
                 "the windows missed a part of the capture: {} of its frames get a verdict that no timed \

@@ -133,6 +133,10 @@ fn in_words(findings: &Findings, problem: &Problem, labels: &[&ArmName]) -> Stri
             "what the program passed found no socket, so the figures hold the kernel's ICMP errors in \
              place of a receiver's work. The receiver listens on port 40002"
         }
+        WrongChecksums => {
+            "the kernel dropped what the program passed, for a wrong TCP or UDP checksum, so the figures \
+             lack a receiver's work. A UDP checksum of 0 means none, and must stay 0"
+        }
         Prints(per_packet) => &format!(
             "bpf_printk is on the packet's path ({per_packet:.2} calls a packet), and its cost is in \
              every figure: measure a build without it"

@@ -143,6 +143,10 @@ impl ProgramAnalysis {
             && !COSTLIER_AT_TC.iter().any(|&act| a.may(act))
     }
 
+    pub fn is_written_to_bounce(&self) -> bool {
+        self.usage.has_literal_tx
+    }
+
     pub fn reads_past_headers(&self) -> bool {
         self.usage.reach > Reach::HEADERS
     }

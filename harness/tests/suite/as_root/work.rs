@@ -215,6 +215,45 @@ fn a_port_that_no_one_listens_on_is_named() {
 
 #[tag(root)]
 #[test]
+fn a_tcp_stream_that_finds_no_socket_has_stalled_and_gets_no_figure() {
+    let outcome =
+        Scratch::with_object("work").hookbench("run --program work.o:next_port --format mail");
+    let outcome = outcome.exits(1, &["stalls the tcp-stream flow", "found no socket"]);
+    assert_eq!(outcome.stdout, "");
+}
+
+#[tag(root)]
+#[test]
+fn a_program_that_spoils_checksums_gets_no_advice() {
+    let scratch = Scratch::with_object("work");
+    scratch.measure(&format!(
+        "{BOTH} --traffic xsk --program work.o:wrong_checksum"
+    ));
+    report(&scratch).expect(
+        0,
+        &[
+            "No advice: the program spoils",
+            "a wrong TCP or UDP checksum",
+        ],
+    );
+}
+
+#[tag(root)]
+#[test]
+fn a_program_that_bounces_gets_advice_only_from_traffic_that_it_bounces() {
+    let scratch = Scratch::with_object("work");
+    let run = format!("{BOTH} --traffic xsk --program work.o:bounce_port --set");
+    scratch.measure(&format!("{run} port=be16:53"));
+    report(&scratch).expect(0, &[MISSED, "it can return XDP_TX, and never did"]);
+    scratch.measure(&format!("{run} port=be16:40002"));
+    assert!(!report(&scratch).says(MISSED));
+    // A verdict that is read from memory might be XDP_TX, which is no sign of work.
+    scratch.measure(&format!("{BOTH} --traffic xsk --program work.o:configured"));
+    assert!(!report(&scratch).says(MISSED));
+}
+
+#[tag(root)]
+#[test]
 fn a_global_keeps_the_fields_that_are_not_set() {
     let scratch = Scratch::with_object("work");
     scratch

@@ -116,7 +116,7 @@ impl JobRun<'_> {
             self.run_traffic_of(index)?;
             let (env, case) = (&mut self.env, &mut self.cases[index]);
             self.driver
-                .inspect(env, &self.configs, case, &self.schedule, observer)?;
+                .inspect(env, &self.configs, index, case, &self.schedule, observer)?;
         }
         let mut block_began = self.env.timer.now();
         if self.plan.effort.is_sequential() {

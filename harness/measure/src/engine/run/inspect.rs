@@ -10,6 +10,7 @@ use crate::engine::driver::{ArmConfig, JobEnv};
 use crate::host::{Audited, Request, RunRequest};
 use crate::plan::{Schedule, Version};
 use hookbench_net::machine;
+use hookbench_net::program::export;
 use hookbench_record::model::{Link, PassKind, TapPath, TapPathSeen};
 use hookbench_record::{ArmResult, Calls, Case, Coverage};
 
@@ -36,9 +37,14 @@ impl RunDriver<'_> {
         }
         for (configs, calls) in [(newer, &mut case.calls), (older, &mut case.baseline_calls)] {
             let mut programs = configs.iter().map(|of| self.work.selection(of.version));
+            let mut exports = programs.clone().filter_map(export::by_default);
+            let can_bounce = exports.any(|export| export.survey.is_written_to_bounce());
             let has_calls = programs.any(|program| program.object.has_calls_to_count());
             if has_calls && self.attach_copy(env, &configs, PassKind::Calls)? {
                 *calls = count_calls(env, schedule, self.work.distinct_packets())?;
+            }
+            if can_bounce {
+                calls.get_or_insert_default().can_bounce = true;
             }
         }
         Ok(())
@@ -78,9 +84,14 @@ impl RunDriver<'_> {
         if !self.work.common.link.is_private() {
             return Ok(None);
         }
-        let attached = self.attach(env, config.attachment(PassKind::Audit)?);
+        let attachment = config.attachment(PassKind::Audit)?;
+        let attached = self.attach(env, attachment);
         match attached.and_then(|_| audit(env, schedule)) {
             Ok(Audited { outcome, frames }) if outcome.offered > 0 => {
+                let is_rejected = config.has_program() && outcome.rejected() >= outcome.offered;
+                if is_rejected && self.work.common.traffic.is_two_way() {
+                    self.rejected_audits.push(attachment);
+                }
                 arm.outcomes = vec![outcome];
                 return Ok(config.has_program().then_some(Artifact::Frames(frames)));
             }

@@ -38,6 +38,8 @@ pub struct RunDriver<'a> {
     attached: Option<Attachment>,
     /// The versions that have dropped every packet at an arm where they could read all of each.
     drop_whole_packets: HashSet<Version>,
+    /// The audits in which the transport layer rejected every packet of a two-way flow.
+    rejected_audits: Vec<Attachment>,
     queues: RoundQueues,
 }
 
@@ -68,6 +70,7 @@ impl<'a> RunDriver<'a> {
             has_tcx_link: false,
             attached: None,
             drop_whole_packets: HashSet::new(),
+            rejected_audits: Vec::new(),
             queues: RoundQueues::default(),
         }
     }
@@ -229,6 +232,7 @@ impl Driver for RunDriver<'_> {
         &mut self,
         env: &mut JobEnv,
         configs: &[ArmConfig],
+        index: usize,
         case: &mut Case,
         schedule: &Schedule,
         observer: &mut dyn Observer,
@@ -237,6 +241,10 @@ impl Driver for RunDriver<'_> {
         for (config, arm) in configs.iter().zip(&mut case.arms) {
             if let Some(frames) = self.inspect_arm(env, config, arm, schedule)? {
                 observer.artifact(&case.params.as_text(), &arm.label, frames);
+            }
+            // The flow is backing off, and the next audit might meet none of its packets.
+            if self.is_rejected(config)? {
+                self.start_traffic(env, index, schedule)?;
             }
         }
         // On a link of its own, a flow that loses packets would wait out its timeouts while it is paused.
@@ -265,6 +273,7 @@ impl Driver for RunDriver<'_> {
     }
 
     fn begin_turn(&mut self, env: &mut JobEnv, turn: Turn) -> Result<()> {
+        self.ensure_not_rejected(turn.config)?;
         let attachment = turn.config.attachment(match turn.kind {
             PassKind::Profiled => PassKind::Unmarked,
             kind => kind,

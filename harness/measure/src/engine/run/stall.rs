@@ -1,6 +1,6 @@
 //! Says why the traffic of `run` didn't get through an arm.
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
 use super::RunDriver;
@@ -8,9 +8,31 @@ use crate::engine::driver::ArmConfig;
 use hookbench_base::error::ArmStalled;
 use hookbench_net::program::export;
 use hookbench_record::Counts;
-use hookbench_record::model::Hook;
+use hookbench_record::model::{Hook, PassKind};
 
 impl RunDriver<'_> {
+    pub(super) fn is_rejected(&self, config: &ArmConfig) -> Result<bool> {
+        Ok(self
+            .rejected_audits
+            .contains(&config.attachment(PassKind::Audit)?))
+    }
+
+    /// Such a flow still trickles, in retransmissions and resets, so its windows aren't all empty.
+    pub(super) fn ensure_not_rejected(&self, config: &ArmConfig) -> Result<()> {
+        if !self.is_rejected(config)? {
+            return Ok(());
+        }
+        let (arm, traffic) = (&config.arm, &self.work.common.traffic);
+        let why = "every packet that it passed found no socket, or had a wrong checksum";
+        let message = format!(
+            "{} stalls the {traffic} flow under {arm}: {why}. A program that readdresses packets needs \
+             one-way traffic: try --traffic xsk",
+            self.work.selection(config.version).label()
+        );
+        let cause = format!("stalled the {traffic} flow: {why}");
+        Err(ArmStalled { cause, message }.into())
+    }
+
     /// `seen` is what the program saw during the stall.
     pub(super) fn explain_stall(&mut self, config: &ArmConfig, seen: &Counts) -> anyhow::Error {
         let (arm, version) = (&config.arm, config.version);

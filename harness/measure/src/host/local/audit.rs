@@ -32,6 +32,7 @@ struct KernelCounters {
     at_far_end: u64,
     /// Packets that arrived on a router's second link.
     from_far_end: u64,
+    udp_checksum_errors: u64,
 }
 
 impl KernelCounters {
@@ -47,6 +48,7 @@ impl KernelCounters {
             delivered: ip.delivered,
             replies: ip.sent,
             forwarded: ip.forwarded,
+            udp_checksum_errors: ip.udp_checksum_errors,
             from_far_end: arrived(testbed.second_port.as_ref())?,
             at_sender: arrived(testbed.sender.as_ref())?,
             at_far_end: arrived(testbed.far_ends.first())?,
@@ -60,6 +62,7 @@ impl KernelCounters {
             replies: self.replies.saturating_sub(start.replies),
             forwarded: self.forwarded - start.forwarded,
             from_far_end: self.from_far_end - start.from_far_end,
+            udp_checksum_errors: self.udp_checksum_errors - start.udp_checksum_errors,
             at_sender: self.at_sender - start.at_sender,
             at_far_end: self.at_far_end - start.at_far_end,
         }
@@ -167,6 +170,11 @@ fn outcome(counts: &Audit, kernel: KernelCounters, is_router: bool) -> Outcome {
     let forwarded = as_frames(kernel.forwarded.saturating_sub(kernel.from_far_end));
     let forwarded_on = forwarded.min(went_on);
     let forwarded_back = (forwarded - forwarded_on).min(came_back);
+    let mut drop_reasons = audit::drop_reasons(counts);
+    // A long datagram's checksum is checked in recvmsg, where the skb has no device to tell its namespace.
+    if kernel.udp_checksum_errors > 0 {
+        drop_reasons.insert("UDP_CSUM".into(), kernel.udp_checksum_errors);
+    }
     let census = counts.census;
     Outcome {
         // A tap's counter misses some of what native XDP drops.
@@ -182,7 +190,7 @@ fn outcome(counts: &Audit, kernel: KernelCounters, is_router: bool) -> Outcome {
         oversize: counts.oversize,
         longest_sent: counts.longest_sent,
         checksum_edits: counts.checksum_edits,
-        drop_reasons: audit::drop_reasons(counts),
+        drop_reasons,
         headers: Some(HeaderCounts {
             skbs: census.skbs,
             ipv4: census.ipv4,

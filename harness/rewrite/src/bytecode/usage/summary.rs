@@ -51,6 +51,8 @@ pub struct PacketUsage {
     pub tail_calls: BTreeSet<TailCallSite>,
     /// Whether it reads or writes the packet through a helper or a kfunc.
     pub has_indirect_access: bool,
+    /// Whether some path returns the constant `XDP_TX`. A verdict that is computed doesn't count.
+    pub has_literal_tx: bool,
 }
 
 impl PacketUsage {
@@ -62,6 +64,7 @@ impl PacketUsage {
             acts: BTreeMap::new(),
             tail_calls: BTreeSet::new(),
             has_indirect_access: false,
+            has_literal_tx: false,
         }
     }
 

@@ -16,6 +16,8 @@ struct VerdictSet(u8);
 const PASS: u8 = 1;
 const TX: u8 = 2;
 const OTHER: u8 = 4;
+/// Beside `TX`, where the code has that verdict as a constant.
+const LITERAL_TX: u8 = 8;
 
 impl Domain for VerdictSet {
     type Assumptions = ();
@@ -35,7 +37,7 @@ impl Domain for VerdictSet {
             (Some(k::BPF_FUNC_redirect_map), _) => Self(OTHER).join(regs[3].detail),
             _ if is_move && op.reads_source() => regs[op.src].detail,
             (_, Some(xdp::PASS)) => Self(PASS),
-            (_, Some(xdp::TX)) => Self(TX),
+            (_, Some(xdp::TX)) => Self(TX | LITERAL_TX),
             (_, Some(_)) => Self(OTHER),
             _ => Self::UNKNOWN,
         }
@@ -56,13 +58,17 @@ pub(super) fn analyse(
     let may_be = |verdict: i32| bounds.overlaps(Interval::exactly(verdict.into()));
     let possible = match bounds.constant() {
         Some(_) => PASS,
-        None if may_be(xdp::TX) => PASS | TX | OTHER,
+        None if may_be(xdp::TX) => PASS | TX | LITERAL_TX | OTHER,
         None => PASS | OTHER,
     };
     walk::<VerdictSet>(code, |visit| {
+        if visit.function != 0 || !visit.op.is_exit() {
+            return;
+        }
+        let verdicts = visit.regs[0].detail.0 & possible;
+        usage.has_literal_tx |= verdicts & LITERAL_TX != 0;
         for (mask, act) in ACTS {
-            let verdicts = visit.regs[0].detail.0 & possible;
-            if visit.function == 0 && visit.op.is_exit() && verdicts & mask != 0 {
+            if verdicts & mask != 0 {
                 usage.note(act, visit.op);
             }
         }
