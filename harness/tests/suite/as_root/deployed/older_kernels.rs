@@ -11,8 +11,11 @@ use crate::support::{Scratch, repository, side_by_side};
 fn all_that_holds_on_every_distribution_kernel_too() {
     let suite = std::env::current_exe().unwrap();
     let name = suite.file_name().unwrap().display();
+    // The tests take a frame for processed when its send returns. Before Linux 6.5, a runnable ksoftirqd
+    // gets all softirqs (`ksoftirqd_running()`), so it must preempt them.
     let script = format!(
-        "{PREPARED_VARIABLE}=/out {name} --test-threads=1 --include-ignored deployed::any_kernel > printed 2>&1\n\
+        "chrt --fifo --pid 1 $(busybox pidof ksoftirqd/0) > printed 2>&1 &&\n\
+         {PREPARED_VARIABLE}=/out {name} --test-threads=1 --include-ignored deployed::any_kernel > printed 2>&1\n\
          dmesg | grep -A 5 -e WARNING: -e BUG: > complaints\n\
          rm *.o"
     );
@@ -23,7 +26,7 @@ fn all_that_holds_on_every_distribution_kernel_too() {
         scratch.write("script", &script);
         scratch
             .sh(&format!(
-                "cp -r '{prepared}' given; TOOLS='{suite}' '{boot}' '{kernel}' \
+                "cp -r '{prepared}' given; TOOLS='{suite} chrt' '{boot}' '{kernel}' \
                  script 'tun 8021q act_vlan cls_matchall vxlan'"
             ))
             .ok();
