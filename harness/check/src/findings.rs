@@ -19,6 +19,8 @@ pub struct CheckFindings {
     pub kernel: String,
     pub loader: String,
     pub assumed: Vec<Assumption>,
+    /// The running program, and what was taken from it.
+    pub maps_from: Option<String>,
     pub warnings: Vec<String>,
     /// Where the given packets, which seed the search, came from.
     pub source: String,

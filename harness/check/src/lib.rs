@@ -89,6 +89,7 @@ impl CheckOptions {
             hooks,
             kernel: nix::sys::utsname::uname()?.release().display().to_string(),
             assumed: self.assumed.clone(),
+            maps_from: self.config.live.as_ref().map(ToString::to_string),
             is_an_export: executor.manifest().is_some(),
             ..CheckFindings::default()
         };

@@ -134,7 +134,9 @@ fn summary(findings: &CheckFindings) -> Vec<Labelled> {
         ("not reached", unreached(findings)),
         ("loader", findings.loader.clone()),
     ];
-    fields.map(|(label, text)| (label.into(), text)).into()
+    let live = findings.maps_from.clone().map(|taken| ("maps from", taken));
+    let all = fields.into_iter().chain(live);
+    all.map(|(label, text)| (label.into(), text)).collect()
 }
 
 fn not_compared(findings: &CheckFindings) -> String {

@@ -21,13 +21,19 @@ pub struct ArtifactArgs {
     /// Save the first frames that left the program in each arm, as pcapng
     #[arg(
         long,
+        hide_short_help = true,
         conflicts_with = "dev",
         value_name = "FILE.pcap",
         help_heading = "Output"
     )]
     pub capture: Option<PathBuf>,
     /// Give each arm maps of its own, and save them after the run
-    #[arg(long, value_name = "FILE.json", help_heading = "Output")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_name = "FILE.json",
+        help_heading = "Output"
+    )]
     pub dump_maps: Option<PathBuf>,
 }
 

@@ -32,7 +32,7 @@ pub struct CheckArgs {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = one_of(Assumption::VARIANTS))]
     assume: Vec<Assumption>,
     #[command(flatten)]
-    config: ProgramConfigArgs,
+    pub config: ProgramConfigArgs,
     #[command(flatten)]
     pub format: FormatArg,
     /// Save the packets that were compared, including those that the search found
@@ -42,16 +42,19 @@ pub struct CheckArgs {
 
 impl CheckArgs {
     pub fn read(&self) -> Result<CheckOptions> {
-        let program = Selection::open(&self.program, Family::Xdp)?;
+        let program = self.config.open(&self.program, Family::Xdp)?;
         let tc_program = self.config.tc_program()?;
         ensure_usage!(
             tc_program.is_none() || program.written_for == Family::Xdp,
             "--tc-program needs an XDP program to compare with"
         );
+        let config = self
+            .config
+            .read(&itertools::chain([&program], &tc_program).collect_vec())?;
         Ok(CheckOptions {
             program,
             tc_program,
-            config: self.config.read()?,
+            config,
             pcap: self.pcap.clone(),
             assumed: self.assume.iter().copied().unique().collect(),
         })

@@ -49,7 +49,13 @@ pub enum Command {
     /// Compare the receive hooks under traffic
     #[command(before_help = examples!(
         "sudo hookbench run --traffic tcp-stream,xsk",
+        "sudo hookbench run --program my.o --maps-from eth1",
+        "sudo hookbench run --program new.o --baseline old.o --flows 5000 --fail-above 2%"
+    ))]
+    #[command(before_long_help = examples!(
+        "sudo hookbench run --traffic tcp-stream,xsk",
         "sudo hookbench run --hooks xdpgeneric,xdpgeneric-nolinear --cache hot,cold --format mail",
+        "sudo hookbench run --program my.o --maps-from eth1",
         "sudo hookbench run --program payload --offloads wire,gro --size 256,1514",
         "sudo hookbench run --program new.o --baseline old.o --flows 5000 --fail-above 2%",
         "sudo hookbench run --link tap --program drop,redirect",
@@ -64,7 +70,7 @@ pub enum Command {
     },
     /// Look for a packet that a program treats differently at XDP and at tc
     #[command(before_help = examples!(
-        "sudo hookbench check my.o",
+        "sudo hookbench check my.o --maps-from eth1",
         "sudo hookbench check my.o:filter --map 'blocked[10.0.0.0/8]=1' --pcap mine.pcap",
         "sudo hookbench check my.o --tc-program my-port.o --assume gro-off --output found.pcap"
     ))]

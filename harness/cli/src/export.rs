@@ -40,6 +40,7 @@ pub struct ExportArgs {
 pub fn export(args: &ExportArgs) -> Result<()> {
     files::require_distinct(&[&args.output], &[Selection::split(&args.program).0.into()])?;
     let destination = Destination::new(&args.output, OBJECT)?;
+    super::program_config::refuse_loaded_program(&args.program)?;
     let selection = Selection::open(&args.program, Family::Xdp)?;
     let pull = if args.pull {
         Pull::Everything

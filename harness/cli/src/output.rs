@@ -19,6 +19,7 @@ pub struct Output {
     #[command(flatten)]
     pub format: FormatArg,
     /// Where to save the result; gzip if the name ends in .gz
+    ///
     /// [default: a new name under results/, or in the current folder]
     #[arg(long, short, value_name = "FILE.json", help_heading = "Output")]
     pub output: Option<PathBuf>,

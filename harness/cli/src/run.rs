@@ -46,40 +46,52 @@ pub enum GeneratorArg {
 #[derive(Debug, Clone, clap::Args)]
 pub struct RunArgs {
     /// The arms to compare; one named twice is a null control
+    ///
     /// [default: none,xdpgeneric,xdpgeneric-nolinear,cls_bpf, tcx where the kernel has it, and
     /// xdpdrv with --loop]
     #[arg(long, value_delimiter = ',', value_name = "ARMS", value_parser = named::<Hook>())]
     pub hooks: Vec<Hook>,
-    /// pass, drop, parse, payload, tx, redirect, or a compiled object; a list is a sweep
-    #[arg(long, default_value = "pass", value_name = "NAME|FILE.o[:FUNCTION]")]
+    /// FILE.o[:FUNCTION], or one of pass, drop, parse, payload, tx and redirect; a list is a sweep
+    #[arg(long, default_value = "pass", value_name = "PROGRAM")]
     pub program: Vec<String>,
     /// An older version of --program, to run in the same rounds as ARM@baseline
+    ///
     /// [then --hooks is xdpgeneric,cls_bpf by default; --fail-above leaves out one that could show nothing more]
-    #[arg(long, conflicts_with = "tc_program", value_name = "FILE.o[:FUNCTION]")]
+    #[arg(long, conflicts_with = "tc_program", value_name = "PROGRAM")]
     pub baseline: Option<String>,
-    /// With --baseline: exit with 0 if the program's own time is shown to be at most this much
+    /// With --baseline: fail unless it is at most this much slower
+    ///
+    /// Exit with 0 if the program's own time is shown to be at most this much
     /// longer, such as 2%; with 3 if it is shown to be more, or packets fare differently; and
     /// otherwise with 4 [then --duration is until it can tell, from 5s to 60s for each case]
     #[arg(long, requires = "baseline", value_parser = percentage, value_name = "PERCENT")]
     pub fail_above: Option<f64>,
     #[arg(long, value_name = "KINDS", help = traffic_help())]
     pub traffic: Vec<String>,
-    /// Flows, each from an address and port of its own: up to a million, or 1000 for TCP; a list is a sweep
+    /// The number of flows; a list is a sweep
+    ///
+    /// Each is from an address and port of its own: up to a million, or 1000 for TCP
     #[arg(long, value_delimiter = ',', value_name = "N")]
     pub flows: Vec<u32>,
     /// The version of IP; a list is a sweep [default: 4]
-    #[arg(long, value_delimiter = ',', value_name = "VERSION", value_parser = named::<Ip>())]
+    #[arg(long, hide_short_help = true, value_delimiter = ',', value_name = "VERSION", value_parser = named::<Ip>())]
     pub ip: Vec<Ip>,
     /// Tag every frame with this VLAN, or with none for 0; a list is a sweep
-    #[arg(long, value_delimiter = ',', value_name = "ID", value_parser = clap::value_parser!(u16).range(..=4094))]
+    #[arg(long, hide_short_help = true, value_delimiter = ',', value_name = "ID", value_parser = clap::value_parser!(u16).range(..=4094))]
     pub vlan: Vec<u16>,
     /// What makes TCP and UDP traffic
-    #[arg(long, default_value = "auto")]
+    #[arg(long, hide_short_help = true, default_value = "auto")]
     pub generator: GeneratorArg,
     /// The link's MTU; a list is a sweep [default: 1500, or 65536 on lo]
-    #[arg(long, value_delimiter = ',', value_name = "BYTES")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_delimiter = ',',
+        value_name = "BYTES"
+    )]
     pub mtu: Vec<usize>,
     /// The Ethernet frame without FCS; a list is a sweep
+    ///
     /// [default: the largest for streams; small for request/response and on a tap]
     #[arg(long, value_delimiter = ',', value_name = "BYTES")]
     pub size: Vec<usize>,
@@ -91,14 +103,19 @@ pub struct RunArgs {
     pub cache: Vec<Cache>,
     /// Frames per send of the built-in UDP and AF_XDP streams; a list is a sweep
     /// [default: 32, or 1 with --rate]
-    #[arg(long, value_delimiter = ',', value_name = "FRAMES")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_delimiter = ',',
+        value_name = "FRAMES"
+    )]
     pub batch: Vec<usize>,
     /// What receives built-in UDP and AF_XDP traffic
-    #[arg(long, default_value = "socket", value_parser = named::<Receiver>())]
+    #[arg(long, hide_short_help = true, default_value = "socket", value_parser = named::<Receiver>())]
     pub receiver: Receiver,
     /// The private link to make
     #[arg(
-        long,
+        long, hide_short_help = true,
         default_value = "veth",
         conflicts_with = "dev",
         value_parser = one_of(&Link::PRIVATE)
@@ -108,20 +125,20 @@ pub struct RunArgs {
     #[arg(long, conflicts_with = "dev")]
     pub forward: bool,
     /// The tap's receive path; a list is a sweep [default: fast,slow]
-    #[arg(long, value_delimiter = ',', value_parser = named::<TapPath>())]
+    #[arg(long, hide_short_help = true, value_delimiter = ',', value_parser = named::<TapPath>())]
     pub tap_path: Vec<TapPath>,
     /// How xdpgeneric-nolinear avoids the copy [default: the knob where the kernel has it]
-    #[arg(long, value_name = "METHOD", value_parser = named::<Method>())]
+    #[arg(long, hide_short_help = true, value_name = "METHOD", value_parser = named::<Method>())]
     pub nolinear: Option<Method>,
     /// Also report each CPU's figures
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     pub per_cpu: bool,
     /// With --dev: run this shell command to make the traffic
-    #[arg(long, requires = "dev", conflicts_with_all = ["traffic", "peer", "loop_dev"], value_name = "COMMAND")]
+    #[arg(long, hide_short_help = true, requires = "dev", conflicts_with_all = ["traffic", "peer", "loop_dev"], value_name = "COMMAND")]
     pub traffic_cmd: Option<String>,
     /// With --dev: count only packets that match, such as 'tcp port 5201 host 192.0.2.1'
     #[arg(
-        long,
+        long, hide_short_help = true,
         requires = "dev",
         conflicts_with_all = ["peer", "loop_dev"],
         value_name = "EXPRESSION"
@@ -151,18 +168,25 @@ impl RunArgs {
         let mut shared = shared::options(&self.measuring, &self.device, &self.mtu, PROFILED)?;
         shared.effort.limit = self.fail_above;
         let traffic = self.traffic_kinds()?;
-        let config = self.config.read()?;
         let tc_program = self.config.tc_program()?;
         let mut programs = Vec::new();
         for spec in self.program_specs() {
-            programs.push(Selection::open(&spec, Family::Xdp)?);
+            programs.push(self.config.open(&spec, Family::Xdp)?);
         }
         let baseline = self
             .baseline
             .as_ref()
-            .map(|spec| Selection::open(spec, programs[0].written_for));
+            .map(|spec| self.config.open(spec, programs[0].written_for));
+        let baseline = baseline.transpose()?;
+        let all = itertools::chain!(&programs, &baseline, &tc_program);
+        let config = self.config.read(&all.collect_vec())?;
+        ensure_usage!(
+            self.device.peer.is_none()
+                || !config.live.as_ref().is_some_and(|live| live.shares_a_map()),
+            "a Bloom filter can't be copied to the peer: give its values with --map 'MAP[]=VALUE'"
+        );
         Ok(RunOptions {
-            baseline: baseline.transpose()?,
+            baseline,
             flows: self.flows.clone(),
             ips: self.ip.clone(),
             vlans: self.vlan.clone(),

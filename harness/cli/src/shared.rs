@@ -17,21 +17,27 @@ use hookbench_record::model::Windows;
 #[command(next_help_heading = "Measuring")]
 pub struct MeasuringArgs {
     /// Measuring time of the whole command, such as 10s or 2m
+    ///
     /// [default: 5s for each kind of traffic, or 2.4s for each case if that is longer]
     #[arg(long, value_parser = duration)]
     pub duration: Option<Duration>,
     /// Measure exactly this many rounds of each case
-    #[arg(long, value_parser = clap::value_parser!(u16).range(2..=10_000))]
+    #[arg(long, hide_short_help = true, value_parser = clap::value_parser!(u16).range(2..=10_000))]
     pub rounds: Option<u16>,
     /// Which windows the figures come from
-    #[arg(long, default_value = "quiet", value_parser = named::<Windows>())]
+    #[arg(long, hide_short_help = true, default_value = "quiet", value_parser = named::<Windows>())]
     pub windows: Windows,
     /// The sender's and the receiver's CPU. To `run`, two mean --cache remote
     /// [default: an idle isolated CPU, else a fastest one, on the device's node; and its like on another core]
-    #[arg(long, value_delimiter = ',', value_name = "SENDER,RECEIVER")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_delimiter = ',',
+        value_name = "SENDER,RECEIVER"
+    )]
     pub cpus: Vec<usize>,
     /// Send this many frames a second, open-loop, such as 50k (built-in UDP, AF_XDP and captures)
-    #[arg(long, value_parser = rate, value_name = "PPS")]
+    #[arg(long, hide_short_help = true, value_parser = rate, value_name = "PPS")]
     pub rate: Option<f64>,
     /// Show each function's and source line's cost per packet, and write a flame graph
     #[arg(long)]
@@ -39,6 +45,7 @@ pub struct MeasuringArgs {
     /// The kernel functions that the profile reports on [default: those of the path that the command measures]
     #[arg(
         long,
+        hide_short_help = true,
         value_delimiter = ',',
         requires = "profile",
         value_name = "NAMES"
@@ -64,16 +71,16 @@ pub struct DeviceArgs {
     #[arg(long, requires = "dev", value_name = "SSH-HOST")]
     pub peer: Option<String>,
     /// The peer's device [default: the one that leads to --dev's address]
-    #[arg(long, requires = "peer", value_name = "IFACE")]
+    #[arg(long, hide_short_help = true, requires = "peer", value_name = "IFACE")]
     pub peer_dev: Option<String>,
     /// A hookbench that is already on the peer [default: the same build on its PATH, or a copy]
-    #[arg(long, requires = "peer", value_name = "PATH")]
+    #[arg(long, hide_short_help = true, requires = "peer", value_name = "PATH")]
     pub peer_binary: Option<String>,
     /// A configuration file for ssh, in place of your own
-    #[arg(long, requires = "peer", value_name = "FILE")]
+    #[arg(long, hide_short_help = true, requires = "peer", value_name = "FILE")]
     pub ssh_config: Option<PathBuf>,
     /// Drop or rewrite packets, or reset the link, on a device that the host depends on
-    #[arg(long, requires = "dev")]
+    #[arg(long, hide_short_help = true, requires = "dev")]
     pub force: bool,
     /// Set by `vm --nic`. It stands for the guest's two ports while the command is checked on the host.
     #[arg(skip)]

@@ -21,6 +21,7 @@ use hookbench_net::traffic::netperf;
 use hookbench_record::Record;
 use hookbench_record::model::{Cache, Unit};
 
+const NOTHING_RUNS_THERE: &str = "none of your programs runs in a guest, so give their maps with --map-file in place of --maps-from";
 const WRONG_COMMAND: &str = "after --, give `run`, `tx` or `check`, and its options";
 
 pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<Status> {
@@ -43,6 +44,7 @@ pub fn vm(args: VmArgs, mut output: Output, fail_above: Option<f64>) -> Result<S
             !has_nic && options.boots.is_none() && fail_above.is_none(),
             "`check` boots each kernel once and makes its own links, so it takes no --nic, --boots or --fail-above"
         );
+        ensure_usage!(inner.config.maps_from.is_none(), "{NOTHING_RUNS_THERE}");
         return check(&options, arguments, inner, output);
     }
     // With --baseline, a single --fail-above compares the program's two versions, on either side of `--`.
@@ -123,6 +125,7 @@ fn check(
 
 fn job_for_run(args: &RunArgs, options: &VmOptions) -> Result<GuestJob> {
     ensure_usage!(args.device.dev.is_none(), "a guest has no devices of yours");
+    ensure_usage!(args.config.maps_from.is_none(), "{NOTHING_RUNS_THERE}");
     ensure_usage!(
         args.artifacts.capture.is_none() && args.artifacts.dump_maps.is_none(),
         "only the result comes out of a guest, so --capture and --dump-maps don't work there"

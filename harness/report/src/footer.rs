@@ -42,6 +42,8 @@ pub fn block(findings: &Findings) -> Block {
     }
     let methods = cases().filter_map(|case| case.linearization.as_ref()?.method);
     parts.extend(methods.unique().map(|method| format!("nolinear: {method}")));
+    let live = cases().filter_map(|case| case.facts.get(Fact::MapsFrom));
+    parts.extend(live.unique().map(|taken| format!("maps from {taken}")));
     parts.extend(skipped(findings));
     parts.push(
         match cases().map(|case| case.batch_unit).all_equal_value() {

@@ -92,3 +92,14 @@ pub fn reached<'a>(
     }
     reached
 }
+
+/// The maps that any of those programs uses.
+pub fn reached_maps<'m>(
+    entry: &str,
+    slots: &[TailCall],
+    maps: &'m [DeclaredMap],
+) -> Vec<&'m DeclaredMap> {
+    let programs = reached(entry, slots, maps);
+    let is_used = |map: &&DeclaredMap| map.users.iter().any(|user| programs.contains(&**user));
+    maps.iter().filter(is_used).collect()
+}

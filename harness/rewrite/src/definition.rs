@@ -11,7 +11,7 @@ use crate::btf::Btf;
 use crate::elf::{self, Global};
 
 /// What two maps must have in common for a program to use either.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct MapDefinition {
     pub map_type: u32,
     pub key_bytes: u32,

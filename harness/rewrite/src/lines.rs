@@ -1,9 +1,12 @@
 //! Maps an instruction's line info to its source line.
 
-use anyhow::anyhow;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
 
 use crate::btf::Btf;
 use crate::bytecode::{LineInfo, Refusal};
+use crate::{Object, unlinked::Unlinked};
 use hookbench_base::files;
 use hookbench_record::model::SourceLine;
 
@@ -14,6 +17,14 @@ pub fn source_line(line: LineInfo, btf: &Btf) -> Option<SourceLine> {
         number: line.number()?,
         text: btf.string(line.text).trim().into(),
     })
+}
+
+/// Of a function and all that it calls.
+pub fn of_program(object: &Object, function: &str) -> Result<BTreeSet<SourceLine>> {
+    let source = Unlinked::new(&object.bytes)?;
+    let code = source.program(function)?.code;
+    let line = |line| source_line(line, source.btf.as_ref()?);
+    Ok(code.ops().filter_map(|op| line(op.line?)).collect())
 }
 
 /// Adds the source line to a refusal, where the object has one.

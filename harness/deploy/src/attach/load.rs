@@ -4,13 +4,12 @@ use std::path::Path;
 
 use anyhow::Result;
 use itertools::Itertools;
-use libbpf_rs::MapCore;
 
 use super::device::counts_segments;
 use super::map_plan::{self, MapPlan, MapPlanner};
-use super::original::Original;
 use super::pins::PinDir;
 use super::state::{AttachState, AttachedExport};
+use hookbench_net::program::live::Original;
 use hookbench_net::program::{Instance, ProgramConfig};
 use hookbench_net::sys::bpf::Program;
 use hookbench_net::testbed::Device;
@@ -57,7 +56,11 @@ impl Attach<'_> {
         let programs = selection.object.entries.iter().map(|entry| &*entry.name);
         let maps = declared::used_by(&selection.object, &programs.collect_vec())?;
         let original = match self.maps_from {
-            Some(spec) => Some(Original::named_by(spec, &selection.function, device)?),
+            Some(spec) => Some(Original::named_by(
+                spec,
+                &[&selection.function],
+                &device.netns,
+            )?),
             None => match Original::find_on(device, &selection.function, &maps) {
                 Err(_) if self.is_forced => None,
                 found => found?,
@@ -66,7 +69,9 @@ impl Attach<'_> {
         // If someone has removed the earlier export's filter, its maps live on in its pins.
         let orphaned = replaced.map(|export| PinDir::new(&export.pin_dir).maps());
         let original = original.or(orphaned.filter(|maps| maps.is_dir()).map(Original::Pins));
-        let as_export = original.as_ref().and_then(|found| found.as_export(state));
+        let as_export = original
+            .as_ref()
+            .and_then(|found| state.export_that_is(found));
         let planner = MapPlanner {
             constants_to_copy: as_export.map(|export| &export.changed_constants[..]),
             manifest: &manifest,
@@ -80,11 +85,6 @@ impl Attach<'_> {
             self.config.device.gso_is_from_gro = Some(false);
         }
         let instance = Instance::using(&plan.reused, &selection, &self.config, &device.netns)?;
-        for slot in &plan.emptied_slots {
-            let array = &instance.linked.map(&slot.map)?.handle;
-            // The slot was filled only if the entry program can reach it.
-            let _ = array.delete(&slot.index.to_ne_bytes());
-        }
         Ok(LoadedExport {
             program: instance.load(Instrumentation::default())?,
             changed_constants: map_plan::changed_constants(&maps, &instance, &unmodified)?,

@@ -4,7 +4,6 @@ pub mod device;
 mod devmap;
 mod load;
 mod map_plan;
-mod original;
 mod pins;
 mod print;
 mod state;

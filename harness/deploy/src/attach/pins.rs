@@ -19,21 +19,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use libbpf_rs::MapHandle;
-use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use walkdir::{DirEntry, WalkDir};
 
 use super::devmap;
 use hookbench_base::files::{dir_entries, ignore_not_found};
+use hookbench_net::program::live::pins::{BPFFS, is_in_bpffs, pinned_id, without_dots};
 use hookbench_net::sys::loaded::{self, map_id};
 
-/// Where libbpf, `ip` and `tc` pin a map that has `LIBBPF_PIN_BY_NAME`.
-pub const PIN_ROOTS: [&str; 4] = [
-    BPFFS,
-    "/sys/fs/bpf/xdp/globals",
-    "/sys/fs/bpf/tc/globals",
-    "/sys/fs/bpf/ip/globals",
-];
-const BPFFS: &str = "/sys/fs/bpf";
 const OUR_ROOT: &str = "/sys/fs/bpf/hookbench";
 const DISPLACED: &str = "displaced";
 const SNAPSHOTS: &str = "snapshots";
@@ -42,7 +34,7 @@ const CLAIMS: &str = "claims";
 const LINK: &str = "link";
 
 pub fn is_mounted() -> bool {
-    statfs(BPFFS).is_ok_and(|found| found.filesystem_type() == BPF_FS_MAGIC)
+    is_in_bpffs(BPFFS.as_ref())
 }
 
 pub fn require_bpffs(what: &str) -> Result<()> {
@@ -51,31 +43,6 @@ pub fn require_bpffs(what: &str) -> Result<()> {
         "{what} must be pinned, and there is no bpffs at {BPFFS}: mount -t bpf bpf {BPFFS}"
     );
     Ok(())
-}
-
-/// The paths at which a map is pinned by this name, and the id of the map at each.
-pub fn by_name(name: &str) -> Result<(Vec<PathBuf>, Vec<u32>)> {
-    let paths = PIN_ROOTS.iter().map(|root| Path::new(root).join(name));
-    let with_id = |path: PathBuf| {
-        let map = MapHandle::from_pinned_path(&path);
-        let map = map.with_context(|| format!("{} is no map", path.display()))?;
-        Ok((path, map_id(&map)?))
-    };
-    paths.filter(|path| path.is_file()).map(with_id).collect()
-}
-
-/// Opens a map in a directory where libbpf or `attach` has pinned an object's maps. libbpf prefixes a
-/// data section's name with the object's.
-pub fn open_in(dir: &Path, name: &str) -> Result<MapHandle> {
-    let exact = dir.join(without_dots(name));
-    let is_like = |path: &PathBuf| {
-        name.starts_with('.') && path.to_string_lossy().ends_with(&without_dots(name))
-    };
-    let like = || dir_entries(dir).filter(is_like).exactly_one().ok();
-    let path = exact.exists().then_some(exact).or_else(like);
-    let path = path.filter(|path| pinned_id(path).is_some());
-    let path = path.with_context(|| format!("{} has no such map", dir.display()))?;
-    Ok(MapHandle::from_pinned_path(path)?)
 }
 
 pub fn belongs_to_an_export(map: &MapHandle) -> Result<bool> {
@@ -212,11 +179,6 @@ fn pin(object: impl AsFd, path: &Path) -> Result<()> {
     loaded::pin(object, path).with_context(cant)
 }
 
-/// bpf_lookup() rejects any name with a dot.
-fn without_dots(name: &str) -> String {
-    name.replace('.', "_")
-}
-
 /// Percent-encodes a path into a file name.
 fn encode_path(path: &Path) -> String {
     let path = path.to_string_lossy();
@@ -230,11 +192,6 @@ fn saved_in(dir: &str, path: &Path) -> PathBuf {
 fn decode_path(file: &Path) -> PathBuf {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     name.replace("%2F", "/").replace("%25", "%").into()
-}
-
-/// `None` for anything but a map.
-fn pinned_id(path: &Path) -> Option<u32> {
-    loaded::pin_fdinfo(path, "map_id").ok().flatten()
 }
 
 fn claims_on(path: &Path) -> impl Iterator<Item = PathBuf> {

@@ -7,9 +7,9 @@ use hookbench_net::testbed::XdpAttached;
 use itertools::Itertools;
 
 use super::load::LoadedExport;
-use super::original::Original;
 use super::state::AttachState;
 use hookbench_base::shell::ShellCommand;
+use hookbench_net::program::live::Original;
 use hookbench_net::sys::loaded::LoadedProgram;
 use hookbench_net::testbed::Device;
 use hookbench_record::model::HookDifference;
@@ -72,7 +72,7 @@ fn still_attached(
     original: Option<&Original>,
     state: &AttachState,
 ) -> Result<Vec<Block>> {
-    let original_id = original.and_then(Original::program_id);
+    let original_id = original.and_then(Original::entry).map(|entry| entry.id);
     let mut blocks = Vec::new();
     match device.xdp_program()? {
         Some((mode, id)) if Some(id) == original_id => {
@@ -96,7 +96,7 @@ fn still_attached(
     {
         let twice = "The program that it took over from is still attached at tc, so a packet that \
                      the export passes meets the program twice.";
-        let known = original.and_then(|original| original.as_export(state));
+        let known = original.and_then(|original| state.export_that_is(original));
         let advice = known.map_or("Remove it now.", |_| "To remove it:");
         blocks.push(Block::Paragraph(format!("{twice} {advice}")));
         let detach =

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pins::PinDir;
 use hookbench_base::files::{self, Destination};
+use hookbench_net::program::live::Original;
 use hookbench_net::testbed::{self, Device, DeviceChange, Netns};
 
 const STATE_DIR: &str = "attached";
@@ -102,6 +103,14 @@ fn clean_up_deleted_devices(netns: &Arc<Netns>) -> Result<()> {
 }
 
 impl AttachState {
+    /// The original's entry, if it is itself an export on this device.
+    pub fn export_that_is(&self, original: &Original) -> Option<&AttachedExport> {
+        self.exports.iter().find(|export| match original {
+            Original::Loaded(programs) => programs[0].id == export.program_id,
+            Original::Pins(dir) => *dir == PinDir::new(&export.pin_dir).maps(),
+        })
+    }
+
     fn read(path: PathBuf) -> Result<Self> {
         let cant = || format!("can't read {}", path.display());
         let state = if path.exists() {

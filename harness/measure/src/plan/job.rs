@@ -193,6 +193,7 @@ impl RunWork {
     pub fn facts(&self) -> Facts {
         let mut facts = Facts::default();
         facts.set_if_some(Fact::EgressProgram, self.program.sign_of_egress());
+        facts.set_if_some(Fact::MapsFrom, self.config.live.as_ref());
         facts.set_if_some("capture", self.capture_survey.as_ref());
         let common = &self.common;
         if common.flows.is_some() && common.traffic.is_udp_stream() && common.link != Link::Tap {

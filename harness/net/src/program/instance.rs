@@ -83,8 +83,7 @@ impl Instance {
     ) -> Result<MapUndoLog> {
         let mut log = MapUndoLog::default();
         log.set_globals(&export.object, config, existing)?;
-        let is_reused = |name: &str| existing.contains_key(name);
-        fill::fill(&self.linked.maps, config, Some(&mut log), is_reused)?;
+        fill::fill_existing(&self.linked.maps, config, existing, &mut log)?;
         Ok(log)
     }
 
@@ -153,8 +152,7 @@ impl Instance {
         config: &ProgramConfig,
         netns: &Netns,
     ) -> Result<Self> {
-        let slots = [selection.declared_tail_calls()?, config.tail_calls.clone()].concat();
-        export.require_stages(&selection.function, &slots)?;
+        export.require_stages(&selection.function, &config.tail_calls_of(selection)?)?;
         let exported = export.selection(selection)?;
         // The programs that the export left out are unreachable from the entry.
         let mut config = config.clone();
@@ -184,15 +182,14 @@ impl Instance {
         let mut object = selection.object.clone();
         export::describe_device(&mut object, config.device)?;
         let (object, entry) = (&object, &selection.function);
-        let mut tail_calls = selection.declared_tail_calls()?;
-        for call in &config.tail_calls {
+        let mut tail_calls = config.tail_calls_of(selection)?;
+        for call in &tail_calls {
             ensure!(
                 selection.can_tail_call(&call.function),
                 "{} has no program {} for {entry} to tail-call",
                 object.name,
                 call.function
             );
-            tail_calls.push(call.clone());
         }
         let targets = tail_calls.iter().map(|call| call.function.as_str());
         let (globals, mut remarks) = config.globals_for(object)?;
@@ -202,6 +199,7 @@ impl Instance {
             map_sizes: &config.map_sizes,
             has_fixed_seeds: config.has_fixed_seeds,
             existing: Some(existing),
+            live: config.live.as_deref(),
         };
         let linked = Linked::new(object, &options)?;
         remarks.add(netns.enter(|| fill::fill_new(&linked.maps, config, existing))?);

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use libbpf_sys as k;
 
-use super::linked::{self, LinkOptions, Linked, Map, MapDef};
+use super::linked::{self, LinkOptions, Linked, Map, MapDef, MapRef};
 use super::types::Types;
 use crate::sys::bpf::{self, FIRST_KEY};
 use hookbench_rewrite::bytecode::{Bytecode, Encoded, Insn};
@@ -42,7 +42,7 @@ fn relocate(object: &Object, options: &LinkOptions) -> Result<Linked> {
     let types = Types::new(btf.as_deref());
     let (mut maps, mut fds, mut not_created) = (Vec::new(), Vec::new(), Vec::new());
     for (name, definition) in &mut definitions {
-        let def = map_def(name, definition, options, &types)?;
+        let def = map_def(MapRef::Named(name), definition, options, &types)?;
         let holds_maps = matches!(
             def.map_type.into(),
             MapType::ArrayOfMaps | MapType::HashOfMaps
@@ -91,7 +91,7 @@ fn relocate(object: &Object, options: &LinkOptions) -> Result<Linked> {
 }
 
 fn map_def(
-    name: &str,
+    map: MapRef,
     definition: &aya_obj::Map,
     options: &LinkOptions,
     types: &Types,
@@ -103,11 +103,12 @@ fn map_def(
     };
     let [key, value] = entry_sizes(map_type, [definition.key_size(), definition.value_size()]);
     let inner = definition.inner();
-    let inner = inner.map(|inner| map_def("", &inner, options, types));
+    let (MapRef::Named(name) | MapRef::InnerOf(name)) = map;
+    let inner = inner.map(|inner| map_def(MapRef::InnerOf(name), &inner, options, types));
     Ok(Arc::new(MapDef {
         map_type,
-        flags: options.flags_for(map_type, definition.map_flags()),
-        max_entries: options.entries_for(name, map_type, definition.max_entries())?,
+        flags: options.flags_for(map, map_type, definition.map_flags()),
+        max_entries: options.entries_for(map, map_type, definition.max_entries())?,
         key: types.by_id(key_id, key as usize),
         value: types.by_id(value_id, value as usize),
         inner: inner.transpose()?,

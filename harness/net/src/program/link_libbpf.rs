@@ -9,7 +9,7 @@ use libbpf_rs::{AsRawLibbpf, MapHandle, ObjectBuilder, OpenMap, OpenMapMut, Open
 use libbpf_rs::{PrintLevel, ProgramType};
 use libbpf_sys as k;
 
-use super::linked::{self, LinkOptions, Linked, Map, MapDef};
+use super::linked::{self, LinkOptions, Linked, Map, MapDef, MapRef};
 use super::types::Types;
 use crate::{machine, sys::bpf};
 use hookbench_record::model::Family;
@@ -160,8 +160,9 @@ fn replace_template(
     inner: &mut Declared,
     options: &LinkOptions,
 ) -> Result<Option<MapHandle>> {
-    let flags = options.flags_for(inner.map_type, inner.flags);
-    let entries = options.entries_for("", inner.map_type, inner.max_entries)?;
+    let name = source_name(outer);
+    let flags = options.flags_for(MapRef::InnerOf(&name), inner.map_type, inner.flags);
+    let entries = options.entries_for(MapRef::InnerOf(&name), inner.map_type, inner.max_entries)?;
     if (flags, entries) == (inner.flags, inner.max_entries) {
         return Ok(None);
     }
@@ -201,10 +202,10 @@ fn configure(open: &mut OpenObject, object: &Object, options: &LinkOptions) -> R
             let [key, value] = entry_sizes(map_type, [map.key_size(), map.value_size()]);
             map.set_key_size(key)
                 .and_then(|()| map.set_value_size(value))?;
-            let entries = options.entries_for(&name, map_type, map.max_entries())?;
+            let entries = options.entries_for(MapRef::Named(&name), map_type, map.max_entries())?;
             map.set_max_entries(entries)
                 .with_context(|| format!("sizing map {name}"))?;
-            map.set_map_flags(options.flags_for(map_type, map.map_flags()))?;
+            map.set_map_flags(options.flags_for(MapRef::Named(&name), map_type, map.map_flags()))?;
         }
     }
     Ok(())

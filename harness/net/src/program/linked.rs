@@ -9,6 +9,7 @@ use libbpf_rs::MapHandle;
 use libbpf_sys as k;
 use nix::errno::Errno;
 
+use super::live::{MapCopy, Snapshot};
 use super::types::Type;
 use crate::machine;
 use crate::sys::bpf::{self, LoadOptions, Program, options};
@@ -34,30 +35,56 @@ pub struct LinkOptions<'a> {
     pub has_fixed_seeds: bool,
     /// Maps to reuse instead of creating them.
     pub existing: Option<&'a ExistingMaps>,
+    /// Its maps keep the sizes and the flags that their loader gave them.
+    pub live: Option<&'a Snapshot>,
+}
+
+/// A map of the object, or the template for the inner maps of one.
+#[derive(Clone, Copy)]
+pub enum MapRef<'a> {
+    Named(&'a str),
+    InnerOf(&'a str),
 }
 
 impl LinkOptions<'_> {
     pub fn existing_map(&self, name: &str) -> Option<&MapHandle> {
-        self.existing?.get(name)
+        let shared = || self.live_map(MapRef::Named(name))?.shared();
+        self.existing?.get(name).or_else(shared)
+    }
+
+    fn live_map(&self, map: MapRef) -> Option<&MapCopy> {
+        match map {
+            MapRef::Named(name) => self.live?.maps.get(name),
+            MapRef::InnerOf(outer) => self.live?.maps.get(outer)?.first_inner(),
+        }
     }
 
     /// Loaders usually size a map that the source leaves at 0.
-    pub fn entries_for(&self, map: &str, map_type: u32, declared: u32) -> Result<u32> {
-        let asked = self.map_sizes.iter().find(|(name, _)| name == map);
-        Ok(match (asked, declared, map_type) {
-            (Some((_, entries)), ..) => *entries,
-            (_, 1.., _) => declared,
-            (.., k::BPF_MAP_TYPE_PERF_EVENT_ARRAY | k::BPF_MAP_TYPE_CPUMAP) => {
-                libbpf_rs::num_possible_cpus()? as u32
-            }
-            (.., k::BPF_MAP_TYPE_RINGBUF | k::BPF_MAP_TYPE_USER_RINGBUF) => DEFAULT_RING_BYTES,
-            (.., k::BPF_MAP_TYPE_SK_STORAGE | k::BPF_MAP_TYPE_TASK_STORAGE) => 0,
-            (.., k::BPF_MAP_TYPE_INODE_STORAGE | k::BPF_MAP_TYPE_CGRP_STORAGE) => 0,
-            _ => DEFAULT_ENTRIES,
-        })
+    pub fn entries_for(&self, map: MapRef, map_type: u32, declared: u32) -> Result<u32> {
+        let mut sizes = self.map_sizes.iter();
+        let asked = sizes.find(|(name, _)| matches!(map, MapRef::Named(own) if own == name));
+        let live = self.live_map(map).map(|copy| copy.max_entries);
+        Ok(
+            match (
+                asked.map(|(_, entries)| *entries).or(live),
+                declared,
+                map_type,
+            ) {
+                (Some(entries), ..) => entries,
+                (_, 1.., _) => declared,
+                (.., k::BPF_MAP_TYPE_PERF_EVENT_ARRAY | k::BPF_MAP_TYPE_CPUMAP) => {
+                    libbpf_rs::num_possible_cpus()? as u32
+                }
+                (.., k::BPF_MAP_TYPE_RINGBUF | k::BPF_MAP_TYPE_USER_RINGBUF) => DEFAULT_RING_BYTES,
+                (.., k::BPF_MAP_TYPE_SK_STORAGE | k::BPF_MAP_TYPE_TASK_STORAGE) => 0,
+                (.., k::BPF_MAP_TYPE_INODE_STORAGE | k::BPF_MAP_TYPE_CGRP_STORAGE) => 0,
+                _ => DEFAULT_ENTRIES,
+            },
+        )
     }
 
-    pub fn flags_for(&self, map_type: u32, declared: u32) -> u32 {
+    pub fn flags_for(&self, map: MapRef, map_type: u32, declared: u32) -> u32 {
+        let declared = (self.live_map(map)).map_or(declared, |copy| copy.flags_for(declared));
         let is_hashed = matches!(
             map_type,
             k::BPF_MAP_TYPE_HASH

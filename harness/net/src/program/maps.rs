@@ -131,7 +131,7 @@ fn read(map: &MapHandle) -> Result<Contents> {
     let is_per_cpu = map.map_type().is_percpu();
     let key_bytes = map.key_size() as usize;
     let value_bytes = map.value_size() as usize;
-    let padded = value_bytes.next_multiple_of(if is_per_cpu { 8 } else { 1 });
+    let padded = bpf::padded_value_bytes(map);
     let copies = bpf::value_stride(map)? / padded;
     let mut bytes = Vec::new();
     bpf::read_batches(map, |key, values| {

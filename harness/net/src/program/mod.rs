@@ -16,12 +16,14 @@ mod link;
 mod link_aya;
 mod link_libbpf;
 mod linked;
+pub mod live;
 pub mod maps;
 #[cfg(test)]
 mod tests;
 mod trace;
 mod types;
 mod undo_log;
+mod write;
 
 pub use config::ProgramConfig;
 pub use counters::{BlockCounters, CallCounters};

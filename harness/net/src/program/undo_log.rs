@@ -34,7 +34,7 @@ impl MapUndoLog {
         let mut entries = Vec::new();
         for key in keys.chunks((map.key_size() as usize).max(1)) {
             let before = if holds_maps {
-                inner_map(map, key).map(Before::Map)
+                bpf::inner_map(map, key).map(Before::Map)
             } else if own_keys.as_ref().is_some_and(|own| !own.contains(key)) {
                 None
             } else {
@@ -86,10 +86,4 @@ impl Drop for MapUndoLog {
             }
         }
     }
-}
-
-/// The map that a map of maps holds at this key.
-pub(super) fn inner_map(outer: &MapHandle, key: &[u8]) -> Option<MapHandle> {
-    let id = bpf::lookup(outer, key).ok()??;
-    MapHandle::from_map_id(bytemuck::pod_read_unaligned(&id)).ok()
 }

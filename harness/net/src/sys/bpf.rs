@@ -67,10 +67,16 @@ pub fn update_batch(map: &MapHandle, keys: &[u8], values: &[u8], count: usize) -
     check_errno("BPF_MAP_UPDATE_BATCH", returned).map(drop)
 }
 
+/// A Bloom filter, a queue and a stack have no keys, and the kernel then insists on a null pointer.
+fn key_pointer(key: &[u8]) -> *const std::ffi::c_void {
+    key.first()
+        .map_or(std::ptr::null(), |_| key.as_ptr().cast())
+}
+
 /// Writes one entry. Unlike libbpf-rs, this keeps the errno and takes a per-CPU map's values flat.
 pub fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<()> {
     assert!(key.len() == map.key_size() as usize && value.len() == value_stride(map)?);
-    let (key, value) = (key.as_ptr().cast(), value.as_ptr().cast());
+    let (key, value) = (key_pointer(key), value.as_ptr().cast());
     // SAFETY: both buffers have just been checked to hold an entry.
     let returned = unsafe { k::bpf_map_update_elem(fd(map), key, value, 0) };
     check_errno("BPF_MAP_UPDATE_ELEM", returned).map(drop)
@@ -87,13 +93,19 @@ pub fn update_fd(map: &MapHandle, key: &[u8], object: impl AsFd) -> Result<()> {
 pub fn lookup(map: &MapHandle, key: &[u8]) -> Result<Option<Vec<u8>>> {
     assert!(key.len() == map.key_size() as usize);
     let mut value = vec![0; value_stride(map)?];
-    let (key, out) = (key.as_ptr().cast(), value.as_mut_ptr().cast());
+    let (key, out) = (key_pointer(key), value.as_mut_ptr().cast());
     // SAFETY: both buffers have the size of an entry.
     let returned = unsafe { k::bpf_map_lookup_elem(fd(map), key, out) };
     if returned == -libc::ENOENT {
         return Ok(None);
     }
     check_errno("BPF_MAP_LOOKUP_ELEM", returned).map(|_| Some(value))
+}
+
+/// The map that a map of maps holds at this key.
+pub fn inner_map(outer: &MapHandle, key: &[u8]) -> Option<MapHandle> {
+    let id = lookup(outer, key).ok()??;
+    MapHandle::from_map_id(bytemuck::pod_read_unaligned(&id)).ok()
 }
 
 /// The value of an array's first entry, as a vector.
@@ -143,14 +155,18 @@ pub fn read_batches(map: &MapHandle, mut each: impl FnMut(&[u8], &[u8])) -> Resu
     }
 }
 
-/// A per-CPU map has a value for each possible CPU, padded to 8 bytes.
+/// A per-CPU map has a value for each possible CPU.
 pub fn value_stride(map: &MapHandle) -> Result<usize> {
-    let bytes = map.value_size() as usize;
-    Ok(if map.map_type().is_percpu() {
-        bytes.next_multiple_of(8) * libbpf_rs::num_possible_cpus()?
-    } else {
-        bytes
+    Ok(match map.map_type().is_percpu() {
+        true => padded_value_bytes(map) * libbpf_rs::num_possible_cpus()?,
+        false => padded_value_bytes(map),
     })
+}
+
+/// Each CPU's value in a per-CPU map is padded to 8 bytes.
+pub fn padded_value_bytes(map: &MapHandle) -> usize {
+    let alignment = if map.map_type().is_percpu() { 8 } else { 1 };
+    (map.value_size() as usize).next_multiple_of(alignment)
 }
 
 #[derive(Default)]

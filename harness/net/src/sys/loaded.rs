@@ -2,20 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
+use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
-use libbpf_rs::query::ProgInfoIter;
+use libbpf_rs::query::{LinkInfoIter, LinkTypeInfo, ProgInfoIter, ProgramInfo};
 use libbpf_rs::{MapCore, MapHandle, ProgramType};
 use libbpf_sys as k;
 
 use super::kallsyms::Kallsyms;
 use super::{check_errno, new_fd};
 use crate::text::{field, until_nul};
+use hookbench_record::model::SourceLine;
 use hookbench_rewrite::btf::Btf;
+use hookbench_rewrite::bytecode::LineInfo;
+use hookbench_rewrite::lines::source_line;
 
 /// The kernel keeps this many characters of a program's or a map's name.
 pub const NAME_LENGTH: usize = 15;
@@ -37,11 +41,22 @@ pub struct LoadedProgram {
     fd: OwnedFd,
 }
 
+impl fmt::Display for LoadedProgram {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} (id {})", self.name, self.id)
+    }
+}
+
 impl LoadedProgram {
     pub fn with_id(id: u32) -> Result<Self> {
         // SAFETY: the call takes no pointers.
         let fd = new_fd("BPF_PROG_GET_FD_BY_ID", unsafe {
             k::bpf_prog_get_fd_by_id(id)
+        })
+        .map_err(|error| match super::errno(&error) {
+            Some(libc::ENOENT) => anyhow!("no program has the id {id}"),
+            Some(libc::EPERM) => anyhow!("reading a loaded program takes CAP_SYS_ADMIN: use sudo"),
+            _ => error,
         })?;
         let counted: k::bpf_prog_info = info(&fd, Default::default())?;
         let mut map_ids = vec![0u32; counted.nr_map_ids as usize];
@@ -73,6 +88,18 @@ impl LoadedProgram {
     pub fn pinned_at(path: &Path) -> Result<Self> {
         let id = pin_fdinfo(path, "prog_id")?;
         Self::with_id(id.context("that is neither a program nor a link")?)
+    }
+
+    /// The programs that replace its functions, by freplace.
+    pub fn extensions(&self) -> Result<Vec<Self>> {
+        let links = LinkInfoIter::default().filter(
+            |link| matches!(&link.info, LinkTypeInfo::Tracing(to) if to.target_obj_id == self.id),
+        );
+        let ids: BTreeSet<u32> = links.map(|link| link.prog_id).collect();
+        // A tracer of the kernel's own functions has the id of some BTF as its target.
+        let is_one = |info: &ProgramInfo| info.ty == ProgramType::Ext && ids.contains(&info.id);
+        let all = ProgInfoIter::default().filter(is_one);
+        all.map(|info| Self::with_id(info.id)).collect()
     }
 
     /// Whether it calls this helper. False if the kernel hides its addresses.
@@ -112,6 +139,19 @@ impl LoadedProgram {
         };
         info(&self.fd, wanted)?;
         Ok((insns, lines))
+    }
+
+    /// Those that the verifier has left it.
+    pub fn source_lines(&self) -> Result<BTreeSet<SourceLine>> {
+        let line = |info: k::bpf_line_info| {
+            let line = LineInfo {
+                file: info.file_name_off,
+                text: info.line_off,
+                line_col: info.line_col,
+            };
+            source_line(line, self.btf.as_ref()?)
+        };
+        Ok(self.translated()?.1.into_iter().filter_map(line).collect())
     }
 
     /// The text of each source line in which it refers to this map.

@@ -42,7 +42,7 @@ pub enum WakeUps {
     AsScheduled,
     /// It reads each datagram before the next is sent.
     ForEachDatagram,
-    /// Only at the end of the sender's time slice.
+    /// Only at the end of the sender's time slice. A gated run uses this, to leave its time to the packets.
     Seldom,
 }
 

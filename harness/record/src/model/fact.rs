@@ -61,6 +61,9 @@ pub enum Fact {
     /// What shows that the program was written for egress.
     #[strum(to_string = "egress program")]
     EgressProgram,
+    /// The running program, and what was taken from it.
+    #[strum(to_string = "maps from")]
+    MapsFrom,
 
     /// Any other fact, with its key. No code looks these up.
     #[strum(default)]

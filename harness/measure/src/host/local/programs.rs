@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Weak;
 
 use anyhow::Result;
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
+use libbpf_rs::{MapHandle, MapType};
 use libbpf_sys as k;
 
 use super::deployed::Deployed;
@@ -15,7 +16,9 @@ use crate::probe::audit::Auditor;
 use crate::probe::counter::FrameCounter;
 use hookbench_net::program::Linked;
 use hookbench_net::sys::bpf::{self, Program};
+use hookbench_net::sys::xsk::Socket;
 use hookbench_net::testbed::{Device, Netns, Parking, Testbed};
+use hookbench_net::traffic::xsk::XskReceiver;
 use hookbench_record::model::{
     DeviceTraits, Family, Form, Hook, JobSettings, PassKind, Point, Receiver, Side,
 };
@@ -32,6 +35,8 @@ pub struct Programs {
     prelinearize: Option<Program>,
     no_op: Option<Program>,
     xskmap: Option<MapHandle>,
+    /// The receiver's, for the programs' own xskmaps.
+    socket: Weak<Socket>,
     /// Where the program counts packets and bytes, on a link whose own counters won't do.
     pub arrivals: Option<MapHandle>,
     /// If so, a filter behind ours removes the tag.
@@ -51,6 +56,8 @@ pub struct InstanceKey {
     /// Set for an instrumented copy that serves one kind of pass.
     copy_for: Option<PassKind>,
     has_quota: bool,
+    /// A socket takes packets only from its own device, so the sender's xskmaps stay empty.
+    is_senders_own: bool,
 }
 
 impl InstanceKey {
@@ -60,6 +67,7 @@ impl InstanceKey {
         let has_quota = work.has_quota && wanted.pass == PassKind::Marked;
         Some(Self {
             has_quota,
+            is_senders_own: false,
             version: wanted.version,
             form,
             hook: (work.dumps_maps || has_quota).then_some(wanted.hook),
@@ -123,9 +131,30 @@ impl Programs {
             config.device = self.device;
             let selection = work.selection(key.version);
             let deployed = Deployed::new(selection, key.form, &config, netns, key.copy_for)?;
+            if let Some(socket) = self.socket.upgrade().filter(|_| !key.is_senders_own) {
+                deployed.instance.linked.deliver_to(&*socket)?;
+            }
             self.instances.insert(key, deployed);
         }
         Ok(&self.instances[&key])
+    }
+
+    /// The instance for one end of the link, given the receiver's.
+    pub fn instance_for(
+        &mut self,
+        side: Side,
+        work: &RunWork,
+        mut key: InstanceKey,
+        netns: &Netns,
+    ) -> Result<InstanceKey> {
+        let has_xskmaps = self.instances[&key]
+            .instance
+            .linked
+            .xskmaps()
+            .next()
+            .is_some();
+        key.is_senders_own = side == Side::Sender && has_xskmaps && self.xskmap.is_some();
+        self.deploy(work, key, netns).map(|_| key)
     }
 
     /// `None` for an arm without a program.
@@ -212,11 +241,14 @@ impl Programs {
         loaded_once(&mut self.no_op, "no_op")
     }
 
-    /// Sends what the XDP arms pass to this socket.
-    pub fn deliver_to(&self, socket: &impl AsFd) -> Result<()> {
+    /// Sends it what the XDP arms pass, and what they redirect through xskmaps of their own.
+    pub fn deliver_to(&mut self, receiver: &XskReceiver) -> Result<()> {
         if let Some(map) = &self.xskmap {
-            let fd = raw_fd(socket).to_ne_bytes();
-            map.update(&bpf::FIRST_KEY, &fd, MapFlags::ANY)?;
+            bpf::update_fd(map, &bpf::FIRST_KEY, receiver)?;
+        }
+        self.socket = receiver.socket();
+        for (_, deployed) in self.instances.iter().filter(|(key, _)| !key.is_senders_own) {
+            deployed.instance.linked.deliver_to(receiver)?;
         }
         Ok(())
     }

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::encode;
 use super::source::{self, DumpEntry, KeyRange, MapSource, Statement, TextEntry, range_ends};
 use crate::program::linked::MapDef;
+use crate::program::types::Type;
+use crate::program::write::Entries;
 use crate::sys::loaded::NAME_LENGTH;
 use hookbench_base::error::list_of_available;
 use hookbench_record::Warning;
@@ -16,7 +18,7 @@ use hookbench_record::Warning;
 pub type MapDefs = Vec<(String, Arc<MapDef>)>;
 
 /// The limit on all keys and values together, since one range can expand to very many.
-const MAX_BYTES: usize = 1 << 30;
+pub const MAX_BYTES: usize = 1 << 30;
 
 /// What to do to the maps, in order.
 #[derive(Debug, PartialEq)]
@@ -43,10 +45,7 @@ pub struct EntryBatch {
     pub map: String,
     /// If the entries are for an inner map: its key in `map`.
     pub outer: Option<Vec<u8>>,
-    pub keys: Vec<u8>,
-    pub values: Vec<u8>,
-    /// More than one only from the dump of a per-CPU map.
-    pub values_per_key: usize,
+    pub entries: Entries,
 }
 
 #[derive(Debug, Default)]
@@ -189,33 +188,52 @@ impl Compiled {
         value: &str,
     ) -> Result<()> {
         let (first_key, last_key) = range_ends(key).unwrap_or((key, key));
+        let (first_value, last_value) = range_ends(value).unwrap_or((value, value));
         for (part, text, of) in [
             ("key", first_key, &def.key),
             ("key", last_key, &def.key),
-            ("value", value, &def.value),
+            ("value", first_value, &def.value),
+            ("value", last_value, &def.value),
         ] {
             if encode::is_wrong_byte_order(text, of) {
                 let name = format!("the {part} of {map}");
                 self.remarks.in_host_order.insert(name);
             }
         }
+        if def.key.bytes == 0 {
+            ensure!(
+                key.is_empty(),
+                "it has no keys: push a value with '{map}[]=VALUE'"
+            );
+            let values = self.expand(def, value, &def.value).context("the value")?;
+            self.batch(map, outer, 1).values.extend(values);
+            return Ok(());
+        }
         let keys = self.keys(def, key)?;
         let value = encode::whole(value, &def.value).context("the value")?;
         let batch = self.batch(map, outer, 1);
-        let count = keys.len().checked_div(def.key.bytes).unwrap_or(1);
+        let count = keys.len() / def.key.bytes;
         batch.values.extend(value.repeat(count));
         batch.keys.extend(keys);
         Ok(())
     }
 
     fn keys(&mut self, def: &MapDef, key: &str) -> Result<Vec<u8>> {
-        let range = KeyRange::parse(key)?;
+        ensure!(
+            !key.is_empty(),
+            "it needs a key: only a Bloom filter, a queue and a stack have none"
+        );
+        self.expand(def, key, &def.key).context("the key")
+    }
+
+    /// One key or value, or a range of them.
+    fn expand(&mut self, def: &MapDef, text: &str, of: &Type) -> Result<Vec<u8>> {
+        let range = KeyRange::parse(text)?;
         self.count(range.as_ref().map_or(1, KeyRange::count), def, 1)?;
-        let keys = match range {
-            Some(range) => range.keys(def.key.bytes),
-            None => encode::whole(key, &def.key),
-        };
-        keys.context("the key")
+        match range {
+            Some(range) => range.keys(of.bytes),
+            None => encode::whole(text, of),
+        }
     }
 
     fn count(&mut self, entries: usize, def: &MapDef, values_per_key: usize) -> Result<()> {
@@ -231,23 +249,24 @@ impl Compiled {
     }
 
     /// Continues the last batch if it is for the same map, or starts one.
-    fn batch(&mut self, map: &str, outer: Option<&[u8]>, values_per_key: usize) -> &mut EntryBatch {
+    fn batch(&mut self, map: &str, outer: Option<&[u8]>, values_per_key: usize) -> &mut Entries {
         let steps = &mut self.steps;
         let can_go_on = matches!(
             steps.last(),
-            Some(Step::Entries(last)) if last.map == map && last.outer.as_deref() == outer && last.values_per_key == values_per_key
+            Some(Step::Entries(last)) if last.map == map && last.outer.as_deref() == outer && last.entries.values_per_key == values_per_key
         );
         if !can_go_on {
             steps.push(Step::Entries(EntryBatch {
                 map: map.into(),
                 outer: outer.map(Vec::from),
-                keys: Vec::new(),
-                values: Vec::new(),
-                values_per_key,
+                entries: Entries {
+                    values_per_key,
+                    ..Entries::default()
+                },
             }));
         }
         match steps.last_mut() {
-            Some(Step::Entries(batch)) => batch,
+            Some(Step::Entries(batch)) => &mut batch.entries,
             _ => unreachable!("a batch has just been found or added"),
         }
     }

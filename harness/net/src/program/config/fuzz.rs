@@ -73,8 +73,8 @@ pub fn all_parsers(text: &str) {
         for step in &compiled.steps {
             if let Step::Entries(batch) = step {
                 let value_bytes = if batch.map == "vips" { 24 } else { 4 };
-                let values = batch.keys.len() / 4 * batch.values_per_key;
-                assert_eq!(values * value_bytes, batch.values.len());
+                let values = batch.entries.keys.len() / 4 * batch.entries.values_per_key;
+                assert_eq!(values * value_bytes, batch.entries.values.len());
             }
         }
     }

@@ -16,14 +16,15 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::linked::GlobalValue;
+use super::live::{MapCopy, Original, Snapshot};
 use super::types::Types;
 pub use compile::ConfigNotes;
 use compile::{Compiled, MapDefs};
 use encode::Lvalue;
 use hookbench_base::error::{list_of_available, usage};
 use hookbench_record::model::DeviceTraits;
-use hookbench_rewrite::Object;
 use hookbench_rewrite::elf::{self, TailCall};
+use hookbench_rewrite::{Object, Selection};
 use source::{KeyRange, MapSource, Statement};
 
 /// Compiled entries, with what they depend on: the maps, and the value of `@redirect`.
@@ -39,7 +40,11 @@ pub struct ProgramConfig {
     /// Roughly how many entries the sources contain.
     pub entries: usize,
     pub tail_calls: Vec<TailCall>,
+    /// The slots that the source fills, but that are empty in the running program.
+    pub emptied_slots: Vec<TailCall>,
     pub map_sizes: Vec<(String, u32)>,
+    /// The state of a running program. All the other settings come on top of it.
+    pub live: Option<Arc<Snapshot>>,
     /// The device that `@redirect` stands for, where there is a second link.
     pub redirect_ifindex: Option<u32>,
     /// Set for a baseline version of the program, which need not have every map and global.
@@ -118,7 +123,12 @@ impl ProgramConfig {
                     return Ok(());
                 }
                 Statement::Entry(entry) => {
-                    let range = KeyRange::parse(entry.key).ok().flatten();
+                    let text = if entry.key.is_empty() {
+                        entry.value
+                    } else {
+                        entry.key
+                    };
+                    let range = KeyRange::parse(text).ok().flatten();
                     (entry.map, range.map_or(1, |range| range.count()))
                 }
                 Statement::Dumped(entry) => (entry.map, 1),
@@ -131,6 +141,27 @@ impl ProgramConfig {
         })?;
         self.sources.push(source);
         Ok(())
+    }
+
+    /// Call this after adding the user's own settings. One of `programs` must be the original.
+    pub fn start_from(&mut self, original: &Original, programs: &[&Selection]) -> Result<()> {
+        let snapshot = Snapshot::take(original, programs, self)?;
+        self.entries = self.entries.saturating_add(snapshot.entry_count());
+        self.tail_calls.extend(snapshot.added_slots());
+        self.emptied_slots = snapshot.emptied_slots();
+        self.live = Some(snapshot.into());
+        Ok(())
+    }
+
+    pub(super) fn live_map(&self, name: &str) -> Option<&MapCopy> {
+        self.live.as_ref()?.maps.get(name)
+    }
+
+    /// The slots to fill, in order.
+    pub(super) fn tail_calls_of(&self, selection: &Selection) -> Result<Vec<TailCall>> {
+        let mut slots = selection.declared_tail_calls()?;
+        slots.retain(|slot| !self.emptied_slots.contains(slot));
+        Ok([slots, self.tail_calls.clone()].concat())
     }
 
     /// Whether it has an entry or a tail call for this map.
@@ -152,12 +183,24 @@ impl ProgramConfig {
         Ok(compiled)
     }
 
-    /// The globals that change. Setting a member leaves the rest as the object initialises it.
+    /// The globals that change. Setting a member leaves the rest as it was.
     pub(super) fn globals_for(&self, object: &Object) -> Result<(Vec<GlobalValue>, ConfigNotes)> {
-        self.globals_from(object, |global| global.initial_value(&object.bytes))
+        let live = |global: &elf::Global| {
+            self.live
+                .as_ref()
+                .map_or(Ok(None), |of| of.value_of(global))
+        };
+        let (given, remarks) = self.globals_from(object, |global| {
+            live(global)?.map_or_else(|| global.initial_value(&object.bytes), Ok)
+        })?;
+        let mut values = Vec::new();
+        for global in elf::globals(&object.bytes)? {
+            values.extend(live(&global)?.map(|value| (global.section, global.offset, value)));
+        }
+        Ok(([values, given].concat(), remarks))
     }
 
-    /// The same, starting from each global's `current` value.
+    /// Those that the user sets, starting from each global's `current` value.
     pub(super) fn globals_from(
         &self,
         object: &Object,

@@ -11,7 +11,7 @@ fn steps(map: Option<&str>, text: &str) -> anyhow::Result<Vec<Step>> {
 #[track_caller]
 fn batch(map: Option<&str>, text: &str) -> (Vec<u8>, Vec<u8>) {
     match steps(map, text).unwrap().pop() {
-        Some(Step::Entries(batch)) => (batch.keys, batch.values),
+        Some(Step::Entries(batch)) => (batch.entries.keys, batch.entries.values),
         other => panic!("{other:?}"),
     }
 }
@@ -128,7 +128,7 @@ fn a_map_of_maps_takes_new_maps_named_ones_and_their_entries() {
     );
     assert!(matches!(&steps[1], Step::Inner { inner: Inner::Named(name), .. } if name == "ring"));
     assert!(
-        matches!(&steps[2], Step::Entries(batch) if batch.outer == Some(vec![3, 0, 0, 0]) && batch.keys[0] == 4)
+        matches!(&steps[2], Step::Entries(batch) if batch.outer == Some(vec![3, 0, 0, 0]) && batch.entries.keys[0] == 4)
     );
 }
 

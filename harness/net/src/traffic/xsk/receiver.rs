@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 
@@ -17,7 +18,7 @@ pub const MAX_RECEIVED_FRAME: usize = CHUNK_BYTES - XDP_PACKET_HEADROOM;
 
 /// Takes UDP frames from the first queue of a device, once an xskmap holds its socket.
 pub struct XskReceiver {
-    socket: Socket,
+    socket: Arc<Socket>,
     umem: Umem,
     ring: Ring<Descriptor>,
     fill: Ring<u64>,
@@ -36,13 +37,18 @@ impl XskReceiver {
         fill.produce((0..u64::from(CHUNKS)).map(|chunk| chunk * CHUNK_BYTES as u64));
         bind(&socket, (device, 0), libc::XDP_COPY, None)?;
         Ok(Self {
-            socket,
+            socket: socket.into(),
             umem,
             ring,
             fill,
             _completions,
             framing,
         })
+    }
+
+    /// It doesn't keep the socket open, and so bound to its queue.
+    pub fn socket(&self) -> Weak<Socket> {
+        Arc::downgrade(&self.socket)
     }
 
     /// Gives each waiting frame's payload and source to `handle`.

@@ -191,6 +191,8 @@ impl RunSetUp {
                 auditor: self.audit.as_ref().map(|audit| &audit.auditor),
                 counter: self.counter.as_ref(),
             };
+            let netns = self.link.testbed.netns();
+            let key = self.programs.instance_for(side, &self.work, key, netns)?;
             let end = (side, &device);
             let program = self.programs.load(key, wanted, end, instruments)?;
             let as_reported = match (self.role, &mut self.state.tcx_links[side as usize]) {

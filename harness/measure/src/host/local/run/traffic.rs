@@ -14,7 +14,8 @@ use hookbench_record::model::{PacketFilter, Receiver, Side, Transport};
 impl RunSetUp {
     pub(super) fn start_receiver(&mut self, mut spec: FlowSpec) -> Result<FlowSpec> {
         self.state.flow = None;
-        // Every arm pays for the qdisc, on whichever link.
+        // Every arm pays for the qdisc, on whichever link. It goes on before the flow starts, since
+        // adding it drops packets.
         for side in Side::BOTH {
             if self.needs_clsact[side as usize] && self.link.is_private() {
                 self.ensure_clsact(side)?;

@@ -1,0 +1,137 @@
+//! Writes many entries into one map, and says why one doesn't go in.
+
+use std::slice::Chunks;
+
+use anyhow::{Result, anyhow, ensure};
+use libbpf_rs::{MapCore, MapHandle, MapType};
+use serde::{Deserialize, Serialize};
+
+use crate::sys::{self, bpf};
+use hookbench_rewrite::scalar;
+
+const BYTES_AT_A_TIME: usize = 1 << 20;
+/// `LOCAL_FREE_TARGET`: a CPU takes this many nodes of an LRU map at a time, and evicts to get them.
+const LRU_BATCH: usize = 128;
+
+/// Keys and values, each back to back.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entries {
+    pub keys: Vec<u8>,
+    pub values: Vec<u8>,
+    /// More than one only if they come from a per-CPU map.
+    pub values_per_key: usize,
+}
+
+impl Entries {
+    pub fn count(&self, value_bytes: usize) -> usize {
+        self.values.len() / (value_bytes * self.values_per_key).max(1)
+    }
+
+    /// Its errors begin with a key in brackets or with a colon, to follow the map's name.
+    pub fn write_to(&self, map: &MapHandle) -> Result<()> {
+        let count = self.count(map.value_size() as usize);
+        if !matches!(map.map_type(), MapType::LruHash | MapType::LruPercpuHash) {
+            return self.write_range(map, 0..count);
+        }
+        // An LRU map would silently evict. Any other type fails on the first entry too many.
+        ensure!(count <= map.max_entries() as usize, ": {}", is_full(map));
+        self.write_range(map, 0..count)?;
+        self.put_back_evicted(map, count)
+    }
+
+    /// An LRU map evicts its oldest entries while it still has room, which these then go into.
+    fn put_back_evicted(&self, map: &MapHandle, count: usize) -> Result<()> {
+        let key_bytes = map.key_size() as usize;
+        let key = |index: usize| &self.keys[index * key_bytes..][..key_bytes];
+        let is_evicted = |&index: &usize| matches!(bpf::lookup(map, key(index)), Ok(None));
+        // This thread may have run on any of the CPUs.
+        let oldest = count.min(LRU_BATCH * libbpf_rs::num_possible_cpus()?);
+        let evicted: Vec<usize> = (0..oldest).filter(is_evicted).collect();
+        for &index in &evicted {
+            self.write_range(map, index..index + 1)?;
+        }
+        let goes_on = evicted.len() == oldest && (oldest..count).take(1).any(|at| is_evicted(&at));
+        ensure!(
+            !goes_on,
+            ": with BPF_F_NO_COMMON_LRU a CPU has only its share of the {} entries, and these don't fit one: \
+             give `run` or `check` a larger --map-size",
+            map.max_entries()
+        );
+        Ok(())
+    }
+
+    fn write_range(&self, map: &MapHandle, range: std::ops::Range<usize>) -> Result<()> {
+        let key_bytes = map.key_size() as usize;
+        let given_bytes = map.value_size() as usize * self.values_per_key;
+        let stride = bpf::value_stride(map)?;
+        let at_a_time = (BYTES_AT_A_TIME / stride).max(1);
+        for first in range.clone().step_by(at_a_time) {
+            let last = range.end.min(first + at_a_time);
+            let keys = &self.keys[first * key_bytes..last * key_bytes];
+            let given = &self.values[first * given_bytes..last * given_bytes];
+            let values = values_for_kernel(map, given.chunks(given_bytes), stride);
+            // The fallback serves map types without batch operations, and finds the entry that failed.
+            if bpf::update_batch(map, keys, &values, last - first).is_err() {
+                for (index, value) in values.chunks(stride).enumerate() {
+                    let key = &keys[index * key_bytes..][..key_bytes];
+                    bpf::update(map, key, value).map_err(|error| explain(error, map, key))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A dump may come from a machine with another number of CPUs, so its values are cycled.
+fn values_for_kernel(map: &MapHandle, of_each_key: Chunks<u8>, stride: usize) -> Vec<u8> {
+    let (bytes, padded) = (map.value_size() as usize, bpf::padded_value_bytes(map));
+    let mut values = vec![0; of_each_key.len() * stride];
+    for (slots, given) in values.chunks_mut(stride).zip(of_each_key) {
+        for (slot, value) in slots.chunks_mut(padded).zip(given.chunks(bytes).cycle()) {
+            slot[..bytes].copy_from_slice(value);
+        }
+    }
+    values
+}
+
+pub fn shown(key: &[u8]) -> String {
+    match key.try_into() {
+        Ok(index) => format!("[{}]", u32::from_ne_bytes(index)),
+        Err(_) if key.is_empty() => "[]".into(),
+        Err(_) => format!("[hex:{}]", scalar::hex(key)),
+    }
+}
+
+fn is_full(map: &MapHandle) -> String {
+    format!(
+        "the map is full at {} entries: raise its max_entries, or give `run` or `check` --map-size",
+        map.max_entries()
+    )
+}
+
+pub fn explain(error: anyhow::Error, map: &MapHandle, key: &[u8]) -> anyhow::Error {
+    use MapType::*;
+    let entries = map.max_entries();
+    let cause = match (sys::errno(&error), map.map_type()) {
+        (_, Xskmap) => anyhow!("it holds AF_XDP sockets, and `run --receiver xsk` gives it ours"),
+        (_, Sockmap | Sockhash | ReuseportSockarray | SkStorage) => {
+            anyhow!("its entries belong to sockets, which no option can name")
+        }
+        (_, PerfEventArray | RingBuf) => anyhow!("it is for events, which hookbench reads itself"),
+        (Some(libc::E2BIG), Array | PercpuArray | ArrayOfMaps | Devmap | Cpumap) => {
+            let last = entries - 1;
+            anyhow!("the map has {entries} entries, so its last key is {last}")
+        }
+        (Some(libc::E2BIG | libc::ENOSPC), _) => anyhow!(is_full(map)),
+        (Some(libc::EINVAL), Devmap | DevmapHash) => {
+            anyhow!("no device has that ifindex here: for `run` and `check`, give @redirect")
+        }
+        (Some(libc::EINVAL), LpmTrie) => anyhow!("the prefix is longer than the key"),
+        (Some(libc::EPERM), _) => {
+            anyhow!("the map is read-only by now: give its constants with --set")
+        }
+        (_, ProgArray) => anyhow!("it holds programs: give them with --tail-call"),
+        _ => error,
+    };
+    cause.context(shown(key))
+}
