@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use hookbench_net::program::ProgramConfig;
+use hookbench_net::program::{MANY_ENTRIES, ProgramConfig};
 use hookbench_net::traffic::{flows, tcp};
 use hookbench_record::model::{
     Arm, ArmName, Fact, Facts, Family, Hook, JobSettings, Link, Method, PacketFilter, Params,
@@ -165,8 +165,13 @@ impl RunWork {
 
     /// Whether filling its maps, or showing them every flow, takes long.
     pub fn is_slow_to_set_up(&self) -> bool {
-        const MANY: u64 = 100_000;
-        self.cycle() > MANY || self.config.entries as u64 > MANY
+        self.config.entries.max(self.cycle() as usize) > MANY_ENTRIES
+    }
+
+    /// Whether all arms and set-ups use one copy of each large live map. Its layout in memory then
+    /// favours no arm. Different programs mustn't see each other's writes, nor must arms that are dumped.
+    pub fn shares_large_maps(&self) -> bool {
+        self.baseline.is_none() && self.tc_program.is_none() && !self.dumps_maps
     }
 
     /// An existing link may carry other traffic than ours: our own SSH session, for one.

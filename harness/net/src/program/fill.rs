@@ -34,7 +34,9 @@ pub(super) fn fill_new(
     for map in maps {
         signals::check()?;
         let (name, handle) = (&map.name, &map.handle);
-        if let Some(copy) = config.live_map(name) {
+        if existing.contains_key(name) {
+            continue;
+        } else if let Some(copy) = config.live_map(name) {
             let restored = filler.restore(name, copy, handle, &map.def);
             restored.map_err(|error| usage(format!("--maps-from: {name}{error:#}")))?;
         } else if let Some(ifindex) = config.redirect_ifindex.filter(|_| !config.fills(name))
@@ -102,7 +104,9 @@ impl<'m> Filler<'m> {
         copy.require_fit(def)
             .map_err(|error| anyhow!(": {error}"))?;
         match &copy.contents {
-            Contents::Entries(all) => all.iter().try_for_each(|entries| entries.write_to(to)),
+            Contents::Entries(all) => all
+                .iter()
+                .try_for_each(|entries| entries.write_distinct_to(to)),
             Contents::Devices {
                 keys,
                 is_keyed_by_ifindex,

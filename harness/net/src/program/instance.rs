@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use libbpf_rs::MapHandle;
 use libbpf_rs::btf::BtfKind;
 use libbpf_sys as k;
 
@@ -71,6 +72,8 @@ impl Instance {
         config: &ProgramConfig,
         netns: &Netns,
     ) -> Result<Self> {
+        let share = |(name, map): (&String, _)| Ok((name.clone(), MapHandle::try_from(map)?));
+        let existing = existing.iter().map(share).collect::<Result<_>>()?;
         Self::linked(export, Form::Tc(Pull::Needed), config, netns, existing)?.with_tail_calls()
     }
 
@@ -111,7 +114,7 @@ impl Instance {
             Form::Xdp if selection.takes_fragments() => Form::XdpFrags,
             form => form,
         };
-        let mut instance = Self::linked(selection, form, config, netns, &ExistingMaps::new())?;
+        let mut instance = Self::linked(selection, form, config, netns, ExistingMaps::new())?;
         let mut codes = instance.codes.values();
         instance.harm =
             codes.find_map(|code| passthrough::possible_harm(code, selection.written_for));
@@ -161,13 +164,18 @@ impl Instance {
             !left_out.any(|(name, _)| *name == call.function)
                 || !selection.can_tail_call(&call.function)
         });
-        let existing = ExistingMaps::new();
         Ok(Self {
             differences: export.survey.differences.keys().copied().collect(),
             harm: export.harm,
             returns: Returns::MarkedCodes,
             margins: export.margins,
-            ..Self::linked(&exported, Form::Tc(pull), &config, netns, &existing)?
+            ..Self::linked(
+                &exported,
+                Form::Tc(pull),
+                &config,
+                netns,
+                ExistingMaps::new(),
+            )?
         })
     }
 
@@ -177,7 +185,7 @@ impl Instance {
         form: Form,
         config: &ProgramConfig,
         netns: &Netns,
-        existing: &ExistingMaps,
+        mut existing: ExistingMaps,
     ) -> Result<Self> {
         let mut object = selection.object.clone();
         export::describe_device(&mut object, config.device)?;
@@ -193,16 +201,23 @@ impl Instance {
         }
         let targets = tail_calls.iter().map(|call| call.function.as_str());
         let (globals, mut remarks) = config.globals_for(object)?;
+        let large = config.large_maps.as_ref().zip(config.live.as_ref());
+        if let Some((large, _)) = large {
+            large.lend_to(&mut existing)?;
+        }
         let options = LinkOptions {
             functions: targets.chain([entry.as_str()]).collect(),
             globals,
             map_sizes: &config.map_sizes,
             has_fixed_seeds: config.has_fixed_seeds,
-            existing: Some(existing),
+            existing: Some(&existing),
             live: config.live.as_deref(),
         };
         let linked = Linked::new(object, &options)?;
-        remarks.add(netns.enter(|| fill::fill_new(&linked.maps, config, existing))?);
+        remarks.add(netns.enter(|| fill::fill_new(&linked.maps, config, &existing))?);
+        if let Some((large, live)) = large {
+            large.keep_from(&linked.maps, live)?;
+        }
 
         let kfuncs = Kfuncs::of(object)?;
         let mut codes = BTreeMap::new();

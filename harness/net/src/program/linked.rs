@@ -55,7 +55,11 @@ impl LinkOptions<'_> {
     fn live_map(&self, map: MapRef) -> Option<&MapCopy> {
         match map {
             MapRef::Named(name) => self.live?.maps.get(name),
-            MapRef::InnerOf(outer) => self.live?.maps.get(outer)?.first_inner(),
+            MapRef::InnerOf(outer) => {
+                // They differ at most in their sizes.
+                let first = self.live?.maps.get(outer)?.inner_maps().first();
+                first.map(|inner| &inner.copy)
+            }
         }
     }
 

@@ -31,3 +31,4 @@ pub use instance::{ADDED_FUNCTION, Instance};
 pub use link_libbpf::capture_log;
 pub use linked::Linked;
 pub use trace::Trace;
+pub use write::MANY_ENTRIES;

@@ -1,6 +1,9 @@
 //! Writes many entries into one map, and says why one doesn't go in.
 
+use std::ops::Range;
+use std::panic::resume_unwind;
 use std::slice::Chunks;
+use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
 use libbpf_rs::{MapCore, MapHandle, MapType};
@@ -9,6 +12,10 @@ use serde::{Deserialize, Serialize};
 use crate::sys::{self, bpf};
 use hookbench_rewrite::scalar;
 
+/// Beyond this, filling a map takes long enough to plan for.
+pub const MANY_ENTRIES: usize = 100_000;
+/// With more threads, they would mostly wait for each other in the map's free list.
+const MAX_THREADS: usize = 4;
 const BYTES_AT_A_TIME: usize = 1 << 20;
 /// `LOCAL_FREE_TARGET`: a CPU takes this many nodes of an LRU map at a time, and evicts to get them.
 const LRU_BATCH: usize = 128;
@@ -30,13 +37,36 @@ impl Entries {
     /// Its errors begin with a key in brackets or with a colon, to follow the map's name.
     pub fn write_to(&self, map: &MapHandle) -> Result<()> {
         let count = self.count(map.value_size() as usize);
-        if !matches!(map.map_type(), MapType::LruHash | MapType::LruPercpuHash) {
-            return self.write_range(map, 0..count);
+        match map.map_type() {
+            MapType::LruHash | MapType::LruPercpuHash => {
+                // It would silently evict. Any other type fails on the first entry too many.
+                ensure!(count <= map.max_entries() as usize, ": {}", is_full(map));
+                self.write_range(map, 0..count)?;
+                self.put_back_evicted(map, count)
+            }
+            _ => self.write_range(map, 0..count),
         }
-        // An LRU map would silently evict. Any other type fails on the first entry too many.
-        ensure!(count <= map.max_entries() as usize, ": {}", is_full(map));
-        self.write_range(map, 0..count)?;
-        self.put_back_evicted(map, count)
+    }
+
+    /// The same for entries whose keys all differ, so that their order doesn't matter.
+    pub fn write_distinct_to(&self, map: &MapHandle) -> Result<()> {
+        use MapType::*;
+        let count = self.count(map.value_size() as usize);
+        if count <= MANY_ENTRIES
+            || !matches!(map.map_type(), Hash | PercpuHash | Array | PercpuArray)
+        {
+            return self.write_to(map);
+        }
+        let share = count.div_ceil(thread::available_parallelism()?.get().min(MAX_THREADS));
+        thread::scope(|scope| {
+            let write = move |first: usize| self.write_range(map, first..count.min(first + share));
+            let firsts = (0..count).step_by(share);
+            let threads: Vec<_> = firsts
+                .map(|first| scope.spawn(move || write(first)))
+                .collect();
+            let mut results = threads.into_iter().map(|thread| thread.join());
+            results.try_for_each(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
+        })
     }
 
     /// An LRU map evicts its oldest entries while it still has room, which these then go into.
@@ -60,7 +90,7 @@ impl Entries {
         Ok(())
     }
 
-    fn write_range(&self, map: &MapHandle, range: std::ops::Range<usize>) -> Result<()> {
+    fn write_range(&self, map: &MapHandle, range: Range<usize>) -> Result<()> {
         let key_bytes = map.key_size() as usize;
         let given_bytes = map.value_size() as usize * self.values_per_key;
         let stride = bpf::value_stride(map)?;

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::linked::GlobalValue;
-use super::live::{MapCopy, Original, Snapshot};
+use super::live::{LargeMaps, MapCopy, Original, Snapshot};
 use super::types::Types;
 pub use compile::ConfigNotes;
 use compile::{Compiled, MapDefs};
@@ -45,6 +45,9 @@ pub struct ProgramConfig {
     pub map_sizes: Vec<(String, u32)>,
     /// The state of a running program. All the other settings come on top of it.
     pub live: Option<Arc<Snapshot>>,
+    /// Without this, every instance has its own copy of each live map.
+    #[serde(skip)]
+    pub large_maps: Option<LargeMaps>,
     /// The device that `@redirect` stands for, where there is a second link.
     pub redirect_ifindex: Option<u32>,
     /// Set for a baseline version of the program, which need not have every map and global.

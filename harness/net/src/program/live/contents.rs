@@ -187,11 +187,10 @@ fn targets(map: &MapHandle) -> Result<Contents> {
 }
 
 impl MapCopy {
-    /// Any one of its inner maps. They differ at most in size.
-    pub fn first_inner(&self) -> Option<&Self> {
+    pub fn inner_maps(&self) -> &[InnerMap] {
         match &self.contents {
-            Contents::Maps(all) => all.first().map(|inner| &inner.copy),
-            _ => None,
+            Contents::Maps(all) => all,
+            _ => &[],
         }
     }
 

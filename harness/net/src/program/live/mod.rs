@@ -6,12 +6,14 @@
 
 mod contents;
 mod identity;
+mod large;
 mod matching;
 mod original;
 pub mod pins;
 mod snapshot;
 
 pub(super) use contents::{Contents, InnerMap, MapCopy};
+pub use large::LargeMaps;
 pub use matching::{LiveMap, MapMatcher};
 pub use original::Original;
 pub use snapshot::Snapshot;

@@ -11,7 +11,7 @@ use super::contents::{Contents, MapCopy, Reader};
 use super::identity;
 use super::matching::MapMatcher;
 use super::original::Original;
-use crate::program::ProgramConfig;
+use crate::program::{MANY_ENTRIES, ProgramConfig};
 use crate::sys::loaded::map_id;
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::declared::{self, DeclaredMap};
@@ -115,6 +115,22 @@ impl Snapshot {
         self.maps.values().map(MapCopy::entry_count).sum()
     }
 
+    /// Those with many entries, and the named maps inside them.
+    pub fn large_maps(&self) -> BTreeSet<&str> {
+        let mut large = BTreeSet::new();
+        for (name, copy) in &self.maps {
+            if copy.entry_count() > MANY_ENTRIES {
+                large.insert(name.as_str());
+                let named = copy
+                    .inner_maps()
+                    .iter()
+                    .filter_map(|inner| self.names.get(&inner.id));
+                large.extend(named.map(String::as_str));
+            }
+        }
+        large
+    }
+
     /// `None` if the running program has no global of that name.
     pub(in crate::program) fn value_of(&self, global: &Global) -> Result<Option<Vec<u8>>> {
         let value = self.globals.get(&global.name);
@@ -130,9 +146,9 @@ impl Snapshot {
 
     /// Whether the instances look into a live map, which only this host can.
     pub fn shares_a_map(&self) -> bool {
-        let copies = self.maps.values();
-        let mut copies = copies.flat_map(|copy| [Some(copy), copy.first_inner()]);
-        copies.any(|copy| copy.and_then(MapCopy::shared).is_some())
+        let inner = self.maps.values().flat_map(MapCopy::inner_maps);
+        let mut all = self.maps.values().chain(inner.map(|inner| &inner.copy));
+        all.any(|copy| copy.shared().is_some())
     }
 }
 

@@ -24,6 +24,7 @@ use crate::probe::counter::FrameCounter;
 use crate::probe::queues::{FlowQueueTracer, Queues};
 use crate::probe::{TimingProbe, distance};
 use hookbench_net::machine::{CpuLoad, HousekeepingGuard, Placement, Topology};
+use hookbench_net::program::live::LargeMaps;
 use hookbench_net::program::{CallCounters, maps};
 use hookbench_net::testbed::hooks::TcxLink;
 use hookbench_net::testbed::{REDIRECT_IFINDEX, UndoStack};
@@ -118,6 +119,7 @@ impl RunSetUp {
         if !link.testbed.far_ends.is_empty() {
             work.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
         }
+        work.config.large_maps = work.shares_large_maps().then(LargeMaps::default);
         let mut counter = None;
         let mut resetting_points = Vec::new();
         if !link.is_private() {
