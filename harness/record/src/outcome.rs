@@ -21,7 +21,7 @@ pub struct Outcome {
     pub forwarded: u64,
     /// What came back to the sender's end, without the stack's own packets.
     pub returned: u64,
-    /// What reached the second link, without the forwarded packets.
+    /// What reached the second link or an AF_XDP socket, without the forwarded packets.
     pub redirected: u64,
     /// The frames whose length the program changed.
     pub resized: u64,

@@ -127,6 +127,10 @@ impl Socket {
 
     fn ring<T>(&self, option: i32, size: u32) -> Result<Ring<T>> {
         self.set(option, size).context("making an AF_XDP ring")?;
+        self.mapped_ring(option, size)
+    }
+
+    fn mapped_ring<T>(&self, option: i32, size: u32) -> Result<Ring<T>> {
         let [rx, tx, fill, completion]: [RingOffsets; 4] =
             get_option(self, libc::SOL_XDP, libc::XDP_MMAP_OFFSETS)?;
         let (offsets, page) = match option {
@@ -177,6 +181,28 @@ impl Socket {
     pub fn kick(&self) -> nix::Result<()> {
         use nix::sys::socket::{MsgFlags, send};
         send(self.0.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT).map(drop)
+    }
+}
+
+/// A socket with a second mapping of its RX ring, by which any thread can count what arrives.
+pub struct CountingSocket {
+    pub socket: Socket,
+    ring: Ring<Descriptor>,
+}
+
+impl CountingSocket {
+    /// Older kernels map a ring only before the socket is bound.
+    pub fn new(socket: Socket, rx_ring_size: u32) -> Result<Self> {
+        let ring = socket.mapped_ring(libc::XDP_RX_RING, rx_ring_size)?;
+        Ok(Self { socket, ring })
+    }
+
+    /// Like UDP's share of `InDelivers`, it includes the frames for which the socket had no room.
+    pub fn arrivals(&self) -> Result<u64> {
+        let [_, _, _, ring_was_full, fill_ring_was_empty, _]: [u64; 6] =
+            get_option(&self.socket, libc::SOL_XDP, libc::XDP_STATISTICS)?;
+        let queued = self.ring.word(self.ring.offsets.producer);
+        Ok(u64::from(queued.load(Ordering::Acquire)) + ring_was_full + fill_ring_was_empty)
     }
 }
 

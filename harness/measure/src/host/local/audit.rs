@@ -4,13 +4,15 @@
 //! are read with the traffic stopped: from the sender's own CPU, which preempts the sender, and
 //! repeatedly until two readings are equal.
 
+use std::sync::Weak;
+
 use anyhow::{Context, Result};
 use hookbench_programs::layout::{Audit, AuditSettings};
 
 use crate::host::Audited;
 use crate::plan::RunWork;
 use crate::probe::audit::{self, Auditor};
-use hookbench_net::sys;
+use hookbench_net::sys::{self, xsk::CountingSocket};
 use hookbench_net::testbed::{Device, Testbed};
 use hookbench_record::model::Offloads;
 use hookbench_record::packets::{ETHERNET_BYTES, VLAN_TAG_BYTES};
@@ -30,13 +32,15 @@ struct KernelCounters {
     forwarded: u64,
     at_sender: u64,
     at_far_end: u64,
+    /// What the program redirected to the receiver's AF_XDP socket.
+    at_socket: u64,
     /// Packets that arrived on a router's second link.
     from_far_end: u64,
     udp_checksum_errors: u64,
 }
 
 impl KernelCounters {
-    fn read(testbed: &Testbed) -> Result<Self> {
+    fn read(testbed: &Testbed, socket: &Weak<CountingSocket>) -> Result<Self> {
         let receiver = testbed.receiver.as_ref().context("there is no receiver")?;
         let arrived = |device: Option<&Device>| match device {
             Some(device) => anyhow::Ok(device.counters()?.packets),
@@ -52,6 +56,7 @@ impl KernelCounters {
             from_far_end: arrived(testbed.second_port.as_ref())?,
             at_sender: arrived(testbed.sender.as_ref())?,
             at_far_end: arrived(testbed.far_ends.first())?,
+            at_socket: socket.upgrade().map_or(Ok(0), |one| one.arrivals())?,
         })
     }
 
@@ -65,6 +70,7 @@ impl KernelCounters {
             udp_checksum_errors: self.udp_checksum_errors - start.udp_checksum_errors,
             at_sender: self.at_sender - start.at_sender,
             at_far_end: self.at_far_end - start.at_far_end,
+            at_socket: self.at_socket.saturating_sub(start.at_socket),
         }
     }
 }
@@ -74,6 +80,7 @@ pub struct LinkAudit {
     settings: AuditSettings,
     senders_cpu: usize,
     is_merging: bool,
+    socket: Weak<CountingSocket>,
     start: KernelCounters,
 }
 
@@ -92,11 +99,13 @@ impl LinkAudit {
             settings,
             senders_cpu,
             is_merging,
+            socket: Weak::new(),
             start: KernelCounters::default(),
         })
     }
 
-    pub fn open(&mut self, testbed: &Testbed) -> Result<()> {
+    pub fn open(&mut self, testbed: &Testbed, socket: Weak<CountingSocket>) -> Result<()> {
+        self.socket = socket;
         let receiver = testbed.receiver.as_ref().context("there is no receiver")?;
         self.auditor.configure(&AuditSettings {
             ifindex: receiver.ifindex,
@@ -132,10 +141,10 @@ impl LinkAudit {
         let _affinity = sys::Affinity::of_thread([self.senders_cpu])?;
         // With hundreds of possible CPUs, two readings outlast an ordinary thread's time slice.
         let _priority = sys::RealTimeGuard::if_allowed();
-        let mut before = KernelCounters::read(testbed)?;
+        let mut before = KernelCounters::read(testbed, &self.socket)?;
         for _ in 0..MAX_READINGS {
             let result = work()?;
-            let after = KernelCounters::read(testbed)?;
+            let after = KernelCounters::read(testbed, &self.socket)?;
             if after == before {
                 return Ok((after, result));
             }
@@ -185,7 +194,7 @@ fn outcome(counts: &Audit, kernel: KernelCounters, is_router: bool) -> Outcome {
         delivered: as_frames(kernel.delivered),
         forwarded: forwarded_on + forwarded_back,
         returned: came_back - forwarded_back,
-        redirected: went_on - forwarded_on,
+        redirected: went_on - forwarded_on + kernel.at_socket,
         resized: counts.resized,
         oversize: counts.oversize,
         longest_sent: counts.longest_sent,

@@ -16,7 +16,7 @@ use crate::probe::audit::Auditor;
 use crate::probe::counter::FrameCounter;
 use hookbench_net::program::Linked;
 use hookbench_net::sys::bpf::{self, Program};
-use hookbench_net::sys::xsk::Socket;
+use hookbench_net::sys::xsk::CountingSocket;
 use hookbench_net::testbed::{Device, Netns, Parking, Testbed};
 use hookbench_net::traffic::xsk::XskReceiver;
 use hookbench_record::model::{
@@ -36,7 +36,7 @@ pub struct Programs {
     no_op: Option<Program>,
     xskmap: Option<MapHandle>,
     /// The receiver's, for the programs' own xskmaps.
-    socket: Weak<Socket>,
+    pub socket: Weak<CountingSocket>,
     /// Where the program counts packets and bytes, on a link whose own counters won't do.
     pub arrivals: Option<MapHandle>,
     /// If so, a filter behind ours removes the tag.
@@ -132,7 +132,7 @@ impl Programs {
             let selection = work.selection(key.version);
             let deployed = Deployed::new(selection, key.form, &config, netns, key.copy_for)?;
             if let Some(socket) = self.socket.upgrade().filter(|_| !key.is_senders_own) {
-                deployed.instance.linked.deliver_to(&*socket)?;
+                deployed.instance.linked.deliver_to(&socket.socket)?;
             }
             self.instances.insert(key, deployed);
         }

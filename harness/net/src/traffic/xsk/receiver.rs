@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 
 use super::{UNUSED_RING_ENTRIES, bind};
-use crate::sys::xsk::{CHUNK_BYTES, Descriptor, Ring, Socket, Umem};
+use crate::sys::xsk::{CHUNK_BYTES, CountingSocket, Descriptor, Ring, Socket, Umem};
 use crate::testbed::Device;
 use hookbench_record::model::{Framing, Ip, Transport};
 use hookbench_record::packets;
@@ -18,7 +18,7 @@ pub const MAX_RECEIVED_FRAME: usize = CHUNK_BYTES - XDP_PACKET_HEADROOM;
 
 /// Takes UDP frames from the first queue of a device, once an xskmap holds its socket.
 pub struct XskReceiver {
-    socket: Arc<Socket>,
+    socket: Arc<CountingSocket>,
     umem: Umem,
     ring: Ring<Descriptor>,
     fill: Ring<u64>,
@@ -35,7 +35,8 @@ impl XskReceiver {
         let mut fill = socket.fill_ring(2 * CHUNKS)?;
         let _completions = socket.completion_ring(UNUSED_RING_ENTRIES)?;
         fill.produce((0..u64::from(CHUNKS)).map(|chunk| chunk * CHUNK_BYTES as u64));
-        bind(&socket, (device, 0), libc::XDP_COPY, None)?;
+        let socket = CountingSocket::new(socket, CHUNKS)?;
+        bind(&socket.socket, (device, 0), libc::XDP_COPY, None)?;
         Ok(Self {
             socket: socket.into(),
             umem,
@@ -47,7 +48,7 @@ impl XskReceiver {
     }
 
     /// It doesn't keep the socket open, and so bound to its queue.
-    pub fn socket(&self) -> Weak<Socket> {
+    pub fn socket(&self) -> Weak<CountingSocket> {
         Arc::downgrade(&self.socket)
     }
 
@@ -74,6 +75,6 @@ impl XskReceiver {
 
 impl AsFd for XskReceiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.socket.socket.as_fd()
     }
 }

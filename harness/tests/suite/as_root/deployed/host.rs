@@ -118,6 +118,15 @@ impl Host {
         );
     }
 
+    /// xdp-filter then drops UDP to this port.
+    pub fn load_xdp_filter(&self, port: u16) {
+        self.sh(&format!(
+            "export LIBXDP_OBJECT_PATH=$PWD; filter='{}/xdp-filter'; \
+             $filter load --mode skb --features udp $DEV; $filter port {port}",
+            PREPARED.display()
+        ));
+    }
+
     /// From now on, what gets past the program comes out at `far` as it would on a wire.
     pub fn forward_what_passes(&self) {
         self.load_neighbours();

@@ -7,6 +7,7 @@ mod attaching;
 mod devices;
 mod host;
 mod late;
+mod live;
 mod older_kernels;
 mod this_kernel;
 
@@ -14,7 +15,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::support::{Scratch, repository};
+use crate::support::{Scratch, provided, repository};
 
 /// In a guest, which has no compiler: the folder that [`PREPARED`] was copied to.
 const PREPARED_VARIABLE: &str = "HOOKBENCH_TEST_PREPARED";
@@ -38,7 +39,7 @@ pub static PREPARED: LazyLock<PathBuf> = LazyLock::new(|| {
 
 fn compile_into(folder: &Path) {
     let scratch = Scratch::new();
-    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks";
+    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks live";
     for source in sources.split(' ') {
         scratch.compile(source, "-g -DSIZED");
     }
@@ -46,7 +47,17 @@ fn compile_into(folder: &Path) {
     scratch.compile_file(&source("stages"), "-g -DREJECTED", "rejected.o");
     scratch.compile_file(&source("deployed"), "-g -DDYNPTR", "dynptr.o");
     scratch.compile_file(&source("differences"), "-g -DKFUNCS", "kfuncs.o");
+    scratch.compile_file(&source("live"), "-g -DLOADER", "loader.o");
+    scratch.compile_file(&source("live"), "-g -DREORDERED", "reordered.o");
+    let text = fs::read_to_string(source("live")).unwrap();
+    scratch.write("live.c", text.replacen("hits++", "hits--", 1));
+    scratch.compile_file(&scratch.path("live.c"), "-g", "edited.o");
+    let (folder, tools) = (folder.display(), provided("xdp-tools").join("usr"));
+    let tools = tools.display();
     scratch
-        .sh(&format!("mkdir -p '{0}'; cp *.o '{0}'", folder.display()))
+        .sh(&format!(
+            "mkdir -p '{folder}'; cp *.o '{tools}'/lib/*/bpf/*udp.o '{tools}'/lib/*/bpf/xdp-dispatcher.o \
+             '{tools}/sbin/xdp-filter' '{folder}'"
+        ))
         .ok();
 }

@@ -17,7 +17,7 @@ fn all_that_holds_on_every_distribution_kernel_too() {
         "chrt --fifo --pid 1 $(busybox pidof ksoftirqd/0) > printed 2>&1 &&\n\
          {PREPARED_VARIABLE}=/out {name} --test-threads=1 --include-ignored deployed::any_kernel > printed 2>&1\n\
          dmesg | grep -A 5 -e WARNING: -e BUG: > complaints\n\
-         rm *.o"
+         rm *.o xdp-filter"
     );
     let boot = repository().join("harness/tests/guest/boot");
     let (prepared, suite, boot) = (PREPARED.display(), suite.display(), boot.display());

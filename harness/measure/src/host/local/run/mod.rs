@@ -298,7 +298,7 @@ impl RunSetUp {
             self.flow()?.shared.quota.stop()?;
         }
         let audit = self.audit.as_mut().context(NO_AUDIT)?;
-        audit.open(&self.link.testbed)?;
+        audit.open(&self.link.testbed, self.programs.socket.clone())?;
         self.replay_sample()
     }
 
