@@ -23,6 +23,9 @@ pub struct Outcome {
     pub returned: u64,
     /// What reached the second link or an AF_XDP socket, without the forwarded packets.
     pub redirected: u64,
+    /// The part of those that the AF_XDP socket got.
+    #[serde(default)]
+    pub to_socket: u64,
     /// The frames whose length the program changed.
     pub resized: u64,
     /// Of those sent on, how many were too long for the MTU, and the longest in bytes.
@@ -123,6 +126,7 @@ impl Outcome {
             forwarded: sum(|of| of.forwarded),
             returned: sum(|of| of.returned),
             redirected: sum(|of| of.redirected),
+            to_socket: sum(|of| of.to_socket),
             resized: sum(|of| of.resized),
             oversize: sum(|of| of.oversize),
             longest_sent: self.longest_sent.max(other.longest_sent),

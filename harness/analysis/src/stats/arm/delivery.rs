@@ -18,7 +18,7 @@ impl<'a> ArmStats<'a> {
         self.add_ratio(key, |round| of(round.delivery.as_ref()?));
     }
 
-    /// Per second. What the program or a router sends on is counted as it comes out, and the rest as it
+    /// Per second. What the program or a router sends to a device is counted as it comes out, and the rest as it
     /// arrives. In a capture that share changes from window to window, so there all that arrives
     /// counts, minus the share that the audit saw sent nowhere.
     fn rate(&self, params: &Params, of: fn(&Delivery) -> u64) -> Option<Series> {
@@ -27,7 +27,8 @@ impl<'a> ArmStats<'a> {
         let excluded = if is_capture {
             outcome.sent_nowhere()
         } else {
-            outcome.sent_on.saturating_add(outcome.forwarded)
+            let to_a_device = outcome.sent_on.saturating_sub(outcome.to_socket);
+            to_a_device.saturating_add(outcome.forwarded)
         };
         let excluded = outcome.share(excluded).min(1.0);
         self.ratio(|round| {

@@ -20,8 +20,9 @@ impl ArmStats<'_> {
         }
         let round_p50 = Series::mean_of(&self.batches, &self.median_by_round(Metric::Own));
         self.add_series(Key::receiver(Metric::Own, Stat::RoundP50), round_p50);
-        // Where nothing was passed, whatever an application got was left over from another arm's turn.
-        if self.receiver().is_none_or(|counts| counts.pass > 0) {
+        // Where nothing went up, whatever an application got was left over from another arm's turn.
+        let reaches_socket = self.result.outcome().is_some_and(|of| of.to_socket > 0);
+        if reaches_socket || self.receiver().is_none_or(|counts| counts.pass > 0) {
             self.add_latency(Side::Sender, Metric::Rtt, senders_clock);
             self.add_latency(Side::Receiver, Metric::Oneway, receivers_clock);
         }

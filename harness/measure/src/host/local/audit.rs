@@ -195,6 +195,7 @@ fn outcome(counts: &Audit, kernel: KernelCounters, is_router: bool) -> Outcome {
         forwarded: forwarded_on + forwarded_back,
         returned: came_back - forwarded_back,
         redirected: went_on - forwarded_on + kernel.at_socket,
+        to_socket: kernel.at_socket,
         resized: counts.resized,
         oversize: counts.oversize,
         longest_sent: counts.longest_sent,

@@ -187,6 +187,7 @@ fn an_af_xdp_program_gets_the_receivers_socket() {
         let case = figures.case(&format!("traffic={traffic}"));
         assert_eq!(case.share("xdpgeneric", "verdicts redirect"), 1.0);
         assert_eq!(case.get("xdpgeneric", "outcome vanished"), 0.0);
+        assert!(case.get("xdpgeneric", "rate pps") > 0.0);
     }
     assert!(
         figures
