@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use libbpf_sys as k;
 
 use super::ObjectSymbols;
-use super::op::{self, BranchTarget, FP, Insn, LineInfo, Op, Refusal, Relocation};
+use super::op::{self, BranchTarget, Insn, LineInfo, Op, Refusal, Relocation};
 
 /// `BPF_COMPLEXITY_LIMIT_INSNS`.
 const MAX_INSNS: usize = 1_000_000;
@@ -323,14 +323,7 @@ fn split(encoded: &Encoded) -> Result<Vec<(usize, Op)>, Refusal> {
     let mut insns = encoded.insns.iter().enumerate();
     while let Some((at, insn)) = insns.next() {
         line = encoded.lines.get(&at).copied().or(line);
-        let [dst, src] = [insn.regs & 0xf, insn.regs >> 4].map(op::Reg::from);
-        let mut op = Op::new(insn.code.into(), dst, src, insn.off, insn.imm).with_line(line);
-        if op.dst > FP || op.src > FP {
-            return Err(op.refuse("an instruction names an unknown register"));
-        }
-        if op.is_jump() && !op.falls_through() && op.has_register_source() {
-            return Err(op.refuse("it uses an indirect jump"));
-        }
+        let mut op = Op::decode(*insn, line)?;
         if op.is_wide() {
             let cut = || Refusal::new("the last instruction is cut in half");
             op.imm_high = insns.next().ok_or_else(cut)?.1.imm;

@@ -7,7 +7,7 @@ use libbpf_sys as k;
 use super::dataflow::RegValue;
 use super::graph::Graph;
 use super::helpers::CLOCKS;
-use super::op::{Op, R1, R2, R3, Reg};
+use super::op::{Alu, Atomic, Bits, Op, Opcode, R1, R2, R3, Reg};
 use super::{Bytecode, ObjectSymbols, Position};
 
 const READ_ONLY_KFUNCS: [&str; 5] = [
@@ -80,10 +80,10 @@ pub fn may_acquire(op: &Op, symbols: &ObjectSymbols) -> bool {
 pub fn increment(code: &Bytecode, graph: &Graph, position: Position) -> Option<u64> {
     let store = code.op(position);
     let value = store.stored().filter(|_| store.offset().is_some())?;
-    match store.atomic() {
-        Some(operation) => (operation == k::BPF_ADD).then_some(u64::MAX),
-        None => Increment { code, graph, store }.since_load(position, value, 0),
+    if store.opcode == Opcode::Store {
+        return Increment { code, graph, store }.since_load(position, value, 0);
     }
+    (store.opcode == Opcode::Atomic(Atomic::Add)).then_some(u64::MAX)
 }
 
 struct Increment<'i> {
@@ -116,24 +116,24 @@ impl Increment<'_> {
     fn defined_by(&self, at: Position, terms: usize) -> Option<u64> {
         let (op, store) = (self.code.op(at), self.store);
         let earlier = |reg| self.since_load(at, reg, terms + 1);
-        if op.class() == k::BPF_LDX {
+        // The store drops the bits that a sign extension has set.
+        if op.is_load() {
             let [from, to] = [op, store].map(|of| (of.base(), of.offset(), of.width()));
             return (from == to).then_some(0);
         }
-        let is_wide_enough = op.class() == k::BPF_ALU64 || store.width() <= 4;
-        match (
-            op.operation(),
-            op.immediate().filter(|_| !op.reads_source()),
-        ) {
-            _ if !op.is_arithmetic() || !is_wide_enough => None,
+        let Opcode::Alu(alu, bits) = op.opcode else {
+            return None;
+        };
+        match (alu, op.immediate().filter(|_| !op.reads_source())) {
+            _ if bits == Bits::B32 && store.width() > 4 => None,
             _ if op.is_copy() => earlier(op.src),
-            (k::BPF_ADD | k::BPF_SUB, Some(step)) => {
+            (Alu::Add | Alu::Sub, Some(step)) => {
                 Some(earlier(op.dst)? | u64::MAX << step.trailing_zeros())
             }
-            (k::BPF_ADD, _) if op.reads_source() => earlier(op.dst)
+            (Alu::Add, _) if op.reads_source() => earlier(op.dst)
                 .or_else(|| earlier(op.src))
                 .and(Some(u64::MAX)),
-            (k::BPF_SUB, _) => earlier(op.dst).and(Some(u64::MAX)),
+            (Alu::Sub, _) => earlier(op.dst).and(Some(u64::MAX)),
             _ => None,
         }
     }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use libbpf_sys as k;
 use petgraph::Direction;
 use petgraph::algo::{dominators, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -44,7 +43,7 @@ impl Graph {
         let mut graph = Self { graph, starts };
         for (index, at, op) in code.indexed_ops() {
             let function = &code.functions[index];
-            let may_leave = op.is_exit() || op.helper() == Some(k::BPF_FUNC_tail_call);
+            let may_leave = op.is_exit() || op.may_return();
             let exit = may_leave.then_some(function.ops.len());
             for to in function.successors(at).chain(exit) {
                 graph.connect((index, at), (index, to));

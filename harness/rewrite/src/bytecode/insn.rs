@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use libbpf_sys as k;
 
+use super::opcode::{Alu, Atomic, Bits, Opcode};
+
 pub type Reg = usize;
 
 /// `struct bpf_insn` on a little-endian machine.
@@ -48,7 +50,8 @@ pub struct Refusal {
 
 impl Refusal {
     pub(super) fn new(reason: impl Into<String>) -> Self {
-        Op::default().refuse(reason)
+        let reason = reason.into();
+        Self { reason, line: None }
     }
 }
 
@@ -73,9 +76,11 @@ pub enum BranchTarget {
 }
 
 /// A decoded instruction. An `ld_imm64` is one op.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Op {
-    pub code: u8,
+    pub opcode: Opcode,
+    /// The opcode byte, for encoding it again.
+    pub(super) code: u8,
     pub dst: Reg,
     pub src: Reg,
     pub off: i16,
@@ -88,19 +93,43 @@ pub struct Op {
 }
 
 impl Op {
-    pub(super) fn new(code: u32, dst: Reg, src: Reg, off: i16, imm: i32) -> Self {
-        Self {
-            code: code as u8,
+    /// An `ld_imm64` lacks its second half, and a jump its target.
+    pub(super) fn decode(insn: Insn, line: Option<LineInfo>) -> Result<Self, Refusal> {
+        let refuse = |reason| Refusal { reason, line };
+        let unknown = |name| refuse(format!("it uses {name}, which hookbench doesn't know"));
+        let opcode = Opcode::of(insn).map_err(unknown)?;
+        let [dst, src] = [insn.regs & 0xf, insn.regs >> 4].map(Reg::from);
+        if dst.max(src) > super::op::FP {
+            return Err(refuse("an instruction names an unknown register".into()));
+        }
+        Ok(Self {
+            opcode,
+            code: insn.code,
             dst,
             src,
+            off: insn.off,
+            imm: insn.imm,
+            imm_high: 0,
+            target: BranchTarget::None,
+            line,
+            relocation: None,
+        })
+    }
+
+    /// One of our own instructions.
+    pub fn new(code: u32, dst: Reg, src: Reg, off: i16, imm: i32) -> Self {
+        let (code, regs) = (code as u8, (src << 4 | dst) as u8);
+        let insn = Insn {
+            code,
+            regs,
             off,
             imm,
-            ..Self::default()
-        }
+        };
+        Self::decode(insn, None).expect("we emit only known instructions")
     }
 
     /// Makes it jump to this index.
-    pub(super) fn to(self, index: usize) -> Self {
+    pub fn to(self, index: usize) -> Self {
         let target = BranchTarget::Op(index);
         Self { target, ..self }
     }
@@ -150,20 +179,6 @@ impl Op {
         self.src as u32
     }
 
-    pub(super) fn class(&self) -> u32 {
-        u32::from(self.code & 0x07)
-    }
-
-    /// The operation of an arithmetic or jump instruction.
-    pub(super) fn operation(&self) -> u32 {
-        u32::from(self.code & 0xf0)
-    }
-
-    /// The mode of a load or store.
-    pub(super) fn mode(&self) -> u32 {
-        u32::from(self.code & 0xe0)
-    }
-
     /// The size modifier of a load or store.
     pub(super) fn size(&self) -> u32 {
         u32::from(self.code & 0x18)
@@ -181,47 +196,76 @@ impl Op {
 
     /// The base register of a load or store.
     pub(super) fn base(&self) -> Option<Reg> {
-        match self.class() {
-            k::BPF_LDX => Some(self.src),
-            _ if self.is_load_acquire() => Some(self.src),
-            k::BPF_ST | k::BPF_STX => Some(self.dst),
-            _ => None,
+        use Opcode::*;
+        match self.opcode {
+            Load | LoadSigned => Some(self.src),
+            Store | StoreImmediate | Atomic(_) => Some(self.dst),
+            Alu(..) | LoadWide | LoadLegacy { .. } => None,
+            Jump | LongJump | Branch(..) | MayGoto | Call | Exit => None,
         }
+    }
+
+    pub(super) fn is_load(&self) -> bool {
+        matches!(self.opcode, Opcode::Load | Opcode::LoadSigned)
     }
 
     pub(super) fn is_store(&self) -> bool {
-        matches!(self.class(), k::BPF_ST | k::BPF_STX) && !self.is_load_acquire()
+        self.base().is_some() && !self.is_load()
     }
 
-    /// The register that it writes to memory, if it does.
+    /// The register that it writes to memory, or combines with what is there.
     pub(super) fn stored(&self) -> Option<Reg> {
-        (self.class() == k::BPF_STX && self.is_store()).then_some(self.src)
+        matches!(self.opcode, Opcode::Store | Opcode::Atomic(_)).then_some(self.src)
     }
 
-    /// The register that receives its result. A call also clobbers r1 to r5.
+    /// Whether it stores all of a register, unchanged, at a known offset from its base.
+    pub(super) fn stores_whole_register(&self) -> bool {
+        self.opcode == Opcode::Store && self.width() == 8 && self.offset().is_some()
+    }
+
+    /// The register that receives its result.
     pub(super) fn destination(&self) -> Option<Reg> {
-        match self.atomic() {
-            Some(k::BPF_LOAD_ACQ) => Some(self.dst),
-            Some(k::BPF_CMPXCHG) => Some(0),
-            Some(k::BPF_STORE_REL) => None,
-            Some(operation) => (operation & k::BPF_FETCH != 0).then_some(self.src),
-            None if self.is_call() => Some(0),
-            None => (self.is_arithmetic() || self.is_wide() || self.class() == k::BPF_LDX)
-                .then_some(self.dst),
+        match self.opcode {
+            Opcode::Alu(..) | Opcode::LoadWide | Opcode::Load | Opcode::LoadSigned => {
+                Some(self.dst)
+            }
+            Opcode::Atomic(Atomic::Fetch) => Some(self.src),
+            Opcode::Atomic(Atomic::CompareExchange) | Opcode::LoadLegacy { .. } | Opcode::Call => {
+                Some(0)
+            }
+            Opcode::Atomic(Atomic::Add | Atomic::Bitwise)
+            | Opcode::Store
+            | Opcode::StoreImmediate => None,
+            Opcode::Jump
+            | Opcode::LongJump
+            | Opcode::Branch(..)
+            | Opcode::MayGoto
+            | Opcode::Exit => None,
         }
     }
 
-    /// The registers that it names and reads. A call's arguments and an exit's r0 aren't among them.
+    /// Whether it also clobbers r1 to r5.
+    pub(super) fn clobbers_arguments(&self) -> bool {
+        matches!(self.opcode, Opcode::Call | Opcode::LoadLegacy { .. })
+    }
+
+    /// The registers that it reads. A call's arguments and an exit's r0 aren't among them.
     pub(super) fn operands(&self) -> impl Iterator<Item = Reg> + use<> {
-        let computes = self.is_arithmetic() || self.is_conditional_jump();
-        let is_move = self.is_arithmetic() && self.operation() == k::BPF_MOV;
-        let all = [
-            (computes && !is_move).then_some(self.dst),
-            (computes && self.reads_source()).then_some(self.src),
-            self.base(),
-            self.stored(),
-            (self.atomic() == Some(k::BPF_CMPXCHG)).then_some(0),
-        ];
+        let (dst, src) = (Some(self.dst), Some(self.src));
+        let source = src.filter(|_| self.reads_source());
+        let all = match self.opcode {
+            Opcode::Alu(alu, _) => [dst.filter(|_| !alu.is_a_move()), source, None],
+            Opcode::Branch(..) => [dst, source, None],
+            Opcode::Load | Opcode::LoadSigned => [src, None, None],
+            Opcode::LoadLegacy { is_indirect } => [Some(6), src.filter(|_| is_indirect), None],
+            Opcode::StoreImmediate => [dst, None, None],
+            Opcode::Atomic(Atomic::CompareExchange) => [dst, src, Some(0)],
+            Opcode::Store | Opcode::Atomic(Atomic::Add | Atomic::Bitwise | Atomic::Fetch) => {
+                [dst, src, None]
+            }
+            Opcode::LoadWide | Opcode::Jump | Opcode::LongJump | Opcode::MayGoto => [None; 3],
+            Opcode::Call | Opcode::Exit => [None; 3],
+        };
         all.into_iter().flatten()
     }
 
@@ -233,27 +277,22 @@ impl Op {
         }
     }
 
-    /// A load-acquire is encoded as an atomic store.
-    pub(super) fn is_load_acquire(&self) -> bool {
-        self.atomic() == Some(k::BPF_LOAD_ACQ)
-    }
-
-    pub(super) fn atomic(&self) -> Option<u32> {
-        (self.class() == k::BPF_STX && self.mode() == k::BPF_ATOMIC).then_some(self.imm as u32)
-    }
-
-    pub(super) fn is_arithmetic(&self) -> bool {
-        matches!(self.class(), k::BPF_ALU | k::BPF_ALU64)
+    pub(super) fn alu(&self) -> Option<Alu> {
+        let Opcode::Alu(alu, _) = self.opcode else {
+            return None;
+        };
+        Some(alu)
     }
 
     /// A move of all 64 bits from one register to another.
     pub(super) fn is_copy(&self) -> bool {
-        u32::from(self.code) == k::BPF_ALU64 | k::BPF_MOV | k::BPF_X && self.off == 0
+        self.opcode == Opcode::Alu(Alu::Mov, Bits::B64) && self.reads_source()
     }
 
-    /// A byte swap also has `BPF_X` set, but has no second operand.
+    /// Whether it is an ALU op or a comparison whose second operand is a register.
     pub(super) fn reads_source(&self) -> bool {
-        self.has_register_source() && !(self.is_arithmetic() && self.operation() == k::BPF_END)
+        let is_binary = self.is_comparison() || self.alu().is_some_and(|alu| !alu.is_unary());
+        is_binary && u32::from(self.code) & k::BPF_X != 0
     }
 
     /// The immediate of an ALU op or a jump. `None` if a loader may change it.
@@ -272,38 +311,40 @@ impl Op {
         (self.is_wide() && self.src == 0).then_some(i64::from(self.imm_high) << 32 | low)
     }
 
-    pub(super) fn has_register_source(&self) -> bool {
-        u32::from(self.code) & k::BPF_X != 0
-    }
-
-    /// `ld_imm64`, which takes two instruction slots.
     pub(crate) fn is_wide(&self) -> bool {
-        u32::from(self.code) == k::BPF_LD | k::BPF_IMM | k::BPF_DW
+        self.opcode == Opcode::LoadWide
     }
 
     pub(super) fn is_exit(&self) -> bool {
-        u32::from(self.code) == k::BPF_JMP | k::BPF_EXIT
+        self.opcode == Opcode::Exit
     }
 
     pub(crate) fn is_call(&self) -> bool {
-        u32::from(self.code) == k::BPF_JMP | k::BPF_CALL
+        self.opcode == Opcode::Call
     }
 
     pub(crate) fn is_jump(&self) -> bool {
-        matches!(self.class(), k::BPF_JMP | k::BPF_JMP32) && !self.is_call() && !self.is_exit()
+        use Opcode::*;
+        matches!(self.opcode, Jump | LongJump | Branch(..) | MayGoto)
     }
 
     pub(super) fn falls_through(&self) -> bool {
-        !(self.is_exit() || self.is_jump() && self.operation() == k::BPF_JA)
+        !matches!(self.opcode, Opcode::Exit | Opcode::Jump | Opcode::LongJump)
     }
 
-    /// `gotol`, whose offset is in the immediate.
+    /// Whether its function may return here, though this is no exit.
+    pub(super) fn may_return(&self) -> bool {
+        matches!(self.opcode, Opcode::LoadLegacy { .. })
+            || self.helper() == Some(k::BPF_FUNC_tail_call)
+    }
+
     pub(super) fn is_long_jump(&self) -> bool {
-        self.class() == k::BPF_JMP32 && self.operation() == k::BPF_JA
+        self.opcode == Opcode::LongJump
     }
 
-    pub(super) fn is_conditional_jump(&self) -> bool {
-        self.is_jump() && self.falls_through()
+    /// A conditional jump other than `may_goto`.
+    pub(super) fn is_comparison(&self) -> bool {
+        matches!(self.opcode, Opcode::Branch(..))
     }
 
     pub fn helper(&self) -> Option<u32> {

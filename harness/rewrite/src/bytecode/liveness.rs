@@ -25,11 +25,16 @@ impl Liveness {
             for (index, function) in code.functions.iter().enumerate().rev() {
                 for (at, op) in function.ops.iter().enumerate().rev() {
                     let after = function.successors(at).map(|to| live.0[index][to]);
-                    let (read, clobbered) = match op.callee() {
-                        Some(callee) => (live.0[callee][0] & ARGUMENTS, ARGUMENTS),
-                        None if op.is_call() => (set_of(symbols.arguments(op)), ARGUMENTS),
-                        None if op.is_exit() => (set_of([R0]), 0),
-                        None => (set_of(op.operands()), 0),
+                    let read = match op.callee() {
+                        Some(callee) => live.0[callee][0] & ARGUMENTS,
+                        None if op.is_call() => set_of(symbols.arguments(op)),
+                        None if op.is_exit() => set_of([R0]),
+                        None => set_of(op.operands()),
+                    };
+                    let clobbered = if op.clobbers_arguments() {
+                        ARGUMENTS
+                    } else {
+                        0
                     };
                     let written = set_of(op.destination()) | clobbered;
                     let before = after.fold(0, |all, one| all | one) & !written | read;

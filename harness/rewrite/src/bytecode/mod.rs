@@ -26,6 +26,7 @@ mod insn;
 mod liveness;
 pub mod marks;
 pub mod op;
+mod opcode;
 pub mod passthrough;
 pub mod pull;
 mod scratch;

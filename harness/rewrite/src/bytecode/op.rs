@@ -3,6 +3,7 @@
 use libbpf_sys as k;
 
 pub use super::insn::{BranchTarget, Insn, LineInfo, Op, Refusal, Reg, Relocation};
+pub use super::opcode::{Alu, Atomic, Bits, Opcode, Test};
 
 pub const R0: Reg = 0;
 pub const R1: Reg = 1;
@@ -86,6 +87,11 @@ pub fn mov(dst: Reg, src: Reg) -> Op {
 /// Copies the low half and clears the high one.
 pub fn mov32(dst: Reg, src: Reg) -> Op {
     Op::new(k::BPF_ALU | k::BPF_MOV | k::BPF_X, dst, src, 0, 0)
+}
+
+/// Sign-extends the low `bits` of a register.
+pub(super) fn sign_extend(reg: Reg, bits: i16) -> Op {
+    Op::new(k::BPF_ALU64 | k::BPF_MOV | k::BPF_X, reg, reg, bits, 0)
 }
 
 pub fn set(dst: Reg, imm: i32) -> Op {

@@ -4,10 +4,10 @@
 use libbpf_sys as k;
 
 use super::code::Edit;
-use super::dataflow::{CONTEXT, Dataflow, RegValue, context_field};
+use super::dataflow::{CONTEXT, Dataflow, RegValue, context_field, require_unextended};
 use super::helpers::{self, AtTc, SKB_KFUNCS};
 use super::liveness::is_result_read;
-use super::op::{self, BranchTarget, Op, R0, R1, R3, sk_buff, xdp_md};
+use super::op::{self, BranchTarget, Op, Opcode, R0, R1, R3, sk_buff, xdp_md};
 use super::pull::{Patches, Segments};
 use super::usage::first_broadcast;
 use super::{Bytecode, Function, ObjectSymbols, Refusal, Shims, adapter, intern};
@@ -57,6 +57,9 @@ pub fn translate_patched(
         if let Some(offset) = context_field(regs, op)? {
             return field(op, offset);
         }
+        if let Opcode::LoadLegacy { .. } = op.opcode {
+            return Err(op.refuse("it uses LD_ABS or LD_IND, which XDP doesn't have"));
+        }
         if let Some(id) = op.helper() {
             let edit = helper(op, id, regs, symbols, chain, |name| {
                 call(shims[name].clone())
@@ -87,8 +90,11 @@ pub fn translate_patched(
 }
 
 fn field(op: &Op, offset: i16) -> Result<Edit, Refusal> {
-    if op.class() != k::BPF_LDX || op.mode() != k::BPF_MEM || op.width() != 4 {
+    if !op.is_load() || op.width() != 4 {
         return Err(op.refuse("it uses xdp_md other than by a 32-bit read"));
+    }
+    if [xdp_md::DATA, xdp_md::DATA_END, xdp_md::DATA_META].contains(&offset) {
+        require_unextended(op)?;
     }
     let read = |off| Op { off, ..*op };
     Ok(Edit::Replace(match offset {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use libbpf_sys as k;
 
 use super::code::Edit;
-use super::dataflow::{Dataflow, RegValue, context_field};
-use super::op::{self, Op, R0, R1, sk_buff, tc, xdp, xdp_md};
+use super::dataflow::{Dataflow, RegValue, context_field, require_unextended};
+use super::op::{self, Op, Opcode, R0, R1, sk_buff, tc, xdp, xdp_md};
 use super::scratch::{borrowing, free_registers, init_callee_saved};
 use super::{Bytecode, ObjectSymbols, Refusal};
 
@@ -76,7 +76,7 @@ pub fn translate(code: &Bytecode, symbols: &ObjectSymbols) -> Result<Translation
             };
             return field(op, offset, spill, &mut caveats).map(Edit::Replace);
         }
-        if op.class() == k::BPF_LD && !op.is_wide() {
+        if let Opcode::LoadLegacy { .. } = op.opcode {
             return Err(absent(op, "the LD_ABS and LD_IND instructions"));
         }
         match symbols.kfunc_name(op) {
@@ -98,17 +98,19 @@ fn field(
     caveats: &mut BTreeSet<&str>,
 ) -> Result<Vec<Op>, Refusal> {
     let name = FIELDS.split(' ').nth(offset as usize / 4).unwrap_or("?");
-    if op.class() != k::BPF_LDX {
+    if !op.is_load() {
         return Err(absent(op, &format!("writing skb->{name}")));
     }
     let read = |dst, off| op::load(k::BPF_W, dst, op.src, off);
     let [a, b] = free_registers(&[op.dst, op.src]);
-    let body = match (offset, op.width()) {
-        (sk_buff::DATA, 4) => return Ok(vec![read(op.dst, xdp_md::DATA)]),
-        (sk_buff::DATA_END, 4) => return Ok(vec![read(op.dst, xdp_md::DATA_END)]),
-        (sk_buff::DATA_META, 4) => return Ok(vec![read(op.dst, xdp_md::DATA_META)]),
+    let pointer = |field| require_unextended(op).map(|()| vec![read(op.dst, field)]);
+    let mut body = match (offset, op.width()) {
+        (sk_buff::DATA, 4) => return pointer(xdp_md::DATA),
+        (sk_buff::DATA_END, 4) => return pointer(xdp_md::DATA_END),
+        (sk_buff::DATA_META, 4) => return pointer(xdp_md::DATA_META),
         (sk_buff::IFINDEX | sk_buff::INGRESS_IFINDEX, 4) => {
-            return Ok(vec![read(op.dst, xdp_md::INGRESS_IFINDEX)]);
+            let off = xdp_md::INGRESS_IFINDEX;
+            return Ok(vec![Op { off, ..*op }]);
         }
         (sk_buff::LEN, width @ (2 | 4)) => vec![
             read(a, xdp_md::DATA),
@@ -132,6 +134,9 @@ fn field(
         }
         _ => return Err(absent(op, &format!("skb->{name}"))),
     };
+    if op.opcode == Opcode::LoadSigned {
+        body.push(op::sign_extend(op.dst, 8 * op.width()));
+    }
     let full = || op.refuse(format!("the stack has no room to work out skb->{name}"));
     Ok(borrowing([a, b], spill().ok_or_else(full)?, body))
 }

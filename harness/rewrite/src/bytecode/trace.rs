@@ -8,7 +8,7 @@ use libbpf_sys as k;
 use super::code::Edit;
 use super::dataflow::{Dataflow, RegValue};
 pub use super::helpers::helper_name;
-use super::op::{self, Op, R0, R2, R3, R4, R5, Reg};
+use super::op::{self, Bits, Op, Opcode, R0, R2, R3, R4, R5, Reg};
 use super::scratch::{borrowing, free_registers, init_callee_saved};
 use super::{Bytecode, Function, LineInfo, Refusal};
 
@@ -24,8 +24,6 @@ pub struct TraceEntry {
 pub const ENTRIES: usize = 1 << 14;
 const VALUES_AT: i16 = (size_of::<TraceEntry>() + std::mem::offset_of!(TraceEntry, values)) as i16;
 const MAX_KEY_BYTES: usize = size_of::<TraceEntry>() - size_of::<u64>();
-/// `may_goto`, which compares nothing.
-const BPF_JCOND: u32 = 0xe0;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum TraceDetail {
@@ -94,12 +92,12 @@ impl Tracer {
     }
 
     fn log_operands(&mut self, op: &Op, regs: &[RegValue; 11], slots: [i16; 2]) -> Vec<Op> {
-        if op.is_conditional_jump() && op.operation() != BPF_JCOND {
-            let constant = (!op.has_register_source()).then_some(op.imm);
+        if let Opcode::Branch(_, bits) = op.opcode {
+            let constant = (!op.reads_source()).then_some(op.imm);
             let operands = &[op.dst, op.src][..2 - usize::from(constant.is_some())];
             let site = TraceSite::Comparison {
                 constant,
-                is_32_bit: op.class() == k::BPF_JMP32,
+                is_32_bit: bits == Bits::B32,
             };
             return self.log_borrowing(site, operands, slots);
         }
@@ -156,7 +154,7 @@ fn blocks_of(function: &Function) -> BTreeMap<usize, TraceSite> {
             .filter(|line| line.number().is_some());
         let site = TraceSite::Block {
             lines: lines.dedup().collect(),
-            ends_in_branch: ops.last().is_some_and(Op::is_conditional_jump),
+            ends_in_branch: ops.last().is_some_and(Op::is_comparison),
         };
         (start, site)
     };

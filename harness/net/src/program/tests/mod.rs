@@ -2,6 +2,9 @@
 
 #[path = "../../../../rewrite/src/bytecode/tests/generator.rs"]
 mod generator;
+#[path = "../../../../rewrite/src/bytecode/tests/instructions.rs"]
+mod instructions;
+mod opcodes;
 
 use libbpf_sys as k;
 
@@ -14,6 +17,10 @@ use hookbench_rewrite::bytecode::usage::PacketUsage;
 use hookbench_rewrite::bytecode::{Bytecode, Function, ObjectSymbols, adapter, to_xdp};
 
 fn load(code: Bytecode, runs_at: Family) -> Program {
+    try_load(code, runs_at).unwrap()
+}
+
+fn try_load(code: Bytecode, runs_at: Family) -> anyhow::Result<Program> {
     let encoded = code.encode().unwrap();
     let insns = bytemuck::cast_slice(&encoded.insns);
     let program_type = if runs_at == Family::Xdp {
@@ -27,7 +34,6 @@ fn load(code: Bytecode, runs_at: Family) -> Program {
         insns,
         ..LoadOptions::default()
     })
-    .unwrap()
 }
 
 #[test_tag::tag(root)]

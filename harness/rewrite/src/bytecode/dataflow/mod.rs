@@ -13,7 +13,7 @@ pub use state::{Domain, RegState, Registers};
 pub use value::{CONTEXT, RegValue};
 pub use walk::{InsnVisit, walk, walk_assuming};
 
-use super::op::{Op, STACK_BYTES};
+use super::op::{Op, Opcode, STACK_BYTES};
 use super::{Bytecode, Function, Refusal};
 use RegValue::{Stack, Unset};
 
@@ -82,5 +82,14 @@ pub fn context_field(regs: &[RegValue; 11], op: &Op) -> Result<Option<i16>, Refu
             Err(op.refuse("a pointer here may or may not be the context"))
         }
         _ => Ok(None),
+    }
+}
+
+/// For a load of a packet pointer from the context. `xdp_is_valid_access` and `bpf_skb_is_valid_access`
+/// have the same rule.
+pub fn require_unextended(load: &Op) -> Result<(), Refusal> {
+    match load.opcode == Opcode::LoadSigned {
+        true => Err(load.refuse("it reads a packet pointer by a sign-extending load")),
+        false => Ok(()),
     }
 }

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use libbpf_sys as k;
-
 use super::value::RegValue::{self, *};
 use super::value::StackPointer;
 use crate::bytecode::Position;
-use crate::bytecode::op::{FP, Op};
+use crate::bytecode::op::{FP, Op, Opcode, Reg};
 
 /// An abstract domain: what an analysis tracks alongside each [`RegValue`]. The interpreter carries
 /// it through spills, fills and calls.
@@ -35,12 +33,12 @@ pub trait Domain: Copy + PartialEq {
     /// The transfer function for an ALU op, a load or a helper call. It isn't called for a fill.
     fn result(op: &Op, regs: &Registers<Self>, assumed: &Self::Assumptions) -> Self;
 
-    /// Whether a conditional jump is taken, if that is known. The other branch is then pruned.
+    /// Whether a comparison's jump is taken, if that is known. The other branch is then pruned.
     fn is_taken(_jump: &Op, _regs: &Registers<Self>, _: &Self::Assumptions) -> Option<bool> {
         None
     }
 
-    /// Refines the operands of a conditional jump, given its outcome.
+    /// Refines the operands of a comparison, given its outcome.
     fn narrow(_jump: &Op, _is_taken: bool, _regs: &mut Registers<Self>) {}
 
     /// Adjusts what the op at a position has just put in a register.
@@ -144,11 +142,12 @@ impl<D: Domain> State<D> {
         *self != before
     }
 
-    pub fn load(&self, op: &Op, assumed: &D::Assumptions) -> RegState<D> {
-        let value = match self.regs[op.src].value {
+    /// What a load or an atomic op fetches.
+    pub fn load(&self, op: &Op, base: Reg, assumed: &D::Assumptions) -> RegState<D> {
+        let value = match self.regs[base].value {
             // The packet pointers are 32-bit fields.
             base if base.may_be_context() => Packet,
-            Stack(base) if op.width() == 4 && op.mode() == k::BPF_MEM => {
+            Stack(base) if op.width() == 4 && op.opcode == Opcode::Load => {
                 let (slots, at) = (self.stacks.get(base.frame), base.accessed_by(op));
                 match slots.and_then(|slots| slots.get(&(at.offset, 4))) {
                     Some(&word) if at.is_exact && word.detail != D::UNKNOWN => return word,

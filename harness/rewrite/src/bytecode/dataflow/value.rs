@@ -1,8 +1,6 @@
 //! The kind of value in a register or a stack slot, much like the verifier's `bpf_reg_type`.
 
-use libbpf_sys as k;
-
-use crate::bytecode::op::{Op, STACK_BYTES};
+use crate::bytecode::op::{Alu, Bits, Op, Opcode, STACK_BYTES};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum RegValue {
@@ -104,24 +102,27 @@ impl RegValue {
 
     /// The result of an ALU op, given what its two registers hold.
     pub fn arithmetic(op: &Op, dst: Self, src: Self) -> Self {
+        use {Alu::*, Bits::*};
         let immediate = op.immediate().map_or(Scalar, |imm| Constant(imm.into()));
-        let src = if op.has_register_source() {
-            src
-        } else {
-            immediate
+        let src = if op.reads_source() { src } else { immediate };
+        let Opcode::Alu(alu, bits) = op.opcode else {
+            return Other;
         };
-        match (op.class(), op.operation(), src) {
-            (k::BPF_ALU64, k::BPF_MOV, _) if op.off == 0 => src,
-            // Arena address casts are moves with an offset.
-            (k::BPF_ALU64, k::BPF_MOV, _) => Other,
-            (k::BPF_ALU64, k::BPF_ADD, _) => dst.plus(src),
-            (k::BPF_ALU64, k::BPF_SUB, Constant(n)) => dst.plus(Constant(n.wrapping_neg())),
-            (k::BPF_ALU64, k::BPF_SUB, Packet) => Scalar,
-            (k::BPF_ALU64, k::BPF_SUB, _) => dst.plus(Scalar),
-            (k::BPF_ALU, k::BPF_MOV, Constant(n)) if op.off == 0 => Constant((n as u32).into()),
+        match (alu, bits, src) {
+            (Mov, B64, _) => src,
+            (Mov, B32, Constant(n)) => Constant((n as u32).into()),
+            (MovSigned(_), _, Constant(n)) if (0..=i8::MAX.into()).contains(&n) => src,
+            (Cast, ..) => Other,
+            (Add, B64, _) => dst.plus(src),
+            (Sub, B64, Constant(n)) => dst.plus(Constant(n.wrapping_neg())),
+            (Sub, B64, Packet) => Scalar,
+            (Sub, B64, _) => dst.plus(Scalar),
             // LLVM turns an addition to an aligned stack address into an OR.
-            (k::BPF_ALU64, k::BPF_OR, _) if matches!(dst, Stack(_)) => dst.plus(Scalar),
-            _ => Scalar,
+            (Or, B64, _) if matches!(dst, Stack(_)) => dst.plus(Scalar),
+            (Mov | Add | Sub, B32, _) | (MovSigned(_) | Swap(_) | Truncate(_) | Neg, ..) => Scalar,
+            (Mul | Div | SignedDiv | Mod | SignedMod | And | Or | Xor | Lsh | Rsh | Arsh, ..) => {
+                Scalar
+            }
         }
     }
 }

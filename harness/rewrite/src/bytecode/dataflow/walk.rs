@@ -6,7 +6,7 @@ use libbpf_sys as k;
 
 use super::state::{Domain, RegState, Registers, State};
 use super::value::{CONTEXT, RegValue, RegValue::*};
-use crate::bytecode::op::{self, BranchTarget, Op};
+use crate::bytecode::op::{self, BranchTarget, Op, Opcode};
 use crate::bytecode::{Bytecode, Function, Position, Refusal};
 
 /// The verifier's `MAX_CALL_FRAMES` is 8, or 16 on new kernels.
@@ -148,18 +148,19 @@ impl<D: Domain> Walk<'_, D> {
                 let assigned = &mut state.regs[reg].detail;
                 *assigned = assigned.assigned_at((index, at), self.assumed);
             }
-            // A successful tail call returns to this function's caller, with any result.
-            if op.helper() == Some(k::BPF_FUNC_tail_call) {
+            if op.may_return() {
                 blocks.flow(at, ops.len(), state.clone());
             }
             let outcome = || D::is_taken(op, &state.regs, self.assumed);
-            let is_taken = op.is_conditional_jump().then(outcome).flatten();
+            let is_taken = op.is_comparison().then(outcome).flatten();
             if let BranchTarget::Op(to) = op.target
                 && is_taken != Some(false)
             {
                 let mut taken = state.clone();
-                D::narrow(op, true, &mut taken.regs);
-                D::narrow(op, false, &mut state.regs);
+                if op.is_comparison() {
+                    D::narrow(op, true, &mut taken.regs);
+                    D::narrow(op, false, &mut state.regs);
+                }
                 blocks.flow(at, to, taken);
             }
             if op.is_exit() {
@@ -180,33 +181,31 @@ impl<D: Domain> Walk<'_, D> {
     /// Interprets one op. Returns false if execution can't continue after it.
     fn step(&mut self, op: &Op, state: &mut State<D>) -> Result<bool, Refusal> {
         let Op { dst, src, .. } = *op;
-        match op.class() {
-            k::BPF_ALU | k::BPF_ALU64 => {
+        match op.opcode {
+            Opcode::Alu(..) => {
                 let value = RegValue::arithmetic(op, state.regs[dst].value, state.regs[src].value);
                 state.regs[dst] = state.result(op, value, self.assumed);
             }
-            k::BPF_LDX => state.regs[dst] = state.load(op, self.assumed),
-            k::BPF_ST => {
+            Opcode::Load | Opcode::LoadSigned => {
+                state.regs[dst] = state.load(op, src, self.assumed)
+            }
+            Opcode::StoreImmediate => {
                 let as_move = op::set(dst, op.imm);
                 state.store(
                     op,
                     state.result(&as_move, Constant(op.imm.into()), self.assumed),
                 );
             }
-            k::BPF_STX if op.is_load_acquire() => state.regs[dst] = state.load(op, self.assumed),
-            k::BPF_STX if matches!(op.atomic(), None | Some(k::BPF_STORE_REL)) => {
-                state.store(op, state.regs[src]);
-            }
-            k::BPF_STX => {
-                let fetched = state.result(op, Other, self.assumed);
+            Opcode::Store => state.store(op, state.regs[src]),
+            Opcode::Atomic(_) => {
+                // As in the verifier, what it fetches from the stack may be a spilled pointer.
+                let fetched = state.load(op, dst, self.assumed);
                 state.store(op, RegState::SCALAR);
-                match op.imm as u32 {
-                    k::BPF_CMPXCHG => state.regs[0] = fetched,
-                    atomic if atomic & k::BPF_FETCH != 0 => state.regs[src] = fetched,
-                    _ => {}
+                if let Some(reg) = op.destination() {
+                    state.regs[reg] = fetched;
                 }
             }
-            k::BPF_LD if op.is_wide() => {
+            Opcode::LoadWide => {
                 let value = match (op.target, op.pseudo()) {
                     (BranchTarget::Function(index), _) => Callback(index),
                     (_, 0) => op.wide_constant().map_or(Scalar, Constant),
@@ -215,9 +214,16 @@ impl<D: Domain> Walk<'_, D> {
                 };
                 state.regs[dst] = state.result(op, value, self.assumed);
             }
-            k::BPF_LD => state.regs[..6].fill(RegState::SCALAR),
-            _ if op.is_call() => return self.call(op, state),
-            _ => {}
+            Opcode::LoadLegacy { .. } => {
+                state.regs[1..6].fill(RegState::UNSET);
+                state.regs[0] = RegState::SCALAR;
+            }
+            Opcode::Call => return self.call(op, state),
+            Opcode::Jump
+            | Opcode::LongJump
+            | Opcode::Branch(..)
+            | Opcode::MayGoto
+            | Opcode::Exit => {}
         }
         Ok(true)
     }

@@ -11,7 +11,7 @@ use super::slow_paths::{SlowPath, SlowPaths};
 use super::uses::{Comparison, Use};
 use super::variables::{Variable, Variables};
 use crate::bytecode::code::Edit;
-use crate::bytecode::op::{self, Op, R1, Reg, sk_buff};
+use crate::bytecode::op::{self, Bits, Op, Opcode, R1, Reg, sk_buff};
 use crate::bytecode::{Bytecode, Position, Refusal};
 
 #[derive(Default)]
@@ -203,14 +203,14 @@ impl FunctionPatcher<'_> {
                 } else {
                     k::BPF_ADD
                 };
+                let class = match op.opcode {
+                    Opcode::Alu(_, Bits::B32) => k::BPF_ALU,
+                    _ => k::BPF_ALU64,
+                };
                 patch.after = self.variables.read(missing, scratch);
-                patch.after.push(Op::new(
-                    op.class() | operation | k::BPF_X,
-                    op.dst,
-                    scratch,
-                    0,
-                    0,
-                ));
+                patch
+                    .after
+                    .push(Op::new(class | operation | k::BPF_X, op.dst, scratch, 0, 0));
             }
             Some(Use::Other) | None => {}
         }
@@ -305,9 +305,9 @@ impl FunctionPatcher<'_> {
     fn note_increment(&self, at: usize, index: usize) -> Result<Vec<Op>, Refusal> {
         let store = *self.op(at);
         let [correction, scratch] = self.scratch(at, &[at], &[])?;
-        let before = match store.atomic() {
-            Some(_) => op::set(correction, 0),
-            None => op::load(store.size(), correction, store.dst, store.off),
+        let before = match store.opcode == Opcode::Store {
+            false => op::set(correction, 0),
+            true => op::load(store.size(), correction, store.dst, store.off),
         };
         Ok(op::concat([
             vec![before, op::alu(k::BPF_SUB, correction, store.src)],

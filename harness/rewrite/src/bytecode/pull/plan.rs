@@ -12,7 +12,7 @@ use super::uses::{self, Use};
 use crate::bytecode::dataflow::{Dataflow, RegValue};
 use crate::bytecode::graph::Graph;
 use crate::bytecode::liveness::Liveness;
-use crate::bytecode::op::Op;
+use crate::bytecode::op::{Alu, Op};
 use crate::bytecode::usage::Reaches;
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, effects};
 
@@ -91,8 +91,11 @@ impl Plan {
 
         let mut barriers = barriers(code, symbols, &flow, &functions, &uses);
         let (repeated, mut undone) = (graph.in_loops(), Vec::new());
+        // An address of 0 means that no increment was made, but is a valid one in an arena.
+        let has_arena = code.ops().any(|op| op.alu() == Some(Alu::Cast));
         barriers.retain(|&at, _| {
             let is_undone = undone.len() < MAX_UNDONE
+                && !has_arena
                 && most_ahead(&at) > 0
                 && code.op(at).is_store()
                 && flow.regs(at.0, at.1)[code.op(at).dst] == RegValue::Other

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use libbpf_sys as k;
-
 use crate::bytecode::Position;
 use crate::bytecode::dataflow::{Domain, RegState, Registers};
-use crate::bytecode::op::Op;
+use crate::bytecode::op::{Alu, Op};
 use crate::bytecode::usage::{Extent, Interval};
 
 /// The verifier gives a packet pointer a new id whenever a variable is added to it, and a bounds
@@ -102,7 +100,7 @@ impl Provenance {
                 false => Self::of(Extent::operand(op, &extents(regs)), false),
             };
             (result.ids, result.fixed) = match (own.fixed, operand.fixed) {
-                (_, None) => own.advanced(operand, op.operation() == k::BPF_SUB),
+                (_, None) => own.advanced(operand, op.alu() == Some(Alu::Sub)),
                 (None, _) => operand.advanced(own, false),
                 _ => (own.ids | operand.ids | NEW, Some(Interval::ANY)),
             };
@@ -129,7 +127,7 @@ impl Domain for Provenance {
         let extent = Extent::result(op, &extents(regs), &Default::default());
         match op.base().map(|base| regs[base]) {
             _ if op.is_copy() => regs[op.src].detail,
-            _ if op.is_arithmetic() => Self::calculated(op, regs, extent),
+            _ if op.alu().is_some() => Self::calculated(op, regs, extent),
             Some(base) if base.value.may_be_context() => Self {
                 ids: extent.packet.map_or(0, |_| OF_DATA),
                 fixed: extent.packet,

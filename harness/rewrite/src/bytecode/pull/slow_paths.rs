@@ -8,7 +8,7 @@ use super::callers::Access;
 use super::plan::Plan;
 use super::variables::{Variable, Variables};
 use crate::bytecode::Bytecode;
-use crate::bytecode::op::{self, Op, R0, R1, R2, R3, R6, Reg, sk_buff};
+use crate::bytecode::op::{self, Op, Opcode, R0, R1, R2, R3, R6, Reg, sk_buff};
 
 /// Code that many of a function's ops may jump to.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +50,7 @@ impl<'s> SlowPaths<'s> {
     fn undo(&self, index: usize, start: usize) -> Vec<Op> {
         let store = *self.code.op(self.plan.undone[index]);
         let mut ops = self.variables.read(Variable::Correction(index), R2);
-        if store.atomic().is_none() {
+        if store.opcode == Opcode::Store {
             ops.extend([
                 op::load(store.size(), R3, R1, store.off),
                 op::alu(k::BPF_ADD, R2, R3),

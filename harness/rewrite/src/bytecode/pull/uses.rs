@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use libbpf_sys as k;
-
 use super::provenance::{Ids, Landmarks, Provenance};
 use crate::bytecode::dataflow::{Domain, InsnVisit, walk_assuming};
-use crate::bytecode::op::{Op, Reg};
+use crate::bytecode::op::{Alu, Bits, Op, Opcode, Reg, Test};
 use crate::bytecode::usage::{Extent, Interval, Reaches, WHOLE_PACKET};
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal};
 
@@ -154,7 +152,7 @@ impl Observed {
         } else if op.is_call() && op.callee().is_none_or(|to| code.functions[to].is_global) {
             symbols.arguments(op).for_each(|reg| note(held(reg), None));
             used.extend(symbols.arguments(op));
-        } else if op.is_conditional_jump() && op.operands().any(|reg| held(reg).extent.is_end) {
+        } else if op.is_comparison() && op.operands().any(|reg| held(reg).extent.is_end) {
             used.extend(op.operands());
         }
         let is_stale = |&reg: &Reg| held(reg).is_stale && held(reg).extent.is_packet_pointer();
@@ -174,12 +172,12 @@ fn is_only_end(value: Provenance) -> bool {
 }
 
 fn as_comparison(op: &Op, [left, right]: [Provenance; 2]) -> Option<(Comparison, Provenance)> {
-    let (is_taken_if_less, is_taken_if_equal) = match op.operation() {
-        _ if op.class() != k::BPF_JMP || !op.is_jump() || !op.reads_source() => return None,
-        k::BPF_JLT => (true, false),
-        k::BPF_JLE => (true, true),
-        k::BPF_JGT => (false, false),
-        k::BPF_JGE => (false, true),
+    let (is_taken_if_less, is_taken_if_equal) = match op.opcode {
+        _ if !op.reads_source() => return None,
+        Opcode::Branch(Test::Lt, Bits::B64) => (true, false),
+        Opcode::Branch(Test::Le, Bits::B64) => (true, true),
+        Opcode::Branch(Test::Gt, Bits::B64) => (false, false),
+        Opcode::Branch(Test::Ge, Bits::B64) => (false, true),
         _ => return None,
     };
     let (held, pointer, end, passes_if_taken) = match (is_only_end(left), is_only_end(right)) {
@@ -199,11 +197,10 @@ fn as_comparison(op: &Op, [left, right]: [Provenance; 2]) -> Option<(Comparison,
 
 fn as_length(op: &Op, [own, source]: [Provenance; 2]) -> Option<Use> {
     let is_register_source_an_end = op.reads_source() && source.extent.is_end;
-    let (end, is_subtracted) = match op.operation() {
-        _ if !op.is_arithmetic() || op.off != 0 => return None,
-        k::BPF_MOV if is_register_source_an_end => (source, false),
-        k::BPF_SUB if !is_register_source_an_end => (own, false),
-        k::BPF_SUB if !own.extent.is_end => (source, true),
+    let (end, is_subtracted) = match op.alu()? {
+        Alu::Mov if is_register_source_an_end => (source, false),
+        Alu::Sub if !is_register_source_an_end => (own, false),
+        Alu::Sub if !own.extent.is_end => (source, true),
         _ => return None,
     };
     let length = Use::Length {

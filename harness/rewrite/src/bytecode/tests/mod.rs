@@ -1,6 +1,8 @@
 //! The passes, on generated programs and on small ones.
 
 mod generator;
+pub(super) mod instructions;
+mod opcodes;
 
 use libbpf_sys as k;
 
@@ -127,12 +129,13 @@ fn a_bound_is_given_up_when_something_may_have_changed_it() {
             fill,
         ],
     ];
-    let by_load_acquire = Op {
-        code: (k::BPF_STX | k::BPF_ATOMIC | k::BPF_DW) as u8,
-        imm: k::BPF_LOAD_ACQ as i32,
-        off: -32,
-        ..fill
-    };
+    let by_an_exchange = Op::new(
+        k::BPF_STX | k::BPF_ATOMIC | k::BPF_DW,
+        FP,
+        R2,
+        -32,
+        k::BPF_XCHG as i32,
+    );
     let from_beyond_the_frame = [
         stack_pointer(R1, 8),
         vec![
@@ -153,7 +156,7 @@ fn a_bound_is_given_up_when_something_may_have_changed_it() {
         op::concat(through_a_doubtful_pointer),
         by_a_helper.concat(),
         from_above.concat(),
-        vec![by_load_acquire],
+        vec![by_an_exchange],
     ] {
         assert_eq!(reach_after(change), Reach::Unbounded);
     }

@@ -82,11 +82,10 @@ fn passes_context(op: &Op, regs: &Registers<()>, symbols: &ObjectSymbols) -> boo
 /// Whether the context becomes a scalar here, or is stored where it isn't tracked.
 fn loses_track(op: &Op, regs: &Registers<()>) -> bool {
     let [own, source] = [op.dst, op.src].map(|reg| regs[reg].value);
-    if op.is_arithmetic() {
-        let uses_it = op.operation() != k::BPF_MOV && own.may_be_context()
-            || op.reads_source() && source.may_be_context();
+    if op.alu().is_some() {
+        let uses_it = op.operands().any(|reg| regs[reg].value.may_be_context());
         uses_it && !RegValue::arithmetic(op, own, source).may_be_context()
     } else {
-        stores_context(op, regs) && !(own.is_exact_stack() && op.width() == 8)
+        stores_context(op, regs) && !(own.is_exact_stack() && op.stores_whole_register())
     }
 }

@@ -1,11 +1,9 @@
 //! The abstract domain of packet offsets, and of the scalars that are added to them.
 
-use libbpf_sys as k;
-
 use super::interval::Interval;
 use super::numbers::compare;
 use crate::bytecode::dataflow::{Domain, Registers};
-use crate::bytecode::op::{Op, xdp_md};
+use crate::bytecode::op::{Alu, Bits, Op, Opcode, xdp_md};
 
 /// The range of a CO-RE relocation's value: an offset, a size, a shift or an id.
 pub const RELOCATED: Interval = Interval::new(0, i32::MAX as i64);
@@ -67,17 +65,17 @@ impl Extent {
         let difference = |a: Option<Interval>, b: Option<Interval>| Some(a?.minus(b?));
         let either = |a: Option<Interval>, b| a.into_iter().chain(b).reduce(Interval::hull);
         let as_numbers = own.as_number().after(op, operand.as_number());
-        let (number, packet) = match (op.class(), op.operation()) {
+        let (number, packet) = match op.opcode {
             _ if op.is_copy() => return operand,
             _ if own.is_end || operand.is_end => (Some(as_numbers), None),
-            (k::BPF_ALU64, k::BPF_ADD) => (
+            Opcode::Alu(Alu::Add, Bits::B64) => (
                 sum(own.number, operand.number),
                 either(
                     sum(own.packet, operand.number),
                     sum(own.number, operand.packet),
                 ),
             ),
-            (k::BPF_ALU64, k::BPF_SUB) => (
+            Opcode::Alu(Alu::Sub, Bits::B64) => (
                 either(
                     own.number.map(|_| as_numbers),
                     difference(own.packet, operand.packet),
@@ -95,6 +93,7 @@ impl Extent {
 
     fn loaded(op: &Op, regs: &Registers<Self>) -> Self {
         let is_context = regs[op.src].value.may_be_context();
+        let bits = 8 * op.width() as u32;
         match op.off {
             // Generic XDP gives a program no metadata.
             xdp_md::DATA | xdp_md::DATA_META if is_context => Self {
@@ -102,10 +101,9 @@ impl Extent {
                 ..Self::UNSET
             },
             xdp_md::DATA_END if is_context => Self::END,
-            _ if op.mode() == k::BPF_MEM && op.offset().is_some() => {
-                Self::number(Interval::of_bits(8 * i32::from(op.width())))
-            }
-            _ => Self::UNKNOWN,
+            _ if op.offset().is_none() => Self::UNKNOWN,
+            _ if op.opcode == Opcode::LoadSigned => Self::number(Interval::of_signed_bits(bits)),
+            _ => Self::number(Interval::of_bits(bits)),
         }
     }
 }
@@ -133,10 +131,13 @@ impl Domain for Extent {
     }
 
     fn result(op: &Op, regs: &Registers<Self>, _: &Unrolled) -> Self {
-        match op.class() {
-            k::BPF_ALU | k::BPF_ALU64 => Self::arithmetic(op, regs),
-            k::BPF_LDX => Self::loaded(op, regs),
-            _ => Self::number(op.wide_constant().map_or(Interval::ANY, Interval::exactly)),
+        use Opcode::*;
+        match op.opcode {
+            Alu(..) => Self::arithmetic(op, regs),
+            Load | LoadSigned => Self::loaded(op, regs),
+            LoadWide => Self::number(op.wide_constant().map_or(Interval::ANY, Interval::exactly)),
+            Atomic(_) | LoadLegacy { .. } | Call => Self::UNKNOWN,
+            Store | StoreImmediate | Jump | LongJump | Branch(..) | MayGoto | Exit => Self::UNSET,
         }
     }
 
@@ -160,9 +161,7 @@ impl Domain for Extent {
             return;
         }
         let [left, right] = Interval::narrowed(jump, is_taken, sides.map(Self::as_number));
-        if jump.is_conditional_jump() {
-            regs[jump.dst].detail = Self::number(left);
-        }
+        regs[jump.dst].detail = Self::number(left);
         if jump.reads_source() {
             regs[jump.src].detail = Self::number(right);
         }

@@ -1,8 +1,6 @@
 //! Interval arithmetic on a register's value, read as a signed 64-bit number.
 
-use libbpf_sys as k;
-
-use crate::bytecode::op::Op;
+use crate::bytecode::op::{Alu, Bits, Op, Opcode, Test};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Interval {
@@ -24,11 +22,16 @@ impl Interval {
         Self::new(value, value)
     }
 
-    pub fn of_bits(bits: i32) -> Self {
+    pub fn of_bits(bits: u32) -> Self {
         match bits {
             0..64 => Self::new(0, (u64::MAX >> 1 >> (63 - bits)) as i64),
             _ => Self::ANY,
         }
+    }
+
+    /// For 1 to 64 bits.
+    pub fn of_signed_bits(bits: u32) -> Self {
+        Self::new(i64::MIN >> (64 - bits), i64::MAX >> (64 - bits))
     }
 
     pub fn constant(self) -> Option<i64> {
@@ -88,67 +91,79 @@ impl Interval {
 
     /// The result of an ALU op on `self` and `operand`.
     pub fn after(self, op: &Op, operand: Self) -> Self {
-        // An offset makes a move or a division signed.
-        let operation = (op.off == 0).then(|| op.operation());
-        match (op.class(), operation) {
-            (_, Some(k::BPF_END)) => Self::of_bits(op.imm),
-            (k::BPF_ALU64, Some(operation)) => self.combine(operation, operand, 64),
-            (k::BPF_ALU64, None) => Self::ANY,
-            (_, Some(k::BPF_ARSH)) if !self.is_within(Self::SMALL) => Self::WORD,
-            (_, Some(operation @ (k::BPF_RSH | k::BPF_DIV | k::BPF_MOD))) => {
-                self.low_half().combine(operation, operand.low_half(), 32)
+        use Alu::*;
+        let Opcode::Alu(alu, bits) = op.opcode else {
+            return Self::ANY;
+        };
+        match (bits, alu) {
+            (Bits::B64, _) => self.combine(alu, operand, 64),
+            (Bits::B32, Arsh) if !self.is_within(Self::SMALL) => Self::WORD,
+            (Bits::B32, SignedDiv | SignedMod) if !self.hull(operand).is_within(Self::SMALL) => {
+                Self::WORD
             }
-            (_, Some(operation)) => self.combine(operation, operand, 32).low_half(),
-            (_, None) => Self::WORD,
+            (Bits::B32, Rsh | Arsh | Div | Mod | SignedDiv | SignedMod) => {
+                self.low_half().combine(alu, operand.low_half(), 32)
+            }
+            // The low half of these depends only on the operands' low halves.
+            (Bits::B32, Add | Sub | Mul | And | Or | Xor | Lsh | Neg | Mov | MovSigned(_)) => {
+                self.combine(alu, operand, 32).low_half()
+            }
+            (Bits::B32, Cast | Swap(_) | Truncate(_)) => Self::ANY,
         }
     }
 
-    fn combine(self, operation: u32, operand: Self, bits: i64) -> Self {
+    fn combine(self, alu: Alu, operand: Self, bits: i64) -> Self {
+        use Alu::*;
         let shift = operand.constant().filter(|by| (0..bits).contains(by));
         let [is_positive, operand_is_positive] = [self, operand].map(|side| side.min >= 0);
-        match (operation, shift) {
-            (k::BPF_MOV, _) => operand,
-            (k::BPF_ADD, _) => self.plus(operand),
-            (k::BPF_SUB, _) => self.minus(operand),
-            (k::BPF_MUL, _) => self.by_corners(operand, i64::checked_mul),
-            (k::BPF_AND, _) if is_positive && operand_is_positive => {
-                Self::new(0, self.max.min(operand.max))
+        let are_positive = is_positive && operand_is_positive;
+        let kept_within = |value: Self, range| if value.is_within(range) { value } else { range };
+        match (alu, shift) {
+            (Mov, _) => operand,
+            (MovSigned(from), _) => kept_within(operand, Self::of_signed_bits(from)),
+            (Truncate(to), _) => kept_within(self, Self::of_bits(to)),
+            (Swap(of), _) => Self::of_bits(of),
+            (Add, _) => self.plus(operand),
+            (Sub, _) => self.minus(operand),
+            (Mul, _) => self.by_corners(operand, i64::checked_mul),
+            (And, _) if are_positive => Self::new(0, self.max.min(operand.max)),
+            (And, _) if operand_is_positive => Self::new(0, operand.max),
+            (Or | Xor, _) if are_positive => {
+                Self::of_bits(64 - (self.max | operand.max).leading_zeros())
             }
-            (k::BPF_AND, _) if operand_is_positive => Self::new(0, operand.max),
-            (k::BPF_OR | k::BPF_XOR, _) if is_positive && operand_is_positive => {
-                Self::of_bits(64 - (self.max | operand.max).leading_zeros() as i32)
-            }
-            (k::BPF_LSH, Some(by @ ..63)) => {
-                self.by_corners(Self::exactly(1 << by), i64::checked_mul)
-            }
-            (k::BPF_RSH, Some(by)) if !is_positive => Self::of_bits(64 - by as i32),
-            (k::BPF_RSH | k::BPF_ARSH, Some(by)) => Self::new(self.min >> by, self.max >> by),
-            (k::BPF_MOD, _) if operand.min > 0 => Self::new(0, operand.max - 1),
-            (k::BPF_AND | k::BPF_RSH | k::BPF_DIV | k::BPF_MOD, _) if is_positive => {
-                Self::new(0, self.max)
-            }
-            _ => Self::ANY,
+            (Lsh, Some(by @ ..63)) => self.by_corners(Self::exactly(1 << by), i64::checked_mul),
+            (Rsh, Some(by)) if !is_positive => Self::of_bits(64 - by as u32),
+            (Rsh | Arsh, Some(by)) => Self::new(self.min >> by, self.max >> by),
+            (SignedDiv, _) if are_positive => self.combine(Div, operand, bits),
+            (SignedMod, _) if are_positive => self.combine(Mod, operand, bits),
+            (Mod, _) if operand.min > 0 => Self::new(0, operand.max - 1),
+            (And | Rsh | Div | Mod, _) if is_positive => Self::new(0, self.max),
+            (And | Or | Xor | Lsh | Rsh | Arsh | Div | Mod, _) => Self::ANY,
+            (SignedDiv | SignedMod | Neg | Cast, _) => Self::ANY,
         }
     }
 
-    /// Refines a conditional jump's two operands, given its outcome.
+    /// Refines a comparison's two operands, given its outcome.
     pub fn narrowed(jump: &Op, is_taken: bool, [left, right]: [Self; 2]) -> [Self; 2] {
-        if jump.class() == k::BPF_JMP32 && !left.hull(right).is_within(Self::SMALL) {
+        let Opcode::Branch(test, bits) = jump.opcode else {
+            return [left, right];
+        };
+        if bits == Bits::B32 && !left.hull(right).is_within(Self::SMALL) {
             return [left, right];
         }
-        let (is_signed, left_is_less, is_strict) = match jump.operation() {
-            k::BPF_JEQ | k::BPF_JNE if is_taken == (jump.operation() == k::BPF_JEQ) => {
+        let (is_signed, left_is_less, is_strict) = match test {
+            Test::Eq | Test::Ne if is_taken == (test == Test::Eq) => {
                 return [left.cut_to(right), right.cut_to(left)];
             }
-            k::BPF_JLT => (false, true, true),
-            k::BPF_JLE => (false, true, false),
-            k::BPF_JGT => (false, false, true),
-            k::BPF_JGE => (false, false, false),
-            k::BPF_JSLT => (true, true, true),
-            k::BPF_JSLE => (true, true, false),
-            k::BPF_JSGT => (true, false, true),
-            k::BPF_JSGE => (true, false, false),
-            _ => return [left, right],
+            Test::Lt => (false, true, true),
+            Test::Le => (false, true, false),
+            Test::Gt => (false, false, true),
+            Test::Ge => (false, false, false),
+            Test::SignedLt => (true, true, true),
+            Test::SignedLe => (true, true, false),
+            Test::SignedGt => (true, false, true),
+            Test::SignedGe => (true, false, false),
+            Test::Eq | Test::Ne | Test::Set => return [left, right],
         };
         let gap = i64::from(is_strict == is_taken);
         if left_is_less == is_taken {
@@ -187,11 +202,25 @@ impl Interval {
 
 #[cfg(test)]
 mod tests {
+    use libbpf_sys as k;
+
     use super::*;
+    use crate::bytecode::tests::instructions;
+    use crate::bytecode::usage::numbers::evaluate;
 
     /// A value, and an interval that holds it.
     fn sample(rng: &mut fastrand::Rng) -> (i64, Interval) {
-        let centre = [0, 0, 32, 1 << 31, 1 << 32, i64::MAX, i64::MIN][rng.usize(..7)];
+        let centre = [
+            0,
+            0,
+            32,
+            1 << 7,
+            1 << 15,
+            1 << 31,
+            1 << 32,
+            i64::MAX,
+            i64::MIN,
+        ][rng.usize(..9)];
         let mut near = || centre.wrapping_add(rng.i64(-40..40) * rng.i64(0..2));
         let [value, a, b] = [near(), near(), near()];
         let interval = [a, b].map(Interval::exactly).into_iter();
@@ -200,10 +229,7 @@ mod tests {
     }
 
     fn op(class: u32, operation: u32) -> Op {
-        Op {
-            code: (class | operation | k::BPF_X) as u8,
-            ..Op::default()
-        }
+        Op::new(class | operation | k::BPF_X, 0, 0, 0, 0)
     }
 
     /// As unsigned and as signed numbers of that many bits.
@@ -219,31 +245,15 @@ mod tests {
     #[test]
     fn every_result_lies_within_its_bounds() {
         let mut rng = fastrand::Rng::with_seed(20);
+        let all = instructions::all();
         for _ in 0..20_000 {
             let ((left, own), (right, operand)) = (sample(&mut rng), sample(&mut rng));
-            for (class, bits) in [(k::BPF_ALU, 32), (k::BPF_ALU64, 64)] {
-                let ((a, signed), (b, _)) = (read(left, bits), read(right, bits));
-                let by = b % u64::from(bits);
-                for (operation, result) in [
-                    (k::BPF_MOV, b),
-                    (k::BPF_ADD, a.wrapping_add(b)),
-                    (k::BPF_SUB, a.wrapping_sub(b)),
-                    (k::BPF_MUL, a.wrapping_mul(b)),
-                    (k::BPF_DIV, a.checked_div(b).unwrap_or(0)),
-                    (k::BPF_MOD, a.checked_rem(b).unwrap_or(a)),
-                    (k::BPF_AND, a & b),
-                    (k::BPF_OR, a | b),
-                    (k::BPF_XOR, a ^ b),
-                    (k::BPF_NEG, a.wrapping_neg()),
-                    (k::BPF_LSH, a << by),
-                    (k::BPF_RSH, a >> by),
-                    (k::BPF_ARSH, (signed >> by) as u64),
-                ] {
-                    let bounds = own.after(&op(class, operation), operand);
-                    let result = read(result as i64, bits).0 as i64;
+            for op in &all {
+                if let Some(result) = evaluate(op, left as u64, right as u64) {
+                    let bounds = own.after(op, operand);
                     assert!(
-                        holds(bounds, result),
-                        "{bits} {operation:#x} {own:?} {operand:?}: {result} {bounds:?}"
+                        holds(bounds, result as i64),
+                        "{op:?} {own:?} {operand:?}: {result} {bounds:?}"
                     );
                 }
             }

@@ -4,7 +4,7 @@ mod context;
 mod extent;
 mod gro;
 mod interval;
-mod numbers;
+pub mod numbers;
 mod packet;
 mod summary;
 mod verdicts;

@@ -1,68 +1,83 @@
 //! What an op makes of two numbers, and of the bits in which they vary.
 
-use libbpf_sys as k;
+use crate::bytecode::op::{Alu, Op, Opcode, Test};
 
-use crate::bytecode::op::Op;
+fn unsigned(value: u64, bits: u32) -> u64 {
+    value << (64 - bits) >> (64 - bits)
+}
 
-/// `None` for an operation that header parsers don't use.
+fn signed(value: u64, bits: u32) -> i64 {
+    (value << (64 - bits)) as i64 >> (64 - bits)
+}
+
+/// The result of an ALU op, as RFC 9669 defines it. `None` for any other op, and for an arena's address.
 pub fn evaluate(op: &Op, a: u64, b: u64) -> Option<u64> {
-    if op.operation() == k::BPF_END {
-        // In the 32-bit class, only the conversion to big-endian swaps.
-        let swaps = op.class() == k::BPF_ALU64 || op.has_register_source();
-        let unused = 64_u32.checked_sub(op.imm as u32)?;
-        let high = a.checked_shl(unused)?;
-        let unswapped = high >> unused;
-        return Some(if swaps { high.swap_bytes() } else { unswapped });
-    }
-    let bits = if op.class() == k::BPF_ALU64 { 64 } else { 32 };
-    let cut = |value: u64| value & u64::MAX >> (64 - bits);
-    let (a, b) = (cut(a), cut(b));
-    // An offset makes a move or a division signed.
-    Some(cut(match (op.off == 0).then(|| op.operation())? {
-        k::BPF_MOV => b,
-        k::BPF_ADD => a.wrapping_add(b),
-        k::BPF_SUB => a.wrapping_sub(b),
-        k::BPF_MUL => a.wrapping_mul(b),
-        k::BPF_AND => a & b,
-        k::BPF_OR => a | b,
-        k::BPF_XOR => a ^ b,
-        k::BPF_LSH => a << (b % bits),
-        k::BPF_RSH => a >> (b % bits),
-        _ => return None,
-    }))
+    let Opcode::Alu(alu, bits) = op.opcode else {
+        return None;
+    };
+    let bits = bits as u32;
+    let (a, b) = (unsigned(a, bits), unsigned(b, bits));
+    let (signed_a, signed_b) = (signed(a, bits), signed(b, bits));
+    let shift = b % u64::from(bits);
+    let result = match alu {
+        Alu::Mov => b,
+        Alu::MovSigned(from) => signed(b, from) as u64,
+        Alu::Cast => return None,
+        Alu::Add => a.wrapping_add(b),
+        Alu::Sub => a.wrapping_sub(b),
+        Alu::Mul => a.wrapping_mul(b),
+        Alu::Div | Alu::SignedDiv if b == 0 => 0,
+        Alu::Mod | Alu::SignedMod if b == 0 => a,
+        Alu::Div => a / b,
+        Alu::Mod => a % b,
+        Alu::SignedDiv => signed_a.wrapping_div(signed_b) as u64,
+        Alu::SignedMod => signed_a.wrapping_rem(signed_b) as u64,
+        Alu::And => a & b,
+        Alu::Or => a | b,
+        Alu::Xor => a ^ b,
+        Alu::Lsh => a << shift,
+        Alu::Rsh => a >> shift,
+        Alu::Arsh => (signed_a >> shift) as u64,
+        Alu::Neg => a.wrapping_neg(),
+        Alu::Swap(of) => a.swap_bytes() >> (64 - of),
+        Alu::Truncate(to) => unsigned(a, to),
+    };
+    Some(unsigned(result, bits))
 }
 
 /// The bits of an ALU op's result that may vary, given those of its operands and any that is constant.
 pub fn spread(op: &Op, [a, b]: [u64; 2], [own, operand]: [Option<u64>; 2]) -> u64 {
-    let a = if op.operation() == k::BPF_MOV { 0 } else { a };
-    let by_bits = match (op.operation(), own, operand) {
-        _ if a | b == 0 => Some(0),
-        (k::BPF_AND | k::BPF_LSH | k::BPF_RSH, _, Some(fixed)) => evaluate(op, a, fixed),
-        (k::BPF_AND, Some(fixed), _) => evaluate(op, fixed, b),
-        (k::BPF_MOV | k::BPF_END, ..) => evaluate(op, a, b),
-        (k::BPF_AND | k::BPF_OR | k::BPF_XOR, ..) => Some(a | b),
-        _ => None,
-    };
+    use Alu::*;
+    let by_bits = op.alu().and_then(|alu| match (alu, own, operand) {
+        _ if b == 0 && (a == 0 || alu.is_a_move()) => Some(0),
+        (And | Lsh | Rsh | Arsh, _, Some(fixed)) => evaluate(op, a, fixed),
+        (And, Some(fixed), _) => evaluate(op, fixed, b),
+        (Mov | MovSigned(_) | Swap(_) | Truncate(_), ..) => evaluate(op, a, b),
+        (And | Or | Xor, ..) => Some(a | b),
+        (Add | Sub | Mul | Div | SignedDiv | Mod | SignedMod, ..) => None,
+        (Lsh | Rsh | Arsh | Neg | Cast, ..) => None,
+    });
     by_bits.unwrap_or(u64::MAX)
 }
 
-/// Whether a conditional jump is taken with these two numbers.
+/// Whether a comparison's jump is taken with these two numbers. `None` for any other op.
 pub fn compare(jump: &Op, a: u64, b: u64) -> Option<bool> {
-    let unused = if jump.class() == k::BPF_JMP32 { 32 } else { 0 };
-    let (a, b) = (a << unused, b << unused);
-    let (signed_a, signed_b) = (a as i64, b as i64);
-    Some(match jump.operation() {
-        k::BPF_JEQ => a == b,
-        k::BPF_JNE => a != b,
-        k::BPF_JSET => a & b != 0,
-        k::BPF_JGT => a > b,
-        k::BPF_JGE => a >= b,
-        k::BPF_JLT => a < b,
-        k::BPF_JLE => a <= b,
-        k::BPF_JSGT => signed_a > signed_b,
-        k::BPF_JSGE => signed_a >= signed_b,
-        k::BPF_JSLT => signed_a < signed_b,
-        k::BPF_JSLE => signed_a <= signed_b,
-        _ => return None,
+    let Opcode::Branch(test, bits) = jump.opcode else {
+        return None;
+    };
+    let [signed_a, signed_b] = [a, b].map(|side| signed(side, bits as u32));
+    let [a, b] = [a, b].map(|side| unsigned(side, bits as u32));
+    Some(match test {
+        Test::Eq => a == b,
+        Test::Ne => a != b,
+        Test::Set => a & b != 0,
+        Test::Gt => a > b,
+        Test::Ge => a >= b,
+        Test::Lt => a < b,
+        Test::Le => a <= b,
+        Test::SignedGt => signed_a > signed_b,
+        Test::SignedGe => signed_a >= signed_b,
+        Test::SignedLt => signed_a < signed_b,
+        Test::SignedLe => signed_a <= signed_b,
     })
 }

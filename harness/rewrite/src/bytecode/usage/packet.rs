@@ -13,7 +13,7 @@ use super::interval::Interval;
 use super::summary::{PacketUsage, Reach, TailCallSite};
 use crate::bytecode::dataflow::{CONTEXT, Registers, walk, walk_assuming};
 use crate::bytecode::effects::has_side_effect;
-use crate::bytecode::op::{Op, xdp, xdp_md};
+use crate::bytecode::op::{Op, Opcode, Test, xdp, xdp_md};
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, helpers};
 use hookbench_record::model::Act;
 
@@ -95,18 +95,24 @@ fn interpret(
         if address_read_by(op, symbols).is_some_and(|reg| regs[reg].detail.is_packet_pointer()) {
             analysis.read_up_to(op, i64::MAX);
         }
-        if let Some(base) = op.base() {
-            analysis.access(op, base, regs);
-        } else if op.is_arithmetic() {
-            analysis.arithmetic(op, regs);
-        } else if op.is_conditional_jump() {
-            analysis.comparison(op, regs);
-        } else if let Some(id) = op.helper() {
-            analysis.helper(op, id, regs);
-        } else if let Some(name) = symbols.kfunc_name(op) {
-            analysis.kfunc(op, name, regs);
-        } else if op.is_exit() && visit.function == 0 {
-            verdicts = verdicts.hull(argument(regs, 0));
+        match op.opcode {
+            Opcode::Load | Opcode::LoadSigned => analysis.access(op, op.src, regs),
+            Opcode::Store | Opcode::StoreImmediate | Opcode::Atomic(_) => {
+                analysis.access(op, op.dst, regs)
+            }
+            Opcode::LoadLegacy { .. } => analysis.read_up_to(op, i64::MAX),
+            Opcode::Alu(..) => analysis.arithmetic(op, regs),
+            Opcode::Branch(test, _) => analysis.comparison(op, test, regs),
+            Opcode::Call => {
+                if let Some(id) = op.helper() {
+                    analysis.helper(op, id, regs);
+                } else if let Some(name) = symbols.kfunc_name(op) {
+                    analysis.kfunc(op, name, regs);
+                }
+            }
+            Opcode::Exit if visit.function == 0 => verdicts = verdicts.hull(argument(regs, 0)),
+            Opcode::Exit | Opcode::LoadWide | Opcode::Jump | Opcode::LongJump | Opcode::MayGoto => {
+            }
         }
     })?;
     Ok((analysis.reaches, verdicts))
@@ -129,7 +135,7 @@ impl PacketAnalysis<'_> {
             self.usage.note(Act::ReadsQueue, op);
         }
         // Only a spill of a whole register is tracked further.
-        let is_spill = base.value.is_exact_stack() && op.width() == 8 && op.offset().is_some();
+        let is_spill = base.value.is_exact_stack() && op.stores_whole_register();
         if op.stored().is_some_and(|reg| regs[reg].detail.is_end) && !is_spill {
             self.take_length_from_pointers(op);
         }
@@ -146,8 +152,7 @@ impl PacketAnalysis<'_> {
     }
 
     fn arithmetic(&mut self, op: &Op, regs: &Registers<Extent>) {
-        let uses_own = op.operation() != k::BPF_MOV && regs[op.dst].detail.is_end;
-        if uses_own || Extent::operand(op, regs).is_end && !op.is_copy() {
+        if !op.is_copy() && op.operands().any(|reg| regs[reg].detail.is_end) {
             self.take_length_from_pointers(op);
         }
     }
@@ -162,17 +167,17 @@ impl PacketAnalysis<'_> {
         self.usage.note(Act::TakesLength, op);
     }
 
-    fn comparison(&mut self, op: &Op, regs: &Registers<Extent>) {
+    fn comparison(&mut self, op: &Op, test: Test, regs: &Registers<Extent>) {
         let (left, right) = (regs[op.dst].detail, Extent::operand(op, regs));
         // `pointer > end` and `pointer <= end` test for the bytes before the pointer. Other
         // comparisons also depend on the byte at it.
         let (pointer, asks_for_no_more) = match (left.is_end, right.is_end) {
             (false, false) => return,
             (true, true) => return self.extend_reach(Reach::Unbounded),
-            (false, true) => (left, [k::BPF_JGT, k::BPF_JLE]),
-            (true, false) => (right, [k::BPF_JLT, k::BPF_JGE]),
+            (false, true) => (left, [Test::Gt, Test::Le]),
+            (true, false) => (right, [Test::Lt, Test::Ge]),
         };
-        let one_more = i64::from(!asks_for_no_more.contains(&op.operation()));
+        let one_more = i64::from(!asks_for_no_more.contains(&test));
         match pointer.packet {
             Some(offset) => self.read_up_to(op, offset.max.saturating_add(one_more)),
             // A test for null.

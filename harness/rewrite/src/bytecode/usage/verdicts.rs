@@ -5,7 +5,7 @@ use libbpf_sys as k;
 use super::interval::Interval;
 use super::summary::PacketUsage;
 use crate::bytecode::dataflow::{Domain, Registers, walk};
-use crate::bytecode::op::{Op, xdp};
+use crate::bytecode::op::{Alu, Op, xdp};
 use crate::bytecode::{Bytecode, Refusal};
 use hookbench_record::model::Act;
 
@@ -30,7 +30,8 @@ impl Domain for VerdictSet {
     }
 
     fn result(op: &Op, regs: &Registers<Self>, _: &()) -> Self {
-        let is_move = op.is_arithmetic() && op.operation() == k::BPF_MOV && op.off == 0;
+        // A verdict is the low 32 bits.
+        let is_move = matches!(op.alu(), Some(Alu::Mov | Alu::MovSigned(32)));
         match (op.helper(), op.immediate().filter(|_| is_move)) {
             (Some(k::BPF_FUNC_redirect), _) => Self(OTHER),
             // If the lookup fails, the flags are the verdict.

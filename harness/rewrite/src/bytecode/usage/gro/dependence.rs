@@ -7,7 +7,7 @@ use libbpf_sys as k;
 
 use crate::bytecode::Position;
 use crate::bytecode::dataflow::{Domain, RegValue, Registers};
-use crate::bytecode::op::{Op, Relocation};
+use crate::bytecode::op::{Alu, Op, Relocation};
 use crate::bytecode::usage::Interval;
 use crate::bytecode::usage::numbers::spread;
 
@@ -101,7 +101,7 @@ impl Dependence {
             true => (regs[op.src].detail, constant(op.src)),
             false => (Self::UNKNOWN, op.immediate().map(i64::from)),
         };
-        let own = if op.operation() == k::BPF_MOV {
+        let own = if op.alu().is_some_and(Alu::is_a_move) {
             Self::UNKNOWN
         } else {
             regs[op.dst].detail
@@ -113,14 +113,16 @@ impl Dependence {
             [constant(op.dst), number].map(|n| n.map(|n| n as u64)),
         );
         let both = own.join(operand);
-        let step = number.filter(|_| op.operation() == k::BPF_ADD);
+        let step = number.filter(|_| op.alu() == Some(Alu::Add));
         Self {
             differing: both
                 .differing
                 .filter(|_| bits != 0)
                 .map(|of| Differing { bits, ..of }),
-            place: both
-                .place
+            // Unlike any other pointer, an arena's survives all arithmetic.
+            place: (op.alu() == Some(Alu::Cast))
+                .then_some(Place::ANYWHERE)
+                .or(both.place)
                 .map(|at| at.plus(step.map_or(Interval::ANY, Interval::exactly))),
         }
     }
@@ -147,7 +149,7 @@ impl Domain for Dependence {
     fn result(op: &Op, regs: &Registers<Self>, _: &Self::Assumptions) -> Self {
         let place = match (op.helper(), op.relocation) {
             _ if op.is_copy() => return regs[op.src].detail,
-            _ if op.is_arithmetic() => return Self::calculated(op, regs),
+            _ if op.alu().is_some() => return Self::calculated(op, regs),
             (Some(k::BPF_FUNC_map_lookup_elem), _) => Some(Place::in_map(regs[1].value.map_fd())),
             (Some(k::BPF_FUNC_ringbuf_reserve), _) => Some(Place::in_map(regs[1].value.map_fd())),
             // A static variable is an offset from its section's symbol.

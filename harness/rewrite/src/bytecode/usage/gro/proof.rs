@@ -13,7 +13,7 @@ use super::headers::{Byte, Headers, MIN_AFTER_ETHERNET, MIN_AFTER_IP, Offset, SA
 use super::taint::{Merged, Taint};
 use crate::bytecode::dataflow::{Domain, InsnVisit, walk_assuming};
 use crate::bytecode::effects::has_side_effect;
-use crate::bytecode::op::Op;
+use crate::bytecode::op::{Alu, Op, Opcode};
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal};
 use hookbench_record::model::Act;
 
@@ -139,8 +139,8 @@ impl Proof<'_> {
         walk_assuming(self.code, &merged, |visit| {
             let op = visit.op;
             let is_decided =
-                op.is_conditional_jump() && Taint::is_taken(op, visit.regs, &merged).is_some();
-            if op.is_conditional_jump() && !is_decided {
+                op.is_comparison() && Taint::is_taken(op, visit.regs, &merged).is_some();
+            if op.is_comparison() && !is_decided {
                 undecided.push(visit.position());
                 if op
                     .operands()
@@ -203,27 +203,30 @@ impl Proof<'_> {
             self.length_uses
                 .is_some_and(|uses| uses.contains(&visit.position()))
         };
-        if op.is_conditional_jump() {
-            match [held(op.dst), Taint::operand(op, regs)] {
+        match op.opcode {
+            Opcode::Branch(..) => match [held(op.dst), Taint::operand(op, regs)] {
                 [Taint::Packet(_), Taint::Number(0)] => true,
                 [Taint::Packet(_), Taint::End] | [Taint::End, Taint::Packet(_)] => gets_length(),
                 sides => sides.iter().all(|side| side.is_invariant()),
+            },
+            Opcode::Store | Opcode::StoreImmediate | Opcode::Atomic(_) => {
+                // The verifier allows only full-width spills of a pointer, and those are tracked.
+                let is_spill = op.stores_whole_register() && regs[op.dst].value.is_exact_stack();
+                is_spill && matches!(held(op.src), Taint::Packet(_) | Taint::End)
+                    || op.operands().all(|reg| held(reg).is_invariant())
             }
-        } else if op.is_store() {
-            // The verifier allows only full-width spills of a pointer, and those are tracked.
-            let is_spill = op.width() == 8 && op.offset().is_some() && op.atomic().is_none();
-            let is_spill = is_spill && regs[op.dst].value.is_exact_stack();
-            let is_tracked = |value| is_spill && matches!(value, Taint::Packet(_) | Taint::End);
-            held(op.dst).is_invariant()
-                && (op.stored()).is_none_or(|reg| held(reg).is_invariant() || is_tracked(held(reg)))
-        } else if let Some(helper) = op.helper() {
-            self.gets_same_arguments(helper, visit, headers)
-        } else if op.is_arithmetic() {
-            let takes_length =
-                op.operation() == k::BPF_SUB && op.operands().any(|reg| held(reg) == Taint::End);
-            !takes_length || self.length_uses.is_none() || gets_length()
-        } else {
-            !op.is_exit() || self.is_subprogram(visit.function) || held(0).is_invariant()
+            Opcode::Call => op
+                .helper()
+                .is_none_or(|helper| self.gets_same_arguments(helper, visit, headers)),
+            Opcode::Alu(alu, _) => {
+                let takes_length =
+                    alu == Alu::Sub && op.operands().any(|reg| held(reg) == Taint::End);
+                !takes_length || self.length_uses.is_none() || gets_length()
+            }
+            Opcode::Exit => self.is_subprogram(visit.function) || held(0).is_invariant(),
+            Opcode::LoadLegacy { .. } => false,
+            Opcode::Load | Opcode::LoadSigned | Opcode::LoadWide => true,
+            Opcode::Jump | Opcode::LongJump | Opcode::MayGoto => true,
         }
     }
 

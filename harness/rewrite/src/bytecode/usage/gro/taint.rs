@@ -6,7 +6,7 @@ use libbpf_sys as k;
 
 use super::headers::{Byte, Headers, Offset};
 use crate::bytecode::dataflow::{CONTEXT, Domain, Registers};
-use crate::bytecode::op::{Op, xdp_md};
+use crate::bytecode::op::{Alu, Bits, Op, Opcode, Test, xdp_md};
 use crate::bytecode::usage::Interval;
 use crate::bytecode::usage::numbers::{compare, evaluate, spread};
 
@@ -136,7 +136,6 @@ impl Taint {
 
     fn loaded(op: &Op, regs: &Registers<Self>, headers: &Headers) -> Self {
         let base = regs[op.base().unwrap_or(op.src)];
-        let is_plain_load = op.class() == k::BPF_LDX && op.mode() == k::BPF_MEM;
         let field = op.offset().filter(|_| base.value == CONTEXT);
         match (base.detail, op.offset()) {
             _ if field == Some(xdp_md::DATA) => Packet(Some(Offset::default())),
@@ -153,7 +152,7 @@ impl Taint {
                 at.bytes = at.bytes.saturating_add(offset.into());
                 let bytes = headers.part(at, op.width() as u64);
                 match bytes.map_or(Self::VARYING, |bytes| Self::of_bytes(bytes, headers)) {
-                    loaded if is_plain_load => loaded,
+                    loaded if op.opcode == Opcode::Load => loaded,
                     loaded if loaded.is_invariant() => Self::SAME,
                     _ => Self::VARYING,
                 }
@@ -198,35 +197,39 @@ impl Taint {
     }
 
     fn calculated(op: &Op, own: Self, operand: Self, merged: &Merged) -> Self {
-        let (is_wide, headers) = (op.class() == k::BPF_ALU64, &merged.headers);
-        let is_move = op.operation() == k::BPF_MOV;
-        let own = if is_move { Number(0) } else { own };
-        let known = match (op.operation(), own, operand) {
+        let Opcode::Alu(alu, bits) = op.opcode else {
+            return Self::VARYING;
+        };
+        let (is_wide, headers) = (bits == Bits::B64, &merged.headers);
+        let own = if alu.is_a_move() { Number(0) } else { own };
+        let known = match (alu, own, operand) {
             _ if op.is_copy() => Some(operand),
-            (k::BPF_SUB, Packet(_), End) if merged.has_lengths => Some(Self::SAME),
-            (k::BPF_SUB, End, Packet(at)) => Some(Self::length_from(at, merged)),
-            (k::BPF_SUB, Packet(Some(a)), Packet(Some(b))) if is_wide => {
+            (Alu::Sub, Packet(_), End) if merged.has_lengths => Some(Self::SAME),
+            (Alu::Sub, End, Packet(at)) => Some(Self::length_from(at, merged)),
+            (Alu::Sub, Packet(Some(a)), Packet(Some(b))) if is_wide => {
                 Some(match a.sizes == b.sizes {
                     true => Number(a.bytes.wrapping_sub(b.bytes) as u64),
                     false => Self::SAME,
                 })
             }
-            (k::BPF_ADD, Packet(at), by) | (k::BPF_ADD, by, Packet(at)) if is_wide => {
+            (Alu::Add, Packet(at), by) | (Alu::Add, by, Packet(at)) if is_wide => {
                 Some(Self::moved(at, by, 1, headers))
             }
-            (k::BPF_SUB, Packet(at), by) if is_wide => Some(Self::moved(at, by, -1, headers)),
-            (k::BPF_END, LengthField(least), _) if evaluate(op, 1, 0) == Some(1 << 8) => {
+            (Alu::Sub, Packet(at), by) if is_wide => Some(Self::moved(at, by, -1, headers)),
+            (Alu::Swap(16), LengthField(least), _) => {
                 Some(Length(Interval::new(least.into(), u16::MAX.into()), true))
             }
             (_, Length(bounds, varies), Number(n)) => Some(Length(
                 bounds.after(op, Interval::exactly(n as i64)),
                 varies,
             )),
-            (k::BPF_MOV, _, Length(bounds, varies)) => {
+            (Alu::Mov | Alu::MovSigned(_), _, Length(bounds, varies)) => {
                 Some(Length(bounds.after(op, bounds), varies))
             }
             (_, Sized(size), Number(n)) => size.after(op, headers, |value| evaluate(op, value, n)),
-            (k::BPF_MOV, _, Sized(size)) => size.after(op, headers, |value| evaluate(op, 0, value)),
+            (Alu::Mov | Alu::MovSigned(_), _, Sized(size)) => {
+                size.after(op, headers, |value| evaluate(op, 0, value))
+            }
             (_, Number(a), Number(b)) => evaluate(op, a, b).map(Number),
             _ => own.choices().zip(operand.choices()).and_then(|(a, b)| {
                 let results = a
@@ -256,8 +259,8 @@ impl Size {
         apply: impl Fn(u64) -> Option<u64>,
     ) -> Option<Taint> {
         let is_bitwise = matches!(
-            op.operation(),
-            k::BPF_AND | k::BPF_LSH | k::BPF_RSH | k::BPF_MOV
+            op.alu(),
+            Some(Alu::And | Alu::Lsh | Alu::Rsh | Alu::Mov | Alu::MovSigned(_))
         );
         let bits = |bits: u32| match is_bitwise {
             true => u32::try_from(apply(bits.into())?).ok(),
@@ -282,9 +285,9 @@ impl Size {
 /// Whether a jump is taken with `number` on one side and anything within `bounds` on the other.
 fn compare_with_all(jump: &Op, bounds: Interval, number: u64, is_left: bool) -> Option<bool> {
     let number = Interval::exactly(number as i64);
-    let is_decided_by_ends = match jump.operation() {
-        k::BPF_JSET => false,
-        k::BPF_JEQ | k::BPF_JNE => !bounds.overlaps(number),
+    let is_decided_by_ends = match jump.opcode {
+        Opcode::Branch(Test::Set, _) => false,
+        Opcode::Branch(Test::Eq | Test::Ne, _) => !bounds.overlaps(number),
         _ => true,
     };
     let [at_min, at_max] = [bounds.min, bounds.max].map(|end| match is_left {
@@ -319,16 +322,19 @@ impl Domain for Taint {
     }
 
     fn result(op: &Op, regs: &Registers<Self>, merged: &Merged) -> Self {
-        if op.base().is_some() {
-            Self::loaded(op, regs, &merged.headers)
-        } else if op.is_arithmetic() {
-            let own = regs[op.dst].detail;
-            Self::calculated(op, own, Self::operand(op, regs), merged)
-        } else if op.helper() == Some(k::BPF_FUNC_xdp_get_buff_len) {
-            Self::length_from(Some(Offset::default()), merged)
-        } else {
-            op.wide_constant()
-                .map_or(Self::SAME, |value| Number(value as u64))
+        use Opcode::*;
+        match op.opcode {
+            Load | LoadSigned | Atomic(_) => Self::loaded(op, regs, &merged.headers),
+            Alu(..) => Self::calculated(op, regs[op.dst].detail, Self::operand(op, regs), merged),
+            Call if op.helper() == Some(k::BPF_FUNC_xdp_get_buff_len) => {
+                Self::length_from(Some(Offset::default()), merged)
+            }
+            Call => Self::SAME,
+            LoadWide => op
+                .wide_constant()
+                .map_or(Self::SAME, |value| Number(value as u64)),
+            LoadLegacy { .. } => Self::VARYING,
+            Store | StoreImmediate | Jump | LongJump | Branch(..) | MayGoto | Exit => Unset,
         }
     }
 
@@ -356,9 +362,10 @@ impl Domain for Taint {
                 End => Some(end),
                 _ => None,
             });
-            compare(jump, a?, b?).filter(|_| jump.class() == k::BPF_JMP)
+            compare(jump, a?, b?)
         };
-        let is_an_order = ![k::BPF_JSET, 0].contains(&jump.operation());
+        let is_an_order =
+            matches!(jump.opcode, Opcode::Branch(test, Bits::B64) if test != Test::Set);
         let are_comparable =
             !matches!(sides, [Packet(Some(a)), Packet(Some(b))] if a.sizes != b.sizes);
         with_end_at(shortest).filter(|&taken| {
@@ -367,9 +374,7 @@ impl Domain for Taint {
     }
 
     fn narrow(jump: &Op, is_taken: bool, regs: &mut Registers<Self>) {
-        if jump.is_conditional_jump()
-            && let [OneOf(choices), Number(n)] = [regs[jump.dst].detail, Self::operand(jump, regs)]
-        {
+        if let [OneOf(choices), Number(n)] = [regs[jump.dst].detail, Self::operand(jump, regs)] {
             let fitting = choices
                 .into_iter()
                 .filter(|&a| compare(jump, a, n) != Some(!is_taken));
@@ -392,19 +397,7 @@ impl Domain for Taint {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const OPERATIONS: [u32; 10] = [
-        k::BPF_MOV,
-        k::BPF_ADD,
-        k::BPF_SUB,
-        k::BPF_MUL,
-        k::BPF_AND,
-        k::BPF_OR,
-        k::BPF_XOR,
-        k::BPF_LSH,
-        k::BPF_RSH,
-        k::BPF_END,
-    ];
+    use crate::bytecode::tests::instructions;
 
     /// What is known of a register, and its value in each of two segments.
     fn register(rng: &mut fastrand::Rng) -> (Taint, [u64; 2]) {
@@ -425,13 +418,10 @@ mod tests {
             headers: Headers::default(),
             has_lengths: false,
         };
+        let mut all = instructions::all();
+        all.retain(|op| evaluate(op, 0, 0).is_some());
         for _ in 0..50_000 {
-            let class = [k::BPF_ALU, k::BPF_ALU64][rng.usize(..2)];
-            let op = Op {
-                code: (class | k::BPF_X | OPERATIONS[rng.usize(..OPERATIONS.len())]) as u8,
-                imm: 16 << rng.u8(..3),
-                ..Op::default()
-            };
+            let op = all[rng.usize(..all.len())];
             let [(own, a), (operand, b)] = [(); 2].map(|()| register(&mut rng));
             let [first, second] = [0, 1].map(|at| evaluate(&op, a[at], b[at]).unwrap());
             let known = Taint::calculated(&op, own, operand, &merged);

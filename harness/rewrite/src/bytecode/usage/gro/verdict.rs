@@ -11,7 +11,7 @@ use super::dependence::{Dependence, Differing, Maps, Place};
 use crate::bytecode::dataflow::{Dataflow, InsnVisit, RegValue, walk_assuming};
 use crate::bytecode::graph::{Graph, callees};
 use crate::bytecode::liveness::Liveness;
-use crate::bytecode::op::{FP, Op, R1, R2, Reg};
+use crate::bytecode::op::{FP, Op, Opcode, R1, R2, Reg};
 use crate::bytecode::usage::Interval;
 use crate::bytecode::{Bytecode, ObjectSymbols, Position, Refusal, effects, helpers};
 
@@ -100,7 +100,7 @@ impl Proof<'_> {
         let (op, at) = (visit.op, visit.position());
         let differing = |reg: Reg| visit.regs[reg].detail.differing.map(|of| of.cause);
         let controlled_by = facts.controlled.get(&at).copied();
-        if op.is_conditional_jump() {
+        if op.is_comparison() {
             let differs =
                 self.length_uses.contains(&at) || op.operands().any(|r| differing(r).is_some());
             facts
@@ -222,7 +222,7 @@ impl Proof<'_> {
         let Some(place) = Self::in_maps(visit, pointer, bytes) else {
             return;
         };
-        let is_plain = visit.op.base().is_some() && visit.op.mode() == k::BPF_MEM;
+        let is_plain = visit.op.opcode == Opcode::Load;
         let is_exact = is_plain
             && place.bytes.max.checked_sub(place.bytes.min)
                 == Some(i64::from(visit.op.width()) - 1);
@@ -272,7 +272,9 @@ impl Proof<'_> {
             for &StackBytes(frame, bytes) in &facts.stack_writes[&store].clone() {
                 let overwrites = |at: Position| {
                     let op = self.code.op(at);
-                    let is_plain = op.dst == FP && op.offset().is_some() && op.atomic().is_none();
+                    let is_plain = op.dst == FP
+                        && op.offset().is_some()
+                        && matches!(op.opcode, Opcode::Store | Opcode::StoreImmediate);
                     let covers = |to: &StackBytes| to.0 == frame && bytes.is_within(to.1);
                     is_plain && facts.stack_writes[&at].iter().all(covers)
                 };
@@ -330,7 +332,7 @@ impl Proof<'_> {
     fn value_after(&self, at: Position, reg: Reg) -> RegValue {
         let (op, regs) = (self.code.op(at), self.flow.regs(at.0, at.1));
         match op.destination() {
-            Some(set) if set == reg && op.is_arithmetic() => {
+            Some(set) if set == reg && op.alu().is_some() => {
                 RegValue::arithmetic(op, regs[op.dst], regs[op.src])
             }
             Some(set) if set == reg => RegValue::Other,
