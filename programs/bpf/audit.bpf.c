@@ -4,7 +4,7 @@
  * dropped any afterwards. Nothing is timed while this is attached.
  *
  * The four *_before and *_after functions are spliced around the program under
- * test. They share its stack, of which they may use only the top 64 bytes.
+ * test.
  */
 #include "common.h"
 #include "kernel.h"

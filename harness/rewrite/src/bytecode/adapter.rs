@@ -6,11 +6,11 @@
 
 use libbpf_sys as k;
 
-use super::body::{Body, Needs, first_spare_slot};
-use super::op::{self, FP, Op, R0, R1, R2, R3, R6, Reg, only_if, sk_buff, tc, xdp};
+use super::body::{Body, EntryFrame, Needs};
+use super::op::{self, Op, R0, R1, R2, R3, R6, Reg, only_if, sk_buff, tc, xdp};
 use super::pull::Segments;
 use super::usage::{PacketUsage, WHOLE_PACKET};
-use super::{Bytecode, Function, Shims};
+use super::{Bytecode, Shims};
 use hookbench_record::model::{Act, Family, HookDifference};
 
 /// Identifies the high half of a result as an export's. The verdict goes in its low byte.
@@ -58,7 +58,6 @@ pub fn adapt(
         // A stage from another object may return anything.
         may_bounce: usage.may(Act::Bounces) || has_stages,
     };
-    // These run while a stack slot holds the context.
     let shims_after = [
         (steps.checks_target, "hold_to_mtu"),
         (steps.reclassifies, "reclassify"),
@@ -66,20 +65,24 @@ pub fn adapt(
         (steps.checks_target, "keep_link_header"),
     ];
     let used_after = shims_after.into_iter().filter(|(is_used, _)| *is_used);
-    let stack_after = used_after.map(|(_, name)| stack_bytes(&shims[name])).max();
+    let used_after = Vec::from_iter(used_after.map(|(_, name)| &shims[name]));
     let needs = Needs {
-        context: stack_after.is_some() || steps.may_bounce,
-        stack_bytes: stack_after.unwrap_or(0),
-        survives_tail_calls_at: has_stages.then_some(Family::Tc),
+        context: !used_after.is_empty() || steps.may_bounce,
+        after: &used_after,
+        survives_returns_at: has_stages.then_some(Family::Tc),
+        function: has_stages,
     };
     let mark = RunMark::of(code);
     let body = Body::take(code, 0, needs);
-    let on_context = |name: &str| shims[name].inlined_on_context();
+    let mut on_context = |is_used: bool, name: &str| match is_used {
+        true => body.frame.before(code, &shims[name]),
+        false => Vec::new(),
+    };
 
     let mut start = Vec::new();
-    if has_stages {
+    if let Some(function) = body.function.filter(|_| has_stages) {
         // When it is tail-called, the entry skips all of this: the outer run does it.
-        let only_body = vec![op::call_function(code.functions.len() - 1), op::exit()];
+        let only_body = vec![op::call_function(function), op::exit()];
         start.push(mark.when_set(only_body));
     }
     if sees_tags {
@@ -89,7 +92,10 @@ pub fn adapt(
             "show_tag"
         };
         let drop_if_null = op::guarded(vec![op::jump_unless_null(R1, 0)], abort());
-        start.push(when_tagged(op::concat([on_context(restore), drop_if_null])));
+        start.push(when_tagged(op::concat([
+            on_context(true, restore),
+            drop_if_null,
+        ])));
     }
     start.push(first_pull);
     if has_stages && usage.may(Act::Writes) {
@@ -102,10 +108,10 @@ pub fn adapt(
     let keeps_state = redirects || usage.meets(HookDifference::RemovedBytes);
     let before = op::concat([
         only_if(has_stages, mark.set()),
-        only_if(keeps_state, on_context("begin_run")),
-        only_if(steps.reclassifies, on_context("note_addressing")),
+        on_context(keeps_state, "begin_run"),
+        on_context(steps.reclassifies, "note_addressing"),
     ]);
-    let after = after(&steps, shims, body.context_slot);
+    let after = after(&steps, shims, code, body.frame);
 
     let margins = AddedOps {
         pull: start.len(),
@@ -115,11 +121,6 @@ pub fn adapt(
     };
     code.functions[0].ops = op::concat([start, before, body.ops, after]);
     margins
-}
-
-fn stack_bytes(shim: &Function) -> i16 {
-    let functions = vec![shim.clone()];
-    first_spare_slot(&Bytecode { functions }).map_or(op::STACK_BYTES, |slot| -slot - 8)
 }
 
 /// Marks an skb while its run lasts, so that the entry can tell whether it has been tail-called. What
@@ -166,19 +167,16 @@ fn when_tagged(body: Vec<Op>) -> Vec<Op> {
 }
 
 /// Takes the program's result in r0, and exits.
-fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
-    let context = |reg| op::load(k::BPF_DW, reg, FP, context_slot);
-    let on_verdict = |name: &str| {
+fn after(steps: &Steps, shims: &Shims, code: &mut Bytecode, frame: EntryFrame) -> Vec<Op> {
+    let context = |reg| frame.context(reg);
+    let mut on_verdict = |name: &str| {
         let arguments = vec![context(R1), op::mov(R2, R6)];
-        op::concat([arguments, shims[name].inlined(), vec![op::mov(R6, R0)]])
+        op::concat([
+            arguments,
+            frame.after(code, &shims[name]),
+            vec![op::mov(R6, R0)],
+        ])
     };
-    let on_redirect = |name| op::when(R6, xdp::REDIRECT, on_verdict(name));
-    let bounce = vec![
-        context(R1),
-        op::load(k::BPF_W, R1, R1, sk_buff::IFINDEX),
-        op::set(R2, 0),
-        op::call_helper(k::BPF_FUNC_redirect),
-    ];
     let mut slow_path = vec![
         op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2),
         op::set(R6, xdp::ABORTED),
@@ -193,23 +191,39 @@ fn after(steps: &Steps, shims: &Shims, context_slot: i16) -> Vec<Op> {
         ];
         slow_path = op::guarded(test, op::concat([slow_path, on_verdict("hide_tag")]));
     }
-    // A stage may be another export, whose verdict is in the high half.
-    let skip_if_marked = vec![op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2)];
-    op::concat([
-        only_if(steps.has_stages, marked_verdict(R6)),
-        only_if(steps.has_stages, skip_if_marked),
-        vec![op::mov32(R6, R0)],
-        only_if(
-            steps.has_stages,
-            [vec![context(R1)], RunMark::clear()].concat(),
-        ),
-        only_if(steps.checks_target, on_redirect("hold_to_mtu")),
-        only_if(steps.reclassifies, on_verdict("reclassify")),
-        only_if(steps.may_bounce, op::when(R6, xdp::TX, bounce)),
-        slow_path,
-        only_if(steps.checks_target, on_redirect("keep_link_header")),
-        exit_with_verdict(),
-    ])
+    let mut ops = Vec::new();
+    if steps.has_stages {
+        // A stage may be another export, whose verdict is in the high half.
+        ops.extend([
+            marked_verdict(R6),
+            vec![op::jump_if(k::BPF_JLE, R6, xdp::REDIRECT, 2)],
+        ]);
+    }
+    ops.push(vec![op::mov32(R6, R0)]);
+    if steps.has_stages {
+        ops.extend([vec![context(R1)], RunMark::clear()]);
+    }
+    if steps.checks_target {
+        ops.push(op::when(R6, xdp::REDIRECT, on_verdict("hold_to_mtu")));
+    }
+    if steps.reclassifies {
+        ops.push(on_verdict("reclassify"));
+    }
+    if steps.may_bounce {
+        let bounce = vec![
+            context(R1),
+            op::load(k::BPF_W, R1, R1, sk_buff::IFINDEX),
+            op::set(R2, 0),
+            op::call_helper(k::BPF_FUNC_redirect),
+        ];
+        ops.push(op::when(R6, xdp::TX, bounce));
+    }
+    ops.push(slow_path);
+    if steps.checks_target {
+        ops.push(op::when(R6, xdp::REDIRECT, on_verdict("keep_link_header")));
+    }
+    ops.push(exit_with_verdict());
+    op::concat(ops)
 }
 
 /// Makes this many bytes linear, or all of a shorter packet. Like generic XDP, it drops the packet

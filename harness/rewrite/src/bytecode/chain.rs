@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use super::adapter::{self, AddedOps};
+use super::call_stack::CallStack;
 use super::op::Op;
-use super::pull::{self, Driver, EarlyPull, Patches, Plan, Segments};
+use super::pull::{Driver, EarlyPull, Patches, Plan, Segments};
 use super::to_tc::{self, ChainOptions};
 use super::usage::{PacketUsage, WHOLE_PACKET};
 use super::{Bytecode, ObjectSymbols, Refusal, Shims};
@@ -145,7 +146,7 @@ impl Chain<'_> {
     fn require_within_limits(&self, programs: &[Bytecode]) -> Result<(), Refusal> {
         let (times, plus) = MAX_GROWTH;
         for (old, new) in self.programs.iter().zip(programs) {
-            pull::require_room(new)?;
+            CallStack::of(new)?.require_within_limits(new)?;
             if new.size() > (times * old.size() as f64) as usize + plus {
                 let reason = "it has very many bounds checks for its size; merge them, or inline its small functions";
                 return Err(Refusal::new(reason));

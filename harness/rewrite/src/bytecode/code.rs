@@ -81,11 +81,6 @@ impl Function {
         body.iter().map(|op| inlined(op).unwrap_or(*op)).collect()
     }
 
-    /// Inlines a function that takes and returns the context, and puts that back in r1.
-    pub(super) fn inlined_on_context(&self) -> Vec<Op> {
-        op::concat([self.detached().inlined(), vec![op::mov(op::R1, op::R0)]])
-    }
-
     /// A copy without BTF references, for use in another object.
     pub(crate) fn detached(&self) -> Self {
         Self::new(self.ops.iter().map(|op| op.with_line(None)).collect())

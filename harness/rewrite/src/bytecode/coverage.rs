@@ -7,8 +7,8 @@ use libbpf_sys as k;
 use super::adapter::AddedOps;
 use super::code::Edit;
 use super::dataflow::Dataflow;
-use super::op::{self, R8, R9};
-use super::scratch::{borrowing, init_callee_saved};
+use super::op;
+use super::scratch::Scratch;
 use super::{Bytecode, Refusal};
 
 /// The basic blocks of each function, without the adapter's code around the entry.
@@ -32,22 +32,28 @@ pub fn instrument(
     first: usize,
 ) -> Result<Bytecode, Refusal> {
     let flow = Dataflow::of(code)?;
-    let (leaders, mut counter) = (leaders(code, margins), first);
-    let mut out = code.edit(|function, at, _| {
-        if !leaders[function].contains(&at) {
+    let (mut scratch, mut counter) = (Scratch::new(code, &flow), first);
+    let all = leaders(code, margins).into_iter().enumerate();
+    let places = Vec::from_iter(all.map(|(function, of)| scratch.places_in_blocks(function, &of)));
+    let out = code.edit(|function, at, _| {
+        if places[function].binary_search(&at).is_err() {
             return Ok(Edit::Keep);
         }
-        let full = || Refusal::new("its stack has no room for the block counters");
-        let slots = flow.spare_slots(function).ok_or_else(full)?;
-        let count = vec![
-            op::map_value_pointer(R9, fd, counter * 4),
-            op::load(k::BPF_W, R8, R9, 0),
-            op::alu_imm(k::BPF_ADD, R8, 1),
-            op::store(k::BPF_W, R9, 0, R8),
-        ];
+        let count = scratch.with_two(
+            (function, at),
+            &[],
+            "counting its blocks",
+            |[pointer, number]| {
+                vec![
+                    op::map_value_pointer(pointer, fd, counter * 4),
+                    op::load(k::BPF_W, number, pointer, 0),
+                    op::alu_imm(k::BPF_ADD, number, 1),
+                    op::store(k::BPF_W, pointer, 0, number),
+                ]
+            },
+        )?;
         counter += 1;
-        Ok(Edit::Around(borrowing([R8, R9], slots, count), Vec::new()))
+        Ok(Edit::Around(count, Vec::new()))
     })?;
-    out.functions.iter_mut().for_each(init_callee_saved);
-    Ok(out)
+    Ok(scratch.finish(out))
 }

@@ -4,15 +4,10 @@
 use libbpf_sys as k;
 
 use super::adapter::AddedOps;
-use super::body::{Body, Needs};
-use super::op::{self, FP, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
+use super::body::{Body, EntryFrame, Needs};
+use super::op::{self, Op, R0, R1, R2, R3, R6, sk_buff, tc, xdp, xdp_md};
 use super::{Bytecode, Function, LineInfo, adapter};
 use hookbench_record::model::Family;
-
-/// The most stack that a prologue or an epilogue may use.
-const WRAPPING_STACK_BYTES: i16 = 64;
-/// The same with the slot that keeps the context.
-pub(super) const WRAPPED_STACK_BYTES: i16 = WRAPPING_STACK_BYTES + 8;
 
 /// Two functions to splice around a program, compiled for the hook at hand. The prologue takes and
 /// returns the context. The epilogue takes the return code and the verdict, and returns the first.
@@ -60,33 +55,44 @@ pub struct EntryWrapper<'a> {
 impl EntryWrapper<'_> {
     pub fn around(&self, mut code: Bytecode) -> Bytecode {
         let Instrumentation { audit, timing, .. } = &self.variant;
-        let (counting, has_epilogue) = (self.counting(), self.has_epilogue());
-        if counting.is_empty() && !has_epilogue {
+        let has_epilogue = self.has_epilogue();
+        if self.variant.count_in.is_none() && self.variant.counter.is_none() && !has_epilogue {
             return code;
         }
+        let last = timing.as_ref().or(audit.as_ref()).map(|of| of.epilogue);
+        let is_an_export = self.returns == Returns::MarkedCodes;
         let needs = Needs {
-            context: audit.is_some() || self.margins.pulls_late,
-            stack_bytes: WRAPPING_STACK_BYTES,
-            survives_tail_calls_at: (self.returns != Returns::MarkedCodes).then_some(self.runs_at),
+            context: audit.is_some() || timing.is_some() && self.margins.pulls_late,
+            after: last.as_slice(),
+            survives_returns_at: (has_epilogue && !is_an_export).then_some(self.runs_at),
+            function: false,
         };
-        let body = Body::take(&mut code, self.margins.pull, needs);
+        let Body { ops, frame, .. } = Body::take(&mut code, self.margins.pull, needs);
         let pull = std::mem::take(&mut code.functions[0].ops);
-        let mut snippets = vec![counting, pull];
+        let mut snippets = vec![self.counting(&mut code, frame), pull];
         let wrappings = audit.iter().chain(timing);
-        snippets.extend(wrappings.map(|wrapping| wrapping.prologue.inlined_on_context()));
-        snippets.push(body.ops);
-        snippets.extend(has_epilogue.then(|| self.epilogue(body.context_slot)));
+        snippets.extend(wrappings.map(|wrapping| frame.before(&mut code, wrapping.prologue)));
+        snippets.push(ops);
+        snippets.extend(has_epilogue.then(|| self.epilogue(frame)));
+        snippets.extend(last.map(|epilogue| frame.after(&mut code, epilogue)));
         snippets.push(vec![op::exit()]);
         code.functions[0].ops = op::concat(snippets);
         code
     }
 
     /// Leaves the context in r1, as the prologues do.
-    fn counting(&self) -> Vec<Op> {
+    fn counting(&self, code: &mut Bytecode, frame: EntryFrame) -> Vec<Op> {
+        let first_added = code.functions.len();
         let into_map = self.variant.count_in.map(|fd| self.count(fd));
-        let by_counter = self.variant.counter.map(Function::inlined_on_context);
+        let by_counter = self
+            .variant
+            .counter
+            .map(|counter| frame.before(code, counter));
         let mut ops = op::concat(into_map.into_iter().chain(by_counter));
-        for op in &mut ops {
+        let called = code.functions[first_added..]
+            .iter_mut()
+            .flat_map(|added| &mut added.ops);
+        for op in ops.iter_mut().chain(called) {
             op.line = Some(LineInfo::OF_COUNTER);
         }
         ops
@@ -134,8 +140,9 @@ impl EntryWrapper<'_> {
             || self.variant.audit.is_some()
     }
 
-    /// Leaves the hook's return code in r0. Meanwhile r6 holds the verdict as an `xdp_action`.
-    fn epilogue(&self, context_slot: i16) -> Vec<Op> {
+    /// Leaves the hook's return code in r0, and the arguments of a [`Wrapping`]'s epilogue. Meanwhile r6
+    /// holds the verdict as an `xdp_action`.
+    fn epilogue(&self, frame: EntryFrame) -> Vec<Op> {
         let known_codes = if self.variant.is_at_tcx { 2 } else { 4 };
         let mut snippets = vec![match self.returns {
             Returns::Codes(Family::Xdp) => vec![op::mov32(R6, R0)],
@@ -160,13 +167,13 @@ impl EntryWrapper<'_> {
             snippets.push(op::when(R6, xdp::PASS, to_socket));
         }
         let Instrumentation { audit, timing, .. } = &self.variant;
-        if let Some(wrapping) = timing.as_ref().or(audit.as_ref()) {
+        if timing.is_some() || audit.is_some() {
             let mut arguments = vec![op::mov(R1, R0), op::mov(R2, R6)];
             arguments.push(match timing.is_none() || self.margins.pulls_late {
-                true => op::load(k::BPF_DW, R3, FP, context_slot),
+                true => frame.context(R3),
                 false => op::set(R3, 0),
             });
-            snippets.extend([arguments, wrapping.epilogue.detached().inlined()]);
+            snippets.push(arguments);
         }
         op::concat(snippets)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::op::{BranchTarget, R0, R1, R5, R6, R9, Reg};
+use super::op::{BranchTarget, Op, Opcode, R0, R1, R5, R6, R9, Reg};
 use super::{Bytecode, ObjectSymbols, Position};
 
 /// A bit for each register.
@@ -19,17 +19,30 @@ fn set_of(regs: impl IntoIterator<Item = Reg>) -> RegSet {
 
 impl Liveness {
     pub fn of(code: &Bytecode, symbols: &ObjectSymbols) -> Self {
+        Self::given(code, |call, live| match call.callee() {
+            Some(callee) => live.0[callee][0] & ARGUMENTS,
+            None => set_of(symbols.arguments(call)),
+        })
+    }
+
+    /// For linked code, where any subprogram may be global. The verifier then checks even those of
+    /// its arguments that it doesn't read.
+    pub fn with_all_arguments(code: &Bytecode) -> Self {
+        let unknown = ObjectSymbols::default();
+        Self::given(code, |call, _| set_of(unknown.arguments(call)))
+    }
+
+    fn given(code: &Bytecode, read_by: impl Fn(&Op, &Self) -> RegSet) -> Self {
         let none = code.functions.iter().map(|of| vec![0; of.ops.len()]);
         let (mut live, mut has_changed) = (Self(none.collect()), true);
         while std::mem::take(&mut has_changed) {
             for (index, function) in code.functions.iter().enumerate().rev() {
                 for (at, op) in function.ops.iter().enumerate().rev() {
                     let after = function.successors(at).map(|to| live.0[index][to]);
-                    let read = match op.callee() {
-                        Some(callee) => live.0[callee][0] & ARGUMENTS,
-                        None if op.is_call() => set_of(symbols.arguments(op)),
-                        None if op.is_exit() => set_of([R0]),
-                        None => set_of(op.operands()),
+                    let read = match op.opcode {
+                        Opcode::Call => read_by(op, &live),
+                        Opcode::Exit => set_of([R0]),
+                        _ => set_of(op.operands()),
                     };
                     let clobbered = if op.clobbers_arguments() {
                         ARGUMENTS

@@ -10,6 +10,7 @@
 
 pub mod adapter;
 mod body;
+mod call_stack;
 pub mod calls;
 pub mod chain;
 mod code;

@@ -6,9 +6,9 @@ use libbpf_sys as k;
 
 use super::code::Edit;
 use super::dataflow::{Dataflow, RegValue, context_field, require_unextended};
-use super::op::{self, Op, Opcode, R0, R1, sk_buff, tc, xdp, xdp_md};
-use super::scratch::{borrowing, free_registers, init_callee_saved};
-use super::{Bytecode, ObjectSymbols, Refusal};
+use super::op::{self, Op, Opcode, R0, R1, Reg, sk_buff, tc, xdp, xdp_md};
+use super::scratch::Scratch;
+use super::{Bytecode, ObjectSymbols, Position, Refusal};
 
 /// The field of `struct __sk_buff` in each 32-bit word, for refusals.
 const FIELDS: &str = "len pkt_type mark queue_mapping protocol vlan_present vlan_tci vlan_proto \
@@ -66,15 +66,12 @@ pub struct Translation {
 pub fn translate(code: &Bytecode, symbols: &ObjectSymbols) -> Result<Translation, Refusal> {
     let flow = Dataflow::of(code)?;
     let mut caveats = BTreeSet::new();
-    let mut spilling = BTreeSet::new();
-    let mut code = code.edit(|function, at, op| {
+    let mut scratch = Scratch::new(code, &flow);
+    let edited = code.edit(|function, at, op| {
         let regs = flow.regs(function, at);
         if let Some(offset) = context_field(regs, op)? {
-            let spill = || {
-                spilling.insert(function);
-                flow.spare_slots(function)
-            };
-            return field(op, offset, spill, &mut caveats).map(Edit::Replace);
+            return field(op, (function, at), offset, &mut scratch, &mut caveats)
+                .map(Edit::Replace);
         }
         if let Opcode::LoadLegacy { .. } = op.opcode {
             return Err(absent(op, "the LD_ABS and LD_IND instructions"));
@@ -84,17 +81,15 @@ pub fn translate(code: &Bytecode, symbols: &ObjectSymbols) -> Result<Translation
             _ => helper(op, regs, &mut caveats),
         }
     })?;
-    for function in spilling {
-        init_callee_saved(&mut code.functions[function]);
-    }
+    let code = scratch.finish(edited);
     Ok(Translation { code, caveats })
 }
 
-/// Calls `spill` for two stack slots if the field has to be computed.
 fn field(
     op: &Op,
+    position: Position,
     offset: i16,
-    spill: impl FnOnce() -> Option<[i16; 2]>,
+    scratch: &mut Scratch,
     caveats: &mut BTreeSet<&str>,
 ) -> Result<Vec<Op>, Refusal> {
     let name = FIELDS.split(' ').nth(offset as usize / 4).unwrap_or("?");
@@ -102,9 +97,8 @@ fn field(
         return Err(absent(op, &format!("writing skb->{name}")));
     }
     let read = |dst, off| op::load(k::BPF_W, dst, op.src, off);
-    let [a, b] = free_registers(&[op.dst, op.src]);
     let pointer = |field| require_unextended(op).map(|()| vec![read(op.dst, field)]);
-    let mut body = match (offset, op.width()) {
+    let is_length = match (offset, op.width()) {
         (sk_buff::DATA, 4) => return pointer(xdp_md::DATA),
         (sk_buff::DATA_END, 4) => return pointer(xdp_md::DATA_END),
         (sk_buff::DATA_META, 4) => return pointer(xdp_md::DATA_META),
@@ -112,33 +106,36 @@ fn field(
             let off = xdp_md::INGRESS_IFINDEX;
             return Ok(vec![Op { off, ..*op }]);
         }
-        (sk_buff::LEN, width @ (2 | 4)) => vec![
+        (sk_buff::LEN, 2 | 4) => true,
+        (sk_buff::PROTOCOL, 2 | 4) => false,
+        _ => return Err(absent(op, &format!("skb->{name}"))),
+    };
+    caveats.extend((!is_length).then_some(PROTOCOL));
+    let compute = |[a, b]: [Reg; 2]| match is_length {
+        true => vec![
             read(a, xdp_md::DATA),
             read(op.dst, xdp_md::DATA_END),
             op::alu(k::BPF_SUB, op.dst, a),
-            match width {
+            match op.width() {
                 2 => op::alu_imm(k::BPF_AND, op.dst, 0xffff),
                 _ => op::mov32(op.dst, op.dst),
             },
         ],
-        (sk_buff::PROTOCOL, 2 | 4) => {
-            caveats.insert(PROTOCOL);
-            vec![
-                read(a, xdp_md::DATA),
-                read(b, xdp_md::DATA_END),
-                op::alu_imm(k::BPF_ADD, a, 14),
-                op::set(op.dst, 0),
-                op::jump_if_reg(k::BPF_JGT, a, b, 6),
-                op::load(k::BPF_H, op.dst, a, -2),
-            ]
-        }
-        _ => return Err(absent(op, &format!("skb->{name}"))),
+        false => vec![
+            read(a, xdp_md::DATA),
+            read(b, xdp_md::DATA_END),
+            op::alu_imm(k::BPF_ADD, a, 14),
+            op::set(op.dst, 0),
+            op::jump_if_reg(k::BPF_JGT, a, b, 6),
+            op::load(k::BPF_H, op.dst, a, -2),
+        ],
     };
+    let purpose = format!("working out skb->{name}");
+    let mut ops = scratch.with_two(position, &[op.dst, op.src], &purpose, compute)?;
     if op.opcode == Opcode::LoadSigned {
-        body.push(op::sign_extend(op.dst, 8 * op.width()));
+        ops.push(op::sign_extend(op.dst, 8 * op.width()));
     }
-    let full = || op.refuse(format!("the stack has no room to work out skb->{name}"));
-    Ok(borrowing([a, b], spill().ok_or_else(full)?, body))
+    Ok(ops)
 }
 
 fn helper(op: &Op, regs: &[RegValue; 11], caveats: &mut BTreeSet<&str>) -> Result<Edit, Refusal> {

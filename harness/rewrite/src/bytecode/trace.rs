@@ -9,8 +9,8 @@ use super::code::Edit;
 use super::dataflow::{Dataflow, RegValue};
 pub use super::helpers::helper_name;
 use super::op::{self, Bits, Op, Opcode, R0, R2, R3, R4, R5, Reg};
-use super::scratch::{borrowing, free_registers, init_callee_saved};
-use super::{Bytecode, Function, LineInfo, Refusal};
+use super::scratch::Scratch;
+use super::{Bytecode, Function, LineInfo, Position, Refusal};
 
 /// The log is an array of these in one map value. The first holds a count, and the rest are a ring.
 #[repr(C)]
@@ -69,38 +69,35 @@ pub struct Tracer {
 impl Tracer {
     pub fn instrument(&mut self, code: &Bytecode) -> Result<Bytecode, Refusal> {
         let flow = Dataflow::of(code)?;
-        let mut blocks = Vec::from_iter(code.functions.iter().map(blocks_of));
-        let mut out = code.edit(|function, at, op| {
-            let full = || Refusal::new("its stack has no room for the tracing");
-            let slots = flow.spare_slots(function).ok_or_else(full)?;
-            let (mut before, mut after) = (Vec::new(), Vec::new());
+        let mut scratch = Scratch::new(code, &flow);
+        let functions = code.functions.iter().enumerate();
+        let mut blocks =
+            Vec::from_iter(functions.map(|(index, of)| blocks_of(index, of, &scratch)));
+        let out = code.edit(|function, at, op| {
+            let (mut before, mut after, position) = (Vec::new(), Vec::new(), (function, at));
             if let Some(block) = blocks[function].remove(&at) {
-                before = self.log_borrowing(block, &[], slots);
+                before = self.log_before(position, block, &[], &mut scratch)?;
             }
             if self.detail == TraceDetail::Operands {
-                before.extend(self.log_operands(op, flow.regs(function, at), slots));
+                if let Some((site, operands)) = comparison(op) {
+                    before.extend(self.log_before(position, site, &operands, &mut scratch)?);
+                }
+                before.extend(self.log_key(op, flow.regs(function, at)));
             }
             if let Some(helper) = op.helper().filter(|&id| helper_name(id).is_some()) {
-                let line = op.line;
-                before.extend(self.log_borrowing(TraceSite::Call { helper, line }, &[R2], slots));
+                let site = TraceSite::Call {
+                    helper,
+                    line: op.line,
+                };
+                before.extend(self.log_before(position, site, &[R2], &mut scratch)?);
                 after = self.log(TraceSite::Return, [R3, R4], &[R0]);
             }
             Ok(Edit::Around(before, after))
         })?;
-        out.functions.iter_mut().for_each(init_callee_saved);
-        Ok(out)
+        Ok(scratch.finish(out))
     }
 
-    fn log_operands(&mut self, op: &Op, regs: &[RegValue; 11], slots: [i16; 2]) -> Vec<Op> {
-        if let Opcode::Branch(_, bits) = op.opcode {
-            let constant = (!op.reads_source()).then_some(op.imm);
-            let operands = &[op.dst, op.src][..2 - usize::from(constant.is_some())];
-            let site = TraceSite::Comparison {
-                constant,
-                is_32_bit: bits == Bits::B32,
-            };
-            return self.log_borrowing(site, operands, slots);
-        }
+    fn log_key(&mut self, op: &Op, regs: &[RegValue; 11]) -> Vec<Op> {
         let (Some(k::BPF_FUNC_map_lookup_elem), RegValue::Map(fd)) = (op.helper(), regs[1]) else {
             return Vec::new();
         };
@@ -114,9 +111,16 @@ impl Tracer {
         ops
     }
 
-    fn log_borrowing(&mut self, site: TraceSite, values: &[Reg], slots: [i16; 2]) -> Vec<Op> {
-        let regs = free_registers(values);
-        borrowing(regs, slots, self.log(site, regs, values))
+    fn log_before(
+        &mut self,
+        position: Position,
+        site: TraceSite,
+        values: &[Reg],
+        scratch: &mut Scratch,
+    ) -> Result<Vec<Op>, Refusal> {
+        scratch.with_two(position, values, "tracing", |regs| {
+            self.log(site, regs, values)
+        })
     }
 
     /// Leaves `pointer` one entry before the one that it wrote. It is branch-free, so it adds no
@@ -142,8 +146,20 @@ impl Tracer {
     }
 }
 
-/// The basic blocks, by the index of their first op.
-fn blocks_of(function: &Function) -> BTreeMap<usize, TraceSite> {
+/// Its site, and the registers that it compares.
+fn comparison(op: &Op) -> Option<(TraceSite, Vec<Reg>)> {
+    let Opcode::Branch(_, bits) = op.opcode else {
+        return None;
+    };
+    let site = TraceSite::Comparison {
+        constant: (!op.reads_source()).then_some(op.imm),
+        is_32_bit: bits == Bits::B32,
+    };
+    Some((site, op.operands().collect()))
+}
+
+/// The basic blocks, by the index of the op before which each is logged.
+fn blocks_of(index: usize, function: &Function, scratch: &Scratch) -> BTreeMap<usize, TraceSite> {
     let leaders = function.leaders();
     let ends = leaders.iter().skip(1).copied().chain([function.ops.len()]);
     let block = |(&start, end): (&usize, usize)| {
@@ -152,11 +168,11 @@ fn blocks_of(function: &Function) -> BTreeMap<usize, TraceSite> {
             .iter()
             .filter_map(|op| op.line)
             .filter(|line| line.number().is_some());
-        let site = TraceSite::Block {
+        TraceSite::Block {
             lines: lines.dedup().collect(),
             ends_in_branch: ops.last().is_some_and(Op::is_comparison),
-        };
-        (start, site)
+        }
     };
-    leaders.iter().zip(ends).map(block).collect()
+    let places = scratch.places_in_blocks(index, &leaders).into_iter();
+    places.zip(leaders.iter().zip(ends).map(block)).collect()
 }

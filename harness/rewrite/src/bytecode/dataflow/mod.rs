@@ -64,11 +64,10 @@ impl Dataflow {
         (self.stack_used[function] + 7) & !7
     }
 
-    /// The offsets of unused stack slots, if the function leaves room for them.
-    pub fn spare_slots<const N: usize>(&self, function: usize) -> Option<[i16; N]> {
-        let used = i16::try_from(self.stack_bytes(function)).ok()?;
-        (used <= STACK_BYTES - 8 * N as i16)
-            .then(|| std::array::from_fn(|index| -used - 8 * (index as i16 + 1)))
+    /// The offsets of the stack slots that the function doesn't use, from the top.
+    pub fn spare_slots(&self, function: usize) -> impl Iterator<Item = i16> + use<> {
+        let used = self.stack_bytes(function).min(STACK_BYTES.into()) as i16;
+        (used + 8..=STACK_BYTES).step_by(8).map(|bytes| -bytes)
     }
 }
 

@@ -11,7 +11,6 @@
 
 mod callers;
 mod driver;
-mod limits;
 mod patch;
 mod plan;
 mod provenance;
@@ -21,7 +20,6 @@ mod uses;
 mod variables;
 
 pub use driver::Driver;
-pub use limits::require_room;
 pub use patch::Patches;
 pub use plan::{Cause, EarlyPull, Plan};
 pub use segments::Segments;
