@@ -184,6 +184,12 @@ impl<'a> CaseStats<'a> {
         self.result.arms.iter().flat_map(|arm| &arm.outcomes)
     }
 
+    pub fn has_failed_audit(&self) -> bool {
+        self.arms
+            .iter()
+            .any(|arm| arm.result.observed.not_audited.is_some())
+    }
+
     /// Whether the program sent packets on and nothing counted what came out, as on an existing device.
     pub fn sends_on_unaudited(&self) -> bool {
         let came_out = |arm: &ArmStats| arm.value(Key::FAR_END_PPS) > Some(0.0);

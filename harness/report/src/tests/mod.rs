@@ -1,6 +1,7 @@
 //! Findings and reports of made-up rounds.
 
 mod advice;
+mod audits;
 mod changes;
 mod damage;
 mod formats;

@@ -274,6 +274,7 @@ fn why_withheld(reason: NoAdvice) -> &'static str {
         UnlikePackets => "the arms didn't get the same packets",
         UnlikeEvents => "the arms lost different shares of the program's events",
         NotAudited => "the packets that the program sent on weren't followed",
+        AuditFailed => "the audit failed, so nothing shows that the arms did the same work",
     }
 }
 

@@ -30,39 +30,53 @@ impl RunDriver<'_> {
     ) -> Result<()> {
         let is_baseline = |config: &&ArmConfig| config.version == Version::Baseline;
         let (older, newer): (Vec<_>, Vec<_>) = configs.iter().partition(is_baseline);
-        if self.attach_copy(env, &newer, PassKind::Coverage)? {
+        // No advice rests on the coverage, so a program with no room for its counters just has none.
+        if let Ok(true) = self.attach_copy(env, &newer, PassKind::Coverage)? {
             env.timer.sleep(schedule.pass.min(schedule.audit))?;
             let coverage: Coverage = env.ask(RunRequest::ReadCoverage)?;
             case.coverage = (coverage.reached > 0).then_some(coverage);
         }
+        let mut failure = None;
         for (configs, calls) in [(newer, &mut case.calls), (older, &mut case.baseline_calls)] {
             let mut programs = configs.iter().map(|of| self.work.selection(of.version));
             let mut exports = programs.clone().filter_map(export::by_default);
             let can_bounce = exports.any(|export| export.survey.is_written_to_bounce());
             let has_calls = programs.any(|program| program.object.has_calls_to_count());
-            if has_calls && self.attach_copy(env, &configs, PassKind::Calls)? {
-                *calls = count_calls(env, schedule, self.work.distinct_packets())?;
+            if has_calls {
+                match self.attach_copy(env, &configs, PassKind::Calls)? {
+                    Ok(true) => *calls = count_calls(env, schedule, self.work.distinct_packets())?,
+                    Ok(false) => {}
+                    Err(error) => failure = Some(format!("counting its calls: {error:#}")),
+                }
             }
             if can_bounce {
                 calls.get_or_insert_default().can_bounce = true;
             }
         }
+        // Without those counts, nothing shows that the traffic reached the program's work.
+        for (_, arm) in configs
+            .iter()
+            .zip(&mut case.arms)
+            .filter(|(of, _)| of.has_program())
+        {
+            arm.observed.not_audited = failure.clone().or(arm.observed.not_audited.take());
+        }
         Ok(())
     }
 
     /// Attaches an instrumented copy of the program, at the hook that it was written for if an arm has
-    /// that. Returns whether it could: a program with no room for the counters is still measured.
+    /// that. The inner result says whether any arm has a program, or why the copy can't be attached.
     fn attach_copy(
         &mut self,
         env: &mut JobEnv,
         configs: &[&ArmConfig],
         pass: PassKind,
-    ) -> Result<bool> {
+    ) -> Result<Result<bool>> {
         let family = Some(self.work.program.written_for);
         let original = configs.iter().find(|config| config.arm.family() == family);
         let is_attached = match original.or(configs.iter().find(|config| config.has_program())) {
-            Some(config) => self.attach(env, config.attachment(pass)?).is_ok(),
-            None => false,
+            Some(config) => self.attach(env, config.attachment(pass)?).map(|_| true),
+            None => Ok(false),
         };
         env.timer.check_for_signal()?;
         Ok(is_attached)

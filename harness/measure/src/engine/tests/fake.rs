@@ -64,6 +64,7 @@ pub struct Script {
     pub stall: Option<(Arm, Stall)>,
     pub refused: Vec<Arm>,
     pub refused_version: Option<(Hook, Version)>,
+    pub refused_pass: Option<PassKind>,
     pub interrupt_after: Option<Duration>,
     /// Attaching here or leaving takes the link down for [`OUTAGE`].
     pub resetting: Option<Point>,
@@ -84,6 +85,7 @@ impl Default for Script {
             stall: None,
             refused: Vec::new(),
             refused_version: None,
+            refused_pass: None,
             interrupt_after: None,
             resetting: None,
             queues: 1,
@@ -300,7 +302,8 @@ has_steal_clock: true,
                 self.accept(&attachment.hook.into())?;
                 let at = (attachment.hook, attachment.version);
                 ensure!(
-                    self.script.refused_version != Some(at),
+                    self.script.refused_version != Some(at)
+                        && self.script.refused_pass != Some(attachment.pass),
                     "the verifier rejects it"
                 );
                 self.is_marked = attachment.pass == PassKind::Marked;

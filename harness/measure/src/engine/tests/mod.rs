@@ -1,5 +1,6 @@
 //! The engine against a fake host, for `run` and `tx` alike.
 
+mod audits;
 mod fake;
 mod gate;
 mod quiet;
