@@ -41,7 +41,7 @@ pub struct Executor<'a> {
     pub check: &'a CheckOptions,
     /// How much to trace of each program.
     details: [Option<TraceDetail>; 3],
-    /// Why the original doesn't load with any tracing.
+    /// Why either form has less tracing than was asked for.
     pub trace_error: Option<String>,
     time: u64,
     cpu: usize,
@@ -105,7 +105,8 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// Tracing can take a program past the verifier's stack or complexity limit. It then gets less.
+    /// Tracing can take a program past the verifier's stack or complexity limit. It then gets less,
+    /// which may still show a difference, but can't show that there is none.
     fn load_one(&mut self, form: usize) -> Result<ProgramUnderTest> {
         loop {
             let detail = self.details[form];
@@ -120,9 +121,7 @@ impl<'a> Executor<'a> {
                 Some(TraceDetail::Path) => None,
                 None => return Err(error),
             };
-            if form == ORIGINAL && self.details[form].is_none() {
-                self.trace_error = Some(format!("{error:#}"));
-            }
+            self.trace_error = Some(format!("{error:#}"));
         }
     }
 

@@ -47,7 +47,7 @@ pub struct CheckFindings {
     pub maps_not_compared: BTreeMap<String, String>,
     /// Whether the original may write XDP metadata, which isn't compared.
     pub has_metadata: bool,
-    /// Why the original can't be traced. There is no coverage then.
+    /// Why either form can't be traced in full. The search may then have missed what tells them apart.
     pub trace_error: Option<String>,
     /// The original's basic blocks: all, those reached, and those reached by the given packets.
     pub blocks: usize,
@@ -150,7 +150,7 @@ impl CheckFindings {
             return Conclusion::Disagree;
         }
         Conclusion::CouldNotTell(if self.trace_error.is_some() {
-            "the program can't be traced, so its coverage is unknown".into()
+            "the program can't be traced in full, so the search may have missed a difference".into()
         } else if 2 * self.blocks_reached < self.blocks {
             "most of the program never ran. Give it work with --set, --map, --map-file or --pcap"
                 .into()

@@ -33,12 +33,15 @@ pub fn summary(findings: Result<CheckFindings>) -> Result<Checked> {
         let how = format!("a packet {scenario} differs in {what} ({sides})");
         return Ok(Checked::Unlike { how });
     }
+    if let Some(reason) = findings.trace_error {
+        return Ok(Checked::Failed { reason });
+    }
     let all = || findings.differences.iter();
     let fails_with_gro = (findings.failures()).any(|one| one.scenario == Scenario::Merged);
     let at_a_limit = all().find(|one| one.explained_by.contains(&Assumption::ResizesFit));
     Ok(Checked::Alike {
         packets: findings.compared,
-        coverage: findings.trace_error.is_none().then_some(Coverage {
+        coverage: Some(Coverage {
             reached: findings.blocks_reached,
             blocks: findings.blocks,
         }),

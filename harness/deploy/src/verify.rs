@@ -40,10 +40,10 @@ pub fn verified_export(
         }
         Ok(unverified)
     };
-    let mut of_fast_form = None;
-    let export = settle(selection, options, |fast| {
-        verify(fast).map(|why| of_fast_form = Some(why))
+    let mut verified = None;
+    let export = settle(selection, options, |form| {
+        verify(form).map(|why| verified = Some(why))
     })?;
-    let unverified = of_fast_form.map_or_else(|| verify(&export), Ok)?;
+    let unverified = verified.map_or_else(|| verify(&export), Ok)?;
     Ok((export, unverified))
 }

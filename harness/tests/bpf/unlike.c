@@ -17,7 +17,7 @@ int long_reply(struct xdp_md *ctx)
 	return bpf_xdp_adjust_tail(ctx, 400) ? XDP_ABORTED : XDP_TX;
 }
 
-/* It leaves one slot: enough for the export's context, and too little for the tracing. */
+/* It leaves one stack slot, which the export takes for its context. */
 SEC("xdp")
 int full_stack(struct xdp_md *ctx)
 {

@@ -41,7 +41,7 @@ impl Instance {
         }
         let map = bpf::one_entry_map(MapType::Array, blocks * size_of::<u32>())?;
         let mut first = 0;
-        instance.apply(|code, margins| {
+        instance.instrument(|code, margins| {
             let margins = margins.unwrap_or_default();
             let counted = coverage::instrument(code, margins, bpf::fd(&map), first);
             first += coverage::blocks(code, margins);
@@ -72,7 +72,7 @@ impl Instance {
             symbols: &symbols,
             present: BTreeSet::new(),
         };
-        instance.apply(|code, margins| {
+        instance.instrument(|code, margins| {
             let mut code = counter.instrument(code, margins.unwrap_or_default())?;
             if margins.is_some() && counted == CountedCalls::Everything {
                 counter.count_runs(&mut code.functions[0]);

@@ -70,7 +70,7 @@ pub fn by_default(selection: &Selection) -> Option<Arc<ExportedObject>> {
     best_known(selection, &ExportOptions::pulling(Pull::Needed)).ok()
 }
 
-/// `verify` is given each fast form in turn until one loads, unless they have been tried before.
+/// `verify` is given each form in turn until one loads, unless one has loaded before.
 pub fn settle(
     selection: &Selection,
     options: &ExportOptions,
@@ -78,11 +78,12 @@ pub fn settle(
 ) -> Result<Arc<ExportedObject>> {
     with_known(selection, options, |known| {
         let mut options = options.clone();
-        while !known.is_settled && !matches!(known.export.survey.pulls, Pulls::First(_)) {
+        while !known.is_settled {
             let Err(error) = verify(&known.export) else {
                 break;
             };
-            let Some(rejection) = error.downcast_ref::<Rejection>() else {
+            let is_fast = !matches!(known.export.survey.pulls, Pulls::First(_));
+            let Some(rejection) = error.downcast_ref::<Rejection>().filter(|_| is_fast) else {
                 return Err(error);
             };
             let message = rejection.message().replace(';', ",");

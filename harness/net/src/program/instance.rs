@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use libbpf_rs::MapHandle;
 use libbpf_rs::btf::BtfKind;
@@ -46,6 +46,8 @@ pub struct Instance {
     license: String,
     /// The entry function and its tail-call targets.
     pub(super) codes: BTreeMap<String, Bytecode>,
+    /// Those that have been instrumented, as they were before.
+    uninstrumented: BTreeMap<String, Bytecode>,
     tail_calls: Vec<TailCall>,
     pub(super) kfuncs: Kfuncs,
     btf: Btf,
@@ -134,13 +136,26 @@ impl Instance {
         netns: &Netns,
     ) -> Result<Self> {
         let mut verified = None;
-        let export = settle(selection, &ExportOptions::pulling(pull), |fast| {
-            let instance = Self::of_export(selection, fast, pull, config, netns)?;
+        let export = settle(selection, &ExportOptions::pulling(pull), |export| {
+            let instance = Self::of_export(selection, export, pull, config, netns)?;
             for (name, code) in &instance.codes {
                 instance.load_code(name, code)?;
             }
             verified = Some(instance);
             Ok(())
+        });
+        let export = export.map_err(|error| {
+            let original_loads = || {
+                let original = Self::new(selection, Form::Xdp, config, netns);
+                original.is_ok_and(|of| of.load(Instrumentation::default()).is_ok())
+            };
+            match error.is::<Rejection>() && original_loads() {
+                true => error.context(format!(
+                    "{} loads at XDP, but hookbench's rewrite of it doesn't at tc",
+                    selection.function
+                )),
+                false => error,
+            }
         })?;
         verified.map_or_else(
             || Self::of_export(selection, &export, pull, config, netns),
@@ -254,6 +269,7 @@ impl Instance {
             entry: entry.clone(),
             license: object.license.clone(),
             codes,
+            uninstrumented: BTreeMap::new(),
             tail_calls,
             kfuncs,
             btf,
@@ -271,8 +287,19 @@ impl Instance {
         self.keeps_own_btf.then_some(&self.btf)
     }
 
+    /// [`Self::apply`] for a pass that adds an instrument.
+    pub(super) fn instrument(
+        &mut self,
+        pass: impl FnMut(&Bytecode, Option<AddedOps>) -> Result<Bytecode, Refusal>,
+    ) -> Result<()> {
+        if self.uninstrumented.is_empty() {
+            self.uninstrumented = self.codes.clone();
+        }
+        self.apply(pass)
+    }
+
     /// Runs a bytecode pass over each program, with its [`Self::margins_of`].
-    pub(super) fn apply(
+    fn apply(
         &mut self,
         mut pass: impl FnMut(&Bytecode, Option<AddedOps>) -> Result<Bytecode, Refusal>,
     ) -> Result<()> {
@@ -308,7 +335,7 @@ impl Instance {
     pub(super) fn with_tail_calls(self) -> Result<Self> {
         for call in &self.tail_calls {
             let (map, index, function) = (&call.map, call.index, &call.function);
-            let program = self.load_code(function, &self.codes[function])?;
+            let program = self.load_instrumented(function, &self.codes[function])?;
             bpf::update_fd(&self.linked.map(map)?.handle, &index.to_ne_bytes(), program)
                 .with_context(|| format!("putting {function} in {map}[{index}]"))?;
         }
@@ -322,7 +349,20 @@ impl Instance {
             margins: self.margins,
             variant,
         };
-        self.load_code(&self.entry, &frame.around(self.codes[&self.entry].clone()))
+        self.load_instrumented(&self.entry, &frame.around(self.codes[&self.entry].clone()))
+    }
+
+    /// If that fails, it finds out whether the program is the cause, or the code that we added.
+    fn load_instrumented(&self, name: &str, code: &Bytecode) -> Result<Program> {
+        let bare = self.uninstrumented.get(name).unwrap_or(&self.codes[name]);
+        self.load_code(name, code).or_else(|error| {
+            if code == bare {
+                return Err(error);
+            }
+            self.load_code(name, bare)?;
+            let (hook, why) = (self.form.family(), Rejection::in_brief(&error));
+            bail!("hookbench's own code is the cause: {name} loads at {hook}, but not with our instruments in it ({why})")
+        })
     }
 
     fn load_code(&self, name: &str, code: &Bytecode) -> Result<Program> {

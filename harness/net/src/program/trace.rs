@@ -43,10 +43,10 @@ impl Instance {
                 key_bytes: maps.map(|map| (map.fd, map.def.key.bytes)).collect(),
                 sites,
             };
-            instance.apply(|code, _| tracer.instrument(code))?;
+            instance.instrument(|code, _| tracer.instrument(code))?;
             sites = tracer.sites;
         }
-        instance.apply(|code, _| stand_ins.apply(code))?;
+        instance.instrument(|code, _| stand_ins.apply(code))?;
         instance.margins = AddedOps::default();
         let lines = sites.iter().flat_map(block_lines);
         let lines = lines.filter_map(|&line| Some((line, source_line(line, instance.own_btf()?)?)));

@@ -213,10 +213,19 @@ pub struct Rejection {
 impl Rejection {
     /// The verifier's own message, which is the last line before its statistics.
     pub fn message(&self) -> &str {
-        let mut lines = self.log_end.lines().rev();
+        let mut lines = self.log_end.lines().rev().map(str::trim_start);
         lines
             .find(|line| !line.starts_with("processed "))
             .unwrap_or_default()
+    }
+
+    /// The verifier's message if this is a rejection that has one, and otherwise the error on one line.
+    pub fn in_brief(error: &anyhow::Error) -> String {
+        match error.downcast_ref::<Self>() {
+            Some(rejection) if rejection.message().is_empty() => format!("{:#}", rejection.error),
+            Some(rejection) => format!("the verifier says \"{}\"", rejection.message()),
+            None => format!("{error:#}"),
+        }
     }
 
     /// The offset of the last instruction that the log shows, as in `12: (71) r1 = ...`.

@@ -277,15 +277,11 @@ fn an_export_is_checked_as_attach_would_leave_it() {
 
 #[tag(root)]
 #[test]
-fn it_cannot_tell_of_a_program_that_hardly_ran_or_that_it_could_not_trace() {
+fn it_cannot_tell_of_a_program_that_hardly_ran() {
     let scratch = with_balancer();
     scratch
         .hookbench("check balancer.o")
         .expect(4, &["result: couldn't tell: most of the program never ran"]);
-    scratch.compile("unlike", "-g");
-    scratch
-        .hookbench("check unlike.o:full_stack")
-        .expect(4, &["result: couldn't tell: the program can't be traced"]);
 }
 
 #[tag(root)]

@@ -2,6 +2,7 @@
 //! it needs, and .config/nextest.toml explains the tags.
 
 mod browser;
+mod budgets;
 mod cable;
 mod cache;
 mod captures;

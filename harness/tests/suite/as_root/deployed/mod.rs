@@ -39,7 +39,7 @@ pub static PREPARED: LazyLock<PathBuf> = LazyLock::new(|| {
 
 fn compile_into(folder: &Path) {
     let scratch = Scratch::new();
-    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks live";
+    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks budgets live";
     for source in sources.split(' ') {
         scratch.compile(source, "-g -DSIZED");
     }
@@ -47,6 +47,14 @@ fn compile_into(folder: &Path) {
     scratch.compile_file(&source("stages"), "-g -DREJECTED", "rejected.o");
     scratch.compile_file(&source("deployed"), "-g -DDYNPTR", "dynptr.o");
     scratch.compile_file(&source("differences"), "-g -DKFUNCS", "kfuncs.o");
+    for (flags, object) in [
+        ("-g -DBYTES=448 -DTAIL", "tail448.o"),
+        ("-g -DBYTES=504 -DTAIL", "tail504.o"),
+        ("-g -DBYTES=504 -DPUSH", "push504.o"),
+        ("-g -DBYTES=504", "stack504.o"),
+    ] {
+        scratch.compile_file(&source("stack"), flags, object);
+    }
     scratch.compile_file(&source("live"), "-g -DLOADER", "loader.o");
     scratch.compile_file(&source("live"), "-g -DREORDERED", "reordered.o");
     let text = fs::read_to_string(source("live")).unwrap();

@@ -1,5 +1,6 @@
 //! The tests that depend on the verifier or on a helper. A guest runs these too, so they use little but the shell.
 
+mod budgets;
 mod daemon;
 mod differences;
 mod merged;
