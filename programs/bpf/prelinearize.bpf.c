@@ -46,7 +46,11 @@ int prelinearize(struct __sk_buff *skb)
 {
 	__u32 protocol = skb->protocol;
 	int is_ip = protocol == bpf_htons(ETH_P_IP) || protocol == bpf_htons(ETH_P_IPV6);
+	__u32 header = protocol == bpf_htons(ETH_P_IPV6) ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
 
+	/* bpf_skb_adjust_room would grow a frame that is shorter than an IP header, and not shrink it again. */
+	if (skb->len < ETH_HLEN + header)
+		return TC_ACT_UNSPEC;
 	if (bpf_skb_pull_data(skb, skb->len))
 		return TC_ACT_UNSPEC;
 	if (!is_ip && !skb->vlan_present && pass_off_as_ip(skb))

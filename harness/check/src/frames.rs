@@ -4,6 +4,7 @@
 
 use etherparse::{EtherType, IpNumber, Ipv4Header, Ipv6Header, TcpHeader, UdpHeader};
 
+pub use hookbench_record::packets::is_a_runt;
 use hookbench_record::packets::{self, ETHER_TYPE_AT, ETHERNET_BYTES, VLAN_TAG_BYTES, be16};
 
 pub const PADDING: u8 = 0x5a;
@@ -29,12 +30,6 @@ fn is_tag(ether_type: u16) -> bool {
 
 pub fn is_tagged(frame: &[u8]) -> bool {
     is_tag(be16(frame, ETHER_TYPE_AT))
-}
-
-/// A frame that ends with its VLAN tag. skb_vlan_untag() drops it.
-pub fn is_a_runt(frame: &[u8]) -> bool {
-    const MIN_TAGGED_BYTES: usize = 20;
-    (ETHERNET_BYTES..MIN_TAGGED_BYTES).contains(&frame.len()) && is_tagged(frame)
 }
 
 /// Adds an 802.1Q tag, unless it has a tag already.

@@ -169,6 +169,14 @@ pub fn with_vlan_tag(frame: &[u8], tpid: u16, tci: u16) -> Vec<u8> {
     [addresses, &tpid.to_be_bytes(), &tci.to_be_bytes(), rest].concat()
 }
 
+/// A frame that ends with its VLAN tag. `skb_vlan_untag` drops it, after generic XDP and before tc.
+pub fn is_a_runt(frame: &[u8]) -> bool {
+    const MIN_TAGGED_BYTES: usize = 20;
+    const TPIDS: [u16; 2] = [0x8100, 0x88a8];
+    (ETHERNET_BYTES..MIN_TAGGED_BYTES).contains(&frame.len())
+        && TPIDS.contains(&be16(frame, ETHER_TYPE_AT))
+}
+
 /// The folded one's complement sum of RFC 1071, not inverted.
 pub fn sum(bytes: &[u8]) -> u16 {
     let sum = etherparse::checksum::Sum16BitWords::new().add_slice(bytes);

@@ -1,17 +1,26 @@
 //! Streams the packets of a pcap or pcapng file as Ethernet frames, and writes such files.
+//!
+//! The frames are those that an ingress program would have been given. A capture with nothing but
+//! outbound packets was taken at their sender, so there they are what its peer would have been given.
 
+mod metadata;
 mod reader;
+mod stats;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::io::{self, BufRead};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use hookbench_base::files::{self, FileKind};
 use hookbench_base::signals;
 use hookbench_record::packets::{self, Addresses, ETHER_TYPE_AT, ETHERNET_BYTES, VLAN_TAG_BYTES};
+use metadata::CapturePoint;
 use reader::{CaptureReader, RawPacket, linktype};
+pub use stats::CaptureStats;
 pub use writer::{OutputFrame, write, write_by_interface};
 
 pub const CAPTURE: FileKind = FileKind {
@@ -19,33 +28,30 @@ pub const CAPTURE: FileKind = FileKind {
     matches: |path| Capture::open(path, 0).is_ok(),
 };
 
-/// What has been done with the packets read so far.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct CaptureStats {
-    pub read: u64,
-    pub used: u64,
-    given_header: u64,
-    padded: u64,
-    oversized: u64,
-    runts: u64,
-    other_link: u64,
-    is_cut_short: bool,
-    /// The wire length of the used and the oversized frames together.
-    bytes: u64,
-    oversized_bytes: u64,
-    /// The smallest MTU that every frame fits.
-    pub needed_mtu: usize,
-}
-
 pub struct Capture {
     reader: CaptureReader,
+    /// `None` if it can be read only once.
+    file: Option<PathBuf>,
     mtu: usize,
     pub tally: CaptureStats,
 }
 
 impl Capture {
     pub fn open(path: &Path, mtu: usize) -> Result<Self> {
-        Self::new(files::open(path)?, mtu).with_context(|| path.display().to_string())
+        let capture = Self::new(files::open(path)?, mtu);
+        Ok(Self {
+            file: path.is_file().then(|| path.into()),
+            ..capture.with_context(|| path.display().to_string())?
+        })
+    }
+
+    /// Starts again at the first packet, and keeps the choice of direction.
+    pub fn rewind(&mut self) -> Result<()> {
+        let file = self.file.as_ref().context("the capture is no file")?;
+        let uses_outbound = self.tally.uses_outbound;
+        *self = Self::open(file, self.mtu)?;
+        self.tally.uses_outbound = uses_outbound;
+        Ok(())
     }
 
     pub fn new(input: Box<dyn BufRead + Send>, mtu: usize) -> Result<Self> {
@@ -54,6 +60,7 @@ impl Capture {
         )?;
         Ok(Self {
             reader,
+            file: None,
             mtu,
             tally: CaptureStats::default(),
         })
@@ -71,12 +78,23 @@ impl Capture {
     }
 
     pub fn next_frame(&mut self) -> Result<Option<Vec<u8>>> {
+        let frame = self.next_usable_frame()?;
+        if self.tally.has_skipped_all_as_outbound() && self.file.is_some() {
+            self.tally.uses_outbound = true;
+            self.rewind()?;
+            return self.next_usable_frame();
+        }
+        Ok(frame)
+    }
+
+    fn next_usable_frame(&mut self) -> Result<Option<Vec<u8>>> {
         while !self.tally.is_cut_short {
             match self.reader.next_packet() {
                 Ok(Some(packet)) => {
                     if let Some(frame) = self.frame(packet) {
                         return Ok(Some(frame));
                     }
+                    signals::check()?;
                 }
                 Ok(None) => break,
                 // A capture ends like this when tcpdump is killed or the disk fills.
@@ -93,15 +111,27 @@ impl Capture {
 
     /// Converts a packet to a full-length Ethernet frame, or skips it, and counts which.
     fn frame(&mut self, packet: RawPacket) -> Option<Vec<u8>> {
-        let (tally, bytes) = (&mut self.tally, packet.bytes);
+        let (tally, metadata) = (&mut self.tally, packet.metadata);
         tally.read += 1;
-        let missing = packet.wire_length.saturating_sub(bytes.len());
+        match metadata.point {
+            _ if is_outbound(&packet) && !tally.uses_outbound => return skip(&mut tally.outbound),
+            CapturePoint::Exit => return skip(&mut tally.at_exit),
+            CapturePoint::LaterEntry => return skip(&mut tally.at_later_entry),
+            CapturePoint::Input if metadata.has_link_error => return skip(&mut tally.link_errors),
+            CapturePoint::Input => {}
+        }
+        // The snap length may have cut off some or all of the FCS already.
+        let mut bytes = packet.bytes;
+        let length = packet.wire_length.max(bytes.len());
+        let length = length.saturating_sub(metadata.fcs_bytes);
+        bytes.truncate(length);
+        let missing = length - bytes.len();
         let ip_type = |at: usize| match bytes.get(at)? >> 4 {
             6 => Some(&[0x86, 0xdd][..]),
             _ => Some(&[8, 0][..]),
         };
         // For a link type other than Ethernet: its header's length, and the EtherType.
-        let foreign = match packet.linktype {
+        let foreign = match metadata.linktype {
             linktype::ETHERNET => None,
             linktype::LINUX_SLL => Some((16, bytes.get(14..16))),
             linktype::LINUX_SLL2 => Some((20, bytes.get(..2))),
@@ -127,12 +157,26 @@ impl Capture {
             tally.oversized_bytes += on_wire as u64;
             return skip(&mut tally.oversized);
         }
-        tally.used += 1;
-        tally.given_header += u64::from(packet.linktype != linktype::ETHERNET);
-        tally.padded += u64::from(missing > 0);
         frame.resize(on_wire, 0);
+        if packets::is_a_runt(&frame) {
+            return skip(&mut tally.cut_tags);
+        }
+        tally.used += 1;
+        tally.had_fcs += u64::from(metadata.fcs_bytes > 0);
+        tally.given_header += u64::from(metadata.linktype != linktype::ETHERNET);
+        tally.padded += u64::from(missing > 0);
         Some(frame)
     }
+}
+
+/// A Linux cooked header has `sll_pkttype`: in its first 16 bits, or as byte 10 of version 2.
+fn is_outbound(packet: &RawPacket) -> bool {
+    let packet_type = match packet.metadata.linktype {
+        linktype::LINUX_SLL => packet.bytes.get(1),
+        linktype::LINUX_SLL2 => packet.bytes.get(10),
+        _ => None,
+    };
+    packet.metadata.is_outbound || packet_type == Some(&libc::PACKET_OUTGOING)
 }
 
 fn skip(count: &mut u64) -> Option<Vec<u8>> {
@@ -142,39 +186,4 @@ fn skip(count: &mut u64) -> Option<Vec<u8>> {
 
 fn is_truncation(error: &anyhow::Error) -> bool {
     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::UnexpectedEof)
-}
-
-impl CaptureStats {
-    pub fn share_of_bytes_oversized(&self) -> f64 {
-        self.oversized_bytes as f64 / self.bytes.max(1) as f64
-    }
-
-    pub fn require_frames(&self, path: &Path) -> Result<()> {
-        let path = path.display();
-        ensure!(self.used > 0, "{path} has no usable frame: {self}");
-        Ok(())
-    }
-}
-
-impl std::fmt::Display for CaptureStats {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{} of {} packets used", self.used, self.read)?;
-        let notes = [
-            (self.given_header, "given an Ethernet header"),
-            (
-                self.padded,
-                "truncated by the capture and padded with zeros",
-            ),
-            (self.oversized, "skipped as oversized for the MTU"),
-            (self.runts, "skipped as shorter than a link header"),
-            (self.other_link, "skipped as neither Ethernet nor IP"),
-        ];
-        for (count, what) in notes.into_iter().filter(|(count, _)| *count > 0) {
-            write!(out, "; {count} {what}")?;
-        }
-        if self.is_cut_short {
-            out.write_str("; the file is cut short in mid-packet")?;
-        }
-        Ok(())
-    }
 }

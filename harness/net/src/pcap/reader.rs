@@ -1,11 +1,14 @@
 //! Parses pcap and pcapng, as draft-ietf-opsawg-pcap and draft-ietf-opsawg-pcapng define them.
 //!
-//! Options are skipped. The pcap-file crate parses them, and rejects a file in which a comment or
-//! an interface name isn't UTF-8.
+//! The pcap-file crate rejects a file in which a comment or an interface name isn't UTF-8, even when
+//! it is asked for raw blocks.
 
+use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, bail, ensure};
+
+use super::metadata::{EPB_FLAGS, EPB_VERDICT, Metadata};
 
 /// The `LINKTYPE_` values.
 pub mod linktype {
@@ -33,9 +36,10 @@ const MIN_BLOCK: usize = 12;
 const MAX_BLOCK: usize = 16 << 20;
 
 pub struct RawPacket {
-    pub linktype: usize,
+    pub metadata: Metadata,
     /// The captured part.
     pub bytes: Vec<u8>,
+    /// With the FCS, if the capture has that.
     pub wire_length: usize,
 }
 
@@ -43,9 +47,11 @@ pub struct CaptureReader {
     input: BufReader<Box<dyn BufRead + Send>>,
     is_big_endian: bool,
     /// That of the whole file. `None` for pcapng.
-    pcap_linktype: Option<usize>,
-    /// The link type and snap length of each interface in the current pcapng section.
-    interfaces: Vec<(usize, usize)>,
+    pcap_metadata: Option<Metadata>,
+    /// Each interface in the current pcapng section, with its snap length.
+    interfaces: Vec<(Metadata, usize)>,
+    /// The devices on which xdpdump has traced a program, in that section.
+    traced: HashSet<String>,
 }
 
 impl CaptureReader {
@@ -54,8 +60,9 @@ impl CaptureReader {
         let mut reader = Self {
             input: BufReader::with_capacity(1 << 18, input),
             is_big_endian: false,
-            pcap_linktype: None,
+            pcap_metadata: None,
             interfaces: Vec::new(),
+            traced: HashSet::new(),
         };
         let is_valid = if reader.input.fill_buf()?.starts_with(&SECTION.to_be_bytes()) {
             reader.next_block().is_ok()
@@ -69,16 +76,16 @@ impl CaptureReader {
         let header = self.read(24)?;
         self.is_big_endian = header[0] == PCAP_MAGICS[0].to_be_bytes()[0];
         ensure!(PCAP_MAGICS.contains(&(self.number(&header, 0, 4)? as u32)));
-        self.pcap_linktype = Some(self.number(&header, 20, 4)?);
+        self.pcap_metadata = Some(Metadata::of_pcap(self.number(&header, 20, 4)?));
         Ok(())
     }
 
     pub fn next_packet(&mut self) -> Result<Option<RawPacket>> {
         while !self.input.fill_buf()?.is_empty() {
-            if let Some(linktype) = self.pcap_linktype {
+            if let Some(metadata) = self.pcap_metadata {
                 let header = self.read(16)?;
                 return Ok(Some(RawPacket {
-                    linktype,
+                    metadata,
                     bytes: self.read(self.number(&header, 8, 4)?)?,
                     wire_length: self.number(&header, 12, 4)?,
                 }));
@@ -90,25 +97,65 @@ impl CaptureReader {
                 OBSOLETE_PACKET => (self.number(&body, 0, 2)?, word(16)?, Some(word(12)?), 20),
                 SIMPLE_PACKET => (0, word(0)?, None, 4),
                 INTERFACE => {
-                    // Zero means no limit.
-                    let snap_length = if word(4)? == 0 { MAX_BLOCK } else { word(4)? };
-                    let linktype = self.number(&body, 0, 2)?;
-                    self.interfaces.push((linktype, snap_length));
+                    self.add_interface(&body)?;
                     continue;
                 }
                 _ => continue,
             };
             let interface = self.interfaces.get(interface);
-            let &(linktype, snap_length) = interface.context("an unknown interface")?;
+            let &(mut metadata, snap_length) = interface.context("an unknown interface")?;
+            // A simple packet block has no options.
+            let options_at = captured.map_or(body.len(), |bytes| data_at + bytes);
             let captured = captured.unwrap_or(snap_length.min(body.len() - data_at));
             let bytes = body.get(data_at..data_at + captured.min(wire_length));
+            let bytes = bytes.context("a packet is longer than its block")?.into();
+            for (code, value) in self.options(&body, options_at)? {
+                match code {
+                    EPB_FLAGS => metadata.add_flags(self.number(value, 0, 4)?),
+                    EPB_VERDICT => metadata.add_verdict(value),
+                    _ => {}
+                }
+            }
             return Ok(Some(RawPacket {
-                linktype,
-                bytes: bytes.context("a packet is longer than its block")?.into(),
+                metadata,
+                bytes,
                 wire_length,
             }));
         }
         Ok(None)
+    }
+
+    fn add_interface(&mut self, body: &[u8]) -> Result<()> {
+        let mut metadata = Metadata {
+            linktype: self.number(body, 0, 2)?,
+            ..Metadata::default()
+        };
+        let snap_length = match self.number(body, 4, 4)? {
+            0 => MAX_BLOCK,
+            limit => limit,
+        };
+        for (code, value) in self.options(body, 8)? {
+            metadata.add_interface_option(code, value, &mut self.traced);
+        }
+        self.interfaces.push((metadata, snap_length));
+        Ok(())
+    }
+
+    /// The code and the value of each option that follows the first `at` bytes of a block's body.
+    fn options<'b>(&self, body: &'b [u8], mut at: usize) -> Result<Vec<(usize, &'b [u8])>> {
+        const END_OF_OPTIONS: usize = 0;
+        let mut options = Vec::new();
+        loop {
+            at = at.next_multiple_of(4);
+            if at >= body.len() || self.number(body, at, 2)? == END_OF_OPTIONS {
+                return Ok(options);
+            }
+            let end = at + 4 + self.number(body, at + 2, 2)?;
+            let value = body.get(at + 4..end);
+            let value = value.context("an option is longer than its block")?;
+            options.push((self.number(body, at, 2)?, value));
+            at = end;
+        }
     }
 
     /// A pcapng block's type and body.
@@ -117,6 +164,7 @@ impl CaptureReader {
         let kind = self.number(&block, 0, 4)? as u32;
         if kind == SECTION {
             self.interfaces.clear();
+            self.traced.clear();
             self.is_big_endian = match &block[8..] {
                 mark if mark == BYTE_ORDER_MARK.to_be_bytes() => true,
                 mark if mark == BYTE_ORDER_MARK.to_le_bytes() => false,

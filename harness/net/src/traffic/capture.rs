@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
@@ -14,8 +14,6 @@ use crate::pcap::Capture;
 const CACHE_BYTES: usize = 16 << 20;
 
 pub struct Replay {
-    path: PathBuf,
-    mtu: usize,
     /// A packet socket or a tap: either takes one frame per write.
     output: File,
     /// The MAC address of the router, if there is one. It forwards only frames that are addressed to
@@ -33,8 +31,6 @@ impl Replay {
         let (frames, is_whole) = read_some(&mut capture, CACHE_BYTES)?;
         capture.tally.require_frames(path)?;
         Ok(Self {
-            path: path.into(),
-            mtu,
             output,
             router,
             frames,
@@ -51,7 +47,7 @@ impl Replay {
         // A little at a time, so that no window is spent reading.
         self.frames = read_some(capture, 64 << 10)?.0;
         if self.frames.is_empty() {
-            *capture = Capture::open(&self.path, self.mtu)?;
+            capture.rewind()?;
             self.frames = vec![capture.next_frame()?.context("the capture has changed")?];
         }
         Ok(())
@@ -74,18 +70,17 @@ fn read_some(capture: &mut Capture, bytes: usize) -> Result<(Vec<Vec<u8>>, bool)
 
 impl FrameSource for Replay {
     fn seek(&mut self, frame: u64) -> Result<()> {
-        if self.rest.is_none() {
+        let Some(capture) = &mut self.rest else {
             self.next = (frame % self.frames.len() as u64) as usize;
             return Ok(());
-        }
-        let mut capture = Capture::open(&self.path, self.mtu)?;
+        };
+        capture.rewind()?;
         for _ in 0..frame {
             if capture.next_frame()?.is_none() {
-                capture = Capture::open(&self.path, self.mtu)?;
+                capture.rewind()?;
                 capture.next_frame()?;
             }
         }
-        self.rest = Some(capture);
         self.refill()
     }
 

@@ -210,3 +210,47 @@ fn tagged_frames_can_be_prelinearized() {
     let figures = Scratch::new().measure(&format!("run --traffic 'pcap:{}'", capture.display()));
     figures.assert_copies();
 }
+
+#[tag(root)]
+#[test]
+fn run_and_check_both_go_by_what_a_capture_declares() {
+    let scratch = Scratch::new();
+    for (name, summary, longest) in [
+        ("fcs.pcap", "4 of 4 packets used; 4 had their FCS", 1514.0),
+        ("fcs.pcapng", "4 of 4 packets used; 4 had their FCS", 1514.0),
+        ("entry-exit.pcapng", "4 of 8 packets used; 4 skipped", 242.0),
+    ] {
+        std::fs::copy(fixture(name), scratch.path(name)).unwrap();
+        let figures = scratch.measure(&format!("run --hooks cls_bpf --traffic pcap:{name}"));
+        assert_eq!(figures.get("cls_bpf", "length max"), longest, "{name}");
+        let report = scratch.hookbench("report result.json");
+        report.expect(0, &[summary]);
+    }
+    let check = scratch.hookbench("check pass --pcap fcs.pcap");
+    check.expect(0, &["4 of 4 packets used; 4 had their FCS"]);
+}
+
+#[tag(root)]
+#[test]
+fn short_frames_reach_every_arm_or_none() {
+    let scratch = Scratch::new();
+    let cut = |ether_type: [u8; 2], length: usize| {
+        [&[2; 12][..], &ether_type, &vec![0; length - 14]].concat()
+    };
+    let short = [
+        cut([8, 0], 33),
+        cut([0x86, 0xdd], 53),
+        cut([0x81, 0], 19),
+        cut([0x81, 0], 22),
+    ];
+    scratch.write_capture("short", short.into_iter().chain([frame(100)]));
+    let hooks = "xdpgeneric,xdpgeneric-nolinear,cls_bpf";
+    let figures = scratch.measure(&format!(
+        "run --hooks {hooks} --program drop --traffic pcap:short"
+    ));
+    for arm in hooks.split(',') {
+        let counts = ["offered", "vanished"].map(|of| figures.get(arm, &format!("outcome {of}")));
+        assert_eq!(counts, [2000.0, 0.0], "{arm}");
+    }
+    assert!(!figures.stderr.contains("samples"), "{}", figures.stderr);
+}
