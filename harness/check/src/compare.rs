@@ -198,7 +198,7 @@ impl Comparator<'_, '_> {
                 self.findings.nondeterministic_maps.insert(name.clone());
             }
         }
-        let mismatch = FormMismatch::in_maps(&dumps);
+        let mismatch = FormMismatch::in_maps(&dumps, &self.executor.programs);
         self.needs_reload = mismatch.is_some();
         Ok(mismatch)
     }

@@ -26,6 +26,7 @@ mod executor;
 mod findings;
 mod frames;
 mod link;
+mod map_entry;
 mod mismatch;
 mod monitor;
 mod options;

@@ -9,6 +9,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::effects::{Effects, SentFrame};
+use crate::executor::{ORIGINAL, OTHER};
+use crate::map_entry::DifferingEntry;
+use crate::program::ProgramUnderTest;
 use hookbench_net::program::maps;
 use hookbench_rewrite::hex;
 
@@ -121,7 +124,10 @@ impl FormMismatch {
     }
 
     /// Skips a map that only one form has, as a user's port need not have them all.
-    pub fn in_maps([original, other, control]: &[MapDump; 3]) -> Option<Self> {
+    pub fn in_maps(
+        [original, other, control]: &[MapDump; 3],
+        programs: &[ProgramUnderTest],
+    ) -> Option<Self> {
         original.iter().find_map(|(name, own)| {
             let theirs = other.get(name).filter(|theirs| *theirs != own)?;
             // If keys are made from nondeterministic values, each copy has other ones.
@@ -132,30 +138,44 @@ impl FormMismatch {
                     [a, b, _] => has_stable_keys && a.is_some() != b.is_some(),
                 }
             })?;
-            let sides = [own, theirs].map(|map| match map.get(key) {
-                Some(value) => format!("{:.128}", hex(value)),
-                None => "absent or zero".into(),
+            let is_global = name.starts_with(GLOBAL_PREFIX);
+            let layouts = [ORIGINAL, OTHER].map(|form| {
+                let layout = programs[form].layout_of(name);
+                layout.expect("the dump is of this program")
             });
-            let what = if name.starts_with(GLOBAL_PREFIX) {
-                name.clone()
-            } else {
-                format!("map {name}, key {}", hex(key))
+            let entry = DifferingEntry {
+                layouts: layouts.each_ref(),
+                key: (!is_global).then_some(key),
+                values: [own, theirs].map(|map| map.get(key)),
             };
-            Some(Self::new(Aspect::Maps, &what, sides))
+            let copies = own.get(key).zip(control[name].get(key));
+            let (place, sides) = entry
+                .describe(|at| copies.is_none_or(|(own, control)| is_stable(own, control, at)));
+            let kind = if is_global { "" } else { "map " };
+            Some(Self::new(
+                Aspect::Maps,
+                &format!("{kind}{name}{place}"),
+                sides,
+            ))
         })
     }
 }
 
-/// The offset of the first differing byte. A nondeterministic number may vary in its low bytes only,
-/// so the whole aligned 8-byte word is ignored around each byte in which the control differs.
+/// A nondeterministic number may vary in its low bytes only, so the whole aligned 8-byte word is
+/// unstable around each byte in which the control differs.
+fn is_stable(original: &[u8], control: &[u8], at: usize) -> bool {
+    let word = at & !7..original.len().min((at | 7) + 1);
+    original.get(word.clone()) == control.get(word)
+}
+
+/// The offset of the first differing byte that is stable.
 fn first_difference(original: &[u8], other: &[u8], control: &[u8]) -> Option<usize> {
     if original == other || original.len() != control.len() {
         return None;
     }
-    let word = |at: usize| at & !7..original.len().min((at | 7) + 1);
     let common = original.len().min(other.len());
     (0..common)
-        .find(|&at| original[at] != other[at] && original[word(at)] == control[word(at)])
+        .find(|&at| original[at] != other[at] && is_stable(original, control, at))
         .or((original.len() != other.len()).then_some(common))
 }
 

@@ -12,7 +12,8 @@ use crate::mismatch::{GLOBAL_PREFIX, MapDump};
 use crate::monitor::Monitor;
 use crate::options::CheckOptions;
 use hookbench_net::program::events::Buffer;
-use hookbench_net::program::{Instance, Trace, maps};
+use hookbench_net::program::maps::{self, Layout};
+use hookbench_net::program::{Instance, Trace};
 use hookbench_net::sys::bpf::Program;
 use hookbench_net::testbed::{Device, TcAttachment, UndoStack};
 use hookbench_record::model::{Family, Form, Point, Pull};
@@ -124,11 +125,31 @@ impl ProgramUnderTest {
             if let Some(globals) = maps::globals(map)
                 && let Some(section) = dump.remove(&map.name)
             {
-                for (name, bytes) in globals {
-                    dump.insert(format!("{GLOBAL_PREFIX}{name}"), section.part(bytes));
+                for (global, bytes) in globals {
+                    dump.insert(
+                        format!("{GLOBAL_PREFIX}{}", global.name),
+                        section.part(bytes),
+                    );
                 }
             }
         }
         Ok(dump)
+    }
+
+    /// For a name in its dump.
+    pub fn layout_of(&self, name: &str) -> Option<Layout> {
+        self.instance.linked.maps.iter().rev().find_map(|map| {
+            let Some(name) = name.strip_prefix(GLOBAL_PREFIX) else {
+                return (map.name == name).then(|| Layout::of(map));
+            };
+            let (global, _) = maps::globals(map)?
+                .into_iter()
+                .rfind(|(of, _)| of.name == name)?;
+            let value = global.of.clone();
+            Some(Layout {
+                value,
+                ..Layout::of(map)
+            })
+        })
     }
 }

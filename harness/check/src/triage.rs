@@ -31,7 +31,7 @@ fn compare_maps(
     case: &TestCase,
     runs: &[Execution],
 ) -> Result<Option<CaseDifference>> {
-    let mismatch = FormMismatch::in_maps(&executor.dump_maps()?);
+    let mismatch = FormMismatch::in_maps(&executor.dump_maps()?, &executor.programs);
     Ok(mismatch.map(|mismatch| explain(executor, case, runs, mismatch)))
 }
 

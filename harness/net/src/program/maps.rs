@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapHandle, MapType};
 use serde::{Deserialize, Serialize};
 
 use super::linked::Map;
-use super::types::TypeKind;
+use super::types::{BtfMember, Type, TypeKind};
 use crate::sys::bpf;
 use hookbench_rewrite::declared::SCRATCH_MAP;
 
@@ -32,6 +33,25 @@ pub struct Contents {
     entry_bytes: usize,
     /// Each key followed by its value, sorted by key. Flat, because a map may have millions.
     bytes: Vec<u8>,
+}
+
+/// How to read the entries of a map, or a global.
+pub struct Layout {
+    pub key: Arc<Type>,
+    pub value: Arc<Type>,
+    pub is_per_cpu: bool,
+    pub is_array: bool,
+}
+
+impl Layout {
+    pub fn of(map: &Map) -> Self {
+        Self {
+            key: map.def.key.clone(),
+            value: map.def.value.clone(),
+            is_per_cpu: map.handle.map_type().is_percpu(),
+            is_array: !is_keyed(&map.handle),
+        }
+    }
 }
 
 impl Contents {
@@ -95,7 +115,7 @@ pub fn dump(maps: &[Map]) -> Result<Dump> {
 }
 
 /// The variables of a data section, each with its bytes. `None` for another map, or without BTF.
-pub fn globals(map: &Map) -> Option<Vec<(&str, Range<usize>)>> {
+pub fn globals(map: &Map) -> Option<Vec<(&BtfMember, Range<usize>)>> {
     let TypeKind::Members(sections) = &map.def.value.kind else {
         return None;
     };
@@ -105,17 +125,17 @@ pub fn globals(map: &Map) -> Option<Vec<(&str, Range<usize>)>> {
     };
     let with_bytes = variables.iter().map(|variable| {
         let start = variable.bit_offset / 8;
-        (variable.name.as_str(), start..start + variable.of.bytes)
+        (variable, start..start + variable.of.bytes)
     });
     let size = map.handle.value_size() as usize;
     Some(with_bytes.filter(|(_, bytes)| bytes.end <= size).collect())
 }
 
-fn is_keyed(map: &MapHandle) -> bool {
+pub(super) fn is_keyed(map: &MapHandle) -> bool {
     map.map_type().is_hash_map() || map.map_type() == MapType::LpmTrie
 }
 
-fn why_unreadable(map: &MapHandle) -> Option<String> {
+pub(super) fn why_unreadable(map: &MapHandle) -> Option<String> {
     match map.map_type() {
         MapType::Array | MapType::PercpuArray => {
             let is_too_large = map.max_entries() as usize > MAX_ENTRIES_READ;

@@ -9,6 +9,7 @@ pub mod config;
 mod counters;
 pub mod events;
 pub mod export;
+pub mod fields;
 mod fill;
 mod instance;
 mod kfuncs;
@@ -21,7 +22,7 @@ pub mod maps;
 #[cfg(test)]
 mod tests;
 mod trace;
-mod types;
+pub mod types;
 mod undo_log;
 mod write;
 

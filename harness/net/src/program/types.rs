@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use libbpf_rs::btf::types::{Composite, DataSec, MemberAttr};
+use libbpf_rs::btf::types::{Composite, DataSec, IntEncoding, MemberAttr};
 use libbpf_rs::btf::{BtfKind, BtfType, HasSize, TypeId};
 use libbpf_rs::btf_type_match;
 
@@ -21,6 +21,7 @@ pub struct Type {
 #[derive(Debug, PartialEq)]
 pub enum TypeKind {
     Integer,
+    Signed,
     /// One of the typedefs `__be16`, `__be32` and `__be64`.
     BigEndian,
     Enum(Vec<(String, i64)>),
@@ -109,7 +110,10 @@ impl Types {
             });
         }
         let (bytes, kind) = btf_type_match!(match found {
-            BtfKind::Int(int) => (int.size(), TypeKind::Integer),
+            BtfKind::Int(int) => match int.encoding {
+                IntEncoding::Signed => (int.size(), TypeKind::Signed),
+                _ => (int.size(), TypeKind::Integer),
+            },
             BtfKind::Ptr => (POINTER_BYTES, TypeKind::Integer),
             BtfKind::Enum(names) => {
                 // Older compilers don't mark an enum as signed, so every one is read as if it were.

@@ -299,3 +299,15 @@ fn generated_programs_do_not_differ_from_their_exports() {
         .sh(&format!("'{}' --count 8 --first 276", script.display()))
         .expect(0, &["don't differ at all"]);
 }
+
+#[tag(root)]
+#[test]
+fn a_difference_in_a_map_or_a_global_is_shown_by_its_fields() {
+    let scratch = Scratch::with_object("roles");
+    let key = "map services, key {address=198.18.0.2, port=be16:53, unused=0}, CPU";
+    for (set_up, place) in [("", key), ("--set port=1", "global total")] {
+        let check = format!("check roles.o:meter --tc-program roles.o:meter_wrong {set_up}");
+        let sides = "field credit at XDP: {packets=1, credit=-1} at tc: {packets=1, credit=-2}";
+        scratch.hookbench(&check).expect(3, &[place, sides]);
+    }
+}
