@@ -10,6 +10,7 @@ use crate::case::{self, CorpusPacket, TestCase};
 use crate::executor::{CONTROL, Executor, ORIGINAL, OTHER};
 use crate::findings::{CaseDifference, CheckFindings, Reproducer, ScenarioCounts};
 use crate::mismatch::{FormMismatch, MapDump};
+use crate::progress::Progress;
 use crate::scenario::Scenario;
 use crate::{checksum, triage};
 use hookbench_base::error::Interrupted;
@@ -24,7 +25,8 @@ const MAX_PASSES: usize = 4;
 /// Differences that haven't been reproduced yet, by the index of their test case.
 type Suspects = BTreeMap<usize, CaseDifference>;
 
-struct Comparator<'b, 'a> {
+struct Comparator<'b, 'a, 's> {
+    progress: &'b mut Progress<'s>,
     executor: &'b mut Executor<'a>,
     corpus: &'b [CorpusPacket],
     findings: &'b mut CheckFindings,
@@ -42,8 +44,10 @@ pub fn compare(
     corpus: &[CorpusPacket],
     is_thorough: bool,
     findings: &mut CheckFindings,
+    progress: &mut Progress,
 ) -> Result<()> {
     let mut comparator = Comparator {
+        progress,
         executor,
         corpus,
         findings,
@@ -53,6 +57,7 @@ pub fn compare(
         reached: BTreeSet::new(),
     };
     for &scenario in Scenario::VARIANTS {
+        comparator.progress.begin_scenario(scenario);
         let mut counts = ScenarioCounts {
             scenario,
             not_tried: comparator.reason_to_skip(scenario),
@@ -67,7 +72,7 @@ pub fn compare(
     Ok(())
 }
 
-impl Comparator<'_, '_> {
+impl Comparator<'_, '_, '_> {
     fn reason_to_skip(&self, scenario: Scenario) -> Option<String> {
         let check = self.executor.check;
         let mut assumed = check.assumed.iter();
@@ -172,6 +177,7 @@ impl Comparator<'_, '_> {
         let _pinned = self.executor.pin_to_cpu()?;
         let (mut suspects, mut verified) = (Suspects::new(), 0);
         for (index, case) in cases.iter().enumerate() {
+            self.progress.reach(index as f64 / cases.len() as f64);
             let mut runs = self.executor.run(case)?;
             // On a busy Linux 6.1, two copies of even a stateless program sometimes differ.
             if runs[ORIGINAL].effects != runs[CONTROL].effects {

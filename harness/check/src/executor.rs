@@ -14,6 +14,7 @@ use crate::mismatch::MapDump;
 use crate::monitor::Monitor;
 use crate::options::CheckOptions;
 use crate::program::{Execution, ProgramUnderTest};
+use crate::progress::Progress;
 use crate::scenario::Scenario;
 use hookbench_base::error::{Interrupted, UsageError};
 use hookbench_base::signals;
@@ -77,8 +78,8 @@ impl<'a> Executor<'a> {
     }
 
     /// Loads the two forms, with the operands of their comparisons traced.
-    pub fn load_for_search(&mut self) -> Result<()> {
-        self.load(&[ORIGINAL, OTHER])?;
+    pub fn load_for_search(&mut self, progress: &mut Progress) -> Result<()> {
+        self.load(&[ORIGINAL, OTHER], Some(progress))?;
         self.links[OTHER].manifest = self.check.manifest()?;
         Ok(())
     }
@@ -88,14 +89,14 @@ impl<'a> Executor<'a> {
         self.details = self
             .details
             .map(|detail| detail.and(Some(TraceDetail::Path)));
-        self.load(&[ORIGINAL, OTHER, CONTROL])
+        self.load(&[ORIGINAL, OTHER, CONTROL], None)
     }
 
-    fn load(&mut self, forms: &[usize]) -> Result<()> {
+    fn load(&mut self, forms: &[usize], mut progress: Option<&mut Progress>) -> Result<()> {
         self.programs.clear();
         self.time = CLOCK_START;
         for &form in forms {
-            let mut program = self.load_one(form);
+            let mut program = self.load_one(form, progress.as_deref_mut());
             if form == OTHER {
                 let (label, hook) = (self.check.program.label(), self.links[OTHER].hook);
                 program = program.with_context(|| format!("{label} can't run at {hook}"));
@@ -107,9 +108,16 @@ impl<'a> Executor<'a> {
 
     /// Tracing can take a program past the verifier's stack or complexity limit. It then gets less,
     /// which may still show a difference, but can't show that there is none.
-    fn load_one(&mut self, form: usize) -> Result<ProgramUnderTest> {
+    fn load_one(
+        &mut self,
+        form: usize,
+        mut progress: Option<&mut Progress>,
+    ) -> Result<ProgramUnderTest> {
         loop {
             let detail = self.details[form];
+            if let Some(progress) = &mut progress {
+                progress.begin_load(form, self.links[form].hook, detail);
+            }
             let loaded =
                 ProgramUnderTest::new(self.check, detail, &self.links[form], &self.monitor);
             let error = match loaded {

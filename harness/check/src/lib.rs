@@ -32,6 +32,7 @@ mod monitor;
 mod options;
 pub mod print;
 mod program;
+mod progress;
 mod quick;
 mod scenario;
 mod search;
@@ -50,6 +51,7 @@ use executor::{Executor, ORIGINAL, OTHER};
 use hookbench_net::testbed::REDIRECT_IFINDEX;
 use hookbench_record::Checked;
 use hookbench_record::model::HookDifference;
+use progress::{Progress, ProgressSink};
 
 /// The findings, and the frames that were compared.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -59,14 +61,15 @@ pub struct CheckResults {
 }
 
 impl CheckOptions {
-    pub fn run(self) -> Result<CheckResults> {
-        self.run_with(60_000, Duration::from_secs(2), true)
+    /// `on_progress` is given the share that is done, and what is being done.
+    pub fn run(self, mut on_progress: impl FnMut(f64, String)) -> Result<CheckResults> {
+        self.run_with(60_000, Duration::from_secs(2), true, &mut on_progress)
     }
 
     /// The short check behind the advice of `run`.
     pub fn run_quickly(mut self) -> Result<Checked> {
         self.assumed.extend(quick::ASSUMED);
-        let results = self.run_with(5_000, Duration::from_millis(500), false);
+        let results = self.run_with(5_000, Duration::from_millis(500), false, &mut |_, _| {});
         quick::summary(results.map(|results| results.findings))
     }
 
@@ -76,7 +79,9 @@ impl CheckOptions {
         max_tries: u64,
         timeout: Duration,
         is_thorough: bool,
+        on_progress: ProgressSink,
     ) -> Result<CheckResults> {
+        let progress = &mut Progress::new(on_progress);
         self.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
         self.config.has_fixed_seeds = true;
         let executor = &mut Executor::new(&self)?;
@@ -94,11 +99,11 @@ impl CheckOptions {
             is_an_export: executor.manifest().is_some(),
             ..CheckFindings::default()
         };
-        let corpus = search::build_corpus(executor, max_tries, timeout, &mut findings)?;
+        let corpus = search::build_corpus(executor, max_tries, timeout, &mut findings, progress)?;
         findings.turns_gro_off = executor
             .manifest()
             .is_some_and(|of| of.has(HookDifference::Gro));
-        compare::compare(executor, &corpus, is_thorough, &mut findings)?;
+        compare::compare(executor, &corpus, is_thorough, &mut findings, progress)?;
 
         let [original, other] = [ORIGINAL, OTHER].map(|form| &executor.programs[form].instance);
         findings.loader = other.linked.loader.into();

@@ -73,7 +73,7 @@ pub fn check(args: &CheckArgs) -> Result<Status> {
     let output = CheckOutput::new(args.output.as_deref(), args.format.chosen(), &args.files())?;
     let check = args.read()?;
     machine::require_capabilities(&Capability::FOR_PRIVATE_LINK)?;
-    let CheckResults { findings, frames } = check.run()?;
+    let CheckResults { findings, frames } = check.run(terminal::progress)?;
     let report = print::for_this_kernel(&findings, output.format)?;
     output.write(&report, &frames)?;
     Ok(exit_status(findings.conclusion()))

@@ -178,7 +178,10 @@ pub fn in_guest(arguments: Vec<String>, unit: Unit) -> Result<FromGuest> {
     let outcome = match Cli::try_parse_from(arguments)?.command {
         Command::Run { args, .. } => measure::run(&args, unit, &mut record, observer),
         Command::Tx { args, .. } => measure::tx(&args, unit, &mut record, observer),
-        Command::Check(args) => return Ok(FromGuest::Checked(args.read()?.run()?.into())),
+        Command::Check(args) => {
+            let results = args.read()?.run(vm::progress::report)?;
+            return Ok(FromGuest::Checked(results.into()));
+        }
         _ => bail!(WRONG_COMMAND),
     };
     Ok(FromGuest::Measured(BootResult::new(record, outcome).into()))

@@ -17,6 +17,7 @@ use itertools::Itertools;
 use crate::case::CorpusPacket;
 use crate::executor::{Executor, ORIGINAL};
 use crate::findings::CheckFindings;
+use crate::progress::Progress;
 use crate::{frames, link, seeds};
 use corpus::Corpus;
 use feedback::Novelty;
@@ -34,9 +35,11 @@ pub fn build_corpus(
     max_tries: u64,
     timeout: Duration,
     findings: &mut CheckFindings,
+    progress: &mut Progress,
 ) -> Result<Vec<CorpusPacket>> {
     let _pinned = executor.pin_to_cpu()?;
-    executor.load_for_search()?;
+    executor.load_for_search(progress)?;
+    progress.begin_search();
     let mut corpus = Corpus::new(executor, findings, max_tries);
     let mut solver = Solver::new(&corpus)?;
     corpus.findings.source = add_seeds(&mut corpus)?;
@@ -47,6 +50,9 @@ pub fn build_corpus(
     let mut rng = fastrand::Rng::with_seed(RNG_SEED);
     let mut misses = 0;
     while misses < MISSES_PER_BLOCK * blocks.len().clamp(10, 200) && corpus.has_budget() {
+        let left = corpus.deadline.saturating_duration_since(Instant::now());
+        let tries = corpus.findings.tried as f64 / max_tries as f64;
+        progress.reach(tries.max(1.0 - left.div_duration_f64(timeout)));
         if let Some((frame, new_paths)) = corpus.queue.pop_front() {
             solver.analyse(&mut corpus, &frame, new_paths)?;
             misses = 0;

@@ -61,8 +61,12 @@ pub fn boot_each_once<T: DeserializeOwned>(
     let guests = qemu.guests()?;
     let mut failures = Vec::new();
     for (done, guest) in guests.iter().enumerate() {
-        terminal::progress(done as f64 / guests.len() as f64, guest.name());
-        match qemu.boot(guest) {
+        let show = |share: f64, doing: &str| {
+            let doing = format!("{}, {doing}", guest.name());
+            terminal::progress((done as f64 + share) / guests.len() as f64, doing);
+        };
+        show(0.0, "booting");
+        match qemu.boot(guest, show) {
             Ok(reply) => on_reply(guest.name(), reply),
             Err(error) if error.is::<Interrupted>() => return Err(error),
             Err(error) => failures.push(format!("{}: {error:#}", guest.name())),
@@ -113,7 +117,7 @@ fn boot_in_turn(all: &mut [Boots], per_guest: usize, qemu: &Qemu) -> Result<()> 
         let name = format!("boot {number}");
         let doing = format!("{}, {name} of {per_guest}", boots.guest.name());
         terminal::progress(done as f64 / total as f64, doing);
-        match qemu.boot::<BootResult>(&boots.guest) {
+        match qemu.boot::<BootResult>(&boots.guest, |_, _| {}) {
             Ok(mut reply) => {
                 if let Some(cpus) = &qemu.kvm_cpus {
                     cpus.describe(&mut reply.content.record);

@@ -7,6 +7,7 @@ mod image;
 mod initramfs;
 mod nic;
 mod options;
+pub mod progress;
 mod qemu;
 
 pub use boots::{BootResult, boot_each_once, measure};

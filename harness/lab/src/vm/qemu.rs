@@ -11,9 +11,9 @@ use serde::de::DeserializeOwned;
 use super::cpus::KvmCpus;
 use super::guest::{GuestConfig, GuestReply, LIB, STARTED};
 use super::image::KernelImage;
-use super::initramfs;
 use super::nic::Nic;
 use super::options::{GuestJob, VmOptions};
+use super::{initramfs, progress};
 use hookbench_base::error::ensure_usage;
 use hookbench_base::files;
 use hookbench_net::child::{Child, last_lines};
@@ -25,6 +25,7 @@ const NAMES: [&str; 3] = ["qemu-system-x86_64", "qemu-kvm", "/usr/libexec/qemu-k
 /// An emulated boot takes seconds, or tens of seconds on a busy machine.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const TIMEOUT_PER_CASE: Duration = Duration::from_secs(120);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 /// The guest's RAM, besides its initramfs and a KVM guest's cold pool. An emulated guest's pool fits in it.
 const BASE_MEMORY_BYTES: u64 = 768 << 20;
 /// The guest runs the host's libraries, which may be built for x86-64-v3. The model is the same on every
@@ -161,7 +162,12 @@ impl<'a> Qemu<'a> {
         Ok(command)
     }
 
-    pub fn boot<T: DeserializeOwned>(&self, guest: &Guest) -> Result<GuestReply<T>> {
+    /// `on_progress` is given the guest's latest report now and then, if it makes any.
+    pub fn boot<T: DeserializeOwned>(
+        &self,
+        guest: &Guest,
+        on_progress: impl Fn(f64, &str),
+    ) -> Result<GuestReply<T>> {
         let work = TIMEOUT_PER_CASE * self.job.cases as u32;
         let work = work + self.job.duration.unwrap_or_default() * 4;
         let timeout = self.options.timeout.unwrap_or(START_TIMEOUT + work);
@@ -175,11 +181,26 @@ impl<'a> Qemu<'a> {
         let read_console = || {
             String::from_utf8_lossy(&fs::read(path_of(&console)).unwrap_or_default()).into_owned()
         };
-        let mut status = qemu.wait(START_TIMEOUT.min(timeout))?;
-        if status.is_none() && read_console().contains(STARTED) {
-            status = qemu.wait(timeout.saturating_sub(start.elapsed()))?;
-        }
-        let console = read_console();
+        // A guest that makes progress doesn't hang, so only the user's own limit counts from the start.
+        let (mut reported, mut alive_at) = (None, start);
+        let status = loop {
+            let status = qemu.wait(PROGRESS_INTERVAL.min(timeout))?;
+            let console = read_console();
+            let limit = match console.contains(STARTED) {
+                true => timeout,
+                false => START_TIMEOUT.min(timeout),
+            };
+            if let Some((share, doing)) = progress::latest(&console) {
+                on_progress(share, doing);
+                if reported.replace(share) != Some(share) && self.options.timeout.is_none() {
+                    alive_at = Instant::now();
+                }
+            }
+            if status.is_some() || alive_at.elapsed() > limit {
+                break status;
+            }
+        };
+        let console = progress::without_reports(&read_console());
         let console_tail = match last_lines(&console, 20) {
             tail if tail.is_empty() => "Its console is empty.".into(),
             tail => format!("Its console ends:\n{tail}"),

@@ -129,3 +129,14 @@ fn the_core_holds_on_every_distribution_kernel() {
         );
     });
 }
+
+#[tag(guest)]
+#[test]
+fn a_check_shows_how_far_the_guest_has_got() {
+    let check = format!(
+        "hookbench vm --kernel '{}' --accel tcg -- check pass",
+        kernels()[0]
+    );
+    let shown = Scratch::new().on_a_terminal(&check);
+    assert!(shown.contains(", comparing "), "{shown}");
+}
