@@ -6,9 +6,10 @@
 //! is by paired ratios over all windows.
 
 use super::arm::ArmFindings;
+use super::behaviour;
 use super::case_stats::CaseStats;
 use super::shares::beyond_strays;
-use super::{behaviour, work};
+use super::work::{self, FilterLoad};
 use crate::stats::{Difference, Estimate, Significance};
 use hookbench_record::model::{
     ArmName, Family, Hook, Key, Kind, Link, Method, Offloads, Point, ProgramName, Question,
@@ -21,6 +22,8 @@ pub struct Advice {
     pub recommendation: Recommendation,
     /// Arms that qualify, and lack the cost by which the others are ranked.
     pub not_compared: Vec<ArmName>,
+    /// The advice for a filter holds for this kind of traffic.
+    pub filter_load: Option<FilterLoad>,
     pub export: Option<ExportHint>,
     /// Whether the advised arm runs a user's program at the hook that it wasn't written for.
     pub moves_program: bool,
@@ -194,6 +197,7 @@ impl Advice {
         let checked = case.result.checked.clone();
         let moves_program = leader.is_some_and(|leader| behaviour::is_moved(case, leader));
         Some(Self {
+            filter_load: recommendation.arm().and(work::filter_load(case)),
             export: leader.and_then(|leader| export(case, leader)),
             moves_program,
             needs_gro_off: moves_program

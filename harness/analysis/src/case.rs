@@ -41,6 +41,9 @@ pub struct CaseFindings {
     pub origin: WindowSource,
     pub windows: WindowSelection,
     pub coverage: Option<Coverage>,
+    /// Where `check` is to save packets that may run much more of the program.
+    pub packets_file: Option<String>,
+    pub is_program_path_known: bool,
     /// Those that this traffic met.
     pub caveats: Vec<String>,
     /// The arms that didn't run, and why.
@@ -97,6 +100,8 @@ impl CaseFindings {
             origin: case.windows.origin,
             windows: case.windows,
             coverage: result.coverage,
+            packets_file: work::packets_file(case),
+            is_program_path_known: result.program_path.is_some(),
             caveats: caveats.chain(result.caveats.clone()).collect(),
             skipped: result.skipped.clone(),
             undelivered: behaviour::undelivered(case),

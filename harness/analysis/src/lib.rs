@@ -56,4 +56,4 @@ pub use linearization::{CopyCost, Copying};
 pub use settings::{ASKED, Observation, RefutedSetting};
 pub use windows::WindowSet;
 pub use windows::{ProbeSummary, Stolen, WindowSource};
-pub use work::{MissedWork, WorkKind};
+pub use work::{FilterLoad, MissedWork, WorkKind};

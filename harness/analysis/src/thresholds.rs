@@ -125,6 +125,8 @@ pub const MAX_MERGEABLE_FRAME: usize = 8 << 10;
 
 // What a report mentions.
 
+/// With a smaller share of a program's basic blocks reached, most of it is untimed. `check` wants as much to agree.
+pub const MIN_COVERAGE: f64 = 0.5;
 /// A primary figure's change accounts for a secondary one of the same sign and up to this multiple.
 pub const MAX_SECONDARY_CHANGE_RATIO: f64 = 1.5;
 /// A figure that is worse by this share is mentioned even where the change isn't significant.

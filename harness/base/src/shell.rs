@@ -37,31 +37,13 @@ impl ShellCommand {
         self
     }
 
-    /// Parses a result's command line. One with unbalanced quotes becomes a single word.
-    pub fn from_line(line: &str) -> Self {
-        let words = shell_words::split(line).unwrap_or_else(|_| vec![line.into()]);
-        let words = words.iter().map(quoted::<Bash>).collect();
-        Self { words }
+    pub fn with(mut self, arguments: &Arguments) -> Self {
+        self.words.extend(arguments.0.iter().map(quoted::<Bash>));
+        self
     }
 
-    /// Removes these options and their values.
-    pub fn without_option(self, names: &[&str]) -> Self {
-        let mut words = Vec::new();
-        let mut all = self.words.into_iter();
-        while let Some(word) = all.next() {
-            let text = word.trim_start_matches("$'");
-            let has_value_attached = |name: &&str| {
-                let is_short = !name.starts_with("--");
-                text.strip_prefix(name)
-                    .is_some_and(|rest| is_short || rest.starts_with('='))
-            };
-            if names.contains(&text) {
-                all.next();
-            } else if !names.iter().any(has_value_attached) {
-                words.push(word);
-            }
-        }
-        Self { words }
+    pub fn from_line(line: &str) -> Self {
+        Arguments::of_line(line).command()
     }
 
     pub fn words(&self) -> &[String] {
@@ -72,6 +54,64 @@ impl ShellCommand {
 impl fmt::Display for ShellCommand {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.words.join(" "))
+    }
+}
+
+/// The unquoted words of a command line, or some of them. Each `take` removes what it returns.
+#[derive(Debug, Clone)]
+pub struct Arguments(Vec<String>);
+
+impl Arguments {
+    /// Parses a result's command line. One with unbalanced quotes becomes a single word.
+    pub fn of_line(line: &str) -> Self {
+        Self(shell_words::split(line).unwrap_or_else(|_| vec![line.into()]))
+    }
+
+    pub fn words(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn command(&self) -> ShellCommand {
+        ShellCommand { words: Vec::new() }.with(self)
+    }
+
+    pub fn take_first(&mut self) -> Self {
+        Self(self.0.drain(..self.0.len().min(1)).collect())
+    }
+
+    pub fn take_through(&mut self, last: &str) -> Option<Self> {
+        let at = self.0.iter().position(|word| word == last)?;
+        Some(Self(self.0.drain(..=at).collect()))
+    }
+
+    /// These options, with their values.
+    pub fn take(&mut self, names: &[&str]) -> Self {
+        let mut taken = Vec::new();
+        let mut all = std::mem::take(&mut self.0).into_iter();
+        while let Some(word) = all.next() {
+            let has_value_attached = |name: &&str| {
+                let is_short = !name.starts_with("--");
+                word.strip_prefix(name)
+                    .is_some_and(|rest| is_short || rest.starts_with('='))
+            };
+            if names.contains(&word.as_str()) {
+                taken.extend([word].into_iter().chain(all.next()));
+            } else if names.iter().any(has_value_attached) {
+                taken.push(word);
+            } else {
+                self.0.push(word);
+            }
+        }
+        Self(taken)
+    }
+
+    /// Of long options that have been taken.
+    pub fn values(self) -> Vec<String> {
+        let value = |word: String| match word.strip_prefix("--") {
+            Some(option) => option.split_once('=').map(|(_, value)| value.into()),
+            None => Some(word),
+        };
+        self.0.into_iter().filter_map(value).collect()
     }
 }
 

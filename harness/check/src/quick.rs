@@ -44,6 +44,7 @@ pub fn summary(findings: Result<CheckFindings>) -> Result<Checked> {
         coverage: Some(Coverage {
             reached: findings.blocks_reached,
             blocks: findings.blocks,
+            skipped_edits: false,
         }),
         needs_gro_off: findings.turns_gro_off || fails_with_gro,
         exceptions: all().map(exception).unique().map_into().collect(),

@@ -10,9 +10,10 @@ use super::redact;
 use hookbench_analysis::Findings;
 use hookbench_base::error::Interrupted;
 use hookbench_base::files::{self, Destination, FileKind};
-use hookbench_base::terminal;
+use hookbench_base::{shell, terminal};
 use hookbench_measure::engine::Observer;
 use hookbench_record::Record;
+use hookbench_report::{Format, replay_commands};
 
 #[derive(clap::Args)]
 pub struct Output {
@@ -65,6 +66,9 @@ impl Output {
         let findings = Findings::of(record)?;
         let file = (!destination.is_stream).then_some(destination.path.as_path());
         self.format.print(&findings, Some(record), file)?;
+        if !matches!(self.format.chosen(), Format::Csv | Format::Json) {
+            note_unmasked_commands(&findings, record);
+        }
         if let Some(file) = file {
             write_flame_graph(&findings, file)?;
         }
@@ -76,6 +80,18 @@ fn arguments() -> impl Iterator<Item = String> {
     std::env::args_os()
         .skip(1)
         .map(|word| word.to_string_lossy().into())
+}
+
+/// A report may get posted, so its commands lack the addresses and folders that they need to run.
+fn note_unmasked_commands(findings: &Findings, record: &Record) {
+    let typed = Vec::from_iter(["hookbench".into()].into_iter().chain(arguments()));
+    let commands = replay_commands(findings, &shell::line(&typed));
+    if commands != replay_commands(findings, &record.command) {
+        terminal::note("The report masks addresses and folders. With yours, the commands are:\n");
+        for command in commands {
+            terminal::note(format_args!("  $ {command}\n"));
+        }
+    }
 }
 
 fn save(record: &Record, destination: &Destination) -> Result<()> {

@@ -40,7 +40,7 @@ pub use case::{ArmResult, Case, Clock, Retries, SmtProbing};
 pub use checked::Checked;
 pub use histogram::Histogram;
 pub use join::Run;
-pub use outcome::{Calls, Coverage, HeaderCounts, Outcome};
+pub use outcome::{Calls, Coverage, HeaderCounts, Outcome, TableState};
 pub use profile::{CallTree, Code, Profile, Sampled, Site, StackFrame, TreeBuilder};
 pub use result::{FORMAT, Record, TimeSpent};
 pub use round::{Delivery, Events, IpcBin, Round};

@@ -80,6 +80,12 @@ pub struct Calls {
     /// Whether some path returns the constant `XDP_TX`.
     #[serde(default)]
     pub can_bounce: bool,
+    /// Whether it may write to a packet or resize one.
+    #[serde(default)]
+    pub can_edit: bool,
+    /// `None` if it has no table, or fills its own.
+    #[serde(default)]
+    pub tables: Option<TableState>,
     /// How often the program ran.
     pub runs: u64,
     pub lookups: u64,
@@ -95,6 +101,16 @@ pub struct Calls {
     pub maps_without_hits: Vec<String>,
     /// The calls of `bpf_printk`.
     pub printed: u64,
+}
+
+/// The state of the maps in which a program may look a packet up: those with keys, and large arrays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TableState {
+    /// All were, before the traffic and after it.
+    Empty,
+    /// One had an entry before the traffic, or they were copied from a running program.
+    Filled,
 }
 
 impl Calls {
@@ -190,6 +206,9 @@ impl Outcome {
 pub struct Coverage {
     pub reached: usize,
     pub blocks: usize,
+    /// Whether it has blocks that write to a packet or resize one, and none of them ran.
+    #[serde(default)]
+    pub skipped_edits: bool,
 }
 
 impl Coverage {
@@ -200,7 +219,7 @@ impl Coverage {
 
 impl fmt::Display for Coverage {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { reached, blocks } = self;
+        let (reached, blocks) = (self.reached, self.blocks);
         write!(
             out,
             "{reached} of {blocks} basic blocks ({:.0}%)",

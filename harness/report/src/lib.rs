@@ -33,6 +33,7 @@ mod words;
 pub use csv::facts_as_csv;
 pub use format::Format;
 pub use words::gate::at_the_gate;
+pub use words::replay::commands as replay_commands;
 
 use anyhow::Result;
 

@@ -39,9 +39,13 @@ pub fn with_answer(findings: &Findings) -> Document {
         Question::CostOfCopy => [words::copy::of(findings), words::advice::of(findings)].concat(),
     };
     let headline = words::headline::of(findings).into_iter();
-    document.extend(Block::advice(&Vec::from_iter(headline.chain(answer))));
+    let sentences = headline
+        .chain(answer)
+        .chain(words::replay::shares_that_ran(findings));
+    document.extend(Block::advice(&Vec::from_iter(sentences)));
     document.extend(words::commands::export(findings.deciding()));
     document.extend(words::commands::with_gro(findings));
+    document.extend(words::replay::blocks(findings));
     document
 }
 

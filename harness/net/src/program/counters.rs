@@ -7,16 +7,22 @@ use itertools::Itertools;
 use libbpf_rs::{MapHandle, MapType};
 use strum::EnumCount;
 
-use super::{Instance, ProgramConfig};
+use super::tables::Tables;
+use super::{Instance, ProgramConfig, export};
 use crate::sys::bpf;
 use crate::testbed::Netns;
-use hookbench_record::{Calls, Coverage, model::Form};
+use hookbench_record::model::{Family, Form};
+use hookbench_record::{Calls, Coverage};
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::bytecode::calls::{self, CallCount, CallKind, CountedCalls};
 use hookbench_rewrite::bytecode::{adapter::AddedOps, coverage};
 
-/// An array map whose single value has a `u32` for each block.
-pub struct BlockCounters(MapHandle);
+pub struct BlockCounters {
+    /// An array whose single value has a `u32` for each block.
+    map: MapHandle,
+    /// The blocks that write to the packet or resize it.
+    editing: Vec<usize>,
+}
 
 pub struct CallCounters {
     map: MapHandle,
@@ -24,6 +30,9 @@ pub struct CallCounters {
     present: BTreeSet<CallKind>,
     /// In the order of their counters, which follow those of the kinds of call.
     map_names: Vec<String>,
+    can_edit: bool,
+    /// Only where every call is counted.
+    tables: Option<Tables>,
 }
 
 impl Instance {
@@ -40,6 +49,11 @@ impl Instance {
             blocks += coverage::blocks(code, instance.margins_of(name).unwrap_or_default());
         }
         let map = bpf::one_entry_map(MapType::Array, blocks * size_of::<u32>())?;
+        // A rewrite for the other hook has edits of its own.
+        let editing = match form.family() == selection.written_for {
+            true => instance.editing_blocks()?,
+            false => Vec::new(),
+        };
         let mut first = 0;
         instance.instrument(|code, margins| {
             let margins = margins.unwrap_or_default();
@@ -48,7 +62,27 @@ impl Instance {
             counted
         })?;
         instance.margins = AddedOps::default();
-        Ok((instance.with_tail_calls()?, BlockCounters(map)))
+        Ok((instance.with_tail_calls()?, BlockCounters { map, editing }))
+    }
+
+    fn editing_blocks(&self) -> Result<Vec<usize>> {
+        let mut all = Vec::new();
+        for (name, code) in &self.codes {
+            let edits = coverage::edits(code, self.margins_of(name).unwrap_or_default());
+            all.extend(edits.map_err(|refusal| self.linked.explain(&refusal))?);
+        }
+        Ok(all.into_iter().positions(|edits| edits).collect())
+    }
+
+    /// The survey of an XDP program also knows of dynptrs, and holds for its export.
+    fn can_edit(&self, selection: &Selection) -> Result<bool> {
+        let is_xdp = selection.written_for == Family::Xdp;
+        Ok(
+            match is_xdp.then(|| export::by_default(selection)).flatten() {
+                Some(export) => export.survey.may_edit_packets(),
+                None => !self.editing_blocks()?.is_empty(),
+            },
+        )
     }
 
     /// An instance that counts its lookups, events and other calls, or only its lost events.
@@ -60,6 +94,10 @@ impl Instance {
         counted: CountedCalls,
     ) -> Result<(Self, CallCounters)> {
         let mut instance = Self::rewritten(selection, form, config, netns)?;
+        let counts_all = counted == CountedCalls::Everything;
+        let can_edit = counts_all && instance.can_edit(selection)?;
+        let tables = counts_all.then(|| Tables::of(&instance, config.is_live));
+        let tables = tables.transpose()?;
         let maps = instance.linked.maps.iter().sorted_by_key(|map| map.fd);
         let map_names = maps.clone().map(|map| map.name.clone()).collect();
         let bytes = (CallKind::COUNT + maps.len()) * size_of::<CallCount>();
@@ -74,18 +112,20 @@ impl Instance {
         };
         instance.instrument(|code, margins| {
             let mut code = counter.instrument(code, margins.unwrap_or_default())?;
-            if margins.is_some() && counted == CountedCalls::Everything {
+            if margins.is_some() && counts_all {
                 counter.count_runs(&mut code.functions[0]);
             }
             Ok(code)
         })?;
-        if counted == CountedCalls::Everything {
+        if counts_all {
             instance.margins = AddedOps::default();
         }
         let counters = CallCounters {
             map,
             present: counter.present,
             map_names,
+            can_edit,
+            tables,
         };
         Ok((instance.with_tail_calls()?, counters))
     }
@@ -94,8 +134,8 @@ impl Instance {
 impl BlockCounters {
     /// Reads and resets each block's count.
     pub fn take(&self) -> Result<Vec<u32>> {
-        let counts = bpf::first_value(&self.0)?;
-        bpf::clear(&self.0).map(|()| counts)
+        let counts = bpf::first_value(&self.map)?;
+        bpf::clear(&self.map).map(|()| counts)
     }
 
     pub fn take_coverage(&self) -> Result<Coverage> {
@@ -103,6 +143,7 @@ impl BlockCounters {
         Ok(Coverage {
             reached: runs.iter().filter(|&&count| count > 0).count(),
             blocks: runs.len(),
+            skipped_edits: self.editing.iter().map(|&block| runs[block]).max() == Some(0),
         })
     }
 }
@@ -132,6 +173,8 @@ impl CallCounters {
             can_look_up: has(CallKind::Lookup) || has(CallKind::RouteLookup),
             can_route: has(CallKind::RouteLookup),
             can_redirect: has(CallKind::Redirect),
+            can_edit: self.can_edit,
+            tables: self.tables.as_ref().map_or(Ok(None), Tables::state)?,
             runs: made(CallKind::Run),
             lookups: made(CallKind::Lookup) + made(CallKind::RouteLookup),
             found: succeeded(CallKind::Lookup) + succeeded(CallKind::RouteLookup),

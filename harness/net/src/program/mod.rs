@@ -19,6 +19,7 @@ mod link_libbpf;
 mod linked;
 pub mod live;
 pub mod maps;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod trace;

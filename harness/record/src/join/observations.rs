@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::model::{Facts, Observed, TapPathSeen};
-use crate::{Calls, Checked, Coverage, Profile};
+use crate::{Calls, Checked, Coverage, Profile, TableState};
 
 fn each_value<'t>(values: impl IntoIterator<Item = &'t str>) -> Option<String> {
     let all = values.into_iter().sorted().dedup().join(" or ");
@@ -52,7 +52,14 @@ fn tap_path(runs: impl Iterator<Item = TapPathSeen>) -> Option<TapPathSeen> {
 }
 
 pub fn least_coverage(runs: impl Iterator<Item = Coverage>) -> Option<Coverage> {
-    runs.min_by_key(|&Coverage { reached, blocks }| (reached, blocks))
+    runs.reduce(|one, other| {
+        let least = std::cmp::min_by_key(one, other, |of| (of.reached, of.blocks));
+        Coverage {
+            reached: least.reached,
+            blocks: least.blocks,
+            skipped_edits: one.skipped_edits || other.skipped_edits,
+        }
+    })
 }
 
 /// Keeps the counts of the run with the fewest hits.
@@ -76,6 +83,11 @@ pub fn calls<'c>(runs: impl Iterator<Item = &'c Calls> + Clone) -> Option<Calls>
         can_route: any(|of| of.can_route),
         can_redirect: any(|of| of.can_redirect),
         can_bounce: any(|of| of.can_bounce),
+        can_edit: any(|of| of.can_edit),
+        tables: runs
+            .clone()
+            .map(|of| of.tables)
+            .min_by_key(|&state| (state != Some(TableState::Empty), state))?,
         runs: least.runs,
         lookups: least.lookups,
         found: least.found,

@@ -25,6 +25,7 @@ fn odd_run(rng: &mut fastrand::Rng) -> Record {
     case.device_mtu = rng.choice([1500, 1500, 1400]);
     case.reads_past_headers = rng.choice([None, Some(false), Some(true)]).unwrap();
     case.coverage = Some(Coverage {
+        skipped_edits: false,
         reached: rng.usize(1..10),
         blocks: 10,
     });

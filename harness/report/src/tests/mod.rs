@@ -16,3 +16,4 @@ mod questions;
 mod ratios;
 mod sweeps;
 mod windows;
+mod work;

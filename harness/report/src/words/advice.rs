@@ -7,7 +7,8 @@ use crate::names::Names;
 use crate::numbers::{self, as_list, framed, percent};
 use crate::titles;
 use hookbench_analysis::{
-    Advice, CaseFindings, Findings, Handicap, Lead, NoAdvice, Ranking, Recommendation, RivalState,
+    Advice, CaseFindings, FilterLoad, Findings, Handicap, Lead, NoAdvice, Ranking, Recommendation,
+    RivalState,
 };
 use hookbench_record::model::{ArmName, Family, Hook, Link, Offloads};
 use hookbench_record::{Checked, Condition};
@@ -50,6 +51,7 @@ pub fn of_case(case: &CaseFindings) -> Vec<String> {
     if advice.recommendation.arm().is_some() && !advice.needs_gro_off && !says_state {
         sentences.extend(offloads([case]).map(|state| format!("That holds {state}.")));
     }
+    sentences.extend(advice.filter_load.map(|load| of_filter(load, "")));
     let cause = advice
         .gro_off_cause
         .as_ref()
@@ -66,13 +68,23 @@ pub fn of_case(case: &CaseFindings) -> Vec<String> {
         )
     }));
     sentences.extend(of_handicaps(advice, "the program"));
-    sentences.extend(of_check(case, advice, None));
+    sentences.extend(of_check(advice, None));
     sentences.extend(advice.over_forwarding.map(|gap| {
         let gap = numbers::with_margin(gap.estimate);
         format!("The kernel's own forwarding takes {gap} less still.")
     }));
     sentences.extend(not_compared(advice));
     sentences
+}
+
+fn of_filter(load: FilterLoad, for_cases: &str) -> String {
+    let (did, did_not) = match load {
+        FilterLoad::LetThrough => ("lets through", "drops"),
+        FilterLoad::Dropped => ("drops", "lets through"),
+    };
+    format!(
+        "The advice{for_cases} is for traffic that the filter {did}, not for what it {did_not}."
+    )
 }
 
 fn of_handicaps(advice: &Advice, program: &str) -> Option<String> {
@@ -87,7 +99,7 @@ fn of_handicaps(advice: &Advice, program: &str) -> Option<String> {
 }
 
 /// `None` unless the advice moves the program, which is named where there are several.
-fn of_check(case: &CaseFindings, advice: &Advice, name: Option<&str>) -> Option<String> {
+fn of_check(advice: &Advice, name: Option<&str>) -> Option<String> {
     let program = name.unwrap_or("the program");
     advice.moves_program.then(|| match &advice.checked {
         Some(Checked::Alike {
@@ -100,17 +112,7 @@ fn of_check(case: &CaseFindings, advice: &Advice, name: Option<&str>) -> Option<
             let share = coverage.map(|of| percent(of.share())).unwrap_or_default();
             let reach = framed(" that reach ", &share, " of its blocks");
             let except = framed(", except ", &as_list(exceptions), "");
-            // Otherwise that share would be taken for the one that was timed.
-            let timed = case.coverage.map(|of| percent(of.share()));
-            let timed = timed.filter(|timed| coverage.is_some() && *timed != share);
-            let timed = framed(
-                " The timed traffic reached ",
-                &timed.unwrap_or_default(),
-                ".",
-            );
-            format!(
-                "{program} does the same at both hooks on {packets} packets{reach}{except}.{timed}"
-            )
+            format!("{program} does the same at both hooks on {packets} packets{reach}{except}.")
         }
         Some(Checked::Failed { reason }) => {
             format!("Whether {program} does the same there couldn't be checked: {reason}.")
@@ -318,6 +320,12 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         let states = offloads(advised.iter().map(|&(index, _)| deciding(&cases[index])));
         sentences.extend(states.map(|states| format!("That holds {states}.")));
     }
+    let loads = advised.iter().filter_map(|&(index, _)| {
+        Some((index, deciding(&cases[index]).advice.as_ref()?.filter_load?))
+    });
+    for (&load, members) in grouped(&loads.collect_vec()) {
+        sentences.push(of_filter(load, &names.only_for(&members)));
+    }
     let superseding = cases
         .iter()
         .filter_map(|case| case.advice.as_ref()?.superseded_by);
@@ -341,7 +349,7 @@ fn of_sweep(findings: &Findings) -> Vec<String> {
         let name = name.as_deref();
         Some([
             of_handicaps(advice, name.unwrap_or("the program")),
-            of_check(case, advice, name),
+            of_check(advice, name),
         ])
     });
     sentences.extend(of_programs.flatten().flatten().unique());

@@ -153,6 +153,8 @@ pub fn missed_work(missed: MissedWork) -> String {
         WorkKind::Events => "every event was lost".into(),
         WorkKind::Redirects => "it can redirect, and never did".into(),
         WorkKind::Bounces => "it can return XDP_TX, and never did".into(),
+        WorkKind::EmptyArrays => "its tables hold nothing but zeros".into(),
+        WorkKind::Edits => "it can edit packets, and never did".into(),
         WorkKind::PartOfCapture(share) => {
             return format!(
                 "the windows missed a part of the capture: {} of its frames get a verdict that no timed \
@@ -163,6 +165,7 @@ pub fn missed_work(missed: MissedWork) -> String {
     };
     let remedy = match missed.kind {
         WorkKind::Events => "Check the buffer's size, and the index that the program gives",
+        WorkKind::EmptyArrays => "Fill them with --map or --map-file",
         _ if missed.lacks_routes => "It looks up routes, which the link has with --forward",
         WorkKind::Routes(_) => "The link has routes only to the test traffic's own addresses",
         _ => "Give it entries that match with --map or --map-file, or other packets with --traffic",

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::document::Block;
 use crate::numbers::framed;
 use hookbench_analysis::{CaseFindings, ExportHint, Findings};
-use hookbench_base::shell::{MASKED_ADDRESS, MASKED_NUMBER, ShellCommand, operand};
+use hookbench_base::shell::{Arguments, MASKED_ADDRESS, MASKED_NUMBER, ShellCommand, operand};
 use hookbench_record::model::Hook;
 
 /// The one that writes a user's XDP program for tc, if one serves all of `cases` that advise a hook.
@@ -46,12 +46,18 @@ pub fn with_gro(findings: &Findings) -> Vec<Block> {
         return Vec::new();
     }
     let line = &findings.sources[0].command;
-    let command = ShellCommand::from_line(line).without_option(&["--offloads", "--output", "-o"]);
-    let masks = [MASKED_ADDRESS, MASKED_NUMBER].into_iter();
-    let masks = masks.filter(|mask| line.contains(mask)).join(" and ");
-    let remark = framed(", with your own in place of ", &masks, "");
+    let mut arguments = Arguments::of_line(line);
+    arguments.take(&["--offloads", "--output", "-o"]);
+    let remark = own_in_place_of_masks(line);
     let why =
         format!("A NIC has GRO on, and generic XDP turns it off. To measure that too{remark}:");
-    let command = command.and("--offloads wire,gro", &[]);
+    let command = arguments.command().and("--offloads wire,gro", &[]);
     vec![Block::Paragraph(why), Block::Command(command)]
+}
+
+/// A clause for a command that has some.
+pub(super) fn own_in_place_of_masks(command: &str) -> String {
+    let masks = [MASKED_ADDRESS, MASKED_NUMBER].into_iter();
+    let masks = masks.filter(|mask| command.contains(mask)).join(" and ");
+    framed(", with your own in place of ", &masks, "")
 }

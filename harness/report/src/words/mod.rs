@@ -9,3 +9,4 @@ pub mod diagnostics;
 pub mod figures;
 pub mod gate;
 pub mod headline;
+pub mod replay;

@@ -6,7 +6,7 @@ use libbpf_sys as k;
 
 use super::adapter::AddedOps;
 use super::code::Edit;
-use super::dataflow::Dataflow;
+use super::dataflow::{Dataflow, RegValue};
 use super::op;
 use super::scratch::Scratch;
 use super::{Bytecode, Refusal};
@@ -22,6 +22,40 @@ fn leaders(code: &Bytecode, margins: AddedOps) -> Vec<BTreeSet<usize>> {
 
 pub fn blocks(code: &Bytecode, margins: AddedOps) -> usize {
     leaders(code, margins).iter().map(BTreeSet::len).sum()
+}
+
+/// For each block, in the order of the counters, whether it writes to the packet or resizes it.
+pub fn edits(code: &Bytecode, margins: AddedOps) -> Result<Vec<bool>, Refusal> {
+    const HELPERS: [u32; 12] = [
+        k::BPF_FUNC_xdp_adjust_head,
+        k::BPF_FUNC_xdp_adjust_tail,
+        k::BPF_FUNC_xdp_store_bytes,
+        k::BPF_FUNC_skb_adjust_room,
+        k::BPF_FUNC_skb_change_head,
+        k::BPF_FUNC_skb_change_proto,
+        k::BPF_FUNC_skb_change_tail,
+        k::BPF_FUNC_skb_store_bytes,
+        k::BPF_FUNC_skb_vlan_pop,
+        k::BPF_FUNC_skb_vlan_push,
+        k::BPF_FUNC_l3_csum_replace,
+        k::BPF_FUNC_l4_csum_replace,
+    ];
+    let flow = Dataflow::of(code)?;
+    let (leaders, mut blocks) = (leaders(code, margins), Vec::new());
+    let own = margins.before..code.functions[0].ops.len() - margins.after;
+    for (function, at, op) in code.indexed_ops() {
+        if leaders[function].contains(&at) {
+            blocks.push(false);
+        }
+        if let Some(edits) = blocks
+            .last_mut()
+            .filter(|_| function != 0 || own.contains(&at))
+        {
+            *edits |= op.is_store() && flow.regs(function, at)[op.dst] == RegValue::Packet
+                || op.helper().is_some_and(|id| HELPERS.contains(&id));
+        }
+    }
+    Ok(blocks)
 }
 
 /// The counters are 32-bit words in the one value of array map `fd`, from word `first` on.

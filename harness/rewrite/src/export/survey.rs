@@ -147,6 +147,10 @@ impl ProgramAnalysis {
         self.usage.has_literal_tx
     }
 
+    pub fn may_edit_packets(&self) -> bool {
+        self.usage.may(Act::Writes) || self.usage.may(Act::Resizes)
+    }
+
     pub fn reads_past_headers(&self) -> bool {
         self.usage.reach > Reach::HEADERS
     }

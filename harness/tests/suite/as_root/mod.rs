@@ -29,6 +29,7 @@ mod queues;
 mod quiet;
 mod reports;
 mod restoring;
+mod roles;
 mod run;
 mod tx;
 mod undone;

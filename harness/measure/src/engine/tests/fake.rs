@@ -356,6 +356,7 @@ has_steal_clock: true,
             RunRequest::ReadCoverage => Coverage {
                 reached: 1,
                 blocks: 2,
+                skipped_edits: false,
             }
             .into(),
             RunRequest::ClearCalls => ().into(),

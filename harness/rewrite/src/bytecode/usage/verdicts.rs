@@ -29,6 +29,11 @@ impl Domain for VerdictSet {
         Self(self.0 | other.0)
     }
 
+    /// A verdict that is the key of a map of statistics comes back from the stack.
+    fn low_word(self) -> Self {
+        Self(Self::UNKNOWN.0 | self.0 & LITERAL_TX)
+    }
+
     fn result(op: &Op, regs: &Registers<Self>, _: &()) -> Self {
         // A verdict is the low 32 bits.
         let is_move = matches!(op.alu(), Some(Alu::Mov | Alu::MovSigned(32)));
