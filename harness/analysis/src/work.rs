@@ -9,7 +9,7 @@ use super::case_stats::CaseStats;
 use super::shares::beyond_strays;
 use crate::stats::ArmStats;
 use crate::thresholds::{MIN_COVERAGE, MIN_SHARE_GAP_WITHOUT_INTERVAL};
-use hookbench_record::model::{Link, ProgramName, Traffic};
+use hookbench_record::model::{Link, ProgramName, Receiver, Traffic};
 use hookbench_record::{Calls, Checked, Counts, TableState};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -18,6 +18,8 @@ pub struct MissedWork {
     pub kind: WorkKind,
     /// The program looks up routes, and the link has none.
     pub lacks_routes: bool,
+    /// It has an xskmap, and the receiver has no AF_XDP socket to put there.
+    pub lacks_socket: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -70,6 +72,8 @@ impl MissedWork {
             is_baseline,
             kind,
             lacks_routes: calls_of(case, is_baseline).can_route && case.params.forward.is_none(),
+            lacks_socket: calls_of(case, is_baseline).uses_an_xskmap
+                && case.params.receiver != Some(Receiver::Xsk),
         }
     }
 }
@@ -110,6 +114,10 @@ pub fn packets_file(case: &CaseStats) -> Option<String> {
     };
     let file = format!("{function}-check.pcap");
     let timed = case.result.coverage?;
+    // `check` has no tc form of it to compare with.
+    if calls_of(case, false).uses_an_xskmap {
+        return None;
+    }
     let lacks_packets = missed(case).is_some_and(|missed| match missed.kind {
         WorkKind::Redirects | WorkKind::Bounces | WorkKind::Edits => true,
         WorkKind::Lookups { .. } => calls_of(case, false).tables == Some(TableState::Filled),

@@ -46,6 +46,31 @@ pub fn compare(
     findings: &mut CheckFindings,
     progress: &mut Progress,
 ) -> Result<()> {
+    if let Some(searched) = executor.kept.take() {
+        executor.kept = Some(searched.renewed());
+        executor.reload()?;
+        if let Some(kept) = executor.kept.as_mut().filter(|_| is_thorough) {
+            kept.watch_changes_in(&searched)?;
+        }
+        drop(searched);
+        let mut tentative = findings.clone();
+        if compare_all(executor, corpus, is_thorough, &mut tentative, progress)? {
+            *findings = tentative;
+            return Ok(());
+        }
+        executor.kept = None;
+    }
+    compare_all(executor, corpus, is_thorough, findings, progress).map(drop)
+}
+
+/// With large maps kept, it gives up at the first sign of a difference, and returns false.
+fn compare_all(
+    executor: &mut Executor,
+    corpus: &[CorpusPacket],
+    is_thorough: bool,
+    findings: &mut CheckFindings,
+    progress: &mut Progress,
+) -> Result<bool> {
     let mut comparator = Comparator {
         progress,
         executor,
@@ -57,6 +82,12 @@ pub fn compare(
         reached: BTreeSet::new(),
     };
     for &scenario in Scenario::VARIANTS {
+        // This one is the last, and runs one form more often than the other.
+        if let (Scenario::HardwareChecksum, Some(kept)) = (scenario, &comparator.executor.kept)
+            && !kept.forms_agree()?
+        {
+            return Ok(false);
+        }
         comparator.progress.begin_scenario(scenario);
         let mut counts = ScenarioCounts {
             scenario,
@@ -66,10 +97,15 @@ pub fn compare(
         if counts.not_tried.is_none() {
             comparator.test(scenario, &mut counts)?;
         }
+        let is_in_doubt =
+            counts.unreproduced > 0 || comparator.findings.failures().next().is_some();
+        if is_in_doubt && comparator.executor.kept.is_some() {
+            return Ok(false);
+        }
         comparator.findings.scenarios.push(counts);
     }
     comparator.record_coverage();
-    Ok(())
+    Ok(true)
 }
 
 impl Comparator<'_, '_, '_> {

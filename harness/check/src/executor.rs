@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use crate::case::{self, TestCase};
+use crate::large_maps::KeptMaps;
 use crate::link::TestLink;
 use crate::mismatch::MapDump;
 use crate::monitor::Monitor;
@@ -44,6 +45,8 @@ pub struct Executor<'a> {
     details: [Option<TraceDetail>; 3],
     /// Why either form has less tracing than was asked for.
     pub trace_error: Option<String>,
+    /// While it has these, a load leaves the large maps as they are.
+    pub kept: Option<KeptMaps>,
     time: u64,
     cpu: usize,
 }
@@ -72,6 +75,7 @@ impl<'a> Executor<'a> {
                 None,
             ],
             trace_error: None,
+            kept: KeptMaps::for_search(&check.config),
             time: CLOCK_START,
             cpu: cpu.context("this thread has no CPU")?,
         })
@@ -118,8 +122,9 @@ impl<'a> Executor<'a> {
             if let Some(progress) = &mut progress {
                 progress.begin_load(form, self.links[form].hook, detail);
             }
-            let loaded =
-                ProgramUnderTest::new(self.check, detail, &self.links[form], &self.monitor);
+            let large_maps = self.kept.as_ref().map(|kept| kept.of_form[form].clone());
+            let (link, monitor) = (&self.links[form], &self.monitor);
+            let loaded = ProgramUnderTest::new(self.check, detail, link, monitor, large_maps);
             let error = match loaded {
                 Err(error) if !error.is::<UsageError>() && !error.is::<Interrupted>() => error,
                 done => return done,
@@ -178,8 +183,13 @@ impl<'a> Executor<'a> {
         Ok(runs)
     }
 
+    pub fn dump_of(&self, form: usize) -> Result<MapDump> {
+        let only = self.kept.as_ref().map(|kept| &kept.watched);
+        self.programs[form].dump_maps(only.unwrap_or(&Default::default()))
+    }
+
     pub fn dump_maps(&self) -> Result<[MapDump; 3]> {
-        let dump = |form: usize| self.programs[form].dump_maps();
+        let dump = |form: usize| self.dump_of(form);
         Ok([dump(ORIGINAL)?, dump(OTHER)?, dump(CONTROL)?])
     }
 }

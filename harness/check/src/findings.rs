@@ -10,7 +10,7 @@ use crate::mismatch::{Aspect, FormMismatch};
 use crate::scenario::Scenario;
 use hookbench_rewrite::hex;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CheckFindings {
     pub program: String,
     pub other_form: String,
@@ -58,7 +58,7 @@ pub struct CheckFindings {
 }
 
 /// Counts of the test cases in one scenario.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ScenarioCounts {
     pub scenario: Scenario,
     pub sent: u64,

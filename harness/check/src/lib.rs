@@ -25,6 +25,7 @@ mod effects;
 mod executor;
 mod findings;
 mod frames;
+mod large_maps;
 mod link;
 mod map_entry;
 mod mismatch;

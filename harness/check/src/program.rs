@@ -12,6 +12,7 @@ use crate::mismatch::{GLOBAL_PREFIX, MapDump};
 use crate::monitor::Monitor;
 use crate::options::CheckOptions;
 use hookbench_net::program::events::Buffer;
+use hookbench_net::program::live::LargeMaps;
 use hookbench_net::program::maps::{self, Layout};
 use hookbench_net::program::{Instance, Trace};
 use hookbench_net::sys::bpf::Program;
@@ -49,6 +50,7 @@ impl ProgramUnderTest {
         detail: Option<TraceDetail>,
         link: &TestLink,
         monitor: &Monitor,
+        large_maps: Option<LargeMaps>,
     ) -> Result<Self> {
         let form = match link.hook {
             Family::Xdp => Form::Xdp,
@@ -56,6 +58,7 @@ impl ProgramUnderTest {
         };
         let mut config = check.config.clone();
         config.device = link.traits()?;
+        config.large_maps = large_maps;
         let (selection, netns) = (check.selection_at(link.hook), &link.bed.receiver.netns);
         let (instance, trace) =
             Instance::deterministic(selection, form, &config, netns, monitor.stubs()?, detail)?;
@@ -119,8 +122,8 @@ impl ProgramUnderTest {
     }
 
     /// Two objects need not lay their globals out alike, so each global counts as a map of its own.
-    pub fn dump_maps(&self) -> Result<MapDump> {
-        let mut dump = maps::dump(&self.instance.linked.maps)?.maps;
+    pub fn dump_maps(&self, only: &maps::KeysByMap) -> Result<MapDump> {
+        let mut dump = maps::dump(&self.instance.linked.maps, only)?.maps;
         for map in &self.instance.linked.maps {
             if let Some(globals) = maps::globals(map)
                 && let Some(section) = dump.remove(&map.name)

@@ -60,7 +60,7 @@ impl<'s> Progress<'s> {
     }
 
     fn begin(&mut self, doing: String, step: Range<f64>) {
-        (self.done, self.doing, self.step) = (step.start, doing, step);
+        (self.done, self.doing, self.step) = (self.done.max(step.start), doing, step);
         (self.sink)(self.done, self.doing.clone());
     }
 

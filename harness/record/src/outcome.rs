@@ -77,6 +77,8 @@ pub struct Calls {
     pub can_look_up: bool,
     pub can_route: bool,
     pub can_redirect: bool,
+    #[serde(default)]
+    pub uses_an_xskmap: bool,
     /// Whether some path returns the constant `XDP_TX`.
     #[serde(default)]
     pub can_bounce: bool,

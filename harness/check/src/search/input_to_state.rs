@@ -106,7 +106,7 @@ pub struct Solver {
 impl Solver {
     pub fn new(corpus: &Corpus) -> Result<Self> {
         let programs = &corpus.executor.programs;
-        let dump = programs[ORIGINAL].dump_maps()?;
+        let dump = corpus.executor.dump_of(ORIGINAL)?;
         let mut keys = BTreeMap::<_, Vec<_>>::new();
         for map in programs.iter().flat_map(|one| &one.instance.linked.maps) {
             // Keys with the same value lead down the same path.

@@ -37,8 +37,8 @@ pub fn build_corpus(
     findings: &mut CheckFindings,
     progress: &mut Progress,
 ) -> Result<Vec<CorpusPacket>> {
-    let _pinned = executor.pin_to_cpu()?;
     executor.load_for_search(progress)?;
+    let _pinned = executor.pin_to_cpu()?;
     progress.begin_search();
     let mut corpus = Corpus::new(executor, findings, max_tries);
     let mut solver = Solver::new(&corpus)?;

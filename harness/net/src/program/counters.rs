@@ -31,6 +31,7 @@ pub struct CallCounters {
     /// In the order of their counters, which follow those of the kinds of call.
     map_names: Vec<String>,
     can_edit: bool,
+    uses_an_xskmap: bool,
     /// Only where every call is counted.
     tables: Option<Tables>,
 }
@@ -96,7 +97,7 @@ impl Instance {
         let mut instance = Self::rewritten(selection, form, config, netns)?;
         let counts_all = counted == CountedCalls::Everything;
         let can_edit = counts_all && instance.can_edit(selection)?;
-        let tables = counts_all.then(|| Tables::of(&instance, config.is_live));
+        let tables = counts_all.then(|| Tables::of(&instance, config.live.is_some()));
         let tables = tables.transpose()?;
         let maps = instance.linked.maps.iter().sorted_by_key(|map| map.fd);
         let map_names = maps.clone().map(|map| map.name.clone()).collect();
@@ -125,6 +126,7 @@ impl Instance {
             present: counter.present,
             map_names,
             can_edit,
+            uses_an_xskmap: instance.linked.xskmaps().any(|map| instance.uses(map)),
             tables,
         };
         Ok((instance.with_tail_calls()?, counters))
@@ -173,6 +175,7 @@ impl CallCounters {
             can_look_up: has(CallKind::Lookup) || has(CallKind::RouteLookup),
             can_route: has(CallKind::RouteLookup),
             can_redirect: has(CallKind::Redirect),
+            uses_an_xskmap: self.uses_an_xskmap,
             can_edit: self.can_edit,
             tables: self.tables.as_ref().map_or(Ok(None), Tables::state)?,
             runs: made(CallKind::Run),

@@ -12,7 +12,7 @@ use super::config::{ConfigNotes, ProgramConfig};
 use super::export::{RejectedAt, settle};
 use super::fill;
 use super::kfuncs::Kfuncs;
-use super::linked::{ExistingMaps, LinkOptions, Linked};
+use super::linked::{ExistingMaps, LinkOptions, Linked, Map};
 use super::undo_log::MapUndoLog;
 use crate::sys::bpf::{self, LoadOptions, Program, Rejection};
 use crate::testbed::Netns;
@@ -100,6 +100,10 @@ impl Instance {
     /// Whether it, or a program that it may tail-call, calls this helper.
     pub fn calls_helper(&self, id: u32) -> bool {
         self.codes.values().any(|code| code.calls_helper(id))
+    }
+
+    pub(super) fn uses(&self, map: &Map) -> bool {
+        self.codes.values().any(|code| code.uses_map(map.fd))
     }
 
     /// The tail-call targets aren't loaded yet, so that the caller can instrument them.

@@ -16,6 +16,8 @@ use hookbench_rewrite::declared::SCRATCH_MAP;
 /// Larger arrays aren't read back.
 const MAX_ENTRIES_READ: usize = 1 << 20;
 
+pub type KeysByMap = BTreeMap<String, Vec<Vec<u8>>>;
+
 /// A program's maps, as far as they can be read back.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Dump {
@@ -106,8 +108,10 @@ pub fn readable(maps: &[Map]) -> impl Iterator<Item = &Map> {
         .filter(move |map| !is_constant(map) && why_unreadable(&map.handle).is_none())
 }
 
-pub fn dump(maps: &[Map]) -> Result<Dump> {
-    let contents = readable(maps).map(|map| Ok((map.name.clone(), read(&map.handle)?)));
+/// Of a map that `only` names, it reads just those keys.
+pub fn dump(maps: &[Map], only: &KeysByMap) -> Result<Dump> {
+    let read = |map: &Map| read(&map.handle, only.get(&map.name));
+    let contents = readable(maps).map(|map| Ok((map.name.clone(), read(map)?)));
     Ok(Dump {
         maps: contents.collect::<Result<_>>()?,
         unread: unreadable(maps),
@@ -146,7 +150,7 @@ pub(super) fn why_unreadable(map: &MapHandle) -> Option<String> {
     }
 }
 
-fn read(map: &MapHandle) -> Result<Contents> {
+fn read(map: &MapHandle, only: Option<&Vec<Vec<u8>>>) -> Result<Contents> {
     let is_keyed = is_keyed(map);
     let is_per_cpu = map.map_type().is_percpu();
     let key_bytes = map.key_size() as usize;
@@ -154,14 +158,22 @@ fn read(map: &MapHandle) -> Result<Contents> {
     let padded = bpf::padded_value_bytes(map);
     let copies = bpf::value_stride(map)? / padded;
     let mut bytes = Vec::new();
-    bpf::read_batches(map, |key, values| {
+    let mut add = |key: &[u8], values: &[u8]| {
         if is_keyed || values.iter().any(|&byte| byte != 0) {
             bytes.extend(key);
             for value in values.chunks(padded) {
                 bytes.extend(&value[..value_bytes]);
             }
         }
-    })?;
+    };
+    match only {
+        None => bpf::read_batches(map, add)?,
+        Some(keys) => {
+            for key in keys {
+                bpf::lookup(map, key)?.inspect(|values| add(key, values));
+            }
+        }
+    }
     let entry_bytes = key_bytes + copies * value_bytes;
     let mut entries: Vec<&[u8]> = bytes.chunks(entry_bytes).collect();
     entries.sort_unstable();

@@ -18,10 +18,11 @@ pub struct Tables {
 impl Tables {
     /// Looks at them before any traffic has. A running program's are as it uses them, whatever they hold.
     pub(super) fn of(instance: &Instance, is_live: bool) -> Result<Self> {
-        let used = instance.linked.maps.iter().filter(|map| {
-            let is_used = instance.codes.values().any(|code| code.uses_map(map.fd));
-            is_used && is_table(&map.handle)
-        });
+        let used = instance
+            .linked
+            .maps
+            .iter()
+            .filter(|map| instance.uses(map) && is_table(&map.handle));
         let maps = used.map(|map| MapHandle::try_from(&map.handle));
         let maps: Vec<_> = maps.collect::<Result<_, _>>()?;
         Ok(Self {

@@ -81,6 +81,7 @@ pub fn calls<'c>(runs: impl Iterator<Item = &'c Calls> + Clone) -> Option<Calls>
     Some(Calls {
         can_look_up: any(|of| of.can_look_up),
         can_route: any(|of| of.can_route),
+        uses_an_xskmap: any(|of| of.uses_an_xskmap),
         can_redirect: any(|of| of.can_redirect),
         can_bounce: any(|of| of.can_bounce),
         can_edit: any(|of| of.can_edit),

@@ -166,6 +166,9 @@ pub fn missed_work(missed: MissedWork) -> String {
     let remedy = match missed.kind {
         WorkKind::Events => "Check the buffer's size, and the index that the program gives",
         WorkKind::EmptyArrays => "Fill them with --map or --map-file",
+        _ if missed.lacks_socket => {
+            "Its xskmap gets a socket with --receiver xsk and --traffic udp-stream or xsk"
+        }
         _ if missed.lacks_routes => "It looks up routes, which the link has with --forward",
         WorkKind::Routes(_) => "The link has routes only to the test traffic's own addresses",
         _ => "Give it entries that match with --map or --map-file, or other packets with --traffic",

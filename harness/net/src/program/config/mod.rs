@@ -52,8 +52,6 @@ pub struct ProgramConfig {
     pub redirect_ifindex: Option<u32>,
     /// Set for a baseline version of the program, which need not have every map and global.
     pub may_lack_names: bool,
-    /// Whether the maps start as copies of a running program's.
-    pub is_live: bool,
     /// Sets `BPF_F_ZERO_SEED`, so that two instances of a hash map have the same collisions.
     pub has_fixed_seeds: bool,
     /// The properties of the device, for an exported object's constants.

@@ -187,6 +187,19 @@ fn targets(map: &MapHandle) -> Result<Contents> {
 }
 
 impl MapCopy {
+    /// Each key with its values.
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let all = match &self.contents {
+            Contents::Entries(all) => &all[..],
+            _ => &[],
+        };
+        all.iter().flat_map(|of| {
+            let value_bytes = self.definition.value_bytes as usize * of.values_per_key;
+            let keys = of.keys.chunks(self.definition.key_bytes as usize);
+            keys.zip(of.values.chunks(value_bytes))
+        })
+    }
+
     pub fn inner_maps(&self) -> &[InnerMap] {
         match &self.contents {
             Contents::Maps(all) => all,

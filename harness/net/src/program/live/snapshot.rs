@@ -131,6 +131,12 @@ impl Snapshot {
         large
     }
 
+    pub fn keys_of_distinct_values(&self, map: &str, most: usize) -> Vec<Vec<u8>> {
+        let entries = self.maps.get(map).into_iter().flat_map(MapCopy::entries);
+        let distinct = entries.unique_by(|(_, value)| *value).take(most);
+        distinct.map(|(key, _)| key.to_vec()).collect()
+    }
+
     /// `None` if the running program has no global of that name.
     pub(in crate::program) fn value_of(&self, global: &Global) -> Result<Option<Vec<u8>>> {
         let value = self.globals.get(&global.name);

@@ -3,6 +3,7 @@
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use test_tag::tag;
 
+use super::PREPARED;
 use super::host::*;
 
 const DROPS_ALL: &str = "verdicts: drop 20 (of";
@@ -196,11 +197,15 @@ fn an_af_xdp_program_gets_the_receivers_socket() {
             > 0.0
     );
     assert!(!figures.stderr.contains("never did"), "{}", figures.stderr);
+    let without = host
+        .scratch
+        .measure("run --program live.o:to_socket --hooks xdpgeneric");
+    assert!(without.stderr.contains("a socket with --receiver xsk"));
 }
 
 #[tag(root)]
 #[test]
-fn xdp_filter_is_checked_with_its_live_rules() {
+fn xdp_filter_is_checked_with_its_live_rules_and_traffic_may_miss_them() {
     let host = Host::new();
     host.load_xdp_filter(40002);
     let checked = host
@@ -209,5 +214,19 @@ fn xdp_filter_is_checked_with_its_live_rules() {
     checked.expect(
         0,
         &["result: agree", "verdicts: drop ", "filter_ports (1 entry)"],
+    );
+    let filter = PREPARED.join("xdp-filter");
+    host.sh(&format!(
+        "'{0}' port 53; '{0}' port --remove 40002",
+        filter.display()
+    ));
+    let run = "run --program xdpfilt_alw_udp.o --maps-from wire --traffic udp-stream";
+    host.scratch
+        .measure(&format!("{run} --hooks xdpgeneric,cls_bpf"));
+    let report = host.scratch.hookbench("report result.json --format mail");
+    assert!(
+        !report.says("missed the program's work"),
+        "{}",
+        report.stdout
     );
 }

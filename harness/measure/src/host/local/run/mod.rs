@@ -327,7 +327,8 @@ impl RunSetUp {
         let attached = self.attached.context(NO_PROGRAM)?;
         self.detach()?;
         let deployed = self.programs.deployed(&self.work, attached);
-        maps::dump(&deployed.context(NO_PROGRAM)?.instance.linked.maps)
+        let linked = &deployed.context(NO_PROGRAM)?.instance.linked;
+        maps::dump(&linked.maps, &maps::KeysByMap::new())
     }
 
     fn flow(&mut self) -> Result<&mut Flow> {
