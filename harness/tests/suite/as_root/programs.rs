@@ -169,7 +169,7 @@ fn check_shows_the_first_packet_that_differs() {
         3,
         &[
             "first to differ: IPv4 TCP SYN",
-            "map per_protocol, key 06000000",
+            "map per_protocol, key 6, CPU",
         ],
     );
 }
