@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from exports import exports
+from live import live
 from repeatability import COST_RATIO, baseline, costs, default
 from running import BINARY, COPY_ARMS, TOP, Run, compile_fixture, hookbench, spread
 
@@ -223,7 +224,7 @@ def soak(_: argparse.Namespace) -> None:
 
 def main() -> None:
     usual: list[Callable[[argparse.Namespace], None]] = [default, baseline, flows, maps, copies]
-    usual += [generators, labels, wait, exports, xdpsock, profile, costs, profiling_time]
+    usual += [live, generators, labels, wait, exports, xdpsock, profile, costs, profiling_time]
     usual += [count, scale, guest, cpus, generated]
     known: dict[str, Callable[[argparse.Namespace], None]] = {
         benchmark.__name__: benchmark for benchmark in [*usual, soak]

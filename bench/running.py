@@ -12,6 +12,7 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("HOOKBENCH", str(TOP / "target/release/hookbench"))
 COPY_ARMS = "--hooks xdpgeneric,xdpgeneric-nolinear"
+SAVE_NOTHING = ("report", "compare", "check")
 Row = dict[str, str]
 
 
@@ -40,7 +41,7 @@ class Run:
 
 
 def hookbench(arguments: str) -> Run:
-    saves = [] if arguments.startswith(("report", "compare")) else ["--output", "result.json"]
+    saves = [] if arguments.startswith(SAVE_NOTHING) else ["--output", "result.json"]
     command = [BINARY, *shlex.split(arguments), "--format", "csv", *saves]
     with open("stdout", "w+") as stdout, open("stderr", "w+") as stderr:
         start = time.monotonic()

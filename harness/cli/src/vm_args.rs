@@ -23,7 +23,7 @@ pub struct VmArgs {
     /// Boots of each kernel [default: 3 when comparing, else 1]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=100))]
     pub boots: Option<u8>,
-    /// Give up on a boot after this long [default: 60s to start, then 2m a case]
+    /// Give up on a boot after this long [default: 60s to start, then 2m a case, or 2m without progress in `check`]
     #[arg(long, value_parser = duration)]
     pub timeout: Option<Duration>,
     /// Also load this module in the guest

@@ -13,7 +13,7 @@ use super::identity::Layout;
 use super::matching::{definition, require_same_definition};
 use crate::program::config::compile::MAX_BYTES;
 use crate::program::linked::MapDef;
-use crate::program::write::Entries;
+use crate::program::write::{Entries, MANY_ENTRIES};
 use crate::sys::bpf;
 use crate::sys::loaded::map_id;
 use hookbench_base::signals;
@@ -229,6 +229,18 @@ impl MapCopy {
             Contents::Shared(handle) => handle.as_ref(),
             _ => None,
         }
+    }
+
+    /// Allocating a preallocated per-CPU map's values takes longer than filling them.
+    pub fn is_slow_to_make(&self) -> bool {
+        let is_per_cpu = MapType::from(self.definition.map_type).is_percpu();
+        let is_preallocated = self.flags & k::BPF_F_NO_PREALLOC == 0;
+        let allocated = if is_per_cpu && is_preallocated {
+            self.max_entries
+        } else {
+            0
+        };
+        self.entry_count().max(allocated as usize) > MANY_ENTRIES
     }
 
     /// With those of its inner maps.

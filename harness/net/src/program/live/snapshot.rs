@@ -11,7 +11,7 @@ use super::contents::{Contents, MapCopy, Reader};
 use super::identity;
 use super::matching::MapMatcher;
 use super::original::Original;
-use crate::program::{MANY_ENTRIES, ProgramConfig};
+use crate::program::ProgramConfig;
 use crate::sys::loaded::map_id;
 use hookbench_rewrite::Selection;
 use hookbench_rewrite::declared::{self, DeclaredMap};
@@ -115,11 +115,11 @@ impl Snapshot {
         self.maps.values().map(MapCopy::entry_count).sum()
     }
 
-    /// Those with many entries, and the named maps inside them.
+    /// Those that are slow to make, and the named maps inside them.
     pub fn large_maps(&self) -> BTreeSet<&str> {
         let mut large = BTreeSet::new();
         for (name, copy) in &self.maps {
-            if copy.entry_count() > MANY_ENTRIES {
+            if copy.is_slow_to_make() {
                 large.insert(name.as_str());
                 let named = copy
                     .inner_maps()
