@@ -1,5 +1,5 @@
 //! Results get posted, so hosts and addresses are masked, a shell command is cut to its program,
-//! and absolute paths lose their folders, except for those below the current one.
+//! and absolute paths lose their folders, except for those below the current one and the kernel's own.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
@@ -90,7 +90,10 @@ fn without_folder(item: &str) -> String {
         return item.into();
     };
     let is_absolute = prefix.is_empty() || prefix.ends_with([':', '=']);
-    if is_absolute && !name.is_empty() && !item.starts_with("/dev/") {
+    let is_the_kernels = ["/dev/", "/sys/fs/bpf/"]
+        .iter()
+        .any(|top| item.starts_with(top));
+    if is_absolute && !name.is_empty() && !is_the_kernels {
         let below_here = files::relative(item[prefix.len()..].as_ref());
         format!("{prefix}{}", below_here.as_deref().unwrap_or(name))
     } else {

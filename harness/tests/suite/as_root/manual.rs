@@ -50,7 +50,7 @@ fn choose_a_hook() {
         .sh("mount -t bpf none /sys/fs/bpf; mkdir -p /run/netns; mount -t tmpfs none /run/netns")
         .ok();
     follow("choose-a-hook", &scratch);
-    assert!(scratch.path("balancer-tc.o").exists());
+    assert!(scratch.path("blocklist-tc.o").exists());
 }
 
 #[tag(root)]

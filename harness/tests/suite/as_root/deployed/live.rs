@@ -54,7 +54,10 @@ fn every_kind_of_state_is_taken_and_none_is_changed() {
     for arm in ["xdpgeneric", "cls_bpf"] {
         assert_eq!(figures.share(arm, "verdicts drop"), 1.0);
     }
-    hookbench("report result.json --format mail").expect(0, &["maps from guard (id ", taken]);
+    hookbench("report result.json --format mail").expect(
+        0,
+        &["maps from guard (id ", taken, "/sys/fs/bpf/live/guard"],
+    );
     hookbench("check live.o:guard --maps-from /sys/fs/bpf/maps").finds_no_difference(&[DROPS_ALL]);
 
     // The options come on top, in the copy.
