@@ -234,6 +234,14 @@ fn every_text_table_survives_git_am() {
 }
 
 #[test]
+fn the_short_help_of_run_fits_a_screen_and_the_long_one_has_the_rest() {
+    let help = |option: &str| Scratch::new().hookbench(&format!("run {option}")).ok();
+    let short = help("-h");
+    assert!(short.lines().count() <= 60 && short.contains("--maps-from"));
+    assert!(!short.contains("--tap-path") && help("--help").contains("--tap-path"));
+}
+
+#[test]
 fn help_leads_with_examples_and_the_manual_covers_the_commands() {
     let scratch = Scratch::new();
     for command in ["", "run", "tx", "check", "vm"] {
