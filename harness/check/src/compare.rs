@@ -48,11 +48,6 @@ pub fn compare(
 ) -> Result<()> {
     if let Some(searched) = executor.kept.take() {
         executor.kept = Some(searched.renewed());
-        executor.reload()?;
-        if let Some(kept) = executor.kept.as_mut().filter(|_| is_thorough) {
-            kept.watch_changes_in(&searched)?;
-        }
-        drop(searched);
         let mut tentative = findings.clone();
         if compare_all(executor, corpus, is_thorough, &mut tentative, progress)? {
             *findings = tentative;
@@ -82,12 +77,6 @@ fn compare_all(
         reached: BTreeSet::new(),
     };
     for &scenario in Scenario::VARIANTS {
-        // This one is the last, and runs one form more often than the other.
-        if let (Scenario::HardwareChecksum, Some(kept)) = (scenario, &comparator.executor.kept)
-            && !kept.forms_agree()?
-        {
-            return Ok(false);
-        }
         comparator.progress.begin_scenario(scenario);
         let mut counts = ScenarioCounts {
             scenario,
@@ -97,10 +86,14 @@ fn compare_all(
         if counts.not_tried.is_none() {
             comparator.test(scenario, &mut counts)?;
         }
-        let is_in_doubt =
-            counts.unreproduced > 0 || comparator.findings.failures().next().is_some();
-        if is_in_doubt && comparator.executor.kept.is_some() {
-            return Ok(false);
+        if let Some(kept) = &mut comparator.executor.kept {
+            let is_in_doubt =
+                counts.unreproduced > 0 || !comparator.findings.differences.is_empty();
+            // That scenario runs one form more often than the other.
+            let are_comparable = scenario != Scenario::HardwareChecksum;
+            if is_in_doubt || are_comparable && !kept.are_otherwise_alike()? {
+                return Ok(false);
+            }
         }
         comparator.findings.scenarios.push(counts);
     }

@@ -88,11 +88,14 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// Loads all three with fresh maps, filled as the user asked. From now on only paths are traced.
+    /// Loads all three with fresh maps, filled as the user asked. From now on only paths are traced,
+    /// unless the kept maps need the keys.
     pub fn reload(&mut self) -> Result<()> {
-        self.details = self
-            .details
-            .map(|detail| detail.and(Some(TraceDetail::Path)));
+        if self.kept.is_none() {
+            self.details = self
+                .details
+                .map(|detail| detail.and(Some(TraceDetail::Path)));
+        }
         self.load(&[ORIGINAL, OTHER, CONTROL], None)
     }
 
@@ -171,6 +174,13 @@ impl<'a> Executor<'a> {
         let pairs = self.programs.iter_mut().zip(&self.links);
         let runs = pairs.map(|(program, link)| program.run(case, self.time, link, &self.monitor));
         let mut runs: Vec<Execution> = runs.try_collect()?;
+        // The control is loaded only for the comparison.
+        if let Some(kept) = self.kept.as_mut().filter(|_| runs.len() > CONTROL) {
+            for form in [ORIGINAL, OTHER] {
+                kept.has_unwatched_keys |= self.details[form] != Some(TraceDetail::Operands);
+                kept.watch_keys_in(&self.programs[form], &runs[form].trace);
+            }
+        }
         // Like a map, an event buffer is compared only if both forms have it.
         let is_shared = |name: &str| {
             self.programs

@@ -1,16 +1,18 @@
 //! Spares a check the filling and the reading of large live maps after each step.
 //!
-//! Each form gets one copy for the search and one for the comparison. After each scenario, only the
-//! keys that the search saw change are compared, and at the end all are. Since the copies are never
-//! reset, that can show only that the forms agree. If they may not, the comparison is done again
-//! with fresh maps at every load.
+//! Each form gets one copy for the search and one for the comparison. A program can change only an
+//! entry whose key it has passed to a helper, so after each scenario only the keys in the traces are
+//! compared, unless those may be incomplete. Since the copies are never reset, that can show only that
+//! the forms agree. If they may not, the comparison is done again with fresh maps at every load.
 
 use anyhow::Result;
 
 use crate::executor::{ORIGINAL, OTHER};
+use crate::program::ProgramUnderTest;
 use hookbench_net::program::ProgramConfig;
 use hookbench_net::program::live::LargeMaps;
 use hookbench_net::program::maps::KeysByMap;
+use hookbench_rewrite::bytecode::trace::{ENTRIES, TraceEntry, TraceSite};
 
 /// The search tries fewer than this, each with another value.
 const SAMPLE_KEYS: usize = 1000;
@@ -19,9 +21,19 @@ pub struct KeptMaps {
     pub of_form: [LargeMaps; 3],
     /// A dump has only these keys of each.
     pub watched: KeysByMap,
+    /// Whether some other entry may have changed since the maps were last compared whole.
+    pub has_unwatched_keys: bool,
 }
 
 impl KeptMaps {
+    fn watching(watched: KeysByMap) -> Self {
+        Self {
+            of_form: Default::default(),
+            watched,
+            has_unwatched_keys: false,
+        }
+    }
+
     /// `None` if no map is large.
     pub fn for_search(config: &ProgramConfig) -> Option<Self> {
         let live = config.live.as_ref()?;
@@ -34,30 +46,43 @@ impl KeptMaps {
                 live.keys_of_distinct_values(name, SAMPLE_KEYS),
             )
         };
-        (!large.is_empty()).then(|| Self {
-            of_form: Default::default(),
-            watched: sampled.map(sample).collect(),
-        })
+        (!large.is_empty()).then(|| Self::watching(sampled.map(sample).collect()))
     }
 
     /// New copies, of which no key is watched yet.
-    pub fn renewed(&self) -> Self {
+    pub fn renewed(self) -> Self {
         let names = self.of_form[ORIGINAL].names().into_iter();
-        Self {
-            of_form: Default::default(),
-            watched: names.map(|name| (name, Vec::new())).collect(),
+        Self::watching(names.map(|name| (name, Default::default())).collect())
+    }
+
+    /// `trace` must have the operands.
+    pub fn watch_keys_in(&mut self, program: &ProgramUnderTest, trace: &[TraceEntry]) {
+        self.has_unwatched_keys |= trace.len() >= ENTRIES;
+        for entry in trace {
+            match *program.trace.site(entry) {
+                TraceSite::Lookup { map, key_bytes } | TraceSite::Update { map, key_bytes } => {
+                    let mut maps = program.instance.linked.maps.iter();
+                    if let Some(map) = maps.find(|one| one.fd == map)
+                        && let Some(keys) = self.watched.get_mut(&map.name)
+                    {
+                        if key_bytes == map.def.key.bytes {
+                            keys.insert(bytemuck::bytes_of(&entry.values)[..key_bytes].into());
+                        } else {
+                            self.has_unwatched_keys = true;
+                        }
+                    }
+                }
+                TraceSite::UnknownKey => self.has_unwatched_keys = true,
+                _ => {}
+            }
         }
     }
 
-    /// Call this once the new copies are filled, and before any packet.
-    pub fn watch_changes_in(&mut self, search: &Self) -> Result<()> {
-        let changed = search.of_form[ORIGINAL].differing_keys(&self.of_form[ORIGINAL])?;
-        self.watched.extend(changed);
-        Ok(())
-    }
-
-    pub fn forms_agree(&self) -> Result<bool> {
-        let differing = self.of_form[ORIGINAL].differing_keys(&self.of_form[OTHER])?;
-        Ok(differing.values().all(Vec::is_empty))
+    /// Whether the two forms' maps are the same in the entries that a dump leaves out.
+    pub fn are_otherwise_alike(&mut self) -> Result<bool> {
+        match std::mem::take(&mut self.has_unwatched_keys) {
+            true => self.of_form[ORIGINAL].has_same_entries(&self.of_form[OTHER]),
+            false => Ok(true),
+        }
     }
 }

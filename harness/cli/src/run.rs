@@ -180,9 +180,9 @@ impl RunArgs {
         let baseline = baseline.transpose()?;
         let all = itertools::chain!(&programs, &baseline, &tc_program);
         let config = self.config.read(&all.collect_vec())?;
+        let shared_maps = config.live.iter().flat_map(|live| live.shared_maps());
         ensure_usage!(
-            self.device.peer.is_none()
-                || !config.live.as_ref().is_some_and(|live| live.shares_a_map()),
+            self.device.peer.is_none() || shared_maps.count() == 0,
             "a Bloom filter can't be copied to the peer: give its values with --map 'MAP[]=VALUE'"
         );
         Ok(RunOptions {

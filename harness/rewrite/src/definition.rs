@@ -41,6 +41,7 @@ pub struct DeclaredMap {
     pub name: String,
     pub definition: MapDefinition,
     pub max_entries: u32,
+    pub flags: u32,
     pub is_pinned_by_name: bool,
     /// The programs that refer to it.
     pub users: BTreeSet<String>,
@@ -63,7 +64,7 @@ impl DeclaredMap {
     fn read(file: &File, btf: Option<&Btf>, symbol: &Symbol) -> Option<Self> {
         let (name, section) = (symbol.name().ok()?, elf::section_of(file, symbol)?);
         let kind = section.name().ok()?.split('/').next()?;
-        let [map_type, key, value, entries, id, pinning] = match kind {
+        let [map_type, key, value, entries, flags, id, pinning] = match kind {
             ".maps" => btf_fields(btf?, name),
             "maps" => legacy_fields(section.data_range(symbol.address(), symbol.size()).ok()??)?,
             _ => return None,
@@ -78,6 +79,7 @@ impl DeclaredMap {
                 value_bytes,
             },
             max_entries: entries.unwrap_or(0),
+            flags: flags.unwrap_or(0),
             is_pinned_by_name: pinning > Some(0),
             symbol: symbol.index().0 as i32,
             iproute2_id: id,
@@ -114,8 +116,8 @@ impl DeclaredMap {
     }
 }
 
-/// The type, key size, value size, `max_entries`, iproute2's id and the pinning.
-type MapFields = [Option<u32>; 6];
+/// The type, key size, value size, `max_entries`, flags, iproute2's id and the pinning.
+type MapFields = [Option<u32>; 7];
 
 fn btf_fields(btf: &Btf, map: &str) -> MapFields {
     let number = |field| btf.map_field(map, field);
@@ -124,13 +126,22 @@ fn btf_fields(btf: &Btf, map: &str) -> MapFields {
     let descriptor = btf.member_offset(BtfKind::Var, map, "values").map(|_| 4);
     let key = size("key_size", "key");
     let value = size("value_size", "value").or(descriptor);
-    let [map_type, entries, id, pinning] = ["type", "max_entries", "id", "pinning"].map(number);
-    [map_type, key, value, entries, id, pinning]
+    let [map_type, entries, flags, id, pinning] =
+        ["type", "max_entries", "map_flags", "id", "pinning"].map(number);
+    [map_type, key, value, entries, flags, id, pinning]
 }
 
 /// All legacy layouts share four words. iproute2's and aya's continue with flags, id and pinning.
 fn legacy_fields(bytes: &[u8]) -> Option<MapFields> {
     let word = |index: usize| Some(u32::from_le_bytes(*bytes.as_chunks().0.get(index)?));
     let pinning = word(6).filter(|mode| (1..=2).contains(mode));
-    Some([word(0), word(1), word(2), Some(word(3)?), word(5), pinning])
+    Some([
+        word(0),
+        word(1),
+        word(2),
+        Some(word(3)?),
+        word(4),
+        word(5),
+        pinning,
+    ])
 }

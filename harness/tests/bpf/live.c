@@ -12,7 +12,9 @@
 #else
 #define ENTRIES 2
 #define FLAGS 0
+#ifndef WANTED
 #define WANTED 0
+#endif
 #endif
 
 #define KEYLESS(name, kind)              \
@@ -137,6 +139,27 @@ int tally_twice(struct __sk_buff *skb)
 	if (rule)
 		rule->hits += 2;
 	return rule ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+}
+
+/* These two differ only while the skbs aren't linear, and a later packet wipes that out. */
+SEC("xdp")
+int note(struct xdp_md *ctx)
+{
+	struct rule rule = {};
+	__u32 key = 77;
+
+	bpf_map_update_elem(&rules, &key, &rule, BPF_ANY);
+	return XDP_PASS;
+}
+
+SEC("tc")
+int note_fragments(struct __sk_buff *skb)
+{
+	struct rule rule = { .mark = PACKET_END(skb) - PACKET_START(skb) != skb->len };
+	__u32 key = 77;
+
+	bpf_map_update_elem(&rules, &key, &rule, BPF_ANY);
+	return TC_ACT_UNSPEC;
 }
 
 SEC("xdp")

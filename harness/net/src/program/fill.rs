@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use libbpf_rs::{MapCore, MapHandle, MapType};
 
-use super::config::compile::{EntryBatch, Inner, Step};
+use super::config::compile::{Compiled, EntryBatch, Inner, Step};
 use super::config::{ConfigNotes, ProgramConfig};
 use super::linked::{ExistingMaps, Linked, Map, MapDef};
 use super::live::{Contents, InnerMap, MapCopy, Snapshot};
+use super::lru::LruEntries;
 use super::undo_log::MapUndoLog;
 use super::write::{explain, shown};
-use crate::sys::loaded::kernel_name;
+use crate::sys::loaded::{kernel_name, map_id};
 use crate::sys::{self, bpf};
 use hookbench_base::error::usage;
 use hookbench_base::signals;
@@ -30,6 +32,7 @@ pub(super) fn fill_new(
     for (name, _) in config.map_sizes.iter().filter(|_| !config.may_lack_names) {
         Map::named(maps, name).map_err(usage)?;
     }
+    let compiled = compiled_for(maps, config)?;
     let mut filler = Filler::new(maps, config, None);
     for map in maps {
         signals::check()?;
@@ -46,7 +49,7 @@ pub(super) fn fill_new(
             pointed.map_err(|error| anyhow!("{name}{error:#}"))?;
         }
     }
-    filler.put_users_entries(|name| !existing.contains_key(name))
+    filler.finish(&compiled, |name| !existing.contains_key(name))
 }
 
 /// Fills the `existing` maps, saves what it overwrites, and reuses the inner maps that are in place.
@@ -56,7 +59,17 @@ pub(super) fn fill_existing(
     existing: &ExistingMaps,
     log: &mut MapUndoLog,
 ) -> Result<ConfigNotes> {
-    Filler::new(maps, config, Some(log)).put_users_entries(|name| existing.contains_key(name))
+    let compiled = compiled_for(maps, config)?;
+    Filler::new(maps, config, Some(log)).finish(&compiled, |name| existing.contains_key(name))
+}
+
+fn compiled_for(maps: &[Map], config: &ProgramConfig) -> Result<Arc<Compiled>> {
+    let defs = maps.iter().map(|map| (map.name.clone(), map.def.clone()));
+    config.compiled_for(defs.collect())
+}
+
+fn is_same(one: &MapHandle, other: &MapHandle) -> bool {
+    map_id(one).ok() == map_id(other).ok()
 }
 
 fn usual_keys(map: &MapHandle) -> std::ops::Range<u32> {
@@ -88,6 +101,7 @@ struct Filler<'m> {
     /// By the outer map's name and key.
     inner_maps: HashMap<(String, Vec<u8>), MapHandle>,
     log: Option<&'m mut MapUndoLog>,
+    in_lru_maps: LruEntries<'m>,
 }
 
 impl<'m> Filler<'m> {
@@ -97,16 +111,24 @@ impl<'m> Filler<'m> {
             config,
             inner_maps: HashMap::new(),
             log,
+            in_lru_maps: LruEntries::default(),
         }
     }
 
-    fn restore(&mut self, name: &str, copy: &MapCopy, to: &MapHandle, def: &MapDef) -> Result<()> {
+    fn restore(
+        &mut self,
+        name: &str,
+        copy: &'m MapCopy,
+        to: &MapHandle,
+        def: &MapDef,
+    ) -> Result<()> {
         copy.require_fit(def)
             .map_err(|error| anyhow!(": {error}"))?;
         match &copy.contents {
-            Contents::Entries(all) => all
-                .iter()
-                .try_for_each(|entries| entries.write_distinct_to(to)),
+            Contents::Entries(all) => all.iter().try_for_each(|entries| {
+                entries.write_distinct_to(to)?;
+                self.in_lru_maps.note(name, to, entries)
+            }),
             Contents::Devices {
                 keys,
                 is_keyed_by_ifindex,
@@ -130,7 +152,7 @@ impl<'m> Filler<'m> {
                 }
                 let template = def.inner.as_ref().context(": it holds no maps")?;
                 for inner in all {
-                    let handle = self.restore_inner(inner, all, template);
+                    let handle = self.restore_inner(name, inner, all, template);
                     let first = shown(&inner.keys[0]);
                     let handle = handle.map_err(|error| anyhow!("{first}{error:#}"))?;
                     for key in &inner.keys {
@@ -146,7 +168,8 @@ impl<'m> Filler<'m> {
     /// An inner map may be one that the object declares, and that the program or an option names too.
     fn restore_inner(
         &mut self,
-        inner: &InnerMap,
+        name: &str,
+        inner: &'m InnerMap,
         all: &[InnerMap],
         template: &MapDef,
     ) -> Result<MapHandle> {
@@ -173,16 +196,16 @@ impl<'m> Filler<'m> {
             _ => (template.create("", inner.copy.max_entries))
                 .map_err(|error| anyhow!(": {error}"))?,
         };
-        self.restore("", &inner.copy, &handle, template)?;
+        self.restore(name, &inner.copy, &handle, template)?;
         Ok(handle)
     }
 
-    fn put_users_entries(mut self, is_wanted: impl Fn(&str) -> bool) -> Result<ConfigNotes> {
-        let defs = self
-            .maps
-            .iter()
-            .map(|map| (map.name.clone(), map.def.clone()));
-        let compiled = self.config.compiled_for(defs.collect())?;
+    /// Adds the user's entries.
+    fn finish(
+        mut self,
+        compiled: &'m Compiled,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<ConfigNotes> {
         for step in &compiled.steps {
             signals::check()?;
             let (name, done) = match step {
@@ -194,6 +217,7 @@ impl<'m> Filler<'m> {
             };
             done.map_err(|error| usage(format!("{name}{error:#}")))?;
         }
+        self.in_lru_maps.put_back_evicted()?;
         Ok(compiled.remarks.clone())
     }
 
@@ -226,7 +250,7 @@ impl<'m> Filler<'m> {
         Ok(())
     }
 
-    fn put(&mut self, batch: &EntryBatch) -> Result<()> {
+    fn put(&mut self, batch: &'m EntryBatch) -> Result<()> {
         let mut map = &Map::named(self.maps, &batch.map)?.handle;
         if let Some(outer) = &batch.outer {
             let slot = (batch.map.clone(), outer.clone());
@@ -241,11 +265,15 @@ impl<'m> Filler<'m> {
         if let Some(log) = &mut self.log {
             log.save(map, &batch.entries.keys)?;
         }
+        let is_live = |live: &Arc<Snapshot>| live.shared_maps().any(|one| is_same(one, map));
+        ensure!(
+            !self.config.live.as_ref().is_some_and(is_live),
+            ": that is the running program's Bloom filter. Give the values by the filter's own name, to get a new one"
+        );
         let outer_key = batch.outer.as_deref().map(shown).unwrap_or_default();
-        batch
-            .entries
-            .write_to(map)
-            .map_err(|error| anyhow!("{outer_key}{error:#}"))
+        let written = batch.entries.write_to(map);
+        written.map_err(|error| anyhow!("{outer_key}{error:#}"))?;
+        self.in_lru_maps.note(&batch.map, map, &batch.entries)
     }
 }
 

@@ -111,6 +111,7 @@ fn map_def(
         max_entries: options.entries_for(map, map_type, definition.max_entries())?,
         key: types.by_id(key_id, key as usize),
         value: types.by_id(value_id, value as usize),
+        special_fields: types.special_fields(value_id),
         inner: inner.transpose()?,
     }))
 }

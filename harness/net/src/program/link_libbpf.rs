@@ -13,11 +13,11 @@ use super::linked::{self, LinkOptions, Linked, Map, MapDef, MapRef};
 use super::types::Types;
 use crate::{machine, sys::bpf};
 use hookbench_record::model::Family;
-use hookbench_rewrite::Object;
 use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::bytecode::Encoded;
 use hookbench_rewrite::definition::entry_sizes;
 use hookbench_rewrite::object::ProgramRole;
+use hookbench_rewrite::{Object, elf};
 
 thread_local! {
     /// libbpf explains a failure only in its log.
@@ -58,7 +58,7 @@ pub fn link(object: &Object, options: &LinkOptions) -> Result<Linked> {
             map.reuse_fd(existing.as_fd())?;
             declared.max_entries = map.max_entries();
         } else if let Some(inner) = &mut declared.inner {
-            templates.extend(replace_template(&mut map, inner, options)?);
+            templates.extend(replace_template(&mut map, inner, object, options)?);
         }
     }
     let raw = open.as_libbpf_object().as_ptr();
@@ -148,6 +148,7 @@ impl Declared {
             max_entries: self.max_entries,
             key,
             value,
+            special_fields: types.special_fields(self.entry[1].0),
             inner: self.inner.as_ref().map(|inner| inner.def(types)),
         })
     }
@@ -158,6 +159,7 @@ impl Declared {
 fn replace_template(
     outer: &mut OpenMapMut,
     inner: &mut Declared,
+    object: &Object,
     options: &LinkOptions,
 ) -> Result<Option<MapHandle>> {
     let name = source_name(outer);
@@ -167,7 +169,8 @@ fn replace_template(
         return Ok(None);
     }
     (inner.flags, inner.max_entries) = (flags, entries);
-    let template = inner.def(&Types::new(None)).create("", entries)?;
+    let types = Types::new(elf::btf(&object.bytes)?);
+    let template = inner.def(&types).create("", entries)?;
     outer.set_inner_map_fd(template.as_fd())?;
     Ok(Some(template))
 }

@@ -15,7 +15,7 @@ use crate::machine;
 use crate::sys::bpf::{self, LoadOptions, Program, options};
 use crate::sys::loaded::kernel_name;
 use hookbench_base::error::list_of_available;
-use hookbench_rewrite::btf::Btf;
+use hookbench_rewrite::btf::{Btf, SpecialField};
 use hookbench_rewrite::bytecode::{Bytecode, Encoded, Function, Insn, LineInfo, Refusal};
 use hookbench_rewrite::lines::explain;
 
@@ -48,47 +48,46 @@ pub enum MapRef<'a> {
 
 impl LinkOptions<'_> {
     pub fn existing_map(&self, name: &str) -> Option<&MapHandle> {
-        let shared = || self.live_map(MapRef::Named(name))?.shared();
+        let shared = || self.live?.maps.get(name)?.shared();
         self.existing?.get(name).or_else(shared)
     }
 
-    fn live_map(&self, map: MapRef) -> Option<&MapCopy> {
-        match map {
-            MapRef::Named(name) => self.live?.maps.get(name),
-            MapRef::InnerOf(outer) => {
-                // They differ at most in their sizes.
-                let first = self.live?.maps.get(outer)?.inner_maps().first();
-                first.map(|inner| &inner.copy)
-            }
-        }
+    /// The inner maps of one outer map differ at most in their sizes.
+    fn live_inner_map(&self, outer: &str) -> Option<&MapCopy> {
+        Some(&self.live?.maps.get(outer)?.inner_maps().first()?.copy)
     }
 
     /// Loaders usually size a map that the source leaves at 0.
     pub fn entries_for(&self, map: MapRef, map_type: u32, declared: u32) -> Result<u32> {
-        let mut sizes = self.map_sizes.iter();
-        let asked = sizes.find(|(name, _)| matches!(map, MapRef::Named(own) if own == name));
-        let live = self.live_map(map).map(|copy| copy.max_entries);
-        Ok(
-            match (
-                asked.map(|(_, entries)| *entries).or(live),
-                declared,
-                map_type,
-            ) {
-                (Some(entries), ..) => entries,
-                (_, 1.., _) => declared,
-                (.., k::BPF_MAP_TYPE_PERF_EVENT_ARRAY | k::BPF_MAP_TYPE_CPUMAP) => {
-                    libbpf_rs::num_possible_cpus()? as u32
-                }
-                (.., k::BPF_MAP_TYPE_RINGBUF | k::BPF_MAP_TYPE_USER_RINGBUF) => DEFAULT_RING_BYTES,
-                (.., k::BPF_MAP_TYPE_SK_STORAGE | k::BPF_MAP_TYPE_TASK_STORAGE) => 0,
-                (.., k::BPF_MAP_TYPE_INODE_STORAGE | k::BPF_MAP_TYPE_CGRP_STORAGE) => 0,
-                _ => DEFAULT_ENTRIES,
-            },
-        )
+        let chosen = match map {
+            MapRef::Named(name) => {
+                let asked = self.map_sizes.iter().find(|(own, _)| own == name);
+                let live = || self.live?.entries_for(name, declared);
+                asked.map(|(_, entries)| *entries).or_else(live)
+            }
+            MapRef::InnerOf(outer) => self.live_inner_map(outer).map(|copy| copy.max_entries),
+        };
+        Ok(match (chosen, declared, map_type) {
+            (Some(entries), ..) => entries,
+            (_, 1.., _) => declared,
+            (.., k::BPF_MAP_TYPE_PERF_EVENT_ARRAY | k::BPF_MAP_TYPE_CPUMAP) => {
+                libbpf_rs::num_possible_cpus()? as u32
+            }
+            (.., k::BPF_MAP_TYPE_RINGBUF | k::BPF_MAP_TYPE_USER_RINGBUF) => DEFAULT_RING_BYTES,
+            (.., k::BPF_MAP_TYPE_SK_STORAGE | k::BPF_MAP_TYPE_TASK_STORAGE) => 0,
+            (.., k::BPF_MAP_TYPE_INODE_STORAGE | k::BPF_MAP_TYPE_CGRP_STORAGE) => 0,
+            _ => DEFAULT_ENTRIES,
+        })
     }
 
     pub fn flags_for(&self, map: MapRef, map_type: u32, declared: u32) -> u32 {
-        let declared = (self.live_map(map)).map_or(declared, |copy| copy.flags_for(declared));
+        let live = match map {
+            MapRef::Named(name) => self.live.and_then(|live| live.flags_for(name, declared)),
+            MapRef::InnerOf(outer) => self
+                .live_inner_map(outer)
+                .map(|copy| copy.flags_for(declared)),
+        };
+        let declared = live.unwrap_or(declared);
         let is_hashed = matches!(
             map_type,
             k::BPF_MAP_TYPE_HASH
@@ -122,21 +121,30 @@ pub struct MapDef {
     pub max_entries: u32,
     pub key: Arc<Type>,
     pub value: Arc<Type>,
+    /// In its value.
+    pub special_fields: Vec<SpecialField>,
     /// For a map of maps: the inner maps' definition.
     pub inner: Option<Arc<MapDef>>,
 }
 
 impl MapDef {
-    /// Creates an empty map, without BTF.
+    /// Creates an empty map. It has BTF only for its special fields.
     pub(super) fn create(&self, name: &str, entries: u32) -> Result<MapHandle> {
         let template = |inner: &Arc<Self>| inner.create("", inner.max_entries);
         let template = self.inner.as_ref().map(template).transpose()?;
+        let [key, value] = [&self.key, &self.value].map(|of| of.bytes as u32);
+        let has_fields = !self.special_fields.is_empty();
+        let btf = has_fields.then(|| Btf::for_map([key, value], &self.special_fields));
+        let (btf, ids) = btf.transpose()?.unzip();
+        let [btf_key_type_id, btf_value_type_id] = ids.unwrap_or_default();
         let options = options!(bpf_map_create_opts {
+            btf_fd: btf.as_ref().and_then(Btf::fd).map_or(0, |fd| bpf::fd(&fd)) as u32,
+            btf_key_type_id: btf_key_type_id,
+            btf_value_type_id: btf_value_type_id,
             map_flags: self.flags,
             inner_map_fd: template.as_ref().map_or(0, bpf::fd) as u32
         });
         let (kind, name) = (self.map_type.into(), Some(kernel_name(name)));
-        let [key, value] = [&self.key, &self.value].map(|of| of.bytes as u32);
         let created = MapHandle::create(kind, name, key, value, entries, &options);
         created.map_err(|error| match Errno::last() {
             Errno::E2BIG | Errno::ENOMEM => anyhow!("the kernel has no room for {entries} entries"),

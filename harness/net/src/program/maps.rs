@@ -1,6 +1,6 @@
 //! Reads a program's maps back, for comparing and for saving.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use hookbench_rewrite::declared::SCRATCH_MAP;
 /// Larger arrays aren't read back.
 const MAX_ENTRIES_READ: usize = 1 << 20;
 
-pub type KeysByMap = BTreeMap<String, Vec<Vec<u8>>>;
+pub type KeysByMap = BTreeMap<String, BTreeSet<Vec<u8>>>;
 
 /// A program's maps, as far as they can be read back.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -150,7 +150,7 @@ pub(super) fn why_unreadable(map: &MapHandle) -> Option<String> {
     }
 }
 
-fn read(map: &MapHandle, only: Option<&Vec<Vec<u8>>>) -> Result<Contents> {
+fn read(map: &MapHandle, only: Option<&BTreeSet<Vec<u8>>>) -> Result<Contents> {
     let is_keyed = is_keyed(map);
     let is_per_cpu = map.map_type().is_percpu();
     let key_bytes = map.key_size() as usize;

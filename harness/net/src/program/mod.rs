@@ -18,6 +18,7 @@ mod link_aya;
 mod link_libbpf;
 mod linked;
 pub mod live;
+mod lru;
 pub mod maps;
 mod tables;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use libbpf_rs::btf::types::{Composite, DataSec, IntEncoding, MemberAttr};
 use libbpf_rs::btf::{BtfKind, BtfType, HasSize, TypeId};
 use libbpf_rs::btf_type_match;
 
-use hookbench_rewrite::btf::{Btf, MAX_TYPE_DEPTH, text};
+use hookbench_rewrite::btf::{Btf, MAX_TYPE_DEPTH, SpecialField, text};
 
 const POINTER_BYTES: usize = 8;
 
@@ -80,6 +80,12 @@ impl Types {
     pub fn by_id(&self, id: u32, bytes: usize) -> Arc<Type> {
         let found = self.read(id.into(), 0).filter(|found| found.bytes == bytes);
         found.unwrap_or_else(|| Type::new(bytes, TypeKind::Unknown))
+    }
+
+    pub fn special_fields(&self, id: u32) -> Vec<SpecialField> {
+        self.btf
+            .as_ref()
+            .map_or(Vec::new(), |btf| btf.special_fields(id))
     }
 
     pub fn of_global(&self, name: &str, bytes: usize) -> Arc<Type> {

@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use std::slice::Chunks;
 use std::thread;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use libbpf_rs::{MapCore, MapHandle, MapType};
 use serde::{Deserialize, Serialize};
 
@@ -17,8 +17,6 @@ pub const MANY_ENTRIES: usize = 100_000;
 /// With more threads, they would mostly wait for each other in the map's free list.
 const MAX_THREADS: usize = 4;
 const BYTES_AT_A_TIME: usize = 1 << 20;
-/// `LOCAL_FREE_TARGET`: a CPU takes this many nodes of an LRU map at a time, and evicts to get them.
-const LRU_BATCH: usize = 128;
 
 /// Keys and values, each back to back.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,16 +34,7 @@ impl Entries {
 
     /// Its errors begin with a key in brackets or with a colon, to follow the map's name.
     pub fn write_to(&self, map: &MapHandle) -> Result<()> {
-        let count = self.count(map.value_size() as usize);
-        match map.map_type() {
-            MapType::LruHash | MapType::LruPercpuHash => {
-                // It would silently evict. Any other type fails on the first entry too many.
-                ensure!(count <= map.max_entries() as usize, ": {}", is_full(map));
-                self.write_range(map, 0..count)?;
-                self.put_back_evicted(map, count)
-            }
-            _ => self.write_range(map, 0..count),
-        }
+        self.write_range(map, 0..self.count(map.value_size() as usize))
     }
 
     /// The same for entries whose keys all differ, so that their order doesn't matter.
@@ -69,28 +58,7 @@ impl Entries {
         })
     }
 
-    /// An LRU map evicts its oldest entries while it still has room, which these then go into.
-    fn put_back_evicted(&self, map: &MapHandle, count: usize) -> Result<()> {
-        let key_bytes = map.key_size() as usize;
-        let key = |index: usize| &self.keys[index * key_bytes..][..key_bytes];
-        let is_evicted = |&index: &usize| matches!(bpf::lookup(map, key(index)), Ok(None));
-        // This thread may have run on any of the CPUs.
-        let oldest = count.min(LRU_BATCH * libbpf_rs::num_possible_cpus()?);
-        let evicted: Vec<usize> = (0..oldest).filter(is_evicted).collect();
-        for &index in &evicted {
-            self.write_range(map, index..index + 1)?;
-        }
-        let goes_on = evicted.len() == oldest && (oldest..count).take(1).any(|at| is_evicted(&at));
-        ensure!(
-            !goes_on,
-            ": with BPF_F_NO_COMMON_LRU a CPU has only its share of the {} entries, and these don't fit one: \
-             give `run` or `check` a larger --map-size",
-            map.max_entries()
-        );
-        Ok(())
-    }
-
-    fn write_range(&self, map: &MapHandle, range: Range<usize>) -> Result<()> {
+    pub fn write_range(&self, map: &MapHandle, range: Range<usize>) -> Result<()> {
         let key_bytes = map.key_size() as usize;
         let given_bytes = map.value_size() as usize * self.values_per_key;
         let stride = bpf::value_stride(map)?;
@@ -132,7 +100,7 @@ pub fn shown(key: &[u8]) -> String {
     }
 }
 
-fn is_full(map: &MapHandle) -> String {
+pub fn is_full(map: &MapHandle) -> String {
     format!(
         "the map is full at {} entries: raise its max_entries, or give `run` or `check` --map-size",
         map.max_entries()

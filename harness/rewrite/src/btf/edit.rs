@@ -36,7 +36,7 @@ impl Btf {
     }
 
     /// Returns a negative id on failure, which fails whichever libbpf call it is passed to.
-    fn add_int(&mut self) -> i32 {
+    pub(super) fn add_int(&mut self) -> i32 {
         // SAFETY: the BTF is live and ours to change; the name is a C string.
         unsafe { k::btf__add_int(self.raw(), c"int".as_ptr(), 4, k::BTF_INT_SIGNED as i32) }
     }
@@ -103,6 +103,23 @@ impl Btf {
         // SAFETY: as above.
         let id = unsafe { k::btf__add_const(btf, k::btf__add_volatile(btf, whole)) };
         Ok(check_errno("btf__add_const", id)? as i32)
+    }
+
+    /// Adds a struct of this size, with only these members. Each is a type id and an offset in bytes.
+    pub(super) fn add_opaque_struct(
+        &mut self,
+        name: &str,
+        size: u32,
+        members: &[(i32, u32)],
+    ) -> Result<i32> {
+        // SAFETY: the BTF is live and ours to change; the name is a C string.
+        let id = unsafe { k::btf__add_struct(self.raw(), CString::new(name)?.as_ptr(), size) };
+        for &(of, at) in members {
+            // SAFETY: as above.
+            let result = unsafe { k::btf__add_field(self.raw(), c"field".as_ptr(), of, 8 * at, 0) };
+            check_errno("btf__add_field", result)?;
+        }
+        Ok(check_errno("btf__add_struct", id)? as i32)
     }
 
     /// Each member is a name, a type id and a size in bytes.

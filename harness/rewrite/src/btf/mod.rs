@@ -1,6 +1,9 @@
 //! Reads BTF, through libbpf-rs where that has the means and otherwise through libbpf.
 
 mod edit;
+mod special;
+
+pub use special::SpecialField;
 
 use std::ffi::{CStr, CString, OsStr};
 use std::io::Write;

@@ -29,7 +29,7 @@ const MAX_KEY_BYTES: usize = size_of::<TraceEntry>() - size_of::<u64>();
 pub enum TraceDetail {
     /// Basic blocks, and calls of the helpers that [`helper_name`] knows.
     Path,
-    /// Also the operands of comparisons, and the keys of lookups.
+    /// Also the operands of comparisons, and the keys that are passed to maps.
     Operands,
 }
 
@@ -49,6 +49,13 @@ pub enum TraceSite {
         map: i32,
         key_bytes: usize,
     },
+    /// Or a deletion.
+    Update {
+        map: i32,
+        key_bytes: usize,
+    },
+    /// An access to a map that isn't known here, or to all of a map's entries.
+    UnknownKey,
     /// Its entry holds the second argument. The result is logged by the `Return` that follows.
     Call {
         helper: u32,
@@ -82,7 +89,9 @@ impl Tracer {
                 if let Some((site, operands)) = comparison(op) {
                     before.extend(self.log_before(position, site, &operands, &mut scratch)?);
                 }
-                before.extend(self.log_key(op, flow.regs(function, at)));
+                if let Some(site) = self.map_access(op, flow.regs(function, at)) {
+                    before.extend(self.log_key(site));
+                }
             }
             if let Some(helper) = op.helper().filter(|&id| helper_name(id).is_some()) {
                 let site = TraceSite::Call {
@@ -97,16 +106,33 @@ impl Tracer {
         Ok(scratch.finish(out))
     }
 
-    fn log_key(&mut self, op: &Op, regs: &[RegValue; 11]) -> Vec<Op> {
-        let (Some(k::BPF_FUNC_map_lookup_elem), RegValue::Map(fd)) = (op.helper(), regs[1]) else {
-            return Vec::new();
+    fn map_access(&self, op: &Op, regs: &[RegValue; 11]) -> Option<TraceSite> {
+        let is_lookup = match op.helper()? {
+            k::BPF_FUNC_map_lookup_elem | k::BPF_FUNC_map_lookup_percpu_elem => true,
+            k::BPF_FUNC_map_update_elem | k::BPF_FUNC_map_delete_elem => false,
+            k::BPF_FUNC_for_each_map_elem => return Some(TraceSite::UnknownKey),
+            _ => return None,
         };
-        let key_bytes = MAX_KEY_BYTES.min(*self.key_bytes.get(&fd).unwrap_or(&0));
-        // The helper takes two arguments, so r3 to r5 are free. A key need not be aligned.
-        let mut ops = self.log(TraceSite::Lookup { map: fd, key_bytes }, [R3, R4], &[]);
+        let RegValue::Map(map) = regs[1] else {
+            return Some(TraceSite::UnknownKey);
+        };
+        let key_bytes = MAX_KEY_BYTES.min(*self.key_bytes.get(&map).unwrap_or(&0));
+        Some(match is_lookup {
+            true => TraceSite::Lookup { map, key_bytes },
+            false => TraceSite::Update { map, key_bytes },
+        })
+    }
+
+    /// These helpers take at most four arguments, so r0 and r5 are free. A key need not be aligned.
+    fn log_key(&mut self, site: TraceSite) -> Vec<Op> {
+        let key_bytes = match site {
+            TraceSite::Lookup { key_bytes, .. } | TraceSite::Update { key_bytes, .. } => key_bytes,
+            _ => 0,
+        };
+        let mut ops = self.log(site, [R0, R5], &[]);
         for at in 0..key_bytes as i16 {
             ops.push(op::load(k::BPF_B, R5, R2, at));
-            ops.push(op::store(k::BPF_B, R3, VALUES_AT + at, R5));
+            ops.push(op::store(k::BPF_B, R0, VALUES_AT + at, R5));
         }
         ops
     }

@@ -44,6 +44,7 @@ pub(super) fn map_defs() -> MapDefs {
         max_entries: 100,
         key: Type::new(4, Integer),
         value: Type::new(bytes, kind),
+        special_fields: Vec::new(),
         inner,
     };
     let ring = Arc::new(def(4, Unknown, None));

@@ -188,19 +188,20 @@ impl ProgramConfig {
 
     /// The globals that change. Setting a member leaves the rest as it was.
     pub(super) fn globals_for(&self, object: &Object) -> Result<(Vec<GlobalValue>, ConfigNotes)> {
-        let live = |global: &elf::Global| {
-            self.live
-                .as_ref()
-                .map_or(Ok(None), |of| of.value_of(global))
-        };
+        let live = self
+            .live
+            .as_ref()
+            .map_or(Ok(Vec::new()), |of| of.globals_for(object))?;
         let (given, remarks) = self.globals_from(object, |global| {
-            live(global)?.map_or_else(|| global.initial_value(&object.bytes), Ok)
+            let is_it = |(section, offset, _): &&GlobalValue| {
+                (section, *offset) == (&global.section, global.offset)
+            };
+            match live.iter().find(is_it) {
+                Some((.., value)) => Ok(value.clone()),
+                None => global.initial_value(&object.bytes),
+            }
         })?;
-        let mut values = Vec::new();
-        for global in elf::globals(&object.bytes)? {
-            values.extend(live(&global)?.map(|value| (global.section, global.offset, value)));
-        }
-        Ok(([values, given].concat(), remarks))
+        Ok(([live, given].concat(), remarks))
     }
 
     /// Those that the user sets, starting from each global's `current` value.

@@ -18,6 +18,7 @@ use crate::sys::bpf;
 use crate::sys::loaded::map_id;
 use hookbench_base::signals;
 use hookbench_rewrite::MapDefinition;
+use hookbench_rewrite::btf::Btf;
 
 /// The flags by which a loader changes what a map costs, or what fits it.
 const LOADERS_FLAGS: u32 = k::BPF_F_NO_PREALLOC | k::BPF_F_NO_COMMON_LRU | k::BPF_F_INNER_MAP;
@@ -64,6 +65,8 @@ pub struct InnerMap {
 pub struct Reader {
     /// Whether any of the programs that are to run calls `bpf_map_push_elem`.
     pub may_push: bool,
+    /// Or may pass `BPF_F_BROADCAST`.
+    pub may_broadcast: bool,
     /// Of the keys and values that have been read.
     pub bytes: usize,
 }
@@ -74,14 +77,20 @@ impl Reader {
         use MapType::*;
         let contents = match map.map_type() {
             Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie | Array | PercpuArray => {
-                self.entries(map)?
+                match (self.entries(map)?, managed_field(map)?) {
+                    (all, Some(_)) if is_given && has_any(&all) => Contents::NotTaken,
+                    (all, Some(field)) if has_any(&all) => bail!(
+                        "its values have a {field}, whose state can't be read. Give it an entry with --map, to start from that alone"
+                    ),
+                    (all, _) => Contents::Entries(all),
+                }
             }
             ArrayOfMaps | HashOfMaps => self.inner_maps(map, is_given)?,
             ProgArray => Contents::Programs,
             PerfEventArray | RingBuf | UserRingBuf | StackTrace | SkStorage | Xskmap => {
                 Contents::NotTaken
             }
-            Devmap | DevmapHash | Cpumap => match targets(map) {
+            Devmap | DevmapHash | Cpumap => match targets(map, self.may_broadcast) {
                 Err(_) if is_given => Contents::NotTaken,
                 targets => targets?,
             },
@@ -105,7 +114,7 @@ impl Reader {
         })
     }
 
-    fn entries(&mut self, map: &MapHandle) -> Result<Contents> {
+    fn entries(&mut self, map: &MapHandle) -> Result<Vec<Entries>> {
         let is_array = matches!(map.map_type(), MapType::Array | MapType::PercpuArray);
         let (bytes, padded) = (map.value_size() as usize, bpf::padded_value_bytes(map));
         let [mut uniform, mut by_cpu] =
@@ -132,7 +141,7 @@ impl Reader {
             "the entries are over the limit of {} GiB",
             MAX_BYTES >> 30
         );
-        Ok(Contents::Entries(vec![uniform, by_cpu]))
+        Ok(vec![uniform, by_cpu])
     }
 
     fn inner_maps(&mut self, outer: &MapHandle, is_given: bool) -> Result<Contents> {
@@ -158,8 +167,22 @@ impl Reader {
     }
 }
 
+fn has_any(all: &[Entries]) -> bool {
+    all.iter().any(|entries| !entries.values.is_empty())
+}
+
+/// The type of a field whose state is the kernel's, such as a timer.
+fn managed_field(map: &MapHandle) -> Result<Option<String>> {
+    let info = map.info()?.info;
+    let fields = Btf::with_id(info.btf_id).map(|btf| btf.special_fields(info.btf_value_type_id));
+    let mut fields = fields.into_iter().flatten();
+    Ok(fields
+        .find(|field| !field.is_a_lock())
+        .map(|field| field.type_name))
+}
+
 /// The entries of a devmap or a cpumap.
-fn targets(map: &MapHandle) -> Result<Contents> {
+fn targets(map: &MapHandle, may_broadcast: bool) -> Result<Contents> {
     let mut entries = Vec::new();
     for key in map.keys() {
         if let Some(value) = bpf::lookup(map, &key)? {
@@ -179,6 +202,10 @@ fn targets(map: &MapHandle) -> Result<Contents> {
             values_per_key: 1,
         }]));
     }
+    ensure!(
+        !may_broadcast || entries.is_empty(),
+        "the program may broadcast, and the second link can't stand for several devices. Give its entries with --map"
+    );
     let is_its_key = |(key, value): &(u32, Vec<u8>)| value.starts_with(&key.to_ne_bytes());
     Ok(Contents::Devices {
         keys: keys.collect(),

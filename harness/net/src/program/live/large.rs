@@ -5,12 +5,11 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use itertools::{EitherOrBoth, Itertools};
-use libbpf_rs::{MapCore, MapHandle};
+use libbpf_rs::MapHandle;
 
 use super::Snapshot;
 use crate::program::linked::{ExistingMaps, Map};
-use crate::program::maps::{KeysByMap, why_unreadable};
+use crate::program::maps::why_unreadable;
 use crate::sys::bpf;
 
 /// The kernel takes about 0.35 s to fill a map with a million entries, and 0.25 s to read them. So
@@ -45,60 +44,31 @@ impl LargeMaps {
         self.lock().keys().cloned().collect()
     }
 
-    /// For each map that both have and that can be read: the keys whose entries aren't the same.
-    pub fn differing_keys(&self, other: &Self) -> Result<KeysByMap> {
+    /// In each map that both have, and that can be read.
+    pub fn has_same_entries(&self, other: &Self) -> Result<bool> {
         let (own, other) = (self.lock(), other.lock());
-        let mut all = KeysByMap::new();
-        for (name, own) in own.iter().filter(|(_, map)| why_unreadable(map).is_none()) {
-            let Some(other) = other.get(name) else {
-                continue;
-            };
+        let readable = own.iter().filter(|(_, map)| why_unreadable(map).is_none());
+        for pair in readable.filter_map(|(name, map)| Some([map, other.get(name)?])) {
             let [own, other] = std::thread::scope(|scope| {
-                let threads = [own, other].map(|map| scope.spawn(|| HashedEntries::of(map)));
+                let threads = pair.map(|map| scope.spawn(|| digest(map)));
                 threads.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
             });
-            let (own, other) = (own?, other?);
-            let pairs = own.iter().merge_join_by(other.iter(), |a, b| a.0.cmp(&b.0));
-            let unpaired = pairs
-                .filter(|pair| !pair.is_both())
-                .map(EitherOrBoth::into_left);
-            let keys = unpaired.map(|(_, key)| key.to_vec()).unique();
-            all.insert(name.clone(), keys.collect());
+            if own? != other? {
+                return Ok(false);
+            }
         }
-        Ok(all)
+        Ok(true)
     }
 }
 
-/// A map's keys, and a hash of each entry in place of its value, which may be large.
-struct HashedEntries {
-    keys: Vec<u8>,
-    key_bytes: usize,
-    /// Sorted, each with the index of its key.
-    hashes: Vec<([u32; 2], u32)>,
-}
-
-impl HashedEntries {
-    fn of(map: &MapHandle) -> Result<Self> {
-        let (mut keys, mut hashes) = (Vec::new(), Vec::new());
-        bpf::read_batches(map, |key, value| {
-            let mut hasher = DefaultHasher::new();
-            hasher.write(key);
-            hasher.write(value);
-            hashes.push((bytemuck::cast(hasher.finish()), hashes.len() as u32));
-            keys.extend(key);
-        })?;
-        hashes.sort_unstable();
-        Ok(Self {
-            keys,
-            key_bytes: map.key_size() as usize,
-            hashes,
-        })
-    }
-
-    fn iter(&self) -> impl Iterator<Item = ([u32; 2], &[u8])> {
-        let key = |index: u32| &self.keys[index as usize * self.key_bytes..][..self.key_bytes];
-        self.hashes
-            .iter()
-            .map(move |&(hash, index)| (hash, key(index)))
-    }
+/// A hash of the entries that doesn't depend on their order.
+fn digest(map: &MapHandle) -> Result<u64> {
+    let mut sum = 0u64;
+    bpf::read_batches(map, |key, value| {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(key);
+        hasher.write(value);
+        sum = sum.wrapping_add(hasher.finish());
+    })?;
+    Ok(sum)
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
+use libbpf_rs::MapHandle;
 use serde::{Deserialize, Serialize};
 
 use super::contents::{Contents, MapCopy, Reader};
@@ -12,24 +13,38 @@ use super::identity;
 use super::matching::MapMatcher;
 use super::original::Original;
 use crate::program::ProgramConfig;
+use crate::program::linked::GlobalValue;
 use crate::sys::loaded::map_id;
-use hookbench_rewrite::Selection;
 use hookbench_rewrite::declared::{self, DeclaredMap};
-use hookbench_rewrite::elf::{Global, TailCall};
+use hookbench_rewrite::elf::{self, TailCall};
+use hookbench_rewrite::{Object, Selection};
 
 /// It is taken once, so every instance starts alike whatever the daemon does meanwhile. All is by its
-/// name in the source, so it serves the program's other forms and versions too.
+/// name in the source, so it serves the program's other forms and versions too. Where one of those
+/// declares another size, other flags or another default than the original, it keeps its own.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     original: String,
     pub(in crate::program) maps: BTreeMap<String, MapCopy>,
     /// The name of each of those, by its id in the kernel.
     pub(in crate::program) names: BTreeMap<u32, String>,
-    globals: BTreeMap<String, Vec<u8>>,
+    /// The `max_entries` and the flags that the source gives each.
+    declared: BTreeMap<String, [u32; 2]>,
+    globals: Vec<LiveGlobal>,
     /// Without the slots that the user fills.
     tail_calls: Vec<TailCall>,
     /// The slots that the source fills.
     declared_slots: Vec<TailCall>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct LiveGlobal {
+    section: String,
+    name: String,
+    offset: usize,
+    /// In the source.
+    initial: Vec<u8>,
+    value: Vec<u8>,
 }
 
 impl Snapshot {
@@ -47,6 +62,7 @@ impl Snapshot {
         let pushes = |program: &&Selection| program.object.may_push();
         let mut reader = Reader {
             may_push: programs.iter().any(pushes),
+            may_broadcast: programs.iter().any(|program| program.may_broadcast()),
             bytes: 0,
         };
         let mut snapshot = Self {
@@ -78,9 +94,15 @@ impl Snapshot {
         let live = matcher.find(map, map.is_pinned_by_name)?;
         let (name, live) = (&map.name, live.context("there is no such map")?);
         if map.is_data_section() {
-            let globals = live.globals(map)?.into_iter();
-            self.globals
-                .extend(globals.map(|(global, value)| (global.name.clone(), value)));
+            for (global, value) in live.globals(map)? {
+                self.globals.push(LiveGlobal {
+                    section: global.section.clone(),
+                    name: global.name.clone(),
+                    offset: global.offset,
+                    initial: global.initial_value(&own.object.bytes)?,
+                    value,
+                });
+            }
             return Ok(());
         }
         if map.is_program_array() {
@@ -91,6 +113,8 @@ impl Snapshot {
         }
         let copy = reader.read(&live.handle, given.fills(name))?;
         self.names.insert(map_id(&live.handle)?, name.clone());
+        self.declared
+            .insert(name.clone(), [map.max_entries, map.flags]);
         self.maps.insert(name.clone(), copy);
         Ok(())
     }
@@ -131,30 +155,52 @@ impl Snapshot {
         large
     }
 
-    pub fn keys_of_distinct_values(&self, map: &str, most: usize) -> Vec<Vec<u8>> {
+    pub fn keys_of_distinct_values(&self, map: &str, most: usize) -> BTreeSet<Vec<u8>> {
         let entries = self.maps.get(map).into_iter().flat_map(MapCopy::entries);
         let distinct = entries.unique_by(|(_, value)| *value).take(most);
         distinct.map(|(key, _)| key.to_vec()).collect()
     }
 
-    /// `None` if the running program has no global of that name.
-    pub(in crate::program) fn value_of(&self, global: &Global) -> Result<Option<Vec<u8>>> {
-        let value = self.globals.get(&global.name);
-        let (name, own) = (&global.name, global.size);
-        let theirs = value.map_or(own, Vec::len);
-        ensure!(
-            theirs == own,
-            "the global {name} has {own} bytes here, and {theirs} in {}",
-            self.original
-        );
-        Ok(value.cloned())
+    /// The values for an object's globals.
+    pub(in crate::program) fn globals_for(&self, object: &Object) -> Result<Vec<GlobalValue>> {
+        let mut values = Vec::new();
+        // The static variables of several source files may have one name. They are paired in order.
+        let own = elf::globals(&object.bytes)?
+            .into_iter()
+            .sorted_by_key(|global| global.offset);
+        for ((section, name), own) in
+            own.into_group_map_by(|of| (of.section.clone(), of.name.clone()))
+        {
+            let live = self
+                .globals
+                .iter()
+                .filter(|of| of.name == name && of.section == section);
+            for (own, live) in own.iter().zip(live.sorted_by_key(|global| global.offset)) {
+                if own.initial_value(&object.bytes)? == live.initial {
+                    values.push((section.clone(), own.offset, live.value.clone()));
+                }
+            }
+        }
+        Ok(values)
     }
 
-    /// Whether the instances look into a live map, which only this host can.
-    pub fn shares_a_map(&self) -> bool {
+    /// The size that the loader gave a map, unless this object declares another than the original.
+    pub(in crate::program) fn entries_for(&self, map: &str, declared: u32) -> Option<u32> {
+        let [original, _] = *self.declared.get(map)?;
+        (original == declared).then(|| self.maps[map].max_entries)
+    }
+
+    /// The same for its flags.
+    pub(in crate::program) fn flags_for(&self, map: &str, declared: u32) -> Option<u32> {
+        let [_, original] = *self.declared.get(map)?;
+        (original == declared).then(|| self.maps[map].flags_for(declared))
+    }
+
+    /// The live maps that the instances look into, which only this host can.
+    pub fn shared_maps(&self) -> impl Iterator<Item = &MapHandle> {
         let inner = self.maps.values().flat_map(MapCopy::inner_maps);
-        let mut all = self.maps.values().chain(inner.map(|inner| &inner.copy));
-        all.any(|copy| copy.shared().is_some())
+        let all = self.maps.values().chain(inner.map(|inner| &inner.copy));
+        all.filter_map(MapCopy::shared)
     }
 }
 

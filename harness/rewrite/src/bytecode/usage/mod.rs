@@ -12,7 +12,7 @@ mod verdicts;
 pub(super) use self::extent::Extent;
 pub(super) use self::interval::Interval;
 pub use self::packet::Reaches;
-pub(super) use self::packet::first_broadcast;
+pub(crate) use self::packet::first_broadcast;
 pub use self::summary::{PacketUsage, Reach, WHOLE_PACKET};
 use super::{Bytecode, ObjectSymbols, Refusal};
 use hookbench_record::model::Act::*;

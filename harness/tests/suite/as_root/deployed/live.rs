@@ -95,6 +95,12 @@ fn an_object_that_is_not_the_running_programs_is_refused() {
         .measure("run --program edited.o --baseline live.o --maps-from wire --hooks xdpgeneric");
     assert_eq!(figures.share("xdpgeneric", "verdicts drop"), 1.0);
 
+    // Its own defaults are a part of it.
+    let figures = host.scratch.measure(
+        "run --program live.o --baseline new-default.o --maps-from wire --hooks xdpgeneric",
+    );
+    assert_eq!(figures.share("xdpgeneric@baseline", "verdicts pass"), 1.0);
+
     let needs_it = "needs the object";
     hookbench("run --maps-from wire").expect(2, &[needs_it, "--program"]);
     hookbench("run --program id:12").expect(2, &[needs_it, "--maps-from id:12"]);
@@ -159,6 +165,10 @@ fn a_difference_in_a_large_live_map_is_found() {
         ],
     );
     check("--tc-program live.o:tally_twice").expect(3, &["map rules"]);
+    let overwritten = "live.o --maps-from /sys/fs/bpf/live/note --tc-program live.o:note_fragments";
+    host.scratch
+        .hookbench(&format!("check {overwritten}"))
+        .expect(3, &["map rules, key 77"]);
     let run = format!("run --program {options} --traffic udp-stream --hooks xdpgeneric,cls_bpf");
     assert_eq!(
         host.scratch.measure(&run).share("cls_bpf", "verdicts drop"),
@@ -176,7 +186,9 @@ fn a_bloom_filter_takes_values_and_a_nearly_full_lru_map_keeps_its_entries() {
     check("sieve --map 'recent[]=1'").expect(2, &["it needs a key"]);
     check("sieve --map 'queue[]=0..64'").expect(2, &["queue[]: the map is full at 64"]);
     check("sieve --map 'sockets[0]=1'").expect(2, &["--receiver xsk"]);
-    check("oldest --map 'recent[0..189]=1'").finds_no_difference(&[DROPS_ALL]);
+    let lru = "oldest --map 'recent[0..189]=1' --map 'rules[1]={}' --map 'recent[100..150]=2'";
+    check(lru).finds_no_difference(&[DROPS_ALL]);
+    check("oldest --map 'recent[0..200]=1'").expect(2, &["recent: the map is full at 200"]);
 }
 
 #[tag(root)]
@@ -232,4 +244,54 @@ fn xdp_filter_is_checked_with_its_live_rules_and_traffic_may_miss_them() {
         "{}",
         report.stdout
     );
+}
+
+#[tag(root)]
+#[test]
+fn a_map_is_copied_faithfully_or_refused() {
+    let host = Host::new();
+    host.sh(
+        "cd /sys/fs/bpf; bpftool prog loadall $OLDPWD/uncopyable.o live pinmaps maps
+         bpftool map update pinned maps/sessions key 0 0 0 0 value 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0
+         bpftool map update pinned maps/ports key 11 0 0 0 value 11 0 0 0
+         bpftool map update pinned maps/first key 0 0 0 0 value 1 0 0 0 0 0 0 0
+         bpftool map update pinned maps/tables key 1 0 0 0 value pinned maps/first
+         ip link set wire xdpgeneric pinned live/sieve_twice",
+    );
+    let check = |name: &str, options: &str| {
+        let check = format!("check uncopyable.o --maps-from /sys/fs/bpf/live/{name} {options}");
+        host.scratch.hookbench(&check)
+    };
+    check("timed", "").expect(1, &["its values have a bpf_timer"]);
+    check("flood", "").expect(1, &["the program may broadcast"]);
+    check("count_under_lock", "").finds_no_difference(&[DROPS_ALL]);
+    check("count_under_lock", "--map 'tables[1]=new'").finds_no_difference(&[PASSES_ALL]);
+    check("sieve_twice", "--map 'filters[0][]=5'")
+        .expect(2, &["the running program's Bloom filter"]);
+    check("sieve_twice", "--map 'seen[]=5'").finds_no_difference(&[DROPS_ALL]);
+    assert_eq!(host.lets_through(100), ALL);
+}
+
+#[tag(root)]
+#[test]
+fn static_variables_of_one_name_keep_their_own_values() {
+    let host = Host::new();
+    let scratch = &host.scratch;
+    for (name, limit, code) in [
+        (
+            "one",
+            1,
+            "int other(void); SEC(\"xdp\") int both(void *ctx) { return other() == limit + 1 ? XDP_DROP : XDP_PASS; }",
+        ),
+        ("two", 2, "__noinline int other(void) { return limit; }"),
+    ] {
+        scratch.write(
+            "part.c",
+            format!("#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h>\nstatic volatile int limit = {limit};\n{code}"),
+        );
+        scratch.compile_file(&scratch.path("part.c"), "-g", &format!("{name}.o"));
+    }
+    host.sh("bpftool gen object both.o one.o two.o; bpftool prog load both.o /sys/fs/bpf/both");
+    let checked = scratch.hookbench("check both.o --maps-from /sys/fs/bpf/both");
+    checked.finds_no_difference(&[DROPS_ALL, "2 globals"]);
 }

@@ -39,7 +39,7 @@ pub static PREPARED: LazyLock<PathBuf> = LazyLock::new(|| {
 
 fn compile_into(folder: &Path) {
     let scratch = Scratch::new();
-    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks budgets live";
+    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks budgets live uncopyable";
     for source in sources.split(' ') {
         scratch.compile(source, "-g -DSIZED");
     }
@@ -57,6 +57,7 @@ fn compile_into(folder: &Path) {
     }
     scratch.compile_file(&source("live"), "-g -DLOADER", "loader.o");
     scratch.compile_file(&source("live"), "-g -DREORDERED", "reordered.o");
+    scratch.compile_file(&source("live"), "-g -DWANTED=9", "new-default.o");
     let text = fs::read_to_string(source("live")).unwrap();
     scratch.write("live.c", text.replacen("hits++", "hits--", 1));
     scratch.compile_file(&scratch.path("live.c"), "-g", "edited.o");
