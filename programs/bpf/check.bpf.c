@@ -12,7 +12,7 @@
 /* A NIC's buffer has tailroom. A packet socket's has only what kmalloc happens to leave. */
 #define TAILROOM 128
 /* The net crate's testbed gives the segmenting device this ifindex. */
-#define SEGMENTING_IFINDEX 16
+#define SEGMENTING_IFINDEX 0x70000001
 
 /* The conditions for the next packet, which the harness sets. */
 struct case_params {

@@ -273,8 +273,18 @@ fn verdict_mismatch(case: &CaseStats, arm: &ArmStats, reference: &ArmStats) -> O
         // Generated traffic is the same in every window. A capture, or someone else's, is not.
         let only_one_has_it = case.traffic_is(Traffic::is_generated)
             && (is_missing(&own, &theirs) || is_missing(&theirs, &own));
-        let differ =
-            only_one_has_it || shares_differ(count, side, [arm, reference], Pairing::Paired);
+        // The windows meet different stretches of a capture, whereas each audit has the same frames.
+        let gap = (own.share(count(&own)) - theirs.share(count(&theirs))).abs();
+        let verdicts = |of: &ArmStats| {
+            of.result
+                .outcome()
+                .map(|of| [of.passed, of.dropped, of.sent_on])
+        };
+        let is_by_chance = case.traffic_is(Traffic::is_capture)
+            && gap < MIN_SHARE_GAP_IN_CAPTURE
+            && verdicts(arm).is_some_and(|own| Some(own) == verdicts(reference));
+        let differ = only_one_has_it
+            || !is_by_chance && shares_differ(count, side, [arm, reference], Pairing::Paired);
         differ.then(|| Fault::Mismatch {
             fate,
             side: Some(side),

@@ -61,7 +61,13 @@ impl<'a> Executor<'a> {
         let (is_router, filters) = (routes_at(original) || routes_at(other), &monitor.filters);
         let links = in_parallel([original, other, original], |hook| {
             let manifest = manifest.clone().filter(|_| hook == Family::Tc);
-            TestLink::new(hook, manifest, is_router, filters)
+            TestLink::new(
+                hook,
+                manifest,
+                check.config.receiver_ifindex(),
+                is_router,
+                filters,
+            )
         });
         let cpu = sys::allowed_cpus()?.pop_first();
         Ok(Self {
@@ -76,7 +82,7 @@ impl<'a> Executor<'a> {
             ],
             trace_error: None,
             kept: KeptMaps::for_search(&check.config),
-            time: CLOCK_START,
+            time: 0,
             cpu: cpu.context("this thread has no CPU")?,
         })
     }
@@ -101,7 +107,13 @@ impl<'a> Executor<'a> {
 
     fn load(&mut self, forms: &[usize], mut progress: Option<&mut Progress>) -> Result<()> {
         self.programs.clear();
-        self.time = CLOCK_START;
+        // Live entries may hold time stamps.
+        self.time = self
+            .check
+            .config
+            .live
+            .as_ref()
+            .map_or(CLOCK_START, |live| live.taken_at);
         for &form in forms {
             let mut program = self.load_one(form, progress.as_deref_mut());
             if form == OTHER {

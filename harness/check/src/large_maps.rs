@@ -12,7 +12,7 @@ use crate::program::ProgramUnderTest;
 use hookbench_net::program::ProgramConfig;
 use hookbench_net::program::live::LargeMaps;
 use hookbench_net::program::maps::KeysByMap;
-use hookbench_rewrite::bytecode::trace::{ENTRIES, TraceEntry, TraceSite};
+use hookbench_rewrite::bytecode::trace::{ENTRIES, INNER_MAP, TraceEntry, TraceSite};
 
 /// The search tries fewer than this, each with another value.
 const SAMPLE_KEYS: usize = 1000;
@@ -60,6 +60,9 @@ impl KeptMaps {
         self.has_unwatched_keys |= trace.len() >= ENTRIES;
         for entry in trace {
             match *program.trace.site(entry) {
+                TraceSite::UnknownKey | TraceSite::Lookup { map: INNER_MAP, .. } => {
+                    self.has_unwatched_keys = true
+                }
                 TraceSite::Lookup { map, key_bytes } | TraceSite::Update { map, key_bytes } => {
                     let mut maps = program.instance.linked.maps.iter();
                     if let Some(map) = maps.find(|one| one.fd == map)
@@ -72,7 +75,6 @@ impl KeptMaps {
                         }
                     }
                 }
-                TraceSite::UnknownKey => self.has_unwatched_keys = true,
                 _ => {}
             }
         }

@@ -49,7 +49,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use executor::{Executor, ORIGINAL, OTHER};
-use hookbench_net::testbed::REDIRECT_IFINDEX;
+use hookbench_net::testbed::redirect_ifindex;
 use hookbench_record::Checked;
 use hookbench_record::model::HookDifference;
 use progress::{Progress, ProgressSink};
@@ -83,7 +83,7 @@ impl CheckOptions {
         on_progress: ProgressSink,
     ) -> Result<CheckResults> {
         let progress = &mut Progress::new(on_progress);
-        self.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
+        self.config.redirect_ifindex = Some(redirect_ifindex(self.config.receiver_ifindex()));
         self.config.has_fixed_seeds = true;
         let executor = &mut Executor::new(&self)?;
         let hooks = self.hooks().map(|hook| hook.to_string());

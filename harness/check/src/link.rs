@@ -52,10 +52,11 @@ impl TestLink {
     pub fn new(
         hook: Family,
         manifest: Option<Manifest>,
+        ifindex: u32,
         is_router: bool,
         filters: &Filters,
     ) -> Result<Self> {
-        let bed = CheckBed::new(MTU, is_router)?;
+        let bed = CheckBed::new(ifindex, MTU, is_router)?;
         let (sender, receiver) = (&bed.sender, &bed.receiver);
         sender.add_outer_filter(Egress, &filters.before_sending)?;
         sender.add_first_filter(&filters.at_sender)?;

@@ -14,7 +14,6 @@ use crate::scenario::Scenario;
 use hookbench_net::program::events::Buffer;
 use hookbench_net::program::{Instance, Linked};
 use hookbench_net::sys::bpf::{self, FIRST_KEY, Program};
-use hookbench_net::testbed::CheckBed;
 use hookbench_record::model::Family;
 use hookbench_record::packets;
 use hookbench_rewrite::bytecode::deterministic::HelperStubs;
@@ -87,12 +86,12 @@ impl Monitor {
     }
 
     /// What replaces a program's clock, random numbers and redirect targets.
-    pub fn stubs(&self) -> Result<HelperStubs<'static>> {
+    pub fn stubs<'t>(&self, targets: &'t [u32]) -> Result<HelperStubs<'t>> {
         Ok(HelperStubs {
             fd: self.linked.map("case_params")?.fd,
             time_at: offset_of!(CaseParams, time),
             random_at: offset_of!(CaseParams, random),
-            targets: &CheckBed::TARGETS,
+            targets,
             absent_target_at: offset_of!(CaseParams, absent_target),
         })
     }

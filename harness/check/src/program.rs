@@ -60,8 +60,14 @@ impl ProgramUnderTest {
         config.device = link.traits()?;
         config.large_maps = large_maps;
         let (selection, netns) = (check.selection_at(link.hook), &link.bed.receiver.netns);
-        let (instance, trace) =
-            Instance::deterministic(selection, form, &config, netns, monitor.stubs()?, detail)?;
+        let (instance, trace) = Instance::deterministic(
+            selection,
+            form,
+            &config,
+            netns,
+            monitor.stubs(&link.bed.targets())?,
+            detail,
+        )?;
         let program = monitor.load_instrumented(&instance, link.hook)?;
         let (sender, events) = mpsc::channel();
         let mut buffers = BTreeMap::new();

@@ -180,9 +180,13 @@ impl RunArgs {
         let baseline = baseline.transpose()?;
         let all = itertools::chain!(&programs, &baseline, &tc_program);
         let config = self.config.read(&all.collect_vec())?;
-        let shared_maps = config.live.iter().flat_map(|live| live.shared_maps());
+        let shared_maps = config
+            .live
+            .iter()
+            .flat_map(|live| live.shared_maps())
+            .count();
         ensure_usage!(
-            self.device.peer.is_none() || shared_maps.count() == 0,
+            self.device.peer.is_none() || shared_maps == 0,
             "a Bloom filter can't be copied to the peer: give its values with --map 'MAP[]=VALUE'"
         );
         Ok(RunOptions {

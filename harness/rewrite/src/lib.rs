@@ -32,6 +32,7 @@ pub mod declared;
 pub mod definition;
 pub mod elf;
 pub mod export;
+pub mod facts;
 pub mod lines;
 pub mod object;
 pub mod scalar;

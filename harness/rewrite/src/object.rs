@@ -126,10 +126,6 @@ impl Object {
         self.calls(|helper| [k::BPF_FUNC_fib_lookup, k::BPF_FUNC_redirect_neigh].contains(&helper))
     }
 
-    pub fn may_push(&self) -> bool {
-        self.calls(|helper| helper == k::BPF_FUNC_map_push_elem)
-    }
-
     pub fn reads_a_clock(&self) -> bool {
         self.calls(|helper| helpers::CLOCKS.contains(&helper))
     }

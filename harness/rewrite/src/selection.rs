@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use crate::bytecode::usage::first_broadcast;
 use crate::elf;
 use crate::object::{Object, ObjectProgram, ProgramRole, split_section_name};
-use crate::unlinked::Unlinked;
 use hookbench_base::error::usage;
 use hookbench_programs::BUILT_IN;
 use hookbench_record::model::{BuiltIn, Family, ProgramName};
@@ -93,25 +91,6 @@ impl Selection {
         let mut calls = elf::declared_tail_calls(&self.object.bytes)?;
         calls.retain(|call| self.can_tail_call(&call.function));
         Ok(calls)
-    }
-
-    /// Whether it, or a program that it may tail-call, may pass `BPF_F_BROADCAST`.
-    pub fn may_broadcast(&self) -> bool {
-        let Ok(source) = Unlinked::new(&self.object.bytes) else {
-            return false;
-        };
-        let stages = self.object.entries.iter().map(|entry| &entry.name);
-        let broadcasts = |name: &String| {
-            let program = source.program(name);
-            program.is_ok_and(|of| matches!(first_broadcast(&of.code), Ok(Some(_))))
-        };
-        let calls_stages = source.program(&self.function);
-        match calls_stages.is_ok_and(|of| of.code.calls_helper(libbpf_sys::BPF_FUNC_tail_call)) {
-            true => stages
-                .filter(|name| self.can_tail_call(name))
-                .any(broadcasts),
-            false => broadcasts(&self.function),
-        }
     }
 
     /// The name of its section or function, if that contains the word "egress".

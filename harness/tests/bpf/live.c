@@ -162,6 +162,43 @@ int note_fragments(struct __sk_buff *skb)
 	return TC_ACT_UNSPEC;
 }
 
+#ifndef VERDICT
+#define VERDICT XDP_DROP
+#endif
+
+SEC("xdp")
+int by_device(struct xdp_md *ctx)
+{
+	return lookup(&rules, ctx->ingress_ifindex) ? VERDICT : XDP_PASS;
+}
+
+MAP(last_seen, BPF_MAP_TYPE_ARRAY, __u64, 1);
+
+SEC("xdp")
+int if_fresh(struct xdp_md *ctx)
+{
+	__u64 *stamp = lookup(&last_seen, 0);
+
+	return stamp && bpf_ktime_get_ns() - *stamp < 600000000000 ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp")
+int in_inner_map(struct xdp_md *ctx)
+{
+	__u32 *source = PACKET_START(ctx) + 26;
+	void *table = lookup(&tables, 1);
+
+	if (!table || (void *)(source + 1) > PACKET_END(ctx))
+		return XDP_PASS;
+	return lookup(table, *source) ? XDP_DROP : XDP_PASS;
+}
+
+SEC("tc")
+int pass_all(struct __sk_buff *skb)
+{
+	return TC_ACT_UNSPEC;
+}
+
 SEC("xdp")
 int oldest(struct xdp_md *ctx)
 {

@@ -15,13 +15,15 @@ use super::mutate;
 use crate::executor::{ORIGINAL, OTHER};
 use crate::frames;
 use crate::program::Execution;
-use hookbench_rewrite::bytecode::trace::{TraceEntry, TraceSite};
+use hookbench_net::program::maps;
+use hookbench_rewrite::bytecode::trace::{INNER_MAP, TraceEntry, TraceSite};
 
 // How many packets are analysed for a site that still lacks a boundary value, a branch or a hit.
 const BOUNDARY_ATTEMPTS: u8 = 1;
 const PATH_ATTEMPTS: u8 = 4;
 const KEY_ATTEMPTS: u8 = 8;
 const MAX_KEYS_PER_MAP: usize = 64;
+const KEYS_PER_INNER_MAP: usize = 8;
 /// Bounds the probing of a program that sums its payload, and so depends on every byte.
 const MAX_PROBES: usize = 400;
 
@@ -120,6 +122,11 @@ impl Solver {
             {
                 keys.entry(map.fd).or_default().push(key.to_vec());
             }
+        }
+        let outer = programs[ORIGINAL].instance.linked.maps.iter();
+        let of_each = outer.flat_map(|map| maps::inner_keys(map, KEYS_PER_INNER_MAP));
+        for key in of_each.unique().take(MAX_KEYS_PER_MAP) {
+            keys.entry(INNER_MAP).or_default().push(key);
         }
         let attempts = [ORIGINAL, OTHER].map(|form| vec![0; corpus.feedback[form].sites.len()]);
         Ok(Self { attempts, keys })

@@ -106,7 +106,7 @@ impl AttachState {
     /// The original's entry, if it is itself an export on this device.
     pub fn export_that_is(&self, original: &Original) -> Option<&AttachedExport> {
         self.exports.iter().find(|export| match original {
-            Original::Loaded(programs) => programs[0].id == export.program_id,
+            Original::Loaded(programs, _) => programs[0].id == export.program_id,
             Original::Pins(dir) => *dir == PinDir::new(&export.pin_dir).maps(),
         })
     }

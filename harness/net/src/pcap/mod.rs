@@ -112,9 +112,11 @@ impl Capture {
     /// Converts a packet to a full-length Ethernet frame, or skips it, and counts which.
     fn frame(&mut self, packet: RawPacket) -> Option<Vec<u8>> {
         let (tally, metadata) = (&mut self.tally, packet.metadata);
+        let packet_type = packet_type(&packet);
+        let is_outbound = metadata.is_outbound || packet_type == Some(libc::PACKET_OUTGOING);
         tally.read += 1;
         match metadata.point {
-            _ if is_outbound(&packet) && !tally.uses_outbound => return skip(&mut tally.outbound),
+            _ if is_outbound && !tally.uses_outbound => return skip(&mut tally.outbound),
             CapturePoint::Exit => return skip(&mut tally.at_exit),
             CapturePoint::LaterEntry => return skip(&mut tally.at_later_entry),
             CapturePoint::Input if metadata.has_link_error => return skip(&mut tally.link_errors),
@@ -142,8 +144,14 @@ impl Capture {
         let mut frame = match foreign {
             None if bytes.len() >= ETHERNET_BYTES => bytes,
             Some((header, Some(ether_type))) if bytes.len() >= header => {
-                let (to, from) = (Addresses::PRIVATE.receiver, Addresses::PRIVATE.sender);
-                [&to.mac, &from.mac, ether_type, &bytes[header..]].concat()
+                let to = destination(packet_type, ether_type, &bytes[header..]);
+                [
+                    &to,
+                    &Addresses::PRIVATE.sender.mac,
+                    ether_type,
+                    &bytes[header..],
+                ]
+                .concat()
             }
             _ => return skip(&mut tally.runts),
         };
@@ -170,13 +178,29 @@ impl Capture {
 }
 
 /// A Linux cooked header has `sll_pkttype`: in its first 16 bits, or as byte 10 of version 2.
-fn is_outbound(packet: &RawPacket) -> bool {
-    let packet_type = match packet.metadata.linktype {
-        linktype::LINUX_SLL => packet.bytes.get(1),
-        linktype::LINUX_SLL2 => packet.bytes.get(10),
+fn packet_type(packet: &RawPacket) -> Option<u8> {
+    match packet.metadata.linktype {
+        linktype::LINUX_SLL => packet.bytes.get(1).copied(),
+        linktype::LINUX_SLL2 => packet.bytes.get(10).copied(),
         _ => None,
-    };
-    packet.metadata.is_outbound || packet_type == Some(&libc::PACKET_OUTGOING)
+    }
+}
+
+/// The MAC for a packet that was captured without one. A group's is that of RFC 1112 or RFC 2464.
+fn destination(packet_type: Option<u8>, ether_type: &[u8], packet: &[u8]) -> [u8; 6] {
+    match (
+        packet_type,
+        ether_type,
+        packet.get(16..20),
+        packet.get(24..40),
+    ) {
+        (Some(libc::PACKET_BROADCAST), ..) | (_, [8, 0], Some([255, 255, 255, 255]), _) => {
+            [0xff; 6]
+        }
+        (_, [8, 0], Some(&[224..=239, b, c, d]), _) => [1, 0, 0x5e, b & 0x7f, c, d],
+        (_, [0x86, 0xdd], _, Some(&[0xff, .., a, b, c, d])) => [0x33, 0x33, a, b, c, d],
+        _ => Addresses::PRIVATE.receiver.mac,
+    }
 }
 
 fn skip(count: &mut u64) -> Option<Vec<u8>> {

@@ -158,6 +158,29 @@ fn a_cooked_header_gives_the_direction() {
 }
 
 #[test]
+fn a_cooked_packet_for_a_group_gets_the_groups_mac() {
+    let cooked = |packet_type: u8, to: [u8; 4]| {
+        let header = [&[0, packet_type][..], &[0; 12], &[8, 0]].concat();
+        packet(0, &[&header[..], &[0x45; 16], &to].concat(), &[])
+    };
+    let packets = [
+        cooked(libc::PACKET_BROADCAST, [10, 0, 0, 255]),
+        cooked(libc::PACKET_MULTICAST, [239, 129, 2, 3]),
+        cooked(libc::PACKET_HOST, [10, 0, 0, 1]),
+    ];
+    let file = section(&[interface(linktype::LINUX_SLL, &[]), packets.concat()]);
+    let macs = [[0xff; 6], [1, 0, 0x5e, 1, 2, 3], [2, 0, 0, 0, 0, 2]];
+    assert!(
+        read(&file)
+            .unwrap()
+            .0
+            .iter()
+            .map(|frame| &frame[..6])
+            .eq(&macs)
+    );
+}
+
+#[test]
 fn a_capture_from_the_sender_is_its_peers_input() {
     let file = section(&[
         interface(linktype::ETHERNET, &[]),

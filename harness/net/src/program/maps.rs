@@ -135,6 +135,22 @@ pub fn globals(map: &Map) -> Option<Vec<(&BtfMember, Range<usize>)>> {
     Some(with_bytes.filter(|(_, bytes)| bytes.end <= size).collect())
 }
 
+/// The first few keys of each of its inner maps.
+pub fn inner_keys(map: &Map, of_each: usize) -> impl Iterator<Item = Vec<u8>> {
+    inner_maps(&map.handle).flat_map(move |inner| Vec::from_iter(inner.keys().take(of_each)))
+}
+
+/// Those that have keys. There are none unless this is a map of maps.
+pub(super) fn inner_maps(map: &MapHandle) -> impl Iterator<Item = MapHandle> {
+    let keys = holds_maps(map).then(|| map.keys()).into_iter().flatten();
+    keys.filter_map(|key| bpf::inner_map(map, &key))
+        .filter(|inner| inner.key_size() > 0)
+}
+
+pub(super) fn holds_maps(map: &MapHandle) -> bool {
+    matches!(map.map_type(), MapType::ArrayOfMaps | MapType::HashOfMaps)
+}
+
 pub(super) fn is_keyed(map: &MapHandle) -> bool {
     map.map_type().is_hash_map() || map.map_type() == MapType::LpmTrie
 }

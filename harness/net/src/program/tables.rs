@@ -43,7 +43,9 @@ impl Tables {
 
 fn is_table(map: &MapHandle) -> bool {
     let is_readable_array = !maps::is_keyed(map) && maps::why_unreadable(map).is_none();
-    has_keys(map) || is_readable_array && map.max_entries() >= MIN_ARRAY_ENTRIES
+    has_keys(map)
+        || maps::holds_maps(map)
+        || is_readable_array && map.max_entries() >= MIN_ARRAY_ENTRIES
 }
 
 fn has_keys(map: &MapHandle) -> bool {
@@ -52,7 +54,19 @@ fn has_keys(map: &MapHandle) -> bool {
 
 /// Every index of an array exists, so there an entry is a value that isn't zero.
 fn any_has_entry(maps: &[MapHandle]) -> Result<bool> {
-    let (keyed, arrays): (Vec<_>, Vec<_>) = maps.iter().partition(|map| has_keys(map));
+    let (outer, maps): (Vec<_>, Vec<_>) = maps
+        .iter()
+        .partition(|map| map.map_type() == MapType::ArrayOfMaps);
+    let inner = Vec::from_iter(
+        outer
+            .into_iter()
+            .flat_map(maps::inner_maps)
+            .filter(is_table),
+    );
+    let (keyed, arrays): (Vec<_>, Vec<_>) = maps
+        .into_iter()
+        .chain(&inner)
+        .partition(|map| has_keys(map));
     let mut has_entry = keyed.iter().any(|map| map.keys().next().is_some());
     for array in arrays {
         if !has_entry {

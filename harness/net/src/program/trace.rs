@@ -9,7 +9,9 @@ use super::{Instance, ProgramConfig};
 use crate::sys::{Mapping, bpf};
 use crate::testbed::Netns;
 use hookbench_record::model::{Form, SourceLine};
-use hookbench_rewrite::bytecode::trace::{ENTRIES, TraceDetail, TraceEntry, TraceSite, Tracer};
+use hookbench_rewrite::bytecode::trace::{
+    ENTRIES, INNER_MAP, TraceDetail, TraceEntry, TraceSite, Tracer,
+};
 use hookbench_rewrite::bytecode::{LineInfo, adapter::AddedOps, deterministic::HelperStubs};
 use hookbench_rewrite::{Selection, lines::source_line};
 
@@ -37,10 +39,20 @@ impl Instance {
         let mut sites = Vec::new();
         if let Some(detail) = detail {
             let maps = instance.linked.maps.iter();
+            let inner = maps
+                .clone()
+                .filter_map(|map| Some(map.def.inner.as_ref()?.key.bytes));
+            let inner = inner
+                .filter(|&bytes| bytes > 0)
+                .min()
+                .map(|bytes| (INNER_MAP, bytes));
             let mut tracer = Tracer {
                 fd: bpf::fd(&map),
                 detail,
-                key_bytes: maps.map(|map| (map.fd, map.def.key.bytes)).collect(),
+                key_bytes: maps
+                    .map(|map| (map.fd, map.def.key.bytes))
+                    .chain(inner)
+                    .collect(),
                 sites,
             };
             instance.instrument(|code, _| tracer.instrument(code))?;

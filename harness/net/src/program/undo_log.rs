@@ -27,7 +27,7 @@ enum Before {
 impl MapUndoLog {
     /// Call before writing these keys.
     pub(super) fn save(&mut self, map: &MapHandle, keys: &[u8]) -> Result<()> {
-        let holds_maps = matches!(map.map_type(), MapType::ArrayOfMaps | MapType::HashOfMaps);
+        let holds_maps = super::maps::holds_maps(map);
         // An LPM lookup finds the longest match, which may be another key's value.
         let own_keys: Option<HashSet<Vec<u8>>> =
             (map.map_type() == MapType::LpmTrie).then(|| map.keys().collect());

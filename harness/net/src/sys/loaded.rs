@@ -18,7 +18,7 @@ use super::{check_errno, new_fd};
 use crate::text::{field, until_nul};
 use hookbench_record::model::SourceLine;
 use hookbench_rewrite::btf::Btf;
-use hookbench_rewrite::bytecode::LineInfo;
+use hookbench_rewrite::bytecode::{Insn, LineInfo};
 use hookbench_rewrite::lines::source_line;
 
 /// The kernel keeps this many characters of a program's or a map's name.
@@ -139,6 +139,17 @@ impl LoadedProgram {
         };
         info(&self.fd, wanted)?;
         Ok((insns, lines))
+    }
+
+    /// As the verifier has left them.
+    pub fn insns(&self) -> Result<Vec<Insn>> {
+        let insn = |insn: &k::bpf_insn| Insn {
+            code: insn.code,
+            regs: insn.src_reg() << 4 | insn.dst_reg(),
+            off: insn.off,
+            imm: insn.imm,
+        };
+        Ok(self.translated()?.0.iter().map(insn).collect())
     }
 
     /// Those that the verifier has left it.

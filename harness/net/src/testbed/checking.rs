@@ -11,13 +11,15 @@ use anyhow::{Context, Result};
 
 use super::offloads::GRO;
 use super::topology::{REDIRECT, bring_up, veth_pair};
-use super::{Device, REDIRECT_IFINDEX, Testbed};
+use super::{Device, Testbed};
 use crate::sys;
 use hookbench_record::model::{Ip, Offloads};
+use hookbench_record::packets::Addresses;
 
-const TUN: (&str, u32) = ("hb-tun", 14);
+/// The receiver may have the ifindex of a user's device, which these are too high for.
+const TUN: (&str, u32) = ("hb-tun", 0x7000_0000);
 /// check.bpf.c hard-codes the first one's ifindex.
-const SEGMENTING: [(&str, u32); 2] = [("hb-merged", 16), ("hb-segments", 17)];
+const SEGMENTING: [(&str, u32); 2] = [("hb-merged", 0x7000_0001), ("hb-segments", 0x7000_0002)];
 
 pub struct CheckBed {
     pub sender: Device,
@@ -29,10 +31,13 @@ pub struct CheckBed {
 
 impl CheckBed {
     /// The devices that a program can redirect to.
-    pub const TARGETS: [u32; 3] = [REDIRECT_IFINDEX, super::topology::RECEIVER.1, TUN.1];
+    pub fn targets(&self) -> [u32; 3] {
+        [self.second_port.ifindex, self.receiver.ifindex, TUN.1]
+    }
 
-    pub fn new(mtu: u32, is_router: bool) -> Result<Self> {
-        let mut testbed = Testbed::veth(mtu, Offloads::Wire, false)?;
+    pub fn new(ifindex: u32, mtu: u32, is_router: bool) -> Result<Self> {
+        let mut testbed =
+            Testbed::veth_for(Addresses::PRIVATE, ifindex, mtu, Offloads::Wire, false)?;
         let (receiver, sender) = (testbed.receiver.clone(), testbed.sender.take());
         let (receiver, sender) = receiver.zip(sender).context("the link lacks an end")?;
         if is_router {
@@ -41,7 +46,7 @@ impl CheckBed {
             testbed.add_redirect_link(mtu, Offloads::Wire)?;
         }
         let bed = Self {
-            second_port: Device::find(&receiver.netns, REDIRECT.0)?,
+            second_port: Device::find(&receiver.netns, REDIRECT)?,
             far_end: testbed.far_ends[0].clone(),
             sender,
             receiver,

@@ -12,7 +12,7 @@ use super::{Device, Netns};
 use hookbench_record::packets::ETHERNET_BYTES;
 
 /// The same in every namespace.
-const LOOPBACK_IFINDEX: u32 = 1;
+pub const LOOPBACK_IFINDEX: u32 = 1;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct RxCounters {

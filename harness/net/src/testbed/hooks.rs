@@ -243,6 +243,15 @@ impl Device {
         Ok(mode.filter(|mode| *mode != XdpAttached::None).zip(Some(id)))
     }
 
+    /// The devices of every namespace that have an XDP program. Those of this one's come last.
+    pub fn all_with_xdp(&self) -> Result<Vec<Self>> {
+        self.find_in_all_netns(|link| {
+            let xdp =
+                attribute!(link.attributes, LinkAttribute::Xdp(xdp) => &xdp[..]).unwrap_or(&[]);
+            attribute!(xdp, LinkXdp::ProgId(id) => *id).is_some()
+        })
+    }
+
     pub fn tcx_programs(&self, direction: Direction) -> Result<Vec<u32>> {
         let attach_type = match direction {
             Direction::Ingress => k::BPF_TCX_INGRESS,

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use anyhow::{Context, Result};
 use netlink_packet_route::link::LinkFlags;
 
-use super::topology::second_link;
+use super::topology::{redirect_ifindex, second_link};
 use super::{Device, Testbed};
 use hookbench_record::model::{Framing, Ip, Offloads};
 use hookbench_record::packets::Addresses;
@@ -19,7 +19,12 @@ impl Testbed {
     /// already has addresses of `versions[0]`.
     pub fn make_router(&mut self, versions: &[Ip], mtu: u32, offloads: Offloads) -> Result<()> {
         let router = self.receiver.clone().context("there is no receiver")?;
-        let [port, far_end] = second_link(&router.netns, mtu, offloads)?;
+        let [port, far_end] = second_link(
+            &router.netns,
+            redirect_ifindex(router.ifindex),
+            mtu,
+            offloads,
+        )?;
         let macs = Addresses::second_link(Ip::V4);
         far_end.set_mac(macs.receiver.mac)?;
         port.set_mac(macs.sender.mac)?;

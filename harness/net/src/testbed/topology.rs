@@ -20,14 +20,30 @@ use hookbench_record::packets::Addresses;
 
 /// The ifindexes are fixed, so that a user's maps and globals can name them. The two ends of a veth
 /// pair differ, because `linkwatch_urgent_event` delays the carrier if they are equal.
-pub(super) const RECEIVER: (&str, u32) = ("hb-rx", 10);
-const SENDER: (&str, u32) = ("hb-tx", 11);
-pub const REDIRECT_IFINDEX: u32 = 12;
-pub(super) const REDIRECT: (&str, u32) = ("hb-out", REDIRECT_IFINDEX);
+pub const RECEIVER_IFINDEX: u32 = 10;
+const SENDER_IFINDEX: u32 = 11;
+const REDIRECT_IFINDEX: u32 = 12;
+const RECEIVER: &str = "hb-rx";
+const SENDER: &str = "hb-tx";
+pub(super) const REDIRECT: &str = "hb-out";
 const FAR_END: (&str, u32) = ("hb-far", 13);
 const FEEDER: (&str, u32) = ("hb-feed", 20);
 const BRIDGE: &str = "hb-bridge";
 const BRIDGE_PORT: (&str, u32) = ("hb-port", 21);
+
+/// That of the second link, given the receiver's.
+pub fn redirect_ifindex(receiver: u32) -> u32 {
+    unless_taken(REDIRECT_IFINDEX, receiver)
+}
+
+/// A receiver that stands in for a running program's device swaps with whichever has that ifindex.
+fn unless_taken(usual: u32, receiver: u32) -> u32 {
+    if usual == receiver {
+        RECEIVER_IFINDEX
+    } else {
+        usual
+    }
+}
 
 #[derive(Default)]
 pub struct Testbed {
@@ -104,18 +120,28 @@ impl Testbed {
 
     /// For untagged IPv4.
     pub fn veth(mtu: u32, offloads: Offloads, with_feeder: bool) -> Result<Self> {
-        Self::veth_for(Addresses::PRIVATE, mtu, offloads, with_feeder)
+        Self::veth_for(
+            Addresses::PRIVATE,
+            RECEIVER_IFINDEX,
+            mtu,
+            offloads,
+            with_feeder,
+        )
     }
 
     pub fn veth_for(
         addresses: Addresses,
+        ifindex: u32,
         mtu: u32,
         offloads: Offloads,
         with_feeder: bool,
     ) -> Result<Self> {
         let (from, to) = (addresses.sender, addresses.receiver);
         let (receiving, sending) = (Netns::private()?, Netns::private()?);
-        let ends = [(&receiving, RECEIVER), (&sending, SENDER)];
+        let ends = [
+            (&receiving, (RECEIVER, ifindex)),
+            (&sending, (SENDER, unless_taken(SENDER_IFINDEX, ifindex))),
+        ];
         let [receiver, sender] = veth_pair(ends, mtu, offloads)?;
         receiver.set_mac(to.mac)?;
         sender.set_mac(from.mac)?;
@@ -133,10 +159,10 @@ impl Testbed {
         Ok(testbed)
     }
 
-    pub fn tap(addresses: Addresses, mtu: u32, takes_gso: bool) -> Result<Self> {
+    pub fn tap(addresses: Addresses, ifindex: u32, mtu: u32, takes_gso: bool) -> Result<Self> {
         let netns = Netns::private()?;
-        let file = netns.enter(|| sys::net::open_tap(RECEIVER.0, RECEIVER.1, takes_gso))?;
-        let receiver = Device::find(&netns, RECEIVER.0)?;
+        let file = netns.enter(|| sys::net::open_tap(RECEIVER, ifindex, takes_gso))?;
+        let receiver = Device::find(&netns, RECEIVER)?;
         receiver.set_mac(addresses.receiver.mac)?;
         receiver.set_mtu(mtu)?;
         bring_up(&[&receiver])?;
@@ -197,10 +223,20 @@ impl Testbed {
         std::fs::write(file, WAIT_NS).context("setting gro_flush_timeout")
     }
 
+    /// What the second link has, or would have.
+    pub fn redirect_ifindex(&self) -> u32 {
+        redirect_ifindex(
+            self.receiver
+                .as_ref()
+                .map_or(RECEIVER_IFINDEX, |device| device.ifindex),
+        )
+    }
+
     /// Gives every namespace that runs the program a link to redirect to.
     pub fn add_redirect_link(&mut self, mtu: u32, offloads: Offloads) -> Result<()> {
+        let ifindex = self.redirect_ifindex();
         for device in self.receiver.iter().chain(&self.sender) {
-            let [_, far_end] = second_link(&device.netns, mtu, offloads)?;
+            let [_, far_end] = second_link(&device.netns, ifindex, mtu, offloads)?;
             self.far_ends.push(far_end);
         }
         Ok(())
@@ -209,8 +245,13 @@ impl Testbed {
 
 /// Returns the end in `netns` and the far end. GSO skbs cross it whole with `Tso`, and as segments
 /// with `Wire`.
-pub(super) fn second_link(netns: &Arc<Netns>, mtu: u32, offloads: Offloads) -> Result<[Device; 2]> {
-    let ends = [(netns, REDIRECT), (&Netns::private()?, FAR_END)];
+pub(super) fn second_link(
+    netns: &Arc<Netns>,
+    ifindex: u32,
+    mtu: u32,
+    offloads: Offloads,
+) -> Result<[Device; 2]> {
+    let ends = [(netns, (REDIRECT, ifindex)), (&Netns::private()?, FAR_END)];
     let [port, far_end] = veth_pair(ends, mtu, offloads)?;
     // Native XDP can redirect only to a veth that runs NAPI, which GRO turns on.
     far_end.set_feature(GRO, true)?;

@@ -2,8 +2,8 @@
 
 use super::made_up::{assert_says, findings, mail, program, usual};
 use crate::replay_commands;
-use hookbench_record::model::Link;
-use hookbench_record::{Calls, Coverage, Record, TableState};
+use hookbench_record::model::{Link, Traffic};
+use hookbench_record::{Calls, Coverage, Outcome, Record, TableState};
 
 fn reaching(reached: usize) -> Record {
     let mut record = usual(|_| {});
@@ -46,7 +46,7 @@ fn check_gets_the_set_up_and_run_keeps_all_that_a_capture_allows() {
         [
             "hookbench check ./-a.o --map $'m[1]=2' --maps-from eth0 --map-size=m=4 -o answer-check.pcap",
             "hookbench run --program ./-a.o --map $'m[1]=2' --maps-from eth0 --profile --map-size=m=4 \
-             --traffic pcap:answer-check.pcap"
+             --traffic pcap:answer-check.pcap --mtu 1800"
         ]
     );
 }
@@ -58,7 +58,7 @@ fn a_run_in_a_guest_is_checked_there() {
         commands(&reaching(13), line),
         [
             "hookbench vm --kernel k -- check dns.o -o answer-check.pcap",
-            "hookbench vm --kernel k --boots 2 -- run --program dns.o --traffic pcap:answer-check.pcap"
+            "hookbench vm --kernel k --boots 2 -- run --program dns.o --traffic pcap:answer-check.pcap --mtu 1800"
         ]
     );
 }
@@ -93,4 +93,27 @@ fn only_a_filter_with_rules_is_advised_on_lookups_that_miss() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn windows_that_met_other_parts_of_a_capture_rule_no_hook_out() {
+    let is_ruled_out = |dropped_in_audit: u64| {
+        let mut record = usual(|counts| {
+            counts.drop = counts.pass / 50;
+            counts.pass -= counts.drop;
+        });
+        let case = &mut record.cases[0];
+        case.params.traffic = Some(Traffic::Pcap("a.pcap".into()));
+        for (arm, dropped) in case.arms.iter_mut().zip([10, 10, dropped_in_audit]) {
+            arm.outcomes = vec![Outcome {
+                offered: 1000,
+                passed: 1000 - dropped,
+                delivered: 1000 - dropped,
+                dropped,
+                ..Outcome::default()
+            }];
+        }
+        mail(&record).contains("ruled out")
+    };
+    assert_eq!([10, 20].map(is_ruled_out), [false, true]);
 }

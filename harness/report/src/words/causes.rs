@@ -65,7 +65,7 @@ pub fn cause(cause: &Cause) -> String {
     use Cause::*;
     let text: &str = match cause {
         Oversize(longest, mtu) => &format!(
-            "at up to {} bytes they exceed the MTU of {}: lower --size, or raise --mtu and keep --size",
+            "at up to {} bytes they exceed the MTU of {}: raise --mtu, and keep any --size as it is",
             count(*longest),
             mtu.map_or("the link".into(), |mtu| mtu.to_string())
         ),

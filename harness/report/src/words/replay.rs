@@ -96,6 +96,11 @@ pub fn commands(findings: &Findings, line: &str) -> Vec<ShellCommand> {
     if caches.iter().any(|list| list.contains("cold")) {
         run.take(&["--cache"]);
     }
+    // `check`'s longest frames, and what a tunnel makes of them, need more than the default.
+    let traffic = match run.clone().take(&["--mtu"]).words().is_empty() {
+        true => "--traffic pcap:{} --mtu 1800",
+        false => "--traffic pcap:{}",
+    };
     let is_sweep = !findings.cases.iter().map(program).all_equal();
     let pair = |case: &CaseFindings| {
         let (file, function) = users_program(case)?;
@@ -113,7 +118,7 @@ pub fn commands(findings: &Findings, line: &str) -> Vec<ShellCommand> {
         let again = launch.command().and("run --program {}", &[&spec]);
         Some([
             check.with(&set_up).and("-o {}", &[packets]),
-            again.with(&run).and("--traffic pcap:{}", &[packets]),
+            again.with(&run).and(traffic, &[packets]),
         ])
     };
     let cases = wanting(findings).unique_by(|case| program(case));

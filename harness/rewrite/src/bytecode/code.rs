@@ -178,7 +178,7 @@ impl Bytecode {
     }
 
     /// Yields each op with its function's index and its own.
-    pub(super) fn indexed_ops(&self) -> impl Iterator<Item = (usize, usize, &Op)> {
+    pub(crate) fn indexed_ops(&self) -> impl Iterator<Item = (usize, usize, &Op)> {
         let functions = self.functions.iter().enumerate();
         functions.flat_map(|(index, f)| (0..).zip(&f.ops).map(move |(at, op)| (index, at, op)))
     }

@@ -15,7 +15,7 @@ pub mod calls;
 pub mod chain;
 mod code;
 pub mod coverage;
-mod dataflow;
+pub(crate) mod dataflow;
 pub mod deterministic;
 mod effects;
 mod far_jumps;

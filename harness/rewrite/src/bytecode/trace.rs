@@ -21,6 +21,8 @@ pub struct TraceEntry {
     pub values: [u64; 7],
 }
 
+/// In place of a descriptor: a map that the program has got from a map of maps.
+pub const INNER_MAP: i32 = -1;
 pub const ENTRIES: usize = 1 << 14;
 const VALUES_AT: i16 = (size_of::<TraceEntry>() + std::mem::offset_of!(TraceEntry, values)) as i16;
 const MAX_KEY_BYTES: usize = size_of::<TraceEntry>() - size_of::<u64>();
@@ -113,8 +115,10 @@ impl Tracer {
             k::BPF_FUNC_for_each_map_elem => return Some(TraceSite::UnknownKey),
             _ => return None,
         };
-        let RegValue::Map(map) = regs[1] else {
-            return Some(TraceSite::UnknownKey);
+        let map = match regs[1] {
+            RegValue::Map(map) => map,
+            _ if is_lookup && self.key_bytes.contains_key(&INNER_MAP) => INNER_MAP,
+            _ => return Some(TraceSite::UnknownKey),
         };
         let key_bytes = MAX_KEY_BYTES.min(*self.key_bytes.get(&map).unwrap_or(&0));
         Some(match is_lookup {

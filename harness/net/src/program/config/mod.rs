@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::linked::GlobalValue;
 use super::live::{LargeMaps, MapCopy, Original, Snapshot};
 use super::types::Types;
+use crate::testbed::RECEIVER_IFINDEX;
 pub use compile::ConfigNotes;
 use compile::{Compiled, MapDefs};
 use encode::Lvalue;
@@ -154,6 +155,12 @@ impl ProgramConfig {
         self.emptied_slots = snapshot.emptied_slots();
         self.live = Some(snapshot.into());
         Ok(())
+    }
+
+    /// For a private link's receiver.
+    pub fn receiver_ifindex(&self) -> u32 {
+        let live = self.live.as_ref().and_then(|live| live.ifindex());
+        live.unwrap_or(RECEIVER_IFINDEX)
     }
 
     pub(super) fn live_map(&self, name: &str) -> Option<&MapCopy> {

@@ -19,6 +19,7 @@ use crate::sys::loaded::map_id;
 use hookbench_base::signals;
 use hookbench_rewrite::MapDefinition;
 use hookbench_rewrite::btf::Btf;
+use hookbench_rewrite::facts::CodeFacts;
 
 /// The flags by which a loader changes what a map costs, or what fits it.
 const LOADERS_FLAGS: u32 = k::BPF_F_NO_PREALLOC | k::BPF_F_NO_COMMON_LRU | k::BPF_F_INNER_MAP;
@@ -63,10 +64,8 @@ pub struct InnerMap {
 }
 
 pub struct Reader {
-    /// Whether any of the programs that are to run calls `bpf_map_push_elem`.
-    pub may_push: bool,
-    /// Or may pass `BPF_F_BROADCAST`.
-    pub may_broadcast: bool,
+    /// Of the programs that are to run.
+    pub facts: CodeFacts,
     /// Of the keys and values that have been read.
     pub bytes: usize,
 }
@@ -90,12 +89,14 @@ impl Reader {
             PerfEventArray | RingBuf | UserRingBuf | StackTrace | SkStorage | Xskmap => {
                 Contents::NotTaken
             }
-            Devmap | DevmapHash | Cpumap => match targets(map, self.may_broadcast) {
+            Devmap | DevmapHash | Cpumap => match targets(map, self.facts.broadcasts) {
                 Err(_) if is_given => Contents::NotTaken,
                 targets => targets?,
             },
             BloomFilter | Queue | Stack if is_given => Contents::NotTaken,
-            BloomFilter if !self.may_push => Contents::Shared(Some(map.try_into()?)),
+            BloomFilter if !self.facts.adds_to_a_bloom_filter => {
+                Contents::Shared(Some(map.try_into()?))
+            }
             Queue | Stack if bpf::lookup(map, &[])?.is_none() => Contents::Entries(Vec::new()),
             BloomFilter => bail!(
                 "a Bloom filter can't be read back, and the program may add to it. Give its values with --map 'MAP[]=VALUE'"

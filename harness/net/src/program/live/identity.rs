@@ -1,6 +1,6 @@
 //! Tells whether an object is that of a loaded program, and whether it lays its entries out alike.
 //!
-//! The program's tag won't do: it depends on the compiler, and on how the loader relocated the code.
+//! The program's tag won't do: it depends on how the loader relocated the code.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::program::types::{Type, TypeKind, Types};
 use crate::sys::loaded::{LoadedProgram, kernel_name};
-use hookbench_record::model::SourceLine;
+use hookbench_record::model::{Family, SourceLine};
 use hookbench_rewrite::btf::Btf;
 use hookbench_rewrite::declared::{DeclaredMap, SCRATCH_MAP};
-use hookbench_rewrite::{Selection, lines};
+use hookbench_rewrite::{Selection, facts, lines};
 
 /// `maps` are all that the object's programs use.
 pub fn require_same(loaded: &LoadedProgram, own: &Selection, maps: &[DeclaredMap]) -> Result<()> {
@@ -39,6 +39,15 @@ pub fn require_same(loaded: &LoadedProgram, own: &Selection, maps: &[DeclaredMap
             theirs.place(),
             theirs.text,
             ours.text
+        );
+    }
+    // At tc the verifier adds constants of its own, as does an export.
+    if loaded.is_xdp
+        && own.written_for == Family::Xdp
+        && let Some(constant) = facts::constants_it_lacks(own, &loaded.insns()?)?.first()
+    {
+        bail!(
+            "the running program has the constant {constant} and the object hasn't, so it is another build"
         );
     }
     Ok(())

@@ -33,7 +33,7 @@ impl<'a> MapMatcher<'a> {
         let (paths, ids) = pinned.transpose()?.unwrap_or_default();
         let by_pin = |handle| LiveMap { handle, user: None };
         let live = match self.original {
-            Some(Original::Loaded(programs)) => self.find_in_programs(map, programs, &ids)?,
+            Some(Original::Loaded(programs, _)) => self.find_in_programs(map, programs, &ids)?,
             Some(Original::Pins(dir)) => by_pin(pins::open_in(dir, &map.name)?),
             None if paths.is_empty() => return Ok(None),
             None if ids.iter().all_equal() => by_pin(MapHandle::from_pinned_path(&paths[0])?),

@@ -18,8 +18,9 @@ use hookbench_rewrite::declared::DeclaredMap;
 const DISPATCHER: &str = "xdp_dispatcher";
 
 pub enum Original {
-    /// The entry program, followed by every program that it can reach by tail calls.
-    Loaded(Vec<LoadedProgram>),
+    /// The entry program, followed by every program that it can reach by tail calls, and the device by
+    /// which it was found.
+    Loaded(Vec<LoadedProgram>, Option<Device>),
     /// A directory in which its maps are pinned.
     Pins(PathBuf),
 }
@@ -27,7 +28,7 @@ pub enum Original {
 impl fmt::Display for Original {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Loaded(programs) => programs[0].fmt(out),
+            Self::Loaded(programs, _) => programs[0].fmt(out),
             Self::Pins(dir) => dir.display().fmt(out),
         }
     }
@@ -37,7 +38,8 @@ impl Original {
     /// `spec` is `IFACE`, `id:N`, or the path of a pinned program or of a directory of pinned maps.
     /// Among a device's programs, it prefers one that is named like any of `functions`.
     pub fn named_by(spec: &str, functions: &[&str], netns: &Arc<Netns>) -> Result<Self> {
-        let find = || {
+        let find = || -> Result<Self> {
+            let mut device = None;
             let program = if let Some(id) = spec.strip_prefix("id:") {
                 let invalid = |_| usage("that is no program's id");
                 LoadedProgram::with_id(id.parse().map_err(invalid)?)?
@@ -47,10 +49,11 @@ impl Original {
                 LoadedProgram::pinned_at(Path::new(spec))?
             } else {
                 let names = functions.join(" or ");
-                best_match(&Device::find(netns, spec)?, functions)?
+                best_match(device.insert(Device::find(netns, spec)?), functions)?
                     .with_context(|| format!("it has no XDP program, and no {names} at tc"))?
             };
-            with_tail_callees(behind_dispatcher(program, functions)?).map(Self::Loaded)
+            let programs = with_tail_callees(behind_dispatcher(program, functions)?)?;
+            Ok(Self::Loaded(programs, device))
         };
         find().with_context(|| format!("--maps-from {spec}"))
     }
@@ -63,7 +66,10 @@ impl Original {
             return Ok(None);
         };
         if program.is_named(function) {
-            return Ok(Some(Self::Loaded(with_tail_callees(program)?)));
+            return Ok(Some(Self::Loaded(
+                with_tail_callees(program)?,
+                Some(device.clone()),
+            )));
         }
         let (device, name, id) = (&device.name, program.name.clone(), program.id);
         let advice = "Name the original with --maps-from, or give --force to start from the object's own maps";
@@ -83,10 +89,37 @@ impl Original {
         Ok(None)
     }
 
+    /// The name and the ifindex of the device that was named, or else of any that runs it at XDP.
+    pub(super) fn device(&self) -> Result<Option<(String, u32)>> {
+        let Self::Loaded(programs, named) = self else {
+            return Ok(None);
+        };
+        let runs_it = |device: &Device| {
+            let Ok(Some((_, id))) = device.xdp_program() else {
+                return false;
+            };
+            let calls_it =
+                |called: Vec<LoadedProgram>| called.iter().any(|one| one.id == programs[0].id);
+            let dispatcher = LoadedProgram::with_id(id)
+                .ok()
+                .filter(|one| one.name == DISPATCHER);
+            id == programs[0].id
+                || dispatcher.is_some_and(|one| one.extensions().is_ok_and(calls_it))
+        };
+        let found = match named {
+            Some(device) => Some(device.clone()),
+            None => Device::find(&Netns::current()?, "lo")?
+                .all_with_xdp()?
+                .into_iter()
+                .rfind(runs_it),
+        };
+        Ok(found.map(|device| (device.name, device.ifindex)))
+    }
+
     /// `None` if only its maps are known.
     pub fn entry(&self) -> Option<&LoadedProgram> {
         match self {
-            Self::Loaded(programs) => programs.first(),
+            Self::Loaded(programs, _) => programs.first(),
             Self::Pins(_) => None,
         }
     }

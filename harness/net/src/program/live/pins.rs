@@ -44,7 +44,12 @@ pub(super) fn open_in(dir: &Path, name: &str) -> Result<MapHandle> {
     let like = || dir_entries(dir).filter(is_like).exactly_one().ok();
     let path = exact.exists().then_some(exact).or_else(like);
     let path = path.filter(|path| pinned_id(path).is_some());
-    let path = path.with_context(|| format!("{} has no such map", dir.display()))?;
+    let path = path.with_context(|| {
+        format!(
+            "{} has no such map, and the program's device or id:N would give all of them",
+            dir.display()
+        )
+    })?;
     Ok(MapHandle::from_pinned_path(path)?)
 }
 

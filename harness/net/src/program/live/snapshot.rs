@@ -14,10 +14,15 @@ use super::matching::MapMatcher;
 use super::original::Original;
 use crate::program::ProgramConfig;
 use crate::program::linked::GlobalValue;
-use crate::sys::loaded::map_id;
+use crate::sys::{self, loaded::map_id};
+use crate::testbed::{LOOPBACK_IFINDEX, RECEIVER_IFINDEX};
 use hookbench_rewrite::declared::{self, DeclaredMap};
 use hookbench_rewrite::elf::{self, TailCall};
+use hookbench_rewrite::facts::CodeFacts;
 use hookbench_rewrite::{Object, Selection};
+
+/// No device can have this name.
+const NO_DEVICE: &str = "";
 
 /// It is taken once, so every instance starts alike whatever the daemon does meanwhile. All is by its
 /// name in the source, so it serves the program's other forms and versions too. Where one of those
@@ -25,6 +30,10 @@ use hookbench_rewrite::{Object, Selection};
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     original: String,
+    /// By `CLOCK_MONOTONIC`, from which the time stamps in its entries are.
+    pub taken_at: u64,
+    /// The name and the ifindex of the device that it runs on, if the program can tell.
+    device: Option<(String, u32)>,
     pub(in crate::program) maps: BTreeMap<String, MapCopy>,
     /// The name of each of those, by its id in the kernel.
     pub(in crate::program) names: BTreeMap<u32, String>,
@@ -59,17 +68,20 @@ impl Snapshot {
             maps: &maps,
             original: Some(original),
         };
-        let pushes = |program: &&Selection| program.object.may_push();
-        let mut reader = Reader {
-            may_push: programs.iter().any(pushes),
-            may_broadcast: programs.iter().any(|program| program.may_broadcast()),
-            bytes: 0,
-        };
+        let facts = CodeFacts::of(programs)?;
+        let mut reader = Reader { facts, bytes: 0 };
         let mut snapshot = Self {
             original: original.to_string(),
             declared_slots: own.declared_tail_calls()?,
+            taken_at: sys::now_ns(),
             ..Self::default()
         };
+        if facts.reads_its_ifindex {
+            let device = original
+                .device()?
+                .filter(|(_, ifindex)| *ifindex != LOOPBACK_IFINDEX);
+            snapshot.device = Some(device.unwrap_or((NO_DEVICE.into(), RECEIVER_IFINDEX)));
+        }
         let mut taken = BTreeSet::new();
         loop {
             let slots = [&snapshot.tail_calls[..], &given.tail_calls].concat();
@@ -133,6 +145,11 @@ impl Snapshot {
             .filter(is_emptied)
             .cloned()
             .collect()
+    }
+
+    /// Its maps and globals may name that, so the receiver must have it.
+    pub(in crate::program) fn ifindex(&self) -> Option<u32> {
+        self.device.as_ref().map(|(_, ifindex)| *ifindex)
     }
 
     pub fn entry_count(&self) -> usize {
@@ -267,6 +284,14 @@ impl fmt::Display for Snapshot {
         if parts.is_empty() {
             parts.push("it has no maps or globals".into());
         }
+        parts.extend(
+            self.device
+                .iter()
+                .map(|(name, ifindex)| match name.as_str() {
+                    NO_DEVICE => format!("its device is unknown, so it sees ifindex {ifindex}"),
+                    _ => format!("it sees ifindex {ifindex}, as on {name}"),
+                }),
+        );
         write!(out, "{}: {}", self.original, parts.join("; "))
     }
 }

@@ -89,6 +89,8 @@ fn an_object_that_is_not_the_running_programs_is_refused() {
         assert!(refused.says(cause), "{}", refused.stderr);
         assert!(matches!(refused.code, Some(1 | 2)) && refused.stdout.is_empty());
     }
+    hookbench("check new-default.o --maps-from /sys/fs/bpf/live/by_device")
+        .expect(1, &["it is another build"]);
     // A newer version may run beside the running one.
     let figures = host
         .scratch
@@ -294,4 +296,42 @@ fn static_variables_of_one_name_keep_their_own_values() {
     host.sh("bpftool gen object both.o one.o two.o; bpftool prog load both.o /sys/fs/bpf/both");
     let checked = scratch.hookbench("check both.o --maps-from /sys/fs/bpf/both");
     checked.finds_no_difference(&[DROPS_ALL, "2 globals"]);
+}
+
+#[tag(root)]
+#[test]
+fn the_copy_has_the_running_programs_ifindex_clock_and_inner_keys() {
+    let host = running();
+    let hookbench = |arguments: &str| host.scratch.hookbench(arguments);
+    // Ours have these two otherwise.
+    for (device, ifindex) in [("sender", 11), ("out", 12)] {
+        host.sh(&format!(
+            "cd /sys/fs/bpf; bpftool map update pinned maps/rules key {ifindex} 0 0 0 value 0 0 0 0 0 0 0 0
+             ip link set {device} xdpgeneric pinned live/by_device"
+        ));
+        let sees = format!("it sees ifindex {ifindex}, as on {device}");
+        hookbench("check live.o --maps-from /sys/fs/bpf/live/by_device")
+            .finds_no_difference(&[DROPS_ALL, &sees]);
+        let run = format!(
+            "run --program live.o --maps-from {device} --traffic udp-stream --hooks cls_bpf"
+        );
+        assert_eq!(
+            host.scratch.measure(&run).share("cls_bpf", "verdicts drop"),
+            1.0
+        );
+        host.sh(&format!("ip link set {device} xdpgeneric off"));
+    }
+
+    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).unwrap();
+    let now = (std::time::Duration::from(now).as_nanos() as u64).to_ne_bytes();
+    let last_seen = MapHandle::from_pinned_path("/sys/fs/bpf/maps/last_seen").unwrap();
+    last_seen.update(&[0; 4], &now, MapFlags::ANY).unwrap();
+    hookbench("check live.o --maps-from /sys/fs/bpf/live/if_fresh")
+        .finds_no_difference(&[DROPS_ALL]);
+
+    let options = "live.o --maps-from /sys/fs/bpf/live/in_inner_map";
+    hookbench(&format!("check {options} --tc-program live.o:pass_all")).expect(3, &["DISAGREE"]);
+    host.scratch
+        .measure(&format!("run --program {options} --hooks xdpgeneric"));
+    assert!(!hookbench("report result.json").says("missed the program's work"));
 }

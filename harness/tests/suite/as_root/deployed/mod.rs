@@ -57,7 +57,11 @@ fn compile_into(folder: &Path) {
     }
     scratch.compile_file(&source("live"), "-g -DLOADER", "loader.o");
     scratch.compile_file(&source("live"), "-g -DREORDERED", "reordered.o");
-    scratch.compile_file(&source("live"), "-g -DWANTED=9", "new-default.o");
+    scratch.compile_file(
+        &source("live"),
+        "-g -DWANTED=9 -DVERDICT=XDP_TX",
+        "new-default.o",
+    );
     let text = fs::read_to_string(source("live")).unwrap();
     scratch.write("live.c", text.replacen("hits++", "hits--", 1));
     scratch.compile_file(&scratch.path("live.c"), "-g", "edited.o");

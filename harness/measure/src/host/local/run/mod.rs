@@ -26,8 +26,8 @@ use crate::probe::{TimingProbe, distance};
 use hookbench_net::machine::{CpuLoad, HousekeepingGuard, Placement, Topology};
 use hookbench_net::program::live::LargeMaps;
 use hookbench_net::program::{CallCounters, maps};
+use hookbench_net::testbed::UndoStack;
 use hookbench_net::testbed::hooks::TcxLink;
-use hookbench_net::testbed::{REDIRECT_IFINDEX, UndoStack};
 use hookbench_net::traffic::{Flow, policy, tcp};
 use hookbench_record::Warning;
 use hookbench_record::model::{
@@ -117,7 +117,7 @@ impl RunSetUp {
             None => LinkEnds::private(private_testbed(&work)?, cpus),
         };
         if !link.testbed.far_ends.is_empty() {
-            work.config.redirect_ifindex = Some(REDIRECT_IFINDEX);
+            work.config.redirect_ifindex = Some(link.testbed.redirect_ifindex());
         }
         work.config.large_maps = work.shares_large_maps().then(LargeMaps::default);
         let mut counter = None;

@@ -14,7 +14,7 @@ use hookbench_record::packets::Addresses;
 
 pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     let common = &work.common;
-    let mtu = common.mtu as u32;
+    let (mtu, ifindex) = (common.mtu as u32, work.config.receiver_ifindex());
     let versions = versions_of_ip(common);
     let addresses = Addresses::private(Framing {
         ip: versions[0],
@@ -23,9 +23,9 @@ pub fn private_testbed(work: &RunWork) -> Result<Testbed> {
     let mut testbed = match common.link {
         Link::Veth => {
             let offloads = common.offloads.unwrap_or(Offloads::Wire);
-            Testbed::veth_for(addresses, mtu, offloads, common.traffic.is_xsk())?
+            Testbed::veth_for(addresses, ifindex, mtu, offloads, common.traffic.is_xsk())?
         }
-        Link::Tap => Testbed::tap(addresses, mtu, common.sends_gso)?,
+        Link::Tap => Testbed::tap(addresses, ifindex, mtu, common.sends_gso)?,
         Link::Lo => Testbed::loopback(common.framing.ip, mtu)?,
         Link::Dev => anyhow::bail!("the job names no device"),
     };
