@@ -42,6 +42,9 @@ pub const IDLE: &[u8] = object!("idle");
 /// The programs that add up each CPU's time in processes other than hookbench's.
 pub const OTHERS: &[u8] = object!("others");
 
+/// A program that finds the parts of an array that hold only zeros.
+pub const ZEROS: &[u8] = object!("zeros");
+
 /// The tc egress program behind the `prelinearized` method.
 pub const PRELINEARIZE: &[u8] = object!("prelinearize");
 

@@ -178,7 +178,7 @@ impl RunArgs {
             .as_ref()
             .map(|spec| self.config.open(spec, programs[0].written_for));
         let baseline = baseline.transpose()?;
-        let all = itertools::chain!(&programs, &baseline, &tc_program);
+        let all = itertools::chain!(&baseline, &programs, &tc_program);
         let config = self.config.read(&all.collect_vec())?;
         let shared_maps = config
             .live

@@ -155,6 +155,50 @@ pub fn read_batches(map: &MapHandle, mut each: impl FnMut(&[u8], &[u8])) -> Resu
     }
 }
 
+/// The same for up to `count` entries of an array, from the index `first` on.
+pub fn read_range(
+    map: &MapHandle,
+    first: u32,
+    mut count: u32,
+    mut each: impl FnMut(&[u8], &[u8]),
+) -> Result<()> {
+    assert_eq!(map.key_size() as usize, FIRST_KEY.len());
+    let stride = value_stride(map)?;
+    let (mut keys, mut values) = (
+        vec![FIRST_KEY; count as usize],
+        vec![0u8; count as usize * stride],
+    );
+    // A batch begins after the key that it is given.
+    let (mut before, mut cursor) = (first.checked_sub(1), 0u32);
+    let from = before
+        .as_mut()
+        .map_or(std::ptr::null_mut(), |key| std::ptr::from_mut(key).cast());
+    // SAFETY: the buffers have room for `count` entries, and both cursors for a key.
+    let returned = unsafe {
+        let (keys, values, to) = (
+            keys.as_mut_ptr().cast(),
+            values.as_mut_ptr().cast(),
+            (&raw mut cursor).cast(),
+        );
+        k::bpf_map_lookup_batch(
+            fd(map),
+            from,
+            to,
+            keys,
+            values,
+            &mut count,
+            &options!(bpf_map_batch_opts {}),
+        )
+    };
+    if returned != -libc::ENOENT {
+        check_errno("BPF_MAP_LOOKUP_BATCH", returned)?;
+    }
+    for (key, value) in keys.iter().zip(values.chunks(stride)).take(count as usize) {
+        each(key, value);
+    }
+    Ok(())
+}
+
 /// A per-CPU map has a value for each possible CPU.
 pub fn value_stride(map: &MapHandle) -> Result<usize> {
     Ok(match map.map_type().is_percpu() {
@@ -320,6 +364,19 @@ impl Program {
             returned: options.retval,
             frame: out,
         })
+    }
+
+    /// Runs a raw tracepoint program once, with one argument.
+    pub fn call(&self, argument: u64) -> Result<u32> {
+        let mut options = options!(bpf_test_run_opts {
+            ctx_in: (&raw const argument).cast(),
+            ctx_size_in: size_of_val(&argument) as u32,
+        });
+        // SAFETY: the context is live and as long as stated.
+        check_errno("BPF_PROG_TEST_RUN", unsafe {
+            k::bpf_prog_test_run_opts(self.fd.as_raw_fd(), &mut options)
+        })?;
+        Ok(options.retval)
     }
 
     /// Attached until the returned descriptor closes.

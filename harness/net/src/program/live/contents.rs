@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::identity::Layout;
 use super::matching::{definition, require_same_definition};
+use super::sparse;
 use crate::program::config::compile::MAX_BYTES;
 use crate::program::linked::MapDef;
 use crate::program::write::{Entries, MANY_ENTRIES};
@@ -123,7 +124,7 @@ impl Reader {
                 values_per_key,
                 ..Entries::default()
             });
-        bpf::read_batches(map, |key, values| {
+        let add = |key: &[u8], values: &[u8]| {
             let mut values = values.chunks(padded).map(|value| &value[..bytes]);
             let to = match values.clone().all_equal_value() {
                 Ok(value) if is_array && value.iter().all(|&byte| byte == 0) => return,
@@ -136,7 +137,11 @@ impl Reader {
             for value in values.by_ref().take(to.values_per_key) {
                 to.values.extend(value);
             }
-        })?;
+        };
+        match sparse::suits(map)? {
+            true => sparse::read(map, add)?,
+            false => bpf::read_batches(map, add)?,
+        }
         ensure!(
             self.bytes <= MAX_BYTES,
             "the entries are over the limit of {} GiB",

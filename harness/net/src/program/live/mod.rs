@@ -11,6 +11,7 @@ mod matching;
 mod original;
 pub mod pins;
 mod snapshot;
+mod sparse;
 
 pub(super) use contents::{Contents, InnerMap, MapCopy};
 pub use large::LargeMaps;

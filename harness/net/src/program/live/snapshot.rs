@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
-use libbpf_rs::MapHandle;
+use libbpf_rs::{MapCore, MapHandle};
 use serde::{Deserialize, Serialize};
 
 use super::contents::{Contents, MapCopy, Reader};
@@ -221,27 +221,39 @@ impl Snapshot {
     }
 }
 
-/// The first of `programs` that is the original, with the maps of its object's programs.
+/// The one of `programs` that is the original, with the maps of its object's programs. Of several
+/// that may be, it is the first with the fewest maps that the loader must have resized.
 fn identify<'p>(
     original: &Original,
     programs: &[&'p Selection],
 ) -> Result<(&'p Selection, Vec<DeclaredMap>)> {
-    let mut reasons = Vec::new();
+    let resized = |maps: &[DeclaredMap]| {
+        let matcher = MapMatcher {
+            maps,
+            original: Some(original),
+        };
+        let is_resized = |map: &&DeclaredMap| matches!(matcher.find(map, false), Ok(Some(live)) if live.handle.max_entries() != map.max_entries);
+        maps.iter().filter(is_resized).count()
+    };
+    let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
     for &own in programs {
         let functions = own.object.entries.iter().map(|entry| &*entry.name);
         let functions = functions.filter(|name| own.can_tail_call(name));
         let maps = declared::used_by(&own.object, &functions.collect_vec())?;
         let same = |loaded| identity::require_same(loaded, own, &maps);
         match original.entry().map_or(Ok(()), same) {
-            Ok(()) => return Ok((own, maps)),
+            Ok(()) => candidates.push((own, maps)),
             Err(error) => reasons.push(format!("{} isn't {original}: {error}", own.label())),
         }
     }
-    Err(anyhow!(
-        "{}. --maps-from needs the object that the running program was loaded from. \
+    let best = candidates.into_iter().min_by_key(|(_, maps)| resized(maps));
+    best.ok_or_else(|| {
+        anyhow!(
+            "{}. --maps-from needs the object that the running program was loaded from. \
          `run` takes that as --baseline too, beside a newer one",
-        reasons.join("; ")
-    ))
+            reasons.join("; ")
+        )
+    })
 }
 
 /// As in "my_filter (id 7): blocked (12 entries), 2 globals; empty: flows".

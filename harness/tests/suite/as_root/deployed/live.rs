@@ -99,9 +99,10 @@ fn an_object_that_is_not_the_running_programs_is_refused() {
 
     // Its own defaults are a part of it.
     let figures = host.scratch.measure(
-        "run --program live.o --baseline new-default.o --maps-from wire --hooks xdpgeneric",
+        "run --program new-default.o --baseline live.o --maps-from wire --hooks xdpgeneric",
     );
-    assert_eq!(figures.share("xdpgeneric@baseline", "verdicts pass"), 1.0);
+    assert_eq!(figures.share("xdpgeneric", "verdicts pass"), 1.0);
+    assert_eq!(figures.share("xdpgeneric@baseline", "verdicts drop"), 1.0);
 
     let needs_it = "needs the object";
     hookbench("run --maps-from wire").expect(2, &[needs_it, "--program"]);

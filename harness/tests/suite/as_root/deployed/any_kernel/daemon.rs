@@ -1,5 +1,6 @@
-//! A real daemon's program. Where the kernel has freplace, libxdp puts it behind its dispatcher.
+//! What `--maps-from` needs of the kernel. Where that has freplace, libxdp puts xdp-filter behind its dispatcher.
 
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use test_tag::tag;
 
 use super::super::host::*;
@@ -21,4 +22,20 @@ fn xdp_filter_is_measured_with_its_live_rules() {
         .scratch
         .hookbench("check xdpfilt_dny_udp.o --maps-from wire");
     other.expect(1, &["isn't xdpfilt_alw_udp (id "]);
+}
+
+#[tag(root, serial)]
+#[test]
+fn a_huge_array_is_read_whole() {
+    let host = Host::new();
+    host.sh("bpftool prog loadall uncopyable.o /sys/fs/bpf/live pinmaps /sys/fs/bpf/maps");
+    let ring = MapHandle::from_pinned_path("/sys/fs/bpf/maps/ring").unwrap();
+    for index in [0u32, 1023, 3072, 200_000] {
+        ring.update(&index.to_ne_bytes(), &[0, 0, 0, 1], MapFlags::ANY)
+            .unwrap();
+    }
+    let checked = host
+        .scratch
+        .hookbench("check uncopyable.o --maps-from /sys/fs/bpf/live/sparse");
+    checked.finds_no_difference(&["verdicts: drop 20 (of", "ring (4 entries)"]);
 }
