@@ -38,21 +38,6 @@ struct table {
 OUTER(filters, struct bloom, seen);
 OUTER(tables, struct table, first);
 
-MAP(ring, BPF_MAP_TYPE_ARRAY, __u32, 200001);
-
-static __always_inline int is_set(__u32 index)
-{
-	__u32 *value = lookup(&ring, index);
-
-	return value && *value;
-}
-
-SEC("xdp")
-int sparse(struct xdp_md *ctx)
-{
-	return is_set(0) && is_set(1023) && is_set(3072) && is_set(200000) ? XDP_DROP : XDP_PASS;
-}
-
 SEC("xdp")
 int timed(struct xdp_md *ctx)
 {

@@ -133,7 +133,7 @@ fn a_state_that_the_traffic_cannot_have_is_refused() {
         .expect(2, &["AF_XDP copies each frame as it sends it"]);
 }
 
-#[tag(root, serial)]
+#[tag(root, alone)]
 #[test]
 fn one_cpu_that_is_never_idle_spends_all_its_time_on_the_packets() {
     let figures = Scratch::new().measure("run --hooks none,xdpgeneric");

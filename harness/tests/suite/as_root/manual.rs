@@ -39,7 +39,7 @@ fn first_caption(output: &str) -> String {
 }
 
 /// It shows a whole cost, which a run beside other tests may not have.
-#[tag(root, serial)]
+#[tag(root, alone)]
 #[test]
 fn choose_a_hook() {
     let scratch = Scratch::new();

@@ -12,7 +12,7 @@ fn costs(figures: &Figures, arm: &str, metric: &str) -> Vec<(String, f64)> {
         .collect()
 }
 
-#[tag(root, serial)]
+#[tag(root, alone)]
 #[test]
 fn a_program_is_profiled_under_its_own_names_at_both_hooks() {
     let scratch = Scratch::with_object("wait");

@@ -120,7 +120,7 @@ fn it_stops_at_a_program_whose_maps_it_cannot_match() {
         (
             "s/is_closed/is_open/",
             "configured",
-            "another global where the export has is_open",
+            "another global where the object has is_open",
         ),
         (
             "s/int configured/int renamed/",

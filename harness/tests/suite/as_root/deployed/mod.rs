@@ -39,7 +39,7 @@ pub static PREPARED: LazyLock<PathBuf> = LazyLock::new(|| {
 
 fn compile_into(folder: &Path) {
     let scratch = Scratch::new();
-    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks budgets live uncopyable";
+    let sources = "deployed stages chains neighbours core features mapping firewall differences relocated late peeks budgets live uncopyable sparse";
     for source in sources.split(' ') {
         scratch.compile(source, "-g -DSIZED");
     }

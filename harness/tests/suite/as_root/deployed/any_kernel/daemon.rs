@@ -28,7 +28,7 @@ fn xdp_filter_is_measured_with_its_live_rules() {
 #[test]
 fn a_huge_array_is_read_whole() {
     let host = Host::new();
-    host.sh("bpftool prog loadall uncopyable.o /sys/fs/bpf/live pinmaps /sys/fs/bpf/maps");
+    host.sh("bpftool prog loadall sparse.o /sys/fs/bpf/live pinmaps /sys/fs/bpf/maps");
     let ring = MapHandle::from_pinned_path("/sys/fs/bpf/maps/ring").unwrap();
     for index in [0u32, 1023, 3072, 200_000] {
         ring.update(&index.to_ne_bytes(), &[0, 0, 0, 1], MapFlags::ANY)
@@ -36,6 +36,6 @@ fn a_huge_array_is_read_whole() {
     }
     let checked = host
         .scratch
-        .hookbench("check uncopyable.o --maps-from /sys/fs/bpf/live/sparse");
+        .hookbench("check sparse.o --maps-from /sys/fs/bpf/live/sparse");
     checked.finds_no_difference(&["verdicts: drop 20 (of", "ring (4 entries)"]);
 }
