@@ -8,6 +8,7 @@ XDP, or if over 5% are refused. They use only the helpers that the rewrite suppo
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ CHECK_EACH = """for object in *.o; do
 done
 rm ./*.o
 """
+PROGRESS = re.compile(r"^after \d+ s: .*\n", re.MULTILINE)
 MAX_REFUSED = 0.05
 DIFFER = "differ"
 FAILED = "load at XDP, and check failed"
@@ -63,7 +65,7 @@ def check_all(seeds: range, kernel: Path | None, folder: Path) -> None:
 
 def classify(seed: int, folder: Path) -> tuple[str, str]:
     """The kind of result, and what to print about it."""
-    error = (folder / f"{seed}.err").read_text()
+    error = PROGRESS.sub("", (folder / f"{seed}.err").read_text())
     if "can't run at tc" in error:
         return REFUSED, error
     if error:
