@@ -5,6 +5,7 @@
 //! - [`files`] reads users' files up to a size limit, and writes ours atomically.
 //! - [`terminal`] is the only module that prints.
 //! - [`shell`] quotes the commands that reports print.
+//! - [`threads`] runs work in parallel.
 
 #[cfg(not(all(target_os = "linux", target_endian = "little")))]
 compile_error!("hookbench runs on little-endian Linux");
@@ -14,3 +15,4 @@ pub mod files;
 pub mod shell;
 pub mod signals;
 pub mod terminal;
+pub mod threads;

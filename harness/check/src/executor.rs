@@ -3,8 +3,6 @@
 //! The control is a second, untraced copy of the original. Whatever differs between those two is
 //! nondeterministic, and doesn't count against the other form.
 
-use std::panic::resume_unwind;
-
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
@@ -19,6 +17,7 @@ use crate::progress::Progress;
 use crate::scenario::Scenario;
 use hookbench_base::error::{Interrupted, UsageError};
 use hookbench_base::signals;
+use hookbench_base::threads::in_parallel;
 use hookbench_net::sys;
 use hookbench_record::model::Family;
 use hookbench_rewrite::bytecode::trace::TraceDetail;
@@ -59,6 +58,7 @@ impl<'a> Executor<'a> {
         let [original, other] = check.hooks();
         let routes_at = |hook| check.selection_at(hook).object.looks_up_routes();
         let (is_router, filters) = (routes_at(original) || routes_at(other), &monitor.filters);
+        // Creating, changing or deleting a link mostly waits for RCU grace periods, which can overlap.
         let links = in_parallel([original, other, original], |hook| {
             let manifest = manifest.clone().filter(|_| hook == Family::Tc);
             TestLink::new(
@@ -221,17 +221,4 @@ impl Drop for Executor<'_> {
         self.programs.clear();
         in_parallel(std::mem::take(&mut self.links), drop);
     }
-}
-
-/// Creating, changing or deleting a link mostly waits for RCU grace periods, which can overlap.
-fn in_parallel<T: Send, R: Send>(
-    items: impl IntoIterator<Item = T>,
-    work: impl Fn(T) -> R + Sync,
-) -> Vec<R> {
-    std::thread::scope(|scope| {
-        let threads = items.into_iter().map(|item| scope.spawn(|| work(item)));
-        let joined = threads.collect_vec().into_iter().map(|one| one.join());
-        let results = joined.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic)));
-        results.collect()
-    })
 }

@@ -1,7 +1,6 @@
 //! Writes many entries into one map, and says why one doesn't go in.
 
 use std::ops::Range;
-use std::panic::resume_unwind;
 use std::slice::Chunks;
 use std::thread;
 
@@ -10,6 +9,7 @@ use libbpf_rs::{MapCore, MapHandle, MapType};
 use serde::{Deserialize, Serialize};
 
 use crate::sys::{self, bpf};
+use hookbench_base::threads::in_parallel;
 use hookbench_rewrite::scalar;
 
 /// Beyond this, filling a map takes long enough to plan for.
@@ -32,7 +32,7 @@ impl Entries {
         self.values.len() / (value_bytes * self.values_per_key).max(1)
     }
 
-    /// Its errors begin with a key in brackets or with a colon, to follow the map's name.
+    /// Its errors begin with a key in brackets, to follow the map's name.
     pub fn write_to(&self, map: &MapHandle) -> Result<()> {
         self.write_range(map, 0..self.count(map.value_size() as usize))
     }
@@ -47,15 +47,10 @@ impl Entries {
             return self.write_to(map);
         }
         let share = count.div_ceil(thread::available_parallelism()?.get().min(MAX_THREADS));
-        thread::scope(|scope| {
-            let write = move |first: usize| self.write_range(map, first..count.min(first + share));
-            let firsts = (0..count).step_by(share);
-            let threads: Vec<_> = firsts
-                .map(|first| scope.spawn(move || write(first)))
-                .collect();
-            let mut results = threads.into_iter().map(|thread| thread.join());
-            results.try_for_each(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
-        })
+        let write = |first: usize| self.write_range(map, first..count.min(first + share));
+        in_parallel((0..count).step_by(share), write)
+            .into_iter()
+            .collect()
     }
 
     pub fn write_range(&self, map: &MapHandle, range: Range<usize>) -> Result<()> {

@@ -30,7 +30,7 @@ impl RunDriver<'_> {
     ) -> Result<()> {
         let is_baseline = |config: &&ArmConfig| config.version == Version::Baseline;
         let (older, newer): (Vec<_>, Vec<_>) = configs.iter().partition(is_baseline);
-        // No advice rests on the coverage, so a program with no room for its counters just has none.
+        // A program with no room for the counters is still timed, and has no coverage.
         if let Ok(true) = self.attach_copy(env, &newer, PassKind::Coverage)? {
             env.timer.sleep(schedule.pass.min(schedule.audit))?;
             let coverage: Coverage = env.ask(RunRequest::ReadCoverage)?;

@@ -9,7 +9,7 @@ use libbpf_rs::{MapCore, MapHandle, MapType};
 use libbpf_sys as k;
 use serde::{Deserialize, Serialize};
 
-use super::identity::Layout;
+use super::identity::MemberOffsets;
 use super::matching::{definition, require_same_definition};
 use super::sparse;
 use crate::program::config::compile::MAX_BYTES;
@@ -19,7 +19,7 @@ use crate::sys::bpf;
 use crate::sys::loaded::map_id;
 use hookbench_base::signals;
 use hookbench_rewrite::MapDefinition;
-use hookbench_rewrite::btf::Btf;
+use hookbench_rewrite::btf::{Btf, SpecialField};
 use hookbench_rewrite::facts::CodeFacts;
 
 /// The flags by which a loader changes what a map costs, or what fits it.
@@ -30,7 +30,7 @@ const PROGRAM_AT: usize = size_of::<u32>();
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MapCopy {
     definition: MapDefinition,
-    layout: Layout,
+    layout: MemberOffsets,
     pub max_entries: u32,
     flags: u32,
     pub contents: Contents,
@@ -77,7 +77,14 @@ impl Reader {
         use MapType::*;
         let contents = match map.map_type() {
             Hash | PercpuHash | LruHash | LruPercpuHash | LpmTrie | Array | PercpuArray => {
-                match (self.entries(map)?, managed_field(map)?) {
+                let special = special_fields(map)?;
+                // The state of any field but a lock, such as a timer, is the kernel's.
+                let managed = special.iter().find(|field| !field.is_a_lock());
+                let is_sparse = sparse::suits(map, &special)?;
+                match (
+                    self.entries(map, is_sparse)?,
+                    managed.map(|field| &field.type_name),
+                ) {
                     (all, Some(_)) if is_given && has_any(&all) => Contents::NotTaken,
                     (all, Some(field)) if has_any(&all) => bail!(
                         "its values have a {field}, whose state can't be read. Give it an entry with --map, to start from that alone"
@@ -109,14 +116,14 @@ impl Reader {
         };
         Ok(MapCopy {
             definition: definition(map),
-            layout: Layout::of_live(map)?,
+            layout: MemberOffsets::of_live(map)?,
             max_entries: map.max_entries(),
             flags: map.info()?.info.map_flags,
             contents,
         })
     }
 
-    fn entries(&mut self, map: &MapHandle) -> Result<Vec<Entries>> {
+    fn entries(&mut self, map: &MapHandle, is_sparse: bool) -> Result<Vec<Entries>> {
         let is_array = matches!(map.map_type(), MapType::Array | MapType::PercpuArray);
         let (bytes, padded) = (map.value_size() as usize, bpf::padded_value_bytes(map));
         let [mut uniform, mut by_cpu] =
@@ -138,7 +145,7 @@ impl Reader {
                 to.values.extend(value);
             }
         };
-        match sparse::suits(map)? {
+        match is_sparse {
             true => sparse::read(map, add)?,
             false => bpf::read_batches(map, add)?,
         }
@@ -177,14 +184,10 @@ fn has_any(all: &[Entries]) -> bool {
     all.iter().any(|entries| !entries.values.is_empty())
 }
 
-/// The type of a field whose state is the kernel's, such as a timer.
-fn managed_field(map: &MapHandle) -> Result<Option<String>> {
+fn special_fields(map: &MapHandle) -> Result<Vec<SpecialField>> {
     let info = map.info()?.info;
     let fields = Btf::with_id(info.btf_id).map(|btf| btf.special_fields(info.btf_value_type_id));
-    let mut fields = fields.into_iter().flatten();
-    Ok(fields
-        .find(|field| !field.is_a_lock())
-        .map(|field| field.type_name))
+    Ok(fields.unwrap_or_default())
 }
 
 /// The entries of a devmap or a cpumap.
@@ -253,7 +256,8 @@ impl MapCopy {
             value_bytes: def.value.bytes as u32,
         };
         require_same_definition(own, self.definition)?;
-        self.layout.require_same(&Layout::of(&def.key, &def.value))
+        self.layout
+            .require_same(&MemberOffsets::of(&def.key, &def.value))
     }
 
     /// The live map, if the instances are to use that.

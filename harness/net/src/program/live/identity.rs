@@ -72,9 +72,9 @@ fn edited_line<'l>(
 
 /// The bit offset of each member of a map's key and value. It is empty without BTF.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Layout(BTreeMap<String, usize>);
+pub struct MemberOffsets(BTreeMap<String, usize>);
 
-impl Layout {
+impl MemberOffsets {
     pub fn of(key: &Type, value: &Type) -> Self {
         let mut layout = Self::default();
         layout.add("key", 0, key);

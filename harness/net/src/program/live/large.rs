@@ -1,7 +1,6 @@
 //! Keeps the copies of a snapshot's large maps from one instance to the next.
 
 use std::hash::{DefaultHasher, Hasher};
-use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
@@ -11,6 +10,7 @@ use super::Snapshot;
 use crate::program::linked::{ExistingMaps, Map};
 use crate::program::maps::why_unreadable;
 use crate::sys::bpf;
+use hookbench_base::threads::in_parallel;
 
 /// The kernel takes about 0.35 s to fill a map with a million entries, and 0.25 s to read them. So
 /// the instances that are given one of these use the large maps of the first among them.
@@ -49,11 +49,10 @@ impl LargeMaps {
         let (own, other) = (self.lock(), other.lock());
         let readable = own.iter().filter(|(_, map)| why_unreadable(map).is_none());
         for pair in readable.filter_map(|(name, map)| Some([map, other.get(name)?])) {
-            let [own, other] = std::thread::scope(|scope| {
-                let threads = pair.map(|map| scope.spawn(|| digest(map)));
-                threads.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
-            });
-            if own? != other? {
+            let digests: Vec<u64> = in_parallel(pair, digest)
+                .into_iter()
+                .collect::<Result<_>>()?;
+            if digests[0] != digests[1] {
                 return Ok(false);
             }
         }

@@ -9,7 +9,7 @@ use crate::program::MANY_ENTRIES;
 use crate::program::linked::{LinkOptions, Linked};
 use crate::sys::bpf;
 use hookbench_base::signals;
-use hookbench_rewrite::btf::Btf;
+use hookbench_rewrite::btf::SpecialField;
 use hookbench_rewrite::{Object, elf};
 
 /// The verifier walks each byte that one run reads, and each entry leaves it two branches.
@@ -17,17 +17,13 @@ const BYTES_PER_RUN: u32 = 8192;
 const MAX_ENTRIES_PER_RUN: u32 = 1024;
 
 /// Whether it is such an array, and a program may read all of its values.
-pub fn suits(map: &MapHandle) -> Result<bool> {
+pub fn suits(map: &MapHandle, special: &[SpecialField]) -> Result<bool> {
     let info = map.info()?.info;
-    let fields = |btf: Btf| btf.special_fields(info.btf_value_type_id);
     Ok(map.map_type() == MapType::Array
         && info.max_entries as usize > MANY_ENTRIES
         && info.value_size <= BYTES_PER_RUN
         && info.map_flags & k::BPF_F_WRONLY_PROG == 0
-        && Btf::with_id(info.btf_id)
-            .map(fields)
-            .unwrap_or_default()
-            .is_empty())
+        && special.is_empty())
 }
 
 /// Calls `each` with at least those keys whose values aren't zero.
